@@ -1,0 +1,3 @@
+from gpuval.cli.main import main
+
+main()

@@ -1,0 +1,49 @@
+"""The `gpuval` program."""
+
+import importlib
+import sys
+
+import typer
+
+from gpuval.base.errors import GpuvalError
+
+# Each module of this name in gpuval.cli has `command`: a function, or a Typer with commands of its own.
+COMMANDS = (
+    "setup",
+    "devices",
+    "check",
+    "diff",
+    "opt",
+    "passes",
+    "inspect",
+    "bless",
+    "compare",
+    "probe",
+    "replay",
+    "farm",
+)
+
+
+def _root() -> None:
+    """Check a SPIR-V rewrite on the GPU itself."""
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    # Start-up time matters for one small shader, so load only the command that was asked for.
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        command = importlib.import_module(f"gpuval.cli.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app(sys.argv[1:])(prog_name="gpuval")
+    except GpuvalError as error:
+        print(f"gpuval: {error}", file=sys.stderr)
+        sys.exit(2)

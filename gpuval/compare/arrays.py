@@ -1,0 +1,67 @@
+"""Element by element comparison of two arrays of one type."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Two floats agree if any one bound holds. With none, their bits must be equal. Integers are always exact."""
+
+    ulp: int = 0
+    atol: float = 0.0
+    rtol: float = 0.0  # of the expected value's magnitude
+    nan_bits: bool = False  # whether NaNs with different bits differ
+
+
+EXACT = Tolerance()
+
+
+def bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def ulp_distance(a: Array, b: Array) -> NDArray[np.uint64]:
+    """How many floats lie between each pair; the two zeros are one float. Meaningless for a NaN."""
+    sign = np.uint64(1 << (8 * a.itemsize - 1))
+    x, y = bits(a).astype(np.uint64), bits(b).astype(np.uint64)
+    size_x, size_y = x & ~sign, y & ~sign
+    return np.where((x ^ y) & sign, size_x + size_y, np.maximum(size_x, size_y) - np.minimum(size_x, size_y))
+
+
+def mismatches(expected: Array, actual: Array, tolerance: Tolerance = EXACT) -> Mask:
+    """True where the two differ. No tolerance lets a NaN or an infinity pass for a number."""
+    differs: Mask = bits(expected) != bits(actual)
+    if expected.dtype.kind != "f" or not differs.any():
+        return differs
+    with np.errstate(all="ignore"):
+        if not tolerance.nan_bits:
+            differs &= ~(np.isnan(expected) & np.isnan(actual))
+        if tolerance.ulp or tolerance.atol or tolerance.rtol:
+            wide = expected.astype(np.float64)
+            gap = np.abs(wide - actual)
+            close = (gap <= tolerance.atol) | (gap <= tolerance.rtol * np.abs(wide))
+            close |= ulp_distance(expected, actual) <= tolerance.ulp
+            differs &= ~(close & np.isfinite(expected) & np.isfinite(actual))
+    return differs
+
+
+def max_ulp(a: Array, b: Array, where: Mask) -> int | None:
+    """The largest distance among the chosen pairs of numbers, or None where there is no such pair."""
+    if a.dtype.kind != "f":
+        return None
+    numbers = where & ~np.isnan(a) & ~np.isnan(b)
+    return int(ulp_distance(a, b)[numbers].max()) if numbers.any() else None
+
+
+def show(value: Any) -> str:
+    """The shortest text that reads back as this element."""
+    if value.dtype.kind == "f" and np.isnan(value):
+        return f"nan({int(bits(np.asarray(value))):#x})"
+    return str(value)

@@ -1,0 +1,160 @@
+"""A Job is all that a device needs, as plain data. Formats and enums use Vulkan's names without their prefix.
+
+Steps run in order, and each sees what those before it wrote. Resources live for one Job.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+JOB_VERSION = 1
+
+ImageView = Literal["1d", "2d", "3d", "cube", "1d_array", "2d_array", "cube_array"]
+DescriptorKind = Literal[
+    "storage_buffer",
+    "uniform_buffer",
+    "storage_texel_buffer",
+    "uniform_texel_buffer",
+    "storage_image",
+    "sampled_image",
+    "combined_image_sampler",
+    "sampler",
+    "input_attachment",
+]
+Wrap = Literal["repeat", "mirrored_repeat", "clamp_to_edge", "clamp_to_border", "mirror_clamp_to_edge"]
+
+
+class Buffer(Struct, frozen=True, tag="buffer", omit_defaults=True):
+    data: bytes
+    # (byte offset, buffer name): the device writes that buffer's 64-bit address there.
+    # A Read gives back the bytes of `data` at those places, so that outputs do not depend on addresses.
+    addresses: tuple[tuple[int, str], ...] = ()
+
+
+class Image(Struct, frozen=True, tag="image", omit_defaults=True):
+    format: str  # "R32G32B32A32_SFLOAT", "D32_SFLOAT"
+    size: tuple[int, int, int]
+    # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image takes one texel for all
+    # the samples of a pixel.
+    data: bytes = b""
+    view: ImageView = "2d"
+    layers: int = 1  # six for each cube
+    mips: int = 1
+    samples: int = 1
+
+
+class Sampler(Struct, frozen=True, tag="sampler", omit_defaults=True):
+    mag_filter: Literal["nearest", "linear"] = "nearest"
+    min_filter: Literal["nearest", "linear"] = "nearest"
+    mip_filter: Literal["nearest", "linear"] = "nearest"
+    wrap: tuple[Wrap, Wrap, Wrap] = ("repeat", "repeat", "repeat")
+    border: str = "FLOAT_TRANSPARENT_BLACK"
+    compare: str | None = None  # "LESS_OR_EQUAL"
+    min_lod: float = 0.0
+    max_lod: float = 1000.0
+    normalized: bool = True
+
+
+Resource = Buffer | Image | Sampler
+
+
+class Descriptor(Struct, frozen=True, omit_defaults=True):
+    resource: str
+    sampler: str | None = None  # for a combined image sampler
+    format: str | None = None  # for a texel buffer
+    offset: int = 0
+    size: int | None = None  # None: to the buffer's end
+    base_mip: int = 0
+
+
+class Binding(Struct, frozen=True, omit_defaults=True):
+    set: int
+    binding: int
+    kind: DescriptorKind
+    descriptors: tuple[Descriptor, ...]  # several for a descriptor array
+    attachment: int = 0  # the InputAttachmentIndex of the first descriptor
+
+
+class Shader(Struct, frozen=True, omit_defaults=True):
+    module: str
+    entry: str = "main"
+    spec: tuple[tuple[int, bytes], ...] = ()  # (SpecId, value)
+
+
+class Dispatch(Struct, frozen=True, tag="dispatch", omit_defaults=True):
+    shader: Shader
+    bindings: tuple[Binding, ...]
+    groups: tuple[int, int, int]
+    push: str | None = None  # a Buffer whose initial bytes are the push constants
+
+
+class Attribute(Struct, frozen=True, omit_defaults=True):
+    location: int
+    buffer: str
+    format: str
+    stride: int
+    offset: int = 0
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    location: int
+    image: str
+    mip: int = 0
+
+
+class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
+    """Draws over what the targets hold, with no culling or blending. Counter-clockwise is the front."""
+
+    vertex: Shader
+    fragment: Shader
+    bindings: tuple[Binding, ...]
+    targets: tuple[Target, ...]
+    size: tuple[int, int]
+    vertices: int
+    topology: Literal["triangle_list", "triangle_strip", "point_list"] = "triangle_list"
+    attributes: tuple[Attribute, ...] = ()
+    depth: str | None = None  # an Image; the test always passes, and depth is written
+    push: str | None = None
+
+
+class Clear(Struct, frozen=True, tag="clear"):
+    image: str
+    color: tuple[float, float, float, float]
+
+
+class Copy(Struct, frozen=True, tag="copy"):
+    """The packed bytes of a buffer or image into another, as far as the shorter goes."""
+
+    source: str
+    target: str
+
+
+class Write(Struct, frozen=True, tag="write"):
+    buffer: str
+    offset: int
+    data: bytes
+
+
+class Read(Struct, frozen=True, tag="read"):
+    """Puts the resource's packed bytes, as they are at this step, into the Outputs."""
+
+    resource: str
+    label: str
+
+
+Step = Dispatch | Draw | Clear | Copy | Write | Read
+
+
+class Job(Struct, frozen=True):
+    modules: dict[str, bytes]  # valid little-endian SPIR-V
+    resources: dict[str, Resource]
+    steps: tuple[Step, ...]
+    # Vulkan features that the modules' capabilities do not show, such as "scalarBlockLayout".
+    features: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    version: int = JOB_VERSION
+
+
+class Outputs(Struct, frozen=True):
+    data: dict[str, bytes]  # by the label of each Read
+    driver_seconds: float = 0.0  # CPU time spent inside the driver, where it can be measured

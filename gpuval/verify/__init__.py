@@ -1,0 +1,1 @@
+"""Runs the flow from shader to verdict."""

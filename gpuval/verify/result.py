@@ -1,0 +1,125 @@
+"""What gpuval found for one shader on one device. Every report is made from these alone."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+
+class Verdict(StrEnum):
+    """In the order that reports list them."""
+
+    DIFFERS = "differs"
+    INVALID = "invalid"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+    UNSTABLE = "unstable"
+    UNEXERCISED = "unexercised"
+    INTENDED = "intended"
+    FIXED = "fixed"
+    SAME = "same"
+    UNCHANGED = "unchanged"
+
+
+FINDINGS = frozenset({Verdict.DIFFERS, Verdict.INVALID, Verdict.CRASH, Verdict.TIMEOUT})
+DOUBTS = frozenset({Verdict.INTENDED, Verdict.UNEXERCISED, Verdict.UNSTABLE, Verdict.UNSUPPORTED})
+
+
+class SiteEvidence(Struct, frozen=True, kw_only=True):
+    """What the instrumented copy saw at one rewritten place."""
+
+    description: str
+    pass_name: str = ""
+    location: str = ""  # file:line:column, where the module tells
+    executed: bool = False
+    executions: int = 0  # counted for compares only, as are the fields below
+    operands: tuple[str, ...] = ()  # of "zero", "inside epsilon", "outside", "nan"
+    outcomes: tuple[bool, ...] = ()
+    flips: int | None = None  # executions whose outcome the rewrite changes, where the pass's contract tells
+
+
+class Witness(Struct, frozen=True, kw_only=True):
+    """One output element that differs. Values are text, since JSON has no NaN."""
+
+    element: str  # "particles[17].vel.y", "color pixel (3, 5).g"
+    original: str = ""
+    rewrite: str = ""
+    expected: str = ""  # by the golden, the expectation or the reference
+    differing: int = 1
+    compared: int = 1
+    max_ulp: int | None = None
+    location: str = ""  # of the site most likely at fault
+    inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
+    needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
+    first_pass: str = ""
+    bundle: str = ""
+
+
+class Pixels(Struct, frozen=True):
+    height: int
+    width: int
+    data: bytes  # little-endian float32 RGBA
+
+    @classmethod
+    def of(cls, rgba: NDArray[np.generic]) -> "Pixels":
+        return cls(rgba.shape[0], rgba.shape[1], rgba.astype("<f4").tobytes())
+
+    def array(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.data, "<f4").reshape(self.height, self.width, 4)
+
+
+class Picture(Struct, frozen=True, kw_only=True):
+    """An image output that differs."""
+
+    name: str
+    original: Pixels
+    rewrite: Pixels
+    expected: Pixels | None = None
+
+
+class Row(Struct, frozen=True):
+    """One of the first few elements that differ."""
+
+    element: str
+    original: str
+    rewrite: str
+    expected: str = ""
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    name: str
+    device: str
+    verdict: Verdict
+    reason: str = ""
+    sites: tuple[SiteEvidence, ...] = ()
+    witness: Witness | None = None
+    notes: tuple[str, ...] = ()
+    runs: int = 0  # inputs on which both modules ran and were compared
+    blocks: tuple[int, int] | None = None  # (ran, of)
+    workaround: str = ""  # with a reference device: what the rewrite does for this device
+    known: str = ""  # the reason from the list of known failures, where this one is listed
+    flaky: bool = False
+    command: str = ""  # a shell line that repeats this check
+    seconds: float = 0.0
+    driver_seconds: float = 0.0
+    # Too bulky for --json; the HTML page shows them.
+    rows: tuple[Row, ...] = ()
+    pictures: tuple[Picture, ...] = ()
+    disassembly_diff: str = ""
+
+    def fails(self, strict: bool = False) -> bool:
+        """Whether this is a finding that should turn a run red."""
+        return not self.known and (self.verdict in FINDINGS or (strict and self.verdict in DOUBTS))
+
+
+def exit_code(results: Sequence[Result], strict: bool = False) -> int:
+    """A green run must mean that something was checked."""
+    if all(result.verdict is Verdict.UNSUPPORTED for result in results):
+        return 2
+    if any(result.fails(strict) for result in results):
+        return 1
+    return 2 if any(result.verdict is Verdict.ERROR and not result.known for result in results) else 0
