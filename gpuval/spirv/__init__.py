@@ -1,0 +1,1 @@
+"""SPIR-V as data: binary, IR, context, analyses, types, constants, reflection."""

@@ -1,0 +1,72 @@
+"""Assembling, disassembling, validating and compiling, by SPIRV-Tools and shaderc."""
+
+import shutil
+import subprocess
+from functools import cache
+
+from gpuval.base.cache import toolchain_dir
+from gpuval.base.errors import GpuvalError, InputError
+
+DEFAULT_ENV = "vulkan1.1"
+TARGET_ENVS = ("vulkan1.0", "vulkan1.1", "vulkan1.1spv1.4", "vulkan1.2", "vulkan1.3", "vulkan1.4")
+TOOL_SECONDS = 120
+
+# Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
+_LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
+
+
+@cache
+def find_tool(name: str) -> str:
+    path = shutil.which(name, path=toolchain_dir() / "bin") or shutil.which(name)
+    if not path:
+        raise GpuvalError(f"{name} is not installed; run `gpuval setup`")
+    return path
+
+
+def run_tool(name: str, *arguments: str, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run([find_tool(name), *arguments], input=data, capture_output=True, timeout=TOOL_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{name} did not finish in {TOOL_SECONDS} s") from None
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    """A failed tool's first error, on one line."""
+    lines = [line.strip() for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
+    errors = [line for line in lines if "error" in line] or lines
+    return errors[0].removeprefix("error: ") if errors else f"exit status {done.returncode}"
+
+
+def _output(done: subprocess.CompletedProcess[bytes], name: str) -> bytes:
+    if done.returncode:
+        raise InputError(f"{name}: {complaint(done).replace('<stdin>:', 'line ')}")
+    return done.stdout
+
+
+def assemble(text: str, env: str = DEFAULT_ENV, name: str = "assembly") -> bytes:
+    arguments = ("--target-env", env, "--preserve-numeric-ids", "-o", "-", "-")
+    return _output(run_tool("spirv-as", *arguments, data=text.encode()), name)
+
+
+def compile_glsl(text: str, stage: str, env: str = DEFAULT_ENV, name: str = "shader") -> bytes:
+    """`stage` is as in a file's ending: "comp", "frag" or "vert"."""
+    return _output(
+        run_tool("glslc", *glslc_target(env), f"-fshader-stage={stage}", "-o-", "-", data=text.encode()), name
+    )
+
+
+def glslc_target(env: str) -> list[str]:
+    vulkan, _, spirv = env.partition("spv")
+    return [f"--target-env={vulkan}", *([f"--target-spv=spv{spirv}"] if spirv else [])]
+
+
+def disassemble(binary: bytes) -> str:
+    return _output(run_tool("spirv-dis", "--no-header", "-", data=binary), "spirv-dis").decode(errors="replace")
+
+
+def validate(binary: bytes) -> str | None:
+    """Why the module is not valid for Vulkan, or None if it is."""
+    minor = binary[5] if binary[0] == 0x03 else binary[6]
+    env = "vulkan1.3" if minor > 5 else "vulkan1.2"
+    done = run_tool("spirv-val", "--target-env", env, *_LAYOUTS, "-", data=binary)
+    return complaint(done) if done.returncode else None

@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+
+from tests.support import missing
+
+DRIVERS = {
+    "lavapipe": ("the lavapipe of `gpuval setup`", lambda device: device.pinned),
+    "system-lavapipe": ("the system's lavapipe", lambda device: "llvmpipe" in device.name and not device.pinned),
+    "swiftshader": ("Chromium's SwiftShader", lambda device: "SwiftShader" in device.name),
+}
+
+
+@cache
+def local_devices():
+    from gpuval.runtime.devices import find_devices
+
+    return [device for device in find_devices() if not device.remote]
+
+
+def driver(name):
+    what, matches = DRIVERS[name]
+    return next(filter(matches, local_devices()), None) or missing(what)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hardware", action="store_true", help="also run the runtime tests on the first GPU")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        names = [*DRIVERS, *(["hardware"] if metafunc.config.getoption("--hardware") else [])]
+        metafunc.parametrize("device", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    """Each real driver in turn."""
+    if request.param == "hardware":
+        return next((device for device in local_devices() if not device.software), None) or missing("a GPU")
+    return driver(request.param)
+
+
+@pytest.fixture(scope="session")
+def lavapipe():
+    return driver("lavapipe")
+
+
+@pytest.fixture(scope="session")
+def system_lavapipe():
+    return driver("system-lavapipe")
+
+
+@pytest.fixture(scope="session")
+def swiftshader():
+    return driver("swiftshader")
+
+
+@pytest.fixture(scope="session")
+def worker(device):
+    from gpuval.runtime.worker import Worker
+
+    with Worker(device, timeout=60) as worker:
+        yield worker
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `gpuval` as a user would, in an empty folder. With `report=True`, `.results` holds its JSON by name."""
+
+    def run(*arguments, cwd=tmp_path, env=None, report=False):
+        path = tmp_path / "cli-report.json"
+        line = [sys.executable, "-m", "gpuval", *map(str, arguments), *(["--json", str(path)] if report else [])]
+        done = subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
+        assert "Traceback" not in done.stderr, done.stderr
+        if report:
+            assert path.exists(), done.stderr
+            done.results = {result["name"]: result for result in json.loads(path.read_text())["results"]}
+            path.unlink()
+        return done
+
+    return run

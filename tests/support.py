@@ -1,0 +1,24 @@
+"""Paths and small helpers that many tests share."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+INPUTS = DATA / "inputs"
+PAIRS = DATA / "pairs"
+EXPECTED = json.loads((INPUTS / "expected.json").read_text())
+
+
+def input_binary(name):
+    return (INPUTS / "spv" / f"{name}.spv").read_bytes()
+
+
+def missing(what):
+    """A user's run names what it lacks. In CI a skip would hide that nothing was tested."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is missing, and CI must have it")
+    pytest.skip(f"{what} is not installed")
