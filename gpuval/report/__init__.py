@@ -1,0 +1,1 @@
+"""Terminal, JSON, JUnit and HTML reports, all made from Results."""

@@ -1,0 +1,126 @@
+"""The words for a Result that the reports share."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+
+from gpuval.report.text import pasteable, plural
+from gpuval.verify.result import DOUBTS, FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
+
+Fact = tuple[str, str]  # a label and its text
+_VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
+
+
+class Standing(IntEnum):
+    """What a result does to the run, most urgent first."""
+
+    FAILED = 0
+    ERROR = 1
+    KNOWN = 2
+    DOUBT = 3
+    PASSED = 4
+
+
+def standing(result: Result, strict: bool) -> Standing:
+    if result.fails(strict):
+        return Standing.FAILED
+    if result.verdict not in FINDINGS | DOUBTS | {Verdict.ERROR}:
+        return Standing.PASSED
+    if result.known:
+        return Standing.KNOWN
+    return Standing.ERROR if result.verdict is Verdict.ERROR else Standing.DOUBT
+
+
+def by_urgency(results: Iterable[Result], strict: bool) -> list[Result]:
+    return sorted(results, key=lambda result: (standing(result, strict), _VERDICT_ORDER[result.verdict]))
+
+
+def device_names(results: Iterable[Result]) -> list[str]:
+    """In order of appearance. A file that could not be read may have reached no device."""
+    return list(dict.fromkeys(result.device for result in results if result.device))
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(result.verdict for result in results)
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+
+
+def conclusion(results: Sequence[Result], strict: bool) -> str:
+    """The closing line, which agrees with the exit code."""
+    if not results:
+        return "NOTHING CHECKED: no results"
+    word = ("OK", "FAILED", "ERROR")[exit_code(results, strict)]
+    if all(result.verdict is Verdict.UNSUPPORTED for result in results):
+        word = "NOTHING CHECKED"
+    known = sum(standing(result, strict) is Standing.KNOWN for result in results)
+    shaders = plural(len({result.name for result in results}), "shader")
+    devices = device_names(results)
+    where = "" if not devices else f" on {devices[0] if len(devices) == 1 else plural(len(devices), 'device')}"
+    return f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
+
+
+def evidence(result: Result) -> str:
+    """How much was tested, in one line."""
+    parts = []
+    if result.sites:
+        ran = sum(site.executed for site in result.sites)
+        parts.append(f"{ran:,} of {plural(len(result.sites), 'site')} ran")
+    if counted := [site for site in result.sites if site.flips is not None and site.executions]:
+        flips = sum(site.flips or 0 for site in counted)
+        parts.append(f"{flips:,} of {plural(sum(site.executions for site in counted), 'outcome')} flipped")
+    if result.blocks:
+        parts.append(f"{result.blocks[0]:,} of {plural(result.blocks[1], 'block')} ran")
+    if result.runs:
+        parts.append(plural(result.runs, "run"))
+    return ", ".join(parts)
+
+
+def site_line(site: SiteEvidence) -> str:
+    place = f"{site.description} at {site.location}" if site.location else site.description
+    if not site.executed:
+        return f"{place}: never ran"
+    parts = [f"ran {plural(site.executions, 'time')}" if site.executions else "ran"]
+    if site.operands:
+        parts.append(f"operands {', '.join(site.operands)}")
+    if site.outcomes:
+        parts.append("both outcomes" if len(set(site.outcomes)) == 2 else f"always {str(site.outcomes[0]).lower()}")
+    if site.flips is not None:
+        parts.append(f"{site.flips:,} flipped")
+    return f"{place}: {'; '.join(parts)}"
+
+
+def _witness_facts(witness: Witness) -> list[Fact]:
+    extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
+    if witness.max_ulp:
+        extent += f", by up to {witness.max_ulp:,} ULP"
+    needs = f"{', '.join(witness.needs)}; Vulkan lets drivers treat such values loosely" if witness.needs else ""
+    return [
+        ("element", witness.element),
+        ("original", witness.original),
+        ("rewrite", witness.rewrite),
+        ("expected", witness.expected),
+        ("differing", extent),
+        ("source", witness.location),
+        ("inputs", "\n".join(f"{name} = {value}" for name, value in witness.inputs.items())),
+        ("needs", needs),
+        ("first pass", witness.first_pass),
+        ("bundle", witness.bundle),
+    ]
+
+
+def facts(result: Result, site_limit: int | None = None) -> list[Fact]:
+    """All there is to say after the reason. Sites that never ran come first; a limit of 0 leaves sites out."""
+    sites = [site_line(site) for site in sorted(result.sites, key=lambda site: site.executed)[:site_limit]]
+    if sites and (more := len(result.sites) - len(sites)):
+        sites.append(f"and {more:,} more")
+    found = [
+        ("known", result.known),
+        ("flaky", "the verdict changed between tries" if result.flaky else ""),
+        ("workaround", result.workaround),
+        *(_witness_facts(result.witness) if result.witness else []),
+        ("tested", evidence(result)),
+        ("sites", "\n".join(sites)),
+        *(("note", note) for note in result.notes),
+        ("repeat", pasteable(result.command)),
+    ]
+    return [fact for fact in found if fact[1]]

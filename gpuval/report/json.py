@@ -1,0 +1,36 @@
+"""Results for scripts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpuval.base.files import write_atomic
+from gpuval.report.text import encodable
+from gpuval.verify.result import Result
+
+SCHEMA = 1
+_BULKY = ("rows", "pictures", "disassembly_diff")
+
+
+def plain(value: Any) -> Any:
+    """Structs as dicts and lists, with text that UTF-8 can hold."""
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        return {plain(key): plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def write_document(path: Path, document: object) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    write_atomic(path, msgspec.json.format(msgspec.json.encode(plain(document)), indent=1) + b"\n")
+
+
+def write_json(path: Path, results: Sequence[Result]) -> None:
+    fields = [field for field in Result.__struct_fields__ if field not in _BULKY]
+    records = [{field: getattr(result, field) for field in fields} for result in results]
+    write_document(path, {"schema": SCHEMA, "results": records})

@@ -1,0 +1,55 @@
+"""Results for CI servers: a suite for each device, a case for each shader."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from gpuval.base.files import write_atomic
+from gpuval.report.describe import Standing, facts, standing
+from gpuval.report.text import printable, printable_lines
+from gpuval.verify.result import Result
+
+SITES_SHOWN = 20
+_TAGS = {Standing.FAILED: "failure", Standing.ERROR: "error", Standing.KNOWN: "skipped", Standing.DOUBT: "skipped"}
+
+
+def write_junit(path: Path, results: Sequence[Result], *, strict: bool = False) -> None:
+    by_device: dict[str, list[Result]] = {}
+    for result in results:
+        by_device.setdefault(printable(result.device) or "gpuval", []).append(result)
+    root = Element("testsuites", _totals(results, strict), name="gpuval")
+    for device, members in by_device.items():
+        suite = SubElement(root, "testsuite", _totals(members, strict), name=device)
+        suite.extend([_case(result, device, strict) for result in members])
+    indent(root)
+    write_atomic(path, tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
+
+
+def _totals(results: Sequence[Result], strict: bool) -> dict[str, str]:
+    tags = Counter(_TAGS.get(standing(result, strict)) for result in results)
+    return {
+        "tests": str(len(results)),
+        "failures": str(tags["failure"]),
+        "errors": str(tags["error"]),
+        "skipped": str(tags["skipped"]),
+        "time": f"{sum(result.seconds for result in results):.3f}",
+    }
+
+
+def _case(result: Result, device: str, strict: bool) -> Element:
+    # Jenkins takes the dots in a class name for packages, and device names hold version numbers.
+    group = f"gpuval.{device.replace('.', '_')}"
+    case = Element("testcase", classname=group, name=printable(result.name), time=f"{result.seconds:.3f}")
+    headline = f"{result.verdict}: {result.reason}" if result.reason else str(result.verdict)
+    lines = printable_lines("\n".join([headline, *(f"{label}: {text}" for label, text in facts(result, SITES_SHOWN))]))
+    rank = standing(result, strict)
+    if rank is Standing.PASSED:
+        body = SubElement(case, "system-out")
+    else:
+        message = f"known failure ({printable(result.known)}): {lines[0]}" if rank is Standing.KNOWN else lines[0]
+        body = SubElement(case, _TAGS[rank], message=message)
+        if rank <= Standing.ERROR:
+            body.set("type", str(result.verdict))
+    body.text = "\n".join(lines)
+    return case

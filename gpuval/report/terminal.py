@@ -1,0 +1,101 @@
+"""The summary on standard output: what failed, then doubts, then what passed."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuval.report.console import Line, Span, columns, print_lines
+from gpuval.report.describe import Standing, by_urgency, conclusion, device_names, evidence, facts, standing, tally
+from gpuval.report.text import plural, printable_lines
+from gpuval.verify.result import Result, Verdict, exit_code
+
+FEW = 30  # up to this many results, or rows of the matrix, each is listed
+SITES_SHOWN = 4
+STYLES = {
+    Standing.FAILED: "bold red",
+    Standing.ERROR: "bold magenta",
+    Standing.KNOWN: "blue",
+    Standing.DOUBT: "yellow",
+    Standing.PASSED: "green",
+}
+_INDENT = 13  # the longest verdict and two spaces
+
+
+def print_results(results: Sequence[Result], *, strict: bool = False, skipped: int = 0, verbose: bool = False) -> None:
+    """`skipped` counts the modules of other stages that were passed over."""
+    several = len(device_names(results)) > 1
+    listed = verbose or len(results) <= FEW
+    lines: list[Line] = []
+    counted = []
+    for result in by_urgency(results, strict):
+        rank = standing(result, strict)
+        if rank is Standing.PASSED and not (listed or result.verdict is Verdict.FIXED or result.known or result.flaky):
+            counted.append(result)
+        elif (
+            verbose or rank <= Standing.ERROR or result.verdict is Verdict.FIXED or (listed and rank < Standing.PASSED)
+        ):
+            lines += _in_full(result, rank, several, None if verbose else SITES_SHOWN)
+        else:
+            lines += _in_brief(result, rank, several)
+    if counted:
+        lines.append([(f"{plural(len(counted), 'passing result')} not listed ({tally(counted)})", "green")])
+    if several:
+        lines += [*([[]] if lines[-1] else []), *_matrix(results, strict, verbose)]
+    if lines and lines[-1]:
+        lines.append([])
+    if skipped:
+        lines.append([(f"Passed over {plural(skipped, 'module')} of stages other than compute and fragment.", "dim")])
+    lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
+    print_lines(lines)
+
+
+def _heading(result: Result, rank: Standing, with_device: bool) -> list[Span]:
+    device = [(f"  on {result.device}", "cyan")] if with_device and result.device else []
+    return [(result.verdict.ljust(_INDENT), STYLES[rank]), (result.name, "bold"), *device]
+
+
+def _labelled(label: str, text: str) -> Iterator[Line]:
+    for line in printable_lines(text.rstrip()):
+        yield [(f"  {label}".ljust(_INDENT), "dim"), (line, "")]
+        label = ""
+
+
+def _in_full(result: Result, rank: Standing, with_device: bool, site_limit: int | None) -> Iterator[Line]:
+    yield _heading(result, rank, with_device)
+    if result.reason:
+        yield from _labelled("reason", result.reason)
+    for label, text in facts(result, site_limit):
+        yield from _labelled(label, text)
+    yield []
+
+
+def _in_brief(result: Result, rank: Standing, with_device: bool) -> Iterator[Line]:
+    reason = printable_lines(result.reason)[0]
+    tested = evidence(result) if rank is Standing.PASSED else ""
+    summary = "; ".join(filter(None, [reason, tested]))
+    yield [*_heading(result, rank, with_device), *([(f"  {summary}", "dim")] if summary else [])]
+    for label, text in facts(result, site_limit=0):
+        if label in ("known", "flaky", "workaround") or (label == "note" and rank is Standing.PASSED):
+            yield from _labelled(label, text)
+
+
+def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[Line]:
+    devices = device_names(results)
+    shaders: dict[str, dict[str, Result]] = {}
+    for result in results:
+        if result.device:
+            shaders.setdefault(result.name, {})[result.device] = result
+
+    def dull(row: dict[str, Result]) -> bool:
+        return all(result.verdict in (Verdict.SAME, Verdict.UNCHANGED) for result in row.values())
+
+    def cell(result: Result | None) -> Span:
+        return (result.verdict, STYLES[standing(result, strict)]) if result else ("-", "dim")
+
+    shown = {name: row for name, row in shaders.items() if verbose or len(shaders) <= FEW or not dull(row)}
+    # Letters, since a number would be taken for the index that -d accepts.
+    keys = [f"{chr(ord('A') + place % 26)}{place // 26 or ''}" for place in range(len(devices))]
+    yield from columns([[(key, "bold"), (device, "cyan")] for key, device in zip(keys, devices, strict=True)])
+    if shown:
+        header = [("", ""), *((key, "bold") for key in keys)]
+        yield from columns([header, *([(name, ""), *map(cell, map(row.get, devices))] for name, row in shown.items())])
+    if hidden := len(shaders) - len(shown):
+        yield [(f"{plural(hidden, 'more shader' if shown else 'shader')}: same or unchanged on every device", "dim")]

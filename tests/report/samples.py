@@ -1,0 +1,87 @@
+"""Results of every kind, with no device behind them."""
+
+import numpy as np
+
+from gpuval.verify.result import Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
+
+PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
+HOSTILE = "[bold]<script>window.hit=1</script><img src=x onerror='window.hit=1'><!--&\x1b[2J\x00\n\udcff\uffff é.frag"
+RAN = SiteEvidence(
+    description="x == 0",
+    pass_name="eliminate-float-equals-zero",
+    location="glow.frag:12:9",
+    executed=True,
+    executions=4096,
+    operands=("zero", "outside"),
+    outcomes=(False, True),
+    flips=12,
+)
+NEVER = SiteEvidence(description="y != 0", pass_name="eliminate-float-equals-zero", location="glow.frag:20:5")
+
+
+def picture():
+    y, x = np.mgrid[:32, :48]
+    original = np.stack([x / 64, y / 32, np.full(x.shape, 0.25), np.ones(x.shape)], axis=-1)
+    rewrite = original.copy()
+    rewrite[5, 3, 1] = 0.75
+    rewrite[20, 40, 0] = np.nan
+    return Picture(name="color", original=Pixels.of(original), rewrite=Pixels.of(rewrite), expected=Pixels.of(original))
+
+
+def differs(name="glow.frag", device=PIPE, **fields):
+    witness = Witness(
+        element="color pixel (3, 5).g",
+        original="0.15625",
+        rewrite="0.75",
+        expected="0.15625",
+        differing=2,
+        compared=6144,
+        max_ulp=18874368,
+        location="glow.frag:12:9",
+        inputs={"params.mode": "7", "params.gain": "-0.0"},
+        needs=("denormal",),
+        first_pass="eliminate-float-equals-zero",
+        bundle="findings/glow.gpuval",
+    )
+    defaults = {
+        "reason": "the outputs differ",
+        "sites": (RAN, NEVER),
+        "witness": witness,
+        "runs": 24,
+        "command": "gpuval check glow.frag -p eliminate-float-equals-zero:epsilon=0 -p unify-const -d 0 --seed 7",
+        "rows": (Row("particles[17].vel.y", "1.0", "nan(0x7fc00000)"),),
+        "pictures": (picture(),),
+        "disassembly_diff": "@@ -1 +1 @@\n-%9 = OpFOrdEqual\n+%9 = OpFOrdLessThan\n %10 = OpSelect",
+        "seconds": 0.25,
+    }
+    return Result(name=name, device=device, verdict=Verdict.DIFFERS, **{**defaults, **fields})
+
+
+def result(verdict, name=None, device=PIPE, **fields):
+    return Result(name=name or f"{verdict}.comp", device=device, verdict=Verdict(verdict), **fields)
+
+
+def mixed():
+    return [
+        result("same", sites=(RAN,), runs=24, notes=("the output was constant",), workaround="not needed here"),
+        result("unexercised", reason="1 of 2 sites never ran", sites=(RAN, NEVER)),
+        result("error", reason="error.comp: not SPIR-V"),
+        result("crash", reason="the driver died on the rewrite", known="vendor ticket 12"),
+        differs(),
+    ]
+
+
+def hostile():
+    site = SiteEvidence(description=HOSTILE, pass_name=HOSTILE, location=HOSTILE, executed=True)
+    still = picture()
+    return differs(
+        HOSTILE,
+        HOSTILE,
+        reason=HOSTILE,
+        sites=(site,),
+        witness=Witness(element=HOSTILE, inputs={HOSTILE: HOSTILE}),
+        notes=(HOSTILE,),
+        rows=(Row(HOSTILE, HOSTILE, HOSTILE),),
+        pictures=(Picture(name=HOSTILE, original=still.original, rewrite=still.rewrite),),
+        disassembly_diff=HOSTILE,
+    )
