@@ -1,0 +1,88 @@
+"""GLSL to SPIR-V with line information, cached by content. Starting glslc is the cost, so one call takes many."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpuval.base.cache import cache_dir
+from gpuval.base.errors import InputError
+from gpuval.base.files import write_atomic
+from gpuval.spirv.binary import read_module, write_module
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir import encode_string
+from gpuval.spirv.tools import DEFAULT_ENV, TOOL_SECONDS, complaint, find_tool, glslc_target
+
+_BATCH = 100
+
+
+@dataclass(frozen=True)
+class Glsl:
+    text: str
+    stage: str  # "comp", "frag", "vert"
+    env: str = DEFAULT_ENV
+    folder: Path | None = None  # where #include looks
+
+    @property
+    def cacheable(self) -> bool:
+        return "include" not in self.text
+
+    @property
+    def key(self) -> str:
+        compiler = os.stat(find_tool("glslc"))
+        identity = f"{compiler.st_size} {compiler.st_mtime_ns} {self.env} {self.stage} {self.text}"
+        return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.{self.stage}"
+
+
+def build(source: Glsl, name: str) -> bytes:
+    """`name` leads an error, and its last part becomes the file in the line information."""
+    binary = _cached(source)
+    if binary is None:
+        built, error = _compile([source])
+        if source not in built:
+            raise InputError(f"{name}: {error.replace(f'{source.key}:', 'line ')}")
+        binary = built[source]
+    module = read_module(binary, name)
+    for instruction in module.sources:
+        if instruction.opcode == Op.String and instruction.string(0) == source.key:
+            instruction.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
+    return write_module(module)
+
+
+def prebuild(sources: Iterable[Glsl]) -> None:
+    """Fills the cache. What does not compile is left for `build` to report."""
+    wanted = [source for source in dict.fromkeys(sources) if source.cacheable and _cached(source) is None]
+    for env in {source.env for source in wanted}:
+        alike = [source for source in wanted if source.env == env]
+        for start in range(0, len(alike), _BATCH):
+            _compile(alike[start : start + _BATCH])
+
+
+def _cached(source: Glsl) -> bytes | None:
+    with suppress(OSError):
+        return (cache_dir() / "glsl" / source.key).read_bytes()
+    return None
+
+
+def _compile(sources: list[Glsl]) -> tuple[dict[Glsl, bytes], str]:
+    first = sources[0]
+    includes = ["-I", str(first.folder.absolute())] if first.folder and not first.cacheable else []
+    try:
+        with TemporaryDirectory(prefix="gpuval-") as scratch:
+            for source in sources:
+                Path(scratch, source.key).write_bytes(source.text.encode())
+            line = [find_tool("glslc"), "-c", "-g", *glslc_target(first.env), *includes, *(s.key for s in sources)]
+            done = subprocess.run(line, cwd=scratch, capture_output=True, timeout=TOOL_SECONDS)
+            outputs = {source: Path(scratch, f"{source.key}.spv") for source in sources}
+            built = {source: path.read_bytes() for source, path in outputs.items() if path.exists()}
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return {}, f"cannot run glslc: {error}"
+    for source, binary in built.items():
+        if source.cacheable:
+            with suppress(InputError):  # a cache that cannot be written only costs time
+                write_atomic(cache_dir() / "glsl" / source.key, binary)
+    return built, complaint(done)
