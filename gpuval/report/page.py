@@ -1,0 +1,48 @@
+"""The frame of a self-contained HTML page."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+
+from gpuval.base.files import write_atomic
+from gpuval.report.text import printable
+
+
+def asset(name: str) -> str:
+    return (files("gpuval.report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def markup(text: str) -> str:
+    return escape(printable(text))
+
+
+def _allowed(source: str) -> str:
+    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+def write_page(folder: Path, title: str, body: str, scripts: Sequence[str] = ()) -> Path:
+    """Writes folder/index.html. Its policy lets the browser run our script and style, and fetch nothing."""
+    style, script = asset("report.css"), "".join(map(asset, scripts))
+    policy = f"default-src 'none'; img-src data:; style-src {_allowed(style)}; script-src {_allowed(script)}"
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{markup(title)}</title>
+<style>{style}</style>
+</head>
+<body>
+{body}
+<script type="module">{script}</script>
+</body>
+</html>
+"""
+    path = folder / "index.html"
+    write_atomic(path, page.encode())
+    return path

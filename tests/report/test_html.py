@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+from gpuval.report import html
+from gpuval.report.html import write_html
+from gpuval.verify.result import Picture, Pixels
+from tests.report.samples import PIPE, SWIFT, differs, hostile, mixed, result
+
+# The colour that a pane shows at a share of its width and height.
+COLOR = """(canvas, [x, y]) =>
+    [...canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
+
+
+def names(page):
+    return page.locator("#matrix tbody th").all_inner_texts()
+
+
+def shown(page, name):
+    page.locator("#detail h2", has_text=name).wait_for()
+    return page.inner_text("#detail")
+
+
+@pytest.fixture
+def page(visit, tmp_path):
+    page = visit(write_html(tmp_path, [*mixed(), result("same", "glow.frag", SWIFT)]))
+    shown(page, "glow.frag")
+    return page
+
+
+def test_it_opens_on_the_worst_result_with_all_its_evidence(page):
+    assert names(page) == ["glow.frag", "error.comp", "crash.comp", "unexercised.comp", "same.comp"]
+    assert page.locator("#matrix thead th").all_inner_texts() == ["shader", PIPE, SWIFT]
+    assert page.locator("figcaption").all_inner_texts() == ["original", "rewrite", "expected", "difference"]
+    text = page.inner_text("#detail")
+    for part in [differs().command, "particles[17].vel.y", "glow.frag:20:5", "never", "2 of 1,536 pixels differ"]:
+        assert part in text
+    assert page.inner_text(".added").strip() == "+%9 = OpFOrdLessThan"
+
+
+def test_filters(page):
+    page.fill("#search", "NEVER RAN")
+    assert names(page) == ["unexercised.comp"]
+    page.fill("#search", "")
+    page.click("#verdicts >> text=same")
+    assert names(page) == ["glow.frag", "same.comp"]
+    page.select_option("#device", SWIFT)
+    assert names(page) == ["glow.frag"]
+    page.select_option("#device", "All devices")
+    page.click("#verdicts >> text=same")
+    page.check("#disagree")
+    assert names(page) == ["glow.frag"]
+
+
+def test_a_result_is_reached_by_click_key_and_link(page):
+    page.click("#matrix >> text=error.comp")
+    assert "not SPIR-V" in shown(page, "error.comp")
+    page.click("#matrix button >> text=crash")
+    page.keyboard.press("ArrowDown")
+    shown(page, "unexercised.comp")
+    page.reload()
+    assert "1 of 2 sites never ran" in shown(page, "unexercised.comp")
+
+
+def test_pointing_at_a_pixel_shows_its_values(page):
+    pane = page.locator("canvas").first
+    box = pane.bounding_box()
+    pane.hover(position={"x": box["width"] * 3.5 / 48, "y": box["height"] * 5.5 / 32})
+    assert "pixel (3, 5)" in page.inner_text(".readout")
+    assert page.locator(".readout mark").all_inner_texts() == ["0.15625", "0.75"]
+
+
+def test_the_heat_map_marks_what_differs_and_all_panes_zoom_to_it(page):
+    rewrite, heat = page.locator("canvas").nth(1), page.locator("canvas").last
+    assert heat.evaluate(COLOR, [3.5 / 48, 5.5 / 32]) == [255, 60, 30, 255]
+    assert heat.evaluate(COLOR, [0.5, 0.5]) == [0, 0, 0, 0]
+    page.click("text=Largest difference")
+    assert page.locator(".readout mark").all_inner_texts() == ["0.625", "NaN"]
+    assert rewrite.evaluate(COLOR, [0.53, 0.5]) == heat.evaluate(COLOR, [0.53, 0.5]) == [255, 0, 255, 255]
+    page.click("button >> text=Fit")
+    assert heat.evaluate(COLOR, [0.53, 0.5]) == [0, 0, 0, 0]
+
+
+def test_a_golden_of_another_size_that_both_modules_miss(visit, tmp_path):
+    black = Pixels.of(np.zeros((2, 2, 4)))
+    picture = Picture(name="color", original=black, rewrite=black, expected=Pixels.of(-np.zeros((2, 3, 4))))
+    page = visit(write_html(tmp_path, [differs(pictures=(picture,))]))
+    assert "6 of 6 pixels differ" in shown(page, "glow.frag")
+    assert page.locator(".readout mark").all_inner_texts() == ["outside"] * 4 + ["-0"] * 4
+
+
+def test_markup_in_names_stays_text(visit, tmp_path):
+    page = visit(write_html(tmp_path, [hostile()]))
+    assert shown(page, "<script>").count("<script>window.hit=1</script><img") >= 12
+    assert "<script>" in page.title()
+    assert page.evaluate("window.hit") is None
+    assert page.locator("img").count() == 0
+
+
+def test_no_result_is_hidden(visit, tmp_path):
+    page = visit(write_html(tmp_path, [result("same", "a"), result("crash", "a"), result("error", "b", device="")]))
+    assert page.locator("#matrix button").all_inner_texts() == ["crash", "error", "same"]
+    assert "NOTHING CHECKED" in visit(write_html(tmp_path / "empty", [])).inner_text("header")
+
+
+def test_5000_results_draw_a_page_at_a_time(visit, tmp_path):
+    results = [result("same", f"{number}.comp", device) for number in range(2400) for device in (PIPE, SWIFT)]
+    path = write_html(tmp_path, results + [differs(f"{number}.frag") for number in range(200)])
+    assert path.stat().st_size < 2 << 20  # equal pictures are stored once
+    page = visit(path)
+    assert page.inner_text("#count") == "200 of 2,600 shaders"
+    assert page.evaluate("document.querySelectorAll('*').length") < 3000
+    page.click("#more")
+    assert page.inner_text("#count") == "1,000 of 2,600 shaders"
+    page.fill("#search", "2399.")
+    assert names(page) == ["2399.comp"]
+
+
+def test_past_its_limits_the_page_says_what_it_left_out(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(html, "BULK_BYTES", 1)
+    page = visit(
+        write_html(tmp_path, [differs("known", known="ticket"), differs("new", disassembly_diff="+\n" * 2500)])
+    )
+    assert "500 more lines are left out" in shown(page, "new")
+    page.click("#matrix >> text=known")
+    assert "Pictures and disassembly are left out" in shown(page, "known")

@@ -1,0 +1,154 @@
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from gpuval.report.terminal import print_results
+from gpuval.report.text import pasteable
+from tests.report.samples import HOSTILE, PIPE, RAN, SWIFT, differs, hostile, mixed, result
+from tests.support import ROOT
+
+
+@pytest.fixture
+def printed(capsys):
+    def printed(results, **options):
+        print_results(results, **options)
+        return capsys.readouterr().out
+
+    return printed
+
+
+def on_terminal(code):
+    """What a narrow terminal gets from both streams."""
+    ours, theirs = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "50", "PYTHONUTF8": "1"}
+    with subprocess.Popen([sys.executable, "-c", code], stdout=theirs, stderr=theirs, env=env, cwd=ROOT) as child:
+        os.close(theirs)
+        output = b""
+        try:
+            while chunk := os.read(ours, 1 << 16):
+                output += chunk
+        except OSError:
+            pass  # Linux's way to say that the other end closed
+    os.close(ours)
+    assert child.returncode == 0, output
+    return output.decode()
+
+
+def test_failures_lead_then_doubts_then_passes(printed):
+    headings = [line.split()[0] for line in printed(mixed()).splitlines() if line[:1].isalpha()]
+    assert headings == ["differs", "error", "crash", "unexercised", "same", "FAILED:"]
+
+
+def test_a_finding_shows_its_whole_witness(printed):
+    text = printed([differs()])
+    for part in [
+        "element    color pixel (3, 5).g",
+        "original   0.15625",
+        "rewrite    0.75",
+        "2 of 6,144 elements, by up to 18,874,368 ULP",
+        "source     glow.frag:12:9",
+        "params.gain = -0.0",
+        "needs      denormal",
+        "first pass eliminate-float-equals-zero",
+        "bundle     findings/glow.gpuval",
+        "y != 0 at glow.frag:20:5: never ran",
+        f"repeat     {differs().command}\n",
+    ]:
+        assert part in text
+
+
+def test_a_pass_shows_its_evidence_on_one_line(printed):
+    lines = printed(mixed()[:1]).splitlines()
+    assert lines[0] == "same         same.comp  1 of 1 site ran, 12 of 4,096 outcomes flipped, 24 runs"
+    assert lines[1:3] == ["  workaround not needed here", "  note       the output was constant"]
+    assert lines[-1] == f"OK: 1 same; 1 shader on {PIPE}"
+
+
+def test_many_passes_are_counted_but_news_is_not(printed):
+    results = [result("same", f"{number}.comp", sites=(RAN,)) for number in range(100)]
+    results += [result("fixed"), result("same", "mended.comp", known="ticket 4"), result("unstable", reason="a race")]
+    text = printed(results)
+    assert "100 passing results not listed (100 same)" in text
+    assert "57.comp" not in text
+    assert all(part in text for part in ["fixed.comp", "mended.comp", "unstable.comp  a race"])
+    assert "57.comp" in printed(results, verbose=True)
+
+
+def test_the_matrix_needs_several_devices_and_leaves_out_dull_rows(printed):
+    results = [result("same", f"{number}.comp", device) for number in range(40) for device in (PIPE, SWIFT)]
+    text = printed([*results, differs(), result("same", "glow.frag", SWIFT)])
+    assert f"A  {PIPE}\nB  {SWIFT}\n           A        B\nglow.frag  differs  same\n40 more shaders" in text
+    assert f"A  {PIPE}" not in printed(mixed())
+
+
+@pytest.mark.parametrize(
+    ("results", "strict", "word"),
+    [
+        ([result("unexercised")], False, "OK"),
+        ([result("unexercised")], True, "FAILED"),
+        ([result("crash", known="ticket")], True, "OK"),
+        ([result("same"), result("error", device="")], False, "ERROR"),
+        ([result("unsupported")], False, "NOTHING CHECKED"),
+        ([], False, "NOTHING CHECKED"),
+    ],
+)
+def test_the_last_line_agrees_with_the_exit_code(printed, results, strict, word):
+    assert printed(results, strict=strict).splitlines()[-1].startswith(f"{word}: ")
+
+
+def test_other_stages_get_one_line(printed):
+    assert "Passed over 1,200 modules" in printed([result("same")], skipped=1200)
+    assert "Passed over" not in printed([result("same")])
+
+
+def test_users_text_stays_text(printed):
+    text = printed([hostile(), result("same")])
+    assert "[bold]<script>" in text
+    assert "\\x1b[2J\\x00\\x0a\\xff\\uffff é.frag" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_a_command_with_odd_bytes_can_be_pasted():
+    name = HOSTILE.replace("\x00", "").replace("\uffff", "")
+    line = pasteable(shlex.join(["printf", "%s", name]))
+    assert line.isprintable()
+    assert subprocess.run(["bash", "-c", line], capture_output=True).stdout == os.fsencode(name)
+
+
+def test_a_terminal_gets_colour_but_no_wrapping_or_markup():
+    text = on_terminal(
+        "from gpuval.report.terminal import *; from tests.report.samples import *; print_results([hostile()])"
+    )
+    assert "\x1b[1;31mdiffers" in text
+    assert differs().command in text
+    assert "[bold]<script>" in text
+    assert "\x1b[2J" not in text
+
+
+def test_an_ascii_pipe_gets_escapes_and_does_not_load_rich():
+    code = (
+        "import sys; from gpuval.report.terminal import *; from tests.report.samples import *\n"
+        "from gpuval.report.progress import progress\n"
+        "with progress(1, 'work') as advance: advance()\n"
+        "print_results([result('same', 'café.comp')]); assert 'rich' not in sys.modules"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], env={"PYTHONIOENCODING": "ascii"}, cwd=ROOT, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b"caf\\xe9.comp" in done.stdout
+
+
+def test_the_bar_shows_only_once_a_run_is_long():
+    code = (
+        "import time, gpuval.report.progress as module; module.QUIET_SECONDS = {}\n"
+        "with module.progress(3, '[red]work') as advance: advance(); time.sleep(0.2); advance()"
+    )
+    assert on_terminal(code.format(60)) == ""
+    shown = on_terminal(code.format(0))
+    assert "[red]work" in shown
+    assert "2/3" in shown
