@@ -59,6 +59,15 @@ def write_module(module: Module, big_endian: bool | None = None) -> bytes:
     return struct.pack(f"{'>' if swapped else '<'}{len(words)}I", *words)
 
 
+def word_offsets(module: Module) -> dict[Instruction, int]:
+    """Where each instruction would be written."""
+    offsets, at = {}, _HEADER_WORDS
+    for i in module.instructions():
+        offsets[i] = at
+        at += 1 + bool(i.type) + bool(i.id) + len(i.args)
+    return offsets
+
+
 def _line_ends_converted(data: bytes) -> bool:
     if len(data) > MAX_MODULE_BYTES or data[:4] not in (MAGIC.to_bytes(4, "little"), MAGIC.to_bytes(4, "big")):
         return False

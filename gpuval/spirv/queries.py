@@ -147,7 +147,7 @@ class Queries:
         return {label for function in self.call_tree() for label in self.cfg(function).order}
 
     def location(self, inst: Instruction) -> str:
-        """ "file:line:column", "file:line", or "" where the module does not tell."""
+        """As file:line:column or file:line, and empty where the module does not tell."""
         return self.analysis(DebugInfo).location(inst)
 
     def function_name(self, id: int) -> str:
@@ -155,14 +155,17 @@ class Queries:
         entry_names = (entry.string(2) for entry in self.entry_points() if entry.args[1] == id)
         return self.name(id).partition("(")[0] or next(entry_names, "") or f"function %{id}"
 
+    def mnemonic(self, inst: Instruction) -> str:
+        """The opcode's name, or an extended instruction's own."""
+        extended = self.extended(inst)
+        return extended_name(*extended) if extended else inst.name
+
     def describe(self, inst: Instruction) -> str:
         """Such as "OpFOrdEqual %23 in main"."""
-        extended = self.extended(inst)
-        what = extended_name(*extended) if extended else "block" if inst.opcode == Op.Label else inst.name
         function = self.function_of(inst)
-        return (
-            what + (f" %{inst.id}" if inst.id else "") + (f" in {self.function_name(function.id)}" if function else "")
-        )
+        what = "block" if inst.opcode == Op.Label else self.mnemonic(inst)
+        where = f" in {self.function_name(function.id)}" if function else ""
+        return f"{what} %{inst.id}{where}" if inst.id else what + where
 
 
 def _foundations(kind: type[Analysis]) -> set[type[Analysis]]:

@@ -1,0 +1,116 @@
+"""Passes that are not ours: any program, or a user's Python. Their sites are found by alignment."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuval.base.cache import toolchain_dir
+from gpuval.base.errors import GpuvalError
+from gpuval.base.files import read_bytes
+from gpuval.passes.base import Change, Pass, PassError, spec_of
+from gpuval.spirv.binary import MAX_MODULE_BYTES
+from gpuval.spirv.context import Context
+
+_STDERR_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class ExecPass(Pass):
+    """Run any program, with no shell. {in} and {out} in the command stand for the two files."""
+
+    name = "exec"
+
+    command: str
+
+    def __post_init__(self) -> None:
+        words = shlex.split(self.command)
+        if missing := [mark for mark in ("{in}", "{out}") if not any(mark in word for word in words[1:])]:
+            raise ValueError(f"the command needs {' and '.join(missing)}")
+        _program(words[0])
+
+    @property
+    def spec(self) -> str:
+        return f"exec:{self.command}"
+
+    def run(self, binary: bytes, timeout: float) -> bytes:
+        program, *words = shlex.split(self.command)
+        with tempfile.TemporaryDirectory(prefix="gpuval-") as folder:
+            source, target, log = (Path(folder, name) for name in ("in.spv", "out.spv", "stderr"))
+            source.write_bytes(binary)
+            words = [word.replace("{in}", str(source)).replace("{out}", str(target)) for word in words]
+            failure = _run([_program(program), *words], log, timeout)
+            if failure or not target.exists():
+                with log.open("rb") as stream:
+                    said = " ".join(stream.read(_STDERR_BYTES).decode(errors="replace").split())
+                raise PassError((failure or "it wrote no output file") + (f": {said}" if said else ""))
+            return read_bytes(target, MAX_MODULE_BYTES)
+
+
+def _program(name: str) -> str:
+    """The user's own comes before that of `gpuval setup`."""
+    if path := shutil.which(os.path.expanduser(name)) or shutil.which(name, path=toolchain_dir() / "bin"):
+        return path
+    raise ValueError(f"there is no program {name!r}")
+
+
+def _run(line: list[str], log: Path, timeout: float) -> str:
+    """Why it failed, or ""."""
+    with log.open("wb") as stderr:
+        try:
+            process = subprocess.Popen(
+                line, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True
+            )
+        except OSError as error:
+            return f"cannot start {line[0]}: {error.strerror}"
+    try:
+        status = process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return f"no result in {timeout:g} s"
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # a wrapper script's children too
+            process.wait()
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exit status {status}" if status else ""
+
+
+@dataclass(frozen=True)
+class UserPass(Pass):
+    """A Python pass, and the file or entry point that it came from."""
+
+    inner: Pass
+    source: str
+
+    @property
+    def spec(self) -> str:
+        return spec_of(self.source, self.inner)
+
+    def apply(self, ctx: Context) -> list[Change]:
+        with users_code(PassError):
+            changes = list(self.inner.apply(ctx) or ())
+            if not all(isinstance(change, Change) for change in changes):
+                raise PassError("apply must give Change objects, or nothing")
+            return [Change(list(each.instructions), str(each.note), float(each.epsilon)) for each in changes]
+
+
+@contextmanager
+def users_code(failure: type[GpuvalError], lead: str = "") -> Iterator[None]:
+    """Turns whatever a user's code raises into one line that points into that code."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        ours = str(Path(__file__).parent.parent) + os.sep
+        frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if not f.filename.startswith((ours, "<"))]
+        where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        kind = "" if isinstance(error, GpuvalError) else f"{type(error).__name__}: "
+        raise failure(f"{lead}{kind}{' '.join(str(error).split())}{where}") from error
