@@ -30,7 +30,10 @@ def write_document(path: Path, document: object) -> None:
     write_atomic(path, msgspec.json.format(msgspec.json.encode(plain(document)), indent=1) + b"\n")
 
 
-def write_json(path: Path, results: Sequence[Result]) -> None:
+def records_of(results: Sequence[Result]) -> list[dict[str, object]]:
     fields = [field for field in Result.__struct_fields__ if field not in _BULKY]
-    records = [{field: getattr(result, field) for field in fields} for result in results]
-    write_document(path, {"schema": SCHEMA, "results": records})
+    return [{field: getattr(result, field) for field in fields} for result in results]
+
+
+def write_json(path: Path, results: Sequence[Result]) -> None:
+    write_document(path, {"schema": SCHEMA, "results": records_of(results)})

@@ -1,0 +1,63 @@
+"""`gpuval probe`."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuval.base.errors import InputError
+from gpuval.probe.floats import Precision
+from gpuval.probe.local import probe_devices
+from gpuval.probe.measure import steps
+from gpuval.probe.questions import Options, Stage
+from gpuval.report.junit import write_junit
+from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
+from gpuval.report.progress import progress
+from gpuval.runtime.devices import select_devices
+from gpuval.runtime.worker import Worker
+from gpuval.verify.result import exit_code
+
+
+def command(
+    device: Annotated[
+        list[str] | None,
+        typer.Option("-d", "--device", metavar="DEVICE", help="An index, a part of a name, or all. Repeatable."),
+    ] = None,
+    exhaustive: Annotated[bool, typer.Option("--exhaustive", help="Also try all 2^32 floats and 2^16 halves.")] = False,
+    epsilon: Annotated[list[float] | None, typer.Option(metavar="X", help="Also try this epsilon. Repeatable.")] = None,
+    stage: Annotated[list[Stage] | None, typer.Option(help="Only this stage. Repeatable.")] = None,
+    precision: Annotated[list[Precision] | None, typer.Option(help="Only this kind of float. Repeatable.")] = None,
+    backend: Annotated[str, typer.Option(metavar="vulkan|kompute", help="What runs the shaders.")] = "vulkan",
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the random operands.")] = 0,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one shader, or one chunk of a sweep.")] = 30,
+    jobs: Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", help="Workers at once.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Also fail on what is permitted or unsupported.")] = False,
+    json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write every count here.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="DIR", help="Write index.html here.")] = None,
+) -> None:
+    """Find what a device gets wrong about floats, and whether a workaround cures it."""
+    if not timeout > 0:
+        raise InputError(f"--timeout must be above zero, not {timeout:g}")
+    options = Options(
+        seed=seed,
+        exhaustive=exhaustive,
+        epsilons=tuple(epsilon or ()),
+        stages=tuple(stage or Stage),
+        precisions=tuple(precision or Precision),
+    )
+    devices = select_devices(device or ())
+    start = partial(Worker, backend=backend, timeout=timeout)
+    with progress(steps(options) * len(devices), "Probing") as advance:
+        records = probe_devices(devices, options, jobs or os.cpu_count() or 1, start, advance)
+    print_probe(records)
+    results = probe_results(records, options)
+    if json:
+        write_probe_json(json, records, options)
+    if junit:
+        write_junit(junit, results, strict=strict)
+    if html:
+        write_probe_html(html, records)
+    raise typer.Exit(exit_code(results, strict))

@@ -1,0 +1,107 @@
+"""Whether a workaround is needed, and which epsilon makes devices agree."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from gpuval.probe.findings import cure, fault, grouped
+from gpuval.probe.floats import Precision
+from gpuval.probe.questions import COMPUTED, UNIFY, WORKAROUND, Subject, epsilon_text
+from gpuval.probe.record import Record, Trial
+from gpuval.probe.truth import Liberty
+
+_OPERANDS = {"loaded": (Subject.LOADED,), "computed": COMPUTED}
+
+
+class Agreement(Struct, frozen=True):
+    """Whether every device and stage gives the same answers, leaving aside NaN and infinity."""
+
+    precision: Precision
+    operands: str  # "loaded" or "computed"
+    already: bool  # with no rewrite
+    epsilon: float | None = None  # else the smallest that does it, if one does
+    normals_moved: int = 0
+    denormals_moved: int = 0
+
+
+def agreements(records: Sequence[Record]) -> list[Agreement]:
+    """Only where there were two or more to compare."""
+    answered = [trial for record in records for trial in record.trials if trial.answers]
+    found = []
+    for precision, trials in grouped(answered, lambda trial: trial.question.precision).items():
+        for operands, subjects in _OPERANDS.items():
+            forms = grouped((t for t in trials if t.question.subject in subjects), lambda t: t.question.epsilon)
+            originals = forms.pop(None, [])
+            if any(len(alike) > 1 for alike in _by_expression(originals)):
+                found.append(_agreement(precision, operands, originals, forms))
+    return found
+
+
+def _by_expression(trials: Sequence[Trial]) -> list[list[Trial]]:
+    return list(grouped(trials, lambda trial: (trial.question.subject, trial.question.compare)).values())
+
+
+def _agree(trials: Sequence[Trial]) -> bool:
+    return all(len({trial.answers for trial in alike}) == 1 for alike in _by_expression(trials))
+
+
+def _agreement(
+    precision: Precision, operands: str, originals: list[Trial], forms: dict[float | None, list[Trial]]
+) -> Agreement:
+    if _agree(originals):
+        return Agreement(precision, operands, already=True)
+    # A form that some device did not answer proves nothing.
+    whole = {form: trials for form, trials in forms.items() if len(trials) >= len(originals)}
+    epsilon = min((form for form, trials in whole.items() if form is not None and _agree(trials)), default=None)
+    return Agreement(precision, operands, False, epsilon, *precision.moved_by(epsilon or 0))
+
+
+def advice(records: Sequence[Record]) -> list[str]:
+    lines = [f"{record.device}: {line}" for record in records for line in _for_device(record)]
+    return [*lines, *_on_agreement(records)]
+
+
+def _for_device(record: Record) -> Iterator[str]:
+    compares = [trial for trial in record.trials if trial.question.compare]
+    constants = [trial for trial in record.trials if trial.question.subject is Subject.CONSTANTS]
+    needs = {WORKAROUND: _need(compares), UNIFY: _need(constants)}
+    if all(need == "is not needed" for need in needs.values()):
+        yield "no workaround is needed: it compares with zero and treats constants as Vulkan requires."
+    else:
+        yield from (f"{name} {need}." for name, need in needs.items())
+    if other := next((t for t in record.trials if t.faulty and t not in compares and t not in constants), None):
+        yield f"a bug that no pass cures: {fault(other)}."
+    tallies = (tally for trial in compares for tally in trial.tallies)
+    if any(tally.wrong and tally.liberty is Liberty.NOT_FINITE for tally in tallies):
+        yield "it compares NaN or infinity loosely, as Vulkan permits. No epsilon changes that."
+
+
+def _need(trials: Sequence[Trial]) -> str:
+    faulty = [trial for trial in trials if trial.faulty]
+    if wrong := [trial for trial in faulty if not trial.question.rewrite]:
+        remedy = cure(trials)
+        verdict = f"is needed, and -p {remedy} cures it" if remedy else "does not cure it, in any form tried"
+        return f"{verdict}. The fault is {fault(wrong[0])}"
+    if faulty:
+        return f"is not needed, and -p {faulty[0].question.rewrite} breaks it. The fault is {fault(faulty[0])}"
+    unanswered = [trial for trial in trials if trial.trouble == "error"]
+    if unanswered or not any(trial.tallies for trial in trials):
+        return f"could not be judged: {(unanswered or trials)[0].reason}"
+    return "is not needed"
+
+
+def _on_agreement(records: Sequence[Record]) -> Iterator[str]:
+    who = "these devices" if len(records) > 1 else "this device's stages"
+    found = agreements(records)
+    split = [agreement for agreement in found if not agreement.already]
+    if found and not split:
+        yield f"With no rewrite, {who} agree on every comparison with zero that was tried."
+    for (precision, epsilon), alike in grouped(split, lambda each: (each.precision, each.epsilon)).items():
+        what = f"{who} agree on {' and '.join(each.operands for each in alike)} {precision} operands"
+        if epsilon is None:
+            yield f"No epsilon that was tried makes {what}; try a larger one with --epsilon."
+        else:
+            moved = f"{alike[0].normals_moved:,} normal numbers and {alike[0].denormals_moved:,} denormals"
+            yield f"epsilon={epsilon_text(epsilon)} makes {what}. It moves {moved} to zero."
+    if len(records) == 1:
+        yield "Other devices may use Vulkan's liberties differently: probe them together, with -d all."

@@ -1,0 +1,126 @@
+"""What a device's answers come to: what is right, what Vulkan permits, and what is a bug."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+from msgspec import Struct
+
+from gpuval.probe.floats import Precision
+from gpuval.probe.questions import UNIFY, Compare, Question, Stage, Subject
+from gpuval.probe.record import Record, Tally, Trial
+from gpuval.probe.truth import Liberty
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Status(StrEnum):
+    OK = "ok"
+    PERMITTED = "permitted"
+    CURED = "cured"
+    BUG = "bug"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+
+
+class Check(Struct, frozen=True):
+    """One subject at one stage and precision, over all its opcodes and forms."""
+
+    stage: Stage
+    precision: Precision
+    subject: Subject
+    status: Status
+    reason: str = ""
+    cure: str = ""  # as -p takes it
+
+
+class Departure(Struct, frozen=True, kw_only=True):
+    """Answers other than IEEE 754's, gathered by their cause."""
+
+    subject: Subject
+    kind: str
+    liberty: Liberty | None
+    expressions: tuple[str, ...]
+    compares: tuple[Compare, ...]
+    places: tuple[tuple[Stage, Precision], ...]
+    wrong: int
+    tried: int
+    example: str
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def checks(record: Record) -> list[Check]:
+    groups = grouped(record.trials, lambda t: (t.question.stage, t.question.precision, t.question.subject))
+    return [Check(*place, *_judged(trials)) for place, trials in groups.items()]
+
+
+def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
+    if faulty := [trial for trial in trials if trial.faulty]:
+        first = min(faulty, key=lambda trial: bool(trial.question.rewrite))
+        remedy = "" if first.question.rewrite else cure(trials)
+        return Status.CURED if remedy else Status(first.trouble or "bug"), fault(first), remedy
+    for trial in trials:
+        if trial.trouble:
+            return Status(trial.trouble), trial.reason, ""
+    if taken := dict.fromkeys(tally.liberty for trial in trials for tally in trial.tallies if tally.wrong):
+        return Status.PERMITTED, "; ".join(map(str, taken)), ""
+    return Status.OK, "", ""
+
+
+def fault(trial: Trial) -> str:
+    question = trial.question
+    what = f"{question.expression} ({question.compare})" if question.compare else question.expression
+    return f"{what}: {trial.reason or trial.bugs[0].example}"
+
+
+def cure(trials: Sequence[Trial]) -> str:
+    """The mildest rewrite that answers rightly wherever an original did not, and spoils nothing; or ""."""
+    wrong = {trial.question.precision for trial in trials if trial.faulty and not trial.question.rewrite}
+    for form in sorted((trial.question for trial in trials if trial.question.rewrite), key=lambda q: q.epsilon or 0):
+        alike = [trial for trial in trials if _is_form(trial.question, form) and trial.trouble != "unsupported"]
+        if wrong <= {t.question.precision for t in alike} and not any(t.bugs or t.trouble for t in alike):
+            return form.rewrite
+    return ""
+
+
+def _is_form(question: Question, form: Question) -> bool:
+    """Whether the rewrite of `form` gives this question, at this question's own precision."""
+    if form.epsilon is None or question.epsilon is None:
+        return question.rewrite == form.rewrite == UNIFY
+    return question.precision.epsilon_in_effect(question.epsilon) == question.precision.epsilon_in_effect(form.epsilon)
+
+
+def departures(record: Record) -> list[Departure]:
+    """Bugs first, each expression apart, since a vendor needs to know just which is wrong."""
+
+    def cause(pair: tuple[Question, Tally]) -> Hashable:
+        question, tally = pair
+        return question.subject, tally.kind, tally.liberty or question.expression
+
+    wrong = [(trial.question, tally) for trial in record.trials for tally in trial.tallies if tally.wrong]
+    found = [_departure(pairs) for pairs in grouped(wrong, cause).values()]
+    return sorted(found, key=lambda departure: bool(departure.liberty))
+
+
+def _departure(pairs: Sequence[tuple[Question, Tally]]) -> Departure:
+    question, tally = pairs[0]
+    return Departure(
+        subject=question.subject,
+        kind=tally.kind,
+        liberty=tally.liberty,
+        expressions=tuple(dict.fromkeys(each.expression for each, _ in pairs)),
+        compares=tuple(dict.fromkeys(each.compare for each, _ in pairs if each.compare)),
+        places=tuple(dict.fromkeys((each.stage, each.precision) for each, _ in pairs)),
+        wrong=sum(each.wrong for _, each in pairs),
+        tried=sum(each.tried for _, each in pairs),
+        example=f"{question.precision} {question.expression} with {tally.example}",
+    )

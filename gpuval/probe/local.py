@@ -1,0 +1,53 @@
+"""Probes this machine's devices side by side."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import chain, zip_longest
+from threading import Event
+
+from msgspec.structs import replace
+
+from gpuval.probe.measure import probe_device
+from gpuval.probe.questions import Options
+from gpuval.probe.record import Record
+from gpuval.runtime.devices import Device
+from gpuval.runtime.worker import Worker
+
+MAX_SHARES = 8  # beyond this, starting a driver costs more than a share of the questions
+
+
+def probe_devices(
+    devices: Sequence[Device],
+    options: Options,
+    jobs: int,
+    start: Callable[[Device], Worker],
+    advance: Callable[[], None],
+) -> list[Record]:
+    """Where there are more jobs than devices, several workers share a local device's questions."""
+    stopped = Event()
+
+    def step() -> None:
+        if stopped.is_set():
+            raise CancelledError
+        advance()
+
+    def work(device: Device, share: tuple[int, int]) -> Record:
+        with start(device) as worker:
+            return probe_device(worker, replace(options, share=share), step)
+
+    counts = [1 if device.remote else min(MAX_SHARES, -(-jobs // len(devices))) for device in devices]
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        shares = [
+            [pool.submit(work, device, (k, n)) for k in range(n)] for device, n in zip(devices, counts, strict=True)
+        ]
+        return [merged([future.result() for future in futures]) for futures in shares]
+    finally:
+        stopped.set()  # after Ctrl-C, threads end at their next shader
+        pool.shutdown(cancel_futures=True)
+
+
+def merged(shares: Sequence[Record]) -> Record:
+    """One device's shares, given in order, as if one worker had done them all."""
+    trials = chain.from_iterable(zip_longest(*(share.trials for share in shares)))
+    return replace(shares[0], trials=tuple(filter(None, trials)))

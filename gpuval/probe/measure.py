@@ -1,0 +1,66 @@
+"""The probe's work on one device."""
+
+from collections.abc import Callable
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.probe.jobs import Runner, ask
+from gpuval.probe.questions import Options, Question, Subject, questions
+from gpuval.probe.record import Record, Tally, Trial, Trouble, summed
+from gpuval.probe.samples import samples
+from gpuval.probe.sweep import chunks, sweep
+from gpuval.probe.truth import Liberty, answer, liberty
+from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
+from gpuval.runtime.worker import Worker
+
+PATIENCE = 5  # shaders in a row that hang or cannot reach the device, before the rest are given up
+_TROUBLES: dict[type[Exception], Trouble] = {
+    UnsupportedError: "unsupported",
+    CrashError: "crash",
+    DeviceTimeoutError: "timeout",
+    DeviceError: "error",
+}
+
+
+def steps(options: Options) -> int:
+    """How often `probe_device` calls `advance` when all goes well."""
+    return sum(len(chunks(question)) if question.subject is Subject.EVERY else 1 for question in questions(options))
+
+
+def probe_device(worker: Worker, options: Options, advance: Callable[[], None] = lambda: None) -> Record:
+    """Asks every question. What the device cannot or will not answer is recorded, not raised."""
+    trials: list[Trial] = []
+    silent = 0
+    for question in questions(options):
+        if silent == PATIENCE:
+            reason = f"given up after {PATIENCE} shaders in a row: {trials[-1].reason}"
+            trials += [Trial(rest, trouble="error", reason=reason) for rest in questions(options)[len(trials) :]]
+            break
+        trials.append(_trial(worker, question, options, advance))
+        silent = silent + 1 if trials[-1].trouble in ("timeout", "error") else 0
+    device = worker.device
+    return Record(device.name, f"{device.driver} {device.driver_version}", tuple(trials))
+
+
+def _trial(runner: Runner, question: Question, options: Options, advance: Callable[[], None]) -> Trial:
+    try:
+        if question.subject is Subject.EVERY:
+            return Trial(question, sweep(runner, question, chunks(question), advance))
+        advance()
+        return _sampled(runner, question, options)
+    except tuple(_TROUBLES) as error:
+        trouble = next(name for kind, name in _TROUBLES.items() if isinstance(error, kind))
+        return Trial(question, trouble=trouble, reason=str(error))
+
+
+def _sampled(runner: Runner, question: Question, options: Options) -> Trial:
+    chosen = samples(question.subject, question.precision, options)
+    tallies, answers, shown = [], [], set()
+    for sample, given in zip(chosen, ask(runner, question, chosen), strict=True):
+        leave, wrong, example = liberty(question, sample), given != answer(question, sample), ""
+        if wrong and (sample.kind, leave) not in shown:
+            shown.add((sample.kind, leave))
+            named = zip("xyz", map(question.precision.show, sample.operands), strict=False)
+            example = f"{', '.join(f'{name} = {text}' for name, text in named)} gave {str(given).lower()}"
+        tallies.append(Tally(sample.kind, leave, 1, int(given), int(wrong), example))
+        answers.append("?" if leave in (Liberty.NOT_FINITE, Liberty.RELAXED_COARSE) else "01"[given])
+    return Trial(question, summed(tallies), "".join(answers))

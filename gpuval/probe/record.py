@@ -1,0 +1,58 @@
+"""What one device answered, as plain data that can cross a network."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuval.probe.questions import Question
+from gpuval.probe.truth import Liberty
+
+Trouble = Literal["unsupported", "crash", "timeout", "error"]
+
+
+class Tally(Struct, frozen=True):
+    """The answers on one kind of operand."""
+
+    kind: str
+    liberty: Liberty | None  # None: a wrong answer is a bug
+    tried: int
+    true: int
+    wrong: int  # by IEEE 754
+    example: str = ""  # of a wrong one
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    question: Question
+    tallies: tuple[Tally, ...] = ()
+    # "0" or "1" for each sample, or "?" where no epsilon could bind a device to an answer. Empty for a sweep.
+    answers: str = ""
+    trouble: Trouble | None = None
+    reason: str = ""
+
+    @property
+    def bugs(self) -> list[Tally]:
+        return [tally for tally in self.tallies if tally.wrong and not tally.liberty]
+
+    @property
+    def faulty(self) -> bool:
+        return bool(self.bugs) or self.trouble in ("crash", "timeout")
+
+
+class Record(Struct, frozen=True):
+    device: str
+    driver: str
+    trials: tuple[Trial, ...]
+
+
+def summed(tallies: Iterable[Tally]) -> tuple[Tally, ...]:
+    """One for each kind and liberty, with its first example."""
+    sums: dict[tuple[str, Liberty | None], Tally] = {}
+    for new in tallies:
+        key = (new.kind, new.liberty)
+        if old := sums.get(key):
+            new = Tally(
+                *key, old.tried + new.tried, old.true + new.true, old.wrong + new.wrong, old.example or new.example
+            )
+        sums[key] = new
+    return tuple(sums.values())

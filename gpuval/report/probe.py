@@ -1,0 +1,155 @@
+"""The probe's reports."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from gpuval.probe.advice import advice, agreements
+from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped
+from gpuval.probe.questions import Compare, Options, Subject, epsilon_text
+from gpuval.probe.record import Record, Trial
+from gpuval.report.console import Line, Span, columns, print_lines
+from gpuval.report.describe import Standing, standing
+from gpuval.report.json import SCHEMA, records_of, write_document
+from gpuval.report.page import markup, write_page
+from gpuval.report.terminal import STYLES
+from gpuval.report.text import plural
+from gpuval.verify.result import Result, Verdict
+
+_VERDICTS = {Status.OK: "same", Status.PERMITTED: "intended", Status.CURED: "fixed", Status.BUG: "differs"}
+_TONES = {style: rank.name.lower() for rank, style in STYLES.items()}
+_KEY = (
+    "ok: as IEEE 754. permitted: not as IEEE 754, but Vulkan allows it. "
+    "cured: a bug that a rewrite avoids. bug: one that none avoids, or that a rewrite brings."
+)
+
+
+def probe_results(records: Sequence[Record], options: Options) -> list[Result]:
+    """The same findings as verdicts, for the exit code and JUnit."""
+    return [_result(record, check, options) for record in records for check in checks(record)]
+
+
+def _result(record: Record, check: Check, options: Options) -> Result:
+    command = ["gpuval", "probe", "-d", record.device, "--stage", check.stage, "--precision", check.precision]
+    command += ["--exhaustive"] * options.exhaustive + ["--seed", str(options.seed)] * bool(options.seed)
+    command += [f"--epsilon={epsilon_text(epsilon)}" for epsilon in options.epsilons]
+    return Result(
+        name=f"{check.stage}/{check.precision}/{check.subject}",
+        device=record.device,
+        verdict=_verdict(check),
+        reason=check.reason,
+        workaround=f"-p {check.cure} cures it" if check.cure else "",
+        command=shlex.join(command),
+    )
+
+
+def _verdict(check: Check) -> Verdict:
+    return Verdict(_VERDICTS.get(check.status, check.status))
+
+
+def write_probe_json(path: Path, records: Sequence[Record], options: Options) -> None:
+    devices = [{**asdict(record), "checks": checks(record), "departures": departures(record)} for record in records]
+    document = {"schema": SCHEMA, "advice": advice(records), "agreement": agreements(records)}
+    write_document(path, {**document, "results": records_of(probe_results(records, options)), "devices": devices})
+
+
+def print_probe(records: Sequence[Record]) -> None:
+    lines: list[Line] = []
+    for record in records:
+        lines += [[(record.device, "bold cyan"), (f"  {_about(record)}", "dim")], *columns(_grid(record)), []]
+        for (label, *rest), *details in _remarks(record):
+            lines += [[(label[0].ljust(13), label[1]), *rest], *([(" " * 13, ""), *line] for line in details)]
+        if counts := _counts(record):
+            lines += [[], *columns(counts)]
+        lines += [[]] * bool(lines[-1])
+    print_lines([*lines, [(_KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
+
+
+def write_probe_html(folder: Path, records: Sequence[Record]) -> Path:
+    parts = ["<h2>Advice</h2>", *(f"<p>{markup(line)}</p>" for line in advice(records))]
+    for record in records:
+        parts.append(f"<h2>{markup(record.device)} <small>{markup(_about(record))}</small></h2>{_table(_grid(record))}")
+        parts += [f"<p>{'<br>'.join(' '.join(map(_span, line)) for line in remark)}</p>" for remark in _remarks(record)]
+        if counts := _counts(record):
+            parts.append(_table(counts))
+    header = f"<header><h1>gpuval probe</h1><p><small>{_KEY}</small></p></header>"
+    return write_page(folder, "gpuval probe", "\n".join([header, '<div class="document">', *parts, "</div>"]))
+
+
+def _span(span: Span) -> str:
+    text, style = markup(span[0]), span[1]
+    if style in _TONES:
+        return f'<span class="badge {_TONES[style]}">{text}</span>'
+    return f"<small>{text}</small>" if style == "dim" else text
+
+
+def _table(rows: Sequence[Line]) -> str:
+    def row(line: Line) -> str:
+        return "".join(f"<th>{_span(cell)}</th>" if cell[1] == "bold" else f"<td>{_span(cell)}</td>" for cell in line)
+
+    return f'<table class="grid">{"".join(f"<tr>{row(line)}</tr>" for line in rows)}</table>'
+
+
+def _about(record: Record) -> str:
+    return f"{record.driver}, {plural(sum(bool(trial.tallies) for trial in record.trials), 'shader')}"
+
+
+def _badge(check: Check) -> Span:
+    rank = standing(Result(name="", device="", verdict=_verdict(check)), strict=False)
+    return check.status, STYLES[Standing.KNOWN if check.status is Status.CURED else rank]
+
+
+def _grid(record: Record) -> list[Line]:
+    """What the device lacks altogether gets a remark, and no column."""
+    places = grouped(checks(record), lambda check: (check.stage, check.precision))
+    shown = {
+        place: {check.subject: _badge(check) for check in found}
+        for place, found in places.items()
+        if any(check.status is not Status.UNSUPPORTED for check in found)
+    }
+    heads = [[("", ""), *((place[part], "bold") for place in shown)] for part in (0, 1)]
+    subjects = [subject for subject in Subject if any(subject in column for column in shown.values())]
+    rows = [[(subject, ""), *(column.get(subject, ("-", "dim")) for column in shown.values())] for subject in subjects]
+    return [*heads, *rows] if shown else []
+
+
+def _places(places: Sequence[tuple[str, str]]) -> str:
+    stages = grouped(dict.fromkeys(places), lambda place: place[0])
+    lists = grouped(stages, lambda stage: ", ".join(precision for _, precision in stages[stage]))
+    return "; ".join(f"{' and '.join(alike)} {precisions}" for precisions, alike in lists.items())
+
+
+def _remarks(record: Record) -> Iterator[list[Line]]:
+    """Each is a line that starts with a label, and the lines that go under it."""
+    yield from map(_departure, departures(record))
+    troubled = (trial for trial in record.trials if trial.trouble)
+    for (trouble, reason), trials in grouped(troubled, lambda trial: (str(trial.trouble), trial.reason)).items():
+        style = STYLES[Standing.DOUBT if trouble == "unsupported" else Standing.FAILED]
+        where = _places([(trial.question.stage, trial.question.precision) for trial in trials])
+        yield [[(trouble, style), (f"{plural(len(trials), 'shader')} in {where}: {reason}", "")]]
+
+
+def _departure(departure: Departure) -> list[Line]:
+    what = f"{departure.subject} ({departure.kind}), in {_places(departure.places)}"
+    if departure.liberty:
+        label = ("permitted", STYLES[Standing.DOUBT])
+        return [[label, (f"{what}: {departure.liberty}", "")], [(departure.example, "dim")]]
+    opcodes = f", by {' and '.join(departure.compares)}" if departure.compares else ""
+    extent = f"{departure.wrong:,} of {plural(departure.tried, 'answer')} wrong{opcodes}"
+    return [[("bug", STYLES[Standing.FAILED]), (f"{what}: {extent}", "")], [(departure.example, "")]]
+
+
+def _counts(record: Record) -> list[Line]:
+    """The sweeps of `x == 0` and its rewrites: for how many floats of each kind the device said yes."""
+    kinds = {"zeros": ("+0", "-0"), "denormals": ("denormal",), "normal": ("normal",), "others": ("infinity", "NaN")}
+
+    def row(trial: Trial) -> Line:
+        counts = (sum(tally.true for tally in trial.tallies if tally.kind in wanted) for wanted in kinds.values())
+        place = f"{trial.question.stage} {trial.question.precision}"
+        return [(place, ""), (trial.question.expression, ""), *((f"{count:,}", "") for count in counts)]
+
+    wanted = (Subject.EVERY, Compare.ORD_EQUAL)
+    rows = [row(t) for t in record.trials if t.tallies and (t.question.subject, t.question.compare) == wanted]
+    return [[(head, "bold") for head in ("every float", "is true for", *kinds)], *rows] if rows else []
