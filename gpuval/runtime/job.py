@@ -35,7 +35,7 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     format: str  # "R32G32B32A32_SFLOAT", "D32_SFLOAT"
     size: tuple[int, int, int]
     # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image takes one texel for all
-    # the samples of a pixel.
+    # the samples of a pixel, and only a shader can read it. Of a depth-stencil format, only depth is packed.
     data: bytes = b""
     view: ImageView = "2d"
     layers: int = 1  # six for each cube
@@ -115,6 +115,7 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
     attributes: tuple[Attribute, ...] = ()
     depth: str | None = None  # an Image; the test always passes, and depth is written
     push: str | None = None
+    layer: int = 0  # of every attachment
 
 
 class Clear(Struct, frozen=True, tag="clear"):
@@ -158,3 +159,4 @@ class Job(Struct, frozen=True):
 class Outputs(Struct, frozen=True):
     data: dict[str, bytes]  # by the label of each Read
     driver_seconds: float = 0.0  # CPU time spent inside the driver, where it can be measured
+    round_trips: int = 0  # how often the host waited for a remote device

@@ -14,7 +14,7 @@ from gpuval.base.files import write_atomic
 PINS = ("mesa-lavapipe==26.2.3", "libvulkan-loader==1.4.357.0", "spirv-tools==2026.4", "shaderc==2026.3")
 SYSTEM_PACKAGES = (
     "install them from the system instead (Debian, Ubuntu: mesa-vulkan-drivers libvulkan1 spirv-tools glslc; "
-    "Fedora: mesa-vulkan-drivers vulkan-loader spirv-tools glslc; Homebrew: molten-vk vulkan-loader spirv-tools shaderc)"
+    "Fedora: mesa-vulkan-drivers vulkan-loader spirv-tools glslc)"
 )
 
 

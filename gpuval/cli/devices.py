@@ -1,0 +1,29 @@
+"""`gpuval devices`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gpuval.base.files import write_atomic
+from gpuval.runtime.devices import Device, select_devices
+
+
+def command(
+    json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the list here.")] = None,
+) -> None:
+    """List every device: the system's, setup's, Chromium's SwiftShader and adb's."""
+    devices = select_devices(["all"])
+    rows = [("", "name", "driver", "kind", "Vulkan", ""), *map(_row, devices)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    if json:
+        write_atomic(json, msgspec.json.format(msgspec.json.encode({"schema": 1, "devices": devices})) + b"\n")
+
+
+def _row(device: Device) -> tuple[str, ...]:
+    note = "from gpuval setup" if device.pinned else device.model if device.remote else ""
+    driver = f"{device.driver} {device.driver_version}"
+    return str(device.index), device.name, driver, device.kind, device.api_version, note

@@ -1,0 +1,19 @@
+"""What can go wrong on a device. A lacking feature is gpuval.base.errors.UnsupportedError."""
+
+from gpuval.base.errors import GpuvalError
+
+
+class CrashError(GpuvalError):
+    """The driver died or failed on a Job."""
+
+
+class DeviceTimeoutError(GpuvalError):
+    """The driver did not finish a Job within the time limit."""
+
+
+class DeviceError(GpuvalError):
+    """The device could not be reached. This is never a shader's fault."""
+
+
+class ValidationLayerError(GpuvalError):
+    """The Khronos validation layer objected to a Job."""

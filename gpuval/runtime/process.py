@@ -1,0 +1,106 @@
+"""The child process that holds a driver, as its parent sees it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from typing import IO
+
+from msgspec import Struct
+
+from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
+from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError, ValidationLayerError
+from gpuval.runtime.faults import last_words, signal_error
+from gpuval.runtime.wire import Channel, Hello, Reply
+
+START_SECONDS = 60.0
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (CrashError, DeviceError, DeviceTimeoutError, InputError, UnsupportedError, ValidationLayerError)
+}
+# The parent's path spares the child the site module's work.
+_MAIN = "import sys; sys.path[:] = sys.argv[2:]; from gpuval.runtime.serve import main; main(int(sys.argv[1]))"
+
+
+def error_in(reply: Reply) -> GpuvalError | None:
+    return _ERRORS[reply.error[0]](reply.error[1]) if reply.error else None
+
+
+class Process:
+    """Raises TimeoutError, EOFError or ConnectionError when the child hangs or dies; `death` then says why."""
+
+    def __init__(self, hello: Hello) -> None:
+        environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices
+        if hello.route.icd:
+            environment |= {"VK_DRIVER_FILES": hello.route.icd, "VK_ICD_FILENAMES": hello.route.icd}
+        try:
+            ours, theirs = socket.socketpair()
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
+            with theirs:
+                self._child = subprocess.Popen(
+                    [sys.executable, "-S", "-c", _MAIN, str(os.getpid()), *sys.path],
+                    stdin=theirs.fileno(),
+                    stdout=self._log,
+                    stderr=self._log,
+                    env=environment,
+                    start_new_session=True,  # Ctrl-C is the parent's to handle
+                )
+        except OSError as error:
+            raise DeviceError(f"cannot start a worker process: {error}") from None
+        self._channel = Channel(ours)
+        self.kill = weakref.finalize(self, _end, os.getpid(), self._child, self._channel, self._log)
+        self._greeting: Reply | None = None
+        self._channel.send(hello)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def ready(self) -> Reply:
+        """Waits until the driver is loaded. No Job has been seen yet, so no failure here is a shader's."""
+        if self._greeting is None:
+            self.limit(START_SECONDS)
+            try:
+                greeting, _ = self.receive()
+            except TimeoutError:
+                raise DeviceError(f"the driver did not start within {START_SECONDS:g} s") from None
+            except (EOFError, ConnectionError):
+                raise DeviceError(f"the driver did not start: {self.death()}") from None
+            if error := error_in(greeting):
+                raise error if isinstance(error, UnsupportedError) else DeviceError(str(error))
+            self._greeting = greeting
+        return self._greeting
+
+    def limit(self, seconds: float) -> None:
+        self._channel.connection.settimeout(min(seconds, 1e6))
+
+    def send(self, header: Struct, blobs: Sequence[bytes] = ()) -> None:
+        self._channel.send(header, blobs)
+
+    def receive(self) -> tuple[Reply, list[bytes]]:
+        return self._channel.receive(Reply)
+
+    def hang_up(self) -> None:
+        self._channel.connection.shutdown(socket.SHUT_WR)
+
+    def death(self) -> GpuvalError:
+        status = self._child.wait()
+        words = last_words(self._log.fileno())
+        if status < 0:
+            return signal_error(-status, "the worker process", words)
+        return DeviceError(f"the worker process ended with status {status}{words}")
+
+
+def _end(owner: int, child: "subprocess.Popen[bytes]", *files: Channel | IO[bytes]) -> None:
+    if os.getpid() == owner and child.returncode is None:  # a fork of the owner must leave the child alone
+        os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    for file in files:
+        file.close()

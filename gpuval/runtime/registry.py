@@ -1,0 +1,58 @@
+"""Facts from Khronos's registries, in the table that scripts/make_vulkan_registry.py generates."""
+
+import os
+
+import msgspec
+from msgspec import Struct
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.job import Image
+
+
+class Format(Struct, frozen=True):
+    size: int  # of a packed texel
+    numeric: str
+    depth: bool = False
+    stencil: bool = False
+
+
+class FeatureStruct(Struct, frozen=True):
+    type: int
+    providers: tuple[str, ...]  # any one of these versions and extensions brings it
+    features: tuple[str, ...]
+
+
+class Registry(Struct, frozen=True):
+    opcodes: dict[int, str]
+    execution_modes: dict[int, str]
+    # For a capability or a SPIR-V extension: the versions, extensions, features and properties of which one will do.
+    capabilities: dict[int, tuple[str, tuple[str, ...]]]
+    spirv_extensions: dict[str, tuple[str, ...]]
+    core_features: tuple[str, ...]
+    feature_structs: tuple[FeatureStruct, ...]  # those that gather a whole version's features come first
+    dependencies: dict[str, tuple[str, ...]]
+    formats: dict[str, Format]
+
+
+with open(os.path.join(os.path.dirname(__file__), "registry.json"), "rb") as _file:
+    REGISTRY = msgspec.json.decode(_file.read(), type=Registry)
+
+
+def format_of(name: str) -> Format:
+    if name not in REGISTRY.formats:
+        raise UnsupportedError(f"format {name} is not one of Vulkan's uncompressed colour and depth formats")
+    return REGISTRY.formats[name]
+
+
+def mip_extent(image: Image, mip: int) -> tuple[int, int, int]:
+    width, height, depth = (max(1, side >> mip) for side in image.size)
+    return width, height, depth
+
+
+def mip_offsets(image: Image) -> list[int]:
+    """Where each level starts in the packed bytes, and lastly where they end."""
+    offsets = [0]
+    for mip in range(image.mips):
+        width, height, depth = mip_extent(image, mip)
+        offsets.append(offsets[-1] + width * height * depth * image.layers * format_of(image.format).size)
+    return offsets

@@ -1,0 +1,46 @@
+"""Splits a Job into its shape, which is checked and sent once, and the bytes of its resources."""
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError
+from gpuval.runtime.checks import check_shape
+from gpuval.runtime.job import Job, Resource, Sampler
+from gpuval.runtime.wire import Shape
+
+
+def payload(job: Job) -> list[bytes]:
+    return [resource.data for resource in job.resources.values() if not isinstance(resource, Sampler) and resource.data]
+
+
+def shape_key(job: Job) -> object:
+    """Equal for Jobs of one shape. A bytes object remembers its hash, so the modules cost nothing after once."""
+    return tuple(job.modules.items()), _encode(_strip(job, {}))
+
+
+def shape_of(job: Job) -> bytes:
+    """The encoded Shape of a Job that passes its checks."""
+    encoded = _encode(_strip(job, job.modules))
+    try:
+        check_shape(msgspec.msgpack.decode(encoded, type=Shape))
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad Job: {error}") from None
+    return encoded
+
+
+def _strip(job: Job, modules: dict[str, bytes]) -> Shape:
+    resources: dict[str, Resource] = {}
+    sizes = {}
+    for name, resource in job.resources.items():
+        if not isinstance(resource, Sampler) and resource.data:
+            sizes[name] = len(resource.data)
+            resource = replace(resource, data=b"")
+        resources[name] = resource
+    return Shape(replace(job, modules=modules, resources=resources), sizes)
+
+
+def _encode(shape: Shape) -> bytes:
+    try:
+        return msgspec.msgpack.encode(shape)
+    except (TypeError, OverflowError) as error:
+        raise InputError(f"bad Job: {error}") from None

@@ -1,0 +1,1 @@
+"""The one Vulkan executor. Only a worker process imports it."""

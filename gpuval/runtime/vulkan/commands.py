@@ -1,0 +1,210 @@
+"""Turns steps into commands. They are laid out once, and recorded again only when push constants change."""
+
+import math
+import struct
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from gpuval.runtime.checks import packed_size
+from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Read, Step, Write
+from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
+from gpuval.runtime.vulkan.api import Api, Call
+from gpuval.runtime.vulkan.descriptors import Descriptors
+from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline
+from gpuval.runtime.vulkan.resources import Resources, aspects
+from gpuval.runtime.wire import Shape
+
+_ALL_STAGES = "PIPELINE_STAGE_ALL_COMMANDS_BIT"
+_ALL_ACCESS = "ACCESS_MEMORY_READ_BIT|ACCESS_MEMORY_WRITE_BIT"
+_WRITES = "ACCESS_MEMORY_WRITE_BIT"
+_NO_FAMILY = 0xFFFF_FFFF
+_FLOAT_MAX = 3.4028234663852886e38
+
+
+class Push(NamedTuple):
+    """Stands among the commands for the push constants, whose bytes each Job brings."""
+
+    pipeline: Pipeline
+    buffer: str | None
+
+
+def read_places(shape: Shape) -> dict[Read, Hashable]:
+    """The buffer in which each Read's bytes end up. At the Job's end, that is the resource's own."""
+    steps = shape.job.steps
+    last_change = max((index for index, step in enumerate(steps) if not isinstance(step, Read)), default=-1)
+    return {
+        step: step.resource if index > last_change else step
+        for index, step in enumerate(steps)
+        if isinstance(step, Read)
+    }
+
+
+def transfer_buffers(shape: Shape) -> dict[Hashable, int]:
+    """The sizes of the buffers that carry bytes to and from the Job's own resources."""
+    names = list(shape.sizes)
+    sizes: dict[Hashable, int] = {}
+    for read, place in read_places(shape).items():
+        names += [read.resource] if place != read else []
+        sizes |= {read: packed_size(shape, read.resource)} if place == read else {}
+    for step in shape.job.steps:
+        if isinstance(step, Copy):
+            names += [step.source, step.target]
+        elif isinstance(step, Write):
+            sizes[step] = len(step.data)
+    return sizes | {name: packed_size(shape, name) for name in names if isinstance(shape.job.resources[name], Image)}
+
+
+class Recorder:
+    def __init__(
+        self,
+        api: Api,
+        command_buffer: int,
+        resources: Resources,
+        descriptors: Descriptors,
+        pipelines: dict[Dispatch | Draw, Pipeline],
+    ) -> None:
+        self._api = api
+        self._command_buffer = command_buffer
+        self._resources = resources
+        self._descriptors = descriptors
+        self._pipelines = pipelines
+        self._shape = resources.shape
+        self._places = read_places(self._shape)
+        self._commands: list[Call | Push] = []
+        self._barrier = self._memory_barrier(_ALL_STAGES, _ALL_ACCESS)
+
+    def commands(self) -> list[Call | Push]:
+        self._start_images()
+        laid_out: dict[Step, list[Call | Push]] = {}
+        for step in self._shape.job.steps:
+            # Colours that are equal can still differ, in the sign of a zero.
+            if step in laid_out and not isinstance(step, Clear):
+                self._commands += laid_out[step]
+                continue
+            start = len(self._commands)
+            self._step(step)
+            laid_out[step] = self._commands[start:]
+        return [*self._commands, self._memory_barrier("PIPELINE_STAGE_HOST_BIT", "ACCESS_HOST_READ_BIT")]
+
+    def _add(self, name: str, *values: Any) -> None:
+        self._commands.append(self._api.prepare(name, self._command_buffer, *values))
+
+    def _add_after_all(self, name: str, *values: Any) -> None:
+        self._commands.append(self._barrier)
+        self._add(name, *values)
+
+    def _memory_barrier(self, stage: str, access: str) -> Call:
+        barrier = {"srcAccessMask": _WRITES, "dstAccessMask": access}
+        arguments = (self._command_buffer, _ALL_STAGES, stage, 0, 1, barrier, 0, 0, 0, 0)
+        return self._api.prepare("CmdPipelineBarrier", *arguments)
+
+    def _start_images(self) -> None:
+        barriers = [
+            {
+                "srcAccessMask": _WRITES,
+                "dstAccessMask": _ALL_ACCESS,
+                "newLayout": GENERAL,
+                "srcQueueFamilyIndex": _NO_FAMILY,
+                "dstQueueFamilyIndex": _NO_FAMILY,
+                "image": image.value,
+                "subresourceRange": self._resources.whole(name),
+            }
+            for name, image in self._resources.images.items()
+        ]
+        if barriers:
+            self._add("CmdPipelineBarrier", _ALL_STAGES, _ALL_STAGES, 0, 0, 0, 0, 0, len(barriers), barriers)
+        for name in self._resources.images:
+            if name in self._shape.sizes:
+                self._add("CmdCopyBufferToImage", *self._upload(name))
+            else:
+                self._add(*self._clear(Clear(name, (0.0, 0.0, 0.0, 0.0))))
+
+    def _step(self, step: Step) -> None:
+        match step:
+            case Dispatch():
+                self._bind(step)
+                self._add_after_all("CmdDispatch", *step.groups)
+            case Draw():
+                self._draw(step)
+            case Clear():
+                self._add_after_all(*self._clear(step))
+            case Copy():
+                self._copy(step)
+            case Write():
+                self._copy_buffer(step, step.buffer, step.offset)
+            case Read() if step.resource in self._resources.images:
+                self._pack(step.resource, self._places[step])
+            case Read():
+                self._copy_buffer(step.resource, self._places[step])
+
+    def _bind(self, step: Dispatch | Draw) -> None:
+        pipeline = self._pipelines[step]
+        self._add("CmdBindPipeline", pipeline.bind_point, pipeline.handle.value)
+        if sets := self._descriptors.sets(step):
+            self._add("CmdBindDescriptorSets", pipeline.bind_point, pipeline.layout, 0, len(sets), sets, 0, 0)
+        self._commands.append(Push(pipeline, step.push))
+
+    def _draw(self, draw: Draw) -> None:
+        area = {"extent": draw.size}
+        begin = {
+            "renderPass": self._pipelines[draw].render_pass,
+            "framebuffer": self._descriptors.framebuffers[draw].value,
+            "renderArea": area,
+        }
+        self._add_after_all("CmdBeginRenderPass", begin, "SUBPASS_CONTENTS_INLINE")
+        self._bind(draw)
+        self._add("CmdSetViewport", 0, 1, {"width": draw.size[0], "height": draw.size[1], "maxDepth": 1.0})
+        self._add("CmdSetScissor", 0, 1, area)
+        if draw.attributes:
+            buffers = [self._resources.buffers[attribute.buffer].value for attribute in draw.attributes]
+            offsets = [attribute.offset for attribute in draw.attributes]
+            self._add("CmdBindVertexBuffers", 0, len(buffers), buffers, offsets)
+        self._add("CmdDraw", draw.vertices, 1, 0, 0)
+        self._add("CmdEndRenderPass")
+
+    def _clear(self, step: Clear) -> tuple[Any, ...]:
+        texel = format_of(self._resources.image(step.image).format)
+        if texel.depth:
+            name, value = "CmdClearDepthStencilImage", struct.pack("<fI", min(1.0, max(0.0, step.color[0])), 0)
+        else:
+            name, value = "CmdClearColorImage", b"".join(_channel(texel.numeric, part) for part in step.color)
+        return name, self._resources.images[step.image].value, GENERAL, value, 1, self._resources.whole(step.image)
+
+    def _copy(self, step: Copy) -> None:
+        """An image goes by way of its packed bytes. So does the target, as the source may not cover it."""
+        for name in (step.source, step.target):
+            if name in self._resources.images:
+                self._pack(name, name)
+        self._copy_buffer(step.source, step.target)
+        if step.target in self._resources.images:
+            self._add_after_all("CmdCopyBufferToImage", *self._upload(step.target))
+
+    def _copy_buffer(self, source: Hashable, target: Hashable, offset: int = 0) -> None:
+        buffers, sizes = self._resources.buffers, self._resources.sizes
+        size = min(sizes[source], sizes[target])
+        if size and source != target:
+            self._add_after_all("CmdCopyBuffer", buffers[source].value, buffers[target].value, 1, [(0, offset, size)])
+
+    def _pack(self, name: str, buffer: Hashable) -> None:
+        image, target = self._resources.images[name].value, self._resources.buffers[buffer].value
+        self._add_after_all("CmdCopyImageToBuffer", image, GENERAL, target, *self._levels(name))
+
+    def _upload(self, name: str) -> tuple[Any, ...]:
+        return self._resources.buffers[name].value, self._resources.images[name].value, GENERAL, *self._levels(name)
+
+    def _levels(self, name: str) -> tuple[int, list[Any]]:
+        image = self._resources.image(name)
+        return image.mips, [
+            {
+                "bufferOffset": offset,
+                "imageSubresource": (aspects(image), mip, 0, image.layers),
+                "imageExtent": mip_extent(image, mip),
+            }
+            for mip, offset in enumerate(mip_offsets(image)[:-1])
+        ]
+
+
+def _channel(numeric: str, value: float) -> bytes:
+    if numeric in ("UINT", "SINT"):
+        return struct.pack("<I", int(value) & 0xFFFF_FFFF if math.isfinite(value) else 0)
+    return struct.pack("<f", math.copysign(math.inf, value) if abs(value) > _FLOAT_MAX else value)

@@ -1,0 +1,69 @@
+"""A logical device with its queue, and the ownership of what is made on it."""
+
+from typing import Any
+
+from gpuval.runtime.vulkan.marshal import Fields
+from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.vulkan.port import Answer
+
+_KINDS = (
+    "Buffer BufferView CommandPool DescriptorPool DescriptorSetLayout Fence Framebuffer Image ImageView PipelineLayout "
+    "RenderPass Sampler ShaderModule"
+)
+_FUNCTIONS = (
+    "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory BeginCommandBuffer BindBufferMemory BindImageMemory "
+    "CmdBeginRenderPass CmdBindDescriptorSets CmdBindPipeline CmdBindVertexBuffers CmdClearColorImage "
+    "CmdClearDepthStencilImage CmdCopyBuffer CmdCopyBufferToImage CmdCopyImageToBuffer CmdDispatch CmdDraw "
+    "CmdEndRenderPass CmdPipelineBarrier CmdPushConstants CmdSetScissor CmdSetViewport CreateComputePipelines "
+    "CreateGraphicsPipelines DestroyDevice DestroyPipeline EndCommandBuffer FlushMappedMemoryRanges FreeMemory "
+    "GetBufferDeviceAddress GetBufferDeviceAddressKHR GetBufferMemoryRequirements GetDeviceQueue "
+    "GetImageMemoryRequirements InvalidateMappedMemoryRanges MapMemory QueueSubmit ResetCommandPool ResetFences "
+    "UpdateDescriptorSets WaitForFences"
+)
+# A module may rely on these without saying so. From the version given, they are part of Vulkan itself.
+_ALWAYS = {
+    "VK_KHR_shader_subgroup_extended_types": 2,
+    "VK_EXT_scalar_block_layout": 2,
+    "VK_KHR_uniform_buffer_standard_layout": 2,
+    "VK_EXT_image_robustness": 3,
+    "VK_KHR_maintenance4": 3,
+    "VK_KHR_zero_initialize_workgroup_memory": 3,
+}
+
+
+class Device:
+    def __init__(self, physical: Physical, extensions: set[str]) -> None:
+        self.physical = physical
+        self.api = api = physical.api
+        self.extensions = extensions | {name for name, minor in _ALWAYS.items() if physical.minor < minor}
+        self.family, self.draws = physical.queue_family()
+        queue = {"queueFamilyIndex": self.family, "queueCount": 1, "pQueuePriorities": [1.0]}
+        info = {"queueCreateInfoCount": 1, "pQueueCreateInfos": queue, **physical.device_info(self.extensions)}
+        self.handle = api.get("CreateDevice", physical.handle, info, 0).value
+        names = [verb + kind for kind in _KINDS.split() for verb in ("Create", "Destroy")] + _FUNCTIONS.split()
+        api.load("GetDeviceProcAddr", self.handle, names)
+        self.queue = api.get("GetDeviceQueue", self.handle, self.family, 0).value
+
+    def close(self) -> None:
+        self.api.call("DestroyDevice", self.handle, 0)
+
+
+class Owner:
+    """Makes Vulkan objects, and destroys them together."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._made: list[tuple[str, Answer]] = []
+
+    def create(self, kind: str, info: Fields) -> Answer:
+        return self.adopt(f"Destroy{kind}", f"Create{kind}", info, 0)
+
+    def adopt(self, destructor: str, function: str, *values: Any) -> Answer:
+        handle = self.device.api.get(function, self.device.handle, *values)
+        self._made.append((destructor, handle))
+        return handle
+
+    def destroy(self) -> None:
+        while self._made:
+            destructor, handle = self._made.pop()
+            self.device.api.call(destructor, self.device.handle, handle.value, 0)

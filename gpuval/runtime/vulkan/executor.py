@@ -1,0 +1,73 @@
+"""Runs Jobs on one physical device."""
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.runtime.checks import footprint
+from gpuval.runtime.errors import CrashError, DeviceError
+from gpuval.runtime.job import Dispatch, Draw
+from gpuval.runtime.vulkan.device import Device
+from gpuval.runtime.vulkan.multisample import with_fills
+from gpuval.runtime.vulkan.needs import extensions_for
+from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.vulkan.pipelines import Pipelines, recipe_for
+from gpuval.runtime.vulkan.plan import Plan
+from gpuval.runtime.vulkan.port import CallError
+from gpuval.runtime.vulkan.usage import Usage
+from gpuval.runtime.wire import Shape
+
+_KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it is done
+
+
+class Executor:
+    def __init__(self, physical: Physical) -> None:
+        self._physical = physical
+        self._plans: dict[int, tuple[Shape, Plan]] = {}
+        self._open(set())
+
+    def run(self, slot: int, shape: Shape, blobs: list[bytes]) -> dict[str, bytes]:
+        held, plan = self._plans.get(slot, (None, None))
+        if plan and held is shape:
+            return plan.run(blobs)
+        self._drop(slot)
+        plan = self._plan(with_fills(shape))
+        self._plans[slot] = shape, plan
+        outputs = plan.run(blobs)
+        if footprint(shape) > _KEPT_PLAN_BYTES:
+            self._drop(slot)
+        self._pipelines.trim(used for _, kept in self._plans.values() for used in kept.pipelines.values())
+        return outputs
+
+    def close(self) -> None:
+        for slot in list(self._plans):
+            self._drop(slot)
+        self._pipelines.trim((), keep=0)
+        self._device.close()
+
+    def _open(self, extensions: set[str]) -> None:
+        self._device = Device(self._physical, extensions)
+        self._pipelines = Pipelines(self._device)
+
+    def _drop(self, slot: int) -> None:
+        if slot in self._plans:
+            self._plans.pop(slot)[1].owner.destroy()
+
+    def _plan(self, shape: Shape) -> Plan:
+        extensions = extensions_for(self._physical, shape)
+        usage = Usage(shape.job)
+        usage.check(self._physical)
+        steps = [step for step in dict.fromkeys(shape.job.steps) if isinstance(step, Dispatch | Draw)]
+        if not self._device.draws and any(isinstance(step, Draw) for step in steps):
+            raise UnsupportedError("the device has no graphics queue")
+        # An extension can change how a driver compiles, so one is enabled only once a Job needs it.
+        if not extensions <= self._device.extensions:
+            self.close()
+            self._open(self._device.extensions | extensions)
+        pipelines = {step: self._pipelines.get(recipe_for(shape, step)) for step in steps}
+        return Plan(self._device, shape, usage, pipelines)
+
+
+def blame(error: CallError) -> GpuvalError:
+    if error.result == "VK_ERROR_DEVICE_LOST":
+        return DeviceError(f"the device was lost, as after a reset or its watchdog ({error})")
+    if error.result.startswith("VK_ERROR_OUT_OF") and "Pipelines" not in str(error):
+        return UnsupportedError(f"the device lacks the memory for this Job ({error})")
+    return CrashError(f"the driver failed: {error}")

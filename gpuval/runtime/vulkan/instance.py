@@ -1,0 +1,124 @@
+"""A Vulkan instance, and who its devices say they are."""
+
+from typing import Any
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.vulkan.api import Api
+from gpuval.runtime.vulkan.binding import constant, ffi
+from gpuval.runtime.vulkan.marshal import Fields, Next
+from gpuval.runtime.vulkan.physical import NEWEST_MINOR, Physical, extensions_of, property_struct
+from gpuval.runtime.vulkan.port import CallError, Port
+from gpuval.runtime.wire import Identity
+
+_GLOBAL_FUNCTIONS = ("CreateInstance", "EnumerateInstanceVersion")
+_FUNCTIONS = (
+    "CreateDevice",
+    "DestroyInstance",
+    "EnumerateDeviceExtensionProperties",
+    "EnumeratePhysicalDevices",
+    "GetDeviceProcAddr",
+    "GetPhysicalDeviceFeatures",
+    "GetPhysicalDeviceFeatures2",
+    "GetPhysicalDeviceFormatProperties",
+    "GetPhysicalDeviceImageFormatProperties",
+    "GetPhysicalDeviceMemoryProperties",
+    "GetPhysicalDeviceProperties",
+    "GetPhysicalDeviceProperties2",
+    "GetPhysicalDeviceQueueFamilyProperties",
+)
+_VALIDATION: Fields = {
+    "enabledLayerCount": 1,
+    "ppEnabledLayerNames": ["VK_LAYER_KHRONOS_validation"],
+    "enabledExtensionCount": 1,
+    "ppEnabledExtensionNames": ["VK_EXT_validation_features"],
+    "pNext": Next(
+        "VkValidationFeaturesEXT",
+        {
+            "enabledValidationFeatureCount": 1,
+            "pEnabledValidationFeatures": ["VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"],
+        },
+    ),
+}
+_NO_DEVICE = ("VK_ERROR_INCOMPATIBLE_DRIVER", "VK_ERROR_INITIALIZATION_FAILED")
+_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "cpu"}
+_VENDORS = {
+    0x1002: "AMD",
+    0x1010: "Imagination",
+    0x106B: "Apple",
+    0x10DE: "NVIDIA",
+    0x13B5: "Arm",
+    0x144D: "Samsung",
+    0x14E4: "Broadcom",
+    0x1AE0: "Google",
+    0x5143: "Qualcomm",
+    0x8086: "Intel",
+    0x10005: "Mesa",
+}
+
+
+class Instance:
+    def __init__(self, port: Port, validate: bool) -> None:
+        self.api = api = Api(port)
+        api.load("GetInstanceProcAddr", 0, _GLOBAL_FUNCTIONS)
+        if not api.has("EnumerateInstanceVersion"):
+            raise UnsupportedError("the Vulkan loader is version 1.0, and gpuval needs 1.1")
+        self._minor = min(NEWEST_MINOR, _version(api.get("EnumerateInstanceVersion").value)[1])
+        application = {"pApplicationName": "gpuval", "apiVersion": 1 << 22 | self._minor << 12}
+        self._devices: list[int] = []
+        try:
+            info = {"pApplicationInfo": application, **(_VALIDATION if validate else {})}
+            self._handle = api.get("CreateInstance", info, 0).value
+            api.load("GetInstanceProcAddr", self._handle, _FUNCTIONS)
+            self._devices = list(api.enumerate("EnumeratePhysicalDevices", "uint64_t", self._handle))
+        except CallError as error:
+            if error.result == "VK_ERROR_LAYER_NOT_PRESENT":
+                raise DeviceError(
+                    "the Khronos validation layer is not installed (Debian, Ubuntu: vulkan-validationlayers)"
+                ) from None
+            if error.result not in _NO_DEVICE:
+                raise
+
+    def identities(self) -> tuple[Identity, ...]:
+        return tuple(map(self._identity, self._devices))
+
+    def physical(self, ordinal: int) -> Physical:
+        if ordinal >= len(self._devices):
+            raise DeviceError("the driver no longer offers this device")
+        return Physical(self.api, self._devices[ordinal], self._minor)
+
+    def close(self) -> None:
+        self.api.call("DestroyInstance", self._handle, 0)
+        self.api.port.sync()
+
+    def _identity(self, handle: int) -> Identity:
+        answer = self.api.query("GetPhysicalDeviceProperties", "VkPhysicalDeviceProperties", handle)
+        properties = answer.view("VkPhysicalDeviceProperties")[0]
+        vendor = _VENDORS.get(properties.vendorID, f"{properties.vendorID:#x}")
+        api_version = _version(properties.apiVersion)
+        driver, version = vendor, ""
+        if api_version >= (1, 2) or "VK_KHR_driver_properties" in extensions_of(self.api, handle):
+            about = property_struct(self.api, handle, "VkPhysicalDeviceDriverProperties")
+            lavapipe = about.driverID == constant("DRIVER_ID_MESA_LLVMPIPE")  # which calls itself llvmpipe
+            driver = "lavapipe" if lavapipe else _text(about.driverName).removesuffix(" driver")
+            version = _text(about.driverInfo).removeprefix("Mesa ")
+        return Identity(
+            model=_text(properties.deviceName),
+            driver=driver,
+            driver_version=version or _dotted(_version(properties.driverVersion)),
+            vendor=vendor,
+            kind=_KINDS.get(properties.deviceType, "other"),
+            api_version=_dotted(api_version),
+        )
+
+
+def _version(packed: int) -> tuple[int, int, int]:
+    return packed >> 22, packed >> 12 & 0x3FF, packed & 0xFFF
+
+
+def _dotted(version: tuple[int, int, int]) -> str:
+    return ".".join(map(str, version))
+
+
+def _text(characters: Any) -> str:
+    return " ".join(ffi.string(characters).decode(errors="replace").split())

@@ -1,0 +1,140 @@
+"""Decides whether a device can run a Job, before its driver sees any of it."""
+
+import math
+from collections import Counter
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.declarations import COMPUTE, FRAGMENT, VERTEX, Declarations, declarations_of
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
+from gpuval.runtime.registry import REGISTRY, format_of
+from gpuval.runtime.vulkan.binding import constant
+from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.wire import Shape
+
+_SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
+_FLOAT_CONTROLS = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRT")
+_STAGES = {VERTEX: "VERTEX", FRAGMENT: "FRAGMENT", COMPUTE: "COMPUTE"}
+_DESCRIPTOR_LIMITS = {
+    "Samplers": ("sampler", "combined_image_sampler"),
+    "UniformBuffers": ("uniform_buffer",),
+    "StorageBuffers": ("storage_buffer",),
+    "SampledImages": ("sampled_image", "combined_image_sampler", "uniform_texel_buffer"),
+    "StorageImages": ("storage_image", "storage_texel_buffer"),
+    "InputAttachments": ("input_attachment",),
+}
+
+
+def bound_size(shape: Shape, descriptor: Descriptor) -> int:
+    return shape.sizes[descriptor.resource] - descriptor.offset if descriptor.size is None else descriptor.size
+
+
+def extensions_for(physical: Physical, shape: Shape) -> set[str]:
+    """Raises UnsupportedError for a lacking feature or limit. Formats are asked about with the resources."""
+    needs = _Needs(physical, shape)
+    for name in shape.job.features + shape.job.extensions:
+        needs.any_of("the Job", name)
+    for name, resource in shape.job.resources.items():
+        needs.resource(name, resource)
+    for step in dict.fromkeys(shape.job.steps):
+        if isinstance(step, Dispatch):
+            needs.dispatch(step)
+        elif isinstance(step, Draw):
+            needs.draw(step)
+    return needs.extensions
+
+
+class _Needs:
+    def __init__(self, physical: Physical, shape: Shape) -> None:
+        self.physical = physical
+        self.within = physical.within
+        self.shape = shape
+        self.extensions: set[str] = set()
+
+    def any_of(self, purpose: str, *ways: str) -> None:
+        if not ways:
+            raise UnsupportedError(f"{purpose} is not part of Vulkan, as far as gpuval knows")
+        self.extensions |= self.physical.need(ways, purpose)
+
+    def resource(self, name: str, resource: Buffer | Image | Sampler) -> None:
+        if isinstance(resource, Buffer) and resource.addresses:
+            self.any_of(f"buffer {name!r}", "bufferDeviceAddress")
+        elif isinstance(resource, Image) and resource.view == "cube_array":
+            self.any_of(f"image {name!r}", "imageCubeArray")
+        elif isinstance(resource, Sampler) and "mirror_clamp_to_edge" in resource.wrap:
+            self.any_of(f"sampler {name!r}", "samplerMirrorClampToEdge", "VK_KHR_sampler_mirror_clamp_to_edge")
+
+    def dispatch(self, step: Dispatch) -> None:
+        module = self._shader(step.shader, COMPUTE)
+        size = module.workgroup_size(step.shader)
+        for axis, side in enumerate(size):
+            self.within("maxComputeWorkGroupSize", side, "the workgroup's size", axis)
+        for axis, count in enumerate(step.groups):
+            self.within("maxComputeWorkGroupCount", count, "the number of workgroups", axis)
+        self.within("maxComputeWorkGroupInvocations", math.prod(size), "the workgroup's size")
+        self.within("maxComputeSharedMemorySize", module.shared_bytes(step.shader), "bytes of shared memory")
+        self._bindings(step, 0)
+
+    def draw(self, step: Draw) -> None:
+        self._shader(step.vertex, VERTEX)
+        self._shader(step.fragment, FRAGMENT)
+        self.within("maxFramebufferWidth", step.size[0], "the draw's width")
+        self.within("maxFramebufferHeight", step.size[1], "the draw's height")
+        for target in step.targets:
+            self.within("maxColorAttachments", target.location + 1, "colour outputs")
+        for attribute in step.attributes:
+            self.within("maxVertexInputAttributes", attribute.location + 1, "vertex attributes")
+            self.within("maxVertexInputBindingStride", attribute.stride, "a vertex's stride")
+        if any(binding.kind.startswith("storage") for binding in step.bindings):
+            self.any_of("a draw with a storage buffer or image", "fragmentStoresAndAtomics")
+        self._bindings(step, len(step.targets))
+
+    def _shader(self, shader: Shader, model: int) -> Declarations:
+        module = declarations_of(self.shape.job.modules[shader.module])
+        modes = module.modes(module.entry_point(shader, model))
+        if module.minor > 3:
+            self.any_of(f"SPIR-V 1.{module.minor}", *_SPIRV_VERSIONS.get(module.minor, ()))
+        for number in module.capabilities:
+            name, ways = REGISTRY.capabilities.get(number, (str(number), ()))
+            self.any_of(f"capability {name}", *ways)
+            stage = constant(f"SHADER_STAGE_{_STAGES[model]}_BIT")
+            if name.startswith("GroupNonUniform") and not self.physical.subgroup_stages & stage:
+                raise UnsupportedError(f"the device lacks subgroup operations in {_STAGES[model].lower()} shaders")
+        for name in module.extensions:
+            self.any_of(name, *REGISTRY.spirv_extensions.get(name, ()))
+        for mode, operands in modes:
+            if mode.startswith(_FLOAT_CONTROLS):
+                self.any_of(f"execution mode {mode}", f"shader{mode}Float{operands[0]}")
+            elif mode == "LocalSizeId":
+                self.any_of(f"execution mode {mode}", "maintenance4")
+        return module
+
+    def _bindings(self, step: Dispatch | Draw, targets: int) -> None:
+        if step.push:
+            self.within("maxPushConstantsSize", self.shape.sizes.get(step.push, 0), "bytes of push constants")
+        counts: Counter[str] = Counter()
+        for binding in step.bindings:
+            self.within("maxBoundDescriptorSets", binding.set + 1, "descriptor sets")
+            counts[binding.kind] += len(binding.descriptors)
+            if binding.kind.endswith("buffer"):
+                self._buffer_ranges(binding)
+            elif binding.kind == "input_attachment":
+                count = binding.attachment + len(binding.descriptors)
+                self.within("maxPerStageDescriptorInputAttachments", count, "input attachments")
+        for limit, kinds in _DESCRIPTOR_LIMITS.items():
+            self.within(f"maxPerStageDescriptor{limit}", sum(counts[kind] for kind in kinds), "descriptors")
+        self.within("maxPerStageResources", counts.total() - counts["sampler"] + targets, "resources of a shader")
+
+    def _buffer_ranges(self, binding: Binding) -> None:
+        kind = "Texel" if "texel" in binding.kind else binding.kind.split("_")[0].title()
+        alignment = getattr(self.physical.limits, f"min{kind}BufferOffsetAlignment")
+        for descriptor in binding.descriptors:
+            what, size = f"buffer {descriptor.resource!r}", bound_size(self.shape, descriptor)
+            if kind == "Texel":
+                self.within("maxTexelBufferElements", size // format_of(descriptor.format or "").size, what)
+            else:
+                self.within(f"max{kind}BufferRange", size, what)
+            if descriptor.offset % alignment:
+                raise UnsupportedError(
+                    f"{what}: offset {descriptor.offset} misses the device's min{kind}BufferOffsetAlignment of "
+                    f"{alignment}"
+                )

@@ -1,0 +1,159 @@
+"""What one physical device offers: versions, extensions, features, limits, formats and memory."""
+
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.registry import REGISTRY, FeatureStruct
+from gpuval.runtime.vulkan.api import Api
+from gpuval.runtime.vulkan.binding import constant, ffi
+from gpuval.runtime.vulkan.marshal import Chain, Fields, Out, structure_type
+
+NEWEST_MINOR = 3  # what 1.4 adds for shaders is reached through its extensions
+_HEADER = 16  # sType and pNext
+# These cost speed or memory, and do nothing for a shader.
+_NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice")
+
+
+def extensions_of(api: Api, handle: int) -> set[str]:
+    found = api.enumerate("EnumerateDeviceExtensionProperties", "VkExtensionProperties", handle, 0)
+    return {ffi.string(extension.extensionName).decode() for extension in found}
+
+
+def property_struct(api: Api, handle: int, type_name: str) -> Any:
+    out = Out(struct.pack("<I", structure_type(type_name)).ljust(ffi.sizeof(type_name), b"\0"))
+    api.call("GetPhysicalDeviceProperties2", handle, {"pNext": out})
+    return ffi.new(f"{type_name} *", out.view(type_name)[0])
+
+
+class Physical:
+    def __init__(self, api: Api, handle: int, instance_minor: int) -> None:
+        self.api = api
+        self.handle = handle
+        self._properties = self._query("Properties")
+        self._memory = self._query("MemoryProperties")
+        self.limits = self._properties[0].limits
+        self.minor = min(instance_minor, self._properties[0].apiVersion >> 12 & 0x3FF)
+        if self.minor < 1:
+            raise UnsupportedError("the device has Vulkan 1.0, and gpuval needs 1.1")
+        self._versions = {f"VK_VERSION_1_{minor}" for minor in range(self.minor + 1)}
+        self._extensions = extensions_of(api, handle)
+        # Each version, extension, feature and property that the device has, with the extension that brings it.
+        self.offers: dict[str, str | None] = dict.fromkeys(self._versions) | {name: name for name in self._extensions}
+        self._features: dict[FeatureStruct, list[int]] = {}
+        self._core_features = self._read_features()
+        self._read_properties()
+        self._formats: dict[str, Out] = {}
+        self._images: dict[tuple[Any, ...], tuple[Any, Out]] = {}
+
+    def need(self, ways: Iterable[str], purpose: str) -> set[str]:
+        """The extensions to enable for any one of these."""
+        ways = list(ways)
+        offered = [self.offers[way] for way in ways if way in self.offers]
+        if not offered:
+            names = " or ".join(way.replace("VK_VERSION_1_", "Vulkan 1.") for way in ways)
+            raise UnsupportedError(f"the device lacks {names}, which {purpose} needs")
+        return {extension for extension in offered if extension} if all(offered) else set()
+
+    def within(self, limit: str, amount: int, what: str, axis: int | None = None) -> None:
+        most = getattr(self.limits, limit) if axis is None else getattr(self.limits, limit)[axis]
+        if amount > most:
+            raise UnsupportedError(f"{what}: {amount:,} is over the device's {limit} of {most:,}")
+
+    def device_info(self, wanted: set[str]) -> Fields:
+        """The part of a VkDeviceCreateInfo that enables these extensions, and all the features that come with them."""
+        extensions: set[str] = set()
+        while fresh := (wanted & self._extensions) - extensions:
+            extensions |= fresh
+            wanted = {needed for name in fresh for needed in REGISTRY.dependencies.get(name, ())}
+        links = [
+            (table.type, struct.pack(f"<{len(flags)}I", *flags))
+            for table, flags in self._features.items()
+            if (self._versions | extensions).intersection(table.providers)
+        ]
+        return {
+            "pNext": Chain(links),
+            "pEnabledFeatures": struct.pack(f"<{len(self._core_features)}I", *self._core_features),
+            "enabledExtensionCount": len(extensions),
+            "ppEnabledExtensionNames": sorted(extensions),
+        }
+
+    def queue_family(self) -> tuple[int, bool]:
+        """A family that computes, and whether it also draws."""
+        families = self.api.enumerate("GetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", self.handle)
+        computing = [
+            (index, bool(family.queueFlags & constant("QUEUE_GRAPHICS_BIT")))
+            for index, family in enumerate(families)
+            if family.queueFlags & constant("QUEUE_COMPUTE_BIT")
+        ]
+        if not computing:
+            raise UnsupportedError("the device has no compute queue")
+        return max(computing, key=lambda family: family[1])
+
+    def memory_type(self, allowed: int, required: int, preferred: int) -> int:
+        memory = self._memory[0]
+        exotic = constant("MEMORY_PROPERTY_PROTECTED_BIT|MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD")
+        flags = {index: memory.memoryTypes[index].propertyFlags for index in range(memory.memoryTypeCount)}
+        fitting = [index for index in flags if allowed >> index & 1 and flags[index] & (required | exotic) == required]
+        return max(fitting, key=lambda index: flags[index] & preferred)
+
+    def is_coherent(self, memory_type: int) -> bool:
+        flags = self._memory[0].memoryTypes[memory_type].propertyFlags
+        return bool(flags & constant("MEMORY_PROPERTY_HOST_COHERENT_BIT"))
+
+    def ask_format(self, name: str) -> Out:
+        if name not in self._formats:
+            query = ("GetPhysicalDeviceFormatProperties", "VkFormatProperties", self.handle, f"FORMAT_{name}")
+            self._formats[name] = self.api.query(*query)
+        return self._formats[name]
+
+    def ask_image(self, info: Fields) -> tuple[Any, Out]:
+        """The VkResult and the VkImageFormatProperties for a VkImageCreateInfo."""
+        key = (info["format"], info["imageType"], "IMAGE_TILING_OPTIMAL", info["usage"], info["flags"])
+        if key not in self._images:
+            out = Out.of("VkImageFormatProperties")
+            result = self.api.call("GetPhysicalDeviceImageFormatProperties", self.handle, *key, out, checked=False)
+            self._images[key] = result, out
+        return self._images[key]
+
+    def _query(self, what: str) -> Any:
+        type_name = f"VkPhysicalDevice{what}"
+        return self.api.query(f"GetPhysicalDevice{what}", type_name, self.handle).view(type_name)
+
+    def _read_features(self) -> list[int]:
+        core = self.api.query("GetPhysicalDeviceFeatures", "VkPhysicalDeviceFeatures", self.handle)
+        asked = []
+        covered: set[str] = set()
+        for table in REGISTRY.feature_structs:
+            providers = [self.offers[name] for name in table.providers if name in self.offers]
+            # A struct may not be enabled beside the one that gathers its version's features.
+            if providers and not covered.issuperset(table.features):
+                if not all(providers):
+                    covered.update(table.features)
+                out = Out(struct.pack("<I", table.type).ljust(_HEADER + 4 * len(table.features), b"\0"))
+                self.api.call("GetPhysicalDeviceFeatures2", self.handle, {"pNext": out})
+                asked.append((table, out, providers[0] if all(providers) else None))
+        for table, out, extension in asked:
+            self._features[table] = self._offer_flags(table.features, out.answer.data[_HEADER:], extension)
+        return self._offer_flags(REGISTRY.core_features, core.answer.data, None)
+
+    def _offer_flags(self, names: tuple[str, ...], data: bytes, extension: str | None) -> list[int]:
+        flags = []
+        for name, (flag,) in zip(names, struct.iter_unpack("<I", data), strict=True):
+            flags.append(int(flag and not any(word in name for word in _NEVER_ENABLED)))
+            if flags[-1]:
+                self.offers.setdefault(name, extension)
+        return flags
+
+    def _read_properties(self) -> None:
+        subgroups = property_struct(self.api, self.handle, "VkPhysicalDeviceSubgroupProperties")
+        self.subgroup_stages: int = subgroups.supportedStages
+        for name, bit in ffi.typeof("VkSubgroupFeatureFlagBits").relements.items():
+            if name.endswith("_BIT") and subgroups.supportedOperations & bit:
+                self.offers[name] = None
+        if self.minor >= 2 or "VK_KHR_shader_float_controls" in self._extensions:
+            controls = property_struct(self.api, self.handle, "VkPhysicalDeviceFloatControlsProperties")
+            for name in dir(controls):
+                if name.startswith("shader") and getattr(controls, name):
+                    self.offers[name] = None if self.minor >= 2 else "VK_KHR_shader_float_controls"

@@ -1,0 +1,202 @@
+"""Compiled pipelines, kept while they may be wanted again: compiling is what a run costs."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuval.runtime.job import Dispatch, Draw, Image, Job, Shader
+from gpuval.runtime.vulkan.device import Device, Owner
+from gpuval.runtime.vulkan.marshal import Fields
+from gpuval.runtime.wire import Shape
+
+KEPT_PIPELINES = 64
+GENERAL = "IMAGE_LAYOUT_GENERAL"  # the one layout that serves every use
+_UNUSED = 0xFFFF_FFFF
+_LEAST_PUSH_BYTES = 128  # every device has these, and a module that reads past what it was given then reads zeros
+
+
+class _Stage(NamedTuple):
+    name: str
+    code: bytes
+    entry: str
+    spec: tuple[tuple[int, bytes], ...]
+
+
+class _Raster(NamedTuple):
+    attachments: tuple[tuple[str, int], ...]  # format and samples
+    colours: tuple[int, ...]  # these three are indices into the attachments
+    inputs: tuple[int, ...]
+    depth: int
+    topology: str
+    attributes: tuple[tuple[int, str, int], ...]  # location, format and stride
+
+
+class Recipe(NamedTuple):
+    """All that a pipeline depends on."""
+
+    stages: tuple[_Stage, ...]
+    bindings: tuple[tuple[int, int, str, int], ...]  # set, binding, kind and count
+    push_bytes: int
+    raster: _Raster | None
+
+
+def attachments_of(draw: Draw) -> list[tuple[str, int]]:
+    """The image and mip level of each attachment, in the render pass's order."""
+    inputs = [d for binding in draw.bindings if binding.kind == "input_attachment" for d in binding.descriptors]
+    named = [(target.image, target.mip) for target in draw.targets] + [(d.resource, d.base_mip) for d in inputs]
+    return list(dict.fromkeys(named + ([(draw.depth, 0)] if draw.depth else [])))
+
+
+def recipe_for(shape: Shape, step: Dispatch | Draw) -> Recipe:
+    def stage(name: str, shader: Shader) -> _Stage:
+        return _Stage(f"SHADER_STAGE_{name}_BIT", shape.job.modules[shader.module], shader.entry, shader.spec)
+
+    bindings = tuple(sorted((b.set, b.binding, b.kind, len(b.descriptors)) for b in step.bindings))
+    push_bytes = max(_LEAST_PUSH_BYTES, (shape.sizes.get(step.push or "", 0) + 3) // 4 * 4)
+    if isinstance(step, Dispatch):
+        return Recipe((stage("COMPUTE", step.shader),), bindings, push_bytes, None)
+    stages = (stage("VERTEX", step.vertex), stage("FRAGMENT", step.fragment))
+    return Recipe(stages, bindings, push_bytes, _raster(shape.job, step))
+
+
+def _raster(job: Job, draw: Draw) -> _Raster:
+    attachments = attachments_of(draw)
+
+    def references(by_slot: dict[int, tuple[str, int]]) -> tuple[int, ...]:
+        slots = range(max(by_slot, default=-1) + 1)
+        return tuple(attachments.index(by_slot[slot]) if slot in by_slot else _UNUSED for slot in slots)
+
+    inputs = {
+        binding.attachment + index: (descriptor.resource, descriptor.base_mip)
+        for binding in draw.bindings
+        if binding.kind == "input_attachment"
+        for index, descriptor in enumerate(binding.descriptors)
+    }
+    images = (job.resources[name] for name, _ in attachments)
+    return _Raster(
+        attachments=tuple((image.format, image.samples) for image in images if isinstance(image, Image)),
+        colours=references({target.location: (target.image, target.mip) for target in draw.targets}),
+        inputs=references(inputs),
+        depth=attachments.index((draw.depth, 0)) if draw.depth else _UNUSED,
+        topology=draw.topology,
+        attributes=tuple((attribute.location, attribute.format, attribute.stride) for attribute in draw.attributes),
+    )
+
+
+class Pipeline:
+    def __init__(self, device: Device, recipe: Recipe) -> None:
+        self.owner = owner = Owner(device)
+        self.stages = "|".join(stage.name for stage in recipe.stages)
+        self.push_bytes = recipe.push_bytes
+        self.bind_point = "PIPELINE_BIND_POINT_GRAPHICS" if recipe.raster else "PIPELINE_BIND_POINT_COMPUTE"
+        sets = range(recipe.bindings[-1][0] + 1 if recipe.bindings else 0)
+        set_layouts = [owner.create("DescriptorSetLayout", self._set_layout(recipe, number)) for number in sets]
+        modules = [owner.create("ShaderModule", {"codeSize": len(s.code), "pCode": s.code}) for s in recipe.stages]
+        self.render_pass = owner.create("RenderPass", _render_pass(recipe.raster)).value if recipe.raster else 0
+        self.set_layouts = [layout.value for layout in set_layouts]
+        layout = {
+            "setLayoutCount": len(sets),
+            "pSetLayouts": self.set_layouts,
+            "pushConstantRangeCount": 1,
+            "pPushConstantRanges": {"stageFlags": self.stages, "size": recipe.push_bytes},
+        }
+        self.layout = owner.create("PipelineLayout", layout).value
+        stages = [_stage_info(stage, module.value) for stage, module in zip(recipe.stages, modules, strict=True)]
+        info: Fields
+        if recipe.raster:
+            function = "CreateGraphicsPipelines"
+            info = {"stageCount": 2, "pStages": stages, "renderPass": self.render_pass, **_fixed_state(recipe.raster)}
+        else:
+            function, info = "CreateComputePipelines", {"stage": stages[0]}
+        self.handle = owner.adopt("DestroyPipeline", function, 0, 1, info | {"layout": self.layout}, 0)
+
+    def _set_layout(self, recipe: Recipe, number: int) -> Fields:
+        bindings = [
+            {
+                "binding": binding,
+                "descriptorType": f"DESCRIPTOR_TYPE_{kind.upper()}",
+                "descriptorCount": count,
+                "stageFlags": "SHADER_STAGE_FRAGMENT_BIT" if kind == "input_attachment" else self.stages,
+            }
+            for in_set, binding, kind, count in recipe.bindings
+            if in_set == number
+        ]
+        return {"bindingCount": len(bindings), "pBindings": bindings}
+
+
+class Pipelines:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._kept: OrderedDict[Recipe, Pipeline] = OrderedDict()
+
+    def get(self, recipe: Recipe) -> Pipeline:
+        if recipe not in self._kept:
+            self._kept[recipe] = Pipeline(self._device, recipe)
+        self._kept.move_to_end(recipe)
+        return self._kept[recipe]
+
+    def trim(self, in_use: Iterable[Pipeline], keep: int = KEPT_PIPELINES) -> None:
+        if len(self._kept) > keep:
+            held = set(in_use)
+            idle = [recipe for recipe, pipeline in self._kept.items() if pipeline not in held]
+            for recipe in idle[: len(self._kept) - keep]:
+                self._kept.pop(recipe).owner.destroy()
+
+
+def _stage_info(stage: _Stage, module: int) -> Fields:
+    info: Fields = {"stage": stage.name, "module": module, "pName": stage.entry}
+    if stage.spec:
+        info["pSpecializationInfo"] = {
+            "mapEntryCount": len(stage.spec),
+            "pMapEntries": [(number, 8 * index, len(value)) for index, (number, value) in enumerate(stage.spec)],
+            "dataSize": 8 * len(stage.spec),
+            "pData": b"".join(value.ljust(8, b"\0") for _, value in stage.spec),
+        }
+    return info
+
+
+def _render_pass(raster: _Raster) -> Fields:
+    # Loading and storing are the operations numbered zero.
+    attachments = [
+        {"format": f"FORMAT_{name}", "samples": samples, "initialLayout": GENERAL, "finalLayout": GENERAL}
+        for name, samples in raster.attachments
+    ]
+    subpass = {
+        "inputAttachmentCount": len(raster.inputs),
+        "pInputAttachments": [(index, GENERAL) for index in raster.inputs],
+        "colorAttachmentCount": len(raster.colours),
+        "pColorAttachments": [(index, GENERAL) for index in raster.colours],
+        "pDepthStencilAttachment": 0 if raster.depth == _UNUSED else [(raster.depth, GENERAL)],
+    }
+    return {"attachmentCount": len(attachments), "pAttachments": attachments, "subpassCount": 1, "pSubpasses": subpass}
+
+
+def _fixed_state(raster: _Raster) -> Fields:
+    drawn = [raster.attachments[index][1] for index in (*raster.colours, raster.depth) if index != _UNUSED]
+    samples = (drawn or [samples for _, samples in raster.attachments] or [1])[0]
+    attributes = list(enumerate(raster.attributes))
+    return {
+        "pVertexInputState": {
+            "vertexBindingDescriptionCount": len(attributes),
+            "pVertexBindingDescriptions": [{"binding": n, "stride": stride} for n, (_, _, stride) in attributes],
+            "vertexAttributeDescriptionCount": len(attributes),
+            "pVertexAttributeDescriptions": [(place, n, f"FORMAT_{name}", 0) for n, (place, name, _) in attributes],
+        },
+        "pInputAssemblyState": {"topology": f"PRIMITIVE_TOPOLOGY_{raster.topology.upper()}"},
+        "pViewportState": {"viewportCount": 1, "scissorCount": 1},
+        "pRasterizationState": {"frontFace": "FRONT_FACE_COUNTER_CLOCKWISE", "lineWidth": 1.0},
+        "pMultisampleState": {"rasterizationSamples": samples},
+        "pDepthStencilState": {
+            "depthTestEnable": raster.depth != _UNUSED,
+            "depthWriteEnable": raster.depth != _UNUSED,
+            "depthCompareOp": "COMPARE_OP_ALWAYS",
+        },
+        "pColorBlendState": {
+            "attachmentCount": len(raster.colours),
+            "pAttachments": [{"colorWriteMask": 0b1111}] * len(raster.colours),
+        },
+        "pDynamicState": {
+            "dynamicStateCount": 2,
+            "pDynamicStates": ["DYNAMIC_STATE_VIEWPORT", "DYNAMIC_STATE_SCISSOR"],
+        },
+    }

@@ -1,0 +1,168 @@
+"""The buffers, images and samplers of one shape of Job. Each kind of call is made for all at once, to save waits."""
+
+import struct
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from gpuval.runtime.job import Buffer, Image, Sampler
+from gpuval.runtime.registry import format_of
+from gpuval.runtime.vulkan.binding import constant
+from gpuval.runtime.vulkan.device import Owner
+from gpuval.runtime.vulkan.marshal import Fields, Next, Out
+from gpuval.runtime.vulkan.port import Answer
+from gpuval.runtime.vulkan.usage import TRANSFER, Usage
+from gpuval.runtime.wire import Shape
+
+WHOLE_SIZE = (1 << 64) - 1
+# The memory properties that are required, and those that are preferred.
+_MEMORY = {
+    "Buffer": (constant("MEMORY_PROPERTY_HOST_VISIBLE_BIT"), constant("MEMORY_PROPERTY_HOST_CACHED_BIT")),
+    "Image": (0, constant("MEMORY_PROPERTY_DEVICE_LOCAL_BIT")),
+}
+
+
+class _Placed(NamedTuple):
+    key: Hashable
+    handle: int
+    offset: int
+
+
+class Resources:
+    """Buffers live in mapped memory. One that has an image's name carries that image's packed bytes."""
+
+    def __init__(self, owner: Owner, shape: Shape, usage: Usage, extra: dict[Hashable, int]) -> None:
+        self._owner = owner
+        self._device = owner.device
+        self._api = owner.device.api
+        self.shape = shape
+        self.sizes = extra | {
+            name: shape.sizes.get(name, 0) for name, made in shape.job.resources.items() if isinstance(made, Buffer)
+        }
+        self.buffers = {
+            key: owner.create(
+                "Buffer", {"size": max(size, 4), "usage": TRANSFER if key in extra else usage.flags[str(key)]}
+            )
+            for key, size in self.sizes.items()
+        }
+        self.images = {name: owner.create("Image", info) for name, info in usage.images.items()}
+        self.samplers = {
+            name: owner.create("Sampler", _sampler_info(sampler))
+            for name, sampler in shape.job.resources.items()
+            if isinstance(sampler, Sampler)
+        }
+        self._addressed = usage.addressed
+        self._mapped: dict[Hashable, tuple[Answer, int]] = {}
+        self._views: dict[Hashable, Answer] = {}
+        self.addresses: dict[str, Answer] = {}
+        self.incoherent: list[Fields] = []  # memory ranges to flush and invalidate
+
+    def allocate(self) -> None:
+        handle, physical = self._device.handle, self._device.physical
+        asked = [
+            (kind, key, made.value, self._requirements(kind, made.value))
+            for kind, objects in (("Buffer", self.buffers), ("Image", self.images))
+            for key, made in objects.items()
+        ]
+        # Buffers and images never share an allocation, so bufferImageGranularity does not matter.
+        heaps: dict[tuple[str, int], list[_Placed]] = {}
+        ends: dict[tuple[str, int], int] = {}
+        chosen: dict[tuple[str, int], int] = {}
+        for kind, key, made, out in asked:
+            size, alignment, allowed = struct.unpack_from("<QQI", out.answer.data)
+            if (kind, allowed) not in chosen:
+                chosen[kind, allowed] = physical.memory_type(allowed, *_MEMORY[kind])
+            heap = kind, chosen[kind, allowed]
+            offset = -(-ends.get(heap, 0) // alignment) * alignment
+            heaps.setdefault(heap, []).append(_Placed(key, made, offset))
+            ends[heap] = offset + size
+        memories = {heap: self._allocate(*heap, size) for heap, size in ends.items()}
+        for (kind, memory_type), memory in memories.items():
+            self._bind(kind, memory_type, memory.value, heaps[kind, memory_type])
+        function = "GetBufferDeviceAddress" if physical.minor >= 2 else "GetBufferDeviceAddressKHR"
+        for name in self._addressed:
+            self.addresses[name] = self._api.call(function, handle, {"buffer": self.buffers[name].value})
+
+    def host_address(self, key: Hashable) -> int:
+        mapping, offset = self._mapped[key]
+        return mapping.value + offset
+
+    def image(self, name: str) -> Image:
+        image = self.shape.job.resources[name]
+        assert isinstance(image, Image)
+        return image
+
+    def whole(self, name: str) -> Fields:
+        image = self.image(name)
+        return {"aspectMask": aspects(image, with_stencil=True), "levelCount": image.mips, "layerCount": image.layers}
+
+    def shader_view(self, name: str, base_mip: int, storage: bool) -> Answer:
+        image = self.image(name)
+        levels = (base_mip, 1 if storage else image.mips - base_mip)
+        return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers))
+
+    def attachment_view(self, name: str, mip: int, layer: int, with_stencil: bool) -> Answer:
+        image = self.image(name)
+        view = "1d" if image.view.startswith("1d") else "2d"
+        return self._image_view(name, view, (aspects(image, with_stencil), mip, 1, layer, 1))
+
+    def texel_view(self, name: str, format_name: str, offset: int, size: int) -> Answer:
+        size -= size % format_of(format_name).size
+        info = {"buffer": self.buffers[name].value, "format": f"FORMAT_{format_name}", "offset": offset, "range": size}
+        return self._view("BufferView", info)
+
+    def _image_view(self, name: str, view: str, part: tuple[str, int, int, int, int]) -> Answer:
+        info = {
+            "image": self.images[name].value,
+            "viewType": f"IMAGE_VIEW_TYPE_{view.upper()}",
+            "format": f"FORMAT_{self.image(name).format}",
+            "subresourceRange": part,
+        }
+        return self._view("ImageView", info)
+
+    def _view(self, kind: str, info: Fields) -> Answer:
+        key = (kind, *info.values())
+        if key not in self._views:
+            self._views[key] = self._owner.create(kind, info)
+        return self._views[key]
+
+    def _requirements(self, kind: str, handle: int) -> Out:
+        return self._api.query(f"Get{kind}MemoryRequirements", "VkMemoryRequirements", self._device.handle, handle)
+
+    def _allocate(self, kind: str, memory_type: int, size: int) -> Answer:
+        info: Fields = {"allocationSize": size, "memoryTypeIndex": memory_type}
+        if kind == "Buffer" and self._addressed:
+            info["pNext"] = Next("VkMemoryAllocateFlagsInfo", {"flags": "MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT"})
+        return self._owner.adopt("FreeMemory", "AllocateMemory", info, 0)
+
+    def _bind(self, kind: str, memory_type: int, memory: int, placed: list[_Placed]) -> None:
+        for _, handle, offset in placed:
+            self._api.call(f"Bind{kind}Memory", self._device.handle, handle, memory, offset)
+        if kind == "Buffer":
+            mapping = self._api.get("MapMemory", self._device.handle, memory, 0, WHOLE_SIZE, 0)
+            self._mapped |= {key: (mapping, offset) for key, _, offset in placed}
+            if not self._device.physical.is_coherent(memory_type):
+                self.incoherent.append({"memory": memory, "size": WHOLE_SIZE})
+
+
+def aspects(image: Image, with_stencil: bool = False) -> str:
+    texel = format_of(image.format)
+    if texel.stencil and with_stencil:
+        return "IMAGE_ASPECT_DEPTH_BIT|IMAGE_ASPECT_STENCIL_BIT"
+    return "IMAGE_ASPECT_DEPTH_BIT" if texel.depth else "IMAGE_ASPECT_COLOR_BIT"
+
+
+def _sampler_info(sampler: Sampler) -> Fields:
+    info: Fields = {
+        "magFilter": f"FILTER_{sampler.mag_filter.upper()}",
+        "minFilter": f"FILTER_{sampler.min_filter.upper()}",
+        "borderColor": f"BORDER_COLOR_{sampler.border}",
+        "unnormalizedCoordinates": not sampler.normalized,
+    }
+    for axis, wrap in zip("UVW", sampler.wrap, strict=True):
+        info[f"addressMode{axis}"] = f"SAMPLER_ADDRESS_MODE_{wrap.upper()}"
+    if sampler.normalized:
+        mode = f"SAMPLER_MIPMAP_MODE_{sampler.mip_filter.upper()}"
+        info |= {"mipmapMode": mode, "minLod": sampler.min_lod, "maxLod": sampler.max_lod}
+    if sampler.compare:
+        info |= {"compareEnable": True, "compareOp": f"COMPARE_OP_{sampler.compare}"}
+    return info

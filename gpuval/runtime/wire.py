@@ -1,0 +1,87 @@
+"""What a Worker and its process say to each other. A message is a small header and then blobs, which go uncopied."""
+
+import socket
+from collections.abc import Sequence
+from typing import BinaryIO, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gpuval.runtime.job import Job
+
+Header = TypeVar("Header")
+_JOIN_BELOW = 1 << 16
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    """How a worker reaches one device."""
+
+    loader: str = "libvulkan.so.1"
+    icd: str = ""  # the manifest of the one driver to load
+    ordinal: int = 0  # among that driver's devices
+    relay: tuple[str, ...] = ()  # the command that starts a relay, for a remote device
+    serial: str = ""  # adb's
+
+
+class Identity(Struct, frozen=True):
+    model: str
+    driver: str
+    driver_version: str
+    vendor: str
+    kind: str
+    api_version: str
+
+
+class Hello(Struct, frozen=True):
+    route: Route
+    backend: str | None  # None only lists the driver's devices
+    validate: bool = False
+
+
+class Shape(Struct, frozen=True):
+    """A Job without the bytes of its resources. Jobs of one shape share all their Vulkan objects."""
+
+    job: Job
+    sizes: dict[str, int]  # of the resources that have bytes, in the order in which those are sent
+
+
+class Request(Struct, frozen=True, array_like=True):
+    slot: int
+    shape: msgspec.Raw  # the Shape that the slot holds from now on, or nil to use the one it has
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    labels: tuple[str, ...] = ()
+    devices: tuple[Identity, ...] = ()
+    driver_seconds: float = 0.0
+    round_trips: int = 0
+    error: tuple[str, str] | None = None  # the name of its class, and its message
+    fatal: bool = False  # the process is of no more use
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._reader: BinaryIO = connection.makefile("rb", 1 << 16)
+        self._decoder = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[int]])
+
+    def send(self, header: Struct, blobs: Sequence[bytes] = ()) -> None:
+        sizes = [len(blob) for blob in blobs]
+        encoded = msgspec.msgpack.encode((header, sizes))
+        parts = [len(encoded).to_bytes(4, "little") + encoded, *blobs]
+        for part in [b"".join(parts)] if sum(sizes) < _JOIN_BELOW else parts:
+            self.connection.sendall(part)
+
+    def receive(self, kind: type[Header]) -> tuple[Header, list[bytes]]:
+        header, sizes = self._decoder.decode(self._read(int.from_bytes(self._read(4), "little")))
+        return msgspec.msgpack.decode(header, type=kind), [self._read(size) for size in sizes]
+
+    def close(self) -> None:
+        self._reader.close()
+        self.connection.close()
+
+    def _read(self, size: int) -> bytes:
+        data = self._reader.read(size)
+        if len(data) < size:
+            raise EOFError
+        return data

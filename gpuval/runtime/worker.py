@@ -1,0 +1,162 @@
+"""Runs Jobs on one device, in a supervised process that is kept warm."""
+
+import contextlib
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import msgspec
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import DeviceTimeoutError
+from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.process import START_SECONDS, Process, error_in
+from gpuval.runtime.shapes import payload, shape_key, shape_of
+from gpuval.runtime.wire import Hello, Reply, Request
+
+BACKENDS = ("vulkan", "kompute")
+_SLOTS = 16
+# Jobs are sent ahead only while they surely fit in the socket's buffer, or both ends could block on writing.
+_AHEAD_JOBS = 8
+_AHEAD_BYTES = 96 << 10
+_SAME_SHAPE = msgspec.Raw(msgspec.msgpack.encode(None))
+
+
+class Worker:
+    """A crash or a hang costs one Job: the next one starts a new process."""
+
+    def __init__(
+        self, device: Device, *, backend: str = "vulkan", timeout: float = 10.0, validate: bool = False
+    ) -> None:
+        if backend not in BACKENDS:
+            raise InputError(f"unknown back end {backend!r}; choose {' or '.join(BACKENDS)}")
+        self.device = device
+        self.timeout = timeout  # seconds for one Job, compiling included
+        self.driver_seconds = 0.0
+        self._hello = Hello(device.route, backend, validate)
+        self._process: Process | None = None
+        self._slots: OrderedDict[object, int] = OrderedDict()  # the shapes that the process holds
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self._kill()
+        self.close()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def start(self) -> None:
+        """Begins to load the driver, and does not wait for it."""
+        with self._lock:
+            self._running()
+
+    def run(self, job: Job) -> Outputs:
+        return self.run_all([job])[0]
+
+    def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
+        """Sends each Job while those before it run. Raises the error of the first that fails."""
+        if not self.timeout > 0:
+            raise InputError(f"the time limit must be above zero, not {self.timeout}")
+        with self._lock, self._supervised(self._running()) as process:
+            process.limit(self.timeout)
+            outputs, error = self._exchange(process, jobs)
+        if error:
+            raise error
+        return outputs
+
+    def close(self) -> None:
+        """With `validate`, this is when the layer names any Vulkan object that was never destroyed."""
+        with self._lock:
+            try:
+                if self._hello.validate and self._slots and self._process and self._process.alive():
+                    with self._supervised(self._process) as process:
+                        process.limit(START_SECONDS)
+                        process.hang_up()
+                        self._account(process.receive()[0])
+            finally:
+                self._kill()
+
+    def _running(self) -> Process:
+        if self._process is None or not self._process.alive():
+            self._kill()
+            self._process = Process(self._hello)
+        return self._process
+
+    def _kill(self) -> None:
+        process, self._process = self._process, None
+        self._slots.clear()
+        if process:
+            process.kill()
+
+    @contextlib.contextmanager
+    def _supervised(self, process: Process) -> Iterator[Process]:
+        """After any exception in here, Ctrl-C included, the process is in an unknown state and has to go."""
+        try:
+            try:
+                process.ready()
+                yield process
+            except TimeoutError:
+                raise DeviceTimeoutError(f"the driver did not finish within {self.timeout:g} s") from None
+            except (EOFError, ConnectionError):
+                raise process.death() from None
+        except BaseException:
+            self._kill()
+            raise
+
+    def _exchange(self, process: Process, jobs: Iterable[Job]) -> tuple[list[Outputs], GpuvalError | None]:
+        replies: list[tuple[Reply, list[bytes]]] = []
+        ahead: deque[int] = deque()
+        errors: list[GpuvalError] = []
+
+        def collect() -> None:
+            ahead.popleft()
+            replies.append(process.receive())
+            if error := self._account(replies[-1][0]):
+                errors.append(error)
+
+        refusal = None
+        for job in jobs:
+            try:
+                request, blobs = self._request(job), payload(job)
+            except GpuvalError as error:
+                refusal = error
+                break
+            size = len(request.shape) + sum(map(len, blobs))
+            while ahead and (len(ahead) == _AHEAD_JOBS or size + sum(ahead) > _AHEAD_BYTES):
+                collect()
+            # Should the process be dead, the replies that it left say on which Job.
+            with contextlib.suppress(ConnectionError):
+                process.send(request, blobs)
+            ahead.append(size)
+            if errors:
+                break
+        while ahead:
+            collect()
+        outputs = [
+            Outputs(dict(zip(reply.labels, blobs, strict=True)), reply.driver_seconds, reply.round_trips)
+            for reply, blobs in replies
+        ]
+        return outputs, errors[0] if errors else refusal
+
+    def _account(self, reply: Reply) -> GpuvalError | None:
+        self.driver_seconds += reply.driver_seconds
+        error = error_in(reply)
+        if error and reply.fatal:
+            raise error
+        return error
+
+    def _request(self, job: Job) -> Request:
+        key = shape_key(job)
+        if key in self._slots:
+            self._slots.move_to_end(key)
+            return Request(self._slots[key], _SAME_SHAPE)
+        shape = msgspec.Raw(shape_of(job))
+        self._slots[key] = len(self._slots) if len(self._slots) < _SLOTS else self._slots.popitem(last=False)[1]
+        return Request(self._slots[key], shape)
