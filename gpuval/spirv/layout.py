@@ -52,7 +52,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     strides: tuple[int, ...] = ()
     members: tuple[int, ...] = ()  # the struct member taken at each level
     kind: Literal["number", "bool", "texel", "pointer"] = "number"
-    pointee: int = 0
+    pointer_type: int = 0
+    grid: int = 0  # leading axes that are a pixel's place (z, y, x) and no array of the shader's
 
     @property
     def name(self) -> str:
@@ -60,11 +61,15 @@ class Field(Struct, frozen=True, omit_defaults=True):
 
     @property
     def array_axes(self) -> int:
-        return self.path.count("[]")
+        return self.grid + self.path.count("[]")
 
     @property
     def itemsize(self) -> int:
         return int(self.dtype[2:])
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
 
     @property
     def end(self) -> int:
@@ -73,14 +78,13 @@ class Field(Struct, frozen=True, omit_defaults=True):
 
     def element(self, index: Sequence[int]) -> str:
         """As in "particles[17].vel.y", or "color(3, 5).g" for the texel at x 3, y 5."""
-        outer, inner = index[: self.array_axes], index[self.array_axes :]
-        if self.kind == "texel":
-            place = ", ".join(str(at) for at in reversed(outer))
-            return f"{self.name}({place})" + "".join(f".{'rgba'[at]}" for at in inner)
         text = self.path
-        for at in outer:
+        for at in index[self.grid : self.array_axes]:
             text = text.replace("[]", f"[{at}]", 1)
-        return text + "".join(f"[{at}]" for at in inner[:-1]) + "".join(f".{'xyzw'[at % 4]}" for at in inner[-1:])
+        if self.grid:
+            text += f"({', '.join(str(at) for at in reversed(index[: self.grid]))})"
+        inner, letters = index[self.array_axes :], "rgba" if self.kind == "texel" else "xyzw"
+        return text + "".join(f"[{at}]" for at in inner[:-1]) + "".join(f".{letters[at % 4]}" for at in inner[-1:])
 
 
 def printable(name: str) -> str:
@@ -134,10 +138,10 @@ class Layout:
         return tuple(fields)
 
     def scalars(self, type_id: int, runtime_length: int = 1) -> int:
-        return sum(prod(field.shape) for field in self.fields(type_id, "", runtime_length))
+        return sum(field.size for field in self.fields(type_id, "", runtime_length))
 
     def _packed_size(self, type_id: int) -> int:
-        return sum(prod(field.shape) * max(4, field.itemsize) for field in self.fields(type_id, ""))
+        return sum(field.size * max(4, field.itemsize) for field in self.fields(type_id, ""))
 
     def _walk(self, type_id: int, at: Field, runtime_length: int, member: tuple[int, int] | None) -> Iterator[Field]:
         ctx, type_ = self.ctx, self.ctx.types[type_id]
@@ -165,7 +169,7 @@ class Layout:
     def _leaf(self, type_id: int, at: Field, member: tuple[int, int] | None) -> Field:
         ctx, type_ = self.ctx, self.ctx.types[type_id]
         if type_.opcode == Op.TypePointer:
-            return Field(at.path, "<u8", at.offset, at.shape, at.strides, at.members, "pointer", type_.element)
+            return Field(at.path, "<u8", at.offset, at.shape, at.strides, at.members, "pointer", type_id)
         scalar = ctx.types.scalar(type_id)
         # A float with an encoding operand is not IEEE 754.
         if scalar.opcode not in (Op.TypeInt, Op.TypeBool) and (scalar.opcode != Op.TypeFloat or len(scalar.args) > 1):

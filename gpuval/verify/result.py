@@ -110,6 +110,7 @@ class Result(Struct, frozen=True, kw_only=True):
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
     disassembly_diff: str = ""
+    bundle: bytes = b""  # packed, until whoever started the run saves it and puts its path in the witness
 
     def fails(self, strict: bool = False) -> bool:
         """Whether this is a finding that should turn a run red."""

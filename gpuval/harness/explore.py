@@ -1,0 +1,221 @@
+"""Chooses the inputs for one entry point, and keeps only those on which the original is defined."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.harness.flow import Flow
+from gpuval.harness.guards import Fault
+from gpuval.harness.memory import Column, Inputs
+from gpuval.harness.pins import NO_PINS, Pins
+from gpuval.harness.rig import Rig, Shape
+from gpuval.harness.screen import Run, Screen, Screening
+from gpuval.harness.solve import Budget, State, feeding
+from gpuval.harness.steer import Steering
+from gpuval.harness.tracer import Tracer
+from gpuval.harness.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, Style, Values
+from gpuval.spirv.enums import Op
+from gpuval.spirv.grammar import OP_CLASSES
+from gpuval.spirv.tools import validate
+
+DEFAULT_BUDGET = 2000
+_STRETCH = 32
+_REPAIRS = 8
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two modules, with what to look for in it."""
+
+    flow: Flow
+    anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
+    watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
+
+
+@dataclass(frozen=True)
+class Search:
+    """How inputs are chosen."""
+
+    seed: int = 0
+    budget: int = DEFAULT_BUDGET
+    finite: bool = False
+
+
+class Bench:
+    """One rig, with the instrumented copies that fit it."""
+
+    def __init__(self, original: Side, rewrite: Side | None, pins: Pins, shape: Shape, steering: bool) -> None:
+        self.original, self.rewrite, self._steering = original, rewrite, steering
+        self.rig = Rig(original.flow, pins, shape)
+        self.tracer = self._instrument(original)
+
+    @cached_property
+    def rewrite_tracer(self) -> Tracer:
+        assert self.rewrite
+        return self._instrument(self.rewrite)
+
+    def _instrument(self, side: Side) -> Tracer:
+        tracer = Tracer(side.flow, self.rig, side.watched, self._steering)
+        # Drivers run an invalid module without a word, or crash on it.
+        if complaint := validate(tracer.binary):
+            raise UnsupportedError(f"gpuval cannot instrument this module ({complaint})")
+        return tracer
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    bench: Bench
+    screening: Screening  # on the device that steered
+
+
+class Explorer:
+    """Trials come lazily, the plainest first, so a caller that has found a difference pays for no more."""
+
+    def __init__(self, original: Side, rewrite: Side | None, run: Run, search: Search, pins: Pins = NO_PINS) -> None:
+        self.original, self.rewrite, self.run, self.search, self.pins = original, rewrite, run, search, pins
+        self.steers = search.budget > 0 and any(side and side.anchors for side in (original, rewrite))
+        self.budget = Budget(search.budget)
+        self.dropped: Counter[Fault] = Counter()
+        self.dropped_origins: set[int | None] = set()  # what ran on the inputs that were dropped
+        self.first: Trial | None = None  # the plainest input, defined or not
+
+    def trials(self) -> Iterator[Trial]:
+        shape: Shape | None = Shape()
+        while shape:
+            opening = self._open(shape)
+            raced = opening.first.fault is not None and opening.first.fault.kind == "race"
+            shape = self._without_races(opening.bench.rig.shape)
+            if not (raced and shape):
+                yield from opening.trials()
+                races = any(fault.kind == "race" for fault in self.dropped)
+                if not races or (opening.kept and opening.reached_all):
+                    return
+
+    def _open(self, shape: Shape) -> "_Round":
+        try:
+            opening = _Round(self, shape)
+        except UnsupportedError as error:
+            if "filter" not in str(error) or not shape.linear:
+                raise
+            opening = _Round(self, shape := replace(shape, linear=False))
+        self.first = self.first or Trial(opening.bench, opening.first)
+        if shape.stretch == 1 and opening.overruns and opening.bench.rig.has_runtime_arrays:
+            try:
+                longer = _Round(self, replace(shape, stretch=_STRETCH))
+            except UnsupportedError:
+                return opening
+            return longer if longer.overruns < opening.overruns else opening
+        return opening
+
+    def _without_races(self, shape: Shape) -> Shape | None:
+        """Invocations that wait for each other cannot take turns, but one workgroup may still be free of races."""
+        if shape.serial or shape.lone:
+            return None
+        flow = self.original.flow
+        together = any(op == Op.ControlBarrier or OP_CLASSES[op] in ("Group", "Non-Uniform") for op in flow.opcodes)
+        alone = flow.interface.entry.stage == "compute" and not together and not flow.has_workgroup_memory
+        return replace(shape, serial=True) if alone else replace(shape, lone=True)
+
+
+class _Round:
+    """The exploration of one Shape."""
+
+    def __init__(self, explorer: Explorer, shape: Shape) -> None:
+        self.explorer, original, search = explorer, explorer.original, explorer.search
+        self.bench = Bench(original, explorer.rewrite, explorer.pins, shape, explorer.steers)
+        self.screen = Screen(self.bench.tracer, explorer.run)
+        self.values = Values(self.bench.rig, search.seed, search.finite, max(original.watched.values(), default=0))
+        self.first = self._repaired(self.values.make(BASIC_STYLES[0]))
+        self.overruns = self.first.trace.overruns if self.first.trace else 0
+        self.kept: list[State] = []
+        self._seen: set[int] = set()
+        self._sides = [Steering(self.screen, self.values, explorer.budget, original.anchors)]
+
+    @property
+    def reached_all(self) -> bool:
+        return all(side.reached_all for side in self._sides)
+
+    def trials(self) -> Iterator[Trial]:
+        explorer, (steering,) = self.explorer, self._sides
+        specialised = SPECIALISED_STYLES * any(column.memory.role == "spec" for column in self.values.free)
+        yield from self._keep(State(self.first.inputs), self.first)
+        yield from self._styles(BASIC_STYLES[1:3] + specialised[:1] + BASIC_STYLES[3:])
+        if not explorer.steers:
+            yield from self._styles(MORE_STYLES)
+            return
+        yield from self._offer(steering.to_sites())
+        yield from self._styles(MORE_STYLES + specialised[1:])
+        if explorer.rewrite and explorer.rewrite.anchors and self.kept:
+            screen = Screen(self.bench.rewrite_tracer, explorer.run)
+            self._sides.append(Steering(screen, self.values, explorer.budget, explorer.rewrite.anchors))
+            for state in self.kept:
+                self._teach_rewrite(state)
+            yield from self._offer(self._sides[1].to_sites())
+        yield from self._offer(steering.elsewhere())
+        # Code elsewhere may have set the flag that a site waits for.
+        for side in self._sides:
+            yield from self._offer(side.to_sites())
+
+    def _styles(self, styles: Sequence[Style]) -> Iterator[Trial]:
+        for style in styles:
+            inputs = self.values.make(style)
+            if self._is_new(inputs):
+                screening = self._repaired(inputs)
+                yield from self._keep(State(screening.inputs), screening)
+
+    def _offer(self, states: Iterator[State]) -> Iterator[Trial]:
+        for state in states:
+            if self._is_new(state.inputs):
+                screening = self._repaired(state.inputs, state.pinned)
+                yield from self._keep(State(screening.inputs, state.pinned), screening)
+
+    def _is_new(self, inputs: Inputs) -> bool:
+        return hash(tuple(inputs.values())) not in self._seen and not self.screen.broken
+
+    def _keep(self, state: State, screening: Screening) -> Iterator[Trial]:
+        self._seen.add(hash(tuple(state.inputs.values())))
+        if screening.fault:
+            self.explorer.dropped[screening.fault] += 1
+            if screening.trace:
+                ran = screening.trace.ran
+                self.explorer.dropped_origins.update(at for at, bit in self.bench.tracer.bit_at.items() if ran[bit])
+            return
+        assert screening.trace
+        self.kept.append(state)
+        if self.explorer.steers:
+            self._sides[0].learn(state, screening.trace)
+            self._teach_rewrite(state)
+        yield Trial(self.bench, screening)
+
+    def _teach_rewrite(self, state: State) -> None:
+        for side in self._sides[1:]:
+            if trace := side.screen.trace(state.inputs):
+                side.learn(state, trace)
+
+    def _repaired(self, inputs: Inputs, pinned: frozenset[Column] = frozenset()) -> Screening:
+        """Where a guard trips, makes the inputs behind it ever tamer."""
+        screening, attempts = self.screen.screen(inputs), Counter[Fault]()
+        for _ in range(_REPAIRS):
+            if not (fault := screening.fault) or attempts[fault] == 5:
+                break
+            suspects = [c for c in feeding(self.values, self.screen, list(fault.values)) if c not in pinned]
+            suspects = [c for c in suspects if c.memory.role != "spec" or inputs[c.memory.name] != c.memory.default]
+            if not suspects:
+                break
+            for column in suspects:
+                inputs = column.set(inputs, self._tame(column, attempts[fault]))
+            attempts[fault] += 1
+            screening = self.screen.screen(inputs)
+        return screening
+
+    def _tame(self, column: Column, level: int) -> object:
+        dice, shape = self.values.dice, column.field.shape
+        if column.memory.role == "spec":
+            return np.frombuffer(column.memory.default, column.field.dtype)[0]
+        if column.field.dtype[1] == "f":
+            return (0.25 + dice.unit(shape) / 2, dice.unit(shape) / 16, 1.0, 0.0, 0.5)[level]
+        return (dice.below(4, shape), dice.below(2, shape), 1, 0, self.bench.rig.grid[0])[level]

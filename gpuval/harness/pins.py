@@ -1,0 +1,65 @@
+"""What a user fixes instead of leaving it to the harness, by the names in the shader."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from gpuval.base.errors import InputError
+from gpuval.harness.memory import Array, Column, Memory, columns
+
+
+@dataclass(frozen=True, eq=False)
+class Pins:
+    entry: str | None = None
+    groups: tuple[int, int, int] | None = None
+    size: tuple[int, int] | None = None  # of the framebuffer
+    # One number fills a member. An array also sets the length of a runtime array, or the size of an image.
+    values: Mapping[str, Array] = field(default_factory=dict)
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # (length,), or (width, height[, depth])
+    formats: Mapping[str, str] = field(default_factory=dict)
+    filter: str | None = None  # "nearest" or "linear"
+    vertex: bytes | None = None  # a vertex shader to use instead of the generated one
+    vertices: int = 3
+
+
+NO_PINS = Pins()
+
+
+def unknown_name(name: str, what: str, choices: Iterable[str]) -> InputError:
+    known = list(dict.fromkeys(choices))
+    nearest = difflib.get_close_matches(name, known, 1, 0)
+    return InputError(f"the shader uses no {what} {name!r}" + (f"; the nearest is {nearest[0]!r}" if nearest else ""))
+
+
+def names(column: Column) -> tuple[str, ...]:
+    """A block with one member answers to its own name too."""
+    return (column.field.name, column.memory.name) if len(column.memory.fields) == 1 else (column.field.name,)
+
+
+def resolve(pins: Pins, memories: Sequence[Memory]) -> list[tuple[Column, Array]]:
+    """Each pinned value with the member that it names, in that member's shape and type."""
+    by_name = {name: column for column in columns(memories) for name in names(column)}
+    sized = [*by_name, *(memory.name for memory in memories if memory.role != "target")]
+    images = [memory.name for memory in memories if memory.format]
+    for what, given, known in (("input", pins.values, by_name), ("buffer or image", pins.sizes, sized)):
+        if stray := [name for name in given if name not in known]:
+            raise unknown_name(stray[0], what, known)
+    if stray := [name for name in pins.formats if name not in images]:
+        raise unknown_name(stray[0], "image", images)
+    return [(by_name[name], fit(name, value, by_name[name])) for name, value in pins.values.items()]
+
+
+def fit(name: str, value: Array, column: Column) -> Array:
+    shape, dtype = column.field.shape, np.dtype(column.field.dtype)
+    if value.size == prod(shape) and (value.ndim == 1 or value.squeeze().shape == tuple(n for n in shape if n != 1)):
+        value = value.reshape(shape)
+    elif value.shape != shape[len(shape) - value.ndim :]:
+        raise InputError(f"{name!r} has shape {shape} in the shader, but the value has shape {value.shape}")
+    with np.errstate(all="ignore"):
+        fitted = value.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(fitted, value):
+        raise InputError(f"{name!r} is {dtype.name} in the shader, which cannot hold {value[fitted != value].flat[0]}")
+    return fitted

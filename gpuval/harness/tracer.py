@@ -1,0 +1,211 @@
+"""Builds the instrumented copy of a module, and reads what it recorded. No verdict rests on its outputs."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.harness.accesses import ENTRY_WORDS, AccessLog
+from gpuval.harness.emit import into_blocks
+from gpuval.harness.flow import Flow
+from gpuval.harness.guards import Fault, Guards
+from gpuval.harness.memory import Array
+from gpuval.harness.poison import Poison, may_be_unset
+from gpuval.harness.probes import Probes, constant_parts
+from gpuval.harness.relations import COMPARES
+from gpuval.harness.rig import Rig
+from gpuval.harness.wrapper import Wrapper
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Block, Function, Instruction
+
+MAX_TRACE_BYTES = 256 << 20
+MAX_LOG_ENTRIES = 1 << 18
+_FIRST_LOG_ENTRIES = 1 << 11
+
+# The control buffer: this header, a record for each lane, then the log of accesses.
+_HEADER = struct.Struct("<3IfI2I")
+_TURN, _FOCUS, _POISONING, _POISON_FLOAT, _POISON_INTEGER, _CAPACITY, _LOGGED = range(7)
+_HEADER_WORDS = _HEADER.size // 4
+_ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
+_BLOCK_OPENERS = (Op.Phi, Op.Variable)
+
+
+class Tracer:
+    def __init__(self, flow: Flow, rig: Rig, watched: Mapping[int, float], steering: bool) -> None:
+        self.flow, self.rig = flow, rig
+        self._wrapper = wrapper = Wrapper(flow, rig)
+        self._emit = emit = wrapper.emit
+        self.probes = Probes(emit, flow, watched, steering)
+        self.poison = Poison(emit, flow)
+        self.guards = Guards(emit, flow, rig, self.poison)
+        self.log = AccessLog(emit, flow, rig)
+        self.tripped_word = self.probes.add_word(self.guards.tripped)
+        self.overran_word = self.probes.add_word(self.guards.overran)
+        self.iterations_word = self.probes.add_word(self.guards.iterations)
+        self.bit_at: dict[int | None, int] = {}  # by origin: the bit that says an instruction or a label ran
+        self._flush = emit.ctx.fresh_id()
+        copies = {function.id: function for function in emit.ctx.module.functions}
+        for function in flow.functions:
+            self._instrument(function, copies[function.id])
+        self.stride = len(self.probes.words)
+        if 4 * self.stride * rig.lanes > MAX_TRACE_BYTES:
+            raise UnsupportedError(f"tracing {rig.lanes:,} invocations takes over {MAX_TRACE_BYTES >> 20} MiB")
+        self.capacity = _FIRST_LOG_ENTRIES if self.log.accesses else 0
+        self.binary = self._finish()
+
+    def _instrument(self, function: Function, copy: Function) -> None:
+        emit = self._emit
+        emit.code = []
+        renamed: dict[int, int] = {}
+        ends: dict[int, int] = {}  # the label that each block has at its end, once split
+        for block, twin in zip(function.blocks, copy.blocks, strict=True):
+            emit.code.append(twin.label)
+            self._block(function, block, twin, renamed)
+            ends[block.id] = next(i.id for i in reversed(emit.code) if i.opcode == Op.Label)
+        for phi in emit.code:
+            if phi.opcode == Op.Phi:
+                phi.args = [(ends if at % 2 else renamed).get(id, id) for at, id in enumerate(phi.args)]
+        copy.blocks = into_blocks(emit.code)
+
+    def _block(self, function: Function, block: Block, twin: Block, renamed: dict[int, int]) -> None:
+        emit = self._emit
+        start = max((at + 1 for at, i in enumerate(block.body) if i.opcode in _BLOCK_OPENERS), default=0)
+        emit.code += twin.body[:start]
+        if block is function.blocks[0]:
+            self._poison_locals(function, renamed)
+        if (merge := block.merge) and merge.opcode == Op.LoopMerge:
+            self.guards.loop(block, merge, function)
+        bit = self.probes.mark()
+        self.bit_at |= {i.origin: bit for i in (block.label, *block.body[:start])}
+        may_end = not self.flow.opcodes.isdisjoint(_ENDS_INVOCATION)
+        for original, copy in zip(block.body[start:], twin.body[start:], strict=True):
+            opcode = original.opcode
+            self.bit_at[original.origin] = bit
+            if renamed:
+                for at in copy.id_positions:
+                    copy.args[at] = renamed.get(copy.args[at], copy.args[at])
+            if opcode == Op.LoopMerge:
+                continue
+            if original is merge and block.terminator.opcode == Op.Switch and self.probes.steering:
+                selector = block.terminator.args[0]
+                self.probes.log_operands(block.terminator, [renamed.get(selector, selector)])
+            if opcode in _ENDS_INVOCATION:
+                self._wrapper.call(self._flush)
+            self.guards.before(original, copy)
+            self.log.visit(original)
+            emit.code.append(copy)
+            if opcode in COMPARES:
+                self.probes.compare(original, copy.args)
+            elif stand_in := self.guards.after(original, copy) or self.poison.operation(original, copy.args):
+                renamed[original.id] = stand_in
+            if may_end and opcode in (Op.FunctionCall, Op.DemoteToHelperInvocation):
+                bit = self.probes.mark()
+
+    def _poison_locals(self, function: Function, renamed: dict[int, int]) -> None:
+        ctx = self.flow.ctx
+        for variable in function.blocks[0].body:
+            if variable.opcode == Op.Variable and may_be_unset(self.flow, variable, function):
+                self.poison.fill(variable)
+        for undefined in self._undefined:
+            used_here = any(ctx.function_of(user) is function for user in ctx.users(undefined.id))
+            if used_here and (value := self.poison.value(undefined.type)):
+                renamed[undefined.id] = value
+
+    @cached_property
+    def _undefined(self) -> list[Instruction]:
+        return [i for i in (*self.flow.ctx.module.declarations, *self.flow.code) if i.opcode == Op.Undef]
+
+    def _finish(self) -> bytes:
+        emit, wrapper, control, flow = self._emit, self._wrapper, self._wrapper.control, self.flow
+        lane = emit.counter()
+        emit.begin_function(self._flush)
+        base = emit(Op.IMul, emit.uint, emit(Op.Load, emit.uint, lane), emit.word(self.stride))
+        for at, word in enumerate(self.probes.words):
+            emit(Op.Store, 0, control.at(_HEADER_WORDS + at, base), emit(Op.Load, emit.uint, word))
+        emit.end_function()
+        if self.log.accesses:
+            self.log.emit_function(control, lane, _LOGGED, _CAPACITY, _HEADER_WORDS + self.stride * self.rig.lanes)
+        emit(Op.Store, 0, lane, wrapper.begin())
+        settings = {_FOCUS: self.probes.words[self.probes.focus], _POISONING: self.poison.active}
+        settings |= {_POISON_FLOAT: self.poison.float_bits, _POISON_INTEGER: self.poison.integer}
+        for word, counter in settings.items():
+            emit(Op.Store, 0, counter, control.load(word))
+        used = {id for i in flow.code for id in i.operand_ids()}
+        for variable in flow.ctx.module.declarations:
+            own = variable.opcode == Op.Variable and variable.args[0] in (StorageClass.Private, StorageClass.Output)
+            if own and variable.id in used and may_be_unset(flow, variable, flow.functions[0]):
+                self.poison.fill(variable)
+        wrapper.call(flow.interface.entry.function)
+        wrapper.call(self._flush)
+        return wrapper.finish()
+
+    def control(
+        self, focus: Instruction | None = None, poison: tuple[float, int] | None = None, log: bool = True
+    ) -> bytes:
+        capacity = self.capacity if log else 0
+        number = self.probes.numbers[focus] if focus else 0
+        header = _HEADER.pack(0, number, poison is not None, *(poison or (0.0, 0)), capacity, 0)
+        return header + bytes(4 * (self.stride * self.rig.lanes + ENTRY_WORDS * capacity))
+
+    def read(self, control: bytes) -> "Trace":
+        words = np.frombuffer(control, "<u4")
+        end = _HEADER_WORDS + self.stride * self.rig.lanes
+        log = words[end:].reshape(-1, ENTRY_WORDS)[: words[_LOGGED]]
+        return Trace(self, words[_HEADER_WORDS:end].reshape(-1, self.stride), log, int(words[_LOGGED]))
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    tracer: Tracer
+    records: Array  # a row for each lane
+    log: Array
+    accesses: int  # more than the log holds, if it overflowed
+
+    @cached_property
+    def bits(self) -> Array:
+        """By lane and bit."""
+        words = np.ascontiguousarray(self.records[:, self.tracer.probes.bit_words])
+        return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+
+    @cached_property
+    def ran(self) -> Array:
+        """By bit: whether any lane set it."""
+        return np.asarray(self.bits.any(axis=0))
+
+    @cached_property
+    def tripped(self) -> Fault | None:
+        numbers = self.records[:, self.tracer.tripped_word]
+        return self.tracer.guards.faults[numbers[numbers > 0][0] - 1] if numbers.any() else None
+
+    @property
+    def overruns(self) -> int:
+        """The lanes that went out of bounds."""
+        return int(self.records[:, [self.tracer.overran_word, self.tracer.tripped_word]].any(axis=1).sum())
+
+    @property
+    def iterations(self) -> int:
+        return int(self.records[:, self.tracer.iterations_word].sum())
+
+    def operands(self, focus: Instruction) -> tuple[Array, Array, Array]:
+        """The lanes that reached the compare or switch in focus, and its two sides by lane and component."""
+        flow, probes = self.tracer.flow, self.tracer.probes
+        type_ = flow.ctx.type_of(focus.args[0])
+        size = flow.ctx.types.scalar(type_.id).width // 8
+        family = COMPARES[focus.opcode].family if focus.opcode in COMPARES else "I"
+        signed = family == "S" or (family == "I" and flow.ctx.types.scalar(type_.id).signed)
+        dtype = f"<{'f' if family[0] == 'F' else 'i' if signed else 'u'}{size}"
+        lanes = np.flatnonzero((self.records[:, probes.focus] == 0) & self.bits[:, 0])
+        sides = np.zeros((2, len(lanes), min(type_.count or 1, 4)), np.uint64)
+        for side, operand in enumerate(focus.args[: 2 if focus.opcode in COMPARES else 1]):
+            if (parts := constant_parts(flow, operand)) is not None:
+                sides[side] = parts[:4]
+                continue
+            for component in range(sides.shape[2]):
+                for half in range(1 + (size == 8)):
+                    word = self.records[lanes, probes.operand_words[side, component, half]]
+                    sides[side, :, component] |= word.astype(np.uint64) << np.uint64(32 * half)
+        a, b = sides.astype(f"<u{size}").view(dtype)
+        return lanes, a, b

@@ -1,0 +1,73 @@
+"""Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
+
+from gpuval.harness.emit import Emitter, WordBuffer
+from gpuval.harness.flow import Flow
+from gpuval.harness.rig import Rig
+from gpuval.spirv.binary import write_module
+from gpuval.spirv.context import Context
+from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.ir import Instruction, encode_string
+
+TURN = 0  # the word of the control buffer that says which invocation runs
+
+
+class Wrapper:
+    """Works on a copy of the flow's module that keeps only its entry point."""
+
+    def __init__(self, flow: Flow, rig: Rig) -> None:
+        self.rig, self.entry = rig, flow.interface.entry
+        module = flow.ctx.module.copy()
+        key = [self.entry.model, self.entry.function]
+        module.entry_points[:] = [
+            i for i in module.entry_points if i.args[:2] == key and i.string(2) == self.entry.name
+        ]
+        module.modes[:] = [mode for mode in module.modes if mode.args[0] == self.entry.function]
+        self.ctx = Context(module)
+        self.emit = Emitter(self.ctx)
+        self.control = WordBuffer(self.emit, rig.control_binding)
+        # Before any code changes: this may build analyses of the functions.
+        place = (
+            (BuiltIn.GlobalInvocationId, self.emit.uint, 3) if rig.compute else (BuiltIn.FragCoord, self.emit.float, 4)
+        )
+        self._position = self.ctx.builtin_input(place[0], self.emit.vector(*place[1:]))
+        self._position_type = self.ctx.type_of(self._position).element
+        self._main = self.ctx.fresh_id()
+        self._after_turn = 0
+
+    def begin(self) -> int:
+        """Starts the new entry function, and returns the invocation's number: its lane."""
+        emit, (width, height, _) = self.emit, self.rig.grid
+        emit.begin_function(self._main)
+        position = emit.components(emit(Op.Load, self._position_type, self._position), self._position_type)
+        if self.rig.compute:
+            x, y, z = (emit.to_uint(part, self.ctx.types[self._position_type].element) for part in position)
+            y = emit(Op.IAdd, emit.uint, y, emit(Op.IMul, emit.uint, z, emit.word(height)))
+        else:
+            x, y = (emit(Op.ConvertFToU, emit.uint, part) for part in position[:2])
+        lane = emit(Op.IAdd, emit.uint, x, emit(Op.IMul, emit.uint, y, emit.word(width)))
+        if self.rig.shape.serial:
+            self._after_turn = emit.begin_if(emit(Op.IEqual, emit.bool, lane, self.control.load(TURN)))
+        return lane
+
+    def call(self, function: int) -> None:
+        self.emit(Op.FunctionCall, self.emit.void, function)
+
+    def finish(self) -> bytes:
+        emit, module = self.emit, self.ctx.module
+        if self._after_turn:
+            emit.end_if(self._after_turn)
+        emit.end_function()
+        for mode in module.modes:
+            mode.args[0] = self._main
+        listed = module.entry_points[0].operand_ids()[1:] + (emit.globals if module.version >= (1, 4) else [])
+        operands = [self.entry.model, self._main, *encode_string(self.entry.name), *listed]
+        module.entry_points[:] = [Instruction(Op.EntryPoint, 0, 0, operands)]
+        return write_module(module, big_endian=False)
+
+
+def take_turns(flow: Flow, rig: Rig) -> bytes:
+    """The module as a serial rig runs it. Its own code is untouched, and its built-ins keep their values."""
+    wrapper = Wrapper(flow, rig)
+    wrapper.begin()
+    wrapper.call(flow.interface.entry.function)
+    return wrapper.finish()

@@ -1,0 +1,104 @@
+"""Turns a difference into a finding that a vendor can act on: confirmed, shrunk, blamed and bundled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError
+from gpuval.harness.memory import Inputs, columns
+from gpuval.harness.probes import INSIDE, NAN, ZERO
+from gpuval.harness.shrink import name_inputs, odd_floats, shrink
+from gpuval.spirv.tools import validate
+from gpuval.verify.bundle import Bundle, bundle_of
+from gpuval.verify.differences import Difference, witness_of
+from gpuval.verify.observe import Observation
+from gpuval.verify.outcome import VerdictError
+from gpuval.verify.result import Witness
+from gpuval.verify.subject import little_endian
+
+# Runs an input afresh. Gives what was seen and what is wrong in it, or None where the input is not defined.
+Test = Callable[[Inputs], tuple[Observation, list[Difference]] | None]
+
+
+@dataclass(frozen=True)
+class Finding:
+    witness: Witness
+    differences: list[Difference]  # as first seen: shrunk inputs make dull pictures
+    bundle: Bundle | None = None
+
+
+def confirm(inputs: Inputs, test: Test) -> Finding | None:
+    """None if the difference does not come again."""
+    first = test(inputs)
+    if not first or not first[1]:
+        return None
+    best, rig = first, first[0].observer.bench.rig
+    numbers = _between_numbers(first[1])
+
+    def still_fails(candidate: Inputs) -> bool:
+        nonlocal best
+        try:
+            outcome = test(candidate)
+        except VerdictError:  # a crash would be another finding
+            return False
+        if not outcome or not outcome[1] or (numbers and not _between_numbers(outcome[1])):
+            return False
+        best = outcome
+        return True
+
+    pinned = {(column.memory, column.field) for column, _ in rig.pinned}
+    free = [column for column in columns(rig.memories) if (column.memory, column.field) not in pinned]
+    trace = first[0].screening.trace
+    assert trace
+    slow = 8 * (rig.shape.serial or first[0].observer.device.remote)
+    inputs = shrink(inputs, free, still_fails, 1 + slow + trace.iterations / 20_000 + rig.lanes / 4096)
+    seen, found = best
+    witness = replace(
+        describe(seen, found),
+        inputs=name_inputs(inputs, free),
+        needs=odd_floats(inputs, free),
+        first_pass=_first_pass(seen),
+    )
+    return Finding(witness, first[1], bundle_of(seen, found, witness))
+
+
+def describe(seen: Observation, found: list[Difference]) -> Witness:
+    return replace(witness_of(found, seen.observer.outputs), location=_likeliest_site(seen, found))
+
+
+def _between_numbers(found: list[Difference]) -> bool:
+    return any(difference.between_numbers.any() for difference in found)
+
+
+def _likeliest_site(seen: Observation, found: list[Difference]) -> str:
+    """Of the sites that ran, one whose compare saw something else than an ordinary number, and in the fewest lanes."""
+    trace = seen.screening.trace
+    assert trace
+    watches = {compare.origin: watch for compare, watch in trace.tracer.probes.watches.items()}
+    ranked = []
+    for site in seen.observer.pair.subject.rewrite.sites:
+        bits = [trace.tracer.bit_at[at] for at in site.original if at in trace.tracer.bit_at]
+        lanes = np.asarray(trace.bits[:, bits].any(axis=1))
+        if site.location and any((seen.reach_of(lanes, each.output) & each.where).any() for each in found):
+            odd = any(
+                (trace.records[:, watches[at].seen] & (ZERO | INSIDE | NAN)).any()
+                for at in site.original
+                if at in watches
+            )
+            ranked.append((not odd, int(lanes.sum()), site.location))
+    return min(ranked, key=lambda rank: rank[:2])[2] if ranked else ""
+
+
+def _first_pass(seen: Observation) -> str:
+    observer, stages = seen.observer, seen.observer.pair.subject.rewrite.stages
+    for spec, binary in stages[:-1]:
+        if binary != observer.pair.subject.original and not validate(binary):
+            try:
+                data = observer.run(little_endian(binary), seen.screening.inputs, spec)
+            except GpuvalError:
+                return spec
+            if Observation(observer, seen.screening, seen.original, data, seen.ignored).accusing:
+                return spec
+    return stages[-1][0] if len(stages) > 1 else ""

@@ -1,0 +1,85 @@
+"""Runs the two uninstrumented modules on one input and one device, and sorts out which differences count."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.compare.arrays import Array, Mask
+from gpuval.harness.explore import Bench
+from gpuval.harness.memory import Inputs
+from gpuval.harness.screen import Screen, Screening
+from gpuval.runtime.devices import Device
+from gpuval.runtime.job import Job
+from gpuval.verify.differences import Data, Difference, Output, differences, outputs_of
+from gpuval.verify.lab import Lab
+from gpuval.verify.outcome import run_twice
+from gpuval.verify.pair import Pair
+
+
+class Observer:
+    """For one device and one Bench."""
+
+    def __init__(self, lab: Lab, device: Device, pair: Pair, bench: Bench) -> None:
+        self.lab, self.device, self.pair, self.bench = lab, device, pair, bench
+        self.screen = Screen(bench.tracer, lab.tracing(device))
+        self.outputs = outputs_of(bench.rig, lab.settings.tolerance, pair.subject.tolerances)
+
+    @cached_property
+    def rewrite_screen(self) -> Screen:
+        return Screen(self.bench.rewrite_tracer, self.lab.tracing(self.device))
+
+    def job(self, binary: bytes, inputs: Inputs) -> Job:
+        return self.bench.rig.job(self.pair.runnable(self.bench.rig, binary), inputs)
+
+    def run(self, binary: bytes, inputs: Inputs, which: str) -> Data:
+        return run_twice(self.lab.worker(self.device), self.job(binary, inputs), which)
+
+    def observe(self, screening: Screening) -> "Observation":
+        subject, inputs = self.pair.subject, screening.inputs
+        original = self.run(subject.original, inputs, "original")
+        return Observation(
+            self, screening, original, self.run(subject.rewrite.binary, inputs, "rewrite"), screening.undefined
+        )
+
+    def look(self, inputs: Inputs) -> "Observation | None":
+        """Screens with every poison, and masks what the original does not repeat. None if the input will not do."""
+        screening = self.screen.screen(inputs, thorough=True)
+        if screening.fault:
+            return None
+        seen = self.observe(screening)
+        ignored, unsteady = dict(screening.undefined), False
+        for name, data in self.run(self.pair.subject.original, inputs, "original").items():
+            if data != seen.original[name]:
+                moved = np.frombuffer(data, np.uint8) != np.frombuffer(seen.original[name], np.uint8)
+                unsteady |= bool((moved > ignored.get(name, 0)).any())
+                ignored[name] = moved.view(np.uint8) | ignored.get(name, 0)
+        return Observation(self, screening, seen.original, seen.rewrite, ignored, unsteady)
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    observer: Observer
+    screening: Screening
+    original: Data
+    rewrite: Data
+    ignored: dict[str, Array]  # by output: the bytes that the original leaves undefined
+    unsteady: bool = False  # whether the original changed between two runs, where no poison explains it
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        return differences(self.observer.outputs, self.original, self.rewrite, self.ignored)
+
+    @cached_property
+    def accusing(self) -> list[Difference]:
+        """The differences that the pass's contract does not allow."""
+        found = (each.within(~self.reach_of(self.screening.band, each.output)) for each in self.differences)
+        return [difference for difference in found if difference]
+
+    def reach_of(self, lanes: Array, output: Output) -> Mask:
+        """The elements that these lanes can have touched: their own pixels, or else all."""
+        rig = self.observer.bench.rig
+        own_pixel = any(memory.role == "target" and memory.name == output.label for memory in rig.outputs)
+        if own_pixel and not (rig.derivatives or rig.pins.vertex):
+            return np.broadcast_to(lanes.reshape(*rig.size[::-1], 1), output.field.shape)
+        return np.full(output.field.shape, lanes.any())

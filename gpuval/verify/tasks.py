@@ -1,0 +1,75 @@
+"""One input of a run. Preparing it needs the host's files and tools; examining it needs only devices."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.spirv.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader
+from gpuval.verify.examine import examine
+from gpuval.verify.lab import Lab
+from gpuval.verify.outcome import OtherStageError, failure
+from gpuval.verify.result import Result
+from gpuval.verify.settings import DEFAULT_PASSES, Settings
+from gpuval.verify.subject import paired, rewritten
+
+INPUT_SUFFIXES = (*SHADER_SUFFIXES, ".amber")
+
+# Plain data and a module-level function, so that it can cross to another process or host.
+Prepared = Callable[[Lab], list[Result]]
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Input
+    rewrite: Path | None = None  # for `diff`
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.source.path, *([self.rewrite] if self.rewrite else [])]
+
+    def prepare(self, settings: Settings) -> Prepared:
+        name, path = self.source.name, self.source.path
+        if path.suffix.lower() == ".amber" and not self.rewrite:
+            from gpuval.verify.scripts import prepare_script
+
+            return prepare_script(self.source, settings)
+        original = load_shader(path, settings.target_env)
+        if self.rewrite:
+            rewrite = load_shader(self.rewrite, settings.target_env)
+            return partial(examine, paired(name, original, rewrite, (str(path), str(self.rewrite))))
+        return partial(examine, rewritten(name, original, settings.passes or DEFAULT_PASSES))
+
+
+def check_tasks(paths: Sequence[str]) -> list[Task]:
+    return [Task(source) for source in find_inputs(paths, INPUT_SUFFIXES)]
+
+
+def diff_tasks(original: str, rewrite: str) -> list[Task]:
+    """A file that only one folder has becomes a Task too, which reports its partner as missing."""
+    if Path(original).is_dir() != Path(rewrite).is_dir():
+        absent = next((path for path in (original, rewrite) if not Path(path).exists()), None)
+        raise InputError(f"{absent}: no such file or folder" if absent else "give two files or two folders")
+    if not Path(original).is_dir():
+        return [Task(Input(Path(original), original, False), Path(rewrite))]
+    names = sorted({source.name for source in find_inputs([original, rewrite])})
+    return [Task(Input(Path(original, name), name, True), Path(rewrite, name)) for name in names]
+
+
+def perform(task: Task, lab: Lab) -> list[Result]:
+    """One Result for each device, or none for a module of another stage that a folder happened to hold."""
+    started, in_driver = time.perf_counter(), lab.driver_seconds
+    try:
+        results = task.prepare(lab.settings)(lab)
+    except GpuvalError as error:
+        if isinstance(error, OtherStageError) and task.source.from_folder:
+            return []
+        results = [failure(task.source.name, device, error) for device in lab.devices]
+    seconds, in_driver = time.perf_counter() - started, lab.driver_seconds - in_driver
+    return [
+        replace(result, seconds=seconds / len(results), driver_seconds=in_driver / len(results)) for result in results
+    ]
