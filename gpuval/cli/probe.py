@@ -12,6 +12,7 @@ from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps
 from gpuval.probe.questions import Options, Stage
+from gpuval.report.files import write_each
 from gpuval.report.junit import write_junit
 from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
 from gpuval.report.progress import progress
@@ -39,8 +40,8 @@ def command(
     html: Annotated[Path | None, typer.Option(metavar="DIR", help="Write index.html here.")] = None,
 ) -> None:
     """Find what a device gets wrong about floats, and whether a workaround cures it."""
-    if not timeout > 0:
-        raise InputError(f"--timeout must be above zero, not {timeout:g}")
+    if not 0 < timeout < 1e6:
+        raise InputError(f"--timeout must be above zero and below 1e6, not {timeout:g}")
     options = Options(
         seed=seed,
         exhaustive=exhaustive,
@@ -54,10 +55,9 @@ def command(
         records = probe_devices(devices, options, jobs or os.cpu_count() or 1, start, advance)
     print_probe(records)
     results = probe_results(records, options)
-    if json:
-        write_probe_json(json, records, options)
-    if junit:
-        write_junit(junit, results, strict=strict)
-    if html:
-        write_probe_html(html, records)
-    raise typer.Exit(exit_code(results, strict))
+    written = write_each(
+        (json, partial(write_probe_json, records=records, options=options)),
+        (junit, partial(write_junit, results=results, strict=strict)),
+        (html, partial(write_probe_html, records=records)),
+    )
+    raise typer.Exit(exit_code(results, strict) or (0 if written else 2))

@@ -77,9 +77,12 @@ def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
 
 
 def fault(trial: Trial) -> str:
-    question = trial.question
-    what = f"{question.expression} ({question.compare})" if question.compare else question.expression
-    return f"{what}: {trial.reason or trial.bugs[0].example}"
+    return _instance(trial.question, trial.reason or trial.bugs[0].example)
+
+
+def _instance(question: Question, outcome: str) -> str:
+    opcode = f" ({question.compare})" if question.compare else ""
+    return f"{question.precision} {question.expression}{opcode}: {outcome}"
 
 
 def cure(trials: Sequence[Trial]) -> str:
@@ -122,5 +125,5 @@ def _departure(pairs: Sequence[tuple[Question, Tally]]) -> Departure:
         places=tuple(dict.fromkeys((each.stage, each.precision) for each, _ in pairs)),
         wrong=sum(each.wrong for _, each in pairs),
         tried=sum(each.tried for _, each in pairs),
-        example=f"{question.precision} {question.expression} with {tally.example}",
+        example=_instance(question, tally.example),
     )

@@ -9,7 +9,7 @@ from gpuval.probe.record import Tally, summed
 from gpuval.probe.samples import Sample
 from gpuval.probe.truth import answer, liberty
 
-CHUNK = 1 << 25  # floats in one submission: a few hundred million operations, well inside a phone's watchdog
+CHUNK = 1 << 25  # floats in one submission: a few hundred million operations, to stay short of a phone's watchdog
 
 
 def chunks(question: Question) -> list[range]:

@@ -76,9 +76,9 @@ def evidence(result: Result) -> str:
 
 
 def site_line(site: SiteEvidence) -> str:
-    place = f"{site.description} at {site.location}" if site.location else site.description
+    place = f"{site.location}: {site.description}" if site.location else site.description
     if not site.executed:
-        return f"{place}: never ran"
+        return f"{place}; never ran"
     parts = [f"ran {plural(site.executions, 'time')}" if site.executions else "ran"]
     if site.operands:
         parts.append(f"operands {', '.join(site.operands)}")
@@ -86,7 +86,7 @@ def site_line(site: SiteEvidence) -> str:
         parts.append("both outcomes" if len(set(site.outcomes)) == 2 else f"always {str(site.outcomes[0]).lower()}")
     if site.flips is not None:
         parts.append(f"{site.flips:,} flipped")
-    return f"{place}: {'; '.join(parts)}"
+    return "; ".join([place, *parts])
 
 
 def _witness_facts(witness: Witness) -> list[Fact]:

@@ -11,7 +11,7 @@ from gpuval.report.text import encodable
 from gpuval.verify.result import Result
 
 SCHEMA = 1
-_BULKY = ("rows", "pictures", "disassembly_diff")
+_BULKY = ("rows", "pictures", "disassembly_diff", "bundle")
 
 
 def plain(value: Any) -> Any:

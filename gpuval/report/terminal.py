@@ -1,6 +1,6 @@
 """The summary on standard output: what failed, then doubts, then what passed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, by_urgency, conclusion, device_names, evidence, facts, standing, tally
@@ -25,16 +25,14 @@ def print_results(results: Sequence[Result], *, strict: bool = False, skipped: i
     listed = verbose or len(results) <= FEW
     lines: list[Line] = []
     counted = []
-    for result in by_urgency(results, strict):
-        rank = standing(result, strict)
-        if rank is Standing.PASSED and not (listed or result.verdict is Verdict.FIXED or result.known or result.flaky):
-            counted.append(result)
-        elif (
-            verbose or rank <= Standing.ERROR or result.verdict is Verdict.FIXED or (listed and rank < Standing.PASSED)
-        ):
-            lines += _in_full(result, rank, several, None if verbose else SITES_SHOWN)
+    for result, *twins in _alike(by_urgency(results, strict), verbose):
+        rank, fixed = standing(result, strict), result.verdict is Verdict.FIXED
+        if verbose or fixed or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
+            lines += _in_full(result, twins, rank, several, None if verbose else SITES_SHOWN)
+        elif listed or rank < Standing.PASSED or result.known or result.flaky:
+            lines += [line for each in (result, *twins) for line in _in_brief(each, rank, several)]
         else:
-            lines += _in_brief(result, rank, several)
+            counted += [result, *twins]
     if counted:
         lines.append([(f"{plural(len(counted), 'passing result')} not listed ({tally(counted)})", "green")])
     if several:
@@ -45,6 +43,15 @@ def print_results(results: Sequence[Result], *, strict: bool = False, skipped: i
         lines.append([(f"Passed over {plural(skipped, 'module')} of stages other than compute and fragment.", "dim")])
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
+
+
+def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
+    """A finding that several devices share is told once."""
+    groups: dict[object, list[Result]] = {}
+    for place, result in enumerate(results):
+        told = [fact for fact in facts(result, SITES_SHOWN) if fact[0] not in ("bundle", "repeat")]
+        groups.setdefault(place if verbose else (result.name, result.verdict, result.reason, *told), []).append(result)
+    return groups.values()
 
 
 def _heading(result: Result, rank: Standing, with_device: bool) -> list[Span]:
@@ -58,12 +65,16 @@ def _labelled(label: str, text: str) -> Iterator[Line]:
         label = ""
 
 
-def _in_full(result: Result, rank: Standing, with_device: bool, site_limit: int | None) -> Iterator[Line]:
+def _in_full(
+    result: Result, twins: list[Result], rank: Standing, with_device: bool, site_limit: int | None
+) -> Iterator[Line]:
     yield _heading(result, rank, with_device)
     if result.reason:
         yield from _labelled("reason", result.reason)
     for label, text in facts(result, site_limit):
         yield from _labelled(label, text)
+    if twins:
+        yield from _labelled("also on", "\n".join(twin.device for twin in twins))
     yield []
 
 

@@ -17,6 +17,7 @@ from gpuval.probe.record import Record
 from gpuval.probe.sweep import chunks, sweep
 from gpuval.runtime.worker import Worker
 from tests.conftest import DRIVERS, driver
+from tests.support import missing
 
 SINGLE = Options(precisions=(Precision.SINGLE,))
 SAMPLE = Path(__file__).parent / "schema-1.json"
@@ -102,9 +103,10 @@ def test_the_stored_sample_still_reads():
     assert msgspec.json.decode(msgspec.json.encode(checks(records[0]))) == sample["devices"][0]["checks"]
 
 
-def test_exit_codes(cli, swiftshader):
+def test_exit_codes(cli, swiftshader, tmp_path):
     scope = ["probe", "-d", swiftshader.index, "--stage", "compute", "--precision"]
-    assert cli(*scope, "f32", "--strict").returncode == 1
+    strict = cli(*scope, "f32", "--strict", "--json", tmp_path, "--junit", "p.xml")
+    assert (strict.returncode, "cannot write" in strict.stderr, (tmp_path / "p.xml").exists()) == (1, True, True)
     nothing = cli(*scope, "f64")
     assert nothing.returncode == 2
     assert "could not be judged: the device lacks shaderFloat64" in nothing.stdout
@@ -118,3 +120,14 @@ def test_a_bad_option_gets_one_line(cli, lavapipe, option, cause):
     done = cli("probe", option)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert cause in done.stderr
+
+
+def test_its_jobs_are_clean_under_the_validation_layer(system_lavapipe):
+    with Worker(system_lavapipe, timeout=60, validate=True) as worker:
+        trials = probe_device(worker, Options(share=(0, 40))).trials
+        if "layer is not installed" in trials[0].reason:
+            missing("the validation layer")
+        assert not any(trial.trouble for trial in trials)
+        for stage in Stage:
+            question = Question(stage, Precision.HALF, Subject.EVERY, Compare.ORD_EQUAL)
+            assert sum(tally.true for tally in sweep(worker, question, [range(1)], lambda: None)) == 1

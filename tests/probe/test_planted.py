@@ -42,7 +42,7 @@ def test_a_wrong_negative_zero_is_a_bug_that_the_exact_form_cures(honest, stage,
     (bug,) = [each for each in departures(record) if not each.liberty]
     assert (bug.kind, bug.compares, bug.places) == ("-0", (Compare.ORD_EQUAL,), ((stage, "f32"),))
     print_probe([record])
-    assert "f32 x == 0 with x = -0 (0x80000000) gave false" in capsys.readouterr().out
+    assert "f32 x == 0 (OpFOrdEqual): x = -0 (0x80000000) gave false" in capsys.readouterr().out
 
 
 def test_where_the_exact_form_is_folded_back_the_least_epsilon_cures(honest):

@@ -14,6 +14,6 @@ def test_the_page_shows_a_bug_and_keeps_a_drivers_text_as_text(visit, tmp_path):
     )
     page = visit(write_probe_html(tmp_path, [Record(HOSTILE, HOSTILE, trials)]))
     assert page.locator("table .badge.failed").all_inner_texts() == ["bug", "crash"]
-    assert "x == 0 with x = -0 gave false" in page.inner_text("body")
+    assert "x == 0 (OpFOrdEqual): x = -0 gave false" in page.inner_text("body")
     assert "<script>window.hit=1" in page.locator("h2").last.inner_text()
     assert page.locator("img").count() == 0

@@ -55,10 +55,18 @@ def test_a_finding_shows_its_whole_witness(printed):
         "needs      denormal",
         "first pass eliminate-float-equals-zero",
         "bundle     findings/glow.gpuval",
-        "y != 0 at glow.frag:20:5: never ran",
+        "glow.frag:20:5: y != 0; never ran",
         f"repeat     {differs().command}\n",
     ]:
         assert part in text
+
+
+def test_a_finding_that_devices_share_is_told_once(printed):
+    results = [differs(), differs(device=SWIFT, command="another"), differs(device="phone", reason="worse")]
+    text = printed(results)
+    assert text.count("  element ") == 2
+    assert f"  also on    {SWIFT}\n" in text
+    assert printed(results, verbose=True).count("  element ") == 3
 
 
 def test_a_pass_shows_its_evidence_on_one_line(printed):

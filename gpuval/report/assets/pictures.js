@@ -51,13 +51,14 @@ function difference(first, second, width, height) {
       if (size > 0 && size < Infinity) [least, most] = [Math.min(least, size), Math.max(most, size)];
     }
   }
-  return { spots, least, most, worst };
+  // At least a decade, or nearly equal differences would get every colour.
+  return { spots, least: Math.min(least, most / 10), most, worst };
 }
 
 // On a log scale, as one picture may hold both rounding and plain faults.
 function heatColor(size, { least, most }) {
   if (size === Infinity) return NOT_FINITE;
-  const share = size === 0 ? 0 : most > least ? Math.log(size / least) / Math.log(most / least) : 1;
+  const share = size === 0 ? 0 : Math.log(size / least) / Math.log(most / least);
   const place = share * (HEAT.length - 1);
   const low = Math.min(Math.floor(place), HEAT.length - 2);
   return HEAT[low].map((part, index) => part + (HEAT[low + 1][index] - part) * (place - low));
