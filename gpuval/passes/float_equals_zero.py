@@ -49,9 +49,11 @@ class EliminateFloatEqualsZero(Pass):
             raise ValueError("epsilon must be finite and not negative")
 
     def apply(self, ctx: Context) -> Iterator[Change]:
-        for function in ctx.module.functions:
+        # All are found first, since an edit spoils the value numbers.
+        found = {function: list(self._compares(ctx, function)) for function in ctx.module.functions}
+        for function, compares in found.items():
             latest_abs: dict[object, tuple[Block, int]] = {}
-            for compare in list(self._compares(ctx, function)):
+            for compare in compares:
                 key = compare.value_number, compare.decorations
                 shared = latest_abs.get(key)
                 if not shared or not ctx.dominators(function).dominates(shared[0].id, compare.block.id):

@@ -171,9 +171,9 @@ class Context(Queries):
         if not instructions:
             return
         doomed = doomed_with(self, instructions)
+        remove_from_module(self, doomed)
         for inst in doomed:
             self._tell(inst, added=False)
-        remove_from_module(self, doomed)
         places = self.analysis(Places).of
         for inst in doomed:
             if (place := places.pop(inst, None)) and inst.opcode == Op.Function:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gpuval.spirv.analysis import Analysis
 from gpuval.spirv.constants import Constants
 from gpuval.spirv.enums import DebugOp, Op
+from gpuval.spirv.indexes import Features
 from gpuval.spirv.ir import Block, Instruction
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def is_debug(ctx: Context, inst: Instruction) -> bool:
 class DebugInfo(Analysis):
     """Source positions from OpLine and DebugLine, worked out a block at a time."""
 
-    built_on = (Constants,)
+    built_on = (Constants, Features)
 
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)

@@ -12,6 +12,7 @@ _PURE_CLASSES = ("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and
 _PURE_OPS = CHAIN_OPS | {
     op for op, group in OP_CLASSES.items() if group in _PURE_CLASSES and OP_NAMES[op][-2:].islower()
 }
+_ONLY_READ_OPS = {Op.Phi} | {op for op, group in OP_CLASSES.items() if group in ("Image", "Derivative")}
 _GLSL_WITH_POINTERS = frozenset(
     {Glsl.Modf, Glsl.Frexp, Glsl.InterpolateAtCentroid, Glsl.InterpolateAtSample, Glsl.InterpolateAtOffset}
 )
@@ -25,6 +26,13 @@ def is_pure(ctx: Context, inst: Instruction) -> bool:
     if extended := ctx.extended(inst):
         return extended[0] == GLSL and extended[1] not in _GLSL_WITH_POINTERS
     return inst.opcode in _PURE_OPS
+
+
+def is_removable(ctx: Context, inst: Instruction) -> bool:
+    """Whether nothing is lost with it if its result is not used."""
+    if inst.opcode == Op.Load:
+        return len(inst.args) == 1  # a memory operand may make it volatile
+    return is_pure(ctx, inst) or (bool(inst.id) and inst.opcode in _ONLY_READ_OPS)
 
 
 def base_pointer(ctx: Context, pointer: int) -> Instruction:

@@ -31,6 +31,9 @@ class Queries:
         """Built on first use. A FunctionAnalysis takes the function. Ask again after an edit; do not keep it."""
         live = self._live_in.setdefault(function, {}) if function else self._live
         if kind not in live:
+            # What it rests on must be live too, to hear of the edits that spoil both.
+            for base in kind.built_on:
+                self.analysis(base, function if issubclass(base, FunctionAnalysis) else None)
             live[kind] = self._build(kind, function)
         return cast(A, live[kind])
 
@@ -41,7 +44,7 @@ class Queries:
     def drop(self, kind: type[Analysis], function: Function | None = None) -> None:
         """Forget an analysis, of one function or of all, and every one that is built on it."""
         for live in [self._live_in.get(function, {})] if function else [self._live, *self._live_in.values()]:
-            for stale in [each for each in live if kind in _foundations(each)]:
+            for stale in [each for each in live if _rests_on(each, kind)]:
                 del live[stale]
 
     def keep_only(self, preserved: Collection[type[Analysis]]) -> None:
@@ -168,6 +171,5 @@ class Queries:
         return f"{what} %{inst.id}{where}" if inst.id else what + where
 
 
-def _foundations(kind: type[Analysis]) -> set[type[Analysis]]:
-    """It, and all that it is built on."""
-    return {kind}.union(*map(_foundations, kind.built_on))
+def _rests_on(kind: type[Analysis], base: type[Analysis]) -> bool:
+    return kind is base or any(_rests_on(each, base) for each in kind.built_on)

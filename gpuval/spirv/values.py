@@ -4,14 +4,15 @@ from gpuval.spirv.analysis import FunctionAnalysis
 from gpuval.spirv.context import Context
 from gpuval.spirv.effects import is_pure
 from gpuval.spirv.enums import Op
-from gpuval.spirv.indexes import Decorations
+from gpuval.spirv.indexes import Builtins
 from gpuval.spirv.ir import Function
+from gpuval.spirv.types import Types
 
 
 class ValueNumbers(FunctionAnalysis):
     """Of two results with one number, the one that dominates may stand for the other."""
 
-    built_on = (Decorations,)
+    built_on = (Builtins, Types)  # the first falls with any change of a decoration
 
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)

@@ -1,0 +1,115 @@
+"""`gpuval inspect`: a shader's interface, loops and sites, and what a rewrite costs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gpuval.base.errors import InputError
+from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
+from gpuval.passes.site import Rewrite
+from gpuval.spirv.binary import read_module
+from gpuval.spirv.context import Context
+from gpuval.spirv.debug import is_debug
+from gpuval.spirv.enums import Op
+from gpuval.spirv.interface import entry_points, reflect
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.loops import Loops
+from gpuval.spirv.pressure import Pressure
+from gpuval.spirv.sources import load_shader
+from gpuval.spirv.tools import DEFAULT_ENV, validate
+from gpuval.spirv.trips import TripCounts
+
+
+def command(
+    shader: Annotated[Path, Argument(metavar="SHADER", help="A .spv, .spvasm or GLSL file.")],
+    passes: Annotated[
+        list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass whose sites and cost to show.")
+    ] = None,
+    target_env: Annotated[str, Option(metavar="ENV", help="What source files are built for.")] = DEFAULT_ENV,
+) -> None:
+    """Show a shader's interface and loops, and the sites and cost of passes."""
+    pipeline = parse_passes(passes or ())
+    if shader.is_dir():
+        raise InputError(f"{shader}: a folder; inspect takes one shader")
+    binary = load_shader(shader, target_env)
+    ctx = Context(read_module(binary, str(shader)))
+    if fault := validate(binary):
+        raise InputError(f"{shader}: not valid for Vulkan: {fault}")
+    major, minor = ctx.module.version
+    print(f"{shader}: SPIR-V {major}.{minor}, {len(binary):,} bytes, {', '.join(ctx.stages())}")
+    for line in (*_interface(ctx), *_loops(ctx)):
+        print(line)
+    versions = [ctx]
+    if pipeline:
+        rewrite = apply_passes(binary, pipeline, str(shader))
+        if fault := validate(rewrite.binary):
+            raise PassError(f"{shader}: the rewrite is invalid: {fault}")
+        print("\n".join(_sites(ctx, rewrite)))
+        versions.append(Context(read_module(rewrite.binary)))
+    print("instructions:", " -> ".join(f"{_instruction_count(each):,}" for each in versions))
+    print("peak register pressure:", " -> ".join(f"{_peak_pressure(each):,}" for each in versions), "(32-bit words)")
+
+
+def _interface(ctx: Context) -> Iterator[str]:
+    liveness = ctx.analysis(Liveness)
+    for entry in entry_points(ctx):
+        yield from reflect(ctx, entry).lines()
+        access = liveness.by_entry[entry.function]
+        unused = set(liveness.variables) - access.read - access.written
+        for title, ids in (("reads", access.read), ("writes", access.written), ("never uses", unused)):
+            if names := [_variable_name(ctx, id) for id in liveness.variables if id in ids]:
+                yield f"  {title}: {', '.join(names)}"
+
+
+def _variable_name(ctx: Context, id: int) -> str:
+    """A block with no instance name goes by its type's."""
+    return ctx.name(id) or ctx.name(ctx.type_of(id).element) or f"%{id}"
+
+
+def _at(location: str) -> str:
+    return f" at {location}" if location else ""
+
+
+def _loops(ctx: Context) -> Iterator[str]:
+    for function in ctx.call_tree():
+        for loop in ctx.analysis(Loops, function).by_header.values():
+            trips = ctx.analysis(TripCounts, function).by_header.get(loop.header)
+            count = f"{'' if trips.exact else 'at most '}{trips.count:,}" if trips else "unknown"
+            where = f"{ctx.function_name(function.id)}{_at(ctx.location(ctx.definition(loop.header)))}"
+            yield f"{'  ' * (loop.depth - 1)}loop %{loop.header} in {where}: trip count {count}"
+
+
+def _sites(ctx: Context, rewrite: Rewrite) -> Iterator[str]:
+    if rewrite.wholesale:
+        yield f"sites: most of the module is rewritten, in {len(rewrite.sites):,} places"
+        return
+    yield f"sites: {len(rewrite.sites):,}"
+    at = {inst.origin: inst for inst in ctx.module.instructions()}
+    reachable = ctx.reachable_blocks()
+    for site in rewrite.sites:
+        notes = [_how_often(ctx, at[site.original[0]], reachable)] if len(site.original) == 1 else []
+        notes += [f"epsilon {site.epsilon:.3g}"] if site.epsilon else []
+        yield f"  {site.description}{_at(site.location)} ({', '.join([site.pass_name, *notes])})"
+
+
+def _how_often(ctx: Context, inst: Instruction, reachable: set[int]) -> str:
+    function, block = ctx.function_of(inst), ctx.block_of(inst)
+    if not function or not block or block.id not in reachable:
+        return "unreachable"
+    if loop := ctx.analysis(Loops, function).innermost.get(block.id):
+        return f"in loop %{loop.header}"
+    always = ctx.post_dominators(function).dominates(block.id, function.blocks[0].id)
+    return "on every path" if always else "behind a branch"
+
+
+def _instruction_count(ctx: Context) -> int:
+    """Of the code that an entry point can call, without debug information and declarations."""
+    code = (inst for function in ctx.call_tree() for block in function.blocks for inst in block.body)
+    return sum(inst.opcode != Op.Variable and not is_debug(ctx, inst) for inst in code)
+
+
+def _peak_pressure(ctx: Context) -> int:
+    return max((ctx.analysis(Pressure, function).peak for function in ctx.call_tree()), default=0)

@@ -1,0 +1,40 @@
+"""`gpuval passes`: list the passes and their options."""
+
+import sys
+from dataclasses import MISSING, fields
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from gpuval.base.errors import InputError
+from gpuval.passes.base import Pass, show
+from gpuval.passes.external import ExecPass
+from gpuval.passes.registry import BUILT_IN, installed, load_user_pass
+
+
+def command(
+    files: Annotated[list[str] | None, Argument(metavar="[FILE.py]...", help="Your own passes, to list too.")] = None,
+) -> None:
+    """List the passes and their options."""
+    for name, kind in BUILT_IN.items():
+        _describe(name + _options(kind), kind)
+    _describe("exec:COMMAND", ExecPass)
+    failed = False
+    for source in [*installed(), *(files or ())]:
+        try:
+            kind = load_user_pass(source)
+            _describe(source + _options(kind), kind)
+        except InputError as error:
+            print(f"gpuval: {error}", file=sys.stderr)
+            failed = True
+    raise Exit(2 if failed else 0)
+
+
+def _options(kind: type[Pass]) -> str:
+    options = [f"{each.name}={'VALUE' if each.default is MISSING else show(each.default)}" for each in fields(kind)]
+    return f"[:{','.join(options)}]" if options else ""
+
+
+def _describe(usage: str, kind: type[Pass]) -> None:
+    summary = (kind.__doc__ or "").strip().partition("\n")[0]
+    print(f"{usage}\n    {summary}")
