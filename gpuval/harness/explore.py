@@ -14,7 +14,7 @@ from gpuval.harness.memory import Column, Inputs
 from gpuval.harness.pins import NO_PINS, Pins
 from gpuval.harness.rig import Rig, Shape
 from gpuval.harness.screen import Run, Screen, Screening
-from gpuval.harness.solve import Budget, State, feeding
+from gpuval.harness.solve import Budget, State
 from gpuval.harness.steer import Steering
 from gpuval.harness.tracer import Tracer
 from gpuval.harness.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, Style, Values
@@ -25,6 +25,7 @@ from gpuval.spirv.tools import validate
 DEFAULT_BUDGET = 2000
 _STRETCH = 32
 _REPAIRS = 8
+_LONG_RUN = 100_000  # loop iterations, over all pixels
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,9 @@ class Explorer:
             if "filter" not in str(error) or not shape.linear:
                 raise
             opening = _Round(self, shape := replace(shape, linear=False))
+        trace = opening.first.trace
+        if trace and trace.iterations > _LONG_RUN and not (shape.small or opening.bench.rig.compute):
+            opening = _Round(self, shape := replace(shape, small=True))
         self.first = self.first or Trial(opening.bench, opening.first)
         if shape.stretch == 1 and opening.overruns and opening.bench.rig.has_runtime_arrays:
             try:
@@ -155,6 +159,8 @@ class _Round:
             for state in self.kept:
                 self._teach_rewrite(state)
             yield from self._offer(self._sides[1].to_sites())
+        for side in self._sides:
+            yield from self._offer(side.specialised())
         yield from self._offer(steering.elsewhere())
         # Code elsewhere may have set the flag that a site waits for.
         for side in self._sides:
@@ -202,7 +208,7 @@ class _Round:
         for _ in range(_REPAIRS):
             if not (fault := screening.fault) or attempts[fault] == 5:
                 break
-            suspects = [c for c in feeding(self.values, self.screen, list(fault.values)) if c not in pinned]
+            suspects = [c for c in self.values.feeding(self.bench.rig.flow, fault.values) if c not in pinned]
             suspects = [c for c in suspects if c.memory.role != "spec" or inputs[c.memory.name] != c.memory.default]
             if not suspects:
                 break

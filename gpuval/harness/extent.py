@@ -4,6 +4,7 @@ from gpuval.harness.flow import CHAINS, Flow
 from gpuval.spirv.enums import BuiltIn, Op
 
 FRAMEBUFFER = (16, 16)
+SMALL_FRAMEBUFFER = (4, 4)
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
 _LARGE_GROUP = 256

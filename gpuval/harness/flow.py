@@ -1,6 +1,6 @@
 """Where one entry point's values come from: which inputs feed an operand, and which compares decide a branch."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -106,6 +106,11 @@ class Flow:
         return any(variable.args[0] == StorageClass.Workgroup for variable in variables)
 
     @cached_property
+    def loop_conditions(self) -> list[int]:
+        merges = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
+        return [i.args[0] for i in self.code if i.opcode == Op.BranchConditional and not merges.isdisjoint(i.args[1:3])]
+
+    @cached_property
     def compared(self) -> frozenset[Place]:
         samples = (i for i in self.code if OP_CLASSES[i.opcode] == "Image" and "Dref" in i.name)
         return frozenset(place for i in samples for place in self.places_of(i.args[0]))
@@ -133,6 +138,11 @@ class Flow:
             elif definition.type:
                 pending += [*self._assigned.get(id, ()), *definition.operand_ids()]
         return list(found)
+
+    @cached_property
+    def reads(self) -> Counter[Source]:
+        loads = (self.origin(i.args[0]) for i in self.code if i.opcode == Op.Load)
+        return Counter((self.places[root.id], self._members(root, at)) for root, at in loads if root.id in self.places)
 
     def _members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
         members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]

@@ -43,7 +43,7 @@ class Column:
 
     def view(self, data: bytes | bytearray) -> Array:
         index: tuple[Any, ...] = (..., *(self.component or ()))
-        return view(self.field, data)[index]
+        return np.asarray(view(self.field, data)[index])
 
     def get(self, inputs: Inputs) -> Array:
         return self.view(inputs[self.memory.name])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.harness.bindings import Bindings, Defaults
-from gpuval.harness.extent import FRAMEBUFFER, default_groups
+from gpuval.harness.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, default_groups
 from gpuval.harness.flow import Flow
 from gpuval.harness.memory import Inputs, Memory, Place, resource_place, view
 from gpuval.harness.pins import NO_PINS, Pins, resolve, unknown_name
@@ -20,8 +20,8 @@ from gpuval.harness.vertex import POSITION_WORDS, vertex_module, vertex_records
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Step, Write
 from gpuval.spirv.binary import read_module
 from gpuval.spirv.context import Context
-from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op
-from gpuval.spirv.grammar import OP_CLASSES
+from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op, StorageClass
+from gpuval.spirv.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.interface import EntryPoint, Resource, entry_points, reflect
 from gpuval.spirv.layout import Field, Layout
 
@@ -39,6 +39,7 @@ class Shape:
 
     stretch: int = 1  # multiplies the length of runtime arrays
     linear: bool = True
+    small: bool = False  # fewer pixels, for a shader that loops long
     lone: bool = False  # one workgroup, or one pixel
     serial: bool = False  # one invocation at a time
 
@@ -62,9 +63,11 @@ def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
 class Rig:
     def __init__(self, flow: Flow, pins: Pins = NO_PINS, shape: Shape = Shape()) -> None:
         self.flow, self.pins, self.shape = flow, pins, shape
+        if lacking := next(_beyond_reach(flow), None):
+            raise UnsupportedError(f"gpuval cannot make {lacking}")
         self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
         self.groups = (1, 1, 1) if shape.lone or not self.compute else pins.groups or default_groups(flow)
-        self.size = (1, 1) if shape.lone else pins.size or FRAMEBUFFER
+        self.size = (1, 1) if shape.lone else pins.size or (SMALL_FRAMEBUFFER if shape.small else FRAMEBUFFER)
         x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = (x, y, z) if self.compute else (*self.size, 1)
         self.lanes = prod(self.grid)
@@ -90,7 +93,11 @@ class Rig:
         extent = (self.grid[0], 4) if flat else self.grid[:2] if self.compute else FRAMEBUFFER
         # Implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
         mips = any(_picks_level(i.opcode, i.args) for i in self.flow.code if OP_CLASSES[i.opcode] == "Image")
-        linear = self.pins.filter == "linear" if self.pins.filter else self.shape.linear
+        # A separate sampler may meet any image, and integers cannot be filtered.
+        ctx = self.flow.ctx
+        separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")
+        linear = self.shape.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
+        linear = self.pins.filter == "linear" if self.pins.filter else linear
         length = max(_MIN_LENGTH, self.lanes) * self.shape.stretch
         resources = Bindings(Defaults(length, extent, self.size, linear, mips, self.flow.compared), self.pins)
         aliases: dict[Place, list[tuple[Layout, Resource]]] = defaultdict(list)
@@ -193,6 +200,17 @@ class Rig:
         return any(
             length in field.shape for memory in self.memories if memory.role == "storage" for field in memory.fields
         )
+
+
+def _beyond_reach(flow: Flow) -> Iterator[str]:
+    """What a device may well run, but only with resources that no Job can describe."""
+    if any(OP_NAMES[opcode].startswith("OpImageSparse") for opcode in flow.opcodes):
+        yield "sparse images"
+    for variable in flow.ctx.module.declarations:
+        if variable.opcode == Op.UntypedVariableKHR:
+            yield "descriptor heaps or other untyped variables"
+        elif variable.opcode == Op.Variable and variable.args[0] == StorageClass.TileImageEXT:
+            yield "tile images"
 
 
 def _vertex_flow(pins: Pins) -> Flow | None:

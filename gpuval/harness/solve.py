@@ -61,17 +61,6 @@ class _DoneError(Exception):
     """Carries the Sample that meets the goal, or None when the runs are spent."""
 
 
-def feeding(values: Values, screen: Screen, ids: list[int]) -> list[Column]:
-    """The columns that these values are computed from. Specialisation constants come last: each try is a compile."""
-    found = [
-        column
-        for place, members in screen.tracer.flow.sources(ids)
-        for column in values.free
-        if column.memory.place == place and column.field.members[: len(members)] == members
-    ]
-    return sorted(dict.fromkeys(found), key=lambda column: column.memory.role == "spec")
-
-
 class Solver:
     def __init__(self, screen: Screen, values: Values, budget: Budget, goal: Goal, runs: float) -> None:
         self.screen, self.values, self.budget, self.goal = screen, values, budget, goal
@@ -124,13 +113,23 @@ class Solver:
     def _operands(self) -> list[int]:
         return self.goal.at.args[: 1 if self.goal.at.opcode == Op.Switch else 2]
 
+    def _columns(self, operands: list[int], sample: Sample) -> list[Column]:
+        """Last come those that an earlier goal set or that the shader reads in many places: they undo other goals."""
+        flow = self.screen.tracer.flow
+
+        def cost(column: Column) -> tuple[bool, bool, int]:
+            reads = flow.reads[column.memory.place, column.field.members]
+            return column.memory.role == "spec", column in sample.state.pinned, reads
+
+        return sorted(self.values.feeding(flow, operands)[:_MAX_COLUMNS], key=cost)
+
     def _substitute(self, sample: Sample) -> None:
         # Some lanes only, so that the other inputs stay distinct for the next compare.
         rows = self._open_rows(sample)[::5]
         for side, operand in enumerate(self._operands()):
             own, other = (sample.sides[which][rows, self._component] for which in (side, 1 - side))
             order = np.argsort(own)
-            for column in feeding(self.values, self.screen, [operand])[:_MAX_COLUMNS]:
+            for column in self._columns([operand], sample):
                 with np.errstate(all="ignore"):
                     current = column.get(sample.state.inputs).astype(own.dtype)
                 row = order[np.minimum(np.searchsorted(own[order], current), len(own) - 1)]
@@ -155,7 +154,7 @@ class Solver:
         with np.errstate(all="ignore"):
             a, b = (side[rows, self._component].astype(np.float64) for side in sample.sides)
             lane = int(sample.lanes[rows[np.argsort(np.abs(a - b), kind="stable")[0]]])
-        columns = feeding(self.values, self.screen, self._operands())[:_MAX_COLUMNS]
+        columns = self._columns(self._operands(), sample)
         # Zero is the commonest operand to want, and most often comes from a zero.
         for column in columns:
             if column.memory.role != "spec":
@@ -188,7 +187,7 @@ class Solver:
         for x in (start, start + (0.25 if floating else 1), *aims[:1]):
             at(x)
         if len({gap for _, gap in points()}) < 2:
-            for x in (0, -1 - start, 16 * start + 7):
+            for x in (0, -1 - start, 16 * start + 7, 1e4 if floating else np.iinfo(dtype).max // 3):
                 at(x)
             if len({gap for _, gap in points()}) < 2 and (floating or len(tried) == len(points())):
                 return None

@@ -1,18 +1,18 @@
 """Steers inputs through one module: to its sites, to the edges of their compares, then through the rest."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from gpuval.harness import goals
+from gpuval.harness import goals, guesses
 from gpuval.harness.goals import Goal
 from gpuval.harness.memory import Array, Column
-from gpuval.harness.probes import INSIDE, NAN, ZERO
+from gpuval.harness.probes import FALSE, INSIDE, NAN, TRUE, ZERO
 from gpuval.harness.relations import COMPARES
 from gpuval.harness.screen import Screen
-from gpuval.harness.solve import Budget, Sample, Solver, State, feeding
+from gpuval.harness.solve import Budget, Sample, Solver, State
 from gpuval.harness.tracer import Trace
 from gpuval.harness.values import DEFAULT_EPSILON, MORE_STYLES, Style, Values
 from gpuval.spirv.enums import Op
@@ -21,6 +21,8 @@ from gpuval.spirv.ir import Block, Instruction
 _SITE_RUNS = 200  # for one goal on the way to a site, or at one
 _OTHER_RUNS = 30
 _SEEDS = 2
+_GRAFTS = 3
+_FEW_SITES = 8
 _REMIXES = (Style("signed", "small", "zeros"), Style("unit", "few", "edges"), *MORE_STYLES[:3])
 
 Edge = tuple[Block, Block]
@@ -33,7 +35,7 @@ class Steering:
         """`anchors` has, for each site, the origins of instructions any of which counts as the site."""
         self.screen, self.values, self.budget = screen, values, budget
         self.tracer = tracer = screen.tracer
-        self.ctx = tracer.flow.ctx
+        self.flow, self.ctx = tracer.flow, tracer.flow.ctx
         self._blocks = {tracer.bit_at[b.label.origin]: b for f in tracer.flow.functions for b in f.blocks}
         self._sites = [
             bits for site in anchors if (bits := sorted({tracer.bit_at[at] for at in site if at in tracer.bit_at}))
@@ -44,7 +46,10 @@ class Steering:
         # A changed value shows only if the path after it lets it, so paths count again in lanes that ran a site.
         self._ran_with_site = self._ran.copy()
         self._seen = dict.fromkeys(tracer.probes.watches, 0)
-        self._tried: set[object] = set()
+        self._anchors = {at for site in anchors for at in site}
+        self._edgy: list[State] = []
+        self._tried_edges: set[Edge] = set()
+        self._tried_goals: set[tuple[Instruction, int]] = set()
 
     def learn(self, state: State, trace: Trace) -> None:
         bits = trace.bits[:, : len(self._ran)]
@@ -60,7 +65,7 @@ class Steering:
         return all(self._ran[bits].any() for bits in self._sites)
 
     def to_sites(self) -> Iterator[State]:
-        self._tried = {key for key in self._tried if not isinstance(key, tuple) or isinstance(key[0], Instruction)}
+        self._tried_edges.clear()
         for bits in self._sites:
             for bit in bits:
                 if not self._ran[bits].any():
@@ -69,30 +74,56 @@ class Steering:
         for compare in self.tracer.probes.watches:
             yield from self._edges_of(compare)
 
+    def specialised(self) -> Iterator[State]:
+        """Each specialisation constant that a site reads gets other values, with all else as it was."""
+        anchored = [i for i in self.flow.code if i.origin in self._anchors and self._ran[self.tracer.bit_at[i.origin]]]
+        if anchored:
+            bit = self.tracer.bit_at[anchored[0].origin]
+            seed = self._seeds(bit)[0]
+            operands = [id for i in anchored for id in i.operand_ids()]
+            for state in self._guessed(seed, guesses.specialisations(self.values, self.flow, operands, seed.inputs)):
+                self._trace(state)  # charges the compile
+                yield state
+                yield from self._remix(bit, 1, state)
+
     def elsewhere(self) -> Iterator[State]:
         ran = self._ran_with_site if self._ran_with_site.any() else self._ran
         for bit in self._blocks:
             if not ran[bit] and self.budget.left > 0:
                 yield from self._reach(bit, ran, _OTHER_RUNS)
-                yield from self._remix(bit, 2) if ran[bit] else ()
+                yield from self._spread(bit, self._corpus[-1][0]) if ran[bit] else ()
         for compare, bits in self.tracer.probes.outcome_bits.items():
             for wanted, bit in enumerate(bits):
-                if not ran[bit]:
-                    yield from self._aim(goals.outcome(compare, bool(wanted)), bit, _OTHER_RUNS)
+                if not ran[bit] and (state := self._aim(goals.outcome(compare, bool(wanted)), bit, _OTHER_RUNS)):
+                    yield state
+                    yield from self._spread(bit, state)
+
+    def _spread(self, bit: int, state: State) -> Iterator[State]:
+        """Takes a new path again with other values, and with those that put the sites on their edges."""
+        yield from self._remix(bit, 1, state)
+        for edgy in self._edgy[:_GRAFTS]:
+            inputs = edgy.inputs
+            for column in state.pinned - edgy.pinned:
+                inputs = column.set(inputs, column.get(state.inputs))
+            grafted = State(inputs, state.pinned | edgy.pinned)
+            if self.budget.left > 0 and (trace := self._trace(grafted)) and trace.ran[bit]:
+                yield grafted
 
     def _edges_of(self, compare: Instruction) -> Iterator[State]:
         """Reached is not yet tested: both outcomes, equal sides, sides just apart, and NaN."""
-        for wanted, bit in enumerate(self.tracer.probes.outcome_bits[compare]):
-            if not self._ran[bit]:
-                yield from self._aim(goals.outcome(compare, bool(wanted)), bit, _SITE_RUNS, remixes=2)
         wishes = [(ZERO, goals.equal(compare), _SITE_RUNS)]
         if COMPARES[compare.opcode].floating:
             epsilon = self.tracer.probes.watched[compare.origin or 0] or DEFAULT_EPSILON
             wishes.append((INSIDE, goals.near(compare, epsilon), _SITE_RUNS // 2))
             wishes += [] if self.values.finite else [(NAN, goals.unordered(compare), _OTHER_RUNS)]
+        wishes += [(kind, goals.outcome(compare, kind == TRUE), _SITE_RUNS) for kind in (TRUE, FALSE)]
         for kind, goal, runs in wishes:
-            if not self._seen[compare] & kind:
-                yield from self._aim(goal, -kind, runs, remixes=2)
+            # An edge met by chance came with other odd values, which may have washed its effect out.
+            again = kind in (ZERO, INSIDE, NAN) and len(self._seen) <= _FEW_SITES
+            if (again or not self._seen[compare] & kind) and (state := self._aim(goal, -kind, runs)):
+                self._edgy.append(state)
+                yield state
+                yield from self._remix(self.tracer.bit_at[compare.origin], 1, state)
 
     def _seeds(self, bit: int) -> list[State]:
         """The newest and the first input that ran this, among those that ran a site if any did."""
@@ -101,16 +132,15 @@ class Steering:
         steered = [state for state in best if state.pinned]
         return list(dict.fromkeys([*best[:1], *(steered or best[1:2])[-1:]]))[:_SEEDS]
 
-    def _aim(self, goal: Goal, key: int, runs: float, remixes: int = 0) -> Iterator[State]:
+    def _aim(self, goal: Goal, key: int, runs: float) -> State | None:
+        """Each goal of a compare, told apart by `key`, is tried once."""
         bit = self.tracer.bit_at[goal.at.origin]
-        if not self._ran[bit] or (goal.at, key) in self._tried:
-            return
-        self._tried.add((goal.at, key))
-        for seed in self._seeds(bit):
-            if self.budget.left > 0 and (sample := self._solve(goal, seed, None, runs)):
-                yield sample.state
-                yield from self._remix(bit, remixes, sample.state)
-                return
+        if self._ran[bit] and (goal.at, key) not in self._tried_goals:
+            self._tried_goals.add((goal.at, key))
+            for seed in self._seeds(bit):
+                if self.budget.left > 0 and (sample := self._solve(goal, seed, None, runs)):
+                    return sample.state
+        return None
 
     def _solve(self, goal: Goal, state: State, among: Array | None, runs: float) -> Sample | None:
         return Solver(self.screen, self.values, self.budget, goal, runs).solve(state, among)
@@ -118,10 +148,10 @@ class Steering:
     def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
         target = self._blocks[max(start for start in self._blocks if start <= bit)]
         while not ran[bit] and self.budget.left > 0:
-            edge = next((edge for edge in self._frontier(target, ran) if edge not in self._tried), None)
+            edge = next((edge for edge in self._frontier(target, ran) if edge not in self._tried_edges), None)
             if not edge:
                 return
-            self._tried.add(edge)
+            self._tried_edges.add(edge)
             for seed in self._seeds(self._bit(edge[0])):
                 if state := self._take(edge, seed, runs):
                     yield state
@@ -141,7 +171,7 @@ class Steering:
             cfg = self.ctx.cfg(function)
             earlier = [cfg.blocks[label] for label in cfg.predecessors.get(block.id, ())]
             if block is function.blocks[0]:
-                earlier = list(filter(None, map(self.ctx.block_of, self.tracer.flow.calls[function.id])))
+                earlier = list(filter(None, map(self.ctx.block_of, self.flow.calls[function.id])))
             for before in earlier:
                 if ran[self._bit(before)] and len(before.successors()) > 1 and block.id in before.successors():
                     yield before, block
@@ -154,7 +184,7 @@ class Steering:
         if branch.opcode == Op.Switch:
             sample = self._solve(goals.case(branch, edge[1].id), state, None, runs)
             return sample.state if sample else None
-        deciders = list(self.tracer.flow.deciders(branch.args[0], branch.args[1] == edge[1].id))[:8]
+        deciders = list(self.flow.deciders(branch.args[0], branch.args[1] == edge[1].id))[:8]
         start = state
         # Twice, as meeting one condition may undo another on the same input.
         for _ in range(1 + (len(deciders) > 1)):
@@ -168,21 +198,18 @@ class Steering:
                             return sample.state
                         if wanted is not None:
                             state, among = sample.state, sample.lanes[sample.met.all(axis=1)]
-        return self._toggle(branch.args[0], start, lambda trace: bool(trace.bits[:, bit].any()), not deciders)
-
-    def _toggle(self, condition: int, state: State, taken: Callable[[Trace], bool], floats_too: bool) -> State | None:
-        """For conditions that no compare decides: a Boolean specialisation constant, isnan or isinf."""
-        for column in feeding(self.values, self.screen, [condition])[:6]:
-            floating = floats_too and column.field.dtype[1] == "f"
-            choices = (
-                [1 - column.get(state.inputs).item()] if column.field.kind == "bool" else [np.nan, np.inf] * floating
-            )
-            for value in choices:
-                if self.budget.left > 0 and self.values.allowed(column, value):
-                    changed = State(column.set(state.inputs, value), state.pinned | {column})
-                    if (trace := self._trace(changed)) and taken(trace):
-                        return changed
+        compares = [compare for compare, _ in deciders]
+        for guess in self._guessed(
+            start, guesses.for_branch(self.values, self.flow, branch.args[0], compares, start.inputs)
+        ):
+            if (trace := self._trace(guess)) and trace.ran[bit]:
+                return guess
         return None
+
+    def _guessed(self, state: State, tries: Iterator[guesses.Guess]) -> Iterator[State]:
+        for column, value in tries:
+            if self.budget.left > 0 and self.values.allowed(column, value):
+                yield State(column.set(state.inputs, value), state.pinned | {column})
 
     def _trace(self, state: State) -> Trace | None:
         trace = self.screen.trace(state.inputs)
@@ -192,8 +219,8 @@ class Steering:
     @cached_property
     def _switches(self) -> set[Column]:
         """The uniforms that decide branches for all lanes at once."""
-        branches = (i for i in self.tracer.flow.code if i.opcode in (Op.BranchConditional, Op.Switch))
-        columns = feeding(self.values, self.screen, [branch.args[0] for branch in branches])
+        branches = (i for i in self.flow.code if i.opcode in (Op.BranchConditional, Op.Switch))
+        columns = self.values.feeding(self.flow, [branch.args[0] for branch in branches])
         return {column for column in columns if column.memory.role == "uniform"}
 
     def _remix(self, bit: int, count: int = len(_REMIXES), state: State | None = None) -> Iterator[State]:

@@ -1,12 +1,13 @@
 """Seeded inputs. Only a fixed bit generator and exactly rounded arithmetic, so a seed means the same everywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from gpuval.harness.flow import Flow
 from gpuval.harness.formats import DEPTH
 from gpuval.harness.memory import Array, Column, Inputs, columns
 from gpuval.harness.rig import Rig
@@ -93,6 +94,16 @@ class Values:
                     target = column.view(changed.get(name) or changed.setdefault(name, bytearray(start[name])))
                     target[...] = self._fill(column, target.dtype, style)
         return start | {name: bytes(data) for name, data in changed.items()}
+
+    def feeding(self, flow: Flow, ids: Iterable[int]) -> list[Column]:
+        """The columns that these values come from. Specialisation constants are last, as each try is a compile."""
+        found = [
+            column
+            for place, members in flow.sources(ids)
+            for column in self.free
+            if column.memory.place == place and column.field.members[: len(members)] == members
+        ]
+        return sorted(dict.fromkeys(found), key=lambda column: column.memory.role == "spec")
 
     def allowed(self, column: Column, value: float) -> bool:
         dtype = np.dtype(column.field.dtype)

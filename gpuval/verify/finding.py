@@ -59,7 +59,7 @@ def confirm(inputs: Inputs, test: Test) -> Finding | None:
         describe(seen, found),
         inputs=name_inputs(inputs, free),
         needs=odd_floats(inputs, free),
-        first_pass=_first_pass(seen),
+        first_pass=_first_pass(seen) if seen.accusing else "",
     )
     return Finding(witness, first[1], bundle_of(seen, found, witness))
 
