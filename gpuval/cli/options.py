@@ -3,10 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -16,8 +17,11 @@ from gpuval.harness.explore import DEFAULT_BUDGET, Search
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
 from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS
-from gpuval.verify.lab import Lab
+from gpuval.verify.lab import Lab, told_apart
 from gpuval.verify.settings import Settings
+
+if TYPE_CHECKING:
+    from gpuval.farm.client import Farm
 
 Passes = Annotated[
     list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass to apply; see `gpuval passes`.")
@@ -26,6 +30,23 @@ Passes = Annotated[
 
 def _option(*names: str, value: str, help: str, **more: Any) -> Any:
     return Option(*names, metavar=value, help=help, **more)
+
+
+FarmAddress = Annotated[str | None, _option("--farm", value="ADDRESS", help="Use the devices of this farm.")]
+Tls = Annotated[
+    Path | None, _option("--tls", value="DIR", envvar="GPUVAL_TLS", help="The certificates of `gpuval farm certify`.")
+]
+
+
+def join_farm(address: str, tls: Path | None) -> "Farm":
+    from gpuval.farm.link import Link, require_dask
+
+    link = Link.parse(address, tls, "client")
+    require_dask()
+    link.knock()
+    from gpuval.farm.client import Farm
+
+    return Farm(link)
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,9 @@ class RunOptions:
     nan_bits: Annotated[bool, Option("--nan-bits", help="NaNs with different bits differ.")] = False
     timeout: Annotated[float, _option(value="SECONDS", help="The limit for one run on a device.")] = 10.0
     jobs: Annotated[int | None, _option("-j", "--jobs", value="N", min=1, help="Shaders checked at once.")] = None
+    farm: FarmAddress = None
+    tls: Tls = None
+    resume: Annotated[bool, Option("--resume", help="Go on with a check or diff that was cut short.")] = False
     validate: Annotated[bool, Option("--validate", help="Fail on any message of the validation layer.")] = False
     strict: Annotated[bool, Option("--strict", help="Fail on a verdict that leaves doubt.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Show every result with its evidence.")] = False
@@ -76,20 +100,30 @@ class RunOptions:
             details=self.html is not None,
         )
 
-    def devices(self) -> tuple[list[Device], Device | None]:
+    def devices(self, farm: "Farm | None" = None) -> tuple[list[Device], Device | None]:
         """Those under test, and the reference."""
-        reference = select_devices([self.reference])[0] if self.reference else None
-        return select_devices(self.device or []), reference
+        select = farm.select if farm else select_devices
+        reference = select([self.reference])[:1] if self.reference else []
+        named = told_apart([*reference, *select(self.device or [])])
+        return named[len(reference) :], named[0] if reference else None
 
     def lab(self, settings: Settings) -> Lab:
-        devices, reference = self.devices()
-        return Lab(devices, settings, reference)
+        if not self.farm:
+            devices, reference = self.devices()
+            return Lab(devices, settings, reference)
+        with ExitStack() as stack:
+            farm = stack.enter_context(join_farm(self.farm, self.tls))
+            from gpuval.farm.lab import FarmLab
+
+            devices, reference = self.devices(farm)
+            stack.pop_all()
+            return FarmLab(farm, devices, settings, reference)
 
     def repeating(self) -> list[str]:
         """The flags, other than the device, that decide a verdict."""
         names = ("reference", "goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol")
         flags = []
-        for name in (*names, "nan_bits", "timeout", "validate"):
+        for name in (*names, "nan_bits", "timeout", "validate", *(("farm", "tls") if self.farm else ())):
             if (value := getattr(self, name)) != getattr(RunOptions, name):
                 flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         return flags

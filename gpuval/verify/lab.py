@@ -1,8 +1,12 @@
 """The devices of a run, each with its warm worker."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Self
+
+from msgspec.structs import replace
 
 from gpuval.harness.screen import Run
 from gpuval.runtime.devices import Device, pinned_device
@@ -12,12 +16,28 @@ from gpuval.runtime.worker import Worker
 from gpuval.verify.settings import Settings
 
 
+def likeness(device: Device) -> tuple[object, ...]:
+    """Equal for devices that can stand in for each other."""
+    return device.model, device.vendor, device.driver, device.driver_version, device.api_version, device.remote
+
+
+def told_apart(devices: Sequence[Device]) -> list[Device]:
+    """A Result knows its device by name alone, so those that share one get their driver added, or else their index."""
+
+    def name(device: Device) -> str:
+        namesakes = {other for other in devices if other.name == device.name}
+        if len(namesakes) == 1:
+            return device.name
+        if len({(other.driver, other.driver_version) for other in namesakes}) == len(namesakes):
+            return f"{device.name} [{device.driver} {device.driver_version}]"
+        return f"{device.name} [{device.index}]"
+
+    return [replace(device, name=name(device)) for device in devices]
+
+
 class Lab:
     def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
         self.devices, self.settings, self.reference = tuple(devices), settings, reference
-        # Feedback differs a little by device. Steering on one pinned driver gives a seed the same inputs everywhere,
-        # and spares a phone the round trips.
-        self.steering = pinned_device() or reference or self.devices[0]
         self._workers: dict[tuple[Device, str], Worker] = {}
         self._stack = ExitStack()
 
@@ -26,6 +46,21 @@ class Lab:
 
     def __exit__(self, *failure: object) -> None:
         self._stack.__exit__(*failure)  # type: ignore[arg-type]
+
+    @cached_property
+    def steering(self) -> Device:
+        """Feedback differs a little by device. Steering on one pinned driver gives a seed the same inputs everywhere,
+        and spares a phone the round trips."""
+        if pinned := pinned_device():
+            ours = filter(None, (*self.devices, self.reference))
+            return next((device for device in ours if likeness(device) == likeness(pinned)), pinned)
+        return self.reference or self.devices[0]
+
+    def only(self, devices: Sequence[Device]) -> Self:
+        """The same workers and steering, with fewer devices under test."""
+        part = copy.copy(self)
+        part.devices, part.steering = tuple(devices), self.steering
+        return part
 
     def worker(self, device: Device, backend: str | None = None) -> Worker:
         key = device, backend or self.settings.backend

@@ -1,0 +1,1 @@
+"""The same work over many hosts, on Dask. Only `link`, `certificates` and `roster` load without it."""

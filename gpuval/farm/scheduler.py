@@ -1,0 +1,56 @@
+"""Dask's scheduler, which also tells clients the roster. It never opens the work that it passes on."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+from distributed import Scheduler
+from distributed.scheduler import WorkerState
+
+from gpuval.base.errors import InputError
+from gpuval.farm.link import Link
+from gpuval.farm.roster import Roster, Unit, release
+from gpuval.farm.tuning import WithoutHttp, tune
+
+
+class _Scheduler(WithoutHttp, Scheduler):
+    pass
+
+
+def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> None:
+    """Runs until it is interrupted."""
+    try:
+        host = str(socket.getaddrinfo(link.host, link.port, type=socket.SOCK_STREAM)[0][4][0])
+        # For a wildcard, Dask would look for its own address by the route to a public one.
+        if ipaddress.ip_address(host).is_unspecified:
+            raise InputError(f"cannot listen on {link}: give the one address of this host that the others reach")
+        with socket.create_server((host, link.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET):
+            pass
+    except OSError as error:
+        raise InputError(f"cannot listen on {link}: {error.strerror or error}".partition(" (while")[0]) from None
+    asyncio.run(_serve(replace(link, host=host), patience, listening))
+
+
+async def _serve(link: Link, patience: float, listening: Callable[[Link], None]) -> None:
+    security = tune(link)
+    scheduler = _Scheduler(host=link.url, security=security, dashboard=False)
+
+    def roster() -> dict[str, object]:
+        units = tuple(filter(None, map(_unit, scheduler.workers.values())))
+        return {"release": release(), "roster": msgspec.msgpack.encode(Roster(patience, units))}
+
+    scheduler.handlers["gpuval_roster"] = roster
+    await scheduler
+    listening(replace(link, port=scheduler.port))
+    await scheduler.finished()  # type: ignore[no-untyped-call]
+
+
+def _unit(worker: WorkerState) -> Unit | None:
+    if "gpuval" not in worker.extra:
+        return None
+    aside, done = worker.metrics.get("gpuval", ("", 0))
+    unit = msgspec.msgpack.decode(worker.extra["gpuval"], type=Unit)
+    return msgspec.structs.replace(unit, address=worker.address, aside=aside, queued=len(worker.processing), done=done)

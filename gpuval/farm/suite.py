@@ -1,0 +1,131 @@
+"""Many Tasks on a farm. The client prepares each, and every kind of device checks it on whichever unit is free."""
+
+import asyncio
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing, contextmanager
+from functools import partial
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError
+from gpuval.farm.client import Farm, FarmLostError
+from gpuval.farm.requests import Check
+from gpuval.farm.roster import Unit
+from gpuval.runtime.devices import Device
+from gpuval.verify.journal import Journal
+from gpuval.verify.lab import Lab
+from gpuval.verify.result import Result, Verdict
+from gpuval.verify.settings import Settings
+from gpuval.verify.suite import spread
+from gpuval.verify.tasks import Task
+from gpuval.verify.work import Work, failed, prepare
+
+# What a device in poor health gives too. From the one that says least of the shader.
+_SUSPECT = (Verdict.ERROR, Verdict.TIMEOUT, Verdict.CRASH)
+_STRIKES = 3
+_TASKS_A_PROCESS = 16
+
+
+def run_on_farm(
+    farm: Farm,
+    tasks: Sequence[Task],
+    devices: Sequence[Device],
+    reference: Device | None,
+    settings: Settings,
+    jobs: int | None,
+    journal: Journal | None = None,
+) -> Generator[tuple[int, list[Result]], None, None]:
+    """As `run_suite`, with `jobs` processes preparing. Only a few Tasks for each unit are out at a time, which keeps
+    memory flat and lets another user's work in between."""
+    lab = Lab(devices, settings, reference)
+    run = _Run(farm, lab, journal)
+    jobs = jobs or min(len(os.sched_getaffinity(0)), len(tasks) // _TASKS_A_PROCESS)
+    out: dict[Future[list[Result]], int] = {}
+
+    def collect(room: int) -> Iterator[tuple[int, list[Result]]]:
+        while out and (done := wait(out, None if len(out) > room else 0, FIRST_COMPLETED).done):
+            yield from ((out.pop(future), future.result()) for future in done)
+
+    try:
+        with closing(spread(partial(_preparing, devices, settings), tasks, lab, jobs)) as prepared:
+            for index, work in prepared:
+                if isinstance(work, Work):
+                    out[farm.start(run.everywhere(work))] = index
+                else:
+                    yield index, work
+                yield from collect(2 * max(len(farm.roster.serving(device)) for device in devices) + 2)
+        yield from collect(0)
+    finally:
+        for future in out:
+            future.cancel()
+
+
+@contextmanager
+def _preparing(devices: Sequence[Device], settings: Settings) -> Iterator[Callable[[Task], Work | list[Result]]]:
+    yield partial(prepare, lab=Lab(devices, settings))
+
+
+class _Run:
+    def __init__(self, farm: Farm, lab: Lab, journal: Journal | None) -> None:
+        self.farm, self.lab, self.journal = farm, lab, journal
+        self._settings = dataclasses.replace(lab.settings, passes=())  # a worker has no business with them
+        self._strikes: Counter[str] = Counter()  # by unit: failures that did not repeat
+
+    async def everywhere(self, work: Work) -> list[Result]:
+        each = await asyncio.gather(*(self._on(work, device) for device in self.lab.devices))
+        return [result for results in each for result in results]
+
+    async def _on(self, work: Work, device: Device) -> list[Result]:
+        if self.journal and (results := self.journal.recall(work.key, device)):
+            return results
+        try:
+            results = await self._confirmed(
+                Check(device, work, self.lab.reference, self._settings, len(self.lab.devices))
+            )
+        except FarmLostError:
+            raise
+        except GpuvalError as error:
+            return failed(work, Lab([device], self.lab.settings), error)
+        if self.journal:
+            self.journal.record(work.key, device, results)
+        return results
+
+    async def _confirmed(self, check: Check) -> list[Result]:
+        """A failure is tried again, on another like device if there is one."""
+        unit, first = await self.farm.ask(check, self._trusted)
+        if not any(result.verdict in (*_SUSPECT, Verdict.DIFFERS) for result in first):
+            return first
+        try:
+            other, second = await self.farm.ask(check, lambda it: self._trusted(it) and it.address != unit.address)
+        except FarmLostError:
+            raise
+        except GpuvalError:
+            return first
+        results = [_reconciled((unit, one), (other, two)) for one, two in zip(first, second, strict=False)]
+        self._strikes[unit.address] += any(result.flaky for result in results)
+        return results or first
+
+    def _trusted(self, unit: Unit) -> bool:
+        return self._strikes[unit.address] < _STRIKES
+
+
+def _reconciled(*tries: tuple[Unit, Result]) -> Result:
+    """A difference was seen, wherever else it did not show. Otherwise a try that got to its end says the most."""
+
+    def weight(result: Result) -> int:
+        if result.verdict in _SUSPECT:
+            return _SUSPECT.index(result.verdict)
+        return len(_SUSPECT) + (result.verdict is Verdict.DIFFERS)
+
+    kept = max((result for _, result in tries), key=weight)
+    if all(result.verdict is kept.verdict for _, result in tries):
+        return kept
+    told = ", then ".join(
+        f"{result.verdict} at {unit}" + (f" ({result.reason})" if result is not kept and result.reason else "")
+        for unit, result in tries
+    )
+    return replace(kept, flaky=True, notes=(*kept.notes, told))

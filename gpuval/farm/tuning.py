@@ -1,0 +1,50 @@
+"""Dask's settings, the same for every process of a farm."""
+
+import logging
+import warnings
+
+import dask.config
+from distributed.security import Security
+from distributed.versions import VersionMismatchWarning
+
+from gpuval.farm.link import CONNECT_SECONDS, Link
+
+SILENT_SECONDS = 30  # a host that says nothing for this long is dead
+
+_SETTINGS = {
+    "scheduler.worker-ttl": f"{SILENT_SECONDS}s",
+    "scheduler.no-workers-timeout": "10 minutes",  # clients give up sooner; this is for those that froze
+    "scheduler.work-stealing-interval": "200ms",
+    "scheduler.active-memory-manager.start": False,
+    "scheduler.http.routes": [],
+    "worker.http.routes": [],
+    "worker.profile.enabled": False,
+    "client.scheduler-info-interval": "1h",
+    "comm.timeouts.connect": f"{CONNECT_SECONDS}s",
+    "comm.tls.min-version": 1.3,
+    "diagnostics.nvml": False,
+    "admin.tick.interval": "1s",
+    "admin.system-monitor.interval": "1 minute",
+    "admin.system-monitor.gil.enabled": False,
+}
+
+
+def tune(link: Link) -> Security:
+    dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
+    # A lost host is routine here and has its own message. Dask would log tracebacks for it.
+    for name in ("distributed", "tornado", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    warnings.simplefilter("ignore", VersionMismatchWarning)
+    warnings.filterwarnings("ignore", "Sending large graph")
+    if not link.tls:
+        return Security(require_encryption=False)  # type: ignore[no-untyped-call]
+    authority, own = map(str, link.files)
+    roles = {f"tls_{role}_{part}": own for role in ("scheduler", "worker", "client") for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=authority, **roles)  # type: ignore[no-untyped-call]
+
+
+class WithoutHttp:
+    """Dask would open an HTTP port even with no dashboard, and without TLS."""
+
+    def start_http_server(self, *_: object, **__: object) -> None:
+        pass

@@ -1,0 +1,67 @@
+"""The process that puts one Station on the farm, as a Dask worker."""
+
+import asyncio
+import tempfile
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import msgspec
+from distributed import Worker
+from distributed.core import Status
+from msgspec.structs import replace
+
+from gpuval.farm.client import Farm
+from gpuval.farm.link import Link
+from gpuval.farm.requests import LANES
+from gpuval.farm.roster import Unit
+from gpuval.farm.station import Station
+from gpuval.farm.tuning import SILENT_SECONDS, WithoutHttp, tune
+
+_RETEST_SECONDS = 5
+
+
+class _Worker(WithoutHttp, Worker):
+    station: Station
+
+
+def work(parent: Connection, unit: Unit, link: Link, host: str, ports: str) -> None:
+    """Returns when the scheduler is gone. Each change of state goes to the parent, as a line for the log."""
+    with Farm(link):  # which refuses another release
+        station = Station(unit, link)
+    station.test()
+    with tempfile.TemporaryDirectory(prefix="gpuval-") as scratch:
+        # Not asyncio.run, which at Ctrl-C would wait for the work in hand.
+        asyncio.new_event_loop().run_until_complete(_serve(parent, station, link, host, ports, scratch))
+
+
+async def _serve(parent: Connection, station: Station, link: Link, host: str, ports: str, scratch: str) -> None:
+    security = tune(link)
+    worker = _Worker(
+        link.url,
+        host=f"[{host}]" if ":" in host else host,
+        port=ports,
+        protocol=link.protocol,
+        security=security,
+        nthreads=len(LANES),
+        resources=dict.fromkeys(LANES, 1),
+        memory_limit=0,
+        death_timeout=SILENT_SECONDS,
+        local_directory=scratch,
+        startup_information={"gpuval": lambda _: msgspec.msgpack.encode(station.unit)},
+        metrics={"gpuval": lambda _: (station.unit.aside, station.done)},
+    )
+    worker.station = station
+    try:
+        await worker
+    except (OSError, RuntimeError, ValueError) as error:
+        parent.send(f"could not join: {error.__cause__ or error}")
+        return
+    station.unit, told = replace(station.unit, address=worker.address), None
+    while worker.status is Status.running:
+        if told != (told := station.unit.aside):
+            parent.send(f"set aside: {told}" if told else "ready")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(worker.finished(), _RETEST_SECONDS if told else 1)  # type: ignore[no-untyped-call]
+        if told:
+            await asyncio.to_thread(station.test)
+    parent.send("lost the scheduler")
