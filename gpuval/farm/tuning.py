@@ -32,7 +32,7 @@ _SETTINGS = {
 def tune(link: Link) -> Security:
     dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
     # A lost host is routine here and has its own message. Dask would log tracebacks for it.
-    for name in ("distributed", "tornado", "asyncio"):
+    for name in ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     warnings.simplefilter("ignore", VersionMismatchWarning)
     warnings.filterwarnings("ignore", "Sending large graph")
