@@ -81,6 +81,8 @@ def _plan(typed: list[str], output: Path | None, out_dir: Path | None) -> list[t
         raise InputError("give either -o FILE or --out-dir DIR")
     elif len(sources) > 1:
         raise InputError(f"-o takes one shader, and there are {len(sources)}; use --out-dir")
+    elif os.path.isdir(output):
+        raise InputError(f"{output}: cannot write: it is a folder; use --out-dir")
     elif output.suffix.lower() in set(SHADER_SUFFIXES) - {".spv"}:
         raise InputError(f"{output}: the output is binary SPIR-V, and this is a name for source; end it in .spv")
     else:

@@ -74,7 +74,9 @@ class Alignment:
         a, b = self._old.code[ours], self._new.code[theirs]
         shallow = [self._old.shallow[i] for i in a], [self._new.shallow[i] for i in b]
         deep = [self._old.deep[i] for i in a], [self._new.deep[i] for i in b]
-        alike = match_in_order(shallow) if shallow[0] == shallow[1] else match_in_order(deep, shallow)
+        # Data flow tells like instructions apart, but misleads where an edit changed what flows.
+        ways = [[shallow]] if shallow[0] == shallow[1] else [[deep, shallow], [shallow]]
+        alike = max((match_in_order(*levels) for levels in ways), key=len)
         self._ids.update((a[i].id, b[j].id) for i, j in alike if a[i].id)
         self.pairs.update((a[i], b[j]) for i, j in alike)
         for x, y in gaps(alike, len(a), len(b)):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpuval.passes.base import Change, Pass
 from gpuval.spirv.analysis import Analysis
-from gpuval.spirv.builder import Builder
 from gpuval.spirv.constants import Constant, bits_float, float_bits, is_ieee
 from gpuval.spirv.context import Context
 from gpuval.spirv.enums import Decoration, Glsl, Op
@@ -52,13 +51,8 @@ class EliminateFloatEqualsZero(Pass):
         # All are found first, since an edit spoils the value numbers.
         found = {function: list(self._compares(ctx, function)) for function in ctx.module.functions}
         for function, compares in found.items():
-            latest_abs: dict[object, tuple[Block, int]] = {}
-            for compare in compares:
-                key = compare.value_number, compare.decorations
-                shared = latest_abs.get(key)
-                if not shared or not ctx.dominators(function).dominates(shared[0].id, compare.block.id):
-                    shared = latest_abs[key] = compare.block, _emit_abs(ctx, compare)
-                yield _rewrite(ctx, compare, shared[1])
+            for compare, magnitude in zip(compares, _magnitudes(ctx, function, compares), strict=True):
+                yield _rewrite(ctx, compare, magnitude)
 
     def _compares(self, ctx: Context, function: Function) -> Iterator[_Compare]:
         for block in function.blocks:
@@ -72,14 +66,14 @@ class EliminateFloatEqualsZero(Pass):
 
     def _zero_side(self, ctx: Context, inst: Instruction) -> tuple[int, int, float] | None:
         """The other operand, the zero and the epsilon in force."""
-        known = [(_magnitude(c), side) for side, c in enumerate(ctx.constants.operands(inst)) if c]
+        known = [(_size(c), side) for side, c in enumerate(ctx.constants.operands(inst)) if c]
         if not known:
             return None
         magnitude, side = min(known, key=lambda each: (each[0], -each[1]))
-        if magnitude == math.inf:
-            return None
         operand, zero = inst.args[1 - side], inst.args[side]
-        width = ctx.types.scalar(ctx.type_of(zero).id).width
+        if not is_ieee(scalar := ctx.types.scalar(ctx.type_of(zero).id)):
+            return None
+        width = scalar.width
         relaxed = any(ctx.decoration(id, Decoration.RelaxedPrecision) is not None for id in (inst.id, operand))
         # A device may flush a denormal epsilon to zero, and then nothing would be below it.
         usable = self.epsilon >= _SMALLEST_NORMAL[16 if relaxed else width]
@@ -87,7 +81,7 @@ class EliminateFloatEqualsZero(Pass):
         return (operand, zero, epsilon) if magnitude == 0 or magnitude < epsilon else None
 
 
-def _magnitude(constant: Constant) -> float:
+def _size(constant: Constant) -> float:
     """Of the largest component. NaN and what is no IEEE float count as infinite."""
     scalars = constant.components if constant.type.opcode == Op.TypeVector else (constant,)
     if not scalars or not all(is_ieee(each.type) and not math.isnan(each.value) for each in scalars):
@@ -95,11 +89,23 @@ def _magnitude(constant: Constant) -> float:
     return float(max(abs(each.value) for each in scalars))
 
 
-def _emit_abs(ctx: Context, compare: _Compare) -> int:
-    result = Builder(ctx, compare.block, compare.inst).glsl(Glsl.FAbs, ctx.type_of(compare.zero).id, compare.operand)
-    for decoration in compare.decorations:
-        ctx.decorate(result, *decoration)
-    return result
+def _magnitudes(ctx: Context, function: Function, compares: list[_Compare]) -> list[int]:
+    """Each compare's abs(x). It shares the latest one of the same value, where that has surely run."""
+    latest: dict[object, tuple[Block, int]] = {}
+    made: dict[Instruction, Instruction] = {}
+    ids = []
+    for compare in compares:
+        key = compare.value_number, compare.decorations
+        if key not in latest or not ctx.dominators(function).dominates(latest[key][0].id, compare.block.id):
+            type_id = ctx.type_of(compare.zero).id
+            made[compare.inst] = ctx.make(Op.ExtInst, type_id, ctx.glsl(), Glsl.FAbs, compare.operand)
+            latest[key] = compare.block, made[compare.inst].id
+        ids.append(latest[key][1])
+    ctx.insert_all(made)
+    for compare in compares:
+        for decoration in compare.decorations if compare.inst in made else ():
+            ctx.decorate(made[compare.inst].id, *decoration)
+    return ids
 
 
 def _rewrite(ctx: Context, compare: _Compare, magnitude: int) -> Change:

@@ -20,10 +20,6 @@ _MERGEABLE = KNOWN_OPS | {
     Op.SpecConstantCompositeReplicateEXT,
     Op.SpecConstantOp,
 }
-_REPLICATED = {
-    Op.ConstantComposite: Op.ConstantCompositeReplicateEXT,
-    Op.SpecConstantComposite: Op.SpecConstantCompositeReplicateEXT,
-}
 # Long chains of composites would otherwise hand each link all the uses of the rest.
 _MAX_INDIRECT_USES = 64
 
@@ -66,8 +62,6 @@ def _value_key(inst: Instruction, twins: dict[int, int]) -> tuple[int, ...]:
     args = inst.args.copy()
     for position in inst.id_positions:
         args[position] = twins.get(args[position], args[position])
-    if inst.opcode in _REPLICATED and len(set(args)) == 1:
-        return _REPLICATED[inst.opcode], inst.type, args[0]
     return inst.opcode, inst.type, *args
 
 

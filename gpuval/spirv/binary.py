@@ -186,6 +186,8 @@ def _check_whole(module: Module, definitions: dict[int, Instruction], end: int) 
     """A file cut between two instructions still parses, but lacks what it refers to."""
     if not any(i.opcode == Op.MemoryModel for section in module.sections() for i in section):
         raise _MalformedError(end, "truncated: there is no OpMemoryModel")
+    if not (module.entry_points or module.declarations):
+        raise _MalformedError(end, "truncated: there is no OpEntryPoint")
     for i in module.instructions():
         args = i.args
         for position in i.id_positions:

@@ -120,6 +120,15 @@ class Context(Queries):
             places[inst] = places[block.label]
         self._tell(inst, added=True)
 
+    def insert_all(self, before: Mapping[Instruction, Instruction]) -> None:
+        """Put each value before its key. Unlike `insert` for each, this is linear in the length of a block."""
+        places = self.analysis(Places).of
+        for block in filter(None, {places[anchor][1] for anchor in before}):
+            block.body[:] = [each for inst in block.body for each in (before.get(inst), inst) if each]
+        for anchor, inst in before.items():
+            places[inst] = places[anchor]
+            self._tell(inst, added=True)
+
     def _index(self, block: Block, inst: Instruction) -> int:
         """Edits cluster, so search outwards from the last one."""
         near = self._last_insert.get(block, 0)

@@ -118,8 +118,8 @@ class Decorations(Analysis):
 
     def removed(self, inst: Instruction) -> None:
         for id, member in set(targets(inst)):
-            members = self.by_id[id]
-            del members[member][inst]
+            members = self.by_id.setdefault(id, {})  # one that is out of its section was never entered
+            members.setdefault(member, {}).pop(inst, None)
             if not members[member]:
                 del members[member]
             if not members:

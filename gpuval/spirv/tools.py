@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from array import array
 from functools import cache
 
 from gpuval.base.cache import toolchain_dir
@@ -60,13 +61,23 @@ def glslc_target(env: str) -> list[str]:
     return [f"--target-env={vulkan}", *([f"--target-spv=spv{spirv}"] if spirv else [])]
 
 
+def _little_endian(binary: bytes) -> bytes:
+    """SPIRV-Tools misreads the strings of a big-endian module."""
+    if not binary.startswith(b"\x07\x23\x02\x03") or len(binary) % 4:
+        return binary
+    words = array("I", binary)
+    words.byteswap()
+    return words.tobytes()
+
+
 def disassemble(binary: bytes) -> str:
-    return _output(run_tool("spirv-dis", "--no-header", "-", data=binary), "spirv-dis").decode(errors="replace")
+    done = run_tool("spirv-dis", "--no-header", "-", data=_little_endian(binary))
+    return _output(done, "spirv-dis").decode(errors="replace")
 
 
 def validate(binary: bytes) -> str | None:
     """Why the module is not valid for Vulkan, or None if it is."""
-    minor = binary[5] if binary[0] == 0x03 else binary[6]
-    env = "vulkan1.3" if minor > 5 else "vulkan1.2"
+    binary = _little_endian(binary)
+    env = "vulkan1.3" if binary[5:6] > b"\x05" else "vulkan1.2"  # by the minor version
     done = run_tool("spirv-val", "--target-env", env, *_LAYOUTS, "-", data=binary)
     return complaint(done) if done.returncode else None
