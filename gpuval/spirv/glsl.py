@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -38,18 +39,25 @@ class Glsl:
         return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.{self.stage}"
 
 
-def build(source: Glsl, name: str) -> bytes:
-    """`name` leads an error, and its last part becomes the file in the line information."""
+def build(source: Glsl, name: str, first_line: int = 1) -> bytes:
+    """`name` leads an error, and its last part becomes the file in the line information.
+
+    `first_line` is where the text starts in that file.
+    """
     binary = _cached(source)
     if binary is None:
         built, error = _compile([source])
         if source not in built:
-            raise InputError(f"{name}: {error.replace(f'{source.key}:', 'line ')}")
+            error = re.sub(rf"{source.key}:(\d+)", lambda at: f"line {int(at[1]) + first_line - 1}", error)
+            raise InputError(f"{name}: {error.replace(f'{source.key}: ', '')}")
         binary = built[source]
     module = read_module(binary, name)
     for instruction in module.sources:
         if instruction.opcode == Op.String and instruction.string(0) == source.key:
             instruction.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
+            for line in module.instructions() if first_line > 1 else ():
+                if line.opcode == Op.Line and line.args[0] == instruction.id:
+                    line.args[1] = min(line.args[1] + first_line - 1, 0xFFFF_FFFF)
     return write_module(module)
 
 

@@ -1,0 +1,201 @@
+"""Reads PIPELINE and DERIVE_PIPELINE."""
+
+import re
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import partial
+
+from gpuval.base.errors import InputError
+from gpuval.cases.amber.datatypes import convert, format_type, named_type
+from gpuval.cases.amber.resources import COMPARE_OPS
+from gpuval.cases.amber.script import Attached, Pipeline, Script, Store
+from gpuval.cases.amber.words import Words, outside, quoted
+from gpuval.runtime.job import Attribute, Binding, Descriptor, DescriptorKind, Target
+
+STAGES = ("compute", "fragment", "vertex")
+# A dynamic offset is fixed in a script, so it adds to the descriptor's own.
+BUFFER_KINDS: dict[str, DescriptorKind] = {
+    "uniform_dynamic": "uniform_buffer",
+    "storage_dynamic": "storage_buffer",
+    "uniform": "uniform_buffer",
+    "storage": "storage_buffer",
+    "uniform_texel_buffer": "uniform_texel_buffer",
+    "storage_texel_buffer": "storage_texel_buffer",
+    "storage_image": "storage_image",
+    "sampled_image": "sampled_image",
+    "combined_image_sampler": "combined_image_sampler",
+}
+_DEFAULT_TARGET = "framebuffer"
+# Passes alone: spirv-opt also has flags that name files.
+_OPTIMISATION = re.compile(r"-Os?|--[a-z][a-z0-9-]*(=[0-9]+)?")
+
+
+def pipeline(script: Script, words: Words) -> None:
+    made = Pipeline(words.choice(("compute", "graphics")) == "graphics")
+    _body(script, words, words.fresh(script.pipelines), made)
+
+
+def derived(script: Script, words: Words) -> None:
+    name = words.fresh(script.pipelines)
+    words.keyword("FROM")
+    _body(script, words, name, deepcopy(words.known(script.pipelines, "pipeline")))
+
+
+def _body(script: Script, words: Words, name: str, made: Pipeline) -> None:
+    for command in words.statements(block=True):
+        if command not in _CONTENT:
+            raise outside("this command")
+        _CONTENT[command](script, words, made)
+    if (stage := "vertex" if made.graphics else "compute") not in made.shaders:
+        raise InputError(f"no {stage} shader is attached")
+    for target in made.targets.values():
+        frame(script, script.stores[target.image], made, target.mip)
+    if made.depth:
+        frame(script, script.stores[made.depth], made, 0)
+    script.pipelines[name] = made
+
+
+def frame(script: Script, store: Store, pipeline: Pipeline, mip: int) -> None:
+    """An attachment takes the size of its pipeline's framebuffer."""
+    size = (pipeline.size[0] << mip, pipeline.size[1] << mip, 1)
+    if store.framed and store.size != size:
+        raise InputError(f"another pipeline gives {quoted(store.name)} another FRAMEBUFFER_SIZE")
+    script.resize(store, size)
+    store.framed = True
+
+
+def add_default_target(script: Script, pipeline: Pipeline) -> None:
+    if pipeline.graphics and not pipeline.targets:
+        store = script.stores.setdefault(_DEFAULT_TARGET, Store(_DEFAULT_TARGET, format_type("B8G8R8A8_UNORM")))
+        frame(script, store, pipeline, 0)
+        pipeline.targets[0] = Target(0, store.name)
+
+
+def _attach(script: Script, words: Words, pipeline: Pipeline) -> None:
+    name = words.peek()
+    stage = words.known(script.shaders, "shader").stage
+    given = words.options({"TYPE": partial(words.choice, STAGES), "ENTRY_POINT": words.take})
+    stage = given.get("TYPE", stage)
+    if stage == "multi" or (stage == "compute") == pipeline.graphics:
+        raise InputError(f"a {stage} shader does not fit this pipeline")
+    # As in Amber, a shader that replaces an inherited one keeps its entry point and constants.
+    before = pipeline.shaders.get(stage, Attached(name))
+    spec = dict(before.spec)
+    while words.accept("SPECIALIZE"):
+        number = words.integer()
+        type_ = named_type(words.after("AS", partial(words.choice, ("int32", "uint32", "float"))), False)
+        spec[number] = convert([words.number()], type_.fields[0].dtype).tobytes()
+    pipeline.shaders[stage] = Attached(name.strip('"'), given.get("ENTRY_POINT", before.entry), tuple(spec.items()))
+
+
+def _optimise(script: Script, words: Words, pipeline: Pipeline) -> None:
+    name, flags = words.take(), tuple(words.until_end())
+    if odd := [flag for flag in flags if not _OPTIMISATION.fullmatch(flag)]:
+        raise outside(f"the flag {quoted(odd[0])}")
+    stages = [stage for stage, attached in pipeline.shaders.items() if attached.shader == name]
+    if not stages:
+        raise InputError(f"{quoted(name)} is not attached")
+    pipeline.shaders |= {stage: pipeline.shaders[stage]._replace(optimisations=flags) for stage in stages}
+
+
+def _names(words: Words, names: Mapping[str, object], kind: str, several: bool) -> list[str]:
+    found: list[str] = []
+    while not found or (several and words.peek() not in ("", "AS", "DESCRIPTOR_SET", "KERNEL")):
+        found.append(words.peek().strip('"'))
+        words.known(names, kind)
+    return found
+
+
+def _bind(script: Script, words: Words, pipeline: Pipeline) -> None:
+    what = words.choice(("BUFFER", "BUFFER_ARRAY", "SAMPLER", "SAMPLER_ARRAY"))
+    if what.startswith("SAMPLER"):
+        names = _names(words, script.samplers, "sampler", what.endswith("ARRAY"))
+        place = _place(words)
+        pipeline.bindings[place] = Binding(*place, "sampler", tuple(map(Descriptor, names)))
+        return
+    names = _names(words, script.stores, "buffer", what.endswith("ARRAY"))
+    words.keyword("AS")
+    kind = words.choice([*BUFFER_KINDS, "color", "depth_stencil", "push_constant"])
+    if kind in BUFFER_KINDS:
+        _bind_descriptors(script, words, pipeline, names, kind)
+    elif len(names) > 1:
+        raise InputError(f"an array cannot be bound as {kind}")
+    elif kind == "color":
+        location = words.after("LOCATION", words.integer)
+        pipeline.targets[location] = Target(location, names[0], _base_mip(script, words, names))
+    elif kind == "depth_stencil":
+        pipeline.depth = names[0]
+    else:
+        pipeline.push = names[0]
+
+
+def _place(words: Words) -> tuple[int, int]:
+    return words.after("DESCRIPTOR_SET", words.integer), words.after("BINDING", words.integer)
+
+
+def _base_mip(script: Script, words: Words, names: list[str]) -> int:
+    return (
+        words.integer(0, min(script.stores[name].mips for name in names) - 1) if words.accept("BASE_MIP_LEVEL") else 0
+    )
+
+
+def _bind_descriptors(script: Script, words: Words, pipeline: Pipeline, names: list[str], kind: str) -> None:
+    sampler = None
+    if kind == "combined_image_sampler":
+        (sampler,) = words.after("SAMPLER", partial(_names, words, script.samplers, "sampler", False))
+    place, mip = _place(words), _base_mip(script, words, names)
+
+    def one_each(keyword: str, least: int, default: int) -> list[int]:
+        present = kind in ("uniform", "storage") or kind.endswith("dynamic")
+        present = present and bool(words.accept(keyword))
+        return [words.integer(least) if present else default for _ in names]
+
+    ranges = one_each("OFFSET", 0, 0), one_each("DESCRIPTOR_OFFSET", 0, 0), one_each("DESCRIPTOR_RANGE", -1, -1)
+    descriptors = []
+    for name, dynamic, offset, size in zip(names, *ranges, strict=True):
+        format = script.stores[name].type.format if "texel" in kind else None
+        descriptors.append(Descriptor(name, sampler, format, dynamic + offset, None if size < 0 else size, mip))
+    pipeline.bindings[place] = Binding(*place, BUFFER_KINDS[kind], tuple(descriptors))
+
+
+def _vertex_data(script: Script, words: Words, pipeline: Pipeline) -> None:
+    store, location = words.known(script.stores, "buffer"), words.after("LOCATION", words.integer)
+    rate = partial(words.keyword, "vertex")
+    given = words.options({"RATE": rate, "FORMAT": words.take, "OFFSET": words.integer, "STRIDE": words.positive})
+    type_ = format_type(given["FORMAT"]) if "FORMAT" in given else store.type
+    if not type_.format:
+        raise InputError(f"{quoted(store.name)} has no format that a vertex can take")
+    stride, offset = given.get("STRIDE", type_.size), given.get("OFFSET", 0)
+    pipeline.attributes[location] = Attribute(location, store.name, type_.format, stride, offset)
+
+
+def _index_data(script: Script, words: Words, pipeline: Pipeline) -> None:
+    pipeline.indices = words.known(script.stores, "buffer").name
+
+
+def _framebuffer_size(script: Script, words: Words, pipeline: Pipeline) -> None:
+    pipeline.size = words.positive(), words.positive()
+
+
+def _depth(script: Script, words: Words, pipeline: Pipeline) -> None:
+    choices = {"TEST": ("on", "off"), "WRITE": ("on", "off"), "COMPARE_OP": COMPARE_OPS, "CLAMP": ("off",)}
+    given = {"TEST": "off", "WRITE": "off", "COMPARE_OP": "always"}
+    for setting in words.statements(block=True):
+        if setting not in choices:
+            raise outside("this setting of DEPTH")
+        given[setting] = words.choice(choices[setting])
+    if given["TEST"] == "on" and given["COMPARE_OP"] != "always":
+        raise outside("a depth test that can fail")
+    pipeline.writes_depth = given["TEST"] == given["WRITE"] == "on"
+
+
+_CONTENT: dict[str, Callable[[Script, Words, Pipeline], None]] = {
+    "ATTACH": _attach,
+    "SHADER_OPTIMIZATION": _optimise,
+    "BIND": _bind,
+    "VERTEX_DATA": _vertex_data,
+    "INDEX_DATA": _index_data,
+    "FRAMEBUFFER_SIZE": _framebuffer_size,
+    "DEPTH": _depth,
+    "POLYGON_MODE": lambda script, words, pipeline: words.keyword("fill"),
+}

@@ -1,0 +1,145 @@
+"""Reads a script into one Job and the expectations on what it reads back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.files import read_text
+from gpuval.cases.amber import pipelines, resources, shaders
+from gpuval.cases.amber.commands import COMMANDS, Action
+from gpuval.cases.amber.expectations import Equal, Expectation, Near, Snapshot, Vacuous
+from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script
+from gpuval.cases.amber.timeline import Timeline
+from gpuval.cases.amber.words import Place, Words, blaming, outside
+from gpuval.runtime.job import Job
+from gpuval.spirv.binary import read_module
+from gpuval.spirv.enums import BuiltIn, Decoration, Op
+from gpuval.spirv.glsl import Glsl
+
+MAX_COMMANDS = 100_000  # with each REPEAT written out
+
+
+@dataclass(frozen=True)
+class Program:
+    job: Job
+    expectations: tuple[Expectation, ...]
+    snapshots: tuple[Snapshot, ...]  # all that the Job reads back
+    given: dict[str, bytes]  # by label: the buffers that are expected on, and that no step has touched
+    rewritable: tuple[str, ...]  # the modules that are attached as a compute or a fragment shader
+    notes: tuple[str, ...]
+
+
+def _feature(script: Script, words: Words) -> None:
+    group, _, name = words.take("a feature").rpartition(".")
+    if group == "SubgroupSupportedOperations":
+        script.features.append(f"VK_SUBGROUP_FEATURE_{name.replace('Relative', '_Relative').upper()}_BIT")
+    # For a stage that uses subgroups, the device is asked anyway.
+    elif group != "SubgroupSupportedStages" or name not in pipelines.STAGES:
+        script.features.append(name)
+
+
+def _set(script: Script, words: Words) -> None:
+    words.keyword("ENGINE_DATA")
+    words.after("fence_timeout_ms", words.integer)
+    script.notes.append(f"line {words.place.line}: --timeout limits the run, and fence_timeout_ms does not")
+
+
+_DECLARATIONS: dict[str, Callable[[Script, Words], None]] = {
+    "SHADER": shaders.shader,
+    "VIRTUAL_FILE": shaders.virtual_file,
+    "STRUCT": resources.struct,
+    "BUFFER": resources.store,
+    "IMAGE": resources.store,
+    "SAMPLER": resources.sampler,
+    "PIPELINE": pipelines.pipeline,
+    "DERIVE_PIPELINE": pipelines.derived,
+    "DEVICE_FEATURE": _feature,
+    "DEVICE_PROPERTY": _feature,
+    "DEVICE_EXTENSION": lambda script, words: script.extensions.append(words.take("an extension")),
+    # This one is part of Vulkan 1.1, which gpuval always has.
+    "INSTANCE_EXTENSION": lambda script, words: words.keyword("VK_KHR_get_physical_device_properties2"),
+    "SET": _set,
+}
+
+
+def _command(script: Script, words: Words, command: str) -> tuple[Place, Action]:
+    if command not in COMMANDS:
+        raise outside("this command")
+    return words.place, COMMANDS[command](script, words)
+
+
+def _open(path: Path) -> Words:
+    text = read_text(path, MAX_SCRIPT_BYTES)
+    if not text.startswith("#!amber"):
+        raise InputError(f"{path}: not AmberScript: the first line must be #!amber")
+    return Words(text)
+
+
+def _parse(path: Path) -> tuple[Script, list[tuple[Place, Action]]]:
+    script, words = Script(path), _open(path)
+    actions: list[tuple[Place, Action]] = []
+    with blaming(path, lambda: words.place):
+        for command in words.statements():
+            if command in _DECLARATIONS:
+                _DECLARATIONS[command](script, words)
+                continue
+            times = words.positive() if command == "REPEAT" else 1
+            inner = words.statements(block=True) if command == "REPEAT" else [command]
+            body = [_command(script, words, each) for each in inner]
+            if len(actions) + times * len(body) > MAX_COMMANDS:
+                raise InputError(f"the script is over the limit of {MAX_COMMANDS:,} commands, repeats included")
+            actions += body * times
+        for pipeline in script.pipelines.values():
+            pipelines.add_default_target(script, pipeline)
+    return script, actions
+
+
+def read_script(path: Path, env: str, read_all: bool = False) -> Program:
+    """With `read_all`, the Job ends by reading back every buffer that it may have written."""
+    script, actions = _parse(path)
+    timeline = Timeline(script)
+    with blaming(path, lambda: timeline.place):
+        for timeline.place, action in actions:
+            action(timeline)
+    expectations = timeline.expectations
+    if script.pipelines and not timeline.steps:
+        expectations = [Vacuous(e.line, e.buffer.name) if isinstance(e, Equal | Near) else e for e in expectations]
+    if read_all:
+        timeline.read_all()
+    attached = [(stage, each) for pipeline in script.pipelines.values() for stage, each in pipeline.shaders.items()]
+    modules = {}
+    for name, each in {each.module: each for _, each in attached}.items():
+        source = script.shaders[each.shader]
+        with blaming(path, lambda: source.place):  # noqa: B023
+            modules[name] = shaders.build_module(source, each.optimisations, env)
+    for name, place in timeline.renumbered.items():
+        with blaming(path, lambda: place):  # noqa: B023
+            _refuse_vertex_index(modules[name])
+    return Program(
+        Job(modules, timeline.resources, tuple(timeline.steps), tuple(script.features), tuple(script.extensions)),
+        tuple(expectations),
+        tuple(timeline.snapshots.values()),
+        timeline.given,
+        tuple(dict.fromkeys(each.module for stage, each in attached if stage != "vertex")),
+        tuple(script.notes),
+    )
+
+
+def _refuse_vertex_index(binary: bytes) -> None:
+    numbering = [[Decoration.BuiltIn, which] for which in (BuiltIn.VertexIndex, BuiltIn.BaseVertex)]
+    if any(i.opcode == Op.Decorate and i.args[1:] in numbering for i in read_module(binary).instructions()):
+        raise outside("gl_VertexIndex in a fan, an indexed draw or after a START_IDX")
+
+
+def glsl_in(path: Path, env: str) -> Iterator[Glsl]:
+    """For compiling many scripts' shaders at once. What is wrong with a script is reported when it is read."""
+    with suppress(GpuvalError):
+        script, words = Script(path), _open(path)
+        for command in words.statements():
+            if command in ("SHADER", "VIRTUAL_FILE"):
+                _DECLARATIONS[command](script, words)
+            while words.peek():
+                words.take()
+        yield from (shaders.glsl_of(source, env) for source in script.shaders.values() if source.language == "GLSL")

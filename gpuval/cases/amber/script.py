@@ -1,0 +1,100 @@
+"""What a script declares."""
+
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuval.base.errors import InputError
+from gpuval.cases.amber.datatypes import DataType
+from gpuval.cases.amber.words import Place
+from gpuval.runtime.job import Attribute, Binding, ImageView, Sampler, Target
+
+MAX_SCRIPT_BYTES = 64 << 20
+MAX_BUFFER_BYTES = 1 << 30  # of all a script's buffers together
+
+
+class Source(NamedTuple):
+    stage: str  # "compute", "fragment", "vertex" or "multi"
+    language: str
+    code: bytes
+    env: str  # empty for the run's
+    file: Path  # that holds the code
+    first_line: int  # of the code in that file
+    place: Place
+
+
+class Attached(NamedTuple):
+    shader: str
+    entry: str = "main"
+    spec: tuple[tuple[int, bytes], ...] = ()
+    optimisations: tuple[str, ...] = ()
+
+    @property
+    def module(self) -> str:
+        return " ".join((self.shader, *self.optimisations))
+
+
+@dataclass(eq=False)
+class Store:
+    """A BUFFER or an IMAGE. A script can bind either as the other."""
+
+    name: str
+    type: DataType
+    size: tuple[int, int, int] = (0, 1, 1)
+    data: bytes | None = None  # of the first mip level; None where the script gives none
+    view: ImageView = "2d"
+    mips: int = 1
+    samples: int = 1
+    framed: bool = False  # whether a pipeline's framebuffer has fixed its size
+
+    @property
+    def count(self) -> int:
+        return prod(self.size)
+
+    def initial(self) -> bytes:
+        size = self.count * self.type.size
+        return (self.data or b"")[:size].ljust(size, b"\0")
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """Its bindings, targets and attributes name Stores."""
+
+    graphics: bool
+    shaders: dict[str, Attached] = field(default_factory=dict)  # by stage
+    bindings: dict[tuple[int, int], Binding] = field(default_factory=dict)
+    targets: dict[int, Target] = field(default_factory=dict)
+    attributes: dict[int, Attribute] = field(default_factory=dict)
+    size: tuple[int, int] = (250, 250)
+    push: str | None = None
+    indices: str | None = None
+    depth: str | None = None
+    writes_depth: bool = False
+
+
+@dataclass
+class Script:
+    path: Path
+    shaders: dict[str, Source] = field(default_factory=dict)
+    files: dict[str, tuple[str, int]] = field(default_factory=dict)  # virtual: the text and its first line
+    structs: dict[str, tuple[DataType, DataType]] = field(default_factory=dict)  # std430 and std140
+    stores: dict[str, Store] = field(default_factory=dict)
+    samplers: dict[str, Sampler] = field(default_factory=dict)
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    features: list[str] = field(default_factory=list)
+    extensions: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    buffer_bytes: int = 0
+
+    def resize(self, store: Store, size: tuple[int, int, int]) -> None:
+        """Comes before any allocation."""
+        self.buffer_bytes += (prod(size) - store.count) * store.type.size * store.samples
+        if self.buffer_bytes > MAX_BUFFER_BYTES:
+            raise InputError(f"the script's buffers take over the limit of {MAX_BUFFER_BYTES >> 20:,} MiB")
+        store.size = size
+
+    def file(self, name: str) -> Path:
+        if "\0" in name:
+            raise InputError("a file's name holds a NUL")
+        return self.path.parent / name

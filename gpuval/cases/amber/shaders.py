@@ -1,0 +1,72 @@
+"""Reads SHADER, and builds a script's modules."""
+
+from functools import partial
+
+from gpuval.base.errors import InputError
+from gpuval.base.files import read_bytes, read_text
+from gpuval.cases.amber.pipelines import STAGES
+from gpuval.cases.amber.script import Script, Source
+from gpuval.cases.amber.words import Words
+from gpuval.spirv.binary import MAX_MODULE_BYTES, read_module, write_module
+from gpuval.spirv.glsl import Glsl, build
+from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
+
+_LANGUAGES = ("GLSL", "SPIRV-ASM", "SPIRV-HEX", "SPIRV-BIN", "PASSTHROUGH")
+_PASSTHROUGH = b"#version 450\nlayout(location = 0) in vec4 position;\nvoid main() { gl_Position = position; }\n"
+# For glslc, each version of SPIR-V goes with the first Vulkan that takes it.
+_ENVS = {env: env for env in TARGET_ENVS} | {f"spv1.{minor}": f"vulkan1.1spv1.{minor}" for minor in (1, 2, 4)}
+_ENVS |= {"spv1.0": "vulkan1.0", "spv1.3": "vulkan1.1", "spv1.5": "vulkan1.2", "spv1.6": "vulkan1.3"}
+
+
+def shader(script: Script, words: Words) -> None:
+    stage, name = words.choice((*STAGES, "multi")), words.fresh(script.shaders)
+    language = words.choice(_LANGUAGES)
+    env = words.options({"TARGET_ENV": partial(words.choice, _ENVS)}).get("TARGET_ENV", "")
+    if (language == "PASSTHROUGH" and stage != "vertex") or (language, stage) == ("GLSL", "multi"):
+        raise InputError(f"a {stage} shader cannot be {language}")
+    file, first_line = script.path, 1
+    if language == "PASSTHROUGH":
+        language, code = "GLSL", _PASSTHROUGH
+    elif words.accept("FILE"):
+        file = script.file(words.take("a file"))
+        binary = language == "SPIRV-BIN"
+        code = read_bytes(file, MAX_MODULE_BYTES) if binary else read_text(file, MAX_MODULE_BYTES).encode()
+    else:
+        text, first_line = words.known(script.files, "virtual file") if words.accept("VIRTUAL_FILE") else words.text()
+        code = text.encode()
+    script.shaders[name] = Source(stage, language, code, env, file, first_line, words.place)
+
+
+def virtual_file(script: Script, words: Words) -> None:
+    name = words.fresh(script.files)
+    script.files[name] = words.text()
+
+
+def glsl_of(source: Source, env: str) -> Glsl:
+    text = source.code.decode().replace("\r\n", "\n")
+    return Glsl(text, source.stage[:4], _ENVS[source.env] if source.env else env, source.file.parent)
+
+
+def build_module(source: Source, optimisations: tuple[str, ...], env: str) -> bytes:
+    """Little-endian. What glslc made is taken as valid, which spares most scripts a process for each shader."""
+    if source.language == "GLSL":
+        binary = build(glsl_of(source, env), source.file.name, source.first_line)
+    else:
+        binary = write_module(read_module(_spirv(source, env), "the module"), big_endian=False)
+        if why := validate(binary):
+            raise InputError(f"invalid before any pass: {why}")
+    if not optimisations:
+        return binary
+    done = run_tool("spirv-opt", *optimisations, "-", "-o", "-", data=binary)
+    if done.returncode:
+        raise InputError(f"SHADER_OPTIMIZATION failed: {complaint(done)}")
+    return write_module(read_module(done.stdout, "the output of SHADER_OPTIMIZATION"))
+
+
+def _spirv(source: Source, env: str) -> bytes:
+    if source.language == "SPIRV-ASM":
+        return assemble("\n" * (source.first_line - 1) + source.code.decode(), source.env or env, source.file.name)
+    try:
+        return source.code if source.language == "SPIRV-BIN" else bytes(int(word, 16) for word in source.code.split())
+    except ValueError:
+        raise InputError("SPIRV-HEX takes bytes such as 0x03, with spaces between") from None

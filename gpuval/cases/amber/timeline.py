@@ -1,0 +1,152 @@
+"""Turns a script's commands into the steps of one Job, and keeps track of where each buffer's contents are."""
+
+from collections import Counter
+from math import prod
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError
+from gpuval.cases.amber.expectations import Expectation, Snapshot
+from gpuval.cases.amber.script import Attached, Pipeline, Script, Store
+from gpuval.cases.amber.words import Place, outside, quoted
+from gpuval.runtime.job import Binding, Buffer, Clear, Copy, Image, Read, Resource, Shader, Step
+
+Colour = tuple[float, float, float, float]
+
+
+class Timeline:
+    """A name in a script holds no space, so the names made here with one are free."""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self.place = Place(1, "")  # of the command at hand
+        self.resources: dict[str, Resource] = {}
+        self.steps: list[Step] = []
+        self.expectations: list[Expectation] = []
+        self.snapshots: dict[str, Snapshot] = {}  # what the Job reads back, by label
+        self.given: dict[str, bytes] = {}  # by label: what no step has touched, and so needs no reading
+        self.renumbered: dict[str, Place] = {}  # vertex modules whose vertices the host has put in order
+        self.colours: dict[Pipeline, Colour] = {}
+        self.depths: dict[Pipeline, Colour] = {}
+        self._holder: dict[Store, str] = {}  # the resource that was last written
+        self._writes: Counter[Store] = Counter()
+
+    def written(self, store: Store) -> bool:
+        return store in self._holder
+
+    def use(self, name: str, image: bool, writes: bool = False) -> str:
+        """The resource that stands for a Store. One that is both a buffer and an image is copied to and fro."""
+        store = self.script.stores[name]
+        resource = f"{name} image" if image else name
+        if not store.count:
+            raise InputError(f"{quoted(name)} has no size")
+        if resource not in self.resources:
+            self.resources[resource] = _image(store) if image else Buffer(store.initial())
+        if self._holder.get(store, resource) != resource:
+            self.steps.append(Copy(self._holder[store], resource))
+        if writes:
+            self._holder[store] = resource
+            self._writes[store] += 1
+        return resource
+
+    def as_declared(self, name: str, purpose: str) -> Store:
+        if self.written(store := self.script.stores[name]):
+            raise outside(f"taking {purpose} from a buffer that a command has written")
+        return store
+
+    def constant(self, data: bytes) -> str:
+        name = f"vertices of line {self.place.line} number {len(self.resources)}"
+        self.resources[name] = Buffer(data)
+        return name
+
+    def push(self, pipeline: Pipeline) -> str | None:
+        return pipeline.push and self.use(self.as_declared(pipeline.push, "push constants").name, False)
+
+    def bindings(self, pipeline: Pipeline) -> tuple[Binding, ...]:
+        return tuple(self._binding(binding) for binding in pipeline.bindings.values())
+
+    def _binding(self, binding: Binding) -> Binding:
+        image, writes = "image" in binding.kind, binding.kind.startswith("storage")
+        descriptors = [
+            replace(each, resource=self._sampler(each.resource))
+            if binding.kind == "sampler"
+            else replace(
+                each,
+                resource=self.use(each.resource, image, writes),
+                sampler=each.sampler and self._sampler(each.sampler),
+            )
+            for each in binding.descriptors
+        ]
+        return replace(binding, descriptors=tuple(descriptors))
+
+    def _sampler(self, name: str) -> str:
+        self.resources[f"{name} sampler"] = self.script.samplers[name]
+        return f"{name} sampler"
+
+    def clear(self, name: str, mip: int, colour: Colour) -> None:
+        """A Job clears whole images and copies from the start, so one level is cleared by way of shorter images."""
+        resource = self.use(name, True, True)
+        image = self.resources[resource]
+        assert isinstance(image, Image)
+        if image.mips == 1:
+            self.steps.append(Clear(resource, colour))
+            return
+        kept, cleared = (f"{resource} of {levels} levels" for levels in (mip, mip + 1))
+        self.resources[cleared] = replace(image, data=b"", mips=mip + 1)
+        self.steps.append(Clear(cleared, colour))
+        if mip:
+            self.resources[kept] = replace(image, data=b"", mips=mip)
+            self.steps += [Copy(resource, kept), Copy(kept, cleared)]
+        self.steps.append(Copy(cleared, resource))
+
+    def copy(self, source: Store, target: Store) -> None:
+        _check_readable(source)
+        _check_readable(target)
+        if (source.count, source.type.size) != (target.count, target.type.size):
+            raise InputError(f"{quoted(source.name)} and {quoted(target.name)} differ in size")
+        holder = self._holder.get(source) or self.use(source.name, False)
+        if source.data is not None or self.written(source):
+            self._holder.pop(target, None)  # its old contents need not be brought up to date
+            self.steps.append(Copy(holder, self.use(target.name, f"{target.name} image" in self.resources, True)))
+
+    def snapshot(self, store: Store) -> Snapshot:
+        _check_readable(store)
+        label = f"{store.name} {self._writes[store]}"
+        snapshot = Snapshot(label, store.name, store.type, store.size)
+        if not self.written(store):
+            if label not in self.given:
+                self.given[label] = store.initial()
+        elif label not in self.snapshots:
+            self.snapshots[label] = snapshot
+            self.steps.append(Read(self._holder[store], label))
+        return snapshot
+
+    def read_all(self) -> None:
+        for store in self._holder:
+            if _readable(store):
+                self.snapshot(store)
+
+
+def shader_of(attached: Attached) -> Shader:
+    return Shader(attached.module, attached.entry, attached.spec)
+
+
+def _readable(store: Store) -> bool:
+    return store.samples == 1 and not store.type.format.endswith("S8_UINT")
+
+
+def _check_readable(store: Store) -> None:
+    if not _readable(store):
+        raise outside("reading a stencil or a multisampled image")
+
+
+def _image(store: Store) -> Image:
+    """As in Amber, every mip level starts with the first bytes of the data."""
+    if not store.type.format or store.type.size != store.type.fields[0].end:
+        raise InputError(f"the type of {quoted(store.name)} is no format of an image")
+    data = b""
+    if store.data and store.data.count(0) < len(store.data):
+        first = store.initial()
+        levels = (prod(max(1, side >> mip) for side in store.size) for mip in range(store.mips))
+        data = b"".join(first[: texels * store.type.size] for texels in levels)
+    return Image(store.type.format, store.size, data, store.view, mips=store.mips, samples=store.samples)

@@ -1,0 +1,162 @@
+"""Splits a script into statements and words. Errors raised here lack the place, which `blaming` adds."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from gpuval.base.errors import InputError, UnsupportedError
+
+T = TypeVar("T")
+Number = int | float
+
+_WORD = re.compile(r'"[^"]*"|#.*|\S+')
+_INTEGER = re.compile(r"-?[0-9]{1,40}|0x[0-9a-fA-F]{1,32}")
+_REAL = re.compile(r"-?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|-?inf", re.IGNORECASE)
+_TEXT_END = re.compile(r"\bEND\s*(#.*)?$")
+
+
+class Place(NamedTuple):
+    line: int
+    command: str
+
+
+@contextmanager
+def blaming(path: object, place: Callable[[], Place]) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, UnsupportedError) as error:
+        line, command = place()
+        where = f"{path}: " if isinstance(error, InputError) else ""
+        raise type(error)(f"{where}line {line}: {command[:40]}: {error}") from None
+
+
+def outside(what: str) -> UnsupportedError:
+    return UnsupportedError(f"{what} is outside the AmberScript that gpuval runs")
+
+
+def quoted(word: str) -> str:
+    return repr(word[:60])
+
+
+def is_number(word: str) -> bool:
+    return bool(_INTEGER.fullmatch(word) or _REAL.fullmatch(word))
+
+
+def to_number(word: str) -> Number:
+    if _INTEGER.fullmatch(word):
+        return int(word, 16 if word.startswith("0x") else 10)
+    if _REAL.fullmatch(word):
+        return float(word)
+    raise InputError(f"{quoted(word)} is not a number")
+
+
+class Words:
+    def __init__(self, text: str) -> None:
+        self._lines = re.split(r"\r\n?|\n", text)
+        self._read = 0  # lines
+        self._words: deque[str] = deque()
+        self.place = Place(1, "#!amber")
+
+    def _load(self) -> int:
+        """Takes up the next line that has words, with its continuations. Gives its number, or 0 at the end."""
+        first, continued = 0, False
+        while self._read < len(self._lines) and (continued or not self._words):
+            self._read += 1
+            first = first if self._words else self._read
+            words = [word for word in _WORD.findall(self._lines[self._read - 1]) if word[0] != "#"]
+            continued = words[-1:] == ["\\"]
+            self._words += words[: len(words) - continued]
+        return first if self._words else 0
+
+    def statements(self, block: bool = False) -> Iterator[str]:
+        """The first word of each statement, up to the END of a block. The caller must take the other words."""
+        opening = self.place
+        self.finish()
+        while line := self._load():
+            command = self.take()
+            if block and command == "END":
+                self.place = opening
+                return
+            self.place = Place(line, command)
+            yield command
+            self.finish()
+        if block:
+            self.place = opening
+            raise InputError("END is missing")
+
+    def finish(self) -> None:
+        if self._words:
+            raise outside(f"{quoted(self.peek())} in this place")
+
+    def peek(self) -> str:
+        return self._words[0] if self._words else ""
+
+    def take(self, what: str = "a name") -> str:
+        if not self._words:
+            raise InputError(f"{what} is missing")
+        word = self._words.popleft()
+        return word[1:-1] if len(word) > 2 and word[0] == word[-1] == '"' else word
+
+    def accept(self, *keywords: str) -> str:
+        return self.take() if self.peek() in keywords else ""
+
+    def keyword(self, keyword: str) -> None:
+        self.choice((keyword,))
+
+    def choice(self, choices: Collection[str]) -> str:
+        if (word := self.take(" or ".join(choices))) not in choices:
+            raise UnsupportedError(f"{outside(quoted(word))}; here it takes {', '.join(choices)}")
+        return word
+
+    def known(self, names: Mapping[str, T], kind: str) -> T:
+        if (name := self.take(f"a {kind}")) not in names:
+            raise InputError(f"there is no {kind} named {quoted(name)}")
+        return names[name]
+
+    def fresh(self, names: Collection[str]) -> str:
+        if (name := self.take()) in names:
+            raise InputError(f"the name {quoted(name)} is already taken")
+        return name
+
+    def number(self) -> Number:
+        return to_number(self.take("a number"))
+
+    def integer(self, least: int = 0, most: int = 0xFFFF_FFFF) -> int:
+        value = self.number()
+        if not isinstance(value, int) or not least <= value <= most:
+            raise InputError(f"{value} is not a whole number from {least} to {most:,}")
+        return value
+
+    def positive(self) -> int:
+        return self.integer(1)
+
+    def after(self, keyword: str, value: Callable[[], T]) -> T:
+        self.keyword(keyword)
+        return value()
+
+    def options(self, table: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
+        """Keywords in any order, each with the function that takes its value."""
+        found = {}
+        while keyword := self.accept(*table):
+            found[keyword] = table[keyword]()
+        return found
+
+    def until_end(self, required: bool = True) -> Iterator[str]:
+        while self._words or self._load():
+            if (word := self._words.popleft()) == "END":
+                return
+            yield word
+        if required:
+            raise InputError("END is missing")
+
+    def text(self) -> tuple[str, int]:
+        """The lines up to END as they stand, and the number of the first."""
+        self.finish()
+        start = self._read
+        for at in range(start, len(self._lines)):
+            if end := _TEXT_END.search(self._lines[at]):
+                self._read = at + 1
+                return "\n".join([*self._lines[start:at], self._lines[at][: end.start()]]), start + 1
+        raise InputError("END is missing")
