@@ -14,10 +14,10 @@ from gpuval.spirv.ir import Instruction
 from gpuval.spirv.types import TYPE_OPS
 
 # Scalar specialisation constants are absent: each can be set on its own. Expressions over them cannot.
-_MERGEABLE = KNOWN_OPS | {
+# Replicated composites stay too, as they do in spirv-opt, and only follow their scalar.
+_MERGEABLE = KNOWN_OPS - {Op.ConstantCompositeReplicateEXT} | {
     Op.ConstantSampler,
     Op.SpecConstantComposite,
-    Op.SpecConstantCompositeReplicateEXT,
     Op.SpecConstantOp,
 }
 # Long chains of composites would otherwise hand each link all the uses of the rest.

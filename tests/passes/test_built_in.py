@@ -83,7 +83,7 @@ def test_long_chains_meet_no_recursion_limit(shape):
     binary = LARGE[shape](9000)
     result = rewrite(binary, *BUILT_IN)
     assert len(result.sites) > 1000
-    assert len(compare_modules(binary, result.binary).sites) == 0 or shape != "chain of types"
+    assert bool(compare_modules(binary, result.binary).sites) == (shape != "chain of types")
 
 
 def test_a_damaged_module_gives_a_result_or_a_one_line_error():
