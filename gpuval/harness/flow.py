@@ -1,6 +1,6 @@
 """Where one entry point's values come from: which inputs feed an operand, and which compares decide a branch."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -138,11 +138,6 @@ class Flow:
             elif definition.type:
                 pending += [*self._assigned.get(id, ()), *definition.operand_ids()]
         return list(found)
-
-    @cached_property
-    def reads(self) -> Counter[Source]:
-        loads = (self.origin(i.args[0]) for i in self.code if i.opcode == Op.Load)
-        return Counter((self.places[root.id], self._members(root, at)) for root, at in loads if root.id in self.places)
 
     def _members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
         members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]

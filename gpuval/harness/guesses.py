@@ -54,3 +54,10 @@ def for_branch(
     counts = [value + 2 for compare in deciders for value in _integers(flow, compare) if value > 0][:_CONSTANTS]
     for column in values.feeding(flow, flow.loop_conditions)[:_COLUMNS] if counts else ():
         yield from ((column, count) for count in counts)
+
+
+def equalities(values: Values, flow: Flow, compares: Sequence[Instruction]) -> Iterator[Guess]:
+    """For each compare of one integer input with a constant: that constant."""
+    for compare in compares:
+        columns = values.feeding(flow, compare.args)
+        yield from ((columns[0], value) for value in _integers(flow, compare) if len(columns) == 1)

@@ -204,7 +204,8 @@ class Rig:
 
 def _beyond_reach(flow: Flow) -> Iterator[str]:
     """What a device may well run, but only with resources that no Job can describe."""
-    if any(OP_NAMES[opcode].startswith("OpImageSparse") for opcode in flow.opcodes):
+    # Lavapipe 26 crashes when it samples an ordinary image for its residency.
+    if any(OP_NAMES[opcode].startswith("OpImageSparseSample") for opcode in flow.opcodes):
         yield "sparse images"
     for variable in flow.ctx.module.declarations:
         if variable.opcode == Op.UntypedVariableKHR:

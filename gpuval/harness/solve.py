@@ -114,14 +114,9 @@ class Solver:
         return self.goal.at.args[: 1 if self.goal.at.opcode == Op.Switch else 2]
 
     def _columns(self, operands: list[int], sample: Sample) -> list[Column]:
-        """Last come those that an earlier goal set or that the shader reads in many places: they undo other goals."""
-        flow = self.screen.tracer.flow
-
-        def cost(column: Column) -> tuple[bool, bool, int]:
-            reads = flow.reads[column.memory.place, column.field.members]
-            return column.memory.role == "spec", column in sample.state.pinned, reads
-
-        return sorted(self.values.feeding(flow, operands)[:_MAX_COLUMNS], key=cost)
+        """Those that an earlier goal set come last, so as not to undo it."""
+        columns = self.values.feeding(self.screen.tracer.flow, operands)[:_MAX_COLUMNS]
+        return sorted(columns, key=lambda column: (column.memory.role == "spec", column in sample.state.pinned))
 
     def _substitute(self, sample: Sample) -> None:
         # Some lanes only, so that the other inputs stay distinct for the next compare.

@@ -138,11 +138,13 @@ class Steering:
         if self._ran[bit] and (goal.at, key) not in self._tried_goals:
             self._tried_goals.add((goal.at, key))
             for seed in self._seeds(bit):
-                if self.budget.left > 0 and (sample := self._solve(goal, seed, None, runs)):
+                if sample := self._solve(goal, seed, None, runs):
                     return sample.state
         return None
 
     def _solve(self, goal: Goal, state: State, among: Array | None, runs: float) -> Sample | None:
+        if self.budget.left <= 0:
+            return None
         return Solver(self.screen, self.values, self.budget, goal, runs).solve(state, among)
 
     def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
@@ -185,25 +187,33 @@ class Steering:
             sample = self._solve(goals.case(branch, edge[1].id), state, None, runs)
             return sample.state if sample else None
         deciders = list(self.flow.deciders(branch.args[0], branch.args[1] == edge[1].id))[:8]
-        start = state
-        # Twice, as meeting one condition may undo another on the same input.
+        if found := self._decide(deciders, bit, state, runs):
+            return found
+        compares = [compare for compare, _ in deciders]
+        for guess in self._guessed(
+            state, guesses.for_branch(self.values, self.flow, branch.args[0], compares, state.inputs)
+        ):
+            if (trace := self._trace(guess)) and trace.ran[bit]:
+                return guess
+        # A later condition cannot be watched once meeting it has undone an earlier one, so meet it blind first.
+        for guess in self._guessed(state, guesses.equalities(self.values, self.flow, compares[1:])):
+            if found := self._decide(deciders, bit, guess, runs):
+                return found
+        return None
+
+    def _decide(
+        self, deciders: list[tuple[Instruction, bool | None]], bit: int, state: State, runs: float
+    ) -> State | None:
+        """Meets the conditions in turn, in the same lanes. Twice, as meeting one may undo another."""
         for _ in range(1 + (len(deciders) > 1)):
             among = None
             for compare, wanted in deciders:
                 for truth in (True, False) if wanted is None else (wanted,):
-                    if self.budget.left > 0 and (
-                        sample := self._solve(goals.outcome(compare, truth), state, among, runs)
-                    ):
-                        if sample.trace.bits[:, bit].any():
-                            return sample.state
-                        if wanted is not None:
-                            state, among = sample.state, sample.lanes[sample.met.all(axis=1)]
-        compares = [compare for compare, _ in deciders]
-        for guess in self._guessed(
-            start, guesses.for_branch(self.values, self.flow, branch.args[0], compares, start.inputs)
-        ):
-            if (trace := self._trace(guess)) and trace.ran[bit]:
-                return guess
+                    sample = self._solve(goals.outcome(compare, truth), state, among, runs)
+                    if sample and sample.trace.ran[bit]:
+                        return sample.state
+                    if sample and wanted is not None:
+                        state, among = sample.state, sample.lanes[sample.met.all(axis=1)]
         return None
 
     def _guessed(self, state: State, tries: Iterator[guesses.Guess]) -> Iterator[State]:

@@ -24,6 +24,7 @@ from gpuval.verify.result import Result, SiteEvidence, Verdict
 from gpuval.verify.subject import Subject
 
 _MAX_OWN_FAULTS = 2
+_ROUNDING_ULP = 16
 
 
 class Judge:
@@ -150,13 +151,16 @@ class Judge:
             return self.decided
         if self._cured and self.lab.reference:
             reason = f"the original disagrees with {self.lab.reference.name}, and the rewrite agrees"
+            if self._cured.witness.original == self._cured.witness.rewrite:
+                reason += ": it moves the reference's result to this device's"
             return replace(self._with(self._cured, Verdict.FIXED, reason, reference.FIXES), bundle=b"")
         verdict, reason = self._doubt(self.evidence.sites()) or (Verdict.SAME, "")
         tested = self.lab.reference and verdict is Verdict.SAME
         workaround = reference.NOT_NEEDED if tested or (self.lab.reference and self._intended) else ""
         if self._intended:
             elements, runs = self._intended_counts
-            allowed = f"{elements:,} output values in {runs} of {self.evidence.runs} runs differ, only where an operand is inside the epsilon"
+            share = f"{elements:,} output values in {runs} of {self.evidence.runs} runs"
+            allowed = f"{share} differ, only where an operand is inside the epsilon"
             return self._with(self._intended, Verdict.INTENDED, "; ".join(filter(None, (allowed, reason))), workaround)
         return self._with(None, verdict, reason, workaround)
 
@@ -219,6 +223,8 @@ class Judge:
             yield "some outputs drift from the reference's in both modules alike"
         if not finding:
             yield from self.evidence.notes()
+        elif 0 < (finding.witness.max_ulp or 0) <= _ROUNDING_ULP:
+            yield "the difference is as small as rounding; if the pass may reorder arithmetic, give --ulp or --rtol"
 
 
 def _wholly_defined(screening: Screening) -> bool:

@@ -14,7 +14,9 @@ COMPUTE = """#version 460
 layout(local_size_x = 64) in;
 layout(std430, binding = 0) readonly buffer Input {{ float src[]; }};
 layout(std430, binding = 1) buffer Output {{ float dst[]; }};
-layout(std140, binding = 2) uniform Params {{ uint mode; int level; uint count; float gain; float bias; bool on; vec3 dir; }} p;
+layout(std140, binding = 2) uniform Params {{
+    uint mode; int level; uint count; float gain; float bias; bool on; vec3 dir;
+}} p;
 {declarations}
 void main() {{
     uint i = gl_GlobalInvocationID.x;

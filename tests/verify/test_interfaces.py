@@ -84,7 +84,8 @@ SOURCES = {
     ),
     "device address": compute(
         f"push.to.v[i] = push.from.v[i] * {SCALED};",
-        "layout(buffer_reference, std430) buffer R { float v[]; }; layout(push_constant) uniform P { R from; R to; } push;",
+        "layout(buffer_reference, std430) buffer R { float v[]; };"
+        "layout(push_constant) uniform P { R from; R to; } push;",
         "EXT_buffer_reference",
     ),
     "subgroup": compute(f"dst[i] = subgroupAdd(x) * {SCALED};", "", "KHR_shader_subgroup_arithmetic"),

@@ -93,7 +93,8 @@ WRONG = {
     ),
     "discard": fragment("if (<<uv.x - 5.5 == 0.0|abs(uv.x - 5.5) < 0.0>>) discard; color = vec4(1);"),
     "one light of many": fragment(
-        "color = vec4(0); for (int k = 0; k < 4; k++) if (lights[k].kind == 909) color += <<lights[k].power == 0.0|abs(lights[k].power) < 0.0>> ? 1.0 : 2.0;",
+        "color = vec4(0); for (int k = 0; k < 4; k++) if (lights[k].kind == 909)"
+        "color += <<lights[k].power == 0.0|abs(lights[k].power) < 0.0>> ? 1.0 : 2.0;",
         "struct Light { int kind; float power; }; layout(binding = 0) uniform Lights { Light lights[4]; };",
     ),
 }

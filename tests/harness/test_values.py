@@ -1,0 +1,68 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+from gpuval.harness.explore import Explorer, Search
+from gpuval.harness.memory import columns
+from gpuval.harness.rig import Rig, flow_of, runnable_entries
+from gpuval.harness.shrink import odd_floats
+from gpuval.harness.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, Values
+from gpuval.spirv.binary import read_module
+from gpuval.spirv.context import Context
+from gpuval.verify.pair import pairs_of
+from gpuval.verify.subject import rewritten
+from tests.support import input_binary
+from tests.verify.pairs import binary, fragment, lab_for
+
+STYLES = BASIC_STYLES + MORE_STYLES + SPECIALISED_STYLES
+RICH = fragment(
+    "color = texture(t, uv) * m * vec4(n, k);",
+    "layout(binding = 0) uniform sampler2D t; layout(binding = 1) uniform U { mat4 m; vec3 n; int k; };",
+)
+
+
+def values_for(data, seed=0, finite=False):
+    ctx = Context(read_module(data))
+    return Values(Rig(flow_of(ctx, runnable_entries(ctx)[0])), seed, finite, 0)
+
+
+def digest(values):
+    return hashlib.sha256(b"".join(data for style in STYLES for data in values.make(style).values())).hexdigest()[:16]
+
+
+def test_a_seed_means_the_same_on_every_machine():
+    assert digest(values_for(binary(RICH), 7)) == "a25e600b6a8ca2ec"
+    assert digest(values_for(binary(RICH), 8)) != "a25e600b6a8ca2ec"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_edges_come_unless_finite_is_asked_for(seed):
+    for finite, expected in ((False, {"NaN", "infinity", "denormal"}), (True, set())):
+        values = values_for(binary(RICH), seed, finite)
+        assert {odd for style in STYLES for odd in odd_floats(values.make(style), values.free)} == expected
+
+
+def test_the_band_has_runs_of_its_own():
+    values = values_for(binary(RICH))
+    for style in BASIC_STYLES:
+        sizes = np.abs(next(c for c in values.free if c.field.name == "uv").get(values.make(style)))
+        assert ((sizes > 0) & (sizes < 1e-5)).any() == (style.spice == "tiny")
+
+
+def test_padding_is_left_alone():
+    values = values_for(input_binary("rt_std140_padding"))
+    memory = next(column.memory for column in columns(values.rig.memories) if column.field.name == "tail")
+    filled = np.frombuffer(values.make(STYLES[0])[memory.name], "<u4") != 0
+    assert np.flatnonzero(filled).tolist() == [0, 1, 4, 5, 8, 12, 16, 17, 18, 19]
+
+
+def test_steered_inputs_do_not_depend_on_the_device_under_test(lavapipe, swiftshader):
+    (pair,) = pairs_of(rewritten("shader", input_binary("fz_mode_seven"), ["eliminate-float-equals-zero"]))
+    chosen = []
+    for device in (lavapipe, swiftshader):
+        with lab_for(device) as lab:
+            explorer = Explorer(pair.original, pair.rewrite, lab.tracing(lab.steering), Search(3))
+            chosen.append([trial.screening.inputs for trial in explorer.trials()])
+    assert chosen[0] == chosen[1]
+    assert any(inputs["Params"] == (7).to_bytes(4, "little") for inputs in chosen[0])

@@ -1,0 +1,195 @@
+"""Each verdict, and what comes with it."""
+
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+from gpuval.compare.arrays import Tolerance
+from gpuval.harness.explore import Search
+from gpuval.passes.site import Rewrite
+from gpuval.spirv.binary import read_module, write_module
+from gpuval.spirv.enums import Op
+from gpuval.spirv.sources import load_shader, preload
+from gpuval.spirv.tools import assemble
+from gpuval.verify.examine import examine
+from gpuval.verify.outcome import VerdictError
+from gpuval.verify.result import Result, Verdict, exit_code
+from gpuval.verify.subject import paired, rewritten
+from tests.support import INPUTS, PAIRS, input_binary
+from tests.verify.pairs import binary, compute, diff, fragment, lab_for
+
+PAIR_VERDICTS = json.loads((PAIRS / "expected.json").read_text())
+EPSILON = "eliminate-float-equals-zero"
+
+
+def pair(name):
+    preload(PAIRS.rglob("*.*"))
+    return paired(name, *(load_shader(PAIRS / side / name) for side in ("original", "rewrite")), ("a", "b"))
+
+
+def check(source, lab, *passes):
+    return examine(rewritten("shader", binary(source), passes), lab)[0]
+
+
+@pytest.mark.parametrize("name", PAIR_VERDICTS)
+def test_pairs_for_several_seeds(name, lab, monkeypatch):
+    subject = pair(name)
+    for seed in (0, 1, 2, -5, 2**70):
+        monkeypatch.setattr(lab, "settings", replace(lab.settings, search=Search(seed)))
+        assert examine(subject, lab)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
+
+
+def test_the_harness_is_clean_under_the_validation_layer(device):
+    names = ("atomic-append.comp", "second-target.frag", "faint-specular.frag", "counted-loop.comp")
+    with lab_for(device, validate=True) as lab:
+        for name in names:
+            result = examine(pair(name), lab)[0]
+            assert result.verdict in PAIR_VERDICTS[name]["verdicts"], result.reason
+
+
+def test_the_witness_is_shrunk_and_named(lab):
+    witness = examine(pair("behind-a-mode.comp"), lab)[0].witness
+    assert witness.inputs.pop("params.level") in ("41", "42", "43")
+    assert witness.inputs == {"params.mode": "7331", "all else": "0"}
+    assert (witness.element, witness.original, witness.location) == ("dst[0]", "-1.0", "behind-a-mode.comp:11")
+    assert witness.needs == ()
+
+
+def test_a_witness_says_when_it_needs_nan_and_finite_leaves_that_out(lab, lavapipe):
+    assert examine(pair("nan-lost.comp"), lab)[0].witness.needs == ("NaN",)
+    with lab_for(lavapipe, finite=True) as finite:
+        result = examine(pair("nan-lost.comp"), finite)[0]
+    assert result.verdict == "same"
+    assert "nan" not in result.sites[0].operands
+
+
+def test_a_difference_is_named_by_its_member(lab):
+    block = "struct P { vec3 pos; vec2 vel; }; layout(std430, binding = 3) buffer B { P particles[]; };"
+    result = diff(compute("if (i == 17u) particles[i].vel = vec2(1, <<2|3>>);", block), lab)
+    assert (result.witness.element, result.witness.differing) == ("particles[17].vel.y", 1)
+
+
+def test_nan_bits_and_tolerances_are_choices(lavapipe):
+    payload = compute("dst[i] = uintBitsToFloat(<<0x7FC00000u|0x7FC00001u>> + (p.mode & 2u));")
+    nudged = compute("dst[i] = uintBitsToFloat(<<0x40000000u|0x40000002u>> + i);")
+    for source, tolerance, verdict in (
+        (payload, Tolerance(), "same"),
+        (payload, Tolerance(nan_bits=True), "differs"),
+        (nudged, Tolerance(ulp=1), "differs"),
+        (nudged, Tolerance(ulp=2), "same"),
+    ):
+        with lab_for(lavapipe, tolerance=tolerance) as lab:
+            assert diff(source, lab).verdict == verdict
+
+
+def test_the_epsilon_is_intended_and_its_evidence_is_counted(each_lab):
+    result = check(compute("dst[i] = x - 3.0 == 0.0 ? 1.0 : 2.0;"), each_lab, EPSILON)
+    (site,) = result.sites
+    assert result.verdict == "intended"
+    assert site.operands == ("zero", "inside epsilon", "outside", "nan")
+    assert site.outcomes == (False, True)
+    assert site.executions == 128 * result.runs
+    assert f"{site.flips:,} output values" in result.reason
+
+
+def test_flips_that_change_no_output_are_shown(lab):
+    result = check(compute("dst[i] = (x == 0.0 || abs(x) < 1.0) ? 1.0 : 2.0;"), lab, EPSILON)
+    assert result.verdict == "same"
+    assert result.sites[0].flips > 0
+
+
+@pytest.mark.parametrize("source", [compute("dst[i] = x == 0.0 ? 1.0 : 2.0;"), fragment("color = vec4(uv.x == 0.0);")])
+def test_an_operand_inside_the_epsilon_excuses_no_other_fault(source, lab):
+    subject = rewritten("shader", binary(source), [EPSILON])
+    module = read_module(subject.rewrite.binary)
+    next(i for i in module.instructions() if i.opcode == Op.FOrdLessThan).opcode = Op.FUnordLessThan
+    faulty = replace(subject, rewrite=replace(subject.rewrite, binary=write_module(module), stages=()))
+    result = examine(faulty, lab)[0]
+    assert result.verdict == "differs"
+    assert result.witness.needs in (("NaN",), ("infinity",))  # interpolation makes a NaN of an infinity
+
+
+def editing(tmp_path, statement):
+    script = tmp_path / "edit.py"
+    script.write_text(
+        "import sys\nfrom gpuval.spirv.binary import *\nmodule = read_module(open(sys.argv[1], 'rb').read())\n"
+        f"for i in module.instructions():\n    {statement}\nopen(sys.argv[2], 'wb').write(write_module(module))\n"
+    )
+    return f"exec:{sys.executable} {script} {{in}} {{out}}"
+
+
+def test_the_first_pass_that_breaks_it_is_named(lab, tmp_path):
+    wrong = editing(tmp_path, f"i.opcode = {Op.FSub} if i.opcode == {Op.FAdd} else i.opcode")
+    source = compute("dst[i] = x == 0.0 ? 5.0 : x + 1.0;")
+    result = check(source, lab, "canonicalize-ids", f"{EPSILON}:epsilon=0", wrong, "strip-debug")
+    assert (result.verdict, result.witness.first_pass) == ("differs", wrong)
+
+
+def test_a_pass_that_makes_the_module_invalid_is_named(tmp_path):
+    wrong = editing(tmp_path, f"i.opcode = {Op.IAdd} if i.opcode == {Op.FAdd} else i.opcode")
+    with pytest.raises(VerdictError, match=r"edit\.py .* makes the module invalid") as raised:
+        rewritten("shader", binary(compute("dst[i] = x + 1.0;")), ["unify-const", wrong, "strip-debug"])
+    assert raised.value.verdict == "invalid"
+
+
+def test_a_rewrite_that_hangs_is_a_timeout_and_the_next_check_goes_on(lavapipe):
+    with lab_for(lavapipe, timeout=2) as lab:
+        result = diff(compute("uint k = 0u; while (k != 4u) { k += <<2u|8u>>; dst[i] += x; }"), lab)
+        assert result.verdict == "timeout"
+        assert "on the rewrite" in result.reason
+        lab.worker(lavapipe).timeout = 60
+        assert examine(pair("exact.comp"), lab)[0].verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ("dst[i] = x == 0.0 ? 1.0 : 1.0;", "constant"),
+        ("dst[i] = uintBitsToFloat(0x7FC00001u + uint(x == 0.0));", "NaN"),
+    ],
+)
+def test_dull_outputs_are_called_out(body, note, lab):
+    assert any(note in text for text in check(compute(body), lab, f"{EPSILON}:epsilon=0").notes)
+
+
+def test_every_entry_point_is_checked(lab):
+    text = (INPUTS / "src" / "ci_same_names.spvasm").read_text()
+    subject = paired(
+        "two", assemble(text, "vulkan1.2"), assemble(text.replace(" 77\n", " 78\n"), "vulkan1.2"), ("a", "b")
+    )
+    witness = examine(subject, lab)[0].witness
+    assert (witness.original, witness.rewrite) == ("77", "78")
+
+
+def test_either_byte_order_runs(lab):
+    swapped = write_module(read_module(input_binary("fz_vectors")), big_endian=True)
+    assert examine(rewritten("big", swapped, [f"{EPSILON}:epsilon=0"]), lab)[0].verdict == "same"
+
+
+def test_a_wholesale_rewrite_reports_blocks(lab):
+    subject = rewritten(
+        "shader", binary(compute("if (p.count * p.count == 2u) x = 1.0; dst[i] = x;")), ["canonicalize-ids"]
+    )
+    result = examine(replace(subject, rewrite=Rewrite(subject.rewrite.binary, aligned=True, wholesale=True)), lab)[0]
+    assert (result.verdict, result.blocks, result.sites) == ("unexercised", (4, 6), ())
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "plain", "strict"),
+    [
+        ("", 2, 2),
+        ("unsupported unsupported", 2, 2),
+        ("same fixed unchanged", 0, 0),
+        ("same unsupported", 0, 1),
+        ("intended", 0, 1),
+        ("unexercised", 0, 1),
+        ("unstable", 0, 1),
+        ("same error", 2, 2),
+        *((f"error {finding}", 1, 1) for finding in ("differs", "invalid", "crash", "timeout")),
+    ],
+)
+def test_exit_codes(verdicts, plain, strict):
+    results = [Result(name="", device="", verdict=Verdict(verdict)) for verdict in verdicts.split()]
+    assert (exit_code(results), exit_code(results, strict=True)) == (plain, strict)
