@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,14 +15,13 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
-from gpuval.compare.arrays import Array
 from gpuval.harness.rig import SHADER
 from gpuval.runtime.job import Image, Job, Read
 from gpuval.runtime.registry import mip_offsets
 from gpuval.runtime.shapes import shape_of
 from gpuval.spirv.binary import read_module
 from gpuval.spirv.tools import validate
-from gpuval.verify.differences import Data, Difference, Output
+from gpuval.verify.differences import Difference, Output
 from gpuval.verify.observe import Observation
 from gpuval.verify.result import Witness
 
@@ -82,15 +81,15 @@ def bundle_of(seen: Observation, found: list[Difference], witness: Witness) -> B
         ignored={label: bytes(marks) for label, marks in ignored.items() if any(marks)},
         expected={label: bytes(data) for label, data in expected.items()},
     )
-    return with_reproducer(bundle, found, {**seen.original, **bundle.expected}, seen.ignored)
+    return with_reproducer(bundle, found)
 
 
-def with_reproducer(bundle: Bundle, found: Sequence[Difference], right: Data, undefined: Mapping[str, Array]) -> Bundle:
+def with_reproducer(bundle: Bundle, found: Sequence[Difference]) -> Bundle:
     from gpuval.verify.reproducer import reproducer
 
     title, jobs = f"gpuval's finding for {bundle.name} on {bundle.device}", (bundle.job, bundle.rewrite_job)
     try:
-        return replace(bundle, reproducer=reproducer(title, jobs, found, right, undefined))
+        return replace(bundle, reproducer=reproducer(title, jobs, found))
     except GpuvalError as error:
         return replace(bundle, no_reproducer=str(error))
 

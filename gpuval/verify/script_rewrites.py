@@ -137,8 +137,8 @@ class _Check:
                     outputs=tuple(self.outputs),
                     ignored={label: marks.tobytes() for label, marks in self.unsteady.items()},
                 )
-                bundle = with_reproducer(bundle, alone, self.original, self.unsteady)
-                return replace(result, bundle=pack(bundle), notes=(f"the rewrite of {module} alone shows it",))
+                packed = pack(with_reproducer(bundle, alone))
+                return replace(result, bundle=packed, notes=(f"the rewrite of {module} alone shows it",))
         return result
 
     def _evidence(self, module: str, site: Site) -> SiteEvidence:

@@ -37,7 +37,7 @@ _KINDS = {"storage_buffer": "storage", "uniform_buffer": "uniform"}
 
 
 class Check(NamedTuple):
-    """The bytes that a Read must give at an offset, which is a multiple of `unit_of` its resource."""
+    """The bytes of one scalar that a Read must give."""
 
     label: str
     offset: int
@@ -53,11 +53,6 @@ class _Shape(NamedTuple):
     unit: int  # the bytes of an element
     extent: str
     format: str = ""
-
-
-def unit_of(job: Job, resource: str) -> int:
-    """An EXPECT starts at a multiple of this many bytes."""
-    return _shape(job, resource).unit
 
 
 def write_script(heading: str, versions: Mapping[str, Job], checks: Sequence[Check]) -> str:
@@ -182,16 +177,14 @@ class _Writer:
             if not shape.format:
                 self._lines += _declare(name, shape, data)
                 return name
-            self._lines += _declare(self._bits(resource), shape, data)
+            bits = self._own((resource, "bits"), f"{resource}_bits")[0]
+            self._lines += _declare(bits, shape, data)
             if isinstance(made, Image):
                 self._lines.append(f"IMAGE {name} FORMAT {shape.format} MIP_LEVELS {made.mips} {shape.extent}")
             else:
                 self._lines.append(f"BUFFER {name} DATA_TYPE {shape.format} {shape.extent} FILL 0")
-            self._lines.append(f"COPY {self._bits(resource)} TO {name}")
+            self._lines.append(f"COPY {bits} TO {name}")
         return name
-
-    def _bits(self, resource: str) -> str:
-        return self._own((resource, "bits"), f"{resource}_bits")[0]
 
     def _step(self, step: Step) -> None:
         match step:
@@ -234,18 +227,24 @@ class _Writer:
         return f"CLEAR_COLOR {name} {' '.join(map(str, colour))}\nCLEAR {name}"
 
     def _expect(self, step: Read) -> None:
-        checks = [check for check in self._checks if check.label == step.label]
-        if not checks:
-            return
-        name, shape = self._resource(step.resource), _shape(self._job, step.resource)
-        if shape.format:
-            self._lines.append(f"COPY {name} TO {self._bits(step.resource)}")
-            name = self._bits(step.resource)
-        for _, offset, data, comment in checks:
-            _require(np.float32(offset).item() == offset, "exact IDX this far into a buffer")
-            self._lines.append(
-                f"EXPECT {name} IDX {offset} EQ {' '.join(_hex(data, shape.dtype))}  {_comment(comment)}"
-            )
+        for _, offset, data, comment in (check for check in self._checks if check.label == step.label):
+            name, shape = self._resource(step.resource), _shape(self._job, step.resource)
+            dtype, inside = shape.dtype, offset % shape.unit
+            if shape.format or len(data) < shape.unit:
+                name, dtype = self._window(step, inside, len(data)), f"<u{len(data)}"
+            _require(np.float32(offset - inside).item() == offset - inside, "exact IDX this far into a buffer")
+            values = " ".join(_hex(data, dtype))
+            self._lines.append(f"EXPECT {name} IDX {offset - inside} EQ {values}  {_comment(comment)}")
+
+    def _window(self, step: Read, offset: int, size: int) -> str:
+        """An EXPECT starts at a whole element. To pass over its other scalars, a copy has them as padding."""
+        name, new = self._own((step, offset, size), f"{step.resource}_byte{offset}")
+        if new:
+            stride = _shape(self._job, step.resource).unit
+            self._lines += [f"STRUCT {name} STRIDE {stride}", f"  uint{8 * size} bits OFFSET {offset}", "END"]
+            self._lines += [f"BUFFER {name} DATA_TYPE {name} SIZE 1 FILL 0"]
+            self._lines += [f"COPY {self._resource(step.resource)} TO {name}"]
+        return name
 
     def _pipeline(self, step: Dispatch | Draw) -> str:
         name, new = self._own(step, "pipeline")
