@@ -40,25 +40,26 @@ class Glsl:
 
 
 def build(source: Glsl, name: str, first_line: int = 1) -> bytes:
-    """`name` leads an error, and its last part becomes the file in the line information.
-
-    `first_line` is where the text starts in that file.
-    """
-    binary = _cached(source)
-    if binary is None:
-        built, error = _compile([source])
-        if source not in built:
-            error = re.sub(rf"{source.key}:(\d+)", lambda at: f"line {int(at[1]) + first_line - 1}", error)
-            raise InputError(f"{name}: {error.replace(f'{source.key}: ', '')}")
-        binary = built[source]
-    module = read_module(binary, name)
-    for instruction in module.sources:
-        if instruction.opcode == Op.String and instruction.string(0) == source.key:
-            instruction.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
-            for line in module.instructions() if first_line > 1 else ():
-                if line.opcode == Op.Line and line.args[0] == instruction.id:
-                    line.args[1] = min(line.args[1] + first_line - 1, 0xFFFF_FFFF)
+    """The last part of `name` becomes the file in the line information, and the text starts at `first_line` of it."""
+    module, key = read_module(compiled(source, name, first_line), name), source.key
+    files = {i.id: i for i in module.sources if i.opcode == Op.String and i.string(0) == key}
+    for file in files.values():
+        file.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
+    for line in module.instructions() if first_line > 1 else ():
+        if line.opcode == Op.Line and line.args[0] in files:
+            line.args[1] = min(line.args[1] + first_line - 1, 0xFFFF_FFFF)
     return write_module(module)
+
+
+def compiled(source: Glsl, name: str, first_line: int = 1) -> bytes:
+    """The same bytes for the same text, wherever it stands. `name` and `first_line` only place an error."""
+    if (binary := _cached(source)) is not None:
+        return binary
+    built, error = _compile([source])
+    if source not in built:
+        error = re.sub(rf"{source.key}:(\d+)", lambda at: f"line {int(at[1]) + first_line - 1}", error)
+        raise InputError(f"{name}: {error.replace(f'{source.key}: ', '')}")
+    return built[source]
 
 
 def prebuild(sources: Iterable[Glsl]) -> None:

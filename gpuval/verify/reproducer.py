@@ -14,7 +14,7 @@ _CHECKS = 16
 
 
 def reproducer(title: str, jobs: tuple[Job, Job], found: Sequence[Difference]) -> str:
-    """Holds the rewrite to the original's values, or to the reference's. The original, where it meets them, runs first."""
+    """Runs the original and then the rewrite against the original's values, or the rewrite against a reference's."""
     by_reference = any(difference.expected is not None for difference in found)
     checks = (check for numbers in (True, False) for each in found for check in _checks(each, numbers))
     versions = {"rewrite": jobs[1]} if by_reference else {"original": jobs[0], "rewrite": jobs[1]}

@@ -33,7 +33,7 @@ def preload_scripts(paths: Iterable[Path], env: str) -> None:
 
 
 def prepare_script(source: Input, settings: Settings) -> Callable[[Lab], list[Result]]:
-    program = read_script(source.path, settings.target_env, read_all=bool(settings.passes))
+    program = read_script(source.path, settings.target_env, for_passes=bool(settings.passes))
     check: Callable[[Lab, Device], Result] = partial(_as_written, source.name, program)
     if settings.passes:
         from gpuval.verify.script_rewrites import check_rewrite, rewrite_shaders

@@ -16,7 +16,7 @@ from gpuval.cases.amber.words import Place, Words, blaming, outside
 from gpuval.runtime.job import Job
 from gpuval.spirv.binary import read_module
 from gpuval.spirv.enums import BuiltIn, Decoration, Op
-from gpuval.spirv.glsl import Glsl
+from gpuval.spirv.glsl import Glsl, prebuild
 
 MAX_COMMANDS = 100_000  # with each REPEAT written out
 
@@ -96,8 +96,8 @@ def _parse(path: Path) -> tuple[Script, list[tuple[Place, Action]]]:
     return script, actions
 
 
-def read_script(path: Path, env: str, read_all: bool = False) -> Program:
-    """With `read_all`, the Job ends by reading back every buffer that it may have written."""
+def read_script(path: Path, env: str, for_passes: bool = False) -> Program:
+    """With `for_passes`, modules tell their lines, and the Job ends by reading all that it may have written."""
     script, actions = _parse(path)
     timeline = Timeline(script)
     with blaming(path, lambda: timeline.place):
@@ -106,14 +106,16 @@ def read_script(path: Path, env: str, read_all: bool = False) -> Program:
     expectations = timeline.expectations
     if script.pipelines and not timeline.steps:
         expectations = [Vacuous(e.line, e.buffer.name) if isinstance(e, Equal | Near) else e for e in expectations]
-    if read_all:
+    if for_passes:
         timeline.read_all()
     attached = [(stage, each) for pipeline in script.pipelines.values() for stage, each in pipeline.shaders.items()]
+    used = {each.shader: script.shaders[each.shader] for _, each in attached}
+    prebuild(shaders.glsl_of(source, env) for source in used.values() if source.language == "GLSL")
     modules = {}
     for name, each in {each.module: each for _, each in attached}.items():
         source = script.shaders[each.shader]
         with blaming(path, lambda: source.place):  # noqa: B023
-            modules[name] = shaders.build_module(source, each.optimisations, env)
+            modules[name] = shaders.build_module(source, each.optimisations, env, for_passes)
     for name, place in timeline.renumbered.items():
         with blaming(path, lambda: place):  # noqa: B023
             _refuse_vertex_index(modules[name])

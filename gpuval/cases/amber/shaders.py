@@ -8,7 +8,7 @@ from gpuval.cases.amber.pipelines import STAGES
 from gpuval.cases.amber.script import Script, Source
 from gpuval.cases.amber.words import Words
 from gpuval.spirv.binary import MAX_MODULE_BYTES, read_module, write_module
-from gpuval.spirv.glsl import Glsl, build
+from gpuval.spirv.glsl import Glsl, build, compiled
 from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
 
 _LANGUAGES = ("GLSL", "SPIRV-ASM", "SPIRV-HEX", "SPIRV-BIN", "PASSTHROUGH")
@@ -47,10 +47,13 @@ def glsl_of(source: Source, env: str) -> Glsl:
     return Glsl(text, source.stage[:4], _ENVS[source.env] if source.env else env, source.file.parent)
 
 
-def build_module(source: Source, optimisations: tuple[str, ...], env: str) -> bytes:
-    """Little-endian. What glslc made is taken as valid, which spares most scripts a process for each shader."""
+def build_module(source: Source, optimisations: tuple[str, ...], env: str, located: bool) -> bytes:
+    """Little-endian. What glslc made is taken as valid, which spares most scripts a process for each shader.
+
+    With `located`, the line information points into the script. Without, scripts that share a shader share its bytes.
+    """
     if source.language == "GLSL":
-        binary = build(glsl_of(source, env), source.file.name, source.first_line)
+        binary = (build if located else compiled)(glsl_of(source, env), source.file.name, source.first_line)
     else:
         binary = write_module(read_module(_spirv(source, env), "the module"), big_endian=False)
         if why := validate(binary):
