@@ -2,7 +2,7 @@
 
     python bench/farm.py [SHADERS] [--rounds N] [--copies N] [-p PASS]
 
-Starts a scheduler and a worker with every local device on loopback, over TLS, and checks the shaders on all of them.
+Starts a scheduler and a worker on loopback, over TLS, and checks the shaders on every device of this host.
 """
 
 import argparse

@@ -68,11 +68,17 @@ def worker(
     require_dask()
     from gpuval.farm.host import offer
 
+    devices = select_devices(device or ["all"])
+    for problem in filter(None, (each.problem for each in devices)):
+        _say(f"not offered: {problem}")
     units = [
         Unit(printable(name or socket.gethostname()), each)
-        for each in select_devices(device or ["all"])
+        for each in devices
+        if not each.problem
         for _ in range(jobs if each.software and not each.remote else 1)
     ]
+    if not units:
+        raise InputError("this host has no device to offer")
     _stop_on_sigterm()
     with suppress(KeyboardInterrupt):
         offer(units, link, ports, _say)

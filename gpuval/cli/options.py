@@ -108,7 +108,9 @@ class RunOptions:
         return named[len(reference) :], named[0] if reference else None
 
     def lab(self, settings: Settings) -> Lab:
-        if not self.farm:
+        if self.resume:
+            raise InputError("only check and diff keep a journal to --resume from")
+        if self.farm is None:
             devices, reference = self.devices()
             return Lab(devices, settings, reference)
         with ExitStack() as stack:

@@ -33,12 +33,13 @@ _INTERRUPTED = 130
 def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunOptions) -> NoReturn:
     by_task: dict[int, list[Result]] = {}
     with ExitStack() as stack:
-        suite, farm = run_suite, options.farm and stack.enter_context(join_farm(options.farm, options.tls))
-        if farm:
+        suite, farm = run_suite, None
+        if options.farm is not None:
+            farm = stack.enter_context(join_farm(options.farm, options.tls))
             from gpuval.farm.suite import run_on_farm
 
             suite = partial(run_on_farm, farm)
-        devices, reference = options.devices(farm or None)
+        devices, reference = options.devices(farm)
         journal = _journal(Journal(tasks, devices, reference, settings), options.resume)
         choosing = {device.name: _choosing(device, options) for device in devices}
         passes = [word for spec in settings.passes for word in ("-p", spec)]

@@ -44,13 +44,17 @@ class Farm:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.start(self._connect()).result()
+        try:
+            self.start(self._connect()).result()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(TimeoutError):
+        with suppress(OSError):
             self.start(self._close()).result(_CLOSE_SECONDS)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -136,7 +140,7 @@ class Farm:
         self._client: Any = Client(self.link.url, security=tune(self.link), **options)  # type: ignore[no-untyped-call]
         try:
             await asyncio.wait_for(self._client, SILENT_SECONDS)
-        except OSError:
+        except Exception:  # Dask's reader fails in many ways on another protocol
             raise InputError(f"what answers at {self.link} is not `gpuval farm scheduler`") from None
         await self._refresh()
 

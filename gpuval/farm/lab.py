@@ -17,7 +17,7 @@ class Proxy(Worker):
     """Has no process of its own."""
 
     def __init__(self, device: Device, send: Send, *, backend: str, timeout: float, validate: bool = False) -> None:
-        super().__init__(device, backend=backend, timeout=timeout, validate=validate)
+        super().__init__(device, timeout=timeout)  # only the device's host needs the back end
         self._send, self._backend, self._validate = send, backend, validate
 
     def start(self) -> None:

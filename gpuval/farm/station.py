@@ -85,7 +85,9 @@ class Station:
                 self.unit = replace(self.unit, aside=aside)
 
     def lab(self, device: Device, settings: Settings, reference: Device | None) -> Lab:
-        return ProxyLab(self._reach, [device], settings, reference)
+        lab = ProxyLab(self._reach, [device], settings, reference)
+        lab.pinned = self._pinned  # looking for it starts every GPU's driver
+        return lab
 
     def _reach(self, device: Device) -> Send:
         if serves(self.unit.device, device):

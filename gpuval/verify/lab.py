@@ -48,10 +48,14 @@ class Lab:
         self._stack.__exit__(*failure)  # type: ignore[arg-type]
 
     @cached_property
+    def pinned(self) -> Device | None:
+        return pinned_device()
+
+    @cached_property
     def steering(self) -> Device:
         """Feedback differs a little by device. Steering on one pinned driver gives a seed the same inputs everywhere,
         and spares a phone the round trips."""
-        if pinned := pinned_device():
+        if pinned := self.pinned:
             ours = filter(None, (*self.devices, self.reference))
             return next((device for device in ours if likeness(device) == likeness(pinned)), pinned)
         return self.reference or self.devices[0]

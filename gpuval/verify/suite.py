@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -40,21 +40,30 @@ def spread(
     opening: Callable[[], AbstractContextManager[Callable[[Task], Answer]]], tasks: Sequence[Task], lab: Lab, jobs: int
 ) -> Generator[tuple[int, Answer | list[Result]], None, None]:
     """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `lab`."""
-    compile_all = partial(preload, (path for task in tasks for path in task.paths), lab.settings.target_env)
     if min(jobs, len(tasks)) < 2:
         with opening() as answer:
-            compile_all()
+            _compile_all(tasks, lab.settings.target_env)
             yield from enumerate(map(answer, tasks))
         return
     from gpuval.verify.pool import Died, pooled
 
-    compile_all()
+    _compile_all(tasks, lab.settings.target_env)
     with closing(pooled(opening, tasks, jobs)) as answers:
         for index, given in answers:
             if isinstance(given, Died):
                 yield index, failed(tasks[index], lab, GpuvalError(f"the process that had it {given}, twice"))
             else:
                 yield index, given
+
+
+def _compile_all(tasks: Sequence[Task], env: str) -> None:
+    paths = [path for task in tasks for path in task.paths]
+    with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
+        preload(paths, env)
+        if any(path.suffix.lower() == ".amber" for path in paths):
+            from gpuval.verify.scripts import preload_scripts
+
+            preload_scripts(paths, env)
 
 
 @contextmanager

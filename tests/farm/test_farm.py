@@ -18,6 +18,8 @@ from tests.runtime.jobs import OUT, compute, doubling, result
 from tests.support import ROOT
 from tests.verify.planted import bug, on_host, once, planted
 
+ALL = ("-d", "llvmpipe", "-d", "swift")  # "all" would take in any phone that is plugged in
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, lavapipe, system_lavapipe, swiftshader):
@@ -29,7 +31,7 @@ def site(tmp_path_factory, lavapipe, system_lavapipe, swiftshader):
         site.manifest = site.folder / "swiftshader.json"
         site.manifest.write_text(json.dumps(manifest))
         site.drivers = ":".join(device.route.icd for device in (lavapipe, system_lavapipe, swiftshader))
-        site.one = site.offer("one", env={"VK_DRIVER_FILES": site.drivers})
+        site.one = site.offer("one", *ALL, env={"VK_DRIVER_FILES": site.drivers})
         site.two = site.offer("two", "-d", "swift", env={"VK_DRIVER_FILES": f"{lavapipe.route.icd}:{site.manifest}"})
         site.one.says("ready", 3)
         site.two.says("ready")
@@ -54,9 +56,11 @@ def on_swiftshader(farm, *tasks):
 
 
 def test_results_equal_local_ones(site):
-    line = ("check", ROOT / "shaders" / "fma-residue.comp", ROOT / "shaders" / "highlight.frag", "-d", "all")
+    script = site.folder / "fill.amber"
+    script.write_text("#!amber\nBUFFER b DATA_TYPE uint32 SIZE 1 FILL 7\nEXPECT b IDX 0 EQ 7\n")
+    line = ("check", ROOT / "shaders" / "fma-residue.comp", ROOT / "shaders" / "highlight.frag", script, *ALL)
     results = report(site.ask(*line))
-    assert len(results) == 6
+    assert len(results) == 9
     assert timeless(results) == timeless(locally(site, *line))
     assert f"--farm {site.address}" in results[0]["command"]
 

@@ -1,5 +1,7 @@
 import socket
+import socketserver
 import stat
+import threading
 
 import pytest
 
@@ -46,6 +48,27 @@ def test_a_port_that_is_closed_or_taken_is_named():
     with socket.socket() as closed, pytest.raises(UnreachableError, match="Connection refused"):
         closed.bind(("127.0.0.1", 0))
         Link("127.0.0.1", closed.getsockname()[1], None, "client").knock()
+
+
+def test_another_kind_of_server_is_named(cli):
+    class Greeter(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"220 a mail server\r\n")
+            self.request.recv(4096)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Greeter) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            done = cli("farm", "status", f"127.0.0.1:{server.server_address[1]}")
+        finally:
+            server.shutdown()
+    assert done.returncode == 2
+    assert done.stderr.endswith("is not `gpuval farm scheduler`\n") and done.stderr.count("\n") == 1
+
+
+def test_a_scheduler_takes_no_wildcard(tls):
+    with pytest.raises(InputError, match="give the one address"):
+        schedule(Link.parse("0.0.0.0", tls, "scheduler"), 1, print)
 
 
 def test_keys_are_private_and_never_replaced(tls):

@@ -57,7 +57,7 @@ def test_three_drivers_over_tls_with_a_worker_killed(tmp_path, hosts, lavapipe, 
     def offer(n, tls="ours"):
         blind = ("sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(shaders))  # no disk is shared
         env = {"VK_DRIVER_FILES": devices[n].route.icd}
-        return site.offer(f"host{n}", "--tls", tls, env=env, prefix=(*hosts[n + 1], *blind))
+        return site.offer(f"host{n}", "-d", 0, "--tls", tls, env=env, prefix=(*hosts[n + 1], *blind))
 
     with Site(tmp_path) as site:
         site.schedule(f"{HUB}:8786", "--tls", "ours", prefix=hosts[0])
