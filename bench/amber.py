@@ -44,7 +44,7 @@ ROWS = (
 def timed(line, environment, folder):
     """Wall and CPU seconds. A run that fails measures nothing."""
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    done = subprocess.run(line, env=environment, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(line, env=environment, cwd=folder, capture_output=True, text=True, start_new_session=True)
     wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode:
         sys.exit(f"{line[0]} failed:\n{done.stdout}{done.stderr}")
@@ -57,13 +57,15 @@ def empty_cache(folder):
     return {"GPUVAL_CACHE": str(folder)}
 
 
-def one_round(scripts, amber, scratch):
+def one_round(scripts, amber, scratch, bytecode):
     (scratch / "shader.comp").write_bytes(SHADER.read_bytes())
     (scratch / "one.amber").write_text(ONE_SCRIPT)
     base = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true", "VK_DRIVER_FILES": pinned_manifests()[0]}
+    # As after `pip install`, Python's own bytecode is there, even in a checkout that forbids writing it.
+    base |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
     for_all, for_one = base | empty_cache(scratch / "all"), base | empty_cache(scratch / "one")
     check = [sys.executable, "-m", "gpuval", "check"]
-    timed([*check, "one.amber"], base, scratch)  # so that no side pays for reading libraries from the disk
+    timed([*check, "-j2", "one.amber", "shader.comp"], base, scratch)  # no side pays for reading the disk
     runs = {
         "all": ([amber, "-d", *scripts], base),  # -d: without the validation layer
         "all cold": ([*check, "--strict", *scripts], for_all),
@@ -80,9 +82,10 @@ def main(checkout, listing, amber, rounds="5"):
     lines = (line.strip() for line in Path(listing).read_text().splitlines())
     scripts = [str(Path(checkout, line).absolute()) for line in lines if line and not line.startswith("#")]
     measured = []
-    for _ in range(int(rounds)):
-        with tempfile.TemporaryDirectory() as scratch:
-            measured.append(one_round(scripts, os.path.abspath(amber), Path(scratch)))
+    with tempfile.TemporaryDirectory() as bytecode:
+        for _ in range(int(rounds)):
+            with tempfile.TemporaryDirectory() as scratch:
+                measured.append(one_round(scripts, os.path.abspath(amber), Path(scratch), bytecode))
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(f"{len(scripts)} scripts, {cores} cores, load {load:.1f}, medians of {rounds} rounds")
     print(f"{'':34}{'gpuval s':>9}{'Amber s':>9}{'wall':>8}{'target':>8}{'CPU':>8}")
