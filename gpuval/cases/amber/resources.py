@@ -104,7 +104,7 @@ def _take_count(script: Script, store: Store, count: int, rest: int) -> None:
     if rest or not count:
         raise InputError("the data is not a whole number of elements, and at least one")
     if count != store.count:
-        if store.size[1:] != (1, 1):
+        if store.size[1:] != (1, 1) or store.view != "2d":
             raise InputError(f"the data has {count:,} elements, and the size is {store.count:,}")
         script.resize(store, (count, 1, 1))
 

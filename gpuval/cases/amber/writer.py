@@ -275,7 +275,8 @@ class _Writer:
         targets = {target.location: target for target in draw.targets}
         for location in range(max(targets, default=0) + 1):
             if target := targets.get(location):
-                _require(not target.mip, "way to keep the other mip levels of a target")
+                mips = getattr(self._job.resources[target.image], "mips", 1)
+                _require(mips == 1, "way to keep the other mip levels of a target")
                 name = self._resource(target.image)
             else:
                 name = self._own((draw, location), "unused")[0]
