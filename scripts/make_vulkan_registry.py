@@ -120,9 +120,13 @@ def build(prefix: Path) -> dict[str, Any]:
     }
     extensions = {entry.attrib["name"]: alternatives(entry) for entry in root.findall("spirvextensions/*")}
     wanted = OTHER_FEATURES.union(*enables.values(), *extensions.values())
+    wanted_opcodes = [entry for entry in grammar["instructions"] if OPCODES.fullmatch(entry["opname"])]
     return {
         "credit": CREDIT,
-        "opcodes": {i["opcode"]: i["opname"] for i in grammar["instructions"] if OPCODES.fullmatch(i["opname"])},
+        "opcodes": {i["opcode"]: i["opname"] for i in wanted_opcodes},
+        "least_operands": {
+            i["opname"]: sum("quantifier" not in operand for operand in i["operands"]) for i in wanted_opcodes
+        },
         "execution_modes": {mode["value"]: mode["enumerant"] for mode in kinds["ExecutionMode"]},
         "capabilities": capabilities,
         "spirv_extensions": extensions,

@@ -24,6 +24,6 @@ def command(
 
 
 def _row(device: Device) -> tuple[str, ...]:
-    note = "from gpuval setup" if device.pinned else device.model if device.remote else ""
+    note = "from gpuval setup" if device.pinned else device.problem or device.model if device.remote else ""
     driver = f"{device.driver} {device.driver_version}"
     return str(device.index), device.name, driver, device.kind, device.api_version, note

@@ -1,13 +1,29 @@
 """`gpuval setup`."""
 
-from gpuval.base.cache import toolchain_dir
+from typing import Annotated
+
+import typer
+
+from gpuval.base.cache import cache_dir
+from gpuval.runtime.android.build import build_relays
 from gpuval.runtime.devices import pinned_device
+from gpuval.runtime.kompute.build import build_kompute
 from gpuval.runtime.toolchain import PINS, install_toolchain
 
 
-def command() -> None:
+def command(
+    kompute: Annotated[bool, typer.Option("--kompute", help="Also build the Kompute back end.")] = False,
+    android: Annotated[bool, typer.Option("--android", help="Also build the relay for phones and boards.")] = False,
+) -> None:
     """Install a pinned lavapipe, Vulkan loader, SPIRV-Tools and shaderc for this user."""
-    print(f"Setting up {', '.join(PINS)}", flush=True)
-    print(f"{'Installed' if install_toolchain() else 'Already installed'} in {toolchain_dir()}")
+    print(f"Setting up in {cache_dir()}")
+    for wanted, what, make in (
+        (True, ", ".join(PINS).replace("==", " "), install_toolchain),
+        (kompute, "Kompute", build_kompute),
+        (android, "the relay for phones and boards", build_relays),
+    ):
+        if wanted:
+            print(f"  {what} ...", flush=True)
+            print("    done" if make() else "    already there")
     if device := pinned_device():
         print(f"Device {device.index}: {device.name}")

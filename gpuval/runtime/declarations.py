@@ -1,5 +1,6 @@
 """What a module declares before its first function, as far as a device may have to refuse it."""
 
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from msgspec import Struct
@@ -9,9 +10,9 @@ from gpuval.runtime.job import Shader
 from gpuval.runtime.registry import REGISTRY
 
 VERTEX, FRAGMENT, COMPUTE = 0, 4, 5  # SPIR-V's execution models
-_SPEC_ID, _BUILT_IN, _BINDING, _DESCRIPTOR_SET, _LOCATION = 1, 11, 33, 34, 30  # decorations
+SPEC_ID, _BUILT_IN, _LOCATION, BINDING, DESCRIPTOR_SET = 1, 11, 30, 33, 34  # decorations
 _WORKGROUP_SIZE = 25  # a built-in
-_WORKGROUP = 4  # a storage class
+_INPUT, _WORKGROUP = 1, 4  # storage classes
 
 Words = list[int]
 
@@ -33,7 +34,7 @@ class Declarations(Struct):
         return [text_in(operands) for operands in self.all("OpExtension")]
 
     def decorated(self, decoration: int) -> dict[int, int]:
-        return {operands[0]: operands[2] for operands in self.all("OpDecorate") if operands[1] == decoration}
+        return {operands[0]: operands[-1] for operands in self.all("OpDecorate") if operands[1] == decoration}
 
     def entry_point(self, shader: Shader, model: int) -> int:
         for kind, function, *name in self.all("OpEntryPoint"):
@@ -55,52 +56,74 @@ class Declarations(Struct):
         built_in = {target for target, which in self.decorated(_BUILT_IN).items() if which == _WORKGROUP_SIZE}
         for _, result, *parts in self.all("OpConstantComposite") + self.all("OpSpecConstantComposite"):
             if result in built_in:
-                return [values.get(part, 1) for part in parts]
+                return [values.get(part, 1) for part in parts[:3]]
         modes = dict(self.modes(self.entry_point(shader, COMPUTE)))
-        return modes.get("LocalSize") or [values.get(part, 1) for part in modes.get("LocalSizeId", [])]
+        return modes.get("LocalSize", [])[:3] or [values.get(part, 1) for part in modes.get("LocalSizeId", [])[:3]]
 
     def shared_bytes(self, shader: Shader) -> int:
-        """The least workgroup memory that the module can take: no padding, and only its largest variable where
-        variables may overlap or belong to other entry points."""
+        """The least that the module can take: no padding, and only the largest variable where they may overlap."""
+        sizes = self._variables(shader, _WORKGROUP, lambda scalar, count: scalar * count).values()
+        apart = len(self.all("OpEntryPoint")) == 1 and "SPV_KHR_workgroup_memory_explicit_layout" not in self.extensions
+        return sum(sizes) if apart else max(sizes, default=0)
+
+    def input_locations(self, shader: Shader) -> int:
+        """One past the last location of any input variable that has one."""
+        locations = self.decorated(_LOCATION)
+        sizes = self._variables(shader, _INPUT, lambda scalar, count: -(-scalar * count // 16))
+        return max((locations[variable] + size for variable, size in sizes.items() if variable in locations), default=0)
+
+    def _variables(self, shader: Shader, storage: int, measure: Callable[[int, int], int]) -> dict[int, int]:
+        """The size of each variable of a storage class, given that of a vector by its scalar's bytes and its length."""
         values = self._constants(shader)
+        scalars: dict[int, int] = {}
         sizes: dict[int, int] = {}
         for opcode, (result, *operands) in self.in_order:
             if opcode in ("OpTypeInt", "OpTypeFloat", "OpTypeBool"):
-                sizes[result] = operands[0] // 8 if operands else 4
-            elif opcode in ("OpTypeVector", "OpTypeMatrix", "OpTypeArray"):
+                scalars[result] = operands[0] // 8 if operands else 4
+                sizes[result] = measure(scalars[result], 1)
+            elif opcode == "OpTypeVector":
+                sizes[result] = measure(scalars.get(operands[0], 0), operands[1])
+            elif opcode in ("OpTypeMatrix", "OpTypeArray"):
                 count = values.get(operands[1], 1) if opcode == "OpTypeArray" else operands[1]
                 sizes[result] = min(sizes.get(operands[0], 0) * count, 1 << 64)
             elif opcode == "OpTypeStruct":
                 sizes[result] = min(sum(sizes.get(member, 0) for member in operands), 1 << 64)
-        pointees = {pointer: pointee for pointer, _, pointee in self.all("OpTypePointer")}
-        shared = [sizes.get(pointees[kind], 0) for kind, _, where, *_ in self.all("OpVariable") if where == _WORKGROUP]
-        apart = len(self.all("OpEntryPoint")) == 1 and "SPV_KHR_workgroup_memory_explicit_layout" not in self.extensions
-        return sum(shared) if apart else max(shared, default=0)
+        pointees = {pointer: sizes.get(pointee, 0) for pointer, _, pointee, *_ in self.all("OpTypePointer")}
+        return {name: pointees.get(kind, 0) for kind, name, where, *_ in self.all("OpVariable") if where == storage}
 
     def _constants(self, shader: Shader) -> dict[int, int]:
-        values = {operands[1]: operands[2] for operands in self.all("OpConstant") + self.all("OpSpecConstant")}
+        values = {name: value for _, name, value, *_ in self.all("OpConstant") + self.all("OpSpecConstant")}
         given = {number: int.from_bytes(value, "little") for number, value in shader.spec}
-        return values | {target: given[n] for target, n in self.decorated(_SPEC_ID).items() if n in given}
+        return values | {target: given[n] for target, n in self.decorated(SPEC_ID).items() if n in given}
 
 
 def text_in(words: Words) -> str:
     return b"".join(word.to_bytes(4, "little") for word in words).split(b"\0")[0].decode(errors="replace")
 
 
+def instructions(module: bytes) -> Iterator[tuple[str | None, int, int]]:
+    """The opcode of each, if it is a declaration's, and the words at which it starts and ends."""
+    words = memoryview(module).cast("I")
+    start = 5
+    while start < len(words):
+        end = start + (words[start] >> 16)
+        if not start < end <= len(words):
+            raise InputError(f"bad Job: a module is malformed at word {start}")
+        yield REGISTRY.opcodes.get(words[start] & 0xFFFF), start, end
+        start = end
+
+
 @lru_cache(maxsize=16)
 def declarations_of(module: bytes) -> Declarations:
     words = memoryview(module).cast("I")
     found = Declarations(words[1] >> 8 & 0xFF, {}, [])
-    at = 5
-    while at < len(words):
-        count, opcode = words[at] >> 16, REGISTRY.opcodes.get(words[at] & 0xFFFF)
-        if not 0 < count <= len(words) - at:
-            raise InputError(f"bad Job: a module is malformed at word {at}")
+    for opcode, start, end in instructions(module):
         if opcode == "OpFunction":
             break
         if opcode:
-            operands = words[at + 1 : at + count].tolist()
+            operands = words[start + 1 : end].tolist()
+            if len(operands) < REGISTRY.least_operands[opcode]:
+                raise InputError(f"bad Job: a module's {opcode} at word {start} is too short")
             found.instructions.setdefault(opcode, []).append(operands)
             found.in_order.append((opcode, operands))
-        at += count
     return found

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from gpuval.base.errors import InputError
+from gpuval.base.errors import GpuvalError, InputError
 from gpuval.runtime import drivers
+from gpuval.runtime.android import adb
 from gpuval.runtime.errors import DeviceError
-from gpuval.runtime.wire import Route
+from gpuval.runtime.process import Process
+from gpuval.runtime.wire import Hello, Identity, Route
+
+_ADB = "adb:"
 
 
 class Device(Struct, frozen=True):
@@ -24,6 +28,7 @@ class Device(Struct, frozen=True):
     api_version: str
     model: str = ""  # Vulkan's name for it, also on a phone
     route: Route = Route()
+    problem: str = ""  # why a phone could not be used when it was listed
 
     def matches(self, text: str) -> bool:
         fields = (self.name, self.model, f"{self.driver} {self.driver_version}", self.vendor)
@@ -31,8 +36,9 @@ class Device(Struct, frozen=True):
 
 
 def find_devices() -> list[Device]:
-    """Hardware first, then setup's lavapipe, then the other software drivers."""
-    return _local_devices()[0]
+    """Hardware first, then setup's lavapipe, the other software drivers, and adb's devices."""
+    local, _ = _local_devices()
+    return local + _adb_devices(len(local), ["all"])
 
 
 def pinned_device() -> Device | None:
@@ -42,6 +48,12 @@ def pinned_device() -> Device | None:
 def select_devices(patterns: Sequence[str]) -> list[Device]:
     """Each pattern is an index, a part of a name, driver or vendor, or "all". None at all means the default."""
     devices, problems = _local_devices()
+    # Asking adb is slow and may start its server, so it is left alone when this machine's devices will do.
+    if beyond := [pattern for pattern in patterns if pattern.casefold() == "all" or not _matching(pattern, devices)]:
+        devices = devices + _adb_devices(len(devices), beyond)
+    for serial in filter(None, map(_serial_in, patterns)):
+        if not _matching(_ADB + serial, devices):
+            raise DeviceError(adb.complaint(serial, None) if adb.installed() else "adb is not installed")
     if not devices:
         raise _no_device(problems)
     if not patterns:
@@ -69,19 +81,55 @@ def _local_devices() -> tuple[list[Device], list[str]]:
     found, problems = drivers.survey(drivers.manifests())
     pinned = drivers.pinned_manifests()
     found.sort(key=lambda pair: (pair[1].kind == "cpu", pair[0].icd not in pinned))
-    devices = [
-        Device(
-            index=index,
-            name=identity.model,
-            software=identity.kind == "cpu",
-            pinned=route.icd in pinned,
-            remote=False,
-            route=route,
-            **asdict(identity),
-        )
-        for index, (route, identity) in enumerate(found)
-    ]
+    devices = [_device(n, about.model, route, about, route.icd in pinned) for n, (route, about) in enumerate(found)]
     return devices, problems
+
+
+def _serial_in(pattern: str) -> str:
+    return pattern[len(_ADB) :] if pattern.casefold().startswith(_ADB) else ""
+
+
+def _adb_devices(first_index: int, patterns: list[str]) -> list[Device]:
+    if not adb.installed():
+        return []
+    # Asking a phone who it is starts its driver, so where phones are named, the others are left in peace.
+    named = [_serial_in(pattern).casefold() for pattern in patterns]
+    asked = {
+        index: (serial, adb.complaint(serial, state) or Process(Hello(Route(serial=serial), None)))
+        for index, (serial, state) in enumerate(sorted(adb.states().items()), first_index)
+        if any(part in serial.casefold() for part in named)
+    }
+    return [_adb_device(index, serial, source) for index, (serial, source) in asked.items()]
+
+
+def _adb_device(index: int, serial: str, source: Process | str) -> Device:
+    """A phone that cannot be used is listed all the same, so that a run on it says why and does not pass."""
+    identities: tuple[Identity, ...] = ()
+    problem = source if isinstance(source, str) else ""
+    if isinstance(source, Process):
+        try:
+            identities = source.ready().devices
+            problem = "" if identities else f"{_ADB}{serial} has no Vulkan device"
+        except GpuvalError as error:
+            problem = str(error)
+        finally:
+            source.kill()
+    unknown = Identity("", "", "", "", "other", "")
+    ordinal, identity = min(enumerate(identities), key=lambda pair: pair[1].kind == "cpu", default=(0, unknown))
+    return _device(index, _ADB + serial, Route(serial=serial, ordinal=ordinal), identity, problem=problem)
+
+
+def _device(index: int, name: str, route: Route, identity: Identity, pinned: bool = False, problem: str = "") -> Device:
+    return Device(
+        index,
+        name,
+        software=identity.kind == "cpu",
+        pinned=pinned,
+        remote=route.remote,
+        route=route,
+        problem=problem,
+        **asdict(identity),
+    )
 
 
 def _no_device(problems: list[str]) -> DeviceError:

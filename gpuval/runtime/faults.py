@@ -6,6 +6,7 @@ import signal
 from gpuval.base.errors import GpuvalError
 from gpuval.runtime.errors import CrashError, DeviceError
 
+LOG = 2  # in a worker process, standard output and standard error are one file
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS}
 
 

@@ -1,5 +1,6 @@
 """The child process that holds a driver, as its parent sees it."""
 
+import fcntl
 import os
 import signal
 import socket
@@ -23,7 +24,7 @@ _ERRORS = {
     for kind in (CrashError, DeviceError, DeviceTimeoutError, InputError, UnsupportedError, ValidationLayerError)
 }
 # The parent's path spares the child the site module's work.
-_MAIN = "import sys; sys.path[:] = sys.argv[2:]; from gpuval.runtime.serve import main; main(int(sys.argv[1]))"
+_MAIN = "import sys; sys.path[:] = sys.argv[1:]; from gpuval.runtime.serve import main; main()"
 
 
 def error_in(reply: Reply) -> GpuvalError | None:
@@ -40,19 +41,22 @@ class Process:
         try:
             ours, theirs = socket.socketpair()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-            with theirs:
+            lifeline, held = (open(end, mode, 0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True))  # noqa: SIM115
+            with theirs, lifeline:
                 self._child = subprocess.Popen(
-                    [sys.executable, "-S", "-c", _MAIN, str(os.getpid()), *sys.path],
+                    [sys.executable, "-P", "-S", "-c", _MAIN, *sys.path],
                     stdin=theirs.fileno(),
                     stdout=self._log,
                     stderr=self._log,
                     env=environment,
+                    pass_fds=[lifeline.fileno()],
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )
+                _tie(lifeline, self._child.pid)
         except OSError as error:
             raise DeviceError(f"cannot start a worker process: {error}") from None
         self._channel = Channel(ours)
-        self.kill = weakref.finalize(self, _end, os.getpid(), self._child, self._channel, self._log)
+        self.kill = weakref.finalize(self, _end, os.getpid(), self._child, self._channel, self._log, held)
         self._greeting: Reply | None = None
         self._channel.send(hello)
 
@@ -61,7 +65,7 @@ class Process:
         return self._child.pid
 
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return self._status(os.WNOHANG) is None
 
     def ready(self) -> Reply:
         """Waits until the driver is loaded. No Job has been seen yet, so no failure here is a shader's."""
@@ -91,15 +95,31 @@ class Process:
         self._channel.connection.shutdown(socket.SHUT_WR)
 
     def death(self) -> GpuvalError:
-        status = self._child.wait()
+        status = self._status(0) or 0
         words = last_words(self._log.fileno())
         if status < 0:
             return signal_error(-status, "the worker process", words)
         return DeviceError(f"the worker process ended with status {status}{words}")
 
+    def _status(self, options: int) -> int | None:
+        """Leaves the child unreaped, so that its group's number stays ours until any relay in it is killed too."""
+        ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | options)
+        if ended is None:
+            return None
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+
+def _tie(lifeline: IO[bytes], group: int) -> None:
+    """When this process ends, however that comes, the pipe closes and the kernel ends the group with SIGIO.
+
+    No code has to run in the child, whose driver may be hanging with the GIL held.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
 
 def _end(owner: int, child: "subprocess.Popen[bytes]", *files: Channel | IO[bytes]) -> None:
-    if os.getpid() == owner and child.returncode is None:  # a fork of the owner must leave the child alone
+    if os.getpid() == owner:  # a fork of the owner must leave the child alone
         os.killpg(child.pid, signal.SIGKILL)
         child.wait()
     for file in files:

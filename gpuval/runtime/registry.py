@@ -24,6 +24,7 @@ class FeatureStruct(Struct, frozen=True):
 
 class Registry(Struct, frozen=True):
     opcodes: dict[int, str]
+    least_operands: dict[str, int]
     execution_modes: dict[int, str]
     # For a capability or a SPIR-V extension: the versions, extensions, features and properties of which one will do.
     capabilities: dict[int, tuple[str, tuple[str, ...]]]

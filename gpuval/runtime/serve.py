@@ -1,11 +1,9 @@
-"""The worker process: one driver, and Jobs from the socket on standard input. It must start fast, so imports are few."""
+"""The worker process: one driver, and Jobs from the socket on standard input. It imports little, to start fast."""
 
-import _thread
 import os
 import re
 import signal
 import socket
-import time
 from typing import Protocol
 
 import msgspec
@@ -13,12 +11,12 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.runtime.errors import ValidationLayerError
+from gpuval.runtime.faults import LOG
 from gpuval.runtime.vulkan.executor import Executor, blame
 from gpuval.runtime.vulkan.instance import Instance
 from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
 from gpuval.runtime.wire import Channel, Hello, Reply, Request, Shape
 
-_LOG = 2  # a file, which the layer's and the driver's standard output go to as well
 _LAYER_ERROR = re.compile(r"Validation Error: (.*(?:\n(?!.*Validation Error).+)?)")
 
 
@@ -29,22 +27,15 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def main(parent: int) -> None:
-    _thread.start_new_thread(_follow, (parent,))
+def main() -> None:
+    signal.signal(signal.SIGIO, signal.SIG_DFL)  # how the parent's death ends this process
     channel = Channel(socket.socket(fileno=0))
     try:
         _serve(channel)
     except GpuvalError as failure:
         error = blame(failure) if isinstance(failure, CallError) else failure
         channel.send(Reply(error=(type(error).__name__, str(error)), fatal=True))
-    os.killpg(0, signal.SIGKILL)  # any relay goes too, and a broken driver cannot hang in its exit handlers
-
-
-def _follow(parent: int) -> None:
-    """Ends this process when its parent is gone, even while the driver hangs."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.killpg(0, signal.SIGKILL)
+    os._exit(0)  # a broken driver could hang in its exit handlers
 
 
 def _serve(channel: Channel) -> None:
@@ -54,7 +45,7 @@ def _serve(channel: Channel) -> None:
     if hello.backend is None:
         channel.send(Reply(devices=instance.identities()))
         return
-    backend = _open_backend(hello, instance)
+    backend = _open_backend(hello, port, instance)
     channel.send(Reply())
     shapes: dict[int, Shape] = {}
     seconds = 0.0
@@ -79,11 +70,21 @@ def _serve(channel: Channel) -> None:
 
 
 def _open_port(hello: Hello) -> Port:
-    return LocalPort(hello.route.loader)
+    if hello.route.remote:
+        from gpuval.runtime.android.remote import RemotePort
+
+        return RemotePort(hello.route)
+    return LocalPort(hello.route.loader, shared=hello.backend == "kompute")
 
 
-def _open_backend(hello: Hello, instance: Instance) -> Backend:
-    return Executor(instance.physical(hello.route.ordinal))
+def _open_backend(hello: Hello, port: Port, instance: Instance) -> Backend:
+    if hello.backend == "vulkan":
+        return Executor(instance.physical(hello.route.ordinal))
+    if not isinstance(port, LocalPort):
+        raise UnsupportedError("Kompute runs only on this machine's devices")
+    from gpuval.runtime.kompute.backend import Kompute
+
+    return Kompute(hello, port, instance.physical(hello.route.ordinal, minor=1))
 
 
 def _run(backend: Backend, slot: int, shape: Shape, blobs: list[bytes]) -> tuple[Reply, list[bytes]]:
@@ -95,5 +96,5 @@ def _run(backend: Backend, slot: int, shape: Shape, blobs: list[bytes]) -> tuple
 
 
 def _check_layer() -> None:
-    if found := _LAYER_ERROR.search(os.pread(_LOG, os.fstat(_LOG).st_size, 0).decode(errors="replace")):
+    if found := _LAYER_ERROR.search(os.pread(LOG, os.fstat(LOG).st_size, 0).decode(errors="replace")):
         raise ValidationLayerError(f"the validation layer objects: {' '.join(found[1].split())[:1000]}")

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Sequence
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,8 +19,12 @@ class Route(Struct, frozen=True, omit_defaults=True):
     loader: str = "libvulkan.so.1"
     icd: str = ""  # the manifest of the one driver to load
     ordinal: int = 0  # among that driver's devices
-    relay: tuple[str, ...] = ()  # the command that starts a relay, for a remote device
-    serial: str = ""  # adb's
+    relay: tuple[str, ...] = ()  # the command that starts a relay, for a remote device that adb does not reach
+    serial: str = ""  # of a device that adb reaches
+
+    @property
+    def remote(self) -> bool:
+        return bool(self.relay or self.serial)
 
 
 class Identity(Struct, frozen=True):
@@ -62,7 +66,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self._reader: BinaryIO = connection.makefile("rb", 1 << 16)
+        self._reader = connection.makefile("rb", 1 << 16)
         self._decoder = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[int]])
 
     def send(self, header: Struct, blobs: Sequence[bytes] = ()) -> None:

@@ -9,9 +9,11 @@ from typing import Self
 import msgspec
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.runtime.android import adb
 from gpuval.runtime.devices import Device
-from gpuval.runtime.errors import DeviceTimeoutError
+from gpuval.runtime.errors import DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.kompute.place import require_library
 from gpuval.runtime.process import START_SECONDS, Process, error_in
 from gpuval.runtime.shapes import payload, shape_key, shape_of
 from gpuval.runtime.wire import Hello, Reply, Request
@@ -32,6 +34,8 @@ class Worker:
     ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"unknown back end {backend!r}; choose {' or '.join(BACKENDS)}")
+        if backend == "kompute":
+            require_library()
         self.device = device
         self.timeout = timeout  # seconds for one Job, compiling included
         self.driver_seconds = 0.0
@@ -103,6 +107,8 @@ class Worker:
                 process.ready()
                 yield process
             except TimeoutError:
+                if self.device.route.serial and (problem := adb.trouble(self.device.route.serial)):
+                    raise DeviceError(f"the connection was lost: {problem}") from None
                 raise DeviceTimeoutError(f"the driver did not finish within {self.timeout:g} s") from None
             except (EOFError, ConnectionError):
                 raise process.death() from None

@@ -1,10 +1,68 @@
-import pytest
+import importlib.util
+import json
+import shutil
+import subprocess
+from functools import cache
 
+import pytest
+from msgspec.structs import replace
+
+from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker
+from tests.support import ROOT, missing
+
+
+def compile_c(source, output, *flags):
+    subprocess.run([shutil.which("cc") or missing("a C compiler"), source, "-o", output, *flags, "-ldl"], check=True)
+    return str(output)
+
+
+@cache
+def has_layer(device):
+    try:
+        with Worker(device, validate=True) as worker:
+            worker.run(Job({}, {}, ()))
+    except DeviceError as error:
+        assert "validation layer is not installed" in str(error)
+        return False
+    return True
 
 
 @pytest.fixture(scope="session")
-def worker(device):
+def layer(lavapipe):
+    return has_layer(lavapipe) or missing("the Khronos validation layer")
+
+
+@pytest.fixture(scope="session")
+def over_pipe(tmp_path_factory):
+    """Makes a device remote, with a relay on this machine."""
+    relay = compile_c(ROOT / "gpuval/runtime/android/relay.c", tmp_path_factory.mktemp("relay") / "relay")
+    return lambda device: replace(device, remote=True, route=replace(device.route, relay=(relay, device.route.loader)))
+
+
+@pytest.fixture(scope="session", params=["local", "relay"])
+def reach(request):
+    """Each way to a device in turn."""
+    return request.getfixturevalue("over_pipe") if request.param == "relay" else lambda device: device
+
+
+@pytest.fixture(scope="session")
+def worker(device, reach, lavapipe):
     """Under the validation layer, which also names any object that is left when the worker closes."""
-    with Worker(device, timeout=60, validate=True) as worker:
+    with Worker(reach(device), timeout=60, validate=has_layer(lavapipe)) as worker:
         yield worker
+
+
+@pytest.fixture(scope="session")
+def weak_phone(lavapipe, over_pipe, tmp_path_factory):
+    headers = importlib.util.find_spec("vulkan").submodule_search_locations[0]
+    flags = (
+        "-shared",
+        "-fPIC",
+        "-w",
+        f"-I{headers}",
+        f"-DLOADER={json.dumps(lavapipe.route.loader, ensure_ascii=False)}",
+    )
+    loader = compile_c(ROOT / "tests/runtime/native/weak_phone.c", tmp_path_factory.mktemp("weak") / "weak.so", *flags)
+    return over_pipe(replace(lavapipe, route=replace(lavapipe.route, loader=loader)))

@@ -57,3 +57,15 @@ def doubling(*values):
 
 def result(worker, job, dtype="f4"):
     return numbers(worker.run(job).data["out"], dtype)
+
+
+def endless():
+    return compute("layout(binding = 0) volatile buffer B { uint o[]; }; void main() { while (o[0] == 0) o[1]++; }", 2)
+
+
+def segfault():
+    source = """#extension GL_EXT_buffer_reference : require
+    layout(buffer_reference) buffer Far { float value; };
+    layout(binding = 0) buffer Out { Far nowhere; };
+    void main() { nowhere.value = 1; }"""
+    return compute(source, u32(8, 0))

@@ -76,7 +76,9 @@ class _Needs:
 
     def draw(self, step: Draw) -> None:
         self._shader(step.vertex, VERTEX)
-        self._shader(step.fragment, FRAGMENT)
+        components = 4 * self._shader(step.fragment, FRAGMENT).input_locations(step.fragment)
+        self.within("maxFragmentInputComponents", components, "components of the fragment shader's inputs")
+        self.within("maxVertexOutputComponents", components, "components of the fragment shader's inputs")
         self.within("maxFramebufferWidth", step.size[0], "the draw's width")
         self.within("maxFramebufferHeight", step.size[1], "the draw's height")
         for target in step.targets:

@@ -28,6 +28,8 @@ def property_struct(api: Api, handle: int, type_name: str) -> Any:
 
 
 class Physical:
+    lacker = "the device"  # whom a message blames
+
     def __init__(self, api: Api, handle: int, instance_minor: int) -> None:
         self.api = api
         self.handle = handle
@@ -53,7 +55,7 @@ class Physical:
         offered = [self.offers[way] for way in ways if way in self.offers]
         if not offered:
             names = " or ".join(way.replace("VK_VERSION_1_", "Vulkan 1.") for way in ways)
-            raise UnsupportedError(f"the device lacks {names}, which {purpose} needs")
+            raise UnsupportedError(f"{self.lacker} lacks {names}, which {purpose} needs")
         return {extension for extension in offered if extension} if all(offered) else set()
 
     def within(self, limit: str, amount: int, what: str, axis: int | None = None) -> None:

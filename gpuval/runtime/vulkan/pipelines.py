@@ -47,16 +47,19 @@ def attachments_of(draw: Draw) -> list[tuple[str, int]]:
     return list(dict.fromkeys(named + ([(draw.depth, 0)] if draw.depth else [])))
 
 
+def push_bytes(shape: Shape, step: Dispatch | Draw) -> int:
+    return max(_LEAST_PUSH_BYTES, (shape.sizes.get(step.push or "", 0) + 3) // 4 * 4)
+
+
 def recipe_for(shape: Shape, step: Dispatch | Draw) -> Recipe:
     def stage(name: str, shader: Shader) -> _Stage:
         return _Stage(f"SHADER_STAGE_{name}_BIT", shape.job.modules[shader.module], shader.entry, shader.spec)
 
     bindings = tuple(sorted((b.set, b.binding, b.kind, len(b.descriptors)) for b in step.bindings))
-    push_bytes = max(_LEAST_PUSH_BYTES, (shape.sizes.get(step.push or "", 0) + 3) // 4 * 4)
     if isinstance(step, Dispatch):
-        return Recipe((stage("COMPUTE", step.shader),), bindings, push_bytes, None)
+        return Recipe((stage("COMPUTE", step.shader),), bindings, push_bytes(shape, step), None)
     stages = (stage("VERTEX", step.vertex), stage("FRAGMENT", step.fragment))
-    return Recipe(stages, bindings, push_bytes, _raster(shape.job, step))
+    return Recipe(stages, bindings, push_bytes(shape, step), _raster(shape.job, step))
 
 
 def _raster(job: Job, draw: Draw) -> _Raster:

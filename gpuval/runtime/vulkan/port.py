@@ -3,6 +3,7 @@
 A port may queue them. They happen in order, and asking for an Answer waits for all that came before it.
 """
 
+import ctypes
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -21,6 +22,11 @@ class CallError(GpuvalError):
     def __init__(self, function: str, code: int) -> None:
         self.result = result_name(code)
         super().__init__(f"{function} gave {self.result}")
+
+
+def check_result(function: str, register: int) -> None:
+    if register & 0x8000_0000:
+        raise CallError(function, (register & 0xFFFF_FFFF) - (1 << 32))
 
 
 class Answer:
@@ -64,11 +70,10 @@ class LocalPort:
 
     round_trips = 0
 
-    def __init__(self, loader: str) -> None:
-        import ctypes
-
+    def __init__(self, loader: str, shared: bool = False) -> None:
+        """With `shared`, libraries that are opened later find the loader's functions."""
         try:
-            self._library = ctypes.CDLL(loader)
+            self._library = ctypes.CDLL(loader, ctypes.RTLD_GLOBAL if shared else ctypes.RTLD_LOCAL)
         except OSError as error:
             raise DeviceError(f"cannot open the Vulkan loader ({error})") from None
         self.entry = ctypes.cast(self._library.vkGetInstanceProcAddr, ctypes.c_void_p).value or 0
@@ -88,8 +93,8 @@ class LocalPort:
         start = time.thread_time()
         result = callee(*arguments)
         self.seconds_in_calls += time.thread_time() - start
-        if checked and result & 0x8000_0000:
-            raise CallError(checked, (result & 0xFFFF_FFFF) - (1 << 32))
+        if checked:
+            check_result(checked, result)
         return Answer(self, result.to_bytes(8, "little"))
 
     def sync(self) -> None:

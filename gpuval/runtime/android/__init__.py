@@ -1,0 +1,1 @@
+"""Phones and boards: adb, and the relay that runs on them."""

@@ -1,0 +1,101 @@
+"""The adb client: which phones it lists, and putting the relay on one."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+
+from gpuval.base.files import read_bytes
+from gpuval.runtime.android.place import MACHINES, relay_path
+from gpuval.runtime.errors import DeviceError
+
+READY = "device"
+_SECONDS = 20.0
+_PING_SECONDS = 5.0
+# Prints the machine, the system, the folder for relays and what is in it.
+_SURVEY = (
+    "uname -m; if [ -e /system/bin/linker64 ]; then echo android; d=/data/local/tmp/gpuval; "
+    'else echo linux; d="${XDG_CACHE_HOME:-$HOME/.cache}/gpuval"; fi; echo "$d"; mkdir -p "$d" && ls "$d"'
+)
+_LOADERS = {"android": "libvulkan.so", "linux": "libvulkan.so.1"}
+
+
+def installed() -> bool:
+    return shutil.which("adb") is not None
+
+
+def states() -> dict[str, str]:
+    """By serial: READY, "offline", "unauthorized" and so on."""
+    return parse_states(_adb("adb", "devices"))
+
+
+def parse_states(listing: str) -> dict[str, str]:
+    return {
+        serial: state.strip() for serial, tab, state in (line.partition("\t") for line in listing.splitlines()) if tab
+    }
+
+
+def complaint(serial: str, state: str | None) -> str:
+    """What to tell the user of a phone in this state; nothing, if it is ready."""
+    name = f"adb:{serial}"
+    if state == READY:
+        return ""
+    if state is None:
+        return f"{name} is not connected; plug it in, and see that `adb devices` lists it"
+    if state in ("unauthorized", "authorizing"):
+        return f"{name} is unauthorised; unlock it and allow USB debugging from this computer"
+    if state in ("offline", "connecting"):
+        return f"{name} is offline; plug it in again, or run `adb reconnect`"
+    if state.startswith("no permissions"):
+        return f"{name} is not open to this user; add a udev rule for it, or join the plugdev group"
+    return f"{name} is in {state} mode; boot it normally"
+
+
+def trouble(serial: str) -> str:
+    """Why the phone cannot be reached now; nothing, if it answers."""
+    try:
+        answers = _shell(serial, "echo alive", _PING_SECONDS).strip() == "alive"
+    except DeviceError:
+        answers = False
+    return "" if answers else complaint(serial, states().get(serial)) or f"adb:{serial} has stopped answering"
+
+
+def relay_command(serial: str) -> tuple[str, ...]:
+    """Pushes the relay unless the phone has this very one, and returns the command that starts it."""
+    if problem := complaint(serial, states().get(serial)):
+        raise DeviceError(problem)
+    answer = _shell(serial, _SURVEY).splitlines()
+    if len(answer) < 3:
+        raise DeviceError(trouble(serial) or f"adb:{serial} has no working shell")
+    machine, system, folder, *present = answer
+    if machine not in MACHINES or system not in _LOADERS:
+        raise DeviceError(f"adb:{serial} is a {machine} machine, and the relay runs on {' and '.join(MACHINES)}")
+    built = relay_path(machine, system)
+    if not built.is_file():
+        raise DeviceError(f"the relay for adb:{serial} is not built; run `gpuval setup --android`")
+    name = f"relay-{hashlib.sha256(read_bytes(built)).hexdigest()[:16]}"
+    path = shlex.quote(f"{folder}/{name}")
+    if name not in present:
+        draft = f"{folder}/draft-{os.urandom(6).hex()}"  # a push that is cut short must not get the relay's name
+        _adb(f"adb:{serial}", "-s", serial, "push", str(built), draft)
+        _shell(serial, f"chmod 755 {shlex.quote(draft)} && mv {shlex.quote(draft)} {path}")
+    # GPUVAL_LAUNCHER is a variable on the device, for a program such as qemu to run the relay under.
+    return "adb", "-s", serial, "shell", "-T", "-e", "none", f"exec $GPUVAL_LAUNCHER {path} {_LOADERS[system]}"
+
+
+def _shell(serial: str, script: str, seconds: float = _SECONDS) -> str:
+    return _adb(f"adb:{serial}", "-s", serial, "shell", "-T", script, seconds=seconds)
+
+
+def _adb(who: str, *arguments: str, seconds: float = _SECONDS) -> str:
+    try:
+        done = subprocess.run(["adb", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise DeviceError(f"{who} did not answer within {seconds:g} s") from None
+    except OSError as error:
+        raise DeviceError(f"cannot run adb: {error.strerror}") from None
+    if done.returncode:
+        lines = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()
+        raise DeviceError(f"{who}: {lines[-1] if lines else f'adb ended with status {done.returncode}'}")
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,97 @@
+"""The port that speaks to relay.c. Operations are queued, and waiting for an answer costs one round trip."""
+
+import contextlib
+import struct
+import subprocess
+from collections.abc import Sequence
+
+from gpuval.base.errors import GpuvalError
+from gpuval.runtime.android import adb
+from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.faults import LOG, last_words, signal_error
+from gpuval.runtime.vulkan.port import Answer, check_result
+from gpuval.runtime.wire import Route
+
+VERSION = 1
+_MAGIC = b"gpuval\r\n"  # a terminal in the way would change it
+_HELLO = struct.Struct("<8sQQQ")
+_REQUEST = struct.Struct("<QQQ")
+_WRITE, _READ, _CALL, _CHECKED_CALL, _SYNC = range(1, 6)
+_EXIT_SECONDS = 3.0
+
+
+class RemotePort:
+    def __init__(self, route: Route) -> None:
+        self._serial = route.serial
+        self._name = f"the relay on adb:{route.serial}" if route.serial else "the relay"
+        command = adb.relay_command(route.serial) if route.serial else route.relay
+        try:
+            self._relay = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16)
+        except OSError as error:
+            raise DeviceError(f"cannot start {command[0]}: {error.strerror}") from None
+        assert self._relay.stdin and self._relay.stdout
+        self._requests, self._replies = self._relay.stdin, self._relay.stdout
+        self._awaited: list[tuple[Answer, int, str]] = []
+        self.round_trips = 0
+        magic, version, self.arena, self.entry = _HELLO.unpack(self._receive(_HELLO.size))
+        if magic != _MAGIC:
+            raise DeviceError(f"{self._name} answered with {magic!r}, which is not its greeting")
+        if version != VERSION:
+            raise DeviceError(f"{self._name} speaks version {version}, not {VERSION}; run `gpuval setup --android`")
+        if not self.entry:
+            raise DeviceError(f"{self._name} found no Vulkan loader")
+
+    def write(self, address: int, data: bytes) -> None:
+        self._send(_WRITE, address, len(data), data)
+
+    def read(self, address: int, size: int) -> Answer:
+        self._send(_READ, address, size)
+        return self._await(size)
+
+    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> Answer:
+        packed = struct.pack(f"<{len(arguments)}Q", *arguments)
+        self._send(_CHECKED_CALL if checked else _CALL, function, len(packed), packed)
+        return self._await(8, checked)
+
+    def sync(self) -> None:
+        awaited, self._awaited = self._awaited, []
+        self._send(_SYNC, 0, 0)
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.flush()
+        self.round_trips += 1
+        for answer, size, checked in awaited:
+            answer.received = self._receive(size)
+            if checked:
+                check_result(checked, answer.value)
+
+    def driver_seconds(self) -> float:
+        """None of this machine's."""
+        return 0.0
+
+    def _send(self, kind: int, address: int, size: int, data: bytes = b"") -> None:
+        try:
+            self._requests.write(_REQUEST.pack(kind, address, size))
+            self._requests.write(data)
+        except BrokenPipeError:
+            raise self._death() from None
+
+    def _await(self, size: int, checked: str = "") -> Answer:
+        self._awaited.append((Answer(self), size, checked))
+        return self._awaited[-1][0]
+
+    def _receive(self, size: int) -> bytes:
+        data = self._replies.read(size)
+        if len(data) < size:
+            raise self._death()
+        return data
+
+    def _death(self) -> GpuvalError:
+        """adb exits with 0 when the phone goes away, so the end of the stream is the only sure sign."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._relay.wait(_EXIT_SECONDS)
+        status, words = self._relay.returncode or 0, last_words(LOG)
+        if self._serial and (problem := adb.trouble(self._serial)):
+            return DeviceError(f"the connection was lost: {problem}")
+        if status < 0 or 128 < status < 160:
+            return signal_error(-status if status < 0 else status - 128, self._name, words)
+        return DeviceError(f"{self._name} ended unexpectedly, with status {status}{words}")

@@ -1,0 +1,1 @@
+"""The Kompute back end, and how `gpuval setup --kompute` builds it."""
