@@ -1,10 +1,12 @@
 """Element by element comparison of two arrays of one type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuval.compare.flip import displayed, mean_flip
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -12,12 +14,19 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Two floats agree if any one bound holds. With none, their bits must be equal. Integers are always exact."""
+    """Two values agree if any one bound holds. With none, their bits must be equal."""
 
-    ulp: int = 0
+    ulp: int = 0  # for floats only, as are the next three
     atol: float = 0.0
     rtol: float = 0.0  # of the expected value's magnitude
     nan_bits: bool = False  # whether NaNs with different bits differ
+    # For images only, whose last axis is the channels.
+    threshold: float = 0.0  # for each channel, as stored: 1 is one level of an 8-bit image
+    outliers: int = 0  # how many pixels may miss the other bounds
+    flip: float = 0.0  # the largest mean FLIP error, from 0 to 1
+
+    def for_buffers(self) -> "Tolerance":
+        return replace(self, threshold=0.0, outliers=0, flip=0.0)
 
 
 EXACT = Tolerance()
@@ -37,7 +46,28 @@ def ulp_distance(a: Array, b: Array) -> NDArray[np.uint64]:
 
 def mismatches(expected: Array, actual: Array, tolerance: Tolerance = EXACT) -> Mask:
     """True where the two differ. No tolerance lets a NaN or an infinity pass for a number."""
-    differs: Mask = bits(expected) != bits(actual)
+    differs = _beyond_bounds(expected, actual, tolerance)
+    if tolerance == tolerance.for_buffers() or expected.ndim < 2 or not differs.any():
+        return differs
+    return _beyond_image_bounds(expected, actual, differs, tolerance)
+
+
+def _beyond_image_bounds(expected: Array, actual: Array, differs: Mask, tolerance: Tolerance) -> Mask:
+    numbers = np.isfinite(expected) & np.isfinite(actual)
+    if tolerance.threshold:
+        with np.errstate(all="ignore"):
+            differs &= ~(numbers & (np.abs(expected.astype(np.float64) - actual) <= tolerance.threshold))
+    if tolerance.flip and expected.ndim > 2 and differs.any():
+        first, second = displayed(expected), displayed(actual)
+        # FLIP sees neither alpha nor what a display would clip, so it cannot excuse them.
+        seen = (np.minimum(first, second) >= 0) & (np.maximum(first, second) <= 1) & (np.arange(first.shape[-1]) < 3)
+        if mean_flip(first, second) <= tolerance.flip:
+            differs &= ~seen
+    return differs & ~numbers if differs.any(axis=-1).sum() <= tolerance.outliers else differs
+
+
+def _beyond_bounds(expected: Array, actual: Array, tolerance: Tolerance) -> Mask:
+    differs: Mask = np.asarray(bits(expected) != bits(actual))
     if expected.dtype.kind != "f" or not differs.any():
         return differs
     with np.errstate(all="ignore"):

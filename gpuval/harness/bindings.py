@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.formats import DEPTH, declared_format, texel_field, widest_format
 from gpuval.harness.memory import POINTED, Memory, Place, Role, resource_place
-from gpuval.harness.pins import Pins
+from gpuval.harness.pins import Pins, format_of
 from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler
 from gpuval.spirv.enums import Decoration, Dim, Op
 from gpuval.spirv.interface import Resource
@@ -159,13 +159,14 @@ class Bindings:
         type_ = ctx.types[resource.type]
         type_ = ctx.types[type_.element] if type_.opcode == Op.TypeSampledImage else type_
         _, dim, _, arrayed, multisampled, _, image_format = type_.args[:7]
-        format = self.pins.formats.get(name) or declared_format(image_format)
+        format = declared = declared_format(image_format)
         if not format:
             value, scalar = self.pins.values.get(name), ctx.types[type_.element]
             eight_bit = value is not None and value.dtype == "u1" and scalar.opcode == Op.TypeFloat
             format = (
                 DEPTH if place in self.defaults.compared else "R8G8B8A8_UNORM" if eight_bit else widest_format(scalar)
             )
+        format = format_of(self.pins, name, format, bool(declared))
         if dim != Dim.Buffer and dim not in _VIEWS:
             raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
         grid = self._grid(name, dim, bool(arrayed))

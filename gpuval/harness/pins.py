@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from gpuval.base.errors import InputError
+from gpuval.harness.formats import texel
 from gpuval.harness.memory import Array, Column, Memory, columns
 
 
@@ -54,12 +55,42 @@ def resolve(pins: Pins, memories: Sequence[Memory]) -> list[tuple[Column, Array]
 
 def fit(name: str, value: Array, column: Column) -> Array:
     shape, dtype = column.field.shape, np.dtype(column.field.dtype)
+    if column.field.kind == "texel":
+        value = _texels(name, value, column)
     if value.size == prod(shape) and (value.ndim == 1 or value.squeeze().shape == tuple(n for n in shape if n != 1)):
         value = value.reshape(shape)
     elif value.shape != shape[len(shape) - value.ndim :]:
         raise InputError(f"{name!r} has shape {shape} in the shader, but the value has shape {value.shape}")
     with np.errstate(all="ignore"):
         fitted = value.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(fitted, value):
-        raise InputError(f"{name!r} is {dtype.name} in the shader, which cannot hold {value[fitted != value].flat[0]}")
+    lost = np.asarray(np.isinf(fitted) & np.isfinite(value) if dtype.kind == "f" else fitted != value)
+    if lost.any():
+        raise InputError(f"{name!r} is {dtype.name} in the shader, which cannot hold {value[lost].flat[0]}")
     return fitted
+
+
+def _texels(name: str, value: Array, column: Column) -> Array:
+    """A colour means the same whether it is given as bytes or as floats from 0 to 1."""
+    dtype, format = np.dtype(column.field.dtype), column.memory.format
+    if value.dtype == "u1" and value.ndim > 2 and value.shape[-1] == 4:
+        value = value[..., : column.field.shape[-1]]
+    normalised = format.endswith(("NORM", "SRGB"))
+    if value.dtype == "u1" and (dtype.kind == "f" or (normalised and dtype != "u1")):
+        value = value / 255
+    if value.dtype.kind != "f" or not normalised:
+        return value
+    lowest = -1 if dtype.kind == "i" else 0
+    if not ((value >= lowest) & (value <= 1)).all():
+        raise InputError(f"{name!r} is {format}, so its floats must be from {lowest} to 1")
+    return np.asarray(np.rint(value.astype(np.float64) * np.iinfo(dtype).max))
+
+
+def format_of(pins: Pins, name: str, usual: str, declared: bool = False) -> str:
+    """A format of another kind of number than the shader's would give undefined results."""
+    format = pins.formats.get(name, usual)
+    if declared and format != usual:
+        raise InputError(f"the shader declares {name!r} as {usual}, not {format}")
+    texel(format)
+    if any((kind in format) != (kind in usual) for kind in ("_UINT", "_SINT")):
+        raise InputError(f"{name!r} cannot be {format}: the shader's type needs a format like {usual}")
+    return format

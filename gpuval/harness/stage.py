@@ -8,6 +8,7 @@ from gpuval.harness.bindings import Bindings
 from gpuval.harness.flow import Flow
 from gpuval.harness.formats import DEPTH, texel, texel_field, widest_format
 from gpuval.harness.memory import Memory
+from gpuval.harness.pins import format_of
 from gpuval.runtime.job import Attribute, Buffer, Image, Target
 from gpuval.spirv.enums import BuiltIn, Decoration
 from gpuval.spirv.interface import StageVariable
@@ -71,7 +72,7 @@ def add_targets(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> tuple[
     targets = []
     for location, parts in by_location.items():
         name = bindings.unique(parts[0][0])
-        format = bindings.pins.formats.get(name) or widest_format(ctx.types.scalar(parts[0][1]))
+        format = format_of(bindings.pins, name, widest_format(ctx.types.scalar(parts[0][1])))
         # Channels that the shader does not declare hold anything.
         channels = [(part, first, ctx.types[type_id].count or 1) for part, type_id, first in parts]
         _add_target(bindings, name, format, size, location, channels)

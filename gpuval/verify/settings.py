@@ -19,5 +19,10 @@ class Settings:
     timeout: float = 10.0
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer
-    goldens: Path | None = None
+    goldens: Path | None = None  # where given, every shader must have one
+    root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
+
+    @property
+    def goldens_folder(self) -> Path:
+        return self.goldens or self.root / "goldens"

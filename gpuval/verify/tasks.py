@@ -1,5 +1,6 @@
 """One input of a run. Preparing it needs the host's files and tools; examining it needs only devices."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,15 +10,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.cases.recognise import CASE_SUFFIX, looks_like_case
+from gpuval.runtime.devices import Device
 from gpuval.spirv.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader
 from gpuval.verify.examine import examine
+from gpuval.verify.goldens.places import KNOWN_FAILURES, manifest_of
 from gpuval.verify.lab import Lab
 from gpuval.verify.outcome import OtherStageError, failure
 from gpuval.verify.result import Result
 from gpuval.verify.settings import DEFAULT_PASSES, Settings
 from gpuval.verify.subject import paired, rewritten
 
-INPUT_SUFFIXES = (*SHADER_SUFFIXES, ".amber")
+INPUT_SUFFIXES = (*SHADER_SUFFIXES, CASE_SUFFIX, ".amber")
+
+_NO_DEVICE = Device(0, "", "", "", "", "other", False, False, False, "")
 
 # Plain data and a module-level function, so that it can cross to another process or host.
 Prepared = Callable[[Lab], list[Result]]
@@ -33,20 +39,68 @@ class Task:
         return [self.source.path, *([self.rewrite] if self.rewrite else [])]
 
     def prepare(self, settings: Settings) -> Prepared:
+        if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
+            return self._prepare(settings)
+        from gpuval.verify.goldens.known import excused, failures_of
+
+        if not (failures := failures_of(self.source.path, settings)):
+            return self._prepare(settings)
+        try:
+            return partial(excused, failures, self._prepare(settings))
+        except OtherStageError:
+            raise
+        except GpuvalError as error:
+            return partial(excused, failures, partial(_failed, failure(self.source.name, _NO_DEVICE, error)))
+
+    def _prepare(self, settings: Settings) -> Prepared:
+        """A bare shader, the commonest input, loads nothing that it does not need."""
         name, path = self.source.name, self.source.path
         if path.suffix.lower() == ".amber" and not self.rewrite:
             from gpuval.verify.scripts import prepare_script
 
             return prepare_script(self.source, settings)
+        if path.suffix.lower() == CASE_SUFFIX and not self.rewrite:
+            from gpuval.verify.goldens.loading import prepare_case
+
+            return prepare_case(self.source, settings)
         original = load_shader(path, settings.target_env)
         if self.rewrite:
             rewrite = load_shader(self.rewrite, settings.target_env)
-            return partial(examine, paired(name, original, rewrite, (str(path), str(self.rewrite))))
-        return partial(examine, rewritten(name, original, settings.passes or DEFAULT_PASSES))
+            subject = paired(name, original, rewrite, (str(path), str(self.rewrite)))
+        else:
+            subject = rewritten(name, original, settings.passes or DEFAULT_PASSES)
+        if settings.goldens:
+            from gpuval.verify.goldens.loading import prepare_shader
+
+            return prepare_shader(subject, path, settings)
+        if os.path.lexists(manifest_of(path, settings)):
+            note = f"its golden was not used; add --goldens {settings.goldens_folder}"
+            return partial(_noted, note, partial(examine, subject))
+        return partial(examine, subject)
+
+
+def _failed(result: Result, lab: Lab) -> list[Result]:
+    return [replace(result, device=device.name) for device in lab.devices]
+
+
+def _noted(note: str, prepared: Prepared, lab: Lab) -> list[Result]:
+    return [replace(result, notes=(*result.notes, note)) for result in prepared(lab)]
+
+
+def find_sources(paths: Sequence[str], suffixes: Sequence[str] = INPUT_SUFFIXES) -> list[Input]:
+    """Of the TOML files in a folder, only the cases."""
+
+    def wanted(source: Input) -> bool:
+        try:
+            return not source.from_folder or source.path.suffix.lower() != CASE_SUFFIX or looks_like_case(source.path)
+        except OSError:
+            return True  # to be reported when it is read
+
+    return list(filter(wanted, find_inputs(paths, suffixes)))
 
 
 def check_tasks(paths: Sequence[str]) -> list[Task]:
-    return [Task(source) for source in find_inputs(paths, INPUT_SUFFIXES)]
+    return [Task(source) for source in find_sources(paths)]
 
 
 def diff_tasks(original: str, rewrite: str) -> list[Task]:

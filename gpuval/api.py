@@ -1,0 +1,181 @@
+"""The public API: numpy arrays in and out, one call to run a shader and one to check it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.cases.case import Case, Random, Source, check_keys, named_values
+from gpuval.cases.recognise import CASE_SUFFIX
+from gpuval.cases.toml import read_case, typed
+from gpuval.compare.arrays import Array, Tolerance
+from gpuval.harness.explore import Search
+from gpuval.harness.rig import Rig
+from gpuval.harness.values import Values
+from gpuval.runtime.devices import Device, select_devices
+from gpuval.spirv.tools import DEFAULT_ENV
+from gpuval.verify.goldens.hold import hold
+from gpuval.verify.goldens.loading import case_demands
+from gpuval.verify.goldens.staging import members_of
+from gpuval.verify.lab import Lab
+from gpuval.verify.outcome import VerdictError, failure
+from gpuval.verify.pair import pairs_of
+from gpuval.verify.pinning import bind
+from gpuval.verify.result import Result, Verdict
+from gpuval.verify.settings import Settings
+
+__all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "check", "devices", "run"]
+
+Shader = str | os.PathLike[str] | bytes  # a shader's or a case's file, or SPIR-V
+Named = Mapping[str, ArrayLike | Random | Path | Mapping[str, Any]]
+
+
+class RunOptions(TypedDict, total=False):
+    """As the keys of a case."""
+
+    passes: str | Sequence[str]
+    entry: str
+    dispatch: int | Sequence[int]
+    framebuffer: Sequence[int]
+    vertex: Shader
+    vertices: int
+    filter: Literal["nearest", "linear"]
+    sizes: Mapping[str, int | Sequence[int]]
+    formats: Mapping[str, str]
+
+
+class CheckOptions(RunOptions, total=False):
+    rewrite: Shader
+    expect: Named
+    tolerance: Tolerance | Mapping[str, Tolerance]
+    golden: bool
+
+
+def devices() -> list[Device]:
+    """In the order of `gpuval devices`."""
+    return select_devices(["all"])
+
+
+class Gpu:
+    """One device, whose driver stays loaded until `close`, in a process of its own."""
+
+    def __init__(
+        self,
+        device: Device | str | int | None = None,
+        *,
+        timeout: float = 10.0,
+        seed: int = 0,
+        target_env: str = DEFAULT_ENV,
+        goldens: str | os.PathLike[str] | None = None,
+        root: str | os.PathLike[str] = ".",
+    ) -> None:
+        patterns = [] if device is None else [str(device)]
+        self.device = device if isinstance(device, Device) else select_devices(patterns)[0]
+        self._settings = Settings(
+            target_env=target_env,
+            search=Search(seed),
+            timeout=timeout,
+            goldens=None if goldens is None else Path(goldens),
+            root=Path(root),
+        )
+        self._lab = Lab([self.device], self._settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        lab, self._lab = self._lab, Lab([self.device], self._settings)
+        lab.__exit__(*failure)
+
+    def close(self) -> None:
+        self.__exit__(None, None, None)
+
+    def run(self, shader: Shader, inputs: Named | None = None, **options: Unpack[RunOptions]) -> dict[str, Array]:
+        """Runs the shader once, after any passes, and gives each output by name. An input not given is zero."""
+        check_keys(options, RunOptions.__annotations__)
+        case = _case(shader, inputs, {"passes": (), **options})
+        subject = bind(case, _name(shader), self._settings.target_env, pad=False).subject
+        rig = Rig(pairs_of(subject)[0].original.flow, subject.pins)
+        job = rig.job(subject.rewrite.binary, Values(rig, 0, False, 0).blank)
+        data = self._lab.worker(self.device).run(job).data
+        return {name: column.get(data).copy() for name, column in members_of(rig).items() if column.memory.output}
+
+    def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
+        """As `gpuval check` on a case. Where that would say `error`, this raises GpuvalError."""
+        check_keys(options, CheckOptions.__annotations__)
+        case, name = _case(shader, inputs, options), _name(shader)
+        path = None if isinstance(shader, bytes) else Path(shader)
+        if case.golden and not path:
+            raise InputError("a golden is found by the shader's file, so give its path")
+        # A bare shader's golden was made with other inputs, and counts only where it is asked for.
+        if path and path.suffix.lower() != CASE_SUFFIX and not (case.golden or self._settings.goldens):
+            path = None
+        try:
+            (result,) = hold(case_demands(case, name, path, self._settings), self._lab)
+        except VerdictError as error:
+            result = failure(name, self.device, error)
+        if result.verdict is Verdict.ERROR:
+            raise InputError(result.reason)
+        return result
+
+
+def run(
+    shader: Shader,
+    inputs: Named | None = None,
+    *,
+    device: Device | str | int | None = None,
+    **options: Unpack[RunOptions],
+) -> dict[str, Array]:
+    """`Gpu.run` on a device that is opened for this call."""
+    with Gpu(device) as gpu:
+        return gpu.run(shader, inputs, **options)
+
+
+def check(
+    shader: Shader,
+    inputs: Named | None = None,
+    *,
+    device: Device | str | int | None = None,
+    **options: Unpack[CheckOptions],
+) -> Result:
+    """`Gpu.check` on a device that is opened for this call."""
+    with Gpu(device) as gpu:
+        return gpu.check(shader, inputs, **options)
+
+
+def _name(shader: Shader) -> str:
+    return "shader" if isinstance(shader, bytes) else os.fspath(shader)
+
+
+def _source(shader: Shader) -> Source:
+    return shader if isinstance(shader, bytes) else Path(shader)
+
+
+def _counts(key: str, value: Any) -> tuple[int, ...]:
+    counts: tuple[int, ...] = typed(key, np.atleast_1d(value).tolist(), tuple[int, ...])
+    return counts
+
+
+def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> Case:
+    """What is given here wins over what a case's file says."""
+    source = _source(shader)
+    case = read_case(source) if isinstance(source, Path) and source.suffix.lower() == CASE_SUFFIX else Case(source)
+    given = {key: value for key, value in options.items() if value is not None}
+    if given.keys() & {"passes", "rewrite"}:
+        passes = given.get("passes", ())
+        given = {"rewrite": None, **given, "passes": (passes,) if isinstance(passes, str) else tuple(passes)}
+    given |= {key: _source(given[key]) for key in ("vertex", "rewrite") if given.get(key)}
+    given |= {key: _counts(key, given[key]) for key in ("dispatch", "framebuffer") if key in given}
+    if isinstance(given.get("tolerance"), Mapping):
+        given["tolerances"] = {**case.tolerances, **given.pop("tolerance")}
+    sizes = {name: _counts(f"sizes.{name}", size) for name, size in given.get("sizes", {}).items()}
+    given["sizes"] = {**case.sizes, **sizes}
+    given["formats"] = {**case.formats, **given.get("formats", {})}
+    given["inputs"] = {**case.inputs, **named_values("inputs", inputs or {}, Path())}
+    given["expect"] = {**case.expect, **named_values("expect", given.get("expect", {}), Path())}
+    return replace(case, **given)

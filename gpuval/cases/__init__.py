@@ -1,0 +1,1 @@
+"""Tests that users write: TOML cases and AmberScript."""

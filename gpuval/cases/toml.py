@@ -1,0 +1,112 @@
+"""Reads a case from a TOML file. A case is data: it cannot name a program or a Python file to run."""
+
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from gpuval.base.errors import InputError
+from gpuval.base.files import read_text
+from gpuval.cases.case import MAX_NESTING, Case, check_keys, named_values
+from gpuval.compare.arrays import Tolerance
+
+CASE_VERSION = 1
+MAX_CASE_BYTES = 16 << 20
+T = TypeVar("T")
+
+_Counts = int | tuple[int, ...]
+_TYPES: dict[str, Any] = {
+    "version": int,
+    "shader": str,
+    "passes": str | tuple[str, ...],
+    "rewrite": str,
+    "entry": str,
+    "dispatch": _Counts,
+    "framebuffer": _Counts,
+    "vertex": str,
+    "vertices": int,
+    "filter": str,
+    "golden": bool,
+    **dict.fromkeys(("inputs", "sizes", "formats", "expect", "tolerance"), dict),
+}
+_BOUNDS = [bound.name for bound in fields(Tolerance)]
+
+
+def read_toml(path: Path, make: Callable[[dict[str, Any]], T]) -> T:
+    """Every error names the file."""
+    text = read_text(path, MAX_CASE_BYTES)
+    try:
+        return make(tomllib.loads(text))
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def typed(key: str, value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{key}: {str(error).replace('`$', f'`{key}')}") from None
+
+
+def read_case(path: Path) -> Case:
+    return read_toml(path, lambda document: _case(document, path.parent))
+
+
+def _case(document: dict[str, Any], folder: Path) -> Case:
+    if (version := document.pop("version", CASE_VERSION)) != CASE_VERSION:
+        raise InputError(f"case version {version!r} is not one that this gpuval knows; upgrade gpuval")
+    check_keys(document, _TYPES)
+    if "shader" not in document:
+        raise InputError('a case must name its shader above any [table], as in shader = "blur.frag"')
+    given = {key: typed(key, value, _TYPES[key]) for key, value in document.items()}
+    for key in given.keys() & {"passes", "dispatch", "framebuffer"}:
+        given[key] = _tuple(given[key])
+    for key in given.keys() & {"shader", "rewrite", "vertex"}:
+        if "\0" in given[key]:
+            raise InputError(f"{key}: not a file's name")
+        given[key] = folder / given[key]
+    for key in given.keys() & {"inputs", "expect"}:
+        given[key] = named_values(key, given[key], folder)
+    for spec in given.get("passes", ()):
+        if spec.startswith("exec:") or ".py" in spec.lower():
+            raise InputError(f"a case cannot run a program or a Python file; give {spec!r} with -p")
+    given["sizes"] = {
+        name: _tuple(typed(f"sizes.{name}", size, _Counts)) for name, size in _leaves(given.get("sizes", {}))
+    }
+    given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in _leaves(given.get("formats", {}))}
+    tolerances = _tolerances(given.get("tolerance", {}))
+    return Case(**given | {"tolerance": tolerances.pop("", None), "tolerances": tolerances})
+
+
+def _tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads a dotted name as tables inside tables."""
+    for key, value in table.items():
+        if isinstance(value, dict) and prefix.count(".") < MAX_NESTING:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _tolerances(table: dict[str, Any]) -> dict[str, Tolerance]:
+    """By output, and under "" for all."""
+    bounds: dict[str, dict[str, Any]] = {}
+    for key, value in _leaves(table):
+        name, _, bound = key.rpartition(".")
+        bounds.setdefault(name, {})[bound] = value
+    tolerances = {}
+    for name, given in bounds.items():
+        where = f"tolerance.{name}".rstrip(".")
+        check_keys(given, _BOUNDS, f"{where}.")
+        tolerances[name] = typed(where, given, Tolerance)
+    return tolerances
