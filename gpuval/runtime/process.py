@@ -1,5 +1,6 @@
 """The child process that holds a driver, as its parent sees it."""
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -58,7 +59,8 @@ class Process:
         self._channel = Channel(ours)
         self.kill = weakref.finalize(self, _end, os.getpid(), self._child, self._channel, self._log, held)
         self._greeting: Reply | None = None
-        self._channel.send(hello)
+        with contextlib.suppress(ConnectionError):  # `ready` will say why
+            self._channel.send(hello)
 
     @property
     def pid(self) -> int:

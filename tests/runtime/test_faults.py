@@ -186,7 +186,7 @@ def churn(first, count):
 def test_ten_thousand_jobs_leak_nothing(swiftshader):
     with Worker(swiftshader, timeout=60) as worker:
         # By then every cache is full.
-        worker.run_all(churn(0, 8000))
+        worker.run_all(job for n in range(80) for job in churn(100 * n, 25))
         process = psutil.Process(worker.pid)
         memory, files = process.memory_info().rss, process.num_fds()
         outputs = worker.run_all(churn(8000, 10_000))
