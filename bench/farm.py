@@ -29,7 +29,7 @@ def cpu(processes: list[psutil.Process]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shaders", nargs="?", default=str(Path(__file__).parent.parent / "shaders"))
-    parser.add_argument("--rounds", type=int, default=20, help="how often the shaders are given")
+    parser.add_argument("--rounds", type=int, default=10, help="how often the shaders are given")
     parser.add_argument("--copies", type=int, default=1, help="of each software device")
     parser.add_argument("-p", dest="passes", action="append", default=[])
     given = parser.parse_args()

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gpuval.base.errors import InputError
+from gpuval.cli.options import FarmAddress, RunOptions, Tls
 from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps
@@ -16,9 +17,8 @@ from gpuval.report.files import write_each
 from gpuval.report.junit import write_junit
 from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
 from gpuval.report.progress import progress
-from gpuval.runtime.devices import select_devices
-from gpuval.runtime.worker import Worker
 from gpuval.verify.result import exit_code
+from gpuval.verify.settings import Settings
 
 
 def command(
@@ -34,6 +34,8 @@ def command(
     seed: Annotated[int, typer.Option(metavar="N", help="Chooses the random operands.")] = 0,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one shader, or one chunk of a sweep.")] = 30,
     jobs: Annotated[int | None, typer.Option("-j", "--jobs", min=1, metavar="N", help="Workers at once.")] = None,
+    farm: FarmAddress = None,
+    tls: Tls = None,
     strict: Annotated[bool, typer.Option("--strict", help="Also fail on what is permitted or unsupported.")] = False,
     json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write every count here.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,
@@ -49,10 +51,12 @@ def command(
         stages=tuple(stage or Stage),
         precisions=tuple(precision or Precision),
     )
-    devices = select_devices(device or ())
-    start = partial(Worker, backend=backend, timeout=timeout)
-    with progress(steps(options) * len(devices), "Probing") as advance:
-        records = probe_devices(devices, options, jobs or os.cpu_count() or 1, start, advance)
+    with (
+        RunOptions(device=device, farm=farm, tls=tls).lab(Settings(timeout=timeout)) as lab,
+        progress(steps(options) * len(lab.devices), "Probing") as advance,
+    ):
+        jobs = jobs or max(os.cpu_count() or 1, len(lab.devices) if farm else 1)
+        records = probe_devices(lab.devices, options, jobs, partial(lab.open, backend=backend), advance)
     print_probe(records)
     results = probe_results(records, options)
     written = write_each(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 from functools import partial
 from pathlib import Path
@@ -88,6 +89,18 @@ def test_two_users_whose_references_are_each_other_s_devices(site, system_lavapi
 def test_probe_equals_the_local_one(site):
     line = ("probe", "-d", "swift", "--stage", "fragment", "--precision", "f32")
     assert report(site.ask(*line), part="devices") == locally(site, *line, part="devices")
+
+
+def test_bless_and_compare_equal_the_local_ones(site):
+    def files(folder):
+        return {path.name: path.read_bytes() for path in (site.folder / folder).rglob("*.*") if path.is_file()}
+
+    shutil.copy(ROOT / "shaders" / "fma-residue.comp", site.folder)
+    line = ("fma-residue.comp", *ALL)
+    report(site.ask("bless", *line, "--goldens", "there"))
+    locally(site, "bless", *line, "--goldens", "here")
+    assert "golden.json" in files("there") and files("there") == files("here")
+    assert timeless(report(site.ask("compare", *line), 1)) == timeless(locally(site, "compare", *line, code=1))
 
 
 def test_a_pass_runs_on_the_client_alone(site, tmp_path):

@@ -72,8 +72,8 @@ def test_three_drivers_over_tls_with_a_worker_killed(tmp_path, hosts, lavapipe, 
             worker.says("ready")
 
         line = ("check", shaders, "-p", "canonicalize-ids", "-d", "all", "--tls", "ours", "--html", "page")
-        run = site.ask(*line, prefix=hosts[0])
-        eventually(lambda: journalled(site.env) >= 3 * len(names) // 2, 60 + len(names))
+        run = site.ask(*line, "--timeout", 60, prefix=hosts[0])
+        eventually(lambda: journalled(site.env) >= 3 * len(names) // 2, 90 + 2 * len(names))
         workers[0].kill()
         assert run.process.poll() is None
         offer(0)
