@@ -23,7 +23,7 @@ from gpuval.verify.markers import Markers, Seen
 from gpuval.verify.outcome import run_twice
 from gpuval.verify.pair import pairs_of
 from gpuval.verify.result import FINDINGS, Result, SiteEvidence, Verdict
-from gpuval.verify.scripts import misses_in, run_original, with_misses
+from gpuval.verify.script_runs import misses_in, run_original, with_misses
 from gpuval.verify.subject import Subject, rewritten
 
 _REPEATS = 3  # of the original, before a difference counts

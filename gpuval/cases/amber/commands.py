@@ -81,7 +81,7 @@ def _expect(script: Script, words: Words) -> Action:
         expect = _comparison(words, stores[0], stores[1], how)
 
     def unless_blank(timeline: Timeline) -> None:
-        if blank := [store for store in stores if store.data is None and not timeline.written(store)]:
+        if blank := [store for store in stores if store in timeline.blank]:
             timeline.expectations.append(Vacuous(timeline.place.line, blank[0].name))
         else:
             expect(timeline)
@@ -108,7 +108,7 @@ def _values(words: Words, store: Store, offset: int) -> Action:
     values: list[Number] = []
     while not values or words.peek():
         values.append(convert([words.number()], dtypes[len(values) % len(dtypes)]).item())
-    first, rest = divmod(offset, store.type.size)
+    wanted, (first, rest) = tuple(values), divmod(offset, store.type.size)
     if rest:
         raise InputError(f"IDX {offset} is not a multiple of the element's {store.type.size} bytes")
 
@@ -118,7 +118,6 @@ def _values(words: Words, store: Store, offset: int) -> Action:
         line, snapshot = timeline.place.line, timeline.snapshot(store)
         timeline.expectations.append(Values(line, snapshot, first, comparator, wanted, slacks))
 
-    wanted = tuple(values)
     return expect
 
 

@@ -72,10 +72,9 @@ def add_default_target(script: Script, pipeline: Pipeline) -> None:
 
 
 def _attach(script: Script, words: Words, pipeline: Pipeline) -> None:
-    name = words.peek()
-    stage = words.known(script.shaders, "shader").stage
+    name = words.name_in(script.shaders, "shader")
     given = words.options({"TYPE": partial(words.choice, STAGES), "ENTRY_POINT": words.take})
-    stage = given.get("TYPE", stage)
+    stage = given.get("TYPE", script.shaders[name].stage)
     if stage == "multi" or (stage == "compute") == pipeline.graphics:
         raise InputError(f"a {stage} shader does not fit this pipeline")
     # As in Amber, a shader that replaces an inherited one keeps its entry point and constants.
@@ -85,7 +84,7 @@ def _attach(script: Script, words: Words, pipeline: Pipeline) -> None:
         number = words.integer()
         type_ = named_type(words.after("AS", partial(words.choice, ("int32", "uint32", "float"))), False)
         spec[number] = convert([words.number()], type_.fields[0].dtype).tobytes()
-    pipeline.shaders[stage] = Attached(name.strip('"'), given.get("ENTRY_POINT", before.entry), tuple(spec.items()))
+    pipeline.shaders[stage] = Attached(name, given.get("ENTRY_POINT", before.entry), tuple(spec.items()))
 
 
 def _optimise(script: Script, words: Words, pipeline: Pipeline) -> None:
@@ -101,8 +100,7 @@ def _optimise(script: Script, words: Words, pipeline: Pipeline) -> None:
 def _names(words: Words, names: Mapping[str, object], kind: str, several: bool) -> list[str]:
     found: list[str] = []
     while not found or (several and words.peek() not in ("", "AS", "DESCRIPTOR_SET", "KERNEL")):
-        found.append(words.peek().strip('"'))
-        words.known(names, kind)
+        found.append(words.name_in(names, kind))
     return found
 
 
@@ -140,14 +138,12 @@ def _base_mip(script: Script, words: Words, names: list[str]) -> int:
 
 
 def _bind_descriptors(script: Script, words: Words, pipeline: Pipeline, names: list[str], kind: str) -> None:
-    sampler = None
-    if kind == "combined_image_sampler":
-        (sampler,) = words.after("SAMPLER", partial(_names, words, script.samplers, "sampler", False))
+    combined = kind == "combined_image_sampler"
+    sampler = words.after("SAMPLER", partial(words.name_in, script.samplers, "sampler")) if combined else None
     place, mip = _place(words), _base_mip(script, words, names)
 
     def one_each(keyword: str, least: int, default: int) -> list[int]:
-        present = kind in ("uniform", "storage") or kind.endswith("dynamic")
-        present = present and bool(words.accept(keyword))
+        present = BUFFER_KINDS[kind] in ("uniform_buffer", "storage_buffer") and words.accept(keyword)
         return [words.integer(least) if present else default for _ in names]
 
     ranges = one_each("OFFSET", 0, 0), one_each("DESCRIPTOR_OFFSET", 0, 0), one_each("DESCRIPTOR_RANGE", -1, -1)
@@ -170,7 +166,7 @@ def _vertex_data(script: Script, words: Words, pipeline: Pipeline) -> None:
 
 
 def _index_data(script: Script, words: Words, pipeline: Pipeline) -> None:
-    pipeline.indices = words.known(script.stores, "buffer").name
+    pipeline.indices = words.name_in(script.stores, "buffer")
 
 
 def _framebuffer_size(script: Script, words: Words, pipeline: Pipeline) -> None:

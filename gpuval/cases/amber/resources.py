@@ -81,8 +81,8 @@ def _sized(store: Store) -> int:
 
 
 def _fill(script: Script, words: Words, store: Store) -> None:
-    value = [words.number()]
-    store.data = store.type.pack((convert(value, scalar.dtype) for scalar in store.type.scalars()), 1) * _sized(store)
+    value, count = [words.number()], _sized(store)
+    store.data = store.type.pack((convert(value, scalar.dtype) for scalar in store.type.scalars()), 1) * count
 
 
 def _series(script: Script, words: Words, store: Store) -> None:
@@ -117,7 +117,7 @@ def _set_values(script: Script, store: Store, words: Iterable[str]) -> None:
 
 
 def _file(script: Script, words: Words, store: Store) -> None:
-    kind, path = words.accept("TEXT", "BINARY", "PNG"), script.file(words.take("a file"))
+    kind, path = words.accept("TEXT", "BINARY", "PNG"), script.file(words.string("a file"))
     if kind == "TEXT":
         _set_values(script, store, Words(read_text(path, MAX_SCRIPT_BYTES)).until_end(required=False))
     elif kind == "BINARY":

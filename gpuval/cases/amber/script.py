@@ -87,11 +87,14 @@ class Script:
     notes: list[str] = field(default_factory=list)
     buffer_bytes: int = 0
 
-    def resize(self, store: Store, size: tuple[int, int, int]) -> None:
-        """Comes before any allocation."""
-        self.buffer_bytes += (prod(size) - store.count) * store.type.size * store.samples
+    def spend(self, size: int) -> None:
+        self.buffer_bytes += size
         if self.buffer_bytes > MAX_BUFFER_BYTES:
             raise InputError(f"the script's buffers take over the limit of {MAX_BUFFER_BYTES >> 20:,} MiB")
+
+    def resize(self, store: Store, size: tuple[int, int, int]) -> None:
+        """Comes before any allocation."""
+        self.spend((prod(size) - store.count) * store.type.size * store.samples)
         store.size = size
 
     def file(self, name: str) -> Path:

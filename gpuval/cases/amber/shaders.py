@@ -6,7 +6,7 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text
 from gpuval.cases.amber.pipelines import STAGES
 from gpuval.cases.amber.script import Script, Source
-from gpuval.cases.amber.words import Words
+from gpuval.cases.amber.words import Words, quoted
 from gpuval.spirv.binary import MAX_MODULE_BYTES, read_module, write_module
 from gpuval.spirv.glsl import Glsl, build, compiled
 from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
@@ -28,18 +28,25 @@ def shader(script: Script, words: Words) -> None:
     if language == "PASSTHROUGH":
         language, code = "GLSL", _PASSTHROUGH
     elif words.accept("FILE"):
-        file = script.file(words.take("a file"))
+        file = script.file(words.string("a file"))
         binary = language == "SPIRV-BIN"
         code = read_bytes(file, MAX_MODULE_BYTES) if binary else read_text(file, MAX_MODULE_BYTES).encode()
     else:
-        text, first_line = words.known(script.files, "virtual file") if words.accept("VIRTUAL_FILE") else words.text()
+        text, first_line = _virtual(script, words) if words.accept("VIRTUAL_FILE") else words.text()
         code = text.encode()
     script.shaders[name] = Source(stage, language, code, env, file, first_line, words.place)
 
 
 def virtual_file(script: Script, words: Words) -> None:
-    name = words.fresh(script.files)
+    if (name := words.string("a path")) in script.files:
+        raise InputError(f"the path {quoted(name)} is already taken")
     script.files[name] = words.text()
+
+
+def _virtual(script: Script, words: Words) -> tuple[str, int]:
+    if (name := words.string("a path")) not in script.files:
+        raise InputError(f"there is no VIRTUAL_FILE {quoted(name)}")
+    return script.files[name]
 
 
 def glsl_of(source: Source, env: str) -> Glsl:

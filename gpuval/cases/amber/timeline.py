@@ -26,13 +26,11 @@ class Timeline:
         self.snapshots: dict[str, Snapshot] = {}  # what the Job reads back, by label
         self.given: dict[str, bytes] = {}  # by label: what no step has touched, and so needs no reading
         self.renumbered: dict[str, Place] = {}  # vertex modules whose vertices the host has put in order
+        self.blank = {store for store in script.stores.values() if store.data is None}  # so far
         self.colours: dict[Pipeline, Colour] = {}
         self.depths: dict[Pipeline, Colour] = {}
         self._holder: dict[Store, str] = {}  # the resource that was last written
         self._writes: Counter[Store] = Counter()
-
-    def written(self, store: Store) -> bool:
-        return store in self._holder
 
     def use(self, name: str, image: bool, writes: bool = False) -> str:
         """The resource that stands for a Store. One that is both a buffer and an image is copied to and fro."""
@@ -47,14 +45,16 @@ class Timeline:
         if writes:
             self._holder[store] = resource
             self._writes[store] += 1
+            self.blank.discard(store)
         return resource
 
     def as_declared(self, name: str, purpose: str) -> Store:
-        if self.written(store := self.script.stores[name]):
+        if (store := self.script.stores[name]) in self._holder:
             raise outside(f"taking {purpose} from a buffer that a command has written")
         return store
 
     def constant(self, data: bytes) -> str:
+        self.script.spend(len(data))
         name = f"vertices of line {self.place.line} number {len(self.resources)}"
         self.resources[name] = Buffer(data)
         return name
@@ -105,15 +105,16 @@ class Timeline:
         if (source.count, source.type.size) != (target.count, target.type.size):
             raise InputError(f"{quoted(source.name)} and {quoted(target.name)} differ in size")
         holder = self._holder.get(source) or self.use(source.name, False)
-        if source.data is not None or self.written(source):
-            self._holder.pop(target, None)  # its old contents need not be brought up to date
-            self.steps.append(Copy(holder, self.use(target.name, f"{target.name} image" in self.resources, True)))
+        self._holder.pop(target, None)  # its old contents need not be brought up to date
+        self.steps.append(Copy(holder, self.use(target.name, f"{target.name} image" in self.resources, True)))
+        if source in self.blank:
+            self.blank.add(target)
 
     def snapshot(self, store: Store) -> Snapshot:
         _check_readable(store)
         label = f"{store.name} {self._writes[store]}"
         snapshot = Snapshot(label, store.name, store.type, store.size)
-        if not self.written(store):
+        if store not in self._holder:
             if label not in self.given:
                 self.given[label] = store.initial()
         elif label not in self.snapshots:

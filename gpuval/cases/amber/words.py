@@ -96,8 +96,11 @@ class Words:
     def take(self, what: str = "a name") -> str:
         if not self._words:
             raise InputError(f"{what} is missing")
-        word = self._words.popleft()
-        return word[1:-1] if len(word) > 2 and word[0] == word[-1] == '"' else word
+        return self._words.popleft()
+
+    def string(self, what: str) -> str:
+        """With or without quotes."""
+        return self.take(what).strip('"')
 
     def accept(self, *keywords: str) -> str:
         return self.take() if self.peek() in keywords else ""
@@ -106,14 +109,17 @@ class Words:
         self.choice((keyword,))
 
     def choice(self, choices: Collection[str]) -> str:
-        if (word := self.take(" or ".join(choices))) not in choices:
+        if (word := self.string(" or ".join(choices))) not in choices:
             raise UnsupportedError(f"{outside(quoted(word))}; here it takes {', '.join(choices)}")
         return word
 
-    def known(self, names: Mapping[str, T], kind: str) -> T:
+    def name_in(self, names: Collection[str], kind: str) -> str:
         if (name := self.take(f"a {kind}")) not in names:
             raise InputError(f"there is no {kind} named {quoted(name)}")
-        return names[name]
+        return name
+
+    def known(self, names: Mapping[str, T], kind: str) -> T:
+        return names[self.name_in(names, kind)]
 
     def fresh(self, names: Collection[str]) -> str:
         if (name := self.take()) in names:
