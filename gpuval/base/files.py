@@ -29,7 +29,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 def write_atomic(path: Path, data: bytes) -> None:
     """Replace `path` whole or not at all, making its folder if need be."""
-    draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    draft = path.parent / f".{secrets.token_hex(6)}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -13,7 +13,7 @@ from gpuval.harness.flow import Flow
 from gpuval.harness.guards import Fault
 from gpuval.harness.memory import POINTED, Array, Place
 from gpuval.harness.rig import Rig
-from gpuval.spirv.enums import Capability, Op, Scope, StorageClass
+from gpuval.spirv.enums import Op, Scope, StorageClass
 from gpuval.spirv.grammar import OP_CLASSES
 from gpuval.spirv.ir import Instruction
 
@@ -121,8 +121,7 @@ class AccessLog:
     def emit_function(self, control: WordBuffer, lane: int, count_word: int, capacity_word: int, start: int) -> None:
         emit = self.emit
         tag, address = emit.begin_function(self._function, emit.uint, emit.uint)
-        scope = Scope.QueueFamily if self.flow.ctx.has_capability(Capability.VulkanMemoryModel) else Scope.Device
-        slot = emit(Op.AtomicIAdd, emit.uint, control.at(count_word), emit.word(scope), emit.word(0), emit.word(1))
+        slot = emit.atomic(Op.AtomicIAdd, control.at(count_word), emit.word(1))
         after = emit.begin_if(emit(Op.ULessThan, emit.bool, slot, control.load(capacity_word)))
         base = emit(Op.IMul, emit.uint, slot, emit.word(ENTRY_WORDS))
         for at, value in enumerate((tag, emit(Op.Load, emit.uint, lane), address)):

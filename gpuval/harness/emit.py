@@ -1,7 +1,7 @@
 """Shorthand for writing the harness's own SPIR-V."""
 
 from gpuval.spirv.context import Context
-from gpuval.spirv.enums import Decoration, Op, StorageClass
+from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
 from gpuval.spirv.grammar import id_positions, signature
 from gpuval.spirv.ir import Block, Function, Instruction
 
@@ -81,6 +81,10 @@ class Emitter:
 
     def choose(self, condition: int, yes: int, no: int = 0) -> int:
         return self(Op.Select, self.uint, condition, self.word(yes), self.word(no))
+
+    def atomic(self, opcode: int, pointer: int, value: int) -> int:
+        scope = Scope.QueueFamily if self.ctx.has_capability(Capability.VulkanMemoryModel) else Scope.Device
+        return self(opcode, self.uint, pointer, self.word(scope), self.word(0), value)
 
     def begin_if(self, condition: int) -> int:
         """Returns the label that `end_if` takes."""

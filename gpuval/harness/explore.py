@@ -82,7 +82,7 @@ class Explorer:
         self.budget = Budget(search.budget)
         self.dropped: Counter[Fault] = Counter()
         self.dropped_origins: set[int | None] = set()  # what ran on the inputs that were dropped
-        self.first: Trial | None = None  # the plainest input, defined or not
+        self.first: Trial | None = None  # the plainest input, if that was not defined
 
     def trials(self) -> Iterator[Trial]:
         shape: Shape | None = Shape()
@@ -93,7 +93,7 @@ class Explorer:
             if not (raced and shape):
                 yield from opening.trials()
                 races = any(fault.kind == "race" for fault in self.dropped)
-                if not races or (opening.kept and opening.reached_all):
+                if not races or (opening.defined and opening.reached_all):
                     return
 
     def _open(self, shape: Shape) -> "_Round":
@@ -106,7 +106,8 @@ class Explorer:
         trace = opening.first.trace
         if trace and trace.iterations > _LONG_RUN and not (shape.small or opening.bench.rig.compute):
             opening = _Round(self, shape := replace(shape, small=True))
-        self.first = self.first or Trial(opening.bench, opening.first)
+        if opening.first.fault and not self.first:
+            self.first = Trial(opening.bench, opening.first)
         if shape.stretch == 1 and opening.overruns and opening.bench.rig.has_runtime_arrays:
             try:
                 longer = _Round(self, replace(shape, stretch=_STRETCH))
@@ -135,6 +136,7 @@ class _Round:
         self.values = Values(self.bench.rig, search.seed, search.finite, max(original.watched.values(), default=0))
         self.first = self._repaired(self.values.make(BASIC_STYLES[0]))
         self.overruns = self.first.trace.overruns if self.first.trace else 0
+        self.defined = False  # whether any input was
         self.kept: list[State] = []
         self._seen: set[int] = set()
         self._sides = [Steering(self.screen, self.values, explorer.budget, original.anchors)]
@@ -147,6 +149,11 @@ class _Round:
         explorer, (steering,) = self.explorer, self._sides
         specialised = SPECIALISED_STYLES * any(column.memory.role == "spec" for column in self.values.free)
         yield from self._keep(State(self.first.inputs), self.first)
+        if self.bench.rig.large:
+            del self.first
+            yield from self._styles(BASIC_STYLES[2:])
+            yield from self._offer(steering.to_sites(edges=False)) if explorer.steers else ()
+            return
         yield from self._styles(BASIC_STYLES[1:3] + specialised[:1] + BASIC_STYLES[3:])
         if not explorer.steers:
             yield from self._styles(MORE_STYLES)
@@ -168,19 +175,16 @@ class _Round:
 
     def _styles(self, styles: Sequence[Style]) -> Iterator[Trial]:
         for style in styles:
-            inputs = self.values.make(style)
-            if self._is_new(inputs):
-                screening = self._repaired(inputs)
-                yield from self._keep(State(screening.inputs), screening)
+            yield from self._consider(State(self.values.make(style)))
 
     def _offer(self, states: Iterator[State]) -> Iterator[Trial]:
         for state in states:
-            if self._is_new(state.inputs):
-                screening = self._repaired(state.inputs, state.pinned)
-                yield from self._keep(State(screening.inputs, state.pinned), screening)
+            yield from self._consider(state)
 
-    def _is_new(self, inputs: Inputs) -> bool:
-        return hash(tuple(inputs.values())) not in self._seen and not self.screen.broken
+    def _consider(self, state: State) -> Iterator[Trial]:
+        if hash(tuple(state.inputs.values())) not in self._seen and not self.screen.broken:
+            screening = self._repaired(state.inputs, state.pinned)
+            yield from self._keep(State(screening.inputs, state.pinned), screening)
 
     def _keep(self, state: State, screening: Screening) -> Iterator[Trial]:
         self._seen.add(hash(tuple(state.inputs.values())))
@@ -191,10 +195,12 @@ class _Round:
                 self.explorer.dropped_origins.update(at for at, bit in self.bench.tracer.bit_at.items() if ran[bit])
             return
         assert screening.trace
-        self.kept.append(state)
+        self.defined = True
         if self.explorer.steers:
             self._sides[0].learn(state, screening.trace)
-            self._teach_rewrite(state)
+            if not self.bench.rig.large:
+                self.kept.append(state)
+                self._teach_rewrite(state)
         yield Trial(self.bench, screening)
 
     def _teach_rewrite(self, state: State) -> None:

@@ -12,6 +12,7 @@ from gpuval.spirv.grammar import OP_CLASSES
 from gpuval.spirv.interface import Interface
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.layout import Layout
+from gpuval.spirv.liveness import Liveness
 
 CHAINS = (Op.AccessChain, Op.InBoundsAccessChain)
 POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
@@ -99,6 +100,12 @@ class Flow:
         writes = (Op.Store, Op.CopyMemory, Op.ImageWrite)
         stores = (i for i in self.code if i.opcode in writes or OP_CLASSES[i.opcode] == "Atomic")
         return {place for i in stores for place in self.places_of(i.args[0])}
+
+    @cached_property
+    def may_write(self) -> set[Place]:
+        """Also what is handed to a function."""
+        variables = self.ctx.analysis(Liveness).by_entry[self.interface.entry.function].written
+        return self.written | {self.places[variable] for variable in variables if variable in self.places}
 
     @cached_property
     def has_workgroup_memory(self) -> bool:

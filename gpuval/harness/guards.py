@@ -1,6 +1,7 @@
 """Checks on indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 from gpuval.base.errors import UnsupportedError
@@ -11,9 +12,12 @@ from gpuval.harness.poison import Poison
 from gpuval.harness.rig import Rig
 from gpuval.spirv.enums import Capability, Dim, Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.loops import Loops
+from gpuval.spirv.trips import TripCounts
 
 # Below the 65,535 iterations after which lavapipe 22 leaves every loop without a word.
 LOOP_BUDGET = 50_000
+MAX_COUNTED_ITERATIONS = 1_000_000  # on top of that, for loops whose trip count is known
 
 _ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)
 _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
@@ -31,6 +35,7 @@ class Fault:
 class Guards:
     def __init__(self, emit: Emitter, flow: Flow, rig: Rig, poison: Poison) -> None:
         self.emit, self.flow, self.rig, self.poison = emit, flow, rig, poison
+        self.loop_budget = LOOP_BUDGET + min(_counted_iterations(flow), MAX_COUNTED_ITERATIONS)
         self.faults: list[Fault] = []
         self.tripped = emit.counter()  # 1 + the index of the first fault
         self.overran = emit.counter()  # whether a read went past the end of a buffer
@@ -178,12 +183,12 @@ class Guards:
         emit(Op.Branch, 0, check)
         emit(Op.Label, 0, result=check)
         spent = emit(
-            Op.UGreaterThan, emit.bool, emit.update(self.iterations, Op.IAdd, emit.word(1)), emit.word(LOOP_BUDGET)
+            Op.UGreaterThan, emit.bool, emit.update(self.iterations, Op.IAdd, emit.word(1)), emit.word(self.loop_budget)
         )
         after = emit.begin_if(spent)
         exits = (block.terminator for block in function.blocks if merge.args[0] in block.successors())
         conditions = tuple(last.args[0] for last in exits if last.opcode != Op.Branch)
-        text = f"the loop at {self.flow.where(header.terminator)} passes {LOOP_BUDGET:,} iterations"
+        text = f"the loop at {self.flow.where(header.terminator)} passes {self.loop_budget:,} iterations"
         self._trip(spent, Fault("loop", text, conditions))
         result = function.head[0].type
         if ctx.types[result].opcode == Op.TypeVoid:
@@ -193,3 +198,12 @@ class Guards:
         emit(Op.Label, 0, result=after)
         emit(Op.Branch, 0, body)
         emit(Op.Label, 0, result=body)
+
+
+def _counted_iterations(flow: Flow) -> int:
+    total = 0
+    for function in flow.functions if Op.LoopMerge in flow.opcodes else ():
+        loops, trips = flow.ctx.analysis(Loops, function), flow.ctx.analysis(TripCounts, function).by_header
+        for header in trips:
+            total += prod(trips[loop.header].count + 1 for loop in loops.around(header) if loop.header in trips)
+    return total

@@ -30,6 +30,7 @@ CONTROL = "gpuval.control"  # the buffer that wrapped and instrumented modules t
 _RECORDS = "gpuval.vertices"
 MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64
+LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
 _MIN_LENGTH = 1024
 
 
@@ -84,7 +85,13 @@ class Rig:
         self.control_binding = next(spare)
         self._add_spec_constants()
         self.memories = self.resources.memories
+        self.bytes = sum(memory.size for memory in self.memories)
+        self.large = self.bytes > LARGE_BYTES
         self.outputs = [memory for memory in self.memories if memory.output]
+        if self.large:
+            self.outputs = [
+                memory for memory in self.outputs if memory.role == "target" or memory.place in flow.may_write
+            ]
         self.pinned = resolve(pins, self.memories)
         self._features = tuple(sorted(set(self._needed_features())))
 
@@ -204,8 +211,8 @@ class Rig:
 
 def _beyond_reach(flow: Flow) -> Iterator[str]:
     """What a device may well run, but only with resources that no Job can describe."""
-    # Lavapipe 26 crashes when it samples an ordinary image for its residency.
-    if any(OP_NAMES[opcode].startswith("OpImageSparseSample") for opcode in flow.opcodes):
+    # Lavapipe 26 crashes when it is asked about the residency of an ordinary image.
+    if any(OP_NAMES[opcode].startswith("OpImageSparse") for opcode in flow.opcodes):
         yield "sparse images"
     for variable in flow.ctx.module.declarations:
         if variable.opcode == Op.UntypedVariableKHR:

@@ -1,6 +1,6 @@
 """Asks the instrumented copy whether a module is defined on an input, and which of its outputs are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,10 +31,14 @@ class Screening:
 
     @property
     def band(self) -> Array:
-        """For each lane, whether a watched compare had an operand inside its epsilon."""
+        """For each record, whether a watched compare had an operand inside its epsilon."""
         assert self.trace
-        words = [watch.seen for watch in self.trace.tracer.probes.watches.values()]
-        return np.asarray((self.trace.records[:, words] & BAND).any(axis=1))
+        tracer = self.trace.tracer
+        seen = {compare.origin: watch.seen for compare, watch in tracer.probes.watches.items()}
+        # Where an earlier pass made the compare, the original has no operand to watch, and any run of it may differ.
+        blind = [at for at, epsilon in tracer.probes.watched.items() if epsilon and at not in seen]
+        ran = self.trace.bits[:, [tracer.bit_at[at] for at in blind if at in tracer.bit_at]].any(axis=1)
+        return np.asarray((self.trace.records[:, list(seen.values())] & BAND).any(axis=1) | ran)
 
 
 class Screen:
@@ -63,21 +67,37 @@ class Screen:
     def screen(self, inputs: Inputs, thorough: bool = False) -> Screening:
         tracer = self.tracer
         poisons = (POISONS + MORE_POISONS * thorough) * tracer.poison.used
-        outputs = self._run(inputs, [tracer.control(), *(tracer.control(poison=p, log=False) for p in poisons)])
-        if not outputs:
-            return Screening(inputs, None, Fault("driver", self.failures[-1]))
-        first, *others = traces = [tracer.read(each.data[CONTROL]) for each in outputs]
+        controls = [tracer.control(), *(tracer.control(poison=poison, log=False) for poison in poisons)]
+        # Large outputs are looked at one run at a time.
+        batches = [[control] for control in controls] if tracer.rig.large else [controls]
+        plain: dict[str, bytes] = {}
+        traces, undefined = list[Trace](), dict[str, Array]()
+        for batch in batches:
+            if not (outputs := self._run(inputs, batch)):
+                return Screening(inputs, None, Fault("driver", self.failures[-1]))
+            while outputs:
+                data = outputs.pop(0).data
+                traces.append(tracer.read(data.pop(CONTROL)))
+                plain = plain or data
+                mark_changes(undefined, plain, data)
+        first = traces[0]
         if fault := next(filter(None, (trace.tripped for trace in traces)), None):
             return Screening(inputs, first, fault)
         if first.accesses > tracer.capacity and tracer.capacity < MAX_LOG_ENTRIES:
             tracer.capacity = min(2 * first.accesses, MAX_LOG_ENTRIES)
+            del plain, data
             return self.screen(inputs, thorough)
         if len(first.log) and (fault := tracer.log.find_fault(first.log)):
             return Screening(inputs, first, fault)
-        undefined = {}
-        for name, data in outputs[0].data.items():
-            poisoned = [np.frombuffer(each.data[name], np.uint8) for each in outputs[1:] if each.data[name] != data]
-            if poisoned and name != CONTROL:
-                undefined[name] = (np.stack(poisoned) != np.frombuffer(data, np.uint8)).any(axis=0).view(np.uint8)
-        bits = np.logical_and.reduce([trace.bits for trace in traces]) if others else first.bits
-        return Screening(inputs, first, None, bits, undefined)
+        return Screening(inputs, first, None, np.logical_and.reduce([trace.bits for trace in traces]), undefined)
+
+
+def mark_changes(marks: dict[str, Array], before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
+    """Adds to `marks` a 1 for each byte that changed. Returns whether any of those is new."""
+    grew = False
+    for name, data in after.items():
+        if data != before[name]:
+            changed = (np.frombuffer(data, np.uint8) != np.frombuffer(before[name], np.uint8)).view(np.uint8)
+            grew |= bool((changed > marks.get(name, 0)).any())
+            marks[name] = changed | marks.get(name, 0)
+    return grew

@@ -21,7 +21,6 @@ from gpuval.spirv.enums import Op
 
 _MAX_COLUMNS = 12
 _COMPILE_COST = 25
-_ITERATIONS_A_RUN = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +42,7 @@ class Budget:
             return
         rig = trace.tracer.rig
         spec = tuple(inputs[memory.name] for memory in rig.memories if memory.role == "spec")
-        self.left -= (8 if rig.shape.serial else 1) + trace.iterations / _ITERATIONS_A_RUN + rig.lanes / 4096
-        self.left -= _COMPILE_COST * (spec not in self._compiled)
+        self.left -= trace.cost + _COMPILE_COST * (spec not in self._compiled)
         self._compiled.add(spec)
 
 

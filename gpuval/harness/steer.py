@@ -59,19 +59,21 @@ class Steering:
         self._ran_with_site |= with_site.any(axis=0)
         for compare, watch in self.tracer.probes.watches.items():
             self._seen[compare] |= int(np.bitwise_or.reduce(trace.records[:, watch.seen]))
+        if self.tracer.rig.large and self.reached_all:
+            del self._corpus[:]
 
     @property
     def reached_all(self) -> bool:
         return all(self._ran[bits].any() for bits in self._sites)
 
-    def to_sites(self) -> Iterator[State]:
+    def to_sites(self, edges: bool = True) -> Iterator[State]:
         self._tried_edges.clear()
         for bits in self._sites:
             for bit in bits:
                 if not self._ran[bits].any():
                     yield from self._reach(bit, self._ran, _SITE_RUNS)
-                    yield from self._remix(bit) if self._ran[bit] else ()
-        for compare in self.tracer.probes.watches:
+                    yield from self._remix(bit) if self._ran[bit] and edges else ()
+        for compare in self.tracer.probes.watches if edges else ():
             yield from self._edges_of(compare)
 
     def specialised(self) -> Iterator[State]:

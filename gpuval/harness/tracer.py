@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuval.base.errors import UnsupportedError
 from gpuval.harness.accesses import ENTRY_WORDS, AccessLog
 from gpuval.harness.emit import into_blocks
 from gpuval.harness.flow import Flow
@@ -18,12 +17,14 @@ from gpuval.harness.probes import Probes, constant_parts
 from gpuval.harness.relations import COMPARES
 from gpuval.harness.rig import Rig
 from gpuval.harness.wrapper import Wrapper
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import Glsl, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 
-MAX_TRACE_BYTES = 256 << 20
 MAX_LOG_ENTRIES = 1 << 18
 _FIRST_LOG_ENTRIES = 1 << 11
+# In a large dispatch the first lanes have a record each, and the rest add theirs into a few.
+_OWN_ROWS = 1 << 14
+_SHARED_ROWS = 1 << 10
 
 # The control buffer: this header, a record for each lane, then the log of accesses.
 _HEADER = struct.Struct("<3IfI2I")
@@ -51,8 +52,7 @@ class Tracer:
         for function in flow.functions:
             self._instrument(function, copies[function.id])
         self.stride = len(self.probes.words)
-        if 4 * self.stride * rig.lanes > MAX_TRACE_BYTES:
-            raise UnsupportedError(f"tracing {rig.lanes:,} invocations takes over {MAX_TRACE_BYTES >> 20} MiB")
+        self.rows = min(rig.lanes, _OWN_ROWS + _SHARED_ROWS)
         self.capacity = _FIRST_LOG_ENTRIES if self.log.accesses else 0
         self.binary = self._finish()
 
@@ -121,13 +121,9 @@ class Tracer:
     def _finish(self) -> bytes:
         emit, wrapper, control, flow = self._emit, self._wrapper, self._wrapper.control, self.flow
         lane = emit.counter()
-        emit.begin_function(self._flush)
-        base = emit(Op.IMul, emit.uint, emit(Op.Load, emit.uint, lane), emit.word(self.stride))
-        for at, word in enumerate(self.probes.words):
-            emit(Op.Store, 0, control.at(_HEADER_WORDS + at, base), emit(Op.Load, emit.uint, word))
-        emit.end_function()
+        self._emit_flush(lane)
         if self.log.accesses:
-            self.log.emit_function(control, lane, _LOGGED, _CAPACITY, _HEADER_WORDS + self.stride * self.rig.lanes)
+            self.log.emit_function(control, lane, _LOGGED, _CAPACITY, _HEADER_WORDS + self.stride * self.rows)
         emit(Op.Store, 0, lane, wrapper.begin())
         settings = {_FOCUS: self.probes.words[self.probes.focus], _POISONING: self.poison.active}
         settings |= {_POISON_FLOAT: self.poison.float_bits, _POISON_INTEGER: self.poison.integer}
@@ -142,17 +138,44 @@ class Tracer:
         wrapper.call(self._flush)
         return wrapper.finish()
 
+    def _emit_flush(self, lane: int) -> None:
+        emit, folded = self._emit, self.rows < self.rig.lanes
+        emit.begin_function(self._flush)
+        row = emit(Op.Load, emit.uint, lane)
+        if folded:
+            shared = emit(
+                Op.BitwiseOr, emit.uint, emit(Op.UMod, emit.uint, row, emit.word(_SHARED_ROWS)), emit.word(_OWN_ROWS)
+            )
+            row = emit.glsl(Glsl.UMin, emit.uint, row, shared)
+        base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
+        merges = dict.fromkeys((self.tripped_word, self.iterations_word), Op.AtomicUMax)
+        merges |= {
+            at: Op.AtomicIAdd for watch in self.probes.watches.values() for at in (watch.executions, watch.flips)
+        }
+        for at, word in enumerate(self.probes.words):
+            pointer, value = self._wrapper.control.at(_HEADER_WORDS + at, base), emit(Op.Load, emit.uint, word)
+            if folded:
+                emit.atomic(merges.get(at, Op.AtomicOr), pointer, value)
+            else:
+                emit(Op.Store, 0, pointer, value)
+        emit.end_function()
+
+    def by_lane(self, by_row: Array) -> Array:
+        if self.rows == self.rig.lanes:
+            return by_row
+        return np.concatenate([by_row[:_OWN_ROWS], np.resize(by_row[_OWN_ROWS:], self.rig.lanes - _OWN_ROWS)])
+
     def control(
         self, focus: Instruction | None = None, poison: tuple[float, int] | None = None, log: bool = True
     ) -> bytes:
         capacity = self.capacity if log else 0
         number = self.probes.numbers[focus] if focus else 0
         header = _HEADER.pack(0, number, poison is not None, *(poison or (0.0, 0)), capacity, 0)
-        return header + bytes(4 * (self.stride * self.rig.lanes + ENTRY_WORDS * capacity))
+        return header + bytes(4 * (self.stride * self.rows + ENTRY_WORDS * capacity))
 
     def read(self, control: bytes) -> "Trace":
         words = np.frombuffer(control, "<u4")
-        end = _HEADER_WORDS + self.stride * self.rig.lanes
+        end = _HEADER_WORDS + self.stride * self.rows
         log = words[end:].reshape(-1, ENTRY_WORDS)[: words[_LOGGED]]
         return Trace(self, words[_HEADER_WORDS:end].reshape(-1, self.stride), log, int(words[_LOGGED]))
 
@@ -160,7 +183,7 @@ class Tracer:
 @dataclass(frozen=True, eq=False)
 class Trace:
     tracer: Tracer
-    records: Array  # a row for each lane
+    records: Array  # a row for each lane, up to a limit
     log: Array
     accesses: int  # more than the log holds, if it overflowed
 
@@ -189,6 +212,17 @@ class Trace:
     def iterations(self) -> int:
         return int(self.records[:, self.tracer.iterations_word].sum())
 
+    @property
+    def longest(self) -> int:
+        """The loop iterations of the busiest lane."""
+        return int(self.records[:, self.tracer.iterations_word].max())
+
+    @property
+    def cost(self) -> float:
+        """In runs of a small shader. It holds no time, so that it is the same on every machine."""
+        rig = self.tracer.rig
+        return (8 if rig.shape.serial else 1) + self.iterations / 20_000 + rig.lanes / 4096 + rig.bytes / (1 << 18)
+
     def operands(self, focus: Instruction) -> tuple[Array, Array, Array]:
         """The lanes that reached the compare or switch in focus, and its two sides by lane and component."""
         flow, probes = self.tracer.flow, self.tracer.probes
@@ -197,7 +231,7 @@ class Trace:
         family = COMPARES[focus.opcode].family if focus.opcode in COMPARES else "I"
         signed = family == "S" or (family == "I" and flow.ctx.types.scalar(type_.id).signed)
         dtype = f"<{'f' if family[0] == 'F' else 'i' if signed else 'u'}{size}"
-        lanes = np.flatnonzero((self.records[:, probes.focus] == 0) & self.bits[:, 0])
+        lanes = np.flatnonzero(((self.records[:, probes.focus] == 0) & self.bits[:, 0])[:_OWN_ROWS])
         sides = np.zeros((2, len(lanes), min(type_.count or 1, 4)), np.uint64)
         for side, operand in enumerate(focus.args[: 2 if focus.opcode in COMPARES else 1]):
             if (parts := constant_parts(flow, operand)) is not None:

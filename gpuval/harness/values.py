@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.harness.flow import Flow
 from gpuval.harness.formats import DEPTH
@@ -16,6 +17,7 @@ from gpuval.spirv.enums import Op
 
 T = TypeVar("T")
 DEFAULT_EPSILON = 1e-4
+_MAX_DISTINCT = 1 << 16
 
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
 Integers = Literal["few", "small", "count", "any"]
@@ -92,8 +94,9 @@ class Values:
                 if style.specialise or column.memory.role != "spec":
                     name = column.memory.name
                     target = column.view(changed.get(name) or changed.setdefault(name, bytearray(start[name])))
-                    target[...] = self._fill(column, target.dtype, style)
-        return start | {name: bytes(data) for name, data in changed.items()}
+                    _repeat(self._fill(_shortened(column), target.dtype, style), target)
+                    del target
+        return start | {name: bytes(changed.pop(name)) for name in list(changed)}
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[Column]:
         """The columns that these values come from. Specialisation constants are last, as each try is a compile."""
@@ -200,6 +203,22 @@ class Values:
         near = [constant + step for constant in self.integer_constants for step in (-1, 0, 0, 1)]
         numbers = {"edges": [0, 0, 1, -1, top - 1, top], "constants": [0, *near]}.get(spice, [0, 0, 1])
         return np.array([number % 2**64 for number in numbers], np.uint64).astype(dtype)
+
+
+def _shortened(column: Column) -> Column:
+    """A long array repeats its start: making all of it would take many times its size."""
+    field = column.field
+    if field.size <= _MAX_DISTINCT:
+        return column
+    rows = max(1, _MAX_DISTINCT * field.shape[0] // field.size) | 1
+    return Column(column.memory, replace(field, shape=(min(rows, field.shape[0]), *field.shape[1:])))
+
+
+def _repeat(values: Array, target: Array) -> None:
+    if values.shape == target.shape:
+        target[...] = values
+    for start in range(0, len(target), len(values)) if values.shape != target.shape else ():
+        target[start : start + len(values)] = values[: len(target) - start]
 
 
 def _smooth(dice: Dice, shape: tuple[int, ...]) -> Array:

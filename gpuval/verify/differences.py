@@ -15,6 +15,7 @@ from gpuval.verify.result import Picture, Pixels, Row, Witness
 
 Data = Mapping[str, bytes]
 _ROWS = 32
+_ULP_SAMPLE = 1 << 18
 _PICTURE_SIDE = 256
 
 
@@ -65,9 +66,16 @@ class Difference:
     def between_numbers(self) -> Mask:
         return np.asarray(self.where & np.isfinite(self.original) & np.isfinite(self.rewrite))
 
+    @property
+    def max_ulp(self) -> int | None:
+        """Of a sample, where there are millions."""
+        at = np.flatnonzero(self.where)[:_ULP_SAMPLE]
+        return max_ulp(self.original.flat[at], self.rewrite.flat[at], np.ones(len(at), np.bool_))
+
     def rows(self) -> Iterator[Row]:
         numbers = self.between_numbers
-        for index in (*np.argwhere(numbers)[:_ROWS].tolist(), *np.argwhere(self.where & ~numbers)[:_ROWS].tolist()):
+        first = (flat for mask in (numbers, self.where & ~numbers) for flat in np.flatnonzero(mask)[:_ROWS].tolist())
+        for index in (list(map(int, np.unravel_index(flat, self.where.shape))) for flat in first):
             values = (
                 show(side[tuple(index)]) for side in (self.original, self.rewrite, self.expected) if side is not None
             )
@@ -97,7 +105,7 @@ def rows(found: Sequence[Difference]) -> tuple[Row, ...]:
 
 def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
     first = next(max(found, key=lambda difference: difference.between_numbers.any()).rows())
-    distances = (max_ulp(each.original, each.rewrite, each.where) for each in found)
+    distances = (each.max_ulp for each in found)
     return Witness(
         element=first.element,
         original=first.original,

@@ -15,6 +15,8 @@ from gpuval.verify.pair import Pair, live_blocks
 from gpuval.verify.result import SiteEvidence
 from gpuval.verify.subject import Subject
 
+_SAMPLE = 1 << 16  # elements of one output that are looked at for variety
+
 
 @dataclass
 class _Tally:
@@ -68,6 +70,10 @@ class Evidence:
             written = (bits(after) != bits(output.of(screening.inputs))) & ~undefined
             if written.any():
                 self.wrote = True
+                if after.size > _SAMPLE:
+                    start = int(np.argmax(written)) * len(after) // after.size
+                    rows = slice(start, start + 1 + _SAMPLE * len(after) // after.size)
+                    after, written = after[rows], written[rows]
                 self._numbers |= not np.isnan(after[written]).all()
                 # A colour counts as one value.
                 whole = after[written.any(axis=-1)] if output.field.kind == "texel" else after[written]

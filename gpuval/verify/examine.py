@@ -64,13 +64,16 @@ def _judge(subject: Subject, pairs: list[Pair], lab: Lab, devices: Sequence[Devi
 
 
 def _explore(pair: Pair, explorer: Explorer, judges: list[Judge], referee: Judge | None, steering: Device) -> None:
-    for runs, trial in enumerate(explorer.trials() if _undecided(judges) else (), 1):
+    def try_(trial: Trial) -> None:
         if referee:
             _try_with_reference(pair, trial, _undecided(judges), referee, steering)
         for judge in () if referee else _undecided(judges):
             with _blaming(judge.fail):
                 if seen := judge.observe(pair, trial, judge.device == steering):
                     judge.weigh(seen)
+
+    # Through map, so that no trial outlives its turn: its buffers may be large.
+    for runs, _ in enumerate(map(try_, explorer.trials() if _undecided(judges) else ()), 1):
         if all(judge.satisfied and runs >= _ENOUGH_RUNS for judge in _undecided(judges)):
             return
 

@@ -12,10 +12,10 @@ from gpuval.harness.probes import INSIDE, NAN, ZERO
 from gpuval.harness.shrink import name_inputs, odd_floats, shrink
 from gpuval.spirv.tools import validate
 from gpuval.verify.bundle import Bundle, bundle_of
-from gpuval.verify.differences import Difference, witness_of
+from gpuval.verify.differences import Difference, pictures, rows, witness_of
 from gpuval.verify.observe import Observation
 from gpuval.verify.outcome import VerdictError
-from gpuval.verify.result import Witness
+from gpuval.verify.result import Picture, Row, Witness
 from gpuval.verify.subject import little_endian
 
 # Runs an input afresh. Gives what was seen and what is wrong in it, or None where the input is not defined.
@@ -25,8 +25,15 @@ Test = Callable[[Inputs], tuple[Observation, list[Difference]] | None]
 @dataclass(frozen=True)
 class Finding:
     witness: Witness
-    differences: list[Difference]  # as first seen: shrunk inputs make dull pictures
-    bundle: Bundle | None = None
+    rows: tuple[Row, ...]
+    pictures: tuple[Picture, ...]
+    bundle: Bundle | None
+
+    @classmethod
+    def of(
+        cls, witness: Witness, found: list[Difference], seen: Observation, bundle: Bundle | None = None
+    ) -> "Finding":
+        return cls(witness, rows(found), pictures(found) if seen.observer.lab.settings.details else (), bundle)
 
 
 def confirm(inputs: Inputs, test: Test) -> Finding | None:
@@ -52,8 +59,7 @@ def confirm(inputs: Inputs, test: Test) -> Finding | None:
     free = [column for column in columns(rig.memories) if (column.memory, column.field) not in pinned]
     trace = first[0].screening.trace
     assert trace
-    slow = 8 * (rig.shape.serial or first[0].observer.device.remote)
-    inputs = shrink(inputs, free, still_fails, 1 + slow + trace.iterations / 20_000 + rig.lanes / 4096)
+    inputs = shrink(inputs, free, still_fails, trace.cost + 8 * first[0].observer.device.remote)
     seen, found = best
     witness = replace(
         describe(seen, found),
@@ -61,7 +67,8 @@ def confirm(inputs: Inputs, test: Test) -> Finding | None:
         needs=odd_floats(inputs, free),
         first_pass=_first_pass(seen) if seen.accusing else "",
     )
-    return Finding(witness, first[1], bundle_of(seen, found, witness))
+    # The rows and pictures are as first seen, since shrunk inputs make dull ones.
+    return Finding.of(witness, first[1], seen, bundle_of(seen, found, witness))
 
 
 def describe(seen: Observation, found: list[Difference]) -> Witness:

@@ -7,6 +7,7 @@ from gpuval.harness.memory import resource_place
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.grammar import enum_name
 from gpuval.spirv.interface import Resource, StageVariable
+from gpuval.spirv.liveness import Liveness
 
 Change = tuple[str, str, str]  # what, and how it is in the original and in the rewrite
 
@@ -35,6 +36,9 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Change]:
         for each in taken:
             place = f"the {direction} {each.name} at location {each.location}"
             yield place, known.get((each.location, each.component), "unused"), _stage_type(new, each)
+    kept = _written_locations(new)
+    for location, name in _written_locations(old).items():
+        yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
     if BuiltIn.FragDepth in after.builtins and BuiltIn.FragDepth not in before.builtins:
         yield "gl_FragDepth", "unused", "used"
     sizes = {constant.spec_id: _type_name(old, constant.type) for constant in before.spec}
@@ -44,6 +48,13 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Change]:
             sizes.get(constant.spec_id, "absent"),
             _type_name(new, constant.type),
         )
+
+
+def _written_locations(flow: Flow) -> dict[int, str]:
+    """An output that is never written holds anything, which may happen to be the right value."""
+    written = flow.ctx.analysis(Liveness).by_entry[flow.interface.entry.function].written
+    outputs = flow.interface.outputs
+    return {v.location: v.name for v in outputs if v.variable in written or flow.ctx.definition(v.variable).args[1:]}
 
 
 def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, place: str) -> Change:

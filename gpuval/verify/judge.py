@@ -13,7 +13,7 @@ from gpuval.harness.screen import Screening
 from gpuval.runtime.devices import Device
 from gpuval.verify import reference
 from gpuval.verify.bundle import pack
-from gpuval.verify.differences import Difference, pictures, rows
+from gpuval.verify.differences import Difference
 from gpuval.verify.evidence import Evidence
 from gpuval.verify.finding import Finding, Test, confirm, describe
 from gpuval.verify.lab import Lab
@@ -52,7 +52,7 @@ class Judge:
     def observe(self, pair: Pair, trial: Trial, steered_here: bool) -> Observation | None:
         """None where the input is not defined on this device, whose arithmetic may lead elsewhere."""
         observer, inputs = self.observer(pair, trial.bench), trial.screening.inputs
-        screening = trial.screening if steered_here else observer.screen.screen(inputs)
+        screening = observer.vet(trial.screening if steered_here else observer.screen.screen(inputs))
         if screening.fault:
             self._dropped[screening.fault] += 1
             return None
@@ -65,7 +65,10 @@ class Judge:
             return None
         self.evidence.add(seen)
         self._shown.add(observer)
-        self._untraced.append((observer, inputs))
+        if self.subject.rewrite.aligned and pair.rewrite.anchors:  # what a built-in pass reports needs no such trace
+            self._untraced.append((observer, inputs))
+            if trial.bench.rig.large:
+                self._trace_rewrite()
         return seen
 
     def weigh(self, seen: Observation) -> None:
@@ -116,7 +119,7 @@ class Judge:
         if found := seen.differences:
             self._intended_counts[0] += sum(int(difference.where.sum()) for difference in found)
             self._intended_counts[1] += 1
-            self._intended = self._intended or Finding(describe(seen, found), found)
+            self._intended = self._intended or Finding.of(describe(seen, found), found, seen)
 
     def fail(self, error: GpuvalError) -> None:
         self.decided = failure(self.subject.name, self.device, error)
@@ -134,11 +137,10 @@ class Judge:
         self._trace_rewrite()
 
     def _trace_rewrite(self) -> None:
-        """Left to the end, as it costs a compile. Sites that a built-in pass reported need none."""
+        """Left to the end, as it costs a compile."""
         while self._untraced:
             observer, inputs = self._untraced.pop()
-            wanted = self.subject.rewrite.aligned and observer.pair.rewrite.anchors
-            if wanted and (trace := observer.rewrite_screen.trace(inputs)):
+            if trace := observer.rewrite_screen.trace(inputs):
                 self.evidence.rewrite.add(trace, trace.bits)
 
     @property
@@ -209,9 +211,8 @@ class Judge:
         )
         if not finding:
             return result
-        shown = pictures(finding.differences) if self.lab.settings.details else ()
         packed = pack(finding.bundle) if finding.bundle else b""
-        return replace(result, witness=finding.witness, rows=rows(finding.differences), pictures=shown, bundle=packed)
+        return replace(result, witness=finding.witness, rows=finding.rows, pictures=finding.pictures, bundle=packed)
 
     def _notes(self, finding: Finding | None) -> Iterator[str]:
         shapes = [observer.bench.rig.shape for observer in self._shown]

@@ -1,20 +1,23 @@
 """Runs the two uninstrumented modules on one input and one device, and sorts out which differences count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gpuval.compare.arrays import Array, Mask
 from gpuval.harness.explore import Bench
+from gpuval.harness.guards import LOOP_BUDGET, Fault
 from gpuval.harness.memory import Inputs
-from gpuval.harness.screen import Screen, Screening
+from gpuval.harness.screen import Screen, Screening, mark_changes
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job
 from gpuval.verify.differences import Data, Difference, Output, differences, outputs_of
 from gpuval.verify.lab import Lab
 from gpuval.verify.outcome import run_twice
 from gpuval.verify.pair import Pair
+
+_PATIENT_MESA = 26  # the first that was seen to finish long loops
 
 
 class Observer:
@@ -28,6 +31,15 @@ class Observer:
     @cached_property
     def rewrite_screen(self) -> Screen:
         return Screen(self.bench.rewrite_tracer, self.lab.tracing(self.device))
+
+    def vet(self, screening: Screening) -> Screening:
+        """Counted loops may run past the usual budget, but an older lavapipe would end them without a word."""
+        cuts_loops = (
+            self.device.driver == "lavapipe" and int(self.device.driver_version.partition(".")[0]) < _PATIENT_MESA
+        )
+        if cuts_loops and screening.trace and screening.trace.longest > LOOP_BUDGET and not screening.fault:
+            return replace(screening, fault=Fault("loop", "the loops run longer than this lavapipe lets them"))
+        return screening
 
     def job(self, binary: bytes, inputs: Inputs) -> Job:
         return self.bench.rig.job(self.pair.runnable(self.bench.rig, binary), inputs)
@@ -44,16 +56,12 @@ class Observer:
 
     def look(self, inputs: Inputs) -> "Observation | None":
         """Screens with every poison, and masks what the original does not repeat. None if the input will not do."""
-        screening = self.screen.screen(inputs, thorough=True)
+        screening = self.vet(self.screen.screen(inputs, thorough=True))
         if screening.fault:
             return None
         seen = self.observe(screening)
-        ignored, unsteady = dict(screening.undefined), False
-        for name, data in self.run(self.pair.subject.original, inputs, "original").items():
-            if data != seen.original[name]:
-                moved = np.frombuffer(data, np.uint8) != np.frombuffer(seen.original[name], np.uint8)
-                unsteady |= bool((moved > ignored.get(name, 0)).any())
-                ignored[name] = moved.view(np.uint8) | ignored.get(name, 0)
+        ignored = dict(screening.undefined)
+        unsteady = mark_changes(ignored, seen.original, self.run(self.pair.subject.original, inputs, "original"))
         return Observation(self, screening, seen.original, seen.rewrite, ignored, unsteady)
 
 
@@ -77,9 +85,11 @@ class Observation:
         return [difference for difference in found if difference]
 
     def reach_of(self, lanes: Array, output: Output) -> Mask:
-        """The elements that these lanes can have touched: their own pixels, or else all."""
+        """The elements that the lanes of these records can have touched: their own pixels, or else all."""
         rig = self.observer.bench.rig
         own_pixel = any(memory.role == "target" and memory.name == output.label for memory in rig.outputs)
         if own_pixel and not (rig.derivatives or rig.pins.vertex):
-            return np.broadcast_to(lanes.reshape(*rig.size[::-1], 1), output.field.shape)
+            return np.broadcast_to(
+                self.observer.bench.tracer.by_lane(lanes).reshape(*rig.size[::-1], 1), output.field.shape
+            )
         return np.full(output.field.shape, lanes.any())

@@ -79,7 +79,7 @@ def _misjudged(reference: Observation, tested: Observation) -> Mask:
 def _rewrite_disagrees(reference: Observation, tested: Observation) -> Mask:
     there, here = (seen.observer.rewrite_screen.trace(seen.screening.inputs) for seen in (reference, tested))
     if not there or not here:
-        return np.zeros(tested.observer.bench.rig.lanes, np.bool_)
+        return np.zeros(tested.observer.bench.tracer.rows, np.bool_)
     return _disagreement(there, here, like_operands=False)
 
 

@@ -119,6 +119,7 @@ def test_a_change_shows(name, each_lab):
         (fragment("color = vec4(q);", "layout(location = <<1|2>>) in float q;"), "location 2"),
         (fragment("color = vec4(q);", "layout(location = 1) <<|flat>> in float q;"), "Flat"),
         (fragment("color = vec4(1); q = 1.0;", "layout(location = <<1|2>>) out float q;"), "output q"),
+        (fragment("color = vec4(1); <<q = 0.0;|>>", "layout(location = 1) out float q;"), "was written"),
         (compute("dst[i] = x * Q;", "layout(constant_id = <<1|2>>) const float Q = 2.0;"), "constant 2"),
         (compute("dst[i] = x;", "<<|layout(local_size_y = 2) in;>>"), "64x2x1"),
     ],

@@ -114,6 +114,13 @@ def test_only_races_are_run_one_at_a_time(name, serial, lab):
     assert any("one at a time" in note for note in diff(RIGHT[name], lab).notes) == serial
 
 
+def test_a_long_counted_loop_runs_where_the_driver_lets_it(each_lab):
+    body = f"if (i == 0u) for (int k = 0; k < 70000; k++) x = {EXACT} ? 1.0 : x + 1.0; dst[i] = x;"
+    result = diff(compute(body), each_lab)
+    cuts_loops = each_lab.devices[0].driver == "lavapipe" and each_lab.devices[0].driver_version < "26"
+    assert result.verdict == ("unsupported" if cuts_loops else "same"), result.reason
+
+
 def test_an_endless_original_is_no_finding(each_lab):
     result = diff(compute(f"while (i < 1000u) x = {EXACT} ? 1.0 : x; dst[i] = x;"), each_lab)
     assert result.verdict == "unsupported"

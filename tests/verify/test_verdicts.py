@@ -8,6 +8,7 @@ import pytest
 
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.explore import Search
+from gpuval.harness.pins import Pins
 from gpuval.passes.site import Rewrite
 from gpuval.spirv.binary import read_module, write_module
 from gpuval.spirv.enums import Op
@@ -18,7 +19,7 @@ from gpuval.verify.outcome import VerdictError
 from gpuval.verify.result import Result, Verdict, exit_code
 from gpuval.verify.subject import paired, rewritten
 from tests.support import INPUTS, PAIRS, input_binary
-from tests.verify.pairs import binary, compute, diff, fragment, lab_for
+from tests.verify.pairs import binary, compute, diff, fragment, lab_for, sides
 
 PAIR_VERDICTS = json.loads((PAIRS / "expected.json").read_text())
 EPSILON = "eliminate-float-equals-zero"
@@ -193,3 +194,17 @@ def test_a_wholesale_rewrite_reports_blocks(lab):
 def test_exit_codes(verdicts, plain, strict):
     results = [Result(name="", device="", verdict=Verdict(verdict)) for verdict in verdicts.split()]
     assert (exit_code(results), exit_code(results, strict=True)) == (plain, strict)
+
+
+def test_an_epsilon_on_a_compare_that_an_earlier_pass_made_is_no_alarm(lab, tmp_path):
+    exact = editing(tmp_path, f"i.opcode = {Op.FOrdEqual} if i.opcode == {Op.FOrdLessThanEqual} else i.opcode")
+    assert check(compute("dst[i] = abs(x) <= 0.0 ? 1.0 : 2.0;"), lab, exact, EPSILON).verdict == "intended"
+
+
+@pytest.mark.parametrize(("lane", "verdict"), [(1_000_003, "differs"), (2_000_000, "unexercised")])
+def test_a_large_dispatch_is_traced_and_compared_to_its_end(lane, verdict, lab):
+    source = compute(f"dst[i] = x; if (i == {lane}u) dst[i] = <<1.0|2.0>>;")
+    subject = paired("large", *map(binary, sides(source)), ("a", "b"))
+    result = examine(replace(subject, pins=Pins(groups=(1 << 14, 1, 1))), lab)[0]
+    assert result.verdict == verdict
+    assert verdict != "differs" or result.witness.element == f"dst[{lane}]"
