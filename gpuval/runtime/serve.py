@@ -84,7 +84,7 @@ def _open_backend(hello: Hello, port: Port, instance: Instance) -> Backend:
         raise UnsupportedError("Kompute runs only on this machine's devices")
     from gpuval.runtime.kompute.backend import Kompute
 
-    return Kompute(hello, port, instance.physical(hello.route.ordinal, minor=1))
+    return Kompute(hello, port, instance.physical(hello.route.ordinal))
 
 
 def _run(backend: Backend, slot: int, shape: Shape, blobs: list[bytes]) -> tuple[Reply, list[bytes]]:

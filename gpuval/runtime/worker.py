@@ -37,6 +37,7 @@ class Worker:
         if backend == "kompute":
             require_library()
         self.device = device
+        self.backend = backend
         self.timeout = timeout  # seconds for one Job, compiling included
         self.driver_seconds = 0.0
         self._hello = Hello(device.route, backend, validate)

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -167,9 +168,13 @@ def test_adbd_is_killed_in_the_middle_of_a_job(phone, board, cli):
 
 
 @pytest.mark.parametrize(
-    "command", [("check", ROOT / "shaders"), ("diff", PAIRS / "original", PAIRS / "rewrite")], ids=["shaders", "pairs"]
+    "command", [("check", "shaders"), ("diff", PAIRS / "original", PAIRS / "rewrite")], ids=["shaders", "pairs"]
 )
-def test_verdicts_are_those_of_the_same_driver_here(board, cli, system_lavapipe, command):
+def test_verdicts_are_those_of_the_same_driver_here(board, cli, system_lavapipe, command, tmp_path):
+    for folder in ("shaders", "goldens"):
+        (tmp_path / folder).mkdir()
+        if (ROOT / folder).exists():
+            shutil.copytree(ROOT / folder, tmp_path / folder, dirs_exist_ok=True)
     here, there = (
         {
             name: found["verdict"]

@@ -1,20 +1,26 @@
 import pytest
 from msgspec.structs import replace
+from typer.testing import CliRunner
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.cli.main import build_app
 from gpuval.runtime.job import Buffer, Image
 from gpuval.runtime.kompute.place import library_path
 from gpuval.runtime.worker import Worker
 from tests.runtime import test_compute
 from tests.runtime.conftest import has_layer
-from tests.runtime.jobs import OUT, bind, compute, doubling, draw, f32, glsl, result, u32
-from tests.support import missing
+from tests.runtime.jobs import OUT, bind, compute, doubling, draw, f32, result, u32
+from tests.support import INPUTS, ROOT, missing
 
 
 @pytest.fixture(scope="session")
-def kompute(device, lavapipe):
+def built():
     if not library_path().exists():
         missing("Kompute (`gpuval setup --kompute`)")
+
+
+@pytest.fixture(scope="session")
+def kompute(device, lavapipe, built):
     with Worker(device, backend="kompute", timeout=60, validate=has_layer(lavapipe)) as worker:
         yield worker
 
@@ -27,6 +33,7 @@ def kompute(device, lavapipe):
         test_compute.test_push_constants_change_between_jobs_of_one_shape,
         test_compute.test_specialisation_constants,
         test_compute.test_entry_points,
+        test_compute.test_debug_printf_is_accepted,
         test_compute.test_each_step_sees_those_before_it,
         test_compute.test_a_job_with_nothing_in_it,
         test_compute.test_shared_memory_atomics_and_subgroups,
@@ -73,7 +80,7 @@ DECLINED = {
     "32-bit specialisation": lambda: compute(NOTHING, 1, spec=((0, bytes(8)),)),
     "Kompute.* lacks shaderFloat64": lambda: compute(OUT + "void main() { o[0] = float(double(o[0]) * 0.1lf); }", 1),
     "Kompute.* lacks bufferDeviceAddress": lambda: compute(NOTHING, 0, {"out": Buffer(bytes(8), ((0, "out"),))}),
-    "Kompute.* lacks Vulkan 1.2": lambda: compute(glsl(NOTHING, env="vulkan1.2"), 1),
+    "Kompute.* lacks scalarBlockLayout": lambda: compute(NOTHING, 1, features=("scalarBlockLayout",)),
 }
 
 
@@ -95,3 +102,28 @@ def test_without_a_build_the_message_says_how_to_get_one(lavapipe, tmp_path, mon
     monkeypatch.setenv("GPUVAL_CACHE", str(tmp_path))
     with pytest.raises(GpuvalError, match="run `gpuval setup --kompute`"):
         Worker(lavapipe, backend="kompute")
+
+
+@pytest.mark.usefixtures("built")
+def test_both_back_ends_give_identical_bytes_on_our_shaders(lavapipe, monkeypatch, tmp_path):
+    """Every Job that `check` gets Kompute to run is run on the Vulkan back end too."""
+    run_all, accepted = Worker.run_all, []
+
+    def recording(worker, jobs):
+        outputs = run_all(worker, jobs := list(jobs))
+        if worker.backend == "kompute":
+            accepted.extend(zip(jobs, outputs, strict=True))
+        return outputs
+
+    monkeypatch.setattr(Worker, "run_all", recording)
+    monkeypatch.chdir(tmp_path)
+    inputs = [str(ROOT / "shaders"), str(INPUTS / "spv"), "-p", "canonicalize-ids", "-p", "eliminate-float-equals-zero"]
+    CliRunner().invoke(
+        build_app(["check"]),
+        ["check", *inputs, "--backend", "kompute", "-d", str(lavapipe.index), "-j", "1"],
+        catch_exceptions=False,
+    )
+    assert len({module for job, _ in accepted for module in job.modules.values()}) >= 40
+    with Worker(lavapipe, timeout=60) as vulkan:
+        for job, output in accepted:
+            assert vulkan.run(job).data == output.data

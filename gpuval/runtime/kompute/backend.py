@@ -32,10 +32,9 @@ class _Program(NamedTuple):
 
 class Kompute:
     def __init__(self, hello: Hello, port: LocalPort, physical: Physical) -> None:
-        """`physical` must be the device as Vulkan 1.1 sees it."""
         self._port = port
         self._physical = physical
-        physical.lacker = "Kompute (Vulkan 1.1, no features) on this device"
+        physical.lacker = "Kompute, which enables no feature,"
         physical.offers = {
             name: extension
             for name, extension in physical.offers.items()

@@ -27,6 +27,7 @@ _DEFINES = (
     "KOMPUTE_BUILD_PYTHON=1",
     "KOMPUTE_DISABLE_VK_DEBUG_LAYERS=1",
     "KOMPUTE_OPT_LOG_LEVEL_DISABLED=1",
+    "KOMPUTE_VK_API_MINOR_VERSION=3",  # its default of 1 would rule out SPIR-V 1.5 and 1.6
 )
 
 

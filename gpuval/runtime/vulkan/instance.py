@@ -82,10 +82,10 @@ class Instance:
     def identities(self) -> tuple[Identity, ...]:
         return tuple(map(self._identity, self._devices))
 
-    def physical(self, ordinal: int, minor: int = NEWEST_MINOR) -> Physical:
+    def physical(self, ordinal: int) -> Physical:
         if ordinal >= len(self._devices):
             raise DeviceError("the driver no longer offers this device")
-        return Physical(self.api, self._devices[ordinal], min(minor, self._minor))
+        return Physical(self.api, self._devices[ordinal], self._minor)
 
     def close(self) -> None:
         self.api.call("DestroyInstance", self._handle, 0)
