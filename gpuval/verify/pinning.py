@@ -132,7 +132,11 @@ def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
     sizes = {memory.name: extent for memory in rig.memories if memory in chosen and (extent := extent_of(rig, memory))}
     formats |= {memory.name: memory.format for memory in chosen if memory.role == "image"}
     pins = replace(pins, sizes=sizes, formats=formats)
-    return _covering(pins, rig) if rig.compute and sizes and not pins.groups else pins
+    pins = _covering(pins, rig) if rig.compute and sizes and not pins.groups else pins
+    # One expected value stands for an element for each invocation, and not for the spare ones beyond.
+    expected = {_find(name, "output", _output_columns(rig)).memory for name in expect}
+    filled = sorted(memory.name for memory in expected if runtime_length(rig, memory))
+    return replace(pins, sizes=dict.fromkeys(filled, (Rig(flow, pins).lanes,)) | dict(pins.sizes))
 
 
 def extent_of(rig: Rig, memory: Memory) -> tuple[int, ...]:

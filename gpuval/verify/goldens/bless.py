@@ -35,7 +35,7 @@ from gpuval.verify.outcome import OtherStageError, failure
 from gpuval.verify.pair import pairs_of
 from gpuval.verify.result import DOUBTS, Result, Verdict
 
-PLAIN_INPUTS = 4  # ordinary values, zeros, extremes, and values next to zero
+PLAIN_INPUTS = 4  # ordinary values, zeros, values next to zero, and the shader's constants
 Action = Literal["recorded", "changed", "override", "removed", "kept", "failed"]
 
 
@@ -129,7 +129,7 @@ class _Blessing:
 
     def _recorded(self) -> dict[Device, Record]:
         try:
-            self.samples = self.samples or choose(self.pairs, self.lab, PLAIN_INPUTS)
+            self.samples = self.samples or choose(self.pairs, self.lab, PLAIN_INPUTS, portable=True)
         except GpuvalError as error:
             return {device: failed_record(device, error) for device in self.lab.devices}
         recorder = Recorder(Stage(self.pairs).all(self.samples), self.lab)

@@ -10,6 +10,7 @@ from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.compare.arrays import bits
 from gpuval.harness.explore import Bench, Explorer, Side, Trial
 from gpuval.harness.guards import Fault
+from gpuval.harness.memory import columns
 from gpuval.harness.pins import Pins
 from gpuval.harness.rig import Rig
 from gpuval.harness.screen import Screening
@@ -27,12 +28,15 @@ from gpuval.verify.result import Verdict
 _MORE_FOR_COVERAGE = 4
 
 
-def choose(pairs: list[Pair], lab: Lab, plain: int) -> tuple[Sample, ...]:
-    """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code."""
+def choose(pairs: list[Pair], lab: Lab, plain: int, portable: bool = False) -> tuple[Sample, ...]:
+    """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code.
+
+    `portable` passes over those with a NaN or an infinity, of which Vulkan lets a driver make what it likes.
+    """
     devices = list(dict.fromkeys([lab.steering, *lab.devices]))
     while True:
         try:
-            trials = [trial for pair in pairs for trial in _chosen(pair, lab, devices[0], plain)]
+            trials = [trial for pair in pairs for trial in _chosen(pair, lab, devices[0], plain, portable)]
             return tuple(sample_of(trial.bench.rig, trial.screening.inputs) for trial in trials)
         except GpuvalError:
             # What the steering driver cannot run, another device may.
@@ -41,7 +45,7 @@ def choose(pairs: list[Pair], lab: Lab, plain: int) -> tuple[Sample, ...]:
                 raise
 
 
-def _chosen(pair: Pair, lab: Lab, device: Device, plain: int) -> list[Trial]:
+def _chosen(pair: Pair, lab: Lab, device: Device, plain: int, portable: bool) -> list[Trial]:
     flow, search, run = pair.original.flow, lab.settings.search, lab.tracing(device)
     # With nothing to steer to, the first inputs owe nothing to the device, so every machine makes the same.
     for pins in dict.fromkeys((_compact(pair), pair.subject.pins)):
@@ -54,6 +58,7 @@ def _chosen(pair: Pair, lab: Lab, device: Device, plain: int) -> list[Trial]:
         observer = explorer.first and Observer(lab, device, pair, explorer.first.bench)
         raise _undefined(explorer.dropped.most_common(1)[0][0], observer, explorer.first and explorer.first.screening)
     sound = (trial for trial in trials if _in_bounds(trial) or not _in_bounds(first[0]))
+    sound = (trial for trial in sound if not portable or _finite(trial))
     chosen = [*first, *islice(sound, plain - 1)]
     unreached = _blocks(pair).difference(*(_ran(trial.screening) for trial in chosen))
 
@@ -80,6 +85,13 @@ def _compact(pair: Pair) -> Pins:
 
 def _in_bounds(trial: Trial) -> bool:
     return not (trial.screening.trace and trial.screening.trace.overruns)
+
+
+def _finite(trial: Trial) -> bool:
+    rig = trial.bench.rig
+    pinned = {column.field for column, _ in rig.pinned}
+    generated = (column for column in columns(rig.memories) if column.field not in pinned)
+    return all(np.isfinite(column.get(trial.screening.inputs)).all() for column in generated)
 
 
 def _blocks(pair: Pair) -> set[int]:
