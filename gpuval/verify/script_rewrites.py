@@ -20,10 +20,9 @@ from gpuval.verify.differences import Difference, Output, differences, pictures,
 from gpuval.verify.examine import disassembly_diff
 from gpuval.verify.lab import Lab
 from gpuval.verify.markers import Markers, Seen
-from gpuval.verify.outcome import run_twice
 from gpuval.verify.pair import pairs_of
 from gpuval.verify.result import FINDINGS, Result, SiteEvidence, Verdict
-from gpuval.verify.script_runs import misses_in, run_original, with_misses
+from gpuval.verify.script_runs import misses_in, run_script, with_misses
 from gpuval.verify.subject import Subject, rewritten
 
 _REPEATS = 3  # of the original, before a difference counts
@@ -51,7 +50,7 @@ class _Check:
             for snapshot in program.snapshots
             for field in snapshot.fields()
         ]
-        self.original = run_original(program, lab, device)
+        self.original = self._run()
         self.rewrite = self._run(*subjects)
         self.unsteady: dict[str, Array] = {}  # by label: 1 for each byte that changes from run to run
         self.untraced = ""  # why an instrumented copy did not run
@@ -66,8 +65,7 @@ class _Check:
         return replace(job, modules=job.modules | {each: self.subjects[each].rewrite.binary for each in modules})
 
     def _run(self, *modules: str) -> Data:
-        which = "rewrite" if modules else "original"
-        return self.program.given | run_twice(self.lab.worker(self.device), self._job(*modules), which)
+        return run_script(self.program, self.lab, self.device, self._job(*modules) if modules else None)
 
     def _trace(self, job: Job, side: str) -> dict[str, Seen]:
         try:

@@ -21,9 +21,10 @@ Misses = list[tuple[int, Miss]]  # each with the line of its EXPECT
 _ROWS = 32
 
 
-def run_original(program: Program, lab: Lab, device: Device) -> Data:
+def run_script(program: Program, lab: Lab, device: Device, rewritten: Job | None = None) -> Data:
+    which = "rewrite" if rewritten else "original"
     try:
-        return program.given | run_twice(lab.worker(device), program.job, "original")
+        return program.given | run_twice(lab.worker(device), rewritten or program.job, which)
     except VerdictError:
         _blame_script(program.job)
         raise

@@ -16,7 +16,7 @@ from gpuval.verify.lab import Lab
 from gpuval.verify.outcome import failure
 from gpuval.verify.result import Result, Verdict
 from gpuval.verify.script_rewrites import check_rewrite, rewrite_shaders
-from gpuval.verify.script_runs import misses_in, run_original, with_misses
+from gpuval.verify.script_runs import misses_in, run_script, with_misses
 from gpuval.verify.settings import Settings
 
 
@@ -48,7 +48,7 @@ def _on_each_device(
 
 
 def _as_written(name: str, program: Program, lab: Lab, device: Device) -> Result:
-    data = run_original(program, lab, device)
+    data = run_script(program, lab, device)
     result = Result(name=name, device=device.name, verdict=Verdict.SAME, runs=1)
     if misses := misses_in(program, data):
         return with_misses(result, Verdict.DIFFERS, "the script misses", misses, data, None)

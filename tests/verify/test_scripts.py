@@ -203,6 +203,12 @@ def test_an_epsilon_in_one_shader_does_not_excuse_another(check, swapping):
     assert (result.verdict, result.notes) == ("differs", ("the rewrite of second alone shows it",))
 
 
+def test_a_script_that_does_not_repeat_itself_is_unstable(check):
+    text = compute(f"{ZERO_TEST} values[1] = uintBitsToFloat(clock2x32ARB().x >> 2);")
+    text = text.replace("#version 450", "#version 450\n#extension GL_ARB_shader_clock : require")
+    assert check(text, FLOAT).verdict == "unstable"
+
+
 def test_a_pass_that_fails_is_invalid(cli, tmp_path):
     (tmp_path / "test.amber").write_text(compute(ZERO_TEST))
     done = cli("check", "test.amber", "-p", "exec:false {in} {out}", report=True)
