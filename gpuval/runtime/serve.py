@@ -18,6 +18,7 @@ from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
 from gpuval.runtime.wire import Channel, Hello, Reply, Request, Shape
 
 _LAYER_ERROR = re.compile(r"Validation Error: (.*(?:\n(?!.*Validation Error).+)?)")
+_LAYER_NOISE = re.compile(r"Object \d+: [^;]*;|\| MessageID = \w+( \|)?|Objects: \d+")
 
 
 class Backend(Protocol):
@@ -97,4 +98,5 @@ def _run(backend: Backend, slot: int, shape: Shape, blobs: list[bytes]) -> tuple
 
 def _check_layer() -> None:
     if found := _LAYER_ERROR.search(os.pread(LOG, os.fstat(LOG).st_size, 0).decode(errors="replace")):
-        raise ValidationLayerError(f"the validation layer objects: {' '.join(found[1].split())[:1000]}")
+        words = _LAYER_NOISE.sub("", found[1]).split()
+        raise ValidationLayerError(f"the validation layer objects: {' '.join(words)[:1000]}")

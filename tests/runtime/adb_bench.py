@@ -1,5 +1,6 @@
 """The real adb client and a real adbd, with an aarch64 lavapipe under qemu. Only test_adb.py runs this file."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -184,3 +185,22 @@ def test_verdicts_are_those_of_the_same_driver_here(board, cli, system_lavapipe,
     )
     assert here
     assert there == here
+
+
+def test_a_check_that_loses_adbd_blames_no_shader(board, cli):
+    def kill_under_the_second_relay():  # the first only names the device
+        seen = set()
+        while len(seen) < 2:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                seen.update(board.relays())
+            time.sleep(0.05)
+        time.sleep(2)
+        board.kill()
+
+    assert_gone(board.relays())
+    threading.Thread(target=kill_under_the_second_relay, daemon=True).start()
+    done = cli("check", ROOT / "shaders/highlight.frag", *sorted(ROOT.glob("shaders/*.comp")), "-d", NAME, report=True)
+    errors = [found["reason"] for found in done.results.values() if found["verdict"] == "error"]
+    assert done.returncode == 2
+    assert errors
+    assert all(f"{NAME} is offline" in reason for reason in errors)

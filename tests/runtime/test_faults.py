@@ -145,7 +145,7 @@ def test_the_validation_layer_is_really_on(device):
         bind(1, "storage_buffer", "u"),
     )
     with Worker(device, timeout=60, validate=True) as worker:
-        with pytest.raises(ValidationLayerError, match="VUID-"):
+        with pytest.raises(ValidationLayerError, match=r"objects: \[ VUID-\S+ \] (?!Object \d)"):
             worker.run(wrong_kind)
         assert result(worker, doubling(1)) == [2]
 
