@@ -133,7 +133,7 @@ class Rig:
             return replace(draw, vertex=shader, vertices=self.pins.vertices, attributes=attributes)
         self._varyings = add_varyings(resources, flow, self.size)
         words = POSITION_WORDS + sum(memory.size // self.lanes // 4 for memory in self._varyings)
-        self._modules["vertex"] = vertex_module(flow.layout, flow.interface.inputs, words, binding)
+        self._modules["vertex"] = vertex_module(flow.layout, flow.interface, words, binding)
         draw = replace(draw, bindings=(*bindings, Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),))))
         if BuiltIn.PointCoord in flow.interface.builtins:
             return replace(draw, vertices=self.lanes, topology="point_list")

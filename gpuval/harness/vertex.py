@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import count
+from itertools import count, repeat
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from gpuval.harness.memory import Array, Inputs, Memory, view
 from gpuval.spirv.binary import write_module
 from gpuval.spirv.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
-from gpuval.spirv.interface import StageVariable
+from gpuval.spirv.interface import Interface
 from gpuval.spirv.ir import Instruction, Module, encode_string
 from gpuval.spirv.layout import Layout
 
@@ -28,7 +28,7 @@ _CAPABILITIES = (
 )
 
 
-def vertex_module(layout: Layout, inputs: Sequence[StageVariable], record_words: int, binding: int) -> bytes:
+def vertex_module(layout: Layout, interface: Interface, record_words: int, binding: int) -> bytes:
     """Copies the record of each vertex, from a buffer at `binding`, to its position and to the fragment's inputs."""
     source = layout.ctx
     ctx = Context(Module(memory_model=[Instruction(Op.MemoryModel, 0, 0, [0, 1])]))
@@ -54,11 +54,11 @@ def vertex_module(layout: Layout, inputs: Sequence[StageVariable], record_words:
     position = emit(Op.CompositeConstruct, vec4, *[emit(Op.Bitcast, emit.float, next(words)) for _ in range(4)])
     emit(Op.Store, 0, builtin(StorageClass.Output, vec4, BuiltIn.Position), position)
     emit(Op.Store, 0, builtin(StorageClass.Output, emit.float, BuiltIn.PointSize), emit.constant(emit.float, 1.0))
-    for wanted in inputs:
+    for wanted in (*interface.inputs, *interface.idle_inputs):
         type_id = _clone_type(layout, emit, wanted.type)
         output = emit.variable(StorageClass.Output, type_id)
         _copy_decorations(source, wanted.variable, ctx, output)
-        _fill(emit, output, type_id, words)
+        _fill(emit, output, type_id, words if wanted in interface.inputs else repeat(emit.word(0)))
     emit.end_function()
     operands = [ExecutionModel.Vertex, main, *encode_string("main"), *emit.globals]
     ctx.module.entry_points.append(Instruction(Op.EntryPoint, 0, 0, operands))

@@ -76,8 +76,8 @@ class EliminateFloatEqualsZero(Pass):
         width = scalar.width
         relaxed = any(ctx.decoration(id, Decoration.RelaxedPrecision) is not None for id in (inst.id, operand))
         # A device may flush a denormal epsilon to zero, and then nothing would be below it.
-        usable = self.epsilon >= _SMALLEST_NORMAL[16 if relaxed else width]
-        epsilon = bits_float(float_bits(self.epsilon, width), width) if usable else 0.0
+        rounded = bits_float(float_bits(self.epsilon, width), width)
+        epsilon = rounded if rounded >= _SMALLEST_NORMAL[16 if relaxed else width] else 0.0
         return (operand, zero, epsilon) if magnitude == 0 or magnitude < epsilon else None
 
 

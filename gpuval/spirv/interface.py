@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuval.spirv.context import Context
+from gpuval.spirv.debug import is_debug
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
 from gpuval.spirv.grammar import enum_name
 from gpuval.spirv.ir import Instruction
@@ -69,6 +70,7 @@ class Interface:
     builtins: dict[int, int]  # BuiltIn to variable
     spec: tuple[SpecConstant, ...]
     local_size: tuple[int, int, int]
+    idle_inputs: tuple[StageVariable, ...]  # listed but unused; the stage before must write them all the same
 
     def lines(self) -> Iterator[str]:
         size = f", workgroup {'x'.join(map(str, self.local_size))}" if self.entry.stage == "compute" else ""
@@ -90,7 +92,7 @@ def entry_points(ctx: Context) -> list[EntryPoint]:
 def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = None) -> Interface:
     layout = Layout(ctx, spec)
     code = (i for function in ctx.call_tree(entry.function) for i in function.instructions())
-    used = {id for i in code if not _is_debug(ctx, i) for id in i.operand_ids()}
+    used = {id for i in code if not is_debug(ctx, i) for id in i.operand_ids()}
     resources: list[Resource] = []
     stage: dict[int, list[StageVariable]] = {StorageClass.Input: [], StorageClass.Output: []}
     builtins: dict[int, int] = {}
@@ -110,12 +112,17 @@ def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = No
     resources.sort(key=lambda resource: (resource.kind == "push_constant", resource.set, resource.binding))
     inputs, outputs = (tuple(sorted(found, key=lambda v: (v.location, v.component))) for found in stage.values())
     size_ids, local_size = _local_size(layout, entry)
-    return Interface(entry, tuple(resources), inputs, outputs, builtins, _spec_constants(ctx, size_ids), local_size)
+    spec_constants, idle = _spec_constants(ctx, size_ids), tuple(_idle_inputs(ctx, entry, used))
+    return Interface(entry, tuple(resources), inputs, outputs, builtins, spec_constants, local_size, idle)
 
 
-def _is_debug(ctx: Context, instruction: Instruction) -> bool:
-    extended = ctx.extended(instruction) if instruction.opcode == Op.ExtInst else None
-    return extended is not None and "DebugInfo" in extended[0]
+def _idle_inputs(ctx: Context, entry: EntryPoint, used: set[int]) -> Iterator[StageVariable]:
+    listed = (id for i in ctx.module.entry_points if i.args[1] == entry.function for id in i.operand_ids()[1:])
+    for id in dict.fromkeys(listed):
+        pointer = ctx.type_of(id)
+        located = ctx.decoration(id, Decoration.Location) or ctx.decoration(pointer.element, Decoration.Location, 0)
+        if id not in used and pointer.storage == StorageClass.Input and located:
+            yield _stage_variable(ctx, id, pointer.element)
 
 
 def _name(ctx: Context, variable: int, type_id: int, fallback: str) -> str:

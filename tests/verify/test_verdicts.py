@@ -48,6 +48,8 @@ def test_the_harness_is_clean_under_the_validation_layer(device):
         for name in names:
             result = examine(pair(name), lab)[0]
             assert result.verdict in PAIR_VERDICTS[name]["verdicts"], result.reason
+        idle = fragment("color = vec4(<<1|2>>);", "layout(location = 1) flat in ivec3 unused[2];")
+        assert diff(idle, lab).verdict == "differs"
 
 
 def test_the_witness_is_shrunk_and_named(lab):
@@ -93,6 +95,13 @@ def test_the_epsilon_is_intended_and_its_evidence_is_counted(each_lab):
     assert site.outcomes == (False, True)
     assert site.executions == 128 * result.runs
     assert f"{site.flips:,} output values" in result.reason
+
+
+def test_the_smallest_normal_number_is_an_epsilon_as_people_write_it():
+    (site,) = rewritten(
+        "shader", binary(compute("dst[i] = float(x == 0.0);")), [f"{EPSILON}:epsilon=1.17549435e-38"]
+    ).rewrite.sites
+    assert site.epsilon == 2.0**-126
 
 
 def test_flips_that_change_no_output_are_shown(lab):

@@ -13,6 +13,8 @@ from gpuval.runtime.wire import Shape
 
 _SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
 _FLOAT_CONTROLS = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRT")
+# SwiftShader optimises a module first, and crashes when that takes the ids past SPIR-V's limit.
+_SWIFTSHADER, _SWIFTSHADER_ID_BOUND = 0x1AE0, 0x3F0000
 _STAGES = {VERTEX: "VERTEX", FRAGMENT: "FRAGMENT", COMPUTE: "COMPUTE"}
 _DESCRIPTOR_LIMITS = {
     "Samplers": ("sampler", "combined_image_sampler"),
@@ -93,6 +95,9 @@ class _Needs:
     def _shader(self, shader: Shader, model: int) -> Declarations:
         module = declarations_of(self.shape.job.modules[shader.module])
         modes = module.modes(module.entry_point(shader, model))
+        bound = int.from_bytes(self.shape.job.modules[shader.module][12:16], "little")
+        if self.physical.vendor_id == _SWIFTSHADER and bound > _SWIFTSHADER_ID_BOUND:
+            raise UnsupportedError(f"the device lacks room for ids above the bound {bound:,}; use canonicalize-ids")
         if module.minor > 3:
             self.any_of(f"SPIR-V 1.{module.minor}", *_SPIRV_VERSIONS.get(module.minor, ()))
         for number in module.capabilities:

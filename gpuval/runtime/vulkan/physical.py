@@ -36,6 +36,7 @@ class Physical:
         self._properties = self._query("Properties")
         self._memory = self._query("MemoryProperties")
         self.limits = self._properties[0].limits
+        self.vendor_id: int = self._properties[0].vendorID
         self.minor = min(instance_minor, self._properties[0].apiVersion >> 12 & 0x3FF)
         if self.minor < 1:
             raise UnsupportedError("the device has Vulkan 1.0, and gpuval needs 1.1")
