@@ -29,6 +29,7 @@ from gpuval.verify.pinning import extended
 from gpuval.verify.result import FINDINGS, Result, Verdict
 from gpuval.verify.subject import Subject
 
+_BROKEN = "the rewrite misses"
 _URGENCY = list(Verdict).index
 _RANKS = (Verdict.DIFFERS, Verdict.UNSTABLE, Verdict.FIXED, Verdict.INTENDED, Verdict.SAME)  # among inputs
 
@@ -82,7 +83,7 @@ def _merged(held: Result, paired: Result) -> Result:
     if held.verdict is Verdict.FIXED and not (paired.verdict is Verdict.DIFFERS and paired.workaround):
         first, second = held, paired
     # That the original misses too is the larger news. Otherwise the shrunk witness says more.
-    if held.verdict is Verdict.DIFFERS and not held.reason.startswith("the rewrite misses"):
+    if held.verdict is Verdict.DIFFERS and not held.reason.startswith(_BROKEN):
         first, second = held, paired
     told = f"original against rewrite: {paired.reason}" if second is paired else held.reason
     reason = first.reason or told
@@ -157,7 +158,8 @@ class _Holder:
         if not (record := serving(golden.records, Identity.of(self.device))):
             raise InputError(f"{self.demands.manifest}: has nothing for this device; run `gpuval bless`")
         if record.failure:
-            raise VerdictError(record.failure[0], f"it could not be blessed: {record.failure[1]}")
+            verdict, reason = record.failure
+            raise VerdictError(verdict, f"it could not be blessed on {record.made_on.device}: {reason}")
         what, demands = "the golden" if record.scope == "all" else f"the golden's {record.scope} override", []
         try:
             for sample, staged, answer in zip(
@@ -187,7 +189,7 @@ class _Holder:
         subject, worker = self.subject, self.lab.worker(self.device)
         original = run_twice(worker, demand.job(subject.original), "original")
         rewrite = run_twice(worker, demand.job(subject.rewrite.binary), "rewrite") if subject.changed else original
-        both, broken, cured, allowed = [], [], [], []
+        both, broken, cured, allowed = (list[Difference]() for _ in range(4))
         seen = None
         for output, expected, ignored in demand.wanted:
             old, new = output.of(original), output.of(rewrite)
@@ -205,7 +207,7 @@ class _Holder:
         missing = "both modules miss" if subject.changed else "the shader misses"
         rulings = (
             (both, Verdict.DIFFERS, f"{missing} {demand.what}"),
-            (broken, Verdict.DIFFERS, f"the rewrite misses {demand.what}, which the original meets"),
+            (broken, Verdict.DIFFERS, f"{_BROKEN} {demand.what}, which the original meets"),
             (cured, Verdict.FIXED, f"the original misses {demand.what}, and the rewrite meets it"),
             (
                 allowed,

@@ -16,7 +16,9 @@ def keys_of(path: Path, settings: Settings) -> list[Path]:
     beside = _real(settings.goldens_folder).parent
     roots = [root] if path.is_relative_to(root) else []
     if path.is_relative_to(beside) and (root.is_relative_to(beside) or not roots):
-        roots.append(beside)
+        # A folder of goldens named after the current one shows that this is not the project's root.
+        below_root = root != beside and roots and os.path.isdir(settings.goldens_folder / root.relative_to(beside))
+        roots = [beside] if below_root else [*roots, beside]
     return [path.relative_to(each) for each in roots] or [Path(_ELSEWHERE, *path.parts[1:])]
 
 
@@ -37,4 +39,7 @@ def orphans(folder: Path, settings: Settings) -> list[Path]:
     key = keys_of(folder, settings)[0]
     below = settings.goldens_folder / key
     manifests = sorted(path for path in below.rglob(MANIFEST) if not path.is_relative_to(below / _ELSEWHERE))
-    return [path for path in manifests if not os.path.lexists(folder / path.parent.relative_to(below))]
+    # One that was blessed from another folder may lie here by chance, so its file must be gone by either reading.
+    beside = _real(settings.goldens_folder).parent
+    files = ((path, path.parent.relative_to(below)) for path in manifests)
+    return [path for path, name in files if not any(map(os.path.lexists, (folder / name, beside / key / name)))]

@@ -192,3 +192,14 @@ def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     assert json.loads(Path("changes.json").read_text())["results"][0]["witness"]["element"] == "ratios[0]"
     assert os.listdir("goldens/shaders") == [RATIO]
     assert cli("bless", "absent.comp").returncode == 2
+
+
+def test_blessing_and_pruning_from_a_subfolder_keep_to_the_same_goldens(project, cli, tmp_path):
+    Path("more").mkdir()
+    Path("more", DENORMAL).write_bytes(Path("shaders", DENORMAL).read_bytes())
+    project.bless(RATIO)
+    before = project.files()
+    assert cli("bless", DENORMAL, "--goldens", "../goldens", cwd=tmp_path / "shaders").returncode == 0
+    assert manifest(DENORMAL).exists()
+    assert cli("bless", ".", "--goldens", "../goldens", "--prune", cwd=tmp_path / "more").returncode == 0
+    assert before.items() < project.files().items()

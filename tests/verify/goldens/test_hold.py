@@ -190,3 +190,12 @@ def test_known_failures(project, swiftshader):
     assert "passes now" in listed().notes[-1]
     project.write("denormal-zero.comp", "nonsense")
     assert (listed().verdict, listed().known, listed(verdict="error").known) == ("error", "", "flushes")
+
+
+def test_a_cure_by_another_tool_is_fixed_though_it_has_no_contract(project, swiftshader):
+    project.bless("fma-residue.comp", swiftshader)
+    source = Path("shaders/fma-residue.comp").read_text()
+    project.write("cured.comp", source.replace("fma(x, y, -(x * y)) == 0.0", "abs(fma(x, y, -(x * y))) < 1e-4"))
+    (result,) = perform(diff_tasks("shaders/fma-residue.comp", "shaders/cured.comp")[0], project.lab())
+    assert result.verdict == "fixed"
+    assert "original against rewrite: the outputs differ" in result.notes
