@@ -82,7 +82,8 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
     }
     given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in _leaves(given.get("formats", {}))}
     tolerances = _tolerances(given.get("tolerance", {}))
-    return Case(**given | {"tolerance": tolerances.pop("", None), "tolerances": tolerances})
+    given["tolerance"] = tolerances.pop("", None)
+    return Case(**given, tolerances=tolerances)
 
 
 def _tuple(value: Any) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ def test_cases_fail_are_blessed_under_xdist_and_then_catch_an_edit(run, tmp_path
     shaders = shutil.copytree(ROOT / "shaders", tmp_path / "shaders", ignore=shutil.ignore_patterns("fma*", "sin*"))
     (tmp_path / "test_mine.py").write_text(USES_GPU)
     both = ("--gpuval-device", lavapipe.name, "--gpuval-device", swiftshader.name)
-    assert "no such golden" in run("shaders/cutout.toml")
+    assert "no such golden" in run("shaders/cutout.toml", "--gpuval-goldens", "goldens")
     assert "6 passed" in run("-n", "2", "--gpuval-bless", *both)
     (shaders / "cutout.frag").write_text((shaders / "cutout.frag").read_text().replace("texel.rgb", "texel.bgr"))
     listed = '[[failure]]\nshader = "shaders/*"\ndevice = "google"\nreason = "to do"\n'

@@ -55,8 +55,9 @@ def _chosen(pair: Pair, lab: Lab, device: Device, plain: int, portable: bool) ->
         if first and _in_bounds(first[0]):
             break
     if not first:
-        observer = explorer.first and Observer(lab, device, pair, explorer.first.bench)
-        raise _undefined(explorer.dropped.most_common(1)[0][0], observer, explorer.first and explorer.first.screening)
+        assert explorer.first
+        observer = Observer(lab, device, pair, explorer.first.bench)
+        raise _undefined(explorer.dropped.most_common(1)[0][0], observer, explorer.first.screening)
     sound = (trial for trial in trials if _in_bounds(trial) or not _in_bounds(first[0]))
     sound = (trial for trial in sound if not portable or _finite(trial))
     chosen = [*first, *islice(sound, plain - 1)]
@@ -104,12 +105,12 @@ def _ran(screening: Screening) -> set[int]:
     return {origin or 0 for origin, bit in screening.trace.tracer.bit_at.items() if ran[bit]}
 
 
-def _undefined(fault: Fault, observer: Observer | None, screening: Screening | None) -> GpuvalError:
+def _undefined(fault: Fault, observer: Observer, screening: Screening) -> GpuvalError:
     if fault.kind != "driver":
         verdict = Verdict.UNSUPPORTED if fault.kind == "loop" else Verdict.UNSTABLE
         return VerdictError(verdict, f"on every input tried, {fault.text}")
-    if observer and screening:  # the instrumented copy may have died of what the original dies of
-        observer.run(observer.pair.subject.original, screening.inputs, "original")
+    # The instrumented copy may have died of what the original dies of.
+    observer.run(observer.pair.subject.original, screening.inputs, "original")
     return UnsupportedError(f"the instrumented copy does not run: {fault.text}")
 
 
@@ -139,7 +140,7 @@ class Recorder:
             raise VerdictError(Verdict.UNEXERCISED, "the shader wrote nothing")
         blocks = set().union(*(_blocks(each.pair) for each in self.staged))
         ran = blocks & set().union(*(_ran(each.screening) for each in defined))
-        answers = tuple(each and _answer(each) for each in seen)
+        answers = tuple(_answer(each) if each else None for each in seen)
         return Record(scope="driver", made_on=Identity.of(device), answers=answers, blocks=(len(ran), len(blocks)))
 
     def _bench(self, staged: Staged) -> Bench:

@@ -106,7 +106,7 @@ def _read(path: Path, field: Field) -> Array:
         raise ValueError(str(error)) from None
     if path.suffix == ".png" and field.shape:
         values = values[..., : field.shape[-1]]
-    fits = (values.dtype, values.shape) == (field.dtype, field.shape)
+    fits = (values.dtype.str, values.shape) == (field.dtype, field.shape)
     if not fits or Member(field, values).digest != path.suffixes[0][1:]:
         raise ValueError(f"{path.name} is not what was recorded")
     return values

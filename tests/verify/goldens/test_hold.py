@@ -113,12 +113,19 @@ def test_same_is_not_said_of_code_that_did_not_run(project):
     assert project.check("a.comp").verdict == "unexercised"
 
 
+def test_a_shader_with_no_defined_input_is_not_blessed(project):
+    project.write("a.comp", COMPUTE + "void main() { v[v.length() + gl_GlobalInvocationID.x] = 1; }")
+    assert project.bless("a.comp") == ["failed"]
+    result = project.check("a.comp")
+    assert (result.verdict, "out of bounds" in result.reason) == ("unstable", True)
+
+
 def test_a_missing_golden_is_an_error_only_where_asked_for(project):
     assert "no such golden" in project.check(RATIO).reason
-    assert project.check("cutout.toml", goldens=None).verdict == "error"
-    project.edit("cutout.toml", "golden = true", "")
     assert project.check("cutout.toml", goldens=None).verdict == "same"
     assert project.check("cutout.toml").verdict == "error"
+    project.edit("cutout.toml", "[inputs]", "golden = true\n[inputs]")
+    assert project.check("cutout.toml", goldens=None).verdict == "error"
 
 
 @pytest.mark.parametrize(
