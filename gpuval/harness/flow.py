@@ -16,6 +16,7 @@ from gpuval.spirv.liveness import Liveness
 
 CHAINS = (Op.AccessChain, Op.InBoundsAccessChain)
 POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
+ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
 _HANDLES = (Op.Load, Op.SampledImage, Op.Image, Op.CopyObject, Op.ImageTexelPointer, *CHAINS, *POINTER_CHAINS)
 _KEEP_TRUTH = (Op.LogicalAnd, Op.LogicalOr, Op.Any, Op.All, Op.CopyObject, Op.CompositeExtract, Op.CompositeConstruct)
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.bindings import Bindings
-from gpuval.harness.flow import Flow
+from gpuval.harness.flow import ENDS_INVOCATION, Flow
 from gpuval.harness.formats import DEPTH, texel, texel_field, widest_format
 from gpuval.harness.memory import Memory
 from gpuval.harness.pins import format_of
@@ -14,7 +14,7 @@ from gpuval.spirv.enums import BuiltIn, Decoration
 from gpuval.spirv.interface import StageVariable
 from gpuval.spirv.layout import Field, Layout
 
-# No shader is likely to write this, so a discarded pixel shows.
+# No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
 _BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}
 
 
@@ -61,7 +61,7 @@ def add_attributes(bindings: Bindings, vertex: Flow, vertices: int) -> list[Attr
 
 
 def add_targets(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> tuple[list[Target], str | None]:
-    """The colour targets, and the name of the depth target if the shader writes depth."""
+    """The colour targets, and the name of the depth target if there is one."""
     ctx = flow.ctx
     by_location: dict[int, list[tuple[str, int, int]]] = {}
     for variable in flow.interface.outputs:
@@ -77,7 +77,9 @@ def add_targets(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> tuple[
         channels = [(part, first, ctx.types[type_id].count or 1) for part, type_id, first in parts]
         _add_target(bindings, name, format, size, location, channels)
         targets.append(Target(location, name))
-    if BuiltIn.FragDepth not in flow.interface.builtins:
+    # In a depth-only pass, the depth that it leaves is all that shows which pixels were discarded.
+    only_discards = not targets and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
+    if BuiltIn.FragDepth not in flow.interface.builtins and not only_discards:
         return targets, None
     _add_target(bindings, "gl_FragDepth", DEPTH, size, -1, [("gl_FragDepth", 0, 1)])
     return targets, "gl_FragDepth"

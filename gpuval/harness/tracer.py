@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuval.harness.accesses import ENTRY_WORDS, AccessLog
 from gpuval.harness.emit import into_blocks
-from gpuval.harness.flow import Flow
+from gpuval.harness.flow import ENDS_INVOCATION, Flow
 from gpuval.harness.guards import Fault, Guards
 from gpuval.harness.memory import Array
 from gpuval.harness.poison import Poison, may_be_unset
@@ -30,7 +30,6 @@ _SHARED_ROWS = 1 << 10
 _HEADER = struct.Struct("<3IfI2I")
 _TURN, _FOCUS, _POISONING, _POISON_FLOAT, _POISON_INTEGER, _CAPACITY, _LOGGED = range(7)
 _HEADER_WORDS = _HEADER.size // 4
-_ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
 _BLOCK_OPENERS = (Op.Phi, Op.Variable)
 
 
@@ -80,7 +79,7 @@ class Tracer:
             self.guards.loop(block, merge, function)
         bit = self.probes.mark()
         self.bit_at |= {i.origin: bit for i in (block.label, *block.body[:start])}
-        may_end = not self.flow.opcodes.isdisjoint(_ENDS_INVOCATION)
+        may_end = not self.flow.opcodes.isdisjoint(ENDS_INVOCATION)
         for original, copy in zip(block.body[start:], twin.body[start:], strict=True):
             opcode = original.opcode
             self.bit_at[original.origin] = bit
@@ -92,7 +91,7 @@ class Tracer:
             if original is merge and block.terminator.opcode == Op.Switch and self.probes.steering:
                 selector = block.terminator.args[0]
                 self.probes.log_operands(block.terminator, [renamed.get(selector, selector)])
-            if opcode in _ENDS_INVOCATION:
+            if opcode in ENDS_INVOCATION:
                 self._wrapper.call(self._flush)
             self.guards.before(original, copy)
             self.log.visit(original)

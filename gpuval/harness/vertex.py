@@ -132,7 +132,7 @@ def _leaning(memory: Memory, data: bytes, axis: int) -> bytes:
 
 @cache
 def _positions(size: tuple[int, int], points: bool) -> Array:
-    """Depth varies by pixel, and every fourth triangle faces away."""
+    """Depth varies by pixel, and every fourth triangle faces away. Users' goldens depend on these positions."""
     width, height = size
     y, x = np.mgrid[:height, :width]
     if points:

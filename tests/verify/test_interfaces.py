@@ -57,6 +57,7 @@ SOURCES = {
     "point": sampled("gl_PointCoord, uv", ""),
     "back face": fragment(f"color = vec4(1); if (!gl_FrontFacing) color *= {SCALED};"),
     "depth output": fragment(f"color = vec4(1); gl_FragDepth = uv.x / {SCALED};"),
+    "discard alone": fragment(f"if (uv.x * {SCALED} > 1.0) discard;"),
     "integer output": fragment(
         f"color = vec4(1); id = ivec2(uv * 100.0 * {SCALED});", "layout(location = 3) out ivec2 id;"
     ),

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from gpuval.compare.arrays import Tolerance
 from gpuval.harness.explore import Search
 from gpuval.verify.replay import replay
 from gpuval.verify.tasks import check_tasks, diff_tasks, perform
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equals-zero:epsilon=0",)
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
@@ -15,10 +16,10 @@ COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buff
 
 def test_the_shipped_goldens_hold(project, device):
     shutil.copytree(ROOT / "goldens", "goldens")
-    results = [r for task in check_tasks(["shaders"]) for r in perform(task, project.lab([device], passes=NONE))]
+    # Software drivers use the processor's approximate reciprocals, whose last bits differ by its maker.
+    lab = project.lab([device], passes=NONE, tolerance=Tolerance(atol=1e-4, rtol=1e-4))
+    results = [r for task in check_tasks(["shaders"]) for r in perform(task, lab)]
     verdicts = {result.name: result.verdict for result in results}
-    # This case expects what only its own pass gives, where fma() is fused.
-    assert verdicts.pop("fma-residue.toml") == ("differs" if device.pinned else "same")
     assert set(verdicts.values()) == {"same"}, verdicts
     assert {"cutout.toml", "sin-pow.comp", "highlight.frag"} < verdicts.keys()
 
@@ -27,7 +28,12 @@ def test_the_example_cases_pass(project, device):
     shutil.copytree(ROOT / "goldens", "goldens")
     verdicts = [project.check(f"{name}.toml", device, goldens=None).verdict for name in ("cutout", "exact-zero")]
     assert verdicts == ["same", "same"]
+
+
+def test_an_expectation_that_only_the_rewrite_meets_is_fixed(project, device):
+    shutil.copy(DATA / "fma-residue.toml", "shaders")
     assert project.check("fma-residue.toml", device).verdict == ("fixed" if device.pinned else "same")
+    assert project.check("fma-residue.toml", device, passes=NONE).verdict == ("differs" if device.pinned else "same")
 
 
 def test_a_golden_that_is_met_gives_same_with_any_seed(project):
