@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.harness.extent import branches_on_position
 from gpuval.harness.flow import Flow
 from gpuval.harness.guards import Fault
 from gpuval.harness.memory import Column, Inputs
@@ -89,12 +90,18 @@ class Explorer:
         while shape:
             opening = self._open(shape)
             raced = opening.first.fault is not None and opening.first.fault.kind == "race"
-            shape = self._without_races(opening.bench.rig.shape)
+            shape = self._without_races(replace(opening.bench.rig.shape, wide=False))
             if not (raced and shape):
                 yield from opening.trials()
                 races = any(fault.kind == "race" for fault in self.dropped)
-                if not races or (opening.defined and opening.reached_all):
+                if opening.defined and opening.reached_all:
                     return
+                shape = shape if races else self._wider(opening.bench.rig.shape)
+
+    def _wider(self, shape: Shape) -> Shape | None:
+        free = self.steers and not (self.pins.groups or self.pins.size) and shape == Shape(shape.stretch, shape.linear)
+        sides = filter(None, (self.original, self.rewrite))
+        return replace(shape, wide=True) if free and any(branches_on_position(side.flow) for side in sides) else None
 
     def _open(self, shape: Shape) -> "_Round":
         try:
@@ -109,12 +116,30 @@ class Explorer:
         if opening.first.fault and not self.first:
             self.first = Trial(opening.bench, opening.first)
         if shape.stretch == 1 and opening.overruns and opening.bench.rig.has_runtime_arrays:
-            try:
-                longer = _Round(self, replace(shape, stretch=_STRETCH))
-            except UnsupportedError:
-                return opening
-            return longer if longer.overruns < opening.overruns else opening
+            opening = self._if_better(opening, replace(shape, stretch=_STRETCH))
+        for smaller in self._smaller(opening):
+            if opening.first.fault:
+                opening = self._if_better(opening, smaller)
         return opening
+
+    def _if_better(self, opening: "_Round", shape: Shape) -> "_Round":
+        try:
+            other = _Round(self, shape)
+        except UnsupportedError:
+            return opening
+        fewer = other.overruns * opening.bench.rig.lanes < opening.overruns * other.bench.rig.lanes
+        return other if fewer else opening
+
+    def _smaller(self, opening: "_Round") -> list[Shape]:
+        """Where an index runs off an array of fixed length, the shader was written for fewer invocations."""
+        rig, fault, trace = opening.bench.rig, opening.first.fault, opening.first.trace
+        if not (fault and trace and fault.kind == "index") or self.pins.groups or self.pins.size or rig.shape.lone:
+            return []
+        if not rig.compute:
+            return [replace(rig.shape, small=True), replace(rig.shape, lone=True)]
+        sound = int(np.argmax(trace.records[:, trace.tracer.tripped_word] > 0)) // rig.flow.interface.local_size[0]
+        in_a_row = sound if rig.grid[1:] == (1, 1) else 1
+        return [replace(rig.shape, groups=(max(in_a_row, 1), 1, 1))]
 
     def _without_races(self, shape: Shape) -> Shape | None:
         """Invocations that wait for each other cannot take turns, but one workgroup may still be free of races."""

@@ -5,19 +5,30 @@ from gpuval.spirv.enums import BuiltIn, Op
 
 FRAMEBUFFER = (16, 16)
 SMALL_FRAMEBUFFER = (4, 4)
+WIDE_FRAMEBUFFER = (128, 128)
+_WIDE_SPANS = {1: 4096, 2: 128, 3: 16}
+_POSITIONS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.FragCoord)
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
 _LARGE_GROUP = 256
 
 
-def default_groups(flow: Flow) -> tuple[int, int, int]:
+def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
     """Groups along an axis that the shader ignores would only repeat each other's writes."""
     local = flow.interface.local_size
     axes = _axes(flow) | {axis for axis in range(3) if local[axis] > 1} or {0}
-    groups = [-(-_SPANS[len(axes)] // size) if axis in axes else 1 for axis, size in enumerate(local)]
+    groups = [
+        -(-(_WIDE_SPANS if wide else _SPANS)[len(axes)] // size) if axis in axes else 1
+        for axis, size in enumerate(local)
+    ]
     if groups == [1, 1, 1] and local[0] * local[1] * local[2] <= _LARGE_GROUP:
         groups[min(axes)] = 2
     return groups[0], groups[1], groups[2]
+
+
+def branches_on_position(flow: Flow) -> bool:
+    conditions = [i.args[0] for i in flow.code if i.opcode in (Op.BranchConditional, Op.Switch)]
+    return any(place[0] == "builtin" and place[1] in _POSITIONS for place, _ in flow.sources(conditions))
 
 
 def _axes(flow: Flow) -> set[int]:

@@ -78,4 +78,5 @@ def places(interface: Interface) -> dict[int, Place]:
     """By the id of each variable and specialisation constant."""
     found = {resource.variable: resource_place(resource) for resource in interface.resources}
     found |= {v.variable: ("input", v.location, v.component) for v in interface.inputs}
+    found |= {variable: ("builtin", builtin, 0) for builtin, variable in interface.builtins.items()}
     return found | {constant.id: ("spec", constant.spec_id, 0) for constant in interface.spec}

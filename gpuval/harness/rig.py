@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.harness.bindings import Bindings, Defaults
-from gpuval.harness.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, default_groups
+from gpuval.harness.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
 from gpuval.harness.flow import Flow
 from gpuval.harness.memory import Inputs, Memory, Place, resource_place, view
 from gpuval.harness.pins import NO_PINS, Pins, resolve, unknown_name
@@ -40,7 +40,9 @@ class Shape:
 
     stretch: int = 1  # multiplies the length of runtime arrays
     linear: bool = True
+    groups: tuple[int, int, int] | None = None  # fewer, for a shader whose arrays end sooner
     small: bool = False  # fewer pixels, for a shader that loops long
+    wide: bool = False  # more invocations, for code that only far ones reach
     lone: bool = False  # one workgroup, or one pixel
     serial: bool = False  # one invocation at a time
 
@@ -67,8 +69,13 @@ class Rig:
         if lacking := next(_beyond_reach(flow), None):
             raise UnsupportedError(f"gpuval cannot make {lacking}")
         self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
-        self.groups = (1, 1, 1) if shape.lone or not self.compute else pins.groups or default_groups(flow)
-        self.size = (1, 1) if shape.lone else pins.size or (SMALL_FRAMEBUFFER if shape.small else FRAMEBUFFER)
+        self.groups = (
+            (1, 1, 1)
+            if shape.lone or not self.compute
+            else pins.groups or shape.groups or default_groups(flow, shape.wide)
+        )
+        usual = SMALL_FRAMEBUFFER if shape.small else WIDE_FRAMEBUFFER if shape.wide else FRAMEBUFFER
+        self.size = (1, 1) if shape.lone else pins.size or usual
         x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = (x, y, z) if self.compute else (*self.size, 1)
         self.lanes = prod(self.grid)

@@ -15,6 +15,10 @@ RIGHT = {
         "float t[4] = float[](1.0, 2.0, x, 4.0); int k = int(x); dst[i] = t[<<k|clamp(k, 0, 3)>>];"
     ),
     "read before the start": compute("dst[i] = src[<<i - 1u|min(i - 1u, 500u)>>];"),
+    "array for one group": compute(f"few[i] = {EXACT} ? 1.0 : x;", "layout(binding = 3) buffer F { float few[64]; };"),
+    "array for few pixels": fragment(
+        f"float x = uv.x, t[4] = float[](1.0, 2.0, x, 4.0); color = vec4({EXACT} ? t[int(gl_FragCoord.x)] : x);"
+    ),
     "far stride": compute(f"x = src[i * 100u + 3000u]; dst[i * 40u] = {EXACT} ? 1.0 : x;"),
     "unset variable": compute("float v<<| = 7.0>>; if (x > 0.5) v = x; dst[i] = v;"),
     "unset component": compute("vec2 v<<| = vec2(9.0)>>; v.x = x; dst[i] = x > 0.5 ? v.x : v.y;"),

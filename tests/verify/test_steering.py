@@ -58,6 +58,8 @@ WRONG = {
     "shows only in one branch": compute(
         f"float y = x; {FAULT} if (p.level == 1357 && p.gain > 99.0) y = x; dst[i] = y;"
     ),
+    "far invocation": behind("i == 3000u && p.mode == 77u"),
+    "far pixel": fragment("color = vec4(1); if (gl_FragCoord.x > 100.0) color *= <<uv.x|uv.y>>;"),
     "scaled": on("x * 4.0 - 1001.0"),
     "square of the input": on("x * x - 150.0625"),
     "reciprocal": on("1.0 / x - 0.03125"),
