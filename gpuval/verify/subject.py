@@ -36,7 +36,8 @@ def checked_original(binary: bytes, name: str) -> bytes:
     if entries and not any(entry.runnable for entry in entries):
         raise OtherStageError(f"gpuval runs compute and fragment shaders, and this is a {entries[0].stage} shader")
     if complaint := validate(binary):
-        raise InputError(f"{name}: invalid before any pass: {complaint}")
+        built = f" as SPIR-V 1.{module.version[1]} (see --target-env)" if name.lower().endswith(".spvasm") else ""
+        raise InputError(f"{name}: invalid before any pass{built}: {complaint}")
     return little_endian(binary)
 
 

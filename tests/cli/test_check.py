@@ -52,6 +52,7 @@ def test_one_bad_file_stops_no_other(cli, tmp_path):
         "crlf.spv": (good.replace(b"\n", b"\r\n"), "line-end conversion"),
         "utf16.comp": (SOURCE.encode("utf-16"), "not UTF-8"),
         "typo.comp": (SOURCE.replace("pairs[i].x", "pears[i].x").encode(), "line 9"),
+        "newer.spvasm": ((INPUTS / "src" / "fz_vectors.spvasm").read_bytes(), "--target-env"),
         "typo.spvasm": (b"OpCapability Shady\n", "Shady"),
     }
     (tmp_path / "in").mkdir()
