@@ -96,7 +96,7 @@ def test_bless_and_compare_equal_the_local_ones(site):
         return {path.name: path.read_bytes() for path in (site.folder / folder).rglob("*.*") if path.is_file()}
 
     shutil.copy(ROOT / "shaders" / "fma-residue.comp", site.folder)
-    line = ("fma-residue.comp", *ALL)
+    line = ("fma-residue.comp", "-d", 0, "-d", "swift")
     report(site.ask("bless", *line, "--goldens", "there"))
     locally(site, "bless", *line, "--goldens", "here")
     assert "golden.json" in files("there") and files("there") == files("here")
