@@ -28,7 +28,7 @@ class UnreachableError(DeviceError):
 
 def require_dask() -> None:
     if not importlib.util.find_spec("distributed"):
-        raise GpuvalError("a farm needs Dask: pip install 'gpuval[farm]'")
+        raise GpuvalError("a farm needs Dask: install gpuval with its extra, as in pip install '.[farm]'")
 
 
 @dataclass(frozen=True)

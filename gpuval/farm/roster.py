@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.runtime.devices import Device, _matching
+from gpuval.runtime.devices import Device, matching_devices
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.wire import Route
 from gpuval.verify.lab import likeness, told_apart
@@ -67,7 +67,7 @@ class Roster(Struct, frozen=True):
             return [replace(phones[0], route=Route(serial=phones[0].route.serial))]
         if pattern.casefold() in ("adb", "adb:"):
             return [kind for kind in kinds if kind.remote]
-        return _matching(pattern, kinds)
+        return matching_devices(pattern, kinds)
 
 
 def serves(device: Device, wanted: Device) -> bool:

@@ -49,10 +49,12 @@ def select_devices(patterns: Sequence[str]) -> list[Device]:
     """Each pattern is an index, a part of a name, driver or vendor, or "all". None at all means the default."""
     devices, problems = _local_devices()
     # Asking adb is slow and may start its server, so it is left alone when this machine's devices will do.
-    if beyond := [pattern for pattern in patterns if pattern.casefold() == "all" or not _matching(pattern, devices)]:
+    if beyond := [
+        pattern for pattern in patterns if pattern.casefold() == "all" or not matching_devices(pattern, devices)
+    ]:
         devices = devices + _adb_devices(len(devices), beyond)
     for serial in filter(None, map(_serial_in, patterns)):
-        if not _matching(_ADB + serial, devices):
+        if not matching_devices(_ADB + serial, devices):
             raise DeviceError(adb.complaint(serial, None) if adb.installed() else "adb is not installed")
     if not devices:
         raise _no_device(problems)
@@ -60,14 +62,14 @@ def select_devices(patterns: Sequence[str]) -> list[Device]:
         return [next((device for device in devices if not device.software or device.driver == "lavapipe"), devices[0])]
     chosen: list[Device] = []
     for pattern in patterns:
-        if not (matching := _matching(pattern, devices)):
+        if not (matching := matching_devices(pattern, devices)):
             names = "; ".join(f"{device.index}: {device.name}" for device in devices)
             raise InputError(f"no device matches {pattern!r} (there are {names})")
         chosen += matching
     return list(dict.fromkeys(chosen))
 
 
-def _matching(pattern: str, devices: list[Device]) -> list[Device]:
+def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:
     if pattern.casefold() == "all":
         return devices
     # A short number is an index even when no device has it, as it would match some version. "4090" is a name.

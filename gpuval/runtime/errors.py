@@ -7,6 +7,10 @@ class CrashError(GpuvalError):
     """The driver died or failed on a Job."""
 
 
+class CompileError(CrashError):
+    """The driver lived, but would not make a pipeline of a valid module."""
+
+
 class DeviceTimeoutError(GpuvalError):
     """The driver did not finish a Job within the time limit."""
 

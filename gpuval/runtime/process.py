@@ -15,14 +15,22 @@ from typing import IO
 from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
-from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError, ValidationLayerError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceError, DeviceTimeoutError, ValidationLayerError
 from gpuval.runtime.faults import last_words, signal_error
 from gpuval.runtime.wire import Channel, Hello, Reply
 
 START_SECONDS = 60.0
 _ERRORS = {
     kind.__name__: kind
-    for kind in (CrashError, DeviceError, DeviceTimeoutError, InputError, UnsupportedError, ValidationLayerError)
+    for kind in (
+        CompileError,
+        CrashError,
+        DeviceError,
+        DeviceTimeoutError,
+        InputError,
+        UnsupportedError,
+        ValidationLayerError,
+    )
 }
 # The parent's path spares the child the site module's work.
 _MAIN = "import sys; sys.path[:] = sys.argv[1:]; from gpuval.runtime.serve import main; main()"

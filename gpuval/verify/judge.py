@@ -37,6 +37,7 @@ class Judge:
         self._untraced: list[tuple[Observer, Inputs]] = []
         self._dropped: Counter[Fault] = Counter()
         self._dropped_origins: set[int | None] = set()
+        self._untraceable: dict[Pair, Trial] = {}
         self._intended: Finding | None = None
         self._intended_counts = [0, 0]  # elements, runs
         self._cured: Finding | None = None
@@ -55,6 +56,8 @@ class Judge:
         screening = observer.vet(trial.screening if steered_here else observer.screen.screen(inputs))
         if screening.fault:
             self._dropped[screening.fault] += 1
+            if screening.fault.kind == "driver":
+                self._untraceable.setdefault(pair, trial)
             return None
         try:
             seen = observer.observe(screening)
@@ -131,9 +134,9 @@ class Judge:
         if not any(observer.pair is pair for observer in self._shown):
             self._idle.append(pair.original.flow.interface.entry.name)
             # An instrumented copy that never ran may have died of what the original dies of.
-            if explorer.first and {fault.kind for fault in self._dropped} == {"driver"}:
-                observer = self.observer(pair, explorer.first.bench)
-                observer.run(self.subject.original, explorer.first.screening.inputs, "original")
+            only_died = {fault.kind for fault in explorer.dropped} == {"driver"}
+            if trial := self._untraceable.get(pair, explorer.first if only_died else None):
+                self.observer(pair, trial.bench).run(self.subject.original, trial.screening.inputs, "original")
         self._trace_rewrite()
 
     def _trace_rewrite(self) -> None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.runtime.devices import Device
-from gpuval.runtime.errors import CrashError, DeviceTimeoutError, ValidationLayerError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceTimeoutError, ValidationLayerError
 from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker
 from gpuval.verify.result import Result, Verdict, Witness
@@ -37,5 +37,8 @@ def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
     try:
         return worker.run(job).data
     except (CrashError, DeviceTimeoutError) as error:
+        # Nothing died, and no rewrite is to blame: this driver cannot take the shader at all.
+        if isinstance(error, CompileError) and which == "original":
+            raise UnsupportedError(f"on the original: {error}") from None
         verdict = Verdict.CRASH if isinstance(error, CrashError) else Verdict.TIMEOUT
         raise VerdictError(verdict, f"on the {which}: {error}") from None

@@ -217,3 +217,16 @@ def test_a_large_dispatch_is_traced_and_compared_to_its_end(lane, verdict, lab):
     result = examine(replace(subject, pins=Pins(groups=(1 << 14, 1, 1))), lab)[0]
     assert result.verdict == verdict
     assert verdict != "differs" or result.witness.element == f"dst[{lane}]"
+
+
+def test_a_driver_that_will_not_compile_the_original_accuses_no_rewrite(system_lavapipe):
+    """Lavapipe 22 refuses OpCopyLogical between structs that have different names."""
+    block = "struct S { float a; vec2 b; }; layout(binding = 3) buffer B { S s[]; };"
+    plain = binary(replace(compute("S copy = s[i]; dst[i] = copy.a;", block), env="vulkan1.2"))
+    module = read_module(plain)
+    [i for i in module.names if i.opcode == Op.Name and i.string(1) == "S"][-1].args[1] = ord("T")
+    renamed = write_module(module)
+    with lab_for(system_lavapipe) as lab:
+        results = [examine(paired("s", *both, ("a", "b")), lab)[0] for both in ((renamed, plain), (plain, renamed))]
+    refuses = system_lavapipe.driver_version.startswith("22.")
+    assert [result.verdict for result in results] == (["unsupported", "crash"] if refuses else ["same", "same"])

@@ -2,7 +2,7 @@
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.runtime.checks import footprint
-from gpuval.runtime.errors import CrashError, DeviceError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceError
 from gpuval.runtime.job import Dispatch, Draw
 from gpuval.runtime.vulkan.device import Device
 from gpuval.runtime.vulkan.multisample import with_fills
@@ -68,6 +68,8 @@ class Executor:
 def blame(error: CallError) -> GpuvalError:
     if error.result == "VK_ERROR_DEVICE_LOST":
         return DeviceError(f"the device was lost, as after a reset or its watchdog ({error})")
-    if error.result.startswith("VK_ERROR_OUT_OF") and "Pipelines" not in str(error):
+    if "Pipelines" in str(error):
+        return CompileError(f"the driver will not compile it: {error}")
+    if error.result.startswith("VK_ERROR_OUT_OF"):
         return UnsupportedError(f"the device lacks the memory for this Job ({error})")
     return CrashError(f"the driver failed: {error}")
