@@ -1,6 +1,8 @@
 """The `gpuval` program."""
 
+import gc
 import importlib
+import os
 import sys
 
 import typer
@@ -42,8 +44,13 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here uses them
     try:
-        build_app(sys.argv[1:])(prog_name="gpuval")
+        gc.disable()  # what imports make lives to the end, so the collector need never look at it
+        app = build_app(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
+        app(prog_name="gpuval")
     except GpuvalError as error:
         print(f"gpuval: {error}", file=sys.stderr)
         sys.exit(2)

@@ -37,6 +37,7 @@ class Probes:
         self.bit_words: list[int] = []  # the places in the record that hold bits
         self.bits = 0
         self.outcome_bits: dict[Instruction, tuple[int, int]] = {}  # for all components false, and all true
+        self.choice_bits: dict[Instruction, tuple[int, int]] = {}
         self.watches: dict[Instruction, Watch] = {}
         self.numbers: dict[Instruction, int] = {}  # what the host names to have a compare's operands logged
         self.focus = self.add_word()  # cleared once the operands are logged
@@ -68,6 +69,18 @@ class Probes:
             self.log_operands(original, args)
         if original.origin in self.watched:
             self._watch(original, args)
+
+    def choice(self, select: Instruction, condition: int) -> None:
+        """Each compare of `a && b` can go both ways and the whole never hold, so a select has bits of its own."""
+        emit, ctx = self.emit, self.flow.ctx
+        decided_by = ctx.definition(select.args[0])
+        if (
+            self.steering
+            and decided_by.type == emit.bool
+            and decided_by.opcode not in COMPARES
+            and ctx.block_of(decided_by)
+        ):
+            self.choice_bits[select] = self.mark(emit(Op.LogicalNot, emit.bool, condition)), self.mark(condition)
 
     def log_operands(self, original: Instruction, operands: list[int]) -> None:
         """Keeps those of the first execution, if this is the compare or switch in focus."""

@@ -129,7 +129,7 @@ class Solver:
                 if not (matches := own[row] == current).any():
                     continue
                 for aim in self.goal.aims(other, side)[:2]:
-                    if all(self.values.allowed(column, value) for value in np.unique(aim[row][matches]).tolist()):
+                    if all(self.values.allowed(column, value) for value in set(aim[row][matches].tolist())):
                         self._try(sample, column, column.set(sample.state.inputs, aim[row], matches))
 
     def _gap(self, sample: Sample | None, lane: int) -> float:

@@ -1,7 +1,7 @@
 """Steers inputs through one module: to its sites, to the edges of their compares, then through the rest."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -90,6 +90,9 @@ class Steering:
 
     def elsewhere(self) -> Iterator[State]:
         ran = self._ran_with_site if self._ran_with_site.any() else self._ran
+        yield from self._choices(
+            filter(lambda i: i.origin in self._anchors, self.tracer.probes.choice_bits), ran, _SITE_RUNS
+        )
         for bit in self._blocks:
             if not ran[bit] and self.budget.left > 0:
                 yield from self._reach(bit, ran, _OTHER_RUNS)
@@ -99,6 +102,16 @@ class Steering:
                 if not ran[bit] and (state := self._aim(goals.outcome(compare, bool(wanted)), bit, _OTHER_RUNS)):
                     yield state
                     yield from self._spread(bit, state)
+        selects = self.tracer.probes.choice_bits
+        yield from self._choices((select for select in selects if select.origin not in self._anchors), ran, _OTHER_RUNS)
+
+    def _choices(self, selects: Iterable[Instruction], ran: Array, runs: float) -> Iterator[State]:
+        for select in selects:
+            for wanted, bit in enumerate(self.tracer.probes.choice_bits[select]):
+                for seed in self._seeds(self.tracer.bit_at[select.origin]):
+                    if not ran[bit] and (state := self._satisfy(select.args[0], bool(wanted), bit, seed, runs)):
+                        yield state
+                        yield from self._spread(bit, state)
 
     def _spread(self, bit: int, state: State) -> Iterator[State]:
         """Takes a new path again with other values, and with those that put the sites on their edges."""
@@ -188,12 +201,16 @@ class Steering:
         if branch.opcode == Op.Switch:
             sample = self._solve(goals.case(branch, edge[1].id), state, None, runs)
             return sample.state if sample else None
-        deciders = list(self.flow.deciders(branch.args[0], branch.args[1] == edge[1].id))[:8]
+        return self._satisfy(branch.args[0], branch.args[1] == edge[1].id, bit, state, runs)
+
+    def _satisfy(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
+        """`bit` tells when the condition came out as wanted."""
+        deciders = list(self.flow.deciders(condition, wanted))[:8]
         if found := self._decide(deciders, bit, state, runs):
             return found
         compares = [compare for compare, _ in deciders]
         for guess in self._guessed(
-            state, guesses.for_branch(self.values, self.flow, branch.args[0], compares, state.inputs)
+            state, guesses.for_branch(self.values, self.flow, condition, compares, state.inputs)
         ):
             if (trace := self._trace(guess)) and trace.ran[bit]:
                 return guess

@@ -98,6 +98,8 @@ class Tracer:
             emit.code.append(copy)
             if opcode in COMPARES:
                 self.probes.compare(original, copy.args)
+            elif opcode == Op.Select:
+                self.probes.choice(original, copy.args[0])
             elif stand_in := self.guards.after(original, copy) or self.poison.operation(original, copy.args):
                 renamed[original.id] = stand_in
             if may_end and opcode in (Op.FunctionCall, Op.DemoteToHelperInvocation):

@@ -3,6 +3,7 @@
 The standard pools lose all their work with one process, cannot say which item it had, and share Ctrl-C with it.
 """
 
+import gc
 import os
 import select
 import signal
@@ -26,17 +27,55 @@ _MAIN = "import sys; sys.path[:] = sys.argv[2:]; from gpuval.verify.pool import 
 _GRACE_SECONDS = 2.0
 
 
+class _Fork:
+    """Spares a child its imports. Drivers live in processes of their own, so none is ever forked."""
+
+    def __init__(self, descriptor: int) -> None:
+        sys.stdout.flush()
+        self.returncode: int | None = None
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                os.setsid()
+                gc.freeze()  # no object of the parent's may close a descriptor that is ours by then
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                os.closerange(3, descriptor)
+                os.closerange(descriptor + 1, os.sysconf("SC_OPEN_MAX"))
+                _main(descriptor)
+            finally:
+                os._exit(1)
+
+    def wait(self, timeout: float | None = None) -> None:
+        deadline = time.monotonic() + (timeout or 0)
+        while self.returncode is None:
+            ended, status = os.waitpid(self.pid, os.WNOHANG if timeout else 0)
+            if ended:
+                self.returncode = os.waitstatus_to_exitcode(status)
+            elif time.monotonic() > deadline:
+                return
+            else:
+                time.sleep(0.002)
+
+    def kill(self) -> None:
+        if self.returncode is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def _spawn(descriptor: int) -> subprocess.Popen[bytes]:
+    line = [sys.executable, "-c", _MAIN, str(descriptor), *sys.path]
+    return subprocess.Popen(line, stdin=subprocess.DEVNULL, pass_fds=[descriptor], start_new_session=True)
+
+
 class Child:
     """Runs `function(connection, *arguments)`, which gets a KeyboardInterrupt when the parent hangs up or dies."""
 
-    def __init__(self, function: Callable[..., None], *arguments: object) -> None:
+    def __init__(self, function: Callable[..., None], *arguments: object, forking: bool = False) -> None:
         self.connection, theirs = Pipe()
         with theirs:
-            line = [sys.executable, "-c", _MAIN, str(theirs.fileno()), *sys.path]
             try:
-                self.process = subprocess.Popen(
-                    line, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-                )
+                # Another thread may hold a lock that a fork would inherit.
+                alone = forking and threading.active_count() == 1
+                self.process = _Fork(theirs.fileno()) if alone else _spawn(theirs.fileno())
             except OSError as error:
                 raise GpuvalError(f"cannot start a process: {error}") from None
         self.send((function, arguments))
@@ -108,7 +147,7 @@ def pooled(
         child.send([item])
 
     try:
-        children.extend(Child(_serve, opening) for _ in range(min(jobs, len(left))))
+        children.extend(Child(_serve, opening, forking=True) for _ in range(min(jobs, len(left))))
         for child in children:
             hand_out(child)
         while busy:
@@ -122,7 +161,7 @@ def pooled(
                 retried.add(index)
                 children.remove(child)
                 if left:
-                    children.append(child := Child(_serve, opening))
+                    children.append(child := Child(_serve, opening, forking=True))
             if left:
                 hand_out(child)
             yield from ((index, answer) for answer in answers)

@@ -60,6 +60,13 @@ WRONG = {
     ),
     "far invocation": behind("i == 3000u && p.mode == 77u"),
     "far pixel": fragment("color = vec4(1); if (gl_FragCoord.x > 100.0) color *= <<uv.x|uv.y>>;"),
+    "one arm of a select": compute(
+        "dst[i] = P == 3.0 && K > 0.0 ? <<1.0|2.0>> : 0.0;",
+        "layout(push_constant) uniform Push { float P; }; layout(constant_id = 1) const float K = 0.0;",
+    ),
+    "select on three": compute(
+        "bool a = p.mode == 71u, b = p.level == -9, c = x > 80.0; dst[i] = a && b && c ? <<1.0|2.0>> : 0.0;"
+    ),
     "scaled": on("x * 4.0 - 1001.0"),
     "square of the input": on("x * x - 150.0625"),
     "reciprocal": on("1.0 / x - 0.03125"),
