@@ -5,7 +5,9 @@ from functools import cache
 
 import pytest
 
-from tests.support import missing
+from gpuval.runtime.devices import find_devices
+from gpuval.runtime.worker import Worker
+from tests.support import has_layer, missing
 
 DRIVERS = {
     "lavapipe": ("the lavapipe of `gpuval setup`", lambda device: device.pinned),
@@ -16,8 +18,6 @@ DRIVERS = {
 
 @cache
 def local_devices():
-    from gpuval.runtime.devices import find_devices
-
     return [device for device in find_devices() if not device.remote]
 
 
@@ -60,9 +60,12 @@ def swiftshader():
 
 
 @pytest.fixture(scope="session")
-def worker(device):
-    from gpuval.runtime.worker import Worker
+def layer(lavapipe):
+    return has_layer(lavapipe) or missing("the Khronos validation layer")
 
+
+@pytest.fixture(scope="session")
+def worker(device):
     with Worker(device, timeout=60) as worker:
         yield worker
 

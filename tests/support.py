@@ -2,9 +2,14 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
+
+from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.job import Job
+from gpuval.runtime.worker import Worker
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
@@ -22,3 +27,14 @@ def missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"{what} is missing, and CI must have it")
     pytest.skip(f"{what} is not installed")
+
+
+@cache
+def has_layer(device):
+    try:
+        with Worker(device, validate=True) as worker:
+            worker.run(Job({}, {}, ()))
+    except DeviceError as error:
+        assert "validation layer is not installed" in str(error)
+        return False
+    return True

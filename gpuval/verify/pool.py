@@ -156,7 +156,7 @@ def pooled(
                 answers = [child.connection.recv()]
             except (EOFError, OSError):
                 end([child])
-                answers = [Died(child.process.returncode)] if index in retried else []
+                answers = [Died(child.process.returncode or 0)] if index in retried else []
                 left.extendleft([] if answers else [(index, item)])
                 retried.add(index)
                 children.remove(child)

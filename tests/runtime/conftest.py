@@ -2,36 +2,17 @@ import importlib.util
 import json
 import shutil
 import subprocess
-from functools import cache
 
 import pytest
 from msgspec.structs import replace
 
-from gpuval.runtime.errors import DeviceError
-from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker
-from tests.support import ROOT, missing
+from tests.support import ROOT, has_layer, missing
 
 
 def compile_c(source, output, *flags):
     subprocess.run([shutil.which("cc") or missing("a C compiler"), source, "-o", output, *flags, "-ldl"], check=True)
     return str(output)
-
-
-@cache
-def has_layer(device):
-    try:
-        with Worker(device, validate=True) as worker:
-            worker.run(Job({}, {}, ()))
-    except DeviceError as error:
-        assert "validation layer is not installed" in str(error)
-        return False
-    return True
-
-
-@pytest.fixture(scope="session")
-def layer(lavapipe):
-    return has_layer(lavapipe) or missing("the Khronos validation layer")
 
 
 @pytest.fixture(scope="session")

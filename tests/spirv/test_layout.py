@@ -7,6 +7,7 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.harness.memory import view
 from gpuval.harness.rig import Rig, flow_of, runnable_entries
 from gpuval.harness.values import BASIC_STYLES, Values
+from gpuval.runtime.worker import Worker
 from gpuval.spirv.binary import read_module
 from gpuval.spirv.context import Context
 from gpuval.spirv.glsl import prebuild
@@ -32,8 +33,6 @@ def random_block(dice):
 
 def test_names_and_places_agree_with_the_compiler_on_random_blocks(lavapipe):
     """The shader reads each element by the name that gpuval gives it."""
-    from gpuval.runtime.worker import Worker
-
     dice = random.Random(1)
     blocks = [random_block(dice) for _ in range(12)]
     probes = [compute("b.m0 = b.m0;", block, "EXT_scalar_block_layout") for block in blocks]

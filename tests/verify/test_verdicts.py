@@ -42,7 +42,7 @@ def test_pairs_for_several_seeds(name, lab, monkeypatch):
         assert examine(subject, lab)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
 
 
-def test_the_harness_is_clean_under_the_validation_layer(device):
+def test_the_harness_is_clean_under_the_validation_layer(device, layer):
     names = ("atomic-append.comp", "second-target.frag", "faint-specular.frag", "counted-loop.comp")
     with lab_for(device, validate=True) as lab:
         for name in names:
