@@ -8,7 +8,7 @@ from gpuval.compare.arrays import Tolerance
 from gpuval.harness.explore import Search
 from gpuval.verify.replay import replay
 from gpuval.verify.tasks import check_tasks, diff_tasks, perform
-from tests.support import DATA, ROOT
+from tests.support import ROOT
 
 RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equals-zero:epsilon=0",)
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
@@ -31,7 +31,9 @@ def test_the_example_cases_pass(project, device):
 
 
 def test_an_expectation_that_only_the_rewrite_meets_is_fixed(project, device):
-    shutil.copy(DATA / "fma-residue.toml", "shaders")
+    head = 'shader = "fma-residue.comp"\npasses = ["eliminate-float-equals-zero"]\ngolden = false\n'
+    tables = "[inputs]\nfactors = { random = [0.0, 1.0] }\n[sizes]\nfactors = 64\n[expect]\nexact = 1\n"
+    project.write("fma-residue.toml", head + tables)
     assert project.check("fma-residue.toml", device).verdict == ("fixed" if device.pinned else "same")
     assert project.check("fma-residue.toml", device, passes=NONE).verdict == ("differs" if device.pinned else "same")
 
