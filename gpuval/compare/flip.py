@@ -19,7 +19,7 @@ def mean_flip(expected: NDArray[np.float32], actual: NDArray[np.float32]) -> flo
     try:
         from flip_evaluator import evaluate
     except ImportError:
-        raise InputError("a flip tolerance needs the extra `flip`: pip install flip-evaluator") from None
+        raise InputError("a flip tolerance needs the extra gpuval[flip]: pip install flip-evaluator") from None
     layers = zip(_rgb_layers(expected), _rgb_layers(actual), strict=True)
     return max(float(evaluate(first, second, "LDR", applyMagma=False)[1]) for first, second in layers)
 

@@ -127,7 +127,7 @@ def test_buffers_are_not_equal_when_nothing_ran(check, text):
     assert (result.verdict, result.witness.original) == ("differs", "never written")
 
 
-def test_a_validation_error_fails_the_run(cli, tmp_path, lavapipe):
+def test_a_validation_error_fails_the_run(cli, tmp_path, lavapipe, layer):
     (tmp_path / "good.amber").write_text(compute("", then="EXPECT values IDX 0 EQ 0"))
     (tmp_path / "bad.amber").write_text(compute("float x = values[0];", block="uniform"))
     assert cli("check", ".", "-d", lavapipe.index).returncode == 0
