@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuval.base.errors import InputError
 
 MAX_FILE_BYTES = 256 << 20
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))  # /dev/stdout and /dev/null must be written, not replaced
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -31,6 +32,9 @@ def write_atomic(path: Path, data: bytes) -> None:
     """Replace `path` whole or not at all, making its folder if need be."""
     draft = path.parent / f".{secrets.token_hex(6)}.tmp"
     try:
+        if path.parent in _STREAM_FOLDERS:
+            path.write_bytes(data)
+            return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(data)
