@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 
 import pytest
@@ -28,6 +29,12 @@ def driver(name):
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="also run the runtime tests on the first GPU")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{reason} ({count} tests)")
 
 
 def pytest_generate_tests(metafunc):

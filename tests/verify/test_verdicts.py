@@ -1,6 +1,7 @@
 """Each verdict, and what comes with it."""
 
 import json
+import shlex
 import sys
 from dataclasses import replace
 
@@ -127,7 +128,7 @@ def editing(tmp_path, statement):
         "import sys\nfrom gpuval.spirv.binary import *\nmodule = read_module(open(sys.argv[1], 'rb').read())\n"
         f"for i in module.instructions():\n    {statement}\nopen(sys.argv[2], 'wb').write(write_module(module))\n"
     )
-    return f"exec:{sys.executable} {script} {{in}} {{out}}"
+    return f"exec:{shlex.join([sys.executable, str(script)])} {{in}} {{out}}"
 
 
 def test_the_first_pass_that_breaks_it_is_named(lab, tmp_path):
