@@ -13,7 +13,7 @@ from gpuval.harness.screen import Screening
 from gpuval.runtime.devices import Device
 from gpuval.verify import reference
 from gpuval.verify.bundle import pack
-from gpuval.verify.differences import Difference
+from gpuval.verify.differences import Difference, differences
 from gpuval.verify.evidence import Evidence
 from gpuval.verify.finding import Finding, Test, confirm, describe
 from gpuval.verify.lab import Lab
@@ -42,7 +42,7 @@ class Judge:
         self._intended_counts = [0, 0]  # elements, runs
         self._cured: Finding | None = None
         self._drifted = False
-        self._unrepeatable = 0
+        self._unsettled = ""  # something went wrong that could not be pinned on the rewrite
         self._idle: list[str] = []  # entry points that never ran on a defined input
 
     def observer(self, pair: Pair, bench: Bench) -> Observer:
@@ -65,6 +65,7 @@ class Judge:
             if _wholly_defined(screening) or self._dropped[Fault("driver", str(error))] >= _MAX_OWN_FAULTS:
                 raise
             self._dropped[Fault("driver", str(error))] += 1
+            self._unsettled = f"on an input that leaves the original partly undefined, {error}"
             return None
         self.evidence.add(seen)
         self._shown.add(observer)
@@ -115,8 +116,12 @@ class Judge:
         if finding := confirm(seen.screening.inputs, test):
             self._trace_rewrite()
             self.decided = self._with(finding, Verdict.DIFFERS, reason, workaround)
-        elif (again := seen.observer.look(seen.screening.inputs)) and again.unsteady:
-            self._unrepeatable += 1
+        elif again := seen.observer.look(seen.screening.inputs):
+            outputs = seen.observer.outputs
+            if again.unsteady or differences(outputs, seen.original, again.original, again.ignored):
+                self._unsettled = "the original gives other outputs from one run to the next"
+            elif differences(outputs, seen.rewrite, again.rewrite, again.ignored):
+                self._unsettled = "the rewrite differed once, and then did not"
 
     def _note_intended(self, seen: Observation) -> None:
         if found := seen.differences:
@@ -176,8 +181,8 @@ class Judge:
                 return Verdict.UNSUPPORTED, f"the instrumented copy does not run: {commonest.text}"
             verdict = Verdict.UNSUPPORTED if commonest.kind == "loop" else Verdict.UNSTABLE
             return verdict, f"on every input tried, {commonest.text}"
-        if self._unrepeatable:
-            return Verdict.UNSTABLE, "the original gives other outputs from one run to the next"
+        if self._unsettled:
+            return Verdict.UNSTABLE, self._unsettled
         if not evidence.wrote:
             if any(evidence.undefined.values()):
                 return Verdict.UNSTABLE, "all that the original writes depends on undefined values"

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -11,6 +12,7 @@ from gpuval.compare.arrays import Tolerance
 from gpuval.harness.explore import Search
 from gpuval.harness.pins import Pins
 from gpuval.passes.site import Rewrite
+from gpuval.runtime.errors import CrashError
 from gpuval.spirv.binary import read_module, write_module
 from gpuval.spirv.enums import Op
 from gpuval.spirv.sources import load_shader, preload
@@ -163,6 +165,28 @@ def test_a_rewrite_that_hangs_is_a_timeout_and_the_next_check_goes_on(lavapipe):
 )
 def test_dull_outputs_are_called_out(body, note, lab):
     assert any(note in text for text in check(compute(body), lab, f"{EPSILON}:epsilon=0").notes)
+
+
+@pytest.mark.parametrize(("failures", "reason"), [(0, "differed once"), (2, "on the rewrite: planted")])
+def test_trouble_that_does_not_repeat_is_never_same(failures, reason, lab, monkeypatch):
+    """A real driver runs everything, but the rewrite's first answer is spoilt, or lost with its retry."""
+    source = fragment("color.r = <<uv.x * 2.0|uv.x + uv.x>>;")
+    worker, rewrite, calls = lab.worker(lab.devices[0]), binary(sides(source)[1]), count()
+    run = worker.run
+
+    def flaky(job):
+        outputs = run(job)
+        call = next(calls) if job.modules["shader"] == rewrite else failures + 1
+        if call < failures:
+            raise CrashError("planted")
+        if call == failures == 0:
+            outputs.data["color"] = bytes(len(outputs.data["color"]))
+        return outputs
+
+    monkeypatch.setattr(worker, "run", flaky)
+    result = diff(source, lab)
+    assert result.verdict == "unstable"
+    assert reason in result.reason
 
 
 def test_every_entry_point_is_checked(lab):
