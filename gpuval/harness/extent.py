@@ -1,6 +1,7 @@
 """How many invocations a shader gets."""
 
-from gpuval.harness.flow import CHAINS, Flow
+from gpuval.harness.flow import Flow
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op
 
 FRAMEBUFFER = (16, 16)
@@ -37,7 +38,7 @@ def _axes(flow: Flow) -> set[int]:
     images = any("image" in resource.kind for resource in flow.interface.resources)
     axes: set[int] = set()
     for user in (user for id in ids for user in ctx.users(id)):
-        if user.opcode in CHAINS and len(user.args) > 1 and ctx.constants.get(user.args[1]):
+        if user.opcode in CHAIN_OPS and len(user.args) > 1 and ctx.constants.get(user.args[1]):
             axes.add(flow.layout.integer(user.args[1]))
         for taker in ctx.users(user.id) if user.opcode == Op.Load else ():
             if taker.opcode == Op.CompositeExtract:

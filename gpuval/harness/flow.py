@@ -7,6 +7,7 @@ from functools import cached_property
 from gpuval.harness.memory import POINTED, Place, places
 from gpuval.harness.relations import COMPARES
 from gpuval.spirv.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.grammar import OP_CLASSES
 from gpuval.spirv.interface import Interface
@@ -14,10 +15,9 @@ from gpuval.spirv.ir import Instruction
 from gpuval.spirv.layout import Layout
 from gpuval.spirv.liveness import Liveness
 
-CHAINS = (Op.AccessChain, Op.InBoundsAccessChain)
 POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
 ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
-_HANDLES = (Op.Load, Op.SampledImage, Op.Image, Op.CopyObject, Op.ImageTexelPointer, *CHAINS, *POINTER_CHAINS)
+_HANDLES = (Op.Load, Op.SampledImage, Op.Image, Op.CopyObject, Op.ImageTexelPointer, *CHAIN_OPS, *POINTER_CHAINS)
 _KEEP_TRUTH = (Op.LogicalAnd, Op.LogicalOr, Op.Any, Op.All, Op.CopyObject, Op.CompositeExtract, Op.CompositeConstruct)
 
 Source = tuple[Place, tuple[int, ...]]  # and the struct members that lead to the value
@@ -74,7 +74,7 @@ class Flow:
         """The start of a pointer's access chains, and their indices."""
         indices: list[int] = []
         at = self.ctx.definition(pointer)
-        while at.opcode in (*CHAINS, *POINTER_CHAINS, Op.CopyObject):
+        while at.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.CopyObject):
             indices[:0] = at.args[1 + (at.opcode in POINTER_CHAINS) :]
             at = self.ctx.definition(at.args[0])
         return at, indices
@@ -132,7 +132,7 @@ class Flow:
                 continue
             seen.add(id)
             definition = self.ctx.definition(id)
-            if definition.opcode in (*CHAINS, *POINTER_CHAINS, Op.Variable):
+            if definition.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.Variable):
                 root, indices = self.origin(id)
                 if root.id in self.places:
                     found[self.places[root.id], self._members(root, indices)] = None

@@ -7,9 +7,10 @@ from typing import Literal
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.bindings import RUNTIME_DESCRIPTORS, SAMPLES
 from gpuval.harness.emit import Emitter
-from gpuval.harness.flow import CHAINS, POINTER_CHAINS, Flow
+from gpuval.harness.flow import POINTER_CHAINS, Flow
 from gpuval.harness.poison import Poison
 from gpuval.harness.rig import Rig
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Capability, Dim, Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.loops import Loops
@@ -59,7 +60,7 @@ class Guards:
 
     def before(self, original: Instruction, copy: Instruction) -> None:
         """May change the copy's operands."""
-        if original.opcode in (*CHAINS, *POINTER_CHAINS):
+        if original.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
             self._chain(original, copy)
         elif original.opcode in (Op.VectorExtractDynamic, Op.VectorInsertDynamic):
             if outside := self._clamp(original, copy, -1, self.flow.ctx.type_of(original.args[0]).count):

@@ -47,6 +47,11 @@ class Probes:
         self.words.append(variable or self.emit.counter())
         return len(self.words) - 1
 
+    @property
+    def count_words(self) -> set[int]:
+        """The places in the record that add up across invocations."""
+        return {at for watch in self.watches.values() for at in (watch.executions, watch.flips)}
+
     def _or(self, word: int, value: int) -> None:
         self.emit.update(self.words[word], Op.BitwiseOr, value)
 

@@ -150,9 +150,7 @@ class Tracer:
             row = emit.glsl(Glsl.UMin, emit.uint, row, shared)
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
         merges = dict.fromkeys((self.tripped_word, self.iterations_word), Op.AtomicUMax)
-        merges |= {
-            at: Op.AtomicIAdd for watch in self.probes.watches.values() for at in (watch.executions, watch.flips)
-        }
+        merges |= dict.fromkeys(self.probes.count_words, Op.AtomicIAdd)
         for at, word in enumerate(self.probes.words):
             pointer, value = self._wrapper.control.at(_HEADER_WORDS + at, base), emit(Op.Load, emit.uint, word)
             if folded:

@@ -6,23 +6,24 @@ from gpuval.harness.rig import Rig
 from gpuval.spirv.binary import write_module
 from gpuval.spirv.context import Context
 from gpuval.spirv.enums import BuiltIn, Op
-from gpuval.spirv.ir import Instruction, encode_string
+from gpuval.spirv.ir import Instruction, Module, encode_string
 
 TURN = 0  # the word of the control buffer that says which invocation runs
 
 
-class Wrapper:
-    """Works on a copy of the flow's module that keeps only its entry point."""
+def entry_alone(flow: Flow) -> Module:
+    """A copy of the flow's module that keeps only its entry point."""
+    module, entry = flow.ctx.module.copy(), flow.interface.entry
+    key = [entry.model, entry.function]
+    module.entry_points[:] = [i for i in module.entry_points if i.args[:2] == key and i.string(2) == entry.name]
+    module.modes[:] = [mode for mode in module.modes if mode.args[0] == entry.function]
+    return module
 
+
+class Wrapper:
     def __init__(self, flow: Flow, rig: Rig) -> None:
         self.rig, self.entry = rig, flow.interface.entry
-        module = flow.ctx.module.copy()
-        key = [self.entry.model, self.entry.function]
-        module.entry_points[:] = [
-            i for i in module.entry_points if i.args[:2] == key and i.string(2) == self.entry.name
-        ]
-        module.modes[:] = [mode for mode in module.modes if mode.args[0] == self.entry.function]
-        self.ctx = Context(module)
+        self.ctx = Context(entry_alone(flow))
         self.emit = Emitter(self.ctx)
         self.control = WordBuffer(self.emit, rig.control_binding)
         # Before any code changes: this may build analyses of the functions.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuval.compare.arrays import Array, bits
-from gpuval.harness.probes import CLASS_NAMES, FALSE, TRUE
+from gpuval.harness.probes import CLASS_NAMES, FALSE, TRUE, Watch
 from gpuval.harness.tracer import Trace, Tracer
 from gpuval.passes.site import Site
 from gpuval.verify.observe import Observation
@@ -19,10 +19,29 @@ _SAMPLE = 1 << 16  # elements of one output that are looked at for variety
 
 
 @dataclass
-class _Tally:
+class Tally:
     seen: int = 0
     executions: int = 0
     flips: int = 0
+
+    def add(self, watch: Watch, records: Array) -> None:
+        self.seen |= int(np.bitwise_or.reduce(records[:, watch.seen]))
+        self.executions += int(records[:, watch.executions].sum())
+        self.flips += int(records[:, watch.flips].sum())
+
+
+def site_evidence(site: Site, executed: bool, tallies: list[Tally]) -> SiteEvidence:
+    seen = int(np.bitwise_or.reduce([0, *(tally.seen for tally in tallies)]))
+    return SiteEvidence(
+        description=site.description,
+        pass_name=site.pass_name,
+        location=site.location,
+        executed=executed,
+        executions=sum(tally.executions for tally in tallies),
+        operands=tuple(name for bit, name in CLASS_NAMES.items() if seen & bit),
+        outcomes=tuple(outcome for bit, outcome in ((FALSE, False), (TRUE, True)) if seen & bit),
+        flips=sum(tally.flips for tally in tallies) if site.epsilon else None,
+    )
 
 
 class Coverage:
@@ -30,18 +49,13 @@ class Coverage:
 
     def __init__(self) -> None:
         self._bits: dict[Tracer, Array] = {}
-        self.compares: dict[int | None, _Tally] = defaultdict(_Tally)
+        self.compares: dict[int | None, Tally] = defaultdict(Tally)
 
     def add(self, trace: Trace, lane_bits: Array) -> None:
         self._bits[trace.tracer] = np.asarray(lane_bits.any(axis=0)) | self._bits.get(trace.tracer, False)
         for compare, watch in trace.tracer.probes.watches.items():
-            records, tally = (
-                trace.records[lane_bits[:, trace.tracer.bit_at[compare.origin]]],
-                self.compares[compare.origin],
-            )
-            tally.seen |= int(np.bitwise_or.reduce(records[:, watch.seen]))
-            tally.executions += int(records[:, watch.executions].sum())
-            tally.flips += int(records[:, watch.flips].sum())
+            reached = lane_bits[:, trace.tracer.bit_at[compare.origin]]
+            self.compares[compare.origin].add(watch, trace.records[reached])
 
     def ran(self) -> set[int | None]:
         return {at for tracer, ran in self._bits.items() for at, bit in tracer.bit_at.items() if ran[bit]}
@@ -91,17 +105,7 @@ class Evidence:
         executed = not old.isdisjoint(site.original) and not (both and new.isdisjoint(site.rewrite))
         tallies = [self.original.compares[at] for at in site.original if at in self.original.compares]
         tallies = tallies or [self.rewrite.compares[at] for at in site.rewrite if at in self.rewrite.compares]
-        seen = int(np.bitwise_or.reduce([0, *(tally.seen for tally in tallies)]))
-        return SiteEvidence(
-            description=site.description,
-            pass_name=site.pass_name,
-            location=site.location,
-            executed=executed,
-            executions=sum(tally.executions for tally in tallies),
-            operands=tuple(name for bit, name in CLASS_NAMES.items() if seen & bit),
-            outcomes=tuple(outcome for bit, outcome in ((FALSE, False), (TRUE, True)) if seen & bit),
-            flips=sum(tally.flips for tally in tallies) if site.epsilon else None,
-        )
+        return site_evidence(site, executed, tallies)
 
     def blocks(self) -> tuple[int, int]:
         """Of the original, and of the rewrite too where it is new throughout."""

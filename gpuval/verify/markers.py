@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from gpuval.harness.emit import Emitter, WordBuffer
 from gpuval.harness.explore import Side
+from gpuval.harness.flow import ENDS_INVOCATION
 from gpuval.harness.probes import BAND, Probes
 from gpuval.harness.rig import CONTROL
+from gpuval.harness.wrapper import entry_alone
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read, Step
 from gpuval.spirv.binary import write_module
 from gpuval.spirv.context import Context
-from gpuval.spirv.enums import Capability, Op, Scope
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Block
-
-_ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
+from gpuval.verify.evidence import Tally
 
 
 @dataclass
@@ -25,11 +26,11 @@ class Seen:
     """In one module, by origin."""
 
     ran: set[int | None] = field(default_factory=set)
-    compares: dict[int | None, tuple[int, int, int]] = field(default_factory=dict)  # classes, executions and flips
+    compares: dict[int | None, Tally] = field(default_factory=dict)
 
     @property
     def inside_epsilon(self) -> bool:
-        return any(classes & BAND for classes, _, _ in self.compares.values())
+        return any(tally.seen & BAND for tally in self.compares.values())
 
 
 class _Marked:
@@ -37,22 +38,18 @@ class _Marked:
 
     def __init__(self, side: Side, binding: int) -> None:
         flow, entry = side.flow, side.flow.interface.entry
-        module = flow.ctx.module.copy()
-        key = [entry.model, entry.function]
-        module.entry_points[:] = [i for i in module.entry_points if i.args[:2] == key and i.string(2) == entry.name]
-        module.modes[:] = [mode for mode in module.modes if mode.args[0] == entry.function]
+        module = entry_alone(flow)
         self.emit = emit = Emitter(Context(module))
         self.probes = Probes(emit, flow, side.watched, steering=False)
         self.bit_at: dict[int | None, int] = {}
         self._anchors = {at for site in side.anchors for at in site} | {flow.functions[0].blocks[0].label.origin}
         self._flush = emit.ctx.fresh_id()
         record = WordBuffer(emit, binding)
-        scope = Scope.QueueFamily if flow.ctx.has_capability(Capability.VulkanMemoryModel) else Scope.Device
         copies = {function.id: function for function in module.functions}
         for function in flow.functions:
             for block, twin in zip(function.blocks, copies[function.id].blocks, strict=True):
                 self._block(block, twin, function.id == entry.function)
-        self._emit_flush(record, emit.word(scope))
+        self._emit_flush(record)
         module.entry_points[0].args += emit.globals if module.version >= (1, 4) else []
         self.binary = write_module(module, big_endian=False)
 
@@ -65,7 +62,7 @@ class _Marked:
             # Nothing may come between a merge and its branch.
             together = (original, block.terminator) if original is block.merge else (original,)
             self._mark([i.origin for i in together])
-            if original.opcode in _ENDS_INVOCATION or (in_entry and original.opcode == Op.Return):
+            if original.opcode in ENDS_INVOCATION or (in_entry and original.opcode == Op.Return):
                 emit(Op.FunctionCall, emit.void, self._flush)
             emit.code.append(copy)
             if original.origin in self.probes.watched:
@@ -76,13 +73,11 @@ class _Marked:
         if wanted := [at for at in origins if at in self._anchors and at not in self.bit_at]:
             self.bit_at |= dict.fromkeys(wanted, self.probes.mark())
 
-    def _emit_flush(self, record: WordBuffer, scope: int) -> None:
-        emit = self.emit
-        sums = {word for watch in self.probes.watches.values() for word in (watch.executions, watch.flips)}
+    def _emit_flush(self, record: WordBuffer) -> None:
+        emit, counts = self.emit, self.probes.count_words
         emit.begin_function(self._flush)
         for at, word in enumerate(self.probes.words):
-            opcode = Op.AtomicIAdd if at in sums else Op.AtomicOr
-            emit(opcode, emit.uint, record.at(at), scope, emit.word(0), emit(Op.Load, emit.uint, word))
+            emit.atomic(Op.AtomicIAdd if at in counts else Op.AtomicOr, record.at(at), emit(Op.Load, emit.uint, word))
         emit.end_function()
 
     def add_to(self, seen: Seen, record: bytes) -> None:
@@ -90,9 +85,7 @@ class _Marked:
         bits = np.unpackbits(words[self.probes.bit_words].view(np.uint8), bitorder="little")
         seen.ran |= {at for at, bit in self.bit_at.items() if bits[bit]}
         for compare, watch in self.probes.watches.items():
-            classes, executions, flips = seen.compares.get(compare.origin, (0, 0, 0))
-            more = words[[watch.seen, watch.executions, watch.flips]].tolist()
-            seen.compares[compare.origin] = classes | more[0], executions + more[1], flips + more[2]
+            seen.compares.setdefault(compare.origin, Tally()).add(watch, words[None])
 
 
 class Markers:

@@ -1,8 +1,6 @@
 """Decides the verdict for a script whose shaders a pass has changed. The script's own inputs are the only ones."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,12 +9,13 @@ from gpuval.base.errors import GpuvalError
 from gpuval.cases.amber.expectations import Data
 from gpuval.cases.amber.reader import Program
 from gpuval.compare.arrays import Array
-from gpuval.harness.probes import CLASS_NAMES, FALSE, TRUE
+from gpuval.harness.screen import mark_changes
 from gpuval.passes.site import Site
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Read
 from gpuval.verify.bundle import Bundle, pack, with_reproducer
 from gpuval.verify.differences import Difference, Output, differences, pictures, rows, witness_of
+from gpuval.verify.evidence import site_evidence
 from gpuval.verify.examine import disassembly_diff
 from gpuval.verify.lab import Lab
 from gpuval.verify.markers import Markers, Seen
@@ -105,11 +104,8 @@ class _Check:
         if not differences(self.outputs, self.original, self.rewrite, {}):
             return []
         # Only what the original does not repeat is excused: a rewrite that brings a race is wrong.
-        for again in (self._run() for _ in range(_REPEATS)):
-            for label, data in again.items():
-                if data != self.original[label]:
-                    moved = np.frombuffer(data, np.uint8) != np.frombuffer(self.original[label], np.uint8)
-                    self.unsteady[label] = moved.view(np.uint8) | self.unsteady.get(label, 0)
+        for _ in range(_REPEATS):
+            mark_changes(self.unsteady, self.original, self._run())
         # A race shows in other elements each time, so none of a buffer that has one can be trusted.
         self.unsteady = {label: np.ones_like(moved) for label, moved in self.unsteady.items()}
         return differences(self.outputs, self.original, self.rewrite, self.unsteady)
@@ -143,17 +139,8 @@ class _Check:
         old, new, aligned = self.old[module], self.new[module], self.subjects[module].rewrite.aligned
         missed_in_rewrite = aligned and site.rewrite and new.ran.isdisjoint(site.rewrite)
         tallies = [old.compares[at] for at in site.original if at in old.compares]
-        classes = reduce(or_, (tally[0] for tally in tallies), 0)
-        return SiteEvidence(
-            description=f"{module}: {site.description}",
-            pass_name=site.pass_name,
-            location=site.location,
-            executed=not old.ran.isdisjoint(site.original) and not missed_in_rewrite,
-            executions=sum(tally[1] for tally in tallies),
-            operands=tuple(name for bit, name in CLASS_NAMES.items() if classes & bit),
-            outcomes=tuple(outcome for bit, outcome in ((FALSE, False), (TRUE, True)) if classes & bit),
-            flips=sum(tally[2] for tally in tallies) if site.epsilon else None,
-        )
+        executed = not old.ran.isdisjoint(site.original) and not missed_in_rewrite
+        return replace(site_evidence(site, executed, tallies), description=f"{module}: {site.description}")
 
     def _doubt(self, sites: tuple[SiteEvidence, ...]) -> tuple[Verdict, str]:
         if self.unsteady:
