@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -6,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from gpuval.base.cache import toolchain_dir
 from gpuval.runtime.devices import find_devices
 from gpuval.runtime.worker import Worker
 from tests.support import has_layer, missing
@@ -25,6 +27,11 @@ def local_devices():
 def driver(name):
     what, matches = DRIVERS[name]
     return next(filter(matches, local_devices()), None) or missing(what)
+
+
+def pytest_configure():
+    """An `exec:` pass takes its program from PATH, so setup's tools go before any that the machine has."""
+    os.environ["PATH"] = f"{toolchain_dir() / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def pytest_addoption(parser):

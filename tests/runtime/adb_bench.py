@@ -1,6 +1,5 @@
 """The real adb client and a real adbd, with an aarch64 lavapipe under qemu. Only test_adb.py runs this file."""
 
-import contextlib
 import fcntl
 import json
 import os
@@ -19,6 +18,7 @@ from gpuval.runtime.android import adb
 from gpuval.runtime.devices import select_devices
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
 from gpuval.runtime.worker import Worker
+from tests.processes import copies
 from tests.runtime import test_compute, test_draws
 from tests.runtime.jobs import OUT, compute, doubling, result, segfault
 from tests.runtime.test_adb import BENCH
@@ -187,20 +187,14 @@ def test_verdicts_are_those_of_the_same_driver_here(board, cli, system_lavapipe,
     assert there == here
 
 
-def test_a_check_that_loses_adbd_blames_no_shader(board, cli):
-    def kill_under_the_second_relay():  # the first only names the device
-        seen = set()
-        while len(seen) < 2:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                seen.update(board.relays())
-            time.sleep(0.05)
-        time.sleep(2)
-        board.kill()
-
-    assert_gone(board.relays())
-    threading.Thread(target=kill_under_the_second_relay, daemon=True).start()
-    done = cli("check", ROOT / "shaders/highlight.frag", *sorted(ROOT.glob("shaders/*.comp")), "-d", NAME, report=True)
-    errors = [found["reason"] for found in done.results.values() if found["verdict"] == "error"]
+def test_a_check_that_loses_adbd_blames_no_shader(board, cli, tmp_path):
+    """The pass kills adbd as it rewrites the second shader, so the first is always checked, and the others never."""
+    kill = f"kill -9 {board.adbd.pid}; while adb -s {SERIAL} get-state; do sleep 0.05; done"
+    script(tmp_path / "pass", f'if grep -q 01.comp "$1"; then {kill}; fi; cp "$1" "$2"')
+    passes = "-p", "exec:./pass {in} {out}", "-p", "strip-debug"
+    done = cli("check", copies(tmp_path / "in", 3), *passes, "-d", NAME, "--timeout", 120, report=True)
+    board.kill()
+    first, *others = done.results.values()
     assert done.returncode == 2
-    assert errors
-    assert all(f"{NAME} is offline" in reason for reason in errors)
+    assert [result["verdict"] for result in (first, *others)] == ["same", "error", "error"]
+    assert all(f"{NAME} is offline" in result["reason"] for result in others)
