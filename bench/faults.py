@@ -15,10 +15,10 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gpuval.spirv.binary import read_module, write_module
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.interface import entry_points
+from gpuval.spirv.ir.binary import read_module, write_module
+from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.tools import validate
 
 CAUGHT = ("differs", "crash", "timeout")

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from gpuval.passes.registry import BUILT_IN
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.grammar import OP_CLASSES
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.tools import find_tool, validate
 
 FLOAT = "eliminate-float-equals-zero"

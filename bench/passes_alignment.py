@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from gpuval.passes.align import compare_modules
+from gpuval.passes.sites.align import compare_modules
 from tests.passes.edits import EDITS, edited
 from tests.spirv.modules import renumbered, rewrite
 

@@ -13,21 +13,21 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.case import Case, Random, Source, check_keys, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case, typed
+from gpuval.checking.entry_points import pairs_of
+from gpuval.checking.loaders.case_binding import bind
+from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Array, Tolerance
-from gpuval.harness.explore import Search
-from gpuval.harness.rig import Rig
-from gpuval.harness.values import Values
+from gpuval.goldens.hold import hold
+from gpuval.goldens.loading import case_demands
+from gpuval.goldens.staging import members_of
+from gpuval.harness.inputs.explore import Search
+from gpuval.harness.inputs.values import InputGenerator
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.results.failures import VerdictError, failure
+from gpuval.results.result import Result, Verdict
+from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.spirv.tools import DEFAULT_ENV
-from gpuval.verify.goldens.hold import hold
-from gpuval.verify.goldens.loading import case_demands
-from gpuval.verify.goldens.staging import members_of
-from gpuval.verify.lab import Lab
-from gpuval.verify.outcome import VerdictError, failure
-from gpuval.verify.pair import pairs_of
-from gpuval.verify.pinning import bind
-from gpuval.verify.result import Result, Verdict
-from gpuval.verify.settings import Settings
 
 __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "check", "devices", "run"]
 
@@ -83,14 +83,14 @@ class Gpu:
             goldens=None if goldens is None else Path(goldens),
             root=Path(root),
         )
-        self._lab = Lab([self.device], self._settings)
+        self._pool = DevicePool([self.device], self._settings)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        lab, self._lab = self._lab, Lab([self.device], self._settings)
-        lab.__exit__(*failure)
+        pool, self._pool = self._pool, DevicePool([self.device], self._settings)
+        pool.__exit__(*failure)
 
     def close(self) -> None:
         self.__exit__(None, None, None)
@@ -100,10 +100,10 @@ class Gpu:
         check_keys(options, RunOptions.__annotations__)
         case = _case(shader, inputs, {"passes": (), **options})
         subject = bind(case, _name(shader), self._settings.target_env, pad=False).subject
-        rig = Rig(pairs_of(subject)[0].original.flow, subject.pins)
-        job = rig.job(subject.rewrite.binary, Values(rig, 0, False, 0).blank)
-        data = self._lab.worker(self.device).run(job).data
-        return {name: column.get(data).copy() for name, column in members_of(rig).items() if column.memory.output}
+        builder = JobBuilder(pairs_of(subject)[0].original.flow, subject.pins)
+        job = builder.job(subject.rewrite.binary, InputGenerator(builder, 0, False, 0).blank)
+        data = self._pool.worker(self.device).run(job).data
+        return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}
 
     def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
         """As `gpuval check` on a case. Where that would say `error`, this raises GpuvalError."""
@@ -116,7 +116,7 @@ class Gpu:
         if path and path.suffix.lower() != CASE_SUFFIX and not (case.golden or self._settings.goldens):
             path = None
         try:
-            (result,) = hold(case_demands(case, name, path, self._settings), self._lab)
+            (result,) = hold(case_demands(case, name, path, self._settings), self._pool)
         except VerdictError as error:
             result = failure(name, self.device, error)
         if result.verdict is Verdict.ERROR:

@@ -1,4 +1,4 @@
-"""Writes gpuval/spirv/grammar.json and enums.py from Khronos's machine-readable SPIR-V grammar.
+"""Writes gpuval/spirv/ir/grammar.json and enums.py from Khronos's machine-readable SPIR-V grammar.
 
 Usage: python scripts/generate_grammar.py PREFIX/include/spirv/unified1   (from the spirv-headers package)
 """
@@ -95,7 +95,7 @@ def main(headers):
         }
         if title := {"GLSL.std.450": "Glsl", "NonSemantic.Shader.DebugInfo.100": "DebugOp"}.get(name):
             source += enum_class(title, [(i["opname"], i["opcode"]) for i in grammar["instructions"]])
-    (OUT / "grammar.json").write_text(json.dumps(table, separators=(",", ":")).replace('],"', '],\n"') + "\n")
+    (OUT / "ir" / "grammar.json").write_text(json.dumps(table, separators=(",", ":")).replace('],"', '],\n"') + "\n")
     (OUT / "enums.py").write_text(source)
 
 

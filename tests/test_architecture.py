@@ -28,7 +28,7 @@ def test_every_package_is_in_the_table():
 @pytest.mark.parametrize("package", TABLE)
 def test_imports(package):
     above = list(TABLE)[: list(TABLE).index(package)]
-    allowed = above if TABLE[package] == "all above" else re.findall(r"`([\w.]+)`", TABLE[package])
+    allowed = above * TABLE[package].startswith("all above") + re.findall(r"`([\w.]+)`", TABLE[package])
     prefixes = tuple(f"gpuval.{name}." for name in ("base", package, *allowed))
     ours = {name for name in imports_of(package) if name.startswith("gpuval.")}
     assert {name for name in ours if not f"{name}.".startswith(prefixes)} == set()

@@ -11,7 +11,12 @@ import typer
 from typer import Argument, Option
 
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.cli.options import RunOptions, with_run_options
+from gpuval.checking.loaders.tasks import find_sources
+from gpuval.checking.settings import Settings
+from gpuval.cli.options import RunFlags, with_run_options
+from gpuval.goldens import store
+from gpuval.goldens.bless import GoldenChange, Policy, bless
+from gpuval.goldens.places import orphans
 from gpuval.report.console import Line, print_lines
 from gpuval.report.files import write_each
 from gpuval.report.html import write_html
@@ -19,13 +24,8 @@ from gpuval.report.json import write_json
 from gpuval.report.junit import write_junit
 from gpuval.report.progress import progress
 from gpuval.report.text import plural
-from gpuval.spirv.sources import SHADER_SUFFIXES, preload
-from gpuval.verify.goldens import store
-from gpuval.verify.goldens.bless import Change, Policy, bless
-from gpuval.verify.goldens.places import orphans
-from gpuval.verify.result import exit_code
-from gpuval.verify.settings import Settings
-from gpuval.verify.tasks import find_sources
+from gpuval.results.result import exit_code
+from gpuval.spirv.tools.sources import SHADER_SUFFIXES, preload
 
 
 @with_run_options
@@ -37,16 +37,16 @@ def command(
         bool, Option("--prune", help="Remove goldens of deleted files, and overrides that these devices do not use.")
     ] = False,
     *,
-    options: RunOptions,
+    options: RunFlags,
 ) -> None:
     """Record goldens from the original shaders."""
     settings, sources = options.settings(), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
-    changes: list[Change] = []
+    changes: list[GoldenChange] = []
     skipped = 0
-    with options.lab(settings) as lab, progress(len(sources), "blessing") as advance:
+    with options.pool(settings) as pool, progress(len(sources), "blessing") as advance:
         preload((source.path for source in sources), settings.target_env)
         for source in sources:
-            made = bless(source, lab, Policy(scope, fresh, prune))
+            made = bless(source, pool, Policy(scope, fresh, prune))
             skipped += made is None
             changes += made or ()
             print_lines(_line(change) for change in made or () if change.action != "kept" or options.verbose)
@@ -65,7 +65,7 @@ def command(
     raise typer.Exit(exit_code(results, options.strict) or (0 if written and len(changes) > counts["failed"] else 2))
 
 
-def _line(change: Change) -> Line:
+def _line(change: GoldenChange) -> Line:
     result, failed = change.result, change.action == "failed"
     told = result.reason
     if witness := result.witness:

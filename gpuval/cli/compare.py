@@ -13,21 +13,21 @@ from typer import Argument, Option
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.cli.options import Passes, RunOptions, with_run_options
+from gpuval.checking import across
+from gpuval.checking.loaders.tasks import find_sources
+from gpuval.checking.settings import Settings
+from gpuval.cli.options import Passes, RunFlags, with_run_options
 from gpuval.cli.running import report
+from gpuval.goldens import store
+from gpuval.goldens.recording import Recording
 from gpuval.passes.pipeline import parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.progress import progress
 from gpuval.report.text import plural
-from gpuval.spirv.sources import SHADER_SUFFIXES, Input, preload
-from gpuval.verify import across
-from gpuval.verify.goldens import store
-from gpuval.verify.goldens.recording import Recording
-from gpuval.verify.lab import Lab
-from gpuval.verify.outcome import OtherStageError, failure
-from gpuval.verify.result import Result, Verdict
-from gpuval.verify.settings import Settings
-from gpuval.verify.tasks import find_sources
+from gpuval.results.failures import OtherStageError, failure
+from gpuval.results.result import Result, Verdict
+from gpuval.runner.devices import DevicePool
+from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, preload
 
 
 @with_run_options
@@ -38,7 +38,7 @@ def command(
     passes: Passes = None,
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the results, to compare them elsewhere.")] = None,
     *,
-    options: RunOptions,
+    options: RunFlags,
 ) -> None:
     """Run the same inputs on several devices, and name the odd one out."""
     parse_passes(passes or ())
@@ -51,11 +51,13 @@ def command(
     if sources:
         # A reference among the saved results need not be here.
         choice = dataclasses.replace(options, device=options.device or ["all"])
-        with dataclasses.replace(choice, reference=None if saved.manifests else options.reference).lab(settings) as lab:
-            lab.devices = tuple(dict.fromkeys([*lab.devices, *filter(None, [lab.reference])]))
-            if len(lab.devices) < 2 and not (save or saved.manifests):
-                raise InputError(f"{lab.devices[0].name} is the only device; add -d, saved results, or --save DIR")
-            for found in _live(sources, lab, saved, save, options):
+        with dataclasses.replace(choice, reference=None if saved.manifests else options.reference).pool(
+            settings
+        ) as pool:
+            pool.devices = tuple(dict.fromkeys([*pool.devices, *filter(None, [pool.reference])]))
+            if len(pool.devices) < 2 and not (save or saved.manifests):
+                raise InputError(f"{pool.devices[0].name} is the only device; add -d, saved results, or --save DIR")
+            for found in _live(sources, pool, saved, save, options):
                 results += found
                 skipped += not found
     for name in list(saved.manifests):
@@ -94,36 +96,36 @@ class _Saved:
 
 
 def _live(
-    sources: list[Input], lab: Lab, saved: _Saved, save: Path | None, options: RunOptions
+    sources: list[Input], pool: DevicePool, saved: _Saved, save: Path | None, options: RunFlags
 ) -> Iterator[list[Result]]:
-    preload((source.path for source in sources), lab.settings.target_env)
+    preload((source.path for source in sources), pool.settings.target_env)
     with progress(len(sources), "comparing") as advance:
         for source in sources:
             earlier = saved.take(across.saved_name(source))
             try:
-                results = _compared(source, lab, earlier, save, options.reference)
+                results = _compared(source, pool, earlier, save, options.reference)
             except GpuvalError as error:
                 other_stage = isinstance(error, OtherStageError) and source.from_folder
-                results = [] if other_stage else [failure(source.name, device, error) for device in lab.devices]
-            command = "" if earlier else _repeat(source, lab.settings, options)
+                results = [] if other_stage else [failure(source.name, device, error) for device in pool.devices]
+            command = "" if earlier else _repeat(source, pool.settings, options)
             yield [replace(result, command=command) for result in results]
             advance()
 
 
 def _compared(
-    source: Input, lab: Lab, earlier: list[Recording], save: Path | None, reference: str | None
+    source: Input, pool: DevicePool, earlier: list[Recording], save: Path | None, reference: str | None
 ) -> list[Result]:
-    recording = across.run_everywhere(source, lab, earlier)
+    recording = across.run_everywhere(source, pool, earlier)
     if save:
         across.save(save, recording)
-    if save and len(lab.devices) == 1 and not earlier:
+    if save and len(pool.devices) == 1 and not earlier:
         verdict, reason = recording.records[0].failure or (Verdict.UNCHANGED, "saved, and not compared yet")
-        return [Result(name=source.name, device=lab.devices[0].name, verdict=verdict, reason=reason)]
-    reference = lab.reference.name if lab.reference else reference
-    return across.judge([recording, *earlier], lab.settings, reference, [device.name for device in lab.devices])
+        return [Result(name=source.name, device=pool.devices[0].name, verdict=verdict, reason=reason)]
+    reference = pool.reference.name if pool.reference else reference
+    return across.judge([recording, *earlier], pool.settings, reference, [device.name for device in pool.devices])
 
 
-def _repeat(source: Input, settings: Settings, options: RunOptions) -> str:
+def _repeat(source: Input, settings: Settings, options: RunFlags) -> str:
     chosen = (("-p", settings.passes), ("-d", options.device or ()))
     flags = [word for flag, values in chosen for value in values for word in (flag, value)]
     return shlex.join(["gpuval", "compare", str(source.path), *flags, *options.repeating()])

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from gpuval.base.errors import InputError
 from gpuval.cli.options import Tls, join_farm
 from gpuval.farm.link import DEFAULT_ADDRESS, Link, require_dask
-from gpuval.farm.roster import Unit
+from gpuval.farm.roster import FarmDevice
 from gpuval.report.console import columns, print_lines
 from gpuval.report.json import write_document
 from gpuval.report.text import printable
@@ -72,7 +72,7 @@ def worker(
     for problem in filter(None, (each.problem for each in devices)):
         _say(f"not offered: {problem}")
     units = [
-        Unit(printable(name or socket.gethostname()), each)
+        FarmDevice(printable(name or socket.gethostname()), each)
         for each in devices
         if not each.problem
         for _ in range(jobs if each.software and not each.remote else 1)

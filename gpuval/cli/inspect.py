@@ -8,19 +8,19 @@ from typer import Argument, Option
 
 from gpuval.base.errors import InputError
 from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
-from gpuval.passes.site import Rewrite
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.context import Context
-from gpuval.spirv.debug import is_debug
+from gpuval.passes.sites.site import Rewrite
+from gpuval.spirv.analysis.liveness import Liveness
+from gpuval.spirv.analysis.loops import Loops
+from gpuval.spirv.analysis.pressure import Pressure
+from gpuval.spirv.analysis.trips import TripCounts
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.interface import entry_points, reflect
 from gpuval.spirv.ir import Instruction
-from gpuval.spirv.liveness import Liveness
-from gpuval.spirv.loops import Loops
-from gpuval.spirv.pressure import Pressure
-from gpuval.spirv.sources import load_shader
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.reflect.interface import entry_points, reflect
 from gpuval.spirv.tools import DEFAULT_ENV, validate
-from gpuval.spirv.trips import TripCounts
+from gpuval.spirv.tools.sources import load_shader
 
 
 def command(
@@ -83,7 +83,7 @@ def _loops(ctx: Context) -> Iterator[str]:
 
 
 def _sites(ctx: Context, rewrite: Rewrite) -> Iterator[str]:
-    if rewrite.wholesale:
+    if rewrite.mostly_rewritten:
         yield f"sites: most of the module is rewritten, in {len(rewrite.sites):,} places"
         return
     yield f"sites: {len(rewrite.sites):,}"

@@ -14,13 +14,13 @@ from typer import Argument, Exit, Option
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import write_atomic
 from gpuval.passes.pipeline import EXEC_SECONDS, Pass, PassError, apply_passes, parse_passes
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader, preload
+from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS, validate
+from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader, preload
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Optimised:
     name: str
     verdict: str  # rewritten, unchanged, invalid or error
     reason: str = ""
@@ -58,7 +58,7 @@ def command(
     preload((source.path for source, _, _ in plan), target_env)
     outcomes = []
     for source, target, clash in _with_progress(plan):
-        outcome = _Outcome(source.name, "error", clash) if clash else _rewrite(source, target, recipe)
+        outcome = _Optimised(source.name, "error", clash) if clash else _rewrite(source, target, recipe)
         if outcome.reason:
             print(f"gpuval: {outcome.reason}", file=sys.stderr)
         outcomes.append(outcome)
@@ -124,7 +124,7 @@ def _with_progress(plan: list[tuple[Input, Path, str]]) -> Iterable[tuple[Input,
     return track(plan, "Rewriting", console=Console(stderr=True), transient=True)
 
 
-def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Outcome:
+def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised:
     name = str(source.path)
     try:
         original = load_shader(source.path, recipe.env)
@@ -137,6 +137,6 @@ def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Outcome:
             raise PassError(f"{name}: the rewrite is invalid: {fault}")
         write_atomic(target, rewrite.binary)
     except GpuvalError as error:
-        return _Outcome(source.name, "invalid" if isinstance(error, PassError) else "error", str(error))
+        return _Optimised(source.name, "invalid" if isinstance(error, PassError) else "error", str(error))
     sites = [{"pass_name": s.pass_name, "description": s.description, "location": s.location} for s in rewrite.sites]
-    return _Outcome(source.name, "unchanged" if rewrite.binary == original else "rewritten", "", str(target), sites)
+    return _Optimised(source.name, "unchanged" if rewrite.binary == original else "rewritten", "", str(target), sites)

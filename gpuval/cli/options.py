@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gpuval.base.errors import InputError
+from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Tolerance
-from gpuval.harness.explore import DEFAULT_BUDGET, Search
+from gpuval.harness.inputs.explore import DEFAULT_BUDGET, Search
+from gpuval.runner.devices import DevicePool, told_apart
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
 from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS
-from gpuval.verify.lab import Lab, told_apart
-from gpuval.verify.settings import Settings
 
 if TYPE_CHECKING:
     from gpuval.farm.client import Farm
@@ -50,7 +50,7 @@ def join_farm(address: str, tls: Path | None) -> "Farm":
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class RunFlags:
     device: Annotated[
         list[str] | None, _option("-d", "--device", value="DEVICE", help="An index, part of a name or driver, or all.")
     ] = None
@@ -107,41 +107,41 @@ class RunOptions:
         named = told_apart([*reference, *select(self.device or [])])
         return named[len(reference) :], named[0] if reference else None
 
-    def lab(self, settings: Settings) -> Lab:
+    def pool(self, settings: Settings) -> DevicePool:
         if self.resume:
             raise InputError("only check and diff keep a journal to --resume from")
         if self.farm is None:
             devices, reference = self.devices()
-            return Lab(devices, settings, reference)
+            return DevicePool(devices, settings, reference)
         with ExitStack() as stack:
             farm = stack.enter_context(join_farm(self.farm, self.tls))
-            from gpuval.farm.lab import FarmLab
+            from gpuval.farm.pools import FarmPool
 
             devices, reference = self.devices(farm)
             stack.pop_all()
-            return FarmLab(farm, devices, settings, reference)
+            return FarmPool(farm, devices, settings, reference)
 
     def repeating(self) -> list[str]:
         """The flags, other than the device, that decide a verdict."""
         names = ("reference", "goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol")
         flags = []
         for name in (*names, "nan_bits", "timeout", "validate", *(("farm", "tls") if self.farm else ())):
-            if (value := getattr(self, name)) != getattr(RunOptions, name):
+            if (value := getattr(self, name)) != getattr(RunFlags, name):
                 flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         return flags
 
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of RunOptions in place of the command's `options` parameter."""
+    """Shows Typer the fields of RunFlags in place of the command's `options` parameter."""
     own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]
     shared = [
         inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
-        for field in fields(RunOptions)
+        for field in fields(RunFlags)
     ]
 
     @wraps(command)
     def expanded(**given: Any) -> None:
-        command(options=RunOptions(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
+        command(options=RunFlags(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given)
 
     expanded.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}

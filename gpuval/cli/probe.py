@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from gpuval.base.errors import InputError
-from gpuval.cli.options import FarmAddress, RunOptions, Tls
+from gpuval.checking.settings import Settings
+from gpuval.cli.options import FarmAddress, RunFlags, Tls
 from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps
@@ -17,8 +18,7 @@ from gpuval.report.files import write_each
 from gpuval.report.junit import write_junit
 from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
 from gpuval.report.progress import progress
-from gpuval.verify.result import exit_code
-from gpuval.verify.settings import Settings
+from gpuval.results.result import exit_code
 
 
 def command(
@@ -52,11 +52,11 @@ def command(
         precisions=tuple(precision or Precision),
     )
     with (
-        RunOptions(device=device, farm=farm, tls=tls).lab(Settings(timeout=timeout)) as lab,
-        progress(steps(options) * len(lab.devices), "Probing") as advance,
+        RunFlags(device=device, farm=farm, tls=tls).pool(Settings(timeout=timeout)) as pool,
+        progress(steps(options) * len(pool.devices), "Probing") as advance,
     ):
-        jobs = jobs or max(os.cpu_count() or 1, len(lab.devices) if farm else 1)
-        records = probe_devices(lab.devices, options, jobs, partial(lab.open, backend=backend), advance)
+        jobs = jobs or max(os.cpu_count() or 1, len(pool.devices) if farm else 1)
+        records = probe_devices(pool.devices, options, jobs, partial(pool.open, backend=backend), advance)
     print_probe(records)
     results = probe_results(records, options)
     written = write_each(

@@ -5,16 +5,16 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuval.cli.options import RunOptions, with_run_options
+from gpuval.checking.replay import replay
+from gpuval.cli.options import RunFlags, with_run_options
 from gpuval.cli.running import report
-from gpuval.verify.replay import replay
 
 
 @with_run_options
 def command(
-    bundle: Annotated[Path, Argument(help="A finding that check or diff saved.")], *, options: RunOptions
+    bundle: Annotated[Path, Argument(help="A finding that check or diff saved.")], *, options: RunFlags
 ) -> None:
     """Run a saved finding again."""
-    with options.lab(options.settings()) as lab:
-        results = replay(bundle, lab)
+    with options.pool(options.settings()) as pool:
+        results = replay(bundle, pool)
     report(results, options)

@@ -12,25 +12,25 @@ import typer
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.cli.options import RunOptions, join_farm
+from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.settings import Settings
+from gpuval.cli.options import RunFlags, join_farm
+from gpuval.findings.bundle import save
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
+from gpuval.results.result import Result, Verdict, exit_code
+from gpuval.runner.journal import Journal
+from gpuval.runner.suite import run_suite
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
-from gpuval.verify.bundle import save
-from gpuval.verify.journal import Journal
-from gpuval.verify.result import Result, Verdict, exit_code
-from gpuval.verify.settings import Settings
-from gpuval.verify.suite import run_suite
-from gpuval.verify.tasks import Task
 
 _INTERRUPTED = 130
 
 
-def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunOptions) -> NoReturn:
+def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunFlags) -> NoReturn:
     by_task: dict[int, list[Result]] = {}
     with ExitStack() as stack:
         suite, farm = run_suite, None
@@ -71,7 +71,7 @@ def _journal(journal: Journal, resume: bool) -> Journal:
     return journal
 
 
-def _choosing(device: Device, options: RunOptions) -> list[str]:
+def _choosing(device: Device, options: RunFlags) -> list[str]:
     """On one host, a name that was made to tell namesakes apart selects nothing."""
     if not options.device:
         return []
@@ -81,7 +81,7 @@ def _choosing(device: Device, options: RunOptions) -> list[str]:
     ]
 
 
-def _finished(result: Result, line: list[str], options: RunOptions) -> Result:
+def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
     result = replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
     if not (result.bundle and result.witness):
         return result
@@ -92,11 +92,11 @@ def _finished(result: Result, line: list[str], options: RunOptions) -> Result:
     return replace(result, bundle=b"", witness=replace(result.witness, bundle=str(path)))
 
 
-def report(results: Sequence[Result], options: RunOptions, skipped: int = 0) -> NoReturn:
+def report(results: Sequence[Result], options: RunFlags, skipped: int = 0) -> NoReturn:
     _exit(results, options, _publish(results, options, skipped))
 
 
-def _publish(results: Sequence[Result], options: RunOptions, skipped: int) -> bool:
+def _publish(results: Sequence[Result], options: RunFlags, skipped: int) -> bool:
     """Whether every report was written."""
 
     def junit(path: Path) -> None:
@@ -115,7 +115,7 @@ def _publish(results: Sequence[Result], options: RunOptions, skipped: int) -> bo
     )
 
 
-def _exit(results: Sequence[Result], options: RunOptions, written: bool) -> NoReturn:
+def _exit(results: Sequence[Result], options: RunFlags, written: bool) -> NoReturn:
     if not results:
         print("gpuval: found no compute or fragment shader to check", file=sys.stderr)
     raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))

@@ -15,8 +15,8 @@ from distributed import Client, KilledWorker
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.farm.link import Link
-from gpuval.farm.requests import Reply, Request, attend
-from gpuval.farm.roster import Roster, Unit, release
+from gpuval.farm.requests import FarmReply, FarmRequest, attend
+from gpuval.farm.roster import FarmDevice, Roster, release
 from gpuval.farm.tuning import SILENT_SECONDS, tune
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
@@ -65,7 +65,9 @@ class Farm:
     def select(self, patterns: Sequence[str]) -> list[Device]:
         return self.roster.select(patterns)
 
-    async def ask(self, request: Request[Answer], prefer: Callable[[Unit], bool]) -> tuple[Unit, Answer]:
+    async def ask(
+        self, request: FarmRequest[Answer], prefer: Callable[[FarmDevice], bool]
+    ) -> tuple[FarmDevice, Answer]:
         """Raises what the request raised, or a DeviceError. `prefer` counts while any device meets it."""
         packed, casualties = pickle.dumps(request), 0
         while True:
@@ -80,7 +82,7 @@ class Farm:
                 raise DeviceError(f"{casualties} devices broke down on this, last {reply.unit}: {reply.unit.aside}")
             await asyncio.sleep(_POLL_SECONDS)  # for the roster to catch up
 
-    async def _await_units(self, device: Device) -> list[Unit]:
+    async def _await_units(self, device: Device) -> list[FarmDevice]:
         while True:
             await self._refresh()
             units = self.roster.serving(device)
@@ -92,7 +94,7 @@ class Farm:
                 raise DeviceError(f"no device like {device.name} came within {self.roster.patience:g} s; {cause}")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _submit(self, packed: bytes, request: Request[Any], units: list[Unit]) -> Reply | None:
+    async def _submit(self, packed: bytes, request: FarmRequest[Any], units: list[FarmDevice]) -> FarmReply | None:
         """Dask picks among the units, and moves the work if that one dies. None if all of them have gone."""
         addresses = {unit.address for unit in units}
         key = f"{request.lane}-{uuid.uuid4().hex}"
@@ -103,7 +105,7 @@ class Farm:
                 await self._refresh()
                 if addresses.isdisjoint(unit.address for unit in self.roster.units):
                     return None
-            reply: Reply = pickle.loads(answer.result())
+            reply: FarmReply = pickle.loads(answer.result())
         except KilledWorker as error:
             raise DeviceError(f"{error.allowed_failures + 1} workers of the farm died while they had this") from None
         except (CancelledError, asyncio.CancelledError, OSError):

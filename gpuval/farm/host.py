@@ -12,14 +12,14 @@ from filelock import FileLock, Timeout
 from gpuval.base.cache import cache_dir
 from gpuval.base.errors import InputError
 from gpuval.farm.link import Link, UnreachableError
-from gpuval.farm.roster import Unit
+from gpuval.farm.roster import FarmDevice
+from gpuval.runner.processes import Child, end
 from gpuval.runtime.devices import Device
-from gpuval.verify.pool import Child, end
 
 _RETRY_SECONDS = 2.0
 
 
-def offer(units: Sequence[Unit], link: Link, ports: str, say: Callable[[str], None]) -> None:
+def offer(units: Sequence[FarmDevice], link: Link, ports: str, say: Callable[[str], None]) -> None:
     """Runs until it is interrupted. A certificate that is refused at the start ends it."""
     running: dict[int, Child] = {}
     with suppress(UnreachableError):
@@ -40,7 +40,7 @@ def offer(units: Sequence[Unit], link: Link, ports: str, say: Callable[[str], No
             _listen(running, units, say)
 
 
-def _listen(running: dict[int, Child], units: Sequence[Unit], say: Callable[[str], None]) -> None:
+def _listen(running: dict[int, Child], units: Sequence[FarmDevice], say: Callable[[str], None]) -> None:
     until = time.monotonic() + _RETRY_SECONDS
     while (left := until - time.monotonic()) > 0:
         places: dict[Any, int] = {child.connection: place for place, child in running.items()}
@@ -67,7 +67,7 @@ def _claim(device: Device, stack: ExitStack) -> None:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None
 
 
-def _work(parent: Connection, unit: Unit, link: Link, host: str, ports: str) -> None:
+def _work(parent: Connection, unit: FarmDevice, link: Link, host: str, ports: str) -> None:
     from gpuval.farm.worker import work  # the parent has no need of Dask
 
     work(parent, unit, link, host, ports)

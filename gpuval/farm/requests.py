@@ -6,61 +6,61 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from distributed import get_worker
 
-from gpuval.farm.roster import Unit
+from gpuval.checking.settings import Settings
+from gpuval.checking.work import Work, carry_out
+from gpuval.farm.roster import FarmDevice
+from gpuval.results.result import Result
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs
-from gpuval.verify.result import Result
-from gpuval.verify.settings import Settings
-from gpuval.verify.work import Work, carry_out
 
 if TYPE_CHECKING:
-    from gpuval.farm.station import Station
+    from gpuval.farm.device_server import DeviceServer
 
 Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
-class Request(Generic[Answer]):
-    # Each lane has a thread of its own at a unit. A Check may wait for a Batch on its reference, whose own Check waits
-    # for a Batch here: with one thread, neither would ever run.
+class FarmRequest(Generic[Answer]):
+    # Each lane has its own thread at a device. A check may wait for a Batch on its reference, whose own check
+    # waits for a Batch here: with one thread, neither would ever run.
     lane: ClassVar[str]
     device: Device
 
-    def serve(self, station: "Station") -> Answer:
+    def serve(self, server: "DeviceServer") -> Answer:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Batch(Request[list[Outputs]]):
+class Batch(FarmRequest[list[Outputs]]):
     lane = "batch"
     jobs: list[Job]
     backend: str
     timeout: float
     validate: bool
 
-    def serve(self, station: "Station") -> list[Outputs]:
-        return station.run(self)
+    def serve(self, server: "DeviceServer") -> list[Outputs]:
+        return server.run(self)
 
 
 @dataclass(frozen=True)
-class Check(Request[list[Result]]):
+class CheckRequest(FarmRequest[list[Result]]):
     lane = "check"
     work: Work
     reference: Device | None
     settings: Settings
     sharers: int
 
-    def serve(self, station: "Station") -> list[Result]:
-        with station.lab(self.device, self.settings, self.reference) as lab:
-            return carry_out(self.work, lab, self.sharers)
+    def serve(self, server: "DeviceServer") -> list[Result]:
+        with server.pool(self.device, self.settings, self.reference) as pool:
+            return carry_out(self.work, pool, self.sharers)
 
 
-LANES = (Batch.lane, Check.lane)
+LANES = (Batch.lane, CheckRequest.lane)
 
 
 @dataclass(frozen=True)
-class Reply:
-    unit: Unit  # if it is set aside, the outcome counts for nothing
+class FarmReply:
+    unit: FarmDevice  # if it is set aside, the outcome counts for nothing
     begun: bool
     outcome: Any  # the request's answer, or a GpuvalError
 
@@ -68,4 +68,4 @@ class Reply:
 def attend(packed: bytes) -> bytes:
     """The one function that Dask runs."""
     worker: Any = get_worker()
-    return pickle.dumps(worker.station.attend(packed))
+    return pickle.dumps(worker.server.attend(packed))

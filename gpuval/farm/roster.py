@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
+from gpuval.runner.devices import likeness, told_apart
 from gpuval.runtime.devices import Device, matching_devices
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.wire import Route
-from gpuval.verify.lab import likeness, told_apart
 
 
 @cache
@@ -20,7 +20,7 @@ def release() -> str:
     return version("gpuval")
 
 
-class Unit(Struct, frozen=True):
+class FarmDevice(Struct, frozen=True):
     host: str
     device: Device
     address: str = ""  # of its Dask worker
@@ -34,9 +34,9 @@ class Unit(Struct, frozen=True):
 
 class Roster(Struct, frozen=True):
     patience: float  # seconds to wait for a like device, when a kind has none left
-    units: tuple[Unit, ...]
+    units: tuple[FarmDevice, ...]
 
-    def serving(self, wanted: Device) -> list[Unit]:
+    def serving(self, wanted: Device) -> list[FarmDevice]:
         return [unit for unit in self.units if serves(unit.device, wanted)]
 
     def kinds(self) -> list[Device]:

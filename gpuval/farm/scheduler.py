@@ -12,7 +12,7 @@ from distributed.scheduler import WorkerState
 
 from gpuval.base.errors import InputError
 from gpuval.farm.link import Link
-from gpuval.farm.roster import Roster, Unit, release
+from gpuval.farm.roster import FarmDevice, Roster, release
 from gpuval.farm.tuning import WithoutHttp, tune
 
 
@@ -48,9 +48,9 @@ async def _serve(link: Link, patience: float, listening: Callable[[Link], None])
     await scheduler.finished()  # type: ignore[no-untyped-call]
 
 
-def _unit(worker: WorkerState) -> Unit | None:
+def _unit(worker: WorkerState) -> FarmDevice | None:
     if "gpuval" not in worker.extra:
         return None
     aside, done = worker.metrics.get("gpuval", ("", 0))
-    unit = msgspec.msgpack.decode(worker.extra["gpuval"], type=Unit)
+    unit = msgspec.msgpack.decode(worker.extra["gpuval"], type=FarmDevice)
     return msgspec.structs.replace(unit, address=worker.address, aside=aside, queued=len(worker.processing), done=done)

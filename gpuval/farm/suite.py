@@ -12,17 +12,17 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
+from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.settings import Settings
+from gpuval.checking.work import Work, failed, prepare
 from gpuval.farm.client import Farm, FarmLostError
-from gpuval.farm.requests import Check
-from gpuval.farm.roster import Unit
+from gpuval.farm.requests import CheckRequest
+from gpuval.farm.roster import FarmDevice
+from gpuval.results.result import Result, Verdict
+from gpuval.runner.devices import DevicePool
+from gpuval.runner.journal import Journal
+from gpuval.runner.suite import spread
 from gpuval.runtime.devices import Device
-from gpuval.verify.journal import Journal
-from gpuval.verify.lab import Lab
-from gpuval.verify.result import Result, Verdict
-from gpuval.verify.settings import Settings
-from gpuval.verify.suite import spread
-from gpuval.verify.tasks import Task
-from gpuval.verify.work import Work, failed, prepare
 
 # What a device in poor health gives too. From the one that says least of the shader.
 _SUSPECT = (Verdict.ERROR, Verdict.TIMEOUT, Verdict.CRASH)
@@ -41,8 +41,8 @@ def run_on_farm(
 ) -> Generator[tuple[int, list[Result]], None, None]:
     """As `run_suite`, with `jobs` processes preparing. Only a few Tasks for each unit are out at a time, which keeps
     memory flat and lets another user's work in between."""
-    lab = Lab(devices, settings, reference)
-    run = _Run(farm, lab, journal)
+    pool = DevicePool(devices, settings, reference)
+    run = _FarmRun(farm, pool, journal)
     jobs = jobs or min(len(os.sched_getaffinity(0)), len(tasks) // _TASKS_A_PROCESS)
     out: dict[Future[list[Result]], int] = {}
 
@@ -51,7 +51,7 @@ def run_on_farm(
             yield from ((out.pop(future), future.result()) for future in done)
 
     try:
-        with closing(spread(partial(_preparing, devices, settings), tasks, lab, jobs)) as prepared:
+        with closing(spread(partial(_preparing, devices, settings), tasks, pool, jobs)) as prepared:
             for index, work in prepared:
                 if isinstance(work, Work):
                     out[farm.start(run.everywhere(work))] = index
@@ -66,17 +66,17 @@ def run_on_farm(
 
 @contextmanager
 def _preparing(devices: Sequence[Device], settings: Settings) -> Iterator[Callable[[Task], Work | list[Result]]]:
-    yield partial(prepare, lab=Lab(devices, settings))
+    yield partial(prepare, pool=DevicePool(devices, settings))
 
 
-class _Run:
-    def __init__(self, farm: Farm, lab: Lab, journal: Journal | None) -> None:
-        self.farm, self.lab, self.journal = farm, lab, journal
-        self._settings = dataclasses.replace(lab.settings, passes=())  # a worker has no business with them
+class _FarmRun:
+    def __init__(self, farm: Farm, pool: DevicePool, journal: Journal | None) -> None:
+        self.farm, self.pool, self.journal = farm, pool, journal
+        self._settings = dataclasses.replace(pool.settings, passes=())  # a worker has no business with them
         self._strikes: Counter[str] = Counter()  # by unit: failures that did not repeat
 
     async def everywhere(self, work: Work) -> list[Result]:
-        each = await asyncio.gather(*(self._on(work, device) for device in self.lab.devices))
+        each = await asyncio.gather(*(self._on(work, device) for device in self.pool.devices))
         return [result for results in each for result in results]
 
     async def _on(self, work: Work, device: Device) -> list[Result]:
@@ -84,17 +84,17 @@ class _Run:
             return results
         try:
             results = await self._confirmed(
-                Check(device, work, self.lab.reference, self._settings, len(self.lab.devices))
+                CheckRequest(device, work, self.pool.reference, self._settings, len(self.pool.devices))
             )
         except FarmLostError:
             raise
         except GpuvalError as error:
-            return failed(work, Lab([device], self.lab.settings), error)
+            return failed(work, DevicePool([device], self.pool.settings), error)
         if self.journal:
             self.journal.record(work.key, device, results)
         return results
 
-    async def _confirmed(self, check: Check) -> list[Result]:
+    async def _confirmed(self, check: CheckRequest) -> list[Result]:
         """A failure is tried again, on another like device if there is one."""
         unit, first = await self.farm.ask(check, self._trusted)
         if not any(result.verdict in (*_SUSPECT, Verdict.DIFFERS) for result in first):
@@ -109,11 +109,11 @@ class _Run:
         self._strikes[unit.address] += any(result.flaky for result in results)
         return results or first
 
-    def _trusted(self, unit: Unit) -> bool:
+    def _trusted(self, unit: FarmDevice) -> bool:
         return self._strikes[unit.address] < _STRIKES
 
 
-def _reconciled(*tries: tuple[Unit, Result]) -> Result:
+def _reconciled(*tries: tuple[FarmDevice, Result]) -> Result:
     """A difference was seen, wherever else it did not show. Otherwise a try that got to its end says the most."""
 
     def weight(result: Result) -> int:

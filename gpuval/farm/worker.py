@@ -1,4 +1,4 @@
-"""The process that puts one Station on the farm, as a Dask worker."""
+"""The process that puts one DeviceServer on the farm, as a Dask worker."""
 
 import asyncio
 import tempfile
@@ -11,30 +11,30 @@ from distributed.core import Status
 from msgspec.structs import replace
 
 from gpuval.farm.client import Farm
+from gpuval.farm.device_server import DeviceServer
 from gpuval.farm.link import Link
 from gpuval.farm.requests import LANES
-from gpuval.farm.roster import Unit
-from gpuval.farm.station import Station
+from gpuval.farm.roster import FarmDevice
 from gpuval.farm.tuning import SILENT_SECONDS, WithoutHttp, tune
 
 _RETEST_SECONDS = 5
 
 
 class _Worker(WithoutHttp, Worker):
-    station: Station
+    server: DeviceServer
 
 
-def work(parent: Connection, unit: Unit, link: Link, host: str, ports: str) -> None:
+def work(parent: Connection, unit: FarmDevice, link: Link, host: str, ports: str) -> None:
     """Returns when the scheduler is gone. Each change of state goes to the parent, as a line for the log."""
     with Farm(link):  # which refuses another release
-        station = Station(unit, link)
-    station.test()
+        server = DeviceServer(unit, link)
+    server.test()
     with tempfile.TemporaryDirectory(prefix="gpuval-") as scratch:
         # Not asyncio.run, which at Ctrl-C would wait for the work in hand.
-        asyncio.new_event_loop().run_until_complete(_serve(parent, station, link, host, ports, scratch))
+        asyncio.new_event_loop().run_until_complete(_serve(parent, server, link, host, ports, scratch))
 
 
-async def _serve(parent: Connection, station: Station, link: Link, host: str, ports: str, scratch: str) -> None:
+async def _serve(parent: Connection, server: DeviceServer, link: Link, host: str, ports: str, scratch: str) -> None:
     security = tune(link)
     worker = _Worker(
         link.url,
@@ -47,21 +47,21 @@ async def _serve(parent: Connection, station: Station, link: Link, host: str, po
         memory_limit=0,
         death_timeout=SILENT_SECONDS,
         local_directory=scratch,
-        startup_information={"gpuval": lambda _: msgspec.msgpack.encode(station.unit)},
-        metrics={"gpuval": lambda _: (station.unit.aside, station.done)},
+        startup_information={"gpuval": lambda _: msgspec.msgpack.encode(server.unit)},
+        metrics={"gpuval": lambda _: (server.unit.aside, server.done)},
     )
-    worker.station = station
+    worker.server = server
     try:
         await worker
     except (OSError, RuntimeError, ValueError) as error:
         parent.send(f"could not join: {error.__cause__ or error}")
         return
-    station.unit, told = replace(station.unit, address=worker.address), None
+    server.unit, told = replace(server.unit, address=worker.address), None
     while worker.status is Status.running:
-        if told != (told := station.unit.aside):
+        if told != (told := server.unit.aside):
             parent.send(f"set aside: {told}" if told else "ready")
         with suppress(TimeoutError):
             await asyncio.wait_for(worker.finished(), _RETEST_SECONDS if told else 1)  # type: ignore[no-untyped-call]
         if told:
-            await asyncio.to_thread(station.test)
+            await asyncio.to_thread(server.test)
     parent.send("lost the scheduler")

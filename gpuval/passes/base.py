@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from gpuval.base.errors import GpuvalError
 from gpuval.spirv.analysis import Analysis
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir import Instruction
 
 

@@ -16,8 +16,8 @@ from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes
 from gpuval.passes.base import Change, Pass, PassError, spec_of
-from gpuval.spirv.binary import MAX_MODULE_BYTES
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 
 _STDERR_BYTES = 2000
 

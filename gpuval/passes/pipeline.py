@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuval.base.errors import GpuvalError
-from gpuval.passes.align import Alignment
 from gpuval.passes.base import Change, Pass, PassError
 from gpuval.passes.external import ExecPass, UserPass, users_code
 from gpuval.passes.registry import BUILT_IN, parse_pass
-from gpuval.passes.site import Rewrite
-from gpuval.passes.trail import Trail
-from gpuval.spirv.binary import read_module, write_module
-from gpuval.spirv.context import Context
+from gpuval.passes.sites.align import Alignment
+from gpuval.passes.sites.site import Rewrite
+from gpuval.passes.sites.tracker import SiteTracker
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir import Module
+from gpuval.spirv.ir.binary import read_module, write_module
 
 __all__ = ["EXEC_SECONDS", "Pass", "PassError", "Rewrite", "apply_passes", "parse_passes"]
 
@@ -27,7 +27,7 @@ def apply_passes(
     binary: bytes, passes: Sequence[Pass], name: str = "module", *, timeout: float = EXEC_SECONDS
 ) -> Rewrite:
     """`timeout` limits each `exec:` pass. A damaged input is an InputError, and a pass's failure a PassError."""
-    run = _Run(binary, name)
+    run = _PipelineRun(binary, name)
     stages = []
     for each in passes:
         try:
@@ -37,21 +37,21 @@ def apply_passes(
         stages.append((each.spec, run.binary))
     if run.binary == binary:
         return Rewrite(binary, stages=tuple(stages))
-    return Rewrite(run.binary, run.trail.sites(run.ctx.module), run.aligned, run.wholesale, tuple(stages))
+    return Rewrite(run.binary, run.tracker.sites(run.ctx.module), run.aligned, run.mostly_rewritten, tuple(stages))
 
 
-class _Run:
+class _PipelineRun:
     def __init__(self, binary: bytes, name: str) -> None:
         self.binary = binary
         self.ctx = Context(read_module(binary, name))
-        self.trail = Trail(binary)
-        self.aligned = self.wholesale = False
+        self.tracker = SiteTracker(binary)
+        self.aligned = self.mostly_rewritten = False
 
     def step(self, each: Pass, timeout: float) -> None:
         if type(each) in BUILT_IN.values():
             changes = list(each.apply(self.ctx) or ())
             self.ctx.keep_only(each.preserves)
-            self.trail.add(self.ctx, each.name, ((change, ()) for change in changes))
+            self.tracker.add(self.ctx, each.name, ((change, ()) for change in changes))
         elif isinstance(each, ExecPass):
             output = each.run(write_module(self.ctx.module, big_endian=False), timeout)
             self._adopt(read_module(output, "its output"), f"exec:{Path(each.command.split()[0]).name}", [])
@@ -75,8 +75,8 @@ class _Run:
         after = Context(module)
         alignment = Alignment(self.ctx, after)
         unreported = alignment.beyond(reported)
-        self.trail.add(self.ctx, pass_name, [*((change, ()) for change in reported), *unreported])
-        self.trail.follow(self.ctx, module, alignment.pairs)
+        self.tracker.add(self.ctx, pass_name, [*((change, ()) for change in reported), *unreported])
+        self.tracker.follow(self.ctx, module, alignment.pairs)
         self.aligned |= bool(unreported)
-        self.wholesale |= bool(unreported) and alignment.wholesale
+        self.mostly_rewritten |= bool(unreported) and alignment.mostly_rewritten
         self.ctx = after

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from gpuval.base.errors import InputError
 from gpuval.passes.base import Pass
-from gpuval.passes.canonicalize_ids import CanonicalizeIds
+from gpuval.passes.builtin.canonicalize_ids import CanonicalizeIds
+from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
+from gpuval.passes.builtin.strip_debug import StripDebug
+from gpuval.passes.builtin.unify_const import UnifyConst
 from gpuval.passes.external import ExecPass, UserPass, users_code
-from gpuval.passes.float_equals_zero import EliminateFloatEqualsZero
-from gpuval.passes.strip_debug import StripDebug
-from gpuval.passes.unify_const import UnifyConst
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gpuval.probe.findings import cure, fault, grouped
 from gpuval.probe.floats import Precision
 from gpuval.probe.questions import COMPUTED, UNIFY, WORKAROUND, Subject, epsilon_text
-from gpuval.probe.record import Record, Trial
+from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.probe.truth import Liberty
 
 _OPERANDS = {"loaded": (Subject.LOADED,), "computed": COMPUTED}
@@ -24,7 +24,7 @@ class Agreement(Struct, frozen=True):
     denormals_moved: int = 0
 
 
-def agreements(records: Sequence[Record]) -> list[Agreement]:
+def agreements(records: Sequence[ProbeRecord]) -> list[Agreement]:
     """Only where there were two or more to compare."""
     answered = [trial for record in records for trial in record.trials if trial.answers]
     found = []
@@ -56,12 +56,12 @@ def _agreement(
     return Agreement(precision, operands, False, epsilon, *precision.moved_by(epsilon or 0))
 
 
-def advice(records: Sequence[Record]) -> list[str]:
+def advice(records: Sequence[ProbeRecord]) -> list[str]:
     lines = [f"{record.device}: {line}" for record in records for line in _for_device(record)]
     return [*lines, *_on_agreement(records)]
 
 
-def _for_device(record: Record) -> Iterator[str]:
+def _for_device(record: ProbeRecord) -> Iterator[str]:
     compares = [trial for trial in record.trials if trial.question.compare]
     constants = [trial for trial in record.trials if trial.question.subject is Subject.CONSTANTS]
     needs = {WORKAROUND: _need(compares), UNIFY: _need(constants)}
@@ -90,7 +90,7 @@ def _need(trials: Sequence[Trial]) -> str:
     return "is not needed"
 
 
-def _on_agreement(records: Sequence[Record]) -> Iterator[str]:
+def _on_agreement(records: Sequence[ProbeRecord]) -> Iterator[str]:
     who = "these devices" if len(records) > 1 else "this device's stages"
     found = agreements(records)
     split = [agreement for agreement in found if not agreement.already]

@@ -1,7 +1,7 @@
 """A shader of one block, made without any outside tool."""
 
-from gpuval.spirv.builder import Builder
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.builder import Builder
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction, Module, encode_string
 
@@ -9,7 +9,7 @@ GROUP = 64  # invocations in a workgroup
 _LOGICAL, _GLSL450 = 0, 1
 
 
-class Emitter(Builder):
+class ProbeEmitter(Builder):
     """SPIR-V 1.0, which every device takes."""
 
     def __init__(self, model: int) -> None:

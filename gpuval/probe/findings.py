@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gpuval.probe.floats import Precision
 from gpuval.probe.questions import UNIFY, Compare, Question, Stage, Subject
-from gpuval.probe.record import Record, Tally, Trial
+from gpuval.probe.record import ProbeRecord, Tally, Trial
 from gpuval.probe.truth import Liberty
 
 K = TypeVar("K", bound=Hashable)
@@ -58,7 +58,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def checks(record: Record) -> list[Check]:
+def checks(record: ProbeRecord) -> list[Check]:
     groups = grouped(record.trials, lambda t: (t.question.stage, t.question.precision, t.question.subject))
     return [Check(*place, *_judged(trials)) for place, trials in groups.items()]
 
@@ -102,7 +102,7 @@ def _is_form(question: Question, form: Question) -> bool:
     return question.precision.epsilon_in_effect(question.epsilon) == question.precision.epsilon_in_effect(form.epsilon)
 
 
-def departures(record: Record) -> list[Departure]:
+def departures(record: ProbeRecord) -> list[Departure]:
     """Bugs first, each expression apart, since a vendor needs to know just which is wrong."""
 
     def cause(pair: tuple[Question, Tally]) -> Hashable:

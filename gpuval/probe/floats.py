@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from functools import cached_property
 
-from gpuval.spirv.constants import bits_float, float_bits
+from gpuval.spirv.ir.constants import bits_float, float_bits
 
 
 class Precision(StrEnum):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuval.probe.measure import probe_device
 from gpuval.probe.questions import Options
-from gpuval.probe.record import Record
+from gpuval.probe.record import ProbeRecord
 from gpuval.runtime.devices import Device
 from gpuval.runtime.worker import Worker
 
@@ -22,7 +22,7 @@ def probe_devices(
     jobs: int,
     start: Callable[[Device], Worker],
     advance: Callable[[], None],
-) -> list[Record]:
+) -> list[ProbeRecord]:
     """Where there are more jobs than devices, several workers share a local device's questions."""
     stopped = Event()
 
@@ -31,7 +31,7 @@ def probe_devices(
             raise CancelledError
         advance()
 
-    def work(device: Device, share: tuple[int, int]) -> Record:
+    def work(device: Device, share: tuple[int, int]) -> ProbeRecord:
         with start(device) as worker:
             return probe_device(worker, replace(options, share=share), step)
 
@@ -47,7 +47,7 @@ def probe_devices(
         pool.shutdown(cancel_futures=True)
 
 
-def merged(shares: Sequence[Record]) -> Record:
+def merged(shares: Sequence[ProbeRecord]) -> ProbeRecord:
     """One device's shares, given in order, as if one worker had done them all."""
     trials = chain.from_iterable(zip_longest(*(share.trials for share in shares)))
     return replace(shares[0], trials=tuple(filter(None, trials)))

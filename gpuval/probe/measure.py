@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpuval.base.errors import UnsupportedError
 from gpuval.probe.jobs import Runner, ask
 from gpuval.probe.questions import Options, Question, Subject, questions
-from gpuval.probe.record import Record, Tally, Trial, Trouble, summed
+from gpuval.probe.record import ProbeRecord, Tally, Trial, Trouble, summed
 from gpuval.probe.samples import samples
 from gpuval.probe.sweep import chunks, sweep
 from gpuval.probe.truth import Liberty, answer, liberty
@@ -26,7 +26,7 @@ def steps(options: Options) -> int:
     return sum(len(chunks(question)) if question.subject is Subject.EVERY else 1 for question in questions(options))
 
 
-def probe_device(worker: Worker, options: Options, advance: Callable[[], None] = lambda: None) -> Record:
+def probe_device(worker: Worker, options: Options, advance: Callable[[], None] = lambda: None) -> ProbeRecord:
     """Asks every question. What the device cannot or will not answer is recorded, not raised."""
     trials: list[Trial] = []
     silent = 0
@@ -38,7 +38,7 @@ def probe_device(worker: Worker, options: Options, advance: Callable[[], None] =
         trials.append(_trial(worker, question, options, advance))
         silent = silent + 1 if trials[-1].trouble in ("timeout", "error") else 0
     device = worker.device
-    return Record(device.name, f"{device.driver} {device.driver_version}", tuple(trials))
+    return ProbeRecord(device.name, f"{device.driver} {device.driver_version}", tuple(trials))
 
 
 def _trial(runner: Runner, question: Question, options: Options, advance: Callable[[], None]) -> Trial:

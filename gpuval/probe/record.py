@@ -39,7 +39,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
         return bool(self.bugs) or self.trouble in ("crash", "timeout")
 
 
-class Record(Struct, frozen=True):
+class ProbeRecord(Struct, frozen=True):
     device: str
     driver: str
     trials: tuple[Trial, ...]

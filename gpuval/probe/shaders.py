@@ -5,12 +5,12 @@ from functools import cache, reduce
 from msgspec.structs import replace
 
 from gpuval.passes.pipeline import apply_passes, parse_passes
-from gpuval.probe.emitter import Emitter
+from gpuval.probe.emitter import ProbeEmitter
 from gpuval.probe.floats import Precision
 from gpuval.probe.questions import Question, Stage, Subject
 from gpuval.probe.truth import LANDMARKS
-from gpuval.spirv.binary import write_module
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionModel, Glsl, Op, Scope, StorageClass
+from gpuval.spirv.ir.binary import write_module
 
 ROW = 256  # pixels across
 OPERANDS = 3  # for each sample in the input buffer
@@ -42,7 +42,7 @@ def module_for(question: Question) -> bytes:
 @cache
 def vertex_module() -> bytes:
     """One triangle that covers the target."""
-    shader = Emitter(ExecutionModel.Vertex)
+    shader = ProbeEmitter(ExecutionModel.Vertex)
     real, constant = shader.real(32), shader.ctx.constants.id_of
     index = shader.builtin(BuiltIn.VertexIndex, shader.uint)
     far = [shader.emit(Op.IEqual, shader.boolean, index, shader.word(corner)) for corner in (1, 2)]
@@ -55,7 +55,7 @@ def vertex_module() -> bytes:
     return write_module(shader.finish())
 
 
-class _Shader(Emitter):
+class _Shader(ProbeEmitter):
     def __init__(self, question: Question) -> None:
         super().__init__(ExecutionModel.GLCompute if question.stage is Stage.COMPUTE else ExecutionModel.Fragment)
         self.question = question

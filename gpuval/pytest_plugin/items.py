@@ -10,14 +10,14 @@ from typing import Any
 import pytest
 
 from gpuval.base.errors import GpuvalError
+from gpuval.checking.loaders.tasks import Task, perform
+from gpuval.checking.settings import Settings
+from gpuval.goldens.bless import bless
 from gpuval.report.describe import Standing, facts, standing
+from gpuval.results.result import Result, Verdict
+from gpuval.runner.devices import DevicePool, told_apart
 from gpuval.runtime.devices import Device, select_devices
-from gpuval.spirv.sources import Input
-from gpuval.verify.goldens.bless import bless
-from gpuval.verify.lab import Lab, told_apart
-from gpuval.verify.result import Result, Verdict
-from gpuval.verify.settings import Settings
-from gpuval.verify.tasks import Task, perform
+from gpuval.spirv.tools.sources import Input
 
 
 class Run:
@@ -27,9 +27,9 @@ class Run:
         goldens = config.getoption("gpuval_goldens")
         self.settings = Settings(goldens=goldens and config.invocation_params.dir / goldens, root=config.rootpath)
         self.devices = told_apart(select_devices(config.getoption("gpuval_device")))
-        self.lab = Lab(self.devices, self.settings)
+        self.pool = DevicePool(self.devices, self.settings)
         self.blessed: set[Path] = set()
-        config.add_cleanup(lambda: self.lab.__exit__(None, None, None))
+        config.add_cleanup(lambda: self.pool.__exit__(None, None, None))
 
 
 _RUN = pytest.StashKey[Run]()
@@ -63,11 +63,11 @@ class CaseItem(pytest.Item):
         source = Input(self.path, os.path.relpath(self.path, run.settings.root), False)
         # On all devices at once, so that the golden does not depend on which test comes first.
         if self.config.getoption("gpuval_bless") and self.path not in run.blessed:
-            for change in bless(source, run.lab) or ():
+            for change in bless(source, run.pool) or ():
                 if change.result.verdict is Verdict.ERROR:
                     pytest.fail(self._account(change.result), pytrace=False)
             run.blessed.add(self.path)
-        for result in perform(Task(source), run.lab.only([self.device])):
+        for result in perform(Task(source), run.pool.only([self.device])):
             self._conclude(result)
 
     def _conclude(self, result: Result) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from gpuval.report.text import pasteable, plural
-from gpuval.verify.result import DOUBTS, FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
+from gpuval.results.result import DOUBTS, FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
 
 Fact = tuple[str, str]  # a label and its text
 _VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}

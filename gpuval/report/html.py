@@ -15,7 +15,7 @@ from gpuval.report.describe import by_urgency, conclusion, device_names, facts, 
 from gpuval.report.json import plain
 from gpuval.report.page import asset, markup, write_page
 from gpuval.report.text import printable, printable_lines
-from gpuval.verify.result import Picture, Pixels, Result, exit_code
+from gpuval.results.result import Picture, Pixels, Result, exit_code
 
 BULK_BYTES = 48 << 20  # of compressed pictures and diffs in one page; the most urgent results get theirs first
 DIFF_LINES = 2000

@@ -8,7 +8,7 @@ import msgspec
 
 from gpuval.base.files import write_atomic
 from gpuval.report.text import encodable
-from gpuval.verify.result import Result
+from gpuval.results.result import Result
 
 SCHEMA = 1
 _BULKY = ("rows", "pictures", "disassembly_diff", "bundle")

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from gpuval.base.files import write_atomic
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.report.text import printable, printable_lines
-from gpuval.verify.result import Result
+from gpuval.results.result import Result
 
 SITES_SHOWN = 20
 _TAGS = {Standing.FAILED: "failure", Standing.ERROR: "error", Standing.KNOWN: "skipped", Standing.DOUBT: "skipped"}

@@ -9,14 +9,14 @@ from msgspec.structs import asdict
 from gpuval.probe.advice import advice, agreements
 from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped
 from gpuval.probe.questions import Compare, Options, Subject, epsilon_text
-from gpuval.probe.record import Record, Trial
+from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, standing
 from gpuval.report.json import SCHEMA, records_of, write_document
 from gpuval.report.page import markup, write_page
 from gpuval.report.terminal import STYLES
 from gpuval.report.text import plural
-from gpuval.verify.result import Result, Verdict
+from gpuval.results.result import Result, Verdict
 
 _VERDICTS = {Status.OK: "same", Status.PERMITTED: "intended", Status.CURED: "fixed", Status.BUG: "differs"}
 _TONES = {style: rank.name.lower() for rank, style in STYLES.items()}
@@ -26,12 +26,12 @@ _KEY = (
 )
 
 
-def probe_results(records: Sequence[Record], options: Options) -> list[Result]:
+def probe_results(records: Sequence[ProbeRecord], options: Options) -> list[Result]:
     """The same findings as verdicts, for the exit code and JUnit."""
     return [_result(record, check, options) for record in records for check in checks(record)]
 
 
-def _result(record: Record, check: Check, options: Options) -> Result:
+def _result(record: ProbeRecord, check: Check, options: Options) -> Result:
     command = ["gpuval", "probe", "-d", record.device, "--stage", check.stage, "--precision", check.precision]
     command += ["--exhaustive"] * options.exhaustive + ["--seed", str(options.seed)] * bool(options.seed)
     command += [f"--epsilon={epsilon_text(epsilon)}" for epsilon in options.epsilons]
@@ -49,13 +49,13 @@ def _verdict(check: Check) -> Verdict:
     return Verdict(_VERDICTS.get(check.status, check.status))
 
 
-def write_probe_json(path: Path, records: Sequence[Record], options: Options) -> None:
+def write_probe_json(path: Path, records: Sequence[ProbeRecord], options: Options) -> None:
     devices = [{**asdict(record), "checks": checks(record), "departures": departures(record)} for record in records]
     document = {"schema": SCHEMA, "advice": advice(records), "agreement": agreements(records)}
     write_document(path, {**document, "results": records_of(probe_results(records, options)), "devices": devices})
 
 
-def print_probe(records: Sequence[Record]) -> None:
+def print_probe(records: Sequence[ProbeRecord]) -> None:
     lines: list[Line] = []
     for record in records:
         lines += [[(record.device, "bold cyan"), (f"  {_about(record)}", "dim")], *columns(_grid(record)), []]
@@ -67,7 +67,7 @@ def print_probe(records: Sequence[Record]) -> None:
     print_lines([*lines, [(_KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
 
 
-def write_probe_html(folder: Path, records: Sequence[Record]) -> Path:
+def write_probe_html(folder: Path, records: Sequence[ProbeRecord]) -> Path:
     parts = ["<h2>Advice</h2>", *(f"<p>{markup(line)}</p>" for line in advice(records))]
     for record in records:
         parts.append(f"<h2>{markup(record.device)} <small>{markup(_about(record))}</small></h2>{_table(_grid(record))}")
@@ -92,7 +92,7 @@ def _table(rows: Sequence[Line]) -> str:
     return f'<table class="grid">{"".join(f"<tr>{row(line)}</tr>" for line in rows)}</table>'
 
 
-def _about(record: Record) -> str:
+def _about(record: ProbeRecord) -> str:
     return f"{record.driver}, {plural(sum(bool(trial.tallies) for trial in record.trials), 'shader')}"
 
 
@@ -101,7 +101,7 @@ def _badge(check: Check) -> Span:
     return check.status, STYLES[Standing.KNOWN if check.status is Status.CURED else rank]
 
 
-def _grid(record: Record) -> list[Line]:
+def _grid(record: ProbeRecord) -> list[Line]:
     """What the device lacks altogether gets a remark, and no column."""
     places = grouped(checks(record), lambda check: (check.stage, check.precision))
     shown = {
@@ -121,7 +121,7 @@ def _places(places: Sequence[tuple[str, str]]) -> str:
     return "; ".join(f"{' and '.join(alike)} {precisions}" for precisions, alike in lists.items())
 
 
-def _remarks(record: Record) -> Iterator[list[Line]]:
+def _remarks(record: ProbeRecord) -> Iterator[list[Line]]:
     """Each is a line that starts with a label, and the lines that go under it."""
     yield from map(_departure, departures(record))
     troubled = (trial for trial in record.trials if trial.trouble)
@@ -141,7 +141,7 @@ def _departure(departure: Departure) -> list[Line]:
     return [[("bug", STYLES[Standing.FAILED]), (f"{what}: {extent}", "")], [(departure.example, "")]]
 
 
-def _counts(record: Record) -> list[Line]:
+def _counts(record: ProbeRecord) -> list[Line]:
     """The sweeps of `x == 0` and its rewrites: for how many floats of each kind the device said yes."""
     kinds = {"zeros": ("+0", "-0"), "denormals": ("denormal",), "normal": ("normal",), "others": ("infinity", "NaN")}
 

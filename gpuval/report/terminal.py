@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, by_urgency, conclusion, device_names, evidence, facts, standing, tally
 from gpuval.report.text import plural, printable_lines
-from gpuval.verify.result import Result, Verdict, exit_code
+from gpuval.results.result import Result, Verdict, exit_code
 
 FEW = 30  # up to this many results, or rows of the matrix, each is listed
 SITES_SHOWN = 4

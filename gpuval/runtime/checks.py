@@ -21,7 +21,7 @@ from gpuval.runtime.job import (
     Write,
 )
 from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 MAX_MODULE_BYTES = 32 << 20
 MAX_RESOURCE_BYTES = 1 << 30
@@ -38,7 +38,7 @@ _BORDERS = [f"{a}_{b}" for a in ("FLOAT", "INT") for b in ("TRANSPARENT_BLACK", 
 Kind = TypeVar("Kind", Buffer, Image, Sampler)
 
 
-def check_shape(shape: Shape) -> None:
+def check_shape(shape: JobShape) -> None:
     job = shape.job
     _require(job.version == JOB_VERSION, f"its version is {job.version}, and this gpuval runs version {JOB_VERSION}")
     _within(len(job.resources), MAX_RESOURCES, "resources")
@@ -60,12 +60,12 @@ def check_shape(shape: Shape) -> None:
     _within(footprint(shape), MAX_JOB_BYTES, "bytes in resources and outputs")
 
 
-def packed_size(shape: Shape, name: str) -> int:
+def packed_size(shape: JobShape, name: str) -> int:
     resource = shape.job.resources[name]
     return mip_offsets(resource)[-1] if isinstance(resource, Image) else shape.sizes.get(name, 0)
 
 
-def footprint(shape: Shape) -> int:
+def footprint(shape: JobShape) -> int:
     names = [*shape.job.resources, *(step.resource for step in shape.job.steps if isinstance(step, Read))]
     return sum(packed_size(shape, name) for name in names)
 
@@ -90,19 +90,19 @@ def _unsigned(what: str, *values: int) -> None:
     _require(all(0 <= value < _UINT32 for value in values), f"{what} must be from 0 to {_UINT32 - 1:,}")
 
 
-def _find(shape: Shape, name: str | None, kind: type[Kind]) -> Kind:
+def _find(shape: JobShape, name: str | None, kind: type[Kind]) -> Kind:
     resource = shape.job.resources.get(name) if name is not None else None
     if not isinstance(resource, kind):
         raise InputError(f"bad Job: there is no {kind.__name__.lower()} named {name!r}")
     return resource
 
 
-def _buffer_size(shape: Shape, name: str) -> int:
+def _buffer_size(shape: JobShape, name: str) -> int:
     _find(shape, name, Buffer)
     return shape.sizes.get(name, 0)
 
 
-def _check_buffer(shape: Shape, name: str, buffer: Buffer) -> None:
+def _check_buffer(shape: JobShape, name: str, buffer: Buffer) -> None:
     size = shape.sizes.get(name, 0)
     _within(size, MAX_RESOURCE_BYTES, f"bytes in buffer {name!r}")
     for offset, target in buffer.addresses:
@@ -138,7 +138,7 @@ def _check_sampler(name: str, sampler: Sampler) -> None:
     _require(sampler.normalized or plain, f"unnormalized sampler {name!r} must clamp, with one filter and no compare")
 
 
-def _check_step(shape: Shape, step: Step) -> None:
+def _check_step(shape: JobShape, step: Step) -> None:
     match step:
         case Dispatch():
             _check_shader_step(shape, step, step.shader)
@@ -161,14 +161,14 @@ def _check_step(shape: Shape, step: Step) -> None:
             _check_packed(shape, step.resource)
 
 
-def _check_packed(shape: Shape, name: str) -> None:
+def _check_packed(shape: JobShape, name: str) -> None:
     resource = shape.job.resources.get(name)
     _require(isinstance(resource, Buffer | Image), f"there is no buffer or image named {name!r}")
     if isinstance(resource, Image) and resource.samples > 1:
         raise UnsupportedError(f"multisampled image {name!r} cannot be read or copied, except by a shader")
 
 
-def _check_shader_step(shape: Shape, step: Dispatch | Draw, *shaders: Shader) -> None:
+def _check_shader_step(shape: JobShape, step: Dispatch | Draw, *shaders: Shader) -> None:
     for shader in shaders:
         _require(shader.module in shape.job.modules, f"there is no module named {shader.module!r}")
         _distinct((number for number, _ in shader.spec), "specialisation constants have the id")
@@ -185,7 +185,7 @@ def _check_shader_step(shape: Shape, step: Dispatch | Draw, *shaders: Shader) ->
             _check_descriptor(shape, binding, descriptor)
 
 
-def _check_descriptor(shape: Shape, binding: Binding, descriptor: Descriptor) -> None:
+def _check_descriptor(shape: JobShape, binding: Binding, descriptor: Descriptor) -> None:
     name = descriptor.resource
     if binding.kind == "sampler":
         _find(shape, name, Sampler)
@@ -203,7 +203,7 @@ def _check_descriptor(shape: Shape, binding: Binding, descriptor: Descriptor) ->
             _find(shape, descriptor.sampler, Sampler)
 
 
-def _check_vertices(shape: Shape, draw: Draw) -> None:
+def _check_vertices(shape: JobShape, draw: Draw) -> None:
     _unsigned("a number of vertices", draw.vertices)
     _distinct((attribute.location for attribute in draw.attributes), "attributes have the location")
     for attribute in draw.attributes:
@@ -213,7 +213,7 @@ def _check_vertices(shape: Shape, draw: Draw) -> None:
         _require(enough, f"buffer {attribute.buffer!r} is too short for {draw.vertices:,} vertices")
 
 
-def _check_attachments(shape: Shape, draw: Draw) -> None:
+def _check_attachments(shape: JobShape, draw: Draw) -> None:
     _require(min(draw.size) >= 1, "a draw must be at least 1x1")
     _unsigned("a target's location", *(target.location for target in draw.targets))
     _distinct((target.location for target in draw.targets), "targets have the location")

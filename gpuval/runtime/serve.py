@@ -15,14 +15,14 @@ from gpuval.runtime.faults import LOG
 from gpuval.runtime.vulkan.executor import Executor, blame
 from gpuval.runtime.vulkan.instance import Instance
 from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
-from gpuval.runtime.wire import Channel, Hello, Reply, Request, Shape
+from gpuval.runtime.wire import Channel, Hello, JobShape, Reply, Request
 
 _LAYER_ERROR = re.compile(r"Validation Error: (.*(?:\n(?!.*Validation Error).+)?)")
 _LAYER_NOISE = re.compile(r"Object \d+: [^;]*;|\| MessageID = \w+( \|)?|Objects: \d+")
 
 
 class Backend(Protocol):
-    def run(self, slot: int, shape: Shape, blobs: list[bytes]) -> dict[str, bytes]:
+    def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         """May empty `blobs`, to free them before the outputs are read."""
 
     def close(self) -> None: ...
@@ -48,14 +48,14 @@ def _serve(channel: Channel) -> None:
         return
     backend = _open_backend(hello, port, instance)
     channel.send(Reply())
-    shapes: dict[int, Shape] = {}
+    shapes: dict[int, JobShape] = {}
     seconds = 0.0
     while True:
         try:
             request, blobs = channel.receive(Request)
         except EOFError:
             break
-        if shape := msgspec.msgpack.decode(request.shape, type=Shape | None):
+        if shape := msgspec.msgpack.decode(request.shape, type=JobShape | None):
             shapes[request.slot] = shape
         trips = port.round_trips
         reply, outputs = _run(backend, request.slot, shapes[request.slot], blobs)
@@ -88,7 +88,7 @@ def _open_backend(hello: Hello, port: Port, instance: Instance) -> Backend:
     return Kompute(hello, port, instance.physical(hello.route.ordinal))
 
 
-def _run(backend: Backend, slot: int, shape: Shape, blobs: list[bytes]) -> tuple[Reply, list[bytes]]:
+def _run(backend: Backend, slot: int, shape: JobShape, blobs: list[bytes]) -> tuple[Reply, list[bytes]]:
     try:
         outputs = backend.run(slot, shape, blobs)
     except (InputError, UnsupportedError) as error:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.runtime.checks import check_shape
 from gpuval.runtime.job import Job, Resource, Sampler
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 
 def payload(job: Job) -> list[bytes]:
@@ -19,16 +19,16 @@ def shape_key(job: Job) -> object:
 
 
 def shape_of(job: Job) -> bytes:
-    """The encoded Shape of a Job that passes its checks."""
+    """The encoded JobShape of a Job that passes its checks."""
     encoded = _encode(_strip(job, job.modules))
     try:
-        check_shape(msgspec.msgpack.decode(encoded, type=Shape))
+        check_shape(msgspec.msgpack.decode(encoded, type=JobShape))
     except msgspec.ValidationError as error:
         raise InputError(f"bad Job: {error}") from None
     return encoded
 
 
-def _strip(job: Job, modules: dict[str, bytes]) -> Shape:
+def _strip(job: Job, modules: dict[str, bytes]) -> JobShape:
     resources: dict[str, Resource] = {}
     sizes = {}
     for name, resource in job.resources.items():
@@ -36,10 +36,10 @@ def _strip(job: Job, modules: dict[str, bytes]) -> Shape:
             sizes[name] = len(resource.data)
             resource = replace(resource, data=b"")
         resources[name] = resource
-    return Shape(replace(job, modules=modules, resources=resources), sizes)
+    return JobShape(replace(job, modules=modules, resources=resources), sizes)
 
 
-def _encode(shape: Shape) -> bytes:
+def _encode(shape: JobShape) -> bytes:
     try:
         return msgspec.msgpack.encode(shape)
     except (TypeError, OverflowError) as error:

@@ -42,7 +42,7 @@ class Hello(Struct, frozen=True):
     validate: bool = False
 
 
-class Shape(Struct, frozen=True):
+class JobShape(Struct, frozen=True):
     """A Job without the bytes of its resources. Jobs of one shape share all their Vulkan objects."""
 
     job: Job
@@ -51,7 +51,7 @@ class Shape(Struct, frozen=True):
 
 class Request(Struct, frozen=True, array_like=True):
     slot: int
-    shape: msgspec.Raw  # the Shape that the slot holds from now on, or nil to use the one it has
+    shape: msgspec.Raw  # the JobShape that the slot holds from now on, or nil to use the one it has
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):

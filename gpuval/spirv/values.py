@@ -1,34 +1,5 @@
-"""Value numbering: which results of a function are sure to be equal."""
+"""The path by which passes import analysis/values.py."""
 
-from gpuval.spirv.analysis import FunctionAnalysis
-from gpuval.spirv.context import Context
-from gpuval.spirv.effects import is_pure
-from gpuval.spirv.enums import Op
-from gpuval.spirv.indexes import Builtins
-from gpuval.spirv.ir import Function
-from gpuval.spirv.types import Types
+from gpuval.spirv.analysis.values import ValueNumbers
 
-
-class ValueNumbers(FunctionAnalysis):
-    """Of two results with one number, the one that dominates may stand for the other."""
-
-    built_on = (Builtins, Types)  # the first falls with any change of a decoration
-
-    def __init__(self, ctx: Context, function: Function) -> None:
-        super().__init__(ctx, function)
-        self.numbers: dict[int, int] = {}
-        first: dict[tuple[object, ...], int] = {}
-        for inst in function.instructions():
-            if not inst.id or not is_pure(ctx, inst):
-                continue
-            operands = inst.args.copy()
-            for position in inst.id_positions:
-                operands[position] = self.number(operands[position])
-            decorations = frozenset(tuple(each.args[at:]) for each, at in ctx.decorations.of(inst.id))
-            if inst.opcode == Op.CopyObject and not decorations:
-                self.numbers[inst.id] = operands[0]
-            else:
-                self.numbers[inst.id] = first.setdefault((inst.opcode, inst.type, decorations, *operands), inst.id)
-
-    def number(self, id: int) -> int:
-        return self.numbers.get(id, id)
+__all__ = ["ValueNumbers"]

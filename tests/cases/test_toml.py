@@ -11,8 +11,8 @@ from PIL import Image
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.datafiles import png_bytes, read_array
 from gpuval.cases.toml import read_case
-from gpuval.verify.pinning import bind
-from gpuval.verify.tasks import find_sources
+from gpuval.checking.loaders.case_binding import bind
+from gpuval.checking.loaders.tasks import find_sources
 from tests.support import ROOT
 
 COMPUTE, DRAW = 'shader = "exact-zero.comp"\n', 'shader = "cutout.frag"\n'

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpuval.spirv.binary import read_module, write_module
+from gpuval.spirv.ir.binary import read_module, write_module
 from tests.spirv.modules import module, rewrite
 from tests.support import INPUTS, input_binary
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.cli.options import RunOptions, join_farm
+from gpuval.checking.settings import Settings
+from gpuval.cli.options import RunFlags, join_farm
 from gpuval.farm.suite import run_on_farm
 from gpuval.runtime.errors import DeviceTimeoutError
-from gpuval.verify.settings import Settings
+from tests.check.planted import bug, on_host, once, planted
 from tests.farm.farms import Site, report, timeless
 from tests.processes import copies, ended, eventually, journalled
 from tests.runtime.jobs import OUT, compute, doubling, result
 from tests.support import ROOT
-from tests.verify.planted import bug, on_host, once, planted
 
 ALL = ("-d", "llvmpipe", "-d", "swift")  # "all" would take in any phone that is plugged in
 
@@ -112,8 +112,8 @@ def test_a_pass_runs_on_the_client_alone(site, tmp_path):
 
 
 def test_a_lab_runs_jobs_and_raises_their_errors(site):
-    with RunOptions(device=["swift"], farm=site.address).lab(Settings(timeout=1)) as lab:
-        worker = lab.worker(*lab.devices)
+    with RunFlags(device=["swift"], farm=site.address).pool(Settings(timeout=1)) as pool:
+        worker = pool.worker(*pool.devices)
         with pytest.raises(DeviceTimeoutError):
             worker.run(compute(OUT + "void main() { while (o[0] == 0) o[1] += 1; }", 2))
         worker.timeout = 60
@@ -150,8 +150,8 @@ def test_like_devices_share_and_one_that_keeps_failing_is_dropped(farm):
 
 def test_a_broken_device_stands_aside_and_comes_back(site, tmp_path):
     away = site.manifest.rename(site.manifest.with_suffix(".away"))
-    (station,) = site.two.process.children()
-    for driver in station.children():
+    (server,) = site.two.process.children()
+    for driver in server.children():
         driver.kill()
     results = report(site.ask("check", copies(tmp_path / "in", 4), "-d", "swift"))
     assert [(result["verdict"], result["flaky"]) for result in results] == [("intended", False)] * 4

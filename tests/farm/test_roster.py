@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.farm.roster import Roster, Unit
+from gpuval.farm.roster import FarmDevice, Roster
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.wire import Route
@@ -18,7 +18,7 @@ def phone(serial, version):
 @pytest.fixture
 def roster(lavapipe):
     devices = (lavapipe, phone("A", "32"), phone("B", "32"), phone("C", "44"), replace(lavapipe, index=5, pinned=False))
-    return Roster(60, tuple(Unit(f"host{n}", device) for n, device in enumerate(devices)))
+    return Roster(60, tuple(FarmDevice(f"host{n}", device) for n, device in enumerate(devices)))
 
 
 def test_like_devices_are_one_kind_and_namesakes_are_two(roster, lavapipe):

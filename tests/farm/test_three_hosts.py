@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 from gpuval.farm.certificates import certify
-from gpuval.spirv.sources import find_inputs
+from gpuval.spirv.tools.sources import find_inputs
 from tests.farm.farms import Site, report
 from tests.processes import copies, eventually, journalled
 from tests.support import missing

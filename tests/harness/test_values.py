@@ -3,17 +3,17 @@ import hashlib
 import numpy as np
 import pytest
 
-from gpuval.harness.explore import Explorer, Search
-from gpuval.harness.memory import columns
-from gpuval.harness.rig import Rig, flow_of, runnable_entries
-from gpuval.harness.shrink import odd_floats
-from gpuval.harness.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, Values
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.context import Context
-from gpuval.verify.pair import pairs_of
-from gpuval.verify.subject import rewritten
+from gpuval.checking.entry_points import pairs_of
+from gpuval.checking.modules import rewritten
+from gpuval.harness.inputs.explore import Explorer, Search
+from gpuval.harness.inputs.shrink import odd_floats
+from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator
+from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
+from gpuval.harness.resources.blocks import columns
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import read_module
+from tests.check.pairs import binary, fragment, pool_for
 from tests.support import input_binary
-from tests.verify.pairs import binary, fragment, lab_for
 
 STYLES = BASIC_STYLES + MORE_STYLES + SPECIALISED_STYLES
 RICH = fragment(
@@ -24,7 +24,7 @@ RICH = fragment(
 
 def values_for(data, seed=0, finite=False):
     ctx = Context(read_module(data))
-    return Values(Rig(flow_of(ctx, runnable_entries(ctx)[0])), seed, finite, 0)
+    return InputGenerator(JobBuilder(flow_of(ctx, runnable_entries(ctx)[0])), seed, finite, 0)
 
 
 def digest(values):
@@ -52,7 +52,7 @@ def test_the_band_has_runs_of_its_own():
 
 def test_padding_is_left_alone():
     values = values_for(input_binary("rt_std140_padding"))
-    memory = next(column.memory for column in columns(values.rig.memories) if column.field.name == "tail")
+    memory = next(column.memory for column in columns(values.builder.memories) if column.field.name == "tail")
     filled = np.frombuffer(values.make(STYLES[0])[memory.name], "<u4") != 0
     assert np.flatnonzero(filled).tolist() == [0, 1, 4, 5, 8, 12, 16, 17, 18, 19]
 
@@ -61,8 +61,8 @@ def test_steered_inputs_do_not_depend_on_the_device_under_test(lavapipe, swiftsh
     (pair,) = pairs_of(rewritten("shader", input_binary("fz_mode_seven"), ["eliminate-float-equals-zero"]))
     chosen = []
     for device in (lavapipe, swiftshader):
-        with lab_for(device) as lab:
-            explorer = Explorer(pair.original, pair.rewrite, lab.tracing(lab.steering), Search(3))
+        with pool_for(device) as pool:
+            explorer = Explorer(pair.original, pair.rewrite, pool.tracing(pool.steering), Search(3))
             chosen.append([trial.screening.inputs for trial in explorer.trials()])
     assert chosen[0] == chosen[1]
     assert any(inputs["Params"] == (7).to_bytes(4, "little") for inputs in chosen[0])

@@ -1,9 +1,9 @@
 """Seeded single edits, for testing alignment. Each gives the edited instruction, or None if it finds none to edit."""
 
-from gpuval.spirv.binary import read_module, write_module
-from gpuval.spirv.builder import Builder
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.builder import Builder
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op
+from gpuval.spirv.ir.binary import read_module, write_module
 
 OTHER_OPERATOR = {Op.FAdd: Op.FSub, Op.FMul: Op.FDiv, Op.IAdd: Op.ISub, Op.FOrdEqual: Op.FOrdLessThan}
 

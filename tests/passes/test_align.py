@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from gpuval.passes.align import compare_modules
-from gpuval.passes.sequences import match_in_order
-from gpuval.spirv.binary import read_module, write_module
+from gpuval.passes.sites.align import compare_modules
+from gpuval.passes.sites.sequences import match_in_order
 from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools import compile_glsl
 from tests.passes.edits import EDITS, edited
 from tests.spirv.modules import Named, compute, module, renumbered, rewrite
@@ -147,9 +147,9 @@ def test_another_stage_is_never_the_same_code():
 
 def test_an_optimiser_rewrites_wholesale_and_a_workaround_does_not():
     binary = compute(BUSY, HELPERS)
-    assert rewrite(binary, "exec:spirv-opt -O {in} -o {out}").wholesale
+    assert rewrite(binary, "exec:spirv-opt -O {in} -o {out}").mostly_rewritten
     result = compare_modules(binary, rewrite(binary, "eliminate-float-equals-zero").binary)
-    assert result.aligned and not result.wholesale
+    assert result.aligned and not result.mostly_rewritten
     assert result.sites[0].description.endswith("in main: became FAbs, OpFOrdLessThan")
 
 

@@ -6,10 +6,10 @@ import random
 import pytest
 
 from gpuval.base.errors import GpuvalError
-from gpuval.passes.align import compare_modules
 from gpuval.passes.registry import BUILT_IN
-from gpuval.spirv.binary import read_module
+from gpuval.passes.sites.align import compare_modules
 from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools import disassemble, validate
 from tests.passes.edits import damaged
 from tests.spirv.modules import LARGE, Named, module, renumbered, rewrite

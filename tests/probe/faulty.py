@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from gpuval.spirv.binary import read_module, write_module
-from gpuval.spirv.builder import Builder
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.builder import Builder
+from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Glsl, Op
+from gpuval.spirv.ir.binary import read_module, write_module
 
 
 class Faulty:

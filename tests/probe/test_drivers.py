@@ -13,7 +13,7 @@ from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import probe_device, steps
 from gpuval.probe.questions import Compare, Options, Question, Stage, Subject
-from gpuval.probe.record import Record
+from gpuval.probe.record import ProbeRecord
 from gpuval.probe.sweep import chunks, sweep
 from gpuval.runtime.worker import Worker
 from tests.conftest import DRIVERS, driver
@@ -99,7 +99,7 @@ def test_the_command_sweeps_every_half_and_writes_every_report(cli, lavapipe, tm
 
 def test_the_stored_sample_still_reads():
     sample = json.loads(SAMPLE.read_text())
-    records = msgspec.convert(sample["devices"], list[Record])
+    records = msgspec.convert(sample["devices"], list[ProbeRecord])
     assert msgspec.json.decode(msgspec.json.encode(checks(records[0]))) == sample["devices"][0]["checks"]
 
 

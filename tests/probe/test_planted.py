@@ -8,10 +8,10 @@ from gpuval.probe.measure import PATIENCE, probe_device
 from gpuval.probe.questions import Compare, Options, Question, Stage, Subject
 from gpuval.probe.sweep import sweep
 from gpuval.report.probe import print_probe, probe_results
+from gpuval.results.result import exit_code
 from gpuval.runtime.errors import CrashError, DeviceTimeoutError
 from gpuval.runtime.worker import Worker
 from gpuval.spirv.enums import Op
-from gpuval.verify.result import exit_code
 from tests.probe import faulty
 from tests.probe.faulty import Faulty
 

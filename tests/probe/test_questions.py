@@ -9,8 +9,8 @@ from gpuval.probe.samples import Sample, samples
 from gpuval.probe.shaders import module_for, vertex_module
 from gpuval.probe.sweep import CHUNK, chunks
 from gpuval.probe.truth import Liberty, answer, liberty
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.grammar import OP_NAMES
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.grammar import OP_NAMES
 from gpuval.spirv.tools import validate
 
 ALL = questions(Options(exhaustive=True))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuval.verify.result import Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
+from gpuval.results.result import Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
 HOSTILE = "[bold]<script>window.hit=1</script><img src=x onerror='window.hit=1'><!--&\x1b[2J\x00\n\udcff\uffff é.frag"

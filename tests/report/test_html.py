@@ -3,7 +3,7 @@ import pytest
 
 from gpuval.report import html
 from gpuval.report.html import write_html
-from gpuval.verify.result import Picture, Pixels
+from gpuval.results.result import Picture, Pixels
 from tests.report.samples import PIPE, SWIFT, differs, hostile, mixed, result
 
 # The colour that a pane shows at a share of its width and height.

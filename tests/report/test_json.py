@@ -6,7 +6,7 @@ import pytest
 
 from gpuval.base.errors import InputError
 from gpuval.report.json import write_json
-from gpuval.verify.result import Result
+from gpuval.results.result import Result
 from tests.report.samples import hostile, mixed, result
 
 SAMPLE = Path(__file__).parent / "schema-1.json"

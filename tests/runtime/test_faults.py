@@ -151,8 +151,8 @@ def test_the_validation_layer_is_really_on(device):
 
 
 UNFENCED = """
-from gpuval.runtime.vulkan.commands import Recorder
-Recorder._add_after_all = Recorder._add
+from gpuval.runtime.vulkan.commands import CommandRecorder
+CommandRecorder._add_after_all = CommandRecorder._add
 """
 
 

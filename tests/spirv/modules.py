@@ -3,8 +3,8 @@
 import re
 
 from gpuval.passes.pipeline import apply_passes, parse_passes
-from gpuval.spirv.binary import read_module, write_module
-from gpuval.spirv.context import Context
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools import assemble, compile_glsl, validate
 
 TEMPLATE = """

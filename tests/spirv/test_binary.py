@@ -4,8 +4,8 @@ import struct
 import pytest
 
 from gpuval.base.errors import InputError
-from gpuval.spirv.binary import read_module, word_offsets, write_module
 from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
 from gpuval.spirv.tools import assemble, compile_glsl, disassemble, run_tool, validate
 from tests.passes.edits import damaged
 from tests.spirv.modules import module

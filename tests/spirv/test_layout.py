@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.memory import view
-from gpuval.harness.rig import Rig, flow_of, runnable_entries
-from gpuval.harness.values import BASIC_STYLES, Values
+from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
+from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
+from gpuval.harness.resources.blocks import view
 from gpuval.runtime.worker import Worker
-from gpuval.spirv.binary import read_module
-from gpuval.spirv.context import Context
-from gpuval.spirv.glsl import prebuild
-from gpuval.spirv.interface import entry_points, reflect
-from tests.verify.pairs import binary, compute, fragment
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.interface import entry_points, reflect
+from gpuval.spirv.tools.glsl import prebuild
+from tests.check.pairs import binary, compute, fragment
 
 
-def rig_of(source):
+def builder_of(source):
     ctx = Context(read_module(binary(source)))
-    return Rig(flow_of(ctx, runnable_entries(ctx)[0]))
+    return JobBuilder(flow_of(ctx, runnable_entries(ctx)[0]))
 
 
 def random_block(dice):
@@ -39,7 +39,7 @@ def test_names_and_places_agree_with_the_compiler_on_random_blocks(lavapipe):
     prebuild(probes)
     picks = []
     for probe in probes:
-        fields = next(memory for memory in rig_of(probe).memories if memory.name == "b").fields
+        fields = next(memory for memory in builder_of(probe).memories if memory.name == "b").fields
         picks.append([(field, [dice.randrange(n) for n in field.shape]) for field in fields])
     bodies = [" ".join(f"dst[{n}] = {f.element(at)};" for n, (f, at) in enumerate(each)) for each in picks]
     readers = [
@@ -49,9 +49,9 @@ def test_names_and_places_agree_with_the_compiler_on_random_blocks(lavapipe):
     prebuild(readers)
     with Worker(lavapipe, timeout=60) as worker:
         for reader, each in zip(readers, picks, strict=True):
-            rig = rig_of(reader)
-            inputs = Values(rig, 0, True, 0).make(BASIC_STYLES[0])
-            read = np.frombuffer(worker.run(rig.job(binary(reader), inputs)).data["Output"], "<f4")
+            builder = builder_of(reader)
+            inputs = InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
+            read = np.frombuffer(worker.run(builder.job(binary(reader), inputs)).data["Output"], "<f4")
             assert read[: len(each)].tolist() == [view(field, inputs["b"])[tuple(at)] for field, at in each]
 
 
@@ -72,9 +72,9 @@ def test_the_interface_lists_only_what_is_used():
 
 def test_an_array_is_sized_by_a_specialisation_expression():
     block = "layout(constant_id = 0) const int N = 3; layout(std430, binding = 3) buffer B { float v[N * 2 + 1]; } b;"
-    rig = rig_of(compute("b.v[0] = x;", block))
-    assert next(memory for memory in rig.memories if memory.name == "b").fields[0].shape == (7,)
-    assert not any(memory.role == "spec" for memory in rig.memories)
+    builder = builder_of(compute("b.v[0] = x;", block))
+    assert next(memory for memory in builder.memories if memory.name == "b").fields[0].shape == (7,)
+    assert not any(memory.role == "spec" for memory in builder.memories)
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,4 @@ def test_an_array_is_sized_by_a_specialisation_expression():
 )
 def test_claimed_sizes_are_held_to_limits(declaration, use, limit):
     with pytest.raises(UnsupportedError, match=limit):
-        rig_of(compute(use, declaration))
+        builder_of(compute(use, declaration))

@@ -6,8 +6,17 @@ from functools import partial
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import convert
 from gpuval.cases.amber.draws import GEOMETRIES, draw
-from gpuval.cases.amber.expectations import DISTANCES, ORDERINGS, Equal, Near, Pixels, Slack, Vacuous, Values
-from gpuval.cases.amber.script import Pipeline, Script, Store
+from gpuval.cases.amber.expectations import (
+    DISTANCES,
+    ORDERINGS,
+    Equal,
+    ExpectPixels,
+    ExpectValues,
+    Near,
+    Slack,
+    Vacuous,
+)
+from gpuval.cases.amber.script import Script, ScriptPipeline, Store
 from gpuval.cases.amber.timeline import Timeline, shader_of
 from gpuval.cases.amber.words import Number, Words, is_number, outside, quoted, to_number
 from gpuval.runtime.job import Dispatch
@@ -31,7 +40,7 @@ def _run(script: Script, words: Words) -> Action:
     return dispatch
 
 
-def _graphics(script: Script, words: Words) -> Pipeline:
+def _graphics(script: Script, words: Words) -> ScriptPipeline:
     if not (pipeline := words.known(script.pipelines, "pipeline")).graphics:
         raise InputError("it takes a graphics pipeline")
     return pipeline
@@ -116,7 +125,7 @@ def _values(words: Words, store: Store, offset: int) -> Action:
         if len(values) > (store.count - first) * len(dtypes):
             raise InputError(f"it reaches past the end of {quoted(store.name)}")
         line, snapshot = timeline.place.line, timeline.snapshot(store)
-        timeline.expectations.append(Values(line, snapshot, first, comparator, wanted, slacks))
+        timeline.expectations.append(ExpectValues(line, snapshot, first, comparator, wanted, slacks))
 
     return expect
 
@@ -132,7 +141,7 @@ def _pixels(words: Words, store: Store, x: int) -> Action:
         if x + width > store.size[0] or y + height > store.size[1]:
             raise InputError(f"it reaches outside {quoted(store.name)}, which is {store.size[0]}x{store.size[1]}")
         line, snapshot = timeline.place.line, timeline.snapshot(store)
-        timeline.expectations.append(Pixels(line, snapshot, (x, y), (width, height), colour, slacks))
+        timeline.expectations.append(ExpectPixels(line, snapshot, (x, y), (width, height), colour, slacks))
 
     return expect
 

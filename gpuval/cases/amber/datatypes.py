@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.words import Number, outside, quoted
-from gpuval.spirv.layout import Field
+from gpuval.spirv.reflect.layout import Field
 
 Array = NDArray[Any]
 MAX_SCALARS = 4096  # in one element

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import Array, format_type
-from gpuval.cases.amber.script import Pipeline
+from gpuval.cases.amber.script import ScriptPipeline
 from gpuval.cases.amber.timeline import Timeline, shader_of
 from gpuval.cases.amber.words import Words, outside, quoted
 from gpuval.runtime.job import Attribute, Draw
@@ -35,7 +35,7 @@ class Vertices(NamedTuple):
 Geometry = Callable[[Timeline], Vertices]
 
 
-def draw(pipeline: Pipeline, geometry: Geometry, timeline: Timeline) -> None:
+def draw(pipeline: ScriptPipeline, geometry: Geometry, timeline: Timeline) -> None:
     if "fragment" not in pipeline.shaders:
         raise outside("a draw with no fragment shader")
     topology, count, attributes = geometry(timeline)
@@ -50,7 +50,7 @@ def draw(pipeline: Pipeline, geometry: Geometry, timeline: Timeline) -> None:
     )
 
 
-def _rectangles(words: Words, pipeline: Pipeline, grid: bool) -> Geometry:
+def _rectangles(words: Words, pipeline: ScriptPipeline, grid: bool) -> Geometry:
     if len(pipeline.attributes) > (not grid):
         raise InputError(f"the pipeline has VERTEX_DATA that {'DRAW_GRID' if grid else 'DRAW_RECT'} cannot feed")
     position = words.after("POS", words.number), words.number()
@@ -72,7 +72,7 @@ def _rectangles(words: Words, pipeline: Pipeline, grid: bool) -> Geometry:
     return vertices
 
 
-def _array(words: Words, pipeline: Pipeline) -> Geometry:
+def _array(words: Words, pipeline: ScriptPipeline) -> Geometry:
     topology = words.after("AS", partial(words.choice, TOPOLOGIES))
     table = dict.fromkeys(("START_IDX", "COUNT", "START_INSTANCE", "INSTANCE_COUNT"), words.integer)
     given = words.options(table | {"INDEXED": lambda: True})
@@ -130,7 +130,7 @@ def _gather(timeline: Timeline, attribute: Attribute, order: Array) -> Attribute
     return replace(attribute, buffer=timeline.constant(records[order].tobytes()), stride=size, offset=0)
 
 
-GEOMETRIES: dict[str, Callable[[Words, Pipeline], Geometry]] = {
+GEOMETRIES: dict[str, Callable[[Words, ScriptPipeline], Geometry]] = {
     "DRAW_RECT": partial(_rectangles, grid=False),
     "DRAW_GRID": partial(_rectangles, grid=True),
     "DRAW_ARRAY": _array,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuval.cases.amber.datatypes import Array, DataType
 from gpuval.cases.amber.words import Number
-from gpuval.spirv.layout import Field, printable
+from gpuval.spirv.reflect.layout import Field, printable
 
 Data = Mapping[str, bytes]
 ORDERINGS = {"LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": operator.ge}
@@ -87,7 +87,7 @@ def _slack_for(slacks: tuple[Slack, ...], component: int) -> Slack:
 
 
 @dataclass(frozen=True)
-class Values:
+class ExpectValues:
     line: int
     buffer: Snapshot
     first: int  # element
@@ -118,7 +118,7 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Pixels:
+class ExpectPixels:
     line: int
     buffer: Snapshot
     corner: tuple[int, int]
@@ -217,4 +217,4 @@ class Vacuous:
         return Miss(self.name, "written by a command", lambda data: "never written")
 
 
-Expectation = Values | Pixels | Equal | Near | Vacuous
+Expectation = ExpectValues | ExpectPixels | Equal | Near | Vacuous

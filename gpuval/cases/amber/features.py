@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.job import Dispatch, Draw, Job
 from gpuval.runtime.registry import REGISTRY
-from gpuval.spirv.binary import read_module
+from gpuval.spirv.ir.binary import read_module
 
 # Beyond Vulkan 1.0's: Amber's name for each group of features, the extension that brings it, and its features.
 _GROUPS = {

@@ -8,7 +8,7 @@ from functools import partial
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import convert, format_type, named_type
 from gpuval.cases.amber.resources import COMPARE_OPS
-from gpuval.cases.amber.script import Attached, Pipeline, Script, Store
+from gpuval.cases.amber.script import Attached, Script, ScriptPipeline, Store
 from gpuval.cases.amber.words import Words, outside, quoted
 from gpuval.runtime.job import Attribute, Binding, Descriptor, DescriptorKind, Target
 
@@ -31,7 +31,7 @@ _OPTIMISATION = re.compile(r"-Os?|--[a-z][a-z0-9-]*(=[0-9]+)?")
 
 
 def pipeline(script: Script, words: Words) -> None:
-    made = Pipeline(words.choice(("compute", "graphics")) == "graphics")
+    made = ScriptPipeline(words.choice(("compute", "graphics")) == "graphics")
     _body(script, words, words.fresh(script.pipelines), made)
 
 
@@ -41,7 +41,7 @@ def derived(script: Script, words: Words) -> None:
     _body(script, words, name, deepcopy(words.known(script.pipelines, "pipeline")))
 
 
-def _body(script: Script, words: Words, name: str, made: Pipeline) -> None:
+def _body(script: Script, words: Words, name: str, made: ScriptPipeline) -> None:
     for command in words.statements(block=True):
         if command not in _CONTENT:
             raise outside("this command")
@@ -55,7 +55,7 @@ def _body(script: Script, words: Words, name: str, made: Pipeline) -> None:
     script.pipelines[name] = made
 
 
-def frame(script: Script, store: Store, pipeline: Pipeline, mip: int) -> None:
+def frame(script: Script, store: Store, pipeline: ScriptPipeline, mip: int) -> None:
     """An attachment takes the size of its pipeline's framebuffer."""
     size = (pipeline.size[0] << mip, pipeline.size[1] << mip, 1)
     if store.framed and store.size != size:
@@ -64,14 +64,14 @@ def frame(script: Script, store: Store, pipeline: Pipeline, mip: int) -> None:
     store.framed = True
 
 
-def add_default_target(script: Script, pipeline: Pipeline) -> None:
+def add_default_target(script: Script, pipeline: ScriptPipeline) -> None:
     if pipeline.graphics and not pipeline.targets:
         store = script.stores.setdefault(_DEFAULT_TARGET, Store(_DEFAULT_TARGET, format_type("B8G8R8A8_UNORM")))
         frame(script, store, pipeline, 0)
         pipeline.targets[0] = Target(0, store.name)
 
 
-def _attach(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _attach(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     name = words.name_in(script.shaders, "shader")
     given = words.options({"TYPE": partial(words.choice, STAGES), "ENTRY_POINT": words.take})
     stage = given.get("TYPE", script.shaders[name].stage)
@@ -87,7 +87,7 @@ def _attach(script: Script, words: Words, pipeline: Pipeline) -> None:
     pipeline.shaders[stage] = Attached(name, given.get("ENTRY_POINT", before.entry), tuple(spec.items()))
 
 
-def _optimise(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _optimise(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     name, flags = words.take(), tuple(words.until_end())
     if odd := [flag for flag in flags if not _OPTIMISATION.fullmatch(flag)]:
         raise outside(f"the flag {quoted(odd[0])}")
@@ -104,7 +104,7 @@ def _names(words: Words, names: Mapping[str, object], kind: str, several: bool) 
     return found
 
 
-def _bind(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _bind(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     what = words.choice(("BUFFER", "BUFFER_ARRAY", "SAMPLER", "SAMPLER_ARRAY"))
     if what.startswith("SAMPLER"):
         names = _names(words, script.samplers, "sampler", what.endswith("ARRAY"))
@@ -137,7 +137,7 @@ def _base_mip(script: Script, words: Words, names: list[str]) -> int:
     )
 
 
-def _bind_descriptors(script: Script, words: Words, pipeline: Pipeline, names: list[str], kind: str) -> None:
+def _bind_descriptors(script: Script, words: Words, pipeline: ScriptPipeline, names: list[str], kind: str) -> None:
     combined = kind == "combined_image_sampler"
     sampler = words.after("SAMPLER", partial(words.name_in, script.samplers, "sampler")) if combined else None
     place, mip = _place(words), _base_mip(script, words, names)
@@ -154,7 +154,7 @@ def _bind_descriptors(script: Script, words: Words, pipeline: Pipeline, names: l
     pipeline.bindings[place] = Binding(*place, BUFFER_KINDS[kind], tuple(descriptors))
 
 
-def _vertex_data(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _vertex_data(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     store, location = words.known(script.stores, "buffer"), words.after("LOCATION", words.integer)
     rate = partial(words.keyword, "vertex")
     given = words.options({"RATE": rate, "FORMAT": words.take, "OFFSET": words.integer, "STRIDE": words.positive})
@@ -165,15 +165,15 @@ def _vertex_data(script: Script, words: Words, pipeline: Pipeline) -> None:
     pipeline.attributes[location] = Attribute(location, store.name, type_.format, stride, offset)
 
 
-def _index_data(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _index_data(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     pipeline.indices = words.name_in(script.stores, "buffer")
 
 
-def _framebuffer_size(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _framebuffer_size(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     pipeline.size = words.positive(), words.positive()
 
 
-def _depth(script: Script, words: Words, pipeline: Pipeline) -> None:
+def _depth(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     choices = {"TEST": ("on", "off"), "WRITE": ("on", "off"), "COMPARE_OP": COMPARE_OPS, "CLAMP": ("off",)}
     given = {"TEST": "off", "WRITE": "off", "COMPARE_OP": "always"}
     for setting in words.statements(block=True):
@@ -185,7 +185,7 @@ def _depth(script: Script, words: Words, pipeline: Pipeline) -> None:
     pipeline.writes_depth = given["TEST"] == given["WRITE"] == "on"
 
 
-_CONTENT: dict[str, Callable[[Script, Words, Pipeline], None]] = {
+_CONTENT: dict[str, Callable[[Script, Words, ScriptPipeline], None]] = {
     "ATTACH": _attach,
     "SHADER_OPTIMIZATION": _optimise,
     "BIND": _bind,

@@ -14,9 +14,9 @@ from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script
 from gpuval.cases.amber.timeline import Timeline
 from gpuval.cases.amber.words import Place, Words, blaming, outside
 from gpuval.runtime.job import Job
-from gpuval.spirv.binary import read_module
 from gpuval.spirv.enums import BuiltIn, Decoration, Op
-from gpuval.spirv.glsl import Glsl, prebuild
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.tools.glsl import GlslSource, prebuild
 
 MAX_COMMANDS = 100_000  # with each REPEAT written out
 
@@ -135,7 +135,7 @@ def _refuse_vertex_index(binary: bytes) -> None:
         raise outside("gl_VertexIndex in a fan, an indexed draw or after a START_IDX")
 
 
-def glsl_in(path: Path, env: str) -> Iterator[Glsl]:
+def glsl_in(path: Path, env: str) -> Iterator[GlslSource]:
     """For compiling many scripts' shaders at once. What is wrong with a script is reported when it is read."""
     with suppress(GpuvalError):
         script, words = Script(path), _open(path)

@@ -14,7 +14,7 @@ from gpuval.cases.amber.datatypes import DataType, Member, convert, format_type,
 from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script, Store
 from gpuval.cases.amber.words import Words, outside, quoted, to_number
 from gpuval.runtime.job import ImageView, Sampler, Wrap
-from gpuval.spirv.layout import printable
+from gpuval.spirv.reflect.layout import printable
 
 COMPARE_OPS = ("never", "less", "equal", "less_or_equal", "greater", "not_equal", "greater_or_equal", "always")
 WRAPS: dict[str, Wrap] = {

@@ -58,7 +58,7 @@ class Store:
 
 
 @dataclass(eq=False)
-class Pipeline:
+class ScriptPipeline:
     """Its bindings, targets and attributes name Stores."""
 
     graphics: bool
@@ -81,7 +81,7 @@ class Script:
     structs: dict[str, tuple[DataType, DataType]] = field(default_factory=dict)  # std430 and std140
     stores: dict[str, Store] = field(default_factory=dict)
     samplers: dict[str, Sampler] = field(default_factory=dict)
-    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    pipelines: dict[str, ScriptPipeline] = field(default_factory=dict)
     features: list[str] = field(default_factory=list)
     extensions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -7,9 +7,9 @@ from gpuval.base.files import read_bytes, read_text
 from gpuval.cases.amber.pipelines import STAGES
 from gpuval.cases.amber.script import Script, Source
 from gpuval.cases.amber.words import Words, quoted
-from gpuval.spirv.binary import MAX_MODULE_BYTES, read_module, write_module
-from gpuval.spirv.glsl import Glsl, build, compiled
+from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module, write_module
 from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
+from gpuval.spirv.tools.glsl import GlslSource, build, compiled
 
 _LANGUAGES = ("GLSL", "SPIRV-ASM", "SPIRV-HEX", "SPIRV-BIN", "PASSTHROUGH")
 _PASSTHROUGH = b"#version 450\nlayout(location = 0) in vec4 position;\nvoid main() { gl_Position = position; }\n"
@@ -49,9 +49,9 @@ def _virtual(script: Script, words: Words) -> tuple[str, int]:
     return script.files[name]
 
 
-def glsl_of(source: Source, env: str) -> Glsl:
+def glsl_of(source: Source, env: str) -> GlslSource:
     text = source.code.decode().replace("\r\n", "\n")
-    return Glsl(text, source.stage[:4], _ENVS[source.env] if source.env else env, source.file.parent)
+    return GlslSource(text, source.stage[:4], _ENVS[source.env] if source.env else env, source.file.parent)
 
 
 def build_module(source: Source, optimisations: tuple[str, ...], env: str, located: bool) -> bytes:

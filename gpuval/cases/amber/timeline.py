@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.expectations import Expectation, Snapshot
-from gpuval.cases.amber.script import Attached, Pipeline, Script, Store
+from gpuval.cases.amber.script import Attached, Script, ScriptPipeline, Store
 from gpuval.cases.amber.words import Place, outside, quoted
 from gpuval.runtime.job import Binding, Buffer, Clear, Copy, Image, Read, Resource, Shader, Step
 
@@ -27,8 +27,8 @@ class Timeline:
         self.given: dict[str, bytes] = {}  # by label: what no step has touched, and so needs no reading
         self.renumbered: dict[str, Place] = {}  # vertex modules whose vertices the host has put in order
         self.blank = {store for store in script.stores.values() if store.data is None}  # so far
-        self.colours: dict[Pipeline, Colour] = {}
-        self.depths: dict[Pipeline, Colour] = {}
+        self.colours: dict[ScriptPipeline, Colour] = {}
+        self.depths: dict[ScriptPipeline, Colour] = {}
         self._holder: dict[Store, str] = {}  # the resource that was last written
         self._writes: Counter[Store] = Counter()
 
@@ -59,10 +59,10 @@ class Timeline:
         self.resources[name] = Buffer(data)
         return name
 
-    def push(self, pipeline: Pipeline) -> str | None:
+    def push(self, pipeline: ScriptPipeline) -> str | None:
         return pipeline.push and self.use(self.as_declared(pipeline.push, "push constants").name, False)
 
-    def bindings(self, pipeline: Pipeline) -> tuple[Binding, ...]:
+    def bindings(self, pipeline: ScriptPipeline) -> tuple[Binding, ...]:
         return tuple(self._binding(binding) for binding in pipeline.bindings.values())
 
     def _binding(self, binding: Binding) -> Binding:

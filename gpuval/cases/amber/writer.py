@@ -36,7 +36,7 @@ _VALUES_A_LINE = 16
 _KINDS = {"storage_buffer": "storage", "uniform_buffer": "uniform"}
 
 
-class Check(NamedTuple):
+class ExpectedScalar(NamedTuple):
     """The bytes of one scalar that a Read must give."""
 
     label: str
@@ -55,7 +55,7 @@ class _Shape(NamedTuple):
     format: str = ""
 
 
-def write_script(heading: str, versions: Mapping[str, Job], checks: Sequence[Check]) -> str:
+def write_script(heading: str, versions: Mapping[str, Job], checks: Sequence[ExpectedScalar]) -> str:
     """The Jobs differ only in their modules. Each runs in turn on resources of its own, and is held to the checks."""
     first = next(iter(versions.values()))
     if sum(len(getattr(resource, "data", b"")) for resource in first.resources.values()) > MAX_WRITTEN_BYTES:
@@ -143,7 +143,7 @@ def _sampler(name: str, sampler: Sampler) -> str:
 
 
 class _Writer:
-    def __init__(self, checks: Sequence[Check]) -> None:
+    def __init__(self, checks: Sequence[ExpectedScalar]) -> None:
         self._checks = checks
         self._names: dict[object, str] = {}
         self._lines: list[str] = []

@@ -9,7 +9,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.runtime.android import adb
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.faults import LOG, last_words, signal_error
-from gpuval.runtime.vulkan.port import Answer, check_result
+from gpuval.runtime.vulkan.port import CallResult, check_result
 from gpuval.runtime.wire import Route
 
 VERSION = 1
@@ -31,7 +31,7 @@ class RemotePort:
             raise DeviceError(f"cannot start {command[0]}: {error.strerror}") from None
         assert self._relay.stdin and self._relay.stdout
         self._requests, self._replies = self._relay.stdin, self._relay.stdout
-        self._awaited: list[tuple[Answer, int, str]] = []
+        self._awaited: list[tuple[CallResult, int, str]] = []
         self.round_trips = 0
         magic, version, self.arena, self.entry = _HELLO.unpack(self._receive(_HELLO.size))
         if magic != _MAGIC:
@@ -44,11 +44,11 @@ class RemotePort:
     def write(self, address: int, data: bytes) -> None:
         self._send(_WRITE, address, len(data), data)
 
-    def read(self, address: int, size: int) -> Answer:
+    def read(self, address: int, size: int) -> CallResult:
         self._send(_READ, address, size)
         return self._await(size)
 
-    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> Answer:
+    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> CallResult:
         packed = struct.pack(f"<{len(arguments)}Q", *arguments)
         self._send(_CHECKED_CALL if checked else _CALL, function, len(packed), packed)
         return self._await(8, checked)
@@ -75,8 +75,8 @@ class RemotePort:
         except BrokenPipeError:
             raise self._death() from None
 
-    def _await(self, size: int, checked: str = "") -> Answer:
-        self._awaited.append((Answer(self), size, checked))
+    def _await(self, size: int, checked: str = "") -> CallResult:
+        self._awaited.append((CallResult(self), size, checked))
         return self._awaited[-1][0]
 
     def _receive(self, size: int) -> bytes:

@@ -16,7 +16,7 @@ from gpuval.runtime.vulkan.needs import extensions_for
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import push_bytes
 from gpuval.runtime.vulkan.port import LocalPort
-from gpuval.runtime.wire import Hello, Shape
+from gpuval.runtime.wire import Hello, JobShape
 
 _KEPT_PROGRAMS = 16
 _KEPT_BYTES = 4 << 20
@@ -45,9 +45,9 @@ class Kompute:
         self._kp = _import_kp()
         self._manager = self._kp.Manager(hello.route.ordinal, [], [e for e in _EXTENSIONS if e in physical.offers])
         self._programs: OrderedDict[object, _Program] = OrderedDict()
-        self._checked: dict[int, Shape] = {}
+        self._checked: dict[int, JobShape] = {}
 
-    def run(self, slot: int, shape: Shape, blobs: list[bytes]) -> dict[str, bytes]:
+    def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         if self._checked.get(slot) is not shape:
             check_fits(shape)
             extensions_for(self._physical, shape)
@@ -72,7 +72,7 @@ class Kompute:
         self._programs.clear()
         self._manager.destroy()
 
-    def _dispatch(self, shape: Shape, step: Dispatch, buffers: dict[str, bytearray], push: bytes) -> None:
+    def _dispatch(self, shape: JobShape, step: Dispatch, buffers: dict[str, bytearray], push: bytes) -> None:
         start = time.thread_time()
         constants = _words(push.ljust(push_bytes(shape, step), b"\0"))
         spans = spans_of(shape, step)
@@ -96,7 +96,7 @@ class Kompute:
             self._programs.popitem(last=False)
         self._port.seconds_in_calls += time.thread_time() - start
 
-    def _program(self, shape: Shape, step: Dispatch, spans: list[Span], constants: Any) -> _Program:
+    def _program(self, shape: JobShape, step: Dispatch, spans: list[Span], constants: Any) -> _Program:
         tensors = {span: self._manager.tensor_t(np.zeros(span[2] // 4, np.uint32)) for span in dict.fromkeys(spans)}
         bound = [tensors[span] for span in spans] or [self._manager.tensor_t(np.zeros(1, np.uint32))]
         module = renumbered(shape.job.modules[step.shader.module], step)

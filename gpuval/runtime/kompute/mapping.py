@@ -17,12 +17,12 @@ from gpuval.runtime.declarations import (
 )
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Image
 from gpuval.runtime.vulkan.needs import bound_size
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 Span = tuple[str, int, int]  # a buffer's name, an offset and a size
 
 
-def check_fits(shape: Shape) -> None:
+def check_fits(shape: JobShape) -> None:
     if any(isinstance(step, Draw) for step in shape.job.steps):
         raise UnsupportedError("Kompute runs no fragment shaders")
     for name, resource in shape.job.resources.items():
@@ -33,11 +33,11 @@ def check_fits(shape: Shape) -> None:
             _check_dispatch(shape, step)
 
 
-def spans_of(shape: Shape, step: Dispatch) -> list[Span]:
+def spans_of(shape: JobShape, step: Dispatch) -> list[Span]:
     return [(d.resource, d.offset, bound_size(shape, d)) for binding in step.bindings for d in binding.descriptors]
 
 
-def _check_dispatch(shape: Shape, step: Dispatch) -> None:
+def _check_dispatch(shape: JobShape, step: Dispatch) -> None:
     for binding in step.bindings:
         place = f"set {binding.set} binding {binding.binding}"
         if binding.kind != "storage_buffer":

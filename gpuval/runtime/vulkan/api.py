@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuval.runtime.vulkan.binding import ffi
 from gpuval.runtime.vulkan.marshal import Frame, Out
-from gpuval.runtime.vulkan.port import Answer, Port
+from gpuval.runtime.vulkan.port import CallResult, Port
 
 
 class Call(NamedTuple):
@@ -20,7 +20,9 @@ class Call(NamedTuple):
 class Api:
     def __init__(self, port: Port) -> None:
         self.port = port
-        self._functions: dict[str, Answer] = {"GetInstanceProcAddr": Answer(port, port.entry.to_bytes(8, "little"))}
+        self._functions: dict[str, CallResult] = {
+            "GetInstanceProcAddr": CallResult(port, port.entry.to_bytes(8, "little"))
+        }
 
     def load(self, getter: str, handle: int, names: Iterable[str]) -> None:
         """Looks functions up together, as one at a time would cost a round trip each."""
@@ -29,7 +31,7 @@ class Api:
     def has(self, name: str) -> bool:
         return self._functions[name].value != 0
 
-    def call(self, name: str, *values: Any, checked: bool = True) -> Answer:
+    def call(self, name: str, *values: Any, checked: bool = True) -> CallResult:
         call, frame = self._lay_out(name, values)
         answer = self.make(call if checked else call._replace(checked=""))
         # The port works in order, so the next call may have the arena.
@@ -37,7 +39,7 @@ class Api:
             out.answer = self.port.read(address, len(out.initial))
         return answer
 
-    def get(self, name: str, *values: Any) -> Answer:
+    def get(self, name: str, *values: Any) -> CallResult:
         """Calls a function whose last argument, left out here, receives a handle."""
         out = Out(bytes(8))
         self.call(name, *values, out)
@@ -59,7 +61,7 @@ class Api:
     def prepare(self, name: str, *values: Any) -> Call:
         return self._lay_out(name, values)[0]
 
-    def make(self, call: Call) -> Answer:
+    def make(self, call: Call) -> CallResult:
         if call.frame:
             self.port.write(self.port.arena, call.frame)
         return self.port.call(call.function, call.arguments, call.checked)

@@ -12,7 +12,7 @@ from gpuval.runtime.vulkan.api import Api, Call
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline
 from gpuval.runtime.vulkan.resources import Resources, aspects
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 _ALL_STAGES = "PIPELINE_STAGE_ALL_COMMANDS_BIT"
 _ALL_ACCESS = "ACCESS_MEMORY_READ_BIT|ACCESS_MEMORY_WRITE_BIT"
@@ -28,7 +28,7 @@ class Push(NamedTuple):
     buffer: str | None
 
 
-def read_places(shape: Shape) -> dict[Read, Hashable]:
+def read_places(shape: JobShape) -> dict[Read, Hashable]:
     """The buffer in which each Read's bytes end up. At the Job's end, that is the resource's own."""
     steps = shape.job.steps
     last_change = max((index for index, step in enumerate(steps) if not isinstance(step, Read)), default=-1)
@@ -39,7 +39,7 @@ def read_places(shape: Shape) -> dict[Read, Hashable]:
     }
 
 
-def transfer_buffers(shape: Shape) -> dict[Hashable, int]:
+def transfer_buffers(shape: JobShape) -> dict[Hashable, int]:
     """The sizes of the buffers that carry bytes to and from the Job's own resources."""
     names = list(shape.sizes)
     sizes: dict[Hashable, int] = {}
@@ -54,7 +54,7 @@ def transfer_buffers(shape: Shape) -> dict[Hashable, int]:
     return sizes | {name: packed_size(shape, name) for name in names if isinstance(shape.job.resources[name], Image)}
 
 
-class Recorder:
+class CommandRecorder:
     def __init__(
         self,
         api: Api,

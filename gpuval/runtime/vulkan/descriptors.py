@@ -7,7 +7,7 @@ from gpuval.runtime.vulkan.device import Owner
 from gpuval.runtime.vulkan.marshal import Fields, Out
 from gpuval.runtime.vulkan.needs import bound_size
 from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline, attachments_of
-from gpuval.runtime.vulkan.port import Answer
+from gpuval.runtime.vulkan.port import CallResult
 from gpuval.runtime.vulkan.resources import Resources
 
 
@@ -18,9 +18,9 @@ class Descriptors:
         self._owner = owner
         self._pipelines = pipelines
         self._sets: dict[Dispatch | Draw, Out] = {}
-        self._views: dict[Dispatch | Draw, list[list[Answer | None]]] = {}
-        self._attachments: dict[Draw, list[Answer]] = {}
-        self.framebuffers: dict[Draw, Answer] = {}
+        self._views: dict[Dispatch | Draw, list[list[CallResult | None]]] = {}
+        self._attachments: dict[Draw, list[CallResult]] = {}
+        self.framebuffers: dict[Draw, CallResult] = {}
         counts: Counter[str] = Counter()
         for step in pipelines:
             for binding in step.bindings:
@@ -67,7 +67,7 @@ class Descriptors:
         return list(self._sets[step].view("uint64_t")) if step in self._sets else []
 
 
-def _view(resources: Resources, step: Dispatch | Draw, binding: Binding, descriptor: Descriptor) -> Answer | None:
+def _view(resources: Resources, step: Dispatch | Draw, binding: Binding, descriptor: Descriptor) -> CallResult | None:
     name = descriptor.resource
     if "texel" in binding.kind:
         size = bound_size(resources.shape, descriptor)
@@ -79,7 +79,7 @@ def _view(resources: Resources, step: Dispatch | Draw, binding: Binding, descrip
     return None
 
 
-def _write(resources: Resources, binding: Binding, views: list[Answer | None]) -> Fields:
+def _write(resources: Resources, binding: Binding, views: list[CallResult | None]) -> Fields:
     write: Fields = {
         "dstBinding": binding.binding,
         "descriptorCount": len(views),

@@ -4,7 +4,7 @@ from typing import Any
 
 from gpuval.runtime.vulkan.marshal import Fields
 from gpuval.runtime.vulkan.physical import Physical
-from gpuval.runtime.vulkan.port import Answer
+from gpuval.runtime.vulkan.port import CallResult
 
 _KINDS = (
     "Buffer BufferView CommandPool DescriptorPool DescriptorSetLayout Fence Framebuffer Image ImageView PipelineLayout "
@@ -31,7 +31,7 @@ _ALWAYS = {
 }
 
 
-class Device:
+class LogicalDevice:
     def __init__(self, physical: Physical, extensions: set[str]) -> None:
         self.physical = physical
         self.api = api = physical.api
@@ -51,14 +51,14 @@ class Device:
 class Owner:
     """Makes Vulkan objects, and destroys them together."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: LogicalDevice) -> None:
         self.device = device
-        self._made: list[tuple[str, Answer]] = []
+        self._made: list[tuple[str, CallResult]] = []
 
-    def create(self, kind: str, info: Fields) -> Answer:
+    def create(self, kind: str, info: Fields) -> CallResult:
         return self.adopt(f"Destroy{kind}", f"Create{kind}", info, 0)
 
-    def adopt(self, destructor: str, function: str, *values: Any) -> Answer:
+    def adopt(self, destructor: str, function: str, *values: Any) -> CallResult:
         handle = self.device.api.get(function, self.device.handle, *values)
         self._made.append((destructor, handle))
         return handle

@@ -4,15 +4,15 @@ from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.runtime.checks import footprint
 from gpuval.runtime.errors import CompileError, CrashError, DeviceError
 from gpuval.runtime.job import Dispatch, Draw
-from gpuval.runtime.vulkan.device import Device
+from gpuval.runtime.vulkan.device import LogicalDevice
 from gpuval.runtime.vulkan.multisample import with_fills
 from gpuval.runtime.vulkan.needs import extensions_for
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import Pipelines, recipe_for
-from gpuval.runtime.vulkan.plan import Plan
+from gpuval.runtime.vulkan.plan import PreparedJob
 from gpuval.runtime.vulkan.port import CallError
 from gpuval.runtime.vulkan.usage import Usage
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 _KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it is done
 
@@ -20,10 +20,10 @@ _KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it i
 class Executor:
     def __init__(self, physical: Physical) -> None:
         self._physical = physical
-        self._plans: dict[int, tuple[Shape, Plan]] = {}
+        self._plans: dict[int, tuple[JobShape, PreparedJob]] = {}
         self._open(set())
 
-    def run(self, slot: int, shape: Shape, blobs: list[bytes]) -> dict[str, bytes]:
+    def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         held, plan = self._plans.get(slot, (None, None))
         if plan and held is shape:
             return plan.run(blobs)
@@ -43,14 +43,14 @@ class Executor:
         self._device.close()
 
     def _open(self, extensions: set[str]) -> None:
-        self._device = Device(self._physical, extensions)
+        self._device = LogicalDevice(self._physical, extensions)
         self._pipelines = Pipelines(self._device)
 
     def _drop(self, slot: int) -> None:
         if slot in self._plans:
             self._plans.pop(slot)[1].owner.destroy()
 
-    def _plan(self, shape: Shape) -> Plan:
+    def _plan(self, shape: JobShape) -> PreparedJob:
         extensions = extensions_for(self._physical, shape)
         usage = Usage(shape.job)
         usage.check(self._physical)
@@ -62,7 +62,7 @@ class Executor:
             self.close()
             self._open(self._device.extensions | extensions)
         pipelines = {step: self._pipelines.get(recipe_for(shape, step)) for step in steps}
-        return Plan(self._device, shape, usage, pipelines)
+        return PreparedJob(self._device, shape, usage, pipelines)
 
 
 def blame(error: CallError) -> GpuvalError:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from gpuval.runtime.vulkan.binding import constant, ffi
-from gpuval.runtime.vulkan.port import Answer
+from gpuval.runtime.vulkan.port import CallResult
 
 Fields = dict[str, Any]
 _Store = Callable[["Frame", int, Any], None]
@@ -21,7 +21,7 @@ _UNSIGNED = {1: "<B", 2: "<H", 4: "<I", 8: "<Q"}
 class Out:
     """Memory that the callee fills. It stands for a pointer, and has the answer after the call."""
 
-    answer: Answer
+    answer: CallResult
 
     def __init__(self, initial: bytes) -> None:
         self.initial = initial

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Sampler, Shader, Target
 from gpuval.runtime.registry import format_of
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 _OURS = "\0"  # starts the names that are added to a Job
 
 
-def with_fills(shape: Shape) -> Shape:
+def with_fills(shape: JobShape) -> JobShape:
     job = shape.job
     filled = {
         name: image
@@ -25,7 +25,7 @@ def with_fills(shape: Shape) -> Shape:
     modules = {shader.module: _module(shader.module) for draw in draws for shader in (draw.vertex, draw.fragment)}
     resources = job.resources | plain | {_OURS: Sampler()}
     sizes = {_OURS + name if name in filled else name: size for name, size in shape.sizes.items()}
-    return Shape(replace(job, modules=job.modules | modules, resources=resources, steps=draws + job.steps), sizes)
+    return JobShape(replace(job, modules=job.modules | modules, resources=resources, steps=draws + job.steps), sizes)
 
 
 def _fill(name: str, image: Image, layer: int) -> Draw:

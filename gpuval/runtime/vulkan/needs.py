@@ -9,7 +9,7 @@ from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Imag
 from gpuval.runtime.registry import REGISTRY, format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.physical import Physical
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 _SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
 _FLOAT_CONTROLS = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRT")
@@ -26,11 +26,11 @@ _DESCRIPTOR_LIMITS = {
 }
 
 
-def bound_size(shape: Shape, descriptor: Descriptor) -> int:
+def bound_size(shape: JobShape, descriptor: Descriptor) -> int:
     return shape.sizes[descriptor.resource] - descriptor.offset if descriptor.size is None else descriptor.size
 
 
-def extensions_for(physical: Physical, shape: Shape) -> set[str]:
+def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
     """Raises UnsupportedError for a lacking feature or limit. Formats are asked about with the resources."""
     needs = _Needs(physical, shape)
     for name in shape.job.features + shape.job.extensions:
@@ -46,7 +46,7 @@ def extensions_for(physical: Physical, shape: Shape) -> set[str]:
 
 
 class _Needs:
-    def __init__(self, physical: Physical, shape: Shape) -> None:
+    def __init__(self, physical: Physical, shape: JobShape) -> None:
         self.physical = physical
         self.within = physical.within
         self.shape = shape

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Shader
-from gpuval.runtime.vulkan.device import Device, Owner
+from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.marshal import Fields
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 KEPT_PIPELINES = 64
 GENERAL = "IMAGE_LAYOUT_GENERAL"  # the one layout that serves every use
@@ -47,11 +47,11 @@ def attachments_of(draw: Draw) -> list[tuple[str, int]]:
     return list(dict.fromkeys(named + ([(draw.depth, 0)] if draw.depth else [])))
 
 
-def push_bytes(shape: Shape, step: Dispatch | Draw) -> int:
+def push_bytes(shape: JobShape, step: Dispatch | Draw) -> int:
     return max(_LEAST_PUSH_BYTES, (shape.sizes.get(step.push or "", 0) + 3) // 4 * 4)
 
 
-def recipe_for(shape: Shape, step: Dispatch | Draw) -> Recipe:
+def recipe_for(shape: JobShape, step: Dispatch | Draw) -> Recipe:
     def stage(name: str, shader: Shader) -> _Stage:
         return _Stage(f"SHADER_STAGE_{name}_BIT", shape.job.modules[shader.module], shader.entry, shader.spec)
 
@@ -87,7 +87,7 @@ def _raster(job: Job, draw: Draw) -> _Raster:
 
 
 class Pipeline:
-    def __init__(self, device: Device, recipe: Recipe) -> None:
+    def __init__(self, device: LogicalDevice, recipe: Recipe) -> None:
         self.owner = owner = Owner(device)
         self.stages = "|".join(stage.name for stage in recipe.stages)
         self.push_bytes = recipe.push_bytes
@@ -128,7 +128,7 @@ class Pipeline:
 
 
 class Pipelines:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: LogicalDevice) -> None:
         self._device = device
         self._kept: OrderedDict[Recipe, Pipeline] = OrderedDict()
 

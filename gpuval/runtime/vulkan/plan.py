@@ -2,19 +2,21 @@
 
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Write
 from gpuval.runtime.vulkan.api import Call
-from gpuval.runtime.vulkan.commands import Push, Recorder, read_places, transfer_buffers
+from gpuval.runtime.vulkan.commands import CommandRecorder, Push, read_places, transfer_buffers
 from gpuval.runtime.vulkan.descriptors import Descriptors
-from gpuval.runtime.vulkan.device import Device, Owner
+from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.pipelines import Pipeline
 from gpuval.runtime.vulkan.resources import Resources
 from gpuval.runtime.vulkan.usage import Usage
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 _FOR_EVER = (1 << 64) - 1  # the parent holds the time limit, since only ending the process stops a driver
 
 
-class Plan:
-    def __init__(self, device: Device, shape: Shape, usage: Usage, pipelines: dict[Dispatch | Draw, Pipeline]) -> None:
+class PreparedJob:
+    def __init__(
+        self, device: LogicalDevice, shape: JobShape, usage: Usage, pipelines: dict[Dispatch | Draw, Pipeline]
+    ) -> None:
         self.owner = owner = Owner(device)
         self.pipelines = pipelines
         self._api = api = device.api
@@ -32,7 +34,7 @@ class Plan:
         self._commands: list[Call | Push] = [
             api.prepare("ResetCommandPool", device.handle, pool.value, 0),
             api.prepare("BeginCommandBuffer", allocated.value, {}),
-            *Recorder(api, allocated.value, resources, descriptors, pipelines).commands(),
+            *CommandRecorder(api, allocated.value, resources, descriptors, pipelines).commands(),
             api.prepare("EndCommandBuffer", allocated.value),
         ]
         self._submission = self._lay_out_submission(device, resources, fence.value)
@@ -86,7 +88,7 @@ class Plan:
                 self._api.make(command)
         self._recorded = pushed
 
-    def _lay_out_submission(self, device: Device, resources: Resources, fence: int) -> list[Call]:
+    def _lay_out_submission(self, device: LogicalDevice, resources: Resources, fence: int) -> list[Call]:
         prepare, ranges = self._api.prepare, resources.incoherent
         submit = {"commandBufferCount": 1, "pCommandBuffers": [self._command_buffer]}
         calls = [

@@ -1,6 +1,6 @@
 """A port reaches a driver with three operations: write memory, read memory, call a function.
 
-A port may queue them. They happen in order, and asking for an Answer waits for all that came before it.
+A port may queue them. They happen in order, and asking for an CallResult waits for all that came before it.
 """
 
 import ctypes
@@ -29,7 +29,7 @@ def check_result(function: str, register: int) -> None:
         raise CallError(function, (register & 0xFFFF_FFFF) - (1 << 32))
 
 
-class Answer:
+class CallResult:
     __slots__ = ("_port", "received")
 
     def __init__(self, port: "Port", received: bytes | None = None) -> None:
@@ -55,9 +55,9 @@ class Port(Protocol):
 
     def write(self, address: int, data: bytes) -> None: ...
 
-    def read(self, address: int, size: int) -> Answer: ...
+    def read(self, address: int, size: int) -> CallResult: ...
 
-    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> Answer:
+    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> CallResult:
         """With a name in `checked`, a negative VkResult raises CallError, now or at the next wait."""
 
     def sync(self) -> None: ...
@@ -85,17 +85,17 @@ class LocalPort:
     def write(self, address: int, data: bytes) -> None:
         ffi.memmove(ffi.cast(self._bytes, address), data, len(data))
 
-    def read(self, address: int, size: int) -> Answer:
-        return Answer(self, ffi.unpack(ffi.cast(self._bytes, address), size))
+    def read(self, address: int, size: int) -> CallResult:
+        return CallResult(self, ffi.unpack(ffi.cast(self._bytes, address), size))
 
-    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> Answer:
+    def call(self, function: int, arguments: Sequence[int], checked: str = "") -> CallResult:
         callee = _function(function, len(arguments))
         start = time.thread_time()
         result = callee(*arguments)
         self.seconds_in_calls += time.thread_time() - start
         if checked:
             check_result(checked, result)
-        return Answer(self, result.to_bytes(8, "little"))
+        return CallResult(self, result.to_bytes(8, "little"))
 
     def sync(self) -> None:
         """Nothing is ever queued."""

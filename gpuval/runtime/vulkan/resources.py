@@ -9,9 +9,9 @@ from gpuval.runtime.registry import format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.device import Owner
 from gpuval.runtime.vulkan.marshal import Fields, Next, Out
-from gpuval.runtime.vulkan.port import Answer
+from gpuval.runtime.vulkan.port import CallResult
 from gpuval.runtime.vulkan.usage import TRANSFER, Usage
-from gpuval.runtime.wire import Shape
+from gpuval.runtime.wire import JobShape
 
 WHOLE_SIZE = (1 << 64) - 1
 # The memory properties that are required, and those that are preferred.
@@ -30,7 +30,7 @@ class _Placed(NamedTuple):
 class Resources:
     """Buffers live in mapped memory. One that has an image's name carries that image's packed bytes."""
 
-    def __init__(self, owner: Owner, shape: Shape, usage: Usage, extra: dict[Hashable, int]) -> None:
+    def __init__(self, owner: Owner, shape: JobShape, usage: Usage, extra: dict[Hashable, int]) -> None:
         self._owner = owner
         self._device = owner.device
         self._api = owner.device.api
@@ -51,9 +51,9 @@ class Resources:
             if isinstance(sampler, Sampler)
         }
         self._addressed = usage.addressed
-        self._mapped: dict[Hashable, tuple[Answer, int]] = {}
-        self._views: dict[Hashable, Answer] = {}
-        self.addresses: dict[str, Answer] = {}
+        self._mapped: dict[Hashable, tuple[CallResult, int]] = {}
+        self._views: dict[Hashable, CallResult] = {}
+        self.addresses: dict[str, CallResult] = {}
         self.incoherent: list[Fields] = []  # memory ranges to flush and invalidate
 
     def allocate(self) -> None:
@@ -95,22 +95,22 @@ class Resources:
         image = self.image(name)
         return {"aspectMask": aspects(image, with_stencil=True), "levelCount": image.mips, "layerCount": image.layers}
 
-    def shader_view(self, name: str, base_mip: int, storage: bool) -> Answer:
+    def shader_view(self, name: str, base_mip: int, storage: bool) -> CallResult:
         image = self.image(name)
         levels = (base_mip, 1 if storage else image.mips - base_mip)
         return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers))
 
-    def attachment_view(self, name: str, mip: int, layer: int, with_stencil: bool) -> Answer:
+    def attachment_view(self, name: str, mip: int, layer: int, with_stencil: bool) -> CallResult:
         image = self.image(name)
         view = "1d" if image.view.startswith("1d") else "2d"
         return self._image_view(name, view, (aspects(image, with_stencil), mip, 1, layer, 1))
 
-    def texel_view(self, name: str, format_name: str, offset: int, size: int) -> Answer:
+    def texel_view(self, name: str, format_name: str, offset: int, size: int) -> CallResult:
         size -= size % format_of(format_name).size
         info = {"buffer": self.buffers[name].value, "format": f"FORMAT_{format_name}", "offset": offset, "range": size}
         return self._view("BufferView", info)
 
-    def _image_view(self, name: str, view: str, part: tuple[str, int, int, int, int]) -> Answer:
+    def _image_view(self, name: str, view: str, part: tuple[str, int, int, int, int]) -> CallResult:
         info = {
             "image": self.images[name].value,
             "viewType": f"IMAGE_VIEW_TYPE_{view.upper()}",
@@ -119,7 +119,7 @@ class Resources:
         }
         return self._view("ImageView", info)
 
-    def _view(self, kind: str, info: Fields) -> Answer:
+    def _view(self, kind: str, info: Fields) -> CallResult:
         key = (kind, *info.values())
         if key not in self._views:
             self._views[key] = self._owner.create(kind, info)
@@ -128,7 +128,7 @@ class Resources:
     def _requirements(self, kind: str, handle: int) -> Out:
         return self._api.query(f"Get{kind}MemoryRequirements", "VkMemoryRequirements", self._device.handle, handle)
 
-    def _allocate(self, kind: str, memory_type: int, size: int) -> Answer:
+    def _allocate(self, kind: str, memory_type: int, size: int) -> CallResult:
         info: Fields = {"allocationSize": size, "memoryTypeIndex": memory_type}
         if kind == "Buffer" and self._addressed:
             info["pNext"] = Next("VkMemoryAllocateFlagsInfo", {"flags": "MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT"})

@@ -1,0 +1,1 @@
+"""The one flow from a Plan to its Results."""

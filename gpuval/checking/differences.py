@@ -1,0 +1,136 @@
+"""Compares two sets of outputs by their reflected types, so padding never counts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from msgspec import Struct
+
+from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, show
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.blocks import view
+from gpuval.results.result import Picture, Pixels, Row, Witness
+from gpuval.spirv.reflect.layout import Field
+
+Data = Mapping[str, bytes]
+_ROWS = 32
+_ULP_SAMPLE = 1 << 18
+_PICTURE_SIDE = 256
+
+
+class Output(Struct, frozen=True):
+    """One typed part of what a Job reads back."""
+
+    label: str
+    field: Field
+    tolerance: Tolerance = Tolerance()
+
+    def of(self, data: Mapping[str, bytes | bytearray]) -> Array:
+        return view(self.field, data[self.label])
+
+    def any_byte(self, byte_masks: Mapping[str, Array]) -> Mask:
+        """The elements that have a byte set."""
+        if self.label not in byte_masks:
+            return np.zeros(self.field.shape, np.bool_)
+        field = self.field
+        return np.asarray(
+            np.ndarray(field.shape, f"u{field.itemsize}", byte_masks[self.label], field.offset, field.strides) != 0
+        )
+
+
+def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, Tolerance]) -> list[Output]:
+    return [
+        Output(memory.name, field, by_name.get(field.name) or by_name.get(memory.name) or tolerance)
+        for memory in builder.outputs
+        for field in memory.fields
+        if field.kind != "pointer"
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    output: Output
+    where: Mask
+    original: Array
+    rewrite: Array
+    expected: Array | None = None
+
+    def within(self, mask: Mask) -> "Difference":
+        return replace(self, where=self.where & mask)
+
+    def __bool__(self) -> bool:
+        return bool(self.where.any())
+
+    @property
+    def between_numbers(self) -> Mask:
+        return np.asarray(self.where & np.isfinite(self.original) & np.isfinite(self.rewrite))
+
+    @property
+    def max_ulp(self) -> int | None:
+        """Of a sample, where there are millions."""
+        at = np.flatnonzero(self.where)[:_ULP_SAMPLE]
+        return max_ulp(self.original.flat[at], self.rewrite.flat[at], np.ones(len(at), np.bool_))
+
+    def rows(self) -> Iterator[Row]:
+        numbers = self.between_numbers
+        first = (flat for mask in (numbers, self.where & ~numbers) for flat in np.flatnonzero(mask)[:_ROWS].tolist())
+        for index in (list(map(int, np.unravel_index(flat, self.where.shape))) for flat in first):
+            values = (
+                show(side[tuple(index)]) for side in (self.original, self.rewrite, self.expected) if side is not None
+            )
+            yield Row(self.output.field.element(index), *values)
+
+
+def differing(output: Output, first: Array, second: Array, ignored: Mask, tolerance: Tolerance | None = None) -> Mask:
+    """Ignored elements are made equal first, since an image's tolerance looks at the whole of it."""
+    return mismatches(
+        first, np.where(ignored, first, second) if ignored.any() else second, tolerance or output.tolerance
+    )
+
+
+def differences(outputs: Sequence[Output], first: Data, second: Data, ignored: Mapping[str, Array]) -> list[Difference]:
+    unequal = {label for label, data in first.items() if data != second[label]}
+    found = []
+    for output in outputs:
+        if output.label in unequal:
+            a, b = output.of(first), output.of(second)
+            found.append(Difference(output, differing(output, a, b, output.any_byte(ignored)), a, b))
+    return [difference for difference in found if difference]
+
+
+def rows(found: Sequence[Difference]) -> tuple[Row, ...]:
+    return tuple(islice((row for difference in found for row in difference.rows()), _ROWS))
+
+
+def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
+    first = next(max(found, key=lambda difference: difference.between_numbers.any()).rows())
+    distances = (each.max_ulp for each in found)
+    return Witness(
+        element=first.element,
+        original=first.original,
+        rewrite=first.rewrite,
+        expected=first.expected,
+        differing=sum(int(difference.where.sum()) for difference in found),
+        compared=sum(output.field.size for output in outputs),
+        max_ulp=max(filter(None, distances), default=None),
+    )
+
+
+def pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
+    def pixels(texels: Array, layer: tuple[int, ...], unit: bool) -> Pixels:
+        image = texels[layer][:_PICTURE_SIDE, :_PICTURE_SIDE]
+        rgba = np.zeros((*image.shape[:2], 4), np.float32)
+        rgba[..., 3] = 1
+        with np.errstate(all="ignore"):
+            rgba[..., : image.shape[2]] = image / 255 if unit else image
+        return Pixels.of(rgba)
+
+    made = []
+    for each in found:
+        if each.output.field.kind == "texel" and each.output.field.grid > 1:
+            place = tuple(np.argwhere(each.where)[0][:-3].tolist()), each.output.field.dtype == "<u1"
+            original, rewrite = pixels(each.original, *place), pixels(each.rewrite, *place)
+            expected = None if each.expected is None else pixels(each.expected, *place)
+            made.append(Picture(name=each.output.field.name, original=original, rewrite=rewrite, expected=expected))
+    return tuple(made)

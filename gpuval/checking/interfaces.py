@@ -1,0 +1,98 @@
+"""Whether a rewrite still fits the pipeline that the original was made for."""
+
+from collections.abc import Iterator
+
+from gpuval.harness.resources.blocks import resource_place
+from gpuval.instrument.flow import Flow
+from gpuval.spirv.analysis.liveness import Liveness
+from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
+from gpuval.spirv.ir.grammar import enum_name
+from gpuval.spirv.reflect.interface import Resource, StageVariable
+
+Change = tuple[str, str, str]  # what, and how it is in the original and in the rewrite
+
+
+def interface_change(original: Flow, rewrite: Flow) -> Change | None:
+    """Names may change, and an input may fall out of use. If the result needed it, running shows that."""
+    return next((change for change in _aspects(original, rewrite) if change[1] != change[2]), None)
+
+
+def _aspects(old: Flow, new: Flow) -> Iterator[Change]:
+    before, after = old.interface, new.interface
+    yield "the workgroup size", *("x".join(map(str, each.local_size)) for each in (before, after))  # type: ignore[misc]
+    for resource in after.resources:
+        place = (
+            "the push constants"
+            if resource.kind == "push_constant"
+            else f"set {resource.set} binding {resource.binding}"
+        )
+        aliases = [each for each in before.resources if resource_place(each) == resource_place(resource)]
+        if not aliases:
+            yield f"{resource.name} at {place}", "unused", "used"
+        elif changes := [_resource_change(old, alias, new, resource, place) for alias in aliases]:
+            yield next((change for change in changes if change[1] == change[2]), changes[0])
+    for direction, given, taken in (("input", before.inputs, after.inputs), ("output", before.outputs, after.outputs)):
+        known = {(each.location, each.component): _stage_type(old, each) for each in given}
+        for each in taken:
+            place = f"the {direction} {each.name} at location {each.location}"
+            yield place, known.get((each.location, each.component), "unused"), _stage_type(new, each)
+    kept = _written_locations(new)
+    for location, name in _written_locations(old).items():
+        yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
+    if BuiltIn.FragDepth in after.builtins and BuiltIn.FragDepth not in before.builtins:
+        yield "gl_FragDepth", "unused", "used"
+    sizes = {constant.spec_id: _type_name(old, constant.type) for constant in before.spec}
+    for constant in after.spec:
+        yield (
+            f"specialisation constant {constant.spec_id}",
+            sizes.get(constant.spec_id, "absent"),
+            _type_name(new, constant.type),
+        )
+
+
+def _written_locations(flow: Flow) -> dict[int, str]:
+    """An output that is never written holds anything, which may happen to be the right value."""
+    written = flow.ctx.analysis(Liveness).by_entry[flow.interface.entry.function].written
+    outputs = flow.interface.outputs
+    return {v.location: v.name for v in outputs if v.variable in written or flow.ctx.definition(v.variable).args[1:]}
+
+
+def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, place: str) -> Change:
+    what = f"{before.name} at {place}"
+    kinds = _kind(old, before), _kind(new, after)
+    if kinds[0] != kinds[1] or old.ctx.types[before.type].opcode != Op.TypeStruct:
+        return what, *kinds
+    # A tool may drop members that nothing reads, but those that remain must stay where they were.
+    fields = old.layout.fields(before.type, before.name, 2)
+    known = {(field.offset, field.dtype[1:], field.shape, field.strides) for field in fields}
+    for field in new.layout.fields(after.type, before.name, 2):
+        if (field.offset, field.dtype[1:], field.shape, field.strides) not in known:
+            twin = next((each for each in fields if each.members == field.members), None)
+            described = [
+                f"{f.dtype[1:]} {list(f.shape)} at byte {f.offset}, strides {list(f.strides)}" if f else "absent"
+                for f in (twin, field)
+            ]
+            return f"{(twin or field).path} at {place}", described[0], described[1]
+    return what, "", ""
+
+
+def _kind(flow: Flow, resource: Resource) -> str:
+    type_ = flow.ctx.types[resource.type]
+    image = flow.ctx.types[type_.element] if type_.opcode == Op.TypeSampledImage else type_
+    text = resource.kind.replace("_", " ")
+    if image.opcode == Op.TypeImage:
+        _, dim, _, arrayed, multisampled, _, format = image.args[:7]
+        text += f" {enum_name(Dim, dim)}{' array' * arrayed}{' multisampled' * multisampled}"
+        text += f" of {_type_name(flow, image.element)}, format {enum_name(ImageFormat, format)}"
+    return text if resource.count is None else f"{text} [{resource.count or ''}]"
+
+
+def _type_name(flow: Flow, type_id: int) -> str:
+    return ", ".join(f"{field.dtype[1:]}{list(field.shape) or ''}" for field in flow.layout.fields(type_id, ""))
+
+
+def _stage_type(flow: Flow, variable: StageVariable) -> str:
+    """The generated primitives are flat, so running would not show a change of interpolation."""
+    kinds = (Decoration.Flat, Decoration.NoPerspective, Decoration.Centroid, Decoration.Sample)
+    found = [enum_name(Decoration, kind) for kind in kinds if flow.ctx.decoration(variable.variable, kind) is not None]
+    return " ".join([*found, _type_name(flow, variable.type)])

@@ -1,0 +1,129 @@
+"""One input of a run. Preparing it needs the host's files and tools; examining it needs only devices."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.cases.recognise import CASE_SUFFIX, looks_like_case
+from gpuval.checking.examine import examine
+from gpuval.checking.modules import paired, rewritten
+from gpuval.checking.settings import DEFAULT_PASSES, Settings
+from gpuval.goldens.places import KNOWN_FAILURES, manifest_of
+from gpuval.results.failures import OtherStageError, failure
+from gpuval.results.result import Result
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader
+
+INPUT_SUFFIXES = (*SHADER_SUFFIXES, CASE_SUFFIX, ".amber")
+
+_NO_DEVICE = Device(0, "", "", "", "", "other", False, False, False, "")
+
+# Plain data and a module-level function, so that it can cross to another process or host.
+Prepared = Callable[[DevicePool], list[Result]]
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Input
+    rewrite: Path | None = None  # for `diff`
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.source.path, *([self.rewrite] if self.rewrite else [])]
+
+    def prepare(self, settings: Settings) -> Prepared:
+        if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
+            return self._prepare(settings)
+        from gpuval.goldens.known import excused, failures_of
+
+        if not (failures := failures_of(self.source.path, settings)):
+            return self._prepare(settings)
+        try:
+            return partial(excused, failures, self._prepare(settings))
+        except OtherStageError:
+            raise
+        except GpuvalError as error:
+            return partial(excused, failures, partial(_failed, failure(self.source.name, _NO_DEVICE, error)))
+
+    def _prepare(self, settings: Settings) -> Prepared:
+        """A bare shader, the commonest input, loads nothing that it does not need."""
+        name, path = self.source.name, self.source.path
+        if path.suffix.lower() == ".amber" and not self.rewrite:
+            from gpuval.checking.scripts import prepare_script
+
+            return prepare_script(self.source, settings)
+        if path.suffix.lower() == CASE_SUFFIX and not self.rewrite:
+            from gpuval.goldens.loading import prepare_case
+
+            return prepare_case(self.source, settings)
+        original = load_shader(path, settings.target_env)
+        if self.rewrite:
+            rewrite = load_shader(self.rewrite, settings.target_env)
+            subject = paired(name, original, rewrite, (str(path), str(self.rewrite)))
+        else:
+            subject = rewritten(name, original, settings.passes or DEFAULT_PASSES)
+        if settings.goldens:
+            from gpuval.goldens.loading import prepare_shader
+
+            return prepare_shader(subject, path, settings)
+        if os.path.lexists(manifest_of(path, settings)):
+            note = f"its golden was not used; add --goldens {settings.goldens_folder}"
+            return partial(_noted, note, partial(examine, subject))
+        return partial(examine, subject)
+
+
+def _failed(result: Result, pool: DevicePool) -> list[Result]:
+    return [replace(result, device=device.name) for device in pool.devices]
+
+
+def _noted(note: str, prepared: Prepared, pool: DevicePool) -> list[Result]:
+    return [replace(result, notes=(*result.notes, note)) for result in prepared(pool)]
+
+
+def find_sources(paths: Sequence[str], suffixes: Sequence[str] = INPUT_SUFFIXES) -> list[Input]:
+    """Of the TOML files in a folder, only the cases."""
+
+    def wanted(source: Input) -> bool:
+        try:
+            return not source.from_folder or source.path.suffix.lower() != CASE_SUFFIX or looks_like_case(source.path)
+        except OSError:
+            return True  # to be reported when it is read
+
+    return list(filter(wanted, find_inputs(paths, suffixes)))
+
+
+def check_tasks(paths: Sequence[str]) -> list[Task]:
+    return [Task(source) for source in find_sources(paths)]
+
+
+def diff_tasks(original: str, rewrite: str) -> list[Task]:
+    """A file that only one folder has becomes a Task too, which reports its partner as missing."""
+    if Path(original).is_dir() != Path(rewrite).is_dir():
+        absent = next((path for path in (original, rewrite) if not Path(path).exists()), None)
+        raise InputError(f"{absent}: no such file or folder" if absent else "give two files or two folders")
+    if not Path(original).is_dir():
+        return [Task(Input(Path(original), original, False), Path(rewrite))]
+    names = sorted({source.name for source in find_inputs([original, rewrite])})
+    return [Task(Input(Path(original, name), name, True), Path(rewrite, name)) for name in names]
+
+
+def perform(task: Task, pool: DevicePool) -> list[Result]:
+    """One Result for each device, or none for a module of another stage that a folder happened to hold."""
+    started, in_driver = time.perf_counter(), pool.driver_seconds
+    try:
+        results = task.prepare(pool.settings)(pool)
+    except GpuvalError as error:
+        if isinstance(error, OtherStageError) and task.source.from_folder:
+            return []
+        results = [failure(task.source.name, device, error) for device in pool.devices]
+    seconds, in_driver = time.perf_counter() - started, pool.driver_seconds - in_driver
+    return [
+        replace(result, seconds=seconds / len(results), driver_seconds=in_driver / len(results)) for result in results
+    ]

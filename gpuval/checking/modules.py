@@ -1,0 +1,66 @@
+"""An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuval.base.errors import InputError
+from gpuval.compare.arrays import Tolerance
+from gpuval.harness.resources.pins import NO_PINS, Pins
+from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
+from gpuval.passes.sites.align import compare_modules
+from gpuval.passes.sites.site import Rewrite
+from gpuval.results.failures import OtherStageError, VerdictError
+from gpuval.results.result import Verdict
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import MAGIC, read_module, write_module
+from gpuval.spirv.reflect.interface import entry_points
+from gpuval.spirv.tools import validate
+
+
+@dataclass(frozen=True)
+class ModulePair:
+    name: str
+    original: bytes  # little-endian, as is the rewrite
+    rewrite: Rewrite
+    pins: Pins = NO_PINS
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by output, where not the run's
+
+    @property
+    def changed(self) -> bool:
+        return self.original != self.rewrite.binary
+
+
+def checked_original(binary: bytes, name: str) -> bytes:
+    module = read_module(binary, name)
+    entries = entry_points(Context(module))
+    if entries and not any(entry.runnable for entry in entries):
+        raise OtherStageError(f"gpuval runs compute and fragment shaders, and this is a {entries[0].stage} shader")
+    if complaint := validate(binary):
+        built = f" as SPIR-V 1.{module.version[1]} (see --target-env)" if name.lower().endswith(".spvasm") else ""
+        raise InputError(f"{name}: invalid before any pass{built}: {complaint}")
+    return little_endian(binary)
+
+
+def rewritten(name: str, binary: bytes, passes: Sequence[str]) -> ModulePair:
+    original = checked_original(binary, name)
+    try:
+        rewrite = apply_passes(original, parse_passes(passes), name)
+    except PassError as error:
+        raise VerdictError(Verdict.INVALID, str(error)) from None
+    if rewrite.binary != original and validate(rewrite.binary):
+        spec, complaint = next((spec, why) for spec, stage in rewrite.stages if (why := validate(stage)))
+        raise VerdictError(Verdict.INVALID, f"{spec} makes the module invalid: {complaint}")
+    return ModulePair(name, original, replace(rewrite, binary=little_endian(rewrite.binary)))
+
+
+def paired(name: str, original: bytes, rewrite: bytes, paths: tuple[str, str]) -> ModulePair:
+    original = checked_original(original, paths[0])
+    rewrite = write_module(read_module(rewrite, paths[1]), big_endian=False)
+    if rewrite != original and (complaint := validate(rewrite)):
+        raise VerdictError(Verdict.INVALID, f"{paths[1]} is invalid: {complaint}")
+    return ModulePair(name, original, compare_modules(original, rewrite))
+
+
+def little_endian(binary: bytes) -> bytes:
+    """Vulkan takes words in the host's order."""
+    return binary if binary[0] == MAGIC & 0xFF else write_module(read_module(binary), big_endian=False)

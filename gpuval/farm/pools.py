@@ -1,0 +1,66 @@
+"""Workers and DevicePools whose Jobs run on a farm's devices."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from gpuval.checking.settings import Settings
+from gpuval.farm.client import Farm
+from gpuval.farm.requests import Batch
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.worker import Worker
+
+Send = Callable[[Batch], list[Outputs]]
+
+
+class Proxy(Worker):
+    """Has no process of its own."""
+
+    def __init__(self, device: Device, send: Send, *, backend: str, timeout: float, validate: bool = False) -> None:
+        super().__init__(device, timeout=timeout)  # only the device's host needs the back end
+        self._send, self._backend, self._validate = send, backend, validate
+
+    def start(self) -> None:
+        pass
+
+    def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
+        outputs = self._send(Batch(self.device, list(jobs), self._backend, self.timeout, self._validate))
+        self.driver_seconds += sum(each.driver_seconds for each in outputs)
+        return outputs
+
+
+def sender(farm: Farm) -> Send:
+    """Stays with one device while it lasts, since that one has the pipelines."""
+    last = ""
+
+    def send(batch: Batch) -> list[Outputs]:
+        nonlocal last
+        unit, outputs = farm.start(farm.ask(batch, lambda unit: unit.address == last)).result()
+        last = unit.address
+        return outputs
+
+    return send
+
+
+class ProxyPool(DevicePool):
+    def __init__(
+        self, reach: Callable[[Device], Send], devices: Sequence[Device], settings: Settings, reference: Device | None
+    ) -> None:
+        super().__init__(devices, settings, reference)
+        self._reach = reach
+
+    def open(self, device: Device, backend: str) -> Worker:
+        timeout, validate = self.settings.timeout, self.settings.validate
+        return Proxy(device, self._reach(device), backend=backend, timeout=timeout, validate=validate)
+
+
+class FarmPool(ProxyPool):
+    """A client's DevicePool. It closes the Farm when it is done."""
+
+    def __init__(self, farm: Farm, devices: Sequence[Device], settings: Settings, reference: Device | None) -> None:
+        super().__init__(lambda _: sender(farm), devices, settings, reference)
+        self._stack.enter_context(farm)
+
+    def open(self, device: Device, backend: str) -> Worker:
+        """A device with a driver on this host is the pinned one, which steers inputs as it does without a farm."""
+        return DevicePool.open(self, device, backend) if device.route.icd else super().open(device, backend)

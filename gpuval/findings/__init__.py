@@ -1,0 +1,1 @@
+"""Explains a difference: shrinks its inputs, blames a line, and saves it."""

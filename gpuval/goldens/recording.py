@@ -1,0 +1,157 @@
+"""What a shader was given and what devices made of it, member by member, so that layouts and generators may change."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Literal, Self
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError
+from gpuval.checking.differences import Difference, Output, differing, witness_of
+from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp
+from gpuval.harness.inputs.shrink import ODD_FLOATS
+from gpuval.results.result import Verdict, Witness
+from gpuval.runtime.devices import Device
+from gpuval.spirv.reflect.layout import Field
+
+RECORDING_VERSION = 1
+Scope = Literal["all", "vendor", "device", "driver"]
+SCOPES: tuple[Scope, ...] = ("all", "vendor", "device", "driver")  # the later, the more specific
+_Count = Annotated[int, Meta(ge=1, le=1 << 28)]
+
+
+class StoredMember:
+    """The values of one field. A plain class, so that msgspec leaves its storage to hooks."""
+
+    def __init__(self, field: Field, values: Array) -> None:
+        self.field = Field(field.path, values.dtype.str, shape=values.shape, kind=field.kind, grid=field.grid)
+        self.values = values
+
+    @property
+    def type(self) -> str:
+        return type_name(self.field)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.type.encode(), self.values.tobytes())
+
+
+def type_name(field: Field) -> str:
+    return f"{np.dtype(field.dtype).name}{list(field.shape)}"
+
+
+def digest_of(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
+
+
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """All that the harness chose, other than values."""
+
+    entry: str
+    groups: tuple[_Count, _Count, _Count]
+    size: tuple[_Count, _Count]
+    sizes: dict[str, Annotated[tuple[_Count, ...], Meta(min_length=1)]] = {}
+    formats: dict[str, str] = {}
+    linear: bool = True
+    stretch: _Count = 1
+    lone: bool = False
+    serial: bool = False
+
+
+class StoredInput(Struct, frozen=True):
+    setup: Setup
+    inputs: dict[str, StoredMember]
+    hash: str = ""
+
+    def hashed(self) -> Self:
+        digests = {name: member.digest for name, member in self.inputs.items()}
+        # Not the Struct itself, which may gain fields.
+        chosen = msgspec.to_builtins(self.setup)
+        return replace(self, hash=digest_of(msgspec.json.encode((chosen, digests), order="sorted")))
+
+
+class StoredOutputs(Struct, frozen=True, omit_defaults=True):
+    outputs: dict[str, StoredMember]  # but those that still hold the input
+    undefined: dict[str, StoredMember] = {}
+
+    def output(self, name: str, sample: StoredInput) -> StoredMember | None:
+        return self.outputs.get(name) or sample.inputs.get(name)
+
+    def mask(self, name: str, shape: tuple[int, ...]) -> Mask:
+        return self.undefined[name].values != 0 if name in self.undefined else np.zeros(shape, np.bool_)
+
+
+class DeviceScope(Struct, frozen=True):
+    vendor: str
+    device: str
+    driver: str
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        return cls(device.vendor, device.model or device.name, f"{device.driver} {device.driver_version}")
+
+    def within(self, scope: Scope) -> tuple[str, ...]:
+        return (self.vendor, self.device, self.driver)[: SCOPES.index(scope)]
+
+
+class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    scope: Scope  # how like `made_on` a device must be for this record to serve it
+    made_on: DeviceScope
+    answers: tuple[StoredOutputs | None, ...]  # for each sample; None where it is not defined on this device
+    blocks: tuple[int, int] | None = None
+    failure: tuple[Verdict, str] | None = None  # why there are no answers
+
+
+class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int
+    name: str
+    shader: str  # a hash of its file
+    samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
+    records: Annotated[tuple[DeviceRecord, ...], Meta(min_length=1, max_length=1024)]
+    tolerances: dict[str, Tolerance] = {}  # a case's, in saved results
+
+
+def serving(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:
+    """The most specific that applies."""
+    fitting = [record for record in records if record.made_on.within(record.scope) == device.within(record.scope)]
+    return max(fitting, key=lambda record: SCOPES.index(record.scope), default=None)
+
+
+ToleranceOf = Callable[[Field], Tolerance]
+
+
+def tolerance_of(by_name: Mapping[str, Tolerance], usual: Tolerance) -> ToleranceOf:
+    return lambda field: by_name.get(field.name, usual)
+
+
+def misses(
+    sample: StoredInput, expected: StoredOutputs, actual: StoredOutputs, tolerance: ToleranceOf
+) -> Iterator[Difference]:
+    """One for each output, and false where they agree. What either leaves undefined is not compared."""
+    for name in expected.outputs | actual.outputs:
+        wanted, got = expected.output(name, sample), actual.output(name, sample)
+        if not (wanted and got and wanted.type == got.type):
+            raise InputError(f"the two do not have the same output {name!r}")
+        output, shape = Output(name, got.field, tolerance(got.field)), got.field.shape
+        where = differing(output, wanted.values, got.values, expected.mask(name, shape) | actual.mask(name, shape))
+        yield Difference(output, where, got.values, got.values, wanted.values)
+
+
+def witness_of_miss(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
+    """The distance is from what was expected, to whichever module is further."""
+    distances = (
+        max_ulp(each.expected, side, each.where)
+        for each in found
+        if each.expected is not None
+        for side in (each.original, each.rewrite)
+    )
+    return replace(witness_of(found, outputs), max_ulp=max(filter(None, distances), default=None))
+
+
+def odd_note(inputs: Sequence[Array]) -> tuple[str, ...]:
+    floats = [values for values in inputs if values.dtype.kind == "f"]
+    odd = [name for name, is_odd in ODD_FLOATS.items() if any(is_odd(values).any() for values in floats)]
+    return (f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(odd)}",) if odd else ()

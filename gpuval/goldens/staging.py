@@ -1,0 +1,139 @@
+"""From a job builder and its inputs to a StoredInput, and back again for a shader that may have been edited since."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from gpuval.base.errors import InputError
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.loaders.case_binding import extent_of
+from gpuval.compare.arrays import bits
+from gpuval.goldens.recording import Setup, StoredInput, StoredMember, StoredOutputs, type_name
+from gpuval.harness.inputs.values import InputGenerator
+from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.resources.blocks import InputField, Inputs
+from gpuval.harness.resources.pins import Pins
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    pair: EntryPointPair
+    builder: JobBuilder
+    inputs: Inputs
+
+
+def members_of(builder: JobBuilder) -> dict[str, InputField]:
+    """By a name that is unique, even where the shader's are not."""
+    found: dict[str, InputField] = {}
+    for memory in builder.memories:
+        for field in memory.fields:
+            name = field.name
+            while name in found:
+                name += "'"
+            if field.kind != "pointer":
+                found[name] = InputField(memory, field)
+    return found
+
+
+def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
+    """A specialisation constant left at its default is not stored, so that an edit of the default shows."""
+    setup = Setup(
+        entry=builder.flow.interface.entry.name,
+        groups=builder.pins.groups or builder.groups,
+        size=builder.pins.size or builder.size,
+        sizes={memory.name: extent for memory in builder.memories if (extent := extent_of(builder, memory))}
+        | dict(builder.pins.sizes),
+        formats={memory.name: memory.format for memory in builder.memories if memory.format},
+        linear=builder.resources.defaults.linear,
+        stretch=builder.shape.stretch,
+        lone=builder.shape.lone,
+        serial=builder.shape.serial,
+    )
+    pinned = {column.memory for column, _ in builder.pinned}
+    members = {
+        name: StoredMember(column.field, column.get(inputs).copy())
+        for name, column in members_of(builder).items()
+        if column.memory.role != "target"
+        and (column.memory in pinned or inputs[column.memory.name] != column.memory.default)
+    }
+    return StoredInput(setup, members).hashed()
+
+
+class Stager:
+    """Raises an InputError that says how a StoredInput no longer fits."""
+
+    def __init__(self, pairs: list[EntryPointPair]) -> None:
+        self._pairs = {pair.original.flow.interface.entry.name: pair for pair in pairs}
+        self._builders: dict[bytes, JobBuilder] = {}
+
+    def all(self, samples: tuple[StoredInput, ...]) -> list[Staged]:
+        if new := self._pairs.keys() - {sample.setup.entry for sample in samples}:
+            raise InputError(f"the entry point {min(new)!r} is new")
+        return [self._one(sample) for sample in samples]
+
+    def _one(self, sample: StoredInput) -> Staged:
+        if not (pair := self._pairs.get(sample.setup.entry)):
+            raise InputError(f"the entry point {sample.setup.entry!r} is gone")
+        if (key := msgspec.json.encode(sample.setup)) not in self._builders:
+            self._builders[key] = _builder(pair, sample.setup)
+        return Staged(pair, self._builders[key], _inputs(self._builders[key], sample.inputs))
+
+
+def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
+    pins, flow = pair.subject.pins, pair.original.flow
+    if changed := _changed_pin(pins, setup):
+        raise InputError(f"the case's {changed} has changed")
+    # What the shader no longer uses is left out: an edit that drops an input is still held to the outputs.
+    used = {memory.name for memory in JobBuilder(flow, pins).memories}
+    pins = replace(
+        pins,
+        groups=setup.groups,
+        size=setup.size,
+        sizes={name: size for name, size in setup.sizes.items() if name in used},
+        formats={name: format for name, format in setup.formats.items() if name in used},
+    )
+    return JobBuilder(
+        flow, pins, DispatchOptions(stretch=setup.stretch, linear=setup.linear, lone=setup.lone, serial=setup.serial)
+    )
+
+
+def _changed_pin(pins: Pins, setup: Setup) -> str | None:
+    agrees = {
+        "dispatch": pins.groups in (None, setup.groups),
+        "framebuffer": pins.size in (None, setup.size),
+        "filter": pins.filter in (None, "linear" if setup.linear else "nearest"),
+        **{f"size of {name!r}": setup.sizes.get(name) == size for name, size in pins.sizes.items()},
+        **{f"format of {name!r}": setup.formats.get(name) == format for name, format in pins.formats.items()},
+    }
+    return next((what for what, same in agrees.items() if not same), None)
+
+
+def _inputs(builder: JobBuilder, stored: Mapping[str, StoredMember]) -> Inputs:
+    blank = InputGenerator(builder, 0, False, 0).blank
+    data = {name: bytearray(content) for name, content in blank.items()}
+    pinned = {(column.memory, column.field) for column, _ in builder.pinned}
+    for name, column in members_of(builder).items():
+        is_pinned = (column.memory, column.field) in pinned
+        if column.memory.role == "target" or (column.memory.role == "spec" and name not in stored and not is_pinned):
+            continue
+        _check_type("input", name, stored.get(name), column)
+        if is_pinned and (bits(column.get(blank)) != bits(stored[name].values)).any():
+            raise InputError(f"the case gives {name!r} other values now")
+        column.view(data[column.memory.name])[...] = stored[name].values
+    return {name: bytes(content) for name, content in data.items()}
+
+
+def check_outputs(builder: JobBuilder, sample: StoredInput, answer: StoredOutputs) -> None:
+    outputs = {name: column for name, column in members_of(builder).items() if column.memory.output}
+    if gone := answer.outputs.keys() - outputs.keys():
+        raise InputError(f"the output {min(gone)!r} is gone")
+    for name, column in outputs.items():
+        _check_type("output", name, answer.output(name, sample), column)
+
+
+def _check_type(what: str, name: str, member: StoredMember | None, column: InputField) -> None:
+    if not member:
+        raise InputError(f"the {what} {name!r} is new")
+    if member.type != type_name(column.field):
+        raise InputError(f"the {what} {name!r} was {member.type} and is now {type_name(column.field)}")

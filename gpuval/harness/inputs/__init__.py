@@ -1,0 +1,1 @@
+"""Chooses input values: generating, steering and shrinking."""

@@ -1,0 +1,240 @@
+"""Seeded inputs. Only a fixed bit generator and exactly rounded arithmetic, so a seed means the same everywhere."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.blocks import Array, InputField, Inputs, columns
+from gpuval.harness.resources.formats import DEPTH
+from gpuval.harness.stages.fragment import background
+from gpuval.instrument.flow import Flow
+from gpuval.spirv.enums import Op
+
+T = TypeVar("T")
+DEFAULT_EPSILON = 1e-4
+_MAX_DISTINCT = 1 << 16
+
+Floats = Literal["unit", "signed", "wide", "large", "mixed"]
+Integers = Literal["few", "small", "count", "any"]
+Spice = Literal["", "zeros", "edges", "tiny", "constants"]
+
+
+@dataclass(frozen=True)
+class Style:
+    floats: Floats
+    integers: Integers
+    spice: Spice = ""  # special values sprinkled over the plausible ones
+    specialise: bool = False  # costs a compile of each module
+
+
+# The band around zero has runs of its own ("tiny"), since one operand inside an epsilon excuses a difference.
+BASIC_STYLES = (
+    Style("unit", "few"),
+    Style("signed", "small", "zeros"),
+    Style("unit", "count", "edges"),
+    Style("mixed", "small", "tiny"),
+)
+MORE_STYLES = (
+    Style("mixed", "few", "constants"),
+    Style("wide", "any"),
+    Style("mixed", "count"),
+    Style("signed", "few", "edges"),
+    Style("large", "small", "zeros"),
+    Style("unit", "small", "constants"),
+    Style("signed", "count"),
+    Style("mixed", "any", "zeros"),
+)
+SPECIALISED_STYLES = (
+    Style("unit", "few", "zeros", True),
+    Style("mixed", "small", "constants", True),
+    Style("large", "small", "zeros", True),
+)
+
+
+class Dice:
+    def __init__(self, seed: int) -> None:
+        self._bits = np.random.PCG64(seed % 2**64)
+
+    def bits(self, shape: tuple[int, ...]) -> Array:
+        return np.asarray(self._bits.random_raw(prod(shape))).reshape(shape)
+
+    def unit(self, shape: tuple[int, ...] = ()) -> Array:
+        return np.asarray((self.bits(shape) >> np.uint64(11)) * 2.0**-53)
+
+    def below(self, limit: int, shape: tuple[int, ...] = ()) -> Array:
+        return np.asarray(self.bits(shape) % np.uint64(limit)).astype(np.int64)
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[int(self._bits.random_raw()) % len(choices)]
+
+
+class InputGenerator:
+    def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float) -> None:
+        self.builder, self.dice, self.finite, self.epsilon = builder, Dice(seed), finite, epsilon or DEFAULT_EPSILON
+        pinned = {(column.memory, column.field) for column, _ in builder.pinned}
+        self.free = [column for column in columns(builder.memories) if (column.memory, column.field) not in pinned]
+        self.float_constants, self.integer_constants = _constants(builder)
+        self._pools: dict[tuple[str, str], Array] = {}
+        blank = {m.name: background(m) if m.role == "target" else m.default or bytes(m.size) for m in builder.memories}
+        for column, value in builder.pinned:
+            blank = column.set(blank, value)
+        self.blank = blank
+
+    def make(self, style: Style, keep: Inputs | None = None, change: Sequence[InputField] | None = None) -> Inputs:
+        """Fresh inputs, or `keep` with new values in the columns to `change`."""
+        start = keep or self.blank
+        changed: dict[str, bytearray] = {}
+        with np.errstate(all="ignore"):
+            for column in self.free if change is None else change:
+                if style.specialise or column.memory.role != "spec":
+                    name = column.memory.name
+                    target = column.view(changed.get(name) or changed.setdefault(name, bytearray(start[name])))
+                    _repeat(self._fill(_shortened(column), target.dtype, style), target)
+                    del target
+        return start | {name: bytes(changed.pop(name)) for name in list(changed)}
+
+    def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
+        """The columns that these values come from. Specialisation constants are last, as each try is a compile."""
+        found = [
+            column
+            for place, members in flow.sources(ids)
+            for column in self.free
+            if column.memory.place == place and column.field.members[: len(members)] == members
+        ]
+        return sorted(dict.fromkeys(found), key=lambda column: column.memory.role == "spec")
+
+    def allowed(self, column: InputField, value: float) -> bool:
+        dtype = np.dtype(column.field.dtype)
+        if dtype.kind != "f":
+            limits = np.iinfo(dtype)
+            return bool(value in (0, 1) if column.field.kind == "bool" else limits.min <= value <= limits.max)
+        if column.memory.format == DEPTH and not 0 <= value <= 1:
+            return False
+        return not self.finite or value == 0 or float(np.finfo(dtype).tiny) <= abs(value) <= float(np.finfo(dtype).max)
+
+    def _fill(self, column: InputField, dtype: np.dtype[Any], style: Style) -> Array:
+        field = column.field
+        if field.kind == "bool":
+            return self.dice.below(2, field.shape)
+        if column.memory.format.endswith(("NORM", "SRGB", "PACK32")):
+            # Clearing the top bit of each packed float's exponent keeps it finite.
+            noise = self.dice.bits(field.shape) & np.uint64(
+                0xBFDFFBFF if "UFLOAT" in column.memory.format else 2**32 - 1
+            )
+            return np.where(self.dice.unit(field.shape) < 0.2 * bool(style.spice), 0, noise).astype(dtype)
+        if column.memory.format == DEPTH:
+            return self._spiced(column, self.dice.unit(field.shape), np.array([0.0, 1.0]) if style.spice else None)
+        plausible = self._floats(column, style.floats) if dtype.kind == "f" else self._integers(column, style.integers)
+        return self._spiced(column, plausible.astype(dtype), self._pool(dtype, style.spice) if style.spice else None)
+
+    def _floats(self, column: InputField, kind: Floats) -> Array:
+        dice, field = self.dice, column.field
+        shape, inner = field.shape, field.shape[field.array_axes :]
+        kind = dice.pick(("unit", "unit", "signed", "signed", "wide", "large")) if kind == "mixed" else kind
+        unit = _smooth(dice, shape) if field.kind == "texel" and field.grid > 1 and kind == "unit" else dice.unit(shape)
+        if kind in ("wide", "large"):
+            sign = dice.below(2, shape) * 2 - 1 if kind == "wide" else 1
+            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - (4 if kind == "wide" else 1)) * sign)
+        if len(inner) == 2 and kind == "unit":
+            return np.eye(*inner) * 0.75 + (unit - 0.375) / 4
+        values = 0.0625 + unit * 0.875 if kind == "unit" else unit * 2 - 1
+        if inner == (3,) and kind == "signed" and dice.pick((False, True)):
+            x, y, z = (values[..., at : at + 1] for at in range(3))
+            return np.asarray(values / np.sqrt(x * x + y * y + z * z))
+        return values
+
+    def _integers(self, column: InputField, kind: Integers) -> Array:
+        dice, shape = self.dice, column.field.shape
+        many = column.field.array_axes > 0
+        if kind == "any" and (many or dice.pick((False, True))):
+            return dice.bits(shape) >> dice.below(64, shape).astype(np.uint64) * dice.below(2, shape).astype(np.uint64)
+        if kind == "count" and not many:
+            return np.full(shape, dice.pick((self.builder.grid[0], self.builder.grid[0], self.builder.lanes, 8, 16)))
+        return dice.below(4, shape) + (not many) if kind == "few" else dice.below(16 if many else 8, shape)
+
+    def _spiced(self, column: InputField, values: Array, pool: Array | None) -> Array:
+        if pool is None:
+            return values
+        dice, field = self.dice, column.field
+        # One special uniform touches every invocation, so those are rarer.
+        rate = 0.3 if column.memory.role not in ("uniform", "spec") and field.array_axes else 0.08
+        shape = field.shape
+        if field.kind == "texel" and field.grid > 1:
+            # Patches, so that filtering gives the value back.
+            shape = (*shape[:-3], -(-shape[-3] // 4), -(-shape[-2] // 4), shape[-1])
+        whole = shape[: field.array_axes] + (1,) * (len(shape) - field.array_axes)
+        together = dice.unit(whole) < rate / 2
+        chosen = together | (dice.unit(shape) < rate / 2)
+        special = pool[np.where(together, dice.below(len(pool), whole), dice.below(len(pool), shape))]
+        if shape != field.shape:
+            rows, across = (np.arange(n) // 4 for n in field.shape[-3:-1])
+            chosen, special = (patches[..., rows[:, None], across, :] for patches in (chosen, special))
+        return np.where(chosen, special, values)
+
+    def _pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        if (dtype.str, spice) not in self._pools:
+            make = self._float_pool if dtype.kind == "f" else self._integer_pool
+            self._pools[dtype.str, spice] = make(dtype, spice)
+        return self._pools[dtype.str, spice]
+
+    def _float_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        limits = np.finfo(dtype)
+        sizes = {
+            "zeros": [0.0, 0.0, 0.0, 1.0],
+            "edges": [0.0, 0.0, 1.0, np.inf, np.nan, np.nan, limits.max],
+            "tiny": [limits.smallest_subnormal, limits.tiny / 2, limits.tiny, self.epsilon / 2, self.epsilon],
+            "constants": [0.0, *self.float_constants],
+        }[spice]
+        pool = np.array(sizes).astype(dtype)
+        if spice in ("tiny", "constants"):
+            pool = np.concatenate(
+                [pool, pool, np.nextafter(pool, dtype.type(np.inf)), np.nextafter(pool, dtype.type(0))]
+            )
+        pool = np.concatenate([pool, pool, -pool])
+        return pool[(pool == 0) | (np.isfinite(pool) & (np.abs(pool) >= limits.tiny))] if self.finite else pool
+
+    def _integer_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        top = 1 << (8 * dtype.itemsize - 1)
+        near = [constant + step for constant in self.integer_constants for step in (-1, 0, 0, 1)]
+        numbers = {"edges": [0, 0, 1, -1, top - 1, top], "constants": [0, *near]}.get(spice, [0, 0, 1])
+        return np.array([number % 2**64 for number in numbers], np.uint64).astype(dtype)
+
+
+def _shortened(column: InputField) -> InputField:
+    """A long array repeats its start: making all of it would take many times its size."""
+    field = column.field
+    if field.size <= _MAX_DISTINCT:
+        return column
+    rows = max(1, _MAX_DISTINCT * field.shape[0] // field.size) | 1
+    return InputField(column.memory, replace(field, shape=(min(rows, field.shape[0]), *field.shape[1:])))
+
+
+def _repeat(values: Array, target: Array) -> None:
+    if values.shape == target.shape:
+        target[...] = values
+    for start in range(0, len(target), len(values)) if values.shape != target.shape else ():
+        target[start : start + len(values)] = values[: len(target) - start]
+
+
+def _smooth(dice: Dice, shape: tuple[int, ...]) -> Array:
+    """A coarse random image, blended up to size."""
+    values = dice.unit((*shape[:-3], 4, 4, shape[-1]))
+    for axis in (-3, -2):
+        position = np.arange(shape[axis]) * 4 / shape[axis]
+        low = position.astype(np.int64)
+        weight = (position - low).reshape(-1, *[1] * (-1 - axis))
+        values = np.take(values, low, axis) * (1 - weight) + np.take(values, (low + 1) % 4, axis) * weight
+    return values
+
+
+def _constants(builder: JobBuilder) -> tuple[list[float], list[int]]:
+    ctx = builder.flow.ctx
+    found = (ctx.constants.get(i.id) for i in ctx.module.declarations if i.opcode == Op.Constant)
+    values = [constant.value for constant in found if constant]
+    floats = {value for value in values if isinstance(value, float) and np.isfinite(value)}
+    return sorted(floats), sorted({value for value in values if isinstance(value, int)})

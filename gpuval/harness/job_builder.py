@@ -1,0 +1,267 @@
+"""A job builder is everything around one entry point: given a module and the bytes of its inputs, it makes the Job."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count
+from math import prod
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.harness.resources.bindings import Bindings, Defaults
+from gpuval.harness.resources.blocks import Inputs, Place, ResourceBlock, resource_place, view
+from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
+from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
+from gpuval.harness.stages.fragment import add_attributes, add_targets, add_varyings
+from gpuval.harness.stages.vertex import POSITION_WORDS, vertex_module, vertex_records
+from gpuval.instrument.flow import Flow
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Step, Write
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op, StorageClass
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
+from gpuval.spirv.reflect.interface import EntryPoint, Resource, entry_points, reflect
+from gpuval.spirv.reflect.layout import Field, Layout
+
+SHADER = "shader"  # the Job's name for the module under test
+CONTROL = "gpuval.control"  # the buffer that wrapped and instrumented modules take; its first word is whose turn it is
+_RECORDS = "gpuval.vertices"
+MAX_INVOCATIONS = 1 << 24
+MAX_TURNS = 64
+LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
+_MIN_LENGTH = 1024
+
+
+@dataclass(frozen=True)
+class DispatchOptions:
+    """What the harness changes when the usual job builder does not suit a shader or a device."""
+
+    stretch: int = 1  # multiplies the length of runtime arrays
+    linear: bool = True
+    groups: tuple[int, int, int] | None = None  # fewer, for a shader whose arrays end sooner
+    small: bool = False  # fewer pixels, for a shader that loops long
+    wide: bool = False  # more invocations, for code that only far ones reach
+    lone: bool = False  # one workgroup, or one pixel
+    serial: bool = False  # one invocation at a time
+
+
+def flow_of(ctx: Context, entry: EntryPoint, pins: Pins = NO_PINS) -> Flow:
+    """With the pinned specialisation constants in force, since they may size arrays and the workgroup."""
+    interface = reflect(ctx, entry)
+    given = [(constant, pins.values.get(constant.name)) for constant in interface.spec if constant.structural]
+    spec = {constant.spec_id: int(value.flat[0]) for constant, value in given if value is not None and value.size}
+    return Flow(Layout(ctx, spec), reflect(ctx, entry, spec) if spec else interface)
+
+
+def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
+    entries = [entry for entry in entry_points(ctx) if entry.runnable]
+    chosen = [entry for entry in entries if pins.entry in (None, entry.name)]
+    if pins.entry and not chosen:
+        raise unknown_name(pins.entry, "entry point", (entry.name for entry in entries))
+    return chosen
+
+
+class JobBuilder:
+    def __init__(self, flow: Flow, pins: Pins = NO_PINS, shape: DispatchOptions = DispatchOptions()) -> None:
+        self.flow, self.pins, self.shape = flow, pins, shape
+        if lacking := next(_beyond_reach(flow), None):
+            raise UnsupportedError(f"gpuval cannot make {lacking}")
+        self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
+        self.groups = (
+            (1, 1, 1)
+            if shape.lone or not self.compute
+            else pins.groups or shape.groups or default_groups(flow, shape.wide)
+        )
+        usual = SMALL_FRAMEBUFFER if shape.small else WIDE_FRAMEBUFFER if shape.wide else FRAMEBUFFER
+        self.size = (1, 1) if shape.lone else pins.size or usual
+        x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
+        self.grid = (x, y, z) if self.compute else (*self.size, 1)
+        self.lanes = prod(self.grid)
+        if not 0 < self.lanes <= MAX_INVOCATIONS:
+            raise UnsupportedError(f"{self.lanes:,} invocations is outside the limits of 1 to {MAX_INVOCATIONS:,}")
+        self.derivatives = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
+        vertex = _vertex_flow(pins)
+        self.resources = self._bind([flow, *([vertex] if vertex else [])])
+        taken = {binding.binding for binding in self.resources.bindings if binding.set == 0}
+        spare = (binding for binding in count() if binding not in taken)
+        self._modules: dict[str, bytes] = {}
+        self._varyings: list[ResourceBlock] = []
+        self._step = self._dispatch() if self.compute else self._draw(vertex, next(spare))
+        self.control_binding = next(spare)
+        self._add_spec_constants()
+        self.memories = self.resources.memories
+        self.bytes = sum(memory.size for memory in self.memories)
+        self.large = self.bytes > LARGE_BYTES
+        self.outputs = [memory for memory in self.memories if memory.output]
+        if self.large:
+            self.outputs = [
+                memory for memory in self.outputs if memory.role == "target" or memory.place in flow.may_write
+            ]
+        self.pinned = resolve(pins, self.memories)
+        self._features = tuple(sorted(set(self._needed_features())))
+
+    def _bind(self, flows: list[Flow]) -> Bindings:
+        flat = self.compute and self.grid[1] == 1
+        extent = (self.grid[0], 4) if flat else self.grid[:2] if self.compute else FRAMEBUFFER
+        # Implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
+        mips = any(_picks_level(i.opcode, i.args) for i in self.flow.code if OP_CLASSES[i.opcode] == "Image")
+        # A separate sampler may meet any image, and integers cannot be filtered.
+        ctx = self.flow.ctx
+        separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")
+        linear = self.shape.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
+        linear = self.pins.filter == "linear" if self.pins.filter else linear
+        length = max(_MIN_LENGTH, self.lanes) * self.shape.stretch
+        resources = Bindings(Defaults(length, extent, self.size, linear, mips, self.flow.compared), self.pins)
+        aliases: dict[Place, list[tuple[Layout, Resource]]] = defaultdict(list)
+        for flow in flows:
+            for resource in flow.interface.resources:
+                aliases[resource_place(resource)].append((flow.layout, resource))
+        for group in aliases.values():
+            resources.add(group)
+        return resources
+
+    def _dispatch(self) -> Dispatch:
+        shader = Shader(SHADER, self.flow.interface.entry.name)
+        return Dispatch(shader, tuple(self.resources.bindings), self.groups, self.resources.push)
+
+    def _draw(self, vertex: Flow | None, binding: int) -> Draw:
+        flow, resources = self.flow, self.resources
+        targets, depth = add_targets(resources, flow, self.size)
+        fragment, bindings = Shader(SHADER, flow.interface.entry.name), tuple(resources.bindings)
+        draw = Draw(
+            Shader("vertex"), fragment, bindings, tuple(targets), self.size, 0, depth=depth, push=resources.push
+        )
+        if vertex and self.pins.vertex:
+            self._modules["vertex"] = self.pins.vertex
+            attributes = tuple(add_attributes(resources, vertex, self.pins.vertices))
+            shader = Shader("vertex", vertex.interface.entry.name)
+            return replace(draw, vertex=shader, vertices=self.pins.vertices, attributes=attributes)
+        self._varyings = add_varyings(resources, flow, self.size)
+        words = POSITION_WORDS + sum(memory.size // self.lanes // 4 for memory in self._varyings)
+        self._modules["vertex"] = vertex_module(flow.layout, flow.interface, words, binding)
+        draw = replace(draw, bindings=(*bindings, Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),))))
+        if BuiltIn.PointCoord in flow.interface.builtins:
+            return replace(draw, vertices=self.lanes, topology="point_list")
+        return replace(draw, vertices=3 * self.lanes)
+
+    def _add_spec_constants(self) -> None:
+        seen = set()
+        for constant in self.flow.interface.spec:
+            if constant.spec_id not in seen and (not constant.structural or constant.name in self.pins.values):
+                seen.add(constant.spec_id)
+                name = self.resources.unique(constant.name)
+                (field,) = self.flow.layout.fields(constant.type, name)
+                default = (constant.bits % 256**field.itemsize).to_bytes(field.itemsize, "little")
+                memory = ResourceBlock(
+                    name, "spec", self.flow.places[constant.id], (field,), field.itemsize, default=default
+                )
+                self.resources.remember(memory, None)
+
+    def _needed_features(self) -> Iterator[str]:
+        if not self.compute and self.flow.written:
+            yield "fragmentStoresAndAtomics"
+        for memory in self.memories:
+            if memory.role in ("uniform", "storage") and any(map(_needs_scalar_layout, memory.fields)):
+                yield "scalarBlockLayout"
+            elif memory.role == "uniform" and memory.place[0] == "binding":
+                strides = (stride for field in memory.fields for stride in field.strides[: field.array_axes])
+                if any(stride % 16 for stride in strides):
+                    yield "uniformBufferStandardLayout"
+
+    def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
+        """An instrumented module takes `control`. In serial runs, any other module must come from `take_turns`."""
+        resources, step = dict(self.resources.templates), self._step
+        spec = []
+        for memory in self.memories:
+            data, template = inputs[memory.name], resources.get(memory.name)
+            if isinstance(template, Image) and template.mips > 1:
+                data = _with_mips(memory.fields[0], data, template)
+            if isinstance(template, Buffer | Image):
+                resources[memory.name] = replace(template, data=data)
+            elif memory.role == "spec" and data != memory.default:
+                spec.append((memory.place[1], data))
+        reads = [Read(memory.name, memory.name) for memory in self.outputs]
+        features = self._features
+        if control or self.shape.serial:
+            resources[CONTROL] = Buffer(control or bytes(4))
+            extra = Binding(0, self.control_binding, "storage_buffer", (Descriptor(CONTROL),))
+            step = replace(step, bindings=(*step.bindings, extra))
+        if control:
+            reads.append(Read(CONTROL, CONTROL))
+            features += () if self.compute else ("fragmentStoresAndAtomics",)
+        if isinstance(step, Dispatch):
+            step = replace(step, shader=replace(step.shader, spec=tuple(spec)))
+        else:
+            step = replace(step, fragment=replace(step.fragment, spec=tuple(spec)))
+            if not self.pins.vertex:
+                points = step.topology == "point_list"
+                resources[_RECORDS] = Buffer(
+                    vertex_records(self._varyings, inputs, self.size, points, self.derivatives)
+                )
+        steps: list[Step] = [step]
+        if self.shape.serial:
+            turns = range(min(self.lanes, MAX_TURNS))
+            steps = [each for turn in turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
+        return Job({SHADER: module} | self._modules, resources, (*steps, *reads), features)
+
+    @property
+    def lengths(self) -> Mapping[Place, int]:
+        return self.resources.lengths
+
+    @property
+    def has_runtime_arrays(self) -> bool:
+        length = self.resources.defaults.length
+        return any(
+            length in field.shape for memory in self.memories if memory.role == "storage" for field in memory.fields
+        )
+
+
+def _beyond_reach(flow: Flow) -> Iterator[str]:
+    """What a device may well run, but only with resources that no Job can describe."""
+    # Lavapipe 26 crashes when it is asked about the residency of an ordinary image.
+    if any(OP_NAMES[opcode].startswith("OpImageSparse") for opcode in flow.opcodes):
+        yield "sparse images"
+    for variable in flow.ctx.module.declarations:
+        if variable.opcode == Op.UntypedVariableKHR:
+            yield "descriptor heaps or other untyped variables"
+        elif variable.opcode == Op.Variable and variable.args[0] == StorageClass.TileImageEXT:
+            yield "tile images"
+
+
+def _vertex_flow(pins: Pins) -> Flow | None:
+    if not pins.vertex:
+        return None
+    ctx = Context(read_module(pins.vertex, "the vertex shader"))
+    entry = next((entry for entry in entry_points(ctx) if entry.model == ExecutionModel.Vertex), None)
+    if not entry:
+        raise InputError("the vertex shader has no vertex entry point")
+    return flow_of(ctx, entry)
+
+
+def _picks_level(opcode: int, args: list[int]) -> bool:
+    if opcode == Op.ImageSampleImplicitLod:
+        return len(args) > 2
+    return opcode in (Op.ImageSampleExplicitLod, Op.ImageFetch, Op.ImageQueryLevels, Op.ImageSampleDrefExplicitLod)
+
+
+def _with_mips(field: Field, data: bytes, image: Image) -> bytes:
+    """Each level takes every other texel of the last: levels differ, yet a flat texture stays flat."""
+    width, height, depth = image.size
+    level = view(field, data).reshape(image.layers, depth, height, width, -1)
+    levels = [data]
+    for _ in range(image.mips - 1):
+        level = level[(slice(None), *(np.s_[1::2] if n > 1 else np.s_[:] for n in level.shape[1:4]))]
+        levels.append(level.tobytes())
+    return b"".join(levels)
+
+
+def _needs_scalar_layout(field: Field) -> bool:
+    inner = field.shape[field.array_axes :]
+    if len(inner) != 1:
+        return len(inner) == 2 and max(field.strides[-2:]) == 3 * field.itemsize
+    size = inner[0] * field.itemsize
+    straddles = field.offset % 16 + size > 16 if size <= 16 else field.offset % 16 != 0
+    alignment = field.itemsize * (2 if inner[0] == 2 else 4)
+    return straddles or any(stride % alignment for stride in field.strides[:-1])

@@ -1,0 +1,1 @@
+"""The buffers, images and samplers that a shader is given."""

@@ -1,0 +1,226 @@
+"""Gives each descriptor of an interface a resource, and each resource a ResourceBlock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import cast
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.harness.resources.blocks import POINTED, Place, ResourceBlock, Role, resource_place
+from gpuval.harness.resources.formats import DEPTH, declared_format, texel_field, widest_format
+from gpuval.harness.resources.pins import Pins, format_of
+from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler
+from gpuval.spirv.enums import Decoration, Dim, Op
+from gpuval.spirv.reflect.interface import Resource
+from gpuval.spirv.reflect.layout import Field, Layout, printable
+
+MAX_RESOURCE_BYTES = 256 << 20
+MAX_DESCRIPTORS = 4096
+RUNTIME_DESCRIPTORS = 8  # in an array with no declared length; longer arrays of read-only ones repeat this many
+LAYERS = 4
+SAMPLES = 4
+
+_VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    length: int  # of a runtime array
+    extent: tuple[int, int]  # of an image
+    framebuffer: tuple[int, int]
+    linear: bool
+    mips: bool
+    compared: frozenset[Place]  # images and samplers used in a depth compare
+
+
+@dataclass
+class Bindings:
+    """`templates` hold all of each resource but its bytes."""
+
+    defaults: Defaults
+    pins: Pins
+    memories: list[ResourceBlock] = field(default_factory=list)
+    templates: dict[str, Buffer | Image | Sampler] = field(default_factory=dict)
+    bindings: list[Binding] = field(default_factory=list)
+    push: str | None = None
+    lengths: dict[Place, int] = field(default_factory=dict)  # of the runtime array in each buffer
+    _pointed: dict[tuple[Layout, int], str] = field(default_factory=dict)
+
+    def add(self, aliases: Sequence[tuple[Layout, Resource]]) -> None:
+        """Takes all the variables that share one binding, as HLSL's textures and samplers do."""
+        kinds = {resource.kind for _, resource in aliases}
+        layout, resource = max(aliases, key=lambda alias: (alias[1].kind != "sampler", _size(*alias)))
+        kind = resource.kind
+        if len(kinds) > 1 and kinds <= {"sampler", "sampled_image", "combined_image_sampler"}:
+            kind = "combined_image_sampler"
+        elif len(kinds) > 1:
+            raise UnsupportedError(
+                f"set {resource.set} binding {resource.binding} is used as {' and '.join(sorted(kinds))}"
+            )
+        if kind in ("acceleration_structure", "unknown_resource"):
+            raise UnsupportedError(f"gpuval cannot make the {kind.replace('_', ' ')} {resource.name}")
+        if kind == "push_constant":
+            self.push = self._buffer(layout, resource, resource.name).resource
+            return
+        count = max(descriptor_count(alias) for _, alias in aliases)
+        if count > MAX_DESCRIPTORS:
+            raise UnsupportedError(f"{resource.name} has {count:,} descriptors; the limit is {MAX_DESCRIPTORS:,}")
+        make = self._buffer if kind in ("storage_buffer", "uniform_buffer") else self._image
+        distinct = count if kind.startswith("storage") else min(count, RUNTIME_DESCRIPTORS)
+        labels = [resource.name if resource.count is None else f"{resource.name}[{at}]" for at in range(distinct)]
+        if kind == "sampler":
+            descriptors = [Descriptor(self._sampler(resource_place(resource), "SFLOAT"))]
+        else:
+            descriptors = [make(layout, resource, label) for label in labels]
+        if kind == "combined_image_sampler":
+            sampler = self._sampler(resource_place(resource), self.memories[-1].format)
+            descriptors = [replace(descriptor, sampler=sampler) for descriptor in descriptors]
+        attachment = (layout.ctx.decoration(resource.variable, Decoration.InputAttachmentIndex) or (0,))[0]
+        repeated = tuple(descriptors[at % len(descriptors)] for at in range(count))
+        self.bindings.append(Binding(resource.set, resource.binding, cast(DescriptorKind, kind), repeated, attachment))
+
+    def remember(self, memory: ResourceBlock, template: Buffer | Image | None) -> None:
+        if memory.size + sum(other.size for other in self.memories) > MAX_RESOURCE_BYTES:
+            raise UnsupportedError(
+                f"with {memory.name}, the resources are over the limit of {MAX_RESOURCE_BYTES >> 20} MiB"
+            )
+        self.memories.append(memory)
+        if template:
+            self.templates[memory.name] = template
+
+    def unique(self, name: str) -> str:
+        name = printable(name)
+        while any(memory.name == name for memory in self.memories):
+            name += "'"
+        return name
+
+    def _buffer(self, layout: Layout, resource: Resource, label: str) -> Descriptor:
+        ctx, name, place = layout.ctx, self.unique(label), resource_place(resource)
+        # The members of a block with no instance name stand alone in the shader.
+        bare = not ctx.name(resource.variable) and ctx.member_name(resource.type, 0) and resource.count is None
+        prefix = "" if bare else name
+        self.lengths[place] = length = self._length(layout, resource.type, prefix, name)
+        role: Role = "storage" if resource.kind == "storage_buffer" else "uniform"
+        self._block(layout, name, role, place, layout.fields(resource.type, prefix, length))
+        return Descriptor(name)
+
+    def _length(self, layout: Layout, type_id: int, prefix: str, name: str) -> int:
+        if name in self.pins.sizes:
+            return self.pins.sizes[name][0]
+        fields = layout.fields(type_id, prefix, 1)
+        for one, two in zip(fields, layout.fields(type_id, prefix, 2), strict=True):
+            if one.shape != two.shape:
+                if one.name in self.pins.sizes:
+                    return self.pins.sizes[one.name][0]
+                value = self.pins.values.get(one.name, self.pins.values.get(name) if len(fields) == 1 else None)
+                if value is not None and value.ndim and value.shape != one.shape[1:]:
+                    return max(1, value.size // prod(one.shape))
+        return self.defaults.length
+
+    def _block(self, layout: Layout, name: str, role: Role, place: Place, fields: tuple[Field, ...]) -> None:
+        # A runtime array's length is the buffer's size over its stride, so the last element must be whole.
+        ends = [_array_end(field, fields) for field in fields[-1:] if field.array_axes]
+        size = -(-max([4, *ends, *(field.end for field in fields)]) // 4) * 4
+        self.remember(ResourceBlock(name, role, place, fields, size, output=role == "storage"), Buffer(b""))
+        addresses = [
+            (offset, self._pointee(layout, field))
+            for field in fields
+            if field.kind == "pointer"
+            for offset in _offsets(field)
+        ]
+        self.templates[name] = Buffer(b"", tuple(addresses))
+
+    def _pointee(self, layout: Layout, pointer: Field) -> str:
+        """One buffer for each pointer member, but a type that leads back to itself shares one."""
+        key = layout, pointer.pointer_type
+        if key in self._pointed:
+            return self._pointed[key]
+        self._pointed[key] = name = self.unique(f"*{pointer.name}")
+        self.lengths[POINTED] = length = self.defaults.length
+        fields = layout.fields(layout.ctx.types[pointer.pointer_type].element, f"({name})", length)
+        if stride := layout.ctx.decoration(pointer.pointer_type, Decoration.ArrayStride):
+            fields = tuple(
+                replace(
+                    f,
+                    path=f.path.replace(f"({name})", f"{name[1:]}[]"),
+                    shape=(length, *f.shape),
+                    strides=(*stride, *f.strides),
+                )
+                for f in fields
+            )
+        self._block(layout, name, "storage", POINTED, fields)
+        del self._pointed[key]
+        return name
+
+    def _image(self, layout: Layout, resource: Resource, label: str) -> Descriptor:
+        ctx, name, place = layout.ctx, self.unique(label), resource_place(resource)
+        type_ = ctx.types[resource.type]
+        type_ = ctx.types[type_.element] if type_.opcode == Op.TypeSampledImage else type_
+        _, dim, _, arrayed, multisampled, _, image_format = type_.args[:7]
+        format = declared = declared_format(image_format)
+        if not format:
+            value, scalar = self.pins.values.get(name), ctx.types[type_.element]
+            eight_bit = value is not None and value.dtype == "u1" and scalar.opcode == Op.TypeFloat
+            format = (
+                DEPTH if place in self.defaults.compared else "R8G8B8A8_UNORM" if eight_bit else widest_format(scalar)
+            )
+        format = format_of(self.pins, name, format, bool(declared))
+        if dim != Dim.Buffer and dim not in _VIEWS:
+            raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
+        grid = self._grid(name, dim, bool(arrayed))
+        texels = texel_field(name, format, grid)
+        memory = ResourceBlock(name, "image", place, (texels,), texels.end, resource.kind.startswith("storage"), format)
+        if dim == Dim.Buffer:
+            self.remember(memory, Buffer(b""))
+            return Descriptor(name, format=format)
+        layered = bool(arrayed) or dim == Dim.Cube
+        width, height, depth = (*grid[layered:][::-1], 1, 1)[:3]
+        mipped = self.defaults.mips and not (memory.output or multisampled or dim == Dim.SubpassData)
+        view = cast(ImageView, _VIEWS[dim] + "_array" * arrayed)
+        mips = max(width, height, depth).bit_length() if mipped else 1
+        layers, samples = grid[0] if layered else 1, SAMPLES if multisampled else 1
+        self.remember(memory, Image(format, (width, height, depth), b"", view, layers, mips, samples))
+        return Descriptor(name)
+
+    def _grid(self, name: str, dim: int, arrayed: bool) -> tuple[int, ...]:
+        """The image's shape as an array: layers or depth, height, width."""
+        width, height = self.defaults.framebuffer if dim == Dim.SubpassData else self.defaults.extent
+        grid = {Dim.Buffer: (self.defaults.length,), Dim._1D: (width,), Dim._3D: (LAYERS, height, width)}.get(dim)
+        grid = (12 if arrayed else 6, 8, 8) if dim == Dim.Cube else (LAYERS,) * arrayed + (grid or (height, width))
+        value = self.pins.values.get(name)
+        if value is not None and value.ndim > 1 and value.ndim >= len(grid):
+            return value.shape[: len(grid)]
+        given = self.pins.sizes.get(name, ())[: len(grid)][::-1]
+        return grid[: len(grid) - len(given)] + given
+
+    def _sampler(self, place: Place, format: str) -> str:
+        compare = place in self.defaults.compared
+        linear = self.defaults.linear and not compare and not format.endswith("INT")
+        name = f"gpuval.{'compare' if compare else 'linear' if linear else 'nearest'}"
+        self.templates[name] = Sampler("linear", "linear", "linear") if linear else Sampler()
+        if compare:
+            self.templates[name] = Sampler(compare="LESS_OR_EQUAL")
+        return name
+
+
+def descriptor_count(resource: Resource) -> int:
+    return 1 if resource.count is None else resource.count or RUNTIME_DESCRIPTORS
+
+
+def _size(layout: Layout, resource: Resource) -> int:
+    block = layout.ctx.types[resource.type].opcode == Op.TypeStruct
+    return max((field.end for field in layout.fields(resource.type, "", 1024)), default=0) if block else 0
+
+
+def _array_end(field: Field, fields: tuple[Field, ...]) -> int:
+    array = field.path.partition("[]")[0] + "[]"
+    return min(other.offset for other in fields if other.path.startswith(array)) + field.shape[0] * field.strides[0]
+
+
+def _offsets(field: Field) -> list[int]:
+    offsets = [field.offset]
+    for count, stride in zip(field.shape, field.strides, strict=True):
+        offsets = [offset + at * stride for offset in offsets for at in range(count)]
+    return offsets

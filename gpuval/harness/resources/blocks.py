@@ -1,0 +1,82 @@
+"""The blocks of bytes that a shader reads and writes, and typed views of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuval.spirv.reflect.interface import Interface, Resource
+from gpuval.spirv.reflect.layout import Field
+
+Array = NDArray[Any]
+Inputs = dict[str, bytes]  # by the name of each ResourceBlock; never changed in place
+
+# Where a variable meets the pipeline. Unlike an id, it is the same in the original and in the rewrite.
+Place = tuple[str, int, int]
+PUSH: Place = ("push", 0, 0)
+POINTED: Place = ("pointed", 0, 0)  # all that is reached through buffer device addresses
+
+Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "target"]
+
+
+@dataclass(frozen=True, eq=False)
+class ResourceBlock:
+    name: str
+    role: Role
+    place: Place
+    fields: tuple[Field, ...]
+    size: int
+    output: bool = False
+    format: str = ""  # of an image
+    default: bytes = b""  # of a specialisation constant
+
+
+@dataclass(frozen=True, eq=False)
+class InputField:
+    """One member of a ResourceBlock across all its arrays: one component of it, or with `component` None, all."""
+
+    memory: ResourceBlock
+    field: Field
+    component: tuple[int, ...] | None = None
+
+    def view(self, data: bytes | bytearray) -> Array:
+        index: tuple[Any, ...] = (..., *(self.component or ()))
+        return np.asarray(view(self.field, data)[index])
+
+    def get(self, inputs: Inputs) -> Array:
+        return self.view(inputs[self.memory.name])
+
+    def set(self, inputs: Inputs, values: Any, where: Any = True) -> Inputs:
+        data = bytearray(inputs[self.memory.name])
+        with np.errstate(all="ignore"):
+            np.copyto(self.view(data), values, casting="unsafe", where=where)
+        return inputs | {self.memory.name: bytes(data)}
+
+    def components(self) -> list["InputField"]:
+        inner = self.field.shape[self.field.array_axes :]
+        return [InputField(self.memory, self.field, index) for index in np.ndindex(inner)]
+
+
+def view(field: Field, data: bytes | bytearray) -> Array:
+    return np.ndarray(field.shape, field.dtype, data, field.offset, field.strides)
+
+
+def columns(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
+    """What can be given a value: targets start from a fixed one, and the device fills in addresses."""
+    for memory in memories:
+        if memory.role != "target":
+            yield from (InputField(memory, field) for field in memory.fields if field.kind != "pointer")
+
+
+def resource_place(resource: Resource) -> Place:
+    return PUSH if resource.kind == "push_constant" else ("binding", resource.set, resource.binding)
+
+
+def places(interface: Interface) -> dict[int, Place]:
+    """By the id of each variable and specialisation constant."""
+    found = {resource.variable: resource_place(resource) for resource in interface.resources}
+    found |= {v.variable: ("input", v.location, v.component) for v in interface.inputs}
+    found |= {variable: ("builtin", builtin, 0) for builtin, variable in interface.builtins.items()}
+    return found | {constant.id: ("spec", constant.spec_id, 0) for constant in interface.spec}

@@ -1,0 +1,96 @@
+"""What a user fixes instead of leaving it to the harness, by the names in the shader."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from gpuval.base.errors import InputError
+from gpuval.harness.resources.blocks import Array, InputField, ResourceBlock, columns
+from gpuval.harness.resources.formats import texel
+
+
+@dataclass(frozen=True, eq=False)
+class Pins:
+    entry: str | None = None
+    groups: tuple[int, int, int] | None = None
+    size: tuple[int, int] | None = None  # of the framebuffer
+    # One number fills a member. An array also sets the length of a runtime array, or the size of an image.
+    values: Mapping[str, Array] = field(default_factory=dict)
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # (length,), or (width, height[, depth])
+    formats: Mapping[str, str] = field(default_factory=dict)
+    filter: str | None = None  # "nearest" or "linear"
+    vertex: bytes | None = None  # a vertex shader to use instead of the generated one
+    vertices: int = 3
+
+
+NO_PINS = Pins()
+
+
+def unknown_name(name: str, what: str, choices: Iterable[str]) -> InputError:
+    known = list(dict.fromkeys(choices))
+    nearest = difflib.get_close_matches(name, known, 1, 0)
+    return InputError(f"the shader uses no {what} {name!r}" + (f"; the nearest is {nearest[0]!r}" if nearest else ""))
+
+
+def names(column: InputField) -> tuple[str, ...]:
+    """A block with one member answers to its own name too."""
+    return (column.field.name, column.memory.name) if len(column.memory.fields) == 1 else (column.field.name,)
+
+
+def resolve(pins: Pins, memories: Sequence[ResourceBlock]) -> list[tuple[InputField, Array]]:
+    """Each pinned value with the member that it names, in that member's shape and type."""
+    by_name = {name: column for column in columns(memories) for name in names(column)}
+    sized = [*by_name, *(memory.name for memory in memories if memory.role != "target")]
+    images = [memory.name for memory in memories if memory.format]
+    for what, given, known in (("input", pins.values, by_name), ("buffer or image", pins.sizes, sized)):
+        if stray := [name for name in given if name not in known]:
+            raise unknown_name(stray[0], what, known)
+    if stray := [name for name in pins.formats if name not in images]:
+        raise unknown_name(stray[0], "image", images)
+    return [(by_name[name], fit(name, value, by_name[name])) for name, value in pins.values.items()]
+
+
+def fit(name: str, value: Array, column: InputField) -> Array:
+    shape, dtype = column.field.shape, np.dtype(column.field.dtype)
+    if column.field.kind == "texel":
+        value = _texels(name, value, column)
+    if value.size == prod(shape) and (value.ndim == 1 or value.squeeze().shape == tuple(n for n in shape if n != 1)):
+        value = value.reshape(shape)
+    elif value.shape != shape[len(shape) - value.ndim :]:
+        raise InputError(f"{name!r} has shape {shape} in the shader, but the value has shape {value.shape}")
+    with np.errstate(all="ignore"):
+        fitted = value.astype(dtype)
+    lost = np.asarray(np.isinf(fitted) & np.isfinite(value) if dtype.kind == "f" else fitted != value)
+    if lost.any():
+        raise InputError(f"{name!r} is {dtype.name} in the shader, which cannot hold {value[lost].flat[0]}")
+    return fitted
+
+
+def _texels(name: str, value: Array, column: InputField) -> Array:
+    """A colour means the same whether it is given as bytes or as floats from 0 to 1."""
+    dtype, format = np.dtype(column.field.dtype), column.memory.format
+    if value.dtype == "u1" and value.ndim > 2 and value.shape[-1] == 4:
+        value = value[..., : column.field.shape[-1]]
+    normalised = format.endswith(("NORM", "SRGB"))
+    if value.dtype == "u1" and (dtype.kind == "f" or (normalised and dtype != "u1")):
+        value = value / 255
+    if value.dtype.kind != "f" or not normalised:
+        return value
+    lowest = -1 if dtype.kind == "i" else 0
+    if not ((value >= lowest) & (value <= 1)).all():
+        raise InputError(f"{name!r} is {format}, so its floats must be from {lowest} to 1")
+    return np.asarray(np.rint(value.astype(np.float64) * np.iinfo(dtype).max))
+
+
+def format_of(pins: Pins, name: str, usual: str, declared: bool = False) -> str:
+    """A format of another kind of number than the shader's would give undefined results."""
+    format = pins.formats.get(name, usual)
+    if declared and format != usual:
+        raise InputError(f"the shader declares {name!r} as {usual}, not {format}")
+    texel(format)
+    if any((kind in format) != (kind in usual) for kind in ("_UINT", "_SINT")):
+        raise InputError(f"{name!r} cannot be {format}: the shader's type needs a format like {usual}")
+    return format

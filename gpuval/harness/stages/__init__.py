@@ -1,0 +1,1 @@
+"""What differs between shader stages: invocations, stage inputs and targets."""

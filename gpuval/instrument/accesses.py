@@ -1,0 +1,174 @@
+"""Logs each access to memory that invocations share, and finds races in the log.
+
+A race seldom shows by running twice: a software driver takes the invocations in the same order each time.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.bindings import RUNTIME_DESCRIPTORS
+from gpuval.harness.resources.blocks import POINTED, Array, Place
+from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.guards import Fault
+from gpuval.spirv.enums import Op, Scope, StorageClass
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.grammar import OP_CLASSES
+
+ENTRY_WORDS = 3  # the access's number and the barriers passed, the lane, the address
+_READ, _WRITE = 0, 1  # the other kinds are the opcodes of atomics whose order does not matter
+_COMMUTATIVE = {Op.AtomicISub: Op.AtomicIAdd, Op.AtomicIIncrement: Op.AtomicIAdd, Op.AtomicIDecrement: Op.AtomicIAdd}
+_COMMUTATIVE |= {op: op for op in (Op.AtomicIAdd, Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)}
+_COMMUTATIVE |= {op: op for op in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)}
+_SHARED = (StorageClass.Uniform, StorageClass.StorageBuffer, StorageClass.Workgroup, StorageClass.PhysicalStorageBuffer)
+_MAX_SPAN = 64
+
+
+@dataclass(frozen=True)
+class SharedAccess:
+    instruction: Instruction
+    space: int
+    in_workgroup: bool
+    kind: int
+    reads: bool  # what may never have been written
+    span: int  # in scalars
+
+
+class AccessLog:
+    def __init__(self, emit: Emitter, flow: Flow, builder: JobBuilder) -> None:
+        self.emit, self.flow, self.builder = emit, flow, builder
+        self.accesses: list[SharedAccess] = []
+        self._spaces: dict[Place | int, int] = {}
+        self._function, self._barriers = emit.ctx.fresh_id(), emit.counter()
+        self._shares = bool(flow.written) or builder.compute
+
+    def visit(self, original: Instruction) -> None:
+        if not self._shares or self.builder.shape.serial:
+            return
+        opcode, ctx = original.opcode, self.flow.ctx
+        if opcode == Op.ControlBarrier and self.flow.layout.integer(original.args[0]) == Scope.Workgroup:
+            self.emit.update(self._barriers, Op.IAdd, self.emit.word(1 << 16))
+        elif opcode in (Op.Load, Op.AtomicLoad, Op.ImageRead):
+            self._record(original, original.args[0], _READ, True)
+        elif opcode in (Op.Store, Op.AtomicStore, Op.ImageWrite, Op.CopyMemory):
+            if opcode == Op.CopyMemory:
+                self._record(original, original.args[1], _READ, True)
+            self._record(original, original.args[0], _WRITE, False)
+        elif OP_CLASSES[opcode] == "Atomic" or "Atomic" in original.name:
+            # Once its result is used, even an addition tells which invocation came first.
+            used = any(ctx.function_of(user) for user in ctx.users(original.id))
+            self._record(original, original.args[0], _WRITE if used else _COMMUTATIVE.get(opcode, _WRITE), True)
+
+    def _record(self, at: Instruction, pointer: int, kind: int, reads: bool) -> None:
+        flow, emit = self.flow, self.emit
+        storage, (root, indices) = flow.ctx.type_of(pointer).storage, flow.origin(pointer)
+        texel = (
+            at if at.opcode in (Op.ImageRead, Op.ImageWrite) else root if root.opcode == Op.ImageTexelPointer else None
+        )
+        if not texel and storage not in _SHARED:
+            return
+        places = flow.places_of(pointer)
+        if storage != StorageClass.Workgroup and not places & flow.written:
+            return
+        space: Place | int = min(places, default=root.id)
+        span = 1 if texel else min(flow.layout.scalars(flow.ctx.type_of(pointer).element), _MAX_SPAN)
+        if texel:
+            address = self._texel_address(texel.args[1])
+        elif space == POINTED:
+            low = emit(Op.CompositeExtract, emit.uint, emit(Op.Bitcast, emit.vector(emit.uint, 2), pointer), 0)
+            address = emit(Op.ShiftRightLogical, emit.uint, low, emit.word(2))
+        elif root.opcode == Op.Variable:
+            address = self._scalar_address(root, indices)
+        else:
+            return
+        number = self._spaces.setdefault(space, len(self._spaces))
+        tag = emit(Op.IAdd, emit.uint, emit(Op.Load, emit.uint, self._barriers), emit.word(len(self.accesses)))
+        initialised = root.opcode == Op.Variable and len(root.args) > 1
+        self.accesses.append(
+            SharedAccess(at, number, storage == StorageClass.Workgroup, kind, reads and not initialised, span)
+        )
+        emit(Op.FunctionCall, emit.void, self._function, tag, address)
+
+    def _scaled(self, address: int, index: int, type_id: int, scale: int) -> int:
+        emit = self.emit
+        step = emit(Op.IMul, emit.uint, emit.to_uint(index, type_id), emit.word(scale % 2**32))
+        return emit(Op.IAdd, emit.uint, address, step)
+
+    def _texel_address(self, coordinate: int) -> int:
+        type_ = self.flow.ctx.type_of(coordinate)
+        address = self.emit.word(0)
+        for at, part in enumerate(self.emit.components(coordinate, type_.id)[:3]):
+            address = self._scaled(address, part, type_.element or type_.id, 4096**at)
+        return address
+
+    def _scalar_address(self, root: Instruction, indices: list[int]) -> int:
+        """Counts scalars, not bytes, since workgroup memory has no layout."""
+        flow, ctx = self.flow, self.flow.ctx
+        length = self.builder.lengths.get(flow.places.get(root.id, POINTED), RUNTIME_DESCRIPTORS)
+        type_, address, fixed = ctx.types[ctx.types[root.type].element], self.emit.word(0), 0
+        for index in indices:
+            if type_.opcode == Op.TypeStruct:
+                member = flow.layout.integer(index)
+                fixed += sum(flow.layout.scalars(earlier) for earlier in type_.members[:member])
+                type_ = ctx.types[type_.members[member]]
+            else:
+                type_ = ctx.types[type_.element]
+                address = self._scaled(address, index, ctx.type_of(index).id, flow.layout.scalars(type_.id, length))
+        return self.emit(Op.IAdd, self.emit.uint, address, self.emit.word(fixed % 2**32))
+
+    def emit_function(self, control: WordBuffer, lane: int, count_word: int, capacity_word: int, start: int) -> None:
+        emit = self.emit
+        tag, address = emit.begin_function(self._function, emit.uint, emit.uint)
+        slot = emit.atomic(Op.AtomicIAdd, control.at(count_word), emit.word(1))
+        after = emit.begin_if(emit(Op.ULessThan, emit.bool, slot, control.load(capacity_word)))
+        base = emit(Op.IMul, emit.uint, slot, emit.word(ENTRY_WORDS))
+        for at, value in enumerate((tag, emit(Op.Load, emit.uint, lane), address)):
+            emit(Op.Store, 0, control.at(start + at, base), value)
+        emit.end_if(after)
+        emit.end_function()
+
+    def find_fault(self, log: Array) -> Fault | None:
+        """`log` has one row for each access, in an order that each invocation and each barrier respects."""
+        table = np.array([(a.space, a.in_workgroup, a.kind, a.reads, a.span) for a in self.accesses], np.int64)
+        spans = table[log[:, 0] & 0xFFFF, 4]
+        rows = np.repeat(log.astype(np.int64), spans, axis=0)
+        number, epoch, lane = rows[:, 0] & 0xFFFF, rows[:, 0] >> 16, rows[:, 1]
+        address = rows[:, 2] + np.arange(len(rows)) - np.repeat(np.cumsum(spans) - spans, spans)
+        space, local, kind, reads = table[number, :4].T
+        group = self._groups(lane)
+        cell = _ranks(space << 56 | group * local << 33 | address)
+
+        first = np.unique(cell, return_index=True)[1]
+        unset = first[(local[first] & reads[first]) == 1]
+        # Two accesses are ordered by one invocation making both, or by a barrier of their workgroup between them.
+        for key, who in ((_ranks(cell << 16 | epoch), lane), (cell, group)):
+            clash = _varies(key, who) & (_varies(key, kind) | (np.bincount(key, kind == _WRITE) > 0))
+            if (guilty := np.flatnonzero(clash[key] & (kind != _READ))).size:
+                access = self.accesses[number[guilty[0]]]
+                atomic = "Atomic" in access.instruction.name
+                text = "the order of invocations decides the atomic" if atomic else "invocations race on the write"
+                return Fault("race", f"{text} at {self.flow.where(access.instruction)}")
+        if unset.size:
+            where = self.flow.where(self.accesses[number[unset[0]]].instruction)
+            return Fault("unset", f"workgroup memory is read before it is written at {where}")
+        return None
+
+    def _groups(self, lane: Array) -> Array:
+        if not self.builder.compute:
+            return lane
+        place = np.unravel_index(lane % self.builder.lanes, self.builder.grid[::-1])
+        groups = [at // size for at, size in zip(place, self.flow.interface.local_size[::-1], strict=True)]
+        return np.asarray(np.ravel_multi_index(groups, self.builder.groups[::-1]))
+
+
+def _ranks(keys: Array) -> Array:
+    return np.unique(keys, return_inverse=True)[1].astype(np.int64)
+
+
+def _varies(key: Array, values: Array) -> Array:
+    """For each key, whether its rows hold more than one value."""
+    sample = np.zeros(key.max() + 1, np.int64)
+    sample[key] = values
+    return np.asarray(np.bincount(key, values != sample[key]) > 0)

@@ -1,0 +1,183 @@
+"""Where one entry point's values come from: which inputs feed an operand, and which compares decide a branch."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from gpuval.harness.resources.blocks import POINTED, Place, places
+from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.liveness import Liveness
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.reflect.interface import Interface
+from gpuval.spirv.reflect.layout import Layout
+
+POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
+ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
+_HANDLES = (Op.Load, Op.SampledImage, Op.Image, Op.CopyObject, Op.ImageTexelPointer, *CHAIN_OPS, *POINTER_CHAINS)
+_KEEP_TRUTH = (Op.LogicalAnd, Op.LogicalOr, Op.Any, Op.All, Op.CopyObject, Op.CompositeExtract, Op.CompositeConstruct)
+
+Source = tuple[Place, tuple[int, ...]]  # and the struct members that lead to the value
+
+
+class Flow:
+    def __init__(self, layout: Layout, interface: Interface) -> None:
+        self.layout = layout
+        self.ctx: Context = layout.ctx
+        self.interface = interface
+        self.places = places(interface)
+        self.functions = self.ctx.call_tree(interface.entry.function)
+        self.code = [i for function in self.functions for block in function.blocks for i in block.body]
+        self.opcodes = {i.opcode for i in self.code}
+
+    def where(self, instruction: Instruction) -> str:
+        return self.ctx.location(instruction) or self.ctx.describe(instruction)
+
+    @cached_property
+    def calls(self) -> dict[int, list[Instruction]]:
+        """By the id of the function called."""
+        calls = defaultdict(list)
+        for i in self.code:
+            if i.opcode == Op.FunctionCall:
+                calls[i.args[0]].append(i)
+        return calls
+
+    @cached_property
+    def _arguments(self) -> dict[int, list[int]]:
+        """By the id of each parameter."""
+        return {
+            parameter.id: [call.args[at + 1] for call in self.calls[function.id]]
+            for function in self.functions
+            for at, parameter in enumerate(function.parameters)
+        }
+
+    @cached_property
+    def _assigned(self) -> dict[int, list[int]]:
+        """What may end up in each variable, parameter or function result."""
+        assigned = defaultdict(list, {parameter: list(values) for parameter, values in self._arguments.items()})
+        for function in self.functions:
+            returns = (block.terminator for block in function.blocks)
+            assigned[function.id] = [last.args[0] for last in returns if last.opcode == Op.ReturnValue]
+        for parameter, values in self._arguments.items():
+            if self.ctx.type_of(parameter).opcode == Op.TypePointer:
+                for value in values:
+                    assigned[self.origin(value)[0].id].append(parameter)
+        for i in self.code:
+            if i.opcode in (Op.Store, Op.CopyMemory):
+                assigned[self.origin(i.args[0])[0].id].append(i.args[1])
+        return assigned
+
+    def origin(self, pointer: int) -> tuple[Instruction, list[int]]:
+        """The start of a pointer's access chains, and their indices."""
+        indices: list[int] = []
+        at = self.ctx.definition(pointer)
+        while at.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.CopyObject):
+            indices[:0] = at.args[1 + (at.opcode in POINTER_CHAINS) :]
+            at = self.ctx.definition(at.args[0])
+        return at, indices
+
+    def places_of(self, handle: int) -> set[Place]:
+        """The resources that a pointer, image or sampler may stand for."""
+        found, seen, pending = set(), set(), [handle]
+        while pending:
+            if (id := pending.pop()) not in seen:
+                seen.add(id)
+                definition = self.ctx.definition(id)
+                if id in self.places:
+                    found.add(self.places[id])
+                elif definition.type and self.ctx.types[definition.type].storage == StorageClass.PhysicalStorageBuffer:
+                    found.add(POINTED)
+                elif definition.opcode in _HANDLES:
+                    pending += definition.args[: 2 if definition.opcode == Op.SampledImage else 1]
+                else:
+                    pending += self._arguments.get(id, ())
+        return found
+
+    @cached_property
+    def written(self) -> set[Place]:
+        writes = (Op.Store, Op.CopyMemory, Op.ImageWrite)
+        stores = (i for i in self.code if i.opcode in writes or OP_CLASSES[i.opcode] == "Atomic")
+        return {place for i in stores for place in self.places_of(i.args[0])}
+
+    @cached_property
+    def may_write(self) -> set[Place]:
+        """Also what is handed to a function."""
+        variables = self.ctx.analysis(Liveness).by_entry[self.interface.entry.function].written
+        return self.written | {self.places[variable] for variable in variables if variable in self.places}
+
+    @cached_property
+    def has_workgroup_memory(self) -> bool:
+        variables = (i for i in self.ctx.module.declarations if i.opcode == Op.Variable)
+        return any(variable.args[0] == StorageClass.Workgroup for variable in variables)
+
+    @cached_property
+    def loop_conditions(self) -> list[int]:
+        merges = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
+        return [i.args[0] for i in self.code if i.opcode == Op.BranchConditional and not merges.isdisjoint(i.args[1:3])]
+
+    @cached_property
+    def compared(self) -> frozenset[Place]:
+        samples = (i for i in self.code if OP_CLASSES[i.opcode] == "Image" and "Dref" in i.name)
+        return frozenset(place for i in samples for place in self.places_of(i.args[0]))
+
+    def sources(self, values: Iterable[int]) -> list[Source]:
+        """The inputs that these values are computed from, the nearest first."""
+        found: dict[Source, None] = {}
+        pending, seen = deque(values), set()
+        while pending:
+            if (id := pending.popleft()) in seen:
+                continue
+            seen.add(id)
+            definition = self.ctx.definition(id)
+            if definition.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.Variable):
+                root, indices = self.origin(id)
+                if root.id in self.places:
+                    found[self.places[root.id], self._members(root, indices)] = None
+                elif self.ctx.types[root.type].storage == StorageClass.PhysicalStorageBuffer:
+                    found[POINTED, ()] = None
+                pending += [*self._assigned.get(root.id, ()), *indices]
+            elif id in self.places:
+                found[self.places[id], ()] = None
+            elif definition.opcode == Op.FunctionCall:
+                pending += self._assigned[definition.args[0]]
+            elif definition.type:
+                pending += [*self._assigned.get(id, ()), *definition.operand_ids()]
+        return list(found)
+
+    def _members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
+        members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]
+        for index in indices:
+            if type_.opcode == Op.TypeStruct:
+                members.append(self.layout.integer(index))
+            type_ = self.ctx.types[type_.members[members[-1]] if type_.members else type_.element]
+        return tuple(members)
+
+    def deciders(self, condition: int, wanted: bool) -> Iterator[tuple[Instruction, bool | None]]:
+        """The compares behind a condition, in the order written, each with the outcome that helps, if that is plain."""
+        pending: list[tuple[int, bool | None]] = [(condition, wanted)]
+        seen = set()
+        while pending:
+            id, truth = pending.pop()
+            if id in seen:
+                continue
+            seen.add(id)
+            at = self.ctx.definition(id)
+            if at.opcode in COMPARES:
+                yield at, truth
+                continue
+            behind = at.operand_ids()
+            if at.opcode == Op.LogicalNot:
+                truth = None if truth is None else not truth
+            elif at.opcode in (Op.Load, Op.FunctionCall, Op.FunctionParameter, Op.Variable):
+                holder = at.args[0] if at.opcode == Op.FunctionCall else self.origin(behind[0])[0].id if behind else id
+                behind = self._assigned.get(holder, [])
+            elif at.opcode == Op.Phi:
+                behind = behind[::2]
+            elif at.opcode in (Op.Select, Op.LogicalEqual, Op.LogicalNotEqual):
+                truth = None
+            elif at.opcode not in _KEEP_TRUTH:
+                continue
+            pending += [(value, truth) for value in reversed(behind)]

@@ -1,0 +1,210 @@
+"""Checks on indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.bindings import RUNTIME_DESCRIPTORS, SAMPLES
+from gpuval.instrument.emit import Emitter
+from gpuval.instrument.flow import POINTER_CHAINS, Flow
+from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.loops import Loops
+from gpuval.spirv.analysis.trips import TripCounts
+from gpuval.spirv.enums import Capability, Dim, Glsl, ImageOperands, Op, StorageClass
+from gpuval.spirv.ir import Block, Function, Instruction
+
+# Below the 65,535 iterations after which lavapipe 22 leaves every loop without a word.
+LOOP_BUDGET = 50_000
+MAX_COUNTED_ITERATIONS = 1_000_000  # on top of that, for loops whose trip count is known
+
+_ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)
+_DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an input leaves the original undefined."""
+
+    kind: Literal["index", "loop", "race", "unset", "driver"]
+    text: str
+    values: tuple[int, ...] = ()  # the ids that decide it
+
+
+class Guards:
+    def __init__(self, emit: Emitter, flow: Flow, builder: JobBuilder, undefined_values: UndefinedValues) -> None:
+        self.emit, self.flow, self.builder, self.undefined_values = emit, flow, builder, undefined_values
+        self.loop_budget = LOOP_BUDGET + min(_counted_iterations(flow), MAX_COUNTED_ITERATIONS)
+        self.faults: list[Fault] = []
+        self.tripped = emit.counter()  # 1 + the index of the first fault
+        self.overran = emit.counter()  # whether a read went past the end of a buffer
+        self.iterations = emit.counter()
+        self._outside: dict[int, tuple[int, tuple[int, ...]]] = {}  # by pointer: whether it is, and the indices
+
+    def _trip(self, condition: int, fault: Fault) -> None:
+        emit = self.emit
+        self.faults.append(fault)
+        earlier = emit(Op.Load, emit.uint, self.tripped)
+        clean = emit(Op.IEqual, emit.bool, earlier, emit.word(0))
+        emit(
+            Op.Store,
+            0,
+            self.tripped,
+            emit(Op.Select, emit.uint, clean, emit.choose(condition, len(self.faults)), earlier),
+        )
+
+    def _index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
+        return Fault("index", f"an index is out of bounds at {self.flow.where(at)}", indices)
+
+    def before(self, original: Instruction, copy: Instruction) -> None:
+        """May change the copy's operands."""
+        if original.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
+            self._chain(original, copy)
+        elif original.opcode in (Op.VectorExtractDynamic, Op.VectorInsertDynamic):
+            if outside := self._clamp(original, copy, -1, self.flow.ctx.type_of(original.args[0]).count):
+                self._trip(outside, self._index_fault(original, (original.args[-1],)))
+        elif not self._is_robust_load(original):
+            if original.opcode in (Op.Load, Op.Store) or "Atomic" in original.name:
+                self._refuse_forged(original)
+            for pointer in original.operand_ids():
+                if pointer in self._outside:
+                    outside, indices = self._outside[pointer]
+                    self._trip(outside, self._index_fault(original, indices))
+
+    def after(self, original: Instruction, copy: Instruction) -> int:
+        """The id to use in place of the result, or 0."""
+        if self._is_robust_load(original) and original.args[0] in self._outside:
+            outside = self._outside[original.args[0]][0]
+            self.emit.update(self.overran, Op.BitwiseOr, self.emit.choose(outside, 1))
+            return self.undefined_values.replace(original.id, original.type, outside)
+        if original.opcode in (Op.ImageFetch, Op.ImageRead) and (outside := self._outside_image(original, copy)):
+            return self.undefined_values.replace(original.id, original.type, outside)
+        return 0
+
+    def _is_robust_load(self, i: Instruction) -> bool:
+        """Robust access makes it safe, though its value is anyone's guess."""
+        return (
+            i.opcode == Op.Load
+            and self.flow.ctx.type_of(i.args[0]).storage in _ROBUST
+            and self.undefined_values.can_replace(i.type)
+        )
+
+    def _refuse_forged(self, access: Instruction) -> None:
+        root = self.flow.origin(access.args[0])[0]
+        if root.opcode in (Op.ConvertUToPtr, Op.Bitcast) and self.flow.ctx.type_of(root.args[0]).storage is None:
+            raise UnsupportedError(f"gpuval cannot supply the address made from an integer at {self.flow.where(root)}")
+
+    def _chain(self, original: Instruction, copy: Instruction) -> None:
+        flow, emit = self.flow, self.emit
+        base = flow.ctx.type_of(original.args[0])
+        lengths = [self.builder.lengths.get(place) for place in flow.places_of(original.args[0])]
+        runtime = min(filter(None, lengths), default=RUNTIME_DESCRIPTORS)
+        outside, indices = self._outside.get(original.args[0], (0, ()))
+        type_ = flow.ctx.types[base.element]
+        for at in range(1, len(original.args)):
+            offsets = at == 1 and original.opcode in POINTER_CHAINS
+            if type_.opcode == Op.TypeStruct and not offsets:
+                type_ = flow.ctx.types[type_.members[flow.layout.integer(original.args[at])]]
+                continue
+            descriptors = at == 1 and base.storage in _DESCRIPTORS and original.args[0] in flow.places
+            length = (
+                runtime if offsets else flow.layout.length(type_.id, RUNTIME_DESCRIPTORS if descriptors else runtime)
+            )
+            beyond = self._clamp(original, copy, at, length) if length else 0
+            if beyond and descriptors:
+                self._trip(beyond, self._index_fault(original, (original.args[at],)))
+            elif beyond:
+                outside = emit(Op.LogicalOr, emit.bool, outside, beyond) if outside else beyond
+                indices += (original.args[at],)
+            type_ = type_ if offsets else flow.ctx.types[type_.element]
+        if outside:
+            self._outside[original.id] = outside, indices
+
+    def _clamp(self, original: Instruction, copy: Instruction, at: int, length: int) -> int:
+        """Returns whether the index was out of bounds, or 0 where it never is."""
+        emit, ctx = self.emit, self.flow.ctx
+        constant, type_ = ctx.constants.get(original.args[at]), ctx.type_of(original.args[at])
+        if constant and constant.bits < length:
+            return 0
+        limit = emit.constant(type_.id, min(length, 2 ** (type_.width - 1) - 1))
+        outside = emit(Op.UGreaterThanEqual, emit.bool, copy.args[at], limit)
+        copy.args[at] = emit(Op.Select, type_.id, outside, emit.constant(type_.id, 0), copy.args[at])
+        return outside
+
+    def _outside_image(self, original: Instruction, copy: Instruction) -> int:
+        emit, ctx = self.emit, self.flow.ctx
+        _, dim, _, arrayed, multisampled, sampled = ctx.type_of(original.args[0]).args[:6]
+        axes = {Dim._1D: 1, Dim.Buffer: 1, Dim._2D: 2, Dim.Cube: 2, Dim._3D: 3}.get(dim)
+        if not axes or not self.undefined_values.can_replace(original.type):
+            return 0
+        emit.ctx.add_capability(Capability.ImageQuery)
+        image, mask, operands = (
+            copy.args[0],
+            sum(original.args[2:3]),
+            iter(zip(original.args[3:], copy.args[3:], strict=True)),
+        )
+        given = {bit: next(operands) for bit in (1 << n for n in range(7)) if mask & bit}
+
+        def words(pair: tuple[int, int]) -> list[int]:
+            type_ = ctx.type_of(pair[0])
+            return [emit.to_uint(part, ctx.types.scalar(type_.id).id) for part in emit.components(pair[1], type_.id)]
+
+        limits: list[tuple[int, int]] = []
+        size_type = emit.vector(emit.uint, axes + arrayed)
+        if sampled == 1 and not multisampled and dim != Dim.Buffer:
+            level = words(given[ImageOperands.Lod])[0] if ImageOperands.Lod in given else emit.word(0)
+            limits.append((level, emit(Op.ImageQueryLevels, emit.uint, image)))
+            size = emit(Op.ImageQuerySizeLod, size_type, image, emit.glsl(Glsl.UMin, emit.uint, level, emit.word(15)))
+        else:
+            size = emit(Op.ImageQuerySize, size_type, image)
+        if ImageOperands.Sample in given:
+            limits.append((words(given[ImageOperands.Sample])[0], emit.word(SAMPLES)))
+        place = words((original.args[1], copy.args[1]))
+        for at, step in enumerate(
+            words(given[ImageOperands.ConstOffset]) if ImageOperands.ConstOffset in given else ()
+        ):
+            place[at] = emit(Op.IAdd, emit.uint, place[at], step)
+        limits += zip(place, emit.components(size, size_type)[: 2 if dim == Dim.Cube else None], strict=False)
+        outside = 0
+        for value, limit in limits:
+            beyond = emit(Op.UGreaterThanEqual, emit.bool, value, limit)
+            outside = emit(Op.LogicalOr, emit.bool, outside, beyond) if outside else beyond
+        return outside
+
+    def loop(self, header: Block, merge: Instruction, function: Function) -> None:
+        """Ends the header with its merge, then leaves the function once the budget is spent.
+
+        Returning needs no new edge to the loop's merge block, so every value there stays defined.
+        """
+        emit, ctx = self.emit, self.flow.ctx
+        check, body = emit.ctx.fresh_id(), emit.ctx.fresh_id()
+        emit(Op.LoopMerge, 0, merge.args[0], body if merge.args[1] == header.id else merge.args[1], 0)
+        emit(Op.Branch, 0, check)
+        emit(Op.Label, 0, result=check)
+        spent = emit(
+            Op.UGreaterThan, emit.bool, emit.update(self.iterations, Op.IAdd, emit.word(1)), emit.word(self.loop_budget)
+        )
+        after = emit.begin_if(spent)
+        exits = (block.terminator for block in function.blocks if merge.args[0] in block.successors())
+        conditions = tuple(last.args[0] for last in exits if last.opcode != Op.Branch)
+        text = f"the loop at {self.flow.where(header.terminator)} passes {self.loop_budget:,} iterations"
+        self._trip(spent, Fault("loop", text, conditions))
+        result = function.head[0].type
+        if ctx.types[result].opcode == Op.TypeVoid:
+            emit(Op.Return, 0)
+        else:
+            emit(Op.ReturnValue, 0, emit.ctx.declare(Op.Undef, result))
+        emit(Op.Label, 0, result=after)
+        emit(Op.Branch, 0, body)
+        emit(Op.Label, 0, result=body)
+
+
+def _counted_iterations(flow: Flow) -> int:
+    total = 0
+    for function in flow.functions if Op.LoopMerge in flow.opcodes else ():
+        loops, trips = flow.ctx.analysis(Loops, function), flow.ctx.analysis(TripCounts, function).by_header
+        for header in trips:
+            total += prod(trips[loop.header].count + 1 for loop in loops.around(header) if loop.header in trips)
+    return total

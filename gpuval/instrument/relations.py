@@ -1,0 +1,40 @@
+"""SPIR-V's compares, worked out on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuval.harness.resources.blocks import Array
+from gpuval.spirv.enums import Op
+
+_TESTS: dict[str, Callable[[Array, Array], Array]] = {
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "LessThan": np.less,
+    "LessThanEqual": np.less_equal,
+    "GreaterThan": np.greater,
+    "GreaterThanEqual": np.greater_equal,
+}
+
+
+@dataclass(frozen=True)
+class Relation:
+    family: str  # "FOrd", "FUnord", "S", "U", or "I" where the sign does not matter
+    test: str
+
+    @property
+    def floating(self) -> bool:
+        return self.family[0] == "F"
+
+    def holds(self, a: Array, b: Array) -> Array:
+        outcome = _TESTS[self.test](a, b)
+        return np.where(np.isnan(a) | np.isnan(b), self.family == "FUnord", outcome) if self.floating else outcome
+
+
+COMPARES: dict[int, Relation] = {
+    getattr(Op, family + test): Relation(family, test)
+    for family in ("FOrd", "FUnord", "S", "U", "I")
+    for test in _TESTS
+    if hasattr(Op, family + test)
+}

@@ -1,0 +1,76 @@
+"""Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
+
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.flow import Flow
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.ir import Instruction, Module, encode_string
+from gpuval.spirv.ir.binary import write_module
+
+TURN = 0  # the word of the control buffer that says which invocation runs
+
+
+def entry_alone(flow: Flow) -> Module:
+    """A copy of the flow's module that keeps only its entry point."""
+    module, entry = flow.ctx.module.copy(), flow.interface.entry
+    key = [entry.model, entry.function]
+    module.entry_points[:] = [i for i in module.entry_points if i.args[:2] == key and i.string(2) == entry.name]
+    module.modes[:] = [mode for mode in module.modes if mode.args[0] == entry.function]
+    return module
+
+
+class Wrapper:
+    def __init__(self, flow: Flow, builder: JobBuilder) -> None:
+        self.builder, self.entry = builder, flow.interface.entry
+        self.ctx = Context(entry_alone(flow))
+        self.emit = Emitter(self.ctx)
+        self.control = WordBuffer(self.emit, builder.control_binding)
+        # Before any code changes: this may build analyses of the functions.
+        place = (
+            (BuiltIn.GlobalInvocationId, self.emit.uint, 3)
+            if builder.compute
+            else (BuiltIn.FragCoord, self.emit.float, 4)
+        )
+        self._position = self.ctx.builtin_input(place[0], self.emit.vector(*place[1:]))
+        self._position_type = self.ctx.type_of(self._position).element
+        self._main = self.ctx.fresh_id()
+        self._after_turn = 0
+
+    def begin(self) -> int:
+        """Starts the new entry function, and returns the invocation's number: its lane."""
+        emit, (width, height, _) = self.emit, self.builder.grid
+        emit.begin_function(self._main)
+        position = emit.components(emit(Op.Load, self._position_type, self._position), self._position_type)
+        if self.builder.compute:
+            x, y, z = (emit.to_uint(part, self.ctx.types[self._position_type].element) for part in position)
+            y = emit(Op.IAdd, emit.uint, y, emit(Op.IMul, emit.uint, z, emit.word(height)))
+        else:
+            x, y = (emit(Op.ConvertFToU, emit.uint, part) for part in position[:2])
+        lane = emit(Op.IAdd, emit.uint, x, emit(Op.IMul, emit.uint, y, emit.word(width)))
+        if self.builder.shape.serial:
+            self._after_turn = emit.begin_if(emit(Op.IEqual, emit.bool, lane, self.control.load(TURN)))
+        return lane
+
+    def call(self, function: int) -> None:
+        self.emit(Op.FunctionCall, self.emit.void, function)
+
+    def finish(self) -> bytes:
+        emit, module = self.emit, self.ctx.module
+        if self._after_turn:
+            emit.end_if(self._after_turn)
+        emit.end_function()
+        for mode in module.modes:
+            mode.args[0] = self._main
+        listed = module.entry_points[0].operand_ids()[1:] + (emit.globals if module.version >= (1, 4) else [])
+        operands = [self.entry.model, self._main, *encode_string(self.entry.name), *listed]
+        module.entry_points[:] = [Instruction(Op.EntryPoint, 0, 0, operands)]
+        return write_module(module, big_endian=False)
+
+
+def take_turns(flow: Flow, builder: JobBuilder) -> bytes:
+    """The module as a serial job builder runs it. Its own code is untouched, and its built-ins keep their values."""
+    wrapper = Wrapper(flow, builder)
+    wrapper.begin()
+    wrapper.call(flow.interface.entry.function)
+    return wrapper.finish()

@@ -1,0 +1,107 @@
+"""The canonicalize-ids pass.
+
+A compressor gains where an instruction's bytes recur in other modules, and pays for each id that it cannot foresee.
+So the hashes are coarse and their ranges small: the nth load of a float gets the same id in every module, and
+only its low byte differs from that of the load before. Nothing depends on the old ids, only on content and order.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.passes.base import Pass
+from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir import MAX_ID_BOUND, Instruction, Module
+from gpuval.spirv.ir.grammar import OP_CLASSES
+
+# Where a hash may point. An id that is taken yields to the next free one, in or past the range.
+_TYPES_AND_CONSTANTS = range(1, 256)
+_NAMED = range(256, 320)
+_LANES = range(512, 1 << 15, 256)
+
+_BY_CONTENT = {op for op, group in OP_CLASSES.items() if group in ("Type-Declaration", "Constant-Creation")}
+_BY_CONTENT.add(Op.ExtInstImport)
+
+
+@dataclass(frozen=True)
+class CanonicalizeIds(Pass):
+    """Renumber ids from their content, so that a pack of shaders compresses better. Goes before strip-debug."""
+
+    name = "canonicalize-ids"
+
+    def apply(self, ctx: Context) -> None:
+        new_ids = _choose_ids(ctx.module)
+        bound = max(new_ids.values()) + 1
+        if bound > MAX_ID_BOUND:
+            raise UnsupportedError(f"{len(new_ids):,} ids are too many to renumber below SPIR-V's limit")
+        for inst in ctx.module.instructions():
+            inst.id, inst.type, args = new_ids[inst.id], new_ids[inst.type], inst.args
+            for position in inst.id_positions:
+                args[position] = new_ids[args[position]]
+        ctx.module.bound = bound
+
+
+@lru_cache(maxsize=1 << 14)
+def _hash(*words: int) -> int:
+    # CRC alone is linear, which would set like keys at like distances.
+    return zlib.crc32(struct.pack(f"<{len(words)}I", *words)) * 0x9E3779B1 >> 16 & 0xFFFFFFFF
+
+
+def _choose_ids(module: Module) -> dict[int, int]:
+    new_ids = {0: 0}
+    skip: dict[int, int] = {}  # from each taken id towards the next free one
+    for id, places, digest in _wishes(module):
+        if id in new_ids:
+            continue
+        free = wish = places[digest % len(places)]
+        while free in skip:
+            free = skip[free]
+        while wish != free:
+            skip[wish], wish = free + 1, skip[wish]
+        skip[free], new_ids[id] = free + 1, free
+    return new_ids
+
+
+def _wishes(module: Module) -> Iterator[tuple[int, range, int]]:
+    """Each id with its range and hash, in the order in which they may choose."""
+    hashes: dict[int, int] = {}
+    for inst in module.imports + module.declarations:
+        if inst.id and inst.opcode in _BY_CONTENT:
+            hashes[inst.id] = _content_hash(inst, hashes)
+            yield inst.id, _TYPES_AND_CONSTANTS, hashes[inst.id]
+
+    names = {inst.args[0]: inst.args[1:] for inst in module.names if inst.opcode == Op.Name}
+    variables = [inst for inst in module.declarations if inst.opcode == Op.Variable]
+    for inst in variables + [function.head[0] for function in module.functions]:
+        yield inst.id, _NAMED, _hash(*names.get(inst.id, (inst.opcode, hashes.get(inst.type, 0))))
+
+    for function in module.functions:
+        before = 0
+        for inst in function.instructions():
+            if inst.id:
+                yield inst.id, _LANES, _hash(inst.opcode, hashes.get(inst.type, 0), _telling(inst.opcode, before))
+            before = before if inst.opcode == Op.Line else inst.opcode
+
+    for section in module.sections():
+        yield from ((inst.id, _LANES, _hash(inst.opcode)) for inst in section if inst.id)
+
+
+def _content_hash(inst: Instruction, hashes: dict[int, int]) -> int:
+    """Structs differ from shader to shader, and hashing their members would spread that to all built on them.
+
+    A pointer that is declared forward counts as 0, so a type may point to itself.
+    """
+    words = [] if inst.opcode == Op.TypeStruct else inst.args.copy()
+    for position in inst.id_positions if words else ():
+        words[position] = hashes.get(words[position], 0)
+    return _hash(inst.opcode, hashes.get(inst.type, 0), *words)
+
+
+def _telling(opcode: int, before: int) -> int:
+    """The opcode before this one, where it says what role this one plays."""
+    return before if opcode == Op.Label or (opcode == Op.Load and before in CHAIN_OPS) else 0

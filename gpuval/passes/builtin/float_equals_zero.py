@@ -1,0 +1,117 @@
+"""The eliminate-float-equals-zero pass."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuval.passes.base import Change, Pass
+from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.values import ValueNumbers
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Decoration, Glsl, Op
+from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.constants import Constant, bits_float, float_bits, is_ieee
+
+# Each compare's replacement against an epsilon, and against zero. Ordered stays ordered, so NaN gives the same answer.
+_REPLACEMENTS = {
+    Op.FOrdEqual: (Op.FOrdLessThan, Op.FOrdLessThanEqual),
+    Op.FUnordEqual: (Op.FUnordLessThan, Op.FUnordLessThanEqual),
+    Op.FOrdNotEqual: (Op.FOrdGreaterThanEqual, Op.FOrdGreaterThan),
+    Op.FUnordNotEqual: (Op.FUnordGreaterThanEqual, Op.FUnordGreaterThan),
+}
+_SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
+_INHERITED = (Decoration.RelaxedPrecision, Decoration.FPFastMathMode)
+
+
+@dataclass(frozen=True)
+class _Compare:
+    inst: Instruction
+    block: Block
+    operand: int
+    zero: int
+    epsilon: float
+    decorations: tuple[tuple[int, ...], ...]  # that its abs(x) takes over
+    value_number: int
+
+
+@dataclass(frozen=True)
+class EliminateFloatEqualsZero(Pass):
+    """Rewrite x == 0 as abs(x) < epsilon, and x != 0 likewise. With epsilon=0 the rewrite is exact."""
+
+    name = "eliminate-float-equals-zero"
+    preserves = (Analysis,)
+
+    epsilon: float = 1e-4
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.epsilon < math.inf:
+            raise ValueError("epsilon must be finite and not negative")
+
+    def apply(self, ctx: Context) -> Iterator[Change]:
+        # All are found first, since an edit spoils the value numbers.
+        found = {function: list(self._compares(ctx, function)) for function in ctx.module.functions}
+        for function, compares in found.items():
+            for compare, magnitude in zip(compares, _magnitudes(ctx, function, compares), strict=True):
+                yield _rewrite(ctx, compare, magnitude)
+
+    def _compares(self, ctx: Context, function: Function) -> Iterator[_Compare]:
+        for block in function.blocks:
+            for inst in block.body:
+                if inst.opcode in _REPLACEMENTS and (found := self._zero_side(ctx, inst)):
+                    operand, zero, epsilon = found
+                    own = ((kind, ctx.decoration(inst.id, kind)) for kind in _INHERITED)
+                    decorations = tuple((kind, *words) for kind, words in own if words is not None)
+                    number = ctx.analysis(ValueNumbers, function).number(operand)
+                    yield _Compare(inst, block, operand, zero, epsilon, decorations, number)
+
+    def _zero_side(self, ctx: Context, inst: Instruction) -> tuple[int, int, float] | None:
+        """The other operand, the zero and the epsilon in force."""
+        known = [(_size(c), side) for side, c in enumerate(ctx.constants.operands(inst)) if c]
+        if not known:
+            return None
+        magnitude, side = min(known, key=lambda each: (each[0], -each[1]))
+        operand, zero = inst.args[1 - side], inst.args[side]
+        if not is_ieee(scalar := ctx.types.scalar(ctx.type_of(zero).id)):
+            return None
+        width = scalar.width
+        relaxed = any(ctx.decoration(id, Decoration.RelaxedPrecision) is not None for id in (inst.id, operand))
+        # A device may flush a denormal epsilon to zero, and then nothing would be below it.
+        rounded = bits_float(float_bits(self.epsilon, width), width)
+        epsilon = rounded if rounded >= _SMALLEST_NORMAL[16 if relaxed else width] else 0.0
+        return (operand, zero, epsilon) if magnitude == 0 or magnitude < epsilon else None
+
+
+def _size(constant: Constant) -> float:
+    """Of the largest component. NaN and what is no IEEE float count as infinite."""
+    scalars = constant.components if constant.type.opcode == Op.TypeVector else (constant,)
+    if not scalars or not all(is_ieee(each.type) and not math.isnan(each.value) for each in scalars):
+        return math.inf
+    return float(max(abs(each.value) for each in scalars))
+
+
+def _magnitudes(ctx: Context, function: Function, compares: list[_Compare]) -> list[int]:
+    """Each compare's abs(x). It shares the latest one of the same value, where that has surely run."""
+    latest: dict[object, tuple[Block, int]] = {}
+    made: dict[Instruction, Instruction] = {}
+    ids = []
+    for compare in compares:
+        key = compare.value_number, compare.decorations
+        if key not in latest or not ctx.dominators(function).dominates(latest[key][0].id, compare.block.id):
+            type_id = ctx.type_of(compare.zero).id
+            made[compare.inst] = ctx.make(Op.ExtInst, type_id, ctx.glsl(), Glsl.FAbs, compare.operand)
+            latest[key] = compare.block, made[compare.inst].id
+        ids.append(latest[key][1])
+    ctx.insert_all(made)
+    for compare in compares:
+        for decoration in compare.decorations if compare.inst in made else ():
+            ctx.decorate(made[compare.inst].id, *decoration)
+    return ids
+
+
+def _rewrite(ctx: Context, compare: _Compare, magnitude: int) -> Change:
+    loose, exact = _REPLACEMENTS[compare.inst.opcode]
+    if compare.epsilon:
+        ctx.update(compare.inst, loose, magnitude, ctx.constants.id_of(ctx.type_of(compare.zero).id, compare.epsilon))
+    else:
+        ctx.update(compare.inst, exact, magnitude, compare.zero)
+    return Change([compare.inst], epsilon=compare.epsilon)

@@ -1,0 +1,84 @@
+"""The unify-const pass."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+
+from gpuval.passes.base import Change, Pass
+from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.constants import KNOWN_OPS
+from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.types import TYPE_OPS
+
+# Scalar specialisation constants are absent: each can be set on its own. Expressions over them cannot.
+# Replicated composites stay too, as they do in spirv-opt, and only follow their scalar.
+_MERGEABLE = KNOWN_OPS - {Op.ConstantCompositeReplicateEXT} | {
+    Op.ConstantSampler,
+    Op.SpecConstantComposite,
+    Op.SpecConstantOp,
+}
+# Long chains of composites would otherwise hand each link all the uses of the rest.
+_MAX_INDIRECT_USES = 64
+
+
+@dataclass(frozen=True)
+class UnifyConst(Pass):
+    """Make one constant of those that have the same type and value."""
+
+    name = "unify-const"
+    preserves = (Analysis,)
+
+    def apply(self, ctx: Context) -> list[Change]:
+        twins = _duplicates(ctx)
+        if not twins:
+            return []
+        uses = _uses_in_code(ctx, twins)
+        changes = [Change(list(uses[id]), f"constant %{id} became %{twins[id]}") for id in twins if uses[id]]
+        ctx.replace_all(twins)
+        ctx.kill(*map(ctx.definition, twins))
+        return changes
+
+
+def _duplicates(ctx: Context) -> dict[int, int]:
+    """Each duplicate's id, with that of the first constant like it."""
+    declarations = ctx.module.declarations
+    # Types other than arrays must be unique, and two of them may differ only in which twin they name.
+    pinned = {id for i in declarations if i.opcode in TYPE_OPS and i.opcode != Op.TypeArray for id in i.operand_ids()}
+    decorated = ctx.decorations
+    first: dict[tuple[int, ...], int] = {}
+    twins: dict[int, int] = {}
+    for inst in declarations:
+        if inst.opcode in _MERGEABLE and inst.id not in decorated and inst.type not in decorated:
+            kept = first.setdefault(_value_key(inst, twins), inst.id)
+            if kept != inst.id and inst.id not in pinned:
+                twins[inst.id] = kept
+    return twins
+
+
+def _value_key(inst: Instruction, twins: dict[int, int]) -> tuple[int, ...]:
+    args = inst.args.copy()
+    for position in inst.id_positions:
+        args[position] = twins.get(args[position], args[position])
+    return inst.opcode, inst.type, *args
+
+
+def _uses_in_code(ctx: Context, ids: Collection[int]) -> dict[int, dict[Instruction, None]]:
+    """The code that depends on each of these, also through the declarations that are built on them."""
+    uses: dict[int, dict[Instruction, None]] = {}
+    for inst in ctx.module.declarations:
+        if inst.id in ids or inst.type in uses or any(id in uses for id in inst.operand_ids()):
+            uses[inst.id] = {}
+    for id in reversed(uses):
+        indirect: dict[Instruction, None] = {}
+        for user in ctx.users(id):
+            if is_debug(ctx, user):
+                continue
+            if ctx.function_of(user):
+                uses[id][user] = None
+            elif user.id and len(indirect) < _MAX_INDIRECT_USES:
+                indirect.update(dict.fromkeys(islice(uses.get(user.id, ()), _MAX_INDIRECT_USES - len(indirect))))
+        uses[id].update(indirect)
+    return uses

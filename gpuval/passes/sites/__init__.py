@@ -1,0 +1,1 @@
+"""Finds where a rewrite differs from its original."""

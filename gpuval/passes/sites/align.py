@@ -1,0 +1,162 @@
+"""Finds the sites between two modules that any tool made, by structure and whatever their ids.
+
+Matching only guesses. Every guess is then checked operand by operand, and whatever fails the check is in a site.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuval.passes.base import Change
+from gpuval.passes.sites.matching import BlockMatcher, match_entry_points, match_functions
+from gpuval.passes.sites.sequences import gaps, match_in_order
+from gpuval.passes.sites.shapes import Shapes
+from gpuval.passes.sites.site import Rewrite
+from gpuval.passes.sites.tracker import SiteTracker, label_above
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.binary import read_module
+
+# A handful of sites are worth listing whatever their share, and hundreds never are.
+_FEW_SITES, _MANY_SITES = 8, 500
+
+
+def compare_modules(original: bytes, rewrite: bytes) -> Rewrite:
+    old, new = Context(read_module(original, "original")), Context(read_module(rewrite, "rewrite"))
+    alignment = Alignment(old, new)
+    tracker = SiteTracker(original)
+    tracker.add(old, "diff", alignment.beyond([]))
+    sites = tracker.sites(new.module)
+    return Rewrite(rewrite, sites, bool(sites), alignment.mostly_rewritten)
+
+
+@dataclass(frozen=True)
+class _Hunk:
+    old: Sequence[Instruction]
+    new: Sequence[Instruction]
+    note: str
+    inserted: bool = False  # into an aligned block, whose label is `old`
+
+
+class Alignment:
+    def __init__(self, old: Context, new: Context) -> None:
+        numbers: dict[object, int] = {}
+        self._old, self._new = Shapes(old, numbers), Shapes(new, numbers)
+        self._entries = match_entry_points(self._old, self._new)
+        self._functions = match_functions(self._old, self._new, self._entries)
+        self._blocks: dict[Block, Block] = {}
+        for ours, theirs in self._functions.items():
+            self._blocks |= BlockMatcher(self._old, self._new, ours, theirs).pairs
+        # From the old module's instructions to what they became.
+        self.pairs = {a.label: b.label for a, b in self._blocks.items()}
+        self._ids = {a.id: b.id for a, b in self._functions.items()} | {a.id: b.id for a, b in self.pairs.items()}
+        self._indices = {block: self._match_code(block, other) for block, other in self._blocks.items()}
+        self._infer_ids()
+        self._changed = 0
+        self._hunks = [*self._settings(), *self._changed_blocks(), *self._lone_blocks()]
+
+    @property
+    def mostly_rewritten(self) -> bool:
+        most = 2 * self._changed > len(self._old.shallow)
+        return len(self._hunks) > (_FEW_SITES if most else _MANY_SITES)
+
+    def beyond(self, reported: Sequence[Change]) -> list[tuple[Change, Sequence[Instruction]]]:
+        """The changes that a pass's own report does not cover, each with its anchors in the new module."""
+        named = {inst for change in reported for inst in change.instructions}
+        labels = {block.label for inst in named if (block := self._old.ctx.block_of(inst))}
+        return [
+            (Change(hunk.old, hunk.note), hunk.new)
+            for hunk in self._hunks
+            if not hunk.old or not (labels if hunk.inserted else named).issuperset(hunk.old)
+        ]
+
+    def _match_code(self, ours: Block, theirs: Block) -> list[tuple[int, int]]:
+        a, b = self._old.code[ours], self._new.code[theirs]
+        shallow = [self._old.shallow[i] for i in a], [self._new.shallow[i] for i in b]
+        deep = [self._old.deep[i] for i in a], [self._new.deep[i] for i in b]
+        # Data flow tells like instructions apart, but misleads where an edit changed what flows.
+        ways = [[shallow]] if shallow[0] == shallow[1] else [[deep, shallow], [shallow]]
+        alike = max((match_in_order(*levels) for levels in ways), key=len)
+        self._ids.update((a[i].id, b[j].id) for i, j in alike if a[i].id)
+        self.pairs.update((a[i], b[j]) for i, j in alike)
+        for x, y in gaps(alike, len(a), len(b)):
+            kin = match_in_order(([a[i].opcode for i in x], [b[j].opcode for j in y]))
+            self.pairs.update((a[x[i]], b[y[j]]) for i, j in kin)
+        return alike
+
+    def _infer_ids(self) -> None:
+        """Variables, and the results of changed code, are known by their users. So a change does not cascade."""
+        taken = set(self._ids.values()) | self._new.by_value
+        votes: Counter[tuple[int, int]] = Counter()
+        for a, b in self.pairs.items():
+            if a.id_positions == b.id_positions:
+                votes.update(zip(a.operand_ids(), b.operand_ids(), strict=True))
+        for (ours, theirs), _ in votes.most_common():
+            free = ours not in self._ids and ours not in self._old.by_value and theirs not in taken
+            if free and self._old.declared.get(ours) == self._new.declared.get(theirs):
+                self._ids[ours] = theirs
+                taken.add(theirs)
+
+    def _same_operands(self, a: Instruction, b: Instruction) -> bool:
+        """Of two instructions of one shape, which already covers the operands that are types and constants."""
+        operands = zip(a.operand_ids(), b.operand_ids(), strict=False)
+        return all(ours in self._old.by_value or self._ids.get(ours) == theirs for ours, theirs in operands)
+
+    def _settings(self) -> Iterator[_Hunk]:
+        old, new = self._old, self._new
+        for a, b in self._entries.items():
+            if old.setting(a) != new.setting(b) or self._ids.get(a.args[1]) != b.args[1]:
+                note = "the execution modes, interface or capabilities changed"
+                yield _Hunk(_start(old, a.args[1]), _start(new, b.args[1]), note)
+        for entry in old.ctx.entry_points():
+            if entry not in self._entries:
+                yield _Hunk(_start(old, entry.args[1]), [], f"entry point {entry.string(2)} was removed")
+        for entry in new.ctx.entry_points():
+            if entry not in self._entries.values():
+                yield _Hunk([], _start(new, entry.args[1]), f"entry point {entry.string(2)} was added")
+        for ours, theirs in self._functions.items():
+            if old.declared[ours.id] != new.declared[theirs.id]:
+                yield _Hunk(_start(old, ours.id), _start(new, theirs.id), "the function's declaration changed")
+
+    def _changed_blocks(self) -> Iterator[_Hunk]:
+        for ours in self._old.code:
+            if not (theirs := self._blocks.get(ours)):
+                continue
+            a, b = self._old.code[ours], self._new.code[theirs]
+            same = [(i, j) for i, j in self._indices[ours] if self._same_operands(a[i], b[j])]
+            for x, y in gaps(same, len(a), len(b)):
+                old, new = a[x.start : x.stop], b[y.start : y.stop]
+                self._changed += len(old)
+                yield _Hunk(old or [ours.label], new or [theirs.label], self._note(old, new), inserted=not old)
+
+    def _lone_blocks(self) -> Iterator[_Hunk]:
+        """Each block that only one module has, anchored on the other side at the nearest dominator that both have."""
+        forward = {a.label: b.label for a, b in self._blocks.items()}
+        for side, across in ((self._old, forward), (self._new, {b: a for a, b in forward.items()})):
+            for block, code in side.code.items():
+                if block.label in across:
+                    continue
+                above = label_above(side.ctx, block.label, across)
+                there = [across[above]] if above else []
+                if there:
+                    across[block.label] = there[0]  # a long run of lone blocks is climbed once
+                if side is self._old:
+                    self._changed += len(code)
+                    yield _Hunk(code or [block.label], there, "its block was removed")
+                else:
+                    yield _Hunk(there, code or [block.label], f"new block %{block.id} with {self._listed(code)}")
+
+    def _note(self, old: Sequence[Instruction], new: Sequence[Instruction]) -> str:
+        more = f"with {len(old) - 1} more, " if len(old) > 1 else ""
+        if not old or not new:
+            return f"{more}removed" if old else f"gained {self._listed(new)}"
+        if [self._old.ctx.mnemonic(i) for i in old] == [self._new.ctx.mnemonic(i) for i in new]:
+            return f"{more}changed in an operand, type or decoration"
+        return f"{more}became {self._listed(new)}"
+
+    def _listed(self, code: Sequence[Instruction]) -> str:
+        return ", ".join(map(self._new.ctx.mnemonic, code[:3])) + (f" and {len(code) - 3} more" if code[3:] else "")
+
+
+def _start(side: Shapes, function_id: int) -> list[Instruction]:
+    return [block.label for f in side.ctx.module.functions if f.id == function_id for block in f.blocks[:1]]

@@ -1,0 +1,81 @@
+"""Carries sites through a pipeline, back to the original and on to the final rewrite."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuval.passes.base import Change
+from gpuval.passes.sites.site import Site
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir import Instruction, Module
+from gpuval.spirv.ir.binary import read_module, word_offsets
+
+
+@dataclass
+class _Mark:
+    pass_name: str
+    change: Change
+    original: tuple[int, ...]
+    rewrite: list[Instruction]  # in the module as it is now
+
+
+def label_above(ctx: Context, inst: Instruction, known: Mapping[Instruction, object]) -> Instruction | None:
+    """The label of its block or of the nearest dominator, whichever is first among the `known`."""
+    function, block = ctx.function_of(inst), ctx.block_of(inst)
+    if not function or not function.blocks:
+        return None
+    label = block.id if block else None
+    while label and ctx.definition(label) not in known:
+        label = ctx.dominators(function).parent(label)
+    found = ctx.definition(label) if label else function.blocks[0].label
+    return found if found in known else None
+
+
+class SiteTracker:
+    """Every instruction of the current module has as its `origin` its offset in the original, or None."""
+
+    def __init__(self, original: bytes) -> None:
+        self._original = original
+        self._marks: list[_Mark] = []
+
+    def add(self, ctx: Context, pass_name: str, changes: Iterable[tuple[Change, Sequence[Instruction]]]) -> None:
+        """Each change comes with its anchors in the pass's output, where they are known."""
+        old_labels: dict[Instruction, None] = {}
+        for change, after in changes:
+            native = [inst.origin for inst in change.instructions if inst.origin and ctx.block_of(inst)]
+            foreign = [inst for inst in change.instructions if not (inst.origin and ctx.block_of(inst))]
+            if foreign and not old_labels:
+                old_labels = {b.label: None for f in ctx.module.functions for b in f.blocks if b.label.origin}
+            labels = [label_above(ctx, inst, old_labels) for inst in foreign]
+            original = dict.fromkeys(native + [label.origin for label in labels if label and label.origin])
+            # What an earlier pass made exists only in the rewrite, and must be seen to run there.
+            made = [] if native else [inst for inst in foreign if ctx.block_of(inst)]
+            self._marks.append(_Mark(pass_name, change, tuple(original), list(after or made)))
+
+    def follow(self, old: Context, new: Module, pairs: Mapping[Instruction, Instruction]) -> None:
+        """Move on to a module that was read afresh. `pairs` lead from the old one's instructions to its."""
+        own = set(new.instructions())
+        for inst in own:
+            inst.origin = None
+        for before, after in pairs.items():
+            after.origin = before.origin
+        for mark in self._marks:
+            kept = (inst if inst in own or inst in pairs else label_above(old, inst, pairs) for inst in mark.rewrite)
+            mark.rewrite = [pairs.get(inst, inst) for inst in kept if inst]
+
+    def sites(self, final: Module) -> tuple[Site, ...]:
+        if not self._marks:
+            return ()
+        ctx = Context(read_module(self._original))
+        at = {inst.origin: inst for function in ctx.module.functions for inst in function.instructions()}
+        offsets = word_offsets(final) if any(mark.rewrite for mark in self._marks) else {}
+        roots = [f for f in ctx.module.functions if f.id in {entry.args[1] for entry in ctx.entry_points()}]
+        starts = tuple(b.label.origin or 0 for function in roots or ctx.module.functions for b in function.blocks[:1])
+        sites = []
+        for mark in self._marks:
+            original, note = mark.original or starts, mark.change.note
+            first = at[original[0]] if original else None
+            description = ": ".join(filter(None, [ctx.describe(first) if first else "", note]))
+            rewrite = tuple(dict.fromkeys(offsets[inst] for inst in mark.rewrite if inst in offsets))
+            location = ctx.location(first) if first else ""
+            sites.append(Site(mark.pass_name, description, location, original, rewrite, mark.change.epsilon))
+        return tuple(sites)

@@ -1,0 +1,1 @@
+"""The Result that every report is made from, and the exit codes."""

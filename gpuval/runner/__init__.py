@@ -1,0 +1,1 @@
+"""Carries out many checks: devices, processes and the journal."""

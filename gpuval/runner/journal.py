@@ -1,0 +1,119 @@
+"""Results written down as they come, so that a run that was cut short can go on.
+
+A record is filed under a digest of the prepared Task, which holds the modules after the passes and all that they are
+checked against. So whatever changed since, be it an included file, a golden or a pass's tool, misses its old record.
+"""
+
+import hashlib
+import json
+import os
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+from msgspec import Struct
+
+import gpuval
+from gpuval.base.cache import cache_dir
+from gpuval.checking.loaders.tasks import Prepared, Task
+from gpuval.checking.settings import Settings
+from gpuval.results.result import Result, Verdict
+from gpuval.runner.devices import likeness
+from gpuval.runtime.devices import Device
+
+JOURNAL_VERSION = 1
+_KEPT_SECONDS = 30 * 24 * 3600
+
+
+class JournalEntry(Struct):
+    version: int
+    key: str
+    results: list[Result]
+
+
+class Journal:
+    """One file of JSON lines for each device. Any number of processes may add to it, and none fails if it cannot."""
+
+    def __init__(
+        self, tasks: Sequence[Task], devices: Sequence[Device], reference: Device | None, settings: Settings
+    ) -> None:
+        installed = os.stat(gpuval.__file__).st_mtime_ns
+        run = (installed, _roots(tasks), settings, reference and likeness(reference))
+        self._folder = cache_dir() / "journals"
+        self._paths = {
+            device: self._folder / f"{_digest((run, device.name, likeness(device)))}.jsonl" for device in devices
+        }
+        self._offsets: dict[tuple[str, Device], int] = {}
+
+    def start(self) -> None:
+        self.discard()
+        for path in self._folder.glob("*.jsonl"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
+                    path.unlink()
+
+    def resume(self) -> int:
+        """How many records there are."""
+        for device, path in self._paths.items():
+            self._offsets |= {(record.key, device): offset for offset, record in read_records(path)}
+        return len(self._offsets)
+
+    def recall(self, key: str, device: Device) -> list[Result] | None:
+        if (offset := self._offsets.get((key, device))) is None:
+            return None
+        # Another run of the same command may have started the file anew.
+        _, record = next(read_records(self._paths[device], offset), (0, None))
+        return record.results if record and record.key == key else None
+
+    def record(self, key: str, device: Device, results: list[Result]) -> None:
+        """An `error` says nothing of the shader, so it is left to be tried again."""
+        if any(result.verdict is Verdict.ERROR for result in results):
+            return
+        # The standard encoder, as it takes file names that are not UTF-8.
+        line = json.dumps(msgspec.to_builtins(JournalEntry(JOURNAL_VERSION, key, results)))
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with self._paths[device].open("ab", buffering=0) as file:
+                file.write(f"\n{line}".encode())  # the newline comes first, and so ends any record that was torn
+
+    def discard(self) -> None:
+        for path in self._paths.values():
+            with suppress(OSError):
+                path.unlink()
+
+
+def key_of(prepared: Prepared) -> str:
+    digest = hashlib.sha256()
+    pickler = pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # by value: which equal objects are also identical varies from run to run
+    pickler.dump(prepared)
+    return digest.hexdigest()[:32]
+
+
+def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, JournalEntry]]:
+    """Each with its offset. A line that is torn, damaged or of another version is passed over."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            with suppress(ValueError, RecursionError, msgspec.ValidationError):
+                if (record := msgspec.convert(json.loads(line), JournalEntry)).version == JOURNAL_VERSION:
+                    yield offset, record
+            offset += len(line)
+
+
+def _roots(tasks: Sequence[Task]) -> list[str]:
+    """The files and folders as the user gave them, so that a file added to a folder leaves the journal valid."""
+    paths = {
+        Path(*path.parts[: len(path.parts) - task.source.from_folder * len(Path(task.source.name).parts)])
+        for task in tasks
+        for path in task.paths
+    }
+    return sorted(map(os.path.abspath, paths))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

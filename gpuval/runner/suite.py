@@ -1,0 +1,94 @@
+"""Many Tasks on one host, in as many processes as pay."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from gpuval.base.errors import GpuvalError
+from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.settings import Settings
+from gpuval.checking.work import Work, carry_out, failed, prepare
+from gpuval.results.result import Result
+from gpuval.runner.devices import DevicePool
+from gpuval.runner.journal import Journal
+from gpuval.runtime.devices import Device
+from gpuval.spirv.tools.sources import preload
+
+Answer = TypeVar("Answer")
+
+_TASKS_A_PROCESS = 4  # fewer do not repay a process's start
+
+
+def run_suite(
+    tasks: Sequence[Task],
+    devices: Sequence[Device],
+    reference: Device | None,
+    settings: Settings,
+    jobs: int | None,
+    journal: Journal | None = None,
+) -> Generator[tuple[int, list[Result]], None, None]:
+    """Each Task's index and Results, as they come. A GPU gets one process unless `jobs` asks for more."""
+    software = all(device.software and not device.remote for device in (*devices, *filter(None, [reference])))
+    jobs = jobs or (min(len(os.sched_getaffinity(0)), len(tasks) // _TASKS_A_PROCESS) if software else 1)
+    pool = DevicePool(devices, settings, reference)
+    return spread(partial(_checking, devices, reference, settings, journal), tasks, pool, jobs)
+
+
+def spread(
+    opening: Callable[[], AbstractContextManager[Callable[[Task], Answer]]],
+    tasks: Sequence[Task],
+    pool: DevicePool,
+    jobs: int,
+) -> Generator[tuple[int, Answer | list[Result]], None, None]:
+    """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `lab`."""
+    if min(jobs, len(tasks)) < 2:
+        with opening() as answer:
+            _compile_all(tasks, pool.settings.target_env)
+            yield from enumerate(map(answer, tasks))
+        return
+    from gpuval.runner.processes import Died, pooled
+
+    _compile_all(tasks, pool.settings.target_env)
+    with closing(pooled(opening, tasks, jobs)) as answers:
+        for index, given in answers:
+            if isinstance(given, Died):
+                yield index, failed(tasks[index], pool, GpuvalError(f"the process that had it {given}, twice"))
+            else:
+                yield index, given
+
+
+def _compile_all(tasks: Sequence[Task], env: str) -> None:
+    paths = [path for task in tasks for path in task.paths]
+    with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
+        preload(paths, env)
+        if any(path.suffix.lower() == ".amber" for path in paths):
+            from gpuval.checking.scripts import preload_scripts
+
+            preload_scripts(paths, env)
+
+
+@contextmanager
+def _checking(
+    devices: Sequence[Device], reference: Device | None, settings: Settings, journal: Journal | None
+) -> Iterator[Callable[[Task], list[Result]]]:
+    with DevicePool(devices, settings, reference) as pool:
+        pool.warm_up()
+        yield partial(_check, pool, journal)
+
+
+def _check(pool: DevicePool, journal: Journal | None, task: Task) -> list[Result]:
+    work = prepare(task, pool)
+    if not isinstance(work, Work):
+        return work
+    known = {device: journal and journal.recall(work.key, device) for device in pool.devices}
+    if missing := [device for device in pool.devices if not known[device]]:
+        results = carry_out(work, pool.only(missing), len(pool.devices))
+        for device in missing:
+            known[device] = own = [result for result in results if result.device == device.name]
+            if journal:
+                journal.record(work.key, device, own)
+        if len(missing) == len(pool.devices):
+            return results
+    return [result for results in known.values() for result in results or ()]

@@ -1,0 +1,1 @@
+"""Editing a module while its analyses stay current."""

@@ -1,1 +1,0 @@
-"""Runs the flow from shader to verdict."""

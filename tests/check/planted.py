@@ -1,0 +1,49 @@
+"""Tasks that misbehave. They are in a module of their own so that other processes can load them."""
+
+import os
+import signal
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gpuval.checking.loaders.tasks import Task
+from gpuval.results.result import Result, Verdict
+from gpuval.spirv.tools.sources import Input
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planted(Task):
+    act: object
+    early: bool = False
+
+    def prepare(self, settings):
+        if self.early:
+            self.act()
+        return partial(_perform, self.source.name, self.act)
+
+
+def planted(name, act=str, early=False):
+    """`act()` gives the verdict, or nothing for `same`."""
+    return Planted(Input(Path(name), name, False), act=act, early=early)
+
+
+def _perform(name, act, pool):
+    return [Result(name=name, device=device.name, verdict=Verdict(act() or "same")) for device in pool.devices]
+
+
+def bug():
+    return {}["missing"]
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def once(marker, act):
+    if not marker.exists():
+        marker.touch()
+        return act()
+
+
+def on_host(host, verdict):
+    return verdict if os.environ.get("TEST_HOST") == host else None

@@ -1,0 +1,117 @@
+"""With a reference device: which of the five answers holds. Faults are planted on the way to a real driver."""
+
+from functools import cache
+
+import pytest
+from msgspec.structs import replace
+
+from gpuval.checking.examine import examine
+from gpuval.checking.modules import rewritten
+from gpuval.runner.devices import DevicePool
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import read_module, write_module
+from gpuval.spirv.tools.sources import load_shader
+from tests.check.pairs import binary, compute, diff, pool_for
+from tests.probe.faulty import compares_bits, folds_exact_form, ignores_abs
+from tests.support import ROOT
+
+EXACT, EPSILON = "eliminate-float-equals-zero:epsilon=0", "eliminate-float-equals-zero"
+IS_ZERO = compute("dst[i] = x == 0.0 ? 1.0 : 2.0;")
+
+
+class Altering:
+    def __init__(self, worker, faults):
+        self.worker, self.faults = worker, faults
+
+    def __getattr__(self, name):
+        return getattr(self.worker, name)
+
+    def run_all(self, jobs):
+        altered = (
+            replace(job, modules=job.modules | {"shader": alter(job.modules["shader"], self.faults)}) for job in jobs
+        )
+        return self.worker.run_all(altered)
+
+    def run(self, job):
+        return self.run_all([job])[0]
+
+
+@cache
+def alter(data, faults):
+    module = read_module(data)
+    for fault in faults:
+        ctx = Context(module)
+        for instruction in list(module.instructions()):
+            fault(ctx, instruction)
+    return write_module(module)
+
+
+def faulty_pool(device, *faults):
+    class FaultyLab(DevicePool):
+        def worker(self, wanted, backend=None):
+            worker = super().worker(device, backend)
+            return Altering(worker, faults) if wanted.name == "faulty" else worker
+
+    return pool_for(replace(device, name="faulty", model="faulty"), reference=device, kind=FaultyLab)
+
+
+def check(data, pool, *passes):
+    return examine(rewritten("shader", data, passes), pool)[0]
+
+
+@pytest.mark.parametrize(
+    ("faults", "spec", "verdict", "answer"),
+    [
+        ((), EXACT, "same", "not needed here"),
+        ((), EPSILON, "intended", "not needed here"),
+        ((compares_bits,), EXACT, "fixed", "fixes it"),
+        ((compares_bits,), EPSILON, "fixed", "fixes it"),
+        ((ignores_abs,), EXACT, "differs", "breaks it"),
+        ((ignores_abs,), EPSILON, "differs", "breaks it"),
+        ((folds_exact_form, compares_bits), EXACT, "differs", "does not fix it"),
+        ((folds_exact_form, compares_bits), EPSILON, "fixed", "fixes it"),
+    ],
+)
+def test_each_answer(faults, spec, verdict, answer, lavapipe):
+    with faulty_pool(lavapipe, *faults) as pool:
+        result = check(binary(IS_ZERO), pool, spec)
+    assert (result.verdict, result.workaround) == (verdict, answer)
+    if compares_bits in faults:
+        assert (result.witness.original, result.witness.expected) == ("2.0", "1.0")
+        assert "-0.0" in "".join(result.witness.inputs.values())
+
+
+def test_a_wrong_pass_is_blamed_and_not_the_device(lavapipe, swiftshader):
+    with pool_for(swiftshader, reference=lavapipe) as pool:
+        result = diff(compute("dst[i] = <<x != 0.0|abs(x) > 0.0>> ? 1.0 : 2.0;"), pool)
+    assert (result.verdict, result.workaround, result.device) == (
+        "differs",
+        "the pass itself is wrong",
+        swiftshader.name,
+    )
+
+
+@pytest.mark.parametrize("name", ["fma-residue.comp", "denormal-zero.comp"])
+@pytest.mark.parametrize("swapped", [False, True])
+def test_real_drivers_disagree_and_the_epsilon_cures_it(name, swapped, lavapipe, swiftshader):
+    tested, reference = (swiftshader, lavapipe) if swapped else (lavapipe, swiftshader)
+    with pool_for(tested, reference=reference) as pool:
+        result = check(load_shader(ROOT / "shaders" / name), pool, EPSILON)
+    assert (result.verdict, result.workaround) == ("fixed", "fixes it")
+    assert result.witness.rewrite == result.witness.expected == "1"
+    assert result.witness.original == ("1" if swapped else "0")
+    assert result.witness.needs == (("denormal",) if "denormal" in name else ())
+
+
+def test_the_exact_form_does_not_cure_a_fused_multiply(lavapipe, swiftshader):
+    with pool_for(lavapipe, reference=swiftshader) as pool:
+        result = check(load_shader(ROOT / "shaders" / "fma-residue.comp"), pool, EXACT)
+    assert (result.verdict, result.workaround) == ("differs", "does not fix it")
+
+
+def test_honest_drift_is_no_failure(lavapipe, swiftshader):
+    source = compute("dst[i] = p.gain == 0.0 ? 0.0 : sin(x * 3000.0) * 100.0 + pow(x, 2.0);")
+    with pool_for(lavapipe, reference=swiftshader, finite=True) as pool:
+        result = check(binary(source), pool, EXACT)
+    assert (result.verdict, result.workaround) == ("same", "not needed here")
+    assert any("drift" in note for note in result.notes)

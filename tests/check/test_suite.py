@@ -1,0 +1,111 @@
+import gc
+import json
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+from functools import partial
+
+import pytest
+from msgspec.structs import replace
+
+from gpuval.checking.loaders.tasks import check_tasks
+from gpuval.checking.settings import Settings
+from gpuval.runner.devices import told_apart
+from gpuval.runner.suite import run_suite
+from tests.check.planted import bug, die, once, planted
+from tests.processes import Background, copies, ended, eventually, journalled, own_cache
+
+
+def outcomes(tasks, device, jobs):
+    found = list(run_suite(tasks, [device], None, Settings(), jobs))
+    assert sorted(index for index, _ in found) == list(range(len(tasks)))
+    return {result.name: result for _, (result,) in found}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_bug_costs_its_own_result(swiftshader, jobs):
+    results = outcomes([planted("early", bug, early=True), planted("late", bug), planted("fine")], swiftshader, jobs)
+    assert [results[name].verdict for name in ("early", "late", "fine")] == ["error", "error", "same"]
+    for name in ("early", "late"):
+        assert "a bug in gpuval" in results[name].reason
+        assert "KeyError at check/planted.py" in results[name].reason
+
+
+def test_a_killed_process_costs_nothing_unless_its_task_kills_it(swiftshader, tmp_path):
+    unlucky = planted("unlucky", partial(once, tmp_path / "died", die))
+    results = outcomes([planted("deadly", die), unlucky, planted("fine")], swiftshader, 2)
+    assert [results[name].verdict for name in ("deadly", "unlucky", "fine")] == ["error", "same", "same"]
+    assert "died of signal 9" in results["deadly"].reason
+
+
+def test_an_unreadable_file_costs_its_own_result(cli, tmp_path):
+    folder = copies(tmp_path / "in", 1)
+    (folder / "dangling.spv").symlink_to("nowhere")
+    (folder / "loop.comp").symlink_to("loop.comp")
+    os.mkfifo(folder / "pipe.spv")
+    done = cli("check", folder, "-j2", env=own_cache(tmp_path / "cache"), report=True)
+    assert done.returncode == 2
+    assert done.results.pop("00.comp")["verdict"] == "intended"
+    assert {name: name in result["reason"] for name, result in done.results.items()} == dict.fromkeys(
+        ["dangling.spv", "loop.comp", "pipe.spv"], True
+    )
+
+
+def test_nothing_of_a_shader_is_kept_but_its_result(swiftshader, tmp_path):
+    tasks, held = check_tasks([str(copies(tmp_path / "in", 12))]), []
+    try:
+        for index, _ in run_suite(tasks, [swiftshader], None, Settings(passes=("strip-debug",)), 1):
+            if index == 1:
+                tracemalloc.start()
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert (held[-1] - held[-5]) / 4 < 10_000, held  # bytes a shader
+
+
+@pytest.mark.parametrize(("jobs", "sent"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])
+def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
+    env, stall = own_cache(tmp_path / "cache"), tmp_path / "stall"
+    (tmp_path / "pass.sh").write_text(
+        'if grep -q 02.comp "$1" && [ -e stall ]; then touch stalled; sleep 300; fi; cp "$1" "$2"'
+    )
+    stall.touch()
+    line = ["check", copies(tmp_path / "in", 3), f"-j{jobs}", "-p", "exec:sh pass.sh {in} {out}", "-p", "strip-debug"]
+    with Background(tmp_path / "log", *line, env=env) as run:
+        eventually(lambda: (tmp_path / "stalled").exists() and journalled(env) == 2)
+        family = run.family()
+        os.killpg(run.process.pid, sent)
+        code = run.finish()
+        assert ended(family)
+    if sent == signal.SIGINT:
+        assert code == 130
+        assert run.said.startswith("gpuval: interrupted") and run.said.endswith("add --resume to go on\n")
+    (journal,) = (tmp_path / "cache" / "journals").iterdir()
+    before = {
+        r["name"]: r["seconds"] for text in journal.read_text().split("\n")[1:] for r in json.loads(text)["results"]
+    }
+    stall.unlink()
+    done = cli(*line, "--resume", env=env, report=True)
+    assert [result["verdict"] for result in done.results.values()] == ["same"] * 3
+    assert {name: done.results[name]["seconds"] for name in ("00.comp", "01.comp")} == before
+    assert not journal.exists()
+
+
+def test_devices_that_share_a_name_are_told_apart(swiftshader, lavapipe):
+    newer, twin = replace(swiftshader, index=8, driver_version="9.0"), replace(lavapipe, index=9)
+    names = [device.name for device in told_apart([swiftshader, newer, lavapipe, twin, swiftshader])]
+    assert names[1] == f"{swiftshader.name} [SwiftShader 9.0]"
+    assert names[3] == f"{lavapipe.name} [9]"
+    assert len(set(names)) == 4
+    assert told_apart([swiftshader, lavapipe, lavapipe]) == [swiftshader, lavapipe, lavapipe]
+
+
+def test_one_host_never_loads_the_farm(tmp_path):
+    line = [sys.executable, "-X", "importtime", "-m", "gpuval", "check", str(copies(tmp_path / "in", 1))]
+    done = subprocess.run(line, capture_output=True, text=True, check=True, cwd=tmp_path)
+    loaded = {text.rpartition("|")[2].strip() for text in done.stderr.splitlines()}
+    assert "gpuval.runner.suite" in loaded
+    assert not loaded & {"dask", "distributed", "gpuval.farm", "gpuval.runner.processes", "asyncio", "ssl"}

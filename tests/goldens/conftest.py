@@ -1,0 +1,57 @@
+import shutil
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpuval.checking.loaders.tasks import Task, perform
+from gpuval.checking.settings import Settings
+from gpuval.goldens.bless import Policy, bless
+from gpuval.runner.devices import DevicePool
+from gpuval.spirv.tools.sources import Input
+from tests.support import ROOT
+
+
+@pytest.fixture(scope="package")
+def warm_pool(lavapipe):
+    with ExitStack() as stack:
+        yield stack.enter_context(DevicePool([lavapipe], Settings()))
+
+
+class Project:
+    """A copy of the example shaders, with no goldens yet."""
+
+    def __init__(self, pool):
+        self._pool = pool
+
+    def pool(self, devices=(), **settings):
+        pool = self._pool.only(devices or self._pool.devices)
+        pool.settings = replace(Settings(goldens=Path("goldens")), **settings)
+        return pool
+
+    def bless(self, name, *devices, **policy):
+        changes = bless(Input(Path("shaders", name), name, True), self.pool(devices), Policy(**policy))
+        return [change.action for change in changes]
+
+    def check(self, name, device=None, **settings):
+        (result,) = perform(Task(Input(Path("shaders", name), name, True)), self.pool(device and [device], **settings))
+        return result
+
+    def write(self, name, text):
+        Path("shaders", name).write_text(text)
+
+    def edit(self, name, old, new):
+        text = Path("shaders", name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def files(self):
+        return {path: path.read_bytes() for path in Path("goldens").rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, warm_pool):
+    shutil.copytree(ROOT / "shaders", tmp_path / "shaders")
+    monkeypatch.chdir(tmp_path)
+    return Project(warm_pool)
