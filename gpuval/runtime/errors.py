@@ -1,6 +1,6 @@
 """What can go wrong on a device. A lacking feature is gpuval.base.errors.UnsupportedError."""
 
-from gpuval.base.errors import GpuvalError
+from gpuval.base.errors import GpuvalError, UnsupportedError
 
 
 class CrashError(GpuvalError):
@@ -17,6 +17,10 @@ class DeviceTimeoutError(GpuvalError):
 
 class DeviceError(GpuvalError):
     """The device could not be reached. This is never a shader's fault."""
+
+
+class FilterUnsupportedError(UnsupportedError):
+    """The device cannot sample an image's format with linear filtering. Nearest filtering may still work."""
 
 
 class ValidationLayerError(GpuvalError):

@@ -15,7 +15,14 @@ from typing import IO
 from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
-from gpuval.runtime.errors import CompileError, CrashError, DeviceError, DeviceTimeoutError, ValidationLayerError
+from gpuval.runtime.errors import (
+    CompileError,
+    CrashError,
+    DeviceError,
+    DeviceTimeoutError,
+    FilterUnsupportedError,
+    ValidationLayerError,
+)
 from gpuval.runtime.faults import last_words, signal_error
 from gpuval.runtime.wire import Channel, Hello, Reply
 
@@ -27,6 +34,7 @@ _ERRORS = {
         CrashError,
         DeviceError,
         DeviceTimeoutError,
+        FilterUnsupportedError,
         InputError,
         UnsupportedError,
         ValidationLayerError,

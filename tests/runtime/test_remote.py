@@ -8,8 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceError, FilterUnsupportedError
 from gpuval.runtime.job import Buffer, Image, Sampler, Target
+from gpuval.runtime.vulkan.executor import blame
+from gpuval.runtime.vulkan.port import CallError
 from gpuval.runtime.worker import Worker
 from tests.runtime import test_compute, test_draws, test_images
 from tests.runtime.jobs import OUT, RGBA32F, bind, compute, doubling, draw, f32, glsl, result
@@ -105,6 +107,26 @@ def test_what_a_weak_phone_lacks_is_named(weak, name):
     with pytest.raises(UnsupportedError, match=name):
         weak.run(BEYOND[name]())
     assert result(weak, doubling(1)) == [2]
+
+
+def test_a_format_that_cannot_be_filtered_has_its_own_error(weak):
+    with pytest.raises(FilterUnsupportedError, match="linearly filtered image"):
+        weak.run(compute(NOTHING, 1, LINEAR, bind(1, "combined_image_sampler", "t", sampler="s")))
+    with pytest.raises(UnsupportedError) as other:
+        weak.run(compute(NOTHING, 1, extensions=("VK_EXT_filter_cubic",)))
+    assert other.type is UnsupportedError
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        ("vkCreateComputePipelines", CompileError),
+        ("vkCreateGraphicsPipelines", CompileError),
+        ("vkCreatePipelineLayout", CrashError),
+    ],
+)
+def test_a_failed_call_is_blamed_by_its_function(function, kind):
+    assert type(blame(CallError(function, -3))) is kind
 
 
 def test_a_lost_device(weak):

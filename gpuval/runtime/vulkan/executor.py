@@ -15,6 +15,7 @@ from gpuval.runtime.vulkan.usage import Usage
 from gpuval.runtime.wire import JobShape
 
 _KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it is done
+_COMPILING_CALLS = ("vkCreateComputePipelines", "vkCreateGraphicsPipelines")
 
 
 class Executor:
@@ -68,7 +69,7 @@ class Executor:
 def blame(error: CallError) -> GpuvalError:
     if error.result == "VK_ERROR_DEVICE_LOST":
         return DeviceError(f"the device was lost, as after a reset or its watchdog ({error})")
-    if "Pipelines" in str(error):
+    if error.function in _COMPILING_CALLS:
         return CompileError(f"the driver will not compile it: {error}")
     if error.result.startswith("VK_ERROR_OUT_OF"):
         return UnsupportedError(f"the device lacks the memory for this Job ({error})")

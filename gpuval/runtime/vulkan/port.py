@@ -1,6 +1,6 @@
 """A port reaches a driver with three operations: write memory, read memory, call a function.
 
-A port may queue them. They happen in order, and asking for an CallResult waits for all that came before it.
+A port may queue them. They happen in order, and asking for a CallResult waits for all that came before it.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ class CallError(GpuvalError):
     """A Vulkan function returned an error. What was queued after it did not happen."""
 
     def __init__(self, function: str, code: int) -> None:
-        self.result = result_name(code)
+        self.function, self.result = function, result_name(code)
         super().__init__(f"{function} gave {self.result}")
 
 

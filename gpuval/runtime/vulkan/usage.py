@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Image, Job, Sampler
 from gpuval.runtime.registry import format_of, mip_offsets
 from gpuval.runtime.vulkan.binding import constant
@@ -52,7 +53,8 @@ class Usage:
             answer = formats[format_name].view("VkFormatProperties")
             features = answer[0].optimalTilingFeatures if name in images else answer[0].bufferFeatures
             if not features & constant(f"FORMAT_FEATURE_{_USES[use][1]}_BIT"):
-                raise UnsupportedError(f"the device lacks format {format_name} for a {use.replace('_', ' ')}")
+                refusal = FilterUnsupportedError if use == "linearly_filtered_image" else UnsupportedError
+                raise refusal(f"the device lacks format {format_name} for a {use.replace('_', ' ')}")
         for name, (result, out) in images.items():
             image = self._job.resources[name]
             assert isinstance(image, Image)
