@@ -95,7 +95,7 @@ class Farm:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _submit(self, packed: bytes, request: FarmRequest[Any], units: list[FarmDevice]) -> FarmReply | None:
-        """Dask picks among the units, and moves the work if that one dies. None if all of them have gone."""
+        """Dask picks among these devices, and moves the work if that one dies. None if all of them have gone."""
         addresses = {unit.address for unit in units}
         key = f"{request.lane}-{uuid.uuid4().hex}"
         future = self._client.submit(attend, packed, key=key, workers=list(addresses), resources={request.lane: 1})

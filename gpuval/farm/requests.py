@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from distributed import get_worker
 
@@ -10,13 +10,19 @@ from gpuval.checking.settings import Settings
 from gpuval.checking.work import Work, carry_out
 from gpuval.farm.roster import FarmDevice
 from gpuval.results.result import Result
+from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs
 
-if TYPE_CHECKING:
-    from gpuval.farm.device_server import DeviceServer
-
 Answer = TypeVar("Answer")
+
+
+class RequestServer(Protocol):
+    """The part of a DeviceServer that a request uses."""
+
+    def run(self, batch: "Batch") -> list[Outputs]: ...
+
+    def pool(self, device: Device, settings: Settings, reference: Device | None) -> DevicePool: ...
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class FarmRequest(Generic[Answer]):
     lane: ClassVar[str]
     device: Device
 
-    def serve(self, server: "DeviceServer") -> Answer:
+    def serve(self, server: RequestServer) -> Answer:
         raise NotImplementedError
 
 
@@ -38,7 +44,7 @@ class Batch(FarmRequest[list[Outputs]]):
     timeout: float
     validate: bool
 
-    def serve(self, server: "DeviceServer") -> list[Outputs]:
+    def serve(self, server: RequestServer) -> list[Outputs]:
         return server.run(self)
 
 
@@ -50,7 +56,7 @@ class CheckRequest(FarmRequest[list[Result]]):
     settings: Settings
     sharers: int
 
-    def serve(self, server: "DeviceServer") -> list[Result]:
+    def serve(self, server: RequestServer) -> list[Result]:
         with server.pool(self.device, self.settings, self.reference) as pool:
             return carry_out(self.work, pool, self.sharers)
 

@@ -1,4 +1,4 @@
-"""What a farm has. A unit is one device at one host, and like units make a kind, which users select as a Device."""
+"""The devices that a farm has. FarmDevices that are alike make a kind, which users select as one Device."""
 
 from collections.abc import Sequence
 from functools import cache
