@@ -171,3 +171,4 @@ COMMANDS: dict[str, Callable[[Script, Words], Action]] = {
     "COPY": _copy,
     "EXPECT": _expect,
 }
+UNSUPPORTED_COMMANDS = ("CLEAR_STENCIL",)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.words import Number, outside, quoted
+from gpuval.runtime.registry import REGISTRY
 from gpuval.spirv.reflect.layout import Field
 
 Array = NDArray[Any]
@@ -92,7 +93,7 @@ def format_type(name: str) -> DataType:
         if (kind, width) != ("f", 1) and channels in ("D", "R", "RG", "RGB", "RGBA", "BGR", "BGRA"):
             field = Field("", f"<{kind}{width}", 0, (len(channels),), (width,), kind="texel")
             return DataType((field,), field.end, field.end, name, channels.replace("D", "R"))
-    elif (packed := _PACKED.fullmatch(name)) or name in _WITH_STENCIL:
+    elif name in REGISTRY.formats and ((packed := _PACKED.fullmatch(name)) or name in _WITH_STENCIL):
         field = Field("", f"<u{int(packed[1]) // 8}" if packed else _WITH_STENCIL[name])
         return DataType((field,), field.end, field.end, name)
     elif name == "S8_UINT":

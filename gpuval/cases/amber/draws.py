@@ -22,6 +22,13 @@ TOPOLOGIES: dict[str, Topology] = {
     "POINT_LIST": "point_list",
     "TRIANGLE_FAN": "triangle_list",
 }
+_UNSUPPORTED_TOPOLOGIES = (
+    *("LINE_LIST", "LINE_STRIP", "PATCH_LIST"),
+    *(f"{shape}_{order}_WITH_ADJACENCY" for shape in ("LINE", "TRIANGLE") for order in ("LIST", "STRIP")),
+    # Amber also takes OpenGL's names.
+    *("GL_POINTS", "GL_LINES", "GL_LINE_STRIP", "GL_TRIANGLES", "GL_TRIANGLE_STRIP", "GL_TRIANGLE_FAN", "GL_PATCHES"),
+    *(f"GL_{shape}_ADJACENCY" for shape in ("LINES", "LINE_STRIP", "TRIANGLES", "TRIANGLE_STRIP")),
+)
 _STRIP = [(0, 1), (0, 0), (1, 1), (1, 0)]
 _CELL = [(1, 1), (0, 1), (0, 0), (1, 1), (0, 0), (1, 0)]
 
@@ -73,7 +80,7 @@ def _rectangles(words: Words, pipeline: ScriptPipeline, grid: bool) -> Geometry:
 
 
 def _array(words: Words, pipeline: ScriptPipeline) -> Geometry:
-    topology = words.after("AS", partial(words.choice, TOPOLOGIES))
+    topology = words.after("AS", partial(words.choice, TOPOLOGIES, _UNSUPPORTED_TOPOLOGIES))
     table = dict.fromkeys(("START_IDX", "COUNT", "START_INSTANCE", "INSTANCE_COUNT"), words.integer)
     given = words.options(table | {"INDEXED": lambda: True})
     if (given.get("START_INSTANCE", 0), given.get("INSTANCE_COUNT", 1)) != (0, 1):

@@ -1,8 +1,12 @@
-"""The DEVICE_FEATURE and DEVICE_EXTENSION lines of a written script. Amber turns on only what a script asks for."""
+"""Amber's names for device features: checks those that a script gives, and writes those that a Job needs.
+
+Amber turns on only what a script asks for.
+"""
 
 from collections.abc import Iterable
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.cases.amber.words import misspelt
 from gpuval.runtime.job import Dispatch, Draw, Job
 from gpuval.runtime.registry import REGISTRY
 from gpuval.spirv.ir.binary import read_module
@@ -31,6 +35,30 @@ _LINES = {name: [f"DEVICE_FEATURE {name}"] for name in REGISTRY.core_features} |
     for name in names.split()
 }
 _GIVEN = ("VK_VERSION_1_0", "VK_VERSION_1_1", "VK_SUBGROUP_FEATURE_")
+_FLOAT_CONTROLS = "SignedZeroInfNanPreserve DenormPreserve DenormFlushToZero RoundingModeRTE RoundingModeRTZ"
+_NAMES = {
+    *REGISTRY.core_features,
+    *(name for struct in REGISTRY.feature_structs for name in struct.features),
+    *(f"shader{control}Float{width}" for control in _FLOAT_CONTROLS.split() for width in (16, 32, 64)),
+    *("accelerationStructure", "depthClampZeroOne", "indexTypeUint8"),  # Amber has these, and the registry does not
+}
+_SUBGROUP_NAMES = [
+    f"SubgroupSupported{group}.{name}"
+    for group, names in (
+        ("Operations", "basic vote arithmetic ballot shuffle shuffleRelative clustered quad"),
+        ("Stages", "vertex tessellationControl tessellationEvaluation geometry fragment compute"),
+    )
+    for name in names.split()
+]
+
+
+def checked(feature: str) -> str:
+    """Refuses a misspelt feature or property, which would otherwise pass for one that the device lacks."""
+    group, dot, name = feature.rpartition(".")
+    if feature in _SUBGROUP_NAMES or (name in _NAMES and not group.startswith("SubgroupSupported")):
+        return feature
+    prefix = "" if group.startswith("SubgroupSupported") else group + dot
+    raise misspelt(feature, "feature or property", [*(prefix + each for each in _NAMES), *_SUBGROUP_NAMES])
 
 
 def requirements(jobs: Iterable[Job]) -> list[str]:

@@ -9,10 +9,14 @@ from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import convert, format_type, named_type
 from gpuval.cases.amber.resources import COMPARE_OPS
 from gpuval.cases.amber.script import Attached, Script, ScriptPipeline, Store
-from gpuval.cases.amber.words import Words, outside, quoted
+from gpuval.cases.amber.words import Words, misspelt, outside, quoted
 from gpuval.runtime.job import Attribute, Binding, Descriptor, DescriptorKind, Target
 
 STAGES = ("compute", "fragment", "vertex")
+UNSUPPORTED_STAGES = (
+    *("geometry", "tessellation_control", "tessellation_evaluation"),
+    *("ray_generation", "any_hit", "closest_hit", "miss", "intersection", "callable"),
+)
 # A dynamic offset is fixed in a script, so it adds to the descriptor's own.
 BUFFER_KINDS: dict[str, DescriptorKind] = {
     "uniform_dynamic": "uniform_buffer",
@@ -25,13 +29,15 @@ BUFFER_KINDS: dict[str, DescriptorKind] = {
     "sampled_image": "sampled_image",
     "combined_image_sampler": "combined_image_sampler",
 }
+_UNSUPPORTED_DEPTH = ("BOUNDS", "BIAS")
 _DEFAULT_TARGET = "framebuffer"
 # Passes alone: spirv-opt also has flags that name files.
 _OPTIMISATION = re.compile(r"-Os?|--[a-z][a-z0-9-]*(=[0-9]+)?")
 
 
 def pipeline(script: Script, words: Words) -> None:
-    made = ScriptPipeline(words.choice(("compute", "graphics")) == "graphics")
+    # Amber's parser and its manual spell ray tracing differently.
+    made = ScriptPipeline(words.choice(("compute", "graphics"), ("raytracing", "ray_tracing")) == "graphics")
     _body(script, words, words.fresh(script.pipelines), made)
 
 
@@ -43,6 +49,8 @@ def derived(script: Script, words: Words) -> None:
 
 def _body(script: Script, words: Words, name: str, made: ScriptPipeline) -> None:
     for command in words.statements(block=True):
+        if command not in PIPELINE_COMMANDS:
+            raise misspelt(command, "command of a PIPELINE", (*PIPELINE_COMMANDS, "END"))
         if command not in _CONTENT:
             raise outside("this command")
         _CONTENT[command](script, words, made)
@@ -73,7 +81,7 @@ def add_default_target(script: Script, pipeline: ScriptPipeline) -> None:
 
 def _attach(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     name = words.name_in(script.shaders, "shader")
-    given = words.options({"TYPE": partial(words.choice, STAGES), "ENTRY_POINT": words.take})
+    given = words.options({"TYPE": partial(words.choice, STAGES, UNSUPPORTED_STAGES), "ENTRY_POINT": words.take})
     stage = given.get("TYPE", script.shaders[name].stage)
     if stage == "multi" or (stage == "compute") == pipeline.graphics:
         raise InputError(f"a {stage} shader does not fit this pipeline")
@@ -90,6 +98,8 @@ def _attach(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
 def _optimise(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     name, flags = words.take(), tuple(words.until_end())
     if odd := [flag for flag in flags if not _OPTIMISATION.fullmatch(flag)]:
+        if not odd[0].startswith("-"):
+            raise InputError(f"{quoted(odd[0])} is neither a flag of spirv-opt nor END")
         raise outside(f"the flag {quoted(odd[0])}")
     stages = [stage for stage, attached in pipeline.shaders.items() if attached.shader == name]
     if not stages:
@@ -105,15 +115,15 @@ def _names(words: Words, names: Mapping[str, object], kind: str, several: bool) 
 
 
 def _bind(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
-    what = words.choice(("BUFFER", "BUFFER_ARRAY", "SAMPLER", "SAMPLER_ARRAY"))
+    what = words.choice(("BUFFER", "BUFFER_ARRAY", "SAMPLER", "SAMPLER_ARRAY"), ("ACCELERATION_STRUCTURE",))
     if what.startswith("SAMPLER"):
         names = _names(words, script.samplers, "sampler", what.endswith("ARRAY"))
         place = _place(words)
         pipeline.bindings[place] = Binding(*place, "sampler", tuple(map(Descriptor, names)))
         return
     names = _names(words, script.stores, "buffer", what.endswith("ARRAY"))
-    words.keyword("AS")
-    kind = words.choice([*BUFFER_KINDS, "color", "depth_stencil", "push_constant"])
+    words.keyword("AS", unsupported=("KERNEL", "DESCRIPTOR_SET"))  # OpenCL C needs no kind
+    kind = words.choice([*BUFFER_KINDS, "color", "depth_stencil", "push_constant"], ("resolve",))
     if kind in BUFFER_KINDS:
         _bind_descriptors(script, words, pipeline, names, kind)
     elif len(names) > 1:
@@ -128,7 +138,8 @@ def _bind(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
 
 
 def _place(words: Words) -> tuple[int, int]:
-    return words.after("DESCRIPTOR_SET", words.integer), words.after("BINDING", words.integer)
+    words.keyword("DESCRIPTOR_SET", unsupported=("KERNEL",))
+    return words.integer(), words.after("BINDING", words.integer)
 
 
 def _base_mip(script: Script, words: Words, names: list[str]) -> int:
@@ -156,7 +167,7 @@ def _bind_descriptors(script: Script, words: Words, pipeline: ScriptPipeline, na
 
 def _vertex_data(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     store, location = words.known(script.stores, "buffer"), words.after("LOCATION", words.integer)
-    rate = partial(words.keyword, "vertex")
+    rate = partial(words.keyword, "vertex", unsupported=("instance",))
     given = words.options({"RATE": rate, "FORMAT": words.take, "OFFSET": words.integer, "STRIDE": words.positive})
     type_ = format_type(given["FORMAT"]) if "FORMAT" in given else store.type
     if not type_.format:
@@ -177,9 +188,11 @@ def _depth(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     choices = {"TEST": ("on", "off"), "WRITE": ("on", "off"), "COMPARE_OP": COMPARE_OPS, "CLAMP": ("off",)}
     given = {"TEST": "off", "WRITE": "off", "COMPARE_OP": "always"}
     for setting in words.statements(block=True):
-        if setting not in choices:
+        if setting in _UNSUPPORTED_DEPTH:
             raise outside("this setting of DEPTH")
-        given[setting] = words.choice(choices[setting])
+        if setting not in choices:
+            raise misspelt(setting, "setting of DEPTH", (*choices, *_UNSUPPORTED_DEPTH, "END"))
+        given[setting] = words.choice(choices[setting], ("on",) if setting == "CLAMP" else ())
     if given["TEST"] == "on" and given["COMPARE_OP"] != "always":
         raise outside("a depth test that can fail")
     pipeline.writes_depth = given["TEST"] == given["WRITE"] == "on"
@@ -193,5 +206,12 @@ _CONTENT: dict[str, Callable[[Script, Words, ScriptPipeline], None]] = {
     "INDEX_DATA": _index_data,
     "FRAMEBUFFER_SIZE": _framebuffer_size,
     "DEPTH": _depth,
-    "POLYGON_MODE": lambda script, words, pipeline: words.keyword("fill"),
+    "POLYGON_MODE": lambda script, words, pipeline: words.keyword("fill", unsupported=("line", "point")),
 }
+# All that AmberScript has. Those that _CONTENT lacks are unsupported.
+PIPELINE_COMMANDS = (
+    *_CONTENT,
+    *("BLEND", "STENCIL", "VIEWPORT", "SUBGROUP", "PATCH_CONTROL_POINTS", "SET", "COMPILE_OPTIONS"),
+    *("SHADER_GROUP", "SHADER_BINDING_TABLE", "FLAGS", "USE_LIBRARY"),
+    *("MAX_RAY_PAYLOAD_SIZE", "MAX_RAY_HIT_ATTRIBUTE_SIZE", "MAX_RAY_RECURSION_DEPTH"),
+)

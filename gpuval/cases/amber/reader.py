@@ -7,12 +7,12 @@ from pathlib import Path
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_text
-from gpuval.cases.amber import pipelines, resources, shaders
-from gpuval.cases.amber.commands import COMMANDS, Action
+from gpuval.cases.amber import features, pipelines, resources, shaders
+from gpuval.cases.amber.commands import COMMANDS, UNSUPPORTED_COMMANDS, Action
 from gpuval.cases.amber.expectations import Equal, Expectation, Near, Snapshot, Vacuous
 from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script
 from gpuval.cases.amber.timeline import Timeline
-from gpuval.cases.amber.words import Place, Words, blaming, outside
+from gpuval.cases.amber.words import Place, Words, blaming, misspelt, outside, quoted
 from gpuval.runtime.job import Job
 from gpuval.spirv.enums import BuiltIn, Decoration, Op
 from gpuval.spirv.ir.binary import read_module
@@ -32,12 +32,17 @@ class Program:
 
 
 def _feature(script: Script, words: Words) -> None:
-    group, _, name = words.take("a feature").rpartition(".")
+    group, _, name = features.checked(words.take("a feature")).rpartition(".")
     if group == "SubgroupSupportedOperations":
         script.features.append(f"VK_SUBGROUP_FEATURE_{name.replace('Relative', '_Relative').upper()}_BIT")
     # For a stage that uses subgroups, the device is asked anyway.
     elif group != "SubgroupSupportedStages" or name not in pipelines.STAGES:
         script.features.append(name)
+
+
+def _instance_extension(script: Script, words: Words) -> None:
+    """Accepts the one that is part of Vulkan 1.1, which gpuval always has. Amber takes any name."""
+    words.keyword("VK_KHR_get_physical_device_properties2", unsupported=(words.peek(),))
 
 
 def _set(script: Script, words: Words) -> None:
@@ -58,16 +63,26 @@ _DECLARATIONS: dict[str, Callable[[Script, Words], None]] = {
     "DEVICE_FEATURE": _feature,
     "DEVICE_PROPERTY": _feature,
     "DEVICE_EXTENSION": lambda script, words: script.extensions.append(words.take("an extension")),
-    # This one is part of Vulkan 1.1, which gpuval always has.
-    "INSTANCE_EXTENSION": lambda script, words: words.keyword("VK_KHR_get_physical_device_properties2"),
+    "INSTANCE_EXTENSION": _instance_extension,
     "SET": _set,
 }
+_UNSUPPORTED_DECLARATIONS = ("ACCELERATION_STRUCTURE",)
+_NOT_REPEATABLE = (*_DECLARATIONS, *_UNSUPPORTED_DECLARATIONS, "REPEAT")
 
 
-def _command(script: Script, words: Words, command: str) -> tuple[Place, Action]:
-    if command not in COMMANDS:
+def _command(script: Script, words: Words, command: str, repeated: bool) -> tuple[Place, Action]:
+    if command in COMMANDS:
+        return words.place, COMMANDS[command](script, words)
+    if repeated and command in _NOT_REPEATABLE:
+        raise InputError(f"{quoted(command)} cannot be inside a REPEAT")
+    if command in (*UNSUPPORTED_COMMANDS, *_UNSUPPORTED_DECLARATIONS):
         raise outside("this command")
-    return words.place, COMMANDS[command](script, words)
+    if command in pipelines.PIPELINE_COMMANDS:
+        raise InputError(f"{quoted(command)} belongs inside a PIPELINE")
+    if command == "END":
+        raise InputError("there is no block to end")
+    others = ("END",) if repeated else _NOT_REPEATABLE
+    raise misspelt(command, "command", (*COMMANDS, *UNSUPPORTED_COMMANDS, *others))
 
 
 def _open(path: Path) -> Words:
@@ -87,7 +102,7 @@ def _parse(path: Path) -> tuple[Script, list[tuple[Place, Action]]]:
                 continue
             times = words.positive() if command == "REPEAT" else 1
             inner = words.statements(block=True) if command == "REPEAT" else [command]
-            body = [_command(script, words, each) for each in inner]
+            body = [_command(script, words, each, command == "REPEAT") for each in inner]
             if len(actions) + times * len(body) > MAX_COMMANDS:
                 raise InputError(f"the script is over the limit of {MAX_COMMANDS:,} commands, repeats included")
             actions += body * times

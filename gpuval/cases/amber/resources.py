@@ -12,7 +12,7 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text
 from gpuval.cases.amber.datatypes import DataType, Member, convert, format_type, named_type, narrow, struct_type
 from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script, Store
-from gpuval.cases.amber.words import Words, outside, quoted, to_number
+from gpuval.cases.amber.words import Words, misspelt, outside, quoted, to_number
 from gpuval.runtime.job import ImageView, Sampler, Wrap
 from gpuval.spirv.reflect.layout import printable
 
@@ -28,6 +28,7 @@ WRAPS: dict[str, Wrap] = {
 _BORDERS = [f"{a}_{b}" for a in ("float", "int") for b in ("transparent_black", "opaque_black", "opaque_white")]
 _EXTENT = ("WIDTH", "HEIGHT", "DEPTH")
 _DIMENSIONS = ("DIM_1D", "DIM_2D", "DIM_3D")
+_FILE_KINDS = ("TEXT", "BINARY", "PNG")
 _MAX_MEMBER_NAME = 1024  # with those of the structs inside it
 
 
@@ -60,6 +61,8 @@ def store(script: Script, words: Words) -> None:
     table |= dict.fromkeys(("STD140", "STD430", *_DIMENSIONS), lambda: True)
     table |= dict.fromkeys(("SIZE", *_EXTENT), words.positive)
     given = words.options(table | {"MIP_LEVELS": partial(words.integer, 1, 32), "SAMPLES": words.positive})
+    if not (initialiser := words.accept(*_INITIALISERS)):
+        words.finish()  # a misspelt option is named before the options that it hides are missed
     if "DATA_TYPE" not in given and "FORMAT" not in given:
         raise InputError("DATA_TYPE or FORMAT is missing")
     type_ = format_type(given["FORMAT"]) if "FORMAT" in given else _type(script, given["DATA_TYPE"], "STD140" in given)
@@ -69,7 +72,7 @@ def store(script: Script, words: Words) -> None:
     made = Store(name, type_, view=cast(ImageView, f"{axes or 2}d"))
     made.mips, made.samples = given.get("MIP_LEVELS", 1), given.get("SAMPLES", 1)
     script.resize(made, (given.get("WIDTH", given.get("SIZE", 0)), given.get("HEIGHT", 1), given.get("DEPTH", 1)))
-    if initialiser := words.accept(*_INITIALISERS):
+    if initialiser:
         _INITIALISERS[initialiser](script, words, made)
     script.stores[name] = made
 
@@ -117,7 +120,12 @@ def _set_values(script: Script, store: Store, words: Iterable[str]) -> None:
 
 
 def _file(script: Script, words: Words, store: Store) -> None:
-    kind, path = words.accept("TEXT", "BINARY", "PNG"), script.file(words.string("a file"))
+    kind, name = words.accept(*_FILE_KINDS), words.string("a file")
+    if words.peek() in ("MIP_LEVELS", "SAMPLES"):
+        raise outside(f"{quoted(words.peek())} in this place")
+    if words.peek() and not kind:
+        raise misspelt(name, "kind of file", _FILE_KINDS)
+    path = script.file(name)
     if kind == "TEXT":
         _set_values(script, store, Words(read_text(path, MAX_SCRIPT_BYTES)).until_end(required=False))
     elif kind == "BINARY":

@@ -4,7 +4,7 @@ from functools import partial
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text
-from gpuval.cases.amber.pipelines import STAGES
+from gpuval.cases.amber.pipelines import STAGES, UNSUPPORTED_STAGES
 from gpuval.cases.amber.script import Script, Source
 from gpuval.cases.amber.words import Words, quoted
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module, write_module
@@ -16,12 +16,14 @@ _PASSTHROUGH = b"#version 450\nlayout(location = 0) in vec4 position;\nvoid main
 # For glslc, each version of SPIR-V goes with the first Vulkan that takes it.
 _ENVS = {env: env for env in TARGET_ENVS} | {f"spv1.{minor}": f"vulkan1.1spv1.{minor}" for minor in (1, 2, 4)}
 _ENVS |= {"spv1.0": "vulkan1.0", "spv1.3": "vulkan1.1", "spv1.5": "vulkan1.2", "spv1.6": "vulkan1.3"}
+_UNSUPPORTED_ENVS = [f"opencl{v}{profile}" for v in ("1.2", "2.0", "2.1", "2.2") for profile in ("", "embedded")]
+_UNSUPPORTED_ENVS += [f"opengl4.{minor}" for minor in (0, 1, 2, 3, 5)]
 
 
 def shader(script: Script, words: Words) -> None:
-    stage, name = words.choice((*STAGES, "multi")), words.fresh(script.shaders)
-    language = words.choice(_LANGUAGES)
-    env = words.options({"TARGET_ENV": partial(words.choice, _ENVS)}).get("TARGET_ENV", "")
+    stage, name = words.choice((*STAGES, "multi"), UNSUPPORTED_STAGES), words.fresh(script.shaders)
+    language = words.choice(_LANGUAGES, ("HLSL", "OPENCL-C"))
+    env = words.options({"TARGET_ENV": partial(words.choice, _ENVS, _UNSUPPORTED_ENVS)}).get("TARGET_ENV", "")
     if (language == "PASSTHROUGH" and stage != "vertex") or (language, stage) == ("GLSL", "multi"):
         raise InputError(f"a {stage} shader cannot be {language}")
     file, first_line = script.path, 1

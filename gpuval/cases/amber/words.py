@@ -1,8 +1,9 @@
 """Splits a script into statements and words. Errors raised here lack the place, which `blaming` adds."""
 
+import difflib
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,6 +41,13 @@ def quoted(word: str) -> str:
     return repr(word[:60])
 
 
+def misspelt(word: str, what: str, known: Iterable[str]) -> InputError:
+    """The error for a word that AmberScript does not have at this place. It suggests the nearest, in any case."""
+    folded = {each.casefold(): each for each in known}
+    nearest = difflib.get_close_matches(word[:100].casefold(), folded, 1, 0)[0]
+    return InputError(f"{quoted(word)} is no {what}; the nearest is {folded[nearest]!r}")
+
+
 def is_number(word: str) -> bool:
     return bool(_INTEGER.fullmatch(word) or _REAL.fullmatch(word))
 
@@ -57,6 +65,7 @@ class Words:
         self._lines = re.split(r"\r\n?|\n", text)
         self._read = 0  # lines
         self._words: deque[str] = deque()
+        self._optional: list[str] = []  # the keywords that could have stood in place of the next word
         self.place = Place(1, "#!amber")
 
     def _load(self) -> int:
@@ -87,8 +96,10 @@ class Words:
             raise InputError("END is missing")
 
     def finish(self) -> None:
+        if self._words and self._optional:
+            raise misspelt(self.peek(), "keyword here", self._optional)
         if self._words:
-            raise outside(f"{quoted(self.peek())} in this place")
+            raise InputError(f"{quoted(self.peek())} comes after the end of the command")
 
     def peek(self) -> str:
         return self._words[0] if self._words else ""
@@ -96,6 +107,7 @@ class Words:
     def take(self, what: str = "a name") -> str:
         if not self._words:
             raise InputError(f"{what} is missing")
+        self._optional.clear()
         return self._words.popleft()
 
     def string(self, what: str) -> str:
@@ -103,15 +115,20 @@ class Words:
         return self.take(what).strip('"')
 
     def accept(self, *keywords: str) -> str:
+        self._optional += keywords
         return self.take() if self.peek() in keywords else ""
 
-    def keyword(self, keyword: str) -> None:
-        self.choice((keyword,))
+    def keyword(self, keyword: str, unsupported: Collection[str] = ()) -> None:
+        self.choice((keyword,), unsupported)
 
-    def choice(self, choices: Collection[str]) -> str:
-        if (word := self.string(" or ".join(choices))) not in choices:
+    def choice(self, choices: Collection[str], unsupported: Collection[str] = ()) -> str:
+        """`unsupported` are the other keywords that AmberScript has here. Any word in neither is an error."""
+        known = (*choices, *unsupported, *self._optional)
+        if (word := self.string(" or ".join(choices))) in choices:
+            return word
+        if word in unsupported:
             raise UnsupportedError(f"{outside(quoted(word))}; here it takes {', '.join(choices)}")
-        return word
+        raise misspelt(word, "keyword here", known)
 
     def name_in(self, names: Collection[str], kind: str) -> str:
         if (name := self.take(f"a {kind}")) not in names:

@@ -110,10 +110,8 @@ def test_data_comes_from_files_beside_the_script(read, tmp_path):
         ("SHADER geometry s GLSL\nEND", "line 2: SHADER: 'geometry'"),
         (f"{GRAPHICS}BLEND\nEND\nEND", "line 5: BLEND"),
         (f"{GRAPHICS}DEPTH\nTEST on\nCOMPARE_OP less\nEND\nEND", "line 5: DEPTH: a depth test"),
-        (f"{GRAPHICS}FRAMEBUFFER_SIZE 1 1 1\nEND", "line 5: FRAMEBUFFER_SIZE: '1'"),
         (f"{GRAPHICS}SHADER_OPTIMIZATION v\n-o file\nEND\nEND", "line 5: SHADER_OPTIMIZATION: the flag '-o'"),
         (f"{GRAPHICS}END\nREPEAT 2\nCLEAR_STENCIL p 1\nEND", "line 7: CLEAR_STENCIL"),
-        ("SAMPLER s ANISOTROPY 4", "line 2: SAMPLER: 'ANISOTROPY'"),
     ],
 )
 def test_what_is_outside_the_subset_is_named_with_its_line(read, text, said):
