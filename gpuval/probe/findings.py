@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gpuval.probe.floats import Precision
 from gpuval.probe.questions import UNIFY, Compare, Question, Stage, Subject
-from gpuval.probe.record import ProbeRecord, Tally, Trial
+from gpuval.probe.record import AnswerCounts, ProbeRecord, Trial
 from gpuval.probe.truth import Liberty
 
 K = TypeVar("K", bound=Hashable)
@@ -105,7 +105,7 @@ def _is_form(question: Question, form: Question) -> bool:
 def departures(record: ProbeRecord) -> list[Departure]:
     """Bugs first, each expression apart, since a vendor needs to know just which is wrong."""
 
-    def cause(pair: tuple[Question, Tally]) -> Hashable:
+    def cause(pair: tuple[Question, AnswerCounts]) -> Hashable:
         question, tally = pair
         return question.subject, tally.kind, tally.liberty or question.expression
 
@@ -114,7 +114,7 @@ def departures(record: ProbeRecord) -> list[Departure]:
     return sorted(found, key=lambda departure: bool(departure.liberty))
 
 
-def _departure(pairs: Sequence[tuple[Question, Tally]]) -> Departure:
+def _departure(pairs: Sequence[tuple[Question, AnswerCounts]]) -> Departure:
     question, tally = pairs[0]
     return Departure(
         subject=question.subject,

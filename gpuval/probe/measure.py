@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpuval.base.errors import UnsupportedError
 from gpuval.probe.jobs import Runner, ask
 from gpuval.probe.questions import Options, Question, Subject, questions
-from gpuval.probe.record import ProbeRecord, Tally, Trial, Trouble, summed
+from gpuval.probe.record import AnswerCounts, ProbeRecord, Trial, Trouble, summed
 from gpuval.probe.samples import samples
 from gpuval.probe.sweep import chunks, sweep
 from gpuval.probe.truth import Liberty, answer, liberty
@@ -61,6 +61,6 @@ def _sampled(runner: Runner, question: Question, options: Options) -> Trial:
             shown.add((sample.kind, leave))
             named = zip("xyz", map(question.precision.show, sample.operands), strict=False)
             example = f"{', '.join(f'{name} = {text}' for name, text in named)} gave {str(given).lower()}"
-        tallies.append(Tally(sample.kind, leave, 1, int(given), int(wrong), example))
+        tallies.append(AnswerCounts(sample.kind, leave, 1, int(given), int(wrong), example))
         answers.append("?" if leave in (Liberty.NOT_FINITE, Liberty.RELAXED_COARSE) else "01"[given])
     return Trial(question, summed(tallies), "".join(answers))

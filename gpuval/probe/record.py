@@ -11,7 +11,7 @@ from gpuval.probe.truth import Liberty
 Trouble = Literal["unsupported", "crash", "timeout", "error"]
 
 
-class Tally(Struct, frozen=True):
+class AnswerCounts(Struct, frozen=True):
     """The answers on one kind of operand."""
 
     kind: str
@@ -24,14 +24,14 @@ class Tally(Struct, frozen=True):
 
 class Trial(Struct, frozen=True, omit_defaults=True):
     question: Question
-    tallies: tuple[Tally, ...] = ()
+    tallies: tuple[AnswerCounts, ...] = ()
     # "0" or "1" for each sample, or "?" where no epsilon could bind a device to an answer. Empty for a sweep.
     answers: str = ""
     trouble: Trouble | None = None
     reason: str = ""
 
     @property
-    def bugs(self) -> list[Tally]:
+    def bugs(self) -> list[AnswerCounts]:
         return [tally for tally in self.tallies if tally.wrong and not tally.liberty]
 
     @property
@@ -45,13 +45,13 @@ class ProbeRecord(Struct, frozen=True):
     trials: tuple[Trial, ...]
 
 
-def summed(tallies: Iterable[Tally]) -> tuple[Tally, ...]:
+def summed(tallies: Iterable[AnswerCounts]) -> tuple[AnswerCounts, ...]:
     """One for each kind and liberty, with its first example."""
-    sums: dict[tuple[str, Liberty | None], Tally] = {}
+    sums: dict[tuple[str, Liberty | None], AnswerCounts] = {}
     for new in tallies:
         key = (new.kind, new.liberty)
         if old := sums.get(key):
-            new = Tally(
+            new = AnswerCounts(
                 *key, old.tried + new.tried, old.true + new.true, old.wrong + new.wrong, old.example or new.example
             )
         sums[key] = new

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from gpuval.probe.jobs import Runner, count_true
 from gpuval.probe.questions import Question
-from gpuval.probe.record import Tally, summed
+from gpuval.probe.record import AnswerCounts, summed
 from gpuval.probe.samples import Sample
 from gpuval.probe.truth import answer, liberty
 
@@ -21,8 +21,10 @@ def chunks(question: Question) -> list[range]:
     return [range(start, stop) for start, stop in pairwise([*sorted(cuts), 1 << precision.width])]
 
 
-def sweep(runner: Runner, question: Question, parts: Iterable[range], advance: Callable[[], None]) -> tuple[Tally, ...]:
-    tallies: list[Tally] = []
+def sweep(
+    runner: Runner, question: Question, parts: Iterable[range], advance: Callable[[], None]
+) -> tuple[AnswerCounts, ...]:
+    tallies: list[AnswerCounts] = []
     for floats in parts:
         sample = Sample(question.precision.kind(floats.start), (floats.start,))
         right, true = answer(question, sample), count_true(runner, question, floats)
@@ -31,7 +33,7 @@ def sweep(runner: Runner, question: Question, parts: Iterable[range], advance: C
         if wrong and not any(tally.example and tally.kind == sample.kind for tally in tallies):
             first = floats.start if wrong == len(floats) else _first_wrong(runner, question, floats, right)
             example = f"x = {question.precision.show(first)} gave {str(not right).lower()}"
-        tallies.append(Tally(sample.kind, liberty(question, sample), len(floats), true, wrong, example))
+        tallies.append(AnswerCounts(sample.kind, liberty(question, sample), len(floats), true, wrong, example))
         advance()
     return summed(tallies)
 

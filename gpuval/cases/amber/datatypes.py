@@ -60,7 +60,7 @@ class DataType(NamedTuple):
         return bytes(data)
 
 
-class Member(NamedTuple):
+class StructMember(NamedTuple):
     name: str
     type: DataType
     offset: int | None
@@ -101,7 +101,7 @@ def format_type(name: str) -> DataType:
     raise InputError(f"{quoted(name)} is no data type, struct or format")
 
 
-def struct_type(members: Sequence[Member], stride: int | None, std140: bool) -> DataType:
+def struct_type(members: Sequence[StructMember], stride: int | None, std140: bool) -> DataType:
     """As in Amber, each member fills the struct's alignment, and only a scalar goes into the room left over."""
     if not 0 < sum(field.size for member in members for field in member.type.fields) <= MAX_SCALARS:
         raise InputError(f"a struct holds 1 to {MAX_SCALARS:,} scalars")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text
-from gpuval.cases.amber.datatypes import DataType, Member, convert, format_type, named_type, narrow, struct_type
+from gpuval.cases.amber.datatypes import DataType, StructMember, convert, format_type, named_type, narrow, struct_type
 from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script, Store
 from gpuval.cases.amber.words import Words, misspelt, outside, quoted, to_number
 from gpuval.runtime.job import ImageView, Sampler, Wrap
@@ -39,7 +39,7 @@ def _type(script: Script, name: str, std140: bool) -> DataType:
 def struct(script: Script, words: Words) -> None:
     name = words.fresh(script.structs)
     stride = words.options({"STRIDE": words.positive}).get("STRIDE")
-    layouts: tuple[list[Member], list[Member]] = ([], [])
+    layouts: tuple[list[StructMember], list[StructMember]] = ([], [])
     for type_name in words.statements(block=True):
         member = printable(words.take())
         given = words.options(dict.fromkeys(("OFFSET", "ARRAY_STRIDE", "MATRIX_STRIDE"), words.integer))
@@ -51,7 +51,7 @@ def struct(script: Script, words: Words) -> None:
             if option in given and given[option] not in (getattr(type_, natural) for type_ in types):
                 raise outside(f"an {option} that neither STD140 nor STD430 has")
         for members, type_ in zip(layouts, types, strict=True):
-            members.append(Member(member, type_, given.get("OFFSET")))
+            members.append(StructMember(member, type_, given.get("OFFSET")))
     script.structs[name] = struct_type(layouts[0], stride, False), struct_type(layouts[1], stride, True)
 
 

@@ -14,7 +14,7 @@ MAX_SCRIPT_BYTES = 64 << 20
 MAX_BUFFER_BYTES = 1 << 30  # of all a script's buffers together
 
 
-class Source(NamedTuple):
+class ScriptShader(NamedTuple):
     stage: str  # "compute", "fragment", "vertex" or "multi"
     language: str
     code: bytes
@@ -76,7 +76,7 @@ class ScriptPipeline:
 @dataclass
 class Script:
     path: Path
-    shaders: dict[str, Source] = field(default_factory=dict)
+    shaders: dict[str, ScriptShader] = field(default_factory=dict)
     files: dict[str, tuple[str, int]] = field(default_factory=dict)  # virtual: the text and its first line
     structs: dict[str, tuple[DataType, DataType]] = field(default_factory=dict)  # std430 and std140
     stores: dict[str, Store] = field(default_factory=dict)

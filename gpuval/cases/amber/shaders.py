@@ -5,7 +5,7 @@ from functools import partial
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text
 from gpuval.cases.amber.pipelines import STAGES, UNSUPPORTED_STAGES
-from gpuval.cases.amber.script import Script, Source
+from gpuval.cases.amber.script import Script, ScriptShader
 from gpuval.cases.amber.words import Words, quoted
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module, write_module
 from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
@@ -36,7 +36,7 @@ def shader(script: Script, words: Words) -> None:
     else:
         text, first_line = _virtual(script, words) if words.accept("VIRTUAL_FILE") else words.text()
         code = text.encode()
-    script.shaders[name] = Source(stage, language, code, env, file, first_line, words.place)
+    script.shaders[name] = ScriptShader(stage, language, code, env, file, first_line, words.place)
 
 
 def virtual_file(script: Script, words: Words) -> None:
@@ -51,12 +51,12 @@ def _virtual(script: Script, words: Words) -> tuple[str, int]:
     return script.files[name]
 
 
-def glsl_of(source: Source, env: str) -> GlslSource:
+def glsl_of(source: ScriptShader, env: str) -> GlslSource:
     text = source.code.decode().replace("\r\n", "\n")
     return GlslSource(text, source.stage[:4], _ENVS[source.env] if source.env else env, source.file.parent)
 
 
-def build_module(source: Source, optimisations: tuple[str, ...], env: str, located: bool) -> bytes:
+def build_module(source: ScriptShader, optimisations: tuple[str, ...], env: str, located: bool) -> bytes:
     """Little-endian. What glslc made is taken as valid, which spares most scripts a process for each shader.
 
     With `located`, the line information points into the script. Without, scripts that share a shader share its bytes.
@@ -75,7 +75,7 @@ def build_module(source: Source, optimisations: tuple[str, ...], env: str, locat
     return write_module(read_module(done.stdout, "the output of SHADER_OPTIMIZATION"))
 
 
-def _spirv(source: Source, env: str) -> bytes:
+def _spirv(source: ScriptShader, env: str) -> bytes:
     if source.language == "SPIRV-ASM":
         return assemble("\n" * (source.first_line - 1) + source.code.decode(), source.env or env, source.file.name)
     try:
