@@ -12,6 +12,21 @@ OUT = Path(__file__).resolve().parent.parent / "gpuval" / "spirv"
 CREDIT = "Derived from SPIRV-Headers, copyright The Khronos Group Inc., MIT licence (see NOTICE)."
 ENUMS = ("BuiltIn", "Capability", "Decoration", "Dim", "ExecutionMode", "ExecutionModel", "ImageFormat")
 ENUMS += ("ImageOperands", "Scope", "StorageClass")
+DOCSTRINGS = {
+    "Op": "The opcodes of SPIR-V's core instructions, named without their `Op`.",
+    "BuiltIn": "The built-in variables and constants, such as a fragment's position or an invocation's id.",
+    "Capability": "The capabilities: optional parts of SPIR-V that a module declares it uses.",
+    "Decoration": "The decorations: annotations on an id or a struct member, such as its binding or offset.",
+    "Dim": "The dimensionalities of an image type.",
+    "ExecutionMode": "The execution modes: settings of an entry point, such as its workgroup size.",
+    "ExecutionModel": "The execution models: the shader stages that an entry point can be for.",
+    "ImageFormat": "The texel formats that an image type can declare.",
+    "ImageOperands": "The mask bits that say which optional operands an image instruction has.",
+    "Scope": "The scopes: the sets of invocations that a barrier, an atomic or a group operation applies to.",
+    "StorageClass": "The storage classes: the kinds of memory that a variable can live in.",
+    "Glsl": "The opcodes of the extended instruction set GLSL.std.450.",
+    "DebugOp": "The opcodes of the extended instruction set NonSemantic.Shader.DebugInfo.100.",
+}
 EXTENDED = {
     "GLSL.std.450": "glsl.std.450",
     "OpenCL.std": "opencl.std.100",
@@ -57,7 +72,7 @@ def parameter_tables(own_kinds, kinds):
 
 
 def enum_class(name, members):
-    lines = [f"\n\nclass {name}:"]
+    lines = [f"\n\nclass {name}:", f'    """{DOCSTRINGS[name]}"""', ""]
     for member, value in members:
         member = f"_{member}" if member[0].isdigit() or keyword.iskeyword(member) else member
         lines.append(f"    {member}: Final = {number(value)}")

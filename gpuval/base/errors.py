@@ -2,12 +2,12 @@
 
 
 class GpuvalError(Exception):
-    """Anything that gpuval can explain to the user. The message names the file and the cause."""
+    """An error that gpuval can explain to the user. The message names the file and the cause."""
 
 
 class InputError(GpuvalError):
-    """A file or an option is bad."""
+    """An error in a file or an option that the user gave."""
 
 
 class UnsupportedError(GpuvalError):
-    """The device or gpuval lacks something, which the message names."""
+    """A refusal because the device or gpuval lacks something, which the message names."""

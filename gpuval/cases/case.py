@@ -19,7 +19,7 @@ MAX_NESTING = 32
 
 @dataclass(frozen=True)
 class Random:
-    """Uniform numbers in the shape that the shader gives them. Integers can reach `high`."""
+    """An input of uniform random numbers, in the shape that the shader gives it. Integers can reach `high`."""
 
     low: float = 0.0
     high: float = 1.0
@@ -32,6 +32,8 @@ class Random:
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A test case: a shader and its rewrite, with any inputs, sizes and expected outputs that the user fixes."""
+
     shader: Source
     passes: tuple[str, ...] = ()
     rewrite: Source | None = None  # made by another tool, in place of the passes

@@ -21,6 +21,8 @@ from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load
 
 @dataclass(frozen=True)
 class _Optimised:
+    """The outcome of `gpuval opt` for one input file."""
+
     name: str
     verdict: str  # rewritten, unchanged, invalid or error
     reason: str = ""
@@ -30,6 +32,8 @@ class _Optimised:
 
 @dataclass(frozen=True)
 class _Recipe:
+    """The passes and settings that `gpuval opt` applies to every file."""
+
     passes: Sequence[Pass]
     env: str
     timeout: float

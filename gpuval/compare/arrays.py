@@ -14,7 +14,7 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Two values agree if any one bound holds. With none, their bits must be equal."""
+    """The bounds within which two values count as equal. Any one is enough; with none, the bits must match."""
 
     ulp: int = 0  # for floats only, as are the next three
     atol: float = 0.0

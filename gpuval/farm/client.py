@@ -29,11 +29,11 @@ _MAX_CASUALTIES = 3  # work that takes devices down must not get to all of them
 
 
 class FarmLostError(DeviceError):
-    """The scheduler is gone, and with it all work in progress."""
+    """The loss of the farm's scheduler, and with it of all work in progress."""
 
 
 class Farm:
-    """Its coroutines run on a thread of its own, by way of `start`."""
+    """A client's connection to a farm. Its coroutines run on a thread of its own, by way of `start`."""
 
     def __init__(self, link: Link) -> None:
         self.link, self.lost = link, False

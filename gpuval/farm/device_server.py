@@ -39,6 +39,8 @@ _SELF_TEST_SECONDS = 20.0
 
 
 class DeviceServer:
+    """The server of one device at its host. It runs one Job at a time, and takes no work while its self-test fails."""
+
     def __init__(self, unit: FarmDevice, link: Link) -> None:
         self.unit, self.done, self._link = unit, 0, link
         self._pinned = pinned_device()

@@ -23,7 +23,7 @@ AUTHORITY = "ca.pem"
 
 
 class UnreachableError(DeviceError):
-    """The scheduler does not answer. It may later."""
+    """A failure to reach the farm's scheduler. A later try may work."""
 
 
 def require_dask() -> None:
@@ -33,6 +33,8 @@ def require_dask() -> None:
 
 @dataclass(frozen=True)
 class Link:
+    """The address of a farm's scheduler, and the TLS certificates to connect with."""
+
     host: str
     port: int
     tls: Path | None

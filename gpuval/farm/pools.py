@@ -14,7 +14,7 @@ Send = Callable[[Batch], list[Outputs]]
 
 
 class Proxy(Worker):
-    """Has no process of its own."""
+    """A Worker with no process of its own, which sends its Jobs to a device of the farm."""
 
     def __init__(self, device: Device, send: Send, *, backend: str, timeout: float, validate: bool = False) -> None:
         super().__init__(device, timeout=timeout)  # only the device's host needs the back end
@@ -43,6 +43,8 @@ def sender(farm: Farm) -> Send:
 
 
 class ProxyPool(DevicePool):
+    """A DevicePool whose Workers are Proxies."""
+
     def __init__(
         self, reach: Callable[[Device], Send], devices: Sequence[Device], settings: Settings, reference: Device | None
     ) -> None:
@@ -55,7 +57,7 @@ class ProxyPool(DevicePool):
 
 
 class FarmPool(ProxyPool):
-    """A client's DevicePool. It closes the Farm when it is done."""
+    """A client's pool of farm devices. It closes the Farm when it is done."""
 
     def __init__(self, farm: Farm, devices: Sequence[Device], settings: Settings, reference: Device | None) -> None:
         super().__init__(lambda _: sender(farm), devices, settings, reference)

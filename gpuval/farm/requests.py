@@ -27,6 +27,8 @@ class RequestServer(Protocol):
 
 @dataclass(frozen=True)
 class FarmRequest(Generic[Answer]):
+    """The base class of work that a client sends to any farm device of one kind."""
+
     # Each lane has its own thread at a device. A check may wait for a Batch on its reference, whose own check
     # waits for a Batch here: with one thread, neither would ever run.
     lane: ClassVar[str]
@@ -38,6 +40,8 @@ class FarmRequest(Generic[Answer]):
 
 @dataclass(frozen=True)
 class Batch(FarmRequest[list[Outputs]]):
+    """A request to run Jobs on a device and return their outputs."""
+
     lane = "batch"
     jobs: list[Job]
     backend: str
@@ -50,6 +54,8 @@ class Batch(FarmRequest[list[Outputs]]):
 
 @dataclass(frozen=True)
 class CheckRequest(FarmRequest[list[Result]]):
+    """A request to carry out a whole check at a device's host and return its Results."""
+
     lane = "check"
     work: Work
     reference: Device | None
@@ -66,6 +72,8 @@ LANES = (Batch.lane, CheckRequest.lane)
 
 @dataclass(frozen=True)
 class FarmReply:
+    """The answer to a FarmRequest: which device took it, whether it began, and its result or error."""
+
     unit: FarmDevice  # if it is set aside, the outcome counts for nothing
     begun: bool
     outcome: Any  # the request's answer, or a GpuvalError

@@ -21,6 +21,8 @@ def release() -> str:
 
 
 class FarmDevice(Struct, frozen=True):
+    """One device at one host of a farm, with its state and its load."""
+
     host: str
     device: Device
     address: str = ""  # of its Dask worker
@@ -33,6 +35,8 @@ class FarmDevice(Struct, frozen=True):
 
 
 class Roster(Struct, frozen=True):
+    """The scheduler's list of the devices that are on the farm now."""
+
     patience: float  # seconds to wait for a like device, when a kind has none left
     units: tuple[FarmDevice, ...]
 

@@ -17,7 +17,7 @@ from gpuval.farm.tuning import WithoutHttp, tune
 
 
 class _Scheduler(WithoutHttp, Scheduler):
-    pass
+    """Dask's scheduler, without its HTTP server."""
 
 
 def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> None:

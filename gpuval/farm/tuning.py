@@ -44,7 +44,7 @@ def tune(link: Link) -> Security:
 
 
 class WithoutHttp:
-    """Dask would open an HTTP port even with no dashboard, and without TLS."""
+    """A mixin that stops a Dask server's HTTP port, which would open even with no dashboard, and without TLS."""
 
     def start_http_server(self, *_: object, **__: object) -> None:
         pass

@@ -21,6 +21,8 @@ _RETEST_SECONDS = 5
 
 
 class _Worker(WithoutHttp, Worker):
+    """A Dask worker that serves one device, and has no HTTP server."""
+
     server: DeviceServer
 
 

@@ -11,7 +11,7 @@ from gpuval.spirv.ir import Instruction
 
 
 class PassError(GpuvalError):
-    """A pass failed on a module."""
+    """A failure of a pass on a module."""
 
     def __init__(self, message: str, pass_spec: str = "") -> None:
         super().__init__(message)
@@ -20,7 +20,7 @@ class PassError(GpuvalError):
 
 @dataclass(frozen=True)
 class Change:
-    """A pass's report of one site: it counts as tested when any of these instructions has run."""
+    """One site that a pass reports having rewritten. It counts as tested when any of its instructions has run."""
 
     instructions: Sequence[Instruction]
     note: str = ""
@@ -29,7 +29,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Pass:
-    """A subclass's fields are its options, and its docstring's first line is its summary."""
+    """A SPIR-V rewrite. A subclass's fields are its options, and its docstring's first line is its summary."""
 
     name: ClassVar[str] = ""
     # The analyses that are still right afterwards. `(Analysis,)` is all, for a pass that edits only through `ctx`.

@@ -14,7 +14,7 @@ _OPERANDS = {"loaded": (Subject.LOADED,), "computed": COMPUTED}
 
 
 class Agreement(Struct, frozen=True):
-    """Whether every device and stage gives the same answers, leaving aside NaN and infinity."""
+    """A finding on whether all devices and stages answer alike, NaN and infinity aside, or with which epsilon."""
 
     precision: Precision
     operands: str  # "loaded" or "computed"

@@ -10,7 +10,7 @@ _LOGICAL, _GLSL450 = 0, 1
 
 
 class ProbeEmitter(Builder):
-    """SPIR-V 1.0, which every device takes."""
+    """A builder of a shader with one basic block, in SPIR-V 1.0, which every device takes."""
 
     def __init__(self, model: int) -> None:
         ctx = Context(Module(memory_model=[Instruction(Op.MemoryModel, 0, 0, [_LOGICAL, _GLSL450])]))

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Status(StrEnum):
+    """The probe's verdict on one check."""
+
     OK = "ok"
     PERMITTED = "permitted"
     CURED = "cured"
@@ -27,7 +29,7 @@ class Status(StrEnum):
 
 
 class Check(Struct, frozen=True):
-    """One subject at one stage and precision, over all its opcodes and forms."""
+    """The probe's result for one subject at one stage and precision, over all its opcodes and rewritten forms."""
 
     stage: Stage
     precision: Precision
@@ -38,7 +40,7 @@ class Check(Struct, frozen=True):
 
 
 class Departure(Struct, frozen=True, kw_only=True):
-    """Answers other than IEEE 754's, gathered by their cause."""
+    """A group of answers that differ from IEEE 754's for one cause."""
 
     subject: Subject
     kind: str

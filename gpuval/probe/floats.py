@@ -8,6 +8,8 @@ from gpuval.spirv.ir.constants import bits_float, float_bits
 
 
 class Precision(StrEnum):
+    """A floating-point format that is probed, with arithmetic on its bit patterns."""
+
     SINGLE = "f32"
     RELAXED = "relaxed"  # 32 bits decorated RelaxedPrecision, GLSL's mediump
     HALF = "f16"

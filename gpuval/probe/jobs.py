@@ -13,7 +13,7 @@ from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Imag
 
 
 class Runner(Protocol):
-    """What the probe needs of a Worker."""
+    """Anything that runs a Job, such as a Worker."""
 
     def run(self, job: Job) -> Outputs: ...
 

@@ -19,11 +19,15 @@ MAX_EPSILON = 1000.0
 
 
 class Stage(StrEnum):
+    """The shader stage in which a question is asked."""
+
     COMPUTE = "compute"
     FRAGMENT = "fragment"
 
 
 class Subject(StrEnum):
+    """The floating-point behaviour that a question tests."""
+
     LOADED = "loaded operand"
     CANCELLATION = "cancellation"
     RESIDUE = "fma residue"
@@ -35,6 +39,8 @@ class Subject(StrEnum):
 
 
 class Compare(StrEnum):
+    """A SPIR-V opcode that tests floats for equality or inequality."""
+
     ORD_EQUAL = "OpFOrdEqual"
     UNORD_EQUAL = "OpFUnordEqual"
     ORD_NOT_EQUAL = "OpFOrdNotEqual"
@@ -67,6 +73,8 @@ def epsilon_text(epsilon: float) -> str:
 
 
 class Question(Struct, frozen=True):
+    """One floating-point expression to evaluate on a device, at one stage and precision."""
+
     stage: Stage
     precision: Precision
     subject: Subject
@@ -93,6 +101,8 @@ class Question(Struct, frozen=True):
 
 
 class Options(Struct, frozen=True, kw_only=True):
+    """The settings of a probe run, which decide its questions and their operands."""
+
     seed: int = 0
     exhaustive: bool = False
     epsilons: tuple[float, ...] = ()  # beside those that are always tried

@@ -12,7 +12,7 @@ Trouble = Literal["unsupported", "crash", "timeout", "error"]
 
 
 class AnswerCounts(Struct, frozen=True):
-    """The answers on one kind of operand."""
+    """The counts of a device's answers to one question on one kind of operand: tried, true and wrong."""
 
     kind: str
     liberty: Liberty | None  # None: a wrong answer is a bug
@@ -23,6 +23,8 @@ class AnswerCounts(Struct, frozen=True):
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
+    """A device's answers to one question, or the reason why it gave none."""
+
     question: Question
     tallies: tuple[AnswerCounts, ...] = ()
     # "0" or "1" for each sample, or "?" where no epsilon could bind a device to an answer. Empty for a sweep.
@@ -40,6 +42,8 @@ class Trial(Struct, frozen=True, omit_defaults=True):
 
 
 class ProbeRecord(Struct, frozen=True):
+    """All the answers of one device to the probe."""
+
     device: str
     driver: str
     trials: tuple[Trial, ...]

@@ -12,6 +12,8 @@ EXACT, INEXACT, APART = "exact zero", "rounding error", "far from zero"
 
 
 class Sample(NamedTuple):
+    """One set of operands for a question, and the kind of value that they stand for."""
+
     kind: str
     operands: tuple[int, ...]  # the bits of x, and of y and z where they are used
 

@@ -56,6 +56,8 @@ def vertex_module() -> bytes:
 
 
 class _Shader(ProbeEmitter):
+    """A builder of the shader that evaluates one question."""
+
     def __init__(self, question: Question) -> None:
         super().__init__(ExecutionModel.GLCompute if question.stage is Stage.COMPUTE else ExecutionModel.Fragment)
         self.question = question

@@ -19,7 +19,7 @@ _ROUNDING_STEPS = 8  # bounds the error of rounding three operands and three ope
 
 
 class Liberty(StrEnum):
-    """Why an answer other than IEEE 754's is no bug."""
+    """A rule of Vulkan or SPIR-V that permits an answer other than IEEE 754's."""
 
     FLUSH = "a denormal may be flushed to zero"
     NOT_FINITE = "a shader may be taken to meet no NaN or infinity"

@@ -15,6 +15,8 @@ QUIET_SECONDS = 1.0
 
 
 class _Bar:
+    """A thread-safe progress bar, which counts from the start and is drawn only once it is shown."""
+
     def __init__(self, total: int, label: str) -> None:
         self._total, self._label, self._done = total, label, 0
         self._lock = threading.Lock()

@@ -18,6 +18,8 @@ Words = list[int]
 
 
 class Declarations(Struct):
+    """The instructions before a SPIR-V module's first function: capabilities, entry points, types and variables."""
+
     minor: int  # of SPIR-V 1.x
     instructions: dict[str, list[Words]]  # the operands of each, by opcode
     in_order: list[tuple[str, Words]]

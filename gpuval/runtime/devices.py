@@ -16,6 +16,8 @@ _ADB = "adb:"
 
 
 class Device(Struct, frozen=True):
+    """A Vulkan device that Jobs can run on: what it is, and how to reach it."""
+
     index: int
     name: str  # Vulkan's name for it, or adb:SERIAL
     driver: str

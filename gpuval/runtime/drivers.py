@@ -30,14 +30,20 @@ _CACHE_VERSION = 1
 
 
 class _Icd(Struct):
+    """The entry of a Vulkan driver manifest that names the driver's library."""
+
     library_path: str
 
 
 class _Manifest(Struct):
+    """A Vulkan driver's JSON manifest, as far as gpuval reads it."""
+
     ICD: _Icd
 
 
 class _Cache(Struct):
+    """The saved list of each driver's devices, which spares starting every driver on each run."""
+
     version: int
     drivers: dict[str, tuple[str, tuple[Identity, ...]]]  # by manifest: its fingerprint and its devices
 

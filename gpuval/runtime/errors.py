@@ -4,24 +4,24 @@ from gpuval.base.errors import GpuvalError, UnsupportedError
 
 
 class CrashError(GpuvalError):
-    """The driver died or failed on a Job."""
+    """A driver's crash or failure on a Job."""
 
 
 class CompileError(CrashError):
-    """The driver lived, but would not make a pipeline of a valid module."""
+    """A driver's refusal to compile a valid module into a pipeline. The driver did not crash."""
 
 
 class DeviceTimeoutError(GpuvalError):
-    """The driver did not finish a Job within the time limit."""
+    """A driver's failure to finish a Job within the time limit."""
 
 
 class DeviceError(GpuvalError):
-    """The device could not be reached. This is never a shader's fault."""
+    """A failure to reach the device. This is never a shader's fault."""
 
 
 class FilterUnsupportedError(UnsupportedError):
-    """The device cannot sample an image's format with linear filtering. Nearest filtering may still work."""
+    """A refusal because the device cannot filter an image's format linearly. Nearest filtering may still work."""
 
 
 class ValidationLayerError(GpuvalError):
-    """The Khronos validation layer objected to a Job."""
+    """An error that the Khronos validation layer reported on a Job."""

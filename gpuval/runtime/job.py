@@ -25,6 +25,8 @@ Wrap = Literal["repeat", "mirrored_repeat", "clamp_to_edge", "clamp_to_border", 
 
 
 class Buffer(Struct, frozen=True, tag="buffer", omit_defaults=True):
+    """A buffer and its initial bytes."""
+
     data: bytes
     # (byte offset, buffer name): the device writes that buffer's 64-bit address there.
     # A Read gives back the bytes of `data` at those places, so that outputs do not depend on addresses.
@@ -32,6 +34,8 @@ class Buffer(Struct, frozen=True, tag="buffer", omit_defaults=True):
 
 
 class Image(Struct, frozen=True, tag="image", omit_defaults=True):
+    """An image: its format, its dimensions and its initial texels."""
+
     format: str  # "R32G32B32A32_SFLOAT", "D32_SFLOAT"
     size: tuple[int, int, int]
     # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image takes one texel for all
@@ -44,6 +48,8 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
 
 
 class Sampler(Struct, frozen=True, tag="sampler", omit_defaults=True):
+    """A sampler: how an image is filtered, wrapped and compared when a shader samples it."""
+
     mag_filter: Literal["nearest", "linear"] = "nearest"
     min_filter: Literal["nearest", "linear"] = "nearest"
     mip_filter: Literal["nearest", "linear"] = "nearest"
@@ -59,6 +65,8 @@ Resource = Buffer | Image | Sampler
 
 
 class Descriptor(Struct, frozen=True, omit_defaults=True):
+    """One descriptor: the resource that a shader sees through it, and which part of that resource."""
+
     resource: str
     sampler: str | None = None  # for a combined image sampler
     format: str | None = None  # for a texel buffer
@@ -68,6 +76,8 @@ class Descriptor(Struct, frozen=True, omit_defaults=True):
 
 
 class Binding(Struct, frozen=True, omit_defaults=True):
+    """The descriptors at one set and binding number."""
+
     set: int
     binding: int
     kind: DescriptorKind
@@ -76,12 +86,16 @@ class Binding(Struct, frozen=True, omit_defaults=True):
 
 
 class Shader(Struct, frozen=True, omit_defaults=True):
+    """An entry point of one of the Job's modules, with values for its specialisation constants."""
+
     module: str
     entry: str = "main"
     spec: tuple[tuple[int, bytes], ...] = ()  # (SpecId, value)
 
 
 class Dispatch(Struct, frozen=True, tag="dispatch", omit_defaults=True):
+    """A step that runs a compute shader over a grid of workgroups."""
+
     shader: Shader
     bindings: tuple[Binding, ...]
     groups: tuple[int, int, int]
@@ -89,6 +103,8 @@ class Dispatch(Struct, frozen=True, tag="dispatch", omit_defaults=True):
 
 
 class Attribute(Struct, frozen=True, omit_defaults=True):
+    """A vertex attribute: the buffer and format that feed one input location of a vertex shader."""
+
     location: int
     buffer: str
     format: str
@@ -97,13 +113,15 @@ class Attribute(Struct, frozen=True, omit_defaults=True):
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
+    """A colour attachment: the image and mip level that one output location of a fragment shader writes."""
+
     location: int
     image: str
     mip: int = 0
 
 
 class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
-    """Draws over what the targets hold, with no culling or blending. Counter-clockwise is the front."""
+    """A step that draws over what the targets hold, with no culling or blending. Counter-clockwise is the front."""
 
     vertex: Shader
     fragment: Shader
@@ -119,25 +137,29 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
 
 
 class Clear(Struct, frozen=True, tag="clear"):
+    """A step that fills an image with one colour or depth."""
+
     image: str
     color: tuple[float, float, float, float]
 
 
 class Copy(Struct, frozen=True, tag="copy"):
-    """The packed bytes of a buffer or image into another, as far as the shorter goes."""
+    """A step that copies the packed bytes of a buffer or image into another, as far as the shorter goes."""
 
     source: str
     target: str
 
 
 class Write(Struct, frozen=True, tag="write"):
+    """A step that overwrites part of a buffer with bytes from the host."""
+
     buffer: str
     offset: int
     data: bytes
 
 
 class Read(Struct, frozen=True, tag="read"):
-    """Puts the resource's packed bytes, as they are at this step, into the Outputs."""
+    """A step that reads back a resource's packed bytes, as they are at that point, into the Outputs."""
 
     resource: str
     label: str
@@ -147,6 +169,8 @@ Step = Dispatch | Draw | Clear | Copy | Write | Read
 
 
 class Job(Struct, frozen=True):
+    """One self-contained run on a device: SPIR-V modules, resources, and the steps that use them."""
+
     modules: dict[str, bytes]  # valid little-endian SPIR-V
     resources: dict[str, Resource]
     steps: tuple[Step, ...]
@@ -157,6 +181,8 @@ class Job(Struct, frozen=True):
 
 
 class Outputs(Struct, frozen=True):
+    """The bytes that a Job read back, and what the run cost."""
+
     data: dict[str, bytes]  # by the label of each Read
     driver_seconds: float = 0.0  # CPU time spent inside the driver, where it can be measured
     round_trips: int = 0  # how often the host waited for a remote device

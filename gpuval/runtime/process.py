@@ -49,7 +49,10 @@ def error_in(reply: Reply) -> GpuvalError | None:
 
 
 class Process:
-    """Raises TimeoutError, EOFError or ConnectionError when the child hangs or dies; `death` then says why."""
+    """The parent's handle on the child process that holds a driver.
+
+    Raises TimeoutError, EOFError or ConnectionError when the child hangs or dies; `death` then says why.
+    """
 
     def __init__(self, hello: Hello) -> None:
         environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices

@@ -10,6 +10,8 @@ from gpuval.runtime.job import Image
 
 
 class Format(Struct, frozen=True):
+    """The properties of a Vulkan format: texel size, numeric type, and whether it has depth or stencil."""
+
     size: int  # of a packed texel
     numeric: str
     depth: bool = False
@@ -17,12 +19,16 @@ class Format(Struct, frozen=True):
 
 
 class FeatureStruct(Struct, frozen=True):
+    """A Vulkan struct of device features, with the versions and extensions that provide it."""
+
     type: int
     providers: tuple[str, ...]  # any one of these versions and extensions brings it
     features: tuple[str, ...]
 
 
 class Registry(Struct, frozen=True):
+    """The tables that the runtime needs from Khronos's Vulkan registry and SPIR-V grammar."""
+
     opcodes: dict[int, str]
     least_operands: dict[str, int]
     execution_modes: dict[int, str]

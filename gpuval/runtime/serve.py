@@ -22,6 +22,8 @@ _LAYER_NOISE = re.compile(r"Object \d+: [^;]*;|\| MessageID = \w+( \|)?|Objects:
 
 
 class Backend(Protocol):
+    """The interface of what runs Jobs inside the worker process: plain Vulkan or Kompute."""
+
     def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         """May empty `blobs`, to free them before the outputs are read."""
 

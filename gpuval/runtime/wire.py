@@ -14,7 +14,7 @@ _JOIN_BELOW = 1 << 16
 
 
 class Route(Struct, frozen=True, omit_defaults=True):
-    """How a worker reaches one device."""
+    """The way to one device: its Vulkan loader and driver, and the relay if it is remote."""
 
     loader: str = "libvulkan.so.1"
     icd: str = ""  # the manifest of the one driver to load
@@ -28,6 +28,8 @@ class Route(Struct, frozen=True, omit_defaults=True):
 
 
 class Identity(Struct, frozen=True):
+    """A device's name, driver and versions, as Vulkan reports them."""
+
     model: str
     driver: str
     driver_version: str
@@ -37,6 +39,8 @@ class Identity(Struct, frozen=True):
 
 
 class Hello(Struct, frozen=True):
+    """The first message to a worker process: which device and back end to open."""
+
     route: Route
     backend: str | None  # None only lists the driver's devices
     validate: bool = False
@@ -50,11 +54,15 @@ class JobShape(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, array_like=True):
+    """The message that asks a worker process to run one Job. The resources' bytes follow it."""
+
     slot: int
     shape: msgspec.Raw  # the JobShape that the slot holds from now on, or nil to use the one it has
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
+    """A worker process's answer: the labels of a Job's outputs, a list of devices, or an error."""
+
     labels: tuple[str, ...] = ()
     devices: tuple[Identity, ...] = ()
     driver_seconds: float = 0.0
@@ -64,6 +72,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
 
 class Channel:
+    """One end of the socket between a Worker and its process, which carries whole messages."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self._reader = connection.makefile("rb", 1 << 16)

@@ -27,7 +27,10 @@ _SAME_SHAPE = msgspec.Raw(msgspec.msgpack.encode(None))
 
 
 class Worker:
-    """A crash or a hang costs one Job: the next one starts a new process."""
+    """A runner of Jobs on one device, with the driver in a child process.
+
+    A crash or a hang costs one Job: the next one starts a new process.
+    """
 
     def __init__(
         self, device: Device, *, backend: str = "vulkan", timeout: float = 10.0, validate: bool = False

@@ -7,6 +7,8 @@ from typing import Final
 
 
 class Op:
+    """The opcodes of SPIR-V's core instructions, named without their `Op`."""
+
     Nop: Final = 0
     Undef: Final = 1
     SourceContinued: Final = 2
@@ -881,6 +883,8 @@ class Op:
 
 
 class BuiltIn:
+    """The built-in variables and constants, such as a fragment's position or an invocation's id."""
+
     Position: Final = 0
     PointSize: Final = 1
     ClipDistance: Final = 3
@@ -1012,6 +1016,8 @@ class BuiltIn:
 
 
 class Capability:
+    """The capabilities: optional parts of SPIR-V that a module declares it uses."""
+
     Matrix: Final = 0
     Shader: Final = 1
     Geometry: Final = 2
@@ -1302,6 +1308,8 @@ class Capability:
 
 
 class Decoration:
+    """The decorations: annotations on an id or a struct member, such as its binding or offset."""
+
     RelaxedPrecision: Final = 0
     SpecId: Final = 1
     Block: Final = 2
@@ -1455,6 +1463,8 @@ class Decoration:
 
 
 class Dim:
+    """The dimensionalities of an image type."""
+
     _1D: Final = 0
     _2D: Final = 1
     _3D: Final = 2
@@ -1466,6 +1476,8 @@ class Dim:
 
 
 class ExecutionMode:
+    """The execution modes: settings of an entry point, such as its workgroup size."""
+
     Invocations: Final = 0
     SpacingEqual: Final = 1
     SpacingFractionalEven: Final = 2
@@ -1567,6 +1579,8 @@ class ExecutionMode:
 
 
 class ExecutionModel:
+    """The execution models: the shader stages that an entry point can be for."""
+
     Vertex: Final = 0
     TessellationControl: Final = 1
     TessellationEvaluation: Final = 2
@@ -1587,6 +1601,8 @@ class ExecutionModel:
 
 
 class ImageFormat:
+    """The texel formats that an image type can declare."""
+
     Unknown: Final = 0
     Rgba32f: Final = 1
     Rgba16f: Final = 2
@@ -1632,6 +1648,8 @@ class ImageFormat:
 
 
 class ImageOperands:
+    """The mask bits that say which optional operands an image instruction has."""
+
     _None: Final = 0
     Bias: Final = 1
     Lod: Final = 2
@@ -1652,6 +1670,8 @@ class ImageOperands:
 
 
 class Scope:
+    """The scopes: the sets of invocations that a barrier, an atomic or a group operation applies to."""
+
     CrossDevice: Final = 0
     Device: Final = 1
     Workgroup: Final = 2
@@ -1662,6 +1682,8 @@ class Scope:
 
 
 class StorageClass:
+    """The storage classes: the kinds of memory that a variable can live in."""
+
     UniformConstant: Final = 0
     Input: Final = 1
     Uniform: Final = 2
@@ -1694,6 +1716,8 @@ class StorageClass:
 
 
 class Glsl:
+    """The opcodes of the extended instruction set GLSL.std.450."""
+
     Round: Final = 1
     RoundEven: Final = 2
     Trunc: Final = 3
@@ -1778,6 +1802,8 @@ class Glsl:
 
 
 class DebugOp:
+    """The opcodes of the extended instruction set NonSemantic.Shader.DebugInfo.100."""
+
     DebugInfoNone: Final = 0
     DebugCompilationUnit: Final = 1
     DebugTypeBasic: Final = 2

@@ -9,6 +9,8 @@ from gpuval.spirv.ir.binary import read_module, write_module
 
 
 class Faulty:
+    """A Worker with planted faults, which alter each module on its way to a real driver."""
+
     def __init__(self, worker, *faults):
         self.worker, self.device, self.faults = worker, worker.device, faults
 

@@ -38,6 +38,8 @@ def script(path, text):
 
 
 class Board:
+    """A stand-in for an Android device: a real adbd on this machine."""
+
     def __init__(self, folder):
         self.folder = folder
         (android,) = HOST.glob("usr/lib/*/android")

@@ -53,7 +53,7 @@ def compute(body, declarations=""):
 
 
 class Named(Context):
-    """`ctx["x"]` is the id named x, and `ctx.inst("x")` its instruction."""
+    """A Context with look-up by debug name: `ctx["x"]` is the id named x, and `ctx.inst("x")` its instruction."""
 
     @classmethod
     def of(cls, binary):

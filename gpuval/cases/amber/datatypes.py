@@ -27,12 +27,16 @@ _NUMERIC = {"f": "SFLOAT", "i": "SINT", "u": "UINT"}
 
 
 class Scalar(NamedTuple):
+    """One scalar within a buffer's element: its name, type and byte offset."""
+
     name: str  # as it follows the element's: ".position.x"
     dtype: str
     offset: int
 
 
 class DataType(NamedTuple):
+    """The type of a buffer's elements, with its layout in memory."""
+
     fields: tuple[Field, ...]  # of one element, in the order that a script gives values
     size: int
     align: int
@@ -61,6 +65,8 @@ class DataType(NamedTuple):
 
 
 class StructMember(NamedTuple):
+    """A member of a STRUCT, with its OFFSET if the script gives one."""
+
     name: str
     type: DataType
     offset: int | None

@@ -34,6 +34,8 @@ _CELL = [(1, 1), (0, 1), (0, 0), (1, 1), (0, 0), (1, 0)]
 
 
 class Vertices(NamedTuple):
+    """The vertex input of one draw: topology, vertex count and attributes."""
+
     topology: Topology
     total: int
     attributes: tuple[Attribute, ...]

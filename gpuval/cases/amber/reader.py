@@ -23,6 +23,8 @@ MAX_COMMANDS = 100_000  # with each REPEAT written out
 
 @dataclass(frozen=True)
 class Program:
+    """A script that is ready to run: one Job, and the expectations on what that reads back."""
+
     job: Job
     expectations: tuple[Expectation, ...]
     snapshots: tuple[Snapshot, ...]  # all that the Job reads back

@@ -15,6 +15,8 @@ MAX_BUFFER_BYTES = 1 << 30  # of all a script's buffers together
 
 
 class ScriptShader(NamedTuple):
+    """A shader that a script declares with SHADER: its code, and where that came from."""
+
     stage: str  # "compute", "fragment", "vertex" or "multi"
     language: str
     code: bytes
@@ -25,6 +27,8 @@ class ScriptShader(NamedTuple):
 
 
 class Attached(NamedTuple):
+    """A shader as attached to a pipeline, with its entry point, specialisation constants and spirv-opt flags."""
+
     shader: str
     entry: str = "main"
     spec: tuple[tuple[int, bytes], ...] = ()
@@ -59,7 +63,7 @@ class Store:
 
 @dataclass(eq=False)
 class ScriptPipeline:
-    """Its bindings, targets and attributes name Stores."""
+    """A PIPELINE of a script. Its bindings, targets and attributes name Stores."""
 
     graphics: bool
     shaders: dict[str, Attached] = field(default_factory=dict)  # by stage
@@ -75,6 +79,8 @@ class ScriptPipeline:
 
 @dataclass
 class Script:
+    """The declarations of one script: its shaders, buffers, samplers, pipelines and device requirements."""
+
     path: Path
     shaders: dict[str, ScriptShader] = field(default_factory=dict)
     files: dict[str, tuple[str, int]] = field(default_factory=dict)  # virtual: the text and its first line

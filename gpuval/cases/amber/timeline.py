@@ -15,7 +15,10 @@ Colour = tuple[float, float, float, float]
 
 
 class Timeline:
-    """A name in a script holds no space, so the names made here with one are free."""
+    """A builder of one Job's resources and steps, and of the expectations, from a script's commands in order.
+
+    A name in a script holds no space, so a name made here with one cannot clash.
+    """
 
     def __init__(self, script: Script) -> None:
         self.script = script

@@ -19,6 +19,8 @@ _TEXT_END = re.compile(r"\bEND\s*(#.*)?$")
 
 
 class Place(NamedTuple):
+    """A position in a script, for messages: a line number and the command on that line."""
+
     line: int
     command: str
 
@@ -61,6 +63,8 @@ def to_number(word: str) -> Number:
 
 
 class Words:
+    """The tokeniser of a script: a cursor that gives its statements, and the words of each in turn."""
+
     def __init__(self, text: str) -> None:
         self._lines = re.split(r"\r\n?|\n", text)
         self._read = 0  # lines

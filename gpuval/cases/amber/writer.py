@@ -37,7 +37,7 @@ _KINDS = {"storage_buffer": "storage", "uniform_buffer": "uniform"}
 
 
 class ExpectedScalar(NamedTuple):
-    """The bytes of one scalar that a Read must give."""
+    """One scalar that a written script checks with EXPECT: where it is in a Read, and the bytes it must have."""
 
     label: str
     offset: int
@@ -46,7 +46,7 @@ class ExpectedScalar(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """How a resource is declared: its bytes as integers, and for texels a typed twin."""
+    """A resource as a written script declares it: an integer type for its bytes, and a format if it has texels."""
 
     integers: str
     dtype: str
@@ -143,6 +143,8 @@ def _sampler(name: str, sampler: Sampler) -> str:
 
 
 class _Writer:
+    """A builder of AmberScript text from Jobs."""
+
     def __init__(self, checks: Sequence[ExpectedScalar]) -> None:
         self._checks = checks
         self._names: dict[object, str] = {}

@@ -25,6 +25,8 @@ _INHERITED = (Decoration.RelaxedPrecision, Decoration.FPFastMathMode)
 
 @dataclass(frozen=True)
 class _Compare:
+    """A float comparison with zero that is to be rewritten, and the epsilon to use for it."""
+
     inst: Instruction
     block: Block
     operand: int

@@ -56,7 +56,7 @@ def _function_key(side: Shapes, function: Function, level: int) -> Hashable:
 
 
 class _Blocks:
-    """One side's blocks in one function."""
+    """The basic blocks of the original or the rewritten function, each with fingerprints to match it by."""
 
     def __init__(self, side: Shapes, function: Function) -> None:
         self.all = function.blocks
@@ -77,7 +77,10 @@ class _Blocks:
 
 
 class BlockMatcher:
-    """Starts from blocks that are sure, and spreads along the branches with less and less demand for likeness."""
+    """A pairing of a function's basic blocks before and after a rewrite.
+
+    It starts from the sure pairs and spreads along the branches, asking for less and less likeness.
+    """
 
     def __init__(self, old: Shapes, new: Shapes, ours: Function, theirs: Function) -> None:
         self._old, self._new = _Blocks(old, ours), _Blocks(new, theirs)

@@ -21,6 +21,8 @@ _EXIT_SECONDS = 3.0
 
 
 class RemotePort:
+    """A Port to a driver on another device, such as a phone, through the relay program that runs there."""
+
     def __init__(self, route: Route) -> None:
         self._serial = route.serial
         self._name = f"the relay on adb:{route.serial}" if route.serial else "the relay"

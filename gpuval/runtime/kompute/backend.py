@@ -26,11 +26,15 @@ _PROPERTIES = ("VK_VERSION_", "VK_SUBGROUP_", "shaderDenorm", "shaderRoundingMod
 
 
 class _Program(NamedTuple):
+    """A compiled Kompute algorithm, with the tensor for each buffer range that it binds."""
+
     algorithm: Any
     tensors: dict[Span, Any]
 
 
 class Kompute:
+    """The back end that runs compute Jobs through the Kompute library."""
+
     def __init__(self, hello: Hello, port: LocalPort, physical: Physical) -> None:
         self._port = port
         self._physical = physical

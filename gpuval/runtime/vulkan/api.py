@@ -9,7 +9,7 @@ from gpuval.runtime.vulkan.port import CallResult, Port
 
 
 class Call(NamedTuple):
-    """A call with its arguments laid out, which can be made again and again."""
+    """A Vulkan call with its arguments already laid out in memory, so that it can be repeated cheaply."""
 
     frame: bytes
     function: int
@@ -18,6 +18,8 @@ class Call(NamedTuple):
 
 
 class Api:
+    """A table of Vulkan functions, called by name through a Port."""
+
     def __init__(self, port: Port) -> None:
         self.port = port
         self._functions: dict[str, CallResult] = {

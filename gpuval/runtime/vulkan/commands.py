@@ -22,7 +22,7 @@ _FLOAT_MAX = 3.4028234663852886e38
 
 
 class Push(NamedTuple):
-    """Stands among the commands for the push constants, whose bytes each Job brings."""
+    """A placeholder for vkCmdPushConstants in a list of commands, since each Job brings its own bytes."""
 
     pipeline: Pipeline
     buffer: str | None
@@ -55,6 +55,8 @@ def transfer_buffers(shape: JobShape) -> dict[Hashable, int]:
 
 
 class CommandRecorder:
+    """A translator from a Job's steps to Vulkan commands, with the barriers between them."""
+
     def __init__(
         self,
         api: Api,

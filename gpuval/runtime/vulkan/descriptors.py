@@ -12,7 +12,10 @@ from gpuval.runtime.vulkan.resources import Resources
 
 
 class Descriptors:
-    """Made in three stages, each of which needs the device's answers to the one before."""
+    """The descriptor sets and framebuffers of a Job's steps.
+
+    They are made in three stages, each of which needs the device's answers to the one before.
+    """
 
     def __init__(self, owner: Owner, pipelines: dict[Dispatch | Draw, Pipeline]) -> None:
         self._owner = owner

@@ -32,6 +32,8 @@ _ALWAYS = {
 
 
 class LogicalDevice:
+    """A VkDevice and its one queue."""
+
     def __init__(self, physical: Physical, extensions: set[str]) -> None:
         self.physical = physical
         self.api = api = physical.api
@@ -49,7 +51,7 @@ class LogicalDevice:
 
 
 class Owner:
-    """Makes Vulkan objects, and destroys them together."""
+    """A group of Vulkan objects that are destroyed together."""
 
     def __init__(self, device: LogicalDevice) -> None:
         self.device = device

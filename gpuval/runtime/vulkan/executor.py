@@ -19,6 +19,8 @@ _COMPILING_CALLS = ("vkCreateComputePipelines", "vkCreateGraphicsPipelines")
 
 
 class Executor:
+    """The Vulkan back end. It runs Jobs on one physical device, and keeps their objects for reuse."""
+
     def __init__(self, physical: Physical) -> None:
         self._physical = physical
         self._plans: dict[int, tuple[JobShape, PreparedJob]] = {}

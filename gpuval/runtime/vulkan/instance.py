@@ -58,6 +58,8 @@ _VENDORS = {
 
 
 class Instance:
+    """A VkInstance, from which the physical devices are listed."""
+
     def __init__(self, port: Port, validate: bool) -> None:
         self.api = api = Api(port)
         api.load("GetInstanceProcAddr", 0, _GLOBAL_FUNCTIONS)

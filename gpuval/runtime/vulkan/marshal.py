@@ -19,7 +19,7 @@ _UNSIGNED = {1: "<B", 2: "<H", 4: "<I", 8: "<Q"}
 
 
 class Out:
-    """Memory that the callee fills. It stands for a pointer, and has the answer after the call."""
+    """An output parameter of a Vulkan call: memory that the driver fills, to be read after the call."""
 
     answer: CallResult
 
@@ -36,20 +36,20 @@ class Out:
 
 
 class Next(NamedTuple):
-    """A struct for a pNext, whose type the field cannot tell."""
+    """A struct for a pNext field, with its type's name, which the field itself does not give."""
 
     type_name: str
     fields: Fields
 
 
 class Chain(NamedTuple):
-    """Structs for a pNext that the binding may be too old to know: the sType and the members' bytes of each."""
+    """A pNext chain as raw bytes, each struct with its sType, for structs that the binding may be too old to know."""
 
     links: list[tuple[int, bytes]]
 
 
 class Frame:
-    """The bytes that one call needs at `base`."""
+    """The memory that one Vulkan call's pointer arguments point into, laid out for the address `base`."""
 
     def __init__(self, base: int) -> None:
         self.base = base

@@ -46,6 +46,8 @@ def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
 
 
 class _Needs:
+    """A check of a Job against a device's features and limits, which also collects the extensions to enable."""
+
     def __init__(self, physical: Physical, shape: JobShape) -> None:
         self.physical = physical
         self.within = physical.within

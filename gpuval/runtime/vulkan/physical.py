@@ -28,6 +28,8 @@ def property_struct(api: Api, handle: int, type_name: str) -> Any:
 
 
 class Physical:
+    """A VkPhysicalDevice, with the versions, extensions, features, limits and formats that it supports."""
+
     lacker = "the device"  # whom a message blames
 
     def __init__(self, api: Api, handle: int, instance_minor: int) -> None:

@@ -16,6 +16,8 @@ _LEAST_PUSH_BYTES = 128  # every device has these, and a module that reads past 
 
 
 class _Stage(NamedTuple):
+    """One shader stage of a pipeline: its SPIR-V, entry point and specialisation constants."""
+
     name: str
     code: bytes
     entry: str
@@ -23,6 +25,8 @@ class _Stage(NamedTuple):
 
 
 class _Raster(NamedTuple):
+    """The fixed-function state of a graphics pipeline: attachments, topology and vertex input."""
+
     attachments: tuple[tuple[str, int], ...]  # format and samples
     colours: tuple[int, ...]  # these three are indices into the attachments
     inputs: tuple[int, ...]
@@ -32,7 +36,7 @@ class _Raster(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """All that a pipeline depends on."""
+    """A description of all that a pipeline is compiled from. It is the key of the pipeline cache."""
 
     stages: tuple[_Stage, ...]
     bindings: tuple[tuple[int, int, str, int], ...]  # set, binding, kind and count
@@ -87,6 +91,8 @@ def _raster(job: Job, draw: Draw) -> _Raster:
 
 
 class Pipeline:
+    """A compiled VkPipeline, with its layouts and, for a draw, its render pass."""
+
     def __init__(self, device: LogicalDevice, recipe: Recipe) -> None:
         self.owner = owner = Owner(device)
         self.stages = "|".join(stage.name for stage in recipe.stages)
@@ -128,6 +134,8 @@ class Pipeline:
 
 
 class Pipelines:
+    """A cache of compiled pipelines, which drops the least recently used."""
+
     def __init__(self, device: LogicalDevice) -> None:
         self._device = device
         self._kept: OrderedDict[Recipe, Pipeline] = OrderedDict()

@@ -14,6 +14,8 @@ _FOR_EVER = (1 << 64) - 1  # the parent holds the time limit, since only ending 
 
 
 class PreparedJob:
+    """The Vulkan objects and commands for one JobShape, ready to run with any Job's data of that shape."""
+
     def __init__(
         self, device: LogicalDevice, shape: JobShape, usage: Usage, pipelines: dict[Dispatch | Draw, Pipeline]
     ) -> None:

@@ -17,7 +17,7 @@ ARENA_BYTES = 64 << 20  # untouched pages cost nothing
 
 
 class CallError(GpuvalError):
-    """A Vulkan function returned an error. What was queued after it did not happen."""
+    """An error code that a Vulkan function returned. The operations queued after that call did not happen."""
 
     def __init__(self, function: str, code: int) -> None:
         self.function, self.result = function, result_name(code)
@@ -30,6 +30,8 @@ def check_result(function: str, register: int) -> None:
 
 
 class CallResult:
+    """The bytes that a call or a memory read gives back. Asking for them waits until the Port has them."""
+
     __slots__ = ("_port", "received")
 
     def __init__(self, port: "Port", received: bytes | None = None) -> None:
@@ -49,6 +51,8 @@ class CallResult:
 
 
 class Port(Protocol):
+    """The interface to a Vulkan driver, local or remote: write its memory, read its memory, call a function."""
+
     arena: int  # the address of ARENA_BYTES for the arguments of a call
     entry: int  # the address of vkGetInstanceProcAddr
     round_trips: int
@@ -66,7 +70,7 @@ class Port(Protocol):
 
 
 class LocalPort:
-    """Calls the loader in this process, at once."""
+    """A Port to the Vulkan loader in this process. Each operation happens at once."""
 
     round_trips = 0
 

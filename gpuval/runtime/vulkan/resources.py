@@ -22,13 +22,18 @@ _MEMORY = {
 
 
 class _Placed(NamedTuple):
+    """A buffer or image, and its offset in a memory allocation."""
+
     key: Hashable
     handle: int
     offset: int
 
 
 class Resources:
-    """Buffers live in mapped memory. One that has an image's name carries that image's packed bytes."""
+    """The Vulkan buffers, images and samplers of one JobShape.
+
+    Buffers live in mapped memory. One that has an image's name is that image's staging buffer.
+    """
 
     def __init__(self, owner: Owner, shape: JobShape, usage: Usage, extra: dict[Hashable, int]) -> None:
         self._owner = owner

@@ -32,6 +32,8 @@ TRANSFER = "BUFFER_USAGE_TRANSFER_SRC_BIT|BUFFER_USAGE_TRANSFER_DST_BIT"  # an i
 
 
 class Usage:
+    """The ways in which a Job uses each resource, and the Vulkan usage flags and format features that those need."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._uses = list(dict.fromkeys(_uses(job)))

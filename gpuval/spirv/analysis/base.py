@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Analysis:
-    """Facts about a module. It either follows an edit, or says that the edit spoils it and is built again on next use.
+    """The base class of cached facts about a module. An edit either updates one, or has it rebuilt on next use.
 
     An instruction that changes in place is removed, then added.
     """
@@ -36,7 +36,7 @@ class Analysis:
 
 
 class FunctionAnalysis(Analysis):
-    """Facts about one function. It hears only of edits in that function."""
+    """An analysis of one function. It is told only of edits in that function."""
 
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx)

@@ -33,13 +33,15 @@ def reverse_post_order(start: int, edges: Graph) -> list[int]:
 
 
 class FlowAnalysis(FunctionAnalysis):
-    """One that only a change of control flow spoils."""
+    """An analysis of one function that stays valid until its control flow changes."""
 
     def spoiled_by(self, inst: Instruction) -> bool:
         return inst.opcode in _FLOW_OPS
 
 
 class Cfg(FlowAnalysis):
+    """The control-flow graph of a function: each block's successors and predecessors."""
+
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         self.blocks = {block.id: block for block in function.blocks}
@@ -79,6 +81,8 @@ def _immediate_dominators(edges: Graph) -> dict[int, int]:
 
 
 class _Tree(FlowAnalysis):
+    """A dominator tree over a function's blocks, in either direction of control flow."""
+
     built_on = (Cfg,)
 
     def _grow(self, edges: Graph) -> None:
@@ -104,6 +108,8 @@ class _Tree(FlowAnalysis):
 
 
 class Dominators(_Tree):
+    """The dominator tree: a block dominates another if every path from the entry to that one passes through it."""
+
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         cfg = ctx.cfg(function)
@@ -111,6 +117,8 @@ class Dominators(_Tree):
 
 
 class PostDominators(_Tree):
+    """The post-dominator tree: a block post-dominates another if every path from that one to an exit passes it."""
+
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         cfg = ctx.cfg(function)

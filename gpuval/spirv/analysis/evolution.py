@@ -20,7 +20,7 @@ _MAX_BLOCKS_BACK = 8  # in which to look for a counter's first value
 
 @dataclass(frozen=True)
 class Recurrence:
-    """`start + step * n` in pass n of the loop, modulo the type's width. A constant has no loop."""
+    """An integer that is `start + step * n` in iteration n of a loop, modulo its width. A constant has no loop."""
 
     start: int
     step: int = 0
@@ -28,6 +28,8 @@ class Recurrence:
 
 
 class Evolution(FunctionAnalysis):
+    """The scalar evolution of a function: which integers are constant, or step evenly with a loop."""
+
     built_on = (Loops, Constants)
 
     def __init__(self, ctx: Context, function: Function) -> None:

@@ -16,12 +16,17 @@ _LEADS_TO_VARIABLE = CHAIN_OPS | {Op.CopyObject, Op.ImageTexelPointer}
 
 @dataclass
 class Access:
+    """The interface variables that one entry point reads, and those that it writes."""
+
     read: set[int] = field(default_factory=set)
     written: set[int] = field(default_factory=set)
 
 
 class Liveness(Analysis):
-    """By the entry point's function. A read counts only where its value can reach a store, a call or a branch."""
+    """An analysis of which interface variables each entry point uses, keyed by the entry point's function.
+
+    A read counts only where its value can reach a store, a call or a branch.
+    """
 
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)

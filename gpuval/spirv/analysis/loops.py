@@ -10,7 +10,10 @@ from gpuval.spirv.ir import Function
 
 
 class Structure(FlowAnalysis):
-    """For each reachable block, the header of the innermost construct around it. A header is outside its own."""
+    """The nesting of structured control flow: the header of the innermost construct around each reachable block.
+
+    A header is outside its own construct.
+    """
 
     built_on = (Dominators,)
 
@@ -31,6 +34,8 @@ class Structure(FlowAnalysis):
 
 @dataclass(frozen=True)
 class Loop:
+    """One structured loop: its header, merge and latch blocks, and where it is nested."""
+
     header: int
     merge: int
     latch: int | None  # the block that branches back, if one can be reached
@@ -39,6 +44,8 @@ class Loop:
 
 
 class Loops(FlowAnalysis):
+    """The loops of a function, and the innermost one around each block."""
+
     built_on = (Structure,)
 
     def __init__(self, ctx: Context, function: Function) -> None:

@@ -15,7 +15,10 @@ _Step = tuple[int, list[int]]  # what an instruction defines, or 0, and what it 
 
 
 class Pressure(FunctionAnalysis):
-    """In the code as written, with local variables in registers as drivers put them. Constants and handles are free."""
+    """An estimate of a function's register pressure: how many 32-bit words are live at once in the code as written.
+
+    Local variables count, as drivers put them in registers. Constants and handles are free.
+    """
 
     built_on = (Cfg, Constants)
 

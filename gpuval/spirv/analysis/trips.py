@@ -31,12 +31,17 @@ _COMPARES: dict[int, tuple[_Test, bool]] = {
 
 @dataclass(frozen=True)
 class Trips:
+    """The trip count of one loop, exact or an upper bound."""
+
     count: int
     exact: bool  # otherwise the loop has another way out, and this is the most
 
 
 class TripCounts(FunctionAnalysis):
-    """By loop header. A trip is a pass that gets by the exit test, or any pass where the test comes last."""
+    """The known trip counts of a function's loops, by loop header.
+
+    A trip is an iteration that gets by the exit test, or any iteration where the test comes last.
+    """
 
     built_on = (Evolution,)
 

@@ -10,7 +10,7 @@ from gpuval.spirv.ir.types import Types
 
 
 class ValueNumbers(FunctionAnalysis):
-    """Of two results with one number, the one that dominates may stand for the other."""
+    """The value numbering of a function. Of two results with one number, the dominating one may replace the other."""
 
     built_on = (Builtins, Types)  # the first falls with any change of a decoration
 

@@ -6,7 +6,7 @@ from gpuval.spirv.ir import Block, Instruction
 
 
 class Builder:
-    """Emits in order, before the instruction `before`, or at the end of the block."""
+    """An insertion point in a block. Instructions go in order before `before`, or at the end of the block."""
 
     def __init__(self, ctx: Context, block: Block, before: Instruction | None = None) -> None:
         self.ctx = ctx

@@ -17,7 +17,10 @@ GLSL = "GLSL.std.450"
 
 
 class Context(Queries):
-    """After changing the module's lists directly, call `keep_only(())`: only the methods here tell the analyses."""
+    """A module with its analyses, and the editing methods that keep those current.
+
+    After changing the module's lists directly, call `keep_only(())`: only the methods here tell the analyses.
+    """
 
     def __init__(self, module: Module) -> None:
         super().__init__(module)

@@ -28,7 +28,7 @@ _SECTION = {opcode: index for index, opcodes in enumerate(_SECTION_OPCODES) for 
 
 
 class _MalformedError(Exception):
-    """Takes the word offset and the cause."""
+    """A defect in a SPIR-V binary. Its arguments are the word offset and the cause."""
 
 
 def read_module(data: bytes, name: str = "module") -> Module:

@@ -48,6 +48,8 @@ def bits_float(bits: int, width: int) -> float:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Constant:
+    """The immutable value of a scalar or composite SPIR-V constant."""
+
     type: Type
     bits: int  # of a scalar, zero-extended
     is_null: bool
@@ -82,7 +84,10 @@ class Constant:
 
 
 class Constants(Analysis):
-    """A specialisation constant is never here: its value is not known until a pipeline is made."""
+    """The table of a module's constants, by id and by value.
+
+    Specialisation constants are left out: their values are not known until a pipeline is made.
+    """
 
     built_on = (Types,)
 

@@ -32,7 +32,7 @@ def is_debug(ctx: Context, inst: Instruction) -> bool:
 
 
 class DebugInfo(Analysis):
-    """Source positions from OpLine and DebugLine, worked out a block at a time."""
+    """The source position of each instruction, from OpLine and DebugLine, worked out a block at a time."""
 
     built_on = (Constants, Features)
 

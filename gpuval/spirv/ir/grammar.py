@@ -14,7 +14,7 @@ IMPLIED_CAPABILITIES: dict[int, list[str]] = {int(value): names for value, names
 
 
 class OperandError(ValueError):
-    """An instruction's words do not fit its grammar."""
+    """A mismatch between an instruction's words and the grammar of its opcode."""
 
 
 @cache

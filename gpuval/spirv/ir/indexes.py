@@ -24,6 +24,8 @@ Target = tuple[int, int | None]  # an id, and a member of it or None
 
 
 class Definitions(Analysis):
+    """An index from each id to the instruction that defines it."""
+
     def __init__(self, ctx: Context) -> None:
         self.by_id = {inst.id: inst for inst in ctx.module.instructions() if inst.id}
 
@@ -36,7 +38,7 @@ class Definitions(Analysis):
 
 
 class Uses(Analysis):
-    """Who names each id, as an operand or as its type. The inner dicts are ordered sets."""
+    """An index from each id to the instructions that use it, as operand or type. The inner dicts are ordered sets."""
 
     def __init__(self, ctx: Context) -> None:
         self.by_id: defaultdict[int, dict[Instruction, None]] = defaultdict(dict)
@@ -58,7 +60,7 @@ class Uses(Analysis):
 
 
 class Places(Analysis):
-    """The function and block of each instruction that has them. The Context enters what it inserts."""
+    """An index from each instruction to its function and block. The Context enters what it inserts."""
 
     def __init__(self, ctx: Context) -> None:
         self.of: dict[Instruction, tuple[Function, Block | None]] = {}
@@ -69,6 +71,8 @@ class Places(Analysis):
 
 
 class Functions(Analysis):
+    """An index of a module's functions by id."""
+
     def __init__(self, ctx: Context) -> None:
         self.by_id = {function.id: function for function in ctx.module.functions}
 
@@ -77,6 +81,8 @@ class Functions(Analysis):
 
 
 class Names(Analysis):
+    """An index of the debug names that OpName and OpMemberName give to ids and struct members."""
+
     def __init__(self, ctx: Context) -> None:
         self.by_target: dict[Target, Instruction] = {
             (inst.args[0], inst.args[1] if inst.opcode == Op.MemberName else None): inst
@@ -106,6 +112,8 @@ def targets(inst: Instruction) -> list[Target]:
 
 
 class Decorations(Analysis):
+    """An index of the decorations on each id and struct member."""
+
     def __init__(self, ctx: Context) -> None:
         self.by_id: dict[int, dict[int | None, dict[Instruction, None]]] = {}
         for inst in ctx.module.annotations:
@@ -140,7 +148,7 @@ class Decorations(Analysis):
 
 
 class Features(Analysis):
-    """Capabilities with all that they imply, extensions, and imported instruction sets by id."""
+    """A module's capabilities with all that they imply, its extensions, and its imported instruction sets by id."""
 
     def __init__(self, ctx: Context) -> None:
         module = ctx.module
@@ -159,7 +167,7 @@ class Features(Analysis):
 
 
 class Builtins(Analysis):
-    """The variables and constants that stand for each built-in."""
+    """An index from each built-in to the variables and constants that are decorated with it."""
 
     built_on = (Decorations,)
 

@@ -18,8 +18,9 @@ def encode_string(text: str) -> list[int]:
 
 
 class Instruction:
-    """`args` are the words after the type and the result, and `id_positions` index the ids among them.
+    """One SPIR-V instruction.
 
+    `args` are the words after the type and the result, and `id_positions` index the ids among them.
     `type` and `id` are 0 where there is none. `origin` is the word offset in the file that was first read, and None
     for an instruction made since: it names one instruction across passes, copies and renumbering.
     """
@@ -69,6 +70,8 @@ def _copies(instructions: Sequence[Instruction]) -> list[Instruction]:
 
 @dataclass(eq=False, slots=True)
 class Block:
+    """A basic block: its label, and its instructions up to and including the terminator."""
+
     label: Instruction
     body: list[Instruction] = field(default_factory=list)
 
@@ -101,6 +104,8 @@ class Block:
 
 @dataclass(eq=False, slots=True)
 class Function:
+    """A SPIR-V function: its declaration, parameters and basic blocks."""
+
     head: list[Instruction]  # OpFunction, then parameters and line information
     blocks: list[Block] = field(default_factory=list)
     tail: list[Instruction] = field(default_factory=list)  # OpFunctionEnd, then what precedes the next function
@@ -127,7 +132,7 @@ class Function:
 
 @dataclass(eq=False, slots=True)
 class Module:
-    """The sections of a module, in the order that SPIR-V lays them out."""
+    """A SPIR-V module: its header, and its sections in the order of the binary."""
 
     version: tuple[int, int] = (1, 0)
     generator: int = 0

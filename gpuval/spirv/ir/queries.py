@@ -22,6 +22,8 @@ A = TypeVar("A", bound=Analysis)
 
 
 class Queries:
+    """The read-only half of a Context: look-ups on a module, answered from analyses that are built on first use."""
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self._live: dict[type[Analysis], Analysis] = {}

@@ -21,6 +21,8 @@ _WRAPPERS = (Op.TypeRuntimeArray, Op.TypeImage, Op.TypeSampledImage, Op.TypeCoop
 
 @dataclass(frozen=True, slots=True)
 class Type:
+    """A SPIR-V type, with the operands of its declaration decoded."""
+
     id: int
     opcode: int
     args: tuple[int, ...]
@@ -49,6 +51,8 @@ def _parse(inst: Instruction) -> Type:
 
 
 class Types(Analysis):
+    """The table of a module's types, by id and by declaration."""
+
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)
         self.by_id: dict[int, Type] = {}

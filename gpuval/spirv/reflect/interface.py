@@ -16,6 +16,8 @@ _SPEC_SCALARS = (Op.SpecConstant, Op.SpecConstantTrue, Op.SpecConstantFalse)
 
 @dataclass(frozen=True)
 class EntryPoint:
+    """An entry point of a module: its name, execution model and function."""
+
     name: str
     model: int
     function: int
@@ -31,6 +33,8 @@ class EntryPoint:
 
 @dataclass(frozen=True)
 class Resource:
+    """A descriptor or push-constant block that a shader declares."""
+
     name: str
     variable: int
     type: int  # of one descriptor
@@ -42,6 +46,8 @@ class Resource:
 
 @dataclass(frozen=True)
 class StageVariable:
+    """An input or output variable of a shader stage, at its location and component."""
+
     name: str
     variable: int
     type: int
@@ -51,6 +57,8 @@ class StageVariable:
 
 @dataclass(frozen=True)
 class SpecConstant:
+    """A specialisation constant and its default value."""
+
     name: str
     id: int
     spec_id: int
@@ -61,7 +69,7 @@ class SpecConstant:
 
 @dataclass(frozen=True)
 class Interface:
-    """Only what the entry point's code uses."""
+    """The resources, inputs, outputs, built-ins and specialisation constants that an entry point's code uses."""
 
     entry: EntryPoint
     resources: tuple[Resource, ...]

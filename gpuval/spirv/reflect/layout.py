@@ -93,7 +93,7 @@ def printable(name: str) -> str:
 
 
 class Layout:
-    """Lays out the types of one module. `spec` gives specialisation constants by SpecId, where not the default."""
+    """The memory layout of a module's types. `spec` gives specialisation constants by SpecId, where not the default."""
 
     def __init__(self, ctx: Context, spec: Mapping[int, int] | None = None) -> None:
         self.ctx = ctx

@@ -23,6 +23,8 @@ _BATCH = 100
 
 @dataclass(frozen=True)
 class GlslSource:
+    """A GLSL shader to compile: its text, stage and target environment."""
+
     text: str
     stage: str  # "comp", "frag", "vert"
     env: str = DEFAULT_ENV

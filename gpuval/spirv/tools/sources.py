@@ -18,6 +18,8 @@ SHADER_SUFFIXES = (".spv", ".spvasm", *GLSL_SUFFIXES)
 
 @dataclass(frozen=True)
 class Input:
+    """An input file that the user named, or that was found in a folder they named."""
+
     path: Path
     name: str  # relative to the folder given, or the path as typed
     from_folder: bool
