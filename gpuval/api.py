@@ -15,10 +15,9 @@ from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case, typed
 from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.loaders.case_binding import bind
+from gpuval.checking.loaders.cases import case_plan
 from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Array, Tolerance
-from gpuval.goldens.hold import hold
-from gpuval.goldens.loading import case_demands
 from gpuval.goldens.staging import members_of
 from gpuval.harness.inputs.explore import Search
 from gpuval.harness.inputs.values import InputGenerator
@@ -36,7 +35,7 @@ Named = Mapping[str, ArrayLike | Random | Path | Mapping[str, Any]]
 
 
 class RunOptions(TypedDict, total=False):
-    """As the keys of a case."""
+    """The keyword arguments of `run`, named as the keys of a case."""
 
     passes: str | Sequence[str]
     entry: str
@@ -50,6 +49,8 @@ class RunOptions(TypedDict, total=False):
 
 
 class CheckOptions(RunOptions, total=False):
+    """The keyword arguments of `check`, named as the keys of a case."""
+
     rewrite: Shader
     expect: Named
     tolerance: Tolerance | Mapping[str, Tolerance]
@@ -99,10 +100,11 @@ class Gpu:
         """Runs the shader once, after any passes, and gives each output by name. An input not given is zero."""
         check_keys(options, RunOptions.__annotations__)
         case = _case(shader, inputs, {"passes": (), **options})
-        subject = bind(case, _name(shader), self._settings.target_env, pad=False).subject
-        builder = JobBuilder(pairs_of(subject)[0].original.flow, subject.pins)
-        job = builder.job(subject.rewrite.binary, InputGenerator(builder, 0, False, 0).blank)
-        data = self._pool.worker(self.device).run(job).data
+        modules = bind(case, _name(shader), self._settings.target_env, pad=False).modules
+        pair = pairs_of(modules)[0]
+        builder = JobBuilder(pair.original.flow, modules.pins, also_written=pair.rewrite.flow.may_write)
+        blank = InputGenerator(builder, 0, False, 0).blank
+        data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
         return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}
 
     def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
@@ -116,7 +118,7 @@ class Gpu:
         if path and path.suffix.lower() != CASE_SUFFIX and not (case.golden or self._settings.goldens):
             path = None
         try:
-            (result,) = hold(case_demands(case, name, path, self._settings), self._pool)
+            (result,) = case_plan(case, name, path, self._settings).carry_out(self._pool)
         except VerdictError as error:
             result = failure(name, self.device, error)
         if result.verdict is Verdict.ERROR:

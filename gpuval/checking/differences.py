@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -15,6 +16,9 @@ from gpuval.spirv.reflect.layout import Field
 
 Data = Mapping[str, bytes]
 _ROWS = 32
+# How far apart two values are, as a share of the larger or of 1.
+SLIGHT = 1e-3  # below this it may be rounding; a NaN or an infinity counts as this much
+GROSS = 0.5  # no worse witness is worth a search
 _ULP_SAMPLE = 1 << 18
 _PICTURE_SIDE = 256
 
@@ -38,6 +42,12 @@ class Output(Struct, frozen=True):
             np.ndarray(field.shape, f"u{field.itemsize}", byte_masks[self.label], field.offset, field.strides) != 0
         )
 
+    def mark(self, byte_masks: dict[str, Array], elements: Mask, size: int) -> None:
+        """Sets the bytes of these elements. `size` is that of all the data with this label."""
+        marks, field = byte_masks.setdefault(self.label, np.zeros(size, np.uint8)), self.field
+        ones = np.array(int.from_bytes(b"\1" * field.itemsize), f"u{field.itemsize}")
+        np.ndarray(field.shape, ones.dtype, marks, field.offset, field.strides)[...] |= elements * ones
+
 
 def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, Tolerance]) -> list[Output]:
     return [
@@ -50,6 +60,8 @@ def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, 
 
 @dataclass(frozen=True, eq=False)
 class Difference:
+    """Some elements of one output, with the values that the two modules and perhaps an oracle gave."""
+
     output: Output
     where: Mask
     original: Array
@@ -68,18 +80,35 @@ class Difference:
 
     @property
     def max_ulp(self) -> int | None:
-        """Of a sample, where there are millions."""
-        at = np.flatnonzero(self.where)[:_ULP_SAMPLE]
-        return max_ulp(self.original.flat[at], self.rewrite.flat[at], np.ones(len(at), np.bool_))
+        """From the expected value to whichever module is further, if there is one. Of a sample, among millions."""
+        at = np.append(np.flatnonzero(self.where)[:_ULP_SAMPLE], self.worst[1])
+        first, others = (
+            (self.original, [self.rewrite]) if self.expected is None else (self.expected, [self.original, self.rewrite])
+        )
+        distances = (max_ulp(first.flat[at], other.flat[at], np.ones(len(at), np.bool_)) for other in others)
+        return max(filter(None, distances), default=None)
+
+    @cached_property
+    def worst(self) -> tuple[float, int]:
+        """How far apart the values of the worst element are, and its flat index."""
+        at = np.flatnonzero(self.where)
+        sides = [side.flat[at] for side in (self.original, self.rewrite, self.expected) if side is not None]
+        texel, integer = self.output.field.kind == "texel", self.original.dtype.kind != "f"
+        unit = 255 if texel and self.original.dtype == "u1" else 1
+        with np.errstate(all="ignore"):
+            low, high = (pick.reduce(sides).astype(np.float64) for pick in (np.minimum, np.maximum))
+            gaps = (high - low) / np.maximum(np.maximum(-low, high), unit)
+        gaps = np.where(np.isfinite(gaps), np.maximum(gaps, 2 * SLIGHT * integer), SLIGHT)
+        return float(gaps.max()), int(at[gaps.argmax()])
 
     def rows(self) -> Iterator[Row]:
+        """The worst element, then those between numbers, then the rest."""
         numbers = self.between_numbers
         first = (flat for mask in (numbers, self.where & ~numbers) for flat in np.flatnonzero(mask)[:_ROWS].tolist())
-        for index in (list(map(int, np.unravel_index(flat, self.where.shape))) for flat in first):
-            values = (
-                show(side[tuple(index)]) for side in (self.original, self.rewrite, self.expected) if side is not None
-            )
-            yield Row(self.output.field.element(index), *values)
+        sides = [side for side in (self.original, self.rewrite, self.expected) if side is not None]
+        for flat in dict.fromkeys([self.worst[1], *first]):
+            index = list(map(int, np.unravel_index(flat, self.where.shape)))
+            yield Row(self.output.field.element(index), *(show(side[tuple(index)]) for side in sides))
 
 
 def differing(output: Output, first: Array, second: Array, ignored: Mask, tolerance: Tolerance | None = None) -> Mask:
@@ -99,12 +128,20 @@ def differences(outputs: Sequence[Output], first: Data, second: Data, ignored: M
     return [difference for difference in found if difference]
 
 
+def worst_first(found: Sequence[Difference]) -> list[Difference]:
+    return sorted(found, key=lambda difference: difference.worst[0], reverse=True)
+
+
+def severity(found: Sequence[Difference]) -> float:
+    return max((difference.worst[0] for difference in found), default=0.0)
+
+
 def rows(found: Sequence[Difference]) -> tuple[Row, ...]:
-    return tuple(islice((row for difference in found for row in difference.rows()), _ROWS))
+    return tuple(islice((row for difference in worst_first(found) for row in difference.rows()), _ROWS))
 
 
 def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
-    first = next(max(found, key=lambda difference: difference.between_numbers.any()).rows())
+    first = next(worst_first(found)[0].rows())
     distances = (each.max_ulp for each in found)
     return Witness(
         element=first.element,

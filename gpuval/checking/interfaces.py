@@ -1,23 +1,39 @@
 """Whether a rewrite still fits the pipeline that the original was made for."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from gpuval.harness.resources.blocks import resource_place
 from gpuval.instrument.flow import Flow
 from gpuval.spirv.analysis.liveness import Liveness
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.reflect.interface import Resource, StageVariable
+from gpuval.spirv.reflect.layout import Field
+from gpuval.spirv.reflect.places import resource_place
 
-Change = tuple[str, str, str]  # what, and how it is in the original and in the rewrite
+
+class InterfaceChange(NamedTuple):
+    """One thing that a pipeline must know, as it is in the original and in the rewrite."""
+
+    what: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        if {self.before, self.after} == {"row major", "column major"}:
+            return f"in {self.what}, {self.before} became {self.after}"
+        return f"{self.what} was {self.before} and is now {self.after}"
 
 
-def interface_change(original: Flow, rewrite: Flow) -> Change | None:
+Aspect = tuple[str, str, str]  # as an InterfaceChange, but perhaps the same in both
+
+
+def interface_change(original: Flow, rewrite: Flow) -> InterfaceChange | None:
     """Names may change, and an input may fall out of use. If the result needed it, running shows that."""
-    return next((change for change in _aspects(original, rewrite) if change[1] != change[2]), None)
+    return next((InterfaceChange(*change) for change in _aspects(original, rewrite) if change[1] != change[2]), None)
 
 
-def _aspects(old: Flow, new: Flow) -> Iterator[Change]:
+def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
     before, after = old.interface, new.interface
     yield "the workgroup size", *("x".join(map(str, each.local_size)) for each in (before, after))  # type: ignore[misc]
     for resource in after.resources:
@@ -57,7 +73,7 @@ def _written_locations(flow: Flow) -> dict[int, str]:
     return {v.location: v.name for v in outputs if v.variable in written or flow.ctx.definition(v.variable).args[1:]}
 
 
-def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, place: str) -> Change:
+def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, place: str) -> Aspect:
     what = f"{before.name} at {place}"
     kinds = _kind(old, before), _kind(new, after)
     if kinds[0] != kinds[1] or old.ctx.types[before.type].opcode != Op.TypeStruct:
@@ -68,6 +84,8 @@ def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, pl
     for field in new.layout.fields(after.type, before.name, 2):
         if (field.offset, field.dtype[1:], field.shape, field.strides) not in known:
             twin = next((each for each in fields if each.members == field.members), None)
+            if twin and _major(twin) != _major(field) and twin.shape == field.shape:
+                return f"{twin.path} at {place}", _major(twin), _major(field)
             described = [
                 f"{f.dtype[1:]} {list(f.shape)} at byte {f.offset}, strides {list(f.strides)}" if f else "absent"
                 for f in (twin, field)
@@ -96,3 +114,10 @@ def _stage_type(flow: Flow, variable: StageVariable) -> str:
     kinds = (Decoration.Flat, Decoration.NoPerspective, Decoration.Centroid, Decoration.Sample)
     found = [enum_name(Decoration, kind) for kind in kinds if flow.ctx.decoration(variable.variable, kind) is not None]
     return " ".join([*found, _type_name(flow, variable.type)])
+
+
+def _major(field: Field) -> str:
+    """Empty for what is no matrix."""
+    if len(field.shape) - field.array_axes != 2:
+        return ""
+    return "column major" if field.strides[-1] == field.itemsize else "row major"

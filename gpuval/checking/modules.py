@@ -1,5 +1,6 @@
 """An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,11 +15,13 @@ from gpuval.results.result import Verdict
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import MAGIC, read_module, write_module
 from gpuval.spirv.reflect.interface import entry_points
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools import disassemble, validate
 
 
 @dataclass(frozen=True)
 class ModulePair:
+    """An original module and its rewrite, with what the user fixed for running them."""
+
     name: str
     original: bytes  # little-endian, as is the rewrite
     rewrite: Rewrite
@@ -48,7 +51,7 @@ def rewritten(name: str, binary: bytes, passes: Sequence[str]) -> ModulePair:
     except PassError as error:
         raise VerdictError(Verdict.INVALID, str(error)) from None
     if rewrite.binary != original and validate(rewrite.binary):
-        spec, complaint = next((spec, why) for spec, stage in rewrite.stages if (why := validate(stage)))
+        spec, complaint = next((stage.spec, why) for stage in rewrite.stages if (why := validate(stage.binary)))
         raise VerdictError(Verdict.INVALID, f"{spec} makes the module invalid: {complaint}")
     return ModulePair(name, original, replace(rewrite, binary=little_endian(rewrite.binary)))
 
@@ -64,3 +67,17 @@ def paired(name: str, original: bytes, rewrite: bytes, paths: tuple[str, str]) -
 def little_endian(binary: bytes) -> bytes:
     """Vulkan takes words in the host's order."""
     return binary if binary[0] == MAGIC & 0xFF else write_module(read_module(binary), big_endian=False)
+
+
+_MAX_DIFF_LINES = 400
+_MAX_DIFFED_BYTES = 1 << 20
+
+
+def disassembly_diff(modules: ModulePair) -> str:
+    if len(modules.original) > _MAX_DIFFED_BYTES:
+        return ""
+    old, new = (disassemble(binary).splitlines() for binary in (modules.original, modules.rewrite.binary))
+    lines = list(difflib.unified_diff(old, new, "original", "rewrite", lineterm=""))
+    return "\n".join(
+        lines[:_MAX_DIFF_LINES] + [f"... {len(lines) - _MAX_DIFF_LINES} more lines"] * (len(lines) > _MAX_DIFF_LINES)
+    )

@@ -12,6 +12,8 @@ DEFAULT_PASSES = ("eliminate-float-equals-zero", "unify-const")
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of one run."""
+
     passes: tuple[str, ...] = ()  # empty: a case's own, or the default for a bare shader
     target_env: str = DEFAULT_ENV
     search: Search = field(default_factory=Search)

@@ -1,31 +1,29 @@
 """`gpuval bless`"""
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from msgspec import structs
 from typer import Argument, Option
 
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.checking.loaders.tasks import find_sources
+from gpuval.checking.loaders.tasks import Task, find_sources
 from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags, with_run_options
+from gpuval.cli.running import run_together, write_reports
 from gpuval.goldens import store
-from gpuval.goldens.bless import GoldenChange, Policy, bless
+from gpuval.goldens.bless import BlessTask, Policy
 from gpuval.goldens.places import orphans
 from gpuval.report.console import Line, print_lines
-from gpuval.report.files import write_each
-from gpuval.report.html import write_html
-from gpuval.report.json import write_json
-from gpuval.report.junit import write_junit
-from gpuval.report.progress import progress
+from gpuval.report.describe import facts
 from gpuval.report.text import plural
-from gpuval.results.result import exit_code
-from gpuval.spirv.tools.sources import SHADER_SUFFIXES, preload
+from gpuval.results.result import Result, exit_code
+from gpuval.spirv.tools.sources import SHADER_SUFFIXES
 
 
 @with_run_options
@@ -41,44 +39,43 @@ def command(
 ) -> None:
     """Record goldens from the original shaders."""
     settings, sources = options.settings(), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
-    changes: list[GoldenChange] = []
-    skipped = 0
-    with options.pool(settings) as pool, progress(len(sources), "blessing") as advance:
-        preload((source.path for source in sources), settings.target_env)
-        for source in sources:
-            made = bless(source, pool, Policy(scope, fresh, prune))
-            skipped += made is None
-            changes += made or ()
-            print_lines(_line(change) for change in made or () if change.action != "kept" or options.verbose)
-            advance()
+    options.warn_of_ignored("bless", "reference", "findings")
+    tasks = [BlessTask(source, policy=Policy(scope, fresh, prune)) for source in sources]
+
+    def finish(_: Task, results: list[Result]) -> list[Result]:
+        results = [structs.replace(result, action=result.action or "failed") for result in results]
+        print_lines(line for result in results if result.action != "kept" or options.verbose for line in _lines(result))
+        return results
+
+    with dataclasses.replace(options, reference=None).pool(settings) as pool:
+        finished = run_together(tasks, pool, options, "blessing", finish)
+    results, skipped = finished.results, finished.skipped
     print_lines(_pruned(inputs, settings) if prune else ())
-    counts = Counter(change.action for change in changes)
+    counts = Counter(result.action for result in results)
     tally = ", ".join(f"{count:,} {action}" for action, count in counts.items()) or "nothing to bless"
     passed_over = f"; passed over {plural(skipped, 'file')}" if skipped else ""
     print_lines([[(f"{settings.goldens_folder}: {tally}{passed_over}", "bold")]])
-    results = [change.result for change in changes]
-    written = write_each(
-        (options.json, partial(write_json, results=results)),
-        (options.junit, partial(write_junit, results=results, strict=options.strict)),
-        (options.html, partial(write_html, results=results, strict=options.strict)),
-    )
-    raise typer.Exit(exit_code(results, options.strict) or (0 if written and len(changes) > counts["failed"] else 2))
+    finished.close(written := write_reports(results, options))
+    raise typer.Exit(exit_code(results, options.strict) or (0 if written and len(results) > counts["failed"] else 2))
 
 
-def _line(change: GoldenChange) -> Line:
-    result, failed = change.result, change.action == "failed"
+def _lines(result: Result) -> Iterator[Line]:
+    failed = result.action == "failed"
     told = result.reason
     if witness := result.witness:
         told += f": {witness.differing:,} of {plural(witness.compared, 'element')}"
         told += f", by up to {witness.max_ulp:,} ULP" if witness.max_ulp else ""
         told += f"; {witness.element} is {witness.original}, not {witness.expected}"
-    word = (result.verdict if failed else change.action).ljust(13)
-    return [
+    word = (result.verdict if failed else result.action).ljust(13)
+    yield [
         (word, "bold red" if failed else "green"),
         (result.name, "bold"),
         (f"  on {result.device}", "cyan"),
         (f"  {told}".rstrip(), "dim"),
     ]
+    for label, text in facts(result, site_limit=0):
+        if label in ("doubt", "note"):
+            yield [(f"  {label}".ljust(13), "dim"), (text, "")]
 
 
 def _pruned(inputs: list[str], settings: Settings) -> Iterator[Line]:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
@@ -51,6 +52,8 @@ def join_farm(address: str, tls: Path | None) -> "Farm":
 
 @dataclass(frozen=True)
 class RunFlags:
+    """The flags that check, diff, compare, bless and replay share."""
+
     device: Annotated[
         list[str] | None, _option("-d", "--device", value="DEVICE", help="An index, part of a name or driver, or all.")
     ] = None
@@ -73,7 +76,7 @@ class RunFlags:
     jobs: Annotated[int | None, _option("-j", "--jobs", value="N", min=1, help="Shaders checked at once.")] = None
     farm: FarmAddress = None
     tls: Tls = None
-    resume: Annotated[bool, Option("--resume", help="Go on with a check or diff that was cut short.")] = False
+    resume: Annotated[bool, Option("--resume", help="Go on with a run that was cut short.")] = False
     validate: Annotated[bool, Option("--validate", help="Fail on any message of the validation layer.")] = False
     strict: Annotated[bool, Option("--strict", help="Fail on a verdict that leaves doubt.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Show every result with its evidence.")] = False
@@ -108,8 +111,6 @@ class RunFlags:
         return named[len(reference) :], named[0] if reference else None
 
     def pool(self, settings: Settings) -> DevicePool:
-        if self.resume:
-            raise InputError("only check and diff keep a journal to --resume from")
         if self.farm is None:
             devices, reference = self.devices()
             return DevicePool(devices, settings, reference)
@@ -120,6 +121,11 @@ class RunFlags:
             devices, reference = self.devices(farm)
             stack.pop_all()
             return FarmPool(farm, devices, settings, reference)
+
+    def warn_of_ignored(self, command: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(RunFlags, name):
+                print(f"gpuval: warning: {command} ignores --{name.replace('_', '-')}", file=sys.stderr)
 
     def repeating(self) -> list[str]:
         """The flags, other than the device, that decide a verdict."""

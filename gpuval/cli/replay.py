@@ -1,13 +1,14 @@
 """`gpuval replay`"""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
-from gpuval.checking.replay import replay
+from gpuval.checking.loaders.bundles import bundle_plan
 from gpuval.cli.options import RunFlags, with_run_options
-from gpuval.cli.running import report
+from gpuval.cli.running import Finished, report
 
 
 @with_run_options
@@ -15,6 +16,8 @@ def command(
     bundle: Annotated[Path, Argument(help="A finding that check or diff saved.")], *, options: RunFlags
 ) -> None:
     """Run a saved finding again."""
-    with options.pool(options.settings()) as pool:
-        results = replay(bundle, pool)
-    report(results, options)
+    ignored = "reference", "goldens", "target_env", "seed", "budget", "finite", "jobs", "resume", "findings"
+    options.warn_of_ignored("replay", *ignored)
+    with dataclasses.replace(options, reference=None).pool(options.settings()) as pool:
+        results = bundle_plan(bundle).carry_out(pool)
+    report(Finished(results, 0), options)

@@ -2,8 +2,9 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -22,16 +23,33 @@ from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
 from gpuval.results.result import Result, Verdict, exit_code
+from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
-from gpuval.runner.suite import run_suite
+from gpuval.runner.suite import run_in_pool, run_suite
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
 
 _INTERRUPTED = 130
 
 
+Coming = Generator[tuple[int, list[Result]], None, None]  # each Task's index and Results, as they are done
+
+
+@dataclass
+class Finished:
+    """The Results of all the Tasks of a run, in the order of the Tasks."""
+
+    results: list[Result]
+    skipped: int  # Tasks that gave none
+    journal: Journal | None = None
+
+    def close(self, written: bool) -> None:
+        if self.journal and written and not any(result.verdict is Verdict.ERROR for result in self.results):
+            self.journal.discard()
+
+
 def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunFlags) -> NoReturn:
-    by_task: dict[int, list[Result]] = {}
+    """For Tasks that each device can check by itself."""
     with ExitStack() as stack:
         suite, farm = run_suite, None
         if options.farm is not None:
@@ -43,22 +61,52 @@ def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunFla
         journal = _journal(Journal(tasks, devices, reference, settings), options.resume)
         choosing = {device.name: _choosing(device, options) for device in devices}
         passes = [word for spec in settings.passes for word in ("-p", spec)]
-        try:
-            coming = suite(tasks, devices, reference, settings, options.jobs, journal)
-            with progress(len(tasks), "checking") as advance, closing(coming):
-                for index, results in coming:
-                    line = [command, *map(str, tasks[index].paths), *passes]
-                    by_task[index] = [_finished(r, [*line, *choosing.get(r.device, ())], options) for r in results]
-                    advance()
-        except (KeyboardInterrupt, DeviceError) as stop:
-            done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"
-            print(f"gpuval: {str(stop) or 'interrupted'}, with {done}; add --resume to go on", file=sys.stderr)
-            raise typer.Exit(2 if isinstance(stop, DeviceError) else _INTERRUPTED) from None
+
+        def finish(task: Task, results: list[Result]) -> list[Result]:
+            line = [command, *map(str, task.paths), *passes]
+            return [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
+
+        coming = suite(tasks, devices, reference, settings, options.jobs, journal)
+        finished = _gather(tasks, coming, journal, "checking", finish)
+    report(finished, options)
+
+
+def run_together(
+    tasks: Sequence[Task],
+    pool: DevicePool,
+    options: RunFlags,
+    label: str,
+    finish: Callable[[Task, list[Result]], list[Result]],
+) -> Finished:
+    """For Tasks that need all devices at once. `finish` gets each one's Results as they come."""
+    journal = _journal(Journal(tasks, pool.devices, pool.reference, pool.settings), options.resume)
+    if options.farm is None:
+        coming = run_suite(tasks, pool.devices, pool.reference, pool.settings, options.jobs, journal)
+    else:
+        options.warn_of_ignored(f"{label} on a farm", "jobs")
+        coming = run_in_pool(tasks, pool, journal)
+    return _gather(tasks, coming, journal, label, finish)
+
+
+def _gather(
+    tasks: Sequence[Task],
+    coming: Coming,
+    journal: Journal,
+    label: str,
+    finish: Callable[[Task, list[Result]], list[Result]],
+) -> Finished:
+    by_task: dict[int, list[Result]] = {}
+    try:
+        with progress(len(tasks), label) as advance, closing(coming):
+            for index, results in coming:
+                by_task[index] = finish(tasks[index], results)
+                advance()
+    except (KeyboardInterrupt, DeviceError) as stop:
+        done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"
+        print(f"gpuval: {str(stop) or 'interrupted'}, with {done}; add --resume to go on", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(stop, DeviceError) else _INTERRUPTED) from None
     results = [result for index in sorted(by_task) for result in by_task[index]]
-    written = _publish(results, options, skipped=sum(not results for results in by_task.values()))
-    if written and not any(result.verdict is Verdict.ERROR for result in results):
-        journal.discard()
-    _exit(results, options, written)
+    return Finished(results, sum(not each for each in by_task.values()), journal)
 
 
 def _journal(journal: Journal, resume: bool) -> Journal:
@@ -92,11 +140,17 @@ def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
     return replace(result, bundle=b"", witness=replace(result.witness, bundle=str(path)))
 
 
-def report(results: Sequence[Result], options: RunFlags, skipped: int = 0) -> NoReturn:
-    _exit(results, options, _publish(results, options, skipped))
+def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoReturn:
+    """`streamed` says that each result has had its one line already."""
+    results = finished.results
+    print_results(results, strict=options.strict, skipped=finished.skipped, verbose=options.verbose, streamed=streamed)
+    finished.close(written := write_reports(results, options))
+    if not results:
+        print("gpuval: found no compute or fragment shader to check", file=sys.stderr)
+    raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
 
 
-def _publish(results: Sequence[Result], options: RunFlags, skipped: int) -> bool:
+def write_reports(results: Sequence[Result], options: RunFlags) -> bool:
     """Whether every report was written."""
 
     def junit(path: Path) -> None:
@@ -109,13 +163,6 @@ def _publish(results: Sequence[Result], options: RunFlags, skipped: int) -> bool
 
         write_html(path, results, strict=options.strict)
 
-    print_results(results, strict=options.strict, skipped=skipped, verbose=options.verbose)
     return write_each(
         (options.json, partial(write_json, results=results)), (options.junit, junit), (options.html, html)
     )
-
-
-def _exit(results: Sequence[Result], options: RunFlags, written: bool) -> NoReturn:
-    if not results:
-        print("gpuval: found no compute or fragment shader to check", file=sys.stderr)
-    raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.settings import Settings
-from gpuval.checking.work import describe_bug
 from gpuval.farm.client import Farm
 from gpuval.farm.link import Link
 from gpuval.farm.pools import ProxyPool, Send, sender
 from gpuval.farm.requests import Batch, FarmReply
 from gpuval.farm.roster import FarmDevice, serves
 from gpuval.runner.devices import DevicePool
+from gpuval.runner.work import describe_bug
 from gpuval.runtime.devices import Device, pinned_device
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Buffer, Dispatch, Job, Outputs, Read, Shader
@@ -88,7 +88,7 @@ class DeviceServer:
 
     def pool(self, device: Device, settings: Settings, reference: Device | None) -> DevicePool:
         pool = ProxyPool(self._reach, [device], settings, reference)
-        pool.pinned = self._pinned  # looking for it starts every GPU's driver
+        pool.own_lavapipe = self._pinned  # looking for it starts every GPU's driver
         return pool
 
     def _reach(self, device: Device) -> Send:

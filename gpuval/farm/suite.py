@@ -1,4 +1,4 @@
-"""Many Tasks on a farm. The client prepares each, and every kind of device checks it on whichever unit is free."""
+"""Many Tasks on a farm. The client prepares each, and every kind of device checks it on whichever device is free."""
 
 import asyncio
 import dataclasses
@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.settings import Settings
-from gpuval.checking.work import Work, failed, prepare
 from gpuval.farm.client import Farm, FarmLostError
 from gpuval.farm.requests import CheckRequest
 from gpuval.farm.roster import FarmDevice
@@ -22,6 +21,7 @@ from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.suite import spread
+from gpuval.runner.work import Work, failed, prepare
 from gpuval.runtime.devices import Device
 
 # What a device in poor health gives too. From the one that says least of the shader.
@@ -39,7 +39,7 @@ def run_on_farm(
     jobs: int | None,
     journal: Journal | None = None,
 ) -> Generator[tuple[int, list[Result]], None, None]:
-    """As `run_suite`, with `jobs` processes preparing. Only a few Tasks for each unit are out at a time, which keeps
+    """As `run_suite`, with `jobs` processes preparing. Only a few Tasks for each device are out at a time, which keeps
     memory flat and lets another user's work in between."""
     pool = DevicePool(devices, settings, reference)
     run = _FarmRun(farm, pool, journal)

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
-from gpuval.checking.differences import Difference, Output
-from gpuval.checking.observe import Observation
+from gpuval.checking.contracts import Allowance
+from gpuval.checking.differences import Difference, Output, differences
+from gpuval.checking.execute import Observation
+from gpuval.compare.arrays import bits
 from gpuval.harness.job_builder import SHADER
 from gpuval.results.result import Witness
 from gpuval.runtime.job import Image, Job, Read
@@ -35,6 +37,8 @@ _DTYPES = {f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)} - {"<f1"
 
 
 class Bundle(Struct, frozen=True, kw_only=True):
+    """A Job, the rewrite of one of its modules, and how to compare what they give."""
+
     version: int = BUNDLE_VERSION
     name: str
     device: str  # where it was found
@@ -45,6 +49,7 @@ class Bundle(Struct, frozen=True, kw_only=True):
     outputs: tuple[Output, ...]
     ignored: dict[str, bytes] = {}  # by output: 1 for each byte that is undefined, or that the pass may change
     expected: dict[str, bytes] = {}  # what the rewrite gave on the reference device, if one decided
+    undefined_rewrite: bool = False  # the finding is undefined behaviour, which values need not show
     reproducer: str = ""  # an Amber script
     no_reproducer: str = ""  # why there is none
 
@@ -54,34 +59,56 @@ class Bundle(Struct, frozen=True, kw_only=True):
 
 
 class _BundleHeader(Struct):
+    """The part of a manifest that every version has."""
+
     version: int
 
 
-def bundle_of(seen: Observation, found: list[Difference], witness: Witness) -> Bundle:
-    observer, subject = seen.observer, seen.observer.pair.subject
-    ignored = {label: bytearray(seen.ignored.get(label, len(data))) for label, data in seen.original.items()}
-    expected: dict[str, bytearray] = {}
-    for output in observer.outputs:
-        accused = next((each for each in found if each.output is output), None)
-        if accused is not None and accused.expected is not None:
-            expected.setdefault(output.label, bytearray(seen.rewrite[output.label]))
-            output.of(expected)[...] = accused.expected
-        excused = seen.reach_of(seen.screening.band, output)
-        if any(each.expected is not None for each in found):
-            excused = np.ones(output.field.shape, np.bool_) if accused is None else ~accused.where
-        marks = output.of(ignored)
-        marks.view(f"u{marks.itemsize}")[...] |= excused
-    bundle = Bundle(
-        name=subject.name,
-        device=observer.device.name,
-        witness=witness,
-        job=observer.job(subject.original, seen.screening.inputs),
-        rewrite=observer.pair.runnable(observer.bench.builder, subject.rewrite.binary),
-        outputs=tuple(observer.outputs),
-        ignored={label: bytes(marks) for label, marks in ignored.items() if any(marks)},
-        expected={label: bytes(data) for label, data in expected.items()},
+def bundle_of(seen: Observation, found: Sequence[Difference], witness: Witness, undefined: bool) -> Bundle | None:
+    """A bundle holds one rewritten module: the first that shows the finding by itself. None if none does."""
+    workload, scenario = seen.scenario.workload, seen.scenario
+    by_oracle = any(each.expected is not None for each in found)
+    if not workload.modules or not (found or undefined):
+        return None
+    ignored, allowance, expected = (
+        {label: marks.copy() for label, marks in seen.ignored.items()},
+        Allowance(seen),
+        dict[str, bytearray](),
     )
-    return with_reproducer(bundle, found)
+    for output in seen.outputs:
+        accused = [each for each in found if (each.output.label, each.output.field) == (output.label, output.field)]
+        wrong = np.logical_or.reduce([each.where for each in accused], initial=False) | np.zeros(
+            output.field.shape, np.bool_
+        )
+        unequal = bits(output.of(seen.original)) != bits(output.of(seen.rewrite))
+        excused = ~wrong if by_oracle or seen.fault else (allowance.of(output) | unequal) & ~wrong
+        output.mark(ignored, excused, len(seen.original[output.label]))
+        for each in accused:
+            if each.expected is not None:
+                expected.setdefault(output.label, bytearray(seen.rewrite[output.label]))
+                np.copyto(output.of(expected), each.expected, where=each.where)
+    for module, binary in workload.rewrites.items():
+        alone = {**workload.originals, module: binary}
+        if len(workload.modules) > 1 and not differences(
+            seen.outputs, seen.original, seen.runner.run(scenario, alone, "rewrite"), ignored
+        ):
+            continue
+        bundle = Bundle(
+            name=workload.name,
+            device=seen.runner.device.name,
+            witness=witness,
+            job=workload.job(workload.originals, scenario.inputs),
+            module=module,
+            rewrite=workload.job(alone, scenario.inputs).modules[module],
+            outputs=tuple(seen.outputs),
+            ignored={label: marks.tobytes() for label, marks in ignored.items() if marks.any()},
+            expected={label: bytes(data) for label, data in expected.items()},
+            undefined_rewrite=undefined,
+        )
+        if undefined and not differences(seen.outputs, seen.original, seen.rewrite, ignored):
+            return replace(bundle, no_reproducer="the values agree on this device, so no EXPECT can show it")
+        return with_reproducer(bundle, found)
+    return None
 
 
 def with_reproducer(bundle: Bundle, found: Sequence[Difference]) -> Bundle:

@@ -1,111 +1,154 @@
-"""Turns a difference into a finding that a vendor can act on: confirmed, shrunk, blamed and bundled."""
+"""Turns a confirmed difference into a finding that a vendor can act on: shrunk, blamed and bundled."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import Difference, pictures, rows, witness_of
+from gpuval.checking.classify import classify
+from gpuval.checking.conclude import Account
+from gpuval.checking.differences import GROSS, SLIGHT, Difference, pictures, rows, witness_of, worst_first
+from gpuval.checking.elements import ACCUSING, ElementClass, Elements
+from gpuval.checking.execute import Observation
 from gpuval.checking.modules import little_endian
-from gpuval.checking.observe import Observation
-from gpuval.findings.bundle import Bundle, bundle_of
-from gpuval.harness.inputs.shrink import name_inputs, odd_floats, shrink
-from gpuval.harness.resources.blocks import Inputs, columns
-from gpuval.instrument.probes import INSIDE, NAN, ZERO
+from gpuval.checking.oracles.base import Oracle
+from gpuval.compare.arrays import Array, bits
+from gpuval.findings.blame import blamed_line
+from gpuval.findings.bundle import bundle_of, pack
+from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.blocks import InputField, columns
+from gpuval.instrument.definedness import TraceFailedError
+from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import VerdictError
-from gpuval.results.result import Picture, Row, Witness
+from gpuval.results.result import Witness
 from gpuval.spirv.tools import validate
 
-# Runs an input afresh. Gives what was seen and what is wrong in it, or None where the input is not defined.
-Test = Callable[[Inputs], tuple[Observation, list[Difference]] | None]
 
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """The elements that a finding is about, and the observation that they were seen in."""
 
-@dataclass(frozen=True)
-class Finding:
-    witness: Witness
-    rows: tuple[Row, ...]
-    pictures: tuple[Picture, ...]
-    bundle: Bundle | None
+    seen: Observation
+    elements: Elements
+    classes: Sequence[Elements]  # all of that observation
+    oracles: Sequence[Oracle]
 
-    @classmethod
-    def of(
-        cls, witness: Witness, found: list[Difference], seen: Observation, bundle: Bundle | None = None
-    ) -> "Finding":
-        return cls(witness, rows(found), pictures(found) if seen.observer.pool.settings.details else (), bundle)
+    @property
+    def differing(self) -> Sequence[Difference]:
+        """Undefined behaviour is shown by the wrong values beside it, if there are any."""
+        if self.elements.undefined_at is None:
+            return self.elements.found
+        wrong = [
+            each
+            for other in self.classes
+            if other.kind in ACCUSING and other.undefined_at is None
+            for each in other.found
+        ]
+        return wrong or self.elements.found
 
+    @cached_property
+    def account(self) -> Account:
+        seen, elements, builder = self.seen, self.elements, self.seen.scenario.workload.builder
+        # The rows and pictures are as first seen, since shrunk inputs make dull ones.
+        table = elements.rows or rows(self.differing)
+        shown = pictures(self.differing) if seen.runner.pool.settings.details else ()
+        if elements.kind is ElementClass.ALLOWED:
+            return Account(self._witness(), table, shown)
+        small = self._shrunk(builder) if builder and not seen.scenario.given else self
+        witness, notes = small._witness(), tuple[str, ...]()
+        if builder:
+            inputs, free = small.seen.scenario.inputs, _free(builder)
+            if seen.scenario.given:
+                free = list(columns(builder.memories))
+                notes = odd_note([column.get(inputs) for column in free])
+            needs = () if seen.scenario.given else odd_floats(inputs, free)
+            witness = replace(witness, inputs=name_inputs(inputs, free), needs=needs)
+        if elements.kind is ElementClass.CURED or seen.scenario.replayed:
+            return Account(witness, table, shown)
+        if elements.kind is ElementClass.BROKEN and not elements.workaround:
+            witness = replace(witness, first_pass=_first_pass(small))
+        bundle = bundle_of(small.seen, small.differing, witness, elements.undefined_at is not None)
+        if bundle and not builder:
+            notes = (f"the rewrite of {bundle.module} alone shows it",)
+        return Account(witness, table, shown, pack(bundle) if bundle else b"", notes)
 
-def confirm(inputs: Inputs, test: Test) -> Finding | None:
-    """None if the difference does not come again."""
-    first = test(inputs)
-    if not first or not first[1]:
-        return None
-    best, builder = first, first[0].observer.bench.builder
-    numbers = _between_numbers(first[1])
-
-    def still_fails(candidate: Inputs) -> bool:
-        nonlocal best
-        try:
-            outcome = test(candidate)
-        except VerdictError:  # a crash would be another finding
-            return False
-        if not outcome or not outcome[1] or (numbers and not _between_numbers(outcome[1])):
-            return False
-        best = outcome
-        return True
-
-    pinned = {(column.memory, column.field) for column, _ in builder.pinned}
-    free = [column for column in columns(builder.memories) if (column.memory, column.field) not in pinned]
-    trace = first[0].screening.trace
-    assert trace
-    inputs = shrink(inputs, free, still_fails, trace.cost + 8 * first[0].observer.device.remote)
-    seen, found = best
-    witness = replace(
-        describe(seen, found),
-        inputs=name_inputs(inputs, free),
-        needs=odd_floats(inputs, free),
-        first_pass=_first_pass(seen) if seen.accusing else "",
-    )
-    # The rows and pictures are as first seen, since shrunk inputs make dull ones.
-    return Finding.of(witness, first[1], seen, bundle_of(seen, found, witness))
-
-
-def describe(seen: Observation, found: list[Difference]) -> Witness:
-    return replace(witness_of(found, seen.observer.outputs), location=_likeliest_site(seen, found))
-
-
-def _between_numbers(found: list[Difference]) -> bool:
-    return any(difference.between_numbers.any() for difference in found)
-
-
-def _likeliest_site(seen: Observation, found: list[Difference]) -> str:
-    """Of the sites that ran, one whose compare saw something else than an ordinary number, and in the fewest lanes."""
-    trace = seen.screening.trace
-    assert trace
-    watches = {compare.origin: watch for compare, watch in trace.tracer.probes.watches.items()}
-    ranked = []
-    for site in seen.observer.pair.subject.rewrite.sites:
-        bits = [trace.tracer.bit_at[at] for at in site.original if at in trace.tracer.bit_at]
-        lanes = np.asarray(trace.bits[:, bits].any(axis=1))
-        if site.location and any((seen.reach_of(lanes, each.output) & each.where).any() for each in found):
-            odd = any(
-                (trace.records[:, watches[at].seen] & (ZERO | INSIDE | NAN)).any()
-                for at in site.original
-                if at in watches
+    def _witness(self) -> Witness:
+        seen, elements, found = self.seen, self.elements, self.differing
+        if elements.witness:
+            return elements.witness
+        if not found:
+            return Witness(
+                element="the run", original="defined", rewrite="undefined", location=elements.undefined_at or ""
             )
-            ranked.append((not odd, int(lanes.sum()), site.location))
-    return min(ranked, key=lambda rank: rank[:2])[2] if ranked else ""
+        witness = witness_of(found, seen.outputs)
+        if seen.rewrite is seen.original:
+            return replace(witness, rewrite="")
+        if elements.undefined_at is not None and witness.original == witness.rewrite:
+            witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
+        return replace(witness, location=elements.undefined_at or blamed_line(seen, elements.kind, found))
+
+    def _shrunk(self, builder: JobBuilder) -> "Sighting":
+        best, first = self, self.elements
+        numbers = any(each.between_numbers.any() for each in first.found)
+        least = min(first.severity, GROSS) / 2 if first.severity > SLIGHT else 0
+
+        def alike(other: Elements) -> bool:
+            if (other.kind, other.workaround, other.undefined_at) != (first.kind, first.workaround, first.undefined_at):
+                return False
+            return other.severity >= least and (not numbers or any(each.between_numbers.any() for each in other.found))
+
+        def still_shows(inputs: Inputs) -> bool:
+            nonlocal best
+            with suppress(VerdictError, TraceFailedError):  # a crash would be another finding
+                if seen := self.seen.runner.look(dataclasses.replace(self.seen.scenario, inputs=inputs)):
+                    classes = classify(seen, self.oracles)
+                    if elements := next(filter(alike, classes), None):
+                        best = Sighting(seen, elements, classes, self.oracles)
+                        return True
+            return False
+
+        trace = self.seen.screenings[0].trace
+        assert trace
+        shrink(self.seen.scenario.inputs, _free(builder), still_shows, trace.cost + 8 * self.seen.runner.device.remote)
+        return best
 
 
-def _first_pass(seen: Observation) -> str:
-    observer, stages = seen.observer, seen.observer.pair.subject.rewrite.stages
-    for spec, binary in stages[:-1]:
-        if binary != observer.pair.subject.original and not validate(binary):
-            try:
-                data = observer.run(little_endian(binary), seen.screening.inputs, spec)
-            except GpuvalError:
-                return spec
-            if Observation(observer, seen.screening, seen.original, data, seen.ignored).accusing:
-                return spec
-    return stages[-1][0] if len(stages) > 1 else ""
+def _free(builder: JobBuilder) -> list[InputField]:
+    fixed = {(column.memory, column.field) for column, _ in builder.pinned}
+    return [column for column in columns(builder.memories) if (column.memory, column.field) not in fixed]
+
+
+def odd_note(inputs: Sequence[Array]) -> tuple[str, ...]:
+    floats = [values for values in inputs if values.dtype.kind == "f"]
+    odd = [name for name, is_odd in ODD_FLOATS.items() if any(is_odd(values).any() for values in floats)]
+    return (f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(odd)}",) if odd else ()
+
+
+def _first_pass(sighting: Sighting) -> str:
+    """The first of a chain, other than one that only flips compares, after which the wrong elements have changed."""
+    seen, workload = sighting.seen, sighting.seen.scenario.workload
+    (name, modules), *others = workload.modules.items()
+    suspects = [stage for stage in modules.rewrite.stages if stage.sites]
+    if others or len(modules.rewrite.stages) < 2 or not (suspects and sighting.differing):
+        return ""
+    if sighting.elements.undefined_at is not None and len(suspects) > 1:
+        return ""
+    before = seen.original
+    for stage in suspects[:-1]:
+        if validate(stage.binary):
+            continue
+        try:
+            after = seen.runner.run(seen.scenario, {name: little_endian(stage.binary)}, stage.spec)
+        except GpuvalError:
+            return stage.spec
+        worst = worst_first(sighting.differing)[0]
+        old, new = (bits(worst.output.of(data)).flat[worst.worst[1]] for data in (before, after))
+        if old != new and (stage.sites > stage.sites_with_epsilon or new == bits(worst.rewrite).flat[worst.worst[1]]):
+            return stage.spec
+        before = after
+    return suspects[-1].spec

@@ -10,10 +10,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.checking.differences import Difference, Output, differing, witness_of
-from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp
-from gpuval.harness.inputs.shrink import ODD_FLOATS
-from gpuval.results.result import Verdict, Witness
+from gpuval.checking.differences import Difference, Output, differing
+from gpuval.compare.arrays import Array, Mask, Tolerance
+from gpuval.results.result import Doubt, Verdict, Witness
 from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
 
@@ -62,6 +61,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
 
 
 class StoredInput(Struct, frozen=True):
+    """One input: how the shader was run, and the values that it was given."""
+
     setup: Setup
     inputs: dict[str, StoredMember]
     hash: str = ""
@@ -74,6 +75,8 @@ class StoredInput(Struct, frozen=True):
 
 
 class StoredOutputs(Struct, frozen=True, omit_defaults=True):
+    """What one device gave for one input."""
+
     outputs: dict[str, StoredMember]  # but those that still hold the input
     undefined: dict[str, StoredMember] = {}
 
@@ -85,6 +88,8 @@ class StoredOutputs(Struct, frozen=True, omit_defaults=True):
 
 
 class DeviceScope(Struct, frozen=True):
+    """What tells devices apart, from the widest to the narrowest."""
+
     vendor: str
     device: str
     driver: str
@@ -98,20 +103,31 @@ class DeviceScope(Struct, frozen=True):
 
 
 class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What one device gave for all the inputs."""
+
     scope: Scope  # how like `made_on` a device must be for this record to serve it
     made_on: DeviceScope
     answers: tuple[StoredOutputs | None, ...]  # for each sample; None where it is not defined on this device
     blocks: tuple[int, int] | None = None
     failure: tuple[Verdict, str] | None = None  # why there are no answers
+    # Only in saved results:
+    doubts: tuple[Doubt, ...] = ()
+    notes: tuple[str, ...] = ()
+    departure: tuple[str, Witness] | None = None  # how the rewrite differs from the original on this device
 
 
 class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A golden, or a saved result."""
+
     version: int
     name: str
     shader: str  # a hash of its file
     samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
     records: Annotated[tuple[DeviceRecord, ...], Meta(min_length=1, max_length=1024)]
     tolerances: dict[str, Tolerance] = {}  # a case's, in saved results
+    # Only in goldens, and not in all:
+    code: str = ""  # a digest of the shader's code
+    missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run
 
 
 def serving(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:
@@ -128,30 +144,19 @@ def tolerance_of(by_name: Mapping[str, Tolerance], usual: Tolerance) -> Toleranc
 
 
 def misses(
-    sample: StoredInput, expected: StoredOutputs, actual: StoredOutputs, tolerance: ToleranceOf
+    sample: StoredInput,
+    expected: StoredOutputs,
+    actual: StoredOutputs,
+    tolerance: ToleranceOf,
+    shared_only: bool = False,
 ) -> Iterator[Difference]:
     """One for each output, and false where they agree. What either leaves undefined is not compared."""
     for name in expected.outputs | actual.outputs:
         wanted, got = expected.output(name, sample), actual.output(name, sample)
         if not (wanted and got and wanted.type == got.type):
+            if shared_only:
+                continue
             raise InputError(f"the two do not have the same output {name!r}")
         output, shape = Output(name, got.field, tolerance(got.field)), got.field.shape
         where = differing(output, wanted.values, got.values, expected.mask(name, shape) | actual.mask(name, shape))
         yield Difference(output, where, got.values, got.values, wanted.values)
-
-
-def witness_of_miss(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
-    """The distance is from what was expected, to whichever module is further."""
-    distances = (
-        max_ulp(each.expected, side, each.where)
-        for each in found
-        if each.expected is not None
-        for side in (each.original, each.rewrite)
-    )
-    return replace(witness_of(found, outputs), max_ulp=max(filter(None, distances), default=None))
-
-
-def odd_note(inputs: Sequence[Array]) -> tuple[str, ...]:
-    floats = [values for values in inputs if values.dtype.kind == "f"]
-    odd = [name for name, is_odd in ODD_FLOATS.items() if any(is_odd(values).any() for values in floats)]
-    return (f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(odd)}",) if odd else ()

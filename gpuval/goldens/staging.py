@@ -1,6 +1,6 @@
-"""From a job builder and its inputs to a StoredInput, and back again for a shader that may have been edited since."""
+"""From the harness's inputs to a StoredInput, and back again for a shader that may have been edited since."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -12,12 +12,15 @@ from gpuval.compare.arrays import bits
 from gpuval.goldens.recording import Setup, StoredInput, StoredMember, StoredOutputs, type_name
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import DispatchOptions, JobBuilder
-from gpuval.harness.resources.blocks import InputField, Inputs
+from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
+from gpuval.instrument.launch import Inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Staged:
+    """A stored input, made ready for the shader as it is now."""
+
     pair: EntryPointPair
     builder: JobBuilder
     inputs: Inputs
@@ -61,9 +64,10 @@ def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
 
 
 class Stager:
-    """Raises an InputError that says how a StoredInput no longer fits."""
+    """Makes stored inputs ready to run, or raises an InputError that says how they no longer fit."""
 
-    def __init__(self, pairs: list[EntryPointPair]) -> None:
+    def __init__(self, pairs: Sequence[EntryPointPair], zero_new_inputs: bool = False) -> None:
+        self._zero_new_inputs = zero_new_inputs
         self._pairs = {pair.original.flow.interface.entry.name: pair for pair in pairs}
         self._builders: dict[bytes, JobBuilder] = {}
 
@@ -77,11 +81,11 @@ class Stager:
             raise InputError(f"the entry point {sample.setup.entry!r} is gone")
         if (key := msgspec.json.encode(sample.setup)) not in self._builders:
             self._builders[key] = _builder(pair, sample.setup)
-        return Staged(pair, self._builders[key], _inputs(self._builders[key], sample.inputs))
+        return Staged(pair, self._builders[key], _inputs(self._builders[key], sample.inputs, self._zero_new_inputs))
 
 
 def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
-    pins, flow = pair.subject.pins, pair.original.flow
+    pins, flow = pair.modules.pins, pair.original.flow
     if changed := _changed_pin(pins, setup):
         raise InputError(f"the case's {changed} has changed")
     # What the shader no longer uses is left out: an edit that drops an input is still held to the outputs.
@@ -94,7 +98,10 @@ def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
         formats={name: format for name, format in setup.formats.items() if name in used},
     )
     return JobBuilder(
-        flow, pins, DispatchOptions(stretch=setup.stretch, linear=setup.linear, lone=setup.lone, serial=setup.serial)
+        flow,
+        pins,
+        DispatchOptions(stretch=setup.stretch, linear=setup.linear, lone=setup.lone, serial=setup.serial),
+        pair.rewrite.flow.may_write,
     )
 
 
@@ -109,13 +116,14 @@ def _changed_pin(pins: Pins, setup: Setup) -> str | None:
     return next((what for what, same in agrees.items() if not same), None)
 
 
-def _inputs(builder: JobBuilder, stored: Mapping[str, StoredMember]) -> Inputs:
+def _inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_new: bool) -> Inputs:
     blank = InputGenerator(builder, 0, False, 0).blank
     data = {name: bytearray(content) for name, content in blank.items()}
     pinned = {(column.memory, column.field) for column, _ in builder.pinned}
     for name, column in members_of(builder).items():
         is_pinned = (column.memory, column.field) in pinned
-        if column.memory.role == "target" or (column.memory.role == "spec" and name not in stored and not is_pinned):
+        may_lack = zero_new or (column.memory.role == "spec" and not is_pinned)
+        if column.memory.role == "target" or (may_lack and name not in stored):
             continue
         _check_type("input", name, stored.get(name), column)
         if is_pinned and (bits(column.get(blank)) != bits(stored[name].values)).any():

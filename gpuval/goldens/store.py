@@ -20,7 +20,7 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import MAX_FILE_BYTES, read_text, write_atomic
 from gpuval.cases.datafiles import npy_bytes, png_bytes, read_array
 from gpuval.compare.arrays import Array
-from gpuval.goldens.recording import RECORDING_VERSION, Recording, StoredMember
+from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredMember
 from gpuval.spirv.reflect.layout import Field
 
 MAX_MANIFEST_BYTES = 16 << 20
@@ -32,10 +32,12 @@ _LEFTOVER = re.compile(rf"{_FILE}|\.[0-9a-f]+\.tmp")
 
 
 class NewerVersionError(InputError):
-    """Not damage, so nothing may overwrite it."""
+    """A file of a later gpuval. It is not damaged, so nothing may overwrite it."""
 
 
 class _Stored(Struct, omit_defaults=True):
+    """A manifest's entry for one array."""
+
     path: str
     type: Annotated[str, Meta(pattern=rf"\A{_TYPE}\Z")]
     kind: Literal["number", "bool", "texel"] = "number"
@@ -45,10 +47,14 @@ class _Stored(Struct, omit_defaults=True):
 
 
 class _ManifestHeader(Struct):
+    """The part of a manifest that every version has."""
+
     version: int
 
 
 class _Name(Struct):
+    """The part of a manifest that names its shader."""
+
     name: str
 
 
@@ -68,6 +74,13 @@ def name_in(manifest: Path) -> str:
         return msgspec.json.decode(text, type=_Name).name
 
 
+def devices_in(manifest: bytes) -> list[DeviceScope]:
+    """Those that it has records of, as far as its text tells, however damaged."""
+    text = manifest.decode(errors="replace")
+    found = re.findall(r'"made_on":\s*\{\s*"vendor":\s*"(.*?)",\s*"device":\s*"(.*?)",\s*"driver":\s*"(.*?)"', text)
+    return list(dict.fromkeys(DeviceScope(*each) for each in found))
+
+
 def load(manifest: Path) -> Recording:
     with _opened(manifest) as text:
         recording = msgspec.json.decode(text, type=Recording, dec_hook=_Reader(manifest.parent).member)
@@ -76,6 +89,8 @@ def load(manifest: Path) -> Recording:
 
 
 class _Reader:
+    """Reads the arrays of one manifest, each once and within the limit on size."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._room = folder, MAX_RECORDING_BYTES
         self._arrays: dict[tuple[str, str], Array] = {}

@@ -1,7 +1,7 @@
-"""A job builder is everything around one entry point: given a module and the bytes of its inputs, it makes the Job."""
+"""Builds the Jobs for a shader that has no test of its own."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import count
 from math import prod
@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.harness.resources.bindings import Bindings, Defaults
-from gpuval.harness.resources.blocks import Inputs, Place, ResourceBlock, resource_place, view
+from gpuval.harness.resources.blocks import ResourceBlock, view
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
 from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
 from gpuval.harness.stages.fragment import add_attributes, add_targets, add_varyings
 from gpuval.harness.stages.vertex import POSITION_WORDS, vertex_module, vertex_records
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Step, Write
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op, StorageClass
@@ -24,9 +25,9 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.reflect.interface import EntryPoint, Resource, entry_points, reflect
 from gpuval.spirv.reflect.layout import Field, Layout
+from gpuval.spirv.reflect.places import Place, resource_place
 
 SHADER = "shader"  # the Job's name for the module under test
-CONTROL = "gpuval.control"  # the buffer that wrapped and instrumented modules take; its first word is whose turn it is
 _RECORDS = "gpuval.vertices"
 MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64
@@ -36,7 +37,7 @@ _MIN_LENGTH = 1024
 
 @dataclass(frozen=True)
 class DispatchOptions:
-    """What the harness changes when the usual job builder does not suit a shader or a device."""
+    """How a generated dispatch or draw departs from the usual one, to suit a shader or a device."""
 
     stretch: int = 1  # multiplies the length of runtime arrays
     linear: bool = True
@@ -63,9 +64,18 @@ def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
     return chosen
 
 
-class JobBuilder:
-    def __init__(self, flow: Flow, pins: Pins = NO_PINS, shape: DispatchOptions = DispatchOptions()) -> None:
-        self.flow, self.pins, self.shape = flow, pins, shape
+class JobBuilder(Launch):
+    """Makes up the resources of one entry point, and then a Job from a module and the bytes of its inputs."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        pins: Pins = NO_PINS,
+        shape: DispatchOptions = DispatchOptions(),
+        also_written: Collection[Place] = (),
+    ) -> None:
+        """`also_written` is what a rewrite may write."""
+        self.flow, self.pins, self.shape, self.serial = flow, pins, shape, shape.serial
         if lacking := next(_beyond_reach(flow), None):
             raise UnsupportedError(f"gpuval cannot make {lacking}")
         self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
@@ -91,14 +101,13 @@ class JobBuilder:
         self._step = self._dispatch() if self.compute else self._draw(vertex, next(spare))
         self.control_binding = next(spare)
         self._add_spec_constants()
-        self.memories = self.resources.memories
-        self.bytes = sum(memory.size for memory in self.memories)
-        self.large = self.bytes > LARGE_BYTES
+        self.memories, self.lengths = self.resources.memories, self.resources.lengths
+        self.total_bytes = sum(memory.size for memory in self.memories)
+        self.large = self.total_bytes > LARGE_BYTES
         self.outputs = [memory for memory in self.memories if memory.output]
         if self.large:
-            self.outputs = [
-                memory for memory in self.outputs if memory.role == "target" or memory.place in flow.may_write
-            ]
+            written = {*flow.may_write, *also_written}
+            self.outputs = [memory for memory in self.outputs if memory.role == "target" or memory.place in written]
         self.pinned = resolve(pins, self.memories)
         self._features = tuple(sorted(set(self._needed_features())))
 
@@ -205,10 +214,6 @@ class JobBuilder:
             turns = range(min(self.lanes, MAX_TURNS))
             steps = [each for turn in turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
         return Job({SHADER: module} | self._modules, resources, (*steps, *reads), features)
-
-    @property
-    def lengths(self) -> Mapping[Place, int]:
-        return self.resources.lengths
 
     @property
     def has_runtime_arrays(self) -> bool:

@@ -4,21 +4,23 @@ A race seldom shows by running twice: a software driver takes the invocations in
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.bindings import RUNTIME_DESCRIPTORS
-from gpuval.harness.resources.blocks import POINTED, Array, Place
+from gpuval.compare.arrays import Array
 from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.faults import Fault
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.guards import Fault
+from gpuval.instrument.launch import Launch
 from gpuval.spirv.enums import Op, Scope, StorageClass
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.reflect.places import POINTED, Place
 
 ENTRY_WORDS = 3  # the access's number and the barriers passed, the lane, the address
-_READ, _WRITE = 0, 1  # the other kinds are the opcodes of atomics whose order does not matter
+# The kinds of access. Any other is the opcode of an atomic whose order among its like does not matter.
+_READ, _WRITE, _ATOMIC_READ, _ORDERED_ATOMIC = range(4)
 _COMMUTATIVE = {Op.AtomicISub: Op.AtomicIAdd, Op.AtomicIIncrement: Op.AtomicIAdd, Op.AtomicIDecrement: Op.AtomicIAdd}
 _COMMUTATIVE |= {op: op for op in (Op.AtomicIAdd, Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)}
 _COMMUTATIVE |= {op: op for op in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)}
@@ -28,6 +30,8 @@ _MAX_SPAN = 64
 
 @dataclass(frozen=True)
 class SharedAccess:
+    """One instruction that reads or writes memory which invocations share."""
+
     instruction: Instruction
     space: int
     in_workgroup: bool
@@ -37,29 +41,36 @@ class SharedAccess:
 
 
 class AccessLog:
-    def __init__(self, emit: Emitter, flow: Flow, builder: JobBuilder) -> None:
-        self.emit, self.flow, self.builder = emit, flow, builder
+    """The instrument that finds races, and reads of workgroup memory that nothing has written."""
+
+    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+        self.emit, self.flow, self.launch = emit, flow, launch
         self.accesses: list[SharedAccess] = []
+        self.incomplete = False  # some access goes through a pointer that could not be followed
         self._spaces: dict[Place | int, int] = {}
         self._function, self._barriers = emit.ctx.fresh_id(), emit.counter()
-        self._shares = bool(flow.written) or builder.compute
+        self._shares = bool(flow.written) or launch.compute
 
     def visit(self, original: Instruction) -> None:
-        if not self._shares or self.builder.shape.serial:
+        if not self._shares or self.launch.serial:
             return
         opcode, ctx = original.opcode, self.flow.ctx
         if opcode == Op.ControlBarrier and self.flow.layout.integer(original.args[0]) == Scope.Workgroup:
             self.emit.update(self._barriers, Op.IAdd, self.emit.word(1 << 16))
         elif opcode in (Op.Load, Op.AtomicLoad, Op.ImageRead):
-            self._record(original, original.args[0], _READ, True)
-        elif opcode in (Op.Store, Op.AtomicStore, Op.ImageWrite, Op.CopyMemory):
+            self._record(original, original.args[0], _ATOMIC_READ if opcode == Op.AtomicLoad else _READ, True)
+        elif opcode == Op.AtomicStore:
+            self._record(original, original.args[0], _ORDERED_ATOMIC, False)
+        elif opcode in (Op.Store, Op.ImageWrite, Op.CopyMemory):
             if opcode == Op.CopyMemory:
                 self._record(original, original.args[1], _READ, True)
             self._record(original, original.args[0], _WRITE, False)
         elif OP_CLASSES[opcode] == "Atomic" or "Atomic" in original.name:
             # Once its result is used, even an addition tells which invocation came first.
             used = any(ctx.function_of(user) for user in ctx.users(original.id))
-            self._record(original, original.args[0], _WRITE if used else _COMMUTATIVE.get(opcode, _WRITE), True)
+            self._record(
+                original, original.args[0], _ORDERED_ATOMIC if used else _COMMUTATIVE.get(opcode, _ORDERED_ATOMIC), True
+            )
 
     def _record(self, at: Instruction, pointer: int, kind: int, reads: bool) -> None:
         flow, emit = self.flow, self.emit
@@ -82,6 +93,7 @@ class AccessLog:
         elif root.opcode == Op.Variable:
             address = self._scalar_address(root, indices)
         else:
+            self.incomplete = True
             return
         number = self._spaces.setdefault(space, len(self._spaces))
         tag = emit(Op.IAdd, emit.uint, emit(Op.Load, emit.uint, self._barriers), emit.word(len(self.accesses)))
@@ -106,7 +118,7 @@ class AccessLog:
     def _scalar_address(self, root: Instruction, indices: list[int]) -> int:
         """Counts scalars, not bytes, since workgroup memory has no layout."""
         flow, ctx = self.flow, self.flow.ctx
-        length = self.builder.lengths.get(flow.places.get(root.id, POINTED), RUNTIME_DESCRIPTORS)
+        length = self.launch.lengths.get(flow.places.get(root.id, POINTED), self.launch.descriptors)
         type_, address, fixed = ctx.types[ctx.types[root.type].element], self.emit.word(0), 0
         for index in indices:
             if type_.opcode == Op.TypeStruct:
@@ -142,25 +154,29 @@ class AccessLog:
 
         first = np.unique(cell, return_index=True)[1]
         unset = first[(local[first] & reads[first]) == 1]
+        writes, ordered = ~np.isin(kind, (_READ, _ATOMIC_READ)), unset[:0]
         # Two accesses are ordered by one invocation making both, or by a barrier of their workgroup between them.
         for key, who in ((_ranks(cell << 16 | epoch), lane), (cell, group)):
-            clash = _varies(key, who) & (_varies(key, kind) | (np.bincount(key, kind == _WRITE) > 0))
-            if (guilty := np.flatnonzero(clash[key] & (kind != _READ))).size:
-                access = self.accesses[number[guilty[0]]]
-                atomic = "Atomic" in access.instruction.name
-                text = "the order of invocations decides the atomic" if atomic else "invocations race on the write"
-                return Fault("race", f"{text} at {self.flow.where(access.instruction)}")
+            clash = _varies(key, who) & (_varies(key, kind) | _any(key, np.isin(kind, (_WRITE, _ORDERED_ATOMIC))))
+            if (guilty := np.flatnonzero((clash & _any(key, kind <= _WRITE))[key] & writes)).size:
+                return self._fault("race", "invocations race on the write", number[guilty[0]])
+            ordered = np.concatenate([ordered, np.flatnonzero(clash[key] & writes)])
         if unset.size:
-            where = self.flow.where(self.accesses[number[unset[0]]].instruction)
-            return Fault("unset", f"workgroup memory is read before it is written at {where}")
+            return self._fault("unset", "workgroup memory is read before it is written", number[unset[0]])
+        if ordered.size:
+            return self._fault("order", "the order of invocations decides the atomic", number[ordered[0]])
         return None
 
+    def _fault(self, kind: Literal["race", "unset", "order"], what: str, access: int) -> Fault:
+        at = self.accesses[access].instruction
+        return Fault(kind, f"{what} at {self.flow.where(at)}", location=self.flow.ctx.location(at))
+
     def _groups(self, lane: Array) -> Array:
-        if not self.builder.compute:
+        if not self.launch.compute:
             return lane
-        place = np.unravel_index(lane % self.builder.lanes, self.builder.grid[::-1])
+        place = np.unravel_index(lane % self.launch.lanes, self.launch.grid[::-1])
         groups = [at // size for at, size in zip(place, self.flow.interface.local_size[::-1], strict=True)]
-        return np.asarray(np.ravel_multi_index(groups, self.builder.groups[::-1]))
+        return np.asarray(np.ravel_multi_index(groups, self.launch.groups[::-1]))
 
 
 def _ranks(keys: Array) -> Array:
@@ -172,3 +188,8 @@ def _varies(key: Array, values: Array) -> Array:
     sample = np.zeros(key.max() + 1, np.int64)
     sample[key] = values
     return np.asarray(np.bincount(key, values != sample[key]) > 0)
+
+
+def _any(key: Array, holds: Array) -> Array:
+    """For each key, whether this holds in some row."""
+    return np.asarray(np.bincount(key, holds) > 0)

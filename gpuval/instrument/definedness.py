@@ -1,49 +1,53 @@
 """Asks the instrumented copy whether a module is defined on an input, and which of its outputs are."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gpuval.harness.job_builder import CONTROL
-from gpuval.harness.resources.blocks import Array, Inputs
-from gpuval.instrument.guards import Fault
-from gpuval.instrument.probes import BAND
-from gpuval.instrument.tracer import MAX_LOG_ENTRIES, Trace, Tracer
+from gpuval.base.errors import GpuvalError
+from gpuval.compare.arrays import Array
+from gpuval.instrument.faults import Fault
+from gpuval.instrument.launch import Inputs
+from gpuval.instrument.order import MORE_ORDERS, ORDERS
+from gpuval.instrument.tracer import MAX_LOG_ENTRIES, Controls, Trace, Tracer
+from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.runtime.job import Job, Outputs
 from gpuval.spirv.ir import Instruction
 
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
+ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 
-POISONS = ((1234.5, 3), (-0.375, 1))
-MORE_POISONS = ((float("nan"), 2), (0.0, 0), (0.625, 7))
+STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
+MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7))
 _MAX_FAILURES = 3
+
+
+class TraceFailedError(GpuvalError):
+    """The driver died or ran out of time on an instrumented copy."""
 
 
 @dataclass(frozen=True, eq=False)
 class Screening:
+    """How far a module is defined on one input."""
+
     inputs: Inputs
     trace: Trace | None
     fault: Fault | None
-    bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what ran whatever the poison, by lane
-    undefined: dict[str, Array] = field(default_factory=dict)  # by output: 1 for each byte that follows the poison
-
-    @property
-    def band(self) -> Array:
-        """For each record, whether a watched compare had an operand inside its epsilon."""
-        assert self.trace
-        tracer = self.trace.tracer
-        seen = {compare.origin: watch.seen for compare, watch in tracer.probes.watches.items()}
-        # Where an earlier pass made the compare, the original has no operand to watch, and any run of it may differ.
-        blind = [at for at, epsilon in tracer.probes.watched.items() if epsilon and at not in seen]
-        ran = self.trace.bits[:, [tracer.bit_at[at] for at in blind if at in tracer.bit_at]].any(axis=1)
-        return np.asarray((self.trace.records[:, list(seen.values())] & BAND).any(axis=1) | ran)
+    bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
+    undefined: ByteMasks = field(default_factory=dict)
 
 
 class DefinednessCheck:
-    def __init__(self, tracer: Tracer, run: Run) -> None:
-        self.tracer, self.run = tracer, run
+    """Runs one instrumented copy on one device."""
+
+    def __init__(self, tracer: Tracer, run: Run, strict_only: bool = False) -> None:
+        """`strict_only` is for a rewrite, which a loosely undefined value does not accuse."""
+        self.tracer, self.run, self._strict_only = tracer, run, strict_only
+        self._kinds = STRICT | UNSET | (0 if strict_only else LOOSE)
         self.failures: list[str] = []
 
     @property
@@ -51,53 +55,88 @@ class DefinednessCheck:
         """Each failure costs a restart, and perhaps the whole time limit."""
         return len(self.failures) >= _MAX_FAILURES
 
-    def _run(self, inputs: Inputs, controls: list[bytes]) -> list[Outputs]:
-        tracer = self.tracer
-        outputs = (
-            [] if self.broken else self.run([tracer.builder.job(tracer.binary, inputs, each) for each in controls])
-        )
-        if isinstance(outputs, str):
-            self.failures.append(outputs)
-            return []
-        return outputs
+    def runs(self, inputs: Inputs, controls: Sequence[Controls]) -> Iterator[tuple[Trace, dict[str, bytes]]]:
+        """The trace and the outputs for each. Large outputs are held one run at a time."""
+        tracer, launch = self.tracer, self.tracer.launch
+        for batch in [[each] for each in controls] if launch.large else filter(None, [controls]):
+            if self.broken:
+                raise TraceFailedError(self.failures[-1])
+            outputs = self.run([launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
+            if isinstance(outputs, str):
+                self.failures.append(outputs)
+                raise TraceFailedError(outputs)
+            while outputs:
+                data = outputs.pop(0).data
+                yield tracer.read(data), data
 
     def trace(self, inputs: Inputs, focus: Instruction | None = None) -> Trace | None:
         """One run, with no look for races or undefined values."""
-        outputs = self._run(inputs, [self.tracer.control(focus, log=False)])
-        return self.tracer.read(outputs[0].data[CONTROL]) if outputs else None
+        try:
+            return next(self.runs(inputs, [Controls(focus=self.tracer.probes.numbers[focus] if focus else 0)]))[0]
+        except TraceFailedError:
+            return None
+
+    def with_stand_ins(self, stand_ins: tuple[float, int], causes: int | None = None) -> Controls:
+        """For all causes of undefined values, or for the first few."""
+        causes = len(self.tracer.undefined_values.causes) if causes is None else causes
+        return Controls(0, 0, causes, 0 if self._strict_only else causes, *stand_ins)
 
     def screen(self, inputs: Inputs, thorough: bool = False) -> Screening:
+        try:
+            return self._screen(inputs, thorough)
+        except TraceFailedError as error:
+            return Screening(inputs, None, Fault("driver", str(error)))
+
+    def _screen(self, inputs: Inputs, thorough: bool) -> Screening:
         tracer = self.tracer
-        poisons = (POISONS + MORE_POISONS * thorough) * tracer.undefined_values.used
-        controls = [
-            tracer.control(),
-            *(tracer.control(undefined_values=undefined_values, log=False) for undefined_values in poisons),
-        ]
-        # Large outputs are looked at one run at a time.
-        batches = [[control] for control in controls] if tracer.builder.large else [controls]
-        plain: dict[str, bytes] = {}
-        traces, undefined = list[Trace](), dict[str, Array]()
-        for batch in batches:
-            if not (outputs := self._run(inputs, batch)):
-                return Screening(inputs, None, Fault("driver", self.failures[-1]))
-            while outputs:
-                data = outputs.pop(0).data
-                traces.append(tracer.read(data.pop(CONTROL)))
-                plain = plain or data
-                mark_changes(undefined, plain, data)
-        first = traces[0]
-        if fault := next(filter(None, (trace.tripped for trace in traces)), None):
-            return Screening(inputs, first, fault)
-        if first.accesses > tracer.capacity and tracer.capacity < MAX_LOG_ENTRIES:
+        first, plain = next(self.runs(inputs, [Controls(capacity=tracer.capacity)]))
+        if first.accesses > tracer.capacity and tracer.capacity < MAX_LOG_ENTRIES and not first.tripped:
             tracer.capacity = min(2 * first.accesses, MAX_LOG_ENTRIES)
-            del plain, data
-            return self.screen(inputs, thorough)
-        if len(first.log) and (fault := tracer.log.find_fault(first.log)):
-            return Screening(inputs, first, fault)
-        return Screening(inputs, first, None, np.logical_and.reduce([trace.bits for trace in traces]), undefined)
+            del plain
+            return self._screen(inputs, thorough)
+        fault = first.tripped or (tracer.log.find_fault(first.log) if len(first.log) else None)
+        if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
+            fault = None
+        found = Screening(inputs, first, fault, first.bits)
+        if (fault and not fault.depends_on_order) or not first.met_undefined & self._kinds:
+            return found
+        stand_ins = STAND_INS + MORE_STAND_INS * thorough
+        for at, (trace, data) in enumerate(self.runs(inputs, list(map(self.with_stand_ins, stand_ins)))):
+            for tripped in trace.faults(tracer.tripped_word):
+                # An undefined index that only reads spoils no more than its own invocation's outputs.
+                if not (tripped.contained or (tripped.kind == "loop" and at >= len(STAND_INS))):
+                    return replace(found, fault=tripped)
+            mark_changes(found.undefined, plain, data)
+            found = replace(found, bits=found.bits & trace.bits)
+        return found
+
+    def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:
+        if not self.tracer.reordering.used:
+            return True
+        controls = [Controls(order=order) for order in ORDERS + MORE_ORDERS * thorough]
+        return any(trace.tripped or data != plain for trace, data in self.runs(inputs, controls))
+
+    def cause_of(self, inputs: Inputs, bytes_: ByteMasks) -> Cause | None:
+        """The first cause that makes any of these bytes undefined."""
+        causes, stand_ins = self.tracer.undefined_values.causes, STAND_INS + MORE_STAND_INS
+
+        def reaches(controls: Controls) -> bool:
+            marks: ByteMasks = {}
+            mark_changes(marks, plain, next(self.runs(inputs, [controls]))[1])
+            return any((marks[label] & bytes_[label]).any() for label in marks.keys() & bytes_.keys())
+
+        if len(causes) < 2:
+            return next(iter(causes), None)
+        with suppress(TraceFailedError, StopIteration):
+            _, plain = next(self.runs(inputs, [Controls()]))
+            telling = next(each for each in stand_ins if reaches(self.with_stand_ins(each)))
+            return causes[
+                bisect_left(range(1, len(causes)), True, key=lambda n: reaches(self.with_stand_ins(telling, n)))
+            ]
+        return None
 
 
-def mark_changes(marks: dict[str, Array], before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
+def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
     """Adds to `marks` a 1 for each byte that changed. Returns whether any of those is new."""
     grew = False
     for name, data in after.items():

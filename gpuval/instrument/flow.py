@@ -4,16 +4,17 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from gpuval.harness.resources.blocks import POINTED, Place, places
 from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.control import ControlDependence, live_blocks
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.analysis.liveness import Liveness
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.reflect.interface import Interface
 from gpuval.spirv.reflect.layout import Layout
+from gpuval.spirv.reflect.places import POINTED, Place, places
 
 POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
 ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
@@ -24,6 +25,8 @@ Source = tuple[Place, tuple[int, ...]]  # and the struct members that lead to th
 
 
 class Flow:
+    """One entry point of a module: its interface, its code, and how values flow through that."""
+
     def __init__(self, layout: Layout, interface: Interface) -> None:
         self.layout = layout
         self.ctx: Context = layout.ctx
@@ -35,6 +38,22 @@ class Flow:
 
     def where(self, instruction: Instruction) -> str:
         return self.ctx.location(instruction) or self.ctx.describe(instruction)
+
+    @cached_property
+    def live_blocks(self) -> list[Block]:
+        return list(live_blocks(self.ctx, self.interface.entry.function))
+
+    @cached_property
+    def live_code(self) -> dict[int, Instruction]:
+        """The instructions and labels that can run, by origin."""
+        return {i.origin or 0: i for block in self.live_blocks for i in (block.label, *block.body)}
+
+    def deciders_of(self, block: Block) -> list[Block]:
+        """The blocks of its function whose branch directly decides whether it runs."""
+        function = self.ctx.function_of(block.label)
+        assert function
+        labels = self.ctx.analysis(ControlDependence, function).deciders[block.id]
+        return [self.ctx.cfg(function).blocks[label] for label in labels]
 
     @cached_property
     def calls(self) -> dict[int, list[Instruction]]:
@@ -146,6 +165,25 @@ class Flow:
             elif definition.type:
                 pending += [*self._assigned.get(id, ()), *definition.operand_ids()]
         return list(found)
+
+    def behind(self, instructions: Iterable[Instruction], by_control: bool = True) -> set[Instruction]:
+        """These instructions, and all that they may depend on: by values, by memory and, if asked, by branches."""
+        stores = defaultdict(list)
+        for i in self.code:
+            for pointer in i.args[:1] if i.opcode in (Op.Store, Op.CopyMemory) else ():
+                stores[self.origin(pointer)[0].id].append(i)
+        found, pending = set(), list(instructions)
+        while pending:
+            if (at := pending.pop()) in found:
+                continue
+            found.add(at)
+            operands = at.args[:1] if at.opcode in (Op.BranchConditional, Op.Switch) else at.operand_ids()
+            ids = [*operands, *self._assigned.get(at.id, ())]
+            pending += [*map(self.ctx.definition, ids), *stores.get(at.id, ())]
+            if by_control and (block := self.ctx.block_of(at)) and (function := self.ctx.function_of(at)):
+                branches = [decider.terminator for decider in self.deciders_of(block)]
+                pending += [*branches, *self.calls[function.id], block.label]
+        return found
 
     def _members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
         members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]

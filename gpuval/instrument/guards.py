@@ -1,15 +1,13 @@
 """Checks on indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
 
-from dataclasses import dataclass
 from math import prod
-from typing import Literal
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.bindings import RUNTIME_DESCRIPTORS, SAMPLES
 from gpuval.instrument.emit import Emitter
+from gpuval.instrument.faults import Fault
 from gpuval.instrument.flow import POINTER_CHAINS, Flow
-from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.instrument.launch import Launch
+from gpuval.instrument.undefined_values import Condition, UndefinedValues
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.analysis.loops import Loops
 from gpuval.spirv.analysis.trips import TripCounts
@@ -24,22 +22,15 @@ _ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)
 _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
 
 
-@dataclass(frozen=True)
-class Fault:
-    """Why an input leaves the original undefined."""
-
-    kind: Literal["index", "loop", "race", "unset", "driver"]
-    text: str
-    values: tuple[int, ...] = ()  # the ids that decide it
-
-
 class Guards:
-    def __init__(self, emit: Emitter, flow: Flow, builder: JobBuilder, undefined_values: UndefinedValues) -> None:
-        self.emit, self.flow, self.builder, self.undefined_values = emit, flow, builder, undefined_values
+    """The instrument that checks each index and counts each loop's iterations."""
+
+    def __init__(self, emit: Emitter, flow: Flow, launch: Launch, undefined_values: UndefinedValues) -> None:
+        self.emit, self.flow, self.launch, self.undefined_values = emit, flow, launch, undefined_values
         self.loop_budget = LOOP_BUDGET + min(_counted_iterations(flow), MAX_COUNTED_ITERATIONS)
         self.faults: list[Fault] = []
         self.tripped = emit.counter()  # 1 + the index of the first fault
-        self.overran = emit.counter()  # whether a read went past the end of a buffer
+        self.overran = emit.counter()  # 1 + the index of the fault, where a read went past the end of a buffer
         self.iterations = emit.counter()
         self._outside: dict[int, tuple[int, tuple[int, ...]]] = {}  # by pointer: whether it is, and the indices
 
@@ -56,7 +47,13 @@ class Guards:
         )
 
     def _index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
-        return Fault("index", f"an index is out of bounds at {self.flow.where(at)}", indices)
+        ctx = self.flow.ctx
+        own = (None, StorageClass.Function, StorageClass.Private)
+        contained = (
+            at.opcode == Op.Load or ctx.type_of(at.args[0]).storage in own if at.opcode != Op.FunctionCall else False
+        )
+        text = f"an index is out of bounds at {self.flow.where(at)}"
+        return Fault("index", text, indices, ctx.location(at), contained)
 
     def before(self, original: Instruction, copy: Instruction) -> None:
         """May change the copy's operands."""
@@ -75,12 +72,15 @@ class Guards:
 
     def after(self, original: Instruction, copy: Instruction) -> int:
         """The id to use in place of the result, or 0."""
+        emit, undefined = self.emit, self.undefined_values
         if self._is_robust_load(original) and original.args[0] in self._outside:
-            outside = self._outside[original.args[0]][0]
-            self.emit.update(self.overran, Op.BitwiseOr, self.emit.choose(outside, 1))
-            return self.undefined_values.replace(original.id, original.type, outside)
+            outside, indices = self._outside[original.args[0]]
+            self.faults.append(self._index_fault(original, indices))
+            earlier = emit(Op.Load, emit.uint, self.overran)
+            emit(Op.Store, 0, self.overran, emit(Op.Select, emit.uint, outside, emit.word(len(self.faults)), earlier))
+            return undefined.replace(original, "a read beyond the end of a buffer", Condition(outside))
         if original.opcode in (Op.ImageFetch, Op.ImageRead) and (outside := self._outside_image(original, copy)):
-            return self.undefined_values.replace(original.id, original.type, outside)
+            return undefined.replace(original, "a read outside an image", Condition(outside))
         return 0
 
     def _is_robust_load(self, i: Instruction) -> bool:
@@ -99,8 +99,8 @@ class Guards:
     def _chain(self, original: Instruction, copy: Instruction) -> None:
         flow, emit = self.flow, self.emit
         base = flow.ctx.type_of(original.args[0])
-        lengths = [self.builder.lengths.get(place) for place in flow.places_of(original.args[0])]
-        runtime = min(filter(None, lengths), default=RUNTIME_DESCRIPTORS)
+        lengths = [self.launch.lengths.get(place) for place in flow.places_of(original.args[0])]
+        runtime = min(filter(None, lengths), default=self.launch.descriptors)
         outside, indices = self._outside.get(original.args[0], (0, ()))
         type_ = flow.ctx.types[base.element]
         for at in range(1, len(original.args)):
@@ -110,7 +110,9 @@ class Guards:
                 continue
             descriptors = at == 1 and base.storage in _DESCRIPTORS and original.args[0] in flow.places
             length = (
-                runtime if offsets else flow.layout.length(type_.id, RUNTIME_DESCRIPTORS if descriptors else runtime)
+                runtime
+                if offsets
+                else flow.layout.length(type_.id, self.launch.descriptors if descriptors else runtime)
             )
             beyond = self._clamp(original, copy, at, length) if length else 0
             if beyond and descriptors:
@@ -160,7 +162,7 @@ class Guards:
         else:
             size = emit(Op.ImageQuerySize, size_type, image)
         if ImageOperands.Sample in given:
-            limits.append((words(given[ImageOperands.Sample])[0], emit.word(SAMPLES)))
+            limits.append((words(given[ImageOperands.Sample])[0], emit.word(self.launch.samples)))
         place = words((original.args[1], copy.args[1]))
         for at, step in enumerate(
             words(given[ImageOperands.ConstOffset]) if ImageOperands.ConstOffset in given else ()
@@ -190,7 +192,7 @@ class Guards:
         exits = (block.terminator for block in function.blocks if merge.args[0] in block.successors())
         conditions = tuple(last.args[0] for last in exits if last.opcode != Op.Branch)
         text = f"the loop at {self.flow.where(header.terminator)} passes {self.loop_budget:,} iterations"
-        self._trip(spent, Fault("loop", text, conditions))
+        self._trip(spent, Fault("loop", text, conditions, ctx.location(header.terminator)))
         result = function.head[0].type
         if ctx.types[result].opcode == Op.TypeVoid:
             emit(Op.Return, 0)

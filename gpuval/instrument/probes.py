@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.harness.inputs.values import DEFAULT_EPSILON
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES
@@ -14,7 +14,8 @@ from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import float_bits
 
 # What a watched compare saw. Its operand is the side that is not a zero, or else the difference of the two sides.
-ZERO, INSIDE, OUTSIDE, NAN, TRUE, FALSE, BAND = (1 << bit for bit in range(7))
+ZERO, INSIDE, OUTSIDE, NAN, TRUE, FALSE = (1 << bit for bit in range(6))
+DEFAULT_EPSILON = 1e-4  # what counts as near zero where no pass says
 CLASS_NAMES = {ZERO: "zero", INSIDE: "inside epsilon", OUTSIDE: "outside", NAN: "nan"}
 
 
@@ -27,8 +28,20 @@ class Watch:
     flips: int
 
 
+class _OperandClass(NamedTuple):
+    """Ids of booleans that describe one component of a float compare's operand."""
+
+    zero: int
+    small: int
+    nan: int
+    negative: int
+    in_band: int  # a pass with this epsilon may change the outcome
+
+
 class Probes:
-    """All is kept in private words and written once, as a store for each probe makes lavapipe slow to compile."""
+    """The instrument that records coverage and compares.
+
+    All is kept in private words and written once, as a store for each probe makes lavapipe slow to compile."""
 
     def __init__(self, emit: Emitter, flow: Flow, watched: Mapping[int, float], steering: bool) -> None:
         """`watched` gives the epsilon of each compare to watch, by origin; 0 where the bits must not change."""
@@ -117,9 +130,9 @@ class Probes:
         return [emit.to_uint(value, scalar.id)]
 
     def _watch(self, original: Instruction, args: list[int]) -> None:
-        emit, ctx, relation = self.emit, self.flow.ctx, COMPARES[original.opcode]
+        emit, relation = self.emit, COMPARES[original.opcode]
         self.watches[original] = watch = Watch(self.add_word(), self.add_word(), self.add_word())
-        epsilon, type_id = self.watched[original.origin or 0], ctx.type_of(original.args[0]).id
+        epsilon = self.watched[original.origin or 0]
         outcomes = emit.components(original.id, original.type)
         emit.update(self.words[watch.executions], Op.IAdd, emit.word(len(outcomes)))
         for outcome in outcomes:
@@ -128,30 +141,39 @@ class Probes:
             for equal in emit.components(emit(Op.IEqual, original.type, *args), original.type):
                 self._or(watch.seen, emit.choose(equal, ZERO, OUTSIDE))
             return
-        sizes = [constant_size(self.flow, operand) for operand in original.args]
-        zeros = [side for side in (1, 0) if sizes[side] == 0 or sizes[side] < epsilon]
-        operand = args[1 - zeros[0]] if zeros else emit(Op.FSub, type_id, *args)
-        scalar = ctx.types.scalar(type_id).id
-        for part, outcome in zip(emit.components(operand, type_id), outcomes, strict=True):
-            zero, small, nan = self._classify(part, scalar, epsilon or DEFAULT_EPSILON)
+        operands = self.operand_of(original, args, epsilon, epsilon or DEFAULT_EPSILON)
+        for (zero, small, nan, _, in_band), outcome in zip(operands, outcomes, strict=True):
             kind = emit(Op.Select, emit.uint, small, emit.choose(zero, ZERO, INSIDE), emit.choose(nan, NAN, OUTSIDE))
             self._or(watch.seen, kind)
             if epsilon:
-                # Against a constant that is small but no zero, the rewrite changes the answer for zero too.
-                exact = not any(sizes[side] for side in zeros)
-                band = emit(Op.LogicalAnd, emit.bool, small, emit(Op.LogicalNot, emit.bool, zero)) if exact else small
-                self._or(watch.seen, emit.choose(band, BAND))
                 unequal = outcome if relation.test == "NotEqual" else emit(Op.LogicalNot, emit.bool, outcome)
-                flipped = emit.choose(emit(Op.LogicalAnd, emit.bool, band, unequal), 1)
+                flipped = emit.choose(emit(Op.LogicalAnd, emit.bool, in_band, unequal), 1)
                 emit.update(self.words[watch.flips], Op.IAdd, flipped)
 
-    def _classify(self, value: int, scalar: int, epsilon: float) -> tuple[int, int, int]:
-        """Whether a float is zero, below epsilon, and NaN.
+    def operand_of(self, original: Instruction, args: list[int], epsilon: float, limit: float) -> list[_OperandClass]:
+        """For each component. A constant below `epsilon` stands for zero, and an operand below `limit` is small."""
+        emit, ctx = self.emit, self.flow.ctx
+        type_id = ctx.type_of(original.args[0]).id
+        sizes = [constant_size(self.flow, operand) for operand in original.args]
+        zeros = [side for side in (1, 0) if sizes[side] == 0 or sizes[side] < epsilon]
+        operand = args[1 - zeros[0]] if zeros else emit(Op.FSub, type_id, *args)
+        # Against a constant that is small but no zero, the rewrite changes the answer for zero too.
+        exact = not any(sizes[side] for side in zeros)
+        found = []
+        for part in emit.components(operand, type_id):
+            zero, small, nan, negative = self._classify(part, ctx.types.scalar(type_id).id, limit)
+            in_band = emit(Op.LogicalAnd, emit.bool, small, emit(Op.LogicalNot, emit.bool, zero)) if exact else small
+            found.append(_OperandClass(zero, small, nan, negative, in_band))
+        return found
+
+    def _classify(self, value: int, scalar: int, epsilon: float) -> tuple[int, int, int, int]:
+        """Whether a float is zero, below epsilon, NaN, and negative.
 
         By its bits: float compares are what the device may get wrong, and one more can change how it treats the rest.
         """
         emit, width = self.emit, self.emit.ctx.types[scalar].width
         *low, high = self._raw(value, scalar)
+        negative = emit(Op.UGreaterThanEqual, emit.bool, high, emit.word(1 << min(width, 32) - 1))
         high = emit(Op.BitwiseAnd, emit.uint, high, emit.word((1 << min(width, 32) - 1) - 1))
 
         def below(bits: int) -> int:
@@ -161,7 +183,7 @@ class Probes:
             return emit(Op.ULessThan, emit.bool, high, emit(Op.IAdd, emit.uint, emit.word(bits >> 32), carry))
 
         nan = emit(Op.LogicalNot, emit.bool, below(float_bits(np.inf, width) + 1))
-        return below(1), below(max(float_bits(epsilon, width), 1)), nan
+        return below(1), below(max(float_bits(epsilon, width), 1)), nan, negative
 
 
 def constant_parts(flow: Flow, id: int) -> list[int] | None:

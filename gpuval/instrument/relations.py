@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuval.harness.resources.blocks import Array
+from gpuval.compare.arrays import Array
 from gpuval.spirv.enums import Op
 
 _TESTS: dict[str, Callable[[Array, Array], Array]] = {

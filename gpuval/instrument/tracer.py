@@ -4,17 +4,25 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import Array
+from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import ENTRY_WORDS, AccessLog
+from gpuval.instrument.divergence import Divergence
+from gpuval.instrument.domains import Domains
 from gpuval.instrument.emit import into_blocks
+from gpuval.instrument.faults import Fault
+from gpuval.instrument.flips import Flips
 from gpuval.instrument.flow import ENDS_INVOCATION, Flow
-from gpuval.instrument.guards import Fault, Guards
+from gpuval.instrument.guards import Guards
+from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Launch
+from gpuval.instrument.order import Reordering
 from gpuval.instrument.probes import Probes, constant_parts
 from gpuval.instrument.relations import COMPARES
+from gpuval.instrument.subgroups import Subgroups
+from gpuval.instrument.suspects import Suspects
 from gpuval.instrument.undefined_values import UndefinedValues, may_be_unset
 from gpuval.instrument.wrapper import Wrapper
 from gpuval.spirv.enums import Glsl, Op, StorageClass
@@ -26,22 +34,58 @@ _FIRST_LOG_ENTRIES = 1 << 11
 _OWN_ROWS = 1 << 14
 _SHARED_ROWS = 1 << 10
 
-# The control buffer: this header, a record for each lane, then the log of accesses.
-_HEADER = struct.Struct("<3IfI2I")
-_TURN, _FOCUS, _POISONING, _POISON_FLOAT, _POISON_INTEGER, _CAPACITY, _LOGGED = range(7)
-_HEADER_WORDS = _HEADER.size // 4
 _BLOCK_OPENERS = (Op.Phi, Op.Variable)
 
 
+class Controls(NamedTuple):
+    """What the host asks of the instruments in one run.
+
+    These words start the control buffer. A record for each lane follows, and then the log of accesses.
+    """
+
+    turn: int = 0
+    focus: int = 0  # the compare whose operands are logged
+    strict_causes: int = 0  # how many causes of undefined values give a stand-in
+    loose_causes: int = 0
+    float_stand_in: float = 0.0
+    integer_stand_in: int = 0
+    flip: int = 0
+    order: int = 0
+    suspect: int = 0
+    capacity: int = 0  # of the log
+    logged: int = 0
+
+
+_HEADER = struct.Struct("<4If6I")
+_HEADER_WORDS = len(Controls._fields)
+_CAPACITY, _LOGGED = map(Controls._fields.index, ("capacity", "logged"))
+
+
 class Tracer:
-    def __init__(self, flow: Flow, builder: JobBuilder, watched: Mapping[int, float], steering: bool) -> None:
-        self.flow, self.builder = flow, builder
-        self._wrapper = wrapper = Wrapper(flow, builder)
+    """A copy of one entry point with every instrument in it."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        launch: Launch,
+        watched: Mapping[int, float],
+        steering: bool,
+        suspects: Mapping[int, int] | None = None,
+    ) -> None:
+        self.flow, self.launch = flow, launch
+        self._wrapper = wrapper = Wrapper(flow, launch)
         self._emit = emit = wrapper.emit
         self.probes = Probes(emit, flow, watched, steering)
         self.undefined_values = UndefinedValues(emit, flow)
-        self.guards = Guards(emit, flow, builder, self.undefined_values)
-        self.log = AccessLog(emit, flow, builder)
+        self.guards = Guards(emit, flow, launch, self.undefined_values)
+        self.log = AccessLog(emit, flow, launch)
+        self.reordering = Reordering(emit, flow, launch)
+        self.suspects = Suspects(emit, flow, self.undefined_values, suspects or {})
+        self._domains = Domains(emit, flow, self.undefined_values)
+        self._divergence, self._subgroups = Divergence(emit, flow), Subgroups(emit, flow)
+        self._flips = Flips(emit, self.probes)
+        self.met_word = self.probes.add_word(self.undefined_values.met)
+        self.subgroup_word = self.probes.add_word(self._subgroups.size)
         self.tripped_word = self.probes.add_word(self.guards.tripped)
         self.overran_word = self.probes.add_word(self.guards.overran)
         self.iterations_word = self.probes.add_word(self.guards.iterations)
@@ -51,7 +95,7 @@ class Tracer:
         for function in flow.functions:
             self._instrument(function, copies[function.id])
         self.stride = len(self.probes.words)
-        self.rows = min(builder.lanes, _OWN_ROWS + _SHARED_ROWS)
+        self.rows = min(launch.lanes, _OWN_ROWS + _SHARED_ROWS)
         self.capacity = _FIRST_LOG_ENTRIES if self.log.accesses else 0
         self.binary = self._finish()
 
@@ -74,7 +118,7 @@ class Tracer:
         start = max((at + 1 for at, i in enumerate(block.body) if i.opcode in _BLOCK_OPENERS), default=0)
         emit.code += twin.body[:start]
         if block is function.blocks[0]:
-            self._undefined_values_locals(function, renamed)
+            self._fill_unset(function, renamed)
         if (merge := block.merge) and merge.opcode == Op.LoopMerge:
             self.guards.loop(block, merge, function)
         bit = self.probes.mark()
@@ -91,28 +135,46 @@ class Tracer:
             if original is merge and block.terminator.opcode == Op.Switch and self.probes.steering:
                 selector = block.terminator.args[0]
                 self.probes.log_operands(block.terminator, [renamed.get(selector, selector)])
+            if original is (merge if merge and merge.opcode == Op.SelectionMerge else block.terminator):
+                self._divergence.before_branch(block, renamed)
             if opcode in ENDS_INVOCATION:
                 self._wrapper.call(self._flush)
             self.guards.before(original, copy)
+            self.suspects.before(original, copy)
             self.log.visit(original)
             emit.code.append(copy)
             if opcode in COMPARES:
                 self.probes.compare(original, copy.args)
             elif opcode == Op.Select:
                 self.probes.choice(original, copy.args[0])
-            elif stand_in := self.guards.after(original, copy) or self.undefined_values.operation(original, copy.args):
-                renamed[original.id] = stand_in
+            if original.id:
+                result = self._result(original, copy, block)
+                if result := self.suspects.after(original, result or original.id) or result:
+                    renamed[original.id] = result
             if may_end and opcode in (Op.FunctionCall, Op.DemoteToHelperInvocation):
                 bit = self.probes.mark()
 
-    def _undefined_values_locals(self, function: Function, renamed: dict[int, int]) -> None:
+    def _result(self, original: Instruction, copy: Instruction, block: Block) -> int:
+        """The id that later code uses in place of this instruction's result, or 0."""
+        if original.opcode in COMPARES:
+            return self._flips.after(original, copy.args)
+        if other := self.reordering.after(original) or self.guards.after(original, copy):
+            return other
+        undefined = self._domains.of(original, copy.args)
+        if not undefined and original.type and self.undefined_values.can_replace(original.type):
+            undefined = self._divergence.of(original, block) or self._subgroups.of(original, copy.args)
+        if undefined and (undefined[1].strict or undefined[1].loose):
+            return self.undefined_values.replace(original, *undefined)
+        return 0
+
+    def _fill_unset(self, function: Function, renamed: dict[int, int]) -> None:
         ctx = self.flow.ctx
         for variable in function.blocks[0].body:
             if variable.opcode == Op.Variable and may_be_unset(self.flow, variable, function):
                 self.undefined_values.fill(variable)
         for undefined in self._undefined:
-            used_here = any(ctx.function_of(user) is function for user in ctx.users(undefined.id))
-            if used_here and (value := self.undefined_values.value(undefined.type)):
+            user = next((user for user in ctx.users(undefined.id) if ctx.function_of(user) is function), None)
+            if user and (value := self.undefined_values.unset(undefined.type, "an undefined value is used", user)):
                 renamed[undefined.id] = value
 
     @cached_property
@@ -126,10 +188,21 @@ class Tracer:
         if self.log.accesses:
             self.log.emit_function(control, lane, _LOGGED, _CAPACITY, _HEADER_WORDS + self.stride * self.rows)
         emit(Op.Store, 0, lane, wrapper.begin())
-        settings = {_FOCUS: self.probes.words[self.probes.focus], _POISONING: self.undefined_values.active}
-        settings |= {_POISON_FLOAT: self.undefined_values.float_bits, _POISON_INTEGER: self.undefined_values.integer}
-        for word, counter in settings.items():
-            emit(Op.Store, 0, counter, control.load(word))
+        counters = {
+            "focus": self.probes.words[self.probes.focus],
+            "strict_causes": self.undefined_values.strict_causes,
+            "loose_causes": self.undefined_values.loose_causes,
+            "float_stand_in": self.undefined_values.float_bits,
+            "integer_stand_in": self.undefined_values.integer,
+            "flip": self._flips.mode,
+            "order": self.reordering.order,
+            "suspect": self.suspects.chosen,
+        }
+        for name, counter in counters.items():
+            emit(Op.Store, 0, counter, control.load(Controls._fields.index(name)))
+        self._subgroups.begin()
+        if self.reordering.used:
+            self.reordering.begin(wrapper.position())
         used = {id for i in flow.code for id in i.operand_ids()}
         for variable in flow.ctx.module.declarations:
             own = variable.opcode == Op.Variable and variable.args[0] in (StorageClass.Private, StorageClass.Output)
@@ -140,7 +213,7 @@ class Tracer:
         return wrapper.finish()
 
     def _emit_flush(self, lane: int) -> None:
-        emit, folded = self._emit, self.rows < self.builder.lanes
+        emit, folded = self._emit, self.rows < self.launch.lanes
         emit.begin_function(self._flush)
         row = emit(Op.Load, emit.uint, lane)
         if folded:
@@ -149,38 +222,39 @@ class Tracer:
             )
             row = emit.glsl(Glsl.UMin, emit.uint, row, shared)
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
-        merges = dict.fromkeys((self.tripped_word, self.iterations_word), Op.AtomicUMax)
+        largest = self.tripped_word, self.overran_word, self.iterations_word, self.subgroup_word
+        merges = dict.fromkeys(largest, Op.AtomicUMax)
         merges |= dict.fromkeys(self.probes.count_words, Op.AtomicIAdd)
         for at, word in enumerate(self.probes.words):
             pointer, value = self._wrapper.control.at(_HEADER_WORDS + at, base), emit(Op.Load, emit.uint, word)
-            if folded:
+            if folded or self.launch.repeats:
                 emit.atomic(merges.get(at, Op.AtomicOr), pointer, value)
             else:
                 emit(Op.Store, 0, pointer, value)
         emit.end_function()
 
     def by_lane(self, by_row: Array) -> Array:
-        if self.rows == self.builder.lanes:
+        if self.rows == self.launch.lanes:
             return by_row
-        return np.concatenate([by_row[:_OWN_ROWS], np.resize(by_row[_OWN_ROWS:], self.builder.lanes - _OWN_ROWS)])
+        return np.concatenate([by_row[:_OWN_ROWS], np.resize(by_row[_OWN_ROWS:], self.launch.lanes - _OWN_ROWS)])
 
-    def control(
-        self, focus: Instruction | None = None, undefined_values: tuple[float, int] | None = None, log: bool = True
-    ) -> bytes:
-        capacity = self.capacity if log else 0
-        number = self.probes.numbers[focus] if focus else 0
-        header = _HEADER.pack(0, number, undefined_values is not None, *(undefined_values or (0.0, 0)), capacity, 0)
-        return header + bytes(4 * (self.stride * self.rows + ENTRY_WORDS * capacity))
+    def control(self, controls: Controls) -> bytes:
+        return _HEADER.pack(*controls) + bytes(4 * (self.stride * self.rows + ENTRY_WORDS * controls.capacity))
 
-    def read(self, control: bytes) -> "Trace":
-        words = np.frombuffer(control, "<u4")
+    def read(self, data: dict[str, bytes]) -> "Trace":
+        """Takes the control buffer out of what a Job read back."""
+        words = np.frombuffer(control := data.pop(CONTROL), "<u4")
+        # The log of a step that runs again would show races between its runs.
+        first = np.frombuffer(data.pop(FIRST_CONTROL, control), "<u4")
         end = _HEADER_WORDS + self.stride * self.rows
-        log = words[end:].reshape(-1, ENTRY_WORDS)[: words[_LOGGED]]
-        return Trace(self, words[_HEADER_WORDS:end].reshape(-1, self.stride), log, int(words[_LOGGED]))
+        log = first[end:].reshape(-1, ENTRY_WORDS)[: first[_LOGGED]]
+        return Trace(self, words[_HEADER_WORDS:end].reshape(-1, self.stride), log, int(first[_LOGGED]))
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """What one run of an instrumented copy recorded."""
+
     tracer: Tracer
     records: Array  # a row for each lane, up to a limit
     log: Array
@@ -197,15 +271,38 @@ class Trace:
         """By bit: whether any lane set it."""
         return np.asarray(self.bits.any(axis=0))
 
-    @cached_property
+    @property
     def tripped(self) -> Fault | None:
-        numbers = self.records[:, self.tracer.tripped_word]
-        return self.tracer.guards.faults[numbers[numbers > 0][0] - 1] if numbers.any() else None
+        return next(iter(self.faults(self.tracer.tripped_word)), None)
+
+    def faults(self, word: int, rows: Array | slice = slice(None)) -> list[Fault]:
+        """Those that one word of the records names, in the order of the lanes."""
+        numbers = self.records[rows, word]
+        return [self.tracer.guards.faults[number - 1] for number in dict.fromkeys(numbers[numbers > 0].tolist())]
+
+    @property
+    def met_undefined(self) -> int:
+        """The kinds of undefined value that some lane made."""
+        return int(np.bitwise_or.reduce(self.records[:, self.tracer.met_word]))
+
+    @property
+    def subgroup_size(self) -> int:
+        return int(self.records[:, self.tracer.subgroup_word].max())
+
+    def origins(self, ran: Array | None = None) -> set[int | None]:
+        """The instructions and labels that ran, by this trace or by these bits."""
+        bits = (self.ran if ran is None else ran).tolist()
+        return {origin for origin, bit in self.tracer.bit_at.items() if bits[bit]}
+
+    @property
+    def out_of_bounds(self) -> Array:
+        """By record."""
+        return np.asarray(self.records[:, [self.tracer.overran_word, self.tracer.tripped_word]].any(axis=1))
 
     @property
     def overruns(self) -> int:
         """The lanes that went out of bounds."""
-        return int(self.records[:, [self.tracer.overran_word, self.tracer.tripped_word]].any(axis=1).sum())
+        return int(self.out_of_bounds.sum())
 
     @property
     def iterations(self) -> int:
@@ -219,12 +316,12 @@ class Trace:
     @property
     def cost(self) -> float:
         """In runs of a small shader. It holds no time, so that it is the same on every machine."""
-        builder = self.tracer.builder
+        launch = self.tracer.launch
         return (
-            (8 if builder.shape.serial else 1)
+            (8 if launch.serial else 1)
             + self.iterations / 20_000
-            + builder.lanes / 4096
-            + builder.bytes / (1 << 18)
+            + launch.lanes / 4096
+            + launch.total_bytes / (1 << 18)
         )
 
     def operands(self, focus: Instruction) -> tuple[Array, Array, Array]:

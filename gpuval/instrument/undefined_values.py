@@ -1,29 +1,19 @@
 """Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
-from gpuval.spirv.enums import Capability, Glsl, Op, StorageClass
-from gpuval.spirv.ir import Function, Instruction
+from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Capability, Op, StorageClass
+from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.types import Type
 
 MAX_POISONED_ELEMENTS = 1024
-
-# GLSL.std.450 leaves these undefined where a test on (operand, bound) holds.
-_DOMAINS: dict[int, tuple[int, float, bool]] = {  # the test, the bound, and whether on the magnitude
-    Glsl.Sqrt: (Op.FOrdLessThan, 0.0, False),
-    Glsl.InverseSqrt: (Op.FOrdLessThanEqual, 0.0, False),
-    Glsl.Log: (Op.FOrdLessThanEqual, 0.0, False),
-    Glsl.Log2: (Op.FOrdLessThanEqual, 0.0, False),
-    Glsl.Acosh: (Op.FOrdLessThan, 1.0, False),
-    Glsl.Asin: (Op.FOrdGreaterThan, 1.0, True),
-    Glsl.Acos: (Op.FOrdGreaterThan, 1.0, True),
-    Glsl.Atanh: (Op.FOrdGreaterThanEqual, 1.0, True),
-}
-_CLAMPS = {Glsl.SClamp: Op.SGreaterThan, Glsl.UClamp: Op.UGreaterThan, Glsl.NClamp: Op.FOrdGreaterThan}
-_SHIFTS = (Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic)
-_BIT_FIELDS = (Op.BitFieldInsert, Op.BitFieldSExtract, Op.BitFieldUExtract)
+STRICT, LOOSE, UNSET = 1, 2, 4  # the bits of `UndefinedValues.met`
 _ARITHMETIC = {
     (Op.TypeFloat, 16): Capability.Float16,
     (Op.TypeInt, 16): Capability.Int16,
@@ -32,58 +22,115 @@ _ARITHMETIC = {
 _BOOKKEEPING = (Op.Name, Op.Decorate, Op.EntryPoint, Op.GroupDecorate)
 
 
+class Condition(NamedTuple):
+    """When a result is undefined: ids of booleans, or 0 for never.
+
+    A loose condition excuses the original and never accuses a rewrite. It is for NaN, infinity and the like, where
+    the original that the rewrite came from had no firmer result either.
+    """
+
+    strict: int = 0
+    loose: int = 0
+    by_component: bool = False
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One place in a module that can make an undefined value."""
+
+    text: str  # what and where
+    location: str
+
+
 class UndefinedValues:
-    """With `active` 0, operations give what the device gives, and unset variables hold the two numbers."""
+    """The instrument that replaces undefined values by stand-ins.
+
+    The host gives the stand-ins, and how many of the `causes` use them. The other causes give what the device gives,
+    and leave zero in unset variables.
+    """
 
     def __init__(self, emit: Emitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
-        self.active, self.float_bits, self.integer = emit.counter(), emit.counter(), emit.counter()
-        self.used = False
+        self.causes: list[Cause] = []
+        self.strict_causes, self.loose_causes = emit.counter(), emit.counter()
+        self.float_bits, self.integer = emit.counter(), emit.counter()
+        self.met = emit.counter()  # which kinds of condition held in this invocation
 
-    def value(self, type_id: int) -> int:
-        """0 for a type that cannot be poisoned."""
+    def _add(self, what: str, at: Instruction) -> int:
+        self.causes.append(Cause(f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)))
+        return len(self.causes) - 1
+
+    def _in_use(self, cause: int, limit: int) -> int:
+        emit = self.emit
+        return emit(Op.ULessThan, emit.bool, emit.word(cause), emit(Op.Load, emit.uint, limit))
+
+    def stand_in(self, type_id: int, in_use: int = 0) -> int:
+        """A value of this type, or 0 for a type that can have none. It is zero where `in_use` is false."""
         emit, type_ = self.emit, self.emit.ctx.types[type_id]
-        self.used = True
         if type_.width and not self._computable(type_):
             return 0
-        if type_.opcode == Op.TypeFloat:
-            value = emit(Op.Bitcast, emit.float, emit(Op.Load, emit.uint, self.float_bits))
-            return value if type_id == emit.float else emit(Op.FConvert, type_id, value)
-        if type_.opcode in (Op.TypeInt, Op.TypeBool):
-            value = emit(Op.Load, emit.uint, self.integer)
-            if type_.opcode == Op.TypeBool:
-                return emit(Op.INotEqual, type_id, value, emit.word(0))
-            return (
-                value
-                if type_id == emit.uint
-                else emit(Op.Bitcast if type_.width == 32 else Op.SConvert, type_id, value)
-            )
+        if type_.opcode in (Op.TypeFloat, Op.TypeInt, Op.TypeBool):
+            word = emit(Op.Load, emit.uint, self.float_bits if type_.opcode == Op.TypeFloat else self.integer)
+            return self._scalar(type_, emit(Op.Select, emit.uint, in_use, word, emit.word(0)) if in_use else word)
         if type_.opcode == Op.TypeStruct:
-            parts = [self.value(member) for member in type_.members]
+            parts = [self.stand_in(member, in_use) for member in type_.members]
         elif type_.count or (type_.opcode == Op.TypeArray and emit.ctx.constants.get(type_.length)):
             length = type_.count or self.flow.layout.length(type_id)
-            parts = [self.value(type_.element)] * length if length <= MAX_POISONED_ELEMENTS else [0]
+            parts = [self.stand_in(type_.element, in_use)] * length if length <= MAX_POISONED_ELEMENTS else [0]
         else:
             return 0
         return emit(Op.CompositeConstruct, type_id, *parts) if all(parts) else 0
 
+    def _scalar(self, type_: Type, word: int) -> int:
+        emit = self.emit
+        if type_.opcode == Op.TypeFloat:
+            value = emit(Op.Bitcast, emit.float, word)
+            return value if type_.id == emit.float else emit(Op.FConvert, type_.id, value)
+        if type_.opcode == Op.TypeBool:
+            return emit(Op.INotEqual, type_.id, word, emit.word(0))
+        return word if type_.id == emit.uint else emit(Op.Bitcast if type_.width == 32 else Op.SConvert, type_.id, word)
+
+    def unset(self, type_id: int, what: str, at: Instruction) -> int:
+        """A value that is undefined from the start, or 0."""
+        self.emit.update(self.met, Op.BitwiseOr, self.emit.word(UNSET))
+        return self.stand_in(type_id, self._in_use(self._add(what, at), self.strict_causes))
+
     def fill(self, variable: Instruction) -> None:
-        pointee = self.emit.ctx.types[variable.type].element
-        if value := self.value(pointee):
+        """For a variable that may be read, or be an output, before it is set."""
+        ctx = self.flow.ctx
+        name, uses = ctx.name(variable.id) or f"%{variable.id}", _uses(self.flow, variable)
+        if variable.args[0] == StorageClass.Output:
+            what, at = f"the output {name} is not always or not wholly written", uses[0][0]
+        else:
+            what = f"{name} is read before it is set"
+            at = next((use for use, _ in uses if _reads(ctx, use)), uses[0][0])
+        if value := self.unset(ctx.types[variable.type].element, what, at):
             self.emit(Op.Store, 0, variable.id, value)
 
-    def replace(self, value: int, type_id: int, undefined: int, by_component: bool = False) -> int:
-        """`value`, or poison where `undefined`. Only for scalars and vectors."""
-        emit = self.emit
-        active = emit(Op.INotEqual, emit.bool, emit(Op.Load, emit.uint, self.active), emit.word(0))
-        mask = emit.like(emit.bool, type_id)
-        if by_component:
-            chosen = emit(Op.LogicalAnd, mask, undefined, emit.splat(active, mask))
-        else:
-            chosen = emit.splat(emit(Op.LogicalAnd, emit.bool, undefined, active), mask)
-        return emit(Op.Select, type_id, chosen, self.value(type_id), value)
+    def replace(self, original: Instruction, what: str, condition: Condition) -> int:
+        """The instruction's result, with stand-ins where the condition holds."""
+        emit, cause = self.emit, self._add(what, original)
+        type_ = emit.ctx.types[original.type]
+        parts = type_.members or (type_.element,) * type_.count * (type_.opcode == Op.TypeMatrix)
+        mask = emit.like(emit.bool, parts[0] if parts else original.type)
+        kinds = (condition.strict, STRICT, self.strict_causes), (condition.loose, LOOSE, self.loose_causes)
+        chosen = 0
+        for holds, kind, limit in filter(lambda each: each[0], kinds):
+            holds_at_all = emit.any(holds, mask) if condition.by_component else holds
+            emit.update(self.met, Op.BitwiseOr, emit.choose(holds_at_all, kind))
+            holds = holds if condition.by_component else emit.splat(holds, mask)
+            holds = emit(Op.LogicalAnd, mask, holds, emit.splat(self._in_use(cause, limit), mask))
+            chosen = emit(Op.LogicalOr, mask, chosen, holds) if chosen else holds
+        if not parts:
+            return emit(Op.Select, original.type, chosen, self.stand_in(original.type), original.id)
+        replaced = [
+            emit(Op.Select, part, chosen, self.stand_in(part), emit(Op.CompositeExtract, part, original.id, at))
+            for at, part in enumerate(parts)
+        ]
+        return emit(Op.CompositeConstruct, original.type, *replaced)
 
     def can_replace(self, type_id: int) -> bool:
+        """Whether it is a scalar or a vector of numbers to compute with."""
         types = self.emit.ctx.types
         return types[type_id].opcode != Op.TypeMatrix and self._computable(types.scalar(type_id))
 
@@ -93,91 +140,27 @@ class UndefinedValues:
             return False
         return scalar.width >= 32 or self.flow.ctx.has_capability(_ARITHMETIC[scalar.opcode, scalar.width])
 
-    def operation(self, original: Instruction, args: list[int]) -> int:
-        """The result of an operation with poison where its operands leave it undefined, or 0 if they never can."""
-        if not original.type or not self.can_replace(original.type):
-            return 0
-        emit, mask = self.emit, self.emit.like(self.emit.bool, original.type)
 
-        def test(opcode: int, at: int, bound: float) -> int:
-            return emit(opcode, mask, args[at], emit.constant(self.flow.ctx.definition(original.args[at]).type, bound))
+def _uses(flow: Flow, variable: Instruction) -> list[tuple[Instruction, Block]]:
+    """In the order of the module."""
+    uses = (use for use in flow.ctx.users(variable.id) if use.opcode not in _BOOKKEEPING)
+    placed = [(use, block) for use in uses if (block := flow.ctx.block_of(use)) and not is_debug(flow.ctx, use)]
+    return sorted(placed, key=lambda pair: pair[0].origin or 0)
 
-        if original.opcode in _BIT_FIELDS:
-            offset, count = (emit.to_uint(args[at], self.flow.ctx.type_of(original.args[at]).id) for at in (-2, -1))
-            width = emit.word(emit.ctx.types.scalar(original.type).width)
-            most = emit.glsl(
-                Glsl.UMax,
-                emit.uint,
-                emit.glsl(Glsl.UMax, emit.uint, offset, count),
-                emit(Op.IAdd, emit.uint, offset, count),
-            )
-            return self.replace(original.id, original.type, emit(Op.UGreaterThan, emit.bool, most, width))
-        extended = self.flow.ctx.extended(original) if original.opcode == Op.ExtInst else None
-        if extended and extended[0] == "GLSL.std.450":
-            tests = self._extended(extended[1], original.type, args, mask, test)
-        else:
-            tests = self._core(original, test)
-        if not tests:
-            return 0
-        undefined = tests[0]
-        for other in tests[1:]:
-            undefined = emit(Op.LogicalOr, mask, undefined, other)
-        return self.replace(original.id, original.type, undefined, by_component=True)
 
-    def _core(self, original: Instruction, test: Callable[[int, int, float], int]) -> list[int]:
-        opcode, ctx = original.opcode, self.flow.ctx
-        width = ctx.types.scalar(original.type).width
-        if opcode in (Op.ConvertFToU, Op.ConvertFToS):
-            top = 2.0 ** (width - (opcode == Op.ConvertFToS))
-            top = min(top, 65504.0) if ctx.types.scalar(ctx.type_of(original.args[0]).id).width == 16 else top
-            low = (Op.FOrdLessThanEqual, 0, -1.0) if opcode == Op.ConvertFToU else (Op.FOrdLessThan, 0, -top)
-            return [test(Op.FUnordGreaterThanEqual, 0, top), test(*low)]
-        if opcode in (Op.SMod, Op.SRem):  # Vulkan leaves negative operands undefined
-            return [test(Op.SLessThan, 0, 0), test(Op.SLessThanEqual, 1, 0)]
-        if opcode in _SHIFTS:
-            return [test(Op.UGreaterThanEqual, 1, width)]
-        if opcode in (Op.UDiv, Op.SDiv, Op.UMod, Op.FMod, Op.FRem):
-            return [test(Op.FOrdEqual if opcode in (Op.FMod, Op.FRem) else Op.IEqual, 1, 0)]
-        return []
-
-    def _extended(
-        self, number: int, type_id: int, args: list[int], mask: int, test: Callable[[int, int, float], int]
-    ) -> list[int]:
-        emit = self.emit
-        if number in _DOMAINS:
-            opcode, bound, magnitude = _DOMAINS[number]
-            operand = emit.glsl(Glsl.FAbs, type_id, args[2]) if magnitude else args[2]
-            return [emit(opcode, mask, operand, emit.constant(type_id, bound))]
-        if number in (Glsl.FMin, Glsl.FMax):  # either operand may come back
-            return [emit(Op.IsNan, mask, operand) for operand in args[2:]]
-        if number == Glsl.FClamp:
-            return [emit(Op.IsNan, mask, args[2]), emit(Op.FUnordGreaterThan, mask, args[3], args[4])]
-        if number in _CLAMPS:
-            return [emit(_CLAMPS[number], mask, args[3], args[4])]
-        if number == Glsl.SmoothStep:  # reversed edges are undefined too, but an idiom that every driver follows
-            return [emit(Op.FUnordEqual, mask, args[2], args[3]), emit(Op.IsNan, mask, args[4])]
-        if number == Glsl.Atan2:
-            return [emit(Op.LogicalAnd, mask, test(Op.FOrdEqual, 2, 0), test(Op.FOrdEqual, 3, 0))]
-        if number == Glsl.Pow:
-            both = emit(Op.LogicalAnd, mask, test(Op.FOrdEqual, 2, 0), test(Op.FOrdLessThanEqual, 3, 0))
-            return [test(Op.FOrdLessThan, 2, 0), both]
-        return []
+def _reads(ctx: Context, use: Instruction) -> bool:
+    return use.opcode == Op.Load or (use.opcode in CHAIN_OPS and any(_reads(ctx, user) for user in ctx.users(use.id)))
 
 
 def may_be_unset(flow: Flow, variable: Instruction, function: Function) -> bool:
     """False where one store of the whole variable plainly comes before every use, and before the shader's end."""
-    ctx = flow.ctx
-    if len(variable.args) > 1:
+    ctx, uses = flow.ctx, _uses(flow, variable)
+    if len(variable.args) > 1 or not uses:
         return False
-    uses = [use for use in ctx.users(variable.id) if use.opcode not in _BOOKKEEPING]
-    blocks = [(use, block) for use in uses if (block := ctx.block_of(use))]
-    first = min(blocks, key=lambda pair: pair[0].origin or 0, default=None)
-    if not first:
-        return False
-    if first[0].opcode != Op.Store or any(ctx.function_of(use) is not function for use, _ in blocks):
+    first, its_block = uses[0]
+    if first.opcode != Op.Store or any(ctx.function_of(use) is not function for use, _ in uses):
         return True
-    later = [block.id for _, block in blocks]
+    later = [block.id for _, block in uses]
     if variable.args[0] == StorageClass.Output:
         later += [block.id for block in function.blocks if block.terminator.opcode == Op.Return]
-    others = [label for label in later if label != first[1].id]
-    return not all(ctx.dominators(function).dominates(first[1].id, label) for label in others)
+    return not all(ctx.dominators(function).dominates(its_block.id, label) for label in later)

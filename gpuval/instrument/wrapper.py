@@ -1,8 +1,8 @@
 """Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
 
-from gpuval.harness.job_builder import JobBuilder
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Launch
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Op
 from gpuval.spirv.ir import Instruction, Module, encode_string
@@ -21,15 +21,17 @@ def entry_alone(flow: Flow) -> Module:
 
 
 class Wrapper:
-    def __init__(self, flow: Flow, builder: JobBuilder) -> None:
-        self.builder, self.entry = builder, flow.interface.entry
+    """A copy of a module with one entry point, whose function is new and calls the shader's own."""
+
+    def __init__(self, flow: Flow, launch: Launch) -> None:
+        self.launch, self.entry = launch, flow.interface.entry
         self.ctx = Context(entry_alone(flow))
         self.emit = Emitter(self.ctx)
-        self.control = WordBuffer(self.emit, builder.control_binding)
+        self.control = WordBuffer(self.emit, launch.control_binding)
         # Before any code changes: this may build analyses of the functions.
         place = (
             (BuiltIn.GlobalInvocationId, self.emit.uint, 3)
-            if builder.compute
+            if launch.compute
             else (BuiltIn.FragCoord, self.emit.float, 4)
         )
         self._position = self.ctx.builtin_input(place[0], self.emit.vector(*place[1:]))
@@ -37,18 +39,23 @@ class Wrapper:
         self._main = self.ctx.fresh_id()
         self._after_turn = 0
 
+    def position(self) -> list[int]:
+        """The invocation's global id as three unsigned words, or its pixel as two."""
+        emit = self.emit
+        parts = emit.components(emit(Op.Load, self._position_type, self._position), self._position_type)
+        if self.launch.compute:
+            return [emit.to_uint(part, self.ctx.types[self._position_type].element) for part in parts]
+        return [emit(Op.ConvertFToU, emit.uint, part) for part in parts[:2]]
+
     def begin(self) -> int:
         """Starts the new entry function, and returns the invocation's number: its lane."""
-        emit, (width, height, _) = self.emit, self.builder.grid
+        emit, (width, height, _) = self.emit, self.launch.grid
         emit.begin_function(self._main)
-        position = emit.components(emit(Op.Load, self._position_type, self._position), self._position_type)
-        if self.builder.compute:
-            x, y, z = (emit.to_uint(part, self.ctx.types[self._position_type].element) for part in position)
+        x, y, *more = self.position()
+        for z in more:
             y = emit(Op.IAdd, emit.uint, y, emit(Op.IMul, emit.uint, z, emit.word(height)))
-        else:
-            x, y = (emit(Op.ConvertFToU, emit.uint, part) for part in position[:2])
         lane = emit(Op.IAdd, emit.uint, x, emit(Op.IMul, emit.uint, y, emit.word(width)))
-        if self.builder.shape.serial:
+        if self.launch.serial:
             self._after_turn = emit.begin_if(emit(Op.IEqual, emit.bool, lane, self.control.load(TURN)))
         return lane
 
@@ -68,9 +75,9 @@ class Wrapper:
         return write_module(module, big_endian=False)
 
 
-def take_turns(flow: Flow, builder: JobBuilder) -> bytes:
-    """The module as a serial job builder runs it. Its own code is untouched, and its built-ins keep their values."""
-    wrapper = Wrapper(flow, builder)
+def take_turns(flow: Flow, launch: Launch) -> bytes:
+    """The module as it runs when invocations take turns. Its own code and its built-ins are untouched."""
+    wrapper = Wrapper(flow, launch)
     wrapper.begin()
     wrapper.call(flow.interface.entry.function)
     return wrapper.finish()

@@ -12,7 +12,7 @@ import pytest
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.loaders.tasks import Task, perform
 from gpuval.checking.settings import Settings
-from gpuval.goldens.bless import bless
+from gpuval.goldens.bless import BlessTask
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool, told_apart
@@ -20,7 +20,7 @@ from gpuval.runtime.devices import Device, select_devices
 from gpuval.spirv.tools.sources import Input
 
 
-class Run:
+class SharedRun:
     """What the tests of one pytest process share."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -32,25 +32,29 @@ class Run:
         config.add_cleanup(lambda: self.pool.__exit__(None, None, None))
 
 
-_RUN = pytest.StashKey[Run]()
+_RUN = pytest.StashKey[SharedRun]()
 
 
-def run_of(config: pytest.Config) -> Run:
+def run_of(config: pytest.Config) -> SharedRun:
     if _RUN not in config.stash:
         try:
-            config.stash[_RUN] = Run(config)
+            config.stash[_RUN] = SharedRun(config)
         except GpuvalError as error:
             raise pytest.Collector.CollectError(f"gpuval: {error}") from None
     return config.stash[_RUN]
 
 
 class CaseFile(pytest.File):
+    """A case, as pytest collects it."""
+
     def collect(self) -> Iterator[pytest.Item]:
         for device in run_of(self.config).devices:
             yield CaseItem.from_parent(self, name=device.name, device=device)
 
 
 class CaseItem(pytest.Item):
+    """One case on one device."""
+
     def __init__(self, *, device: Device, **more: Any) -> None:
         super().__init__(**more)
         self.device = device
@@ -63,9 +67,9 @@ class CaseItem(pytest.Item):
         source = Input(self.path, os.path.relpath(self.path, run.settings.root), False)
         # On all devices at once, so that the golden does not depend on which test comes first.
         if self.config.getoption("gpuval_bless") and self.path not in run.blessed:
-            for change in bless(source, run.pool) or ():
-                if change.result.verdict is Verdict.ERROR:
-                    pytest.fail(self._account(change.result), pytrace=False)
+            for change in perform(BlessTask(source), run.pool):
+                if change.verdict is Verdict.ERROR:
+                    pytest.fail(self._account(change), pytrace=False)
             run.blessed.add(self.path)
         for result in perform(Task(source), run.pool.only([self.device])):
             self._conclude(result)
@@ -78,7 +82,7 @@ class CaseItem(pytest.Item):
             pytest.xfail(f"{result.verdict}: {result.known}")
         if result.known:
             warnings.warn(f"{result.name} on {result.device}: {result.notes[-1]}", stacklevel=1)
-        if rank is Standing.DOUBT and result.verdict is not Verdict.INTENDED:
+        if rank is Standing.DOUBT and result.verdict not in (Verdict.INTENDED, Verdict.FIXED):
             pytest.skip(f"{result.verdict}: {result.reason}")
         if result.verdict is Verdict.UNCHANGED:
             pytest.skip("nothing to check: no pass changes it, and it has no golden or expectation")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from gpuval.report.text import pasteable, plural
-from gpuval.results.result import DOUBTS, FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
+from gpuval.results.result import FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
 
 Fact = tuple[str, str]  # a label and its text
 _VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
@@ -24,7 +24,7 @@ class Standing(IntEnum):
 def standing(result: Result, strict: bool) -> Standing:
     if result.fails(strict):
         return Standing.FAILED
-    if result.verdict not in FINDINGS | DOUBTS | {Verdict.ERROR}:
+    if result.verdict not in FINDINGS | {Verdict.ERROR} and not result.in_doubt:
         return Standing.PASSED
     if result.known:
         return Standing.KNOWN
@@ -50,13 +50,16 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     if not results:
         return "NOTHING CHECKED: no results"
     word = ("OK", "FAILED", "ERROR")[exit_code(results, strict)]
-    if all(result.verdict is Verdict.UNSUPPORTED for result in results):
-        word = "NOTHING CHECKED"
+    idle = (Verdict.UNSUPPORTED, Verdict.UNCHANGED, Verdict.ERROR)
+    nothing_ran = all(result.verdict in idle and not result.runs for result in results)
+    if nothing_ran and not any(result.verdict is Verdict.ERROR for result in results):
+        word = "NOTHING CHECKED" if word != "FAILED" else word
     known = sum(standing(result, strict) is Standing.KNOWN for result in results)
     shaders = plural(len({result.name for result in results}), "shader")
     devices = device_names(results)
     where = "" if not devices else f" on {devices[0] if len(devices) == 1 else plural(len(devices), 'device')}"
-    return f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
+    line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
+    return line + "; nothing ran" * nothing_ran
 
 
 def evidence(result: Result) -> str:
@@ -117,6 +120,7 @@ def facts(result: Result, site_limit: int | None = None) -> list[Fact]:
         ("known", result.known),
         ("flaky", "the verdict changed between tries" if result.flaky else ""),
         ("workaround", result.workaround),
+        *(("doubt", doubt.text) for doubt in result.doubts if doubt.text not in result.reason),
         *(_witness_facts(result.witness) if result.witness else []),
         ("tested", evidence(result)),
         ("sites", "\n".join(sites)),

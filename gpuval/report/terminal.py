@@ -19,8 +19,10 @@ STYLES = {
 _INDENT = 13  # the longest verdict and two spaces
 
 
-def print_results(results: Sequence[Result], *, strict: bool = False, skipped: int = 0, verbose: bool = False) -> None:
-    """`skipped` counts the modules of other stages that were passed over."""
+def print_results(
+    results: Sequence[Result], *, strict: bool = False, skipped: int = 0, verbose: bool = False, streamed: bool = False
+) -> None:
+    """`skipped` counts the modules of other stages that were passed over. `streamed` results have had a line."""
     several = len(device_names(results)) > 1
     listed = verbose or len(results) <= FEW
     lines: list[Line] = []
@@ -29,6 +31,8 @@ def print_results(results: Sequence[Result], *, strict: bool = False, skipped: i
         rank, fixed = standing(result, strict), result.verdict is Verdict.FIXED
         if verbose or fixed or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
             lines += _in_full(result, twins, rank, several, None if verbose else SITES_SHOWN)
+        elif streamed:
+            continue
         elif listed or rank < Standing.PASSED or result.known or result.flaky:
             lines += [line for each in (result, *twins) for line in _in_brief(each, rank, several)]
         else:
@@ -36,13 +40,17 @@ def print_results(results: Sequence[Result], *, strict: bool = False, skipped: i
     if counted:
         lines.append([(f"{plural(len(counted), 'passing result')} not listed ({tally(counted)})", "green")])
     if several:
-        lines += [*([[]] if lines[-1] else []), *_matrix(results, strict, verbose)]
+        lines += [*([[]] if not lines or lines[-1] else []), *_matrix(results, strict, verbose)]
     if lines and lines[-1]:
         lines.append([])
     if skipped:
         lines.append([(f"Passed over {plural(skipped, 'module')} of stages other than compute and fragment.", "dim")])
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
+
+
+def print_as_they_come(results: Sequence[Result], strict: bool) -> None:
+    print_lines(line for result in results for line in _in_brief(result, standing(result, strict), with_device=True))
 
 
 def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
@@ -84,7 +92,7 @@ def _in_brief(result: Result, rank: Standing, with_device: bool) -> Iterator[Lin
     summary = "; ".join(filter(None, [reason, tested]))
     yield [*_heading(result, rank, with_device), *([(f"  {summary}", "dim")] if summary else [])]
     for label, text in facts(result, site_limit=0):
-        if label in ("known", "flaky", "workaround") or (label == "note" and rank is Standing.PASSED):
+        if label in ("known", "flaky", "workaround", "doubt") or (label == "note" and rank is Standing.PASSED):
             yield from _labelled(label, text)
 
 

@@ -1,9 +1,10 @@
 """Which verdict each kind of failure gets."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.results.result import Result, Verdict, Witness
+from gpuval.results.result import Doubt, DoubtKind, Result, Verdict, Witness
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import CompileError, CrashError, DeviceTimeoutError, ValidationLayerError
 from gpuval.runtime.job import Job
@@ -22,12 +23,40 @@ class OtherStageError(UnsupportedError):
     """The module has no compute or fragment entry point."""
 
 
+_DOUBT_OF = {
+    Verdict.UNSUPPORTED: DoubtKind.UNSUPPORTED,
+    Verdict.UNSTABLE: DoubtKind.UNDEFINED,
+    Verdict.UNEXERCISED: DoubtKind.UNWRITTEN,
+}
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A check, or a part of one, that ended without a comparison."""
+
+    verdict: Verdict
+    reason: str
+    witness: Witness | None = None
+
+    @classmethod
+    def of(cls, error: GpuvalError) -> "Failed":
+        if isinstance(error, VerdictError):
+            return cls(error.verdict, str(error), error.witness)
+        kinds = {UnsupportedError: Verdict.UNSUPPORTED, ValidationLayerError: Verdict.INVALID}
+        return cls(next((v for kind, v in kinds.items() if isinstance(error, kind)), Verdict.ERROR), str(error))
+
+    @property
+    def doubts(self) -> tuple[Doubt, ...]:
+        return (Doubt(_DOUBT_OF[self.verdict], self.reason),) if self.verdict in _DOUBT_OF else ()
+
+    def result(self, name: str, device: str) -> Result:
+        return Result(
+            name=name, device=device, verdict=self.verdict, reason=self.reason, doubts=self.doubts, witness=self.witness
+        )
+
+
 def failure(name: str, device: Device, error: GpuvalError) -> Result:
-    if isinstance(error, VerdictError):
-        return Result(name=name, device=device.name, verdict=error.verdict, reason=str(error), witness=error.witness)
-    kinds = {UnsupportedError: Verdict.UNSUPPORTED, ValidationLayerError: Verdict.INVALID}
-    verdict = next((verdict for kind, verdict in kinds.items() if isinstance(error, kind)), Verdict.ERROR)
-    return Result(name=name, device=device.name, verdict=verdict, reason=str(error))
+    return Failed.of(error).result(name, device.name)
 
 
 def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Verdict(StrEnum):
-    """In the order that reports list them."""
+    """What a check concluded, in the order that reports list them."""
 
     DIFFERS = "differs"
     INVALID = "invalid"
@@ -27,6 +27,26 @@ class Verdict(StrEnum):
 
 FINDINGS = frozenset({Verdict.DIFFERS, Verdict.INVALID, Verdict.CRASH, Verdict.TIMEOUT})
 DOUBTS = frozenset({Verdict.INTENDED, Verdict.UNEXERCISED, Verdict.UNSTABLE, Verdict.UNSUPPORTED})
+
+
+class DoubtKind(StrEnum):
+    """Why a result proves less than it should."""
+
+    UNSUPPORTED = "unsupported"  # the device or gpuval cannot run it
+    UNDEFINED = "undefined"  # the original is undefined where it mattered
+    UNCONFIRMED = "unconfirmed"  # something went wrong that did not repeat
+    UNJUDGED = "unjudged"  # outputs differ, and nothing says which is right
+    UNTRACED = "untraced"  # an instrumented copy failed or ran out of time
+    UNWRITTEN = "unwritten"  # there was nothing to compare
+    UNREACHED = "unreached"  # changed code did not run
+    UNOBSERVABLE = "unobservable"  # a change that these runs cannot show
+
+
+class Doubt(Struct, frozen=True):
+    """One thing that was not tested."""
+
+    kind: DoubtKind
+    text: str
 
 
 class SiteEvidence(Struct, frozen=True, kw_only=True):
@@ -60,6 +80,8 @@ class Witness(Struct, frozen=True, kw_only=True):
 
 
 class Pixels(Struct, frozen=True):
+    """The texels of one picture."""
+
     height: int
     width: int
     data: bytes  # little-endian float32 RGBA
@@ -91,10 +113,13 @@ class Row(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
+    """The verdict on one shader on one device, with its evidence."""
+
     name: str
     device: str
     verdict: Verdict
     reason: str = ""
+    doubts: tuple[Doubt, ...] = ()
     sites: tuple[SiteEvidence, ...] = ()
     witness: Witness | None = None
     notes: tuple[str, ...] = ()
@@ -103,6 +128,7 @@ class Result(Struct, frozen=True, kw_only=True):
     workaround: str = ""  # with a reference device: what the rewrite does for this device
     known: str = ""  # the reason from the list of known failures, where this one is listed
     flaky: bool = False
+    action: str = ""  # what `bless` did to the golden
     command: str = ""  # a shell line that repeats this check
     seconds: float = 0.0
     driver_seconds: float = 0.0
@@ -112,9 +138,13 @@ class Result(Struct, frozen=True, kw_only=True):
     disassembly_diff: str = ""
     bundle: bytes = b""  # packed, until whoever started the run saves it and puts its path in the witness
 
+    @property
+    def in_doubt(self) -> bool:
+        return self.verdict in DOUBTS or bool(self.doubts)
+
     def fails(self, strict: bool = False) -> bool:
         """Whether this is a finding that should turn a run red."""
-        return not self.known and (self.verdict in FINDINGS or (strict and self.verdict in DOUBTS))
+        return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
 
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:

@@ -36,6 +36,8 @@ def told_apart(devices: Sequence[Device]) -> list[Device]:
 
 
 class DevicePool:
+    """The devices under test, the reference and the one that steers, with a worker for each."""
+
     def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
         self.devices, self.settings, self.reference = tuple(devices), settings, reference
         self._workers: dict[tuple[Device, str], Worker] = {}
@@ -48,16 +50,17 @@ class DevicePool:
         self._stack.__exit__(*failure)  # type: ignore[arg-type]
 
     @cached_property
-    def pinned(self) -> Device | None:
+    def own_lavapipe(self) -> Device | None:
+        """The one that `gpuval setup` installs."""
         return pinned_device()
 
     @cached_property
     def steering(self) -> Device:
-        """Feedback differs a little by device. Steering on one pinned driver gives a seed the same inputs everywhere,
+        """Feedback differs a little by device. Steering on setup's lavapipe gives a seed the same inputs everywhere,
         and spares a phone the round trips."""
-        if pinned := self.pinned:
+        if own := self.own_lavapipe:
             ours = filter(None, (*self.devices, self.reference))
-            return next((device for device in ours if likeness(device) == likeness(pinned)), pinned)
+            return next((device for device in ours if likeness(device) == likeness(own)), own)
         return self.reference or self.devices[0]
 
     def only(self, devices: Sequence[Device]) -> Self:

@@ -1,6 +1,6 @@
 """Results written down as they come, so that a run that was cut short can go on.
 
-A record is filed under a digest of the prepared Task, which holds the modules after the passes and all that they are
+A record is filed under a digest of its Plan, which holds the modules after the passes and all that they are
 checked against. So whatever changed since, be it an included file, a golden or a pass's tool, misses its old record.
 """
 
@@ -19,7 +19,8 @@ from msgspec import Struct
 
 import gpuval
 from gpuval.base.cache import cache_dir
-from gpuval.checking.loaders.tasks import Prepared, Task
+from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.plan import Plan
 from gpuval.checking.settings import Settings
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import likeness
@@ -30,6 +31,8 @@ _KEPT_SECONDS = 30 * 24 * 3600
 
 
 class JournalEntry(Struct):
+    """One line of a journal."""
+
     version: int
     key: str
     results: list[Result]
@@ -42,7 +45,13 @@ class Journal:
         self, tasks: Sequence[Task], devices: Sequence[Device], reference: Device | None, settings: Settings
     ) -> None:
         installed = os.stat(gpuval.__file__).st_mtime_ns
-        run = (installed, _roots(tasks), settings, reference and likeness(reference))
+        run = (
+            installed,
+            [type(task).__name__ for task in tasks[:1]],
+            _roots(tasks),
+            settings,
+            reference and likeness(reference),
+        )
         self._folder = cache_dir() / "journals"
         self._paths = {
             device: self._folder / f"{_digest((run, device.name, likeness(device)))}.jsonl" for device in devices
@@ -86,11 +95,11 @@ class Journal:
                 path.unlink()
 
 
-def key_of(prepared: Prepared) -> str:
+def key_of(plan: Plan) -> str:
     digest = hashlib.sha256()
     pickler = pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
     pickler.fast = True  # by value: which equal objects are also identical varies from run to run
-    pickler.dump(prepared)
+    pickler.dump(plan)
     return digest.hexdigest()[:32]
 
 

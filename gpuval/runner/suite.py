@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
 from gpuval.base.errors import GpuvalError
+from gpuval.checking.loaders.scripts import preload_scripts
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.settings import Settings
-from gpuval.checking.work import Work, carry_out, failed, prepare
 from gpuval.results.result import Result
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
+from gpuval.runner.work import Work, carry_out, failed, prepare
 from gpuval.runtime.devices import Device
 from gpuval.spirv.tools.sources import preload
 
@@ -36,13 +37,20 @@ def run_suite(
     return spread(partial(_checking, devices, reference, settings, journal), tasks, pool, jobs)
 
 
+def run_in_pool(
+    tasks: Sequence[Task], pool: DevicePool, journal: Journal | None
+) -> Generator[tuple[int, list[Result]], None, None]:
+    """As `run_suite`, one Task at a time on devices that are open already."""
+    return spread(lambda: nullcontext(partial(_check, pool, journal)), tasks, pool, 1)
+
+
 def spread(
     opening: Callable[[], AbstractContextManager[Callable[[Task], Answer]]],
     tasks: Sequence[Task],
     pool: DevicePool,
     jobs: int,
 ) -> Generator[tuple[int, Answer | list[Result]], None, None]:
-    """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `lab`."""
+    """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
     if min(jobs, len(tasks)) < 2:
         with opening() as answer:
             _compile_all(tasks, pool.settings.target_env)
@@ -64,8 +72,6 @@ def _compile_all(tasks: Sequence[Task], env: str) -> None:
     with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
         preload(paths, env)
         if any(path.suffix.lower() == ".amber" for path in paths):
-            from gpuval.checking.scripts import preload_scripts
-
             preload_scripts(paths, env)
 
 
@@ -82,6 +88,13 @@ def _check(pool: DevicePool, journal: Journal | None, task: Task) -> list[Result
     work = prepare(task, pool)
     if not isinstance(work, Work):
         return work
+    if work.plan.all_devices_at_once:
+        first = pool.devices[0]
+        if not (results := journal and journal.recall(work.key, first)):
+            results = carry_out(work, pool, len(pool.devices))
+            if journal:
+                journal.record(work.key, first, results)
+        return results
     known = {device: journal and journal.recall(work.key, device) for device in pool.devices}
     if missing := [device for device in pool.devices if not known[device]]:
         results = carry_out(work, pool.only(missing), len(pool.devices))

@@ -2,8 +2,9 @@
 
 import re
 
-from gpuval.checking.examine import examine
+from gpuval.checking.loaders.bundles import bundle_plan
 from gpuval.checking.modules import paired
+from gpuval.checking.plan import plan_for
 from gpuval.checking.settings import Settings
 from gpuval.harness.inputs.explore import Search
 from gpuval.runner.devices import DevicePool
@@ -69,6 +70,14 @@ def binary(source):
 
 def pool_for(*devices, reference=None, seed=0, finite=False, budget=2000, kind=DevicePool, **settings):
     return kind(devices, Settings(search=Search(seed, budget, finite), **{"timeout": 60, **settings}), reference)
+
+
+def examine(modules, pool):
+    return plan_for(modules).carry_out(pool)
+
+
+def replay(path, pool):
+    return bundle_plan(path).carry_out(pool)
 
 
 def diff(source, pool):

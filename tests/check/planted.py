@@ -3,10 +3,10 @@
 import os
 import signal
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.plan import Plan
 from gpuval.results.result import Result, Verdict
 from gpuval.spirv.tools.sources import Input
 
@@ -19,7 +19,7 @@ class Planted(Task):
     def prepare(self, settings):
         if self.early:
             self.act()
-        return partial(_perform, self.source.name, self.act)
+        return PlantedPlan(name=self.source.name, act=self.act)
 
 
 def planted(name, act=str, early=False):
@@ -27,8 +27,14 @@ def planted(name, act=str, early=False):
     return Planted(Input(Path(name), name, False), act=act, early=early)
 
 
-def _perform(name, act, pool):
-    return [Result(name=name, device=device.name, verdict=Verdict(act() or "same")) for device in pool.devices]
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PlantedPlan(Plan):
+    act: object
+
+    def _results(self, pool):
+        return [
+            Result(name=self.name, device=each.name, verdict=Verdict(self.act() or "same")) for each in pool.devices
+        ]
 
 
 def bug():

@@ -10,9 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
-from gpuval.checking.replay import replay
 from gpuval.findings.bundle import load, pack, save
-from tests.check.pairs import compute, diff
+from tests.check.pairs import compute, diff, replay
 
 SAMPLE = Path(__file__).with_name("bundle-1.zip")
 with zipfile.ZipFile(SAMPLE) as _sample:

@@ -6,7 +6,6 @@ import pytest
 
 from tests.support import DATA
 
-pytestmark = pytest.mark.xfail(reason="the engine does not hold these yet")
 ZERO = "-p", "eliminate-float-equals-zero"
 SEVEN_TO_999 = "-p", 'exec:./subst.py {in} {out} "%float 7" "%float 999"'
 

@@ -2,11 +2,8 @@
 
 import json
 
-import pytest
-
 from tests.support import DATA
 
-pytestmark = pytest.mark.xfail(reason="the engine does not hold these yet")
 HARD = DATA / "hard-pairs"
 EXPECTED = json.loads((HARD / "expected.json").read_text())
 NAMED = {

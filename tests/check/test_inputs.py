@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.checking.examine import examine
 from gpuval.checking.modules import rewritten
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
@@ -12,6 +11,7 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module
+from tests.check.pairs import examine
 from tests.support import EXPECTED, input_binary
 
 EXACT = "eliminate-float-equals-zero:epsilon=0"

@@ -5,13 +5,12 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.examine import examine
 from gpuval.checking.modules import rewritten
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools.sources import load_shader
-from tests.check.pairs import binary, compute, diff, pool_for
+from tests.check.pairs import binary, compute, diff, examine, pool_for
 from tests.probe.faulty import compares_bits, folds_exact_form, ignores_abs
 from tests.support import ROOT
 

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from gpuval.checking.replay import replay
-from gpuval.checking.scripts import preload_scripts, prepare_script
+from gpuval.checking.loaders.scripts import preload_scripts, script_plan
 from gpuval.checking.settings import Settings
 from gpuval.findings.bundle import load, save
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools import glsl
 from gpuval.spirv.tools.sources import Input
+from tests.check.pairs import replay
 from tests.support import DATA
 
 SCRIPTS = sorted((DATA / "amber").glob("*.amber"))
@@ -60,9 +60,9 @@ RUN pipeline DRAW_RECT POS 0 0 SIZE 4 4
 def check(tmp_path, pool):
     def check(text, *passes, on=pool):
         (path := tmp_path / "test.amber").write_text(text)
-        prepared = pickle.dumps(prepare_script(Input(path, path.name, False), Settings(passes=passes)))
+        prepared = pickle.dumps(script_plan(Input(path, path.name, False), Settings(passes=passes)))
         path.unlink()
-        (result,) = pickle.loads(prepared)(on)
+        (result,) = pickle.loads(prepared).carry_out(on)
         return result
 
     return check
@@ -230,5 +230,5 @@ def test_the_shaders_of_many_scripts_take_one_call_of_the_compiler(tmp_path, mon
     monkeypatch.setattr(glsl.subprocess, "run", lambda line, **more: calls.append(line) or run(line, **more))
     preload_scripts(paths, "vulkan1.1")
     for path in paths[1:]:
-        prepare_script(Input(path, path.name, False), Settings())
+        script_plan(Input(path, path.name, False), Settings())
     assert len(calls) == 1

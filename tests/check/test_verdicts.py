@@ -8,7 +8,6 @@ from itertools import count
 
 import pytest
 
-from gpuval.checking.examine import examine
 from gpuval.checking.modules import paired, rewritten
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.explore import Search
@@ -21,7 +20,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools import assemble
 from gpuval.spirv.tools.sources import load_shader, preload
-from tests.check.pairs import binary, compute, diff, fragment, pool_for, sides
+from tests.check.pairs import binary, compute, diff, examine, fragment, pool_for, sides
 from tests.support import INPUTS, PAIRS, input_binary
 
 PAIR_VERDICTS = json.loads((PAIRS / "expected.json").read_text())
@@ -118,7 +117,14 @@ def test_an_operand_inside_the_epsilon_excuses_no_other_fault(source, pool):
     subject = rewritten("shader", binary(source), [EPSILON])
     module = read_module(subject.rewrite.binary)
     next(i for i in module.instructions() if i.opcode == Op.FOrdLessThan).opcode = Op.FUnordLessThan
-    faulty = replace(subject, rewrite=replace(subject.rewrite, binary=write_module(module), stages=()))
+    faulty = replace(
+        subject,
+        rewrite=replace(
+            subject.rewrite,
+            binary=(wrong := write_module(module)),
+            stages=(replace(subject.rewrite.stages[0], binary=wrong),),
+        ),
+    )
     result = examine(faulty, pool)[0]
     assert result.verdict == "differs"
     assert result.witness.needs in (("NaN",), ("infinity",))  # interpolation makes a NaN of an infinity
@@ -207,9 +213,7 @@ def test_a_wholesale_rewrite_reports_blocks(pool):
     subject = rewritten(
         "shader", binary(compute("if (p.count * p.count == 2u) x = 1.0; dst[i] = x;")), ["canonicalize-ids"]
     )
-    result = examine(
-        replace(subject, rewrite=Rewrite(subject.rewrite.binary, aligned=True, mostly_rewritten=True)), pool
-    )[0]
+    result = examine(replace(subject, rewrite=Rewrite(subject.rewrite.binary, mostly_rewritten=True)), pool)[0]
     assert (result.verdict, result.blocks, result.sites) == ("unexercised", (4, 6), ())
 
 

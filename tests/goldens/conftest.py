@@ -7,7 +7,7 @@ import pytest
 
 from gpuval.checking.loaders.tasks import Task, perform
 from gpuval.checking.settings import Settings
-from gpuval.goldens.bless import Policy, bless
+from gpuval.goldens.bless import BlessTask, Policy
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools.sources import Input
 from tests.support import ROOT
@@ -31,8 +31,8 @@ class Project:
         return pool
 
     def bless(self, name, *devices, **policy):
-        changes = bless(Input(Path("shaders", name), name, True), self.pool(devices), Policy(**policy))
-        return [change.action for change in changes]
+        task = BlessTask(Input(Path("shaders", name), name, True), policy=Policy(**policy))
+        return [change.action or "failed" for change in perform(task, self.pool(devices))]
 
     def check(self, name, device=None, **settings):
         (result,) = perform(Task(Input(Path("shaders", name), name, True)), self.pool(device and [device], **settings))

@@ -3,7 +3,8 @@ import os
 import shutil
 from pathlib import Path
 
-from gpuval.checking import across
+from gpuval.checking.loaders.comparisons import PLAIN_INPUTS, CompareTask
+from gpuval.checking.loaders.tasks import perform
 from gpuval.compare.arrays import Tolerance
 from gpuval.spirv.tools.sources import Input
 
@@ -11,10 +12,8 @@ SAVED = Path(__file__).parent / "saved-1"
 
 
 def compared(project, name, devices, reference=None, **settings):
-    pool = project.pool(devices, **settings)
-    return across.judge(
-        [across.run_everywhere(Input(Path("shaders", name), name, True), pool)], pool.settings, reference
-    )
+    task = CompareTask(Input(Path("shaders", name), name, True), reference=reference)
+    return perform(task, project.pool(devices, **settings))
 
 
 def verdicts(results):
@@ -62,8 +61,8 @@ def test_results_from_machines_with_one_driver_each_merge_with_none(project, cli
     assert cli("compare", "a", "b", "a", "--reference", "mesa", "--json", "r.json", env=none).returncode == 1
     results = json.loads(Path("r.json").read_text())["results"]
     assert [(r["device"], r["verdict"], r["runs"]) for r in results] == [
-        (lavapipe.name, "same", across.PLAIN_INPUTS),
-        (swiftshader.name, "differs", across.PLAIN_INPUTS),
+        (lavapipe.name, "same", PLAIN_INPUTS),
+        (swiftshader.name, "differs", PLAIN_INPUTS),
     ]
     # The saved inputs are used, whatever the seed.
     assert cli("compare", shader, "a", "-d", lavapipe.name, "--seed", 5).returncode == 0

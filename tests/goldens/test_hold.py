@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from gpuval.checking.loaders.tasks import check_tasks, diff_tasks, perform
-from gpuval.checking.replay import replay
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.explore import Search
+from tests.check.pairs import replay
 from tests.support import ROOT
 
 RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equals-zero:epsilon=0",)
@@ -186,7 +186,7 @@ def test_what_is_prepared_needs_no_file(project):
     prepared = pickle.dumps(check_tasks(["shaders/cutout.toml"])[0].prepare(pool.settings))
     shutil.rmtree("shaders")
     shutil.rmtree("goldens")
-    assert pickle.loads(prepared)(pool)[0].reason == "meets the golden"
+    assert pickle.loads(prepared).carry_out(pool)[0].reason == "meets the golden"
 
 
 def test_known_failures(project, swiftshader):

@@ -1,7 +1,7 @@
 """What EXPECT asks of a buffer, and whether the bytes that were read back meet it. A NaN meets only EQ NaN and NE."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ ORDERINGS = {"LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": oper
 
 
 class Slack(NamedTuple):
+    """A TOLERANCE."""
+
     amount: float
     percent: bool = False
 
@@ -33,11 +35,14 @@ PIXEL_SLACK = Slack(0.002)
 
 
 class Miss(NamedTuple):
+    """How an expectation was missed."""
+
     element: str
     expected: str
     value_in: Callable[[Data], str]  # the element as any run left it
     wrong: int = 1
     compared: int = 1
+    cells: tuple[tuple["Snapshot", int, Any], ...] = ()  # what is wrong: a buffer, a scalar, and which elements
 
 
 class Snapshot(NamedTuple):
@@ -57,11 +62,19 @@ class Snapshot(NamedTuple):
         where = f"[{index}]" if height == depth == 1 else f"({', '.join(map(str, place))})"
         return self.name + where + self.type.scalars()[scalar].name
 
-    def miss(self, index: int, scalar: int, expected: str, wrong: int, compared: int) -> Miss:
+    def miss(
+        self,
+        index: int,
+        scalar: int,
+        expected: str,
+        wrong: int,
+        compared: int,
+        cells: Iterable[tuple["Snapshot", int, Any]],
+    ) -> Miss:
         def value_in(data: Data) -> str:
             return str(self.columns(data)[scalar][index])
 
-        return Miss(self.element(index, scalar), expected, value_in, wrong, compared)
+        return Miss(self.element(index, scalar), expected, value_in, wrong, compared, tuple(cells))
 
     def fields(self) -> list[Field]:
         """Over all the elements. The channels of a BGRA texel are seen backwards, so that red comes first."""
@@ -88,6 +101,8 @@ def _slack_for(slacks: tuple[Slack, ...], component: int) -> Slack:
 
 @dataclass(frozen=True)
 class ExpectValues:
+    """EXPECT with a list of values."""
+
     line: int
     buffer: Snapshot
     first: int  # element
@@ -108,7 +123,8 @@ class ExpectValues:
         element, scalar, wanted = wrong[0]
         shown = np.float32(wanted) if columns[scalar].dtype in ("<f2", "<f4") else wanted
         expected = f"{'' if self.comparator == 'EQ' else f'{self.comparator} '}{shown!s}"
-        return self.buffer.miss(element, scalar, expected, len(wrong), len(self.values))
+        cells = ((self.buffer, part, at) for at, part, _ in wrong)
+        return self.buffer.miss(element, scalar, expected, len(wrong), len(self.values), cells)
 
     def _holds(self, value: Number, wanted: Number, scalar: int) -> bool:
         if self.comparator in ORDERINGS:
@@ -119,6 +135,8 @@ class ExpectValues:
 
 @dataclass(frozen=True)
 class ExpectPixels:
+    """EXPECT with one colour for a rectangle."""
+
     line: int
     buffer: Snapshot
     corner: tuple[int, int]
@@ -141,7 +159,10 @@ class ExpectPixels:
         down, across = np.argwhere(mask)[0].tolist()
         pixels = int(np.logical_or.reduce(list(wrong.values())).sum())
         expected = f"{self.colour[channel]}/255"
-        return self.buffer.miss((y + down) * row + x + across, scalar, expected, pixels, width * height)
+        cells = (
+            (self.buffer, part, (np.argwhere(at) + np.array([y, x])) @ (row, 1)) for (part, _), at in wrong.items()
+        )
+        return self.buffer.miss((y + down) * row + x + across, scalar, expected, pixels, width * height, cells)
 
     def _meets(self, values: Array, channel: int) -> Array:
         numeric = self.buffer.type.format.rpartition("_")[2]
@@ -155,6 +176,8 @@ class ExpectPixels:
 
 @dataclass(frozen=True)
 class Equal:
+    """EXPECT with EQ_BUFFER."""
+
     line: int
     buffer: Snapshot
     other: Snapshot
@@ -170,7 +193,8 @@ class Equal:
             at, label = int(np.argmax(ours != theirs)), self.buffer.label
             return Miss(f"the padding at byte {at} of {self.buffer.name}", str(theirs[at]), lambda d: str(d[label][at]))
         index, scalar = divmod(int(np.argmax(wrong)), len(pairs))
-        return self.buffer.miss(index, scalar, str(pairs[scalar][1][index]), int(wrong.sum()), wrong.size)
+        cells = ((each, part, wrong[:, part]) for each in (self.buffer, self.other) for part in range(len(pairs)))
+        return self.buffer.miss(index, scalar, str(pairs[scalar][1][index]), int(wrong.sum()), wrong.size, cells)
 
 
 def _root_mean_square(ours: list[Array], theirs: list[Array]) -> float:
@@ -190,6 +214,8 @@ DISTANCES = {"RMSE_BUFFER": _root_mean_square, "EQ_HISTOGRAM_EMD_BUFFER": _earth
 
 @dataclass(frozen=True)
 class Near:
+    """EXPECT with a limit on the distance between two buffers."""
+
     line: int
     buffer: Snapshot
     other: Snapshot
@@ -203,7 +229,9 @@ class Near:
         if distance(data) <= self.limit:
             return None
         element = f"{self.measure} of {self.buffer.name} and {self.other.name}"
-        return Miss(element, f"LE {self.limit:.7g}", lambda data: f"{distance(data):.7g}")
+        scalars = range(len(self.buffer.type.scalars()))
+        cells = tuple((each, part, slice(None)) for each in (self.buffer, self.other) for part in scalars)
+        return Miss(element, f"LE {self.limit:.7g}", lambda data: f"{distance(data):.7g}", cells=cells)
 
 
 @dataclass(frozen=True)

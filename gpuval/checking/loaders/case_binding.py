@@ -13,20 +13,23 @@ from gpuval.checking.modules import ModulePair, little_endian, paired, rewritten
 from gpuval.compare.arrays import Array, Tolerance
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
-from gpuval.harness.resources.blocks import POINTED, InputField, ResourceBlock, columns
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
 from gpuval.harness.resources.pins import Pins, fit, names, unknown_name
 from gpuval.instrument.flow import Flow
 from gpuval.passes.pipeline import parse_passes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.places import POINTED
 from gpuval.spirv.tools import validate
 from gpuval.spirv.tools.sources import load_shader
 
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    subject: ModulePair
+    """A case in the shader's own terms."""
+
+    modules: ModulePair
     expect: Mapping[str, Array] = field(default_factory=dict)  # by field; an array may go on beyond it
 
 
@@ -35,12 +38,12 @@ def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
     with _naming(name):
         original = _binary(case.shader, env)
         if case.rewrite:
-            subject = paired(name, original, _binary(case.rewrite, env), (name, "the rewrite"))
+            modules = paired(name, original, _binary(case.rewrite, env), (name, "the rewrite"))
         else:
             parse_passes(case.passes)
-            subject = rewritten(name, original, case.passes)
+            modules = rewritten(name, original, case.passes)
         pins = _given_pins(case, env)
-        flow = _only_flow(subject.original, pins)
+        flow = _only_flow(modules.original, pins)
         _check_stage(case, flow)
         pins = _implied(pins, case.expect, flow)
         builder = JobBuilder(flow, pins)
@@ -51,7 +54,7 @@ def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
             column = _find(key, "output", _output_columns(builder))
             expect[column.field.name] = np.broadcast_to(fit(key, value, column), column.field.shape)
         pins = _padded(pins, flow) if pad else pins
-        return Bound(replace(subject, pins=pins, tolerances=_tolerances(case, builder)), expect)
+        return Bound(replace(modules, pins=pins, tolerances=_tolerances(case, builder)), expect)
 
 
 @contextmanager

@@ -1,36 +1,32 @@
 """One input of a run. Preparing it needs the host's files and tools; examining it needs only devices."""
 
+import dataclasses
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.recognise import CASE_SUFFIX, looks_like_case
-from gpuval.checking.examine import examine
 from gpuval.checking.modules import paired, rewritten
+from gpuval.checking.plan import FailedPlan, Plan, plan_for
 from gpuval.checking.settings import DEFAULT_PASSES, Settings
 from gpuval.goldens.places import KNOWN_FAILURES, manifest_of
-from gpuval.results.failures import OtherStageError, failure
+from gpuval.results.failures import Failed, OtherStageError, failure
 from gpuval.results.result import Result
 from gpuval.runner.devices import DevicePool
-from gpuval.runtime.devices import Device
 from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader
 
 INPUT_SUFFIXES = (*SHADER_SUFFIXES, CASE_SUFFIX, ".amber")
 
-_NO_DEVICE = Device(0, "", "", "", "", "other", False, False, False, "")
-
-# Plain data and a module-level function, so that it can cross to another process or host.
-Prepared = Callable[[DevicePool], list[Result]]
-
 
 @dataclass(frozen=True)
 class Task:
+    """A file that the user named, or that a folder holds."""
+
     source: Input
     rewrite: Path | None = None  # for `diff`
 
@@ -38,53 +34,45 @@ class Task:
     def paths(self) -> list[Path]:
         return [self.source.path, *([self.rewrite] if self.rewrite else [])]
 
-    def prepare(self, settings: Settings) -> Prepared:
+    def prepare(self, settings: Settings) -> Plan:
         if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
-            return self._prepare(settings)
-        from gpuval.goldens.known import excused, failures_of
+            return self._plan(settings)
+        from gpuval.goldens.known import failures_of
 
-        if not (failures := failures_of(self.source.path, settings)):
-            return self._prepare(settings)
+        known = tuple(failures_of(self.source.path, settings))
         try:
-            return partial(excused, failures, self._prepare(settings))
+            return dataclasses.replace(self._plan(settings), known=known)
         except OtherStageError:
             raise
         except GpuvalError as error:
-            return partial(excused, failures, partial(_failed, failure(self.source.name, _NO_DEVICE, error)))
+            return FailedPlan(name=self.source.name, failed=Failed.of(error), known=known)
 
-    def _prepare(self, settings: Settings) -> Prepared:
+    def _plan(self, settings: Settings) -> Plan:
         """A bare shader, the commonest input, loads nothing that it does not need."""
         name, path = self.source.name, self.source.path
         if path.suffix.lower() == ".amber" and not self.rewrite:
-            from gpuval.checking.scripts import prepare_script
+            from gpuval.checking.loaders.scripts import script_plan
 
-            return prepare_script(self.source, settings)
+            return script_plan(self.source, settings)
         if path.suffix.lower() == CASE_SUFFIX and not self.rewrite:
-            from gpuval.goldens.loading import prepare_case
+            from gpuval.cases.toml import read_case
+            from gpuval.checking.loaders.cases import case_plan
 
-            return prepare_case(self.source, settings)
+            return case_plan(read_case(path), name, path, settings)
         original = load_shader(path, settings.target_env)
         if self.rewrite:
             rewrite = load_shader(self.rewrite, settings.target_env)
-            subject = paired(name, original, rewrite, (str(path), str(self.rewrite)))
+            modules = paired(name, original, rewrite, (str(path), str(self.rewrite)))
         else:
-            subject = rewritten(name, original, settings.passes or DEFAULT_PASSES)
+            modules = rewritten(name, original, settings.passes or DEFAULT_PASSES)
         if settings.goldens:
-            from gpuval.goldens.loading import prepare_shader
+            from gpuval.checking.loaders.cases import golden_plan
 
-            return prepare_shader(subject, path, settings)
+            return golden_plan(modules, path, settings)
         if os.path.lexists(manifest_of(path, settings)):
             note = f"its golden was not used; add --goldens {settings.goldens_folder}"
-            return partial(_noted, note, partial(examine, subject))
-        return partial(examine, subject)
-
-
-def _failed(result: Result, pool: DevicePool) -> list[Result]:
-    return [replace(result, device=device.name) for device in pool.devices]
-
-
-def _noted(note: str, prepared: Prepared, pool: DevicePool) -> list[Result]:
-    return [replace(result, notes=(*result.notes, note)) for result in prepared(pool)]
+            return dataclasses.replace(plan_for(modules), notes=(note,), partial=True)
+        return plan_for(modules)
 
 
 def find_sources(paths: Sequence[str], suffixes: Sequence[str] = INPUT_SUFFIXES) -> list[Input]:
@@ -118,7 +106,7 @@ def perform(task: Task, pool: DevicePool) -> list[Result]:
     """One Result for each device, or none for a module of another stage that a folder happened to hold."""
     started, in_driver = time.perf_counter(), pool.driver_seconds
     try:
-        results = task.prepare(pool.settings)(pool)
+        results = task.prepare(pool.settings).carry_out(pool)
     except GpuvalError as error:
         if isinstance(error, OtherStageError) and task.source.from_folder:
             return []

@@ -1,9 +1,10 @@
 """Chooses the inputs for one entry point, and keeps only those on which the original is defined."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,30 +13,21 @@ from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator, Style
 from gpuval.harness.job_builder import DispatchOptions, JobBuilder
-from gpuval.harness.resources.blocks import InputField, Inputs
+from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.harness.stages.extent import branches_on_position
 from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
-from gpuval.instrument.flow import Flow
-from gpuval.instrument.guards import Fault
-from gpuval.instrument.tracer import Tracer
+from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.instrument.faults import Fault
+from gpuval.instrument.launch import Inputs
+from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.tools import validate
 
 DEFAULT_BUDGET = 2000
 _STRETCH = 32
 _REPAIRS = 8
 _LONG_RUN = 100_000  # loop iterations, over all pixels
-
-
-@dataclass(frozen=True)
-class EntryVersion:
-    """One of the two modules, with what to look for in it."""
-
-    flow: Flow
-    anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
-    watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
 
 
 @dataclass(frozen=True)
@@ -47,37 +39,20 @@ class Search:
     finite: bool = False
 
 
-class InstrumentedEntry:
-    """One job builder, with the instrumented copies that fit it."""
-
-    def __init__(
-        self, original: EntryVersion, rewrite: EntryVersion | None, pins: Pins, shape: DispatchOptions, steering: bool
-    ) -> None:
-        self.original, self.rewrite, self._steering = original, rewrite, steering
-        self.builder = JobBuilder(original.flow, pins, shape)
-        self.tracer = self._instrument(original)
-
-    @cached_property
-    def rewrite_tracer(self) -> Tracer:
-        assert self.rewrite
-        return self._instrument(self.rewrite)
-
-    def _instrument(self, side: EntryVersion) -> Tracer:
-        tracer = Tracer(side.flow, self.builder, side.watched, self._steering)
-        # Drivers run an invalid module without a word, or crash on it.
-        if complaint := validate(tracer.binary):
-            raise UnsupportedError(f"gpuval cannot instrument this module ({complaint})")
-        return tracer
-
-
 @dataclass(frozen=True, eq=False)
 class ScreenedInput:
-    bench: InstrumentedEntry
-    screening: Screening  # on the device that steered
+    """One generated input, and how far the original is defined on it on the device that steered."""
+
+    builder: JobBuilder
+    entry: InstrumentedEntry
+    screening: Screening
 
 
 class Explorer:
-    """Trials come lazily, the plainest first, so a caller that has found a difference pays for no more."""
+    """Gives the inputs for one entry point, lazily and the plainest first.
+
+    The original is defined on each. On some the order of its atomics decides the outputs, which their screening says.
+    """
 
     def __init__(
         self, original: EntryVersion, rewrite: EntryVersion | None, run: Run, search: Search, pins: Pins = NO_PINS
@@ -87,20 +62,24 @@ class Explorer:
         self.budget = Budget(search.budget)
         self.dropped: Counter[Fault] = Counter()
         self.dropped_origins: set[int | None] = set()  # what ran on the inputs that were dropped
+        self.ran_where_undefined: set[int | None] = set()  # of the rewrite, where the original is out of bounds
         self.first: ScreenedInput | None = None  # the plainest input, if that was not defined
 
     def trials(self) -> Iterator[ScreenedInput]:
         shape: DispatchOptions | None = DispatchOptions()
         while shape:
             opening = self._open(shape)
-            raced = opening.first.fault is not None and opening.first.fault.kind == "race"
-            shape = self._without_races(replace(opening.bench.builder.shape, wide=False))
-            if not (raced and shape):
+            raced = opening.first.fault is not None and opening.first.fault.depends_on_order
+            shape = self._without_races(replace(opening.builder.shape, wide=False))
+            if raced and shape:
+                yield from opening.decided_by_order()
+            else:
                 yield from opening.trials()
-                races = any(fault.kind == "race" for fault in self.dropped)
+                self.dropped.update(Fault("driver", text) for text in opening.failures)
+                races = any(fault.depends_on_order for fault in self.dropped)
                 if opening.defined and opening.reached_all:
                     return
-                shape = shape if races else self._wider(opening.bench.builder.shape)
+                shape = shape if races else self._wider(opening.builder.shape)
 
     def _wider(self, shape: DispatchOptions) -> DispatchOptions | None:
         free = (
@@ -114,16 +93,16 @@ class Explorer:
     def _open(self, shape: DispatchOptions) -> "_Round":
         try:
             opening = _Round(self, shape)
-        except UnsupportedError as error:
-            if "filter" not in str(error) or not shape.linear:
+        except FilterUnsupportedError:
+            if not shape.linear:
                 raise
             opening = _Round(self, shape := replace(shape, linear=False))
         trace = opening.first.trace
-        if trace and trace.iterations > _LONG_RUN and not (shape.small or opening.bench.builder.compute):
+        if trace and trace.iterations > _LONG_RUN and not (shape.small or opening.builder.compute):
             opening = _Round(self, shape := replace(shape, small=True))
         if opening.first.fault and not self.first:
-            self.first = ScreenedInput(opening.bench, opening.first)
-        if shape.stretch == 1 and opening.overruns and opening.bench.builder.has_runtime_arrays:
+            self.first = ScreenedInput(opening.builder, opening.entry, opening.first)
+        if shape.stretch == 1 and opening.overruns and opening.builder.has_runtime_arrays:
             opening = self._if_better(opening, replace(shape, stretch=_STRETCH))
         for smaller in self._smaller(opening):
             if opening.first.fault:
@@ -135,12 +114,12 @@ class Explorer:
             other = _Round(self, shape)
         except UnsupportedError:
             return opening
-        fewer = other.overruns * opening.bench.builder.lanes < opening.overruns * other.bench.builder.lanes
+        fewer = other.overruns * opening.builder.lanes < opening.overruns * other.builder.lanes
         return other if fewer else opening
 
     def _smaller(self, opening: "_Round") -> list[DispatchOptions]:
         """Where an index runs off an array of fixed length, the shader was written for fewer invocations."""
-        builder, fault, trace = opening.bench.builder, opening.first.fault, opening.first.trace
+        builder, fault, trace = opening.builder, opening.first.fault, opening.first.trace
         if not (fault and trace and fault.kind == "index") or self.pins.groups or self.pins.size or builder.shape.lone:
             return []
         if not builder.compute:
@@ -164,27 +143,41 @@ class _Round:
 
     def __init__(self, explorer: Explorer, shape: DispatchOptions) -> None:
         self.explorer, original, search = explorer, explorer.original, explorer.search
-        self.bench = InstrumentedEntry(original, explorer.rewrite, explorer.pins, shape, explorer.steers)
-        self.screen = DefinednessCheck(self.bench.tracer, explorer.run)
+        rewrite = explorer.rewrite
+        self.builder = JobBuilder(original.flow, explorer.pins, shape, rewrite.flow.may_write if rewrite else ())
+        self.entry = InstrumentedEntry(original, rewrite, (self.builder, self.builder), explorer.steers)
+        self.screen = DefinednessCheck(self.entry.tracer, explorer.run)
         self.values = InputGenerator(
-            self.bench.builder, search.seed, search.finite, max(original.watched.values(), default=0)
+            self.builder, search.seed, search.finite, max(original.watched.values(), default=0)
         )
+        self._sides = [Steering(self.screen, self.values, explorer.budget, original.anchors)]
         self.first = self._repaired(self.values.make(BASIC_STYLES[0]))
         self.overruns = self.first.trace.overruns if self.first.trace else 0
         self.defined = False  # whether any input was
         self.kept: list[State] = []
         self._seen: set[int] = set()
-        self._sides = [Steering(self.screen, self.values, explorer.budget, original.anchors)]
 
     @property
     def reached_all(self) -> bool:
         return all(side.reached_all for side in self._sides)
 
+    @property
+    def failures(self) -> list[str]:
+        return [text for side in self._sides for text in side.screen.failures]
+
+    def decided_by_order(self) -> Iterator[ScreenedInput]:
+        """Their outputs cannot be compared, but they can show a race that only the rewrite has."""
+        if self.explorer.rewrite and self.explorer.rewrite.anchors:
+            others = (self._repaired(self.values.make(style)) for style in BASIC_STYLES[1:])
+            for screening in chain([self.first], others):
+                if screening.fault and screening.fault.kind == "order":
+                    yield ScreenedInput(self.builder, self.entry, screening)
+
     def trials(self) -> Iterator[ScreenedInput]:
         explorer, (steering,) = self.explorer, self._sides
         specialised = SPECIALISED_STYLES * any(column.memory.role == "spec" for column in self.values.free)
         yield from self._keep(State(self.first.inputs), self.first)
-        if self.bench.builder.large:
+        if self.builder.large:
             del self.first
             yield from self._styles(BASIC_STYLES[2:])
             yield from self._offer(steering.to_sites(edges=False)) if explorer.steers else ()
@@ -195,8 +188,7 @@ class _Round:
             return
         yield from self._offer(steering.to_sites())
         yield from self._styles(MORE_STYLES + specialised[1:])
-        if explorer.rewrite and explorer.rewrite.anchors and self.kept:
-            screen = DefinednessCheck(self.bench.rewrite_tracer, explorer.run)
+        if explorer.rewrite and explorer.rewrite.anchors and self.kept and (screen := self._rewrite_check()):
             self._sides.append(Steering(screen, self.values, explorer.budget, explorer.rewrite.anchors))
             for state in self.kept:
                 self._teach_rewrite(state)
@@ -207,6 +199,14 @@ class _Round:
         # Code elsewhere may have set the flag that a site waits for.
         for side in self._sides:
             yield from self._offer(side.to_sites())
+
+    def _rewrite_check(self) -> DefinednessCheck | None:
+        """None if the rewrite cannot be instrumented. Screening it has already made that a doubt."""
+        with suppress(UnsupportedError):
+            check = DefinednessCheck(self.entry.rewrite_tracer, self.explorer.run)
+            check.trace(self.kept[0].inputs)
+            return check
+        return None
 
     def _styles(self, styles: Sequence[Style]) -> Iterator[ScreenedInput]:
         for style in styles:
@@ -226,17 +226,18 @@ class _Round:
         if screening.fault:
             self.explorer.dropped[screening.fault] += 1
             if screening.trace:
-                ran = screening.trace.ran
-                self.explorer.dropped_origins.update(at for at, bit in self.bench.tracer.bit_at.items() if ran[bit])
+                self.explorer.dropped_origins |= screening.trace.origins()
+            if screening.fault.kind == "order":
+                yield ScreenedInput(self.builder, self.entry, screening)
             return
         assert screening.trace
         self.defined = True
         if self.explorer.steers:
             self._sides[0].learn(state, screening.trace)
-            if not self.bench.builder.large:
+            if not self.builder.large:
                 self.kept.append(state)
                 self._teach_rewrite(state)
-        yield ScreenedInput(self.bench, screening)
+        yield ScreenedInput(self.builder, self.entry, screening)
 
     def _teach_rewrite(self, state: State) -> None:
         for side in self._sides[1:]:
@@ -244,12 +245,13 @@ class _Round:
                 side.learn(state, trace)
 
     def _repaired(self, inputs: Inputs, pinned: frozenset[InputField] = frozenset()) -> Screening:
-        """Where a guard trips, makes the inputs behind it ever tamer."""
+        """If a bounds or loop check fails, retries with smaller values for the inputs that feed it."""
         screening, attempts = self.screen.screen(inputs), Counter[Fault]()
+        self._note_guards(screening)
         for _ in range(_REPAIRS):
             if not (fault := screening.fault) or attempts[fault] == 5:
                 break
-            suspects = [c for c in self.values.feeding(self.bench.builder.flow, fault.values) if c not in pinned]
+            suspects = [c for c in self.values.feeding(self.builder.flow, fault.values) if c not in pinned]
             suspects = [c for c in suspects if c.memory.role != "spec" or inputs[c.memory.name] != c.memory.default]
             if not suspects:
                 break
@@ -259,10 +261,18 @@ class _Round:
             screening = self.screen.screen(inputs)
         return screening
 
+    def _note_guards(self, screening: Screening) -> None:
+        """Code that a rewrite adds to guard an index runs only where the original is out of bounds."""
+        if screening.trace and screening.fault and screening.fault.kind == "index":
+            for side in self._sides[1:]:
+                if not side.reached_all and (trace := side.screen.trace(screening.inputs)) and not trace.tripped:
+                    ran = np.asarray(trace.bits[screening.trace.out_of_bounds].any(axis=0))
+                    self.explorer.ran_where_undefined |= trace.origins(ran)
+
     def _tame(self, column: InputField, level: int) -> object:
         dice, shape = self.values.dice, column.field.shape
         if column.memory.role == "spec":
             return np.frombuffer(column.memory.default, column.field.dtype)[0]
         if column.field.dtype[1] == "f":
             return (0.25 + dice.unit(shape) / 2, dice.unit(shape) / 16, 1.0, 0.0, 0.5)[level]
-        return (dice.below(4, shape), dice.below(2, shape), 1, 0, self.bench.builder.grid[0])[level]
+        return (dice.below(4, shape), dice.below(2, shape), 1, 0, self.builder.grid[0])[level]

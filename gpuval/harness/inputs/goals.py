@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuval.harness.resources.blocks import Array
+from gpuval.compare.arrays import Array
 from gpuval.instrument.relations import COMPARES
 from gpuval.spirv.ir import Instruction
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpuval.harness.inputs.values import InputGenerator
-from gpuval.harness.resources.blocks import InputField, Inputs
+from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Inputs
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from gpuval.harness.resources.blocks import Array, InputField, Inputs
+from gpuval.compare.arrays import Array
+from gpuval.harness.resources.blocks import InputField
+from gpuval.instrument.launch import Inputs
 
 _MAX_TRIES = 200
 _MAX_SHOWN = 16

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.goals import Goal
 from gpuval.harness.inputs.values import InputGenerator
-from gpuval.harness.resources.blocks import Array, InputField, Inputs
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
+from gpuval.instrument.launch import Inputs
 from gpuval.instrument.tracer import Trace
 from gpuval.spirv.enums import Op
 
@@ -36,11 +39,10 @@ class Budget:
     left: float
     _compiled: set[tuple[bytes, ...]] = field(default_factory=set)
 
-    def charge(self, inputs: Inputs, trace: Trace | None) -> None:
+    def charge(self, builder: JobBuilder, inputs: Inputs, trace: Trace | None) -> None:
         if trace is None:
             self.left -= 4 * _COMPILE_COST
             return
-        builder = trace.tracer.builder
         spec = tuple(inputs[memory.name] for memory in builder.memories if memory.role == "spec")
         self.left -= trace.cost + _COMPILE_COST * (spec not in self._compiled)
         self._compiled.add(spec)
@@ -85,7 +87,7 @@ class Solver:
 
     def _sample(self, state: State) -> Attempt | None:
         trace = self.screen.trace(state.inputs, self.goal.at)
-        self.budget.charge(state.inputs, trace)
+        self.budget.charge(self.values.builder, state.inputs, trace)
         if not trace or trace.tripped:
             return None
         lanes, a, b = trace.operands(self.goal.at)

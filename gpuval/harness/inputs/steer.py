@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuval.compare.arrays import Array
 from gpuval.harness.inputs import goals, guesses
 from gpuval.harness.inputs.goals import Goal
 from gpuval.harness.inputs.solve import Attempt, Budget, Solver, State
-from gpuval.harness.inputs.values import DEFAULT_EPSILON, MORE_STYLES, InputGenerator, Style
-from gpuval.harness.resources.blocks import Array, InputField
+from gpuval.harness.inputs.values import MORE_STYLES, InputGenerator, Style
+from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
-from gpuval.instrument.probes import FALSE, INSIDE, NAN, TRUE, ZERO
+from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO
 from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.tracer import Trace
 from gpuval.spirv.enums import Op
@@ -61,7 +62,7 @@ class Steering:
         self._ran_with_site |= with_site.any(axis=0)
         for compare, watch in self.tracer.probes.watches.items():
             self._seen[compare] |= int(np.bitwise_or.reduce(trace.records[:, watch.seen]))
-        if self.tracer.builder.large and self.reached_all:
+        if self.values.builder.large and self.reached_all:
             del self._corpus[:]
 
     @property
@@ -244,7 +245,7 @@ class Steering:
 
     def _trace(self, state: State) -> Trace | None:
         trace = self.screen.trace(state.inputs)
-        self.budget.charge(state.inputs, trace)
+        self.budget.charge(self.values.builder, state.inputs, trace)
         return trace
 
     @cached_property

@@ -8,15 +8,17 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from gpuval.compare.arrays import Array
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import Array, InputField, Inputs, columns
+from gpuval.harness.resources.blocks import InputField, columns
 from gpuval.harness.resources.formats import DEPTH
 from gpuval.harness.stages.fragment import background
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Inputs
+from gpuval.instrument.probes import DEFAULT_EPSILON
 from gpuval.spirv.enums import Op
 
 T = TypeVar("T")
-DEFAULT_EPSILON = 1e-4
 _MAX_DISTINCT = 1 << 16
 
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
@@ -32,7 +34,6 @@ class Style:
     specialise: bool = False  # costs a compile of each module
 
 
-# The band around zero has runs of its own ("tiny"), since one operand inside an epsilon excuses a difference.
 BASIC_STYLES = (
     Style("unit", "few"),
     Style("signed", "small", "zeros"),

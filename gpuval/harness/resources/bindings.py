@@ -8,19 +8,19 @@ from typing import cast
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.resources.blocks import POINTED, Place, ResourceBlock, Role, resource_place
+from gpuval.harness.resources.blocks import ResourceBlock, Role
 from gpuval.harness.resources.formats import DEPTH, declared_format, texel_field, widest_format
 from gpuval.harness.resources.pins import Pins, format_of
+from gpuval.instrument.launch import RUNTIME_DESCRIPTORS, SAMPLES
 from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler
 from gpuval.spirv.enums import Decoration, Dim, Op
 from gpuval.spirv.reflect.interface import Resource
 from gpuval.spirv.reflect.layout import Field, Layout, printable
+from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 
 MAX_RESOURCE_BYTES = 256 << 20
 MAX_DESCRIPTORS = 4096
-RUNTIME_DESCRIPTORS = 8  # in an array with no declared length; longer arrays of read-only ones repeat this many
 LAYERS = 4
-SAMPLES = 4
 
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
 

@@ -5,18 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuval.spirv.reflect.interface import Interface, Resource
+from gpuval.compare.arrays import Array
+from gpuval.instrument.launch import Inputs
 from gpuval.spirv.reflect.layout import Field
-
-Array = NDArray[Any]
-Inputs = dict[str, bytes]  # by the name of each ResourceBlock; never changed in place
-
-# Where a variable meets the pipeline. Unlike an id, it is the same in the original and in the rewrite.
-Place = tuple[str, int, int]
-PUSH: Place = ("push", 0, 0)
-POINTED: Place = ("pointed", 0, 0)  # all that is reached through buffer device addresses
+from gpuval.spirv.reflect.places import Place
 
 Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "target"]
 
@@ -68,15 +61,3 @@ def columns(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
     for memory in memories:
         if memory.role != "target":
             yield from (InputField(memory, field) for field in memory.fields if field.kind != "pointer")
-
-
-def resource_place(resource: Resource) -> Place:
-    return PUSH if resource.kind == "push_constant" else ("binding", resource.set, resource.binding)
-
-
-def places(interface: Interface) -> dict[int, Place]:
-    """By the id of each variable and specialisation constant."""
-    found = {resource.variable: resource_place(resource) for resource in interface.resources}
-    found |= {v.variable: ("input", v.location, v.component) for v in interface.inputs}
-    found |= {variable: ("builtin", builtin, 0) for builtin, variable in interface.builtins.items()}
-    return found | {constant.id: ("spec", constant.spec_id, 0) for constant in interface.spec}

@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from gpuval.base.errors import InputError
-from gpuval.harness.resources.blocks import Array, InputField, ResourceBlock, columns
+from gpuval.compare.arrays import Array
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
 from gpuval.harness.resources.formats import texel
 
 

@@ -6,8 +6,10 @@ from itertools import count, repeat
 
 import numpy as np
 
-from gpuval.harness.resources.blocks import Array, Inputs, ResourceBlock, view
+from gpuval.compare.arrays import Array
+from gpuval.harness.resources.blocks import ResourceBlock, view
 from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.launch import Inputs
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
 from gpuval.spirv.ir import Instruction, Module, encode_string

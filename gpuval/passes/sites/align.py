@@ -14,8 +14,10 @@ from gpuval.passes.sites.shapes import Shapes
 from gpuval.passes.sites.site import Rewrite
 from gpuval.passes.sites.tracker import SiteTracker, label_above
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Decoration
 from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.grammar import enum_name
 
 # A handful of sites are worth listing whatever their share, and hundreds never are.
 _FEW_SITES, _MANY_SITES = 8, 500
@@ -25,20 +27,25 @@ def compare_modules(original: bytes, rewrite: bytes) -> Rewrite:
     old, new = Context(read_module(original, "original")), Context(read_module(rewrite, "rewrite"))
     alignment = Alignment(old, new)
     tracker = SiteTracker(original)
-    tracker.add(old, "diff", alignment.beyond([]))
+    tracker.add(old, "diff", alignment.sites([]))
     sites = tracker.sites(new.module)
-    return Rewrite(rewrite, sites, bool(sites), alignment.mostly_rewritten)
+    return Rewrite(rewrite, sites, alignment.mostly_rewritten)
 
 
 @dataclass(frozen=True)
 class _Hunk:
+    """A run of instructions that changed, and what stands in its place."""
+
     old: Sequence[Instruction]
     new: Sequence[Instruction]
     note: str
-    inserted: bool = False  # into an aligned block, whose label is `old`
+    aligned: bool = False  # in a block that both modules have
+    inserted: bool = False  # into such a block, whose label is `old`
 
 
 class Alignment:
+    """Which code of one module is which of another, and the hunks that are left over."""
+
     def __init__(self, old: Context, new: Context) -> None:
         numbers: dict[object, int] = {}
         self._old, self._new = Shapes(old, numbers), Shapes(new, numbers)
@@ -60,15 +67,29 @@ class Alignment:
         most = 2 * self._changed > len(self._old.shallow)
         return len(self._hunks) > (_FEW_SITES if most else _MANY_SITES)
 
-    def beyond(self, reported: Sequence[Change]) -> list[tuple[Change, Sequence[Instruction]]]:
-        """The changes that a pass's own report does not cover, each with its anchors in the new module."""
-        named = {inst for change in reported for inst in change.instructions}
-        labels = {block.label for inst in named if (block := self._old.ctx.block_of(inst))}
-        return [
-            (Change(hunk.old, hunk.note), hunk.new)
-            for hunk in self._hunks
-            if not hunk.old or not (labels if hunk.inserted else named).issuperset(hunk.old)
-        ]
+    def sites(self, reported: Sequence[Change]) -> list[tuple[Change, Sequence[Instruction]]]:
+        """Each change with its anchors in the new module: those that a pass reported, then all others.
+
+        A report takes over a hunk only where both lie in one block, so it never lets a hunk go without running.
+        """
+        block_of = self._old.ctx.block_of
+        made: list[list[Instruction]] = [[] for _ in reported]
+        named, in_block = dict[Instruction, int](), dict[Instruction, int]()
+        for at, change in enumerate(reported):
+            (block, *others) = {block_of(inst) for inst in change.instructions}
+            if block and not others:
+                named |= dict.fromkeys(change.instructions, at)
+                in_block.setdefault(block.label, at)
+        unreported = []
+        for hunk in self._hunks:
+            owners = in_block if hunk.inserted else named
+            if hunk.old and hunk.aligned and owners.keys() >= set(hunk.old):
+                for at in {owners[inst] for inst in hunk.old}:
+                    made[at] += hunk.new
+            else:
+                unreported.append((Change(hunk.old, hunk.note), hunk.new))
+        kept = ([self.pairs[inst] for inst in change.instructions if inst in self.pairs] for change in reported)
+        return [*zip(reported, (old + new for old, new in zip(kept, made, strict=True)), strict=True), *unreported]
 
     def _match_code(self, ours: Block, theirs: Block) -> list[tuple[int, int]]:
         a, b = self._old.code[ours], self._new.code[theirs]
@@ -127,7 +148,7 @@ class Alignment:
             for x, y in gaps(same, len(a), len(b)):
                 old, new = a[x.start : x.stop], b[y.start : y.stop]
                 self._changed += len(old)
-                yield _Hunk(old or [ours.label], new or [theirs.label], self._note(old, new), inserted=not old)
+                yield _Hunk(old or [ours.label], new or [theirs.label], self._note(old, new), True, not old)
 
     def _lone_blocks(self) -> Iterator[_Hunk]:
         """Each block that only one module has, anchored on the other side at the nearest dominator that both have."""
@@ -151,8 +172,21 @@ class Alignment:
         if not old or not new:
             return f"{more}removed" if old else f"gained {self._listed(new)}"
         if [self._old.ctx.mnemonic(i) for i in old] == [self._new.ctx.mnemonic(i) for i in new]:
-            return f"{more}changed in an operand, type or decoration"
+            told = filter(None, (self._detail(a, b) for a, b in zip(old, new, strict=True)))
+            return more + next(told, "changed in an operand, type or decoration")
         return f"{more}became {self._listed(new)}"
+
+    def _detail(self, a: Instruction, b: Instruction) -> str:
+        """How an instruction changed that kept its opcode, where that is a decoration or a number."""
+        old, new = self._old.ctx, self._new.ctx
+        before, after = decoration_names(old, a.id), decoration_names(new, b.id)
+        if before != after:
+            return f"{min(before - after)} was dropped" if before - after else f"{min(after - before)} was added"
+        for ours, theirs in zip(a.operand_ids(), b.operand_ids(), strict=False):
+            was, now = old.constants.get(ours), new.constants.get(theirs)
+            if was and now and was.type.width and now.type.width and was.bits != now.bits:
+                return f"{was.value:.9g} became {now.value:.9g}"
+        return ""
 
     def _listed(self, code: Sequence[Instruction]) -> str:
         return ", ".join(map(self._new.ctx.mnemonic, code[:3])) + (f" and {len(code) - 3} more" if code[3:] else "")
@@ -160,3 +194,7 @@ class Alignment:
 
 def _start(side: Shapes, function_id: int) -> list[Instruction]:
     return [block.label for f in side.ctx.module.functions if f.id == function_id for block in f.blocks[:1]]
+
+
+def decoration_names(ctx: Context, id: int, member: int | None = None) -> set[str]:
+    return {enum_name(Decoration, each.args[at]) for each, at in ctx.decorations.of(id, member)}

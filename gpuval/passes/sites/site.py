@@ -1,6 +1,7 @@
 """What the passes did to a module."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,22 @@ class Site:
 
 
 @dataclass(frozen=True)
+class PassOutput:
+    """What one pass of a chain made."""
+
+    spec: str
+    binary: bytes
+    given: bytes = b""  # its input
+    sites: int = 0
+    epsilons: Mapping[int, float] = field(default_factory=dict)  # by the offset of a compare in its input
+    sites_with_epsilon: int = 0
+
+
+@dataclass(frozen=True)
 class Rewrite:
+    """A module after all passes, and where it differs from the original."""
+
     binary: bytes
     sites: tuple[Site, ...] = ()
-    aligned: bool = False  # some site was found by alignment, not reported by its pass
     mostly_rewritten: bool = False  # most of the module changed, so blocks say more than sites
-    stages: tuple[tuple[str, bytes], ...] = ()  # each pass's spec and output
+    stages: tuple[PassOutput, ...] = ()

@@ -12,6 +12,8 @@ from gpuval.spirv.ir.binary import read_module, word_offsets
 
 @dataclass
 class _Mark:
+    """A site while later passes still run."""
+
     pass_name: str
     change: Change
     original: tuple[int, ...]
@@ -31,7 +33,10 @@ def label_above(ctx: Context, inst: Instruction, known: Mapping[Instruction, obj
 
 
 class SiteTracker:
-    """Every instruction of the current module has as its `origin` its offset in the original, or None."""
+    """The sites of a chain of passes so far.
+
+    Every instruction of the current module has as its `origin` its offset in the original, or None.
+    """
 
     def __init__(self, original: bytes) -> None:
         self._original = original

@@ -3,14 +3,15 @@
 import time
 import traceback
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import Prepared, Task, perform
+from gpuval.checking.loaders.tasks import Task, perform
+from gpuval.checking.plan import Plan
 from gpuval.checking.settings import Settings
+from gpuval.results.failures import OtherStageError, failure
 from gpuval.results.result import Result
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import key_of
@@ -18,48 +19,41 @@ from gpuval.runner.journal import key_of
 
 @dataclass(frozen=True, kw_only=True)
 class Work(Task):
-    """A Task that needs no more files or passes."""
+    """A Task with its Plan, which needs no more files or passes."""
 
-    prepared: Prepared
+    plan: Plan
     key: str = ""  # in the journal
     seconds: float = 0.0  # spent on preparing
 
-    def prepare(self, settings: Settings) -> Prepared:
-        return partial(_guarded, self.prepared)
+    def prepare(self, settings: Settings) -> Plan:
+        return self.plan
 
 
 def prepare(task: Task, pool: DevicePool) -> Work | list[Result]:
     """Results at once, where it fails. No device is used."""
     started = time.perf_counter()
     try:
-        prepared = task.prepare(pool.settings)
-        key = key_of(prepared)
+        plan = task.prepare(pool.settings)
+        key = key_of(plan)
     except Exception as error:
         return failed(task, pool, error)
-    return Work(task.source, task.rewrite, prepared=prepared, key=key, seconds=time.perf_counter() - started)
+    return Work(task.source, task.rewrite, plan=plan, key=key, seconds=time.perf_counter() - started)
 
 
 def carry_out(work: Work, pool: DevicePool, sharers: int) -> list[Result]:
     """`sharers` devices share the time spent on preparing."""
-    return [replace(result, seconds=result.seconds + work.seconds / sharers) for result in perform(work, pool)]
+    try:
+        return [replace(result, seconds=result.seconds + work.seconds / sharers) for result in perform(work, pool)]
+    except Exception as error:
+        return failed(work, pool, error)
 
 
 def failed(task: Task, pool: DevicePool, error: Exception) -> list[Result]:
-    def fail(_: DevicePool) -> list[Result]:
-        raise error
-
-    return perform(Work(task.source, task.rewrite, prepared=fail), pool)
-
-
-def _guarded(prepared: Prepared, pool: DevicePool) -> list[Result]:
-    try:
-        return prepared(pool)
-    except GpuvalError:
-        raise
-    except MemoryError:
-        raise GpuvalError("the host ran out of memory") from None
-    except Exception as error:
-        raise GpuvalError(describe_bug(error)) from None
+    if isinstance(error, OtherStageError) and task.source.from_folder:
+        return []
+    if not isinstance(error, GpuvalError):
+        error = GpuvalError("the host ran out of memory" if isinstance(error, MemoryError) else describe_bug(error))
+    return [failure(task.source.name, device, error) for device in pool.devices]
 
 
 def describe_bug(error: Exception) -> str:

@@ -1,0 +1,244 @@
+"""One check on one device: executes each scenario, classifies its elements, confirms, and keeps the ledger."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError
+from gpuval.checking.classify import classify, weight, worst_accusation
+from gpuval.checking.conclude import conclude
+from gpuval.checking.coverage import Coverage
+from gpuval.checking.decide import decide
+from gpuval.checking.differences import GROSS, differences
+from gpuval.checking.elements import ACCUSING, ElementClass, Elements
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.execute import Observation, ScenarioRunner, first_fault
+from gpuval.checking.guarantees import weakened_guarantees
+from gpuval.checking.ledger import Compared, Finding, Ledger, Rejected
+from gpuval.checking.oracles.after_cure import AfterCure
+from gpuval.checking.oracles.base import Oracle
+from gpuval.checking.output_notes import OutputNotes
+from gpuval.checking.rewrite_faults import untraced_rewrite
+from gpuval.checking.scenario import Scenario
+from gpuval.checking.wide_subgroups import beyond_subgroup_size
+from gpuval.findings.explain import Sighting
+from gpuval.harness.job_builder import SHADER
+from gpuval.instrument.definedness import Screening, TraceFailedError
+from gpuval.results.failures import Failed, VerdictError
+from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+from gpuval.spirv.reflect.interface import EntryPoint
+
+_REPEATS = 3  # of the original, before a difference counts
+_MAX_OWN_FAULTS = 2  # crashes on partly undefined inputs, before one is taken for the verdict
+_TURNS = "invocations race or depend on their order, so they ran one at a time"
+_ALONE = "invocations race or depend on their order, so one workgroup or pixel ran alone"
+_UNSTEADY = "the original gives other outputs from one run to the next"
+
+
+def entry_name(module: str, entry: EntryPoint) -> str:
+    return f"the {entry.stage} entry point {entry.name}" + f" of {module}" * (module != SHADER)
+
+
+class DeviceCheck:
+    """Every scenario of every command goes through `examine`."""
+
+    def __init__(
+        self,
+        name: str,
+        pairs: Mapping[str, Sequence[EntryPointPair]],
+        pool: DevicePool,
+        device: Device,
+        name_modules: bool = False,
+    ) -> None:
+        """`pairs` holds the entry points that must be tested, by module."""
+        self.name, self.pairs, self.pool, self.device = name, pairs, pool, device
+        self.runner = ScenarioRunner(pool, device)
+        self.coverage, self.output_notes = Coverage(pairs, name_modules), OutputNotes()
+        changed = [(module, pair) for module, entries in pairs.items() for pair in entries if pair.modules.changed]
+        entries = [entry_name(module, pair.entry) for module, pair in changed]
+        self.ledger = Ledger(asked=bool(changed), entries=entries, must_run=self.coverage.must_run)
+        self.ledger.add(*self.coverage.doubts, *(doubt for _, pair in changed for doubt in weakened_guarantees(pair)))
+        self.done = False  # no further input can change the verdict
+        self.blocks: tuple[int, int] | None = None  # where they are known without a trace
+        self._after_cure = AfterCure()
+        self._sightings: dict[Finding, Sighting] = {}
+        self._subgroup_size = self._own_faults = 0
+
+    @contextmanager
+    def failing(self, ends: bool = True) -> Iterator[None]:
+        """One device's failure is that device's result, and the others go on."""
+        try:
+            yield
+        except GpuvalError as error:
+            self.ledger.add(failed := Failed.of(error))
+            self.done |= ends or failed.verdict in FINDINGS
+
+    def examine(
+        self, scenario: Scenario, oracles: Sequence[Oracle] = (), known: Screening | None = None, thorough: bool = False
+    ) -> Observation | None:
+        """Gives what was seen, if the comparison concluded. `known` is the original's screening on this device."""
+        screenings = self.runner.screen(scenario, thorough, known)
+        if (fault := first_fault(screenings)) and not scenario.given:
+            self.ledger.add(Rejected(fault))
+            if fault.kind != "order":
+                return None
+        if not (seen := self._observed(scenario, screenings, repeats=int(thorough))):
+            return None
+        oracles = oracles if scenario.given else [*oracles, self._after_cure]
+        try:
+            concluded = self._confirmed(seen, oracles)
+        except TraceFailedError as error:
+            self._doubt(
+                DoubtKind.UNCONFIRMED, f"a difference could not be judged, as an instrumented copy failed: {error}"
+            )
+            return None
+        if not concluded or (fault and not scenario.given):
+            return None
+        self._record(*concluded, oracles)
+        return concluded[0]
+
+    def _observed(self, scenario: Scenario, screenings: list[Screening], repeats: int) -> Observation | None:
+        try:
+            return self.runner.observe(scenario, screenings, repeats)
+        except VerdictError as error:
+            if scenario.given or all(map(_wholly_defined, screenings)) or self._own_faults >= _MAX_OWN_FAULTS:
+                raise
+            self._own_faults += 1
+            self._doubt(DoubtKind.UNCONFIRMED, f"on an input that leaves the original partly undefined, {error}")
+            return None
+
+    def _confirmed(self, seen: Observation, oracles: Sequence[Oracle]) -> tuple[Observation, list[Elements]] | None:
+        """Looks again at whatever would be news, and gives the observation to go by."""
+        classes = classify(seen, oracles)
+        if news := self._news(seen, classes):
+            again = self.runner.look(seen.scenario, _REPEATS)
+            if not again:
+                self._doubt(
+                    DoubtKind.UNCONFIRMED,
+                    "a difference could not be confirmed: the original may be undefined on its input",
+                )
+                return None
+            classes = classify(again, oracles)
+            if not worst_accusation(classes) and (why := _unsettled(seen, again, news)):
+                self._doubt(DoubtKind.UNCONFIRMED, why)
+                return None
+            seen = again
+        elif seen.unsteady:
+            self._doubt(DoubtKind.UNCONFIRMED, _UNSTEADY)
+            return None
+        self._keep_findings(seen, classes, oracles, confirmed=news is not None)
+        return seen, classes
+
+    def _news(self, seen: Observation, classes: Sequence[Elements]) -> Elements | None:
+        """A worse accusation than any so far, or else the first cure."""
+        findings = self.ledger.all(Finding)
+        if worst := worst_accusation(classes):
+            heaviest = max((each.weight for each in findings if each.kind in ACCUSING), default=())
+            return worst if _weight(worst, seen) > heaviest else None
+        known = any(each.kind is ElementClass.CURED for each in findings)
+        return next((each for each in classes if each.kind is ElementClass.CURED and not known), None)
+
+    def _record(self, seen: Observation, classes: Sequence[Elements], oracles: Sequence[Oracle]) -> None:
+        scenario, ledger = seen.scenario, self.ledger
+        if scenario.given:
+            self._after_cure.learn(seen, classes)
+        if (fault := seen.fault) and fault.kind == "driver":
+            self._doubt(DoubtKind.UNTRACED, f"the instrumented copy does not run: {fault.text}")
+        elif fault:
+            ledger.notes.append(f"on the given input, {fault.text}")
+        if why := untraced_rewrite(seen):
+            self._doubt(DoubtKind.UNTRACED, f"the rewrite could not be screened: {why}")
+        for elements in classes:
+            if elements.kind is ElementClass.UNJUDGED:
+                self._doubt(DoubtKind.UNJUDGED, elements.reason)
+            elif elements.kind is ElementClass.DRIFT:
+                ledger.notes.append(elements.reason)
+        traces = (each.trace for each in (*seen.screenings, *seen.rewrite_screenings) if each and each.trace)
+        self._subgroup_size = max([self._subgroup_size, *(trace.subgroup_size for trace in traces)])
+        if builder := scenario.workload.builder:
+            ledger.notes += [_TURNS] * builder.shape.serial + [_ALONE] * builder.shape.lone
+        wrote = self.output_notes.add(seen)
+        allowed = [each for elements in classes if elements.kind is ElementClass.ALLOWED for each in elements.found]
+        compared = Compared(
+            entries=frozenset(entry_name(use.module, use.pair.entry) for use in scenario.workload.uses),
+            reached=self.coverage.add(seen),
+            wrote=wrote,
+            all_undefined=not wrote and any(screening.undefined for screening in seen.screenings),
+            allowed=sum(int(each.where.sum()) for each in allowed),
+        )
+        ledger.add(compared)
+        ledger.remarks += filter(None, (oracle.met for oracle in oracles))
+
+    def _keep_findings(
+        self, seen: Observation, classes: Sequence[Elements], oracles: Sequence[Oracle], confirmed: bool
+    ) -> None:
+        kept = {each.kind for each in self.ledger.all(Finding)}
+        worst = worst_accusation(classes) if confirmed else None
+        firsts = (ElementClass.CURED, ElementClass.ALLOWED) if confirmed else (ElementClass.ALLOWED,)
+        others = {each.kind: each for each in reversed(classes) if each.kind in firsts and each.kind not in kept}
+        for elements in filter(None, (worst, *others.values())):
+            finding = Finding(elements.kind, elements.reason, _weight(elements, seen), elements.workaround)
+            self.ledger.add(finding)
+            self._sightings[finding] = Sighting(seen, elements, classes, oracles)
+        if worst:
+            # A generated input can be shrunk, so one is sought even after a given one has shown the fault.
+            self.done |= weight(worst)[0] or (worst.severity >= GROSS and not seen.scenario.given)
+
+    def _doubt(self, kind: DoubtKind, text: str) -> None:
+        self.ledger.add(Doubt(kind, text))
+
+    def adopt(self, finding: Finding, sighting: Sighting) -> None:
+        """A finding that was made elsewhere."""
+        self.ledger.add(finding)
+        self._sightings[finding] = sighting
+
+    def sighting(self, finding: Finding) -> Sighting:
+        return self._sightings[finding]
+
+    def close(self) -> Ledger:
+        """Adds what can be told only once all inputs have run."""
+        ledger = self.ledger
+        for pair in (pair for pairs in self.pairs.values() for pair in pairs if pair.modules.changed):
+            ledger.add(*beyond_subgroup_size(pair, self._subgroup_size))
+        if ledger.guarding():
+            ledger.notes.append("some new code ran only where the original is undefined, so nothing was compared there")
+        ledger.notes += self.output_notes.undefined()
+        return ledger
+
+    def result(self) -> Result:
+        ledger = self.close()
+        decision = decide(ledger)
+        account = self._sightings[decision.basis].account if isinstance(decision.basis, Finding) else None
+        ledger.notes += () if account else self.output_notes.dull()
+        return replace(
+            conclude(self.name, self.device.name, ledger, decision, account),
+            sites=self.coverage.sites(set(ledger.missed())),
+            blocks=self.coverage.blocks() or self.blocks,
+        )
+
+
+def _weight(elements: Elements, seen: Observation) -> tuple[float, ...]:
+    *kinds, severity = weight(elements)
+    return *kinds, min(severity, GROSS), not seen.scenario.given
+
+
+def _wholly_defined(screening: Screening) -> bool:
+    """Only such an input can blame a crash on a module."""
+    return not (screening.undefined or screening.fault) and screening.trace is not None and not screening.trace.overruns
+
+
+def _unsettled(first: Observation, again: Observation, news: Elements) -> str:
+    """Why a second look that accuses nothing does not settle the matter. Empty if better screening explains it."""
+    if again.fault and not first.fault:
+        return f"a difference could not be confirmed: {again.fault.text}"
+    if not first.fault or first.scenario.given:
+        if again.unsteady or differences(first.outputs, first.original, again.original, again.ignored):
+            return _UNSTEADY
+        if differences(first.outputs, first.rewrite, again.rewrite, again.ignored):
+            return "the rewrite differed once, and then did not"
+    if news.undefined_at is not None and not news.found:
+        return f"this did not repeat: {news.reason}"
+    return ""

@@ -1,0 +1,41 @@
+"""The classes that output elements fall into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gpuval.checking.differences import GROSS, Difference, severity
+from gpuval.results.result import Row, Witness
+
+
+class ElementClass(StrEnum):
+    """What the two modules' values of one output element say about the rewrite."""
+
+    AGREE = "agree"
+    UNDEFINED = "undefined"  # in the original
+    ALLOWED = "allowed"  # by a pass's contract
+    CURED = "cured"  # only the rewrite meets an oracle
+    DRIFT = "drift"  # both modules are alike, and off the reference's value
+    UNJUDGED = "unjudged"  # unequal, and either may be the right one
+    BOTH_WRONG = "both wrong"
+    BROKEN = "broken"
+
+
+ACCUSING = (ElementClass.BOTH_WRONG, ElementClass.BROKEN)
+
+
+@dataclass(frozen=True, eq=False)
+class Elements:
+    """The elements of one class in one observation."""
+
+    kind: ElementClass
+    reason: str = ""
+    found: Sequence[Difference] = ()
+    workaround: str = ""  # what the rewrite does for this device, by a reference
+    witness: Witness | None = None  # where `found` cannot tell it
+    rows: tuple[Row, ...] = ()
+    undefined_at: str | None = None  # where the rewrite's behaviour is undefined, if that is the finding
+
+    @property
+    def severity(self) -> float:
+        return severity(self.found) if self.found and self.undefined_at is None and not self.witness else GROSS

@@ -1,0 +1,62 @@
+"""Takes one check through the flow on every device of a pool."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from math import inf
+
+from msgspec.structs import replace
+
+from gpuval.checking.decide import decide
+from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.elements import ACCUSING
+from gpuval.checking.entry_points import pairs_of
+from gpuval.checking.ledger import Compared, Finding
+from gpuval.checking.modules import ModulePair, disassembly_diff
+from gpuval.checking.oracles.reference import NOT_NEEDED, PASS_IS_WRONG
+from gpuval.checking.sources.base import InputSource
+from gpuval.checking.sources.generated import feed_generated
+from gpuval.harness.job_builder import SHADER
+from gpuval.results.failures import Failed
+from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict
+from gpuval.runner.devices import DevicePool
+
+
+def examine(
+    name: str, modules: Mapping[str, ModulePair], sources: Sequence[InputSource], generates: bool, pool: DevicePool
+) -> list[Result]:
+    """One Result for each device. The given inputs come first, and then the generated ones."""
+    generates &= any(each.changed for each in modules.values())
+    pairs = sources[0].to_test(modules) if sources else {SHADER: pairs_of(modules[SHADER])} if generates else {}
+    checks = [DeviceCheck(name, pairs, pool, device, name_modules=not generates) for device in pool.devices]
+    for check, source in product(checks, sources):
+        with check.failing(ends=False):
+            if not check.done:
+                source.feed(check, modules)
+    referee = DeviceCheck(name, pairs, pool, pool.reference) if pool.reference and generates else None
+    for pair in pairs[SHADER] if generates else ():
+        feed_generated(pair, checks, referee, pool.steering)
+    for check in checks:
+        check.ledger.asked |= generates
+        if referee:
+            _hear(referee, check)
+    results = [check.result() for check in checks]
+    if referee:
+        tested = (Verdict.SAME, Verdict.INTENDED)
+        results = [replace(result, workaround=NOT_NEEDED) if result.verdict in tested else result for result in results]
+    if pool.settings.details and any(result.sites or result.verdict in FINDINGS for result in results):
+        text = "\n".join(filter(None, map(disassembly_diff, modules.values())))
+        results = [replace(result, disassembly_diff=text) for result in results]
+    return results
+
+
+def _hear(referee: DeviceCheck, check: DeviceCheck) -> None:
+    """What goes wrong on the reference is every device's result. It adds to what they found, and hides nothing."""
+    lead = f"on the reference, {referee.device.name}: "
+    basis = decide(referee.ledger).basis
+    if isinstance(basis, Finding) and basis.kind in ACCUSING:
+        finding = Finding(basis.kind, lead + basis.reason, (inf,), PASS_IS_WRONG)
+        check.adopt(finding, referee.sighting(basis))
+    elif isinstance(basis, Failed):
+        check.ledger.add(Failed(basis.verdict, lead + basis.reason, basis.witness))
+    elif check.ledger.all(Compared) and not referee.ledger.all(Compared):
+        check.ledger.add(Doubt(DoubtKind.UNDEFINED, lead + "the original was defined on no input"))

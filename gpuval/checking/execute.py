@@ -1,0 +1,142 @@
+"""Runs a scenario on one device: first the instrumented original, then the two modules as they are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.checking.differences import Data, Difference, Output, differences
+from gpuval.checking.scenario import Binaries, Scenario, Use
+from gpuval.compare.arrays import Mask, bits
+from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening, mark_changes
+from gpuval.instrument.faults import Fault
+from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.tracer import Tracer
+from gpuval.results.failures import run_twice
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+
+_PATIENT_MESA = 26  # the first lavapipe that was seen to finish long loops
+
+
+class ScenarioRunner:
+    """One device, and the instrumented copies that have run on it."""
+
+    def __init__(self, pool: DevicePool, device: Device) -> None:
+        self.pool, self.device = pool, device
+        self._checks: dict[tuple[Tracer, bool], DefinednessCheck] = {}
+
+    def definedness(self, tracer: Tracer, of_rewrite: bool = False) -> DefinednessCheck:
+        if (tracer, of_rewrite) not in self._checks:
+            self._checks[tracer, of_rewrite] = DefinednessCheck(tracer, self.pool.tracing(self.device), of_rewrite)
+        return self._checks[tracer, of_rewrite]
+
+    def screen(self, scenario: Scenario, thorough: bool = False, known: Screening | None = None) -> list[Screening]:
+        """Of the original, for each use. `known` is one that this device has made already."""
+        found = [known] if known else [self.screen_use(scenario, use, thorough) for use in scenario.workload.uses]
+        return list(map(self._vetted, found))
+
+    def screen_use(self, scenario: Scenario, use: Use, thorough: bool, of_rewrite: bool = False) -> Screening:
+        try:
+            tracer = use.instrumented.rewrite_tracer if of_rewrite else use.instrumented.tracer
+            return self.definedness(tracer, of_rewrite).screen(scenario.inputs, thorough)
+        except (UnsupportedError, InputError) as error:
+            if not (scenario.given or of_rewrite):
+                raise
+            return Screening(scenario.inputs, None, Fault("driver", str(error)))
+
+    def _vetted(self, screening: Screening) -> Screening:
+        """Counted loops may run past the usual budget, but an older lavapipe would end them without a word."""
+        device, trace = self.device, screening.trace
+        cuts_loops = device.driver == "lavapipe" and int(device.driver_version.partition(".")[0]) < _PATIENT_MESA
+        if cuts_loops and trace and trace.longest > LOOP_BUDGET and not screening.fault:
+            return replace(screening, fault=Fault("loop", "the loops run longer than this lavapipe lets them"))
+        return screening
+
+    def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
+        workload, inputs = scenario.workload, scenario.inputs
+        return {
+            **workload.untouched(inputs),
+            **run_twice(self.pool.worker(self.device), workload.job(binaries, inputs), which),
+        }
+
+    def observe(self, scenario: Scenario, screenings: list[Screening], repeats: int = 0) -> "Observation":
+        """With `repeats`, it runs the original that many times more, to see what does not stay the same."""
+        old, new = scenario.workload.originals, scenario.workload.rewrites
+        original = self.run(scenario, old, "original")
+        rewrite = original if new == old else self.run(scenario, new, "rewrite")
+        undefined = union_of(scenario.ignored, *(screening.undefined for screening in screenings))
+        moved, unsteady = dict(undefined), False
+        for _ in range(repeats):
+            unsteady |= mark_changes(moved, original, self.run(scenario, old, "original"))
+        # A race shows in other elements each time, so none of a buffer that has one can be trusted.
+        spoilt = [label for label, marks in moved.items() if unsteady and (marks > undefined.get(label, 0)).any()]
+        ignored = undefined | {label: np.ones_like(moved[label]) for label in spoilt}
+        return Observation(self, scenario, screenings, original, rewrite, ignored, unsteady, thorough=repeats > 0)
+
+    def look(self, scenario: Scenario, repeats: int = 1) -> "Observation | None":
+        """Afresh, and with every stand-in for undefined values. None if the input turns out not to do."""
+        screenings = self.screen(scenario, thorough=True)
+        fault = first_fault(screenings)
+        if fault and fault.kind != "order" and not scenario.given:
+            return None
+        return self.observe(scenario, screenings, repeats)
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What the two modules gave for one scenario on one device."""
+
+    runner: ScenarioRunner
+    scenario: Scenario
+    screenings: list[Screening]  # of the original, for each use
+    original: Data
+    rewrite: Data
+    ignored: ByteMasks  # what the original leaves undefined, or does not repeat
+    unsteady: bool = False  # whether the original changed between runs where no undefined value explains it
+    thorough: bool = False
+
+    @property
+    def outputs(self) -> Sequence[Output]:
+        return self.scenario.workload.outputs
+
+    @property
+    def fault(self) -> Fault | None:
+        return first_fault(self.screenings)
+
+    @cached_property
+    def unequal(self) -> list[Difference]:
+        return differences(self.outputs, self.original, self.rewrite, self.ignored)
+
+    @cached_property
+    def rewrite_screenings(self) -> list[Screening | None]:
+        """For each use; None where its code is that of the original."""
+        return [
+            self.runner.screen_use(self.scenario, use, self.thorough, of_rewrite=True)
+            if use.pair.sites and use.pair.modules.changed
+            else None
+            for use in self.scenario.workload.uses
+        ]
+
+    def written(self) -> Iterator[tuple[Output, Mask]]:
+        """The defined elements that the original changed, for each output that has some."""
+        untouched = self.scenario.workload.untouched(self.scenario.inputs)
+        for output in self.outputs:
+            data = self.original[output.label]
+            if (before := untouched[output.label].ljust(len(data), b"\0")) != data:
+                changed = bits(output.of(self.original)) != bits(output.of({output.label: before}))
+                if (changed := changed & ~output.any_byte(self.ignored)).any():
+                    yield output, changed
+
+
+def first_fault(screenings: Sequence[Screening]) -> Fault | None:
+    return next((screening.fault for screening in screenings if screening.fault), None)
+
+
+def union_of(*masks: ByteMasks) -> ByteMasks:
+    whole: ByteMasks = {}
+    for label, marks in (item for each in masks for item in each.items()):
+        whole[label] = whole[label] | marks if label in whole else marks
+    return whole

@@ -1,0 +1,178 @@
+"""Changes that running cannot show: a guarantee that was weakened, and outputs that are not captured.
+
+One device may honour a guarantee that nobody asked for, so these are read from the modules. Any decoration, mode or
+built-in that is not known here counts when it changes.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Literal
+
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.traits import (
+    OTHER,
+    Census,
+    Trait,
+    barrier_census,
+    census,
+    effects_of,
+    interface_variables,
+    member_traits,
+    modes_of,
+    traits_of,
+    variable_name,
+)
+from gpuval.instrument.flow import Flow
+from gpuval.results.result import Doubt, DoubtKind
+from gpuval.spirv.enums import BuiltIn, Op, StorageClass
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.reflect.places import Place
+
+# Running shows these, or the comparison of the interfaces does.
+_TESTED = {
+    *("Location", "Component", "Binding", "DescriptorSet", "SpecId", "BuiltIn", "Block", "BufferBlock"),
+    *("Offset", "ArrayStride", "MatrixStride", "RowMajor", "ColMajor", "GLSLShared", "GLSLPacked"),
+    *("UserSemantic", "HlslSemanticGOOGLE", "UserTypeGOOGLE", "CounterBuffer", "HlslCounterBufferGOOGLE"),
+    *("LocalSize", "LocalSizeId", "LocalSizeHint", "OriginUpperLeft", "DepthReplacing"),
+}
+# What the driver must uphold, so that adding one does no harm.
+_GUARANTEES = {
+    *("NoContraction", "Coherent", "Volatile", "NonUniform", "Invariant", "Aliased", "AliasedPointer"),
+    *("MakeAvailable", "MakeVisible", "NonPrivate", "Acquire", "Release", "Device scope", "Workgroup scope"),
+    *("buffer memory", "workgroup memory", "image memory"),
+    *("SignedZeroInfNanPreserve", "MaximallyReconvergesKHR", "SubgroupUniformControlFlowKHR"),
+}
+# What the driver may take advantage of, so that dropping one does no harm.
+_LIBERTIES = {
+    *("RelaxedPrecision", "Restrict", "RestrictPointer", "NonWritable", "NonReadable"),
+    *("NoSignedWrap", "NoUnsignedWrap", "Uniform", "UniformId", "Alignment"),
+}
+# The generated dispatches and draws vary or capture these.
+_EXERCISED_BUILTINS = {
+    *(BuiltIn.GlobalInvocationId, BuiltIn.LocalInvocationId, BuiltIn.LocalInvocationIndex, BuiltIn.WorkgroupId),
+    *(BuiltIn.NumWorkgroups, BuiltIn.WorkgroupSize, BuiltIn.FragCoord, BuiltIn.FrontFacing, BuiltIn.PointCoord),
+    *(BuiltIn.FragDepth, BuiltIn.HelperInvocation, BuiltIn.SubgroupSize, BuiltIn.SubgroupLocalInvocationId),
+    *(BuiltIn.SubgroupId, BuiltIn.NumSubgroups, BuiltIn.SubgroupEqMask, BuiltIn.SubgroupGeMask),
+    *(BuiltIn.SubgroupGtMask, BuiltIn.SubgroupLeMask, BuiltIn.SubgroupLtMask),
+}
+Shift = tuple[Trait, Literal["dropped", "added"]]
+
+
+def weakened_guarantees(pair: EntryPointPair) -> list[Doubt]:
+    if not pair.sites:
+        return []
+    old, new = pair.original.flow, pair.rewrite.flow
+    found = [
+        *_of_modes(old, new),
+        *_of_variables(old, new),
+        *_of_code(pair),
+        *_of_barriers(old, new),
+        *_of_builtins(old, new),
+    ]
+    doubts = [Doubt(DoubtKind.UNOBSERVABLE, f"{text}, which these runs cannot test") for text in dict.fromkeys(found)]
+    return doubts + uncaptured_outputs(pair, lambda place: place[0] == "builtin" and place[1] != BuiltIn.FragDepth)
+
+
+def uncaptured_outputs(pair: EntryPointPair, is_uncaptured: Callable[[Place], bool]) -> list[Doubt]:
+    """For each such output that changed code can reach."""
+    names = []
+    for flow, anchors in (
+        (pair.original.flow, [s.original for s in pair.sites]),
+        (pair.rewrite.flow, [s.rewrite for s in pair.sites]),
+    ):
+        changed = {flow.live_code[at] for site in anchors for at in site if flow.live_code[at].opcode != Op.Label}
+        for place, variable in interface_variables(flow).items():
+            lost = flow.ctx.type_of(variable).storage == StorageClass.Output and is_uncaptured(place)
+            if lost and changed & flow.behind([flow.ctx.definition(variable)]):
+                names.append(variable_name(flow, variable))
+    return [
+        Doubt(DoubtKind.UNOBSERVABLE, f"changed code reaches the output {name}, which is not captured")
+        for name in dict.fromkeys(names)
+    ]
+
+
+def _weakening(shifts: Iterable[Shift]) -> Iterator[str]:
+    for (name, _), how in shifts:
+        if name not in _TESTED and name not in (_LIBERTIES if how == "dropped" else _GUARANTEES):
+            yield f"{name} was {how}"
+
+
+def _between(old: Collection[Trait], new: Collection[Trait]) -> Iterator[Shift]:
+    yield from ((trait, "dropped") for trait in sorted(old) if trait not in new)
+    yield from ((trait, "added") for trait in sorted(new) if trait not in old)
+
+
+def _of_modes(old: Flow, new: Flow) -> Iterator[str]:
+    yield from _weakening(_between(modes_of(old), modes_of(new)))
+    if [i.args[1:] for i in old.ctx.module.memory_model] != [i.args[1:] for i in new.ctx.module.memory_model]:
+        yield "the memory model was changed"
+
+
+def _of_variables(old: Flow, new: Flow) -> Iterator[str]:
+    ours, theirs = interface_variables(old), interface_variables(new)
+    for place in filter(theirs.get, ours):
+        before, after = member_traits(old, ours[place]), member_traits(new, theirs[place])
+        shifts = {shift for member in before.keys() & after.keys() for shift in _between(before[member], after[member])}
+        # These are promises about the shader's own code, and it is plain whether they are kept.
+        kept = {
+            "NonWritable": place not in new.may_write,
+            "NonReadable": not _is_read(new, place),
+            "Flat": place[0] == "builtin",
+        }
+        for text in _weakening(shift for shift in sorted(shifts) if not kept.get(shift[0][0])):
+            yield f"on {variable_name(old, ours[place])}, {text}"
+
+
+def _is_read(flow: Flow, place: Place) -> bool:
+    reads = (i for i in flow.code if i.opcode == Op.ImageRead or "Atomic" in i.name or _loads_data(flow, i))
+    return any(place in flow.places_of(i.args[0]) for i in reads)
+
+
+def _loads_data(flow: Flow, i: Instruction) -> bool:
+    return i.opcode == Op.Load and flow.ctx.type_of(i.args[0]).storage != StorageClass.UniformConstant
+
+
+def _of_code(pair: EntryPointPair) -> Iterator[str]:
+    """Site by site where the instructions are the same ones, and by their numbers where code has moved."""
+    old, new, told = pair.original.flow, pair.rewrite.flow, set[str]()
+    for live in pair.sites:
+        before, after = [old.live_code[at] for at in live.original], [new.live_code[at] for at in live.rewrite]
+        if [i.opcode for i in before] == [i.opcode for i in after]:
+            for a, b in zip(before, after, strict=True):
+                for text in set(_weakening(_between(traits_of(old, a), traits_of(new, b)))) - told:
+                    told.add(text)
+                    yield f"at {old.where(a)}, {text}"
+    yield from (text for text in _weakening(_shifts(census(old), census(new))) if text not in told)
+
+
+def _shifts(old: Census, new: Census) -> Iterator[Shift]:
+    """Removing or repeating code changes one count. A trait that was dropped or added moves both, opposite ways."""
+    had, has = ({trait for _, traits in each for trait in traits} for each in (old, new))
+    for trait in sorted(had | has):
+        if trait not in had or (trait not in has and trait[0] not in _GUARANTEES):
+            yield trait, "added" if trait in has else "dropped"
+        for family in {family for family, traits in (*old, *new) if trait in traits}:
+            with_it, without = (
+                _count(new, family, trait, held) - _count(old, family, trait, held) for held in (True, False)
+            )
+            if with_it * without < 0 and (family != OTHER or trait[0] != "RelaxedPrecision"):
+                yield trait, "added" if with_it > 0 else "dropped"
+
+
+def _count(among: Census, family: str, trait: Trait, held: bool) -> int:
+    return sum(number for (kind, traits), number in among.items() if kind == family and (trait in traits) == held)
+
+
+def _of_barriers(old: Flow, new: Flow) -> Iterator[str]:
+    """A workgroup's barrier that goes altogether is left to the search for races."""
+    (had, waits), (has, still_waits) = barrier_census(old), barrier_census(new)
+    for (memory, scope, ordering), number in sorted(had.items()):
+        if has[memory, scope, ordering] < number - max(waits - still_waits, 0) * (scope != "Device scope"):
+            yield f"a barrier on {memory} at {scope} was dropped or weakened"
+
+
+def _of_builtins(old: Flow, new: Flow) -> Iterator[str]:
+    for flow, other, how in ((old, new, "dropped"), (new, old, "added")):
+        for builtin in flow.interface.builtins.keys() - other.interface.builtins.keys() - _EXERCISED_BUILTINS:
+            variable = flow.interface.builtins[builtin]
+            if flow.ctx.definition(variable) in flow.behind(effects_of(flow)):
+                yield f"the built-in {variable_name(flow, variable)} was {how}"

@@ -1,0 +1,93 @@
+"""All that one check has shown on one device, as plain facts. A ledger only grows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from gpuval.checking.elements import ElementClass
+from gpuval.instrument.faults import Fault
+from gpuval.results.failures import Failed
+from gpuval.results.result import Doubt
+
+
+@dataclass(frozen=True)
+class MustRun:
+    """A site, or a block of a module that is new throughout."""
+
+    place: str
+    in_original: frozenset[int]  # targets: one for each entry point that can run it
+    in_rewrite: frozenset[int] = frozenset()
+    is_block: bool = False
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One input on which the modules ran, and whose comparison concluded."""
+
+    entries: frozenset[str] = frozenset()  # the entry points that it ran
+    reached: frozenset[int] = frozenset()  # targets
+    wrote: bool = True  # some defined element
+    all_undefined: bool = False  # every element that it wrote
+    allowed: int = 0  # elements that differ within a contract
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """Inputs that were not compared, as the original is undefined on them or its instrumented copy failed."""
+
+    fault: Fault
+    count: int = 1
+    reached: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Targets in the rewrite that ran in invocations in which the original is undefined."""
+
+    reached: frozenset[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Confirmed elements of a class that the verdict must tell of."""
+
+    kind: ElementClass
+    reason: str
+    weight: tuple[float, ...] = ()  # of its kind, the heaviest is reported
+    workaround: str = ""
+
+
+Outcome = Compared | Rejected | Guarded | Finding | Doubt | Failed
+Kind = TypeVar("Kind", Compared, Rejected, Guarded, Finding, Doubt, Failed)
+
+
+@dataclass
+class Ledger:
+    """What must be shown on one device, and what has been."""
+
+    asked: bool = False  # whether there is a rewrite or an oracle, and so anything to decide
+    must_write: bool = True
+    entries: Sequence[str] = ()  # the entry points that must run
+    must_run: Sequence[MustRun] = ()
+    outcomes: list[Outcome] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # the reason, if all is well
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, *outcomes: Outcome) -> None:
+        self.outcomes += outcomes
+
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        return [outcome for outcome in self.outcomes if isinstance(outcome, kind)]
+
+    def reached(self) -> frozenset[int]:
+        """The targets that ran in a comparison of defined values."""
+        return frozenset[int]().union(*(each.reached for each in self.all(Compared) if not each.all_undefined))
+
+    def guarding(self) -> frozenset[int]:
+        """The other targets of the rewrite that ran: new code that matters only where the original is undefined."""
+        ran = frozenset[int]().union(*(each.reached for each in self.outcomes if isinstance(each, Compared | Guarded)))
+        return (ran - self.reached()) & frozenset[int]().union(*(each.in_rewrite for each in self.must_run))
+
+    def missed(self) -> list[MustRun]:
+        covered = self.reached() | self.guarding()
+        return [each for each in self.must_run if not (each.in_original | each.in_rewrite) <= covered]

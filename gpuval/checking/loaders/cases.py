@@ -1,0 +1,78 @@
+"""The Plan for a case, or for a shader with a golden."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuval.base.errors import InputError
+from gpuval.base.files import read_bytes
+from gpuval.cases.case import Case
+from gpuval.cases.recognise import CASE_SUFFIX
+from gpuval.cases.toml import read_case
+from gpuval.checking.loaders.case_binding import bind
+from gpuval.checking.modules import ModulePair, rewritten
+from gpuval.checking.plan import CheckPlan, plan_for
+from gpuval.checking.settings import Settings
+from gpuval.checking.sources.goldens import GoldenInputs, MissingGolden
+from gpuval.checking.sources.stored import CaseInput
+from gpuval.goldens import store
+from gpuval.goldens.places import manifest_of
+from gpuval.goldens.recording import digest_of
+from gpuval.spirv.tools.sources import Input, load_shader
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """A shader or a case, with no pass applied."""
+
+    modules: ModulePair
+    hash: str
+    golden: bool | None = None  # as the case says
+
+
+def load_original(source: Input, settings: Settings) -> Original:
+    if source.path.suffix.lower() == ".amber":
+        raise InputError(f"{source.path}: an Amber script carries its own expectations; use `gpuval check`")
+    if source.path.suffix.lower() != CASE_SUFFIX:
+        modules = rewritten(source.name, load_shader(source.path, settings.target_env), ())
+        return Original(modules, source_hash(Case(source.path)))
+    case = read_case(source.path)
+    modules = bind(replace(case, passes=(), rewrite=None), source.name, settings.target_env).modules
+    return Original(modules, source_hash(case), case.golden)
+
+
+def source_hash(case: Case) -> str:
+    """Of the source, since its build changes with the compiler. Line endings change with the checkout."""
+    sources = (read_bytes(each) if isinstance(each, Path) else each or b"" for each in (case.shader, case.vertex))
+    return digest_of(*(data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf") for data in sources))
+
+
+def golden_plan(modules: ModulePair, path: Path, settings: Settings) -> CheckPlan:
+    return _with_golden(plan_for(modules), Case(path), path, settings, required=True)
+
+
+def case_plan(case: Case, name: str, path: Path | None, settings: Settings) -> CheckPlan:
+    """`path` is the file that the golden is named after, if there is one."""
+    case = replace(case, passes=settings.passes, rewrite=None) if settings.passes else case
+    bound = bind(case, name, settings.target_env)
+    plan = plan_for(bound.modules, *([CaseInput(bound.expect)] if bound.expect else []))
+    if not path or case.golden is False:
+        return plan
+    return _with_golden(plan, case, path, settings, required=bool(case.golden or settings.goldens))
+
+
+def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, required: bool) -> CheckPlan:
+    manifest = manifest_of(path, settings)
+    try:
+        if not os.path.lexists(manifest):
+            if not required:
+                return plan
+            raise InputError(f"{manifest}: no such golden; run `gpuval bless`")
+        golden = store.load(manifest)
+        edited = golden.shader != source_hash(case)
+        if edited and not golden.samples:
+            raise InputError(f"{manifest}: holds no outputs, and the shader has changed; run `gpuval bless`")
+    except InputError as error:
+        return replace(plan, sources=(*plan.sources, MissingGolden(str(error))))
+    notes = ("the shader has changed since it was blessed",) * edited
+    return replace(plan, sources=(*plan.sources, GoldenInputs(golden, manifest, edited)), notes=notes)

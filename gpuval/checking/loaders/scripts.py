@@ -1,0 +1,27 @@
+"""The Plan for an Amber script: alone, or with its shaders rewritten."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuval.cases.amber.reader import glsl_in, read_script
+from gpuval.checking.modules import rewritten
+from gpuval.checking.plan import CheckPlan
+from gpuval.checking.settings import Settings
+from gpuval.checking.sources.scripts import ScriptInput
+from gpuval.spirv.tools.glsl import prebuild
+from gpuval.spirv.tools.sources import Input
+
+
+def preload_scripts(paths: Iterable[Path], env: str) -> None:
+    """Compiles the GLSL of all the scripts among these files in few calls."""
+    prebuild(source for path in paths if path.suffix.lower() == ".amber" for source in glsl_in(path, env))
+
+
+def script_plan(source: Input, settings: Settings) -> CheckPlan:
+    program = read_script(source.path, settings.target_env, for_passes=bool(settings.passes))
+    names = program.rewritable if settings.passes else ()
+    every = {name: rewritten(f"{source.name}: {name}", program.job.modules[name], settings.passes) for name in names}
+    changed = {name: modules for name, modules in every.items() if modules.changed}
+    return CheckPlan(
+        name=source.name, modules=changed, sources=(ScriptInput(program),), generates=False, notes=program.notes
+    )

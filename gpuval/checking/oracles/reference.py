@@ -1,0 +1,125 @@
+"""With a reference device: does the device under test need the rewrite, and does the rewrite cure it?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpuval.checking.contracts import Allowance
+from gpuval.checking.differences import Difference, Output, differing
+from gpuval.checking.elements import ElementClass, Elements
+from gpuval.checking.execute import Observation, ScenarioRunner
+from gpuval.checking.oracles.base import Oracle, Sorter
+from gpuval.compare.arrays import EXACT, Mask, Tolerance, bits
+from gpuval.instrument.probes import FALSE, INSIDE, NAN, OUTSIDE, TRUE, ZERO
+from gpuval.instrument.tracer import Trace
+
+# Above the 1.9e-4 by which lavapipe and SwiftShader differ on sin.
+ACROSS_DEVICES = Tolerance(atol=1e-3, rtol=1e-3)
+
+PASS_IS_WRONG = "the pass itself is wrong"
+NOT_NEEDED = "not needed here"
+FIXES = "fixes it"
+BREAKS = "breaks it"
+DOES_NOT_FIX = "does not fix it"
+
+
+class ReferenceDevice(Oracle):
+    """Takes what another device gives for the same scenario as right."""
+
+    def __init__(self, runner: ScenarioRunner, known: Observation) -> None:
+        self._runner, self._known = runner, known
+
+    def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
+        fresh = seen.thorough or seen.scenario is not self._known.scenario
+        right = self._runner.look(seen.scenario) if fresh else self._known
+        if not right or right.fault or seen.fault:
+            return
+        misjudged = _misjudged(right, seen)
+        still = misjudged & _rewrite_disagrees(right, seen) if misjudged.any() else misjudged
+        sorter, allowed_there = Sorter(seen), Allowance(right)
+        for output in seen.outputs:
+            ignored, loose = output.any_byte(right.ignored) | output.any_byte(seen.ignored), _loosened(output)
+            old, new = output.of(seen.original), output.of(seen.rewrite)
+            right_old, right_new = output.of(right.original), output.of(right.rewrite)
+            wrong_before = differing(output, right_old, old, ignored, loose)
+            wrong_after = differing(output, right_new, new, ignored, loose)
+            changed = differing(output, old, new, ignored)
+            changed_there = differing(output, right_old, right_new, ignored)
+            unexcused = changed & ~allowance.of(output) if changed.any() else changed
+            # What a wrong pass changes on the reference says nothing of this device.
+            sound = ~changed_there | allowed_there.of(output) if changed_there.any() else ~changed_there
+            at_fault, both_wrong = lanes_reach(seen, misjudged, output), wrong_before & wrong_after
+            unfixed = both_wrong & lanes_reach(seen, still, output)
+            # A bug can also hide inside the tolerance, as a wrong sign of zero does.
+            restored = unexcused & ~differing(output, right_new, new, ignored, EXACT)
+            # Where the rewrite changes both devices, it may only have covered honest drift with a constant.
+            mended = wrong_before & ~wrong_after & ((changed ^ changed_there) | (changed & at_fault))
+            classes = {
+                ElementClass.BROKEN: unexcused & wrong_after & ~(wrong_before & at_fault) & sound,
+                ElementClass.BOTH_WRONG: unfixed,
+                ElementClass.CURED: (restored | mended) & sound,
+                ElementClass.UNJUDGED: unexcused & both_wrong & at_fault & ~unfixed & sound,
+                ElementClass.DRIFT: both_wrong,
+            }
+            sorter.add(output, right_new, classes)
+        yield from (self._told(kind, found) for kind, found in sorter.found.items())
+
+    def _told(self, kind: ElementClass, found: list[Difference]) -> Elements:
+        name = self._runner.device.name
+        moved = all(not (each.where & (bits(each.original) != bits(each.rewrite))).any() for each in found)
+        cure = f"the original disagrees with {name}, and the rewrite agrees"
+        reason, workaround = {
+            ElementClass.BROKEN: (f"the rewrite is wrong here and right on {name}", BREAKS),
+            ElementClass.BOTH_WRONG: (f"both modules disagree with {name}", DOES_NOT_FIX),
+            ElementClass.CURED: (cure + ": it moves the reference's result to this device's" * moved, FIXES),
+            ElementClass.UNJUDGED: (
+                f"the rewrite mends a compare here, and the outputs still are not those of {name}",
+                "",
+            ),
+            ElementClass.DRIFT: ("some outputs drift from the reference's in both modules alike", ""),
+        }[kind]
+        return Elements(kind, reason, found, workaround)
+
+
+def lanes_reach(seen: Observation, lanes: Mask, output: Output) -> Mask:
+    """The elements that the lanes of these records can have touched: their own pixels, or else all."""
+    builder, trace = seen.scenario.workload.builder, seen.screenings[0].trace
+    assert builder and trace
+    own_pixel = any(memory.role == "target" and memory.name == output.label for memory in builder.outputs)
+    if own_pixel and not (builder.derivatives or builder.pins.vertex):
+        return np.broadcast_to(trace.tracer.by_lane(lanes).reshape(*builder.size[::-1], 1), output.field.shape)
+    return np.full(output.field.shape, lanes.any())
+
+
+def _loosened(output: Output) -> Tolerance:
+    own = output.tolerance
+    return replace(
+        own, atol=max(own.atol, ACROSS_DEVICES.atol), rtol=max(own.rtol, ACROSS_DEVICES.rtol), nan_bits=False
+    )
+
+
+def _misjudged(reference: Observation, tested: Observation) -> Mask:
+    """The lanes where a site of the original had like operands on the two devices, and another outcome."""
+    there, here = reference.screenings[0].trace, tested.screenings[0].trace
+    assert there and here
+    return _disagreement(there, here, like_operands=True)
+
+
+def _rewrite_disagrees(reference: Observation, tested: Observation) -> Mask:
+    there, here = reference.rewrite_screenings[0], tested.rewrite_screenings[0]
+    if not (there and here and there.trace and here.trace):
+        return np.zeros(tested.scenario.workload.uses[0].instrumented.tracer.rows, np.bool_)
+    return _disagreement(there.trace, here.trace, like_operands=False)
+
+
+def _disagreement(there: Trace, here: Trace, like_operands: bool) -> Mask:
+    lanes = np.zeros(len(here.records), np.bool_)
+    for watch in here.tracer.probes.watches.values():
+        a, b = there.records[:, watch.seen], here.records[:, watch.seen]
+        comparable = there.records[:, watch.executions] == here.records[:, watch.executions]
+        # A rounding residue and a true zero are the same operand as far as the shader's author can know.
+        for kind in (ZERO | INSIDE, OUTSIDE, NAN) if like_operands else ():
+            comparable &= (a & kind != 0) == (b & kind != 0)
+        lanes |= comparable & ((a ^ b) & (TRUE | FALSE) != 0)
+    return lanes

@@ -1,0 +1,76 @@
+"""Notes on what the outputs were like: dull, or partly undefined."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuval.checking.differences import Output
+from gpuval.checking.execute import Observation
+from gpuval.compare.arrays import Array, Mask, bits
+from gpuval.instrument.definedness import ByteMasks
+
+_SAMPLE = 1 << 16  # elements of one output that are looked at for variety
+_MAX_CAUSES_SOUGHT = 4  # each takes a few runs
+
+
+class OutputNotes:
+    """Watches the original's outputs over the runs on one device."""
+
+    def __init__(self) -> None:
+        self._runs = 0
+        self._values: set[bytes] = set()  # up to two of those written, to tell whether they ever vary
+        self._numbers = False
+        self._undefined: Counter[str] = Counter()  # by output: runs in which part of it was
+        self._causes: dict[str, str] = {}
+
+    def add(self, seen: Observation) -> bool:
+        """Returns whether the original wrote a defined element."""
+        self._runs += 1
+        self._add_undefined(seen)
+        wrote = False
+        for output, written in seen.written():
+            wrote = True
+            if len(self._values) > 1 and self._numbers:
+                break
+            self._add_values(output, output.of(seen.original), written)
+        return wrote
+
+    def _add_values(self, output: Output, values: Array, written: Mask) -> None:
+        if values.size > _SAMPLE:
+            start = int(np.argmax(written)) * len(values) // values.size
+            part = slice(start, start + 1 + _SAMPLE * len(values) // values.size)
+            values, written = values[part], written[part]
+        self._numbers |= not np.isnan(values[written]).all()
+        # A colour counts as one value.
+        whole = values[written.any(axis=-1)] if output.field.kind == "texel" else values[written]
+        odd = whole[(bits(whole) != bits(whole[:1])).reshape(len(whole), -1).any(axis=1)]
+        self._values |= {whole[:1].tobytes(), odd[:1].tobytes()} - {b""}
+
+    def _add_undefined(self, seen: Observation) -> None:
+        names = set()
+        for screening in seen.screenings:
+            for output in seen.outputs if screening.undefined and screening.trace else ():
+                if not (where := output.any_byte(screening.undefined)).any():
+                    continue
+                names.add(name := output.field.name)
+                if name not in self._causes and len(self._causes) < _MAX_CAUSES_SOUGHT:
+                    assert screening.trace
+                    output.mark(marks := ByteMasks(), where, len(seen.original[output.label]))
+                    cause = seen.runner.definedness(screening.trace.tracer).cause_of(screening.inputs, marks)
+                    self._causes |= {name: cause.text} if cause else {}
+        self._undefined.update(sorted(names))
+
+    def dull(self) -> Iterator[str]:
+        if self._values and not self._numbers:
+            yield "every output was NaN"
+        elif len(self._values) == 1:
+            yield "the output was constant"
+
+    def undefined(self) -> Iterator[str]:
+        by_cause: dict[str, list[str]] = defaultdict(list)
+        for name in self._undefined:
+            by_cause[self._causes.get(name, "")].append(name)
+        for cause, names in by_cause.items():
+            share = f"in {max(self._undefined[name] for name in names):,} of {self._runs:,} runs"
+            yield f"part of {', '.join(names)} was left out as undefined {share}" + f": {cause}" * bool(cause)

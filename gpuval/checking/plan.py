@@ -1,0 +1,84 @@
+"""What is to be done for one input of a run, as data that needs no more files or passes.
+
+A Plan can cross to another process or host, and its digest is its key in the journal.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError, InputError
+from gpuval.checking.engine import examine
+from gpuval.checking.modules import ModulePair
+from gpuval.checking.sources.base import InputSource
+from gpuval.harness.job_builder import SHADER
+from gpuval.results.failures import Failed, failure
+from gpuval.results.result import Result
+from gpuval.runner.devices import DevicePool
+
+if TYPE_CHECKING:
+    from gpuval.goldens.known import KnownFailure
+
+PLAN_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan(ABC):
+    """The part that the Plans of all commands share."""
+
+    all_devices_at_once: ClassVar[bool] = False  # its result on one device depends on the others
+
+    version: int = PLAN_VERSION
+    name: str
+    notes: tuple[str, ...] = ()
+    known: "tuple[KnownFailure, ...]" = ()
+    partial: bool = False  # it leaves out a golden, so a pass says nothing of a known failure
+
+    @abstractmethod
+    def _results(self, pool: DevicePool) -> list[Result]: ...
+
+    def carry_out(self, pool: DevicePool) -> list[Result]:
+        try:
+            if self.version != PLAN_VERSION:
+                raise InputError(
+                    f"this gpuval knows plans of version {PLAN_VERSION}, and was sent version {self.version}"
+                )
+            results = self._results(pool)
+        except GpuvalError as error:
+            results = [failure(self.name, device, error) for device in pool.devices]
+        results = [replace(result, notes=(*self.notes, *result.notes)) for result in results]
+        if not self.known:
+            return results
+        from gpuval.goldens.known import excused
+
+        return excused(results, self.known, pool.devices, self.partial)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CheckPlan(Plan):
+    """Modules to compare with their rewrites, the inputs to do it on, and with those their oracles."""
+
+    modules: Mapping[str, ModulePair]  # by the Job's name for each
+    sources: tuple[InputSource, ...] = ()
+    generates: bool = True  # whether the harness adds inputs of its own
+
+    def _results(self, pool: DevicePool) -> list[Result]:
+        return examine(self.name, self.modules, self.sources, self.generates, pool)
+
+
+def plan_for(modules: ModulePair, *sources: InputSource) -> CheckPlan:
+    """For a shader that the harness runs."""
+    return CheckPlan(name=modules.name, modules={SHADER: modules}, sources=sources)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FailedPlan(Plan):
+    """An input that failed before it needed a device."""
+
+    failed: Failed
+
+    def _results(self, pool: DevicePool) -> list[Result]:
+        return [self.failed.result(self.name, device.name) for device in pool.devices]

@@ -1,0 +1,101 @@
+"""One input on any Job, whether the harness made it, or a script or a bundle brought it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuval.checking.differences import Data, Output, outputs_of
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.modules import ModulePair
+from gpuval.compare.arrays import Tolerance
+from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.entry import InstrumentedEntry
+from gpuval.instrument.launch import Inputs, Launch
+from gpuval.runtime.job import Job
+from gpuval.spirv.reflect.interface import EntryPoint
+
+Binaries = Mapping[str, bytes]  # a version of each module under test, by the Job's name for it
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One step of a Job that runs an entry point under test."""
+
+    module: str
+    pair: EntryPointPair
+    instrumented: InstrumentedEntry
+
+    @property
+    def entry_key(self) -> "EntryKey":
+        return key_of_entry(self.module, self.pair.entry)
+
+
+EntryKey = tuple[str, str, str]  # the module, the stage and the name
+
+
+def key_of_entry(module: str, entry: EntryPoint) -> EntryKey:
+    return module, entry.stage, entry.name
+
+
+class Workload(ABC):
+    """A Job but for the values of its inputs and the versions of its modules."""
+
+    name: str
+    modules: Mapping[str, ModulePair]
+    uses: Sequence[Use]  # those to screen
+    outputs: Sequence[Output]
+    builder: JobBuilder | None = None  # where the inputs have names, and so can be shrunk
+
+    @property
+    def originals(self) -> Binaries:
+        return {name: modules.original for name, modules in self.modules.items()}
+
+    @property
+    def rewrites(self) -> Binaries:
+        return {name: modules.rewrite.binary for name, modules in self.modules.items()}
+
+    @abstractmethod
+    def job(self, binaries: Binaries, inputs: Inputs) -> Job: ...
+
+    @abstractmethod
+    def launch(self, use: Use, binaries: Binaries) -> Launch:
+        """For an instrumented copy in this step, with these versions in the others."""
+
+    @abstractmethod
+    def untouched(self, inputs: Inputs) -> Data:
+        """What each output holds before the Job runs. Empty bytes stand for zeros."""
+
+
+class GeneratedWorkload(Workload):
+    """The one dispatch or draw that the harness builds around an entry point."""
+
+    builder: JobBuilder
+
+    def __init__(
+        self, pair: EntryPointPair, builder: JobBuilder, entry: InstrumentedEntry | None, tolerance: Tolerance
+    ) -> None:
+        self.pair, self.builder, self.modules = pair, builder, {SHADER: pair.modules}
+        self.name = pair.modules.name
+        self.uses = [Use(SHADER, pair, entry)] if entry else []
+        self.outputs = outputs_of(builder, tolerance, pair.modules.tolerances)
+
+    def job(self, binaries: Binaries, inputs: Inputs) -> Job:
+        return self.builder.job(self.pair.runnable(self.builder, binaries[SHADER]), inputs)
+
+    def launch(self, use: Use, binaries: Binaries) -> Launch:
+        return self.builder
+
+    def untouched(self, inputs: Inputs) -> Data:
+        return {memory.name: inputs[memory.name] for memory in self.builder.memories if memory.output}
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A workload with values for its inputs."""
+
+    workload: Workload
+    inputs: Inputs = field(default_factory=dict)
+    given: bool = False  # by the user, so it is run even where the original is undefined
+    ignored: ByteMasks = field(default_factory=dict)  # what is known beforehand not to count
+    replayed: bool = False  # it comes from a bundle, so a finding needs no new one

@@ -1,0 +1,1 @@
+"""Where inputs come from: the generator, a case, a golden, a script or a bundle."""

@@ -1,0 +1,109 @@
+"""Inputs that the harness makes up and steers, once for all the devices of a check."""
+
+from collections.abc import Sequence
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.checking.coverage import ORIGINAL, REWRITE
+from gpuval.checking.device_check import DeviceCheck, entry_name
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.ledger import Compared, Finding, Guarded, Rejected
+from gpuval.checking.oracles.base import Oracle
+from gpuval.checking.oracles.reference import ReferenceDevice
+from gpuval.checking.scenario import GeneratedWorkload, Scenario, key_of_entry
+from gpuval.harness.inputs.explore import Explorer, ScreenedInput
+from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.runtime.devices import Device
+
+_ENOUGH_RUNS = 4  # where there is no site to test
+
+
+def feed_generated(
+    pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
+) -> None:
+    """`referee` is the same check on the reference device."""
+    if not (checks := [check for check in checks if not check.done]):
+        return
+    pool = checks[0].pool
+    exploration = _Exploration(pair, checks, referee, steering)
+    try:
+        exploration.run()
+        stuck, failure = exploration.only_died, None
+    except GpuvalError as error:
+        stuck, failure = isinstance(error, UnsupportedError), error
+    for check in (check for check in checks if not check.done):
+        if stuck and steering == pool.steering != check.device:
+            # What the steering driver cannot run, another device may.
+            feed_generated(pair, [check], referee, check.device)
+            continue
+        with check.failing():
+            if failure:
+                raise failure
+            exploration.close(check)
+
+
+class _Exploration:
+    """One entry point's inputs, as one device steers them."""
+
+    def __init__(
+        self, pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
+    ) -> None:
+        self._pair, self._checks, self._referee, self._steering = pair, checks, referee, steering
+        self._pool = pool = checks[0].pool
+        self._explorer = Explorer(
+            pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, pair.modules.pins
+        )
+        self._workloads: dict[JobBuilder, GeneratedWorkload] = {}
+        self._compared: set[DeviceCheck] = set()
+        self._untraced: dict[DeviceCheck, Scenario] = {}
+
+    @property
+    def only_died(self) -> bool:
+        return not self._compared and {fault.kind for fault in self._explorer.dropped} == {"driver"}
+
+    def run(self) -> None:
+        # Through map, so that no input outlives its turn: its buffers may be large.
+        for runs, _ in enumerate(map(self._examine, self._explorer.trials()), 1):
+            active = [check for check in self._checks if not check.done]
+            if not active or (self._referee and self._referee.done and self._referee.ledger.all(Finding)):
+                return
+            if runs >= _ENOUGH_RUNS and not self._pair.sites and all(map(self._wrote, active)):
+                return
+
+    def _wrote(self, check: DeviceCheck) -> bool:
+        name = entry_name(SHADER, self._pair.entry)
+        return any(each.wrote and name in each.entries for each in check.ledger.all(Compared))
+
+    def _scenario(self, found: ScreenedInput) -> Scenario:
+        if found.builder not in self._workloads:
+            tolerance = self._pool.settings.tolerance
+            self._workloads[found.builder] = GeneratedWorkload(self._pair, found.builder, found.entry, tolerance)
+        return Scenario(self._workloads[found.builder], found.screening.inputs)
+
+    def _examine(self, found: ScreenedInput) -> None:
+        scenario, oracles = self._scenario(found), list[Oracle]()
+        for check in filter(None, (self._referee, *self._checks)):
+            if check.done:
+                continue
+            with check.failing():
+                before = len(check.ledger.outcomes)
+                seen = check.examine(scenario, oracles, found.screening if check.device == self._steering else None)
+                if seen and check is self._referee:
+                    oracles = [ReferenceDevice(check.runner, seen)]
+                elif seen:
+                    self._compared.add(check)
+                elif any(
+                    isinstance(each, Rejected) and each.fault.kind == "driver"
+                    for each in check.ledger.outcomes[before:]
+                ):
+                    self._untraced.setdefault(check, scenario)
+
+    def close(self, check: DeviceCheck) -> None:
+        """Records the inputs that were rejected, and what ran on them."""
+        explorer, key = self._explorer, key_of_entry(SHADER, self._pair.entry)
+        reached = check.coverage.reached(key, ORIGINAL, explorer.dropped_origins)
+        check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.dropped.items()))
+        check.ledger.add(Guarded(check.coverage.reached(key, REWRITE, explorer.ran_where_undefined)))
+        # An instrumented copy that never ran may have died of what the original dies of.
+        first = self._scenario(explorer.first) if self.only_died and explorer.first else None
+        if check not in self._compared and (scenario := self._untraced.get(check, first)):
+            check.runner.run(scenario, scenario.workload.originals, "original")

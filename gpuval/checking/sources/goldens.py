@@ -1,0 +1,86 @@
+"""A golden's inputs, with the outputs that were recorded for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuval.base.errors import InputError
+from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.modules import ModulePair
+from gpuval.checking.oracles.stored import StoredValues
+from gpuval.checking.sources.base import InputSource
+from gpuval.checking.sources.stored import named_outputs, scenarios_of
+from gpuval.goldens.missed_code import MissedCode, code_digest
+from gpuval.goldens.recording import DeviceRecord, DeviceScope, Recording, StoredInput, StoredOutputs, serving
+from gpuval.goldens.staging import Staged, Stager, check_outputs
+from gpuval.harness.job_builder import SHADER
+from gpuval.results.failures import VerdictError
+from gpuval.results.result import Doubt, DoubtKind
+from gpuval.runtime.devices import Device
+
+
+@dataclass(frozen=True, eq=False)
+class MissingGolden(InputSource):
+    """A golden that was asked for and cannot be read. The other inputs are still examined."""
+
+    problem: str
+
+    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
+        raise InputError(self.problem)
+
+
+@dataclass(frozen=True, eq=False)
+class GoldenInputs(InputSource):
+    """Holds both modules to the record that serves the device."""
+
+    golden: Recording
+    manifest: Path  # for messages
+    source_edited: bool
+
+    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
+        check.ledger.asked = True
+        golden, pairs, tolerance = self.golden, check.pairs[SHADER], check.pool.settings.tolerance
+        record = self._record(check.device)
+        answered = self._answered(record, pairs)
+        edited = self.source_edited or golden.code not in ("", code_digest(pairs))
+        traced = edited or modules[SHADER].changed or any(answer.undefined for _, _, answer in answered)
+        scenarios = scenarios_of([staged for _, staged, _ in answered], tolerance, traced, given=True, by_choice=edited)
+        what = "the golden" if record.scope == "all" else f"the golden's {record.scope} override"
+        check.blocks, missed = None if edited else record.blocks, MissedCode(pairs)
+        for (sample, staged, answer), scenario in zip(answered, scenarios, strict=True):
+            wanted = [
+                (output, member.values, answer.mask(name, output.field.shape))
+                for name, output in named_outputs(staged, tolerance).items()
+                if (member := answer.output(name, sample))
+            ]
+            if (seen := check.examine(scenario, [StoredValues(what, wanted)])) and edited:
+                missed.add(seen.screenings[0])
+                if seen.fault and seen.fault.kind != "driver":
+                    check.ledger.add(Doubt(DoubtKind.UNDEFINED, f"on an input of the golden, {seen.fault.text}"))
+            if check.done:
+                return
+        if edited and (places := missed.new_places(golden.missed, record.blocks)):
+            text = f"the golden's inputs miss new code at {places[0]}; run `gpuval bless`"
+            check.ledger.add(Doubt(DoubtKind.UNREACHED, text))
+
+    def _record(self, device: Device) -> DeviceRecord:
+        if not (record := serving(self.golden.records, DeviceScope.of(device))):
+            raise InputError(f"{self.manifest}: has nothing for this device; run `gpuval bless`")
+        if record.failure:
+            verdict, reason = record.failure
+            raise VerdictError(verdict, f"it could not be blessed on {record.made_on.device}: {reason}")
+        return record
+
+    def _answered(
+        self, record: DeviceRecord, pairs: Sequence[EntryPointPair]
+    ) -> list[tuple[StoredInput, Staged, StoredOutputs]]:
+        samples = self.golden.samples
+        try:
+            every = zip(samples, Stager(pairs).all(samples), record.answers, strict=True)
+            answered = [(sample, staged, answer) for sample, staged, answer in every if answer]
+            for sample, staged, answer in answered:
+                check_outputs(staged.builder, sample, answer)
+        except InputError as error:
+            raise InputError(f"{self.manifest}: no longer fits: {error}; run `gpuval bless`") from None
+        return answered

@@ -1,0 +1,104 @@
+"""An Amber script: its own Job is the only input, and its expectations the oracle."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuval.base.errors import InputError
+from gpuval.cases.amber.reader import Program
+from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.differences import Output
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.fixed_jobs import MAX_SCREENED_STEPS, FixedWorkload, ShadedStep
+from gpuval.checking.guarantees import uncaptured_outputs
+from gpuval.checking.modules import ModulePair
+from gpuval.checking.oracles.script import ScriptExpectations
+from gpuval.checking.scenario import EntryKey, Scenario
+from gpuval.checking.sources.base import InputSource, Pairs
+from gpuval.results.failures import VerdictError
+from gpuval.results.result import Doubt, DoubtKind
+from gpuval.runtime.job import Binding, Copy, Dispatch, Draw, Job, Read, Shader
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import BuiltIn
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.interface import Resource, entry_points, reflect
+from gpuval.spirv.tools import validate
+
+
+@dataclass(frozen=True, eq=False)
+class ScriptInput(InputSource):
+    """A script that has been read and built."""
+
+    program: Program
+
+    def to_test(self, modules: Mapping[str, ModulePair]) -> Pairs:
+        """Of each module the entry points that the script runs, or all if it runs none."""
+        shaded = (step for step in self.program.job.steps if isinstance(step, ShadedStep))
+        run = {(shader.module, shader.entry) for step in shaded for shader in _shaders(step)}
+        every = super().to_test(modules).items()
+        return {name: [pair for pair in pairs if (name, pair.entry.name) in run] or pairs for name, pairs in every}
+
+    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
+        program, ledger, tolerance = self.program, check.ledger, check.pool.settings.tolerance
+        ledger.asked |= bool(program.expectations)
+        ledger.must_write = bool(modules)
+        ledger.notes += ["a script is judged by its expectations, and not by the reference"] * bool(
+            check.pool.reference
+        )
+        outputs = [Output(each.label, field, tolerance) for each in program.snapshots for field in each.fields()]
+        workload = FixedWorkload(check.name, program.job, modules, outputs, program.given, screened=True)
+        oracles = [ScriptExpectations(check.name, program.expectations)] if program.expectations else []
+        try:
+            check.examine(Scenario(workload, given=True), oracles)
+        except VerdictError:
+            _blame_script(program.job)
+            raise
+        ledger.add(*_limits(workload))
+        if not ledger.asked:
+            ledger.remarks.append("the script ran, and expects nothing")
+        elif program.job.modules and all(isinstance(step, Copy | Read) for step in program.job.steps):
+            ledger.add(Doubt(DoubtKind.UNREACHED, "the script runs none of its pipelines"))
+
+
+def _limits(workload: FixedWorkload) -> Iterator[Doubt]:
+    if workload.unscreened:
+        text = f"only the first {MAX_SCREENED_STEPS} different runs of the rewritten shaders were screened"
+        yield Doubt(DoubtKind.UNTRACED, text)
+    captured: dict[EntryKey, tuple[EntryPointPair, set[tuple[str, int]]]] = {}
+    for use, step in workload.steps.items():
+        if isinstance(step, Draw):
+            places = captured.setdefault(use.entry_key, (use.pair, set()))[1]
+            places |= {("output", target.location) for target in step.targets}
+            places |= {("builtin", BuiltIn.FragDepth)} if step.depth else set()
+    for pair, places in captured.values():
+        yield from uncaptured_outputs(pair, lambda place: place[:2] not in places)  # noqa: B023
+
+
+def _shaders(step: ShadedStep) -> tuple[Shader, ...]:
+    return (step.shader,) if isinstance(step, Dispatch) else (step.vertex, step.fragment)
+
+
+def _blame_script(job: Job) -> None:
+    """A driver may die of what it was given. Looking costs time, so it is left until one has."""
+    for name, binary in job.modules.items():
+        if why := validate(binary):
+            raise InputError(f"the shader {name} is invalid before any pass: {why}")
+    for step in dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep)):
+        bound = {(binding.set, binding.binding): binding for binding in step.bindings}
+        for shader in _shaders(step):
+            for need in _descriptors(job.modules[shader.module], shader.entry):
+                if not _serves(bound.get((need.set, need.binding)), need):
+                    raise InputError(
+                        f"the shader {shader.module} needs {need.count or 'a'} {need.kind.replace('_', ' ')} at "
+                        f"DESCRIPTOR_SET {need.set} BINDING {need.binding}, which the script does not bind"
+                    )
+
+
+def _descriptors(binary: bytes, name: str) -> list[Resource]:
+    ctx = Context(read_module(binary))
+    interfaces = (reflect(ctx, entry) for entry in entry_points(ctx) if entry.name == name)
+    return [resource for each in interfaces for resource in each.resources if resource.kind != "push_constant"]
+
+
+def _serves(binding: Binding | None, need: Resource) -> bool:
+    kinds = (need.kind, "combined_image_sampler") if need.kind in ("sampler", "sampled_image") else (need.kind,)
+    return binding is not None and binding.kind in kinds and len(binding.descriptors) >= (need.count or 1)

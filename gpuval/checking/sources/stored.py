@@ -1,0 +1,63 @@
+"""Inputs with names, whose values were fixed beforehand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.differences import Output
+from gpuval.checking.loaders.case_binding import extended
+from gpuval.checking.modules import ModulePair
+from gpuval.checking.oracles.stored import StoredValues
+from gpuval.checking.scenario import GeneratedWorkload, Scenario
+from gpuval.checking.sources.base import InputSource
+from gpuval.compare.arrays import Array, Tolerance
+from gpuval.goldens.recording import tolerance_of
+from gpuval.goldens.staging import Staged, members_of
+from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
+from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.instrument.entry import InstrumentedEntry
+
+
+def scenarios_of(
+    staged: Sequence[Staged], tolerance: Tolerance, traced: bool, given: bool, by_choice: bool = False
+) -> list[Scenario]:
+    """`by_choice` also records which way each select went."""
+    workloads: dict[JobBuilder, GeneratedWorkload] = {}
+    for each in staged:
+        if each.builder not in workloads:
+            entry = InstrumentedEntry(each.pair.original, each.pair.rewrite, (each.builder, each.builder), by_choice)
+            workloads[each.builder] = GeneratedWorkload(each.pair, each.builder, entry if traced else None, tolerance)
+    return [Scenario(workloads[each.builder], each.inputs, given) for each in staged]
+
+
+def named_outputs(staged: Staged, usual: Tolerance) -> dict[str, Output]:
+    tolerance = tolerance_of(staged.pair.modules.tolerances, usual)
+    members = members_of(staged.builder).items()
+    return {
+        name: Output(each.memory.name, each.field, tolerance(each.field))
+        for name, each in members
+        if each.memory.output
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class CaseInput(InputSource):
+    """A case's values, with plain ones for what it leaves open, and what it expects of them."""
+
+    expect: Mapping[str, Array]  # by field; an array may go on beyond it
+
+    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
+        check.ledger.asked = True
+        pair, settings = check.pairs[SHADER][0], check.pool.settings
+        builder = JobBuilder(pair.original.flow, pair.modules.pins, also_written=pair.rewrite.flow.may_write)
+        inputs = InputGenerator(builder, settings.search.seed, settings.search.finite, 0).make(BASIC_STYLES[0])
+        staged = Staged(pair, builder, inputs)
+        wanted = [
+            (output, extended(expected, shape := output.field.shape), ~extended(np.ones_like(expected, bool), shape))
+            for output in named_outputs(staged, settings.tolerance).values()
+            if (expected := self.expect.get(output.field.name)) is not None
+        ]
+        (scenario,) = scenarios_of([staged], settings.tolerance, traced=pair.modules.changed, given=True)
+        check.examine(scenario, [StoredValues("the expectation", wanted)])

@@ -1,0 +1,117 @@
+"""Chooses a few inputs on which a shader is defined, to be stored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+
+from gpuval.base.errors import GpuvalError
+from gpuval.checking.decide import decide
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.ledger import Ledger, Rejected
+from gpuval.checking.loaders.case_binding import runtime_length
+from gpuval.goldens.recording import StoredInput
+from gpuval.goldens.staging import sample_of
+from gpuval.harness.inputs.explore import Explorer, ScreenedInput
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.blocks import columns
+from gpuval.harness.resources.pins import Pins
+from gpuval.instrument.definedness import Screening
+from gpuval.instrument.entry import EntryVersion
+from gpuval.results.failures import VerdictError, run_twice
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+
+_MORE_FOR_COVERAGE = 4
+_MORE_FOR_SITES = 24
+
+
+def choose(
+    pairs: Sequence[EntryPointPair], pool: DevicePool, plain: int, portable: bool = False
+) -> tuple[StoredInput, ...]:
+    """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code.
+
+    `portable` passes over those with a NaN or an infinity, of which Vulkan lets a driver make what it likes.
+    """
+    devices = list(dict.fromkeys([pool.steering, *pool.devices]))
+    while True:
+        try:
+            trials = [trial for pair in pairs for trial in _chosen(pair, pool, devices[0], plain, portable)]
+            return tuple(sample_of(trial.builder, trial.screening.inputs) for trial in trials)
+        except GpuvalError:
+            # What the steering driver cannot run, another device may.
+            del devices[0]
+            if not devices:
+                raise
+
+
+def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, portable: bool) -> list[ScreenedInput]:
+    flow, search, run = pair.original.flow, pool.settings.search, pool.tracing(device)
+    # With nothing to steer to, the first inputs owe nothing to the device, so every machine makes the same.
+    for pins in dict.fromkeys((_compact(pair), pair.modules.pins)):
+        explorer = Explorer(EntryVersion(flow), None, run, search, pins)
+        trials = _defined(explorer)
+        first = list(islice(trials, 1))
+        if first and _in_bounds(first[0]):
+            break
+    if not first:
+        raise _why_none(explorer, pair, pool, device)
+    sound = (trial for trial in trials if _in_bounds(trial) or not _in_bounds(first[0]))
+    sound = (trial for trial in sound if not portable or _finite(trial))
+    chosen = [*first, *islice(sound, plain - 1)]
+    sites = [at for site in pair.original.anchors for at in site]
+    wanted = [*sites, *sorted(block.label.origin or 0 for block in flow.live_blocks)]
+    unreached = set[int | None](wanted).difference(*(_ran(trial.screening) for trial in chosen))
+
+    def steered() -> Iterator[ScreenedInput]:
+        anchors = [(origin,) for origin in dict.fromkeys(wanted) if origin in unreached]
+        yield from filter(_in_bounds, _defined(Explorer(EntryVersion(flow, anchors), None, run, search, pins)))
+
+    for trial in chain(sound, steered()) if unreached else ():
+        if unreached & _ran(trial.screening):
+            unreached -= _ran(trial.screening)
+            chosen.append(trial)
+        if not unreached or len(chosen) == plain + (_MORE_FOR_SITES if sites else _MORE_FOR_COVERAGE):
+            break
+    return chosen
+
+
+def _compact(pair: EntryPointPair) -> Pins:
+    """One element for each invocation is all that most shaders touch, and keeps the files small."""
+    pins = pair.modules.pins
+    builder = JobBuilder(pair.original.flow, pins)
+    open_ended = [m.name for m in builder.memories if runtime_length(builder, m) and m.name not in pins.sizes]
+    return replace(pins, sizes={**dict.fromkeys(open_ended, (builder.lanes,)), **pins.sizes}) if open_ended else pins
+
+
+def _in_bounds(trial: ScreenedInput) -> bool:
+    return not (trial.screening.trace and trial.screening.trace.overruns)
+
+
+def _finite(trial: ScreenedInput) -> bool:
+    builder = trial.builder
+    pinned = {column.field for column, _ in builder.pinned}
+    generated = (column for column in columns(builder.memories) if column.field not in pinned)
+    return all(np.isfinite(column.get(trial.screening.inputs)).all() for column in generated)
+
+
+def _why_none(explorer: Explorer, pair: EntryPointPair, pool: DevicePool, device: Device) -> GpuvalError:
+    ledger = Ledger(asked=True, outcomes=[Rejected(fault, number) for fault, number in explorer.dropped.items()])
+    if explorer.first and explorer.dropped.most_common(1)[0][0].kind == "driver":
+        # The instrumented copy may have died of what the original dies of.
+        job = explorer.first.builder.job(
+            pair.runnable(explorer.first.builder, pair.modules.original), explorer.first.screening.inputs
+        )
+        run_twice(pool.worker(device), job, "original")
+    decision = decide(ledger)
+    return VerdictError(decision.verdict, decision.reason)
+
+
+def _defined(explorer: Explorer) -> Iterator[ScreenedInput]:
+    return (trial for trial in explorer.trials() if not trial.screening.fault)
+
+
+def _ran(screening: Screening) -> set[int | None]:
+    assert screening.trace
+    return screening.trace.origins(np.asarray(screening.bits.any(axis=0)))

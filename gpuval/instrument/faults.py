@@ -1,0 +1,20 @@
+"""What makes a whole run of a module undefined."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why the outputs of a module on one input cannot be compared."""
+
+    # "order" is defined behaviour, but which atomic comes first decides the outputs. "driver" is a crash or a hang.
+    kind: Literal["index", "loop", "race", "order", "unset", "driver"]
+    text: str
+    values: tuple[int, ...] = ()  # the ids that decide it
+    location: str = ""
+    contained: bool = False  # it spoils only the values of its own invocation
+
+    @property
+    def depends_on_order(self) -> bool:
+        return self.kind in ("race", "order")

@@ -1,0 +1,52 @@
+"""Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there."""
+
+from gpuval.instrument.domains import Undefined
+from gpuval.instrument.emit import Emitter
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.undefined_values import Condition
+from gpuval.spirv.enums import BuiltIn, Capability, Op
+from gpuval.spirv.ir import Instruction
+
+# How each works out the lane that it reads from its own and its last operand.
+SHUFFLES: dict[int, int | None] = {
+    Op.GroupNonUniformShuffle: None,
+    Op.GroupNonUniformBroadcast: None,
+    Op.GroupNonUniformShuffleXor: Op.BitwiseXor,
+    Op.GroupNonUniformShuffleUp: Op.ISub,
+    Op.GroupNonUniformShuffleDown: Op.IAdd,
+}
+MAX_SUBGROUP = 128
+
+
+class Subgroups:
+    """The instrument for modules that use subgroup operations."""
+
+    def __init__(self, emit: Emitter, flow: Flow) -> None:
+        self.emit, self.flow = emit, flow
+        self.size = emit.counter()  # stays 0 in a module that has no such operations
+        used = any(map(flow.ctx.has_capability, (Capability.GroupNonUniform, Capability.SubgroupBallotKHR)))
+        self._size = emit.ctx.builtin_input(BuiltIn.SubgroupSize, emit.uint) if used else 0
+        if not flow.opcodes.isdisjoint(SHUFFLES):
+            emit.ctx.add_capability(Capability.GroupNonUniformBallot)
+            self._lane = emit.ctx.builtin_input(BuiltIn.SubgroupLocalInvocationId, emit.uint)
+
+    def _load(self, variable: int) -> int:
+        type_id = self.emit.ctx.type_of(variable).element
+        return self.emit.to_uint(self.emit(Op.Load, type_id, variable), type_id)
+
+    def begin(self) -> None:
+        if self._size:
+            self.emit(Op.Store, 0, self.size, self._load(self._size))
+
+    def of(self, original: Instruction, args: list[int]) -> Undefined | None:
+        if original.opcode not in SHUFFLES:
+            return None
+        emit, source = self.emit, self.emit.to_uint(args[2], self.flow.ctx.type_of(original.args[2]).id)
+        if opcode := SHUFFLES[original.opcode]:
+            source = emit(opcode, emit.uint, self._load(self._lane), source)
+        active = emit(Op.GroupNonUniformBallot, emit.vector(emit.uint, 4), args[0], emit.constant(emit.bool, True))
+        inside = emit(Op.ULessThan, emit.bool, source, emit(Op.Load, emit.uint, self.size))
+        source = emit(Op.Select, emit.uint, inside, source, emit.word(0))
+        present = emit(Op.GroupNonUniformBallotBitExtract, emit.bool, args[0], active, source)
+        absent = emit(Op.LogicalNot, emit.bool, emit(Op.LogicalAnd, emit.bool, inside, present))
+        return "a shuffle from a lane that is inactive or not there", Condition(absent)
