@@ -25,6 +25,7 @@ class _FlipReach:
 
     changed: ByteMasks = field(default_factory=dict)
     undefined: ByteMasks = field(default_factory=dict)
+    unsteady: ByteMasks = field(default_factory=dict)  # changes with no flip at all
     outcomes: list[Data] = field(default_factory=list)
     faults: bool = False
 
@@ -66,7 +67,7 @@ class Allowance:
                 continue
             after = seen.rewrite if last else seen.runner.run(seen.scenario, binaries, f"output of {stage.spec}")
             ignored, faults = union_of(ignored, reach.undefined), faults or reach.faults
-            allowed = union_of(allowed, reach.changed, reach.undefined)
+            allowed, forbidden = union_of(allowed, reach.changed, reach.undefined), union_of(forbidden, reach.unsteady)
             for each in differences(seen.outputs, data, after, ignored):
                 excused = each.output.any_byte(reach.changed)
                 if stage.sites > stage.sites_with_epsilon:
@@ -81,7 +82,7 @@ class Allowance:
 
     def _flip_reach(self, binaries: Binaries, module: str, stage: PassOutput) -> _FlipReach:
         seen, reach = self._seen, _FlipReach()
-        flips = (0, *FLIPS, *MORE_FLIPS * seen.thorough)
+        flips = (0, *FLIPS, *MORE_FLIPS * seen.thorough, 0)
         for use in self._workload.uses:
             if use.module != module:
                 continue
@@ -92,7 +93,7 @@ class Allowance:
             runs = check.runs(seen.scenario.inputs, [Controls(flip=flip, capacity=tracer.capacity) for flip in flips])
             first, plain = next(runs)
             for flip, (trace, data) in zip(flips[1:], runs, strict=True):
-                mark_changes(reach.changed, plain, data)
+                mark_changes(reach.changed if flip else reach.unsteady, plain, data)
                 reach.outcomes.append({**seen.original, **data})
                 races = len(trace.log) > 0 and tracer.log.find_fault(trace.log) is not None
                 reach.faults |= races or trace.overruns > first.overruns

@@ -10,7 +10,7 @@ from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
 from gpuval.compare.arrays import Mask, bits
-from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening, mark_changes
+from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
 from gpuval.instrument.tracer import Tracer
@@ -68,13 +68,11 @@ class ScenarioRunner:
         original = self.run(scenario, old, "original")
         rewrite = original if new == old else self.run(scenario, new, "rewrite")
         undefined = union_of(scenario.ignored, *(screening.undefined for screening in screenings))
-        moved, unsteady = dict(undefined), False
-        for _ in range(repeats):
-            unsteady |= mark_changes(moved, original, self.run(scenario, old, "original"))
+        again = (self.run(scenario, old, "original") for _ in range(repeats))
+        moved = (each for data in again for each in differences(scenario.workload.outputs, original, data, undefined))
         # A race shows in other elements each time, so none of a buffer that has one can be trusted.
-        spoilt = [label for label, marks in moved.items() if unsteady and (marks > undefined.get(label, 0)).any()]
-        ignored = undefined | {label: np.ones_like(moved[label]) for label in spoilt}
-        return Observation(self, scenario, screenings, original, rewrite, ignored, unsteady, thorough=repeats > 0)
+        spoilt = {each.output.label: np.ones(len(original[each.output.label]), np.uint8) for each in moved}
+        return Observation(self, scenario, screenings, original, rewrite, undefined | spoilt, bool(spoilt), repeats > 0)
 
     def look(self, scenario: Scenario, repeats: int = 1) -> "Observation | None":
         """Afresh, and with every stand-in for undefined values. None if the input turns out not to do."""

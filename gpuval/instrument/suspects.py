@@ -8,11 +8,8 @@ from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 
-_STORED: dict[int, int] = {
-    Op.Store: 1,
-    Op.ImageWrite: 2,
-    Op.ReturnValue: 0,
-}  # the place of the value among the operands
+# The place of the value among the operands.
+_STORED: dict[int, int] = {Op.Store: 1, Op.ImageWrite: 2, Op.ReturnValue: 0}
 
 
 class Suspects:
@@ -38,7 +35,7 @@ class Suspects:
     def _spoil(self, original: Instruction, value: int, type_id: int) -> int:
         emit = self.emit
         if emit.ctx.types.scalar(type_id).opcode == Op.TypeBool:
-            other = emit(Op.LogicalNot, type_id, value)
+            other = emit.splat(self._stand_in(emit.bool), type_id)
         elif self._can_replace(type_id):
             other = self._stand_in(type_id)
         else:

@@ -87,20 +87,20 @@ def test_huge_sizes_are_refused(bound, text):
 
 def test_a_file_saved_on_windows_reads_the_same(bound):
     text = COMPUTE + "[inputs]\npairs = [[1, 2]]\n"
-    values = bound(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()).subject.pins.values
+    values = bound(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()).modules.pins.values
     assert values["pairs"][0].tolist() == [1, 2]
 
 
 def test_the_dispatch_covers_the_longest_array(bound, folder):
     np.save(folder / "Pairs.npy", np.ones((1000, 2), ">f8", order="F"))
-    pins = bound(COMPUTE + 'inputs.pairs = "Pairs.npy"').subject.pins
+    pins = bound(COMPUTE + 'inputs.pairs = "Pairs.npy"').modules.pins
     assert pins.groups == (16, 1, 1)
     assert pins.values["pairs"].sum(axis=1).tolist() == [2] * 1000 + [0] * 24
 
 
 def test_an_expected_png_sets_the_framebuffer_and_its_format(bound):
     made = bound(DRAW + 'expect.color = "ring.png"')
-    assert (made.subject.pins.size, made.subject.pins.formats) == ((32, 32), {"color": "R8G8B8A8_UNORM"})
+    assert (made.modules.pins.size, made.modules.pins.formats) == ((32, 32), {"color": "R8G8B8A8_UNORM"})
 
 
 def test_a_float_colour_is_scaled_for_an_8_bit_image(bound):
@@ -110,7 +110,7 @@ def test_a_float_colour_is_scaled_for_an_8_bit_image(bound):
 
 def test_random_inputs_are_fixed_by_seed_and_name(bound):
     def drawn(seed):
-        return bound(COMPUTE + f"inputs.pairs = {{ random = [2, 3], seed = {seed} }}").subject.pins.values["pairs"]
+        return bound(COMPUTE + f"inputs.pairs = {{ random = [2, 3], seed = {seed} }}").modules.pins.values["pairs"]
 
     assert drawn(1)[0].tolist() == [2.8788208961486816, 2.472257375717163]
     assert drawn(2)[0].tolist() != drawn(1)[0].tolist()

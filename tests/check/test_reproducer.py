@@ -37,7 +37,7 @@ PAIRS = {
 def first_miss(script, pool, tmp_path):
     """The line at which gpuval, and Amber if it is there, find the script to fail."""
     (path := tmp_path / "reproducer.amber").write_text(script)
-    (result,) = script_plan(Input(path, path.name, False), Settings())(pool)
+    (result,) = script_plan(Input(path, path.name, False), Settings()).carry_out(pool)
     line = int(result.witness.location.rpartition(":")[2]) if result.verdict == "differs" else result.reason
     if amber := os.environ.get("GPUVAL_AMBER"):
         command = [amber, "-d", *re.search(r"amber (-v) (\S+)", script).groups(), path]
@@ -77,7 +77,7 @@ def test_with_a_reference_the_rewrite_alone_is_held_to_its_values(lavapipe, swif
     with pool_for(lavapipe) as here, pool_for(swiftshader) as there:
         assert first_miss(script, here, tmp_path) == first_expect_of_rewrite(script)
         path = tmp_path / "reproducer.amber"
-        assert script_plan(Input(path, path.name, False), Settings())(there)[0].verdict == "same"
+        assert script_plan(Input(path, path.name, False), Settings()).carry_out(there)[0].verdict == "same"
 
 
 def test_a_bundle_says_why_it_has_no_reproducer(pool):

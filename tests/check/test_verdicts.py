@@ -12,7 +12,6 @@ from gpuval.checking.modules import paired, rewritten
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.explore import Search
 from gpuval.harness.resources.pins import Pins
-from gpuval.passes.sites.site import Rewrite
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Result, Verdict, exit_code
 from gpuval.runtime.errors import CrashError
@@ -38,10 +37,10 @@ def check(source, pool, *passes):
 
 @pytest.mark.parametrize("name", PAIR_VERDICTS)
 def test_pairs_for_several_seeds(name, pool, monkeypatch):
-    subject = pair(name)
+    modules = pair(name)
     for seed in (0, 1, 2, -5, 2**70):
         monkeypatch.setattr(pool, "settings", replace(pool.settings, search=Search(seed)))
-        assert examine(subject, pool)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
+        assert examine(modules, pool)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
 
 
 def test_the_harness_is_clean_under_the_validation_layer(device, layer):
@@ -114,15 +113,15 @@ def test_flips_that_change_no_output_are_shown(pool):
 
 @pytest.mark.parametrize("source", [compute("dst[i] = x == 0.0 ? 1.0 : 2.0;"), fragment("color = vec4(uv.x == 0.0);")])
 def test_an_operand_inside_the_epsilon_excuses_no_other_fault(source, pool):
-    subject = rewritten("shader", binary(source), [EPSILON])
-    module = read_module(subject.rewrite.binary)
+    modules = rewritten("shader", binary(source), [EPSILON])
+    module = read_module(modules.rewrite.binary)
     next(i for i in module.instructions() if i.opcode == Op.FOrdLessThan).opcode = Op.FUnordLessThan
     faulty = replace(
-        subject,
+        modules,
         rewrite=replace(
-            subject.rewrite,
+            modules.rewrite,
             binary=(wrong := write_module(module)),
-            stages=(replace(subject.rewrite.stages[0], binary=wrong),),
+            stages=(replace(modules.rewrite.stages[0], binary=wrong),),
         ),
     )
     result = examine(faulty, pool)[0]
@@ -197,10 +196,10 @@ def test_trouble_that_does_not_repeat_is_never_same(failures, reason, pool, monk
 
 def test_every_entry_point_is_checked(pool):
     text = (INPUTS / "src" / "ci_same_names.spvasm").read_text()
-    subject = paired(
+    modules = paired(
         "two", assemble(text, "vulkan1.2"), assemble(text.replace(" 77\n", " 78\n"), "vulkan1.2"), ("a", "b")
     )
-    witness = examine(subject, pool)[0].witness
+    witness = examine(modules, pool)[0].witness
     assert (witness.original, witness.rewrite) == ("77", "78")
 
 
@@ -209,11 +208,10 @@ def test_either_byte_order_runs(pool):
     assert examine(rewritten("big", swapped, [f"{EPSILON}:epsilon=0"]), pool)[0].verdict == "same"
 
 
-def test_a_wholesale_rewrite_reports_blocks(pool):
-    subject = rewritten(
-        "shader", binary(compute("if (p.count * p.count == 2u) x = 1.0; dst[i] = x;")), ["canonicalize-ids"]
-    )
-    result = examine(replace(subject, rewrite=Rewrite(subject.rewrite.binary, mostly_rewritten=True)), pool)[0]
+def test_a_module_that_is_mostly_rewritten_reports_blocks(pool):
+    source = compute("if (p.count * p.count == 2u) x = 1.0; dst[i] = <<x + x|2.0 * x>>;")
+    modules = paired("shader", *map(binary, sides(source)), ("original", "rewrite"))
+    result = examine(replace(modules, rewrite=replace(modules.rewrite, mostly_rewritten=True)), pool)[0]
     assert (result.verdict, result.blocks, result.sites) == ("unexercised", (4, 6), ())
 
 
@@ -244,8 +242,8 @@ def test_an_epsilon_on_a_compare_that_an_earlier_pass_made_is_no_alarm(pool, tmp
 @pytest.mark.parametrize(("lane", "verdict"), [(1_000_003, "differs"), (2_000_000, "unexercised")])
 def test_a_large_dispatch_is_traced_and_compared_to_its_end(lane, verdict, pool):
     source = compute(f"dst[i] = x; if (i == {lane}u) dst[i] = <<1.0|2.0>>;")
-    subject = paired("large", *map(binary, sides(source)), ("a", "b"))
-    result = examine(replace(subject, pins=Pins(groups=(1 << 14, 1, 1))), pool)[0]
+    modules = paired("large", *map(binary, sides(source)), ("a", "b"))
+    result = examine(replace(modules, pins=Pins(groups=(1 << 14, 1, 1))), pool)[0]
     assert result.verdict == verdict
     assert verdict != "differs" or result.witness.element == f"dst[{lane}]"
 

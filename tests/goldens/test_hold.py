@@ -212,5 +212,12 @@ def test_a_cure_by_another_tool_is_fixed_though_it_has_no_contract(project, swif
     source = Path("shaders/fma-residue.comp").read_text()
     project.write("cured.comp", source.replace("fma(x, y, -(x * y)) == 0.0", "abs(fma(x, y, -(x * y))) < 1e-4"))
     (result,) = perform(diff_tasks("shaders/fma-residue.comp", "shaders/cured.comp")[0], project.pool())
-    assert result.verdict == "fixed"
-    assert "original against rewrite: the outputs differ" in result.notes
+    assert (result.verdict, [doubt.kind for doubt in result.doubts]) == ("fixed", ["unjudged"])
+
+
+def test_a_cure_does_not_excuse_an_outcome_that_the_golden_never_had(project, swiftshader):
+    project.bless("fma-residue.comp", swiftshader)
+    source = Path("shaders/fma-residue.comp").read_text().replace("uint(fma(x, y, -(x * y)) == 0.0)", "{}")
+    project.write("cured.comp", source.replace("{}", "abs(fma(x, y, -(x * y))) < 1e-4 ? 1u : 9u"))
+    (result,) = perform(diff_tasks("shaders/fma-residue.comp", "shaders/cured.comp")[0], project.pool())
+    assert (result.verdict, result.witness.rewrite) == ("differs", "9")

@@ -8,6 +8,7 @@ import pytest
 from gpuval.base.errors import InputError
 from gpuval.passes import Change, Op, Pass
 from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
+from gpuval.passes.sites.site import PassOutput
 from gpuval.spirv.tools import validate
 from tests.spirv.modules import Named, compute, module, rewrite
 from tests.support import ROOT, input_binary
@@ -56,8 +57,8 @@ def test_a_bad_spec_is_explained(spec, message):
 
 def test_no_change_gives_the_very_input_and_every_stage():
     result = rewrite(SAMPLE, "unify-const", "exec:cp {in} {out}")
-    assert result.binary is SAMPLE and not result.sites and not result.aligned
-    assert result.stages == (("unify-const", SAMPLE), ("exec:cp {in} {out}", SAMPLE))
+    assert result.binary is SAMPLE and not result.sites
+    assert result.stages == (PassOutput("unify-const", SAMPLE), PassOutput("exec:cp {in} {out}", SAMPLE))
 
 
 @pytest.mark.parametrize(
@@ -81,8 +82,9 @@ def test_sites_in_what_an_earlier_pass_made_are_anchored_in_the_final_rewrite(tm
     result = rewrite(binary, make_equal, FLOAT, "exec:spirv-opt --strip-debug {in} -o {out}", "canonicalize-ids")
     before, after = Named.of(binary), Named.of(result.binary)
     assert [before.at(site.original) for site in result.sites] == [[before.inst("c")], [before.inst("entry")]]
-    assert [[inst.name for inst in after.at(site.rewrite)] for site in result.sites] == [["OpFOrdLessThan"]] * 2
-    assert result.aligned and [site.pass_name for site in result.sites] == ["my pass", FLOAT]
+    anchors = [[inst.name for inst in after.at(site.rewrite)] for site in result.sites]
+    assert anchors == [["OpLabel"], ["OpExtInst", "OpFOrdLessThan"]]
+    assert [site.pass_name for site in result.sites] == ["my pass", FLOAT]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,6 @@ class Forgetful(Pass):
 def test_what_a_users_pass_does_not_report_is_found():
     result = apply_passes(compute("f[0] += 1; f[1] += 2;"), [Forgetful()])
     assert [site.description.partition(": ")[2] for site in result.sites] == ["told", "became OpFSub"]
-    assert result.aligned
 
 
 def documented_blocks(language):
@@ -163,7 +164,7 @@ def test_the_walk_through_gives_the_sites_that_it_reports(tmp_path):
     (tmp_path / "clamp.py").write_text(documented_blocks("python")[0])
     binary = compute("f[0] = clamp(f[1], 0.0, 1.0); f[2] = clamp(vec2(f[3]), 0.0, f[4]).y; n = clamp(n, 1, 2);")
     result = rewrite(binary, str(tmp_path / "clamp.py"))
-    assert len(result.sites) == 2 and not result.aligned
+    assert len(result.sites) == 2
     assert validate(result.binary) is None
     ctx = Named.of(result.binary)
     calls = [ctx.mnemonic(inst) for inst in ctx.main.instructions() if ctx.extended(inst)]
