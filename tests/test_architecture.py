@@ -8,7 +8,7 @@ import pytest
 from tests.support import ROOT
 
 ROW = re.compile(r"^\| `(\w+)` \| [^|]+ \| ([^|]+) \|$", re.MULTILINE)
-TABLE = dict(ROW.findall((ROOT / "docs" / "architecture.md").read_text()))
+TABLE = dict(ROW.findall((ROOT / "docs" / "architecture.md").read_text().partition("## Packages")[2]))
 
 
 def imports_of(package):
