@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from gpuval.base.cache import toolchain_dir
-from gpuval.runtime.drivers import pinned_manifests
+from gpuval.runtime.drivers import setup_manifests
 
 ROOT = Path(__file__).resolve().parent.parent
 SHADER = ROOT / "shaders" / "exact-zero.comp"
@@ -60,7 +60,7 @@ def empty_cache(folder):
 def one_round(scripts, amber, scratch, bytecode):
     (scratch / "shader.comp").write_bytes(SHADER.read_bytes())
     (scratch / "one.amber").write_text(ONE_SCRIPT)
-    base = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true", "VK_DRIVER_FILES": pinned_manifests()[0]}
+    base = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true", "VK_DRIVER_FILES": setup_manifests()[0]}
     # As after `pip install`, Python's own bytecode is there, even in a checkout that forbids writing it.
     base |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
     for_all, for_one = base | empty_cache(scratch / "all"), base | empty_cache(scratch / "one")

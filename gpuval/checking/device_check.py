@@ -159,7 +159,7 @@ class DeviceCheck:
         traces = (each.trace for each in (*seen.screenings, *seen.rewrite_screenings) if each and each.trace)
         self._subgroup_size = max([self._subgroup_size, *(trace.subgroup_size for trace in traces)])
         if builder := scenario.workload.builder:
-            ledger.notes += [_TURNS] * builder.shape.serial + [_ALONE] * builder.shape.lone
+            ledger.notes += [_TURNS] * builder.options.serial + [_ALONE] * builder.options.lone
         wrote = self.output_notes.add(seen)
         allowed = [each for elements in classes if elements.kind is ElementClass.ALLOWED for each in elements.found]
         compared = Compared(

@@ -6,7 +6,7 @@ import typer
 
 from gpuval.base.cache import cache_dir
 from gpuval.runtime.android.build import build_relays
-from gpuval.runtime.devices import pinned_device
+from gpuval.runtime.devices import setup_lavapipe
 from gpuval.runtime.kompute.build import build_kompute
 from gpuval.runtime.toolchain import PINS, install_toolchain
 
@@ -15,7 +15,7 @@ def command(
     kompute: Annotated[bool, typer.Option("--kompute", help="Also build the Kompute back end.")] = False,
     android: Annotated[bool, typer.Option("--android", help="Also build the relay for phones and boards.")] = False,
 ) -> None:
-    """Install a pinned lavapipe, Vulkan loader, SPIRV-Tools and shaderc for this user."""
+    """Install fixed versions of lavapipe, the Vulkan loader, SPIRV-Tools and shaderc for this user."""
     print(f"Setting up in {cache_dir()}")
     for wanted, what, make in (
         (True, ", ".join(PINS).replace("==", " "), install_toolchain),
@@ -25,5 +25,5 @@ def command(
         if wanted:
             print(f"  {what} ...", flush=True)
             print("    done" if make() else "    already there")
-    if device := pinned_device():
+    if device := setup_lavapipe():
         print(f"Device {device.index}: {device.name}")

@@ -15,7 +15,7 @@ from gpuval.farm.requests import Batch, FarmReply
 from gpuval.farm.roster import FarmDevice, serves
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.work import describe_bug
-from gpuval.runtime.devices import Device, pinned_device
+from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Buffer, Dispatch, Job, Outputs, Read, Shader
 from gpuval.runtime.worker import Worker
@@ -43,7 +43,7 @@ class DeviceServer:
 
     def __init__(self, unit: FarmDevice, link: Link) -> None:
         self.unit, self.done, self._link = unit, 0, link
-        self._pinned = pinned_device()
+        self._lavapipe = setup_lavapipe()
         self._workers: dict[tuple[Device, str, bool], Worker] = {}
         self._busy = threading.RLock()
         self._farm: Farm | None = None
@@ -88,14 +88,14 @@ class DeviceServer:
 
     def pool(self, device: Device, settings: Settings, reference: Device | None) -> DevicePool:
         pool = ProxyPool(self._reach, [device], settings, reference)
-        pool.own_lavapipe = self._pinned  # looking for it starts every GPU's driver
+        pool.own_lavapipe = self._lavapipe  # looking for it starts every GPU's driver
         return pool
 
     def _reach(self, device: Device) -> Send:
         if serves(self.unit.device, device):
             return self.run
-        if (pinned := self._pinned) and serves(pinned, device):
-            return lambda batch: self._run_on(pinned, batch)
+        if (own := self._lavapipe) and serves(own, device):
+            return lambda batch: self._run_on(own, batch)
         if not self._farm or self._farm.lost:
             self._farm = Farm(self._link)
         return sender(self._farm)

@@ -64,5 +64,5 @@ class FarmPool(ProxyPool):
         self._stack.enter_context(farm)
 
     def open(self, device: Device, backend: str) -> Worker:
-        """A device with a driver on this host is the pinned one, which steers inputs as it does without a farm."""
+        """A device with a driver on this host is setup's lavapipe, which steers inputs as it does without a farm."""
         return DevicePool.open(self, device, backend) if device.route.icd else super().open(device, backend)

@@ -70,6 +70,8 @@ def _preparing(devices: Sequence[Device], settings: Settings) -> Iterator[Callab
 
 
 class _FarmRun:
+    """Sends each check to the farm's devices, and tries a failure again on another."""
+
     def __init__(self, farm: Farm, pool: DevicePool, journal: Journal | None) -> None:
         self.farm, self.pool, self.journal = farm, pool, journal
         self._settings = dataclasses.replace(pool.settings, passes=())  # a worker has no business with them

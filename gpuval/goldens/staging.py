@@ -49,9 +49,9 @@ def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
         | dict(builder.pins.sizes),
         formats={memory.name: memory.format for memory in builder.memories if memory.format},
         linear=builder.resources.defaults.linear,
-        stretch=builder.shape.stretch,
-        lone=builder.shape.lone,
-        serial=builder.shape.serial,
+        stretch=builder.options.stretch,
+        lone=builder.options.lone,
+        serial=builder.options.serial,
     )
     pinned = {column.memory for column, _ in builder.pinned}
     members = {

@@ -71,21 +71,21 @@ class JobBuilder(Launch):
         self,
         flow: Flow,
         pins: Pins = NO_PINS,
-        shape: DispatchOptions = DispatchOptions(),
+        options: DispatchOptions = DispatchOptions(),
         also_written: Collection[Place] = (),
     ) -> None:
         """`also_written` is what a rewrite may write."""
-        self.flow, self.pins, self.shape, self.serial = flow, pins, shape, shape.serial
+        self.flow, self.pins, self.options, self.serial = flow, pins, options, options.serial
         if lacking := next(_beyond_reach(flow), None):
             raise UnsupportedError(f"gpuval cannot make {lacking}")
         self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
         self.groups = (
             (1, 1, 1)
-            if shape.lone or not self.compute
-            else pins.groups or shape.groups or default_groups(flow, shape.wide)
+            if options.lone or not self.compute
+            else pins.groups or options.groups or default_groups(flow, options.wide)
         )
-        usual = SMALL_FRAMEBUFFER if shape.small else WIDE_FRAMEBUFFER if shape.wide else FRAMEBUFFER
-        self.size = (1, 1) if shape.lone else pins.size or usual
+        usual = SMALL_FRAMEBUFFER if options.small else WIDE_FRAMEBUFFER if options.wide else FRAMEBUFFER
+        self.size = (1, 1) if options.lone else pins.size or usual
         x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = (x, y, z) if self.compute else (*self.size, 1)
         self.lanes = prod(self.grid)
@@ -119,9 +119,9 @@ class JobBuilder(Launch):
         # A separate sampler may meet any image, and integers cannot be filtered.
         ctx = self.flow.ctx
         separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")
-        linear = self.shape.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
+        linear = self.options.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
         linear = self.pins.filter == "linear" if self.pins.filter else linear
-        length = max(_MIN_LENGTH, self.lanes) * self.shape.stretch
+        length = max(_MIN_LENGTH, self.lanes) * self.options.stretch
         resources = Bindings(Defaults(length, extent, self.size, linear, mips, self.flow.compared), self.pins)
         aliases: dict[Place, list[tuple[Layout, Resource]]] = defaultdict(list)
         for flow in flows:
@@ -193,7 +193,7 @@ class JobBuilder(Launch):
                 spec.append((memory.place[1], data))
         reads = [Read(memory.name, memory.name) for memory in self.outputs]
         features = self._features
-        if control or self.shape.serial:
+        if control or self.options.serial:
             resources[CONTROL] = Buffer(control or bytes(4))
             extra = Binding(0, self.control_binding, "storage_buffer", (Descriptor(CONTROL),))
             step = replace(step, bindings=(*step.bindings, extra))
@@ -210,7 +210,7 @@ class JobBuilder(Launch):
                     vertex_records(self._varyings, inputs, self.size, points, self.derivatives)
                 )
         steps: list[Step] = [step]
-        if self.shape.serial:
+        if self.options.serial:
             turns = range(min(self.lanes, MAX_TURNS))
             steps = [each for turn in turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
         return Job({SHADER: module} | self._modules, resources, (*steps, *reads), features)

@@ -20,6 +20,8 @@ _TESTS: dict[str, Callable[[Array, Array], Array]] = {
 
 @dataclass(frozen=True)
 class Relation:
+    """What a compare instruction tests, and on which kind of number."""
+
     family: str  # "FOrd", "FUnord", "S", "U", or "I" where the sign does not matter
     test: str
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.settings import Settings
 from gpuval.instrument.definedness import Run
-from gpuval.runtime.devices import Device, pinned_device
+from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.worker import Worker
@@ -52,7 +52,7 @@ class DevicePool:
     @cached_property
     def own_lavapipe(self) -> Device | None:
         """The one that `gpuval setup` installs."""
-        return pinned_device()
+        return setup_lavapipe()
 
     @cached_property
     def steering(self) -> Device:

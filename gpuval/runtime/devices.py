@@ -25,7 +25,7 @@ class Device(Struct, frozen=True):
     vendor: str
     kind: str  # "discrete", "integrated", "virtual", "cpu" or "other"
     software: bool
-    pinned: bool  # the lavapipe of `gpuval setup`
+    pinned: bool  # whether it is the lavapipe of `gpuval setup`; `devices --json` has this name
     remote: bool
     api_version: str
     model: str = ""  # Vulkan's name for it, also on a phone
@@ -43,7 +43,7 @@ def find_devices() -> list[Device]:
     return local + _adb_devices(len(local), ["all"])
 
 
-def pinned_device() -> Device | None:
+def setup_lavapipe() -> Device | None:
     return next((device for device in _local_devices()[0] if device.pinned), None)
 
 
@@ -83,9 +83,9 @@ def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:
 
 def _local_devices() -> tuple[list[Device], list[str]]:
     found, problems = drivers.survey(drivers.manifests())
-    pinned = drivers.pinned_manifests()
-    found.sort(key=lambda pair: (pair[1].kind == "cpu", pair[0].icd not in pinned))
-    devices = [_device(n, about.model, route, about, route.icd in pinned) for n, (route, about) in enumerate(found)]
+    ours = drivers.setup_manifests()
+    found.sort(key=lambda pair: (pair[1].kind == "cpu", pair[0].icd not in ours))
+    devices = [_device(n, about.model, route, about, route.icd in ours) for n, (route, about) in enumerate(found)]
     return devices, problems
 
 

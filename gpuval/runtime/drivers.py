@@ -53,7 +53,7 @@ def chosen_by_environment() -> str:
     return next((name for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES") if os.environ.get(name)), "")
 
 
-def pinned_manifests() -> list[str]:
+def setup_manifests() -> list[str]:
     return _expand([str(toolchain_dir() / "share/vulkan/icd.d")])
 
 
@@ -72,13 +72,13 @@ def manifests() -> list[str]:
     )
     added = os.environ.get("VK_ADD_DRIVER_FILES", "").split(":")
     system = [f"{root}/vulkan/icd.d" for root in roots.split(":")]
-    return _expand([*pinned_manifests(), *added, *system, *_expand(_SWIFTSHADER)[:1]])
+    return _expand([*setup_manifests(), *added, *system, *_expand(_SWIFTSHADER)[:1]])
 
 
 def survey(wanted: list[str]) -> tuple[list[tuple[Route, Identity]], list[str]]:
     """The devices of these drivers, and what went wrong with those that gave none."""
-    pinned_loader = toolchain_dir() / "lib/libvulkan.so.1"
-    loader = str(pinned_loader) if pinned_loader.exists() else Route().loader
+    setup_loader = toolchain_dir() / "lib/libvulkan.so.1"
+    loader = str(setup_loader) if setup_loader.exists() else Route().loader
     has_gpu = any(node.startswith(_GPU_NODES) for node in os.listdir("/dev"))
     prints = {icd: _fingerprint(icd, loader, has_gpu) for icd in wanted}
     cache = _load_cache()

@@ -1,4 +1,4 @@
-"""Installs the pinned software GPU and shader tools for this user. Only `gpuval setup` comes here."""
+"""Installs fixed versions of the software GPU and shader tools for this user. Only `gpuval setup` comes here."""
 
 import asyncio
 import shutil

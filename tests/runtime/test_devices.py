@@ -7,7 +7,7 @@ import pytest
 from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import InputError
 from gpuval.runtime import drivers
-from gpuval.runtime.devices import find_devices, pinned_device, select_devices
+from gpuval.runtime.devices import find_devices, select_devices, setup_lavapipe
 from gpuval.runtime.errors import DeviceError
 from tests.support import DATA
 
@@ -47,7 +47,7 @@ def test_patterns(lavapipe, system_lavapipe, swiftshader, only):
 @pytest.mark.parametrize("variable", ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"])
 def test_the_environment_decides_which_drivers_exist(system_lavapipe, swiftshader, only, variable):
     only(swiftshader.route.icd, system_lavapipe.route.icd, variable=variable)
-    assert pinned_device() is None
+    assert setup_lavapipe() is None
     assert select_devices([])[0].name == system_lavapipe.name
 
 

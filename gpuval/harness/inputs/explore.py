@@ -66,12 +66,12 @@ class Explorer:
         self.first: ScreenedInput | None = None  # the plainest input, if that was not defined
 
     def trials(self) -> Iterator[ScreenedInput]:
-        shape: DispatchOptions | None = DispatchOptions()
-        while shape:
-            opening = self._open(shape)
+        options: DispatchOptions | None = DispatchOptions()
+        while options:
+            opening = self._open(options)
             raced = opening.first.fault is not None and opening.first.fault.depends_on_order
-            shape = self._without_races(replace(opening.builder.shape, wide=False))
-            if raced and shape:
+            options = self._without_races(replace(opening.builder.options, wide=False))
+            if raced and options:
                 yield from opening.decided_by_order()
             else:
                 yield from opening.trials()
@@ -79,39 +79,39 @@ class Explorer:
                 races = any(fault.depends_on_order for fault in self.dropped)
                 if opening.defined and opening.reached_all:
                     return
-                shape = shape if races else self._wider(opening.builder.shape)
+                options = options if races else self._wider(opening.builder.options)
 
-    def _wider(self, shape: DispatchOptions) -> DispatchOptions | None:
+    def _wider(self, options: DispatchOptions) -> DispatchOptions | None:
         free = (
             self.steers
             and not (self.pins.groups or self.pins.size)
-            and shape == DispatchOptions(shape.stretch, shape.linear)
+            and options == DispatchOptions(options.stretch, options.linear)
         )
         sides = filter(None, (self.original, self.rewrite))
-        return replace(shape, wide=True) if free and any(branches_on_position(side.flow) for side in sides) else None
+        return replace(options, wide=True) if free and any(branches_on_position(side.flow) for side in sides) else None
 
-    def _open(self, shape: DispatchOptions) -> "_Round":
+    def _open(self, options: DispatchOptions) -> "_Round":
         try:
-            opening = _Round(self, shape)
+            opening = _Round(self, options)
         except FilterUnsupportedError:
-            if not shape.linear:
+            if not options.linear:
                 raise
-            opening = _Round(self, shape := replace(shape, linear=False))
+            opening = _Round(self, options := replace(options, linear=False))
         trace = opening.first.trace
-        if trace and trace.iterations > _LONG_RUN and not (shape.small or opening.builder.compute):
-            opening = _Round(self, shape := replace(shape, small=True))
+        if trace and trace.iterations > _LONG_RUN and not (options.small or opening.builder.compute):
+            opening = _Round(self, options := replace(options, small=True))
         if opening.first.fault and not self.first:
             self.first = ScreenedInput(opening.builder, opening.entry, opening.first)
-        if shape.stretch == 1 and opening.overruns and opening.builder.has_runtime_arrays:
-            opening = self._if_better(opening, replace(shape, stretch=_STRETCH))
+        if options.stretch == 1 and opening.overruns and opening.builder.has_runtime_arrays:
+            opening = self._if_better(opening, replace(options, stretch=_STRETCH))
         for smaller in self._smaller(opening):
             if opening.first.fault:
                 opening = self._if_better(opening, smaller)
         return opening
 
-    def _if_better(self, opening: "_Round", shape: DispatchOptions) -> "_Round":
+    def _if_better(self, opening: "_Round", options: DispatchOptions) -> "_Round":
         try:
-            other = _Round(self, shape)
+            other = _Round(self, options)
         except UnsupportedError:
             return opening
         fewer = other.overruns * opening.builder.lanes < opening.overruns * other.builder.lanes
@@ -120,37 +120,42 @@ class Explorer:
     def _smaller(self, opening: "_Round") -> list[DispatchOptions]:
         """Where an index runs off an array of fixed length, the shader was written for fewer invocations."""
         builder, fault, trace = opening.builder, opening.first.fault, opening.first.trace
-        if not (fault and trace and fault.kind == "index") or self.pins.groups or self.pins.size or builder.shape.lone:
+        if (
+            not (fault and trace and fault.kind == "index")
+            or self.pins.groups
+            or self.pins.size
+            or builder.options.lone
+        ):
             return []
         if not builder.compute:
-            return [replace(builder.shape, small=True), replace(builder.shape, lone=True)]
+            return [replace(builder.options, small=True), replace(builder.options, lone=True)]
         sound = int(np.argmax(trace.records[:, trace.tracer.tripped_word] > 0)) // builder.flow.interface.local_size[0]
         in_a_row = sound if builder.grid[1:] == (1, 1) else 1
-        return [replace(builder.shape, groups=(max(in_a_row, 1), 1, 1))]
+        return [replace(builder.options, groups=(max(in_a_row, 1), 1, 1))]
 
-    def _without_races(self, shape: DispatchOptions) -> DispatchOptions | None:
+    def _without_races(self, options: DispatchOptions) -> DispatchOptions | None:
         """Invocations that wait for each other cannot take turns, but one workgroup may still be free of races."""
-        if shape.serial or shape.lone:
+        if options.serial or options.lone:
             return None
         flow = self.original.flow
         together = any(op == Op.ControlBarrier or OP_CLASSES[op] in ("Group", "Non-Uniform") for op in flow.opcodes)
         alone = flow.interface.entry.stage == "compute" and not together and not flow.has_workgroup_memory
-        return replace(shape, serial=True) if alone else replace(shape, lone=True)
+        return replace(options, serial=True) if alone else replace(options, lone=True)
 
 
 class _Round:
     """The exploration of one DispatchOptions."""
 
-    def __init__(self, explorer: Explorer, shape: DispatchOptions) -> None:
+    def __init__(self, explorer: Explorer, options: DispatchOptions) -> None:
         self.explorer, original, search = explorer, explorer.original, explorer.search
         rewrite = explorer.rewrite
-        self.builder = JobBuilder(original.flow, explorer.pins, shape, rewrite.flow.may_write if rewrite else ())
+        self.builder = JobBuilder(original.flow, explorer.pins, options, rewrite.flow.may_write if rewrite else ())
         self.entry = InstrumentedEntry(original, rewrite, (self.builder, self.builder), explorer.steers)
-        self.screen = DefinednessCheck(self.entry.tracer, explorer.run)
+        self.definedness = DefinednessCheck(self.entry.tracer, explorer.run)
         self.values = InputGenerator(
             self.builder, search.seed, search.finite, max(original.watched.values(), default=0)
         )
-        self._sides = [Steering(self.screen, self.values, explorer.budget, original.anchors)]
+        self._sides = [Steering(self.definedness, self.values, explorer.budget, original.anchors)]
         self.first = self._repaired(self.values.make(BASIC_STYLES[0]))
         self.overruns = self.first.trace.overruns if self.first.trace else 0
         self.defined = False  # whether any input was
@@ -163,7 +168,7 @@ class _Round:
 
     @property
     def failures(self) -> list[str]:
-        return [text for side in self._sides for text in side.screen.failures]
+        return [text for side in self._sides for text in side.definedness.failures]
 
     def decided_by_order(self) -> Iterator[ScreenedInput]:
         """Their outputs cannot be compared, but they can show a race that only the rewrite has."""
@@ -188,8 +193,8 @@ class _Round:
             return
         yield from self._offer(steering.to_sites())
         yield from self._styles(MORE_STYLES + specialised[1:])
-        if explorer.rewrite and explorer.rewrite.anchors and self.kept and (screen := self._rewrite_check()):
-            self._sides.append(Steering(screen, self.values, explorer.budget, explorer.rewrite.anchors))
+        if explorer.rewrite and explorer.rewrite.anchors and self.kept and (definedness := self._rewrite_check()):
+            self._sides.append(Steering(definedness, self.values, explorer.budget, explorer.rewrite.anchors))
             for state in self.kept:
                 self._teach_rewrite(state)
             yield from self._offer(self._sides[1].to_sites())
@@ -217,9 +222,9 @@ class _Round:
             yield from self._consider(state)
 
     def _consider(self, state: State) -> Iterator[ScreenedInput]:
-        if hash(tuple(state.inputs.values())) not in self._seen and not self.screen.broken:
-            screening = self._repaired(state.inputs, state.pinned)
-            yield from self._keep(State(screening.inputs, state.pinned), screening)
+        if hash(tuple(state.inputs.values())) not in self._seen and not self.definedness.broken:
+            screening = self._repaired(state.inputs, state.held)
+            yield from self._keep(State(screening.inputs, state.held), screening)
 
     def _keep(self, state: State, screening: Screening) -> Iterator[ScreenedInput]:
         self._seen.add(hash(tuple(state.inputs.values())))
@@ -241,31 +246,31 @@ class _Round:
 
     def _teach_rewrite(self, state: State) -> None:
         for side in self._sides[1:]:
-            if trace := side.screen.trace(state.inputs):
+            if trace := side.definedness.trace(state.inputs):
                 side.learn(state, trace)
 
-    def _repaired(self, inputs: Inputs, pinned: frozenset[InputField] = frozenset()) -> Screening:
+    def _repaired(self, inputs: Inputs, held: frozenset[InputField] = frozenset()) -> Screening:
         """If a bounds or loop check fails, retries with smaller values for the inputs that feed it."""
-        screening, attempts = self.screen.screen(inputs), Counter[Fault]()
+        screening, attempts = self.definedness.screen(inputs), Counter[Fault]()
         self._note_guards(screening)
         for _ in range(_REPAIRS):
             if not (fault := screening.fault) or attempts[fault] == 5:
                 break
-            suspects = [c for c in self.values.feeding(self.builder.flow, fault.values) if c not in pinned]
+            suspects = [c for c in self.values.feeding(self.builder.flow, fault.values) if c not in held]
             suspects = [c for c in suspects if c.memory.role != "spec" or inputs[c.memory.name] != c.memory.default]
             if not suspects:
                 break
             for column in suspects:
                 inputs = column.set(inputs, self._tame(column, attempts[fault]))
             attempts[fault] += 1
-            screening = self.screen.screen(inputs)
+            screening = self.definedness.screen(inputs)
         return screening
 
     def _note_guards(self, screening: Screening) -> None:
         """Code that a rewrite adds to guard an index runs only where the original is out of bounds."""
         if screening.trace and screening.fault and screening.fault.kind == "index":
             for side in self._sides[1:]:
-                if not side.reached_all and (trace := side.screen.trace(screening.inputs)) and not trace.tripped:
+                if not side.reached_all and (trace := side.definedness.trace(screening.inputs)) and not trace.tripped:
                     ran = np.asarray(trace.bits[screening.trace.out_of_bounds].any(axis=0))
                     self.explorer.ran_where_undefined |= trace.origins(ran)
 

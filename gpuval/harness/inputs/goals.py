@@ -13,6 +13,8 @@ from gpuval.spirv.ir import Instruction
 
 @dataclass(frozen=True)
 class Goal:
+    """An outcome that steering wants one compare or switch to have."""
+
     at: Instruction
     met: Callable[[Array, Array], Array]  # of the two sides, element by element
     literal: int | None = None  # stands for the second side, which a switch lacks

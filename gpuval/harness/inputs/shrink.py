@@ -13,6 +13,8 @@ _MAX_SHOWN = 16
 
 
 class _Shrinker:
+    """Tries simpler values for the inputs of a finding, and keeps those on which it still shows."""
+
     def __init__(self, inputs: Inputs, still_fails: Callable[[Inputs], bool], tries: int) -> None:
         self.inputs, self._still_fails, self._tries = inputs, still_fails, tries
 

@@ -28,8 +28,10 @@ _COMPILE_COST = 25
 
 @dataclass(frozen=True, eq=False)
 class State:
+    """A set of inputs on the way to a goal."""
+
     inputs: Inputs
-    pinned: frozenset[InputField] = frozenset()  # what steering has set
+    held: frozenset[InputField] = frozenset()  # what steering has set
 
 
 @dataclass
@@ -50,6 +52,8 @@ class Budget:
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
+    """One run towards a goal, with the operands that its compare saw."""
+
     state: State
     trace: Trace
     lanes: Array
@@ -62,10 +66,12 @@ class _DoneError(Exception):
 
 
 class Solver:
+    """Changes inputs, within a budget of runs, until one goal is met."""
+
     def __init__(
-        self, screen: DefinednessCheck, values: InputGenerator, budget: Budget, goal: Goal, runs: float
+        self, definedness: DefinednessCheck, values: InputGenerator, budget: Budget, goal: Goal, runs: float
     ) -> None:
-        self.screen, self.values, self.budget, self.goal = screen, values, budget, goal
+        self.definedness, self.values, self.budget, self.goal = definedness, values, budget, goal
         self._floor = max(budget.left - runs, 0)
         self._component = 0
         self._among: Array | None = None
@@ -86,7 +92,7 @@ class Solver:
         return sample
 
     def _sample(self, state: State) -> Attempt | None:
-        trace = self.screen.trace(state.inputs, self.goal.at)
+        trace = self.definedness.trace(state.inputs, self.goal.at)
         self.budget.charge(self.values.builder, state.inputs, trace)
         if not trace or trace.tripped:
             return None
@@ -104,7 +110,7 @@ class Solver:
     def _try(self, base: Attempt, column: InputField, inputs: Inputs) -> Attempt | None:
         if self.budget.left <= self._floor:
             raise _DoneError(None)
-        sample = self._sample(State(inputs, base.state.pinned | {column}))
+        sample = self._sample(State(inputs, base.state.held | {column}))
         if sample and self._meets(sample):
             raise _DoneError(sample)
         return sample
@@ -117,8 +123,8 @@ class Solver:
 
     def _columns(self, operands: list[int], sample: Attempt) -> list[InputField]:
         """Those that an earlier goal set come last, so as not to undo it."""
-        columns = self.values.feeding(self.screen.tracer.flow, operands)[:_MAX_COLUMNS]
-        return sorted(columns, key=lambda column: (column.memory.role == "spec", column in sample.state.pinned))
+        columns = self.values.feeding(self.definedness.tracer.flow, operands)[:_MAX_COLUMNS]
+        return sorted(columns, key=lambda column: (column.memory.role == "spec", column in sample.state.held))
 
     def _substitute(self, sample: Attempt) -> None:
         # Some lanes only, so that the other inputs stay distinct for the next compare.

@@ -33,11 +33,11 @@ class Steering:
     """Its generators yield candidates. The caller screens each, and calls `learn` for those that it keeps."""
 
     def __init__(
-        self, screen: DefinednessCheck, values: InputGenerator, budget: Budget, anchors: Sequence[Sequence[int]]
+        self, definedness: DefinednessCheck, values: InputGenerator, budget: Budget, anchors: Sequence[Sequence[int]]
     ) -> None:
         """`anchors` has, for each site, the origins of instructions any of which counts as the site."""
-        self.screen, self.values, self.budget = screen, values, budget
-        self.tracer = tracer = screen.tracer
+        self.definedness, self.values, self.budget = definedness, values, budget
+        self.tracer = tracer = definedness.tracer
         self.flow, self.ctx = tracer.flow, tracer.flow.ctx
         self._blocks = {tracer.bit_at[b.label.origin]: b for f in tracer.flow.functions for b in f.blocks}
         self._sites = [
@@ -121,9 +121,9 @@ class Steering:
         yield from self._remix(bit, 1, state)
         for edgy in self._edgy[:_GRAFTS]:
             inputs = edgy.inputs
-            for column in state.pinned - edgy.pinned:
+            for column in state.held - edgy.held:
                 inputs = column.set(inputs, column.get(state.inputs))
-            grafted = State(inputs, state.pinned | edgy.pinned)
+            grafted = State(inputs, state.held | edgy.held)
             if self.budget.left > 0 and (trace := self._trace(grafted)) and trace.ran[bit]:
                 yield grafted
 
@@ -147,7 +147,7 @@ class Steering:
         """The newest and the first input that ran this, among those that ran a site if any did."""
         ran = [(state, with_site) for state, bits, with_site in self._corpus if bits[bit]]
         best = [state for state, with_site in ran if with_site] or [state for state, _ in ran]
-        steered = [state for state in best if state.pinned]
+        steered = [state for state in best if state.held]
         return list(dict.fromkeys([*best[:1], *(steered or best[1:2])[-1:]]))[:_SEEDS]
 
     def _aim(self, goal: Goal, key: int, runs: float) -> State | None:
@@ -163,7 +163,7 @@ class Steering:
     def _solve(self, goal: Goal, state: State, among: Array | None, runs: float) -> Attempt | None:
         if self.budget.left <= 0:
             return None
-        return Solver(self.screen, self.values, self.budget, goal, runs).solve(state, among)
+        return Solver(self.definedness, self.values, self.budget, goal, runs).solve(state, among)
 
     def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
         target = self._blocks[max(start for start in self._blocks if start <= bit)]
@@ -241,10 +241,10 @@ class Steering:
     def _guessed(self, state: State, tries: Iterator[guesses.Guess]) -> Iterator[State]:
         for column, value in tries:
             if self.budget.left > 0 and self.values.allowed(column, value):
-                yield State(column.set(state.inputs, value), state.pinned | {column})
+                yield State(column.set(state.inputs, value), state.held | {column})
 
     def _trace(self, state: State) -> Trace | None:
-        trace = self.screen.trace(state.inputs)
+        trace = self.definedness.trace(state.inputs)
         self.budget.charge(self.values.builder, state.inputs, trace)
         return trace
 
@@ -259,9 +259,9 @@ class Steering:
         """New values for all that steering did not set, so that hard-won code sees more than one input."""
         state = state or next(state for state, bits, _ in reversed(self._corpus) if bits[bit])
         for style in _REMIXES[:count]:
-            for kept in (state.pinned, state.pinned | self._switches):
+            for kept in (state.held, state.held | self._switches):
                 change = [column for column in self.values.free if column not in kept]
-                mixed = State(self.values.make(style, state.inputs, change), state.pinned)
+                mixed = State(self.values.make(style, state.inputs, change), state.held)
                 if change and self.budget.left > 0 and (trace := self._trace(mixed)) and trace.bits[:, bit].any():
                     yield mixed
                     break

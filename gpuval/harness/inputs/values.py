@@ -28,6 +28,8 @@ Spice = Literal["", "zeros", "edges", "tiny", "constants"]
 
 @dataclass(frozen=True)
 class Style:
+    """The kinds of number that one generated set of inputs holds."""
+
     floats: Floats
     integers: Integers
     spice: Spice = ""  # special values sprinkled over the plausible ones
@@ -58,6 +60,8 @@ SPECIALISED_STYLES = (
 
 
 class Dice:
+    """Random numbers that a seed makes the same on every machine and in every numpy."""
+
     def __init__(self, seed: int) -> None:
         self._bits = np.random.PCG64(seed % 2**64)
 
@@ -75,6 +79,8 @@ class Dice:
 
 
 class InputGenerator:
+    """Fills the inputs that the user left open."""
+
     def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float) -> None:
         self.builder, self.dice, self.finite, self.epsilon = builder, Dice(seed), finite, epsilon or DEFAULT_EPSILON
         pinned = {(column.memory, column.field) for column, _ in builder.pinned}

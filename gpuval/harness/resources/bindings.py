@@ -27,6 +27,8 @@ _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.Sub
 
 @dataclass(frozen=True)
 class Defaults:
+    """The sizes and the sampling that resources get where the user fixed none."""
+
     length: int  # of a runtime array
     extent: tuple[int, int]  # of an image
     framebuffer: tuple[int, int]

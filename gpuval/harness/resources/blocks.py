@@ -16,6 +16,8 @@ Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "t
 
 @dataclass(frozen=True, eq=False)
 class ResourceBlock:
+    """The bytes of one buffer, image, target or set of constants, with the typed fields in them."""
+
     name: str
     role: Role
     place: Place

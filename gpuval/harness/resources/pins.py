@@ -15,6 +15,8 @@ from gpuval.harness.resources.formats import texel
 
 @dataclass(frozen=True, eq=False)
 class Pins:
+    """What the user fixed for running a shader."""
+
     entry: str | None = None
     groups: tuple[int, int, int] | None = None
     size: tuple[int, int] | None = None  # of the framebuffer

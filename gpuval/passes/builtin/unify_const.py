@@ -46,14 +46,14 @@ def _duplicates(ctx: Context) -> dict[int, int]:
     """Each duplicate's id, with that of the first constant like it."""
     declarations = ctx.module.declarations
     # Types other than arrays must be unique, and two of them may differ only in which twin they name.
-    pinned = {id for i in declarations if i.opcode in TYPE_OPS and i.opcode != Op.TypeArray for id in i.operand_ids()}
+    in_types = {id for i in declarations if i.opcode in TYPE_OPS and i.opcode != Op.TypeArray for id in i.operand_ids()}
     decorated = ctx.decorations
     first: dict[tuple[int, ...], int] = {}
     twins: dict[int, int] = {}
     for inst in declarations:
         if inst.opcode in _MERGEABLE and inst.id not in decorated and inst.type not in decorated:
             kept = first.setdefault(_value_key(inst, twins), inst.id)
-            if kept != inst.id and inst.id not in pinned:
+            if kept != inst.id and inst.id not in in_types:
                 twins[inst.id] = kept
     return twins
 

@@ -60,7 +60,7 @@ def _fetch_source(folder: Path) -> Path:
     pip(folder, "download", "--no-deps", "--no-binary=kp", "--use-pep517", "--dest", folder, f"kp=={VERSION}")
     archive = folder / f"kp-{VERSION}.tar.gz"
     if hashlib.sha256(archive.read_bytes()).hexdigest() != _SOURCE_SHA256:
-        raise GpuvalError(f"{archive.name} from PyPI is not the pinned file")
+        raise GpuvalError(f"{archive.name} from PyPI is not the expected file")
     with tarfile.open(archive) as tar:
         tar.extraction_filter = lambda member, _: member  # the hash vouches for it
         tar.extractall(folder)
