@@ -41,8 +41,10 @@ def examine(
             _hear(referee, check)
     results = [check.result() for check in checks]
     if referee:
-        tested = (Verdict.SAME, Verdict.INTENDED)
-        results = [replace(result, workaround=NOT_NEEDED) if result.verdict in tested else result for result in results]
+        results = [
+            replace(result, workaround=NOT_NEEDED) if result.verdict in (Verdict.SAME, Verdict.INTENDED) else result
+            for result in results
+        ]
     if pool.settings.details and any(result.sites or result.verdict in FINDINGS for result in results):
         text = "\n".join(filter(None, map(disassembly_diff, modules.values())))
         results = [replace(result, disassembly_diff=text) for result in results]

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import groupby, product
 
 from gpuval.instrument.flow import ENDS_INVOCATION, Flow
+from gpuval.instrument.subgroups import is_lane_number
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Op, Scope, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import is_debug
@@ -30,6 +31,8 @@ _OPERAND_MASKS: dict[int, tuple[int, dict[int, str]]] = {
 _ORDERINGS = {0x2 | 0x8 | 0x10: "Acquire", 0x4 | 0x8 | 0x10: "Release"}
 _MEMORIES = {0x40: "buffer memory", 0x100: "workgroup memory", 0x800: "image memory"}
 _SEMANTICS = {0x2000: "MakeAvailable", 0x4000: "MakeVisible", 0x8000: "Volatile"}
+_RELAXED: Trait = "RelaxedPrecision", ()
+_GROWING = (Op.IMul, Op.ShiftLeftLogical, Op.FMul, Op.FDiv, Op.ExtInst)
 _BARRIERS = (Op.ControlBarrier, Op.MemoryBarrier)
 
 
@@ -86,6 +89,9 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
     """Its decorations, those of a variable of the shader's own that it reads or writes, and its memory operands."""
     opcode, args = instruction.opcode, instruction.args
     traits, names = decorations_of(flow, instruction.id) if instruction.id else set(), list[str]()
+    # GLSL makes lane numbers mediump, and they fit.
+    if _RELAXED in traits and opcode not in _GROWING and is_lane_number(flow, [instruction.id]):
+        traits.remove(_RELAXED)
     if opcode in (Op.Load, Op.Store):
         root = flow.origin(args[0])[0]
         if flow.ctx.types[root.type].storage in (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES
-from gpuval.instrument.subgroups import MAX_SUBGROUP, SHUFFLES
+from gpuval.instrument.subgroups import MAX_SUBGROUP, SHUFFLES, is_lane_number
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op
@@ -20,7 +20,6 @@ _MASKS = (
 )
 _BALLOTS = (Op.GroupNonUniformBallot, Op.SubgroupBallotKHR)
 _WHOLE_BALLOT = (Op.GroupNonUniformBallotBitCount, Op.GroupNonUniformBallotFindLSB, Op.GroupNonUniformBallotFindMSB)
-_LANE_NUMBERS = {("builtin", BuiltIn.SubgroupLocalInvocationId, 0), ("builtin", BuiltIn.SubgroupSize, 0)}
 _BOUNDING = (Op.BitwiseAnd, Op.UMod, Op.SMod, Op.UDiv, Op.SDiv, Op.ExtInst, *COMPARES)
 _WORD = 32
 
@@ -58,11 +57,11 @@ def _beyond(flow: Flow, size: int) -> Iterator[tuple[Instruction, str]]:
             yield i, f"word {', '.join(map(str, words))} of a ballot"
         elif i.opcode in (*SHUFFLES, Op.GroupNonUniformBallotBitExtract):
             yield from ((i, f"lane {number}") for number in numbers[1:] if size <= number < MAX_SUBGROUP)
-        elif i.opcode == Op.ShiftLeftLogical and size <= _WORD and _is_lane_number(flow, i.args[1:]):
+        elif i.opcode == Op.ShiftLeftLogical and size <= _WORD and is_lane_number(flow, i.args[1:]):
             yield i, "a lane number as a shift"
         elif i.opcode in _BOUNDING:
             wide = [n for n in numbers if size - (i.opcode == Op.BitwiseAnd) <= n <= MAX_SUBGROUP]
-            if wide and _is_lane_number(flow, i.operand_ids()):
+            if wide and is_lane_number(flow, i.operand_ids()):
                 yield i, f"a lane number with {wide[0]} in {ctx.mnemonic(i)}"
 
 
@@ -79,8 +78,3 @@ def _words_taken(flow: Flow, i: Instruction) -> Sequence[int]:
         return [word % 4 for word in i.args[1 + (i.opcode == Op.VectorShuffle) :]]
     constant = flow.ctx.constants.get(i.args[-1])
     return [constant.bits] if constant else range(4)
-
-
-def _is_lane_number(flow: Flow, ids: Sequence[int]) -> bool:
-    sources = {place for place, _ in flow.sources(ids)}
-    return bool(sources) and sources <= _LANE_NUMBERS

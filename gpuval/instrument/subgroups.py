@@ -1,5 +1,7 @@
 """Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there."""
 
+from collections.abc import Sequence
+
 from gpuval.instrument.domains import Undefined
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
@@ -16,6 +18,13 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
 MAX_SUBGROUP = 128
+_LANE_NUMBERS = {("builtin", BuiltIn.SubgroupLocalInvocationId, 0), ("builtin", BuiltIn.SubgroupSize, 0)}
+
+
+def is_lane_number(flow: Flow, ids: Sequence[int]) -> bool:
+    """Whether these values come from nothing but constants, the lane's number and the subgroup's size."""
+    sources = {place for place, _ in flow.sources(ids)}
+    return bool(sources) and sources <= _LANE_NUMBERS
 
 
 class Subgroups:

@@ -50,8 +50,10 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     if not results:
         return "NOTHING CHECKED: no results"
     word = ("OK", "FAILED", "ERROR")[exit_code(results, strict)]
-    idle = (Verdict.UNSUPPORTED, Verdict.UNCHANGED, Verdict.ERROR)
-    nothing_ran = all(result.verdict in idle and not result.runs for result in results)
+    nothing_ran = all(
+        result.verdict in (Verdict.UNSUPPORTED, Verdict.UNCHANGED, Verdict.ERROR) and not result.runs
+        for result in results
+    )
     if nothing_ran and not any(result.verdict is Verdict.ERROR for result in results):
         word = "NOTHING CHECKED" if word != "FAILED" else word
     known = sum(standing(result, strict) is Standing.KNOWN for result in results)

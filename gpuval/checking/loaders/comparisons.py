@@ -116,11 +116,11 @@ def _rewrite_alone(modules: ModulePair) -> ModulePair:
 
 def _with_evidence(made: Recorded, against_original: Result) -> DeviceRecord:
     """Devices that agree on a wrong rewrite must not make it pass."""
-    if made.record.failure:
-        return made.record
     untestable = [doubt for doubt in against_original.doubts if doubt.kind is DoubtKind.UNOBSERVABLE]
     differs = against_original.verdict is Verdict.DIFFERS and against_original.witness
     departure = (against_original.reason, differs) if differs else None
+    if made.record.failure:
+        return structs.replace(made.record, departure=departure)
     notes = (
         *made.result.notes,
         *([f"the rewrite differs from the original here, in {differs.element}"] if differs else []),

@@ -25,7 +25,7 @@ from gpuval.goldens.recording import (
     tolerance_of,
 )
 from gpuval.results.failures import Failed
-from gpuval.results.result import Result
+from gpuval.results.result import Result, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,4 +184,6 @@ def _names(runs: Sequence[_Peer]) -> str:
 def _ledger_of(record: DeviceRecord) -> Ledger:
     ledger = Ledger(asked=True, outcomes=list(record.doubts), notes=list(record.notes))
     ledger.add(*([Failed(*record.failure)] if record.failure else []))
+    if record.failure and record.departure:  # the rewrite cannot be recorded, as only it is undefined
+        ledger.add(Failed(Verdict.DIFFERS, *record.departure))
     return ledger

@@ -120,12 +120,8 @@ class Explorer:
     def _smaller(self, opening: "_Round") -> list[DispatchOptions]:
         """Where an index runs off an array of fixed length, the shader was written for fewer invocations."""
         builder, fault, trace = opening.builder, opening.first.fault, opening.first.trace
-        if (
-            not (fault and trace and fault.kind == "index")
-            or self.pins.groups
-            or self.pins.size
-            or builder.options.lone
-        ):
+        fixed = self.pins.groups or self.pins.size or builder.options.lone
+        if fixed or not (fault and trace and fault.kind == "index"):
             return []
         if not builder.compute:
             return [replace(builder.options, small=True), replace(builder.options, lone=True)]
