@@ -102,3 +102,12 @@ def test_a_flag_is_honoured_or_gets_a_warning(cli, run, tmp_path, swiftshader):
     bundle = run("diff", "unfused.comp", "fused.comp")[1]["witness"]["bundle"]
     assert [run("replay", bundle, *flags)[1]["verdict"] for flags in ((), ("--atol", 1000))] == ["differs", "same"]
     assert "bless ignores --reference" in cli("bless", "plain.comp", "--reference", swiftshader.index).stderr
+
+
+def test_a_run_in_which_nothing_ran_says_so_and_clears_no_known_failure(cli, run, tmp_path, lavapipe):
+    (tmp_path / "goldens").mkdir()
+    (tmp_path / "goldens" / "known-failures.toml").write_text('[[failure]]\nshader="*"\ndevice="all"\nreason="to do"\n')
+    done = cli("check", "plain.comp", "-p", "unify-const", "-d", lavapipe.index, "-v")
+    last = done.stdout.splitlines()[-1]
+    assert (done.returncode, last.startswith("NOTHING CHECKED"), last.endswith("nothing ran")) == (0, True, True)
+    assert "passes now" not in done.stdout

@@ -94,6 +94,21 @@ def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
     assert not journal.exists()
 
 
+@pytest.mark.parametrize("command", ["compare", "bless"])
+def test_compare_and_bless_take_jobs_and_resume(cli, tmp_path, command, lavapipe, swiftshader):
+    env, folder = own_cache(tmp_path / "cache"), copies(tmp_path / "in", 3)
+    (folder / "02.comp").rename(tmp_path / "last.comp")
+    (folder / "02.comp").write_text("no shader")
+    line = command, "in", "-j2", "--finite", "--rtol", 1e-3, "-d", lavapipe.index, "-d", swiftshader.index
+    first = cli(*line, env=env, report=True)  # an error keeps the journal
+    assert (first.returncode, "ignores" in first.stderr) == (2, False)
+    (tmp_path / "last.comp").replace(folder / "02.comp")
+    second = cli(*line, "--resume", env=env, report=True)
+    assert (second.returncode, "resuming" in second.stderr) == (0, True)
+    done_before = {name: result for name, result in first.results.items() if result["verdict"] != "error"}
+    assert len(done_before) == 2 and done_before.items() <= second.results.items()
+
+
 def test_devices_that_share_a_name_are_told_apart(swiftshader, lavapipe):
     newer, twin = replace(swiftshader, index=8, driver_version="9.0"), replace(lavapipe, index=9)
     names = [device.name for device in told_apart([swiftshader, newer, lavapipe, twin, swiftshader])]

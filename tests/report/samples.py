@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuval.results.result import Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
+from gpuval.results.result import Doubt, DoubtKind, Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
 HOSTILE = "[bold]<script>window.hit=1</script><img src=x onerror='window.hit=1'><!--&\x1b[2J\x00\n\udcff\uffff é.frag"
@@ -69,6 +69,10 @@ def mixed():
         result("crash", reason="the driver died on the rewrite", known="vendor ticket 12"),
         differs(),
     ]
+
+
+def doubted():
+    return result("fixed", reason="cured", doubts=(Doubt(DoubtKind.UNOBSERVABLE, "Coherent was dropped"),))
 
 
 def hostile():

@@ -4,7 +4,7 @@ import pytest
 from gpuval.report import html
 from gpuval.report.html import write_html
 from gpuval.results.result import Picture, Pixels
-from tests.report.samples import PIPE, SWIFT, differs, hostile, mixed, result
+from tests.report.samples import PIPE, SWIFT, differs, doubted, hostile, mixed, result
 
 # The colour that a pane shows at a share of its width and height.
 COLOR = """(canvas, [x, y]) =>
@@ -35,6 +35,10 @@ def test_it_opens_on_the_worst_result_with_all_its_evidence(page):
     for part in [differs().command, "particles[17].vel.y", "glow.frag:20:5", "never", "2 of 1,536 pixels differ"]:
         assert part in text
     assert page.inner_text(".added").strip() == "+%9 = OpFOrdLessThan"
+
+
+def test_a_doubt_is_shown_beside_a_passing_verdict(visit, tmp_path):
+    assert "Coherent was dropped" in shown(visit(write_html(tmp_path, [doubted()])), "fixed.comp")
 
 
 def test_filters(page):

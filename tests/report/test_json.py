@@ -7,7 +7,7 @@ import pytest
 from gpuval.base.errors import InputError
 from gpuval.report.json import write_json
 from gpuval.results.result import Result
-from tests.report.samples import hostile, mixed, result
+from tests.report.samples import doubted, hostile, mixed, result
 
 SAMPLE = Path(__file__).parent / "schema-1.json"
 
@@ -31,6 +31,12 @@ def test_the_sample_reads_back_as_results():
     results = msgspec.convert(json.loads(SAMPLE.read_text())["results"], list[Result])
     assert results[:-1] == mixed()[:-1]
     assert results[-1].witness == mixed()[-1].witness
+
+
+def test_each_result_has_its_doubts(tmp_path):
+    write_json(tmp_path / "report.json", [result("same"), doubted()])
+    written = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert [each["doubts"] for each in written] == [[], [{"kind": "unobservable", "text": "Coherent was dropped"}]]
 
 
 def test_it_is_strict_json_whatever_the_names(tmp_path):

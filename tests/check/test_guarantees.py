@@ -1,0 +1,84 @@
+"""A change that the device cannot show is a doubt that names it. Its reverse is none."""
+
+import pytest
+
+from gpuval.checking.modules import paired
+from gpuval.spirv.tools import assemble, disassemble
+from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, sides
+
+SHARED = "layout(std430, binding = 3) {} buffer Shared {{ uint count; float seen[]; }};"
+SCOPES = "KHR_memory_scope_semantics"
+ATOMIC = "atomicAdd(count, 1u, {}, gl_StorageSemanticsBuffer, {}); dst[i] = x;"
+RELEASE, DEVICE = "gl_SemanticsAcquireRelease", "gl_ScopeDevice"
+
+WEAKENED = {
+    "NoContraction was dropped": compute("<<precise|>> float y = x * 2.0 + 1.0; dst[i] = y;"),
+    "Coherent was dropped": compute("dst[i] = seen[i];", SHARED.format("<<coherent|>>")),
+    "Volatile was dropped": compute("dst[i] = seen[i];", SHARED.format("coherent <<volatile|>>")),
+    "Restrict was added": compute("dst[i] = seen[i];", SHARED.format("<<|restrict>>")),
+    "RelaxedPrecision was added": compute("<<|mediump>> float y = float(i & 7u); dst[i] = y;"),
+    "NonUniform was dropped": compute(
+        "dst[i] = many[<<nonuniformEXT(i / 64u)|i / 64u>>].v;",
+        "layout(binding = 3) readonly buffer Many { float v; } many[2];",
+        "EXT_nonuniform_qualifier",
+    ),
+    "Invariant was dropped": fragment("color = uv.xyxy;", "<<invariant color;|>>"),
+    "Device scope was dropped": compute(
+        ATOMIC.format(f"<<{DEVICE}|gl_ScopeWorkgroup>>", RELEASE), SHARED.format(""), SCOPES
+    ),
+    "Release was dropped": compute(
+        ATOMIC.format(DEVICE, f"<<{RELEASE}|gl_SemanticsAcquire>>"), SHARED.format(""), SCOPES
+    ),
+    "a barrier on buffer memory": compute("dst[i] = x; <<memoryBarrierBuffer();|>> seen[i] = x;", SHARED.format("")),
+}
+UNTESTABLE = {
+    "EarlyFragmentTests was added": fragment("color = uv.xyxy;", "<<|layout(early_fragment_tests) in;>>"),
+    "gl_SampleMask, which is not captured": fragment("color = uv.xyxy; gl_SampleMask[0] = <<-1|3>>;"),
+    "word 3 of a ballot": compute(
+        "uvec4 b = subgroupBallot(x > 0.5); dst[i] = float(bitCount(b.x) <<+ bitCount(b.w)|>>);",
+        "",
+        "KHR_shader_subgroup_ballot",
+    ),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled():
+    compile_all([*WEAKENED.values(), *UNTESTABLE.values()])
+
+
+def between(pool, original, rewrite):
+    return examine(paired("shader", original, rewrite, ("original", "rewrite")), pool)[0]
+
+
+@pytest.mark.parametrize("named", [*WEAKENED, *UNTESTABLE])
+def test_it_is_unexercised_and_named(named, pool):
+    result = diff((WEAKENED | UNTESTABLE)[named], pool)
+    assert result.verdict == "unexercised", result.reason
+    assert any(doubt.kind == "unobservable" and named in doubt.text for doubt in result.doubts), result.doubts
+
+
+@pytest.mark.parametrize("named", WEAKENED)
+def test_a_stronger_guarantee_is_no_doubt(named, pool):
+    result = between(pool, *map(binary, reversed(sides(WEAKENED[named]))))
+    assert (result.verdict, result.doubts) == ("same", ())
+
+
+def test_a_mode_that_gpuval_does_not_know_counts_when_it_changes_and_not_by_being_there(pool):
+    def built(side, with_mode):
+        text = disassemble(binary(sides(compute("dst[i] = <<x + x|x * 2.0>>;"))[side]))
+        if with_mode:
+            extension = 'OpCapability RoundingModeRTE\nOpExtension "SPV_KHR_float_controls"'
+            text = text.replace("OpCapability Shader", f"OpCapability Shader\n{extension}")
+            text = text.replace("OpExecutionMode", "OpExecutionMode %main RoundingModeRTE 32\nOpExecutionMode")
+        return assemble(text, "vulkan1.1")
+
+    assert between(pool, built(0, True), built(1, True)).verdict == "same"
+    assert "RoundingModeRTE was added" in between(pool, built(0, False), built(0, True)).reason
+    assert "RoundingModeRTE was dropped" in between(pool, built(0, True), built(0, False)).reason
+
+
+def test_a_change_of_matrix_layout_is_named_as_users_would(pool):
+    block = "layout(binding = 3, <<row_major|column_major>>) uniform M { mat4 m; };"
+    result = diff(compute("dst[i] = m[1][2];", block), pool)
+    assert (result.verdict, "row major became column major" in result.reason) == ("differs", True)
