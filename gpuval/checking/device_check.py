@@ -21,7 +21,7 @@ from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.output_notes import OutputNotes
 from gpuval.checking.rewrite_faults import untraced_rewrite
 from gpuval.checking.scenario import Scenario
-from gpuval.checking.wide_subgroups import beyond_subgroup_size
+from gpuval.checking.subgroup_sizes import beyond_subgroup_size
 from gpuval.findings.explain import Sighting
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import Screening, TraceFailedError

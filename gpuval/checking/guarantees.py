@@ -5,15 +5,19 @@ built-in that is not known here counts when it changes.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Literal
 
 from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.fences import lost_orderings
 from gpuval.checking.traits import (
+    IMPLIED,
     OTHER,
     Census,
     Trait,
     barrier_census,
     census,
+    descriptor_uses,
     effects_of,
     interface_variables,
     member_traits,
@@ -39,6 +43,7 @@ _GUARANTEES = {
     *("NoContraction", "Coherent", "Volatile", "NonUniform", "Invariant", "Aliased", "AliasedPointer"),
     *("MakeAvailable", "MakeVisible", "NonPrivate", "Acquire", "Release", "Device scope", "Workgroup scope"),
     *("buffer memory", "workgroup memory", "image memory"),
+    *IMPLIED.values(),
     *("SignedZeroInfNanPreserve", "MaximallyReconvergesKHR", "SubgroupUniformControlFlowKHR"),
 }
 # What the driver may take advantage of, so that dropping one does no harm.
@@ -65,7 +70,8 @@ def weakened_guarantees(pair: EntryPointPair) -> list[Doubt]:
         *_of_modes(old, new),
         *_of_variables(old, new),
         *_of_code(pair),
-        *_of_barriers(old, new),
+        *_of_descriptors(old, new),
+        *islice(_of_barriers(old, new), 1),
         *_of_builtins(old, new),
     ]
     doubts = [Doubt(DoubtKind.UNOBSERVABLE, f"{text}, which these runs cannot test") for text in dict.fromkeys(found)]
@@ -162,12 +168,24 @@ def _count(among: Census, family: str, trait: Trait, held: bool) -> int:
     return sum(number for (kind, traits), number in among.items() if kind == family and (trait in traits) == held)
 
 
+def _of_descriptors(old: Flow, new: Flow) -> Iterator[str]:
+    """NonUniform must stay with the index that needs it."""
+    had = descriptor_uses(old)
+    for (sources, marked), at in descriptor_uses(new).items():
+        if not marked and (sources, True) in had and (sources, False) not in had:
+            yield f"at {new.where(at)}, NonUniform was dropped"
+
+
 def _of_barriers(old: Flow, new: Flow) -> Iterator[str]:
     """A workgroup's barrier that goes altogether is left to the search for races."""
     (had, waits), (has, still_waits) = barrier_census(old), barrier_census(new)
     for (memory, scope, ordering), number in sorted(had.items()):
         if has[memory, scope, ordering] < number - max(waits - still_waits, 0) * (scope != "Device scope"):
             yield f"a barrier on {memory} at {scope} was dropped or weakened"
+    for fence, place in lost_orderings(old, new):
+        variable = interface_variables(old).get(place)
+        name = variable_name(old, variable) if variable else "a buffer"
+        yield f"the barrier at {old.where(fence)} no longer orders an access to {name}"
 
 
 def _of_builtins(old: Flow, new: Flow) -> Iterator[str]:

@@ -53,6 +53,9 @@ def _new_fault(before: Screening, after: Screening) -> Fault | None:
     indices = [*new.faults(new.tracer.tripped_word, lanes), *new.faults(new.tracer.overran_word, lanes)]
     if found := next((fault for fault in indices if fault.kind == "index"), None):
         return found
+    # Shaders that ship let invocations leave before a barrier, so that counts only where it is new.
+    if not (new.tripped or old.met_undefined & (STRICT | LOOSE) or old.uneven_barrier) and new.uneven_barrier:
+        return new.uneven_barrier
     if not after.fault or after.fault.kind == "loop":
         return None
     if after.fault.kind == "index":  # in a lane that is excused, or by an undefined index

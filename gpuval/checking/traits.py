@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import groupby, product
 
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow
+from gpuval.instrument.flow import ENDS_INVOCATION, Flow, Source
 from gpuval.instrument.subgroups import is_lane_number
-from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Op, Scope, StorageClass
+from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import OP_CLASSES, enum_name
@@ -18,7 +18,7 @@ Trait = tuple[str, tuple[int, ...]]  # its name in SPIR-V, and its operands
 Census = Counter[tuple[str, frozenset[Trait]]]  # how many instructions of each family have just these traits
 OTHER = "other"  # the family of moves and composites, which optimisers make and remove freely
 
-_COMPUTING = ("Arithmetic", "Bit", "Conversion", "Derivative", "Extension", "Relational_and_Logical")
+_COMPUTING = ("Arithmetic", "Bit", "Conversion", "Extension", "Relational_and_Logical")
 _POINTER_OPERANDS = {0x1: "Volatile", 0x8: "MakeAvailable", 0x10: "MakeVisible", 0x20: "NonPrivate"}
 _TEXEL_OPERANDS = {0x800: "Volatile", 0x100: "MakeAvailable", 0x200: "MakeVisible", 0x400: "NonPrivate"}
 _OPERAND_MASKS: dict[int, tuple[int, dict[int, str]]] = {
@@ -31,8 +31,15 @@ _OPERAND_MASKS: dict[int, tuple[int, dict[int, str]]] = {
 _ORDERINGS = {0x2 | 0x8 | 0x10: "Acquire", 0x4 | 0x8 | 0x10: "Release"}
 _MEMORIES = {0x40: "buffer memory", 0x100: "workgroup memory", 0x800: "image memory"}
 _SEMANTICS = {0x2000: "MakeAvailable", 0x4000: "MakeVisible", 0x8000: "Volatile"}
+# What an operation promises and its plainer form leaves to the driver.
+IMPLIED = {
+    **dict.fromkeys(("OpDPdxFine", "OpDPdyFine", "OpFwidthFine"), "a derivative's fineness"),
+    **dict.fromkeys(("OpDPdxCoarse", "OpDPdyCoarse", "OpFwidthCoarse"), "a derivative's coarseness"),
+    "RoundEven": "rounding of ties to even",
+}
+_ROUNDINGS: dict[object, str] = {("GLSL.std.450", Glsl.Round): "Round", ("GLSL.std.450", Glsl.RoundEven): "RoundEven"}
 _RELAXED: Trait = "RelaxedPrecision", ()
-_GROWING = (Op.IMul, Op.ShiftLeftLogical, Op.FMul, Op.FDiv, Op.ExtInst)
+_GROWING = (Op.IMul, Op.ShiftLeftLogical)
 _BARRIERS = (Op.ControlBarrier, Op.MemoryBarrier)
 
 
@@ -89,14 +96,15 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
     """Its decorations, those of a variable of the shader's own that it reads or writes, and its memory operands."""
     opcode, args = instruction.opcode, instruction.args
     traits, names = decorations_of(flow, instruction.id) if instruction.id else set(), list[str]()
-    # GLSL makes lane numbers mediump, and they fit.
-    if _RELAXED in traits and opcode not in _GROWING and is_lane_number(flow, [instruction.id]):
+    if _RELAXED in traits and _is_small(flow, instruction):
         traits.remove(_RELAXED)
     if opcode in (Op.Load, Op.Store):
         root = flow.origin(args[0])[0]
         if flow.ctx.types[root.type].storage in (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup):
             traits |= decorations_of(flow, root.id)
-    if opcode in _OPERAND_MASKS:
+    if implied := IMPLIED.get(_rounding(flow, instruction) or instruction.name):
+        names.append(implied)
+    elif opcode in _OPERAND_MASKS:
         at, meanings = _OPERAND_MASKS[opcode]
         names += _named(meanings, sum(args[at : at + 1]))
     elif "Atomic" in instruction.name:
@@ -108,6 +116,28 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
         if orderings := _named(_ORDERINGS, semantics):
             names += [*orderings, *_named(_MEMORIES, semantics)]
     return frozenset(traits | {(name, ()) for name in names})
+
+
+def _is_small(flow: Flow, i: Instruction) -> bool:
+    """GLSL makes lane numbers mediump, and they fit."""
+    is_float = not i.type or flow.ctx.types.scalar(i.type).opcode == Op.TypeFloat
+    return not is_float and i.opcode not in _GROWING and is_lane_number(flow, [i.id])
+
+
+def _rounding(flow: Flow, i: Instruction) -> str | None:
+    return _ROUNDINGS.get(flow.ctx.extended(i)) if i.opcode == Op.ExtInst else None
+
+
+def descriptor_uses(flow: Flow) -> dict[tuple[frozenset[Source], bool], Instruction]:
+    """An access for each resource and index, by where those come from and whether they are marked NonUniform."""
+    found = {}
+    for i in flow.live_code.values() if flow.ctx.has_capability(Capability.ShaderNonUniform) else ():
+        loads_data = i.opcode == Op.Load and flow.ctx.type_of(i.args[0]).storage != StorageClass.UniformConstant
+        takes_image = OP_CLASSES[i.opcode] == "Image" and i.opcode not in (Op.SampledImage, Op.Image)
+        if (loads_data or takes_image or i.opcode == Op.Store or "Atomic" in i.name) and flow.places_of(i.args[0]):
+            marked = flow.ctx.decoration(i.args[0], Decoration.NonUniform) is not None
+            found[frozenset(flow.sources(i.args[:1])), marked] = i
+    return found
 
 
 def _named(meanings: Mapping[int, str], mask: int) -> list[str]:
@@ -137,15 +167,17 @@ def census(flow: Flow) -> Census:
     for block, copies in _weighted_blocks(flow):
         for i in block.body:
             if i.opcode != Op.Variable and not is_debug(flow.ctx, i):
-                found[_family(i), traits_of(flow, i)] += copies
+                found[_family(flow, i), traits_of(flow, i)] += copies
     return found
 
 
-def _family(i: Instruction) -> str:
+def _family(flow: Flow, i: Instruction) -> str:
+    if _rounding(flow, i):
+        return "rounding"
     if i.opcode in (Op.Load, Op.Store):
         return i.name
     group = OP_CLASSES[i.opcode]
-    return "computing" if group in _COMPUTING else group if group in ("Image", "Atomic") else OTHER
+    return "computing" if group in _COMPUTING else group if group in ("Image", "Atomic", "Derivative") else OTHER
 
 
 def barrier_census(flow: Flow) -> tuple[Counter[tuple[str, str, str]], int]:

@@ -44,6 +44,7 @@ class DispatchOptions:
     groups: tuple[int, int, int] | None = None  # fewer, for a shader whose arrays end sooner
     small: bool = False  # fewer pixels, for a shader that loops long
     wide: bool = False  # more invocations, for code that only far ones reach
+    sloped: bool = False  # inputs change across each quad of pixels, and images have mip levels
     lone: bool = False  # one workgroup, or one pixel
     serial: bool = False  # one invocation at a time
 
@@ -91,7 +92,7 @@ class JobBuilder(Launch):
         self.lanes = prod(self.grid)
         if not 0 < self.lanes <= MAX_INVOCATIONS:
             raise UnsupportedError(f"{self.lanes:,} invocations is outside the limits of 1 to {MAX_INVOCATIONS:,}")
-        self.derivatives = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
+        self.derivatives = options.sloped or any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
         vertex = _vertex_flow(pins)
         self.resources = self._bind([flow, *([vertex] if vertex else [])])
         taken = {binding.binding for binding in self.resources.bindings if binding.set == 0}
@@ -114,8 +115,10 @@ class JobBuilder(Launch):
     def _bind(self, flows: list[Flow]) -> Bindings:
         flat = self.compute and self.grid[1] == 1
         extent = (self.grid[0], 4) if flat else self.grid[:2] if self.compute else FRAMEBUFFER
-        # Implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
-        mips = any(_picks_level(i.opcode, i.args) for i in self.flow.code if OP_CLASSES[i.opcode] == "Image")
+        # With no slope, implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
+        mips = self.options.sloped or any(
+            _picks_level(i.opcode, i.args) for i in self.flow.code if OP_CLASSES[i.opcode] == "Image"
+        )
         # A separate sampler may meet any image, and integers cannot be filtered.
         ctx = self.flow.ctx
         separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")

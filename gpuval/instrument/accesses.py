@@ -9,11 +9,12 @@ from typing import Literal
 import numpy as np
 
 from gpuval.compare.arrays import Array
+from gpuval.instrument.barriers import Barriers, workgroups_of
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
-from gpuval.spirv.enums import Op, Scope, StorageClass
+from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.reflect.places import POINTED, Place
@@ -43,21 +44,19 @@ class SharedAccess:
 class AccessLog:
     """The instrument that finds races, and reads of workgroup memory that nothing has written."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+    def __init__(self, emit: Emitter, flow: Flow, launch: Launch, barriers: Barriers) -> None:
         self.emit, self.flow, self.launch = emit, flow, launch
         self.accesses: list[SharedAccess] = []
         self.incomplete = False  # some access goes through a pointer that could not be followed
         self._spaces: dict[Place | int, int] = {}
-        self._function, self._barriers = emit.ctx.fresh_id(), emit.counter()
+        self._function, self._barriers = emit.ctx.fresh_id(), barriers.passed
         self._shares = bool(flow.written) or launch.compute
 
     def visit(self, original: Instruction) -> None:
         if not self._shares or self.launch.serial:
             return
         opcode, ctx = original.opcode, self.flow.ctx
-        if opcode == Op.ControlBarrier and self.flow.layout.integer(original.args[0]) == Scope.Workgroup:
-            self.emit.update(self._barriers, Op.IAdd, self.emit.word(1 << 16))
-        elif opcode in (Op.Load, Op.AtomicLoad, Op.ImageRead):
+        if opcode in (Op.Load, Op.AtomicLoad, Op.ImageRead):
             self._record(original, original.args[0], _ATOMIC_READ if opcode == Op.AtomicLoad else _READ, True)
         elif opcode == Op.AtomicStore:
             self._record(original, original.args[0], _ORDERED_ATOMIC, False)
@@ -149,7 +148,7 @@ class AccessLog:
         number, epoch, lane = rows[:, 0] & 0xFFFF, rows[:, 0] >> 16, rows[:, 1]
         address = rows[:, 2] + np.arange(len(rows)) - np.repeat(np.cumsum(spans) - spans, spans)
         space, local, kind, reads = table[number, :4].T
-        group = self._groups(lane)
+        group = workgroups_of(lane, self.flow, self.launch) if self.launch.compute else lane
         cell = _ranks(space << 56 | group * local << 33 | address)
 
         first = np.unique(cell, return_index=True)[1]
@@ -170,13 +169,6 @@ class AccessLog:
     def _fault(self, kind: Literal["race", "unset", "order"], what: str, access: int) -> Fault:
         at = self.accesses[access].instruction
         return Fault(kind, f"{what} at {self.flow.where(at)}", location=self.flow.ctx.location(at))
-
-    def _groups(self, lane: Array) -> Array:
-        if not self.launch.compute:
-            return lane
-        place = np.unravel_index(lane % self.launch.lanes, self.launch.grid[::-1])
-        groups = [at // size for at, size in zip(place, self.flow.interface.local_size[::-1], strict=True)]
-        return np.asarray(np.ravel_multi_index(groups, self.launch.groups[::-1]))
 
 
 def _ranks(keys: Array) -> Array:

@@ -9,7 +9,7 @@ class Fault:
     """Why the outputs of a module on one input cannot be compared."""
 
     # "order" is defined behaviour, but which atomic comes first decides the outputs. "driver" is a crash or a hang.
-    kind: Literal["index", "loop", "race", "order", "unset", "driver"]
+    kind: Literal["index", "loop", "race", "order", "unset", "barrier", "driver"]
     text: str
     values: tuple[int, ...] = ()  # the ids that decide it
     location: str = ""

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import ENTRY_WORDS, AccessLog
+from gpuval.instrument.barriers import Barriers
 from gpuval.instrument.divergence import Divergence
 from gpuval.instrument.domains import Domains
 from gpuval.instrument.emit import into_blocks
@@ -78,7 +79,8 @@ class Tracer:
         self.probes = Probes(emit, flow, watched, steering)
         self.undefined_values = UndefinedValues(emit, flow)
         self.guards = Guards(emit, flow, launch, self.undefined_values)
-        self.log = AccessLog(emit, flow, launch)
+        self.barriers = Barriers(emit, flow, launch)
+        self.log = AccessLog(emit, flow, launch, self.barriers)
         self.reordering = Reordering(emit, flow, launch)
         self.suspects = Suspects(emit, flow, self.undefined_values, suspects or {})
         self._domains = Domains(emit, flow, self.undefined_values)
@@ -89,6 +91,7 @@ class Tracer:
         self.tripped_word = self.probes.add_word(self.guards.tripped)
         self.overran_word = self.probes.add_word(self.guards.overran)
         self.iterations_word = self.probes.add_word(self.guards.iterations)
+        self.barrier_words = [self.probes.add_word(each) for each in (self.barriers.passed, self.barriers.last)]
         self.bit_at: dict[int | None, int] = {}  # by origin: the bit that says an instruction or a label ran
         self._flush = emit.ctx.fresh_id()
         copies = {function.id: function for function in emit.ctx.module.functions}
@@ -141,6 +144,7 @@ class Tracer:
                 self._wrapper.call(self._flush)
             self.guards.before(original, copy)
             self.suspects.before(original, copy)
+            self.barriers.visit(original)
             self.log.visit(original)
             emit.code.append(copy)
             if opcode in COMPARES:
@@ -279,6 +283,10 @@ class Trace:
         """Those that one word of the records names, in the order of the lanes."""
         numbers = self.records[rows, word]
         return [self.tracer.guards.faults[number - 1] for number in dict.fromkeys(numbers[numbers > 0].tolist())]
+
+    @property
+    def uneven_barrier(self) -> Fault | None:
+        return self.tracer.barriers.uneven(*self.records[:, self.tracer.barrier_words].T)
 
     @property
     def met_undefined(self) -> int:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpuval
 from gpuval.checking.modules import paired
 from gpuval.spirv.tools import assemble, disassemble
 from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, sides
@@ -29,9 +30,20 @@ WEAKENED = {
     "Release was dropped": compute(
         ATOMIC.format(DEVICE, f"<<{RELEASE}|gl_SemanticsAcquire>>"), SHARED.format(""), SCOPES
     ),
+    "fineness was dropped": fragment("color = vec4(<<dFdxFine|dFdx>>(gl_FragCoord.x));"),
+    "ties to even was dropped": compute("dst[i] = <<roundEven|round>>(float(i) / 3.0);"),
     "a barrier on buffer memory": compute("dst[i] = x; <<memoryBarrierBuffer();|>> seen[i] = x;", SHARED.format("")),
 }
+SUBGROUPS = "KHR_shader_subgroup_ballot KHR_shader_subgroup_arithmetic KHR_shader_subgroup_clustered"
 UNTESTABLE = {
+    "NonUniform was dropped, which": compute(
+        "dst[i] = many[<<nonuniformEXT|>>(i / 64u)].v + many[<<|nonuniformEXT>>(p.mode & 1u)].v;",
+        "layout(binding = 3) readonly buffer Many { float v; } many[2];",
+        "EXT_nonuniform_qualifier",
+    ),
+    "no longer orders": compute(
+        "dst[i] = x; <<memoryBarrierBuffer();|>> atomicAdd(count, 1u); <<|memoryBarrierBuffer();>>", SHARED.format("")
+    ),
     "EarlyFragmentTests was added": fragment("color = uv.xyxy;", "<<|layout(early_fragment_tests) in;>>"),
     "gl_SampleMask, which is not captured": fragment("color = uv.xyxy; gl_SampleMask[0] = <<-1|3>>;"),
     "word 3 of a ballot": compute(
@@ -82,3 +94,23 @@ def test_a_change_of_matrix_layout_is_named_as_users_would(pool):
     block = "layout(binding = 3, <<row_major|column_major>>) uniform M { mat4 m; };"
     result = diff(compute("dst[i] = m[1][2];", block), pool)
     assert (result.verdict, "row major became column major" in result.reason) == ("differs", True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "dst[i] = float(<<gl_SubgroupSize|SIZEu>>);",
+        "dst[i] = float(gl_SubgroupID + 100u * <<gl_SubgroupID|(gl_LocalInvocationID.x / SIZEu)>>);",
+        "dst[i] = float(<<subgroupAdd(i)|subgroupClusteredAdd(i, SIZE)>>);",
+    ],
+)
+def test_a_rewrite_that_takes_this_subgroup_size_for_granted_is_in_doubt(body, pool, lavapipe):
+    size = gpuval.run(binary(compute("dst[i] = float(gl_SubgroupSize);", "", SUBGROUPS)), device=lavapipe)["dst"][0]
+    result = diff(compute(body.replace("SIZE", str(int(size))), "", SUBGROUPS), pool)
+    assert (result.verdict, "subgroups that ran" in result.reason) == ("unexercised", True), result.reason
+
+
+def test_counting_a_whole_ballot_is_right_at_every_size(pool):
+    counted = "uint n = subgroupBallotBitCount(subgroupBallot(x > 0.5)); if (subgroupElect()) atomicAdd(count, n);"
+    body = f"<<if (x > 0.5) atomicAdd(count, 1u);|{counted}>>"
+    assert diff(compute(body, SHARED.format(""), SUBGROUPS), pool).verdict == "same"

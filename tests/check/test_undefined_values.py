@@ -40,6 +40,12 @@ GUARDED = {
 NEWLY_UNDEFINED = {
     "race": compute(f"{LOCAL} tile[l] = 1.0; <<barrier();|>> dst[i] = x + tile[l ^ 1u];", TILE),
     "read before it is written": compute(f"{LOCAL} <<tile[l] = 0.0;|>> barrier(); dst[i] = x + tile[l ^ 1u];", TILE),
+    "only some invocations": compute(
+        f"{LOCAL} <<|if (l >= 48u) return;>> tile[l] = x; barrier(); if (l < 48u) dst[i] = tile[47u - l];", TILE
+    ),
+    "implicit level": fragment(
+        "<<vec4 t = texture(base, uv);|>> color = vec4(0.0); if (uv.x > 0.5) color = <<t|texture(base, uv)>>;", TEXTURE
+    ),
     "before it is set": compute("float <<sum = 0.0|sum>>; if (x > 0.5) sum = x; dst[i] = sum;"),
     "not wholly written": fragment("<<color = vec4(0.0);|>> if (uv.x > 0.5) color = uv.xyxy;"),
     "out of bounds": compute("float t[4] = float[](x, x, x, x); dst[i] = t[<<i & 3u|i % 5u>>];"),
@@ -97,3 +103,10 @@ def test_zero_over_zero_is_defined_where_the_module_preserves_nan(pool):
 def test_atomics_whose_order_reaches_no_output_cost_nothing(each_pool):
     result = diff(compute(NUMBERED_SLOTS, SLOTS), each_pool)
     assert (result.verdict, result.notes) == ("same", ())
+
+
+def test_an_implicit_level_is_not_always_level_0(each_pool):
+    assert (
+        diff(fragment("color = <<texture(base, uv)|textureLod(base, uv, 0.0)>>;", TEXTURE), each_pool).verdict
+        == "differs"
+    )

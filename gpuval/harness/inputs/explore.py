@@ -17,6 +17,7 @@ from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.harness.stages.extent import branches_on_position
 from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
+from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
@@ -77,9 +78,20 @@ class Explorer:
                 yield from opening.trials()
                 self.dropped.update(Fault("driver", text) for text in opening.failures)
                 races = any(fault.depends_on_order for fault in self.dropped)
-                if opening.defined and opening.reached_all:
-                    return
                 options = options if races else self._wider(opening.builder.options)
+                options = None if opening.defined and opening.reached_all else options
+        if opening.defined and self._levels_matter():
+            yield from _Round(self, replace(opening.builder.options, sloped=True, wide=False)).unsteered()
+
+    def _levels_matter(self) -> bool:
+        """Whether the rewrite may have changed which mip level a fragment shader samples."""
+        if not (self.rewrite and self.rewrite.anchors) or self.pins.vertex:
+            return False
+        return any(
+            takes_derivative(i) and OP_CLASSES[i.opcode] == "Image"
+            for side in (self.original, self.rewrite)
+            for i in side.flow.code
+        )
 
     def _wider(self, options: DispatchOptions) -> DispatchOptions | None:
         free = (
@@ -173,6 +185,10 @@ class _Round:
             for screening in chain([self.first], others):
                 if screening.fault and screening.fault.kind == "order":
                     yield ScreenedInput(self.builder, self.entry, screening)
+
+    def unsteered(self) -> Iterator[ScreenedInput]:
+        yield from self._keep(State(self.first.inputs), self.first)
+        yield from self._styles(BASIC_STYLES[1:2] + MORE_STYLES[:3] * (not self.builder.large))
 
     def trials(self) -> Iterator[ScreenedInput]:
         explorer, (steering,) = self.explorer, self._sides

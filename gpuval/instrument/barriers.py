@@ -1,0 +1,48 @@
+"""Tells when the invocations of a workgroup do not all pass the same number of barriers."""
+
+import numpy as np
+
+from gpuval.compare.arrays import Array
+from gpuval.instrument.emit import Emitter
+from gpuval.instrument.faults import Fault
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Launch
+from gpuval.spirv.enums import Op, Scope
+from gpuval.spirv.ir import Instruction
+
+ONE_BARRIER = 1 << 16
+
+
+def workgroups_of(lanes: Array, flow: Flow, launch: Launch) -> Array:
+    place = np.unravel_index(lanes % launch.lanes, launch.grid[::-1])
+    groups = [at // size for at, size in zip(place, flow.interface.local_size[::-1], strict=True)]
+    return np.asarray(np.ravel_multi_index(groups, launch.groups[::-1]))
+
+
+class Barriers:
+    """The instrument that counts the barriers which each invocation passes."""
+
+    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+        self.emit, self.flow, self.launch = emit, flow, launch
+        self.passed = emit.counter()  # in steps of ONE_BARRIER
+        self.last = emit.counter()  # its place in `found`
+        self.found: list[Instruction] = []
+
+    def visit(self, original: Instruction) -> None:
+        if original.opcode == Op.ControlBarrier and self.flow.layout.integer(original.args[0]) == Scope.Workgroup:
+            self.emit.update(self.passed, Op.IAdd, self.emit.word(ONE_BARRIER))
+            self.emit(Op.Store, 0, self.last, self.emit.word(len(self.found)))
+            self.found.append(original)
+
+    def uneven(self, passed: Array, last: Array) -> Fault | None:
+        """From each lane's two counters."""
+        if not self.found or len(passed) != self.launch.lanes or self.launch.repeats:
+            return None
+        group = workgroups_of(np.arange(len(passed)), self.flow, self.launch)
+        fewest = np.full(group.max() + 1, passed.max())
+        np.minimum.at(fewest, group, passed)
+        if not (ahead := np.flatnonzero(passed > fewest[group])).size:
+            return None
+        at = self.found[last[ahead[0]]]
+        text = f"only some invocations of a workgroup reach the barrier at {self.flow.where(at)}"
+        return Fault("barrier", text, location=self.flow.ctx.location(at))
