@@ -45,7 +45,8 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_generate_tests(metafunc):
-    if "device" in metafunc.fixturenames:
+    chosen = any(mark.args[0] == "device" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "device" in metafunc.fixturenames and not chosen:
         names = [*DRIVERS, *(["hardware"] if metafunc.config.getoption("--hardware") else [])]
         metafunc.parametrize("device", names, indirect=True, scope="session")
 

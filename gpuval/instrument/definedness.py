@@ -101,7 +101,11 @@ class DefinednessCheck:
         if (fault and not fault.depends_on_order) or not first.met_undefined & self._kinds:
             return found
         stand_ins = STAND_INS + MORE_STAND_INS * thorough
-        for at, (trace, data) in enumerate(self.runs(inputs, list(map(self.with_stand_ins, stand_ins)))):
+        controls = list(map(self.with_stand_ins, stand_ins))
+        if thorough and first.met_undefined & self._kinds & LOOSE:
+            # One stand-in can mask another, so the original also gets just those that the rewrite gets.
+            controls += [each._replace(loose_causes=0) for each in controls]
+        for at, (trace, data) in enumerate(self.runs(inputs, controls)):
             for tripped in trace.faults(tracer.tripped_word):
                 # An undefined index that only reads spoils no more than its own invocation's outputs.
                 if not (tripped.contained or (tripped.kind == "loop" and at >= len(STAND_INS))):

@@ -36,7 +36,7 @@ RIGHT = {
     "division by zero": compute("dst[i] = float(1000u / <<p.count|max(p.count, 1u)>>);"),
     "long shift": compute("uint s = p.mode<<| & 31u>>; dst[i] = float(0xF00000u >> s);"),
     "power of a negative": compute("dst[i] = pow(<<x|abs(x)>>, 1.5);"),
-    "root of a negative": compute("dst[i] = sqrt(<<x|x < 0.0 ? 0.0 : x>>);"),
+    "root of a negative": compute("dst[i] = sqrt(<<x|x < 0.0 ? 1.0 : x>>);"),
     "minimum with NaN": compute("dst[i] = min(<<x|isnan(x) ? -9.0 : x>>, 0.5);"),
     "conversion out of range": compute("dst[i] = float(uint(<<x|x < 0.0 ? 0.0 : x>>));"),
     "NaN payload": compute("dst[i] = <<x|isnan(x) ? uintBitsToFloat(0x7FC01234u) : x>>;"),

@@ -110,3 +110,11 @@ def test_an_implicit_level_is_not_always_level_0(each_pool):
         diff(fragment("color = <<texture(base, uv)|textureLod(base, uv, 0.0)>>;", TEXTURE), each_pool).verdict
         == "differs"
     )
+
+
+def test_one_stand_in_that_masks_another_accuses_no_rewrite(each_pool):
+    body = (
+        "float nan = uintBitsToFloat(0x7FC00000u | i), a = max(nan, 0.5), b = sqrt(-1.0 - float(i));"
+        "dst[i] = i < 64u ? <<x + x|x * 2.0>> : a == b || isnan(b) || b == 0.0 ? 1.0 : 2.0;"
+    )
+    assert diff(compute(body), each_pool).verdict == "same"

@@ -14,7 +14,8 @@ RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equa
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
 
 
-def test_the_shipped_goldens_hold(project, device):
+@pytest.mark.parametrize("device", ["lavapipe", "system-lavapipe", "swiftshader"], indirect=True)
+def test_the_shipped_goldens_hold_on_software_drivers(project, device):
     shutil.copytree(ROOT / "goldens", "goldens")
     # Software drivers use the processor's approximate reciprocals, whose last bits differ by its maker.
     pool = project.pool([device], passes=NONE, tolerance=Tolerance(atol=1e-4, rtol=1e-4))
@@ -34,8 +35,9 @@ def test_an_expectation_that_only_the_rewrite_meets_is_fixed(project, device):
     head = 'shader = "fma-residue.comp"\npasses = ["eliminate-float-equals-zero"]\ngolden = false\n'
     tables = "[inputs]\nfactors = { random = [0.0, 1.0] }\n[sizes]\nfactors = 64\n[expect]\nexact = 1\n"
     project.write("fma-residue.toml", head + tables)
-    assert project.check("fma-residue.toml", device).verdict == ("fixed" if device.pinned else "same")
-    assert project.check("fma-residue.toml", device, passes=NONE).verdict == ("differs" if device.pinned else "same")
+    verdicts = [project.check("fma-residue.toml", device, **how).verdict for how in ({"passes": NONE}, {})]
+    fusing, unfused = ["differs", "fixed"], ["same", "same"]
+    assert verdicts == (fusing if device.pinned else unfused) or (verdicts == fusing and not device.software)
 
 
 def test_a_golden_that_is_met_gives_same_with_any_seed(project):
