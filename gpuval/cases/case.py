@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpuval.base.errors import InputError
-from gpuval.cases.datafiles import NUMBER_KINDS, read_array
+from gpuval.cases.datafiles import NUMBER_KINDS, SUFFIXES, read_array
+from gpuval.cases.formulas import Formula
 from gpuval.compare.arrays import Array, Tolerance
 
 Source = Path | bytes  # a shader's file, or SPIR-V
@@ -30,6 +31,25 @@ class Random:
             raise InputError(f"a random range must be finite and in order, not [{self.low}, {self.high}]")
 
 
+@dataclass(frozen=True)
+class Range:
+    """An input that is tried at both ends and between."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """An input that takes each of these values in turn."""
+
+    values: tuple[Array, ...]
+
+
+Value = Array | Random | Range | Sweep | Formula
+Counts = tuple[int | Formula, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """A test case: a shader and its rewrite, with any inputs, sizes and expected outputs that the user fixes."""
@@ -38,13 +58,13 @@ class Case:
     passes: tuple[str, ...] = ()
     rewrite: Source | None = None  # made by another tool, in place of the passes
     entry: str | None = None
-    dispatch: tuple[int, ...] | None = None
-    framebuffer: tuple[int, ...] | None = None
+    dispatch: Counts | None = None
+    framebuffer: Counts | None = None
     vertex: Source | None = None
     vertices: int = 3
     filter: str | None = None
-    inputs: Mapping[str, Array | Random] = field(default_factory=dict)
-    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    inputs: Mapping[str, Value] = field(default_factory=dict)
+    sizes: Mapping[str, Counts] = field(default_factory=dict)
     formats: Mapping[str, str] = field(default_factory=dict)
     expect: Mapping[str, Array] = field(default_factory=dict)
     tolerance: Tolerance | None = None
@@ -67,11 +87,16 @@ class Case:
                     raise InputError(f"the tolerance's {bound.name} is out of range")
 
 
-def _check_counts(key: str, counts: tuple[int, ...] | None, lengths: tuple[int, ...]) -> None:
+def _check_counts(key: str, counts: Counts | None, lengths: tuple[int, ...]) -> None:
     if counts is not None and len(counts) not in lengths:
         raise InputError(f"{key} takes {' or '.join(map(str, lengths))} numbers, not {len(counts)}")
-    if not all(0 < count <= 1 << 28 for count in counts or ()):
+    if not all(0 < count <= 1 << 28 for count in counts or () if not isinstance(count, Formula)):
         raise InputError(f"{key} must be from 1 to {1 << 28:,}")
+
+
+def counts_of(key: str, given: int | str | Sequence[int | str]) -> Counts:
+    many = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    return tuple(Formula(each, key) if isinstance(each, str) else each for each in many)
 
 
 def check_keys(given: Iterable[str], known: Iterable[str], where: str = "") -> None:
@@ -90,10 +115,12 @@ def named_values(section: str, given: Mapping[str, Any], folder: Path) -> dict[s
     return named
 
 
-def _members(section: str, name: str, value: Any, folder: Path, depth: int = 0) -> Iterator[tuple[str, Array | Random]]:
+def _members(section: str, name: str, value: Any, folder: Path, depth: int = 0) -> Iterator[tuple[str, Value]]:
     where = f"{section}.{name}"
     if depth > MAX_NESTING:
         raise InputError(f"{where[:100]} is nested more than {MAX_NESTING} deep")
+    if isinstance(value, str) and section == "inputs" and not value.lower().endswith(SUFFIXES):
+        value = Formula(value, where)
     if isinstance(value, str | Path):
         try:
             value = read_array(folder / value)
@@ -101,6 +128,8 @@ def _members(section: str, name: str, value: Any, folder: Path, depth: int = 0) 
             raise InputError(f"{where}: {error}") from None
     if isinstance(value, Mapping) and "random" in value:
         value = _random(where, value)
+    elif isinstance(value, Mapping) and section == "inputs":
+        value = _varied(where, value) or value
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {member: value[member] for member in value.dtype.names}
     elif isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
@@ -113,7 +142,7 @@ def _members(section: str, name: str, value: Any, folder: Path, depth: int = 0) 
     elif isinstance(value, Random) and section != "inputs":
         raise InputError(f"{where}: only an input can be random")
     else:
-        yield name, value if isinstance(value, Random) else _numbers(where, value)
+        yield name, value if isinstance(value, Random | Range | Sweep | Formula) else _numbers(where, value)
 
 
 def _random(where: str, table: Mapping[str, Any]) -> Random:
@@ -122,6 +151,19 @@ def _random(where: str, table: Mapping[str, Any]) -> Random:
         case [int() | float() as low, int() | float() as high], int(seed) if max(abs(low), abs(high)) <= 1e308:
             return Random(low, high, seed)
     raise InputError(f"{where}: write it like {{ random = [0.0, 1.0], seed = 7 }}")
+
+
+def _varied(where: str, table: Mapping[str, Any]) -> Range | Sweep | None:
+    match dict(table):
+        case {"range": [int() | float() as low, int() | float() as high], **rest} if not rest:
+            if not -1e308 <= low <= high <= 1e308 or not math.isfinite(high - low):
+                raise InputError(f"{where}: a range must be finite and in order, not [{low}, {high}]")
+            return Range(low, high)
+        case {"sweep": list(values), **rest} if not rest:
+            if not values:
+                raise InputError(f"{where}: a sweep needs at least one value")
+            return Sweep(tuple(_numbers(where, each) for each in values))
+    return None
 
 
 def _numbers(where: str, value: Any) -> Array:

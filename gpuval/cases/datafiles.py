@@ -14,6 +14,7 @@ from gpuval.compare.arrays import Array
 
 NUMBER_KINDS = "biuf"
 _PNG_DEPTH_AT = 24
+SUFFIXES = (".npy", ".png")
 
 
 def read_array(path: Path, limit: int = MAX_FILE_BYTES) -> Array:

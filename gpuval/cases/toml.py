@@ -10,14 +10,14 @@ import msgspec
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_text
-from gpuval.cases.case import MAX_NESTING, Case, check_keys, named_values
+from gpuval.cases.case import MAX_NESTING, Case, check_keys, counts_of, named_values
 from gpuval.compare.arrays import Tolerance
 
 CASE_VERSION = 1
 MAX_CASE_BYTES = 16 << 20
 T = TypeVar("T")
 
-_Counts = int | tuple[int, ...]
+_Counts = int | str | tuple[int | str, ...]
 _TYPES: dict[str, Any] = {
     "version": int,
     "shader": str,
@@ -67,7 +67,7 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
         raise InputError('a case must name its shader above any [table], as in shader = "blur.frag"')
     given = {key: typed(key, value, _TYPES[key]) for key, value in document.items()}
     for key in given.keys() & {"passes", "dispatch", "framebuffer"}:
-        given[key] = _tuple(given[key])
+        given[key] = _tuple(given[key]) if key == "passes" else counts_of(key, given[key])
     for key in given.keys() & {"shader", "rewrite", "vertex"}:
         if "\0" in given[key]:
             raise InputError(f"{key}: not a file's name")
@@ -78,7 +78,8 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
         if spec.startswith("exec:") or ".py" in spec.lower():
             raise InputError(f"a case cannot run a program or a Python file; give {spec!r} with -p")
     given["sizes"] = {
-        name: _tuple(typed(f"sizes.{name}", size, _Counts)) for name, size in _leaves(given.get("sizes", {}))
+        name: counts_of(f"sizes.{name}", typed(f"sizes.{name}", size, _Counts))
+        for name, size in _leaves(given.get("sizes", {}))
     }
     given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in _leaves(given.get("formats", {}))}
     tolerances = _tolerances(given.get("tolerance", {}))

@@ -90,12 +90,12 @@ class Allowance:
                 use.instrumented.tracer if binaries == self._workload.originals else self._tracer(use, binaries, stage)
             )
             check = seen.runner.definedness(tracer)
-            runs = check.runs(seen.scenario.inputs, [Controls(flip=flip, capacity=tracer.capacity) for flip in flips])
+            runs = check.runs(seen.scenario.inputs, [Controls(flip=flip, logging=True) for flip in flips])
             first, plain = next(runs)
             for flip, (trace, data) in zip(flips[1:], runs, strict=True):
                 mark_changes(reach.changed if flip else reach.unsteady, plain, data)
                 reach.outcomes.append({**seen.original, **data})
-                races = len(trace.log) > 0 and tracer.log.find_fault(trace.log) is not None
+                races = trace.fault_in_logs() is not None
                 reach.faults |= races or trace.overruns > first.overruns
                 if trace.met_undefined and data != plain:
                     controls = [check.with_stand_ins(each)._replace(flip=flip) for each in STAND_INS]

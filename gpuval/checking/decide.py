@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuval.checking.elements import ACCUSING, ElementClass
-from gpuval.checking.ledger import Compared, Finding, Ledger, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Ledger, Rejected
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
@@ -104,6 +104,13 @@ def nothing_written(ledger: Ledger) -> Iterator[Doubt]:
                 yield Doubt(DoubtKind.UNWRITTEN, "the shader wrote nothing")
 
 
+def little_written(ledger: Ledger) -> Iterator[Doubt]:
+    for extent in ledger.all(Extent):
+        runs = [each for each in ledger.all(Compared) if each.wrote and extent.entry in each.entries]
+        if runs and (text := extent.shortfall(runs)):
+            yield Doubt(DoubtKind.UNWRITTEN, text)
+
+
 def sites_not_run(ledger: Ledger) -> Iterator[Doubt]:
     sites, idle = ([each for each in among if not each.is_block] for among in (ledger.must_run, ledger.missed()))
     if not idle or not any(each.wrote for each in ledger.all(Compared)):
@@ -138,6 +145,7 @@ GUARDS: tuple[Callable[[Ledger], Iterator[Doubt]], ...] = (
     doubts_on_record,
     inputs_not_traced,
     nothing_written,
+    little_written,
     sites_not_run,
     blocks_not_run,
 )

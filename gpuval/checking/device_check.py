@@ -1,8 +1,10 @@
 """One check on one device: executes each scenario, classifies its elements, confirms, and keeps the ledger."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
@@ -22,6 +24,7 @@ from gpuval.checking.output_notes import OutputNotes
 from gpuval.checking.rewrite_faults import untraced_rewrite
 from gpuval.checking.scenario import Scenario
 from gpuval.checking.subgroup_sizes import beyond_subgroup_size
+from gpuval.checking.unrolling import MAX_UNROLLED_TRIPS
 from gpuval.findings.explain import Sighting
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import Screening, TraceFailedError
@@ -35,6 +38,7 @@ _REPEATS = 3  # of the original, before a difference counts
 _MAX_OWN_FAULTS = 2  # crashes on partly undefined inputs, before one is taken for the verdict
 _TURNS = "invocations race or depend on their order, so they ran one at a time"
 _ALONE = "invocations race or depend on their order, so one workgroup or pixel ran alone"
+_LIGHT = "the driver could take only lighter instruments, so races and undefined operations were not looked for"
 _UNSTEADY = "the original gives other outputs from one run to the next"
 
 
@@ -156,7 +160,9 @@ class DeviceCheck:
                 self._doubt(DoubtKind.UNJUDGED, elements.reason)
             elif elements.kind is ElementClass.DRIFT:
                 ledger.notes.append(elements.reason)
-        traces = (each.trace for each in (*seen.screenings, *seen.rewrite_screenings) if each and each.trace)
+        traces = [each.trace for each in (*seen.screenings, *seen.rewrite_screenings) if each and each.trace]
+        if any(trace.tracer.light for trace in traces):
+            self._doubt(DoubtKind.UNTRACED, _LIGHT)
         self._subgroup_size = max([self._subgroup_size, *(trace.subgroup_size for trace in traces)])
         if builder := scenario.workload.builder:
             ledger.notes += [_TURNS] * builder.options.serial + [_ALONE] * builder.options.lone
@@ -169,6 +175,10 @@ class DeviceCheck:
             all_undefined=not wrote and any(screening.undefined for screening in seen.screenings),
             allowed=sum(int(each.where.sum()) for each in allowed),
         )
+        if builder and seen.screenings and (trace := seen.screenings[0].trace):
+            writers = trace.writers
+            groups, most = int(np.count_nonzero(writers)), int(writers.max())
+            compared = dataclasses.replace(compared, groups=builder.groups_run, writing_groups=groups, writers=most)
         ledger.add(compared)
         ledger.remarks += filter(None, (oracle.met for oracle in oracles))
 
@@ -203,6 +213,15 @@ class DeviceCheck:
         ledger = self.ledger
         for pair in (pair for pairs in self.pairs.values() for pair in pairs if pair.modules.changed):
             ledger.add(*beyond_subgroup_size(pair, self._subgroup_size))
+        if (dropped := self.runner.hints_dropped).get("original") or dropped.get("rewrite"):
+            text = (
+                f"a hint to unroll a loop over {MAX_UNROLLED_TRIPS} times was left out, as lavapipe takes minutes on it"
+            )
+            alike = dropped.get("rewrite", dropped["original"]) == dropped["original"]
+            if alike:
+                ledger.notes.append(text)
+            else:
+                self._doubt(DoubtKind.UNOBSERVABLE, text)
         if ledger.guarding():
             ledger.notes.append("some new code ran only where the original is undefined, so nothing was compared there")
         ledger.notes += self.output_notes.undefined()

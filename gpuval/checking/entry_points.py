@@ -1,12 +1,14 @@
 """One entry point of a ModulePair in both its modules, and the sites that lie in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpuval.checking.interfaces import InterfaceChange, interface_change
 from gpuval.checking.modules import ModulePair
+from gpuval.harness.inputs.rounds import Versions
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
+from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES
@@ -44,10 +46,15 @@ class EntryPointPair:
     def entry(self) -> EntryPoint:
         return self.original.flow.interface.entry
 
+    def under(self, pins: Pins) -> "EntryPointPair":
+        versions = Versions(self.original, self.rewrite, self.modules.pins).under(pins)
+        assert versions.rewrite
+        return EntryPointPair(replace(self.modules, pins=pins), versions.original, versions.rewrite, self.sites)
+
     def flow_in(self, binary: bytes) -> Flow:
         """This entry point in another version of the module."""
         ctx = Context(read_module(binary))
-        return flow_of(ctx, same_entry(ctx, self.entry), self.modules.pins)
+        return flow_of(ctx, same_entry(ctx, self.entry), Pins(spec=self.original.flow.layout.spec))
 
     def runnable(self, builder: JobBuilder, binary: bytes) -> bytes:
         """The module as it is, unless invocations take turns."""
@@ -68,7 +75,8 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
     epsilons = {at: site.epsilon for site in rewrite.sites if site.epsilon for at in site.original}
     pairs = []
     for entry in runnable_entries(old, pins):
-        before, after = flow_of(old, entry, pins), flow_of(new, same_entry(new, entry), pins)
+        before = flow_of(old, entry, pins)
+        after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
         if change := interface_change(before, after):
             raise _changed(change)
         sites = live_sites(rewrite.sites, (old, entry), (new, after.interface.entry))

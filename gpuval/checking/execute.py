@@ -9,6 +9,7 @@ import numpy as np
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
+from gpuval.checking.unrolling import without_long_unrolls
 from gpuval.compare.arrays import Mask, bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
@@ -18,6 +19,7 @@ from gpuval.results.failures import run_twice
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
+_MAX_KEPT_CHECKS = 128
 _PATIENT_MESA = 26  # the first lavapipe that was seen to finish long loops
 
 
@@ -27,9 +29,12 @@ class ScenarioRunner:
     def __init__(self, pool: DevicePool, device: Device) -> None:
         self.pool, self.device = pool, device
         self._checks: dict[tuple[Tracer, bool], DefinednessCheck] = {}
+        self.hints_dropped: dict[str, int] = {}  # to unroll, by which version of the modules ran
 
     def definedness(self, tracer: Tracer, of_rewrite: bool = False) -> DefinednessCheck:
         if (tracer, of_rewrite) not in self._checks:
+            while len(self._checks) >= _MAX_KEPT_CHECKS:
+                del self._checks[next(iter(self._checks))]
             self._checks[tracer, of_rewrite] = DefinednessCheck(tracer, self.pool.tracing(self.device), of_rewrite)
         return self._checks[tracer, of_rewrite]
 
@@ -57,6 +62,10 @@ class ScenarioRunner:
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
         workload, inputs = scenario.workload, scenario.inputs
+        if self.device.driver == "lavapipe":
+            rolled = {name: without_long_unrolls(binary) for name, binary in binaries.items()}
+            binaries = {name: binary for name, (binary, _) in rolled.items()}
+            self.hints_dropped[which] = sum(lost for _, lost in rolled.values())
         return {
             **workload.untouched(inputs),
             **run_twice(self.pool.worker(self.device), workload.job(binaries, inputs), which),

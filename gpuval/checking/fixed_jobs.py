@@ -1,7 +1,7 @@
 """Lets the instruments into a Job that the harness did not make."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from math import prod
 
@@ -15,10 +15,9 @@ from gpuval.checking.scenario import Binaries, Use, Workload
 from gpuval.harness.job_builder import LARGE_BYTES
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.entry import InstrumentedEntry
-from gpuval.instrument.flow import Flow
-from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Inputs, Launch
+from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Inputs, Launch, RuntimeArray
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader
-from gpuval.spirv.reflect.places import POINTED, Place, resource_place
+from gpuval.spirv.reflect.places import Place
 
 MAX_SCREENED_STEPS = 32  # each costs a compile, and a few runs of the whole Job
 _TRACE = "gpuval trace"  # no script or bundle has a resource of this name
@@ -97,7 +96,9 @@ class _FixedLaunch(Launch):
         x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = (x, y, z) if isinstance(step, Dispatch) else (*step.size, 1)
         self.lanes = prod(self.grid)
-        self.lengths = dict(self._lengths(flow))
+        self._sizes: dict[Place, int] = {
+            ("binding", each.set, each.binding): self._size(each) for each in step.bindings
+        }
         taken = {binding.binding for binding in step.bindings} | {each.binding for each in flow.interface.resources}
         self.control_binding = next(number for number in count() if number not in taken)
         self.total_bytes = sum(len(getattr(resource, "data", b"")) for resource in job.resources.values())
@@ -105,21 +106,15 @@ class _FixedLaunch(Launch):
         self.descriptors = max((len(binding.descriptors) for binding in step.bindings), default=1)
         self.samples = max((each.samples for each in job.resources.values() if isinstance(each, Image)), default=1)
 
-    def _lengths(self, flow: Flow) -> Iterator[tuple[Place, int]]:
-        bound = {(binding.set, binding.binding): binding for binding in self._step.bindings}
-        yield POINTED, 1 << 24  # unknown, and no index is taken for wrong
-        for resource in flow.interface.resources:
-            binding = bound.get((resource.set, resource.binding))
-            if resource.kind != "storage_buffer" or not binding:
-                continue
-            sizes = [
-                each.size or len(getattr(self._job.resources.get(each.resource), "data", b"")) - each.offset
-                for each in binding.descriptors
-            ]
-            one, two = (flow.layout.fields(resource.type, "", length) for length in (1, 2))
-            if open_ended := [a for a, b in zip(one, two, strict=True) if a.shape != b.shape]:
-                first = min(open_ended, key=lambda each: each.offset)
-                yield resource_place(resource), max(1, -(-(max(sizes, default=0) - first.offset) // first.strides[0]))
+    def _size(self, binding: Binding) -> int:
+        resources = self._job.resources
+        sizes = (d.size or len(getattr(resources.get(d.resource), "data", b"")) - d.offset for d in binding.descriptors)
+        return max(sizes, default=0)
+
+    def length_of(self, array: RuntimeArray) -> int:
+        """Behind an address it is unknown, and no index is taken for wrong."""
+        size = self._sizes.get(array.place)
+        return 1 << 24 if size is None else max(1, -(-(size - array.offset) // array.stride))
 
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
         assert control

@@ -10,6 +10,7 @@ from typing import Literal
 
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.fences import lost_orderings
+from gpuval.checking.interfaces import dropped_constants
 from gpuval.checking.traits import (
     IMPLIED,
     OTHER,
@@ -18,7 +19,6 @@ from gpuval.checking.traits import (
     barrier_census,
     census,
     descriptor_uses,
-    effects_of,
     interface_variables,
     member_traits,
     modes_of,
@@ -73,6 +73,7 @@ def weakened_guarantees(pair: EntryPointPair) -> list[Doubt]:
         *_of_descriptors(old, new),
         *islice(_of_barriers(old, new), 1),
         *_of_builtins(old, new),
+        *(f"the specialisation constant {each.name} was dropped" for each in dropped_constants(old, new, surely=False)),
     ]
     doubts = [Doubt(DoubtKind.UNOBSERVABLE, f"{text}, which these runs cannot test") for text in dict.fromkeys(found)]
     return doubts + uncaptured_outputs(pair, lambda place: place[0] == "builtin" and place[1] != BuiltIn.FragDepth)
@@ -192,5 +193,5 @@ def _of_builtins(old: Flow, new: Flow) -> Iterator[str]:
     for flow, other, how in ((old, new, "dropped"), (new, old, "added")):
         for builtin in flow.interface.builtins.keys() - other.interface.builtins.keys() - _EXERCISED_BUILTINS:
             variable = flow.interface.builtins[builtin]
-            if flow.ctx.definition(variable) in flow.behind(effects_of(flow)):
+            if flow.ctx.definition(variable) in flow.behind(flow.effects):
                 yield f"the built-in {variable_name(flow, variable)} was {how}"

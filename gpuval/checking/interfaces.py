@@ -7,7 +7,7 @@ from gpuval.instrument.flow import Flow
 from gpuval.spirv.analysis.liveness import Liveness
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.ir.grammar import enum_name
-from gpuval.spirv.reflect.interface import Resource, StageVariable
+from gpuval.spirv.reflect.interface import Resource, SpecConstant, StageVariable
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import resource_place
 
@@ -57,13 +57,29 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
         yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
     if BuiltIn.FragDepth in after.builtins and BuiltIn.FragDepth not in before.builtins:
         yield "gl_FragDepth", "unused", "used"
-    sizes = {constant.spec_id: _type_name(old, constant.type) for constant in before.spec}
+    yield "the workgroup size", _workgroup_ids(old), _workgroup_ids(new)
+    # Constants that share an id may differ in sign.
+    kinds = {each.spec_id: _type_name(old, each.type).replace("u", "i") for each in before.spec}
     for constant in after.spec:
-        yield (
-            f"specialisation constant {constant.spec_id}",
-            sizes.get(constant.spec_id, "absent"),
-            _type_name(new, constant.type),
-        )
+        kind = _type_name(new, constant.type).replace("u", "i")
+        yield f"specialisation constant {constant.spec_id}", kinds.get(constant.spec_id, "absent"), kind
+    for constant in dropped_constants(old, new, surely=True):
+        yield f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent"
+
+
+def _workgroup_ids(flow: Flow) -> str:
+    ids = (flow.places[id][1] if id in flow.places else None for id in flow.interface.local_size_ids)
+    named = [f"constant {id} in {axis}" for axis, id in zip("xyz", ids, strict=False) if id is not None]
+    return f"specialised by {' and '.join(named)}" if named else "fixed"
+
+
+def dropped_constants(old: Flow, new: Flow, surely: bool) -> list[SpecConstant]:
+    """The specialisation constants that can reach an output of the original, and that the rewrite lacks."""
+    kept = {each.spec_id for each in new.interface.spec}
+    if not (dropped := [each for each in old.interface.spec if each.spec_id not in kept]):
+        return []
+    reaching = old.behind((i for i in old.effects if i.origin in old.live_code), surely=surely)
+    return [each for each in dropped if old.ctx.definition(each.id) in reaching]
 
 
 def _written_locations(flow: Flow) -> dict[int, str]:

@@ -29,6 +29,29 @@ class Compared:
     wrote: bool = True  # some defined element
     all_undefined: bool = False  # every element that it wrote
     allowed: int = 0  # elements that differ within a contract
+    groups: int = 1  # the workgroups that ran
+    writing_groups: int = 1
+    writers: int = 1  # the invocations that wrote, in the workgroup with the most
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of a dispatch a kernel can fill, by any input that was tried, whether or not it could be compared."""
+
+    entry: str
+    writers: int = 0  # in one workgroup
+    tells_groups_apart: bool = False
+    several_groups_write: bool = False
+
+    def shortfall(self, runs: Sequence[Compared]) -> str:
+        """What these runs, which all wrote, left untested."""
+        if self.tells_groups_apart and max(each.groups for each in runs) < 2:
+            return "no input ran several workgroups, though the kernel tells them apart"
+        if self.several_groups_write and max(each.writing_groups for each in runs) < 2:
+            return "on no input did several workgroups write, though they can"
+        if 2 * (most := max(each.writers for each in runs)) < self.writers:
+            return f"on no input did more than {most} invocations of a workgroup write, though {self.writers} can"
+        return ""
 
 
 @dataclass(frozen=True)
@@ -57,8 +80,8 @@ class Finding:
     workaround: str = ""
 
 
-Outcome = Compared | Rejected | Guarded | Finding | Doubt | Failed
-Kind = TypeVar("Kind", Compared, Rejected, Guarded, Finding, Doubt, Failed)
+Outcome = Compared | Extent | Rejected | Guarded | Finding | Doubt | Failed
+Kind = TypeVar("Kind", Compared, Extent, Rejected, Guarded, Finding, Doubt, Failed)
 
 
 @dataclass

@@ -27,6 +27,11 @@ class ModulePair:
     rewrite: Rewrite
     pins: Pins = NO_PINS
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by output, where not the run's
+    more_pins: tuple[Pins, ...] = ()  # for the other points of a case's sweep
+
+    @property
+    def all_pins(self) -> tuple[Pins, ...]:
+        return self.pins, *self.more_pins
 
     @property
     def changed(self) -> bool:

@@ -40,7 +40,7 @@ def untraced_rewrite(seen: Observation) -> str:
         if after and after.fault and before.trace and not before.fault:
             # An original that comes near the limit on loops leaves a rewrite no room for a few more.
             runs_long = after.fault.kind == "loop" and 4 * before.trace.longest < LOOP_BUDGET
-            unsure = after.fault.depends_on_order and before.trace.tracer.log.incomplete
+            unsure = after.fault.depends_on_order and before.trace.tracer.misses_accesses
             if after.fault.kind == "driver" or runs_long or unsure:
                 return after.fault.text
     return ""
@@ -60,7 +60,7 @@ def _new_fault(before: Screening, after: Screening) -> Fault | None:
         return None
     if after.fault.kind == "index":  # in a lane that is excused, or by an undefined index
         return None if new.tripped or old.met_undefined else after.fault
-    if old.tracer.log.incomplete or (after.fault.kind == "order" and before.fault):
+    if old.tracer.misses_accesses or (after.fault.kind == "order" and before.fault):
         return None
     return after.fault
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.traits import effects_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.subgroups import MAX_SUBGROUP, SHUFFLES, is_lane_number
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.analysis.effects import CHAIN_OPS
-from gpuval.spirv.enums import BuiltIn, Op, StorageClass
+from gpuval.spirv.enums import BuiltIn, Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES, enum_name
 
@@ -86,14 +85,8 @@ def _integers(flow: Flow, i: Instruction) -> list[int]:
 
 def _sizes_written(flow: Flow) -> set[int]:
     """The built-ins that tell the subgroup's size, and from which a value that the shader writes is computed."""
-    values = [i.args[-1 if "Atomic" in i.name else 2 if i.opcode == Op.ImageWrite else 1] for i in _writes(flow)]
+    values = [i.args[-1 if "Atomic" in i.name else 2 if i.opcode == Op.ImageWrite else 1] for i in flow.output_writes]
     return {place[1] for place, _ in flow.sources(values) if place[0] == "builtin" and place[1] in _SIZES}
-
-
-def _writes(flow: Flow) -> Iterator[Instruction]:
-    for i in effects_of(flow):
-        if i.args and flow.ctx.type_of(i.args[0]).storage != StorageClass.Workgroup:
-            yield i
 
 
 def _ballot_words(flow: Flow, i: Instruction) -> Sequence[int]:

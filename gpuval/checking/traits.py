@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import groupby, product
 
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow, Source
+from gpuval.instrument.flow import Flow, Source
 from gpuval.instrument.subgroups import is_lane_number
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
@@ -199,13 +199,3 @@ def barrier_census(flow: Flow) -> tuple[Counter[tuple[str, str, str]], int]:
             controls = (i for i in run if i.opcode == Op.ControlBarrier)
             waits += copies * any(flow.layout.integer(i.args[0]) == Scope.Workgroup for i in controls)
     return ordered, waits
-
-
-def effects_of(flow: Flow) -> Iterator[Instruction]:
-    """The instructions by which a run can be told from outside."""
-    own = (StorageClass.Function, StorageClass.Private)
-    for i in flow.code:
-        if i.opcode in (Op.Store, Op.CopyMemory):
-            yield from [i] * (flow.ctx.type_of(i.args[0]).storage not in own)
-        elif i.opcode in (Op.ImageWrite, *ENDS_INVOCATION) or "Atomic" in i.name:
-            yield i

@@ -12,7 +12,8 @@ from gpuval.compare.arrays import bits
 from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS
 from gpuval.instrument.entry import validated
 from gpuval.instrument.probes import INSIDE, NAN, ZERO
-from gpuval.instrument.tracer import Trace, Tracer
+from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Tracer
 from gpuval.passes.sites.site import Site
 
 _MAX_SUSPECTS = 64

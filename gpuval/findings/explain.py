@@ -21,7 +21,7 @@ from gpuval.findings.blame import blamed_line
 from gpuval.findings.bundle import bundle_of, pack
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField, columns
+from gpuval.harness.resources.blocks import columns
 from gpuval.instrument.definedness import TraceFailedError
 from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import VerdictError
@@ -62,12 +62,12 @@ class Sighting:
         small = self._shrunk(builder) if builder and not seen.scenario.given else self
         witness, notes = small._witness(), tuple[str, ...]()
         if builder:
-            inputs, free = small.seen.scenario.inputs, _free(builder)
+            inputs, free = small.seen.scenario.inputs, builder.free
             if seen.scenario.given:
                 free = list(columns(builder.memories))
                 notes = odd_note([column.get(inputs) for column in free])
             needs = () if seen.scenario.given else odd_floats(inputs, free)
-            witness = replace(witness, inputs=name_inputs(inputs, free), needs=needs)
+            witness = replace(witness, inputs=builder.choices() | name_inputs(inputs, free), needs=needs)
         if elements.kind is ElementClass.CURED or seen.scenario.replayed:
             return Account(witness, table, shown)
         if elements.kind is ElementClass.BROKEN and not elements.workaround:
@@ -114,13 +114,8 @@ class Sighting:
 
         trace = self.seen.screenings[0].trace
         assert trace
-        shrink(self.seen.scenario.inputs, _free(builder), still_shows, trace.cost + 8 * self.seen.runner.device.remote)
+        shrink(self.seen.scenario.inputs, builder.free, still_shows, trace.cost + 8 * self.seen.runner.device.remote)
         return best
-
-
-def _free(builder: JobBuilder) -> list[InputField]:
-    fixed = {(column.memory, column.field) for column, _ in builder.pinned}
-    return [column for column in columns(builder.memories) if (column.memory, column.field) not in fixed]
 
 
 def odd_note(inputs: Sequence[Array]) -> tuple[str, ...]:

@@ -13,10 +13,11 @@ from gpuval.checking.ledger import Ledger, Rejected
 from gpuval.checking.loaders.case_binding import runtime_length
 from gpuval.goldens.recording import StoredInput
 from gpuval.goldens.staging import sample_of
-from gpuval.harness.inputs.explore import Explorer, ScreenedInput
+from gpuval.harness.inputs.explore import Explorer
+from gpuval.harness.inputs.rounds import ScreenedInput
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import columns
 from gpuval.harness.resources.pins import Pins
+from gpuval.harness.shapes.roles import Roles
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import EntryVersion
 from gpuval.results.failures import VerdictError, run_twice
@@ -35,9 +36,11 @@ def choose(
     `portable` passes over those with a NaN or an infinity, of which Vulkan lets a driver make what it likes.
     """
     devices = list(dict.fromkeys([pool.steering, *pool.devices]))
+    points = [pair.under(pins) for pair in pairs for pins in pair.modules.all_pins]
+    each = max(1, plain * len(pairs) // len(points))
     while True:
         try:
-            trials = [trial for pair in pairs for trial in _chosen(pair, pool, devices[0], plain, portable)]
+            trials = [trial for pair in points for trial in _chosen(pair, pool, devices[0], each, portable)]
             return tuple(sample_of(trial.builder, trial.screening.inputs) for trial in trials)
         except GpuvalError:
             # What the steering driver cannot run, another device may.
@@ -50,7 +53,7 @@ def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, 
     flow, search, run = pair.original.flow, pool.settings.search, pool.tracing(device)
     # With nothing to steer to, the first inputs owe nothing to the device, so every machine makes the same.
     for pins in dict.fromkeys((_compact(pair), pair.modules.pins)):
-        explorer = Explorer(EntryVersion(flow), None, run, search, pins)
+        explorer = Explorer(EntryVersion(flow), None, run, search, [pins])
         trials = _defined(explorer)
         first = list(islice(trials, 1))
         if first and _in_bounds(first[0]):
@@ -66,7 +69,7 @@ def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, 
 
     def steered() -> Iterator[ScreenedInput]:
         anchors = [(origin,) for origin in dict.fromkeys(wanted) if origin in unreached]
-        yield from filter(_in_bounds, _defined(Explorer(EntryVersion(flow, anchors), None, run, search, pins)))
+        yield from filter(_in_bounds, _defined(Explorer(EntryVersion(flow, anchors), None, run, search, [pins])))
 
     for trial in chain(sound, steered()) if unreached else ():
         if unreached & _ran(trial.screening):
@@ -81,6 +84,8 @@ def _compact(pair: EntryPointPair) -> Pins:
     """One element for each invocation is all that most shaders touch, and keeps the files small."""
     pins = pair.modules.pins
     builder = JobBuilder(pair.original.flow, pins)
+    if builder.compute and Roles(builder.flow, builder.free).has_extents:  # a shape has its own lengths
+        return pins
     open_ended = [m.name for m in builder.memories if runtime_length(builder, m) and m.name not in pins.sizes]
     return replace(pins, sizes={**dict.fromkeys(open_ended, (builder.lanes,)), **pins.sizes}) if open_ended else pins
 
@@ -90,18 +95,18 @@ def _in_bounds(trial: ScreenedInput) -> bool:
 
 
 def _finite(trial: ScreenedInput) -> bool:
-    builder = trial.builder
-    pinned = {column.field for column, _ in builder.pinned}
-    generated = (column for column in columns(builder.memories) if column.field not in pinned)
-    return all(np.isfinite(column.get(trial.screening.inputs)).all() for column in generated)
+    return all(np.isfinite(column.get(trial.screening.inputs)).all() for column in trial.builder.free)
 
 
 def _why_none(explorer: Explorer, pair: EntryPointPair, pool: DevicePool, device: Device) -> GpuvalError:
-    ledger = Ledger(asked=True, outcomes=[Rejected(fault, number) for fault, number in explorer.dropped.items()])
-    if explorer.first and explorer.dropped.most_common(1)[0][0].kind == "driver":
+    ledger = Ledger(
+        asked=True, outcomes=[Rejected(fault, number) for fault, number in explorer.progress.dropped.items()]
+    )
+    if explorer.first and explorer.progress.dropped.most_common(1)[0][0].kind == "driver":
         # The instrumented copy may have died of what the original dies of.
         job = explorer.first.builder.job(
-            pair.runnable(explorer.first.builder, pair.modules.original), explorer.first.screening.inputs
+            pair.under(explorer.first.builder.pins).runnable(explorer.first.builder, pair.modules.original),
+            explorer.first.screening.inputs,
         )
         run_twice(pool.worker(device), job, "original")
     decision = decide(ledger)

@@ -58,6 +58,8 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     stretch: _Count = 1
     lone: bool = False
     serial: bool = False
+    spec: dict[int, _Count] = {}  # by id: constants that size arrays or the workgroup
+    point: Annotated[int, Meta(ge=0)] = 0  # of the case's sweep
 
 
 class StoredInput(Struct, frozen=True):

@@ -52,6 +52,8 @@ def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
         stretch=builder.options.stretch,
         lone=builder.options.lone,
         serial=builder.options.serial,
+        spec=dict(builder.pins.spec),
+        point=builder.pins.point,
     )
     pinned = {column.memory for column, _ in builder.pinned}
     members = {
@@ -69,7 +71,7 @@ class Stager:
     def __init__(self, pairs: Sequence[EntryPointPair], zero_new_inputs: bool = False) -> None:
         self._zero_new_inputs = zero_new_inputs
         self._pairs = {pair.original.flow.interface.entry.name: pair for pair in pairs}
-        self._builders: dict[bytes, JobBuilder] = {}
+        self._builders: dict[bytes, tuple[EntryPointPair, JobBuilder]] = {}
 
     def all(self, samples: tuple[StoredInput, ...]) -> list[Staged]:
         if new := self._pairs.keys() - {sample.setup.entry for sample in samples}:
@@ -79,9 +81,20 @@ class Stager:
     def _one(self, sample: StoredInput) -> Staged:
         if not (pair := self._pairs.get(sample.setup.entry)):
             raise InputError(f"the entry point {sample.setup.entry!r} is gone")
-        if (key := msgspec.json.encode(sample.setup)) not in self._builders:
-            self._builders[key] = _builder(pair, sample.setup)
-        return Staged(pair, self._builders[key], _inputs(self._builders[key], sample.inputs, self._zero_new_inputs))
+        if sample.setup.point >= len(pair.modules.all_pins):
+            raise InputError("the case's sweep has changed")
+        pins = pair.modules.all_pins[sample.setup.point]
+        # A constant that shares its id with one that sizes something may be stored among the inputs.
+        constants = (
+            each for each in pair.original.flow.interface.spec if each.structural and each.name not in pins.values
+        )
+        spec = {each.spec_id: int(sample.inputs[each.name].values) for each in constants if each.name in sample.inputs}
+        setup = msgspec.structs.replace(sample.setup, spec=spec | sample.setup.spec)
+        if (key := msgspec.json.encode(setup)) not in self._builders:
+            pair = pair.under(replace(pins, spec=setup.spec))
+            self._builders[key] = pair, _builder(pair, setup)
+        pair, builder = self._builders[key]
+        return Staged(pair, builder, _inputs(builder, sample.inputs, self._zero_new_inputs))
 
 
 def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
@@ -89,12 +102,13 @@ def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
     if changed := _changed_pin(pins, setup):
         raise InputError(f"the case's {changed} has changed")
     # What the shader no longer uses is left out: an edit that drops an input is still held to the outputs.
-    used = {memory.name for memory in JobBuilder(flow, pins).memories}
+    memories = JobBuilder(flow, pins).memories
+    used, sized = {memory.name for memory in memories}, {memory.name for memory in memories if memory.open_ended}
     pins = replace(
         pins,
         groups=setup.groups,
         size=setup.size,
-        sizes={name: size for name, size in setup.sizes.items() if name in used},
+        sizes={name: size for name, size in setup.sizes.items() if name in sized},
         formats={name: format for name, format in setup.formats.items() if name in used},
     )
     return JobBuilder(
@@ -119,9 +133,9 @@ def _changed_pin(pins: Pins, setup: Setup) -> str | None:
 def _inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_new: bool) -> Inputs:
     blank = InputGenerator(builder, 0, False, 0).blank
     data = {name: bytearray(content) for name, content in blank.items()}
-    pinned = {(column.memory, column.field) for column, _ in builder.pinned}
+    free = {(column.memory, column.field) for column in builder.free}
     for name, column in members_of(builder).items():
-        is_pinned = (column.memory, column.field) in pinned
+        is_pinned = (column.memory, column.field) not in free
         may_lack = zero_new or (column.memory.role == "spec" and not is_pinned)
         if column.memory.role == "target" or (may_lack and name not in stored):
             continue

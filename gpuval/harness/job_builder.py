@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from math import prod
 
@@ -11,21 +12,22 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.harness.resources.bindings import Bindings, Defaults
-from gpuval.harness.resources.blocks import ResourceBlock, view
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, view
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
 from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
 from gpuval.harness.stages.fragment import add_attributes, add_targets, add_varyings
 from gpuval.harness.stages.vertex import POSITION_WORDS, vertex_module, vertex_records
+from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.launch import CONTROL, Inputs, Launch
+from gpuval.instrument.launch import CONTROL, Inputs, Launch, RuntimeArray
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Step, Write
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
-from gpuval.spirv.reflect.interface import EntryPoint, Resource, entry_points, reflect
+from gpuval.spirv.reflect.interface import EntryPoint, Resource, SpecConstant, entry_points, reflect
 from gpuval.spirv.reflect.layout import Field, Layout
-from gpuval.spirv.reflect.places import Place, resource_place
+from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 
 SHADER = "shader"  # the Job's name for the module under test
 _RECORDS = "gpuval.vertices"
@@ -33,6 +35,7 @@ MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64
 LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
 _MIN_LENGTH = 1024
+_MAX_EXTENT = 4096  # that every device takes
 
 
 @dataclass(frozen=True)
@@ -41,20 +44,30 @@ class DispatchOptions:
 
     stretch: int = 1  # multiplies the length of runtime arrays
     linear: bool = True
-    groups: tuple[int, int, int] | None = None  # fewer, for a shader whose arrays end sooner
+    groups: tuple[int, int, int] | None = None  # those of a shape, or fewer for a shader whose arrays end sooner
     small: bool = False  # fewer pixels, for a shader that loops long
     wide: bool = False  # more invocations, for code that only far ones reach
     sloped: bool = False  # inputs change across each quad of pixels, and images have mip levels
     lone: bool = False  # one workgroup, or one pixel
     serial: bool = False  # one invocation at a time
+    spread: bool = False  # those that take turns are most of a workgroup and a few of another, and not just the first
+    uneven: int = 0  # from 1 on, picks a way to give each array and image another size
+    reach: tuple[tuple[Place, int], ...] = ()  # the bytes that the shader needs of each buffer, where that is known
 
 
 def flow_of(ctx: Context, entry: EntryPoint, pins: Pins = NO_PINS) -> Flow:
     """With the pinned specialisation constants in force, since they may size arrays and the workgroup."""
     interface = reflect(ctx, entry)
-    given = [(constant, pins.values.get(constant.name)) for constant in interface.spec if constant.structural]
-    spec = {constant.spec_id: int(value.flat[0]) for constant, value in given if value is not None and value.size}
+    given = [(each, pins.values.get(name)) for each in interface.spec if each.structural for name in _names_of(each)]
+    spec = {
+        **pins.spec,
+        **{each.spec_id: int(value.flat[0]) for each, value in given if value is not None and value.size},
+    }
     return Flow(Layout(ctx, spec), reflect(ctx, entry, spec) if spec else interface)
+
+
+def _names_of(constant: SpecConstant) -> tuple[str, str]:
+    return constant.name, f"constant{constant.spec_id}"
 
 
 def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
@@ -101,6 +114,8 @@ class JobBuilder(Launch):
         self._varyings: list[ResourceBlock] = []
         self._step = self._dispatch() if self.compute else self._draw(vertex, next(spare))
         self.control_binding = next(spare)
+        self._sizing: list[tuple[int, bytes]] = []  # the values of the constants that size something
+        self.sizing_constants: list[InputField] = []  # those of them that the user left open
         self._add_spec_constants()
         self.memories, self.lengths = self.resources.memories, self.resources.lengths
         self.total_bytes = sum(memory.size for memory in self.memories)
@@ -110,6 +125,10 @@ class JobBuilder(Launch):
             written = {*flow.may_write, *also_written}
             self.outputs = [memory for memory in self.outputs if memory.role == "target" or memory.place in written]
         self.pinned = resolve(pins, self.memories)
+        # A value in one view of a buffer leaves nothing free in the others.
+        viewed = {column.memory for column, _ in self.pinned if column.field in column.memory.views}
+        fixed = {(column.memory, column.field) for column, _ in self.pinned}
+        self.free = [c for c in columns(self.memories) if c.memory not in viewed and (c.memory, c.field) not in fixed]
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _bind(self, flows: list[Flow]) -> Bindings:
@@ -124,8 +143,14 @@ class JobBuilder(Launch):
         separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")
         linear = self.options.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
         linear = self.pins.filter == "linear" if self.pins.filter else linear
-        length = max(_MIN_LENGTH, self.lanes) * self.options.stretch
-        resources = Bindings(Defaults(length, extent, self.size, linear, mips, self.flow.compared), self.pins)
+        options = self.options
+        length = max(16 if options.uneven else _MIN_LENGTH, self.lanes) * options.stretch
+        width, height = (max(1, n - less * (options.uneven % 4 > 1)) for n, less in zip(extent, (3, 1), strict=True))
+        extent = (min(width, _MAX_EXTENT), min(height, _MAX_EXTENT)) if options.uneven else extent
+        sampling = linear, mips, self.flow.compared
+        resources = Bindings(
+            Defaults(length, extent, self.size, *sampling, dict(options.reach), options.uneven), self.pins
+        )
         aliases: dict[Place, list[tuple[Layout, Resource]]] = defaultdict(list)
         for flow in flows:
             for resource in flow.interface.resources:
@@ -159,16 +184,24 @@ class JobBuilder(Launch):
         return replace(draw, vertices=3 * self.lanes)
 
     def _add_spec_constants(self) -> None:
-        seen = set()
-        for constant in self.flow.interface.spec:
-            if constant.spec_id not in seen and (not constant.structural or constant.name in self.pins.values):
-                seen.add(constant.spec_id)
-                name = self.resources.unique(constant.name)
-                (field,) = self.flow.layout.fields(constant.type, name)
-                default = (constant.bits % 256**field.itemsize).to_bytes(field.itemsize, "little")
-                memory = ResourceBlock(
-                    name, "spec", self.flow.places[constant.id], (field,), field.itemsize, default=default
-                )
+        """Those that share an id are one input. One that sizes something is an input only where the user gave it."""
+        by_id: dict[int, list[SpecConstant]] = defaultdict(list)
+        for each in self.flow.interface.spec:
+            by_id[each.spec_id].append(each)
+        for same in by_id.values():
+            constant = next((each for each in same if each.name in self.pins.values), same[0])
+            aliases = tuple(name for each in same for name in _names_of(each))
+            name = self.resources.unique(constant.name)
+            (field,) = self.flow.layout.fields(constant.type, name)
+            number = self.flow.layout.spec.get(constant.spec_id, constant.bits)
+            default = (number % 256**field.itemsize).to_bytes(field.itemsize, "little")
+            if constant.spec_id in self.flow.layout.spec:
+                self._sizing.append((constant.spec_id, default))
+            place = self.flow.places[constant.id]
+            memory = ResourceBlock(name, "spec", place, (field,), field.itemsize, default=default, aliases=aliases)
+            if constant.structural and self.pins.values.keys().isdisjoint(aliases):
+                self.sizing_constants.append(InputField(memory, field))
+            else:
                 self.resources.remember(memory, None)
 
     def _needed_features(self) -> Iterator[str]:
@@ -182,10 +215,17 @@ class JobBuilder(Launch):
                 if any(stride % 16 for stride in strides):
                     yield "uniformBufferStandardLayout"
 
+    def length_of(self, array: RuntimeArray) -> int:
+        if array.place == POINTED:
+            return self.resources.defaults.length
+        return (
+            min(memory.size for memory in self.memories if memory.place == array.place) - array.offset
+        ) // array.stride
+
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
         """An instrumented module takes `control`. In serial runs, any other module must come from `take_turns`."""
         resources, step = dict(self.resources.templates), self._step
-        spec = []
+        spec = list(self._sizing)
         for memory in self.memories:
             data, template = inputs[memory.name], resources.get(memory.name)
             if isinstance(template, Image) and template.mips > 1:
@@ -214,9 +254,33 @@ class JobBuilder(Launch):
                 )
         steps: list[Step] = [step]
         if self.options.serial:
-            turns = range(min(self.lanes, MAX_TURNS))
-            steps = [each for turn in turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
+            steps = [each for turn in self._turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
         return Job({SHADER: module} | self._modules, resources, (*steps, *reads), features)
+
+    @cached_property
+    def _turns(self) -> list[int]:
+        if not self.options.spread or self.lanes <= MAX_TURNS:
+            return list(range(min(self.lanes, MAX_TURNS)))
+        group = workgroups_of(np.arange(min(self.lanes, 1 << 16)), self.flow, self)
+        most = max(MAX_TURNS, prod(self.flow.interface.local_size) // 2 + 1)
+        first = np.argsort(group, kind="stable")[:most].tolist()
+        return list(dict.fromkeys([*first, *np.flatnonzero(group == 1)[:16].tolist()]))
+
+    def choices(self) -> dict[str, str]:
+        """What was chosen for a shape, other than the inputs' values."""
+        if not self.options.uneven:
+            return {}
+        spec = self.flow.layout.spec
+        sizing = {
+            c.field.name: str(spec[c.memory.place[1]]) for c in self.sizing_constants if c.memory.place[1] in spec
+        }
+        fields = (memory.open_ended[0] for memory in self.memories if memory.open_ended)
+        extents = (f"{each.name} {'x'.join(map(str, each.shape[: each.grid or 1][::-1]))}" for each in fields)
+        return {"workgroups": "x".join(map(str, self.groups)), **sizing, "sizes": ", ".join(extents) or "fixed"}
+
+    @property
+    def groups_run(self) -> int:
+        return len(set(workgroups_of(np.array(self._turns), self.flow, self))) if self.serial else prod(self.groups)
 
     @property
     def has_runtime_arrays(self) -> bool:

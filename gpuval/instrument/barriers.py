@@ -22,8 +22,8 @@ def workgroups_of(lanes: Array, flow: Flow, launch: Launch) -> Array:
 class Barriers:
     """The instrument that counts the barriers which each invocation passes."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
-        self.emit, self.flow, self.launch = emit, flow, launch
+    def __init__(self, emit: Emitter, flow: Flow) -> None:
+        self.emit, self.flow = emit, flow
         self.passed = emit.counter()  # in steps of ONE_BARRIER
         self.last = emit.counter()  # its place in `found`
         self.found: list[Instruction] = []
@@ -34,11 +34,11 @@ class Barriers:
             self.emit(Op.Store, 0, self.last, self.emit.word(len(self.found)))
             self.found.append(original)
 
-    def uneven(self, passed: Array, last: Array) -> Fault | None:
+    def uneven(self, launch: Launch, passed: Array, last: Array) -> Fault | None:
         """From each lane's two counters."""
-        if not self.found or len(passed) != self.launch.lanes or self.launch.repeats:
+        if not self.found or len(passed) != launch.lanes or launch.repeats:
             return None
-        group = workgroups_of(np.arange(len(passed)), self.flow, self.launch)
+        group = workgroups_of(np.arange(len(passed)), self.flow, launch)
         fewest = np.full(group.max() + 1, passed.max())
         np.minimum.at(fewest, group, passed)
         if not (ahead := np.flatnonzero(passed > fewest[group])).size:

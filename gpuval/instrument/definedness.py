@@ -12,7 +12,8 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.order import MORE_ORDERS, ORDERS
-from gpuval.instrument.tracer import MAX_LOG_ENTRIES, Controls, Trace, Tracer
+from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.runtime.job import Job, Outputs
 from gpuval.spirv.ir import Instruction
@@ -49,6 +50,8 @@ class DefinednessCheck:
         self.tracer, self.run, self._strict_only = tracer, run, strict_only
         self._kinds = STRICT | UNSET | (0 if strict_only else LOOSE)
         self.failures: list[str] = []
+        self._tried_lighter = False
+        self._log_faults: dict[tuple[int, ...], Fault | None] = {}
 
     @property
     def broken(self) -> bool:
@@ -57,17 +60,30 @@ class DefinednessCheck:
 
     def runs(self, inputs: Inputs, controls: Sequence[Controls]) -> Iterator[tuple[Trace, dict[str, bytes]]]:
         """The trace and the outputs for each. Large outputs are held one run at a time."""
-        tracer, launch = self.tracer, self.tracer.launch
-        for batch in [[each] for each in controls] if launch.large else filter(None, [controls]):
+        for batch in [[each] for each in controls] if self.tracer.launch.large else filter(None, [controls]):
             if self.broken:
                 raise TraceFailedError(self.failures[-1])
-            outputs = self.run([launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
+            outputs = self._run(inputs, batch)
             if isinstance(outputs, str):
                 self.failures.append(outputs)
                 raise TraceFailedError(outputs)
             while outputs:
                 data = outputs.pop(0).data
-                yield tracer.read(data), data
+                yield self.tracer.read(data), data
+
+    def _run(self, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
+        """A copy that the driver has never got through gives way to a lighter one."""
+        history = self.tracer.history
+        if history.too_heavy and not self.tracer.light:
+            self.tracer = self.tracer.lighter()
+        tracer = self.tracer
+        outputs = self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
+        if isinstance(outputs, str) and not (tracer.light or history.has_run or self._tried_lighter):
+            self._tried_lighter, lighter = True, tracer.lighter()
+            outputs = self.run([lighter.launch.job(lighter.binary, inputs, lighter.control(each)) for each in batch])
+            self.tracer, history.too_heavy = (tracer, False) if isinstance(outputs, str) else (lighter, True)
+        history.has_run |= not isinstance(outputs, str)
+        return outputs
 
     def trace(self, inputs: Inputs, focus: Instruction | None = None) -> Trace | None:
         """One run, with no look for races or undefined values."""
@@ -88,13 +104,12 @@ class DefinednessCheck:
             return Screening(inputs, None, Fault("driver", str(error)))
 
     def _screen(self, inputs: Inputs, thorough: bool) -> Screening:
+        first, plain = next(self.runs(inputs, [Controls(logging=True)]))
         tracer = self.tracer
-        first, plain = next(self.runs(inputs, [Controls(capacity=tracer.capacity)]))
-        if first.accesses > tracer.capacity and tracer.capacity < MAX_LOG_ENTRIES and not first.tripped:
-            tracer.capacity = min(2 * first.accesses, MAX_LOG_ENTRIES)
+        if not first.tripped and tracer.deepen_logs(first):
             del plain
             return self._screen(inputs, thorough)
-        fault = first.tripped or (tracer.log.find_fault(first.log) if len(first.log) else None)
+        fault = first.tripped or self._fault_in_logs(first)
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
         found = Screening(inputs, first, fault, first.bits)
@@ -113,6 +128,13 @@ class DefinednessCheck:
             mark_changes(found.undefined, plain, data)
             found = replace(found, bits=found.bits & trace.bits)
         return found
+
+    def _fault_in_logs(self, trace: Trace) -> Fault | None:
+        """Inputs that differ only in their data mostly give the same logs."""
+        key = tuple(hash(log.entries.tobytes()) for log in trace.logs)
+        if key not in self._log_faults:
+            self._log_faults[key] = trace.fault_in_logs()
+        return self._log_faults[key]
 
     def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:
         if not self.tracer.reordering.used:

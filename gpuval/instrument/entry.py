@@ -1,14 +1,26 @@
 """The instrumented copies of one entry point, in the original and in the rewrite."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.instrument.arithmetic import CHOOSING
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
+from gpuval.instrument.probes import sides_of
 from gpuval.instrument.tracer import Tracer
+from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.tools import validate
+
+_MAX_AIMS = 8
+_WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SNegate, Op.UConvert, Op.SConvert)
+Copy = TypeVar("Copy", bound=InstrumentedCopy)
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,35 @@ class EntryVersion:
     flow: Flow
     anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
     watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
+    _tracers: dict[Hashable, Tracer] = field(default_factory=dict, init=False, compare=False)
+
+    @cached_property
+    def _changed(self) -> list[Instruction]:
+        origins = {at for site in self.anchors for at in site}
+        return [i for i in self.flow.code if i.origin in origins]
+
+    @cached_property
+    def integer_sites(self) -> bool:
+        """Whether changed code may compute with integers or indices. Where blocks stand in for sites, it may."""
+        return any(map(self._is_integer_arithmetic, self._changed)) or bool(self.anchors and not self._changed)
+
+    def _is_integer_arithmetic(self, i: Instruction) -> bool:
+        computes = OP_CLASSES[i.opcode] in ("Arithmetic", "Bit", "Conversion")
+        return computes and self.flow.ctx.types.scalar(self.flow.ctx.type_of(i.args[0]).id).opcode == Op.TypeInt
+
+    @cached_property
+    def _with_extremes(self) -> list[Instruction]:
+        """Changed code that chooses between its operands, or can wrap around."""
+        ctx = self.flow.ctx
+        chooses = {("GLSL.std.450", number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
+        found = (i for i in self._changed if ctx.extended(i) in chooses or i.opcode in _WRAPPING)
+        return [i for i in found if computes_with(ctx, ctx.types.scalar(ctx.type_of(sides_of(i)[0]).id))]
+
+    def tracer(self, launch: Launch, steering: bool) -> Tracer:
+        if (key := (steering, Tracer.built_in(launch))) not in self._tracers:
+            aimed_at = self._with_extremes[:_MAX_AIMS] if steering else []
+            self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, None, aimed_at))
+        return self._tracers[key].on(launch)
 
 
 class InstrumentedEntry:
@@ -31,15 +72,15 @@ class InstrumentedEntry:
 
     @cached_property
     def tracer(self) -> Tracer:
-        return validated(Tracer(self.original.flow, self._launches[0], self.original.watched, self._steering))
+        return self.original.tracer(self._launches[0], self._steering)
 
     @cached_property
     def rewrite_tracer(self) -> Tracer:
         assert self.rewrite
-        return validated(Tracer(self.rewrite.flow, self._launches[1], self.rewrite.watched, self._steering))
+        return self.rewrite.tracer(self._launches[1], self._steering)
 
 
-def validated(tracer: Tracer) -> Tracer:
+def validated(tracer: Copy) -> Copy:
     """Drivers run an invalid module without a word, or crash on it."""
     if complaint := validate(tracer.binary):
         raise UnsupportedError(f"gpuval cannot instrument this module ({complaint})")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpuval.instrument.relations import COMPARES
 from gpuval.spirv.analysis.control import ControlDependence, live_blocks
@@ -74,7 +74,7 @@ class Flow:
         }
 
     @cached_property
-    def _assigned(self) -> dict[int, list[int]]:
+    def assigned(self) -> dict[int, list[int]]:
         """What may end up in each variable, parameter or function result."""
         assigned = defaultdict(list, {parameter: list(values) for parameter, values in self._arguments.items()})
         for function in self.functions:
@@ -128,6 +128,33 @@ class Flow:
         return self.written | {self.places[variable] for variable in variables if variable in self.places}
 
     @cached_property
+    def size(self) -> int:
+        """The instructions that a driver compiles, once every call is inlined."""
+
+        @cache
+        def inlined(function: int) -> int:
+            code = self.ctx.function(function).instructions()
+            return sum(inlined(i.args[0]) if i.opcode == Op.FunctionCall else i.opcode != Op.Line for i in code)
+
+        return inlined(self.interface.entry.function)
+
+    @cached_property
+    def effects(self) -> list[Instruction]:
+        """The instructions by which a run can be told from outside, or by other invocations."""
+        own = (StorageClass.Function, StorageClass.Private)
+        return [
+            i
+            for i in self.code
+            if (i.opcode in (Op.Store, Op.CopyMemory) and self.ctx.type_of(i.args[0]).storage not in own)
+            or i.opcode in (Op.ImageWrite, *ENDS_INVOCATION)
+            or ("Atomic" in i.name and i.opcode != Op.AtomicLoad)
+        ]
+
+    @cached_property
+    def output_writes(self) -> list[Instruction]:
+        return [i for i in self.effects if i.args and self.ctx.type_of(i.args[0]).storage != StorageClass.Workgroup]
+
+    @cached_property
     def has_workgroup_memory(self) -> bool:
         variables = (i for i in self.ctx.module.declarations if i.opcode == Op.Variable)
         return any(variable.args[0] == StorageClass.Workgroup for variable in variables)
@@ -154,20 +181,25 @@ class Flow:
             if definition.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.Variable):
                 root, indices = self.origin(id)
                 if root.id in self.places:
-                    found[self.places[root.id], self._members(root, indices)] = None
+                    found[self.places[root.id], self.members(root, indices)] = None
                 elif self.ctx.types[root.type].storage == StorageClass.PhysicalStorageBuffer:
                     found[POINTED, ()] = None
-                pending += [*self._assigned.get(root.id, ()), *indices]
+                pending += [*self.assigned.get(root.id, ()), *indices]
             elif id in self.places:
                 found[self.places[id], ()] = None
             elif definition.opcode == Op.FunctionCall:
-                pending += self._assigned[definition.args[0]]
+                pending += self.assigned[definition.args[0]]
             elif definition.type:
-                pending += [*self._assigned.get(id, ()), *definition.operand_ids()]
+                pending += [*self.assigned.get(id, ()), *definition.operand_ids()]
         return list(found)
 
-    def behind(self, instructions: Iterable[Instruction], by_control: bool = True) -> set[Instruction]:
-        """These instructions, and all that they may depend on: by values, by memory and, if asked, by branches."""
+    def behind(
+        self, instructions: Iterable[Instruction], by_control: bool = True, surely: bool = False
+    ) -> set[Instruction]:
+        """These instructions, and all that they may depend on: by values, by memory and, if asked, by branches.
+
+        `surely` stops at memory that is stored more than once or in parts, where a value may be lost.
+        """
         stores = defaultdict(list)
         for i in self.code:
             for pointer in i.args[:1] if i.opcode in (Op.Store, Op.CopyMemory) else ():
@@ -177,15 +209,17 @@ class Flow:
             if (at := pending.pop()) in found:
                 continue
             found.add(at)
+            if surely and at.opcode == Op.Variable and [i.args[0] for i in stores.get(at.id, ())] != [at.id]:
+                continue
             operands = at.args[:1] if at.opcode in (Op.BranchConditional, Op.Switch) else at.operand_ids()
-            ids = [*operands, *self._assigned.get(at.id, ())]
+            ids = [*operands, *self.assigned.get(at.id, ())]
             pending += [*map(self.ctx.definition, ids), *stores.get(at.id, ())]
             if by_control and (block := self.ctx.block_of(at)) and (function := self.ctx.function_of(at)):
                 branches = [decider.terminator for decider in self.deciders_of(block)]
                 pending += [*branches, *self.calls[function.id], block.label]
         return found
 
-    def _members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
+    def members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
         members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]
         for index in indices:
             if type_.opcode == Op.TypeStruct:
@@ -211,7 +245,7 @@ class Flow:
                 truth = None if truth is None else not truth
             elif at.opcode in (Op.Load, Op.FunctionCall, Op.FunctionParameter, Op.Variable):
                 holder = at.args[0] if at.opcode == Op.FunctionCall else self.origin(behind[0])[0].id if behind else id
-                behind = self._assigned.get(holder, [])
+                behind = self.assigned.get(holder, [])
             elif at.opcode == Op.Phi:
                 behind = behind[::2]
             elif at.opcode in (Op.Select, Op.LogicalEqual, Op.LogicalNotEqual):

@@ -6,13 +6,14 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.flow import POINTER_CHAINS, Flow
-from gpuval.instrument.launch import Launch
+from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.analysis.loops import Loops
 from gpuval.spirv.analysis.trips import TripCounts
-from gpuval.spirv.enums import Capability, Dim, Glsl, ImageOperands, Op, StorageClass
+from gpuval.spirv.enums import Capability, Decoration, Dim, Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.reflect.places import POINTED
 
 # Below the 65,535 iterations after which lavapipe 22 leaves every loop without a word.
 LOOP_BUDGET = 50_000
@@ -32,6 +33,8 @@ class Guards:
         self.tripped = emit.counter()  # 1 + the index of the first fault
         self.overran = emit.counter()  # 1 + the index of the fault, where a read went past the end of a buffer
         self.iterations = emit.counter()
+        self.limits: dict[RuntimeArray, int] = {}  # the counter that holds the length of each
+        self._exits: dict[Instruction, tuple[int, bool]] = {}  # of loops: whether to leave, and which way that is
         self._outside: dict[int, tuple[int, tuple[int, ...]]] = {}  # by pointer: whether it is, and the indices
 
     def _trip(self, condition: int, fault: Fault) -> None:
@@ -57,7 +60,11 @@ class Guards:
 
     def before(self, original: Instruction, copy: Instruction) -> None:
         """May change the copy's operands."""
-        if original.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
+        if original in self._exits:
+            emit, (spent, leaves_if_true) = self.emit, self._exits[original]
+            forced = emit.constant(emit.bool, leaves_if_true)
+            copy.args[0] = emit(Op.Select, emit.bool, spent, forced, copy.args[0])
+        elif original.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
             self._chain(original, copy)
         elif original.opcode in (Op.VectorExtractDynamic, Op.VectorInsertDynamic):
             if outside := self._clamp(original, copy, -1, self.flow.ctx.type_of(original.args[0]).count):
@@ -72,16 +79,22 @@ class Guards:
 
     def after(self, original: Instruction, copy: Instruction) -> int:
         """The id to use in place of the result, or 0."""
-        emit, undefined = self.emit, self.undefined_values
-        if self._is_robust_load(original) and original.args[0] in self._outside:
-            outside, indices = self._outside[original.args[0]]
-            self.faults.append(self._index_fault(original, indices))
-            earlier = emit(Op.Load, emit.uint, self.overran)
-            emit(Op.Store, 0, self.overran, emit(Op.Select, emit.uint, outside, emit.word(len(self.faults)), earlier))
+        undefined = self.undefined_values
+        if outside := self.note_overrun(original):
             return undefined.replace(original, "a read beyond the end of a buffer", Condition(outside))
         if original.opcode in (Op.ImageFetch, Op.ImageRead) and (outside := self._outside_image(original, copy)):
             return undefined.replace(original, "a read outside an image", Condition(outside))
         return 0
+
+    def note_overrun(self, original: Instruction) -> int:
+        """After a load from a buffer: whether it was beyond the end, or 0 where it never is."""
+        if not (self._is_robust_load(original) and original.args[0] in self._outside):
+            return 0
+        emit, (outside, indices) = self.emit, self._outside[original.args[0]]
+        self.faults.append(self._index_fault(original, indices))
+        earlier = emit(Op.Load, emit.uint, self.overran)
+        emit(Op.Store, 0, self.overran, emit(Op.Select, emit.uint, outside, emit.word(len(self.faults)), earlier))
+        return outside
 
     def _is_robust_load(self, i: Instruction) -> bool:
         """Robust access makes it safe, though its value is anyone's guess."""
@@ -99,8 +112,6 @@ class Guards:
     def _chain(self, original: Instruction, copy: Instruction) -> None:
         flow, emit = self.flow, self.emit
         base = flow.ctx.type_of(original.args[0])
-        lengths = [self.launch.lengths.get(place) for place in flow.places_of(original.args[0])]
-        runtime = min(filter(None, lengths), default=self.launch.descriptors)
         outside, indices = self._outside.get(original.args[0], (0, ()))
         type_ = flow.ctx.types[base.element]
         for at in range(1, len(original.args)):
@@ -109,12 +120,11 @@ class Guards:
                 type_ = flow.ctx.types[type_.members[flow.layout.integer(original.args[at])]]
                 continue
             descriptors = at == 1 and base.storage in _DESCRIPTORS and original.args[0] in flow.places
-            length = (
-                runtime
-                if offsets
-                else flow.layout.length(type_.id, self.launch.descriptors if descriptors else runtime)
-            )
-            beyond = self._clamp(original, copy, at, length) if length else 0
+            if offsets or (type_.opcode == Op.TypeRuntimeArray and not descriptors):
+                beyond = self._check_open_end(original, copy, at, self._runtime_array(original, type_.id))
+            else:
+                length = flow.layout.length(type_.id, self.launch.descriptors)
+                beyond = self._clamp(original, copy, at, length) if length else 0
             if beyond and descriptors:
                 self._trip(beyond, self._index_fault(original, (original.args[at],)))
             elif beyond:
@@ -123,6 +133,27 @@ class Guards:
             type_ = type_ if offsets else flow.ctx.types[type_.element]
         if outside:
             self._outside[original.id] = outside, indices
+
+    def _runtime_array(self, chain: Instruction, type_id: int) -> RuntimeArray:
+        flow, ctx = self.flow, self.flow.ctx
+        block = ctx.types[ctx.types[flow.origin(chain.args[0])[0].type].element]
+        block = block if block.members or not block.element else ctx.types[block.element]
+        offset = ctx.decoration(block.id, Decoration.Offset, len(block.members) - 1) if block.members else None
+        stride = ctx.decoration(type_id, Decoration.ArrayStride)
+        place = min(flow.places_of(chain.args[0]), default=POINTED)
+        return RuntimeArray(place, offset[0] if offset else 0, stride[0] if stride else 4)
+
+    def _check_open_end(self, original: Instruction, copy: Instruction, at: int, array: RuntimeArray) -> int:
+        emit, type_ = self.emit, self.flow.ctx.type_of(original.args[at])
+        if array not in self.limits:
+            self.limits[array] = emit.counter()
+        index, limit = copy.args[at], emit(Op.Load, emit.uint, self.limits[array])
+        if type_.width != 32:
+            widened = emit(Op.SConvert, *((emit.uint, index) if type_.width < 32 else (type_.id, limit)))
+            index, limit = (widened, limit) if type_.width < 32 else (index, widened)
+        outside = emit(Op.UGreaterThanEqual, emit.bool, index, limit)
+        copy.args[at] = emit(Op.Select, type_.id, outside, emit.constant(type_.id, 0), copy.args[at])
+        return outside
 
     def _clamp(self, original: Instruction, copy: Instruction, at: int, length: int) -> int:
         """Returns whether the index was out of bounds, or 0 where it never is."""
@@ -176,9 +207,10 @@ class Guards:
         return outside
 
     def loop(self, header: Block, merge: Instruction, function: Function) -> None:
-        """Ends the header with its merge, then leaves the function once the budget is spent.
+        """Ends the header with its merge, and leaves the loop once the budget is spent.
 
-        Returning needs no new edge to the loop's merge block, so every value there stays defined.
+        It takes an exit that every iteration passes, or else returns, which is slower to compile. Neither needs a new
+        edge to the loop's merge block, so every value there stays defined.
         """
         emit, ctx = self.emit, self.flow.ctx
         check, body = emit.ctx.fresh_id(), emit.ctx.fresh_id()
@@ -188,17 +220,22 @@ class Guards:
         spent = emit(
             Op.UGreaterThan, emit.bool, emit.update(self.iterations, Op.IAdd, emit.word(1)), emit.word(self.loop_budget)
         )
-        after = emit.begin_if(spent)
-        exits = (block.terminator for block in function.blocks if merge.args[0] in block.successors())
-        conditions = tuple(last.args[0] for last in exits if last.opcode != Op.Branch)
+        exits = [block for block in function.blocks if merge.args[0] in block.successors()]
+        conditions = tuple(block.terminator.args[0] for block in exits if block.terminator.opcode != Op.Branch)
         text = f"the loop at {self.flow.where(header.terminator)} passes {self.loop_budget:,} iterations"
         self._trip(spent, Fault("loop", text, conditions, ctx.location(header.terminator)))
-        result = function.head[0].type
-        if ctx.types[result].opcode == Op.TypeVoid:
-            emit(Op.Return, 0)
+        tests = (b for b in exits if b.terminator.opcode == Op.BranchConditional and b.merge in (None, merge))
+        cfg, dominates = ctx.cfg(function), ctx.dominators(function).dominates
+        latches = [label for label in cfg.predecessors[header.id] if dominates(header.id, label)]
+        if test := next((b for b in tests if latches and all(dominates(b.id, label) for label in latches)), None):
+            self._exits[test.terminator] = spent, test.terminator.args[1] == merge.args[0]
         else:
-            emit(Op.ReturnValue, 0, emit.ctx.declare(Op.Undef, result))
-        emit(Op.Label, 0, result=after)
+            after, result = emit.begin_if(spent), function.head[0].type
+            if ctx.types[result].opcode == Op.TypeVoid:
+                emit(Op.Return, 0)
+            else:
+                emit(Op.ReturnValue, 0, emit.ctx.declare(Op.Undef, result))
+            emit(Op.Label, 0, result=after)
         emit(Op.Branch, 0, body)
         emit(Op.Label, 0, result=body)
 

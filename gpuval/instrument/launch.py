@@ -1,7 +1,7 @@
 """What the instruments need to know of the dispatch or draw that runs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from typing import NamedTuple
 
 from gpuval.runtime.job import Job
 from gpuval.spirv.reflect.places import Place
@@ -13,6 +13,14 @@ RUNTIME_DESCRIPTORS = 8  # in a generated array of descriptors with no declared 
 SAMPLES = 4  # of a generated multisampled image
 
 
+class RuntimeArray(NamedTuple):
+    """An array whose length its buffer decides, in one view of that buffer."""
+
+    place: Place
+    offset: int
+    stride: int
+
+
 class Launch(ABC):
     """One dispatch or draw of one entry point, and the Job around it."""
 
@@ -20,7 +28,6 @@ class Launch(ABC):
     groups: tuple[int, int, int]
     grid: tuple[int, int, int]  # invocations or pixels along each axis
     lanes: int  # all invocations or pixels
-    lengths: Mapping[Place, int]  # of the runtime array in each buffer
     control_binding: int  # a free one in set 0
     total_bytes: int
     large: bool = False  # so large that only one run's outputs should be held at a time
@@ -28,6 +35,9 @@ class Launch(ABC):
     repeats: bool = False  # a lane may run more than once, so its records must add up
     descriptors: int = RUNTIME_DESCRIPTORS
     samples: int = SAMPLES
+
+    @abstractmethod
+    def length_of(self, array: RuntimeArray) -> int: ...
 
     @abstractmethod
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:

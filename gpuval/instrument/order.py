@@ -19,25 +19,26 @@ class Reordering:
     """The instrument that gives each invocation the ids of another."""
 
     def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
-        self.emit, self.flow, self.launch = emit, flow, launch
+        self.emit, self.flow = emit, flow
         self.order = emit.counter()
         self.used = launch.compute and not launch.serial and any("Atomic" in i.name for i in flow.code)
         builtins = flow.interface.builtins
         self._read = {builtins[which]: which for which in _IDS if which in builtins and self.used}
         self._ids = {which: [emit.counter() for _ in range(3)] for which in self._read.values()}
 
-    def begin(self, position: list[int]) -> None:
+    def begin(self, position: list[int], groups: list[int]) -> None:
         emit, sizes = self.emit, self.flow.interface.local_size
 
         def scaled(high: int, scale: int, low: int) -> int:
             return emit(Op.IAdd, emit.uint, emit(Op.IMul, emit.uint, high, emit.word(scale)), low)
 
         local = [
-            self._moved(emit(Op.UMod, emit.uint, at, emit.word(n)), n) for at, n in zip(position, sizes, strict=True)
+            self._moved(emit(Op.UMod, emit.uint, at, emit.word(n)), emit.word(n))
+            for at, n in zip(position, sizes, strict=True)
         ]
         group = [
-            self._moved(emit(Op.UDiv, emit.uint, at, emit.word(n)), groups)
-            for at, n, groups in zip(position, sizes, self.launch.groups, strict=True)
+            self._moved(emit(Op.UDiv, emit.uint, at, emit.word(n)), many)
+            for at, n, many in zip(position, sizes, groups, strict=True)
         ]
         index = scaled(scaled(local[2], sizes[1], local[1]), sizes[0], local[0])
         values = dict(zip(_IDS, (list(map(scaled, group, sizes, local)), local, group, [index]), strict=True))
@@ -49,9 +50,10 @@ class Reordering:
         emit = self.emit
         order = emit(Op.Load, emit.uint, self.order)
         mirrored = emit(Op.INotEqual, emit.bool, emit(Op.BitwiseAnd, emit.uint, order, emit.word(1)), emit.word(0))
-        place = emit(Op.Select, emit.uint, mirrored, emit(Op.ISub, emit.uint, emit.word(places - 1), place), place)
+        last = emit(Op.ISub, emit.uint, places, emit.word(1))
+        place = emit(Op.Select, emit.uint, mirrored, emit(Op.ISub, emit.uint, last, place), place)
         place = emit(Op.IAdd, emit.uint, place, emit(Op.ShiftRightLogical, emit.uint, order, emit.word(1)))
-        return emit(Op.UMod, emit.uint, place, emit.word(places))
+        return emit(Op.UMod, emit.uint, place, places)
 
     def after(self, original: Instruction) -> int:
         """The id to use in place of a load of one of the invocation's ids, or 0."""

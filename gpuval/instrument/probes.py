@@ -108,9 +108,9 @@ class Probes:
         chosen = emit(Op.IEqual, emit.bool, wanted, emit.word(self.numbers[original]))
         emit(Op.Store, 0, focus, emit(Op.Select, emit.uint, chosen, emit.word(0), wanted))
         for side, operand in enumerate(operands):
-            if self.flow.ctx.constants.get(original.args[side]):
+            if self.flow.ctx.constants.get(sides_of(original)[side]):
                 continue
-            type_id = self.flow.ctx.type_of(original.args[side]).id
+            type_id = self.flow.ctx.type_of(sides_of(original)[side]).id
             for component, part in enumerate(emit.components(operand, type_id)[:4]):
                 for half, bits in enumerate(self._raw(part, type_id)):
                     if (side, component, half) not in self.operand_words:
@@ -184,6 +184,13 @@ class Probes:
 
         nan = emit(Op.LogicalNot, emit.bool, below(float_bits(np.inf, width) + 1))
         return below(1), below(max(float_bits(epsilon, width), 1)), nan, negative
+
+
+def sides_of(i: Instruction) -> list[int]:
+    """The operands that steering may aim at. Of a clamp, they are the value and its upper bound."""
+    if i.opcode == Op.ExtInst:
+        return [i.args[2], i.args[-1]]
+    return i.args[: 2 if i.opcode in COMPARES else 1]
 
 
 def constant_parts(flow: Flow, id: int) -> list[int] | None:

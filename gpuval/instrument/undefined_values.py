@@ -12,7 +12,7 @@ from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.types import Type
 
-MAX_POISONED_ELEMENTS = 1024
+_MAX_STAND_IN_ELEMENTS = 1024
 STRICT, LOOSE, UNSET = 1, 2, 4  # the bits of `UndefinedValues.met`
 _ARITHMETIC = {
     (Op.TypeFloat, 16): Capability.Float16,
@@ -67,7 +67,7 @@ class UndefinedValues:
     def stand_in(self, type_id: int, in_use: int = 0) -> int:
         """A value of this type, or 0 for a type that can have none. It is zero where `in_use` is false."""
         emit, type_ = self.emit, self.emit.ctx.types[type_id]
-        if type_.width and not self._computable(type_):
+        if type_.width and not computes_with(self.flow.ctx, type_):
             return 0
         if type_.opcode in (Op.TypeFloat, Op.TypeInt, Op.TypeBool):
             word = emit(Op.Load, emit.uint, self.float_bits if type_.opcode == Op.TypeFloat else self.integer)
@@ -76,7 +76,7 @@ class UndefinedValues:
             parts = [self.stand_in(member, in_use) for member in type_.members]
         elif type_.count or (type_.opcode == Op.TypeArray and emit.ctx.constants.get(type_.length)):
             length = type_.count or self.flow.layout.length(type_id)
-            parts = [self.stand_in(type_.element, in_use)] * length if length <= MAX_POISONED_ELEMENTS else [0]
+            parts = [self.stand_in(type_.element, in_use)] * length if length <= _MAX_STAND_IN_ELEMENTS else [0]
         else:
             return 0
         return emit(Op.CompositeConstruct, type_id, *parts) if all(parts) else 0
@@ -132,13 +132,14 @@ class UndefinedValues:
     def can_replace(self, type_id: int) -> bool:
         """Whether it is a scalar or a vector of numbers to compute with."""
         types = self.emit.ctx.types
-        return types[type_id].opcode != Op.TypeMatrix and self._computable(types.scalar(type_id))
+        return types[type_id].opcode != Op.TypeMatrix and computes_with(self.flow.ctx, types.scalar(type_id))
 
-    def _computable(self, scalar: Type) -> bool:
-        """Small types may be declared for storage alone, and a float with an encoding is not IEEE 754."""
-        if scalar.opcode != Op.TypeInt and (scalar.opcode != Op.TypeFloat or len(scalar.args) > 1):
-            return False
-        return scalar.width >= 32 or self.flow.ctx.has_capability(_ARITHMETIC[scalar.opcode, scalar.width])
+
+def computes_with(ctx: Context, scalar: Type) -> bool:
+    """Small types may be declared for storage alone, and a float with an encoding is not IEEE 754."""
+    if scalar.opcode != Op.TypeInt and (scalar.opcode != Op.TypeFloat or len(scalar.args) > 1):
+        return False
+    return scalar.width >= 32 or ctx.has_capability(_ARITHMETIC[scalar.opcode, scalar.width])
 
 
 def _uses(flow: Flow, variable: Instruction) -> list[tuple[Instruction, Block]]:

@@ -1,5 +1,7 @@
 """Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
 
+from collections.abc import Sequence
+
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
@@ -36,6 +38,9 @@ class Wrapper:
         )
         self._position = self.ctx.builtin_input(place[0], self.emit.vector(*place[1:]))
         self._position_type = self.ctx.type_of(self._position).element
+        if launch.compute:
+            self._groups = self.ctx.builtin_input(BuiltIn.NumWorkgroups, self.emit.vector(self.emit.uint, 3))
+        self._local_size = flow.interface.local_size
         self._main = self.ctx.fresh_id()
         self._after_turn = 0
 
@@ -47,14 +52,40 @@ class Wrapper:
             return [emit.to_uint(part, self.ctx.types[self._position_type].element) for part in parts]
         return [emit(Op.ConvertFToU, emit.uint, part) for part in parts[:2]]
 
+    def groups(self) -> list[int]:
+        """The number of workgroups along each axis."""
+        emit, type_id = self.emit, self.ctx.type_of(self._groups).element
+        parts = emit.components(emit(Op.Load, type_id, self._groups), type_id)
+        return [emit.to_uint(part, self.ctx.types[type_id].element) for part in parts]
+
+    def _numbered(self, place: Sequence[int], extents: Sequence[int]) -> int:
+        """Counts along the first axis first."""
+        emit, number = self.emit, place[-1]
+        for at, extent in zip(place[-2::-1], extents[len(place) - 2 :: -1], strict=True):
+            number = emit(Op.IAdd, emit.uint, at, emit(Op.IMul, emit.uint, number, extent))
+        return number
+
+    def _by_local_size(self, opcode: int, values: Sequence[int]) -> list[int]:
+        emit = self.emit
+        return [emit(opcode, emit.uint, value, emit.word(n)) for value, n in zip(values, self._local_size, strict=True)]
+
+    def group(self) -> int:
+        """The workgroup's number."""
+        return self._numbered(self._by_local_size(Op.UDiv, self.position()), self.groups())
+
+    def place_by_group(self, lane: int) -> int:
+        """The invocation's number when they are counted workgroup by workgroup."""
+        if not self.launch.compute:
+            return lane
+        inside = self._by_local_size(Op.UMod, self.position())
+        return self._numbered([*inside, self.group()], [self.emit.word(n) for n in self._local_size])
+
     def begin(self) -> int:
         """Starts the new entry function, and returns the invocation's number: its lane."""
-        emit, (width, height, _) = self.emit, self.launch.grid
+        emit, launch = self.emit, self.launch
         emit.begin_function(self._main)
-        x, y, *more = self.position()
-        for z in more:
-            y = emit(Op.IAdd, emit.uint, y, emit(Op.IMul, emit.uint, z, emit.word(height)))
-        lane = emit(Op.IAdd, emit.uint, x, emit(Op.IMul, emit.uint, y, emit.word(width)))
+        extents = self._by_local_size(Op.IMul, self.groups()) if launch.compute else [emit.word(launch.grid[0])]
+        lane = self._numbered(self.position(), extents)
         if self.launch.serial:
             self._after_turn = emit.begin_if(emit(Op.IEqual, emit.bool, lane, self.control.load(TURN)))
         return lane

@@ -21,6 +21,9 @@ def likeness(device: Device) -> tuple[object, ...]:
     return device.model, device.vendor, device.driver, device.driver_version, device.api_version, device.remote
 
 
+_PATIENCE = 3  # an instrumented copy takes about this many times as long to compile
+
+
 def told_apart(devices: Sequence[Device]) -> list[Device]:
     """A Result knows its device by name alone, so those that share one get their driver added, or else their index."""
 
@@ -88,10 +91,13 @@ class DevicePool:
         worker = self.worker(device, "vulkan")
 
         def run(jobs: list[Job]) -> list[Outputs] | str:
+            worker.timeout = _PATIENCE * self.settings.timeout
             try:
                 return worker.run_all(jobs)
             except (CrashError, DeviceTimeoutError) as error:
                 return str(error)
+            finally:
+                worker.timeout = self.settings.timeout
 
         return run
 

@@ -3,24 +3,26 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuval.base.errors import InputError
-from gpuval.cases.case import Case, Random, Source
+from gpuval.cases.case import Case, Counts, Random, Range, Source, Sweep, Value
+from gpuval.cases.formulas import Formula
+from gpuval.checking.loaders.sweeps import points_of
 from gpuval.checking.modules import ModulePair, little_endian, paired, rewritten
 from gpuval.compare.arrays import Array, Tolerance
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, views
 from gpuval.harness.resources.pins import Pins, fit, names, unknown_name
 from gpuval.instrument.flow import Flow
 from gpuval.passes.pipeline import parse_passes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.reflect.places import POINTED
+from gpuval.spirv.reflect.interface import EntryPoint
 from gpuval.spirv.tools import validate
 from gpuval.spirv.tools.sources import load_shader
 
@@ -30,7 +32,7 @@ class Bound:
     """A case in the shader's own terms."""
 
     modules: ModulePair
-    expect: Mapping[str, Array] = field(default_factory=dict)  # by field; an array may go on beyond it
+    expect: Sequence[Mapping[str, Array]] = ()  # for each point, by field; an array may go on beyond it
 
 
 def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
@@ -42,19 +44,46 @@ def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
         else:
             parse_passes(case.passes)
             modules = rewritten(name, original, case.passes)
-        pins = _given_pins(case, env)
-        flow = _only_flow(modules.original, pins)
-        _check_stage(case, flow)
-        pins = _implied(pins, case.expect, flow)
-        builder = JobBuilder(flow, pins)
-        drawn = {key: _drawn(key, value, builder) for key, value in case.inputs.items() if isinstance(value, Random)}
-        pins = replace(pins, values={**pins.values, **drawn})
-        expect = {}
-        for key, value in case.expect.items():
-            column = _find(key, "output", _output_columns(builder))
-            expect[column.field.name] = np.broadcast_to(fit(key, value, column), column.field.shape)
-        pins = _padded(pins, flow) if pad else pins
-        return Bound(replace(modules, pins=pins, tolerances=_tolerances(case, builder)), expect)
+        shared = Pins(entry=case.entry, vertex=_vertex(case, env), vertices=case.vertices)
+        ctx = Context(read_module(modules.original))
+        entry = _only_entry(ctx, shared)
+        _check_stage(case, entry.stage)
+        blank = JobBuilder(flow_of(ctx, entry), shared)
+        case = replace(case, inputs=_members_called_like_keys(case.inputs, blank))
+        points = points_of(case, blank)
+        bound = [_bound_point(point, replace(shared, point=at), ctx, entry, pad) for at, point in enumerate(points)]
+        pins, *more = (each for each, _, _ in bound)
+        modules = replace(modules, pins=pins, more_pins=tuple(more), tolerances=_tolerances(case, bound[0][1]))
+        return Bound(modules, [expect for _, _, expect in bound if expect])
+
+
+def _members_called_like_keys(inputs: Mapping[str, Value], blank: JobBuilder) -> dict[str, Value]:
+    """`light = { range = [0, 1] }` gives a value to the member `range`, if the shader has one."""
+    members, found = {name for column in _input_columns(blank) for name in names(column)}, dict[str, Value]()
+    for name, value in inputs.items():
+        if isinstance(value, Range) and f"{name}.range" in members:
+            name, value = f"{name}.range", np.array([value.low, value.high])
+        elif isinstance(value, Sweep) and f"{name}.sweep" in members:
+            name, value = f"{name}.sweep", np.array(value.values)
+        found[name] = value
+    return found
+
+
+def _bound_point(
+    case: Case, shared: Pins, ctx: Context, entry: EntryPoint, pad: bool
+) -> tuple[Pins, JobBuilder, dict[str, Array]]:
+    """Of a case with no range, sweep or formula left in it."""
+    pins = _given_pins(case, shared)
+    flow = flow_of(ctx, entry, pins)
+    pins = _implied(pins, case.expect, flow)
+    builder = JobBuilder(flow, pins)
+    drawn = {key: _drawn(key, value, builder) for key, value in case.inputs.items() if isinstance(value, Random)}
+    pins = replace(pins, values={**pins.values, **drawn})
+    expect = {}
+    for key, value in case.expect.items():
+        column = _find(key, "output", _output_columns(builder))
+        expect[column.field.name] = np.broadcast_to(fit(key, value, column), column.field.shape)
+    return _padded(pins, flow) if pad else pins, builder, expect
 
 
 @contextmanager
@@ -69,36 +98,41 @@ def _binary(source: Source, env: str) -> bytes:
     return source if isinstance(source, bytes) else load_shader(source, env)
 
 
-def _given_pins(case: Case, env: str) -> Pins:
-    vertex = _binary(case.vertex, env) if case.vertex else None
-    if vertex is not None:
-        read_module(vertex, "the vertex shader")
-        if complaint := validate(vertex):
-            raise InputError(f"the vertex shader is invalid: {complaint}")
-    x, y, z = (*(case.dispatch or ()), 1, 1, 1)[:3]
-    return Pins(
-        entry=case.entry,
+def _vertex(case: Case, env: str) -> bytes | None:
+    if not case.vertex:
+        return None
+    read_module(vertex := _binary(case.vertex, env), "the vertex shader")
+    if complaint := validate(vertex):
+        raise InputError(f"the vertex shader is invalid: {complaint}")
+    return little_endian(vertex)
+
+
+def _given_pins(case: Case, shared: Pins) -> Pins:
+    x, y, z = (*_numbers(case.dispatch), 1, 1, 1)[:3]
+    width, height = _numbers(case.framebuffer) or (0, 0)
+    return replace(
+        shared,
         groups=(x, y, z) if case.dispatch else None,
-        size=(case.framebuffer[0], case.framebuffer[1]) if case.framebuffer else None,
-        values={name: value for name, value in case.inputs.items() if not isinstance(value, Random)},
-        sizes=case.sizes,
+        size=(width, height) if case.framebuffer else None,
+        values={name: value for name, value in case.inputs.items() if isinstance(value, np.ndarray)},
+        sizes={name: _numbers(size) for name, size in case.sizes.items()},
         formats=case.formats,
         filter=case.filter,
-        vertex=vertex and little_endian(vertex),
-        vertices=case.vertices,
     )
 
 
-def _only_flow(binary: bytes, pins: Pins) -> Flow:
-    ctx = Context(read_module(binary))
+def _numbers(counts: Counts | None) -> tuple[int, ...]:
+    return tuple(each for each in counts or () if not isinstance(each, Formula))
+
+
+def _only_entry(ctx: Context, pins: Pins) -> EntryPoint:
     entries = runnable_entries(ctx, pins)
     if len(entries) != 1:
         raise InputError(f"set entry to one of the shader's entry points: {[entry.name for entry in entries]}")
-    return flow_of(ctx, entries[0], pins)
+    return entries[0]
 
 
-def _check_stage(case: Case, flow: Flow) -> None:
-    stage = flow.interface.entry.stage
+def _check_stage(case: Case, stage: str) -> None:
     for key in ("framebuffer", "vertex") if stage == "compute" else ("dispatch",):
         if getattr(case, key):
             raise InputError(f"{key} means nothing to a {stage} shader")
@@ -106,9 +140,7 @@ def _check_stage(case: Case, flow: Flow) -> None:
 
 def runtime_length(builder: JobBuilder, memory: ResourceBlock) -> int | None:
     """Of the buffer's last member, if that is an array whose length the shader leaves open."""
-    if memory.role != "storage" or memory.place == POINTED or not (memory.fields and memory.fields[-1].array_axes):
-        return None
-    return length if (length := memory.fields[-1].shape[0]) == builder.lengths[memory.place] else None
+    return builder.lengths[memory.place] if memory.role == "storage" and memory.open_ended else None
 
 
 def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
@@ -118,7 +150,7 @@ def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
         _find(name, "output", _output_columns(blank))
     given = {**expect, **pins.values}
     size, formats, targets = pins.size, dict(pins.formats), set()
-    for column in _output_columns(blank) + list(columns(blank.memories)):
+    for column in _output_columns(blank) + _input_columns(blank):
         for name in given.keys() & names(column):
             value, memory = given[name], column.memory
             if memory.role in ("target", "varying") and value.ndim == len(column.field.shape):
@@ -132,7 +164,7 @@ def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
         flow, replace(pins, values={name: value for name, value in given.items() if name not in targets})
     )
     chosen = {column.memory for column, value in builder.pinned if value.shape == column.field.shape}
-    chosen |= {column.memory for column in columns(builder.memories) if pins.sizes.keys() & {*names(column)}}
+    chosen |= {column.memory for column in _input_columns(builder) if pins.sizes.keys() & {*names(column)}}
     chosen |= {memory for memory in builder.memories if memory.name in pins.sizes}
     sizes = {
         memory.name: extent
@@ -177,7 +209,7 @@ def _padded(pins: Pins, flow: Flow) -> Pins:
     last_group = range(builder.lanes - flow.interface.local_size[0] + 1, builder.lanes)
     short = {memory for memory in builder.memories if runtime_length(builder, memory) in last_group}
     sizes = {**pins.sizes, **{memory.name: (builder.lanes,) for memory in short}}
-    longer = list(columns(JobBuilder(flow, replace(pins, values={}, sizes=sizes)).memories))
+    longer = _input_columns(JobBuilder(flow, replace(pins, values={}, sizes=sizes)))
     values = dict(pins.values)
     for name, (column, value) in zip(pins.values, builder.pinned, strict=True):
         if column.memory in short and value.shape == column.field.shape:
@@ -192,8 +224,17 @@ def extended(values: Array, shape: tuple[int, ...]) -> Array:
     return whole
 
 
+def _input_columns(builder: JobBuilder) -> list[InputField]:
+    return [*views(builder.memories), *columns(builder.memories)]
+
+
 def _output_columns(builder: JobBuilder) -> list[InputField]:
-    return [InputField(memory, part) for memory in builder.outputs for part in memory.fields if part.kind != "pointer"]
+    return [
+        InputField(memory, part)
+        for memory in builder.outputs
+        for part in (*memory.views, *memory.fields)
+        if part.kind != "pointer"
+    ]
 
 
 def _find(name: str, what: str, among: Sequence[InputField]) -> InputField:
@@ -205,7 +246,7 @@ def _find(name: str, what: str, among: Sequence[InputField]) -> InputField:
 
 def _drawn(name: str, random: Random, builder: JobBuilder) -> Array:
     """Its name is part of the seed, so that two inputs are not alike, and adding one changes no other."""
-    column = _find(name, "input", list(columns(builder.memories)))
+    column = _find(name, "input", _input_columns(builder))
     dice, shape = Dice(random.seed << 32 | zlib.crc32(name.encode())), column.field.shape
     if column.field.dtype[1] == "f" or column.memory.format.endswith(("NORM", "SRGB")):
         return fit(name, np.asarray(random.low + dice.unit(shape) * (random.high - random.low)), column)

@@ -55,7 +55,7 @@ def case_plan(case: Case, name: str, path: Path | None, settings: Settings) -> C
     """`path` is the file that the golden is named after, if there is one."""
     case = replace(case, passes=settings.passes, rewrite=None) if settings.passes else case
     bound = bind(case, name, settings.target_env)
-    plan = plan_for(bound.modules, *([CaseInput(bound.expect)] if bound.expect else []))
+    plan = plan_for(bound.modules, *(CaseInput(expect, point) for point, expect in enumerate(bound.expect)))
     if not path or case.golden is False:
         return plan
     return _with_golden(plan, case, path, settings, required=bool(case.golden or settings.goldens))

@@ -12,7 +12,8 @@ from gpuval.checking.scenario import EntryKey, Use
 from gpuval.instrument.definedness import ByteMasks, mark_changes
 from gpuval.instrument.entry import validated
 from gpuval.instrument.probes import FALSE, TRUE
-from gpuval.instrument.tracer import Controls, Trace, Tracer
+from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Controls, Tracer
 
 
 class AfterCure(Oracle):

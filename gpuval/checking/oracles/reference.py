@@ -12,7 +12,7 @@ from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.checking.oracles.base import Oracle, Sorter
 from gpuval.compare.arrays import EXACT, Mask, Tolerance, bits
 from gpuval.instrument.probes import FALSE, INSIDE, NAN, OUTSIDE, TRUE, ZERO
-from gpuval.instrument.tracer import Trace
+from gpuval.instrument.trace import Trace
 
 # Above the 1.9e-4 by which lavapipe and SwiftShader differ on sin.
 ACROSS_DEVICES = Tolerance(atol=1e-3, rtol=1e-3)

@@ -1,17 +1,20 @@
 """Inputs that the harness makes up and steers, once for all the devices of a check."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.coverage import ORIGINAL, REWRITE
 from gpuval.checking.device_check import DeviceCheck, entry_name
 from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.ledger import Compared, Finding, Guarded, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Rejected
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.oracles.reference import ReferenceDevice
 from gpuval.checking.scenario import GeneratedWorkload, Scenario, key_of_entry
-from gpuval.harness.inputs.explore import Explorer, ScreenedInput
+from gpuval.harness.inputs.explore import Explorer
+from gpuval.harness.inputs.rounds import ScreenedInput
 from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.stages.extent import tells_groups_apart
 from gpuval.runtime.devices import Device
 
 _ENOUGH_RUNS = 4  # where there is no site to test
@@ -50,7 +53,7 @@ class _Exploration:
         self._pair, self._checks, self._referee, self._steering = pair, checks, referee, steering
         self._pool = pool = checks[0].pool
         self._explorer = Explorer(
-            pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, pair.modules.pins
+            pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, pair.modules.all_pins
         )
         self._workloads: dict[JobBuilder, GeneratedWorkload] = {}
         self._compared: set[DeviceCheck] = set()
@@ -58,7 +61,7 @@ class _Exploration:
 
     @property
     def only_died(self) -> bool:
-        return not self._compared and {fault.kind for fault in self._explorer.dropped} == {"driver"}
+        return not self._compared and {fault.kind for fault in self._explorer.progress.dropped} == {"driver"}
 
     def run(self) -> None:
         # Through map, so that no input outlives its turn: its buffers may be large.
@@ -70,13 +73,31 @@ class _Exploration:
                 return
 
     def _wrote(self, check: DeviceCheck) -> bool:
-        name = entry_name(SHADER, self._pair.entry)
-        return any(each.wrote and name in each.entries for each in check.ledger.all(Compared))
+        """Also whether the inputs so far have filled the dispatch, and every point of a sweep has had its turn."""
+        extent = self._extent()
+        runs = [each for each in check.ledger.all(Compared) if each.wrote and extent.entry in each.entries]
+        return bool(runs) and not extent.shortfall(runs) and not self._pair.modules.more_pins
+
+    def _extent(self) -> Extent:
+        explorer, pair = self._explorer, self._pair
+        name, progress = entry_name(SHADER, pair.entry), explorer.progress
+        if pair.entry.stage != "compute" or pair.modules.pins.groups:
+            return Extent(name)
+        several = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
+        return Extent(name, progress.most_writers, several, several and progress.most_groups > 1)
 
     def _scenario(self, found: ScreenedInput) -> Scenario:
         if found.builder not in self._workloads:
             tolerance = self._pool.settings.tolerance
-            self._workloads[found.builder] = GeneratedWorkload(self._pair, found.builder, found.entry, tolerance)
+            modules = replace(self._pair.modules, pins=found.builder.pins)
+            pair = replace(
+                self._pair,
+                modules=modules,
+                original=found.entry.original,
+                rewrite=found.entry.rewrite or self._pair.rewrite,
+            )
+            self._workloads = {}  # an earlier one is not used again, and its buffers may be large
+            self._workloads[found.builder] = GeneratedWorkload(pair, found.builder, found.entry, tolerance)
         return Scenario(self._workloads[found.builder], found.screening.inputs)
 
     def _examine(self, found: ScreenedInput) -> None:
@@ -100,9 +121,10 @@ class _Exploration:
     def close(self, check: DeviceCheck) -> None:
         """Records the inputs that were rejected, and what ran on them."""
         explorer, key = self._explorer, key_of_entry(SHADER, self._pair.entry)
-        reached = check.coverage.reached(key, ORIGINAL, explorer.dropped_origins)
-        check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.dropped.items()))
-        check.ledger.add(Guarded(check.coverage.reached(key, REWRITE, explorer.ran_where_undefined)))
+        reached = check.coverage.reached(key, ORIGINAL, explorer.progress.dropped_origins)
+        check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.progress.dropped.items()))
+        check.ledger.add(Guarded(check.coverage.reached(key, REWRITE, explorer.progress.ran_where_undefined)))
+        check.ledger.add(self._extent())
         # An instrumented copy that never ran may have died of what the original dies of.
         first = self._scenario(explorer.first) if self.only_died and explorer.first else None
         if check not in self._compared and (scenario := self._untraced.get(check, first)):

@@ -17,6 +17,7 @@ from gpuval.goldens.recording import tolerance_of
 from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.resources.blocks import views
 from gpuval.instrument.entry import InstrumentedEntry
 
 
@@ -47,16 +48,20 @@ class CaseInput(InputSource):
     """A case's values, with plain ones for what it leaves open, and what it expects of them."""
 
     expect: Mapping[str, Array]  # by field; an array may go on beyond it
+    point: int = 0  # of the case's sweep
 
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         check.ledger.asked = True
-        pair, settings = check.pairs[SHADER][0], check.pool.settings
+        pair, settings = check.pairs[SHADER][0].under(modules[SHADER].all_pins[self.point]), check.pool.settings
         builder = JobBuilder(pair.original.flow, pair.modules.pins, also_written=pair.rewrite.flow.may_write)
         inputs = InputGenerator(builder, settings.search.seed, settings.search.finite, 0).make(BASIC_STYLES[0])
         staged = Staged(pair, builder, inputs)
+        outputs = [*named_outputs(staged, settings.tolerance).values()]
+        tolerance = tolerance_of(pair.modules.tolerances, settings.tolerance)
+        outputs += (Output(each.memory.name, each.field, tolerance(each.field)) for each in views(builder.outputs))
         wanted = [
             (output, extended(expected, shape := output.field.shape), ~extended(np.ones_like(expected, bool), shape))
-            for output in named_outputs(staged, settings.tolerance).values()
+            for output in outputs
             if (expected := self.expect.get(output.field.name)) is not None
         ]
         (scenario,) = scenarios_of([staged], settings.tolerance, traced=pair.modules.changed, given=True)

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from gpuval.compare.arrays import Array
+from gpuval.instrument.arithmetic import switch_cases
 from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
+
+_MAX_LABELS = 64
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,22 @@ def unordered(compare: Instruction) -> Goal:
 
 def case(switch: Instruction, label: int) -> Goal:
     """The selector that leads to this label."""
-    labels = switch.id_positions[1:]
-    cases = {
-        sum(word << 32 * n for n, word in enumerate(switch.args[before + 1 : at])): switch.args[at]
-        for before, at in pairwise(labels)
-    }
+    cases = switch_cases(switch)
     chosen = [literal for literal, target in cases.items() if target == label]
     literals = np.array(chosen or list(cases), np.uint64)
     literal = chosen[0] if chosen else max(cases, default=0)
     return Goal(switch, lambda a, _: np.isin(a, literals.astype(a.dtype), invert=not chosen), literal)
+
+
+def equal_to(at: Instruction, literal: int) -> Goal:
+    """Its first operand has these bits."""
+    return Goal(at, np.equal, literal)
+
+
+def extremes(at: Instruction, width: int) -> list[Goal]:
+    """Each side of a `min`, `max` or `clamp`; each label of a switch; or an operand at which arithmetic wraps."""
+    if at.opcode == Op.ExtInst:
+        return [Goal(at, np.less), Goal(at, np.greater)]
+    top = 1 << width - 1
+    literals = list(switch_cases(at))[:_MAX_LABELS] if at.opcode == Op.Switch else [top - 1, top, 2 * top - 1]
+    return [equal_to(at, literal) for literal in literals]

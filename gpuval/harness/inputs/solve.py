@@ -19,11 +19,12 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.launch import Inputs
-from gpuval.instrument.tracer import Trace
-from gpuval.spirv.enums import Op
+from gpuval.instrument.probes import sides_of
+from gpuval.instrument.trace import Trace
 
 _MAX_COLUMNS = 12
 _COMPILE_COST = 25
+_PLAIN_SIZE = 500  # instructions, up to which a compile costs just that
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +47,15 @@ class Budget:
             self.left -= 4 * _COMPILE_COST
             return
         spec = tuple(inputs[memory.name] for memory in builder.memories if memory.role == "spec")
-        self.left -= trace.cost + _COMPILE_COST * (spec not in self._compiled)
+        self.left -= trace.cost + _compile_cost(builder) * (spec not in self._compiled)
         self._compiled.add(spec)
+
+    def affords_compiles(self, builder: JobBuilder) -> bool:
+        return _compile_cost(builder) < 4 * _COMPILE_COST
+
+
+def _compile_cost(builder: JobBuilder) -> float:
+    return _COMPILE_COST * max(1, builder.flow.size / _PLAIN_SIZE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +127,7 @@ class Solver:
         return np.flatnonzero(sample.met[:, : self._component].all(axis=1))
 
     def _operands(self) -> list[int]:
-        return self.goal.at.args[: 1 if self.goal.at.opcode == Op.Switch else 2]
+        return sides_of(self.goal.at)
 
     def _columns(self, operands: list[int], sample: Attempt) -> list[InputField]:
         """Those that an earlier goal set come last, so as not to undo it."""

@@ -1,7 +1,7 @@
 """Steers inputs through one module: to its sites, to the edges of their compares, then through the rest."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,9 @@ from gpuval.harness.inputs.solve import Attempt, Budget, Solver, State
 from gpuval.harness.inputs.values import MORE_STYLES, InputGenerator, Style
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
-from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO
+from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO, sides_of
 from gpuval.instrument.relations import COMPARES
-from gpuval.instrument.tracer import Trace
+from gpuval.instrument.trace import Trace
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Block, Instruction
 
@@ -33,9 +33,17 @@ class Steering:
     """Its generators yield candidates. The caller screens each, and calls `learn` for those that it keeps."""
 
     def __init__(
-        self, definedness: DefinednessCheck, values: InputGenerator, budget: Budget, anchors: Sequence[Sequence[int]]
+        self,
+        definedness: DefinednessCheck,
+        values: InputGenerator,
+        budget: Budget,
+        anchors: Sequence[Sequence[int]],
+        ran_elsewhere: Set[int | None],
     ) -> None:
-        """`anchors` has, for each site, the origins of instructions any of which counts as the site."""
+        """`anchors` has, for each site, the origins of instructions any of which counts as the site.
+
+        A site with an origin in `ran_elsewhere` need not be reached here.
+        """
         self.definedness, self.values, self.budget = definedness, values, budget
         self.tracer = tracer = definedness.tracer
         self.flow, self.ctx = tracer.flow, tracer.flow.ctx
@@ -43,6 +51,7 @@ class Steering:
         self._sites = [
             bits for site in anchors if (bits := sorted({tracer.bit_at[at] for at in site if at in tracer.bit_at}))
         ]
+        self._ran_elsewhere = {tracer.bit_at[at] for at in ran_elsewhere if at in tracer.bit_at}
         self._site_bits = sorted({bit for bits in self._sites for bit in bits})
         self._corpus: list[tuple[State, Array, bool]] = []  # with what it ran, and whether a site was among that
         self._ran = np.zeros(tracer.probes.bits, np.bool_)
@@ -67,13 +76,16 @@ class Steering:
 
     @property
     def reached_all(self) -> bool:
-        return all(self._ran[bits].any() for bits in self._sites)
+        return all(map(self._reached, self._sites))
+
+    def _reached(self, site: list[int]) -> bool:
+        return bool(self._ran[site].any()) or not self._ran_elsewhere.isdisjoint(site)
 
     def to_sites(self, edges: bool = True) -> Iterator[State]:
         self._tried_edges.clear()
         for bits in self._sites:
             for bit in bits:
-                if not self._ran[bits].any():
+                if not self._reached(bits):
                     yield from self._reach(bit, self._ran, _SITE_RUNS)
                     yield from self._remix(bit) if self._ran[bit] and edges else ()
         for compare in self.tracer.probes.watches if edges else ():
@@ -90,6 +102,14 @@ class Steering:
                 self._trace(state)  # charges the compile
                 yield state
                 yield from self._remix(bit, 1, state)
+
+    def to_extremes(self) -> Iterator[State]:
+        """At the sites: each label of a switch, both sides of `min`, `max` and `clamp`, and wrap-around."""
+        switches = [i for i in self.flow.code if i.opcode == Op.Switch and i.origin in self._anchors]
+        for at in (*switches, *self.tracer.aimed_at):
+            width = self.ctx.types.scalar(self.ctx.type_of(sides_of(at)[0]).id).width
+            for key, goal in enumerate(goals.extremes(at, width)):
+                yield from filter(None, [self._aim(goal, key, _OTHER_RUNS)])
 
     def elsewhere(self) -> Iterator[State]:
         ran = self._ran_with_site if self._ran_with_site.any() else self._ran

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField, columns
+from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.formats import DEPTH
 from gpuval.harness.stages.fragment import background
 from gpuval.instrument.flow import Flow
@@ -23,7 +23,7 @@ _MAX_DISTINCT = 1 << 16
 
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
 Integers = Literal["few", "small", "count", "any"]
-Spice = Literal["", "zeros", "edges", "tiny", "constants"]
+Spice = Literal["", "zeros", "edges", "tiny", "constants", "wraps"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,10 @@ MORE_STYLES = (
     Style("signed", "count"),
     Style("mixed", "any", "zeros"),
 )
+# A kernel sums over many values, so one NaN or infinity would hide a fault in all the rest.
+SHAPED_STYLES = (Style("signed", "few"), Style("mixed", "small", "zeros"), Style("wide", "small"))
+WRAPPING = Style("signed", "any", "wraps")
+_WRAPS = (0x7F, 0x80, 0xFF, 0x100, 0x7FFF, 0x8000, 0xFFFF, 0x10000, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, -1)
 SPECIALISED_STYLES = (
     Style("unit", "few", "zeros", True),
     Style("mixed", "small", "constants", True),
@@ -83,8 +87,7 @@ class InputGenerator:
 
     def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float) -> None:
         self.builder, self.dice, self.finite, self.epsilon = builder, Dice(seed), finite, epsilon or DEFAULT_EPSILON
-        pinned = {(column.memory, column.field) for column, _ in builder.pinned}
-        self.free = [column for column in columns(builder.memories) if (column.memory, column.field) not in pinned]
+        self.free = builder.free
         self.float_constants, self.integer_constants = _constants(builder)
         self._pools: dict[tuple[str, str], Array] = {}
         blank = {m.name: background(m) if m.role == "target" else m.default or bytes(m.size) for m in builder.memories}
@@ -103,6 +106,11 @@ class InputGenerator:
                     target = column.view(changed.get(name) or changed.setdefault(name, bytearray(start[name])))
                     _repeat(self._fill(_shortened(column), target.dtype, style), target)
                     del target
+                    # Bits that are random as integers would be wild in a view that takes them for floats.
+                    for view in _float_views(column):
+                        target = view.view(changed[name])
+                        _repeat(self._fill(_shortened(view), target.dtype, style), target)
+                        del target
         return start | {name: bytes(changed.pop(name)) for name in list(changed)}
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
@@ -111,7 +119,7 @@ class InputGenerator:
             column
             for place, members in flow.sources(ids)
             for column in self.free
-            if column.memory.place == place and column.field.members[: len(members)] == members
+            if column.memory.place == place and (column.memory.views or column.field.members[: len(members)] == members)
         ]
         return sorted(dict.fromkeys(found), key=lambda column: column.memory.role == "spec")
 
@@ -191,6 +199,10 @@ class InputGenerator:
 
     def _float_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
         limits = np.finfo(dtype)
+        if spice == "wraps":  # as numbers to convert, and in the low bits of a number near 1
+            narrow = np.array(_WRAPS[:8], np.uint64).astype(f"<u{dtype.itemsize}") & (1 << limits.nmant) - 1
+            numbers = np.array([n for n in _WRAPS if abs(n) <= limits.max], np.float64).astype(dtype)
+            return np.concatenate([(np.ones(1, dtype).view(narrow.dtype) | narrow).view(dtype), numbers])
         sizes = {
             "zeros": [0.0, 0.0, 0.0, 1.0],
             "edges": [0.0, 0.0, 1.0, np.inf, np.nan, np.nan, limits.max],
@@ -208,8 +220,17 @@ class InputGenerator:
     def _integer_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
         top = 1 << (8 * dtype.itemsize - 1)
         near = [constant + step for constant in self.integer_constants for step in (-1, 0, 0, 1)]
-        numbers = {"edges": [0, 0, 1, -1, top - 1, top], "constants": [0, *near]}.get(spice, [0, 0, 1])
+        numbers = {"edges": [0, 0, 1, -1, top - 1, top], "constants": [0, *near], "wraps": [*_WRAPS]}.get(
+            spice, [0, 0, 1]
+        )
         return np.array([number % 2**64 for number in numbers], np.uint64).astype(dtype)
+
+
+def _float_views(column: InputField) -> list[InputField]:
+    memory = column.memory
+    if any(field.dtype[1] == "f" for field in memory.fields) or column.field != memory.fields[-1]:
+        return []
+    return [InputField(memory, field) for field in memory.views if field.dtype[1] == "f"]
 
 
 def _shortened(column: InputField) -> InputField:

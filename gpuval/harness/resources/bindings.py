@@ -1,7 +1,8 @@
 """Gives each descriptor of an interface a resource, and each resource a ResourceBlock."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from math import prod
 from typing import cast
 
@@ -22,6 +23,7 @@ MAX_RESOURCE_BYTES = 256 << 20
 MAX_DESCRIPTORS = 4096
 LAYERS = 4
 
+Alias = tuple[Layout, Resource]  # one of the variables at a binding
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
 
 
@@ -35,6 +37,8 @@ class Defaults:
     linear: bool
     mips: bool
     compared: frozenset[Place]  # images and samplers used in a depth compare
+    reach: Mapping[Place, int] = field(default_factory=dict)  # the bytes that the shader needs of each buffer
+    uneven: int = 0  # from 1 on, picks a way to give each runtime array another length
 
 
 @dataclass
@@ -50,11 +54,11 @@ class Bindings:
     lengths: dict[Place, int] = field(default_factory=dict)  # of the runtime array in each buffer
     _pointed: dict[tuple[Layout, int], str] = field(default_factory=dict)
 
-    def add(self, aliases: Sequence[tuple[Layout, Resource]]) -> None:
+    def add(self, aliases: Sequence[Alias]) -> None:
         """Takes all the variables that share one binding, as HLSL's textures and samplers do."""
         kinds = {resource.kind for _, resource in aliases}
         layout, resource = max(aliases, key=lambda alias: (alias[1].kind != "sampler", _size(*alias)))
-        kind = resource.kind
+        kind, others = resource.kind, [alias for alias in aliases if alias[1] is not resource]
         if len(kinds) > 1 and kinds <= {"sampler", "sampled_image", "combined_image_sampler"}:
             kind = "combined_image_sampler"
         elif len(kinds) > 1:
@@ -64,12 +68,12 @@ class Bindings:
         if kind in ("acceleration_structure", "unknown_resource"):
             raise UnsupportedError(f"gpuval cannot make the {kind.replace('_', ' ')} {resource.name}")
         if kind == "push_constant":
-            self.push = self._buffer(layout, resource, resource.name).resource
+            self.push = self._buffer(layout, resource, resource.name, others).resource
             return
         count = max(descriptor_count(alias) for _, alias in aliases)
         if count > MAX_DESCRIPTORS:
             raise UnsupportedError(f"{resource.name} has {count:,} descriptors; the limit is {MAX_DESCRIPTORS:,}")
-        make = self._buffer if kind in ("storage_buffer", "uniform_buffer") else self._image
+        make = partial(self._buffer, others=others) if kind in ("storage_buffer", "uniform_buffer") else self._image
         distinct = count if kind.startswith("storage") else min(count, RUNTIME_DESCRIPTORS)
         labels = [resource.name if resource.count is None else f"{resource.name}[{at}]" for at in range(distinct)]
         if kind == "sampler":
@@ -98,34 +102,37 @@ class Bindings:
             name += "'"
         return name
 
-    def _buffer(self, layout: Layout, resource: Resource, label: str) -> Descriptor:
-        ctx, name, place = layout.ctx, self.unique(label), resource_place(resource)
-        # The members of a block with no instance name stand alone in the shader.
-        bare = not ctx.name(resource.variable) and ctx.member_name(resource.type, 0) and resource.count is None
-        prefix = "" if bare else name
-        self.lengths[place] = length = self._length(layout, resource.type, prefix, name)
+    def _buffer(self, layout: Layout, resource: Resource, label: str, others: Sequence[Alias] = ()) -> Descriptor:
+        name, place = self.unique(label), resource_place(resource)
+        main = _View(layout, resource, name)
+        views = [_View(*other, printable(other[1].name) + label.removeprefix(resource.name)) for other in others]
+        self.lengths[place] = length = self._length(main, views, place)
+        fields = main.fields(length)
+        size = _size_of(fields)
+        seen = [each for view in views for each in view.fields(view.length_in(size)) if each.end <= size]
+        open_ended = {each.path for view in (main, *views) for each in view.open_ended}
         role: Role = "storage" if resource.kind == "storage_buffer" else "uniform"
-        self._block(layout, name, role, place, layout.fields(resource.type, prefix, length))
+        memory = ResourceBlock(
+            *(name, role, place, fields, size, role == "storage"),
+            views=tuple(each for each in seen if each not in fields),
+            open_ended=tuple(each for each in (*fields, *seen) if each.path in open_ended),
+        )
+        self._block(layout, memory)
         return Descriptor(name)
 
-    def _length(self, layout: Layout, type_id: int, prefix: str, name: str) -> int:
-        if name in self.pins.sizes:
-            return self.pins.sizes[name][0]
-        fields = layout.fields(type_id, prefix, 1)
-        for one, two in zip(fields, layout.fields(type_id, prefix, 2), strict=True):
-            if one.shape != two.shape:
-                if one.name in self.pins.sizes:
-                    return self.pins.sizes[one.name][0]
-                value = self.pins.values.get(one.name, self.pins.values.get(name) if len(fields) == 1 else None)
-                if value is not None and value.ndim and value.shape != one.shape[1:]:
-                    return max(1, value.size // prod(one.shape))
-        return self.defaults.length
+    def _length(self, main: "_View", views: Sequence["_View"], place: Place) -> int:
+        for view in (main, *views) if main.open_ended else ():
+            if length := view.pinned_length(self.pins):
+                return length if view is main else main.length_for(_size_of(view.fields(length)))
+        defaults, number = self.defaults, len(self.lengths)
+        if place in defaults.reach and main.open_ended:
+            return main.length_for(defaults.reach[place]) + (2 * number + defaults.uneven) % 7
+        gap = (0, 5 + 2 * number, -5 - 2 * number, min(-1, 2 * number - 15))[defaults.uneven % 4]
+        return max(1, defaults.length + gap)
 
-    def _block(self, layout: Layout, name: str, role: Role, place: Place, fields: tuple[Field, ...]) -> None:
-        # A runtime array's length is the buffer's size over its stride, so the last element must be whole.
-        ends = [_array_end(field, fields) for field in fields[-1:] if field.array_axes]
-        size = -(-max([4, *ends, *(field.end for field in fields)]) // 4) * 4
-        self.remember(ResourceBlock(name, role, place, fields, size, output=role == "storage"), Buffer(b""))
+    def _block(self, layout: Layout, memory: ResourceBlock) -> None:
+        name, fields = memory.name, memory.fields
+        self.remember(memory, Buffer(b""))
         addresses = [
             (offset, self._pointee(layout, field))
             for field in fields
@@ -152,7 +159,7 @@ class Bindings:
                 )
                 for f in fields
             )
-        self._block(layout, name, "storage", POINTED, fields)
+        self._block(layout, ResourceBlock(name, "storage", POINTED, fields, _size_of(fields), output=True))
         del self._pointed[key]
         return name
 
@@ -173,7 +180,8 @@ class Bindings:
             raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
         grid = self._grid(name, dim, bool(arrayed))
         texels = texel_field(name, format, grid)
-        memory = ResourceBlock(name, "image", place, (texels,), texels.end, resource.kind.startswith("storage"), format)
+        output = resource.kind.startswith("storage")
+        memory = ResourceBlock(name, "image", place, (texels,), texels.end, output, format, open_ended=(texels,))
         if dim == Dim.Buffer:
             self.remember(memory, Buffer(b""))
             return Descriptor(name, format=format)
@@ -205,6 +213,52 @@ class Bindings:
         if compare:
             self.templates[name] = Sampler(compare="LESS_OR_EQUAL")
         return name
+
+
+@dataclass(frozen=True)
+class _View:
+    """One variable's view of a buffer."""
+
+    layout: Layout
+    resource: Resource
+    name: str
+
+    def fields(self, length: int) -> tuple[Field, ...]:
+        ctx, resource = self.layout.ctx, self.resource
+        # The members of a block with no instance name stand alone in the shader.
+        bare = not ctx.name(resource.variable) and ctx.member_name(resource.type, 0) and resource.count is None
+        return self.layout.fields(resource.type, "" if bare else self.name, length)
+
+    @cached_property
+    def open_ended(self) -> list[Field]:
+        """The fields of its runtime array, with one element."""
+        return [one for one, two in zip(self.fields(1), self.fields(2), strict=True) if one.shape != two.shape]
+
+    def length_in(self, size: int) -> int:
+        """The elements that fit in so many bytes."""
+        first = min(self.open_ended, key=lambda each: each.offset, default=None)
+        return max(1, (size - first.offset) // first.strides[0]) if first else 1
+
+    def length_for(self, size: int) -> int:
+        """The elements that cover so many bytes."""
+        return self.length_in(size + self.open_ended[0].strides[0] - 1)
+
+    def pinned_length(self, pins: Pins) -> int | None:
+        if self.name in pins.sizes:
+            return pins.sizes[self.name][0]
+        for one in self.open_ended:
+            if one.name in pins.sizes:
+                return pins.sizes[one.name][0]
+            value = pins.values.get(one.name, pins.values.get(self.name) if len(self.fields(1)) == 1 else None)
+            if value is not None and value.ndim and value.shape != one.shape[1:]:
+                return max(1, value.size // prod(one.shape))
+        return None
+
+
+def _size_of(fields: tuple[Field, ...]) -> int:
+    """A runtime array's length is the buffer's size over its stride, so the last element must be whole."""
+    ends = [_array_end(field, fields) for field in fields[-1:] if field.array_axes]
+    return -(-max([4, *ends, *(field.end for field in fields)]) // 4) * 4
 
 
 def descriptor_count(resource: Resource) -> int:

@@ -26,6 +26,9 @@ class ResourceBlock:
     output: bool = False
     format: str = ""  # of an image
     default: bytes = b""  # of a specialisation constant
+    aliases: tuple[str, ...] = ()  # its other names
+    views: tuple[Field, ...] = ()  # the same bytes, as other variables at its binding see them
+    open_ended: tuple[Field, ...] = ()  # of all those fields, the ones whose extent the shader leaves open
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +66,7 @@ def columns(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
     for memory in memories:
         if memory.role != "target":
             yield from (InputField(memory, field) for field in memory.fields if field.kind != "pointer")
+
+
+def views(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
+    return (InputField(memory, field) for memory in memories for field in memory.views if field.kind != "pointer")

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuval.base.errors import InputError
 from gpuval.compare.arrays import Array
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, views
 from gpuval.harness.resources.formats import texel
 
 
@@ -27,6 +27,8 @@ class Pins:
     filter: str | None = None  # "nearest" or "linear"
     vertex: bytes | None = None  # a vertex shader to use instead of the generated one
     vertices: int = 3
+    spec: Mapping[int, int] = field(default_factory=dict)  # by id: the constants that size arrays or the workgroup
+    point: int = 0  # its place in a case's sweep
 
 
 NO_PINS = Pins()
@@ -40,19 +42,27 @@ def unknown_name(name: str, what: str, choices: Iterable[str]) -> InputError:
 
 def names(column: InputField) -> tuple[str, ...]:
     """A block with one member answers to its own name too."""
-    return (column.field.name, column.memory.name) if len(column.memory.fields) == 1 else (column.field.name,)
+    memory, own = column.memory, (column.field.name,)
+    return (*own, memory.name, *memory.aliases) if memory.fields == (column.field,) else own
 
 
 def resolve(pins: Pins, memories: Sequence[ResourceBlock]) -> list[tuple[InputField, Array]]:
     """Each pinned value with the member that it names, in that member's shape and type."""
-    by_name = {name: column for column in columns(memories) for name in names(column)}
-    sized = [*by_name, *(memory.name for memory in memories if memory.role != "target")]
+    by_name = {name: column for column in (*views(memories), *columns(memories)) for name in names(column)}
+    sized = [name for name, column in by_name.items() if column.field in column.memory.open_ended]
+    sized += [name for memory in memories if memory.open_ended for name in (memory.name, *memory.aliases)]
+    if fixed := [name for name in pins.sizes if name not in sized and name in (*by_name, *(m.name for m in memories))]:
+        raise InputError(f"{fixed[0]!r} is no runtime array and no image, so it takes no size")
     images = [memory.name for memory in memories if memory.format]
     for what, given, known in (("input", pins.values, by_name), ("buffer or image", pins.sizes, sized)):
         if stray := [name for name in given if name not in known]:
             raise unknown_name(stray[0], what, known)
     if stray := [name for name in pins.formats if name not in images]:
         raise unknown_name(stray[0], "image", images)
+    first: dict[InputField, str] = {}
+    for name in pins.values:
+        if first.setdefault(by_name[name], name) != name:
+            raise InputError(f"{first[by_name[name]]!r} and {name!r} are the same input")
     return [(by_name[name], fit(name, value, by_name[name])) for name, value in pins.values.items()]
 
 

@@ -1,5 +1,7 @@
 """How many invocations a shader gets."""
 
+from math import prod
+
 from gpuval.instrument.flow import Flow
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op
@@ -12,6 +14,7 @@ _POSITIONS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.FragCoord
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
 _LARGE_GROUP = 256
+_MANY_LANES = 4096
 
 
 def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
@@ -27,12 +30,26 @@ def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
     return groups[0], groups[1], groups[2]
 
 
+def ample_groups(flow: Flow) -> tuple[int, int, int]:
+    """At least three along each axis that the shader may tell apart, and another number of invocations along each."""
+    local, axes = flow.interface.local_size, _axes(flow, generous=True)
+    fewest = (4, 3, 5) if prod(local) * 4 ** len(axes) <= _MANY_LANES else (3, 3, 3)
+    least = (130, 1, 1) if axes == {0} else (19, 11, 1) if len(axes) == 2 else (9, 7, 5)
+    x, y, z = (max(fewest[at], -(-least[at] // local[at])) if at in axes else 1 for at in range(3))
+    return x + (x * local[0] == y * local[1] and x > 1), y, z
+
+
+def tells_groups_apart(flow: Flow) -> bool:
+    return bool(_axes(flow))
+
+
 def branches_on_position(flow: Flow) -> bool:
     conditions = [i.args[0] for i in flow.code if i.opcode in (Op.BranchConditional, Op.Switch)]
     return any(place[0] == "builtin" and place[1] in _POSITIONS for place, _ in flow.sources(conditions))
 
 
-def _axes(flow: Flow) -> set[int]:
+def _axes(flow: Flow, generous: bool = False) -> set[int]:
+    """Where an id is used whole, it guesses, or with `generous` takes all three."""
     ctx, builtins = flow.ctx, flow.interface.builtins
     ids = [builtins[which] for which in (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId) if which in builtins]
     images = any("image" in resource.kind for resource in flow.interface.resources)
@@ -46,5 +63,5 @@ def _axes(flow: Flow) -> set[int]:
             elif taker.opcode == Op.VectorShuffle:
                 axes.update(component % 3 for component in taker.args[2:])
             elif ctx.function_of(taker):
-                axes.update((0, 1) if images else (0,))
+                axes.update((0, 1, 2) if generous else (0, 1) if images else (0,))
     return axes

@@ -1,7 +1,7 @@
 """What an entry point takes and gives: its resources, stage variables and specialisation constants."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
@@ -79,6 +79,7 @@ class Interface:
     spec: tuple[SpecConstant, ...]
     local_size: tuple[int, int, int]
     idle_inputs: tuple[StageVariable, ...]  # listed but unused; the stage before must write them all the same
+    local_size_ids: tuple[int, ...] = ()  # the constants that give it, if any do
 
     def lines(self) -> Iterator[str]:
         size = f", workgroup {'x'.join(map(str, self.local_size))}" if self.entry.stage == "compute" else ""
@@ -121,7 +122,9 @@ def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = No
     inputs, outputs = (tuple(sorted(found, key=lambda v: (v.location, v.component))) for found in stage.values())
     size_ids, local_size = _local_size(layout, entry)
     spec_constants, idle = _spec_constants(ctx, size_ids), tuple(_idle_inputs(ctx, entry, used))
-    return Interface(entry, tuple(resources), inputs, outputs, builtins, spec_constants, local_size, idle)
+    return Interface(
+        entry, tuple(resources), inputs, outputs, builtins, spec_constants, local_size, idle, tuple(size_ids)
+    )
 
 
 def _idle_inputs(ctx: Context, entry: EntryPoint, used: set[int]) -> Iterator[StageVariable]:
@@ -206,4 +209,5 @@ def _spec_constants(ctx: Context, size_ids: list[int]) -> tuple[SpecConstant, ..
             bits = sum(word << 32 * at for at, word in enumerate(i.args)) + (i.opcode == Op.SpecConstantTrue)
             name = ctx.name(i.id) or f"constant{spec_id[0]}"
             constants.append(SpecConstant(name, i.id, spec_id[0], i.type, bits, i.id in structural))
-    return tuple(constants)
+    sizing = {constant.spec_id for constant in constants if constant.structural}
+    return tuple(replace(constant, structural=constant.spec_id in sizing) for constant in constants)

@@ -1,0 +1,31 @@
+"""Takes the hint to unroll off loops for which lavapipe would need minutes and gigabytes to follow it."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from gpuval.spirv.analysis.loops import Loops
+from gpuval.spirv.analysis.trips import TripCounts
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import read_module, write_module
+
+MAX_UNROLLED_TRIPS = 128
+_UNROLL = 1  # of LoopControl
+
+
+@lru_cache(maxsize=4)
+def without_long_unrolls(binary: bytes) -> tuple[bytes, int]:
+    """The module, and how many hints it lost. Only a loop with a second way out is that costly: its copies nest."""
+    words = np.frombuffer(binary, "<u4")
+    if not ((words[:-3] == 4 << 16 | Op.LoopMerge) & (words[3:] == _UNROLL)).any():
+        return binary, 0
+    ctx, lost = Context(read_module(binary)), 0
+    for function in (function for function in ctx.module.functions if function.blocks):
+        if not ctx.analysis(Loops, function).by_header:
+            continue
+        for header, trips in ctx.analysis(TripCounts, function).by_header.items():
+            merge = ctx.cfg(function).blocks[header].merge
+            if merge and merge.args[2:] == [_UNROLL] and trips.count > MAX_UNROLLED_TRIPS and not trips.exact:
+                merge.args[2], lost = 0, lost + 1
+    return write_module(ctx.module, big_endian=False) if lost else binary, lost

@@ -1,0 +1,1 @@
+"""Finds dispatches, buffer lengths and integer inputs that fit together, for a compute kernel."""

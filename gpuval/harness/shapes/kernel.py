@@ -1,0 +1,110 @@
+"""The shapes of one kernel, as the explorer takes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.harness.inputs.values import InputGenerator, Style
+from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.pins import Pins
+from gpuval.harness.shapes.roles import Roles
+from gpuval.harness.shapes.search import ShapeSearch
+from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
+from gpuval.instrument.definedness import Run, TraceFailedError
+from gpuval.instrument.entry import EntryVersion
+from gpuval.instrument.launch import Inputs
+
+_SMALL_KERNEL = 250  # instructions
+_COMPILED_INSTRUCTIONS = 16_000  # to spend on other values of specialisation constants
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedInputs:
+    """Makes the inputs for one shape: its integers, and data in any style."""
+
+    number: int  # tells its data from that of other shapes
+    options: DispatchOptions
+    _shape: Shape
+    _trials: ShapeTrials
+    _roles: Roles
+
+    def held(self, values: InputGenerator) -> frozenset[InputField]:
+        return _among(values, [each.column for each in self._roles.parameters])
+
+    def make(self, values: InputGenerator, style: Style) -> Inputs:
+        """Integers that are indices stay as small as they were on the probe, and other arrays take all their bits."""
+        indices = _among(values, self._roles.index_data)
+        data = [c for c in values.free if c not in indices and c.field.array_axes and c.field.dtype[1] != "f"]
+        inputs = values.make(replace(style, integers="any"), values.make(style), data)
+        inputs = values.make(Style(style.floats, "few"), inputs, [c for c in values.free if c in indices])
+        return self._trials.given(self._shape, inputs)
+
+
+def _among(values: InputGenerator, columns: list[InputField]) -> frozenset[InputField]:
+    """The same members, in another shape's resources."""
+    wanted = {(column.memory.name, column.field.members) for column in columns}
+    return frozenset(column for column in values.free if (column.memory.name, column.field.members) in wanted)
+
+
+class Kernel:
+    """A compute entry point, with its sizes fixed. A kernel that the probe cannot run has no shapes."""
+
+    def __init__(self, version: EntryVersion, pins: Pins, run: Run, seed: int) -> None:
+        self._version, self._run, self._seed = version, run, seed
+        self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
+        self._roles = Roles(version.flow, self._builder.free)
+        self._numbers, self._specialisations = count(1), set[tuple[int, ...]]()
+
+    @property
+    def has_extents(self) -> bool:
+        return self._roles.has_extents
+
+    @property
+    def is_small(self) -> bool:
+        return self._version.flow.size <= _SMALL_KERNEL
+
+    @property
+    def most(self) -> tuple[int, int]:
+        """In any shape, fitting or not: the writers in one workgroup, and the workgroups that wrote."""
+        return (self._search.trials.most_writers, self._search.trials.most_groups) if self._search else (0, 0)
+
+    @cached_property
+    def _search(self) -> ShapeSearch | None:
+        with suppress(UnsupportedError, TraceFailedError):
+            search = ShapeSearch(ShapeTrials(self._builder, self._roles, self._run), self._seed)
+            return search if search.best else None
+        return None
+
+    def _shaped(self, tried: TriedShape | None) -> ShapedInputs | None:
+        """None also where its specialisation constants would cost a compile too many."""
+        if not (tried and self._search):
+            return None
+        values = zip(self._roles.parameters, tried.shape.values, strict=True)
+        spec = tuple(value for each, value in values if each.spec_id is not None)
+        allowed = max(3, _COMPILED_INSTRUCTIONS // self._version.flow.size)
+        if spec not in self._specialisations and len(self._specialisations) >= allowed:
+            return None
+        self._specialisations.add(spec)
+        trials = self._search.trials
+        return ShapedInputs(next(self._numbers), trials.options(tried), tried.shape, trials, self._roles)
+
+    def best(self) -> ShapedInputs | None:
+        return self._shaped(self._search.best) if self._search else None
+
+    def others(self) -> Iterator[ShapedInputs]:
+        """Those that reach the sites come first."""
+        assert self._search
+        bit_at = self._search.trials.probe.bit_at
+        sites = (sum({1 << bit_at[at] for at in site if at in bit_at}) for site in self._version.anchors)
+        with suppress(UnsupportedError, TraceFailedError):
+            others = self._search.others(list(filter(None, dict.fromkeys(sites))))
+            yield from filter(None, map(self._shaped, others))
+
+    def large(self) -> ShapedInputs | None:
+        with suppress(UnsupportedError, TraceFailedError):
+            return self._shaped(self._search.large()) if self._search else None
+        return None

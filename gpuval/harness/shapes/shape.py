@@ -1,0 +1,140 @@
+"""A shape, and trying one on the probe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
+from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.resources.pins import Pins
+from gpuval.harness.shapes.roles import Parameter, Roles
+from gpuval.instrument.definedness import Run, TraceFailedError
+from gpuval.instrument.entry import validated
+from gpuval.instrument.launch import CONTROL, Inputs
+from gpuval.instrument.shape_probe import ShapeProbe, ShapeReading
+from gpuval.spirv.enums import Op
+from gpuval.spirv.reflect.places import POINTED
+
+Groups = tuple[int, int, int]
+_ENOUGH_WRITES = 12  # as a power of two
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A dispatch, and a value for each parameter."""
+
+    groups: Groups
+    values: tuple[int, ...]
+    uneven: int = 1  # picks the sizes of images, and of arrays whose length the kernel asks for
+
+    def changed(self, values: Mapping[int, int]) -> "Shape":
+        """By the places of the parameters."""
+        return replace(self, values=tuple(values.get(at, old) for at, old in enumerate(self.values)))
+
+    def along(self, axis: int, groups: int) -> "Shape":
+        x, y, z = (groups if at == axis else old for at, old in enumerate(self.groups))
+        return replace(self, groups=(x, y, z))
+
+
+@dataclass(frozen=True, eq=False)
+class TriedShape:
+    """A shape, with what the kernel did in it."""
+
+    shape: Shape
+    reading: ShapeReading
+    lanes: int
+
+    @cached_property
+    def spans(self) -> list[int]:
+        """Along each axis, how many workgroups wrote."""
+        groups = self.shape.groups
+        wrote = np.resize(self.reading.writers, prod(groups)).reshape(groups[::-1]) > 0
+        return [int(wrote.any(axis=others).sum()) for others in ((0, 1), (0, 2), (1, 2))]
+
+    @cached_property
+    def merit(self) -> int:
+        """Counts coverage, adds for filling the dispatch and ending inside a workgroup, and takes off for size."""
+        reading = self.reading
+        writers = reading.writers[reading.writers > 0]
+        if not len(writers):
+            return reading.bits.bit_count() // 2
+        filled = 3 * sum(min(span, 3) for span in self.spans) + min(reading.writes.bit_length(), _ENOUGH_WRITES)
+        filled += 2 * int(writers.max()).bit_length() + 2 * bool(writers.min() < writers.max())
+        costly = 4 * (reading.writes >> _ENOUGH_WRITES + 3).bit_length() + (self.work >> 19).bit_length()
+        return (reading.bits.bit_count() + filled - costly) // (1 + bool(reading.sloppy))
+
+    @property
+    def work(self) -> int:
+        return self.lanes + self.reading.iterations + self.reading.writes
+
+
+class ShapeTrials:
+    """Runs the probe of one kernel, and counts the cost."""
+
+    def __init__(self, builder: JobBuilder, roles: Roles, run: Run) -> None:
+        flow, self.parameters, self._run = builder.flow, roles.parameters, run
+        self.flow, self.pins = flow, builder.pins
+        self.spent = 0.0  # in runs of a small kernel
+        self.most_writers = self.most_groups = 0  # in one workgroup, and that wrote: in any shape, fitting or not
+        spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
+        self.probe = validated(ShapeProbe(flow, builder, spec_ids))
+        measured = {place for i in flow.code if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
+        self._fixed = {POINTED, *measured, *_sized_by_user(builder)}
+        self._launches: dict[tuple[Groups, int], tuple[JobBuilder, Inputs]] = {}
+        self._tried: dict[Shape, TriedShape] = {}
+
+    def of(self, shape: Shape, races: bool = False) -> TriedShape:
+        """With `races`, it also logs the accesses to outputs, which takes a run more."""
+        if shape not in self._tried:
+            self._tried[shape] = self._try(shape, logging=False)
+            self._latest = shape
+        if races and not self._tried[shape].reading.log and self._tried[shape].reading.writes:
+            if self._latest != shape:
+                self._try(shape, logging=False)
+            self._tried[shape] = self._try(shape, logging=True)
+        return self._tried[shape]
+
+    def _try(self, shape: Shape, logging: bool) -> TriedShape:
+        if (key := (shape.groups, shape.uneven)) not in self._launches:
+            builder = JobBuilder(self.flow, self.pins, DispatchOptions(groups=shape.groups, uneven=shape.uneven))
+            builder.outputs = []
+            self._launches[key] = builder, InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
+        builder, inputs = self._launches[key]
+        spec = {each.spec_id: value for each, value in self._valued(shape) if each.spec_id is not None}
+        control = self.probe.control(builder, spec, self._fixed, logging)
+        outputs = self._run([builder.job(self.probe.binary, self.given(shape, inputs, spec=False), control)])
+        if isinstance(outputs, str):
+            raise TraceFailedError(outputs)
+        tried = TriedShape(shape, reading := self.probe.read(outputs[0].data[CONTROL]), builder.lanes)
+        self.spent, self._latest = self.spent + 1 + tried.work / 50_000 + logging * reading.writes / 5_000, shape
+        if prod(shape.groups) <= len(reading.writers) and not reading.stuck:
+            self.most_writers = max(self.most_writers, int(reading.writers.max()))
+            self.most_groups = max(self.most_groups, int(np.count_nonzero(reading.writers)))
+        return tried
+
+    def _valued(self, shape: Shape) -> list[tuple[Parameter, int]]:
+        return list(zip(self.parameters, shape.values, strict=True))
+
+    def given(self, shape: Shape, inputs: Inputs, spec: bool = True) -> Inputs:
+        """These inputs with the shape's values in them."""
+        changed: dict[str, bytearray] = {}
+        for each, value in self._valued(shape):
+            if spec or each.spec_id is None:
+                name = each.column.memory.name
+                target = each.column.view(changed.setdefault(name, bytearray(inputs[name])))
+                target[...] = np.array(value).astype(target.dtype)
+        return inputs | {name: bytes(data) for name, data in changed.items()}
+
+    def options(self, tried: TriedShape) -> DispatchOptions:
+        reach = tuple((place, size) for place, size in tried.reading.reach.items() if place not in self._fixed)
+        return DispatchOptions(groups=tried.shape.groups, uneven=tried.shape.uneven, reach=reach)
+
+
+def _sized_by_user(builder: JobBuilder) -> set[tuple[str, int, int]]:
+    pins: Pins = builder.pins
+    given = {column.memory for column, value in builder.pinned if value.ndim and column.field.array_axes}
+    names = {memory: {memory.name, *(field.name for field in memory.open_ended)} for memory in builder.memories}
+    return {memory.place for memory in builder.memories if memory in given or not names[memory].isdisjoint(pins.sizes)}

@@ -1,0 +1,122 @@
+"""Finds races in a log of accesses, and reads of workgroup memory that nothing has written.
+
+A race seldom shows by running twice: a software driver takes the invocations in the same order each time.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from gpuval.compare.arrays import Array, Mask
+from gpuval.instrument.accesses import ATOMIC_READ, ENTRY_WORDS, ORDERED_ATOMIC, READ, WRITE, AccessLog, LogRoom
+from gpuval.instrument.faults import Fault
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedAccesses:
+    """What one log holds after a run."""
+
+    log: AccessLog
+    entries: Array  # by invocation, in the order that it made them
+
+    @classmethod
+    def read(cls, log: AccessLog, room: LogRoom, words: Array) -> "LoggedAccesses":
+        return cls(log, words[room.start : room.end].reshape(room.lanes, room.depth, ENTRY_WORDS))
+
+    @cached_property
+    def _table(self) -> Array:
+        return np.array([(a.space, a.kind, a.reads, a.span) for a in self.log.accesses], np.int64).reshape(-1, 4)
+
+    @cached_property
+    def _rows(self) -> tuple[Array, Array, Array, Array]:
+        """For each scalar accessed: the access's number, the barriers passed, the invocation and the address."""
+        lane, depth = np.nonzero(self.entries[..., 0])
+        tag, address = self.entries[lane, depth].astype(np.int64).T
+        number, epoch = (tag & 0xFFFF) - 1, tag >> 16
+        if self.log.of_workgroup:
+            # Past the barrier before which an invocation's log filled up, its writes would be missed.
+            last = self.entries[:, -1:, 0].reshape(-1, self._group_size)
+            known = epoch <= np.where(last, last >> 16, 0xFFFF).min(axis=1, initial=0xFFFF)[lane // self._group_size]
+            order = np.flatnonzero(known)[np.argsort(epoch[known], kind="stable")]
+            number, epoch, lane, address = number[order], epoch[order], lane[order], address[order]
+        spans = self._table[number, 3]
+        whole = max(int(np.gcd.reduce(spans, initial=0)), 1)
+        spans, address = (spans, address) if (address % whole).any() else (spans // whole, address // whole)
+        if (spans == 1).all():
+            return number, epoch, lane, address
+        within = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
+        return (
+            np.repeat(number, spans),
+            np.repeat(epoch, spans),
+            np.repeat(lane, spans),
+            np.repeat(address, spans) + within,
+        )
+
+    @property
+    def _group_size(self) -> int:
+        return prod(self.log.flow.interface.local_size)
+
+    @cached_property
+    def _writes(self) -> Mask:
+        kind = self._table[self._rows[0], 1]
+        return np.asarray((kind != READ) & (kind != ATOMIC_READ))
+
+    @cached_property
+    def _cells(self) -> Array:
+        number, _, lane, address = self._rows
+        return _ranks(self._table[number, 0] << 56 | lane // self._group_size * self.log.of_workgroup << 33 | address)
+
+    @cached_property
+    def _clashes(self) -> tuple[Mask, Mask]:
+        """The writes that race, and those whose order among atomics matters."""
+        (number, epoch, lane, _), cell = self._rows, self._cells
+        kind, racing, ordered = self._table[number, 1], np.zeros_like(self._writes), np.zeros_like(self._writes)
+        if not len(cell) or cell.max() == len(cell) - 1:
+            return racing, ordered
+        # Two accesses are ordered by one invocation making both, or by a barrier of their workgroup between them.
+        tests = [(_ranks(cell << 16 | epoch) if epoch.any() else cell, lane)]
+        tests += [(cell, lane // self._group_size)] * bool(epoch.any() and not self.log.of_workgroup)
+        for key, who in tests:
+            clash = _varies(key, who) & (_varies(key, kind) | _any(key, (kind == WRITE) | (kind == ORDERED_ATOMIC)))
+            racing |= (clash & _any(key, kind <= WRITE))[key] & self._writes
+            ordered |= clash[key] & self._writes
+        return racing, ordered
+
+    @property
+    def racing_writes(self) -> int:
+        return int(self._clashes[0].sum())
+
+    def fault(self) -> Fault | None:
+        number, (racing, ordered) = self._rows[0], self._clashes
+        if racing.any():
+            return self._fault("race", "invocations race on the write", number[racing][0])
+        if self.log.of_workgroup:
+            first = np.unique(self._cells, return_index=True)[1]
+            if (unset := number[first][self._table[number[first], 2] == 1]).size:
+                return self._fault("unset", "workgroup memory is read before it is written", unset[0])
+        if ordered.any():
+            return self._fault("order", "the order of invocations decides the atomic", number[ordered][0])
+        return None
+
+    def _fault(self, kind: Literal["race", "unset", "order"], what: str, access: int) -> Fault:
+        at, flow = self.log.accesses[access].instruction, self.log.flow
+        return Fault(kind, f"{what} at {flow.where(at)}", location=flow.ctx.location(at))
+
+
+def _ranks(keys: Array) -> Array:
+    return np.unique(keys, return_inverse=True)[1].astype(np.int64)
+
+
+def _varies(key: Array, values: Array) -> Array:
+    """For each key, whether its rows hold more than one value."""
+    sample = np.zeros(key.max() + 1, np.int64)
+    sample[key] = values
+    return np.asarray(np.bincount(key, values != sample[key]) > 0)
+
+
+def _any(key: Array, holds: Array) -> Array:
+    """For each key, whether this holds in some row."""
+    return np.asarray(np.bincount(key, holds) > 0)

@@ -1,0 +1,187 @@
+"""A copy of a kernel that only works out its indices, and tells whether a shape fits it.
+
+It stores no float, so the driver drops most of the arithmetic, and it is quick both to compile and to run.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.compare.arrays import Array
+from gpuval.instrument.accesses import BUFFERS, AccessLog
+from gpuval.instrument.arithmetic import ArithmeticCoverage
+from gpuval.instrument.barriers import Barriers
+from gpuval.instrument.constants import RuntimeConstants
+from gpuval.instrument.copies import InstrumentedCopy, Renamed
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.guards import Guards
+from gpuval.instrument.launch import Launch, RuntimeArray
+from gpuval.instrument.probes import Probes
+from gpuval.instrument.races import LoggedAccesses
+from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.spirv.enums import Glsl, Op, StorageClass
+from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.reflect.places import Place
+
+MAX_REACH = 4 << 20  # bytes; an index beyond them is taken for wild
+_LOOP_BUDGET = 20_000
+_ROWS = 256  # one for each workgroup; further ones share them
+_DIVISIONS = (Op.UDiv, Op.SDiv, Op.UMod, Op.SMod, Op.SRem)
+
+
+class _MeasuringGuards(Guards):
+    """Also keeps the highest index into each runtime array."""
+
+    reach: dict[RuntimeArray, int]
+
+    def _check_open_end(self, original: Instruction, copy: Instruction, at: int, array: RuntimeArray) -> int:
+        emit, outside = self.emit, super()._check_open_end(original, copy, at, array)
+        if array not in self.reach:
+            self.reach[array] = emit.counter()
+        index = emit.to_uint(copy.args[at], self.flow.ctx.type_of(original.args[at]).id)
+        highest = emit.glsl(Glsl.UMax, emit.uint, emit(Op.Load, emit.uint, self.reach[array]), index)
+        emit(Op.Store, 0, self.reach[array], highest)
+        return outside
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeReading:
+    """What one run of the probe showed."""
+
+    bits: int  # of coverage
+    reach: Mapping[Place, int]  # in bytes
+    writes: int
+    writers: Array  # by workgroup: the invocations that wrote an output
+    iterations: int
+    stuck: int  # invocations that wrote out of bounds, overran an array of fixed length, or did not end
+    sloppy: int  # invocations that read before the start of a buffer, or divided by zero
+    log: LoggedAccesses | None
+
+    @cached_property
+    def racing(self) -> int:
+        return self.log.racing_writes if self.log else 0
+
+
+class ShapeProbe(InstrumentedCopy):
+    """The copy, for any dispatch and any values of the given specialisation constants."""
+
+    guards: _MeasuringGuards
+
+    def __init__(self, flow: Flow, launch: Launch, spec_ids: Collection[int]) -> None:
+        super().__init__(flow, launch)
+        emit = self._emit
+        self.probes = Probes(emit, flow, {}, steering=False)
+        self.guards = _MeasuringGuards(emit, flow, launch, UndefinedValues(emit, flow))
+        self.guards.reach, self.guards.loop_budget = {}, _LOOP_BUDGET
+        self._barriers = Barriers(emit, flow)
+        self.logs = [AccessLog(emit, flow, self._barriers.passed, of_workgroup=False)]
+        self._coverage, self._constants = (
+            ArithmeticCoverage(emit, flow, self.probes),
+            RuntimeConstants(emit, flow, spec_ids),
+        )
+        self._writes, self._by_zero = emit.counter(), emit.counter()
+        self._output_writes, self._depth = set(flow.output_writes), 1
+        self._shares_integers = any(self._is_shared(i) and not self._moves_floats(i) for i in flow.effects if i.args)
+        self._instrument_all()
+        self._reach_words = {array: self.probes.add_word(counter) for array, counter in self.guards.reach.items()}
+        self._count_word = self.probes.add_word(self.logs[0].count)
+        self._sums = [self.probes.add_word() for _ in range(5)]
+        self._lay_out(len(spec_ids))
+        self.binary = self._finish()
+
+    def _is_shared(self, access: Instruction) -> bool:
+        return self.flow.ctx.type_of(access.args[0]).storage == StorageClass.Workgroup
+
+    def _moves_floats(self, i: Instruction) -> bool:
+        types = self.flow.ctx.types
+        if i.opcode not in (Op.Load, Op.Store):
+            return i.opcode == Op.ImageWrite
+        return types.scalar(self.flow.ctx.type_of(i.args[0]).element).opcode == Op.TypeFloat
+
+    def _begin_function(self, function: Function, renamed: Renamed) -> None:
+        self._constants.begin_function(function, renamed)
+
+    def _begin_block(self, block: Block) -> None:
+        self._coverage.begin_block(block)
+
+    def _instruction(self, original: Instruction, copy: Instruction, block: Block, renamed: Renamed) -> None:
+        emit, opcode, ctx = self._emit, original.opcode, self.flow.ctx
+        if OP_CLASSES[opcode] in ("Non-Uniform", "Image", "Barrier", "Atomic"):  # some operands must stay constants
+            for at in copy.id_positions:
+                copy.args[at] = original.args[at] if self._is_constant(original.args[at], opcode) else copy.args[at]
+        if original is block.merge and block.terminator.opcode == Op.Switch:
+            selector = block.terminator.args[0]
+            self._coverage.before_switch(block.terminator, renamed.get(selector, selector))
+        self.guards.before(original, copy)
+        self._barriers.visit(original)
+        self.logs[0].visit(original)
+        if original in self._output_writes:
+            emit.update(self._writes, Op.IAdd, emit.word(1))
+        if opcode in _DIVISIONS and ctx.types[original.type].width == 32 and not ctx.constants.get(original.args[1]):
+            emit.update(
+                self._by_zero, Op.BitwiseOr, emit.choose(emit(Op.IEqual, emit.bool, copy.args[1], emit.word(0)), 1)
+            )
+        if opcode == Op.Load and self._is_shared(original) and self._moves_floats(original):
+            emit(Op.CopyObject, original.type, emit.ctx.constants.null(original.type), result=original.id)
+        elif not self._is_dropped(original):
+            emit.code.append(copy)
+            self.guards.note_overrun(original)
+            self._coverage.after(original, copy.args)
+
+    def _is_constant(self, id: int, user: int) -> bool:
+        return OP_CLASSES[user] != "Atomic" and self.flow.ctx.definition(id).name.startswith("OpSpecConstant")
+
+    def _is_dropped(self, i: Instruction) -> bool:
+        if i.opcode == Op.ControlBarrier:
+            return not self._shares_integers
+        if i.opcode == Op.Store and self._moves_floats(i):
+            return self.flow.ctx.type_of(i.args[0]).storage in (*BUFFERS, StorageClass.Workgroup)
+        return i.opcode == Op.ImageWrite
+
+    def _finish(self) -> bytes:
+        emit, wrapper, words = self._emit, self._wrapper, self.probes.words
+        self._begin_main()
+        for at, counter in enumerate(self._constants.words.values()):
+            emit(Op.Store, 0, counter, wrapper.control.load(at))
+        wrapper.call(self.flow.interface.entry.function)
+
+        def load(*counters: int) -> int:
+            first, *rest = (emit(Op.Load, emit.uint, counter) for counter in counters)
+            return emit(Op.BitwiseOr, emit.uint, first, *rest) if rest else first
+
+        def any_of(*counters: int) -> int:
+            return emit.glsl(Glsl.UMin, emit.uint, load(*counters), emit.word(1))
+
+        guards = self.guards
+        counted = load(self._writes), any_of(self._writes), load(guards.iterations), any_of(guards.tripped)
+        sums = dict(zip(self._sums, (*counted, any_of(guards.overran, self._by_zero)), strict=True))
+        row = emit(Op.UMod, emit.uint, wrapper.group(), emit.word(_ROWS))
+        base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
+        for at, word in enumerate(words):
+            merge = Op.AtomicIAdd if at in sums else Op.AtomicOr if at in self.probes.bit_words else Op.AtomicUMax
+            emit.atomic(merge, wrapper.control.at(self._records_word + at, base), sums.get(at) or load(word))
+        return wrapper.finish()
+
+    def control(self, launch: Launch, spec: Mapping[int, int], fixed: Collection[Place], logging: bool) -> bytes:
+        """Only the buffers in `fixed` are held to their length. Robust access makes it safe to go beyond the others."""
+        asked = np.array([spec[spec_id] % 2**32 for spec_id in self._constants.words], "<u4").tobytes()
+        limits = [launch.length_of(a) if a.place in fixed else MAX_REACH // a.stride for a in self.guards.limits]
+        return self._control(asked, limits, self._rooms(launch, _ROWS, [self._depth * logging]))
+
+    def read(self, control: bytes) -> ShapeReading:
+        words = np.frombuffer(control, "<u4")
+        records, (room,) = self._parts(words, _ROWS)
+        most = records.max(axis=0).tolist()
+        self._depth = 1 << max(most[self._count_word] - 1, 0).bit_length()  # for a next run that logs
+        reach: dict[Place, int] = {}
+        for array, word in self._reach_words.items():
+            reach[array.place] = max(reach.get(array.place, 0), array.offset + (most[word] + 1) * array.stride)
+        bits = np.bitwise_or.reduce(records[:, self.probes.bit_words], axis=0).astype("<u4")
+        writes, _, iterations, stuck, sloppy = records[:, self._sums].sum(axis=0).tolist()
+        return ShapeReading(
+            *(int.from_bytes(bits.tobytes(), "little"), reach, writes, records[:, self._sums[1]].astype(np.int64)),
+            *(iterations, stuck, sloppy, LoggedAccesses.read(self.logs[0], room, words) if room.lanes else None),
+        )
