@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuval.base.errors import GpuvalError, InputError
-from gpuval.cases.case import Case, Random, Source, check_keys, named_values
+from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case, typed
 from gpuval.checking.entry_points import pairs_of
@@ -39,12 +39,12 @@ class RunOptions(TypedDict, total=False):
 
     passes: str | Sequence[str]
     entry: str
-    dispatch: int | Sequence[int]
+    dispatch: int | str | Sequence[int | str]
     framebuffer: Sequence[int]
     vertex: Shader
     vertices: int
     filter: Literal["nearest", "linear"]
-    sizes: Mapping[str, int | Sequence[int]]
+    sizes: Mapping[str, int | str | Sequence[int | str]]
     formats: Mapping[str, str]
 
 
@@ -158,9 +158,9 @@ def _source(shader: Shader) -> Source:
     return shader if isinstance(shader, bytes) else Path(shader)
 
 
-def _counts(key: str, value: Any) -> tuple[int, ...]:
-    counts: tuple[int, ...] = typed(key, np.atleast_1d(value).tolist(), tuple[int, ...])
-    return counts
+def _counts(key: str, value: Any) -> Counts:
+    many = np.atleast_1d(np.asarray(value, object)).tolist()
+    return counts_of(key, typed(key, [np.asarray(each).tolist() for each in many], tuple[int | str, ...]))
 
 
 def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> Case:

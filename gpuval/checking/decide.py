@@ -100,6 +100,8 @@ def nothing_written(ledger: Ledger) -> Iterator[Doubt]:
         if runs and not any(each.wrote for each in runs):
             if any(each.all_undefined for each in runs):
                 yield Doubt(DoubtKind.UNDEFINED, "all that the original writes depends on undefined values")
+            elif (fault := _commonest_fault(ledger)) and any(each.writers for each in ledger.all(Extent)):
+                yield Doubt(DoubtKind.UNDEFINED, f"on every input that writes, {fault.text}")
             else:
                 yield Doubt(DoubtKind.UNWRITTEN, "the shader wrote nothing")
 

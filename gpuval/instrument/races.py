@@ -89,14 +89,18 @@ class LoggedAccesses:
     def racing_writes(self) -> int:
         return int(self._clashes[0].sum())
 
+    @cached_property
+    def unset_reads(self) -> Array:
+        """The number of the first access to each cell of workgroup memory, where that reads it."""
+        first = self._rows[0][np.unique(self._cells, return_index=True)[1] if self.log.of_workgroup else slice(0)]
+        return np.asarray(first[self._table[first, 2] == 1])
+
     def fault(self) -> Fault | None:
         number, (racing, ordered) = self._rows[0], self._clashes
         if racing.any():
             return self._fault("race", "invocations race on the write", number[racing][0])
-        if self.log.of_workgroup:
-            first = np.unique(self._cells, return_index=True)[1]
-            if (unset := number[first][self._table[number[first], 2] == 1]).size:
-                return self._fault("unset", "workgroup memory is read before it is written", unset[0])
+        if self.unset_reads.size:
+            return self._fault("unset", "workgroup memory is read before it is written", self.unset_reads[0])
         if ordered.any():
             return self._fault("order", "the order of invocations decides the atomic", number[ordered][0])
         return None

@@ -3,7 +3,7 @@
 It stores no float, so the driver drops most of the arithmetic, and it is quick both to compile and to run.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,12 +57,13 @@ class ShapeReading:
     writers: Array  # by workgroup: the invocations that wrote an output
     iterations: int
     stuck: int  # invocations that wrote out of bounds, overran an array of fixed length, or did not end
-    sloppy: int  # invocations that read before the start of a buffer, or divided by zero
-    log: LoggedAccesses | None
+    sloppy: int  # divisions by zero, and invocations that read before the start of a buffer
+    logs: Sequence[LoggedAccesses]  # of a run that logged: that of buffers first
 
     @cached_property
     def racing(self) -> int:
-        return self.log.racing_writes if self.log else 0
+        """The writes that race, and the reads of workgroup memory that nothing wrote."""
+        return sum(log.racing_writes + len(log.unset_reads) for log in self.logs)
 
 
 class ShapeProbe(InstrumentedCopy):
@@ -70,24 +71,27 @@ class ShapeProbe(InstrumentedCopy):
 
     guards: _MeasuringGuards
 
-    def __init__(self, flow: Flow, launch: Launch, spec_ids: Collection[int]) -> None:
+    def __init__(self, flow: Flow, launch: Launch, spec_ids: Collection[int], workgroup_memory: bool) -> None:
+        """`workgroup_memory` has it log those accesses too, which keeps a kernel's inner loops alive."""
         super().__init__(flow, launch)
         emit = self._emit
         self.probes = Probes(emit, flow, {}, steering=False)
         self.guards = _MeasuringGuards(emit, flow, launch, UndefinedValues(emit, flow))
         self.guards.reach, self.guards.loop_budget = {}, _LOOP_BUDGET
         self._barriers = Barriers(emit, flow)
-        self.logs = [AccessLog(emit, flow, self._barriers.passed, of_workgroup=False)]
+        self.logs = [
+            AccessLog(emit, flow, self._barriers.passed, each) for each in (False, True)[: 1 + workgroup_memory]
+        ]
         self._coverage, self._constants = (
             ArithmeticCoverage(emit, flow, self.probes),
             RuntimeConstants(emit, flow, spec_ids),
         )
         self._writes, self._by_zero = emit.counter(), emit.counter()
-        self._output_writes, self._depth = set(flow.output_writes), 1
+        self._output_writes, self._depths = set(flow.output_writes), [1] * len(self.logs)
         self._shares_integers = any(self._is_shared(i) and not self._moves_floats(i) for i in flow.effects if i.args)
         self._instrument_all()
         self._reach_words = {array: self.probes.add_word(counter) for array, counter in self.guards.reach.items()}
-        self._count_word = self.probes.add_word(self.logs[0].count)
+        self._count_words = [self.probes.add_word(log.count) for log in self.logs]
         self._sums = [self.probes.add_word() for _ in range(5)]
         self._lay_out(len(spec_ids))
         self.binary = self._finish()
@@ -117,13 +121,12 @@ class ShapeProbe(InstrumentedCopy):
             self._coverage.before_switch(block.terminator, renamed.get(selector, selector))
         self.guards.before(original, copy)
         self._barriers.visit(original)
-        self.logs[0].visit(original)
+        for log in self.logs:
+            log.visit(original)
         if original in self._output_writes:
             emit.update(self._writes, Op.IAdd, emit.word(1))
         if opcode in _DIVISIONS and ctx.types[original.type].width == 32 and not ctx.constants.get(original.args[1]):
-            emit.update(
-                self._by_zero, Op.BitwiseOr, emit.choose(emit(Op.IEqual, emit.bool, copy.args[1], emit.word(0)), 1)
-            )
+            emit.update(self._by_zero, Op.IAdd, emit.choose(emit(Op.IEqual, emit.bool, copy.args[1], emit.word(0)), 1))
         if opcode == Op.Load and self._is_shared(original) and self._moves_floats(original):
             emit(Op.CopyObject, original.type, emit.ctx.constants.null(original.type), result=original.id)
         elif not self._is_dropped(original):
@@ -148,16 +151,16 @@ class ShapeProbe(InstrumentedCopy):
             emit(Op.Store, 0, counter, wrapper.control.load(at))
         wrapper.call(self.flow.interface.entry.function)
 
-        def load(*counters: int) -> int:
-            first, *rest = (emit(Op.Load, emit.uint, counter) for counter in counters)
-            return emit(Op.BitwiseOr, emit.uint, first, *rest) if rest else first
+        def load(counter: int) -> int:
+            return emit(Op.Load, emit.uint, counter)
 
-        def any_of(*counters: int) -> int:
-            return emit.glsl(Glsl.UMin, emit.uint, load(*counters), emit.word(1))
+        def any_of(counter: int) -> int:
+            return emit.glsl(Glsl.UMin, emit.uint, load(counter), emit.word(1))
 
         guards = self.guards
         counted = load(self._writes), any_of(self._writes), load(guards.iterations), any_of(guards.tripped)
-        sums = dict(zip(self._sums, (*counted, any_of(guards.overran, self._by_zero)), strict=True))
+        sloppy = emit(Op.IAdd, emit.uint, any_of(guards.overran), load(self._by_zero))
+        sums = dict(zip(self._sums, (*counted, sloppy), strict=True))
         row = emit(Op.UMod, emit.uint, wrapper.group(), emit.word(_ROWS))
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
         for at, word in enumerate(words):
@@ -169,19 +172,20 @@ class ShapeProbe(InstrumentedCopy):
         """Only the buffers in `fixed` are held to their length. Robust access makes it safe to go beyond the others."""
         asked = np.array([spec[spec_id] % 2**32 for spec_id in self._constants.words], "<u4").tobytes()
         limits = [launch.length_of(a) if a.place in fixed else MAX_REACH // a.stride for a in self.guards.limits]
-        return self._control(asked, limits, self._rooms(launch, _ROWS, [self._depth * logging]))
+        return self._control(asked, limits, self._rooms(launch, _ROWS, [depth * logging for depth in self._depths]))
 
     def read(self, control: bytes) -> ShapeReading:
         words = np.frombuffer(control, "<u4")
-        records, (room,) = self._parts(words, _ROWS)
+        records, rooms = self._parts(words, _ROWS)
         most = records.max(axis=0).tolist()
-        self._depth = 1 << max(most[self._count_word] - 1, 0).bit_length()  # for a next run that logs
+        self._depths = [1 << most[word].bit_length() for word in self._count_words]  # for a next run that logs
         reach: dict[Place, int] = {}
         for array, word in self._reach_words.items():
             reach[array.place] = max(reach.get(array.place, 0), array.offset + (most[word] + 1) * array.stride)
         bits = np.bitwise_or.reduce(records[:, self.probes.bit_words], axis=0).astype("<u4")
         writes, _, iterations, stuck, sloppy = records[:, self._sums].sum(axis=0).tolist()
+        logs = [LoggedAccesses.read(log, room, words) for log, room in zip(self.logs, rooms, strict=True) if room.lanes]
         return ShapeReading(
             *(int.from_bytes(bits.tobytes(), "little"), reach, writes, records[:, self._sums[1]].astype(np.int64)),
-            *(iterations, stuck, sloppy, LoggedAccesses.read(self.logs[0], room, words) if room.lanes else None),
+            *(iterations, stuck, sloppy, logs),
         )

@@ -66,6 +66,8 @@ class Explorer:
     def _of_kernel(self, versions: Versions) -> Iterator[ScreenedInput]:
         kernel, shaped = self._kernel(versions), False
         if kernel.has_extents or len(self._pins) > 1:
+            if versions.original.flow.has_workgroup_memory and self._races_within_groups(versions, kernel):
+                kernel = self._kernel(versions, workgroup_memory=True)
             for found in self._shaped(versions, kernel, steered=True):
                 shaped |= not found.screening.fault
                 yield found
@@ -78,22 +80,35 @@ class Explorer:
             if self._sites_compute_integers and (large := kernel.large()):
                 yield from self._round_of(versions, large, 1)
 
-    def _kernel(self, versions: Versions) -> Kernel:
-        return Kernel(versions.original, versions.pins, self.progress.run, self.progress.search.seed)
+    def _kernel(self, versions: Versions, workgroup_memory: bool = False) -> Kernel:
+        return Kernel(versions.original, versions.pins, self.progress.run, self.progress.search.seed, workgroup_memory)
+
+    def _races_within_groups(self, versions: Versions, kernel: Kernel) -> bool:
+        with suppress(UnsupportedError):
+            if (best := kernel.best()) and (fault := Round(self.progress, versions, best.options, best).first.fault):
+                self.progress.dropped[fault] += 1
+                self._note_most(kernel)
+                return fault.kind in ("race", "unset")
+        return False
 
     def _shaped(self, versions: Versions, kernel: Kernel, steered: bool) -> Iterator[ScreenedInput]:
         if not (best := kernel.best()):
             return
         yield from self._round_of(versions, best, len(SHAPED_STYLES) if steered else 1)
         progress = self.progress
-        progress.most_writers, progress.most_groups = map(
-            max, kernel.most, (progress.most_writers, progress.most_groups)
-        )
+        self._note_most(kernel)
         for other in islice(kernel.others(), _MAX_SHAPES * self._changed // len(self._pins[:8])):
             yield from self._round_of(versions, other, 1)
         if steered and progress.steers:
             with suppress(UnsupportedError):
                 yield from self._accounted(round_ := Round(progress, versions, best.options, best), round_.trials())
+
+    def _note_most(self, kernel: Kernel) -> None:
+        progress, (writers, groups) = self.progress, kernel.most
+        progress.most_writers, progress.most_groups = (
+            max(progress.most_writers, writers),
+            max(progress.most_groups, groups),
+        )
 
     def _round_of(self, versions: Versions, shaped: ShapedInputs, styles: int) -> Iterator[ScreenedInput]:
         with suppress(UnsupportedError):  # too large for the device that steers

@@ -1,6 +1,10 @@
 """Mends a shape in which invocations race or go out of bounds."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import takewhile
+
+import numpy as np
 
 from gpuval.harness.shapes.roles import Role
 from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
@@ -9,7 +13,7 @@ from gpuval.spirv.reflect.places import Place
 MAX_WORK = 3_000_000  # invocations, loop iterations and writes, together
 MAX_BYTES = 3 << 20  # of all buffers
 _MAX_READ_STRIDE = 4096
-_ROUNDS = 8
+_ROUNDS = 10
 
 
 class Fitting:
@@ -50,7 +54,7 @@ class Fitting:
             return None
         if found := self.fits(shape) or self._restrided(shape):
             return found
-        free = not self.trials.pins.groups
+        free = not self.trials.pins.groups and self.trials.runs_left > 0
         fewer = (shape.along(axis, 1) for axis in range(3) if free and self.trials.of(shape).spans[axis] > 1)
         options = (self.fits(each) or self._restrided(each) for each in fewer)
         return max(filter(None, options), key=lambda each: each.merit, default=None)
@@ -61,18 +65,29 @@ class Fitting:
         places = self._parameters[at].places & reach.keys()
         return max((reach[place] // self._element[place] for place in places & written or places), default=1)
 
-    def _with_write_strides(self, shape: Shape, coarse: bool = False) -> Shape:
+    def _with_write_strides(self, shape: Shape, measured: bool = False) -> Shape:
         """Each steps over all that those before it reach, so that no two positions share an element."""
         result = shape.changed(dict.fromkeys(self.write_strides, 0))
         for at in self.write_strides:
-            granule = self._parameters[at].granule
-            least = (self._span(result, at) + 1 + at % 3) * (granule if coarse else 1)
-            result = result.changed({at: _like(shape.values[at], least, granule)})
+            least = (self._measured(result, at) if measured else self._span(result, at)) + 1 + at % 3
+            result = result.changed({at: _like(shape.values[at], least, self._parameters[at].granule)})
         return result
 
+    def _measured(self, shape: Shape, at: int) -> int:
+        """For a stride in other units than elements: by how far the writes move when it grows from 0."""
+        step = self._parameters[at].granule
+        logs = [self.trials.of(each, races=True).reading.logs for each in (shape, shape.changed({at: step}))]
+        if not all(logs) or logs[0][0].entries.shape != logs[1][0].entries.shape:
+            return 1
+        before, after = (each[0].entries.astype(np.int64) for each in logs)
+        moved = (after[..., 1] - before[..., 1]) * (after[..., 0] == before[..., 0])
+        if not (moved > 0).any():
+            return 1
+        alike = before[np.isin(before[..., 0], before[moved > 0][:, 0])][:, 1]
+        return step * int(np.ptp(alike) // moved[moved > 0].min() + 1)
+
     def _restrided(self, shape: Shape) -> TriedShape | None:
-        coarse = any(self._parameters[at].granule > 1 for at in self.write_strides)
-        tries = (self._with_write_strides(shape, each) for each in (False, True)[: bool(self.write_strides) + coarse])
+        tries = (self._with_write_strides(shape, measured) for measured in (False, True) if self.write_strides)
         return next(filter(None, map(self.fits, tries)), None)
 
     def with_read_strides(self, tried: TriedShape) -> TriedShape:
@@ -93,28 +108,37 @@ class Fitting:
         """From far off: changes one thing at a time, whichever does the most good."""
         best = self.mended(shape)
         for _ in range(_ROUNDS):
-            if best and not best.reading.sloppy:
+            if (best and not best.reading.sloppy) or self.trials.runs_left < 0:
                 break
-            least = min(self._moves(shape), key=self._flaws, default=shape)
-            if self._flaws(least) >= self._flaws(shape):
+            # Races take the most runs to count, so they are left until all else is mended.
+            races = not any(self._flaws(shape, False))
+            least = min(
+                takewhile(lambda _: self.trials.runs_left > 0, self._moves(shape)),
+                key=partial(self._flaws, races=races),
+                default=shape,
+            )
+            if self._flaws(least, races) >= self._flaws(shape, races):
                 break
             shape = least
             best = max(filter(None, (best, self.mended(shape))), key=lambda each: each.merit, default=None)
         return best
 
-    def _flaws(self, shape: Shape) -> tuple[bool, float, float, float]:
+    def _flaws(self, shape: Shape, races: bool) -> tuple[bool, float, float, float]:
         tried = self.trials.of(shape)
         reading = tried.reading
         if not self._sound(shape):
             return not reading.writes, 1 + reading.stuck / tried.lanes, 1, 1
-        racing = self.trials.of(self._with_write_strides(shape), races=True).reading.racing if not reading.sloppy else 0
+        strided = (self._with_write_strides(shape, measured) for measured in (False, True) if races)
+        racing = min(
+            (self.trials.of(each, races=True).reading.racing for each in strided if self._sound(each)), default=0
+        )
         return not reading.writes, 0, reading.sloppy / tried.lanes, racing / max(reading.writes, 1)
 
     def _moves(self, shape: Shape) -> Iterator[Shape]:
         yield from (shape.along(axis, 1) for axis in range(3) if shape.groups[axis] > 1 and not self.trials.pins.groups)
         for at in (at for at in self._movable if at not in self.write_strides):
             each, now = self._parameters[at], shape.values[at]
-            values = (1, 8 * now + 3) if each.is_extent else (0, 1)
+            values = (1, 8 * now + 3) if each.is_extent else {0: None, 1: None, **each.constants}
             yield from (shape.changed({at: value}) for value in values if value != now)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
@@ -38,9 +38,14 @@ class ShapedInputs:
     def make(self, values: InputGenerator, style: Style) -> Inputs:
         """Integers that are indices stay as small as they were on the probe, and other arrays take all their bits."""
         indices = _among(values, self._roles.index_data)
-        data = [c for c in values.free if c not in indices and c.field.array_axes and c.field.dtype[1] != "f"]
-        inputs = values.make(replace(style, integers="any"), values.make(style), data)
-        inputs = values.make(Style(style.floats, "few"), inputs, [c for c in values.free if c in indices])
+        integers = [c for c in values.free if c.field.array_axes and c.field.dtype[1] != "f"]
+        inputs = values.make(Style("unit", "any"), values.make(style), [c for c in integers if c not in indices])
+        # A negative scale or exponent often leaves all outputs undefined.
+        scales = [c for c in values.free if c.memory.role == "uniform" and not style.spice]
+        inputs = values.make(Style("unit", "few"), inputs, [c for c in values.free if c in indices or c in scales])
+        # The default of a float is mostly 0, which hides what it scales. Each other value costs a compile.
+        for column in (c for c in values.free if c.memory.role == "spec" and c.field.dtype[1] == "f"):
+            inputs = column.set(inputs, 0.375 + column.memory.place[1] % 8 / 16)
         return self._trials.given(self._shape, inputs)
 
 
@@ -53,7 +58,9 @@ def _among(values: InputGenerator, columns: list[InputField]) -> frozenset[Input
 class Kernel:
     """A compute entry point, with its sizes fixed. A kernel that the probe cannot run has no shapes."""
 
-    def __init__(self, version: EntryVersion, pins: Pins, run: Run, seed: int) -> None:
+    def __init__(self, version: EntryVersion, pins: Pins, run: Run, seed: int, workgroup_memory: bool) -> None:
+        """With `workgroup_memory`, a shape must also be free of races there, which is slower to tell."""
+        self._workgroup_memory = workgroup_memory
         self._version, self._run, self._seed = version, run, seed
         self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
         self._roles = Roles(version.flow, self._builder.free)
@@ -75,7 +82,7 @@ class Kernel:
     @cached_property
     def _search(self) -> ShapeSearch | None:
         with suppress(UnsupportedError, TraceFailedError):
-            search = ShapeSearch(ShapeTrials(self._builder, self._roles, self._run), self._seed)
+            search = ShapeSearch(ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory), self._seed)
             return search if search.best else None
         return None
 

@@ -91,8 +91,14 @@ class Roles:
         found = [each for group in by_source.values() for each in group if each.roles]
         self.parameters = sorted(found, key=lambda each: -1 if each.spec_id is None else each.spec_id)[:MAX_PARAMETERS]
         self._pair_replacements()
-        deciding = {place for place, _ in flow.sources([*indices, *flow.loop_conditions])}
-        self.index_data = [c for c in free if c.memory.place in deciding and c.field.dtype[1] != "f"]
+        deciding = set(flow.sources([*indices, *flow.loop_conditions]))
+        arrays = {place for place, _ in deciding}
+        self.index_data = [
+            column
+            for column in free
+            if (column.memory.place, column.field.members) in deciding
+            or (column.memory.place in arrays and column.memory.role != "uniform" and column.field.dtype[1] != "f")
+        ]
 
     @property
     def has_extents(self) -> bool:

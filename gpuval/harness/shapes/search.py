@@ -3,23 +3,24 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, product
+from itertools import chain, count, islice, product
 from math import prod
 
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.shapes.fitting import Fitting
 from gpuval.harness.shapes.roles import Parameter, Role
-from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
+from gpuval.harness.shapes.shape import Groups, Shape, ShapeTrials, TriedShape
 from gpuval.harness.stages.extent import ample_groups
 
 _SMALL = (3, 5, 2, 7, 4, 6)
 _RUNGS = (1, 2, 3, 5, 9, 19, 37, 75, 150, 299, 599, 1201, 2411, 4817, 9643, 19301, 38603, 77213, 154417)
+_FIRST_RUNGS = 150
 _LARGEST_DIVISOR = 40
 _WIDE_SHIFT = 13  # leaves nothing of any position
 _TILES = (4, 8, 16, 32, 64, 256)
 _MANY_LANES = 1 << 16
 _LIGHT_LANE = 12  # loop iterations and writes, for a kernel that is cheap enough to run large
-_FIRST_RUNS, _MORE_RUNS = 2500, 3000  # of the probe
+_FIRST_RUNS, _MORE_RUNS = 4000, 4000  # of the probe
 
 
 class ShapeSearch:
@@ -35,23 +36,49 @@ class ShapeSearch:
         ]
         self._fitting = Fitting(trials, self._movable)
         self._found: dict[Shape, TriedShape] = {}
-        self._limit = _FIRST_RUNS
 
     @cached_property
     def best(self) -> TriedShape | None:
         groups = self.trials.pins.groups or ample_groups(self.trials.flow)
-        start = Shape(groups, tuple(_first_value(each, at) for at, each in enumerate(self._parameters)))
-        if not (tried := self._fitting.repaired(start)):
+        if not (tried := self._start(groups)):
             return None
-        for _ in range(2):
-            tried, before = self._climbed(tried), tried
-            if tried is before:
+        self.trials.runs_left = _FIRST_RUNS
+        # Small steps first, so that one costly extent does not use up the runs.
+        for highest in (_FIRST_RUNGS, _RUNGS[-1], _RUNGS[-1]):
+            before, tried = tried, self._climbed(tried, highest)
+            for axis in (axis for axis in range(3) if tried.shape.groups[axis] < groups[axis]):
+                tried = self._better(tried, [tried.shape.along(axis, groups[axis])])
+            if tried is before and highest > _FIRST_RUNGS:
                 break
-        return self._finished(tried) if tried.reading.writes else None
+        return self._finished(self._made_distinct(tried)) if tried.reading.writes else None
+
+    def _start(self, groups: Groups) -> TriedShape | None:
+        """With small values that all differ. Where those contradict each other, divisors of 1 seldom do."""
+        self.trials.runs_left = _FIRST_RUNS
+        varied = Shape(groups, tuple(_first_value(each, at) for at, each in enumerate(self._parameters)))
+        if (first := self._fitting.mended(varied)) and not first.reading.sloppy:
+            return first
+        divisors = [at for at in self._movable if self._parameters[at].roles & (Role.DIVISOR | Role.FACTOR)]
+        found = first, self._fitting.repaired(varied.changed(dict.fromkeys(divisors, 1)))
+        return max(filter(None, found), key=lambda each: each.merit, default=None)
+
+    def _made_distinct(self, tried: TriedShape) -> TriedShape:
+        """Two extents that are equal can stand in for each other unnoticed."""
+        self.trials.runs_left = max(self.trials.runs_left, _FIRST_RUNS // 4)
+        extents = [at for at in self._movable if self._parameters[at].is_extent]
+        for at in extents:
+            now, taken = tried.shape.values[at], {1, *(tried.shape.values[other] for other in extents if other != at)}
+            unused = (value for value in count(now + 1) if value not in taken)
+            for value in islice(unused, 2) if now in taken and not self._spent else ():
+                shape = tried.shape.changed({at: value})
+                if self.trials.of(shape).merit >= tried.merit and (other := self._fitting.mended(shape)):
+                    tried = other if other.merit >= tried.merit else tried
+                    break
+        return tried
 
     @property
     def _spent(self) -> bool:
-        return self.trials.spent > self._limit
+        return self.trials.runs_left < 0
 
     def _keep(self, tried: TriedShape | None) -> TriedShape | None:
         return tried and self._found.setdefault(tried.shape, tried)
@@ -66,7 +93,7 @@ class ShapeSearch:
             trimmed if trimmed and trimmed.reading.writes >= tried.reading.writes else tried
         )
 
-    def _climbed(self, tried: TriedShape, modes: bool = True) -> TriedShape:
+    def _climbed(self, tried: TriedShape, highest: int, modes: bool = True) -> TriedShape:
         self._keep(tried)
         for at in self._movable:
             each, shape = self._parameters[at], tried.shape
@@ -79,7 +106,7 @@ class ShapeSearch:
                         tried, [tried.shape.changed({at: rest | n << place}) for n in range(1, _WIDE_SHIFT)]
                     )
             elif each.is_extent or (Role.COMPARED in each.roles and at not in self._fitting.write_strides):
-                tried = self._better(tried, self._ladder(shape, at))
+                tried = self._better(tried, self._ladder(shape, at, highest))
                 now = tried.shape.values[at]
                 between = (tried.shape.changed({at: now * n // 8 | 1}) for n in (5, 6, 7, 10, 12, 14) if now > 5)
                 tried = self._better(tried, between) if Role.BOUND in each.roles else tried
@@ -87,10 +114,10 @@ class ShapeSearch:
                 tried = self._better(tried, (shape.changed({at: value}) for value in _modes(each)))
         return tried
 
-    def _ladder(self, shape: Shape, at: int) -> Iterator[Shape]:
+    def _ladder(self, shape: Shape, at: int, highest: int) -> Iterator[Shape]:
         """Ever larger values, until they cost too much or no longer change what the kernel does."""
         each, last, idle, moved = self._parameters[at], None, 0, False
-        for rung in _RUNGS:
+        for rung in (rung for rung in _RUNGS if rung <= highest):
             small_enough = Role.BOUND in each.roles or rung <= _LARGEST_DIVISOR * each.granule
             # A count that is divided by a block's size does nothing for many rungs.
             patience = 2 + (8 if not moved else 6 if each.granule > 4 else 0)
@@ -117,7 +144,7 @@ class ShapeSearch:
     def others(self, wanted: Sequence[int]) -> Iterator[TriedShape]:
         """More shapes, the most telling first. Each of `wanted` holds a site's bits; without any, all code counts."""
         assert self.best
-        self._limit += _MORE_RUNS
+        self.trials.runs_left = _MORE_RUNS
         self._explore_modes(wanted)
         found = [self.best, *(each for each in self._found.values() if each.reading.writes)]
         leaders: list[TriedShape] = []
@@ -154,12 +181,12 @@ class ShapeSearch:
                     continue
                 if tried := self._keep(self._fitting.mended(changed)):
                     if new := {site for site in wanted if site & tried.reading.bits} - sites:
-                        self._climbed(tried, modes=False)
+                        self._climbed(tried, _RUNGS[-1], modes=False)
                     seen, sites = seen | tried.reading.bits, sites | new
                     pending.insert(len(pending) * (not new), tried)
 
     def _varied(self, leaders: Sequence[TriedShape], wanted: Sequence[int]) -> Iterator[TriedShape]:
-        self._limit += _MORE_RUNS // 2
+        self.trials.runs_left = _MORE_RUNS
         seen = {each.shape for each in leaders}
         turns = min(2 + 3 * sum(each.is_extent for each in self._parameters), 16)
         for turn, leader in product(range(turns), leaders):
@@ -240,7 +267,7 @@ def _first_value(each: Parameter, at: int) -> int:
     if each.is_stride and each.spec_id is None:
         return (_SMALL[at % len(_SMALL)] + at // len(_SMALL) * 6) * (each.granule if each.granule > 4 else 1)
     if each.is_extent or each.is_stride:
-        return _SMALL[at % len(_SMALL)] * (min(each.granule, 1024) if Role.DIVISOR not in each.roles else 1)
+        return _SMALL[at % len(_SMALL)]
     if Role.INDEX in each.roles and Role.MODE not in each.roles:
         return 1 + at % 3
     return each.default

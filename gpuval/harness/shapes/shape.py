@@ -74,24 +74,28 @@ class TriedShape:
 class ShapeTrials:
     """Runs the probe of one kernel, and counts the cost."""
 
-    def __init__(self, builder: JobBuilder, roles: Roles, run: Run) -> None:
+    def __init__(self, builder: JobBuilder, roles: Roles, run: Run, workgroup_memory: bool) -> None:
         flow, self.parameters, self._run = builder.flow, roles.parameters, run
-        self.flow, self.pins = flow, builder.pins
-        self.spent = 0.0  # in runs of a small kernel
+        self.flow, self.pins, self._index_data = flow, builder.pins, roles.index_data
+        self.runs_left = 0.0  # counted in runs of a small kernel
         self.most_writers = self.most_groups = 0  # in one workgroup, and that wrote: in any shape, fitting or not
         spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
-        self.probe = validated(ShapeProbe(flow, builder, spec_ids))
+        self.probe = validated(ShapeProbe(flow, builder, spec_ids, workgroup_memory))
         measured = {place for i in flow.code if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
         self._fixed = {POINTED, *measured, *_sized_by_user(builder)}
+        # Floats such as a scale decide indices too. They keep one value, as the probe cannot tell them from data.
+        plain = InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
+        floats = (c for c in roles.index_data if c.field.dtype[1] == "f" and c.memory.role == "uniform")
+        self._index_numbers = [(column, column.get(plain)) for column in floats if not column.field.array_axes]
         self._launches: dict[tuple[Groups, int], tuple[JobBuilder, Inputs]] = {}
+        self._latest: Shape | None = None  # the probe sizes its logs by the last run
         self._tried: dict[Shape, TriedShape] = {}
 
     def of(self, shape: Shape, races: bool = False) -> TriedShape:
         """With `races`, it also logs the accesses to outputs, which takes a run more."""
         if shape not in self._tried:
             self._tried[shape] = self._try(shape, logging=False)
-            self._latest = shape
-        if races and not self._tried[shape].reading.log and self._tried[shape].reading.writes:
+        if races and not self._tried[shape].reading.logs and self._tried[shape].reading.writes:
             if self._latest != shape:
                 self._try(shape, logging=False)
             self._tried[shape] = self._try(shape, logging=True)
@@ -109,7 +113,8 @@ class ShapeTrials:
         if isinstance(outputs, str):
             raise TraceFailedError(outputs)
         tried = TriedShape(shape, reading := self.probe.read(outputs[0].data[CONTROL]), builder.lanes)
-        self.spent, self._latest = self.spent + 1 + tried.work / 50_000 + logging * reading.writes / 5_000, shape
+        self.runs_left -= 1 + tried.work / 50_000 + sum(log.entries.size for log in reading.logs) / 5_000
+        self._latest = shape
         if prod(shape.groups) <= len(reading.writers) and not reading.stuck:
             self.most_writers = max(self.most_writers, int(reading.writers.max()))
             self.most_groups = max(self.most_groups, int(np.count_nonzero(reading.writers)))
@@ -126,10 +131,15 @@ class ShapeTrials:
                 name = each.column.memory.name
                 target = each.column.view(changed.setdefault(name, bytearray(inputs[name])))
                 target[...] = np.array(value).astype(target.dtype)
+        for column, number in self._index_numbers:
+            name = column.memory.name
+            column.view(changed.setdefault(name, bytearray(inputs[name])))[...] = number
         return inputs | {name: bytes(data) for name, data in changed.items()}
 
     def options(self, tried: TriedShape) -> DispatchOptions:
-        reach = tuple((place, size) for place, size in tried.reading.reach.items() if place not in self._fixed)
+        # Where data holds indices, other data may reach further than the probe's did.
+        slack = 1 + any(column.field.array_axes for column in self._index_data)
+        reach = tuple((place, slack * size) for place, size in tried.reading.reach.items() if place not in self._fixed)
         return DispatchOptions(groups=tried.shape.groups, uneven=tried.shape.uneven, reach=reach)
 
 

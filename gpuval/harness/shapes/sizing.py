@@ -10,13 +10,20 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.harness.job_builder import flow_of
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.subgroups import SHUFFLES
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.instrument.relations import COMPARES
+from gpuval.instrument.subgroups import SHUFFLES, is_lane_number
+from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.reflect.layout import Layout
 
 _OPEN_WORKGROUP = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}  # by the axes that the module leaves at 1 for the host to fill
 # What every device takes. A kernel whose defaults need more may have that much.
 _INVOCATIONS, _SHARED_BYTES = 128, 16 << 10
+_WITHIN_GROUP = (
+    BuiltIn.GlobalInvocationId,
+    BuiltIn.LocalInvocationId,
+    BuiltIn.LocalInvocationIndex,
+    BuiltIn.SubgroupId,
+)
 _SUBGROUP = 8  # that of the lavapipe which steers
 
 
@@ -32,7 +39,8 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
     ids = (flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places)
     left_open = [id for id in ids if defaults.get(id) == {1}] if prod(flow.interface.local_size) == 1 else []
     filled = dict(zip(left_open, _OPEN_WORKGROUP.get(len(left_open), ()), strict=True))
-    narrowed = {id: _SUBGROUP for id in _subgroup_sizes(flow) if max(defaults.get(id, [0])) in (32, 64)}
+    sized_for_a_gpu = {each.spec_id for each in flow.interface.spec if each.bits in (32, 64)} - flow.layout.spec.keys()
+    narrowed = {id: _SUBGROUP for id in _subgroup_sizes(flow) if id in sized_for_a_gpu}
     spec = {
         **flow.layout.spec,
         **filled,
@@ -49,13 +57,21 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
 
 
 def _subgroup_sizes(flow: Flow) -> Iterator[int]:
-    """The constants that bound a loop of shuffles. The host is meant to set them to the device's subgroup size."""
+    """The constants that the host is meant to set to the device's subgroup size.
+
+    They bound a loop of shuffles, are compared with a lane's number, or size a workgroup that only lanes tell apart.
+    """
+    builtins, tested = flow.interface.builtins, list[int]()
     for block in filter(None, (flow.ctx.block_of(i) for i in flow.code if i.opcode in SHUFFLES)):
-        tests = [decider.terminator.args[0] for decider in flow.deciders_of(block)]
-        for compare, _ in (
-            found for test in tests if test in flow.loop_conditions for found in flow.deciders(test, True)
-        ):
-            yield from (flow.places[id][1] for id in compare.args if id in flow.places)
+        tests = (decider.terminator.args[0] for decider in flow.deciders_of(block))
+        compares = (found for test in tests if test in flow.loop_conditions for found, _ in flow.deciders(test, True))
+        tested += (id for compare in compares for id in compare.args if id in flow.places)
+    if BuiltIn.SubgroupLocalInvocationId in builtins:
+        for sides in (i.args for i in flow.code if i.opcode in COMPARES):
+            tested += (own for own, other in (sides, sides[::-1]) if is_lane_number(flow, [other]))
+        tested += flow.interface.local_size_ids if builtins.keys().isdisjoint(_WITHIN_GROUP) else ()
+    for sources in (flow.sources([id]) for id in tested):
+        yield from (place[1] for place, _ in sources if place[0] == "spec" and len(sources) == 1)
 
 
 def _bad_arrays(layout: Layout) -> int:
