@@ -16,7 +16,7 @@ from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.reflect.places import POINTED, Place
 
-ENTRY_WORDS = 2  # 1 + the access's number, with the barriers passed above it; and the address
+ENTRY_WORDS = 3  # 1 + the access's number, with the barriers passed above it; the address; a hash of the value stored
 MAX_ENTRIES = 1 << 17
 # The kinds of access. Any other is the opcode of an atomic whose order among its like does not matter.
 READ, WRITE, ATOMIC_READ, ORDERED_ATOMIC = range(4)
@@ -24,6 +24,7 @@ _COMMUTATIVE = {Op.AtomicISub: Op.AtomicIAdd, Op.AtomicIIncrement: Op.AtomicIAdd
 _COMMUTATIVE |= {op: op for op in (Op.AtomicIAdd, Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)}
 _COMMUTATIVE |= {op: op for op in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)}
 BUFFERS = (StorageClass.Uniform, StorageClass.StorageBuffer, StorageClass.PhysicalStorageBuffer)
+_STORES: dict[int, int] = {Op.Store: 1, Op.ImageWrite: 2}  # with the place of the value
 _MAX_SPAN = 64
 _DESCRIPTOR_APART = 1 << 26  # the addresses of the buffers of one array
 _FEWEST_GROUPS = 16  # that are logged, for buffers; races there may be between any two
@@ -55,8 +56,9 @@ class LogRoom(NamedTuple):
 class AccessLog:
     """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written."""
 
-    def __init__(self, emit: Emitter, flow: Flow, barriers: int, of_workgroup: bool) -> None:
-        """`barriers` is the counter of those passed."""
+    def __init__(self, emit: Emitter, flow: Flow, barriers: int, of_workgroup: bool, values: bool = True) -> None:
+        """`barriers` is the counter of those passed. Without `values`, every hash is 0, which stands for unknown."""
+        self._values = values
         self.emit, self.flow, self.of_workgroup = emit, flow, of_workgroup
         self.accesses: list[SharedAccess] = []
         self.incomplete = False  # some access goes through a pointer that could not be followed
@@ -108,7 +110,18 @@ class AccessLog:
         initialised = root.opcode == Op.Variable and len(root.args) > 1
         number = self._spaces.setdefault(space, len(self._spaces))
         self.accesses.append(SharedAccess(at, number, kind, reads and not initialised, span))
-        emit(Op.FunctionCall, emit.void, self._function, emit.word(len(self.accesses)), address)
+        emit(Op.FunctionCall, emit.void, self._function, emit.word(len(self.accesses)), address, self._hash(at))
+
+    def _hash(self, at: Instruction) -> int:
+        emit, ctx = self.emit, self.flow.ctx
+        type_ = ctx.type_of(at.args[_STORES[at.opcode]]) if at.opcode in _STORES else None
+        if not (self._values and type_ and type_.opcode != Op.TypeMatrix and ctx.types.scalar(type_.id).width == 32):
+            return emit.word(0)
+        total = emit.word(1)
+        for part in emit.components(at.args[_STORES[at.opcode]], type_.id):
+            word = part if ctx.types.scalar(type_.id).id == emit.uint else emit(Op.Bitcast, emit.uint, part)
+            total = emit(Op.IAdd, emit.uint, emit(Op.IMul, emit.uint, total, emit.word(0x9E3779B1)), word)
+        return total
 
     def _unit(self, space: Place | int) -> int:
         """The bytes of the smallest scalar among the views of a buffer, or 0 where each scalar counts as one."""
@@ -152,7 +165,7 @@ class AccessLog:
     def emit_function(self, control: WordBuffer, spare: int) -> None:
         """What does not fit goes to the words at `spare`."""
         emit = self.emit
-        number, address = emit.begin_function(self._function, emit.uint, emit.uint)
+        number, address, stored = emit.begin_function(self._function, emit.uint, emit.uint, emit.uint)
         before = emit(Op.Load, emit.uint, self.count)
         emit.update(self.count, Op.IAdd, emit.word(1))
         fits = emit(Op.ULessThan, emit.bool, before, emit(Op.Load, emit.uint, self._depth))
@@ -160,7 +173,7 @@ class AccessLog:
         entry = emit(Op.IAdd, emit.uint, entry, emit(Op.Load, emit.uint, self._start))
         entry = emit(Op.Select, emit.uint, fits, entry, emit.word(spare))
         tag = emit(Op.IAdd, emit.uint, emit(Op.Load, emit.uint, self._barriers), number)
-        for at, value in enumerate((tag, address)):
+        for at, value in enumerate((tag, address, stored)[: 2 + self._values]):
             emit(Op.Store, 0, control.at(at, entry), value)
         emit.end_function()
 
@@ -179,5 +192,6 @@ class AccessLog:
             return LogRoom(start)
         size = prod(self.flow.interface.local_size) if launch.compute else 1
         fewest = min(launch.lanes, size if self.of_workgroup else max(size, 16) * _FEWEST_GROUPS)
-        depth = max(1, min(depth, MAX_ENTRIES // fewest))
-        return LogRoom(start, depth, min(launch.lanes, max(1, MAX_ENTRIES // depth // size) * size))
+        most = MAX_ENTRIES if self._values or not self.of_workgroup else MAX_ENTRIES // 8  # a probe runs very often
+        depth = max(1, min(depth, most // fewest))
+        return LogRoom(start, depth, min(launch.lanes, max(1, most // depth // size) * size))

@@ -40,6 +40,7 @@ class Screening:
     fault: Fault | None
     bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
     undefined: ByteMasks = field(default_factory=dict)
+    harmless_race: Fault | None = None
 
 
 class DefinednessCheck:
@@ -51,7 +52,7 @@ class DefinednessCheck:
         self._kinds = STRICT | UNSET | (0 if strict_only else LOOSE)
         self.failures: list[str] = []
         self._tried_lighter = False
-        self._log_faults: dict[tuple[int, ...], Fault | None] = {}
+        self._log_faults: dict[tuple[int, ...], tuple[Fault | None, Fault | None]] = {}
 
     @property
     def broken(self) -> bool:
@@ -109,10 +110,10 @@ class DefinednessCheck:
         if not first.tripped and tracer.deepen_logs(first):
             del plain
             return self._screen(inputs, thorough)
-        fault = first.tripped or self._fault_in_logs(first)
+        fault, harmless = (first.tripped, None) if first.tripped else self._faults_in_logs(first)
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
-        found = Screening(inputs, first, fault, first.bits)
+        found = Screening(inputs, first, fault, first.bits, harmless_race=harmless)
         if (fault and not fault.depends_on_order) or not first.met_undefined & self._kinds:
             return found
         stand_ins = STAND_INS + MORE_STAND_INS * thorough
@@ -129,11 +130,11 @@ class DefinednessCheck:
             found = replace(found, bits=found.bits & trace.bits)
         return found
 
-    def _fault_in_logs(self, trace: Trace) -> Fault | None:
-        """Inputs that differ only in their data mostly give the same logs."""
-        key = tuple(hash(log.entries.tobytes()) for log in trace.logs)
-        if key not in self._log_faults:
-            self._log_faults[key] = trace.fault_in_logs()
+    def _faults_in_logs(self, trace: Trace) -> tuple[Fault | None, Fault | None]:
+        """The worst, and any harmless race. Inputs that differ only in their data mostly make the same accesses."""
+        key = tuple(hash(log.entries[..., :2].tobytes()) for log in trace.logs)
+        if key not in self._log_faults or self._log_faults[key][1]:
+            self._log_faults[key] = trace.fault_in_logs(), trace.harmless_race()
         return self._log_faults[key]
 
     def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:

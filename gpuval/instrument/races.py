@@ -6,13 +6,24 @@ A race seldom shows by running twice: a software driver takes the invocations in
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.accesses import ATOMIC_READ, ENTRY_WORDS, ORDERED_ATOMIC, READ, WRITE, AccessLog, LogRoom
 from gpuval.instrument.faults import Fault
+
+_RACE = "invocations race on the write"
+
+
+class _Clashes(NamedTuple):
+    """Which logged accesses are writes that nothing orders against another invocation's access."""
+
+    racing: Mask  # one of the two is no atomic
+    unlike: Mask  # and they are not all stores of one value
+    apart: Mask  # and they are not all one store in one workgroup
+    any: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,29 +42,24 @@ class LoggedAccesses:
         return np.array([(a.space, a.kind, a.reads, a.span) for a in self.log.accesses], np.int64).reshape(-1, 4)
 
     @cached_property
-    def _rows(self) -> tuple[Array, Array, Array, Array]:
-        """For each scalar accessed: the access's number, the barriers passed, the invocation and the address."""
+    def _rows(self) -> Array:
+        """For each scalar accessed: the access's number, the barriers passed, the invocation, the address and the hash."""
         lane, depth = np.nonzero(self.entries[..., 0])
-        tag, address = self.entries[lane, depth].astype(np.int64).T
-        number, epoch = (tag & 0xFFFF) - 1, tag >> 16
+        tag, address, stored = self.entries[lane, depth].astype(np.int64).T
+        rows = np.array([(tag & 0xFFFF) - 1, epoch := tag >> 16, lane, address, stored])
         if self.log.of_workgroup:
             # Past the barrier before which an invocation's log filled up, its writes would be missed.
-            last = self.entries[:, -1:, 0].reshape(-1, self._group_size)
+            last = self.entries[:, -1, 0].reshape(-1, self._group_size)
             known = epoch <= np.where(last, last >> 16, 0xFFFF).min(axis=1, initial=0xFFFF)[lane // self._group_size]
-            order = np.flatnonzero(known)[np.argsort(epoch[known], kind="stable")]
-            number, epoch, lane, address = number[order], epoch[order], lane[order], address[order]
-        spans = self._table[number, 3]
+            rows = rows[:, np.flatnonzero(known)[np.argsort(epoch[known], kind="stable")]]
+        spans = self._table[rows[0], 3]
         whole = max(int(np.gcd.reduce(spans, initial=0)), 1)
-        spans, address = (spans, address) if (address % whole).any() else (spans // whole, address // whole)
-        if (spans == 1).all():
-            return number, epoch, lane, address
-        within = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
-        return (
-            np.repeat(number, spans),
-            np.repeat(epoch, spans),
-            np.repeat(lane, spans),
-            np.repeat(address, spans) + within,
-        )
+        if not (rows[3] % whole).any():
+            spans, rows[3] = spans // whole, rows[3] // whole
+        if (spans > 1).any():
+            rows = np.repeat(rows, spans, axis=1)
+            rows[3] += np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
+        return rows
 
     @property
     def _group_size(self) -> int:
@@ -66,28 +72,36 @@ class LoggedAccesses:
 
     @cached_property
     def _cells(self) -> Array:
-        number, _, lane, address = self._rows
+        number, _, lane, address, _ = self._rows
         return _ranks(self._table[number, 0] << 56 | lane // self._group_size * self.log.of_workgroup << 33 | address)
 
     @cached_property
-    def _clashes(self) -> tuple[Mask, Mask]:
-        """The writes that race, and those whose order among atomics matters."""
-        (number, epoch, lane, _), cell = self._rows, self._cells
-        kind, racing, ordered = self._table[number, 1], np.zeros_like(self._writes), np.zeros_like(self._writes)
+    def _clashes(self) -> "_Clashes":
+        (number, epoch, lane, _, stored), cell = self._rows, self._cells
+        kind, found = self._table[number, 1], _Clashes(*np.zeros((4, len(cell)), np.bool_))
         if not len(cell) or cell.max() == len(cell) - 1:
-            return racing, ordered
+            return found
         # Two accesses are ordered by one invocation making both, or by a barrier of their workgroup between them.
+        group = lane // self._group_size
         tests = [(_ranks(cell << 16 | epoch) if epoch.any() else cell, lane)]
-        tests += [(cell, lane // self._group_size)] * bool(epoch.any() and not self.log.of_workgroup)
+        tests += [(cell, group)] * bool(epoch.any() and not self.log.of_workgroup)
         for key, who in tests:
             clash = _varies(key, who) & (_varies(key, kind) | _any(key, (kind == WRITE) | (kind == ORDERED_ATOMIC)))
-            racing |= (clash & _any(key, kind <= WRITE))[key] & self._writes
-            ordered |= clash[key] & self._writes
-        return racing, ordered
+            racing, reads = clash & _any(key, kind <= WRITE), _any(key, kind != WRITE)
+            unlike = racing & (reads | _varies(key, stored) | _any(key, stored == 0))
+            apart = racing & (reads | _varies(key, group) | _varies(key, number))
+            for mask, keys in zip(found, (racing, unlike, apart, clash), strict=True):
+                mask |= keys[key] & self._writes
+        return found
 
-    @property
-    def racing_writes(self) -> int:
-        return int(self._clashes[0].sum())
+    def racing_writes(self, alike_within_groups: bool) -> int:
+        """`alike_within_groups` takes one store to give one value wherever a workgroup's invocations race on it."""
+        return int((self._clashes.apart if alike_within_groups else self._clashes.racing).sum())
+
+    def harmless_race(self) -> Fault | None:
+        """Invocations that all store the same value, as shipping kernels let them."""
+        racing = self._rows[0][self._clashes.racing]
+        return self._fault("race", _RACE, racing[0]) if racing.size else None
 
     @cached_property
     def unset_reads(self) -> Array:
@@ -96,9 +110,9 @@ class LoggedAccesses:
         return np.asarray(first[self._table[first, 2] == 1])
 
     def fault(self) -> Fault | None:
-        number, (racing, ordered) = self._rows[0], self._clashes
+        number, racing, ordered = self._rows[0], self._clashes.unlike, self._clashes.any & ~self._clashes.racing
         if racing.any():
-            return self._fault("race", "invocations race on the write", number[racing][0])
+            return self._fault("race", _RACE, number[racing][0])
         if self.unset_reads.size:
             return self._fault("unset", "workgroup memory is read before it is written", self.unset_reads[0])
         if ordered.any():

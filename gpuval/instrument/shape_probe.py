@@ -5,7 +5,6 @@ It stores no float, so the driver drops most of the arithmetic, and it is quick 
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -60,10 +59,9 @@ class ShapeReading:
     sloppy: int  # divisions by zero, and invocations that read before the start of a buffer
     logs: Sequence[LoggedAccesses]  # of a run that logged: that of buffers first
 
-    @cached_property
-    def racing(self) -> int:
+    def racing(self, alike_within_groups: bool) -> int:
         """The writes that race, and the reads of workgroup memory that nothing wrote."""
-        return sum(log.racing_writes + len(log.unset_reads) for log in self.logs)
+        return sum(log.racing_writes(alike_within_groups) + len(log.unset_reads) for log in self.logs)
 
 
 class ShapeProbe(InstrumentedCopy):
@@ -80,7 +78,8 @@ class ShapeProbe(InstrumentedCopy):
         self.guards.reach, self.guards.loop_budget = {}, _LOOP_BUDGET
         self._barriers = Barriers(emit, flow)
         self.logs = [
-            AccessLog(emit, flow, self._barriers.passed, each) for each in (False, True)[: 1 + workgroup_memory]
+            AccessLog(emit, flow, self._barriers.passed, each, values=False)
+            for each in (False, True)[: 1 + workgroup_memory]
         ]
         self._coverage, self._constants = (
             ArithmeticCoverage(emit, flow, self.probes),

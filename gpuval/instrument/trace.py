@@ -59,6 +59,9 @@ class Trace:
             else None
         )
 
+    def harmless_race(self) -> Fault | None:
+        return next(filter(None, (log.harmless_race() for log in self.logs)), None)
+
     def fault_in_logs(self) -> Fault | None:
         """A race comes before a read of what is unset, and that before atomics whose order may matter."""
         found = filter(None, (log.fault() for log in self.logs))

@@ -46,7 +46,7 @@ class Fitting:
         return tried if not tried.reading.stuck and self.affordable(tried) else None
 
     def fits(self, shape: Shape) -> TriedShape | None:
-        return tried if self._sound(shape) and not (tried := self.trials.of(shape, races=True)).reading.racing else None
+        return self.trials.of(shape) if self._sound(shape) and not self.trials.racing(shape) else None
 
     def mended(self, shape: Shape) -> TriedShape | None:
         """As it is, with other strides, or with fewer workgroups."""
@@ -129,9 +129,7 @@ class Fitting:
         if not self._sound(shape):
             return not reading.writes, 1 + reading.stuck / tried.lanes, 1, 1
         strided = (self._with_write_strides(shape, measured) for measured in (False, True) if races)
-        racing = min(
-            (self.trials.of(each, races=True).reading.racing for each in strided if self._sound(each)), default=0
-        )
+        racing = min((self.trials.racing(each) for each in strided if self._sound(each)), default=0)
         return not reading.writes, 0, reading.sloppy / tried.lanes, racing / max(reading.writes, 1)
 
     def _moves(self, shape: Shape) -> Iterator[Shape]:

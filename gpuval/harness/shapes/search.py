@@ -14,6 +14,7 @@ from gpuval.harness.stages.extent import ample_groups
 
 _SMALL = (3, 5, 2, 7, 4, 6)
 _RUNGS = (1, 2, 3, 5, 9, 19, 37, 75, 150, 299, 599, 1201, 2411, 4817, 9643, 19301, 38603, 77213, 154417)
+_SQUARE = 5
 _FIRST_RUNGS = 150
 _LARGEST_DIVISOR = 40
 _WIDE_SHIFT = 13  # leaves nothing of any position
@@ -53,14 +54,22 @@ class ShapeSearch:
         return self._finished(self._made_distinct(tried)) if tried.reading.writes else None
 
     def _start(self, groups: Groups) -> TriedShape | None:
-        """With small values that all differ. Where those contradict each other, divisors of 1 seldom do."""
-        self.trials.runs_left = _FIRST_RUNS
+        """With small values that all differ. Where those clash, divisors of 1 or equal bounds seldom do."""
         varied = Shape(groups, tuple(_first_value(each, at) for at, each in enumerate(self._parameters)))
-        if (first := self._fitting.mended(varied)) and not first.reading.sloppy:
-            return first
-        divisors = [at for at in self._movable if self._parameters[at].roles & (Role.DIVISOR | Role.FACTOR)]
-        found = first, self._fitting.repaired(varied.changed(dict.fromkeys(divisors, 1)))
-        return max(filter(None, found), key=lambda each: each.merit, default=None)
+        roles = {at: self._parameters[at].roles for at in self._movable}
+        plain = varied.changed({at: 1 for at in roles if roles[at] & (Role.DIVISOR | Role.FACTOR)})
+        square = varied.changed({at: _SQUARE for at in roles if Role.BOUND in roles[at]})
+        found: list[TriedShape] = []
+        for lenient in (False, True):
+            self.trials.lenient, self.trials.runs_left = lenient, _FIRST_RUNS
+            for tried in filter(None, map(self._fitting.mended, (varied, plain, square))):
+                if not tried.reading.sloppy:
+                    return tried
+                found.append(tried)
+            found += filter(None, [self._fitting.repaired(plain)])
+            if found:
+                break
+        return max(found, key=lambda each: each.merit, default=None)
 
     def _made_distinct(self, tried: TriedShape) -> TriedShape:
         """Two extents that are equal can stand in for each other unnoticed."""
@@ -105,7 +114,7 @@ class ShapeSearch:
                     tried = self._better(
                         tried, [tried.shape.changed({at: rest | n << place}) for n in range(1, _WIDE_SHIFT)]
                     )
-            elif each.is_extent or (Role.COMPARED in each.roles and at not in self._fitting.write_strides):
+            elif each.is_extent or Role.COMPARED in each.roles:
                 tried = self._better(tried, self._ladder(shape, at, highest))
                 now = tried.shape.values[at]
                 between = (tried.shape.changed({at: now * n // 8 | 1}) for n in (5, 6, 7, 10, 12, 14) if now > 5)
@@ -118,7 +127,9 @@ class ShapeSearch:
         """Ever larger values, until they cost too much or no longer change what the kernel does."""
         each, last, idle, moved = self._parameters[at], None, 0, False
         for rung in (rung for rung in _RUNGS if rung <= highest):
-            small_enough = Role.BOUND in each.roles or rung <= _LARGEST_DIVISOR * each.granule
+            small_enough = (
+                Role.BOUND in each.roles or at in self._fitting.write_strides or rung <= _LARGEST_DIVISOR * each.granule
+            )
             # A count that is divided by a block's size does nothing for many rungs.
             patience = 2 + (8 if not moved else 6 if each.granule > 4 else 0)
             if not small_enough or idle > patience:
@@ -146,6 +157,7 @@ class ShapeSearch:
         assert self.best
         self.trials.runs_left = _MORE_RUNS
         self._explore_modes(wanted)
+        self._explore_extents()
         found = [self.best, *(each for each in self._found.values() if each.reading.writes)]
         leaders: list[TriedShape] = []
         for site in wanted:
@@ -185,10 +197,24 @@ class ShapeSearch:
                     seen, sites = seen | tried.reading.bits, sites | new
                     pending.insert(len(pending) * (not new), tried)
 
+    def _explore_extents(self) -> None:
+        """Keeps each length at which the kernel does something new, with few workgroups where many cost too much."""
+        assert self.best
+        self.trials.runs_left, seen = _MORE_RUNS, self.best.reading.bits
+        x, y, z = self.trials.pins.groups or (min(groups, 2) for groups in self.best.shape.groups)
+        shape = replace(self.best.shape, groups=(x, y, z))
+        for at in (at for at in self._movable if self._parameters[at].roles & (Role.BOUND | Role.COMPARED)):
+            for other in self._ladder(shape, at, _RUNGS[-1]) if not self._spent else ():
+                if self.trials.of(other).reading.bits & ~seen and (tried := self._keep(self._fitting.mended(other))):
+                    seen |= tried.reading.bits
+
     def _varied(self, leaders: Sequence[TriedShape], wanted: Sequence[int]) -> Iterator[TriedShape]:
         self.trials.runs_left = _MORE_RUNS
         seen = {each.shape for each in leaders}
-        turns = min(2 + 3 * sum(each.is_extent for each in self._parameters), 16)
+        turns = min(
+            2 + any(each.replaces for each in self._parameters) + 3 * sum(each.is_extent for each in self._parameters),
+            16,
+        )
         for turn, leader in product(range(turns), leaders):
             shape = self._variation(leader.shape, turn)
             if shape not in seen and not self._spent and (tried := self._fitting.mended(shape)):
@@ -213,13 +239,19 @@ class ShapeSearch:
                 values[at] = times * tile + dice.pick((-1, 0, 1, 3))
             elif each.roles & (Role.DIVISOR | Role.COMPARED) and now <= 9 and dice.pick((True, False, False)):
                 values[at] = dice.pick((1, 2, 3, 5))
-            elif turn % 4 == 3 and each.constants and not each.is_extent and dice.pick((True, False, False)):
+            elif turn % 4 == 3 and _modes(each) and not each.is_extent and dice.pick((True, False, False)):
                 values[at] = dice.pick(_modes(each))
         shape = replace(shape.changed(values), uneven=(2, 3, 5, 6, 7)[turn % 5])
         replaced = {
             at: self._parameters.index(each.replaces) for at, each in enumerate(self._parameters) if each.replaces
         }
-        return shape.changed({at: shape.values[other] for at, other in replaced.items()}) if turn == 4 else shape
+        # The input that a constant replaces gets another value, which must then not count.
+        swapped = {at: shape.values[other] for at, other in replaced.items()}
+        return (
+            shape.changed(swapped | {other: shape.values[other] + 7 for other in replaced.values()})
+            if turn == 2
+            else shape
+        )
 
     def large(self) -> TriedShape | None:
         """One past 65,536 invocations, where each does little."""

@@ -62,6 +62,7 @@ class TriedShape:
         if not len(writers):
             return reading.bits.bit_count() // 2
         filled = 3 * sum(min(span, 3) for span in self.spans) + min(reading.writes.bit_length(), _ENOUGH_WRITES)
+        filled += (0, 0, 12, 16)[min(len(writers), 3)]
         filled += 2 * int(writers.max()).bit_length() + 2 * bool(writers.min() < writers.max())
         costly = 4 * (reading.writes >> _ENOUGH_WRITES + 3).bit_length() + (self.work >> 19).bit_length()
         return (reading.bits.bit_count() + filled - costly) // (1 + bool(reading.sloppy))
@@ -78,6 +79,7 @@ class ShapeTrials:
         flow, self.parameters, self._run = builder.flow, roles.parameters, run
         self.flow, self.pins, self._index_data = flow, builder.pins, roles.index_data
         self.runs_left = 0.0  # counted in runs of a small kernel
+        self.lenient = False  # whether a workgroup may race on one store; screening tells if that is harmless
         self.most_writers = self.most_groups = 0  # in one workgroup, and that wrote: in any shape, fitting or not
         spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
         self.probe = validated(ShapeProbe(flow, builder, spec_ids, workgroup_memory))
@@ -101,6 +103,9 @@ class ShapeTrials:
             self._tried[shape] = self._try(shape, logging=True)
         return self._tried[shape]
 
+    def racing(self, shape: Shape) -> int:
+        return self.of(shape, races=True).reading.racing(self.lenient)
+
     def _try(self, shape: Shape, logging: bool) -> TriedShape:
         if (key := (shape.groups, shape.uneven)) not in self._launches:
             builder = JobBuilder(self.flow, self.pins, DispatchOptions(groups=shape.groups, uneven=shape.uneven))
@@ -113,7 +118,7 @@ class ShapeTrials:
         if isinstance(outputs, str):
             raise TraceFailedError(outputs)
         tried = TriedShape(shape, reading := self.probe.read(outputs[0].data[CONTROL]), builder.lanes)
-        self.runs_left -= 1 + tried.work / 50_000 + sum(log.entries.size for log in reading.logs) / 5_000
+        self.runs_left -= 1 + tried.work / 50_000 + sum(log.entries.size for log in reading.logs) / 10_000
         self._latest = shape
         if prod(shape.groups) <= len(reading.writers) and not reading.stuck:
             self.most_writers = max(self.most_writers, int(reading.writers.max()))
