@@ -92,10 +92,11 @@ class Allowance:
             check = seen.runner.definedness(tracer)
             runs = check.runs(seen.scenario.inputs, [Controls(flip=flip, logging=True) for flip in flips])
             first, plain = next(runs)
+            before = first.faults_in_logs()
             for flip, (trace, data) in zip(flips[1:], runs, strict=True):
                 mark_changes(reach.changed if flip else reach.unsteady, plain, data)
                 reach.outcomes.append({**seen.original, **data})
-                races = trace.fault_in_logs() is not None
+                races = any(new and not old for old, new in zip(before, trace.faults_in_logs(), strict=True))
                 reach.faults |= races or trace.overruns > first.overruns
                 if trace.met_undefined and data != plain:
                     controls = [check.with_stand_ins(each)._replace(flip=flip) for each in STAND_INS]

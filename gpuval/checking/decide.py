@@ -99,7 +99,10 @@ def nothing_written(ledger: Ledger) -> Iterator[Doubt]:
     for runs in (compared, *by_entry) if ledger.asked and ledger.must_write else ():
         if runs and not any(each.wrote for each in runs):
             if any(each.all_undefined for each in runs):
-                yield Doubt(DoubtKind.UNDEFINED, "all that the original writes depends on undefined values")
+                causes = [f": {each.undefined_by}" for each in runs if each.undefined_by][:1]
+                yield Doubt(
+                    DoubtKind.UNDEFINED, "all that the original writes depends on undefined values" + "".join(causes)
+                )
             elif (fault := _commonest_fault(ledger)) and any(each.writers for each in ledger.all(Extent)):
                 yield Doubt(DoubtKind.UNDEFINED, f"on every input that writes, {fault.text}")
             else:

@@ -173,6 +173,7 @@ class DeviceCheck:
             reached=self.coverage.add(seen),
             wrote=wrote,
             all_undefined=not wrote and any(screening.undefined for screening in seen.screenings),
+            undefined_by=self.output_notes.first_cause,
             allowed=sum(int(each.where.sum()) for each in allowed),
         )
         if builder and seen.screenings and (trace := seen.screenings[0].trace):

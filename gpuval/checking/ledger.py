@@ -28,6 +28,7 @@ class Compared:
     reached: frozenset[int] = frozenset()  # targets
     wrote: bool = True  # some defined element
     all_undefined: bool = False  # every element that it wrote
+    undefined_by: str = ""  # a cause of that
     allowed: int = 0  # elements that differ within a contract
     groups: int = 1  # the workgroups that ran
     writing_groups: int = 1

@@ -11,6 +11,7 @@ from gpuval.compare.arrays import Array, Mask, bits
 from gpuval.instrument.definedness import ByteMasks
 
 _SAMPLE = 1 << 16  # elements of one output that are looked at for variety
+_UNDEFINED_SHARE = 8  # a run counts if it has one defined element to this many undefined ones
 _MAX_CAUSES_SOUGHT = 4  # each takes a few runs
 
 
@@ -25,7 +26,7 @@ class OutputNotes:
         self._causes: dict[str, str] = {}
 
     def add(self, seen: Observation) -> bool:
-        """Returns whether the original wrote a defined element."""
+        """Returns whether the original wrote defined elements, and not just a few among undefined ones."""
         self._runs += 1
         self._add_undefined(seen)
         wrote = False
@@ -34,7 +35,7 @@ class OutputNotes:
             if len(self._values) > 1 and self._numbers:
                 break
             self._add_values(output, output.of(seen.original), written)
-        return wrote
+        return wrote and not _mostly_undefined(seen)
 
     def _add_values(self, output: Output, values: Array, written: Mask) -> None:
         if values.size > _SAMPLE:
@@ -61,6 +62,10 @@ class OutputNotes:
                     self._causes |= {name: cause.text} if cause else {}
         self._undefined.update(sorted(names))
 
+    @property
+    def first_cause(self) -> str:
+        return next(iter(self._causes.values()), "")
+
     def dull(self) -> Iterator[str]:
         if self._values and not self._numbers:
             yield "every output was NaN"
@@ -74,3 +79,12 @@ class OutputNotes:
         for cause, names in by_cause.items():
             share = f"in {max(self._undefined[name] for name in names):,} of {self._runs:,} runs"
             yield f"part of {', '.join(names)} was left out as undefined {share}" + f": {cause}" * bool(cause)
+
+
+def _mostly_undefined(seen: Observation) -> bool:
+    """An infinity or a NaN does not count as defined here, as it swallows whatever is added to it."""
+    if not any(screening.undefined for screening in seen.screenings):
+        return False
+    undefined = sum(int(output.any_byte(seen.ignored).sum()) for output in seen.outputs)
+    defined = sum(int((written & np.isfinite(output.of(seen.original))).sum()) for output, written in seen.written())
+    return defined * _UNDEFINED_SHARE < undefined

@@ -56,8 +56,13 @@ def _new_fault(before: Screening, after: Screening) -> Fault | None:
     # Shaders that ship let invocations leave before a barrier, so that counts only where it is new.
     if not (new.tripped or old.met_undefined & (STRICT | LOOSE) or old.uneven_barrier) and new.uneven_barrier:
         return new.uneven_barrier
-    if after.harmless_race and not (after.fault or before.harmless_race or old.tracer.misses_accesses):
-        return after.harmless_race
+    # The original may get away with these, and only a rewrite that brings one in is at fault.
+    for had, has in (
+        (before.logged.any_race, after.logged.any_race),
+        (before.logged.unset_read, after.logged.unset_read),
+    ):
+        if has and not (had or old.tracer.misses_accesses):
+            return has
     if not after.fault or after.fault.kind == "loop":
         return None
     if after.fault.kind == "index":  # in a lane that is excused, or by an undefined index

@@ -58,7 +58,7 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     stretch: _Count = 1
     lone: bool = False
     serial: bool = False
-    spec: dict[int, _Count] = {}  # by id: constants that size arrays or the workgroup
+    spec: tuple[tuple[int, Annotated[int, Meta(ge=0, lt=1 << 32)]], ...] = ()  # ids and values that size things
     point: Annotated[int, Meta(ge=0)] = 0  # of the case's sweep
 
 

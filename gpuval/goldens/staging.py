@@ -52,7 +52,7 @@ def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
         stretch=builder.options.stretch,
         lone=builder.options.lone,
         serial=builder.options.serial,
-        spec=dict(builder.pins.spec),
+        spec=tuple(sorted(builder.pins.spec.items())),
         point=builder.pins.point,
     )
     pinned = {column.memory for column, _ in builder.pinned}
@@ -89,9 +89,9 @@ class Stager:
             each for each in pair.original.flow.interface.spec if each.structural and each.name not in pins.values
         )
         spec = {each.spec_id: int(sample.inputs[each.name].values) for each in constants if each.name in sample.inputs}
-        setup = msgspec.structs.replace(sample.setup, spec=spec | sample.setup.spec)
+        setup = msgspec.structs.replace(sample.setup, spec=(*spec.items(), *sample.setup.spec))
         if (key := msgspec.json.encode(setup)) not in self._builders:
-            pair = pair.under(replace(pins, spec=setup.spec))
+            pair = pair.under(replace(pins, spec=dict(setup.spec)))
             self._builders[key] = pair, _builder(pair, setup)
         pair, builder = self._builders[key]
         return Staged(pair, builder, _inputs(builder, sample.inputs, self._zero_new_inputs))

@@ -12,6 +12,7 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.order import MORE_ORDERS, ORDERS
+from gpuval.instrument.races import LoggedFaults
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
@@ -40,7 +41,7 @@ class Screening:
     fault: Fault | None
     bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
     undefined: ByteMasks = field(default_factory=dict)
-    harmless_race: Fault | None = None
+    logged: LoggedFaults = field(default_factory=LoggedFaults)  # also those that need not spoil the run
 
 
 class DefinednessCheck:
@@ -52,7 +53,7 @@ class DefinednessCheck:
         self._kinds = STRICT | UNSET | (0 if strict_only else LOOSE)
         self.failures: list[str] = []
         self._tried_lighter = False
-        self._log_faults: dict[tuple[int, ...], tuple[Fault | None, Fault | None]] = {}
+        self._log_faults: dict[tuple[int, ...], LoggedFaults] = {}
 
     @property
     def broken(self) -> bool:
@@ -110,11 +111,14 @@ class DefinednessCheck:
         if not first.tripped and tracer.deepen_logs(first):
             del plain
             return self._screen(inputs, thorough)
-        fault, harmless = (first.tripped, None) if first.tripped else self._faults_in_logs(first)
+        logged = LoggedFaults() if first.tripped else self._faults_in_logs(first)
+        fault = (
+            first.tripped or logged.race or (not tracer.fills_workgroup_memory and logged.unset_read) or logged.order
+        )
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
-        found = Screening(inputs, first, fault, first.bits, harmless_race=harmless)
-        if (fault and not fault.depends_on_order) or not first.met_undefined & self._kinds:
+        found = Screening(inputs, first, fault, first.bits, logged=logged)
+        if (fault and not fault.depends_on_order) or not (first.met_undefined & self._kinds or logged.unset_read):
             return found
         stand_ins = STAND_INS + MORE_STAND_INS * thorough
         controls = list(map(self.with_stand_ins, stand_ins))
@@ -130,11 +134,11 @@ class DefinednessCheck:
             found = replace(found, bits=found.bits & trace.bits)
         return found
 
-    def _faults_in_logs(self, trace: Trace) -> tuple[Fault | None, Fault | None]:
-        """The worst, and any harmless race. Inputs that differ only in their data mostly make the same accesses."""
+    def _faults_in_logs(self, trace: Trace) -> LoggedFaults:
+        """Inputs that differ only in their data mostly make the same accesses."""
         key = tuple(hash(log.entries[..., :2].tobytes()) for log in trace.logs)
-        if key not in self._log_faults or self._log_faults[key][1]:
-            self._log_faults[key] = trace.fault_in_logs(), trace.harmless_race()
+        if key not in self._log_faults or self._log_faults[key].any_race:
+            self._log_faults[key] = trace.faults_in_logs()
         return self._log_faults[key]
 
     def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:

@@ -1,5 +1,8 @@
 """Shorthand for writing the harness's own SPIR-V."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
@@ -96,6 +99,26 @@ class Emitter:
 
     def end_if(self, after: int) -> None:
         self(Op.Branch, 0, after)
+        self(Op.Label, 0, result=after)
+
+    @contextmanager
+    def counting(self, start: int, end: int, step: int) -> Iterator[int]:
+        """A loop from the value `start` up to the number `end`. What is emitted inside gets the count."""
+        counter, (header, test, body, again, after) = self.counter(), (self.ctx.fresh_id() for _ in range(5))
+        self(Op.Store, 0, counter, start)
+        self(Op.Branch, 0, header)
+        self(Op.Label, 0, result=header)
+        self(Op.LoopMerge, 0, after, again, 0)
+        self(Op.Branch, 0, test)
+        self(Op.Label, 0, result=test)
+        count = self(Op.Load, self.uint, counter)
+        self(Op.BranchConditional, 0, self(Op.ULessThan, self.bool, count, self.word(end)), body, after)
+        self(Op.Label, 0, result=body)
+        yield count
+        self(Op.Branch, 0, again)
+        self(Op.Label, 0, result=again)
+        self.update(counter, Op.IAdd, self.word(step))
+        self(Op.Branch, 0, header)
         self(Op.Label, 0, result=after)
 
     def begin_function(self, id: int, *parameter_types: int) -> list[int]:

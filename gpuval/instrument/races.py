@@ -17,6 +17,15 @@ from gpuval.instrument.faults import Fault
 _RACE = "invocations race on the write"
 
 
+class LoggedFaults(NamedTuple):
+    """The first fault of each kind in some logs."""
+
+    race: Fault | None = None
+    unset_read: Fault | None = None
+    order: Fault | None = None
+    any_race: Fault | None = None  # also one in which all store the same value, as shipping kernels let them
+
+
 class _Clashes(NamedTuple):
     """Which logged accesses are writes that nothing orders against another invocation's access."""
 
@@ -43,7 +52,7 @@ class LoggedAccesses:
 
     @cached_property
     def _rows(self) -> Array:
-        """For each scalar accessed: the access's number, the barriers passed, the invocation, the address and the hash."""
+        """For each scalar accessed: the access's number, the barriers passed, the invocation, address and hash."""
         lane, depth = np.nonzero(self.entries[..., 0])
         tag, address, stored = self.entries[lane, depth].astype(np.int64).T
         rows = np.array([(tag & 0xFFFF) - 1, epoch := tag >> 16, lane, address, stored])
@@ -98,29 +107,25 @@ class LoggedAccesses:
         """`alike_within_groups` takes one store to give one value wherever a workgroup's invocations race on it."""
         return int((self._clashes.apart if alike_within_groups else self._clashes.racing).sum())
 
-    def harmless_race(self) -> Fault | None:
-        """Invocations that all store the same value, as shipping kernels let them."""
-        racing = self._rows[0][self._clashes.racing]
-        return self._fault("race", _RACE, racing[0]) if racing.size else None
-
     @cached_property
     def unset_reads(self) -> Array:
         """The number of the first access to each cell of workgroup memory, where that reads it."""
         first = self._rows[0][np.unique(self._cells, return_index=True)[1] if self.log.of_workgroup else slice(0)]
         return np.asarray(first[self._table[first, 2] == 1])
 
-    def fault(self) -> Fault | None:
-        number, racing, ordered = self._rows[0], self._clashes.unlike, self._clashes.any & ~self._clashes.racing
-        if racing.any():
-            return self._fault("race", _RACE, number[racing][0])
-        if self.unset_reads.size:
-            return self._fault("unset", "workgroup memory is read before it is written", self.unset_reads[0])
-        if ordered.any():
-            return self._fault("order", "the order of invocations decides the atomic", number[ordered][0])
-        return None
+    def faults(self) -> "LoggedFaults":
+        number, clashes = self._rows[0], self._clashes
+        return LoggedFaults(
+            self._fault("race", _RACE, number[clashes.unlike]),
+            self._fault("unset", "workgroup memory is read before it is written", self.unset_reads),
+            self._fault("order", "the order of invocations decides the atomic", number[clashes.any & ~clashes.racing]),
+            self._fault("race", _RACE, number[clashes.racing]),
+        )
 
-    def _fault(self, kind: Literal["race", "unset", "order"], what: str, access: int) -> Fault:
-        at, flow = self.log.accesses[access].instruction, self.log.flow
+    def _fault(self, kind: Literal["race", "unset", "order"], what: str, accesses: Array) -> Fault | None:
+        if not accesses.size:
+            return None
+        at, flow = self.log.accesses[accesses[0]].instruction, self.log.flow
         return Fault(kind, f"{what} at {flow.where(at)}", location=flow.ctx.location(at))
 
 

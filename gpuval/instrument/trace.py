@@ -11,7 +11,7 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.probes import constant_parts, sides_of
-from gpuval.instrument.races import LoggedAccesses
+from gpuval.instrument.races import LoggedAccesses, LoggedFaults
 from gpuval.instrument.relations import COMPARES
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
@@ -59,13 +59,9 @@ class Trace:
             else None
         )
 
-    def harmless_race(self) -> Fault | None:
-        return next(filter(None, (log.harmless_race() for log in self.logs)), None)
-
-    def fault_in_logs(self) -> Fault | None:
-        """A race comes before a read of what is unset, and that before atomics whose order may matter."""
-        found = filter(None, (log.fault() for log in self.logs))
-        return min(found, key=lambda fault: ("race", "unset", "order").index(fault.kind), default=None)
+    def faults_in_logs(self) -> LoggedFaults:
+        by_kind = zip(*(log.faults() for log in self.logs), strict=True)
+        return LoggedFaults(*(next(filter(None, found), None) for found in by_kind))
 
     @cached_property
     def writers(self) -> Array:

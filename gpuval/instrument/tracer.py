@@ -27,6 +27,7 @@ from gpuval.instrument.subgroups import Subgroups
 from gpuval.instrument.suspects import Suspects
 from gpuval.instrument.trace import OWN_ROWS, Trace
 from gpuval.instrument.undefined_values import UndefinedValues, may_be_unset
+from gpuval.instrument.workgroup_memory import fill_workgroup_memory
 from gpuval.spirv.enums import Glsl, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 
@@ -106,6 +107,7 @@ class Tracer(InstrumentedCopy):
         self._instrument_all()
         self._lay_out(len(Controls._fields))
         self.depths = [_FIRST_DEPTH] * len(self.logs)  # of each log; they grow to what the shader needs
+        self.fills_workgroup_memory = False
         self.binary = self._finish()
 
     @staticmethod
@@ -210,6 +212,10 @@ class Tracer(InstrumentedCopy):
             own = variable.opcode == Op.Variable and variable.args[0] in (StorageClass.Private, StorageClass.Output)
             if own and variable.id in used and may_be_unset(flow, variable, flow.functions[0]):
                 self.undefined_values.fill(variable)
+        if self.logs[1].accesses and self.launch.compute:
+            self.fills_workgroup_memory = fill_workgroup_memory(
+                emit, flow, self.undefined_values, wrapper.place_in_group()
+            )
         wrapper.call(flow.interface.entry.function)
         wrapper.call(self._flush)
         return wrapper.finish()

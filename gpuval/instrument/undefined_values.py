@@ -93,6 +93,10 @@ class UndefinedValues:
     def unset(self, type_id: int, what: str, at: Instruction) -> int:
         """A value that is undefined from the start, or 0."""
         self.emit.update(self.met, Op.BitwiseOr, self.emit.word(UNSET))
+        return self.on_demand(type_id, what, at)
+
+    def on_demand(self, type_id: int, what: str, at: Instruction) -> int:
+        """The same, where it is for the host to tell whether any was used."""
         return self.stand_in(type_id, self._in_use(self._add(what, at), self.strict_causes))
 
     def fill(self, variable: Instruction) -> None:

@@ -1,6 +1,7 @@
 """Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
 
 from collections.abc import Sequence
+from math import prod
 
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
@@ -77,8 +78,11 @@ class Wrapper:
         """The invocation's number when they are counted workgroup by workgroup."""
         if not self.launch.compute:
             return lane
+        return self._numbered([self.place_in_group(), self.group()], [self.emit.word(prod(self._local_size))])
+
+    def place_in_group(self) -> int:
         inside = self._by_local_size(Op.UMod, self.position())
-        return self._numbered([*inside, self.group()], [self.emit.word(n) for n in self._local_size])
+        return self._numbered(inside, [self.emit.word(n) for n in self._local_size])
 
     def begin(self) -> int:
         """Starts the new entry function, and returns the invocation's number: its lane."""

@@ -42,7 +42,7 @@ def bound(folder):
         (COMPUTE + "version = 2", "upgrade gpuval"),
         (COMPUTE + "dispatch = [", "not valid TOML"),
         (COMPUTE + "dispatch = [1, 0]", "dispatch must be from 1"),
-        (COMPUTE + 'dispatch = "4"', "dispatch: Expected"),
+        (COMPUTE + "dispatch = 4.5", "dispatch: Expected"),
         (COMPUTE + "framebuffer = [4, 4]", "framebuffer means nothing to a compute shader"),
         (COMPUTE + 'entry = "mian"', "the nearest is 'main'"),
         (COMPUTE + 'passes = ["unify"]', "unknown pass 'unify'"),
@@ -53,7 +53,7 @@ def bound(folder):
         (COMPUTE + "inputs.pairs = [[1, 2], [3]]", "inputs.pairs: its rows must all be of one length"),
         (COMPUTE + "inputs.pairs = []", "inputs.pairs: must be a number"),
         (COMPUTE + "inputs.pairs = 1e39", "cannot hold 1e+39"),
-        (COMPUTE + 'inputs.pairs = "1.5"', "must be a .npy or .png file"),
+        (COMPUTE + 'inputs.pairs = "in put.txt"', "is no .npy or .png file"),
         (COMPUTE + "inputs.pairs = { random = [0, 1], sed = 1 }", "the nearest is 'inputs.pairs.seed'"),
         (COMPUTE + "inputs.pairs = { random = [1, 0] }", "finite and in order"),
         (COMPUTE + "expect.ratio = 1", "no output 'ratio'; the nearest is 'ratios'"),
@@ -105,7 +105,7 @@ def test_an_expected_png_sets_the_framebuffer_and_its_format(bound):
 
 def test_a_float_colour_is_scaled_for_an_8_bit_image(bound):
     made = bound(DRAW + 'formats.color = "R8G8B8A8_UNORM"\nexpect.color = [1.0, 0.5, 0, 1]')
-    assert made.expect["color"][0, 0].tolist() == [255, 128, 0, 255]
+    assert made.expect[0]["color"][0, 0].tolist() == [255, 128, 0, 255]
 
 
 def test_random_inputs_are_fixed_by_seed_and_name(bound):

@@ -8,7 +8,7 @@ import pytest
 from gpuval.checking import decide as deciding
 from gpuval.checking.decide import decide
 from gpuval.checking.elements import ElementClass
-from gpuval.checking.ledger import Compared, Finding, Guarded, Ledger, MustRun, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
@@ -45,6 +45,14 @@ TABLE = {
     "it ran on rejected inputs alone": (ledger(BESIDE, Rejected(RACE, 1, BOTH)), "unstable", ["undefined"]),
     "it ran where all was undefined": (ledger(BESIDE, Compared(MAIN, BOTH, False, True)), "unstable", ["undefined"]),
     "a block never ran": (ledger(RAN, must_run=[SITE, BLOCK]), "unexercised", ["unreached"]),
+    "half of a workgroup wrote": (ledger(Compared(MAIN, BOTH, writers=32), Extent("main", 64)), "same", []),
+    "little of a workgroup wrote": (ledger(RAN, Extent("main", 64)), "unexercised", ["unwritten"]),
+    "one workgroup ran alone": (ledger(RAN, Extent("main", 1, True)), "unexercised", ["unwritten"]),
+    "one of several wrote": (
+        ledger(Compared(MAIN, BOTH, groups=3), Extent("main", 1, True, True)),
+        "unexercised",
+        ["unwritten"],
+    ),
     "nothing was written": (ledger(Compared(MAIN, BOTH, wrote=False)), "unexercised", ["unwritten"]),
     "all that was written is undefined": (ledger(Compared(MAIN, BOTH, False, True)), "unstable", ["undefined"]),
     "every input races": (ledger(Rejected(RACE, 5), Rejected(LONG)), "unstable", ["undefined"]),

@@ -111,3 +111,9 @@ def test_a_run_in_which_nothing_ran_says_so_and_clears_no_known_failure(cli, run
     last = done.stdout.splitlines()[-1]
     assert (done.returncode, last.startswith("NOTHING CHECKED"), last.endswith("nothing ran")) == (0, True, True)
     assert "passes now" not in done.stdout
+
+
+@pytest.mark.parametrize("name", ["signed-spec-id.comp", "clustered.comp", "two-views.toml"])
+def test_shared_ids_and_two_views_of_a_binding_are_one_input(run, name):
+    code, result = run("check", name, "-p", "canonicalize-ids", "--seed", 1, "--strict")
+    assert (code, result["verdict"]) == (0, "same")

@@ -4,7 +4,7 @@ import json
 
 from tests.support import DATA
 
-HARD = DATA / "hard-pairs"
+HARD = DATA / "hard-pairs" / "verdicts"
 EXPECTED = json.loads((HARD / "expected.json").read_text())
 NAMED = {
     "barrier-before-read.comp": "race on the write at barrier-before-read.comp:6",

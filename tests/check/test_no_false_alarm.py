@@ -45,6 +45,12 @@ RIGHT = {
         "layout(binding = 0) uniform sampler2D base;",
     ),
     "plain race": compute(f"dst[i / 2u] = {EXACT} ? 1.0 : x;"),
+    "all store one value": compute(f"total = {EXACT.replace('x', 'p.gain')} ? 1.0 : 0.5; dst[i] = x;", COUNTER),
+    "unset workgroup memory that is not used": compute(
+        f"uint l = gl_LocalInvocationID.x; if (l < 32u) tile[l] = x; barrier(); float y = tile[l];"
+        f"dst[i] = l < 32u && {EXACT} ? y : 2.0;",
+        SHARED,
+    ),
     "racing sum": compute(f"total += {EXACT} ? 1.0 : 0.5;", COUNTER),
     "neighbour's output": compute(f"dst[i] = dst[i + 1u] + ({EXACT} ? 1.0 : 0.5);"),
     "append": compute(f"if (!({EXACT})) dst[atomicAdd(used, 1u)] = x;", COUNTER),
@@ -54,9 +60,6 @@ RIGHT = {
         "for (uint s = 32u; s > 0u; s /= 2u) { if (l < s) tile[l] += tile[l + s]; barrier(); }"
         "if (l == 0u) dst[gl_WorkGroupID.x] = tile[0];",
         SHARED,
-    ),
-    "groups share an output": compute(
-        f"uint l = gl_LocalInvocationID.x; tile[l] = {EXACT} ? 1.0 : x; barrier(); dst[l] = tile[63u - l];", SHARED
     ),
     "pixels append": fragment(
         f"float x = uv.x; slots[atomicAdd(used, 1u) & 63u] = {EXACT} ? 1.0 : x; color = vec4(x);",
@@ -116,6 +119,12 @@ def test_undefined_parts_hide_no_fault_beside_them(name, each_pool):
 )
 def test_only_races_are_run_one_at_a_time(name, serial, pool):
     assert any("one at a time" in note for note in diff(RIGHT[name], pool).notes) == serial
+
+
+def test_workgroups_that_cannot_run_together_leave_a_doubt(each_pool):
+    body = f"uint l = gl_LocalInvocationID.x; tile[l] = {EXACT} ? 1.0 : x; barrier(); dst[l] = tile[63u - l];"
+    result = diff(compute(body, SHARED), each_pool)
+    assert (result.verdict, "no input ran several workgroups" in result.reason) == ("unexercised", True)
 
 
 def test_a_long_counted_loop_runs_where_the_driver_lets_it(each_pool):

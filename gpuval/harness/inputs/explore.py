@@ -88,7 +88,7 @@ class Explorer:
             if (best := kernel.best()) and (fault := Round(self.progress, versions, best.options, best).first.fault):
                 self.progress.dropped[fault] += 1
                 self._note_most(kernel)
-                return fault.kind in ("race", "unset")
+                return fault.kind == "race"
         return False
 
     def _shaped(self, versions: Versions, kernel: Kernel, steered: bool) -> Iterator[ScreenedInput]:
@@ -149,7 +149,7 @@ class Explorer:
                 yield from self._accounted(opening, opening.trials())
                 racy = any(fault.depends_on_order for fault in self.progress.dropped)
                 options = options if racy else self._wider(opening.builder.options, versions.pins)
-                options = None if opening.defined and opening.reached_all else options
+                options = None if opening.defined and opening.reached_all and not racy else options
         if opening.defined and self._levels_matter():
             sloped = Round(self.progress, versions, replace(opening.builder.options, sloped=True, wide=False))
             yield from sloped.unsteered(BASIC_STYLES[1:2] + MORE_STYLES[:3])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, count, islice, product
+from itertools import chain, count, cycle, islice, product
 from math import prod
 
 from gpuval.harness.inputs.values import Dice
@@ -56,6 +56,10 @@ class ShapeSearch:
     def _start(self, groups: Groups) -> TriedShape | None:
         """With small values that all differ. Where those clash, divisors of 1 or equal bounds seldom do."""
         varied = Shape(groups, tuple(_first_value(each, at) for at, each in enumerate(self._parameters)))
+        if any(Role.MAGIC in each.roles for each in self._parameters):
+            # A multiplier of 1 and a shift divide exactly, if the divisors are powers of two.
+            divisors = (at for at in self._movable if Role.DIVISOR in self._parameters[at].roles)
+            varied = varied.changed(dict(zip(divisors, cycle((8, 4, 2)))))
         roles = {at: self._parameters[at].roles for at in self._movable}
         plain = varied.changed({at: 1 for at in roles if roles[at] & (Role.DIVISOR | Role.FACTOR)})
         square = varied.changed({at: _SQUARE for at in roles if Role.BOUND in roles[at]})
