@@ -19,7 +19,7 @@ from gpuval.checking.loaders.cases import case_plan
 from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Array, Tolerance
 from gpuval.goldens.staging import members_of
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.results.failures import VerdictError, failure

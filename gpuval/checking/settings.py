@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuval.compare.arrays import EXACT, Tolerance
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from gpuval.spirv.tools import DEFAULT_ENV
 
 DEFAULT_PASSES = ("eliminate-float-equals-zero", "unify-const")

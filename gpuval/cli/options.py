@@ -15,7 +15,7 @@ from typer import Option
 from gpuval.base.errors import InputError
 from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Tolerance
-from gpuval.harness.inputs.rounds import DEFAULT_BUDGET, Search
+from gpuval.harness.inputs.search import DEFAULT_BUDGET, Search
 from gpuval.runner.devices import DevicePool, told_apart
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS

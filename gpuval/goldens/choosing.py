@@ -50,7 +50,7 @@ def choose(
 
 
 def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, portable: bool) -> list[ScreenedInput]:
-    flow, search, run = pair.original.flow, pool.settings.search, pool.tracing(device)
+    flow, search, run = pair.original.flow, replace(pool.settings.search, to_store=True), pool.tracing(device)
     # With nothing to steer to, the first inputs owe nothing to the device, so every machine makes the same.
     for pins in dict.fromkeys((_compact(pair), pair.modules.pins)):
         explorer = Explorer(EntryVersion(flow), None, run, search, [pins])

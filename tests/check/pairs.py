@@ -6,7 +6,7 @@ from gpuval.checking.loaders.bundles import bundle_plan
 from gpuval.checking.modules import paired
 from gpuval.checking.plan import plan_for
 from gpuval.checking.settings import Settings
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools.glsl import GlslSource, build, prebuild
 

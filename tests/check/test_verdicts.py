@@ -10,7 +10,7 @@ import pytest
 
 from gpuval.checking.modules import paired, rewritten
 from gpuval.compare.arrays import Tolerance
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.resources.pins import Pins
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Result, Verdict, exit_code

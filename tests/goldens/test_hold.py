@@ -6,7 +6,7 @@ import pytest
 
 from gpuval.checking.loaders.tasks import check_tasks, diff_tasks, perform
 from gpuval.compare.arrays import Tolerance
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from tests.check.pairs import replay
 from tests.support import ROOT
 

@@ -6,7 +6,7 @@ import pytest
 from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.modules import rewritten
 from gpuval.harness.inputs.explore import Explorer
-from gpuval.harness.inputs.rounds import Search
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.shrink import odd_floats
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries

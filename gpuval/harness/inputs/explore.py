@@ -8,7 +8,8 @@ from itertools import islice
 import numpy as np
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Search, Versions
+from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SHAPED_STYLES
 from gpuval.harness.job_builder import DispatchOptions
@@ -81,7 +82,7 @@ class Explorer:
                 yield from self._round_of(versions, large, 1)
 
     def _kernel(self, versions: Versions, workgroup_memory: bool = False) -> Kernel:
-        return Kernel(versions.original, versions.pins, self.progress.run, self.progress.search.seed, workgroup_memory)
+        return Kernel(versions.original, versions.pins, self.progress.run, self.progress.search, workgroup_memory)
 
     def _races_within_groups(self, versions: Versions, kernel: Kernel) -> bool:
         with suppress(UnsupportedError):

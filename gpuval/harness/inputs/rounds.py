@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, WRAPPING, InputGenerator, Style
@@ -21,17 +22,7 @@ from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 
-DEFAULT_BUDGET = 2000
 _REPAIRS = 8
-
-
-@dataclass(frozen=True)
-class Search:
-    """How inputs are chosen."""
-
-    seed: int = 0
-    budget: int = DEFAULT_BUDGET
-    finite: bool = False
 
 
 @dataclass(frozen=True, eq=False)

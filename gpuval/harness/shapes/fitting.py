@@ -11,7 +11,6 @@ from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
 from gpuval.spirv.reflect.places import Place
 
 MAX_WORK = 3_000_000  # invocations, loop iterations and writes, together
-MAX_BYTES = 3 << 20  # of all buffers
 _MAX_READ_STRIDE = 4096
 _ROUNDS = 10
 
@@ -19,8 +18,9 @@ _ROUNDS = 10
 class Fitting:
     """Chooses strides to suit the extents, and gives up workgroups or changes parameters where that is not enough."""
 
-    def __init__(self, trials: ShapeTrials, movable: Sequence[int]) -> None:
-        """`movable` has the places of the parameters that it may change."""
+    def __init__(self, trials: ShapeTrials, movable: Sequence[int], max_bytes: int) -> None:
+        """`movable` has the places of the parameters that it may change. `max_bytes` is of all buffers."""
+        self._max_bytes = max_bytes
         self.trials, self._parameters, self._movable = trials, trials.parameters, movable
         written = trials.flow.written
         strides = [at for at in movable if self._parameters[at].is_stride]
@@ -38,7 +38,7 @@ class Fitting:
             self._element[array.place] = min(array.stride, self._element.get(array.place, array.stride))
 
     def affordable(self, tried: TriedShape) -> bool:
-        return tried.work <= MAX_WORK and sum(tried.reading.reach.values()) <= MAX_BYTES
+        return tried.work <= MAX_WORK and sum(tried.reading.reach.values()) <= self._max_bytes
 
     def _sound(self, shape: Shape) -> TriedShape | None:
         """It may still race."""
@@ -99,7 +99,9 @@ class Fitting:
             larger = shape.changed({at: _like(old, span * granule if granule > 4 else span, granule)})
             small = span <= _MAX_READ_STRIDE and self._sound(larger)
             shape = (
-                larger if small and sum(small.reading.reach.values()) <= MAX_BYTES // 4 else shape.changed({at: old})
+                larger
+                if small and sum(small.reading.reach.values()) <= self._max_bytes // 4
+                else shape.changed({at: old})
             )
         found = self.fits(shape)
         return found if found and found.merit >= tried.merit - 2 else tried

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import count
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator, Style
 from gpuval.harness.job_builder import DispatchOptions, JobBuilder
 from gpuval.harness.resources.blocks import InputField
@@ -18,6 +19,7 @@ from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.launch import Inputs
 
+_MAX_BYTES, _MAX_STORED_BYTES = 3 << 20, 192 << 10
 _SMALL_KERNEL = 250  # instructions
 _COMPILED_INSTRUCTIONS = 16_000  # to spend on other values of specialisation constants
 
@@ -58,10 +60,10 @@ def _among(values: InputGenerator, columns: list[InputField]) -> frozenset[Input
 class Kernel:
     """A compute entry point, with its sizes fixed. A kernel that the probe cannot run has no shapes."""
 
-    def __init__(self, version: EntryVersion, pins: Pins, run: Run, seed: int, workgroup_memory: bool) -> None:
+    def __init__(self, version: EntryVersion, pins: Pins, run: Run, search: Search, workgroup_memory: bool) -> None:
         """With `workgroup_memory`, a shape must also be free of races there, which is slower to tell."""
         self._workgroup_memory = workgroup_memory
-        self._version, self._run, self._seed = version, run, seed
+        self._version, self._run, self._settings = version, run, search
         self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
         self._roles = Roles(version.flow, self._builder.free)
         self._numbers, self._specialisations = count(1), set[tuple[int, ...]]()
@@ -81,8 +83,13 @@ class Kernel:
 
     @cached_property
     def _search(self) -> ShapeSearch | None:
+        max_bytes = _MAX_STORED_BYTES if self._settings.to_store else _MAX_BYTES
         with suppress(UnsupportedError, TraceFailedError):
-            search = ShapeSearch(ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory), self._seed)
+            search = ShapeSearch(
+                ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory),
+                self._settings.seed,
+                max_bytes,
+            )
             return search if search.best else None
         return None
 

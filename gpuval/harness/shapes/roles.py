@@ -269,7 +269,13 @@ class Roles:
             one, other = (self._by_bit[bit][0] for bit in (bits & -bits, bits & bits - 1))
             for constant, given in ((one, other), (other, one)):
                 alike = constant.roles | Role.MODE == given.roles | Role.MODE and given.spec_id is None
-                if alike and constant.spec_id is not None and not constant.default and 0 in constant.constants:
+                if (
+                    alike
+                    and given in self.parameters
+                    and constant.spec_id is not None
+                    and not constant.default
+                    and 0 in constant.constants
+                ):
                     chosen = self._chosen_between(bits)
                     constant.replaces = given if chosen else constant.replaces
 

@@ -27,7 +27,7 @@ _FIRST_RUNS, _MORE_RUNS = 4000, 4000  # of the probe
 class ShapeSearch:
     """Climbs by the probe's coverage. It never steps to a shape that races or goes out of bounds."""
 
-    def __init__(self, trials: ShapeTrials, seed: int) -> None:
+    def __init__(self, trials: ShapeTrials, seed: int, max_bytes: int) -> None:
         self.trials, self._parameters, self._dice = trials, trials.parameters, Dice(seed)
         # A specialisation constant with a default of its own belongs to a tuned set, which one change may break.
         self._movable = [
@@ -35,7 +35,7 @@ class ShapeSearch:
             for at, each in enumerate(self._parameters)
             if each.spec_id is None or (each.default <= 1 and not each.replaces)
         ]
-        self._fitting = Fitting(trials, self._movable)
+        self._fitting = Fitting(trials, self._movable, max_bytes)
         self._found: dict[Shape, TriedShape] = {}
 
     @cached_property

@@ -39,7 +39,9 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
     ids = (flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places)
     left_open = [id for id in ids if defaults.get(id) == {1}] if prod(flow.interface.local_size) == 1 else []
     filled = dict(zip(left_open, _OPEN_WORKGROUP.get(len(left_open), ()), strict=True))
-    sized_for_a_gpu = {each.spec_id for each in flow.interface.spec if each.bits in (32, 64)} - flow.layout.spec.keys()
+    sized_for_a_gpu = {
+        each.spec_id for each in flow.interface.spec if each.bits in (16, 32, 64)
+    } - flow.layout.spec.keys()
     narrowed = {id: _SUBGROUP for id in _subgroup_sizes(flow) if id in sized_for_a_gpu}
     spec = {
         **flow.layout.spec,
@@ -57,9 +59,10 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
 
 
 def _subgroup_sizes(flow: Flow) -> Iterator[int]:
-    """The constants that the host is meant to set to the device's subgroup size.
+    """The constants that the host is meant to set to the device's subgroup size, or keep within it.
 
-    They bound a loop of shuffles, are compared with a lane's number, or size a workgroup that only lanes tell apart.
+    They pick or bound a shuffle's lanes, are compared with a lane's number, or size a workgroup that only lanes tell
+    apart.
     """
     builtins, tested = flow.interface.builtins, list[int]()
     for block in filter(None, (flow.ctx.block_of(i) for i in flow.code if i.opcode in SHUFFLES)):
@@ -70,6 +73,8 @@ def _subgroup_sizes(flow: Flow) -> Iterator[int]:
         for sides in (i.args for i in flow.code if i.opcode in COMPARES):
             tested += (own for own, other in (sides, sides[::-1]) if is_lane_number(flow, [other]))
         tested += flow.interface.local_size_ids if builtins.keys().isdisjoint(_WITHIN_GROUP) else ()
+    lanes = flow.sources(i.args[2] for i in flow.code if i.opcode in SHUFFLES)
+    yield from (place[1] for place, _ in lanes if place[0] == "spec")
     for sources in (flow.sources([id]) for id in tested):
         yield from (place[1] for place, _ in sources if place[0] == "spec" and len(sources) == 1)
 

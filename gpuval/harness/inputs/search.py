@@ -1,0 +1,15 @@
+"""The choices that decide which inputs are generated."""
+
+from dataclasses import dataclass
+
+DEFAULT_BUDGET = 2000
+
+
+@dataclass(frozen=True)
+class Search:
+    """How inputs are chosen."""
+
+    seed: int = 0
+    budget: int = DEFAULT_BUDGET
+    finite: bool = False
+    to_store: bool = False  # in a golden or a saved result, so that they should be small
