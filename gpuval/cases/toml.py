@@ -77,6 +77,8 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
     for spec in given.get("passes", ()):
         if spec.startswith("exec:") or ".py" in spec.lower():
             raise InputError(f"a case cannot run a program or a Python file; give {spec!r} with -p")
+    if name := next((name for name, _ in _leaves(given.get("sizes", {})) if name.endswith(".sweep")), ""):
+        raise InputError(f"sizes.{name}: a size is a number or a formula; give the sweep to an input")
     given["sizes"] = {
         name: counts_of(f"sizes.{name}", typed(f"sizes.{name}", size, _Counts))
         for name, size in _leaves(given.get("sizes", {}))

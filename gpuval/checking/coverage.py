@@ -12,10 +12,14 @@ from gpuval.checking.execute import Observation
 from gpuval.checking.ledger import MustRun
 from gpuval.checking.scenario import EntryKey, key_of_entry
 from gpuval.compare.arrays import Array
+from gpuval.instrument.accesses import BUFFERS
 from gpuval.instrument.definedness import Screening
+from gpuval.instrument.flow import Flow
 from gpuval.instrument.probes import CLASS_NAMES, FALSE, TRUE, Watch
 from gpuval.passes.sites.site import Site
 from gpuval.results.result import Doubt, DoubtKind, SiteEvidence
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.reflect.interface import EntryPoint, entry_points
 
 ORIGINAL, REWRITE = 0, 1
@@ -75,15 +79,16 @@ class Coverage:
             old = [self._target(module, entry, ORIGINAL, site.original) for entry, site in found[number]]
             new = [self._target(module, entry, REWRITE, site.rewrite) for entry, site in found[number]]
             whole = rewrite.sites[number]
-            self.must_run.append(
-                MustRun(whole.location or whole.description, frozenset[int]().union(*old), frozenset[int]().union(*new))
-            )
+            targets = frozenset[int]().union(*old), frozenset[int]().union(*new)
+            reads = any(_reads_data(pair.rewrite.flow, whole.rewrite) for pair in pairs)
+            self.must_run.append(MustRun(whole.location or whole.description, *targets, may_be_guard=not reads))
             self._sites[self.must_run[-1]] = module, whole
         for pair in pairs if rewrite.mostly_rewritten else ():
             for anchors in pair.original.anchors:
                 self.must_run.append(MustRun("", self._target(module, pair.entry, ORIGINAL, anchors), is_block=True))
             for anchors in pair.rewrite.anchors:
-                self.must_run.append(MustRun("", frozenset(), self._target(module, pair.entry, REWRITE, anchors), True))
+                targets = frozenset(), self._target(module, pair.entry, REWRITE, anchors)
+                self.must_run.append(MustRun("", *targets, True, not _reads_data(pair.rewrite.flow, anchors)))
 
     def reached(self, key: EntryKey, side: int, ran: Collection[int | None]) -> frozenset[int]:
         """The targets among these origins."""
@@ -138,6 +143,16 @@ class Coverage:
                 labels = {block.label.origin for flow in flows for block in flow.live_blocks}
                 ran, total = ran + len(labels & self._ran[module, side]), total + len(labels)
         return (ran, total) if ran else None
+
+
+def _reads_data(flow: Flow, anchors: Sequence[int]) -> bool:
+    """Whether the blocks of these origins read an image, or a buffer at an index that is no constant."""
+    ctx = flow.ctx
+    blocks = {ctx.block_of(flow.live_code[at]) for at in anchors if at in flow.live_code}
+    code = [i for block in blocks if block for i in block.body]
+    loads = (i.args[0] for i in code if i.opcode == Op.Load and ctx.type_of(i.args[0]).storage in BUFFERS)
+    indexed = any(not all(map(ctx.constants.get, flow.origin(pointer)[1])) for pointer in loads)
+    return indexed or any(OP_CLASSES[i.opcode] == "Image" and "Query" not in i.name for i in code)
 
 
 def _other_entries(pairs: Sequence[EntryPointPair]) -> Iterator[tuple[EntryPoint, list[LiveSite]]]:

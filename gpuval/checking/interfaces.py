@@ -46,7 +46,11 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
         if not aliases:
             yield f"{resource.name} at {place}", "unused", "used"
         elif changes := [_resource_change(old, alias, new, resource, place) for alias in aliases]:
-            yield next((change for change in changes if change[1] == change[2]), changes[0])
+            # One more view of a buffer changes nothing for the host, as long as an old view stays.
+            views = (each for each in after.resources if resource_place(each) == resource_place(resource))
+            of_all = [_resource_change(old, alias, new, view, place) for view in views for alias in aliases]
+            alike = resource.kind == aliases[0].kind == "storage_buffer" and resource.count == aliases[0].count
+            yield next((change for change in (of_all if alike else changes) if change[1] == change[2]), changes[0])
     for direction, given, taken in (("input", before.inputs, after.inputs), ("output", before.outputs, after.outputs)):
         known = {(each.location, each.component): _stage_type(old, each) for each in given}
         for each in taken:

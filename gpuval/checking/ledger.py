@@ -18,6 +18,7 @@ class MustRun:
     in_original: frozenset[int]  # targets: one for each entry point that can run it
     in_rewrite: frozenset[int] = frozenset()
     is_block: bool = False
+    may_be_guard: bool = True  # it reads no data, like a check that only gives up or gives a constant
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,9 @@ class Ledger:
     def guarding(self) -> frozenset[int]:
         """The other targets of the rewrite that ran: new code that matters only where the original is undefined."""
         ran = frozenset[int]().union(*(each.reached for each in self.outcomes if isinstance(each, Compared | Guarded)))
-        return (ran - self.reached()) & frozenset[int]().union(*(each.in_rewrite for each in self.must_run))
+        return (ran - self.reached()) & frozenset[int]().union(
+            *(each.in_rewrite for each in self.must_run if each.may_be_guard)
+        )
 
     def missed(self) -> list[MustRun]:
         covered = self.reached() | self.guarding()

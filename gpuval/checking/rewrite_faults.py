@@ -8,6 +8,7 @@ from gpuval.checking.contracts import Allowance
 from gpuval.checking.differences import Difference
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation
+from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.definedness import ByteMasks, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
@@ -50,6 +51,11 @@ def _new_fault(before: Screening, after: Screening) -> Fault | None:
     old, new = before.trace, after.trace
     assert old and new
     lanes = ~old.out_of_bounds & (old.records[:, old.tracer.met_word] & (STRICT | LOOSE) == 0)
+    flow, launch = new.tracer.flow, new.tracer.launch
+    if launch.compute and flow.shares_values and len(lanes) == launch.lanes:
+        # One invocation may then do another's reads, so what excuses one excuses its workgroup.
+        groups = workgroups_of(np.arange(len(lanes)), flow, launch)
+        lanes = ~np.isin(groups, groups[~lanes])
     indices = [*new.faults(new.tracer.tripped_word, lanes), *new.faults(new.tracer.overran_word, lanes)]
     if found := next((fault for fault in indices if fault.kind == "index"), None):
         return found

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
-from gpuval.harness.resources.bindings import Bindings, Defaults
+from gpuval.harness.resources.bindings import FREE_SIZES, Bindings, Defaults
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, view
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
 from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
@@ -35,7 +35,7 @@ MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64
 LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
 _MIN_LENGTH = 1024
-_MAX_EXTENT = 4096  # that every device takes
+_MAX_EXTENT = 2040  # twice this is within what every device takes
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,10 @@ class JobBuilder(Launch):
         linear = self.pins.filter == "linear" if self.pins.filter else linear
         options = self.options
         length = max(16 if options.uneven else _MIN_LENGTH, self.lanes) * options.stretch
-        width, height = (max(1, n - less * (options.uneven % 4 > 1)) for n, less in zip(extent, (3, 1), strict=True))
+        width, height = (
+            max(1, n - less * (options.uneven % 4 > 1 and options.uneven < FREE_SIZES))
+            for n, less in zip(extent, (3, 1), strict=True)
+        )
         extent = (min(width, _MAX_EXTENT), min(height, _MAX_EXTENT)) if options.uneven else extent
         sampling = linear, mips, self.flow.compared
         resources = Bindings(

@@ -160,6 +160,13 @@ class Flow:
         return any(variable.args[0] == StorageClass.Workgroup for variable in variables)
 
     @cached_property
+    def shares_values(self) -> bool:
+        """Whether invocations can hand each other values within a workgroup."""
+        return self.has_workgroup_memory or any(
+            OP_CLASSES[opcode] in ("Group", "Non-Uniform") for opcode in self.opcodes
+        )
+
+    @cached_property
     def loop_conditions(self) -> list[int]:
         merges = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
         return [i.args[0] for i in self.code if i.opcode == Op.BranchConditional and not merges.isdisjoint(i.args[1:3])]

@@ -3,6 +3,7 @@
 It stores no float, so the driver drops most of the arithmetic, and it is quick both to compile and to run.
 """
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from gpuval.instrument.arithmetic import ArithmeticCoverage
 from gpuval.instrument.barriers import Barriers
 from gpuval.instrument.constants import RuntimeConstants
 from gpuval.instrument.copies import InstrumentedCopy, Renamed
+from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
@@ -23,7 +25,7 @@ from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.spirv.enums import Glsl, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.reflect.places import Place
+from gpuval.spirv.reflect.places import POINTED, Place
 
 MAX_REACH = 4 << 20  # bytes; an index beyond them is taken for wild
 _LOOP_BUDGET = 20_000
@@ -32,9 +34,20 @@ _DIVISIONS = (Op.UDiv, Op.SDiv, Op.UMod, Op.SMod, Op.SRem)
 
 
 class _MeasuringGuards(Guards):
-    """Also keeps the highest index into each runtime array."""
+    """Also keeps the highest index into each runtime array, and a sum over all that were used."""
 
-    reach: dict[RuntimeArray, int]
+    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+        super().__init__(emit, flow, launch, UndefinedValues(emit, flow))
+        self.loop_budget = _LOOP_BUDGET
+        self.reach: dict[RuntimeArray, int] = {}
+        self.checksum = emit.counter()
+
+    def add_to_checksum(self, index: int, scale: int, place: Place) -> None:
+        emit = self.emit
+        mixed = emit(Op.IMul, emit.uint, index, emit.word(scale * 0x9E3779B1 % 2**32))
+        mixed = emit(Op.IAdd, emit.uint, mixed, emit.word(zlib.crc32(repr(place).encode())))
+        high = emit(Op.ShiftRightLogical, emit.uint, mixed, emit.word(13))
+        emit.update(self.checksum, Op.IAdd, emit(Op.BitwiseXor, emit.uint, mixed, high))
 
     def _check_open_end(self, original: Instruction, copy: Instruction, at: int, array: RuntimeArray) -> int:
         emit, outside = self.emit, super()._check_open_end(original, copy, at, array)
@@ -43,6 +56,7 @@ class _MeasuringGuards(Guards):
         index = emit.to_uint(copy.args[at], self.flow.ctx.type_of(original.args[at]).id)
         highest = emit.glsl(Glsl.UMax, emit.uint, emit(Op.Load, emit.uint, self.reach[array]), index)
         emit(Op.Store, 0, self.reach[array], highest)
+        self.add_to_checksum(index, array.stride, array.place)
         return outside
 
 
@@ -57,6 +71,7 @@ class ShapeReading:
     iterations: int
     stuck: int  # invocations that wrote out of bounds, overran an array of fixed length, or did not end
     sloppy: int  # divisions by zero, and invocations that read before the start of a buffer
+    checksum: int  # of which invocation used which element or texel
     logs: Sequence[LoggedAccesses]  # of a run that logged: that of buffers first
 
     def racing(self, alike_within_groups: bool) -> int:
@@ -74,8 +89,7 @@ class ShapeProbe(InstrumentedCopy):
         super().__init__(flow, launch)
         emit = self._emit
         self.probes = Probes(emit, flow, {}, steering=False)
-        self.guards = _MeasuringGuards(emit, flow, launch, UndefinedValues(emit, flow))
-        self.guards.reach, self.guards.loop_budget = {}, _LOOP_BUDGET
+        self.guards = _MeasuringGuards(emit, flow, launch)
         self._barriers = Barriers(emit, flow)
         self.logs = [
             AccessLog(emit, flow, self._barriers.passed, each, values=False)
@@ -91,7 +105,7 @@ class ShapeProbe(InstrumentedCopy):
         self._instrument_all()
         self._reach_words = {array: self.probes.add_word(counter) for array, counter in self.guards.reach.items()}
         self._count_words = [self.probes.add_word(log.count) for log in self.logs]
-        self._sums = [self.probes.add_word() for _ in range(5)]
+        self._sums = [self.probes.add_word() for _ in range(6)]
         self._lay_out(len(spec_ids))
         self.binary = self._finish()
 
@@ -122,6 +136,10 @@ class ShapeProbe(InstrumentedCopy):
         self._barriers.visit(original)
         for log in self.logs:
             log.visit(original)
+        if opcode in (Op.ImageRead, Op.ImageWrite, Op.ImageFetch):
+            type_, place = ctx.type_of(original.args[1]), min(self.flow.places_of(original.args[0]), default=POINTED)
+            for axis, part in enumerate(emit.components(copy.args[1], type_.id)):
+                self.guards.add_to_checksum(emit.to_uint(part, type_.element or type_.id), 1 + 4096 * axis, place)
         if original in self._output_writes:
             emit.update(self._writes, Op.IAdd, emit.word(1))
         if opcode in _DIVISIONS and ctx.types[original.type].width == 32 and not ctx.constants.get(original.args[1]):
@@ -145,7 +163,7 @@ class ShapeProbe(InstrumentedCopy):
 
     def _finish(self) -> bytes:
         emit, wrapper, words = self._emit, self._wrapper, self.probes.words
-        self._begin_main()
+        lane = self._begin_main()
         for at, counter in enumerate(self._constants.words.values()):
             emit(Op.Store, 0, counter, wrapper.control.load(at))
         wrapper.call(self.flow.interface.entry.function)
@@ -159,7 +177,9 @@ class ShapeProbe(InstrumentedCopy):
         guards = self.guards
         counted = load(self._writes), any_of(self._writes), load(guards.iterations), any_of(guards.tripped)
         sloppy = emit(Op.IAdd, emit.uint, any_of(guards.overran), load(self._by_zero))
-        sums = dict(zip(self._sums, (*counted, sloppy), strict=True))
+        odd = emit(Op.BitwiseOr, emit.uint, emit(Op.IAdd, emit.uint, lane, lane), emit.word(1))
+        checksum = emit(Op.IMul, emit.uint, load(guards.checksum), odd)
+        sums = dict(zip(self._sums, (*counted, sloppy, checksum), strict=True))
         row = emit(Op.UMod, emit.uint, wrapper.group(), emit.word(_ROWS))
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
         for at, word in enumerate(words):
@@ -182,9 +202,7 @@ class ShapeProbe(InstrumentedCopy):
         for array, word in self._reach_words.items():
             reach[array.place] = max(reach.get(array.place, 0), array.offset + (most[word] + 1) * array.stride)
         bits = np.bitwise_or.reduce(records[:, self.probes.bit_words], axis=0).astype("<u4")
-        writes, _, iterations, stuck, sloppy = records[:, self._sums].sum(axis=0).tolist()
+        writes, _, iterations, stuck, sloppy, checksum = records[:, self._sums].sum(axis=0).tolist()
         logs = [LoggedAccesses.read(log, room, words) for log, room in zip(self.logs, rooms, strict=True) if room.lanes]
-        return ShapeReading(
-            *(int.from_bytes(bits.tobytes(), "little"), reach, writes, records[:, self._sums[1]].astype(np.int64)),
-            *(iterations, stuck, sloppy, logs),
-        )
+        covered, writers = int.from_bytes(bits.tobytes(), "little"), records[:, self._sums[1]].astype(np.int64)
+        return ShapeReading(covered, reach, writes, writers, iterations, stuck, sloppy, checksum % 2**32, logs)

@@ -59,6 +59,7 @@ def test_a_range_takes_both_ends_and_values_between(points):
     found = points("inputs.p.width = { range = [10, 500] }\ninputs.p.gain = { range = [-1.0, 2.0] }")
     widths, gains = ({each.values[name].item() for each in found} for name in ("p.width", "p.gain"))
     assert (min(widths), max(widths), len(widths) > 4) == (10, 500, True)
+    assert any({width - 1, width + 1} < widths for width in widths if width % 64 == 0)
     assert (min(gains), max(gains), 0 in gains) == (-1, 2, True)
 
 
@@ -66,6 +67,12 @@ def test_an_input_that_only_a_formula_names_is_generated(points):
     found = points('inputs.p.pitch = "p.size.y + 3"')
     assert len({int(each.values["p.pitch"]) for each in found}) > 4
     assert all(each.values["p.pitch"] == each.values["p.size"][1] + 3 for each in found)
+
+
+def test_a_scalar_that_the_case_leaves_open_can_size_the_dispatch(points):
+    found = points('dispatch = "ceil(p.width / 8)"')
+    assert len({each.groups for each in found}) > 4
+    assert all(each.groups[0] == -(-each.values["p.width"] // 8) for each in found)
 
 
 def test_a_member_called_range_still_takes_its_value(points):
@@ -89,6 +96,7 @@ def test_a_member_called_range_still_takes_its_value(points):
         ("inputs.p.height = { sweep = [1] }", "uses no input 'p.height'"),
         (f"inputs.p.width.sweep = {list(range(20))}\ninputs.p.pitch.sweep = {list(range(20))}", "the limit is 256"),
         ("inputs.LANES = 4\ninputs.constant3 = 8", "are the same input"),
+        ("sizes.src = { sweep = [1, 2] }", "give the sweep to an input"),
         ("sizes.p = 4", "no runtime array and no image"),
     ],
 )

@@ -41,6 +41,11 @@ TABLE = {
     "the site never ran": (ledger(BESIDE), "unexercised", ["unreached"]),
     "it ran in the original alone": (ledger(Compared(MAIN, OLD)), "unexercised", ["unreached"]),
     "it ran in the rewrite alone": (ledger(Compared(MAIN, NEW)), "unexercised", ["unreached"]),
+    "new code that reads data is no guard": (
+        ledger(Compared(MAIN, OLD), Guarded(NEW), must_run=[MustRun("", OLD, NEW, may_be_guard=False)]),
+        "unexercised",
+        ["unreached"],
+    ),
     "the original's code is no guard": (ledger(BESIDE, Guarded(BOTH)), "unexercised", ["unreached"]),
     "it ran on rejected inputs alone": (ledger(BESIDE, Rejected(RACE, 1, BOTH)), "unstable", ["undefined"]),
     "it ran where all was undefined": (ledger(BESIDE, Compared(MAIN, BOTH, False, True)), "unstable", ["undefined"]),

@@ -141,6 +141,19 @@ def test_each_hard_pair_differs(cli, lavapipe, seed):
     }
 
 
+def test_faults_that_need_rare_shapes_long_loops_or_unlike_sizes(cli, lavapipe):
+    pairs, flags = DATA / "kernel-pairs", ("--timeout", 60, "-j", 1, "-d", lavapipe.index)
+    results = cli("diff", pairs / "original", pairs / "rewrite", *flags, report=True).results
+    assert len(results) == 8
+    for name, result in results.items():
+        assert result["verdict"] == ("differs" if name.startswith("wrong") else "same"), name
+
+
+def test_one_more_view_of_a_buffer_is_no_change_of_interface(pool):
+    view = "layout(std430, binding = 0) readonly buffer Quads { vec4 quads[]; };"
+    assert diff(compute("dst[i] = x + <<x|quads[i / 4u][i % 4u]>>;", view), pool).verdict == "same"
+
+
 def test_a_golden_holds_a_shape_and_catches_an_edit_of_a_stride(cli, tmp_path, lavapipe):
     right, wrong = sides(kernel("row sum", "row * pitch", "row * columns"))
     verdicts = []

@@ -20,7 +20,7 @@ from gpuval.harness.resources.blocks import InputField, columns, views
 from gpuval.harness.resources.pins import names, unknown_name
 
 MAX_POINTS = 256
-_RANGE_POINTS = 8
+_RANGE_POINTS = 12
 _OPEN_VALUES = (67, 130, 5, 64, 257, 31, 200, 3)  # for an input that a formula uses and the case leaves open
 
 
@@ -44,9 +44,8 @@ def points_of(case: Case, builder: JobBuilder) -> list[Case]:
         values |= {name: _within(name, each, inputs.whole(name), number) for name, each in ranges.items()}
         for at, column in enumerate(left_open):
             order = np.arange(column.field.size).reshape(column.field.shape) + number + 3 * at
-            values[column.field.name] = np.minimum(
-                np.take(_OPEN_VALUES, order, mode="wrap"), 256**column.field.itemsize // 2 - 1
-            )
+            most = 256 ** min(column.field.itemsize, 2) // 2 - 1
+            values[column.field.name] = np.asarray(np.minimum(np.take(_OPEN_VALUES, order, mode="wrap"), most))
         points.append(_worked_out(replace(case, inputs=values), inputs))
     return points
 
@@ -82,7 +81,7 @@ class _Inputs:
 
 
 def _within(name: str, bounds: Range, column: InputField, number: int) -> Array | Random:
-    """A number takes each end once, and values between. An array is filled anew for each point."""
+    """A number takes each end, values between, and those around a multiple of a tile. An array is filled anew."""
     low, high, floats = bounds.low, bounds.high, column.field.dtype[1] == "f"
     if column.field.array_axes:
         return Random(low, high, number)
@@ -92,6 +91,10 @@ def _within(name: str, bounds: Range, column: InputField, number: int) -> Array 
     # Squaring favours small values, where most of the edges are.
     between = low + dice.unit(column.field.shape) ** (1 + number % 2) * (high - low + (not floats))
     edges = {1: high, 2: low, 4: min(max(0, low), high) if low < 0 else None}
+    if not floats and high - low > 4:
+        tile = 1 << min(int(high - low).bit_length() - 2, 10)
+        multiple = (int(low) // tile + 1 + int(dice.below(max(1, int(high - low) // tile - 1)))) * tile
+        edges |= {3: multiple, 5: min(multiple + 1, high), 6: multiple - 1}
     edge = edges.get(number)
     return np.asarray(edge if edge is not None else between if floats else np.floor(between).astype(np.int64))
 

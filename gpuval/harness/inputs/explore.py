@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Explorer:
             yield from self._shaped(versions, kernel, steered=False)
         if self._changed:
             yield from self._resized(versions)
-            if self._sites_compute_integers and (large := kernel.large()):
+            for large in kernel.large() if self._sites_compute_integers else ():
                 yield from self._round_of(versions, large, 1)
 
     def _kernel(self, versions: Versions, workgroup_memory: bool = False) -> Kernel:
@@ -95,11 +95,15 @@ class Explorer:
     def _shaped(self, versions: Versions, kernel: Kernel, steered: bool) -> Iterator[ScreenedInput]:
         if not (best := kernel.best()):
             return
-        yield from self._round_of(versions, best, len(SHAPED_STYLES) if steered else 1)
-        progress = self.progress
+        progress, stored = self.progress, self.progress.search.to_store
+        yield from self._round_of(versions, best, len(SHAPED_STYLES) if steered and not stored else 1)
         self._note_most(kernel)
-        for other in islice(kernel.others(), _MAX_SHAPES * self._changed // len(self._pins[:8])):
-            yield from self._round_of(versions, other, 1)
+        most = _MAX_SHAPES // len(self._pins[:8])
+        others = [islice(kernel.others(), most)] * (self._changed or stored)
+        if versions.rewrite and self._changed:
+            others += islice(kernel.parting_from(versions.rewrite.flow), most), islice(kernel.longest(), 3)
+        for other in chain(*others):
+            yield from self._round_of(versions, other, int(not stored))
         if steered and progress.steers:
             with suppress(UnsupportedError):
                 yield from self._accounted(round_ := Round(progress, versions, best.options, best), round_.trials())
@@ -216,8 +220,7 @@ class Explorer:
         if options.serial or options.lone:
             return None
         flow = self._given.original.flow
-        together = any(op == Op.ControlBarrier or OP_CLASSES[op] in ("Group", "Non-Uniform") for op in flow.opcodes)
-        alone = flow.interface.entry.stage == "compute" and not together and not flow.has_workgroup_memory
+        alone = self._computes and not flow.shares_values and Op.ControlBarrier not in flow.opcodes
         return (
             replace(options, serial=True, spread=self._given.rewrite is not None)
             if alone

@@ -78,6 +78,9 @@ class Dice:
     def below(self, limit: int, shape: tuple[int, ...] = ()) -> Array:
         return np.asarray(self.bits(shape) % np.uint64(limit)).astype(np.int64)
 
+    def one_in(self, odds: int) -> bool:
+        return not self.pick(range(odds))
+
     def pick(self, choices: Sequence[T]) -> T:
         return choices[int(self._bits.random_raw()) % len(choices)]
 

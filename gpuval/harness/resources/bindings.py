@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
+from random import Random
 from typing import cast
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 MAX_RESOURCE_BYTES = 256 << 20
 MAX_DESCRIPTORS = 4096
 LAYERS = 4
+FREE_SIZES = 8  # from this `uneven` on, each array and image takes a size of its own at random
 
 Alias = tuple[Layout, Resource]  # one of the variables at a binding
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
@@ -127,6 +129,8 @@ class Bindings:
         defaults, number = self.defaults, len(self.lengths)
         if place in defaults.reach and main.open_ended:
             return main.length_for(defaults.reach[place]) + (2 * number + defaults.uneven) % 7
+        if defaults.uneven >= FREE_SIZES:
+            return max(1, int(defaults.length * (0.125 + 2 * Random(defaults.uneven * 64 + number).random() ** 2)))
         gap = (0, 5 + 2 * number, -5 - 2 * number, min(-1, 2 * number - 15))[defaults.uneven % 4]
         return max(1, defaults.length + gap)
 
@@ -197,6 +201,9 @@ class Bindings:
     def _grid(self, name: str, dim: int, arrayed: bool) -> tuple[int, ...]:
         """The image's shape as an array: layers or depth, height, width."""
         width, height = self.defaults.framebuffer if dim == Dim.SubpassData else self.defaults.extent
+        if self.defaults.uneven >= FREE_SIZES:  # half, the same or double, and perhaps one more
+            dice = Random(self.defaults.uneven * 64 + len(self.memories)).random
+            width, height = (max(1, n * 2 ** int(dice() * 3) // 2 + int(dice() * 2)) for n in (width, height))
         grid = {Dim.Buffer: (self.defaults.length,), Dim._1D: (width,), Dim._3D: (LAYERS, height, width)}.get(dim)
         grid = (12 if arrayed else 6, 8, 8) if dim == Dim.Cube else (LAYERS,) * arrayed + (grid or (height, width))
         value = self.pins.values.get(name)

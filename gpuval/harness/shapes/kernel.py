@@ -1,6 +1,6 @@
 """The shapes of one kernel, as the explorer takes them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +12,14 @@ from gpuval.harness.inputs.values import InputGenerator, Style
 from gpuval.harness.job_builder import DispatchOptions, JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
+from gpuval.harness.shapes.parting import parting_shapes
 from gpuval.harness.shapes.roles import Roles
 from gpuval.harness.shapes.search import ShapeSearch
-from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
+from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape, among
+from gpuval.harness.shapes.variations import Variations
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import EntryVersion
+from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 
 _MAX_BYTES, _MAX_STORED_BYTES = 3 << 20, 192 << 10
@@ -35,11 +38,11 @@ class ShapedInputs:
     _roles: Roles
 
     def held(self, values: InputGenerator) -> frozenset[InputField]:
-        return _among(values, [each.column for each in self._roles.parameters])
+        return among(values.free, [each.column for each in self._roles.parameters])
 
     def make(self, values: InputGenerator, style: Style) -> Inputs:
         """Integers that are indices stay as small as they were on the probe, and other arrays take all their bits."""
-        indices = _among(values, self._roles.index_data)
+        indices = among(values.free, self._roles.index_data)
         integers = [c for c in values.free if c.field.array_axes and c.field.dtype[1] != "f"]
         inputs = values.make(Style("unit", "any"), values.make(style), [c for c in integers if c not in indices])
         # A negative scale or exponent often leaves all outputs undefined.
@@ -48,13 +51,7 @@ class ShapedInputs:
         # The default of a float is mostly 0, which hides what it scales. Each other value costs a compile.
         for column in (c for c in values.free if c.memory.role == "spec" and c.field.dtype[1] == "f"):
             inputs = column.set(inputs, 0.375 + column.memory.place[1] % 8 / 16)
-        return self._trials.given(self._shape, inputs)
-
-
-def _among(values: InputGenerator, columns: list[InputField]) -> frozenset[InputField]:
-    """The same members, in another shape's resources."""
-    wanted = {(column.memory.name, column.field.members) for column in columns}
-    return frozenset(column for column in values.free if (column.memory.name, column.field.members) in wanted)
+        return self._trials.given(self._shape, values.builder, inputs)
 
 
 class Kernel:
@@ -87,7 +84,6 @@ class Kernel:
         with suppress(UnsupportedError, TraceFailedError):
             search = ShapeSearch(
                 ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory),
-                self._settings.seed,
                 max_bytes,
             )
             return search if search.best else None
@@ -109,16 +105,33 @@ class Kernel:
     def best(self) -> ShapedInputs | None:
         return self._shaped(self._search.best) if self._search else None
 
-    def others(self) -> Iterator[ShapedInputs]:
-        """Those that reach the sites come first."""
-        assert self._search
+    @cached_property
+    def _variations(self) -> Variations:
+        assert self._search and self._search.best
         bit_at = self._search.trials.probe.bit_at
         sites = (sum({1 << bit_at[at] for at in site if at in bit_at}) for site in self._version.anchors)
-        with suppress(UnsupportedError, TraceFailedError):
-            others = self._search.others(list(filter(None, dict.fromkeys(sites))))
-            yield from filter(None, map(self._shaped, others))
+        return Variations(
+            self._search, self._search.best, list(filter(None, dict.fromkeys(sites))), self._settings.seed
+        )
 
-    def large(self) -> ShapedInputs | None:
+    def _all_shaped(self, make: Callable[[ShapeSearch], Iterable[TriedShape | None]]) -> Iterator[ShapedInputs]:
         with suppress(UnsupportedError, TraceFailedError):
-            return self._shaped(self._search.large()) if self._search else None
-        return None
+            yield from filter(None, map(self._shaped, make(self._search))) if self._search else ()
+
+    def others(self) -> Iterator[ShapedInputs]:
+        return self._all_shaped(lambda _: self._variations.all())
+
+    def longest(self) -> Iterator[ShapedInputs]:
+        return self._all_shaped(lambda _: self._variations.longest())
+
+    def large(self) -> Iterator[ShapedInputs]:
+        return self._all_shaped(lambda _: [self._variations.large()])
+
+    def parting_from(self, rewrite: Flow) -> Iterator[ShapedInputs]:
+        def find(search: ShapeSearch) -> Iterable[TriedShape]:
+            trials = search.trials
+            if not (search.best and (self.has_extents or trials.asks_for_sizes or trials.has_loop_data)):
+                return ()
+            return parting_shapes(search, search.best, trials.probe_of(rewrite), self._settings.seed)
+
+        return self._all_shaped(find)

@@ -65,6 +65,15 @@ class Parameter:
         return (0, 8, 16, 24) if self.granule >= 256 or 0xFF in self.constants else (0,)
 
     @property
+    def modes(self) -> list[int]:
+        """The constants that it is tested for, and one more. Packed fields each get a value of their own."""
+        if Role.SHIFT in self.roles:
+            return []
+        known = [value for value in self.constants if 0 <= value < 1 << 31][:24]
+        packed = [0x010203] * (len(self.bytes_apart) > 1 and not self.is_extent and not self.is_stride)
+        return list(dict.fromkeys([*known, *packed, *([max(known) + 1, 0] if known else ())]))
+
+    @property
     def is_stride(self) -> bool:
         return Role.STRIDE | Role.INDEX in self.roles and not self.is_extent
 
@@ -93,6 +102,9 @@ class Roles:
         self._pair_replacements()
         deciding = set(flow.sources([*indices, *flow.loop_conditions]))
         arrays = {place for place, _ in deciding}
+        looping = {place for place, _ in flow.sources(flow.loop_conditions)}
+        arrays_of_integers = (c for c in free if c.field.array_axes and c.field.dtype[1] != "f")
+        self.loop_data = [column for column in arrays_of_integers if column.memory.place in looping]
         self.index_data = [
             column
             for column in free

@@ -1,24 +1,28 @@
 """A shape, and trying one on the probe."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
 
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Parameter, Roles
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import validated
+from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import CONTROL, Inputs
 from gpuval.instrument.shape_probe import ShapeProbe, ShapeReading
 from gpuval.spirv.enums import Op
 from gpuval.spirv.reflect.places import POINTED
 
 Groups = tuple[int, int, int]
+LOOP_DATA = _OFFSETS, _LENGTHS = 1, 2
+_KEPT_LAUNCHES = 12
 _ENOUGH_WRITES = 12  # as a power of two
 
 
@@ -29,6 +33,7 @@ class Shape:
     groups: Groups
     values: tuple[int, ...]
     uneven: int = 1  # picks the sizes of images, and of arrays whose length the kernel asks for
+    loop_data: int = 0  # one of LOOP_DATA, for arrays that bound loops; with 0 they hold 0 to 3
 
     def changed(self, values: Mapping[int, int]) -> "Shape":
         """By the places of the parameters."""
@@ -81,15 +86,16 @@ class ShapeTrials:
         self.runs_left = 0.0  # counted in runs of a small kernel
         self.lenient = False  # whether a workgroup may race on one store; screening tells if that is harmless
         self.most_writers = self.most_groups = 0  # in one workgroup, and that wrote: in any shape, fitting or not
-        spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
-        self.probe = validated(ShapeProbe(flow, builder, spec_ids, workgroup_memory))
+        self._builder, self._loop_data, self.has_loop_data = builder, roles.loop_data, bool(roles.loop_data)
+        self.asks_for_sizes = not flow.opcodes.isdisjoint((Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod))
+        self.probe = self.probe_of(flow, workgroup_memory)
         measured = {place for i in flow.code if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
         self._fixed = {POINTED, *measured, *_sized_by_user(builder)}
         # Floats such as a scale decide indices too. They keep one value, as the probe cannot tell them from data.
         plain = InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
         floats = (c for c in roles.index_data if c.field.dtype[1] == "f" and c.memory.role == "uniform")
         self._index_numbers = [(column, column.get(plain)) for column in floats if not column.field.array_axes]
-        self._launches: dict[tuple[Groups, int], tuple[JobBuilder, Inputs]] = {}
+        self._launch = lru_cache(_KEPT_LAUNCHES)(self._make_launch)
         self._latest: Shape | None = None  # the probe sizes its logs by the last run
         self._tried: dict[Shape, TriedShape] = {}
 
@@ -106,20 +112,30 @@ class ShapeTrials:
     def racing(self, shape: Shape) -> int:
         return self.of(shape, races=True).reading.racing(self.lenient)
 
-    def _try(self, shape: Shape, logging: bool) -> TriedShape:
-        if (key := (shape.groups, shape.uneven)) not in self._launches:
-            builder = JobBuilder(self.flow, self.pins, DispatchOptions(groups=shape.groups, uneven=shape.uneven))
-            builder.outputs = []
-            self._launches[key] = builder, InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
-        builder, inputs = self._launches[key]
+    def probe_of(self, flow: Flow, workgroup_memory: bool = False) -> ShapeProbe:
+        spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
+        return validated(ShapeProbe(flow, self._builder, spec_ids, workgroup_memory))
+
+    def reading(self, probe: ShapeProbe, shape: Shape, logging: bool = False) -> ShapeReading:
+        builder, inputs = self._launch(shape.groups, shape.uneven)
         spec = {each.spec_id: value for each, value in self._valued(shape) if each.spec_id is not None}
-        control = self.probe.control(builder, spec, self._fixed, logging)
-        outputs = self._run([builder.job(self.probe.binary, self.given(shape, inputs, spec=False), control)])
+        control = probe.control(builder, spec, self._fixed, logging)
+        outputs = self._run([builder.job(probe.binary, self.given(shape, builder, inputs, spec=False), control)])
         if isinstance(outputs, str):
             raise TraceFailedError(outputs)
-        tried = TriedShape(shape, reading := self.probe.read(outputs[0].data[CONTROL]), builder.lanes)
-        self.runs_left -= 1 + tried.work / 50_000 + sum(log.entries.size for log in reading.logs) / 10_000
-        self._latest = shape
+        reading = probe.read(outputs[0].data[CONTROL])
+        work = builder.lanes + reading.iterations + reading.writes
+        self.runs_left -= 1 + work / 50_000 + sum(log.entries.size for log in reading.logs) / 10_000
+        return reading
+
+    def _make_launch(self, groups: Groups, uneven: int) -> tuple[JobBuilder, Inputs]:
+        builder = JobBuilder(self.flow, self.pins, DispatchOptions(groups=groups, uneven=uneven))
+        builder.outputs = []
+        return builder, InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
+
+    def _try(self, shape: Shape, logging: bool) -> TriedShape:
+        reading, lanes = self.reading(self.probe, shape, logging), self._launch(shape.groups, shape.uneven)[0].lanes
+        tried, self._latest = TriedShape(shape, reading, lanes), shape
         if prod(shape.groups) <= len(reading.writers) and not reading.stuck:
             self.most_writers = max(self.most_writers, int(reading.writers.max()))
             self.most_groups = max(self.most_groups, int(np.count_nonzero(reading.writers)))
@@ -128,7 +144,7 @@ class ShapeTrials:
     def _valued(self, shape: Shape) -> list[tuple[Parameter, int]]:
         return list(zip(self.parameters, shape.values, strict=True))
 
-    def given(self, shape: Shape, inputs: Inputs, spec: bool = True) -> Inputs:
+    def given(self, shape: Shape, builder: JobBuilder, inputs: Inputs, spec: bool = True) -> Inputs:
         """These inputs with the shape's values in them."""
         changed: dict[str, bytearray] = {}
         for each, value in self._valued(shape):
@@ -139,6 +155,10 @@ class ShapeTrials:
         for column, number in self._index_numbers:
             name = column.memory.name
             column.view(changed.setdefault(name, bytearray(inputs[name])))[...] = number
+        for column in among(builder.free, self._loop_data) if shape.loop_data else ():
+            target = column.view(changed.setdefault(column.memory.name, bytearray(inputs[column.memory.name])))
+            lengths = (np.arange(target.size) * 37 + 45) % 71
+            target[...] = (np.cumsum(lengths) if shape.loop_data == _OFFSETS else lengths).reshape(target.shape)
         return inputs | {name: bytes(data) for name, data in changed.items()}
 
     def options(self, tried: TriedShape) -> DispatchOptions:
@@ -146,6 +166,12 @@ class ShapeTrials:
         slack = 1 + any(column.field.array_axes for column in self._index_data)
         reach = tuple((place, slack * size) for place, size in tried.reading.reach.items() if place not in self._fixed)
         return DispatchOptions(groups=tried.shape.groups, uneven=tried.shape.uneven, reach=reach)
+
+
+def among(free: Iterable[InputField], columns: Iterable[InputField]) -> frozenset[InputField]:
+    """The same members, in another shape's resources."""
+    wanted = {(column.memory.name, column.field.members) for column in columns}
+    return frozenset(column for column in free if (column.memory.name, column.field.members) in wanted)
 
 
 def _sized_by_user(builder: JobBuilder) -> set[tuple[str, int, int]]:
