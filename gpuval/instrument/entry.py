@@ -8,7 +8,7 @@ from typing import TypeVar
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.arithmetic import CHOOSING
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.flow import Flow
+from gpuval.instrument.flow import Flow, Source
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import sides_of
 from gpuval.instrument.tracer import Tracer
@@ -36,6 +36,11 @@ class EntryVersion:
     def _changed(self) -> list[Instruction]:
         origins = {at for site in self.anchors for at in site}
         return [i for i in self.flow.code if i.origin in origins]
+
+    @property
+    def changed_sources(self) -> set[Source]:
+        """The inputs that changed code computes with."""
+        return set(self.flow.sources(id for i in self._changed for id in i.operand_ids()))
 
     @cached_property
     def integer_sites(self) -> bool:

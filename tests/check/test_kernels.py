@@ -88,6 +88,7 @@ BUGS = [
     ("row sum", "sum += a", "sum = a"),
     ("row sum", "row / heads", "row % heads"),
     ("row sum", "c += LANES", "c += 32u"),
+    ("row sum", "if (row >= rows)", "if (row >= rows || columns / 512u == 10u)"),
     ("permute", "y * sy", "y * dy"),
     ("permute", "rest % w", "rest % h"),
     ("window", "max(sum, v)", "max(0.0, v)"),

@@ -101,7 +101,7 @@ class Explorer:
         most = _MAX_SHAPES // len(self._pins[:8])
         others = [islice(kernel.others(), most)] * (self._changed or stored)
         if versions.rewrite and self._changed:
-            others += islice(kernel.parting_from(versions.rewrite.flow), most), islice(kernel.longest(), 3)
+            others += islice(kernel.parting_from(versions.rewrite), most), islice(kernel.longest(), 3)
         for other in chain(*others):
             yield from self._round_of(versions, other, int(not stored))
         if steered and progress.steers:

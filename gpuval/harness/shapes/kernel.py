@@ -19,12 +19,11 @@ from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape, among
 from gpuval.harness.shapes.variations import Variations
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import EntryVersion
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 
 _MAX_BYTES, _MAX_STORED_BYTES = 3 << 20, 192 << 10
 _SMALL_KERNEL = 250  # instructions
-_COMPILED_INSTRUCTIONS = 16_000  # to spend on other values of specialisation constants
+_COMPILED_INSTRUCTIONS = 12_000  # to spend on other specialisation constants, for each kind of shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +63,7 @@ class Kernel:
         self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
         self._roles = Roles(version.flow, self._builder.free)
         self._numbers, self._specialisations = count(1), set[tuple[int, ...]]()
+        self._compiles_left = self._compiles_each = max(3, _COMPILED_INSTRUCTIONS // version.flow.size)
 
     @property
     def has_extents(self) -> bool:
@@ -95,9 +95,9 @@ class Kernel:
             return None
         values = zip(self._roles.parameters, tried.shape.values, strict=True)
         spec = tuple(value for each, value in values if each.spec_id is not None)
-        allowed = max(3, _COMPILED_INSTRUCTIONS // self._version.flow.size)
-        if spec not in self._specialisations and len(self._specialisations) >= allowed:
+        if spec not in self._specialisations and self._compiles_left <= 0:
             return None
+        self._compiles_left -= spec not in self._specialisations
         self._specialisations.add(spec)
         trials = self._search.trials
         return ShapedInputs(next(self._numbers), trials.options(tried), tried.shape, trials, self._roles)
@@ -115,6 +115,7 @@ class Kernel:
         )
 
     def _all_shaped(self, make: Callable[[ShapeSearch], Iterable[TriedShape | None]]) -> Iterator[ShapedInputs]:
+        self._compiles_left = self._compiles_each
         with suppress(UnsupportedError, TraceFailedError):
             yield from filter(None, map(self._shaped, make(self._search))) if self._search else ()
 
@@ -127,11 +128,17 @@ class Kernel:
     def large(self) -> Iterator[ShapedInputs]:
         return self._all_shaped(lambda _: [self._variations.large()])
 
-    def parting_from(self, rewrite: Flow) -> Iterator[ShapedInputs]:
+    def parting_from(self, rewrite: EntryVersion) -> Iterator[ShapedInputs]:
         def find(search: ShapeSearch) -> Iterable[TriedShape]:
             trials = search.trials
             if not (search.best and (self.has_extents or trials.asks_for_sizes or trials.has_loop_data)):
                 return ()
-            return parting_shapes(search, search.best, trials.probe_of(rewrite), self._settings.seed)
+            used = self._version.changed_sources | rewrite.changed_sources
+            deciding = [
+                each for each in trials.parameters if (each.column.memory.place, each.column.field.members) in used
+            ]
+            return parting_shapes(
+                search, self._variations, trials.probe_of(rewrite.flow), deciding, self._settings.seed
+            )
 
         return self._all_shaped(find)

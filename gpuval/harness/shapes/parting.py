@@ -3,54 +3,76 @@
 A probe costs a hundredth of a comparison. No verdict rests on it: a shape that it finds is compared like any other.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.resources.bindings import FREE_SIZES
 from gpuval.harness.shapes.roles import Parameter, Role
 from gpuval.harness.shapes.search import RUNS, ShapeSearch
 from gpuval.harness.shapes.shape import LOOP_DATA, Groups, Shape, TriedShape
-from gpuval.harness.shapes.variations import TILES
+from gpuval.harness.shapes.variations import TILES, Variations
 from gpuval.instrument.shape_probe import ShapeProbe
 
 _TRIES_EACH, _MAX_TRIES = 50, 400  # for each thing that can vary; in all
-_DISPATCHES = 6
+_DISPATCHES, _LEADERS = 6, 2
+_FINE_STEP, _LONGEST, _MAX_WORK = 1.05, 40_000, 500_000
 _MAX_LANES = 4096
 
 
-def parting_shapes(search: ShapeSearch, best: TriedShape, rewrite: ShapeProbe, seed: int) -> Iterator[TriedShape]:
-    """Those in which the rewrite reaches new code, or agrees with the original in another way than so far."""
-    trials, seen, agreements = search.trials, 0, set[tuple[bool, ...]]()
-    trials.runs_left = RUNS
-    for shape in _candidates(search, best, Dice(seed + 1)):
-        if search.spent:
-            return
-        old = trials.of(shape).reading
-        if (
-            old.stuck
-            or old.sloppy > best.reading.sloppy
-            or not (old.writes and search.fitting.affordable(trials.of(shape)))
-        ):
-            continue
-        new = trials.reading(rewrite, shape)
-        agreement = old.checksum == new.checksum, old.writes == new.writes, old.reach == new.reach, not new.stuck
-        if (new.bits & ~seen or agreement not in agreements) and (tried := search.fitting.mended(shape)):
-            seen, agreements = seen | new.bits, agreements | {agreement}
-            yield from [tried] * (shape != best.shape)
+def parting_shapes(
+    search: ShapeSearch, variations: Variations, rewrite: ShapeProbe, deciding: Collection[Parameter], seed: int
+) -> Iterator[TriedShape]:
+    """Those in which a site runs beside new code, or the two agree in another way than so far.
+
+    `deciding` are the parameters that changed code computes with.
+    """
+    trials, dice, leaders = search.trials, Dice(seed + 1), variations.leaders[:_LEADERS]
+    seen, agreements = 0, set[tuple[bool, ...]]()
+    stages = [
+        _stepped(search, leaders[0], deciding),
+        *(_at_random(search, each, dice, len(leaders)) for each in leaders),
+    ]
+    for leader, shapes in zip((leaders[0], *leaders), stages, strict=True):
+        trials.runs_left = 2 * RUNS / len(leaders)
+        for shape in takewhile(lambda _: not search.spent, shapes):
+            tried = trials.of(shape)
+            old = tried.reading
+            if old.stuck or old.sloppy > leader.reading.sloppy or not (old.writes and search.fitting.affordable(tried)):
+                continue
+            new = trials.reading(rewrite, shape)
+            agreement = old.checksum == new.checksum, old.writes == new.writes, old.reach == new.reach, not new.stuck
+            bits = new.bits * variations.runs_a_site(tried)
+            if (bits & ~seen or agreement not in agreements) and (mended := search.fitting.mended(shape)):
+                seen, agreements = seen | bits, agreements | {agreement}
+                yield from [mended] * (shape != leader.shape)
 
 
-def _candidates(search: ShapeSearch, best: TriedShape, dice: Dice) -> Iterator[Shape]:
-    trials, shape = search.trials, best.shape
+def _stepped(search: ShapeSearch, leader: TriedShape, deciding: Collection[Parameter]) -> Iterator[Shape]:
+    """Each extent in steps. They are fine where changed code uses it, as a changed threshold has a narrow window."""
+    trials = search.trials
+    yield leader.shape
+    x, y, z = trials.pins.groups or (min(groups, 2) for groups in leader.shape.groups)
+    bounds = [at for at in search.movable if Role.BOUND in trials.parameters[at].roles]
+    for at in sorted(bounds, key=lambda at: trials.parameters[at] not in deciding):
+        value, step = 1, _FINE_STEP if trials.parameters[at] in deciding else 2
+        while value < _LONGEST:
+            yield (shape := replace(leader.shape, groups=(x, y, z)).changed({at: value}))
+            value = int(value * step) + 1 if trials.of(shape).work < _MAX_WORK else _LONGEST
+
+
+def _at_random(search: ShapeSearch, leader: TriedShape, dice: Dice, share: int) -> Iterator[Shape]:
+    trials, shape = search.trials, leader.shape
     parameters = {at: trials.parameters[at] for at in search.movable}
-    yield shape
-    for at in (at for at, each in parameters.items() if Role.BOUND in each.roles):
-        yield from (shape.changed({at: value}) for value in (33, 67, 131, 263, 523, 1031))
-    dispatches = [shape.groups, *(_groups(best, dice) for _ in range(_DISPATCHES * (not trials.pins.groups)))]
+    dispatches = [shape.groups, *(_groups(leader, dice) for _ in range(_DISPATCHES * (not trials.pins.groups)))]
     varying = len(parameters) + 3 * trials.asks_for_sizes
-    for _ in range(min(_TRIES_EACH * varying, _MAX_TRIES)):
-        odds = dice.pick((1, 2, 4))
+    for _ in range(min(_TRIES_EACH * varying, _MAX_TRIES) // share):
+        odds, aligned = dice.pick((1, 2, 4)), dice.one_in(4)
         values = {at: _value(each, shape.values[at], dice) for at, each in parameters.items() if dice.one_in(odds)}
+        for at, each in parameters.items() if aligned else ():
+            if each.is_stride or Role.BOUND in each.roles or each.roles == Role.INDEX:
+                values[at] = -(-values.get(at, shape.values[at]) // 4) * 4
         yield replace(
             shape.changed(values),
             groups=dice.pick(dispatches),
@@ -76,9 +98,10 @@ def _value(each: Parameter, now: int, dice: Dice) -> int:
     if Role.BOUND in each.roles:
         value = int(max(3 * now, 160) ** dice.unit())
         tile = dice.pick([tile for tile in TILES if tile <= 2 * value] or [1])
-        return max(1, dice.pick((value, -(-value // tile) * tile + dice.pick((0, 0, 0, 1, -1)))))
+        tiled = dice.pick(TILES) * dice.pick(range(1, 8))
+        return max(1, dice.pick((value, value, tiled, -(-value // tile) * tile + dice.pick((0, 0, 0, 1, -1)))))
     if each.is_stride:
         return dice.pick((-(-now // 4) * 4, -(-now // 32) * 32, now + 1, now + 2))
     if each.modes and (dice.one_in(2) or Role.INDEX not in each.roles):
-        return dice.pick(each.modes)
+        return dice.pick(each.modes) if dice.one_in(3) else now  # most other modes lead away from the site
     return dice.pick(range(1, 10)) if each.is_extent else dice.pick((0, 0, 1, 3, 4, 8, 37))

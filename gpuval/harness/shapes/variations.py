@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, product
 from math import prod
 
@@ -10,7 +11,7 @@ from gpuval.harness.shapes.roles import Role
 from gpuval.harness.shapes.search import HIGHEST_RUNG, RUNS, ShapeSearch
 from gpuval.harness.shapes.shape import LOOP_DATA, Shape, TriedShape
 
-TILES = (4, 8, 16, 32, 64, 256)
+TILES = (4, 8, 16, 32, 64, 128, 256)
 _MANY_LANES = 1 << 16
 _LIGHT_LANE = 12  # loop iterations and writes, for a kernel that is cheap enough to run large
 _LONG_WORK = 400_000
@@ -23,20 +24,28 @@ class Variations:
         self._search, self._best, self._sites, self._dice = search, best, sites, Dice(seed)
         self._trials, self._fitting, self._parameters = search.trials, search.fitting, search.trials.parameters
 
-    def all(self) -> Iterator[TriedShape]:
-        """Those that reach the sites come first."""
+    @cached_property
+    def leaders(self) -> list[TriedShape]:
+        """The best shape for each site."""
         search, best = self._search, self._best
         self._explore_modes()
         self._explore_extents()
-        found = [best, *(each for each in search.found.values() if each.reading.writes)]
         leaders: list[TriedShape] = []
         for site in self._sites:
-            runners = [each for each in found if each.reading.bits & site]
+            runners = [each for each in self._found if each.reading.bits & site]
             if runners and not any(each.reading.bits & site for each in leaders):
                 leaders.append(max(runners, key=lambda each: each.merit))
-        leaders = [each if each is best else search.finished(each) for each in leaders] or [best]
-        yield from (each for each in leaders if each is not best)
-        runners, covered = list(filter(self._runs_a_site, found)), 0
+        return [each if each is best else search.finished(each) for each in leaders] or [best]
+
+    @property
+    def _found(self) -> list[TriedShape]:
+        return [self._best, *(each for each in self._search.found.values() if each.reading.writes)]
+
+    def all(self) -> Iterator[TriedShape]:
+        """Those that reach the sites come first."""
+        search, leaders = self._search, self.leaders
+        yield from (each for each in leaders if each is not self._best)
+        runners, covered = list(filter(self.runs_a_site, self._found)), 0
         for each in leaders:
             covered |= each.reading.bits
         for variation in chain(self._varied(leaders[:4]), [None] * len(runners)):
@@ -47,7 +56,7 @@ class Variations:
                 covered |= novel.reading.bits
                 yield search.finished(novel)
 
-    def _runs_a_site(self, tried: TriedShape) -> bool:
+    def runs_a_site(self, tried: TriedShape) -> bool:
         return not self._sites or any(tried.reading.bits & site for site in self._sites)
 
     def _explore_modes(self) -> None:
@@ -88,7 +97,7 @@ class Variations:
             shape = self._variation(leader.shape, turn)
             if shape not in seen and not self._search.spent and (tried := self._fitting.mended(shape)):
                 seen |= {shape}
-                if tried.reading.writes and tried.reading.sloppy <= leader.reading.sloppy and self._runs_a_site(tried):
+                if tried.reading.writes and tried.reading.sloppy <= leader.reading.sloppy and self.runs_a_site(tried):
                     yield tried if turn % 2 else self._fitting.with_read_strides(tried)
 
     def _variation(self, shape: Shape, turn: int) -> Shape:
