@@ -27,7 +27,7 @@ demo: install
 	@$(BIN)/python scripts/demo_fixed.py
 
 test: .venv/installed-dev install
-	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -154,3 +154,13 @@ def test_python_takes_formulas_too(write, tmp_path, lavapipe):
     inputs = {"p.width": 20, "p.pitch": "p.width // 10", "p.gain": 1.0, "src": list(range(32)), "LANES": 4}
     outputs = gpuval.run(tmp_path / "k.comp", inputs, dispatch="p.width / 4", device=lavapipe)
     assert outputs["dst"][:21].tolist() == [*range(2, 22), 0]
+
+
+def test_arrays_that_fit_only_the_default_workgroup_are_checked_with_it(tmp_path, lavapipe):
+    shader = tmp_path / "open.comp"
+    shader.write_text(
+        "#version 450\nlayout(local_size_x_id = 0) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
+        "void main() { v[gl_GlobalInvocationID.x] *= 2.0; }"
+    )
+    result = gpuval.check(shader, {"v": [1.0, 2.0, 3.0]}, passes="canonicalize-ids", device=lavapipe)
+    assert (result.verdict, result.doubts) == ("same", ())

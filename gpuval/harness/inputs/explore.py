@@ -56,9 +56,15 @@ class Explorer:
     def trials(self) -> Iterator[ScreenedInput]:
         versions = self._given
         for pins in self._pins:
-            usual = usual_sizes(self._given.under(pins).original.flow) if self._computes else {}
-            versions = versions.under(replace(pins, spec=usual))
-            yield from self._of_kernel(versions) if self._computes else self._plain(versions, races=True)
+            if not self._computes:
+                yield from self._plain(versions.under(pins), races=True)
+                continue
+            flow, kept = self._given.under(pins).original.flow, self.progress.kept
+            versions = versions.under(replace(pins, spec=usual_sizes(flow)))
+            yield from self._of_kernel(versions)
+            # A case's arrays may be made for the module's own defaults.
+            if self.progress.kept == kept and versions.pins.spec != flow.layout.spec:
+                yield from self._of_kernel(versions := versions.under(pins))
 
     @property
     def _computes(self) -> bool:

@@ -69,6 +69,7 @@ class Progress:
         default_factory=set
     )  # of the rewrite, where the original is out of bounds
     ran_in_shapes: tuple[set[int | None], ...] = field(default_factory=lambda: (set(), set()))  # of each module
+    kept: int = 0  # inputs on which the original is defined
     most_writers: int = 0  # in one workgroup, on any input, kept or not
     most_groups: int = 0  # that wrote
 
@@ -190,6 +191,7 @@ class Round:
             return
         assert screening.trace
         self.defined = True
+        self.progress.kept += 1
         if self._shaped and self.progress.steers:
             self._note_shaped(state, screening)
         if self.progress.steers:
