@@ -236,7 +236,9 @@ class Tracer(InstrumentedCopy):
         for at, word in enumerate(self.probes.words):
             pointer, value = self._wrapper.control.at(self._records_word + at, base), emit(Op.Load, emit.uint, word)
             if _shares_rows(self.launch):
+                after = emit.begin_if(emit(Op.INotEqual, emit.bool, value, emit.word(0)))  # most are 0
                 emit.atomic(merges.get(at, Op.AtomicOr), pointer, value)
+                emit.end_if(after)
             else:
                 emit(Op.Store, 0, pointer, value)
         emit.end_function()

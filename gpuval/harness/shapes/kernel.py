@@ -80,6 +80,8 @@ class Kernel:
 
     @cached_property
     def _search(self) -> ShapeSearch | None:
+        if self._builder.large:  # each run of the probe would carry those buffers
+            return None
         max_bytes = _MAX_STORED_BYTES if self._settings.to_store else _MAX_BYTES
         with suppress(UnsupportedError, TraceFailedError):
             search = ShapeSearch(
