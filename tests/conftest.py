@@ -47,7 +47,11 @@ def pytest_terminal_summary(terminalreporter):
 def pytest_generate_tests(metafunc):
     chosen = any(mark.args[0] == "device" for mark in metafunc.definition.iter_markers("parametrize"))
     if "device" in metafunc.fixturenames and not chosen:
-        names = [*DRIVERS, *(["hardware"] if metafunc.config.getoption("--hardware") else [])]
+        brief = metafunc.definition.get_closest_marker("table") and not os.environ.get("CI")
+        names = [
+            *(["lavapipe"] if brief else DRIVERS),
+            *(["hardware"] if metafunc.config.getoption("--hardware") else []),
+        ]
         metafunc.parametrize("device", names, indirect=True, scope="session")
 
 

@@ -11,6 +11,5 @@ def pool(lavapipe):
 
 @pytest.fixture(scope="session")
 def each_pool(device):
-    """Setup's lavapipe steers for every device, so the others need not repeat its whole search."""
-    with pool_for(device, budget=2000 if device.pinned else 500) as pool:
+    with pool_for(device) as pool:
         yield pool

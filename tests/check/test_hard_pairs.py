@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import DATA
 
 HARD = DATA / "hard-pairs" / "verdicts"
@@ -20,6 +22,7 @@ NAMED = {
 }
 
 
+@pytest.mark.table
 def test_each_pair_gets_its_verdict_and_names_its_cause(cli, device):
     flags = "--finite", "--rtol", "1e-4", "--timeout", 60, "-d", device.index
     results = cli("diff", HARD / "original", HARD / "rewrite", *flags, report=True).results

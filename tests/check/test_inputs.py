@@ -54,6 +54,7 @@ def test_recorded_outputs(name, worker):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.table
 def test_exact_passes_raise_no_alarm(name, each_pool):
     result = examine(rewritten(name, input_binary(name), PIPELINES[-1]), each_pool)[0]
     if result.verdict == "unsupported":

@@ -109,6 +109,7 @@ def _compiled():
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.table
 def test_a_kernel_is_same_with_no_doubt_and_runs_around_no_race(name, each_pool):
     (result,) = examine(rewritten(name, binary(kernel(name)), ["canonicalize-ids"]), each_pool)
     assert (result.verdict, result.doubts, result.notes) == ("same", (), ())

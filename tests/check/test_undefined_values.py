@@ -69,6 +69,7 @@ def _compiled():
 
 
 @pytest.mark.parametrize("cause", GUARDED)
+@pytest.mark.table
 def test_a_guard_on_an_undefined_value_is_same_and_the_note_has_the_cause_and_its_line(cause, each_pool):
     result = diff(GUARDED[cause], each_pool)
     assert (result.verdict, result.doubts) == ("same", ()), (result.reason, result.witness)
@@ -76,6 +77,7 @@ def test_a_guard_on_an_undefined_value_is_same_and_the_note_has_the_cause_and_it
 
 
 @pytest.mark.parametrize("cause", NEWLY_UNDEFINED)
+@pytest.mark.table
 def test_a_rewrite_that_alone_is_undefined_differs_with_the_line(cause, each_pool):
     result = diff(NEWLY_UNDEFINED[cause], each_pool)
     assert (result.verdict, cause in result.reason) == ("differs", True), result.reason
