@@ -1,6 +1,6 @@
 """Mends a shape in which invocations race or go out of bounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
@@ -57,7 +57,7 @@ class Fitting:
         free = not self.trials.pins.groups and self.trials.runs_left > 0
         fewer = (shape.along(axis, 1) for axis in range(3) if free and self.trials.of(shape).spans[axis] > 1)
         options = (self.fits(each) or self._restrided(each) for each in fewer)
-        return max(filter(None, options), key=lambda each: each.merit, default=None)
+        return best_of(options)
 
     def _span(self, shape: Shape, at: int) -> int:
         """The elements that the kernel reaches in the buffers which this stride indexes."""
@@ -122,7 +122,7 @@ class Fitting:
             if self._flaws(least, races) >= self._flaws(shape, races):
                 break
             shape = least
-            best = max(filter(None, (best, self.mended(shape))), key=lambda each: each.merit, default=None)
+            best = best_of((best, self.mended(shape)))
         return best
 
     def _flaws(self, shape: Shape, races: bool) -> tuple[bool, float, float, float]:
@@ -140,6 +140,10 @@ class Fitting:
             each, now = self._parameters[at], shape.values[at]
             values = (1, 8 * now + 3) if each.is_extent else {0: None, 1: None, **each.constants}
             yield from (shape.changed({at: value}) for value in values if value != now)
+
+
+def best_of(options: Iterable[TriedShape | None]) -> TriedShape | None:
+    return max(filter(None, options), key=lambda each: each.merit, default=None)
 
 
 def _like(old: int, least: int, granule: int) -> int:

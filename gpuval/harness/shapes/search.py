@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import count, cycle, islice
 
-from gpuval.harness.shapes.fitting import Fitting
+from gpuval.harness.shapes.fitting import Fitting, best_of
 from gpuval.harness.shapes.roles import Parameter, Role
 from gpuval.harness.shapes.shape import Groups, Shape, ShapeTrials, TriedShape
 from gpuval.harness.stages.extent import ample_groups
@@ -68,7 +68,7 @@ class ShapeSearch:
             found += filter(None, [self.fitting.repaired(plain)])
             if found:
                 break
-        return max(found, key=lambda each: each.merit, default=None)
+        return best_of(found)
 
     def _made_distinct(self, tried: TriedShape) -> TriedShape:
         """Two extents that are equal can stand in for each other unnoticed."""

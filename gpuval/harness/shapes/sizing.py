@@ -36,7 +36,7 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
     for each in flow.interface.spec:
         if each.structural and each.spec_id not in flow.layout.spec:
             defaults[each.spec_id].add(each.bits)
-    ids = (flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places)
+    ids = _workgroup_spec_ids(flow)
     left_open = [id for id in ids if defaults.get(id) == {1}] if prod(flow.interface.local_size) == 1 else []
     filled = dict(zip(left_open, _OPEN_WORKGROUP.get(len(left_open), ()), strict=True))
     sized_for_a_gpu = {
@@ -56,6 +56,10 @@ def usual_sizes(flow: Flow) -> dict[int, int]:
             break
         spec, now = spec | change, now | change
     return spec
+
+
+def _workgroup_spec_ids(flow: Flow) -> list[int]:
+    return [flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places]
 
 
 def _subgroup_sizes(flow: Flow) -> Iterator[int]:
@@ -93,7 +97,7 @@ def other_sizes(usual: Flow, pins: Pins, fixed: Mapping[int, int]) -> Iterator[d
     now = {
         each.spec_id: usual.layout.spec.get(each.spec_id, each.bits) for each in usual.interface.spec if each.structural
     }
-    first = [usual.places[id][1] for id in usual.interface.local_size_ids if id in usual.places]
+    first = _workgroup_spec_ids(usual)
     free = [id for id in dict.fromkeys([*first, *now]) if id in now and id not in fixed]
     ones = {id: 2 + at % 2 for at, id in enumerate(id for id in free if now[id] == 1 and id not in first)}
     choices = [[ones]] * bool(ones)
