@@ -43,6 +43,7 @@ class RunOptions(TypedDict, total=False):
     framebuffer: Sequence[int]
     vertex: Shader
     vertices: int
+    instances: int
     filter: Literal["nearest", "linear"]
     sizes: Mapping[str, int | str | Sequence[int | str]]
     formats: Mapping[str, str]
@@ -102,7 +103,8 @@ class Gpu:
         case = _case(shader, inputs, {"passes": (), **options})
         modules = bind(case, _name(shader), self._settings.target_env, pad=False).modules
         pair = pairs_of(modules)[0]
-        builder = JobBuilder(pair.original.flow, modules.pins, also_written=pair.rewrite.flow.may_write)
+        pins = replace(modules.pins, vertex=modules.vertex_rewrite)
+        builder = JobBuilder(pair.original.flow, pins, also_written=pair.rewrite.flow.may_write)
         blank = InputGenerator(builder, 0, False, 0).blank
         data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
         return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}

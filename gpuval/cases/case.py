@@ -61,7 +61,8 @@ class Case:
     dispatch: Counts | None = None
     framebuffer: Counts | None = None
     vertex: Source | None = None
-    vertices: int = 3
+    vertices: int | None = None
+    instances: int | None = None
     filter: str | None = None
     inputs: Mapping[str, Value] = field(default_factory=dict)
     sizes: Mapping[str, Counts] = field(default_factory=dict)
@@ -74,7 +75,8 @@ class Case:
     def __post_init__(self) -> None:
         _check_counts("dispatch", self.dispatch, (1, 2, 3))
         _check_counts("framebuffer", self.framebuffer, (2,))
-        _check_counts("vertices", (self.vertices,), (1,))
+        for key, count in (("vertices", self.vertices), ("instances", self.instances)):
+            _check_counts(key, None if count is None else (count,), (1,))
         for name, size in self.sizes.items():
             _check_counts(f"sizes.{name}", size, (1, 2, 3))
         if self.filter not in (None, "nearest", "linear"):

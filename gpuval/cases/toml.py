@@ -28,6 +28,7 @@ _TYPES: dict[str, Any] = {
     "framebuffer": _Counts,
     "vertex": str,
     "vertices": int,
+    "instances": int,
     "filter": str,
     "golden": bool,
     **dict.fromkeys(("inputs", "sizes", "formats", "expect", "tolerance"), dict),

@@ -1,7 +1,7 @@
 """What must run before a check may pass, and what the instrumented copies saw there."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -69,10 +69,10 @@ class Coverage:
             for site in pair.sites:
                 found[site.number].append((pair.entry, site))
         in_those_run = {site.number for pair in pairs for site in pair.sites}
-        for entry, sites in _other_entries(pairs):
+        for entry, sites in _other_entries(pairs, self._pairs.values()):
             if sites and not entry.runnable:
                 text = f"the {entry.stage} entry point {entry.name} changed, and gpuval does not run that stage"
-                self.doubts.append(Doubt(DoubtKind.UNREACHED, text))
+                self.doubts.append(Doubt(DoubtKind.UNSUPPORTED, text))
             for site in sites if entry.runnable else ():
                 found[site.number] += [(entry, site)] * (site.number not in in_those_run)
         for number in sorted(filter(found.get, found)):
@@ -155,11 +155,14 @@ def _reads_data(flow: Flow, anchors: Sequence[int]) -> bool:
     return indexed or any(OP_CLASSES[i.opcode] == "Image" and "Query" not in i.name for i in code)
 
 
-def _other_entries(pairs: Sequence[EntryPointPair]) -> Iterator[tuple[EntryPoint, list[LiveSite]]]:
-    """The entry points that are not run, new ones too, with their sites."""
+def _other_entries(
+    pairs: Sequence[EntryPointPair], tested: Iterable[Sequence[EntryPointPair]]
+) -> Iterator[tuple[EntryPoint, list[LiveSite]]]:
+    """The entry points that are not run under any name of the module, new ones too, with their sites."""
     old, new, sites = pairs[0].original.flow.ctx, pairs[0].rewrite.flow.ctx, pairs[0].modules.rewrite.sites
     before = {(entry.name, entry.model): entry for entry in entry_points(old)}
-    run = {(pair.entry.name, pair.entry.model) for pair in pairs}
+    alike = (pair for each in tested for pair in each if pair.modules.original == pairs[0].modules.original)
+    run = {(pair.entry.name, pair.entry.model) for pair in alike}
     for entry in entry_points(new):
         if (key := (entry.name, entry.model)) not in run:
             yield entry, live_sites(sites, (old, before.get(key)), (new, entry))

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuval.checking.elements import ACCUSING, ElementClass
-from gpuval.checking.ledger import Compared, Extent, Finding, Ledger, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Ledger, Rejected, Wanted
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
@@ -143,6 +143,14 @@ def blocks_not_run(ledger: Ledger) -> Iterator[Doubt]:
         )
 
 
+def states_not_run(ledger: Ledger) -> Iterator[Doubt]:
+    compared = ledger.all(Compared)
+    for wanted in ledger.all(Wanted):
+        # A site that ran nowhere has a doubt already.
+        if not replace(wanted, targets=wanted.targets & ledger.reached()).met_by(compared):
+            yield Doubt(DoubtKind.UNOBSERVABLE, wanted.text)
+
+
 # A verdict is `same` only when none of these objects.
 GUARDS: tuple[Callable[[Ledger], Iterator[Doubt]], ...] = (
     parts_that_failed,
@@ -153,4 +161,5 @@ GUARDS: tuple[Callable[[Ledger], Iterator[Doubt]], ...] = (
     little_written,
     sites_not_run,
     blocks_not_run,
+    states_not_run,
 )

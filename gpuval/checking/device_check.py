@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.base.errors import GpuvalError
+from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.classify import classify, weight, worst_accusation
 from gpuval.checking.conclude import conclude
 from gpuval.checking.coverage import Coverage
@@ -22,28 +22,23 @@ from gpuval.checking.oracles.after_cure import AfterCure
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.output_notes import OutputNotes
 from gpuval.checking.rewrite_faults import untraced_rewrite
-from gpuval.checking.scenario import Scenario
+from gpuval.checking.scenario import Scenario, entry_name
 from gpuval.checking.subgroup_sizes import beyond_subgroup_size
 from gpuval.checking.unrolling import MAX_UNROLLED_TRIPS
 from gpuval.findings.explain import Sighting
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.options import PipelineState
 from gpuval.instrument.definedness import Screening, TraceFailedError
 from gpuval.results.failures import Failed, VerdictError
 from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
-from gpuval.spirv.reflect.interface import EntryPoint
 
 _REPEATS = 3  # of the original, before a difference counts
 _MAX_OWN_FAULTS = 2  # crashes on partly undefined inputs, before one is taken for the verdict
 _TURNS = "invocations race or depend on their order, so they ran one at a time"
-_ALONE = "invocations race or depend on their order, so one workgroup or pixel ran alone"
+_ALONE = "invocations race or depend on their order, so one workgroup, pixel or vertex ran alone"
 _LIGHT = "the driver could take only lighter instruments, so races and undefined operations were not looked for"
 _UNSTEADY = "the original gives other outputs from one run to the next"
-
-
-def entry_name(module: str, entry: EntryPoint) -> str:
-    return f"the {entry.stage} entry point {entry.name}" + f" of {module}" * (module != SHADER)
 
 
 class DeviceCheck:
@@ -64,9 +59,12 @@ class DeviceCheck:
         changed = [(module, pair) for module, entries in pairs.items() for pair in entries if pair.modules.changed]
         entries = [entry_name(module, pair.entry) for module, pair in changed]
         self.ledger = Ledger(asked=bool(changed), entries=entries, must_run=self.coverage.must_run)
-        self.ledger.add(*self.coverage.doubts, *(doubt for _, pair in changed for doubt in weakened_guarantees(pair)))
+        self.ledger.add(*self.coverage.doubts)
+        for (_, pair), entry in zip(changed, entries, strict=True):
+            self.ledger.add(*weakened_guarantees(pair, entry))
         self.done = False  # no further input can change the verdict
         self.blocks: tuple[int, int] | None = None  # where they are known without a trace
+        self.lacking: dict[PipelineState, str] = {}  # what the device refused, each with why
         self._after_cure = AfterCure()
         self._sightings: dict[Finding, Sighting] = {}
         self._subgroup_size = self._own_faults = 0
@@ -84,6 +82,18 @@ class DeviceCheck:
         self, scenario: Scenario, oracles: Sequence[Oracle] = (), known: Screening | None = None, thorough: bool = False
     ) -> Observation | None:
         """Gives what was seen, if the comparison concluded. `known` is the original's screening on this device."""
+        try:
+            return self._examine(scenario, oracles, known, thorough)
+        except UnsupportedError as error:
+            if not (states := scenario.workload.states):
+                raise
+            self.lacking |= dict.fromkeys(states, str(error))
+            self.ledger.notes.append(f"some inputs with {' and '.join(sorted(states))} could not run: {error}")
+            return None
+
+    def _examine(
+        self, scenario: Scenario, oracles: Sequence[Oracle], known: Screening | None, thorough: bool
+    ) -> Observation | None:
         screenings = self.runner.screen(scenario, thorough, known)
         if (fault := first_fault(screenings)) and not scenario.given:
             self.ledger.add(Rejected(fault))
@@ -175,6 +185,7 @@ class DeviceCheck:
             all_undefined=not wrote and any(screening.undefined for screening in seen.screenings),
             undefined_by=self.output_notes.first_cause,
             allowed=sum(int(each.where.sum()) for each in allowed),
+            states=scenario.workload.states,
         )
         if builder and seen.screenings and (trace := seen.screenings[0].trace):
             writers = trace.writers
@@ -223,6 +234,8 @@ class DeviceCheck:
                 ledger.notes.append(text)
             else:
                 self._doubt(DoubtKind.UNOBSERVABLE, text)
+        if why := self.runner.screened_elsewhere:
+            ledger.notes.append(f"inputs were screened on {self.pool.steering.name}, as {why}")
         if ledger.guarding():
             ledger.notes.append("some new code ran only where the original is undefined, so nothing was compared there")
         ledger.notes += self.output_notes.undefined()

@@ -15,7 +15,6 @@ from gpuval.checking.modules import ModulePair, disassembly_diff
 from gpuval.checking.oracles.reference import NOT_NEEDED, PASS_IS_WRONG
 from gpuval.checking.sources.base import InputSource
 from gpuval.checking.sources.generated import feed_generated
-from gpuval.harness.job_builder import SHADER
 from gpuval.results.failures import Failed
 from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict
 from gpuval.runner.devices import DevicePool
@@ -26,15 +25,18 @@ def examine(
 ) -> list[Result]:
     """One Result for each device. The given inputs come first, and then the generated ones."""
     generates &= any(each.changed for each in modules.values())
-    pairs = sources[0].to_test(modules) if sources else {SHADER: pairs_of(modules[SHADER])} if generates else {}
-    checks = [DeviceCheck(name, pairs, pool, device, name_modules=not generates) for device in pool.devices]
+    pairs = sources[0].to_test(modules) if sources else {name: pairs_of(modules[name]) for name in modules if generates}
+    checks = [
+        DeviceCheck(name, pairs, pool, device, name_modules=not generates or len(pairs) > 1) for device in pool.devices
+    ]
     for check, source in product(checks, sources):
         with check.failing(ends=False):
             if not check.done:
                 source.feed(check, modules)
     referee = DeviceCheck(name, pairs, pool, pool.reference) if pool.reference and generates else None
-    for pair in pairs[SHADER] if generates else ():
-        feed_generated(pair, checks, referee, pool.steering)
+    for module, entries in pairs.items():
+        for pair in entries if generates and modules[module].changed else ():
+            feed_generated(module, pair, checks, referee, pool.steering)
     for check in checks:
         check.ledger.asked |= generates
         if referee:

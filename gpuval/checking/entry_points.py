@@ -74,7 +74,8 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
         same_entry(new, entry)
     epsilons = {at: site.epsilon for site in rewrite.sites if site.epsilon for at in site.original}
     pairs = []
-    for entry in runnable_entries(old, pins):
+    # A vertex shader asks the most of a device, so it comes last.
+    for entry in sorted(runnable_entries(old, pins), key=lambda entry: entry.stage == "vertex"):
         before = flow_of(old, entry, pins)
         after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
         if change := interface_change(before, after):

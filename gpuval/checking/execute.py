@@ -14,10 +14,12 @@ from gpuval.compare.arrays import Mask, bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.launch import STORE_FEATURES
 from gpuval.instrument.tracer import Tracer
 from gpuval.results.failures import run_twice
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
+from gpuval.runtime.job import Job, Outputs
 
 _MAX_KEPT_CHECKS = 128
 _PATIENT_MESA = 26  # the first lavapipe that was seen to finish long loops
@@ -30,13 +32,25 @@ class ScenarioRunner:
         self.pool, self.device = pool, device
         self._checks: dict[tuple[Tracer, bool], DefinednessCheck] = {}
         self.hints_dropped: dict[str, int] = {}  # to unroll, by which version of the modules ran
+        self.screened_elsewhere = ""  # why the steering device ran an instrumented copy for this one
 
     def definedness(self, tracer: Tracer, of_rewrite: bool = False) -> DefinednessCheck:
         if (tracer, of_rewrite) not in self._checks:
             while len(self._checks) >= _MAX_KEPT_CHECKS:
                 del self._checks[next(iter(self._checks))]
-            self._checks[tracer, of_rewrite] = DefinednessCheck(tracer, self.pool.tracing(self.device), of_rewrite)
+            self._checks[tracer, of_rewrite] = DefinednessCheck(tracer, self._trace, of_rewrite)
         return self._checks[tracer, of_rewrite]
+
+    def _trace(self, jobs: list[Job]) -> list[Outputs] | str:
+        """A copy stores what it sees, which many phones do not let a vertex shader do."""
+        pool = self.pool
+        try:
+            return pool.tracing(self.device)(jobs)
+        except UnsupportedError as error:
+            if self.device == pool.steering or STORE_FEATURES["vertex"][0] not in jobs[0].features:
+                raise
+            outputs, self.screened_elsewhere = pool.tracing(pool.steering)(jobs), str(error)
+            return outputs
 
     def screen(self, scenario: Scenario, thorough: bool = False, known: Screening | None = None) -> list[Screening]:
         """Of the original, for each use. `known` is one that this device has made already."""

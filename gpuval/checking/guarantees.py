@@ -4,13 +4,15 @@ One device may honour a guarantee that nobody asked for, so these are read from 
 built-in that is not known here counts when it changes.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Literal
 
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.fences import lost_orderings
 from gpuval.checking.interfaces import dropped_constants
+from gpuval.checking.ledger import Wanted
+from gpuval.checking.states import STATE_OF_BUILTIN
 from gpuval.checking.traits import (
     IMPLIED,
     OTHER,
@@ -18,6 +20,7 @@ from gpuval.checking.traits import (
     Trait,
     barrier_census,
     census,
+    decorations_of,
     descriptor_uses,
     interface_variables,
     member_traits,
@@ -25,11 +28,13 @@ from gpuval.checking.traits import (
     traits_of,
     variable_name,
 )
-from gpuval.instrument.flow import Flow
+from gpuval.harness.options import PipelineState
+from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.reflect.places import Place
+from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
 # Running shows these, or the comparison of the interfaces does.
 _TESTED = {
@@ -58,43 +63,69 @@ _EXERCISED_BUILTINS = {
     *(BuiltIn.FragDepth, BuiltIn.HelperInvocation, BuiltIn.SubgroupSize, BuiltIn.SubgroupLocalInvocationId),
     *(BuiltIn.SubgroupId, BuiltIn.NumSubgroups, BuiltIn.SubgroupEqMask, BuiltIn.SubgroupGeMask),
     *(BuiltIn.SubgroupGtMask, BuiltIn.SubgroupLeMask, BuiltIn.SubgroupLtMask),
+    *(BuiltIn.VertexIndex, BuiltIn.InstanceIndex, BuiltIn.PrimitiveId),
 }
+_INTERPOLATION = ("Flat", "NoPerspective", "Centroid", "Sample")
 Shift = tuple[Trait, Literal["dropped", "added"]]
 
 
-def weakened_guarantees(pair: EntryPointPair) -> list[Doubt]:
+def weakened_guarantees(pair: EntryPointPair, entry: str) -> list[Doubt | Wanted]:
+    """`entry` is the ledger's name for it. What a run in some state would show is a doubt only until there is one."""
     if not pair.sites:
         return []
     old, new = pair.original.flow, pair.rewrite.flow
     found = [
-        *_of_modes(old, new),
         *_of_variables(old, new),
+        *_of_vertex_outputs(old, new),
         *_of_code(pair),
         *_of_descriptors(old, new),
         *islice(_of_barriers(old, new), 1),
-        *_of_builtins(old, new),
         *(f"the specialisation constant {each.name} was dropped" for each in dropped_constants(old, new, surely=False)),
     ]
-    doubts = [Doubt(DoubtKind.UNOBSERVABLE, f"{text}, which these runs cannot test") for text in dict.fromkeys(found)]
-    return doubts + uncaptured_outputs(pair, lambda place: place[0] == "builtin" and place[1] != BuiltIn.FragDepth)
+    shown_by = dict(_of_modes(old, new)) | dict.fromkeys(found) | dict(_of_builtins(old, new))
+    shown_by = {f"{text}, which these runs cannot test": state for text, state in shown_by.items()}
+    for (kind, which, _), name in outputs_reached(pair) if pair.entry.stage == "fragment" else ():
+        if kind == "builtin" and which != BuiltIn.FragDepth:
+            shown_by[not_captured(name)] = STATE_OF_BUILTIN.get(which)
+    return [
+        Wanted(entry, state, text) if state else Doubt(DoubtKind.UNOBSERVABLE, text) for text, state in shown_by.items()
+    ]
 
 
-def uncaptured_outputs(pair: EntryPointPair, is_uncaptured: Callable[[Place], bool]) -> list[Doubt]:
-    """For each such output that changed code can reach."""
-    names = []
+def not_captured(name: str) -> str:
+    return f"changed code reaches the output {name}, which is not captured"
+
+
+def outputs_reached(pair: EntryPointPair) -> Iterator[tuple[Place, str]]:
+    """Each output that changed code can reach, with its name."""
     for flow, anchors in (
         (pair.original.flow, [s.original for s in pair.sites]),
         (pair.rewrite.flow, [s.rewrite for s in pair.sites]),
     ):
         changed = {flow.live_code[at] for site in anchors for at in site if flow.live_code[at].opcode != Op.Label}
+        yield from ((place, name) for place, name, writes in _outputs(flow) if changed & flow.behind(writes))
+
+
+def _outputs(flow: Flow) -> Iterator[tuple[Place, str, list[Instruction]]]:
+    """Each with what gives it its value. Of a block, only the stores that may go to that member do."""
+    ctx = flow.ctx
+    if flow.interface.entry.stage != "vertex":
         for place, variable in interface_variables(flow).items():
-            lost = flow.ctx.type_of(variable).storage == StorageClass.Output and is_uncaptured(place)
-            if lost and changed & flow.behind([flow.ctx.definition(variable)]):
-                names.append(variable_name(flow, variable))
-    return [
-        Doubt(DoubtKind.UNOBSERVABLE, f"changed code reaches the output {name}, which is not captured")
-        for name in dict.fromkeys(names)
-    ]
+            if _is_output(flow, variable):
+                yield place, variable_name(flow, variable), [ctx.definition(variable)]
+        return
+    for output in vertex_outputs(flow.layout, flow.interface.entry):
+        writes = [ctx.definition(output.variable)]
+        if output.member is not None:
+            stores = ((i, *flow.origin(i.args[0])) for i in flow.effects if i.opcode in (Op.Store, Op.CopyMemory))
+            own = (each for each in stores if each[1].id == output.variable)
+            chosen = (i for i, root, path in own if flow.members(root, path)[:1] in ((), (output.member,)))
+            writes = [ctx.definition(i.args[1]) for i in chosen]
+        yield from ((place, output.name, writes) for place in list(output.scalars)[:1])
+
+
+def _is_output(flow: Flow, variable: int) -> bool:
+    return flow.ctx.type_of(variable).storage == StorageClass.Output
 
 
 def _weakening(shifts: Iterable[Shift]) -> Iterator[str]:
@@ -108,15 +139,44 @@ def _between(old: Collection[Trait], new: Collection[Trait]) -> Iterator[Shift]:
     yield from ((trait, "added") for trait in sorted(new) if trait not in old)
 
 
-def _of_modes(old: Flow, new: Flow) -> Iterator[str]:
-    yield from _weakening(_between(modes_of(old), modes_of(new)))
+def _of_modes(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
+    for shift in _between(modes_of(old), modes_of(new)):
+        # When the tests happen matters only to a shader that does more than give colours.
+        harmless = shift[0][0] == "EarlyFragmentTests" and _only_colours(old) and _only_colours(new)
+        yield from ((text, PipelineState.DEPTH_TEST if harmless else None) for text in _weakening([shift]))
     if [i.args[1:] for i in old.ctx.module.memory_model] != [i.args[1:] for i in new.ctx.module.memory_model]:
-        yield "the memory model was changed"
+        yield "the memory model was changed", None
+
+
+def _only_colours(flow: Flow) -> bool:
+    return not flow.written and flow.opcodes.isdisjoint(ENDS_INVOCATION)
+
+
+def _of_vertex_outputs(old: Flow, new: Flow) -> Iterator[str]:
+    """By scalar, as compilers group outputs in their own ways. Only the fragment shader's interpolation counts."""
+
+    def traits(flow: Flow) -> dict[Place, tuple[str, set[Trait]]]:
+        found: dict[Place, tuple[str, set[Trait]]] = {}
+        for output in vertex_outputs(flow.layout, flow.interface.entry):
+            block = flow.ctx.type_of(output.variable).element
+            own = decorations_of(flow, output.variable)
+            own |= set() if output.member is None else decorations_of(flow, block, output.member)
+            found |= dict.fromkeys(
+                output.scalars, (output.name, {each for each in own if each[0] not in _INTERPOLATION})
+            )
+        return found
+
+    ours, theirs = (traits(each) if each.interface.entry.stage == "vertex" else {} for each in (old, new))
+    for place, (name, before) in ours.items():
+        for text in _weakening(_between(before, theirs[place][1])) if place in theirs else ():
+            yield f"on {name}, {text}"
 
 
 def _of_variables(old: Flow, new: Flow) -> Iterator[str]:
     ours, theirs = interface_variables(old), interface_variables(new)
     for place in filter(theirs.get, ours):
+        if old.interface.entry.stage == "vertex" and _is_output(old, ours[place]):
+            continue
         before, after = member_traits(old, ours[place]), member_traits(new, theirs[place])
         shifts = {shift for member in before.keys() & after.keys() for shift in _between(before[member], after[member])}
         # These are promises about the shader's own code, and it is plain whether they are kept.
@@ -189,9 +249,10 @@ def _of_barriers(old: Flow, new: Flow) -> Iterator[str]:
         yield f"the barrier at {old.where(fence)} no longer orders an access to {name}"
 
 
-def _of_builtins(old: Flow, new: Flow) -> Iterator[str]:
+def _of_builtins(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
     for flow, other, how in ((old, new, "dropped"), (new, old, "added")):
         for builtin in flow.interface.builtins.keys() - other.interface.builtins.keys() - _EXERCISED_BUILTINS:
             variable = flow.interface.builtins[builtin]
-            if flow.ctx.definition(variable) in flow.behind(flow.effects):
-                yield f"the built-in {variable_name(flow, variable)} was {how}"
+            compared = flow.interface.entry.stage == "vertex" and _is_output(flow, variable)
+            if not compared and flow.ctx.definition(variable) in flow.behind(flow.effects):
+                yield f"the built-in {variable_name(flow, variable)} was {how}", STATE_OF_BUILTIN.get(builtin)

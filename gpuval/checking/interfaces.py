@@ -1,6 +1,6 @@
 """Whether a rewrite still fits the pipeline that the original was made for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpuval.instrument.flow import Flow
@@ -9,7 +9,8 @@ from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.reflect.interface import Resource, SpecConstant, StageVariable
 from gpuval.spirv.reflect.layout import Field
-from gpuval.spirv.reflect.places import resource_place
+from gpuval.spirv.reflect.places import Place, resource_place
+from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
 
 class InterfaceChange(NamedTuple):
@@ -51,16 +52,9 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
             of_all = [_resource_change(old, alias, new, view, place) for view in views for alias in aliases]
             alike = resource.kind == aliases[0].kind == "storage_buffer" and resource.count == aliases[0].count
             yield next((change for change in (of_all if alike else changes) if change[1] == change[2]), changes[0])
-    for direction, given, taken in (("input", before.inputs, after.inputs), ("output", before.outputs, after.outputs)):
-        known = {(each.location, each.component): _stage_type(old, each) for each in given}
-        for each in taken:
-            place = f"the {direction} {each.name} at location {each.location}"
-            yield place, known.get((each.location, each.component), "unused"), _stage_type(new, each)
-    kept = _written_locations(new)
-    for location, name in _written_locations(old).items():
-        yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
-    if BuiltIn.FragDepth in after.builtins and BuiltIn.FragDepth not in before.builtins:
-        yield "gl_FragDepth", "unused", "used"
+    yield from _samplers(old, new)
+    yield from _stage_variables(old, new, "input", before.inputs, after.inputs)
+    yield from _vertex_outputs(old, new) if before.entry.stage == "vertex" else _fragment_outputs(old, new)
     yield "the workgroup size", _workgroup_ids(old), _workgroup_ids(new)
     # Constants that share an id may differ in sign.
     kinds = {each.spec_id: _type_name(old, each.type).replace("u", "i") for each in before.spec}
@@ -69,6 +63,57 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
         yield f"specialisation constant {constant.spec_id}", kinds.get(constant.spec_id, "absent"), kind
     for constant in dropped_constants(old, new, surely=True):
         yield f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent"
+
+
+def _samplers(old: Flow, new: Flow) -> Iterator[Aspect]:
+    """A depth compare takes a sampler of its own kind."""
+
+    def uses(flow: Flow) -> set[tuple[Place, bool]]:
+        reads = (i for i in flow.code if i.name.startswith("OpImageSample") or i.name.endswith("Gather"))
+        return {(place, "Dref" in i.name) for i in reads for place in flow.places_of(i.args[0])}
+
+    had, ways = uses(old), ("sampled", "sampled with a depth compare")
+    for place, compares in sorted(uses(new) - had):
+        for resource in old.interface.resources if (place, not compares) in had else ():
+            if resource_place(resource) == place and resource.kind != "sampled_image":
+                yield f"{resource.name} at set {place[1]} binding {place[2]}", ways[not compares], ways[compares]
+
+
+def _stage_variables(
+    old: Flow, new: Flow, direction: str, given: Sequence[StageVariable], taken: Sequence[StageVariable]
+) -> Iterator[Aspect]:
+    known = {(each.location, each.component): _stage_type(old, each) for each in given}
+    for each in taken:
+        place = f"the {direction} {each.name} at location {each.location}"
+        yield place, known.get((each.location, each.component), "unused"), _stage_type(new, each)
+
+
+def _fragment_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
+    yield from _stage_variables(old, new, "output", old.interface.outputs, new.interface.outputs)
+    kept = _written_locations(new)
+    for location, name in _written_locations(old).items():
+        yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
+    if BuiltIn.FragDepth in new.interface.builtins and BuiltIn.FragDepth not in old.interface.builtins:
+        yield "gl_FragDepth", "unused", "used"
+
+
+def _vertex_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
+    """Nothing reads a new varying, and a new position or point size replaces an undefined one."""
+
+    def scalars(flow: Flow) -> dict[Place, tuple[str, str]]:
+        return {
+            place: (f"the output {output.name}" + f" at location {place[1]}" * (place[0] == "output"), kind)
+            for output in vertex_outputs(flow.layout, flow.interface.entry)
+            for place, scalar in output.scalars.items()
+            for kind in [_type_name(flow, scalar.type.id).replace("u", "i" if place[0] == "builtin" else "u")]
+        }
+
+    before, after = scalars(old), scalars(new)
+    for place, (what, kind) in before.items():
+        yield (what, kind, after[place][1]) if place in after else (what, "written", "unused")
+    for place, (what, _) in after.items():
+        if place not in before and place[0] == "builtin" and place[1] not in (BuiltIn.Position, BuiltIn.PointSize):
+            yield what, "unused", "written"
 
 
 def _workgroup_ids(flow: Flow) -> str:
@@ -130,7 +175,7 @@ def _type_name(flow: Flow, type_id: int) -> str:
 
 
 def _stage_type(flow: Flow, variable: StageVariable) -> str:
-    """The generated primitives are flat, so running would not show a change of interpolation."""
+    """With its interpolation, a change of which shows only on some triangles and some targets."""
     kinds = (Decoration.Flat, Decoration.NoPerspective, Decoration.Centroid, Decoration.Sample)
     found = [enum_name(Decoration, kind) for kind in kinds if flow.ctx.decoration(variable.variable, kind) is not None]
     return " ".join([*found, _type_name(flow, variable.type)])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gpuval.checking.elements import ElementClass
+from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt
@@ -34,6 +35,7 @@ class Compared:
     groups: int = 1  # the workgroups that ran
     writing_groups: int = 1
     writers: int = 1  # the invocations that wrote, in the workgroup with the most
+    states: frozenset[PipelineState] = frozenset()  # that it had beyond the plain ones
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,21 @@ class Extent:
         if 2 * (most := max(each.writers for each in runs)) < self.writers:
             return f"on no input did more than {most} invocations of a workgroup write, though {self.writers} can"
         return ""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A state that an entry point must be compared in, as only that can show some change."""
+
+    entry: str
+    state: PipelineState
+    text: str  # the doubt, if it is not
+    targets: frozenset[int] = frozenset()  # that must run in it
+
+    def met_by(self, runs: Sequence[Compared]) -> bool:
+        own = [each for each in runs if self.entry in each.entries and self.state in each.states]
+        own = [each for each in own if not each.all_undefined]
+        return bool(own) and self.targets <= frozenset[int]().union(*(each.reached for each in own))
 
 
 @dataclass(frozen=True)
@@ -82,8 +99,8 @@ class Finding:
     workaround: str = ""
 
 
-Outcome = Compared | Extent | Rejected | Guarded | Finding | Doubt | Failed
-Kind = TypeVar("Kind", Compared, Extent, Rejected, Guarded, Finding, Doubt, Failed)
+Outcome = Compared | Extent | Wanted | Rejected | Guarded | Finding | Doubt | Failed
+Kind = TypeVar("Kind", Compared, Extent, Wanted, Rejected, Guarded, Finding, Doubt, Failed)
 
 
 @dataclass

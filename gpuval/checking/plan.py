@@ -15,6 +15,7 @@ from gpuval.checking.engine import examine
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.sources.base import InputSource
 from gpuval.harness.job_builder import SHADER
+from gpuval.harness.stages.fragment import VERTEX
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import Result
 from gpuval.runner.devices import DevicePool
@@ -71,7 +72,8 @@ class CheckPlan(Plan):
 
 def plan_for(modules: ModulePair, *sources: InputSource) -> CheckPlan:
     """For a shader that the harness runs."""
-    return CheckPlan(name=modules.name, modules={SHADER: modules}, sources=sources)
+    vertex = {VERTEX: modules.vertex} if modules.vertex and modules.vertex.changed else {}
+    return CheckPlan(name=modules.name, modules={SHADER: modules, **vertex}, sources=sources)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -52,7 +52,7 @@ def _new_fault(before: Screening, after: Screening) -> Fault | None:
     assert old and new
     lanes = ~old.out_of_bounds & (old.records[:, old.tracer.met_word] & (STRICT | LOOSE) == 0)
     flow, launch = new.tracer.flow, new.tracer.launch
-    if launch.compute and flow.shares_values and len(lanes) == launch.lanes:
+    if flow.interface.entry.has_workgroups and flow.shares_values and len(lanes) == launch.lanes:
         # One invocation may then do another's reads, so what excuses one excuses its workgroup.
         groups = workgroups_of(np.arange(len(lanes)), flow, launch)
         lanes = ~np.isin(groups, groups[~lanes])

@@ -3,12 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
 
 from gpuval.checking.differences import Data, Output, outputs_of
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.modules import ModulePair
+from gpuval.checking.step_launch import VertexInDraw
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.options import PipelineState
+from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.instrument.launch import Inputs, Launch
@@ -38,6 +44,10 @@ def key_of_entry(module: str, entry: EntryPoint) -> EntryKey:
     return module, entry.stage, entry.name
 
 
+def entry_name(module: str, entry: EntryPoint) -> str:
+    return f"the {entry.stage} entry point {entry.name}" + f" of {module}" * (module not in (SHADER, VERTEX))
+
+
 class Workload(ABC):
     """A Job but for the values of its inputs and the versions of its modules."""
 
@@ -54,6 +64,13 @@ class Workload(ABC):
     @property
     def rewrites(self) -> Binaries:
         return {name: modules.rewrite.binary for name, modules in self.modules.items()}
+
+    @property
+    def states(self) -> frozenset[PipelineState]:
+        return self.builder.options.variation.states if self.builder else frozenset()
+
+    def name_in_job(self, module: str) -> str:
+        return module
 
     @abstractmethod
     def job(self, binaries: Binaries, inputs: Inputs) -> Job: ...
@@ -73,18 +90,37 @@ class GeneratedWorkload(Workload):
     builder: JobBuilder
 
     def __init__(
-        self, pair: EntryPointPair, builder: JobBuilder, entry: InstrumentedEntry | None, tolerance: Tolerance
+        self,
+        pair: EntryPointPair,
+        builder: JobBuilder,
+        entry: InstrumentedEntry | None,
+        tolerance: Tolerance,
+        module: str = SHADER,
+        vertex: EntryPointPair | None = None,
     ) -> None:
-        self.pair, self.builder, self.modules = pair, builder, {SHADER: pair.modules}
-        self.name = pair.modules.name
-        self.uses = [Use(SHADER, pair, entry)] if entry else []
+        """`module` is the Plan's name for the pair's. `vertex` is the draw's vertex shader, if that is under test."""
+        self.pair, self.builder, self.name, self._module = pair, builder, pair.modules.name, module
+        self.modules = {module: pair.modules} | ({VERTEX: vertex.modules} if vertex else {})
+        self.uses = [Use(module, pair, entry)] if entry else []
         self.outputs = outputs_of(builder, tolerance, pair.modules.tolerances)
+        if vertex:
+            old, new = (self._in_draw(vertex, each) for each in (self.originals, self.rewrites))
+            self.uses.append(Use(VERTEX, vertex, InstrumentedEntry(vertex.original, vertex.rewrite, (old, new), False)))
+
+    def name_in_job(self, module: str) -> str:
+        return SHADER if module == self._module else module
 
     def job(self, binaries: Binaries, inputs: Inputs) -> Job:
-        return self.builder.job(self.pair.runnable(self.builder, binaries[SHADER]), inputs)
+        job = self.builder.job(self.pair.runnable(self.builder, binaries[self._module]), inputs)
+        others = {name: binary for name, binary in binaries.items() if name != self._module}
+        return replace(job, modules=job.modules | others) if others else job
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        return self.builder
+        return self.builder if use.module == self._module else self._in_draw(use.pair, binaries)
+
+    def _in_draw(self, vertex: EntryPointPair, binaries: Binaries) -> Launch:
+        blank = {memory.name: memory.default or bytes(memory.size) for memory in self.builder.memories}
+        return VertexInDraw(partial(self.job, binaries), blank, vertex.original.flow)
 
     def untouched(self, inputs: Inputs) -> Data:
         return {memory.name: inputs[memory.name] for memory in self.builder.memories if memory.output}

@@ -40,7 +40,11 @@ def command(
     """Record goldens from the original shaders."""
     settings, sources = options.settings(), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
     options.warn_of_ignored("bless", "reference", "findings")
-    tasks = [BlessTask(source, policy=Policy(scope, fresh, prune)) for source in sources]
+    policy, folders = Policy(scope, fresh, prune), list(map(Path, filter(os.path.isdir, inputs)))
+    tasks = [
+        BlessTask(source, policy=policy, folder=next(filter(source.path.is_relative_to, folders), None))
+        for source in sources
+    ]
 
     def finish(_: Task, results: list[Result]) -> list[Result]:
         results = [structs.replace(result, action=result.action or "failed") for result in results]

@@ -146,7 +146,7 @@ def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoR
     print_results(results, strict=options.strict, skipped=finished.skipped, verbose=options.verbose, streamed=streamed)
     finished.close(written := write_reports(results, options))
     if not results:
-        print("gpuval: found no compute or fragment shader to check", file=sys.stderr)
+        print("gpuval: found no compute, vertex or fragment shader to check", file=sys.stderr)
     raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
 
 

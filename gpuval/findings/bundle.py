@@ -22,7 +22,7 @@ from gpuval.compare.arrays import bits
 from gpuval.harness.job_builder import SHADER
 from gpuval.results.result import Witness
 from gpuval.runtime.job import Image, Job, Read
-from gpuval.runtime.registry import mip_offsets
+from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools import validate
@@ -98,8 +98,8 @@ def bundle_of(seen: Observation, found: Sequence[Difference], witness: Witness, 
             device=seen.runner.device.name,
             witness=witness,
             job=workload.job(workload.originals, scenario.inputs),
-            module=module,
-            rewrite=workload.job(alone, scenario.inputs).modules[module],
+            module=workload.name_in_job(module),
+            rewrite=workload.job(alone, scenario.inputs).modules[workload.name_in_job(module)],
             outputs=tuple(seen.outputs),
             ignored={label: marks.tobytes() for label, marks in ignored.items() if marks.any()},
             expected={label: bytes(data) for label, data in expected.items()},
@@ -186,10 +186,10 @@ def _check_module(binary: bytes, name: str) -> None:
 def _check_outputs(bundle: Bundle) -> None:
     if not 0 < len(bundle.outputs) <= MAX_OUTPUTS:
         raise InputError(f"a bundle has 1 to {MAX_OUTPUTS:,} outputs to compare")
-    read = {step.label: bundle.job.resources[step.resource] for step in bundle.job.steps if isinstance(step, Read)}
+    reads = {step: bundle.job.resources[step.resource] for step in bundle.job.steps if isinstance(step, Read)}
     sizes = {
-        label: mip_offsets(resource)[-1] if isinstance(resource, Image) else len(getattr(resource, "data", b""))
-        for label, resource in read.items()
+        read.label: read_size(resource, read) if isinstance(resource, Image) else len(getattr(resource, "data", b""))
+        for read, resource in reads.items()
     }
     odd = [
         label for each in (bundle.ignored, bundle.expected) for label in each if len(each[label]) != sizes.get(label)

@@ -18,13 +18,14 @@ from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.ledger import Ledger
 from gpuval.checking.loaders.cases import Original, load_original
 from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.modules import is_vertex_only
 from gpuval.checking.plan import Plan
 from gpuval.checking.record import Recorded, not_recorded, record_on
 from gpuval.checking.settings import Settings
 from gpuval.goldens import store
 from gpuval.goldens.choosing import choose
 from gpuval.goldens.missed_code import code_digest
-from gpuval.goldens.places import manifest_of
+from gpuval.goldens.places import VERTEX_MARKER, manifest_of
 from gpuval.goldens.recording import (
     RECORDING_VERSION,
     SCOPES,
@@ -43,6 +44,7 @@ from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
 PLAIN_INPUTS = 4  # ordinary values, zeros, values next to zero, and the shader's constants
+_MARKER_TEXT = "Each vertex shader in this folder must have a golden.\n"
 Action = Literal["recorded", "changed", "override", "removed", "kept", "failed"]
 
 
@@ -63,10 +65,14 @@ class BlessTask(Task):
     """A shader or a case whose golden is to be recorded."""
 
     policy: Policy = USUAL
+    folder: Path | None = None  # that is blessed whole, and holds it
 
     def prepare(self, settings: Settings) -> Plan:
         original, manifest = load_original(self.source, settings), manifest_of(self.source.path, settings)
-        return BlessPlan(name=self.source.name, original=original, manifest=manifest, policy=self.policy)
+        marker = None
+        if self.folder and original.golden is not False and is_vertex_only(original.modules):
+            marker = manifest.parents[len(self.source.path.relative_to(self.folder).parts)] / VERTEX_MARKER
+        return BlessPlan(name=self.source.name, original=original, manifest=manifest, policy=self.policy, marker=marker)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,11 +84,15 @@ class BlessPlan(Plan):
     original: Original
     manifest: Path
     policy: Policy
+    marker: Path | None = None
 
     def _results(self, pool: DevicePool) -> list[Result]:
         while self.original.golden is not False:
             with suppress(_OvertakenError):
-                return _Blessing(self.original, self.manifest, pool, self.policy).carry_out()
+                results = _Blessing(self.original, self.manifest, pool, self.policy).carry_out()
+                if self.marker and os.path.lexists(self.manifest):
+                    store.mark(pool.settings.goldens_folder, self.marker, _MARKER_TEXT)
+                return results
         return []
 
 
@@ -171,6 +181,9 @@ class _Blessing:
         except GpuvalError as error:
             self._why_new = f"as {error}"
             return False
+        if new := Stager(self.pairs).without_inputs(old.samples):
+            self._why_new = f"as the entry point {new[0].entry.name!r} is new"
+            return False
         sound = old.records[0].scope == "all" and not any(record.failure for record in old.records)
         self._why_new = "afresh" if self.policy.fresh or not sound else ""
         return not self._why_new
@@ -217,6 +230,7 @@ class _Blessing:
             if (
                 expected
                 and actual
+                and sample.counts_on(now.made_on, stored.made_on)
                 and any(miss := list(misses(sample, expected, actual, self._tolerance, shared_only=True)))
             ):
                 self._tell("changed", device.name, f"new inputs {self._why_new}, and other outputs on the old", miss)
@@ -276,7 +290,8 @@ class _Blessing:
 
     def _miss(self, stored: DeviceRecord, made: DeviceRecord) -> list[Difference]:
         for sample, expected, actual in zip(self.samples, stored.answers, made.answers, strict=True):
-            if expected and actual and any(found := list(misses(sample, expected, actual, self._tolerance))):
+            counts = sample.counts_on(made.made_on, stored.made_on)
+            if counts and expected and actual and any(found := list(misses(sample, expected, actual, self._tolerance))):
                 return found
         return []
 
@@ -284,7 +299,9 @@ class _Blessing:
         """What the device leaves undefined, the golden must not ask for."""
         if not stored:
             return False
-        for expected, actual in zip(stored.answers, made.answers, strict=True):
+        for sample, expected, actual in zip(self.samples, stored.answers, made.answers, strict=True):
+            if not sample.counts_on(made.made_on, stored.made_on):
+                continue
             masks = actual.undefined.items() if expected and actual else ()
             if expected and (
                 not actual or any((m.values > expected.mask(name, m.field.shape)).any() for name, m in masks)

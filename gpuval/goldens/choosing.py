@@ -1,12 +1,14 @@
 """Chooses a few inputs on which a shader is defined, to be stored."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
+from msgspec import structs
 
-from gpuval.base.errors import GpuvalError
+from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.decide import decide
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.ledger import Ledger, Rejected
@@ -14,7 +16,8 @@ from gpuval.checking.loaders.case_binding import runtime_length
 from gpuval.goldens.recording import StoredInput
 from gpuval.goldens.staging import sample_of
 from gpuval.harness.inputs.explore import Explorer
-from gpuval.harness.inputs.rounds import ScreenedInput
+from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
+from gpuval.harness.inputs.values import VARIED_STYLES
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
@@ -26,6 +29,7 @@ from gpuval.runtime.devices import Device
 
 _MORE_FOR_COVERAGE = 4
 _MORE_FOR_SITES = 24
+_STORED_SLOPES = 2  # these both magnify and minify
 
 
 def choose(
@@ -33,7 +37,8 @@ def choose(
 ) -> tuple[StoredInput, ...]:
     """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code.
 
-    `portable` passes over those with a NaN or an infinity, of which Vulkan lets a driver make what it likes.
+    `portable` is for a golden. It passes over those with a NaN or an infinity, of which Vulkan lets a driver make what
+    it likes, and adds one with slopes, which only the recording driver is held to.
     """
     devices = list(dict.fromkeys([pool.steering, *pool.devices]))
     points = [pair.under(pins) for pair in pairs for pins in pair.modules.all_pins]
@@ -77,14 +82,26 @@ def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, 
             chosen.append(trial)
         if not unreached or len(chosen) == plain + (_MORE_FOR_SITES if sites else _MORE_FOR_COVERAGE):
             break
-    return chosen
+    return chosen + list(_varied(first[0], explorer.progress, portable))
+
+
+def _varied(plain: ScreenedInput, progress: Progress, sloped: bool) -> Iterator[ScreenedInput]:
+    """One small input for each pipeline state that the shader can tell. With `sloped`, one more where it samples."""
+    builder, picks = plain.builder, (0, _STORED_SLOPES) if sloped else (0,)
+    versions = Versions(EntryVersion(builder.flow), None, builder.pins)
+    for variation in builder.stage.variations([builder.flow]) if not (builder.large or builder.pins.point) else ():
+        if variation.slopes in picks and variation.sampling in picks:
+            options = replace(builder.options, variation=structs.replace(variation, zoom=min(variation.zoom, 1)))
+            with suppress(UnsupportedError):
+                trials = Round(progress, versions, options).unsteered(VARIED_STYLES)
+                yield from islice((each for each in trials if not each.screening.fault and _in_bounds(each)), 1)
 
 
 def _compact(pair: EntryPointPair) -> Pins:
     """One element for each invocation is all that most shaders touch, and keeps the files small."""
     pins = pair.modules.pins
     builder = JobBuilder(pair.original.flow, pins)
-    if builder.compute and Roles(builder.flow, builder.free).has_extents:  # a shape has its own lengths
+    if pair.entry.has_workgroups and Roles(builder.flow, builder.free).has_extents:  # a shape has its own lengths
         return pins
     open_ended = [m.name for m in builder.memories if runtime_length(builder, m) and m.name not in pins.sizes]
     return replace(pins, sizes={**dict.fromkeys(open_ended, (builder.lanes,)), **pins.sizes}) if open_ended else pins

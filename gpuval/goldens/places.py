@@ -7,6 +7,7 @@ from gpuval.checking.settings import Settings
 
 MANIFEST = "golden.json"
 KNOWN_FAILURES = "known-failures.toml"
+VERTEX_MARKER = "vertex-goldens.txt"  # says that the folder was blessed by a gpuval that runs vertex shaders
 _ELSEWHERE = "_absolute"
 
 
@@ -32,6 +33,12 @@ def _real(path: Path) -> Path:
 def manifest_of(path: Path, settings: Settings) -> Path:
     manifests = [settings.goldens_folder / key / MANIFEST for key in keys_of(path, settings)]
     return next(filter(os.path.lexists, manifests), manifests[0])
+
+
+def wants_vertex_goldens(manifest: Path, settings: Settings) -> bool:
+    """Whether a folder around it was blessed with its vertex shaders. Until then, those need no golden."""
+    folders = (each for each in manifest.parents if each.is_relative_to(settings.goldens_folder))
+    return any(os.path.lexists(folder / VERTEX_MARKER) for folder in folders)
 
 
 def orphans(folder: Path, settings: Settings) -> list[Path]:

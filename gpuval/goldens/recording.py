@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.checking.differences import Difference, Output, differing
 from gpuval.compare.arrays import Array, Mask, Tolerance
+from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
 from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
@@ -60,6 +61,9 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     serial: bool = False
     spec: tuple[tuple[int, Annotated[int, Meta(ge=0, lt=1 << 32)]], ...] = ()  # ids and values that size things
     point: Annotated[int, Meta(ge=0)] = 0  # of the case's sweep
+    stage: str = ""  # of the entry point, if it is a vertex shader or has a namesake
+    variation: Variation | None = None
+    linear_compare: bool = False  # depth compares filter
 
 
 class StoredInput(Struct, frozen=True):
@@ -68,6 +72,11 @@ class StoredInput(Struct, frozen=True):
     setup: Setup
     inputs: dict[str, StoredMember]
     hash: str = ""
+
+    def counts_on(self, device: "DeviceScope", recorded_on: "DeviceScope") -> bool:
+        """No two drivers interpolate or pick mip levels alike, so such an input holds only the one that recorded it."""
+        variation = self.setup.variation
+        return device == recorded_on or not (variation and (variation.slopes or variation.sampling))
 
     def hashed(self) -> Self:
         digests = {name: member.digest for name, member in self.inputs.items()}

@@ -11,7 +11,8 @@ from gpuval.checking.loaders.case_binding import extent_of
 from gpuval.compare.arrays import bits
 from gpuval.goldens.recording import Setup, StoredInput, StoredMember, StoredOutputs, type_name
 from gpuval.harness.inputs.values import InputGenerator
-from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.job_builder import JobBuilder, runnable_entries
+from gpuval.harness.options import PLAIN, DispatchOptions
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.launch import Inputs
@@ -41,8 +42,12 @@ def members_of(builder: JobBuilder) -> dict[str, InputField]:
 
 def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
     """A specialisation constant left at its default is not stored, so that an edit of the default shows."""
+    entry = builder.flow.interface.entry
+    namesakes = [
+        each for each in runnable_entries(builder.flow.ctx) if each.name == entry.name and each.stage != "vertex"
+    ]
     setup = Setup(
-        entry=builder.flow.interface.entry.name,
+        entry=entry.name,
         groups=builder.pins.groups or builder.groups,
         size=builder.pins.size or builder.size,
         sizes={memory.name: extent for memory in builder.memories if (extent := extent_of(builder, memory))}
@@ -54,6 +59,9 @@ def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
         serial=builder.options.serial,
         spec=tuple(sorted(builder.pins.spec.items())),
         point=builder.pins.point,
+        stage=entry.stage if entry.stage == "vertex" or len(namesakes) > 1 else "",
+        variation=None if builder.options.variation == PLAIN else builder.options.variation,
+        linear_compare=builder.resources.defaults.linear_compares and bool(builder.resources.defaults.compared),
     )
     pinned = {column.memory for column, _ in builder.pinned}
     members = {
@@ -70,16 +78,25 @@ class Stager:
 
     def __init__(self, pairs: Sequence[EntryPointPair], zero_new_inputs: bool = False) -> None:
         self._zero_new_inputs = zero_new_inputs
-        self._pairs = {pair.original.flow.interface.entry.name: pair for pair in pairs}
+        self._pairs = pairs
         self._builders: dict[bytes, tuple[EntryPointPair, JobBuilder]] = {}
 
     def all(self, samples: tuple[StoredInput, ...]) -> list[Staged]:
-        if new := self._pairs.keys() - {sample.setup.entry for sample in samples}:
+        if new := [pair.entry.name for pair in self.without_inputs(samples) if pair.entry.stage != "vertex"]:
             raise InputError(f"the entry point {min(new)!r} is new")
         return [self._one(sample) for sample in samples]
 
+    def without_inputs(self, samples: Sequence[StoredInput]) -> list[EntryPointPair]:
+        """A vertex entry point may be among them, as the first release stored nothing for one."""
+        run = {self._pair_for(sample.setup) for sample in samples}
+        return [pair for pair in self._pairs if pair not in run]
+
+    def _pair_for(self, setup: Setup) -> EntryPointPair | None:
+        stages = (setup.stage,) if setup.stage else ("compute", "fragment")
+        return next((p for p in self._pairs if p.entry.name == setup.entry and p.entry.stage in stages), None)
+
     def _one(self, sample: StoredInput) -> Staged:
-        if not (pair := self._pairs.get(sample.setup.entry)):
+        if not (pair := self._pair_for(sample.setup)):
             raise InputError(f"the entry point {sample.setup.entry!r} is gone")
         if sample.setup.point >= len(pair.modules.all_pins):
             raise InputError("the case's sweep has changed")
@@ -114,7 +131,14 @@ def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
     return JobBuilder(
         flow,
         pins,
-        DispatchOptions(stretch=setup.stretch, linear=setup.linear, lone=setup.lone, serial=setup.serial),
+        DispatchOptions(
+            stretch=setup.stretch,
+            linear=setup.linear,
+            lone=setup.lone,
+            serial=setup.serial,
+            nearest_compares=not setup.linear_compare,
+            variation=setup.variation or PLAIN,
+        ),
         pair.rewrite.flow.may_write,
     )
 
@@ -122,6 +146,8 @@ def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
 def _changed_pin(pins: Pins, setup: Setup) -> str | None:
     agrees = {
         "dispatch": pins.groups in (None, setup.groups),
+        "number of vertices": setup.stage != "vertex" or pins.vertices in (None, setup.groups[0]) or setup.lone,
+        "number of instances": pins.instances in (None, setup.groups[1]) or setup.lone,
         "framebuffer": pins.size in (None, setup.size),
         "filter": pins.filter in (None, "linear" if setup.linear else "nearest"),
         **{f"size of {name!r}": setup.sizes.get(name) == size for name, size in pins.sizes.items()},

@@ -173,6 +173,12 @@ def save(root: Path, manifest: Path, recording: Recording) -> None:
     _sweep(folder, set(files))
 
 
+def mark(root: Path, path: Path, text: str) -> None:
+    """Leaves a file that says something of the goldens beside it."""
+    if not os.path.lexists(path):
+        write_atomic(_inside(root, path.parent) / path.name, text.encode())
+
+
 def _file_name(member: StoredMember) -> str:
     field = member.field
     picture = field.kind == "texel" and field.grid == 2 and member.values.dtype == "u1"

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from math import prod
@@ -11,18 +10,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.compare.arrays import Array
+from gpuval.harness.options import USUAL_OPTIONS, DispatchOptions
 from gpuval.harness.resources.bindings import FREE_SIZES, Bindings, Defaults
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, view
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
+from gpuval.harness.resources.image_sizes import image_sizes
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
-from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER, default_groups
-from gpuval.harness.stages.fragment import add_attributes, add_targets, add_varyings
-from gpuval.harness.stages.vertex import POSITION_WORDS, vertex_module, vertex_records
+from gpuval.harness.resources.texels import all_texels
+from gpuval.harness.stages.base import StageAdapter
+from gpuval.harness.stages.compute import ComputeStage
+from gpuval.harness.stages.fragment import FragmentStage
+from gpuval.harness.stages.vertex import VertexStage
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.launch import CONTROL, Inputs, Launch, RuntimeArray
-from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Step, Write
+from gpuval.instrument.launch import CONTROL, STORE_FEATURES, Inputs, Launch, RuntimeArray
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Image, Job, Read, Shader, Write
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import BuiltIn, ExecutionModel, Op, StorageClass
+from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.reflect.interface import EntryPoint, Resource, SpecConstant, entry_points, reflect
@@ -30,29 +34,11 @@ from gpuval.spirv.reflect.layout import Field, Layout
 from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 
 SHADER = "shader"  # the Job's name for the module under test
-_RECORDS = "gpuval.vertices"
 MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64
 LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
 _MIN_LENGTH = 1024
 _MAX_EXTENT = 2040  # twice this is within what every device takes
-
-
-@dataclass(frozen=True)
-class DispatchOptions:
-    """How a generated dispatch or draw departs from the usual one, to suit a shader or a device."""
-
-    stretch: int = 1  # multiplies the length of runtime arrays
-    linear: bool = True
-    groups: tuple[int, int, int] | None = None  # those of a shape, or fewer for a shader whose arrays end sooner
-    small: bool = False  # fewer pixels, for a shader that loops long
-    wide: bool = False  # more invocations, for code that only far ones reach
-    sloped: bool = False  # inputs change across each quad of pixels, and images have mip levels
-    lone: bool = False  # one workgroup, or one pixel
-    serial: bool = False  # one invocation at a time
-    spread: bool = False  # those that take turns are most of a workgroup and a few of another, and not just the first
-    uneven: int = 0  # from 1 on, picks a way to give each array and image another size
-    reach: tuple[tuple[Place, int], ...] = ()  # the bytes that the shader needs of each buffer, where that is known
 
 
 def flow_of(ctx: Context, entry: EntryPoint, pins: Pins = NO_PINS) -> Flow:
@@ -72,7 +58,7 @@ def _names_of(constant: SpecConstant) -> tuple[str, str]:
 
 def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
     entries = [entry for entry in entry_points(ctx) if entry.runnable]
-    chosen = [entry for entry in entries if pins.entry in (None, entry.name)]
+    chosen = [entry for entry in entries if pins.entry in (None, entry.name) and pins.stage in (None, entry.stage)]
     if pins.entry and not chosen:
         raise unknown_name(pins.entry, "entry point", (entry.name for entry in entries))
     return chosen
@@ -85,34 +71,22 @@ class JobBuilder(Launch):
         self,
         flow: Flow,
         pins: Pins = NO_PINS,
-        options: DispatchOptions = DispatchOptions(),
+        options: DispatchOptions = USUAL_OPTIONS,
         also_written: Collection[Place] = (),
     ) -> None:
         """`also_written` is what a rewrite may write."""
         self.flow, self.pins, self.options, self.serial = flow, pins, options, options.serial
         if lacking := next(_beyond_reach(flow), None):
             raise UnsupportedError(f"gpuval cannot make {lacking}")
-        self.compute = flow.interface.entry.model == ExecutionModel.GLCompute
-        self.groups = (
-            (1, 1, 1)
-            if options.lone or not self.compute
-            else pins.groups or options.groups or default_groups(flow, options.wide)
-        )
-        usual = SMALL_FRAMEBUFFER if options.small else WIDE_FRAMEBUFFER if options.wide else FRAMEBUFFER
-        self.size = (1, 1) if options.lone else pins.size or usual
-        x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
-        self.grid = (x, y, z) if self.compute else (*self.size, 1)
-        self.lanes = prod(self.grid)
+        self.stage = stage = _adapter(flow, pins, options)
+        self.groups, self.size, self.grid, self.header = stage.groups, stage.size, stage.grid, stage.header
+        self.lanes, self.multiview = prod(self.grid), options.variation.views > 0
         if not 0 < self.lanes <= MAX_INVOCATIONS:
             raise UnsupportedError(f"{self.lanes:,} invocations is outside the limits of 1 to {MAX_INVOCATIONS:,}")
-        self.derivatives = options.sloped or any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
-        vertex = _vertex_flow(pins)
-        self.resources = self._bind([flow, *([vertex] if vertex else [])])
+        self.resources = self._bind(stage.flows)
         taken = {binding.binding for binding in self.resources.bindings if binding.set == 0}
         spare = (binding for binding in count() if binding not in taken)
-        self._modules: dict[str, bytes] = {}
-        self._varyings: list[ResourceBlock] = []
-        self._step = self._dispatch() if self.compute else self._draw(vertex, next(spare))
+        stage.connect(self.resources, spare)
         self.control_binding = next(spare)
         self._sizing: list[tuple[int, bytes]] = []  # the values of the constants that size something
         self.sizing_constants: list[InputField] = []  # those of them that the user left open
@@ -132,10 +106,9 @@ class JobBuilder(Launch):
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _bind(self, flows: list[Flow]) -> Bindings:
-        flat = self.compute and self.grid[1] == 1
-        extent = (self.grid[0], 4) if flat else self.grid[:2] if self.compute else FRAMEBUFFER
+        extent, variation = self.stage.image_extent, self.options.variation
         # With no slope, implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
-        mips = self.options.sloped or any(
+        mips = variation.sampling > 0 or any(
             _picks_level(i.opcode, i.args) for i in self.flow.code if OP_CLASSES[i.opcode] == "Image"
         )
         # A separate sampler may meet any image, and integers cannot be filtered.
@@ -150,10 +123,18 @@ class JobBuilder(Launch):
             for n, less in zip(extent, (3, 1), strict=True)
         )
         extent = (min(width, _MAX_EXTENT), min(height, _MAX_EXTENT)) if options.uneven else extent
-        sampling = linear, mips, self.flow.compared
-        resources = Bindings(
-            Defaults(length, extent, self.size, *sampling, dict(options.reach), options.uneven), self.pins
+        fetches = ((flow, i) for flow in flows for i in flow.code if i.opcode == Op.ImageFetch and variation.sampling)
+        defaults = Defaults(
+            *(length, extent, self.stage.framebuffer, linear, mips),
+            compared=frozenset[Place]().union(*(flow.compared for flow in flows)),
+            reach=dict(options.reach),
+            uneven=options.uneven,
+            sampling=variation.sampling,
+            fetched=frozenset(place for flow, i in fetches for place in flow.places_of(i.args[0])),
+            linear_compares=self.pins.filter == "linear" and not options.nearest_compares,
+            layers=variation.views or variation.layers or 1,
         )
+        resources = Bindings(defaults, self.pins)
         aliases: dict[Place, list[tuple[Layout, Resource]]] = defaultdict(list)
         for flow in flows:
             for resource in flow.interface.resources:
@@ -162,29 +143,10 @@ class JobBuilder(Launch):
             resources.add(group)
         return resources
 
-    def _dispatch(self) -> Dispatch:
-        shader = Shader(SHADER, self.flow.interface.entry.name)
-        return Dispatch(shader, tuple(self.resources.bindings), self.groups, self.resources.push)
-
-    def _draw(self, vertex: Flow | None, binding: int) -> Draw:
-        flow, resources = self.flow, self.resources
-        targets, depth = add_targets(resources, flow, self.size)
-        fragment, bindings = Shader(SHADER, flow.interface.entry.name), tuple(resources.bindings)
-        draw = Draw(
-            Shader("vertex"), fragment, bindings, tuple(targets), self.size, 0, depth=depth, push=resources.push
-        )
-        if vertex and self.pins.vertex:
-            self._modules["vertex"] = self.pins.vertex
-            attributes = tuple(add_attributes(resources, vertex, self.pins.vertices))
-            shader = Shader("vertex", vertex.interface.entry.name)
-            return replace(draw, vertex=shader, vertices=self.pins.vertices, attributes=attributes)
-        self._varyings = add_varyings(resources, flow, self.size)
-        words = POSITION_WORDS + sum(memory.size // self.lanes // 4 for memory in self._varyings)
-        self._modules["vertex"] = vertex_module(flow.layout, flow.interface, words, binding)
-        draw = replace(draw, bindings=(*bindings, Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),))))
-        if BuiltIn.PointCoord in flow.interface.builtins:
-            return replace(draw, vertices=self.lanes, topology="point_list")
-        return replace(draw, vertices=3 * self.lanes)
+    @cached_property
+    def image_sizes(self) -> list[tuple[InputField, Array]]:
+        """The uniforms that are to agree with the sizes of the images, with those."""
+        return list(image_sizes(self.flow, self.memories, self.free)) if self.options.variation.sampling else []
 
     def _add_spec_constants(self) -> None:
         """Those that share an id are one input. One that sizes something is an input only where the user gave it."""
@@ -208,8 +170,8 @@ class JobBuilder(Launch):
                 self.resources.remember(memory, None)
 
     def _needed_features(self) -> Iterator[str]:
-        if not self.compute and self.flow.written:
-            yield "fragmentStoresAndAtomics"
+        for flow in self.stage.flows:
+            yield from STORE_FEATURES[flow.interface.entry.stage] * flow.writes_resources
         for memory in self.memories:
             if memory.role in ("uniform", "storage") and any(map(_needs_scalar_layout, memory.fields)):
                 yield "scalarBlockLayout"
@@ -227,38 +189,27 @@ class JobBuilder(Launch):
 
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
         """An instrumented module takes `control`. In serial runs, any other module must come from `take_turns`."""
-        resources, step = dict(self.resources.templates), self._step
-        spec = list(self._sizing)
+        resources, spec = dict(self.resources.templates), list(self._sizing)
         for memory in self.memories:
             data, template = inputs[memory.name], resources.get(memory.name)
-            if isinstance(template, Image) and template.mips > 1:
-                data = _with_mips(memory.fields[0], data, template)
+            if isinstance(template, Image):
+                data = all_texels(memory, data, template, self.resources.copies.get(memory.name, 1))
             if isinstance(template, Buffer | Image):
                 resources[memory.name] = replace(template, data=data)
             elif memory.role == "spec" and data != memory.default:
                 spec.append((memory.place[1], data))
-        reads = [Read(memory.name, memory.name) for memory in self.outputs]
-        features = self._features
+        entry, bindings = self.flow.interface.entry, tuple(self.resources.bindings)
+        reads, features = list(map(self.stage.read, self.outputs)), self._features
         if control or self.options.serial:
             resources[CONTROL] = Buffer(control or bytes(4))
-            extra = Binding(0, self.control_binding, "storage_buffer", (Descriptor(CONTROL),))
-            step = replace(step, bindings=(*step.bindings, extra))
+            bindings += (Binding(0, self.control_binding, "storage_buffer", (Descriptor(CONTROL),)),)
         if control:
             reads.append(Read(CONTROL, CONTROL))
-            features += () if self.compute else ("fragmentStoresAndAtomics",)
-        if isinstance(step, Dispatch):
-            step = replace(step, shader=replace(step.shader, spec=tuple(spec)))
-        else:
-            step = replace(step, fragment=replace(step.fragment, spec=tuple(spec)))
-            if not self.pins.vertex:
-                points = step.topology == "point_list"
-                resources[_RECORDS] = Buffer(
-                    vertex_records(self._varyings, inputs, self.size, points, self.derivatives)
-                )
-        steps: list[Step] = [step]
+            features += STORE_FEATURES[entry.stage]
+        steps, modules, own = self.stage.steps(Shader(SHADER, entry.name, tuple(spec)), module, bindings, inputs)
         if self.options.serial:
-            steps = [each for turn in self._turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), step)]
-        return Job({SHADER: module} | self._modules, resources, (*steps, *reads), features)
+            steps = [each for turn in self._turns for each in (Write(CONTROL, 0, turn.to_bytes(4, "little")), *steps)]
+        return Job(modules, resources | own, (*steps, *reads), features)
 
     @cached_property
     def _turns(self) -> list[int]:
@@ -270,9 +221,9 @@ class JobBuilder(Launch):
         return list(dict.fromkeys([*first, *np.flatnonzero(group == 1)[:16].tolist()]))
 
     def choices(self) -> dict[str, str]:
-        """What was chosen for a shape, other than the inputs' values."""
+        """What was chosen for a shape or a draw, other than the inputs' values."""
         if not self.options.uneven:
-            return {}
+            return self.stage.choices()
         spec = self.flow.layout.spec
         sizing = {
             c.field.name: str(spec[c.memory.place[1]]) for c in self.sizing_constants if c.memory.place[1] in spec
@@ -305,6 +256,12 @@ def _beyond_reach(flow: Flow) -> Iterator[str]:
             yield "tile images"
 
 
+def _adapter(flow: Flow, pins: Pins, options: DispatchOptions) -> StageAdapter:
+    if (stage := flow.interface.entry.stage) == "fragment":
+        return FragmentStage(flow, pins, options, _vertex_flow(pins))
+    return (ComputeStage if stage == "compute" else VertexStage)(flow, pins, options)
+
+
 def _vertex_flow(pins: Pins) -> Flow | None:
     if not pins.vertex:
         return None
@@ -319,17 +276,6 @@ def _picks_level(opcode: int, args: list[int]) -> bool:
     if opcode == Op.ImageSampleImplicitLod:
         return len(args) > 2
     return opcode in (Op.ImageSampleExplicitLod, Op.ImageFetch, Op.ImageQueryLevels, Op.ImageSampleDrefExplicitLod)
-
-
-def _with_mips(field: Field, data: bytes, image: Image) -> bytes:
-    """Each level takes every other texel of the last: levels differ, yet a flat texture stays flat."""
-    width, height, depth = image.size
-    level = view(field, data).reshape(image.layers, depth, height, width, -1)
-    levels = [data]
-    for _ in range(image.mips - 1):
-        level = level[(slice(None), *(np.s_[1::2] if n > 1 else np.s_[:] for n in level.shape[1:4]))]
-        levels.append(level.tobytes())
-    return b"".join(levels)
 
 
 def _needs_scalar_layout(field: Field) -> bool:

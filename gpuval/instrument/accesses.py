@@ -190,7 +190,7 @@ class AccessLog:
         """As deep as is asked and fits. Where all does not, it is the last workgroups that go unlogged."""
         if not (self.accesses and depth):
             return LogRoom(start)
-        size = prod(self.flow.interface.local_size) if launch.compute else 1
+        size = prod(self.flow.interface.local_size)
         fewest = min(launch.lanes, size if self.of_workgroup else max(size, 16) * _FEWEST_GROUPS)
         most = MAX_ENTRIES if self._values or not self.of_workgroup else MAX_ENTRIES // 8  # a probe runs very often
         depth = max(1, min(depth, most // fewest))

@@ -1,6 +1,6 @@
 """What all instrumented copies share: the walk over the code, coverage, guards, and the control buffer.
 
-A compute shader's copy reads the sizes of the dispatch and of its buffers at run time, so one compile serves them all.
+A copy reads the sizes of the dispatch or draw and of its buffers at run time, so one compile serves them all.
 """
 
 from abc import ABC, abstractmethod
@@ -108,7 +108,11 @@ class InstrumentedCopy(ABC):
             self._emit(Op.Store, 0, counter, wrapper.control.load(self._limits_word + at))
         for at, log in enumerate(self.logs):
             if log.accesses:
-                log.begin(wrapper.control, self._rooms_word + len(LogRoom._fields) * at, wrapper.place_by_group(lane))
+                log.begin(
+                    wrapper.control,
+                    self._rooms_word + len(LogRoom._fields) * at,
+                    wrapper.numbering.place_by_group(lane),
+                )
         return lane
 
     def _rooms(self, launch: Launch, rows: int, depths: Sequence[int]) -> list[LogRoom]:

@@ -97,7 +97,7 @@ class DefinednessCheck:
     def with_stand_ins(self, stand_ins: tuple[float, int], causes: int | None = None) -> Controls:
         """For all causes of undefined values, or for the first few."""
         causes = len(self.tracer.undefined_values.causes) if causes is None else causes
-        return Controls(0, 0, causes, 0 if self._strict_only else causes, *stand_ins)
+        return Controls(0, causes, 0 if self._strict_only else causes, *stand_ins)
 
     def screen(self, inputs: Inputs, thorough: bool = False) -> Screening:
         try:

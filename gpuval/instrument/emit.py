@@ -69,6 +69,17 @@ class Emitter:
             return value
         return self(Op.Bitcast if self.ctx.types[type_id].width == 32 else Op.UConvert, self.uint, value)
 
+    def bits(self, value: int, type_id: int) -> list[int]:
+        """A scalar's bits in words, the low one first. `type_id` may be that of a vector of such."""
+        scalar = self.ctx.types.scalar(type_id)
+        if scalar.width == 64:
+            pair = self.vector(self.uint, 2)
+            return self.components(self(Op.Bitcast, pair, value), pair)
+        if scalar.opcode == Op.TypeFloat and scalar.width == 16:
+            value = self(Op.CompositeConstruct, self.vector(scalar.id, 2), value, self.constant(scalar.id, 0.0))
+            return [self(Op.Bitcast, self.uint, value)]
+        return [self.to_uint(value, scalar.id)]
+
     def variable(self, storage: int, pointee: int, *initialiser: int) -> int:
         self.globals.append(self.ctx.declare(Op.Variable, self.pointer(storage, pointee), storage, *initialiser))
         return self.globals[-1]

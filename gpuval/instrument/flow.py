@@ -121,6 +121,10 @@ class Flow:
         stores = (i for i in self.code if i.opcode in writes or OP_CLASSES[i.opcode] == "Atomic")
         return {place for i in stores for place in self.places_of(i.args[0])}
 
+    @property
+    def writes_resources(self) -> bool:
+        return any(place[0] != "builtin" for place in self.written)
+
     @cached_property
     def may_write(self) -> set[Place]:
         """Also what is handed to a function."""

@@ -21,7 +21,8 @@ class Reordering:
     def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
         self.emit, self.flow = emit, flow
         self.order = emit.counter()
-        self.used = launch.compute and not launch.serial and any("Atomic" in i.name for i in flow.code)
+        atomics = any("Atomic" in i.name for i in flow.code)
+        self.used = flow.interface.entry.has_workgroups and atomics and not launch.serial
         builtins = flow.interface.builtins
         self._read = {builtins[which]: which for which in _IDS if which in builtins and self.used}
         self._ids = {which: [emit.counter() for _ in range(3)] for which in self._read.values()}

@@ -112,22 +112,11 @@ class Probes:
                 continue
             type_id = self.flow.ctx.type_of(sides_of(original)[side]).id
             for component, part in enumerate(emit.components(operand, type_id)[:4]):
-                for half, bits in enumerate(self._raw(part, type_id)):
+                for half, bits in enumerate(emit.bits(part, type_id)):
                     if (side, component, half) not in self.operand_words:
                         self.operand_words[side, component, half] = self.add_word()
                     word = self.words[self.operand_words[side, component, half]]
                     emit(Op.Store, 0, word, emit(Op.Select, emit.uint, chosen, bits, emit(Op.Load, emit.uint, word)))
-
-    def _raw(self, value: int, type_id: int) -> list[int]:
-        """A scalar's bits in words, the low one first."""
-        emit, scalar = self.emit, self.emit.ctx.types.scalar(type_id)
-        if scalar.width == 64:
-            pair = emit.vector(emit.uint, 2)
-            return emit.components(emit(Op.Bitcast, pair, value), pair)
-        if scalar.opcode == Op.TypeFloat and scalar.width == 16:
-            value = emit(Op.CompositeConstruct, emit.vector(scalar.id, 2), value, emit.constant(scalar.id, 0.0))
-            return [emit(Op.Bitcast, emit.uint, value)]
-        return [emit.to_uint(value, scalar.id)]
 
     def _watch(self, original: Instruction, args: list[int]) -> None:
         emit, relation = self.emit, COMPARES[original.opcode]
@@ -172,7 +161,7 @@ class Probes:
         By its bits: float compares are what the device may get wrong, and one more can change how it treats the rest.
         """
         emit, width = self.emit, self.emit.ctx.types[scalar].width
-        *low, high = self._raw(value, scalar)
+        *low, high = emit.bits(value, scalar)
         negative = emit(Op.UGreaterThanEqual, emit.bool, high, emit.word(1 << min(width, 32) - 1))
         high = emit(Op.BitwiseAnd, emit.uint, high, emit.word((1 << min(width, 32) - 1) - 1))
 

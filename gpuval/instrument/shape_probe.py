@@ -19,6 +19,7 @@ from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
+from gpuval.instrument.numbering import WorkgroupNumbering
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.races import LoggedAccesses
 from gpuval.instrument.undefined_values import UndefinedValues
@@ -180,7 +181,8 @@ class ShapeProbe(InstrumentedCopy):
         odd = emit(Op.BitwiseOr, emit.uint, emit(Op.IAdd, emit.uint, lane, lane), emit.word(1))
         checksum = emit(Op.IMul, emit.uint, load(guards.checksum), odd)
         sums = dict(zip(self._sums, (*counted, sloppy, checksum), strict=True))
-        row = emit(Op.UMod, emit.uint, wrapper.group(), emit.word(_ROWS))
+        assert isinstance(wrapper.numbering, WorkgroupNumbering)
+        row = emit(Op.UMod, emit.uint, wrapper.numbering.group(), emit.word(_ROWS))
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
         for at, word in enumerate(words):
             merge = Op.AtomicIAdd if at in sums else Op.AtomicOr if at in self.probes.bit_words else Op.AtomicUMax

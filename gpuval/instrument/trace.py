@@ -69,9 +69,8 @@ class Trace:
         tracer = self.tracer
         stores = sorted({tracer.bit_at[i.origin] for i in tracer.flow.output_writes})
         wrote = np.asarray(self.bits[:OWN_ROWS, stores].any(axis=1))
-        groups = (
-            workgroups_of(np.arange(len(wrote)), tracer.flow, tracer.launch) if tracer.launch.compute else 0 * wrote
-        )
+        in_groups = tracer.flow.interface.entry.has_workgroups
+        groups = workgroups_of(np.arange(len(wrote)), tracer.flow, tracer.launch) if in_groups else 0 * wrote
         return np.bincount(groups, wrote).astype(np.int64)
 
     @property

@@ -18,7 +18,8 @@ from gpuval.instrument.domains import Domains
 from gpuval.instrument.flips import Flips
 from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.guards import Guards
-from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Launch
+from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, HEADER_WORDS, Launch
+from gpuval.instrument.numbering import WorkgroupNumbering
 from gpuval.instrument.order import Reordering
 from gpuval.instrument.probes import Probes, sides_of
 from gpuval.instrument.races import LoggedAccesses
@@ -36,9 +37,8 @@ _SHARED_ROWS = 1 << 10  # that the lanes beyond OWN_ROWS add their records into
 
 
 class Controls(NamedTuple):
-    """What the host asks of the instruments in one run. These words start the control buffer."""
+    """What the host asks of the instruments in one run. These words follow the control buffer's header."""
 
-    turn: int = 0
     focus: int = 0  # the compare whose operands are logged
     strict_causes: int = 0  # how many causes of undefined values give a stand-in
     loose_causes: int = 0
@@ -50,7 +50,7 @@ class Controls(NamedTuple):
     logging: bool = False  # of accesses
 
 
-_ASKED = struct.Struct("<4If5I")
+_ASKED = struct.Struct("<3If5I")
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Tracer(InstrumentedCopy):
         ]
         self._flush = emit.ctx.fresh_id()
         self._instrument_all()
-        self._lay_out(len(Controls._fields))
+        self._lay_out(HEADER_WORDS + len(Controls._fields))
         self.depths = [_FIRST_DEPTH] * len(self.logs)  # of each log; they grow to what the shader needs
         self.fills_workgroup_memory = False
         self.binary = self._finish()
@@ -113,8 +113,14 @@ class Tracer(InstrumentedCopy):
     @staticmethod
     def built_in(launch: Launch) -> Hashable:
         """What a copy takes from its launch when it is made. It serves any other launch that is alike in this."""
-        width = 0 if launch.compute else launch.grid[0]
-        return width, launch.serial, _shares_rows(launch), launch.control_binding, launch.descriptors, launch.samples
+        return (
+            launch.multiview,
+            launch.serial,
+            _shares_rows(launch),
+            launch.control_binding,
+            launch.descriptors,
+            launch.samples,
+        )
 
     def on(self, launch: Launch) -> "Tracer":
         other = shallow_copy(self)
@@ -203,18 +209,19 @@ class Tracer(InstrumentedCopy):
             "suspect": self.suspects.chosen,
         }
         for name, counter in counters.items():
-            emit(Op.Store, 0, counter, control.load(Controls._fields.index(name)))
+            emit(Op.Store, 0, counter, control.load(HEADER_WORDS + Controls._fields.index(name)))
         self._subgroups.begin()
-        if self.reordering.used:
-            self.reordering.begin(wrapper.position(), wrapper.groups())
+        workgroups = wrapper.numbering if isinstance(wrapper.numbering, WorkgroupNumbering) else None
+        if workgroups and self.reordering.used:
+            self.reordering.begin(workgroups.position(), workgroups.groups())
         used = {id for i in flow.code for id in i.operand_ids()}
         for variable in flow.ctx.module.declarations:
             own = variable.opcode == Op.Variable and variable.args[0] in (StorageClass.Private, StorageClass.Output)
             if own and variable.id in used and may_be_unset(flow, variable, flow.functions[0]):
                 self.undefined_values.fill(variable)
-        if self.logs[1].accesses and self.launch.compute:
+        if workgroups and self.logs[1].accesses:
             self.fills_workgroup_memory = fill_workgroup_memory(
-                emit, flow, self.undefined_values, wrapper.place_in_group()
+                emit, flow, self.undefined_values, workgroups.place_in_group()
             )
         wrapper.call(flow.interface.entry.function)
         wrapper.call(self._flush)
@@ -250,7 +257,8 @@ class Tracer(InstrumentedCopy):
 
     def control(self, controls: Controls) -> bytes:
         rooms = self._rooms(self.launch, self.rows, [depth * controls.logging for depth in self.depths])
-        return self._control(_ASKED.pack(*controls), map(self.launch.length_of, self.guards.limits), rooms)
+        asked = self.launch.header.packed() + _ASKED.pack(*controls)
+        return self._control(asked, map(self.launch.length_of, self.guards.limits), rooms)
 
     def read(self, data: dict[str, bytes]) -> Trace:
         """Takes the control buffer out of what a Job read back."""

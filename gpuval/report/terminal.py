@@ -44,7 +44,14 @@ def print_results(
     if lines and lines[-1]:
         lines.append([])
     if skipped:
-        lines.append([(f"Passed over {plural(skipped, 'module')} of stages other than compute and fragment.", "dim")])
+        lines.append(
+            [
+                (
+                    f"Passed over {plural(skipped, 'unchanged module')} of stages that gpuval does not run.",
+                    "dim",
+                )
+            ]
+        )
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
 

@@ -20,7 +20,7 @@ class VerdictError(GpuvalError):
 
 
 class OtherStageError(UnsupportedError):
-    """The module has no compute or fragment entry point."""
+    """The module has no entry point of a stage that gpuval runs, and nothing changed it."""
 
 
 _DOUBT_OF = {

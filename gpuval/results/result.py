@@ -149,7 +149,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:
     """A green run must mean that something was checked."""
-    if all(result.verdict is Verdict.UNSUPPORTED for result in results):
+    if all(result.verdict is Verdict.UNSUPPORTED and not result.runs for result in results):
         return 2
     if any(result.fails(strict) for result in results):
         return 1

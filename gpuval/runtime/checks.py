@@ -20,7 +20,7 @@ from gpuval.runtime.job import (
     Step,
     Write,
 )
-from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
+from gpuval.runtime.registry import format_of, mip_extent, mip_offsets, read_size
 from gpuval.runtime.wire import JobShape
 
 MAX_MODULE_BYTES = 32 << 20
@@ -32,6 +32,7 @@ MAX_DESCRIPTORS = 65_536  # in one step
 MAX_INVOCATIONS = 1 << 32  # workgroups of a dispatch, or vertices of a draw
 
 _UINT32 = 1 << 32
+_MAX_VIEWS = 32  # the bits of a view mask
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _COMPARES = (None, "NEVER", "LESS", "EQUAL", "LESS_OR_EQUAL", "GREATER", "NOT_EQUAL", "GREATER_OR_EQUAL", "ALWAYS")
 _BORDERS = [f"{a}_{b}" for a in ("FLOAT", "INT") for b in ("TRANSPARENT_BLACK", "OPAQUE_BLACK", "OPAQUE_WHITE")]
@@ -65,9 +66,14 @@ def packed_size(shape: JobShape, name: str) -> int:
     return mip_offsets(resource)[-1] if isinstance(resource, Image) else shape.sizes.get(name, 0)
 
 
+def size_read(shape: JobShape, read: Read) -> int:
+    resource = shape.job.resources[read.resource]
+    return read_size(resource, read) if isinstance(resource, Image) else packed_size(shape, read.resource)
+
+
 def footprint(shape: JobShape) -> int:
-    names = [*shape.job.resources, *(step.resource for step in shape.job.steps if isinstance(step, Read))]
-    return sum(packed_size(shape, name) for name in names)
+    reads = (size_read(shape, step) for step in shape.job.steps if isinstance(step, Read))
+    return sum(packed_size(shape, name) for name in shape.job.resources) + sum(reads)
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -126,7 +132,7 @@ def _check_image(name: str, image: Image, given: int) -> None:
     _require(image.samples == 1 or plain, f"{what} is multisampled, so it must be 2d with one mip level")
     size = mip_offsets(image)[-1]
     _within(size * image.samples, MAX_RESOURCE_BYTES, f"bytes in {what}")
-    _require(given in (0, size), f"{what} holds {size:,} bytes, but its data has {given:,}")
+    _require(given in (0, size, size * image.samples), f"{what} holds {size:,} bytes, but its data has {given:,}")
 
 
 def _check_sampler(name: str, sampler: Sampler) -> None:
@@ -152,20 +158,24 @@ def _check_step(shape: JobShape, step: Step) -> None:
         case Clear():
             _find(shape, step.image, Image)
         case Copy():
-            _check_packed(shape, step.source)
-            _check_packed(shape, step.target)
+            for name in (step.source, step.target):
+                if getattr(_packed(shape, name), "samples", 1) > 1:
+                    raise UnsupportedError(f"multisampled image {name!r} cannot be copied")
         case Write():
             fits = 0 <= step.offset <= _buffer_size(shape, step.buffer) - len(step.data)
             _require(fits, f"{len(step.data):,} bytes at {step.offset:,} do not fit in buffer {step.buffer!r}")
+        case Read() if step.stencil:
+            image = _find(shape, step.resource, Image)
+            plain = format_of(image.format).stencil and image.samples == image.mips == 1
+            _require(plain, f"image {step.resource!r} has no stencil of one level and one sample to read")
         case Read():
-            _check_packed(shape, step.resource)
+            _packed(shape, step.resource)
 
 
-def _check_packed(shape: JobShape, name: str) -> None:
+def _packed(shape: JobShape, name: str) -> object:
     resource = shape.job.resources.get(name)
     _require(isinstance(resource, Buffer | Image), f"there is no buffer or image named {name!r}")
-    if isinstance(resource, Image) and resource.samples > 1:
-        raise UnsupportedError(f"multisampled image {name!r} cannot be read or copied, except by a shader")
+    return resource
 
 
 def _check_shader_step(shape: JobShape, step: Dispatch | Draw, *shaders: Shader) -> None:
@@ -204,17 +214,25 @@ def _check_descriptor(shape: JobShape, binding: Binding, descriptor: Descriptor)
 
 
 def _check_vertices(shape: JobShape, draw: Draw) -> None:
-    _unsigned("a number of vertices", draw.vertices)
+    vertices = draw.first_vertex + draw.vertices
+    _unsigned("a number of vertices", draw.first_vertex, draw.vertices, vertices)
+    _unsigned("a number of instances", draw.first_instance, draw.instances, draw.first_instance + draw.instances)
+    _within(draw.vertices * draw.instances, MAX_INVOCATIONS, "vertices in all instances")
     _distinct((attribute.location for attribute in draw.attributes), "attributes have the location")
     for attribute in draw.attributes:
         _unsigned("an attribute's location, stride and offset", attribute.location, attribute.stride, attribute.offset)
-        end = attribute.offset + max(0, draw.vertices - 1) * attribute.stride + format_of(attribute.format).size
+        end = attribute.offset + max(0, vertices - 1) * attribute.stride + format_of(attribute.format).size
         enough = end <= _buffer_size(shape, attribute.buffer)
-        _require(enough, f"buffer {attribute.buffer!r} is too short for {draw.vertices:,} vertices")
+        _require(enough, f"buffer {attribute.buffer!r} is too short for {vertices:,} vertices")
 
 
 def _check_attachments(shape: JobShape, draw: Draw) -> None:
     _require(min(draw.size) >= 1, "a draw must be at least 1x1")
+    _require(
+        1 <= draw.layers <= (_MAX_VIEWS if draw.multiview else _UINT32 - 1), f"{draw.layers} layers cannot be drawn"
+    )
+    has_stencil = draw.depth and format_of(_find(shape, draw.depth, Image).format).stencil
+    _require(has_stencil or not draw.stencil, "a draw with a stencil test has no stencil")
     _unsigned("a target's location", *(target.location for target in draw.targets))
     _distinct((target.location for target in draw.targets), "targets have the location")
     drawn = [(target.image, target.mip) for target in draw.targets] + ([(draw.depth, 0)] if draw.depth else [])
@@ -224,7 +242,8 @@ def _check_attachments(shape: JobShape, draw: Draw) -> None:
         image = _find(shape, name, Image)
         _require(image.view != "3d", f"3d image {name!r} cannot be an attachment")
         _require(0 <= mip < image.mips, f"image {name!r} has no mip level {mip}")
-        _require(0 <= draw.layer < image.layers, f"image {name!r} has no layer {draw.layer}")
+        for layer in (draw.layer, draw.layer + draw.layers - 1):
+            _require(0 <= layer < image.layers, f"image {name!r} has no layer {layer}")
         width, height, _ = mip_extent(image, mip)
         _require(width >= draw.size[0] and height >= draw.size[1], f"image {name!r} is smaller than the draw")
     images = {name: _find(shape, name, Image) for name, _ in drawn}

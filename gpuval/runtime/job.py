@@ -38,8 +38,8 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
 
     format: str  # "R32G32B32A32_SFLOAT", "D32_SFLOAT"
     size: tuple[int, int, int]
-    # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image takes one texel for all
-    # the samples of a pixel, and only a shader can read it. Of a depth-stencil format, only depth is packed.
+    # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image is packed by sample, layer,
+    # y, x, and may be given one sample to stand for all. Of a depth-stencil format, only depth is packed.
     data: bytes = b""
     view: ImageView = "2d"
     layers: int = 1  # six for each cube
@@ -131,9 +131,16 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
     vertices: int
     topology: Literal["triangle_list", "triangle_strip", "point_list"] = "triangle_list"
     attributes: tuple[Attribute, ...] = ()
-    depth: str | None = None  # an Image; the test always passes, and depth is written
+    depth: str | None = None  # an Image, which is written where the test passes
     push: str | None = None
-    layer: int = 0  # of every attachment
+    layer: int = 0  # the first of every attachment
+    layers: int = 1  # that gl_Layer chooses among, or with `multiview` that each take a view
+    multiview: bool = False
+    depth_test: Literal["always", "less"] = "always"
+    stencil: bool = False  # a fragment that passes the depth test leaves its reference, 1 by default; any other inverts
+    first_vertex: int = 0
+    instances: int = 1
+    first_instance: int = 0
 
 
 class Clear(Struct, frozen=True, tag="clear"):
@@ -163,6 +170,7 @@ class Read(Struct, frozen=True, tag="read"):
 
     resource: str
     label: str
+    stencil: bool = False  # a byte for each texel of an image's stencil, which starts as zeros
 
 
 Step = Dispatch | Draw | Clear | Copy | Write | Read

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.runtime.job import Image
+from gpuval.runtime.job import Image, Read
 
 
 class Format(Struct, frozen=True):
@@ -54,6 +54,11 @@ def format_of(name: str) -> Format:
 def mip_extent(image: Image, mip: int) -> tuple[int, int, int]:
     width, height, depth = (max(1, side >> mip) for side in image.size)
     return width, height, depth
+
+
+def read_size(image: Image, read: Read) -> int:
+    whole = mip_offsets(image)[-1] * image.samples
+    return whole // format_of(image.format).size if read.stencil else whole
 
 
 def mip_offsets(image: Image) -> list[int]:

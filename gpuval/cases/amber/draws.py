@@ -39,6 +39,8 @@ class Vertices(NamedTuple):
     topology: Topology
     total: int
     attributes: tuple[Attribute, ...]
+    first: int = 0
+    instances: tuple[int, int] = (0, 1)  # the first, and how many
 
 
 Geometry = Callable[[Timeline], Vertices]
@@ -47,16 +49,16 @@ Geometry = Callable[[Timeline], Vertices]
 def draw(pipeline: ScriptPipeline, geometry: Geometry, timeline: Timeline) -> None:
     if "fragment" not in pipeline.shaders:
         raise outside("a draw with no fragment shader")
-    topology, count, attributes = geometry(timeline)
+    topology, count, attributes, first, (first_instance, instances) = geometry(timeline)
     if not count:
         return
     vertex, fragment = (shader_of(pipeline.shaders[stage]) for stage in ("vertex", "fragment"))
     push, bindings = timeline.push(pipeline), timeline.bindings(pipeline)
     targets = tuple(replace(each, image=timeline.use(each.image, True, True)) for each in pipeline.targets.values())
     depth = timeline.use(pipeline.depth, True, True) if pipeline.depth and pipeline.writes_depth else None
-    timeline.steps.append(
-        Draw(vertex, fragment, bindings, targets, pipeline.size, count, topology, attributes, depth, push)
-    )
+    step = Draw(vertex, fragment, bindings, targets, pipeline.size, count, topology, attributes, depth, push)
+    numbered = replace(step, first_vertex=first, instances=instances, first_instance=first_instance)
+    timeline.steps.append(replace(numbered, depth_test=pipeline.depth_test))
 
 
 def _rectangles(words: Words, pipeline: ScriptPipeline, grid: bool) -> Geometry:
@@ -85,8 +87,7 @@ def _array(words: Words, pipeline: ScriptPipeline) -> Geometry:
     topology = words.after("AS", partial(words.choice, TOPOLOGIES, _UNSUPPORTED_TOPOLOGIES))
     table = dict.fromkeys(("START_IDX", "COUNT", "START_INSTANCE", "INSTANCE_COUNT"), words.integer)
     given = words.options(table | {"INDEXED": lambda: True})
-    if (given.get("START_INSTANCE", 0), given.get("INSTANCE_COUNT", 1)) != (0, 1):
-        raise outside("an instanced DRAW_ARRAY")
+    instances = given.get("START_INSTANCE", 0), given.get("INSTANCE_COUNT", 1)
     if not pipeline.attributes or ("INDEXED" in given and not pipeline.indices):
         raise InputError("the pipeline lacks VERTEX_DATA or INDEX_DATA")
     indices, start = pipeline.indices if "INDEXED" in given else None, given.get("START_IDX", 0)
@@ -105,14 +106,14 @@ def _array(words: Words, pipeline: ScriptPipeline) -> Geometry:
         available = timeline.script.stores[indices or attributes[0].buffer].count - start
         if not 0 <= (count := given.get("COUNT", available)) <= available:
             raise InputError("START_IDX and COUNT reach past the buffer's end")
-        if indices or start or topology == "TRIANGLE_FAN":
+        if indices or topology == "TRIANGLE_FAN":
             if not count:
                 return Vertices(TOPOLOGIES[topology], 0, ())
             for name in (*(each.buffer for each in attributes), *filter(None, [indices])):
-                timeline.as_declared(name, "the vertices of a fan, an indexed draw or a later START_IDX")
-            return gathered(timeline, count)
+                timeline.as_declared(name, "the vertices of a fan or an indexed draw")
+            return gathered(timeline, count)._replace(instances=instances)
         bound = tuple(replace(each, buffer=timeline.use(each.buffer, False)) for each in attributes)
-        return Vertices(TOPOLOGIES[topology], count, bound)
+        return Vertices(TOPOLOGIES[topology], count, bound, start, instances)
 
     return vertices
 

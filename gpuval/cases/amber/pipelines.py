@@ -193,9 +193,10 @@ def _depth(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
         if setting not in choices:
             raise misspelt(setting, "setting of DEPTH", (*choices, *_UNSUPPORTED_DEPTH, "END"))
         given[setting] = words.choice(choices[setting], ("on",) if setting == "CLAMP" else ())
-    if given["TEST"] == "on" and given["COMPARE_OP"] != "always":
-        raise outside("a depth test that can fail")
     pipeline.writes_depth = given["TEST"] == given["WRITE"] == "on"
+    pipeline.depth_test = "less" if given["COMPARE_OP"] == "less" and pipeline.writes_depth else "always"
+    if given["TEST"] == "on" and given["COMPARE_OP"] != pipeline.depth_test:
+        raise outside("a depth test other than always, or less with WRITE on")
 
 
 _CONTENT: dict[str, Callable[[Script, Words, ScriptPipeline], None]] = {

@@ -29,7 +29,7 @@ class Program:
     expectations: tuple[Expectation, ...]
     snapshots: tuple[Snapshot, ...]  # all that the Job reads back
     given: dict[str, bytes]  # by label: the buffers that are expected on, and that no step has touched
-    rewritable: tuple[str, ...]  # the modules that are attached as a compute or a fragment shader
+    rewritable: tuple[str, ...]  # the script's own modules that are attached
     notes: tuple[str, ...]
 
 
@@ -141,7 +141,7 @@ def read_script(path: Path, env: str, for_passes: bool = False) -> Program:
         tuple(expectations),
         tuple(timeline.snapshots.values()),
         timeline.given,
-        tuple(dict.fromkeys(each.module for stage, each in attached if stage != "vertex")),
+        tuple(dict.fromkeys(each.module for _, each in attached if not shaders.is_passthrough(used[each.shader]))),
         tuple(script.notes),
     )
 
@@ -149,7 +149,7 @@ def read_script(path: Path, env: str, for_passes: bool = False) -> Program:
 def _refuse_vertex_index(binary: bytes) -> None:
     numbering = [[Decoration.BuiltIn, which] for which in (BuiltIn.VertexIndex, BuiltIn.BaseVertex)]
     if any(i.opcode == Op.Decorate and i.args[1:] in numbering for i in read_module(binary).instructions()):
-        raise outside("gl_VertexIndex in a fan, an indexed draw or after a START_IDX")
+        raise outside("gl_VertexIndex in a fan or an indexed draw")
 
 
 def glsl_in(path: Path, env: str) -> Iterator[GlslSource]:

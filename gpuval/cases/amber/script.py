@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import DataType
@@ -75,6 +75,7 @@ class ScriptPipeline:
     indices: str | None = None
     depth: str | None = None
     writes_depth: bool = False
+    depth_test: Literal["always", "less"] = "always"
 
 
 @dataclass

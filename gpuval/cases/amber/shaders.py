@@ -20,6 +20,10 @@ _UNSUPPORTED_ENVS = [f"opencl{v}{profile}" for v in ("1.2", "2.0", "2.1", "2.2")
 _UNSUPPORTED_ENVS += [f"opengl4.{minor}" for minor in (0, 1, 2, 3, 5)]
 
 
+def is_passthrough(source: ScriptShader) -> bool:
+    return source.code is _PASSTHROUGH
+
+
 def shader(script: Script, words: Words) -> None:
     stage, name = words.choice((*STAGES, "multi"), UNSUPPORTED_STAGES), words.fresh(script.shaders)
     language = words.choice(_LANGUAGES, ("HLSL", "OPENCL-C"))

@@ -193,7 +193,9 @@ class _Writer:
             case Dispatch():
                 line = f"RUN {self._pipeline(step)} {' '.join(map(str, step.groups))}"
             case Draw():
-                shape = f"AS {step.topology.upper()} START_IDX 0 COUNT {step.vertices}"
+                shape = f"AS {step.topology.upper()} START_IDX {step.first_vertex} COUNT {step.vertices}"
+                if (step.first_instance, step.instances) != (0, 1):
+                    shape += f" START_INSTANCE {step.first_instance} INSTANCE_COUNT {step.instances}"
                 line = f"RUN {self._pipeline(step)} DRAW_ARRAY {shape}"
             case Clear():
                 line = self._clear(step)
@@ -270,7 +272,7 @@ class _Writer:
         return f"ATTACH {name} ENTRY_POINT {_plain(shader.entry)}{''.join(spec)}"
 
     def _draw(self, draw: Draw) -> Iterator[str]:
-        _require(not draw.layer, "layers")
+        _require(not draw.layer and draw.layers == 1, "layers or views")
         yield from (self._attach(draw.vertex, "vertex"), self._attach(draw.fragment, "fragment"))
         yield f"FRAMEBUFFER_SIZE {draw.size[0]} {draw.size[1]}"
         # Amber wants a target at each location from 0, and a vertex buffer even where no shader reads one.
@@ -286,13 +288,13 @@ class _Writer:
             yield f"BIND BUFFER {name} AS color LOCATION {location}"
         if draw.depth:
             yield f"BIND BUFFER {self._resource(draw.depth)} AS depth_stencil"
-            yield from ("DEPTH", "  TEST on", "  WRITE on", "  COMPARE_OP always", "END")
+            yield from ("DEPTH", "  TEST on", "  WRITE on", f"  COMPARE_OP {draw.depth_test}", "END")
         for each in draw.attributes:
             layout = f"FORMAT {each.format} OFFSET {each.offset} STRIDE {each.stride}"
             yield f"VERTEX_DATA {self._resource(each.buffer)} LOCATION {each.location} {layout}"
         if not draw.attributes:
             name = self._own((draw, "vertices"), "unused")[0]
-            self._lines.append(f"BUFFER {name} DATA_TYPE float SIZE {draw.vertices} FILL 0.0")
+            self._lines.append(f"BUFFER {name} DATA_TYPE float SIZE {draw.first_vertex + draw.vertices} FILL 0.0")
             yield f"VERTEX_DATA {name} LOCATION 0"
 
     def _bind(self, binding: Binding) -> str:

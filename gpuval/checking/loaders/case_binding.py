@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gpuval.harness.inputs.values import Dice
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, views
 from gpuval.harness.resources.pins import Pins, fit, names, unknown_name
+from gpuval.harness.stages.fragment import USUAL_VERTICES
 from gpuval.instrument.flow import Flow
 from gpuval.passes.pipeline import parse_passes
 from gpuval.spirv.edit.context import Context
@@ -25,6 +27,13 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import EntryPoint
 from gpuval.spirv.tools import validate
 from gpuval.spirv.tools.sources import load_shader
+
+T = TypeVar("T")
+_FOREIGN_KEYS = {
+    "compute": ("framebuffer", "vertex", "instances"),
+    "fragment": ("dispatch", "instances"),
+    "vertex": ("dispatch", "framebuffer", "vertex"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +53,20 @@ def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
         else:
             parse_passes(case.passes)
             modules = rewritten(name, original, case.passes)
-        shared = Pins(entry=case.entry, vertex=_vertex(case, env), vertices=case.vertices)
+        shared = Pins(entry=case.entry, vertex=_vertex(case, env), vertices=case.vertices, instances=case.instances)
         ctx = Context(read_module(modules.original))
         entry = _only_entry(ctx, shared)
         _check_stage(case, entry.stage)
+        shared = replace(shared, stage=entry.stage)
+        if entry.stage == "vertex" and not case.vertices:
+            shared = replace(shared, vertices=_vertices_given(case, JobBuilder(flow_of(ctx, entry), shared)))
         blank = JobBuilder(flow_of(ctx, entry), shared)
         case = replace(case, inputs=_members_called_like_keys(case.inputs, blank))
         points = points_of(case, blank)
         bound = [_bound_point(point, replace(shared, point=at), ctx, entry, pad) for at, point in enumerate(points)]
         pins, *more = (each for each, _, _ in bound)
         modules = replace(modules, pins=pins, more_pins=tuple(more), tolerances=_tolerances(case, bound[0][1]))
+        modules = replace(modules, vertex=_vertex_pair(modules, case.passes) if entry.stage != "vertex" else None)
         return Bound(modules, [expect for _, _, expect in bound if expect])
 
 
@@ -107,6 +120,40 @@ def _vertex(case: Case, env: str) -> bytes | None:
     return little_endian(vertex)
 
 
+def _vertices_given(case: Case, blank: JobBuilder) -> int | None:
+    """As many as an attribute or an expected output has rows."""
+    for column in _input_columns(blank) + _output_columns(blank):
+        for name in names(column) if column.memory.role in ("attribute", "target") else ():
+            value, axes = {**case.expect, **case.inputs}.get(name), max(column.field.grid, 1)
+            if isinstance(value, np.ndarray) and value.ndim == len(column.field.shape):
+                return int(value.shape[axes - 1])
+    return None
+
+
+def _vertex_pair(modules: ModulePair, passes: Sequence[str]) -> ModulePair | None:
+    """The case's vertex shader, or else its module's own, with as much of what the case fixes as it takes."""
+    binary, alone = modules.pins.vertex, Pins(stage="vertex")
+    if not binary:
+        has_one = runnable_entries(Context(read_module(modules.original)), alone)
+        return ModulePair(modules.name, modules.original, modules.rewrite, alone) if has_one else None
+    ctx = Context(read_module(binary))
+    entry = runnable_entries(ctx, alone)[0]
+    alone = replace(alone, entry=entry.name, vertices=modules.pins.vertices or USUAL_VERTICES)
+    blank = JobBuilder(flow_of(ctx, entry), alone)
+    known = {name for column in _input_columns(blank) for name in (*names(column), column.memory.name)}
+
+    def own(given: Mapping[str, T]) -> dict[str, T]:
+        return {name: value for name, value in given.items() if name in known}
+
+    pins, *more = (
+        replace(alone, values=own(p.values), sizes=own(p.sizes), formats=own(p.formats), filter=p.filter, point=p.point)
+        for p in modules.all_pins
+    )
+    own_module = binary == modules.original
+    pair = modules if own_module else rewritten(modules.name, binary, passes)
+    return ModulePair(modules.name, pair.original, pair.rewrite, pins, more_pins=tuple(more))
+
+
 def _given_pins(case: Case, shared: Pins) -> Pins:
     x, y, z = (*_numbers(case.dispatch), 1, 1, 1)[:3]
     width, height = _numbers(case.framebuffer) or (0, 0)
@@ -126,14 +173,16 @@ def _numbers(counts: Counts | None) -> tuple[int, ...]:
 
 
 def _only_entry(ctx: Context, pins: Pins) -> EntryPoint:
+    """A vertex entry point beside another is judged with that one."""
     entries = runnable_entries(ctx, pins)
+    entries = [entry for entry in entries if entry.stage != "vertex"] or entries
     if len(entries) != 1:
         raise InputError(f"set entry to one of the shader's entry points: {[entry.name for entry in entries]}")
     return entries[0]
 
 
 def _check_stage(case: Case, stage: str) -> None:
-    for key in ("framebuffer", "vertex") if stage == "compute" else ("dispatch",):
+    for key in _FOREIGN_KEYS[stage]:
         if getattr(case, key):
             raise InputError(f"{key} means nothing to a {stage} shader")
 
@@ -153,7 +202,11 @@ def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
     for column in _output_columns(blank) + _input_columns(blank):
         for name in given.keys() & names(column):
             value, memory = given[name], column.memory
-            if memory.role in ("target", "varying") and value.ndim == len(column.field.shape):
+            if (
+                flow.interface.entry.stage == "fragment"
+                and memory.role in ("target", "varying")
+                and value.ndim == len(column.field.shape)
+            ):
                 size = size or (value.shape[1], value.shape[0])
             if memory.role == "target":
                 targets.add(name)
@@ -173,7 +226,7 @@ def _implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
     }
     formats |= {memory.name: memory.format for memory in chosen if memory.role == "image"}
     pins = replace(pins, sizes=sizes, formats=formats)
-    pins = _covering(pins, builder) if builder.compute and sizes and not pins.groups else pins
+    pins = _covering(pins, builder) if flow.interface.entry.has_workgroups and sizes and not pins.groups else pins
     # One expected value stands for an element for each invocation, and not for the spare ones beyond.
     expected = {_find(name, "output", _output_columns(builder)).memory for name in expect}
     filled = sorted(memory.name for memory in expected if runtime_length(builder, memory))
@@ -204,7 +257,7 @@ def _padded(pins: Pins, flow: Flow) -> Pins:
     Not if the shader asks for their length: it then guards itself, and could tell.
     """
     builder = JobBuilder(flow, pins)
-    if not builder.compute or Op.ArrayLength in flow.opcodes:
+    if not flow.interface.entry.has_workgroups or Op.ArrayLength in flow.opcodes:
         return pins
     last_group = range(builder.lanes - flow.interface.local_size[0] + 1, builder.lanes)
     short = {memory for memory in builder.memories if runtime_length(builder, memory) in last_group}

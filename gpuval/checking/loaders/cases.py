@@ -10,34 +10,35 @@ from gpuval.cases.case import Case
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case
 from gpuval.checking.loaders.case_binding import bind
-from gpuval.checking.modules import ModulePair, rewritten
+from gpuval.checking.modules import ModulePair, is_vertex_only, rewritten
 from gpuval.checking.plan import CheckPlan, plan_for
 from gpuval.checking.settings import Settings
-from gpuval.checking.sources.goldens import GoldenInputs, MissingGolden
+from gpuval.checking.sources.goldens import GoldenInputs, MissingGolden, no_golden_yet
 from gpuval.checking.sources.stored import CaseInput
 from gpuval.goldens import store
-from gpuval.goldens.places import manifest_of
+from gpuval.goldens.places import manifest_of, wants_vertex_goldens
 from gpuval.goldens.recording import digest_of
+from gpuval.harness.job_builder import SHADER
 from gpuval.spirv.tools.sources import Input, load_shader
 
 
 @dataclass(frozen=True, eq=False)
 class Original:
-    """A shader or a case, with no pass applied."""
+    """A shader or a case, without the rewrite that the case asks for."""
 
     modules: ModulePair
     hash: str
     golden: bool | None = None  # as the case says
 
 
-def load_original(source: Input, settings: Settings) -> Original:
+def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = ()) -> Original:
     if source.path.suffix.lower() == ".amber":
         raise InputError(f"{source.path}: an Amber script carries its own expectations; use `gpuval check`")
     if source.path.suffix.lower() != CASE_SUFFIX:
-        modules = rewritten(source.name, load_shader(source.path, settings.target_env), ())
+        modules = rewritten(source.name, load_shader(source.path, settings.target_env), passes)
         return Original(modules, source_hash(Case(source.path)))
     case = read_case(source.path)
-    modules = bind(replace(case, passes=(), rewrite=None), source.name, settings.target_env).modules
+    modules = bind(replace(case, passes=passes, rewrite=None), source.name, settings.target_env).modules
     return Original(modules, source_hash(case), case.golden)
 
 
@@ -67,6 +68,12 @@ def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, re
         if not os.path.lexists(manifest):
             if not required:
                 return plan
+            if (
+                not case.golden
+                and is_vertex_only(plan.modules[SHADER])
+                and not wants_vertex_goldens(manifest, settings)
+            ):
+                return replace(plan, notes=(no_golden_yet("this vertex shader"),), partial=True)
             raise InputError(f"{manifest}: no such golden; run `gpuval bless`")
         golden = store.load(manifest)
         edited = golden.shader != source_hash(case)

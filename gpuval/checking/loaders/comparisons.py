@@ -13,7 +13,7 @@ from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.ledger import Ledger
 from gpuval.checking.loaders.cases import load_original
 from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.modules import ModulePair, rewritten
+from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.peers import judge_peers
 from gpuval.checking.plan import Plan, plan_for
 from gpuval.checking.record import Recorded, not_recorded, record_on
@@ -38,17 +38,11 @@ class CompareTask(Task):
     reference: str | None = None  # among the saved results
 
     def prepare(self, settings: Settings) -> Plan:
-        original = load_original(self.source, settings)
-        given, name = original.modules, saved_name(self.source)
-        modules = (
-            replace(given, rewrite=rewritten(given.name, given.original, settings.passes).rewrite)
-            if settings.passes
-            else given
-        )
+        original, name = load_original(self.source, settings, settings.passes), saved_name(self.source)
         earlier, problems = load_saved(name, self.saved)
         return ComparePlan(
             name=name,
-            modules=modules,
+            modules=original.modules,
             shader=digest_of(original.hash.encode(), *map(os.fsencode, settings.passes)),
             earlier=tuple(earlier),
             problems=tuple(problems),
@@ -111,7 +105,9 @@ def _rewrite_alone(modules: ModulePair) -> ModulePair:
     """The rewrite in the original's place, with its sites, which must run before devices can be said to agree."""
     rewrite = modules.rewrite
     sites = tuple(replace(site, original=site.rewrite, rewrite=(), epsilon=0.0) for site in rewrite.sites)
-    return replace(modules, original=rewrite.binary, rewrite=replace(rewrite, sites=sites, stages=()))
+    pins, *more = (replace(each, vertex=modules.vertex_rewrite) for each in modules.all_pins)
+    alone = replace(rewrite, sites=sites, stages=())
+    return replace(modules, original=rewrite.binary, rewrite=alone, pins=pins, more_pins=tuple(more), vertex=None)
 
 
 def _with_evidence(made: Recorded, against_original: Result) -> DeviceRecord:

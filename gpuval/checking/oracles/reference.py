@@ -83,13 +83,13 @@ class ReferenceDevice(Oracle):
 
 
 def lanes_reach(seen: Observation, lanes: Mask, output: Output) -> Mask:
-    """The elements that the lanes of these records can have touched: their own pixels, or else all."""
+    """The elements that the lanes of these records can have touched: their own pixels or vertices, or else all."""
     builder, trace = seen.scenario.workload.builder, seen.screenings[0].trace
     assert builder and trace
-    own_pixel = any(memory.role == "target" and memory.name == output.label for memory in builder.outputs)
-    if own_pixel and not (builder.derivatives or builder.pins.vertex):
-        return np.broadcast_to(trace.tracer.by_lane(lanes).reshape(*builder.size[::-1], 1), output.field.shape)
-    return np.full(output.field.shape, lanes.any())
+    block, shape = next(memory for memory in builder.outputs if memory.name == output.label), output.field.shape
+    if (own := builder.stage.elements_of(trace.tracer.by_lane(lanes), block)) is None:
+        return np.full(shape, lanes.any())
+    return np.broadcast_to(own.reshape(own.shape + (1,) * (len(shape) - own.ndim)), shape)
 
 
 def _loosened(output: Output) -> Tolerance:

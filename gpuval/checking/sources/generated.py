@@ -1,19 +1,21 @@
 """Inputs that the harness makes up and steers, once for all the devices of a check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.coverage import ORIGINAL, REWRITE
-from gpuval.checking.device_check import DeviceCheck, entry_name
+from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Rejected, Wanted
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.oracles.reference import ReferenceDevice
-from gpuval.checking.scenario import GeneratedWorkload, Scenario, key_of_entry
+from gpuval.checking.scenario import GeneratedWorkload, Scenario, entry_name, key_of_entry
+from gpuval.checking.states import code_needing
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import ScreenedInput
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.options import PipelineState
 from gpuval.harness.stages.extent import tells_groups_apart
 from gpuval.runtime.devices import Device
 
@@ -21,13 +23,13 @@ _ENOUGH_RUNS = 4  # where there is no site to test
 
 
 def feed_generated(
-    pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
+    module: str, pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
 ) -> None:
     """`referee` is the same check on the reference device."""
     if not (checks := [check for check in checks if not check.done]):
         return
     pool = checks[0].pool
-    exploration = _Exploration(pair, checks, referee, steering)
+    exploration = _Exploration(module, pair, checks, referee, steering)
     try:
         exploration.run()
         stuck, failure = exploration.only_died, None
@@ -36,9 +38,9 @@ def feed_generated(
     for check in (check for check in checks if not check.done):
         if stuck and steering == pool.steering != check.device:
             # What the steering driver cannot run, another device may.
-            feed_generated(pair, [check], referee, check.device)
+            feed_generated(module, pair, [check], referee, check.device)
             continue
-        with check.failing():
+        with check.failing(ends=not isinstance(failure, UnsupportedError)):  # another entry point may still run
             if failure:
                 raise failure
             exploration.close(check)
@@ -48,9 +50,15 @@ class _Exploration:
     """One entry point's inputs, as one device steers them."""
 
     def __init__(
-        self, pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
+        self,
+        module: str,
+        pair: EntryPointPair,
+        checks: Sequence[DeviceCheck],
+        referee: DeviceCheck | None,
+        steering: Device,
     ) -> None:
         self._pair, self._checks, self._referee, self._steering = pair, checks, referee, steering
+        self._module, self._entry = module, entry_name(module, pair.entry)
         self._pool = pool = checks[0].pool
         self._explorer = Explorer(
             pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, pair.modules.all_pins
@@ -80,7 +88,7 @@ class _Exploration:
 
     def _extent(self) -> Extent:
         explorer, pair = self._explorer, self._pair
-        name, progress = entry_name(SHADER, pair.entry), explorer.progress
+        name, progress = self._entry, explorer.progress
         if pair.entry.stage != "compute" or pair.modules.pins.groups:
             return Extent(name)
         several = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
@@ -97,7 +105,9 @@ class _Exploration:
                 rewrite=found.entry.rewrite or self._pair.rewrite,
             )
             self._workloads = {}  # an earlier one is not used again, and its buffers may be large
-            self._workloads[found.builder] = GeneratedWorkload(pair, found.builder, found.entry, tolerance)
+            self._workloads[found.builder] = GeneratedWorkload(
+                pair, found.builder, found.entry, tolerance, self._module
+            )
         return Scenario(self._workloads[found.builder], found.screening.inputs)
 
     def _examine(self, found: ScreenedInput) -> None:
@@ -118,13 +128,24 @@ class _Exploration:
                 ):
                     self._untraced.setdefault(check, scenario)
 
+    def _wanted(self, check: DeviceCheck) -> Iterator[Wanted]:
+        key, flows = key_of_entry(self._module, self._pair.entry), (self._pair.original.flow, self._pair.rewrite.flow)
+        for state, why in self._explorer.wanted.items():
+            why = check.lacking.get(state, why)
+            # A shader that indexes a short array by vertex is undefined at any other first one.
+            if state is not PipelineState.OFFSETS and check in self._compared:
+                yield Wanted(self._entry, state, f"nothing was compared with {state}" + f": {why}" * bool(why))
+                for side, i in code_needing(self._pair, state) if not why else ():
+                    text = f"changed code at {flows[side].where(i)} never ran with {state}"
+                    yield Wanted(self._entry, state, text, check.coverage.reached(key, side, {i.origin}))
+
     def close(self, check: DeviceCheck) -> None:
         """Records the inputs that were rejected, and what ran on them."""
-        explorer, key = self._explorer, key_of_entry(SHADER, self._pair.entry)
+        explorer, key = self._explorer, key_of_entry(self._module, self._pair.entry)
         reached = check.coverage.reached(key, ORIGINAL, explorer.progress.dropped_origins)
         check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.progress.dropped.items()))
         check.ledger.add(Guarded(check.coverage.reached(key, REWRITE, explorer.progress.ran_where_undefined)))
-        check.ledger.add(self._extent())
+        check.ledger.add(self._extent(), *self._wanted(check))
         # An instrumented copy that never ran may have died of what the original dies of.
         first = self._scenario(explorer.first) if self.only_died and explorer.first else None
         if check not in self._compared and (scenario := self._untraced.get(check, first)):

@@ -10,7 +10,7 @@ from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.stored import StoredValues
 from gpuval.checking.sources.base import InputSource
-from gpuval.checking.sources.stored import named_outputs, scenarios_of
+from gpuval.checking.sources.stored import named_outputs, scenarios_of, vertex_under_test
 from gpuval.goldens.missed_code import MissedCode, code_digest
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, Recording, StoredInput, StoredOutputs, serving
 from gpuval.goldens.staging import Staged, Stager, check_outputs
@@ -18,6 +18,10 @@ from gpuval.harness.job_builder import SHADER
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.runtime.devices import Device
+
+
+def no_golden_yet(what: str) -> str:
+    return f"{what} has no golden yet; run `gpuval bless`"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +44,15 @@ class GoldenInputs(InputSource):
 
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         check.ledger.asked = True
-        golden, pairs, tolerance = self.golden, check.pairs[SHADER], check.pool.settings.tolerance
-        record = self._record(check.device)
-        answered = self._answered(record, pairs)
+        golden, tolerance, record = self.golden, check.pool.settings.tolerance, self._record(check.device)
+        answered = self._answered(record, check.pairs[SHADER], DeviceScope.of(check.device))
+        lacking = Stager(check.pairs[SHADER]).without_inputs(golden.samples)
+        check.ledger.notes += (no_golden_yet(f"the vertex entry point {pair.entry.name}") for pair in lacking)
+        pairs = [pair for pair in check.pairs[SHADER] if pair not in lacking]
         edited = self.source_edited or golden.code not in ("", code_digest(pairs))
         traced = edited or modules[SHADER].changed or any(answer.undefined for _, _, answer in answered)
-        scenarios = scenarios_of([staged for _, staged, _ in answered], tolerance, traced, given=True, by_choice=edited)
+        inputs, vertex = [staged for _, staged, _ in answered], vertex_under_test(check)
+        scenarios = scenarios_of(inputs, tolerance, traced, given=True, by_choice=edited, vertex=vertex)
         what = "the golden" if record.scope == "all" else f"the golden's {record.scope} override"
         check.blocks, missed = None if edited else record.blocks, MissedCode(pairs)
         for (sample, staged, answer), scenario in zip(answered, scenarios, strict=True):
@@ -73,7 +80,7 @@ class GoldenInputs(InputSource):
         return record
 
     def _answered(
-        self, record: DeviceRecord, pairs: Sequence[EntryPointPair]
+        self, record: DeviceRecord, pairs: Sequence[EntryPointPair], device: DeviceScope
     ) -> list[tuple[StoredInput, Staged, StoredOutputs]]:
         samples = self.golden.samples
         try:
@@ -83,4 +90,4 @@ class GoldenInputs(InputSource):
                 check_outputs(staged.builder, sample, answer)
         except InputError as error:
             raise InputError(f"{self.manifest}: no longer fits: {error}; run `gpuval bless`") from None
-        return answered
+        return [each for each in answered if each[0].counts_on(device, record.made_on)]

@@ -8,19 +8,22 @@ from gpuval.cases.amber.reader import Program
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.differences import Output
 from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.fixed_jobs import MAX_SCREENED_STEPS, FixedWorkload, ShadedStep
-from gpuval.checking.guarantees import uncaptured_outputs
+from gpuval.checking.fixed_jobs import MAX_SCREENED_STEPS, FixedWorkload
+from gpuval.checking.guarantees import not_captured, outputs_reached
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.script import ScriptExpectations
 from gpuval.checking.scenario import EntryKey, Scenario
 from gpuval.checking.sources.base import InputSource, Pairs
+from gpuval.checking.step_launch import ShadedStep, shaders_of
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Doubt, DoubtKind
-from gpuval.runtime.job import Binding, Copy, Dispatch, Draw, Job, Read, Shader
+from gpuval.runtime.job import Binding, Copy, Draw, Job, Read
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import Resource, entry_points, reflect
+from gpuval.spirv.reflect.layout import Layout
+from gpuval.spirv.reflect.vertex_io import scalars_at
 from gpuval.spirv.tools import validate
 
 
@@ -33,7 +36,7 @@ class ScriptInput(InputSource):
     def to_test(self, modules: Mapping[str, ModulePair]) -> Pairs:
         """Of each module the entry points that the script runs, or all if it runs none."""
         shaded = (step for step in self.program.job.steps if isinstance(step, ShadedStep))
-        run = {(shader.module, shader.entry) for step in shaded for shader in _shaders(step)}
+        run = {(shader.module, shader.entry) for step in shaded for shader in shaders_of(step).values()}
         every = super().to_test(modules).items()
         return {name: [pair for pair in pairs if (name, pair.entry.name) in run] or pairs for name, pairs in every}
 
@@ -52,14 +55,14 @@ class ScriptInput(InputSource):
         except VerdictError:
             _blame_script(program.job)
             raise
-        ledger.add(*_limits(workload))
+        ledger.add(*_limits(workload, program.job))
         if not ledger.asked:
             ledger.remarks.append("the script ran, and expects nothing")
         elif program.job.modules and all(isinstance(step, Copy | Read) for step in program.job.steps):
             ledger.add(Doubt(DoubtKind.UNREACHED, "the script runs none of its pipelines"))
 
 
-def _limits(workload: FixedWorkload) -> Iterator[Doubt]:
+def _limits(workload: FixedWorkload, job: Job) -> Iterator[Doubt]:
     if workload.unscreened:
         text = f"only the first {MAX_SCREENED_STEPS} different runs of the rewritten shaders were screened"
         yield Doubt(DoubtKind.UNTRACED, text)
@@ -67,14 +70,27 @@ def _limits(workload: FixedWorkload) -> Iterator[Doubt]:
     for use, step in workload.steps.items():
         if isinstance(step, Draw):
             places = captured.setdefault(use.entry_key, (use.pair, set()))[1]
-            places |= {("output", target.location) for target in step.targets}
-            places |= {("builtin", BuiltIn.FragDepth)} if step.depth else set()
+            places.update(_shown_of_vertex(step, job) if use.pair.entry.stage == "vertex" else _shown_of_fragment(step))
     for pair, places in captured.values():
-        yield from uncaptured_outputs(pair, lambda place: place[:2] not in places)  # noqa: B023
+        reached = (name for place, name in outputs_reached(pair) if place[:2] not in places)
+        yield from (Doubt(DoubtKind.UNOBSERVABLE, not_captured(name)) for name in dict.fromkeys(reached))
 
 
-def _shaders(step: ShadedStep) -> tuple[Shader, ...]:
-    return (step.shader,) if isinstance(step, Dispatch) else (step.vertex, step.fragment)
+def _shown_of_fragment(draw: Draw) -> Iterator[tuple[str, int]]:
+    yield from (("output", target.location) for target in draw.targets)
+    yield from [("builtin", BuiltIn.FragDepth)] if draw.depth else ()
+
+
+def _shown_of_vertex(draw: Draw, job: Job) -> Iterator[tuple[str, int]]:
+    """A varying shows only if the fragment shader reads it."""
+    builtins = (BuiltIn.Position, BuiltIn.ClipDistance, BuiltIn.CullDistance)
+    yield from (("builtin", each) for each in (*builtins, *[BuiltIn.PointSize] * (draw.topology == "point_list")))
+    ctx = Context(read_module(job.modules[draw.fragment.module]))
+    for entry in entry_points(ctx):
+        for each in (
+            reflect(ctx, entry).inputs if (entry.name, entry.stage) == (draw.fragment.entry, "fragment") else ()
+        ):
+            yield from (("output", scalar.location) for scalar in scalars_at(Layout(ctx), each.type, each.location))
 
 
 def _blame_script(job: Job) -> None:
@@ -84,7 +100,7 @@ def _blame_script(job: Job) -> None:
             raise InputError(f"the shader {name} is invalid before any pass: {why}")
     for step in dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep)):
         bound = {(binding.set, binding.binding): binding for binding in step.bindings}
-        for shader in _shaders(step):
+        for shader in shaders_of(step).values():
             for need in _descriptors(job.modules[shader.module], shader.entry):
                 if not _serves(bound.get((need.set, need.binding)), need):
                     raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.differences import Output
+from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.loaders.case_binding import extended
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.stored import StoredValues
@@ -18,19 +19,31 @@ from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.harness.resources.blocks import views
+from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.entry import InstrumentedEntry
 
 
 def scenarios_of(
-    staged: Sequence[Staged], tolerance: Tolerance, traced: bool, given: bool, by_choice: bool = False
+    staged: Sequence[Staged],
+    tolerance: Tolerance,
+    traced: bool,
+    given: bool,
+    by_choice: bool = False,
+    vertex: EntryPointPair | None = None,
 ) -> list[Scenario]:
-    """`by_choice` also records which way each select went."""
+    """`by_choice` also records which way each select went. `vertex` is for the draws that take the case's own."""
     workloads: dict[JobBuilder, GeneratedWorkload] = {}
     for each in staged:
         if each.builder not in workloads:
             entry = InstrumentedEntry(each.pair.original, each.pair.rewrite, (each.builder, each.builder), by_choice)
-            workloads[each.builder] = GeneratedWorkload(each.pair, each.builder, entry if traced else None, tolerance)
+            drawn = vertex if each.builder.pins.vertex else None
+            own = entry if traced or drawn else None
+            workloads[each.builder] = GeneratedWorkload(each.pair, each.builder, own, tolerance, vertex=drawn)
     return [Scenario(workloads[each.builder], each.inputs, given) for each in staged]
+
+
+def vertex_under_test(check: DeviceCheck) -> EntryPointPair | None:
+    return next(iter(check.pairs.get(VERTEX, ())), None)
 
 
 def named_outputs(staged: Staged, usual: Tolerance) -> dict[str, Output]:
@@ -64,5 +77,7 @@ class CaseInput(InputSource):
             for output in outputs
             if (expected := self.expect.get(output.field.name)) is not None
         ]
-        (scenario,) = scenarios_of([staged], settings.tolerance, traced=pair.modules.changed, given=True)
+        (scenario,) = scenarios_of(
+            [staged], settings.tolerance, pair.modules.changed, given=True, vertex=vertex_under_test(check)
+        )
         check.examine(scenario, [StoredValues("the expectation", wanted)])

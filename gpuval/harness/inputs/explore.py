@@ -5,29 +5,27 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 
-import numpy as np
-
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SHAPED_STYLES
-from gpuval.harness.job_builder import DispatchOptions
+from gpuval.harness.inputs.varied import round_with, varied_trials
+from gpuval.harness.options import DispatchOptions, PipelineState
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import other_sizes, usual_sizes
 from gpuval.harness.stages.extent import branches_on_position
 from gpuval.instrument.definedness import Run
-from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.faults import Fault
 from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir.grammar import OP_CLASSES
 
 _STRETCH = 32
 _LONG_RUN = 100_000  # loop iterations, over all pixels
 _MAX_SHAPES = 24
+_MAX_VARIED_POINTS = 8  # of a sweep
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other sizes of a kernel
 
 
@@ -52,19 +50,34 @@ class Explorer:
         self.first: ScreenedInput | None = None  # the plainest input, if that was not defined
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
         self._changed = bool(rewrite and any(side.anchors for side in (original, rewrite)))
+        self.wanted: dict[PipelineState, str] = {}  # what was to be varied, each with why it could not be, if so
+        self._base: Round | None = None  # the round whose inputs are run again with each variation
 
     def trials(self) -> Iterator[ScreenedInput]:
         versions = self._given
-        for pins in self._pins:
-            if not self._computes:
+        for number, pins in enumerate(self._pins):
+            self._base = None
+            if self._computes:
+                flow, kept = self._given.under(pins).original.flow, self.progress.kept
+                versions = versions.under(replace(pins, spec=usual_sizes(flow)))
+                yield from self._of_kernel(versions)
+                # A case's arrays may be made for the module's own defaults.
+                if self.progress.kept == kept and versions.pins.spec != flow.layout.spec:
+                    yield from self._of_kernel(versions := versions.under(pins))
+            else:
                 yield from self._plain(versions.under(pins), races=True)
-                continue
-            flow, kept = self._given.under(pins).original.flow, self.progress.kept
-            versions = versions.under(replace(pins, spec=usual_sizes(flow)))
-            yield from self._of_kernel(versions)
-            # A case's arrays may be made for the module's own defaults.
-            if self.progress.kept == kept and versions.pins.spec != flow.layout.spec:
-                yield from self._of_kernel(versions := versions.under(pins))
+            if self._base and self._changed and number < _MAX_VARIED_POINTS:
+                yield from self._varied(self._base)
+
+    def _varied(self, plain: Round) -> Iterator[ScreenedInput]:
+        flows = [side.flow for side in (plain.versions.original, plain.versions.rewrite) if side]
+        for variation in plain.builder.stage.variations(flows):
+            self.wanted = dict.fromkeys(variation.states, "") | self.wanted
+            try:
+                varied = round_with(plain, variation)
+                yield from self._accounted(varied, varied_trials(plain, varied))
+            except UnsupportedError as error:
+                self.wanted |= dict.fromkeys(variation.states, str(error))
 
     @property
     def _computes(self) -> bool:
@@ -129,6 +142,8 @@ class Explorer:
 
     def _accounted(self, round_: Round, trials: Iterator[ScreenedInput]) -> Iterator[ScreenedInput]:
         yield from trials
+        if not round_.builder.options.variation.states and (not self._base or _worth(round_) > _worth(self._base)):
+            self._base = round_
         self.progress.dropped.update(Fault("driver", text) for text in round_.failures)
 
     def _resized(self, usual: Versions) -> Iterator[ScreenedInput]:
@@ -161,19 +176,11 @@ class Explorer:
                 racy = any(fault.depends_on_order for fault in self.progress.dropped)
                 options = options if racy else self._wider(opening.builder.options, versions.pins)
                 options = None if opening.defined and opening.reached_all and not racy else options
-        if opening.defined and self._levels_matter():
-            sloped = Round(self.progress, versions, replace(opening.builder.options, sloped=True, wide=False))
-            yield from sloped.unsteered(BASIC_STYLES[1:2] + MORE_STYLES[:3])
-
-    def _levels_matter(self) -> bool:
-        """Whether the rewrite may have changed which mip level a fragment shader samples."""
-        given = self._given
-        code = (i for side in (given.original, given.rewrite) if side for i in side.flow.code)
-        samples = any(takes_derivative(i) and OP_CLASSES[i.opcode] == "Image" for i in code)
-        return self._changed and samples and not given.pins.vertex
 
     def _wider(self, options: DispatchOptions, pins: Pins) -> DispatchOptions | None:
-        free = not (pins.groups or pins.size) and options == DispatchOptions(options.stretch, options.linear)
+        free = not (pins.groups or pins.size or pins.vertices) and options == DispatchOptions(
+            options.stretch, options.linear
+        )
         sides = filter(None, (self._given.original, self._given.rewrite))
         far = free and self.progress.steers and any(branches_on_position(side.flow) for side in sides)
         return replace(options, wide=True) if far else None
@@ -190,7 +197,7 @@ class Explorer:
                 raise
             opening = Round(self.progress, versions, options := replace(options, linear=False))
         trace = opening.first.trace
-        if trace and trace.iterations > _LONG_RUN and not (options.small or opening.builder.compute):
+        if trace and trace.iterations > _LONG_RUN and not (options.small or self._computes):
             opening = Round(self.progress, versions, options := replace(options, small=True))
         self._note_first(opening)
         if options.stretch == 1 and opening.overruns and opening.builder.has_runtime_arrays:
@@ -215,11 +222,7 @@ class Explorer:
         fixed = builder.pins.groups or builder.pins.size or builder.options.lone
         if fixed or not (fault and trace and fault.kind == "index"):
             return []
-        if not builder.compute:
-            return [replace(builder.options, small=True), replace(builder.options, lone=True)]
-        sound = int(np.argmax(trace.records[:, trace.tracer.tripped_word] > 0)) // builder.flow.interface.local_size[0]
-        in_a_row = sound if builder.grid[1:] == (1, 1) else 1
-        return [replace(builder.options, groups=(max(in_a_row, 1), 1, 1))]
+        return builder.stage.smaller(trace.tracer.by_lane(trace.records[:, trace.tracer.tripped_word] > 0))
 
     def _without_races(self, options: DispatchOptions) -> DispatchOptions | None:
         """Invocations that wait for each other cannot take turns, but one workgroup may still be free of races."""
@@ -232,3 +235,8 @@ class Explorer:
             if alone
             else replace(options, lone=True)
         )
+
+
+def _worth(round_: Round) -> tuple[bool, bool, bool, int]:
+    builder = round_.builder
+    return round_.defined, not builder.large, not builder.options.wide, len(round_.telling)

@@ -1,7 +1,7 @@
 """Tries inputs on one dispatch or draw: generated ones first, and then steered ones."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -12,8 +12,17 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
-from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, WRAPPING, InputGenerator, Style
-from gpuval.harness.job_builder import DispatchOptions, JobBuilder, flow_of
+from gpuval.harness.inputs.values import (
+    BASIC_STYLES,
+    MORE_STYLES,
+    SPECIALISED_STYLES,
+    TAME_STYLES,
+    WRAPPING,
+    InputGenerator,
+    Style,
+)
+from gpuval.harness.job_builder import JobBuilder, flow_of
+from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.kernel import ShapedInputs
@@ -21,8 +30,10 @@ from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
+from gpuval.spirv.enums import Op
 
 _REPAIRS = 8
+_BY_TEXEL = (Op.ImageFetch, Op.ImageRead)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +92,7 @@ class Round:
         self, progress: Progress, versions: Versions, options: DispatchOptions, shaped: ShapedInputs | None = None
     ) -> None:
         """With `shaped`, every generated input keeps the integers of that shape."""
-        self.progress, self._rewrite, self._shaped = progress, versions.rewrite, shaped
+        self.progress, self.versions, self._rewrite, self.shaped = progress, versions, versions.rewrite, shaped
         original, rewrite, search = versions.original, versions.rewrite, progress.search
         self.builder = JobBuilder(original.flow, versions.pins, options, rewrite.flow.may_write if rewrite else ())
         self.entry = InstrumentedEntry(original, rewrite, (self.builder, self.builder), progress.steers)
@@ -100,11 +111,17 @@ class Round:
         return Steering(check, self.values, self.progress.budget, anchors, self.progress.ran_in_shapes[side])
 
     def _make(self, style: Style) -> Inputs:
-        return self._shaped.make(self.values, style) if self._shaped else self.values.make(style)
+        return self.shaped.make(self.values, style) if self.shaped else self.values.make(style)
 
     @property
     def reached_all(self) -> bool:
         return all(side.reached_all for side in self._sides)
+
+    @property
+    def telling(self) -> list[State]:
+        """The kept inputs that first reached a site, and then those that first reached other code."""
+        at_sites = [state for side in self._sides for state in side.first_at_sites]
+        return list(dict.fromkeys(at_sites + [state for side in self._sides for state in side.first_elsewhere]))
 
     @property
     def failures(self) -> list[str]:
@@ -122,6 +139,9 @@ class Round:
         yield from self._keep(State(self.first.inputs, self._held), self.first)
         yield from self._styles(styles[:1] if self.builder.large else styles)
 
+    def given(self, states: Iterable[State]) -> Iterator[ScreenedInput]:
+        return self._offer(iter(states))
+
     def trials(self) -> Iterator[ScreenedInput]:
         progress, (steering,) = self.progress, self._sides
         specialised = SPECIALISED_STYLES * any(
@@ -134,6 +154,8 @@ class Round:
             yield from self._offer(steering.to_sites(edges=False)) if progress.steers else ()
             return
         yield from self._styles(BASIC_STYLES[1:3] + specialised[:1] + BASIC_STYLES[3:])
+        if self.first.undefined and not self.builder.flow.opcodes.isdisjoint(_BY_TEXEL):
+            yield from self._styles(TAME_STYLES)
         if not progress.steers:
             yield from self._styles(MORE_STYLES)
             return
@@ -192,7 +214,7 @@ class Round:
         assert screening.trace
         self.defined = True
         self.progress.kept += 1
-        if self._shaped and self.progress.steers:
+        if self.shaped and self.progress.steers:
             self._note_shaped(state, screening)
         if self.progress.steers:
             self._sides[0].learn(state, screening.trace)

@@ -60,6 +60,8 @@ class Steering:
         self._seen = dict.fromkeys(tracer.probes.watches, 0)
         self._anchors = {at for site in anchors for at in site}
         self._edgy: list[State] = []
+        self.first_at_sites: list[State] = []  # each ran some part of a site that none before it did
+        self.first_elsewhere: list[State] = []  # or went a new way in an invocation that ran a site
         self._tried_edges: set[Edge] = set()
         self._tried_goals: set[tuple[Instruction, int]] = set()
 
@@ -67,6 +69,8 @@ class Steering:
         bits = trace.bits[:, : len(self._ran)]
         with_site = bits[bits[:, self._site_bits].any(axis=1)]
         self._corpus.append((state, trace.ran, len(with_site) > 0))
+        if not self.values.builder.large and (new := with_site.any(axis=0) & ~self._ran_with_site).any():
+            (self.first_at_sites if new[self._site_bits].any() else self.first_elsewhere).append(state)
         self._ran |= trace.ran[: len(self._ran)]
         self._ran_with_site |= with_site.any(axis=0)
         for compare, watch in self.tracer.probes.watches.items():

@@ -12,7 +12,7 @@ from gpuval.compare.arrays import Array
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.formats import DEPTH
-from gpuval.harness.stages.fragment import background
+from gpuval.harness.stages.targets import background
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.probes import DEFAULT_EPSILON
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _MAX_DISTINCT = 1 << 16
 
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
-Integers = Literal["few", "small", "count", "any"]
+Integers = Literal["few", "small", "count", "any", "zero", "bit"]
 Spice = Literal["", "zeros", "edges", "tiny", "constants", "wraps"]
 
 
@@ -54,6 +54,10 @@ MORE_STYLES = (
 )
 # A kernel sums over many values, so one NaN or infinity would hide a fault in all the rest.
 SHAPED_STYLES = (Style("signed", "few"), Style("mixed", "small", "zeros"), Style("wide", "small"))
+# A NaN or an infinity at one corner would spoil a whole triangle.
+VARIED_STYLES = (Style("signed", "small"), Style("mixed", "few"), Style("wide", "small"))
+# For a shader that adds its uniforms to a texel's coordinates, and so mostly reads outside the image.
+TAME_STYLES = (Style("unit", "zero"), Style("signed", "bit"))
 WRAPPING = Style("signed", "any", "wraps")
 _WRAPS = (0x7F, 0x80, 0xFF, 0x100, 0x7FFF, 0x8000, 0xFFFF, 0x10000, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, -1)
 SPECIALISED_STYLES = (
@@ -114,6 +118,9 @@ class InputGenerator:
                         target = view.view(changed[name])
                         _repeat(self._fill(_shortened(view), target.dtype, style), target)
                         del target
+            for column, size in self.builder.image_sizes:
+                if column.memory.name in changed and (change is None or column in change):
+                    column.view(changed[column.memory.name])[...] = size
         return start | {name: bytes(changed.pop(name)) for name in list(changed)}
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
@@ -171,6 +178,8 @@ class InputGenerator:
         many = column.field.array_axes > 0
         if kind == "any" and (many or dice.pick((False, True))):
             return dice.bits(shape) >> dice.below(64, shape).astype(np.uint64) * dice.below(2, shape).astype(np.uint64)
+        if kind in ("zero", "bit"):
+            return dice.below(1 + (many or kind == "bit"), shape)
         if kind == "count" and not many:
             return np.full(shape, dice.pick((self.builder.grid[0], self.builder.grid[0], self.builder.lanes, 8, 16)))
         return dice.below(4, shape) + (not many) if kind == "few" else dice.below(16 if many else 8, shape)

@@ -14,7 +14,7 @@ from gpuval.harness.resources.blocks import ResourceBlock, Role
 from gpuval.harness.resources.formats import DEPTH, declared_format, texel_field, widest_format
 from gpuval.harness.resources.pins import Pins, format_of
 from gpuval.instrument.launch import RUNTIME_DESCRIPTORS, SAMPLES
-from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler
+from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler, Wrap
 from gpuval.spirv.enums import Decoration, Dim, Op
 from gpuval.spirv.reflect.interface import Resource
 from gpuval.spirv.reflect.layout import Field, Layout, printable
@@ -26,6 +26,9 @@ LAYERS = 4
 FREE_SIZES = 8  # from this `uneven` on, each array and image takes a size of its own at random
 
 Alias = tuple[Layout, Resource]  # one of the variables at a binding
+_TEXTURE_SIZES = ((40, 24), (16, 32), (48, 20))
+_LINEAR = Sampler("linear", "linear", "linear")
+_WRAPS: tuple[Wrap, ...] = ("repeat", "clamp_to_edge", "mirrored_repeat")
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
 
 
@@ -41,6 +44,10 @@ class Defaults:
     compared: frozenset[Place]  # images and samplers used in a depth compare
     reach: Mapping[Place, int] = field(default_factory=dict)  # the bytes that the shader needs of each buffer
     uneven: int = 0  # from 1 on, picks a way to give each runtime array another length
+    sampling: int = 0  # from 1 on, picks a state for each sampler and a size for each texture
+    fetched: frozenset[Place] = frozenset()  # images read by texel, which must cover the extent
+    linear_compares: bool = False
+    layers: int = 1  # of the draw, and so of its input attachments
 
 
 @dataclass
@@ -54,6 +61,7 @@ class Bindings:
     bindings: list[Binding] = field(default_factory=list)
     push: str | None = None
     lengths: dict[Place, int] = field(default_factory=dict)  # of the runtime array in each buffer
+    copies: dict[str, int] = field(default_factory=dict)  # of an image's block: the layers or samples made of it
     _pointed: dict[tuple[Layout, int], str] = field(default_factory=dict)
 
     def add(self, aliases: Sequence[Alias]) -> None:
@@ -79,7 +87,7 @@ class Bindings:
         distinct = count if kind.startswith("storage") else min(count, RUNTIME_DESCRIPTORS)
         labels = [resource.name if resource.count is None else f"{resource.name}[{at}]" for at in range(distinct)]
         if kind == "sampler":
-            descriptors = [Descriptor(self._sampler(resource_place(resource), "SFLOAT"))]
+            descriptors = [Descriptor(self._sampler(resource_place(resource), "SFLOAT")) for _ in labels]
         else:
             descriptors = [make(layout, resource, label) for label in labels]
         if kind == "combined_image_sampler":
@@ -182,7 +190,7 @@ class Bindings:
         format = format_of(self.pins, name, format, bool(declared))
         if dim != Dim.Buffer and dim not in _VIEWS:
             raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
-        grid = self._grid(name, dim, bool(arrayed))
+        grid = self._grid(name, dim, bool(arrayed), self._texture_size(resource, dim))
         texels = texel_field(name, format, grid)
         output = resource.kind.startswith("storage")
         memory = ResourceBlock(name, "image", place, (texels,), texels.end, output, format, open_ended=(texels,))
@@ -195,17 +203,33 @@ class Bindings:
         view = cast(ImageView, _VIEWS[dim] + "_array" * arrayed)
         mips = max(width, height, depth).bit_length() if mipped else 1
         layers, samples = grid[0] if layered else 1, SAMPLES if multisampled else 1
+        if dim == Dim.SubpassData and self.defaults.layers > 1:
+            view, layers, self.copies[name] = "2d_array", self.defaults.layers, self.defaults.layers
+        if multisampled and self.defaults.sampling and not output:
+            self.copies[name] = samples * self.copies.get(name, 1)
         self.remember(memory, Image(format, (width, height, depth), b"", view, layers, mips, samples))
         return Descriptor(name)
 
-    def _grid(self, name: str, dim: int, arrayed: bool) -> tuple[int, ...]:
+    def _texture_size(self, resource: Resource, dim: int) -> tuple[int, int] | None:
+        """Where sampling varies, a texture is not square, and not of the size of the one before."""
+        defaults, number = self.defaults, len(self.memories) + self.defaults.sampling
+        if not defaults.sampling or resource.kind.startswith("storage") or dim == Dim.SubpassData:
+            return None
+        if resource_place(resource) in defaults.fetched:
+            return defaults.extent[0] + 8 + 2 * (number % 3), defaults.extent[1] + 1 + number % 3
+        return _TEXTURE_SIZES[number % len(_TEXTURE_SIZES)]
+
+    def _grid(self, name: str, dim: int, arrayed: bool, size: tuple[int, int] | None) -> tuple[int, ...]:
         """The image's shape as an array: layers or depth, height, width."""
-        width, height = self.defaults.framebuffer if dim == Dim.SubpassData else self.defaults.extent
+        width, height = self.defaults.framebuffer if dim == Dim.SubpassData else size or self.defaults.extent
         if self.defaults.uneven >= FREE_SIZES:  # half, the same or double, and perhaps one more
             dice = Random(self.defaults.uneven * 64 + len(self.memories)).random
             width, height = (max(1, n * 2 ** int(dice() * 3) // 2 + int(dice() * 2)) for n in (width, height))
         grid = {Dim.Buffer: (self.defaults.length,), Dim._1D: (width,), Dim._3D: (LAYERS, height, width)}.get(dim)
-        grid = (12 if arrayed else 6, 8, 8) if dim == Dim.Cube else (LAYERS,) * arrayed + (grid or (height, width))
+        face = 16 if size else 8
+        grid = (
+            (12 if arrayed else 6, face, face) if dim == Dim.Cube else (LAYERS,) * arrayed + (grid or (height, width))
+        )
         value = self.pins.values.get(name)
         if value is not None and value.ndim > 1 and value.ndim >= len(grid):
             return value.shape[: len(grid)]
@@ -213,12 +237,19 @@ class Bindings:
         return grid[: len(grid) - len(given)] + given
 
     def _sampler(self, place: Place, format: str) -> str:
-        compare = place in self.defaults.compared
-        linear = self.defaults.linear and not compare and not format.endswith("INT")
-        name = f"gpuval.{'compare' if compare else 'linear' if linear else 'nearest'}"
-        self.templates[name] = Sampler("linear", "linear", "linear") if linear else Sampler()
-        if compare:
-            self.templates[name] = Sampler(compare="LESS_OR_EQUAL")
+        defaults, compare = self.defaults, "LESS_OR_EQUAL" if place in self.defaults.compared else None
+        linear = defaults.linear and not format.endswith("INT")
+        if not defaults.sampling:
+            linear &= defaults.linear_compares or not compare
+            name = f"gpuval.{'compare' if compare else 'linear' if linear else 'nearest'}"
+            self.templates[name] = replace(_LINEAR if linear else Sampler(), compare=compare)
+            return name
+        number, turn = sum(isinstance(each, Sampler) for each in self.templates.values()), defaults.sampling - 1
+        # Each turn takes another bit of the sampler's number, so any two of eight differ in some turn.
+        linear &= bool(self.pins.filter) or (number >> turn ^ turn) % 2 == 0
+        u, v, w = (_WRAPS[(number + turn + axis * (number // 3 + turn // 2)) % 3] for axis in range(3))
+        sampler = replace(_LINEAR if linear else Sampler(), wrap=(u, v, w), compare=compare)
+        self.templates[name := f"gpuval.sampler{number}"] = sampler
         return name
 
 

@@ -25,7 +25,7 @@ class ResourceBlock:
     size: int
     output: bool = False
     format: str = ""  # of an image
-    default: bytes = b""  # of a specialisation constant
+    default: bytes = b""  # of a specialisation constant; or the byte that fills a target which is no image
     aliases: tuple[str, ...] = ()  # its other names
     views: tuple[Field, ...] = ()  # the same bytes, as other variables at its binding see them
     open_ended: tuple[Field, ...] = ()  # of all those fields, the ones whose extent the shader leaves open

@@ -18,6 +18,7 @@ class Pins:
     """What the user fixed for running a shader."""
 
     entry: str | None = None
+    stage: str | None = None  # of that entry point
     groups: tuple[int, int, int] | None = None
     size: tuple[int, int] | None = None  # of the framebuffer
     # One number fills a member. An array also sets the length of a runtime array, or the size of an image.
@@ -26,7 +27,8 @@ class Pins:
     formats: Mapping[str, str] = field(default_factory=dict)
     filter: str | None = None  # "nearest" or "linear"
     vertex: bytes | None = None  # a vertex shader to use instead of the generated one
-    vertices: int = 3
+    vertices: int | None = None
+    instances: int | None = None
     spec: Mapping[int, int] = field(default_factory=dict)  # by id: the constants that size arrays or the workgroup
     point: int = 0  # its place in a case's sweep
 

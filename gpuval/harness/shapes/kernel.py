@@ -9,7 +9,8 @@ from itertools import count
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator, Style
-from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.parting import parting_shapes

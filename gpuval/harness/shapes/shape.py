@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
-from gpuval.harness.job_builder import DispatchOptions, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Parameter, Roles

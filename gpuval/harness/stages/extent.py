@@ -9,8 +9,18 @@ from gpuval.spirv.enums import BuiltIn, Op
 FRAMEBUFFER = (16, 16)
 SMALL_FRAMEBUFFER = (4, 4)
 WIDE_FRAMEBUFFER = (128, 128)
+VERTICES, INSTANCES = 96, 4
+WIDE_VERTICES, WIDE_INSTANCES = 512, 32
+VIEWS = (2, 6)  # for two eyes, and the most that every device has
+LAYERS_DRAWN = 3
 _WIDE_SPANS = {1: 4096, 2: 128, 3: 16}
-_POSITIONS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.FragCoord)
+_POSITIONS = (
+    BuiltIn.GlobalInvocationId,
+    BuiltIn.WorkgroupId,
+    BuiltIn.FragCoord,
+    BuiltIn.VertexIndex,
+    BuiltIn.InstanceIndex,
+)
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
 _LARGE_GROUP = 256

@@ -1,116 +1,157 @@
-"""The two ends of a draw: what feeds a fragment shader's inputs, and the targets that take its outputs."""
+"""Runs a fragment shader, behind the generated vertex stage or the user's."""
 
-import numpy as np
-from msgspec.structs import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
 
-from gpuval.base.errors import UnsupportedError
+from msgspec import structs
+
+from gpuval.compare.arrays import Mask
+from gpuval.harness.options import PLAIN, DispatchOptions, Variation
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
-from gpuval.harness.resources.formats import DEPTH, texel, texel_field, widest_format
-from gpuval.harness.resources.pins import format_of
+from gpuval.harness.resources.pins import Pins
+from gpuval.harness.stages.attributes import VertexAttributes
+from gpuval.harness.stages.base import SAMPLINGS, StageAdapter, StageSteps, reads_textures, uses_builtin
+from gpuval.harness.stages.extent import FRAMEBUFFER, LAYERS_DRAWN, VIEWS
+from gpuval.harness.stages.geometry import TILE, Geometry, vertex_records
+from gpuval.harness.stages.primitives import POSITION_WORDS, add_varyings, vertex_module
+from gpuval.harness.stages.targets import DEPTH_TARGET, STENCIL_TARGET, add_targets
+from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.flow import ENDS_INVOCATION, Flow
-from gpuval.runtime.job import Attribute, Buffer, Image, Target
-from gpuval.spirv.enums import BuiltIn, Decoration
-from gpuval.spirv.reflect.interface import StageVariable
-from gpuval.spirv.reflect.layout import Field, Layout
+from gpuval.instrument.launch import SAMPLES, Header, Inputs
+from gpuval.instrument.numbering import shades_by_sample
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Read, Resource, Shader
+from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Glsl
+from gpuval.spirv.ir.grammar import OP_CLASSES
 
-# No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
-_BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}
+VERTEX = "vertex"  # the Job's name for the vertex module
+_RECORDS = "gpuval.vertices"
+USUAL_VERTICES = 3
+_INTERPOLATING = {("GLSL.std.450", Glsl.InterpolateAtCentroid), ("GLSL.std.450", Glsl.InterpolateAtSample)}
+_DEPTH_MODES = (
+    *(ExecutionMode.EarlyFragmentTests, ExecutionMode.EarlyAndLateFragmentTestsAMD, ExecutionMode.PostDepthCoverage),
+    *(ExecutionMode.DepthLess, ExecutionMode.DepthGreater, ExecutionMode.DepthUnchanged),
+)
 
 
-def _packed(layout: Layout, variable: StageVariable, name: str) -> tuple[tuple[Field, ...], int]:
-    """An input's fields, and the size of one value."""
-    anonymous = not layout.ctx.name(variable.variable) and layout.ctx.member_name(variable.type, 0)
-    fields = layout.fields(variable.type, "" if anonymous else name)
-    return fields, sum(field.size * max(4, field.itemsize) for field in fields)
+class FragmentStage(StageAdapter):
+    """One draw. `size` is that of the grid of inputs, which has a cell for each pixel or for each triangle."""
 
+    def __init__(self, flow: Flow, pins: Pins, options: DispatchOptions, vertex: Flow | None = None) -> None:
+        super().__init__(flow, pins, options)
+        variation, self._vertex = self.variation, vertex
+        self.flows += [vertex] if vertex else []
+        width, height = self.framebuffer = self.size[0] * (variation.zoom or 1), self.size[1] * (variation.zoom or 1)
+        samples = SAMPLES if variation.multisampled else 1
+        self.grid = width, height, samples * (variation.views or 1)
+        self.header = Header(0, 0, 0, width, width * height, width * height * samples)
+        self._points = BuiltIn.PointCoord in flow.interface.builtins
+        self._leaning = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
 
-def add_varyings(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> list[ResourceBlock]:
-    width, height = size
-    memories = []
-    for variable in flow.interface.inputs:
-        if flow.ctx.decoration(variable.variable, Decoration.PerVertexKHR) is not None:
-            raise UnsupportedError(f"gpuval cannot feed the per-vertex input {variable.name}")
-        name = bindings.unique(variable.name)
-        fields, step = _packed(flow.layout, variable, name)
-        grid = tuple(
-            replace(field, shape=(height, width, *field.shape), strides=(width * step, step, *field.strides), grid=2)
-            for field in fields
+    @property
+    def image_extent(self) -> tuple[int, int]:
+        return self.framebuffer if self.variation.zoom > 1 else FRAMEBUFFER
+
+    def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
+        flow, variation, binding = self.flow, self.variation, next(spare)
+        targets, depth = add_targets(resources, flow, self.framebuffer, variation)
+        draw = Draw(
+            *(Shader(VERTEX), Shader(""), (), tuple(targets), self.framebuffer, 0),
+            depth=depth,
+            push=resources.push,
+            layers=variation.views or variation.layers or 1,
+            multiview=variation.views > 0,
+            depth_test="less" if variation.depth_test else "always",
+            stencil=variation.stencil,
         )
-        memories.append(ResourceBlock(name, "varying", flow.places[variable.variable], grid, height * width * step))
-        bindings.remember(memories[-1], None)
-    return memories
-
-
-def add_attributes(bindings: Bindings, vertex: Flow, vertices: int) -> list[Attribute]:
-    """For a user's vertex shader: a buffer for each of its inputs."""
-    attributes = []
-    for variable in vertex.interface.inputs:
-        name = bindings.unique(variable.name)
-        (field, *more), step = _packed(vertex.layout, variable, name)
-        if more or len(field.shape) > 1 or field.array_axes or field.itemsize != 4:
-            raise UnsupportedError(f"the vertex input {name} is not a 32-bit scalar or vector")
-        field = replace(field, path=f"{name}[]", shape=(vertices, *field.shape), strides=(step, *field.strides))
-        bindings.remember(
-            ResourceBlock(name, "attribute", ("attribute", variable.location, 0), (field,), field.end), Buffer(b"")
+        if self._vertex and self.pins.vertex:
+            self._module, vertices = self.pins.vertex, self.pins.vertices or USUAL_VERTICES
+            self._attributes = VertexAttributes(resources, self._vertex, vertices, steered=False)
+            shader = Shader(VERTEX, self._vertex.interface.entry.name)
+            self._draw = structs.replace(draw, vertex=shader, vertices=vertices, attributes=self._attributes.attributes)
+            return
+        self._varyings = add_varyings(resources, flow, self.size)
+        words = POSITION_WORDS + sum(memory.size // prod(self.size) // 4 for memory in self._varyings)
+        self._module = vertex_module(flow.layout, flow.interface, words, binding, variation.layers)
+        self._geometry = Geometry(self.size, variation, self._points, self._leaning)
+        self._draw = structs.replace(
+            draw,
+            bindings=(Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),)),),
+            vertices=self._geometry.vertices,
+            topology="point_list" if self._points else "triangle_list",
         )
-        channels = "".join(f"{channel}32" for channel in "RGBA"[: step // 4])
-        numeric = widest_format(vertex.ctx.types.scalar(variable.type)).partition("_")[2]
-        attributes.append(Attribute(variable.location, name, f"{channels}_{numeric}", step))
-    return attributes
+
+    def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
+        draw = structs.replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
+        own: dict[str, Resource]
+        if self._vertex:
+            own = self._attributes.buffers(inputs)
+        else:
+            own = {_RECORDS: Buffer(vertex_records(self._geometry, self._varyings, inputs, self.pins.values.keys()))}
+        return StageSteps([draw], {shader.module: module, VERTEX: self._module}, own)
+
+    def read(self, output: ResourceBlock) -> Read:
+        is_stencil = self.variation.stencil and output.name == STENCIL_TARGET
+        return Read(DEPTH_TARGET, output.name, stencil=True) if is_stencil else super().read(output)
+
+    def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
+        return [replace(self.options, small=True), replace(self.options, lone=True)]
+
+    def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
+        if output.role != "target" or self._leaning or self._vertex or self.variation != PLAIN:
+            return None
+        return lanes.reshape(self.size[::-1])
+
+    def choices(self) -> dict[str, str]:
+        cells = f"each cell of the inputs is a triangle of {TILE}x{TILE} pixels"
+        return super().choices() | ({"draw": cells} if self.variation.zoom else {})
+
+    def variations(self, flows: Sequence[Flow]) -> list[Variation]:
+        flows, pins = [*flows, *self.flows[1:]], self.pins
+        fixed = pins.size or pins.sizes or self.options.lone or any(value.ndim > 2 for value in pins.values.values())
+        base = Variation(zoom=0 if self._vertex or self._points else 1 if fixed else TILE)
+        states = list(_states(flows, generated=base.zoom > 0))
+        together = {key: value for state in reversed(states) for key, value in state.items()}
+        if together.get("views"):  # a view is a layer already
+            together.pop("layers", None)
+        if together.get("multisampled"):  # a multisampled stencil cannot be read
+            together.pop("stencil", None)
+        found = [structs.replace(base, **state) for state in (*states, together) if state]
+        if not base.zoom:
+            return list(dict.fromkeys(found + super().variations(flows)))
+        textured = any(map(reads_textures, flows))
+        steep = textured or any(takes_derivative(i) for flow in flows for i in flow.code)
+        found += [structs.replace(base, slopes=n, sampling=n * textured) for n in SAMPLINGS[: 3 if steep else 1]]
+        found += [structs.replace(base, slopes=1, sampling=int(textured), **together)] * bool(together)
+        return list(dict.fromkeys(found))
 
 
-def add_targets(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> tuple[list[Target], str | None]:
-    """The colour targets, and the name of the depth target if there is one."""
-    ctx = flow.ctx
-    by_location: dict[int, list[tuple[str, int, int]]] = {}
-    for variable in flow.interface.outputs:
-        if ctx.decoration(variable.variable, Decoration.Index) not in (None, (0,)):
-            raise UnsupportedError(f"gpuval cannot capture the dual-source output {variable.name}")
-        for at, (name, type_id) in enumerate(_output_parts(flow.layout, variable.name, variable.type)):
-            by_location.setdefault(variable.location + at, []).append((name, type_id, variable.component))
-    targets = []
-    for location, parts in by_location.items():
-        name = bindings.unique(parts[0][0])
-        format = format_of(bindings.pins, name, widest_format(ctx.types.scalar(parts[0][1])))
-        # Channels that the shader does not declare hold anything.
-        channels = [(part, first, ctx.types[type_id].count or 1) for part, type_id, first in parts]
-        _add_target(bindings, name, format, size, location, channels)
-        targets.append(Target(location, name))
-    # In a depth-only pass, the depth that it leaves is all that shows which pixels were discarded.
-    only_discards = not targets and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
-    if BuiltIn.FragDepth not in flow.interface.builtins and not only_discards:
-        return targets, None
-    _add_target(bindings, "gl_FragDepth", DEPTH, size, -1, [("gl_FragDepth", 0, 1)])
-    return targets, "gl_FragDepth"
+def _states(flows: Sequence[Flow], generated: bool) -> Iterator[dict[str, int]]:
+    """The fields of a Variation for each state that some version of the shader can tell from the plain one."""
+    if any(map(_tells_samples_apart, flows)):
+        yield {"multisampled": True}
+    if uses_builtin(flows, BuiltIn.ViewIndex):
+        yield from ({"views": views} for views in VIEWS)
+    if generated and uses_builtin(flows, BuiltIn.Layer):
+        yield {"layers": LAYERS_DRAWN}
+    if uses_builtin(flows, BuiltIn.FragStencilRefEXT):
+        yield {"depth_test": True, "stencil": True}
+    elif any(map(_meets_depth_test, flows)):
+        yield {"depth_test": True}
 
 
-def _output_parts(layout: Layout, name: str, type_id: int) -> list[tuple[str, int]]:
-    """One scalar or vector for each location."""
-    ctx, type_ = layout.ctx, layout.ctx.types[type_id]
-    if type_.length:
-        parts = [(f"{name}[{at}]", type_.element) for at in range(min(layout.length(type_id), 64))]
-    else:
-        parts = [(f"{name}.{ctx.member_name(type_id, at) or at}", member) for at, member in enumerate(type_.members)]
-    return [leaf for part in parts for leaf in _output_parts(layout, *part)] or [(name, type_id)]
+def _tells_samples_apart(flow: Flow) -> bool:
+    ctx, interface = flow.ctx, flow.interface
+    centroid = any(ctx.decoration(each.variable, Decoration.Centroid) is not None for each in interface.inputs)
+    asks = BuiltIn.SampleMask in interface.builtins or any(ctx.extended(i) in _INTERPOLATING for i in flow.code)
+    return interface.entry.stage == "fragment" and (centroid or asks or shades_by_sample(flow))
 
 
-def _add_target(
-    bindings: Bindings, name: str, format: str, size: tuple[int, int], location: int, parts: list[tuple[str, int, int]]
-) -> None:
-    whole = texel_field(name, format, size[::-1])
-    fields = tuple(
-        replace(
-            whole, path=part, offset=first * whole.itemsize, shape=(*size[::-1], min(count, whole.shape[2] - first))
-        )
-        for part, first, count in parts
-        if first < whole.shape[2]
+def _meets_depth_test(flow: Flow) -> bool:
+    """In a pass with no colour, only depth shows a discard."""
+    entry = flow.interface.entry
+    only_discards = not flow.interface.outputs and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
+    return only_discards or any(
+        i.args[0] == entry.function and i.args[1] in _DEPTH_MODES for i in flow.ctx.module.modes
     )
-    memory = ResourceBlock(name, "target", ("output", location, 0), fields, whole.end, True, format)
-    bindings.remember(memory, Image(format, (*size, 1)))
-
-
-def background(memory: ResourceBlock) -> bytes:
-    dtype = np.dtype(texel(memory.format)[0])
-    value = 0.8125 if memory.format == DEPTH else _BACKGROUND[dtype.kind]
-    return np.full(memory.size // dtype.itemsize, value, dtype).tobytes()

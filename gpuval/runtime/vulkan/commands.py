@@ -5,7 +5,7 @@ import struct
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from gpuval.runtime.checks import packed_size
+from gpuval.runtime.checks import packed_size, size_read
 from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Read, Step, Write
 from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
 from gpuval.runtime.vulkan.api import Api, Call
@@ -33,7 +33,7 @@ def read_places(shape: JobShape) -> dict[Read, Hashable]:
     steps = shape.job.steps
     last_change = max((index for index, step in enumerate(steps) if not isinstance(step, Read)), default=-1)
     return {
-        step: step.resource if index > last_change else step
+        step: step.resource if index > last_change and not step.stencil else step
         for index, step in enumerate(steps)
         if isinstance(step, Read)
     }
@@ -45,7 +45,7 @@ def transfer_buffers(shape: JobShape) -> dict[Hashable, int]:
     sizes: dict[Hashable, int] = {}
     for read, place in read_places(shape).items():
         names += [read.resource] if place != read else []
-        sizes |= {read: packed_size(shape, read.resource)} if place == read else {}
+        sizes |= {read: size_read(shape, read)} if place == read else {}
     for step in shape.job.steps:
         if isinstance(step, Copy):
             names += [step.source, step.target]
@@ -116,10 +116,11 @@ class CommandRecorder:
         if barriers:
             self._add("CmdPipelineBarrier", _ALL_STAGES, _ALL_STAGES, 0, 0, 0, 0, 0, len(barriers), barriers)
         for name in self._resources.images:
-            if name in self._shape.sizes:
-                self._add("CmdCopyBufferToImage", *self._upload(name))
-            else:
+            given, stencil = name in self._shape.sizes, format_of(self._resources.image(name).format).stencil
+            if stencil or not given:
                 self._add(*self._clear(Clear(name, (0.0, 0.0, 0.0, 0.0))))
+            if given:
+                (self._add_after_all if stencil else self._add)("CmdCopyBufferToImage", *self._upload(name))
 
     def _step(self, step: Step) -> None:
         match step:
@@ -135,7 +136,7 @@ class CommandRecorder:
             case Write():
                 self._copy_buffer(step, step.buffer, step.offset)
             case Read() if step.resource in self._resources.images:
-                self._pack(step.resource, self._places[step])
+                self._pack(step.resource, self._places[step], step.stencil)
             case Read():
                 self._copy_buffer(step.resource, self._places[step])
 
@@ -161,7 +162,7 @@ class CommandRecorder:
             buffers = [self._resources.buffers[attribute.buffer].value for attribute in draw.attributes]
             offsets = [attribute.offset for attribute in draw.attributes]
             self._add("CmdBindVertexBuffers", 0, len(buffers), buffers, offsets)
-        self._add("CmdDraw", draw.vertices, 1, 0, 0)
+        self._add("CmdDraw", draw.vertices, draw.instances, draw.first_vertex, draw.first_instance)
         self._add("CmdEndRenderPass")
 
     def _clear(self, step: Clear) -> tuple[Any, ...]:
@@ -187,19 +188,19 @@ class CommandRecorder:
         if size and source != target:
             self._add_after_all("CmdCopyBuffer", buffers[source].value, buffers[target].value, 1, [(0, offset, size)])
 
-    def _pack(self, name: str, buffer: Hashable) -> None:
+    def _pack(self, name: str, buffer: Hashable, stencil: bool = False) -> None:
         image, target = self._resources.images[name].value, self._resources.buffers[buffer].value
-        self._add_after_all("CmdCopyImageToBuffer", image, GENERAL, target, *self._levels(name))
+        self._add_after_all("CmdCopyImageToBuffer", image, GENERAL, target, *self._levels(name, stencil))
 
     def _upload(self, name: str) -> tuple[Any, ...]:
         return self._resources.buffers[name].value, self._resources.images[name].value, GENERAL, *self._levels(name)
 
-    def _levels(self, name: str) -> tuple[int, list[Any]]:
+    def _levels(self, name: str, stencil: bool = False) -> tuple[int, list[Any]]:
         image = self._resources.image(name)
         return image.mips, [
             {
                 "bufferOffset": offset,
-                "imageSubresource": (aspects(image), mip, 0, image.layers),
+                "imageSubresource": ("IMAGE_ASPECT_STENCIL_BIT" if stencil else aspects(image), mip, 0, image.layers),
                 "imageExtent": mip_extent(image, mip),
             }
             for mip, offset in enumerate(mip_offsets(image)[:-1])

@@ -43,7 +43,7 @@ class Descriptors:
             self._views[step] = [[_view(resources, step, b, d) for d in b.descriptors] for b in step.bindings]
             if isinstance(step, Draw):
                 self._attachments[step] = [
-                    resources.attachment_view(name, mip, step.layer, True) for name, mip in attachments_of(step)
+                    resources.attachment_view(name, mip, step, True) for name, mip in attachments_of(step)
                 ]
 
     def write(self, resources: Resources) -> None:
@@ -62,7 +62,7 @@ class Descriptors:
                 "pAttachments": [view.value for view in attachments],
                 "width": draw.size[0],
                 "height": draw.size[1],
-                "layers": 1,
+                "layers": 1 if draw.multiview else draw.layers,
             }
             self.framebuffers[draw] = self._owner.create("Framebuffer", info)
 
@@ -76,7 +76,7 @@ def _view(resources: Resources, step: Dispatch | Draw, binding: Binding, descrip
         size = bound_size(resources.shape, descriptor)
         return resources.texel_view(name, descriptor.format or "", descriptor.offset, size)
     if binding.kind == "input_attachment" and isinstance(step, Draw):
-        return resources.attachment_view(name, descriptor.base_mip, step.layer, False)
+        return resources.attachment_view(name, descriptor.base_mip, step, False)
     if "image" in binding.kind:
         return resources.shader_view(name, descriptor.base_mip, binding.kind == "storage_image")
     return None

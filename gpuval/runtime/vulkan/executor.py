@@ -5,7 +5,7 @@ from gpuval.runtime.checks import footprint
 from gpuval.runtime.errors import CompileError, CrashError, DeviceError
 from gpuval.runtime.job import Dispatch, Draw
 from gpuval.runtime.vulkan.device import LogicalDevice
-from gpuval.runtime.vulkan.multisample import with_fills
+from gpuval.runtime.vulkan.multisample import with_sample_copies
 from gpuval.runtime.vulkan.needs import extensions_for
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import Pipelines, recipe_for
@@ -31,7 +31,7 @@ class Executor:
         if plan and held is shape:
             return plan.run(blobs)
         self._drop(slot)
-        plan = self._plan(with_fills(shape))
+        plan = self._plan(with_sample_copies(shape))
         self._plans[slot] = shape, plan
         outputs = plan.run(blobs)
         if footprint(shape) > _KEPT_PLAN_BYTES:

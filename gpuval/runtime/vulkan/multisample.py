@@ -1,45 +1,70 @@
-"""Vulkan cannot copy bytes into a multisampled image, so they go into a plain one and are drawn across."""
+"""Vulkan cannot copy bytes into or out of a multisampled image, so they are drawn across from or to a plain one."""
 
 import os
+from collections.abc import Iterator
+from itertools import product
 
 from msgspec.structs import replace
 
-from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Sampler, Shader, Target
-from gpuval.runtime.registry import format_of
+from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Read, Sampler, Shader, Step, Target
+from gpuval.runtime.registry import format_of, mip_offsets
 from gpuval.runtime.wire import JobShape
 
 _OURS = "\0"  # starts the names that are added to a Job
 
 
-def with_fills(shape: JobShape) -> JobShape:
+def with_sample_copies(shape: JobShape) -> JobShape:
     job = shape.job
-    filled = {
-        name: image
-        for name, image in job.resources.items()
-        if isinstance(image, Image) and image.samples > 1 and name in shape.sizes
-    }
-    if not filled:
+    images = {name: each for name, each in job.resources.items() if isinstance(each, Image) and each.samples > 1}
+    if not images:
         return shape
-    plain = {_OURS + name: replace(image, samples=1, view="2d_array") for name, image in filled.items()}
-    draws = tuple(_fill(name, image, layer) for name, image in filled.items() for layer in range(image.layers))
-    modules = {shader.module: _module(shader.module) for draw in draws for shader in (draw.vertex, draw.fragment)}
-    resources = job.resources | plain | {_OURS: Sampler()}
-    sizes = {_OURS + name if name in filled else name: size for name, size in shape.sizes.items()}
-    return JobShape(replace(job, modules=job.modules | modules, resources=resources, steps=draws + job.steps), sizes)
+    resources, steps = job.resources | {_OURS: Sampler()}, list[Step]()
+    for name in filter(shape.sizes.get, images):
+        given = shape.sizes[name] // mip_offsets(images[name])[-1]
+        resources[_OURS + name] = _plain(images[name], given)
+        steps += _fills(name, images[name], given)
+    for step in job.steps:
+        if isinstance(step, Read) and (image := images.get(step.resource)):
+            resources[plain := f"{_OURS}{_OURS}{step.resource}"] = _plain(image, image.samples)
+            steps += [*_spills(step.resource, image, plain), replace(step, resource=plain)]
+        else:
+            steps.append(step)
+    used = {each.module for step in steps if isinstance(step, Draw) for each in (step.vertex, step.fragment)}
+    modules = job.modules | {name: _module(name) for name in used - job.modules.keys()}
+    sizes = {_OURS + name if name in images else name: size for name, size in shape.sizes.items()}
+    return JobShape(replace(job, modules=modules, resources=resources, steps=tuple(steps)), sizes)
 
 
-def _fill(name: str, image: Image, layer: int) -> Draw:
+def _plain(image: Image, samples: int) -> Image:
+    return replace(image, samples=1, view="2d_array", layers=image.layers * samples)
+
+
+def _fills(name: str, image: Image, given: int) -> Iterator[Draw]:
+    """The first draw of a layer takes all its samples, and each further one a sample of its own."""
+    for sample, layer in product(range(given), range(image.layers)):
+        yield _draw("fill", image, (_OURS + name, sample * image.layers + layer), (name, layer), sample)
+
+
+def _spills(name: str, image: Image, plain: str) -> Iterator[Draw]:
+    way = "spill-array" if image.view == "2d_array" else "spill"
+    for sample, layer in product(range(image.samples), range(image.layers)):
+        yield _draw(way, image, (name, layer), (plain, sample * image.layers + layer), sample)
+
+
+def _draw(way: str, image: Image, source: tuple[str, int], target: tuple[str, int], sample: int) -> Draw:
+    """Source and target are each an image and a layer. The instance's number tells the shader which to take."""
     texel = format_of(image.format)
     variant = "depth" if texel.depth else {"UINT": "uint", "SINT": "int"}.get(texel.numeric, "float")
     return Draw(
         vertex=Shader(f"{_OURS}cover"),
-        fragment=Shader(_OURS + variant, spec=((0, layer.to_bytes(4, "little")),)),
-        bindings=(Binding(0, 0, "combined_image_sampler", (Descriptor(_OURS + name, sampler=_OURS),)),),
-        targets=() if texel.depth else (Target(0, name),),
-        depth=name if texel.depth else None,
+        fragment=Shader(f"{_OURS}{way}-{variant}"),
+        bindings=(Binding(0, 0, "combined_image_sampler", (Descriptor(source[0], sampler=_OURS),)),),
+        targets=() if texel.depth else (Target(0, target[0]),),
+        depth=target[0] if texel.depth else None,
         size=image.size[:2],
         vertices=3,
-        layer=layer,
+        layer=target[1],
+        first_instance=source[1] << 8 | sample,
     )
 
 

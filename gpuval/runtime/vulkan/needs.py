@@ -1,7 +1,7 @@
 """Decides whether a device can run a Job, before its driver sees any of it."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.declarations import COMPUTE, FRAGMENT, VERTEX, Declarations, declarations_of
@@ -9,6 +9,7 @@ from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Imag
 from gpuval.runtime.registry import REGISTRY, format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.vulkan.pipelines import stages_of
 from gpuval.runtime.wire import JobShape
 
 _SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
@@ -80,6 +81,10 @@ class _Needs:
 
     def draw(self, step: Draw) -> None:
         self._shader(step.vertex, VERTEX)
+        if step.multiview:
+            self.any_of("a draw with several views", "multiview")
+        else:
+            self.within("maxFramebufferLayers", step.layers, "the draw's layers")
         components = 4 * self._shader(step.fragment, FRAGMENT).input_locations(step.fragment)
         self.within("maxFragmentInputComponents", components, "components of the fragment shader's inputs")
         self.within("maxVertexOutputComponents", components, "components of the fragment shader's inputs")
@@ -90,7 +95,8 @@ class _Needs:
         for attribute in step.attributes:
             self.within("maxVertexInputAttributes", attribute.location + 1, "vertex attributes")
             self.within("maxVertexInputBindingStride", attribute.stride, "a vertex's stride")
-        if any(binding.kind.startswith("storage") for binding in step.bindings):
+        stored = (binding for binding in step.bindings if binding.kind.startswith("storage"))
+        if any("FRAGMENT" in stages_of(self.shape.job, step, binding) for binding in stored):
             self.any_of("a draw with a storage buffer or image", "fragmentStoresAndAtomics")
         self._bindings(step, len(step.targets))
 
@@ -120,18 +126,21 @@ class _Needs:
     def _bindings(self, step: Dispatch | Draw, targets: int) -> None:
         if step.push:
             self.within("maxPushConstantsSize", self.shape.sizes.get(step.push, 0), "bytes of push constants")
-        counts: Counter[str] = Counter()
+        by_stage: dict[str, Counter[str]] = defaultdict(Counter)
         for binding in step.bindings:
             self.within("maxBoundDescriptorSets", binding.set + 1, "descriptor sets")
-            counts[binding.kind] += len(binding.descriptors)
+            for stage in stages_of(self.shape.job, step, binding):
+                by_stage[stage][binding.kind] += len(binding.descriptors)
             if binding.kind.endswith("buffer"):
                 self._buffer_ranges(binding)
             elif binding.kind == "input_attachment":
                 count = binding.attachment + len(binding.descriptors)
                 self.within("maxPerStageDescriptorInputAttachments", count, "input attachments")
-        for limit, kinds in _DESCRIPTOR_LIMITS.items():
-            self.within(f"maxPerStageDescriptor{limit}", sum(counts[kind] for kind in kinds), "descriptors")
-        self.within("maxPerStageResources", counts.total() - counts["sampler"] + targets, "resources of a shader")
+        for stage, counts in by_stage.items():
+            for limit, kinds in _DESCRIPTOR_LIMITS.items():
+                self.within(f"maxPerStageDescriptor{limit}", sum(counts[kind] for kind in kinds), "descriptors")
+            total = counts.total() - counts["sampler"] + targets * (stage == "FRAGMENT")
+            self.within("maxPerStageResources", total, "resources of a shader")
 
     def _buffer_ranges(self, binding: Binding) -> None:
         kind = "Texel" if "texel" in binding.kind else binding.kind.split("_")[0].title()

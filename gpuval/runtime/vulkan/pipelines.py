@@ -4,14 +4,22 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuval.runtime.job import Dispatch, Draw, Image, Job, Shader
+from gpuval.runtime.declarations import BINDING, declarations_of
+from gpuval.runtime.job import Binding, Dispatch, Draw, Image, Job, Shader
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
-from gpuval.runtime.vulkan.marshal import Fields
+from gpuval.runtime.vulkan.marshal import Fields, Next
 from gpuval.runtime.wire import JobShape
 
 KEPT_PIPELINES = 64
 GENERAL = "IMAGE_LAYOUT_GENERAL"  # the one layout that serves every use
 _UNUSED = 0xFFFF_FFFF
+_STENCIL = {
+    "passOp": "STENCIL_OP_REPLACE",
+    "depthFailOp": "STENCIL_OP_INVERT",
+    "compareOp": "COMPARE_OP_ALWAYS",
+    "writeMask": 0xFF,
+    "reference": 1,
+}
 _LEAST_PUSH_BYTES = 128  # every device has these, and a module that reads past what it was given then reads zeros
 
 
@@ -33,13 +41,16 @@ class _Raster(NamedTuple):
     depth: int
     topology: str
     attributes: tuple[tuple[int, str, int], ...]  # location, format and stride
+    view_mask: int
+    depth_test: str
+    stencil: bool
 
 
 class Recipe(NamedTuple):
     """A description of all that a pipeline is compiled from. It is the key of the pipeline cache."""
 
     stages: tuple[_Stage, ...]
-    bindings: tuple[tuple[int, int, str, int], ...]  # set, binding, kind and count
+    bindings: tuple[tuple[int, int, str, int, tuple[str, ...]], ...]  # set, binding, kind, count and stages
     push_bytes: int
     raster: _Raster | None
 
@@ -51,6 +62,15 @@ def attachments_of(draw: Draw) -> list[tuple[str, int]]:
     return list(dict.fromkeys(named + ([(draw.depth, 0)] if draw.depth else [])))
 
 
+def stages_of(job: Job, step: Dispatch | Draw, binding: Binding) -> tuple[str, ...]:
+    """Those that may use it. Limits on descriptors hold for each stage, so one's should not count against another."""
+    if isinstance(step, Dispatch):
+        return ("COMPUTE",)
+    shaders = {"FRAGMENT": step.fragment} | ({} if binding.kind == "input_attachment" else {"VERTEX": step.vertex})
+    numbers = {stage: declarations_of(job.modules[each.module]).decorated(BINDING) for stage, each in shaders.items()}
+    return tuple(stage for stage in shaders if binding.binding in numbers[stage].values()) or ("FRAGMENT",)
+
+
 def push_bytes(shape: JobShape, step: Dispatch | Draw) -> int:
     return max(_LEAST_PUSH_BYTES, (shape.sizes.get(step.push or "", 0) + 3) // 4 * 4)
 
@@ -59,7 +79,9 @@ def recipe_for(shape: JobShape, step: Dispatch | Draw) -> Recipe:
     def stage(name: str, shader: Shader) -> _Stage:
         return _Stage(f"SHADER_STAGE_{name}_BIT", shape.job.modules[shader.module], shader.entry, shader.spec)
 
-    bindings = tuple(sorted((b.set, b.binding, b.kind, len(b.descriptors)) for b in step.bindings))
+    bindings = tuple(
+        sorted((b.set, b.binding, b.kind, len(b.descriptors), stages_of(shape.job, step, b)) for b in step.bindings)
+    )
     if isinstance(step, Dispatch):
         return Recipe((stage("COMPUTE", step.shader),), bindings, push_bytes(shape, step), None)
     stages = (stage("VERTEX", step.vertex), stage("FRAGMENT", step.fragment))
@@ -87,6 +109,9 @@ def _raster(job: Job, draw: Draw) -> _Raster:
         depth=attachments.index((draw.depth, 0)) if draw.depth else _UNUSED,
         topology=draw.topology,
         attributes=tuple((attribute.location, attribute.format, attribute.stride) for attribute in draw.attributes),
+        view_mask=(1 << draw.layers) - 1 if draw.multiview else 0,
+        depth_test=draw.depth_test,
+        stencil=draw.stencil,
     )
 
 
@@ -125,9 +150,9 @@ class Pipeline:
                 "binding": binding,
                 "descriptorType": f"DESCRIPTOR_TYPE_{kind.upper()}",
                 "descriptorCount": count,
-                "stageFlags": "SHADER_STAGE_FRAGMENT_BIT" if kind == "input_attachment" else self.stages,
+                "stageFlags": "|".join(f"SHADER_STAGE_{stage}_BIT" for stage in stages),
             }
-            for in_set, binding, kind, count in recipe.bindings
+            for in_set, binding, kind, count, stages in recipe.bindings
             if in_set == number
         ]
         return {"bindingCount": len(bindings), "pBindings": bindings}
@@ -179,7 +204,14 @@ def _render_pass(raster: _Raster) -> Fields:
         "pColorAttachments": [(index, GENERAL) for index in raster.colours],
         "pDepthStencilAttachment": 0 if raster.depth == _UNUSED else [(raster.depth, GENERAL)],
     }
-    return {"attachmentCount": len(attachments), "pAttachments": attachments, "subpassCount": 1, "pSubpasses": subpass}
+    views = Next("VkRenderPassMultiviewCreateInfo", {"subpassCount": 1, "pViewMasks": [raster.view_mask]})
+    return {
+        "pNext": views if raster.view_mask else 0,
+        "attachmentCount": len(attachments),
+        "pAttachments": attachments,
+        "subpassCount": 1,
+        "pSubpasses": subpass,
+    }
 
 
 def _fixed_state(raster: _Raster) -> Fields:
@@ -200,7 +232,10 @@ def _fixed_state(raster: _Raster) -> Fields:
         "pDepthStencilState": {
             "depthTestEnable": raster.depth != _UNUSED,
             "depthWriteEnable": raster.depth != _UNUSED,
-            "depthCompareOp": "COMPARE_OP_ALWAYS",
+            "depthCompareOp": f"COMPARE_OP_{raster.depth_test.upper()}",
+            "stencilTestEnable": raster.stencil,
+            "front": _STENCIL,
+            "back": _STENCIL,
         },
         "pColorBlendState": {
             "attachmentCount": len(raster.colours),

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuval.runtime.job import Buffer, Image, Sampler
+from gpuval.runtime.job import Buffer, Draw, Image, Sampler
 from gpuval.runtime.registry import format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.device import Owner
@@ -105,10 +105,10 @@ class Resources:
         levels = (base_mip, 1 if storage else image.mips - base_mip)
         return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers))
 
-    def attachment_view(self, name: str, mip: int, layer: int, with_stencil: bool) -> CallResult:
+    def attachment_view(self, name: str, mip: int, draw: Draw, with_stencil: bool) -> CallResult:
         image = self.image(name)
-        view = "1d" if image.view.startswith("1d") else "2d"
-        return self._image_view(name, view, (aspects(image, with_stencil), mip, 1, layer, 1))
+        view = ("1d" if image.view.startswith("1d") else "2d") + "_array" * (draw.layers > 1)
+        return self._image_view(name, view, (aspects(image, with_stencil), mip, 1, draw.layer, draw.layers))
 
     def texel_view(self, name: str, format_name: str, offset: int, size: int) -> CallResult:
         size -= size % format_of(format_name).size

@@ -1,8 +1,9 @@
 """What an entry point takes and gives: its resources, stage variables and specialisation constants."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir import Instruction
@@ -28,7 +29,11 @@ class EntryPoint:
 
     @property
     def runnable(self) -> bool:
-        return self.model in (ExecutionModel.GLCompute, ExecutionModel.Fragment)
+        return self.model in (ExecutionModel.GLCompute, ExecutionModel.Fragment, ExecutionModel.Vertex)
+
+    @property
+    def has_workgroups(self) -> bool:
+        return self.model == ExecutionModel.GLCompute
 
 
 @dataclass(frozen=True)
@@ -100,8 +105,8 @@ def entry_points(ctx: Context) -> list[EntryPoint]:
 
 def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = None) -> Interface:
     layout = Layout(ctx, spec)
-    code = (i for function in ctx.call_tree(entry.function) for i in function.instructions())
-    used = {id for i in code if not is_debug(ctx, i) for id in i.operand_ids()}
+    code = [i for function in ctx.call_tree(entry.function) for i in function.instructions() if not is_debug(ctx, i)]
+    used = {id for i in code for id in i.operand_ids()}
     resources: list[Resource] = []
     stage: dict[int, list[StageVariable]] = {StorageClass.Input: [], StorageClass.Output: []}
     builtins: dict[int, int] = {}
@@ -112,6 +117,9 @@ def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = No
         storage, pointee = variable.args[0], ctx.types[variable.type].element
         if builtin := ctx.decoration(variable.id, Decoration.BuiltIn):
             builtins[builtin[0]] = variable.id
+        elif storage == StorageClass.Output and ctx.decoration(pointee, Decoration.BuiltIn, 0):
+            members = used_members(ctx, variable, code)
+            builtins |= {_number(ctx, pointee, Decoration.BuiltIn, member): variable.id for member in members}
         elif storage in stage:
             stage[storage].append(_stage_variable(ctx, variable.id, pointee))
         elif storage == StorageClass.PushConstant:
@@ -125,6 +133,14 @@ def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = No
     return Interface(
         entry, tuple(resources), inputs, outputs, builtins, spec_constants, local_size, idle, tuple(size_ids)
     )
+
+
+def used_members(ctx: Context, variable: Instruction, code: Iterable[Instruction]) -> list[int]:
+    """Of a variable that is a struct. Where the code takes it whole, or it has an initialiser, that is all."""
+    uses = [i for i in code if variable.id in i.operand_ids()]
+    if variable.args[1:] or any(i.opcode not in CHAIN_OPS or len(i.args) < 2 for i in uses):
+        return list(range(len(ctx.types[ctx.types[variable.type].element].members)))
+    return sorted({Layout(ctx).integer(i.args[1]) for i in uses})
 
 
 def _idle_inputs(ctx: Context, entry: EntryPoint, used: set[int]) -> Iterator[StageVariable]:
