@@ -1,9 +1,9 @@
 """Plants one fault at a time in real shaders, and reports the share that `gpuval diff` catches.
 
-Usage: python bench/faults.py FOLDER [--seed N] [--every N] [--keep DIR] [-- options for gpuval diff]
+Usage: python -m bench.faults FOLDER [--only GLOB] [--sampling] [--seed N] [--every N] [--keep DIR] [-- options for gpuval diff]
 
-Each compute and fragment module gets one fault: a kind drawn from those that its code allows, then a place. Nothing
-is filtered for being dead or harmless, so the share is a floor.
+Each module gets one fault: a kind drawn from those that its code allows, then a place. With --sampling it gets one of
+each kind of fault in sampling instead. Nothing is filtered for being dead or harmless, so the share is a floor.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from bench.sampling_faults import sampling_faults
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.binary import read_module, write_module
@@ -97,19 +98,25 @@ def plant(binary, dice):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", default="*.spv", help="take the modules with such a name")
+    parser.add_argument("--sampling", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
     parser.add_argument("--keep", type=Path, help="leave the pairs and the report here")
     options, passed_on = parser.parse_known_args()
     with TemporaryDirectory() as scratch:
         work, planted = options.keep or Path(scratch), {}
-        for path in sorted(options.folder.rglob("*.spv"))[:: options.every]:
-            name = path.relative_to(options.folder).as_posix()
-            if fault := plant(path.read_bytes(), random.Random(f"{options.seed} {name}")):
-                planted[name] = fault[1:]
-                for side, binary in (("original", path.read_bytes()), ("faulty", fault[0])):
-                    (work / side / name).parent.mkdir(parents=True, exist_ok=True)
-                    (work / side / name).write_bytes(binary)
+        for path in sorted(options.folder.rglob(options.only))[:: options.every]:
+            name, original = path.relative_to(options.folder).as_posix(), path.read_bytes()
+            dice = random.Random(f"{options.seed} {name}")
+            for faulty, kind, place in (
+                sampling_faults(original, dice) if options.sampling else filter(None, [plant(original, dice)])
+            ):
+                pair = f"{kind}/{name}" if options.sampling else name
+                planted[pair] = kind, place
+                for side, binary in (("original", original), ("faulty", faulty)):
+                    (work / side / pair).parent.mkdir(parents=True, exist_ok=True)
+                    (work / side / pair).write_bytes(binary)
         line = [sys.executable, "-m", "gpuval", "diff", "original", "faulty", "--json", "report.json"]
         subprocess.run([*line, *(word for word in passed_on if word != "--")], cwd=work, stdout=subprocess.DEVNULL)
         results = json.loads((work / "report.json").read_text())["results"]

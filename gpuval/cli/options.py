@@ -24,6 +24,7 @@ from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS
 if TYPE_CHECKING:
     from gpuval.farm.client import Farm
 
+TOLERANCES = ("exact", "vulkan")
 Passes = Annotated[
     list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass to apply; see `gpuval passes`.")
 ]
@@ -68,6 +69,9 @@ class RunFlags:
         DEFAULT_BUDGET
     )
     finite: Annotated[bool, Option("--finite", help="Generate no NaN, infinity or denormal.")] = False
+    tolerance: Annotated[
+        str, _option(value="|".join(TOLERANCES), help="With vulkan, values agree where Vulkan allows a device both.")
+    ] = TOLERANCES[0]
     ulp: Annotated[int, _option(value="N", min=0, help="Floats this many steps apart agree.")] = 0
     atol: Annotated[float, _option(value="X", min=0, help="Floats this far apart agree.")] = 0.0
     rtol: Annotated[float, _option(value="X", min=0, help="Floats this share of their size apart agree.")] = 0.0
@@ -86,7 +90,11 @@ class RunFlags:
     html: Annotated[Path | None, _option(value="DIR", help="Write the results as a web page.")] = None
 
     def settings(self, passes: list[str] | None = None) -> Settings:
-        for flag, value, choices in (("backend", self.backend, BACKENDS), ("target-env", self.target_env, TARGET_ENVS)):
+        for flag, value, choices in (
+            ("backend", self.backend, BACKENDS),
+            ("target-env", self.target_env, TARGET_ENVS),
+            ("tolerance", self.tolerance, TOLERANCES),
+        ):
             if value not in choices:
                 raise InputError(f"unknown --{flag} {value!r}; choose from {', '.join(choices)}")
         if not 0 < self.timeout < 1e6 or not math.isfinite(self.atol + self.rtol):
@@ -95,7 +103,7 @@ class RunFlags:
             passes=tuple(passes or ()),
             target_env=self.target_env,
             search=Search(self.seed, self.budget, self.finite),
-            tolerance=Tolerance(self.ulp, self.atol, self.rtol, self.nan_bits),
+            tolerance=Tolerance(self.ulp, self.atol, self.rtol, self.nan_bits, vulkan=self.tolerance == "vulkan"),
             timeout=self.timeout,
             backend=self.backend,
             validate=self.validate,
@@ -131,7 +139,7 @@ class RunFlags:
         """The flags, other than the device, that decide a verdict."""
         names = ("reference", "goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol")
         flags = []
-        for name in (*names, "nan_bits", "timeout", "validate", *(("farm", "tls") if self.farm else ())):
+        for name in (*names, "tolerance", "nan_bits", "timeout", "validate", *(("farm", "tls") if self.farm else ())):
             if (value := getattr(self, name)) != getattr(RunFlags, name):
                 flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
         return flags

@@ -24,6 +24,7 @@ class Tolerance:
     threshold: float = 0.0  # for each channel, as stored: 1 is one level of an 8-bit image
     outliers: int = 0  # how many pixels may miss the other bounds
     flip: float = 0.0  # the largest mean FLIP error, from 0 to 1
+    vulkan: bool = False  # whether all that Vulkan allows a device is accepted, which only running the shader can tell
 
     def for_buffers(self) -> "Tolerance":
         return replace(self, threshold=0.0, outliers=0, flip=0.0)

@@ -8,7 +8,8 @@ import pytest
 from gpuval.checking import decide as deciding
 from gpuval.checking.decide import decide
 from gpuval.checking.elements import ElementClass
-from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected
+from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
+from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
@@ -21,6 +22,8 @@ RACE, LONG, DIED = Fault("race", "a race"), Fault("loop", "a long loop"), Fault(
 BROKEN, CURED = Finding(ElementClass.BROKEN, "broken"), Finding(ElementClass.CURED, "cured")
 ALLOWED = Finding(ElementClass.ALLOWED, "")
 UNSEEN = Doubt(DoubtKind.UNOBSERVABLE, "Coherent was dropped")
+VIEWS = Wanted("main", PipelineState.VIEWS, "one view alone ran", NEW)
+IN_VIEWS = frozenset({PipelineState.VIEWS})
 LACKING = Failed(Verdict.UNSUPPORTED, "no float64")
 
 
@@ -65,6 +68,9 @@ TABLE = {
     "the instrumented copy never ran": (ledger(Rejected(DIED)), "unsupported", ["unsupported"]),
     "the instrumented copy failed once": (ledger(RAN, Rejected(DIED)), "unexercised", ["untraced"]),
     "a guarantee was weakened": (ledger(RAN, UNSEEN), "unexercised", ["unobservable"]),
+    "the site ran in the state that it needs": (ledger(Compared(MAIN, BOTH, states=IN_VIEWS), VIEWS), "same", []),
+    "that state never ran": (ledger(RAN, VIEWS), "unexercised", ["unobservable"]),
+    "it ran, but not the site": (ledger(RAN, Compared(MAIN, states=IN_VIEWS), VIEWS), "unexercised", ["unobservable"]),
     "a difference did not repeat": (ledger(RAN, Doubt(DoubtKind.UNCONFIRMED, "once")), "unstable", ["unconfirmed"]),
     "a part is unsupported": (ledger(RAN, LACKING), "unsupported", ["unsupported"]),
     "broken": (ledger(RAN, BROKEN), "differs", []),

@@ -49,9 +49,9 @@ def test_a_reference_makes_no_difference_vanish(run, swiftshader):
     assert run("diff", "unfused.comp", "fused.comp", "--reference", swiftshader.index)[1]["verdict"] == "differs"
 
 
-def test_a_changed_entry_point_of_another_stage_is_not_passed_over(run):
+def test_each_entry_point_is_judged(run):
     code, result = run("diff", "two-entries.original.spvasm", "two-entries.rewrite.spvasm", "--strict", "--rtol", 1e-4)
-    assert (code, "vertex" in result["reason"]) == (1, True)
+    assert (code, result["verdict"], "gl_Position" in result["witness"]["element"]) == (1, "differs", True)
 
 
 def test_devices_do_not_agree_on_a_site_that_never_ran(run, swiftshader):

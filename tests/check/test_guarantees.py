@@ -44,8 +44,6 @@ UNTESTABLE = {
     "no longer orders": compute(
         "dst[i] = x; <<memoryBarrierBuffer();|>> atomicAdd(count, 1u); <<|memoryBarrierBuffer();>>", SHARED.format("")
     ),
-    "EarlyFragmentTests was added": fragment("color = uv.xyxy;", "<<|layout(early_fragment_tests) in;>>"),
-    "gl_SampleMask, which is not captured": fragment("color = uv.xyxy; gl_SampleMask[0] = <<-1|3>>;"),
     "word 3 of a ballot": compute(
         "uvec4 b = subgroupBallot(x > 0.5); dst[i] = float(bitCount(b.x) <<+ bitCount(b.w)|>>);",
         "",

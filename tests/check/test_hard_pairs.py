@@ -14,7 +14,7 @@ NAMED = {
     "demote-to-discard.frag": "demote-to-discard.frag:5",
     "precise-dropped.comp": "NoContraction was dropped",
     "coherent-dropped.comp": "Coherent was dropped",
-    "early-tests-dropped.frag": "EarlyFragmentTests was dropped",
+    "early-tests-dropped.frag": "a depth test",
     "depth-promise-broken.frag": "DepthLess was dropped",
     "stencil-export.frag": "gl_FragStencilRefARB",
     "made-mediump.frag": "RelaxedPrecision was added",

@@ -1,5 +1,7 @@
 """The small hard inputs give their recorded outputs, before and after each exact pass, and raise no alarm."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,7 @@ def outputs(worker, original, module, run):
     flow = flow_of(ctx, runnable_entries(ctx, pins)[0], pins)
     ramp = np.repeat(np.arange(64.0).reshape(8, 8, 1), 4, axis=2)
     textures = {resource.name: ramp for resource in flow.interface.resources if picture}
-    builder = JobBuilder(flow, Pins(pins.entry, pins.groups, pins.size, textures, filter="nearest"))
+    builder = JobBuilder(flow, replace(pins, values=textures))
     given = {("binding", 0, 0): run.get("src"), ("binding", 0, 2): run.get("ubo"), ("push", 0, 0): run.get("push")}
     given |= {("spec", int(id), 0): [value] for id, value in run.get("spec", {}).items()}
     inputs = InputGenerator(builder, 0, False, 0).blank

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import INPUTS, PAIRS, ROOT, input_binary
 
+GEOMETRY = "#version 450\nlayout(points) in;\nlayout(points, max_vertices = 1) out;\nvoid main(){}"
 EXACT = "eliminate-float-equals-zero:epsilon=0"
 SOURCE = (ROOT / "shaders" / "exact-zero.comp").read_text()
 
@@ -56,9 +57,7 @@ def test_one_bad_file_stops_no_other(cli, tmp_path):
         "typo.spvasm": (b"OpCapability Shady\n", "Shady"),
     }
     (tmp_path / "in").mkdir()
-    for name, (data, _) in (
-        files | {"good.spv": (good, ""), "other.vert": (b"#version 450\nvoid main(){}", "")}
-    ).items():
+    for name, (data, _) in (files | {"good.spv": (good, ""), "other.geom": (GEOMETRY.encode(), "")}).items():
         (tmp_path / "in" / name).write_bytes(data)
     done = cli("check", "in", "absent.spv", "-p", EXACT, report=True)
     assert done.returncode == 2
@@ -69,14 +68,14 @@ def test_one_bad_file_stops_no_other(cli, tmp_path):
         assert done.results[name]["verdict"] == "error"
         assert name in done.results[name]["reason"]
         assert cause in done.results[name]["reason"]
-    assert "Passed over 1 module" in done.stdout
+    assert "Passed over 1 unchanged module" in done.stdout
 
 
 def test_a_green_run_means_that_something_was_checked(cli, tmp_path):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "a.vert").write_text("#version 450\nvoid main(){}")
+    (tmp_path / "a.geom").write_text(GEOMETRY)
     assert cli("check", "empty").returncode == 2
-    assert cli("check", "a.vert").returncode == 2
+    assert cli("check", "a.geom").returncode == 2
 
 
 def test_strict_fails_on_the_intended_effect(cli):

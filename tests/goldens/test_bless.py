@@ -181,7 +181,7 @@ def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     for path in Path("shaders").iterdir():
         if path.name not in (RATIO, DENORMAL, "fullscreen.vert"):
             path.unlink()
-    assert "2 recorded; passed over 1 file" in cli("bless", "shaders").stdout
+    assert "3 recorded" in cli("bless", "shaders").stdout
     assert cli("check", "shaders", "--goldens", "goldens").returncode == 0
     project.edit(RATIO, " / ", " * ")
     done = cli("check", "shaders", "--goldens", "goldens", "--html", "report", report=True)
@@ -191,7 +191,7 @@ def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     done = cli("bless", "shaders", "--prune", "--json", "changes.json")
     assert "the shader was edited: 128 of 128 elements" in done.stdout
     assert json.loads(Path("changes.json").read_text())["results"][0]["witness"]["element"].startswith("ratios[")
-    assert os.listdir("goldens/shaders") == [RATIO]
+    assert sorted(os.listdir("goldens/shaders")) == [RATIO, "fullscreen.vert", "vertex-goldens.txt"]
     assert cli("bless", "absent.comp").returncode == 2
 
 

@@ -109,7 +109,7 @@ def test_the_last_line_agrees_with_the_exit_code(printed, results, strict, word)
 
 
 def test_other_stages_get_one_line(printed):
-    assert "Passed over 1,200 modules" in printed([result("same")], skipped=1200)
+    assert "Passed over 1,200 unchanged modules" in printed([result("same")], skipped=1200)
     assert "Passed over" not in printed([result("same")])
 
 
