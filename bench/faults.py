@@ -1,6 +1,6 @@
 """Plants one fault at a time in real shaders, and reports the share that `gpuval diff` catches.
 
-Usage: python -m bench.faults FOLDER [--only GLOB] [--sampling] [--seed N] [--every N] [--keep DIR] [-- options for gpuval diff]
+Usage: python -m bench.faults FOLDER [--only GLOB] [--sampling] [--seed N] [--every N] [--keep DIR] [-- diff's options]
 
 Each module gets one fault: a kind drawn from those that its code allows, then a place. With --sampling it gets one of
 each kind of fault in sampling instead. Nothing is filtered for being dead or harmless, so the share is a floor.

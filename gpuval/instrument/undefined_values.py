@@ -11,6 +11,7 @@ from gpuval.spirv.enums import Capability, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.types import Type
+from gpuval.spirv.reflect.interface import used_members
 
 _MAX_STAND_IN_ELEMENTS = 1024
 STRICT, LOOSE, UNSET = 1, 2, 4  # the bits of `UndefinedValues.met`
@@ -108,8 +109,17 @@ class UndefinedValues:
         else:
             what = f"{name} is read before it is set"
             at = next((use for use, _ in uses if _reads(ctx, use)), uses[0][0])
-        if value := self.unset(ctx.types[variable.type].element, what, at):
+        type_ = ctx.types[ctx.types[variable.type].element]
+        if not (value := self.unset(type_.id, what, at)):
+            return
+        if variable.args[0] != StorageClass.Output or not type_.members:
             self.emit(Op.Store, 0, variable.id, value)
+            return
+        # A clip distance that the shader never touches would clip the draw once it is written.
+        for member in used_members(ctx, variable, self.flow.code):
+            part = self.emit(Op.CompositeExtract, type_.members[member], value, member)
+            pointer = self.emit.pointer(StorageClass.Output, type_.members[member])
+            self.emit(Op.Store, 0, self.emit(Op.AccessChain, pointer, variable.id, self.emit.word(member)), part)
 
     def replace(self, original: Instruction, what: str, condition: Condition) -> int:
         """The instruction's result, with stand-ins where the condition holds."""

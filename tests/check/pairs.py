@@ -34,6 +34,18 @@ void main() {{
     {body}
 }}
 """
+VERTEX = """#version 460
+{extensions}
+layout(location = 0) in vec4 position;
+layout(location = 0) out vec4 shade;
+layout(std140, binding = 0) uniform Params {{ mat4 mvp; uint mode; float gain; }} p;
+{declarations}
+void main() {{
+    gl_Position = p.mvp * position;
+    shade = position;
+    {body}
+}}
+"""
 
 
 def _text(template, body, declarations, extensions):
@@ -51,6 +63,10 @@ def fragment(body, declarations="", extensions=""):
     return GlslSource(
         _text(FRAGMENT, body, declarations, extensions), "frag", "vulkan1.2" if extensions else "vulkan1.1"
     )
+
+
+def vertex(body, declarations="", extensions=""):
+    return GlslSource(_text(VERTEX, body, declarations, extensions), "vert", "vulkan1.2" if extensions else "vulkan1.1")
 
 
 def sides(source):
