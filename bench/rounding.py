@@ -1,0 +1,148 @@
+"""Measures the rounding bounds on real shaders: what they excuse, and what they still catch.
+
+Usage: python bench/rounding.py FOLDER [--every N] [--start N] [--only TEXT] [--parts devices,opt,faults] [--explain]
+
+Each shader runs on the inputs that `compare` would choose, with bounds from the first device. Its results there are
+held to those on the other devices, to those after spirv-opt -O and -Os, and to those with one planted fault.
+"""
+
+import argparse
+import random
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+from faults import plant
+
+from gpuval.base.errors import GpuvalError
+from gpuval.checking.differences import differences
+from gpuval.checking.entry_points import pairs_of
+from gpuval.checking.execute import ScenarioRunner, first_fault, union_of
+from gpuval.checking.modules import paired
+from gpuval.checking.settings import Settings
+from gpuval.checking.sources.stored import scenarios_of
+from gpuval.compare.arrays import EXACT
+from gpuval.goldens.choosing import choose
+from gpuval.goldens.staging import Stager
+from gpuval.harness.job_builder import SHADER
+from gpuval.instrument.entry import validated
+from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.spread import Spread
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import find_devices
+from gpuval.spirv.tools import run_tool
+
+INPUTS = 12
+
+
+def rivals(name, binary, runners, parts):
+    """What the first device's results are held to: the part of the report, a device and a module."""
+    if "devices" in parts:
+        yield from (("devices", runner, binary) for runner in runners[1:])
+    for level in ("-O", "-Os") if "opt" in parts else ():
+        done = run_tool("spirv-opt", level, "-o", "-", "-", data=binary)
+        if not done.returncode and done.stdout != binary:
+            yield "opt", runners[0], done.stdout
+    if "faults" in parts and (fault := plant(binary, random.Random(f"0 {name}"))):
+        yield "faults", runners[0], fault[0]
+
+
+class Shader:
+    """The counts of elements for one shader, by part of the report."""
+
+    def __init__(self, name, binary, pool, options):
+        self.pool, self.options, self.counts, self.copies = pool, options, defaultdict(Counter), {}
+        runners = [ScenarioRunner(pool, device) for device in pool.devices]
+        self.first, self.rivals = runners[0], list(rivals(name, binary, runners, options.parts))
+        self.seconds = Counter()
+        pairs = pairs_of(paired(name, binary, binary, (name, name)))
+        staged = Stager(pairs).all(choose(pairs, pool, INPUTS))
+        scenarios = scenarios_of(staged, EXACT, traced=True, given=False)
+        for number, (scenario, each) in enumerate(zip(scenarios, staged, strict=True)):
+            self.examine(number, scenario, each)
+
+    def examine(self, number, scenario, staged):
+        screenings = self.first.screen(scenario, thorough=True)
+        if first_fault(screenings):
+            return
+        outputs, spread = scenario.workload.outputs, None
+        ours = self.first.run(scenario, scenario.workload.originals, "original")
+        for rival in list(self.rivals):
+            part, runner, binary = rival
+            try:
+                others = runner.screen(scenario, thorough=True) if runner is not self.first else []
+                theirs = ours if first_fault(others) else runner.run(scenario, {SHADER: binary}, "rewrite")
+            except GpuvalError:
+                self.rivals.remove(rival)
+                continue
+            counts = self.counts[part]
+            counts["compared"] += sum(output.field.size for output in outputs)
+            for found in differences(outputs, ours, theirs, union_of(*(x.undefined for x in screenings + others))):
+                spread = spread or self.spread(staged, outputs)
+                bounds = spread[found.output.label, found.output.field]
+                classed = bounds.between(found.original, found.rewrite)
+                while (classed.beyond & found.where).any() and spread.widen():
+                    counts["second rounds"] += 1
+                    classed = bounds.between(found.original, found.rewrite)
+                beyond = found.within(classed.beyond)
+                counts.update(unequal=found.where.sum(), wide=(classed.wide & found.where).sum())
+                counts["beyond"] += beyond.where.sum()
+                if beyond and self.options.explain and part != "faults":
+                    where = f"input {number}, {part}, device {runner.device.index}"
+                    print(f"    {where}: {beyond.where.sum()} such as {next(beyond.rows())}")
+
+    def spread(self, staged, outputs):
+        start, fresh = time.perf_counter(), staged.builder not in self.copies
+        if fresh:
+            self.copies[staged.builder] = validated(RoundingCopy(staged.builder.flow, staged.builder))
+        typed = [(output.label, output.field) for output in outputs]
+        spread = Spread(self.copies[staged.builder], self.pool.tracing(self.first.device), staged.inputs, typed)
+        self.seconds["first" if fresh else "later"] = time.perf_counter() - start
+        return spread
+
+
+def report(shaders):
+    for part in ("devices", "opt", "faults"):
+        counts = [shader.counts[part] for shader in shaders if shader.counts[part]["compared"]]
+        unequal, beyond = (sum(each[kind] > 0 for each in counts) for kind in ("unequal", "beyond"))
+        of_all, of_unequal = (sum(2 * each["wide"] > each[kind] for each in counts) for kind in ("compared", "unequal"))
+        print(
+            f"{part}: {len(counts)} shaders, {unequal} unequal, {beyond} beyond; "
+            f"wide in most elements {of_all}, in most unequal ones {of_unequal}"
+        )
+    for kind, what in (("first", "with the copy's compile"), ("later", "once compiled")):
+        if seconds := [shader.seconds[kind] for shader in shaders if shader.seconds[kind]]:
+            median, high = np.percentile(seconds, (50, 90)) * 1000
+            print(f"the first round {what}: median {median:.0f} ms, 90th percentile {high:.0f} ms")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth module")
+    parser.add_argument("--start", type=int, default=0, help="the first module to take")
+    parser.add_argument("--only", default="", help="take modules whose name has one of these comma-separated parts")
+    parser.add_argument("--parts", default="devices,opt,faults")
+    parser.add_argument("--explain", action="store_true", help="show an element for each input that is beyond")
+    options, shaders = parser.parse_args(), []
+    paths = sorted(path for stage in ("comp", "frag") for path in options.folder.rglob(f"*.{stage}.spv"))
+    paths = [path for path in paths if any(part in str(path) for part in options.only.split(","))]
+    with DevicePool([device for device in find_devices() if not device.remote], Settings()) as pool:
+        for path in paths[options.start :: options.every]:
+            name = path.relative_to(options.folder).as_posix()
+            try:
+                shaders.append(Shader(name, path.read_bytes(), pool, options))
+            except GpuvalError as error:
+                print(f"{name}: not run: {error}", flush=True)
+                continue
+            cells = (
+                f"{part} {each['beyond']}/{each['wide']}/{each['unequal']}/{each['compared']}"
+                for part, each in shaders[-1].counts.items()
+            )
+            print(f"{name}: beyond/wide/unequal/all: {', '.join(cells)}", flush=True)
+    report(shaders)
+
+
+if __name__ == "__main__":
+    main()

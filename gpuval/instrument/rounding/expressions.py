@@ -1,0 +1,110 @@
+"""Finds the sums that a compiler may fuse and reorder, across the local variables that hold their parts."""
+
+from typing import NamedTuple
+
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.rounding.precision import FloatControls
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.debug import is_debug
+
+_SUMS = (Op.FAdd, Op.FSub)
+_PRODUCTS = (Op.FMul, Op.VectorTimesScalar)
+_OWN_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
+_MAX_ADDENDS = 8  # a longer sum is taken in parts
+
+
+class Summand(NamedTuple):
+    """One addend of a sum: a value, or the two factors of a product."""
+
+    negative: bool
+    factors: tuple[int, ...]
+
+
+class SumFinder:
+    """`sums` has the addends of each sum that may be rearranged. `absorbed` are instructions that only such sums use."""
+
+    def __init__(self, flow: Flow, controls: FloatControls) -> None:
+        self._ctx, self._controls = flow.ctx, controls
+        self._stored = _stored_values(flow)
+        self.sums: dict[Instruction, list[Summand]] = {}
+        self.absorbed: set[Instruction] = set()
+        for i in reversed(flow.code):
+            if i.opcode in _SUMS and i not in self.absorbed and self._may_rearrange(i, i):
+                self._room = _MAX_ADDENDS - 1
+                addends = self._operands(i, i, False, True)
+                if not self._stands_alone(i, addends):
+                    self.sums[i] = addends
+
+    def _may_rearrange(self, i: Instruction, root: Instruction) -> bool:
+        width = self._ctx.types.scalar(root.type).width
+        if width not in self._controls.by_width:
+            return False
+        rules = self._controls.of(i, width)
+        return not rules.precise and rules == self._controls.of(root, width)
+
+    def _operands(self, sum_: Instruction, root: Instruction, negative: bool, private: bool) -> list[Summand]:
+        self._room -= 1
+        left = self._addends(sum_.args[0], root, negative, private)
+        return left + self._addends(sum_.args[1], root, negative != (sum_.opcode == Op.FSub), private)
+
+    def _addends(self, id: int, root: Instruction, negative: bool, private: bool) -> list[Summand]:
+        """`private` says that nothing but the root needs the instruction that uses this value."""
+        at = self._source(id)
+        opens = at.opcode in (*_PRODUCTS, Op.FNegate) or (at.opcode in _SUMS and self._room > 0)
+        if not (opens and self._may_rearrange(at, root)):
+            return [Summand(negative, (id,))]
+        if private := private and at.id == id and len(_users(self._ctx, id)) == 1:
+            self.absorbed.add(at)
+        if at.opcode in _PRODUCTS:
+            return [Summand(negative, tuple(at.args))]
+        if at.opcode == Op.FNegate:
+            return self._addends(at.args[0], root, not negative, private)
+        return self._operands(at, root, negative, private)
+
+    def _source(self, id: int) -> Instruction:
+        while id in self._stored and not self._controls.is_relaxed(id):
+            id = self._stored[id]
+        return self._ctx.definition(id)
+
+    def _stands_alone(self, sum_: Instruction, addends: list[Summand]) -> bool:
+        """Whether it adds two inputs, and is no factor: then there is nothing to rearrange it with."""
+        if len(addends) > 2 or any(user.opcode in _PRODUCTS for user in _users(self._ctx, sum_.id)):
+            return False
+        plain = (self._source(id).opcode != Op.FNegate for id in sum_.args)
+        return all(plain) and all(len(each.factors) == 1 and self._is_input(each.factors[0]) for each in addends)
+
+    def _is_input(self, id: int) -> bool:
+        at = self._source(id)
+        if at.opcode == Op.Load:
+            return self._ctx.type_of(at.args[0]).storage not in _OWN_MEMORY
+        if at.opcode in (Op.CompositeExtract, Op.VectorShuffle, Op.CompositeConstruct):
+            return all(map(self._is_input, at.operand_ids()))
+        return at.opcode in (Op.ConvertSToF, Op.ConvertUToF) or not self._ctx.function_of(at)
+
+
+def _users(ctx: Context, id: int) -> list[Instruction]:
+    return [user for user in ctx.users(id) if ctx.function_of(user) and not is_debug(ctx, user)]
+
+
+def _stored_values(flow: Flow) -> dict[int, int]:
+    """For each load of a local variable that can only get one value, that value."""
+    ctx, found = flow.ctx, {}
+    for function in flow.functions:
+        only_store: dict[int, Instruction | None] = {}  # of each variable that is only loaded and stored whole
+        for variable in (i for i in function.blocks[0].body if i.opcode == Op.Variable):
+            others = [user for user in _users(ctx, variable.id) if user.opcode != Op.Load]
+            if all(user.opcode == Op.Store and user.args[0] == variable.id for user in others):
+                only_store[variable.id] = others[0] if len(others) == 1 else None
+        for block in function.blocks:
+            latest: dict[int, int] = {}
+            for i in (i for i in block.body if i.opcode in (Op.Load, Op.Store) and i.args[0] in only_store):
+                if i.opcode == Op.Store:
+                    latest[i.args[0]] = i.args[1]
+                elif i.args[0] in latest:
+                    found[i.id] = latest[i.args[0]]
+                elif (store := only_store[i.args[0]]) and (home := ctx.block_of(store)) and home is not block:
+                    if ctx.dominators(function).dominates(home.id, block.id):
+                        found[i.id] = store.args[1]
+    return found

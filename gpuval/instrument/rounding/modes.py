@@ -1,0 +1,47 @@
+"""What the host asks of the copy in each run, and the runs that make up a round."""
+
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+_EXTREME = 2.0**20  # a gain at which nearly every move is as large as it may be
+# Every other pair of runs is at the extremes. The rest fill in between, so that a gap in the outcomes means something.
+_GAINS = (_EXTREME, 1.0, _EXTREME, 1.0, _EXTREME, 0.3, _EXTREME, 1.0)
+_STAND_INS = (1234.5, -1234.5, 0.0, 0.625)
+RUNS_PER_BATCH = 2 * len(_GAINS)
+
+
+class Moves(NamedTuple):
+    """The settings of one run. With none given, nothing is moved."""
+
+    key: int = 0
+    by_value: int = 0  # the bits of a result that its move depends on; with none, an instruction always errs one way
+    gain: float = 0.0  # a move is a random share of its bound, from -1 to 1, times this, and at most the bound
+    small: float = 0.0  # 1 where denormals are replaced, and results that underflow are moved
+    raised: float = 0.0  # what replaces a denormal, as a share of the smallest normal number
+    zero_sign: float = 1.0  # multiplies a zero, where its sign can show
+    special: float = 0.0  # 1 where NaN and infinity are replaced
+    stand_in: float = 0.0
+
+
+class Trial(NamedTuple):
+    """One run that only rounds, and perhaps the same run with liberties taken."""
+
+    rounded: Moves
+    small: Moves | None = None
+    special: Moves | None = None
+
+
+def batch(number: int) -> Iterator[Trial]:
+    """Runs come in pairs that move the opposite way, so that a lone operation shows both ends of its bound."""
+    dice = Random(number)
+    for pair, gain in enumerate(_GAINS):
+        key, by_value = int(dice.random() * 2**32), 0 if pair in (2, 3, 6) else 0x7FFFFFFF
+        for side, sign in enumerate((1, -1)):
+            moves, turn = Moves(key, by_value, sign * gain), pair + side
+            if pair in (0, 2):
+                yield Trial(moves, small=moves._replace(small=1.0, raised=float(pair > 0), zero_sign=float(sign)))
+            elif pair in (4, 6):
+                yield Trial(moves, special=moves._replace(special=1.0, stand_in=_STAND_INS[turn - 4]))
+            else:
+                yield Trial(moves)

@@ -1,0 +1,183 @@
+"""Moves what a shader samples, reads from an image and writes to one."""
+
+from functools import reduce
+from math import sqrt
+from operator import add, mul
+
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.rounding.interpolation import Interpolation
+from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.precision import FORMATS
+from gpuval.instrument.rounding.terms import Term
+from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.enums import Dim, Glsl, ImageOperands, Op
+from gpuval.spirv.ir import Instruction
+from gpuval.spirv.reflect.places import Place
+
+_GATHERS = (Op.ImageGather, Op.ImageDrefGather)
+_AXES = {Dim._1D: 1, Dim._2D: 2, Dim._3D: 3, Dim.Cube: 3}
+_LEVEL_OPERANDS = ImageOperands.Bias | ImageOperands.Lod | ImageOperands.Grad | ImageOperands.MinLod
+_WITH_ONE_ID = 0x103FB  # the image operands that take one id; Grad takes two
+_MAX_BIAS = 16.0
+_SINGLE = FORMATS[32]
+
+
+class ImageAccesses:
+    """The instrument for image instructions."""
+
+    def __init__(self, mover: Mover, flow: Flow, interpolation: Interpolation) -> None:
+        self.mover, self.flow, self.interpolation = mover, flow, interpolation
+
+    def _holds_floats(self, type_id: int) -> bool:
+        scalar = self.flow.ctx.types.scalar(type_id)
+        return scalar.opcode == Op.TypeFloat and computes_with(self.flow.ctx, scalar)
+
+    def before(self, original: Instruction, copy: Instruction) -> None:
+        if original.opcode == Op.ImageWrite and self._holds_floats(
+            type_id := self.flow.ctx.type_of(original.args[2]).id
+        ):
+            places = frozenset(self.flow.places_of(original.args[0]))
+            copy.args[2] = self.before_writing(self.mover.writer.term(copy.args[2], type_id), places).id
+
+    def before_writing(self, texel: Term, places: frozenset[Place], first: int = 0) -> Term:
+        """So that it can round either way to the image's format. `first` is the channel of its first component."""
+        mover, value = self.mover, texel.as_float()
+        names = ["write_absolute"] * 3 + ["write_alpha"]
+        bound = mover.writer.join([mover.setting(name, places) for name in names[first : first + value.count]])
+        bound += value.binade.at_least(FORMATS[16].tiny) * mover.setting("write_relative", places)
+        return mover.move(value, bound).as_float(texel.scalar)
+
+    def after(self, original: Instruction, copy: Instruction) -> int:
+        """The id to use in place of the result, or 0."""
+        reads = original.opcode in (Op.ImageFetch, Op.ImageRead) and self._holds_floats(original.type)
+        samples = original.name.startswith("OpImageSample") and original.name.endswith("Lod")
+        if not (reads or samples or original.opcode in (*_GATHERS, Op.ImageQueryLod)):
+            return 0
+        places = frozenset(self.flow.places_of(original.args[0]))
+        if original.opcode == Op.ImageQueryLod:
+            return self._queried_level(self.mover.writer.term(original.id, original.type), places).id
+        if reads:
+            texel = self.mover.writer.term(original.id, original.type)
+        else:
+            lookup = _Lookup(self, original, copy, places)
+            if not self._holds_floats(original.type):
+                return lookup.at(lookup.moved_place()).id
+            texel = lookup.filtered() if samples else lookup.at(lookup.moved_place())
+        value, fact = texel.as_float(), self.mover.setting
+        moved = self.mover.move(value, abs(value) * fact("read_relative", places) + fact("read_absolute", places))
+        return moved.as_float(self.flow.ctx.types.scalar(original.type).id).id
+
+    def _queried_level(self, result: Term, places: frozenset[Place]) -> Term:
+        """By as much as two approximations of the scale factor can differ."""
+        level, unclamped = result.as_float().parts
+        step = self.mover.share() * (self.mover.setting("level_step", places) + 1.5)
+        level = (level + step).glsl(Glsl.FClamp, 0.0, self.mover.setting("last_level", places))
+        return self.mover.writer.join([level.where(unclamped > -2.0, 0.0), unclamped + step]).as_float(result.scalar)
+
+
+class _Lookup:
+    """One sample or gather, taken apart so that it can be made again elsewhere and at an explicit level."""
+
+    def __init__(
+        self, owner: ImageAccesses, original: Instruction, copy: Instruction, places: frozenset[Place]
+    ) -> None:
+        self._owner, self._mover, self._original, self._copy, self._places = owner, owner.mover, original, copy, places
+        ctx, join = owner.flow.ctx, owner.mover.writer.join
+        _, dim, _, arrayed = ctx.types[ctx.type_of(original.args[0]).element].args[:4]
+        self._cube, self._compares = dim == Dim.Cube, "Dref" in original.name
+        parts, axes = self._float(1).parts, _AXES[dim]
+        self._reference = [self._float(2)] if self._compares else []
+        self._place, self._layer = join(parts[:axes]), parts[axes : axes + arrayed]
+        if "Proj" in original.name:
+            self._place /= parts[axes]
+            self._reference = [
+                self._mover.move(x := each / parts[axes], x * (2.5 * _SINGLE.ulp)) for each in self._reference
+            ]
+        self._operands = self._image_operands(2 + (self._compares or original.opcode in _GATHERS))
+        # A cube's face spans twice the major axis.
+        self._major = reduce(Term.at_least, abs(self._place).parts) if self._cube else None
+        sizes = [self._fact(name) for name in ("width", "height", "depth")[:axes]]
+        self._size = sizes[0] if self._cube else join(sizes)
+        self._span = self._major * 2.0 if self._major else sizes[0].like(1.0)
+        self._level = sizes[0].like(0.0) if original.opcode in _GATHERS else self._moved_level()
+        coarser = self._level.glsl(Glsl.Ceil).glsl(Glsl.NClamp, 0.0, self._fact("last_level"))
+        self._texels = (self._size * (-coarser).glsl(Glsl.Exp2)).at_least(1.0)  # along each axis of that level
+
+    def _fact(self, name: str) -> Term:
+        return self._mover.setting(name, self._places)
+
+    def _float(self, at: int) -> Term:
+        mover, type_id = self._mover, self._owner.flow.ctx.type_of(self._original.args[at]).id
+        value = mover.writer.term(self._copy.args[at], type_id).as_float()
+        return mover.without_specials(mover.without_denormals(value, _SINGLE), _SINGLE)
+
+    def _image_operands(self, mask_at: int) -> dict[int, range]:
+        """Where the ids of each are among the instruction's operands."""
+        mask, found, at = sum(self._copy.args[mask_at : mask_at + 1]), {}, mask_at + 1
+        for bit in (1 << n for n in range(mask.bit_length()) if mask >> n & 1):
+            found[bit] = range(at, at := at + (2 if bit == ImageOperands.Grad else bool(bit & _WITH_ONE_ID)))
+        return found
+
+    def _moved_level(self) -> Term:
+        given = {bit: list(map(self._float, ids)) for bit, ids in self._operands.items() if bit & _LEVEL_OPERANDS}
+        step = self._fact("level_step")
+        if ImageOperands.Lod in given:
+            (level,) = given[ImageOperands.Lod]
+            # A level that its few bits can hold stays, but a tie between two may go either way.
+            tie = (step * 2.0**-8).where(level.glsl(Glsl.Fract).equals(0.5), 0.0)
+            step = tie.where((level / step).glsl(Glsl.Fract).equals(0.0), step)
+        else:
+            slopes = given.get(ImageOperands.Grad) or [self._owner.interpolation.slope(self._place, n) for n in (0, 1)]
+            level = self._scale_factor(slopes).glsl(Glsl.Log2)
+        for bias in given.get(ImageOperands.Bias, ()):
+            level += bias.glsl(Glsl.FClamp, -_MAX_BIAS, _MAX_BIAS)
+        level += self._mover.share() * step
+        return reduce(Term.at_least, given.get(ImageOperands.MinLod, ()), level)
+
+    def _scale_factor(self, slopes: list[Term]) -> Term:
+        """Vulkan allows any from the largest derivative up to √2 times their sum."""
+        place, lows, highs = self._place, [], []
+        for slope in slopes:
+            if self._major:
+                x, y, z = (abs(part).equals(self._major) for part in place.parts)
+                dx, dy, dz = (slope * place.glsl(Glsl.FSign)).parts
+                slope -= place * (dz.where(z, dy.where(y, dx.where(x, 0.0))) / self._major)
+            scale = self._size / self._span
+            size, noise = abs(slope) * scale, abs(place) * scale * (4 * _SINGLE.ulp)
+            lows += (size - noise).parts
+            highs.append(reduce(add, (size + noise).parts) * sqrt(2))
+        low, high = (reduce(Term.at_least, each).at_least(2.0**-60) for each in (lows, highs))
+        return low.glsl(Glsl.FMix, high, self._mover.share() * 0.5 + 0.5).at_least(low)
+
+    def moved_place(self) -> Term:
+        """By the bits of a texel that a device may drop, and by the rounding of a large coordinate."""
+        bound = self._span * self._fact("texel_step") / self._texels + abs(self._place) * (2 * _SINGLE.ulp)
+        return self._mover.move(self._place, bound)
+
+    def at(self, place: Term) -> Term:
+        writer, copy = self._mover.writer, self._copy
+        start = [copy.args[0], writer.join(place.parts + self._layer).id, *(each.id for each in self._reference)]
+        if copy.opcode in _GATHERS:
+            return writer.op(copy.opcode, copy.type, *start, *copy.args[len(start) :])
+        kept = {bit: ids for bit, ids in self._operands.items() if not bit & _LEVEL_OPERANDS}
+        rest = [ImageOperands.Lod | sum(kept), self._level.id, *(copy.args[at] for ids in kept.values() for at in ids)]
+        opcode = Op.ImageSampleDrefExplicitLod if self._compares else Op.ImageSampleExplicitLod
+        return writer.op(opcode, copy.type, *start, *rest)
+
+    def filtered(self) -> Term:
+        """Each weight is rounded on its own, which moving the coordinate cannot show where the image is level.
+
+        So a second sample, up to half a texel away, finds how much the texels around differ.
+        """
+        mover, place = self._mover, self.moved_place()
+        value = self.at(place).as_float()
+        beside = self.at(place + mover.share(place) * (self._span * 0.5 / self._texels)).as_float()
+        weight = self._fact("texel_step") * 2.0
+        if self._major:
+            # The texel beyond a cube's corner is the device's choice. The major axis adds a factor of a half.
+            outside = ((abs(self._place) / self._major - 1.0) * self._texels + 1.0).at_least(0.0) * 0.5
+            weight += reduce(mul, outside.parts) * 4.0
+        bound = (
+            abs(beside - value) * weight + abs(value) * self._fact("filter_relative") + self._fact("filter_absolute")
+        )
+        return mover.move(value, bound.where(self._fact("filtered") > 0.0, 0.0))
