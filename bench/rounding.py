@@ -26,6 +26,8 @@ from gpuval.compare.arrays import EXACT
 from gpuval.goldens.choosing import choose
 from gpuval.goldens.staging import Stager
 from gpuval.harness.job_builder import SHADER
+from gpuval.instrument.departure.search import first_departure
+from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.spread import Spread
@@ -34,6 +36,35 @@ from gpuval.runtime.devices import find_devices
 from gpuval.spirv.tools import run_tool
 
 INPUTS = 12
+
+
+def scenarios_for(name, binary, pool):
+    """Each input that `compare` would choose, as a Scenario and as its builder and bytes."""
+    pairs = pairs_of(paired(name, binary, binary, (name, name)))
+    staged = Stager(pairs).all(choose(pairs, pool, INPUTS))
+    return list(zip(scenarios_of(staged, EXACT, traced=True, given=False), staged, strict=True))
+
+
+def first_element(difference):
+    place = tuple(np.argwhere(difference.where)[0].tolist())
+    return OutputElement(difference.output.label, difference.output.field, place)
+
+
+def sample_arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth module")
+    parser.add_argument("--start", type=int, default=0, help="the first module to take")
+    parser.add_argument("--only", default="", help="take modules whose name has one of these comma-separated parts")
+    return parser
+
+
+def sampled(options):
+    """The name and bytes of each module."""
+    paths = sorted(path for stage in ("comp", "frag") for path in options.folder.rglob(f"*.{stage}.spv"))
+    paths = [path for path in paths if any(part in str(path) for part in options.only.split(","))]
+    for path in paths[options.start :: options.every]:
+        yield path.relative_to(options.folder).as_posix(), path.read_bytes()
 
 
 def rivals(name, binary, runners, parts):
@@ -56,10 +87,7 @@ class Shader:
         runners = [ScenarioRunner(pool, device) for device in pool.devices]
         self.first, self.rivals = runners[0], list(rivals(name, binary, runners, options.parts))
         self.seconds = Counter()
-        pairs = pairs_of(paired(name, binary, binary, (name, name)))
-        staged = Stager(pairs).all(choose(pairs, pool, INPUTS))
-        scenarios = scenarios_of(staged, EXACT, traced=True, given=False)
-        for number, (scenario, each) in enumerate(zip(scenarios, staged, strict=True)):
+        for number, (scenario, each) in enumerate(scenarios_for(name, binary, pool)):
             self.examine(number, scenario, each)
 
     def examine(self, number, scenario, staged):
@@ -91,6 +119,18 @@ class Shader:
                 if beyond and self.options.explain and part != "faults":
                     where = f"input {number}, {part}, device {runner.device.index}"
                     print(f"    {where}: {beyond.where.sum()} such as {next(beyond.rows())}")
+                    if part == "devices" and counts["explained"] < 3:
+                        counts["explained"] += 1
+                        self.explain(staged, runner.device, beyond, bounds)
+
+    def explain(self, staged, device, beyond, bounds):
+        builder = staged.builder
+        sides = [ComparedSide(builder.flow, builder, self.pool.tracing(each)) for each in (self.first.device, device)]
+        report = first_departure(*sides, staged.inputs, first_element(beyond), bounds=bounds)
+        if found := report.departure:
+            print(f"        {found.leeway.name}: {found.first.name} at {found.first.origin}, vanished {report.vanished}")
+            for side in (found.first, found.second):
+                print("            ", *(f"{each!s}," for each in side.operands), "gave", str(side.result))
 
     def spread(self, staged, outputs):
         start, fresh = time.perf_counter(), staged.builder not in self.copies
@@ -118,21 +158,14 @@ def report(shaders):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--every", type=int, default=1, help="take every Nth module")
-    parser.add_argument("--start", type=int, default=0, help="the first module to take")
-    parser.add_argument("--only", default="", help="take modules whose name has one of these comma-separated parts")
+    parser = sample_arguments(__doc__)
     parser.add_argument("--parts", default="devices,opt,faults")
     parser.add_argument("--explain", action="store_true", help="show an element for each input that is beyond")
     options, shaders = parser.parse_args(), []
-    paths = sorted(path for stage in ("comp", "frag") for path in options.folder.rglob(f"*.{stage}.spv"))
-    paths = [path for path in paths if any(part in str(path) for part in options.only.split(","))]
     with DevicePool([device for device in find_devices() if not device.remote], Settings()) as pool:
-        for path in paths[options.start :: options.every]:
-            name = path.relative_to(options.folder).as_posix()
+        for name, binary in sampled(options):
             try:
-                shaders.append(Shader(name, path.read_bytes(), pool, options))
+                shaders.append(Shader(name, binary, pool, options))
             except GpuvalError as error:
                 print(f"{name}: not run: {error}", flush=True)
                 continue

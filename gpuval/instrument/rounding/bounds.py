@@ -130,9 +130,13 @@ class OutputBounds:
             if not rules.keeps_denormals:
                 by_rounding &= ~((np.abs(x) < rules.tiny) & (np.abs(y) < rules.tiny) & (x != y))
         by_liberty = sides[0] & sides[1]
-        leeway = np.select([by_rounding, by_liberty | free], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
+        # The runs tried only the ends of what a denormal may become, so what lies between is allowed too.
+        hull = Outcomes.of(_numbers(all_runs, origin), not rules, may_group=False)
+        between = self._small[at] & hull.hold(x, slack) & hull.hold(y, slack) & (x != y)
+        liberty = by_liberty | between | free
+        leeway = np.select([by_rounding, liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
         scale = np.fmax(np.abs(origin.astype(np.float64)), self._scale) * _WIDE
-        wide = np.select([by_rounding, by_liberty], [rounded.spread > scale, loose.spread > scale], True)
+        wide = np.select([by_rounding, by_liberty, between], [each.spread > scale for each in (rounded, loose, hull)], True)
         return leeway, wide
 
     def _slack(self, origin: Array) -> Array | float:

@@ -11,6 +11,7 @@ from gpuval.spirv.ir.debug import is_debug
 
 _SUMS = (Op.FAdd, Op.FSub)
 _PRODUCTS = (Op.FMul, Op.VectorTimesScalar)
+_SCALINGS = (*_PRODUCTS, Op.FDiv)
 _OWN_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
 _MAX_ADDENDS = 8  # a longer sum is taken in parts
 
@@ -25,7 +26,7 @@ class Summand(NamedTuple):
 class SumFinder:
     """`sums` has the addends of each sum that may be rearranged. `absorbed` are instructions that only such sums use."""
 
-    def __init__(self, flow: Flow, controls: FloatControls) -> None:
+    def __init__(self, flow: Flow, controls: FloatControls, absorbs: bool) -> None:
         self._ctx, self._controls = flow.ctx, controls
         self._stored = _stored_values(flow)
         self.sums: dict[Instruction, list[Summand]] = {}
@@ -33,9 +34,14 @@ class SumFinder:
         for i in reversed(flow.code):
             if i.opcode in _SUMS and i not in self.absorbed and self._may_rearrange(i, i):
                 self._room = _MAX_ADDENDS - 1
-                addends = self._operands(i, i, False, True)
+                addends = self._operands(i, i, False, absorbs)
                 if not self._stands_alone(i, addends):
                     self.sums[i] = addends
+
+    def is_chained(self, i: Instruction) -> bool:
+        """Whether it multiplies or divides the result of other arithmetic, and may be rearranged with that."""
+        before = map(self._source, i.args) if i.opcode in _SCALINGS else ()
+        return any(each.opcode in (*_SCALINGS, *_SUMS) and self._may_rearrange(each, i) for each in before)
 
     def _may_rearrange(self, i: Instruction, root: Instruction) -> bool:
         width = self._ctx.types.scalar(root.type).width

@@ -23,7 +23,7 @@ class RoundedFunctions(RoundedArithmetic):
     def off_by(self, result: Term, ulps: Operand, source: Term | None = None) -> Term:
         """`source` is given where the result can underflow, and is zero only where the true result is."""
         bound = self.size(result) * (ulps * self._ulp)
-        return self.within(result, bound + self.mover.underflow(result, source, self.rules) if source else bound)
+        return self.within(result, bound + self.near_underflow(result, source) if source else bound)
 
     def divide(self, a: Term, b: Term) -> Term:
         # Beyond this, the reciprocal is a denormal and there is no bound.
@@ -46,7 +46,9 @@ class RoundedFunctions(RoundedArithmetic):
         return self.within(result, self._log_bound(x, result))
 
     def power(self, x: Term, y: Term) -> Term:
-        """That of exp2(y * log2(x)), in one move."""
+        """That of exp2(y * log2(x)), in one move. The logarithm of 0 need not be infinite, but is below any other."""
+        raised = self.mover.setting("raised").as_float(x.scalar) * FORMATS[32].tiny
+        x = raised.where(x.equals(0.0), x)
         log = x.at_least(FORMATS[32].tiny).glsl(Glsl.Log2)
         ulps = abs(y) * self._log_bound(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
         return self.off_by(x.glsl(Glsl.Pow, y), ulps.at_most(2.0**64), x)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuval.instrument.rounding.mover import NEARLY_HALF
 from gpuval.instrument.rounding.precision import FORMATS, PrecisionBits
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
@@ -24,6 +26,9 @@ class ImageFacts(NamedTuple):
     level_step: float
     pixel_step: float
     filtered: float  # 1 if a sampler blends texels
+    faint: float  # 1 if a texel is so small that a weight can make it underflow
+    least_bias: float
+    most_bias: float
     read_absolute: float
     read_relative: float
     filter_absolute: float
@@ -66,8 +71,17 @@ def image_facts(job: Job, places: frozenset[Place], bits: PrecisionBits) -> Imag
         2.0**-bits.mipmap,
         2.0**-bits.pixel,
         float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
+        float(any(map(_has_faint_texels, images))),
+        *map(float, bits.bias),
         *errors,
     )
+
+
+def _has_faint_texels(image: Image) -> bool:
+    if not image.format.endswith("32_SFLOAT"):
+        return False
+    sizes = np.abs(np.frombuffer(image.data, "<f4"))
+    return bool(((sizes > 0) & (sizes < FORMATS[32].tiny / _SINGLE)).any())
 
 
 def _format_errors(format: str) -> tuple[float, ...]:

@@ -1,14 +1,15 @@
 """What the host asks of the copy in each run, and the runs that make up a round."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 _EXTREME = 2.0**20  # a gain at which nearly every move is as large as it may be
 # Every other pair of runs is at the extremes. The rest fill in between, so that a gap in the outcomes means something.
 _GAINS = (_EXTREME, 1.0, _EXTREME, 1.0, _EXTREME, 0.3, _EXTREME, 1.0)
 _STAND_INS = (1234.5, -1234.5, 0.0, 0.625)
-RUNS_PER_BATCH = 2 * len(_GAINS)
+ROUNDS = (range(1), range(1, 6))  # the batches of runs in each
+Given = TypeVar("Given")
 
 
 class Moves(NamedTuple):
@@ -45,3 +46,14 @@ def batch(number: int) -> Iterator[Trial]:
                 yield Trial(moves, special=moves._replace(special=1.0, stand_in=_STAND_INS[turn - 4]))
             else:
                 yield Trial(moves)
+
+
+def by_trial(
+    batches: Iterable[int], run: Callable[[Sequence[Moves]], Iterator[Given]]
+) -> Iterator[tuple[Given, Given | None, Given | None]]:
+    """What the runs of each Trial gave."""
+    for number in batches:
+        trials = list(batch(number))
+        results = run([moves for trial in trials for moves in trial if moves])
+        for trial in trials:
+            yield next(results), next(results) if trial.small else None, next(results) if trial.special else None

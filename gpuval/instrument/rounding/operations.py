@@ -30,9 +30,9 @@ _KEEP_DENORMALS = (
 class FloatOperations:
     """The instrument for arithmetic, conversions and RelaxedPrecision."""
 
-    def __init__(self, mover: Mover, flow: Flow, controls: FloatControls) -> None:
+    def __init__(self, mover: Mover, flow: Flow, controls: FloatControls, moves_all: bool) -> None:
         self.mover, self.emit, self.ctx, self.controls = mover, mover.emit, flow.ctx, controls
-        self._finder = SumFinder(flow, controls)
+        self._finder = SumFinder(flow, controls, absorbs=not moves_all)
         self._moved: set[int] = set()  # results of the original for which underflow has been allowed
 
     def _width(self, type_id: int) -> int:
@@ -118,6 +118,8 @@ class FloatOperations:
         elif formula:
             operands = original.args[2:] if number else original.args
             moved = formula(f, *(self._take(id, renamed, f.rules, opcode not in PROPAGATING) for id in operands))
+            if isinstance(moved, Term) and self._finder.is_chained(original):
+                moved = f.rearranged(moved, abs(moved))
         elif self.ctx.types[original.type].opcode == Op.TypeMatrix:
             return result
         else:

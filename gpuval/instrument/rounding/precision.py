@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gpuval.compare.arrays import Array
 from gpuval.instrument.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionMode, Op
 from gpuval.spirv.ir import Instruction
@@ -17,6 +18,7 @@ class PrecisionBits:
     texel: int = 8  # subTexelPrecisionBits
     mipmap: int = 4  # mipmapPrecisionBits
     pixel: int = 8  # subPixelPrecisionBits
+    bias: tuple[float, float] = (15.0, 16.0)  # maxSamplerLodBias: the least and the greatest
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ class FloatControls:
             rules = replace(rules, fixed_rounding=True)
         precise = ctx.decoration(instruction.id, Decoration.NoContraction) is not None
         return replace(rules, precise=True) if precise else rules
+
+    def of_values(self, values: Array) -> FloatRules | None:
+        """For values that the shader has stored. Integers have none."""
+        return self.by_width[8 * values.itemsize] if values.dtype.kind == "f" else None
 
     def is_relaxed(self, id: int) -> bool:
         return self._flow.ctx.decoration(id, Decoration.RelaxedPrecision) is not None

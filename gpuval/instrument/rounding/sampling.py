@@ -18,7 +18,6 @@ _GATHERS = (Op.ImageGather, Op.ImageDrefGather)
 _AXES = {Dim._1D: 1, Dim._2D: 2, Dim._3D: 3, Dim.Cube: 3}
 _LEVEL_OPERANDS = ImageOperands.Bias | ImageOperands.Lod | ImageOperands.Grad | ImageOperands.MinLod
 _WITH_ONE_ID = 0x103FB  # the image operands that take one id; Grad takes two
-_MAX_BIAS = 16.0
 _SINGLE = FORMATS[32]
 
 
@@ -62,7 +61,7 @@ class ImageAccesses:
             lookup = _Lookup(self, original, copy, places)
             if not self._holds_floats(original.type):
                 return lookup.at(lookup.moved_place()).id
-            texel = lookup.filtered() if samples else lookup.at(lookup.moved_place())
+            texel = lookup.if_aimed(lookup.filtered() if samples else lookup.at(lookup.moved_place()))
         value, fact = texel.as_float(), self.mover.setting
         moved = self.mover.move(value, abs(value) * fact("read_relative", places) + fact("read_absolute", places))
         return moved.as_float(self.flow.ctx.types.scalar(original.type).id).id
@@ -130,7 +129,8 @@ class _Lookup:
             slopes = given.get(ImageOperands.Grad) or [self._owner.interpolation.slope(self._place, n) for n in (0, 1)]
             level = self._scale_factor(slopes).glsl(Glsl.Log2)
         for bias in given.get(ImageOperands.Bias, ()):
-            level += bias.glsl(Glsl.FClamp, -_MAX_BIAS, _MAX_BIAS)
+            limit = self._fact("most_bias").where(self._mover.share() > 0.0, self._fact("least_bias"))
+            level += bias.glsl(Glsl.FClamp, -limit, limit)
         level += self._mover.share() * step
         return reduce(Term.at_least, given.get(ImageOperands.MinLod, ()), level)
 
@@ -180,4 +180,12 @@ class _Lookup:
         bound = (
             abs(beside - value) * weight + abs(value) * self._fact("filter_relative") + self._fact("filter_absolute")
         )
+        bound += self._fact("faint") * mover.setting("small") * (2 * _SINGLE.tiny)
         return mover.move(value, bound.where(self._fact("filtered") > 0.0, 0.0))
+
+    def if_aimed(self, texel: Term) -> Term:
+        """A cube's coordinates are divided by the major axis, so a direction of no length gives them as NaN."""
+        if not self._major:
+            return texel
+        aimless = (self._major < _SINGLE.tiny) & (self._mover.setting("special") > 0.0)
+        return self._mover.setting("stand_in").as_float(texel.scalar).where(aimless, texel)

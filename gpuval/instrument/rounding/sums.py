@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from math import inf
 from operator import add, or_
 
 from gpuval.instrument.rounding.mover import ONE_STEP, Mover, exceeds_half
@@ -11,6 +12,7 @@ from gpuval.spirv.enums import Glsl, Op
 
 Addend = tuple[Term] | tuple[Term, Term]  # a value, or the factors of a product
 _LEADING_BIT = 1 << 23
+_NEAR_OVERFLOW = 2.0**-8  # of the largest number
 
 
 class RoundedArithmetic:
@@ -38,9 +40,21 @@ class RoundedArithmetic:
         either_way = not (rules.fixed_rounding and rules.precise)
         bound = (self.size(result) * (ONE_STEP * rules.ulp * either_way)).where(inexact, 0.0)
         if source:
-            bound += self.mover.underflow(result, source, rules)
+            faint = self.near_underflow(result, source)
+            bound += faint.where(inexact, self.mover.underflow(result, source, rules))
         # Where nothing is fused, a device rounds the same result the same way wherever it comes up.
         return self.within(result, (-bound).where(result < 0.0, bound) if rules.precise else bound, rules.precise)
+
+    def near_underflow(self, result: Term, source: Term) -> Term:
+        """Where an ULP is a denormal, the copy's device may flush a move, so it is that of an underflow."""
+        return self.mover.underflow(result if self.rules.narrow else result * self.rules.ulp, source, self.rules)
+
+    def rearranged(self, result: Term, size: Term) -> Term:
+        """Another order may overflow on the way to a result that is nearly too large."""
+        if self.rules.precise or self.rules.narrow:
+            return result
+        near = (size > self.rules.largest * _NEAR_OVERFLOW) & (self.mover.setting("special") > 0.0)
+        return result.like(inf).where(near, result)
 
     def add(self, a: Term, b: Term) -> Term:
         result = a + b
@@ -67,9 +81,8 @@ class RoundedArithmetic:
         if products and self.rules.narrow:
             bound = reduce(add, (self._underflow(*each) for each in products), bound)
         elif products:  # one that underflows matters only if the whole sum is within rounding's reach of doing so
-            source = reduce(add, (abs(a).at_most(abs(b)) for a, b, _ in products))
-            bound += self.mover.underflow(whole * self.rules.ulp, source, self.rules)
-        return self.within(reduce(add, values), bound)
+            bound += self.near_underflow(whole, reduce(add, (abs(a).at_most(abs(b)) for a, b, _ in products)))
+        return self.rearranged(self.within(reduce(add, values), bound), whole)
 
     def _underflow(self, a: Term, b: Term, product: Term) -> Term:
         return self.mover.underflow(product, abs(a).at_most(abs(b)), self.rules)

@@ -1,0 +1,1 @@
+"""Finds the first instruction at which two runs of a shader part."""

@@ -1,0 +1,82 @@
+"""One of the two things compared, a module on a device, and the runs of its copies."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from gpuval.compare.arrays import Array
+from gpuval.instrument.definedness import Run
+from gpuval.instrument.departure.copies import LoggedRounding, LoggingCopy
+from gpuval.instrument.departure.history import History
+from gpuval.instrument.departure.log import with_log
+from gpuval.instrument.departure.slots import LogSlots
+from gpuval.instrument.departure.writers import MutedCopy, first_writer
+from gpuval.instrument.entry import validated
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.rounding.modes import Moves
+from gpuval.instrument.rounding.precision import PrecisionBits
+from gpuval.instrument.rounding.spread import values_of
+from gpuval.instrument.untraced import JobData, data_from
+from gpuval.spirv.reflect.layout import Field
+
+
+class OutputElement(NamedTuple):
+    """One scalar of what a Job reads back."""
+
+    label: str
+    field: Field
+    at: tuple[int, ...]
+
+    def among(self, data: JobData) -> Array:
+        """All the values of its field."""
+        return values_of(data, self.label, self.field)
+
+
+@dataclass(frozen=True, eq=False)
+class ComparedSide:
+    """An entry point, the dispatch or draw around it, and a device. It keeps the copies that do not vary."""
+
+    flow: Flow
+    launch: Launch
+    run: Run
+
+    @cached_property
+    def slots(self) -> LogSlots:
+        return LogSlots(self.flow)
+
+    @cached_property
+    def _muted(self) -> MutedCopy:
+        return validated(MutedCopy(self.flow, self.launch))
+
+    @cached_property
+    def _logging(self) -> LoggingCopy:
+        return validated(LoggingCopy(self.slots, self.launch))
+
+    @cached_property
+    def _rounding(self) -> LoggedRounding:
+        return validated(LoggedRounding(self.slots, self.launch))
+
+    def _data(self, binary: bytes, inputs: Inputs, control: bytes) -> JobData:
+        return data_from(self.run, [self.launch.job(binary, inputs, control)])[0]
+
+    def writer(self, inputs: Inputs, element: OutputElement) -> int | None:
+        """The first lane that changes the element."""
+
+        def element_with(writers: int) -> bytes:
+            data = self._data(self._muted.binary, inputs, self._muted.control_bytes(self.launch, writers))
+            return bytes(element.among(data)[element.at].tobytes())
+
+        return first_writer(element_with)
+
+    def logged(self, inputs: Inputs, lane: int, room: int, probes: Collection[int] | None) -> tuple[History, JobData]:
+        copy = self._logging if probes is None else validated(LoggingCopy(self.slots, self.launch, probes))
+        data = self._data(copy.binary, inputs, with_log(copy.control_bytes(self.launch), lane, room))
+        return History.read(self.slots, data, room), data
+
+    def moved(
+        self, inputs: Inputs, lane: int, room: int, bits: PrecisionBits, runs: Sequence[Moves]
+    ) -> Iterator[History]:
+        for control in self._rounding.control_bytes(inputs, runs, self.launch, bits):
+            yield History.read(self.slots, self._data(self._rounding.binary, inputs, with_log(control, lane, room)), room)
