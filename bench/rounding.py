@@ -61,7 +61,7 @@ def sample_arguments(description):
 
 def sampled(options):
     """The name and bytes of each module."""
-    paths = sorted(path for stage in ("comp", "frag") for path in options.folder.rglob(f"*.{stage}.spv"))
+    paths = sorted(path for stage in ("comp", "frag", "vert") for path in options.folder.rglob(f"*.{stage}.spv"))
     paths = [path for path in paths if any(part in str(path) for part in options.only.split(","))]
     for path in paths[options.start :: options.every]:
         yield path.relative_to(options.folder).as_posix(), path.read_bytes()

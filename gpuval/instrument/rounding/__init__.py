@@ -1,1 +1,16 @@
-"""Works out what Vulkan allows for each output element, from runs of a copy whose results are moved at random."""
+"""Works out what Vulkan allows for each output element, by running a copy whose results are moved at random.
+
+    copy = validated(RoundingCopy(flow, launch))  # once for each entry point; it costs one compile on a device
+    spread = Spread(copy, pool.tracing(device), inputs, [(label, field), ...], launch)  # once for each input
+    classed = spread[label, field].between(a, b)  # or .of(a); the arrays have the field's shape and type
+    while classed.beyond.any() and spread.widen():  # more runs, before a value is called wrong
+        classed = spread[label, field].between(a, b)
+
+`classed.leeway` holds a Leeway for each element: EQUAL, ROUNDING, LIBERTY or BEYOND. `classed.wide` marks those that
+are excused by a bound which nearly any value would meet. `between` asks whether rounding explains the difference
+between two values, and `of` whether it explains one value, so `of` never says EQUAL.
+
+The launch may be a JobBuilder or a StepLaunch. `Spread` takes any launch for which `Tracer.built_in` is the same as
+for the copy's. The input must be one on which the shader is defined, and undefined elements are the caller's to leave
+out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFailedError: the element is then unjudged.
+"""

@@ -47,7 +47,7 @@ class RoundingCopy(UntracedCopy):
         # The shader's call comes first, as only then is it known which words the entry function must load.
         emit.begin_function(shader := emit.ctx.fresh_id())
         if fragment:
-            self._interpolation.begin(wrapper.position())
+            self._interpolation.begin()
         wrapper.call(self.flow.interface.entry.function)
         for output in self.flow.interface.outputs if fragment else ():
             self._round_output(output.variable, output.type, output.location, output.component)

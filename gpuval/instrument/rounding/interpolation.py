@@ -41,6 +41,7 @@ class Interpolation:
         self._inputs = [id for id in inputs if self._fragment and self._varies(id, None, ctx.type_of(id).element)]
         self._twins = {id: self.emit.variable(StorageClass.Private, ctx.type_of(id).element) for id in self._inputs}
         if self._fragment:
+            self._pixel = self.emit.ctx.builtin_input(BuiltIn.FragCoord, self.emit.vector(self.emit.float, 4))
             self.emit.ctx.add_capability(Capability.DerivativeControl)
 
     def _varies(self, id: int, member: int | None, type_id: int) -> bool:
@@ -58,10 +59,11 @@ class Interpolation:
             return computes_with(self.flow.ctx, type_)
         return all(map(self._can_hold, type_.members or (type_.element,)))
 
-    def begin(self, pixel: list[int]) -> None:
+    def begin(self) -> None:
         emit, ctx = self.emit, self.flow.ctx
-        for odd, place in zip(self._odd, pixel, strict=False):
-            emit(Op.Store, 0, odd, emit(Op.BitwiseAnd, emit.uint, place, emit.word(1)))
+        pixel = self.mover.writer.op(Op.Load, emit.vector(emit.float, 4), self._pixel)
+        for odd, place in zip(self._odd, pixel.parts, strict=False):
+            emit(Op.Store, 0, odd, (place.cast(Op.ConvertFToU, emit.uint) & 1).id)
         for variable in self._inputs:
             type_id = ctx.type_of(variable).element
             value = emit(Op.Load, type_id, variable)
