@@ -2,14 +2,17 @@
 
 Usage: python bench/rounding.py FOLDER [--every N] [--start N] [--only TEXT] [--parts devices,opt,faults] [--explain]
 
-Each shader runs on the inputs that `compare` would choose, with bounds from the first device. Its results there are
-held to those on the other devices, to those after spirv-opt -O and -Os, and to those with one planted fault.
+Each shader runs on the inputs that `compare` would choose and on sloping triangles, with bounds from the first
+device. Its results there are held to those on the other devices, to those after spirv-opt -O and -Os, and to those with
+one planted fault.
 """
 
 import argparse
 import random
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +27,9 @@ from gpuval.checking.settings import Settings
 from gpuval.checking.sources.stored import scenarios_of
 from gpuval.compare.arrays import EXACT
 from gpuval.goldens.choosing import choose
-from gpuval.goldens.staging import Stager
-from gpuval.harness.job_builder import SHADER
+from gpuval.goldens.staging import Stager, sample_of
+from gpuval.harness.inputs.values import VARIED_STYLES, InputGenerator
+from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.entry import validated
@@ -38,10 +42,20 @@ from gpuval.spirv.tools import run_tool
 INPUTS = 12
 
 
+def sloped(plain):
+    """One input for each draw of sloping triangles that `check` makes."""
+    variations = (each for each in plain.stage.variations([plain.flow]) if each.slopes or each.sampling)
+    for variation, style in zip(variations, cycle(VARIED_STYLES)):
+        builder = JobBuilder(plain.flow, plain.pins, replace(plain.options, variation=variation))
+        yield sample_of(builder, InputGenerator(builder, 0, False, 0).make(style))
+
+
 def scenarios_for(name, binary, pool):
-    """Each input that `compare` would choose, as a Scenario and as its builder and bytes."""
+    """Each input that `compare` would choose, and some with slopes, as a Scenario and as its builder and bytes."""
     pairs = pairs_of(paired(name, binary, binary, (name, name)))
-    staged = Stager(pairs).all(choose(pairs, pool, INPUTS))
+    stager = Stager(pairs)
+    staged = stager.all(stored := choose(pairs, pool, INPUTS))
+    staged = stager.all(stored + tuple(sloped(staged[0].builder)))
     return list(zip(scenarios_of(staged, EXACT, traced=True, given=False), staged, strict=True))
 
 
@@ -128,7 +142,9 @@ class Shader:
         sides = [ComparedSide(builder.flow, builder, self.pool.tracing(each)) for each in (self.first.device, device)]
         report = first_departure(*sides, staged.inputs, first_element(beyond), bounds=bounds)
         if found := report.departure:
-            print(f"        {found.leeway.name}: {found.first.name} at {found.first.origin}, vanished {report.vanished}")
+            print(
+                f"        {found.leeway.name}: {found.first.name} at {found.first.origin}, vanished {report.vanished}"
+            )
             for side in (found.first, found.second):
                 print("            ", *(f"{each!s}," for each in side.operands), "gave", str(side.result))
 

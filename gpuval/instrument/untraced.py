@@ -7,13 +7,12 @@ from gpuval.instrument.copies import InstrumentedCopy, Renamed
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
-from gpuval.instrument.launch import Launch
+from gpuval.instrument.launch import HEADER_WORDS, Launch
 from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.runtime.job import Job
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Block, Function
 
-HEADER_WORDS = 8
 JobData = dict[str, bytes]  # what a Job read back
 
 
@@ -60,7 +59,7 @@ class UntracedCopy(InstrumentedCopy):
     def _packed(self, launch: Launch, asked: Iterable[float]) -> bytes:
         words = [*map(launch.length_of, self.guards.limits), *asked]
         packed = (struct.pack("<f" if isinstance(word, float) else "<I", word) for word in words)
-        return bytes(4 * HEADER_WORDS) + b"".join(packed)
+        return launch.header.packed() + b"".join(packed)
 
 
 def data_from(run: Run, jobs: list[Job]) -> list[JobData]:

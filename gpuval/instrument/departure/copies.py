@@ -1,6 +1,7 @@
 """The two copies that log values: one that changes none, and one that moves them as the rounding copy does."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.departure.log import ValueLog
@@ -8,9 +9,8 @@ from gpuval.instrument.departure.slots import LogSlots
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.untraced import UntracedCopy
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Block, Instruction
-from functools import cached_property
 
 
 class _WithLog(UntracedCopy):

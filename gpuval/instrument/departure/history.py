@@ -76,7 +76,7 @@ class History:
         return np.where(own[nearest] == keys, self.rows[nearest], -1)
 
     def slot(self, row: int) -> LogSlot:
-        slot = self.slots.by_number[self.numbers[row]]
+        slot = self.slots.by_number[int(self.numbers[row])]
         assert slot
         return slot
 
@@ -111,5 +111,5 @@ class History:
         if (constant := ctx.constants.get(id)) and (form := self.slots.form(constant.type.id)):
             return np.array(constant.value, form[0])
         slot = self.slots.of.get(ctx.definition(id))
-        rows = np.flatnonzero(self.numbers[:before] == slot.number) if slot else ()
+        rows = np.flatnonzero(self.numbers[:before] == slot.number) if slot else np.zeros(0)
         return self._value(int(rows[-1])) if len(rows) else None

@@ -9,7 +9,7 @@ from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.slots import BRANCHES, typed
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
 from gpuval.instrument.rounding.modes import ROUNDS, Moves, by_trial
-from gpuval.instrument.rounding.precision import FloatControls
+from gpuval.instrument.rounding.precision import FloatControls, loosest
 
 MovedLogs = Callable[[Sequence[Moves]], Iterator[History]]  # of the first side's rounding copy
 
@@ -52,7 +52,9 @@ class PairedLogs:
             if leeway.max() < Leeway.BEYOND:
                 break
         branches = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])[numbers]
-        leeway[list(filter(self._parts_ways, np.flatnonzero(branches & (leeway == Leeway.EQUAL))))] = Leeway.BEYOND
+        leeway[list(filter(self._parts_ways, np.flatnonzero(branches & (leeway == Leeway.EQUAL)).tolist()))] = (
+            Leeway.BEYOND
+        )
         return leeway
 
     def _parts_ways(self, at: int) -> bool:
@@ -71,7 +73,7 @@ class PairedLogs:
                 yield {dtype: typed(words[at], dtype) for dtype, at in unequal.items()}
 
         controls, (plain,) = FloatControls(self.first.slots.flow), by_dtype([Moves()])
-        bounds = {dtype: OutputBounds(values, controls.of_values(values)) for dtype, values in plain.items()}
+        bounds = {dtype: OutputBounds(values, loosest([controls], values)) for dtype, values in plain.items()}
         for batches in ROUNDS:
             for rounded, small, special in by_trial(batches, by_dtype):
                 for dtype, each in bounds.items():

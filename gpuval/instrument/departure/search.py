@@ -13,7 +13,7 @@ from gpuval.instrument.departure.pairing import PairedLogs
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
-from gpuval.instrument.rounding.precision import PrecisionBits
+from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
 
@@ -57,7 +57,7 @@ def first_departure(
     element: OutputElement,
     matches: Mapping[int, int] | None = None,
     bounds: OutputBounds | None = None,
-    bits: PrecisionBits = PrecisionBits(),
+    bits: PrecisionBits = USUAL_BITS,
 ) -> DepartureReport:
     """The first side is the more trusted, as the bound of each value is found there.
 
@@ -103,7 +103,9 @@ class _Inquiry:
         ours, our_data = self.first.logged(self.inputs, self.lane, self.room, probes)
         theirs, their_data = self.second.logged(self.inputs, self.lane, self.room, others)
         a, b = self.element.among(our_data), self.element.among(their_data)
-        return (ours, theirs), bool((self.bounds.between(a, b).beyond if self.bounds else mismatches(a, b))[self.element.at])
+        return (ours, theirs), bool(
+            (self.bounds.between(a, b).beyond if self.bounds else mismatches(a, b))[self.element.at]
+        )
 
     def _narrowed(self, whole: History) -> tuple[Logs, tuple[int, ...]]:
         """Halves the probes until the difference is back, and overlays all the logs in which it is."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from gpuval.compare.arrays import Array
@@ -15,6 +15,7 @@ from gpuval.instrument.departure.writers import MutedCopy, first_writer
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.rounding.jobs import MovedJob
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.precision import PrecisionBits
 from gpuval.instrument.rounding.spread import values_of
@@ -78,5 +79,7 @@ class ComparedSide:
     def moved(
         self, inputs: Inputs, lane: int, room: int, bits: PrecisionBits, runs: Sequence[Moves]
     ) -> Iterator[History]:
-        for control in self._rounding.control_bytes(inputs, runs, self.launch, bits):
-            yield History.read(self.slots, self._data(self._rounding.binary, inputs, with_log(control, lane, room)), room)
+        moved = MovedJob([(self._rounding, self.launch)], inputs, bits)
+        for moves in runs:
+            job = moved.with_moves(moves, partial(with_log, lane=lane, room=room))
+            yield History.read(self.slots, data_from(self.run, [job])[0], room)

@@ -11,6 +11,10 @@ are excused by a bound which nearly any value would meet. `between` asks whether
 between two values, and `of` whether it explains one value, so `of` never says EQUAL.
 
 The launch may be a JobBuilder or a StepLaunch. `Spread` takes any launch for which `Tracer.built_in` is the same as
-for the copy's. The input must be one on which the shader is defined, and undefined elements are the caller's to leave
+for the copy's. Where a Job has several shaders (the steps of a script, or a user's vertex shader in a draw), rounding
+in one reaches the outputs of the next, so move them all at once: `Spread(..., others=[(copy2, launch2), ...])`. For a
+draw that the harness built, the JobBuilder comes first. Each label must be one that the Job reads back.
+
+The input must be one on which the shader is defined, and undefined elements are the caller's to leave
 out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFailedError: the element is then unjudged.
 """

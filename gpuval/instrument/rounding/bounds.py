@@ -12,8 +12,8 @@ from gpuval.instrument.rounding.outcomes import Outcomes
 from gpuval.instrument.rounding.precision import FloatRules
 
 _WIDE = 1 / 8  # of an element's scale: with the margins, a quarter of that would pass
-_LEAST_SCALE = 2.0**-10
-_LEAST_WHOLE_SCALE = 16
+# A small element has the scale of its output's typical one, within these limits.
+_FLOAT_SCALES, _WHOLE_SCALES = (2.0**-10, 1.0), (1.0, 16.0)
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are
 _CHUNK = 1 << 16
 _RASTER_ERROR = 1e-5  # Vulkan asks fixed-function arithmetic for about 1 part in 10^5
@@ -66,8 +66,9 @@ class OutputBounds:
         self._small, self._free = np.zeros((2, self._flat(plain).size), np.bool_)
         sizes = np.abs(self._flat(plain)[:_CHUNK].astype(np.float64))
         typical = np.median(sizes[usable]) if (usable := np.isfinite(sizes) & (sizes > 0)).any() else 1.0
-        levels = 2 ** max(channel_bits(format)) if "NORM" in format or "SRGB" in format else _LEAST_WHOLE_SCALE
-        self._scale = float(np.clip(typical, _LEAST_SCALE, 1.0)) if rules else levels
+        self._scale = float(np.clip(typical, *(_FLOAT_SCALES if rules else _WHOLE_SCALES)))
+        if not rules and ("NORM" in format or "SRGB" in format):
+            self._scale = 2.0 ** max(channel_bits(format))
 
     def _flat(self, values: Array) -> Array:
         """A packed texel becomes one element for each channel."""
@@ -136,8 +137,9 @@ class OutputBounds:
         liberty = by_liberty | between | free
         leeway = np.select([by_rounding, liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
         scale = np.fmax(np.abs(origin.astype(np.float64)), self._scale) * _WIDE
-        wide = np.select([by_rounding, by_liberty, between], [each.spread > scale for each in (rounded, loose, hull)], True)
-        return leeway, wide
+        spreads = np.select([by_rounding, by_liberty, between], [rounded.spread, loose.spread, hull.spread], np.inf)
+        # Where a decision tipped, each outcome is tight, but the wrong decision would pass too.
+        return leeway, np.fmax(spreads, np.abs(x - y)) > scale
 
     def _slack(self, origin: Array) -> Array | float:
         """For what happens to a value outside the shader."""

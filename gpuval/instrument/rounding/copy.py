@@ -1,22 +1,24 @@
 """Builds the copy of an entry point whose results are moved within what Vulkan allows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.images import image_facts
 from gpuval.instrument.rounding.interpolation import Interpolation
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.operations import FloatOperations
+from gpuval.instrument.rounding.position import snap_position
 from gpuval.instrument.rounding.precision import FloatControls, PrecisionBits
 from gpuval.instrument.rounding.sampling import ImageAccesses
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.untraced import UntracedCopy
-from gpuval.runtime.job import Job
+from gpuval.runtime.job import Dispatch, Draw, Job
 from gpuval.spirv.enums import Decoration, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.binary import write_module
 
 
 class RoundingCopy(UntracedCopy):
@@ -32,6 +34,7 @@ class RoundingCopy(UntracedCopy):
         self._images = ImageAccesses(self._mover, flow, self._interpolation)
         self._instrument_all()
         self.binary = self._finish()
+        self._binaries = {launch.control_binding: self.binary}
 
     def _instruction(self, original: Instruction, copy: Instruction, block: Block, renamed: Renamed) -> None:
         for instrument in (self._interpolation, self._images, self._operations):
@@ -51,6 +54,8 @@ class RoundingCopy(UntracedCopy):
         wrapper.call(self.flow.interface.entry.function)
         for output in self.flow.interface.outputs if fragment else ():
             self._round_output(output.variable, output.type, output.location, output.component)
+        if self.flow.interface.entry.model == ExecutionModel.Vertex:
+            snap_position(self._mover, self.flow)
         emit.end_function()
         self._begin_run(list(self._mover.asked.values()))
         wrapper.call(shader)
@@ -74,15 +79,20 @@ class RoundingCopy(UntracedCopy):
             value, target = self._mover.writer.op(Op.Load, type_id, pointer), frozenset({("output", location, 0)})
             emit(Op.Store, 0, pointer, self._images.before_writing(value, target, component).id)
 
-    def plain_job(self, inputs: Inputs, launch: Launch) -> Job:
-        """For what it tells of the resources."""
-        return launch.job(self.binary, inputs, self._packed(launch, ()))
+    def bound_at(self, binding: int) -> bytes:
+        """The module, with its control buffer at this binding."""
+        if binding not in self._binaries:
+            module, about = self._emit.ctx.module.copy(), [self._wrapper.control.variable, Decoration.Binding]
+            next(i for i in module.annotations if i.opcode == Op.Decorate and i.args[:2] == about).args[2] = binding
+            self._binaries[binding] = write_module(module, big_endian=False)
+        return self._binaries[binding]
 
-    def control_bytes(
-        self, inputs: Inputs, runs: Iterable[Moves], launch: Launch, bits: PrecisionBits
-    ) -> Iterator[bytes]:
-        """The control buffer of each run."""
-        job, asked = self.plain_job(inputs, launch), self._mover.asked
-        facts = {about: image_facts(job, about, bits) for _, about in asked if about is not None}
-        for moves in runs:
-            yield self._packed(launch, (getattr(moves if of is None else facts[of], name) for name, of in asked))
+    def controller(
+        self, launch: Launch, job: Job, steps: Sequence[Dispatch | Draw], bits: PrecisionBits
+    ) -> Callable[[Moves], bytes]:
+        """What makes the control buffer of each run, for these steps of a Job."""
+        asked = self._mover.asked
+        facts = {about: image_facts(job, steps, about, bits) for _, about in asked if about is not None}
+        return lambda moves: self._packed(
+            launch, (getattr(moves if about is None else facts[about], name) for name, about in asked)
+        )

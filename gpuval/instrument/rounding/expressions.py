@@ -24,7 +24,7 @@ class Summand(NamedTuple):
 
 
 class SumFinder:
-    """`sums` has the addends of each sum that may be rearranged. `absorbed` are instructions that only such sums use."""
+    """`sums` has the addends of each sum that may be rearranged, and `absorbed` what only such sums use."""
 
     def __init__(self, flow: Flow, controls: FloatControls, absorbs: bool) -> None:
         self._ctx, self._controls = flow.ctx, controls
@@ -110,7 +110,8 @@ def _stored_values(flow: Flow) -> dict[int, int]:
                     latest[i.args[0]] = i.args[1]
                 elif i.args[0] in latest:
                     found[i.id] = latest[i.args[0]]
-                elif (store := only_store[i.args[0]]) and (home := ctx.block_of(store)) and home is not block:
-                    if ctx.dominators(function).dominates(home.id, block.id):
+                elif store := only_store[i.args[0]]:
+                    home = ctx.block_of(store)
+                    if home and home is not block and ctx.dominators(function).dominates(home.id, block.id):
                         found[i.id] = store.args[1]
     return found

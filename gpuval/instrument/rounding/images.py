@@ -1,7 +1,8 @@
 """What the copy must be told of a Job's images and samplers: sizes, filters and the steps of their formats."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ class ImageFacts(NamedTuple):
     texel_step: float  # as a share of a texel
     level_step: float
     pixel_step: float
+    snap_across: float  # that step in clip space, or 0 if nothing is drawn
+    snap_down: float
     filtered: float  # 1 if a sampler blends texels
     faint: float  # 1 if a texel is so small that a weight can make it underflow
     least_bias: float
@@ -43,9 +46,9 @@ def channel_bits(format: str) -> list[int]:
     return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
 
 
-def _bound_at(job: Job, places: frozenset[Place]) -> Iterator[Image | Sampler | str]:
+def _bound_at(job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place]) -> Iterator[Image | Sampler | str]:
     """A texel buffer has only a format."""
-    for step in (step for step in job.steps if isinstance(step, Dispatch | Draw)):
+    for step in steps:
         bindings = (each for each in step.bindings if ("binding", each.set, each.binding) in places)
         descriptors = [descriptor for each in bindings for descriptor in each.descriptors]
         names = [name for each in descriptors for name in (each.resource, each.sampler) if name]
@@ -55,13 +58,17 @@ def _bound_at(job: Job, places: frozenset[Place]) -> Iterator[Image | Sampler | 
         yield from (each for name in names if isinstance(each := job.resources[name], Image | Sampler))
 
 
-def image_facts(job: Job, places: frozenset[Place], bits: PrecisionBits) -> ImageFacts:
-    bound = list(_bound_at(job, places))
+def image_facts(
+    job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place], bits: PrecisionBits
+) -> ImageFacts:
+    bound = list(_bound_at(job, steps, places))
     images, samplers = [x for x in bound if isinstance(x, Image)], [x for x in bound if isinstance(x, Sampler)]
     sizes = [image.size if all(each.normalized for each in samplers) else (1, 1, 1) for image in images]
     width, height, depth = (float(min(axis)) for axis in zip(*sizes or [(1, 1, 1)], strict=True))
     formats = [image.format for image in images] + [each for each in bound if isinstance(each, str)]
     errors = map(max, zip(*map(_format_errors, formats or [""]), strict=True))
+    drawn = [step.size for step in steps if isinstance(step, Draw) and (step.targets or step.depth)]
+    across, down = (2.0 ** (1 - bits.pixel) / side for side in min(drawn, default=(inf, inf)))
     return ImageFacts(
         width,
         height,
@@ -70,9 +77,12 @@ def image_facts(job: Job, places: frozenset[Place], bits: PrecisionBits) -> Imag
         2.0**-bits.texel,
         2.0**-bits.mipmap,
         2.0**-bits.pixel,
+        across,
+        down,
         float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
         float(any(map(_has_faint_texels, images))),
-        *map(float, bits.bias),
+        float(bits.bias[0]),
+        float(bits.bias[1]),
         *errors,
     )
 

@@ -56,9 +56,9 @@ class FloatOperations:
         """Changes the operands of an instruction that stays."""
         opcode, number = original.opcode, self._number(original)
         if opcode == Op.Store:
-            if self._is_single(type_id := self.ctx.type_of(original.args[1]).id):
-                if self.controls.holds_relaxed(original.args[0]):
-                    copy.args[1] = self.mover.relaxed(self.mover.writer.term(copy.args[1], type_id), RELAXED).id
+            type_id = self.ctx.type_of(original.args[1]).id
+            if self._is_single(type_id) and self.controls.holds_relaxed(original.args[0]):
+                copy.args[1] = self.mover.relaxed(self.mover.writer.term(copy.args[1], type_id), RELAXED).id
         elif opcode in (*_EXACT, Op.Bitcast, Op.FConvert, Op.QuantizeToF16) or (number and number not in EXTENDED):
             for at in original.id_positions[bool(number) :]:
                 type_id = self.ctx.type_of(original.args[at]).id

@@ -1,5 +1,6 @@
 """How precise each operation of a module must be: by its type, its decorations and the module's float controls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuval.compare.arrays import Array
@@ -19,6 +20,9 @@ class PrecisionBits:
     mipmap: int = 4  # mipmapPrecisionBits
     pixel: int = 8  # subPixelPrecisionBits
     bias: tuple[float, float] = (15.0, 16.0)  # maxSamplerLodBias: the least and the greatest
+
+
+USUAL_BITS = PrecisionBits()
 
 
 @dataclass(frozen=True)
@@ -79,10 +83,6 @@ class FloatControls:
         precise = ctx.decoration(instruction.id, Decoration.NoContraction) is not None
         return replace(rules, precise=True) if precise else rules
 
-    def of_values(self, values: Array) -> FloatRules | None:
-        """For values that the shader has stored. Integers have none."""
-        return self.by_width[8 * values.itemsize] if values.dtype.kind == "f" else None
-
     def is_relaxed(self, id: int) -> bool:
         return self._flow.ctx.decoration(id, Decoration.RelaxedPrecision) is not None
 
@@ -99,6 +99,15 @@ class FloatControls:
                 found |= ctx.decoration(type_id, Decoration.RelaxedPrecision, member) is not None
             type_id = type_.members[member] if type_.members else type_.element
         return found
+
+
+def loosest(shaders: Sequence[FloatControls], values: Array) -> FloatRules | None:
+    """The rules for values that these shaders have stored. Integers have none."""
+    if values.dtype.kind != "f":
+        return None
+    rules = [each.by_width[8 * values.itemsize] for each in shaders]
+    denormals, specials = all(each.keeps_denormals for each in rules), all(each.keeps_specials for each in rules)
+    return replace(rules[0], keeps_denormals=denormals, keeps_specials=specials)
 
 
 def _under(rules: FloatRules, fast_math: int) -> FloatRules:

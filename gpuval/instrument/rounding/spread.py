@@ -9,8 +9,9 @@ from gpuval.instrument.definedness import Run
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
 from gpuval.instrument.rounding.modes import ROUNDS, Moves, by_trial
-from gpuval.instrument.rounding.precision import PrecisionBits
+from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, loosest
 from gpuval.instrument.untraced import JobData, data_from
 from gpuval.runtime.job import Draw, Image, Read
 from gpuval.spirv.enums import BuiltIn
@@ -29,23 +30,28 @@ class Spread:
         inputs: Inputs,
         outputs: Iterable[TypedOutput],
         launch: Launch | None = None,
-        bits: PrecisionBits = PrecisionBits(),
+        bits: PrecisionBits = USUAL_BITS,
+        others: Sequence[CopyInStep] = (),
     ) -> None:
-        """Makes the first round of runs. `launch` may be another than the copy's, if a Tracer would serve both."""
-        self._copy, self._run, self._inputs, self._bits = copy, run, inputs, bits
-        self._launch, self._rounds = launch or copy.launch, iter(ROUNDS)
-        job = copy.plain_job(inputs, self._launch)
-        sources = {step.label: step.resource for step in job.steps if isinstance(step, Read)}
-        depths = {step.depth for step in job.steps if isinstance(step, Draw)}
+        """Makes the first round of runs. `others` are the copies for the Job's other shaders, each with its launch."""
+        launch = launch or copy.launch
+        copies = [copy, *(each for each, _ in others)]
+        self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
+        self._large, self._rounds = launch.large, iter(ROUNDS)
+        job = self._moved.job
+        reads = {step.label: step for step in job.steps if isinstance(step, Read)}
+        writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
+        rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
         (plain,) = self._outputs([Moves()])
         self._bounds: dict[TypedOutput, OutputBounds] = {}
         for label, field in outputs:
-            values, source = values_of(plain, label, field), job.resources[sources[label]]
+            values, read = values_of(plain, label, field), reads[label]
+            source = job.resources[read.resource]
             self._bounds[label, field] = OutputBounds(
                 values,
-                copy.controls.of_values(values),
-                source.format if isinstance(source, Image) else "",
-                sources[label] in depths and BuiltIn.FragDepth not in copy.flow.interface.builtins,
+                loosest([each.controls for each in copies], values),
+                source.format if isinstance(source, Image) and not read.stencil else "",
+                read.resource in rasterised,
             )
         self.widen()
 
@@ -63,9 +69,8 @@ class Spread:
 
     def _outputs(self, runs: Sequence[Moves]) -> Iterator[JobData]:
         """Large outputs are held one run at a time."""
-        controls = self._copy.control_bytes(self._inputs, runs, self._launch, self._bits)
-        jobs = (self._launch.job(self._copy.binary, self._inputs, control) for control in controls)
-        for some in ([job] for job in jobs) if self._launch.large else [list(jobs)]:
+        jobs = map(self._moved.with_moves, runs)
+        for some in ([job] for job in jobs) if self._large else [list(jobs)]:
             yield from data_from(self._run, some)
 
 
