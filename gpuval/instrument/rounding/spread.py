@@ -1,0 +1,78 @@
+"""Runs the rounding copy on one input, and keeps the bounds of each output."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from gpuval.compare.arrays import Array
+from gpuval.instrument.definedness import Run
+from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.rounding.bounds import OutputBounds
+from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
+from gpuval.instrument.rounding.modes import ROUNDS, Moves, by_trial
+from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, loosest
+from gpuval.instrument.untraced import JobData, data_from
+from gpuval.runtime.job import Draw, Image, Read
+from gpuval.spirv.enums import BuiltIn
+from gpuval.spirv.reflect.layout import Field
+
+TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
+
+
+class Spread:
+    """What Vulkan allows for the outputs of one input. Raises TraceFailedError if the driver dies on the copy."""
+
+    def __init__(
+        self,
+        copy: RoundingCopy,
+        run: Run,
+        inputs: Inputs,
+        outputs: Iterable[TypedOutput],
+        launch: Launch | None = None,
+        bits: PrecisionBits = USUAL_BITS,
+        others: Sequence[CopyInStep] = (),
+    ) -> None:
+        """Makes the first round of runs. `others` are the copies for the Job's other shaders, each with its launch."""
+        launch = launch or copy.launch
+        copies = [copy, *(each for each, _ in others)]
+        self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
+        self._large, self._rounds = launch.large, iter(ROUNDS)
+        job = self._moved.job
+        reads = {step.label: step for step in job.steps if isinstance(step, Read)}
+        writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
+        rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
+        (plain,) = self._outputs([Moves()])
+        self._bounds: dict[TypedOutput, OutputBounds] = {}
+        for label, field in outputs:
+            values, read = values_of(plain, label, field), reads[label]
+            source = job.resources[read.resource]
+            self._bounds[label, field] = OutputBounds(
+                values,
+                loosest([each.controls for each in copies], values),
+                source.format if isinstance(source, Image) and not read.stencil else "",
+                read.resource in rasterised,
+            )
+        self.widen()
+
+    def __getitem__(self, output: TypedOutput) -> OutputBounds:
+        return self._bounds[output]
+
+    def widen(self) -> bool:
+        """Makes the next, larger round of runs. Returns False if there is none. Ask before calling a value wrong."""
+        batches = next(self._rounds, ())
+        for rounded, small, special in by_trial(batches, self._outputs):
+            for output, bounds in self._bounds.items():
+                twins = (values_of(each, *output) if each else None for each in (small, special))
+                bounds.add(values_of(rounded, *output), *twins)
+        return bool(batches)
+
+    def _outputs(self, runs: Sequence[Moves]) -> Iterator[JobData]:
+        """Large outputs are held one run at a time."""
+        jobs = map(self._moved.with_moves, runs)
+        for some in ([job] for job in jobs) if self._large else [list(jobs)]:
+            yield from data_from(self._run, some)
+
+
+def values_of(data: JobData, label: str, field: Field) -> Array:
+    return np.ndarray(field.shape, field.dtype, data[label], field.offset, field.strides)
