@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,22 +18,31 @@ from gpuval.spirv.reflect.layout import Field
 _EXCUSING = (ElementClass.AGREE, ElementClass.ALLOWED, ElementClass.CURED, ElementClass.UNJUDGED)
 
 
-def classify(seen: Observation, oracles: Sequence[Oracle]) -> list[Elements]:
-    """All but the elements that are equal or undefined. A class may come more than once, by different evidence."""
-    allowance = Allowance(seen)
+def classify(seen: Observation, oracles: Sequence[Oracle], bounded: bool = True) -> list[Elements]:
+    """All but the elements that are equal or undefined. A class may come more than once, by different evidence.
+
+    Unless `bounded`, it does not ask what Vulkan allows, which is quicker and accuses no less.
+    """
+    allowance = Allowance(seen, bounded)
     faults = list(rewrite_faults(seen, allowance))
     if seen.fault and not seen.scenario.given:  # the order of atomics decides the values
         return faults
     ruled = [elements for oracle in oracles for elements in oracle.rule(seen, allowance)]
     rest = _without(seen.unequal, [elements for elements in ruled if elements.kind in (*_EXCUSING, *ACCUSING)])
     allowed = list(filter(None, (each.within(allowance.of(each.output)) for each in rest)))
-    rest = list(filter(None, (each.within(~allowance.of(each.output)) for each in rest)))
+    rest = allowance.bounds.unaccepted(filter(None, (each.within(~allowance.of(each.output)) for each in rest)))
     if rest and seen.fault and seen.fault.kind in ("index", "loop", "unset"):
         ruled.append(
             Elements(ElementClass.UNJUDGED, f"the outputs differ, but in the original {seen.fault.text}", rest)
         )
     elif rest:
         ruled.append(Elements(ElementClass.BROKEN, "the outputs differ", rest))
+    ruled = [
+        replace(each, found=allowance.bounds.with_classes(each.found))
+        if each.kind in ACCUSING and not each.witness
+        else each
+        for each in ruled
+    ]
     return [*faults, *ruled, *([Elements(ElementClass.ALLOWED, found=allowed)] if allowed else [])]
 
 
@@ -48,11 +58,11 @@ def _without(unequal: Sequence[Difference], classes: Sequence[Elements]) -> list
 
 
 def worst_accusation(classes: Sequence[Elements]) -> Elements | None:
-    """That the original is wrong too comes first, then undefined behaviour, which explains any wrong value."""
+    """What Vulkan does not allow comes first. Then that the original is wrong too, then undefined behaviour."""
     accusing = (elements for elements in classes if elements.kind in ACCUSING)
     return max(accusing, key=weight, default=None)
 
 
-def weight(elements: Elements) -> tuple[bool, bool, float]:
+def weight(elements: Elements) -> tuple[bool, bool, bool, float]:
     by_stored_values = elements.kind is ElementClass.BOTH_WRONG and not elements.workaround
-    return by_stored_values, elements.undefined_at is not None, elements.severity
+    return elements.unexplained, by_stored_values, elements.undefined_at is not None, elements.severity

@@ -10,8 +10,6 @@ from gpuval.checking.ledger import Compared, Finding, Ledger
 from gpuval.results.failures import Failed
 from gpuval.results.result import Picture, Result, Row, Witness
 
-_ROUNDING_ULP = 16
-
 
 @dataclass(frozen=True)
 class Account:
@@ -41,10 +39,6 @@ def conclude(name: str, device: str, ledger: Ledger, decision: Decision, account
     )
     if account:
         notes += account.notes
-        if 0 < (account.witness.max_ulp or 0) <= _ROUNDING_ULP:
-            notes.append(
-                "the difference is as small as rounding; if the pass may reorder arithmetic, give --ulp or --rtol"
-            )
         result = replace(
             result, witness=account.witness, rows=account.rows, pictures=account.pictures, bundle=account.bundle
         )

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuval.checking.bounds import Bounds
 from gpuval.checking.differences import Data, Output, differences
 from gpuval.checking.execute import Observation, union_of
 from gpuval.checking.modules import little_endian
@@ -37,7 +38,8 @@ class Allowance:
     so it waits until it is asked.
     """
 
-    def __init__(self, seen: Observation) -> None:
+    def __init__(self, seen: Observation, bounded: bool = True) -> None:
+        self.bounded, self.bounds = bounded, seen.bounds if bounded else Bounds()
         self._seen, self._workload = seen, seen.scenario.workload
         self._stages = [
             (name, stage)
@@ -76,7 +78,8 @@ class Allowance:
                         mismatches(each.output.of(outcome), each.rewrite, _ROUNDING) for outcome in reach.outcomes
                     ]
                     excused &= ~np.logical_and.reduce(misses, initial=True)
-                each.output.mark(forbidden, each.where & ~excused, len(data[each.output.label]))
+                for rest in self.bounds.unaccepted([each.within(~excused)]):
+                    rest.output.mark(forbidden, rest.where, len(data[rest.output.label]))
             data = after
         return allowed, forbidden, faults
 

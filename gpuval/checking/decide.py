@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpuval.checking.elements import ACCUSING, ElementClass
-from gpuval.checking.ledger import Compared, Extent, Finding, Ledger, Rejected, Wanted
+from gpuval.checking.ledger import Accepted, Compared, Extent, Finding, Ledger, Rejected, Wanted
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
@@ -47,7 +47,14 @@ def decide(ledger: Ledger) -> Decision:
         return Decision(Verdict.INTENDED, "; ".join([allowed, *(doubt.text for doubt in doubts[:1])]), doubts, finding)
     if doubts:
         return Decision(_VERDICT_OF.get(doubts[0].kind, Verdict.UNEXERCISED), doubts[0].text, doubts)
-    return Decision(Verdict.SAME if ledger.asked else Verdict.UNCHANGED, "; ".join(dict.fromkeys(ledger.remarks)))
+    remarks = dict.fromkeys([*ledger.remarks, *_accepted(ledger)])
+    return Decision(Verdict.SAME if ledger.asked else Verdict.UNCHANGED, "; ".join(remarks))
+
+
+def _accepted(ledger: Ledger) -> Iterator[str]:
+    rounded, special = (sum(getattr(each, kind) for each in ledger.all(Accepted)) for kind in ("rounded", "special"))
+    if counts := [f"{rounded:,} by rounding"] * bool(rounded) + [f"{special:,} by special values"] * bool(special):
+        yield f"values differ as Vulkan allows, {' and '.join(counts)}"
 
 
 def _heaviest(ledger: Ledger, *kinds: ElementClass) -> Finding | None:
@@ -129,6 +136,8 @@ def sites_not_run(ledger: Ledger) -> Iterator[Doubt]:
 
     if fault and ran_only_in(ledger.all(Rejected)):
         yield Doubt(DoubtKind.UNDEFINED, f"{text}, but on inputs where {fault.text}")
+    elif ran_only_in([each for each in ledger.all(Compared) if each.all_wide]):
+        yield Doubt(DoubtKind.UNJUDGED, f"{text}, but on inputs where Vulkan allows nearly any result")
     elif ran_only_in(ledger.all(Compared)):
         yield Doubt(DoubtKind.UNDEFINED, f"{text}, but on inputs where all that the original writes is undefined")
     else:
@@ -151,11 +160,22 @@ def states_not_run(ledger: Ledger) -> Iterator[Doubt]:
             yield Doubt(DoubtKind.UNOBSERVABLE, wanted.text)
 
 
+def bounds_too_wide(ledger: Ledger) -> Iterator[Doubt]:
+    written, wide = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    for each in ledger.all(Accepted):
+        written[each.output, each.component] += each.written
+        wide[each.output, each.component] += each.wide
+    if names := dict.fromkeys(key[0] for key in wide if 2 * wide[key] > written[key]):
+        text = f"most values of {', '.join(names)} differ where Vulkan allows nearly any, so they were not compared"
+        yield Doubt(DoubtKind.UNJUDGED, text)
+
+
 # A verdict is `same` only when none of these objects.
 GUARDS: tuple[Callable[[Ledger], Iterator[Doubt]], ...] = (
     parts_that_failed,
     entries_never_compared,
     doubts_on_record,
+    bounds_too_wide,
     inputs_not_traced,
     nothing_written,
     little_written,

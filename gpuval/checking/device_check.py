@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.checking.acceptance import mostly_wide, tally
 from gpuval.checking.classify import classify, weight, worst_accusation
 from gpuval.checking.conclude import conclude
 from gpuval.checking.coverage import Coverage
@@ -17,7 +18,7 @@ from gpuval.checking.elements import ACCUSING, ElementClass, Elements
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.execute import Observation, ScenarioRunner, first_fault
 from gpuval.checking.guarantees import weakened_guarantees
-from gpuval.checking.ledger import Compared, Finding, Ledger, Rejected
+from gpuval.checking.ledger import Accepted, Compared, Finding, Ledger, Rejected
 from gpuval.checking.oracles.after_cure import AfterCure
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.output_notes import OutputNotes
@@ -126,7 +127,11 @@ class DeviceCheck:
 
     def _confirmed(self, seen: Observation, oracles: Sequence[Oracle]) -> tuple[Observation, list[Elements]] | None:
         """Looks again at whatever would be news, and gives the observation to go by."""
-        classes = classify(seen, oracles)
+        # Once the verdict is settled, bounds are worth their runs only for a worse witness.
+        settled = any(each.kind in ACCUSING and each.weight[:1] == (True,) for each in self.ledger.all(Finding))
+        classes = classify(seen, oracles, bounded=not settled)
+        if settled and self._news(seen, classes):
+            classes = classify(seen, oracles)
         if news := self._news(seen, classes):
             again = self.runner.look(seen.scenario, _REPEATS)
             if not again:
@@ -178,12 +183,16 @@ class DeviceCheck:
             ledger.notes += [_TURNS] * builder.options.serial + [_ALONE] * builder.options.lone
         wrote = self.output_notes.add(seen)
         allowed = [each for elements in classes if elements.kind is ElementClass.ALLOWED for each in elements.found]
+        ledger.add(*(accepted := _accepted(seen)))
+        if why := seen.bounds.failure:
+            ledger.notes.append(f"what Vulkan allows could not be worked out for some inputs: {why}")
         compared = Compared(
             entries=frozenset(entry_name(use.module, use.pair.entry) for use in scenario.workload.uses),
             reached=self.coverage.add(seen),
             wrote=wrote,
             all_undefined=not wrote and any(screening.undefined for screening in seen.screenings),
             undefined_by=self.output_notes.first_cause,
+            all_wide=mostly_wide(accepted),
             allowed=sum(int(each.where.sum()) for each in allowed),
             states=scenario.workload.states,
         )
@@ -207,7 +216,8 @@ class DeviceCheck:
             self._sightings[finding] = Sighting(seen, elements, classes, oracles)
         if worst:
             # A generated input can be shrunk, so one is sought even after a given one has shown the fault.
-            self.done |= weight(worst)[0] or (worst.severity >= GROSS and not seen.scenario.given)
+            unexplained, by_stored_values, *_ = weight(worst)
+            self.done |= unexplained and (by_stored_values or (worst.severity >= GROSS and not seen.scenario.given))
 
     def _doubt(self, kind: DoubtKind, text: str) -> None:
         self.ledger.add(Doubt(kind, text))
@@ -256,6 +266,21 @@ class DeviceCheck:
 def _weight(elements: Elements, seen: Observation) -> tuple[float, ...]:
     *kinds, severity = weight(elements)
     return *kinds, min(severity, GROSS), not seen.scenario.given
+
+
+def _accepted(seen: Observation) -> list[Accepted]:
+    if not (outputs := [output for output in seen.outputs if output.tolerance.vulkan]):
+        return []
+    written, accepted = dict(seen.written()), seen.bounds.accepted
+    return [
+        counts
+        for output in outputs
+        for counts in tally(
+            output.field,
+            written.get(output, np.zeros(output.field.shape, np.bool_)),
+            accepted.get((output.label, output.field)),
+        )
+    ]
 
 
 def _wholly_defined(screening: Screening) -> bool:

@@ -8,10 +8,11 @@ from itertools import islice
 import numpy as np
 from msgspec import Struct
 
-from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, show
+from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual, show
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
-from gpuval.results.result import Picture, Pixels, Row, Witness
+from gpuval.instrument.rounding.bounds import Leeway
+from gpuval.results.result import DifferenceClass, Picture, Pixels, Row, Witness
 from gpuval.spirv.reflect.layout import Field
 
 Data = Mapping[str, bytes]
@@ -21,6 +22,11 @@ SLIGHT = 1e-3  # below this it may be rounding; a NaN or an infinity counts as t
 GROSS = 0.5  # no worse witness is worth a search
 _ULP_SAMPLE = 1 << 18
 _PICTURE_SIDE = 256
+_CLASS_OF = {
+    Leeway.ROUNDING: DifferenceClass.ROUNDING,
+    Leeway.LIBERTY: DifferenceClass.LIBERTY,
+    Leeway.BEYOND: DifferenceClass.BEYOND,
+}
 
 
 class Output(Struct, frozen=True):
@@ -51,7 +57,7 @@ class Output(Struct, frozen=True):
 
 def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, Tolerance]) -> list[Output]:
     return [
-        Output(memory.name, field, by_name.get(field.name) or by_name.get(memory.name) or tolerance)
+        Output(memory.name, field, own_or_usual(by_name.get(field.name) or by_name.get(memory.name), tolerance))
         for memory in builder.outputs
         for field in memory.fields
         if field.kind != "pointer"
@@ -67,6 +73,24 @@ class Difference:
     original: Array
     rewrite: Array
     expected: Array | None = None
+    leeway: Array | None = None  # what it takes to explain each element, once that has been worked out
+
+    @property
+    def wanted(self) -> Array:
+        """What the rewrite's values are held to."""
+        return self.original if self.expected is None else self.expected
+
+    @cached_property
+    def most_leeway(self) -> Leeway:
+        """What is not classed is not explained."""
+        return Leeway.BEYOND if self.leeway is None else Leeway(self.leeway[self.where].max(initial=Leeway.ROUNDING))
+
+    @property
+    def telling(self) -> Mask:
+        """The elements that are beyond what Vulkan allows, or all if none is."""
+        if self.leeway is None or self.most_leeway is not Leeway.BEYOND:
+            return self.where
+        return np.asarray(self.where & (self.leeway == Leeway.BEYOND))
 
     def within(self, mask: Mask) -> "Difference":
         return replace(self, where=self.where & mask)
@@ -76,7 +100,7 @@ class Difference:
 
     @property
     def between_numbers(self) -> Mask:
-        return np.asarray(self.where & np.isfinite(self.original) & np.isfinite(self.rewrite))
+        return np.asarray(self.telling & np.isfinite(self.original) & np.isfinite(self.rewrite))
 
     @property
     def max_ulp(self) -> int | None:
@@ -91,7 +115,7 @@ class Difference:
     @cached_property
     def worst(self) -> tuple[float, int]:
         """How far apart the values of the worst element are, and its flat index."""
-        at = np.flatnonzero(self.where)
+        at = np.flatnonzero(self.telling)
         sides = [side.flat[at] for side in (self.original, self.rewrite, self.expected) if side is not None]
         texel, integer = self.output.field.kind == "texel", self.original.dtype.kind != "f"
         unit = 255 if texel and self.original.dtype == "u1" else 1
@@ -104,7 +128,7 @@ class Difference:
     def rows(self) -> Iterator[Row]:
         """The worst element, then those between numbers, then the rest."""
         numbers = self.between_numbers
-        first = (flat for mask in (numbers, self.where & ~numbers) for flat in np.flatnonzero(mask)[:_ROWS].tolist())
+        first = (flat for mask in (numbers, self.telling & ~numbers) for flat in np.flatnonzero(mask)[:_ROWS].tolist())
         sides = [side for side in (self.original, self.rewrite, self.expected) if side is not None]
         for flat in dict.fromkeys([self.worst[1], *first]):
             index = list(map(int, np.unravel_index(flat, self.where.shape)))
@@ -129,11 +153,21 @@ def differences(outputs: Sequence[Output], first: Data, second: Data, ignored: M
 
 
 def worst_first(found: Sequence[Difference]) -> list[Difference]:
-    return sorted(found, key=lambda difference: difference.worst[0], reverse=True)
+    return sorted(found, key=lambda each: (each.most_leeway is Leeway.BEYOND, each.worst[0]), reverse=True)
+
+
+def unexplained(found: Sequence[Difference]) -> bool:
+    return any(each.most_leeway is Leeway.BEYOND for each in found)
+
+
+def class_of(found: Sequence[Difference]) -> DifferenceClass | None:
+    if any(each.leeway is None for each in found):
+        return None
+    return _CLASS_OF[max(each.most_leeway for each in found)]
 
 
 def severity(found: Sequence[Difference]) -> float:
-    return max((difference.worst[0] for difference in found), default=0.0)
+    return worst_first(found)[0].worst[0] if found else 0.0
 
 
 def rows(found: Sequence[Difference]) -> tuple[Row, ...]:
@@ -151,6 +185,7 @@ def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witnes
         differing=sum(int(difference.where.sum()) for difference in found),
         compared=sum(output.field.size for output in outputs),
         max_ulp=max(filter(None, distances), default=None),
+        difference=class_of(found),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpuval.checking.differences import GROSS, Difference, severity
+from gpuval.checking.differences import GROSS, Difference, severity, unexplained
 from gpuval.results.result import Row, Witness
 
 
@@ -15,7 +15,7 @@ class ElementClass(StrEnum):
     UNDEFINED = "undefined"  # in the original
     ALLOWED = "allowed"  # by a pass's contract
     CURED = "cured"  # only the rewrite meets an oracle
-    DRIFT = "drift"  # both modules are alike, and off the reference's value
+    DRIFT = "drift"  # both modules are alike, and further off the reference's value than Vulkan allows
     UNJUDGED = "unjudged"  # unequal, and either may be the right one
     BOTH_WRONG = "both wrong"
     BROKEN = "broken"
@@ -35,6 +35,11 @@ class Elements:
     witness: Witness | None = None  # where `found` cannot tell it
     rows: tuple[Row, ...] = ()
     undefined_at: str | None = None  # where the rewrite's behaviour is undefined, if that is the finding
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether it is more than rounding or a liberty with special values."""
+        return not self.found or unexplained(self.found)
 
     @property
     def severity(self) -> float:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.checking.bounds import MeasuredBounds
 from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
 from gpuval.checking.unrolling import without_long_unrolls
@@ -130,6 +131,11 @@ class Observation:
     @cached_property
     def unequal(self) -> list[Difference]:
         return differences(self.outputs, self.original, self.rewrite, self.ignored)
+
+    @cached_property
+    def bounds(self) -> MeasuredBounds:
+        """Of the original."""
+        return MeasuredBounds(self.runner.pool, self.runner.device, self.scenario)
 
     @cached_property
     def rewrite_screenings(self) -> list[Screening | None]:

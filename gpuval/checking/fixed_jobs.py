@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
+from gpuval.base.errors import UnsupportedError
 from gpuval.checking.differences import Data, Output
 from gpuval.checking.entry_points import EntryPointPair, pairs_of
 from gpuval.checking.modules import ModulePair
-from gpuval.checking.scenario import Binaries, Use, Workload
+from gpuval.checking.scenario import Binaries, PlacedShader, Use, Workload
 from gpuval.checking.step_launch import ShadedStep, StepLaunch, shaders_of
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.entry import InstrumentedEntry
@@ -35,21 +37,39 @@ class FixedWorkload(Workload):
         self.name, self._job, self.modules, self.outputs, self._given = name, job, modules, outputs, given
         steps = dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep) and all(_extent(step)))
         shaders = [(step, *each) for step in steps for each in shaders_of(step).items() if each[1].module in modules]
-        self.unscreened = len(shaders[MAX_SCREENED_STEPS:]) * screened
-        self.steps: dict[Use, ShadedStep] = {}
-        for step, stage, shader in shaders[: MAX_SCREENED_STEPS * screened]:
-            if pair := _pair_in(shader, stage, modules[shader.module]):
+        self._shaders, self.unscreened = shaders[:MAX_SCREENED_STEPS], len(shaders[MAX_SCREENED_STEPS:]) * screened
+        self.steps = self._steps if screened else {}
+        self.uses = list(self.steps)
+
+    @cached_property
+    def _steps(self) -> dict[Use, ShadedStep]:
+        steps = {}
+        for step, stage, shader in self._shaders:
+            if pair := _pair_in(shader, stage, self.modules[shader.module]):
                 flow = pair.original.flow
                 old, new = (StepLaunch(self.job(each, {}), step, flow) for each in (self.originals, self.rewrites))
                 entry = InstrumentedEntry(pair.original, pair.rewrite, (old, new), steering=False)
-                self.steps[Use(shader.module, pair, entry)] = step
-        self.uses = list(self.steps)
+                steps[Use(shader.module, pair, entry)] = step
+        return steps
+
+    @property
+    def outputs_read(self) -> Sequence[Output]:
+        labels = {step.label for step in self._job.steps if isinstance(step, Read)}
+        return [output for output in self.outputs if output.label in labels]
+
+    def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
+        if not self._steps:
+            raise UnsupportedError("no step runs a shader under test")
+        binaries = self.rewrites if of_rewrite else self.originals
+        return [
+            (use.pair.rewrite if of_rewrite else use.pair.original, self.launch(use, binaries)) for use in self._steps
+        ]
 
     def job(self, binaries: Binaries, inputs: Inputs) -> Job:
         return replace(self._job, modules={**self._job.modules, **binaries})
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        return StepLaunch(self.job(binaries, {}), self.steps[use], use.pair.original.flow)
+        return StepLaunch(self.job(binaries, {}), self._steps[use], use.pair.original.flow)
 
     def untouched(self, inputs: Inputs) -> Data:
         reads = (step for step in self._job.steps if isinstance(step, Read))

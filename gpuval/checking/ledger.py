@@ -31,11 +31,24 @@ class Compared:
     wrote: bool = True  # some defined element
     all_undefined: bool = False  # every element that it wrote
     undefined_by: str = ""  # a cause of that
+    all_wide: bool = False  # most of what it wrote differs, within bounds that any value would meet
     allowed: int = 0  # elements that differ within a contract
     groups: int = 1  # the workgroups that ran
     writing_groups: int = 1
     writers: int = 1  # the invocations that wrote, in the workgroup with the most
     states: frozenset[PipelineState] = frozenset()  # that it had beyond the plain ones
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """How one component of an output, such as a colour's red, fared on one input under what Vulkan allows."""
+
+    output: str
+    component: int
+    written: int  # elements
+    rounded: int = 0  # of those, the ones that differ by rounding
+    special: int = 0  # or by a liberty with special values
+    wide: int = 0  # of both, the ones whose bound any value would meet
 
 
 @dataclass(frozen=True)
@@ -69,7 +82,7 @@ class Wanted:
 
     def met_by(self, runs: Sequence[Compared]) -> bool:
         own = [each for each in runs if self.entry in each.entries and self.state in each.states]
-        own = [each for each in own if not each.all_undefined]
+        own = [each for each in own if not (each.all_undefined or each.all_wide)]
         return bool(own) and self.targets <= frozenset[int]().union(*(each.reached for each in own))
 
 
@@ -99,8 +112,8 @@ class Finding:
     workaround: str = ""
 
 
-Outcome = Compared | Extent | Wanted | Rejected | Guarded | Finding | Doubt | Failed
-Kind = TypeVar("Kind", Compared, Extent, Wanted, Rejected, Guarded, Finding, Doubt, Failed)
+Outcome = Compared | Accepted | Extent | Wanted | Rejected | Guarded | Finding | Doubt | Failed
+Kind = TypeVar("Kind", Compared, Accepted, Extent, Wanted, Rejected, Guarded, Finding, Doubt, Failed)
 
 
 @dataclass
@@ -122,12 +135,18 @@ class Ledger:
         return [outcome for outcome in self.outcomes if isinstance(outcome, kind)]
 
     def reached(self) -> frozenset[int]:
-        """The targets that ran in a comparison of defined values."""
-        return frozenset[int]().union(*(each.reached for each in self.all(Compared) if not each.all_undefined))
+        """The targets that ran in a comparison of defined values, within bounds that mean something."""
+        return frozenset[int]().union(
+            *(each.reached for each in self.all(Compared) if not (each.all_undefined or each.all_wide))
+        )
 
     def guarding(self) -> frozenset[int]:
         """The other targets of the rewrite that ran: new code that matters only where the original is undefined."""
-        ran = frozenset[int]().union(*(each.reached for each in self.outcomes if isinstance(each, Compared | Guarded)))
+        runs: list[Compared | Guarded] = [
+            *(each for each in self.all(Compared) if not each.all_wide),
+            *self.all(Guarded),
+        ]
+        ran = frozenset[int]().union(*(each.reached for each in runs))
         return (ran - self.reached()) & frozenset[int]().union(
             *(each.in_rewrite for each in self.must_run if each.may_be_guard)
         )

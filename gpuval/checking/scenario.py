@@ -1,12 +1,13 @@
 """One input on any Job, whether the harness made it, or a script or a bundle brought it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
+from gpuval.base.errors import GpuvalError
 from gpuval.checking.differences import Data, Output, outputs_of
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.modules import ModulePair
@@ -16,12 +17,15 @@ from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.harness.options import PipelineState
 from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.definedness import ByteMasks
-from gpuval.instrument.entry import InstrumentedEntry
+from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.rounding.spread import Spread
 from gpuval.runtime.job import Job
 from gpuval.spirv.reflect.interface import EntryPoint
 
 Binaries = Mapping[str, bytes]  # a version of each module under test, by the Job's name for it
+PlacedShader = tuple[EntryVersion, Launch]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +73,17 @@ class Workload(ABC):
     def states(self) -> frozenset[PipelineState]:
         return self.builder.options.variation.states if self.builder else frozenset()
 
+    @property
+    def outputs_read(self) -> Sequence[Output]:
+        """Those that the Job reads back."""
+        return self.outputs
+
     def name_in_job(self, module: str) -> str:
         return module
+
+    @abstractmethod
+    def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
+        """The user's shaders in each step that runs them, whether or not they are screened. There is at least one."""
 
     @abstractmethod
     def job(self, binaries: Binaries, inputs: Inputs) -> Job: ...
@@ -100,11 +113,12 @@ class GeneratedWorkload(Workload):
     ) -> None:
         """`module` is the Plan's name for the pair's. `vertex` is the draw's vertex shader, if that is under test."""
         self.pair, self.builder, self.name, self._module = pair, builder, pair.modules.name, module
+        self._vertex = vertex
         self.modules = {module: pair.modules} | ({VERTEX: vertex.modules} if vertex else {})
         self.uses = [Use(module, pair, entry)] if entry else []
         self.outputs = outputs_of(builder, tolerance, pair.modules.tolerances)
         if vertex:
-            old, new = (self._in_draw(vertex, each) for each in (self.originals, self.rewrites))
+            old, new = (self._in_draw(vertex.original.flow, each) for each in (self.originals, self.rewrites))
             self.uses.append(Use(VERTEX, vertex, InstrumentedEntry(vertex.original, vertex.rewrite, (old, new), False)))
 
     def name_in_job(self, module: str) -> str:
@@ -116,11 +130,25 @@ class GeneratedWorkload(Workload):
         return replace(job, modules=job.modules | others) if others else job
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        return self.builder if use.module == self._module else self._in_draw(use.pair, binaries)
+        return self.builder if use.module == self._module else self._in_draw(use.pair.original.flow, binaries)
 
-    def _in_draw(self, vertex: EntryPointPair, binaries: Binaries) -> Launch:
+    def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
+        own, *vertex = (
+            each.rewrite if of_rewrite else each.original for each in filter(None, (self.pair, self._vertex))
+        )
+        binaries = self.rewrites if of_rewrite else self.originals
+        return [
+            (own, self.builder),
+            *((each, self._in_draw(each.flow, binaries)) for each in vertex or self._unchanged_vertex),
+        ]
+
+    @cached_property
+    def _unchanged_vertex(self) -> list[EntryVersion]:
+        return [EntryVersion(flow) for flow in self.builder.stage.flows[1:]]
+
+    def _in_draw(self, vertex: Flow, binaries: Binaries) -> Launch:
         blank = {memory.name: memory.default or bytes(memory.size) for memory in self.builder.memories}
-        return VertexInDraw(partial(self.job, binaries), blank, vertex.original.flow)
+        return VertexInDraw(partial(self.job, binaries), blank, vertex)
 
     def untouched(self, inputs: Inputs) -> Data:
         return {memory.name: inputs[memory.name] for memory in self.builder.memories if memory.output}
@@ -135,3 +163,4 @@ class Scenario:
     given: bool = False  # by the user, so it is run even where the original is undefined
     ignored: ByteMasks = field(default_factory=dict)  # what is known beforehand not to count
     replayed: bool = False  # it comes from a bundle, so a finding needs no new one
+    spreads: dict[Hashable, Spread | GpuvalError] = field(default_factory=dict, init=False)  # its bounds, so far

@@ -33,6 +33,11 @@ class Tolerance:
 EXACT = Tolerance()
 
 
+def own_or_usual(own: Tolerance | None, usual: Tolerance) -> Tolerance:
+    """An output's own tolerance replaces the run's numbers, but not its wish to accept what Vulkan allows."""
+    return replace(own, vulkan=own.vulkan or usual.vulkan) if own else usual
+
+
 def bits(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 

@@ -19,13 +19,14 @@ from gpuval.checking.oracles.base import Oracle
 from gpuval.compare.arrays import Array, bits
 from gpuval.findings.blame import blamed_line
 from gpuval.findings.bundle import bundle_of, pack
+from gpuval.findings.departure import departure_of
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import columns
 from gpuval.instrument.definedness import TraceFailedError
 from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import VerdictError
-from gpuval.results.result import Witness
+from gpuval.results.result import DifferenceClass, Witness
 from gpuval.spirv.tools import validate
 
 
@@ -61,6 +62,9 @@ class Sighting:
             return Account(self._witness(), table, shown)
         small = self._shrunk(builder) if builder and not seen.scenario.given else self
         witness, notes = small._witness(), tuple[str, ...]()
+        if witness.difference is DifferenceClass.BEYOND:
+            other = next(filter(None, (oracle.device for oracle in self.oracles)), None)
+            witness = replace(witness, departure=departure_of(small.seen, small.elements, other))
         if builder:
             inputs, free = small.seen.scenario.inputs, builder.free
             if seen.scenario.given:
@@ -93,28 +97,40 @@ class Sighting:
         return replace(witness, location=elements.undefined_at or blamed_line(seen, elements.kind, found))
 
     def _shrunk(self, builder: JobBuilder) -> "Sighting":
-        best, first = self, self.elements
+        """Bounds cost too many runs for each try, so only the result is held to them, and then earlier ones."""
+        first, steps = self.elements, list[Inputs]()
         numbers = any(each.between_numbers.any() for each in first.found)
         least = min(first.severity, GROSS) / 2 if first.severity > SLIGHT else 0
 
         def alike(other: Elements) -> bool:
             if (other.kind, other.workaround, other.undefined_at) != (first.kind, first.workaround, first.undefined_at):
                 return False
+            if first.unexplained and not other.unexplained:
+                return False
             return other.severity >= least and (not numbers or any(each.between_numbers.any() for each in other.found))
 
-        def still_shows(inputs: Inputs) -> bool:
-            nonlocal best
+        def sighting_on(inputs: Inputs, bounded: bool) -> Sighting | None:
             with suppress(VerdictError, TraceFailedError):  # a crash would be another finding
                 if seen := self.seen.runner.look(dataclasses.replace(self.seen.scenario, inputs=inputs)):
-                    classes = classify(seen, self.oracles)
+                    classes = classify(seen, self.oracles, bounded)
                     if elements := next(filter(alike, classes), None):
-                        best = Sighting(seen, elements, classes, self.oracles)
-                        return True
-            return False
+                        return Sighting(seen, elements, classes, self.oracles)
+            return None
+
+        def still_shows(inputs: Inputs) -> bool:
+            steps.extend([inputs] * (shows := sighting_on(inputs, bounded=False) is not None))
+            return shows
 
         trace = self.seen.screenings[0].trace
         assert trace
         shrink(self.seen.scenario.inputs, builder.free, still_shows, trace.cost + 8 * self.seen.runner.device.remote)
+        best, low, high, at = self, 0, len(steps), len(steps) - 1
+        while low < high:
+            if found := sighting_on(steps[at], bounded=True):
+                best, low = found, at + 1
+            else:
+                high = at
+            at = (low + high) // 2
         return best
 
 

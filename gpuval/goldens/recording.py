@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.checking.differences import Difference, Output, differing
-from gpuval.compare.arrays import Array, Mask, Tolerance
+from gpuval.compare.arrays import Array, Mask, Tolerance, own_or_usual
 from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
 from gpuval.runtime.devices import Device
@@ -151,7 +151,7 @@ ToleranceOf = Callable[[Field], Tolerance]
 
 
 def tolerance_of(by_name: Mapping[str, Tolerance], usual: Tolerance) -> ToleranceOf:
-    return lambda field: by_name.get(field.name, usual)
+    return lambda field: own_or_usual(by_name.get(field.name), usual)
 
 
 def misses(

@@ -11,6 +11,7 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.flow import Flow, Source
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import sides_of
+from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.enums import Glsl, Op
@@ -31,6 +32,7 @@ class EntryVersion:
     anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
     watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
     _tracers: dict[Hashable, Tracer] = field(default_factory=dict, init=False, compare=False)
+    _rounding: dict[Hashable, RoundingCopy] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def _changed(self) -> list[Instruction]:
@@ -64,6 +66,11 @@ class EntryVersion:
             aimed_at = self._with_extremes[:_MAX_AIMS] if steering else []
             self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, None, aimed_at))
         return self._tracers[key].on(launch)
+
+    def rounding_copy(self, launch: Launch) -> RoundingCopy:
+        if (key := Tracer.built_in(launch)) not in self._rounding:
+            self._rounding[key] = validated(RoundingCopy(self.flow, launch))
+        return self._rounding[key]
 
 
 class InstrumentedEntry:

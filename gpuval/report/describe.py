@@ -5,10 +5,25 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from gpuval.report.text import pasteable, plural
-from gpuval.results.result import FINDINGS, Result, SiteEvidence, Verdict, Witness, exit_code
+from gpuval.results.result import (
+    FINDINGS,
+    DifferenceClass,
+    FirstDeparture,
+    Result,
+    SiteEvidence,
+    Verdict,
+    Witness,
+    exit_code,
+)
 
 Fact = tuple[str, str]  # a label and its text
 _VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
+_FLAG = "--tolerance vulkan"
+_CLASS_TEXTS = {
+    DifferenceClass.BEYOND: "beyond what Vulkan allows",
+    DifferenceClass.LIBERTY: f"a liberty with denormals, zeros, NaN or infinity, which {_FLAG} accepts",
+    DifferenceClass.ROUNDING: f"rounding, which {_FLAG} accepts",
+}
 
 
 class Standing(IntEnum):
@@ -32,7 +47,32 @@ def standing(result: Result, strict: bool) -> Standing:
 
 
 def by_urgency(results: Iterable[Result], strict: bool) -> list[Result]:
-    return sorted(results, key=lambda result: (standing(result, strict), _VERDICT_ORDER[result.verdict]))
+    return sorted(
+        results, key=lambda result: (standing(result, strict), is_allowed(result), _VERDICT_ORDER[result.verdict])
+    )
+
+
+def class_of(result: Result) -> DifferenceClass | None:
+    return result.witness.difference if result.witness and result.verdict is Verdict.DIFFERS else None
+
+
+def is_allowed(result: Result) -> bool:
+    """Whether it differs only as Vulkan allows."""
+    return class_of(result) not in (None, DifferenceClass.BEYOND)
+
+
+def classes_line(results: Sequence[Result]) -> str:
+    """Empty unless the flag would accept some difference."""
+    counts = Counter(map(class_of, results))
+    allowed = [
+        (counts[DifferenceClass.ROUNDING], "by rounding"),
+        (counts[DifferenceClass.LIBERTY], "by special values"),
+    ]
+    if not (parts := [f"{count:,} {how}" for count, how in allowed if count]):
+        return f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows." * bool(counts[DifferenceClass.BEYOND])
+    return (
+        f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows; {' and '.join(parts)}, which {_FLAG} accepts."
+    )
 
 
 def device_names(results: Iterable[Result]) -> list[str]:
@@ -94,6 +134,13 @@ def site_line(site: SiteEvidence) -> str:
     return "; ".join([place, *parts])
 
 
+def _departure_text(departure: FirstDeparture) -> str:
+    lines = [f"{departure.instruction} at {departure.location}"] * bool(departure.instruction)
+    lines += [f"operands {', '.join(departure.operands)}"] * bool(departure.operands)
+    lines += (f"gives {value} ({side})" for side, value in zip(departure.sides, departure.results, strict=False))
+    return "\n".join(filter(None, (*lines, departure.note)))
+
+
 def _witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
     if witness.max_ulp:
@@ -105,7 +152,9 @@ def _witness_facts(witness: Witness) -> list[Fact]:
         ("rewrite", witness.rewrite),
         ("expected", witness.expected),
         ("differing", extent),
+        ("class", _CLASS_TEXTS[witness.difference] if witness.difference else ""),
         ("source", witness.location),
+        ("departs", _departure_text(witness.departure) if witness.departure else ""),
         ("inputs", "\n".join(f"{name} = {value}" for name, value in witness.inputs.items())),
         ("needs", needs),
         ("first pass", witness.first_pass),

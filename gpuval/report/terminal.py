@@ -3,7 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuval.report.console import Line, Span, columns, print_lines
-from gpuval.report.describe import Standing, by_urgency, conclusion, device_names, evidence, facts, standing, tally
+from gpuval.report.describe import (
+    Standing,
+    by_urgency,
+    classes_line,
+    conclusion,
+    device_names,
+    evidence,
+    facts,
+    standing,
+    tally,
+)
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, Verdict, exit_code
 
@@ -52,6 +62,8 @@ def print_results(
                 )
             ]
         )
+    if classes := classes_line(results):
+        lines.append([(f"Differences: {classes}", "")])
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
 

@@ -62,6 +62,25 @@ class SiteEvidence(Struct, frozen=True, kw_only=True):
     flips: int | None = None  # executions whose outcome the rewrite changes, where the pass's contract tells
 
 
+class DifferenceClass(StrEnum):
+    """What explains a difference. `--tolerance vulkan` accepts all but BEYOND."""
+
+    BEYOND = "beyond"  # what Vulkan allows
+    LIBERTY = "liberty"  # with a denormal, the sign of zero, NaN or infinity
+    ROUNDING = "rounding"
+
+
+class FirstDeparture(Struct, frozen=True, kw_only=True):
+    """The first instruction of one invocation that gives two sides another result."""
+
+    sides: tuple[str, str]  # two modules or two devices, the more trusted first
+    instruction: str = ""  # empty if none was found
+    location: str = ""
+    operands: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()  # on each side
+    note: str = ""
+
+
 class Witness(Struct, frozen=True, kw_only=True):
     """One output element that differs. Values are text, since JSON has no NaN."""
 
@@ -76,6 +95,8 @@ class Witness(Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
     first_pass: str = ""
+    difference: DifferenceClass | None = None  # the worst class among all that differ, where that is known
+    departure: FirstDeparture | None = None
     bundle: str = ""
 
 

@@ -62,9 +62,14 @@ class DevicePool:
         """Feedback differs a little by device. Steering on setup's lavapipe gives a seed the same inputs everywhere,
         and spares a phone the round trips."""
         if own := self.own_lavapipe:
-            ours = filter(None, (*self.devices, self.reference))
+            ours = sorted(filter(None, (*self.devices, self.reference)), key=lambda device: not device.pinned)
             return next((device for device in ours if likeness(device) == likeness(own)), own)
         return self.reference or self.devices[0]
+
+    @property
+    def trusted(self) -> Device:
+        """Where the bounds on rounding are measured."""
+        return self.reference or self.steering
 
     def only(self, devices: Sequence[Device]) -> Self:
         """The same workers and steering, with fewer devices under test."""

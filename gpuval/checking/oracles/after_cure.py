@@ -43,7 +43,7 @@ class AfterCure(Oracle):
             return
         reached = self._reached_by_new_outcomes(seen)
         rest = (each.within(~allowance.of(each.output) & ~each.output.any_byte(reached)) for each in found)
-        if found := list(filter(None, rest)):
+        if found := allowance.bounds.unaccepted(filter(None, rest)):
             names = ", ".join(each.output.field.name for each in found)
             reason = f"the rewrite also changes {names} on inputs for which nothing says what is right; see --reference"
             yield Elements(ElementClass.UNJUDGED, reason, found)

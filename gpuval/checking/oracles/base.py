@@ -9,12 +9,14 @@ from gpuval.checking.differences import Difference, Output
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation
 from gpuval.compare.arrays import Array, Mask
+from gpuval.runtime.devices import Device
 
 
 class Oracle(ABC):
     """Says which values of a scenario's outputs are right."""
 
     met: str = ""  # the reason to give when all is well
+    device: Device | None = None  # that gives the right values, if one does
 
     @abstractmethod
     def rule(self, seen: Observation, allowance: Allowance) -> Iterable[Elements]:

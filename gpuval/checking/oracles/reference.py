@@ -5,17 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuval.checking.bounds import Bounds, MeasuredBounds
 from gpuval.checking.contracts import Allowance
-from gpuval.checking.differences import Difference, Output, differing
+from gpuval.checking.differences import SLIGHT, Difference, Output, differing
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.checking.oracles.base import Oracle, Sorter
-from gpuval.compare.arrays import EXACT, Mask, Tolerance, bits
+from gpuval.compare.arrays import EXACT, Array, Mask, mismatches
 from gpuval.instrument.probes import FALSE, INSIDE, NAN, OUTSIDE, TRUE, ZERO
 from gpuval.instrument.trace import Trace
-
-# Above the 1.9e-4 by which lavapipe and SwiftShader differ on sin.
-ACROSS_DEVICES = Tolerance(atol=1e-3, rtol=1e-3)
 
 PASS_IS_WRONG = "the pass itself is wrong"
 NOT_NEEDED = "not needed here"
@@ -28,7 +26,7 @@ class ReferenceDevice(Oracle):
     """Takes what another device gives for the same scenario as right."""
 
     def __init__(self, runner: ScenarioRunner, known: Observation) -> None:
-        self._runner, self._known = runner, known
+        self._runner, self._known, self.device = runner, known, runner.device
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
         fresh = seen.thorough or seen.scenario is not self._known.scenario
@@ -37,47 +35,60 @@ class ReferenceDevice(Oracle):
             return
         misjudged = _misjudged(right, seen)
         still = misjudged & _rewrite_disagrees(right, seen) if misjudged.any() else misjudged
-        sorter, allowed_there = Sorter(seen), Allowance(right)
+        sorter, allowed_there, bounds = Sorter(seen), Allowance(right, allowance.bounded), allowance.bounds
+        of_rewrite = MeasuredBounds(seen.runner.pool, seen.runner.device, seen.scenario, True)
         for output in seen.outputs:
-            ignored, loose = output.any_byte(right.ignored) | output.any_byte(seen.ignored), _loosened(output)
+            ignored = output.any_byte(right.ignored) | output.any_byte(seen.ignored)
             old, new = output.of(seen.original), output.of(seen.rewrite)
             right_old, right_new = output.of(right.original), output.of(right.rewrite)
-            wrong_before = differing(output, right_old, old, ignored, loose)
-            wrong_after = differing(output, right_new, new, ignored, loose)
             changed = differing(output, old, new, ignored)
             changed_there = differing(output, right_old, right_new, ignored)
-            unexcused = changed & ~allowance.of(output) if changed.any() else changed
+            beyond_before, wrong_before = _off(bounds, output, right_old, old, ignored)
+            beyond_after, wrong_after = beyond_before, wrong_before
+            if changed.any() or changed_there.any():
+                beyond_after, wrong_after = _off(
+                    of_rewrite if allowance.bounded else bounds, output, right_new, new, ignored
+                )
+            uncontracted = changed & ~allowance.of(output) if changed.any() else changed
             # What a wrong pass changes on the reference says nothing of this device.
             sound = ~changed_there | allowed_there.of(output) if changed_there.any() else ~changed_there
-            at_fault, both_wrong = lanes_reach(seen, misjudged, output), wrong_before & wrong_after
-            unfixed = both_wrong & lanes_reach(seen, still, output)
-            # A bug can also hide inside the tolerance, as a wrong sign of zero does.
-            restored = unexcused & ~differing(output, right_new, new, ignored, EXACT)
+            # A bug can also hide among close values, as a wrong sign of zero does.
+            restored = uncontracted & ~differing(output, right_new, new, ignored, EXACT)
+            at_fault = lanes_reach(seen, misjudged, output)
             # Where the rewrite changes both devices, it may only have covered honest drift with a constant.
-            mended = wrong_before & ~wrong_after & ((changed ^ changed_there) | (changed & at_fault))
+            mended = wrong_before & ~wrong_after & changed & (~changed_there | at_fault)
+            if output.tolerance.vulkan:
+                wrong_before, wrong_after = beyond_before, beyond_after
+                restored &= (
+                    restored == uncontracted
+                ).all()  # among values that only round otherwise, some meet by chance
+            cured, both_wrong = (restored | mended) & sound, wrong_before & wrong_after
+            unexcused = uncontracted & bounds.differing(output, old, new, ~uncontracted | cured)
+            unfixed = both_wrong & lanes_reach(seen, still, output)
             classes = {
                 ElementClass.BROKEN: unexcused & wrong_after & ~(wrong_before & at_fault) & sound,
                 ElementClass.BOTH_WRONG: unfixed,
-                ElementClass.CURED: (restored | mended) & sound,
+                ElementClass.CURED: cured,
                 ElementClass.UNJUDGED: unexcused & both_wrong & at_fault & ~unfixed & sound,
-                ElementClass.DRIFT: both_wrong,
+                ElementClass.DRIFT: beyond_before & beyond_after,
             }
             sorter.add(output, right_new, classes)
         yield from (self._told(kind, found) for kind, found in sorter.found.items())
 
     def _told(self, kind: ElementClass, found: list[Difference]) -> Elements:
         name = self._runner.device.name
-        moved = all(not (each.where & (bits(each.original) != bits(each.rewrite))).any() for each in found)
-        cure = f"the original disagrees with {name}, and the rewrite agrees"
         reason, workaround = {
             ElementClass.BROKEN: (f"the rewrite is wrong here and right on {name}", BREAKS),
             ElementClass.BOTH_WRONG: (f"both modules disagree with {name}", DOES_NOT_FIX),
-            ElementClass.CURED: (cure + ": it moves the reference's result to this device's" * moved, FIXES),
+            ElementClass.CURED: (f"the original disagrees with {name}, and the rewrite agrees", FIXES),
             ElementClass.UNJUDGED: (
                 f"the rewrite mends a compare here, and the outputs still are not those of {name}",
                 "",
             ),
-            ElementClass.DRIFT: ("some outputs drift from the reference's in both modules alike", ""),
+            ElementClass.DRIFT: (
+                "in both modules alike, some outputs drift further from the reference's than Vulkan allows",
+                "",
+            ),
         }[kind]
         return Elements(kind, reason, found, workaround)
 
@@ -92,11 +103,15 @@ def lanes_reach(seen: Observation, lanes: Mask, output: Output) -> Mask:
     return np.broadcast_to(own.reshape(own.shape + (1,) * (len(shape) - own.ndim)), shape)
 
 
-def _loosened(output: Output) -> Tolerance:
-    own = output.tolerance
-    return replace(
-        own, atol=max(own.atol, ACROSS_DEVICES.atol), rtol=max(own.rtol, ACROSS_DEVICES.rtol), nan_bits=False
-    )
+def _off(bounds: Bounds, output: Output, right: Array, values: Array, ignored: Mask) -> tuple[Mask, Mask]:
+    """The values that Vulkan does not allow. Then those and the legal ones that are far off, as after a tipped compare."""
+    own = replace(output.tolerance, nan_bits=False)
+    if not (unequal := differing(output, right, values, ignored, own)).any():
+        return unequal, unequal
+    far = unequal & mismatches(right, values, replace(EXACT, atol=SLIGHT, rtol=SLIGHT))
+    if not (classed := bounds.classed(output, right, values, unequal)):
+        return far, far
+    return classed.beyond, classed.beyond | (classed.wide & far)
 
 
 def _misjudged(reference: Observation, tested: Observation) -> Mask:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuval.checking.contracts import Allowance
-from gpuval.checking.differences import Output, differing
+from gpuval.checking.differences import Output
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation
 from gpuval.checking.oracles.base import Oracle, Sorter
@@ -19,7 +19,7 @@ class StoredValues(Oracle):
         self.what, self.wanted, self.met = what, wanted, f"meets {what}"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        sorter = Sorter(seen)
+        sorter, differing = Sorter(seen), allowance.bounds.differing
         for output, expected, ignored in self.wanted:
             old, new = output.of(seen.original), output.of(seen.rewrite)
             before, after = (differing(output, expected, side, ignored) for side in (old, new))

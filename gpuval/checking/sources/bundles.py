@@ -51,12 +51,17 @@ class _SavedFinding(Oracle):
         self._bundle, self.met = bundle, f"the difference found on {bundle.device} does not show here"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        bundle, found = self._bundle, seen.unequal
+        bundle, bounds = self._bundle, allowance.bounds
         if bundle.expected:
             yield Elements(ElementClass.AGREE, found=seen.unequal)
             missed = differences(seen.outputs, {**seen.rewrite, **bundle.expected}, seen.rewrite, seen.ignored)
-            found = [Difference(e.output, e.where, e.output.of(seen.original), e.rewrite, e.original) for e in missed]
-        if found:
+            found = [
+                Difference(each.output, each.where, each.output.of(seen.original), each.rewrite, each.original)
+                for each in bounds.unaccepted(missed)
+            ]
+        else:
+            found = bounds.unaccepted(seen.unequal)
+        if found := bounds.with_classes(found):
             saved = bundle.witness
             told = {
                 "location": saved.location,

@@ -1,0 +1,91 @@
+"""Tells where the two sides of a finding first part: two modules on one device, or one module on two."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gpuval.base.errors import GpuvalError
+from gpuval.checking.differences import worst_first
+from gpuval.checking.elements import ElementClass, Elements
+from gpuval.checking.execute import Observation
+from gpuval.compare.arrays import Array, show
+from gpuval.instrument.departure.search import DepartureReport, first_departure
+from gpuval.instrument.departure.sides import ComparedSide, OutputElement
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.rounding.bounds import Leeway
+from gpuval.passes.sites.align import Alignment
+from gpuval.results.result import FirstDeparture
+from gpuval.runtime.devices import Device
+
+Sides = tuple[ComparedSide, ComparedSide, Mapping[int, int] | None]  # with the origins that two modules share
+
+
+def departure_of(seen: Observation, elements: Elements, other: Device | None) -> FirstDeparture | None:
+    """`other` is the device that gave the expected values, if one did."""
+    worst, own = worst_first(elements.found)[0], seen.runner.device
+    by_rewrite = elements.kind is ElementClass.BROKEN and seen.rewrite is not seen.original
+    if by_rewrite and not elements.workaround:
+        names, options = ("original", "rewrite"), _two_modules(seen)
+    elif (other := other or seen.runner.pool.trusted) != own:
+        names, options = (other.name, own.name), _two_devices(seen, other, by_rewrite)
+    else:
+        return None
+    at = tuple(map(int, np.unravel_index(worst.worst[1], worst.where.shape)))
+    element, told = OutputElement(worst.output.label, worst.output.field, at), list[FirstDeparture]()
+    try:
+        for first, second, matches in options:
+            bounds = seen.bounds.of_output(worst.output)
+            report = first_departure(first, second, seen.scenario.inputs, element, matches, bounds)
+            told.append(_told(report, names, first.flow))
+            if told[-1].instruction:
+                return told[-1]
+    except GpuvalError as error:
+        return FirstDeparture(sides=names, note=f"values could not be logged: {error}")
+    return next(iter(told), None)
+
+
+def _two_modules(seen: Observation) -> Iterator[Sides]:
+    workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
+    for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
+        pairs = Alignment(old.flow.ctx, new.flow.ctx).pairs
+        matches = {a.origin or 0: b.origin or 0 for a, b in pairs.items()}
+        yield ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run), matches
+
+
+def _two_devices(seen: Observation, other: Device, of_rewrite: bool) -> Iterator[Sides]:
+    there, here = map(seen.runner.pool.tracing, (other, seen.runner.device))
+    for version, launch in seen.scenario.workload.shaders(of_rewrite):
+        yield ComparedSide(version.flow, launch, there), ComparedSide(version.flow, launch, here), None
+
+
+def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> FirstDeparture:
+    notes = []
+    if report.vanished:
+        places = dict.fromkeys(flow.where(flow.live_code[origin]) for origin in report.hiding[:3])
+        notes.append("the difference vanishes when every value is logged, as a fault in an optimiser would")
+        notes += [f"it shows only without a probe at {', '.join(places)}"] * bool(places)
+    if not (found := report.departure):
+        notes += ["the invocation runs on beyond the end of the log"] * report.cut_short
+        return FirstDeparture(sides=sides, note="; ".join(notes) or "no logged value of its invocation differs")
+    first, second = found.first, found.second
+    notes += [f"on its run {first.visit + 1:,} in this invocation"] * bool(first.visit)
+    notes += ["no value is beyond its own bound, so this is only the first that differs"] * (
+        found.leeway != Leeway.BEYOND
+    )
+    if not found.operands_equal:
+        notes.append(f"the operands on the other side are {', '.join(map(_text, second.operands))}")
+    notes += ["it takes values from other invocations, where the cause may lie"] * found.from_others
+    return FirstDeparture(
+        sides=sides,
+        instruction=first.name if first.name == second.name else f"{first.name}, now {second.name}",
+        location=first.location or flow.where(flow.live_code[first.origin]),
+        operands=tuple(map(_text, first.operands)),
+        results=tuple(map(_text, (first.result, second.result))) if first.result is not None else (),
+        note="; ".join(notes),
+    )
+
+
+def _text(value: Array | None) -> str:
+    if value is None:
+        return "_"
+    return f"({', '.join(_text(np.asarray(each)) for each in value)})" if value.ndim else show(value[()])
