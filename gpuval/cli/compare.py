@@ -15,7 +15,7 @@ from gpuval.checking.loaders.tasks import Task, find_sources
 from gpuval.checking.oracles.peers import judge_peers
 from gpuval.checking.settings import Settings
 from gpuval.cli.options import Passes, RunFlags, with_run_options
-from gpuval.cli.running import Finished, report, run_together
+from gpuval.cli.running import Finished, report, run_together, with_bundle_saved
 from gpuval.goldens.saved_results import find_saved, load_saved, saved_name
 from gpuval.passes.pipeline import parse_passes
 from gpuval.report.console import print_lines
@@ -38,7 +38,7 @@ def command(
     """Run the same inputs on several devices, and name the odd one out."""
     parse_passes(passes or ())
     settings, sources = options.settings(passes), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
-    options.warn_of_ignored("compare", "goldens", "findings")
+    options.warn_of_ignored("compare", "goldens")
     saved, problems = find_saved(inputs)
     if not (sources or saved or problems):
         raise InputError("found no shader, case or saved result to compare")
@@ -55,7 +55,7 @@ def command(
     def finish(task: Task, results: list[Result]) -> list[Result]:
         command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, settings, options)
         print_as_they_come(results, options.strict)
-        return [replace(result, command=command) for result in results]
+        return [with_bundle_saved(replace(result, command=command), options) for result in results]
 
     finished = Finished([], 0)
     if tasks:

@@ -130,7 +130,10 @@ def _choosing(device: Device, options: RunFlags) -> list[str]:
 
 
 def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
-    result = replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
+    return with_bundle_saved(replace(result, command=shlex.join(["gpuval", *line, *options.repeating()])), options)
+
+
+def with_bundle_saved(result: Result, options: RunFlags) -> Result:
     if not (result.bundle and result.witness):
         return result
     try:

@@ -47,8 +47,7 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
 def _two_modules(seen: Observation) -> Iterator[Sides]:
     workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
     for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
-        pairs = Alignment(old.flow.ctx, new.flow.ctx).pairs
-        matches = {a.origin or 0: b.origin or 0 for a, b in pairs.items()}
+        matches = Alignment(old.flow.ctx, new.flow.ctx).origins()
         yield ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run), matches
 
 

@@ -29,6 +29,8 @@ from gpuval.results.failures import VerdictError
 from gpuval.results.result import DifferenceClass, Witness
 from gpuval.spirv.tools import validate
 
+_COST_OF_BOUNDS = 5  # of a try that asks for them, against one that does not
+
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
@@ -97,8 +99,8 @@ class Sighting:
         return replace(witness, location=elements.undefined_at or blamed_line(seen, elements.kind, found))
 
     def _shrunk(self, builder: JobBuilder) -> "Sighting":
-        """Bounds cost too many runs for each try, so only the result is held to them, and then earlier ones."""
-        first, steps = self.elements, list[Inputs]()
+        """Bounds cost too many runs for each try, so they are asked for only if the quick way goes astray."""
+        best, first, steps = self, self.elements, list[Inputs]()
         numbers = any(each.between_numbers.any() for each in first.found)
         least = min(first.severity, GROSS) / 2 if first.severity > SLIGHT else 0
 
@@ -121,16 +123,17 @@ class Sighting:
             steps.extend([inputs] * (shows := sighting_on(inputs, bounded=False) is not None))
             return shows
 
+        def surely_shows(inputs: Inputs) -> bool:
+            nonlocal best
+            best = (found := sighting_on(inputs, bounded=True)) or best
+            return found is not None
+
         trace = self.seen.screenings[0].trace
         assert trace
-        shrink(self.seen.scenario.inputs, builder.free, still_shows, trace.cost + 8 * self.seen.runner.device.remote)
-        best, low, high, at = self, 0, len(steps), len(steps) - 1
-        while low < high:
-            if found := sighting_on(steps[at], bounded=True):
-                best, low = found, at + 1
-            else:
-                high = at
-            at = (low + high) // 2
+        cost = trace.cost + 8 * self.seen.runner.device.remote
+        shrink(self.seen.scenario.inputs, builder.free, still_shows, cost)
+        if steps and not surely_shows(steps[-1]):
+            shrink(self.seen.scenario.inputs, builder.free, surely_shows, cost * _COST_OF_BOUNDS)
         return best
 
 

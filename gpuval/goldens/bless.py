@@ -22,6 +22,7 @@ from gpuval.checking.modules import is_vertex_only
 from gpuval.checking.plan import Plan
 from gpuval.checking.record import Recorded, not_recorded, record_on
 from gpuval.checking.settings import Settings
+from gpuval.checking.sources.stored import bounds_of_stored
 from gpuval.goldens import store
 from gpuval.goldens.choosing import choose
 from gpuval.goldens.missed_code import code_digest
@@ -109,6 +110,7 @@ class _Blessing:
         self.samples: tuple[StoredInput, ...] = ()
         self.records: list[DeviceRecord] = []
         self.changes: list[Result] = []
+        self._staged: Sequence[Staged] = ()  # the samples
         self._made: dict[Device, Recorded] = {}
         self._read: bytes | None = None  # the manifest, as it was at the start
         self._lost: list[DeviceScope] = []  # the devices with a record in a golden that is given up
@@ -193,7 +195,7 @@ class _Blessing:
             self.samples = self.samples or choose(self.pairs, self.pool, PLAIN_INPUTS, portable=True)
         except GpuvalError as error:
             return {device: not_recorded(self.original.modules.name, device, error) for device in self.pool.devices}
-        staged = Stager(self.pairs).all(self.samples)
+        self._staged = staged = Stager(self.pairs).all(self.samples)
         return {device: self._record(staged, device) for device in self.pool.devices}
 
     def _record(self, staged: Sequence[Staged], device: Device) -> Recorded:
@@ -222,20 +224,14 @@ class _Blessing:
         """The old inputs are given up, but first they show whether the outputs changed. New inputs get zeros."""
         device = next((each for each in sound if DeviceScope.of(each) == old.records[0].made_on), next(iter(sound)))
         try:
-            now = self._record(Stager(self.pairs, zero_new_inputs=True).all(old.samples), device).record
+            staged = Stager(self.pairs, zero_new_inputs=True).all(old.samples)
+            now = self._record(staged, device).record
         except InputError:
             return
         stored = serving(old.records, now.made_on) or old.records[0]
-        for sample, expected, actual in zip(old.samples, stored.answers, now.answers, strict=False):
-            if (
-                expected
-                and actual
-                and sample.counts_on(now.made_on, stored.made_on)
-                and any(miss := list(misses(sample, expected, actual, self._tolerance, shared_only=True)))
-            ):
-                self._tell("changed", device.name, f"new inputs {self._why_new}, and other outputs on the old", miss)
-                self.records = [replace(sound.pop(device), scope="all")]
-                return
+        if miss := self._first_miss(old.samples, staged, stored, now, shared_only=True):
+            self._tell("changed", device.name, f"new inputs {self._why_new}, and other outputs on the old", miss)
+            self.records = [replace(sound.pop(device), scope="all")]
 
     def _note_unblessable(self, old: Recording | None, record: DeviceRecord) -> None:
         """So that `check` gives the same doubt, and not the error for a golden that someone forgot."""
@@ -289,10 +285,22 @@ class _Blessing:
         return override
 
     def _miss(self, stored: DeviceRecord, made: DeviceRecord) -> list[Difference]:
-        for sample, expected, actual in zip(self.samples, stored.answers, made.answers, strict=True):
-            counts = sample.counts_on(made.made_on, stored.made_on)
-            if counts and expected and actual and any(found := list(misses(sample, expected, actual, self._tolerance))):
-                return found
+        return self._first_miss(self.samples, self._staged, stored, made)
+
+    def _first_miss(
+        self,
+        samples: Sequence[StoredInput],
+        staged: Sequence[Staged],
+        stored: DeviceRecord,
+        made: DeviceRecord,
+        shared_only: bool = False,
+    ) -> list[Difference]:
+        pool = self.pool
+        for sample, ready, expected, actual in zip(samples, staged, stored.answers, made.answers, strict=False):
+            if expected and actual and sample.counts_on(made.made_on, stored.made_on, pool.settings.tolerance):
+                bounds = bounds_of_stored(ready, pool, pool.devices[0])
+                if any(found := list(misses(sample, expected, actual, self._tolerance, shared_only, bounds))):
+                    return found
         return []
 
     def _meets(self, stored: DeviceRecord | None, made: DeviceRecord) -> bool:
@@ -300,7 +308,7 @@ class _Blessing:
         if not stored:
             return False
         for sample, expected, actual in zip(self.samples, stored.answers, made.answers, strict=True):
-            if not sample.counts_on(made.made_on, stored.made_on):
+            if not sample.counts_on(made.made_on, stored.made_on, self.pool.settings.tolerance):
                 continue
             masks = actual.undefined.items() if expected and actual else ()
             if expected and (

@@ -38,7 +38,7 @@ def choose(
     """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code.
 
     `portable` is for a golden. It passes over those with a NaN or an infinity, of which Vulkan lets a driver make what
-    it likes, and adds one with slopes, which only the recording driver is held to.
+    it likes, and adds one with slopes. Only the recording driver can be held to that, but for Vulkan's bounds.
     """
     devices = list(dict.fromkeys([pool.steering, *pool.devices]))
     points = [pair.under(pins) for pair in pairs for pins in pair.modules.all_pins]
@@ -82,7 +82,7 @@ def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, 
             chosen.append(trial)
         if not unreached or len(chosen) == plain + (_MORE_FOR_SITES if sites else _MORE_FOR_COVERAGE):
             break
-    return chosen + list(_varied(first[0], explorer.progress, portable))
+    return chosen + list(_varied(first[0], explorer.progress, portable or pool.settings.tolerance.vulkan))
 
 
 def _varied(plain: ScreenedInput, progress: Progress, sloped: bool) -> Iterator[ScreenedInput]:

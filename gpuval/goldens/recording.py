@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.checking.differences import Difference, Output, differing
+from gpuval.checking.bounds import Bounds
+from gpuval.checking.differences import Difference, Output
 from gpuval.compare.arrays import Array, Mask, Tolerance, own_or_usual
 from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
@@ -18,6 +19,7 @@ from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
 
 RECORDING_VERSION = 1
+WIDE = 4  # in a grade: the element's bound is one that any value would meet
 Scope = Literal["all", "vendor", "device", "driver"]
 SCOPES: tuple[Scope, ...] = ("all", "vendor", "device", "driver")  # the later, the more specific
 _Count = Annotated[int, Meta(ge=1, le=1 << 28)]
@@ -73,10 +75,10 @@ class StoredInput(Struct, frozen=True):
     inputs: dict[str, StoredMember]
     hash: str = ""
 
-    def counts_on(self, device: "DeviceScope", recorded_on: "DeviceScope") -> bool:
-        """No two drivers interpolate or pick mip levels alike, so such an input holds only the one that recorded it."""
+    def counts_on(self, device: "DeviceScope", recorded_on: "DeviceScope", tolerance: Tolerance) -> bool:
+        """No two drivers interpolate or pick mip levels alike, so only Vulkan's bounds can hold another to that."""
         variation = self.setup.variation
-        return device == recorded_on or not (variation and (variation.slopes or variation.sampling))
+        return tolerance.vulkan or device == recorded_on or not (variation and (variation.slopes or variation.sampling))
 
     def hashed(self) -> Self:
         digests = {name: member.digest for name, member in self.inputs.items()}
@@ -90,6 +92,8 @@ class StoredOutputs(Struct, frozen=True, omit_defaults=True):
 
     outputs: dict[str, StoredMember]  # but those that still hold the input
     undefined: dict[str, StoredMember] = {}
+    # Only in saved results: each element's Leeway from the value of the record's `bounded_on`, plus WIDE.
+    grades: dict[str, StoredMember] = {}
 
     def output(self, name: str, sample: StoredInput) -> StoredMember | None:
         return self.outputs.get(name) or sample.inputs.get(name)
@@ -124,6 +128,7 @@ class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Only in saved results:
     doubts: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
+    bounded_on: str = ""  # the device that the answers were graded against, if they were
     departure: tuple[str, Witness] | None = None  # how the rewrite differs from the original on this device
 
 
@@ -160,8 +165,12 @@ def misses(
     actual: StoredOutputs,
     tolerance: ToleranceOf,
     shared_only: bool = False,
+    bounds: Callable[[Output], tuple[Bounds, Output]] = lambda output: (Bounds(), output),
 ) -> Iterator[Difference]:
-    """One for each output, and false where they agree. What either leaves undefined is not compared."""
+    """One for each output, and false where they agree. What either leaves undefined is not compared.
+
+    `bounds` gives what Vulkan allows for a stored output, and that output as those bounds know it.
+    """
     for name in expected.outputs | actual.outputs:
         wanted, got = expected.output(name, sample), actual.output(name, sample)
         if not (wanted and got and wanted.type == got.type):
@@ -169,5 +178,7 @@ def misses(
                 continue
             raise InputError(f"the two do not have the same output {name!r}")
         output, shape = Output(name, got.field, tolerance(got.field)), got.field.shape
-        where = differing(output, wanted.values, got.values, expected.mask(name, shape) | actual.mask(name, shape))
-        yield Difference(output, where, got.values, got.values, wanted.values)
+        own, output = bounds(output)
+        where = own.differing(output, wanted.values, got.values, expected.mask(name, shape) | actual.mask(name, shape))
+        found = Difference(output, where, got.values, got.values, wanted.values)
+        yield from own.with_classes([found]) if found else [found]

@@ -20,7 +20,7 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import MAX_FILE_BYTES, read_text, write_atomic
 from gpuval.cases.datafiles import npy_bytes, png_bytes, read_array
 from gpuval.compare.arrays import Array
-from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredMember
+from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredInput, StoredMember, StoredOutputs
 from gpuval.spirv.reflect.layout import Field
 
 MAX_MANIFEST_BYTES = 16 << 20
@@ -137,10 +137,19 @@ def _check(recording: Recording) -> None:
             raise ValueError("a record has no outputs")
         if record.failure and (record.answers or record.failure[0] in ("same", "fixed", "unchanged", "intended")):
             raise ValueError("a record's failure is none")
-        for answer in filter(None, record.answers):
-            for name, mask in answer.undefined.items():
-                if name not in answer.outputs or mask.field.shape != answer.outputs[name].field.shape:
-                    raise ValueError(f"the mask of {name!r} fits no output")
+        for sample, answer in zip(recording.samples, record.answers, strict=False):
+            if answer:
+                _check_answer(sample, answer)
+
+
+def _check_answer(sample: StoredInput, answer: StoredOutputs) -> None:
+    for name, mask in answer.undefined.items():
+        if name not in answer.outputs or mask.field.shape != answer.outputs[name].field.shape:
+            raise ValueError(f"the mask of {name!r} fits no output")
+    for name, grades in answer.grades.items():
+        graded = answer.output(name, sample)
+        if not graded or grades.field.shape != graded.field.shape or grades.values.dtype != np.uint8:
+            raise ValueError(f"the grades of {name!r} fit no output")
 
 
 def save(root: Path, manifest: Path, recording: Recording) -> None:

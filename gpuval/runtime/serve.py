@@ -99,6 +99,8 @@ def _run(backend: Backend, slot: int, shape: JobShape, blobs: list[bytes]) -> tu
 
 
 def _check_layer() -> None:
-    if found := _LAYER_ERROR.search(os.pread(LOG, os.fstat(LOG).st_size, 0).decode(errors="replace")):
+    errors = _LAYER_ERROR.finditer(os.pread(LOG, os.fstat(LOG).st_size, 0).decode(errors="replace"))
+    # A layer that is older than Slang objects to the name of that language, which means nothing to a driver.
+    if found := next((each for each in errors if "Invalid source language operand" not in each[1]), None):
         words = _LAYER_NOISE.sub("", found[1]).split()
         raise ValidationLayerError(f"the validation layer objects: {' '.join(words)[:1000]}")

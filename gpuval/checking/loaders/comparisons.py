@@ -1,27 +1,36 @@
 """The Plan of `compare`: the same inputs on each device, and the other devices as the oracle."""
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.conclude import conclude
+from gpuval.checking.classify import classify, worst_accusation
+from gpuval.checking.conclude import Account, conclude
 from gpuval.checking.decide import decide
 from gpuval.checking.entry_points import pairs_of
+from gpuval.checking.execute import ScenarioRunner
+from gpuval.checking.grades import graded
 from gpuval.checking.ledger import Ledger
 from gpuval.checking.loaders.cases import load_original
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.modules import ModulePair
+from gpuval.checking.oracles.other_device import OtherDevice
 from gpuval.checking.oracles.peers import judge_peers
 from gpuval.checking.plan import Plan, plan_for
 from gpuval.checking.record import Recorded, not_recorded, record_on
 from gpuval.checking.settings import Settings
+from gpuval.checking.sources.stored import scenarios_of
+from gpuval.findings.explain import Sighting
 from gpuval.goldens.choosing import choose
-from gpuval.goldens.recording import RECORDING_VERSION, DeviceRecord, Recording, digest_of
+from gpuval.goldens.recording import RECORDING_VERSION, DeviceRecord, Recording, StoredInput, digest_of
 from gpuval.goldens.saved_results import load_saved, save_results, saved_name
-from gpuval.goldens.staging import Stager
+from gpuval.goldens.staging import Staged, Stager
 from gpuval.results.failures import Failed
 from gpuval.results.result import DoubtKind, Result, Verdict
 from gpuval.runner.devices import DevicePool
@@ -65,7 +74,11 @@ class ComparePlan(Plan):
     reference: str | None = None
 
     def _results(self, pool: DevicePool) -> list[Result]:
-        recording, labels = self._recording(pool), [device.name for device in pool.devices]
+        (recording, staged), labels = self._recording(pool), [device.name for device in pool.devices]
+        alike = [each for each in self.earlier if each.shader == self.shader]
+        others = [each for each in self.earlier if each.shader != self.shader]
+        if staged:
+            recording, *alike = graded([recording, *alike], staged, pool, to_save=bool(self.save_to))
         if self.save_to:
             save_results(self.save_to, recording)
         if self.save_to and len(labels) == 1 and not self.earlier:
@@ -78,10 +91,11 @@ class ComparePlan(Plan):
                 *self.problems,
             ]
         reference = pool.reference.name if pool.reference else self.reference
-        return [*judge_peers([recording, *self.earlier], pool.settings, reference, labels), *self.problems]
+        explain = partial(_explained, pool, dict(zip((each.hash for each in recording.samples), staged, strict=False)))
+        return [*judge_peers([recording, *alike, *others], pool.settings, reference, labels, explain), *self.problems]
 
-    def _recording(self, pool: DevicePool) -> Recording:
-        pairs = pairs_of(_rewrite_alone(self.modules))
+    def _recording(self, pool: DevicePool) -> tuple[Recording, list[Staged]]:
+        pairs, staged = pairs_of(_rewrite_alone(self.modules)), []
         samples = next((each.samples for each in self.earlier if each.shader == self.shader), ())
         try:
             samples = samples or choose(pairs, pool, PLAIN_INPUTS)
@@ -91,7 +105,7 @@ class ComparePlan(Plan):
             made = [not_recorded(self.name, device, error) for device in pool.devices]
         alone = pool.only(pool.devices)
         alone.reference = None
-        return Recording(
+        recording = Recording(
             version=RECORDING_VERSION,
             name=self.name,
             shader=self.shader,
@@ -99,6 +113,23 @@ class ComparePlan(Plan):
             records=tuple(map(_with_evidence, made, plan_for(self.modules).carry_out(alone))),
             tolerances=dict(self.modules.tolerances),
         )
+        return recording, staged
+
+
+def _explained(
+    pool: DevicePool, staged: Mapping[str, Staged], odd: str, right: str, sample: StoredInput
+) -> Account | None:
+    """None if the odd device is not here. The trusted one stands in for a right one that is not."""
+    here = {device.name: device for device in pool.devices}
+    if odd not in here or sample.hash not in staged:
+        return None
+    (scenario,) = scenarios_of([staged[sample.hash]], pool.settings.tolerance, traced=True, given=False)
+    oracles = [OtherDevice(ScenarioRunner(pool, here.get(right, pool.trusted)))]
+    with suppress(GpuvalError):
+        seen = ScenarioRunner(pool, here[odd]).look(scenario)
+        if seen and (worst := worst_accusation(classes := classify(seen, oracles))):
+            return Sighting(seen, worst, classes, oracles).account
+    return None
 
 
 def _rewrite_alone(modules: ModulePair) -> ModulePair:

@@ -1,19 +1,24 @@
 """The other devices as an oracle: their records of the same inputs, from here or from other machines."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 from msgspec import structs
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
+from gpuval.checking.acceptance import tally
+from gpuval.checking.bounds import Bounds
 from gpuval.checking.conclude import Account, conclude
 from gpuval.checking.decide import decide
-from gpuval.checking.differences import Difference, pictures, rows, severity, witness_of
+from gpuval.checking.differences import Difference, pictures, rows, severity, unexplained, witness_of
 from gpuval.checking.elements import ElementClass
-from gpuval.checking.ledger import Compared, Finding, Ledger
+from gpuval.checking.grades import StoredBounds, grades_of
+from gpuval.checking.ledger import Accepted, Compared, Finding, Ledger
 from gpuval.checking.oracles.reference import PASS_IS_WRONG
 from gpuval.checking.settings import Settings
+from gpuval.compare.arrays import bits
 from gpuval.findings.explain import odd_note
 from gpuval.goldens.recording import (
     DeviceRecord,
@@ -24,8 +29,13 @@ from gpuval.goldens.recording import (
     misses,
     tolerance_of,
 )
+from gpuval.instrument.rounding.bounds import Classed
 from gpuval.results.failures import Failed
 from gpuval.results.result import Result, Verdict
+
+# Shrinks and bundles what one device gave for an input, against another. Both go by their labels.
+Explain = Callable[[str, str, StoredInput], Account | None]
+_UNGRADED = "an older gpuval saved this result without what Vulkan allows; give the shaders too"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +48,11 @@ class _Peer:
 
 
 def judge_peers(
-    recordings: Sequence[Recording], settings: Settings, reference: str | None = None, labels: Sequence[str] = ()
+    recordings: Sequence[Recording],
+    settings: Settings,
+    reference: str | None = None,
+    labels: Sequence[str] = (),
+    explain: Explain | None = None,
 ) -> list[Result]:
     """Of one name. `labels` name the first records' devices."""
     by_version: dict[str, list[_Peer]] = defaultdict(list)
@@ -47,7 +61,7 @@ def judge_peers(
         answers = {s.hash: (s, answer) for s, answer in zip(recording.samples, record.answers, strict=False) if answer}
         by_version[recording.shader].append(_Peer(label, record, answers))
     tolerance = tolerance_of(recordings[0].tolerances, settings.tolerance)
-    jury = _Jury(recordings[0].name, tolerance, settings.details, reference)
+    jury = _Jury(recordings[0].name, tolerance, settings.details, reference, explain)
     return [result for runs in by_version.values() for result in jury.results(runs)]
 
 
@@ -62,12 +76,16 @@ def _labels(records: Sequence[DeviceRecord], given: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class _Jury:
-    """Sorts the devices into groups that agree, and takes the reference's or the largest as right."""
+    """Sorts the devices into groups that agree, and takes one as right.
+
+    That is the reference's. Or else the largest, but first of those within Vulkan's bounds, where those are asked for.
+    """
 
     name: str
     tolerance: ToleranceOf
     details: bool
     reference: str | None
+    explain: Explain | None
 
     def results(self, runs: list[_Peer]) -> list[Result]:
         ran = [run for run in runs if not run.record.failure]
@@ -110,11 +128,15 @@ class _Jury:
                 if group is not right:
                     yield run, *self._miss(run, group, right or next(g for g in groups if g is not group), bool(right))
                     continue
+                ledgers[run].add(*self._accepted(run, [each for each in others if each in group]))
                 company, odd = (
                     _names([each for each in others if each in group]),
                     _names([each for each in others if each not in group]),
                 )
-                told = f"agrees with {company or 'itself, as the reference'}, not with {odd}"
+                alone = (
+                    "is the reference, and disagrees" if self.reference else "is within Vulkan's bounds, and disagrees"
+                )
+                told = f"agrees with {company}, not with {odd}" if company else f"{alone} with {odd}"
                 ledgers[run].remarks.append(told if odd else f"all {len(ran)} devices agree")
         # Where only some devices tell the two modules apart, the rewrite may be a cure.
         for run in ran if all(run.record.departure for run in ran) else ():
@@ -142,7 +164,9 @@ class _Jury:
 
     def _right(self, groups: list[list[_Peer]]) -> list[_Peer] | None:
         if not self.reference:
-            return groups[0] if len(groups) == 1 or len(groups[0]) > len(groups[1]) else None
+            everyone = [run for group in groups for run in group]
+            sound = [g for g in groups if len(groups) == 1 or not any(self._out_of_bounds(run, everyone) for run in g)]
+            return sound[0] if len(sound) == 1 or (sound and len(sound[0]) > len(sound[1])) else None
         for group in groups:
             for run in group:
                 texts = (run.label, *structs.astuple(run.record.made_on))
@@ -150,9 +174,45 @@ class _Jury:
                     return group
         raise InputError(f"the reference {self.reference!r} has no result for it")
 
+    def _out_of_bounds(self, run: _Peer, others: Sequence[_Peer]) -> bool:
+        """Whether its own value is beyond what Vulkan allows, somewhere that it disagrees with one of these."""
+        return any(
+            (grades_of(run.answers[sample.hash][1], each.output).beyond & each.where).any()
+            for other in others
+            if other is not run
+            for sample, found in self._both(other, run)
+            for each in found
+            if each.output.tolerance.vulkan
+        )
+
+    def _accepted(self, run: _Peer, fellows: Sequence[_Peer]) -> Iterator[Accepted]:
+        """An element was compared if that holds against any one of the others."""
+        for key, (sample, answer) in run.answers.items():
+            others = [each.answers[key][1] for each in fellows if key in each.answers]
+            every = [StoredBounds(other, answer) for other in others]
+            for other, bounds in zip(others, every, strict=True):
+                list(_compared(sample, other, answer, self.tolerance, bounds))
+            for name, member in answer.outputs.items() if others else ():
+                if self.tolerance(member.field).vulkan:
+                    none = Classed(np.zeros(member.field.shape, np.uint8), np.zeros(member.field.shape, np.bool_))
+                    leeways, wides = zip(
+                        *(each.accepted.get((name, member.field), none) for each in every), strict=True
+                    )
+                    written = ~answer.mask(name, member.field.shape)
+                    if before := sample.inputs.get(name):
+                        written &= bits(before.values) != bits(member.values)
+                    yield from tally(member.field, written, Classed(np.max(leeways, axis=0), np.all(wides, axis=0)))
+
     def _both(self, expected: _Peer, actual: _Peer) -> list[tuple[StoredInput, list[Difference]]]:
         shared = [(*expected.answers[key], each[1]) for key, each in actual.answers.items() if key in expected.answers]
-        compared = [(sample, list(misses(sample, wanted, got, self.tolerance))) for sample, wanted, got in shared]
+        graded = expected.record.bounded_on and actual.record.bounded_on
+        compared = [
+            (
+                sample,
+                list(_compared(sample, wanted, got, self.tolerance, StoredBounds(wanted, got) if graded else Bounds())),
+            )
+            for sample, wanted, got in shared
+        ]
         if not any(found for _, found in compared):
             advice = "give the saved results together with the shaders, so that their inputs are used"
             raise InputError(f"{expected.label} and {actual.label} did not run the same inputs; {advice}")
@@ -160,21 +220,42 @@ class _Jury:
 
     def _miss(self, run: _Peer, group: list[_Peer], others: list[_Peer], outvoted: bool) -> tuple[Finding, Account]:
         # Under a tolerance, it may be only a fellow that keeps the two groups apart.
-        options = (self._both(other, each) for each in (run, *group) for other in others)
-        compared = next(option for option in options if any(any(found) for _, found in option))
+        options = ((other, each, self._both(other, each)) for each in (run, *group) for other in others)
+        other, odd, compared = next(option for option in options if any(any(found) for _, found in option[2]))
         every = [difference for _, found in compared for difference in found]
         differing = ((sample, list(filter(None, found))) for sample, found in compared if any(found))
-        sample, first = max(differing, key=lambda each: severity(each[1]))
+        sample, first = max(differing, key=lambda each: (unexplained(each[1]), severity(each[1])))
         whole = witness_of([each for each in every if each], [each.output for each in every])
-        extent = {"differing": whole.differing, "compared": whole.compared, "max_ulp": whole.max_ulp}
-        witness = structs.replace(witness_of(first, []), rewrite="", **extent)
+        extent = {
+            "differing": whole.differing,
+            "compared": whole.compared,
+            "max_ulp": whole.max_ulp,
+            "difference": whole.difference,
+        }
         fellows = _names([other for other in group if other is not run])
         reason = f"{'the outlier: ' * (outvoted and not fellows)}disagrees with {_names(others)}"
         reason += f", by up to {whole.max_ulp:,} ULP" if whole.max_ulp else ""
-        reason += f"; agrees with {fellows}" * bool(fellows) + "; there is no majority" * (not outvoted)
-        notes = odd_note([member.values for member in sample.inputs.values()])
-        account = Account(witness, rows(first), pictures(first) if self.details else (), notes=notes)
-        return Finding(ElementClass.BROKEN, reason), account
+        reason += f"; agrees with {fellows}" * bool(fellows)
+        notes = [_UNGRADED] * (first[0].output.tolerance.vulkan and first[0].leeway is None)
+        if self._out_of_bounds(odd, others):
+            reason = f"out of Vulkan's bounds: {reason.removeprefix('the outlier: ')}"
+            notes += [f"the bounds were measured on {run.record.bounded_on}; to trust another, give --reference"] * (
+                len(group) > len(others) and not self.reference
+            )
+        elif not outvoted:
+            reason += "; there is no majority"
+        account = self.explain and self.explain(odd.label, other.label, sample)
+        if not account:
+            notes += odd_note([member.values for member in sample.inputs.values()])
+            account = Account(witness_of(first, []), rows(first), pictures(first) if self.details else ())
+        witness = structs.replace(account.witness, rewrite="", **extent)
+        return Finding(ElementClass.BROKEN, reason), replace(account, witness=witness, notes=(*account.notes, *notes))
+
+
+def _compared(
+    sample: StoredInput, expected: StoredOutputs, actual: StoredOutputs, tolerance: ToleranceOf, bounds: Bounds
+) -> Iterator[Difference]:
+    return misses(sample, expected, actual, tolerance, bounds=lambda output: (bounds, output))
 
 
 def _names(runs: Sequence[_Peer]) -> str:

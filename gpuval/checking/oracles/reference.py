@@ -104,7 +104,7 @@ def lanes_reach(seen: Observation, lanes: Mask, output: Output) -> Mask:
 
 
 def _off(bounds: Bounds, output: Output, right: Array, values: Array, ignored: Mask) -> tuple[Mask, Mask]:
-    """The values that Vulkan does not allow. Then those and the legal ones that are far off, as after a tipped compare."""
+    """The values that Vulkan does not allow. Then those and the legal ones far off, as after a tipped compare."""
     own = replace(output.tolerance, nan_bits=False)
     if not (unequal := differing(output, right, values, ignored, own)).any():
         return unequal, unequal

@@ -11,6 +11,7 @@ from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.stored import StoredValues
 from gpuval.checking.sources.base import InputSource
 from gpuval.checking.sources.stored import named_outputs, scenarios_of, vertex_under_test
+from gpuval.compare.arrays import Tolerance
 from gpuval.goldens.missed_code import MissedCode, code_digest
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, Recording, StoredInput, StoredOutputs, serving
 from gpuval.goldens.staging import Staged, Stager, check_outputs
@@ -45,7 +46,7 @@ class GoldenInputs(InputSource):
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         check.ledger.asked = True
         golden, tolerance, record = self.golden, check.pool.settings.tolerance, self._record(check.device)
-        answered = self._answered(record, check.pairs[SHADER], DeviceScope.of(check.device))
+        answered = self._answered(record, check.pairs[SHADER], DeviceScope.of(check.device), tolerance)
         lacking = Stager(check.pairs[SHADER]).without_inputs(golden.samples)
         check.ledger.notes += (no_golden_yet(f"the vertex entry point {pair.entry.name}") for pair in lacking)
         pairs = [pair for pair in check.pairs[SHADER] if pair not in lacking]
@@ -80,7 +81,7 @@ class GoldenInputs(InputSource):
         return record
 
     def _answered(
-        self, record: DeviceRecord, pairs: Sequence[EntryPointPair], device: DeviceScope
+        self, record: DeviceRecord, pairs: Sequence[EntryPointPair], device: DeviceScope, tolerance: Tolerance
     ) -> list[tuple[StoredInput, Staged, StoredOutputs]]:
         samples = self.golden.samples
         try:
@@ -90,4 +91,4 @@ class GoldenInputs(InputSource):
                 check_outputs(staged.builder, sample, answer)
         except InputError as error:
             raise InputError(f"{self.manifest}: no longer fits: {error}; run `gpuval bless`") from None
-        return [each for each in answered if each[0].counts_on(device, record.made_on)]
+        return [each for each in answered if each[0].counts_on(device, record.made_on, tolerance)]

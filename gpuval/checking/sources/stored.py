@@ -1,10 +1,11 @@
 """Inputs with names, whose values were fixed beforehand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from gpuval.checking.bounds import Bounds, MeasuredBounds
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.differences import Output
 from gpuval.checking.entry_points import EntryPointPair
@@ -21,6 +22,8 @@ from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.harness.resources.blocks import views
 from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.entry import InstrumentedEntry
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
 
 
 def scenarios_of(
@@ -54,6 +57,13 @@ def named_outputs(staged: Staged, usual: Tolerance) -> dict[str, Output]:
         for name, each in members
         if each.memory.output
     }
+
+
+def bounds_of_stored(staged: Staged, pool: DevicePool, device: Device) -> Callable[[Output], tuple[Bounds, Output]]:
+    """For values that were recorded. Nothing runs until they are asked."""
+    (scenario,) = scenarios_of([staged], pool.settings.tolerance, traced=False, given=True)
+    bounds, outputs = MeasuredBounds(pool, device, scenario), named_outputs(staged, pool.settings.tolerance)
+    return lambda stored: (bounds, outputs[stored.label]) if stored.label in outputs else (Bounds(), stored)
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,6 +67,12 @@ class Alignment:
         most = 2 * self._changed > len(self._old.shallow)
         return len(self._hunks) > (_FEW_SITES if most else _MANY_SITES)
 
+    def origins(self) -> dict[int, int]:
+        """From each old instruction's to that of the new one which stands for it, as its users show."""
+        old, new = self._old.ctx, self._new.ctx
+        pairs = self.pairs | {old.definition(ours): new.definition(theirs) for ours, theirs in self._ids.items()}
+        return {ours.origin or 0: theirs.origin or 0 for ours, theirs in pairs.items()}
+
     def sites(self, reported: Sequence[Change]) -> list[tuple[Change, Sequence[Instruction]]]:
         """Each change with its anchors in the new module: those that a pass reported, then all others.
 
