@@ -1,0 +1,112 @@
+"""Every difference is classed, and `--tolerance vulkan` accepts those that Vulkan allows, in every command."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gpuval
+from gpuval.compare.arrays import Tolerance
+from gpuval.findings.bundle import save
+from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.tools.sources import load_shader
+from tests.check.pairs import binary, compile_all, compute, diff, fragment, pool_for, replay, sides, vertex
+from tests.check.test_reference import EPSILON, check, faulty_pool
+from tests.support import ROOT
+
+VULKAN = Tolerance(vulkan=True)
+TEXTURE = "layout(binding = 0) uniform sampler2D t;"
+PAIRS = {
+    "a product for a quotient": (compute("dst[i] = <<x / 3.0|x * (1.0 / 3.0) + 1e-9 * x>>;"), "same"),
+    "a sum in another order": (compute("float y = src[i + 1]; dst[i] = <<(x + y) + p.gain|x + (y + p.gain)>>;"), "same"),
+    "a matrix product, by hand": (vertex("shade.x = <<dot(position, p.mvp[0])|dot(position.zw, p.mvp[0].zw) + dot(position.yx, p.mvp[0].yx)>>;"), "same"),
+    "a coordinate, rounded otherwise": (fragment("color = texture(t, <<uv / 3.0|uv * 0.33333337>>);", TEXTURE), "same"),
+    "a zero's sign": (compute("dst[i] = <<-x|0.0 - x>> * 0.0 + <<-0.0|0.0>>;"), "same"),
+    "a constant that is a little off": (compute("dst[i] = x * <<3.0|3.00001>>;"), "differs"),
+    "a copy that is one step off": (compute("dst[i] = <<x|uintBitsToFloat(floatBitsToUint(x) ^ 1u)>>;"), "differs"),
+    "a fault beside rounding": (compute("dst[i] = <<x / 3.0|x * 0.33333337 + (p.mode == 7331u ? 1e-3 : 0.0)>>;"), "differs"),
+    "a texel further": (fragment("color = <<texture(t, uv)|textureOffset(t, uv, ivec2(1, 0))>>;", TEXTURE), "differs"),
+    "a hash with another seed": (fragment("color = vec4(fract(sin(uv.x * 12.9898) * <<43758.5|43759.5>>), uv, 1);"), "unstable"),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled():
+    compile_all(source for source, _ in PAIRS.values())
+
+
+def under(pool, tolerance):
+    other = pool.only(pool.devices)
+    other.settings = replace(pool.settings, tolerance=tolerance)
+    return other
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_class_tells_what_the_flag_will_accept(name, pool):
+    source, verdict = PAIRS[name]
+    exact, loose = diff(source, pool), diff(source, under(pool, VULKAN))
+    assert (exact.verdict, loose.verdict) == ("differs", verdict), loose.reason
+    assert (exact.witness.difference == "beyond") == (verdict == "differs")
+    assert [doubt.kind for doubt in loose.doubts] == ["unjudged"] * (verdict == "unstable")
+    assert ("differ as Vulkan allows" in loose.reason) == (verdict == "same")
+
+
+def test_the_witness_is_the_fault_and_not_the_rounding_beside_it(pool):
+    assert diff(PAIRS["a fault beside rounding"][0], pool).witness.inputs["p.mode"] == "7331"
+
+
+def test_the_first_departure_has_its_line_its_operands_and_both_results(pool):
+    source = compute("float a = x + 1.0;\nfloat b = <<max|min>>(a, 4.0);\ndst[i] = b * 2.0;")
+    found = diff(source, pool).witness.departure
+    line = sides(source)[0].text.splitlines().index("float b = max(a, 4.0);") + 1
+    assert (found.instruction, found.location) == ("FMax, now FMin", f"shader.comp:{line}")
+    assert (found.sides, found.operands, found.results) == (("original", "rewrite"), ("1.0", "4.0"), ("4.0", "1.0"))
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("a product for a quotient", "same"), ("a texel further", "differs")])
+def test_a_bundle_replays_under_the_flag(name, verdict, pool, tmp_path):
+    found = diff(PAIRS[name][0], pool)
+    path = save(found.bundle, "found", tmp_path)
+    (exact,), (loose,) = replay(path, pool), replay(path, under(pool, VULKAN))
+    assert (exact.verdict, exact.witness.difference, loose.verdict) == ("differs", found.witness.difference, verdict)
+
+
+def test_an_expectation_is_held_to_the_bound(device):
+    angles = np.linspace(-3, 3, 200, dtype=np.float32)
+    with gpuval.Gpu(device) as gpu:
+        verdicts = [
+            gpu.check(ROOT / "shaders/sin-pow.comp", {"angles": angles}, expect={"sines": sines}, tolerance=VULKAN).verdict
+            for sines in (np.sin(angles), np.sin(angles) + 0.003)
+        ]
+    assert verdicts == ["same", "differs"]
+
+
+def test_the_summary_counts_the_classes_apart_and_names_the_flag(cli, tmp_path, lavapipe):
+    for name, key in (("a.comp", "a product for a quotient"), ("b.comp", "a constant that is a little off")):
+        for folder, side in zip(("old", "new"), sides(PAIRS[key][0]), strict=True):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            (tmp_path / folder / name).write_text(side.text)
+    done = cli("diff", "old", "new", "-d", lavapipe.index, report=True)
+    assert done.stdout.index("b.comp") < done.stdout.index("a.comp")
+    assert "1 beyond what Vulkan allows; 1 by " in done.stdout
+    assert "--tolerance vulkan accepts" in done.stdout
+    (tmp_path / "a.toml").write_text('shader = "old/a.comp"\nrewrite = "new/a.comp"\n[tolerance]\nvulkan = true\n')
+    assert cli("check", "a.toml", "--strict", "-d", lavapipe.index).returncode == 0
+
+
+def takes_e_for_two(ctx, inst):
+    """Near 0, that is off by less than a thousandth, and by more than Vulkan allows."""
+    if inst.opcode == Op.ExtInst and inst.args[1] == Glsl.Exp2:
+        inst.args[1] = Glsl.Exp
+
+
+def test_drift_from_the_reference_is_what_lies_beyond_the_bound(lavapipe):
+    shader = binary(compute("dst[i] = p.gain == 0.0 ? 0.0 : exp2(clamp(x, 0.0, 1.0) * 1e-3);"))
+    with faulty_pool(lavapipe, takes_e_for_two) as pool:
+        result = check(shader, pool, "eliminate-float-equals-zero:epsilon=0")
+    assert (result.verdict, any("drift" in note for note in result.notes)) == ("same", True)
+
+
+def test_a_cure_between_two_legal_values_stays_one(lavapipe, swiftshader):
+    with pool_for(lavapipe, reference=swiftshader, tolerance=VULKAN) as pool:
+        assert check(load_shader(ROOT / "shaders/fma-residue.comp"), pool, EPSILON).verdict == "fixed"

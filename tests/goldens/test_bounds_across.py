@@ -1,0 +1,67 @@
+"""`compare` and `bless` under what Vulkan allows."""
+
+import json
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gpuval.checking.loaders.comparisons import CompareTask
+from gpuval.checking.loaders.tasks import perform
+from gpuval.compare.arrays import Tolerance
+from gpuval.findings.bundle import save
+from gpuval.goldens.bless import BlessTask
+from gpuval.runner.devices import DevicePool
+from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.tools.sources import Input
+from tests.check.pairs import pool_for, replay
+from tests.check.test_reference import Altering
+from tests.goldens.test_across import compared, verdicts
+
+VULKAN = Tolerance(vulkan=True)
+SINES = "sin-pow.comp"
+
+
+def cosine_for_sine(ctx, inst):
+    if inst.opcode == Op.ExtInst and inst.args[1] == Glsl.Sin:
+        inst.args[1] = Glsl.Cos
+
+
+def test_honest_rounding_between_drivers_is_classed_and_accepted(project, lavapipe, system_lavapipe, swiftshader):
+    devices = [lavapipe, system_lavapipe, swiftshader]
+    exact, loose = (compared(project, SINES, devices, **how) for how in ({}, {"tolerance": VULKAN}))
+    assert {result.witness.difference for result in exact if result.witness} in ({"rounding"}, {"liberty"}, {"rounding", "liberty"})
+    assert [(result.verdict, result.doubts) for result in loose] == [("same", ())] * 3
+
+
+def test_the_devices_out_of_bounds_are_named_though_they_are_most(project, lavapipe, tmp_path):
+    class TwoFaulty(DevicePool):
+        def worker(self, device, backend=None):
+            worker = super().worker(lavapipe, backend)
+            return Altering(worker, (cosine_for_sine,)) if "faulty" in device.name else worker
+
+    faulty = [replace(lavapipe, name=name, model=name) for name in ("faulty 1", "faulty 2")]
+    with pool_for(*faulty, lavapipe, kind=TwoFaulty, tolerance=VULKAN) as pool:
+        results = perform(CompareTask(Input(Path("shaders", SINES), SINES, True)), pool)
+        assert verdicts(results) == ["differs", "differs", "same"]
+        assert verdicts(replay(save(results[0].bundle, SINES, tmp_path), pool)) == verdicts(results)
+    witness = results[0].witness
+    assert (witness.difference, witness.inputs) == ("beyond", {"every input": "0"})
+    assert (witness.departure.instruction, witness.departure.results) == ("Sin", ("0.0", "1.0"))
+    assert witness.departure.sides == (lavapipe.name, "faulty 1")
+
+
+def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):
+    for device in (lavapipe, swiftshader):
+        assert cli("compare", f"shaders/{SINES}", "-d", device.index, "--save", "saved").returncode == 0
+    assert [cli("compare", "saved", *flags).returncode for flags in ((), ("--tolerance", "vulkan", "--strict"))] == [1, 0]
+
+
+def test_one_record_serves_every_driver_and_still_catches_an_edit(project, lavapipe, system_lavapipe, swiftshader):
+    pool = project.pool([lavapipe, system_lavapipe, swiftshader], tolerance=VULKAN)
+    changes = perform(BlessTask(Input(Path("shaders", SINES), SINES, True)), pool)
+    assert [change.action for change in changes] == ["recorded", "kept", "kept"]
+    assert len(json.loads(Path("goldens/shaders", SINES, "golden.json").read_text())["records"]) == 1
+    how = {"passes": ("unify-const",), "tolerance": VULKAN}
+    assert project.check(SINES, swiftshader, **how).verdict == "same"
+    project.edit(SINES, "sin(", "1.01 * sin(")
+    assert project.check(SINES, swiftshader, **how).witness.difference == "beyond"
