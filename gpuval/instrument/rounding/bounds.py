@@ -16,6 +16,7 @@ _WIDE = 1 / 8  # of an element's scale: with the margins, a quarter of that woul
 _FLOAT_SCALES, _WHOLE_SCALES = (2.0**-10, 1.0), (1.0, 16.0)
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are
 _CHUNK = 1 << 16
+_LATEST = 32  # runs
 _RASTER_ERROR = 1e-5  # Vulkan asks fixed-function arithmetic for about 1 part in 10^5
 
 
@@ -64,6 +65,7 @@ class OutputBounds:
         self._channels = self._flat(plain).size // max(1, plain.size)
         # Whether a liberty with small values, or one with NaN or infinity, changed the element.
         self._small, self._free = np.zeros((2, self._flat(plain).size), np.bool_)
+        self._beyond = 0  # the most elements that were called so at once, since the last runs
         sizes = np.abs(self._flat(plain)[:_CHUNK].astype(np.float64))
         typical = np.median(sizes[usable]) if (usable := np.isfinite(sizes) & (sizes > 0)).any() else 1.0
         self._scale = float(np.clip(typical, *(_FLOAT_SCALES if rules else _WHOLE_SCALES)))
@@ -83,11 +85,26 @@ class OutputBounds:
         """The values of one Trial's runs."""
         rounded = self._flat(rounded)
         self._rounded.add(rounded)
+        self._beyond = 0
         if small is not None:
             self._with_liberties.add(small := self._flat(small))
             self._small |= mismatches(rounded, small)
         if special is not None:
             self._free |= mismatches(rounded, self._flat(special))
+
+    def may_yet_excuse(self) -> bool:
+        """Whether the latest runs were beyond the earlier ones in about as many elements as a value has been.
+
+        That is so where an outcome is rare, as when a hash passes a high threshold.
+        """
+        runs = self._rounded.values
+        if not (self._beyond and self._rounded.complete and len(runs) > 2 * _LATEST):
+            return False
+        with np.errstate(all="ignore"):
+            values = _numbers(np.stack(runs), runs[0])
+            earlier = Outcomes.of(values[:-_LATEST], not self._rules)
+            surprises = sum(int((~earlier.hold(each) & np.isfinite(each)).sum()) for each in values[-_LATEST:])
+        return self._beyond <= surprises
 
     def between(self, first: Array, second: Array) -> Classed:
         """Classes each element in which two arrays differ."""
@@ -103,6 +120,7 @@ class OutputBounds:
         with np.errstate(all="ignore"):
             for at in (chosen[start : start + _CHUNK] for start in range(0, len(chosen), _CHUNK)):
                 leeway[at], wide[at] = self._judge(a[at], b[at], at)
+        self._beyond = max(self._beyond, int((leeway == Leeway.BEYOND).sum()))
         leeway = leeway.reshape(*first.shape, self._channels).max(axis=-1)
         return Classed(leeway, wide.reshape(*first.shape, self._channels).any(axis=-1) & (leeway != Leeway.BEYOND))
 
@@ -136,7 +154,7 @@ class OutputBounds:
         between = self._small[at] & hull.hold(x, slack) & hull.hold(y, slack) & (x != y)
         liberty = by_liberty | between | free
         leeway = np.select([by_rounding, liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
-        scale = np.fmax(np.abs(origin.astype(np.float64)), self._scale) * _WIDE
+        scale = np.fmax(np.abs(np.nan_to_num(origin.astype(np.float64), posinf=0, neginf=0)), self._scale) * _WIDE
         spreads = np.select([by_rounding, by_liberty, between], [rounded.spread, loose.spread, hull.spread], np.inf)
         # Where a decision tipped, each outcome is tight, but the wrong decision would pass too.
         return leeway, np.fmax(spreads, np.abs(x - y)) > scale

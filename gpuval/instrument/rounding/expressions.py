@@ -1,9 +1,12 @@
 """Finds the sums that a compiler may fuse and reorder, across the local variables that hold their parts."""
 
+from math import prod
 from typing import NamedTuple
 
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.precision import FloatControls
+from gpuval.spirv.analysis.loops import Loops
+from gpuval.spirv.analysis.trips import TripCounts
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir import Instruction
@@ -14,6 +17,7 @@ _PRODUCTS = (Op.FMul, Op.VectorTimesScalar)
 _SCALINGS = (*_PRODUCTS, Op.FDiv)
 _OWN_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
 _MAX_ADDENDS = 8  # a longer sum is taken in parts
+_MAX_UNROLLED = 256
 
 
 class Summand(NamedTuple):
@@ -27,7 +31,7 @@ class SumFinder:
     """`sums` has the addends of each sum that may be rearranged, and `absorbed` what only such sums use."""
 
     def __init__(self, flow: Flow, controls: FloatControls, absorbs: bool) -> None:
-        self._ctx, self._controls = flow.ctx, controls
+        self._flow, self._ctx, self._controls = flow, flow.ctx, controls
         self._stored = _stored_values(flow)
         self.sums: dict[Instruction, list[Summand]] = {}
         self.absorbed: set[Instruction] = set()
@@ -37,6 +41,38 @@ class SumFinder:
                 addends = self._operands(i, i, False, absorbs)
                 if not self._stands_alone(i, addends):
                     self.sums[i] = addends
+
+    def hidden_steps(self, sum_: Instruction) -> int:
+        """The additions in short loops that led to its addends. Once unrolled, they can be reordered with it."""
+        ctx, function = self._ctx, self._ctx.function_of(sum_)
+        pending, seen = [each.factors[0] for each in self.sums[sum_] if len(each.factors) == 1], set[int]()
+        if not (function and Op.LoopMerge in self._flow.opcodes):
+            return 0
+        loops, trips = ctx.analysis(Loops, function), ctx.analysis(TripCounts, function).by_header
+
+        def loops_around(i: Instruction) -> set[int]:
+            block = ctx.block_of(i) if ctx.function_of(i) is function else None
+            return {loop.header for loop in loops.around(block.id)} if block else set()
+
+        steps, own = 0, loops_around(sum_)
+        while pending:
+            if (id := pending.pop()) in seen:
+                continue
+            seen.add(id)
+            at = ctx.definition(id)
+            if at.opcode == Op.Load:
+                pending += self._flow.assigned.get(self._flow.origin(at.args[0])[0].id, ())
+            elif at.opcode == Op.Phi:
+                pending += at.args[::2]
+            elif at.opcode in _SUMS and self._may_rearrange(at, sum_):
+                headers = loops_around(at) - own
+                if (
+                    headers
+                    and headers <= trips.keys()
+                    and (n := prod(trips[h].count for h in headers)) <= _MAX_UNROLLED
+                ):
+                    steps += n
+        return min(steps, _MAX_UNROLLED)
 
     def is_chained(self, i: Instruction) -> bool:
         """Whether it multiplies or divides the result of other arithmetic, and may be rearranged with that."""

@@ -26,6 +26,7 @@ class ImageFacts(NamedTuple):
     texel_step: float  # as a share of a texel
     level_step: float
     pixel_step: float
+    sample_step: float  # the same, for an input that may be taken at the pixel's centre or at a sample
     snap_across: float  # that step in clip space, or 0 if nothing is drawn
     snap_down: float
     filtered: float  # 1 if a sampler blends texels
@@ -67,7 +68,10 @@ def image_facts(
     width, height, depth = (float(min(axis)) for axis in zip(*sizes or [(1, 1, 1)], strict=True))
     formats = [image.format for image in images] + [each for each in bound if isinstance(each, str)]
     errors = map(max, zip(*map(_format_errors, formats or [""]), strict=True))
-    drawn = [step.size for step in steps if isinstance(step, Draw) and (step.targets or step.depth)]
+    draws = [step for step in steps if isinstance(step, Draw) and (step.targets or step.depth)]
+    targets = (job.resources[draw.depth or draw.targets[0].image] for draw in draws)
+    multisampled = any(isinstance(each, Image) and each.samples > 1 for each in targets)
+    drawn = (draw.size for draw in draws)
     across, down = (2.0 ** (1 - bits.pixel) / side for side in min(drawn, default=(inf, inf)))
     return ImageFacts(
         width,
@@ -77,6 +81,7 @@ def image_facts(
         2.0**-bits.texel,
         2.0**-bits.mipmap,
         2.0**-bits.pixel,
+        0.5 if multisampled else 2.0**-bits.pixel,
         across,
         down,
         float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),

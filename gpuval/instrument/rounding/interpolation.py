@@ -1,6 +1,7 @@
 """Moves a fragment shader's interpolated inputs, and its derivatives."""
 
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.numbering import shades_by_sample
 from gpuval.instrument.rounding.mover import ONE_STEP, Mover
 from gpuval.instrument.rounding.precision import FORMATS
 from gpuval.instrument.rounding.terms import Term
@@ -22,6 +23,11 @@ _DERIVATIVES = {
 }
 _INTERPOLATED_BUILT_INS = (BuiltIn.FragCoord, BuiltIn.PointCoord, BuiltIn.BaryCoordKHR, BuiltIn.BaryCoordNoPerspKHR)
 _INTERPOLATE_AT = (Glsl.InterpolateAtCentroid, Glsl.InterpolateAtSample, Glsl.InterpolateAtOffset)
+_PLACED = (
+    Decoration.Sample,
+    Decoration.Centroid,
+    Decoration.BuiltIn,
+)  # any other input may be taken anywhere in a pixel
 _OFFSET_STEP = 2.0**-4  # by subPixelInterpolationOffsetBits
 
 
@@ -67,23 +73,25 @@ class Interpolation:
         for variable in self._inputs:
             type_id = ctx.type_of(variable).element
             value = emit(Op.Load, type_id, variable)
-            moved = self._moved(value, type_id)
+            placed = any(ctx.decoration(variable, kind) is not None for kind in _PLACED)
+            step = "sample_step" if shades_by_sample(self.flow) and not placed else "pixel_step"
+            moved = self._moved(value, type_id, self.mover.setting(step, frozenset()))
             if variable == self.flow.interface.builtins.get(BuiltIn.FragCoord):
                 moved = emit(Op.VectorShuffle, type_id, value, moved, 0, 1, 6, 7)
             emit(Op.Store, 0, self._twins[variable], moved)
 
-    def _moved(self, id: int, type_id: int) -> int:
+    def _moved(self, id: int, type_id: int, step: Term) -> int:
         emit, ctx, type_ = self.emit, self.flow.ctx, self.flow.ctx.types[type_id]
         if type_.opcode in (Op.TypeStruct, Op.TypeArray, Op.TypeMatrix):
             parts = []
             for at, part in enumerate(type_.members or [type_.element] * self.flow.layout.length(type_id)):
                 value = emit(Op.CompositeExtract, part, id, at)
                 flat = type_.members and not self._varies(type_id, at, part)
-                parts.append(value if flat else self._moved(value, part))
+                parts.append(value if flat else self._moved(value, part, step))
             return emit(Op.CompositeConstruct, type_id, *parts)
         if ctx.types.scalar(type_id).opcode != Op.TypeFloat:
             return id
-        return self._interpolated(self.mover.writer.term(id, type_id), self.mover.setting("pixel_step", frozenset())).id
+        return self._interpolated(self.mover.writer.term(id, type_id), step).id
 
     def _interpolated(self, given: Term, pixel_step: Term) -> Term:
         """Snapping the corners to the subpixel grid moves the triangle, and so the value by its slope."""

@@ -1,6 +1,7 @@
 """Puts a moved result in place of that of each float instruction."""
 
 from dataclasses import replace
+from math import inf
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.flow import Flow
@@ -114,7 +115,7 @@ class FloatOperations:
         formula: Formula | None = EXTENDED.get(number) if number else CORE.get(opcode)
         moved: Term | Matrix
         if original in self._finder.sums:
-            moved = f.total(self._addends(original, renamed, f.rules))
+            moved = f.total(self._addends(original, renamed, f.rules), hidden=self._finder.hidden_steps(original))
         elif formula:
             operands = original.args[2:] if number else original.args
             moved = formula(f, *(self._take(id, renamed, f.rules, opcode not in PROPAGATING) for id in operands))
@@ -150,12 +151,24 @@ class FloatOperations:
             return f.rounded(result, abs(result).test(Op.FOrdGreaterThanEqual, 2 / rules.ulp))
         if opcode in (Op.GroupNonUniformFAdd, Op.GroupNonUniformFMul):
             return self._across_subgroup(original, result, renamed, f)
+        if opcode == Op.AtomicFAddEXT and not rules.narrow:
+            self._round_in_memory(original, result, renamed, f)
+        if number == Glsl.Ldexp:
+            source = self.mover.writer.term(renamed.get(original.args[2], original.args[2]), original.type)
+            return self.mover.move(result, self.mover.underflow(result, source, rules))
         if number in _UNPACKS:
             return f.off_by(result, 2.5)
         if number == Glsl.UnpackHalf2x16:
             return self.mover.without_denormals(result, self.controls.by_width[16])
         held_relaxed = opcode == Op.Load and result.width == 32 and self.controls.holds_relaxed(original.args[0])
         return self.mover.relaxed(result, RELAXED) if rules.relaxed or held_relaxed else result
+
+    def _round_in_memory(self, original: Instruction, old: Term, renamed: Renamed, f: RoundedFunctions) -> None:
+        """A second atomic adds what the first one's rounding may."""
+        *where, id = (renamed.get(id, id) for id in original.args)
+        value = self.mover.writer.term(id, original.type)
+        error = f.add(old, value) - (old + value)
+        self.emit(Op.AtomicFAddEXT, original.type, *where, error.where(abs(error) < inf, -0.0).id)
 
     def _across_subgroup(self, original: Instruction, result: Term, renamed: Renamed, f: RoundedFunctions) -> Term:
         scope, operation, id, *cluster = original.args

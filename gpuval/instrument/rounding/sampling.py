@@ -126,22 +126,30 @@ class _Lookup:
             tie = (step * 2.0**-8).where(level.glsl(Glsl.Fract).equals(0.5), 0.0)
             step = tie.where((level / step).glsl(Glsl.Fract).equals(0.0), step)
         else:
-            slopes = given.get(ImageOperands.Grad) or [self._owner.interpolation.slope(self._place, n) for n in (0, 1)]
-            level = self._scale_factor(slopes).glsl(Glsl.Log2)
+            level = self._scale_factor(given.get(ImageOperands.Grad)).glsl(Glsl.Log2)
         for bias in given.get(ImageOperands.Bias, ()):
             limit = self._fact("most_bias").where(self._mover.share() > 0.0, self._fact("least_bias"))
             level += bias.glsl(Glsl.FClamp, -limit, limit)
         level += self._mover.share() * step
         return reduce(Term.at_least, given.get(ImageOperands.MinLod, ()), level)
 
-    def _scale_factor(self, slopes: list[Term]) -> Term:
+    def _slope(self, axis: int, given: Term | None) -> Term:
+        """A cube's is that along its face. Devices may project each pixel of the quad first, and then subtract."""
+        place, slope_of = self._place, self._owner.interpolation.slope
+        slope = given or slope_of(place, axis)
+        if not self._major:
+            return slope
+        x, y, z = (abs(part).equals(self._major) for part in place.parts)
+        dx, dy, dz = (slope * place.glsl(Glsl.FSign)).parts
+        slope -= place * (dz.where(z, dy.where(y, dx.where(x, 0.0))) / self._major)
+        if given:
+            return slope
+        return (slope_of(place / self._major, axis) * self._major).where(self._mover.share() > 0.0, slope)
+
+    def _scale_factor(self, given: list[Term] | None) -> Term:
         """Vulkan allows any from the largest derivative up to √2 times their sum."""
         place, lows, highs = self._place, [], []
-        for slope in slopes:
-            if self._major:
-                x, y, z = (abs(part).equals(self._major) for part in place.parts)
-                dx, dy, dz = (slope * place.glsl(Glsl.FSign)).parts
-                slope -= place * (dz.where(z, dy.where(y, dx.where(x, 0.0))) / self._major)
+        for slope in (self._slope(axis, given[axis] if given else None) for axis in (0, 1)):
             scale = self._size / self._span
             size, noise = abs(slope) * scale, abs(place) * scale * (4 * _SINGLE.ulp)
             lows += (size - noise).parts

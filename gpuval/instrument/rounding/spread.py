@@ -10,7 +10,7 @@ from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import ROUNDS, Moves, by_trial
+from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, by_trial
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, loosest
 from gpuval.instrument.untraced import JobData, data_from
 from gpuval.runtime.job import Draw, Image, Read
@@ -37,7 +37,7 @@ class Spread:
         launch = launch or copy.launch
         copies = [copy, *(each for each, _ in others)]
         self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
-        self._large, self._rounds = launch.large, iter(ROUNDS)
+        self._large, self._rounds = launch.large, iter((*ROUNDS, LAST_ROUND))
         job = self._moved.job
         reads = {step.label: step for step in job.steps if isinstance(step, Read)}
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
@@ -60,7 +60,9 @@ class Spread:
 
     def widen(self) -> bool:
         """Makes the next, larger round of runs. Returns False if there is none. Ask before calling a value wrong."""
-        batches = next(self._rounds, ())
+        batches = next(self._rounds, range(0))
+        if batches is LAST_ROUND and (self._large or not any(each.may_yet_excuse() for each in self._bounds.values())):
+            return False
         for rounded, small, special in by_trial(batches, self._outputs):
             for output, bounds in self._bounds.items():
                 twins = (values_of(each, *output) if each else None for each in (small, special))

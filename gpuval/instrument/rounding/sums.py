@@ -65,16 +65,17 @@ class RoundedArithmetic:
         result = a * b
         return self.rounded(result, _product_is_inexact(a, b, result), abs(a).at_most(abs(b)))
 
-    def total(self, addends: Sequence[Addend], may_be_exact: bool = True) -> Term:
+    def total(self, addends: Sequence[Addend], may_be_exact: bool = True, hidden: int = 0) -> Term:
         """In any order, with any product fused: each step may be off by an ULP of the sum of the magnitudes.
 
-        Where an inexact operation follows, `may_be_exact=False` spares the tests.
+        Where an inexact operation follows, `may_be_exact=False` spares the tests. `hidden` counts the steps that made
+        the addends, where those may be reordered with these.
         """
         values = [each[0] * each[1] if len(each) == 2 else each[0] for each in addends]
         products = [(*each, value) for each, value in zip(addends, values, strict=True) if len(each) == 2]
         sizes = [abs(value) for value in values]
         whole = reduce(add, sizes)
-        bound = self.size(whole) * ((len(values) - 1 + bool(products)) * self.rules.ulp)
+        bound = self.size(whole) * ((len(values) - 1 + bool(products) + hidden) * self.rules.ulp)
         if may_be_exact:
             tests = [*(_product_is_inexact(*each) for each in products), *self.finer_than(whole, sizes)]
             bound = bound.where(reduce(or_, tests), 0.0)
