@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuval.compare.arrays import mismatches
 from gpuval.instrument.departure.history import Execution, History
+from gpuval.instrument.departure.matching import with_replacements
 from gpuval.instrument.departure.pairing import PairedLogs
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.launch import Inputs
@@ -68,6 +69,7 @@ def first_departure(
     lanes = (side.writer(inputs, element) for side in (first, second))
     if (lane := next((each for each in lanes if each is not None), None)) is None:
         return DepartureReport(None)
+    matches = None if matches is None else with_replacements(matches, first.slots, second.slots)
     for room in ROOMS:
         report = _Inquiry(first, second, inputs, element, matches, bounds, lane, room).report(bits)
         if not report.cut_short or (report.departure and report.departure.leeway == Leeway.BEYOND):
