@@ -8,3 +8,9 @@ def honest(lavapipe):
     """Where the bounds are found."""
     with Worker(lavapipe, timeout=60) as worker:
         yield worker
+
+
+@pytest.fixture(scope="session")
+def swiftshader_worker(swiftshader):
+    with Worker(swiftshader, timeout=60) as worker:
+        yield worker

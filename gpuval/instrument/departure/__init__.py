@@ -1,12 +1,12 @@
 """Finds the instruction at which two devices, or two modules, first part, by logging one invocation on both.
 
-    first = ComparedSide(flow, launch, pool.tracing(trusted))  # keep it: it holds the copies, each of which is a compile
+    first = ComparedSide(flow, launch, pool.tracing(trusted))  # keep it, as it holds the compiled copies
     second = ComparedSide(flow, launch, pool.tracing(other))  # or the rewrite's flow and launch, on the same device
     report = first_departure(first, second, inputs, OutputElement(label, field, index), matches, spread[label, field])
 
 The element is one that is beyond the bound, and `index` is its tuple in the field's shape. `matches` is None for one
-module. For two it is `{a.origin: b.origin for a, b in Alignment(old_context, new_context).pairs.items()}`, which is only
-a guess where a module was mostly rewritten. The last argument may be None, and then any difference counts.
+module. For two it is `{a.origin: b.origin for a, b in Alignment(old_context, new_context).pairs.items()}`, which is
+only a guess where a module was mostly rewritten. The last argument may be None, and then any difference counts.
 
 `report.departure` is None if no logged value differs, or no invocation writes the element (`report.lane` is None).
 Otherwise its `first` and `second` are Executions, with `name`, `location` (file and line, or ""), `origin`, `visit`,

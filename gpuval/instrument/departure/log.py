@@ -66,12 +66,12 @@ class ValueLog:
         for size, function in self._writers.items():
             words = emit.begin_function(function, *[emit.uint] * size)
             now, room, start = (emit(Op.Load, emit.uint, each) for each in (self._clock, self._room, self._start))
-            emit.update(self._clock, Op.IAdd, emit.word(1))
-            after = emit.begin_if(emit(Op.ULessThan, emit.bool, now, room))
-            base = emit(Op.IAdd, emit.uint, start, emit(Op.IMul, emit.uint, now, emit.word(ENTRY_SIZE)))
+            later = emit.update(self._clock, Op.IAdd, emit.word(1))
+            # A branch here would be slow to compile, so what does not fit goes to a spare entry before the first.
+            place = emit(Op.IMul, emit.uint, later, emit.choose(emit(Op.ULessThan, emit.bool, now, room), ENTRY_SIZE))
+            base = emit(Op.IAdd, emit.uint, start, place)
             for at, word in enumerate(words):
                 emit(Op.Store, 0, control.at(at, base), word)
-            emit.end_if(after)
             emit.end_function()
         lane = begin_entry([self._lane, self._room, self._start])
         chosen = emit(Op.IEqual, emit.bool, lane, emit(Op.Load, emit.uint, self._lane))
@@ -79,6 +79,6 @@ class ValueLog:
 
 
 def with_log(control: bytes, lane: int, room: int) -> bytes:
-    """A copy's control buffer, then the log's three words, and room for so many entries."""
+    """A copy's control buffer, then the log's three words, the spare entry, and room for so many entries."""
     asked = np.array([lane, room, len(control) // 4 + 3], "<u4")
-    return control + asked.tobytes() + bytes(4 * ENTRY_SIZE * room)
+    return control + asked.tobytes() + bytes(4 * ENTRY_SIZE * (room + 1))

@@ -35,6 +35,10 @@ class PairedLogs:
                 numbers[theirs.number : theirs.number + ours.entries] = ours.number + np.arange(ours.entries)
         return numbers
 
+    def first_unequal(self) -> int | None:
+        unequal = (self.first.words[self.rows[0]] != self.second.words[self.rows[1]]).any(axis=1)
+        return int(unequal.argmax()) if unequal.any() else None
+
     def leeway(self, moved: MovedLogs) -> Array:
         """For each pair. A branch that goes another way on an equal condition is BEYOND."""
         ours, theirs = self.first.words[self.rows[0]], self.second.words[self.rows[1]]
@@ -52,9 +56,8 @@ class PairedLogs:
             if leeway.max() < Leeway.BEYOND:
                 break
         branches = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])[numbers]
-        leeway[list(filter(self._parts_ways, np.flatnonzero(branches & (leeway == Leeway.EQUAL)).tolist()))] = (
-            Leeway.BEYOND
-        )
+        agreed = np.flatnonzero(branches & (leeway == Leeway.EQUAL)).tolist()
+        leeway[list(filter(self._parts_ways, agreed))] = Leeway.BEYOND
         return leeway
 
     def _parts_ways(self, at: int) -> bool:

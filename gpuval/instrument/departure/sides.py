@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuval.compare.arrays import Array
 from gpuval.instrument.definedness import Run
 from gpuval.instrument.departure.copies import LoggedRounding, LoggingCopy
@@ -64,6 +66,14 @@ class ComparedSide:
 
     def writer(self, inputs: Inputs, element: OutputElement) -> int | None:
         """The first lane that changes the element."""
+        launch, (_, field, at) = self.launch, element
+        generated_draw = not (self.flow.interface.entry.has_workgroups or launch.repeats or self.flow.writes_resources)
+        if (
+            generated_draw
+            and field.shape[: field.grid] in (launch.grid[1::-1], launch.grid[:1])
+            and launch.grid[2] == 1
+        ):
+            return int(np.ravel_multi_index(at[: field.grid], field.shape[: field.grid]))  # its own pixel or vertex
 
         def element_with(writers: int) -> bytes:
             data = self._data(self._muted.binary, inputs, self._muted.control_bytes(self.launch, writers))

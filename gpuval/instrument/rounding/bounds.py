@@ -82,7 +82,7 @@ class OutputBounds:
         ).ravel()
 
     def add(self, rounded: Array, small: Array | None, special: Array | None) -> None:
-        """The values of one Trial's runs."""
+        """The values of one MovedTrial's runs."""
         rounded = self._flat(rounded)
         self._rounded.add(rounded)
         self._beyond = 0

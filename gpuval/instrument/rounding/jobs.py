@@ -14,7 +14,7 @@ from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job,
 CopyInStep = tuple[RoundingCopy, Launch]
 
 
-class _Placed(NamedTuple):
+class _CopyInJob(NamedTuple):
     """Where a launch has put its copy."""
 
     job: Job
@@ -22,7 +22,7 @@ class _Placed(NamedTuple):
     steps: dict[int, Dispatch | Draw]  # those that run the copy, by their number among the dispatches and draws
 
     @classmethod
-    def of(cls, copy: RoundingCopy, launch: Launch, inputs: Inputs) -> "_Placed":
+    def of(cls, copy: RoundingCopy, launch: Launch, inputs: Inputs) -> "_CopyInJob":
         job = launch.job(copy.binary, inputs, bytes(4))
         control = next(step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL)
         shaded = enumerate(step for step in job.steps if isinstance(step, Dispatch | Draw))
@@ -38,7 +38,7 @@ class MovedJob:
     def __init__(self, copies: Sequence[CopyInStep], inputs: Inputs, bits: PrecisionBits) -> None:
         self._controls: dict[str, Callable[[Moves], bytes]] = {}  # by the name of each control buffer
         for copy, launch in copies:
-            placed = _Placed.of(copy, launch, inputs)
+            placed = _CopyInJob.of(copy, launch, inputs)
             name = f"gpuval moves {len(self._controls)}" if self._controls else placed.control
             self.job: Job = self._joined(placed, copy, name) if self._controls else placed.job
             self._controls[name] = copy.controller(launch, placed.job, list(placed.steps.values()), bits)
@@ -48,7 +48,7 @@ class MovedJob:
         controls = {name: Buffer(tail(control(moves))) for name, control in self._controls.items()}
         return replace(self.job, resources=self.job.resources | controls)
 
-    def _joined(self, placed: _Placed, copy: RoundingCopy, name: str) -> Job:
+    def _joined(self, placed: _CopyInJob, copy: RoundingCopy, name: str) -> Job:
         """The Job so far, with one more copy. `name` is for its module and its control buffer."""
         steps, stage = list(self.job.steps), copy.flow.interface.entry.stage
         shaded = [(at, step) for at, step in enumerate(steps) if isinstance(step, Dispatch | Draw)]

@@ -26,7 +26,7 @@ class Moves(NamedTuple):
     stand_in: float = 0.0
 
 
-class Trial(NamedTuple):
+class MovedTrial(NamedTuple):
     """One run that only rounds, and perhaps the same run with liberties taken."""
 
     rounded: Moves
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
     special: Moves | None = None
 
 
-def batch(number: int) -> Iterator[Trial]:
+def batch(number: int) -> Iterator[MovedTrial]:
     """Runs come in pairs that move the opposite way, so that a lone operation shows both ends of its bound."""
     dice = Random(number)
     for pair, gain in enumerate(_GAINS):
@@ -42,17 +42,17 @@ def batch(number: int) -> Iterator[Trial]:
         for side, sign in enumerate((1, -1)):
             moves, turn = Moves(key, by_value, sign * gain), pair + side
             if pair in (0, 2):
-                yield Trial(moves, small=moves._replace(small=1.0, raised=float(pair > 0), zero_sign=float(sign)))
+                yield MovedTrial(moves, small=moves._replace(small=1.0, raised=float(pair > 0), zero_sign=float(sign)))
             elif pair in (4, 6):
-                yield Trial(moves, special=moves._replace(special=1.0, stand_in=_STAND_INS[turn - 4]))
+                yield MovedTrial(moves, special=moves._replace(special=1.0, stand_in=_STAND_INS[turn - 4]))
             else:
-                yield Trial(moves)
+                yield MovedTrial(moves)
 
 
 def by_trial(
     batches: Iterable[int], run: Callable[[Sequence[Moves]], Iterator[Given]]
 ) -> Iterator[tuple[Given, Given | None, Given | None]]:
-    """What the runs of each Trial gave."""
+    """What the runs of each MovedTrial gave."""
     for number in batches:
         trials = list(batch(number))
         results = run([moves for trial in trials for moves in trial if moves])

@@ -1,0 +1,129 @@
+"""The first departure names the instruction that a faulty driver or rewrite gets wrong."""
+
+import numpy as np
+import pytest
+
+from gpuval.compare.arrays import mismatches
+from gpuval.harness.options import PLAIN, Variation
+from gpuval.instrument.departure.search import first_departure
+from gpuval.instrument.departure.sides import ComparedSide, OutputElement
+from gpuval.instrument.rounding.bounds import Leeway
+from gpuval.passes.sites.align import Alignment
+from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.tools.glsl import GlslSource
+from tests.check.pairs import binary, compute, fragment, sides
+from tests.check.test_reference import Altering
+from tests.instrument.shaders import Example, flow_in
+
+
+def floor_is_ceil(ctx, inst):
+    if inst.opcode == Op.ExtInst and inst.args[1] == Glsl.Floor:
+        inst.args[1] = Glsl.Ceil
+
+
+def line_of(source, text):
+    return f"shader.{source.stage}:{source.text[: source.text.index(text)].count(chr(10)) + 1}"
+
+
+def last_of(example, mask):
+    return OutputElement(*example.output, tuple(np.argwhere(mask)[-1].tolist()))
+
+
+def between_drivers(example, first, second):
+    a, b = example.on(first), example.on(second)
+    element = last_of(example, np.abs(a - b) > 0.1)
+    compared = (ComparedSide(example.flow, example.builder, each.run_all) for each in (first, second))
+    return first_departure(*compared, example.inputs, element), element
+
+
+def between_modules(source, worker, output="dst", **more):
+    old, new = map(binary, sides(source))
+    example, rewrite = Example(old, output, **more), flow_in(new)
+    element = last_of(example, mismatches(example.on(worker), example.on(worker, new)))
+    matches = {a.origin: b.origin for a, b in Alignment(example.flow.ctx, rewrite.ctx).pairs.items()}
+    compared = (ComparedSide(flow, example.builder, worker.run_all) for flow in (example.flow, rewrite))
+    return first_departure(*compared, example.inputs, element, matches)
+
+
+def test_it_passes_over_rounding_to_the_wrong_instruction(honest, swiftshader_worker):
+    source = compute("float wave = sin(x) * 10.0;\nfloat whole = floor(wave);\ndst[63 - i] = whole * 3.0;")
+    example = Example(source, "dst", {"src": np.linspace(0.45, 0.5, 64)}, groups=(1, 1, 1))
+    report, element = between_drivers(example, honest, Altering(swiftshader_worker, (floor_is_ceil,)))
+    found = report.departure
+    assert (report.lane, report.vanished) == (63 - element.at[0], False)
+    assert (found.first.name, found.first.location, found.leeway) == ("Floor", line_of(source, "floor"), Leeway.BEYOND)
+    assert (found.first.result, found.second.result) == (4, 5)
+    assert found.first.operands[0] == pytest.approx(10 * np.sin(0.45), abs=0.01)
+    assert not found.operands_equal  # the sines differ, as they may
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "variation"),
+    [
+        (fragment("color = vec4(floor(uv * 9.0), 0.0, 1.0);"), "color", PLAIN),
+        (fragment("color = vec4(floor(uv * 9.0), gl_SamplePosition);"), "color", Variation(1, multisampled=True)),
+        (
+            GlslSource("#version 460\nlayout(location = 0) in vec4 p; void main() { gl_Position = floor(p); }", "vert"),
+            "gl_Position",
+            PLAIN,
+        ),
+    ],
+    ids=["pixel", "sample", "vertex"],
+)
+def test_it_logs_the_invocation_that_made_the_element(honest, source, output, variation):
+    example = Example(source, output, variation=variation)
+    report, element = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    found = report.departure
+    assert (found.first.name, found.operands_equal) == ("Floor", True)
+    assert found.first.result[element.at[-1]] == example.on(honest)[element.at]
+    assert (found.second.result == np.ceil(found.first.operands[0])).all()
+
+
+def test_it_counts_the_turns_of_a_loop_beyond_the_first_log(honest):
+    body = "float sum = 0.0; for (int n = 0; n < 300; n++) sum += floor(n < 280 ? 1.0 : x); dst[i] = sum;"
+    example = Example(compute(body), "dst", {"src": 0.5}, groups=(1, 1, 1))
+    report, _ = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    assert (report.departure.first.name, report.departure.first.visit, report.cut_short) == ("Floor", 280, False)
+
+
+def test_a_fault_that_logging_hides_is_narrowed_with_fewer_probes(honest):
+    def folds_wrongly(ctx, inst):
+        """Only where the fold leaves nothing else to use the negation."""
+        if inst.opcode == Op.ExtInst and inst.args[1] == Glsl.Floor:
+            operand = ctx.definition(inst.args[2])
+            if operand.opcode == Op.FNegate and len(list(ctx.users(operand.id))) == 1:
+                floor_is_ceil(ctx, inst)
+
+    example = Example(compute("dst[i] = floor(-x);"), "dst", groups=(1, 1, 1))
+    report, _ = between_drivers(example, honest, Altering(honest, (folds_wrongly,)))
+    assert report.vanished
+    assert [example.flow.live_code[origin].opcode for origin in report.hiding] == [Op.FNegate]
+    assert (report.departure.first.name, report.departure.first.operands) == ("Floor", (None,))
+
+
+def test_it_says_when_the_value_came_from_another_invocation(honest):
+    body = "if (i == 5) box = floor(x); barrier(); if (i == 9) dst[i] = box;"
+    example = Example(compute(body, "shared float box;"), "dst", groups=(1, 1, 1))
+    report, _ = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    assert (report.lane, report.departure.first.name, report.departure.from_others) == (9, "OpLoad", True)
+
+
+def test_an_element_that_nothing_writes_has_no_departure(honest):
+    example = Example(compute("dst[i] = x;"), "dst", groups=(1, 1, 1))
+    side = ComparedSide(example.flow, example.builder, honest.run_all)
+    report = first_departure(side, side, example.inputs, OutputElement(*example.output, (100,)))
+    assert (report.lane, report.departure) == (None, None)
+
+
+def test_it_names_a_replaced_instruction_in_both_modules(honest):
+    source = compute("float y = x * 3.0;\nfloat z = y <<+|->> 2.0;\ndst[i] = z * z;")
+    found = between_modules(source, honest, values={"src": 0.5}).departure
+    assert (found.first.name, found.second.name, found.operands_equal) == ("OpFAdd", "OpFSub", True)
+    assert (found.first.location, found.first.result, found.second.result) == (line_of(source, "float z"), 3.5, -0.5)
+
+
+def test_it_passes_over_a_change_that_only_rounds(honest):
+    source = compute("float y = x <</ 3.0|* 0.33333337>>;\ndst[i] = y * <<5.0|5.001>>;")
+    found = between_modules(source, honest, values={"src": 0.7}).departure
+    assert (found.first.location, found.leeway) == (line_of(source, "dst[i] ="), Leeway.BEYOND)
+    assert (found.first.operands[1], found.second.operands[1]) == (5, np.float32(5.001))
