@@ -14,13 +14,13 @@ from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.passes.sites.align import Alignment
-from gpuval.results.result import FirstDeparture
+from gpuval.results.result import DeparturePoint
 from gpuval.runtime.devices import Device
 
 Sides = tuple[ComparedSide, ComparedSide, Mapping[int, int] | None]  # with the origins that two modules share
 
 
-def departure_of(seen: Observation, elements: Elements, other: Device | None) -> FirstDeparture | None:
+def departure_of(seen: Observation, elements: Elements, other: Device | None) -> DeparturePoint | None:
     """`other` is the device that gave the expected values, if one did."""
     worst, own = worst_first(elements.found)[0], seen.runner.device
     by_rewrite = elements.kind is ElementClass.BROKEN and seen.rewrite is not seen.original
@@ -31,7 +31,7 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     else:
         return None
     at = tuple(map(int, np.unravel_index(worst.worst[1], worst.where.shape)))
-    element, told = OutputElement(worst.output.label, worst.output.field, at), list[FirstDeparture]()
+    element, told = OutputElement(worst.output.label, worst.output.field, at), list[DeparturePoint]()
     try:
         for first, second, matches in options:
             bounds = seen.bounds.of_output(worst.output)
@@ -40,7 +40,7 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
             if told[-1].instruction:
                 return told[-1]
     except GpuvalError as error:
-        return FirstDeparture(sides=names, note=f"values could not be logged: {error}")
+        return DeparturePoint(sides=names, note=f"values could not be logged: {error}")
     return next(iter(told), None)
 
 
@@ -57,7 +57,7 @@ def _two_devices(seen: Observation, other: Device, of_rewrite: bool) -> Iterator
         yield ComparedSide(version.flow, launch, there), ComparedSide(version.flow, launch, here), None
 
 
-def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> FirstDeparture:
+def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> DeparturePoint:
     notes = []
     if report.vanished:
         places = dict.fromkeys(flow.where(flow.live_code[origin]) for origin in report.hiding[:3])
@@ -65,7 +65,7 @@ def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> FirstD
         notes += [f"it shows only without a probe at {', '.join(places)}"] * bool(places)
     if not (found := report.departure):
         notes += ["the invocation runs on beyond the end of the log"] * report.cut_short
-        return FirstDeparture(sides=sides, note="; ".join(notes) or "no logged value of its invocation differs")
+        return DeparturePoint(sides=sides, note="; ".join(notes) or "no logged value of its invocation differs")
     first, second = found.first, found.second
     notes += [f"on its run {first.visit + 1:,} in this invocation"] * bool(first.visit)
     notes += ["no value is beyond its own bound, so this is only the first that differs"] * (
@@ -74,7 +74,7 @@ def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> FirstD
     if not found.operands_equal:
         notes.append(f"the operands on the other side are {', '.join(map(_text, second.operands))}")
     notes += ["it takes values from other invocations, where the cause may lie"] * found.from_others
-    return FirstDeparture(
+    return DeparturePoint(
         sides=sides,
         instruction=first.name if first.name == second.name else f"{first.name}, now {second.name}",
         location=first.location or flow.where(flow.live_code[first.origin]),

@@ -64,7 +64,7 @@ class Sighting:
             return Account(self._witness(), table, shown)
         small = self._shrunk(builder) if builder and not seen.scenario.given else self
         witness, notes = small._witness(), tuple[str, ...]()
-        if witness.difference is DifferenceClass.BEYOND:
+        if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
             other = next(filter(None, (oracle.device for oracle in self.oracles)), None)
             witness = replace(witness, departure=departure_of(small.seen, small.elements, other))
         if builder:

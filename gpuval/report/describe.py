@@ -7,8 +7,8 @@ from enum import IntEnum
 from gpuval.report.text import pasteable, plural
 from gpuval.results.result import (
     FINDINGS,
+    DeparturePoint,
     DifferenceClass,
-    FirstDeparture,
     Result,
     SiteEvidence,
     Verdict,
@@ -134,7 +134,7 @@ def site_line(site: SiteEvidence) -> str:
     return "; ".join([place, *parts])
 
 
-def _departure_text(departure: FirstDeparture) -> str:
+def _departure_text(departure: DeparturePoint) -> str:
     lines = [f"{departure.instruction} at {departure.location}"] * bool(departure.instruction)
     lines += [f"operands {', '.join(departure.operands)}"] * bool(departure.operands)
     lines += (f"gives {value} ({side})" for side, value in zip(departure.sides, departure.results, strict=False))

@@ -70,7 +70,7 @@ class DifferenceClass(StrEnum):
     ROUNDING = "rounding"
 
 
-class FirstDeparture(Struct, frozen=True, kw_only=True):
+class DeparturePoint(Struct, frozen=True, kw_only=True):
     """The first instruction of one invocation that gives two sides another result."""
 
     sides: tuple[str, str]  # two modules or two devices, the more trusted first
@@ -96,7 +96,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
     first_pass: str = ""
     difference: DifferenceClass | None = None  # the worst class among all that differ, where that is known
-    departure: FirstDeparture | None = None
+    departure: DeparturePoint | None = None
     bundle: str = ""
 
 

@@ -8,7 +8,7 @@ import pytest
 from gpuval.checking import decide as deciding
 from gpuval.checking.decide import decide
 from gpuval.checking.elements import ElementClass
-from gpuval.checking.ledger import Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
+from gpuval.checking.ledger import Accepted, Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
@@ -71,6 +71,13 @@ TABLE = {
     "the site ran in the state that it needs": (ledger(Compared(MAIN, BOTH, states=IN_VIEWS), VIEWS), "same", []),
     "that state never ran": (ledger(RAN, VIEWS), "unexercised", ["unobservable"]),
     "it ran, but not the site": (ledger(RAN, Compared(MAIN, states=IN_VIEWS), VIEWS), "unexercised", ["unobservable"]),
+    "some bounds were too wide": (ledger(RAN, Accepted("c", 0, 8, 8, wide=4), Accepted("c", 1, 8)), "same", []),
+    "those of one channel were": (
+        ledger(RAN, Accepted("c", 0, 8, 8, wide=5), Accepted("c", 1, 8)),
+        "unstable",
+        ["unjudged"],
+    ),
+    "the site ran only where all were": (ledger(BESIDE, Compared(MAIN, BOTH, all_wide=True)), "unstable", ["unjudged"]),
     "a difference did not repeat": (ledger(RAN, Doubt(DoubtKind.UNCONFIRMED, "once")), "unstable", ["unconfirmed"]),
     "a part is unsupported": (ledger(RAN, LACKING), "unsupported", ["unsupported"]),
     "broken": (ledger(RAN, BROKEN), "differs", []),

@@ -91,15 +91,19 @@ def test_a_wrong_pass_is_blamed_and_not_the_device(lavapipe, swiftshader):
 
 
 @pytest.mark.parametrize("name", ["fma-residue.comp", "denormal-zero.comp"])
-@pytest.mark.parametrize("swapped", [False, True])
-def test_real_drivers_disagree_and_the_epsilon_cures_it(name, swapped, lavapipe, swiftshader):
-    tested, reference = (swiftshader, lavapipe) if swapped else (lavapipe, swiftshader)
-    with pool_for(tested, reference=reference) as pool:
+def test_real_drivers_disagree_and_the_epsilon_cures_it(name, lavapipe, swiftshader):
+    with pool_for(lavapipe, reference=swiftshader) as pool:
         result = check(load_shader(ROOT / "shaders" / name), pool, EPSILON)
     assert (result.verdict, result.workaround) == ("fixed", "fixes it")
     assert result.witness.rewrite == result.witness.expected == "1"
-    assert result.witness.original == ("1" if swapped else "0")
+    assert result.witness.original == "0"
     assert result.witness.needs == (("denormal",) if "denormal" in name else ())
+
+
+def test_a_rewrite_that_changes_only_the_references_result_fixes_nothing_here(lavapipe, swiftshader):
+    with pool_for(swiftshader, reference=lavapipe) as pool:
+        result = check(load_shader(ROOT / "shaders" / "fma-residue.comp"), pool, EPSILON)
+    assert (result.verdict, result.workaround) == ("same", "not needed here")
 
 
 def test_the_exact_form_does_not_cure_a_fused_multiply(lavapipe, swiftshader):
@@ -108,9 +112,9 @@ def test_the_exact_form_does_not_cure_a_fused_multiply(lavapipe, swiftshader):
     assert (result.verdict, result.workaround) == ("differs", "does not fix it")
 
 
-def test_honest_drift_is_no_failure(lavapipe, swiftshader):
+def test_honest_rounding_is_no_drift(lavapipe, swiftshader):
     source = compute("dst[i] = p.gain == 0.0 ? 0.0 : sin(x * 3000.0) * 100.0 + pow(x, 2.0);")
     with pool_for(lavapipe, reference=swiftshader, finite=True) as pool:
         result = check(binary(source), pool, EXACT)
     assert (result.verdict, result.workaround) == ("same", "not needed here")
-    assert any("drift" in note for note in result.notes)
+    assert not any("drift" in note for note in result.notes)

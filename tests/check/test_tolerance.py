@@ -18,15 +18,27 @@ VULKAN = Tolerance(vulkan=True)
 TEXTURE = "layout(binding = 0) uniform sampler2D t;"
 PAIRS = {
     "a product for a quotient": (compute("dst[i] = <<x / 3.0|x * (1.0 / 3.0) + 1e-9 * x>>;"), "same"),
-    "a sum in another order": (compute("float y = src[i + 1]; dst[i] = <<(x + y) + p.gain|x + (y + p.gain)>>;"), "same"),
-    "a matrix product, by hand": (vertex("shade.x = <<dot(position, p.mvp[0])|dot(position.zw, p.mvp[0].zw) + dot(position.yx, p.mvp[0].yx)>>;"), "same"),
+    "a sum in another order": (
+        compute("float y = src[i + 1]; dst[i] = <<(x + y) + p.gain|x + (y + p.gain)>>;"),
+        "same",
+    ),
+    "a matrix product, by hand": (
+        vertex("shade.x = <<dot(position, p.mvp[0])|dot(position.zw, p.mvp[0].zw) + dot(position.yx, p.mvp[0].yx)>>;"),
+        "same",
+    ),
     "a coordinate, rounded otherwise": (fragment("color = texture(t, <<uv / 3.0|uv * 0.33333337>>);", TEXTURE), "same"),
-    "a zero's sign": (compute("dst[i] = <<-x|0.0 - x>> * 0.0 + <<-0.0|0.0>>;"), "same"),
+    "a zero's sign": (compute("dst[i] = x > 0.5 ? x * <<-0.0|0.0>> : x;"), "same"),
     "a constant that is a little off": (compute("dst[i] = x * <<3.0|3.00001>>;"), "differs"),
     "a copy that is one step off": (compute("dst[i] = <<x|uintBitsToFloat(floatBitsToUint(x) ^ 1u)>>;"), "differs"),
-    "a fault beside rounding": (compute("dst[i] = <<x / 3.0|x * 0.33333337 + (p.mode == 7331u ? 1e-3 : 0.0)>>;"), "differs"),
+    "a fault beside rounding": (
+        compute("dst[i] = <<x / 3.0|x * 0.33333337>> + (p.mode == 7331u ? <<0.0|1e-3>> : 0.0);"),
+        "differs",
+    ),
     "a texel further": (fragment("color = <<texture(t, uv)|textureOffset(t, uv, ivec2(1, 0))>>;", TEXTURE), "differs"),
-    "a hash with another seed": (fragment("color = vec4(fract(sin(uv.x * 12.9898) * <<43758.5|43759.5>>), uv, 1);"), "unstable"),
+    "a hash with another seed": (
+        fragment("color = vec4(fract(sin(uv.x * 12.9898) * <<43758.5|43759.5>>), uv, 1);"),
+        "unstable",
+    ),
 }
 
 
@@ -75,7 +87,9 @@ def test_an_expectation_is_held_to_the_bound(device):
     angles = np.linspace(-3, 3, 200, dtype=np.float32)
     with gpuval.Gpu(device) as gpu:
         verdicts = [
-            gpu.check(ROOT / "shaders/sin-pow.comp", {"angles": angles}, expect={"sines": sines}, tolerance=VULKAN).verdict
+            gpu.check(
+                ROOT / "shaders/sin-pow.comp", {"angles": angles}, expect={"sines": sines}, tolerance=VULKAN
+            ).verdict
             for sines in (np.sin(angles), np.sin(angles) + 0.003)
         ]
     assert verdicts == ["same", "differs"]

@@ -29,7 +29,11 @@ def cosine_for_sine(ctx, inst):
 def test_honest_rounding_between_drivers_is_classed_and_accepted(project, lavapipe, system_lavapipe, swiftshader):
     devices = [lavapipe, system_lavapipe, swiftshader]
     exact, loose = (compared(project, SINES, devices, **how) for how in ({}, {"tolerance": VULKAN}))
-    assert {result.witness.difference for result in exact if result.witness} in ({"rounding"}, {"liberty"}, {"rounding", "liberty"})
+    assert {result.witness.difference for result in exact if result.witness} in (
+        {"rounding"},
+        {"liberty"},
+        {"rounding", "liberty"},
+    )
     assert [(result.verdict, result.doubts) for result in loose] == [("same", ())] * 3
 
 
@@ -53,7 +57,10 @@ def test_the_devices_out_of_bounds_are_named_though_they_are_most(project, lavap
 def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):
     for device in (lavapipe, swiftshader):
         assert cli("compare", f"shaders/{SINES}", "-d", device.index, "--save", "saved").returncode == 0
-    assert [cli("compare", "saved", *flags).returncode for flags in ((), ("--tolerance", "vulkan", "--strict"))] == [1, 0]
+    assert [cli("compare", "saved", *flags).returncode for flags in ((), ("--tolerance", "vulkan", "--strict"))] == [
+        1,
+        0,
+    ]
 
 
 def test_one_record_serves_every_driver_and_still_catches_an_edit(project, lavapipe, system_lavapipe, swiftshader):
