@@ -34,6 +34,7 @@ from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS
 from gpuval.instrument.rounding.spread import Spread
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import find_devices
@@ -108,7 +109,7 @@ class Shader:
         screenings = self.first.screen(scenario, thorough=True)
         if first_fault(screenings):
             return
-        outputs, spread = scenario.workload.outputs, None
+        outputs, spreads = scenario.workload.outputs, {}
         ours = self.first.run(scenario, scenario.workload.originals, "original")
         for rival in list(self.rivals):
             part, runner, binary = rival
@@ -121,7 +122,8 @@ class Shader:
             counts = self.counts[part]
             counts["compared"] += sum(output.field.size for output in outputs)
             for found in differences(outputs, ours, theirs, union_of(*(x.undefined for x in screenings + others))):
-                spread = spread or self.spread(staged, outputs)
+                bits = USUAL_BITS if part == "devices" else ONE_DEVICE
+                spread = spreads[bits] = spreads.get(bits) or self.spread(staged, outputs, bits)
                 bounds = spread[found.output.label, found.output.field]
                 classed = bounds.between(found.original, found.rewrite)
                 while (classed.beyond & found.where).any() and spread.widen():
@@ -148,12 +150,14 @@ class Shader:
             for side in (found.first, found.second):
                 print("            ", *(f"{each!s}," for each in side.operands), "gave", str(side.result))
 
-    def spread(self, staged, outputs):
+    def spread(self, staged, outputs, bits):
         start, fresh = time.perf_counter(), staged.builder not in self.copies
         if fresh:
             self.copies[staged.builder] = validated(RoundingCopy(staged.builder.flow, staged.builder))
         typed = [(output.label, output.field) for output in outputs]
-        spread = Spread(self.copies[staged.builder], self.pool.tracing(self.first.device), staged.inputs, typed)
+        spread = Spread(
+            self.copies[staged.builder], self.pool.tracing(self.first.device), staged.inputs, typed, bits=bits
+        )
         self.seconds["first" if fresh else "later"] = time.perf_counter() - start
         return spread
 

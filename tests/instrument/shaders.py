@@ -9,6 +9,7 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.precision import USUAL_BITS
 from gpuval.instrument.rounding.spread import Spread, values_of
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module
@@ -38,13 +39,13 @@ class Example:
         job = self.builder.job(module or self.module, self.inputs)
         return values_of(worker.run(job).data, *self.output).copy()
 
-    def spread(self, worker):
+    def spread(self, worker, bits=USUAL_BITS):
         copy = validated(RoundingCopy(self.flow, self.builder))
-        return Spread(copy, worker.run_all, self.inputs, [self.output])
+        return Spread(copy, worker.run_all, self.inputs, [self.output], bits=bits)
 
-    def judge(self, worker):
+    def judge(self, worker, bits=USUAL_BITS):
         """A function that classes the difference between two arrays, with more runs before it says BEYOND."""
-        spread = self.spread(worker)
+        spread = self.spread(worker, bits)
 
         def between(first, second):
             first, second = (np.asarray(each, self.output[1].dtype) for each in (first, second))

@@ -137,6 +137,16 @@ def test_a_denormal_may_be_flushed(honest):
     assert between(0 * x, 0 * x + 1e-6).beyond.all()
 
 
+def test_a_device_that_keeps_a_denormal_may_divide_by_it(honest):
+    between = kernel("dst[i] = x == 0.0 ? 0.0 : 0.125 / x;", [1e-39, 0.0]).judge(honest)
+    assert between(np.zeros(N), np.full(N, 1.25e38)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
+def test_a_power_underflows_only_near_the_denormals(honest):
+    between = kernel("dst[i] = pow(x, 24.0) != 0.0 ? 1.0 : 0.0;", [0.02, 0.0]).judge(honest)
+    assert between(np.zeros(N), np.ones(N)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
 def forgets_denormal_mode(ctx, inst):
     """No driver at hand takes it, though lavapipe does keep 16-bit denormals."""
     asks = inst.opcode == Op.Capability and inst.args[0] == Capability.DenormPreserve

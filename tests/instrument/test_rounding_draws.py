@@ -10,6 +10,7 @@ from gpuval.harness.resources.formats import texel_field
 from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.precision import ONE_DEVICE
 from gpuval.instrument.rounding.spread import Spread, values_of
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Target
 from gpuval.spirv.tools.glsl import GlslSource
@@ -55,6 +56,16 @@ def test_every_driver_draws_within_the_bound(draw, honest, worker):
 def test_a_fault_in_a_draw_is_beyond(draw, honest):
     example, between, wrong = draw
     assert between(example.on(honest), example.on(honest, wrong)).beyond.any()
+
+
+def test_on_one_device_the_sampler_has_no_leeway(honest):
+    right, wrong = sides(fragment("color = texture(t, uv * 0.7, <<1.0|1.1>>);", PLANE))
+    example = Example(right, "color", style=SMOOTH, variation=SLOPED)
+    reordered = binary(fragment("color = texture(t, uv - uv * 0.3, 1.0);", PLANE))
+    given, faulty, harmless = (example.on(honest, each) for each in (None, binary(wrong), reordered))
+    assert worst(example.judge(honest)(given, faulty)) < Leeway.BEYOND
+    between = example.judge(honest, ONE_DEVICE)
+    assert [worst(between(given, each)) for each in (harmless, faulty)] == [Leeway.ROUNDING, Leeway.BEYOND]
 
 
 def test_a_tie_between_texels_goes_either_way(honest):

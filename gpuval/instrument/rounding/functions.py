@@ -1,7 +1,7 @@
 """Vulkan's table of precisions: each operation with its own bound, or with the formula that it inherits one from."""
 
 from collections.abc import Callable
-from math import pi
+from math import inf, log2, pi
 from typing import Any
 
 from gpuval.instrument.rounding.precision import FORMATS
@@ -28,14 +28,23 @@ class RoundedFunctions(RoundedArithmetic):
     def divide(self, a: Term, b: Term) -> Term:
         # Beyond this, the reciprocal is a denormal and there is no bound.
         vast = (abs(b) > 1 / self.rules.tiny) & (self.mover.setting("small") > 0.0)
-        return self.off_by(a / b, a.like(1 / self._ulp).where(vast, 2.5), a)
+        return self._near_pole(self.off_by(a / b, a.like(1 / self._ulp).where(vast, 2.5), a), b)
+
+    def _near_pole(self, result: Term, divisor: Term) -> Term:
+        """A denormal that was raised to the smallest normal number stands for all below, which give up to infinity."""
+        raised = abs(divisor).equals(self.rules.tiny) & (self.mover.setting("raised") > 0.0)
+        return (result * inf).where(raised & result.differs(0.0), result)
 
     def remainder(self, x: Term, y: Term, whole: int) -> Term:
         return self.total([(x,), (-y, self.divide(x, y).glsl(whole))])
 
     def exponential(self, x: Term, number: int = Glsl.Exp) -> Term:
         ulps = abs(x).at_most(256.0) * 2.0 + (1.0 if self.rules.narrow else 3.0)
-        return self.off_by(x.glsl(number), ulps, x.like(1.0))
+        return self.off_by(x.glsl(number), ulps, self._unless_vanishing(x.like(1.0), x))
+
+    def _unless_vanishing(self, source: Term, exponent: Term) -> Term:
+        """A power of two that is far below the least denormal is zero on any device."""
+        return source.where(exponent > 2 * log2(self.rules.tiny), 0.0)
 
     def _log_bound(self, x: Term, result: Term) -> Term:
         near_one = abs(x - 1.25).test(Op.FOrdLessThanEqual, 0.75)
@@ -51,13 +60,13 @@ class RoundedFunctions(RoundedArithmetic):
         x = raised.where(x.equals(0.0), x)
         log = x.at_least(FORMATS[32].tiny).glsl(Glsl.Log2)
         ulps = abs(y) * self._log_bound(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
-        return self.off_by(x.glsl(Glsl.Pow, y), ulps.at_most(2.0**64), x)
+        return self.off_by(x.glsl(Glsl.Pow, y), ulps.at_most(2.0**64), self._unless_vanishing(x, y * log))
 
     def root(self, x: Term) -> Term:
         return self.off_by(x.glsl(Glsl.Sqrt), 4.5)
 
     def inverse_root(self, x: Term) -> Term:
-        return self.off_by(x.glsl(Glsl.InverseSqrt), 2.0)
+        return self._near_pole(self.off_by(x.glsl(Glsl.InverseSqrt), 2.0), x)
 
     def wave(self, x: Term, number: int) -> Term:
         """Vulkan sets no bound beyond ±π. There, this allows for reducing the angle in the type's own precision."""
@@ -128,7 +137,8 @@ class RoundedFunctions(RoundedArithmetic):
 
     def fraction(self, x: Term) -> Term:
         """Just below a whole negative number, it rounds to 1 or stays below."""
-        return self.add(x, -x.glsl(Glsl.Floor)).at_most(1.0)
+        result = self.add(x, -x.glsl(Glsl.Floor))
+        return result.like(1.0).where(result > 1.0, result)
 
     def nearest(self, x: Term) -> Term:
         tie = x.glsl(Glsl.Fract).equals(0.5)

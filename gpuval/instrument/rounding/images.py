@@ -31,6 +31,8 @@ class ImageFacts(NamedTuple):
     snap_down: float
     filtered: float  # 1 if a sampler blends texels
     faint: float  # 1 if a texel is so small that a weight can make it underflow
+    wild: float  # 1 if a texel is NaN or infinite
+    own_sampler: float
     least_bias: float
     most_bias: float
     read_absolute: float
@@ -73,6 +75,8 @@ def image_facts(
     multisampled = any(isinstance(each, Image) and each.samples > 1 for each in targets)
     drawn = (draw.size for draw in draws)
     across, down = (2.0 ** (1 - bits.pixel) / side for side in min(drawn, default=(inf, inf)))
+    floats = (image for image in images if image.format.endswith("32_SFLOAT"))
+    sizes_of_texels = [np.abs(np.frombuffer(image.data, "<f4")) for image in floats]
     return ImageFacts(
         width,
         height,
@@ -81,22 +85,17 @@ def image_facts(
         2.0**-bits.texel,
         2.0**-bits.mipmap,
         2.0**-bits.pixel,
-        0.5 if multisampled else 2.0**-bits.pixel,
+        0.5 if multisampled and not bits.own_sampler else 2.0**-bits.pixel,
         across,
         down,
         float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
-        float(any(map(_has_faint_texels, images))),
+        float(any(((each > 0) & (each < FORMATS[32].tiny / _SINGLE)).any() for each in sizes_of_texels)),
+        float(not all(np.isfinite(each).all() for each in sizes_of_texels)),
+        float(bits.own_sampler),
         float(bits.bias[0]),
         float(bits.bias[1]),
         *errors,
     )
-
-
-def _has_faint_texels(image: Image) -> bool:
-    if not image.format.endswith("32_SFLOAT"):
-        return False
-    sizes = np.abs(np.frombuffer(image.data, "<f4"))
-    return bool(((sizes > 0) & (sizes < FORMATS[32].tiny / _SINGLE)).any())
 
 
 def _format_errors(format: str) -> tuple[float, ...]:

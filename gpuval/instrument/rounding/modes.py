@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 _EXTREME = 2.0**20  # a gain at which nearly every move is as large as it may be
 # Every other pair of runs is at the extremes. The rest fill in between, so that a gap in the outcomes means something.
 _GAINS = (_EXTREME, 1.0, _EXTREME, 1.0, _EXTREME, 0.3, _EXTREME, 1.0)
-_STAND_INS = (1234.5, -1234.5, 0.0, 0.625)
+_STAND_INS = (1234.567, -1234.567, 0.0, 0.6283)
 ROUNDS = (range(1), range(1, 6))  # the batches of runs in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
 Given = TypeVar("Given")

@@ -20,9 +20,12 @@ class PrecisionBits:
     mipmap: int = 4  # mipmapPrecisionBits
     pixel: int = 8  # subPixelPrecisionBits
     bias: tuple[float, float] = (15.0, 16.0)  # maxSamplerLodBias: the least and the greatest
+    own_sampler: bool = False  # the values to judge were sampled by the device that runs the copy
 
 
 USUAL_BITS = PrecisionBits()
+# For two modules on the device that runs the copy. Its rasteriser and its samplers treat both alike.
+ONE_DEVICE = PrecisionBits(pixel=64, own_sampler=True)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,14 @@ _WITH_ONE_ID = 0x103FB  # the image operands that take one id; Grad takes two
 _SINGLE = FORMATS[32]
 
 
+def _samples(i: Instruction) -> bool:
+    return i.name.startswith("OpImageSample") and i.name.endswith("Lod")
+
+
+def _with_liberties(mover: Mover, value: Term) -> Term:
+    return mover.without_specials(mover.without_denormals(value.as_float(), _SINGLE), _SINGLE)
+
+
 class ImageAccesses:
     """The instrument for image instructions."""
 
@@ -32,11 +40,13 @@ class ImageAccesses:
         return scalar.opcode == Op.TypeFloat and computes_with(self.flow.ctx, scalar)
 
     def before(self, original: Instruction, copy: Instruction) -> None:
-        if original.opcode == Op.ImageWrite and self._holds_floats(
-            type_id := self.flow.ctx.type_of(original.args[2]).id
-        ):
+        mover, type_of = self.mover, self.flow.ctx.type_of
+        if original.opcode == Op.ImageWrite and self._holds_floats(type_id := type_of(original.args[2]).id):
             places = frozenset(self.flow.places_of(original.args[0]))
-            copy.args[2] = self.before_writing(self.mover.writer.term(copy.args[2], type_id), places).id
+            copy.args[2] = self.before_writing(mover.writer.term(copy.args[2], type_id), places).id
+        elif _samples(original) or original.opcode in _GATHERS:
+            given = mover.writer.term(copy.args[1], type_of(original.args[1]).id)
+            copy.args[1] = _with_liberties(mover, given).as_float(given.scalar).id
 
     def before_writing(self, texel: Term, places: frozenset[Place], first: int = 0) -> Term:
         """So that it can round either way to the image's format. `first` is the channel of its first component."""
@@ -49,19 +59,19 @@ class ImageAccesses:
     def after(self, original: Instruction, copy: Instruction) -> int:
         """The id to use in place of the result, or 0."""
         reads = original.opcode in (Op.ImageFetch, Op.ImageRead) and self._holds_floats(original.type)
-        samples = original.name.startswith("OpImageSample") and original.name.endswith("Lod")
+        samples = _samples(original)
         if not (reads or samples or original.opcode in (*_GATHERS, Op.ImageQueryLod)):
             return 0
         places = frozenset(self.flow.places_of(original.args[0]))
         if original.opcode == Op.ImageQueryLod:
             return self._queried_level(self.mover.writer.term(original.id, original.type), places).id
-        if reads:
-            texel = self.mover.writer.term(original.id, original.type)
-        else:
-            lookup = _Lookup(self, original, copy, places)
+        texel = self.mover.writer.term(original.id, original.type)
+        if not reads:
+            lookup, own = _Lookup(self, original, copy, places), self.mover.setting("own_sampler", places) > 0.0
             if not self._holds_floats(original.type):
-                return lookup.at(lookup.moved_place()).id
-            texel = lookup.if_aimed(lookup.filtered() if samples else lookup.at(lookup.moved_place()))
+                return texel.where(own, lookup.at(lookup.moved_place())).id
+            elsewhere = lookup.filtered() if samples else lookup.at(lookup.moved_place()).as_float()
+            texel = lookup.if_aimed(texel.as_float().where(own, elsewhere))
         value, fact = texel.as_float(), self.mover.setting
         moved = self.mover.move(value, abs(value) * fact("read_relative", places) + fact("read_absolute", places))
         return moved.as_float(self.flow.ctx.types.scalar(original.type).id).id
@@ -70,6 +80,7 @@ class ImageAccesses:
         """By as much as two approximations of the scale factor can differ."""
         level, unclamped = result.as_float().parts
         step = self.mover.share() * (self.mover.setting("level_step", places) + 1.5)
+        step = step.where(self.mover.setting("own_sampler", places).equals(0.0), 0.0)
         level = (level + step).glsl(Glsl.FClamp, 0.0, self.mover.setting("last_level", places))
         return self.mover.writer.join([level.where(unclamped > -2.0, 0.0), unclamped + step]).as_float(result.scalar)
 
@@ -108,7 +119,7 @@ class _Lookup:
     def _float(self, at: int) -> Term:
         mover, type_id = self._mover, self._owner.flow.ctx.type_of(self._original.args[at]).id
         value = mover.writer.term(self._copy.args[at], type_id).as_float()
-        return mover.without_specials(mover.without_denormals(value, _SINGLE), _SINGLE)
+        return value if at == 1 else _with_liberties(mover, value)  # the coordinate has had them
 
     def _image_operands(self, mask_at: int) -> dict[int, range]:
         """Where the ids of each are among the instruction's operands."""
@@ -162,13 +173,17 @@ class _Lookup:
         bound = self._span * self._fact("texel_step") / self._texels + abs(self._place) * (2 * _SINGLE.ulp)
         return self._mover.move(self._place, bound)
 
-    def at(self, place: Term) -> Term:
+    def at(self, place: Term, level: Term | None = None) -> Term:
         writer, copy = self._mover.writer, self._copy
         start = [copy.args[0], writer.join(place.parts + self._layer).id, *(each.id for each in self._reference)]
         if copy.opcode in _GATHERS:
             return writer.op(copy.opcode, copy.type, *start, *copy.args[len(start) :])
         kept = {bit: ids for bit, ids in self._operands.items() if not bit & _LEVEL_OPERANDS}
-        rest = [ImageOperands.Lod | sum(kept), self._level.id, *(copy.args[at] for ids in kept.values() for at in ids)]
+        rest = [
+            ImageOperands.Lod | sum(kept),
+            (level or self._level).id,
+            *(copy.args[at] for ids in kept.values() for at in ids),
+        ]
         opcode = Op.ImageSampleDrefExplicitLod if self._compares else Op.ImageSampleExplicitLod
         return writer.op(opcode, copy.type, *start, *rest)
 
@@ -179,7 +194,9 @@ class _Lookup:
         """
         mover, place = self._mover, self.moved_place()
         value = self.at(place).as_float()
-        beside = self.at(place + mover.share(place) * (self._span * 0.5 / self._texels)).as_float()
+        # A NaN in the next level may spoil a sample even where that level has no weight.
+        level = (self._level.at_least(0.0) + 1.0).where(self._fact("wild") * mover.setting("raised") > 0.0, self._level)
+        beside = self.at(place + mover.share(place) * (self._span * 0.5 / self._texels), level).as_float()
         weight = self._fact("texel_step") * 2.0
         if self._major:
             # The texel beyond a cube's corner is the device's choice. The major axis adds a factor of a half.
