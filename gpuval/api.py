@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.cases.toml import read_case, typed
+from gpuval.cases.toml import build_options, read_case, typed
 from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.loaders.case_binding import bind
 from gpuval.checking.loaders.cases import case_plan
@@ -27,6 +27,7 @@ from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.spirv.tools import DEFAULT_ENV
+from gpuval.spirv.tools.options import BuildOptions
 
 __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "check", "devices", "run"]
 
@@ -39,6 +40,9 @@ class RunOptions(TypedDict, total=False):
 
     passes: str | Sequence[str]
     entry: str
+    defines: Mapping[str, str | int | float | bool] | Sequence[str]
+    includes: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+    waive: str | Sequence[str]
     dispatch: int | str | Sequence[int | str]
     framebuffer: Sequence[int]
     vertex: Shader
@@ -79,7 +83,7 @@ class Gpu:
         patterns = [] if device is None else [str(device)]
         self.device = device if isinstance(device, Device) else select_devices(patterns)[0]
         self._settings = Settings(
-            target_env=target_env,
+            build=BuildOptions(target_env),
             search=Search(seed),
             timeout=timeout,
             goldens=None if goldens is None else Path(goldens),
@@ -101,7 +105,7 @@ class Gpu:
         """Runs the shader once, after any passes, and gives each output by name. An input not given is zero."""
         check_keys(options, RunOptions.__annotations__)
         case = _case(shader, inputs, {"passes": (), **options})
-        modules = bind(case, _name(shader), self._settings.target_env, pad=False).modules
+        modules = bind(case, _name(shader), self._settings, pad=False).modules
         pair = pairs_of(modules)[0]
         pins = replace(modules.pins, vertex=modules.vertex_rewrite)
         builder = JobBuilder(pair.original.flow, pins, also_written=pair.rewrite.flow.may_write)
@@ -170,6 +174,10 @@ def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> C
     source = _source(shader)
     case = read_case(source) if isinstance(source, Path) and source.suffix.lower() == CASE_SUFFIX else Case(source)
     given = {key: value for key, value in options.items() if value is not None}
+    building = {key: given.pop(key) for key in given.keys() & {"defines", "includes", "waive"}}
+    folders: Any = building.get("includes", ())
+    building["includes"] = list(map(str, [folders] if isinstance(folders, str | os.PathLike) else folders))
+    given["build"] = case.build.under(build_options(building, Path()))
     if given.keys() & {"passes", "rewrite"}:
         passes = given.get("passes", ())
         given = {"rewrite": None, **given, "passes": (passes,) if isinstance(passes, str) else tuple(passes)}

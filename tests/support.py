@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuval.checking.loaders.search import SHADERS, find_inputs
+from gpuval.checking.loaders.tasks import Task, pairs_in
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker
@@ -20,6 +22,14 @@ EXPECTED = json.loads((INPUTS / "expected.json").read_text())
 
 def input_binary(name):
     return (INPUTS / "spv" / f"{name}.spv").read_bytes()
+
+
+def check_tasks(paths):
+    return list(map(Task, find_inputs(paths).inputs))
+
+
+def diff_tasks(original, rewrite):
+    return pairs_in(original, rewrite, lambda typed: find_inputs([typed], SHADERS))[0]
 
 
 def missing(what):

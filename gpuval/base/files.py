@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from gpuval.base.errors import InputError
@@ -28,18 +30,49 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
-def write_atomic(path: Path, data: bytes) -> None:
-    """Replace `path` whole or not at all, making its folder if need be."""
-    draft = path.parent / f".{secrets.token_hex(6)}.tmp"
+def read_head(path: Path, size: int) -> bytes:
+    """The start of a regular file, to tell what it is. Empty for what cannot be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(size)
+    return b""
+
+
+def is_stream(path: Path) -> bool:
+    return path.parent in _STREAM_FOLDERS
+
+
+def write_output(path: Path, data: bytes) -> None:
+    """Write a file that the user named. A link is followed, and a pipe or a device is written to."""
     try:
-        if path.parent in _STREAM_FOLDERS:
+        if is_stream(path) or path.is_fifo() or path.is_char_device():
             path.write_bytes(data)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(data)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """Write a file that gpuval named. A link in its place is replaced, as it could lead anywhere."""
+    try:
+        _replace(path, data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror}") from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """Whole or not at all, with the mode and owner that it had. Its folder is made if need be."""
+    draft = path.parent / f".{secrets.token_hex(6)}.tmp"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_bytes(data)
+        # Only root may give a file away, and some file systems have no modes.
+        with suppress(FileNotFoundError, PermissionError):
+            if stat.S_ISREG((old := path.lstat()).st_mode):
+                draft.chmod(old.st_mode & 0o777)
+                os.chown(draft, old.st_uid, old.st_gid)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from gpuval.base.errors import InputError
 from gpuval.cases.datafiles import NUMBER_KINDS, SUFFIXES, read_array
 from gpuval.cases.formulas import Formula
 from gpuval.compare.arrays import Array, Tolerance
+from gpuval.spirv.tools.options import PLAIN, BuildOptions
 
 Source = Path | bytes  # a shader's file, or SPIR-V
 MAX_NESTING = 32
@@ -58,6 +59,7 @@ class Case:
     passes: tuple[str, ...] = ()
     rewrite: Source | None = None  # made by another tool, in place of the passes
     entry: str | None = None
+    build: BuildOptions = PLAIN  # its defines, include folders and waived rules
     dispatch: Counts | None = None
     framebuffer: Counts | None = None
     vertex: Source | None = None
@@ -84,9 +86,13 @@ class Case:
         if self.passes and self.rewrite:
             raise InputError("give passes or a rewrite, not both")
         for tolerance in filter(None, (self.tolerance, *self.tolerances.values())):
-            for bound in fields(Tolerance):
-                if not 0 <= getattr(tolerance, bound.name) < (1 if bound.name == "flip" else 2**63):
-                    raise InputError(f"the tolerance's {bound.name} is out of range")
+            check_tolerance(tolerance)
+
+
+def check_tolerance(tolerance: Tolerance) -> None:
+    for bound in fields(Tolerance):
+        if not 0 <= getattr(tolerance, bound.name) < (1 if bound.name == "flip" else 2**63):
+            raise InputError(f"the tolerance's {bound.name} is out of range")
 
 
 def _check_counts(key: str, counts: Counts | None, lengths: tuple[int, ...]) -> None:

@@ -1,7 +1,8 @@
 """Reads a case from a TOML file. A case is data: it cannot name a program or a Python file to run."""
 
+import shlex
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,13 +11,15 @@ import msgspec
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_text
-from gpuval.cases.case import MAX_NESTING, Case, check_keys, counts_of, named_values
+from gpuval.cases.case import MAX_NESTING, Case, check_keys, check_tolerance, counts_of, named_values
 from gpuval.compare.arrays import Tolerance
+from gpuval.spirv.tools.options import BuildOptions, parse_defines
 
 CASE_VERSION = 1
 MAX_CASE_BYTES = 16 << 20
 T = TypeVar("T")
 
+BUILD_KEYS = ("defines", "includes", "target_env", "waive")
 _Counts = int | str | tuple[int | str, ...]
 _TYPES: dict[str, Any] = {
     "version": int,
@@ -63,10 +66,10 @@ def read_case(path: Path) -> Case:
 def _case(document: dict[str, Any], folder: Path) -> Case:
     if (version := document.pop("version", CASE_VERSION)) != CASE_VERSION:
         raise InputError(f"case version {version!r} is not one that this gpuval knows; upgrade gpuval")
-    check_keys(document, _TYPES)
+    check_keys(document, (*_TYPES, *BUILD_KEYS))
     if "shader" not in document:
         raise InputError('a case must name its shader above any [table], as in shader = "blur.frag"')
-    given = {key: typed(key, value, _TYPES[key]) for key, value in document.items()}
+    given = {key: typed(key, value, _TYPES[key]) for key, value in document.items() if key in _TYPES}
     for key in given.keys() & {"passes", "dispatch", "framebuffer"}:
         given[key] = _tuple(given[key]) if key == "passes" else counts_of(key, given[key])
     for key in given.keys() & {"shader", "rewrite", "vertex"}:
@@ -75,38 +78,75 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
         given[key] = folder / given[key]
     for key in given.keys() & {"inputs", "expect"}:
         given[key] = named_values(key, given[key], folder)
-    for spec in given.get("passes", ()):
-        if spec.startswith("exec:") or ".py" in spec.lower():
-            raise InputError(f"a case cannot run a program or a Python file; give {spec!r} with -p")
-    if name := next((name for name, _ in _leaves(given.get("sizes", {})) if name.endswith(".sweep")), ""):
+    refuse_programs(given.get("passes", ()), "a case")
+    if name := next((name for name, _ in leaves(given.get("sizes", {})) if name.endswith(".sweep")), ""):
         raise InputError(f"sizes.{name}: a size is a number or a formula; give the sweep to an input")
     given["sizes"] = {
         name: counts_of(f"sizes.{name}", typed(f"sizes.{name}", size, _Counts))
-        for name, size in _leaves(given.get("sizes", {}))
+        for name, size in leaves(given.get("sizes", {}))
     }
-    given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in _leaves(given.get("formats", {}))}
-    tolerances = _tolerances(given.get("tolerance", {}))
+    given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in leaves(given.get("formats", {}))}
+    tolerances = tolerances_in(given.get("tolerance", {}))
     given["tolerance"] = tolerances.pop("", None)
-    return Case(**given, tolerances=tolerances)
+    return Case(**given, build=build_options(document, folder), tolerances=tolerances)
+
+
+def refuse_programs(passes: tuple[str, ...], what: str) -> None:
+    for spec in passes:
+        if spec.startswith("exec:") or ".py" in spec.lower():
+            raise InputError(f"{what} cannot run a program or a Python file; give {spec!r} with -p")
+
+
+def texts_in(table: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    """One text, or a list of them."""
+    return _tuple(typed(key, table.get(key, ()), str | tuple[str, ...]))
+
+
+def paths_in(table: Mapping[str, Any], key: str) -> list[str]:
+    """As they are written on Windows too."""
+    if any("\0" in text for text in texts_in(table, key)):
+        raise InputError(f"{key}: not a file's name")
+    return [text.replace("\\", "/") for text in texts_in(table, key)]
+
+
+def build_options(table: Mapping[str, Any], folder: Path) -> BuildOptions:
+    """From those of BUILD_KEYS that the table has."""
+    return BuildOptions(
+        env=typed("target_env", table.get("target_env", ""), str),
+        defines=defines_in(table.get("defines", {})),
+        includes=tuple(folder / each for each in paths_in(table, "includes")),
+        waived=texts_in(table, "waive"),
+    )
+
+
+def defines_in(given: Any) -> Mapping[str, str | None]:
+    """A table, a list such as ["A=1", "B"], or one text such as "A=1 B". In a table, false leaves a name undefined."""
+    if isinstance(given, Mapping):
+        values = {name: typed(f"defines.{name}", value, str | int | float | bool) for name, value in given.items()}
+        return {name: None if v is False else "1" if v is True else str(v) for name, v in values.items()}
+    try:
+        return parse_defines(shlex.split(given) if isinstance(given, str) else typed("defines", given, list[str]))
+    except ValueError as error:
+        raise InputError(f"defines: {error}") from None
 
 
 def _tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads a dotted name as tables inside tables."""
     for key, value in table.items():
         if isinstance(value, dict) and prefix.count(".") < MAX_NESTING:
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 
 
-def _tolerances(table: dict[str, Any]) -> dict[str, Tolerance]:
+def tolerances_in(table: dict[str, Any]) -> dict[str, Tolerance]:
     """By output, and under "" for all."""
     bounds: dict[str, dict[str, Any]] = {}
-    for key, value in _leaves(table):
+    for key, value in leaves(table):
         name, _, bound = key.rpartition(".")
         bounds.setdefault(name, {})[bound] = value
     tolerances = {}
@@ -114,4 +154,5 @@ def _tolerances(table: dict[str, Any]) -> dict[str, Tolerance]:
         where = f"tolerance.{name}".rstrip(".")
         check_keys(given, _BOUNDS, f"{where}.")
         tolerances[name] = typed(where, given, Tolerance)
+        check_tolerance(tolerances[name])
     return tolerances

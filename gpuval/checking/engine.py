@@ -29,6 +29,9 @@ def examine(
     checks = [
         DeviceCheck(name, pairs, pool, device, name_modules=not generates or len(pairs) > 1) for device in pool.devices
     ]
+    for check, each in product(checks, modules.values()):
+        check.ledger.notes += each.notes
+        check.ledger.add(*each.doubts)
     for check, source in product(checks, sources):
         with check.failing(ends=False):
             if not check.done:

@@ -1,11 +1,12 @@
 """The choices that apply to a whole run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuval.compare.arrays import EXACT, Tolerance
 from gpuval.harness.inputs.search import Search
-from gpuval.spirv.tools import DEFAULT_ENV
+from gpuval.spirv.tools.options import PLAIN, BuildOptions
 
 DEFAULT_PASSES = ("eliminate-float-equals-zero", "unify-const")
 
@@ -15,9 +16,13 @@ class Settings:
     """The options of one run."""
 
     passes: tuple[str, ...] = ()  # empty: a case's own, or the default for a bare shader
-    target_env: str = DEFAULT_ENV
+    project_passes: tuple[str, ...] = ()  # for whatever names no rewrite of its own
+    build: BuildOptions = PLAIN
     search: Search = field(default_factory=Search)
     tolerance: Tolerance = EXACT
+    # These two hold for any shader that has the name. The tolerance under "" is for all outputs.
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     timeout: float = 10.0
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer

@@ -1,34 +1,35 @@
 """`gpuval bless`"""
 
 import dataclasses
-import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from msgspec import structs
 from typer import Argument, Option
 
-from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.checking.loaders.tasks import Task, find_sources
+from gpuval.checking.loaders.search import SHADERS_AND_CASES, Found
+from gpuval.checking.loaders.tasks import Task, orphaned_goldens
 from gpuval.checking.settings import Settings
-from gpuval.cli.options import RunFlags, with_run_options
+from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run_together, write_reports
+from gpuval.cli.source_flags import with_options
 from gpuval.goldens import store
 from gpuval.goldens.bless import BlessTask, Policy
 from gpuval.goldens.places import orphans
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
+from gpuval.report.terminal import not_checked_lines
 from gpuval.report.text import plural
 from gpuval.results.result import Result, exit_code
-from gpuval.spirv.tools.sources import SHADER_SUFFIXES
 
 
-@with_run_options
+@with_options
 def command(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Shaders, cases or folders.")],
+    inputs: Annotated[
+        list[str] | None, Argument(metavar="[INPUT]...", help="Shaders, cases or folders; else those of gpuval.toml.")
+    ] = None,
     scope: Annotated[Literal["vendor", "device", "driver"], Option(help="Whom a new override serves.")] = "device",
     fresh: Annotated[bool, Option("--fresh", help="Choose new inputs, and drop the overrides.")] = False,
     prune: Annotated[
@@ -38,12 +39,13 @@ def command(
     options: RunFlags,
 ) -> None:
     """Record goldens from the original shaders."""
-    settings, sources = options.settings(), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
+    settings, found = options.settings(), options.find(inputs, SHADERS_AND_CASES)
+    options.check_reports(source.path for source in found.inputs)
     options.warn_of_ignored("bless", "reference", "findings")
-    policy, folders = Policy(scope, fresh, prune), list(map(Path, filter(os.path.isdir, inputs)))
+    policy, folders = Policy(scope, fresh, prune), found.folders
     tasks = [
         BlessTask(source, policy=policy, folder=next(filter(source.path.is_relative_to, folders), None))
-        for source in sources
+        for source in found.inputs
     ]
 
     def finish(_: Task, results: list[Result]) -> list[Result]:
@@ -53,13 +55,14 @@ def command(
 
     with dataclasses.replace(options, reference=None).pool(settings) as pool:
         finished = run_together(tasks, pool, options, "blessing", finish)
-    results, skipped = finished.results, finished.skipped
-    print_lines(_pruned(inputs, settings) if prune else ())
+    results = finished.results
+    print_lines(_pruned(found, settings) if prune else ())
+    finished.not_checked += [*found.not_checked, *orphaned_goldens(found, settings)]
+    print_lines(not_checked_lines(finished.not_checked, options.verbose, "blessed"))
     counts = Counter(result.action for result in results)
     tally = ", ".join(f"{count:,} {action}" for action, count in counts.items()) or "nothing to bless"
-    passed_over = f"; passed over {plural(skipped, 'file')}" if skipped else ""
-    print_lines([[(f"{settings.goldens_folder}: {tally}{passed_over}", "bold")]])
-    finished.close(written := write_reports(results, options))
+    print_lines([[(f"{settings.goldens_folder}: {tally}", "bold")]])
+    finished.close(written := write_reports(finished, options))
     raise typer.Exit(exit_code(results, options.strict) or (0 if written and len(results) > counts["failed"] else 2))
 
 
@@ -82,9 +85,9 @@ def _lines(result: Result) -> Iterator[Line]:
             yield [(f"  {label}".ljust(13), "dim"), (text, "")]
 
 
-def _pruned(inputs: list[str], settings: Settings) -> Iterator[Line]:
+def _pruned(found: Found, settings: Settings) -> Iterator[Line]:
     with store.locked(settings.goldens_folder):
-        for folder in filter(os.path.isdir, inputs):
-            for manifest in orphans(Path(folder), settings):
+        for folder in found.folders:
+            for manifest in orphans(folder, settings, found.inputs):
                 store.remove(settings.goldens_folder, manifest)
                 yield [("removed".ljust(13), "green"), (str(manifest.parent), "bold"), ("  its file is gone", "dim")]

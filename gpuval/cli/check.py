@@ -4,19 +4,25 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuval.checking.loaders.tasks import check_tasks
-from gpuval.cli.options import Passes, RunFlags, with_run_options
+from gpuval.checking.loaders.search import EVERYTHING
+from gpuval.checking.loaders.tasks import Task
+from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
+from gpuval.cli.source_flags import Passes, with_options
 from gpuval.passes.pipeline import parse_passes
 
 
-@with_run_options
+@with_options
 def command(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Shaders, cases, Amber scripts or folders.")],
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
+    ] = None,
     passes: Passes = None,
     *,
     options: RunFlags,
 ) -> None:
     """Rewrite shaders, run both versions, and compare."""
-    parse_passes(passes or ())  # a misspelt pass is one error, not one for each shader
-    run("check", check_tasks(inputs), options.settings(passes), options)
+    parse_passes(options.passes_or_projects(passes))  # a misspelt pass is one error, not one for each shader
+    settings, found = options.settings(passes), options.find(inputs, EVERYTHING)
+    run("check", list(map(Task, found.inputs)), found, settings, options)

@@ -9,38 +9,43 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
-from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.checking.loaders.comparisons import CompareTask
-from gpuval.checking.loaders.tasks import Task, find_sources
+from gpuval.checking.loaders.search import SHADERS_AND_CASES
+from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.oracles.peers import judge_peers
-from gpuval.checking.settings import Settings
-from gpuval.cli.options import Passes, RunFlags, with_run_options
+from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, report, run_together
+from gpuval.cli.source_flags import Passes, with_options
 from gpuval.goldens.saved_results import find_saved, load_saved, saved_name
-from gpuval.passes.pipeline import parse_passes
+from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.terminal import print_as_they_come
 from gpuval.report.text import plural
 from gpuval.results.result import Result
-from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input
+from gpuval.spirv.tools.sources import Input
 
 
-@with_run_options
+@with_options
 def command(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Shaders, cases, folders of them, or folders of saved results.")
-    ],
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Shaders, cases, folders of them, or folders of saved results."),
+    ] = None,
     passes: Passes = None,
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the results, to compare them elsewhere.")] = None,
     *,
     options: RunFlags,
 ) -> None:
     """Run the same inputs on several devices, and name the odd one out."""
-    parse_passes(passes or ())
-    settings, sources = options.settings(passes), find_sources(inputs, (*SHADER_SUFFIXES, CASE_SUFFIX))
+    parse_passes(passes := options.passes_or_projects(passes))
+    settings, found = (
+        options.settings([spec for spec in passes if spec != NO_PASS]),
+        options.find(inputs, SHADERS_AND_CASES),
+    )
+    options.check_reports(source.path for source in found.inputs)
     options.warn_of_ignored("compare", "goldens", "findings")
-    saved, problems = find_saved(inputs)
-    if not (sources or saved or problems):
+    saved, problems = find_saved(inputs or ())
+    if not (found.inputs or saved or problems):
         raise InputError("found no shader, case or saved result to compare")
     # A reference among the saved results need not be here.
     choice = dataclasses.replace(
@@ -49,15 +54,15 @@ def command(
     may_be_alone = bool(save or saved)
     tasks = [
         CompareTask(source, saved=tuple(saved.pop(saved_name(source), ())), save_to=save, reference=options.reference)
-        for source in sources
+        for source in found.inputs
     ]
 
     def finish(task: Task, results: list[Result]) -> list[Result]:
-        command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, settings, options)
+        command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, passes, options)
         print_as_they_come(results, options.strict)
         return [replace(result, command=command) for result in results]
 
-    finished = Finished([], 0)
+    finished = Finished([])
     if tasks:
         with choice.pool(settings) as pool:
             pool.devices = tuple(dict.fromkeys([*pool.devices, *filter(None, [pool.reference])]))
@@ -70,12 +75,15 @@ def command(
         print_as_they_come(results, options.strict)
         finished.results += [*results, *damaged]
     if save and tasks:
-        print_lines([[(f"Saved the results for {plural(len(tasks) - finished.skipped, 'shader')} in {save}", "dim")]])
+        print_lines(
+            [[(f"Saved the results for {plural(len(tasks) - len(finished.not_checked), 'shader')} in {save}", "dim")]]
+        )
     finished.results += problems
+    finished.not_checked += found.not_checked
     report(finished, options, streamed=True)
 
 
-def _repeat(source: Input, settings: Settings, options: RunFlags) -> str:
-    chosen = (("-p", settings.passes), ("-d", options.device or ()))
+def _repeat(source: Input, passes: list[str], options: RunFlags) -> str:
+    chosen = (("-p", passes), ("-d", options.device or ()))
     flags = [word for flag, values in chosen for value in values for word in (flag, value)]
-    return shlex.join(["gpuval", "compare", str(source.path), *flags, *options.repeating()])
+    return shlex.join(["gpuval", "compare", str(source.key), *flags, *options.repeating()])

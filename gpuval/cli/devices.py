@@ -6,7 +6,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gpuval.base.files import write_atomic
+from gpuval.base.files import write_output
+from gpuval.report.files import check_report_paths
 from gpuval.runtime.devices import Device, select_devices
 
 
@@ -14,13 +15,14 @@ def command(
     json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the list here.")] = None,
 ) -> None:
     """List every device: the system's, setup's, Chromium's SwiftShader and adb's."""
+    check_report_paths(json)
     devices = select_devices(["all"])
     rows = [("", "name", "driver", "kind", "Vulkan", ""), *map(_row, devices)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
     if json:
-        write_atomic(json, msgspec.json.format(msgspec.json.encode({"schema": 1, "devices": devices})) + b"\n")
+        write_output(json, msgspec.json.format(msgspec.json.encode({"schema": 1, "devices": devices})) + b"\n")
 
 
 def _row(device: Device) -> tuple[str, ...]:

@@ -4,12 +4,14 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuval.checking.loaders.tasks import diff_tasks
-from gpuval.cli.options import RunFlags, with_run_options
+from gpuval.checking.loaders.search import SHADERS
+from gpuval.checking.loaders.tasks import pairs_in
+from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
+from gpuval.cli.source_flags import with_options
 
 
-@with_run_options
+@with_options
 def command(
     original: Annotated[str, Argument(help="A shader, or a folder of them.")],
     rewrite: Annotated[str, Argument(help="Its rewrite, or a folder with the same relative paths.")],
@@ -17,4 +19,5 @@ def command(
     options: RunFlags,
 ) -> None:
     """Run two modules made by any tool, and compare."""
-    run("diff", diff_tasks(original, rewrite), options.settings(), options)
+    tasks, found = pairs_in(original, rewrite, lambda typed: options.find([typed], SHADERS))
+    run("diff", tasks, found, options.settings(), options)

@@ -15,6 +15,7 @@ from gpuval.cli.options import Tls, join_farm
 from gpuval.farm.link import DEFAULT_ADDRESS, Link, require_dask
 from gpuval.farm.roster import FarmDevice
 from gpuval.report.console import columns, print_lines
+from gpuval.report.files import check_report_paths
 from gpuval.report.json import write_document
 from gpuval.report.text import printable
 from gpuval.runtime.devices import select_devices
@@ -91,6 +92,7 @@ def status(
     json: Annotated[Path | None, Option("--json", metavar="FILE", help="Also write the list here.")] = None,
 ) -> None:
     """List the farm's devices, and what each is doing."""
+    check_report_paths(json)
     with join_farm(address, tls) as farm:
         pairs = [(kind, unit) for kind in farm.roster.kinds() for unit in farm.roster.serving(kind)]
     rows = [

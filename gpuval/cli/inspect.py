@@ -1,51 +1,66 @@
 """`gpuval inspect`: a shader's interface, loops and sites, and what a rewrite costs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
-from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
+from gpuval.checking.loaders.search import SHADERS
+from gpuval.cli.source_flags import SourceFlags, with_options
+from gpuval.cli.validity import fault_in_original, fault_in_rewrite
+from gpuval.passes.pipeline import Pass, PassError, apply_passes, parse_passes
 from gpuval.passes.sites.site import Rewrite
 from gpuval.spirv.analysis.liveness import Liveness
 from gpuval.spirv.analysis.loops import Loops
 from gpuval.spirv.analysis.pressure import Pressure
 from gpuval.spirv.analysis.trips import TripCounts
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.opengl import OpenGlAdapter, is_for_opengl
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.reflect.interface import entry_points, reflect
-from gpuval.spirv.tools import DEFAULT_ENV, validate
-from gpuval.spirv.tools.sources import load_shader
+from gpuval.spirv.tools.options import BuildOptions
+from gpuval.spirv.tools.sources import Input, load_shader
 
 
+@with_options
 def command(
-    shader: Annotated[Path, Argument(metavar="SHADER", help="A .spv, .spvasm or GLSL file.")],
+    shader: Annotated[Path, Argument(metavar="SHADER", help="A shader file of any form.")],
     passes: Annotated[
         list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass whose sites and cost to show.")
     ] = None,
-    target_env: Annotated[str, Option(metavar="ENV", help="What source files are built for.")] = DEFAULT_ENV,
+    *,
+    options: SourceFlags,
 ) -> None:
     """Show a shader's interface and loops, and the sites and cost of passes."""
     pipeline = parse_passes(passes or ())
     if shader.is_dir():
         raise InputError(f"{shader}: a folder; inspect takes one shader")
-    binary = load_shader(shader, target_env)
-    ctx = Context(read_module(binary, str(shader)))
-    if fault := validate(binary):
+    for source in options.find([str(shader)], SHADERS).inputs:
+        _inspect(source, options.build.under(source.build), pipeline)
+
+
+def _inspect(source: Input, build: BuildOptions, pipeline: Sequence[Pass]) -> None:
+    shader, binary = source.name, load_shader(source.path, build)
+    ctx = Context(read_module(binary, shader))
+    if fault := fault_in_original(binary, build.waived):
         raise InputError(f"{shader}: not valid for Vulkan: {fault}")
     major, minor = ctx.module.version
     print(f"{shader}: SPIR-V {major}.{minor}, {len(binary):,} bytes, {', '.join(ctx.stages())}")
-    for line in (*_interface(ctx), *_loops(ctx)):
+    bound = ctx
+    if is_for_opengl(ctx):
+        print("for OpenGL; the interface is the one that it is given on Vulkan")
+        OpenGlAdapter(ctx).adapt(bound := Context(ctx.module.copy()))
+    for line in (*_interface(bound, build.entry), *_loops(ctx)):
         print(line)
     versions = [ctx]
     if pipeline:
-        rewrite = apply_passes(binary, pipeline, str(shader))
-        if fault := validate(rewrite.binary):
+        rewrite = apply_passes(binary, pipeline, shader)
+        if fault := fault_in_rewrite(rewrite.binary, binary):
             raise PassError(f"{shader}: the rewrite is invalid: {fault}")
         print("\n".join(_sites(ctx, rewrite)))
         versions.append(Context(read_module(rewrite.binary)))
@@ -53,9 +68,9 @@ def command(
     print("peak register pressure:", " -> ".join(f"{_peak_pressure(each):,}" for each in versions), "(32-bit words)")
 
 
-def _interface(ctx: Context) -> Iterator[str]:
+def _interface(ctx: Context, only: str) -> Iterator[str]:
     liveness = ctx.analysis(Liveness)
-    for entry in entry_points(ctx):
+    for entry in [each for each in entry_points(ctx) if each.name == only] or entry_points(ctx):
         yield from reflect(ctx, entry).lines()
         access = liveness.by_entry[entry.function]
         unused = set(liveness.variables) - access.read - access.written

@@ -8,6 +8,7 @@ import sys
 import typer
 
 from gpuval.base.errors import GpuvalError
+from gpuval.cli.streams import guard_streams
 
 # Each module of this name in gpuval.cli has `command`: a function, or a Typer with commands of its own.
 COMMANDS = (
@@ -45,6 +46,17 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here uses them
+    output = guard_streams()
+    status = _run()
+    sys.stdout.flush()
+    # A reader that has seen enough, as `head` has, is no failure.
+    if output.error and not isinstance(output.error, BrokenPipeError):
+        print(f"gpuval: cannot write to standard output: {output.error.strerror}", file=sys.stderr)
+        status = status or 2
+    sys.exit(status)
+
+
+def _run() -> int | str | None:
     try:
         gc.disable()  # what imports make lives to the end, so the collector need never look at it
         app = build_app(sys.argv[1:])
@@ -53,4 +65,7 @@ def main() -> None:
         app(prog_name="gpuval")
     except GpuvalError as error:
         print(f"gpuval: {error}", file=sys.stderr)
-        sys.exit(2)
+        return 2
+    except SystemExit as end:
+        return end.code
+    return 0

@@ -1,6 +1,5 @@
 """`gpuval opt`: apply passes and write the results. It needs no device."""
 
-import json
 import os
 import sys
 from collections import Counter
@@ -12,11 +11,20 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from gpuval.base.errors import GpuvalError, InputError
-from gpuval.base.files import write_atomic
+from gpuval.base.files import read_head, write_output
+from gpuval.checking.loaders.file_kinds import has_shader_ending, kind_of
+from gpuval.checking.loaders.search import SHADERS, Found
+from gpuval.cli.source_flags import Passes, SourceFlags, with_options
+from gpuval.cli.validity import fault_in_original, fault_in_rewrite
 from gpuval.passes.pipeline import EXEC_SECONDS, Pass, PassError, apply_passes, parse_passes
+from gpuval.report.console import print_lines
+from gpuval.report.files import check_report_paths
+from gpuval.report.json import write_document
+from gpuval.report.terminal import not_checked_lines
+from gpuval.results.result import NotChecked
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS, validate
-from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader, preload
+from gpuval.spirv.tools.options import BuildOptions
+from gpuval.spirv.tools.sources import Input, is_binary, load_shader, preload
 
 
 @dataclass(frozen=True)
@@ -35,50 +43,58 @@ class _Recipe:
     """The passes and settings that `gpuval opt` applies to every file."""
 
     passes: Sequence[Pass]
-    env: str
+    build: BuildOptions
     timeout: float
     validate: bool
 
 
+@with_options
 def command(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Shader files, or folders of them.")],
-    passes: Annotated[
-        list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass to apply; see `gpuval passes`.")
+    inputs: Annotated[
+        list[str] | None, Argument(metavar="[INPUT]...", help="Shader files or folders; else those of gpuval.toml.")
     ] = None,
+    passes: Passes = None,
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="For a single input.")] = None,
     out_dir: Annotated[Path | None, Option(metavar="DIR", help="Keeps paths relative to the folder given.")] = None,
-    target_env: Annotated[str, Option(metavar="ENV", help="What source files are built for.")] = DEFAULT_ENV,
     check: Annotated[bool, Option("--validate", help="Run spirv-val before and after the passes.")] = False,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The limit for an exec: pass.")] = EXEC_SECONDS,
     report: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")] = None,
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Name each file that was passed over.")] = False,
+    *,
+    options: SourceFlags,
 ) -> None:
     """Apply passes to shaders and write the rewritten modules."""
-    if target_env not in TARGET_ENVS:
-        raise InputError(f"unknown --target-env {target_env!r}; choose from {', '.join(TARGET_ENVS)}")
     if not 0 < timeout < 1e6:
         raise InputError("--timeout must be above 0 and below 1e6")
-    recipe = _Recipe(parse_passes(passes or ()), target_env, timeout, check)
-    plan = _plan(inputs, output, out_dir)
-    preload((source.path for source, _, _ in plan), target_env)
-    outcomes = []
+    recipe = _Recipe(parse_passes(options.passes_or_projects(passes)), options.build, timeout, check)
+    found = options.find(inputs, SHADERS)
+    if not (sources := _without_outputs(found, out_dir)):
+        print_lines(not_checked_lines(found.not_checked, verbose, "written"))
+        raise InputError(f"no shader found in {', '.join(inputs or ['the project'])}")
+    plan = _plan(sources, output, out_dir)
+    check_report_paths(report, spared=[path for source, target, _ in plan for path in (source.path, target)])
+    preload((source.path, recipe.build.under(source.build)) for source in sources)
+    outcomes, passed_over = [], found.not_checked
     for source, target, clash in _with_progress(plan):
         outcome = _Optimised(source.name, "error", clash) if clash else _rewrite(source, target, recipe)
+        if isinstance(outcome, NotChecked):
+            passed_over.append(outcome)
+            continue
         if outcome.reason:
             print(f"gpuval: {outcome.reason}", file=sys.stderr)
         outcomes.append(outcome)
     if report:
-        write_atomic(report, json.dumps({"schema": 1, "results": list(map(asdict, outcomes))}, indent=1).encode())
+        write_document(report, {"schema": 1, "results": list(map(asdict, outcomes)), "not_checked": passed_over})
+    print_lines(not_checked_lines(passed_over, verbose, "written"))
     counts = Counter(outcome.verdict for outcome in outcomes)
     sites = sum(len(outcome.sites) for outcome in outcomes)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) + f"; {sites} site{'s' * (sites != 1)}")
-    raise Exit(1 if counts["invalid"] else 2 if counts["error"] else 0)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "nothing written"
+    print(f"{tally}; {sites} site{'s' * (sites != 1)}")
+    raise Exit(1 if counts["invalid"] else 2 if counts["error"] or not outcomes else 0)
 
 
-def _plan(typed: list[str], output: Path | None, out_dir: Path | None) -> list[tuple[Input, Path, str]]:
+def _plan(sources: list[Input], output: Path | None, out_dir: Path | None) -> list[tuple[Input, Path, str]]:
     """Each input with its output, and the reason if writing that would destroy another file of this run."""
-    sources = _inputs(typed, out_dir)
-    if not sources:
-        raise InputError(f"no shader found in {', '.join(typed)}")
     if out_dir and not output:
         targets = [out_dir / _output_name(source) for source in sources]
     elif not output or out_dir:
@@ -87,36 +103,42 @@ def _plan(typed: list[str], output: Path | None, out_dir: Path | None) -> list[t
         raise InputError(f"-o takes one shader, and there are {len(sources)}; use --out-dir")
     elif os.path.isdir(output):
         raise InputError(f"{output}: cannot write: it is a folder; use --out-dir")
-    elif output.suffix.lower() in set(SHADER_SUFFIXES) - {".spv"}:
+    elif _is_source(output):
         raise InputError(f"{output}: the output is binary SPIR-V, and this is a name for source; end it in .spv")
     else:
         targets = [output]
-    owners = {os.path.abspath(source.path): source for source in sources}
+    owners = {os.path.realpath(source.path): source for source in sources}
     plan = []
     for source, target in zip(sources, targets, strict=True):
-        owner = owners.setdefault(os.path.abspath(target), source)
+        owner = owners.setdefault(os.path.realpath(target), source)
         clash = f"{source.path}: not written, since {target} is already taken by {owner.path}"
-        plan.append((source, target, "" if owner.path == source.path else clash))
+        plan.append((source, target, "" if os.path.realpath(owner.key) == os.path.realpath(source.key) else clash))
     return plan
 
 
-def _inputs(typed: list[str], out_dir: Path | None) -> list[Input]:
+def _without_outputs(found: Found, out_dir: Path | None) -> list[Input]:
     """An output folder inside an input folder holds an earlier run's results, which are no inputs."""
-    found = []
-    for path in typed:
-        inside = Path(os.path.relpath(out_dir, Path(path))).as_posix() + "/" if out_dir else "/"
-        found += [
-            source for source in find_inputs([path]) if not (source.from_folder and source.name.startswith(inside))
-        ]
-    return found
+    if not out_dir or os.path.abspath(out_dir) in map(os.path.abspath, found.folders):
+        return found.inputs
+    inside = Path(os.path.abspath(out_dir))
+    if not any(inside.is_relative_to(os.path.abspath(folder)) for folder in found.folders):
+        return found.inputs
+    return [
+        each for each in found.inputs if not (each.from_folder and inside in Path(os.path.abspath(each.path)).parents)
+    ]
+
+
+def _is_source(path: Path) -> bool:
+    """By its ending, or by what it holds now."""
+    holds_text = os.path.isfile(path) and kind_of(path) is not None and not is_binary(read_head(path, 4))
+    return path.suffix.lower() != ".spv" and (has_shader_ending(path.name) or holds_text)
 
 
 def _output_name(source: Input) -> str:
-    name = source.name if source.from_folder else source.path.name
-    suffix = source.path.suffix.lower()
-    if suffix == ".spvasm":
+    name = source.name if source.from_folder else source.key.name
+    if name.lower().endswith(".spvasm"):
         return name[: -len("asm")]
-    return f"{name}.spv" if suffix in SHADER_SUFFIXES and suffix != ".spv" else name
+    return f"{name}.spv" if source.label or _is_source(source.path) else name
 
 
 def _with_progress(plan: list[tuple[Input, Path, str]]) -> Iterable[tuple[Input, Path, str]]:
@@ -128,18 +150,20 @@ def _with_progress(plan: list[tuple[Input, Path, str]]) -> Iterable[tuple[Input,
     return track(plan, "Rewriting", console=Console(stderr=True), transient=True)
 
 
-def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised:
-    name = str(source.path)
+def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised | NotChecked:
+    name, build = str(source.key), recipe.build.under(source.build)
     try:
-        original = load_shader(source.path, recipe.env)
-        if recipe.validate:
-            read_module(original, name)  # the reader tells best what is wrong with a damaged file
-            if fault := validate(original):
-                raise InputError(f"{name}: invalid before any pass: {fault}")
+        read_module(original := load_shader(source.path, build), name)
+    except GpuvalError as error:
+        counted = NotChecked(source.name, "failing to build", str(error))
+        return counted if source.tentative else _Optimised(source.name, "error", str(error))
+    try:
+        if recipe.validate and (fault := fault_in_original(original, build.waived)):
+            raise InputError(f"{name}: invalid before any pass: {fault}")
         rewrite = apply_passes(original, recipe.passes, name, timeout=recipe.timeout)
-        if recipe.validate and (fault := validate(rewrite.binary)):
+        if recipe.validate and (fault := fault_in_rewrite(rewrite.binary, original)):
             raise PassError(f"{name}: the rewrite is invalid: {fault}")
-        write_atomic(target, rewrite.binary)
+        write_output(target, rewrite.binary)
     except GpuvalError as error:
         return _Optimised(source.name, "invalid" if isinstance(error, PassError) else "error", str(error))
     sites = [{"pass_name": s.pass_name, "description": s.description, "location": s.location} for s in rewrite.sites]

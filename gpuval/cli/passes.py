@@ -9,6 +9,7 @@ from typer import Argument, Exit
 from gpuval.base.errors import InputError
 from gpuval.passes.base import Pass, show
 from gpuval.passes.external import ExecPass
+from gpuval.passes.pipeline import NO_PASS
 from gpuval.passes.registry import BUILT_IN, installed, load_user_pass
 
 
@@ -19,6 +20,7 @@ def command(
     for name, kind in BUILT_IN.items():
         _describe(name + _options(kind), kind)
     _describe("exec:COMMAND", ExecPass)
+    print(f"{NO_PASS}\n    Rewrite nothing, and check only goldens and expectations.")
     failed = False
     for source in [*installed(), *(files or ())]:
         try:

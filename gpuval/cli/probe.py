@@ -14,7 +14,7 @@ from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps
 from gpuval.probe.questions import Options, Stage
-from gpuval.report.files import write_each
+from gpuval.report.files import check_report_paths, write_each
 from gpuval.report.junit import write_junit
 from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
 from gpuval.report.progress import progress
@@ -44,6 +44,7 @@ def command(
     """Find what a device gets wrong about floats, and whether a workaround cures it."""
     if not 0 < timeout < 1e6:
         raise InputError(f"--timeout must be above zero and below 1e6, not {timeout:g}")
+    check_report_paths(json, junit, html)
     options = Options(
         seed=seed,
         exhaustive=exhaustive,

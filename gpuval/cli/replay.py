@@ -7,17 +7,19 @@ from typing import Annotated
 from typer import Argument
 
 from gpuval.checking.loaders.bundles import bundle_plan
-from gpuval.cli.options import RunFlags, with_run_options
+from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, report
+from gpuval.cli.source_flags import with_options
 
 
-@with_run_options
+@with_options
 def command(
     bundle: Annotated[Path, Argument(help="A finding that check or diff saved.")], *, options: RunFlags
 ) -> None:
     """Run a saved finding again."""
     ignored = "reference", "goldens", "target_env", "seed", "budget", "finite", "jobs", "resume", "findings"
-    options.warn_of_ignored("replay", *ignored)
+    options.warn_of_ignored("replay", *ignored, "define", "include", "entry", "range")
+    options.check_reports([bundle])
     with dataclasses.replace(options, reference=None).pool(options.settings()) as pool:
-        results = bundle_plan(bundle).carry_out(pool)
-    report(Finished(results, 0), options)
+        results = bundle_plan(bundle, options.build.waived).carry_out(pool)
+    report(Finished(results), options)

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -13,7 +13,8 @@ import typer
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.checking.loaders.tasks import Task
+from gpuval.checking.loaders.search import Found
+from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens
 from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.findings.bundle import save
@@ -22,7 +23,7 @@ from gpuval.report.json import write_json
 from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
-from gpuval.results.result import Result, Verdict, exit_code
+from gpuval.results.result import NotChecked, Result, Verdict, exit_code
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.suite import run_in_pool, run_suite
@@ -40,7 +41,7 @@ class Finished:
     """The Results of all the Tasks of a run, in the order of the Tasks."""
 
     results: list[Result]
-    skipped: int  # Tasks that gave none
+    not_checked: list[NotChecked] = field(default_factory=list)
     journal: Journal | None = None
 
     def close(self, written: bool) -> None:
@@ -48,8 +49,9 @@ class Finished:
             self.journal.discard()
 
 
-def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunFlags) -> NoReturn:
+def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, options: RunFlags) -> NoReturn:
     """For Tasks that each device can check by itself."""
+    options.check_reports(path for task in tasks for path in task.paths)
     with ExitStack() as stack:
         suite, farm = run_suite, None
         if options.farm is not None:
@@ -63,11 +65,12 @@ def run(command: str, tasks: Sequence[Task], settings: Settings, options: RunFla
         passes = [word for spec in settings.passes for word in ("-p", spec)]
 
         def finish(task: Task, results: list[Result]) -> list[Result]:
-            line = [command, *map(str, task.paths), *passes]
+            line = [command, *task.arguments, *passes]
             return [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
 
         coming = suite(tasks, devices, reference, settings, options.jobs, journal)
-        finished = _gather(tasks, coming, journal, "checking", finish)
+        finished = _gather(tasks, coming, journal, "checking", finish, settings, options.strict)
+    finished.not_checked += [*found.not_checked, *orphaned_goldens(found, settings)]
     report(finished, options)
 
 
@@ -85,7 +88,7 @@ def run_together(
     else:
         options.warn_of_ignored(f"{label} on a farm", "jobs")
         coming = run_in_pool(tasks, pool, journal)
-    return _gather(tasks, coming, journal, label, finish)
+    return _gather(tasks, coming, journal, label, finish, pool.settings, options.strict)
 
 
 def _gather(
@@ -94,19 +97,24 @@ def _gather(
     journal: Journal,
     label: str,
     finish: Callable[[Task, list[Result]], list[Result]],
+    settings: Settings,
+    strict: bool,
 ) -> Finished:
     by_task: dict[int, list[Result]] = {}
+    left_out: dict[int, NotChecked] = {}
     try:
         with progress(len(tasks), label) as advance, closing(coming):
             for index, results in coming:
-                by_task[index] = finish(tasks[index], results)
+                if why := not_checked(tasks[index], results, settings, strict):
+                    left_out[index] = why
+                by_task[index] = [] if why else finish(tasks[index], results)
                 advance()
     except (KeyboardInterrupt, DeviceError) as stop:
         done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"
         print(f"gpuval: {str(stop) or 'interrupted'}, with {done}; add --resume to go on", file=sys.stderr)
         raise typer.Exit(2 if isinstance(stop, DeviceError) else _INTERRUPTED) from None
     results = [result for index in sorted(by_task) for result in by_task[index]]
-    return Finished(results, sum(not each for each in by_task.values()), journal)
+    return Finished(results, [left_out[index] for index in sorted(left_out)], journal)
 
 
 def _journal(journal: Journal, resume: bool) -> Journal:
@@ -143,15 +151,18 @@ def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
 def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoReturn:
     """`streamed` says that each result has had its one line already."""
     results = finished.results
-    print_results(results, strict=options.strict, skipped=finished.skipped, verbose=options.verbose, streamed=streamed)
-    finished.close(written := write_reports(results, options))
+    print_results(
+        results, strict=options.strict, not_checked=finished.not_checked, verbose=options.verbose, streamed=streamed
+    )
+    finished.close(written := write_reports(finished, options))
     if not results:
         print("gpuval: found no compute, vertex or fragment shader to check", file=sys.stderr)
     raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
 
 
-def write_reports(results: Sequence[Result], options: RunFlags) -> bool:
+def write_reports(finished: Finished, options: RunFlags) -> bool:
     """Whether every report was written."""
+    results = finished.results
 
     def junit(path: Path) -> None:
         from gpuval.report.junit import write_junit
@@ -164,5 +175,7 @@ def write_reports(results: Sequence[Result], options: RunFlags) -> bool:
         write_html(path, results, strict=options.strict)
 
     return write_each(
-        (options.json, partial(write_json, results=results)), (options.junit, junit), (options.html, html)
+        (options.json, partial(write_json, results=results, not_checked=finished.not_checked)),
+        (options.junit, junit),
+        (options.html, html),
     )

@@ -25,7 +25,7 @@ from gpuval.runtime.job import Image, Job, Read
 from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import unwaived
 
 BUNDLE_VERSION = 1
 MAX_BUNDLE_BYTES = 512 << 20  # unpacked
@@ -143,7 +143,7 @@ def save(packed: bytes, name: str, folder: Path) -> Path:
     return path
 
 
-def load(path: Path) -> Bundle:
+def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
     """Nothing is unpacked to disk, and all is checked before a driver sees it."""
     try:
         manifest, original, rewrite = _unpack(path)
@@ -156,7 +156,7 @@ def load(path: Path) -> Bundle:
     if len(job.modules) > MAX_MODULES:
         raise InputError(f"{path}: {len(job.modules):,} modules is over the limit of {MAX_MODULES}")
     for name, binary in (*job.modules.items(), ("rewrite", rewrite)):
-        _check_module(binary, f"{path}: {name!r}")
+        _check_module(binary, f"{path}: {name!r}", waived)
     bundle = replace(bundle, job=job, rewrite=rewrite)
     try:
         shape_of(job)
@@ -177,9 +177,9 @@ def _unpack(path: Path) -> list[bytes]:
         return [archive.open(member).read(member.file_size) for member in members]
 
 
-def _check_module(binary: bytes, name: str) -> None:
+def _check_module(binary: bytes, name: str, waived: Sequence[str]) -> None:
     big_endian = read_module(binary, name).big_endian
-    if complaint := "big-endian" if big_endian else validate(binary):
+    if complaint := "big-endian" if big_endian else unwaived(binary, waived):
         raise InputError(f"{name}: invalid: {complaint}")
 
 

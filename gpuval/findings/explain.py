@@ -26,6 +26,7 @@ from gpuval.instrument.definedness import TraceFailedError
 from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Witness
+from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools import validate
 
 
@@ -135,7 +136,7 @@ def _first_pass(sighting: Sighting) -> str:
         return ""
     before = seen.original
     for stage in suspects[:-1]:
-        if validate(stage.binary):
+        if validate(stage.binary, like=read_module(modules.original)):
             continue
         try:
             after = seen.runner.run(seen.scenario, {name: little_endian(stage.binary)}, stage.spec)

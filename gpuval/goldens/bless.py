@@ -68,11 +68,18 @@ class BlessTask(Task):
     folder: Path | None = None  # that is blessed whole, and holds it
 
     def prepare(self, settings: Settings) -> Plan:
-        original, manifest = load_original(self.source, settings), manifest_of(self.source.path, settings)
+        original, manifest = load_original(self.source, settings), manifest_of(self.source.key, settings)
         marker = None
         if self.folder and original.golden is not False and is_vertex_only(original.modules):
             marker = manifest.parents[len(self.source.path.relative_to(self.folder).parts)] / VERTEX_MARKER
-        return BlessPlan(name=self.source.name, original=original, manifest=manifest, policy=self.policy, marker=marker)
+        return BlessPlan(
+            name=self.source.name,
+            notes=original.modules.notes,
+            original=original,
+            manifest=manifest,
+            policy=self.policy,
+            marker=marker,
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

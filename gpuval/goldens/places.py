@@ -1,9 +1,11 @@
 """Where the golden of a shader or a case lies."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuval.checking.settings import Settings
+from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 MANIFEST = "golden.json"
 KNOWN_FAILURES = "known-failures.toml"
@@ -41,12 +43,18 @@ def wants_vertex_goldens(manifest: Path, settings: Settings) -> bool:
     return any(os.path.lexists(folder / VERTEX_MARKER) for folder in folders)
 
 
-def orphans(folder: Path, settings: Settings) -> list[Path]:
-    """The goldens of files that were in this folder and are gone."""
+def orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ()) -> list[Path]:
+    """The goldens of files that were in this folder and are gone, and of variants that `inputs` no longer have."""
     key = keys_of(folder, settings)[0]
     below = settings.goldens_folder / key
     manifests = sorted(path for path in below.rglob(MANIFEST) if not path.is_relative_to(below / _ELSEWHERE))
     # One that was blessed from another folder may lie here by chance, so its file must be gone by either reading.
     beside = _real(settings.goldens_folder).parent
+    varied, keys = ({os.path.abspath(getattr(each, part)) for each in inputs if each.label} for part in ("path", "key"))
+
+    def is_there(path: Path) -> bool:
+        file = os.path.abspath(path).rpartition(VARIANT_MARK)[0] if VARIANT_MARK in path.name else ""
+        return os.path.lexists(path) or (os.path.abspath(path) in keys if file in varied else os.path.isfile(file))
+
     files = ((path, path.parent.relative_to(below)) for path in manifests)
-    return [path for path, name in files if not any(map(os.path.lexists, (folder / name, beside / key / name)))]
+    return [path for path, name in files if not any(map(is_there, (folder / name, beside / key / name)))]

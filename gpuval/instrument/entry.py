@@ -87,6 +87,6 @@ class InstrumentedEntry:
 
 def validated(tracer: Copy) -> Copy:
     """Drivers run an invalid module without a word, or crash on it."""
-    if complaint := validate(tracer.binary):
+    if complaint := validate(tracer.binary, like=tracer.flow.ctx.module):
         raise UnsupportedError(f"gpuval cannot instrument this module ({complaint})")
     return tracer

@@ -1,11 +1,13 @@
 """Passes that are not ours: any program, or a user's Python. Their sites are found by alignment."""
 
 import os
+import select
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +17,13 @@ from pathlib import Path
 from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes
+from gpuval.base.lifeline import lifeline, tie
 from gpuval.passes.base import Change, Pass, PassError, spec_of
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 
-_STDERR_BYTES = 2000
+_STDERR_BYTES = 2000  # that are kept
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,12 @@ class ExecPass(Pass):
     def run(self, binary: bytes, timeout: float) -> bytes:
         program, *words = shlex.split(self.command)
         with tempfile.TemporaryDirectory(prefix="gpuval-") as folder:
-            source, target, log = (Path(folder, name) for name in ("in.spv", "out.spv", "stderr"))
+            source, target, log = Path(folder, "in.spv"), Path(folder, "out.spv"), bytearray()
             source.write_bytes(binary)
             words = [word.replace("{in}", str(source)).replace("{out}", str(target)) for word in words]
-            failure = _run([_program(program), *words], log, timeout)
+            failure = _run([_program(program), *words], target, log, timeout)
             if failure or not target.exists():
-                with log.open("rb") as stream:
-                    said = " ".join(stream.read(_STDERR_BYTES).decode(errors="replace").split())
+                said = " ".join(log.decode(errors="replace").split())
                 raise PassError((failure or "it wrote no output file") + (f": {said}" if said else ""))
             return read_bytes(target, MAX_MODULE_BYTES)
 
@@ -61,27 +64,50 @@ def _program(name: str) -> str:
     raise ValueError(f"there is no program {name!r}")
 
 
-def _run(line: list[str], log: Path, timeout: float) -> str:
-    """Why it failed, or ""."""
-    with log.open("wb") as stderr:
+def _run(line: list[str], target: Path, log: bytearray, timeout: float) -> str:
+    """Why it failed, or "". Neither it nor its children outlive this call, or gpuval."""
+    inherited, held = lifeline()
+    with inherited, held:
         try:
             process = subprocess.Popen(
-                line, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=stderr, start_new_session=True
+                line,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[inherited.fileno()],
+                start_new_session=True,
             )
         except OSError as error:
             return f"cannot start {line[0]}: {error.strerror}"
-    try:
-        status = process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return f"no result in {timeout:g} s"
-    finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # a wrapper script's children too
-            process.wait()
-    if status < 0:
+        with process:
+            try:
+                tie(inherited, process.pid)
+                if failure := _watch(process, target, log, timeout):
+                    return failure
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)
+    if (status := process.returncode) < 0:
         return f"died of signal {-status} ({signal.strsignal(-status)})"
     return f"exit status {status}" if status else ""
+
+
+def _watch(process: "subprocess.Popen[bytes]", target: Path, log: bytearray, timeout: float) -> str:
+    """Waits until it ends or passes a limit. It is left unreaped, so that its group's number stays ours."""
+    assert process.stderr
+    deadline, open_pipes = time.monotonic() + timeout, [process.stderr.fileno()]
+    while True:
+        ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+        for pipe in select.select(open_pipes, [], [], 0 if ended else _POLL_SECONDS if open_pipes else 0.001)[0]:
+            said = os.read(pipe, 1 << 16)
+            log += said[: _STDERR_BYTES - len(log)]
+            open_pipes = open_pipes if said else []
+        with suppress(OSError):
+            if target.stat().st_size > MAX_MODULE_BYTES:
+                return f"its output is over the limit of {MAX_MODULE_BYTES >> 20} MiB"
+        if ended:
+            return ""
+        if time.monotonic() > deadline:
+            return f"no result in {timeout:g} s"
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir import Module
 from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
 
-__all__ = ["EXEC_SECONDS", "Pass", "PassError", "Rewrite", "apply_passes", "parse_passes"]
+__all__ = ["EXEC_SECONDS", "NO_PASS", "Pass", "PassError", "Rewrite", "apply_passes", "parse_passes"]
 
 EXEC_SECONDS = 120.0
+NO_PASS = "none"  # stands where passes would otherwise be the default ones
 
 
 def parse_passes(specs: Sequence[str]) -> tuple[Pass, ...]:
-    return tuple(map(parse_pass, specs))
+    return tuple(parse_pass(spec) for spec in specs if spec != NO_PASS)
 
 
 def apply_passes(

@@ -1,14 +1,27 @@
-"""The pytest plugin. Every project's test run loads this file, so the rest waits for a case or the `gpu` fixture."""
+"""The pytest plugin. Every project's test run loads this file, so the rest waits until it is needed."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
+from gpuval.cases.recognise import find_project_file, looks_like_case
+
 if TYPE_CHECKING:
     from gpuval import Gpu
     from gpuval.runtime.devices import Device
+
+_PROJECT_FILE = pytest.StashKey[Path | None]()
+
+
+def project_file_of(config: pytest.Config) -> Path | None:
+    if _PROJECT_FILE not in config.stash:
+        config.stash[_PROJECT_FILE] = find_project_file(config.invocation_params.dir) or find_project_file(
+            config.rootpath
+        )
+    return config.stash[_PROJECT_FILE]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -22,18 +35,40 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix.lower() != ".toml":
-        return None
-    from gpuval.cases.recognise import looks_like_case
+    """A project's inputs. Where there is no project file, and among the files that are named, every case."""
+    if has_project := bool(project_file_of(parent.config)):
+        from gpuval.pytest_plugin.items import InputFile, project_of
 
+        if sources := project_of(parent.config).inputs.get(os.path.abspath(file_path)):
+            return InputFile.from_parent(parent, path=file_path, sources=sources)
+    if file_path.suffix.lower() != ".toml" or (has_project and not parent.session.isinitpath(file_path)):
+        return None
     try:
         if not looks_like_case(file_path):
             return None
     except OSError:  # it may well be another tool's file
         return None
-    from gpuval.pytest_plugin.items import CaseFile
+    from gpuval.pytest_plugin.items import InputFile
 
-    return CaseFile.from_parent(parent, path=file_path)
+    return InputFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
+    """With no arguments, also the project's inputs that lie where pytest does not look."""
+    is_whole_run = config.args_source != config.ArgsSource.ARGS and config.invocation_params.dir == config.rootpath
+    if is_whole_run and project_file_of(config):
+        from gpuval.pytest_plugin.items import uncollected_items
+
+        items += uncollected_items(session, items)
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
+    if project_file_of(config):
+        from gpuval.pytest_plugin.items import passed_over_lines
+
+        for line in passed_over_lines(config):
+            terminalreporter.write_line(line)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

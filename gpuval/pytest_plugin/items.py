@@ -1,38 +1,79 @@
-"""A case file as one test for each device."""
+"""Each input as one test for each device."""
 
 import os
 import shlex
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import Task, perform
-from gpuval.checking.settings import Settings
+from gpuval.cases.project import read_project
+from gpuval.checking.loaders.file_kinds import SCRIPT_SUFFIX
+from gpuval.checking.loaders.search import EVERYTHING, Found
+from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens, perform
+from gpuval.cli.options import RunFlags
 from gpuval.goldens.bless import BlessTask
+from gpuval.passes.pipeline import parse_passes
+from gpuval.pytest_plugin import project_file_of
 from gpuval.report.describe import Standing, facts, standing
+from gpuval.report.terminal import not_checked_lines
+from gpuval.report.text import printable
 from gpuval.results.result import Result, Verdict
-from gpuval.runner.devices import DevicePool, told_apart
-from gpuval.runtime.devices import Device, select_devices
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
 from gpuval.spirv.tools.sources import Input
+
+
+class ProjectInputs:
+    """The options of a pytest process, and the inputs of its project file if it has one."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        goldens, file = config.getoption("gpuval_goldens"), project_file_of(config)
+        given = {
+            "goldens": goldens and config.invocation_params.dir / goldens,
+            "device": config.getoption("gpuval_device"),
+            "strict": config.getoption("gpuval_strict"),
+        }
+        typed: dict[str, Any] = {name: value for name, value in given.items() if value}
+        self.flags = RunFlags(**typed, typed=frozenset(typed))
+        self.found = Found()
+        if file:
+            # By absolute paths, as a test may change the working directory.
+            self.flags = self.flags.under(read_project(file.absolute()))
+            self.found = self.flags.find((), EVERYTHING)
+        self.settings = self.flags.settings() if file else replace(self.flags.settings(), root=config.rootpath)
+        parse_passes(self.settings.project_passes)
+        self.inputs: dict[str, list[Input]] = {}  # by file
+        for source in self.found.inputs:
+            self.inputs.setdefault(os.path.abspath(source.path), []).append(source)
 
 
 class SharedRun:
     """What the tests of one pytest process share."""
 
     def __init__(self, config: pytest.Config) -> None:
-        goldens = config.getoption("gpuval_goldens")
-        self.settings = Settings(goldens=goldens and config.invocation_params.dir / goldens, root=config.rootpath)
-        self.devices = told_apart(select_devices(config.getoption("gpuval_device")))
-        self.pool = DevicePool(self.devices, self.settings)
+        self.flags, self.settings = project_of(config).flags, project_of(config).settings
+        self.devices, reference = self.flags.devices()
+        self.pool = DevicePool(self.devices, self.settings, reference)
         self.blessed: set[Path] = set()
         config.add_cleanup(lambda: self.pool.__exit__(None, None, None))
 
 
+_PROJECT = pytest.StashKey[ProjectInputs]()
 _RUN = pytest.StashKey[SharedRun]()
+
+
+def project_of(config: pytest.Config) -> ProjectInputs:
+    if _PROJECT not in config.stash:
+        try:
+            config.stash[_PROJECT] = ProjectInputs(config)
+        except GpuvalError as error:
+            pytest.exit(f"gpuval: {error}", pytest.ExitCode.USAGE_ERROR)
+    return config.stash[_PROJECT]
 
 
 def run_of(config: pytest.Config) -> SharedRun:
@@ -44,38 +85,68 @@ def run_of(config: pytest.Config) -> SharedRun:
     return config.stash[_RUN]
 
 
-class CaseFile(pytest.File):
-    """A case, as pytest collects it."""
+def uncollected_items(session: pytest.Session, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    collected = {str(item.path) for item in items}
+    ignored = [os.path.abspath(each) for each in session.config.getoption("ignore") or ()]
+    files = [
+        InputFile.from_parent(session, path=Path(file), sources=sources)
+        for file, sources in project_of(session.config).inputs.items()
+        if file not in collected and not any(map(Path(file).is_relative_to, ignored))
+    ]
+    return [item for file in files for item in session.genitems(file)]
+
+
+def passed_over_lines(config: pytest.Config) -> list[str]:
+    if not (project := config.stash.get(_PROJECT, None)):
+        return []
+    files = [*project.found.not_checked, *orphaned_goldens(project.found, project.settings)]
+    lines = not_checked_lines(files, config.getoption("verbose") > 0)
+    return ["gpuval: " + printable("".join(text for text, _ in line)) for line in lines]
+
+
+class InputFile(pytest.File):
+    """A shader, a case or a script, as pytest collects it."""
+
+    def __init__(self, *, sources: Sequence[Input] = (), **more: Any) -> None:
+        super().__init__(**more)
+        self.sources = sources
 
     def collect(self) -> Iterator[pytest.Item]:
-        for device in run_of(self.config).devices:
-            yield CaseItem.from_parent(self, name=device.name, device=device)
+        run = run_of(self.config)
+        for source in self.sources or [Input(self.path, os.path.relpath(self.path, run.settings.root), False)]:
+            for device in run.devices:
+                name = f"{source.label} on {device.name}" if source.label else device.name
+                yield InputItem.from_parent(self, name=name, source=source, device=device)
 
 
-class CaseItem(pytest.Item):
-    """One case on one device."""
+class InputItem(pytest.Item):
+    """One input on one device."""
 
-    def __init__(self, *, device: Device, **more: Any) -> None:
+    def __init__(self, *, source: Input, device: Device, **more: Any) -> None:
         super().__init__(**more)
-        self.device = device
+        self.source, self.device = source, device
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self.path.name} on {self.name}"
+        return self.path, 0, f"{self.source.key.name} on {self.device.name}"
 
     def runtest(self) -> None:
-        run = run_of(self.config)
-        source = Input(self.path, os.path.relpath(self.path, run.settings.root), False)
+        run, task = run_of(self.config), Task(self.source)
+        wants_golden = self.config.getoption("gpuval_bless") and self.path.suffix.lower() != SCRIPT_SUFFIX
         # On all devices at once, so that the golden does not depend on which test comes first.
-        if self.config.getoption("gpuval_bless") and self.path not in run.blessed:
-            for change in perform(BlessTask(source), run.pool):
+        if wants_golden and self.source.key not in run.blessed:
+            changes = perform(BlessTask(self.source), run.pool)
+            for change in () if not_checked(task, changes, run.settings, run.flags.strict) else changes:
                 if change.verdict is Verdict.ERROR:
                     pytest.fail(self._account(change), pytrace=False)
-            run.blessed.add(self.path)
-        for result in perform(Task(source), run.pool.only([self.device])):
+            run.blessed.add(self.source.key)
+        results = perform(task, run.pool.only([self.device]))
+        if why := not_checked(task, results, run.settings, run.flags.strict):
+            pytest.skip(f"not checked: {why.detail or why.reason}")
+        for result in results:
             self._conclude(result)
 
     def _conclude(self, result: Result) -> None:
-        rank = standing(result, self.config.getoption("gpuval_strict"))
+        rank = standing(result, run_of(self.config).flags.strict)
         if rank <= Standing.ERROR:
             pytest.fail(self._account(result), pytrace=False)
         if rank is Standing.KNOWN:

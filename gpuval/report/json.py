@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from gpuval.base.files import write_atomic
+from gpuval.base.files import write_output
 from gpuval.report.text import encodable
-from gpuval.results.result import Result
+from gpuval.results.result import NotChecked, Result
 
 SCHEMA = 1
 _BULKY = ("rows", "pictures", "disassembly_diff", "bundle")
@@ -27,7 +27,7 @@ def plain(value: Any) -> Any:
 
 def write_document(path: Path, document: object) -> None:
     """Strict JSON: a number that is not finite becomes null."""
-    write_atomic(path, msgspec.json.format(msgspec.json.encode(plain(document)), indent=1) + b"\n")
+    write_output(path, msgspec.json.format(msgspec.json.encode(plain(document)), indent=1) + b"\n")
 
 
 def records_of(results: Sequence[Result]) -> list[dict[str, object]]:
@@ -35,5 +35,5 @@ def records_of(results: Sequence[Result]) -> list[dict[str, object]]:
     return [{field: getattr(result, field) for field in fields} for result in results]
 
 
-def write_json(path: Path, results: Sequence[Result]) -> None:
-    write_document(path, {"schema": SCHEMA, "results": records_of(results)})
+def write_json(path: Path, results: Sequence[Result], not_checked: Sequence[NotChecked] = ()) -> None:
+    write_document(path, {"schema": SCHEMA, "results": records_of(results), "not_checked": list(not_checked)})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gpuval.base.files import write_atomic
+from gpuval.base.files import write_output
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.report.text import printable, printable_lines
 from gpuval.results.result import Result
@@ -23,7 +23,7 @@ def write_junit(path: Path, results: Sequence[Result], *, strict: bool = False) 
         suite = SubElement(root, "testsuite", _totals(members, strict), name=device)
         suite.extend([_case(result, device, strict) for result in members])
     indent(root)
-    write_atomic(path, tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
+    write_output(path, tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
 
 
 def _totals(results: Sequence[Result], strict: bool) -> dict[str, str]:

@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 
-from gpuval.base.files import write_atomic
+from gpuval.base.files import write_output
 from gpuval.report.text import printable
 
 
@@ -44,5 +44,5 @@ def write_page(folder: Path, title: str, body: str, scripts: Sequence[str] = ())
 </html>
 """
     path = folder / "index.html"
-    write_atomic(path, page.encode())
+    write_output(path, page.encode())
     return path

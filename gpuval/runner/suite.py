@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.scripts import preload_scripts
+from gpuval.checking.loaders.scripts import preload_scripts, script_env
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.settings import Settings
 from gpuval.results.result import Result
@@ -53,12 +53,12 @@ def spread(
     """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
     if min(jobs, len(tasks)) < 2:
         with opening() as answer:
-            _compile_all(tasks, pool.settings.target_env)
+            _compile_all(tasks, pool.settings)
             yield from enumerate(map(answer, tasks))
         return
     from gpuval.runner.processes import Died, pooled
 
-    _compile_all(tasks, pool.settings.target_env)
+    _compile_all(tasks, pool.settings)
     with closing(pooled(opening, tasks, jobs)) as answers:
         for index, given in answers:
             if isinstance(given, Died):
@@ -67,12 +67,12 @@ def spread(
                 yield index, given
 
 
-def _compile_all(tasks: Sequence[Task], env: str) -> None:
+def _compile_all(tasks: Sequence[Task], settings: Settings) -> None:
     paths = [path for task in tasks for path in task.paths]
     with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
-        preload(paths, env)
+        preload((path, settings.build.under(task.source.build)) for task in tasks for path in task.paths)
         if any(path.suffix.lower() == ".amber" for path in paths):
-            preload_scripts(paths, env)
+            preload_scripts(paths, script_env(settings))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.installs import require_finished_setup, require_whole_setup
 from gpuval.runtime import drivers
 from gpuval.runtime.android import adb
 from gpuval.runtime.errors import DeviceError
@@ -82,8 +83,11 @@ def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:
 
 
 def _local_devices() -> tuple[list[Device], list[str]]:
+    require_finished_setup()
     found, problems = drivers.survey(drivers.manifests())
     ours = drivers.setup_manifests()
+    if not (drivers.chosen_by_environment() or any(route.icd in ours for route, _ in found)):
+        require_whole_setup()
     found.sort(key=lambda pair: (pair[1].kind == "cpu", pair[0].icd not in ours))
     devices = [_device(n, about.model, route, about, route.icd in ours) for n, (route, about) in enumerate(found)]
     return devices, problems

@@ -1,7 +1,6 @@
 """The child process that holds a driver, as its parent sees it."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
@@ -15,6 +14,7 @@ from typing import IO
 from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
+from gpuval.base.lifeline import lifeline, tie
 from gpuval.runtime.errors import (
     CompileError,
     CrashError,
@@ -61,18 +61,18 @@ class Process:
         try:
             ours, theirs = socket.socketpair()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-            lifeline, held = (open(end, mode, 0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True))  # noqa: SIM115
-            with theirs, lifeline:
+            inherited, held = lifeline()
+            with theirs, inherited:
                 self._child = subprocess.Popen(
                     [sys.executable, "-P", "-S", "-c", _MAIN, *sys.path],
                     stdin=theirs.fileno(),
                     stdout=self._log,
                     stderr=self._log,
                     env=environment,
-                    pass_fds=[lifeline.fileno()],
+                    pass_fds=[inherited.fileno()],
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )
-                _tie(lifeline, self._child.pid)
+                tie(inherited, self._child.pid)
         except OSError as error:
             raise DeviceError(f"cannot start a worker process: {error}") from None
         self._channel = Channel(ours)
@@ -128,15 +128,6 @@ class Process:
         if ended is None:
             return None
         return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
-
-
-def _tie(lifeline: IO[bytes], group: int) -> None:
-    """When this process ends, however that comes, the pipe closes and the kernel ends the group with SIGIO.
-
-    No code has to run in the child, whose driver may be hanging with the GIL held.
-    """
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _end(owner: int, child: "subprocess.Popen[bytes]", *files: Channel | IO[bytes]) -> None:

@@ -10,6 +10,7 @@ from filelock import FileLock
 from gpuval.base.cache import cache_dir, toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import write_atomic
+from gpuval.base.installs import STAMP, damaged_file
 
 PINS = ("mesa-lavapipe==26.2.3", "libvulkan-loader==1.4.357.0", "spirv-tools==2026.4", "shaderc==2026.3")
 SYSTEM_PACKAGES = (
@@ -25,14 +26,16 @@ def install_toolchain() -> bool:
 
 def install(specs: Sequence[str], prefix: Path, advice: str) -> bool:
     """Makes `prefix` hold these conda-forge packages. `advice` ends the message where that cannot be done."""
-    stamp = prefix / "gpuval-pins"
+    stamp = prefix / STAMP
     wanted = "\n".join(specs).encode()
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(prefix.with_suffix(".lock")):
-            if stamp.is_file() and stamp.read_bytes() == wanted:
+            if stamp.is_file() and stamp.read_bytes() == wanted and not damaged_file(prefix):
                 return False
-            # Without the stamp, what is there may be half of an earlier attempt.
+            # What is there, and what was downloaded for it, may be half of an earlier attempt.
+            stamp.unlink(missing_ok=True)
+            shutil.rmtree(cache_dir() / "downloads", ignore_errors=True)
             shutil.rmtree(prefix, ignore_errors=True)
             asyncio.run(_solve_and_link(specs, prefix, advice))
             write_atomic(stamp, wanted)

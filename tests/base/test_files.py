@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from gpuval.base.errors import InputError
-from gpuval.base.files import read_bytes, write_atomic
+from gpuval.base.files import read_bytes, write_atomic, write_output
 
 
 def test_a_failed_write_names_the_file_and_leaves_nothing_behind(tmp_path):
@@ -16,7 +16,7 @@ def test_a_failed_write_names_the_file_and_leaves_nothing_behind(tmp_path):
 
 def test_a_stream_is_written_and_not_replaced():
     reader, writer = os.pipe()
-    write_atomic(Path(f"/dev/fd/{writer}"), b"report")
+    write_output(Path(f"/dev/fd/{writer}"), b"report")
     os.close(writer)
     with open(reader, "rb") as stream:
         assert stream.read() == b"report"

@@ -11,6 +11,7 @@ from gpuval.base.errors import InputError
 from gpuval.cases.formulas import Formula
 from gpuval.cases.toml import read_case
 from gpuval.checking.loaders.case_binding import bind
+from gpuval.checking.settings import Settings
 
 SHADER = """#version 450
 layout(constant_id = 3) const uint LANES = 8;
@@ -39,7 +40,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def points(write):
-    return lambda text: bind(read_case(write(text)), "k.toml", "vulkan1.1").modules.all_pins
+    return lambda text: bind(read_case(write(text)), "k.toml", Settings()).modules.all_pins
 
 
 def test_sweeps_multiply_and_formulas_follow_them(points):

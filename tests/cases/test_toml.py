@@ -12,7 +12,8 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.datafiles import png_bytes, read_array
 from gpuval.cases.toml import read_case
 from gpuval.checking.loaders.case_binding import bind
-from gpuval.checking.loaders.tasks import find_sources
+from gpuval.checking.loaders.search import find_inputs
+from gpuval.checking.settings import Settings
 from tests.support import ROOT
 
 COMPUTE, DRAW = 'shader = "exact-zero.comp"\n', 'shader = "cutout.frag"\n'
@@ -28,7 +29,7 @@ def bound(folder):
     def make(text):
         path = folder / "case.toml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return bind(read_case(path), "case.toml", "vulkan1.1")
+        return bind(read_case(path), "case.toml", Settings())
 
     return make
 
@@ -121,7 +122,7 @@ def test_a_folder_yields_cases_and_no_other_toml(tmp_path):
     files = {"a.toml": COMPUTE, "slip.TOML": "shadr = 'x.comp'", "pyproject.toml": "[tool.x]\nshader = 'y'\n"}
     for name, text in (files | {"known-failures.toml": "[[failure]]\nshader = 'a'", "b.toml": "shaders = []"}).items():
         (tmp_path / name).write_text(text)
-    assert [source.name for source in find_sources([str(tmp_path)])] == ["a.toml", "slip.TOML"]
+    assert [source.name for source in find_inputs([str(tmp_path)]).inputs] == ["a.toml", "slip.TOML"]
 
 
 def test_a_pickle_is_never_loaded(tmp_path):

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.tasks import check_tasks
 from gpuval.checking.settings import Settings
 from gpuval.results.result import Picture, Pixels, Result, Verdict, Witness
 from gpuval.runner import journal as module
 from gpuval.runner.journal import Journal, read_records
 from gpuval.runner.suite import run_suite
 from tests.processes import copies
+from tests.support import check_tasks
 
 PIXEL = Pixels(1, 1, bytes(16))
 FINDING = Result(

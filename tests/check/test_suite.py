@@ -10,12 +10,12 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.tasks import check_tasks
 from gpuval.checking.settings import Settings
 from gpuval.runner.devices import told_apart
 from gpuval.runner.suite import run_suite
 from tests.check.planted import bug, die, once, planted
 from tests.processes import Background, copies, ended, eventually, journalled, own_cache
+from tests.support import check_tasks
 
 
 def outcomes(tasks, device, jobs):

@@ -53,7 +53,10 @@ def test_one_bad_file_stops_no_other(cli, tmp_path):
         "crlf.spv": (good.replace(b"\n", b"\r\n"), "line-end conversion"),
         "utf16.comp": (SOURCE.encode("utf-16"), "not UTF-8"),
         "typo.comp": (SOURCE.replace("pairs[i].x", "pears[i].x").encode(), "line 9"),
-        "newer.spvasm": ((INPUTS / "src" / "fz_vectors.spvasm").read_bytes(), "--target-env"),
+        "newer.spvasm": (
+            (INPUTS / "src" / "fz_vectors.spvasm").read_bytes().replace(b"; Version", b";"),
+            "--target-env",
+        ),
         "typo.spvasm": (b"OpCapability Shady\n", "Shady"),
     }
     (tmp_path / "in").mkdir()
@@ -68,7 +71,7 @@ def test_one_bad_file_stops_no_other(cli, tmp_path):
         assert done.results[name]["verdict"] == "error"
         assert name in done.results[name]["reason"]
         assert cause in done.results[name]["reason"]
-    assert "Passed over 1 unchanged module" in done.stdout
+    assert "1 of a stage that gpuval does not run" in done.stdout
 
 
 def test_a_green_run_means_that_something_was_checked(cli, tmp_path):

@@ -11,8 +11,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from gpuval.checking.loaders.search import find_inputs
 from gpuval.farm.certificates import certify
-from gpuval.spirv.tools.sources import find_inputs
 from tests.farm.farms import Site, report
 from tests.processes import copies, eventually, journalled
 from tests.support import missing
@@ -47,7 +47,7 @@ def hosts():
 
 def test_three_drivers_over_tls_with_a_worker_killed(tmp_path, hosts, lavapipe, system_lavapipe, swiftshader):
     shaders = os.environ.get("GPUVAL_TEST_SHADERS") or copies(tmp_path / "in", 12)
-    names = [each.name for each in find_inputs([shaders]) if ".comp" in each.name or ".frag" in each.name]
+    names = [each.name for each in find_inputs([str(shaders)]).inputs if ".comp" in each.name or ".frag" in each.name]
     devices = (lavapipe, system_lavapipe, swiftshader)
     certify(tmp_path / "ours", 1)
     certify(tmp_path / "theirs", 1)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.loaders.tasks import check_tasks, diff_tasks, perform
+from gpuval.checking.loaders.tasks import perform
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.search import Search
 from tests.check.pairs import replay
-from tests.support import ROOT
+from tests.support import ROOT, check_tasks, diff_tasks
 
 RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equals-zero:epsilon=0",)
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"

@@ -8,6 +8,7 @@ import pytest
 
 from gpuval.report.terminal import print_results
 from gpuval.report.text import pasteable
+from gpuval.results.result import NotChecked
 from tests.report.samples import HOSTILE, PIPE, RAN, SWIFT, differs, hostile, mixed, result
 from tests.support import ROOT
 
@@ -109,7 +110,11 @@ def test_the_last_line_agrees_with_the_exit_code(printed, results, strict, word)
 
 
 def test_other_stages_get_one_line(printed):
-    assert "Passed over 1,200 unchanged modules" in printed([result("same")], skipped=1200)
+    files = [NotChecked(f"{n}.geom", "of another stage") for n in range(1200)]
+    brief = printed([result("same")], not_checked=files)
+    assert "Passed over 1,200 files, not checked: 1,200 of another stage" in brief
+    assert "1199.geom" not in brief
+    assert "1199.geom" in printed([result("same")], not_checked=files, verbose=True)
     assert "Passed over" not in printed([result("same")])
 
 

@@ -2,17 +2,19 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from gpuval.base.errors import InputError
-from gpuval.cases.case import Case, Counts, Random, Range, Source, Sweep, Value
+from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.cases.case import Case, Counts, Random, Range, Sweep, Value
 from gpuval.cases.formulas import Formula
+from gpuval.checking.loaders.shaders import binary_from, load_pair
 from gpuval.checking.loaders.sweeps import points_of
-from gpuval.checking.modules import ModulePair, little_endian, paired, rewritten
+from gpuval.checking.modules import ModulePair, rewritten
+from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Array, Tolerance
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
@@ -25,8 +27,7 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import EntryPoint
-from gpuval.spirv.tools import validate
-from gpuval.spirv.tools.sources import load_shader
+from gpuval.spirv.tools.options import BuildOptions
 
 T = TypeVar("T")
 _FOREIGN_KEYS = {
@@ -44,30 +45,67 @@ class Bound:
     expect: Sequence[Mapping[str, Array]] = ()  # for each point, by field; an array may go on beyond it
 
 
-def bind(case: Case, name: str, env: str, pad: bool = True) -> Bound:
+def bind(case: Case, name: str, settings: Settings, pad: bool = True) -> Bound:
     """An error names the case."""
     with _naming(name):
-        original = _binary(case.shader, env)
-        if case.rewrite:
-            modules = paired(name, original, _binary(case.rewrite, env), (name, "the rewrite"))
-        else:
-            parse_passes(case.passes)
-            modules = rewritten(name, original, case.passes)
-        shared = Pins(entry=case.entry, vertex=_vertex(case, env), vertices=case.vertices, instances=case.instances)
-        ctx = Context(read_module(modules.original))
-        entry = _only_entry(ctx, shared)
-        _check_stage(case, entry.stage)
-        shared = replace(shared, stage=entry.stage)
-        if entry.stage == "vertex" and not case.vertices:
-            shared = replace(shared, vertices=_vertices_given(case, JobBuilder(flow_of(ctx, entry), shared)))
-        blank = JobBuilder(flow_of(ctx, entry), shared)
-        case = replace(case, inputs=_members_called_like_keys(case.inputs, blank))
-        points = points_of(case, blank)
-        bound = [_bound_point(point, replace(shared, point=at), ctx, entry, pad) for at, point in enumerate(points)]
-        pins, *more = (each for each, _, _ in bound)
-        modules = replace(modules, pins=pins, more_pins=tuple(more), tolerances=_tolerances(case, bound[0][1]))
-        modules = replace(modules, vertex=_vertex_pair(modules, case.passes) if entry.stage != "vertex" else None)
-        return Bound(modules, [expect for _, _, expect in bound if expect])
+        build = settings.build.under(replace(case.build, entry=case.entry or case.build.entry))
+        parse_passes(case.passes)
+        modules = load_pair(name, case.shader, case.rewrite, case.passes, build, (name, "the rewrite"))
+        entries = {entry.name for entry in runnable_entries(Context(read_module(modules.original)))}
+        case = replace(case, entry=case.entry or (build.entry if build.entry in entries else None))
+        return _bound(case, modules, _vertex(case, name, build), settings, pad)
+
+
+def with_shared_settings(modules: ModulePair, settings: Settings, tell_unused: bool) -> ModulePair:
+    """A bare shader with those of the run's ranges and tolerances that name something in it."""
+    ctx, case = Context(read_module(modules.original)), Case(modules.original, entry=modules.pins.entry)
+    used: set[str] = set()
+    tolerances: dict[str, Tolerance] = {}
+    for entry in runnable_entries(ctx, modules.pins):
+        with suppress(UnsupportedError):  # told when it is run
+            own = _with_shared(case, blank := JobBuilder(flow_of(ctx, entry)), settings)
+            used, tolerances = used | {*own.inputs}, tolerances | _tolerances(own, blank)
+    unused = [name for name in settings.ranges if name not in used and tell_unused]
+    notes = (*modules.notes, *(f"it uses no input {name!r}, so that range does not apply" for name in unused))
+    modules = replace(modules, notes=notes, tolerances=tolerances)
+    with _naming(modules.name):
+        return _bound(case, modules, None, settings, pad=True).modules if used else modules
+
+
+def _bound(case: Case, modules: ModulePair, vertex: ModulePair | None, settings: Settings, pad: bool) -> Bound:
+    drawn_with = vertex.original if vertex else None
+    shared = Pins(entry=case.entry, vertex=drawn_with, vertices=case.vertices, instances=case.instances)
+    ctx = Context(read_module(modules.original))
+    entry = _only_entry(ctx, shared)
+    _check_stage(case, entry.stage)
+    shared = replace(shared, stage=entry.stage)
+    if entry.stage == "vertex" and not case.vertices:
+        shared = replace(shared, vertices=_vertices_given(case, JobBuilder(flow_of(ctx, entry), shared)))
+    blank = JobBuilder(flow_of(ctx, entry), shared)
+    case = _with_shared(replace(case, inputs=_members_called_like_keys(case.inputs, blank)), blank, settings)
+    points = points_of(case, blank)
+    bound = [_bound_point(point, replace(shared, point=at), ctx, entry, pad) for at, point in enumerate(points)]
+    pins, *more = (each for each, _, _ in bound)
+    modules = replace(modules, pins=pins, more_pins=tuple(more), tolerances=_tolerances(case, bound[0][1]))
+    modules = replace(modules, vertex=_vertex_pair(modules, vertex) if entry.stage != "vertex" else None)
+    return Bound(modules, [expect for _, _, expect in bound if expect])
+
+
+def _with_shared(case: Case, blank: JobBuilder, settings: Settings) -> Case:
+    """The run's ranges and tolerances fill in what the case leaves open."""
+    inputs = dict(case.inputs)
+    for column in (*_input_columns(blank), *blank.sizing_constants) if settings.ranges else ():
+        if inputs.keys().isdisjoint(names(column)):
+            inputs |= {name: Range(*settings.ranges[name]) for name in names(column) if name in settings.ranges}
+    if case.tolerance or not settings.tolerances:
+        return replace(case, inputs=inputs)
+    tolerances = dict(case.tolerances)
+    for column in _output_columns(blank):
+        named = (column.field.name, column.memory.name)
+        if case.tolerances.keys().isdisjoint(named):
+            for own in [settings.tolerances[name] for name in named if name in settings.tolerances][:1]:
+                tolerances[column.field.name] = own if column.field.kind == "texel" else own.for_buffers()
+    return replace(case, inputs=inputs, tolerances=tolerances, tolerance=settings.tolerances.get(""))
 
 
 def _members_called_like_keys(inputs: Mapping[str, Value], blank: JobBuilder) -> dict[str, Value]:
@@ -107,17 +145,11 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
 
 
-def _binary(source: Source, env: str) -> bytes:
-    return source if isinstance(source, bytes) else load_shader(source, env)
-
-
-def _vertex(case: Case, env: str) -> bytes | None:
+def _vertex(case: Case, name: str, build: BuildOptions) -> ModulePair | None:
     if not case.vertex:
         return None
-    read_module(vertex := _binary(case.vertex, env), "the vertex shader")
-    if complaint := validate(vertex):
-        raise InputError(f"the vertex shader is invalid: {complaint}")
-    return little_endian(vertex)
+    read_module(vertex := binary_from(case.vertex, replace(build, entry="", stage="vert")), "the vertex shader")
+    return replace(rewritten("the vertex shader", vertex, case.passes, build.waived), name=name)
 
 
 def _vertices_given(case: Case, blank: JobBuilder) -> int | None:
@@ -130,13 +162,13 @@ def _vertices_given(case: Case, blank: JobBuilder) -> int | None:
     return None
 
 
-def _vertex_pair(modules: ModulePair, passes: Sequence[str]) -> ModulePair | None:
+def _vertex_pair(modules: ModulePair, given: ModulePair | None) -> ModulePair | None:
     """The case's vertex shader, or else its module's own, with as much of what the case fixes as it takes."""
-    binary, alone = modules.pins.vertex, Pins(stage="vertex")
-    if not binary:
+    alone = Pins(stage="vertex")
+    if not given:
         has_one = runnable_entries(Context(read_module(modules.original)), alone)
         return ModulePair(modules.name, modules.original, modules.rewrite, alone) if has_one else None
-    ctx = Context(read_module(binary))
+    ctx = Context(read_module(given.original))
     entry = runnable_entries(ctx, alone)[0]
     alone = replace(alone, entry=entry.name, vertices=modules.pins.vertices or USUAL_VERTICES)
     blank = JobBuilder(flow_of(ctx, entry), alone)
@@ -149,9 +181,10 @@ def _vertex_pair(modules: ModulePair, passes: Sequence[str]) -> ModulePair | Non
         replace(alone, values=own(p.values), sizes=own(p.sizes), formats=own(p.formats), filter=p.filter, point=p.point)
         for p in modules.all_pins
     )
-    own_module = binary == modules.original
-    pair = modules if own_module else rewritten(modules.name, binary, passes)
-    return ModulePair(modules.name, pair.original, pair.rewrite, pins, more_pins=tuple(more))
+    pair = modules if given.original == modules.original else given
+    return ModulePair(
+        modules.name, pair.original, pair.rewrite, pins, more_pins=tuple(more), notes=pair.notes, doubts=pair.doubts
+    )
 
 
 def _given_pins(case: Case, shared: Pins) -> Pins:

@@ -10,7 +10,8 @@ from gpuval.cases.case import Case
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case
 from gpuval.checking.loaders.case_binding import bind
-from gpuval.checking.modules import ModulePair, is_vertex_only, rewritten
+from gpuval.checking.loaders.shaders import load_bare_shader
+from gpuval.checking.modules import ModulePair, is_vertex_only
 from gpuval.checking.plan import CheckPlan, plan_for
 from gpuval.checking.settings import Settings
 from gpuval.checking.sources.goldens import GoldenInputs, MissingGolden, no_golden_yet
@@ -19,7 +20,7 @@ from gpuval.goldens import store
 from gpuval.goldens.places import manifest_of, wants_vertex_goldens
 from gpuval.goldens.recording import digest_of
 from gpuval.harness.job_builder import SHADER
-from gpuval.spirv.tools.sources import Input, load_shader
+from gpuval.spirv.tools.sources import Input
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,31 +32,38 @@ class Original:
     golden: bool | None = None  # as the case says
 
 
+def case_of(source: Input) -> Case:
+    case = read_case(source.path)
+    return replace(case, build=source.build.under(case.build))
+
+
 def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = ()) -> Original:
     if source.path.suffix.lower() == ".amber":
         raise InputError(f"{source.path}: an Amber script carries its own expectations; use `gpuval check`")
     if source.path.suffix.lower() != CASE_SUFFIX:
-        modules = rewritten(source.name, load_shader(source.path, settings.target_env), passes)
-        return Original(modules, source_hash(Case(source.path)))
-    case = read_case(source.path)
-    modules = bind(replace(case, passes=passes, rewrite=None), source.name, settings.target_env).modules
-    return Original(modules, source_hash(case), case.golden)
+        modules = load_bare_shader(source, None, passes, settings)
+        return Original(modules, source_hash(Case(source.path, build=source.build), settings))
+    case = case_of(source)
+    modules = bind(replace(case, passes=passes, rewrite=None), source.name, settings).modules
+    return Original(modules, source_hash(case, settings), case.golden)
 
 
-def source_hash(case: Case) -> str:
-    """Of the source, since its build changes with the compiler. Line endings change with the checkout."""
+def source_hash(case: Case, settings: Settings) -> str:
+    """Of the source and its defines, as its build changes with the compiler. Line endings change with git."""
     sources = (read_bytes(each) if isinstance(each, Path) else each or b"" for each in (case.shader, case.vertex))
-    return digest_of(*(data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf") for data in sources))
+    texts = [data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf") for data in sources]
+    return digest_of(*texts, *map(os.fsencode, sorted(settings.build.under(case.build).macros)))
 
 
-def golden_plan(modules: ModulePair, path: Path, settings: Settings) -> CheckPlan:
-    return _with_golden(plan_for(modules), Case(path), path, settings, required=True)
+def golden_plan(modules: ModulePair, source: Input, settings: Settings) -> CheckPlan:
+    return _with_golden(plan_for(modules), Case(source.path, build=source.build), source.key, settings, required=True)
 
 
 def case_plan(case: Case, name: str, path: Path | None, settings: Settings) -> CheckPlan:
     """`path` is the file that the golden is named after, if there is one."""
     case = replace(case, passes=settings.passes, rewrite=None) if settings.passes else case
-    bound = bind(case, name, settings.target_env)
+    case = case if case.passes or case.rewrite else replace(case, passes=settings.project_passes)
+    bound = bind(case, name, settings)
     plan = plan_for(bound.modules, *(CaseInput(expect, point) for point, expect in enumerate(bound.expect)))
     if not path or case.golden is False:
         return plan
@@ -76,7 +84,7 @@ def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, re
                 return replace(plan, notes=(no_golden_yet("this vertex shader"),), partial=True)
             raise InputError(f"{manifest}: no such golden; run `gpuval bless`")
         golden = store.load(manifest)
-        edited = golden.shader != source_hash(case)
+        edited = golden.shader != source_hash(case, settings)
         if edited and not golden.samples:
             raise InputError(f"{manifest}: holds no outputs, and the shader has changed; run `gpuval bless`")
     except InputError as error:

@@ -42,6 +42,7 @@ class CompareTask(Task):
         earlier, problems = load_saved(name, self.saved)
         return ComparePlan(
             name=name,
+            notes=original.modules.notes,
             modules=original.modules,
             shader=digest_of(original.hash.encode(), *map(os.fsencode, settings.passes)),
             earlier=tuple(earlier),

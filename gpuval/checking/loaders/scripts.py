@@ -8,6 +8,7 @@ from gpuval.checking.modules import rewritten
 from gpuval.checking.plan import CheckPlan
 from gpuval.checking.settings import Settings
 from gpuval.checking.sources.scripts import ScriptInput
+from gpuval.spirv.tools import DEFAULT_ENV, TARGET_ENVS
 from gpuval.spirv.tools.glsl import prebuild
 from gpuval.spirv.tools.sources import Input
 
@@ -17,10 +18,16 @@ def preload_scripts(paths: Iterable[Path], env: str) -> None:
     prebuild(source for path in paths if path.suffix.lower() == ".amber" for source in glsl_in(path, env))
 
 
+def script_env(settings: Settings) -> str:
+    """A script is always for Vulkan."""
+    return settings.build.target if settings.build.target in TARGET_ENVS else DEFAULT_ENV
+
+
 def script_plan(source: Input, settings: Settings) -> CheckPlan:
-    program = read_script(source.path, settings.target_env, for_passes=bool(settings.passes))
-    names = program.rewritable if settings.passes else ()
-    every = {name: rewritten(f"{source.name}: {name}", program.job.modules[name], settings.passes) for name in names}
+    passes = settings.passes or settings.project_passes
+    program = read_script(source.path, script_env(settings), for_passes=bool(passes))
+    names = program.rewritable if passes else ()
+    every = {name: rewritten(f"{source.name}: {name}", program.job.modules[name], passes) for name in names}
     changed = {name: modules for name, modules in every.items() if modules.changed}
     return CheckPlan(
         name=source.name, modules=changed, sources=(ScriptInput(program),), generates=False, notes=program.notes

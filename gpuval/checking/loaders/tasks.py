@@ -3,24 +3,23 @@
 import dataclasses
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
-from gpuval.cases.recognise import CASE_SUFFIX, looks_like_case
-from gpuval.checking.modules import paired, rewritten
+from gpuval.cases.recognise import CASE_SUFFIX
+from gpuval.checking.loaders.search import EXCLUDED, Found
+from gpuval.checking.loaders.shaders import load_bare_shader
 from gpuval.checking.plan import FailedPlan, Plan, plan_for
 from gpuval.checking.settings import DEFAULT_PASSES, Settings
-from gpuval.goldens.places import KNOWN_FAILURES, manifest_of
+from gpuval.goldens.places import KNOWN_FAILURES, manifest_of, orphans
 from gpuval.results.failures import Failed, OtherStageError, failure
-from gpuval.results.result import Result
+from gpuval.results.result import NotChecked, Result, Verdict
 from gpuval.runner.devices import DevicePool
-from gpuval.spirv.tools.sources import SHADER_SUFFIXES, Input, find_inputs, load_shader
-
-INPUT_SUFFIXES = (*SHADER_SUFFIXES, CASE_SUFFIX, ".amber")
+from gpuval.spirv.tools.sources import Input
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,18 @@ class Task:
     def paths(self) -> list[Path]:
         return [self.source.path, *([self.rewrite] if self.rewrite else [])]
 
+    @property
+    def arguments(self) -> list[str]:
+        """What names it on a command line."""
+        return [str(self.source.key), *map(str, self.paths[1:])]
+
     def prepare(self, settings: Settings) -> Plan:
         if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
             return self._plan(settings)
         from gpuval.goldens.known import failures_of
 
-        known = tuple(failures_of(self.source.path, settings))
+        names = self.source.key, self.source.path  # a file that is listed stands for all its variants
+        known = tuple(dict.fromkeys(each for name in names for each in failures_of(name, settings)))
         try:
             return dataclasses.replace(self._plan(settings), known=known)
         except OtherStageError:
@@ -55,51 +60,65 @@ class Task:
 
             return script_plan(self.source, settings)
         if path.suffix.lower() == CASE_SUFFIX and not self.rewrite:
-            from gpuval.cases.toml import read_case
-            from gpuval.checking.loaders.cases import case_plan
+            from gpuval.checking.loaders.cases import case_of, case_plan
 
-            return case_plan(read_case(path), name, path, settings)
-        original = load_shader(path, settings.target_env)
-        if self.rewrite:
-            rewrite = load_shader(self.rewrite, settings.target_env)
-            modules = paired(name, original, rewrite, (str(path), str(self.rewrite)))
-        else:
-            modules = rewritten(name, original, settings.passes or DEFAULT_PASSES)
+            return case_plan(case_of(self.source), name, self.source.key, settings)
+        passes = settings.passes or settings.project_passes or DEFAULT_PASSES
+        modules = load_bare_shader(self.source, self.rewrite, passes, settings)
         if settings.goldens:
             from gpuval.checking.loaders.cases import golden_plan
 
-            return golden_plan(modules, path, settings)
-        if os.path.lexists(manifest_of(path, settings)):
+            return golden_plan(modules, self.source, settings)
+        if os.path.lexists(manifest_of(self.source.key, settings)):
             note = f"its golden was not used; add --goldens {settings.goldens_folder}"
             return dataclasses.replace(plan_for(modules), notes=(note,), partial=True)
         return plan_for(modules)
 
 
-def find_sources(paths: Sequence[str], suffixes: Sequence[str] = INPUT_SUFFIXES) -> list[Input]:
-    """Of the TOML files in a folder, only the cases."""
-
-    def wanted(source: Input) -> bool:
-        try:
-            return not source.from_folder or source.path.suffix.lower() != CASE_SUFFIX or looks_like_case(source.path)
-        except OSError:
-            return True  # to be reported when it is read
-
-    return list(filter(wanted, find_inputs(paths, suffixes)))
-
-
-def check_tasks(paths: Sequence[str]) -> list[Task]:
-    return [Task(source) for source in find_sources(paths)]
-
-
-def diff_tasks(original: str, rewrite: str) -> list[Task]:
-    """A file that only one folder has becomes a Task too, which reports its partner as missing."""
+def pairs_in(original: str, rewrite: str, search: Callable[[str], Found]) -> tuple[list[Task], Found]:
+    """The Tasks of `diff`. A file that only one folder has becomes one too, which reports its partner as missing."""
     if Path(original).is_dir() != Path(rewrite).is_dir():
         absent = next((path for path in (original, rewrite) if not Path(path).exists()), None)
         raise InputError(f"{absent}: no such file or folder" if absent else "give two files or two folders")
+    found = search(original)
     if not Path(original).is_dir():
-        return [Task(Input(Path(original), original, False), Path(rewrite))]
-    names = sorted({source.name for source in find_inputs([original, rewrite])})
-    return [Task(Input(Path(original, name), name, True), Path(rewrite, name)) for name in names]
+        if len(found.inputs) > 1 and found.inputs[0].path.suffix.lower() != Path(rewrite).suffix.lower():
+            raise InputError(f"{original}: has several variants; name one, such as {found.inputs[0].name}")
+        return [Task(source, Path(rewrite)) for source in found.inputs], found
+    by_name, theirs = {source.name: source for source in found.inputs}, search(rewrite)
+    files = {source.path.relative_to(original) for source in found.inputs}
+    for source in theirs.inputs:
+        if (file := source.path.relative_to(rewrite)) not in files or source.build.array:
+            by_name.setdefault(source.name, dataclasses.replace(source, path=Path(original, file)))
+    excluded = {each.name for each in found.not_checked if each.reason == EXCLUDED}
+    inputs = [by_name[name] for name in sorted(by_name.keys() - excluded)]
+    left = [
+        each
+        for each in dict.fromkeys(found.not_checked + theirs.not_checked)
+        if each.name not in by_name.keys() - excluded
+    ]
+    tasks = [Task(source, Path(rewrite, source.path.relative_to(original))) for source in inputs]
+    return tasks, Found(inputs, left, found.folders)
+
+
+def not_checked(task: Task, results: Sequence[Result], settings: Settings, strict: bool) -> NotChecked | None:
+    """Whether these Results only mean that the file is to be counted. One that has a golden must build."""
+    source = task.source
+    if not results:
+        is_case = source.path.suffix.lower() == CASE_SUFFIX
+        return NotChecked(source.name, f"of a stage that gpuval does not run{', or with golden = false' * is_case}")
+    if strict or not source.tentative or any(result.verdict is not Verdict.ERROR for result in results):
+        return None
+    if os.path.lexists(manifest_of(source.key, settings)):
+        return None
+    if source.path.suffix.lower() == CASE_SUFFIX:
+        return NotChecked(source.name, "like a case, but with a mistake", results[0].reason)
+    return NotChecked(source.name, "failing to build, or with no golden", results[0].reason)
+
+
+def orphaned_goldens(found: Found, settings: Settings) -> list[NotChecked]:
+    gone = dict.fromkeys(each for folder in found.folders for each in orphans(folder, settings, found.inputs))
+    return [NotChecked(str(manifest.parent), "with a golden, but gone") for manifest in gone]
 
 
 def perform(task: Task, pool: DevicePool) -> list[Result]:

@@ -86,7 +86,7 @@ def capturing(binary: bytes, capture: Capture) -> bytes:
         words += _bits(emit, *held[place]) if place in held else [emit.word(_UNWRITTEN)] * count
     _hand_on(emit, capture, words, numbering.lane(load_word), load_word(0))
     emit.end_function()
-    if complaint := validate(wrapped := with_entry_function(emit, entry, main)):
+    if complaint := validate(wrapped := with_entry_function(emit, entry, main), like=source.module):
         raise UnsupportedError(f"gpuval cannot copy out this module's outputs ({complaint})")
     return wrapped
 

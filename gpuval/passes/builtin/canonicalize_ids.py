@@ -87,7 +87,7 @@ def _wishes(module: Module) -> Iterator[tuple[int, range, int]]:
                 yield inst.id, _LANES, _hash(inst.opcode, hashes.get(inst.type, 0), _telling(inst.opcode, before))
             before = before if inst.opcode == Op.Line else inst.opcode
 
-    for section in module.sections():
+    for section in (*module.sections(), module.graphs):
         yield from ((inst.id, _LANES, _hash(inst.opcode)) for inst in section if inst.id)
 
 

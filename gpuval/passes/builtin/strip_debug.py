@@ -19,7 +19,7 @@ class StripDebug(Pass):
         _remove_debug_sets(ctx)
         module.names.clear()
         module.processed.clear()
-        lists = [module.declarations]
+        lists = [module.declarations, module.graphs]
         for function in module.functions:
             lists += [function.head, function.tail, *(block.body for block in function.blocks)]
         for instructions in lists:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from gpuval.passes.base import Change, Pass
 from gpuval.spirv.analysis import Analysis
@@ -11,6 +11,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import KNOWN_OPS
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import CONTINUED_OPS
 from gpuval.spirv.ir.types import TYPE_OPS
 
 # Scalar specialisation constants are absent: each can be set on its own. Expressions over them cannot.
@@ -47,10 +48,11 @@ def _duplicates(ctx: Context) -> dict[int, int]:
     declarations = ctx.module.declarations
     # Types other than arrays must be unique, and two of them may differ only in which twin they name.
     in_types = {id for i in declarations if i.opcode in TYPE_OPS and i.opcode != Op.TypeArray for id in i.operand_ids()}
+    continued = {head for head, after in pairwise(declarations) if after.opcode in CONTINUED_OPS}
     decorated = ctx.decorations
     first: dict[tuple[int, ...], int] = {}
     twins: dict[int, int] = {}
-    for inst in declarations:
+    for inst in (each for each in declarations if each not in continued):
         if inst.opcode in _MERGEABLE and inst.id not in decorated and inst.type not in decorated:
             kept = first.setdefault(_value_key(inst, twins), inst.id)
             if kept != inst.id and inst.id not in in_types:

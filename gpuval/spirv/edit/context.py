@@ -10,6 +10,7 @@ from gpuval.spirv.ir import MAX_ID_BOUND, Block, Instruction, Module, encode_str
 from gpuval.spirv.ir.debug import EXTENDED_OPS
 from gpuval.spirv.ir.grammar import OP_CLASSES, id_positions, signature
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS, NAME_OPS, Builtins, Definitions, Places, Uses
+from gpuval.spirv.ir.module import CONTINUED_OPS
 from gpuval.spirv.ir.queries import Queries
 from gpuval.spirv.ir.types import Types
 
@@ -200,23 +201,32 @@ def _value_positions(inst: Instruction) -> tuple[int, ...]:
 
 
 def _defined_before_use(declarations: list[Instruction]) -> list[Instruction]:
-    """The same order, but with each declaration moved up to its first use where it came later."""
+    """The same order, but with each declaration moved up to its first use where it came later.
+
+    What defines nothing may name a later id, so it moves nothing. A continued declaration moves as one.
+    """
     waiting = {inst.id: inst for inst in declarations if inst.id}
+    parts: dict[Instruction, list[Instruction]] = {}
+    whole: list[Instruction] = []
     for inst in declarations:
         if inst.opcode == Op.TypeForwardPointer:
             waiting.pop(inst.args[0], None)
+        if inst.opcode not in CONTINUED_OPS or not parts:
+            parts[inst] = whole = []
+        whole.append(inst)
 
     def needs(inst: Instruction) -> Iterator[Instruction]:
-        used = () if inst.opcode == Op.ExtInstWithForwardRefsKHR else (inst.type, *inst.operand_ids())
+        may_look_ahead = inst.opcode == Op.ExtInstWithForwardRefsKHR or not inst.id
+        used = () if may_look_ahead else (id for part in parts[inst] for id in (part.type, *part.operand_ids()))
         return (waiting.pop(id) for id in used if id in waiting)
 
     ordered: dict[Instruction, None] = {}
-    for root in declarations:
+    for root in parts:
         waiting.pop(root.id, None)
         stack = [(root, needs(root))]
         while stack:
             if needed := next(stack[-1][1], None):
                 stack.append((needed, needs(needed)))
             else:
-                ordered[stack.pop()[0]] = None
+                ordered.update(dict.fromkeys(parts[stack.pop()[0]]))
     return list(ordered)

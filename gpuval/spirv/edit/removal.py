@@ -84,7 +84,8 @@ def remove_from_module(ctx: Context, doomed: Collection[Instruction]) -> None:
     functions: dict[Function, None] = {}
     for inst in doomed:
         function, block = ctx.function_of(inst), ctx.block_of(inst)
-        holders = [block.body] if block else [function.head, function.tail] if function else ctx.module.sections()
+        outside = [*ctx.module.sections(), ctx.module.graphs] if not function else [function.head, function.tail]
+        holders = [block.body] if block else outside
         lists.update((id(holder), holder) for holder in holders)
         if function and inst.opcode in (Op.Label, Op.Function):
             functions[function] = None

@@ -22,7 +22,10 @@ _SECTION_OPCODES = (
     (Op.String, Op.Source, Op.SourceContinued, Op.SourceExtension),
     (Op.Name, Op.MemberName),
     (Op.ModuleProcessed,),
-    tuple(opcode for opcode, group in OP_CLASSES.items() if group == "Annotation"),
+    (
+        *(opcode for opcode, group in OP_CLASSES.items() if group == "Annotation"),
+        *(Op.AliasDomainDeclINTEL, Op.AliasScopeDeclINTEL, Op.AliasScopeListDeclINTEL),
+    ),
 )
 _SECTION = {opcode: index for index, opcodes in enumerate(_SECTION_OPCODES) for opcode in opcodes}
 
@@ -163,6 +166,9 @@ def _arrange(module: Module, instructions: Iterator[Instruction], end: int) -> N
         if opcode == Op.Function:
             if function:
                 raise _MalformedError(instruction.origin, "OpFunction inside a function")
+            if module.graphs:
+                (module.functions[-1].tail if module.functions else module.declarations).extend(module.graphs)
+                module.graphs.clear()
             target = []
             function = Function(target)
             module.functions.append(function)
@@ -174,7 +180,9 @@ def _arrange(module: Module, instructions: Iterator[Instruction], end: int) -> N
                 function.blocks.append(Block(instruction, target))
                 continue
             target, function = function.tail, None
-        elif not module.functions:
+        elif opcode in (Op.GraphEntryPointARM, Op.GraphARM) and not function:
+            target = module.graphs
+        elif not (module.functions or module.graphs):
             section = max(section, _SECTION.get(opcode, len(_SECTION_OPCODES)))
             target = sections[section]
         target.append(instruction)

@@ -9,6 +9,10 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_NAMES, id_positions
 
 MAX_ID_BOUND = 0x3FFFFF  # SPIR-V's universal limit
+# Each holds more operands of the declaration just before it.
+CONTINUED_OPS = frozenset(
+    {Op.TypeStructContinuedINTEL, Op.ConstantCompositeContinuedINTEL, Op.SpecConstantCompositeContinuedINTEL}
+)
 
 
 def encode_string(text: str) -> list[int]:
@@ -151,6 +155,7 @@ class Module:
     annotations: list[Instruction] = field(default_factory=list)
     declarations: list[Instruction] = field(default_factory=list)  # types, constants and global variables
     functions: list[Function] = field(default_factory=list)
+    graphs: list[Instruction] = field(default_factory=list)  # SPV_ARM_graph's last section, kept as it is
 
     def sections(self) -> list[list[Instruction]]:
         """All that precedes the functions."""
@@ -169,11 +174,13 @@ class Module:
         ]
 
     def instructions(self) -> Iterator[Instruction]:
-        return chain(*self.sections(), chain.from_iterable(function.instructions() for function in self.functions))
+        code = chain.from_iterable(function.instructions() for function in self.functions)
+        return chain(*self.sections(), code, self.graphs)
 
     def copy(self) -> "Module":
         twin = Module(self.version, self.generator, self.bound, self.schema, self.big_endian)
         for target, source in zip(twin.sections(), self.sections(), strict=True):
             target += _copies(source)
         twin.functions = [function.copy() for function in self.functions]
+        twin.graphs = _copies(self.graphs)
         return twin

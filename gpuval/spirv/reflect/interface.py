@@ -173,10 +173,10 @@ def _resource(layout: Layout, variable: Instruction) -> Resource:
         type_, count = ctx.types[type_.element], layout.length(type_.id, 0)
     set_, binding = _number(ctx, variable.id, Decoration.DescriptorSet), _number(ctx, variable.id, Decoration.Binding)
     name = _name(ctx, variable.id, type_.id, f"set{set_}_binding{binding}")
-    return Resource(name, variable.id, type_.id, _kind(ctx, variable.args[0], type_.id), set_, binding, count)
+    return Resource(name, variable.id, type_.id, descriptor_kind(ctx, variable.args[0], type_.id), set_, binding, count)
 
 
-def _kind(ctx: Context, storage: int, type_id: int) -> str:
+def descriptor_kind(ctx: Context, storage: int, type_id: int) -> str:
     type_ = ctx.types[type_id]
     if type_.opcode == Op.TypeStruct:
         old_style = ctx.decoration(type_id, Decoration.BufferBlock) is not None

@@ -10,8 +10,8 @@ from gpuval.spirv.tools.programs import (
     find_tool,
     glslc_target,
     run_tool,
-    validate,
 )
+from gpuval.spirv.tools.validation import validate
 
 __all__ = [
     "DEFAULT_ENV",

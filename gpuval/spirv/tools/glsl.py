@@ -1,9 +1,8 @@
-"""GLSL to SPIR-V with line information, cached by content. Starting glslc is the cost, so one call takes many."""
+"""Source to SPIR-V with line information, cached by content. Starting glslc is the cost, so one call takes many."""
 
 import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,19 +15,21 @@ from gpuval.base.files import write_atomic
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import encode_string
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.tools.programs import DEFAULT_ENV, TOOL_SECONDS, complaint, find_tool, glslc_target
+from gpuval.spirv.tools.programs import DEFAULT_ENV, complaint, find_tool, glslc_target, run_tool
 
 _BATCH = 100
+_DIGEST_BYTES = 32  # a cached module ends with its SHA-256
 
 
 @dataclass(frozen=True)
 class GlslSource:
-    """A GLSL shader to compile: its text, stage and target environment."""
+    """A shader for glslc to compile: its text, stage and target environment."""
 
-    text: str
+    text: str  # bytes that are not UTF-8 stand in it as surrogates
     stage: str  # "comp", "frag", "vert"
     env: str = DEFAULT_ENV
-    folder: Path | None = None  # where #include looks
+    folder: Path | None = None  # where #include looks first
+    flags: tuple[str, ...] = ()
 
     @property
     def cacheable(self) -> bool:
@@ -37,8 +38,8 @@ class GlslSource:
     @property
     def key(self) -> str:
         compiler = os.stat(find_tool("glslc"))
-        identity = f"{compiler.st_size} {compiler.st_mtime_ns} {self.env} {self.stage} {self.text}"
-        return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.{self.stage}"
+        identity = f"{compiler.st_size} {compiler.st_mtime_ns} {self.env} {self.stage} {self.flags} {self.text}"
+        return f"{hashlib.sha256(identity.encode(errors='surrogateescape')).hexdigest()[:32]}.{self.stage}"
 
 
 def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
@@ -67,15 +68,17 @@ def compiled(source: GlslSource, name: str, first_line: int = 1) -> bytes:
 def prebuild(sources: Iterable[GlslSource]) -> None:
     """Fills the cache. What does not compile is left for `build` to report."""
     wanted = [source for source in dict.fromkeys(sources) if source.cacheable and _cached(source) is None]
-    for env in {source.env for source in wanted}:
-        alike = [source for source in wanted if source.env == env]
+    for kind in {(source.env, source.flags) for source in wanted}:
+        alike = [source for source in wanted if (source.env, source.flags) == kind]
         for start in range(0, len(alike), _BATCH):
             _compile(alike[start : start + _BATCH])
 
 
 def _cached(source: GlslSource) -> bytes | None:
     with suppress(OSError):
-        return (cache_dir() / "glsl" / source.key).read_bytes()
+        kept = (cache_dir() / "glsl" / source.key).read_bytes()
+        if hashlib.sha256(binary := kept[:-_DIGEST_BYTES]).digest() == kept[-_DIGEST_BYTES:]:
+            return binary
     return None
 
 
@@ -85,15 +88,18 @@ def _compile(sources: list[GlslSource]) -> tuple[dict[GlslSource, bytes], str]:
     try:
         with TemporaryDirectory(prefix="gpuval-") as scratch:
             for source in sources:
-                Path(scratch, source.key).write_bytes(source.text.encode())
-            line = [find_tool("glslc"), "-c", "-g", *glslc_target(first.env), *includes, *(s.key for s in sources)]
-            done = subprocess.run(line, cwd=scratch, capture_output=True, timeout=TOOL_SECONDS)
+                Path(scratch, source.key).write_bytes(source.text.encode(errors="surrogateescape"))
+            flags = ["-c", "-g", *glslc_target(first.env), *includes, *first.flags]
+            done = run_tool("glslc", *flags, *(source.key for source in sources), cwd=scratch)
             outputs = {source: Path(scratch, f"{source.key}.spv") for source in sources}
             built = {source: path.read_bytes() for source, path in outputs.items() if path.exists()}
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except (OSError, InputError) as error:
         return {}, f"cannot run glslc: {error}"
+    # For HLSL that lacks its entry point, glslc only warns, and makes an empty one.
+    if b"Entry point not found" in done.stderr:
+        return {}, "it has no such entry point; name one with --entry"
     for source, binary in built.items():
         if source.cacheable:
             with suppress(InputError):  # a cache that cannot be written only costs time
-                write_atomic(cache_dir() / "glsl" / source.key, binary)
+                write_atomic(cache_dir() / "glsl" / source.key, binary + hashlib.sha256(binary).digest())
     return built, complaint(done)

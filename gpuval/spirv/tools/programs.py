@@ -1,34 +1,45 @@
-"""Assembling, disassembling, validating and compiling, by SPIRV-Tools and shaderc."""
+"""Assembling, disassembling and compiling, by SPIRV-Tools and shaderc."""
 
 import shutil
 import subprocess
 from array import array
 from functools import cache
+from pathlib import Path
 
 from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.installs import require_finished_setup, require_whole_setup
 
 DEFAULT_ENV = "vulkan1.1"
 TARGET_ENVS = ("vulkan1.0", "vulkan1.1", "vulkan1.1spv1.4", "vulkan1.2", "vulkan1.3", "vulkan1.4")
 TOOL_SECONDS = 120
-
-# Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
-_LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
+_CANNOT_LOAD = 127  # the exit status where a library is missing
 
 
 @cache
 def find_tool(name: str) -> str:
-    path = shutil.which(name, path=toolchain_dir() / "bin") or shutil.which(name)
-    if not path:
+    require_finished_setup()
+    if not (path := shutil.which(name, path=toolchain_dir() / "bin")):
+        require_whole_setup()
+    if not (path := path or shutil.which(name)):
         raise GpuvalError(f"{name} is not installed; run `gpuval setup`")
     return path
 
 
-def run_tool(name: str, *arguments: str, data: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def run_tool(
+    name: str, *arguments: str, data: bytes = b"", cwd: str | Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    line = [find_tool(name), *arguments]
     try:
-        return subprocess.run([find_tool(name), *arguments], input=data, capture_output=True, timeout=TOOL_SECONDS)
+        done = subprocess.run(line, input=data, cwd=cwd, capture_output=True, timeout=TOOL_SECONDS)
     except subprocess.TimeoutExpired:
         raise InputError(f"{name} did not finish in {TOOL_SECONDS} s") from None
+    except OSError as error:
+        require_whole_setup()
+        raise GpuvalError(f"cannot run {line[0]}: {error.strerror}") from None
+    if done.returncode < 0 or done.returncode == _CANNOT_LOAD:
+        require_whole_setup()
+    return done
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
@@ -46,7 +57,7 @@ def _output(done: subprocess.CompletedProcess[bytes], name: str) -> bytes:
 
 def assemble(text: str, env: str = DEFAULT_ENV, name: str = "assembly") -> bytes:
     arguments = ("--target-env", env, "--preserve-numeric-ids", "-o", "-", "-")
-    return _output(run_tool("spirv-as", *arguments, data=text.encode()), name)
+    return _output(run_tool("spirv-as", *arguments, data=text.encode(errors="surrogateescape")), name)
 
 
 def compile_glsl(text: str, stage: str, env: str = DEFAULT_ENV, name: str = "shader") -> bytes:
@@ -61,7 +72,7 @@ def glslc_target(env: str) -> list[str]:
     return [f"--target-env={vulkan}", *([f"--target-spv=spv{spirv}"] if spirv else [])]
 
 
-def _little_endian(binary: bytes) -> bytes:
+def for_tools(binary: bytes) -> bytes:
     """SPIRV-Tools misreads the strings of a big-endian module."""
     if not binary.startswith(b"\x07\x23\x02\x03") or len(binary) % 4:
         return binary
@@ -71,13 +82,5 @@ def _little_endian(binary: bytes) -> bytes:
 
 
 def disassemble(binary: bytes) -> str:
-    done = run_tool("spirv-dis", "--no-header", "-", data=_little_endian(binary))
+    done = run_tool("spirv-dis", "--no-header", "-", data=for_tools(binary))
     return _output(done, "spirv-dis").decode(errors="replace")
-
-
-def validate(binary: bytes) -> str | None:
-    """Why the module is not valid for Vulkan, or None if it is."""
-    binary = _little_endian(binary)
-    env = "vulkan1.3" if binary[5:6] > b"\x05" else "vulkan1.2"  # by the minor version
-    done = run_tool("spirv-val", "--target-env", env, *_LAYOUTS, "-", data=binary)
-    return complaint(done) if done.returncode else None

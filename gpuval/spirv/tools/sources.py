@@ -1,79 +1,93 @@
-"""Finds the files that a user means, and turns shader files into SPIR-V."""
+"""Turns a shader file of any form into SPIR-V."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuval.base.errors import InputError
-from gpuval.base.files import read_bytes, read_text
-from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
-from gpuval.spirv.tools.glsl import GlslSource, build, prebuild
-from gpuval.spirv.tools.programs import DEFAULT_ENV, TARGET_ENVS, assemble
+from gpuval.base.files import read_bytes
+from gpuval.spirv.ir.binary import MAGIC, MAX_MODULE_BYTES
+from gpuval.spirv.tools.compiling import compile_file, source_of
+from gpuval.spirv.tools.glsl import prebuild
+from gpuval.spirv.tools.languages import SOURCE_SUFFIXES, stated_stage, text_of, without_comments
+from gpuval.spirv.tools.options import OPENGL, PLAIN, BuildOptions
+from gpuval.spirv.tools.programs import assemble
+from gpuval.spirv.tools.validation import validate
+from gpuval.spirv.tools.words import binary_of, written_modules
 
-GLSL_SUFFIXES = (".comp", ".frag", ".vert", ".geom", ".tesc", ".tese")
-SHADER_SUFFIXES = (".spv", ".spvasm", *GLSL_SUFFIXES)
+VARIANT_MARK = "@"  # between a file's name and the label of one of its variants
 
 
 @dataclass(frozen=True)
 class Input:
-    """An input file that the user named, or that was found in a folder they named."""
+    """A file that the user named or that a folder holds, or one variant of it."""
 
     path: Path
-    name: str  # relative to the folder given, or the path as typed
+    name: str  # relative to the folder given, or the path as typed; with the label
     from_folder: bool
+    label: str = ""  # of the variant
+    build: BuildOptions = PLAIN  # the variant's, on top of the run's
+    tentative: bool = False  # found in a folder, and of a kind that need not build there
+
+    @property
+    def key(self) -> Path:
+        """What names it on a command line, and among the goldens."""
+        return Path(f"{self.path}{VARIANT_MARK}{self.label}") if self.label else self.path
 
 
-def find_inputs(paths: Iterable[str | Path], suffixes: Collection[str] = SHADER_SUFFIXES) -> list[Input]:
-    """Folders are searched in path order. A path that is missing or unreadable is kept, to be reported when read."""
-    found: list[Input] = []
-    for typed in paths:
-        path = Path(typed)
-        if os.path.isdir(path):
-            files = sorted(_walk(path, suffixes))
-            found += [Input(file, file.relative_to(path).as_posix(), True) for file in files]
-        else:
-            found.append(Input(path, str(typed), False))
-    return found
+def is_binary(data: bytes) -> bool:
+    return data[:4] in (MAGIC.to_bytes(4, "little"), MAGIC.to_bytes(4, "big"))
 
 
-def _walk(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
-    unreadable: list[OSError] = []
-    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        present = {name.lower() for name in files}
-        for name in files:
-            # A source beside its own build may be HLSL or Slang, and the build is what ships.
-            if Path(name).suffix.lower() in suffixes and f"{name.lower()}.spv" not in present and name[:2] != "._":
-                yield Path(parent, name)
-    yield from (Path(error.filename) for error in unreadable)
+def is_assembly(text: str) -> bool:
+    return bool(re.match(r"(\s*;.*\n)*+\s*OpCapability\s", text))
 
 
-def load_shader(path: Path, env: str = DEFAULT_ENV) -> bytes:
-    if env not in TARGET_ENVS:
-        raise InputError(f"unknown target environment {env!r}; choose from {', '.join(TARGET_ENVS)}")
-    suffix = path.suffix.lower()
-    if suffix == ".spvasm":
-        return assemble(read_text(path, MAX_MODULE_BYTES), env, str(path))
-    if suffix in GLSL_SUFFIXES:
-        return build(_glsl(path, env), str(path))
+def load_shader(path: Path, options: BuildOptions = PLAIN) -> bytes:
     if os.path.isdir(path):
         raise InputError(f"{path}: cannot read this folder")
-    return read_bytes(path, MAX_MODULE_BYTES)
+    data, suffix = read_bytes(path, MAX_MODULE_BYTES), path.suffix.lower()
+    if is_binary(data):
+        return data
+    text = text_of(data)
+    if suffix in SOURCE_SUFFIXES:
+        return compile_file(path, text, options)
+    if suffix == ".spvasm" or is_assembly(text):
+        return _assembled(path, text, options)
+    if modules := written_modules(text):
+        chosen = [each for each in modules if options.array in ("", each.name)]
+        if len(chosen) != 1:
+            names = ", ".join(each.name for each in modules[:10])
+            raise InputError(f"{path}: holds {names}, where {options.array or 'one module'} is wanted")
+        return binary_of(chosen[0], str(path))
+    if suffix == ".spv":
+        return data  # the reader tells best what is wrong with it
+    if stated_stage(path, without_comments(text)):
+        return compile_file(path, text, options)
+    raise InputError(f"{path}: not SPIR-V, and its ending is none of those of GLSL or HLSL, such as .frag or .hlsl")
 
 
-def preload(paths: Iterable[Path], env: str = DEFAULT_ENV) -> None:
-    """Compiles the GLSL among these files in few calls, so that `load_shader` finds it done."""
+def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
+    """Compiles the source among these files in few calls, so that `load_shader` finds it done."""
     sources = []
-    for path in paths:
-        if path.suffix.lower() in GLSL_SUFFIXES:
+    for path, options in shaders:
+        if path.suffix.lower() in SOURCE_SUFFIXES:
             with suppress(InputError):  # reported when the file's turn comes
-                sources.append(_glsl(path, env))
+                sources.append(source_of(path, text_of(read_bytes(path, MAX_MODULE_BYTES)), options))
     prebuild(sources)
 
 
-def _glsl(path: Path, env: str) -> GlslSource:
-    return GlslSource(
-        read_text(path, MAX_MODULE_BYTES).replace("\r\n", "\n"), path.suffix.lower()[1:], env, path.parent
-    )
+def _assembled(path: Path, text: str, options: BuildOptions) -> bytes:
+    """For the version in its header. A header that was left behind by an edit yields to the target environment."""
+    if "\0" in text:
+        raise InputError(f"{path}: not assembly, or saved as UTF-16; save it as UTF-8")
+    env = "spv1.0" if options.target == OPENGL else options.target
+    if not (header := re.match(r"(?:\s*;.*\n)*?\s*;\s*Version:\s*(1\.[0-6])\b", text, re.IGNORECASE)):
+        return assemble(text, env, str(path))
+    binary = assemble(text, f"spv{header[1]}", str(path))
+    if validate(binary) and not validate(for_env := assemble(text, env, str(path))):
+        return for_env
+    return binary

@@ -1,0 +1,142 @@
+"""Reads a project file. Like a case it is data: it cannot name a program or a Python file to run."""
+
+import glob
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from gpuval.base.errors import InputError
+from gpuval.cases.case import check_keys
+from gpuval.cases.recognise import PYPROJECT
+from gpuval.cases.toml import (
+    BUILD_KEYS,
+    build_options,
+    leaves,
+    paths_in,
+    read_toml,
+    refuse_programs,
+    texts_in,
+    tolerances_in,
+    typed,
+)
+from gpuval.cases.variants import MAX_VARIANTS, check_variant_keys, variants_of
+from gpuval.compare.arrays import Tolerance
+from gpuval.spirv.tools.options import BuildOptions
+
+PROJECT_VERSION = 1
+# The keys that stand for the flag of the same name.
+_FLAGS: dict[str, Any] = {
+    "reference": str,
+    "goldens": str,
+    "seed": int,
+    "budget": Annotated[int, Meta(ge=0)],
+    "timeout": Annotated[float, Meta(gt=0, lt=1e6)],
+    "finite": bool,
+    "strict": bool,
+}
+_KEYS = ("version", "inputs", "exclude", "entry", "variants", "passes", "tolerance", "ranges", "devices")
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    """What a project would otherwise repeat on each command line."""
+
+    file: Path
+    inputs: tuple[str, ...]  # files, folders and patterns, from the file's folder
+    exclude: tuple[str, ...]
+    build: BuildOptions
+    variants: Mapping[str, Mapping[str, BuildOptions]]  # by a source's real path, and then by label
+    passes: tuple[str, ...]
+    tolerances: Mapping[str, Tolerance]  # by output, and under "" for all
+    ranges: Mapping[str, tuple[float, float]]
+    flags: Mapping[str, Any]  # by their names on the command line
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def name_of(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.folder)).as_posix()
+
+    def paths(self, pattern: str) -> list[Path]:
+        try:
+            return _matching(self.folder, pattern)
+        except InputError as error:
+            raise InputError(f"{self.file}: inputs: {error}") from None
+
+    def excludes(self, path: Path) -> bool:
+        """A pattern with no / matches a name at any depth. A folder that matches takes all that it holds."""
+        parts = self.name_of(path).split("/")
+        for pattern in self.exclude if parts[0] != ".." else (each for each in self.exclude if each[:3] == "../"):
+            names = ("/".join(parts[: at + 1]) for at in range(len(parts))) if "/" in pattern else parts
+            plain = os.path.normpath(pattern).lstrip("/")
+            if any(n == plain or fnmatchcase(n, plain) or fnmatchcase(n, plain.replace("**/", "")) for n in names):
+                return True
+        return False
+
+
+def read_project(file: Path) -> Project:
+    def make(document: dict[str, Any]) -> Project:
+        if file.name == PYPROJECT or "tool" in document:
+            document = typed("tool.gpuval", typed("tool", document.get("tool", {}), dict).get("gpuval"), dict)
+        return _project(document, file)
+
+    return read_toml(file, make)
+
+
+def _project(table: dict[str, Any], file: Path) -> Project:
+    if (version := table.get("version", PROJECT_VERSION)) != PROJECT_VERSION:
+        raise InputError(f"project version {version!r} is not one that this gpuval knows; upgrade gpuval")
+    check_keys(table, (*_KEYS, *BUILD_KEYS, *_FLAGS))
+    refuse_programs(passes := texts_in(table, "passes"), "a project file")
+    flags = {key: typed(key, table[key], kind) for key, kind in _FLAGS.items() if key in table}
+    if "goldens" in flags:
+        flags["goldens"] = file.parent / paths_in(table, "goldens")[0]
+    if (devices := typed("devices", table.get("devices", []), str | int | list[str | int])) != []:
+        flags["device"] = list(map(str, devices if isinstance(devices, list) else [devices]))
+    tolerance = table.get("tolerance", {})
+    return Project(
+        file=file,
+        inputs=tuple(paths_in({"inputs": "."} | table, "inputs")),
+        exclude=tuple(paths_in(table, "exclude")),
+        build=replace(build_options(table, file.parent), entry=typed("entry", table.get("entry", ""), str)),
+        variants=_variants(typed("variants", table.get("variants", []), list[dict[str, Any]]), file.parent),
+        passes=passes,
+        tolerances=tolerances_in({"vulkan": True} if tolerance == "vulkan" else typed("tolerance", tolerance, dict)),
+        ranges={name: _range(name, ends) for name, ends in leaves(typed("ranges", table.get("ranges", {}), dict))},
+        flags=flags,
+    )
+
+
+def _range(name: str, ends: Any) -> tuple[float, float]:
+    low, high = typed(f"ranges.{name}", ends, tuple[float, float])
+    if not (low <= high and math.isfinite(high - low)):
+        raise InputError(f"ranges.{name}: a range must be finite and in order, not [{low}, {high}]")
+    return low, high
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    names = [pattern] if os.path.lexists(folder / pattern) else glob.glob(pattern, root_dir=folder, recursive=True)
+    if not names:
+        raise InputError(f"nothing matches {pattern!r}")
+    return [Path(os.path.normpath(folder / name)) for name in sorted(names)]
+
+
+def _variants(tables: list[dict[str, Any]], folder: Path) -> dict[str, dict[str, BuildOptions]]:
+    found: dict[str, dict[str, BuildOptions]] = {}
+    count = 0
+    for table in tables:
+        check_variant_keys(table)
+        for pattern, file in ((each, file) for each in paths_in(table, "shaders") for file in _matching(folder, each)):
+            for label, build in variants_of(table, pattern, file, folder):
+                if found.setdefault(os.path.realpath(file), {}).setdefault(label, build) != build:
+                    raise InputError(f"two variants of {file.name} are both called {label!r}; give each its own name")
+                if (count := count + 1) > MAX_VARIANTS:
+                    raise InputError(f"the variants are over the limit of {MAX_VARIANTS:,}")
+    return found
