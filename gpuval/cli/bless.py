@@ -20,7 +20,7 @@ from gpuval.goldens.bless import BlessTask, Policy
 from gpuval.goldens.places import orphans
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
-from gpuval.report.terminal import not_checked_lines
+from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import plural
 from gpuval.results.result import Result, exit_code
 

@@ -1,17 +1,20 @@
 """`gpuval opt`: apply passes and write the results. It needs no device."""
 
+import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from typer import Argument, Exit, Option
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_head, write_output
+from gpuval.base.not_checked import NotChecked
 from gpuval.checking.loaders.file_kinds import has_shader_ending, kind_of
 from gpuval.checking.loaders.search import SHADERS, Found
 from gpuval.cli.source_flags import Passes, SourceFlags, with_options
@@ -19,9 +22,7 @@ from gpuval.cli.validity import fault_in_original, fault_in_rewrite
 from gpuval.passes.pipeline import EXEC_SECONDS, Pass, PassError, apply_passes, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.files import check_report_paths
-from gpuval.report.json import write_document
-from gpuval.report.terminal import not_checked_lines
-from gpuval.results.result import NotChecked
+from gpuval.report.not_checked import not_checked_lines
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import Input, is_binary, load_shader, preload
@@ -84,7 +85,8 @@ def command(
             print(f"gpuval: {outcome.reason}", file=sys.stderr)
         outcomes.append(outcome)
     if report:
-        write_document(report, {"schema": 1, "results": list(map(asdict, outcomes)), "not_checked": passed_over})
+        document = msgspec.to_builtins({"schema": 1, "results": outcomes, "not_checked": passed_over})
+        write_output(report, json.dumps(document, indent=1).encode())
     print_lines(not_checked_lines(passed_over, verbose, "written"))
     counts = Counter(outcome.verdict for outcome in outcomes)
     sites = sum(len(outcome.sites) for outcome in outcomes)

@@ -13,6 +13,7 @@ import typer
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
+from gpuval.base.not_checked import NotChecked
 from gpuval.checking.loaders.search import Found
 from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens
 from gpuval.checking.settings import Settings
@@ -23,7 +24,7 @@ from gpuval.report.json import write_json
 from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
-from gpuval.results.result import NotChecked, Result, Verdict, exit_code
+from gpuval.results.result import Result, Verdict, exit_code
 from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.suite import run_in_pool, run_suite

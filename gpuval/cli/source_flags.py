@@ -48,10 +48,8 @@ class SourceFlags:
         """With the nearest project file. A single input may be another, or the folder that holds one."""
         if self.no_project:
             return self
-        named, nearest = (
-            self.project or (_project_named(inputs[0]) if len(inputs) == 1 else None),
-            find_project_file(Path()),
-        )
+        named = self.project or (_project_named(inputs[0]) if len(inputs) == 1 else None)
+        nearest = find_project_file(Path())
         if not (file := named or nearest):
             return self
         from gpuval.cases.project import read_project

@@ -20,7 +20,7 @@ from gpuval.goldens.bless import BlessTask
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pytest_plugin import project_file_of
 from gpuval.report.describe import Standing, facts, standing
-from gpuval.report.terminal import not_checked_lines
+from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import printable
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from gpuval.base.files import write_output
+from gpuval.base.not_checked import NotChecked
 from gpuval.report.text import encodable
-from gpuval.results.result import NotChecked, Result
+from gpuval.results.result import Result
 
 SCHEMA = 1
 _BULKY = ("rows", "pictures", "disassembly_diff", "bundle")

@@ -1,12 +1,13 @@
 """The summary on standard output: what failed, then doubts, then what passed."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpuval.base.not_checked import NotChecked
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, by_urgency, conclusion, device_names, evidence, facts, standing, tally
+from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import plural, printable_lines
-from gpuval.results.result import NotChecked, Result, Verdict, exit_code
+from gpuval.results.result import Result, Verdict, exit_code
 
 FEW = 30  # up to this many results, or rows of the matrix, each is listed
 SITES_SHOWN = 4
@@ -52,20 +53,6 @@ def print_results(
     lines += not_checked_lines(not_checked, verbose)
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
-
-
-def not_checked_lines(files: Sequence[NotChecked], verbose: bool, done: str = "checked") -> list[Line]:
-    """Counts them by reason. The first few that are at fault themselves are named, and with `verbose` all."""
-    if not files:
-        return []
-    named = files if verbose else [each for each in files if each.detail][:FEW]
-    lines: list[Line] = []
-    for each in named:
-        why = printable_lines(each.detail or each.reason)[0]
-        lines.append([(f"not {done}".ljust(_INDENT), "yellow"), (each.name, "bold"), (f"  {why}", "dim")])
-    counts = "; ".join(f"{count:,} {reason}" for reason, count in Counter(each.reason for each in files).items())
-    advice = " (-v names them)" * (len(named) < len(files))
-    return [*lines, [(f"Passed over {plural(len(files), 'file')}, not {done}: {counts}{advice}", "yellow")]]
 
 
 def print_as_they_come(results: Sequence[Result], strict: bool) -> None:

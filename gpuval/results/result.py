@@ -147,14 +147,6 @@ class Result(Struct, frozen=True, kw_only=True):
         return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
 
 
-class NotChecked(Struct, frozen=True):
-    """A file that looks like a shader or a case, and has no Result."""
-
-    name: str
-    reason: str  # the same for all of its kind
-    detail: str = ""  # where the file itself is at fault
-
-
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:
     """A green run must mean that something was checked."""
     if all(result.verdict is Verdict.UNSUPPORTED and not result.runs for result in results):

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from gpuval.base.not_checked import NotChecked
 from gpuval.report.terminal import print_results
 from gpuval.report.text import pasteable
-from gpuval.results.result import NotChecked
 from tests.report.samples import HOSTILE, PIPE, RAN, SWIFT, differs, hostile, mixed, result
 from tests.support import ROOT
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuval.base.errors import InputError
+from gpuval.base.not_checked import NotChecked
 from gpuval.checking.loaders.file_kinds import FileKind, has_function, has_shader_ending, kind_of, parts_of
-from gpuval.results.result import NotChecked
 from gpuval.spirv.tools.options import PLAIN
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 

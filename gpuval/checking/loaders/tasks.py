@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.not_checked import NotChecked
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.checking.loaders.search import EXCLUDED, Found
 from gpuval.checking.loaders.shaders import load_bare_shader
@@ -17,7 +18,7 @@ from gpuval.checking.plan import FailedPlan, Plan, plan_for
 from gpuval.checking.settings import DEFAULT_PASSES, Settings
 from gpuval.goldens.places import KNOWN_FAILURES, manifest_of, orphans
 from gpuval.results.failures import Failed, OtherStageError, failure
-from gpuval.results.result import NotChecked, Result, Verdict
+from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools.sources import Input
 

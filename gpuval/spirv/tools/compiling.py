@@ -24,7 +24,7 @@ _ONLY_VULKAN = re.compile(r"\bset\s*=\s*\w+\s*[,)]|\bpush_constant\b|\bgl_(Verte
 def source_of(path: Path, text: str, options: BuildOptions) -> GlslSource:
     """What is tried first."""
     if "\0" in text:
-        raise InputError(f"{path}: not source text, or saved as UTF-16; save it as UTF-8")
+        raise InputError(f"{path}: not UTF-8 or another 8-bit text; if it is UTF-16, save it as UTF-8")
     if absent := [folder for folder in options.includes if not os.path.isdir(folder)]:
         raise InputError(f"{absent[0]}: no such folder to include from")
     code, env = without_comments(text), options.target

@@ -83,7 +83,7 @@ def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
 def _assembled(path: Path, text: str, options: BuildOptions) -> bytes:
     """For the version in its header. A header that was left behind by an edit yields to the target environment."""
     if "\0" in text:
-        raise InputError(f"{path}: not assembly, or saved as UTF-16; save it as UTF-8")
+        raise InputError(f"{path}: not UTF-8 or another 8-bit text; if it is UTF-16, save it as UTF-8")
     env = "spv1.0" if options.target == OPENGL else options.target
     if not (header := re.match(r"(?:\s*;.*\n)*?\s*;\s*Version:\s*(1\.[0-6])\b", text, re.IGNORECASE)):
         return assemble(text, env, str(path))
