@@ -64,9 +64,13 @@ class Project:
     def name_of(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.folder)).as_posix()
 
+    def path_of(self, name: str | Path) -> Path:
+        """From the working directory, if the file's own path is."""
+        return Path(os.path.normpath(path) if (path := self.folder / name).is_absolute() else os.path.relpath(path))
+
     def paths(self, pattern: str) -> list[Path]:
         try:
-            return _matching(self.folder, pattern)
+            return list(map(self.path_of, _matching(self.folder, pattern)))
         except InputError as error:
             raise InputError(f"{self.file}: inputs: {error}") from None
 
@@ -121,11 +125,11 @@ def _range(name: str, ends: Any) -> tuple[float, float]:
     return low, high
 
 
-def _matching(folder: Path, pattern: str) -> list[Path]:
+def _matching(folder: Path, pattern: str) -> list[str]:
     names = [pattern] if os.path.lexists(folder / pattern) else glob.glob(pattern, root_dir=folder, recursive=True)
     if not names:
         raise InputError(f"nothing matches {pattern!r}")
-    return [Path(os.path.normpath(folder / name)) for name in sorted(names)]
+    return sorted(names)
 
 
 def _variants(tables: list[dict[str, Any]], folder: Path) -> dict[str, dict[str, BuildOptions]]:
@@ -133,7 +137,8 @@ def _variants(tables: list[dict[str, Any]], folder: Path) -> dict[str, dict[str,
     count = 0
     for table in tables:
         check_variant_keys(table)
-        for pattern, file in ((each, file) for each in paths_in(table, "shaders") for file in _matching(folder, each)):
+        files = [(each, folder / name) for each in paths_in(table, "shaders") for name in _matching(folder, each)]
+        for pattern, file in files:
             for label, build in variants_of(table, pattern, file, folder):
                 if found.setdefault(os.path.realpath(file), {}).setdefault(label, build) != build:
                     raise InputError(f"two variants of {file.name} are both called {label!r}; give each its own name")

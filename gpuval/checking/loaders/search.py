@@ -80,7 +80,7 @@ class _FileSearch:
                     self._add_file(path, project.name_of(path), built=False)
         reached = {os.path.realpath(each.path) for each in self.found.inputs}
         for file in (each for each in project.variants if each not in reached):
-            path = Path(os.path.normpath(project.folder / os.path.relpath(file, os.path.realpath(project.folder))))
+            path = project.path_of(os.path.relpath(file, os.path.realpath(project.folder)))
             self._add_file(path, project.name_of(path), built=False)
         self.found.inputs = list({each.name: each for each in self.found.inputs}.values())
         taken = {project.name_of(each.path) for each in self.found.inputs}

@@ -10,6 +10,7 @@ from gpuval.spirv.edit.loose_uniforms import Slots, gather, leaf_kinds, list_in_
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import Constant
+from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.source_text import built_for_opengl, compiler_options, embedded_sources
 from gpuval.spirv.reflect.interface import descriptor_kind, entry_points, reflect
 
@@ -66,6 +67,7 @@ class OpenGlAdapter:
                 lost[key] = f"the initial value of {ctx.name(id) or 'a uniform'}", "".join(initial) or "absent"
         if loose:
             self._bind(ctx, gather(ctx, loose, self._slots), "loose")
+        _drop_structs_of_samplers(ctx)
         return lost
 
     def _bind(self, ctx: Context, variable: int, key: Hashable) -> None:
@@ -174,6 +176,19 @@ def _split(ctx: Context, variable: int) -> Iterator[tuple[tuple[int, ...], int]]
             pending += (((*path, index), part) for index, part in _members(ctx, id).items())
         else:
             yield path, id
+
+
+def _drop_structs_of_samplers(ctx: Context) -> None:
+    """Vulkan refuses such a type even where nothing has it."""
+    for inst in ctx.module.declarations[::-1]:
+        is_opaque = inst.opcode in (Op.TypeStruct, Op.TypeArray, Op.TypePointer) and _holds_samplers(ctx, inst.id)
+        if is_opaque and not any(user.id and not is_debug(ctx, user) for user in ctx.users(inst.id)):
+            ctx.kill(inst)
+
+
+def _holds_samplers(ctx: Context, type_id: int) -> bool:
+    type_ = ctx.types[type_id]
+    return False in leaf_kinds(ctx, type_.element if type_.opcode == Op.TypePointer else type_id)
 
 
 def _members(ctx: Context, variable: int) -> dict[int, int]:

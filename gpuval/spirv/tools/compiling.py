@@ -47,8 +47,9 @@ def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
         binary = build(source, str(path))
     except InputError as error:
         said = str(error).removeprefix(str(path))
-        if source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code) or not _NOT_FOR_VULKAN.search(said):
-            raise InputError(f"{error}{_advice(said)}") from None
+        may_be_opengl = not (source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code))
+        if not (may_be_opengl and _NOT_FOR_VULKAN.search(said.partition("error")[2])):
+            raise InputError(f"{error}{' (built for OpenGL)' * (source.env == OPENGL)}{_advice(said)}") from None
         return compile_file(path, text, replace(options, env=OPENGL))
     if is_hlsl(path, code):
         with_includes = text_of(b"\n".join(embedded_sources(read_module(binary))))
