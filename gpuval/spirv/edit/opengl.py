@@ -60,6 +60,9 @@ class OpenGlAdapter:
                     place = binding or ("location", location or ctx.name(id))
                     self._bind(ctx, id, (_kind(ctx, id), place, path))
                     continue
+                if not uses_in_code(ctx, id):
+                    ctx.kill(ctx.definition(id))
+                    continue
                 key = location or ctx.name(id) or len(loose), path
                 if loose.setdefault(key, id) != id:
                     raise UnsupportedError(f"gpuval cannot adapt two uniforms at location {location[0]}")
