@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpuval.base.not_checked import NotChecked
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import (
     Standing,
@@ -14,6 +15,7 @@ from gpuval.report.describe import (
     standing,
     tally,
 )
+from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, Verdict, exit_code
 
@@ -30,9 +32,14 @@ _INDENT = 13  # the longest verdict and two spaces
 
 
 def print_results(
-    results: Sequence[Result], *, strict: bool = False, skipped: int = 0, verbose: bool = False, streamed: bool = False
+    results: Sequence[Result],
+    *,
+    strict: bool = False,
+    not_checked: Sequence[NotChecked] = (),
+    verbose: bool = False,
+    streamed: bool = False,
 ) -> None:
-    """`skipped` counts the modules of other stages that were passed over. `streamed` results have had a line."""
+    """`streamed` results have had a line."""
     several = len(device_names(results)) > 1
     listed = verbose or len(results) <= FEW
     lines: list[Line] = []
@@ -53,17 +60,9 @@ def print_results(
         lines += [*([[]] if not lines or lines[-1] else []), *_matrix(results, strict, verbose)]
     if lines and lines[-1]:
         lines.append([])
-    if skipped:
-        lines.append(
-            [
-                (
-                    f"Passed over {plural(skipped, 'unchanged module')} of stages that gpuval does not run.",
-                    "dim",
-                )
-            ]
-        )
     if classes := classes_line(results):
         lines.append([(f"Differences: {classes}", "")])
+    lines += not_checked_lines(not_checked, verbose)
     lines.append([(conclusion(results, strict), "bold red" if exit_code(results, strict) else "bold green")])
     print_lines(lines)
 
