@@ -27,7 +27,10 @@ PAIRS = {
         "same",
     ),
     "a coordinate, rounded otherwise": (fragment("color = texture(t, <<uv / 3.0|uv * 0.33333337>>);", TEXTURE), "same"),
-    "a zero's sign": (compute("dst[i] = x > 0.5 ? x * <<-0.0|0.0>> : x;"), "same"),
+    "a zero's sign": (
+        compute("dst[i] = <<x|x == 0.0 ? uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u) : x>>;"),
+        "same",
+    ),
     "a constant that is a little off": (compute("dst[i] = x * <<3.0|3.00001>>;"), "differs"),
     "a copy that is one step off": (compute("dst[i] = <<x|uintBitsToFloat(floatBitsToUint(x) ^ 1u)>>;"), "differs"),
     "a fault beside rounding": (

@@ -18,6 +18,7 @@ from gpuval.runtime.errors import CrashError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools import assemble
+from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import load_shader, preload
 from tests.check.pairs import binary, compute, diff, examine, fragment, pool_for, sides
 from tests.support import INPUTS, PAIRS, input_binary
@@ -27,7 +28,7 @@ EPSILON = "eliminate-float-equals-zero"
 
 
 def pair(name):
-    preload(PAIRS.rglob("*.*"))
+    preload((path, BuildOptions()) for path in PAIRS.rglob("*.*"))
     return paired(name, *(load_shader(PAIRS / side / name) for side in ("original", "rewrite")), ("a", "b"))
 
 

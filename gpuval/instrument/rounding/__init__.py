@@ -16,7 +16,7 @@ in one reaches the outputs of the next, so move them all at once: `Spread(..., o
 draw that the harness built, the JobBuilder comes first. Each label must be one that the Job reads back.
 
 To judge two modules on one device, run the copy on that device and pass `bits=ONE_DEVICE` (from `precision`). Sampling
-and rasterising are then the device's own, and the bound is much tighter. It does not hold for any other device's values.
+and rasterising are then the device's own, and the bound is much tighter. It holds for no other device's values.
 
 The input must be one on which the shader is defined, and undefined elements are the caller's to leave
 out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFailedError: the element is then unjudged.
