@@ -7,6 +7,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from gpuval.results.cures import Cost, Remedy
+from gpuval.results.hazards import Hazard
+
 
 class Verdict(StrEnum):
     """What a check concluded, in the order that reports list them."""
@@ -15,6 +18,7 @@ class Verdict(StrEnum):
     INVALID = "invalid"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    FRAGILE = "fragile"
     ERROR = "error"
     UNSUPPORTED = "unsupported"
     UNSTABLE = "unstable"
@@ -22,10 +26,11 @@ class Verdict(StrEnum):
     INTENDED = "intended"
     FIXED = "fixed"
     SAME = "same"
+    PORTABLE = "portable"
     UNCHANGED = "unchanged"
 
 
-FINDINGS = frozenset({Verdict.DIFFERS, Verdict.INVALID, Verdict.CRASH, Verdict.TIMEOUT})
+FINDINGS = frozenset({Verdict.DIFFERS, Verdict.INVALID, Verdict.CRASH, Verdict.TIMEOUT, Verdict.FRAGILE})
 DOUBTS = frozenset({Verdict.INTENDED, Verdict.UNEXERCISED, Verdict.UNSTABLE, Verdict.UNSUPPORTED})
 
 
@@ -147,6 +152,10 @@ class Result(Struct, frozen=True, kw_only=True):
     runs: int = 0  # inputs on which both modules ran and were compared
     blocks: tuple[int, int] | None = None  # (ran, of)
     workaround: str = ""  # with a reference device: what the rewrite does for this device
+    hazards: tuple[Hazard, ...] = ()  # of `audit`
+    cures: tuple[str, ...] = ()  # of `cure`: the passes that each cure alone
+    remedies: tuple[Remedy, ...] = ()  # of `cure`: those and the combinations, the best first
+    cost: Cost | None = None
     known: str = ""  # the reason from the list of known failures, where this one is listed
     flaky: bool = False
     action: str = ""  # what `bless` did to the golden

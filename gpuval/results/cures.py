@@ -1,0 +1,21 @@
+"""What `cure` and `--cost` find."""
+
+from msgspec import Struct
+
+
+class Cost(Struct, frozen=True, kw_only=True):
+    """The rewrite's time on the device, divided by the original's."""
+
+    ratio: float | None = None  # None if it could not be measured
+    low: float | None = None  # with `high`, the spread of the ratio
+    high: float | None = None
+    text: str = ""  # all of that in words, or why there is no ratio
+
+
+class Remedy(Struct, frozen=True, kw_only=True):
+    """One pass, or several together, that makes a device right."""
+
+    passes: tuple[str, ...]
+    sites: tuple[str, ...] = ()  # the fewest places that must change
+    command: str = ""  # the `gpuval opt` line to ship
+    cost: Cost | None = None
