@@ -36,6 +36,13 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--hardware", action="store_true", help="also run the runtime tests on the first GPU")
+    parser.addoption("--slow", action="store_true", help="also run the tests that only CI runs otherwise")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (os.environ.get("CI") or config.getoption("--slow")):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_terminal_summary(terminalreporter):
