@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 from gpuval.report.text import pasteable, plural
+from gpuval.results.cures import Cost, Remedy
+from gpuval.results.hazards import Hazard
 from gpuval.results.result import (
     FINDINGS,
     DeparturePoint,
@@ -141,6 +143,46 @@ def _departure_text(departure: DeparturePoint) -> str:
     return "\n".join(filter(None, (*lines, departure.note)))
 
 
+def _assignments(inputs: dict[str, str]) -> list[str]:
+    return [f"{name} = {value}" for name, value in inputs.items()]
+
+
+def _hazard_text(hazard: Hazard) -> str:
+    kind = f"{hazard.kind}, with extreme values" if hazard.extreme else hazard.kind
+    lines = [": ".join(filter(None, (hazard.location, kind, hazard.text)))]
+    lines += [f"reaches {', '.join(hazard.outputs)}"] * bool(hazard.outputs)
+    lines += [f"with {', '.join(_assignments(hazard.inputs))}"] * bool(hazard.inputs)
+    lines += [f"fix: {hazard.fix}"] * bool(hazard.fix)
+    return "\n  ".join(lines)
+
+
+def _hazard_facts(hazards: Sequence[Hazard], extreme: bool) -> list[Fact]:
+    shown = sorted((each for each in hazards if extreme or not each.extreme), key=lambda each: each.extreme)
+    found = [("hazard", _hazard_text(hazard)) for hazard in shown]
+    if left := len(hazards) - len(shown):
+        found.append(("extreme", f"{plural(left, 'hazard')} with extreme values, which -v shows"))
+    return found
+
+
+def cost_text(cost: Cost | None) -> str:
+    if not cost:
+        return ""
+    return cost.text or (f"{cost.ratio:.2f} times the original's time" if cost.ratio is not None else "not measured")
+
+
+def _remedy_text(remedy: Remedy) -> str:
+    lines = [" + ".join(remedy.passes), *(f"at {site}" for site in remedy.sites)]
+    lines += [f"cost: {cost_text(remedy.cost)}"] * bool(remedy.cost)
+    lines += [pasteable(remedy.command)] * bool(remedy.command)
+    return "\n  ".join(lines)
+
+
+def _cure_facts(result: Result) -> list[Fact]:
+    told = {remedy.passes for remedy in result.remedies}
+    bare = [Remedy(passes=(name,)) for name in result.cures if (name,) not in told]
+    return [("cure", _remedy_text(remedy)) for remedy in (*result.remedies, *bare)]
+
+
 def _witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
     if witness.max_ulp:
@@ -155,15 +197,19 @@ def _witness_facts(witness: Witness) -> list[Fact]:
         ("class", _CLASS_TEXTS[witness.difference] if witness.difference else ""),
         ("source", witness.location),
         ("departs", _departure_text(witness.departure) if witness.departure else ""),
-        ("inputs", "\n".join(f"{name} = {value}" for name, value in witness.inputs.items())),
+        ("inputs", "\n".join(_assignments(witness.inputs))),
         ("needs", needs),
         ("first pass", witness.first_pass),
         ("bundle", witness.bundle),
     ]
 
 
-def facts(result: Result, site_limit: int | None = None) -> list[Fact]:
-    """All there is to say after the reason. Sites that never ran come first; a limit of 0 leaves sites out."""
+def facts(result: Result, site_limit: int | None = None, extreme: bool = False) -> list[Fact]:
+    """All there is to say after the reason.
+
+    Sites that never ran come first, and a limit of 0 leaves sites out. Hazards that need extreme values are only
+    counted, unless `extreme`.
+    """
     sites = [site_line(site) for site in sorted(result.sites, key=lambda site: site.executed)[:site_limit]]
     if sites and (more := len(result.sites) - len(sites)):
         sites.append(f"and {more:,} more")
@@ -171,6 +217,9 @@ def facts(result: Result, site_limit: int | None = None) -> list[Fact]:
         ("known", result.known),
         ("flaky", "the verdict changed between tries" if result.flaky else ""),
         ("workaround", result.workaround),
+        *_cure_facts(result),
+        ("cost", cost_text(result.cost)),
+        *_hazard_facts(result.hazards, extreme),
         *(("doubt", doubt.text) for doubt in result.doubts if doubt.text not in result.reason),
         *(_witness_facts(result.witness) if result.witness else []),
         ("tested", evidence(result)),

@@ -28,6 +28,7 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
+_DULL = (Verdict.SAME, Verdict.PORTABLE, Verdict.UNCHANGED)
 _INDENT = 13  # the longest verdict and two spaces
 
 
@@ -45,12 +46,13 @@ def print_results(
     lines: list[Line] = []
     counted = []
     for result, *twins in _alike(by_urgency(results, strict), verbose):
-        rank, fixed = standing(result, strict), result.verdict is Verdict.FIXED
-        if verbose or fixed or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
-            lines += _in_full(result, twins, rank, several, None if verbose else SITES_SHOWN)
+        rank, cured = standing(result, strict), result.verdict is Verdict.FIXED or result.remedies or result.cures
+        hazardous = any(not hazard.extreme for hazard in result.hazards) and not result.known
+        if verbose or cured or hazardous or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
+            lines += _in_full(result, twins, rank, several, verbose)
         elif streamed:
             continue
-        elif listed or rank < Standing.PASSED or result.known or result.flaky:
+        elif listed or rank < Standing.PASSED or result.known or result.flaky or result.cost:
             lines += [line for each in (result, *twins) for line in _in_brief(each, rank, several)]
         else:
             counted += [result, *twins]
@@ -91,13 +93,11 @@ def _labelled(label: str, text: str) -> Iterator[Line]:
         label = ""
 
 
-def _in_full(
-    result: Result, twins: list[Result], rank: Standing, with_device: bool, site_limit: int | None
-) -> Iterator[Line]:
+def _in_full(result: Result, twins: list[Result], rank: Standing, with_device: bool, verbose: bool) -> Iterator[Line]:
     yield _heading(result, rank, with_device)
     if result.reason:
         yield from _labelled("reason", result.reason)
-    for label, text in facts(result, site_limit):
+    for label, text in facts(result, None if verbose else SITES_SHOWN, extreme=verbose):
         yield from _labelled(label, text)
     if twins:
         yield from _labelled("also on", "\n".join(twin.device for twin in twins))
@@ -110,7 +110,7 @@ def _in_brief(result: Result, rank: Standing, with_device: bool) -> Iterator[Lin
     summary = "; ".join(filter(None, [reason, tested]))
     yield [*_heading(result, rank, with_device), *([(f"  {summary}", "dim")] if summary else [])]
     for label, text in facts(result, site_limit=0):
-        if label in ("known", "flaky", "workaround", "doubt") or (label == "note" and rank is Standing.PASSED):
+        if label in ("known", "flaky", "workaround", "cost", "doubt") or (label == "note" and rank is Standing.PASSED):
             yield from _labelled(label, text)
 
 
@@ -122,7 +122,7 @@ def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[
             shaders.setdefault(result.name, {})[result.device] = result
 
     def dull(row: dict[str, Result]) -> bool:
-        return all(result.verdict in (Verdict.SAME, Verdict.UNCHANGED) for result in row.values())
+        return all(result.verdict in _DULL for result in row.values())
 
     def cell(result: Result | None) -> Span:
         return (result.verdict, STYLES[standing(result, strict)]) if result else ("-", "dim")
@@ -135,4 +135,6 @@ def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[
         header = [("", ""), *((key, "bold") for key in keys)]
         yield from columns([header, *([(name, ""), *map(cell, map(row.get, devices))] for name, row in shown.items())])
     if hidden := len(shaders) - len(shown):
-        yield [(f"{plural(hidden, 'more shader' if shown else 'shader')}: same or unchanged on every device", "dim")]
+        seen = {result.verdict for name, row in shaders.items() if name not in shown for result in row.values()}
+        verdicts = " or ".join(verdict for verdict in _DULL if verdict in seen)
+        yield [(f"{plural(hidden, 'more shader' if shown else 'shader')}: {verdicts} on every device", "dim")]

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from gpuval.results.cures import Cost, Remedy
+from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
+PHONE = "emulated-phone (an emulation on lavapipe)"
 HOSTILE = "[bold]<script>window.hit=1</script><img src=x onerror='window.hit=1'><!--&\x1b[2J\x00\n\udcff\uffff é.frag"
 RAN = SiteEvidence(
     description="x == 0",
@@ -17,6 +20,15 @@ RAN = SiteEvidence(
     flips=12,
 )
 NEVER = SiteEvidence(description="y != 0", pass_name="eliminate-float-equals-zero", location="glow.frag:20:5")
+NEGATIVE_BASE = Hazard(
+    kind=HazardKind.UNDEFINED,
+    location="fog.frag:6",
+    text="pow of a negative base",
+    outputs=("color",),
+    inputs={"depth": "-0.5"},
+    fix="use max(x, 0.0)",
+)
+OVERFLOW = Hazard(kind=HazardKind.PRECISION, location="fog.frag:8", text="mediump overflows", extreme=True)
 
 
 def picture():
@@ -73,6 +85,19 @@ def mixed():
 
 def doubted():
     return result("fixed", reason="cured", doubts=(Doubt(DoubtKind.UNOBSERVABLE, "Coherent was dropped"),))
+
+
+def fragile():
+    return result("fragile", "fog.frag", reason="1 hazard reaches an output", hazards=(OVERFLOW, NEGATIVE_BASE), runs=8)
+
+
+def cured():
+    cost = Cost(ratio=1.25, low=1.2, high=1.3, text="1.25 times the original (1.20 to 1.30)")
+    remedies = (
+        Remedy(passes=("scalarize",), sites=("fog.frag:9",), command="gpuval opt fog.frag -p scalarize", cost=cost),
+        Remedy(passes=("guard-pow", "unify-const")),
+    )
+    return result("fixed", "fog.frag", PHONE, cures=("scalarize", "split-clamp"), remedies=remedies, runs=8)
 
 
 def hostile():

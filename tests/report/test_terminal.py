@@ -9,7 +9,21 @@ import pytest
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.terminal import print_results
 from gpuval.report.text import pasteable
-from tests.report.samples import HOSTILE, PIPE, RAN, SWIFT, differs, hostile, mixed, result
+from gpuval.results.cures import Cost
+from tests.report.samples import (
+    HOSTILE,
+    OVERFLOW,
+    PHONE,
+    PIPE,
+    RAN,
+    SWIFT,
+    cured,
+    differs,
+    fragile,
+    hostile,
+    mixed,
+    result,
+)
 from tests.support import ROOT
 
 
@@ -62,6 +76,38 @@ def test_a_finding_shows_its_whole_witness(printed):
         assert part in text
 
 
+def test_hazards_are_shown_and_extreme_ones_only_when_asked(printed):
+    results = [fragile(), result("portable", hazards=(OVERFLOW,), runs=8)]
+    text = printed(results)
+    assert [line.strip() for line in text.splitlines()[2:7]] == [
+        "hazard     fog.frag:6: undefined: pow of a negative base",
+        "reaches color",
+        "with depth = -0.5",
+        "fix: use max(x, 0.0)",
+        "extreme    1 hazard with extreme values, which -v shows",
+    ]
+    assert "mediump" not in text
+    assert text.splitlines()[-1].startswith("FAILED: 1 fragile, 1 portable")
+    assert printed(results, verbose=True).count("fog.frag:8: precision, with extreme values: mediump overflows") == 2
+
+
+def test_cures_are_shown_best_first_with_their_sites_cost_and_command(printed):
+    assert [line.strip() for line in printed([cured()]).splitlines()[1:7]] == [
+        "cure       scalarize",
+        "at fog.frag:9",
+        "cost: 1.25 times the original (1.20 to 1.30)",
+        "gpuval opt fog.frag -p scalarize",
+        "cure       guard-pow + unify-const",
+        "cure       split-clamp",
+    ]
+    assert printed([cured()]).endswith(f" on {PHONE}\n")
+
+
+def test_a_cost_is_shown_among_many_passes(printed):
+    results = [result("same", f"{number}.comp") for number in range(40)]
+    assert "slow.comp\n  cost       2.00 times" in printed([*results, result("same", "slow.comp", cost=Cost(ratio=2))])
+
+
 def test_a_finding_that_devices_share_is_told_once(printed):
     results = [differs(), differs(device=SWIFT, command="another"), differs(device="phone", reason="worse")]
     text = printed(results)
@@ -102,6 +148,8 @@ def test_the_matrix_needs_several_devices_and_leaves_out_dull_rows(printed):
         ([result("crash", known="ticket")], True, "OK"),
         ([result("same"), result("error", device="")], False, "ERROR"),
         ([result("unsupported")], False, "NOTHING CHECKED"),
+        ([result("portable")], True, "OK"),
+        ([result("fragile")], False, "FAILED"),
         ([], False, "NOTHING CHECKED"),
     ],
 )
