@@ -28,7 +28,6 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
-_DULL = (Verdict.SAME, Verdict.PORTABLE, Verdict.UNCHANGED)
 _INDENT = 13  # the longest verdict and two spaces
 
 
@@ -122,7 +121,7 @@ def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[
             shaders.setdefault(result.name, {})[result.device] = result
 
     def dull(row: dict[str, Result]) -> bool:
-        return all(result.verdict in _DULL for result in row.values())
+        return all(result.verdict in (Verdict.SAME, Verdict.PORTABLE, Verdict.UNCHANGED) for result in row.values())
 
     def cell(result: Result | None) -> Span:
         return (result.verdict, STYLES[standing(result, strict)]) if result else ("-", "dim")
@@ -136,5 +135,5 @@ def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[
         yield from columns([header, *([(name, ""), *map(cell, map(row.get, devices))] for name, row in shown.items())])
     if hidden := len(shaders) - len(shown):
         seen = {result.verdict for name, row in shaders.items() if name not in shown for result in row.values()}
-        verdicts = " or ".join(verdict for verdict in _DULL if verdict in seen)
+        verdicts = " or ".join(verdict for verdict in Verdict if verdict in seen)
         yield [(f"{plural(hidden, 'more shader' if shown else 'shader')}: {verdicts} on every device", "dim")]
