@@ -1,5 +1,6 @@
 """What Vulkan allows for each output element of a scenario. It is worked out only once two values differ."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,18 +11,23 @@ from gpuval.checking.differences import Difference, Output, differing
 from gpuval.checking.scenario import Scenario
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds
+from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS
 from gpuval.instrument.rounding.spread import Spread, TypedOutput
-from gpuval.runner.devices import DevicePool
+from gpuval.runner.devices import DevicePool, likeness
 from gpuval.runtime.devices import Device
 
 
 class Bounds:
     """Classes no difference, and so accepts none. For a quick look."""
 
-    failure = ""  # why differences could not be classed
-
     def __init__(self) -> None:
+        self.failures: list[str] = []  # why differences could not be classed
         self.accepted: dict[TypedOutput, Classed] = {}  # the elements that were let pass
+
+    @property
+    def between_modules(self) -> "Bounds":
+        """For two modules on one device, which samples and rasterises alike for both."""
+        return self
 
     def classed(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
         """Of the chosen elements, which are unequal. All others are EQUAL."""
@@ -43,7 +49,7 @@ class Bounds:
     def unaccepted(self, found: Iterable[Difference]) -> list[Difference]:
         """Of differences between the two modules."""
         rest = (
-            each.within(self.differing(each.output, each.original, each.rewrite, ~each.where))
+            each.within(self.between_modules.differing(each.output, each.original, each.rewrite, ~each.where))
             if each.output.tolerance.vulkan
             else each
             for each in found
@@ -52,7 +58,8 @@ class Bounds:
 
     def with_classes(self, found: Iterable[Difference]) -> list[Difference]:
         """The rewrite's values are held to the expected ones if there are any, and else to the original's."""
-        every = [(each, self.classed(each.output, each.wanted, each.rewrite, each.where)) for each in found]
+        bounds = [(each, self.between_modules if each.expected is None else self) for each in found]
+        every = [(each, own.classed(each.output, each.wanted, each.rewrite, each.where)) for each, own in bounds]
         return [replace(each, leeway=classed.leeway) if classed else each for each, classed in every]
 
 
@@ -67,6 +74,15 @@ class MeasuredBounds(Bounds):
         super().__init__()
         self._pool, self._devices, self._scenario = pool, dict.fromkeys((pool.trusted, device)), scenario
         self._of_rewrite = of_rewrite and scenario.workload.rewrites != scenario.workload.originals
+        self._device, self._bits = device, USUAL_BITS
+
+    @property
+    def between_modules(self) -> Bounds:
+        if likeness(self._device) != likeness(self._pool.trusted):
+            return self
+        tighter = copy.copy(self)
+        tighter._bits = ONE_DEVICE
+        return tighter
 
     def classed(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
         second = np.where(where, second, first)
@@ -76,7 +92,7 @@ class MeasuredBounds(Bounds):
             while classed.beyond.any() and spread.widen():
                 classed = spread[output.label, output.field].between(first, second)
         except GpuvalError as error:
-            self.failure = str(error)
+            self.failures.append(str(error))
             return None
         # What is unequal to the caller alone is two NaNs with other bits.
         leeway = np.where(where & (classed.leeway == Leeway.EQUAL), np.uint8(Leeway.LIBERTY), classed.leeway)
@@ -89,7 +105,7 @@ class MeasuredBounds(Bounds):
         """Kept with the scenario, so that all devices and a second look share it."""
         kept, wanted = self._scenario.spreads, (output.label, output.field)
         outputs = [(each.label, each.field) for each in self._scenario.workload.outputs_read]
-        key = self._of_rewrite, None if wanted in outputs else wanted
+        key = self._of_rewrite, None if wanted in outputs else wanted, self._bits
         if key not in kept:
             kept[key] = self._measured([wanted] if key[1] else outputs)
         if isinstance(spread := kept[key], GpuvalError):
@@ -100,8 +116,9 @@ class MeasuredBounds(Bounds):
         for device in self._devices:
             try:
                 shaders = self._scenario.workload.shaders(self._of_rewrite)
-                (copy, launch), *others = ((version.rounding_copy(launch), launch) for version, launch in shaders)
-                return Spread(copy, self._pool.tracing(device), self._scenario.inputs, outputs, launch, others=others)
+                (moved, launch), *others = ((version.rounding_copy(launch), launch) for version, launch in shaders)
+                run = self._pool.tracing(device)
+                return Spread(moved, run, self._scenario.inputs, outputs, launch, self._bits, others)
             except GpuvalError as error:
                 failure = error
         return failure

@@ -184,7 +184,7 @@ class DeviceCheck:
         wrote = self.output_notes.add(seen)
         allowed = [each for elements in classes if elements.kind is ElementClass.ALLOWED for each in elements.found]
         ledger.add(*(accepted := _accepted(seen)))
-        if why := seen.bounds.failure:
+        for why in seen.bounds.failures[:1]:
             ledger.notes.append(f"what Vulkan allows could not be worked out for some inputs: {why}")
         compared = Compared(
             entries=frozenset(entry_name(use.module, use.pair.entry) for use in scenario.workload.uses),

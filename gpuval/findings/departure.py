@@ -18,6 +18,7 @@ from gpuval.results.result import DeparturePoint
 from gpuval.runtime.devices import Device
 
 Sides = tuple[ComparedSide, ComparedSide, Mapping[int, int] | None]  # with the origins that two modules share
+_MODULES = ("original", "rewrite")
 
 
 def departure_of(seen: Observation, elements: Elements, other: Device | None) -> DeparturePoint | None:
@@ -25,7 +26,7 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     worst, own = worst_first(elements.found)[0], seen.runner.device
     by_rewrite = elements.kind is ElementClass.BROKEN and seen.rewrite is not seen.original
     if by_rewrite and not elements.workaround:
-        names, options = ("original", "rewrite"), _two_modules(seen)
+        names, options = _MODULES, _two_modules(seen)
     elif (other := other or seen.runner.pool.trusted) != own:
         names, options = (other.name, own.name), _two_devices(seen, other, by_rewrite)
     else:
@@ -34,7 +35,7 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     element, told = OutputElement(worst.output.label, worst.output.field, at), list[DeparturePoint]()
     try:
         for first, second, matches in options:
-            bounds = seen.bounds.of_output(worst.output)
+            bounds = (seen.bounds.between_modules if names == _MODULES else seen.bounds).of_output(worst.output)
             report = first_departure(first, second, seen.scenario.inputs, element, matches, bounds)
             told.append(_told(report, names, first.flow))
             if told[-1].instruction:
