@@ -7,8 +7,9 @@ class Cost(Struct, frozen=True, kw_only=True):
     """The rewrite's time on the device, divided by the original's."""
 
     ratio: float | None = None  # None if it could not be measured
-    low: float | None = None  # with `high`, the spread of the ratio
+    low: float | None = None  # with `high`, a 99% confidence interval for the ratio
     high: float | None = None
+    significant: bool = False  # whether the ratio can be told from noise
     text: str = ""  # all of that in words, or why there is no ratio
 
 

@@ -18,6 +18,7 @@ from gpuval.runtime.job import (
     Sampler,
     Shader,
     Step,
+    Timestamp,
     Write,
 )
 from gpuval.runtime.registry import format_of, mip_extent, mip_offsets, read_size
@@ -57,7 +58,7 @@ def check_shape(shape: JobShape) -> None:
             _check_buffer(shape, name, resource)
     for step in dict.fromkeys(job.steps):
         _check_step(shape, step)
-    _distinct((step.label for step in job.steps if isinstance(step, Read)), "Reads have the label")
+    _distinct((step.label for step in job.steps if isinstance(step, Read | Timestamp)), "Reads have the label")
     _within(footprint(shape), MAX_JOB_BYTES, "bytes in resources and outputs")
 
 

@@ -173,7 +173,16 @@ class Read(Struct, frozen=True, tag="read"):
     stencil: bool = False  # a byte for each texel of an image's stencil, which starts as zeros
 
 
-Step = Dispatch | Draw | Clear | Copy | Write | Read
+class Timestamp(Struct, frozen=True, tag="timestamp"):
+    """A step that notes when all earlier steps have ended.
+
+    Its output is a little-endian double: the nanoseconds on the device's clock since the Job's first Timestamp.
+    """
+
+    label: str
+
+
+Step = Dispatch | Draw | Clear | Copy | Write | Read | Timestamp
 
 
 class Job(Struct, frozen=True):
@@ -191,6 +200,6 @@ class Job(Struct, frozen=True):
 class Outputs(Struct, frozen=True):
     """The bytes that a Job read back, and what the run cost."""
 
-    data: dict[str, bytes]  # by the label of each Read
+    data: dict[str, bytes]  # by the label of each Read and Timestamp
     driver_seconds: float = 0.0  # CPU time spent inside the driver, where it can be measured
     round_trips: int = 0  # how often the host waited for a remote device

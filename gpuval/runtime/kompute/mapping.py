@@ -15,7 +15,7 @@ from gpuval.runtime.declarations import (
     instructions,
     text_in,
 )
-from gpuval.runtime.job import Buffer, Dispatch, Draw, Image
+from gpuval.runtime.job import Buffer, Dispatch, Draw, Image, Timestamp
 from gpuval.runtime.vulkan.needs import bound_size
 from gpuval.runtime.wire import JobShape
 
@@ -25,6 +25,8 @@ Span = tuple[str, int, int]  # a buffer's name, an offset and a size
 def check_fits(shape: JobShape) -> None:
     if any(isinstance(step, Draw) for step in shape.job.steps):
         raise UnsupportedError("Kompute runs no fragment shaders")
+    if any(isinstance(step, Timestamp) for step in shape.job.steps):
+        raise UnsupportedError("only the Vulkan back end takes timestamps")
     for name, resource in shape.job.resources.items():
         if not isinstance(resource, Buffer):
             raise UnsupportedError(f"Kompute has no {'images' if isinstance(resource, Image) else 'samplers'} ({name})")

@@ -6,12 +6,13 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gpuval.runtime.checks import packed_size, size_read
-from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Read, Step, Write
+from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Read, Step, Timestamp, Write
 from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
 from gpuval.runtime.vulkan.api import Api, Call
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline
 from gpuval.runtime.vulkan.resources import Resources, aspects
+from gpuval.runtime.vulkan.timestamps import TimestampQueries
 from gpuval.runtime.wire import JobShape
 
 _ALL_STAGES = "PIPELINE_STAGE_ALL_COMMANDS_BIT"
@@ -64,7 +65,9 @@ class CommandRecorder:
         resources: Resources,
         descriptors: Descriptors,
         pipelines: dict[Dispatch | Draw, Pipeline],
+        timestamps: TimestampQueries,
     ) -> None:
+        self._timestamps = timestamps
         self._api = api
         self._command_buffer = command_buffer
         self._resources = resources
@@ -76,6 +79,8 @@ class CommandRecorder:
         self._barrier = self._memory_barrier(_ALL_STAGES, _ALL_ACCESS)
 
     def commands(self) -> list[Call | Push]:
+        if labels := self._timestamps.labels:
+            self._add("CmdResetQueryPool", self._timestamps.pool.value, 0, len(labels))
         self._start_images()
         laid_out: dict[Step, list[Call | Push]] = {}
         for step in self._shape.job.steps:
@@ -135,6 +140,9 @@ class CommandRecorder:
                 self._copy(step)
             case Write():
                 self._copy_buffer(step, step.buffer, step.offset)
+            case Timestamp():
+                query = self._timestamps.pool.value, self._timestamps.labels[step.label]
+                self._add_after_all("CmdWriteTimestamp", "PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT", *query)
             case Read() if step.resource in self._resources.images:
                 self._pack(step.resource, self._places[step], step.stencil)
             case Read():

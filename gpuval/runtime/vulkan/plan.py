@@ -7,6 +7,7 @@ from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.pipelines import Pipeline
 from gpuval.runtime.vulkan.resources import Resources
+from gpuval.runtime.vulkan.timestamps import TimestampQueries
 from gpuval.runtime.vulkan.usage import Usage
 from gpuval.runtime.wire import JobShape
 
@@ -22,6 +23,7 @@ class PreparedJob:
         self.owner = owner = Owner(device)
         self.pipelines = pipelines
         self._api = api = device.api
+        self._timestamps = timestamps = TimestampQueries(owner, shape.job)
         pool = owner.create("CommandPool", {"queueFamilyIndex": device.family})
         fence = owner.create("Fence", {})
         descriptors = Descriptors(owner, pipelines)
@@ -36,7 +38,7 @@ class PreparedJob:
         self._commands: list[Call | Push] = [
             api.prepare("ResetCommandPool", device.handle, pool.value, 0),
             api.prepare("BeginCommandBuffer", allocated.value, {}),
-            *CommandRecorder(api, allocated.value, resources, descriptors, pipelines).commands(),
+            *CommandRecorder(api, allocated.value, resources, descriptors, pipelines, timestamps).commands(),
             api.prepare("EndCommandBuffer", allocated.value),
         ]
         self._submission = self._lay_out_submission(device, resources, fence.value)
@@ -64,8 +66,9 @@ class PreparedJob:
             self._api.make(call)
         port = self._api.port
         answers = [(read, port.read(address, size)) for read, address, size in self._outputs]
+        times = self._timestamps.read()
         port.sync()
-        return {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers}
+        return {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers} | times
 
     def _write(self, blobs: list[bytes]) -> tuple[dict[str, bytes], dict[str, list[tuple[int, bytes]]]]:
         """Returns the push constants, and the bytes that device addresses have taken the place of."""

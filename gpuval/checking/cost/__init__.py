@@ -1,0 +1,1 @@
+"""What a rewrite costs: both modules timed on the device."""
