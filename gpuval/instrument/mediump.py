@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from gpuval.instrument.emit import Emitter
 from gpuval.instrument.narrowing import Narrowing
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Decoration, Glsl, Op
@@ -16,6 +17,12 @@ _WHOLE = (Op.Bitcast, Op.ImageQuerySize, Op.ImageQuerySizeLod, Op.ArrayLength)
 def in_half_precision(binary: bytes, keep: Collection[int] = ()) -> bytes:
     """`keep` holds the results, variables and struct types that stay at full precision."""
     return _HalfPrecision(binary, keep).narrowed()
+
+
+def low_half(emit: Emitter, value: int, type_id: int) -> int:
+    """32-bit integers as 16-bit ones would hold them."""
+    extract = Op.BitFieldSExtract if emit.ctx.types.scalar(type_id).signed else Op.BitFieldUExtract
+    return emit(extract, type_id, value, emit.word(0), emit.word(16))
 
 
 class _HalfPrecision(Narrowing):
@@ -59,11 +66,9 @@ class _HalfPrecision(Narrowing):
         return half
 
     def _narrow(self, value: int, type_id: int) -> int:
-        emit, scalar = self.emit, self.ctx.types.scalar(type_id)
-        if scalar.opcode == Op.TypeFloat:
-            return emit(Op.QuantizeToF16, type_id, value)
-        extract = Op.BitFieldSExtract if scalar.signed else Op.BitFieldUExtract
-        return emit(extract, type_id, value, emit.word(0), emit.word(16))
+        if self.is_float(type_id):
+            return self.emit(Op.QuantizeToF16, type_id, value)
+        return low_half(self.emit, value, type_id)
 
     def _is_relaxed(self, id: int, member: int | None = None) -> bool:
         return id not in self._keep and self.ctx.decoration(id, Decoration.RelaxedPrecision, member) is not None

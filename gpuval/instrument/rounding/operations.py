@@ -5,6 +5,7 @@ from math import inf
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.mediump import low_half
 from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.rounding.expressions import SumFinder
 from gpuval.instrument.rounding.functions import CORE, EXTENDED, PROPAGATING, Formula, Matrix, RoundedFunctions
@@ -60,6 +61,8 @@ class FloatOperations:
             type_id = self.ctx.type_of(original.args[1]).id
             if self._is_single(type_id) and self.controls.holds_relaxed(original.args[0]):
                 copy.args[1] = self.mover.relaxed(self.mover.writer.term(copy.args[1], type_id), RELAXED).id
+            elif self._is_word(type_id) and self.controls.holds_relaxed(original.args[0]):
+                copy.args[1] = self._relaxed_integer(copy.args[1], type_id)
         elif opcode in (*_EXACT, Op.Bitcast, Op.FConvert, Op.QuantizeToF16) or (number and number not in EXTENDED):
             for at in original.id_positions[bool(number) :]:
                 type_id = self.ctx.type_of(original.args[at]).id
@@ -106,8 +109,24 @@ class FloatOperations:
     def _is_single(self, type_id: int) -> bool:
         return self._width(type_id) == 32 and self.ctx.types[type_id].opcode != Op.TypeMatrix
 
+    def _is_word(self, type_id: int) -> bool:
+        scalar = self.ctx.types.scalar(type_id)
+        return scalar.opcode == Op.TypeInt and scalar.width == 32
+
+    def _relaxed_integer(self, value: int, type_id: int) -> int:
+        """Beyond 16 bits it is as loose as a float that overflows. Any other type of value stays."""
+        if not self._is_word(type_id):
+            return value
+        emit = self.emit
+        special = emit.splat((self.mover.setting("special") > 0.0).id, emit.like(emit.bool, type_id))
+        return emit(Op.Select, type_id, special, low_half(emit, value, type_id), value)
+
     def after(self, original: Instruction, result: int, renamed: Renamed) -> int:
         """The id to use in place of `result`."""
+        if original.type and original.opcode != Op.Phi:
+            held = original.opcode == Op.Load and self._is_word(original.type)
+            if self.controls.is_relaxed(original.id) or (held and self.controls.holds_relaxed(original.args[0])):
+                result = self._relaxed_integer(result, original.type)
         if not (width := self._width(original.type)) or original in self._finder.absorbed:
             return result
         opcode, number = original.opcode, self._number(original)
