@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.settings import Settings
 from gpuval.instrument.definedness import Run
+from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
@@ -70,6 +71,10 @@ class DevicePool:
     def trusted(self) -> Device:
         """Where the bounds on rounding are measured."""
         return self.reference or self.steering
+
+    def details(self) -> list[DeviceDetails]:
+        """Of the devices under test and the reference, for the record of the run."""
+        return [DeviceDetails.of(device) for device in (*self.devices, self.reference) if device]
 
     def only(self, devices: Sequence[Device]) -> Self:
         """The same workers and steering, with fewer devices under test."""

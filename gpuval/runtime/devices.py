@@ -32,6 +32,7 @@ class Device(Struct, frozen=True):
     model: str = ""  # Vulkan's name for it, also on a phone
     route: Route = Route()
     problem: str = ""  # why a phone could not be used when it was listed
+    uuid: str = ""  # Vulkan's deviceUUID, of hardware
 
     def matches(self, text: str) -> bool:
         fields = (self.name, self.model, f"{self.driver} {self.driver_version}", self.vendor)

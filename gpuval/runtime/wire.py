@@ -36,6 +36,7 @@ class Identity(Struct, frozen=True):
     vendor: str
     kind: str
     api_version: str
+    uuid: str = ""  # tells two GPUs of one model apart; a software driver's says nothing, and is left out
 
 
 class Hello(Struct, frozen=True):

@@ -104,13 +104,18 @@ class Instance:
             lavapipe = about.driverID == constant("DRIVER_ID_MESA_LLVMPIPE")  # which calls itself llvmpipe
             driver = "lavapipe" if lavapipe else _text(about.driverName).removesuffix(" driver")
             version = _text(about.driverInfo).removeprefix("Mesa ")
+        kind, uuid = _KINDS.get(properties.deviceType, "other"), b""
+        if api_version >= (1, 1):
+            ids = property_struct(self.api, handle, "VkPhysicalDeviceIDProperties")
+            uuid = bytes(ids.deviceUUID)
         return Identity(
             model=_text(properties.deviceName),
             driver=driver,
             driver_version=version or _dotted(_version(properties.driverVersion)),
             vendor=vendor,
-            kind=_KINDS.get(properties.deviceType, "other"),
+            kind=kind,
             api_version=_dotted(api_version),
+            uuid=uuid.hex() if kind != "cpu" else "",
         )
 
 

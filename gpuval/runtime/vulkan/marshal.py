@@ -90,7 +90,7 @@ class Frame:
 
 @cache
 def structure_type(type_name: str) -> int:
-    words = re.findall(r"[A-Z][a-z]+|[A-Z]+|\d+", type_name.removeprefix("struct ").removeprefix("Vk"))
+    words = re.findall(r"[A-Z][a-z]+|[A-Z]+(?![a-z])|\d+", type_name.removeprefix("struct ").removeprefix("Vk"))
     return constant("STRUCTURE_TYPE_" + "_".join(words).upper())
 
 
