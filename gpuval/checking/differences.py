@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from math import prod
 
 import numpy as np
 from msgspec import Struct
 
+from gpuval.checking.picturing import picture_of
 from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual, show
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
 from gpuval.instrument.rounding.bounds import Leeway
-from gpuval.results.result import DifferenceClass, Picture, Pixels, Row, Witness
+from gpuval.results.result import DifferenceClass, Picture, Row, Witness
 from gpuval.spirv.reflect.layout import Field
 
 Data = Mapping[str, bytes]
@@ -21,7 +23,6 @@ _ROWS = 32
 SLIGHT = 1e-3  # below this it may be rounding; a NaN or an infinity counts as this much
 GROSS = 0.5  # no worse witness is worth a search
 _ULP_SAMPLE = 1 << 18
-_PICTURE_SIDE = 256
 _CLASS_OF = {
     Leeway.ROUNDING: DifferenceClass.ROUNDING,
     Leeway.LIBERTY: DifferenceClass.LIBERTY,
@@ -190,19 +191,13 @@ def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witnes
 
 
 def pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
-    def pixels(texels: Array, layer: tuple[int, ...], unit: bool) -> Pixels:
-        image = texels[layer][:_PICTURE_SIDE, :_PICTURE_SIDE]
-        rgba = np.zeros((*image.shape[:2], 4), np.float32)
-        rgba[..., 3] = 1
-        with np.errstate(all="ignore"):
-            rgba[..., : image.shape[2]] = image / 255 if unit else image
-        return Pixels.of(rgba)
-
+    """Of each image, the layer that holds the worst element."""
     made = []
-    for each in found:
-        if each.output.field.kind == "texel" and each.output.field.grid > 1:
-            place = tuple(np.argwhere(each.where)[0][:-3].tolist()), each.output.field.dtype == "<u1"
-            original, rewrite = pixels(each.original, *place), pixels(each.rewrite, *place)
-            expected = None if each.expected is None else pixels(each.expected, *place)
-            made.append(Picture(name=each.output.field.name, original=original, rewrite=rewrite, expected=expected))
+    for each in worst_first(found):
+        field = each.output.field
+        if field.kind == "texel" and field.grid > 1:
+            *layer, y, x, _ = map(int, np.unravel_index(each.worst[1], each.where.shape))
+            sides = [side[tuple(layer)] for side in (each.original, each.rewrite, each.expected) if side is not None]
+            name = field.name + f", layer {', '.join(map(str, layer))}" * (prod(each.where.shape[:-3]) > 1)
+            made.append(picture_of(name, sides, each.where[tuple(layer)], (x, y)))
     return tuple(made)

@@ -1,6 +1,5 @@
 """An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +17,6 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import MAGIC, read_module, write_module
 from gpuval.spirv.ir.source_text import built_for_opengl
 from gpuval.spirv.reflect.interface import entry_points
-from gpuval.spirv.tools import disassemble
 from gpuval.spirv.tools.validation import breaches, unwaived, validate
 
 
@@ -132,17 +130,3 @@ def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waive
 def little_endian(binary: bytes) -> bytes:
     """Vulkan takes words in the host's order."""
     return binary if binary[0] == MAGIC & 0xFF else write_module(read_module(binary), big_endian=False)
-
-
-_MAX_DIFF_LINES = 400
-_MAX_DIFFED_BYTES = 1 << 20
-
-
-def disassembly_diff(modules: ModulePair) -> str:
-    if len(modules.original) > _MAX_DIFFED_BYTES:
-        return ""
-    old, new = (disassemble(binary).splitlines() for binary in (modules.original, modules.rewrite.binary))
-    lines = list(difflib.unified_diff(old, new, "original", "rewrite", lineterm=""))
-    return "\n".join(
-        lines[:_MAX_DIFF_LINES] + [f"... {len(lines) - _MAX_DIFF_LINES} more lines"] * (len(lines) > _MAX_DIFF_LINES)
-    )

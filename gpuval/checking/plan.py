@@ -4,7 +4,7 @@ A Plan can cross to another process or host, and its digest is its key in the jo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -41,6 +41,11 @@ class Plan(ABC):
     @abstractmethod
     def _results(self, pool: DevicePool) -> list[Result]: ...
 
+    @property
+    def quoted(self) -> Sequence[ModulePair]:
+        """The modules whose source a report may show."""
+        return ()
+
     def carry_out(self, pool: DevicePool) -> list[Result]:
         try:
             if self.version != PLAN_VERSION:
@@ -51,6 +56,10 @@ class Plan(ABC):
         except GpuvalError as error:
             results = [failure(self.name, device, error) for device in pool.devices]
         results = [replace(result, notes=(*self.notes, *result.notes)) for result in results]
+        if pool.settings.details:
+            from gpuval.findings.excerpts import with_excerpts
+
+            results = with_excerpts(results, self.quoted)
         if not self.known:
             return results
         from gpuval.goldens.known import excused
@@ -65,6 +74,10 @@ class CheckPlan(Plan):
     modules: Mapping[str, ModulePair]  # by the Job's name for each
     sources: tuple[InputSource, ...] = ()
     generates: bool = True  # whether the harness adds inputs of its own
+
+    @property
+    def quoted(self) -> Sequence[ModulePair]:
+        return list(self.modules.values())
 
     def _results(self, pool: DevicePool) -> list[Result]:
         return examine(self.name, self.modules, self.sources, self.generates, pool)

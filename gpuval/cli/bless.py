@@ -9,6 +9,9 @@ import typer
 from msgspec import structs
 from typer import Argument, Option
 
+from gpuval.checking.conclude import conclude
+from gpuval.checking.decide import decide
+from gpuval.checking.ledger import Ledger
 from gpuval.checking.loaders.search import SHADERS_AND_CASES, Found
 from gpuval.checking.loaders.tasks import Task, orphaned_goldens
 from gpuval.checking.settings import Settings
@@ -49,14 +52,16 @@ def command(
     ]
 
     def finish(_: Task, results: list[Result]) -> list[Result]:
-        results = [structs.replace(result, action=result.action or "failed") for result in results]
+        results = list(map(_as_blessed, results))
         print_lines(line for result in results if result.action != "kept" or options.verbose for line in _lines(result))
         return results
 
     with dataclasses.replace(options, reference=None).pool(settings) as pool:
         finished = run_together(tasks, pool, options, "blessing", finish)
     results = finished.results
-    print_lines(_pruned(found, settings) if prune else ())
+    pruned = list(_pruned(found, settings)) if prune else []
+    print_lines(line for result in pruned for line in _lines(result))
+    finished.results = [*results, *pruned]
     finished.not_checked += [*found.not_checked, *orphaned_goldens(found, settings)]
     print_lines(not_checked_lines(finished.not_checked, options.verbose, "blessed"))
     counts = Counter(result.action for result in results)
@@ -64,6 +69,15 @@ def command(
     print_lines([[(f"{settings.goldens_folder}: {tally}", "bold")]])
     finished.close(written := write_reports(finished, options))
     raise typer.Exit(exit_code(results, options.strict) or (0 if written and len(results) > counts["failed"] else 2))
+
+
+def _as_blessed(result: Result) -> Result:
+    if result.action not in ("", "failed") and result.witness:
+        before = "the golden that it overrides" if result.action == "override" else "the golden before"
+        result = structs.replace(
+            result, witness=structs.replace(result.witness, original_from="now", expected_from=before)
+        )
+    return structs.replace(result, action=result.action or "failed")
 
 
 def _lines(result: Result) -> Iterator[Line]:
@@ -77,7 +91,7 @@ def _lines(result: Result) -> Iterator[Line]:
     yield [
         (word, "bold red" if failed else "green"),
         (result.name, "bold"),
-        (f"  on {result.device}", "cyan"),
+        (f"  on {result.device}" * bool(result.device), "cyan"),
         (f"  {told}".rstrip(), "dim"),
     ]
     for label, text in facts(result, site_limit=0):
@@ -85,9 +99,10 @@ def _lines(result: Result) -> Iterator[Line]:
             yield [(f"  {label}".ljust(13), "dim"), (text, "")]
 
 
-def _pruned(found: Found, settings: Settings) -> Iterator[Line]:
+def _pruned(found: Found, settings: Settings) -> Iterator[Result]:
     with store.locked(settings.goldens_folder):
         for folder in found.folders:
             for manifest in orphans(folder, settings, found.inputs):
                 store.remove(settings.goldens_folder, manifest)
-                yield [("removed".ljust(13), "green"), (str(manifest.parent), "bold"), ("  its file is gone", "dim")]
+                nothing_ran = conclude(str(manifest.parent), "", Ledger(), decide(Ledger()))
+                yield structs.replace(nothing_ran, action="removed", reason="its file is gone")

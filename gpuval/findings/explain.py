@@ -74,7 +74,8 @@ class Sighting:
                 free = list(columns(builder.memories))
                 notes = odd_note([column.get(inputs) for column in free])
             needs = () if seen.scenario.given else odd_floats(inputs, free)
-            witness = replace(witness, inputs=builder.choices() | name_inputs(inputs, free), needs=needs)
+            named = builder.choices() | name_inputs(inputs, free)
+            witness = replace(witness, inputs=named, needs=needs, shrunk=small is not self)
         if elements.kind is ElementClass.CURED or seen.scenario.replayed:
             return Account(witness, table, shown)
         if elements.kind is ElementClass.BROKEN and not elements.workaround:
@@ -85,6 +86,19 @@ class Sighting:
         return Account(witness, table, shown, pack(bundle) if bundle else b"", notes)
 
     def _witness(self) -> Witness:
+        """Says where each value is from, and gives none for a rewrite that did not run."""
+        witness, alone = self._values(), self.seen.rewrite is self.seen.original
+        if alone and witness.expected:
+            witness = replace(witness, rewrite="")
+        for oracle in self.oracles if witness.expected else ():
+            if oracle.device:
+                own = self.seen.runner.device.name * alone
+                return replace(witness, original_from=own, expected_from=oracle.device.name, between_devices=True)
+            if oracle.what:
+                return replace(witness, expected_from=oracle.what)
+        return witness
+
+    def _values(self) -> Witness:
         seen, elements, found = self.seen, self.elements, self.differing
         if elements.witness:
             return elements.witness

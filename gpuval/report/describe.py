@@ -177,14 +177,15 @@ def _remedy_text(remedy: Remedy) -> str:
     return "\n  ".join(lines)
 
 
-def _cure_facts(result: Result) -> list[Fact]:
+def remedies_of(result: Result) -> list[Remedy]:
+    """The best first, and then any cure of which only the name is known."""
     told = {remedy.passes for remedy in result.remedies}
-    bare = [Remedy(passes=(name,)) for name in result.cures if (name,) not in told]
-    return [("cure", _remedy_text(remedy)) for remedy in (*result.remedies, *bare)]
+    return [*result.remedies, *(Remedy(passes=(name,)) for name in result.cures if (name,) not in told)]
 
 
-def _witness_facts(witness: Witness) -> list[Fact]:
+def witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
+    extent += " over all inputs" * witness.counts_all_inputs
     if witness.max_ulp:
         extent += f", by up to {witness.max_ulp:,} ULP"
     needs = f"{', '.join(witness.needs)}; Vulkan lets drivers treat such values loosely" if witness.needs else ""
@@ -214,17 +215,30 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
     if sites and (more := len(result.sites) - len(sites)):
         sites.append(f"and {more:,} more")
     found = [
-        ("known", result.known),
-        ("flaky", "the verdict changed between tries" if result.flaky else ""),
-        ("workaround", result.workaround),
-        *_cure_facts(result),
+        *_standing_facts(result),
+        *(("cure", _remedy_text(remedy)) for remedy in remedies_of(result)),
         ("cost", cost_text(result.cost)),
         *_hazard_facts(result.hazards, extreme),
-        *(("doubt", doubt.text) for doubt in result.doubts if doubt.text not in result.reason),
-        *(_witness_facts(result.witness) if result.witness else []),
+        *(witness_facts(result.witness) if result.witness else []),
         ("tested", evidence(result)),
         ("sites", "\n".join(sites)),
         *(("note", note) for note in result.notes),
         ("repeat", pasteable(result.command)),
+        ("accept", pasteable(result.accept)),
     ]
     return [fact for fact in found if fact[1]]
+
+
+def remarks(result: Result) -> list[Fact]:
+    """The facts that have no section of their own on the page."""
+    found = [*_standing_facts(result), ("tested", evidence(result)), *(("note", note) for note in result.notes)]
+    return [fact for fact in found if fact[1]]
+
+
+def _standing_facts(result: Result) -> list[Fact]:
+    return [
+        ("known", result.known),
+        ("flaky", "the verdict changed between tries" if result.flaky else ""),
+        ("workaround", result.workaround),
+        *(("doubt", doubt.text) for doubt in result.doubts if doubt.text not in result.reason),
+    ]

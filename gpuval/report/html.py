@@ -1,97 +1,67 @@
 """One page that shows every result. It holds them as data, and its script draws only what is looked at."""
 
-import zlib
-from base64 import b64encode
+from collections import Counter
 from collections.abc import Sequence
-from hashlib import sha256
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import msgspec
-import numpy as np
 
-from gpuval.report.describe import by_urgency, conclusion, device_names, facts, standing
+from gpuval.base.not_checked import NotChecked
+from gpuval.report.blobs import Blobs
+from gpuval.report.describe import by_urgency, conclusion, device_names
+from gpuval.report.entries import Concern, concern_of, entry_of, word_of
 from gpuval.report.json import plain
-from gpuval.report.page import asset, markup, write_page
-from gpuval.report.text import printable, printable_lines
-from gpuval.results.result import Picture, Pixels, Result, exit_code
+from gpuval.report.page import asset, markup, run_details, write_page
+from gpuval.report.text import plural, printable, printable_lines
+from gpuval.results.result import Result, exit_code
+from gpuval.results.run_record import RunRecord
 
-BULK_BYTES = 48 << 20  # of compressed pictures and diffs in one page; the most urgent results get theirs first
-DIFF_LINES = 2000
-
-
-class _Bulk:
-    """Compressed blobs, each stored once and unpacked by the page when it is shown."""
-
-    def __init__(self) -> None:
-        self.blobs: list[bytes] = []
-        self._places: dict[bytes, int] = {}
-        self._room = BULK_BYTES
-
-    @property
-    def full(self) -> bool:
-        return self._room <= 0
-
-    def add(self, data: bytes) -> int:
-        place = self._places.setdefault(sha256(data).digest(), len(self.blobs))
-        if place == len(self.blobs):
-            self.blobs.append(b64encode(zlib.compress(data, 3)))
-            self._room -= len(self.blobs[place])
-        return place
+_SCRIPTS = ("dom.js", "texels.js", "pictures.js", "detail.js", "matrix.js")
+_MOST_NAMED = 1000  # of the files that were passed over
 
 
-def write_html(folder: Path, results: Sequence[Result], *, strict: bool = False) -> Path:
-    """Writes folder/index.html, and returns its path."""
-    bulk = _Bulk()
-    records = [_record(result, strict, bulk) for result in by_urgency(results, strict)]
-    data = msgspec.json.encode(plain({"devices": list(map(printable, device_names(results))), "results": records}))
-    summary = conclusion(results, strict)
+def write_html(
+    folder: Path,
+    results: Sequence[Result],
+    *,
+    strict: bool = False,
+    run: RunRecord | None = None,
+    not_checked: Sequence[NotChecked] = (),
+) -> Path:
+    """Writes folder/index.html, and returns its path. The first results get their blobs first."""
+    blobs, ranks = Blobs(), list(Concern)
+    ordered = sorted(by_urgency(results, strict), key=lambda result: ranks.index(concern_of(result)))
+    data = {
+        "devices": list(map(printable, device_names(results))),
+        "results": [entry_of(result, strict, blobs) for result in ordered],
+    }
+    summary, tone = _headline(ordered, strict)
     body = Template(asset("results.html")).substitute(
         conclusion=markup(summary),
-        standing="failed" if exit_code(results, strict) else "passed",
-        data=data.decode().replace("<", "\\u003c"),  # so that no name can end the element
-        blobs="\n".join(f'<script type="text/plain">{blob.decode()}</script>' for blob in bulk.blobs),
+        tone=tone,
+        about=run_details(run) + _passed_over(not_checked),
+        data=msgspec.json.encode(plain(data)).decode().replace("<", "\\u003c"),  # so that no name can end the element
+        blobs=blobs.markup(),
     )
-    return write_page(folder, f"gpuval: {summary}", body, ("dom.js", "pictures.js", "detail.js", "matrix.js"))
+    return write_page(folder, f"gpuval: {summary}", body, _SCRIPTS)
 
 
-def _record(result: Result, strict: bool, bulk: _Bulk) -> dict[str, Any]:
-    record: dict[str, Any] = {
-        "name": printable(result.name),
-        "device": printable(result.device),
-        "verdict": result.verdict,
-        "standing": standing(result, strict).name.lower(),
-        "reason": "\n".join(printable_lines(result.reason)),
-        "facts": facts(result, site_limit=0),
-        "sites": result.sites,
-        "rows": result.rows,
-    }
-    if bulk.full:
-        record["leftOut"] = bool(result.pictures or result.disassembly_diff)
-        return record
-    record["pictures"] = [_picture(picture, bulk) for picture in result.pictures]
-    if result.disassembly_diff:
-        record["diff"] = bulk.add(_shortened(result.disassembly_diff).encode())
-    return record
+def _headline(results: Sequence[Result], strict: bool) -> tuple[str, str]:
+    """With its tone. That of `bless` tells what became of the goldens, which is no pass or failure."""
+    failed = bool(exit_code(results, strict))
+    if not any(result.action for result in results):
+        return conclusion(results, strict), "failed" if failed else "passed"
+    tally = ", ".join(f"{count:,} {word}" for word, count in Counter(map(word_of, results)).items())
+    failed |= all(result.action == "failed" for result in results)
+    changed = any(concern_of(result) is Concern.CHANGED for result in results)
+    return f"{'FAILED' if failed else 'BLESSED'}: {tally}", "failed" if failed else "doubt" if changed else "known"
 
 
-def _shortened(diff: str) -> str:
-    lines = diff.rstrip("\n").split("\n")
-    rest = [f"@@ {len(lines) - DIFF_LINES:,} more lines are left out @@"] if len(lines) > DIFF_LINES else []
-    return "\n".join([*map(printable, lines[:DIFF_LINES]), *rest])
-
-
-def _picture(picture: Picture, bulk: _Bulk) -> dict[str, Any]:
-    sides = {"original": picture.original, "rewrite": picture.rewrite, "expected": picture.expected}
-    images = [
-        {"label": label, "width": pixels.width, "height": pixels.height, "blob": bulk.add(_planes(pixels))}
-        for label, pixels in sides.items()
-        if pixels
-    ]
-    return {"name": printable(picture.name), "images": images}
-
-
-def _planes(pixels: Pixels) -> bytes:
-    """Each of a pixel's 16 bytes in a plane of its own, since exponents and alpha then compress well."""
-    return np.frombuffer(pixels.data, np.uint8).reshape(-1, 16).T.tobytes()
+def _passed_over(files: Sequence[NotChecked]) -> str:
+    if not files:
+        return ""
+    items = [f"{each.name}: {printable_lines(each.detail or each.reason)[0]}" for each in files[:_MOST_NAMED]]
+    items += [f"and {len(files) - _MOST_NAMED:,} more"] * (len(files) > _MOST_NAMED)
+    summary = f"<summary>{plural(len(files), 'file')} passed over</summary>"
+    return f'<details id="passed-over">{summary}<ul>{"".join(f"<li>{markup(x)}</li>" for x in items)}</ul></details>'

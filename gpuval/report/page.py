@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuval.base.files import write_output
 from gpuval.report.text import printable
+from gpuval.results.run_record import RunRecord
 
 
 def asset(name: str) -> str:
@@ -17,6 +18,23 @@ def asset(name: str) -> str:
 
 def markup(text: str) -> str:
     return escape(printable(text))
+
+
+def run_details(run: RunRecord | None) -> str:
+    """When, how and on what the run was made, folded away under its time."""
+    if not run:
+        return ""
+    version = f"{run.version} ({run.build})" if run.build else run.version
+    heads = ("device", "host", "serial", "driver", "version", "Vulkan")
+    rows = [(d.name, d.host, d.serial, d.driver, d.driver_version, d.api_version) for d in run.devices]
+    cells = (
+        "".join(f'<td data-head="{h}">{markup(text)}</td>' for h, text in zip(heads, row, strict=True)) for row in rows
+    )
+    head = "".join(f"<th>{head}</th>" for head in heads)
+    body = "".join(f"<tr>{row}</tr>" for row in cells)
+    table = f'<table class="grid stacks"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>' * bool(rows)
+    summary = f"<summary>{markup(run.time.replace('T', ' ').replace('Z', ' UTC'))}, gpuval {markup(version)}</summary>"
+    return f'<details id="run">{summary}<code class="command">{markup(run.command)}</code>{table}</details>'
 
 
 def _allowed(source: str) -> str:

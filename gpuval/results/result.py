@@ -95,6 +95,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     expected: str = ""  # by the golden, the expectation or the reference
     differing: int = 1
     compared: int = 1
+    counts_all_inputs: bool = False  # in `differing` and `compared`, and not this one alone
     max_ulp: int | None = None
     location: str = ""  # of the site most likely at fault
     inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
@@ -102,31 +103,52 @@ class Witness(Struct, frozen=True, kw_only=True):
     first_pass: str = ""
     difference: DifferenceClass | None = None  # the worst class among all that differ, where that is known
     departure: DeparturePoint | None = None
+    shrunk: bool = False  # its input was made smaller, while the Result's rows and pictures are as first seen
+    original_from: str = ""  # what gave `original`, where that is not set against a rewrite
+    expected_from: str = ""  # such as "the golden", or a device's name
+    between_devices: bool = False  # another device gave `expected`
     bundle: str = ""
 
 
 class Pixels(Struct, frozen=True):
-    """The texels of one picture."""
+    """The texels of one image, as the device gave them."""
 
     height: int
     width: int
-    data: bytes  # little-endian float32 RGBA
+    data: bytes
+    dtype: str = "<f4"  # as numpy spells it
+    channels: int = 4
 
     @classmethod
-    def of(cls, rgba: NDArray[np.generic]) -> "Pixels":
-        return cls(rgba.shape[0], rgba.shape[1], rgba.astype("<f4").tobytes())
-
-    def array(self) -> NDArray[np.float32]:
-        return np.frombuffer(self.data, "<f4").reshape(self.height, self.width, 4)
+    def of(cls, texels: NDArray[np.generic]) -> "Pixels":
+        height, width, channels = texels.shape
+        return cls(height, width, texels.tobytes(), f"<{texels.dtype.kind}{texels.itemsize}", channels)
 
 
 class Picture(Struct, frozen=True, kw_only=True):
-    """An image output that differs."""
+    """An image output that differs, or one area of it. A large one is scaled down, and has areas at full size."""
 
     name: str
     original: Pixels
     rewrite: Pixels
     expected: Pixels | None = None
+    size: tuple[int, int] = (0, 0)  # the width and height that it covers, in the output's pixels
+    corner: tuple[int, int] = (0, 0)  # x and y of its top left
+    step: int = 1  # each pixel is one from a square of this side: the worst that differs, or else the first
+    places: bytes = b""  # with a step above 1: which one, row by row within its square, as a uint16 for each pixel
+    marks: bytes = b""  # for each pixel, a bit for each channel that is part of the finding
+    differing: int = 0  # pixels of all that it covers
+    areas: "tuple[Picture, ...]" = ()
+
+
+class Excerpt(Struct, frozen=True, kw_only=True):
+    """The lines of source around a location."""
+
+    location: str
+    line: int  # that the location names
+    first: int  # the number of the first line
+    lines: tuple[str, ...]
+    version: str = ""  # which text this is, where there is more than one
 
 
 class Row(Struct, frozen=True):
@@ -160,13 +182,17 @@ class Result(Struct, frozen=True, kw_only=True):
     flaky: bool = False
     action: str = ""  # what `bless` did to the golden
     command: str = ""  # a shell line that repeats this check
+    accept: str = ""  # the `gpuval bless` line that brings the golden up to date, where that would help
+    replay: str = ""  # the `gpuval replay` line for the bundle, in the folder that holds it
     seconds: float = 0.0
     driver_seconds: float = 0.0
-    # Too bulky for --json; the HTML page shows them.
+    # The rest are in NOT_IN_JSON.
+    golden_stale: bool = False  # the original does not meet its golden, or has none
+    excerpts: tuple[Excerpt, ...] = ()
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
     disassembly_diff: str = ""
-    bundle: bytes = b""  # packed, until whoever started the run saves it and puts its path in the witness
+    bundle: bytes = b""  # packed; whoever started the run saves it, and puts its path in the witness
 
     @property
     def in_doubt(self) -> bool:
@@ -175,6 +201,9 @@ class Result(Struct, frozen=True, kw_only=True):
     def fails(self, strict: bool = False) -> bool:
         """Whether this is a finding that should turn a run red."""
         return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
+
+
+NOT_IN_JSON = ("golden_stale", "excerpts", "rows", "pictures", "disassembly_diff", "bundle")
 
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:

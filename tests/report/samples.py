@@ -1,10 +1,13 @@
 """Results of every kind, with no device behind them."""
 
 import numpy as np
+from msgspec.structs import replace
 
+from gpuval.checking.picturing import picture_of
+from gpuval.compare.arrays import bits
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard, HazardKind
-from gpuval.results.result import Doubt, DoubtKind, Picture, Pixels, Result, Row, SiteEvidence, Verdict, Witness
+from gpuval.results.result import Doubt, DoubtKind, Excerpt, Result, Row, SiteEvidence, Verdict, Witness
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
 PHONE = "emulated-phone (an emulation on lavapipe)"
@@ -37,7 +40,14 @@ def picture():
     rewrite = original.copy()
     rewrite[5, 3, 1] = 0.75
     rewrite[20, 40, 0] = np.nan
-    return Picture(name="color", original=Pixels.of(original), rewrite=Pixels.of(rewrite), expected=Pixels.of(original))
+    return pictured(original.astype("f4"), rewrite.astype("f4"), original.astype("f4"))
+
+
+def pictured(*sides, name="color", where=None):
+    """The finding is all that is unequal, unless `where` is given."""
+    where = bits(sides[-1]) != bits(sides[1 if len(sides) > 2 else 0]) if where is None else where
+    y, x, _ = np.argwhere(where)[0]
+    return picture_of(name, sides, where, (x, y))
 
 
 def differs(name="glow.frag", device=PIPE, **fields):
@@ -102,15 +112,17 @@ def cured():
 
 def hostile():
     site = SiteEvidence(description=HOSTILE, pass_name=HOSTILE, location=HOSTILE, executed=True)
-    still = picture()
     return differs(
         HOSTILE,
         HOSTILE,
         reason=HOSTILE,
         sites=(site,),
-        witness=Witness(element=HOSTILE, inputs={HOSTILE: HOSTILE}),
+        witness=Witness(element=HOSTILE, original="1", rewrite="2", location=HOSTILE, inputs={HOSTILE: HOSTILE}),
         notes=(HOSTILE,),
         rows=(Row(HOSTILE, HOSTILE, HOSTILE),),
-        pictures=(Picture(name=HOSTILE, original=still.original, rewrite=still.rewrite),),
+        pictures=(replace(picture(), name=HOSTILE),),
+        excerpts=(Excerpt(location=HOSTILE, line=1, first=1, lines=(HOSTILE,), version=HOSTILE),),
+        hazards=(Hazard(kind=HazardKind.RACE, location=HOSTILE, text=HOSTILE, fix=HOSTILE),),
+        remedies=(Remedy(passes=(HOSTILE,), sites=(HOSTILE,), command=HOSTILE),),
         disassembly_diff=HOSTILE,
     )

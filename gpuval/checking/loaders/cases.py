@@ -88,6 +88,7 @@ def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, re
         if edited and not golden.samples:
             raise InputError(f"{manifest}: holds no outputs, and the shader has changed; run `gpuval bless`")
     except InputError as error:
-        return replace(plan, sources=(*plan.sources, MissingGolden(str(error))))
+        missing = MissingGolden(str(error), blessable=not isinstance(error, store.NewerVersionError))
+        return replace(plan, sources=(*plan.sources, missing))
     notes = ("the shader has changed since it was blessed",) * edited
     return replace(plan, sources=(*plan.sources, GoldenInputs(golden, manifest, edited)), notes=notes)

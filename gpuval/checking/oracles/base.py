@@ -16,6 +16,7 @@ class Oracle(ABC):
     """Says which values of a scenario's outputs are right."""
 
     met: str = ""  # the reason to give when all is well
+    what: str = ""  # that holds the right values, if they are stored
     device: Device | None = None  # that gives the right values, if one does
 
     @abstractmethod

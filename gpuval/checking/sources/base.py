@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.entry_points import EntryPointPair, pairs_of
+from gpuval.checking.ledger import Outcome
 from gpuval.checking.modules import ModulePair
 
 Pairs = Mapping[str, Sequence[EntryPointPair]]  # by the Job's name for the module
@@ -20,3 +21,7 @@ class InputSource(ABC):
     @abstractmethod
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         """Has the check examine each of its scenarios."""
+
+    def wants_blessing(self, check: DeviceCheck, outcomes: Sequence[Outcome]) -> bool:
+        """Whether `gpuval bless` would mend some of these outcomes of `feed`."""
+        return False

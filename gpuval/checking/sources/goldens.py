@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuval.base.errors import InputError
+from gpuval.base.errors import GpuvalError, InputError
 from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.elements import ElementClass
 from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.ledger import Finding, Outcome
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.stored import StoredValues
 from gpuval.checking.sources.base import InputSource
@@ -16,7 +18,7 @@ from gpuval.goldens.missed_code import MissedCode, code_digest
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, Recording, StoredInput, StoredOutputs, serving
 from gpuval.goldens.staging import Staged, Stager, check_outputs
 from gpuval.harness.job_builder import SHADER
-from gpuval.results.failures import VerdictError
+from gpuval.results.failures import Failed, VerdictError
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.runtime.devices import Device
 
@@ -30,9 +32,13 @@ class MissingGolden(InputSource):
     """A golden that was asked for and cannot be read. The other inputs are still examined."""
 
     problem: str
+    blessable: bool = True
 
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         raise InputError(self.problem)
+
+    def wants_blessing(self, check: DeviceCheck, outcomes: Sequence[Outcome]) -> bool:
+        return self.blessable and bool(outcomes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +77,20 @@ class GoldenInputs(InputSource):
         if edited and (places := missed.new_places(golden.missed, record.blocks)):
             text = f"the golden's inputs miss new code at {places[0]}; run `gpuval bless`"
             check.ledger.add(Doubt(DoubtKind.UNREACHED, text))
+
+    def wants_blessing(self, check: DeviceCheck, outcomes: Sequence[Outcome]) -> bool:
+        """Not where only the rewrite is wrong, or only the original: blessing would record the fault, or nothing."""
+        if any(isinstance(each, Failed) for each in outcomes):
+            try:
+                record, device = self._record(check.device), DeviceScope.of(check.device)
+                self._answered(record, check.pairs[SHADER], device, check.pool.settings.tolerance)
+            except GpuvalError as error:
+                return isinstance(error, InputError)
+        return any(
+            (isinstance(each, Finding) and each.kind is ElementClass.BOTH_WRONG)
+            or (isinstance(each, Doubt) and each.kind is DoubtKind.UNREACHED)
+            for each in outcomes
+        )
 
     def _record(self, device: Device) -> DeviceRecord:
         if not (record := serving(self.golden.records, DeviceScope.of(device))):

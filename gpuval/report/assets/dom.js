@@ -5,13 +5,19 @@ const number = (count) => count.toLocaleString("en-US");
 
 function el(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  for (const child of children.flat()) if (child || child === 0) node.append(child);
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
   return node;
 }
 
+// With the class "stacks", a narrow screen shows each row as a list, and each cell under its column's head.
 function table(className, heads, rows) {
   const head = el("tr", {}, heads.map((text) => el("th", {}, text)));
-  const body = rows.map((row) => el("tr", {}, row.map((cell) => el("td", {}, cell))));
+  const cell = (content, column) => {
+    const node = el("td", {}, content);
+    node.dataset.head = heads[column];
+    return node;
+  };
+  const body = rows.map((row) => el("tr", {}, row.map(cell)));
   return el("table", { className }, el("thead", {}, head), el("tbody", {}, body));
 }
 

@@ -1,132 +1,111 @@
-// Images side by side with a heat map of their difference. All the panes zoom and pan together.
+// Images side by side with a heat map of their difference. All the panes of one viewer zoom and pan together.
 
 const PANE = 512; // canvas pixels across
 const MAX_ZOOM = 96;
+const DRAG = 4; // screen pixels, up to which a press is a click
 const NOT_FINITE = [255, 0, 255];
+const NOT_COUNTED = [84, 90, 100];
 const HEAT = [[70, 110, 255], [0, 200, 190], [255, 220, 40], [255, 60, 30]];
-const CHANNELS = ["RGB", "R", "G", "B", "A"];
 
-async function loadImage(image) {
-  const planes = await unpack(image.blob);
-  const bytes = new Uint8Array(planes.length);
-  const count = planes.length / 16;
-  for (let plane = 0; plane < 16; plane++) {
-    for (let pixel = 0; pixel < count; pixel++) bytes[pixel * 16 + plane] = planes[plane * count + pixel];
-  }
-  return { ...image, values: new Float32Array(bytes.buffer) };
-}
-
-function texel(image, x, y) {
-  const start = (y * image.width + x) * 4;
-  return x < image.width && y < image.height ? image.values.subarray(start, start + 4) : null;
-}
-
-// The shortest text that reads back as this float32.
-function floatText(value) {
-  if (Object.is(value, -0)) return "-0";
-  for (let digits = 1; digits <= 9; digits++) {
-    const short = Number(value.toPrecision(digits));
-    if (Math.fround(short) === value) return String(short);
-  }
-  return String(value);
-}
-
-// -1 where the two agree. Zeros of unlike sign differ by 0, and a NaN is infinitely far from a number.
-function gap(a, b) {
-  if (Object.is(a, b)) return -1;
-  return Number.isNaN(a - b) ? Infinity : Math.abs(a - b);
-}
-
-function difference(first, second, width, height) {
-  const spots = [];
+// The pixels in which two images are unequal. Those of the finding are "spots"; the others were let pass.
+function difference(first, second, marks) {
+  const [spots, others] = [[], []];
   let [least, most, worst] = [Infinity, 0, null];
-  for (let y = 0; y < height; y++) {
-    for (let x = 0; x < width; x++) {
-      const [a, b] = [texel(first, x, y), texel(second, x, y)];
-      if (!a && !b) continue;
-      const size = a && b ? Math.max(gap(a[0], b[0]), gap(a[1], b[1]), gap(a[2], b[2]), gap(a[3], b[3])) : Infinity;
-      if (size < 0) continue;
-      spots.push({ x, y, size });
-      if (!worst || size > worst.size) worst = spots.at(-1);
-      if (size > 0 && size < Infinity) [least, most] = [Math.min(least, size), Math.max(most, size)];
+  marks.forEach((mark, pixel) => {
+    let [size, unequal] = [-1, false];
+    for (let channel = 0; channel < first.channels; channel++) {
+      const gap = first.gap(second, pixel * first.channels + channel);
+      unequal ||= gap >= 0;
+      if ((mark >> channel) & 1) size = Math.max(size, gap);
     }
-  }
-  // At least a decade, or nearly equal differences would get every colour.
-  return { spots, least: Math.min(least, most / 10), most, worst };
+    if (size < 0) return unequal && others.push(pixel);
+    spots.push({ pixel, size });
+    if (!worst || size > worst.size) worst = spots.at(-1);
+    if (size > 0 && size < Infinity) [least, most] = [Math.min(least, size), Math.max(most, size)];
+  });
+  return { spots, others, least: Math.min(least, most), most, worst };
 }
 
-// On a log scale, as one picture may hold both rounding and plain faults.
-function heatColor(size, { least, most }) {
+// On a log scale, as one picture may hold both rounding and plain faults. The scale spans at least a decade, or
+// nearly equal differences would get every colour.
+const coolest = ({ least, most }) => Math.min(least, most / 10);
+
+function heatColor(size, heat) {
   if (size === Infinity) return NOT_FINITE;
-  const share = size === 0 ? 0 : Math.log(size / least) / Math.log(most / least);
+  const share = size === 0 ? 0 : Math.log(size / coolest(heat)) / Math.log(heat.most / coolest(heat));
   const place = share * (HEAT.length - 1);
   const low = Math.min(Math.floor(place), HEAT.length - 2);
   return HEAT[low].map((part, index) => part + (HEAT[low + 1][index] - part) * (place - low));
 }
 
-function bitmap(width, height, fill) {
+function bitmap({ width, height }, fill) {
   const pixels = new ImageData(width, height);
-  fill((x, y, color) => pixels.data.set([color[0], color[1], color[2], 255], (y * width + x) * 4));
+  fill((pixel, color) => pixels.data.set([color[0], color[1], color[2], 255], pixel * 4));
   const canvas = el("canvas", { width, height });
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   return canvas;
 }
 
-function shade(image, channel, [black, white]) {
-  const picks = channel ? [channel - 1, channel - 1, channel - 1] : [0, 1, 2];
-  return bitmap(image.width, image.height, (put) => {
-    for (let pixel = 0; pixel < image.width * image.height; pixel++) {
-      const color = picks.map((pick) => (255 * (image.values[pixel * 4 + pick] - black)) / (white - black));
-      put(pixel % image.width, Math.floor(pixel / image.width), color.every(Number.isFinite) ? color : NOT_FINITE);
+// `picks` are the channels to show as red, green and blue. One that the image lacks is black.
+function shade(picture, { values, channels }, picks, [black, white]) {
+  const level = (pixel, pick) => (pick < channels ? (255 * (Number(values[pixel * channels + pick]) - black)) / (white - black) : 0);
+  return bitmap(picture, (put) => {
+    for (let pixel = 0; pixel < picture.width * picture.height; pixel++) {
+      const color = picks.map((pick) => level(pixel, pick));
+      put(pixel, color.every(Number.isFinite) ? color : NOT_FINITE);
     }
   });
 }
 
-// From the 2nd to the 98th percentile: made-up inputs give a few huge values that would blacken the rest.
-function fittedRange(images, channel) {
-  const shown = (value, index) => Number.isFinite(value) && (channel ? index % 4 === channel - 1 : index % 4 < 3);
-  const sorted = images.map((image) => image.values.filter(shown).sort()).filter((values) => values.length);
-  const at = (share) => sorted.map((values) => values[Math.floor(share * (values.length - 1))]);
-  const [black, white] = [Math.min(...at(0.02)), Math.max(...at(0.98))];
-  return white > black ? [black, white] : [0, 1];
+function fittedRange(images, picks) {
+  const ends = images.flatMap((image) => image.percentiles(picks));
+  const [black, white] = [Math.min(...ends), Math.max(...ends)];
+  return white > black ? [black, white] : [0, images[0].white];
 }
 
 class Viewer {
-  constructor(name, images) {
-    this.images = images;
-    this.width = Math.max(...images.map((image) => image.width));
-    this.height = Math.max(...images.map((image) => image.height));
-    const [original, rewrite, expected] = images;
-    this.pairs = expected ? [[original, rewrite], [expected, rewrite], [expected, original]] : [[original, rewrite]];
-    this.panes = [...images.map((image) => image.label), "difference"].map((label) => this.pane(label));
+  static async load(picture, title, legend) {
+    const images = await Promise.all(picture.images.map((image) => Texels.load(picture, image)));
+    const [marks, places] = await Promise.all([picture.marks, picture.places].map(unpack));
+    return new Viewer({ ...picture, images, marks, places: new Uint16Array(places.buffer) }, title, legend);
+  }
+
+  constructor(picture, title, count) {
+    Object.assign(this, { picture, count, images: picture.images, width: picture.width, height: picture.height });
+    const { original, rewrite, expected } = Object.fromEntries(this.images.map((image) => [image.side, image]));
+    this.pairs = [[original, rewrite], [expected, rewrite], [expected, original]].filter((pair) => pair.every(Boolean));
+    this.panes = [...this.images.map((image) => image.label), "difference"].map((label) => this.pane(label));
     this.legend = el("p", { className: "legend" });
     this.readout = el("div", { className: "readout" });
-    this.channel = 0;
-    const [black, white] = fittedRange(images, 0);
+    this.letters = [..."rgba".slice(0, picture.channels)];
+    const alone = this.letters.map((letter, pick) => [letter.toUpperCase(), [pick, pick, pick]]);
+    const colours = picture.channels > 1 ? [["RGB".slice(0, picture.channels), [0, 1, 2]], ...alone] : alone;
+    this.picks = colours[0][1];
+    const [black, white] = fittedRange(this.images, this.picks).map((end) => end / original.white);
     this.fitted = white > 2 || black < -1 || white < 0.1;
 
     const pairs = choice("Difference between", this.pairs.map(([a, b]) => `${a.label} against ${b.label}`), (pair) => {
       this.compare(pair);
       this.draw();
     });
-    const range = choice("Range", ["0 to 1", "fitted range"], (fitted) => this.restyle({ fitted }));
+    const plain = `0 to ${original.white > 65535 ? "the largest" : original.white}`;
+    const range = choice("Range", [plain, "fitted range"], (fitted) => this.restyle({ fitted }));
     range.selectedIndex = Number(this.fitted);
-    const tools = el("div", { className: "tools" },
-      el("h3", {}, name, el("small", {}, ` ${this.width} × ${this.height}`)),
+    const tools = el("div", { className: "tools" }, title,
       el("button", { onclick: () => this.zoom(2), ariaLabel: "Zoom in" }, "+"),
       el("button", { onclick: () => this.zoom(0.5), ariaLabel: "Zoom out" }, "−"),
       el("button", { onclick: () => this.fit() }, "Fit"),
       el("button", { onclick: () => this.visitWorst() }, "Largest difference"),
-      choice("Channel", CHANNELS, (channel) => this.restyle({ channel })), range, expected && pairs);
+      colours.length > 1 && choice("Channel", colours.map(([name]) => name), (at) => this.restyle({ picks: colours[at][1] })),
+      range, this.pairs.length > 1 && pairs);
     const panes = el("div", { className: "panes" }, this.panes.map((pane) => pane.figure));
-    this.node = el("div", { className: "picture" }, tools, panes, this.legend, this.readout);
+    this.node = el("div", { className: "viewer" }, tools, panes, this.legend, this.readout);
 
-    // A golden that both modules miss alike would otherwise open on an empty heat map.
-    for (const pair of [...this.pairs.keys(), 0]) {
-      this.compare((pairs.selectedIndex = pair));
-      if (this.heat.worst) break;
-    }
-    this.cursor = this.heat.worst ?? { x: 0, y: 0 };
+    // It opens on the pair that shows the most of the finding: both modules may miss a golden alike.
+    const counts = this.pairs.map((pair) => difference(...pair, picture.marks).spots.length);
+    this.compare((pairs.selectedIndex = counts.indexOf(Math.max(...counts))));
+    this.cursor = this.heat.worst?.pixel ?? 0;
+    this.pinned = false;
     this.fit();
     this.restyle({});
   }
@@ -134,39 +113,76 @@ class Viewer {
   pane(label) {
     const height = PANE * Math.max(0.25, Math.min(1, this.height / this.width));
     const canvas = el("canvas", { width: PANE, height });
-    const ratio = () => PANE / canvas.clientWidth;
-    const point = (event) => [event.offsetX * ratio(), event.offsetY * ratio()];
+    const point = (event) => {
+      const box = canvas.getBoundingClientRect();
+      return [event.clientX - box.left, event.clientY - box.top].map((at) => (at * PANE) / box.width);
+    };
+    let press = null;
     canvas.onwheel = (event) => {
+      if (event.deltaY > 0 && this.scale <= this.fitScale) return; // so that the page can scroll on
       event.preventDefault();
       this.zoom(event.deltaY < 0 ? 1.25 : 0.8, point(event));
     };
-    canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
-    canvas.onpointermove = canvas.onpointerup = (event) => {
-      if (event.buttons) this.move(this.left + event.movementX * ratio(), this.top + event.movementY * ratio());
-      const [x, y] = point(event).map((at, axis) => Math.floor((at - [this.left, this.top][axis]) / this.scale));
-      if (x >= 0 && y >= 0 && x < this.width && y < this.height) this.cursor = { x, y };
+    canvas.onpointerdown = (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      press = { event, at: point(event), left: this.left, top: this.top, dragged: false };
+    };
+    canvas.onpointermove = (event) => {
+      const [x, y] = point(event);
+      if (press) {
+        press.dragged ||= Math.hypot(event.clientX - press.event.clientX, event.clientY - press.event.clientY) > DRAG;
+        if (press.dragged) this.move(press.left + x - press.at[0], press.top + y - press.at[1]);
+      } else if (!this.pinned) this.cursor = this.pixelAt(x, y) ?? this.cursor;
       this.draw();
     };
+    canvas.onpointerup = (event) => {
+      const pixel = press && !press.dragged ? this.pixelAt(...point(event)) : null;
+      if (pixel !== null) [this.pinned, this.cursor] = [!(this.pinned && pixel === this.cursor), pixel];
+      press = null;
+      this.draw();
+    };
+    canvas.onpointercancel = () => (press = null);
     return { canvas, figure: el("figure", {}, canvas, el("figcaption", {}, label)) };
+  }
+
+  pixelAt(across, down) {
+    const [x, y] = [across - this.left, down - this.top].map((at) => Math.floor(at / this.scale));
+    return x >= 0 && y >= 0 && x < this.width && y < this.height ? y * this.width + x : null;
+  }
+
+  placeOf(pixel) {
+    return [pixel % this.width, Math.floor(pixel / this.width)];
+  }
+
+  // Where one of these pixels is in the output.
+  outputPlaceOf(pixel) {
+    const { corner, step, places } = this.picture;
+    const within = step > 1 ? [places[pixel] % step, Math.floor(places[pixel] / step)] : [0, 0];
+    return this.placeOf(pixel).map((at, axis) => corner[axis] + at * step + within[axis]);
   }
 
   compare(pair) {
     this.pair = this.pairs[pair];
-    const heat = (this.heat = difference(...this.pair, this.width, this.height));
-    this.panes.at(-1).source = bitmap(this.width, this.height, (put) => {
-      for (const spot of heat.spots) put(spot.x, spot.y, heatColor(spot.size, heat));
+    const heat = (this.heat = difference(...this.pair, this.picture.marks));
+    this.panes.at(-1).source = bitmap(this, (put) => {
+      for (const pixel of heat.others) put(pixel, NOT_COUNTED);
+      for (const spot of heat.spots) put(spot.pixel, heatColor(spot.size, heat));
     });
-    const scale = heat.most ? [heat.least.toPrecision(3), el("i", { className: "ramp" }), heat.most.toPrecision(3)] : [];
-    this.legend.replaceChildren(
-      el("b", {}, `${number(heat.spots.length)} of ${number(this.width * this.height)} pixels differ`),
-      el("span", {}, scale),
-      el("span", {}, el("i", { className: "not-finite" }), "NaN or infinity"));
+    const key = (className, text) => el("span", {}, el("i", { className }), text);
+    const short = (size) => String(Number(size.toPrecision(3)));
+    this.legend.replaceChildren(...[
+      el("b", {}, this.count),
+      !heat.spots.length && el("span", {}, "none of them between these two"),
+      heat.most > 0 && el("span", {}, short(coolest(heat)), key("ramp", short(heat.most))),
+      heat.worst?.size === Infinity && key("not-finite", "NaN or infinity"),
+      heat.others.length > 0 && key("not-counted", "unequal, but not counted"),
+    ].filter(Boolean));
   }
 
   restyle(change) {
     Object.assign(this, change);
-    const range = this.fitted ? fittedRange(this.images, this.channel) : [0, 1];
-    this.images.forEach((image, index) => (this.panes[index].source = shade(image, this.channel, range)));
+    const range = this.fitted ? fittedRange(this.images, this.picks) : [0, this.images[0].white];
+    this.images.forEach((image, index) => (this.panes[index].source = shade(this, image, this.picks, range)));
     this.draw();
   }
 
@@ -190,21 +206,29 @@ class Viewer {
     this.draw();
   }
 
-  centre({ x, y }) {
+  centre(pixel) {
+    const [x, y] = this.placeOf(pixel);
     return [this.left + (x + 0.5) * this.scale, this.top + (y + 0.5) * this.scale];
   }
 
   zoom(factor, [x, y] = this.centre(this.cursor)) {
-    const growth = Math.max(this.fitScale, Math.min(MAX_ZOOM, this.scale * factor)) / this.scale;
-    this.scale *= growth;
+    const scale = Math.max(this.fitScale, Math.min(MAX_ZOOM, this.scale * factor));
+    const growth = scale / this.scale;
+    this.scale = scale;
     this.move(x - (x - this.left) * growth, y - (y - this.top) * growth);
     this.draw();
   }
 
   visitWorst() {
-    const { x, y } = (this.cursor = this.heat.worst ?? this.cursor);
+    const [x, y] = this.placeOf((this.cursor = this.heat.worst?.pixel ?? this.cursor));
     this.scale = Math.max(this.scale, MAX_ZOOM / 3);
     this.move(this.view.width / 2 - (x + 0.5) * this.scale, this.view.height / 2 - (y + 0.5) * this.scale);
+    this.draw();
+  }
+
+  // Frames the part of the output that another picture covers.
+  frame({ corner, size }) {
+    this.framed = [...corner, ...size].map((at) => at / this.picture.step);
     this.draw();
   }
 
@@ -216,6 +240,7 @@ class Viewer {
   drawPane(pane) {
     const { left, top, scale } = this;
     const pen = pane.canvas.getContext("2d");
+    pane.canvas.classList.toggle("zoomed", scale > this.fitScale);
     pen.imageSmoothingEnabled = false;
     pen.clearRect(0, 0, pane.canvas.width, pane.canvas.height);
     pen.drawImage(pane.source, left, top, pane.source.width * scale, pane.source.height * scale);
@@ -223,24 +248,44 @@ class Viewer {
     if (pane === this.panes.at(-1) && scale < 4 && this.heat.spots.length <= 5000) {
       for (const spot of this.heat.spots) {
         pen.fillStyle = `rgb(${heatColor(spot.size, this.heat)})`;
-        pen.fillRect(...this.centre(spot).map((at) => at - 2), 4, 4);
+        pen.fillRect(...this.centre(spot.pixel).map((at) => at - 2), 4, 4);
       }
     }
+    const outline = (box, colour) => {
+      for (const [strokeStyle, lineWidth] of [["black", 5], [colour, 2]]) Object.assign(pen, { strokeStyle, lineWidth }).strokeRect(...box);
+    };
+    if (this.framed) outline(this.framed.map((at, part) => at * scale + ([left, top][part] ?? 0)), "#85b6ff");
     const side = Math.max(scale, 8) + 6;
-    const box = [...this.centre(this.cursor).map((at) => at - side / 2), side, side];
-    for (const [strokeStyle, lineWidth] of [["black", 5], ["white", 2]]) {
-      Object.assign(pen, { strokeStyle, lineWidth }).strokeRect(...box);
-    }
+    outline([...this.centre(this.cursor).map((at) => at - side / 2), side, side], this.pinned ? "#ffdc28" : "white");
   }
 
   showValues() {
-    const { x, y } = this.cursor;
-    const [a, b] = this.pair.map((image) => texel(image, x, y));
-    const rows = this.images.map((image) => [image.label, ...[0, 1, 2, 3].map((channel) => {
-      const value = texel(image, x, y)?.[channel];
-      const differs = this.pair.includes(image) && !Object.is(a?.[channel], b?.[channel]);
-      return el(differs ? "mark" : "span", {}, value === undefined ? "outside" : floatText(value));
+    const [a, b] = this.pair;
+    const rows = this.images.map((image) => [image.label, ...this.letters.map((_, channel) => {
+      const index = this.cursor * image.channels + channel;
+      const counted = (this.picture.marks[this.cursor] >> channel) & 1;
+      return el(counted && this.pair.includes(image) && a.gap(b, index) >= 0 ? "mark" : "span", {}, image.text(index));
     })]);
-    this.readout.replaceChildren(table("grid values", [`pixel (${x}, ${y})`, "r", "g", "b", "a"], rows));
+    const place = `pixel (${this.outputPlaceOf(this.cursor).join(", ")})${this.pinned ? ", pinned" : ""}`;
+    this.readout.replaceChildren(table("grid values channels", [place, ...this.letters], rows));
   }
+}
+
+// The whole image, and under one that was scaled down, an area of it at full size.
+async function pictureView(picture, input) {
+  const { name, size, step, differing, areas } = picture;
+  const heading = (text, note) => el("h3", {}, text, el("small", {}, " ", note));
+  const about = [size.join(" × "), step > 1 && `scaled to 1/${step}`, input].filter(Boolean).join(", ");
+  const whole = await Viewer.load(picture, heading(name, about), `${number(differing)} of ${number(size[0] * size[1])} pixels differ`);
+  const holder = el("div", { className: "area" });
+  const extent = ({ corner, size }) => `(${corner.join(", ")}) to (${corner.map((at, axis) => at + size[axis] - 1).join(", ")})`;
+  const chooser = areas.length > 1 && choice("Area", areas.map(extent), show);
+  async function show(at) {
+    const area = areas[at];
+    const count = `${number(area.differing)} of the ${number(differing)} are in this area`;
+    holder.replaceChildren((await Viewer.load(area, heading("At full size", chooser || extent(area)), count)).node);
+    whole.frame(area);
+  }
+  if (areas.length) await show(0);
+  return el("div", { className: "picture" }, whole.node, areas.length > 0 && holder);
 }

@@ -14,12 +14,19 @@ _OPTIONS = re.compile(rb"\A(// OpModuleProcessed .*\n)+#line 1\n")
 
 def embedded_sources(module: Module) -> list[bytes]:
     """One text for each file, the included ones too."""
-    return [_OPTIONS.sub(b"", text) for text in _texts(module) if text]
+    return [text for _, text in named_sources(module)]
+
+
+def named_sources(module: Module) -> list[tuple[str, bytes]]:
+    """Each text with its file's name, as locations spell it."""
+    names = {inst.id: inst.string(0) for inst in module.sources if inst.opcode == Op.String}
+    files, texts = _texts(module)
+    return [(names.get(file, ""), _OPTIONS.sub(b"", text)) for file, text in zip(files, texts, strict=True) if text]
 
 
 def compiler_options(module: Module) -> set[str]:
     """Such as "client opengl100"."""
-    noted = [option for text in _texts(module)[:1] for option in _OPTION.findall(text)]
+    noted = [option for text in _texts(module)[1][:1] for option in _OPTION.findall(text)]
     return {option.decode(errors="replace") for option in noted} | {each.string(0) for each in module.processed}
 
 
@@ -27,10 +34,13 @@ def built_for_opengl(module: Module) -> bool:
     return "client opengl100" in compiler_options(module)
 
 
-def _texts(module: Module) -> list[bytes]:
+def _texts(module: Module) -> tuple[list[int], list[bytes]]:
+    """The id of each file's name, and its text."""
+    files: list[int] = []
     texts: list[bytes] = []
     for inst in module.sources:
         if inst.opcode == Op.Source:
+            files.append(inst.args[2] if inst.args[2:] else 0)
             texts.append(_bytes(inst.args[3:]))
         elif inst.opcode == Op.SourceContinued and texts:
             texts[-1] += _bytes(inst.args)
@@ -39,10 +49,11 @@ def _texts(module: Module) -> list[bytes]:
     for inst in module.declarations if sets else ():
         if inst.opcode in EXTENDED_OPS and inst.args[0] in sets:
             if inst.args[1] == DebugOp.DebugSource and inst.args[3:]:
+                files.append(inst.args[2])
                 texts.append(_bytes(strings.get(inst.args[3], [])))
             elif inst.args[1] == DebugOp.DebugSourceContinued and inst.args[2:] and texts:
                 texts[-1] += _bytes(strings.get(inst.args[2], []))
-    return texts
+    return files, texts
 
 
 def _bytes(words: list[int]) -> bytes:

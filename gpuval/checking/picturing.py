@@ -1,0 +1,87 @@
+"""Cuts an image that differs down to what a report can carry, without hiding a difference or altering a value."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.compare.arrays import Array, Mask
+from gpuval.results.result import Picture, Pixels
+
+WHOLE_SIDE = 384  # a larger image is scaled down to this
+AREA_SIDE = 256
+MOST_AREAS = 3
+
+
+def picture_of(name: str, sides: Sequence[Array], where: Mask, worst: tuple[int, int]) -> Picture:
+    """`sides` are the original's, the rewrite's and perhaps the expected texels. `worst` is a pixel's x and y."""
+    marks = np.packbits(where, axis=-1, bitorder="little")[..., 0]
+    height, width = marks.shape
+    if (step := -(-max(height, width) // WHOLE_SIDE)) == 1:
+        return _picture(name, sides, marks)
+    badness = _badness(sides, where)
+    badness[worst[1], worst[0]] = np.inf
+    padded = np.pad(badness, ((0, -height % step), (0, -width % step)))
+    squares = padded.reshape(len(padded) // step, step, -1, step).swapaxes(1, 2)
+    places = squares.reshape(*squares.shape[:2], -1).argmax(axis=-1)
+    rows, columns = np.indices(places.shape) * step
+    at = rows + places // step, columns + places % step
+    return replace(
+        _picture(name, [side[at] for side in sides], marks[at]),
+        size=(width, height),
+        step=step,
+        places=places.astype("<u2").tobytes(),
+        differing=int(np.count_nonzero(marks)),
+        areas=tuple(
+            replace(_picture(name, [side[y, x] for side in sides], marks[y, x]), corner=(x.start, y.start))
+            for y, x in _areas(badness)
+        ),
+    )
+
+
+def _picture(name: str, sides: Sequence[Array], marks: Array) -> Picture:
+    original, rewrite, *expected = map(Pixels.of, sides)
+    return Picture(
+        name=name,
+        original=original,
+        rewrite=rewrite,
+        expected=next(iter(expected), None),
+        size=(original.width, original.height),
+        marks=marks.tobytes(),
+        differing=int(np.count_nonzero(marks)),
+    )
+
+
+def _badness(sides: Sequence[Array], where: Mask) -> Array:
+    """For each pixel: zero if it does not differ, and else a finite number that grows with the difference."""
+    differs, limits = where.any(axis=-1), np.finfo(np.float32)
+    with np.errstate(all="ignore"):
+        values = [side[differs] for side in sides]
+        gaps = np.subtract(np.maximum.reduce(values), np.minimum.reduce(values), dtype=np.float32)
+    badness = np.zeros(differs.shape, np.float32)
+    badness[differs] = np.fmin(np.where(where[differs], gaps, 0).max(axis=-1), limits.max).clip(limits.tiny)
+    return badness
+
+
+def _areas(badness: Array) -> Iterator[tuple[slice, slice]]:
+    """The rows and columns of each: first about the worst pixel, then about the worst that is still left out."""
+    left = badness.copy()
+    for _ in range(MOST_AREAS):
+        if not left.any():
+            return
+        y, x = map(int, np.unravel_index(left.argmax(), left.shape))
+        area = _span(left.any(axis=1), y), _span(left.any(axis=0), x)
+        left[area] = 0
+        yield area
+
+
+def _span(differs: Mask, worst: int) -> slice:
+    """Takes in as many of the lines that differ near the worst as it can, with those in its middle."""
+    lines = np.flatnonzero(differs)
+    starts = lines[(lines <= worst) & (lines > worst - AREA_SIDE)]
+    ends = np.searchsorted(lines, starts + AREA_SIDE)
+    counts = ends - np.searchsorted(lines, starts)
+    best = np.lexsort((abs(starts + AREA_SIDE // 2 - worst), -counts))[0]
+    start = int(starts[best] + lines[ends[best] - 1] + 1 - AREA_SIDE) // 2
+    start = max(0, min(start, len(differs) - AREA_SIDE))
+    return slice(start, start + AREA_SIDE)
