@@ -70,18 +70,18 @@ def _areas(badness: Array) -> Iterator[tuple[slice, slice]]:
         if not left.any():
             return
         y, x = map(int, np.unravel_index(left.argmax(), left.shape))
-        area = _span(left.any(axis=1), y), _span(left.any(axis=0), x)
+        rows, columns = np.flatnonzero(left.any(axis=1)), np.flatnonzero(left.any(axis=0))
+        area = _span(rows, y, left.shape[0]), _span(columns, x, left.shape[1])
         left[area] = 0
         yield area
 
 
-def _span(differs: Mask, worst: int) -> slice:
-    """Takes in as many of the lines that differ near the worst as it can, with those in its middle."""
-    lines = np.flatnonzero(differs)
+def _span(lines: Array, worst: int, length: int) -> slice:
+    """Takes in as many of these rows or columns near the worst as it can, with those in its middle."""
     starts = lines[(lines <= worst) & (lines > worst - AREA_SIDE)]
     ends = np.searchsorted(lines, starts + AREA_SIDE)
     counts = ends - np.searchsorted(lines, starts)
     best = np.lexsort((abs(starts + AREA_SIDE // 2 - worst), -counts))[0]
     start = int(starts[best] + lines[ends[best] - 1] + 1 - AREA_SIDE) // 2
-    start = max(0, min(start, len(differs) - AREA_SIDE))
+    start = max(0, min(start, length - AREA_SIDE))
     return slice(start, start + AREA_SIDE)

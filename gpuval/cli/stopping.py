@@ -10,8 +10,6 @@ from typer.core import TyperCommand
 
 from gpuval.base.errors import GpuvalError
 from gpuval.report.files import earlier_reports, write_each
-from gpuval.results.result import Result, Verdict
-from gpuval.results.run_record import this_run
 
 
 class ReportingCommand(TyperCommand):
@@ -70,6 +68,8 @@ def _replace(stale: Mapping[str, Path], cause: str) -> None:
     from gpuval.report.html import write_html
     from gpuval.report.json import write_json
     from gpuval.report.junit import write_junit
+    from gpuval.results.result import Result, Verdict
+    from gpuval.results.run_record import this_run
 
     results = [Result(name="the run", device="", verdict=Verdict.ERROR, reason=f"it stopped with no results: {cause}")]
     write_each(

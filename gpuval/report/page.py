@@ -20,6 +20,17 @@ def markup(text: str) -> str:
     return escape(printable(text))
 
 
+def stacking_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The heads are text, and the cells markup. A narrow screen shows each row as a list."""
+    names = list(map(markup, heads))
+
+    def cells(row: Sequence[str]) -> str:
+        return "".join(f'<td data-head="{name}">{cell}</td>' for name, cell in zip(names, row, strict=True))
+
+    head, body = "".join(f"<th>{name}</th>" for name in names), "".join(f"<tr>{cells(row)}</tr>" for row in rows)
+    return f'<table class="grid stacks"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
 def run_details(run: RunRecord | None) -> str:
     """When, how and on what the run was made, folded away under its time."""
     if not run:
@@ -27,12 +38,7 @@ def run_details(run: RunRecord | None) -> str:
     version = f"{run.version} ({run.build})" if run.build else run.version
     heads = ("device", "host", "serial", "driver", "version", "Vulkan")
     rows = [(d.name, d.host, d.serial, d.driver, d.driver_version, d.api_version) for d in run.devices]
-    cells = (
-        "".join(f'<td data-head="{h}">{markup(text)}</td>' for h, text in zip(heads, row, strict=True)) for row in rows
-    )
-    head = "".join(f"<th>{head}</th>" for head in heads)
-    body = "".join(f"<tr>{row}</tr>" for row in cells)
-    table = f'<table class="grid stacks"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>' * bool(rows)
+    table = stacking_table(heads, [list(map(markup, row)) for row in rows]) if rows else ""
     summary = f"<summary>{markup(run.time.replace('T', ' ').replace('Z', ' UTC'))}, gpuval {markup(version)}</summary>"
     return f'<details id="run">{summary}<code class="command">{markup(run.command)}</code>{table}</details>'
 

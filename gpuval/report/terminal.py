@@ -28,6 +28,7 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
+_IN_BRIEF = ("known", "flaky", "workaround", "cost", "doubt", "accept")
 _INDENT = 13  # the longest verdict and two spaces
 
 
@@ -109,9 +110,7 @@ def _in_brief(result: Result, rank: Standing, with_device: bool) -> Iterator[Lin
     summary = "; ".join(filter(None, [reason, tested]))
     yield [*_heading(result, rank, with_device), *([(f"  {summary}", "dim")] if summary else [])]
     for label, text in facts(result, site_limit=0):
-        if label in ("known", "flaky", "workaround", "cost", "doubt", "accept") or (
-            label == "note" and rank is Standing.PASSED
-        ):
+        if label in _IN_BRIEF or (label == "note" and rank is Standing.PASSED):
             yield from _labelled(label, text)
 
 
