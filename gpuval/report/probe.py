@@ -20,7 +20,7 @@ from gpuval.results.result import Result, Verdict
 
 _VERDICTS = {Status.OK: "same", Status.PERMITTED: "intended", Status.CURED: "fixed", Status.BUG: "differs"}
 _TONES = {style: rank.name.lower() for rank, style in STYLES.items()}
-_KEY = (
+KEY = (
     "ok: as IEEE 754. permitted: not as IEEE 754, but Vulkan allows it. "
     "cured: a bug that a rewrite avoids. bug: one that none avoids, or that a rewrite brings."
 )
@@ -58,23 +58,23 @@ def write_probe_json(path: Path, records: Sequence[ProbeRecord], options: Option
 def print_probe(records: Sequence[ProbeRecord]) -> None:
     lines: list[Line] = []
     for record in records:
-        lines += [[(record.device, "bold cyan"), (f"  {_about(record)}", "dim")], *columns(_grid(record)), []]
-        for (label, *rest), *details in _remarks(record):
+        lines += [[(record.device, "bold cyan"), (f"  {about(record)}", "dim")], *columns(_grid(record)), []]
+        for (label, *rest), *details in remarks(record):
             lines += [[(label[0].ljust(13), label[1]), *rest], *([(" " * 13, ""), *line] for line in details)]
-        if counts := _counts(record):
+        if counts := sweep_counts(record):
             lines += [[], *columns(counts)]
         lines += [[]] * bool(lines[-1])
-    print_lines([*lines, [(_KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
+    print_lines([*lines, [(KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
 
 
 def write_probe_html(folder: Path, records: Sequence[ProbeRecord]) -> Path:
     parts = ["<h2>Advice</h2>", *(f"<p>{markup(line)}</p>" for line in advice(records))]
     for record in records:
-        parts.append(f"<h2>{markup(record.device)} <small>{markup(_about(record))}</small></h2>{_table(_grid(record))}")
-        parts += [f"<p>{'<br>'.join(' '.join(map(_span, line)) for line in remark)}</p>" for remark in _remarks(record)]
-        if counts := _counts(record):
+        parts.append(f"<h2>{markup(record.device)} <small>{markup(about(record))}</small></h2>{_table(_grid(record))}")
+        parts += [f"<p>{'<br>'.join(' '.join(map(_span, line)) for line in remark)}</p>" for remark in remarks(record)]
+        if counts := sweep_counts(record):
             parts.append(_table(counts))
-    header = f"<header><h1>gpuval probe</h1><p><small>{_KEY}</small></p></header>"
+    header = f"<header><h1>gpuval probe</h1><p><small>{KEY}</small></p></header>"
     return write_page(folder, "gpuval probe", "\n".join([header, '<div class="document">', *parts, "</div>"]))
 
 
@@ -92,11 +92,11 @@ def _table(rows: Sequence[Line]) -> str:
     return f'<table class="grid">{"".join(f"<tr>{row(line)}</tr>" for line in rows)}</table>'
 
 
-def _about(record: ProbeRecord) -> str:
+def about(record: ProbeRecord) -> str:
     return f"{record.driver}, {plural(sum(bool(trial.tallies) for trial in record.trials), 'shader')}"
 
 
-def _badge(check: Check) -> Span:
+def badge(check: Check) -> Span:
     rank = standing(Result(name="", device="", verdict=_verdict(check)), strict=False)
     return check.status, STYLES[Standing.KNOWN if check.status is Status.CURED else rank]
 
@@ -105,7 +105,7 @@ def _grid(record: ProbeRecord) -> list[Line]:
     """What the device lacks altogether gets a remark, and no column."""
     places = grouped(checks(record), lambda check: (check.stage, check.precision))
     shown = {
-        place: {check.subject: _badge(check) for check in found}
+        place: {check.subject: badge(check) for check in found}
         for place, found in places.items()
         if any(check.status is not Status.UNSUPPORTED for check in found)
     }
@@ -121,7 +121,7 @@ def _places(places: Sequence[tuple[str, str]]) -> str:
     return "; ".join(f"{' and '.join(alike)} {precisions}" for precisions, alike in lists.items())
 
 
-def _remarks(record: ProbeRecord) -> Iterator[list[Line]]:
+def remarks(record: ProbeRecord) -> Iterator[list[Line]]:
     """Each is a line that starts with a label, and the lines that go under it."""
     yield from map(_departure, departures(record))
     troubled = (trial for trial in record.trials if trial.trouble)
@@ -141,7 +141,7 @@ def _departure(departure: Departure) -> list[Line]:
     return [[("bug", STYLES[Standing.FAILED]), (f"{what}: {extent}", "")], [(departure.example, "")]]
 
 
-def _counts(record: ProbeRecord) -> list[Line]:
+def sweep_counts(record: ProbeRecord) -> list[Line]:
     """The sweeps of `x == 0` and its rewrites: for how many floats of each kind the device said yes."""
     kinds = {"zeros": ("+0", "-0"), "denormals": ("denormal",), "normal": ("normal",), "others": ("infinity", "NaN")}
 
