@@ -16,7 +16,8 @@ class Cost(Struct, frozen=True, kw_only=True):
 class Remedy(Struct, frozen=True, kw_only=True):
     """One pass, or several together, that makes a device right."""
 
-    passes: tuple[str, ...]
+    passes: tuple[str, ...]  # by name, in order
+    specs: tuple[str, ...] = ()  # the same as -p takes them, with their options and sites
     sites: tuple[str, ...] = ()  # the fewest places that must change
     command: str = ""  # the `gpuval opt` line to ship
     cost: Cost | None = None

@@ -1,0 +1,1 @@
+"""`gpuval cure`: which passes make a wrong device right."""

@@ -1,0 +1,54 @@
+"""The inputs that a device is tried on, each of which can be run with any version of the modules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpuval.checking.entry_points import EntryPointPair
+from gpuval.checking.fixed_jobs import FixedWorkload
+from gpuval.checking.modules import ModulePair
+from gpuval.checking.oracles.base import Oracle
+from gpuval.checking.scenario import Binaries, GeneratedWorkload, Scenario, Workload
+from gpuval.compare.arrays import EXACT
+from gpuval.harness.stages.fragment import VERTEX
+from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.passes.sites.site import Rewrite
+
+
+@dataclass(eq=False)
+class Exhibit:
+    """One input. It has oracles if values were stored for it; otherwise the reference says what is right."""
+
+    scenario: Scenario
+    oracles: Sequence[Oracle] = ()
+    ignored: ByteMasks = field(default_factory=dict)  # what the original leaves undefined
+    subgroup_size: int = 0  # on the reference, if the shader can tell
+
+    @cached_property
+    def original(self) -> Scenario:
+        """With no rewrite beside the original."""
+        return Scenario(alone(self.scenario.workload, {}), self.scenario.inputs, self.scenario.given)
+
+
+def alone(workload: Workload, binaries: Binaries) -> Workload:
+    """With these modules in place of the originals, and no rewrite. Its bounds and screening are then theirs."""
+    if not isinstance(workload, GeneratedWorkload):
+        job = workload.job({**workload.originals, **binaries}, {})
+        return FixedWorkload(workload.name, job, {}, workload.outputs, workload.untouched({}), screened=False)
+    module, builder = next(iter(workload.modules)), workload.builder
+    pair = _unchanged(workload.pair, binaries.get(module))
+    entry = InstrumentedEntry(pair.original, None, (builder, builder), steering=False)
+    if workload.uses and module not in binaries:
+        entry = workload.uses[0].instrumented  # which is compiled already
+    made = GeneratedWorkload(pair, builder, entry, EXACT, module)
+    made.outputs = workload.outputs
+    if builder.pins.vertex and module != VERTEX and (vertex := binaries.get(VERTEX)):
+        made.modules = {**made.modules, VERTEX: ModulePair(workload.name, vertex, Rewrite(vertex))}
+    return made
+
+
+def _unchanged(pair: EntryPointPair, binary: bytes | None) -> EntryPointPair:
+    version = EntryVersion(pair.flow_in(binary)) if binary else pair.original
+    binary = binary or pair.modules.original
+    return EntryPointPair(replace(pair.modules, original=binary, rewrite=Rewrite(binary)), version, version, [])

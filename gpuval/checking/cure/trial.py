@@ -1,0 +1,206 @@
+"""Whether one device is right with the original, and with each candidate.
+
+The device runs only modules as they would ship. An instrumented copy is full of the very constructs that it may
+miscompile, so those run on the referee.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.checking.contracts import Allowance
+from gpuval.checking.cure.candidates import Candidate
+from gpuval.checking.cure.exhibits import Exhibit, alone
+from gpuval.checking.cure.oracle import WithinVulkan, unequal
+from gpuval.checking.cure.referee import Referee
+from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.differences import Data, Difference, Output
+from gpuval.checking.elements import ACCUSING, Elements
+from gpuval.checking.execute import Observation, ScenarioRunner, first_fault, union_of
+from gpuval.checking.oracles.base import Oracle
+from gpuval.checking.scenario import Binaries, Scenario, Workload
+from gpuval.compare.arrays import Mask, bits
+from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
+from gpuval.instrument.tracer import Tracer
+from gpuval.results.failures import VerdictError
+from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
+
+
+class SuspectRunner(ScenarioRunner):
+    """Runs plain modules on a device, and their instrumented copies on the referee."""
+
+    def __init__(self, pool: DevicePool, device: Device, referee: ScenarioRunner) -> None:
+        super().__init__(pool, device)
+        self._referee = referee
+
+    def definedness(self, tracer: Tracer, of_rewrite: bool = False) -> DefinednessCheck:
+        return self._referee.definedness(tracer, of_rewrite)
+
+    def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
+        # By this name, an original that will not compile is a crash like any other, which a pass may cure.
+        return super().run(scenario, binaries, "original shader" if which == "original" else which)
+
+
+class StoredInputs(DeviceCheck):
+    """Takes the scenarios that a case, a golden or a script has for a device, and runs none."""
+
+    taken: Sequence[Exhibit] = ()
+
+    def examine(
+        self, scenario: Scenario, oracles: Sequence[Oracle] = (), known: Screening | None = None, thorough: bool = False
+    ) -> None:
+        self.taken = [*self.taken, Exhibit(scenario, oracles)]
+
+
+@dataclass(frozen=True, eq=False)
+class Mended:
+    """Elements that Vulkan lets a device get otherwise, but that `check` calls fixed by some pass."""
+
+    output: Output
+    where: Mask
+    far: bool  # only their being far from the reference's is mended
+
+
+class DeviceTrial:
+    """One device under test, and the exhibits that it must get right."""
+
+    def __init__(self, pool: DevicePool, device: Device, referee: Referee, original: Candidate) -> None:
+        self.device, self.referee, self._plan = device, referee, original.plan
+        self.pool = referee.pool.only([device])
+        self.pool.reference = referee.device  # where bounds and departures are worked out
+        self.runner = SuspectRunner(self.pool, device, referee.runner)
+        self.has_reference = pool.reference is not None and self._plan.generates
+        self.missed: set[str] = set()  # the outputs in which the original misses stored values
+        self.mended: dict[Exhibit, list[Mended]] = {}
+        self._telling: list[Exhibit] = []  # on which some version failed, the latest first
+        self._subgroup_size: int | None = None
+
+    def stored_check(self, kind: type[DeviceCheck]) -> DeviceCheck:
+        """As `gpuval check -p none`."""
+        plan = self._plan
+        check = kind(plan.name, plan.sources[0].to_test(plan.modules) if plan.sources else {}, self.pool, self.device)
+        check.runner, check.ledger.asked = self.runner, self.has_reference
+        for modules in plan.modules.values():
+            check.ledger.notes += modules.notes
+            check.ledger.add(*modules.doubts)
+        for source in plan.sources:
+            with check.failing(ends=False):
+                source.feed(check, plan.modules)
+        return check
+
+    @cached_property
+    def stored(self) -> Sequence[Exhibit]:
+        check = self.stored_check(StoredInputs)
+        assert isinstance(check, StoredInputs)
+        return check.taken
+
+    @property
+    def generated(self) -> list[Exhibit]:
+        return [] if self.referee.device == self.device else list(self.referee.exhibits.values())
+
+    def oracle(self, exhibit: Exhibit) -> Oracle:
+        """Without --reference, generated inputs only ask whether a fault that stored values show is really gone."""
+        return WithinVulkan(
+            self.referee.runner,
+            lambda output: self.has_reference or output.field.name in self.missed,
+            self._unlike(exhibit),
+        )
+
+    def _unlike(self, exhibit: Exhibit) -> str:
+        if exhibit.subgroup_size and self._subgroup_size is None:
+            trace = ScenarioRunner(self.pool, self.device).screen(exhibit.original)[0].trace
+            self._subgroup_size = trace.subgroup_size if trace else 0
+        sizes = exhibit.subgroup_size, self._subgroup_size
+        return f"its subgroups have {sizes[0]} lanes and these {sizes[1]}" if all(sizes) and len({*sizes}) > 1 else ""
+
+    def versions(self, candidate: Candidate, exhibits: Sequence[Exhibit]) -> Iterator[tuple[Exhibit, Scenario]]:
+        """Each exhibit with the candidate's modules in place of the originals."""
+        made: dict[Workload, Workload] = {}
+        for exhibit in exhibits:
+            workload = exhibit.scenario.workload
+            if workload not in made:
+                made[workload] = alone(workload, candidate.binaries)
+            yield exhibit, Scenario(made[workload], exhibit.scenario.inputs, exhibit.scenario.given)
+
+    def objection(self, candidate: Candidate, only: Sequence[Exhibit] = ()) -> str:
+        """Why the device is not right with it, or "". Inputs that have told before go first, as most tries fail."""
+        exhibits = only or list(dict.fromkeys([*self._telling, *self.stored, *self.mended, *self.generated]))
+        for exhibit, scenario in self.versions(candidate, exhibits):
+            try:
+                why = self._objection(exhibit, scenario)
+            except UnsupportedError as error:
+                why = str(error) if self._can_run(exhibit) else ""
+            except VerdictError as error:
+                why = str(error)
+            if why:
+                self._telling.insert(0, exhibit)
+                return why
+        return ""
+
+    def _can_run(self, exhibit: Exhibit) -> bool:
+        try:
+            on(self.runner, exhibit.original)
+        except GpuvalError as error:
+            return not isinstance(error, UnsupportedError)
+        return True
+
+    def _objection(self, exhibit: Exhibit, scenario: Scenario) -> str:
+        values = on(self.runner, scenario)
+        if exhibit.scenario.given:
+            misses = self._accusations(scenario, values, {}, exhibit.oracles)
+            wrong = any(each.witness or self._unintended(exhibit, scenario, each.found) for each in misses)
+            return "it misses stored values" * wrong
+        if not self._is_wrong(exhibit, scenario, values, exhibit.ignored):
+            return ""
+        ignored = self._undefined(exhibit, scenario)
+        if ignored is None or not self._is_wrong(exhibit, scenario, values, ignored):
+            return ""
+        return f"it disagrees with {self.referee.device.name} on a generated input"
+
+    def _is_wrong(self, exhibit: Exhibit, scenario: Scenario, values: Data, ignored: ByteMasks) -> bool:
+        if self._accusations(scenario, values, ignored, [self.oracle(exhibit)]):
+            return True
+        right = on(self.referee.runner, scenario) if exhibit in self.mended else {}
+        return any(
+            (unequal(each.output, right, values, each.output.any_byte(ignored), each.far) & each.where).any()
+            for each in self.mended.get(exhibit, ())
+        )
+
+    def _accusations(
+        self, scenario: Scenario, values: Data, ignored: ByteMasks, oracles: Sequence[Oracle]
+    ) -> list[Elements]:
+        seen = Observation(self.runner, scenario, [], values, values, ignored)
+        return [each for oracle in oracles for each in oracle.rule(seen, Allowance(seen)) if each.kind in ACCUSING]
+
+    def _undefined(self, exhibit: Exhibit, scenario: Scenario) -> ByteMasks | None:
+        """By a thorough look, which a candidate needs too if it changes the results. None if the input will not do."""
+        runner = self.referee.runner
+        same = on(runner, scenario) == on(runner, exhibit.original)
+        screenings = [
+            each for version in [exhibit.original, scenario][: 2 - same] for each in runner.screen(version, True)
+        ]
+        if (fault := first_fault(screenings)) and fault.kind != "driver":
+            return None
+        return union_of(exhibit.ignored, *(each.undefined for each in screenings))
+
+    def _unintended(self, exhibit: Exhibit, scenario: Scenario, missed: Sequence[Difference]) -> bool:
+        """A miss is excused where the candidate changes a right value on the referee too, and in the same way.
+
+        Its ordinary check there says whether its contract allows that.
+        """
+        try:
+            before, after = (on(self.referee.runner, each) for each in (exhibit.original, scenario))
+        except GpuvalError:
+            return True
+        for each in missed:
+            old, new = bits(each.output.of(before)), bits(each.output.of(after))
+            if (each.where & ~((old == bits(each.wanted)) & (new == bits(each.rewrite)))).any():
+                return True
+        return False
+
+
+def on(runner: ScenarioRunner, scenario: Scenario) -> Data:
+    """The outputs of a scenario that has one version of its modules."""
+    return runner.run(scenario, scenario.workload.originals, "rewrite")

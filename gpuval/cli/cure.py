@@ -1,0 +1,51 @@
+"""`gpuval cure`"""
+
+import dataclasses
+import shlex
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Argument, Option
+
+from gpuval.checking.cure.plan import CureTask
+from gpuval.checking.loaders.search import EVERYTHING
+from gpuval.checking.loaders.tasks import Task
+from gpuval.cli.cost_flag import CostFlag
+from gpuval.cli.options import RunFlags
+from gpuval.cli.running import report, run_together, with_bundle_saved
+from gpuval.cli.source_flags import with_options
+from gpuval.passes.pipeline import parse_passes
+from gpuval.results.result import Result
+
+
+@with_options
+def command(
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
+    ] = None,
+    passes: Annotated[
+        list[str] | None, Option("-p", "--pass", metavar="PASS", help="Try this pass, and not all that are installed.")
+    ] = None,
+    cost: CostFlag = False,
+    *,
+    options: RunFlags,
+) -> None:
+    """Find the passes that make a wrong device right."""
+    parse_passes(options.passes_or_projects(passes))
+    settings, found = dataclasses.replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
+    options.check_reports(source.path for source in found.inputs)
+    project = ("--project", str(options.loaded.file)) if options.loaded else ("--no-project",) * options.no_project
+    tasks = [CureTask(source, project_flags=project) for source in found.inputs]
+    given = (("-p", passes), ("-d", options.device))
+    flags = [*(word for flag, values in given for each in values or () for word in (flag, each)), *options.repeating()]
+
+    def finish(task: Task, results: list[Result]) -> list[Result]:
+        line = shlex.join(["gpuval", "cure", *task.arguments, *flags])
+        return [with_bundle_saved(replace(result, command=line), options) for result in results]
+
+    # Each try needs this host's files and passes, so a farm only lends its devices.
+    with options.pool(settings) as pool:
+        finished = run_together(tasks, pool, options, "curing", finish)
+    finished.not_checked += found.not_checked
+    report(finished, options)
