@@ -29,6 +29,7 @@ class Settings:
     goldens: Path | None = None  # where given, every shader must have one
     root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
+    cost: bool = False  # time both modules on the device
 
     @property
     def goldens_folder(self) -> Path:
