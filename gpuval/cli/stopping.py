@@ -75,5 +75,5 @@ def _replace(stale: Mapping[str, Path], cause: str) -> None:
     write_each(
         (stale.get("--json"), lambda path: write_json(path, results)),
         (stale.get("--junit"), lambda path: write_junit(path, results)),
-        (stale.get("--html"), lambda path: write_html(path.parent, results, run=this_run())),
+        (stale.get("--html"), lambda path: write_html(path.parent, results, run=this_run(), stopped=True)),
     )

@@ -28,6 +28,7 @@ def write_html(
     strict: bool = False,
     run: RunRecord | None = None,
     not_checked: Sequence[NotChecked] = (),
+    stopped: bool = False,
 ) -> Path:
     """Writes folder/index.html, and returns its path. The first results get their blobs first."""
     blobs, ranks = Blobs(), list(Concern)
@@ -36,7 +37,7 @@ def write_html(
         "devices": list(map(printable, device_names(results))),
         "results": [entry_of(result, strict, blobs) for result in ordered],
     }
-    summary, tone = _headline(ordered, strict)
+    summary, tone = ("ERROR: the run stopped", "failed") if stopped else _headline(ordered, strict)
     body = Template(asset("results.html")).substitute(
         conclusion=markup(summary),
         tone=tone,

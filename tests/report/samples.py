@@ -8,6 +8,7 @@ from gpuval.compare.arrays import bits
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Excerpt, Result, Row, SiteEvidence, Verdict, Witness
+from gpuval.results.run_record import DeviceDetails, RunRecord
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
 PHONE = "emulated-phone (an emulation on lavapipe)"
@@ -30,6 +31,16 @@ NEGATIVE_BASE = Hazard(
     outputs=("color",),
     inputs={"depth": "-0.5"},
     fix="use max(x, 0.0)",
+)
+RUN = RunRecord(
+    time="2026-03-04T05:06:07Z",
+    version="0.2.0",
+    command="gpuval check shaders -d all --html report",
+    devices=(
+        DeviceDetails(
+            name=PHONE, host="rack-3", serial="R58M12ABCDE", driver="Mesa", driver_version="26.0.1", api_version="1.4.0"
+        ),
+    ),
 )
 OVERFLOW = Hazard(kind=HazardKind.PRECISION, location="fog.frag:8", text="mediump overflows", extreme=True)
 

@@ -2,20 +2,8 @@ import pytest
 
 from gpuval.report import blobs
 from gpuval.report.html import write_html
+from tests.report.reading import COLOR, names, shown
 from tests.report.samples import PIPE, SWIFT, differs, doubted, hostile, mixed, result
-
-# The colour that a pane shows at a share of its width and height.
-COLOR = """(canvas, [x, y]) =>
-    [...canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
-
-
-def names(page):
-    return page.locator("#matrix tbody th").all_inner_texts()
-
-
-def shown(page, name):
-    page.locator("#detail h2", has_text=name).wait_for()
-    return page.inner_text("#detail")
 
 
 @pytest.fixture

@@ -1,0 +1,111 @@
+"""Order, filters, keys and links."""
+
+from msgspec.structs import replace
+
+from gpuval.results.result import DifferenceClass, Witness
+from tests.report.reading import names, shown
+from tests.report.samples import PIPE, SWIFT, cured, differs, doubted, result
+
+
+def classed(name, kind, device=PIPE, **fields):
+    witness = Witness(**{"element": "x", "original": "1", "rewrite": "2", "difference": kind, **fields})
+    return result("differs", name, device, witness=witness)
+
+
+EVERY_KIND = [
+    result("same", "a"),
+    classed("b", DifferenceClass.ROUNDING),
+    result("unexercised", "c"),
+    replace(cured(), name="d", device=PIPE),
+    result("crash", "e", known="ticket"),
+    replace(doubted(), name="f"),
+    classed("g", DifferenceClass.BEYOND),
+]
+
+
+def test_beyond_rounding_comes_first_and_then_doubts(report):
+    page = report(EVERY_KIND)
+    assert names(page) == list("gcfbeda")
+    chips = ["beyond rounding 1", "doubts 2", "rounding only 1", "known failures 1", "cured 1"]
+    assert page.locator("#concerns button").all_inner_texts() == chips
+    assert page.locator("#matrix td small").all_inner_texts() == ["doubt", "rounding"]
+    page.click("text=doubts 2")
+    assert names(page) == ["c", "f"]
+    assert page.inner_text("#detail h2 .badge:text('unexercised') + span") == "c"
+    page.click("text=Clear filters")
+    page.select_option("#sort", "By name")
+    assert names(page) == list("abcdefg")
+
+
+def test_devices_disagree_by_verdict_by_value_or_all_against_each_other(report):
+    both = (PIPE, SWIFT)
+    page = report(
+        [
+            *(classed("each-other", None, device, between_devices=True) for device in both),
+            *(classed("values", None, device, rewrite=device) for device in both),
+            *(classed("wrong-alike", None, device) for device in both),
+            *(result(verdict, "verdicts", device) for verdict, device in zip(("crash", "same"), both, strict=True)),
+        ]
+    )
+    page.check("#disagree")
+    assert names(page) == ["each-other", "values", "verdicts"]
+
+
+def test_keys_work_at_once_and_keep_to_what_is_shown(report):
+    verdicts = {"one": "crash crash", "two": "same crash", "three": "same same", "four": "timeout same"}
+    results = [
+        result(verdict, name, device)
+        for name, pair in verdicts.items()
+        for verdict, device in zip(pair.split(), (PIPE, SWIFT), strict=True)
+    ]
+    page = report(results, "#concern=beyond+rounding")
+    steps = [("ArrowDown", "two", SWIFT), ("j", "four", PIPE), ("ArrowRight", "four", PIPE), ("j", "four", PIPE)]
+    for key, name, device in [*steps, ("k", "two", SWIFT), ("ArrowUp", "one", SWIFT), ("ArrowLeft", "one", PIPE)]:
+        page.keyboard.press(key)
+        shown(page, name, device)
+    page.locator("#search").press_sequentially("jk")
+    assert page.input_value("#search") == "jk"
+    page.get_by_text("No result matches these filters.").wait_for()
+
+
+def test_filters_survive_a_reload(report):
+    page = report([differs("a & b=c"), result("same", "a & b=c", SWIFT), differs("other"), result("same", "a & d")])
+    page.fill("#search", "a & ")
+    page.select_option("#device", PIPE)
+    page.select_option("#sort", "By name")
+    page.click("#concerns button")
+    page.click("#verdicts >> text=differs")
+    page.check("#disagree")
+    page.reload()
+    shown(page, "a & b=c")
+    assert names(page) == ["a & b=c"]
+    assert [page.input_value(each) for each in ("#search", "#device", "#sort")] == ["a & ", PIPE, "name"]
+    assert page.locator("[aria-pressed=true]").all_inner_texts() == ["beyond rounding 2", "differs 2"]
+    assert page.is_checked("#disagree")
+
+
+def test_a_link_opens_its_result_and_scrolls_to_it_past_filters_and_pages(report):
+    results = [result("same", f"{number}.comp") for number in range(700)] + [result("crash")]
+    page = report(results, "#shader=650.comp&verdict=crash")
+    shown(page, "650.comp")
+    box = page.locator("#matrix [aria-current=true]").bounding_box()
+    assert page.inner_text("#matrix tr:has([aria-current=true]) th") == "650.comp"
+    assert 0 < box["y"] < page.viewport_size["height"] - box["height"]
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.evaluate("location.hash = 'shader=17.comp'")
+    shown(page, "17.comp")
+    assert 0 <= page.locator("#detail h2").bounding_box()["y"] < 100
+
+
+def test_a_link_says_that_its_result_is_gone(report):
+    page = report([differs(), result("same")], "#shader=glow.frag&device=phone")
+    assert page.inner_text("#detail") == "The linked result is gone: this report has none for glow.frag on phone."
+    page.keyboard.press("ArrowDown")
+    assert "gone" not in shown(page, "glow.frag")
+
+
+def test_two_results_of_one_name_and_device_have_a_link_each(report):
+    page = report([result("crash", "a", reason="the first"), result("same", "a", reason="the second")])
+    page.click("#matrix >> text=same")
+    page.reload()
+    assert page.inner_text(".reason") == "the second"
