@@ -16,9 +16,11 @@ from gpuval.probe.measure import steps
 from gpuval.probe.questions import Options, Stage
 from gpuval.report.files import check_report_paths, write_each
 from gpuval.report.junit import write_junit
-from gpuval.report.probe import print_probe, probe_results, write_probe_html, write_probe_json
+from gpuval.report.probe import print_probe, probe_results, write_probe_json
+from gpuval.report.probe_page import write_probe_html
 from gpuval.report.progress import progress
 from gpuval.results.result import exit_code
+from gpuval.results.run_record import this_run
 
 
 def command(
@@ -58,11 +60,12 @@ def command(
     ):
         jobs = jobs or max(os.cpu_count() or 1, len(pool.devices) if farm else 1)
         records = probe_devices(pool.devices, options, jobs, partial(pool.open, backend=backend), advance)
+        run = this_run(pool.details())
     print_probe(records)
     results = probe_results(records, options)
     written = write_each(
         (json, partial(write_probe_json, records=records, options=options)),
         (junit, partial(write_junit, results=results, strict=strict)),
-        (html, partial(write_probe_html, records=records)),
+        (html, partial(write_probe_html, records=records, run=run)),
     )
     raise typer.Exit(exit_code(results, strict) or (0 if written else 2))

@@ -1,6 +1,7 @@
 """Users' text, made safe to show: file names may hold control characters and bytes that are not UTF-8."""
 
 import re
+from collections.abc import Iterable
 
 # Controls, direction overrides, line separators, Python's stand-ins for undecodable bytes, and what XML forbids.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -35,3 +36,14 @@ def pasteable(command: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def places_text(places: Iterable[tuple[str, str]]) -> str:
+    """The probe's stages and precisions in few words. Stages with the same precisions are named together."""
+    precisions: dict[str, list[str]] = {}
+    for stage, precision in dict.fromkeys(places):
+        precisions.setdefault(stage, []).append(precision)
+    stages: dict[str, list[str]] = {}
+    for stage, own in precisions.items():
+        stages.setdefault(", ".join(own), []).append(stage)
+    return "; ".join(f"{' and '.join(alike)} {own}" for own, alike in stages.items())
