@@ -18,6 +18,7 @@ from gpuval.report.console import columns, print_lines
 from gpuval.report.files import check_report_paths
 from gpuval.report.json import write_document
 from gpuval.report.text import printable
+from gpuval.results.run_record import this_run
 from gpuval.runtime.devices import select_devices
 
 command = typer.Typer(help="Use the devices of many hosts.", no_args_is_help=True, rich_markup_mode=None)
@@ -94,7 +95,9 @@ def status(
     """List the farm's devices, and what each is doing."""
     check_report_paths(json)
     with join_farm(address, tls) as farm:
-        pairs = [(kind, unit) for kind in farm.roster.kinds() for unit in farm.roster.serving(kind)]
+        roster = farm.roster
+        run = this_run(farm.details(roster.kinds()))
+    pairs = [(kind, unit) for kind in roster.kinds() for unit in (*roster.serving(kind), *roster.gone_like(kind))]
     rows = [
         {
             "index": kind.index,
@@ -102,14 +105,20 @@ def status(
             "driver": f"{kind.driver} {kind.driver_version}",
             "host": str(unit),
             "done": unit.done,
-            "state": f"set aside: {unit.aside}" if unit.aside else f"{unit.queued} in hand" if unit.queued else "idle",
+            "state": _state(unit),
         }
         for kind, unit in pairs
     ]
     table = [list(rows[0]), *(list(map(str, row.values())) for row in rows)] if rows else [["The farm has no device."]]
     print_lines(list(columns([[(cell, "") for cell in row] for row in table])))
     if json:
-        write_document(json, {"schema": 1, "devices": rows})
+        write_document(json, {"schema": 1, "run": run, "devices": rows})
+
+
+def _state(unit: FarmDevice) -> str:
+    if unit.left:
+        return f"gone since {unit.left}"
+    return f"set aside: {unit.aside}" if unit.aside else f"{unit.queued} in hand" if unit.queued else "idle"
 
 
 @command.command()

@@ -22,4 +22,4 @@ def command(
     options.check_reports([bundle])
     with dataclasses.replace(options, reference=None).pool(options.settings()) as pool:
         results = bundle_plan(bundle, options.build.waived).carry_out(pool)
-    report(Finished(results), options)
+    report(Finished(results, devices=pool.details()), options)

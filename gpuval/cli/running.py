@@ -18,15 +18,16 @@ from gpuval.checking.loaders.search import Found
 from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens
 from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags, join_farm
+from gpuval.cli.resuming import Resumable
 from gpuval.findings.bundle import save
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
-from gpuval.results.result import Result, Verdict, exit_code
+from gpuval.results.result import Result, exit_code
+from gpuval.results.run_record import DeviceDetails, RunRecord, this_run
 from gpuval.runner.devices import DevicePool
-from gpuval.runner.journal import Journal
 from gpuval.runner.suite import run_in_pool, run_suite
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
@@ -43,11 +44,16 @@ class Finished:
 
     results: list[Result]
     not_checked: list[NotChecked] = field(default_factory=list)
-    journal: Journal | None = None
+    resumable: Resumable | None = None
+    devices: list[DeviceDetails] = field(default_factory=list)
+
+    @property
+    def record(self) -> RunRecord:
+        return this_run(self.devices)
 
     def close(self, written: bool) -> None:
-        if self.journal and written and not any(result.verdict is Verdict.ERROR for result in self.results):
-            self.journal.discard()
+        if self.resumable:
+            self.resumable.close(self.results, written)
 
 
 def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, options: RunFlags) -> NoReturn:
@@ -60,8 +66,10 @@ def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, o
             from gpuval.farm.suite import run_on_farm
 
             suite = partial(run_on_farm, farm)
-        devices, reference = options.devices(farm)
-        journal = _journal(Journal(tasks, devices, reference, settings), options.resume)
+        resumable = Resumable(tasks, settings, options, partial(options.devices, farm))
+        devices, reference = resumable.devices, resumable.reference
+        every = [*devices, *filter(None, [reference])]
+        details = partial(farm.details, every) if farm else DevicePool(devices, settings, reference).details
         choosing = {device.name: _choosing(device, options) for device in devices}
         passes = [word for spec in settings.passes for word in ("-p", spec)]
 
@@ -69,8 +77,8 @@ def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, o
             line = [command, *task.arguments, *passes]
             return [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
 
-        coming = suite(tasks, devices, reference, settings, options.jobs, journal)
-        finished = _gather(tasks, coming, journal, "checking", finish, settings, options.strict)
+        coming = suite(tasks, devices, reference, settings, options.jobs, resumable.journal)
+        finished = _gather(tasks, coming, resumable, details, "checking", finish, settings, options)
     finished.not_checked += [*found.not_checked, *orphaned_goldens(found, settings)]
     report(finished, options)
 
@@ -83,49 +91,43 @@ def run_together(
     finish: Callable[[Task, list[Result]], list[Result]],
 ) -> Finished:
     """For Tasks that need all devices at once. `finish` gets each one's Results as they come."""
-    journal = _journal(Journal(tasks, pool.devices, pool.reference, pool.settings), options.resume)
+    resumable = Resumable(tasks, pool.settings, options, lambda: (pool.devices, pool.reference))
+    pool.devices, pool.reference, journal = resumable.devices, resumable.reference, resumable.journal
     if options.farm is None:
         coming = run_suite(tasks, pool.devices, pool.reference, pool.settings, options.jobs, journal)
     else:
         options.warn_of_ignored(f"{label} on a farm", "jobs")
         coming = run_in_pool(tasks, pool, journal)
-    return _gather(tasks, coming, journal, label, finish, pool.settings, options.strict)
+    return _gather(tasks, coming, resumable, pool.details, label, finish, pool.settings, options)
 
 
 def _gather(
     tasks: Sequence[Task],
     coming: Coming,
-    journal: Journal,
+    resumable: Resumable,
+    details: Callable[[], list[DeviceDetails]],
     label: str,
     finish: Callable[[Task, list[Result]], list[Result]],
     settings: Settings,
-    strict: bool,
+    options: RunFlags,
 ) -> Finished:
+    resumable.remember(details())
     by_task: dict[int, list[Result]] = {}
     left_out: dict[int, NotChecked] = {}
     try:
         with progress(len(tasks), label) as advance, closing(coming):
             for index, results in coming:
-                if why := not_checked(tasks[index], results, settings, strict):
+                if why := not_checked(tasks[index], results, settings, options.strict):
                     left_out[index] = why
-                by_task[index] = [] if why else finish(tasks[index], results)
+                saved = [with_bundle_saved(result, options, details) for result in results]
+                by_task[index] = [] if why else finish(tasks[index], saved)
                 advance()
     except (KeyboardInterrupt, DeviceError) as stop:
         done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"
         print(f"gpuval: {str(stop) or 'interrupted'}, with {done}; add --resume to go on", file=sys.stderr)
         raise typer.Exit(2 if isinstance(stop, DeviceError) else _INTERRUPTED) from None
     results = [result for index in sorted(by_task) for result in by_task[index]]
-    return Finished(results, [left_out[index] for index in sorted(left_out)], journal)
-
-
-def _journal(journal: Journal, resume: bool) -> Journal:
-    if not resume:
-        journal.start()
-    elif count := journal.resume():
-        print(f"gpuval: resuming, with {plural(count, 'result')} in the journal", file=sys.stderr)
-    else:
-        print("gpuval: no journal has these inputs, options and devices, so all is run", file=sys.stderr)
-    return journal
+    return Finished(results, [left_out[index] for index in sorted(left_out)], resumable, resumable.remember(details()))
 
 
 def _choosing(device: Device, options: RunFlags) -> list[str]:
@@ -139,14 +141,14 @@ def _choosing(device: Device, options: RunFlags) -> list[str]:
 
 
 def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
-    return with_bundle_saved(replace(result, command=shlex.join(["gpuval", *line, *options.repeating()])), options)
+    return replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
 
 
-def with_bundle_saved(result: Result, options: RunFlags) -> Result:
+def with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]] = list) -> Result:
     if not (result.bundle and result.witness):
         return result
     try:
-        path = save(result.bundle, result.name, options.findings)
+        path = save(result.bundle, result.name, options.findings, this_run(details()))
     except InputError as error:
         return replace(result, bundle=b"", notes=(*result.notes, f"no bundle was saved: {error}"))
     return replace(result, bundle=b"", witness=replace(result.witness, bundle=str(path)))
@@ -171,7 +173,7 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
     def junit(path: Path) -> None:
         from gpuval.report.junit import write_junit
 
-        write_junit(path, results, strict=options.strict)
+        write_junit(path, results, strict=options.strict, run=finished.record)
 
     def html(path: Path) -> None:
         from gpuval.report.html import write_html
@@ -179,7 +181,7 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
         write_html(path, results, strict=options.strict)
 
     return write_each(
-        (options.json, partial(write_json, results=results, not_checked=finished.not_checked)),
+        (options.json, lambda path: write_json(path, results, finished.not_checked, finished.record)),
         (options.junit, junit),
         (options.html, html),
     )

@@ -2,10 +2,11 @@
 
 import asyncio
 import pickle
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -16,8 +17,9 @@ from distributed import Client, KilledWorker
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.farm.link import Link
 from gpuval.farm.requests import FarmReply, FarmRequest, attend
-from gpuval.farm.roster import FarmDevice, Roster, release
+from gpuval.farm.roster import FarmDevice, Roster, release, serves
 from gpuval.farm.tuning import SILENT_SECONDS, tune
+from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
 
@@ -38,6 +40,7 @@ class Farm:
     def __init__(self, link: Link) -> None:
         self.link, self.lost = link, False
         self.roster = Roster(0, ())
+        self._seen: dict[tuple[str, Device], None] = {}  # the hosts and devices that the farm has had meanwhile
         self._asked = -float("inf")
         self._asking = asyncio.Lock()
         self._missed: dict[Device, float] = {}  # since when a kind has had no device
@@ -63,7 +66,16 @@ class Farm:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def select(self, patterns: Sequence[str]) -> list[Device]:
-        return self.roster.select(patterns)
+        return self.roster.select(patterns, lambda text: print(f"gpuval: warning: {text}", file=sys.stderr))
+
+    def details(self, kinds: Iterable[Device | None]) -> list[DeviceDetails]:
+        """Each device of these kinds that the farm has had since it was joined, or else those that had left before."""
+        details = []
+        for kind in filter(None, kinds):
+            places = [(host, device) for host, device in tuple(self._seen) if serves(device, kind)]
+            for host, device in places or [(unit.host, unit.device) for unit in self.roster.gone_like(kind)]:
+                details.append(msgspec.structs.replace(DeviceDetails.of(device, host), name=kind.name))
+        return details
 
     async def ask(
         self, request: FarmRequest[Answer], prefer: Callable[[FarmDevice], bool]
@@ -128,8 +140,10 @@ class Farm:
             except OSError:
                 raise self._lose() from None
             if told["release"] != release():
-                raise InputError(f"the farm at {self.link} runs gpuval {told['release']}, and this is {release()}")
+                theirs = f"the farm at {self.link} runs gpuval {told['release']}"
+                raise InputError(f"{theirs}, and this is {release()}; install the same on every host")
             self.roster, self._asked = msgspec.msgpack.decode(told["roster"], type=Roster), time.monotonic()
+            self._seen |= dict.fromkeys((unit.host, unit.device) for unit in self.roster.units)
             if age > SILENT_SECONDS + self.roster.patience:
                 self._missed.clear()  # a kind may have come and gone unseen
 

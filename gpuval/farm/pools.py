@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from gpuval.checking.settings import Settings
 from gpuval.farm.client import Farm
 from gpuval.farm.requests import Batch
+from gpuval.results.run_record import DeviceDetails
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs
@@ -61,7 +62,10 @@ class FarmPool(ProxyPool):
 
     def __init__(self, farm: Farm, devices: Sequence[Device], settings: Settings, reference: Device | None) -> None:
         super().__init__(lambda _: sender(farm), devices, settings, reference)
-        self._stack.enter_context(farm)
+        self._farm = self._stack.enter_context(farm)
+
+    def details(self) -> list[DeviceDetails]:
+        return self._farm.details([*self.devices, self.reference])
 
     def open(self, device: Device, backend: str) -> Worker:
         """A device with a driver on this host is setup's lavapipe, which steers inputs as it does without a farm."""

@@ -1,23 +1,21 @@
 """The devices that a farm has. FarmDevices that are alike make a kind, which users select as one Device."""
 
-from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
+from gpuval.base.release import VERSION, build
 from gpuval.runner.devices import likeness, told_apart
 from gpuval.runtime.devices import Device, matching_devices
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.wire import Route
 
 
-@cache
 def release() -> str:
-    """Work names gpuval's functions and classes, so all of a farm must run one release."""
-    return version("gpuval")
+    """Work names gpuval's functions and classes, so all of a farm must run the very same code."""
+    return f"{VERSION} (build {build()})"
 
 
 class FarmDevice(Struct, frozen=True):
@@ -29,23 +27,41 @@ class FarmDevice(Struct, frozen=True):
     aside: str = ""  # why it takes no work
     queued: int = 0
     done: int = 0
+    left: str = ""  # when it left the farm, if it has
+
+    def replaces(self, other: "FarmDevice") -> bool:
+        """Whether it is that one come back, be it with another driver. A phone may come back at another host."""
+        ours, theirs = self.device, other.device
+        if ours.route.serial or theirs.route.serial:
+            same_phone = (ours.route.serial, ours.model) == (theirs.route.serial, theirs.model)
+            return same_phone and (self.host == other.host or likeness(ours) == likeness(theirs))
+        same_place = (ours.model, ours.route) == (theirs.model, theirs.route)
+        return (self.host, ours.uuid) == (other.host, theirs.uuid) and (same_place or serves(ours, theirs))
+
+    @property
+    def farewell(self) -> str:
+        return f"{self} left the farm at {self.left}"
 
     def __str__(self) -> str:
         return f"{self.host} {self.device.name}" if self.device.route.serial else self.host
 
 
 class Roster(Struct, frozen=True):
-    """The scheduler's list of the devices that are on the farm now."""
+    """The scheduler's list of the devices that are on the farm now, and of those that have left it."""
 
     patience: float  # seconds to wait for a like device, when a kind has none left
     units: tuple[FarmDevice, ...]
+    gone: tuple[FarmDevice, ...] = ()
 
     def serving(self, wanted: Device) -> list[FarmDevice]:
         return [unit for unit in self.units if serves(unit.device, wanted)]
 
+    def gone_like(self, wanted: Device) -> list[FarmDevice]:
+        return [unit for unit in self.gone if serves(unit.device, wanted)]
+
     def kinds(self) -> list[Device]:
-        """In the order of `gpuval devices`."""
-        devices = sorted((unit.device for unit in self.units), key=_rank)
+        """In the order of `gpuval devices`. One that is gone keeps its place, so that no index changes its meaning."""
+        devices = sorted((unit.device for unit in (*self.units, *self.gone)), key=_rank)
         first = {likeness(device): device for device in reversed(devices)}.values()
         return told_apart(
             [
@@ -54,19 +70,25 @@ class Roster(Struct, frozen=True):
             ]
         )
 
-    def select(self, patterns: Sequence[str]) -> list[Device]:
+    def select(self, patterns: Sequence[str], warn: Callable[[str], None] = lambda _: None) -> list[Device]:
+        """A pattern takes the kinds that are here, and `warn` hears of the others. If all are gone, it takes those."""
         if not (kinds := self.kinds()):
             raise DeviceError("the farm has no device; start `gpuval farm worker` on a host that has one")
         chosen: list[Device] = []
-        for pattern in patterns:
+        for pattern in patterns or ["0"]:
             if not (matching := self._matching(pattern, kinds)):
                 names = "; ".join(f"{kind.index}: {kind.name}" for kind in kinds)
                 raise InputError(f"no device of the farm matches {pattern!r} (there are {names})")
-            chosen += matching
-        return list(dict.fromkeys(chosen)) or kinds[:1]
+            here = list(filter(self.serving, matching if patterns else kinds))[: None if patterns else 1]
+            for kind in matching if here else ():
+                if kind not in here:
+                    warn(f"{kind.name} is left out, as {self.gone_like(kind)[0].farewell}")
+            chosen += here or matching
+        return list(dict.fromkeys(chosen))
 
     def _matching(self, pattern: str, kinds: list[Device]) -> list[Device]:
-        phones = [unit.device for unit in self.units if unit.device.route.serial and unit.device.name == pattern]
+        devices = (unit.device for unit in (*self.units, *self.gone))
+        phones = [device for device in devices if device.route.serial and device.name == pattern]
         if phones:
             return [replace(phones[0], route=Route(serial=phones[0].route.serial))]
         if pattern.casefold() in ("adb", "adb:"):

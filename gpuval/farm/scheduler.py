@@ -7,17 +7,37 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
-from distributed import Scheduler
+from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from gpuval.base.errors import InputError
 from gpuval.farm.link import Link
 from gpuval.farm.roster import FarmDevice, Roster, release
 from gpuval.farm.tuning import WithoutHttp, tune
+from gpuval.results.run_record import now
 
 
 class _Scheduler(WithoutHttp, Scheduler):
     """Dask's scheduler, without its HTTP server."""
+
+
+class _Departures(SchedulerPlugin):
+    """Remembers each device that has left, until it comes back."""
+
+    def __init__(self) -> None:
+        self.gone: list[FarmDevice] = []
+        self._here: dict[str, WorkerState] = {}
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        if (state := scheduler.workers.get(worker)) and (unit := _unit(state)):
+            self._here[worker] = state
+            self.gone = [each for each in self.gone if not unit.replaces(each)]
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: object) -> None:
+        if (state := self._here.pop(worker, None)) and (unit := _unit(state)):
+            others = filter(None, map(_unit, self._here.values()))
+            if not any(other.replaces(unit) for other in others):
+                self.gone.append(msgspec.structs.replace(unit, queued=0, left=now()))
 
 
 def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> None:
@@ -36,11 +56,12 @@ def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> 
 
 async def _serve(link: Link, patience: float, listening: Callable[[Link], None]) -> None:
     security = tune(link)
-    scheduler = _Scheduler(host=link.url, security=security, dashboard=False)
+    departures, ours = _Departures(), release()  # of the code that runs, whatever is installed later
+    scheduler = _Scheduler(host=link.url, security=security, dashboard=False, plugins=[departures])
 
     def roster() -> dict[str, object]:
         units = tuple(filter(None, map(_unit, scheduler.workers.values())))
-        return {"release": release(), "roster": msgspec.msgpack.encode(Roster(patience, units))}
+        return {"release": ours, "roster": msgspec.msgpack.encode(Roster(patience, units, tuple(departures.gone)))}
 
     scheduler.handlers["gpuval_roster"] = roster
     await scheduler

@@ -5,7 +5,6 @@ import warnings
 
 import dask.config
 from distributed.security import Security
-from distributed.versions import VersionMismatchWarning
 
 from gpuval.farm.link import CONNECT_SECONDS, Link
 
@@ -34,7 +33,6 @@ def tune(link: Link) -> Security:
     # A lost host is routine here and has its own message. Dask would log tracebacks for it.
     for name in ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    warnings.simplefilter("ignore", VersionMismatchWarning)
     warnings.filterwarnings("ignore", "Sending large graph")
     if not link.tls:
         return Security(require_encryption=False)  # type: ignore[no-untyped-call]

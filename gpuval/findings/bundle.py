@@ -21,6 +21,7 @@ from gpuval.checking.execute import Observation
 from gpuval.compare.arrays import bits
 from gpuval.harness.job_builder import SHADER
 from gpuval.results.result import Witness
+from gpuval.results.run_record import RunRecord
 from gpuval.runtime.job import Image, Job, Read
 from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of
@@ -31,7 +32,7 @@ BUNDLE_VERSION = 1
 MAX_BUNDLE_BYTES = 512 << 20  # unpacked
 MAX_MODULES = 256
 MAX_OUTPUTS = 65_536
-_MANIFEST, _ORIGINAL, _REWRITE = "bundle.json", "original.spv", "rewrite.spv"
+_MANIFEST, _ORIGINAL, _REWRITE, _RUN = "bundle.json", "original.spv", "rewrite.spv", "run.json"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OSError, OverflowError)
 _DTYPES = {f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)} - {"<f1"}
 
@@ -136,10 +137,15 @@ def pack(bundle: Bundle) -> bytes:
     return packed.getvalue()
 
 
-def save(packed: bytes, name: str, folder: Path) -> Path:
+def save(packed: bytes, name: str, folder: Path, run: RunRecord | None = None) -> Path:
+    """The file is named after the finding alone, so that each run which sees it does not leave one more."""
     stem = re.sub(r"[^\w.-]+", "_", Path(name).name)[:60].lstrip(".")
     path = folder / f"{stem}-{hashlib.sha256(packed).hexdigest()[:8]}.zip"
-    write_atomic(path, packed)
+    stream = io.BytesIO(packed)
+    if run:
+        with zipfile.ZipFile(stream, "a") as archive:
+            archive.writestr(zipfile.ZipInfo(_RUN), msgspec.json.format(msgspec.json.encode(run)))
+    write_atomic(path, stream.getvalue())
     return path
 
 

@@ -15,6 +15,7 @@ from gpuval.checking.differences import Difference, Output
 from gpuval.compare.arrays import Array, Mask, Tolerance, own_or_usual
 from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
+from gpuval.results.run_record import RunRecord
 from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
 
@@ -141,6 +142,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
     records: Annotated[tuple[DeviceRecord, ...], Meta(min_length=1, max_length=1024)]
     tolerances: dict[str, Tolerance] = {}  # a case's, in saved results
+    run: RunRecord | None = None  # only in saved results, so that blessing again changes no file without cause
     # Only in goldens, and not in all:
     code: str = ""  # a digest of the shader's code
     missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run

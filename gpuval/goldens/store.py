@@ -21,6 +21,7 @@ from gpuval.base.files import MAX_FILE_BYTES, read_text, write_atomic
 from gpuval.cases.datafiles import npy_bytes, png_bytes, read_array
 from gpuval.compare.arrays import Array
 from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredInput, StoredMember, StoredOutputs
+from gpuval.results.run_record import DeviceDetails, RunRecord
 from gpuval.spirv.reflect.layout import Field
 
 MAX_MANIFEST_BYTES = 16 << 20
@@ -53,9 +54,10 @@ class _ManifestHeader(Struct):
 
 
 class _Name(Struct):
-    """The part of a manifest that names its shader."""
+    """The part of a manifest that names its shader and its run."""
 
     name: str
+    run: RunRecord | None = None
 
 
 @contextmanager
@@ -72,6 +74,12 @@ def _opened(manifest: Path) -> Iterator[str]:
 def name_in(manifest: Path) -> str:
     with _opened(manifest) as text:
         return msgspec.json.decode(text, type=_Name).name
+
+
+def details_in(manifest: Path) -> tuple[DeviceDetails, ...]:
+    with _opened(manifest) as text:
+        run = msgspec.json.decode(text, type=_Name).run
+    return run.devices if run else ()
 
 
 def devices_in(manifest: bytes) -> list[DeviceScope]:

@@ -10,6 +10,7 @@ from gpuval.base.files import write_output
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.text import encodable
 from gpuval.results.result import Result
+from gpuval.results.run_record import RunRecord
 
 SCHEMA = 1
 _BULKY = ("rows", "pictures", "disassembly_diff", "bundle")
@@ -36,5 +37,7 @@ def records_of(results: Sequence[Result]) -> list[dict[str, object]]:
     return [{field: getattr(result, field) for field in fields} for result in results]
 
 
-def write_json(path: Path, results: Sequence[Result], not_checked: Sequence[NotChecked] = ()) -> None:
-    write_document(path, {"schema": SCHEMA, "results": records_of(results), "not_checked": list(not_checked)})
+def write_json(
+    path: Path, results: Sequence[Result], not_checked: Sequence[NotChecked] = (), run: RunRecord | None = None
+) -> None:
+    write_document(path, {"schema": SCHEMA, "run": run, "results": records_of(results), "not_checked": not_checked})

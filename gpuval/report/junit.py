@@ -9,21 +9,38 @@ from gpuval.base.files import write_output
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.report.text import printable, printable_lines
 from gpuval.results.result import Result
+from gpuval.results.run_record import RunRecord
 
 SITES_SHOWN = 20
 _TAGS = {Standing.FAILED: "failure", Standing.ERROR: "error", Standing.KNOWN: "skipped", Standing.DOUBT: "skipped"}
 
 
-def write_junit(path: Path, results: Sequence[Result], *, strict: bool = False) -> None:
+def write_junit(path: Path, results: Sequence[Result], *, strict: bool = False, run: RunRecord | None = None) -> None:
     by_device: dict[str, list[Result]] = {}
     for result in results:
-        by_device.setdefault(printable(result.device) or "gpuval", []).append(result)
+        by_device.setdefault(result.device, []).append(result)
     root = Element("testsuites", _totals(results, strict), name="gpuval")
-    for device, members in by_device.items():
+    for name, members in by_device.items():
+        device = printable(name) or "gpuval"
         suite = SubElement(root, "testsuite", _totals(members, strict), name=device)
+        if run:
+            _describe(suite, run.only(name))
         suite.extend([_case(result, device, strict) for result in members])
     indent(root)
     write_output(path, tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
+
+
+def _describe(suite: Element, run: RunRecord) -> None:
+    """Like devices of a farm share a suite, so their hosts and serials are listed with commas."""
+    told = {"gpuval.version": run.version, "gpuval.build": run.build, "gpuval.command": run.command}
+    for field in ("host", "serial", "model", "driver", "driver_version"):
+        values = dict.fromkeys(getattr(device, field) for device in run.devices)
+        told[f"device.{field}"] = ", ".join(filter(None, values))
+    suite.set("timestamp", run.time.removesuffix("Z"))  # JUnit's schema allows no time zone
+    suite.set("hostname", printable(told["device.host"]) or "localhost")
+    properties = SubElement(suite, "properties")
+    for name, value in told.items():
+        SubElement(properties, "property", name=name, value=printable(value))
 
 
 def _totals(results: Sequence[Result], strict: bool) -> dict[str, str]:

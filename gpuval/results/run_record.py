@@ -13,7 +13,12 @@ from msgspec.structs import replace
 from gpuval.base.release import VERSION, build
 from gpuval.runtime.devices import Device
 
-_STARTED = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+_STARTED = now()
 
 
 class DeviceDetails(Struct, frozen=True, kw_only=True):
@@ -34,7 +39,7 @@ class DeviceDetails(Struct, frozen=True, kw_only=True):
         return cls(
             name=device.name,
             host=host or _text(os.uname().nodename),
-            serial=device.route.serial,
+            serial=device.route.serial or device.uuid,
             model=device.model,
             vendor=device.vendor,
             driver=device.driver,

@@ -23,6 +23,7 @@ from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.plan import Plan
 from gpuval.checking.settings import Settings
 from gpuval.results.result import Result, Verdict
+from gpuval.results.run_record import RunRecord
 from gpuval.runner.devices import likeness
 from gpuval.runtime.devices import Device
 
@@ -44,15 +45,8 @@ class Journal:
     def __init__(
         self, tasks: Sequence[Task], devices: Sequence[Device], reference: Device | None, settings: Settings
     ) -> None:
-        installed = os.stat(gpuval.__file__).st_mtime_ns
-        run = (
-            installed,
-            [type(task).__name__ for task in tasks[:1]],
-            _roots(tasks),
-            settings,
-            reference and likeness(reference),
-        )
-        self._folder = cache_dir() / "journals"
+        run = os.stat(gpuval.__file__).st_mtime_ns, _run_of(tasks, settings), reference and likeness(reference)
+        self._folder = _folder()
         self._paths = {
             device: self._folder / f"{_digest((run, device.name, likeness(device)))}.jsonl" for device in devices
         }
@@ -60,7 +54,7 @@ class Journal:
 
     def start(self) -> None:
         self.discard()
-        for path in self._folder.glob("*.jsonl"):
+        for path in self._folder.glob("*.json*"):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
                     path.unlink()
@@ -95,10 +89,24 @@ class Journal:
                 path.unlink()
 
 
+def lineup_path(tasks: Sequence[Task], settings: Settings, choice: object) -> Path:
+    """Where the Lineup of a run lies. `choice` is how the user named the devices."""
+    return _folder() / f"{_digest((_run_of(tasks, settings), choice))}.json"
+
+
+def _folder() -> Path:
+    return cache_dir() / "journals"
+
+
+def _run_of(tasks: Sequence[Task], settings: Settings) -> object:
+    return [type(task).__name__ for task in tasks[:1]], _roots(tasks), settings
+
+
 def key_of(plan: Plan) -> str:
     digest = hashlib.sha256()
     pickler = pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
     pickler.fast = True  # by value: which equal objects are also identical varies from run to run
+    pickler.dispatch_table = {RunRecord: lambda _: (tuple, ())}  # a resumed run has another time and command
     pickler.dump(plan)
     return digest.hexdigest()[:32]
 

@@ -83,7 +83,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
     if sent == signal.SIGINT:
         assert code == 130
         assert run.said.startswith("gpuval: interrupted") and run.said.endswith("add --resume to go on\n")
-    (journal,) = (tmp_path / "cache" / "journals").iterdir()
+    (journal,) = (tmp_path / "cache" / "journals").glob("*.jsonl")
     before = {
         r["name"]: r["seconds"] for text in journal.read_text().split("\n")[1:] for r in json.loads(text)["results"]
     }
@@ -91,7 +91,22 @@ def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
     done = cli(*line, "--resume", env=env, report=True)
     assert [result["verdict"] for result in done.results.values()] == ["same"] * 3
     assert {name: done.results[name]["seconds"] for name in ("00.comp", "01.comp")} == before
-    assert not journal.exists()
+    assert not any(journal.parent.iterdir())
+
+
+def test_a_run_resumes_on_the_devices_that_it_began_with(cli, tmp_path, lavapipe, swiftshader):
+    def resume(*drivers):
+        found = {"VK_DRIVER_FILES": ":".join(each.route.icd for each in drivers)}
+        return cli("check", "in", "-d", 0, "--resume", "--json", "out.json", env=env | found)
+
+    env, folder = own_cache(tmp_path / "cache"), copies(tmp_path / "in", 1)
+    (folder / "01.comp").write_text("no shader")
+    assert resume(swiftshader).returncode == 2  # an error keeps the journal
+    (folder / "01.comp").unlink()
+    without = resume(lavapipe)
+    assert without.returncode == 2 and f"cannot resume without {swiftshader.name}" in without.stderr
+    assert resume(lavapipe, swiftshader).returncode == 0
+    assert [each["device"] for each in json.loads((tmp_path / "out.json").read_text())["results"]] == [swiftshader.name]
 
 
 @pytest.mark.parametrize("command", ["compare", "bless"])

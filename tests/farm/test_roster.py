@@ -45,3 +45,24 @@ def test_no_match_names_what_there_is(roster):
         roster.select(["adreno"])
     with pytest.raises(DeviceError, match="no device"):
         Roster(60, ()).select([])
+
+
+def without(roster, host):
+    gone = tuple(replace(unit, left="noon") for unit in roster.units if unit.host == host)
+    return Roster(60, tuple(unit for unit in roster.units if unit.host != host), gone)
+
+
+def test_a_kind_that_is_gone_keeps_its_index_and_is_left_out_aloud(roster):
+    after, warnings = without(roster, "host3"), []
+    assert after.kinds() == roster.kinds()
+    assert after.select(["1", "adb:C"]) == roster.select(["1", "adb:C"])
+    assert [kind.index for kind in after.select(["all"], warnings.append)] == [0, 2]
+    assert warnings == ["Mali-G78 [Mali 44] is left out, as host3 adb:C left the farm at noon"]
+
+
+@pytest.mark.parametrize(
+    ("host", "serial", "version", "same"),
+    [("a", "A", "32", True), ("a", "A", "44", True), ("b", "A", "32", True), ("a", "B", "32", False)],
+)
+def test_a_phone_is_back_with_a_new_driver_or_at_another_host(host, serial, version, same):
+    assert FarmDevice(host, phone(serial, version)).replaces(FarmDevice("a", phone("A", "32"))) is same

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +33,7 @@ from gpuval.goldens.saved_results import load_saved, save_results, saved_name
 from gpuval.goldens.staging import Staged, Stager
 from gpuval.results.failures import Failed
 from gpuval.results.result import DoubtKind, Result, Verdict
+from gpuval.results.run_record import RunRecord, this_run
 from gpuval.runner.devices import DevicePool
 
 PLAIN_INPUTS = 12
@@ -45,6 +46,7 @@ class CompareTask(Task):
     saved: tuple[Path, ...] = ()  # the manifests of its results on other machines
     save_to: Path | None = None
     reference: str | None = None  # among the saved results
+    run: RunRecord = field(default_factory=this_run)
 
     def prepare(self, settings: Settings) -> Plan:
         original, name = load_original(self.source, settings, settings.passes), saved_name(self.source)
@@ -58,6 +60,7 @@ class CompareTask(Task):
             problems=tuple(problems),
             save_to=self.save_to,
             reference=self.reference,
+            run=self.run,
         )
 
 
@@ -69,6 +72,7 @@ class ComparePlan(Plan):
 
     modules: ModulePair
     shader: str  # a hash of the source and the passes
+    run: RunRecord
     earlier: tuple[Recording, ...] = ()
     problems: tuple[Result, ...] = ()  # saved results that do not open
     save_to: Path | None = None
@@ -81,7 +85,7 @@ class ComparePlan(Plan):
         if staged:
             recording, *alike = graded([recording, *alike], staged, pool, to_save=bool(self.save_to))
         if self.save_to:
-            save_results(self.save_to, recording)
+            save_results(self.save_to, recording, [self.run.on(pool.details()).only(label) for label in labels])
         if self.save_to and len(labels) == 1 and not self.earlier:
             failed = recording.records[0].failure
             ledger = Ledger(outcomes=[Failed(*failed)] if failed else [], remarks=["saved, and not compared yet"])
