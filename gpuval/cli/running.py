@@ -13,10 +13,12 @@ import typer
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
+from gpuval.base.files import read_bytes
 from gpuval.base.not_checked import NotChecked
 from gpuval.checking.loaders.search import Found
 from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens
 from gpuval.checking.settings import Settings
+from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.cli.resuming import Resumable
 from gpuval.findings.bundle import save
@@ -70,12 +72,13 @@ def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, o
         devices, reference = resumable.devices, resumable.reference
         every = [*devices, *filter(None, [reference])]
         details = partial(farm.details, every) if farm else DevicePool(devices, settings, reference).details
-        choosing = {device.name: _choosing(device, options) for device in devices}
+        choosing = {device.name: choosing_flags(device, options) for device in devices}
         passes = [word for spec in settings.passes for word in ("-p", spec)]
 
         def finish(task: Task, results: list[Result]) -> list[Result]:
             line = [command, *task.arguments, *passes]
-            return [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
+            results = [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
+            return [with_next_steps(result, task, choosing, options) for result in results]
 
         coming = suite(tasks, devices, reference, settings, options.jobs, resumable.journal)
         finished = _gather(tasks, coming, resumable, details, "checking", finish, settings, options)
@@ -90,7 +93,7 @@ def run_together(
     label: str,
     finish: Callable[[Task, list[Result]], list[Result]],
 ) -> Finished:
-    """For Tasks that need all devices at once. `finish` gets each one's Results as they come."""
+    """For Tasks that need all devices at once. `finish` gets each one's Results, with their bundles saved."""
     resumable = Resumable(tasks, pool.settings, options, lambda: (pool.devices, pool.reference))
     pool.devices, pool.reference, journal = resumable.devices, resumable.reference, resumable.journal
     if options.farm is None:
@@ -130,7 +133,7 @@ def _gather(
     return Finished(results, [left_out[index] for index in sorted(left_out)], resumable, resumable.remember(details()))
 
 
-def _choosing(device: Device, options: RunFlags) -> list[str]:
+def choosing_flags(device: Device, options: RunFlags) -> list[str]:
     """On one host, a name that was made to tell namesakes apart selects nothing."""
     if not options.device:
         return []
@@ -145,13 +148,14 @@ def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
 
 
 def with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]] = list) -> Result:
-    if not (result.bundle and result.witness):
+    if not (result.bundle and result.witness) or result.witness.bundle:
         return result
     try:
         path = save(result.bundle, result.name, options.findings, this_run(details()))
+        saved = read_bytes(path) if options.html else b""  # for the page to offer
     except InputError as error:
         return replace(result, bundle=b"", notes=(*result.notes, f"no bundle was saved: {error}"))
-    return replace(result, bundle=b"", witness=replace(result.witness, bundle=str(path)))
+    return replace(result, bundle=saved, witness=replace(result.witness, bundle=str(path)))
 
 
 def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoReturn:
@@ -178,7 +182,7 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
     def html(path: Path) -> None:
         from gpuval.report.html import write_html
 
-        write_html(path, results, strict=options.strict)
+        write_html(path, results, strict=options.strict, run=finished.record, not_checked=finished.not_checked)
 
     return write_each(
         (options.json, lambda path: write_json(path, results, finished.not_checked, finished.record)),

@@ -9,11 +9,10 @@ import msgspec
 from gpuval.base.files import write_output
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.text import encodable
-from gpuval.results.result import Result
+from gpuval.results.result import NOT_IN_JSON, Result
 from gpuval.results.run_record import RunRecord
 
 SCHEMA = 1
-_BULKY = ("rows", "pictures", "disassembly_diff", "bundle")
 
 
 def plain(value: Any) -> Any:
@@ -33,7 +32,7 @@ def write_document(path: Path, document: object) -> None:
 
 
 def records_of(results: Sequence[Result]) -> list[dict[str, object]]:
-    fields = [field for field in Result.__struct_fields__ if field not in _BULKY]
+    fields = [field for field in Result.__struct_fields__ if field not in NOT_IN_JSON]
     return [{field: getattr(result, field) for field in fields} for result in results]
 
 

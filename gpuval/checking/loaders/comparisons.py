@@ -1,7 +1,7 @@
 """The Plan of `compare`: the same inputs on each device, and the other devices as the oracle."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -77,6 +77,10 @@ class ComparePlan(Plan):
     problems: tuple[Result, ...] = ()  # saved results that do not open
     save_to: Path | None = None
     reference: str | None = None
+
+    @property
+    def quoted(self) -> Sequence[ModulePair]:
+        return [self.modules]
 
     def _results(self, pool: DevicePool) -> list[Result]:
         (recording, staged), labels = self._recording(pool), [device.name for device in pool.devices]
