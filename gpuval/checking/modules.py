@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.adapting import Adaptation
+from gpuval.checking.pass_failures import pass_failure
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.job_builder import runnable_entries
 from gpuval.harness.resources.pins import NO_PINS, Pins
@@ -103,7 +104,7 @@ def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[
         try:
             return apply_passes(little_endian(binary), parse_passes(passes), name)
         except PassError as error:
-            raise VerdictError(Verdict.INVALID, str(error)) from None
+            raise pass_failure(error, little_endian(binary), parse_passes(passes), waived) from None
 
     original = _CheckedOriginal(binary, name, lambda: apply().binary if passes else binary, waived)
     rewrite = apply()

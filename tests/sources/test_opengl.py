@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuval as api
-from gpuval.spirv.tools import disassemble
+from gpuval.spirv.tools import disassemble, find_tool
 from tests.sources.samples import FILES
 
 LIT = """#version 330 core
@@ -77,3 +77,10 @@ def test_a_stated_location_is_part_of_the_interface(check, write):
 def test_a_rewrite_for_vulkan_must_build_for_vulkan(check, write):
     text = (FILES / "double-ending.comp.glsl").read_text().replace("layout(binding = 0) ", "")
     assert check(FILES / "double-ending.comp.glsl", write("b.comp", text)).verdict == "invalid"
+
+
+def test_a_program_that_refuses_only_opengl_made_no_rewrite_to_blame(check):
+    picky = f"""exec:sh -c '{find_tool("spirv-val")} --target-env vulkan1.1 $0 && cp $0 $1' {{in}} {{out}}"""
+    refused = check(FILES / "opengl-source.frag", passes=(picky,))
+    assert refused.verdict == "error" and refused.reason.startswith("there is no rewrite")
+    assert check(FILES / "opengl-source.frag", passes=("exec:false {in} {out}",)).verdict == "invalid"
