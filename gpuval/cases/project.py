@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,7 +52,7 @@ class Project:
     inputs: tuple[str, ...]  # files, folders and patterns, from the file's folder
     exclude: tuple[str, ...]
     build: BuildOptions
-    variants: Mapping[str, Mapping[str, BuildOptions]]  # by a source's real path, and then by label
+    variants: Mapping[str, Mapping[str, BuildOptions]]  # by a source's path from the folder, and then by label
     passes: tuple[str, ...]
     tolerances: Mapping[str, Tolerance]  # by output, and under "" for all
     ranges: Mapping[str, tuple[float, float]]
@@ -74,6 +75,16 @@ class Project:
         except InputError as error:
             raise InputError(f"{self.file}: inputs: {error}") from None
 
+    def listed_as(self, path: Path) -> str | None:
+        """Its key in `variants`. Each link has its own, and one that is not listed has that of its target."""
+        if (name := self.name_of(path)) in self.variants:
+            return name
+        return self._by_place.get(_place(path)) or self._by_place.get(os.path.realpath(path))
+
+    @cached_property
+    def _by_place(self) -> dict[str, str]:
+        return {_place(self.folder / name): name for name in self.variants}
+
     def excludes(self, path: Path) -> bool:
         """A pattern with no / matches a name at any depth. A folder that matches takes all that it holds."""
         parts = self.name_of(path).split("/")
@@ -83,6 +94,11 @@ class Project:
             if any(n == plain or fnmatchcase(n, plain) or fnmatchcase(n, plain.replace("**/", "")) for n in names):
                 return True
         return False
+
+
+def _place(path: Path) -> str:
+    """The same by whatever links its folder is reached."""
+    return os.path.join(os.path.realpath(path.parent), path.name)
 
 
 def read_project(file: Path) -> Project:
@@ -139,8 +155,9 @@ def _variants(tables: list[dict[str, Any]], folder: Path) -> dict[str, dict[str,
         check_variant_keys(table)
         files = [(each, folder / name) for each in paths_in(table, "shaders") for name in _matching(folder, each)]
         for pattern, file in files:
+            builds = found.setdefault(Path(os.path.relpath(file, folder)).as_posix(), {})
             for label, build in variants_of(table, pattern, file, folder):
-                if found.setdefault(os.path.realpath(file), {}).setdefault(label, build) != build:
+                if builds.setdefault(label, build) != build:
                     raise InputError(f"two variants of {file.name} are both called {label!r}; give each its own name")
                 if (count := count + 1) > MAX_VARIANTS:
                     raise InputError(f"the variants are over the limit of {MAX_VARIANTS:,}")

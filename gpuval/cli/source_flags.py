@@ -14,8 +14,10 @@ from gpuval.base.errors import InputError
 from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, find_project_file, project_file_in
 from gpuval.checking.loaders.file_kinds import FileKind
 from gpuval.checking.loaders.search import Found, find_inputs
+from gpuval.checking.loaders.trees import TreePair
 from gpuval.spirv.tools import DEFAULT_ENV
 from gpuval.spirv.tools.options import PLAIN, SOURCE_ENVS, BuildOptions, parse_defines
+from gpuval.spirv.tools.sources import file_named
 
 if TYPE_CHECKING:
     from gpuval.cases.project import Project
@@ -43,6 +45,7 @@ class SourceFlags:
     # No flags:
     typed: frozenset[str] = frozenset()  # the names of those on the command line
     loaded: "Project | None" = None
+    trees: TreePair | None = None  # of `diff`
 
     def in_project(self, inputs: Sequence[str]) -> Self:
         """With the nearest project file. A single input may be another, or the folder that holds one."""
@@ -56,6 +59,11 @@ class SourceFlags:
 
         is_nearest = nearest and os.path.realpath(nearest) == os.path.realpath(file)
         return replace(self, project=None if is_nearest else file).under(read_project(Path(os.path.relpath(file))))
+
+    def between(self, original: str, rewrite: str) -> Self:
+        """For `diff`. A project file in the rewrite's folder, or else in the original's, comes before the nearest."""
+        holders = [typed for typed in (rewrite, original) if os.path.isdir(typed) and project_file_in(Path(typed))]
+        return replace(self, trees=TreePair.of(file_named(original), file_named(rewrite))).in_project(holders[:1])
 
     def under(self, project: "Project") -> Self:
         """A flag that was typed wins over the project file."""
@@ -85,7 +93,7 @@ class SourceFlags:
             raise InputError(f"give shaders or folders, or list them in a {PROJECT_FILE}")
         if self.loaded and inputs and [os.path.realpath(self.loaded.file)] == list(map(os.path.realpath, inputs)):
             inputs = ()
-        return find_inputs(inputs or (), kinds, self.loaded, self.build.entry)
+        return find_inputs(inputs or (), kinds, self.loaded, self.build, self.trees)
 
 
 def _project_named(typed: str) -> Path | None:
@@ -111,7 +119,11 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
         typed = frozenset(
             name for name in flags if getattr(context.get_parameter_source(name), "name", "") != "DEFAULT"
         )
-        command(options=kind(**flags, typed=typed).in_project(given.get("inputs") or ()), **given)
+        options = kind(**flags, typed=typed)
+        if "rewrite" in given:
+            command(options=options.between(given["original"], given["rewrite"]), **given)
+        else:
+            command(options=options.in_project(given.get("inputs") or ()), **given)
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
     parameters = [*own.values(), context, *shared]

@@ -8,6 +8,7 @@ import pytest
 
 import gpuval as api
 from gpuval.base.errors import InputError
+from gpuval.checking.loaders.search import find_inputs
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools import hlsl, validate
 from gpuval.spirv.tools.languages import without_comments
@@ -64,6 +65,40 @@ def test_assembly_is_built_for_its_header_unless_that_is_stale(write):
 def test_hlsl_entry_points_are_found_with_their_stages():
     assert hlsl.entry_stages(Path("a.hlsl"), without_comments(TWO_STAGES)) == {"Place": "vert", "Shade": "frag"}
     assert hlsl.entry_stages(Path("blur_ps.hlsl"), "Out main(In i) { return f(i); }") == {"main": "frag"}
+
+
+@pytest.mark.parametrize(
+    ("defines", "entries"),
+    [({}, ["Place", "Shade"]), ({"DEBUG": "1"}, ["Place", "Shade", "Paint"]), ({"NONE": "1"}, [])],
+)
+def test_hlsl_entry_points_are_those_that_the_preprocessor_leaves(defines, entries, write):
+    write("lib/io.hlsli", "struct V { float4 at : SV_Position; };\nstruct G { float4 color : SV_Target; };\n")
+    write("lib/unused.hlsli", "V blank() { return (V)0; }\n")
+    shader = write(
+        "in/mesh.hlsl",
+        """#ifndef NONE
+        #include "io.hlsli"
+        #include "unused.hlsli"
+        #define ENTRY(name) G name(V v)
+        V Place(float4 at : POSITION) { V v; v.at = at; return v; }
+        ENTRY(Shade) { G g; g.color = v.at; return g; }
+        #endif
+        #ifdef DEBUG
+        [numthreads(1, 1, 1)] void Paint() {}
+        #endif
+        """,
+    )
+    found = find_inputs(["in"], build=(build := BuildOptions(defines=defines, includes=(Path("lib"),))))
+    assert ([each.label for each in found.inputs], len(found.not_checked)) == (entries, not entries)
+    modules = [read_module(load_shader(shader, build.under(each.build))) for each in found.inputs]
+    assert [module.entry_points[0].args[0] for module in modules] == [0, 4, 5][: len(entries)]
+
+
+def test_a_bare_stage_name_tells_the_stage_only_of_a_whole_shader(write):
+    write("in/comp.glsl", GLSL)
+    write("in/geom.glsl", "float area(vec2 size) { return size.x * size.y; }")
+    assert [each.name for each in find_inputs(["in"]).inputs] == ["comp.glsl"]
+    assert hlsl.entry_stages(Path("frag.hlsl"), "Out main(In i) { return f(i); }") == {"main": "frag"}
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,17 @@ def test_variants_by_list_and_by_the_files_name(write):
     assert second == ("unpack_q4.comp@n", ["IS_Q4=1"])
 
 
+@pytest.mark.parametrize(("target", "file"), [("vendor/op.comp", "{}"), ("vendor", "{}/op.comp")])
+def test_two_links_to_one_source_have_their_own_variants(target, file, write):
+    write("vendor/op.comp", GLSL)
+    names = {op: file.format(f"{op}.comp") for op in ("abs", "floor")}
+    for op in names:
+        Path(f"{op}.comp").symlink_to(target)
+    tables = ", ".join(f'{{ shaders = "{name}", defines = "OP={op}" }}' for op, name in names.items())
+    found = found_by(write("gpuval.toml", f'inputs = "*.comp"\nvariants = [{tables}]'))
+    assert [name for name, _ in found] == [f"{name}@OP={op}" for op, name in names.items()]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -15,6 +15,8 @@ from gpuval.spirv.tools.languages import (
     SOURCE_SUFFIXES,
     WORDS_SUFFIXES,
     glsl_version,
+    has_main,
+    included_names,
     is_hlsl,
     stated_stage,
     text_of,
@@ -29,7 +31,10 @@ _FOREIGN_SUFFIXES = (
     *(".slang", ".wgsl", ".metal", ".fx", ".usf", ".shader", ".compute", ".cg", ".gdshader", ".shader_test"),
     *(".vsh", ".fsh", ".psh", ".gsh", ".glslv", ".glslf", ".vertex", ".fragment", ".spirv", ".dxil"),
 )
-_HEAD_BYTES = 8192  # in which a file of any other ending must show itself
+_INCLUDE_SUFFIXES = (".hlsli", ".glsli", ".glslh", ".glslinc", ".fxh", ".ush")
+_HEAD_BYTES = 8192  # that tell text from other files
+_TEXT_BYTES = 4 << 20  # in which a text of any other ending must show itself
+_GLSL_START = re.compile(r"(?:\s+|//[^\n]*|/\*.*?\*/)*+#\s*(version\s+\d{3}\b|pragma\s+shader_stage)", re.DOTALL)
 
 
 class FileKind(Enum):
@@ -61,50 +66,84 @@ def kind_of(path: Path) -> FileKind | None:
         return FileKind.CASE
     if suffix in SOURCE_SUFFIXES:
         return FileKind.INCLUDE if _is_include(path) else FileKind.LIKELY_SHADER
+    if suffix in _INCLUDE_SUFFIXES:
+        return FileKind.INCLUDE
     if suffix in WORDS_SUFFIXES and written_modules(_text(path)):
         return FileKind.LIKELY_SHADER
-    return FileKind.FOREIGN if suffix in _FOREIGN_SUFFIXES or _starts_like_shader(path) else None
+    return FileKind.FOREIGN if suffix in _FOREIGN_SUFFIXES or _holds_shader(path) else None
 
 
-def parts_of(path: Path, entry: str, lenient: bool) -> dict[str, BuildOptions]:
+def parts_of(path: Path, build: BuildOptions, lenient: bool) -> dict[str, BuildOptions]:
     """By label, the entry points of an HLSL file or the arrays of a header. A file of one part has no label.
 
-    With `lenient`, an `entry` that the file lacks gives way to those that it has.
+    With `lenient`, an entry point that the file lacks gives way to those that it has.
     """
     parts: dict[str, BuildOptions] = {}
-    if path.suffix.lower() in WORDS_SUFFIXES:
+    if path.suffix.lower() in SOURCE_SUFFIXES:
+        if is_hlsl(path, code := _code(path)) and (lenient or not build.entry):
+            code = hlsl.preprocessed(path, code, build)
+            if not hlsl.defines_function(path, code, build.entry):
+                stages = hlsl.entry_stages(path, code)
+                parts = {name: BuildOptions(entry=name, stage=stage) for name, stage in stages.items()}
+    elif path.suffix.lower() not in (*CLASSIC_SUFFIXES, CASE_SUFFIX, SCRIPT_SUFFIX):
         parts = {each.name: BuildOptions(array=each.name) for each in written_modules(_text(path))}
         parts = parts if len(parts) > 1 else {}
-    elif path.suffix.lower() in SOURCE_SUFFIXES:
-        code = without_comments(_text(path))
-        if is_hlsl(path, code) and (not entry or (lenient and not hlsl.defines_function(path, code, entry))):
-            parts = {name: BuildOptions(entry=name) for name in hlsl.entry_stages(path, code)}
     return parts if len(parts) > 1 else {"": next(iter(parts.values()), PLAIN)}
 
 
-def has_function(path: Path, name: str) -> bool:
-    code = without_comments(_text(path))
-    return is_hlsl(path, code) and hlsl.defines_function(path, code, name)
+def lacks_entry_point(path: Path, build: BuildOptions) -> bool:
+    """Whether it is HLSL with nothing to build. The entry point that `build` names need not look like one."""
+    if path.suffix.lower() != ".hlsl" or "\0" in (code := _code(path)) or not os.access(path, os.R_OK):
+        return False
+    # What the file shows by itself spares a call of the preprocessor.
+    if not re.search(r"#\s*if", code) and hlsl.entry_stages(path, code):
+        return False
+    code = hlsl.preprocessed(path, code, build)
+    if build.entry and hlsl.defines_function(path, code, build.entry):
+        return False
+    return not (hlsl.entry_stages(path, code) or stated_stage(path, code))
+
+
+def is_fragment_of_source(path: Path) -> bool:
+    """Whether it has a stage's ending, and yet cannot be a whole shader."""
+    if path.suffix.lower() not in SOURCE_SUFFIXES or path.suffix.lower() == ".hlsl":
+        return False
+    code = _code(path)
+    may_have_main = has_main(code) or included_names(code)
+    if is_hlsl(path, code):
+        return not (may_have_main or hlsl.entry_stages(path, code))
+    return not (glsl_version(code) and may_have_main)
+
+
+def names_included_by(path: Path) -> set[str]:
+    """Without their folders."""
+    is_source = path.name.lower().endswith(SOURCE_SUFFIXES)
+    return {os.path.basename(name) for name in included_names(_code(path))} if is_source else set()
 
 
 def _text(path: Path) -> str:
     return text_of(read_head(path, MAX_MODULE_BYTES))
 
 
+def _code(path: Path) -> str:
+    return without_comments(_text(path))
+
+
 def _is_include(path: Path) -> bool:
-    code = without_comments(_text(path))
-    if stated_stage(path, code) or "\0" in code or not os.access(path, os.R_OK):
+    """HLSL is left to `lacks_entry_point`, as it takes the defines to tell."""
+    code = _code(path)
+    if is_hlsl(path, code) or stated_stage(path, code) or "\0" in code or not os.access(path, os.R_OK):
         return False
-    if is_hlsl(path, code):
-        return not hlsl.entry_stages(path, code)
-    return not (glsl_version(code) and re.search(r"\bmain\s*\(", code))
+    return not (glsl_version(code) and has_main(code))
 
 
-def _starts_like_shader(path: Path) -> bool:
-    if is_binary(head := read_head(path, _HEAD_BYTES)):
-        return True
-    code = without_comments(text := text_of(head))
-    if is_assembly(text) or re.match(r"\s*#\s*(version\s+\d{3}\b|pragma\s+shader_stage)", code):
+def _holds_shader(path: Path) -> bool:
+    head = read_head(path, _HEAD_BYTES)
+    if is_binary(head) or b"\0" in head:
+        return is_binary(head)
+    text = text_of(read_head(path, _TEXT_BYTES))
+    if is_assembly(text) or _GLSL_START.match(text) or written_modules(text):
         return True
     # These endings are also those of F# and PostScript.
-    return path.suffix.lower() in (".vs", ".fs", ".ps", ".gs") and bool(re.search(r"\bgl_[A-Z]|\bSV_\w", code))
+    is_ambiguous = path.suffix.lower() in (".vs", ".fs", ".ps", ".gs")
+    return is_ambiguous and bool(re.search(r"\bgl_[A-Z]|\bSV_\w", without_comments(text)))

@@ -1,11 +1,11 @@
 """From shader files to a ModulePair."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuval.base.files import read_head
+from gpuval.checking.loaders.stale_builds import stale_build
+from gpuval.checking.loaders.trees import TreePair
 from gpuval.checking.modules import ModulePair, paired, rewritten
 from gpuval.checking.settings import Settings
 from gpuval.harness.job_builder import runnable_entries
@@ -13,9 +13,8 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.opengl import is_for_opengl
-from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module
-from gpuval.spirv.ir.source_text import embedded_sources
-from gpuval.spirv.tools.languages import SOURCE_SUFFIXES, text_of
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.tools.languages import SOURCE_SUFFIXES
 from gpuval.spirv.tools.options import OPENGL, BuildOptions
 from gpuval.spirv.tools.sources import Input, load_shader
 
@@ -31,20 +30,28 @@ def load_pair(
     passes: Sequence[str],
     build: BuildOptions,
     called: tuple[str, str],
+    whole_trees: bool = False,
 ) -> ModulePair:
-    """`called` names the two files in messages."""
-    original = binary_from(shader, build)
+    """`called` names the two files in messages. With `whole_trees`, an include that is not compared is a doubt."""
+    trees = TreePair.of(shader, rewrite) if isinstance(shader, Path) and isinstance(rewrite, Path) else None
+    original = binary_from(shader, trees.build_for(0, build) if trees else build)
     if not rewrite:
         return rewritten(name, original, passes, build.waived)
     is_source = isinstance(rewrite, Path) and rewrite.suffix.lower() in SOURCE_SUFFIXES
     if is_source and is_for_opengl(Context(read_module(original, called[0]))):
         build = replace(build, env=OPENGL)
-    return paired(name, original, binary_from(rewrite, build), called, build.waived)
+    given = binary_from(rewrite, trees.build_for(1, build) if trees else build)
+    modules = paired(name, original, given, called, build.waived)
+    uncompared = list(trees.uncompared_includes(original, given, build)) if trees and is_source else []
+    if whole_trees:
+        return replace(modules, doubts=(*modules.doubts, *(Doubt(DoubtKind.UNREACHED, text) for text in uncompared)))
+    return replace(modules, notes=(*modules.notes, *uncompared))
 
 
 def load_bare_shader(source: Input, rewrite: Path | None, passes: Sequence[str], settings: Settings) -> ModulePair:
     build = settings.build.under(source.build)
-    modules = load_pair(source.name, source.path, rewrite, passes, build, (str(source.path), str(rewrite)))
+    called = str(source.path), str(rewrite)
+    modules = load_pair(source.name, source.path, rewrite, passes, build, called, source.from_folder)
     if build.entry:
         ctx, pins = Context(read_module(modules.original)), Pins(entry=build.entry)
         # In a folder, a shader that lacks the run's entry point is checked at its own.
@@ -52,26 +59,13 @@ def load_bare_shader(source: Input, rewrite: Path | None, passes: Sequence[str],
         if not lenient or any(entry.name == build.entry for entry in runnable_entries(ctx)):
             runnable_entries(ctx, pins)
             modules = replace(modules, pins=pins)
-    builds = filter(None, (source.path, rewrite) if source.from_folder else ())
-    modules = replace(modules, doubts=(*modules.doubts, *filter(None, map(_stale_build, builds))))
+    if source.from_folder:
+        trees = TreePair.of(source.path, rewrite or source.path)
+        files = enumerate(filter(None, (source.path, rewrite)))
+        stale = (stale_build(path, trees.build_for(side, build).includes) for side, path in files)
+        modules = replace(modules, doubts=(*modules.doubts, *filter(None, stale)))
     if not (settings.ranges or settings.tolerances):
         return modules
     from gpuval.checking.loaders.case_binding import with_shared_settings
 
     return with_shared_settings(modules, settings, tell_unused=not source.from_folder)
-
-
-def _stale_build(path: Path) -> Doubt | None:
-    """A build is checked in place of the source beside it, so it had better be of that source."""
-    source = path.with_suffix("")
-    if path.suffix.lower() != ".spv" or source.suffix.lower() not in SOURCE_SUFFIXES or not os.path.isfile(source):
-        return None
-    embedded = [text_of(each).strip() for each in embedded_sources(read_module(load_shader(path), str(path)))]
-    # Some compilers embed what the preprocessor made.
-    if (
-        not embedded
-        or embedded[0].startswith("#line")
-        or text_of(read_head(source, MAX_MODULE_BYTES)).strip() in embedded
-    ):
-        return None
-    return Doubt(DoubtKind.UNREACHED, f"{path.name} was built from other text than {source} now has; build it again")

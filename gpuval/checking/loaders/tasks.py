@@ -20,7 +20,7 @@ from gpuval.goldens.places import KNOWN_FAILURES, manifest_of, orphans
 from gpuval.results.failures import Failed, OtherStageError, failure
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool
-from gpuval.spirv.tools.sources import Input
+from gpuval.spirv.tools.sources import VARIANT_MARK, Input, file_named
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Task:
     @property
     def arguments(self) -> list[str]:
         """What names it on a command line."""
-        return [str(self.source.key), *map(str, self.paths[1:])]
+        label = self.source.rewrite_label
+        return [str(self.source.key), *(f"{path}{VARIANT_MARK * bool(label)}{label}" for path in self.paths[1:])]
 
     def prepare(self, settings: Settings) -> Plan:
         if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
@@ -83,13 +84,17 @@ def pairs_in(original: str, rewrite: str, search: Callable[[str], Found]) -> tup
         raise InputError(f"{absent}: no such file or folder" if absent else "give two files or two folders")
     found = search(original)
     if not Path(original).is_dir():
-        if len(found.inputs) > 1 and found.inputs[0].path.suffix.lower() != Path(rewrite).suffix.lower():
-            raise InputError(f"{original}: has several variants; name one, such as {found.inputs[0].name}")
-        return [Task(source, Path(rewrite)) for source in found.inputs], found
+        if os.path.isfile(original) and Path(original).suffix.lower() == Path(rewrite).suffix.lower():
+            ours = {_part(source) for source in found.inputs}
+            added = [each for each in search(rewrite).inputs if each.label and _part(each) not in ours]
+            found.not_checked += (NotChecked(each.name, "that only the rewrite has") for each in added)
+        return _file_pairs(found.inputs, rewrite, search), found
     by_name, theirs = {source.name: source for source in found.inputs}, search(rewrite)
     files = {source.path.relative_to(original) for source in found.inputs}
+    parts = {(source.path.relative_to(original), _part(source)) for source in found.inputs}
     for source in theirs.inputs:
-        if (file := source.path.relative_to(rewrite)) not in files or source.build.array:
+        file = source.path.relative_to(rewrite)
+        if file not in files or (source.label and (file, _part(source)) not in parts):
             by_name.setdefault(source.name, dataclasses.replace(source, path=Path(original, file)))
     excluded = {each.name for each in found.not_checked if each.reason == EXCLUDED}
     inputs = [by_name[name] for name in sorted(by_name.keys() - excluded)]
@@ -100,6 +105,25 @@ def pairs_in(original: str, rewrite: str, search: Callable[[str], Found]) -> tup
     ]
     tasks = [Task(source, Path(rewrite, source.path.relative_to(original))) for source in inputs]
     return tasks, Found(inputs, left, found.folders)
+
+
+def _part(source: Input) -> tuple[str, str]:
+    return source.build.entry, source.build.array
+
+
+def _file_pairs(sources: Sequence[Input], rewrite: str, search: Callable[[str], Found]) -> list[Task]:
+    """Either file may name a variant, which then holds for both."""
+    if file_named(rewrite) == Path(rewrite):
+        if sources[1:] and sources[0].path.suffix.lower() != Path(rewrite).suffix.lower():
+            raise InputError(f"{sources[0].path}: has several variants; name one, such as {sources[0].name}")
+        return [Task(source, Path(rewrite)) for source in sources]
+    theirs = search(rewrite).inputs[0]
+    if not any(source.label for source in sources):
+        build = sources[0].build.under(theirs.build)
+        return [Task(dataclasses.replace(sources[0], build=build, rewrite_label=theirs.label), theirs.path)]
+    if not (alike := [source for source in sources if source.label == theirs.label]):
+        raise InputError(f"{rewrite}: is another variant than {sources[0].name}; write one out with `gpuval opt`")
+    return [Task(alike[0], theirs.path)]
 
 
 def not_checked(task: Task, results: Sequence[Result], settings: Settings, strict: bool) -> NotChecked | None:

@@ -28,10 +28,10 @@ def source_of(path: Path, text: str, options: BuildOptions) -> GlslSource:
     if absent := [folder for folder in options.includes if not os.path.isdir(folder)]:
         raise InputError(f"{absent[0]}: no such folder to include from")
     code, env = without_comments(text), options.target
-    flags = [f"-D{macro}" for macro in options.macros]
-    flags += (f"-I{os.path.abspath(folder)}" for folder in options.includes)
+    flags = options.preprocessor_flags
     if is_hlsl(path, code):
-        entry, stage = hlsl.chosen_entry(path, code, options.entry, options.stage)
+        seen = code if options.entry and options.stage else hlsl.preprocessed(path, code, options)
+        entry, stage = hlsl.chosen_entry(path, seen, options.entry, options.stage)
         flags += [*hlsl.FLAGS, f"-fentry-point={entry}"]
         return GlslSource(text, stage, DEFAULT_ENV if env == OPENGL else env, path.parent, tuple(flags))
     if not (stage := stated_stage(path, code)):
@@ -47,6 +47,8 @@ def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
         binary = build(source, str(path))
     except InputError as error:
         said = str(error).removeprefix(str(path))
+        if "#version" in said and (too_old := _version_fault(code)):
+            raise InputError(f"{path}: {too_old}") from None
         may_be_opengl = not (source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code))
         if not (may_be_opengl and _NOT_FOR_VULKAN.search(said.partition("error")[2])):
             raise InputError(f"{error}{' (built for OpenGL)' * (source.env == OPENGL)}{_advice(said)}") from None
@@ -66,6 +68,13 @@ def _for_opengl(source: GlslSource) -> GlslSource:
     if "GL_KHR_shader_subgroup" in source.text:
         flags.append("--target-spv=spv1.3")
     return replace(source, env=OPENGL, flags=(*source.flags, *flags))
+
+
+def _version_fault(code: str) -> str:
+    """glslang takes a file with no version for GLSL 1.10, and so complains of a version that it does not have."""
+    if not (version := glsl_version(code)):
+        return "has no #version line; if it is only for including, check the shaders that include it"
+    return f"#version {version} is too old for SPIR-V; gpuval builds from 130 and 300 es on" if version < 130 else ""
 
 
 def _advice(said: str) -> str:

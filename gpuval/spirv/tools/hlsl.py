@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gpuval.base.errors import InputError
-from gpuval.spirv.tools.languages import stated_stage
+from gpuval.spirv.tools.languages import CLASSIC_STAGES, stated_stage, text_of
+from gpuval.spirv.tools.options import BuildOptions
+from gpuval.spirv.tools.programs import run_tool
 
 FLAGS = ("-x", "hlsl", "-fauto-bind-uniforms")
 # Direct3D numbers each class of register on its own.
@@ -19,17 +22,33 @@ _BY_ATTRIBUTE = {"outputtopology": "mesh", "numthreads": "comp", "maxvertexcount
 _BY_ATTRIBUTE = {"outputcontrolpoints": "tesc"} | _BY_ATTRIBUTE
 _BY_OUTPUT = {"sv_target": "frag", "sv_depth": "frag", "sv_position": "vert"}
 _BY_NAME = {"vs": "vert", "ps": "frag", "fs": "frag", "cs": "comp"}
+_INCLUDED_TEXT = re.compile(r'^ *#line \d+ "(?!<stdin>").*?(?=^ *#line \d+ "<stdin>"|\Z)', re.MULTILINE | re.DOTALL)
 _MAX_HEAD = 4096  # of what stands before a brace
 
 
+def preprocessed(path: Path, code: str, options: BuildOptions) -> str:
+    """What the compiler sees. Code that does not preprocess is left as it is, for the build to report."""
+    if options.macros or re.search(r"#\s*(include|if|define)", code):
+        flags = ["-E", "-x", "hlsl", f"-I{path.parent.absolute()}", *options.preprocessor_flags, "-"]
+        with suppress(InputError):
+            if not (done := run_tool("glslc", *flags, data=code.encode(errors="surrogateescape"))).returncode:
+                return text_of(done.stdout)
+    return code
+
+
 def entry_stages(path: Path, code: str) -> dict[str, str]:
-    """The functions that look like entry points, with their stages. `main` stands alone."""
+    """The functions that look like entry points, with their stages. `main` stands alone.
+
+    Those of included files count only where the file has none of its own.
+    """
     stages = _function_stages(path, code)
     if "main" in stages:
         return {"main": stated_stage(path, code) or stages["main"]}
     calls = Counter(re.findall(r"\b(\w+)\s*\(", code))
     wanted = stated_stage(path, code)
-    return {name: stage for name, stage in stages.items() if stage and wanted in ("", stage) and calls[name] == 1}
+    found = {name: stage for name, stage in stages.items() if stage and wanted in ("", stage) and calls[name] == 1}
+    own = set(re.findall(r"\w+", _INCLUDED_TEXT.sub("", code)))
+    return {name: stage for name, stage in found.items() if name in own} or found
 
 
 def defines_function(path: Path, code: str, name: str) -> bool:
@@ -71,6 +90,7 @@ def _function_stages(path: Path, code: str) -> dict[str, str]:
             written = " ".join(structs.get(word, word) for word in outputs).lower()
             clues = [stage for word, stage in _BY_ATTRIBUTE.items() if word in attributes]
             clues += [stage for word, stage in _BY_OUTPUT.items() if word in written]
+            clues += [path.stem] * (name == "main" and path.stem in CLASSIC_STAGES)
             stages[name] = clues[0] if clues else _stage_by_name(path.stem if name == "main" else name)
     return stages
 

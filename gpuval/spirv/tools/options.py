@@ -1,5 +1,6 @@
 """How a shader file becomes a module that may run."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ class BuildOptions:
     entry: str = ""
     waived: tuple[str, ...] = ()  # ids of the validator's rules
     array: str = ""  # which module of a file that holds several
-    stage: str = ""  # which entry point of an HLSL file that has several, where none is named
+    stage: str = ""  # of the entry point of an HLSL file; it chooses one where none is named
 
     def __post_init__(self) -> None:
         if self.env not in ("", *SOURCE_ENVS):
@@ -47,6 +48,10 @@ class BuildOptions:
     @property
     def macros(self) -> list[str]:
         return [f"{name}={value}" for name, value in self.defines.items() if value is not None]
+
+    @property
+    def preprocessor_flags(self) -> list[str]:
+        return [*(f"-D{macro}" for macro in self.macros), *(f"-I{os.path.abspath(each)}" for each in self.includes)]
 
     def under(self, inner: "BuildOptions") -> "BuildOptions":
         """`inner` wins, and its folders are searched first."""

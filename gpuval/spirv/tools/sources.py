@@ -31,11 +31,18 @@ class Input:
     label: str = ""  # of the variant
     build: BuildOptions = PLAIN  # the variant's, on top of the run's
     tentative: bool = False  # found in a folder, and of a kind that need not build there
+    rewrite_label: str = ""  # for `diff`, where only the rewrite has variants
 
     @property
     def key(self) -> Path:
         """What names it on a command line, and among the goldens."""
         return Path(f"{self.path}{VARIANT_MARK}{self.label}") if self.label else self.path
+
+
+def file_named(typed: str) -> Path:
+    """Without the label of a variant, if it has one."""
+    file = typed.rpartition(VARIANT_MARK)[0]
+    return Path(typed if os.path.lexists(typed) or not os.path.isfile(file) else file)
 
 
 def is_binary(data: bytes) -> bool:

@@ -1,7 +1,9 @@
 """SPIR-V that is written out as numbers: an array in a header, or the lines of a log."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from gpuval.base.errors import InputError
@@ -17,13 +19,16 @@ _START = re.compile(
 )
 _HINT = re.compile(r"7230203|119734787|(?:23|35)[\s,]+(?:0[xX]0?)?7\b")  # much quicker to look for
 _NUMBER = re.compile(r"(0x[\da-f]{1,8}|\d{1,10})[ul]{0,3}", re.IGNORECASE)
+_SCOPE = re.compile(r"\b(?:namespace|struct|class)\s+(\w+)[\w\s:]{0,200}\{|[{}]", re.ASCII)
+_HEADER_WORDS = 5
+_FEWEST_WORDS = 28  # of a module with an entry point
 _LOGGED = {"words": r"0x[\da-f]{1,8}", "bytes": r"0x[\da-f]{1,2}", "bare": r"[\da-f]{8}"}
 
 
 class WrittenModule(NamedTuple):
     """Where one module stands in a text."""
 
-    name: str  # of its array, or else its place in the file, from 1
+    name: str  # of its array, after its namespace if others share it; or else its place in the file, from 1
     form: str  # "words", "bytes", or "bare" for hex words with no 0x
     text: str  # from its magic number to where it must have ended
     is_array: bool
@@ -35,16 +40,44 @@ def written_modules(text: str) -> list[WrittenModule]:
     # A log may hold what looks like a comment, and SPIR-V may be commented out.
     code = text if not _START.search(stripped := without_comments(text)) else stripped
     starts = list(_START.finditer(code))
-    found: dict[str, WrittenModule] = {}
+    found: dict[int, WrittenModule] = {}  # by offset
     for start, end in zip(starts, [*(each.start() for each in starts[1:]), len(code)], strict=False):
         before = code[max(start.start() - 300, 0) : start.start()].rstrip()
         array = before.endswith(("{", "["))
         named = re.search(r"([A-Za-z_]\w*)\s*(?:\[[^][]*\]\s*)?=?\s*\{$", before, re.ASCII)
-        name = named[1] if named and named[1] not in found else str(len(found) + 1)
         body = code[start.start() : end]
         body = re.split(r"[]}]", body, maxsplit=1)[0] if array else body
-        found[name] = WrittenModule(name, start.lastgroup or "", body, array)
-    return list(found.values())
+        if _is_module(module := WrittenModule(named[1] if named else "", start.lastgroup or "", body, array)):
+            found[start.start()] = module
+    return _named_apart(found, code)
+
+
+def _is_module(module: WrittenModule) -> bool:
+    """Code that emits SPIR-V holds the start of one: a header, perhaps with variables in it, and little more."""
+    per_word = 4 if module.form == "bytes" else 1
+    words = list(islice(_in_array(module.text) if module.is_array else _in_lines(module), _FEWEST_WORDS * per_word))
+    has_header = module.form == "bare" or all(map(_NUMBER.fullmatch, words[: _HEADER_WORDS * per_word]))
+    return has_header and len(words) == _FEWEST_WORDS * per_word
+
+
+def _named_apart(found: Mapping[int, WrittenModule], code: str) -> list[WrittenModule]:
+    """A place in the file is the last resort, as it changes when an array is added."""
+    names = {at: module.name for at, module in found.items()}
+    if shared := {name for name, count in Counter(names.values()).items() if name and count > 1}:
+        scopes: list[str] = []
+        for start, end in pairwise([0, *found]):
+            for mark in _SCOPE.finditer(code, start, end):
+                if mark[0] != "}":
+                    scopes.append(mark[1] or "")
+                elif scopes:
+                    scopes.pop()
+            if names[end] in shared:
+                names[end] = ".".join(filter(None, [*scopes[-8:], names[end]]))
+    counts = Counter(names.values())
+    return [
+        found[at]._replace(name=name if name and counts[name] == 1 else str(place))
+        for place, (at, name) in enumerate(names.items(), 1)
+    ]
 
 
 def binary_of(module: WrittenModule, name: str) -> bytes:
