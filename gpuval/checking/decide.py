@@ -32,10 +32,14 @@ def decide(ledger: Ledger) -> Decision:
     failed = min(ledger.all(Failed), key=lambda each: list(Verdict).index(each.verdict), default=None)
     if finding := _heaviest(ledger, *ACCUSING):
         return Decision(Verdict.DIFFERS, finding.reason, basis=finding)
-    if failed and not failed.doubts:
+    hazards = [each for each in ledger.hazards or () if not each.extreme]
+    if failed and not failed.doubts and not hazards:
         return Decision(failed.verdict, failed.reason, basis=failed)
     found = dict.fromkeys(doubt for guard in GUARDS for doubt in guard(ledger))
     doubts = tuple(sorted(found, key=lambda doubt: list(DoubtKind).index(doubt.kind)))
+    if hazards:
+        more = f", and {len(hazards) - 1} more" * (len(hazards) > 1)
+        return Decision(Verdict.FRAGILE, f"{hazards[0].kind} at {hazards[0].location}{more}", doubts)
     if finding := _heaviest(ledger, ElementClass.CURED):
         return Decision(Verdict.FIXED, finding.reason, doubts, finding)
     if failed:
@@ -48,7 +52,8 @@ def decide(ledger: Ledger) -> Decision:
     if doubts:
         return Decision(_VERDICT_OF.get(doubts[0].kind, Verdict.UNEXERCISED), doubts[0].text, doubts)
     remarks = dict.fromkeys([*ledger.remarks, *_accepted(ledger)])
-    return Decision(Verdict.SAME if ledger.asked else Verdict.UNCHANGED, "; ".join(remarks))
+    passing = Verdict.SAME if ledger.hazards is None else Verdict.PORTABLE
+    return Decision(passing if ledger.asked else Verdict.UNCHANGED, "; ".join(remarks))
 
 
 def _accepted(ledger: Ledger) -> Iterator[str]:
@@ -147,9 +152,9 @@ def sites_not_run(ledger: Ledger) -> Iterator[Doubt]:
 def blocks_not_run(ledger: Ledger) -> Iterator[Doubt]:
     blocks, idle = (sum(each.is_block for each in among) for among in (ledger.must_run, ledger.missed()))
     if idle and any(each.wrote for each in ledger.all(Compared)):
-        yield Doubt(
-            DoubtKind.UNREACHED, f"most of the module was rewritten, and {blocks - idle} of {blocks} blocks ran"
-        )
+        ran, first = f"{blocks - idle} of {blocks} blocks ran", ledger.missed()[0].place
+        text = f"most of the module was rewritten, and {ran}" if ledger.hazards is None else f"{ran}, but not {first}"
+        yield Doubt(DoubtKind.UNREACHED, text)
 
 
 def states_not_run(ledger: Ledger) -> Iterator[Doubt]:

@@ -8,6 +8,7 @@ from gpuval.checking.elements import ElementClass
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
+from gpuval.results.hazards import Hazard
 from gpuval.results.result import Doubt
 
 
@@ -122,6 +123,7 @@ class Ledger:
 
     asked: bool = False  # whether there is a rewrite or an oracle, and so anything to decide
     must_write: bool = True
+    hazards: list[Hazard] | None = None  # a list in an audit, which has no rewrite and no oracle
     entries: Sequence[str] = ()  # the entry points that must run
     must_run: Sequence[MustRun] = ()
     outcomes: list[Outcome] = field(default_factory=list)
