@@ -79,6 +79,7 @@ class Gpu:
         target_env: str = DEFAULT_ENV,
         goldens: str | os.PathLike[str] | None = None,
         root: str | os.PathLike[str] = ".",
+        cost: bool = False,
     ) -> None:
         patterns = [] if device is None else [str(device)]
         self.device = device if isinstance(device, Device) else select_devices(patterns)[0]
@@ -88,6 +89,7 @@ class Gpu:
             timeout=timeout,
             goldens=None if goldens is None else Path(goldens),
             root=Path(root),
+            cost=cost,
         )
         self._pool = DevicePool([self.device], self._settings)
 

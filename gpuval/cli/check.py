@@ -1,11 +1,13 @@
 """`gpuval check`"""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument
 
 from gpuval.checking.loaders.search import EVERYTHING
 from gpuval.checking.loaders.tasks import Task
+from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import Passes, with_options
@@ -19,10 +21,11 @@ def command(
         Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
     ] = None,
     passes: Passes = None,
+    cost: CostFlag = False,
     *,
     options: RunFlags,
 ) -> None:
     """Rewrite shaders, run both versions, and compare."""
     parse_passes(options.passes_or_projects(passes))  # a misspelt pass is one error, not one for each shader
-    settings, found = options.settings(passes), options.find(inputs, EVERYTHING)
+    settings, found = replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
     run("check", list(map(Task, found.inputs)), found, settings, options)

@@ -1,11 +1,13 @@
 """`gpuval diff`"""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument
 
 from gpuval.checking.loaders.search import SHADERS
 from gpuval.checking.loaders.tasks import pairs_in
+from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import with_options
@@ -15,9 +17,10 @@ from gpuval.cli.source_flags import with_options
 def command(
     original: Annotated[str, Argument(help="A shader, or a folder of them.")],
     rewrite: Annotated[str, Argument(help="Its rewrite, or a folder with the same relative paths.")],
+    cost: CostFlag = False,
     *,
     options: RunFlags,
 ) -> None:
     """Run two modules made by any tool, and compare."""
     tasks, found = pairs_in(original, rewrite, lambda typed: options.find([typed], SHADERS))
-    run("diff", tasks, found, options.settings(), options)
+    run("diff", tasks, found, replace(options.settings(), cost=cost), options)
