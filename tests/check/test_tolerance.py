@@ -38,6 +38,10 @@ PAIRS = {
         "differs",
     ),
     "a texel further": (fragment("color = <<texture(t, uv)|textureOffset(t, uv, ivec2(1, 0))>>;", TEXTURE), "differs"),
+    "twice the dither": (
+        fragment("color = vec4(uv, 0, 1) + (fract(sin(uv.x * 12.9898) * 43758.5) - 0.5) / <<255.0|127.5>>;"),
+        "differs",
+    ),
     "a hash with another seed": (
         fragment("color = vec4(fract(sin(uv.x * 12.9898) * <<43758.5|43759.5>>), uv, 1);"),
         "unstable",

@@ -17,6 +17,7 @@ _FLOAT_SCALES, _WHOLE_SCALES = (2.0**-10, 1.0), (1.0, 16.0)
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are
 _CHUNK = 1 << 16
 _LATEST = 32  # runs
+_LOOSE, _NARROW_MARGIN, _LEAST_CROWD = 2.0**-12, 1 / 16, 64
 _RASTER_ERROR = 1e-5  # Vulkan asks fixed-function arithmetic for about 1 part in 10^5
 
 
@@ -137,6 +138,9 @@ class OutputBounds:
         # Both may be off the copy's values, as on a device with a fault of its own, and yet only rounding apart.
         by_rounding |= (np.abs(x - y) <= rounded.spread) & (x != y)
         sides = [loose.hold(each, slack) & self._small[at] | rounded.hold(each, slack) for each in (x, y)]
+        size = np.fmax(np.abs(np.nan_to_num(origin.astype(np.float64), posinf=0, neginf=0)), self._scale)
+        if rules and (crowd := _crowding(rounded, x, y, slack, size) & ~self._small[at]).any():
+            by_rounding, sides = by_rounding & ~crowd, [each & ~crowd for each in sides]
         free = self._free[at]
         if rules:
             by_rounding &= ~((x == 0) & (y == 0) & (bits(a) != bits(b)))
@@ -154,10 +158,9 @@ class OutputBounds:
         between = self._small[at] & hull.hold(x, slack) & hull.hold(y, slack) & (x != y)
         liberty = by_liberty | between | free
         leeway = np.select([by_rounding, liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
-        scale = np.fmax(np.abs(np.nan_to_num(origin.astype(np.float64), posinf=0, neginf=0)), self._scale) * _WIDE
         spreads = np.select([by_rounding, by_liberty, between], [rounded.spread, loose.spread, hull.spread], np.inf)
         # Where a decision tipped, each outcome is tight, but the wrong decision would pass too.
-        return leeway, np.fmax(spreads, np.abs(x - y)) > scale
+        return leeway, np.fmax(spreads, np.abs(x - y)) > size * _WIDE
 
     def _slack(self, origin: Array) -> Array | float:
         """For what happens to a value outside the shader."""
@@ -175,6 +178,17 @@ class OutputBounds:
             only_zeros = (values == 0) & (runs == 0).all(axis=0)
             held = np.where(only_zeros | ~np.isfinite(values), _seen(values, runs), held)
         return held
+
+
+def _crowding(outcomes: Outcomes, x: Array, y: Array, slack: Array | float, size: Array) -> Mask:
+    """The elements that only the margin excuses, if they are far more than an honest device's few.
+
+    Where a hash gives each run another value, the runs find the whole range, and noise of twice that would fit.
+    """
+    loose = (outcomes.spread > size * _LOOSE) & (x != y)
+    inside = outcomes.hold(x, slack, _NARROW_MARGIN) & outcomes.hold(y, slack, _NARROW_MARGIN)
+    crowd = loose & ~inside & (np.abs(x - y) > outcomes.spread / 2)
+    return np.asarray(crowd & (crowd.sum() >= max(_LEAST_CROWD, loose.sum() / 5)))
 
 
 def _numbers(values: Array, origin: Array) -> Array:

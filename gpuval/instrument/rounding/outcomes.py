@@ -43,6 +43,6 @@ class Outcomes:
         """That of the wider group. The other may have had too few runs to show its own."""
         return np.asarray(np.fmax.reduce(self.high - self.low))
 
-    def hold(self, values: Array, slack: Array | float = 0.0) -> Mask:
-        margin = (np.floor(self.spread * MARGIN) if self.whole else self.spread * MARGIN) + slack
+    def hold(self, values: Array, slack: Array | float = 0.0, share: float = MARGIN) -> Mask:
+        margin = (np.floor(self.spread * share) if self.whole else self.spread * share) + slack
         return np.asarray(((self.low - margin <= values) & (values <= self.high + margin)).any(axis=0))
