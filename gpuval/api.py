@@ -22,6 +22,7 @@ from gpuval.goldens.staging import members_of
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.options import DispatchOptions
 from gpuval.results.failures import VerdictError, failure
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.devices import DevicePool
@@ -109,8 +110,10 @@ class Gpu:
         case = _case(shader, inputs, {"passes": (), **options})
         modules = bind(case, _name(shader), self._settings, pad=False).modules
         pair = pairs_of(modules)[0]
-        pins = replace(modules.pins, vertex=modules.vertex_rewrite)
-        builder = JobBuilder(pair.original.flow, pins, also_written=pair.rewrite.flow.may_write)
+        pins = replace(modules.pins, vertex=modules.vertex_rewrite, fit=self._pool.fit)
+        builder = JobBuilder(
+            pair.original.flow, pins, DispatchOptions(nearest_if_unfit=False), pair.rewrite.flow.may_write
+        )
         blank = InputGenerator(builder, 0, False, 0).blank
         data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
         return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}

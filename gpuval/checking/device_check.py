@@ -62,7 +62,7 @@ class DeviceCheck:
         self.ledger = Ledger(asked=bool(changed), entries=entries, must_run=self.coverage.must_run)
         self.ledger.add(*self.coverage.doubts)
         for (_, pair), entry in zip(changed, entries, strict=True):
-            self.ledger.add(*weakened_guarantees(pair, entry))
+            self.ledger.add(*weakened_guarantees(pair, entry, device.route.as_phone))
         self.done = False  # no further input can change the verdict
         self.blocks: tuple[int, int] | None = None  # where they are known without a trace
         self.lacking: dict[PipelineState, str] = {}  # what the device refused, each with why

@@ -15,11 +15,12 @@ from gpuval.compare.arrays import Mask, bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
-from gpuval.instrument.launch import STORE_FEATURES
 from gpuval.instrument.tracer import Tracer
-from gpuval.results.failures import run_twice
+from gpuval.results.failures import VerdictError, run_twice
+from gpuval.results.result import Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import DeviceLostError
 from gpuval.runtime.job import Job, Outputs
 
 _MAX_KEPT_CHECKS = 128
@@ -43,12 +44,12 @@ class ScenarioRunner:
         return self._checks[tracer, of_rewrite]
 
     def _trace(self, jobs: list[Job]) -> list[Outputs] | str:
-        """A copy stores what it sees, which many phones do not let a vertex shader do."""
+        """A copy stores what it sees. A phone may have no storage buffer to spare, or let no vertex shader store."""
         pool = self.pool
         try:
             return pool.tracing(self.device)(jobs)
         except UnsupportedError as error:
-            if self.device == pool.steering or STORE_FEATURES["vertex"][0] not in jobs[0].features:
+            if self.device == pool.steering:
                 raise
             outputs, self.screened_elsewhere = pool.tracing(pool.steering)(jobs), str(error)
             return outputs
@@ -73,6 +74,8 @@ class ScenarioRunner:
         cuts_loops = device.driver == "lavapipe" and int(device.driver_version.partition(".")[0]) < _PATIENT_MESA
         if cuts_loops and trace and trace.longest > LOOP_BUDGET and not screening.fault:
             return replace(screening, fault=Fault("loop", "the loops run longer than this lavapipe lets them"))
+        if trace and trace.overruns and not (self.pool.settings.robust or screening.fault):
+            return replace(screening, fault=Fault("index", "an access is outside its buffer, with no robust access"))
         return screening
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
@@ -81,10 +84,14 @@ class ScenarioRunner:
             rolled = {name: without_long_unrolls(binary) for name, binary in binaries.items()}
             binaries = {name: binary for name, (binary, _) in rolled.items()}
             self.hints_dropped[which] = sum(lost for _, lost in rolled.values())
-        return {
-            **workload.untouched(inputs),
-            **run_twice(self.pool.worker(self.device), workload.job(binaries, inputs), which),
-        }
+        try:
+            data = run_twice(self.pool.worker(self.device), workload.job(binaries, inputs), which)
+        except DeviceLostError as error:
+            if which == "original":
+                raise
+            self.run(scenario, workload.originals, "original")  # a device that has broken down blames no rewrite
+            raise VerdictError(Verdict.CRASH, f"on the {which}, and not on the original: {error}") from None
+        return {**workload.untouched(inputs), **data}
 
     def observe(self, scenario: Scenario, screenings: list[Screening], repeats: int = 0) -> "Observation":
         """With `repeats`, it runs the original that many times more, to see what does not stay the same."""

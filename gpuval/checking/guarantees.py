@@ -4,7 +4,7 @@ One device may honour a guarantee that nobody asked for, so these are read from 
 built-in that is not known here counts when it changes.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Collection, Iterable, Iterator
 from itertools import islice
 from typing import Literal
 
@@ -69,15 +69,19 @@ _INTERPOLATION = ("Flat", "NoPerspective", "Centroid", "Sample")
 Shift = tuple[Trait, Literal["dropped", "added"]]
 
 
-def weakened_guarantees(pair: EntryPointPair, entry: str) -> list[Doubt | Wanted]:
-    """`entry` is the ledger's name for it. What a run in some state would show is a doubt only until there is one."""
+def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False) -> list[Doubt | Wanted]:
+    """`entry` is the ledger's name for it. What a run in some state would show is a doubt only until there is one.
+
+    `relaxes` says that the device is known to compute RelaxedPrecision in 16 bits.
+    """
     if not pair.sites:
         return []
     old, new = pair.original.flow, pair.rewrite.flow
+    shown = ["RelaxedPrecision"] * relaxes
     found = [
-        *_of_variables(old, new),
-        *_of_vertex_outputs(old, new),
-        *_of_code(pair),
+        *_of_variables(old, new, shown),
+        *_of_vertex_outputs(old, new, shown),
+        *_of_code(pair, shown),
         *_of_descriptors(old, new),
         *islice(_of_barriers(old, new), 1),
         *(f"the specialisation constant {each.name} was dropped" for each in dropped_constants(old, new, surely=False)),
@@ -128,9 +132,10 @@ def _is_output(flow: Flow, variable: int) -> bool:
     return flow.ctx.type_of(variable).storage == StorageClass.Output
 
 
-def _weakening(shifts: Iterable[Shift]) -> Iterator[str]:
+def _weakening(shifts: Iterable[Shift], shown: Collection[str] = ()) -> Iterator[str]:
+    """`shown` are the traits that this device is known to act on."""
     for (name, _), how in shifts:
-        if name not in _TESTED and name not in (_LIBERTIES if how == "dropped" else _GUARANTEES):
+        if name not in (*_TESTED, *shown) and name not in (_LIBERTIES if how == "dropped" else _GUARANTEES):
             yield f"{name} was {how}"
 
 
@@ -152,7 +157,7 @@ def _only_colours(flow: Flow) -> bool:
     return not flow.written and flow.opcodes.isdisjoint(ENDS_INVOCATION)
 
 
-def _of_vertex_outputs(old: Flow, new: Flow) -> Iterator[str]:
+def _of_vertex_outputs(old: Flow, new: Flow, shown: Collection[str]) -> Iterator[str]:
     """By scalar, as compilers group outputs in their own ways. Only the fragment shader's interpolation counts."""
 
     def traits(flow: Flow) -> dict[Place, tuple[str, set[Trait]]]:
@@ -168,11 +173,11 @@ def _of_vertex_outputs(old: Flow, new: Flow) -> Iterator[str]:
 
     ours, theirs = (traits(each) if each.interface.entry.stage == "vertex" else {} for each in (old, new))
     for place, (name, before) in ours.items():
-        for text in _weakening(_between(before, theirs[place][1])) if place in theirs else ():
+        for text in _weakening(_between(before, theirs[place][1]), shown) if place in theirs else ():
             yield f"on {name}, {text}"
 
 
-def _of_variables(old: Flow, new: Flow) -> Iterator[str]:
+def _of_variables(old: Flow, new: Flow, shown: Collection[str]) -> Iterator[str]:
     ours, theirs = interface_variables(old), interface_variables(new)
     for place in filter(theirs.get, ours):
         if old.interface.entry.stage == "vertex" and _is_output(old, ours[place]):
@@ -185,7 +190,7 @@ def _of_variables(old: Flow, new: Flow) -> Iterator[str]:
             "NonReadable": not _is_read(new, place),
             "Flat": place[0] == "builtin",
         }
-        for text in _weakening(shift for shift in sorted(shifts) if not kept.get(shift[0][0])):
+        for text in _weakening((shift for shift in sorted(shifts) if not kept.get(shift[0][0])), shown):
             yield f"on {variable_name(old, ours[place])}, {text}"
 
 
@@ -198,17 +203,17 @@ def _loads_data(flow: Flow, i: Instruction) -> bool:
     return i.opcode == Op.Load and flow.ctx.type_of(i.args[0]).storage != StorageClass.UniformConstant
 
 
-def _of_code(pair: EntryPointPair) -> Iterator[str]:
+def _of_code(pair: EntryPointPair, shown: Collection[str]) -> Iterator[str]:
     """Site by site where the instructions are the same ones, and by their numbers where code has moved."""
     old, new, told = pair.original.flow, pair.rewrite.flow, set[str]()
     for live in pair.sites:
         before, after = [old.live_code[at] for at in live.original], [new.live_code[at] for at in live.rewrite]
         if [i.opcode for i in before] == [i.opcode for i in after]:
             for a, b in zip(before, after, strict=True):
-                for text in set(_weakening(_between(traits_of(old, a), traits_of(new, b)))) - told:
+                for text in set(_weakening(_between(traits_of(old, a), traits_of(new, b)), shown)) - told:
                     told.add(text)
                     yield f"at {old.where(a)}, {text}"
-    yield from (text for text in _weakening(_shifts(census(old), census(new))) if text not in told)
+    yield from (text for text in _weakening(_shifts(census(old), census(new)), shown) if text not in told)
 
 
 def _shifts(old: Census, new: Census) -> Iterator[Shift]:

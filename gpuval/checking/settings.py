@@ -26,6 +26,7 @@ class Settings:
     timeout: float = 10.0
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer
+    robust: bool = True  # the two modules run with robust buffer access
     goldens: Path | None = None  # where given, every shader must have one
     root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows

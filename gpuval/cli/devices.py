@@ -8,7 +8,7 @@ import typer
 
 from gpuval.base.files import write_output
 from gpuval.report.files import check_report_paths
-from gpuval.runtime.devices import Device, select_devices
+from gpuval.runtime.devices import EMULATED_PHONE, Device, select_devices
 
 
 def command(
@@ -21,6 +21,7 @@ def command(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(f"-d {EMULATED_PHONE} is lavapipe with the limits and the precision of a phone.")
     if json:
         write_output(json, msgspec.json.format(msgspec.json.encode({"schema": 1, "devices": devices})) + b"\n")
 

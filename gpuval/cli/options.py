@@ -47,7 +47,8 @@ class RunFlags(SourceFlags):
     """The flags that check, diff, compare, bless and replay share."""
 
     device: Annotated[
-        list[str] | None, option("-d", "--device", value="DEVICE", help="An index, part of a name or driver, or all.")
+        list[str] | None,
+        option("-d", "--device", value="DEVICE", help="An index, part of a name, all, or emulated-phone."),
     ] = None
     reference: Annotated[str | None, option(value="DEVICE", help="The device whose results are taken as right.")] = None
     goldens: Annotated[Path | None, option(value="DIR", help="Where the goldens are.")] = None
@@ -71,6 +72,9 @@ class RunFlags(SourceFlags):
     tls: Tls = None
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was cut short.")] = False
     validate: Annotated[bool, Option("--validate", help="Fail on any message of the validation layer.")] = False
+    no_robust_access: Annotated[
+        bool, Option("--no-robust-access", help="Run both modules without robust buffer access, as apps ship.")
+    ] = False
     strict: Annotated[bool, Option("--strict", help="Fail on a verdict that leaves doubt.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Show every result with its evidence.")] = False
     findings: Annotated[Path, option(value="DIR", help="Where the bundles of findings go.")] = Path("gpuval-findings")
@@ -100,6 +104,7 @@ class RunFlags(SourceFlags):
             timeout=self.timeout,
             backend=self.backend,
             validate=self.validate,
+            robust=not self.no_robust_access,
             goldens=self.goldens,
             root=project.folder if project else Path(),
             details=self.html is not None,
@@ -156,7 +161,7 @@ class RunFlags(SourceFlags):
         )
         names += ("tolerance", "nan_bits", "timeout", "validate", "define", "include", "entry", "waive", "range")
         flags = []
-        for name in (*names, "project", "no_project", *(("farm", "tls") if self.farm else ())):
+        for name in (*names, "no_robust_access", "project", "no_project", *(("farm", "tls") if self.farm else ())):
             value, overrides = getattr(self, name), self.loaded and name in self.typed - {"project"}
             if overrides or (value != getattr(RunFlags, name) and not self.from_project(name)):
                 for each in value if isinstance(value, list) else [value]:

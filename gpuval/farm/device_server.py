@@ -13,7 +13,7 @@ from gpuval.farm.link import Link
 from gpuval.farm.pools import ProxyPool, Send, sender
 from gpuval.farm.requests import Batch, FarmReply
 from gpuval.farm.roster import FarmDevice, serves
-from gpuval.runner.devices import DevicePool
+from gpuval.runner.devices import DevicePool, worker_class
 from gpuval.runner.work import describe_bug
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
@@ -44,7 +44,7 @@ class DeviceServer:
     def __init__(self, unit: FarmDevice, link: Link) -> None:
         self.unit, self.done, self._link = unit, 0, link
         self._lavapipe = setup_lavapipe()
-        self._workers: dict[tuple[Device, str, bool], Worker] = {}
+        self._workers: dict[tuple[Device, str, bool, bool], Worker] = {}
         self._busy = threading.RLock()
         self._farm: Farm | None = None
 
@@ -101,8 +101,10 @@ class DeviceServer:
         return sender(self._farm)
 
     def _run_on(self, device: Device, batch: Batch) -> list[Outputs]:
-        key = device, batch.backend, batch.validate
+        key = device, batch.backend, batch.validate, batch.robust
         if key not in self._workers:
-            self._workers[key] = Worker(device, backend=batch.backend, validate=batch.validate)
+            self._workers[key] = worker_class(device)(
+                device, backend=batch.backend, validate=batch.validate, robust=batch.robust
+            )
         self._workers[key].timeout = batch.timeout
         return self._workers[key].run_all(batch.jobs)

@@ -17,15 +17,17 @@ Send = Callable[[Batch], list[Outputs]]
 class Proxy(Worker):
     """A Worker with no process of its own, which sends its Jobs to a device of the farm."""
 
-    def __init__(self, device: Device, send: Send, *, backend: str, timeout: float, validate: bool = False) -> None:
+    def __init__(
+        self, device: Device, send: Send, *, backend: str, timeout: float, validate: bool = False, robust: bool = True
+    ) -> None:
         super().__init__(device, timeout=timeout)  # only the device's host needs the back end
-        self._send, self._backend, self._validate = send, backend, validate
+        self._send, self._backend, self._validate, self._robust = send, backend, validate, robust
 
     def start(self) -> None:
         pass
 
     def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
-        outputs = self._send(Batch(self.device, list(jobs), self._backend, self.timeout, self._validate))
+        outputs = self._send(Batch(self.device, list(jobs), self._backend, self.timeout, self._validate, self._robust))
         self.driver_seconds += sum(each.driver_seconds for each in outputs)
         return outputs
 
@@ -52,9 +54,9 @@ class ProxyPool(DevicePool):
         super().__init__(devices, settings, reference)
         self._reach = reach
 
-    def open(self, device: Device, backend: str) -> Worker:
+    def open(self, device: Device, backend: str, robust: bool = True) -> Worker:
         timeout, validate = self.settings.timeout, self.settings.validate
-        return Proxy(device, self._reach(device), backend=backend, timeout=timeout, validate=validate)
+        return Proxy(device, self._reach(device), backend=backend, timeout=timeout, validate=validate, robust=robust)
 
 
 class FarmPool(ProxyPool):
@@ -67,6 +69,6 @@ class FarmPool(ProxyPool):
     def details(self) -> list[DeviceDetails]:
         return self._farm.details([*self.devices, self.reference])
 
-    def open(self, device: Device, backend: str) -> Worker:
+    def open(self, device: Device, backend: str, robust: bool = True) -> Worker:
         """A device with a driver on this host is setup's lavapipe, which steers inputs as it does without a farm."""
-        return DevicePool.open(self, device, backend) if device.route.icd else super().open(device, backend)
+        return (DevicePool if device.route.icd else ProxyPool).open(self, device, backend, robust)

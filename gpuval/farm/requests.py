@@ -47,6 +47,7 @@ class Batch(FarmRequest[list[Outputs]]):
     backend: str
     timeout: float
     validate: bool
+    robust: bool = True
 
     def serve(self, server: RequestServer) -> list[Outputs]:
         return server.run(self)

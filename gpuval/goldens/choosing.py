@@ -19,6 +19,7 @@ from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
 from gpuval.harness.inputs.values import VARIED_STYLES
 from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.formats import ANY_PHONE
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
 from gpuval.instrument.definedness import Screening
@@ -39,9 +40,10 @@ def choose(
 
     `portable` is for a golden. It passes over those with a NaN or an infinity, of which Vulkan lets a driver make what
     it likes, and adds one with slopes. Only the recording driver can be held to that, but for Vulkan's bounds.
+    The formats are always ones that a phone has, as what is stored may be taken to one.
     """
     devices = list(dict.fromkeys([pool.steering, *pool.devices]))
-    points = [pair.under(pins) for pair in pairs for pins in pair.modules.all_pins]
+    points = [pair.under(replace(pins, fit=ANY_PHONE)) for pair in pairs for pins in pair.modules.all_pins]
     each = max(1, plain * len(pairs) // len(points))
     while True:
         try:

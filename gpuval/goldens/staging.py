@@ -14,7 +14,9 @@ from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder, runnable_entries
 from gpuval.harness.options import PLAIN, DispatchOptions
 from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.formats import SHORT_DEPTH, Fit
 from gpuval.harness.resources.pins import Pins
+from gpuval.harness.stages.targets import DEPTH_TARGET
 from gpuval.instrument.launch import Inputs
 
 
@@ -127,6 +129,7 @@ def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
         size=setup.size,
         sizes={name: size for name, size in setup.sizes.items() if name in sized},
         formats={name: format for name, format in setup.formats.items() if name in used},
+        fit=Fit(short_depth=setup.formats.get(DEPTH_TARGET) == SHORT_DEPTH),
     )
     return JobBuilder(
         flow,

@@ -1,5 +1,6 @@
 """Builds the Jobs for a shader that has no test of its own."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -24,7 +25,7 @@ from gpuval.harness.stages.vertex import VertexStage
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import CONTROL, STORE_FEATURES, Inputs, Launch, RuntimeArray
-from gpuval.runtime.job import Binding, Buffer, Descriptor, Image, Job, Read, Shader, Write
+from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, Job, Read, Shader, Write
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.binary import read_module
@@ -83,7 +84,10 @@ class JobBuilder(Launch):
         self.lanes, self.multiview = prod(self.grid), options.variation.views > 0
         if not 0 < self.lanes <= MAX_INVOCATIONS:
             raise UnsupportedError(f"{self.lanes:,} invocations is outside the limits of 1 to {MAX_INVOCATIONS:,}")
-        self.resources = self._bind(stage.flows)
+        self.resources = self._bind(stage.flows, options.linear)
+        given = (each for each in self.resources.memories if each.name in pins.values or each.name in pins.formats)
+        if pins.fit.half_textures and options.nearest_if_unfit and any(map(_unfilterable, given)):
+            self.resources = self._bind(stage.flows, linear=False)
         taken = {binding.binding for binding in self.resources.bindings if binding.set == 0}
         spare = (binding for binding in count() if binding not in taken)
         stage.connect(self.resources, spare)
@@ -105,7 +109,7 @@ class JobBuilder(Launch):
         self.free = [c for c in columns(self.memories) if c.memory not in viewed and (c.memory, c.field) not in fixed]
         self._features = tuple(sorted(set(self._needed_features())))
 
-    def _bind(self, flows: list[Flow]) -> Bindings:
+    def _bind(self, flows: list[Flow], linear: bool) -> Bindings:
         extent, variation = self.stage.image_extent, self.options.variation
         # With no slope, implicit levels are all 0, as each pixel's coordinates are constant across its primitive.
         mips = variation.sampling > 0 or any(
@@ -114,7 +118,7 @@ class JobBuilder(Launch):
         # A separate sampler may meet any image, and integers cannot be filtered.
         ctx = self.flow.ctx
         separate = (ctx.types[r.type] for r in self.flow.interface.resources if r.kind == "sampled_image")
-        linear = self.options.linear and all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
+        linear &= all(ctx.types[image.element].opcode == Op.TypeFloat for image in separate)
         linear = self.pins.filter == "linear" if self.pins.filter else linear
         options = self.options
         length = max(16 if options.uneven else _MIN_LENGTH, self.lanes) * options.stretch
@@ -202,7 +206,8 @@ class JobBuilder(Launch):
         reads, features = list(map(self.stage.read, self.outputs)), self._features
         if control or self.options.serial:
             resources[CONTROL] = Buffer(control or bytes(4))
-            bindings += (Binding(0, self.control_binding, "storage_buffer", (Descriptor(CONTROL),)),)
+            kind: DescriptorKind = "storage_buffer" if control else "uniform_buffer"
+            bindings += (Binding(0, self.control_binding, kind, (Descriptor(CONTROL),)),)
         if control:
             reads.append(Read(CONTROL, CONTROL))
             features += STORE_FEATURES[entry.stage]
@@ -270,6 +275,11 @@ def _vertex_flow(pins: Pins) -> Flow | None:
     if not entry:
         raise InputError("the vertex shader has no vertex entry point")
     return flow_of(ctx, entry)
+
+
+def _unfilterable(memory: ResourceBlock) -> bool:
+    """A texture of 32-bit floats, which no phone need filter."""
+    return memory.role == "image" and not memory.output and bool(re.fullmatch(r"R32\w*_SFLOAT", memory.format))
 
 
 def _picks_level(opcode: int, args: list[int]) -> bool:

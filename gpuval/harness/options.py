@@ -55,6 +55,7 @@ class DispatchOptions:
 
     stretch: int = 1  # multiplies the length of runtime arrays
     linear: bool = True
+    nearest_if_unfit: bool = True  # where a device cannot filter the user's own texture, and no filter was asked for
     groups: tuple[int, int, int] | None = None  # workgroups, or vertices and instances, where not the usual number
     small: bool = False  # fewer pixels, for a shader that loops long
     wide: bool = False  # more invocations, for code that only far ones reach

@@ -40,11 +40,12 @@ def with_entry_function(emit: Emitter, entry: EntryPoint, function: int) -> byte
 class Wrapper:
     """A copy of a module with one entry point, whose function is new and calls the shader's own."""
 
-    def __init__(self, flow: Flow, launch: Launch) -> None:
+    def __init__(self, flow: Flow, launch: Launch, turn_only: bool = False) -> None:
+        """With `turn_only`, the control buffer is a uniform one, as a phone may have no storage buffer to spare."""
         self.launch, self.entry = launch, flow.interface.entry
         self.ctx = Context(entry_alone(flow.ctx, self.entry))
         self.emit = Emitter(self.ctx)
-        self.control = WordBuffer(self.emit, launch.control_binding)
+        self.control = WordBuffer(self.emit, launch.control_binding, uniform_words=int(turn_only))
         self.numbering = numbering_for(self.emit, flow, launch.multiview)
         self._main = self.ctx.fresh_id()
         self._after_turn = 0
@@ -71,7 +72,7 @@ class Wrapper:
 
 def take_turns(flow: Flow, launch: Launch) -> bytes:
     """The module as it runs when invocations take turns. Its own code and its built-ins are untouched."""
-    wrapper = Wrapper(flow, launch)
+    wrapper = Wrapper(flow, launch, turn_only=True)
     wrapper.begin()
     wrapper.call(flow.interface.entry.function)
     return wrapper.finish()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.results.result import Doubt, DoubtKind, Result, Verdict, Witness
 from gpuval.runtime.devices import Device
-from gpuval.runtime.errors import CompileError, CrashError, DeviceTimeoutError, ValidationLayerError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceLostError, DeviceTimeoutError, ValidationLayerError
 from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker
 
@@ -60,8 +60,8 @@ def failure(name: str, device: Device, error: GpuvalError) -> Result:
 
 
 def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
-    """A crash or a hang must repeat to count, since a worker can also be killed from outside or starved of time."""
-    with suppress(CrashError, DeviceTimeoutError):
+    """A crash, a hang or a lost device must repeat to count, since the cause may lie outside the Job."""
+    with suppress(CrashError, DeviceTimeoutError, DeviceLostError):
         return worker.run(job).data
     try:
         return worker.run(job).data

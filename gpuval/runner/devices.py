@@ -8,12 +8,14 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.settings import Settings
+from gpuval.harness.resources.formats import Fit
 from gpuval.instrument.definedness import Run
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, setup_lavapipe
-from gpuval.runtime.errors import CrashError, DeviceTimeoutError
-from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.errors import CrashError, DeviceLostError, DeviceTimeoutError
+from gpuval.runtime.job import FORMAT_QUESTIONS, Job, Outputs
 from gpuval.runtime.worker import Worker
 
 
@@ -23,6 +25,14 @@ def likeness(device: Device) -> tuple[object, ...]:
 
 
 _PATIENCE = 3  # an instrumented copy takes about this many times as long to compile
+
+
+def worker_class(device: Device) -> type[Worker]:
+    if not device.route.as_phone:
+        return Worker
+    from gpuval.runner.emulation import EmulatingWorker
+
+    return EmulatingWorker
 
 
 def told_apart(devices: Sequence[Device]) -> list[Device]:
@@ -44,7 +54,8 @@ class DevicePool:
 
     def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
         self.devices, self.settings, self.reference = tuple(devices), settings, reference
-        self._workers: dict[tuple[Device, str], Worker] = {}
+        self._workers: dict[tuple[Device, str, bool], Worker] = {}
+        self._fits: dict[Device, Fit] = {}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -76,6 +87,22 @@ class DevicePool:
         """Of the devices under test and the reference, for the record of the run."""
         return [DeviceDetails.of(device) for device in (*self.devices, self.reference) if device]
 
+    @property
+    def fit(self) -> Fit:
+        """The formats that every device of the run has. One that cannot be asked will say so in its turn."""
+        devices = [device for device in (*self.devices, self.reference) if device and not device.pinned]
+        for device in devices:
+            if device not in self._fits:
+                self._fits[device] = Fit(*(self._lacks(device, feature) for feature in FORMAT_QUESTIONS))
+        return Fit(*map(any, zip(*(self._fits[device] for device in devices), strict=True)))
+
+    def _lacks(self, device: Device, feature: str) -> bool:
+        try:
+            self.worker(device, "vulkan").run(Job({}, {}, (), (feature,)))
+        except GpuvalError as error:
+            return isinstance(error, UnsupportedError)
+        return False
+
     def only(self, devices: Sequence[Device]) -> Self:
         """The same workers and steering, with fewer devices under test."""
         part = copy.copy(self)
@@ -83,13 +110,17 @@ class DevicePool:
         return part
 
     def worker(self, device: Device, backend: str | None = None) -> Worker:
-        key = device, backend or self.settings.backend
+        """With no `backend` given, it is the one for the user's own modules, which alone may lack robust access."""
+        key = device, backend or self.settings.backend, bool(backend) or self.settings.robust
         if key not in self._workers:
             self._workers[key] = self._stack.enter_context(self.open(*key))
         return self._workers[key]
 
-    def open(self, device: Device, backend: str) -> Worker:
-        return Worker(device, backend=backend, timeout=self.settings.timeout, validate=self.settings.validate)
+    def open(self, device: Device, backend: str, robust: bool = True) -> Worker:
+        settings = self.settings
+        return worker_class(device)(
+            device, backend=backend, timeout=settings.timeout, validate=settings.validate, robust=robust
+        )
 
     def warm_up(self) -> None:
         """Drivers load while the host compiles and validates."""
@@ -104,7 +135,7 @@ class DevicePool:
             worker.timeout = _PATIENCE * self.settings.timeout
             try:
                 return worker.run_all(jobs)
-            except (CrashError, DeviceTimeoutError) as error:
+            except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
                 return str(error)
             finally:
                 worker.timeout = self.settings.timeout

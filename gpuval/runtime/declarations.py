@@ -38,6 +38,11 @@ class Declarations(Struct):
     def decorated(self, decoration: int) -> dict[int, int]:
         return {operands[0]: operands[-1] for operands in self.all("OpDecorate") if operands[1] == decoration}
 
+    def bindings(self) -> set[tuple[int, int]]:
+        """The set and the binding of each descriptor."""
+        sets = self.decorated(DESCRIPTOR_SET)
+        return {(sets.get(id, 0), binding) for id, binding in self.decorated(BINDING).items()}
+
     def entry_point(self, shader: Shader, model: int) -> int:
         for kind, function, *name in self.all("OpEntryPoint"):
             if kind == model and text_in(name) == shader.entry:

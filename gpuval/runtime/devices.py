@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.installs import require_finished_setup, require_whole_setup
@@ -14,6 +14,8 @@ from gpuval.runtime.process import Process
 from gpuval.runtime.wire import Hello, Identity, Route
 
 _ADB = "adb:"
+EMULATED_PHONE = "emulated-phone"
+_EMULATION = f"{EMULATED_PHONE} (an emulation on lavapipe)"
 
 
 class Device(Struct, frozen=True):
@@ -52,6 +54,10 @@ def setup_lavapipe() -> Device | None:
 def select_devices(patterns: Sequence[str]) -> list[Device]:
     """Each pattern is an index, a part of a name, driver or vendor, or "all". None at all means the default."""
     devices, problems = _local_devices()
+    if emulated := [pattern for pattern in patterns if pattern.casefold() in (EMULATED_PHONE, _EMULATION)]:
+        others = [pattern for pattern in patterns if pattern not in emulated]
+        real, first = select_devices(others) if others else [], patterns[0] in emulated
+        return [_emulated_phone(devices), *real] if first else [*real, _emulated_phone(devices)]
     # Asking adb is slow and may start its server, so it is left alone when this machine's devices will do.
     if beyond := [
         pattern for pattern in patterns if pattern.casefold() == "all" or not matching_devices(pattern, devices)
@@ -71,6 +77,15 @@ def select_devices(patterns: Sequence[str]) -> list[Device]:
             raise InputError(f"no device matches {pattern!r} (there are {names})")
         chosen += matching
     return list(dict.fromkeys(chosen))
+
+
+def _emulated_phone(devices: list[Device]) -> Device:
+    """On setup's lavapipe, or else on any. It has no index, and only its own name selects it."""
+    if not (host := next((device for device in devices if device.driver == "lavapipe"), None)):
+        raise DeviceError(f"{EMULATED_PHONE} runs on lavapipe; run `gpuval setup` to install that")
+    route = replace(host.route, as_phone=True)
+    names = {"name": _EMULATION, "model": _EMULATION, "vendor": "gpuval"}
+    return replace(host, index=-1, pinned=False, api_version="1.1.0", route=route, **names)
 
 
 def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:

@@ -16,7 +16,15 @@ class DeviceTimeoutError(GpuvalError):
 
 
 class DeviceError(GpuvalError):
-    """A failure to reach the device. This is never a shader's fault."""
+    """A failure to reach the device. By itself, this is never a shader's fault."""
+
+
+class DeviceLostError(DeviceError):
+    """A reset of the GPU. Its watchdog does that to a hang, but another program may have been the cause."""
+
+
+class LimitError(UnsupportedError):
+    """A refusal because a Job is over one of the device's limits. A smaller one may still run."""
 
 
 class FilterUnsupportedError(UnsupportedError):

@@ -185,6 +185,10 @@ class Timestamp(Struct, frozen=True, tag="timestamp"):
 Step = Dispatch | Draw | Clear | Copy | Write | Read | Timestamp
 
 
+# Features of formats that many phones lack. A Job with no steps asks for one by naming it among its own.
+FORMAT_QUESTIONS = ("R32G32B32A32_SFLOAT SAMPLED_IMAGE_FILTER_LINEAR", "D32_SFLOAT DEPTH_STENCIL_ATTACHMENT")
+
+
 class Job(Struct, frozen=True):
     """One self-contained run on a device: SPIR-V modules, resources, and the steps that use them."""
 

@@ -19,8 +19,10 @@ from gpuval.runtime.errors import (
     CompileError,
     CrashError,
     DeviceError,
+    DeviceLostError,
     DeviceTimeoutError,
     FilterUnsupportedError,
+    LimitError,
     ValidationLayerError,
 )
 from gpuval.runtime.faults import last_words, signal_error
@@ -33,9 +35,11 @@ _ERRORS = {
         CompileError,
         CrashError,
         DeviceError,
+        DeviceLostError,
         DeviceTimeoutError,
         FilterUnsupportedError,
         InputError,
+        LimitError,
         UnsupportedError,
         ValidationLayerError,
     )

@@ -82,12 +82,12 @@ def _open_port(hello: Hello) -> Port:
 
 def _open_backend(hello: Hello, port: Port, instance: Instance) -> Backend:
     if hello.backend == "vulkan":
-        return Executor(instance.physical(hello.route.ordinal))
+        return Executor(instance.physical(hello.route, hello.robust))
     if not isinstance(port, LocalPort):
         raise UnsupportedError("Kompute runs only on this machine's devices")
     from gpuval.runtime.kompute.backend import Kompute
 
-    return Kompute(hello, port, instance.physical(hello.route.ordinal))
+    return Kompute(hello, port, instance.physical(hello.route, hello.robust))
 
 
 def _run(backend: Backend, slot: int, shape: JobShape, blobs: list[bytes]) -> tuple[Reply, list[bytes]]:

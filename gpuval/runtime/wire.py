@@ -21,6 +21,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     ordinal: int = 0  # among that driver's devices
     relay: tuple[str, ...] = ()  # the command that starts a relay, for a remote device that adb does not reach
     serial: str = ""  # of a device that adb reaches
+    as_phone: bool = False  # the device is behind the limits of Android's 2022 baseline
 
     @property
     def remote(self) -> bool:
@@ -45,6 +46,7 @@ class Hello(Struct, frozen=True):
     route: Route
     backend: str | None  # None only lists the driver's devices
     validate: bool = False
+    robust: bool = True  # with robust buffer access
 
 
 class JobShape(Struct, frozen=True):

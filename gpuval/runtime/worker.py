@@ -33,7 +33,13 @@ class Worker:
     """
 
     def __init__(
-        self, device: Device, *, backend: str = "vulkan", timeout: float = 10.0, validate: bool = False
+        self,
+        device: Device,
+        *,
+        backend: str = "vulkan",
+        timeout: float = 10.0,
+        validate: bool = False,
+        robust: bool = True,
     ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"unknown back end {backend!r}; choose {' or '.join(BACKENDS)}")
@@ -43,7 +49,7 @@ class Worker:
         self.backend = backend
         self.timeout = timeout  # seconds for one Job, compiling included
         self.driver_seconds = 0.0
-        self._hello = Hello(device.route, backend, validate)
+        self._hello = Hello(device.route, backend, validate, robust)
         self._process: Process | None = None
         self._slots: OrderedDict[object, int] = OrderedDict()  # the shapes that the process holds
         self._lock = threading.RLock()

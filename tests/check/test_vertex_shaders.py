@@ -124,7 +124,7 @@ def test_a_device_that_cannot_store_from_the_vertex_stage(lavapipe):
     class WithoutStores(DevicePool):
         """The real driver, which refuses that feature when it goes by the phone's name."""
 
-        def open(self, device, backend):
+        def open(self, device, backend, robust):
             worker = super().open(lavapipe, backend)
             run_all = worker.run_all
 

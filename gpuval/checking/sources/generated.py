@@ -18,6 +18,7 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import PipelineState
 from gpuval.harness.stages.extent import tells_groups_apart
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import LimitError
 
 _ENOUGH_RUNS = 4  # where there is no site to test
 
@@ -60,9 +61,9 @@ class _Exploration:
         self._pair, self._checks, self._referee, self._steering = pair, checks, referee, steering
         self._module, self._entry = module, entry_name(module, pair.entry)
         self._pool = pool = checks[0].pool
-        self._explorer = Explorer(
-            pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, pair.modules.all_pins
-        )
+        points = [replace(pins, fit=pool.fit) for pins in pair.modules.all_pins]
+        self._explorer = Explorer(pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, points)
+        self._too_large: dict[DeviceCheck, LimitError] = {}
         self._workloads: dict[JobBuilder, GeneratedWorkload] = {}
         self._compared: set[DeviceCheck] = set()
         self._untraced: dict[DeviceCheck, Scenario] = {}
@@ -117,7 +118,13 @@ class _Exploration:
                 continue
             with check.failing():
                 before = len(check.ledger.outcomes)
-                seen = check.examine(scenario, oracles, found.screening if check.device == self._steering else None)
+                try:
+                    seen = check.examine(scenario, oracles, found.screening if check.device == self._steering else None)
+                except LimitError as error:
+                    if check is self._referee or check.device == self._steering:
+                        raise
+                    self._too_large.setdefault(check, error)
+                    continue
                 if seen and check is self._referee:
                     oracles = [ReferenceDevice(check.runner, seen)]
                 elif seen:
@@ -141,6 +148,10 @@ class _Exploration:
 
     def close(self, check: DeviceCheck) -> None:
         """Records the inputs that were rejected, and what ran on them."""
+        if error := self._too_large.get(check):
+            if check not in self._compared:
+                raise error
+            check.ledger.notes.append(f"some inputs could not run: {error}")
         explorer, key = self._explorer, key_of_entry(self._module, self._pair.entry)
         reached = check.coverage.reached(key, ORIGINAL, explorer.progress.dropped_origins)
         check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.progress.dropped.items()))

@@ -1,7 +1,7 @@
 """Inputs with names, whose values were fixed beforehand."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from gpuval.goldens.recording import tolerance_of
 from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import views
 from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.entry import InstrumentedEntry
@@ -76,7 +77,10 @@ class CaseInput(InputSource):
     def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
         check.ledger.asked = True
         pair, settings = check.pairs[SHADER][0].under(modules[SHADER].all_pins[self.point]), check.pool.settings
-        builder = JobBuilder(pair.original.flow, pair.modules.pins, also_written=pair.rewrite.flow.may_write)
+        # What the user expects was worked out for the usual filter and depth.
+        pins = replace(pair.modules.pins, fit=check.pool.fit._replace(short_depth=False))
+        options = DispatchOptions(nearest_if_unfit=False)
+        builder = JobBuilder(pair.original.flow, pins, options, pair.rewrite.flow.may_write)
         inputs = InputGenerator(builder, settings.search.seed, settings.search.finite, 0).make(BASIC_STYLES[0])
         staged = Staged(pair, builder, inputs)
         outputs = [*named_outputs(staged, settings.tolerance).values()]

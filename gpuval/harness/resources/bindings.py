@@ -7,11 +7,20 @@ from math import prod
 from random import Random
 from typing import cast
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import ResourceBlock, Role
-from gpuval.harness.resources.formats import DEPTH, declared_format, texel_field, widest_format
+from gpuval.harness.resources.formats import (
+    DEPTH,
+    FULL_TEXTURE,
+    HALF_TEXTURE,
+    declared_format,
+    texel_field,
+    widest_format,
+)
 from gpuval.harness.resources.pins import Pins, format_of
 from gpuval.instrument.launch import RUNTIME_DESCRIPTORS, SAMPLES
 from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, ImageView, Sampler, Wrap
@@ -187,6 +196,9 @@ class Bindings:
             format = (
                 DEPTH if place in self.defaults.compared else "R8G8B8A8_UNORM" if eight_bit else widest_format(scalar)
             )
+            filtered = "sampl" in resource.kind and not (multisampled or dim == Dim.Buffer)
+            if format == FULL_TEXTURE and filtered and self.pins.fit.half_textures and _halves_hold(value):
+                format = HALF_TEXTURE
         format = format_of(self.pins, name, format, bool(declared))
         if dim != Dim.Buffer and dim not in _VIEWS:
             raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
@@ -291,6 +303,11 @@ class _View:
             if value is not None and value.ndim and value.shape != one.shape[1:]:
                 return max(1, value.size // prod(one.shape))
         return None
+
+
+def _halves_hold(value: Array | None) -> bool:
+    with np.errstate(over="ignore"):
+        return value is None or np.array_equal(value.astype(np.float16), value, equal_nan=True)
 
 
 def _size_of(fields: tuple[Field, ...]) -> int:

@@ -1,6 +1,7 @@
 """Vulkan image formats as typed texels."""
 
 import re
+from typing import NamedTuple
 
 from gpuval.base.errors import InputError
 from gpuval.spirv.enums import ImageFormat, Op
@@ -8,7 +9,18 @@ from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.layout import Field
 
-DEPTH = "D32_SFLOAT"
+DEPTH, SHORT_DEPTH = "D32_SFLOAT", "D16_UNORM"
+FULL_TEXTURE, HALF_TEXTURE = "R32G32B32A32_SFLOAT", "R16G16B16A16_SFLOAT"
+
+
+class Fit(NamedTuple):
+    """How the harness departs from its usual formats. There is a field for each of the runtime's FORMAT_QUESTIONS."""
+
+    half_textures: bool = False
+    short_depth: bool = False
+
+
+USUAL_FORMATS, ANY_PHONE = Fit(), Fit(True, True)
 
 _PACKED = {
     ImageFormat.R11fG11fB10f: "B10G11R11_UFLOAT_PACK32",

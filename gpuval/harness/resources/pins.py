@@ -10,7 +10,7 @@ import numpy as np
 from gpuval.base.errors import InputError
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, views
-from gpuval.harness.resources.formats import texel
+from gpuval.harness.resources.formats import USUAL_FORMATS, Fit, texel
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class Pins:
     instances: int | None = None
     spec: Mapping[int, int] = field(default_factory=dict)  # by id: the constants that size arrays or the workgroup
     point: int = 0  # its place in a case's sweep
+    fit: Fit = USUAL_FORMATS  # this one is the devices' choice, for the formats that the user left open
 
 
 NO_PINS = Pins()

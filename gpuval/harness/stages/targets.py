@@ -7,7 +7,7 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.harness.options import Variation
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
-from gpuval.harness.resources.formats import DEPTH, texel, texel_field, widest_format
+from gpuval.harness.resources.formats import DEPTH, SHORT_DEPTH, texel, texel_field, widest_format
 from gpuval.harness.resources.pins import format_of
 from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.launch import SAMPLES
@@ -19,6 +19,7 @@ DEPTH_TARGET, STENCIL_TARGET = "gl_FragDepth", "gl_FragStencilRefARB"
 _WITH_STENCIL = "D32_SFLOAT_S8_UINT"
 # No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
 _BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}
+_DEPTH_BACKGROUND = {DEPTH: 0.8125, SHORT_DEPTH: 53247}
 
 
 def add_targets(
@@ -46,8 +47,9 @@ def add_targets(
     only_discards = not targets and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
     if BuiltIn.FragDepth not in flow.interface.builtins and not (only_discards or variation.depth_test):
         return targets, None
-    depth = replace(image, format=_WITH_STENCIL) if variation.stencil else image
-    _add_target(bindings, DEPTH_TARGET, depth, -1, [(DEPTH_TARGET, 0, 1)], DEPTH)
+    format = SHORT_DEPTH if bindings.pins.fit.short_depth and not variation.stencil else DEPTH
+    depth = replace(image, format=_WITH_STENCIL if variation.stencil else format)
+    _add_target(bindings, DEPTH_TARGET, depth, -1, [(DEPTH_TARGET, 0, 1)], format)
     if variation.stencil:
         field = texel_field(STENCIL_TARGET, "R8_UINT", bindings.memories[-1].fields[0].shape[:-1])
         stencil = ResourceBlock(STENCIL_TARGET, "target", ("output", -2, 0), (field,), field.end, True, default=b"\0")
@@ -84,5 +86,5 @@ def background(memory: ResourceBlock) -> bytes:
     if memory.default:
         return memory.default * memory.size
     dtype = np.dtype(texel(memory.format)[0])
-    value = 0.8125 if memory.format == DEPTH else _BACKGROUND[dtype.kind]
+    value = _DEPTH_BACKGROUND.get(memory.format, _BACKGROUND[dtype.kind])
     return np.full(memory.size // dtype.itemsize, value, dtype).tobytes()

@@ -2,7 +2,7 @@
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.runtime.checks import footprint
-from gpuval.runtime.errors import CompileError, CrashError, DeviceError
+from gpuval.runtime.errors import CompileError, CrashError, DeviceLostError
 from gpuval.runtime.job import Dispatch, Draw
 from gpuval.runtime.vulkan.device import LogicalDevice
 from gpuval.runtime.vulkan.multisample import with_sample_copies
@@ -70,7 +70,7 @@ class Executor:
 
 def blame(error: CallError) -> GpuvalError:
     if error.result == "VK_ERROR_DEVICE_LOST":
-        return DeviceError(f"the device was lost, as after a reset or its watchdog ({error})")
+        return DeviceLostError(f"the device was lost, as after a reset or its watchdog ({error})")
     if error.function in _COMPILING_CALLS:
         return CompileError(f"the driver will not compile it: {error}")
     if error.result.startswith("VK_ERROR_OUT_OF"):

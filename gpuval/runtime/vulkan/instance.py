@@ -9,9 +9,10 @@ from gpuval.runtime.vulkan.binding import constant, ffi
 from gpuval.runtime.vulkan.marshal import Fields, Next
 from gpuval.runtime.vulkan.physical import NEWEST_MINOR, Physical, extensions_of, property_struct
 from gpuval.runtime.vulkan.port import CallError, Port
-from gpuval.runtime.wire import Identity
+from gpuval.runtime.wire import Identity, Route
 
-_GLOBAL_FUNCTIONS = ("CreateInstance", "EnumerateInstanceVersion")
+_GLOBAL_FUNCTIONS = ("CreateInstance", "EnumerateInstanceVersion", "EnumerateInstanceExtensionProperties")
+_PORTABILITY = "VK_KHR_portability_enumeration"  # without it, the loader hides such drivers as MoltenVK
 _FUNCTIONS = (
     "CreateDevice",
     "DestroyInstance",
@@ -30,8 +31,6 @@ _FUNCTIONS = (
 _VALIDATION: Fields = {
     "enabledLayerCount": 1,
     "ppEnabledLayerNames": ["VK_LAYER_KHRONOS_validation"],
-    "enabledExtensionCount": 1,
-    "ppEnabledExtensionNames": ["VK_EXT_validation_features"],
     "pNext": Next(
         "VkValidationFeaturesEXT",
         {
@@ -69,7 +68,16 @@ class Instance:
         application = {"pApplicationName": "gpuval", "apiVersion": 1 << 22 | self._minor << 12}
         self._devices: list[int] = []
         try:
-            info = {"pApplicationInfo": application, **(_VALIDATION if validate else {})}
+            offered = api.enumerate("EnumerateInstanceExtensionProperties", "VkExtensionProperties", 0)
+            portable = any(_text(each.extensionName) == _PORTABILITY for each in offered)
+            extensions = [_PORTABILITY] * portable + ["VK_EXT_validation_features"] * validate
+            info = {
+                "flags": int(portable),  # VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR
+                "pApplicationInfo": application,
+                "enabledExtensionCount": len(extensions),
+                "ppEnabledExtensionNames": extensions,
+                **(_VALIDATION if validate else {}),
+            }
             self._handle = api.get("CreateInstance", info, 0).value
             api.load("GetInstanceProcAddr", self._handle, _FUNCTIONS)
             self._devices = list(api.enumerate("EnumeratePhysicalDevices", "uint64_t", self._handle))
@@ -84,10 +92,14 @@ class Instance:
     def identities(self) -> tuple[Identity, ...]:
         return tuple(map(self._identity, self._devices))
 
-    def physical(self, ordinal: int) -> Physical:
-        if ordinal >= len(self._devices):
+    def physical(self, route: Route, robust: bool = True) -> Physical:
+        if route.ordinal >= len(self._devices):
             raise DeviceError("the driver no longer offers this device")
-        return Physical(self.api, self._devices[ordinal], self._minor)
+        if route.as_phone:
+            from gpuval.runtime.vulkan.baseline import BaselinePhone
+
+            return BaselinePhone(self.api, self._devices[route.ordinal], robust)
+        return Physical(self.api, self._devices[route.ordinal], self._minor, robust)
 
     def close(self) -> None:
         self.api.call("DestroyInstance", self._handle, 0)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.declarations import COMPUTE, FRAGMENT, VERTEX, Declarations, declarations_of
-from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
+from gpuval.runtime.job import FORMAT_QUESTIONS, Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
 from gpuval.runtime.registry import REGISTRY, format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.physical import Physical
@@ -35,7 +35,11 @@ def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
     """Raises UnsupportedError for a lacking feature or limit. Formats are asked about with the resources."""
     needs = _Needs(physical, shape)
     for name in shape.job.features + shape.job.extensions:
-        needs.any_of("the Job", name)
+        format, _, feature = name.partition(" ")
+        if not feature:
+            needs.any_of("the Job", name)
+        elif name not in FORMAT_QUESTIONS or not physical.format_has(format, feature):
+            raise UnsupportedError(f"the device lacks {feature} for format {format}")
     for name, resource in shape.job.resources.items():
         needs.resource(name, resource)
     for step in dict.fromkeys(shape.job.steps):
@@ -61,6 +65,10 @@ class _Needs:
         self.extensions |= self.physical.need(ways, purpose)
 
     def resource(self, name: str, resource: Buffer | Image | Sampler) -> None:
+        if self.physical.is_subset and isinstance(resource, Sampler) and resource.compare:
+            self.any_of(f"sampler {name!r}", "mutableComparisonSamplers")
+        if self.physical.is_subset and isinstance(resource, Image) and min(resource.samples, resource.layers) > 1:
+            self.any_of(f"image {name!r}", "multisampleArrayImage")
         if isinstance(resource, Buffer) and resource.addresses:
             self.any_of(f"buffer {name!r}", "bufferDeviceAddress")
         elif isinstance(resource, Image) and resource.view == "cube_array":
@@ -140,6 +148,9 @@ class _Needs:
             for limit, kinds in _DESCRIPTOR_LIMITS.items():
                 self.within(f"maxPerStageDescriptor{limit}", sum(counts[kind] for kind in kinds), "descriptors")
             total = counts.total() - counts["sampler"] + targets * (stage == "FRAGMENT")
+            if stage == "FRAGMENT":
+                outputs = targets + sum(count for kind, count in counts.items() if kind.startswith("storage"))
+                self.within("maxFragmentCombinedOutputResources", outputs, "targets and storage resources")
             self.within("maxPerStageResources", total, "resources of a shader")
 
     def _buffer_ranges(self, binding: Binding) -> None:

@@ -2,9 +2,10 @@
 
 import struct
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.runtime.errors import LimitError
 from gpuval.runtime.registry import REGISTRY, FeatureStruct
 from gpuval.runtime.vulkan.api import Api
 from gpuval.runtime.vulkan.binding import constant, ffi
@@ -12,8 +13,28 @@ from gpuval.runtime.vulkan.marshal import Chain, Fields, Out, structure_type
 
 NEWEST_MINOR = 3  # what 1.4 adds for shaders is reached through its extensions
 _HEADER = 16  # sType and pNext
-# These cost speed or memory, and do nothing for a shader.
-_NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice")
+# These cost speed or memory, and do nothing for a shader. UpdateAfterBind may also rule out robust buffer access.
+_NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice", "UpdateAfterBind")
+_PORTABILITY = "VK_KHR_portability_subset"  # a device that has it must have it enabled
+_PORTABILITY_FEATURES = FeatureStruct(
+    type=1000163000,
+    providers=(_PORTABILITY,),
+    features=(
+        *("constantAlphaColorBlendFactors", "events", "imageViewFormatReinterpretation", "imageViewFormatSwizzle"),
+        *("imageView2DOn3DImage", "multisampleArrayImage", "mutableComparisonSamplers", "pointPolygons"),
+        *("samplerMipLodBias", "separateStencilMaskRef", "shaderSampleRateInterpolationFunctions"),
+        *("tessellationIsolines", "tessellationPointMode", "triangleFans", "vertexAttributeAccessBeyondStride"),
+    ),
+)
+
+
+class ImageLimits(NamedTuple):
+    """The largest image of one format and usage."""
+
+    extent: tuple[int, ...]
+    layers: int
+    mips: int
+    samples: int  # a bit for each count
 
 
 def extensions_of(api: Api, handle: int) -> set[str]:
@@ -32,8 +53,9 @@ class Physical:
 
     lacker = "the device"  # whom a message blames
 
-    def __init__(self, api: Api, handle: int, instance_minor: int) -> None:
+    def __init__(self, api: Api, handle: int, instance_minor: int, robust: bool = True) -> None:
         self.api = api
+        self._robust = robust
         self.handle = handle
         self._properties = self._query("Properties")
         self._memory = self._query("MemoryProperties")
@@ -43,7 +65,8 @@ class Physical:
         if self.minor < 1:
             raise UnsupportedError("the device has Vulkan 1.0, and gpuval needs 1.1")
         self._versions = {f"VK_VERSION_1_{minor}" for minor in range(self.minor + 1)}
-        self._extensions = extensions_of(api, handle)
+        self._extensions = set(filter(self._may_use, extensions_of(api, handle)))
+        self.is_subset = _PORTABILITY in self._extensions
         # Each version, extension, feature and property that the device has, with the extension that brings it.
         self.offers: dict[str, str | None] = dict.fromkeys(self._versions) | {name: name for name in self._extensions}
         self._features: dict[FeatureStruct, list[int]] = {}
@@ -64,11 +87,12 @@ class Physical:
     def within(self, limit: str, amount: int, what: str, axis: int | None = None) -> None:
         most = getattr(self.limits, limit) if axis is None else getattr(self.limits, limit)[axis]
         if amount > most:
-            raise UnsupportedError(f"{what}: {amount:,} is over the device's {limit} of {most:,}")
+            raise LimitError(f"{what}: {amount:,} is over the device's {limit} of {most:,}")
 
     def device_info(self, wanted: set[str]) -> Fields:
         """The part of a VkDeviceCreateInfo that enables these extensions, and all the features that come with them."""
         extensions: set[str] = set()
+        wanted = wanted | {_PORTABILITY}
         while fresh := (wanted & self._extensions) - extensions:
             extensions |= fresh
             wanted = {needed for name in fresh for needed in REGISTRY.dependencies.get(name, ())}
@@ -113,6 +137,22 @@ class Physical:
             self._formats[name] = self.api.query(*query)
         return self._formats[name]
 
+    def format_has(self, format: str, feature: str) -> bool:
+        """`feature` is a VkFormatFeatureFlagBits without its prefix and its ending."""
+        answer = self.ask_format(format).view("VkFormatProperties")
+        features = answer[0].bufferFeatures if feature.endswith("BUFFER") else answer[0].optimalTilingFeatures
+        return bool(features & constant(f"FORMAT_FEATURE_{feature}_BIT"))
+
+    def image_limits(self, info: Fields) -> ImageLimits | None:
+        """None if there can be no such image."""
+        result, out = self.ask_image(info)
+        if result.value & 0xFFFF_FFFF:
+            return None
+        answer = out.view("VkImageFormatProperties")
+        most = answer[0]
+        extent = most.maxExtent.width, most.maxExtent.height, most.maxExtent.depth
+        return ImageLimits(extent, most.maxArrayLayers, most.maxMipLevels, most.sampleCounts)
+
     def ask_image(self, info: Fields) -> tuple[Any, Out]:
         """The VkResult and the VkImageFormatProperties for a VkImageCreateInfo."""
         key = (info["format"], info["imageType"], "IMAGE_TILING_OPTIMAL", info["usage"], info["flags"])
@@ -122,6 +162,10 @@ class Physical:
             self._images[key] = result, out
         return self._images[key]
 
+    def _may_use(self, name: str) -> bool:
+        """Of a feature or an extension that the device has."""
+        return not any(word in name for word in _NEVER_ENABLED) and (self._robust or "robustBufferAccess" not in name)
+
     def _query(self, what: str) -> Any:
         type_name = f"VkPhysicalDevice{what}"
         return self.api.query(f"GetPhysicalDevice{what}", type_name, self.handle).view(type_name)
@@ -130,7 +174,7 @@ class Physical:
         core = self.api.query("GetPhysicalDeviceFeatures", "VkPhysicalDeviceFeatures", self.handle)
         asked = []
         covered: set[str] = set()
-        for table in REGISTRY.feature_structs:
+        for table in (*REGISTRY.feature_structs, _PORTABILITY_FEATURES):
             providers = [self.offers[name] for name in table.providers if name in self.offers]
             # A struct may not be enabled beside the one that gathers its version's features.
             if providers and not covered.issuperset(table.features):
@@ -146,7 +190,7 @@ class Physical:
     def _offer_flags(self, names: tuple[str, ...], data: bytes, extension: str | None) -> list[int]:
         flags = []
         for name, (flag,) in zip(names, struct.iter_unpack("<I", data), strict=True):
-            flags.append(int(flag and not any(word in name for word in _NEVER_ENABLED)))
+            flags.append(int(flag and self._may_use(name)))
             if flags[-1]:
                 self.offers.setdefault(name, extension)
         return flags

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuval.runtime.declarations import BINDING, declarations_of
+from gpuval.runtime.declarations import declarations_of
 from gpuval.runtime.job import Binding, Dispatch, Draw, Image, Job, Shader
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.marshal import Fields, Next
@@ -67,8 +67,8 @@ def stages_of(job: Job, step: Dispatch | Draw, binding: Binding) -> tuple[str, .
     if isinstance(step, Dispatch):
         return ("COMPUTE",)
     shaders = {"FRAGMENT": step.fragment} | ({} if binding.kind == "input_attachment" else {"VERTEX": step.vertex})
-    numbers = {stage: declarations_of(job.modules[each.module]).decorated(BINDING) for stage, each in shaders.items()}
-    return tuple(stage for stage in shaders if binding.binding in numbers[stage].values()) or ("FRAGMENT",)
+    bound = {stage: declarations_of(job.modules[each.module]).bindings() for stage, each in shaders.items()}
+    return tuple(stage for stage in shaders if (binding.set, binding.binding) in bound[stage]) or ("FRAGMENT",)
 
 
 def push_bytes(shape: JobShape, step: Dispatch | Draw) -> int:

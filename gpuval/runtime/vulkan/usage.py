@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.runtime.errors import FilterUnsupportedError
+from gpuval.runtime.errors import FilterUnsupportedError, LimitError
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Image, Job, Sampler
 from gpuval.runtime.registry import format_of, mip_offsets
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.marshal import Fields
-from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.vulkan.physical import ImageLimits, Physical
 
 # For each use: its usage flag, and the format feature that it takes.
 _USES = {
@@ -49,20 +48,21 @@ class Usage:
 
     def check(self, physical: Physical) -> None:
         wanted = [(name, use, self._format(name, given)) for name, use, given in self._uses if _USES[use][1]]
-        formats = {format_name: physical.ask_format(format_name) for _, _, format_name in wanted}
-        images = {name: physical.ask_image(info) for name, info in self.images.items()}
-        for name, use, format_name in wanted:
-            answer = formats[format_name].view("VkFormatProperties")
-            features = answer[0].optimalTilingFeatures if name in images else answer[0].bufferFeatures
-            if not features & constant(f"FORMAT_FEATURE_{_USES[use][1]}_BIT"):
+        # Every question is sent before any answer is read, which spares a phone round trips.
+        for _, _, format_name in wanted:
+            physical.ask_format(format_name)
+        for info in self.images.values():
+            physical.ask_image(info)
+        for _, use, format_name in wanted:
+            if not physical.format_has(format_name, _USES[use][1]):
                 refusal = FilterUnsupportedError if use == "linearly_filtered_image" else UnsupportedError
                 raise refusal(f"the device lacks format {format_name} for a {use.replace('_', ' ')}")
-        for name, (result, out) in images.items():
+        for name, info in self.images.items():
             image = self._job.resources[name]
             assert isinstance(image, Image)
-            if result.value & 0xFFFF_FFFF:
+            if not (most := physical.image_limits(info)):
                 raise UnsupportedError(f"the device lacks format {image.format} for {image.view} image {name!r}")
-            _check_image(name, image, out.view("VkImageFormatProperties"))
+            _check_image(name, image, most)
 
     def _format(self, name: str, given: str | None) -> str:
         resource = self._job.resources[name]
@@ -80,11 +80,22 @@ def _uses(job: Job) -> Iterator[tuple[str, str, str | None]]:
             yield from ((attribute.buffer, "vertex_buffer", attribute.format) for attribute in step.attributes)
             if step.depth:
                 yield step.depth, "depth_target", None
-        for binding in step.bindings if isinstance(step, Dispatch | Draw) else ():
+        bindings = step.bindings if isinstance(step, Dispatch | Draw) else ()
+        separate = (each.resource for binding in bindings if binding.kind == "sampler" for each in binding.descriptors)
+        any_filters = any(_filters(job.resources[name]) for name in separate)
+        for binding in bindings:
             for descriptor in binding.descriptors if binding.kind != "sampler" else ():
                 yield descriptor.resource, binding.kind, descriptor.format
-                if binding.kind == "combined_image_sampler" and _filters(job.resources[descriptor.sampler or ""]):
+                own = binding.kind == "combined_image_sampler" and _filters(job.resources[descriptor.sampler or ""])
+                shared = binding.kind == "sampled_image" and any_filters
+                if own or (shared and _is_colour(job.resources[descriptor.resource])):
                     yield descriptor.resource, "linearly_filtered_image", None
+
+
+def _is_colour(image: object) -> bool:
+    """A separate sampler may meet any image, but no shader that works filters integers."""
+    assert isinstance(image, Image)
+    return "INT" not in image.format and not format_of(image.format).depth
 
 
 def _filters(sampler: object) -> bool:
@@ -106,17 +117,16 @@ def _image_info(image: Image, usage: int) -> Fields:
     }
 
 
-def _check_image(name: str, image: Image, answer: Any) -> None:
-    most, what = answer[0], f"{image.format} image {name!r}"
-    extent = (most.maxExtent.width, most.maxExtent.height, most.maxExtent.depth)
+def _check_image(name: str, image: Image, most: ImageLimits) -> None:
+    what = f"{image.format} image {name!r}"
     for amount, limit, unit in (
-        *((side, longest, "texels a side") for side, longest in zip(image.size, extent, strict=True)),
-        (image.layers, most.maxArrayLayers, "layers"),
-        (image.mips, most.maxMipLevels, "mip levels"),
+        *((side, longest, "texels a side") for side, longest in zip(image.size, most.extent, strict=True)),
+        (image.layers, most.layers, "layers"),
+        (image.mips, most.mips, "mip levels"),
     ):
         if amount > limit:
-            raise UnsupportedError(f"{what}: {amount:,} {unit} is over the device's limit of {limit:,}")
-    if not most.sampleCounts & image.samples:
+            raise LimitError(f"{what}: {amount:,} {unit} is over the device's limit of {limit:,}")
+    if not most.samples & image.samples:
         raise UnsupportedError(f"{what}: the device lacks {image.samples} samples a pixel")
     if format_of(image.format).depth and any(offset % 4 for offset in mip_offsets(image)[:-1]):
         raise UnsupportedError(f"{what}: Vulkan cannot copy a depth level that starts off a multiple of 4 bytes")
