@@ -4,7 +4,7 @@ One device may honour a guarantee that nobody asked for, so these are read from 
 built-in that is not known here counts when it changes.
 """
 
-from collections.abc import Collection, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Literal
 

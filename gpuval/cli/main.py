@@ -8,6 +8,7 @@ import sys
 import typer
 
 from gpuval.base.errors import GpuvalError
+from gpuval.cli.stopping import ReportingCommand
 from gpuval.cli.streams import guard_streams
 
 # Each module of this name in gpuval.cli has `command`: a function, or a Typer with commands of its own.
@@ -16,6 +17,7 @@ COMMANDS = (
     "devices",
     "check",
     "diff",
+    "cure",
     "opt",
     "passes",
     "inspect",
@@ -40,7 +42,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=ReportingCommand)(command)
     return app
 
 

@@ -3,9 +3,9 @@
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header, Launch
-from gpuval.instrument.numbering import numbering_for
+from gpuval.instrument.numbering import LoadWord, numbering_for
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import Decoration, Op, StorageClass
 from gpuval.spirv.ir import Instruction, Module, encode_string
 from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.reflect.interface import EntryPoint
@@ -40,23 +40,26 @@ def with_entry_function(emit: Emitter, entry: EntryPoint, function: int) -> byte
 class Wrapper:
     """A copy of a module with one entry point, whose function is new and calls the shader's own."""
 
-    def __init__(self, flow: Flow, launch: Launch, turn_only: bool = False) -> None:
-        """With `turn_only`, the control buffer is a uniform one, as a phone may have no storage buffer to spare."""
+    def __init__(self, flow: Flow, launch: Launch) -> None:
         self.launch, self.entry = launch, flow.interface.entry
         self.ctx = Context(entry_alone(flow.ctx, self.entry))
         self.emit = Emitter(self.ctx)
-        self.control = WordBuffer(self.emit, launch.control_binding, uniform_words=int(turn_only))
+        self._header = self._declare_header()
         self.numbering = numbering_for(self.emit, flow, launch.multiview)
         self._main = self.ctx.fresh_id()
         self._after_turn = 0
+
+    def _declare_header(self) -> LoadWord:
+        self.control = WordBuffer(self.emit, self.launch.control_binding)
+        return self.control.load
 
     def begin(self) -> int:
         """Starts the new entry function, and returns the invocation's number: its lane."""
         emit = self.emit
         emit.begin_function(self._main)
-        lane = self.numbering.lane(self.control.load)
+        lane = self.numbering.lane(self._header)
         if self.launch.serial:
-            turn = self.control.load(Header._fields.index("turn"))
+            turn = self._header(Header._fields.index("turn"))
             self._after_turn = emit.begin_if(emit(Op.IEqual, emit.bool, lane, turn))
         return lane
 
@@ -70,9 +73,23 @@ class Wrapper:
         return with_entry_function(self.emit, self.entry, self._main)
 
 
+class _TurnWrapper(Wrapper):
+    """Takes the turn from a uniform buffer, as a phone may have no storage buffer to spare. Only kernels take turns."""
+
+    def _declare_header(self) -> LoadWord:
+        emit, ctx = self.emit, self.ctx
+        block = ctx.declare(Op.TypeStruct, 0, emit.uint)
+        ctx.decorate(block, Decoration.Block)
+        ctx.decorate(block, Decoration.Offset, 0, member=0)
+        variable, word = emit.variable(StorageClass.Uniform, block), emit.pointer(StorageClass.Uniform, emit.uint)
+        ctx.decorate(variable, Decoration.DescriptorSet, 0)
+        ctx.decorate(variable, Decoration.Binding, self.launch.control_binding)
+        return lambda member: emit(Op.Load, emit.uint, emit(Op.AccessChain, word, variable, emit.word(member)))
+
+
 def take_turns(flow: Flow, launch: Launch) -> bytes:
     """The module as it runs when invocations take turns. Its own code and its built-ins are untouched."""
-    wrapper = Wrapper(flow, launch, turn_only=True)
+    wrapper = _TurnWrapper(flow, launch)
     wrapper.begin()
     wrapper.call(flow.interface.entry.function)
     return wrapper.finish()

@@ -248,7 +248,9 @@ class _Jury:
         if not account:
             notes += odd_note([member.values for member in sample.inputs.values()])
             account = Account(witness_of(first, []), rows(first), pictures(first) if self.details else ())
-        witness = structs.replace(account.witness, rewrite="", **extent)
+        witness = structs.replace(account.witness, rewrite="", counts_all_inputs=True, between_devices=True, **extent)
+        if not witness.expected_from:
+            witness = structs.replace(witness, original_from=odd.label, expected_from=other.label)
         return Finding(ElementClass.BROKEN, reason), replace(account, witness=witness, notes=(*account.notes, *notes))
 
 
