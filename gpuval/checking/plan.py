@@ -3,6 +3,7 @@
 A Plan can cross to another process or host, and its digest is its key in the journal.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from gpuval.harness.stages.fragment import VERTEX
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import Result
 from gpuval.runner.devices import DevicePool
+from gpuval.runtime.devices import Device
 
 if TYPE_CHECKING:
     from gpuval.goldens.known import KnownFailure
@@ -64,7 +66,16 @@ class Plan(ABC):
             return results
         from gpuval.goldens.known import excused
 
-        return excused(results, self.known, pool.devices, self.partial)
+        def recheck(device: Device, known: "KnownFailure") -> list[Result]:
+            own = pool.only([device])
+            own.settings = dataclasses.replace(pool.settings, tolerance=known.widen(pool.settings.tolerance))
+            return dataclasses.replace(self._widened(known), known=()).carry_out(own)
+
+        return excused(results, self.known, pool.devices, self.partial, recheck)
+
+    def _widened(self, known: "KnownFailure") -> "Plan":
+        """With the bound of a known failure added to the tolerances that it holds itself."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,6 +89,13 @@ class CheckPlan(Plan):
     @property
     def quoted(self) -> Sequence[ModulePair]:
         return list(self.modules.values())
+
+    def _widened(self, known: "KnownFailure") -> Plan:
+        modules = {
+            name: dataclasses.replace(pair, tolerances={key: known.widen(own) for key, own in pair.tolerances.items()})
+            for name, pair in self.modules.items()
+        }
+        return dataclasses.replace(self, modules=modules)
 
     def _results(self, pool: DevicePool) -> list[Result]:
         return examine(self.name, self.modules, self.sources, self.generates, pool)

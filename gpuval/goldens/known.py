@@ -1,6 +1,8 @@
 """The checked-in list of failures that are known, and that should not turn a run red."""
 
-from collections.abc import Sequence
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,12 +14,14 @@ from gpuval.base.errors import InputError
 from gpuval.cases.case import check_keys
 from gpuval.cases.toml import read_toml, typed
 from gpuval.checking.settings import Settings
+from gpuval.compare.arrays import Tolerance
 from gpuval.goldens.places import KNOWN_FAILURES, keys_of
-from gpuval.results.result import FINDINGS, Result, Verdict
+from gpuval.results.result import FINDINGS, DoubtKind, Result, Verdict
 from gpuval.runtime.devices import Device
 
 KNOWN_VERSION = 1
 _Text = Annotated[str, Meta(pattern=r"\S")]
+_Size = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 
 
 class KnownFailure(Struct, frozen=True):
@@ -27,11 +31,28 @@ class KnownFailure(Struct, frozen=True):
     device: _Text  # as -d takes it, but not an index
     reason: _Text
     verdict: Verdict | None = None
+    # With any of these, it excuses only differences that such a tolerance would accept.
+    ulp: Annotated[int, Meta(ge=1, lt=1 << 62)] | None = None
+    atol: _Size | None = None
+    rtol: _Size | None = None
+    vulkan: bool | None = None
+
+    @property
+    def bound(self) -> str:
+        """Empty if it has none."""
+        given = ((name, getattr(self, name)) for name in ("ulp", "atol", "rtol", "vulkan"))
+        return ", ".join(f"{name} = {str(value).lower()}" for name, value in given if value)
+
+    def widen(self, tolerance: Tolerance) -> Tolerance:
+        wider = {name: max(getattr(tolerance, name), getattr(self, name) or 0) for name in ("ulp", "atol", "rtol")}
+        return dataclasses.replace(tolerance, **wider, vulkan=tolerance.vulkan or bool(self.vulkan))
 
     def is_on(self, device: Device) -> bool:
         return self.device.casefold() == "all" or device.matches(self.device)
 
     def excuses(self, verdict: Verdict) -> bool:
+        if self.bound:
+            return verdict is Verdict.DIFFERS
         return verdict is self.verdict if self.verdict else verdict in FINDINGS
 
 
@@ -48,20 +69,40 @@ def _failures(document: dict[str, Any]) -> list[KnownFailure]:
     for table in typed("failure", document.get("failure", []), list[dict[str, Any]]):
         check_keys(table, KnownFailure.__struct_fields__, "failure.")
     failures: list[KnownFailure] = typed("failure", document.get("failure", []), list[KnownFailure])
+    for each in failures:
+        if each.vulkan is False:
+            raise InputError("failure.vulkan is a bound, so it is true or left out")
+        if each.bound and each.verdict not in (None, Verdict.DIFFERS):
+            raise InputError(f"{each.bound} bounds a difference, so it cannot go with the verdict {each.verdict}")
     return [replace(each, shader=each.shader.replace("\\", "/").removeprefix("./")) for each in failures]
 
 
+# Checks again on one device, with each tolerance widened by this entry's bound.
+Recheck = Callable[[Device, KnownFailure], list[Result]]
+
+
 def excused(
-    results: Sequence[Result], failures: Sequence[KnownFailure], devices: Sequence[Device], partial: bool
+    results: Sequence[Result],
+    failures: Sequence[KnownFailure],
+    devices: Sequence[Device],
+    partial: bool,
+    recheck: Recheck,
 ) -> list[Result]:
     """`partial` says that the check left out something that the failure may lie in."""
-    listed = {device.name: [each for each in failures if each.is_on(device)] for device in devices}
-    return [_excused(result, listed.get(result.device, []), partial) for result in results]
+    by_name = {device.name: device for device in devices}
+    return [
+        _excused(result, [each for each in failures if each.is_on(device)], partial, device, recheck)
+        if (device := by_name.get(result.device))
+        else result
+        for result in results
+    ]
 
 
-def _excused(result: Result, listed: list[KnownFailure], partial: bool) -> Result:
-    if excuse := next((each for each in listed if each.excuses(result.verdict)), None):
-        return replace(result, known=excuse.reason)
+def _excused(result: Result, listed: list[KnownFailure], partial: bool, device: Device, recheck: Recheck) -> Result:
+    if excuses := [each for each in listed if each.excuses(result.verdict)]:
+        if unbounded := [each for each in excuses if not each.bound]:
+            return replace(result, known=unbounded[0].reason)
+        return _within_bounds(result, excuses, device, recheck)
     passes = result.verdict in (Verdict.SAME, Verdict.FIXED, Verdict.INTENDED) and not (result.doubts or partial)
     if not (listed and passes):
         return result
@@ -69,3 +110,17 @@ def _excused(result: Result, listed: list[KnownFailure], partial: bool) -> Resul
     # An excuse would also cover `intended` under --strict, which nobody listed.
     known = "" if result.verdict is Verdict.INTENDED else listed[0].reason
     return replace(result, known=known, notes=(*result.notes, note))
+
+
+def _within_bounds(result: Result, excuses: list[KnownFailure], device: Device, recheck: Recheck) -> Result:
+    """The witness cannot tell: it is of one input, and a check may end at its first finding."""
+    for each in excuses:
+        again = next(iter(recheck(device, each)), result)
+        unsure = {doubt.kind for doubt in again.doubts} & {DoubtKind.UNCONFIRMED, DoubtKind.UNJUDGED}
+        if again.runs and not unsure and again.verdict not in (*FINDINGS, Verdict.ERROR, Verdict.UNSTABLE):
+            return replace(result, known=f"{each.reason} (within {each.bound})")
+    if again.verdict in FINDINGS:
+        result, told = again, "goes beyond that"
+    else:
+        told = f"could not be shown to stay within that: {again.reason}"
+    return replace(result, notes=(*result.notes, f"{KNOWN_FAILURES} lists it with {each.bound}, and it {told}"))
