@@ -11,8 +11,7 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.report.text import encodable
 from gpuval.results.result import NOT_IN_JSON, Result
 from gpuval.results.run_record import RunRecord
-
-SCHEMA = 1
+from gpuval.results.saved_report import SCHEMA as SCHEMA
 
 
 def plain(value: Any) -> Any:

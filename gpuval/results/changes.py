@@ -1,0 +1,168 @@
+"""What changed from one run to another. Whatever the second run did not test counts against it."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gpuval.results.result import FINDINGS, DifferenceClass, Result, Verdict
+from gpuval.results.run_record import DeviceDetails
+from gpuval.results.saved_report import SavedReport
+
+
+class ChangeKind(StrEnum):
+    """How the result of one shader on one device changed, the most urgent first."""
+
+    NEWLY_FAILING = "newly failing"
+    WORSE = "fails worse"
+    UNTESTED = "no longer tested"
+    GONE = "gone"
+    NEW_DOUBT = "new doubt"
+    CURED = "cured"
+    OTHER = "other verdict"
+    NEW = "new"
+    STILL_FAILING = "still failing"
+    AS_BEFORE = "as before"
+
+
+class ResultChange(Struct, frozen=True, kw_only=True):
+    """One shader on one device, in both runs."""
+
+    kind: ChangeKind
+    name: str
+    device: str  # its name in the second run, if it is there
+    before: Verdict | None
+    after: Verdict | None
+    reason: str = ""
+    known: str = ""
+
+    def fails(self, strict: bool) -> bool:
+        red = ChangeKind.NEWLY_FAILING, ChangeKind.WORSE, ChangeKind.UNTESTED, ChangeKind.GONE
+        return not self.known and (self.kind in red or (strict and self.kind is ChangeKind.NEW_DOUBT))
+
+
+class DeviceChange(Struct, frozen=True, kw_only=True):
+    """One device in both runs. A name is None for the run that lacks it, and a driver is empty if it is not told."""
+
+    before: str | None
+    after: str | None
+    driver_before: str
+    driver_after: str
+
+
+class Changes(Struct, frozen=True):
+    """Two runs, side by side."""
+
+    devices: list[DeviceChange]
+    results: list[ResultChange]
+
+    def exit_code(self, strict: bool) -> int:
+        if any(each.fails(strict) for each in self.results):
+            return 1
+        return 0 if any(_tested(each.before) and _tested(each.after) for each in self.results) else 2
+
+
+def changes_between(old: SavedReport, new: SavedReport) -> Changes:
+    before, after = _by_device(old), _by_device(new)
+    passed_over = {each.name: f"passed over: {each.reason}" for each in new.not_checked}
+    devices, results = [], []
+    for was, now in _paired(old, new):
+        drivers = {"driver_before": _driver(old, was), "driver_after": _driver(new, now)}
+        devices += [DeviceChange(before=was, after=now, **drivers)] if was or now else []
+        earlier, later = before.get(was, {}), after.get(now, {})
+        for name in earlier | later:
+            one, two = earlier.get(name), later.get(name)
+            kind = _kind(one, two)
+            reason = _reason(kind, one, two) if two else passed_over.get(name, "")
+            results.append(
+                ResultChange(
+                    kind=kind,
+                    name=name,
+                    device=now or was or "",
+                    before=one.verdict if one else None,
+                    after=two.verdict if two else None,
+                    reason=reason,
+                    known=two.known if two and (_fails(two) or two.in_doubt) else "",
+                )
+            )
+    return Changes(devices, sorted(results, key=lambda each: list(ChangeKind).index(each.kind)))
+
+
+def _by_device(report: SavedReport) -> dict[str | None, dict[str, Result]]:
+    """Where a shader has several results on one device, as in `bless`, the worst stands for them."""
+    found: dict[str | None, dict[str, Result]] = {}
+    for result in sorted(report.results, key=lambda each: (not each.fails(), list(Verdict).index(each.verdict))):
+        found.setdefault(result.device, {}).setdefault(result.name, result)
+    return {device: dict(sorted(results.items())) for device, results in found.items()}
+
+
+def _paired(old: SavedReport, new: SavedReport) -> Iterator[tuple[str | None, str | None]]:
+    """A device's name may hold its driver's version, so those left over are paired by ever weaker signs."""
+    olds, news = (dict.fromkeys(result.device for result in report.results) for report in (old, new))
+    signs: tuple[Callable[[str, list[DeviceDetails]], Hashable], ...] = (
+        lambda name, _: (name,),
+        lambda _, details: frozenset(each.serial for each in details if each.serial),
+        lambda _, details: frozenset((each.model, each.driver, each.driver_version) for each in details if each.model),
+        lambda name, _: re.sub(r" \[.*\]$|\d+(\.\d+)+", "", name) if not name.startswith("adb:") else "",
+    )
+    for sign in signs:
+        groups: dict[Hashable, tuple[list[str], list[str]]] = {}
+        for side, (report, names) in enumerate(((old, olds), (new, news))):
+            for name in names:
+                groups.setdefault(sign(name, report.details(name)), ([], []))[side].append(name)
+        for key, (was, now) in groups.items():
+            if key and len(was) == len(now) == 1:
+                del olds[was[0]], news[now[0]]
+                yield was[0], now[0]
+    yield from ((name, None) for name in olds)
+    yield from ((None, name) for name in news)
+
+
+def _driver(report: SavedReport, device: str | None) -> str:
+    details = report.details(device) if device else ()
+    return ", ".join(dict.fromkeys(f"{each.driver} {each.driver_version}".strip() for each in details))
+
+
+def _fails(result: Result) -> bool:
+    return result.verdict in FINDINGS or result.verdict is Verdict.ERROR
+
+
+def _tested(verdict: Verdict | None) -> bool:
+    return verdict in FINDINGS or verdict in (Verdict.SAME, Verdict.FIXED, Verdict.INTENDED, Verdict.PORTABLE)
+
+
+def _kind(old: Result | None, new: Result | None) -> ChangeKind:
+    if not new:
+        return ChangeKind.GONE
+    if not old:
+        return ChangeKind.NEWLY_FAILING if _fails(new) else ChangeKind.NEW
+    if _tested(old.verdict) and not _tested(new.verdict):
+        return ChangeKind.UNTESTED
+    if _fails(new):
+        if not _fails(old) or _tested(new.verdict) > _tested(old.verdict) or (old.known and not new.known):
+            return ChangeKind.NEWLY_FAILING
+        return ChangeKind.WORSE if old.verdict is not new.verdict or _growth(old, new) else ChangeKind.STILL_FAILING
+    if old.verdict in FINDINGS and not new.doubts:
+        return ChangeKind.CURED
+    if new.in_doubt and (not old.in_doubt or old.verdict is not new.verdict):
+        return ChangeKind.NEW_DOUBT
+    return ChangeKind.AS_BEFORE if old.verdict is new.verdict else ChangeKind.OTHER
+
+
+def _growth(old: Result, new: Result) -> str:
+    """How a finding of one verdict has grown. Empty if it has not."""
+    if more := sorted({each.kind for each in new.hazards if not each.extreme} - {each.kind for each in old.hazards}):
+        return f"a new kind of hazard: {', '.join(more)}"
+    if not (new.witness and (was := old.witness)):
+        return new.reason if new.witness or old.witness else ""
+    now = new.witness
+    if now.difference is DifferenceClass.BEYOND and was.difference not in (None, DifferenceClass.BEYOND):
+        return f"now beyond what Vulkan allows, and was {was.difference}"
+    if was.max_ulp is not None and (now.max_ulp is None or now.max_ulp > was.max_ulp):
+        return f"was within {was.max_ulp:,} ULP, and is " + (f"{now.max_ulp:,} apart" if now.max_ulp else "no longer")
+    return ""
+
+
+def _reason(kind: ChangeKind, old: Result | None, new: Result) -> str:
+    return _growth(old, new) if old and kind is ChangeKind.WORSE and old.verdict is new.verdict else new.reason

@@ -1,0 +1,136 @@
+"""`gpuval changes`: two runs side by side."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError
+from gpuval.report.json import write_json
+from gpuval.results.changes import changes_between
+from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict, Witness
+from gpuval.results.run_record import DeviceDetails, this_run
+from gpuval.results.saved_report import SavedReport, read_report
+from tests.processes import copies
+from tests.support import ROOT
+
+VERSION_1 = Path(__file__).with_name("schema-1.json")
+
+
+def one(verdict, name="a", device="GPU", ulp=None, **more):
+    witness = ulp and Witness(element="v", max_ulp=ulp)
+    return Result(name=name, device=device, verdict=Verdict(verdict), witness=witness, **more)
+
+
+def between(old, new, strict=False):
+    steady = one("same", "steady")
+    changes = changes_between(*(SavedReport((steady, *filter(None, [each]))) for each in (old, new)))
+    return next(each.kind for each in changes.results if each.name == "a"), changes.exit_code(strict)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "code"),
+    [
+        (one("same"), one("same"), "as before", 0),
+        (one("same"), one("differs"), "newly failing", 1),
+        (one("same"), one("differs", known="listed"), "newly failing", 0),
+        (one("differs", known="listed"), one("differs"), "newly failing", 1),
+        (one("error"), one("crash"), "newly failing", 1),
+        (None, one("timeout"), "newly failing", 1),
+        (None, one("same"), "new", 0),
+        (one("differs"), None, "gone", 1),
+        (one("differs"), one("same"), "cured", 0),
+        (one("differs"), one("unsupported"), "no longer tested", 1),
+        (one("differs"), one("unsupported", known="listed"), "no longer tested", 0),
+        (one("same"), one("unchanged"), "no longer tested", 1),
+        (one("differs"), one("fixed", doubts=(Doubt(DoubtKind.UNJUDGED, "?"),)), "new doubt", 0),
+        (one("differs", ulp=4), one("differs", ulp=2), "still failing", 0),
+        (one("differs", ulp=1), one("differs", ulp=2**31), "fails worse", 1),
+        (one("differs"), one("crash"), "fails worse", 1),
+        (one("same"), one("fixed"), "other verdict", 0),
+    ],
+)
+def test_kinds(old, new, kind, code):
+    assert between(old, new) == (kind, code)
+
+
+def test_strict_fails_on_a_new_doubt():
+    assert [between(one("same"), one("intended"), strict)[1] for strict in (False, True)] == [0, 1]
+
+
+def test_a_finding_is_never_lost_to_a_run_that_did_not_test_it():
+    untested = ("error", "unsupported", "unstable", "unexercised", "unchanged", None)
+    for old, new in product((*FINDINGS, "same", "fixed", "intended", "portable"), untested):
+        assert between(one(old), new and one(new))[1] == 1
+
+
+def test_two_runs_that_tested_nothing_are_not_green():
+    stopped = SavedReport((one("error", "the run", ""),))
+    assert changes_between(stopped, stopped).exit_code(False) == 2
+    assert changes_between(SavedReport(()), SavedReport((one("same"),))).exit_code(False) == 2
+
+
+def report_on(*devices):
+    details = [
+        DeviceDetails(name=name, model=name.split(" [")[0], driver_version=version, serial=serial)
+        for name, version, serial in devices
+    ]
+    return SavedReport(tuple(one("same", device=each.name) for each in details), this_run(details))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "pairs"),
+    [
+        ([("pipe (LLVM 15.0)", "22", "")], [("pipe (LLVM 23.1)", "26", "")], [(0, 0)]),
+        ([("pipe (15.0)", "22", ""), ("pipe (23.1)", "26", "")], [("pipe (23.1)", "26", "")], [(1, 0), (0, None)]),
+        ([("Mali [32]", "32", ""), ("Mali [44]", "44", "")], [("Mali", "44", "")], [(1, 0), (0, None)]),
+        ([("NAVI10", "23", "uuid")], [("RX 5700", "24", "uuid")], [(0, 0)]),
+        ([("Mali-G77", "32", "")], [("Mali-G78", "32", "")], [(0, None), (None, 0)]),
+        ([("adb:10.0.0.1:5", "1", "10.0.0.1:5")], [("adb:10.0.0.2:5", "1", "10.0.0.2:5")], [(0, None), (None, 0)]),
+    ],
+)
+def test_devices_are_paired_across_a_driver_update_and_no_further(old, new, pairs):
+    changes = changes_between(report_on(*old), report_on(*new))
+    names = [
+        tuple(None if at is None else side[at][0] for side, at in zip((old, new), pair, strict=True)) for pair in pairs
+    ]
+    assert [(each.before, each.after) for each in changes.devices] == names
+    assert changes.exit_code(False) == (len(pairs) > 1)
+
+
+def test_reports_of_the_first_release(tmp_path):
+    old = read_report(VERSION_1)
+    write_json(tmp_path / "new.json", [replace(each, verdict=Verdict.SAME) for each in old.results], run=this_run())
+    kinds = {(each.before, each.kind) for each in changes_between(old, read_report(tmp_path / "new.json")).results}
+    assert {("differs", "cured"), ("same", "as before")} <= kinds
+    probe = read_report(ROOT / "tests" / "probe" / "schema-1.json")
+    (device,) = changes_between(probe, probe).devices
+    assert device.driver_before == probe.devices[0].driver
+
+
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"schema": 1}', '{"schema": 1, "results": [{}]}', '{"schema": 2}', "[" * 9999]
+)
+def test_what_is_no_report_is_named(tmp_path, text):
+    (tmp_path / "odd.json").write_text(text)
+    with pytest.raises(InputError, match=r"odd\.json: "):
+        read_report(tmp_path / "odd.json")
+
+
+def test_a_driver_update_on_real_drivers(cli, tmp_path, lavapipe, system_lavapipe):
+    copies(tmp_path / "in", 1)
+    (tmp_path / "in" / "fma.comp").write_bytes((ROOT / "shaders" / "fma-residue.comp").read_bytes())
+    assert cli("bless", "in", "--finite", "-d", system_lavapipe.index).returncode == 0
+    for path, device in (("old.json", system_lavapipe), ("new.json", lavapipe)):
+        cli("check", "in", "--goldens", "goldens", "-p", "none", "-d", device.index, "--json", path)
+
+    done = cli("changes", "old.json", "new.json", "--json", "changes.json")
+    assert done.returncode == 1 and done.stdout.endswith("FAILED: 1 newly failing, 1 as before\n")
+    assert f"lavapipe {system_lavapipe.driver_version} -> lavapipe {lavapipe.driver_version}" in done.stdout
+    first = json.loads((tmp_path / "changes.json").read_text())["changes"][0]
+    assert (first["kind"], first["name"], first["after"]) == ("newly failing", "fma.comp", "differs")
+    back = cli("changes", "new.json", "old.json")
+    assert back.returncode == 0 and back.stdout.endswith("OK: 1 cured, 1 as before\n")
+    assert cli("changes", "old.json", "new.json", "--json", "old.json").returncode == 2
