@@ -3,6 +3,7 @@
 A race seldom shows by running twice: a software driver takes the invocations in the same order each time.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -13,6 +14,7 @@ import numpy as np
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.accesses import ATOMIC_READ, ENTRY_WORDS, ORDERED_ATOMIC, READ, WRITE, AccessLog, LogRoom
 from gpuval.instrument.faults import Fault
+from gpuval.spirv.ir import Instruction
 
 _RACE = "invocations race on the write"
 
@@ -24,6 +26,16 @@ class LoggedFaults(NamedTuple):
     unset_read: Fault | None = None
     order: Fault | None = None
     any_race: Fault | None = None  # also one in which all store the same value, as shipping kernels let them
+
+
+class Race(NamedTuple):
+    """A write, and an access by another invocation that nothing orders against it."""
+
+    write: Instruction
+    other: Instruction
+    both_store: bool  # neither reads
+    within_group: bool
+    lanes: tuple[int, int]  # counted workgroup by workgroup
 
 
 class _Clashes(NamedTuple):
@@ -95,13 +107,28 @@ class LoggedAccesses:
         tests = [(_ranks(cell << 16 | epoch) if epoch.any() else cell, lane)]
         tests += [(cell, group)] * bool(epoch.any() and not self.log.of_workgroup)
         for key, who in tests:
-            clash = _varies(key, who) & (_varies(key, kind) | _any(key, (kind == WRITE) | (kind == ORDERED_ATOMIC)))
-            racing, reads = clash & _any(key, kind <= WRITE), _any(key, kind != WRITE)
-            unlike = racing & (reads | _varies(key, stored) | _any(key, stored == 0))
+            clash, racing, reads, unlike = _clashing(key, who, kind, stored)
             apart = racing & (reads | _varies(key, group) | _varies(key, number))
             for mask, keys in zip(found, (racing, unlike, apart, clash), strict=True):
                 mask |= keys[key] & self._writes
         return found
+
+    def races(self, team: int = 1, barriers_order: bool = True) -> Iterator[Race]:
+        """One for each instruction that writes in a race. Each `team` invocations in a row are taken to be in step."""
+        (number, epoch, lane, _, stored), cell = self._rows, self._cells
+        if not len(cell):
+            return
+        kind, (group, place) = self._table[number, 1], np.divmod(lane, self._group_size)
+        in_phase = _ranks(_ranks(cell << 16 | epoch * barriers_order) << 24 | group)
+        for key, who in (in_phase, place // team), (cell, group):
+            writes = np.flatnonzero(_clashing(key, who, kind, stored)[3][key] & self._writes)
+            for row in writes[np.unique(number[writes], return_index=True)[1]]:
+                others = np.flatnonzero((key == key[row]) & (who != who[row]))
+                other = min(others[:64], key=lambda at: (kind[at] > WRITE, kind[at]))
+                if min(kind[row], kind[other]) <= WRITE:
+                    pair = (self.log.accesses[number[at]].instruction for at in (row, other))
+                    stores = bool(kind[row] == kind[other] == WRITE)
+                    yield Race(next(pair), next(pair), stores, key is in_phase, (int(lane[row]), int(lane[other])))
 
     def racing_writes(self, alike_within_groups: bool) -> int:
         """`alike_within_groups` takes one store to give one value wherever a workgroup's invocations race on it."""
@@ -127,6 +154,13 @@ class LoggedAccesses:
             return None
         at, flow = self.log.accesses[accesses[0]].instruction, self.log.flow
         return Fault(kind, f"{what} at {flow.where(at)}", location=flow.ctx.location(at))
+
+
+def _clashing(key: Array, who: Array, kind: Array, stored: Array) -> tuple[Array, Array, Array, Array]:
+    """For each key: whether its accesses clash, race, include a read, and race other than by storing one value."""
+    clash = _varies(key, who) & (_varies(key, kind) | _any(key, (kind == WRITE) | (kind == ORDERED_ATOMIC)))
+    racing, reads = clash & _any(key, kind <= WRITE), _any(key, kind != WRITE)
+    return clash, racing, reads, racing & (reads | _varies(key, stored) | _any(key, stored == 0))
 
 
 def _ranks(keys: Array) -> Array:

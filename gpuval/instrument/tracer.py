@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Mapping
 from copy import copy as shallow_copy
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -83,13 +83,11 @@ class Tracer(InstrumentedCopy):
         self._lighter = cache(partial(Tracer, flow, launch, watched, steering, suspects, aimed_at, light=True))
         self.aimed_at, self.history = aimed_at, CopyHistory()
         self.probes = Probes(emit, flow, watched, steering)
-        self.undefined_values = UndefinedValues(emit, flow)
-        self.guards = Guards(emit, flow, launch, self.undefined_values)
+        self.undefined_values, self.guards, self._domains = self._checks()
         self.barriers = Barriers(emit, flow)
         self.logs = [AccessLog(emit, flow, self.barriers.passed, of_workgroup) for of_workgroup in (False, True)]
         self.reordering = Reordering(emit, flow, launch)
         self.suspects = Suspects(emit, flow, self.undefined_values, suspects or {})
-        self._domains = Domains(emit, flow, self.undefined_values)
         self._divergence, self._subgroups = Divergence(emit, flow), Subgroups(emit, flow)
         self._flips = Flips(emit, self.probes)
         self.met_word = self.probes.add_word(self.undefined_values.met)
@@ -110,6 +108,11 @@ class Tracer(InstrumentedCopy):
         self.fills_workgroup_memory = False
         self.binary = self._finish()
 
+    def _checks(self) -> tuple[UndefinedValues, Guards, Domains]:
+        """The instruments that look for undefined behaviour."""
+        values = UndefinedValues(self._emit, self.flow)
+        return values, Guards(self._emit, self.flow, self.launch, values), Domains(self._emit, self.flow, values)
+
     @staticmethod
     def built_in(launch: Launch) -> Hashable:
         """What a copy takes from its launch when it is made. It serves any other launch that is alike in this."""
@@ -122,7 +125,7 @@ class Tracer(InstrumentedCopy):
             launch.samples,
         )
 
-    def on(self, launch: Launch) -> "Tracer":
+    def on(self, launch: Launch) -> Self:
         other = shallow_copy(self)
         other.launch, other.depths = launch, list(self.depths)
         return other

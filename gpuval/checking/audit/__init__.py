@@ -1,0 +1,1 @@
+"""The Plan of `audit`: whether a shader gives the same on every GPU."""

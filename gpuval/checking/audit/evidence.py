@@ -1,0 +1,173 @@
+"""Which risks reach an output, and on how many of the inputs that an application would give."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuval.checking.audit.advice import advice_for
+from gpuval.checking.audit.showing import inputs_behind, outputs_after
+from gpuval.checking.audit.trials import Likelihood, Trial
+from gpuval.checking.differences import Data, Output
+from gpuval.compare.arrays import EXACT, Mask, mismatches
+from gpuval.harness.inputs.plausible import words_of
+from gpuval.instrument.divergence import takes_derivative
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.risks.checks import ALL_UNSET, Risk
+from gpuval.instrument.tracer import Controls
+from gpuval.results.hazards import Hazard, HazardKind
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Instruction
+
+HazardKey = tuple[Instruction, str]  # the place, and what is wrong there
+FAIR_SHARE = 1 / 4
+NEARLY_ALL = 9 / 10
+_STAND_INS = ((1234.5, 3), (float("nan"), 0), (-0.375, 0x7FFF_FFF2))
+_EDGES = {"SmoothStep": slice(2, 4), **dict.fromkeys(("FClamp", "SClamp", "UClamp", "NClamp"), slice(3, 5))}
+_ONE_LEVEL = re.compile("shadows?|depth|ssao|position|lut")  # names of images that have no mip levels
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    """One input on which a risk reached outputs."""
+
+    trial: Trial
+    risk: Risk
+    outputs: tuple[str, ...]
+
+
+@dataclass
+class RiskEvidence:
+    """Of one entry point."""
+
+    trials: list[Trial] = field(default_factory=list)
+    _seen: dict[HazardKey, list[Occurrence]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        # Two unset values may cancel, so on the first input each is tried by itself whatever they do together.
+        unset = any(risk.bit is None for risk in trial.risks) and (len(self.trials) == 1 or _reached(trial, ALL_UNSET))
+        for risk in trial.risks:
+            if trial.likelihood is Likelihood.EXTREME and (risk.at, risk.what) in self._seen:
+                continue
+            if (unset and not _unset_by_race(trial, risk)) if risk.bit is None else trial.meets(risk):
+                outputs = _reached(trial, risk.number) if risk.number else outputs_after(trial, risk.at)
+                if outputs:
+                    self._seen[risk.at, risk.what].append(Occurrence(trial, risk, outputs))
+
+    def hazards(self) -> Iterator[tuple[HazardKey, Hazard]]:
+        for key, seen in self._seen.items():
+            first = min(seen, key=lambda each: each.trial.likelihood.value)
+            trial, risk, flow = first.trial, first.risk, first.trial.flow
+            lanes = trial.lanes_at(risk.at) if risk.bit is None else trial.trace.bits[:, risk.bit]
+            derivative = takes_derivative(risk.at)
+            ids = _conditions(flow, risk.at) if derivative or risk.bit is None else _deciding(flow, risk)
+            yield (
+                key,
+                Hazard(
+                    kind=HazardKind.DERIVATIVE if derivative else HazardKind.UNDEFINED,
+                    location=flow.where(risk.at),
+                    text=risk.what,
+                    outputs=tuple(dict.fromkeys(name for each in seen for name in each.outputs)),
+                    inputs=inputs_behind(trial, ids, _spoilt_lane(trial, lanes)),
+                    fix=advice_for(flow, risk),
+                    extreme=not self._is_likely(seen),
+                ),
+            )
+
+    def _is_likely(self, seen: list[Occurrence]) -> bool:
+        risk, flow = seen[0].risk, seen[0].trial.flow
+        if risk.bit is None:  # only the path matters, and a path that the author wrote is meant to be taken
+            return any(each.trial.likelihood is not Likelihood.EXTREME for each in seen)
+        if takes_derivative(risk.at) and _has_one_level(flow, risk.at):
+            return False
+        for likelihood in Likelihood.PLAUSIBLE, Likelihood.STEERED:
+            own = (each for each in self.trials if each.likelihood is likelihood)
+            if ran := [each for each in own if each.lanes_at(risk.at).any()]:
+                shown = [each for each in seen if each.trial in ran]
+                return bool(shown) and _is_enough(shown, ran)
+        return False
+
+
+def _is_enough(shown: list[Occurrence], ran: list[Trial]) -> bool:
+    risk, trial = shown[0].risk, shown[0].trial
+    flow, values = trial.flow, trial.setting.values
+    if takes_derivative(risk.at):
+        return True
+    deciding = _deciding(flow, risk)
+    if not (free := values.feeding(flow, deciding)) and trial.setting.builder.pinned:
+        return True  # the user said that these values occur
+    sides = [set(values.feeding(flow, [id])) for id in deciding]
+    if flow.ctx.mnemonic(risk.at) in _EDGES and all(sides) and sides[0] != sides[1]:
+        # Nothing says which of two inputs is the larger.
+        met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in shown)
+        return met >= NEARLY_ALL * sum(int(each.lanes_at(risk.at).sum()) for each in ran)
+    uniforms = {column.memory.place for column in free if column.memory.role == "uniform"}
+    by_uniforms = bool(uniforms) and all(place in uniforms for place, _ in flow.sources(deciding))
+    return len(shown) >= (NEARLY_ALL if by_uniforms else FAIR_SHARE) * len(ran)
+
+
+def _deciding(flow: Flow, risk: Risk) -> list[int]:
+    """The operands that make it undefined."""
+    at, mnemonic = risk.at, flow.ctx.mnemonic(risk.at)
+    if mnemonic in _EDGES:
+        return at.args[_EDGES[mnemonic]]
+    if at.opcode in (Op.UDiv, Op.SDiv, Op.UMod, Op.ImageFetch, Op.ImageRead) or "Shift" in at.name:
+        return at.args[1:2]
+    return list(risk.indices) or at.operand_ids()[at.opcode == Op.ExtInst :]
+
+
+def _conditions(flow: Flow, at: Instruction) -> list[int]:
+    """Of the branches that it depends on."""
+    branches = (i for i in flow.behind([at]) if i.opcode in (Op.BranchConditional, Op.Switch))
+    return [i.args[0] for i in sorted(branches, key=lambda i: i.origin or 0, reverse=True)]
+
+
+def _has_one_level(flow: Flow, sample: Instruction) -> bool:
+    """A derivative only picks the level and the anisotropy, which a shadow map or a depth buffer does not have."""
+    if "Sample" not in sample.name:
+        return False
+    images = (each for each in flow.interface.resources if flow.places[each.variable] in flow.places_of(sample.args[0]))
+    return "Dref" in sample.name or any(_ONE_LEVEL.fullmatch(word) for each in images for word in words_of(each.name))
+
+
+def _unset_by_race(trial: Trial, risk: Risk) -> bool:
+    """A read that races with the first write is reported as the race."""
+    at, ctx = risk.at, trial.flow.ctx
+    shared = at.opcode == Op.Load and ctx.type_of(at.args[0]).storage == StorageClass.Workgroup
+    return shared and any(log.log.of_workgroup and log.faults().race for log in trial.trace.logs)
+
+
+def _spoilt_lane(trial: Trial, lanes: Mask) -> int:
+    """One of these lanes, and if it can be told, one whose own output is undefined."""
+    for output, mask in trial.undefined.items():
+        own = mask.reshape(len(lanes), -1).any(axis=1) if output.field.grid and not mask.size % len(lanes) else lanes
+        if (own & lanes).any():
+            return int(np.argmax(own & lanes))
+    return int(np.argmax(lanes))
+
+
+def _reached(trial: Trial, number: int) -> tuple[str, ...]:
+    """The outputs that follow a risk's stand-ins. What does not repeat is no evidence."""
+    runner, names = trial.setting.runner, list[str]()
+
+    def changes(first: Data, second: Data) -> dict[Output, Mask]:
+        unequal = (each for each in trial.setting.outputs if first[each.label] != second[each.label])
+        return {each: mismatches(each.of(first), each.of(second), EXACT) for each in unequal}
+
+    for stand_ins in _STAND_INS:
+        controls = Controls(0, number, 0, *stand_ins)
+        if not (changed := changes(trial.data, data := runner.run(trial.inputs, controls)[1])):
+            continue
+        for data_before, again in (data, controls), (trial.data, Controls()):
+            for output, unsteady in changes(data_before, runner.run(trial.inputs, again)[1]).items():
+                changed[output] = changed.get(output, unsteady) & ~unsteady
+        for output, mask in changed.items():
+            if mask.any():
+                trial.undefined[output] = mask | trial.undefined.get(output, False)
+                names.append(output.field.name)
+        if names:
+            break
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,77 @@
+"""What a hazard tells of where it is, the outputs that it reaches, and the inputs that show it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpuval.checking.audit.trials import Trial
+from gpuval.compare.arrays import Array
+from gpuval.harness.resources.blocks import InputField
+from gpuval.instrument.flow import Flow
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Instruction
+
+_MAX_SHOWN = 6
+
+
+def outputs_after(trial: Trial, instruction: Instruction) -> tuple[str, ...]:
+    """Those that it can reach by the code, for what has no value to follow in a run."""
+    flow, names = trial.flow, list[str]()
+    for write in flow.output_writes:
+        if instruction in flow.behind([write]):
+            places, root = flow.places_of(write.args[0]), flow.origin(write.args[0])[0]
+            if flow.ctx.type_of(write.args[0]).storage == StorageClass.Output:
+                names.append(flow.ctx.name(root.id) or "gl_Position")
+            else:
+                names += (each.name for each in trial.setting.builder.outputs if each.place in places)
+    return tuple(dict.fromkeys(names))
+
+
+def memory_named(flow: Flow, access: Instruction) -> str:
+    ctx, (root, indices) = flow.ctx, flow.origin(access.args[0])
+    while root.opcode in (Op.Load, Op.ImageTexelPointer):
+        root, indices = flow.origin(root.args[0])
+    block = ctx.types[ctx.types[root.type].element or root.type]
+    member = ctx.member_name(block.id, flow.layout.integer(indices[0])) if block.members and indices else ""
+    return ".".join(filter(None, (ctx.name(root.id), member.lstrip("@")))) or f"%{root.id}"
+
+
+def inputs_behind(trial: Trial, ids: Iterable[int], lane: int) -> dict[str, str]:
+    """The invocation, and the inputs that these values come from there."""
+    builder, sources = trial.setting.builder, trial.flow.sources(ids)
+    columns = [*builder.free, *(column for column, _ in builder.pinned)]
+    feeding = (
+        column
+        for place, members in sources
+        for column in columns
+        if column.memory.place == place and column.field.members[: len(members)] == members
+    )
+    z, y, x = map(int, np.unravel_index(lane, builder.grid[::-1]))
+    stage = trial.flow.interface.entry.stage
+    where = {"fragment": {"pixel": f"({x}, {y})"}, "vertex": {"vertex": str(x)}}.get(
+        stage, {"invocation": f"({x}, {y}, {z})"}
+    )
+    shown = list(dict.fromkeys(feeding))[:_MAX_SHOWN]
+    return {column.field.name: _value(trial, column, x, y) for column in shown} | where
+
+
+def _value(trial: Trial, column: InputField, x: int, y: int) -> str:
+    values, zoom = column.get(trial.inputs), trial.setting.builder.options.variation.zoom
+    if column.memory.role == "varying":
+        values = values[y // (zoom or 1), x // (zoom or 1)]
+        return "about " * bool(zoom) + _text(values)
+    if column.memory.role == "attribute" and trial.flow.interface.entry.stage == "vertex":
+        return _text(values[x])
+    return _text(values)
+
+
+def _text(values: Array) -> str:
+    if values.size > 16 or values.ndim > 2:
+        return f"values from {values.min():.4g} to {values.max():.4g}"
+    return (
+        f"({', '.join(map(_text, values))})"
+        if values.ndim
+        else f"{values:.4g}"
+        if values.dtype.kind == "f"
+        else str(values)
+    )

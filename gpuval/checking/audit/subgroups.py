@@ -1,0 +1,210 @@
+"""Runs a shader at every size of subgroup, and tells an output that goes wrong from one that follows the size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
+from gpuval.checking.audit.races import race_hazards, races_in
+from gpuval.checking.audit.showing import inputs_behind
+from gpuval.checking.audit.trials import Likelihood, Trial, TrialMaker
+from gpuval.checking.differences import Output
+from gpuval.compare.arrays import Mask
+from gpuval.harness.inputs.plausible import words_of
+from gpuval.instrument.definedness import Run
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.risks.runs import SubgroupRunner
+from gpuval.instrument.risks.subgroup_log import (
+    SIZE_BUILTINS,
+    SUBGROUP_BUILTINS,
+    has_subgroup_barrier,
+    is_subgroup_operation,
+)
+from gpuval.instrument.tracer import Controls
+from gpuval.results.hazards import Hazard, HazardKind
+from gpuval.results.result import Doubt, DoubtKind
+from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.ir import Instruction
+
+SIZES = (4, 8, 16, 32, 64, 128)
+_PLAUSIBLE_INPUTS = 3
+_ROUNDING = {2: 2e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a float: sums in another order may differ by this share
+_WORD = 32
+_FIX = "make no assumption about gl_SubgroupSize, or require a size when the pipeline is made"
+
+
+def in_words(sizes: Sequence[int]) -> str:
+    return " and ".join(filter(None, (", ".join(map(str, sizes[:-1])), str(sizes[-1]))))
+
+
+class SubgroupAudit:
+    """Of one entry point."""
+
+    def __init__(self, maker: TrialMaker, trials: Sequence[Trial]) -> None:
+        self._maker, self._flow = maker, trials[0].flow
+        self.doubts: list[Doubt] = []
+        self.notes: list[str] = []
+        self._native = _chosen(trials)
+        self.sizes = self._sizes()
+        self.trials = {size: [maker.again(each, size) for each in self._native] for size in self.sizes}
+
+    def _sizes(self) -> list[int]:
+        flow, native = self._flow, self._native[0].trace.subgroup_size
+        for constant in flow.interface.spec:
+            words, value = words_of(constant.name), flow.layout.spec.get(constant.spec_id, constant.bits)
+            if (
+                {"subgroup", "warp", "wave"} & {*words[:1]}
+                and words[1:] in ([], ["size"], ["width"])
+                and value in SIZES
+            ):
+                return self._only([value], f"the application is taken to set {constant.name} to the size")
+        if has_subgroup_barrier(flow) and any(race.within_group for each in self._native for race in races_in(each, 1)):
+            sizes = [size for size in SIZES if size <= max(native, SIZES[0])]
+            return self._only(sizes, "invocations share memory across a subgroup barrier")
+        return list(SIZES)
+
+    def _only(self, sizes: list[int], why: str) -> list[int]:
+        self.doubts.append(Doubt(DoubtKind.UNOBSERVABLE, f"only subgroups of {in_words(sizes)} were tried, as {why}"))
+        return sizes
+
+    def merged_with(self, native: Mapping[HazardKey, Hazard]) -> dict[HazardKey, Hazard]:
+        """What is undefined or races at some sizes only is a matter of the subgroup."""
+        by_size, found = {size: self._hazards_at(size) for size in self.sizes}, dict(native)
+        if len(self.sizes) < len(SIZES):  # the device's own size may be one that the shader is not meant for
+            found = {key: each for key, each in native.items() if not is_subgroup_operation(key[0])}
+        for key in dict.fromkeys(key for own in by_size.values() for key in own):
+            sizes = [size for size, own in by_size.items() if key in own]
+            hazard = by_size[sizes[0]][key]
+            if sizes == self.sizes:
+                found.setdefault(key, hazard)
+            else:
+                text = f"with subgroups of {in_words(sizes)}, {hazard.text}"
+                inputs = {"subgroup size": str(sizes[0]), **hazard.inputs}
+                found[key] = replace(hazard, kind=HazardKind.SUBGROUP, text=text, inputs=inputs, fix=_FIX)
+        spoilt = {name for own in by_size.values() for each in own.values() for name in each.outputs}
+        outputs = (each for each in self._native[0].setting.outputs if not {each.label, each.field.name} & spoilt)
+        return found | dict(pair for output in outputs for pair in self._by_value(output.field.name))
+
+    def _hazards_at(self, size: int) -> dict[HazardKey, Hazard]:
+        evidence = RiskEvidence()
+        for trial in self.trials[size]:
+            evidence.add(trial)
+        found = dict(evidence.hazards()) | race_hazards(self.trials[size], size)
+        return {key: hazard for key, hazard in found.items() if not hazard.extreme}
+
+    def _differ(self, name: str, first: int, second: int) -> bool:
+        pairs = zip(self.trials[first], self.trials[second], strict=True)
+        return any(_unlike(a, b, name).any() for a, b in pairs)
+
+    def _by_value(self, name: str) -> Iterator[tuple[HazardKey, Hazard]]:
+        flow = self._flow
+        alike = [[self.sizes[0]]]
+        for before, size in pairwise(self.sizes):
+            if self._differ(name, before, size):
+                alike.append([])
+            alike[-1].append(size)
+        if len(alike) == 1:
+            return
+        behind = flow.behind(writes := self._writes(name))
+        operations = [i for i in flow.code if i in behind and is_subgroup_operation(i)]
+        asking = [i for i in flow.code if i in behind and _reads(flow, i, SUBGROUP_BUILTINS)]
+        # Subgroups that hold a whole workgroup are all alike, which says nothing of what the author meant.
+        whole = prod(flow.interface.local_size) if flow.interface.entry.has_workgroups else SIZES[-1]
+        usual = max(alike, key=lambda sizes: (sum(size < 2 * whole for size in sizes), len(sizes), _WORD in sizes))
+        by_design = sum(size < 2 * whole for size in usual) < 2 and any(_reads(flow, i, SIZE_BUILTINS) for i in asking)
+        if dropped := next(self._dropped_lanes(name, operations), None):
+            at, wrong = dropped
+            text = f"with subgroups of {in_words(wrong)}, {name} ignores the upper words of a ballot"
+        elif by_design:
+            self.notes.append(f"{name} follows the size of the subgroup, which the shader seems to intend")
+            return
+        else:
+            values = [i for i in operations if i.opcode != Op.GroupNonUniformElect]
+            at = (values or operations or asking or writes or flow.code)[-1]
+            wrong = [size for size in self.sizes if size not in usual]
+            text = f"with subgroups of {in_words(wrong)}, {name} is not what it is with {in_words(usual)}"
+        inputs = {"subgroup size": str(wrong[0]), **inputs_behind(self._native[0], at.operand_ids(), 0)}
+        hazard = Hazard(
+            kind=HazardKind.SUBGROUP, location=flow.where(at), text=text, outputs=(name,), inputs=inputs, fix=_FIX
+        )
+        yield (at, name), hazard
+
+    def _writes(self, name: str) -> list[Instruction]:
+        flow, setting = self._flow, self._native[0].setting
+        output = next(each for each in setting.outputs if each.field.name == name)
+        block = next(each for each in setting.builder.outputs if each.name == output.label)
+        if block.role == "target":
+            return [i for i in flow.output_writes if flow.ctx.type_of(i.args[0]).storage == StorageClass.Output]
+        writes = [i for i in flow.output_writes if block.place in flow.places_of(i.args[0])]
+        paths = ((i, flow.members(*flow.origin(i.args[0]))) for i in writes if i.opcode == Op.Store)
+        return [i for i, path in paths if output.field.members[: len(path)] == path] or writes
+
+    def _dropped_lanes(self, name: str, operations: Sequence[Instruction]) -> Iterator[tuple[Instruction, list[int]]]:
+        """The ballots whose first word reaches the output, and whose word for the last lanes does not."""
+        flow = self._flow
+        lanes = prod(flow.interface.local_size) if flow.interface.entry.has_workgroups else SIZES[-1]
+
+        def matters(ballot: Instruction, size: int, word: int) -> bool:
+            return any(_follows(trial, name, ballot, word) for trial in self.trials[size])
+
+        for ballot in (i for i in operations if i.opcode in (Op.GroupNonUniformBallot, Op.SubgroupBallotKHR)):
+            wide = (size for size in self.sizes if min(size, lanes) >= 2 * _WORD and matters(ballot, size, 0))
+            if wrong := [size for size in wide if not matters(ballot, size, min(size, lanes) // _WORD - 1)]:
+                yield ballot, wrong
+
+    def really_run(self, run: Run, device: str, spoilt: bool) -> int:
+        """The size of a device's own subgroups. Unless `spoilt` by a hazard, its outputs must be the emulation's."""
+        real = self._maker.again(self._native[0], run=run)
+        size = real.trace.subgroup_size
+        # Which pixels or vertices share a subgroup is for each driver to choose.
+        if size in self.trials and self._flow.interface.entry.has_workgroups and not spoilt:
+            names = (each.field.name for each in real.setting.outputs)
+            if name := next((each for each in names if _unlike(real, self.trials[size][0], each).any()), None):
+                text = f"{name} is not the same on {device} as with its subgroups of {size} emulated"
+                self.doubts.append(Doubt(DoubtKind.UNJUDGED, text))
+        return size
+
+
+def _chosen(trials: Sequence[Trial]) -> list[Trial]:
+    """A few plausible inputs, and those that ran other code."""
+    usable = [each for each in trials if each.likelihood is not Likelihood.EXTREME]
+    usable.sort(key=lambda each: (each.likelihood.value, not each.setting.shape))
+    chosen = usable[:_PLAUSIBLE_INPUTS]
+    for trial in usable[_PLAUSIBLE_INPUTS:]:
+        if trial.trace.origins().difference(*(each.trace.origins() for each in chosen)):
+            chosen.append(trial)
+    return chosen
+
+
+def _reads(flow: Flow, i: Instruction, builtins: Sequence[int]) -> bool:
+    return i.opcode == Op.Load and any(p[0] == "builtin" and p[1] in builtins for p in flow.places_of(i.args[0]))
+
+
+def _output(trial: Trial, name: str) -> Output | None:
+    return next((each for each in trial.setting.outputs if each.field.name == name), None)
+
+
+def _unlike(first: Trial, second: Trial, name: str) -> Mask:
+    """Where atomics hand out the places, the values may come in any order."""
+    if not (output := _output(first, name)):
+        return np.zeros(0, np.bool_)
+    a, b = (output.of(each.data) for each in (first, second))
+    if first.by_order or second.by_order:
+        a, b = np.sort(a, axis=None), np.sort(b, axis=None)
+    if a.dtype.kind != "f":
+        return np.asarray(a != b)
+    return ~np.isclose(a, b, _ROUNDING[a.itemsize], _ROUNDING[a.itemsize] / 8, equal_nan=True)
+
+
+def _follows(trial: Trial, name: str, ballot: Instruction, word: int) -> bool:
+    runner, output = trial.setting.runner, _output(trial, name)
+    assert isinstance(runner, SubgroupRunner)
+    runner.flipped = ballot, word
+    try:
+        data = runner.run(trial.inputs, Controls())[1]
+    finally:
+        runner.flipped = None
+    return output is not None and output.of(data).tobytes() != output.of(trial.data).tobytes()

@@ -1,0 +1,327 @@
+"""The inputs of an audit, each run once on the instrumented copy: plausible ones, then steered, then extreme."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from itertools import chain, count, islice
+from math import prod
+
+import numpy as np
+
+from gpuval.base.errors import UnsupportedError
+from gpuval.checking.differences import Data, Output, outputs_of
+from gpuval.compare.arrays import EXACT, Mask
+from gpuval.harness.inputs.plausible import Meaning, PlausibleInputs, meaning_of
+from gpuval.harness.inputs.search import Search
+from gpuval.harness.inputs.solve import Budget, State
+from gpuval.harness.inputs.steer import Steering
+from gpuval.harness.inputs.values import Dice, InputGenerator, Style
+from gpuval.harness.job_builder import JobBuilder, flow_of
+from gpuval.harness.options import DispatchOptions, Variation
+from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.pins import Pins
+from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
+from gpuval.harness.shapes.roles import Roles
+from gpuval.harness.shapes.sizing import usual_sizes
+from gpuval.harness.stages.compute import ComputeStage
+from gpuval.harness.stages.extent import branches_on_position, tells_groups_apart
+from gpuval.harness.stages.geometry import TILE
+from gpuval.instrument.definedness import DefinednessCheck, Run
+from gpuval.instrument.divergence import takes_derivative
+from gpuval.instrument.entry import EntryVersion, validated
+from gpuval.instrument.flow import Flow
+from gpuval.instrument.launch import Inputs
+from gpuval.instrument.risks.checks import Risk
+from gpuval.instrument.risks.runs import RiskRunner, SubgroupRunner
+from gpuval.instrument.risks.subgroup_log import uses_subgroups
+from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
+from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Tracer
+from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.ir import Block, Instruction
+
+PLAUSIBLE_INPUTS = 12
+_FEW_INPUTS = 4  # where each is costly
+_MAX_STEERED = 48
+_PLAIN = Style("unit", "few")
+_EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
+_STRETCH = 8
+_LONG_RUN = 100_000  # loop iterations, over all invocations
+_BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
+
+
+class Likelihood(Enum):
+    """How likely an application is to give an input."""
+
+    PLAUSIBLE = auto()
+    STEERED = auto()  # plausible, but for what it took to run some code
+    EXTREME = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """One dispatch or draw, with the makers of its inputs."""
+
+    runner: RiskRunner
+    values: InputGenerator
+    shape: ShapedInputs | None = None
+
+    @property
+    def builder(self) -> JobBuilder:
+        return self.values.builder
+
+    @cached_property
+    def outputs(self) -> list[Output]:
+        return outputs_of(self.builder, EXACT, {})
+
+    @cached_property
+    def held(self) -> frozenset[InputField]:
+        """What the shape has set."""
+        if not self.shape:
+            return frozenset()
+        return self.shape.held(self.values) | {*Roles(self.builder.flow, self.builder.free).index_data}
+
+    @cached_property
+    def plausible(self) -> PlausibleInputs:
+        return PlausibleInputs(self.values, self.held)
+
+    def make(self, style: Style) -> Inputs:
+        return self.shape.make(self.values, style) if self.shape else self.values.make(style)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One input, and what the instrumented copy made of it."""
+
+    setting: Setting
+    inputs: Inputs
+    trace: Trace
+    data: Data
+    likelihood: Likelihood
+    undefined: dict[Output, Mask] = field(default_factory=dict)  # filled in as risks are found to reach outputs
+
+    @property
+    def flow(self) -> Flow:
+        return self.setting.builder.flow
+
+    @property
+    def risks(self) -> list[Risk]:
+        return self.setting.runner.tracer.risks
+
+    def lanes_at(self, instruction: Instruction) -> Mask:
+        return np.asarray(self.trace.bits[:, self.trace.tracer.bit_at[instruction.origin]])
+
+    def meets(self, risk: Risk) -> bool:
+        return risk.bit is not None and bool(self.trace.ran[risk.bit])
+
+    @cached_property
+    def by_order(self) -> bool:
+        """Whether the order of invocations decides where or what it writes."""
+        faults = self.trace.faults_in_logs()
+        return bool(faults.order or faults.race)
+
+
+def tried(setting: Setting, inputs: Inputs, likelihood: Likelihood) -> Trial:
+    return Trial(setting, inputs, *setting.runner.logged(inputs), likelihood)
+
+
+def blocks_to_run(flow: Flow) -> list[Block]:
+    idle = (Op.Branch, Op.Unreachable, Op.Line, Op.NoLine)
+    return [block for block in flow.live_blocks if any(i.opcode not in idle for i in block.body)]
+
+
+class TrialMaker:
+    """For one entry point, on the device that steers."""
+
+    def __init__(self, flow: Flow, all_pins: Sequence[Pins], run: Run, search: Search) -> None:
+        self.flow, self.run, self._all_pins, self._search = flow, run, all_pins, search
+        self._tracers: dict[Hashable, RiskTracer] = {}
+        self._settings: dict[Hashable, Setting] = {}
+        self._shapes: dict[Hashable, ShapedInputs | None] = {}
+        self._flows: dict[Pins, tuple[Flow, Pins]] = {}
+        self._seeds = count(search.seed << 16)
+        self._computes = flow.interface.entry.has_workgroups
+        alone = self._computes and not tells_groups_apart(flow) and not all_pins[0].groups
+        self._options = DispatchOptions(stretch=_STRETCH, groups=(1, 1, 1) if alone else None)
+
+    def _under(self, pins: Pins) -> tuple[Flow, Pins]:
+        if pins not in self._flows:
+            ctx, entry = self.flow.ctx, self.flow.interface.entry
+            sized = replace(pins, spec=usual_sizes(flow_of(ctx, entry, pins))) if self._computes else pins
+            self._flows[pins] = flow_of(ctx, entry, sized), sized
+        return self._flows[pins]
+
+    def _tracer(self, kind: type[RiskTracer], builder: JobBuilder) -> RiskTracer:
+        key = kind, tuple(builder.flow.layout.spec.items()), Tracer.built_in(builder)
+        if key not in self._tracers:
+            self._tracers[key] = validated(kind(builder.flow, builder))
+        return self._tracers[key].on(builder)
+
+    def _setting(self, pins: Pins, options: DispatchOptions, shape: ShapedInputs | None = None) -> Setting:
+        if (key := (pins, options, shape)) not in self._settings:
+            builder = JobBuilder(*self._under(pins), options)
+            values = InputGenerator(builder, next(self._seeds), True, 0)
+            self._settings[key] = Setting(RiskRunner(self._tracer(RiskTracer, builder), self.run), values, shape)
+        return self._settings[key]
+
+    def _plausible(self, setting: Setting, number: int) -> Trial:
+        inputs = setting.plausible.over(setting.make(_PLAIN), Dice(next(self._seeds)), number)
+        return _in_bounds(tried(setting, inputs, Likelihood.PLAUSIBLE))
+
+    def plausible(self) -> Iterator[Trial]:
+        first = self._opening()
+        yield first
+        costly = first.setting.builder.large or first.trace.iterations > 4 * _LONG_RUN
+        total = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
+        slopes = any(takes_derivative(risk.at) for risk in first.risks)
+        for number in range(total):
+            pins = self._all_pins[number % len(self._all_pins)]
+            if number:
+                yield self._plausible(self._setting(pins, self._options), number)
+            if slopes and self._can_slope(pins) and (number < total // 2 or number % 2):
+                sloping = Variation(zoom=1 if pins.size or self._options.small else TILE, slopes=1, sampling=1)
+                yield self._plausible(self._setting(pins, replace(self._options, variation=sloping)), number)
+            if number < _FEW_INPUTS and (shape := self._shape(pins)):
+                # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
+                reach = tuple((place, size * (1 + uses_subgroups(self.flow))) for place, size in shape.options.reach)
+                with suppress(UnsupportedError):
+                    yield self._plausible(self._setting(pins, replace(shape.options, reach=reach), shape), number)
+
+    def _can_slope(self, pins: Pins) -> bool:
+        return not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
+
+    def _opening(self) -> Trial:
+        """Settles the size of the dispatch or draw."""
+        pins = self._all_pins[0]
+        first = self._plausible(self._setting(pins, self._options), 0)
+        if first.trace.iterations > _LONG_RUN and self.flow.interface.entry.stage == "fragment":
+            smaller = replace(self._options, small=True)
+        elif (beyond := _beyond_by_place(first)).any() and not (pins.groups or pins.vertices):
+            smaller = first.setting.builder.stage.smaller(first.trace.tracer.by_lane(beyond))[0]
+        else:
+            return first
+        self._options = smaller
+        return self._plausible(self._setting(pins, smaller), 0)
+
+    def _shape(self, pins: Pins) -> ShapedInputs | None:
+        """For a kernel whose integers must fit each other and the dispatch."""
+        if not self._computes:
+            return None
+        flow, sized = self._under(pins)
+        given = self._setting(pins, self._options).builder.pinned
+        numbers = tuple(value.tobytes() for _, value in given if value.dtype.kind != "f")
+        if (key := (numbers, pins.groups, tuple(pins.sizes.items()), tuple(sized.spec.items()))) not in self._shapes:
+            kernel = Kernel(EntryVersion(flow), sized, self.run, self._search, workgroup_memory=False)
+            self._shapes[key] = kernel.best() if kernel.has_extents or Op.ArrayLength in flow.opcodes else None
+        return self._shapes[key]
+
+    def steered(self, earlier: Sequence[Trial]) -> Iterator[Trial]:
+        """For the code that the earlier inputs did not run."""
+        ran = set[int | None]().union(*(each.trace.origins() for each in earlier))
+
+        def missed() -> list[tuple[int]]:
+            return [(block.label.origin or 0,) for block in blocks_to_run(self.flow) if block.label.origin not in ran]
+
+        for trial in islice(self._further(earlier, missed), _MAX_STEERED):
+            if not trial.trace.tripped and trial.trace.origins() - ran:
+                ran |= trial.trace.origins()
+                yield trial
+
+    def _further(self, earlier: Sequence[Trial], missed: Callable[[], list[tuple[int]]]) -> Iterator[Trial]:
+        pins, options, budget = self._all_pins[0], self._options, Budget(self._search.budget)
+        states = self._setting(pins, options).builder.stage.variations([self.flow])
+        others = [replace(options, variation=each) for each in states if not (each.slopes or each.sampling)]
+        if branches_on_position(self.flow) and not options.small:
+            others.append(replace(options, wide=True))
+        for other in others:
+            with suppress(UnsupportedError):
+                yield from [self._plausible(self._setting(pins, other), 0)] if missed() else ()
+        flat = dict.fromkeys(each.setting for each in earlier if not each.setting.builder.options.variation.slopes)
+        for setting in sorted(flat, key=lambda each: not each.shape)[:3]:
+            if (sites := missed()) and budget.left > 0:
+                check = DefinednessCheck(EntryVersion(setting.builder.flow).tracer(setting.builder, True), self.run)
+                steering = Steering(check, setting.values, budget, sites, set())
+                seeds = (State(each.inputs) for each in earlier if each.setting is setting)
+                for state in chain(seeds, steering.to_sites(edges=False)):
+                    if trace := check.trace(state.inputs):
+                        steering.learn(state, trace)
+                        if not trace.origins().isdisjoint(at for (at,) in missed()):
+                            yield _in_bounds(tried(setting, state.inputs, Likelihood.STEERED), state.held)
+
+    def extreme(self) -> Iterator[Trial]:
+        setting = self._setting(self._all_pins[0], self._options)
+        for style in _EXTREME[: 1 if setting.builder.large else None]:
+            # Huge counts would only run each loop to its limit.
+            style = replace(style, integers="small") if self.flow.loop_conditions else style
+            yield tried(setting, setting.make(style), Likelihood.EXTREME)
+
+    def again(self, trial: Trial, size: int = 0, run: Run | None = None) -> Trial:
+        """With subgroups of `size` emulated, or on another device, and in an order that repeats."""
+        builder = _one_workgroup(trial.setting.builder) if self._computes and trial.by_order else trial.setting.builder
+        tracer = self._tracer(SubgroupTracer if size else RiskTracer, builder)
+        runner = (
+            SubgroupRunner(tracer, self.run, size)
+            if isinstance(tracer, SubgroupTracer)
+            else RiskRunner(tracer, run or self.run)
+        )
+        values = copy.copy(trial.setting.values)
+        values.builder = builder
+        return tried(replace(trial.setting, runner=runner, values=values), trial.inputs, trial.likelihood)
+
+
+def _one_workgroup(builder: JobBuilder) -> JobBuilder:
+    """With the same resources. A driver takes the invocations of one workgroup in the same order each time."""
+    alone = copy.copy(builder)
+    alone.stage = ComputeStage(builder.flow, builder.pins, replace(builder.options, lone=True))
+    alone.stage.connect(builder.resources, count())
+    alone.groups, alone.grid, alone.lanes = alone.stage.groups, alone.stage.grid, prod(alone.stage.grid)
+    return alone
+
+
+def _beyond_by_place(trial: Trial) -> Mask:
+    """The lanes that are past the end of an array which the shader indexes by vertex or invocation."""
+    beyond, flow = np.zeros(len(trial.trace.bits), np.bool_), trial.flow
+    for risk in filter(trial.meets, trial.risks):
+        lanes = trial.trace.bits[:, risk.bit]
+        by_place = any(place[0] == "builtin" and place[1] in _BY_PLACE for place, _ in flow.sources(risk.indices))
+        # An index that is out of bounds early on and in bounds later is not so for want of room.
+        if by_place and not lanes[0] and lanes[np.flatnonzero(trial.lanes_at(risk.at))[-1]]:
+            beyond |= lanes
+    return beyond
+
+
+def _in_bounds(trial: Trial, held: frozenset[InputField] = frozenset()) -> Trial:
+    """An application keeps its indices and counts in range, so this tries smaller ones."""
+
+    def overruns(each: Trial) -> list[Risk]:
+        return [risk for risk in each.risks if risk.indices and each.meets(risk)]
+
+    best, setting, flow = trial, trial.setting, trial.flow
+    deciding = [id for risk in overruns(trial) for id in risk.indices]
+    if deciding and flow.loop_conditions:
+        behind = {i.id for i in flow.behind(risk.at for risk in overruns(trial))}
+        deciding += behind.intersection(flow.loop_conditions)
+    deciding += trial.trace.tripped.values if trial.trace.tripped else ()
+    columns = [c for c in setting.values.feeding(flow, deciding) if c not in held and _is_adjustable(c)]
+    for number, fraction in ((2, 0.25), (1, 0.0625), (0, 1.0)) if columns else ():
+        inputs = trial.inputs
+        for column in columns:
+            floats = column.field.dtype[1] == "f" and meaning_of(column.field.name) is not Meaning.INDEX
+            inputs = column.set(inputs, fraction if floats else np.clip(column.get(inputs), 0, number))
+        other = tried(setting, inputs, trial.likelihood)
+        # A count of 0 hides a fault by not running it.
+        runs = all(other.lanes_at(risk.at).any() for risk in overruns(trial)) or other.trace.tripped
+        if runs and (bool(other.trace.tripped), len(overruns(other))) < (bool(best.trace.tripped), len(overruns(best))):
+            best = other
+        if not (best.trace.tripped or overruns(best)):
+            break
+    return best
+
+
+def _is_adjustable(column: InputField) -> bool:
+    meaning, role = meaning_of(column.field.name), column.memory.role
+    unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
+    return role != "spec" and (column.field.dtype[1] != "f" or meaning is Meaning.INDEX or unknown_scale)

@@ -1,0 +1,26 @@
+"""`gpuval audit`"""
+
+from typing import Annotated
+
+from typer import Argument
+
+from gpuval.checking.loaders.audits import AuditTask
+from gpuval.checking.loaders.search import SHADERS_AND_CASES
+from gpuval.cli.options import RunFlags
+from gpuval.cli.running import run
+from gpuval.cli.source_flags import with_options
+
+
+@with_options
+def command(
+    inputs: Annotated[
+        list[str] | None,
+        Argument(metavar="[INPUT]...", help="Shaders, cases or folders; else those of gpuval.toml."),
+    ] = None,
+    *,
+    options: RunFlags,
+) -> None:
+    """Find what a shader relies on that Vulkan does not promise."""
+    options.warn_of_ignored("audit", "reference", "goldens", "backend", "tolerance", "ulp", "atol", "rtol", "nan_bits")
+    settings, found = options.settings(), options.find(inputs, SHADERS_AND_CASES)
+    run("audit", list(map(AuditTask, found.inputs)), found, settings, options)
