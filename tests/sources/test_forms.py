@@ -181,3 +181,10 @@ def test_entry_limits_the_check_to_one_entry_point(check, write):
     both = write("a.spvasm", text + second), write("b.spvasm", text + second.replace("%nine", "%zero"))
     assert [check(*both, entry=name).verdict for name in ("main", "other")] == ["unexercised", "differs"]
     assert "no entry point 'absent'" in check(*both, entry="absent").reason
+
+
+def test_a_define_that_an_include_defines_again_is_named(write):
+    write("lib/types.glsl", "#define TYPE int\n")
+    shader = write("a.comp", SCALED.replace("\n", '\n#include "lib/types.glsl"\n', 1))
+    with pytest.raises(InputError, match=r"^a\.comp: lib/types\.glsl:1: .*TYPE = false takes it back"):
+        load_shader(shader, BuildOptions(defines={"TYPE": "float"}))

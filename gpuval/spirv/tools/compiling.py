@@ -51,7 +51,9 @@ def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
             raise InputError(f"{path}: {too_old}") from None
         may_be_opengl = not (source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code))
         if not (may_be_opengl and _NOT_FOR_VULKAN.search(said.partition("error")[2])):
-            raise InputError(f"{error}{' (built for OpenGL)' * (source.env == OPENGL)}{_advice(said)}") from None
+            told = f"{path}{said.replace(f': {Path.cwd()}{os.sep}', ': ', 1)}"  # an include has its whole path
+            told += " (built for OpenGL)" * (source.env == OPENGL)
+            raise InputError(f"{told}{_advice(said, options)}") from None
         return compile_file(path, text, replace(options, env=OPENGL))
     if is_hlsl(path, code):
         with_includes = text_of(b"\n".join(embedded_sources(read_module(binary))))
@@ -77,9 +79,11 @@ def _version_fault(code: str) -> str:
     return f"#version {version} is too old for SPIR-V; gpuval builds from 130 and 300 es on" if version < 130 else ""
 
 
-def _advice(said: str) -> str:
+def _advice(said: str, options: BuildOptions) -> str:
     if "Cannot find or open include file" in said:
         return "; give its folder with -I"
+    if (again := re.search(r"Macro redefined.*: (\w+)$", said)) and options.defines.get(again[1]) is not None:
+        return f"; it is among the defines too, and {again[1]} = false takes it back for a variant or a case"
     included = re.match(r": (/.*?):1: ", said)
     if included and read_head(Path(included[1]), 3) == codecs.BOM_UTF8:
         return "; glslc takes no byte order mark in an included file, so save that without one"
