@@ -1,7 +1,9 @@
 """Reads a case from a TOML file. A case is data: it cannot name a program or a Python file to run."""
 
+import re
 import shlex
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -49,7 +51,19 @@ def read_toml(path: Path, make: Callable[[dict[str, Any]], T]) -> T:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except ValueError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        raise InputError(f"{path}: not valid TOML: {error}{_cause(text, str(error))}") from None
+
+
+def _cause(text: str, complaint: str) -> str:
+    """What stands where tomllib stopped. A character that was pasted in may look like the right one."""
+    if not (at := re.search(r"line (\d+), column (\d+)\)$", complaint)):
+        return ""
+    line = text.replace("\r\n", "\n").split("\n")[int(at[1]) - 1]
+    if "\r" in line:
+        return "; its lines end in CR alone, so save it with LF or CRLF"
+    if not (found := line[int(at[2]) - 1 :][:1]).isascii():
+        return f"; that character is U+{ord(found):04X} {unicodedata.name(found, '')}".rstrip()
+    return f", in {line.strip()[:60]!r}"
 
 
 def typed(key: str, value: Any, kind: Any) -> Any:

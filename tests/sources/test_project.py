@@ -123,6 +123,10 @@ def test_two_links_to_one_source_have_their_own_variants(target, file, write):
         ("ranges.a = [2, 1]", "in order"),
         ('defines = ["-o x"]', "cannot define"),
         ("version = 2", "upgrade gpuval"),
+        ("seed = 1\r\nstrict =\u00a0true", "line 2.*NO-BREAK SPACE"),
+        ("inputs = \u201ca\u201d", "LEFT DOUBLE QUOTATION MARK"),
+        ("seed = 1\rstrict = true", "lines end in CR alone"),
+        ("```toml\nseed = 1\n```", "in '```toml'"),
     ],
 )
 def test_a_mistake_is_named(text, cause, write):
