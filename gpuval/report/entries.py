@@ -24,7 +24,7 @@ class Concern(StrEnum):
     ERROR = "errors"
     CHANGED = "to review"
     DOUBT = "doubts"
-    ROUNDING = "rounding only"  # or another liberty that Vulkan grants
+    ROUNDING = "allowed by Vulkan"  # rounding, or a liberty with special values
     KNOWN = "known failures"
     CURED = "cured"
     NONE = ""

@@ -26,7 +26,7 @@ EVERY_KIND = [
 def test_beyond_rounding_comes_first_and_then_doubts(report):
     page = report(EVERY_KIND)
     assert names(page) == list("gcfbeda")
-    chips = ["beyond rounding 1", "doubts 2", "rounding only 1", "known failures 1", "cured 1"]
+    chips = ["beyond rounding 1", "doubts 2", "allowed by Vulkan 1", "known failures 1", "cured 1"]
     assert page.locator("#concerns button").all_inner_texts() == chips
     assert page.locator("#matrix td small").all_inner_texts() == ["doubt", "rounding"]
     page.click("text=doubts 2")
