@@ -13,10 +13,11 @@ from gpuval.checking.loaders.comparisons import CompareTask
 from gpuval.checking.loaders.search import SHADERS_AND_CASES
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.oracles.peers import judge_peers
+from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
-from gpuval.cli.running import Finished, report, run_together, with_bundle_saved
+from gpuval.cli.running import Finished, choosing_flags, report, run_together
 from gpuval.cli.source_flags import Passes, with_options
-from gpuval.goldens.saved_results import find_saved, load_saved, saved_name
+from gpuval.goldens.saved_results import find_saved, load_saved, saved_devices, saved_name
 from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.terminal import print_as_they_come
@@ -45,6 +46,7 @@ def command(
     options.check_reports(source.path for source in found.inputs)
     options.warn_of_ignored("compare", "goldens")
     saved, problems = find_saved(inputs or ())
+    elsewhere = list(saved_devices(path for manifests in saved.values() for path in manifests))
     if not (found.inputs or saved or problems):
         raise InputError("found no shader, case or saved result to compare")
     # A reference among the saved results need not be here.
@@ -60,7 +62,8 @@ def command(
     def finish(task: Task, results: list[Result]) -> list[Result]:
         command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, passes, options)
         print_as_they_come(results, options.strict)
-        return [with_bundle_saved(replace(result, command=command), options) for result in results]
+        choosing = {device.name: choosing_flags(device, choice) for device in pool.devices}
+        return [with_next_steps(replace(result, command=command), task, choosing, options) for result in results]
 
     finished = Finished([])
     if tasks:
@@ -79,6 +82,7 @@ def command(
             [[(f"Saved the results for {plural(len(tasks) - len(finished.not_checked), 'shader')} in {save}", "dim")]]
         )
     finished.results += problems
+    finished.devices += elsewhere
     finished.not_checked += found.not_checked
     report(finished, options, streamed=True)
 

@@ -65,7 +65,7 @@ def command(
     results = probe_results(records, options)
     written = write_each(
         (json, partial(write_probe_json, records=records, options=options)),
-        (junit, partial(write_junit, results=results, strict=strict)),
+        (junit, partial(write_junit, results=results, strict=strict, run=run)),
         (html, partial(write_probe_html, records=records, run=run)),
     )
     raise typer.Exit(exit_code(results, strict) or (0 if written else 2))

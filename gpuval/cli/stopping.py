@@ -11,6 +11,8 @@ from typer.core import TyperCommand
 from gpuval.base.errors import GpuvalError
 from gpuval.report.files import earlier_reports, write_each
 
+_REPORTS = ("json", "junit", "html")
+
 
 class ReportingCommand(TyperCommand):
     """If it ends without writing a report that was asked for, an earlier one in that place is made to say so."""
@@ -36,8 +38,11 @@ class ReportingCommand(TyperCommand):
 @contextmanager
 def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
     # Only the commands that run shaders have --html. For others, --json may be a switch or mean another document.
-    paths = (values.get(name) if "html" in values else None for name in ("json", "junit", "html"))
+    paths = (values.get(name) if "html" in values else None for name in _REPORTS)
     earlier = earlier_reports(*(Path(path) if path else None for path in paths))
+    if earlier:
+        inputs = _other_files(values)
+        earlier = {flag: path for flag, path in earlier.items() if os.path.realpath(path) not in inputs}
     stamps = {flag: _stamp(path) for flag, path in earlier.items()}
     try:
         yield
@@ -45,6 +50,13 @@ def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
         if stale := {flag: path for flag, path in earlier.items() if _stamp(path) == stamps[flag]}:
             _replace(stale, _cause(stop))
         raise
+
+
+def _other_files(values: Mapping[str, Any]) -> set[str]:
+    """All else on the command line that could name a file. A report that is also an input is left alone."""
+    others = (value for name, value in values.items() if name not in _REPORTS)
+    words = (word for value in others for word in (value if isinstance(value, list | tuple) else [value]))
+    return {os.path.realpath(word) for word in words if isinstance(word, str | Path)}
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -73,7 +85,7 @@ def _replace(stale: Mapping[str, Path], cause: str) -> None:
 
     results = [Result(name="the run", device="", verdict=Verdict.ERROR, reason=f"it stopped with no results: {cause}")]
     write_each(
-        (stale.get("--json"), lambda path: write_json(path, results)),
-        (stale.get("--junit"), lambda path: write_junit(path, results)),
+        (stale.get("--json"), lambda path: write_json(path, results, run=this_run())),
+        (stale.get("--junit"), lambda path: write_junit(path, results, run=this_run())),
         (stale.get("--html"), lambda path: write_html(path.parent, results, run=this_run(), stopped=True)),
     )

@@ -1,20 +1,15 @@
 """Writing several reports, and over nothing else."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import is_stream, read_head
+from gpuval.report.recognise import is_html_report, is_json_report, is_junit_report
 
-# How a file starts that a report of each kind may replace.
-_STARTS = {
-    "--json": rb'\{\s*("schema"\s*:|\}\s*$)',
-    "--junit": rb"(<\?xml[^>]*>\s*)?<testsuite",
-    "--html": rb"(?s)<!doctype html>.*<title>gpuval",
-}
+_IS_REPORT = {"--json": is_json_report, "--junit": is_junit_report, "--html": is_html_report}
 
 
 def check_report_paths(
@@ -26,18 +21,18 @@ def check_report_paths(
     for flag, path in reports.items():
         if (owner := taken.setdefault(os.path.realpath(path), flag)) != flag:
             raise InputError(f"{path}: {flag} would overwrite {owner}; give the report a name of its own")
-        if (head := read_head(path, 4096).strip()) and not re.match(_STARTS[flag], head):
+        if read_head(path, 4096).strip() and not _IS_REPORT[flag](path):
             raise InputError(f"{path}: {flag} would overwrite a file that is no such report; give it another name")
 
 
 def earlier_reports(json: Path | None, junit: Path | None, html: Path | None) -> dict[str, Path]:
     """By flag, the files that hold a report of their kind now."""
     reports = _by_flag(json, junit, html)
-    return {flag: path for flag, path in reports.items() if re.match(_STARTS[flag], read_head(path, 4096).strip())}
+    return {flag: path for flag, path in reports.items() if _IS_REPORT[flag](path)}
 
 
 def _by_flag(json: Path | None, junit: Path | None, html: Path | None) -> dict[str, Path]:
-    paths = zip(_STARTS, (json, junit, html and html / "index.html"), strict=True)
+    paths = zip(_IS_REPORT, (json, junit, html and html / "index.html"), strict=True)
     return {flag: path for flag, path in paths if path and not is_stream(path)}
 
 

@@ -32,17 +32,23 @@ def write_probe_html(folder: Path, records: Sequence[ProbeRecord], run: RunRecor
 
 
 def _answers(records: Sequence[ProbeRecord]) -> str:
-    """A row for each subject, and one more wherever a stage or precision has other outcomes. Disagreements lead."""
+    """A row for each subject, and one more wherever a stage or precision has other outcomes."""
     by_device = [{(c.subject, c.stage, c.precision): c for c in checks(record)} for record in records]
     asked = {key: [own.get(key) for own in by_device] for own in by_device for key in own}
     alike = grouped(asked, lambda key: (key[0], *(check and (_outcome(check), check.cure) for check in asked[key])))
     subjects = list(dict.fromkeys(subject for subject, _, _ in asked))
     rows = []
-    for keys in sorted(alike.values(), key=lambda keys: (not any(_marks(asked[keys[0]])), subjects.index(keys[0][0]))):
+    for keys in sorted(alike.values(), key=lambda keys: (*_urgency(asked[keys[0]]), subjects.index(keys[0][0]))):
         answers, places = asked[keys[0]], places_text([key[1:] for key in keys])
         question = f"<div><b>{markup(keys[0][0])}</b><small>{markup(places)}</small></div>"
         rows.append([question, *map(_cell, answers, _marks(answers))])
     return stacking_table(["question", *(record.device for record in records)], rows)
+
+
+def _urgency(answers: Answers) -> tuple[bool, bool]:
+    """Faults come first, and then disagreements."""
+    harmless = (Status.OK, Status.PERMITTED, Status.UNSUPPORTED)
+    return all(check.status in harmless for check in answers if check), not any(_marks(answers))
 
 
 def _outcome(check: Check) -> tuple[Status, str]:
@@ -66,7 +72,9 @@ def _cell(check: Check | None, mark: str) -> str:
     if not check:
         return "<div><small>not asked</small></div>"
     parts = [_span(badge(check)), f" <b>{mark}</b>" * bool(mark)]
-    parts += [f"<small>{markup(check.reason)}</small>"] * bool(check.reason)
+    parts += [f"<small>{markup(check.reason)}</small>"] * (
+        bool(check.reason) and check.status is not Status.UNSUPPORTED
+    )
     parts += [f"<code>-p {markup(check.cure)}</code>"] * bool(check.cure)
     return f'<div class="{"odd" * bool(mark)}">{"".join(parts)}</div>'
 

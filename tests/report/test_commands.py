@@ -166,5 +166,6 @@ def test_a_run_that_stops_touches_nothing_else(cli, tmp_path):
     (tmp_path / "site" / "index.html").write_text("<!doctype html>")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     assert cli("check", "absent.frag", "--html", "site", "--json", "new.json").returncode == 2
+    assert cli("check", "kept/index.html", "--html", "kept").returncode == 2
     assert cli("check", "--html", "kept", "--help").returncode == 0
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
