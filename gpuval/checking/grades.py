@@ -1,9 +1,11 @@
 """Grades what devices recorded by what Vulkan allows, so that records can be judged later with no device at hand.
 
 Each element is graded against the trusted device's value. Two devices' values are then as far apart as the worse grade.
+Where the trusted value is itself out of bounds and another device's is not, it is the one that gets the worst grade.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,8 +40,8 @@ def graded(
         ]
         if to_save or len({_digest(answer) for _, _, answer in places}) > 1:
             grader = _Grader(sample, ready, scenario, pool)
-            for own, at, answer in places:
-                own[at] = replace(answer, grades=dict(grader.grades(answer)))
+            for (own, at, answer), grades in zip(places, grader.grades([each for _, _, each in places]), strict=True):
+                own[at] = replace(answer, grades=grades)
 
     def regraded(record: DeviceRecord, own: list[StoredOutputs | None]) -> DeviceRecord:
         return replace(record, answers=tuple(own), bounded_on=pool.trusted.name)
@@ -69,19 +71,46 @@ class _Grader:
             self._bounds = MeasuredBounds(pool, device, scenario)
             break
 
-    def grades(self, answer: StoredOutputs) -> Iterator[tuple[str, StoredMember]]:
-        """What cannot be graded gets the worst grade, and an output with the trusted values gets none."""
+    def grades(self, answers: Sequence[StoredOutputs]) -> list[dict[str, StoredMember]]:
+        """For each answer. An output with the trusted values gets none."""
+        found: list[dict[str, StoredMember]] = [{} for _ in answers]
         for name, output in self._outputs.items():
-            if not (member := answer.output(name, self._sample)) or member.field.shape != output.field.shape:
-                continue
-            where, classed = ~answer.mask(name, output.field.shape), None
-            if self._trusted:
-                right = output.of(self._trusted)
-                if not (where := differing(output, right, member.values, ~where, EXACT)).any():
-                    continue
-                classed = self._bounds.classed(output, right, member.values, where)
-            grades = classed.leeway | classed.wide * np.uint8(WIDE) if classed else where * np.uint8(Leeway.BEYOND)
-            yield name, StoredMember(member.field, np.asarray(grades, np.uint8))
+            members = {
+                at: member
+                for at, answer in enumerate(answers)
+                if (member := answer.output(name, self._sample)) and member.field.shape == output.field.shape
+            }
+            grades = {
+                at: self._against_trusted(output, member.values, answers[at].mask(name, output.field.shape))
+                for at, member in members.items()
+            }
+            if self._trusted and any((each == Leeway.BEYOND).any() for each in grades.values()):
+                with suppress(GpuvalError):
+                    self._blame_trusted(output, output.of(self._trusted), members, grades)
+            for at in (at for at in members if grades[at].any()):
+                found[at][name] = StoredMember(members[at].field, grades[at])
+        return found
+
+    def _against_trusted(self, output: Output, values: Array, undefined: Mask) -> Array:
+        """What cannot be graded gets the worst grade."""
+        where, classed = ~undefined, None
+        if (
+            self._trusted
+            and (where := differing(output, right := output.of(self._trusted), values, undefined, EXACT)).any()
+        ):
+            classed = self._bounds.classed(output, right, values, where)
+        grades = classed.leeway | classed.wide * np.uint8(WIDE) if classed else where * np.uint8(Leeway.BEYOND)
+        return np.array(grades, np.uint8)
+
+    def _blame_trusted(
+        self, output: Output, right: Array, members: Mapping[int, StoredMember], grades: Mapping[int, Array]
+    ) -> None:
+        if not (bounds := self._bounds.of_output(output)) or not (wrong := bounds.of(right).beyond).any():
+            return
+        legal = {at: ~bounds.of(member.values).beyond for at, member in members.items()}
+        wrong = wrong & np.logical_or.reduce([legal[at] & (grades[at] == Leeway.BEYOND) for at in members])
+        for at in members:
+            grades[at][wrong] = np.where(legal[at], Leeway.ROUNDING, Leeway.BEYOND)[wrong]
 
 
 def grades_of(answer: StoredOutputs, output: Output) -> Classed:

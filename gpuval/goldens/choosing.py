@@ -133,7 +133,15 @@ def _why_none(explorer: Explorer, pair: EntryPointPair, pool: DevicePool, device
 
 
 def _defined(explorer: Explorer) -> Iterator[ScreenedInput]:
-    return (trial for trial in explorer.trials() if not trial.screening.fault)
+    """Drivers differ on a barrier that only some invocations reach, so such inputs are the last resort."""
+    uneven, found = list[ScreenedInput](), False
+    for trial in (trial for trial in explorer.trials() if not trial.screening.fault):
+        if not (trial.screening.trace and trial.screening.trace.uneven_barrier):
+            found = True
+            yield trial
+        elif not found and len(uneven) < _MORE_FOR_COVERAGE:
+            uneven.append(trial)
+    yield from () if found else uneven
 
 
 def _ran(screening: Screening) -> set[int | None]:

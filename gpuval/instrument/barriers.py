@@ -34,14 +34,15 @@ class Barriers:
             self.emit(Op.Store, 0, self.last, self.emit.word(len(self.found)))
             self.found.append(original)
 
-    def uneven(self, launch: Launch, passed: Array, last: Array) -> Fault | None:
-        """From each lane's two counters."""
+    def uneven(self, launch: Launch, passed: Array, last: Array, ended: Array) -> Fault | None:
+        """From each lane's two counters, and whether it came to its end."""
         if not self.found or len(passed) != launch.lanes or launch.repeats:
             return None
         group = workgroups_of(np.arange(len(passed)), self.flow, launch)
         fewest = np.full(group.max() + 1, passed.max())
         np.minimum.at(fewest, group, passed)
-        if not (ahead := np.flatnonzero(passed > fewest[group])).size:
+        # Lavapipe may drop those that wait at a barrier once the others have returned, and they leave no record.
+        if not (ahead := np.flatnonzero((passed > fewest[group]) | ~ended)).size:
             return None
         at = self.found[last[ahead[0]]]
         text = f"only some invocations of a workgroup reach the barrier at {self.flow.where(at)}"

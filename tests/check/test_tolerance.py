@@ -1,5 +1,6 @@
 """Every difference is classed, and `--tolerance vulkan` accepts those that Vulkan allows, in every command."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.sources import load_shader
 from tests.check.pairs import binary, compile_all, compute, diff, fragment, pool_for, replay, sides, vertex
 from tests.check.test_reference import EPSILON, check, faulty_pool
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 VULKAN = Tolerance(vulkan=True)
 TEXTURE = "layout(binding = 0) uniform sampler2D t;"
@@ -39,7 +40,9 @@ PAIRS = {
     ),
     "a texel further": (fragment("color = <<texture(t, uv)|textureOffset(t, uv, ivec2(1, 0))>>;", TEXTURE), "differs"),
     "twice the dither": (
-        fragment("color = vec4(uv, 0, 1) + (fract(sin(uv.x * 12.9898) * 43758.5) - 0.5) / <<255.0|127.5>>;"),
+        fragment(
+            "color = vec4(uv, 0, 1) + (fract(sin(gl_FragCoord.x * gl_FragCoord.y) * 43758.5) - 0.5) / <<255.0|127.5>>;"
+        ),
         "differs",
     ),
     "a hash with another seed": (
@@ -113,6 +116,18 @@ def test_the_summary_counts_the_classes_apart_and_names_the_flag(cli, tmp_path, 
     assert "--tolerance vulkan accepts" in done.stdout
     (tmp_path / "a.toml").write_text('shader = "old/a.comp"\nrewrite = "new/a.comp"\n[tolerance]\nvulkan = true\n')
     assert cli("check", "a.toml", "--strict", "-d", lavapipe.index).returncode == 0
+
+
+def test_the_device_that_measures_the_bounds_can_be_the_one_outside_them(cli, tmp_path, lavapipe, swiftshader):
+    devices = "-d", lavapipe.index, "-d", swiftshader.index
+    cli("compare", DATA / "driver-bugs/large-bias.toml", *devices, "--tolerance", "vulkan", "--json", "r.json")
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert {each["device"]: each["verdict"] for each in results} == {lavapipe.name: "differs", swiftshader.name: "same"}
+
+
+@pytest.mark.parametrize("name", ["cube-corner.toml", "indexed-sampler.amber"])
+def test_the_reproducers_of_other_drivers_bugs_pass_on_a_sound_one(name, cli, lavapipe):
+    assert cli("check", DATA / "driver-bugs" / name, "-p", "none", "-d", lavapipe.index, "--strict").returncode == 0
 
 
 def takes_e_for_two(ctx, inst):

@@ -186,8 +186,7 @@ def _crowding(outcomes: Outcomes, x: Array, y: Array, slack: Array | float, size
     Where a hash gives each run another value, the runs find the whole range, and noise of twice that would fit.
     """
     loose = (outcomes.spread > size * _LOOSE) & (x != y)
-    inside = outcomes.hold(x, slack, _NARROW_MARGIN) & outcomes.hold(y, slack, _NARROW_MARGIN)
-    crowd = loose & ~inside & (np.abs(x - y) > outcomes.spread / 2)
+    crowd = loose & (outcomes.hold(x, slack, _NARROW_MARGIN) != outcomes.hold(y, slack, _NARROW_MARGIN))
     return np.asarray(crowd & (crowd.sum() >= max(_LEAST_CROWD, loose.sum() / 5)))
 
 
