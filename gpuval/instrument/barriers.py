@@ -34,7 +34,7 @@ class Barriers:
             self.emit(Op.Store, 0, self.last, self.emit.word(len(self.found)))
             self.found.append(original)
 
-    def uneven(self, launch: Launch, passed: Array, last: Array, ended: Array) -> Fault | None:
+    def uneven(self, launch: Launch, passed: Array, last: Array, *, ended: Array) -> Fault | None:
         """From each lane's two counters, and whether it came to its end."""
         if not self.found or len(passed) != launch.lanes or launch.repeats:
             return None

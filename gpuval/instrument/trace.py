@@ -54,7 +54,9 @@ class Trace:
     def uneven_barrier(self) -> Fault | None:
         tracer = self.tracer
         return (
-            tracer.barriers.uneven(tracer.launch, *self.records[:, tracer.barrier_words].T, self.records.any(axis=1))
+            tracer.barriers.uneven(
+                tracer.launch, *self.records[:, tracer.barrier_words].T, ended=self.records.any(axis=1)
+            )
             if tracer.barrier_words
             else None
         )
