@@ -15,6 +15,7 @@ _PAGE = re.compile(
     re.DOTALL,
 )
 _JUNIT = re.compile(rb'<\?xml[^>]*>\s*<testsuites [^>]*\bname="gpuval"')
+_RUN_KEYS = {"time", "version", "build", "command", "devices"}
 _ROW_KEYS = {"results": {"name", "verdict", "reason"}, "devices": {"index", "name", "driver"}}
 
 
@@ -28,11 +29,13 @@ def is_junit_report(path: Path) -> bool:
 
 
 def is_json_report(path: Path) -> bool:
-    """A schema number first, and then results with verdicts, or devices with drivers. An empty object holds nothing."""
+    """A schema number, and then the record of a run, results or devices. An empty object holds nothing to lose."""
     if not re.match(rb'\s*\{\s*("schema"\s*:\s*\d+\s*,|\}\s*$)', read_head(path, _HEAD_BYTES)):
         return False
     with suppress(ValueError, RecursionError):
         document: dict[str, object] = json.loads(read_head(path, MAX_FILE_BYTES))
+        if isinstance(run := document.get("run"), dict) and run.keys() >= _RUN_KEYS:
+            return True
         table = next((key for key in _ROW_KEYS if key in document), None)
         if not table or not isinstance(rows := document[table], list):
             return not document

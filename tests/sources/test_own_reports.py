@@ -1,7 +1,9 @@
 """A report replaces only one that gpuval wrote, in this release or an earlier one."""
 
 import pytest
+from typer import Exit
 
+from gpuval.cli import changes
 from gpuval.report.recognise import is_html_report, is_json_report, is_junit_report
 from tests.sources.samples import FILES
 from tests.support import ROOT
@@ -51,4 +53,7 @@ def test_what_is_written_today_is_known_again(gpuval, tmp_path):
     gpuval("check", FILES / "version.spvasm", "--json", "a", "--junit", "b", "--html", ".", report=False)
     gpuval("opt", FILES / "version.spvasm", "-o", "a.spv", "--json", "c", report=False)
     assert is_json_report(tmp_path / "a") and is_json_report(tmp_path / "c")
+    with pytest.raises(Exit):
+        changes.command(tmp_path / "a", tmp_path / "a", json=tmp_path / "d")
+    assert is_json_report(tmp_path / "d")
     assert is_junit_report(tmp_path / "b") and is_html_report(tmp_path / "index.html")
