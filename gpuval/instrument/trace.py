@@ -55,7 +55,7 @@ class Trace:
         tracer = self.tracer
         return (
             tracer.barriers.uneven(
-                tracer.launch, *self.records[:, tracer.barrier_words].T, ended=self.records.any(axis=1)
+                tracer.launch, *self.records[:, tracer.barrier_words].T, ended=np.asarray(self.records.any(axis=1))
             )
             if tracer.barrier_words
             else None
