@@ -11,7 +11,7 @@ from gpuval.checking.differences import Difference, Output, differing
 from gpuval.checking.scenario import Scenario
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds
-from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS
+from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
 from gpuval.instrument.rounding.spread import Spread, TypedOutput
 from gpuval.runner.devices import DevicePool, likeness
 from gpuval.runtime.devices import Device
@@ -63,6 +63,13 @@ class Bounds:
         return [replace(each, leeway=classed.leeway) if classed else each for each, classed in every]
 
 
+def _fewest_bits(devices: Iterable[Device]) -> PrecisionBits:
+    """Values may also come from a golden, whose device is taken to have the usual ones."""
+    usual = USUAL_BITS.texel, USUAL_BITS.mipmap, USUAL_BITS.pixel
+    texel, mipmap, pixel = map(min, zip(usual, *(device.fraction_bits for device in devices), strict=True))
+    return PrecisionBits(texel, mipmap, pixel)
+
+
 class MeasuredBounds(Bounds):
     """The spread of one version of the modules under random rounding.
 
@@ -74,7 +81,7 @@ class MeasuredBounds(Bounds):
         super().__init__()
         self._pool, self._devices, self._scenario = pool, dict.fromkeys((pool.trusted, device)), scenario
         self._of_rewrite = of_rewrite and scenario.workload.rewrites != scenario.workload.originals
-        self._device, self._bits = device, USUAL_BITS
+        self._device, self._bits = device, _fewest_bits([device, *pool.devices, pool.trusted])
 
     @property
     def between_modules(self) -> Bounds:

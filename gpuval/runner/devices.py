@@ -55,6 +55,7 @@ class DevicePool:
     def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
         self.devices, self.settings, self.reference = tuple(devices), settings, reference
         self._workers: dict[tuple[Device, str, bool], Worker] = {}
+        self.also_fitted: Sequence[Device] = ()  # that will be given this pool's inputs later
         self._fits: dict[Device, Fit] = {}
         self._stack = ExitStack()
 
@@ -90,7 +91,9 @@ class DevicePool:
     @property
     def fit(self) -> Fit:
         """The formats that every device of the run has. One that cannot be asked will say so in its turn."""
-        devices = [device for device in (*self.devices, self.reference) if device and not device.pinned]
+        devices = [
+            device for device in (*self.devices, *self.also_fitted, self.reference) if device and not device.pinned
+        ]
         for device in devices:
             if device not in self._fits:
                 self._fits[device] = Fit(*(self._lacks(device, feature) for feature in FORMAT_QUESTIONS))

@@ -35,6 +35,7 @@ class Device(Struct, frozen=True):
     route: Route = Route()
     problem: str = ""  # why a phone could not be used when it was listed
     uuid: str = ""  # Vulkan's deviceUUID, of hardware
+    fraction_bits: tuple[int, int, int] = (8, 4, 8)  # subTexelPrecisionBits, mipmapPrecisionBits, subPixelPrecisionBits
 
     def matches(self, text: str) -> bool:
         fields = (self.name, self.model, f"{self.driver} {self.driver_version}", self.vendor)

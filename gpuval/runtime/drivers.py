@@ -26,7 +26,7 @@ _SWIFTSHADER = [
 _GPU_NODES = ("dri", "nvidia", "mali", "kgsl", "dxg", "galcore", "nvhost", "nvgpu", "pvr")
 # These change what a software driver says of itself.
 _DRIVER_SETTINGS = ("LP_", "GALLIUM_", "GALLIVM_", "MESA_VK_", "LD_LIBRARY_PATH", "VK_LOADER_")
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 class _Icd(Struct):

@@ -38,6 +38,7 @@ class Identity(Struct, frozen=True):
     kind: str
     api_version: str
     uuid: str = ""  # tells two GPUs of one model apart; a software driver's says nothing, and is left out
+    fraction_bits: tuple[int, int, int] = (8, 4, 8)  # of a place in a texture, of its level, and of a vertex in a pixel
 
 
 class Hello(Struct, frozen=True):

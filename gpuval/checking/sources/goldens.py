@@ -21,6 +21,7 @@ from gpuval.harness.job_builder import SHADER
 from gpuval.results.failures import Failed, VerdictError
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import FilterUnsupportedError
 
 
 def no_golden_yet(what: str) -> str:
@@ -68,7 +69,11 @@ class GoldenInputs(InputSource):
                 for name, output in named_outputs(staged, tolerance).items()
                 if (member := answer.output(name, sample))
             ]
-            if (seen := check.examine(scenario, [StoredValues(what, wanted)])) and edited:
+            try:
+                seen = check.examine(scenario, [StoredValues(what, wanted)])
+            except FilterUnsupportedError as error:
+                raise UnsupportedError(f"{error}; `gpuval bless --fresh` picks formats that phones have") from None
+            if seen and edited:
                 missed.add(seen.screenings[0])
                 if seen.fault and seen.fault.kind != "driver":
                     check.ledger.add(Doubt(DoubtKind.UNDEFINED, f"on an input of the golden, {seen.fault.text}"))

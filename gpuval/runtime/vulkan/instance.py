@@ -116,6 +116,7 @@ class Instance:
             lavapipe = about.driverID == constant("DRIVER_ID_MESA_LLVMPIPE")  # which calls itself llvmpipe
             driver = "lavapipe" if lavapipe else _text(about.driverName).removesuffix(" driver")
             version = _text(about.driverInfo).removeprefix("Mesa ")
+        limits = properties.limits
         kind, uuid = _KINDS.get(properties.deviceType, "other"), b""
         if api_version >= (1, 1):
             ids = property_struct(self.api, handle, "VkPhysicalDeviceIDProperties")
@@ -128,6 +129,7 @@ class Instance:
             kind=kind,
             api_version=_dotted(api_version),
             uuid=uuid.hex() if kind != "cpu" else "",
+            fraction_bits=(limits.subTexelPrecisionBits, limits.mipmapPrecisionBits, limits.subPixelPrecisionBits),
         )
 
 
