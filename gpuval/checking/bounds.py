@@ -82,6 +82,8 @@ class MeasuredBounds(Bounds):
         self._pool, self._devices, self._scenario = pool, dict.fromkeys((pool.trusted, device)), scenario
         self._of_rewrite = of_rewrite and scenario.workload.rewrites != scenario.workload.originals
         self._device, self._bits = device, _fewest_bits([device, *pool.devices, pool.trusted])
+        if (builder := scenario.workload.builder) and not builder.pins.vertex:  # its vertices need no snapping
+            self._bits = replace(self._bits, pixel=USUAL_BITS.pixel)
 
     @property
     def between_modules(self) -> Bounds:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.elements import ElementClass
 from gpuval.checking.entry_points import EntryPointPair
