@@ -102,6 +102,13 @@ def test_sixteen_bits_are_no_fault_of_the_device(phone, lavapipe):
     assert (result.verdict, result.workaround) == ("intended", "not needed here")
 
 
+def test_sixteen_bits_are_within_what_vulkan_allows(cli, lavapipe):
+    names = ("mediump-highlight.frag", "mediump-fog.frag")
+    devices = "-d", lavapipe.index, "-d", "emulated-phone"
+    done = cli("compare", *(PHONES / name for name in names), *devices, "--tolerance", "vulkan")
+    assert (done.returncode, "by special values" in done.stdout) == (0, True), done.stdout
+
+
 def test_the_emulation_is_only_chosen_by_name_and_says_what_it_is(phone):
     assert not any(each.route.as_phone for each in select_devices(["lavapipe"]))
     assert ("emulation" in phone.name, select_devices([phone.name])) == (True, [phone])

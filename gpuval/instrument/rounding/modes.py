@@ -8,6 +8,7 @@ _EXTREME = 2.0**20  # a gain at which nearly every move is as large as it may be
 # Every other pair of runs is at the extremes. The rest fill in between, so that a gap in the outcomes means something.
 _GAINS = (_EXTREME, 1.0, _EXTREME, 1.0, _EXTREME, 0.3, _EXTREME, 1.0)
 _STAND_INS = (1234.567, -1234.567, 0.0, 0.6283)
+_ONLY_FLUSHING = (1, 2)  # the batches with a run that flushes and moves nothing
 ROUNDS = (range(1), range(1, 6))  # the batches of runs in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
 Given = TypeVar("Given")
@@ -37,6 +38,8 @@ class MovedTrial(NamedTuple):
 def batch(number: int) -> Iterator[MovedTrial]:
     """Runs come in pairs that move the opposite way, so that a lone operation shows both ends of its bound."""
     dice = Random(number)
+    if number in _ONLY_FLUSHING:  # a move may lift a tiny result out of the denormals, so that no other run flushes it
+        yield MovedTrial(Moves(), small=Moves(small=1.0))
     for pair, gain in enumerate(_GAINS):
         key, by_value = int(dice.random() * 2**32), 0 if pair in (2, 3, 6) else 0x7FFFFFFF
         for side, sign in enumerate((1, -1)):
