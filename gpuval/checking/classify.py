@@ -43,7 +43,8 @@ def classify(seen: Observation, oracles: Sequence[Oracle], bounded: bool = True)
         else each
         for each in ruled
     ]
-    return [*faults, *ruled, *([Elements(ElementClass.ALLOWED, found=allowed)] if allowed else [])]
+    ruled += [Elements(ElementClass.ALLOWED, found=allowed)] * bool(allowed)
+    return [*faults, *(replace(e, reason=allowance.terms) if e.kind is ElementClass.ALLOWED else e for e in ruled)]
 
 
 def _without(unequal: Sequence[Difference], classes: Sequence[Elements]) -> list[Difference]:

@@ -1,12 +1,13 @@
-"""Which output elements the passes' contracts let change. So far there is one contract: results near zero."""
+"""Which output elements the passes' contracts let change. That is by a compare near zero, or by rounding."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
-from gpuval.checking.bounds import Bounds
-from gpuval.checking.differences import Data, Output, differences
+from gpuval.checking.bounds import Bounds, MeasuredBounds
+from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.execute import Observation, union_of
 from gpuval.checking.modules import little_endian
 from gpuval.checking.scenario import Binaries, Use
@@ -31,8 +32,18 @@ class _FlipReach:
     faults: bool = False
 
 
+@dataclass
+class _Ruling:
+    """What the contracts of a chain of passes say of one observation."""
+
+    near_zero: ByteMasks = field(default_factory=dict)  # a flipped compare reaches it
+    rounded: ByteMasks = field(default_factory=dict)  # it changed under a rounding contract, as far as Vulkan allows
+    forbidden: ByteMasks = field(default_factory=dict)  # a pass changed it otherwise
+    faults: bool = False
+
+
 class Allowance:
-    """The elements of one observation that a flipped compare reaches, and that no other pass changes.
+    """The elements of one observation that some pass may change by its contract, and that no pass changes otherwise.
 
     It goes through the chain pass by pass, so that each change is laid to the pass that made it. That costs compiles,
     so it waits until it is asked.
@@ -49,29 +60,42 @@ class Allowance:
         ]
 
     def of(self, output: Output) -> Mask:
-        return output.any_byte(self._ruling[0]) & ~output.any_byte(self._ruling[1])
+        return self.near_zero(output) | self.rounded(output)
+
+    def near_zero(self, output: Output) -> Mask:
+        if not any(stage.epsilons for _, stage in self._stages):
+            return np.zeros(output.field.shape, np.bool_)
+        return output.any_byte(self._ruling.near_zero) & ~output.any_byte(self._ruling.forbidden)
+
+    def rounded(self, output: Output) -> Mask:
+        return output.any_byte(self._ruling.rounded) & ~output.any_byte(self._ruling.forbidden)
+
+    @property
+    def terms(self) -> str:
+        """How the contracts let values differ, in words."""
+        rounding = dict.fromkeys(stage.name for _, stage in self._stages if stage.contract.rounding)
+        terms = ["where an operand is inside the epsilon"] * any(stage.epsilons for _, stage in self._stages)
+        terms += [f"as far as Vulkan allows, under the rounding contract of {', '.join(rounding)}"] * bool(rounding)
+        return "only " + " or ".join(terms)
 
     @property
     def leads_to_faults(self) -> bool:
         """Whether the original itself races or goes out of bounds once its compares are flipped."""
-        return self._ruling[2]
+        return any(stage.epsilons for _, stage in self._stages) and self._ruling.faults
 
     @cached_property
-    def _ruling(self) -> tuple[ByteMasks, ByteMasks, bool]:
-        """What a flip reaches, what changed without one, and whether a flip leads to a fault."""
-        seen, stages = self._seen, self._stages
-        allowed, forbidden, faults = ByteMasks(), ByteMasks(), False
+    def _ruling(self) -> _Ruling:
+        seen, stages, ruling = self._seen, self._stages, _Ruling()
         binaries, data, ignored = self._workload.originals, seen.original, seen.ignored
-        for at, (name, stage) in enumerate(stages if any(stage.epsilons for _, stage in stages) else ()):
+        for at, (name, stage) in enumerate(stages if any(s.epsilons or s.contract.rounding for _, s in stages) else ()):
             reach = self._flip_reach(binaries, name, stage) if stage.epsilons else _FlipReach()
             binaries, last = {**binaries, name: little_endian(stage.binary)}, at == len(stages) - 1
-            if not (stage.epsilons or last or stages[at + 1][1].epsilons):
+            if not last and _judged_together(stage, stages[at + 1][1]):
                 continue
             after = seen.rewrite if last else seen.runner.run(seen.scenario, binaries, f"output of {stage.spec}")
-            ignored, faults = union_of(ignored, reach.undefined), faults or reach.faults
-            allowed, forbidden = union_of(allowed, reach.changed, reach.undefined), union_of(forbidden, reach.unsteady)
+            ignored, ruling.faults = union_of(ignored, reach.undefined), ruling.faults or reach.faults
             for each in differences(seen.outputs, data, after, ignored):
-                excused = each.output.any_byte(reach.changed)
+                excused, size = each.output.any_byte(reach.changed), len(data[each.output.label])
                 if stage.sites > stage.sites_with_epsilon:
                     # The pass changed more than compares, so its value must be one that flips alone can give.
                     misses = [
@@ -79,9 +103,23 @@ class Allowance:
                     ]
                     excused &= ~np.logical_and.reduce(misses, initial=True)
                 for rest in self.bounds.unaccepted([each.within(~excused)]):
-                    rest.output.mark(forbidden, rest.where, len(data[rest.output.label]))
+                    beyond = self._beyond_rounding(rest, ruling) if stage.contract.rounding else rest.where
+                    rest.output.mark(ruling.rounded, rest.where & ~beyond, size)
+                    rest.output.mark(ruling.forbidden, beyond, size)
+            ruling.near_zero = union_of(ruling.near_zero, reach.changed, reach.undefined)
+            ruling.forbidden = union_of(ruling.forbidden, reach.unsteady)
             data = after
-        return allowed, forbidden, faults
+        return ruling
+
+    def _beyond_rounding(self, found: Difference, so_far: _Ruling) -> Mask:
+        seen = self._seen
+        output = structs.replace(found.output, tolerance=replace(found.output.tolerance, vulkan=True))
+        beyond = self.bounds.differing(output, found.original, found.rewrite, ~found.where)
+        # Where an earlier pass tipped a compare, the original's bounds are those of another path.
+        if self.bounded and (flipped := beyond & output.any_byte(so_far.near_zero)).any():
+            theirs = MeasuredBounds(seen.runner.pool, seen.runner.device, seen.scenario, of_rewrite=True)
+            beyond = beyond & ~flipped | theirs.differing(output, found.original, found.rewrite, ~flipped)
+        return beyond
 
     def _flip_reach(self, binaries: Binaries, module: str, stage: PassOutput) -> _FlipReach:
         seen, reach = self._seen, _FlipReach()
@@ -114,3 +152,8 @@ class Allowance:
             flow, launch = use.pair.flow_in(little_endian(stage.given)), self._workload.launch(use, binaries)
             made[key] = validated(Tracer(flow, launch, stage.epsilons, steering=False))
         return made[key]
+
+
+def _judged_together(stage: PassOutput, following: PassOutput) -> bool:
+    """Passes in a row that are all exact, or that all may round, need no run between them."""
+    return not (stage.epsilons or following.epsilons) and stage.contract.rounding == following.contract.rounding

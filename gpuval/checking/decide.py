@@ -47,7 +47,7 @@ def decide(ledger: Ledger) -> Decision:
     if finding := _heaviest(ledger, ElementClass.ALLOWED):
         counts = [each.allowed for each in ledger.all(Compared)]
         share = f"{sum(counts):,} output values in {sum(map(bool, counts))} of {len(counts)} runs"
-        allowed = f"{share} differ, only where an operand is inside the epsilon"
+        allowed = f"{share} differ, {finding.reason}"
         return Decision(Verdict.INTENDED, "; ".join([allowed, *(doubt.text for doubt in doubts[:1])]), doubts, finding)
     if doubts:
         return Decision(_VERDICT_OF.get(doubts[0].kind, Verdict.UNEXERCISED), doubts[0].text, doubts)

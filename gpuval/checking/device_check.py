@@ -269,7 +269,9 @@ def _weight(elements: Elements, seen: Observation) -> tuple[float, ...]:
 
 
 def _accepted(seen: Observation) -> list[Accepted]:
-    if not (outputs := [output for output in seen.outputs if output.tolerance.vulkan]):
+    stages = (stage for modules in seen.scenario.workload.modules.values() for stage in modules.rewrite.stages)
+    may_round = any(stage.contract.rounding for stage in stages)
+    if not (outputs := [output for output in seen.outputs if output.tolerance.vulkan or may_round]):
         return []
     written, accepted = dict(seen.written()), seen.bounds.accepted
     return [

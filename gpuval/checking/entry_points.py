@@ -1,9 +1,10 @@
 """One entry point of a ModulePair in both its modules, and the sites that lie in it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from gpuval.checking.baked import at_baked_values
 from gpuval.checking.interfaces import InterfaceChange, interface_change
 from gpuval.checking.modules import ModulePair
 from gpuval.harness.inputs.rounds import Versions
@@ -67,20 +68,23 @@ class EntryPointPair:
 
 def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
     """Raises the verdict where the rewrite changes the interface."""
-    rewrite, pins = modules.rewrite, modules.pins
     old = Context(read_module(modules.original))
-    new = Context(read_module(rewrite.binary)) if modules.changed else old
+    new = Context(read_module(modules.rewrite.binary)) if modules.changed else old
     for entry in entry_points(old):
         same_entry(new, entry)
+    modules = at_baked_values(modules, old, new)
+    rewrite, pins = modules.rewrite, modules.pins
     epsilons = {at: site.epsilon for site in rewrite.sites if site.epsilon for at in site.original}
     pairs = []
     # A vertex shader asks the most of a device, so it comes last.
     for entry in sorted(runnable_entries(old, pins), key=lambda entry: entry.stage == "vertex"):
         before = flow_of(old, entry, pins)
         after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
-        if change := interface_change(before, after):
+        if change := interface_change(before, after, rewrite.baked):
             raise _changed(change)
         sites = live_sites(rewrite.sites, (old, entry), (new, after.interface.entry))
+        if baking := {stage.name for stage in rewrite.stages if stage.contract.baked}:
+            sites = [each for each in sites if not _switched_off(rewrite.sites[each.number], each, baking)]
         original = _version(before, [site.original for site in sites], epsilons, rewrite.mostly_rewritten)
         rewritten = _version(after, [site.rewrite for site in sites], {}, rewrite.mostly_rewritten and modules.changed)
         pairs.append(EntryPointPair(modules, original, rewritten, sites))
@@ -104,6 +108,11 @@ def live_sites(sites: Sequence[Site], *versions: tuple[Context, EntryPoint | Non
         if any(code) if code else old or new:
             found.append(LiveSite(number, old, new))
     return found
+
+
+def _switched_off(site: Site, live: LiveSite, baking: Collection[str]) -> bool:
+    """A use of a baked constant, in code that the baked values leave dead."""
+    return site.pass_name in baking and bool(site.rewrite) and not live.rewrite
 
 
 def _changed(change: InterfaceChange) -> VerdictError:

@@ -78,13 +78,14 @@ def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False)
         return []
     old, new = pair.original.flow, pair.rewrite.flow
     shown = ["RelaxedPrecision"] * relaxes
+    dropped = dropped_constants(old, new, pair.modules.rewrite.baked, surely=False)
     found = [
         *_of_variables(old, new, shown),
         *_of_vertex_outputs(old, new, shown),
         *_of_code(pair, shown),
         *_of_descriptors(old, new),
         *islice(_of_barriers(old, new), 1),
-        *(f"the specialisation constant {each.name} was dropped" for each in dropped_constants(old, new, surely=False)),
+        *(f"the specialisation constant {each.name} was dropped" for each in dropped),
     ]
     shown_by = dict(_of_modes(old, new)) | dict.fromkeys(found) | dict(_of_builtins(old, new))
     shown_by = {f"{text}, which these runs cannot test": state for text, state in shown_by.items()}

@@ -1,6 +1,6 @@
 """Whether a rewrite still fits the pipeline that the original was made for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gpuval.instrument.flow import Flow
@@ -29,12 +29,16 @@ class InterfaceChange(NamedTuple):
 Aspect = tuple[str, str, str]  # as an InterfaceChange, but perhaps the same in both
 
 
-def interface_change(original: Flow, rewrite: Flow) -> InterfaceChange | None:
-    """Names may change, and an input may fall out of use. If the result needed it, running shows that."""
-    return next((InterfaceChange(*change) for change in _aspects(original, rewrite) if change[1] != change[2]), None)
+def interface_change(original: Flow, rewrite: Flow, baked: Collection[int] = ()) -> InterfaceChange | None:
+    """Names may change, and an input may fall out of use. If the result needed it, running shows that.
+
+    `baked` are the ids of the specialisation constants that a contract lets go.
+    """
+    aspects = _aspects(original, rewrite, baked)
+    return next((InterfaceChange(*change) for change in aspects if change[1] != change[2]), None)
 
 
-def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
+def _aspects(old: Flow, new: Flow, baked: Collection[int]) -> Iterator[Aspect]:
     before, after = old.interface, new.interface
     yield "the workgroup size", *("x".join(map(str, each.local_size)) for each in (before, after))  # type: ignore[misc]
     for resource in after.resources:
@@ -55,13 +59,13 @@ def _aspects(old: Flow, new: Flow) -> Iterator[Aspect]:
     yield from _samplers(old, new)
     yield from _stage_variables(old, new, "input", before.inputs, after.inputs)
     yield from _vertex_outputs(old, new) if before.entry.stage == "vertex" else _fragment_outputs(old, new)
-    yield "the workgroup size", _workgroup_ids(old), _workgroup_ids(new)
+    yield "the workgroup size", _workgroup_ids(old, baked), _workgroup_ids(new, baked)
     # Constants that share an id may differ in sign.
     kinds = {each.spec_id: _type_name(old, each.type).replace("u", "i") for each in before.spec}
     for constant in after.spec:
         kind = _type_name(new, constant.type).replace("u", "i")
         yield f"specialisation constant {constant.spec_id}", kinds.get(constant.spec_id, "absent"), kind
-    for constant in dropped_constants(old, new, surely=True):
+    for constant in dropped_constants(old, new, baked, surely=True):
         yield f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent"
 
 
@@ -116,15 +120,15 @@ def _vertex_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
             yield what, "unused", "written"
 
 
-def _workgroup_ids(flow: Flow) -> str:
+def _workgroup_ids(flow: Flow, baked: Collection[int]) -> str:
     ids = (flow.places[id][1] if id in flow.places else None for id in flow.interface.local_size_ids)
-    named = [f"constant {id} in {axis}" for axis, id in zip("xyz", ids, strict=False) if id is not None]
+    named = [f"constant {id} in {axis}" for axis, id in zip("xyz", ids, strict=False) if id not in (None, *baked)]
     return f"specialised by {' and '.join(named)}" if named else "fixed"
 
 
-def dropped_constants(old: Flow, new: Flow, surely: bool) -> list[SpecConstant]:
+def dropped_constants(old: Flow, new: Flow, baked: Collection[int], surely: bool) -> list[SpecConstant]:
     """The specialisation constants that can reach an output of the original, and that the rewrite lacks."""
-    kept = {each.spec_id for each in new.interface.spec}
+    kept = {*baked, *(each.spec_id for each in new.interface.spec)}
     if not (dropped := [each for each in old.interface.spec if each.spec_id not in kept]):
         return []
     reaching = old.behind((i for i in old.effects if i.origin in old.live_code), surely=surely)

@@ -86,5 +86,5 @@ def _newly_undefined(seen: Observation, after: Screening, allowance: Allowance) 
             old = output.of(seen.original)
             where = output.any_byte(after.undefined) & ~output.any_byte(seen.ignored) & np.isfinite(old)
             if where.any():
-                found.append(Difference(output, where & ~allowance.of(output), old, output.of(seen.rewrite)))
+                found.append(Difference(output, where & ~allowance.near_zero(output), old, output.of(seen.rewrite)))
     return list(filter(None, found))

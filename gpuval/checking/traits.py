@@ -98,6 +98,8 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
     traits, names = decorations_of(flow, instruction.id) if instruction.id else set(), list[str]()
     if _RELAXED in traits and _is_small(flow, instruction):
         traits.remove(_RELAXED)
+    if opcode == Op.FNegate or flow.ctx.extended(instruction) == ("GLSL.std.450", Glsl.FAbs):
+        traits.discard(("NoContraction", ()))  # these do not round, so fusing them changes nothing
     if opcode in (Op.Load, Op.Store):
         root = flow.origin(args[0])[0]
         if flow.ctx.types[root.type].storage in (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup):

@@ -10,7 +10,7 @@ from gpuval.base.errors import InputError
 from gpuval.checking.loaders.search import SHADERS
 from gpuval.cli.source_flags import SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
-from gpuval.passes.pipeline import Pass, PassError, apply_passes, parse_passes
+from gpuval.passes.pipeline import Pass, PassError, apply_passes, parse_passes, site_choices
 from gpuval.passes.sites.site import Rewrite
 from gpuval.spirv.analysis.liveness import Liveness
 from gpuval.spirv.analysis.loops import Loops
@@ -62,7 +62,7 @@ def _inspect(source: Input, build: BuildOptions, pipeline: Sequence[Pass]) -> No
         rewrite = apply_passes(binary, pipeline, shader)
         if fault := fault_in_rewrite(rewrite.binary, binary):
             raise PassError(f"{shader}: the rewrite is invalid: {fault}")
-        print("\n".join(_sites(ctx, rewrite)))
+        print("\n".join([*_sites(ctx, rewrite), *_choices(binary, pipeline, rewrite)]))
         versions.append(Context(read_module(rewrite.binary)))
     print("instructions:", " -> ".join(f"{_instruction_count(each):,}" for each in versions))
     print("peak register pressure:", " -> ".join(f"{_peak_pressure(each):,}" for each in versions), "(32-bit words)")
@@ -101,13 +101,23 @@ def _sites(ctx: Context, rewrite: Rewrite) -> Iterator[str]:
     if rewrite.mostly_rewritten:
         yield f"sites: most of the module is rewritten, in {len(rewrite.sites):,} places"
         return
-    yield f"sites: {len(rewrite.sites):,}"
+    sites = [site for site in rewrite.sites if not site.is_branch]
+    yield f"sites: {len(sites):,}"
     at = {inst.origin: inst for inst in ctx.module.instructions()}
     reachable = ctx.reachable_blocks()
-    for site in rewrite.sites:
+    for site in sites:
         notes = [_how_often(ctx, at[site.original[0]], reachable)] if len(site.original) == 1 else []
         notes += [f"epsilon {site.epsilon:.3g}"] if site.epsilon else []
         yield f"  {site.description}{_at(site.location)} ({', '.join([site.pass_name, *notes])})"
+
+
+def _choices(binary: bytes, pipeline: Sequence[Pass], rewrite: Rewrite) -> Iterator[str]:
+    """The numbers that the option `sites` takes, where there is a choice."""
+    for each, stage in zip(pipeline, rewrite.stages, strict=True):
+        if len(choices := site_choices(binary, each)) > 1:
+            yield f"{stage.name or each.spec} takes sites="
+            yield from (f"  {choice.number}: {choice.description}{_at(choice.location)}" for choice in choices)
+        binary = stage.binary
 
 
 def _how_often(ctx: Context, inst: Instruction, reachable: set[int]) -> str:

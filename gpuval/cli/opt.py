@@ -168,5 +168,6 @@ def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised | NotCh
         write_output(target, rewrite.binary)
     except GpuvalError as error:
         return _Optimised(source.name, "invalid" if isinstance(error, PassError) else "error", str(error))
-    sites = [{"pass_name": s.pass_name, "description": s.description, "location": s.location} for s in rewrite.sites]
+    changed = (site for site in rewrite.sites if not site.is_branch)
+    sites = [{"pass_name": s.pass_name, "description": s.description, "location": s.location} for s in changed]
     return _Optimised(source.name, "unchanged" if rewrite.binary == original else "rewritten", "", str(target), sites)

@@ -11,6 +11,7 @@ from gpuval.passes.base import Pass, show
 from gpuval.passes.external import ExecPass
 from gpuval.passes.pipeline import NO_PASS
 from gpuval.passes.registry import BUILT_IN, installed, load_user_pass
+from gpuval.passes.selective import SelectivePass
 
 
 def command(
@@ -29,14 +30,16 @@ def command(
         except InputError as error:
             print(f"gpuval: {error}", file=sys.stderr)
             failed = True
+    print("* also takes sites=2+5-7, by the numbers that `gpuval inspect` shows")
     raise Exit(2 if failed else 0)
 
 
 def _options(kind: type[Pass]) -> str:
-    options = [f"{each.name}={'VALUE' if each.default is MISSING else show(each.default)}" for each in fields(kind)]
+    own = (each for each in fields(kind) if each.name != "sites" or not issubclass(kind, SelectivePass))
+    options = [f"{each.name}={'VALUE' if each.default is MISSING else show(each.default)}" for each in own]
     return f"[:{','.join(options)}]" if options else ""
 
 
 def _describe(usage: str, kind: type[Pass]) -> None:
     summary = (kind.__doc__ or "").strip().partition("\n")[0]
-    print(f"{usage}\n    {summary}")
+    print(f"{usage}{'  *' * issubclass(kind, SelectivePass)}\n    {summary}")

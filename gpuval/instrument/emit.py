@@ -3,62 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
-from gpuval.spirv.ir.grammar import id_positions, signature
+
+__all__ = ["Emitter", "WordBuffer", "into_blocks"]
 
 
-class Emitter:
-    """Appends to `code`, a plain list that the caller places.
+class Emitter(CodeBuilder):
+    """A CodeBuilder with the types, counters and atomics that instruments use. Calling it emits."""
 
-    Instrumenting writes thousands of instructions into a copy that nothing will analyse again, so function bodies
-    bypass the Context; types, constants and ids still come from it.
-    """
+    __call__ = CodeBuilder.emit
 
     def __init__(self, ctx: Context) -> None:
-        self.ctx = ctx
-        self.code: list[Instruction] = []
+        super().__init__(ctx)
         self.void = ctx.types.get(Op.TypeVoid)
         self.bool = ctx.types.get(Op.TypeBool)
         self.uint = ctx.types.get(Op.TypeInt, 32, 0)
         self.float = ctx.types.get(Op.TypeFloat, 32)
         self.globals: list[int] = []
-        self._words: dict[int, int] = {}
-
-    def __call__(self, opcode: int, type_id: int, *args: int, result: int = 0) -> int:
-        result = result or (self.ctx.fresh_id() if signature(opcode)[1] else 0)
-        self.code.append(Instruction(opcode, type_id, result, list(args), id_positions(opcode, args)))
-        return result
-
-    def word(self, value: int) -> int:
-        if value not in self._words:
-            self._words[value] = self.ctx.constants.id_of(self.uint, value)
-        return self._words[value]
-
-    def constant(self, type_id: int, value: float) -> int:
-        return self.ctx.constants.id_of(type_id, value)
-
-    def vector(self, scalar: int, count: int) -> int:
-        return self.ctx.types.get(Op.TypeVector, scalar, count) if count > 1 else scalar
-
-    def like(self, scalar: int, type_id: int) -> int:
-        """`scalar`, or a vector of it as long as `type_id`."""
-        return self.vector(scalar, self.ctx.types[type_id].count)
-
-    def pointer(self, storage: int, pointee: int) -> int:
-        return self.ctx.types.get(Op.TypePointer, storage, pointee)
-
-    def glsl(self, number: int, type_id: int, *args: int) -> int:
-        return self(Op.ExtInst, type_id, self.ctx.glsl(), number, *args)
-
-    def components(self, value: int, type_id: int) -> list[int]:
-        type_ = self.ctx.types[type_id]
-        return [self(Op.CompositeExtract, type_.element, value, at) for at in range(type_.count)] or [value]
-
-    def splat(self, scalar: int, type_id: int) -> int:
-        count = self.ctx.types[type_id].count
-        return self(Op.CompositeConstruct, type_id, *[scalar] * count) if count else scalar
 
     def any(self, condition: int, type_id: int) -> int:
         return self(Op.Any, self.bool, condition) if self.ctx.types[type_id].count else condition
@@ -100,61 +63,14 @@ class Emitter:
         scope = Scope.QueueFamily if self.ctx.has_capability(Capability.VulkanMemoryModel) else Scope.Device
         return self(opcode, self.uint, pointer, self.word(scope), self.word(0), value)
 
-    def begin_if(self, condition: int) -> int:
-        """Returns the label that `end_if` takes."""
-        inside, after = self.ctx.fresh_id(), self.ctx.fresh_id()
-        self(Op.SelectionMerge, 0, after, 0)
-        self(Op.BranchConditional, 0, condition, inside, after)
-        self(Op.Label, 0, result=inside)
-        return after
-
-    def end_if(self, after: int) -> None:
-        self(Op.Branch, 0, after)
-        self(Op.Label, 0, result=after)
-
     @contextmanager
     def counting(self, start: int, end: int, step: int) -> Iterator[int]:
         """A loop from the value `start` up to the number `end`. What is emitted inside gets the count."""
-        counter, (header, test, body, again, after) = self.counter(), (self.ctx.fresh_id() for _ in range(5))
-        self(Op.Store, 0, counter, start)
-        self(Op.Branch, 0, header)
-        self(Op.Label, 0, result=header)
-        self(Op.LoopMerge, 0, after, again, 0)
-        self(Op.Branch, 0, test)
-        self(Op.Label, 0, result=test)
-        count = self(Op.Load, self.uint, counter)
-        self(Op.BranchConditional, 0, self(Op.ULessThan, self.bool, count, self.word(end)), body, after)
-        self(Op.Label, 0, result=body)
-        yield count
-        self(Op.Branch, 0, again)
-        self(Op.Label, 0, result=again)
-        self.update(counter, Op.IAdd, self.word(step))
-        self(Op.Branch, 0, header)
-        self(Op.Label, 0, result=after)
-
-    def begin_function(self, id: int, *parameter_types: int) -> list[int]:
-        signature_id = self.ctx.types.get(Op.TypeFunction, self.void, *parameter_types)
-        self.code = []
-        self(Op.Function, self.void, 0, signature_id, result=id)
-        parameters = [self(Op.FunctionParameter, type_id) for type_id in parameter_types]
-        self(Op.Label, 0)
-        return parameters
-
-    def end_function(self) -> None:
-        self(Op.Return, 0)
-        first = next(at for at, instruction in enumerate(self.code) if instruction.opcode == Op.Label)
-        end = Instruction(Op.FunctionEnd, 0, 0, [])
-        self.ctx.module.functions.append(Function(self.code[:first], into_blocks(self.code[first:]), [end]))
-
-
-def into_blocks(code: list[Instruction]) -> list[Block]:
-    blocks: list[Block] = []
-    for instruction in code:
-        if instruction.opcode == Op.Label:
-            blocks.append(Block(instruction))
-        else:
-            blocks[-1].body.append(instruction)
-    return blocks
+        self(Op.Store, 0, counter := self.counter(), start)
+        with self.loop(lambda: self.update(counter, Op.IAdd, self.word(step))) as labels:
+            count = self(Op.Load, self.uint, counter)
+            self.break_unless(self(Op.ULessThan, self.bool, count, self.word(end)), labels)
+            yield count
 
 
 class WordBuffer:

@@ -1,10 +1,11 @@
 """What a pass is."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
-from typing import ClassVar
+from dataclasses import Field, dataclass, fields
+from typing import Any, ClassVar
 
 from gpuval.base.errors import GpuvalError
+from gpuval.passes.contract import EXACT, Contract
 from gpuval.spirv.analysis import Analysis
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir import Instruction
@@ -24,7 +25,9 @@ class Change:
 
     instructions: Sequence[Instruction]
     note: str = ""
-    epsilon: float = 0.0  # results may differ where the compared operand is inside it; 0.0 promises the same bits
+    epsilon: float = 0.0  # short for contract=near_zero(epsilon)
+    contract: Contract | None = None  # where it is not the pass's
+    made: Sequence[Instruction] = ()  # the new code, where the rewriter recorded it
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,14 @@ class Pass:
     name: ClassVar[str] = ""
     # The analyses that are still right afterwards. `(Analysis,)` is all, for a pass that edits only through `ctx`.
     preserves: ClassVar[tuple[type[Analysis], ...]] = ()
+    contract: ClassVar[Contract] = EXACT
 
     def apply(self, ctx: Context) -> Iterable[Change] | None:
         raise NotImplementedError(f"{type(self).__name__} has no apply method")
+
+    def contract_for(self, ctx: Context) -> Contract:
+        """Override it where the contract depends on the options or on the pass's input, which `ctx` holds."""
+        return self.contract if isinstance(self.contract, Contract) else EXACT  # an option may have that name
 
     @property
     def spec(self) -> str:
@@ -44,8 +52,13 @@ class Pass:
         return spec_of(self.name, self)
 
 
+def options_of(kind: type[Pass]) -> list[Field[Any]]:
+    """The pass's own come before those that many passes share."""
+    return sorted(fields(kind), key=lambda option: option.kw_only is True)
+
+
 def spec_of(head: str, configured: Pass) -> str:
-    values = ((option, getattr(configured, option.name)) for option in fields(configured))
+    values = ((option, getattr(configured, option.name)) for option in options_of(type(configured)))
     options = ",".join(f"{option.name}={show(value)}" for option, value in values if value != option.default)
     return f"{head}:{options}" if options else head
 

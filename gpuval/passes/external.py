@@ -19,6 +19,8 @@ from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes
 from gpuval.base.lifeline import lifeline, tie
 from gpuval.passes.base import Change, Pass, PassError, spec_of
+from gpuval.passes.contract import Contract
+from gpuval.passes.rewriter.pattern import PatternPass, RecordedChanges
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 
@@ -123,10 +125,20 @@ class UserPass(Pass):
 
     def apply(self, ctx: Context) -> list[Change]:
         with users_code(PassError):
-            changes = list(self.inner.apply(ctx) or ())
+            given = self.inner.apply(ctx) or ()
+            # An `apply` of the user's own may have edited more than the rewriter knows of.
+            if isinstance(given, RecordedChanges) and type(self.inner).apply is PatternPass.apply:
+                return given
+            changes = list(given)
             if not all(isinstance(change, Change) for change in changes):
                 raise PassError("apply must give Change objects, or nothing")
-            return [Change(list(each.instructions), str(each.note), float(each.epsilon)) for each in changes]
+            return [Change(list(c.instructions), str(c.note), float(c.epsilon), c.contract) for c in changes]
+
+    def contract_for(self, ctx: Context) -> Contract:
+        with users_code(PassError):
+            if not isinstance(contract := self.inner.contract_for(ctx), Contract):
+                raise PassError("contract_for must give a Contract")
+            return contract
 
 
 @contextmanager

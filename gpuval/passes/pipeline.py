@@ -1,17 +1,21 @@
 """Applies passes in order, and keeps track of the sites that they change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuval.base.errors import GpuvalError
 from gpuval.passes.base import Change, Pass, PassError
+from gpuval.passes.contract import EXACT, Contract
 from gpuval.passes.external import ExecPass, UserPass, users_code
 from gpuval.passes.registry import BUILT_IN, parse_pass
+from gpuval.passes.rewriter.pattern import RecordedChanges
+from gpuval.passes.selective import SelectivePass, sites_text
 from gpuval.passes.sites.align import Alignment
-from gpuval.passes.sites.site import PassOutput, Rewrite
+from gpuval.passes.sites.recorded import Record, RecordedSites
+from gpuval.passes.sites.site import PassOutput, Rewrite, SiteChoice
 from gpuval.passes.sites.tracker import SiteTracker
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.ir import Module
 from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
 
 __all__ = ["EXEC_SECONDS", "NO_PASS", "Pass", "PassError", "Rewrite", "apply_passes", "parse_passes"]
@@ -40,8 +44,18 @@ def apply_passes(
     return Rewrite(run.binary, run.tracker.sites(run.ctx.module), run.mostly_rewritten, tuple(stages))
 
 
+@dataclass(frozen=True)
+class _Made:
+    """One pass's output, and what it says of it."""
+
+    binary: bytes
+    reported: Sequence[Change] = ()
+    contract: Contract = EXACT
+    record: Record | None = None  # where all its edits went through the rewriter
+
+
 class _PipelineRun:
-    """A module on its way through the passes. Each pass's sites are found by aligning its input and its output."""
+    """A module on its way through the passes. A pass's sites come from the rewriter's record, or else by alignment."""
 
     def __init__(self, binary: bytes, name: str) -> None:
         self.binary = binary
@@ -50,41 +64,79 @@ class _PipelineRun:
         self.mostly_rewritten = False
 
     def step(self, each: Pass, timeout: float) -> PassOutput:
-        reported: list[Change] = []
         if isinstance(each, ExecPass):
-            output = each.run(write_module(self.ctx.module, big_endian=False), timeout)
+            made = _Made(each.run(write_module(self.ctx.module, big_endian=False), timeout))
             name = f"exec:{Path(each.command.split()[0]).name}"
         elif type(each) in BUILT_IN.values():
-            name, (output, reported) = each.name, self._applied(each)
+            try:
+                name, made = each.name, self._applied(each)
+            except (LookupError, ValueError, TypeError, AssertionError) as error:  # `opt` does not validate its input
+                raise PassError(f"the module may be invalid ({type(error).__name__}: {error})") from error
         else:
             user = each if isinstance(each, UserPass) else UserPass(each, type(each).__name__)
-            name, (output, reported) = user.inner.name or Path(user.source).stem, self._applied(user)
-        if output == self.binary:
-            return PassOutput(each.spec, output)
-        offsets = word_offsets(self.ctx.module) if any(change.epsilon for change in reported) else {}
-        epsilons = {offsets[i]: change.epsilon for change in reported if change.epsilon for i in change.instructions}
-        given, sites = self.binary, self._adopt(read_module(output, "its output"), name, reported)
-        return PassOutput(
-            each.spec, self.binary, given, sites, epsilons, sum(change.epsilon > 0 for change in reported)
-        )
+            name, made = user.inner.name or Path(user.source).stem, self._applied(user)
+        if made.binary == self.binary:
+            return PassOutput(each.spec, made.binary)
+        near_zero = [change for change in made.reported if change.epsilon]
+        offsets = word_offsets(self.ctx.module) if near_zero else {}
+        epsilons = {offsets[inst]: change.epsilon for change in near_zero for inst in change.instructions}
+        given, sites = self.binary, self._adopt(made, name)
+        return PassOutput(each.spec, self.binary, given, sites, epsilons, len(near_zero), made.contract, name)
 
-    def _applied(self, each: Pass) -> tuple[bytes, list[Change]]:
+    def _applied(self, each: Pass) -> _Made:
         """It works on a copy and its output is read afresh, so nothing rests on its having been careful."""
         module = self.ctx.module.copy()
         ours = dict(zip(module.instructions(), self.ctx.module.instructions(), strict=True))
-        reported = list(each.apply(Context(module)) or ())
+        contract = each.contract_for(ctx := Context(module))
+        given = each.apply(ctx) or ()
+        reported = list(given)
         with users_code(PassError, "its result cannot be written: "):
-            changes = [Change([ours[i] for i in c.instructions if i in ours], c.note, c.epsilon) for c in reported]
-            return write_module(module), [change for change in changes if change.instructions]
+            changes = [
+                replace(c, instructions=[ours[i] for i in c.instructions if i in ours], epsilon=_epsilon(c, contract))
+                for c in reported
+            ]
+            record = Record(module, ours) if isinstance(given, RecordedChanges) else None
+            return _Made(write_module(module), [change for change in changes if change.instructions], contract, record)
 
-    def _adopt(self, module: Module, pass_name: str, reported: list[Change]) -> int:
+    def _adopt(self, made: _Made, pass_name: str) -> int:
         """Moves on to a pass's output, and returns how many sites it has."""
+        module = read_module(made.binary, "its output")
         module.big_endian = self.ctx.module.big_endian
         after = Context(module)
-        alignment = Alignment(self.ctx, after)
-        sites = alignment.sites(reported)
+        found = RecordedSites(made.record, module) if made.record else Alignment(self.ctx, after)
+        sites = found.sites(made.reported)
         self.tracker.add(self.ctx, pass_name, sites)
-        self.tracker.follow(self.ctx, module, alignment.pairs)
-        self.mostly_rewritten |= len(sites) > len(reported) and alignment.mostly_rewritten
+        if isinstance(found, RecordedSites):
+            self.tracker.add(self.ctx, pass_name, found.branches(made.reported), are_branches=True)
+        else:
+            self.mostly_rewritten |= len(sites) > len(made.reported) and found.mostly_rewritten
+        self.tracker.follow(self.ctx, module, found.pairs)
         self.ctx, self.binary = after, write_module(module)
         return len(sites)
+
+
+def _epsilon(change: Change, of_pass: Contract) -> float:
+    own = change.contract or of_pass
+    if change.contract and ((own.rounding and not of_pass.rounding) or own.baked):
+        raise PassError("a site's own contract can only be EXACT or near_zero; state any other for the whole pass")
+    return change.epsilon or float(own.epsilon)
+
+
+def site_choices(binary: bytes, each: Pass, name: str = "module") -> list[SiteChoice]:
+    """What the option `sites` can pick in this module. Empty for a pass that has no such option."""
+    inner = each.inner if isinstance(each, UserPass) else each
+    if not isinstance(inner, SelectivePass):
+        return []
+    ctx = Context(read_module(binary, name))
+    with users_code(PassError, f"{name}: pass {each.spec} failed: "):
+        found = inner.candidates(ctx)
+        return [SiteChoice(n, *inner.subject(ctx, inst)) for n, inst in enumerate(found, 1)]
+
+
+def limited_to(each: Pass, numbers: Iterable[int]) -> Pass:
+    """The same pass, for these of its `site_choices` alone. There must be at least one."""
+    if isinstance(each, UserPass):
+        return replace(each, inner=limited_to(each.inner, numbers))
+    if not isinstance(each, SelectivePass) or not (text := sites_text(numbers)):
+        raise ValueError(f"{each.spec} cannot be limited to these sites")
+    return replace(each, sites=text)

@@ -3,24 +3,54 @@
 import re
 import runpy
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuval.base.errors import InputError
-from gpuval.passes.base import Pass
+from gpuval.passes.base import Pass, options_of
+from gpuval.passes.builtin.atomic_store_to_exchange import AtomicStoreToExchange
+from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.passes.builtin.canonicalize_ids import CanonicalizeIds
+from gpuval.passes.builtin.discard_to_demote import DiscardToDemote
+from gpuval.passes.builtin.expand_matrix_times_vector import ExpandMatrixTimesVector
+from gpuval.passes.builtin.expand_pack_4x8 import ExpandPack4x8
 from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
+from gpuval.passes.builtin.float_sign_by_bits import FloatSignByBits
+from gpuval.passes.builtin.full_precision import FullPrecision
+from gpuval.passes.builtin.invariant_position import InvariantPosition
+from gpuval.passes.builtin.load_whole_vectors import LoadWholeVectors
+from gpuval.passes.builtin.scalarize_bitwise import ScalarizeBitwise
+from gpuval.passes.builtin.scalarize_min_max_clamp import ScalarizeMinMaxClamp
+from gpuval.passes.builtin.select_to_branch import SelectToBranch
 from gpuval.passes.builtin.strip_debug import StripDebug
+from gpuval.passes.builtin.switch_to_if import SwitchToIf
 from gpuval.passes.builtin.unify_const import UnifyConst
+from gpuval.passes.builtin.unsigned_equals_zero import UnsignedEqualsZero
 from gpuval.passes.external import ExecPass, UserPass, users_code
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-BUILT_IN: dict[str, type[Pass]] = {
-    kind.name: kind for kind in (EliminateFloatEqualsZero, UnifyConst, CanonicalizeIds, StripDebug)
-}
+WORKAROUNDS: tuple[type[Pass], ...] = (
+    EliminateFloatEqualsZero,
+    ScalarizeMinMaxClamp,
+    ScalarizeBitwise,
+    ExpandPack4x8,
+    ExpandMatrixTimesVector,
+    SwitchToIf,
+    SelectToBranch,
+    FloatSignByBits,
+    UnsignedEqualsZero,
+    AtomicStoreToExchange,
+    LoadWholeVectors,
+    DiscardToDemote,
+    FullPrecision,
+    BakeSpecConstants,
+    InvariantPosition,
+)
+CLEAN_UPS: tuple[type[Pass], ...] = (UnifyConst, CanonicalizeIds, StripDebug)
+BUILT_IN = {kind.name: kind for kind in WORKAROUNDS + CLEAN_UPS}
 
 
 def _boolean(text: str) -> bool:
@@ -84,7 +114,7 @@ def _is_pass(candidate: object) -> bool:
 
 
 def _options(kind: type[Pass], text: str) -> dict[str, object]:
-    known = {option.name: option for option in fields(kind)}
+    known = {option.name: option for option in options_of(kind)}
     values: dict[str, object] = {}
     for item in text.split(",") if text else ():
         key, equals, value = (part.strip() for part in item.partition("="))

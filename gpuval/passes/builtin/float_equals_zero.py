@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuval.passes.base import Change, Pass
+from gpuval.passes.base import Change
+from gpuval.passes.contract import near_zero
+from gpuval.passes.selective import SelectivePass
 from gpuval.spirv.analysis import Analysis
 from gpuval.spirv.analysis.values import ValueNumbers
 from gpuval.spirv.edit.context import Context
@@ -37,7 +39,7 @@ class _Compare:
 
 
 @dataclass(frozen=True)
-class EliminateFloatEqualsZero(Pass):
+class EliminateFloatEqualsZero(SelectivePass):
     """Rewrite x == 0 as abs(x) < epsilon, and x != 0 likewise. With epsilon=0 the rewrite is exact."""
 
     name = "eliminate-float-equals-zero"
@@ -46,15 +48,21 @@ class EliminateFloatEqualsZero(Pass):
     epsilon: float = 1e-4
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.epsilon < math.inf:
             raise ValueError("epsilon must be finite and not negative")
 
     def apply(self, ctx: Context) -> Iterator[Change]:
         # All are found first, since an edit spoils the value numbers.
         found = {function: list(self._compares(ctx, function)) for function in ctx.module.functions}
-        for function, compares in found.items():
+        chosen = set(self.chosen([compare.inst for compares in found.values() for compare in compares]))
+        for function, every in found.items():
+            compares = [compare for compare in every if compare.inst in chosen]
             for compare, magnitude in zip(compares, _magnitudes(ctx, function, compares), strict=True):
                 yield _rewrite(ctx, compare, magnitude)
+
+    def candidates(self, ctx: Context) -> list[Instruction]:
+        return [compare.inst for function in ctx.module.functions for compare in self._compares(ctx, function)]
 
     def _compares(self, ctx: Context, function: Function) -> Iterator[_Compare]:
         for block in function.blocks:
@@ -116,4 +124,4 @@ def _rewrite(ctx: Context, compare: _Compare, magnitude: int) -> Change:
         ctx.update(compare.inst, loose, magnitude, ctx.constants.id_of(ctx.type_of(compare.zero).id, compare.epsilon))
     else:
         ctx.update(compare.inst, exact, magnitude, compare.zero)
-    return Change([compare.inst], epsilon=compare.epsilon)
+    return Change([compare.inst], contract=near_zero(compare.epsilon))

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpuval.passes.contract import EXACT, Contract
+
 
 @dataclass(frozen=True)
 class Site:
@@ -17,6 +19,16 @@ class Site:
     original: tuple[int, ...] = ()
     rewrite: tuple[int, ...] = ()
     epsilon: float = 0.0  # results may differ where this compare's operand is inside it; 0.0 promises the same bits
+    is_branch: bool = False  # an arm of the control flow that another site brought in, which must run too
+
+
+@dataclass(frozen=True)
+class SiteChoice:
+    """A place that a pass's option `sites` can pick."""
+
+    number: int
+    description: str
+    location: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,8 @@ class PassOutput:
     sites: int = 0
     epsilons: Mapping[int, float] = field(default_factory=dict)  # by the offset of a compare in its input
     sites_with_epsilon: int = 0
+    contract: Contract = EXACT
+    name: str = ""  # as its sites have it
 
 
 @dataclass(frozen=True)
@@ -39,3 +53,8 @@ class Rewrite:
     sites: tuple[Site, ...] = ()
     mostly_rewritten: bool = False  # most of the module changed, so blocks say more than sites
     stages: tuple[PassOutput, ...] = ()
+
+    @property
+    def baked(self) -> dict[int, int]:
+        """The specialisation constants that the passes removed on purpose: the bits of each, by SpecId."""
+        return {id: bits for stage in self.stages for id, bits in stage.contract.baked.items()}

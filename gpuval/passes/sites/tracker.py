@@ -18,6 +18,7 @@ class _Mark:
     change: Change
     original: tuple[int, ...]
     rewrite: list[Instruction]  # in the module as it is now
+    is_branch: bool
 
 
 def label_above(ctx: Context, inst: Instruction, known: Mapping[Instruction, object]) -> Instruction | None:
@@ -42,7 +43,13 @@ class SiteTracker:
         self._original = original
         self._marks: list[_Mark] = []
 
-    def add(self, ctx: Context, pass_name: str, changes: Iterable[tuple[Change, Sequence[Instruction]]]) -> None:
+    def add(
+        self,
+        ctx: Context,
+        pass_name: str,
+        changes: Iterable[tuple[Change, Sequence[Instruction]]],
+        are_branches: bool = False,
+    ) -> None:
         """Each change comes with its anchors in the pass's output, where they are known."""
         old_labels: dict[Instruction, None] = {}
         for change, after in changes:
@@ -54,7 +61,7 @@ class SiteTracker:
             original = dict.fromkeys(native + [label.origin for label in labels if label and label.origin])
             # What an earlier pass made exists only in the rewrite, and must be seen to run there.
             made = [] if native else [inst for inst in foreign if ctx.block_of(inst)]
-            self._marks.append(_Mark(pass_name, change, tuple(original), list(after or made)))
+            self._marks.append(_Mark(pass_name, change, tuple(original), list(after or made), are_branches))
 
     def follow(self, old: Context, new: Module, pairs: Mapping[Instruction, Instruction]) -> None:
         """Move on to a module that was read afresh. `pairs` lead from the old one's instructions to its."""
@@ -82,5 +89,7 @@ class SiteTracker:
             description = ": ".join(filter(None, [ctx.describe(first) if first else "", note]))
             rewrite = tuple(dict.fromkeys(offsets[inst] for inst in mark.rewrite if inst in offsets))
             location = ctx.location(first) if first else ""
-            sites.append(Site(mark.pass_name, description, location, original, rewrite, mark.change.epsilon))
+            sites.append(
+                Site(mark.pass_name, description, location, original, rewrite, mark.change.epsilon, mark.is_branch)
+            )
         return tuple(sites)

@@ -69,6 +69,10 @@ class Context(Queries):
         """A new type, constant or global variable, even if one like it exists."""
         return self._append(self.module.declarations, opcode, type, *args)
 
+    def add_declaration(self, inst: Instruction) -> None:
+        self.module.declarations.append(inst)
+        self._tell(inst, added=True)
+
     def decorate(self, id: int, kind: int, *words: int, member: int | None = None) -> None:
         if member is None:
             self._append(self.module.annotations, Op.Decorate, 0, id, kind, *words)

@@ -170,10 +170,11 @@ class Constants(Analysis):
         for id in self._ids.get(constant, ()):
             if id not in self._ctx.decorations:
                 return self._ctx.definition(id)
-        opcode, args = self._spelling(constant)
+        opcode, args = self.spelling(constant)
         return self._ctx.definition(self._ctx.declare(opcode, constant.type.id, *args))
 
-    def _spelling(self, constant: Constant) -> tuple[int, list[int]]:
+    def spelling(self, constant: Constant) -> tuple[int, list[int]]:
+        """The opcode and operands that declare it. Its components are declared if need be."""
         type = constant.type
         if constant.is_null:
             return Op.ConstantNull, []

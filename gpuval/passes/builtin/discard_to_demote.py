@@ -1,0 +1,53 @@
+"""The discard-to-demote pass."""
+
+from gpuval.passes.rewriter.pattern import PatternPass, matches
+from gpuval.passes.rewriter.rewriter import Rewriter
+from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.analysis.loops import Loops, Structure
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Capability, Op
+from gpuval.spirv.ir import Block, Function
+from gpuval.spirv.ir.grammar import OP_CLASSES
+
+
+class DiscardToDemote(PatternPass):
+    """Rewrite discard as a demotion to a helper invocation, which keeps its neighbours' derivatives defined."""
+
+    name = "discard-to-demote"
+
+    @matches(Op.Kill, Op.TerminateInvocation)
+    def rewrite(self, kill: Value, r: Rewriter) -> None:
+        function, block = r.ctx.function_of(kill.instruction), r.ctx.block_of(kill.instruction)
+        assert function and block
+        r.ctx.add_capability(Capability.DemoteToHelperInvocation)
+        if r.ctx.module.version < (1, 6):
+            r.ctx.add_extension("SPV_EXT_demote_to_helper_invocation")
+        r.emit(Op.DemoteToHelperInvocation)
+        returned = r.ctx.types[function.head[0].type]
+        if _needs_neighbours(r.ctx) and (merge := _way_on(r.ctx, function, block)):
+            r.jump(merge)
+        elif returned.opcode == Op.TypeVoid:
+            r.emit(Op.Return)
+        else:
+            r.emit(Op.ReturnValue, r.value(r.ctx.constants.null(returned.id)))
+        r.erase(kill)
+
+
+def _needs_neighbours(ctx: Context) -> bool:
+    """If nothing does, the helper may as well return, and is kept from whatever the discard guarded."""
+    code = (inst for function in ctx.module.functions for inst in function.instructions())
+    words = ("ImplicitLod", "QueryLod", "Quad")
+    return any(OP_CLASSES[inst.opcode] == "Derivative" or any(word in inst.name for word in words) for inst in code)
+
+
+def _way_on(ctx: Context, function: Function, block: Block) -> int:
+    """The merge of the `if` around a block, or 0 where going on could use a value that is not there, or never end."""
+    header = ctx.analysis(Structure, function).header.get(block.id)
+    if not header or ctx.analysis(Loops, function).innermost.get(block.id):
+        return 0
+    blocks = ctx.cfg(function).blocks
+    merge = blocks[header].merge
+    assert merge
+    if ctx.dominators(function).parent(label := merge.args[0]) != header:
+        return 0
+    return 0 if any(inst.opcode == Op.Phi for inst in blocks[label].body) else label

@@ -1,0 +1,44 @@
+"""The switch-to-if pass."""
+
+from functools import partial, reduce
+from itertools import accumulate
+
+from gpuval.passes.rewriter.pattern import PatternPass, matches
+from gpuval.passes.rewriter.rewriter import Rewriter
+from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.analysis.switches import cases_of
+from gpuval.spirv.enums import Op
+
+
+class SwitchToIf(PatternPass):
+    """Rewrite a switch as a chain of compares, keeping its breaks and fall-through."""
+
+    name = "switch-to-if"
+
+    @matches(Op.Switch)
+    def rewrite(self, switch: Value, r: Rewriter) -> None:
+        if not (cases := cases_of(r.ctx, switch.instruction)).values:
+            return
+        either = partial(r.emit, Op.LogicalOr)
+
+        def selects(label: int) -> Value:
+            """The default is selected by all values that select no other case."""
+            is_default = label == cases.default
+            values = [value for value, target in cases.values.items() if (target == label) != is_default]
+            hit = reduce(either, [r.equal(switch.operands[0], value) for value in values])
+            return r.emit(Op.LogicalNot, hit) if is_default else hit
+
+        def enter(run: list[int], conditions: list[Value]) -> None:
+            """Each case is the merge of an if around those before it, so falling through is leaving that if."""
+            for at in reversed(range(1, len(run))):
+                r.skip_unless(conditions[at - 1], run[at])
+            r.jump(run[0])
+
+        with r.breakable(cases.merge, as_loop=not cases.leaves_loop_body):
+            *others, last = sorted(cases.runs, key=lambda run: cases.default in run)
+            for run in others:
+                conditions = list(accumulate(map(selects, run), either))
+                with r.if_(conditions[-1]):
+                    enter(run, conditions)
+            enter(last, list(accumulate(map(selects, last[:-1]), either)))
+        r.erase(switch)

@@ -1,0 +1,19 @@
+"""The unsigned-equals-zero pass."""
+
+from gpuval.passes.rewriter.pattern import PatternPass, matches
+from gpuval.passes.rewriter.rewriter import Rewriter
+from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.enums import Op
+
+
+class UnsignedEqualsZero(PatternPass):
+    """Rewrite unsigned x == 0 as x < 1, and x != 0 as x >= 1."""
+
+    name = "unsigned-equals-zero"
+
+    @matches(Op.IEqual, Op.INotEqual)
+    def rewrite(self, compare: Value, r: Rewriter) -> None:
+        for x, zero in (compare.operands, compare.operands[::-1]):
+            if zero.constant and zero.constant.is_zero and not x.scalar.signed:
+                r.replace(compare, r.emit(Op.ULessThan if compare.opcode == Op.IEqual else Op.UGreaterThanEqual, x, 1))
+                return

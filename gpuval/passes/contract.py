@@ -1,0 +1,23 @@
+"""What a pass may change in a shader's results and interface."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Contract:
+    """A promise that results keep their bits, with the exceptions that it names."""
+
+    epsilon: float = 0.0  # a compare may tip where its operand is inside this
+    rounding: bool = False  # a result may become any other that Vulkan allows for the pass's input
+    # Specialisation constants that the pass removes, with the bits of each by SpecId. It holds only at these values.
+    baked: Mapping[int, int] = field(default_factory=dict, hash=False)
+
+
+EXACT = Contract()
+ROUNDING = Contract(rounding=True)
+
+
+def near_zero(epsilon: float) -> Contract:
+    """For a float compare, whose outcome may change where its operand is within `epsilon` of zero."""
+    return Contract(epsilon=epsilon)
