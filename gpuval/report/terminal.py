@@ -28,7 +28,7 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
-_IN_BRIEF = ("known", "flaky", "workaround", "cost", "doubt", "accept")
+_IN_BRIEF = ("known", "flaky", "workaround", "cost", "extreme", "doubt", "accept")
 _INDENT = 13  # the longest verdict and two spaces
 
 

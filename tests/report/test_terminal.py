@@ -86,7 +86,7 @@ def test_hazards_are_shown_and_extreme_ones_only_when_asked(printed):
         "fix: use max(x, 0.0)",
         "extreme    1 hazard with extreme values, which -v shows",
     ]
-    assert "mediump" not in text
+    assert "mediump" not in text and text.count("which -v shows") == 2
     assert text.splitlines()[-1].startswith("FAILED: 1 fragile, 1 portable")
     assert printed(results, verbose=True).count("fog.frag:8: precision, with extreme values: mediump overflows") == 2
 
