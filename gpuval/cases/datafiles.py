@@ -56,20 +56,3 @@ def _from_png(data: bytes, limit: int) -> Array:
         raise InputError("has 16-bit channels; save it with 8, or as .npy")
     _check_size(4 * image.width * image.height, limit)
     return np.asarray(image.convert("RGBA"))
-
-
-def npy_bytes(array: Array) -> bytes:
-    stream = io.BytesIO()
-    np.save(stream, array, allow_pickle=False)
-    return stream.getvalue()
-
-
-def png_bytes(image: Array) -> bytes:
-    """Of (height, width, channels) bytes. `read_array` gives the channels back first."""
-    from PIL import Image
-
-    if image.shape[2] == 2:
-        image = np.dstack([image, np.zeros_like(image[..., 0])])
-    stream = io.BytesIO()
-    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(stream, "PNG")
-    return stream.getvalue()

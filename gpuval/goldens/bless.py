@@ -39,6 +39,7 @@ from gpuval.goldens.recording import (
     serving,
     tolerance_of,
 )
+from gpuval.goldens.renames import former_golden
 from gpuval.goldens.staging import Staged, Stager, check_outputs
 from gpuval.results.result import DOUBTS, Result
 from gpuval.runner.devices import DevicePool
@@ -70,7 +71,9 @@ class BlessTask(Task):
 
     def prepare(self, settings: Settings) -> Plan:
         original, manifest = load_original(self.source, settings), manifest_of(self.source.key, settings)
-        marker = None
+        marker = former = None
+        if original.golden is not False and not os.path.lexists(manifest):
+            former = former_golden(manifest, original.modules, original.hash, settings)
         if self.folder and original.golden is not False and is_vertex_only(original.modules):
             marker = manifest.parents[len(self.source.path.relative_to(self.folder).parts)] / VERTEX_MARKER
         return BlessPlan(
@@ -80,6 +83,7 @@ class BlessTask(Task):
             manifest=manifest,
             policy=self.policy,
             marker=marker,
+            former=former,
         )
 
 
@@ -93,15 +97,25 @@ class BlessPlan(Plan):
     manifest: Path
     policy: Policy
     marker: Path | None = None
+    former: Path | None = None  # its golden under an old name
 
     def _results(self, pool: DevicePool) -> list[Result]:
         while self.original.golden is not False:
             with suppress(_OvertakenError):
+                moved = self.former and store.move(pool.settings.goldens_folder, self.former, self.manifest)
                 results = _Blessing(self.original, self.manifest, pool, self.policy).carry_out()
+                if self.former and moved:
+                    results = [_moved_from(self.former.parent, each) for each in results[:1]] + results[1:]
                 if self.marker and os.path.lexists(self.manifest):
                     store.mark(pool.settings.goldens_folder, self.marker, _MARKER_TEXT)
                 return results
         return []
+
+
+def _moved_from(folder: Path, result: Result) -> Result:
+    if result.action == "kept":
+        return replace(result, action="recorded", reason=f"moved from {folder}")
+    return replace(result, notes=(*result.notes, f"its golden was moved from {folder}"))
 
 
 class _OvertakenError(Exception):

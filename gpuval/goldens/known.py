@@ -44,8 +44,13 @@ class KnownFailure(Struct, frozen=True):
         return ", ".join(f"{name} = {str(value).lower()}" for name, value in given if value)
 
     def widen(self, tolerance: Tolerance) -> Tolerance:
-        wider = {name: max(getattr(tolerance, name), getattr(self, name) or 0) for name in ("ulp", "atol", "rtol")}
-        return dataclasses.replace(tolerance, **wider, vulkan=tolerance.vulkan or bool(self.vulkan))
+        return dataclasses.replace(
+            tolerance,
+            ulp=max(tolerance.ulp, self.ulp or 0),
+            atol=max(tolerance.atol, self.atol or 0),
+            rtol=max(tolerance.rtol, self.rtol or 0),
+            vulkan=tolerance.vulkan or bool(self.vulkan),
+        )
 
     def is_on(self, device: Device) -> bool:
         return self.device.casefold() == "all" or device.matches(self.device)

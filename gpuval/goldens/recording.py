@@ -19,7 +19,7 @@ from gpuval.results.run_record import RunRecord
 from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
 
-RECORDING_VERSION = 1
+RECORDING_VERSION = 2
 WIDE = 4  # in a grade: the element's bound is one that any value would meet
 Scope = Literal["all", "vendor", "device", "driver"]
 SCOPES: tuple[Scope, ...] = ("all", "vendor", "device", "driver")  # the later, the more specific
@@ -123,7 +123,7 @@ class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     scope: Scope  # how like `made_on` a device must be for this record to serve it
     made_on: DeviceScope
-    answers: tuple[StoredOutputs | None, ...]  # for each sample; None where it is not defined on this device
+    answers: tuple[StoredOutputs | None, ...] = ()  # for each sample; None where it is not defined on this device
     blocks: tuple[int, int] | None = None
     failure: tuple[Verdict, str] | None = None  # why there are no answers
     # Only in saved results:
@@ -139,7 +139,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     name: str
     shader: str  # a hash of its file
-    samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
+    samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)] = ()
     records: Annotated[tuple[DeviceRecord, ...], Meta(min_length=1, max_length=1024)]
     tolerances: dict[str, Tolerance] = {}  # a case's, in saved results
     run: RunRecord | None = None  # only in saved results, so that blessing again changes no file without cause

@@ -1,6 +1,6 @@
-"""A Recording on disk: a manifest, and arrays named by their content.
+"""A Recording on disk: a short manifest, and an archive of the values that is named by its content.
 
-Arrays are written first and the manifest last, in one step, so a write that is cut short leaves the old one whole.
+The archive is written first and the manifest last, in one step, so a write that is cut short leaves the old one whole.
 """
 
 import fcntl
@@ -8,43 +8,29 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from math import prod
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.base.files import MAX_FILE_BYTES, read_text, write_atomic
-from gpuval.cases.datafiles import npy_bytes, png_bytes, read_array
-from gpuval.compare.arrays import Array
-from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredInput, StoredMember, StoredOutputs
+from gpuval.base.files import read_bytes, read_text, write_atomic
+from gpuval.goldens.archive import Archive, Contents, read_archive
+from gpuval.goldens.members import MAX_RECORDING_BYTES
+from gpuval.goldens.recording import RECORDING_VERSION, DeviceScope, Recording, StoredInput, StoredOutputs
+from gpuval.goldens.version1 import ARRAY_FILE, read_version_1
 from gpuval.results.run_record import DeviceDetails, RunRecord
-from gpuval.spirv.reflect.layout import Field
 
 MAX_MANIFEST_BYTES = 16 << 20
-MAX_RECORDING_BYTES = 2 << 30  # of all the arrays that a manifest names
-_INLINE_BYTES = 64
-_TYPE = r"(bool|float(?:16|32|64)|u?int(?:8|16|32|64))\[((?:[1-9]\d{0,8}(?:, [1-9]\d{0,8}){0,39})?)\]"
-_FILE = r"[A-Za-z0-9_-]{1,48}\.([0-9a-f]{16})\.(?:npy|png)"
-_LEFTOVER = re.compile(rf"{_FILE}|\.[0-9a-f]+\.tmp")
+_ARCHIVE = r"values\.[0-9a-f]{16}\.xz"
+_LEFTOVER = re.compile(rf"{_ARCHIVE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
 
 
 class NewerVersionError(InputError):
     """A file of a later gpuval. It is not damaged, so nothing may overwrite it."""
-
-
-class _Stored(Struct, omit_defaults=True):
-    """A manifest's entry for one array."""
-
-    path: str
-    type: Annotated[str, Meta(pattern=rf"\A{_TYPE}\Z")]
-    kind: Literal["number", "bool", "texel"] = "number"
-    grid: Annotated[int, Meta(ge=0)] = 0
-    file: Annotated[str, Meta(pattern=rf"\A{_FILE}\Z")] | None = None
-    hex: str = ""  # in place of a file, for a few input values
 
 
 class _ManifestHeader(Struct):
@@ -53,11 +39,19 @@ class _ManifestHeader(Struct):
     version: int
 
 
-class _Name(Struct):
+class _ManifestSummary(Struct):
     """The part of a manifest that names its shader and its run."""
 
     name: str
+    shader: str
+    code: str = ""
     run: RunRecord | None = None
+
+
+class _ArchiveName(Struct):
+    """What a manifest has in place of the Recording's samples and answers."""
+
+    values: Annotated[str, Meta(pattern=rf"\A{_ARCHIVE}\Z")]
 
 
 @contextmanager
@@ -73,12 +67,19 @@ def _opened(manifest: Path) -> Iterator[str]:
 
 def name_in(manifest: Path) -> str:
     with _opened(manifest) as text:
-        return msgspec.json.decode(text, type=_Name).name
+        return msgspec.json.decode(text, type=_ManifestSummary).name
+
+
+def hashes_in(manifest: Path) -> tuple[str, str]:
+    """Of its shader's source and code."""
+    with _opened(manifest) as text:
+        summary = msgspec.json.decode(text, type=_ManifestSummary)
+    return summary.shader, summary.code
 
 
 def details_in(manifest: Path) -> tuple[DeviceDetails, ...]:
     with _opened(manifest) as text:
-        run = msgspec.json.decode(text, type=_Name).run
+        run = msgspec.json.decode(text, type=_ManifestSummary).run
     return run.devices if run else ()
 
 
@@ -91,48 +92,28 @@ def devices_in(manifest: bytes) -> list[DeviceScope]:
 
 def load(manifest: Path) -> Recording:
     with _opened(manifest) as text:
-        recording = msgspec.json.decode(text, type=Recording, dec_hook=_Reader(manifest.parent).member)
+        first = msgspec.json.decode(text, type=_ManifestHeader).version == 1
+        recording = (read_version_1 if first else _read_version_2)(text, manifest.parent)
         _check(recording)
     return recording
 
 
-class _Reader:
-    """Reads the arrays of one manifest, each once and within the limit on size."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._room = folder, MAX_RECORDING_BYTES
-        self._arrays: dict[tuple[str, str], Array] = {}
-
-    def member(self, _: type, document: Any) -> StoredMember:
-        stored = msgspec.convert(document, _Stored)
-        name, _bracket, counts = stored.type[:-1].partition("[")
-        dtype, shape = np.dtype(name), tuple(map(int, filter(None, counts.split(","))))
-        size = prod(shape) * dtype.itemsize
-        self._room -= size
-        if size > MAX_FILE_BYTES or self._room < 0:
-            raise ValueError(f"{stored.type} is over the limit on size")
-        field = Field(stored.path, dtype.str, shape=shape, kind=stored.kind, grid=stored.grid)
-        picture = field.kind != "texel" or (len(shape) == field.grid + 1 and shape[-1] <= 4)
-        if field.array_axes > len(shape) or not picture:
-            raise ValueError(f"{stored.path!r} cannot be {stored.type}")
-        if not stored.file:
-            return StoredMember(field, np.frombuffer(bytes.fromhex(stored.hex), dtype).reshape(shape))
-        if (key := (stored.file, stored.type)) not in self._arrays:
-            self._arrays[key] = _read(self._folder / stored.file, field)
-        return StoredMember(field, self._arrays[key])
+def _read_version_2(text: str, folder: Path) -> Recording:
+    bare = msgspec.json.decode(text, type=Recording)
+    contents = _contents(folder / msgspec.json.decode(text, type=_ArchiveName).values)
+    if [record.made_on for record in bare.records] != [device for device, _ in contents.answers]:
+        raise ValueError("its records are not those whose values it names")
+    records = (replace(one, answers=own) for one, (_, own) in zip(bare.records, contents.answers, strict=True))
+    return replace(bare, samples=contents.samples, records=tuple(records), missed=contents.missed)
 
 
-def _read(path: Path, field: Field) -> Array:
+def _contents(path: Path) -> Contents:
     try:
-        values = read_array(path, 4 * field.size * field.itemsize)
+        return read_archive(read_bytes(path, 2 * MAX_RECORDING_BYTES), path.suffixes[0][1:])
     except InputError as error:
         raise ValueError(str(error)) from None
-    if path.suffix == ".png" and field.shape:
-        values = values[..., : field.shape[-1]]
-    fits = (values.dtype.str, values.shape) == (field.dtype, field.shape)
-    if not fits or StoredMember(field, values).digest != path.suffixes[0][1:]:
-        raise ValueError(f"{path.name} is not what was recorded")
-    return values
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
 
 
 def _check(recording: Recording) -> None:
@@ -163,31 +144,26 @@ def _check_answer(sample: StoredInput, answer: StoredOutputs) -> None:
 def save(root: Path, manifest: Path, recording: Recording) -> None:
     """Call it with `root` locked."""
     folder = _inside(root, manifest.parent)
-    inputs = {member for sample in recording.samples for member in sample.inputs.values()}
-    files: dict[str, StoredMember] = {}
-
-    def stored(member: StoredMember) -> _Stored:
-        field = member.field
-        entry = _Stored(field.path, member.type, "number" if field.kind == "pointer" else field.kind, field.grid)
-        if member in inputs and member.values.nbytes <= _INLINE_BYTES:
-            entry.hex = member.values.tobytes().hex()
-        else:
-            entry.file = _file_name(member)
-            files[entry.file] = member
-        return entry
-
-    text = msgspec.json.format(msgspec.json.encode(recording, enc_hook=stored), indent=1) + b"\n"
-    if len(text) > MAX_MANIFEST_BYTES:
-        raise InputError(f"{manifest}: would be over the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
-    added = [folder / name for name in files if not os.path.lexists(folder / name)]
+    answers = tuple((record.made_on, record.answers) for record in recording.records)
     try:
-        for name, member in files.items():
-            _write(folder / name, member)
-        write_atomic(manifest, text)
+        archive = Archive(Contents(recording.samples, answers, recording.missed))
+    except ValueError as error:
+        raise InputError(f"{manifest}: cannot be stored: {error}") from None
+    path = folder / f"values.{archive.digest}.xz"
+    records = tuple(replace(record, answers=()) for record in recording.records)
+    bare = replace(recording, version=RECORDING_VERSION, samples=(), records=records, missed=None)
+    text = msgspec.json.format(msgspec.json.encode({**msgspec.to_builtins(bare), "values": path.name}), indent=1)
+    added = [] if os.path.lexists(path) else [path]
+    try:
+        try:
+            _contents(path)  # a sound file is left alone, since another xz might compress it to other bytes
+        except ValueError:
+            write_atomic(path, archive.compressed())
+        write_atomic(manifest, text + b"\n")
     except InputError:
         _unlink(added)
         raise
-    _sweep(folder, set(files))
+    _sweep(folder, {path.name})
 
 
 def mark(root: Path, path: Path, text: str) -> None:
@@ -196,19 +172,14 @@ def mark(root: Path, path: Path, text: str) -> None:
         write_atomic(_inside(root, path.parent) / path.name, text.encode())
 
 
-def _file_name(member: StoredMember) -> str:
-    field = member.field
-    picture = field.kind == "texel" and field.grid == 2 and member.values.dtype == "u1"
-    stem = re.sub(r"[^a-z0-9_]+", "-", field.name.lower())[:48].strip("-") or "values"
-    return f"{stem}.{member.digest}.{'png' if picture else 'npy'}"
-
-
-def _write(path: Path, member: StoredMember) -> None:
-    """A sound file is left alone, since another version of Pillow would compress it to other bytes."""
-    try:
-        _read(path, member.field)
-    except ValueError:
-        write_atomic(path, (png_bytes if path.suffix == ".png" else npy_bytes)(member.values))
+def move(root: Path, former: Path, manifest: Path) -> bool:
+    """False if another run has come first."""
+    with locked(root):
+        if os.path.lexists(manifest) or not os.path.lexists(former):
+            return False
+        save(root, manifest, load(former))
+        remove(root, former)
+    return True
 
 
 def remove(root: Path, manifest: Path) -> None:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from gpuval.base.errors import GpuvalError, InputError
-from gpuval.cases.datafiles import png_bytes, read_array
+from gpuval.cases.datafiles import read_array
 from gpuval.cases.toml import read_case
 from gpuval.checking.loaders.case_binding import bind
 from gpuval.checking.loaders.search import find_inputs
@@ -135,7 +135,8 @@ def test_claimed_sizes_are_held_to_the_limit(tmp_path):
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**12,)})
     (tmp_path / "x.npy").write_bytes(header.getvalue())
-    png = bytearray(png_bytes(np.zeros((1, 1, 4), np.uint8)))
+    Image.new("RGBA", (1, 1)).save(stream := io.BytesIO(), "PNG")
+    png = bytearray(stream.getvalue())
     png[16:24] = struct.pack(">II", 10**5, 10**5)
     png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
     (tmp_path / "x.png").write_bytes(png)

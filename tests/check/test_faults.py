@@ -92,7 +92,7 @@ def test_damage_costs_no_other_device_its_record(cli, run, tmp_path, lavapipe, s
     manifest = tmp_path / "goldens" / shader / "golden.json"
     before = manifest.read_text()
     assert "SwiftShader" in before
-    min(manifest.parent.glob("factors.*")).write_bytes(b"")
+    min(manifest.parent.glob("values.*")).write_bytes(b"")
     done = cli("bless", shader, "-d", lavapipe.index)
     assert "SwiftShader" in manifest.read_text()
     assert done.returncode == 0 or "SwiftShader" in done.stdout

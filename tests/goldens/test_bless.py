@@ -1,16 +1,14 @@
 import errno
 import json
+import lzma
 import os
-import random
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from gpuval.base.errors import InputError
 from gpuval.goldens import store
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, serving
 
@@ -44,7 +42,7 @@ def test_an_override_is_stored_only_where_a_device_differs(project, lavapipe, sy
     assert project.files() == before
     assert {project.check(DENORMAL, device, passes=NONE).verdict for device in devices} == {"same"}
     assert project.bless(DENORMAL, lavapipe, prune=True) == ["kept", "removed"]
-    assert project.files().keys() < before.keys()
+    assert scopes(DENORMAL) == [("all", "Mesa")] and len(project.files()) == 2
     assert project.check(DENORMAL, swiftshader, passes=NONE).verdict == "differs"
 
 
@@ -63,11 +61,13 @@ def test_an_edit_drops_overrides_only_if_it_changes_the_outputs(project, lavapip
     assert project.check(DENORMAL, passes=NONE).verdict == "same"
 
 
-def test_an_8_bit_image_is_a_png_and_the_rest_npy(project):
-    project.bless("cutout.toml")
-    project.bless(RATIO)
-    kinds = {(path.name.split(".")[0], path.suffix) for path in project.files()}
-    assert kinds == {("golden", ".json"), ("color", ".png"), ("picture", ".png"), ("pairs", ".npy"), ("ratios", ".npy")}
+def test_a_golden_is_two_files_and_a_fraction_of_its_values(project):
+    head = "#version 450\nlayout(local_size_x = 1024) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
+    project.write("one.comp", head + "void main() { uint i = gl_GlobalInvocationID.x; if (i % 64 == 0) v[i] += 1; }")
+    assert project.bless("one.comp") == ["recorded"]
+    assert sorted(path.suffix for path in project.files()) == [".json", ".xz"]
+    raw = sum(sample.inputs["v"].values.nbytes for sample in store.load(manifest("one.comp")).samples)
+    assert sum(map(len, project.files().values())) < raw / 3
 
 
 def _edit_manifest(path, old, new):
@@ -75,25 +75,30 @@ def _edit_manifest(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def _edit_archive(path, old, new):
+    data = lzma.decompress(path.read_bytes())
+    assert old in data
+    path.write_bytes(lzma.compress(data.replace(old, new)))
+
+
 DAMAGE = {
-    "cut short": lambda array, _: array.write_bytes(array.read_bytes()[:-8]),
-    "a changed value": lambda array, _: np.save(array, np.load(array) + 1),
-    "gone": lambda array, _: array.unlink(),
-    "a pickle": lambda array, _: np.save(array, np.array([{}], object)),
+    "cut short": lambda values, _: values.write_bytes(values.read_bytes()[:-8]),
+    "gone": lambda values, _: values.unlink(),
+    "an LFS pointer": lambda values, _: values.write_text("version https://git-lfs.github.com/spec/v1"),
     "a merge conflict": lambda _, path: _edit_manifest(path, "{", "<<<<<<< HEAD\n{"),
-    "a path outside": lambda array, path: _edit_manifest(path, array.name, f"../{RATIO}/{array.name}"),
-    "a huge array": lambda _, path: _edit_manifest(path, "float32[128]", "float32[999999999, 999999999]"),
-    "another dispatch": lambda _, path: _edit_manifest(path, '"groups": [\n     2', '"groups": [\n     1'),
+    "a path outside": lambda values, path: _edit_manifest(path, values.name, f"../{RATIO}/{values.name}"),
+    "another dispatch": lambda values, _: _edit_archive(values, b'"groups":[2', b'"groups":[1'),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_golden_says_so_and_can_be_blessed_again(project, damage):
     project.bless(RATIO)
-    before = project.files()
-    DAMAGE[damage](min(manifest(RATIO).parent.glob("ratios.*")), manifest(RATIO))
+    before, (values,) = project.files(), manifest(RATIO).parent.glob("*.xz")
+    DAMAGE[damage](values, manifest(RATIO))
     result = project.check(RATIO, passes=NONE)
     assert (result.verdict, "golden.json: damaged" in result.reason) == ("error", True)
+    assert (values.name in result.reason) == (manifest(RATIO).read_bytes() == before[manifest(RATIO)])
     assert project.bless(RATIO) == ["recorded"]
     assert project.files() == before
 
@@ -105,25 +110,9 @@ def test_line_endings_and_a_newer_version(project):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     result = project.check(RATIO, passes=NONE)
     assert (result.verdict, result.notes) == ("same", clean.notes)
-    manifest(RATIO).write_text('{"version": 2}')
+    manifest(RATIO).write_text('{"version": 3}')
     assert project.bless(RATIO) == ["failed"]
     assert "upgrade gpuval" in project.check(RATIO).reason
-
-
-def test_a_mangled_manifest_is_read_or_refused(project):
-    project.bless("cutout.toml")
-    dice, path, refused = random.Random(1), manifest("cutout.toml"), 0
-    lines = path.read_text().splitlines()
-    for _ in range(200):
-        at = dice.randrange(len(lines))
-        key, colon, value = lines[at].rpartition(": ")
-        slip = dice.choice(["0", "-1", "null", '""', "[]", '"uint8[]"', "99999999999"]) + "," * value.endswith(",")
-        path.write_text("\n".join([*lines[:at], key + colon + slip, *lines[at + 1 :]]))
-        try:
-            store.load(path)
-        except InputError:
-            refused += 1
-    assert 150 < refused < 200
 
 
 def test_a_link_does_not_lead_a_write_outside(project, tmp_path):
@@ -134,7 +123,7 @@ def test_a_link_does_not_lead_a_write_outside(project, tmp_path):
     assert not list((tmp_path / "elsewhere").iterdir())
 
 
-@pytest.mark.parametrize("room", [0, 2, 4])
+@pytest.mark.parametrize("room", [0, 1])
 def test_a_full_disk_changes_nothing(project, monkeypatch, room):
     project.bless(RATIO)
     before, writes, write = project.files(), iter(range(99)), Path.write_bytes

@@ -19,6 +19,7 @@ from gpuval.checking.sources.stored import CaseInput
 from gpuval.goldens import store
 from gpuval.goldens.places import manifest_of, wants_vertex_goldens
 from gpuval.goldens.recording import digest_of
+from gpuval.goldens.renames import former_golden
 from gpuval.harness.job_builder import SHADER
 from gpuval.spirv.tools.sources import Input
 
@@ -71,8 +72,13 @@ def case_plan(case: Case, name: str, path: Path | None, settings: Settings) -> C
 
 
 def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, required: bool) -> CheckPlan:
-    manifest = manifest_of(path, settings)
+    manifest, notes = manifest_of(path, settings), tuple[str, ...]()
     try:
+        shader = source_hash(case, settings)
+        if not os.path.lexists(manifest) and (
+            former := former_golden(manifest, plan.modules[SHADER], shader, settings)
+        ):
+            manifest, notes = former, (f"its golden is still under its old name, {former.parent}; run `gpuval bless`",)
         if not os.path.lexists(manifest):
             if not required:
                 return plan
@@ -84,11 +90,11 @@ def _with_golden(plan: CheckPlan, case: Case, path: Path, settings: Settings, re
                 return replace(plan, notes=(no_golden_yet("this vertex shader"),), partial=True)
             raise InputError(f"{manifest}: no such golden; run `gpuval bless`")
         golden = store.load(manifest)
-        edited = golden.shader != source_hash(case, settings)
+        edited = golden.shader != shader
         if edited and not golden.samples:
             raise InputError(f"{manifest}: holds no outputs, and the shader has changed; run `gpuval bless`")
     except InputError as error:
         missing = MissingGolden(str(error), blessable=not isinstance(error, store.NewerVersionError))
         return replace(plan, sources=(*plan.sources, missing))
-    notes = ("the shader has changed since it was blessed",) * edited
+    notes += ("the shader has changed since it was blessed",) * edited
     return replace(plan, sources=(*plan.sources, GoldenInputs(golden, manifest, edited)), notes=notes)

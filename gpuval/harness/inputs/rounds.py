@@ -98,7 +98,8 @@ class Round:
         self.entry = InstrumentedEntry(original, rewrite, (self.builder, self.builder), progress.steers)
         self.definedness = DefinednessCheck(self.entry.tracer, progress.run)
         seed = search.seed + (shaped.number << 32 if shaped else 0)
-        self.values = InputGenerator(self.builder, seed, search.finite, max(original.watched.values(), default=0))
+        epsilon = max(original.watched.values(), default=0)
+        self.values = InputGenerator(self.builder, seed, search.finite, epsilon, search.to_store)
         self._sides = [self._steering(self.definedness, original.anchors, 0)]
         self._held = shaped.held(self.values) if shaped else frozenset()
         self.first = self._repaired(self._make(BASIC_STYLES[0]), self._held)

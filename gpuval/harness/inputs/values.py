@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
+from gpuval.harness.inputs.noise import CYCLE, noise, smooth
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.formats import DEPTH
@@ -20,6 +21,7 @@ from gpuval.spirv.enums import Op
 
 T = TypeVar("T")
 _MAX_DISTINCT = 1 << 16
+_MIN_NOISE = 16  # fewer values take less room than pointing to them
 
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
 Integers = Literal["few", "small", "count", "any", "zero", "bit"]
@@ -92,7 +94,8 @@ class Dice:
 class InputGenerator:
     """Fills the inputs that the user left open."""
 
-    def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float) -> None:
+    def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float, to_store: bool = False) -> None:
+        self._to_store = to_store
         self.builder, self.dice, self.finite, self.epsilon = builder, Dice(seed), finite, epsilon or DEFAULT_EPSILON
         self.free = builder.free
         self.float_constants, self.integer_constants = _constants(builder)
@@ -148,10 +151,10 @@ class InputGenerator:
             return self.dice.below(2, field.shape)
         if column.memory.format.endswith(("NORM", "SRGB", "PACK32")):
             # Clearing the top bit of each packed float's exponent keeps it finite.
-            noise = self.dice.bits(field.shape) & np.uint64(
+            packed = self.dice.bits(field.shape) & np.uint64(
                 0xBFDFFBFF if "UFLOAT" in column.memory.format else 2**32 - 1
             )
-            return np.where(self.dice.unit(field.shape) < 0.2 * bool(style.spice), 0, noise).astype(dtype)
+            return np.where(self.dice.unit(field.shape) < 0.2 * bool(style.spice), 0, packed).astype(dtype)
         if column.memory.format == DEPTH:
             return self._spiced(column, self.dice.unit(field.shape), np.array([0.0, 1.0]) if style.spice else None)
         plausible = self._floats(column, style.floats) if dtype.kind == "f" else self._integers(column, style.integers)
@@ -161,7 +164,11 @@ class InputGenerator:
         dice, field = self.dice, column.field
         shape, inner = field.shape, field.shape[field.array_axes :]
         kind = dice.pick(("unit", "unit", "signed", "signed", "wide", "large")) if kind == "mixed" else kind
-        unit = _smooth(dice, shape) if field.kind == "texel" and field.grid > 1 and kind == "unit" else dice.unit(shape)
+        unit = (
+            smooth(self._unit, shape)
+            if field.kind == "texel" and field.grid > 1 and kind == "unit"
+            else self._unit(shape)
+        )
         if kind in ("wide", "large"):
             sign = dice.below(2, shape) * 2 - 1 if kind == "wide" else 1
             return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - (4 if kind == "wide" else 1)) * sign)
@@ -172,6 +179,11 @@ class InputGenerator:
             x, y, z = (values[..., at : at + 1] for at in range(3))
             return np.asarray(values / np.sqrt(x * x + y * y + z * z))
         return values
+
+    def _unit(self, shape: tuple[int, ...]) -> Array:
+        if self._to_store and prod(shape) >= _MIN_NOISE:
+            return noise(self.dice.pick(range(CYCLE)), shape)
+        return self.dice.unit(shape)
 
     def _integers(self, column: InputField, kind: Integers) -> Array:
         dice, shape = self.dice, column.field.shape
@@ -259,17 +271,6 @@ def _repeat(values: Array, target: Array) -> None:
         target[...] = values
     for start in range(0, len(target), len(values)) if values.shape != target.shape else ():
         target[start : start + len(values)] = values[: len(target) - start]
-
-
-def _smooth(dice: Dice, shape: tuple[int, ...]) -> Array:
-    """A coarse random image, blended up to size."""
-    values = dice.unit((*shape[:-3], 4, 4, shape[-1]))
-    for axis in (-3, -2):
-        position = np.arange(shape[axis]) * 4 / shape[axis]
-        low = position.astype(np.int64)
-        weight = (position - low).reshape(-1, *[1] * (-1 - axis))
-        values = np.take(values, low, axis) * (1 - weight) + np.take(values, (low + 1) % 4, axis) * weight
-    return values
 
 
 def _constants(builder: JobBuilder) -> tuple[list[float], list[int]]:
