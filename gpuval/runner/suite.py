@@ -20,6 +20,8 @@ from gpuval.spirv.tools.sources import preload
 Answer = TypeVar("Answer")
 
 _TASKS_A_PROCESS = 4  # fewer do not repay a process's start
+# Checking on a GPU is bound by compiles on the CPU. More were not measured, and each holds the GPU's memory.
+_JOBS_ON_A_GPU = 4
 
 
 def run_suite(
@@ -30,11 +32,19 @@ def run_suite(
     jobs: int | None,
     journal: Journal | None = None,
 ) -> Generator[tuple[int, list[Result]], None, None]:
-    """Each Task's index and Results, as they come. A GPU gets one process unless `jobs` asks for more."""
-    software = all(device.software and not device.remote for device in (*devices, *filter(None, [reference])))
-    jobs = jobs or (min(len(os.sched_getaffinity(0)), len(tasks) // _TASKS_A_PROCESS) if software else 1)
+    """Each Task's index and Results, as they come."""
+    used = [*devices, *filter(None, [reference])]
+    jobs = jobs or default_jobs(len(tasks), used, len(os.sched_getaffinity(0)), timed=settings.cost)
     pool = DevicePool(devices, settings, reference)
     return spread(partial(_checking, devices, reference, settings, journal), tasks, pool, jobs)
+
+
+def default_jobs(tasks: int, devices: Sequence[Device], cores: int, timed: bool) -> int:
+    """A phone takes one at a time, and so does a run whose timings other jobs would disturb."""
+    if timed or any(device.remote for device in devices):
+        return 1
+    most = cores if all(device.software for device in devices) else min(cores, _JOBS_ON_A_GPU)
+    return max(1, min(most, tasks // _TASKS_A_PROCESS))
 
 
 def run_in_pool(

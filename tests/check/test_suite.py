@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.settings import Settings
 from gpuval.runner.devices import told_apart
-from gpuval.runner.suite import run_suite
+from gpuval.runner.suite import default_jobs, run_suite
 from tests.check.planted import bug, die, once, planted
 from tests.processes import Background, copies, ended, eventually, journalled, own_cache
 from tests.support import check_tasks
@@ -122,6 +122,18 @@ def test_compare_and_bless_take_jobs_and_resume(cli, tmp_path, command, lavapipe
     assert (second.returncode, "resuming" in second.stderr) == (0, True)
     done_before = {name: result for name, result in first.results.items() if result["verdict"] != "error"}
     assert len(done_before) == 2 and done_before.items() <= second.results.items()
+
+
+def test_the_default_number_of_jobs(swiftshader):
+    gpu, phone = replace(swiftshader, software=False), replace(swiftshader, software=False, remote=True)
+    on = ([swiftshader], [swiftshader, gpu], [gpu, phone])
+    assert [default_jobs(400, devices, 16, timed=False) for devices in on] == [16, 4, 1]
+    assert [default_jobs(tasks, [gpu], cores, timed=False) for tasks, cores in ((400, 2), (8, 16), (1, 16))] == [
+        2,
+        2,
+        1,
+    ]
+    assert default_jobs(400, [gpu], 16, timed=True) == 1
 
 
 def test_devices_that_share_a_name_are_told_apart(swiftshader, lavapipe):
