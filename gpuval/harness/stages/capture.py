@@ -24,6 +24,7 @@ from gpuval.spirv.tools import validate
 
 _PAGE_VECTORS = 12  # with the address, the position and the point's size, this is within every device's 64 components
 _UNWRITTEN = 123  # what an output holds until the shader writes it
+_KIND_AT: dict[int, int] = {Op.Decorate: 1, Op.MemberDecorate: 2}
 # What may stand only on an input or an output.
 _OF_INTERFACE = {
     *(Decoration.BuiltIn, Decoration.Location, Decoration.Component, Decoration.Invariant, Decoration.Block),
@@ -41,6 +42,8 @@ class Capture(NamedTuple):
     header_binding: int  # of a uniform buffer that holds a Header, whose `turn` is the page
     records_binding: int
     multiview: bool
+    # Then a version that has Invariant outputs gets Invariant varyings, so that the driver sees the change.
+    original_is_variant: bool = False
 
     @property
     def words(self) -> int:
@@ -84,11 +87,19 @@ def capturing(binary: bytes, capture: Capture) -> bytes:
     words = []
     for place, count in capture.scalars:
         words += _bits(emit, *held[place]) if place in held else [emit.word(_UNWRITTEN)] * count
-    _hand_on(emit, capture, words, numbering.lane(load_word), load_word(0))
+    outputs_made = _hand_on(emit, capture, words, numbering.lane(load_word), load_word(0))
+    for variable in outputs_made if capture.original_is_variant and has_invariant(source) else ():
+        ctx.decorate(variable, Decoration.Invariant)
     emit.end_function()
     if complaint := validate(wrapped := with_entry_function(emit, entry, main), like=source.module):
         raise UnsupportedError(f"gpuval cannot copy out this module's outputs ({complaint})")
     return wrapped
+
+
+def has_invariant(ctx: Context) -> bool:
+    return any(
+        i.args[_KIND_AT[i.opcode]] == Decoration.Invariant for i in ctx.module.annotations if i.opcode in _KIND_AT
+    )
 
 
 def _with_private_outputs(source: Context, module: Module) -> Module:
@@ -105,11 +116,10 @@ def _with_private_outputs(source: Context, module: Module) -> Module:
                 )
                 is_block = source.decoration(type_.id, Decoration.Block) is not None
                 bare |= {i.id, type_.id} if of_stage or is_block else {i.id}
-    kinds: dict[int, int] = {Op.Decorate: 1, Op.MemberDecorate: 2}
     module.annotations[:] = [
         i
         for i in module.annotations
-        if not (i.opcode in kinds and i.args[0] in bare and i.args[kinds[i.opcode]] in _OF_INTERFACE)
+        if not (i.opcode in _KIND_AT and i.args[0] in bare and i.args[_KIND_AT[i.opcode]] in _OF_INTERFACE)
     ]
     module.modes[:] = [mode for mode in module.modes if mode.args[1] != ExecutionMode.Xfb]
     return module
@@ -136,9 +146,12 @@ def _bits(emit: Emitter, variable: int, scalar: StageScalar) -> list[int]:
     return emit.bits(emit(Op.Load, scalar.type.id, _pointer(emit, variable, scalar)), scalar.type.id)
 
 
-def _hand_on(emit: Emitter, capture: Capture, words: list[int], lane: int, page: int) -> None:
+def _hand_on(emit: Emitter, capture: Capture, words: list[int], lane: int, page: int) -> list[int]:
+    """Gives the output variables."""
+    made: list[int] = []
+
     def output(type_id: int, decoration: int, number: int, value: int) -> None:
-        variable = emit.variable(StorageClass.Output, type_id)
+        made.append(variable := emit.variable(StorageClass.Output, type_id))
         emit.ctx.decorate(variable, decoration, number)
         emit(Op.Store, 0, variable, value)
 
@@ -154,6 +167,7 @@ def _hand_on(emit: Emitter, capture: Capture, words: list[int], lane: int, page:
         chosen = [emit(Op.Select, emit.uint, here, words[number * size + at], old) for at, old in enumerate(chosen)]
     for at in range(capture.vectors):
         output(uvec4, Decoration.Location, 1 + at, emit(Op.CompositeConstruct, uvec4, *chosen[4 * at : 4 * at + 4]))
+    return made
 
 
 @lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ from gpuval.harness.resources.blocks import ResourceBlock
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.stages.attributes import VertexAttributes
 from gpuval.harness.stages.base import StageAdapter, StageSteps, uses_builtin
-from gpuval.harness.stages.capture import Capture, capturing, collector
+from gpuval.harness.stages.capture import Capture, capturing, collector, has_invariant
 from gpuval.harness.stages.extent import INSTANCES, VERTICES, VIEWS, WIDE_INSTANCES, WIDE_VERTICES
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header, Inputs
@@ -48,7 +48,8 @@ class VertexStage(StageAdapter):
         outputs = vertex_outputs(flow.layout, flow.interface.entry)
         scalars = tuple((place, scalar.words) for output in outputs for place, scalar in output.scalars.items())
         spec = tuple(sorted(flow.layout.spec.items()))
-        self._capture = Capture(flow.interface.entry.name, spec, scalars, next(spare), next(spare), variation.views > 0)
+        bindings, variant = (next(spare), next(spare)), not has_invariant(flow.ctx)
+        self._capture = Capture(flow.interface.entry.name, spec, scalars, *bindings, variation.views > 0, variant)
         # A place is the vertex, then the instance and the view where there are several.
         axes = 3 if variation.views else 1 + (self.grid[1] > 1)
         record, fields, offset = 4 * self._capture.record_words, [], 0
