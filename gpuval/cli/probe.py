@@ -43,7 +43,7 @@ def command(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="DIR", help="Write index.html here.")] = None,
 ) -> None:
-    """Find what a device gets wrong about floats, and whether a workaround cures it."""
+    """Find what a device gets wrong, and which workaround cures it."""
     if not 0 < timeout < 1e6:
         raise InputError(f"--timeout must be above zero and below 1e6, not {timeout:g}")
     check_report_paths(json, junit, html)
@@ -64,7 +64,7 @@ def command(
     print_probe(records)
     results = probe_results(records, options)
     written = write_each(
-        (json, partial(write_probe_json, records=records, options=options)),
+        (json, partial(write_probe_json, records=records, options=options, run=run)),
         (junit, partial(write_junit, results=results, strict=strict, run=run)),
         (html, partial(write_probe_html, records=records, run=run)),
     )

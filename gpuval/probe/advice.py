@@ -62,15 +62,33 @@ def advice(records: Sequence[ProbeRecord]) -> list[str]:
 
 
 def _for_device(record: ProbeRecord) -> Iterator[str]:
-    compares = [trial for trial in record.trials if trial.question.compare]
-    constants = [trial for trial in record.trials if trial.question.subject is Subject.CONSTANTS]
-    needs = {WORKAROUND: _need(compares), UNIFY: _need(constants)}
-    if all(need == "is not needed" for need in needs.values()):
-        yield "no workaround is needed: it compares with zero and treats constants as Vulkan requires."
+    constructs = [trial for trial in record.trials if trial.question.variant]
+    needed = grouped((trial for trial in constructs if trial.faulty and trial.cure), lambda trial: trial.cure)
+    # An expression may hold a construct too, and its fault is then told once.
+    floats = [trial for trial in record.trials if not (trial.question.variant or trial.cure in needed)]
+    compares = [trial for trial in floats if trial.question.compare]
+    constants = [trial for trial in floats if trial.question.subject is Subject.CONSTANTS]
+    needs = {name: _need(trials) for name, trials in ((WORKAROUND, compares), (UNIFY, constants)) if trials}
+    uncured = [t for t in record.trials if t.faulty and t.cure not in needed and t not in compares + constants]
+    unasked = [trial for trial in constructs if trial.trouble == "error"]
+    if not (needed or uncured or unasked) and all(need == "is not needed" for need in needs.values()):
+        if needs:
+            yield "no workaround is needed: it compares with zero and treats constants as Vulkan requires."
+        if ran := {trial.question.subject for trial in constructs if trial.tallies}:
+            yield f"it compiles the {len(ran)} constructs that were tried as Vulkan requires."
     else:
-        yield from (f"{name} {need}." for name, need in needs.items())
-    if other := next((t for t in record.trials if t.faulty and t not in compares and t not in constants), None):
-        yield f"a bug that no pass cures: {fault(other)}."
+        yield from (f"{name} {need}." for name, need in needs.items() if need != "is not needed" or not needed)
+    for passes, trials in needed.items():
+        where = " and ".join(dict.fromkeys(trial.question.stage for trial in trials))
+        verdict = f"{'are' if passes[1:] else 'is'} needed in {where} shaders, and -p {' -p '.join(passes)} cures it"
+        yield f"{' and '.join(passes)} {verdict}. The fault is {fault(trials[0])}."
+    for first, *_ in grouped(uncured, lambda trial: trial.question.subject).values():
+        yield f"a bug that no pass cures: {fault(first)}."
+    if unasked:
+        yield f"{len(unasked)} questions about constructs got no answer: {unasked[0].reason}."
+    for passes, (first, *_) in grouped((t for t in constructs if t.cure and not t.faulty), lambda t: t.cure).items():
+        liberty = next(tally.liberty for tally in first.tallies if tally.wrong)
+        yield f"it takes a liberty in {first.question.subject}: {liberty}. If that matters, -p {passes[0]} avoids it."
     tallies = (tally for trial in compares for tally in trial.tallies)
     if any(tally.wrong and tally.liberty is Liberty.NOT_FINITE for tally in tallies):
         yield "it compares NaN or infinity loosely, as Vulkan permits. No epsilon changes that."

@@ -67,15 +67,34 @@ def checks(record: ProbeRecord) -> list[Check]:
 
 def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
     if faulty := [trial for trial in trials if trial.faulty]:
-        first = min(faulty, key=lambda trial: bool(trial.question.rewrite))
-        remedy = "" if first.question.rewrite else cure(trials)
+        first = min(faulty, key=lambda trial: (bool(trial.cure), bool(trial.question.rewrite)))
+        remedy = ("" if first.question.rewrite else cure(trials)) or " -p ".join(cures_of(faulty))
         return Status.CURED if remedy else Status(first.trouble or "bug"), fault(first), remedy
+    # A variant that needs a feature which the device lacks says nothing against the others.
+    answered = any(trial.question.variant and trial.tallies for trial in trials)
     for trial in trials:
-        if trial.trouble:
+        if trial.trouble and not (answered and trial.trouble == "unsupported"):
             return Status(trial.trouble), trial.reason, ""
     if taken := dict.fromkeys(tally.liberty for trial in trials for tally in trial.tallies if tally.wrong):
-        return Status.PERMITTED, "; ".join(map(str, taken)), ""
+        return Status.PERMITTED, "; ".join(map(str, taken)), " -p ".join(cures_of([t for t in trials if t.cure]))
     return Status.OK, "", ""
+
+
+def cures_of(trials: Sequence[Trial]) -> tuple[str, ...]:
+    """The passes that these need between them. Empty unless each has a cure."""
+    names = (name for trial in trials for name in trial.cure)
+    return tuple(dict.fromkeys(names)) if all(trial.cure for trial in trials) else ()
+
+
+def passes_in(cure: str) -> tuple[str, ...]:
+    """The names in a Check's cure."""
+    return tuple(spec.partition(":")[0] for spec in cure.split(" -p ") if spec)
+
+
+def needs(record: ProbeRecord) -> list[str]:
+    """The passes that cure a fault of this device."""
+    named = (name for check in checks(record) if check.status is Status.CURED for name in passes_in(check.cure))
+    return list(dict.fromkeys([*named, *(name for trial in record.trials if trial.faulty for name in trial.cure)]))
 
 
 def fault(trial: Trial) -> str:
@@ -109,7 +128,8 @@ def departures(record: ProbeRecord) -> list[Departure]:
 
     def cause(pair: tuple[Question, AnswerCounts]) -> Hashable:
         question, tally = pair
-        return question.subject, tally.kind, tally.liberty or question.expression
+        kind = "" if question.variant and tally.liberty else tally.kind  # one liberty shows in all of a construct
+        return question.subject, kind, tally.liberty or question.expression
 
     wrong = [(trial.question, tally) for trial in record.trials for tally in trial.tallies if tally.wrong]
     found = [_departure(pairs) for pairs in grouped(wrong, cause).values()]
@@ -120,7 +140,7 @@ def _departure(pairs: Sequence[tuple[Question, AnswerCounts]]) -> Departure:
     question, tally = pairs[0]
     return Departure(
         subject=question.subject,
-        kind=tally.kind,
+        kind=", ".join(dict.fromkeys(each.kind for _, each in pairs)),
         liberty=tally.liberty,
         expressions=tuple(dict.fromkeys(each.expression for each, _ in pairs)),
         compares=tuple(dict.fromkeys(each.compare for each, _ in pairs if each.compare)),

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gpuval.base.errors import UnsupportedError
+from gpuval.probe.constructs.asking import ask_construct
 from gpuval.probe.jobs import Runner, ask
 from gpuval.probe.questions import Options, Question, Subject, questions
 from gpuval.probe.record import AnswerCounts, ProbeRecord, Trial, Trouble, summed
 from gpuval.probe.samples import samples
 from gpuval.probe.sweep import chunks, sweep
 from gpuval.probe.truth import Liberty, answer, liberty
+from gpuval.probe.workarounds import Rewriting, cures, workarounds_for
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError
 from gpuval.runtime.worker import Worker
 
@@ -30,13 +34,24 @@ def probe_device(worker: Worker, options: Options, advance: Callable[[], None] =
     """Asks every question. What the device cannot or will not answer is recorded, not raised."""
     trials: list[Trial] = []
     silent = 0
+
+    def tried(question: Question, runner: Runner, step: Callable[[], None]) -> Trial:
+        nonlocal silent
+        trial = _trial(runner, question, options, step)
+        silent = silent + 1 if trial.trouble in ("timeout", "error") else 0
+        return trial
+
     for question in questions(options):
-        if silent == PATIENCE:
+        if silent >= PATIENCE:
             reason = f"given up after {PATIENCE} shaders in a row: {trials[-1].reason}"
             trials += [Trial(rest, trouble="error", reason=reason) for rest in questions(options)[len(trials) :]]
             break
-        trials.append(_trial(worker, question, options, advance))
-        silent = silent + 1 if trials[-1].trouble in ("timeout", "error") else 0
+        trial = tried(question, worker, advance)
+        for passes in workarounds_for(trial, options.seed):
+            if cures(tried(question, Rewriting(worker, passes), lambda: None), trial):
+                trial = replace(trial, cure=passes)
+                break
+        trials.append(trial)
     device = worker.device
     return ProbeRecord(device.name, f"{device.driver} {device.driver_version}", tuple(trials))
 
@@ -46,6 +61,8 @@ def _trial(runner: Runner, question: Question, options: Options, advance: Callab
         if question.subject is Subject.EVERY:
             return Trial(question, sweep(runner, question, chunks(question), advance))
         advance()
+        if question.variant:
+            return Trial(question, ask_construct(runner, question, options.seed))
         return _sampled(runner, question, options)
     except tuple(_TROUBLES) as error:
         trouble = next(name for kind, name in _TROUBLES.items() if isinstance(error, kind))

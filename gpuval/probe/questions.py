@@ -1,4 +1,4 @@
-"""What the probe asks. Each question is one expression, and gets a shader of its own.
+"""What the probe asks. Each question is one expression or one construct, and gets a shader of its own.
 
 A driver's answer to `x == 0` can change once the same shader also computes `abs(x) < 1e-4`.
 """
@@ -23,10 +23,11 @@ class Stage(StrEnum):
 
     COMPUTE = "compute"
     FRAGMENT = "fragment"
+    VERTEX = "vertex"  # for constructs only
 
 
 class Subject(StrEnum):
-    """The floating-point behaviour that a question tests."""
+    """The floating-point behaviour or the construct that a question tests."""
 
     LOADED = "loaded operand"
     CANCELLATION = "cancellation"
@@ -36,6 +37,51 @@ class Subject(StrEnum):
     NAN = "NaN"
     DENORMAL = "denormal flushing"
     CONSTANTS = "duplicated constants"
+    MIN_MAX = "vector min, max, clamp"
+    BITWISE = "vector and, or, xor"
+    PACKING = "4x8 packing"
+    MATRIX = "matrix times vector"
+    SWITCH = "switch"
+    SELECT = "select"
+    SIGN = "negate and abs"
+    UNSIGNED_ZERO = "unsigned equals zero"
+    ATOMIC_STORE = "workgroup atomic store"
+    UNIFORM_VECTOR = "uniform vector component"
+    DISCARD = "discard"
+    RELAXED = "mediump arithmetic"
+    SPECIALISATION = "specialisation constants"
+    POSITION = "position"
+
+
+class Construct(Struct, frozen=True):
+    """Something that drivers have miscompiled, the pass that avoids it, and the shaders that ask about it."""
+
+    workaround: str
+    variants: tuple[str, ...]  # a shader for each, at each stage and precision
+    precisions: tuple[Precision, ...] = (Precision.SINGLE, Precision.HALF, Precision.DOUBLE)  # of integers, their width
+    stages: tuple[Stage, ...] = tuple(Stage)
+
+
+BYTES = "bytes"  # the variant for integers of 8 bits, which is asked beside those of 16
+_SINGLE, _WIDE, _KINDS = (Precision.SINGLE,), (Precision.SINGLE, Precision.DOUBLE), ("floats", "integers")
+_DISCARDS = ("before the output", "after the output", "in a function", "in a loop", "before a store", "as terminate")
+_POSITIONS = tuple(f"{where}, {how}" for where in ("variable", "block") for how in ("read back", "rasterised"))
+CONSTRUCTS = {
+    Subject.MIN_MAX: Construct("scalarize-min-max-clamp", (*_KINDS, BYTES)),
+    Subject.BITWISE: Construct("scalarize-bitwise", ("integers", BYTES)),
+    Subject.PACKING: Construct("expand-pack-4x8", ("floats",), _SINGLE),
+    Subject.MATRIX: Construct("expand-matrix-times-vector", ("floats",)),
+    Subject.SWITCH: Construct("switch-to-if", ("integers", "with a continue")),
+    Subject.SELECT: Construct("select-to-branch", _KINDS),
+    Subject.SIGN: Construct("float-sign-by-bits", ("floats",)),
+    Subject.UNSIGNED_ZERO: Construct("unsigned-equals-zero", ("integers", BYTES)),
+    Subject.ATOMIC_STORE: Construct("atomic-store-to-exchange", ("integers",), _WIDE, (Stage.COMPUTE,)),
+    Subject.UNIFORM_VECTOR: Construct("load-whole-vectors", _KINDS, _WIDE),
+    Subject.DISCARD: Construct("discard-to-demote", _DISCARDS, _SINGLE, (Stage.FRAGMENT,)),
+    Subject.RELAXED: Construct("full-precision", _KINDS, (Precision.RELAXED,)),
+    Subject.SPECIALISATION: Construct("bake-spec-constants", ("defaults", "given values")),
+    Subject.POSITION: Construct("invariant-position", _POSITIONS, _SINGLE, (Stage.VERTEX,)),
+}
 
 
 class Compare(StrEnum):
@@ -73,7 +119,7 @@ def epsilon_text(epsilon: float) -> str:
 
 
 class Question(Struct, frozen=True):
-    """One floating-point expression to evaluate on a device, at one stage and precision."""
+    """One floating-point expression, or one variant of a construct, to ask at one stage and precision."""
 
     stage: Stage
     precision: Precision
@@ -81,6 +127,7 @@ class Question(Struct, frozen=True):
     compare: Compare | None = None  # against zero, where that is what the subject is about
     epsilon: float | None = None  # of the workaround, where it is applied
     unified: bool = False
+    variant: str = ""  # of a construct
 
     @property
     def rewrite(self) -> str:
@@ -91,6 +138,8 @@ class Question(Struct, frozen=True):
 
     @property
     def expression(self) -> str:
+        if self.variant:
+            return f"{self.subject} ({self.variant})"
         operand = _EXPRESSIONS[self.subject]
         if not self.compare:
             return f"{operand}, unified" if self.unified else operand
@@ -126,8 +175,16 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def questions(options: Options) -> list[Question]:
     first, step = options.share
-    places = product(dict.fromkeys(options.stages), dict.fromkeys(options.precisions))
-    return [question for stage, precision in places for question in _at(stage, precision, options)][first::step]
+    places = list(product(dict.fromkeys(options.stages), dict.fromkeys(options.precisions)))
+    floats = [each for stage, width in places if stage is not Stage.VERTEX for each in _at(stage, width, options)]
+    return [*floats, *(question for place in places for question in _constructs_at(*place))][first::step]
+
+
+def _constructs_at(stage: Stage, precision: Precision) -> Iterator[Question]:
+    for subject, construct in CONSTRUCTS.items():
+        if stage in construct.stages and precision in construct.precisions:
+            variants = (each for each in construct.variants if each != BYTES or precision is Precision.HALF)
+            yield from (Question(stage, precision, subject, variant=variant) for variant in variants)
 
 
 def _at(stage: Stage, precision: Precision, options: Options) -> Iterator[Question]:

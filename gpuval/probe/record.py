@@ -31,6 +31,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     answers: str = ""
     trouble: Trouble | None = None
     reason: str = ""
+    cure: tuple[str, ...] = ()  # the passes, by name, with which the same shader answers rightly
 
     @property
     def bugs(self) -> list[AnswerCounts]:

@@ -12,7 +12,6 @@ from gpuval.probe.truth import LANDMARKS
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionModel, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir.binary import write_module
 
-ROW = 256  # pixels across
 OPERANDS = 3  # for each sample in the input buffer
 NO, YES = 1, 2  # so that an invocation that never ran is not taken for an answer
 COUNTERS = 1024
@@ -41,17 +40,15 @@ def module_for(question: Question) -> bytes:
 
 @cache
 def vertex_module() -> bytes:
-    """One triangle that covers the target."""
+    """One triangle that covers the target. It has none of the constructs that the probe asks about."""
     shader = ProbeEmitter(ExecutionModel.Vertex)
-    real, constant = shader.real(32), shader.ctx.constants.id_of
-    index = shader.builtin(BuiltIn.VertexIndex, shader.uint)
-    far = [shader.emit(Op.IEqual, shader.boolean, index, shader.word(corner)) for corner in (1, 2)]
-    x, y = (shader.emit(Op.Select, real, out, constant(real, 3.0), constant(real, -1.0)) for out in far)
+    real, index = shader.real(32), shader.invocation()
+    x, y = (shader.scaled(shader.integer(opcode, index, 2), 4.0, -1.0) for opcode in (Op.UMod, Op.UDiv))
     vec4 = shader.vector(real, 4)
-    position = shader.emit(Op.CompositeConstruct, vec4, x, y, constant(real, 0.0), constant(real, 1.0))
-    shader.emit(
-        Op.Store, 0, shader.interface(StorageClass.Output, vec4, Decoration.BuiltIn, BuiltIn.Position), position
-    )
+    position = shader.interface(StorageClass.Output, vec4, Decoration.BuiltIn, BuiltIn.Position)
+    shader.ctx.decorate(position, Decoration.Invariant)
+    z, w = (shader.constant(real, each) for each in (0.0, 1.0))
+    shader.emit(Op.Store, 0, position, shader.emit(Op.CompositeConstruct, vec4, x, y, z, w))
     return write_module(shader.finish())
 
 
@@ -63,7 +60,7 @@ class _Shader(ProbeEmitter):
         self.question = question
         self.width = question.precision.width
         self.number = self.real(self.width)
-        self.index = self._index()
+        self.index = self.invocation()
 
     def give_answer(self) -> None:
         # Halves travel in words, since 16-bit storage is a feature apart from 16-bit arithmetic.
@@ -80,7 +77,11 @@ class _Shader(ProbeEmitter):
             target = self.element(self.buffer(1, self.uint, writable=True), self.uint, self.index)
         else:
             target = self.interface(StorageClass.Output, self.uint, Decoration.Location, 0)
-        self.emit(Op.Store, 0, target, self.emit(Op.Select, self.uint, answer, self.word(YES), self.word(NO)))
+        self.emit(Op.Store, 0, target, self.word(NO))
+        # A branch, since a select has a question of its own.
+        after = self.begin_if(answer)
+        self.emit(Op.Store, 0, target, self.word(YES))
+        self.end_if(after)
 
     def count_answers(self) -> None:
         """The input buffer holds the bits of the first float, and how many floats to count."""
@@ -98,15 +99,6 @@ class _Shader(ProbeEmitter):
         slot = self.integer(Op.BitwiseAnd, self.index, COUNTERS - 1)
         counter = self.element(self.buffer(1, self.uint, writable=True), self.uint, slot)
         self.emit(Op.AtomicIAdd, self.uint, counter, self.word(Scope.Device), self.word(0), total)
-
-    def _index(self) -> int:
-        if self.question.stage is Stage.COMPUTE:
-            invocation = self.builtin(BuiltIn.GlobalInvocationId, self.vector(self.uint, 3))
-            return self.emit(Op.CompositeExtract, self.uint, invocation, 0)
-        real = self.real(32)
-        place = self.builtin(BuiltIn.FragCoord, self.vector(real, 4))
-        x, y = (self.emit(Op.ConvertFToU, self.uint, self.emit(Op.CompositeExtract, real, place, at)) for at in (0, 1))
-        return self.emit(Op.IAdd, self.uint, self.integer(Op.IMul, y, ROW), x)
 
     def _math(self, opcode: int, type_id: int, *args: int) -> int:
         result = self.emit(opcode, type_id, *args)
@@ -139,7 +131,7 @@ class _Shader(ProbeEmitter):
             *low, high = self._words(math(Op.FAdd, number, x, x))
             magnitude = self.integer(Op.BitwiseAnd, high, 0x7FFFFFFF)
             merged = reduce(lambda a, b: self.emit(Op.BitwiseOr, self.uint, a, b), low, magnitude)
-            return self.emit(Op.INotEqual, self.boolean, merged, self.word(0))
+            return self.emit(Op.UGreaterThan, self.boolean, merged, self.word(0))
         zero = self.ctx.constants.id_of(number, 0.0)
         if not self.question.compare:
             high = self._words(math(Op.FAdd, number, x, zero))[-1]

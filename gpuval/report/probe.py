@@ -7,21 +7,20 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from gpuval.probe.advice import advice, agreements
-from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped
+from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped, needs, passes_in
 from gpuval.probe.questions import Compare, Options, Subject, epsilon_text
 from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, standing
 from gpuval.report.json import SCHEMA, records_of, write_document
-from gpuval.report.page import markup, write_page
 from gpuval.report.terminal import STYLES
-from gpuval.report.text import plural
+from gpuval.report.text import places_text, plural
 from gpuval.results.result import Result, Verdict
+from gpuval.results.run_record import RunRecord
 
 _VERDICTS = {Status.OK: "same", Status.PERMITTED: "intended", Status.CURED: "fixed", Status.BUG: "differs"}
-_TONES = {style: rank.name.lower() for rank, style in STYLES.items()}
 KEY = (
-    "ok: as IEEE 754. permitted: not as IEEE 754, but Vulkan allows it. "
+    "ok: as IEEE 754 and SPIR-V define it. permitted: not so, but Vulkan allows it. "
     "cured: a bug that a rewrite avoids. bug: one that none avoids, or that a rewrite brings."
 )
 
@@ -41,6 +40,7 @@ def _result(record: ProbeRecord, check: Check, options: Options) -> Result:
         verdict=_verdict(check),
         reason=check.reason,
         workaround=f"-p {check.cure} cures it" if check.cure else "",
+        cures=passes_in(check.cure),
         command=shlex.join(command),
     )
 
@@ -49,9 +49,14 @@ def _verdict(check: Check) -> Verdict:
     return Verdict(_VERDICTS.get(check.status, check.status))
 
 
-def write_probe_json(path: Path, records: Sequence[ProbeRecord], options: Options) -> None:
-    devices = [{**asdict(record), "checks": checks(record), "departures": departures(record)} for record in records]
-    document = {"schema": SCHEMA, "advice": advice(records), "agreement": agreements(records)}
+def write_probe_json(
+    path: Path, records: Sequence[ProbeRecord], options: Options, run: RunRecord | None = None
+) -> None:
+    devices = [
+        {**asdict(record), "needs": needs(record), "checks": checks(record), "departures": departures(record)}
+        for record in records
+    ]
+    document = {"schema": SCHEMA, "run": run, "advice": advice(records), "agreement": agreements(records)}
     write_document(path, {**document, "results": records_of(probe_results(records, options)), "devices": devices})
 
 
@@ -65,31 +70,6 @@ def print_probe(records: Sequence[ProbeRecord]) -> None:
             lines += [[], *columns(counts)]
         lines += [[]] * bool(lines[-1])
     print_lines([*lines, [(KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
-
-
-def write_probe_html(folder: Path, records: Sequence[ProbeRecord]) -> Path:
-    parts = ["<h2>Advice</h2>", *(f"<p>{markup(line)}</p>" for line in advice(records))]
-    for record in records:
-        parts.append(f"<h2>{markup(record.device)} <small>{markup(about(record))}</small></h2>{_table(_grid(record))}")
-        parts += [f"<p>{'<br>'.join(' '.join(map(_span, line)) for line in remark)}</p>" for remark in remarks(record)]
-        if counts := sweep_counts(record):
-            parts.append(_table(counts))
-    header = f"<header><h1>gpuval probe</h1><p><small>{KEY}</small></p></header>"
-    return write_page(folder, "gpuval probe", "\n".join([header, '<div class="document">', *parts, "</div>"]))
-
-
-def _span(span: Span) -> str:
-    text, style = markup(span[0]), span[1]
-    if style in _TONES:
-        return f'<span class="badge {_TONES[style]}">{text}</span>'
-    return f"<small>{text}</small>" if style == "dim" else text
-
-
-def _table(rows: Sequence[Line]) -> str:
-    def row(line: Line) -> str:
-        return "".join(f"<th>{_span(cell)}</th>" if cell[1] == "bold" else f"<td>{_span(cell)}</td>" for cell in line)
-
-    return f'<table class="grid">{"".join(f"<tr>{row(line)}</tr>" for line in rows)}</table>'
 
 
 def about(record: ProbeRecord) -> str:
@@ -115,24 +95,18 @@ def _grid(record: ProbeRecord) -> list[Line]:
     return [*heads, *rows] if shown else []
 
 
-def _places(places: Sequence[tuple[str, str]]) -> str:
-    stages = grouped(dict.fromkeys(places), lambda place: place[0])
-    lists = grouped(stages, lambda stage: ", ".join(precision for _, precision in stages[stage]))
-    return "; ".join(f"{' and '.join(alike)} {precisions}" for precisions, alike in lists.items())
-
-
 def remarks(record: ProbeRecord) -> Iterator[list[Line]]:
     """Each is a line that starts with a label, and the lines that go under it."""
     yield from map(_departure, departures(record))
     troubled = (trial for trial in record.trials if trial.trouble)
     for (trouble, reason), trials in grouped(troubled, lambda trial: (str(trial.trouble), trial.reason)).items():
         style = STYLES[Standing.DOUBT if trouble == "unsupported" else Standing.FAILED]
-        where = _places([(trial.question.stage, trial.question.precision) for trial in trials])
+        where = places_text([(trial.question.stage, trial.question.precision) for trial in trials])
         yield [[(trouble, style), (f"{plural(len(trials), 'shader')} in {where}: {reason}", "")]]
 
 
 def _departure(departure: Departure) -> list[Line]:
-    what = f"{departure.subject} ({departure.kind}), in {_places(departure.places)}"
+    what = f"{departure.subject} ({departure.kind}), in {places_text(departure.places)}"
     if departure.liberty:
         label = ("permitted", STYLES[Standing.DOUBT])
         return [[label, (f"{what}: {departure.liberty}", "")], [(departure.example, "dim")]]

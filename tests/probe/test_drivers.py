@@ -72,7 +72,7 @@ def test_other_widths_show_no_bug_or_are_declined(worker):
     assert not declined or "llvmpipe" not in worker.device.name
 
 
-@pytest.mark.parametrize("stage", Stage)
+@pytest.mark.parametrize("stage", [Stage.COMPUTE, Stage.FRAGMENT])
 def test_a_slice_of_the_sweep(worker, stage):
     question = Question(stage, Precision.SINGLE, Subject.EVERY, Compare.ORD_EQUAL, 1e-4)
     ends = [part for floats in chunks(question) for part in (floats[:1001], floats[-1001:]) if len(floats) < 1 << 25]
@@ -93,7 +93,7 @@ def test_the_command_sweeps_every_half_and_writes_every_report(cli, lavapipe, tm
     swept = [trial for trial in report["devices"][0]["trials"] if trial["question"]["subject"] == "every float"]
     assert [sum(tally["tried"] for tally in trial["tallies"]) for trial in swept] == [1 << 16] * 16
     assert report.keys() >= json.loads(SAMPLE.read_text()).keys()
-    assert len(list(ElementTree.parse(tmp_path / "p.xml").iter("testcase"))) == len(report["results"]) == 8
+    assert len(list(ElementTree.parse(tmp_path / "p.xml").iter("testcase"))) == len(report["results"]) == 16
     assert "no workaround is needed" in (tmp_path / "page" / "index.html").read_text()
 
 
@@ -128,6 +128,6 @@ def test_its_jobs_are_clean_under_the_validation_layer(system_lavapipe):
         if "layer is not installed" in trials[0].reason:
             missing("the validation layer")
         assert not any(trial.trouble for trial in trials)
-        for stage in Stage:
+        for stage in (Stage.COMPUTE, Stage.FRAGMENT):
             question = Question(stage, Precision.HALF, Subject.EVERY, Compare.ORD_EQUAL)
             assert sum(tally.true for tally in sweep(worker, question, [range(1)], lambda: None)) == 1

@@ -32,7 +32,7 @@ def probed(worker, *faults, options=SMALL):
     return record, by_subject, "\n".join(advice([record])), exit_code(probe_results([record], options))
 
 
-@pytest.mark.parametrize("stage", Stage)
+@pytest.mark.parametrize("stage", [Stage.COMPUTE, Stage.FRAGMENT])
 def test_a_wrong_negative_zero_is_a_bug_that_the_exact_form_cures(honest, stage, capsys):
     record, found, said, code = probed(
         honest, faulty.compares_bits, options=msgspec.structs.replace(SMALL, stages=(stage,))

@@ -13,7 +13,7 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_NAMES
 from gpuval.spirv.tools import validate
 
-ALL = questions(Options(exhaustive=True))
+ALL = [each for each in questions(Options(exhaustive=True)) if not each.variant]
 
 
 def loaded(precision, compare=Compare.ORD_EQUAL, epsilon=None, subject=Subject.LOADED):
@@ -26,7 +26,7 @@ def test_every_kind_of_shader_is_valid():
 
 
 def test_each_expression_has_a_shader_of_its_own():
-    asked = questions(Options(epsilons=(1e-4, 1.17549435e-38, 1e-300, 0.5)))
+    asked = [each for each in questions(Options(epsilons=(1e-4, 1.17549435e-38, 1e-300, 0.5))) if not each.variant]
     assert len(set(map(module_for, asked))) == len(asked)
     for question in asked:
         names = [OP_NAMES[inst.opcode] for inst in read_module(module_for(question)).instructions()]

@@ -1,0 +1,70 @@
+"""Confirms which pass cures a wrong answer, by asking again with the question's shader rewritten."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
+from gpuval.passes.pipeline import apply_passes, parse_passes
+from gpuval.probe.constructs.asking import written
+from gpuval.probe.floats import Precision
+from gpuval.probe.jobs import Runner
+from gpuval.probe.questions import CONSTRUCTS, Subject
+from gpuval.probe.record import Trial
+from gpuval.probe.truth import Liberty
+from gpuval.runtime.job import Dispatch, Draw, Job, Outputs
+
+_AVOIDABLE = (Liberty.RELAXED_COARSE, Liberty.SIGN)  # worth naming a pass for, though Vulkan permits them
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    """A Runner that puts the question's shader through passes first."""
+
+    runner: Runner
+    passes: tuple[str, ...]
+
+    def run(self, job: Job) -> Outputs:
+        return self.runner.run(replace(job, modules={**job.modules, "probe": rewritten(job, self.passes)}))
+
+
+def rewritten(job: Job, passes: tuple[str, ...]) -> bytes:
+    """Specialisation constants are baked at the Job's values."""
+    step = job.steps[0]
+    assert isinstance(step, Dispatch | Draw)
+    shaders = (step.shader,) if isinstance(step, Dispatch) else (step.vertex, step.fragment)
+    given = {id: int.from_bytes(value, "little") for shader in shaders for id, value in shader.spec}
+    values = "+".join(f"{id}:{bits:#x}" for id, bits in given.items())
+    specs = [f"{name}:values={values}" if name == BakeSpecConstants.name and values else name for name in passes]
+    return apply_passes(job.modules["probe"], parse_passes(specs), "the probe's shader").binary
+
+
+def workarounds_for(trial: Trial, seed: int) -> Iterator[tuple[str, ...]]:
+    """What to try, if anything is amiss. A hang costs the whole time limit, so it gets one more try at most."""
+    question = trial.question
+    if not question.variant:
+        held = {
+            Subject.SIGN: question.subject is Subject.RESIDUE,
+            Subject.RELAXED: question.precision is Precision.RELAXED,
+        }
+        if trial.faulty and trial.trouble != "timeout":
+            yield from ((CONSTRUCTS[subject].workaround,) for subject in held if held[subject])
+        return
+    own = CONSTRUCTS[question.subject].workaround
+    if trial.faulty or _liberties(trial):
+        yield (own,)
+    if trial.faulty and trial.trouble != "timeout":
+        # What its own pass makes may meet a second fault, and so may the shader itself.
+        job, others = written(question, seed)[0], [each.workaround for each in CONSTRUCTS.values()]
+        for first in ((), (own,)):
+            before = rewritten(job, first)
+            yield from ((*first, name) for name in others if name != own and rewritten(job, (*first, name)) != before)
+
+
+def cures(again: Trial, trial: Trial) -> bool:
+    return bool(again.tallies) and not again.faulty and (trial.faulty or not _liberties(again))
+
+
+def _liberties(trial: Trial) -> bool:
+    return any(tally.wrong and tally.liberty in _AVOIDABLE for tally in trial.tallies)
