@@ -11,8 +11,9 @@ from gpuval.checking.cure.plan import CureTask
 from gpuval.checking.loaders.search import EVERYTHING
 from gpuval.checking.loaders.tasks import Task
 from gpuval.cli.cost_flag import CostFlag
+from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
-from gpuval.cli.running import report, run_together, with_bundle_saved
+from gpuval.cli.running import choosing_flags, report, run_together
 from gpuval.cli.source_flags import with_options
 from gpuval.passes.pipeline import parse_passes
 from gpuval.results.result import Result
@@ -42,10 +43,11 @@ def command(
 
     def finish(task: Task, results: list[Result]) -> list[Result]:
         line = shlex.join(["gpuval", "cure", *task.arguments, *flags])
-        return [with_bundle_saved(replace(result, command=line), options) for result in results]
+        return [with_next_steps(replace(result, command=line), task, choosing, options) for result in results]
 
     # Each try needs this host's files and passes, so a farm only lends its devices.
     with options.pool(settings) as pool:
+        choosing = {device.name: choosing_flags(device, options) for device in pool.devices}
         finished = run_together(tasks, pool, options, "curing", finish)
     finished.not_checked += found.not_checked
     report(finished, options)

@@ -1,17 +1,23 @@
 """The rewrites that may be cures, each prepared as `gpuval check -p` would prepare it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gpuval.base.errors import GpuvalError
+from gpuval.checking.cure.exhibits import constants_given
 from gpuval.checking.cure.search import Specs
+from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.plan import CheckPlan, FailedPlan
 from gpuval.checking.scenario import Binaries
 from gpuval.checking.settings import Settings
+from gpuval.checking.sources.scripts import ScriptInput
+from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
-from gpuval.passes.pipeline import NO_PASS
-from gpuval.passes.registry import BUILT_IN, installed
+from gpuval.passes.pipeline import NO_PASS, site_choices
+from gpuval.passes.registry import BUILT_IN, installed, parse_pass
 from gpuval.passes.sites.site import Site
 from gpuval.results.failures import VerdictError
 
@@ -33,16 +39,22 @@ class Candidate:
 
     @property
     def sites(self) -> list[Site]:
-        return [site for each in self.plan.modules.values() for site in each.rewrite.sites]
+        return [site for each in self.plan.modules.values() for site in each.rewrite.sites if not site.is_branch]
 
     @property
     def near_zero(self) -> bool:
         """Whether it may change how a compare comes out."""
         return any(site.epsilon for site in self.sites)
 
-    def choosable_sites(self, at: int) -> int:
-        """How many sites one of its passes has, in the module where it has the most."""
-        return 0
+    @property
+    def baked(self) -> dict[int, int]:
+        return {id: bits for each in self.plan.modules.values() for id, bits in each.rewrite.baked.items()}
+
+    def site_numbers(self, at: int) -> range:
+        """Those that the option `sites` of one of its passes takes, in the module where it has the most."""
+        inputs = (each.rewrite.stages[at].given for each in self.plan.modules.values() if each.changed)
+        counts = (len(site_choices(given, parse_pass(self.specs[at]))) for given in inputs if given)
+        return range(1, max(counts, default=0) + 1)
 
     def __str__(self) -> str:
         return " + ".join(self.specs)
@@ -53,14 +65,22 @@ def pass_name(spec: str) -> str:
     return spec if spec.startswith("exec:") else spec.partition(":")[0]
 
 
-def at_sites(spec: str, sites: Sequence[int]) -> str:
-    return f"{spec}{',' if ':' in spec else ':'}sites={'+'.join(map(str, sites))}"
+def _baking(spec: str, constants: Mapping[int, int]) -> str:
+    """Any other pass stays as it is."""
+    if pass_name(spec) != BakeSpecConstants.name or not isinstance(bake := parse_pass(spec), BakeSpecConstants):
+        return spec
+    return replace(bake, values="+".join(f"{id}:{bits:#x}" for id, bits in sorted(constants.items()))).spec
 
 
-def specs_to_try(settings: Settings) -> Specs:
-    """Those of -p, or else all that are installed and the project's."""
-    given = settings.passes or (*BUILT_IN, *_EXACT_FORMS, *installed(), *settings.project_passes)
-    return tuple(dict.fromkeys(spec for spec in given if spec != NO_PASS))
+def _constants_fixed(plan: CheckPlan) -> dict[int, int]:
+    """The bits that a case or a script gives to specialisation constants, by SpecId."""
+    if scripts := [source for source in plan.sources if isinstance(source, ScriptInput)]:
+        return constants_given(scripts[0].program.job)
+    if not (modules := plan.modules[SHADER]).pins.values:
+        return {}
+    flow = pairs_of(modules)[0].original.flow
+    pinned = JobBuilder(flow, modules.pins).pinned
+    return {c.memory.place[1]: int.from_bytes(v.tobytes(), "little") for c, v in pinned if c.memory.role == "spec"}
 
 
 @dataclass
@@ -72,8 +92,25 @@ class Candidates:
     failures: dict[Specs, str] = field(default_factory=dict)
     _made: dict[Specs, Candidate | None] = field(default_factory=dict)
 
+    @cached_property
     def original(self) -> Candidate:
         return self._prepared(())
+
+    def specs(self) -> Specs:
+        """Those of -p, or else all that are installed and the project's. Baking keeps the values that the user gave."""
+        settings = self.settings
+        given = settings.passes or (*BUILT_IN, *_EXACT_FORMS, *installed(), *settings.project_passes)
+        specs = tuple(dict.fromkeys(spec for spec in given if spec != NO_PASS))
+        if BakeSpecConstants.name in specs and (constants := _constants_fixed(self.original.plan)):
+            return tuple(_baking(spec, constants) if spec == BakeSpecConstants.name else spec for spec in specs)
+        return specs
+
+    def baked_for(self, candidate: Candidate, constants: Mapping[int, int]) -> Candidate:
+        """An engine bakes each pipeline's own values. Baking others would only hide the code that an input runs."""
+        baked = candidate.baked
+        own = {id: constants[id] for id in baked if id in constants}
+        specs = tuple(_baking(spec, own) for spec in candidate.specs) if baked else candidate.specs
+        return self.of(specs) or self.original
 
     def of(self, specs: Specs) -> Candidate | None:
         """None if they change nothing, or fail."""

@@ -9,11 +9,13 @@ from gpuval.checking.fixed_jobs import FixedWorkload
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.scenario import Binaries, GeneratedWorkload, Scenario, Workload
+from gpuval.checking.step_launch import ShadedStep, shaders_of
 from gpuval.compare.arrays import EXACT
 from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.passes.sites.site import Rewrite
+from gpuval.runtime.job import Job
 
 
 @dataclass(eq=False)
@@ -29,6 +31,17 @@ class Exhibit:
     def original(self) -> Scenario:
         """With no rewrite beside the original."""
         return Scenario(alone(self.scenario.workload, {}), self.scenario.inputs, self.scenario.given)
+
+    @cached_property
+    def constants(self) -> dict[int, int]:
+        workload = self.scenario.workload
+        return constants_given(workload.job(workload.originals, self.scenario.inputs))
+
+
+def constants_given(job: Job) -> dict[int, int]:
+    """The bits that a Job gives to specialisation constants, by SpecId."""
+    shaders = (each for step in job.steps if isinstance(step, ShadedStep) for each in shaders_of(step).values())
+    return {id: int.from_bytes(value, "little") for shader in shaders for id, value in shader.spec}
 
 
 def alone(workload: Workload, binaries: Binaries) -> Workload:

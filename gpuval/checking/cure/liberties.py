@@ -18,34 +18,38 @@ Symptom = tuple[str, bool]  # an output's name, and whether only values that are
 Mendings = dict[Exhibit, list[Mended]]
 
 
-def differs_at_all(trial: DeviceTrial, far: bool = False) -> bool:
-    for exhibit in trial.generated:
+def differs_at_all(trial: DeviceTrial, version: Candidate, far: bool = False) -> bool:
+    for exhibit, scenario in trial.versions(version, trial.generated):
         with suppress(GpuvalError):
-            right, values = on(trial.referee.runner, exhibit.original), on(trial.runner, exhibit.original)
-            outputs = exhibit.original.workload.outputs if right != values else ()
-            exact = (each for each in outputs if not each.tolerance.vulkan)
+            right, values = on(trial.referee.runner, scenario), on(trial.runner, scenario)
+            exact = (each for each in scenario.workload.outputs if right != values and not each.tolerance.vulkan)
             if any(unequal(each, right, values, each.any_byte(exhibit.ignored), far).any() for each in exact):
                 return True
     return False
 
 
-def weigh_liberties(trial: DeviceTrial, candidates: Sequence[Candidate]) -> Result | None:
-    """Tells the trial what any cure must mend. Gives the result of `check` that calls the device wrong, if one does."""
-    fixed, unfixed, far_off = list[Result](), list[Result](), differs_at_all(trial, far=True)
+def weigh_liberties(trial: DeviceTrial, best: Candidate, candidates: Sequence[Candidate]) -> Result | None:
+    """Tells the trial what any cure must mend, beyond what `best` does: a cure so far, or else the original.
+
+    Gives the result of `check` that calls the device wrong, if one does.
+    """
+    fixed, unfixed, far_off = list[Result](), list[Result](), differs_at_all(trial, best, far=True)
+    known = _mendings(trial, best, whole_outputs=False) if best.specs else {}
     for candidate in candidates:
         mendings = _mendings(trial, candidate)
-        if not (_is_new(mendings, trial.mended) or (candidate.near_zero and far_off and not fixed)):
+        if not (_is_new(mendings, known) or (candidate.near_zero and far_off and not (fixed or unfixed))):
             continue
         (result,) = replace(candidate.plan, sources=(), known=()).carry_out(trial.pool)
         if result.verdict is Verdict.FIXED and mendings:
             fixed.append(result)
             for exhibit, mended in mendings.items():
                 trial.mended.setdefault(exhibit, []).extend(mended)
+                known.setdefault(exhibit, []).extend(mended)
         unfixed += [result] * (result.workaround == DOES_NOT_FIX)
     return next(iter(fixed + unfixed), None)
 
 
-def _mendings(trial: DeviceTrial, candidate: Candidate) -> Mendings:
+def _mendings(trial: DeviceTrial, candidate: Candidate, whole_outputs: bool = True) -> Mendings:
     """What the candidate brings to the reference's value by changing the device's.
 
     Some values meet by chance, so an output counts only if no input leaves any of it unmended. For compares with
@@ -62,7 +66,7 @@ def _mendings(trial: DeviceTrial, candidate: Candidate) -> Mendings:
             ignored, changed = output.any_byte(exhibit.ignored), bits(output.of(old)) != bits(output.of(new))
             for far in () if output.tolerance.vulkan else (False, True):
                 still = unequal(output, right_now, new, ignored, far)
-                if still.any() and not (far and candidate.near_zero):
+                if whole_outputs and still.any() and not (far and candidate.near_zero):
                     left.add((output.field.name, far))
                 elif (where := unequal(output, right, old, ignored, far) & changed & ~still).any():
                     found[output.field.name, far].append((exhibit, Mended(output, where, far)))
@@ -73,8 +77,7 @@ def _mendings(trial: DeviceTrial, candidate: Candidate) -> Mendings:
 
 
 def _is_new(mendings: Mendings, known: Mendings) -> bool:
-    return any(
-        not any(old.output == new.output and not (new.where & ~old.where).any() for old in known.get(exhibit, ()))
-        for exhibit, mended in mendings.items()
-        for new in mended
-    )
+    def covered(new: Mended, among: list[Mended]) -> bool:
+        return any(old.output == new.output and not (new.where & ~old.where).any() for old in among)
+
+    return not all(covered(new, known.get(exhibit, [])) for exhibit, mended in mendings.items() for new in mended)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.checking.conclude import Account, conclude
 from gpuval.checking.cost.ratios import not_measured
-from gpuval.checking.cure.candidates import Candidate, Candidates, pass_name, specs_to_try
+from gpuval.checking.cure.candidates import Candidate, Candidates, pass_name
 from gpuval.checking.cure.liberties import differs_at_all, weigh_liberties
 from gpuval.checking.cure.referee import Referee
 from gpuval.checking.cure.remedies import RemedySearch
@@ -26,11 +26,13 @@ from gpuval.checking.oracles.reference import NOT_NEEDED
 from gpuval.checking.plan import Plan
 from gpuval.checking.settings import Settings
 from gpuval.findings.departure import departure_of
+from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.results.cures import Remedy
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import FINDINGS, Result, Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import LimitError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +42,8 @@ class CureTask(Task):
     project_flags: tuple[str, ...] = ()  # that give `gpuval opt` the project file of this run
 
     def prepare(self, settings: Settings) -> Plan:
-        candidates, specs = Candidates(Task(self.source), settings), specs_to_try(settings)
-        original = candidates.original()
+        candidates = Candidates(Task(self.source), settings)
+        original, specs = candidates.original, candidates.specs()
         for spec in specs:
             candidates.of((spec,))
         plan = original.plan
@@ -78,10 +80,10 @@ class CurePlan(Plan):
         referees, results = dict[Device, Referee](), []
         for device in pool.devices:
             sound = pool.reference or pool.own_lavapipe or device
-            sound = device if device.pinned and not (pool.reference or device.route.remote) else sound
+            sound = device if sound.route == device.route and not pool.reference and device.pinned else sound
             referee = referees.get(sound) or referees.setdefault(sound, Referee(pool, sound))
             try:
-                results.append(self._result(DeviceTrial(pool, device, referee, self.original)))
+                results.append(self._result(DeviceTrial(pool, device, referee, self.candidates)))
             except GpuvalError as error:
                 results.append(failure(self.name, device, error))
         return results
@@ -90,17 +92,21 @@ class CurePlan(Plan):
         search = RemedySearch(trial, self.candidates, self.specs)
         check = self._check_original(trial, search)
         wrong = _with_departure(check.result(), check)
-        if trial.has_reference and wrong.verdict not in (Verdict.CRASH, Verdict.TIMEOUT) and differs_at_all(trial):
-            by_check = weigh_liberties(trial, [*search.singles, *filter(None, [search.together])])
-            wrong = by_check if by_check and wrong.verdict not in FINDINGS else wrong
-        if wrong.verdict not in FINDINGS and not trial.mended:
-            needless = wrong.verdict in (Verdict.SAME, Verdict.UNCHANGED)
-            return replace(wrong, workaround=NOT_NEEDED * needless, notes=(*wrong.notes, *search.notes))
         if trial.missed and self.original.plan.generates:
             trial.referee.explore(self.original)
-        if cures := search.cures():
+        cures = search.cures() if wrong.verdict in FINDINGS else []
+        best = cures[0] if cures else self.original
+        if trial.has_reference and (wrong.verdict is Verdict.DIFFERS if cures else wrong.verdict not in FINDINGS):
+            candidates = [*search.singles, *filter(None, [search.together])] if differs_at_all(trial, best) else []
+            if candidates and (by_check := weigh_liberties(trial, best, candidates)):
+                wrong = wrong if cures else by_check
+                cures = search.cures() if trial.mended else cures
+        if cures:
             return self._cured(trial, search, cures, wrong, check.ledger)
-        return self._uncured(trial, search, wrong, check.ledger)
+        if wrong.verdict in FINDINGS or trial.mended:
+            return self._uncured(trial, search, wrong, check.ledger)
+        needless = wrong.verdict in (Verdict.SAME, Verdict.UNCHANGED)
+        return replace(wrong, workaround=NOT_NEEDED * needless, notes=(*wrong.notes, *search.notes))
 
     def _check_original(self, trial: DeviceTrial, search: RemedySearch) -> DeviceCheck:
         """On stored values, and with a reference on the inputs of every pass's check."""
@@ -113,11 +119,8 @@ class CurePlan(Plan):
             if failed := [each for each in troubles if each.verdict in FINDINGS]:
                 raise InputError(lead + failed[0].reason)
             check.ledger.add(*(Failed(each.verdict, lead + each.reason) for each in troubles))
-            search.singles  # noqa: B018
-            with check.failing():
-                for exhibit in trial.generated:
-                    if not check.done:
-                        check.examine(exhibit.original, [trial.oracle(exhibit)])
+            search.check_singles()
+            _examine_generated(check, trial)
         return check
 
     def _cured(
@@ -134,6 +137,8 @@ class CurePlan(Plan):
         outcomes = [each for each in ledger.outcomes if not _is_wrong(each)]
         cured = Ledger(outcomes=[*outcomes, *trial.referee.check(candidate).doubts, finding])
         cured.notes += [*ledger.notes, *search.notes]
+        if any(each.baked for each in cures):
+            cured.notes.append(f"each input was baked at its own values; give {BakeSpecConstants.name} those that ship")
         account = Account(wrong.witness, wrong.rows, wrong.pictures) if wrong.witness else None
         result = conclude(self.name, trial.device.name, cured, decide(cured), account)
         return replace(
@@ -167,6 +172,20 @@ class CurePlan(Plan):
         notes += (f"{each} meets the stored values, but is wrong on other inputs" for each in search.near_misses())
         reason = f"{wrong.reason}; {'no pass cures it' if tried else 'no pass applies'}"
         return replace(wrong, reason=reason, notes=(*wrong.notes, *notes))
+
+
+def _examine_generated(check: DeviceCheck, trial: DeviceTrial) -> None:
+    for exhibit in trial.generated:
+        before = len(check.ledger.outcomes)
+        with check.failing():
+            try:
+                check.examine(exhibit.original, [trial.oracle(exhibit)])
+            except LimitError as error:
+                check.ledger.notes.append(f"some inputs could not run: {error}")
+        if any(map(_is_wrong, check.ledger.outcomes[before:])):
+            trial.telling.insert(0, exhibit)
+        if check.done:
+            return
 
 
 def _is_wrong(outcome: object) -> bool:

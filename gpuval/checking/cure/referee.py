@@ -18,7 +18,8 @@ from gpuval.checking.scenario import Scenario
 from gpuval.checking.sources.base import InputSource
 from gpuval.checking.sources.stored import scenarios_of
 from gpuval.goldens.choosing import choose
-from gpuval.goldens.staging import Stager
+from gpuval.goldens.staging import Staged, Stager
+from gpuval.harness.inputs.values import MORE_STYLES, WRAPPING, InputGenerator
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import Screening
 from gpuval.results.failures import Failed
@@ -27,6 +28,7 @@ from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
 _PLAIN_INPUTS = 12
+_MORE_STYLES = (*MORE_STYLES, *[WRAPPING] * 8)
 _MAX_KEPT_BYTES = 64 << 20  # of the inputs of one check
 
 
@@ -61,7 +63,7 @@ class Referee:
 
     def __init__(self, pool: DevicePool, device: Device) -> None:
         self.device, self.pool = device, pool.only([device])
-        self.pool.reference = None
+        self.pool.reference, self.pool.also_fitted = None, pool.devices
         # A device under test steers only if it is setup's own, and not one that merely has its name.
         if pool.steering in pool.devices and not pool.steering.pinned:
             self.pool.steering = device
@@ -84,6 +86,11 @@ class Referee:
         pairs = pairs_of(original.plan.modules[SHADER])
         staged = Stager(pairs).all(choose(pairs, self.pool, _PLAIN_INPUTS))
         check = KeepingCheck(original.plan.name, {SHADER: pairs}, self.pool, self.device)
+        search, firsts = self.pool.settings.search, {each.pair.entry: each for each in reversed(staged)}
+        # A miscompile may show on few values, and a uniform has only one in each input.
+        for first in (each for each in firsts.values() if not each.builder.large):
+            values = InputGenerator(first.builder, search.seed + 1, search.finite, 0)
+            staged += [Staged(first.pair, first.builder, values.make(style)) for style in _MORE_STYLES]
         for scenario in scenarios_of(staged, self.pool.settings.tolerance, traced=True, given=False):
             check.examine(scenario)
         self._keep(check)

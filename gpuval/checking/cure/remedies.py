@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from gpuval.checking.cure.candidates import Candidate, Candidates, at_sites, pass_name
+from gpuval.checking.cure.candidates import Candidate, Candidates, pass_name
 from gpuval.checking.cure.search import Specs, all_together, combined, fewest
 from gpuval.checking.cure.trial import DeviceTrial
+from gpuval.passes.pipeline import PassError, apply_passes, limited_to
+from gpuval.passes.registry import parse_pass
 
 
 class RemedySearch:
@@ -14,38 +16,45 @@ class RemedySearch:
     def __init__(self, trial: DeviceTrial, candidates: Candidates, specs: Specs) -> None:
         self._trial, self._candidates, self._specs = trial, candidates, specs
         self._objections: dict[Candidate, str] = {}
+        self._singles: list[Candidate] | None = None
+        self._failing: list[Candidate] = []
         self.notes: list[str] = []
 
-    @cached_property
+    @property
     def singles(self) -> list[Candidate]:
-        """The passes that apply, and pass their ordinary checks. Those checks also bring inputs for their sites."""
+        """The passes that apply, and pass their ordinary checks."""
+        return self.check_singles() if self._singles is None else self._singles
+
+    def check_singles(self) -> list[Candidate]:
+        """Their checks also give the referee inputs that reach their sites."""
         passing = []
         for spec in self._specs:
             if candidate := self._candidates.of((spec,)):
                 if why := self._trial.referee.check(candidate).objection:
+                    self._failing.append(candidate)
                     self.notes.append(f"{spec} fails its own check on {self._trial.referee.device.name}: {why}")
                 else:
                     passing.append(candidate)
             elif why := self._candidates.failures.get((spec,), ""):
                 self.notes.append(f"{spec} could not be tried: {why}")
+        self._singles = passing
         return passing
 
     @cached_property
     def together(self) -> Candidate | None:
         """Of two forms of one pass, it has the first."""
-        applying = {pass_name(each.specs[0]): each.specs[0] for each in reversed(self.singles)}
-        idle = (spec for spec in self._specs if not self._candidates.of((spec,)))
-        others = tuple(spec for spec in idle if (spec,) not in self._candidates.failures)
-        ordered = tuple(spec for spec in self._specs if spec in applying.values())
-        specs = all_together(ordered, others, self._adds) if ordered else ()
-        return self._candidates.of(specs) if specs else None
-
-    def _adds(self, specs: Specs) -> bool:
-        before, after = self._candidates.of(specs[:-1]) if specs[1:] else None, self._candidates.of(specs)
-        return after is not None and not (before and before.binaries == after.binaries)
+        originals = {name: modules.original for each in self.singles for name, modules in each.plan.modules.items()}
+        failed = {*self._candidates.failures, *(each.specs for each in self._failing)}
+        usable = {pass_name(spec): spec for spec in reversed(self._specs) if (spec,) not in failed}
+        # Those that do not apply may yet find work in what another makes, as a clamp in an expanded pack.
+        specs = [spec for spec in self._specs if spec in usable.values()]
+        specs.sort(key=lambda spec: not self._candidates.of((spec,)))
+        together = all_together(tuple(specs), list(originals.values()), _applied)
+        return self._candidates.of(together) if together else None
 
     def cures(self) -> list[Candidate]:
         """Each pass that cures alone, or else one combination."""
+        self._objections = {candidate: why for candidate, why in self._objections.items() if why}
         if alone := [each for each in self.singles if self._works(each.specs)]:
             return alone
         for specs in combined(self.together.specs, self._works) if self.together else ():
@@ -67,10 +76,10 @@ class RemedySearch:
 
     def _narrowed_at(self, specs: Specs, at: int) -> Specs:
         def limited(sites: Sequence[int]) -> Specs:
-            return (*specs[:at], at_sites(specs[at], sites), *specs[at + 1 :])
+            return (*specs[:at], limited_to(parse_pass(specs[at]), sites).spec, *specs[at + 1 :])
 
         candidate = self._candidates.of(specs)
-        every = range(candidate.choosable_sites(at) if candidate else 0)
+        every = candidate.site_numbers(at) if candidate else ()
         needed = fewest(every, lambda sites: self._works(limited(sites)))
         return limited(needed) if len(needed) < len(every) else specs
 
@@ -87,3 +96,10 @@ class RemedySearch:
         if not candidate or self._trial.referee.check(candidate).objection or self._trial.objection(candidate):
             return None
         return candidate
+
+
+def _applied(spec: str, binaries: list[bytes]) -> list[bytes]:
+    try:
+        return [apply_passes(binary, [parse_pass(spec)]).binary for binary in binaries]
+    except PassError:
+        return binaries

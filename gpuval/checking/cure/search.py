@@ -23,15 +23,12 @@ def fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> 
         size = max(size // 2, 1)
 
 
-def all_together(applying: Specs, others: Specs, adds: Callable[[Specs], bool]) -> Specs:
-    """Each pass once, and then again any that finds work in what the rest made, as a clamp in an expanded pack.
-
-    `adds` says whether the last of some passes changes what those before it made.
-    """
+def all_together(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> Specs:
+    """Each pass that finds work, and then again any that finds more in what the rest made."""
     together: Specs = ()
-    for spec in (*applying, *others, *applying, *others):
-        if together[-1:] != (spec,) and adds((*together, spec)):
-            together += (spec,)
+    for spec in specs * 2:
+        if together[-1:] != (spec,) and (made := apply(spec, start)) != start:
+            together, start = (*together, spec), made
     return together
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.contracts import Allowance
-from gpuval.checking.cure.candidates import Candidate
+from gpuval.checking.cure.candidates import Candidate, Candidates
 from gpuval.checking.cure.exhibits import Exhibit, alone
 from gpuval.checking.cure.oracle import WithinVulkan, unequal
 from gpuval.checking.cure.referee import Referee
@@ -24,8 +24,11 @@ from gpuval.compare.arrays import Mask, bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.tracer import Tracer
 from gpuval.results.failures import VerdictError
+from gpuval.results.result import Verdict
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import CompileError, DeviceLostError
+from gpuval.runtime.job import Job
 
 
 class SuspectRunner(ScenarioRunner):
@@ -39,8 +42,16 @@ class SuspectRunner(ScenarioRunner):
         return self._referee.definedness(tracer, of_rewrite)
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
-        # By this name, an original that will not compile is a crash like any other, which a pass may cure.
-        return super().run(scenario, binaries, "original shader" if which == "original" else which)
+        """A module that will not compile, or that loses the device, has crashed it: a pass may cure that too."""
+        try:
+            return super().run(scenario, binaries, "original")
+        except DeviceLostError as error:
+            self.pool.worker(self.device).run(Job({}, {}, ()))  # a device that has broken down blames no module
+            raise VerdictError(Verdict.CRASH, f"on the original: {error}") from None
+        except UnsupportedError as error:
+            if isinstance(error.__context__, CompileError):
+                raise VerdictError(Verdict.CRASH, str(error)) from None
+            raise
 
 
 class StoredInputs(DeviceCheck):
@@ -66,15 +77,16 @@ class Mended:
 class DeviceTrial:
     """One device under test, and the exhibits that it must get right."""
 
-    def __init__(self, pool: DevicePool, device: Device, referee: Referee, original: Candidate) -> None:
-        self.device, self.referee, self._plan = device, referee, original.plan
+    def __init__(self, pool: DevicePool, device: Device, referee: Referee, candidates: Candidates) -> None:
+        self.device, self.referee, self._candidates, self._plan = device, referee, candidates, candidates.original.plan
         self.pool = referee.pool.only([device])
         self.pool.reference = referee.device  # where bounds and departures are worked out
         self.runner = SuspectRunner(self.pool, device, referee.runner)
         self.has_reference = pool.reference is not None and self._plan.generates
         self.missed: set[str] = set()  # the outputs in which the original misses stored values
         self.mended: dict[Exhibit, list[Mended]] = {}
-        self._telling: list[Exhibit] = []  # on which some version failed, the latest first
+        self.telling: list[Exhibit] = []  # on which some version failed, the latest first
+        self._known_wrong: dict[Exhibit, tuple[Data, Data]] = {}  # values on the device and the reference
         self._subgroup_size: int | None = None
 
     def stored_check(self, kind: type[DeviceCheck]) -> DeviceCheck:
@@ -117,16 +129,16 @@ class DeviceTrial:
 
     def versions(self, candidate: Candidate, exhibits: Sequence[Exhibit]) -> Iterator[tuple[Exhibit, Scenario]]:
         """Each exhibit with the candidate's modules in place of the originals."""
-        made: dict[Workload, Workload] = {}
+        made: dict[tuple[Workload, Candidate], Workload] = {}
         for exhibit in exhibits:
-            workload = exhibit.scenario.workload
-            if workload not in made:
-                made[workload] = alone(workload, candidate.binaries)
-            yield exhibit, Scenario(made[workload], exhibit.scenario.inputs, exhibit.scenario.given)
+            key = workload, own = exhibit.scenario.workload, self._candidates.baked_for(candidate, exhibit.constants)
+            if key not in made:
+                made[key] = alone(workload, own.binaries)
+            yield exhibit, Scenario(made[key], exhibit.scenario.inputs, exhibit.scenario.given)
 
     def objection(self, candidate: Candidate, only: Sequence[Exhibit] = ()) -> str:
         """Why the device is not right with it, or "". Inputs that have told before go first, as most tries fail."""
-        exhibits = only or list(dict.fromkeys([*self._telling, *self.stored, *self.mended, *self.generated]))
+        exhibits = only or list(dict.fromkeys([*self.telling, *self.stored, *self.mended, *self.generated]))
         for exhibit, scenario in self.versions(candidate, exhibits):
             try:
                 why = self._objection(exhibit, scenario)
@@ -135,7 +147,7 @@ class DeviceTrial:
             except VerdictError as error:
                 why = str(error)
             if why:
-                self._telling.insert(0, exhibit)
+                self.telling.insert(0, exhibit)
                 return why
         return ""
 
@@ -152,11 +164,13 @@ class DeviceTrial:
             misses = self._accusations(scenario, values, {}, exhibit.oracles)
             wrong = any(each.witness or self._unintended(exhibit, scenario, each.found) for each in misses)
             return "it misses stored values" * wrong
-        if not self._is_wrong(exhibit, scenario, values, exhibit.ignored):
-            return ""
-        ignored = self._undefined(exhibit, scenario)
-        if ignored is None or not self._is_wrong(exhibit, scenario, values, ignored):
-            return ""
+        if (both := (values, on(self.referee.runner, scenario))) != self._known_wrong.get(exhibit):
+            if values == both[1] or not self._is_wrong(exhibit, scenario, values, exhibit.ignored):
+                return ""
+            ignored = self._undefined(exhibit, scenario)
+            if ignored is None or not self._is_wrong(exhibit, scenario, values, ignored):
+                return ""
+            self._known_wrong[exhibit] = both
         return f"it disagrees with {self.referee.device.name} on a generated input"
 
     def _is_wrong(self, exhibit: Exhibit, scenario: Scenario, values: Data, ignored: ByteMasks) -> bool:

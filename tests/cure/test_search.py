@@ -1,0 +1,38 @@
+import random
+
+import pytest
+
+from gpuval.checking.cure.search import all_together, combined, fewest
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_fewest_keeps_just_what_is_needed(seed):
+    dice = random.Random(seed)
+    items = range(dice.randint(1, 200))
+    needed, tries = set(dice.sample(items, min(len(items), dice.randint(1, 3)))), []
+
+    def works(part):
+        tries.append(part)
+        return needed <= set(part)
+
+    assert fewest(items, works) == tuple(sorted(needed))
+    assert len(tries) <= 50
+
+
+def test_a_pass_that_is_needed_only_for_another_goes_with_it():
+    assert fewest("abc", lambda part: "c" in part and ("a" not in part or "b" in part)) == ("c",)
+
+
+def test_a_pass_comes_again_where_a_later_one_makes_work_for_it():
+    def apply(spec, text):
+        return text.replace(*{"scalarize": ("clamp", "c c"), "expand": ("pack", "clamp"), "idle": ("x", "y")}[spec])
+
+    assert all_together(("scalarize", "expand", "idle"), "clamp pack", apply) == ("scalarize", "expand", "scalarize")
+
+
+@pytest.mark.parametrize("spoilers", ["", "c", "cf"])
+def test_a_combination_is_found_though_other_passes_spoil_it(spoilers):
+    def works(specs):
+        return {"a", "d", "e"} <= set(specs) and set(spoilers).isdisjoint(specs)
+
+    assert next(combined(tuple("abcdef"), works)) == ("a", "d", "e")
