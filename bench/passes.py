@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpuval.passes.registry import BUILT_IN
+from gpuval.passes.registry import CLEAN_UPS
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.tools import find_tool, validate
@@ -23,7 +23,7 @@ PIPELINES = {
     ("canonicalize-ids",): ["--canonicalize-ids"],
     ("strip-debug",): ["--strip-debug"],
     ("canonicalize-ids", "strip-debug"): ["--canonicalize-ids", "--strip-debug"],
-    tuple(BUILT_IN): ["--unify-const", "--canonicalize-ids", "--strip-debug"],
+    (FLOAT, *(kind.name for kind in CLEAN_UPS)): ["--unify-const", "--canonicalize-ids", "--strip-debug"],
 }
 
 

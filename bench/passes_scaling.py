@@ -9,9 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpuval.passes.registry import BUILT_IN
+from gpuval.passes.registry import CLEAN_UPS
 from tests.spirv.modules import LARGE
 
+FOUR = ["eliminate-float-equals-zero", *(kind.name for kind in CLEAN_UPS)]
 SIZES = (100, 50_000, 200_000)  # the first measures start-up
 # A child's peak memory starts at its parent's, so a small process stands between.
 MEASURE = """
@@ -34,9 +35,9 @@ def main(scratch):
         paths = [scratch / f"{size}.spv" for size in SIZES]
         for path, size in zip(paths, SIZES, strict=True):
             path.write_bytes(make(size))
-        ours = " ".join(f"-p {name}" for name in BUILT_IN)
+        ours = " ".join(f"-p {name}" for name in FOUR)
         aligned = f"exec:{sys.executable} -m gpuval opt {{in}} {ours} -o {{out}}"
-        for title, passes in (("all four passes", BUILT_IN), ("the same by exec:, aligned", [aligned])):
+        for title, passes in (("all four passes", FOUR), ("the same by exec:, aligned", [aligned])):
             idle, small, large = (cost(os.fspath(path), passes) for path in paths)
             time, memory = ((large[n] - idle[n]) / (small[n] - idle[n]) for n in (0, 1))
             print(f"{shape}, {title}: {large[0]:.1f} s (x{time:.1f}), {large[1]:.0f} MB (x{memory:.1f})", flush=True)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from gpuval.base.errors import GpuvalError
-from gpuval.passes.registry import BUILT_IN
+from gpuval.passes.registry import BUILT_IN, CLEAN_UPS
 from gpuval.passes.sites.align import compare_modules
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
@@ -81,7 +81,7 @@ def test_strip_debug_keeps_what_printf_needs():
 @pytest.mark.parametrize("shape", LARGE)
 def test_long_chains_meet_no_recursion_limit(shape):
     binary = LARGE[shape](9000)
-    result = rewrite(binary, *BUILT_IN)
+    result = rewrite(binary, "eliminate-float-equals-zero", *(kind.name for kind in CLEAN_UPS))
     assert len(result.sites) > 1000
     assert bool(compare_modules(binary, result.binary).sites) == (shape != "chain of types")
 

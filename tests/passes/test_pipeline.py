@@ -161,7 +161,7 @@ def documented_blocks(language):
 
 
 def test_the_walk_through_gives_the_sites_that_it_reports(tmp_path):
-    (tmp_path / "clamp.py").write_text(documented_blocks("python")[0])
+    (tmp_path / "clamp.py").write_text(documented_blocks("python")[1])
     binary = compute("f[0] = clamp(f[1], 0.0, 1.0); f[2] = clamp(vec2(f[3]), 0.0, f[4]).y; n = clamp(n, 1, 2);")
     result = rewrite(binary, str(tmp_path / "clamp.py"))
     assert len(result.sites) == 2

@@ -68,25 +68,11 @@ def _rebuilt(ctx: Context, block: Block, edits: list[Edit]) -> list[Block]:
             new = [loop, ctx.make(Op.Branch, 0, label.id), label, *new]
         for each in new:
             position.append(out.code, each)
-        if loop and inst is last and not ends_anew:
-            _end_former_header(out, block, loop)
-        elif inst not in dropped:
+        if loop and inst is last and loop.args[1] == block.id and block.id in block.successors() and not ends_anew:
+            loop.args[1] = out.begin_block()  # a loop of one block now needs a continue target of its own
+        if inst not in dropped:
             position.append(out.code, inst)
     return into_blocks(out.code)
-
-
-def _end_former_header(out: CodeBuilder, block: Block, loop: Instruction) -> None:
-    """Emits the terminator of a loop's header, which now ends a block in the loop's body."""
-    targets, (after, again) = set(block.successors()), loop.args[:2]
-    if again == block.id and again in targets:
-        loop.args[1] = out.begin_block()  # a loop of one block now needs a continue target of its own
-    elif len(targets) > 1 and targets.isdisjoint((after, again)):
-        out.emit(Op.SelectionMerge, 0, never := out.ctx.fresh_id(), 0)
-        out.code.append(block.terminator)
-        out.begin_block(never)
-        out.emit(Op.Unreachable, 0)
-        return
-    out.code.append(block.terminator)
 
 
 class _SourcePosition:

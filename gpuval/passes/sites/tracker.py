@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from gpuval.passes.base import Change
 from gpuval.passes.sites.site import Site
@@ -21,14 +22,21 @@ class _Mark:
     is_branch: bool
 
 
-def label_above(ctx: Context, inst: Instruction, known: Mapping[Instruction, object]) -> Instruction | None:
-    """The label of its block or of the nearest dominator, whichever is first among the `known`."""
+def label_above(
+    ctx: Context, inst: Instruction, known: Mapping[Instruction, object], climbed: dict[int, int | None] | None = None
+) -> Instruction | None:
+    """The label of its block or of the nearest dominator, whichever is first among the `known`.
+
+    Calls with the same `known` can share `climbed`, so that a long chain of blocks is climbed once.
+    """
     function, block = ctx.function_of(inst), ctx.block_of(inst)
     if not function or not function.blocks:
         return None
-    label = block.id if block else None
+    label, path, climbed = block.id if block else None, [], {} if climbed is None else climbed
     while label and ctx.definition(label) not in known:
-        label = ctx.dominators(function).parent(label)
+        path.append(label)
+        label = climbed[label] if label in climbed else ctx.dominators(function).parent(label)
+    climbed.update(dict.fromkeys(path, label))
     found = ctx.definition(label) if label else function.blocks[0].label
     return found if found in known else None
 
@@ -52,12 +60,13 @@ class SiteTracker:
     ) -> None:
         """Each change comes with its anchors in the pass's output, where they are known."""
         old_labels: dict[Instruction, None] = {}
+        climbed: dict[int, int | None] = {}
         for change, after in changes:
             native = [inst.origin for inst in change.instructions if inst.origin and ctx.block_of(inst)]
             foreign = [inst for inst in change.instructions if not (inst.origin and ctx.block_of(inst))]
             if foreign and not old_labels:
                 old_labels = {b.label: None for f in ctx.module.functions for b in f.blocks if b.label.origin}
-            labels = [label_above(ctx, inst, old_labels) for inst in foreign]
+            labels = [label_above(ctx, inst, old_labels, climbed) for inst in foreign]
             original = dict.fromkeys(native + [label.origin for label in labels if label and label.origin])
             # What an earlier pass made exists only in the rewrite, and must be seen to run there.
             made = [] if native else [inst for inst in foreign if ctx.block_of(inst)]
@@ -70,8 +79,9 @@ class SiteTracker:
             inst.origin = None
         for before, after in pairs.items():
             after.origin = before.origin
+        climbed: dict[int, int | None] = {}
         for mark in self._marks:
-            kept = (inst if inst in own or inst in pairs else label_above(old, inst, pairs) for inst in mark.rewrite)
+            kept = (i if i in own or i in pairs else label_above(old, i, pairs, climbed) for i in mark.rewrite)
             mark.rewrite = [pairs.get(inst, inst) for inst in kept if inst]
 
     def sites(self, final: Module) -> tuple[Site, ...]:
@@ -82,13 +92,13 @@ class SiteTracker:
         offsets = word_offsets(final) if any(mark.rewrite for mark in self._marks) else {}
         roots = [f for f in ctx.module.functions if f.id in {entry.args[1] for entry in ctx.entry_points()}]
         starts = tuple(b.label.origin or 0 for function in roots or ctx.module.functions for b in function.blocks[:1])
-        sites = []
+        sites, located = [], cache(ctx.location)  # a label's location takes a scan of its block
         for mark in self._marks:
             original, note = mark.original or starts, mark.change.note
             first = at[original[0]] if original else None
             description = ": ".join(filter(None, [ctx.describe(first) if first else "", note]))
             rewrite = tuple(dict.fromkeys(offsets[inst] for inst in mark.rewrite if inst in offsets))
-            location = ctx.location(first) if first else ""
+            location = located(first) if first else ""
             sites.append(
                 Site(mark.pass_name, description, location, original, rewrite, mark.change.epsilon, mark.is_branch)
             )

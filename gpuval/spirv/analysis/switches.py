@@ -35,7 +35,8 @@ def cases_of(ctx: Context, switch: Instruction) -> SwitchCases:
     exits = {label: _exits(ctx, blocks, label, targets) - {merge} for label in targets}
     cases = {label for label in targets if label != merge and label not in exits[label]}
     following = {label: each for label in cases for each in exits[label] & cases}
-    runs = [[label] for label in targets if label not in set(following.values())]
+    fallen_into = set(following.values())
+    runs = [[label] for label in targets if label not in fallen_into]
     for run in runs:
         while run[-1] in following and len(run) <= len(targets):
             run.append(following[run[-1]])

@@ -1,6 +1,6 @@
-#version 310 es
+#version 450
 precision mediump float;
-layout(location = 0) in vec2 uv;
+layout(location = 0) noperspective in vec2 uv;
 layout(location = 0) out vec4 colour;
 layout(binding = 0) uniform Fog { float density; float start; };
 float falloff(float x) { return 1.0 / (1.0 + x * x); }
