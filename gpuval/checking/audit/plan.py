@@ -121,7 +121,10 @@ class _EntryAudit:
         hazards = [*found.values(), *_never_written(flow)]
         if usable and has_mediump(flow):
             with self._looking_for("lost precision"):
-                hazards += PrecisionAudit(self._modules.original, flow, maker.run).hazards(self._evidence.trials)
+                wide = [each for each in maker.across_a_screen() if not each.trace.tripped]
+                for trial in wide:
+                    RiskEvidence().add(trial)  # marks what is undefined
+                hazards += PrecisionAudit(self._modules.original, flow, maker.run).hazards(self._evidence.trials, wide)
         return hazards
 
     def _with_subgroups(self, native: Mapping[HazardKey, Hazard]) -> dict[HazardKey, Hazard]:

@@ -1,5 +1,6 @@
 """Finds mediump values that overflow or lose visible precision, and the fewest variables to make highp."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
@@ -7,6 +8,7 @@ from itertools import combinations, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.checking.audit.evidence import FAIR_SHARE
 from gpuval.checking.audit.showing import inputs_behind
@@ -26,8 +28,9 @@ T = TypeVar("T")
 _VISIBLE = 1 / 64  # four steps of an 8-bit colour, or that share of a larger value
 _VISIBLE_POSITION = 1 / 256  # two pixels of a thousand
 _WIDESPREAD = 1 / 32  # of the pixels, vertices or elements; fewer differ at any hard edge
-_MAX_SUBSETS = 40  # each is a compile
-_CONFIRMING = 4  # of the inputs that show it, for each step of a search
+_MAX_SUBSETS = 24  # each is a compile
+_COMPUTING = ("Arithmetic", "Extension", "Conversion", "Derivative", "Image")
+_NONE = frozenset[int]()
 
 
 class Declaration(NamedTuple):
@@ -59,21 +62,24 @@ class PrecisionAudit:
         self._halved = cache(lambda keep: in_half_precision(binary, keep))
         self._full: dict[Trial, Data] = {}
 
-    def hazards(self, trials: Sequence[Trial]) -> Iterator[Hazard]:
-        shown = [each for each in trials if self._losses(each, frozenset())]
+    def hazards(self, trials: Sequence[Trial], across_a_screen: Sequence[Trial]) -> Iterator[Hazard]:
+        shown = [each for each in (*trials, *across_a_screen) if self._losses(each, _NONE)]
         plausible = [each for each in trials if each.likelihood is Likelihood.PLAUSIBLE]
         likely = [each for each in shown if each in plausible]
-        stated = any(each.setting.builder.pinned for each in likely)
+        stated = any(each.setting.builder.pinned for each in likely)  # the user said that these values occur
         likely *= stated or len(likely) >= FAIR_SHARE * len(plausible)
-        likely = likely or self._in_rare_code(shown, plausible)
-        if shown:
-            yield self._hazard(likely or shown[:1], extreme=not likely)
+        likely += (each for each in shown if each in across_a_screen)
+        if likely := likely or self._in_rare_code(shown, plausible):
+            yield self._confirmed(likely)
+        elif shown:
+            yield self._extreme(shown[0])
 
     def _in_rare_code(self, shown: Sequence[Trial], plausible: Sequence[Trial]) -> list[Trial]:
         """The inputs that show it, if it is in code that few plausible ones run, and shows on all that do."""
         fine = set[int | None]().union(*(each.trace.origins() for each in plausible if each not in shown))
         rare = frozenset(i.id for i in self._flow.code if i.origin not in fine)
-        return [each for each in shown if each.likelihood is not Likelihood.EXTREME and not self._losses(each, rare)]
+        there = (each for each in shown if each.likelihood is not Likelihood.EXTREME and each.trace.origins() - fine)
+        return [each for each in there if not self._losses(each, rare)]
 
     def _outputs(self, trial: Trial, binary: bytes) -> Data:
         if isinstance(outputs := self._run([trial.setting.builder.job(binary, trial.inputs)]), str):
@@ -94,49 +100,54 @@ class PrecisionAudit:
                 losses.append(Loss(output, index, a[index], b[index]))
         return losses
 
-    def _hazard(self, shown: Sequence[Trial], extreme: bool) -> Hazard:
-        flow, trial = self._flow, shown[0]
-        losses = self._losses(trial, frozenset())
+    def _confirmed(self, shown: Sequence[Trial]) -> Hazard:
+        flow = self._flow
 
-        def cures(keep: frozenset[int], among: Sequence[Trial] = shown[:_CONFIRMING]) -> bool:
-            return not any(self._losses(each, keep) for each in among)
+        def cures(keep: frozenset[int]) -> bool:
+            return not any(self._losses(each, keep) for each in shown)
 
         def highp(declarations: Collection[Declaration]) -> frozenset[int]:
             return _raised(flow, {id for each in declarations for id in each.ids})
 
-        fewest = _fewest(declared := _declarations(flow), lambda some: cures(highp(some)), thorough=not extreme)
-        if not cures(highp(fewest), shown):
-            fewest = _fewest(declared, lambda some: cures(highp(some), shown), thorough=False)
-        confirmed = cures(highp(fewest), shown)
-        at = self._first_at_fault(highp(fewest) if confirmed else frozenset(i.id for i in flow.code), cures)
+        if not cures(highp(declared := _declarations(flow))):
+            return self._hazard(shown, self._first_to_lose(shown[0], _NONE), "compute it at full precision")
+        fewest = _fewest(declared, lambda some: cures(highp(some)))
+        fix = f"make {', '.join(dict.fromkeys(each.name for each in fewest))} highp; a run with that shows no loss"
+        return self._hazard(shown, self._first_to_lose(shown[0], highp(fewest)), fix)
+
+    def _extreme(self, trial: Trial) -> Hazard:
+        fix = "if such values occur, state them with --range, to learn what to make highp"
+        return replace(self._hazard([trial], self._first_to_lose(trial, _NONE), fix), extreme=True)
+
+    def _first_to_lose(self, trial: Trial, cure: frozenset[int]) -> Instruction:
+        """The first line of the cure, or of all code, whose computing in 16 bits shows. Else where a value is read."""
+        flow, lines = self._flow, defaultdict[str, list[Instruction]](list)
+        cure = cure or frozenset(i.id for i in flow.ctx.module.instructions() if i.id)
+        kept = sorted((i for i in flow.code if i.id in cure and i.opcode != Op.Variable), key=lambda i: i.origin or 0)
+        for i in (i for i in kept if OP_CLASSES[i.opcode] in _COMPUTING):
+            lines[flow.where(i)].append(i)
+        ordered = list(lines.values())
+
+        def shows(last: int) -> bool:
+            return bool(self._losses(trial, cure - {i.id for line in ordered[: last + 1] for i in line}))
+
+        at = bisect_left(range(len(ordered)), True, key=shows)
+        return ordered[at][-1] if at < len(ordered) else (kept or flow.code)[0]
+
+    def _hazard(self, shown: Sequence[Trial], at: Instruction, fix: str) -> Hazard:
+        trial, losses = shown[0], [loss for each in shown for loss in self._losses(each, _NONE)]
         output, index, full, half = losses[0]
-        names = list(dict.fromkeys(each.name for each in fewest))
         grid = trial.setting.builder.grid[::-1][-output.field.grid :]
         by_lane = output.field.grid and output.field.shape[: output.field.grid] == grid
         lane = int(np.ravel_multi_index(index[: output.field.grid], grid)) if by_lane else 0
         return Hazard(
             kind=HazardKind.PRECISION,
-            location=flow.where(at),
+            location=self._flow.where(at),
             text=f"in 16 bits {output.field.element(index)} is {half:.4g}, and at full precision {full:.4g}",
-            outputs=tuple(
-                dict.fromkeys(loss.output.field.name for each in shown for loss in self._losses(each, frozenset()))
-            ),
+            outputs=tuple(dict.fromkeys(loss.output.field.name for loss in losses)),
             inputs=inputs_behind(trial, [at.id] if at.id else at.operand_ids(), lane),
-            fix=f"make {', '.join(names)} highp; a run with that shows no loss" if confirmed else "compute it in highp",
-            extreme=extreme,
+            fix=fix,
         )
-
-    def _first_at_fault(self, keep: frozenset[int], cures: Callable[[frozenset[int]], bool]) -> Instruction:
-        """The first computation that cannot do without full precision, or else the first use of what cannot."""
-        flow, lines = self._flow, defaultdict[str, list[Instruction]](list)
-        kept = [i for i in flow.code if i.id in keep and i.opcode != Op.Variable] or flow.code
-        for i in kept:
-            if OP_CLASSES[i.opcode] in ("Arithmetic", "Extension", "Conversion", "Derivative", "Image"):
-                lines[flow.where(i)].append(i)
-        for line in islice(lines.values(), _MAX_SUBSETS):
-            if not cures(keep - {i.id for i in line}):
-                return line[-1]
-        return kept[0]
 
 
 def _by_place(output: Output, elements: Mask) -> Mask:
@@ -161,7 +172,7 @@ def _gaps(output: Output, full: Array, half: Array) -> Array:
     return np.where(np.isfinite(full), np.where(np.isfinite(half), gaps, np.inf), 0)
 
 
-def _fewest(items: Sequence[T], suffices: Callable[[Sequence[T]], bool], thorough: bool) -> Sequence[T]:
+def _fewest(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
     """Drops all that it can, and then looks for a smaller set among all the items."""
     kept, step = list(items), max(len(items) // 2, 1)
     while step:
@@ -170,7 +181,7 @@ def _fewest(items: Sequence[T], suffices: Callable[[Sequence[T]], bool], thoroug
                 kept = fewer
         step //= 2
     smaller = (some for size in range(1, len(kept)) for some in combinations(items, size))
-    return next(filter(suffices, islice(smaller, _MAX_SUBSETS * thorough)), kept)
+    return next(filter(suffices, islice(smaller, _MAX_SUBSETS)), kept)
 
 
 def _declarations(flow: Flow) -> list[Declaration]:

@@ -11,7 +11,7 @@ from gpuval.checking.audit.trials import Likelihood, Trial
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.races import Race
-from gpuval.instrument.risks.subgroup_log import has_subgroup_barrier
+from gpuval.instrument.risks.subgroup_log import subgroup_barriers
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir import Instruction
@@ -43,7 +43,7 @@ def race_hazards(trials: Sequence[Trial], size: int = 0) -> dict[HazardKey, Haza
 
 
 def _team(trial: Trial, size: int) -> int:
-    return (size or trial.trace.subgroup_size or 1) if has_subgroup_barrier(trial.flow) else 1
+    return (size or trial.trace.subgroup_size or 1) if subgroup_barriers(trial.flow) else 1
 
 
 def _address(flow: Flow, access: Instruction) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpuval.checking.audit.trials import Trial
+from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.flow import Flow
@@ -17,14 +18,21 @@ _MAX_SHOWN = 6
 def outputs_after(trial: Trial, instruction: Instruction) -> tuple[str, ...]:
     """Those that it can reach by the code, for what has no value to follow in a run."""
     flow, names = trial.flow, list[str]()
-    for write in flow.output_writes:
-        if instruction in flow.behind([write]):
-            places, root = flow.places_of(write.args[0]), flow.origin(write.args[0])[0]
-            if flow.ctx.type_of(write.args[0]).storage == StorageClass.Output:
-                names.append(flow.ctx.name(root.id) or "gl_Position")
-            else:
-                names += (each.name for each in trial.setting.builder.outputs if each.place in places)
+    for write in (each for each in flow.output_writes if instruction in flow.behind([each])):
+        if flow.ctx.type_of(write.args[0]).storage == StorageClass.Output:
+            names.append(memory_named(flow, write))
+        else:
+            names += (each.field.name for each in trial.setting.outputs if may_write(trial, write, each))
     return tuple(dict.fromkeys(names))
+
+
+def may_write(trial: Trial, write: Instruction, output: Output) -> bool:
+    flow, block = trial.flow, next(each for each in trial.setting.builder.outputs if each.name == output.label)
+    if block.role == "target":
+        return flow.ctx.type_of(write.args[0]).storage == StorageClass.Output
+    root, indices = flow.origin(write.args[0])
+    path = flow.members(root, indices) if root.opcode == Op.Variable and not block.views else ()
+    return block.place in flow.places_of(write.args[0]) and output.field.members[: len(path)] == path
 
 
 def memory_named(flow: Flow, access: Instruction) -> str:
@@ -33,7 +41,7 @@ def memory_named(flow: Flow, access: Instruction) -> str:
         root, indices = flow.origin(root.args[0])
     block = ctx.types[ctx.types[root.type].element or root.type]
     member = ctx.member_name(block.id, flow.layout.integer(indices[0])) if block.members and indices else ""
-    return ".".join(filter(None, (ctx.name(root.id), member.lstrip("@")))) or f"%{root.id}"
+    return ".".join(filter(None, (ctx.name(root.id), member))) or f"%{root.id}"
 
 
 def inputs_behind(trial: Trial, ids: Iterable[int], lane: int) -> dict[str, str]:

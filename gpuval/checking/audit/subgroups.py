@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
 from gpuval.checking.audit.races import race_hazards, races_in
-from gpuval.checking.audit.showing import inputs_behind
+from gpuval.checking.audit.showing import inputs_behind, may_write
 from gpuval.checking.audit.trials import Likelihood, Trial, TrialMaker
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Mask
@@ -20,13 +20,14 @@ from gpuval.instrument.risks.runs import SubgroupRunner
 from gpuval.instrument.risks.subgroup_log import (
     SIZE_BUILTINS,
     SUBGROUP_BUILTINS,
-    has_subgroup_barrier,
+    is_reached_by_all,
     is_subgroup_operation,
+    subgroup_barriers,
 )
 from gpuval.instrument.tracer import Controls
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 
 SIZES = (4, 8, 16, 32, 64, 128)
@@ -49,10 +50,11 @@ class SubgroupAudit:
         self.notes: list[str] = []
         self._native = _chosen(trials)
         self.sizes = self._sizes()
+        self._faithful = self._faithful_sizes()
         self.trials = {size: [maker.again(each, size) for each in self._native] for size in self.sizes}
 
     def _sizes(self) -> list[int]:
-        flow, native = self._flow, self._native[0].trace.subgroup_size
+        flow = self._flow
         for constant in flow.interface.spec:
             words, value = words_of(constant.name), flow.layout.spec.get(constant.spec_id, constant.bits)
             if (
@@ -60,15 +62,20 @@ class SubgroupAudit:
                 and words[1:] in ([], ["size"], ["width"])
                 and value in SIZES
             ):
-                return self._only([value], f"the application is taken to set {constant.name} to the size")
-        if has_subgroup_barrier(flow) and any(race.within_group for each in self._native for race in races_in(each, 1)):
-            sizes = [size for size in SIZES if size <= max(native, SIZES[0])]
-            return self._only(sizes, "invocations share memory across a subgroup barrier")
+                text = f"only subgroups of {value} were tried, as the application is taken to set {constant.name}"
+                self.doubts.append(Doubt(DoubtKind.UNOBSERVABLE, text))
+                return [value]
         return list(SIZES)
 
-    def _only(self, sizes: list[int], why: str) -> list[int]:
-        self.doubts.append(Doubt(DoubtKind.UNOBSERVABLE, f"only subgroups of {in_words(sizes)} were tried, as {why}"))
-        return sizes
+    def _faithful_sizes(self) -> list[int]:
+        """Those whose values are right. A barrier in a branch holds together no more than the device's own subgroup."""
+        flow, native = self._flow, max(self._native[0].trace.subgroup_size, SIZES[0])
+        in_branch = not all(is_reached_by_all(flow, i) for i in subgroup_barriers(flow))
+        if not (in_branch and any(race.within_group for each in self._native for race in races_in(each, 1))):
+            return self.sizes
+        text = f"with subgroups above {native} only races were looked for, as a subgroup barrier stands in a branch"
+        self.doubts.append(Doubt(DoubtKind.UNOBSERVABLE, text))
+        return [size for size in self.sizes if size <= native] or self.sizes[:1]
 
     def merged_with(self, native: Mapping[HazardKey, Hazard]) -> dict[HazardKey, Hazard]:
         """What is undefined or races at some sizes only is a matter of the subgroup."""
@@ -78,19 +85,19 @@ class SubgroupAudit:
         for key in dict.fromkeys(key for own in by_size.values() for key in own):
             sizes = [size for size, own in by_size.items() if key in own]
             hazard = by_size[sizes[0]][key]
-            if sizes == self.sizes:
+            if sizes == (self.sizes if hazard.kind is HazardKind.RACE else self._faithful):
                 found.setdefault(key, hazard)
             else:
                 text = f"with subgroups of {in_words(sizes)}, {hazard.text}"
                 inputs = {"subgroup size": str(sizes[0]), **hazard.inputs}
                 found[key] = replace(hazard, kind=HazardKind.SUBGROUP, text=text, inputs=inputs, fix=_FIX)
         spoilt = {name for own in by_size.values() for each in own.values() for name in each.outputs}
-        outputs = (each for each in self._native[0].setting.outputs if not {each.label, each.field.name} & spoilt)
+        outputs = (each for each in self._native[0].setting.outputs if each.field.name not in spoilt)
         return found | dict(pair for output in outputs for pair in self._by_value(output.field.name))
 
     def _hazards_at(self, size: int) -> dict[HazardKey, Hazard]:
         evidence = RiskEvidence()
-        for trial in self.trials[size]:
+        for trial in self.trials[size] if size in self._faithful else ():
             evidence.add(trial)
         found = dict(evidence.hazards()) | race_hazards(self.trials[size], size)
         return {key: hazard for key, hazard in found.items() if not hazard.extreme}
@@ -102,18 +109,19 @@ class SubgroupAudit:
     def _by_value(self, name: str) -> Iterator[tuple[HazardKey, Hazard]]:
         flow = self._flow
         alike = [[self.sizes[0]]]
-        for before, size in pairwise(self.sizes):
+        for before, size in pairwise(self._faithful):
             if self._differ(name, before, size):
                 alike.append([])
             alike[-1].append(size)
         if len(alike) == 1:
             return
-        behind = flow.behind(writes := self._writes(name))
+        output = next(each for each in self._native[0].setting.outputs if each.field.name == name)
+        behind = flow.behind(writes := [i for i in flow.output_writes if may_write(self._native[0], i, output)])
         operations = [i for i in flow.code if i in behind and is_subgroup_operation(i)]
         asking = [i for i in flow.code if i in behind and _reads(flow, i, SUBGROUP_BUILTINS)]
         # Subgroups that hold a whole workgroup are all alike, which says nothing of what the author meant.
         whole = prod(flow.interface.local_size) if flow.interface.entry.has_workgroups else SIZES[-1]
-        usual = max(alike, key=lambda sizes: (sum(size < 2 * whole for size in sizes), len(sizes), _WORD in sizes))
+        usual = max(alike, key=lambda sizes: (sum(size < 2 * whole for size in sizes), _WORD in sizes))
         by_design = sum(size < 2 * whole for size in usual) < 2 and any(_reads(flow, i, SIZE_BUILTINS) for i in asking)
         if dropped := next(self._dropped_lanes(name, operations), None):
             at, wrong = dropped
@@ -124,23 +132,13 @@ class SubgroupAudit:
         else:
             values = [i for i in operations if i.opcode != Op.GroupNonUniformElect]
             at = (values or operations or asking or writes or flow.code)[-1]
-            wrong = [size for size in self.sizes if size not in usual]
+            wrong = [size for size in self._faithful if size not in usual]
             text = f"with subgroups of {in_words(wrong)}, {name} is not what it is with {in_words(usual)}"
         inputs = {"subgroup size": str(wrong[0]), **inputs_behind(self._native[0], at.operand_ids(), 0)}
         hazard = Hazard(
             kind=HazardKind.SUBGROUP, location=flow.where(at), text=text, outputs=(name,), inputs=inputs, fix=_FIX
         )
         yield (at, name), hazard
-
-    def _writes(self, name: str) -> list[Instruction]:
-        flow, setting = self._flow, self._native[0].setting
-        output = next(each for each in setting.outputs if each.field.name == name)
-        block = next(each for each in setting.builder.outputs if each.name == output.label)
-        if block.role == "target":
-            return [i for i in flow.output_writes if flow.ctx.type_of(i.args[0]).storage == StorageClass.Output]
-        writes = [i for i in flow.output_writes if block.place in flow.places_of(i.args[0])]
-        paths = ((i, flow.members(*flow.origin(i.args[0]))) for i in writes if i.opcode == Op.Store)
-        return [i for i, path in paths if output.field.members[: len(path)] == path] or writes
 
     def _dropped_lanes(self, name: str, operations: Sequence[Instruction]) -> Iterator[tuple[Instruction, list[int]]]:
         """The ballots whose first word reaches the output, and whose word for the last lanes does not."""
@@ -151,7 +149,7 @@ class SubgroupAudit:
             return any(_follows(trial, name, ballot, word) for trial in self.trials[size])
 
         for ballot in (i for i in operations if i.opcode in (Op.GroupNonUniformBallot, Op.SubgroupBallotKHR)):
-            wide = (size for size in self.sizes if min(size, lanes) >= 2 * _WORD and matters(ballot, size, 0))
+            wide = (size for size in self._faithful if min(size, lanes) >= 2 * _WORD and matters(ballot, size, 0))
             if wrong := [size for size in wide if not matters(ballot, size, min(size, lanes) // _WORD - 1)]:
                 yield ballot, wrong
 

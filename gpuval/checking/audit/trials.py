@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from gpuval.base.errors import UnsupportedError
+from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.differences import Data, Output, outputs_of
 from gpuval.compare.arrays import EXACT, Mask
 from gpuval.harness.inputs.plausible import Meaning, PlausibleInputs, meaning_of
@@ -49,6 +49,7 @@ _MAX_STEERED = 48
 _PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
 _STRETCH = 8
+_TOP_ROWS = (1920, 2)
 _LONG_RUN = 100_000  # loop iterations, over all invocations
 _BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
 
@@ -250,6 +251,13 @@ class TrialMaker:
                         steering.learn(state, trace)
                         if not trace.origins().isdisjoint(at for (at,) in missed()):
                             yield _in_bounds(tried(setting, state.inputs, Likelihood.STEERED), state.held)
+
+    def across_a_screen(self) -> Iterator[Trial]:
+        """The top rows of a real framebuffer, for a shader that asks where its pixel is."""
+        for number, pins in enumerate(self._all_pins[:2]):
+            if BuiltIn.FragCoord in self.flow.interface.builtins and not (pins.size or self._options.small):
+                with suppress(InputError):  # values that were given for each pixel of the usual draw
+                    yield self._plausible(self._setting(replace(pins, size=_TOP_ROWS), self._options), number)
 
     def extreme(self) -> Iterator[Trial]:
         setting = self._setting(self._all_pins[0], self._options)

@@ -111,6 +111,8 @@ class PlausibleInputs:
 
     def _size(self, column: InputField) -> Array:
         words, size = words_of(column.field.name), np.array(self._builder.grid[:2], np.float64)
+        if self._builder.flow.interface.entry.stage == "fragment":  # a flat draw is the top of a screen
+            size[1] = max(size[1], size[0] * 9 // 16)
         size = 1 / size if column.field.dtype[1] == "f" and {"inv", "inverse", "rcp"} & {*words} else size
         return np.resize(size, column.field.shape) if column.field.shape else np.asarray(size[int("height" in words)])
 

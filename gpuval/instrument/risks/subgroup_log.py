@@ -37,6 +37,8 @@ _OLDER: dict[int, int] = {
 }
 _COMBINING = range(Op.GroupNonUniformIAdd, Op.GroupNonUniformLogicalXor + 1)
 _KNOWN = (*range(Op.GroupNonUniformElect, _COMBINING.stop), Op.GroupNonUniformRotateKHR, *_OLDER)
+_UNIFORM = ("uniform_buffer", "push_constant")
+_ALIKE_IN_GROUP = (BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.WorkgroupId, BuiltIn.NumWorkgroups)
 _ODD = 0x9E3779B1
 
 
@@ -45,13 +47,26 @@ def is_subgroup_operation(i: Instruction) -> bool:
     return (OP_CLASSES[i.opcode] in ("Group", "Non-Uniform") or i.opcode in _KNOWN) and "Quad" not in i.name
 
 
-def has_subgroup_barrier(flow: Flow) -> bool:
-    return any(i.opcode == Op.ControlBarrier and flow.layout.integer(i.args[0]) == Scope.Subgroup for i in flow.code)
+def subgroup_barriers(flow: Flow) -> list[Instruction]:
+    barriers = (i for i in flow.code if i.opcode == Op.ControlBarrier)
+    return [i for i in barriers if flow.layout.integer(i.args[0]) == Scope.Subgroup]
+
+
+def is_reached_by_all(flow: Flow, at: Instruction) -> bool:
+    """Whether the branches that lead to it plainly go the same way in a whole workgroup."""
+    behind = flow.behind([at])
+    kinds = {flow.places[each.variable]: each.kind for each in flow.interface.resources}
+    sources = flow.sources(i.args[0] for i in behind if i.opcode in (Op.BranchConditional, Op.Switch))
+    alike = (
+        place[0] == "spec" or kinds.get(place) in _UNIFORM or (place[0] == "builtin" and place[1] in _ALIKE_IN_GROUP)
+        for place, _ in sources
+    )
+    return flow.interface.entry.has_workgroups and all(alike) and not any(map(is_subgroup_operation, behind))
 
 
 def uses_subgroups(flow: Flow) -> bool:
     asks = not flow.interface.builtins.keys().isdisjoint(SUBGROUP_BUILTINS)
-    return asks or any(map(is_subgroup_operation, flow.code)) or has_subgroup_barrier(flow)
+    return asks or any(map(is_subgroup_operation, flow.code)) or bool(subgroup_barriers(flow))
 
 
 class SubgroupSite(NamedTuple):
@@ -85,6 +100,7 @@ class SubgroupLog:
             if which in SUBGROUP_BUILTINS
         }
         self._loops = {i: emit.counter() for i in flow.code if i.opcode == Op.LoopMerge}  # its share of the context
+        self._widened = {i for i in subgroup_barriers(flow) if is_reached_by_all(flow, i)}
         self._ending = {merge.args[0]: share for merge, share in self._loops.items()}
 
     def begin_function(self, function: Function) -> None:
@@ -111,8 +127,10 @@ class SubgroupLog:
     def leave_call(self, before: int) -> None:
         self.emit(Op.Store, 0, self._context, before)
 
-    def redirect(self, copy: Instruction) -> None:
-        """From a built-in to the variable that stands in for it."""
+    def redirect(self, original: Instruction, copy: Instruction) -> None:
+        """From a built-in to the variable that stands in for it, and from a subgroup's barrier to a workgroup's."""
+        if original in self._widened:
+            copy.args[0] = copy.args[1] = self.emit.word(Scope.Workgroup)
         if copy.opcode in (Op.Load, *CHAIN_OPS) and copy.args[0] in self._own:
             copy.args[0] = self._own[copy.args[0]][1]
             if copy.opcode in CHAIN_OPS:

@@ -62,7 +62,7 @@ class SubgroupTracer(RiskTracer):
             if (what := self._undefined_by(original)) and self._values.can_replace(original.type):
                 renamed[original.id] = self._values.replace(original, what, Condition(absent))
             return
-        self.subgroups.redirect(copy)
+        self.subgroups.redirect(original, copy)
         before = self.subgroups.enter_call(original) if original.opcode == Op.FunctionCall else 0
         super()._instruction(original, copy, block, renamed)
         if before:
