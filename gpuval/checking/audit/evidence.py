@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
 from gpuval.checking.audit.advice import advice_for
 from gpuval.checking.audit.showing import inputs_behind, outputs_after
-from gpuval.checking.audit.trials import Likelihood, Trial
+from gpuval.checking.audit.trials import Likelihood, AuditTrial
 from gpuval.checking.differences import Data, Output
 from gpuval.compare.arrays import EXACT, Mask, mismatches
 from gpuval.harness.inputs.plausible import words_of
@@ -33,19 +34,19 @@ _ONE_LEVEL = re.compile("shadows?|depth|ssao|position|lut")  # names of images t
 class Occurrence:
     """One input on which a risk reached outputs."""
 
-    trial: Trial
+    trial: AuditTrial
     risk: Risk
-    outputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # with the components, as in color.a, where it spares some
 
 
 @dataclass
 class RiskEvidence:
     """Of one entry point."""
 
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[AuditTrial] = field(default_factory=list)
     _seen: dict[HazardKey, list[Occurrence]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: AuditTrial) -> None:
         self.trials.append(trial)
         # Two unset values may cancel, so on the first input each is tried by itself whatever they do together.
         unset = any(risk.bit is None for risk in trial.risks) and (len(self.trials) == 1 or _reached(trial, ALL_UNSET))
@@ -70,7 +71,7 @@ class RiskEvidence:
                     kind=HazardKind.DERIVATIVE if derivative else HazardKind.UNDEFINED,
                     location=flow.where(risk.at),
                     text=risk.what,
-                    outputs=tuple(dict.fromkeys(name for each in seen for name in each.outputs)),
+                    outputs=first.outputs,
                     inputs=inputs_behind(trial, ids, _spoilt_lane(trial, lanes)),
                     fix=advice_for(flow, risk),
                     extreme=not self._is_likely(seen),
@@ -91,13 +92,13 @@ class RiskEvidence:
         return False
 
 
-def _is_enough(shown: list[Occurrence], ran: list[Trial]) -> bool:
+def _is_enough(shown: list[Occurrence], ran: list[AuditTrial]) -> bool:
     risk, trial = shown[0].risk, shown[0].trial
-    flow, values = trial.flow, trial.setting.values
+    flow, values = trial.flow, trial.setup.values
     if takes_derivative(risk.at):
         return True
     deciding = _deciding(flow, risk)
-    if not (free := values.feeding(flow, deciding)) and trial.setting.builder.pinned:
+    if not (free := values.feeding(flow, deciding)) and trial.setup.builder.pinned:
         return True  # the user said that these values occur
     sides = [set(values.feeding(flow, [id])) for id in deciding]
     if flow.ctx.mnemonic(risk.at) in _EDGES and all(sides) and sides[0] != sides[1]:
@@ -133,14 +134,15 @@ def _has_one_level(flow: Flow, sample: Instruction) -> bool:
     return "Dref" in sample.name or any(_ONE_LEVEL.fullmatch(word) for each in images for word in words_of(each.name))
 
 
-def _unset_by_race(trial: Trial, risk: Risk) -> bool:
-    """A read that races with the first write is reported as the race."""
+def _unset_by_race(trial: AuditTrial, risk: Risk) -> bool:
+    """A read that races with the first write, or follows a barrier that some skip, is reported as that."""
     at, ctx = risk.at, trial.flow.ctx
     shared = at.opcode == Op.Load and ctx.type_of(at.args[0]).storage == StorageClass.Workgroup
-    return shared and any(log.log.of_workgroup and log.faults().race for log in trial.trace.logs)
+    races = (log.faults().race for log in trial.trace.logs if log.log.of_workgroup)
+    return shared and bool(trial.trace.uneven_barrier or any(races))
 
 
-def _spoilt_lane(trial: Trial, lanes: Mask) -> int:
+def _spoilt_lane(trial: AuditTrial, lanes: Mask) -> int:
     """One of these lanes, and if it can be told, one whose own output is undefined."""
     for output, mask in trial.undefined.items():
         own = mask.reshape(len(lanes), -1).any(axis=1) if output.field.grid and not mask.size % len(lanes) else lanes
@@ -149,12 +151,12 @@ def _spoilt_lane(trial: Trial, lanes: Mask) -> int:
     return int(np.argmax(lanes))
 
 
-def _reached(trial: Trial, number: int) -> tuple[str, ...]:
+def _reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
     """The outputs that follow a risk's stand-ins. What does not repeat is no evidence."""
-    runner, names = trial.setting.runner, list[str]()
+    runner, names = trial.setup.runner, list[str]()
 
     def changes(first: Data, second: Data) -> dict[Output, Mask]:
-        unequal = (each for each in trial.setting.outputs if first[each.label] != second[each.label])
+        unequal = (each for each in trial.setup.outputs if first[each.label] != second[each.label])
         return {each: mismatches(each.of(first), each.of(second), EXACT) for each in unequal}
 
     for stand_ins in _STAND_INS:
@@ -167,7 +169,15 @@ def _reached(trial: Trial, number: int) -> tuple[str, ...]:
         for output, mask in changed.items():
             if mask.any():
                 trial.undefined[output] = mask | trial.undefined.get(output, False)
-                names.append(output.field.name)
+                names.append(_components_of(output, mask))
         if names:
             break
     return tuple(dict.fromkeys(names))
+
+
+def _components_of(output: Output, elements: Mask) -> str:
+    field = output.field
+    is_vector = len(field.shape) == field.array_axes + 1
+    if all(which := elements.reshape(-1, field.shape[-1] if is_vector else 1).sum(axis=0).tolist()):
+        return field.name
+    return f"{field.name}.{''.join(compress('rgba' if field.kind == 'texel' else 'xyzw', which))}"

@@ -11,7 +11,7 @@ from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
 from gpuval.checking.audit.precision import PrecisionAudit, has_mediump
 from gpuval.checking.audit.races import race_hazards
 from gpuval.checking.audit.subgroups import SubgroupAudit, in_words
-from gpuval.checking.audit.trials import Likelihood, Trial, TrialMaker, blocks_to_run
+from gpuval.checking.audit.trials import Likelihood, AuditTrial, TrialMaker, blocks_to_run
 from gpuval.checking.conclude import conclude
 from gpuval.checking.decide import decide
 from gpuval.checking.ledger import Compared, Ledger, MustRun, Rejected
@@ -71,7 +71,7 @@ class _EntryAudit:
         self._modules, self._flow, self._pool, self._ledger = modules, flow, pool, ledger
         self._maker = TrialMaker(flow, modules.all_pins, pool.tracing(pool.steering), pool.settings.search)
         self._name, self._first = entry_name(SHADER, flow.interface.entry), len(ledger.entries) * _ENTRIES_APART
-        self._evidence, self._trials = RiskEvidence(), list[Trial]()
+        self._evidence, self._trials = RiskEvidence(), list[AuditTrial]()
         ledger.entries = [*ledger.entries, self._name]
         ledger.must_run = [
             *ledger.must_run,
@@ -90,7 +90,7 @@ class _EntryAudit:
         except UnsupportedError as error:
             self._ledger.add(Failed.of(error))
 
-    def _record(self, trial: Trial) -> bool:
+    def _record(self, trial: AuditTrial) -> bool:
         """Whether it ran to its end."""
         reached = frozenset(self._first + (origin or 0) for origin in trial.trace.origins())
         if fault := trial.trace.tripped:
@@ -101,7 +101,7 @@ class _EntryAudit:
             self._ledger.add(Doubt(DoubtKind.UNTRACED, "some accesses could not be followed, and may race"))
         return not fault
 
-    def _take(self, trials: Iterator[Trial]) -> None:
+    def _take(self, trials: Iterator[AuditTrial]) -> None:
         for trial in filter(self._record, trials):
             self._trials.append(trial)
             # Where the order of workgroups decides the outputs, they would seem to follow any stand-in.

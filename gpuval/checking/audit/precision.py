@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.audit.evidence import FAIR_SHARE
 from gpuval.checking.audit.showing import inputs_behind
-from gpuval.checking.audit.trials import Likelihood, Trial
+from gpuval.checking.audit.trials import Likelihood, AuditTrial
 from gpuval.checking.differences import Data, Output
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.definedness import Run, TraceFailedError
@@ -44,7 +44,7 @@ class Loss(NamedTuple):
     """The worst element of an output that visibly differs in 16 bits."""
 
     output: Output
-    index: tuple[int, ...]
+    element: tuple[int, ...]
     full: float
     half: float
 
@@ -60,13 +60,13 @@ class PrecisionAudit:
     def __init__(self, binary: bytes, flow: Flow, run: Run) -> None:
         self._binary, self._flow, self._run = binary, flow, run
         self._halved = cache(lambda keep: in_half_precision(binary, keep))
-        self._full: dict[Trial, Data] = {}
+        self._full: dict[AuditTrial, Data] = {}
 
-    def hazards(self, trials: Sequence[Trial], across_a_screen: Sequence[Trial]) -> Iterator[Hazard]:
+    def hazards(self, trials: Sequence[AuditTrial], across_a_screen: Sequence[AuditTrial]) -> Iterator[Hazard]:
         shown = [each for each in (*trials, *across_a_screen) if self._losses(each, _NONE)]
         plausible = [each for each in trials if each.likelihood is Likelihood.PLAUSIBLE]
         likely = [each for each in shown if each in plausible]
-        stated = any(each.setting.builder.pinned for each in likely)  # the user said that these values occur
+        stated = any(each.setup.builder.pinned for each in likely)  # the user said that these values occur
         likely *= stated or len(likely) >= FAIR_SHARE * len(plausible)
         likely += (each for each in shown if each in across_a_screen)
         if likely := likely or self._in_rare_code(shown, plausible):
@@ -74,23 +74,23 @@ class PrecisionAudit:
         elif shown:
             yield self._extreme(shown[0])
 
-    def _in_rare_code(self, shown: Sequence[Trial], plausible: Sequence[Trial]) -> list[Trial]:
+    def _in_rare_code(self, shown: Sequence[AuditTrial], plausible: Sequence[AuditTrial]) -> list[AuditTrial]:
         """The inputs that show it, if it is in code that few plausible ones run, and shows on all that do."""
         fine = set[int | None]().union(*(each.trace.origins() for each in plausible if each not in shown))
         rare = frozenset(i.id for i in self._flow.code if i.origin not in fine)
         there = (each for each in shown if each.likelihood is not Likelihood.EXTREME and each.trace.origins() - fine)
         return [each for each in there if not self._losses(each, rare)]
 
-    def _outputs(self, trial: Trial, binary: bytes) -> Data:
-        if isinstance(outputs := self._run([trial.setting.builder.job(binary, trial.inputs)]), str):
+    def _outputs(self, trial: AuditTrial, binary: bytes) -> Data:
+        if isinstance(outputs := self._run([trial.setup.builder.job(binary, trial.inputs)]), str):
             raise TraceFailedError(outputs)
         return outputs[0].data
 
-    def _losses(self, trial: Trial, keep: frozenset[int]) -> list[Loss]:
+    def _losses(self, trial: AuditTrial, keep: frozenset[int]) -> list[Loss]:
         if trial not in self._full:
             self._full[trial] = self._outputs(trial, self._binary)
         full, half, losses = self._full[trial], self._outputs(trial, self._halved(keep)), []
-        for output in trial.setting.outputs:
+        for output in trial.setup.outputs:
             a, b = (output.of(each).astype(np.float64) for each in (full, half))
             gaps = np.where(trial.undefined.get(output, False), 0, _gaps(output, a, b))
             places = _by_place(output, gaps > 1)
@@ -100,7 +100,7 @@ class PrecisionAudit:
                 losses.append(Loss(output, index, a[index], b[index]))
         return losses
 
-    def _confirmed(self, shown: Sequence[Trial]) -> Hazard:
+    def _confirmed(self, shown: Sequence[AuditTrial]) -> Hazard:
         flow = self._flow
 
         def cures(keep: frozenset[int]) -> bool:
@@ -110,16 +110,18 @@ class PrecisionAudit:
             return _raised(flow, {id for each in declarations for id in each.ids})
 
         if not cures(highp(declared := _declarations(flow))):
+            declared += _lines(flow)
+        if not cures(highp(declared)):
             return self._hazard(shown, self._first_to_lose(shown[0], _NONE), "compute it at full precision")
         fewest = _fewest(declared, lambda some: cures(highp(some)))
         fix = f"make {', '.join(dict.fromkeys(each.name for each in fewest))} highp; a run with that shows no loss"
         return self._hazard(shown, self._first_to_lose(shown[0], highp(fewest)), fix)
 
-    def _extreme(self, trial: Trial) -> Hazard:
+    def _extreme(self, trial: AuditTrial) -> Hazard:
         fix = "if such values occur, state them with --range, to learn what to make highp"
         return replace(self._hazard([trial], self._first_to_lose(trial, _NONE), fix), extreme=True)
 
-    def _first_to_lose(self, trial: Trial, cure: frozenset[int]) -> Instruction:
+    def _first_to_lose(self, trial: AuditTrial, cure: frozenset[int]) -> Instruction:
         """The first line of the cure, or of all code, whose computing in 16 bits shows. Else where a value is read."""
         flow, lines = self._flow, defaultdict[str, list[Instruction]](list)
         cure = cure or frozenset(i.id for i in flow.ctx.module.instructions() if i.id)
@@ -134,10 +136,10 @@ class PrecisionAudit:
         at = bisect_left(range(len(ordered)), True, key=shows)
         return ordered[at][-1] if at < len(ordered) else (kept or flow.code)[0]
 
-    def _hazard(self, shown: Sequence[Trial], at: Instruction, fix: str) -> Hazard:
+    def _hazard(self, shown: Sequence[AuditTrial], at: Instruction, fix: str) -> Hazard:
         trial, losses = shown[0], [loss for each in shown for loss in self._losses(each, _NONE)]
         output, index, full, half = losses[0]
-        grid = trial.setting.builder.grid[::-1][-output.field.grid :]
+        grid = trial.setup.builder.grid[::-1][-output.field.grid :]
         by_lane = output.field.grid and output.field.shape[: output.field.grid] == grid
         lane = int(np.ravel_multi_index(index[: output.field.grid], grid)) if by_lane else 0
         return Hazard(
@@ -212,6 +214,15 @@ def _declarations(flow: Flow) -> list[Declaration]:
         if relaxed(parameter.id):
             found[ctx.name(parameter.id) or f"%{parameter.id}", parameter.id].add(parameter.id)
     return [Declaration(name, frozenset(ids - {0})) for (name, _), ids in found.items()]
+
+
+def _lines(flow: Flow) -> list[Declaration]:
+    """An optimised module has few variables left, so what each line computes stands in for them."""
+    lines = defaultdict[str, set[int]](set)
+    for i in flow.code:
+        if i.id and flow.ctx.decoration(i.id, Decoration.RelaxedPrecision) is not None:
+            lines[flow.where(i)].add(i.id)
+    return [Declaration(f"the values at {where}", frozenset(ids)) for where, ids in lines.items()]
 
 
 def _owner(flow: Flow, variable: Instruction) -> int:

@@ -1,13 +1,14 @@
 """Races and uneven barriers, but not those that only the generated integers bring about."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import prod
 
 import numpy as np
 
 from gpuval.checking.audit.evidence import HazardKey
 from gpuval.checking.audit.showing import inputs_behind, memory_named, outputs_after
-from gpuval.checking.audit.trials import Likelihood, Trial
+from gpuval.checking.audit.trials import Likelihood, AuditTrial
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.races import Race
@@ -20,14 +21,14 @@ _BUFFERS_OR_IMAGES = 0x40 | 0x800  # of a barrier's semantics
 _ENOUGH_WRITERS = 3
 
 
-def races_in(trial: Trial, team: int) -> Iterator[Race]:
+def races_in(trial: AuditTrial, team: int) -> Iterator[Race]:
     fences = (i for i in trial.flow.code if i.opcode in (Op.ControlBarrier, Op.MemoryBarrier))
     orders_buffers = any(trial.flow.layout.integer(i.args[-1]) & _BUFFERS_OR_IMAGES for i in fences)
     for log in trial.trace.logs:
         yield from log.races(team, barriers_order=log.log.of_workgroup or orders_buffers)
 
 
-def race_hazards(trials: Sequence[Trial], size: int = 0) -> dict[HazardKey, Hazard]:
+def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey, Hazard]:
     """`size` is that of the subgroups, where they were emulated."""
     found: dict[HazardKey, Hazard] = {}
     trials = [each for each in trials if each.likelihood is not Likelihood.EXTREME]
@@ -37,12 +38,10 @@ def race_hazards(trials: Sequence[Trial], size: int = 0) -> dict[HazardKey, Haza
             key, excused = (race.write, "race"), _fits_another_shape(trial, race, races)
             if not excused and (key not in found or found[key].extreme) and (hazard := _hazard(trial, race)).outputs:
                 found[key] = hazard
-        if barrier := _uneven_barrier(trial):
-            found.setdefault(*barrier)
-    return found
+    return found | dict(islice(filter(None, map(_uneven_barrier, trials)), 1))
 
 
-def _team(trial: Trial, size: int) -> int:
+def _team(trial: AuditTrial, size: int) -> int:
     return (size or trial.trace.subgroup_size or 1) if subgroup_barriers(trial.flow) else 1
 
 
@@ -52,19 +51,19 @@ def _address(flow: Flow, access: Instruction) -> list[int]:
     return texel.args[1:2] if texel is access or root.opcode == Op.ImageTexelPointer else indices
 
 
-def _fits_another_shape(trial: Trial, race: Race, races: dict[Trial, list[Race]]) -> bool:
+def _fits_another_shape(trial: AuditTrial, race: Race, races: dict[AuditTrial, list[Race]]) -> bool:
     """Whether extents and strides that fit each other let the write run without a race."""
     flow = trial.flow
-    columns = trial.setting.values.feeding(flow, [*_address(flow, race.write), *_address(flow, race.other)])
+    columns = trial.setup.values.feeding(flow, [*_address(flow, race.write), *_address(flow, race.other)])
     if not any(each.memory.role == "uniform" and each.field.dtype[1] != "f" for each in columns):
         return False
     shaped = (
-        each for each in races if each.setting.shape and all(other.write is not race.write for other in races[each])
+        each for each in races if each.setup.shape and all(other.write is not race.write for other in races[each])
     )
     return any(each.lanes_at(race.write).sum() >= _ENOUGH_WRITERS for each in shaped)
 
 
-def _hazard(trial: Trial, race: Race) -> Hazard:
+def _hazard(trial: AuditTrial, race: Race) -> Hazard:
     flow, address = trial.flow, _address(trial.flow, race.write)
     shared = flow.ctx.type_of(race.write.args[0]).storage == StorageClass.Workgroup
     does = "reads" if race.other.opcode in (Op.Load, Op.ImageRead, Op.AtomicLoad) else "writes"
@@ -77,7 +76,7 @@ def _hazard(trial: Trial, race: Race) -> Hazard:
         fix = f"put {'a barrier' if shared else 'a barrier that orders buffer and image memory'} between the two"
         fix += ", or use an atomic"
     # Stores collide by the application's choice where it gives the indices, or where one workgroup would do.
-    by_data = any(each.field.array_axes for each in trial.setting.values.feeding(flow, address))
+    by_data = any(each.field.array_axes for each in trial.setup.values.feeding(flow, address))
     by_dispatch = whose == "workgroup" and not any(flow.ctx.block_of(flow.ctx.definition(id)) for id in address)
     first, second = (_invocation(trial, lane) for lane in race.lanes)
     return Hazard(
@@ -91,20 +90,20 @@ def _hazard(trial: Trial, race: Race) -> Hazard:
     )
 
 
-def _place(trial: Trial, lane: int) -> str:
+def _place(trial: AuditTrial, lane: int) -> str:
     return next(iter(inputs_behind(trial, (), lane).values()))
 
 
-def _invocation(trial: Trial, by_group: int) -> int:
+def _invocation(trial: AuditTrial, by_group: int) -> int:
     """Its lane, from its number when they are counted workgroup by workgroup."""
-    builder = trial.setting.builder
+    builder = trial.setup.builder
     if not trial.flow.interface.entry.has_workgroups:
         return by_group
     group, place = divmod(by_group, prod(trial.flow.interface.local_size))
     return int(np.flatnonzero(workgroups_of(np.arange(builder.lanes), trial.flow, builder) == group)[place])
 
 
-def _uneven_barrier(trial: Trial) -> tuple[HazardKey, Hazard] | None:
+def _uneven_barrier(trial: AuditTrial) -> tuple[HazardKey, Hazard] | None:
     if not (fault := trial.trace.uneven_barrier):
         return None
     flow, barriers = trial.flow, trial.trace.tracer.barriers.found

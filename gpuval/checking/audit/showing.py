@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuval.checking.audit.trials import Trial
+from gpuval.checking.audit.trials import AuditTrial
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
@@ -15,19 +15,19 @@ from gpuval.spirv.ir import Instruction
 _MAX_SHOWN = 6
 
 
-def outputs_after(trial: Trial, instruction: Instruction) -> tuple[str, ...]:
+def outputs_after(trial: AuditTrial, instruction: Instruction) -> tuple[str, ...]:
     """Those that it can reach by the code, for what has no value to follow in a run."""
     flow, names = trial.flow, list[str]()
     for write in (each for each in flow.output_writes if instruction in flow.behind([each])):
         if flow.ctx.type_of(write.args[0]).storage == StorageClass.Output:
             names.append(memory_named(flow, write))
         else:
-            names += (each.field.name for each in trial.setting.outputs if may_write(trial, write, each))
+            names += (each.field.name for each in trial.setup.outputs if may_write(trial, write, each))
     return tuple(dict.fromkeys(names))
 
 
-def may_write(trial: Trial, write: Instruction, output: Output) -> bool:
-    flow, block = trial.flow, next(each for each in trial.setting.builder.outputs if each.name == output.label)
+def may_write(trial: AuditTrial, write: Instruction, output: Output) -> bool:
+    flow, block = trial.flow, next(each for each in trial.setup.builder.outputs if each.name == output.label)
     if block.role == "target":
         return flow.ctx.type_of(write.args[0]).storage == StorageClass.Output
     root, indices = flow.origin(write.args[0])
@@ -44,9 +44,9 @@ def memory_named(flow: Flow, access: Instruction) -> str:
     return ".".join(filter(None, (ctx.name(root.id), member))) or f"%{root.id}"
 
 
-def inputs_behind(trial: Trial, ids: Iterable[int], lane: int) -> dict[str, str]:
+def inputs_behind(trial: AuditTrial, ids: Iterable[int], lane: int) -> dict[str, str]:
     """The invocation, and the inputs that these values come from there."""
-    builder, sources = trial.setting.builder, trial.flow.sources(ids)
+    builder, sources = trial.setup.builder, trial.flow.sources(ids)
     columns = [*builder.free, *(column for column, _ in builder.pinned)]
     feeding = (
         column
@@ -63,8 +63,8 @@ def inputs_behind(trial: Trial, ids: Iterable[int], lane: int) -> dict[str, str]
     return {column.field.name: _value(trial, column, x, y) for column in shown} | where
 
 
-def _value(trial: Trial, column: InputField, x: int, y: int) -> str:
-    values, zoom = column.get(trial.inputs), trial.setting.builder.options.variation.zoom
+def _value(trial: AuditTrial, column: InputField, x: int, y: int) -> str:
+    values, zoom = column.get(trial.inputs), trial.setup.builder.options.variation.zoom
     if column.memory.role == "varying":
         values = values[y // (zoom or 1), x // (zoom or 1)]
         return "about " * bool(zoom) + _text(values)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
 from gpuval.checking.audit.races import race_hazards, races_in
 from gpuval.checking.audit.showing import inputs_behind, may_write
-from gpuval.checking.audit.trials import Likelihood, Trial, TrialMaker
+from gpuval.checking.audit.trials import Likelihood, AuditTrial, TrialMaker
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import words_of
@@ -44,7 +44,7 @@ def in_words(sizes: Sequence[int]) -> str:
 class SubgroupAudit:
     """Of one entry point."""
 
-    def __init__(self, maker: TrialMaker, trials: Sequence[Trial]) -> None:
+    def __init__(self, maker: TrialMaker, trials: Sequence[AuditTrial]) -> None:
         self._maker, self._flow = maker, trials[0].flow
         self.doubts: list[Doubt] = []
         self.notes: list[str] = []
@@ -92,7 +92,8 @@ class SubgroupAudit:
                 inputs = {"subgroup size": str(sizes[0]), **hazard.inputs}
                 found[key] = replace(hazard, kind=HazardKind.SUBGROUP, text=text, inputs=inputs, fix=_FIX)
         spoilt = {name for own in by_size.values() for each in own.values() for name in each.outputs}
-        outputs = (each for each in self._native[0].setting.outputs if each.field.name not in spoilt)
+        spoilt |= {name.rpartition(".")[0] for name in spoilt}  # one component stands for its vector
+        outputs = (each for each in self._native[0].setup.outputs if each.field.name not in spoilt)
         return found | dict(pair for output in outputs for pair in self._by_value(output.field.name))
 
     def _hazards_at(self, size: int) -> dict[HazardKey, Hazard]:
@@ -115,7 +116,7 @@ class SubgroupAudit:
             alike[-1].append(size)
         if len(alike) == 1:
             return
-        output = next(each for each in self._native[0].setting.outputs if each.field.name == name)
+        output = next(each for each in self._native[0].setup.outputs if each.field.name == name)
         behind = flow.behind(writes := [i for i in flow.output_writes if may_write(self._native[0], i, output)])
         operations = [i for i in flow.code if i in behind and is_subgroup_operation(i)]
         asking = [i for i in flow.code if i in behind and _reads(flow, i, SUBGROUP_BUILTINS)]
@@ -158,18 +159,18 @@ class SubgroupAudit:
         real = self._maker.again(self._native[0], run=run)
         size = real.trace.subgroup_size
         # Which pixels or vertices share a subgroup is for each driver to choose.
-        if size in self.trials and self._flow.interface.entry.has_workgroups and not spoilt:
-            names = (each.field.name for each in real.setting.outputs)
+        if size in self._faithful and self._flow.interface.entry.has_workgroups and not spoilt:
+            names = (each.field.name for each in real.setup.outputs)
             if name := next((each for each in names if _unlike(real, self.trials[size][0], each).any()), None):
                 text = f"{name} is not the same on {device} as with its subgroups of {size} emulated"
                 self.doubts.append(Doubt(DoubtKind.UNJUDGED, text))
         return size
 
 
-def _chosen(trials: Sequence[Trial]) -> list[Trial]:
+def _chosen(trials: Sequence[AuditTrial]) -> list[AuditTrial]:
     """A few plausible inputs, and those that ran other code."""
     usable = [each for each in trials if each.likelihood is not Likelihood.EXTREME]
-    usable.sort(key=lambda each: (each.likelihood.value, not each.setting.shape))
+    usable.sort(key=lambda each: (each.likelihood.value, not each.setup.shape))
     chosen = usable[:_PLAUSIBLE_INPUTS]
     for trial in usable[_PLAUSIBLE_INPUTS:]:
         if trial.trace.origins().difference(*(each.trace.origins() for each in chosen)):
@@ -181,11 +182,11 @@ def _reads(flow: Flow, i: Instruction, builtins: Sequence[int]) -> bool:
     return i.opcode == Op.Load and any(p[0] == "builtin" and p[1] in builtins for p in flow.places_of(i.args[0]))
 
 
-def _output(trial: Trial, name: str) -> Output | None:
-    return next((each for each in trial.setting.outputs if each.field.name == name), None)
+def _output(trial: AuditTrial, name: str) -> Output | None:
+    return next((each for each in trial.setup.outputs if each.field.name == name), None)
 
 
-def _unlike(first: Trial, second: Trial, name: str) -> Mask:
+def _unlike(first: AuditTrial, second: AuditTrial, name: str) -> Mask:
     """Where atomics hand out the places, the values may come in any order."""
     if not (output := _output(first, name)):
         return np.zeros(0, np.bool_)
@@ -197,8 +198,8 @@ def _unlike(first: Trial, second: Trial, name: str) -> Mask:
     return ~np.isclose(a, b, _ROUNDING[a.itemsize], _ROUNDING[a.itemsize] / 8, equal_nan=True)
 
 
-def _follows(trial: Trial, name: str, ballot: Instruction, word: int) -> bool:
-    runner, output = trial.setting.runner, _output(trial, name)
+def _follows(trial: AuditTrial, name: str, ballot: Instruction, word: int) -> bool:
+    runner, output = trial.setup.runner, _output(trial, name)
     assert isinstance(runner, SubgroupRunner)
     runner.flipped = ballot, word
     try:

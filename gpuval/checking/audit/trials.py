@@ -48,7 +48,7 @@ _FEW_INPUTS = 4  # where each is costly
 _MAX_STEERED = 48
 _PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
-_STRETCH = 8
+_STRETCH, _SHORT_LIST = 8, 13
 _TOP_ROWS = (1920, 2)
 _LONG_RUN = 100_000  # loop iterations, over all invocations
 _BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
@@ -63,7 +63,7 @@ class Likelihood(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class TrialSetup:
     """One dispatch or draw, with the makers of its inputs."""
 
     runner: RiskRunner
@@ -94,10 +94,10 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class AuditTrial:
     """One input, and what the instrumented copy made of it."""
 
-    setting: Setting
+    setup: TrialSetup
     inputs: Inputs
     trace: Trace
     data: Data
@@ -106,11 +106,11 @@ class Trial:
 
     @property
     def flow(self) -> Flow:
-        return self.setting.builder.flow
+        return self.setup.builder.flow
 
     @property
     def risks(self) -> list[Risk]:
-        return self.setting.runner.tracer.risks
+        return self.setup.runner.tracer.risks
 
     def lanes_at(self, instruction: Instruction) -> Mask:
         return np.asarray(self.trace.bits[:, self.trace.tracer.bit_at[instruction.origin]])
@@ -125,8 +125,8 @@ class Trial:
         return bool(faults.order or faults.race)
 
 
-def tried(setting: Setting, inputs: Inputs, likelihood: Likelihood) -> Trial:
-    return Trial(setting, inputs, *setting.runner.logged(inputs), likelihood)
+def tried(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:
+    return AuditTrial(setup, inputs, *setup.runner.logged(inputs), likelihood)
 
 
 def blocks_to_run(flow: Flow) -> list[Block]:
@@ -140,7 +140,7 @@ class TrialMaker:
     def __init__(self, flow: Flow, all_pins: Sequence[Pins], run: Run, search: Search) -> None:
         self.flow, self.run, self._all_pins, self._search = flow, run, all_pins, search
         self._tracers: dict[Hashable, RiskTracer] = {}
-        self._settings: dict[Hashable, Setting] = {}
+        self._setups: dict[Hashable, TrialSetup] = {}
         self._shapes: dict[Hashable, ShapedInputs | None] = {}
         self._flows: dict[Pins, tuple[Flow, Pins]] = {}
         self._seeds = count(search.seed << 16)
@@ -161,65 +161,68 @@ class TrialMaker:
             self._tracers[key] = validated(kind(builder.flow, builder))
         return self._tracers[key].on(builder)
 
-    def _setting(self, pins: Pins, options: DispatchOptions, shape: ShapedInputs | None = None) -> Setting:
-        if (key := (pins, options, shape)) not in self._settings:
+    def _setup(self, pins: Pins, options: DispatchOptions, shape: ShapedInputs | None = None) -> TrialSetup:
+        if (key := (pins, options, shape)) not in self._setups:
             builder = JobBuilder(*self._under(pins), options)
             values = InputGenerator(builder, next(self._seeds), True, 0)
-            self._settings[key] = Setting(RiskRunner(self._tracer(RiskTracer, builder), self.run), values, shape)
-        return self._settings[key]
+            self._setups[key] = TrialSetup(RiskRunner(self._tracer(RiskTracer, builder), self.run), values, shape)
+        return self._setups[key]
 
-    def _plausible(self, setting: Setting, number: int) -> Trial:
-        inputs = setting.plausible.over(setting.make(_PLAIN), Dice(next(self._seeds)), number)
-        return _in_bounds(tried(setting, inputs, Likelihood.PLAUSIBLE))
+    def _plausible(self, setup: TrialSetup, number: int) -> AuditTrial:
+        inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number)
+        return _in_bounds(tried(setup, inputs, Likelihood.PLAUSIBLE))
 
-    def plausible(self) -> Iterator[Trial]:
+    def plausible(self) -> Iterator[AuditTrial]:
         first = self._opening()
         yield first
-        costly = first.setting.builder.large or first.trace.iterations > 4 * _LONG_RUN
+        costly = first.setup.builder.large or first.trace.iterations > 4 * _LONG_RUN
         total = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
         slopes = any(takes_derivative(risk.at) for risk in first.risks)
         for number in range(total):
             pins = self._all_pins[number % len(self._all_pins)]
             if number:
-                yield self._plausible(self._setting(pins, self._options), number)
+                yield self._plausible(self._setup(pins, self._options), number)
             if slopes and self._can_slope(pins) and (number < total // 2 or number % 2):
                 sloping = Variation(zoom=1 if pins.size or self._options.small else TILE, slopes=1, sampling=1)
-                yield self._plausible(self._setting(pins, replace(self._options, variation=sloping)), number)
+                yield self._plausible(self._setup(pins, replace(self._options, variation=sloping)), number)
             if number < _FEW_INPUTS and (shape := self._shape(pins)):
                 # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
                 reach = tuple((place, size * (1 + uses_subgroups(self.flow))) for place, size in shape.options.reach)
                 with suppress(UnsupportedError):
-                    yield self._plausible(self._setting(pins, replace(shape.options, reach=reach), shape), number)
+                    yield self._plausible(self._setup(pins, replace(shape.options, reach=reach), shape), number)
 
     def _can_slope(self, pins: Pins) -> bool:
         return not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
 
-    def _opening(self) -> Trial:
+    def _opening(self) -> AuditTrial:
         """Settles the size of the dispatch or draw."""
         pins = self._all_pins[0]
-        first = self._plausible(self._setting(pins, self._options), 0)
+        first = self._plausible(self._setup(pins, self._options), 0)
+        if first.trace.iterations > _LONG_RUN and (lists := _lists_walked(first)):
+            self._all_pins = [replace(each, sizes={**lists, **each.sizes}) for each in self._all_pins]
+            first = self._plausible(self._setup(pins := self._all_pins[0], self._options), 0)
         if first.trace.iterations > _LONG_RUN and self.flow.interface.entry.stage == "fragment":
             smaller = replace(self._options, small=True)
         elif (beyond := _beyond_by_place(first)).any() and not (pins.groups or pins.vertices):
-            smaller = first.setting.builder.stage.smaller(first.trace.tracer.by_lane(beyond))[0]
+            smaller = first.setup.builder.stage.smaller(first.trace.tracer.by_lane(beyond))[0]
         else:
             return first
         self._options = smaller
-        return self._plausible(self._setting(pins, smaller), 0)
+        return self._plausible(self._setup(pins, smaller), 0)
 
     def _shape(self, pins: Pins) -> ShapedInputs | None:
         """For a kernel whose integers must fit each other and the dispatch."""
         if not self._computes:
             return None
         flow, sized = self._under(pins)
-        given = self._setting(pins, self._options).builder.pinned
+        given = self._setup(pins, self._options).builder.pinned
         numbers = tuple(value.tobytes() for _, value in given if value.dtype.kind != "f")
         if (key := (numbers, pins.groups, tuple(pins.sizes.items()), tuple(sized.spec.items()))) not in self._shapes:
             kernel = Kernel(EntryVersion(flow), sized, self.run, self._search, workgroup_memory=False)
             self._shapes[key] = kernel.best() if kernel.has_extents or Op.ArrayLength in flow.opcodes else None
         return self._shapes[key]
 
-    def steered(self, earlier: Sequence[Trial]) -> Iterator[Trial]:
+    def steered(self, earlier: Sequence[AuditTrial]) -> Iterator[AuditTrial]:
         """For the code that the earlier inputs did not run."""
         ran = set[int | None]().union(*(each.trace.origins() for each in earlier))
 
@@ -231,53 +234,53 @@ class TrialMaker:
                 ran |= trial.trace.origins()
                 yield trial
 
-    def _further(self, earlier: Sequence[Trial], missed: Callable[[], list[tuple[int]]]) -> Iterator[Trial]:
+    def _further(self, earlier: Sequence[AuditTrial], missed: Callable[[], list[tuple[int]]]) -> Iterator[AuditTrial]:
         pins, options, budget = self._all_pins[0], self._options, Budget(self._search.budget)
-        states = self._setting(pins, options).builder.stage.variations([self.flow])
+        states = self._setup(pins, options).builder.stage.variations([self.flow])
         others = [replace(options, variation=each) for each in states if not (each.slopes or each.sampling)]
         if branches_on_position(self.flow) and not options.small:
             others.append(replace(options, wide=True))
         for other in others:
             with suppress(UnsupportedError):
-                yield from [self._plausible(self._setting(pins, other), 0)] if missed() else ()
-        flat = dict.fromkeys(each.setting for each in earlier if not each.setting.builder.options.variation.slopes)
-        for setting in sorted(flat, key=lambda each: not each.shape)[:3]:
+                yield from [self._plausible(self._setup(pins, other), 0)] if missed() else ()
+        flat = dict.fromkeys(each.setup for each in earlier if not each.setup.builder.options.variation.slopes)
+        for setup in sorted(flat, key=lambda each: not each.shape)[:3]:
             if (sites := missed()) and budget.left > 0:
-                check = DefinednessCheck(EntryVersion(setting.builder.flow).tracer(setting.builder, True), self.run)
-                steering = Steering(check, setting.values, budget, sites, set())
-                seeds = (State(each.inputs) for each in earlier if each.setting is setting)
+                check = DefinednessCheck(EntryVersion(setup.builder.flow).tracer(setup.builder, True), self.run)
+                steering = Steering(check, setup.values, budget, sites, set())
+                seeds = (State(each.inputs) for each in earlier if each.setup is setup)
                 for state in chain(seeds, steering.to_sites(edges=False)):
                     if trace := check.trace(state.inputs):
                         steering.learn(state, trace)
                         if not trace.origins().isdisjoint(at for (at,) in missed()):
-                            yield _in_bounds(tried(setting, state.inputs, Likelihood.STEERED), state.held)
+                            yield _in_bounds(tried(setup, state.inputs, Likelihood.STEERED), state.held)
 
-    def across_a_screen(self) -> Iterator[Trial]:
+    def across_a_screen(self) -> Iterator[AuditTrial]:
         """The top rows of a real framebuffer, for a shader that asks where its pixel is."""
         for number, pins in enumerate(self._all_pins[:2]):
             if BuiltIn.FragCoord in self.flow.interface.builtins and not (pins.size or self._options.small):
                 with suppress(InputError):  # values that were given for each pixel of the usual draw
-                    yield self._plausible(self._setting(replace(pins, size=_TOP_ROWS), self._options), number)
+                    yield self._plausible(self._setup(replace(pins, size=_TOP_ROWS), self._options), number)
 
-    def extreme(self) -> Iterator[Trial]:
-        setting = self._setting(self._all_pins[0], self._options)
-        for style in _EXTREME[: 1 if setting.builder.large else None]:
+    def extreme(self) -> Iterator[AuditTrial]:
+        setup = self._setup(self._all_pins[0], self._options)
+        for style in _EXTREME[: 1 if setup.builder.large else None]:
             # Huge counts would only run each loop to its limit.
             style = replace(style, integers="small") if self.flow.loop_conditions else style
-            yield tried(setting, setting.make(style), Likelihood.EXTREME)
+            yield tried(setup, setup.make(style), Likelihood.EXTREME)
 
-    def again(self, trial: Trial, size: int = 0, run: Run | None = None) -> Trial:
+    def again(self, trial: AuditTrial, size: int = 0, run: Run | None = None) -> AuditTrial:
         """With subgroups of `size` emulated, or on another device, and in an order that repeats."""
-        builder = _one_workgroup(trial.setting.builder) if self._computes and trial.by_order else trial.setting.builder
+        builder = _one_workgroup(trial.setup.builder) if self._computes and trial.by_order else trial.setup.builder
         tracer = self._tracer(SubgroupTracer if size else RiskTracer, builder)
         runner = (
             SubgroupRunner(tracer, self.run, size)
             if isinstance(tracer, SubgroupTracer)
             else RiskRunner(tracer, run or self.run)
         )
-        values = copy.copy(trial.setting.values)
+        values = copy.copy(trial.setup.values)
         values.builder = builder
-        return tried(replace(trial.setting, runner=runner, values=values), trial.inputs, trial.likelihood)
+        return tried(replace(trial.setup, runner=runner, values=values), trial.inputs, trial.likelihood)
 
 
 def _one_workgroup(builder: JobBuilder) -> JobBuilder:
@@ -289,7 +292,16 @@ def _one_workgroup(builder: JobBuilder) -> JobBuilder:
     return alone
 
 
-def _beyond_by_place(trial: Trial) -> Mask:
+def _lists_walked(trial: AuditTrial) -> dict[str, tuple[int, ...]]:
+    """A short length for each buffer that a loop walks to its end, as it would a scene's objects or lights."""
+    flow, builder = trial.flow, trial.setup.builder
+    bounds = flow.behind(map(flow.ctx.definition, flow.loop_conditions), by_control=False)
+    places = {place for i in bounds if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
+    given = {column.memory for column, _ in builder.pinned}
+    return {each.name: (_SHORT_LIST,) for each in builder.memories if each.place in places and each not in given}
+
+
+def _beyond_by_place(trial: AuditTrial) -> Mask:
     """The lanes that are past the end of an array which the shader indexes by vertex or invocation."""
     beyond, flow = np.zeros(len(trial.trace.bits), np.bool_), trial.flow
     for risk in filter(trial.meets, trial.risks):
@@ -301,25 +313,25 @@ def _beyond_by_place(trial: Trial) -> Mask:
     return beyond
 
 
-def _in_bounds(trial: Trial, held: frozenset[InputField] = frozenset()) -> Trial:
+def _in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()) -> AuditTrial:
     """An application keeps its indices and counts in range, so this tries smaller ones."""
 
-    def overruns(each: Trial) -> list[Risk]:
+    def overruns(each: AuditTrial) -> list[Risk]:
         return [risk for risk in each.risks if risk.indices and each.meets(risk)]
 
-    best, setting, flow = trial, trial.setting, trial.flow
+    best, setup, flow = trial, trial.setup, trial.flow
     deciding = [id for risk in overruns(trial) for id in risk.indices]
     if deciding and flow.loop_conditions:
         behind = {i.id for i in flow.behind(risk.at for risk in overruns(trial))}
         deciding += behind.intersection(flow.loop_conditions)
     deciding += trial.trace.tripped.values if trial.trace.tripped else ()
-    columns = [c for c in setting.values.feeding(flow, deciding) if c not in held and _is_adjustable(c)]
+    columns = [c for c in setup.values.feeding(flow, deciding) if c not in held and _is_adjustable(c)]
     for number, fraction in ((2, 0.25), (1, 0.0625), (0, 1.0)) if columns else ():
         inputs = trial.inputs
         for column in columns:
             floats = column.field.dtype[1] == "f" and meaning_of(column.field.name) is not Meaning.INDEX
             inputs = column.set(inputs, fraction if floats else np.clip(column.get(inputs), 0, number))
-        other = tried(setting, inputs, trial.likelihood)
+        other = tried(setup, inputs, trial.likelihood)
         # A count of 0 hides a fault by not running it.
         runs = all(other.lanes_at(risk.at).any() for risk in overruns(trial)) or other.trace.tripped
         if runs and (bool(other.trace.tripped), len(overruns(other))) < (bool(best.trace.tripped), len(overruns(best))):

@@ -29,7 +29,7 @@ class Meaning(Enum):
     COORDINATE = "uvw?s?|texcoords?|st"
     FRACTION = "colou?rs?|tint|albedo|diffuse|ambient|specular|weights?|roughness|metallic|alpha|factor|bias|amount"
     DIRECTION = "normals?|nrm|norm|(bi)?tangent|binormal|dir|direction|axis"
-    POSITION = "pos|positions?|cent(er|re)|origin|eye|translation|vec|vel|velocity"
+    POSITION = "pos|positions?|cent(er|re)|origin|eye|translation|ndc|vec|vel|velocity"
     SIZE = "resolution|viewport|screen|extent|dims?|dimensions?|width|height"
     STEP = "dt|delta"
     TIME = "time|seconds"
@@ -139,11 +139,20 @@ def _modes(values: InputGenerator, flow: Flow) -> dict[InputField, list[int]]:
             tested = [id for id in i.args if not flow.ctx.constants.get(id)]
             given = [c.bits for c in flow.ctx.constants.operands(i) if c and c.type.opcode == Op.TypeInt]
             constants = [value for each in given for value in (each, each + 1, 0)]
-        if constants and len(tested) == 1 and flow.ctx.definition(tested[0]).opcode in (Op.Load, Op.Bitcast):
-            columns = values.feeding(flow, tested)
-            if len(columns) == len(flow.sources(tested)) == 1 and columns[0].field.dtype[1] != "f":
-                found[columns[0]] |= {value for value in constants if 0 <= value < _MAX_MODE}
+        if constants and len(tested) == 1 and (column := _integer_read(values, flow, tested[0])):
+            found[column] |= {value for value in constants if 0 <= value < _MAX_MODE}
     return {column: sorted(modes) for column, modes in found.items() if modes}
+
+
+def _integer_read(values: InputGenerator, flow: Flow, id: int) -> InputField | None:
+    """The input that this value is, if it is one."""
+    at = flow.ctx.definition(id)
+    if at.opcode not in (Op.Load, Op.Bitcast):
+        return None
+    root, indices = flow.origin(at.args[0])
+    sources = [(flow.places[root.id], flow.members(root, indices))] if root.id in flow.places else flow.sources([id])
+    own = (c for c in values.free if [(c.memory.place, c.field.members)] == sources and c.field.dtype[1] != "f")
+    return next(own, None)
 
 
 def _cut_out(dice: Dice, shape: tuple[int, ...]) -> Array:

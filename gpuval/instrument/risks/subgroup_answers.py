@@ -111,8 +111,8 @@ def _of_ballot(site: SubgroupSite, bits: Array, lane: Array, given: Array) -> tu
         end = {_INCLUSIVE: lane + 1, _EXCLUSIVE: lane}.get(site.scan, 0 * lane + size)
         return (bits * (np.arange(size) < end[..., None])).sum(axis=2), never
     if site.opcode == Op.GroupNonUniformBallotFindLSB:
-        return bits.argmax(axis=2), ~bits.any(axis=2)
+        return bits.argmax(axis=2), bits.sum(axis=2) == 0
     if site.opcode == Op.GroupNonUniformBallotFindMSB:
-        return size - 1 - bits[..., ::-1].argmax(axis=2), ~bits.any(axis=2)
+        return size - 1 - bits[..., ::-1].argmax(axis=2), bits.sum(axis=2) == 0
     index = lane if site.opcode == Op.GroupNonUniformInverseBallot else given
     return np.take_along_axis(bits, index[..., None] % size, 2)[..., 0], index >= size

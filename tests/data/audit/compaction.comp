@@ -14,5 +14,5 @@ void main() {
     uint before = bitCount(votes.x & ((1u << gl_SubgroupInvocationID) - 1u));  // subgroup
 #endif
     base = subgroupBroadcastFirst(base);
-    if (keep) kept[base + before] = gl_GlobalInvocationID.x;  // also
+    if (keep) kept[base + before] = gl_GlobalInvocationID.x;
 }

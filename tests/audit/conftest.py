@@ -1,0 +1,29 @@
+from dataclasses import replace
+
+import pytest
+
+from gpuval.checking.loaders.audits import AuditTask
+from gpuval.checking.loaders.search import find_inputs
+from gpuval.checking.loaders.tasks import perform
+from gpuval.checking.settings import Settings
+from gpuval.runner.devices import DevicePool
+from gpuval.spirv.tools.options import BuildOptions
+
+
+@pytest.fixture(scope="package")
+def pool(lavapipe):
+    with DevicePool([lavapipe], Settings(timeout=60)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def audit(pool):
+    def run(path, mended=False, device=None, **ranges):
+        part = pool.only([device] if device else pool.devices)
+        part.settings = replace(
+            pool.settings, ranges=ranges, build=BuildOptions(defines={"MENDED": "1"} if mended else {})
+        )
+        (result,) = perform(AuditTask(*find_inputs([str(path)]).inputs), part)
+        return result
+
+    return run
