@@ -11,7 +11,7 @@ from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
 from gpuval.checking.audit.precision import PrecisionAudit, has_mediump
 from gpuval.checking.audit.races import race_hazards
 from gpuval.checking.audit.subgroups import SubgroupAudit, in_words
-from gpuval.checking.audit.trials import Likelihood, AuditTrial, TrialMaker, blocks_to_run
+from gpuval.checking.audit.trials import AuditTrial, Likelihood, TrialMaker, blocks_to_run
 from gpuval.checking.conclude import conclude
 from gpuval.checking.decide import decide
 from gpuval.checking.ledger import Compared, Ledger, MustRun, Rejected

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
 from gpuval.checking.audit.races import race_hazards, races_in
 from gpuval.checking.audit.showing import inputs_behind, may_write
-from gpuval.checking.audit.trials import Likelihood, AuditTrial, TrialMaker
+from gpuval.checking.audit.trials import AuditTrial, Likelihood, TrialMaker
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import words_of
