@@ -81,7 +81,7 @@ class AccessLog:
             # Once its result is used, even an addition tells which invocation came first.
             used = any(ctx.function_of(user) for user in ctx.users(original.id))
             kind = ORDERED_ATOMIC if used else _COMMUTATIVE.get(opcode, ORDERED_ATOMIC)
-            self._record(original, original.args[0], kind, True)
+            self._record(original, original.args[0], kind, used or opcode != Op.AtomicExchange)
 
     def _record(self, at: Instruction, pointer: int, kind: int, reads: bool) -> None:
         flow, emit = self.flow, self.emit

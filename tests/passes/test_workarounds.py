@@ -54,7 +54,7 @@ def test_every_workaround_has_a_shader_and_a_planted_bug():
         ("select-to-branch", 2, ["OpSelect"]),
         ("float-sign-by-bits", 3, ["OpFNegate", "FAbs"]),
         ("unsigned-equals-zero", 2, ["OpINotEqual"]),
-        ("atomic-store-to-exchange", 1, []),
+        ("atomic-store-to-exchange", 2, []),
         ("load-whole-vectors", 3, []),
         ("discard-to-demote", 2, ["OpKill"]),
         ("bake-spec-constants", None, ["OpSpecConstant", "OpSpecConstantOp", "OpSpecConstantComposite"]),

@@ -6,7 +6,7 @@ layout(binding = 1) buffer Out { uint result[8]; };
 shared uint cells[8];
 void main() {
     uint i = gl_LocalInvocationIndex;
-    cells[i] = 3u;
+    atomicStore(cells[i], 3u, gl_ScopeWorkgroup, 0, 0);
     barrier();
     atomicStore(cells[i], u[i], gl_ScopeWorkgroup, 0, 0);
     barrier();
