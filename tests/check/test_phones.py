@@ -54,9 +54,10 @@ def test_a_shader_within_the_baseline_runs_behind_it(path, on_phone):
     [
         fragment("color = texture(t, uv + <<0.0|0.004>>);", TEXTURE),
         fragment("color = vec4(1); gl_FragDepth = fract(uv.x) * <<0.5|0.51>>;"),
+        fragment("color = texelFetch(t, ivec2(gl_FragCoord), <<0|1>>);", TEXTURE.replace("2D", "2DMS")),
         compute("dst[0] += x * <<2.0|3.0>> + b5[i] + b6[i];", TWO_MORE),
     ],
-    ids=["filtering", "depth", "a race on four buffers"],
+    ids=["filtering", "depth", "samples", "a race on four buffers"],
 )
 def test_a_fault_shows_in_the_formats_that_fit(source, on_phone):
     assert diff(source, on_phone).verdict == "differs"

@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -14,13 +15,14 @@ RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equa
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
 
 
-@pytest.mark.parametrize("device", ["lavapipe", "system-lavapipe", "swiftshader"], indirect=True)
-def test_the_shipped_goldens_hold_on_software_drivers(project, device):
+def test_the_shipped_goldens_hold_on_every_device(project, device):
     shutil.copytree(ROOT / "goldens", "goldens")
-    # Software drivers use the processor's approximate reciprocals, whose last bits differ by its maker.
-    pool = project.pool([device], passes=NONE, tolerance=Tolerance(atol=1e-4, rtol=1e-4))
+    assert {len(json.loads(path.read_text())["records"]) for path in Path("goldens").rglob("golden.json")} == {1}
+    pool = project.pool([device], passes=NONE, tolerance=Tolerance(vulkan=True))
     results = [r for task in check_tasks(["shaders"]) for r in perform(task, pool)]
     verdicts = {result.name: result.verdict for result in results}
+    # All that this one writes is left to rounding, so a device that differs on it has not been compared.
+    assert verdicts.pop("fma-residue.comp") in ("same", "unstable")
     assert set(verdicts.values()) == {"same"}, verdicts
     assert {"cutout.toml", "sin-pow.comp", "highlight.frag"} < verdicts.keys()
 

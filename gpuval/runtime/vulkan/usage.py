@@ -88,13 +88,13 @@ def _uses(job: Job) -> Iterator[tuple[str, str, str | None]]:
                 yield descriptor.resource, binding.kind, descriptor.format
                 own = binding.kind == "combined_image_sampler" and _filters(job.resources[descriptor.sampler or ""])
                 shared = binding.kind == "sampled_image" and any_filters
-                if own or (shared and _is_colour(job.resources[descriptor.resource])):
+                image = job.resources[descriptor.resource]
+                if isinstance(image, Image) and image.samples == 1 and (own or (shared and _is_colour(image))):
                     yield descriptor.resource, "linearly_filtered_image", None
 
 
-def _is_colour(image: object) -> bool:
+def _is_colour(image: Image) -> bool:
     """A separate sampler may meet any image, but no shader that works filters integers."""
-    assert isinstance(image, Image)
     return "INT" not in image.format and not format_of(image.format).depth
 
 
