@@ -33,11 +33,11 @@ EXPECT src IDX 0 EQ -1.0
 """
 # What is measured, gpuval's run, Amber's run and the most that their ratio should be
 ROWS = (
-    ("all scripts, nothing cached", "all cold", "all", 0.7),
-    ("all scripts, run again", "all warm", "all", 0.3),
-    ("one GLSL shader, nothing cached", "shader cold", "one", 3),
-    ("one GLSL shader, run again", "shader warm", "one", 3),
-    ("one script, run again", "script warm", "one", 3),
+    ("all scripts, nothing cached", "all cold", "all", 0.5),
+    ("all scripts, run again", "all warm", "all", 0.25),
+    ("one GLSL shader, nothing cached", "shader cold", "one", 2),
+    ("one GLSL shader, run again", "shader warm", "one", 2),
+    ("one script, run again", "script warm", "one", 2),
 )
 
 
@@ -92,7 +92,7 @@ def main(checkout, listing, amber, rounds="5"):
     for what, ours, theirs, target in ROWS:
         seconds = (median(each[side][0] for each in measured) for side in (ours, theirs))
         wall, cpu = (median(each[ours][at] / each[theirs][at] for each in measured) for at in (0, 1))
-        print(f"{what:34}{''.join(f'{s:9.2f}' for s in seconds)}{wall:7.2f}x{target:7.1f}x{cpu:7.2f}x")
+        print(f"{what:34}{''.join(f'{s:9.2f}' for s in seconds)}{wall:7.2f}x{target:7.2f}x{cpu:7.2f}x")
 
 
 if __name__ == "__main__":

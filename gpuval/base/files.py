@@ -1,7 +1,6 @@
 """Reading within a limit, and writing that never leaves half a file."""
 
 import os
-import secrets
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -64,7 +63,7 @@ def write_atomic(path: Path, data: bytes) -> None:
 
 def _replace(path: Path, data: bytes) -> None:
     """Whole or not at all, with the mode and owner that it had. Its folder is made if need be."""
-    draft = path.parent / f".{secrets.token_hex(6)}.tmp"
+    draft = path.parent / f".{os.urandom(6).hex()}.tmp"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         draft.write_bytes(data)

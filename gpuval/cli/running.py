@@ -21,7 +21,6 @@ from gpuval.checking.settings import Settings
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.cli.resuming import Resumable
-from gpuval.findings.bundle import save
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
@@ -150,6 +149,8 @@ def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
 def with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]] = list) -> Result:
     if not (result.bundle and result.witness) or result.witness.bundle:
         return result
+    from gpuval.findings.bundle import save
+
     try:
         path = save(result.bundle, result.name, options.findings, this_run(details()))
         saved = read_bytes(path) if options.html else b""  # for the page to offer

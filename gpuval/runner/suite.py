@@ -7,7 +7,6 @@ from functools import partial
 from typing import TypeVar
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.scripts import preload_scripts, script_env
 from gpuval.checking.loaders.tasks import Task
 from gpuval.checking.settings import Settings
 from gpuval.results.result import Result
@@ -82,6 +81,8 @@ def _compile_all(tasks: Sequence[Task], settings: Settings) -> None:
     with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
         preload((path, settings.build.under(task.source.build)) for task in tasks for path in task.paths)
         if any(path.suffix.lower() == ".amber" for path in paths):
+            from gpuval.checking.loaders.scripts import preload_scripts, script_env
+
             preload_scripts(paths, script_env(settings))
 
 

@@ -75,10 +75,14 @@ def manifests() -> list[str]:
     return _expand([*setup_manifests(), *added, *system, *_expand(_SWIFTSHADER)[:1]])
 
 
+def vulkan_loader() -> str:
+    setup_loader = toolchain_dir() / "lib/libvulkan.so.1"
+    return str(setup_loader) if setup_loader.exists() else Route().loader
+
+
 def survey(wanted: list[str]) -> tuple[list[tuple[Route, Identity]], list[str]]:
     """The devices of these drivers, and what went wrong with those that gave none."""
-    setup_loader = toolchain_dir() / "lib/libvulkan.so.1"
-    loader = str(setup_loader) if setup_loader.exists() else Route().loader
+    loader = vulkan_loader()
     has_gpu = any(node.startswith(_GPU_NODES) for node in os.listdir("/dev"))
     prints = {icd: _fingerprint(icd, loader, has_gpu) for icd in wanted}
     cache = _load_cache()
