@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -80,34 +80,44 @@ class RiskEvidence:
 
     def _is_likely(self, seen: list[Occurrence]) -> bool:
         risk, flow = seen[0].risk, seen[0].trial.flow
-        if risk.bit is None:  # only the path matters, and a path that the author wrote is meant to be taken
-            return any(each.trial.likelihood is not Likelihood.EXTREME for each in seen)
-        if takes_derivative(risk.at) and _has_one_level(flow, risk.at):
+        shown = {each.trial: each for each in seen if each.trial.likelihood is not Likelihood.EXTREME}
+        if not shown or (takes_derivative(risk.at) and _has_one_level(flow, risk.at)):
             return False
-        for likelihood in Likelihood.PLAUSIBLE, Likelihood.STEERED:
-            own = (each for each in self.trials if each.likelihood is likelihood)
-            if ran := [each for each in own if each.lanes_at(risk.at).any()]:
-                shown = [each for each in seen if each.trial in ran]
-                return bool(shown) and _is_enough(shown, ran)
-        return False
+        if risk.bit is None or takes_derivative(risk.at):
+            return True  # only the path matters, and a path that the author wrote is meant to be taken
+        usable = (each for each in self.trials if each.likelihood is not Likelihood.EXTREME)
+        ran = [each for each in usable if each.lanes_at(risk.at).any()]
+        return _is_enough(shown, [each for each in ran if each.likelihood is Likelihood.PLAUSIBLE] or ran, ran)
 
 
-def _is_enough(shown: list[Occurrence], ran: list[AuditTrial]) -> bool:
-    risk, trial = shown[0].risk, shown[0].trial
-    flow, values = trial.flow, trial.setup.values
-    if takes_derivative(risk.at):
-        return True
-    deciding = _deciding(flow, risk)
-    if not (free := values.feeding(flow, deciding)) and trial.setup.builder.pinned:
-        return True  # the user said that these values occur
+def _is_enough(shown: Mapping[AuditTrial, Occurrence], fair: list[AuditTrial], ran: list[AuditTrial]) -> bool:
+    """`ran` are the inputs that ran it, and `fair` the most plausible of those."""
+    trial, risk = next((each.trial, each.risk) for each in shown.values())
+    flow, values, deciding = trial.flow, trial.setup.values, _deciding(trial.flow, risk)
+    among_fair, stated = [shown[each] for each in fair if each in shown], trial.setup.builder.pinned
+    if not (free := values.feeding(flow, deciding)) and (stated or flow.sources(deciding)):
+        return True  # nothing was guessed: the values are built-ins, or the user said that they occur
     sides = [set(values.feeding(flow, [id])) for id in deciding]
     if flow.ctx.mnemonic(risk.at) in _EDGES and all(sides) and sides[0] != sides[1]:
         # Nothing says which of two inputs is the larger.
-        met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in shown)
-        return met >= NEARLY_ALL * sum(int(each.lanes_at(risk.at).sum()) for each in ran)
+        met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in among_fair)
+        return met >= NEARLY_ALL * sum(int(each.lanes_at(risk.at).sum()) for each in fair)
     uniforms = {column.memory.place for column in free if column.memory.role == "uniform"}
-    by_uniforms = bool(uniforms) and all(place in uniforms for place, _ in flow.sources(deciding))
-    return len(shown) >= (NEARLY_ALL if by_uniforms else FAIR_SHARE) * len(ran)
+    if uniforms and all(place in uniforms for place, _ in flow.sources(deciding)):
+        return len(among_fair) >= NEARLY_ALL * len(fair)
+    in_modes = ([each for each in ran if each.lanes_at(label).any()] for label in _modes(trial))
+    return len(among_fair) >= FAIR_SHARE * len(fair) or any(own[1:] and shown.keys() >= {*own} for own in in_modes)
+
+
+def _modes(trial: AuditTrial) -> Iterator[Instruction]:
+    """The labels of the blocks that integers or flags switch on for a whole dispatch or draw."""
+    flow = trial.flow
+    settings = (c for c in trial.setup.values.free if c.memory.role in ("uniform", "spec") and c.field.dtype[1] != "f")
+    switches = {(each.memory.place, each.field.members) for each in settings}
+    for block in flow.live_blocks if switches else ():
+        sources = flow.sources(each.terminator.args[0] for each in flow.deciders_of(block))
+        if sources and switches.issuperset(sources):
+            yield block.label
 
 
 def _deciding(flow: Flow, risk: Risk) -> list[int]:

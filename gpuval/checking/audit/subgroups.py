@@ -34,6 +34,8 @@ SIZES = (4, 8, 16, 32, 64, 128)
 _PLAUSIBLE_INPUTS = 3
 _ROUNDING = {2: 2e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a float: sums in another order may differ by this share
 _WORD = 32
+_SUMS = (Op.GroupNonUniformFAdd, Op.GroupNonUniformIAdd)
+_SCALING: dict[int, int] = {Op.FDiv: 1, Op.UDiv: 1, Op.SDiv: 1, Op.FMul: -1, Op.VectorTimesScalar: -1}  # as a power
 _FIX = "make no assumption about gl_SubgroupSize, or require a size when the pipeline is made"
 
 
@@ -123,10 +125,18 @@ class SubgroupAudit:
         # Subgroups that hold a whole workgroup are all alike, which says nothing of what the author meant.
         whole = prod(flow.interface.local_size) if flow.interface.entry.has_workgroups else SIZES[-1]
         usual = max(alike, key=lambda sizes: (sum(size < 2 * whole for size in sizes), _WORD in sizes))
-        by_design = sum(size < 2 * whole for size in usual) < 2 and any(_reads(flow, i, SIZE_BUILTINS) for i in asking)
+        by_design = sum(size < 2 * whole for size in usual) < 2 and _allows_for_size(flow, behind)
+        # Places that are made for one size collide at another, even if all store the same value there.
+        apart = [size for size in self._faithful if not any(map(_stores_collide, self.trials[size]))]
         if dropped := next(self._dropped_lanes(name, operations), None):
             at, wrong = dropped
             text = f"with subgroups of {in_words(wrong)}, {name} ignores the upper words of a ballot"
+        elif by_design and 0 < len(apart) < len(self._faithful):
+            at, wrong = (writes or flow.code)[-1], [size for size in self._faithful if size not in apart]
+            text = f"with subgroups of {in_words(wrong)}, stores to {name} fall on the same places"
+        elif by_design and (mean := next(_fixed_means(flow, behind), None)):
+            at, wrong = mean[0], [size for size in self._faithful if size != mean[1]]
+            text = f"a sum over the subgroup is divided by {mean[1]}, whatever the size"
         elif by_design:
             self.notes.append(f"{name} follows the size of the subgroup, which the shader seems to intend")
             return
@@ -176,6 +186,28 @@ def _chosen(trials: Sequence[AuditTrial]) -> list[AuditTrial]:
         if trial.trace.origins().difference(*(each.trace.origins() for each in chosen)):
             chosen.append(trial)
     return chosen
+
+
+def _allows_for_size(flow: Flow, behind: set[Instruction]) -> bool:
+    """Whether the code behind an output asks for the size, or has each subgroup take its place by an atomic."""
+    takes_place = any(i.opcode == Op.AtomicIAdd and flow.ctx.users(i.id) for i in behind)
+    elects = any(i.opcode == Op.GroupNonUniformElect for i in behind)
+    return (takes_place and elects) or any(_reads(flow, i, SIZE_BUILTINS) for i in behind)
+
+
+def _stores_collide(trial: AuditTrial) -> bool:
+    return any(log.racing_writes(False) for log in trial.trace.logs if not log.log.of_workgroup)
+
+
+def _fixed_means(flow: Flow, behind: set[Instruction]) -> Iterator[tuple[Instruction, int]]:
+    """Where a subgroup's sum is divided by a desktop's size of subgroup, which is not that of the workgroup."""
+    for i in flow.code:
+        constant = flow.ctx.constants.get(i.args[1]) if i in behind and i.opcode in _SCALING else None
+        value = (constant.components or (constant,))[0].value if constant else None
+        for size in {32, 64} - {prod(flow.interface.local_size)} if value else ():
+            sums = (each for each in flow.behind([i], by_control=False) if each.opcode in _SUMS and not each.args[3:])
+            if value == size ** _SCALING[i.opcode] and any(sums):
+                yield i, size
 
 
 def _reads(flow: Flow, i: Instruction, builtins: Sequence[int]) -> bool:

@@ -1,7 +1,7 @@
 """The inputs of an audit, each run once on the instrumented copy: plausible ones, then steered, then extreme."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -49,7 +49,7 @@ _MAX_STEERED = 48
 _PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
 _STRETCH, _SHORT_LIST = 8, 13
-_TOP_ROWS = (1920, 2)
+_TOP_ROWS, _LEFT_COLUMNS = (1920, 2), (2, 1080)  # of a screen
 _LONG_RUN = 100_000  # loop iterations, over all invocations
 _BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
 
@@ -177,28 +177,34 @@ class TrialMaker:
         yield first
         costly = first.setup.builder.large or first.trace.iterations > 4 * _LONG_RUN
         total = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
-        slopes = any(takes_derivative(risk.at) for risk in first.risks)
         for number in range(total):
             pins = self._all_pins[number % len(self._all_pins)]
             if number:
                 yield self._plausible(self._setup(pins, self._options), number)
-            if slopes and self._can_slope(pins) and (number < total // 2 or number % 2):
-                sloping = Variation(zoom=1 if pins.size or self._options.small else TILE, slopes=1, sampling=1)
-                yield self._plausible(self._setup(pins, replace(self._options, variation=sloping)), number)
+            if (number < total // 2 or number % 2) and (sloping := self._sloping(first, pins)):
+                yield self._plausible(sloping, number)
+            if number < 2 and (ending := _ending_early(first, pins)):
+                yield self._plausible(self._setup(ending, self._options), number)
             if number < _FEW_INPUTS and (shape := self._shape(pins)):
                 # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
                 reach = tuple((place, size * (1 + uses_subgroups(self.flow))) for place, size in shape.options.reach)
                 with suppress(UnsupportedError):
                     yield self._plausible(self._setup(pins, replace(shape.options, reach=reach), shape), number)
 
-    def _can_slope(self, pins: Pins) -> bool:
-        return not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
+    def _sloping(self, trial: AuditTrial, pins: Pins) -> TrialSetup | None:
+        """Triangles across which the inputs change, for a shader whose flow may diverge ahead of a derivative."""
+        generated = not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
+        if not (generated and any(takes_derivative(risk.at) for risk in trial.risks)):
+            return None
+        variation = Variation(zoom=1 if pins.size or self._options.small else TILE, slopes=1, sampling=1)
+        return self._setup(pins, replace(self._options, variation=variation))
 
     def _opening(self) -> AuditTrial:
         """Settles the size of the dispatch or draw."""
         pins = self._all_pins[0]
         first = self._plausible(self._setup(pins, self._options), 0)
-        if first.trace.iterations > _LONG_RUN and (lists := _lists_walked(first)):
+        lists = _measured_for(first, self.flow.loop_conditions, _SHORT_LIST)  # such as a scene's objects or lights
+        if first.trace.iterations > _LONG_RUN and lists:
             self._all_pins = [replace(each, sizes={**lists, **each.sizes}) for each in self._all_pins]
             first = self._plausible(self._setup(pins := self._all_pins[0], self._options), 0)
         if first.trace.iterations > _LONG_RUN and self.flow.interface.entry.stage == "fragment":
@@ -229,20 +235,38 @@ class TrialMaker:
         def missed() -> list[tuple[int]]:
             return [(block.label.origin or 0,) for block in blocks_to_run(self.flow) if block.label.origin not in ran]
 
-        for trial in islice(self._further(earlier, missed), _MAX_STEERED):
+        for trial, held in islice(self._further(earlier, missed), _MAX_STEERED):
             if not trial.trace.tripped and trial.trace.origins() - ran:
                 ran |= trial.trace.origins()
                 yield trial
+                yield from self._in_same_mode(trial, held)
 
-    def _further(self, earlier: Sequence[AuditTrial], missed: Callable[[], list[tuple[int]]]) -> Iterator[AuditTrial]:
+    def _in_same_mode(self, trial: AuditTrial, held: frozenset[InputField]) -> Iterator[AuditTrial]:
+        """Fresh inputs around the uniforms and constants that were steered."""
+        if not (modes := [each for each in held if each.memory.role in ("uniform", "spec")]):
+            return
+        sloping = self._sloping(trial, trial.setup.builder.pins)
+        for setup in [sloping or trial.setup] * 2:
+            inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), PLAUSIBLE_INPUTS)
+            for column in modes:
+                inputs = column.set(inputs, column.get(trial.inputs))
+            yield _in_bounds(tried(setup, inputs, Likelihood.STEERED), held)
+
+    def _further(
+        self, earlier: Sequence[AuditTrial], missed: Callable[[], list[tuple[int]]]
+    ) -> Iterator[tuple[AuditTrial, frozenset[InputField]]]:
+        """Each with the inputs that steering set."""
         pins, options, budget = self._all_pins[0], self._options, Budget(self._search.budget)
         states = self._setup(pins, options).builder.stage.variations([self.flow])
-        others = [replace(options, variation=each) for each in states if not (each.slopes or each.sampling)]
+        others = [(pins, replace(options, variation=each)) for each in states if not (each.slopes or each.sampling)]
         if branches_on_position(self.flow) and not options.small:
-            others.append(replace(options, wide=True))
+            others.append((pins, replace(options, wide=True)))
+            draws = self.flow.interface.entry.stage == "fragment" and not pins.size
+            others += ((replace(pins, size=size), options) for size in (_TOP_ROWS, _LEFT_COLUMNS) if draws)
         for other in others:
-            with suppress(UnsupportedError):
-                yield from [self._plausible(self._setup(pins, other), 0)] if missed() else ()
+            with suppress(UnsupportedError, InputError):  # too large, or not of the size of the values given
+                if missed():
+                    yield self._plausible(self._setup(*other), 0), frozenset()
         flat = dict.fromkeys(each.setup for each in earlier if not each.setup.builder.options.variation.slopes)
         for setup in sorted(flat, key=lambda each: not each.shape)[:3]:
             if (sites := missed()) and budget.left > 0:
@@ -253,7 +277,7 @@ class TrialMaker:
                     if trace := check.trace(state.inputs):
                         steering.learn(state, trace)
                         if not trace.origins().isdisjoint(at for (at,) in missed()):
-                            yield _in_bounds(tried(setup, state.inputs, Likelihood.STEERED), state.held)
+                            yield _in_bounds(tried(setup, state.inputs, Likelihood.STEERED), state.held), state.held
 
     def across_a_screen(self) -> Iterator[AuditTrial]:
         """The top rows of a real framebuffer, for a shader that asks where its pixel is."""
@@ -292,13 +316,24 @@ def _one_workgroup(builder: JobBuilder) -> JobBuilder:
     return alone
 
 
-def _lists_walked(trial: AuditTrial) -> dict[str, tuple[int, ...]]:
-    """A short length for each buffer that a loop walks to its end, as it would a scene's objects or lights."""
+def _measured_for(trial: AuditTrial, conditions: Iterable[int], length: int) -> dict[str, tuple[int, ...]]:
+    """This length for each buffer whose length these conditions test, unless the user gave it."""
     flow, builder = trial.flow, trial.setup.builder
-    bounds = flow.behind(map(flow.ctx.definition, flow.loop_conditions), by_control=False)
-    places = {place for i in bounds if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
-    given = {column.memory for column, _ in builder.pinned}
-    return {each.name: (_SHORT_LIST,) for each in builder.memories if each.place in places and each not in given}
+    if Op.ArrayLength not in flow.opcodes:
+        return {}
+    tested = flow.behind(map(flow.ctx.definition, conditions), by_control=False)
+    places = {place for i in tested if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
+    free = (each for each in builder.memories if each.place in places)
+    free = (each for each in free if all(column.memory is not each for column, _ in builder.pinned))
+    named = ((each.name, {each.name, *(part.name for part in each.open_ended)}) for each in free)
+    return {name: (length,) for name, names in named if names.isdisjoint(builder.pins.sizes)}
+
+
+def _ending_early(trial: AuditTrial, pins: Pins) -> Pins | None:
+    """With buffers that end inside the dispatch, for a shader that tests their length."""
+    conditions = (i.args[0] for i in trial.flow.code if i.opcode == Op.BranchConditional)
+    sizes = _measured_for(trial, conditions, max(trial.setup.builder.grid[0] - 3, 1))
+    return replace(pins, sizes={**sizes, **pins.sizes}) if sizes else None
 
 
 def _beyond_by_place(trial: AuditTrial) -> Mask:

@@ -15,7 +15,8 @@ from gpuval.instrument.arithmetic import switch_cases
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.relations import COMPARES
-from gpuval.spirv.enums import Op
+from gpuval.spirv.edit.context import GLSL
+from gpuval.spirv.enums import Glsl, Op
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
 _MAX_MODE = 1 << 16
@@ -59,6 +60,7 @@ _RANGES = {
     Meaning.SCALE: (0.5, 4.0),
 }
 _OVERRULING = (Meaning.STEP, Meaning.FAR, Meaning.LOW, Meaning.HIGH)  # wherever they stand, as in deltaTime
+_POINTING = {"n", "l", "view"}  # as the names of vectors
 _PROJECTING = re.compile(r"proj|[mw]?vp$|persp|clip|light|shadow")
 
 
@@ -81,6 +83,8 @@ class PlausibleInputs:
         builder = self._builder = values.builder
         self._columns = [c for c in values.free if c not in kept and c.memory.role != "spec" and not c.memory.views]
         self._modes = _modes(values, builder.flow)
+        normalised = (i.args[2] for i in builder.flow.code if builder.flow.ctx.extended(i) == (GLSL, Glsl.Normalize))
+        self._normalised = {own[0] for id in normalised if len(own := values.feeding(builder.flow, [id])) == 1}
         self._image_sizes = dict(image_sizes(builder.flow, builder.memories, self._columns))
 
     def over(self, inputs: Inputs, dice: Dice, number: int) -> Inputs:
@@ -107,6 +111,9 @@ class PlausibleInputs:
             return self._size(column)
         if not floats:
             return self._integers(column, meaning, dice)
+        if inner == (3,) and meaning in (Meaning.UNKNOWN, Meaning.COUNT):
+            points = column in self._normalised or not _POINTING.isdisjoint(words_of(field.name)[-1:])
+            meaning = Meaning.DIRECTION if points else meaning
         return _transforms(dice, column) if len(inner) == 2 else _floats(dice, column, meaning)
 
     def _size(self, column: InputField) -> Array:

@@ -58,6 +58,13 @@ class RiskValues(UndefinedValues):
         named = self.emit(Op.LogicalOr, self.emit.bool, self._is_named(risk.number), self._is_named(ALL_UNSET))
         return self.stand_in(type_id, named)
 
+    def fill(self, variable: Instruction) -> None:
+        super().fill(variable)
+        # Compilers copy each `out` argument through a variable of their own.
+        vague = {"": "a variable is read before it is set", "param": "an out parameter is not always set"}
+        if variable.args[0] != StorageClass.Output and (what := vague.get(self.flow.ctx.name(variable.id))):
+            self.risks[-1] = replace(self.risks[-1], what=what)
+
     def replace(self, original: Instruction, what: str, condition: Condition) -> int:
         emit, type_ = self.emit, self.emit.ctx.types[original.type]
         mask = emit.like(emit.bool, type_.members[0] if type_.members else original.type)
