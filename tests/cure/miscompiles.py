@@ -40,7 +40,7 @@ def _compiled(data, faults):
     return write_module(module)
 
 
-def miscompiling_pool(device, *faults, reference=True, **settings):
+def miscompiling_pool(device, *faults, reference=True, alone=False, **settings):
     class Pool(DevicePool):
         def worker(self, wanted, backend=None):
             if wanted.name == "faulty":
@@ -49,7 +49,7 @@ def miscompiling_pool(device, *faults, reference=True, **settings):
 
     faulty = replace(device, name="faulty", model="faulty", pinned=False)
     pool = pool_for(faulty, reference=device if reference else None, kind=Pool, **settings)
-    pool.own_lavapipe = device
+    pool.own_lavapipe = None if alone else device
     return pool
 
 

@@ -137,6 +137,17 @@ def test_a_driver_that_fails_on_the_original_is_wrong(error, cure):
     assert uncured.verdict == ("timeout" if isinstance(error, DeviceTimeoutError) else "crash")
 
 
+@slow
+def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
+    def loses_the_sign_of_zero(ctx, inst):
+        if inst.opcode == Op.FNegate:
+            ctx.update(inst, Op.FSub, ctx.constants.id_of(inst.type, 0.0), inst.args[0])
+
+    source = compute("dst[i] = float(floatBitsToUint(-x) >> 31);")
+    assert cure(source, loses_the_sign_of_zero).cures == ("float-sign-by-bits",)
+    assert cure(source, loses_the_sign_of_zero, tolerance=Tolerance(vulkan=True)).cures == ()
+
+
 def adds_for_subtracting(ctx, inst):
     if inst.opcode == Op.FSub:
         inst.opcode = Op.FAdd
@@ -163,6 +174,75 @@ def test_a_cases_expectation_is_enough(cure):
     assert shlex.split(result.remedies[0].command)[2].endswith("s.comp")
 
 
+@slow
+def test_with_no_other_device_a_cure_for_a_crash_is_left_in_doubt(cure):
+    fault = faults.dies_of(Op.FNegate, CrashError("died"))
+    result = cure(compute("dst[i] = -x;"), fault, case="[inputs]\nsrc = 1.0\n[expect]\ndst = [-1.0]", alone=True)
+    assert (result.verdict, result.cures, exit_code([result], strict=True)) == ("fixed", ("float-sign-by-bits",), 1)
+
+
+@slow
+def test_a_constant_is_baked_at_the_value_that_the_case_gives(cure):
+    result = cure(SPEC, faults.specialisation_ignored, case="[inputs]\nN = 7\n[expect]\ndst = [0.0, 7.0, 14.0]")
+    assert [remedy.specs for remedy in result.remedies] == [("bake-spec-constants:values=4:0x7",)]
+
+
+SCRIPT = """#!amber
+SHADER compute s GLSL
+#version 450
+layout(binding = 0) buffer B { uvec2 a, b; };
+void main() { a = a & b; }
+END
+BUFFER data DATA_TYPE uint32 DATA 6 12 3 10 END
+PIPELINE compute p
+  ATTACH s
+  BIND BUFFER data AS storage DESCRIPTOR_SET 0 BINDING 0
+END
+RUN p 1 1 1
+EXPECT data IDX 0 EQ 2 8
+"""
+
+
+def test_a_scripts_expectations_are_enough(swiftshader, tmp_path):
+    (path := tmp_path / "s.amber").write_text(SCRIPT)
+    with miscompiling_pool(swiftshader, faults.vector_and, reference=False) as pool:
+        (result,) = CureTask(Input(path, path.name, False)).prepare(pool.settings).carry_out(pool)
+    assert (result.verdict, result.cures, result.remedies[0].command) == ("fixed", ("scalarize-bitwise",), "")
+
+
+@slow
+@pytest.mark.parametrize("fault", [faults.vector_max, faults.spec_default_zero])
+def test_a_golden_is_enough(fault, cure, cli, swiftshader, tmp_path):
+    (tmp_path / "s.comp").write_text(SHADERS[fault].text)
+    assert cli("bless", "s.comp", "-d", swiftshader.index).returncode == 0
+    result = cure(SHADERS[fault], fault, reference=False, goldens=tmp_path / "goldens", root=tmp_path)
+    assert (result.verdict, result.cures) == ("fixed", (CURED_BY[fault],))
+
+
+@slow
+def test_an_installed_plugin_is_tried(cure, tmp_path, monkeypatch):
+    (tmp_path / "plug.py").write_text(PLUGIN)
+    (info := tmp_path / "plug-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plug\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[gpuval.passes]\nadd-negated = plug:AddNegated\nbroken = nowhere:X\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = cure(compute("dst[i] = float(i) - 3.0;"), adds_for_subtracting)
+    assert (result.verdict, result.cures) == ("fixed", ("add-negated",))
+    assert any(note.startswith("broken could not be tried") for note in result.notes)
+
+
+PLUGIN = """
+from gpuval.passes import PatternPass, matches
+from gpuval.spirv.enums import Op
+
+class AddNegated(PatternPass):
+    name = "add-negated"
+
+    @matches(Op.FSub)
+    def rewrite(self, sub, r):
+        a, b = sub.operands
+        r.replace(sub, r.emit(Op.FAdd, a, r.emit(Op.FNegate, b)))
+"""
 HIDING = """
 from gpuval.passes import Pass
 from gpuval.spirv.enums import Op

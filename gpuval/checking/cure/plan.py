@@ -92,7 +92,9 @@ class CurePlan(Plan):
         search = RemedySearch(trial, self.candidates, self.specs)
         check = self._check_original(trial, search)
         wrong = _with_departure(check.result(), check)
-        if trial.missed and self.original.plan.generates:
+        if trial.device == trial.referee.device:
+            trial.referee.runs_original = wrong.verdict not in (Verdict.CRASH, Verdict.TIMEOUT)
+        elif trial.missed and self.original.plan.generates:
             trial.referee.explore(self.original)
         cures = search.cures() if wrong.verdict in FINDINGS else []
         best = cures[0] if cures else self.original

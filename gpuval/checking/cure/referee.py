@@ -1,6 +1,6 @@
 """The device that is taken as sound. Each candidate gets its ordinary check there, whose inputs become the exhibits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuval.base.errors import GpuvalError
@@ -19,16 +19,17 @@ from gpuval.checking.sources.base import InputSource
 from gpuval.checking.sources.stored import scenarios_of
 from gpuval.goldens.choosing import choose
 from gpuval.goldens.staging import Staged, Stager
-from gpuval.harness.inputs.values import MORE_STYLES, WRAPPING, InputGenerator
+from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, WRAPPING, InputGenerator
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import Screening
+from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import Failed
-from gpuval.results.result import FINDINGS, Doubt
+from gpuval.results.result import FINDINGS, Doubt, DoubtKind
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
 _PLAIN_INPUTS = 12
-_MORE_STYLES = (*MORE_STYLES, *[WRAPPING] * 8)
+_INPUTS_AT_EDGES = 8
 _MAX_KEPT_BYTES = 64 << 20  # of the inputs of one check
 
 
@@ -58,6 +59,14 @@ class OrdinaryCheck:
     check: KeepingCheck | None = None
 
 
+def _more_inputs(values: InputGenerator) -> Iterator[Inputs]:
+    """The generator's rarer styles, and plain floats beside integers at the edges of their types."""
+    yield from map(values.make, MORE_STYLES)
+    integers = [column for column in values.free if column.field.dtype[1] != "f"]
+    for _ in range(_INPUTS_AT_EDGES if integers else 0):
+        yield values.make(WRAPPING, values.make(BASIC_STYLES[1]), integers)
+
+
 class Referee:
     """The reference, or without one the lavapipe of `gpuval setup`, or without that the device under test."""
 
@@ -68,6 +77,7 @@ class Referee:
         if pool.steering in pool.devices and not pool.steering.pinned:
             self.pool.steering = device
         self.runner = ScenarioRunner(self.pool, device)
+        self.runs_original = True  # false where it is the device under test, and that fails on the original
         self.exhibits: dict[object, Exhibit] = {}
         self._checked: dict[Candidate, OrdinaryCheck] = {}
         self._explored: list[Failed] | None = None
@@ -90,12 +100,15 @@ class Referee:
         # A miscompile may show on few values, and a uniform has only one in each input.
         for first in (each for each in firsts.values() if not each.builder.large):
             values = InputGenerator(first.builder, search.seed + 1, search.finite, 0)
-            staged += [Staged(first.pair, first.builder, values.make(style)) for style in _MORE_STYLES]
+            staged += [Staged(first.pair, first.builder, inputs) for inputs in _more_inputs(values)]
         for scenario in scenarios_of(staged, self.pool.settings.tolerance, traced=True, given=False):
             check.examine(scenario)
         self._keep(check)
 
     def check(self, candidate: Candidate) -> OrdinaryCheck:
+        if not self.runs_original:
+            text = "no device here runs the original, so the cure was not checked against it; give --reference"
+            return OrdinaryCheck("", (Doubt(DoubtKind.UNJUDGED, text),))
         if candidate not in self._checked:
             try:
                 self._checked[candidate] = self._ordinary(candidate, candidate.plan.sources)

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, Term, Values
+from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, AskedTerm, Values
 from gpuval.probe.truth import Liberty
 from gpuval.spirv.enums import Decoration, Glsl, Op
 
@@ -95,7 +95,7 @@ def float_sign(shader: ConstructShader) -> None:
             y, z = (shader.operand(dice.integers(-40, 41, shape).astype(dtype)) for _ in range(2))
             type_id = shader.type_like(y.values)
             folded = shader.emit(Op.FNegate, type_id, y.id), shader.glsl(Glsl.FAbs, type_id, z.id)
-            term = Term("-x * abs(y)", -y.values * abs(z.values), (y.values, z.values))
+            term = AskedTerm("-x * abs(y)", -y.values * abs(z.values), (y.values, z.values))
             shader.expect(shader.emit(Op.FMul, type_id, *folded), term)
 
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from gpuval.probe.constructs import arithmetic, control, memory
-from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, Term, Values
+from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, AskedTerm, Values
 from gpuval.probe.emitter import GROUP, ProbeEmitter
 from gpuval.probe.jobs import Runner
 from gpuval.probe.questions import Question, Stage, Subject
@@ -37,7 +37,7 @@ _WRITERS: dict[Subject, Callable[[ConstructShader], None]] = {
 
 
 @lru_cache(maxsize=256)
-def written(question: Question, seed: int) -> tuple[Job, tuple[Term, ...]]:
+def written(question: Question, seed: int) -> tuple[Job, tuple[AskedTerm, ...]]:
     """The Job, whose module "probe" is the question's shader, and what it must deliver."""
     shader = ConstructShader(question, seed)
     _WRITERS[question.subject](shader)
@@ -92,7 +92,7 @@ def ask_construct(runner: Runner, question: Question, seed: int) -> tuple[Answer
     return summed(tallies)
 
 
-def _counted(term: Term, given: Values) -> Iterator[AnswerCounts]:
+def _counted(term: AskedTerm, given: Values) -> Iterator[AnswerCounts]:
     expected, excuses = term.expected, dict[Liberty | None, Values]()
     with np.errstate(all="ignore"):
         off = abs(given.astype(float) - expected.astype(float))
@@ -113,7 +113,7 @@ def _counted(term: Term, given: Values) -> Iterator[AnswerCounts]:
             wrong = wrong & ~these
 
 
-def _example(term: Term, given: Values, sample: int) -> str:
+def _example(term: AskedTerm, given: Values, sample: int) -> str:
     def shown(values: Values) -> str:
         if term.discards and values[sample, 0] == (1 << 32) - MARK:
             return "nothing"

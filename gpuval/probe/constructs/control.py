@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, Operand, Term
+from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, Operand, AskedTerm
 from gpuval.spirv.enums import Op
 
 _TRIPS = 3
@@ -57,7 +57,7 @@ def switch(shader: ConstructShader) -> None:
             trails = [
                 [_trail(row, arms, flag, shader.width)] for row, (flag,) in zip(chosen, early.values, strict=True)
             ]
-            term = Term(f"a switch {name}", np.array(trails, np.uint64).astype(np.uint32), (selector.values,))
+            term = AskedTerm(f"a switch {name}", np.array(trails, np.uint64).astype(np.uint32), (selector.values,))
             shader.expect(shader.emit(Op.Load, shader.uint, trail), term)
 
 
@@ -115,7 +115,7 @@ def discard(shader: ConstructShader) -> None:
     variant, ctx, doomed = shader.question.variant, shader.ctx, shader.flags()
     x = shader.operand(shader.numbers(np.dtype("u4")))
     shader.expect(
-        x.id, Term("the output", np.where(doomed.values, np.uint32((1 << 32) - MARK), x.values), discards=True)
+        x.id, AskedTerm("the output", np.where(doomed.values, np.uint32((1 << 32) - MARK), x.values), discards=True)
     )
     if variant == "before a store":
         shader.stores, shader.features = True, ("fragmentStoresAndAtomics",)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, Term, Values
+from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, AskedTerm, Values
 from gpuval.probe.emitter import GROUP
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
 
@@ -34,7 +34,7 @@ def atomic_store(shader: ConstructShader) -> None:
             _barrier(shader)
             shader.emit(Op.AtomicStore, 0, mine, shader.word(scope), shader.word(order), value.id)
             _barrier(shader)
-            term = Term("OpAtomicStore to an array", value.values[neighbours])
+            term = AskedTerm("OpAtomicStore to an array", value.values[neighbours])
             shader.expect(shader.emit(Op.Load, type_id, theirs), term)
         # As compilers zero a workgroup's memory: one invocation stores, and all read.
         lone = shader.variable(StorageClass.Workgroup, type_id)
@@ -43,7 +43,7 @@ def atomic_store(shader: ConstructShader) -> None:
                 shader.emit(Op.AtomicStore, 0, lone, shader.word(Scope.Workgroup), shader.word(0), value.id)
             _barrier(shader)
             seen = shader.emit(Op.AtomicLoad, type_id, lone, shader.word(Scope.Workgroup), shader.word(0))
-            shader.expect(seen, Term("OpAtomicStore to a variable", value.values[neighbours - neighbours % GROUP]))
+            shader.expect(seen, AskedTerm("OpAtomicStore to a variable", value.values[neighbours - neighbours % GROUP]))
             _barrier(shader)
 
 
@@ -85,7 +85,7 @@ def _load_components(shader: ConstructShader, variable: int, member: int, values
     components = [(shader.word(at), np.full(SAMPLES, at), f"component {at}") for at in range(count)]
     for index, at, name in (*components, (varying, samples // length % count, "a varying component")):
         chain = shader.emit(Op.AccessChain, shader.pointer(StorageClass.Uniform, scalar), variable, *path, index)
-        term = Term(f"{name} of {count}", values[samples % length, at][:, None])
+        term = AskedTerm(f"{name} of {count}", values[samples % length, at][:, None])
         shader.expect(shader.emit(Op.Load, scalar, chain), term)
 
 
@@ -97,14 +97,14 @@ def specialisation(shader: ConstructShader) -> None:
         x, y = (_constant(shader, *(each if dtype.kind == "f" else 4 * each).astype(dtype)) for each in numbers)
         both = np.concatenate([x.values, y.values], axis=1)
         vector = ctx.declare(Op.SpecConstantComposite, shader.type_like(both), x.id, y.id)
-        shader.expect(x.id, Term("OpSpecConstant", x.values))
-        shader.expect(vector, Term("OpSpecConstantComposite", both))
+        shader.expect(x.id, AskedTerm("OpSpecConstant", x.values))
+        shader.expect(vector, AskedTerm("OpSpecConstantComposite", both))
         for opcode, values in ((Op.IAdd, x.values + y.values), (Op.IMul, x.values * y.values)) * (dtype.kind != "f"):
             made = ctx.declare(Op.SpecConstantOp, shader.type_like(values), opcode, x.id, y.id)
-            shader.expect(made, Term("OpSpecConstantOp", values, (x.values, y.values)))
+            shader.expect(made, AskedTerm("OpSpecConstantOp", values, (x.values, y.values)))
     for default in (False, True):
         flag = _constant(shader, np.bool_(default), np.bool_(not default))
-        shader.expect(flag.id, Term("a condition", flag.values))
+        shader.expect(flag.id, AskedTerm("a condition", flag.values))
     trips, total = _constant(shader, np.uint32(3), np.uint32(5)), shader.cell(shader.word(0))
     x = shader.operand(shader.numbers(np.dtype("u4")))
     with shader.repeated(trips.id):
@@ -112,7 +112,7 @@ def specialisation(shader: ConstructShader) -> None:
             Op.Store, 0, total, shader.emit(Op.IAdd, shader.uint, shader.emit(Op.Load, shader.uint, total), x.id)
         )
     shader.expect(
-        shader.emit(Op.Load, shader.uint, total), Term("a loop's bound", x.values * trips.values, (x.values,))
+        shader.emit(Op.Load, shader.uint, total), AskedTerm("a loop's bound", x.values * trips.values, (x.values,))
     )
 
 
@@ -137,9 +137,9 @@ def position(shader: ConstructShader) -> None:
     depths, shader.by_depth = x.values * y.values + z.values, how == "rasterised"
     pointer = shader.place(1 if shader.by_depth else 4, depth, where == "block", invariant=False)
     if shader.by_depth:
-        shader.expect(depth, Term("the depth", depths, error=2.0**-14))
+        shader.expect(depth, AskedTerm("the depth", depths, error=2.0**-14))
         return
     # Each row of points delivers one component, and y is that of the second row.
     across = (np.arange(SAMPLES)[:, None] + 0.5) * 2 / SAMPLES - 1
     expected = np.concatenate(np.broadcast_arrays(across, -0.25, depths, 1), axis=1).astype(np.float32)
-    shader.expect(shader.emit(Op.Load, shader.vector(real, 4), pointer), Term("the position", expected))
+    shader.expect(shader.emit(Op.Load, shader.vector(real, 4), pointer), AskedTerm("the position", expected))

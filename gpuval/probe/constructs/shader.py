@@ -39,7 +39,7 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class AskedTerm:
     """One result that the shader delivers."""
 
     name: str
@@ -58,7 +58,7 @@ class ConstructShader(ProbeEmitter):
         super().__init__(_MODELS[question.stage])
         self.question, self.dice = question, np.random.default_rng([seed % (1 << 64), 0])
         self.width = 8 if question.variant == BYTES else question.precision.width
-        self.terms: list[Term] = []
+        self.terms: list[AskedTerm] = []
         self._columns: list[Values] = []  # of the input: one word for each sample
         self.uniforms = b""
         self.spec: dict[int, bytes] = {}
@@ -148,7 +148,7 @@ class ConstructShader(ProbeEmitter):
         columns = np.array([*self._columns, *np.zeros((4 - len(self._columns) % 4, SAMPLES))], "<u4")
         return columns.reshape(-1, 4, SAMPLES).transpose(0, 2, 1).tobytes()
 
-    def expect(self, value: int, term: Term) -> None:
+    def expect(self, value: int, term: AskedTerm) -> None:
         """Delivers `value`, which must come to what the term says."""
         expected, size = term.expected, term.expected.itemsize
         scalar = self.type_for(expected.dtype)
@@ -167,7 +167,7 @@ class ConstructShader(ProbeEmitter):
         """One instruction as a term. Unless its name starts with Op, it is one of GLSL.std.450."""
         make = self.emit if name.startswith("Op") else self.glsl
         value = make(opcode, self.type_like(expected), *(each.id for each in operands))
-        self.expect(value, Term(name, expected, tuple(each.values for each in operands), **leeway))
+        self.expect(value, AskedTerm(name, expected, tuple(each.values for each in operands), **leeway))
         return Operand(value, expected)
 
     def _as_word(self, flag: int) -> int:
