@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gpuval.checking.cost.timing import TimedCheck
 from gpuval.checking.decide import decide
 from gpuval.checking.device_check import DeviceCheck
 from gpuval.checking.disassembly import disassembly_diff
@@ -29,7 +28,11 @@ def examine(
     name: str, modules: Mapping[str, ModulePair], sources: Sequence[InputSource], generates: bool, pool: DevicePool
 ) -> list[Result]:
     """One Result for each device."""
-    kind, stale = TimedCheck if pool.settings.cost else DeviceCheck, list[DeviceCheck]()
+    kind, stale = DeviceCheck, list[DeviceCheck]()
+    if pool.settings.cost:
+        from gpuval.checking.cost.timing import TimedCheck
+
+        kind = TimedCheck
     checks = run_checks(name, modules, sources, generates, pool, kind, stale.append)
     results = [replace(check.result(), golden_stale=check in stale) for check in checks]
     if pool.reference and generates and any(each.changed for each in modules.values()):

@@ -61,8 +61,11 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def checks(record: ProbeRecord) -> list[Check]:
-    groups = grouped(record.trials, lambda t: (t.question.stage, t.question.precision, t.question.subject))
-    return [Check(*place, *_judged(trials)) for place, trials in groups.items()]
+    return [Check(*place, *_judged(trials)) for place, trials in grouped(record.trials, _place).items()]
+
+
+def _place(trial: Trial) -> tuple[Stage, Precision, Subject]:
+    return trial.question.stage, trial.question.precision, trial.question.subject
 
 
 def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
@@ -86,15 +89,17 @@ def cures_of(trials: Sequence[Trial]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names)) if all(trial.cure for trial in trials) else ()
 
 
-def passes_in(cure: str) -> tuple[str, ...]:
-    """The names in a Check's cure."""
-    return tuple(spec.partition(":")[0] for spec in cure.split(" -p ") if spec)
+def passes_for(record: ProbeRecord, check: Check) -> tuple[str, ...]:
+    """By name, those that cure it, or at least some of its shaders."""
+    own = (trial for trial in record.trials if _place(trial) == (check.stage, check.precision, check.subject))
+    named = [spec.partition(":")[0] for spec in check.cure.split(" -p ") if spec]
+    return tuple(dict.fromkeys(named or (name for trial in own for name in trial.cure)))
 
 
 def needs(record: ProbeRecord) -> list[str]:
     """The passes that cure a fault of this device."""
-    named = (name for check in checks(record) if check.status is Status.CURED for name in passes_in(check.cure))
-    return list(dict.fromkeys([*named, *(name for trial in record.trials if trial.faulty for name in trial.cure)]))
+    faulty = (check for check in checks(record) if check.status is not Status.PERMITTED)
+    return list(dict.fromkeys(name for check in faulty for name in passes_for(record, check)))
 
 
 def fault(trial: Trial) -> str:

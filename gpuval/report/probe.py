@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from gpuval.probe.advice import advice, agreements
-from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped, needs, passes_in
+from gpuval.probe.findings import Check, Departure, Status, checks, departures, grouped, needs, passes_for
 from gpuval.probe.questions import Compare, Options, Subject, epsilon_text
 from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.report.console import Line, Span, columns, print_lines
@@ -40,7 +40,7 @@ def _result(record: ProbeRecord, check: Check, options: Options) -> Result:
         verdict=_verdict(check),
         reason=check.reason,
         workaround=f"-p {check.cure} cures it" if check.cure else "",
-        cures=passes_in(check.cure),
+        cures=passes_for(record, check),
         command=shlex.join(command),
     )
 

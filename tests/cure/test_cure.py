@@ -138,14 +138,14 @@ def test_a_driver_that_fails_on_the_original_is_wrong(error, cure):
 
 
 @slow
-def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
+def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure, lavapipe):
     def loses_the_sign_of_zero(ctx, inst):
         if inst.opcode == Op.FNegate:
             ctx.update(inst, Op.FSub, ctx.constants.id_of(inst.type, 0.0), inst.args[0])
 
     source = compute("dst[i] = float(floatBitsToUint(-x) >> 31);")
-    assert cure(source, loses_the_sign_of_zero).cures == ("float-sign-by-bits",)
-    assert cure(source, loses_the_sign_of_zero, tolerance=Tolerance(vulkan=True)).cures == ()
+    for vulkan, cures in ((False, ("float-sign-by-bits",)), (True, ())):
+        assert cure(source, loses_the_sign_of_zero, device=lavapipe, tolerance=Tolerance(vulkan=vulkan)).cures == cures
 
 
 def adds_for_subtracting(ctx, inst):

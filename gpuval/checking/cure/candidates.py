@@ -16,9 +16,11 @@ from gpuval.checking.sources.scripts import ScriptInput
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
+from gpuval.passes.external import UserPass
 from gpuval.passes.pipeline import NO_PASS, site_choices
 from gpuval.passes.registry import BUILT_IN, installed, parse_pass
-from gpuval.passes.sites.site import Site
+from gpuval.passes.selective import SelectivePass
+from gpuval.passes.sites.site import Site, SiteChoice
 from gpuval.results.failures import VerdictError
 
 # Where both cure, the form that changes no result is the one to ship.
@@ -38,13 +40,23 @@ class Candidate:
         return {name: each.rewrite.binary for name, each in self.plan.modules.items() if each.changed}
 
     @property
-    def sites(self) -> list[Site]:
-        return [site for each in self.plan.modules.values() for site in each.rewrite.sites if not site.is_branch]
+    def sites(self) -> list[Site | SiteChoice]:
+        """Those that the option `sites` picks, or for a pass without it, the places that changed."""
+        found: list[Site | SiteChoice] = []
+        for rewrite in (each.rewrite for each in self.plan.modules.values() if each.changed):
+            for spec, stage in zip(self.specs, rewrite.stages, strict=True):
+                each = parse_pass(spec)
+                inner = each.inner if isinstance(each, UserPass) else each
+                if isinstance(inner, SelectivePass) and stage.given:
+                    found += inner.chosen(site_choices(stage.given, each))
+                else:
+                    found += (site for site in rewrite.sites if site.pass_name == stage.name)
+        return found
 
     @property
     def near_zero(self) -> bool:
         """Whether it may change how a compare comes out."""
-        return any(site.epsilon for site in self.sites)
+        return any(site.epsilon for each in self.plan.modules.values() for site in each.rewrite.sites)
 
     @property
     def baked(self) -> dict[int, int]:

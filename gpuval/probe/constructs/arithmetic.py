@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, AskedTerm, Values
+from gpuval.probe.constructs.shader import SAMPLES, AskedTerm, ConstructShader, Operand, Values
 from gpuval.probe.truth import Liberty
 from gpuval.spirv.enums import Decoration, Glsl, Op
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from gpuval.probe.constructs import arithmetic, control, memory
-from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, AskedTerm, Values
+from gpuval.probe.constructs.shader import MARK, SAMPLES, AskedTerm, ConstructShader, Values
 from gpuval.probe.emitter import GROUP, ProbeEmitter
 from gpuval.probe.jobs import Runner
 from gpuval.probe.questions import Question, Stage, Subject

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import MARK, SAMPLES, ConstructShader, Operand, AskedTerm
+from gpuval.probe.constructs.shader import MARK, SAMPLES, AskedTerm, ConstructShader, Operand
 from gpuval.spirv.enums import Op
 
 _TRIPS = 3

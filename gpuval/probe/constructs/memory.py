@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuval.probe.constructs.shader import SAMPLES, ConstructShader, Operand, AskedTerm, Values
+from gpuval.probe.constructs.shader import SAMPLES, AskedTerm, ConstructShader, Operand, Values
 from gpuval.probe.emitter import GROUP
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
 
