@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gpuval import Gpu
+from gpuval.base.errors import UnsupportedError
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.passes.registry import WORKAROUNDS
 from gpuval.spirv.edit.context import Context
@@ -51,7 +52,12 @@ def main():
             verdicts = Counter()
             for path in random.Random(0).sample(runnable, min(given.sample, len(runnable))):
                 for gpu in gpus:
-                    result = gpu.check(path, passes=name)
+                    try:
+                        result = gpu.check(path, passes=name)
+                    except UnsupportedError as error:
+                        print(f"  {path}: unsupported: {error}", flush=True)
+                        verdicts["unsupported"] += 1
+                        continue
                     verdicts[str(result.verdict)] += 1
                     if result.verdict != "same" and (result.verdict != "intended" or result.doubts):
                         print(f"  {path} on {gpu.device.name}: {result.verdict}: {result.reason}", flush=True)
