@@ -8,6 +8,7 @@ import sys
 import typer
 
 from gpuval.base.errors import GpuvalError
+from gpuval.cli.head_start import get_head_start
 from gpuval.cli.stopping import ReportingCommand
 from gpuval.cli.streams import guard_streams
 
@@ -63,6 +64,7 @@ def main() -> None:
 def _run() -> int | str | None:
     try:
         gc.disable()  # what imports make lives to the end, so the collector need never look at it
+        get_head_start(sys.argv[1:])
         app = build_app(sys.argv[1:])
         gc.freeze()
         gc.enable()

@@ -14,6 +14,7 @@ from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.kompute.place import require_library
+from gpuval.runtime.prestart import process_for
 from gpuval.runtime.process import START_SECONDS, Process, error_in
 from gpuval.runtime.shapes import payload, shape_key, shape_of
 from gpuval.runtime.wire import Hello, Reply, Request
@@ -100,7 +101,7 @@ class Worker:
     def _running(self) -> Process:
         if self._process is None or not self._process.alive():
             self._kill()
-            self._process = Process(self._hello)
+            self._process = process_for(self._hello)
         return self._process
 
     def _kill(self) -> None:

@@ -56,7 +56,8 @@ class ReferenceDevice(Oracle):
             restored = uncontracted & ~differing(output, right_new, new, ignored, EXACT)
             at_fault = lanes_reach(seen, misjudged, output)
             # Where the rewrite changes both devices, it may only have covered honest drift with a constant.
-            mended = wrong_before & ~wrong_after & changed & (~changed_there | at_fault)
+            steady = ~changed_there | allowed_there.rounded(output) if changed_there.any() else ~changed_there
+            mended = wrong_before & ~wrong_after & changed & (steady | at_fault)
             if output.tolerance.vulkan:
                 wrong_before, wrong_after = beyond_before, beyond_after
                 restored &= (

@@ -1,5 +1,6 @@
 """Moves what a shader samples, reads from an image and writes to one."""
 
+from dataclasses import replace
 from functools import reduce
 from math import sqrt
 from operator import add, mul
@@ -19,6 +20,7 @@ _AXES = {Dim._1D: 1, Dim._2D: 2, Dim._3D: 3, Dim.Cube: 3}
 _LEVEL_OPERANDS = ImageOperands.Bias | ImageOperands.Lod | ImageOperands.Grad | ImageOperands.MinLod
 _WITH_ONE_ID = 0x103FB  # the image operands that take one id; Grad takes two
 _SINGLE = FORMATS[32]
+_COORDINATE = replace(_SINGLE, largest=2.0**23)  # a larger one has no fraction left to pick a texel by
 
 
 def _samples(i: Instruction) -> bool:
@@ -46,7 +48,8 @@ class ImageAccesses:
             copy.args[2] = self.before_writing(mover.writer.term(copy.args[2], type_id), places).id
         elif _samples(original) or original.opcode in _GATHERS:
             given = mover.writer.term(copy.args[1], type_of(original.args[1]).id)
-            copy.args[1] = _with_liberties(mover, given).as_float(given.scalar).id
+            place = mover.without_specials(_with_liberties(mover, given), _COORDINATE)
+            copy.args[1] = place.as_float(given.scalar).id
 
     def before_writing(self, texel: Term, places: frozenset[Place], first: int = 0) -> Term:
         """So that it can round either way to the image's format. `first` is the channel of its first component."""
