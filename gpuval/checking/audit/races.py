@@ -1,7 +1,7 @@
 """Races and uneven barriers, but not those that only the generated integers bring about."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import prod
 
 import numpy as np
@@ -107,7 +107,8 @@ def _uneven_barrier(trial: AuditTrial) -> tuple[HazardKey, Hazard] | None:
     if not (fault := trial.trace.uneven_barrier):
         return None
     flow, barriers = trial.flow, trial.trace.tracer.barriers.found
-    at = next((i for i in barriers if flow.ctx.location(i) == fault.location), barriers[0])
+    skipped = (i for i in barriers if trial.lanes_at(i).any() and not trial.lanes_at(i).all())
+    at = next(chain(skipped, (i for i in barriers if flow.ctx.location(i) == fault.location), barriers))
     conditions = [i.args[0] for i in flow.behind([at]) if i.opcode in (Op.BranchConditional, Op.Switch)]
     return (at, "barrier"), Hazard(
         kind=HazardKind.RACE,
