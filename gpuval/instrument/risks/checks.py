@@ -10,12 +10,13 @@ from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, computes_with
-from gpuval.spirv.enums import Glsl, Op, StorageClass
+from gpuval.spirv.enums import Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir import Instruction
 
 ALL_UNSET = 0xFFFF_FFFF  # in place of a risk's number: every variable that may be unset
 _CALM_FLOAT, _CALM_INTEGER = 0x3F00_0000, 1  # 0.5 and 1
 _OUT_OF_BOUNDS = "an index is out of bounds"
+_TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
 _SIZE_QUERIES = (Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod)
 
 
@@ -85,7 +86,10 @@ class RiskDomains(Domains):
     def _extended(self, number: int, x: _Operands) -> Undefined | None:
         if number != Glsl.SmoothStep:
             return super()._extended(number, x)
-        return "smoothstep with reversed or equal edges", Condition(x.compare(Op.FOrdGreaterThanEqual, 0, 1), 0, True)
+        # Between equal edges, as where fwidth is 0, the formula divides by zero and still gives 0 or 1 on either side.
+        on_step = x.both(x.compare(Op.FOrdEqual, 0, 1), x.compare(Op.FOrdEqual, 0, 2))
+        undefined = x.either(x.compare(Op.FOrdGreaterThan, 0, 1), on_step)
+        return "smoothstep with reversed or equal edges", Condition(undefined, 0, True)
 
 
 class RiskGuards(Guards):
@@ -97,6 +101,12 @@ class RiskGuards(Guards):
 
     def before(self, original: Instruction, copy: Instruction) -> None:
         self._at = original
+        mask = original.args[2] if original.opcode in _TEXEL_READS and original.args[2:] else 0
+        if mask & ImageOperands.Sample:  # the application chooses how many there are
+            at = 3 + (mask % ImageOperands.Sample).bit_count()
+            type_id = self.flow.ctx.type_of(original.args[at]).id
+            last = self.emit.constant(type_id, self.launch.samples - 1)
+            copy.args[at] = self.emit(Op.BitwiseAnd, type_id, copy.args[at], last)
         super().before(original, copy)
 
     def _trip(self, condition: int, fault: Fault) -> None:
@@ -106,8 +116,10 @@ class RiskGuards(Guards):
             super()._trip(condition, fault)
 
     def after(self, original: Instruction, copy: Instruction) -> int:
+        if original.opcode in _TEXEL_READS:
+            return self._texel(original, copy)
         if not (outside := self.note_overrun(original)):
-            return super().after(original, copy)
+            return 0
         result, risks = self._values.replace(original, _OUT_OF_BOUNDS, Condition(outside)), self._values.risks
         risks[-1] = replace(risks[-1], indices=self.faults[-1].values)
         return result
@@ -122,11 +134,17 @@ class RiskGuards(Guards):
         outside = super()._check_open_end(original, copy, at, array)
         return outside if self._was_measured(original) else self._negative(index, original.args[at], outside)
 
-    def _outside_image(self, original: Instruction, copy: Instruction) -> int:
-        outside = super()._outside_image(original, copy)
-        if not outside or self._was_measured(original):
-            return outside
-        return self._negative(copy.args[1], original.args[1], outside)
+    def _texel(self, original: Instruction, copy: Instruction) -> int:
+        """Beyond an end that does not count, it is a harmless value and not the zero that a driver gives."""
+        if not (outside := self._outside_image(original, copy)):
+            return 0
+        emit, values, mask = self.emit, self._values, self.emit.like(self.emit.bool, original.type)
+        counts = outside if self._was_measured(original) else self._negative(copy.args[1], original.args[1], outside)
+        texel = values.replace(original, "a read outside an image", Condition(counts))
+        spared = emit.splat(emit(Op.LogicalNotEqual, emit.bool, outside, counts), mask)
+        return emit(
+            Op.Select, original.type, spared, values.stand_in(original.type, emit.constant(emit.bool, False)), texel
+        )
 
     def _negative(self, value: int, in_original: int, outside: int) -> int:
         emit, type_id = self.emit, self.flow.ctx.type_of(in_original).id
