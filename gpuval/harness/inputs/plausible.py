@@ -17,6 +17,7 @@ from gpuval.instrument.launch import Inputs
 from gpuval.instrument.relations import COMPARES
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.ir import Instruction
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
 _MAX_MODE = 1 << 16
@@ -139,9 +140,9 @@ def _modes(values: InputGenerator, flow: Flow) -> dict[InputField, list[int]]:
     found: dict[InputField, set[int]] = defaultdict(set)
     for i in flow.code:
         tested, constants = i.args[:1], list[int]()
-        if i.opcode == Op.Switch and (block := flow.ctx.block_of(i)) and block.merge:
+        if i.opcode == Op.Switch:
             constants = list(switch_cases(i))
-            constants += [max(constants, default=0) + 1] * (i.args[1] != block.merge.args[0])
+            constants += [max(constants, default=0) + 1] * _has_default(flow, i)
         elif i.opcode in COMPARES and not COMPARES[i.opcode].floating:
             tested = [id for id in i.args if not flow.ctx.constants.get(id)]
             given = [c.bits for c in flow.ctx.constants.operands(i) if c and c.type.opcode == Op.TypeInt]
@@ -149,6 +150,14 @@ def _modes(values: InputGenerator, flow: Flow) -> dict[InputField, list[int]]:
         if constants and len(tested) == 1 and (column := _integer_read(values, flow, tested[0])):
             found[column] |= {value for value in constants if 0 <= value < _MAX_MODE}
     return {column: sorted(modes) for column, modes in found.items() if modes}
+
+
+def _has_default(flow: Flow, switch: Instruction) -> bool:
+    """Where the source has none, some compilers still give it an empty block."""
+    header, default = (flow.ctx.block_of(each) for each in (switch, flow.ctx.definition(switch.args[1])))
+    if not (header and header.merge and default) or default.id == header.merge.args[0]:
+        return False
+    return any(i.opcode not in (Op.Branch, Op.Line, Op.NoLine) for i in default.body)
 
 
 def _integer_read(values: InputGenerator, flow: Flow, id: int) -> InputField | None:
