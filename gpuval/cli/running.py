@@ -121,7 +121,7 @@ def _gather(
             for index, results in coming:
                 if why := not_checked(tasks[index], results, settings, options.strict):
                     left_out[index] = why
-                saved = [with_bundle_saved(result, options, details) for result in results]
+                saved = [_with_bundle_saved(result, options, details) for result in results]
                 by_task[index] = [] if why else finish(tasks[index], saved)
                 advance()
     except (KeyboardInterrupt, DeviceError) as stop:
@@ -146,8 +146,8 @@ def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
     return replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
 
 
-def with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]] = list) -> Result:
-    if not (result.bundle and result.witness) or result.witness.bundle:
+def _with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]]) -> Result:
+    if not (result.bundle and result.witness):
         return result
     from gpuval.findings.bundle import save
 

@@ -41,5 +41,6 @@ def report(run, code=0, part="results"):
 
 def timeless(results):
     return [
-        {k: v for k, v in result.items() if k not in ("seconds", "driver_seconds", "command")} for result in results
+        {k: v for k, v in result.items() if k not in ("seconds", "driver_seconds", "command", "replay")}
+        for result in results
     ]
