@@ -36,7 +36,7 @@ def test_imports(package):
 
 
 SOURCES = {str(path.relative_to(ROOT)): ast.parse(path.read_text()) for path in (ROOT / "gpuval").rglob("*.py")}
-PASSING = {"SAME", "FIXED", "INTENDED", "UNCHANGED"}
+PASSING = {"SAME", "PORTABLE", "FIXED", "INTENDED", "UNCHANGED"}
 
 
 def nodes(kind):

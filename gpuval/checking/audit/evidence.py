@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuval.checking.audit.advice import advice_for
 from gpuval.checking.audit.showing import inputs_behind, outputs_after
-from gpuval.checking.audit.trials import AuditTrial, Likelihood
+from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.checking.differences import Data, Output
 from gpuval.compare.arrays import EXACT, Mask, mismatches
 from gpuval.harness.inputs.plausible import words_of

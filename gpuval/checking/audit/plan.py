@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
+from gpuval.checking.audit.inputs import TrialMaker, blocks_to_run
 from gpuval.checking.audit.precision import PrecisionAudit, has_mediump
 from gpuval.checking.audit.races import race_hazards
 from gpuval.checking.audit.subgroups import SubgroupAudit, in_words
-from gpuval.checking.audit.trials import AuditTrial, Likelihood, TrialMaker, blocks_to_run
+from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.checking.conclude import conclude
 from gpuval.checking.decide import decide
 from gpuval.checking.ledger import Compared, Ledger, MustRun, Rejected

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gpuval.checking.audit.evidence import FAIR_SHARE
 from gpuval.checking.audit.showing import inputs_behind
-from gpuval.checking.audit.trials import AuditTrial, Likelihood
+from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.checking.differences import Data, Output
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.definedness import Run, TraceFailedError

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuval.checking.audit.evidence import HazardKey
 from gpuval.checking.audit.showing import inputs_behind, memory_named, outputs_after
-from gpuval.checking.audit.trials import AuditTrial, Likelihood
+from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.races import Race

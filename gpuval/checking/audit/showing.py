@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuval.checking.audit.trials import AuditTrial
+from gpuval.checking.audit.trial import AuditTrial
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField

@@ -8,9 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.checking.audit.evidence import HazardKey, RiskEvidence
+from gpuval.checking.audit.inputs import TrialMaker
 from gpuval.checking.audit.races import race_hazards, races_in
 from gpuval.checking.audit.showing import inputs_behind, may_write
-from gpuval.checking.audit.trials import AuditTrial, Likelihood, TrialMaker
+from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.checking.differences import Output
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import words_of
@@ -125,7 +126,8 @@ class SubgroupAudit:
         # Subgroups that hold a whole workgroup are all alike, which says nothing of what the author meant.
         whole = prod(flow.interface.local_size) if flow.interface.entry.has_workgroups else SIZES[-1]
         usual = max(alike, key=lambda sizes: (sum(size < 2 * whole for size in sizes), _WORD in sizes))
-        by_design = sum(size < 2 * whole for size in usual) < 2 and _allows_for_size(flow, behind)
+        plateau = sum(size < 2 * whole for size in usual) > 1
+        by_design = not plateau and _allows_for_size(flow, behind)
         # Places that are made for one size collide at another, even if all store the same value there.
         apart = [size for size in self._faithful if not any(map(_stores_collide, self.trials[size]))]
         if dropped := next(self._dropped_lanes(name, operations), None):
@@ -145,6 +147,8 @@ class SubgroupAudit:
             at = (values or operations or asking or writes or flow.code)[-1]
             wrong = [size for size in self._faithful if size not in usual]
             text = f"with subgroups of {in_words(wrong)}, {name} is not what it is with {in_words(usual)}"
+            if not plateau and usual[0] < whole:
+                text = f"{name} changes with the size of the subgroup, and nothing behind it asks for that size"
         inputs = {"subgroup size": str(wrong[0]), **inputs_behind(self._native[0], at.operand_ids(), 0)}
         hazard = Hazard(
             kind=HazardKind.SUBGROUP, location=flow.where(at), text=text, outputs=(name,), inputs=inputs, fix=_FIX

@@ -1,20 +1,15 @@
 """The inputs of an audit, each run once on the instrumented copy: plausible ones, then steered, then extreme."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from functools import cached_property
+from dataclasses import replace
 from itertools import chain, count, islice
 from math import prod
 
-import numpy as np
-
 from gpuval.base.errors import InputError, UnsupportedError
-from gpuval.checking.differences import Data, Output, outputs_of
-from gpuval.compare.arrays import EXACT, Mask
-from gpuval.harness.inputs.plausible import Meaning, PlausibleInputs, meaning_of
+from gpuval.checking.audit.fitting import beyond_by_place, ending_early, in_bounds, measured_for
+from gpuval.checking.audit.trial import AuditTrial, Likelihood, TrialSetup, tried
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
@@ -24,7 +19,6 @@ from gpuval.harness.options import DispatchOptions, Variation
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
-from gpuval.harness.shapes.roles import Roles
 from gpuval.harness.shapes.sizing import usual_sizes
 from gpuval.harness.stages.compute import ComputeStage
 from gpuval.harness.stages.extent import branches_on_position, tells_groups_apart
@@ -33,15 +27,12 @@ from gpuval.instrument.definedness import DefinednessCheck, Run
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.entry import EntryVersion, validated
 from gpuval.instrument.flow import Flow
-from gpuval.instrument.launch import Inputs
-from gpuval.instrument.risks.checks import Risk
 from gpuval.instrument.risks.runs import RiskRunner, SubgroupRunner
 from gpuval.instrument.risks.subgroup_log import uses_subgroups
 from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
-from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Tracer
 from gpuval.spirv.enums import BuiltIn, Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir import Block
 
 PLAUSIBLE_INPUTS = 12
 _FEW_INPUTS = 4  # where each is costly
@@ -51,82 +42,6 @@ _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("la
 _STRETCH, _SHORT_LIST = 8, 13
 _TOP_ROWS, _LEFT_COLUMNS = (1920, 2), (2, 1080)  # of a screen
 _LONG_RUN = 100_000  # loop iterations, over all invocations
-_BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
-
-
-class Likelihood(Enum):
-    """How likely an application is to give an input."""
-
-    PLAUSIBLE = auto()
-    STEERED = auto()  # plausible, but for what it took to run some code
-    EXTREME = auto()
-
-
-@dataclass(frozen=True, eq=False)
-class TrialSetup:
-    """One dispatch or draw, with the makers of its inputs."""
-
-    runner: RiskRunner
-    values: InputGenerator
-    shape: ShapedInputs | None = None
-
-    @property
-    def builder(self) -> JobBuilder:
-        return self.values.builder
-
-    @cached_property
-    def outputs(self) -> list[Output]:
-        return outputs_of(self.builder, EXACT, {})
-
-    @cached_property
-    def held(self) -> frozenset[InputField]:
-        """What the shape has set."""
-        if not self.shape:
-            return frozenset()
-        return self.shape.held(self.values) | {*Roles(self.builder.flow, self.builder.free).index_data}
-
-    @cached_property
-    def plausible(self) -> PlausibleInputs:
-        return PlausibleInputs(self.values, self.held)
-
-    def make(self, style: Style) -> Inputs:
-        return self.shape.make(self.values, style) if self.shape else self.values.make(style)
-
-
-@dataclass(frozen=True, eq=False)
-class AuditTrial:
-    """One input, and what the instrumented copy made of it."""
-
-    setup: TrialSetup
-    inputs: Inputs
-    trace: Trace
-    data: Data
-    likelihood: Likelihood
-    undefined: dict[Output, Mask] = field(default_factory=dict)  # filled in as risks are found to reach outputs
-
-    @property
-    def flow(self) -> Flow:
-        return self.setup.builder.flow
-
-    @property
-    def risks(self) -> list[Risk]:
-        return self.setup.runner.tracer.risks
-
-    def lanes_at(self, instruction: Instruction) -> Mask:
-        return np.asarray(self.trace.bits[:, self.trace.tracer.bit_at[instruction.origin]])
-
-    def meets(self, risk: Risk) -> bool:
-        return risk.bit is not None and bool(self.trace.ran[risk.bit])
-
-    @cached_property
-    def by_order(self) -> bool:
-        """Whether the order of invocations decides where or what it writes."""
-        faults = self.trace.faults_in_logs()
-        return bool(faults.order or faults.race)
-
-
-def tried(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:
-    return AuditTrial(setup, inputs, *setup.runner.logged(inputs), likelihood)
 
 
 def blocks_to_run(flow: Flow) -> list[Block]:
@@ -170,7 +85,7 @@ class TrialMaker:
 
     def _plausible(self, setup: TrialSetup, number: int) -> AuditTrial:
         inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number)
-        return _in_bounds(tried(setup, inputs, Likelihood.PLAUSIBLE))
+        return in_bounds(tried(setup, inputs, Likelihood.PLAUSIBLE))
 
     def plausible(self) -> Iterator[AuditTrial]:
         first = self._opening()
@@ -183,7 +98,7 @@ class TrialMaker:
                 yield self._plausible(self._setup(pins, self._options), number)
             if (number < total // 2 or number % 2) and (sloping := self._sloping(first, pins)):
                 yield self._plausible(sloping, number)
-            if number < 2 and (ending := _ending_early(first, pins)):
+            if number < 2 and (ending := ending_early(first, pins, number)):
                 yield self._plausible(self._setup(ending, self._options), number)
             if number < _FEW_INPUTS and (shape := self._shape(pins)):
                 # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
@@ -203,13 +118,13 @@ class TrialMaker:
         """Settles the size of the dispatch or draw."""
         pins = self._all_pins[0]
         first = self._plausible(self._setup(pins, self._options), 0)
-        lists = _measured_for(first, self.flow.loop_conditions, _SHORT_LIST)  # such as a scene's objects or lights
+        lists = dict.fromkeys(measured_for(first, self.flow.loop_conditions), (_SHORT_LIST,))  # as of lights
         if first.trace.iterations > _LONG_RUN and lists:
             self._all_pins = [replace(each, sizes={**lists, **each.sizes}) for each in self._all_pins]
             first = self._plausible(self._setup(pins := self._all_pins[0], self._options), 0)
         if first.trace.iterations > _LONG_RUN and self.flow.interface.entry.stage == "fragment":
             smaller = replace(self._options, small=True)
-        elif (beyond := _beyond_by_place(first)).any() and not (pins.groups or pins.vertices):
+        elif (beyond := beyond_by_place(first)).any() and not (pins.groups or pins.vertices):
             smaller = first.setup.builder.stage.smaller(first.trace.tracer.by_lane(beyond))[0]
         else:
             return first
@@ -250,7 +165,7 @@ class TrialMaker:
             inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), PLAUSIBLE_INPUTS)
             for column in modes:
                 inputs = column.set(inputs, column.get(trial.inputs))
-            yield _in_bounds(tried(setup, inputs, Likelihood.STEERED), held)
+            yield in_bounds(tried(setup, inputs, Likelihood.STEERED), held)
 
     def _further(
         self, earlier: Sequence[AuditTrial], missed: Callable[[], list[tuple[int]]]
@@ -277,7 +192,7 @@ class TrialMaker:
                     if trace := check.trace(state.inputs):
                         steering.learn(state, trace)
                         if not trace.origins().isdisjoint(at for (at,) in missed()):
-                            yield _in_bounds(tried(setup, state.inputs, Likelihood.STEERED), state.held), state.held
+                            yield in_bounds(tried(setup, state.inputs, Likelihood.STEERED), state.held), state.held
 
     def across_a_screen(self) -> Iterator[AuditTrial]:
         """The top rows of a real framebuffer, for a shader that asks where its pixel is."""
@@ -314,69 +229,3 @@ def _one_workgroup(builder: JobBuilder) -> JobBuilder:
     alone.stage.connect(builder.resources, count())
     alone.groups, alone.grid, alone.lanes = alone.stage.groups, alone.stage.grid, prod(alone.stage.grid)
     return alone
-
-
-def _measured_for(trial: AuditTrial, conditions: Iterable[int], length: int) -> dict[str, tuple[int, ...]]:
-    """This length for each buffer whose length these conditions test, unless the user gave it."""
-    flow, builder = trial.flow, trial.setup.builder
-    if Op.ArrayLength not in flow.opcodes:
-        return {}
-    tested = flow.behind(map(flow.ctx.definition, conditions), by_control=False)
-    places = {place for i in tested if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
-    free = (each for each in builder.memories if each.place in places)
-    free = (each for each in free if all(column.memory is not each for column, _ in builder.pinned))
-    named = ((each.name, {each.name, *(part.name for part in each.open_ended)}) for each in free)
-    return {name: (length,) for name, names in named if names.isdisjoint(builder.pins.sizes)}
-
-
-def _ending_early(trial: AuditTrial, pins: Pins) -> Pins | None:
-    """With buffers that end inside the dispatch, for a shader that tests their length."""
-    conditions = (i.args[0] for i in trial.flow.code if i.opcode == Op.BranchConditional)
-    sizes = _measured_for(trial, conditions, max(trial.setup.builder.grid[0] - 3, 1))
-    return replace(pins, sizes={**sizes, **pins.sizes}) if sizes else None
-
-
-def _beyond_by_place(trial: AuditTrial) -> Mask:
-    """The lanes that are past the end of an array which the shader indexes by vertex or invocation."""
-    beyond, flow = np.zeros(len(trial.trace.bits), np.bool_), trial.flow
-    for risk in filter(trial.meets, trial.risks):
-        lanes = trial.trace.bits[:, risk.bit]
-        by_place = any(place[0] == "builtin" and place[1] in _BY_PLACE for place, _ in flow.sources(risk.indices))
-        # An index that is out of bounds early on and in bounds later is not so for want of room.
-        if by_place and not lanes[0] and lanes[np.flatnonzero(trial.lanes_at(risk.at))[-1]]:
-            beyond |= lanes
-    return beyond
-
-
-def _in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()) -> AuditTrial:
-    """An application keeps its indices and counts in range, so this tries smaller ones."""
-
-    def overruns(each: AuditTrial) -> list[Risk]:
-        return [risk for risk in each.risks if risk.indices and each.meets(risk)]
-
-    best, setup, flow = trial, trial.setup, trial.flow
-    deciding = [id for risk in overruns(trial) for id in risk.indices]
-    if deciding and flow.loop_conditions:
-        behind = {i.id for i in flow.behind(risk.at for risk in overruns(trial))}
-        deciding += behind.intersection(flow.loop_conditions)
-    deciding += trial.trace.tripped.values if trial.trace.tripped else ()
-    columns = [c for c in setup.values.feeding(flow, deciding) if c not in held and _is_adjustable(c)]
-    for number, fraction in ((2, 0.25), (1, 0.0625), (0, 1.0)) if columns else ():
-        inputs = trial.inputs
-        for column in columns:
-            floats = column.field.dtype[1] == "f" and meaning_of(column.field.name) is not Meaning.INDEX
-            inputs = column.set(inputs, fraction if floats else np.clip(column.get(inputs), 0, number))
-        other = tried(setup, inputs, trial.likelihood)
-        # A count of 0 hides a fault by not running it.
-        runs = all(other.lanes_at(risk.at).any() for risk in overruns(trial)) or other.trace.tripped
-        if runs and (bool(other.trace.tripped), len(overruns(other))) < (bool(best.trace.tripped), len(overruns(best))):
-            best = other
-        if not (best.trace.tripped or overruns(best)):
-            break
-    return best
-
-
-def _is_adjustable(column: InputField) -> bool:
-    meaning, role = meaning_of(column.field.name), column.memory.role
-    unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
-    return role != "spec" and (column.field.dtype[1] != "f" or meaning is Meaning.INDEX or unknown_scale)
