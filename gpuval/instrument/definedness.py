@@ -24,7 +24,7 @@ Run = Callable[[list[Job]], list[Outputs] | str]
 ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 
 STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
-MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7))
+MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # the last is for a negative threshold
 _MAX_FAILURES = 3
 
 

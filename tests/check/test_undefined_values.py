@@ -120,3 +120,8 @@ def test_one_stand_in_that_masks_another_accuses_no_rewrite(each_pool):
         "dst[i] = i < 64u ? <<x + x|x * 2.0>> : a == b || isnan(b) || b == 0.0 ? 1.0 : 2.0;"
     )
     assert diff(compute(body), each_pool).verdict == "same"
+
+
+def test_an_undefined_value_may_be_below_a_negative_threshold(pool):
+    body = "float unset; if (i >= 64u) unset = x; dst[i] = <<unset < -0.75|(i < 64u ? true : x < -0.75)>> ? 1.0 : 2.0;"
+    assert diff(compute(body), pool).verdict == "same"
