@@ -18,8 +18,6 @@ from gpuval.checking.modules import little_endian
 from gpuval.checking.oracles.base import Oracle
 from gpuval.compare.arrays import Array, bits
 from gpuval.findings.blame import blamed_line
-from gpuval.findings.bundle import bundle_of, pack
-from gpuval.findings.departure import departure_of
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import columns
@@ -63,6 +61,10 @@ class Sighting:
         shown = pictures(self.differing) if seen.runner.pool.settings.details else ()
         if elements.kind is ElementClass.ALLOWED:
             return Account(self._witness(), table, shown)
+        # Most runs have no finding, and start sooner without these.
+        from gpuval.findings.bundle import bundle_of, pack
+        from gpuval.findings.departure import departure_of
+
         small = self._shrunk(builder) if builder and not seen.scenario.given else self
         witness, notes = small._witness(), tuple[str, ...]()
         if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:

@@ -32,6 +32,7 @@ from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.spirv.enums import Op
 
+_MAX_WASTED_ITERATIONS = 500_000_000
 _REPAIRS = 8
 _BY_TEXEL = (Op.ImageFetch, Op.ImageRead)
 
@@ -101,6 +102,7 @@ class Round:
         epsilon = max(original.watched.values(), default=0)
         self.values = InputGenerator(self.builder, seed, search.finite, epsilon, search.to_store)
         self._sides = [self._steering(self.definedness, original.anchors, 0)]
+        self._wasted = 0  # iterations, on inputs whose loops ran too long
         self._held = shaped.held(self.values) if shaped else frozenset()
         self.first = self._repaired(self._make(BASIC_STYLES[0]), self._held)
         self.overruns = self.first.trace.overruns if self.first.trace else 0
@@ -123,6 +125,11 @@ class Round:
         """The kept inputs that first reached a site, and then those that first reached other code."""
         at_sites = [state for side in self._sides for state in side.first_at_sites]
         return list(dict.fromkeys(at_sites + [state for side in self._sides for state in side.first_elsewhere]))
+
+    @property
+    def _is_futile(self) -> bool:
+        """A loop over the whole of a long array is too long whatever the values, and each try takes seconds."""
+        return self._wasted > _MAX_WASTED_ITERATIONS
 
     @property
     def failures(self) -> list[str]:
@@ -195,7 +202,7 @@ class Round:
             yield from self._consider(state)
 
     def _consider(self, state: State) -> Iterator[ScreenedInput]:
-        if hash(tuple(state.inputs.values())) not in self._seen and not self.definedness.broken:
+        if hash(tuple(state.inputs.values())) not in self._seen and not (self.definedness.broken or self._is_futile):
             screening = self._repaired(state.inputs, state.held)
             yield from self._keep(State(screening.inputs, state.held), screening)
 
@@ -245,6 +252,9 @@ class Round:
         self._note_guards(screening)
         for _ in range(_REPAIRS):
             if not (fault := screening.fault) or attempts[fault] == 5:
+                break
+            self._wasted += screening.trace.iterations if screening.trace and fault.kind == "loop" else 0
+            if self._is_futile:
                 break
             suspects = [c for c in self.values.feeding(self.builder.flow, fault.values) if c not in held]
             suspects = [c for c in suspects if c.memory.role != "spec" or inputs[c.memory.name] != c.memory.default]

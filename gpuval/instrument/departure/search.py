@@ -114,7 +114,10 @@ class _Inquiry:
         if not shows or (at := paired.first_unequal()) is None:
             return None
         i, found = logs[0].slot(paired.rows[0, at]).instruction, self._departure_at(paired, at, Leeway.BEYOND)
-        return found if i in changes and _is_gross(found, i, FloatControls(slots.flow)) else None
+        # Where nothing else changed, it is the cause however slight its own difference.
+        alone = len(changes) == 1 and len(self.second.slots.of) == len(slots.of) and not found.from_others
+        alone &= all(each.origin in self.matches for each in slots.of)
+        return found if i in changes and (alone or _is_gross(found, i, FloatControls(slots.flow))) else None
 
     def _logs(self, probes: Collection[int] | None, more: Collection[int] = ()) -> tuple[Logs, bool]:
         """And whether the element still differs. The second module gets the matching probes, and `more`."""
