@@ -1,6 +1,7 @@
 import re
 
 from tests.spirv.modules import module
+from tests.support import ROOT
 
 SHADER = """#version 450
 layout(local_size_x = 8) in;
@@ -37,3 +38,8 @@ def test_an_invalid_module_is_refused(cli, tmp_path):
     (tmp_path / "bad.spv").write_bytes(module("%y = OpFAdd %int %x %x"))
     done = cli("inspect", "bad.spv")
     assert done.returncode == 2 and done.stderr.startswith("gpuval: bad.spv: not valid for Vulkan")
+
+
+def test_it_lists_the_numbers_that_the_option_sites_takes(cli):
+    done = cli("inspect", ROOT / "tests/passes/shaders/scalarize-bitwise.comp", "-p", "scalarize-bitwise:sites=2")
+    assert "sites: 1\n" in done.stdout and "\n  3: OpBitwiseXor" in done.stdout

@@ -1,6 +1,7 @@
 """The rewriter keeps a module valid and its meaning whole, wherever a pass puts control flow."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from gpuval.passes import ROUNDING, Glsl, Op, PatternPass, matches, near_zero
 from gpuval.passes.pipeline import PassError, apply_passes, limited_to, parse_passes, site_choices
 from gpuval.passes.selective import sites_text
 from gpuval.spirv.enums import Decoration
-from gpuval.spirv.tools import compile_glsl, validate
+from gpuval.spirv.tools import compile_glsl, find_tool, validate
 from tests.spirv.modules import LARGE, Named, compute, module, rewrite
 from tests.support import EXPECTED, ROOT, input_binary
 
@@ -80,7 +81,14 @@ def test_control_flow_before_any_instruction_leaves_a_module_valid(name):
     binary = input_binary(name)
     every = {i.opcode for f in Named.of(binary).module.functions for b in f.blocks for i in b.body}
     applied(binary, branch_and_loop, *every - {Op.Load, Op.AccessChain, Op.Line, Op.ExtInst})
-    applied(rewrite(binary, OPTIMISE).binary, branch_and_loop, Op.Phi, Op.Store, Op.Branch, Op.BranchConditional)
+    applied(
+        rewrite(binary, "canonicalize-ids", OPTIMISE).binary,
+        branch_and_loop,
+        Op.Phi,
+        Op.Store,
+        Op.Branch,
+        Op.BranchConditional,
+    )
 
 
 def test_splitting_every_block_keeps_the_results(gpu):
@@ -139,6 +147,18 @@ def test_new_code_inherits_the_line_the_name_and_the_decorations_that_suit_it():
     assert marked(Decoration.NoContraction) == {Op.FSub, Op.FMul}
     assert {ctx.location(by_opcode[opcode]) for opcode in (Op.Not, Op.FSub, Op.FMul, Op.Store)} == {"a.comp:7"}
     assert ctx.inst("y").opcode == Op.Phi
+
+
+def test_debug_records_stay_valid_and_give_new_blocks_their_line(tmp_path):
+    source = "#version 450\nlayout(binding = 0) buffer B { int n; };\nint early = n > 0 ? 1 : 2;\n"
+    (path := tmp_path / "a.comp").write_text(source + "void main() {\nn = early > n ? 3 : 4;\n}")
+    subprocess.run([find_tool("glslang"), "-V", "-gVS", path, "-o", tmp_path / "a.spv"], check=True)
+    binary = (tmp_path / "a.spv").read_bytes()
+    applied(binary, branch_and_loop, Op.Store)
+    made = rewrite(binary, "select-to-branch").binary
+    assert validate(made) is None
+    ctx = Named.of(made)
+    assert [ctx.location(i) for i in ctx.main.instructions() if i.opcode == Op.Store][-1].endswith("a.comp:5")
 
 
 def test_a_replacement_may_itself_be_replaced():

@@ -59,6 +59,10 @@ def _rebuilt(ctx: Context, block: Block, edits: list[Edit]) -> list[Block]:
     loop = merge if splits and merge and merge.opcode == Op.LoopMerge else None
     # An instruction with a result stays until its names and users have been dealt with.
     dropped = {edit.old for edit in edits if edit.erased and not edit.old.id} | {merge if loop or ends_anew else None}
+    # This record must stay in a function's first block, so it goes ahead of all new code.
+    hoisted = [i for i in block.body[leading:] if splits and _debug_op(ctx, i) == DebugOp.DebugFunctionDefinition]
+    before[first][:0] = hoisted
+    dropped.update(hoisted)
     out, position = CodeBuilder(ctx), _SourcePosition(ctx)
     out.code.append(block.label)
     for inst in block.body:
@@ -75,6 +79,12 @@ def _rebuilt(ctx: Context, block: Block, edits: list[Edit]) -> list[Block]:
     return into_blocks(out.code)
 
 
+def _debug_op(ctx: Context, inst: Instruction) -> int:
+    """The number of a debug-info record, or -1."""
+    extended = ctx.extended(inst)
+    return extended[1] if extended and extended[0] in DEBUG_SETS else -1
+
+
 class _SourcePosition:
     """The line and the scope in force. They end with a block, so each new block states them again."""
 
@@ -88,11 +98,10 @@ class _SourcePosition:
             code += [self._ctx.make(each.opcode, each.type, *each.args) for each in self._stated.values()]
         self._lapsed = inst.opcode == Op.Label or (self._lapsed and inst.opcode == Op.Phi)
         code.append(inst)
-        extended = self._ctx.extended(inst)
         if inst.opcode in LINE_OPS:
             self._stated["OpLine"] = inst
-        elif extended and extended[0] in DEBUG_SETS and extended[1] in _POSITIONS:
-            self._stated[_POSITIONS[extended[1]]] = inst
+        elif kind := _POSITIONS.get(_debug_op(self._ctx, inst)):
+            self._stated[kind] = inst
 
 
 def _mend_phis(function: Function, split: Iterable[list[Block]]) -> None:

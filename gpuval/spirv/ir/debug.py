@@ -13,8 +13,10 @@ from gpuval.spirv.ir.module import Block, Instruction
 if TYPE_CHECKING:
     from gpuval.spirv.edit.context import Context
 
-SHADER_DEBUG_INFO = "NonSemantic.Shader.DebugInfo.100"
-DEBUG_SETS = (SHADER_DEBUG_INFO, "OpenCL.DebugInfo.100", "DebugInfo")
+_SHADER_DEBUG_SETS = frozenset(
+    f"NonSemantic.Shader.DebugInfo.{n}" for n in range(100, 200)
+)  # later ones only add to it
+DEBUG_SETS = _SHADER_DEBUG_SETS | {"OpenCL.DebugInfo.100", "DebugInfo"}
 NON_SEMANTIC_EXTENSION = "SPV_KHR_non_semantic_info"
 EXTENDED_OPS = frozenset({Op.ExtInst, Op.ExtInstWithForwardRefsKHR})
 LINE_OPS = frozenset({Op.Line, Op.NoLine})
@@ -65,9 +67,10 @@ class DebugInfo(Analysis):
         if inst.opcode == Op.Line:
             return self._format(*inst.args)
         extended = self._ctx.extended(inst)
-        if inst.opcode == Op.NoLine or extended == (SHADER_DEBUG_INFO, DebugOp.DebugNoLine):
+        record = extended[1] if extended and extended[0] in _SHADER_DEBUG_SETS else None
+        if inst.opcode == Op.NoLine or record == DebugOp.DebugNoLine:
             return ""
-        if extended != (SHADER_DEBUG_INFO, DebugOp.DebugLine) or len(inst.args) < 6:
+        if record != DebugOp.DebugLine or len(inst.args) < 6:
             return None
         source = self._ctx.definition(inst.args[2])
         line, column = self._ctx.constants.get(inst.args[3]), self._ctx.constants.get(inst.args[5])
