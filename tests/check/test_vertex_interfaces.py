@@ -7,7 +7,7 @@ import pytest
 
 import gpuval
 from gpuval.spirv.tools.glsl import GlslSource
-from tests.check.pairs import binary
+from tests.check.pairs import binary, diff, vertex
 
 # Each with its shape, as gpuval gives it, and its number of locations.
 TYPES = {"float": ((), 1), "int": ((), 1), "uint": ((), 1), "mat2": ((2, 2), 2), "mat3x2": ((3, 2), 3)}
@@ -31,3 +31,9 @@ def test_what_goes_in_comes_out(seed, lavapipe):
         binary(GlslSource("\n".join(lines), "vert", "vulkan1.1")), inputs=inputs, vertices=3, device=lavapipe
     )
     assert [got[f"out{number}"].tolist() for number in range(4)] == [each.tolist() for each in inputs.values()]
+
+
+@pytest.mark.parametrize(("before", "verdict"), [("", "same"), ("if (p.mode > 1u) v = position;", "differs")])
+def test_a_store_may_be_dropped_only_where_its_value_is_undefined(before, verdict, pool):
+    source = vertex(f"vec4 v; {before} <<extra = v;|>>", "layout(location = 1) out vec4 extra;")
+    assert diff(source, pool).verdict == verdict
