@@ -6,7 +6,7 @@ from gpuval.instrument.domains import Undefined
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import Condition
-from gpuval.spirv.enums import BuiltIn, Capability, Op
+from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
 from gpuval.spirv.ir import Instruction
 
 # How each works out the lane that it reads from its own and its last operand.
@@ -18,6 +18,7 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
 MAX_SUBGROUP = 128
+_WITH_SUBGROUPS = (1, 3)  # the version of SPIR-V
 _LANE_NUMBERS = {("builtin", BuiltIn.SubgroupLocalInvocationId, 0), ("builtin", BuiltIn.SubgroupSize, 0)}
 
 
@@ -27,13 +28,20 @@ def is_lane_number(flow: Flow, ids: Sequence[int]) -> bool:
     return bool(sources) and sources <= _LANE_NUMBERS
 
 
+def subgroup_barriers(flow: Flow) -> list[Instruction]:
+    barriers = (i for i in flow.code if i.opcode == Op.ControlBarrier)
+    return [i for i in barriers if flow.layout.integer(i.args[0]) == Scope.Subgroup]
+
+
 class Subgroups:
     """The instrument for modules that use subgroup operations."""
 
     def __init__(self, emit: Emitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self.size = emit.counter()  # stays 0 in a module that has no such operations
-        used = any(map(flow.ctx.has_capability, (Capability.GroupNonUniform, Capability.SubgroupBallotKHR)))
+        if subgroup_barriers(flow) and flow.ctx.module.version >= _WITH_SUBGROUPS:
+            emit.ctx.add_capability(Capability.GroupNonUniform)  # which a barrier alone does not need
+        used = any(map(emit.ctx.has_capability, (Capability.GroupNonUniform, Capability.SubgroupBallotKHR)))
         self._size = emit.ctx.builtin_input(BuiltIn.SubgroupSize, emit.uint) if used else 0
         if not flow.opcodes.isdisjoint(SHUFFLES):
             emit.ctx.add_capability(Capability.GroupNonUniformBallot)

@@ -83,3 +83,8 @@ def test_the_result_says_which_sizes_really_ran(audit, swiftshader):
     assert [hazard.inputs["subgroup size"] for hazard in result.hazards] == ["128"]
     (note,) = (each for each in result.notes if "emulated" in each)
     assert "4, 8, 16, 32, 64 and 128 were emulated" in note and f"4 on {swiftshader.name}" in note
+
+
+def test_a_barrier_alone_tells_the_size(audit, swiftshader):
+    result = audit(DATA / "audit" / "warp-tail.comp", device=swiftshader)
+    assert any(f"4 on {swiftshader.name}" in note for note in result.notes)

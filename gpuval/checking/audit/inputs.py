@@ -41,6 +41,7 @@ _PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
 _STRETCH, _SHORT_LIST = 8, 13
 _TOP_ROWS, _LEFT_COLUMNS = (1920, 2), (2, 1080)  # of a screen
+_MANY_PIXELS, _AT_A_FINISH = (128, 64), 3
 _LONG_RUN = 100_000  # loop iterations, over all invocations
 
 
@@ -83,8 +84,10 @@ class TrialMaker:
             self._setups[key] = TrialSetup(RiskRunner(self._tracer(RiskTracer, builder), self.run), values, shape)
         return self._setups[key]
 
-    def _plausible(self, setup: TrialSetup, number: int) -> AuditTrial:
+    def _plausible(self, setup: TrialSetup, number: int, high_finish: bool | None = None) -> AuditTrial:
         inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number)
+        if high_finish is not None:
+            inputs = setup.plausible.with_finishes(inputs, high_finish)
         return in_bounds(tried(setup, inputs, Likelihood.PLAUSIBLE))
 
     def plausible(self) -> Iterator[AuditTrial]:
@@ -200,6 +203,17 @@ class TrialMaker:
             if BuiltIn.FragCoord in self.flow.interface.builtins and not (pins.size or self._options.small):
                 with suppress(InputError):  # values that were given for each pixel of the usual draw
                     yield self._plausible(self._setup(replace(pins, size=_TOP_ROWS), self._options), number)
+
+    def at_each_finish(self) -> Iterator[list[AuditTrial]]:
+        """With a material at each end of its settings, on enough pixels that some lie in a sharp highlight."""
+        pins = self._all_pins[0]
+        if self.flow.interface.entry.stage != "fragment" or pins.size or self._options.small:
+            return
+        if self._setup(pins, self._options).plausible.finishes:
+            with suppress(InputError):  # values that were given for each pixel of the usual draw
+                setup = self._setup(replace(pins, size=_MANY_PIXELS), self._options)
+                for high in False, True:
+                    yield [self._plausible(setup, number, high) for number in range(_AT_A_FINISH)]
 
     def extreme(self) -> Iterator[AuditTrial]:
         setup = self._setup(self._all_pins[0], self._options)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -122,10 +123,12 @@ class _EntryAudit:
         hazards = [*found.values(), *_never_written(flow)]
         if usable and has_mediump(flow):
             with self._looking_for("lost precision"):
-                wide = [each for each in maker.across_a_screen() if not each.trace.tripped]
-                for trial in wide:
+                groups = [*([each] for each in maker.across_a_screen()), *maker.at_each_finish()]
+                groups = [group for group in groups if not any(each.trace.tripped for each in group)]
+                for trial in chain(*groups):
                     RiskEvidence().add(trial)  # marks what is undefined
-                hazards += PrecisionAudit(self._modules.original, flow, maker.run).hazards(self._evidence.trials, wide)
+                precision = PrecisionAudit(self._modules.original, flow, maker.run)
+                hazards += precision.hazards(self._evidence.trials, groups)
         return hazards
 
     def _with_subgroups(self, native: Mapping[HazardKey, Hazard]) -> dict[HazardKey, Hazard]:

@@ -62,13 +62,14 @@ class PrecisionAudit:
         self._halved = cache(lambda keep: in_half_precision(binary, keep))
         self._full: dict[AuditTrial, Data] = {}
 
-    def hazards(self, trials: Sequence[AuditTrial], across_a_screen: Sequence[AuditTrial]) -> Iterator[Hazard]:
-        shown = [each for each in (*trials, *across_a_screen) if self._losses(each, _NONE)]
+    def hazards(self, trials: Sequence[AuditTrial], sure: Sequence[Sequence[AuditTrial]]) -> Iterator[Hazard]:
+        """Each group in `sure` has something that applications are sure to give, and counts if all of it shows."""
+        shown = [each for each in trials if self._losses(each, _NONE)]
         plausible = [each for each in trials if each.likelihood is Likelihood.PLAUSIBLE]
         likely = [each for each in shown if each in plausible]
         stated = any(each.setup.builder.pinned for each in likely)  # the user said that these values occur
         likely *= stated or len(likely) >= FAIR_SHARE * len(plausible)
-        likely += (each for each in shown if each in across_a_screen)
+        likely += (each for group in sure if all(self._losses(one, _NONE) for one in group) for each in group)
         if likely := likely or self._in_rare_code(shown, plausible):
             yield self._confirmed(likely)
         elif shown:

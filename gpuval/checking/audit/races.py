@@ -12,7 +12,7 @@ from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.races import Race
-from gpuval.instrument.risks.subgroup_log import subgroup_barriers
+from gpuval.instrument.subgroups import subgroup_barriers
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir import Instruction

@@ -23,8 +23,8 @@ from gpuval.instrument.risks.subgroup_log import (
     SUBGROUP_BUILTINS,
     is_reached_by_all,
     is_subgroup_operation,
-    subgroup_barriers,
 )
+from gpuval.instrument.subgroups import subgroup_barriers
 from gpuval.instrument.tracer import Controls
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind

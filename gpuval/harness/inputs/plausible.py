@@ -37,7 +37,8 @@ class Meaning(Enum):
     TIME = "time|seconds"
     GAMMA = "gamma"
     EXPONENT = "exponent|shininess|power"
-    ANGLE = "angle|rot|rotation"
+    ANGLE = "angle"
+    ROTATION = "rot|rotations?|quat|quaternions?|orientations?"
     FAR = "z?far"
     LOW = "z?near|min|minimum|start|begin|low|lo|lower"
     HIGH = "max|maximum|end|high|hi|upper"
@@ -55,12 +56,14 @@ _RANGES = {
     Meaning.GAMMA: (1.8, 2.4),
     Meaning.EXPONENT: (2.0, 32.0),
     Meaning.ANGLE: (0.0, 6.25),
+    Meaning.ROTATION: (0.0, 6.25),
     Meaning.FAR: (16.0, 256.0),
     Meaning.LOW: (0.0625, 0.375),
     Meaning.HIGH: (0.625, 0.9375),
     Meaning.SCALE: (0.5, 4.0),
 }
 _OVERRULING = (Meaning.STEP, Meaning.FAR, Meaning.LOW, Meaning.HIGH)  # wherever they stand, as in deltaTime
+_FINISHES = {"roughness", "smoothness", "gloss", "glossiness", "metallic"}
 _POINTING = {"n", "l", "view"}  # as the names of vectors
 _PROJECTING = re.compile(r"proj|[mw]?vp$|persp|clip|light|shadow")
 
@@ -95,6 +98,18 @@ class PlausibleInputs:
                 inputs = column.set(inputs, values)
         return inputs
 
+    @property
+    def finishes(self) -> list[InputField]:
+        """The settings of a material, each of which an artist takes from one end to the other."""
+        floats = (c for c in self._columns if c.field.dtype[1] == "f" and c.field.kind != "texel")
+        fractions = (c for c in floats if meaning_of(c.field.name) in (Meaning.FRACTION, Meaning.UNKNOWN))
+        return [c for c in fractions if not _FINISHES.isdisjoint(words_of(c.field.name))]
+
+    def with_finishes(self, inputs: Inputs, high: bool) -> Inputs:
+        for column in self.finishes:
+            inputs = column.set(inputs, np.full(column.field.shape, _USUAL[high]))
+        return inputs
+
     def _values(self, column: InputField, dice: Dice, number: int, at: int) -> Array | None:
         field, meaning = column.field, meaning_of(column.field.name)
         floats, inner = field.dtype[1] == "f", field.shape[field.array_axes :]
@@ -115,6 +130,8 @@ class PlausibleInputs:
         if inner == (3,) and meaning in (Meaning.UNKNOWN, Meaning.COUNT):
             points = column in self._normalised or not _POINTING.isdisjoint(words_of(field.name)[-1:])
             meaning = Meaning.DIRECTION if points else meaning
+        if inner == (4,) and (meaning is Meaning.ROTATION or words_of(field.name) == ["q"]):
+            return _unit_vectors(dice, field.shape)  # a quaternion
         return _transforms(dice, column) if len(inner) == 2 else _floats(dice, column, meaning)
 
     def _size(self, column: InputField) -> Array:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.subgroups import subgroup_barriers
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
@@ -45,11 +46,6 @@ _ODD = 0x9E3779B1
 def is_subgroup_operation(i: Instruction) -> bool:
     """Those on quads are alike at every size."""
     return (OP_CLASSES[i.opcode] in ("Group", "Non-Uniform") or i.opcode in _KNOWN) and "Quad" not in i.name
-
-
-def subgroup_barriers(flow: Flow) -> list[Instruction]:
-    barriers = (i for i in flow.code if i.opcode == Op.ControlBarrier)
-    return [i for i in barriers if flow.layout.integer(i.args[0]) == Scope.Subgroup]
 
 
 def is_reached_by_all(flow: Flow, at: Instruction) -> bool:
