@@ -14,7 +14,7 @@ from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, o
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
 from gpuval.instrument.rounding.bounds import Leeway
-from gpuval.results.result import DifferenceClass, Picture, Row, Witness
+from gpuval.results.result import DifferenceClass, Picture, Row, Witness, WrongOutput
 from gpuval.spirv.reflect.layout import Field
 
 Data = Mapping[str, bytes]
@@ -103,7 +103,7 @@ class Difference:
     def between_numbers(self) -> Mask:
         return np.asarray(self.telling & np.isfinite(self.original) & np.isfinite(self.rewrite))
 
-    @property
+    @cached_property
     def max_ulp(self) -> int | None:
         """From the expected value to whichever module is further, if there is one. Of a sample, among millions."""
         at = np.append(np.flatnonzero(self.where)[:_ULP_SAMPLE], self.worst[1])
@@ -175,6 +175,26 @@ def rows(found: Sequence[Difference]) -> tuple[Row, ...]:
     return tuple(islice((row for difference in worst_first(found) for row in difference.rows()), _ROWS))
 
 
+def wrong_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
+    by_name: dict[str, WrongOutput] = {}
+    for each in filter(None, found):
+        sides = [side[each.where] for side in (each.original, each.rewrite, each.expected) if side is not None]
+        if each.original.dtype.kind == "f":
+            distance, not_finite = each.max_ulp, int((~np.isfinite(sides)).any(axis=0).sum())
+        else:
+            # Unsigned arithmetic wraps to the true distance, which a signed type may not hold.
+            high, low = (pick.reduce(sides).astype(np.uint64) for pick in (np.maximum, np.minimum))
+            distance, not_finite = int((high - low).max()), 0
+        name = each.output.field.name or each.output.label
+        before = by_name.get(name, WrongOutput(differing=0))
+        by_name[name] = WrongOutput(
+            differing=before.differing + len(sides[0]),
+            distance=max(filter(None, [before.distance, distance]), default=None),
+            not_finite=before.not_finite + not_finite,
+        )
+    return by_name
+
+
 def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witness:
     first = next(worst_first(found)[0].rows())
     distances = (each.max_ulp for each in found)
@@ -186,6 +206,7 @@ def witness_of(found: Sequence[Difference], outputs: Sequence[Output]) -> Witnes
         differing=sum(int(difference.where.sum()) for difference in found),
         compared=sum(output.field.size for output in outputs),
         max_ulp=max(filter(None, distances), default=None),
+        outputs=wrong_outputs(found),
         difference=class_of(found),
     )
 

@@ -28,6 +28,6 @@ def command(
     changes, runs = changes_between(old, new), {"before": old.run, "after": new.run}
     print_lines(changes_lines(changes, runs, strict, verbose))
     if json:
-        told = {"devices": changes.devices, "changes": changes.results}
+        told = {"devices": changes.devices, "options": changes.options, "changes": changes.results}
         write_document(json, {"schema": SCHEMA, "run": this_run(), **runs, **told})
     raise typer.Exit(changes.exit_code(strict))

@@ -11,7 +11,16 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.classify import classify
 from gpuval.checking.conclude import Account
-from gpuval.checking.differences import GROSS, SLIGHT, Difference, pictures, rows, witness_of, worst_first
+from gpuval.checking.differences import (
+    GROSS,
+    SLIGHT,
+    Difference,
+    pictures,
+    rows,
+    witness_of,
+    worst_first,
+    wrong_outputs,
+)
 from gpuval.checking.elements import ACCUSING, ElementClass, Elements
 from gpuval.checking.execute import Observation
 from gpuval.checking.modules import little_endian
@@ -67,6 +76,8 @@ class Sighting:
 
         small = self._shrunk(builder) if builder and not seen.scenario.given else self
         witness, notes = small._witness(), tuple[str, ...]()
+        if small is not self:
+            witness = replace(witness, outputs=wrong_outputs(self.differing))
         if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
             other = next(filter(None, (oracle.device for oracle in self.oracles)), None)
             witness = replace(witness, departure=departure_of(small.seen, small.elements, other))

@@ -20,6 +20,7 @@ def changes_lines(changes: Changes, runs: Mapping[str, RunRecord | None], strict
         [
             *([(label, "dim"), (_run(run), "")] for label, run in runs.items()),
             *(_device(each, changes) for each in changes.devices),
+            *([("other options", "bold yellow"), (f"the second run is {each}", "")] for each in changes.options),
         ]
     )
     counts = Counter(each.kind for each in changes.results)

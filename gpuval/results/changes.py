@@ -1,14 +1,18 @@
 """What changed from one run to another. Whatever the second run did not test counts against it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from enum import StrEnum
 
 from msgspec import Struct
 
-from gpuval.results.result import FINDINGS, DifferenceClass, Result, Verdict
+from gpuval.results.commands import input_of, judging_options
+from gpuval.results.result import FINDINGS, DifferenceClass, Result, Verdict, WrongOutput
 from gpuval.results.run_record import DeviceDetails
 from gpuval.results.saved_report import SavedReport
+
+_SPREAD = 2  # how many times more elements make a finding worse; rounding moves a few either way
 
 
 class ChangeKind(StrEnum):
@@ -56,6 +60,7 @@ class Changes(Struct, frozen=True):
 
     devices: list[DeviceChange]
     results: list[ResultChange]
+    options: tuple[str, ...] = ()  # each way in which the two runs judged a shader differently
 
     def exit_code(self, strict: bool) -> int:
         if any(each.fails(strict) for each in self.results):
@@ -66,13 +71,15 @@ class Changes(Struct, frozen=True):
 def changes_between(old: SavedReport, new: SavedReport) -> Changes:
     before, after = _by_device(old), _by_device(new)
     passed_over = {each.name: f"passed over: {each.reason}" for each in new.not_checked}
-    devices, results = [], []
+    devices, results, options = [], [], set[str]()
     for was, now in _paired(old, new):
         drivers = {"driver_before": _driver(old, was), "driver_after": _driver(new, now)}
         devices += [DeviceChange(before=was, after=now, **drivers)] if was or now else []
         earlier, later = before.get(was, {}), after.get(now, {})
+        earlier = _named_as(earlier, later)
         for name in earlier | later:
             one, two = earlier.get(name), later.get(name)
+            options.add(_other_options(one, two) if one and two else "")
             kind = _kind(one, two)
             reason = _reason(kind, one, two) if two else passed_over.get(name, "")
             results.append(
@@ -86,7 +93,27 @@ def changes_between(old: SavedReport, new: SavedReport) -> Changes:
                     known=two.known if two and (_fails(two) or two.in_doubt) else "",
                 )
             )
-    return Changes(devices, sorted(results, key=lambda each: list(ChangeKind).index(each.kind)))
+    results.sort(key=lambda each: list(ChangeKind).index(each.kind))
+    return Changes(devices, results, tuple(sorted(options - {""})))
+
+
+def _named_as(earlier: dict[str, Result], later: dict[str, Result]) -> dict[str, Result]:
+    """One file has one name where it is typed, and another where its folder is."""
+    if earlier.keys() == later.keys():
+        return earlier
+    olds, news = ({name: input_of(result) for name, result in side.items()} for side in (earlier, later))
+    old_counts, new_counts = Counter(olds.values()), Counter(news.values())
+    by_path = {path: name for name, path in news.items() if path and old_counts[path] == new_counts[path] == 1}
+    renamed = {by_path.get(path, name): earlier[name] for name, path in olds.items()}
+    return renamed if len(renamed) == len(earlier) else earlier
+
+
+def _other_options(old: Result, new: Result) -> str:
+    if not (old.command and new.command) or old.command == new.command:
+        return ""
+    was, now = judging_options(old), judging_options(new)
+    changed = {"with": now - was, "without": was - now}
+    return ", ".join(f"{word} {' '.join(sorted(flags))}" for word, flags in changed.items() if flags)
 
 
 def _by_device(report: SavedReport) -> dict[str | None, dict[str, Result]]:
@@ -144,7 +171,7 @@ def _kind(old: Result | None, new: Result | None) -> ChangeKind:
             return ChangeKind.NEWLY_FAILING
         return ChangeKind.WORSE if old.verdict is not new.verdict or _growth(old, new) else ChangeKind.STILL_FAILING
     if old.verdict in FINDINGS and not new.doubts:
-        return ChangeKind.CURED
+        return ChangeKind.NEW_DOUBT if _other_options(old, new) else ChangeKind.CURED
     if new.in_doubt and (not old.in_doubt or old.verdict is not new.verdict):
         return ChangeKind.NEW_DOUBT
     return ChangeKind.AS_BEFORE if old.verdict is new.verdict else ChangeKind.OTHER
@@ -154,6 +181,9 @@ def _growth(old: Result, new: Result) -> str:
     """How a finding of one verdict has grown. Empty if it has not."""
     if more := sorted({each.kind for each in new.hazards if not each.extreme} - {each.kind for each in old.hazards}):
         return f"a new kind of hazard: {', '.join(more)}"
+    had, has = (Counter(each.kind for each in side.hazards if not each.extreme) for side in (old, new))
+    if more := sorted(has - had):
+        return f"more hazards: {', '.join(more)}"
     if not (new.witness and (was := old.witness)):
         return new.reason if new.witness or old.witness else ""
     now = new.witness
@@ -161,8 +191,24 @@ def _growth(old: Result, new: Result) -> str:
         return f"now beyond what Vulkan allows, and was {was.difference}"
     if was.max_ulp is not None and (now.max_ulp is None or now.max_ulp > was.max_ulp):
         return f"was within {was.max_ulp:,} ULP, and is " + (f"{now.max_ulp:,} apart" if now.max_ulp else "no longer")
+    # A report of the first release does not tell its outputs.
+    grown = (_output_growth(name, was.outputs.get(name), each) for name, each in now.outputs.items() if was.outputs)
+    return next(filter(None, grown), "")
+
+
+def _output_growth(name: str, was: WrongOutput | None, now: WrongOutput) -> str:
+    if not was:
+        return f"{name} is wrong, and was not in the finding before"
+    if (now.distance or 0) > (was.distance or 0):
+        return f"{name} is off by up to {now.distance:,} steps, and was by {was.distance or 0:,}"
+    if now.not_finite and not was.not_finite:
+        return f"{name} now differs by a NaN or an infinity"
+    if now.differing > _SPREAD * was.differing:
+        return f"{now.differing:,} elements of {name} are wrong, and {was.differing:,} before"
     return ""
 
 
 def _reason(kind: ChangeKind, old: Result | None, new: Result) -> str:
+    if old and kind is ChangeKind.NEW_DOUBT and old.verdict in FINDINGS and not new.doubts:
+        return f"passes, but was checked {_other_options(old, new)}"
     return _growth(old, new) if old and kind is ChangeKind.WORSE and old.verdict is new.verdict else new.reason

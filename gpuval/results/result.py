@@ -86,6 +86,14 @@ class DeparturePoint(Struct, frozen=True, kw_only=True):
     note: str = ""
 
 
+class WrongOutput(Struct, frozen=True, kw_only=True):
+    """How much of one output is wrong, by which two runs can tell whether a finding has grown."""
+
+    differing: int
+    distance: int | None = None  # the largest, in ULP for floats
+    not_finite: int = 0  # elements that are NaN or infinite on one side
+
+
 class Witness(Struct, frozen=True, kw_only=True):
     """One output element that differs. Values are text, since JSON has no NaN."""
 
@@ -97,6 +105,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     compared: int = 1
     counts_all_inputs: bool = False  # in `differing` and `compared`, and not this one alone
     max_ulp: int | None = None
+    outputs: dict[str, WrongOutput] = {}  # by name, on the input that first showed it
     location: str = ""  # of the site most likely at fault
     inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"

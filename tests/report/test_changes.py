@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.report.json import write_json
 from gpuval.results.changes import changes_between
-from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict, Witness
+from gpuval.results.hazards import Hazard
+from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict, Witness, WrongOutput
 from gpuval.results.run_record import DeviceDetails, this_run
 from gpuval.results.saved_report import SavedReport, read_report
 from tests.processes import copies
@@ -54,6 +55,65 @@ def between(old, new, strict=False):
 )
 def test_kinds(old, new, kind, code):
     assert between(old, new) == (kind, code)
+
+
+def wrong(**outputs):
+    told = {name: WrongOutput(differing=n, distance=far, not_finite=odd) for name, (n, far, odd) in outputs.items()}
+    return replace(one("differs"), witness=Witness(element="v", max_ulp=900, outputs=told))
+
+
+@pytest.mark.parametrize(
+    ("new", "kind"),
+    [
+        (wrong(big=(10, 900, 0), small=(19, 1, 0)), "still failing"),
+        (wrong(small=(10, 1, 0)), "still failing"),
+        (wrong(big=(10, 900, 0), small=(10, 2, 0)), "fails worse"),
+        (wrong(big=(21, 900, 0)), "fails worse"),
+        (wrong(big=(10, 900, 1)), "fails worse"),
+        (wrong(other=(1, 1, 0)), "fails worse"),
+    ],
+)
+def test_one_wrong_output_does_not_hide_another(new, kind):
+    assert between(wrong(big=(10, 900, 0), small=(10, 1, 0)), new)[0] == kind
+    assert between(wrong(), new)[0] == "still failing"
+
+
+def test_a_second_hazard_of_one_kind_is_worse():
+    race = Hazard(kind="race", location="a:1", text="")
+    assert between(one("fragile", hazards=(race,)), one("fragile", hazards=(race, race))) == ("fails worse", 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind"), [("--ulp 4", "new doubt"), ("--finite", "new doubt"), ("-p x -d 1", "cured"), ("'", "cured")]
+)
+def test_a_pass_under_other_options_is_no_cure(flags, kind):
+    old, new = one("differs", command="gpuval check a"), one("same", command=f"gpuval check a {flags}")
+    assert between(old, new, strict=True) == (kind, kind != "cured")
+
+
+def test_a_file_is_paired_however_it_was_found():
+    def report(**paths):
+        return SavedReport(tuple(one("same", name, command=f"gpuval check {path}") for name, path in paths.items()))
+
+    assert changes_between(report(typed="./s/a"), report(a="s/a")).exit_code(False) == 0
+    assert changes_between(report(a="old/a"), report(a="new/a")).exit_code(False) == 0
+    assert changes_between(report(typed="s/a", a="t/a"), report(a="s/a")).exit_code(False) == 1
+
+
+def test_integers_that_go_further_wrong_in_real_runs(cli, tmp_path, lavapipe):
+    def shader(name, value):
+        (tmp_path / name).write_text(
+            "#version 450\nlayout(local_size_x = 8) in; layout(binding = 0) buffer B { int tag[]; };\n"
+            f"void main() {{ tag[gl_GlobalInvocationID.x] = {value}; }}"
+        )
+
+    shader("a.comp", -2_000_000_000)
+    for path, value in (("old.json", -1_999_999_999), ("new.json", 2_000_000_000)):
+        shader("b.comp", value)
+        cli("diff", "a.comp", "b.comp", "-d", lavapipe.index, "--json", path, "--seed", len(str(value)))
+    done = cli("changes", "old.json", "new.json")
+    assert done.returncode == 1 and "tag is off by up to 4,000,000,000 steps, and was by 1" in done.stdout
+    assert "the second run is with --seed 10, without --seed 11" in done.stdout
 
 
 def test_strict_fails_on_a_new_doubt():

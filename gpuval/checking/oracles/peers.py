@@ -230,6 +230,7 @@ class _Jury:
             "differing": whole.differing,
             "compared": whole.compared,
             "max_ulp": whole.max_ulp,
+            "outputs": whole.outputs,
             "difference": whole.difference,
         }
         fellows = _names([other for other in group if other is not run])

@@ -13,7 +13,7 @@ from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation
 from gpuval.checking.oracles.base import Oracle
 from gpuval.compare.arrays import bits
-from gpuval.results.result import Row, Witness
+from gpuval.results.result import Row, Witness, WrongOutput
 
 Misses = list[tuple[int, Miss]]  # each with the line of its EXPECT
 _ROWS = 32
@@ -57,6 +57,7 @@ class ScriptExpectations(Oracle):
             expected=row.expected,
             differing=first.wrong,
             compared=first.compared,
+            outputs={f"the EXPECT on line {at}": WrongOutput(differing=miss.wrong) for at, miss in misses},
             location=f"{self._file}:{line}",
         )
         lines = list(dict.fromkeys(line for line, _ in misses))
