@@ -35,7 +35,8 @@ def edited(path, edit):
 def test_a_version_1_bundle_replays_on_each_driver(each_pool):
     (result,) = replay(SAMPLE, each_pool)
     assert (result.name, result.verdict) == ("one-lane.comp", "differs")
-    assert replace(result.witness, difference=None, departure=None) == load(SAMPLE).witness
+    assert [each.differing for each in result.witness.outputs.values()] == [128]
+    assert replace(result.witness, difference=None, departure=None, outputs={}) == load(SAMPLE).witness
 
 
 def test_a_finding_replays_from_the_command_line(cli, pool, tmp_path):
