@@ -20,6 +20,7 @@ from gpuval.compare.arrays import EXACT, Array, Mask
 from gpuval.goldens.recording import WIDE, DeviceRecord, Recording, StoredInput, StoredMember, StoredOutputs
 from gpuval.goldens.staging import Staged
 from gpuval.instrument.rounding.bounds import Classed, Leeway
+from gpuval.instrument.rounding.precision import FloatControls
 from gpuval.runner.devices import DevicePool
 
 
@@ -61,6 +62,9 @@ class _Grader:
 
     def __init__(self, sample: StoredInput, staged: Staged, scenario: Scenario, pool: DevicePool) -> None:
         self._sample, self._outputs = sample, named_outputs(staged, EXACT)
+        finite = all(np.isfinite(member.values).all() for member in sample.inputs.values())
+        rules = FloatControls(staged.pair.original.flow).by_width.values()
+        self._takes_specials = not finite and not any(each.keeps_specials for each in rules)
         self._bounds: Bounds = Bounds()
         self._trusted: Data | None = None
         for device in dict.fromkeys((pool.trusted, *pool.devices)):
@@ -100,6 +104,10 @@ class _Grader:
         ):
             classed = self._bounds.classed(output, right, values, where)
         grades = classed.leeway | classed.wide * np.uint8(WIDE) if classed else where * np.uint8(Leeway.BEYOND)
+        if classed and self._takes_specials and values.dtype.kind == "f":
+            # One device makes NaN of 0 times infinity, or of a texel with no weight, where another folds it away.
+            spread = np.isnan(values) != np.isnan(right)
+            grades = np.where(classed.beyond & spread, np.uint8(Leeway.LIBERTY | WIDE), grades)
         return np.array(grades, np.uint8)
 
     def _blame_trusted(

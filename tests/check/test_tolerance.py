@@ -125,6 +125,12 @@ def test_the_device_that_measures_the_bounds_can_be_the_one_outside_them(cli, tm
     assert {each["device"]: each["verdict"] for each in results} == {lavapipe.name: "differs", swiftshader.name: "same"}
 
 
+def test_nan_from_infinity_times_zero_is_a_liberty_between_devices(cli, tmp_path, lavapipe, swiftshader):
+    (tmp_path / "clip.vert").write_text(vertex("shade.x = dot(position, vec4(0, -1, 0, 0));").text)
+    done = cli("compare", "clip.vert", "-d", lavapipe.index, "-d", swiftshader.index, "--tolerance", "vulkan")
+    assert (done.returncode, "by special values" in done.stdout) == (0, True), done.stdout
+
+
 @pytest.mark.parametrize("name", ["cube-corner.toml", "indexed-sampler.amber"])
 def test_the_reproducers_of_other_drivers_bugs_pass_on_a_sound_one(name, cli, lavapipe):
     assert cli("check", DATA / "driver-bugs" / name, "-p", "none", "-d", lavapipe.index, "--strict").returncode == 0
