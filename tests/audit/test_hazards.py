@@ -4,8 +4,15 @@ import re
 
 import pytest
 
+from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
+from gpuval.harness.options import DispatchOptions
+from gpuval.harness.resources.bindings import MAX_POINTEES
+from gpuval.harness.resources.pins import NO_PINS
 from gpuval.results.hazards import HazardKind
 from gpuval.results.result import DoubtKind, Verdict, exit_code
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.tools.sources import load_shader
 from tests.support import DATA
 
 SHADERS = DATA / "audit"
@@ -111,3 +118,16 @@ def test_the_command(cli, tmp_path):
     assert (done.returncode, kinds) == (1, [["undefined"], ["precision"], []])
     assert "pow-negative.frag:9" in done.stdout
     assert cli("audit", SHADERS / "pow-negative.frag", "-D", "MENDED", "--strict").returncode == 0
+
+
+def test_a_long_array_of_addresses_shares_its_buffers(tmp_path):
+    (path := tmp_path / "a.comp").write_text(
+        "#version 450\n#extension GL_EXT_buffer_reference : require\n"
+        "layout(buffer_reference) buffer One { float value; };\n"
+        "layout(binding = 0) buffer Table { One each[]; };\n"
+        "void main() { each[gl_GlobalInvocationID.x].value = 1.0; }\n"
+    )
+    ctx = Context(read_module(load_shader(path)))
+    builder = JobBuilder(flow_of(ctx, *runnable_entries(ctx)), NO_PINS, DispatchOptions())
+    targets = [name for _, name in builder.resources.templates["Table"].addresses]
+    assert len(targets) > len(set(targets[:MAX_POINTEES])) == len(set(targets)) == MAX_POINTEES

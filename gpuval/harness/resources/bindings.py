@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import cycle
 from math import prod
 from random import Random
 from typing import cast
@@ -31,6 +32,7 @@ from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 
 MAX_RESOURCE_BYTES = 256 << 20
 MAX_DESCRIPTORS = 4096
+MAX_POINTEES = 256  # of one array of addresses, after which they repeat
 LAYERS = 4
 FREE_SIZES = 8  # from this `uneven` on, each array and image takes a size of its own at random
 
@@ -116,8 +118,8 @@ class Bindings:
             self.templates[memory.name] = template
 
     def unique(self, name: str) -> str:
-        name = printable(name)
-        while any(memory.name == name for memory in self.memories):
+        name, taken = printable(name), {memory.name for memory in self.memories}
+        while name in taken:
             name += "'"
         return name
 
@@ -154,12 +156,10 @@ class Bindings:
     def _block(self, layout: Layout, memory: ResourceBlock) -> None:
         name, fields = memory.name, memory.fields
         self.remember(memory, Buffer(b""))
-        addresses = [
-            (offset, self._pointee(layout, field))
-            for field in fields
-            if field.kind == "pointer"
-            for offset in _offsets(field)
-        ]
+        addresses: list[tuple[int, str]] = []
+        for pointer in (each for each in fields if each.kind == "pointer"):
+            offsets = _offsets(pointer)
+            addresses += zip(offsets, cycle([self._pointee(layout, pointer) for _ in offsets[:MAX_POINTEES]]))
         self.templates[name] = Buffer(b"", tuple(addresses))
 
     def _pointee(self, layout: Layout, pointer: Field) -> str:
