@@ -1,30 +1,34 @@
-"""Audits a corpus, and draws the sample of hazards that docs/audit.md reads against the source.
+"""Audits real shaders, and draws the sample of hazards that docs/audit.md reads against the source.
 
-Usage: python -m bench.audit CORPUS REPORT.json [--tuning]
+Usage: python -m bench.audit CORPUS REPORT.json [HELD_OUT]
 
-CORPUS has a folder for each language, and in it one for each program. Every other program of `glsl` was used to tune
-the audit, and `--tuning` runs just those. The sample comes from the other programs, in every language.
+CORPUS has a folder for each language, and in it one for each program. The audit was tuned on it. HELD_OUT is the
+`shaders` folder of Vulkan-Samples. With it, its GLSL is audited instead, but for what is a near copy from CORPUS.
 """
 
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 SAMPLE, SEED = 30, 15
+STAGES = ("comp", "vert", "frag")
+PHRASE, NEAR_COPY = 5, 0.5  # tokens in a row, and the share of such phrases that two sources have in common
 
 
-def audit(paths, report):
-    line = [sys.executable, "-m", "gpuval", "audit", *map(str, paths), "-j", "1", "--json", str(report)]
+def audit(paths, report, flags=()):
+    line = [sys.executable, "-m", "gpuval", "audit", *map(str, paths), *flags, "-j", "1", "--json", str(report)]
     subprocess.run(line, stdout=subprocess.DEVNULL, check=False)
     return json.loads(report.read_text())["results"]
 
 
-def audit_sources(modules, report):
+def audit_sources(modules, report, flags):
     """A module has no source lines, so its source stands in for it wherever glslc builds that."""
-    results = audit([each.with_suffix("") if each.with_suffix("").exists() else each for each in modules], report)
+    sources = [each.with_suffix("") if each.with_suffix("").exists() else each for each in modules]
+    results = audit(sources, report, flags)
     unbuilt = [each for each in results if each["verdict"] == "error" and not each["name"].endswith(".spv")]
     instead = audit([f"{each['name']}.spv" for each in unbuilt], report) if unbuilt else []
     results = [each for each in results if each not in unbuilt] + instead
@@ -32,22 +36,34 @@ def audit_sources(modules, report):
     return results
 
 
-def main(corpus, report, tuning):
-    tuned_on = sorted(each.name for each in (corpus / "glsl").iterdir() if each.is_dir())[::2]
-    modules = sorted(each for stage in ("comp", "vert", "frag") for each in corpus.glob(f"*/*/*.{stage}.spv"))
-    if tuning:
-        modules = [each for each in modules if each.parent.name in tuned_on and each.parts[-3] == "glsl"]
-    results = sorted(audit_sources(modules, report), key=lambda each: each["name"])
+def phrases(source):
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", "", source.read_text(errors="replace"), flags=re.DOTALL)
+    tokens = re.findall(r"\w+|\S", code.lower().replace("_", ""))
+    return {tuple(tokens[at : at + PHRASE]) for at in range(len(tokens))}
+
+
+def unlike(folder, corpus):
+    """The modules of the GLSL in `folder` that is no near copy of any in the corpus."""
+    known = [phrases(each) for stage in STAGES for each in corpus.glob(f"glsl/*/*.{stage}")]
+    sources = {each: phrases(each) for stage in STAGES for each in folder.rglob(f"*.{stage}")}
+    new = [each for each, own in sources.items() if all(len(own & old) < NEAR_COPY * len(own | old) for old in known)]
+    print(f"{len(sources) - len(new)} of {len(sources)} sources are near copies")
+    return [Path(f"{each}.spv") for each in new]
+
+
+def main(corpus, report, held_out=None):
+    modules = [each for stage in STAGES for each in corpus.glob(f"*/*/*.{stage}.spv")]
+    flags = ["-I", str(held_out / "includes" / "glsl")] if held_out else []
+    results = audit_sources(sorted(unlike(held_out, corpus) if held_out else modules), report, flags)
+    results.sort(key=lambda each: each["name"])
     hazards = [(Path(each["name"]), hazard) for each in results for hazard in each["hazards"] if not hazard["extreme"]]
     print(f"{len(results)} shaders:", dict(Counter(each["verdict"] for each in results)))
     print(f"{len(hazards)} hazards:", dict(Counter(hazard["kind"] for _, hazard in hazards)))
-    held_out = [(path, hazard) for path, hazard in hazards if path.parent.name not in tuned_on]
-    print(f"{len(held_out)} of them in programs that were not tuned on")
-    for path, hazard in random.Random(SEED).sample(held_out, min(SAMPLE, len(held_out))):
-        print(f"{path.relative_to(corpus)}  {hazard['location']}  {hazard['text']}")
+    for path, hazard in random.Random(SEED).sample(hazards, min(SAMPLE, len(hazards))):
+        print(f"{path.relative_to(held_out or corpus)}  {hazard['location']}  {hazard['text']}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    main(Path(sys.argv[1]), Path(sys.argv[2]), "--tuning" in sys.argv[3:])
+    main(*map(Path, sys.argv[1:]))
