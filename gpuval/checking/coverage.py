@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.checking.entry_points import EntryPointPair, LiveSite, live_sites
 from gpuval.checking.execute import Observation
@@ -25,8 +25,7 @@ from gpuval.spirv.reflect.interface import EntryPoint, entry_points
 ORIGINAL, REWRITE = 0, 1
 
 
-@dataclass
-class CompareTally:
+class CompareTally(Struct):
     """What one compare saw, over all runs."""
 
     seen: int = 0

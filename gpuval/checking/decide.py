@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from gpuval.checking.elements import ACCUSING, ElementClass
 from gpuval.checking.ledger import Accepted, Compared, Extent, Finding, Ledger, Rejected, Wanted
@@ -18,8 +20,7 @@ _VERDICT_OF = {
 }  # any other doubt is `unexercised`
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(Struct, frozen=True):
     """A verdict, why, and what it leaves in doubt."""
 
     verdict: Verdict

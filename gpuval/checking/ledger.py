@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from msgspec import Struct
+
 from gpuval.checking.elements import ElementClass
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
@@ -12,8 +14,7 @@ from gpuval.results.hazards import Hazard
 from gpuval.results.result import Doubt
 
 
-@dataclass(frozen=True)
-class MustRun:
+class MustRun(Struct, frozen=True):
     """A site, or a block of a module that is new throughout."""
 
     place: str
@@ -40,8 +41,7 @@ class Compared:
     states: frozenset[PipelineState] = frozenset()  # that it had beyond the plain ones
 
 
-@dataclass(frozen=True)
-class Accepted:
+class Accepted(Struct, frozen=True):
     """How one component of an output, such as a colour's red, fared on one input under what Vulkan allows."""
 
     output: str
@@ -52,8 +52,7 @@ class Accepted:
     wide: int = 0  # of both, the ones whose bound any value would meet
 
 
-@dataclass(frozen=True)
-class Extent:
+class Extent(Struct, frozen=True):
     """How much of a dispatch a kernel can fill, by any input that was tried, whether or not it could be compared."""
 
     entry: str
@@ -87,8 +86,7 @@ class Wanted:
         return bool(own) and self.targets <= frozenset[int]().union(*(each.reached for each in own))
 
 
-@dataclass(frozen=True)
-class Rejected:
+class Rejected(Struct, frozen=True):
     """Inputs that were not compared, as the original is undefined on them or its instrumented copy failed."""
 
     fault: Fault
@@ -96,15 +94,13 @@ class Rejected:
     reached: frozenset[int] = frozenset()
 
 
-@dataclass(frozen=True)
-class Guarded:
+class Guarded(Struct, frozen=True):
     """Targets in the rewrite that ran in invocations in which the original is undefined."""
 
     reached: frozenset[int]
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
+class Finding(Struct, frozen=True, eq=False):
     """Confirmed elements of a class that the verdict must tell of."""
 
     kind: ElementClass

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
@@ -28,8 +29,7 @@ Binaries = Mapping[str, bytes]  # a version of each module under test, by the Jo
 PlacedShader = tuple[EntryVersion, Launch]
 
 
-@dataclass(frozen=True, eq=False)
-class Use:
+class Use(Struct, frozen=True, eq=False):
     """One step of a Job that runs an entry point under test."""
 
     module: str

@@ -21,7 +21,6 @@ from gpuval.harness.resources.texels import all_texels
 from gpuval.harness.stages.base import StageAdapter
 from gpuval.harness.stages.compute import ComputeStage
 from gpuval.harness.stages.fragment import FragmentStage
-from gpuval.harness.stages.vertex import VertexStage
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import CONTROL, STORE_FEATURES, Inputs, Launch, RuntimeArray
@@ -264,7 +263,11 @@ def _beyond_reach(flow: Flow) -> Iterator[str]:
 def _adapter(flow: Flow, pins: Pins, options: DispatchOptions) -> StageAdapter:
     if (stage := flow.interface.entry.stage) == "fragment":
         return FragmentStage(flow, pins, options, _vertex_flow(pins))
-    return (ComputeStage if stage == "compute" else VertexStage)(flow, pins, options)
+    if stage == "compute":
+        return ComputeStage(flow, pins, options)
+    from gpuval.harness.stages.vertex import VertexStage  # other stages start sooner without
+
+    return VertexStage(flow, pins, options)
 
 
 def _vertex_flow(pins: Pins) -> Flow | None:

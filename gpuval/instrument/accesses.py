@@ -4,9 +4,10 @@ Each invocation has a stretch of the log to itself. A shared counter would need 
 and those take lavapipe longer to compile than all the rest of a kernel.
 """
 
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.instrument.flow import Flow
@@ -30,8 +31,7 @@ _DESCRIPTOR_APART = 1 << 26  # the addresses of the buffers of one array
 _FEWEST_GROUPS = 16  # that are logged, for buffers; races there may be between any two
 
 
-@dataclass(frozen=True)
-class SharedAccess:
+class SharedAccess(Struct, frozen=True):
     """One instruction that reads or writes memory which invocations share."""
 
     instruction: Instruction

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.arithmetic import CHOOSING
@@ -11,13 +11,15 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.flow import Flow, Source
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import sides_of
-from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.tools import validate
+
+if TYPE_CHECKING:
+    from gpuval.instrument.rounding.copy import RoundingCopy
 
 _MAX_AIMS = 8
 _WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SNegate, Op.UConvert, Op.SConvert)
@@ -32,7 +34,7 @@ class EntryVersion:
     anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
     watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
     _tracers: dict[Hashable, Tracer] = field(default_factory=dict, init=False, compare=False)
-    _rounding: dict[Hashable, RoundingCopy] = field(default_factory=dict, init=False, compare=False)
+    _rounding: "dict[Hashable, RoundingCopy]" = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def _changed(self) -> list[Instruction]:
@@ -67,7 +69,9 @@ class EntryVersion:
             self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, None, aimed_at))
         return self._tracers[key].on(launch)
 
-    def rounding_copy(self, launch: Launch) -> RoundingCopy:
+    def rounding_copy(self, launch: Launch) -> "RoundingCopy":
+        from gpuval.instrument.rounding.copy import RoundingCopy  # a run with no difference starts sooner without
+
         if (key := Tracer.built_in(launch)) not in self._rounding:
             self._rounding[key] = validated(RoundingCopy(self.flow, launch))
         return self._rounding[key]

@@ -1,11 +1,11 @@
 """What makes a whole run of a module undefined."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class Fault:
+
+class Fault(Struct, frozen=True):
     """Why the outputs of a module on one input cannot be compared."""
 
     # "order" is defined behaviour, but which atomic comes first decides the outputs. "driver" is a crash or a hang.

@@ -1,10 +1,10 @@
 """What the instrumented copy notes in each invocation: blocks run, outcomes of compares, and their operands."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
@@ -19,8 +19,7 @@ DEFAULT_EPSILON = 1e-4  # what counts as near zero where no pass says
 CLASS_NAMES = {ZERO: "zero", INSIDE: "inside epsilon", OUTSIDE: "outside", NAN: "nan"}
 
 
-@dataclass(frozen=True)
-class Watch:
+class Watch(Struct, frozen=True):
     """Where in a lane's record a watched compare has its words."""
 
     seen: int

@@ -1,9 +1,9 @@
 """SPIR-V's compares, worked out on the host."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.spirv.enums import Op
@@ -18,8 +18,7 @@ _TESTS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@dataclass(frozen=True)
-class Relation:
+class Relation(Struct, frozen=True):
     """What a compare instruction tests, and on which kind of number."""
 
     family: str  # "FOrd", "FUnord", "S", "U", or "I" where the sign does not matter

@@ -5,9 +5,9 @@ It stores no float, so the driver drops most of the arithmetic, and it is quick 
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import BUFFERS, AccessLog
@@ -61,8 +61,7 @@ class _MeasuringGuards(Guards):
         return outside
 
 
-@dataclass(frozen=True, eq=False)
-class ShapeReading:
+class ShapeReading(Struct, frozen=True, eq=False):
     """What one run of the probe showed."""
 
     bits: int  # of coverage

@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Collection, Hashable, Mapping
 from copy import copy as shallow_copy
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import AccessLog
@@ -53,8 +53,7 @@ class Controls(NamedTuple):
 _ASKED = struct.Struct("<3If5I")
 
 
-@dataclass
-class CopyHistory:
+class CopyHistory(Struct):
     """How drivers have fared with one instrumented copy, on any launch."""
 
     has_run: bool = False

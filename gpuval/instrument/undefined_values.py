@@ -1,7 +1,8 @@
 """Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
@@ -35,8 +36,7 @@ class Condition(NamedTuple):
     by_component: bool = False
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(Struct, frozen=True):
     """One place in a module that can make an undefined value."""
 
     text: str  # what and where

@@ -1,8 +1,10 @@
 """Applies passes in order, and keeps track of the sites that they change."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError
 from gpuval.passes.base import Change, Pass, PassError
@@ -44,8 +46,7 @@ def apply_passes(
     return Rewrite(run.binary, run.tracker.sites(run.ctx.module), run.mostly_rewritten, tuple(stages))
 
 
-@dataclass(frozen=True)
-class _Made:
+class _Made(Struct, frozen=True):
     """One pass's output, and what it says of it."""
 
     binary: bytes

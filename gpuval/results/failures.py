@@ -1,7 +1,8 @@
 """Which verdict each kind of failure gets."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.results.result import Doubt, DoubtKind, Result, Verdict, Witness
@@ -30,8 +31,7 @@ _DOUBT_OF = {
 }
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(Struct, frozen=True):
     """A check, or a part of one, that ended without a comparison."""
 
     verdict: Verdict

@@ -12,6 +12,7 @@ from gpuval.base.cache import cache_dir, toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes, write_atomic
 from gpuval.runtime.process import Process
+from gpuval.runtime.spares import devices_of_spare
 from gpuval.runtime.wire import Hello, Identity, Route
 
 _SWIFTSHADER = [
@@ -87,20 +88,24 @@ def survey(wanted: list[str]) -> tuple[list[tuple[Route, Identity]], list[str]]:
     prints = {icd: _fingerprint(icd, loader, has_gpu) for icd in wanted}
     cache = _load_cache()
     known = {icd: devices for icd, (mark, devices) in cache.drivers.items() if prints.get(icd) == mark}
-    asked = {icd: Process(Hello(Route(loader, icd), None)) for icd in wanted if icd not in known}
+    told = {icd: devices_of_spare(Hello(Route(loader, icd), "vulkan")) for icd in wanted if icd not in known}
+    asked = {icd: Process(Hello(Route(loader, icd), None)) for icd, devices in told.items() if not devices}
     problems = []
-    learnt = {}
     for icd, process in asked.items():
         try:
-            known[icd] = devices = process.ready().devices
+            told[icd] = process.ready().devices
         except GpuvalError as error:
             problems.append(f"{icd}: {error}")
-            continue
+            del told[icd]
         finally:
             process.kill()
-        # Hardware comes and goes, so only what cannot involve any is remembered.
-        if all(device.kind == "cpu" for device in devices) and (devices or not has_gpu):
-            learnt[icd] = (prints[icd], devices)
+    known |= told
+    # Hardware comes and goes, so only what cannot involve any is remembered.
+    learnt = {
+        icd: (prints[icd], devices)
+        for icd, devices in told.items()
+        if all(device.kind == "cpu" for device in devices) and (devices or not has_gpu)
+    }
     if learnt:
         _save_cache(_Cache(_CACHE_VERSION, cache.drivers | learnt))
     found = [(Route(loader, icd, n), device) for icd in wanted for n, device in enumerate(known.get(icd, ()))]

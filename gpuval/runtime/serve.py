@@ -49,7 +49,7 @@ def _serve(channel: Channel) -> None:
         channel.send(Reply(devices=instance.identities()))
         return
     backend = _open_backend(hello, port, instance)
-    channel.send(Reply())
+    channel.send(Reply(devices=() if hello.route.remote else instance.identities()))
     shapes: dict[int, JobShape] = {}
     seconds = 0.0
     while True:

@@ -14,9 +14,9 @@ from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.kompute.place import require_library
-from gpuval.runtime.prestart import process_for
 from gpuval.runtime.process import START_SECONDS, Process, error_in
 from gpuval.runtime.shapes import payload, shape_key, shape_of
+from gpuval.runtime.spares import process_for
 from gpuval.runtime.wire import Hello, Reply, Request
 
 BACKENDS = ("vulkan", "kompute")

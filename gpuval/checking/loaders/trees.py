@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from gpuval.base.files import read_head
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module
@@ -11,8 +13,7 @@ from gpuval.spirv.ir.source_text import named_sources
 from gpuval.spirv.tools.options import BuildOptions
 
 
-@dataclass(frozen=True)
-class TreePair:
+class TreePair(Struct, frozen=True):
     """Two files or folders, and the roots that are left when the end that their paths share is cut off.
 
     So `baseline/shaders/a.comp` and `shaders/a.comp` have the roots `baseline` and `.`, as their folders have.

@@ -1,9 +1,9 @@
 """What steering can ask of one compare or switch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.arithmetic import switch_cases
@@ -14,8 +14,7 @@ from gpuval.spirv.ir import Instruction
 _MAX_LABELS = 64
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(Struct, frozen=True):
     """An outcome that steering wants one compare or switch to have."""
 
     at: Instruction

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
@@ -37,8 +38,7 @@ _REPAIRS = 8
 _BY_TEXEL = (Op.ImageFetch, Op.ImageRead)
 
 
-@dataclass(frozen=True, eq=False)
-class ScreenedInput:
+class ScreenedInput(Struct, frozen=True, eq=False):
     """One generated input, and how far the original is defined on it on the device that steered."""
 
     builder: JobBuilder

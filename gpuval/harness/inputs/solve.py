@@ -11,6 +11,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.goals import Goal
@@ -27,8 +28,7 @@ _COMPILE_COST = 25
 _PLAIN_SIZE = 500  # instructions, up to which a compile costs just that
 
 
-@dataclass(frozen=True, eq=False)
-class State:
+class State(Struct, frozen=True, eq=False):
     """A set of inputs on the way to a goal."""
 
     inputs: Inputs
@@ -58,8 +58,7 @@ def _compile_cost(builder: JobBuilder) -> float:
     return _COMPILE_COST * max(1, builder.flow.size / _PLAIN_SIZE)
 
 
-@dataclass(frozen=True, eq=False)
-class Attempt:
+class Attempt(Struct, frozen=True, eq=False):
     """One run towards a goal, with the operands that its compare saw."""
 
     state: State

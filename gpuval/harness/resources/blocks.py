@@ -1,10 +1,10 @@
 """The blocks of bytes that a shader reads and writes, and typed views of them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.launch import Inputs
@@ -14,8 +14,7 @@ from gpuval.spirv.reflect.places import Place
 Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "target"]
 
 
-@dataclass(frozen=True, eq=False)
-class ResourceBlock:
+class ResourceBlock(Struct, frozen=True, eq=False):
     """The bytes of one buffer, image, target or set of constants, with the typed fields in them."""
 
     name: str
@@ -31,8 +30,7 @@ class ResourceBlock:
     open_ended: tuple[Field, ...] = ()  # of all those fields, the ones whose extent the shader leaves open
 
 
-@dataclass(frozen=True, eq=False)
-class InputField:
+class InputField(Struct, frozen=True, eq=False):
     """One member of a ResourceBlock across all its arrays: one component of it, or with `component` None, all."""
 
     memory: ResourceBlock

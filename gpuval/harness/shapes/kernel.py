@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+
+from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
@@ -27,8 +28,7 @@ _SMALL_KERNEL = 250  # instructions
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other specialisation constants, for each kind of shape
 
 
-@dataclass(frozen=True, eq=False)
-class ShapedInputs:
+class ShapedInputs(Struct, frozen=True, eq=False):
     """Makes the inputs for one shape: its integers, and data in any style."""
 
     number: int  # tells its data from that of other shapes

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from gpuval.passes.base import Change
 from gpuval.passes.contract import near_zero
 from gpuval.passes.selective import SelectivePass
@@ -25,8 +27,7 @@ _SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
 _INHERITED = (Decoration.RelaxedPrecision, Decoration.FPFastMathMode)
 
 
-@dataclass(frozen=True)
-class _Compare:
+class _Compare(Struct, frozen=True):
     """A float comparison with zero that is to be rewritten, and the epsilon to use for it."""
 
     inst: Instruction

@@ -5,7 +5,8 @@ Matching only guesses. Every guess is then checked operand by operand, and whate
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gpuval.passes.base import Change
 from gpuval.passes.sites.matching import BlockMatcher, match_entry_points, match_functions
@@ -32,8 +33,7 @@ def compare_modules(original: bytes, rewrite: bytes) -> Rewrite:
     return Rewrite(rewrite, sites, alignment.mostly_rewritten)
 
 
-@dataclass(frozen=True)
-class _Hunk:
+class _Hunk(Struct, frozen=True):
     """A run of instructions that changed, and what stands in its place."""
 
     old: Sequence[Instruction]

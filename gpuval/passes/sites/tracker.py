@@ -1,8 +1,9 @@
 """Carries sites through a pipeline, back to the original and on to the final rewrite."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
+
+from msgspec import Struct
 
 from gpuval.passes.base import Change
 from gpuval.passes.sites.site import Site
@@ -11,8 +12,7 @@ from gpuval.spirv.ir import Instruction, Module
 from gpuval.spirv.ir.binary import read_module, word_offsets
 
 
-@dataclass
-class _Mark:
+class _Mark(Struct):
     """A site while later passes still run."""
 
     pass_name: str

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import Struct
+
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
@@ -15,8 +17,7 @@ _RESOURCE_STORAGE = (StorageClass.UniformConstant, StorageClass.Uniform, Storage
 _SPEC_SCALARS = (Op.SpecConstant, Op.SpecConstantTrue, Op.SpecConstantFalse)
 
 
-@dataclass(frozen=True)
-class EntryPoint:
+class EntryPoint(Struct, frozen=True):
     """An entry point of a module: its name, execution model and function."""
 
     name: str
@@ -36,8 +37,7 @@ class EntryPoint:
         return self.model == ExecutionModel.GLCompute
 
 
-@dataclass(frozen=True)
-class Resource:
+class Resource(Struct, frozen=True):
     """A descriptor or push-constant block that a shader declares."""
 
     name: str
@@ -49,8 +49,7 @@ class Resource:
     count: int | None = None  # of a descriptor array; 0 where it has no declared length
 
 
-@dataclass(frozen=True)
-class StageVariable:
+class StageVariable(Struct, frozen=True):
     """An input or output variable of a shader stage, at its location and component."""
 
     name: str
@@ -72,8 +71,7 @@ class SpecConstant:
     structural: bool  # it sizes a type or the workgroup
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(Struct, frozen=True):
     """The resources, inputs, outputs, built-ins and specialisation constants that an entry point's code uses."""
 
     entry: EntryPoint

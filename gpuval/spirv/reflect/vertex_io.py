@@ -1,8 +1,9 @@
 """A vertex shader's inputs and outputs scalar by scalar, however its compiler grouped them into variables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.analysis.control import live_blocks
@@ -33,8 +34,7 @@ class StageScalar(NamedTuple):
         return 1 + (self.type.width == 64)
 
 
-@dataclass(frozen=True)
-class VertexOutput:
+class VertexOutput(Struct, frozen=True):
     """A variable that a vertex shader writes, or one member of a block."""
 
     name: str

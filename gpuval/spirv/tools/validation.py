@@ -4,29 +4,36 @@ spirv-val stops at the first. So that a waived rule hides no other, the instruct
 copy, and the copy is validated again.
 """
 
+import hashlib
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 
+from msgspec import Struct
+
+from gpuval.base.cache import cache_dir
+from gpuval.base.errors import InputError
+from gpuval.base.files import read_head, write_atomic
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction, Module
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS
-from gpuval.spirv.tools.programs import complaint, for_tools, run_tool
+from gpuval.spirv.tools.programs import complaint, find_tool, for_tools, run_tool
 
 MAX_CUTS = 200
+_SLOT_DIGITS = 3  # of a digest, which name its file in the cache, so there are at most 4,096
 # Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
 _LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
 _SWITCHES = {"10213": "--allow-offset-texture-operand", "04781": "--allow-vulkan-32-bit-bitwise"}  # spare the cuts
 _PLAIN_TYPES = (Op.TypeBool, Op.TypeInt, Op.TypeFloat, Op.TypeVector, Op.TypeMatrix, Op.TypeArray, Op.TypeStruct)
 
 
-@dataclass(frozen=True)
-class Breach:
+class Breach(Struct, frozen=True):
     """One complaint of spirv-val."""
 
     words: str
@@ -48,8 +55,7 @@ class Breach:
         return any(self.rule.lower() == id.lower() or self.rule.endswith(f"-{id.zfill(5)}") for id in ids)
 
 
-@dataclass(frozen=True)
-class Breaches:
+class Breaches(Struct, frozen=True):
     """The first complaint about each rule that a module breaks."""
 
     found: tuple[Breach, ...] = ()
@@ -107,8 +113,20 @@ def _first_breach(binary: bytes, *switches: str) -> Breach | None:
 
 
 def _run(binary: bytes, env: str, *switches: str) -> Breach | None:
-    done = run_tool("spirv-val", "--target-env", env, *_LAYOUTS, *switches, "-", data=for_tools(binary))
-    return Breach.of(complaint(done)) if done.returncode else None
+    """Remembers what this very program found valid, as starting it costs more than a small module's check."""
+    arguments, program = ("--target-env", env, *_LAYOUTS, *switches, "-"), b""
+    with suppress(OSError):  # running it will say what is wrong
+        file = os.stat(find_tool("spirv-val"))
+        program = f"{file.st_ino} {file.st_size} {file.st_ctime_ns}".encode()
+    digest = hashlib.sha256(program + f"{arguments}".encode() + binary).digest()
+    slot = cache_dir() / "valid" / digest.hex()[:_SLOT_DIGITS]
+    if read_head(slot, len(digest)) == digest:
+        return None
+    if (done := run_tool("spirv-val", *arguments, data=for_tools(binary))).returncode:
+        return Breach.of(complaint(done))
+    with suppress(InputError):  # a cache that cannot be written only costs time
+        write_atomic(slot, digest)
+    return None
 
 
 def _cut(ctx: Context, number: int) -> bool:
