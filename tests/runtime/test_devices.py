@@ -83,7 +83,7 @@ def test_a_damaged_or_foreign_cache_changes_nothing(lavapipe, only, tmp_path, co
     (tmp_path / "cache/devices.json").write_bytes(content)
     assert select_devices([])[0].name == lavapipe.name
     kept = json.loads((tmp_path / "cache/devices.json").read_text())["drivers"]
-    assert ("/sample/icd.json" in kept) == content.startswith(b"{")
+    assert list(kept) == [lavapipe.route.icd]
 
 
 def test_adb_is_asked_only_when_a_phone_could_match(lavapipe, monkeypatch, tmp_path):
