@@ -120,14 +120,15 @@ def test_the_command(cli, tmp_path):
     assert cli("audit", SHADERS / "pow-negative.frag", "-D", "MENDED", "--strict").returncode == 0
 
 
-def test_a_long_array_of_addresses_shares_its_buffers(tmp_path):
+def test_a_long_array_of_addresses_shares_its_buffers(audit, tmp_path):
     (path := tmp_path / "a.comp").write_text(
         "#version 450\n#extension GL_EXT_buffer_reference : require\n"
         "layout(buffer_reference) buffer One { float value; };\n"
         "layout(binding = 0) buffer Table { One each[]; };\n"
-        "void main() { each[gl_GlobalInvocationID.x].value = 1.0; }\n"
+        "void main() { float unset; each[gl_GlobalInvocationID.x].value = unset; }\n"
     )
     ctx = Context(read_module(load_shader(path)))
     builder = JobBuilder(flow_of(ctx, *runnable_entries(ctx)), NO_PINS, DispatchOptions())
     targets = [name for _, name in builder.resources.templates["Table"].addresses]
     assert len(targets) > len(set(targets[:MAX_POINTEES])) == len(set(targets)) == MAX_POINTEES
+    assert [len(hazard.outputs) for hazard in likely(audit(path))] == [1]

@@ -172,5 +172,8 @@ def _merged(hazards: Sequence[Hazard]) -> list[Hazard]:
     merged: dict[tuple[HazardKind, str, str], Hazard] = {}
     for hazard in sorted(hazards, key=lambda each: each.extreme):
         first = merged.setdefault(key := (hazard.kind, hazard.location, hazard.text), hazard)
-        merged[key] = replace(first, outputs=tuple(dict.fromkeys((*first.outputs, *hazard.outputs))))
+        # The buffers behind an array of addresses differ only in their primes, and the first stands for all.
+        names = dict.fromkeys((*first.outputs, *hazard.outputs))
+        outputs = (name for name in names if "'" not in name or name.replace("'", "") not in names)
+        merged[key] = replace(first, outputs=tuple(outputs))
     return sorted(merged.values(), key=lambda each: (each.extreme, [p.zfill(9) for p in each.location.split(":")]))
