@@ -15,6 +15,7 @@ from gpuval.spirv.tools.sources import Input, load_shader
 from tests.check.pairs import compute, fragment, vertex
 from tests.cure import miscompiles as faults
 from tests.cure.miscompiles import CURED_BY, miscompiling_pool
+from tests.probe.faulty import relaxes_to_halves
 from tests.support import ROOT
 
 slow = pytest.mark.slow
@@ -138,14 +139,11 @@ def test_a_driver_that_fails_on_the_original_is_wrong(error, cure):
 
 
 @slow
-def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure, lavapipe):
-    def loses_the_sign_of_zero(ctx, inst):
-        if inst.opcode == Op.FNegate:
-            ctx.update(inst, Op.FSub, ctx.constants.id_of(inst.type, 0.0), inst.args[0])
-
-    source = compute("dst[i] = float(floatBitsToUint(-x) >> 31);")
-    for vulkan, cures in ((False, ("float-sign-by-bits",)), (True, ())):
-        assert cure(source, loses_the_sign_of_zero, device=lavapipe, tolerance=Tolerance(vulkan=vulkan)).cures == cures
+def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
+    """Sixteen bits are legal for mediump, and here they leave nothing of the result."""
+    source = compute("mediump float t = fract(x); mediump float u = fract(t * 777.7); dst[i] = u;")
+    for vulkan, cures in ((False, ("full-precision",)), (True, ())):
+        assert cure(source, relaxes_to_halves, finite=True, tolerance=Tolerance(vulkan=vulkan)).cures == cures
 
 
 def adds_for_subtracting(ctx, inst):
