@@ -175,6 +175,11 @@ def variant_product(ctx, inst):
         ctx.update(inst, Op.VectorShuffle, right, inst.args[1], 0, 1, 2, 7)
 
 
+def reversed_components(ctx, inst):
+    right = _before(ctx, inst, inst.opcode, inst.type, *inst.args)
+    ctx.update(inst, Op.VectorShuffle, right, right, *reversed(range(ctx.types[inst.type].count)))
+
+
 def dies_of(opcode, error):
     def fault(ctx, inst):
         if inst.opcode == opcode:

@@ -146,6 +146,20 @@ def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
         assert cure(source, relaxes_to_halves, finite=True, tolerance=Tolerance(vulkan=vulkan)).cures == cures
 
 
+@slow
+def test_a_sampler_that_drifts_is_a_note_and_hides_no_cure(cure):
+    def samples_elsewhere(ctx, inst):
+        if inst.opcode == Op.ImageSampleImplicitLod:
+            faults.reversed_components(ctx, inst)
+
+    declarations = "layout(binding = 0) uniform sampler2D t; layout(location = 1) out vec2 more;"
+    body = "color = texture(t, uv); more = max(uv, vec2(0.25));"
+    options = {"finite": True, "budget": 0, "passes": ("scalarize-min-max-clamp",)}
+    result = cure(fragment(body, declarations), samples_elsewhere, faults.vector_max, **options)
+    assert result.cures == ("scalarize-min-max-clamp",)
+    assert any("sampled values drift" in note for note in result.notes)
+
+
 def adds_for_subtracting(ctx, inst):
     if inst.opcode == Op.FSub:
         inst.opcode = Op.FAdd

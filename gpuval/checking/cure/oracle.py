@@ -10,7 +10,9 @@ from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.checking.oracles.base import Oracle, Sorter
 from gpuval.compare.arrays import EXACT, Mask, mismatches
 
+IsDrift = Callable[[Observation, Elements], bool]
 _FAR = replace(EXACT, atol=SLIGHT, rtol=SLIGHT)
+_DRIFT = "some sampled values drift further from the reference's than Vulkan allows, and no pass changes that"
 
 
 def unequal(output: Output, right: Data, values: Data, ignored: Mask, far: bool = False) -> Mask:
@@ -23,10 +25,16 @@ def unequal(output: Output, right: Data, values: Data, ignored: Mask, far: bool 
 class WithinVulkan(Oracle):
     """Accuses the values that are further from the reference's than both the tolerance and Vulkan allow."""
 
-    def __init__(self, reference: ScenarioRunner, counts: Callable[[Output], bool], unlike: str = "") -> None:
-        """`unlike` says why the two devices need not agree at all, if that is so."""
-        self._reference, self.device, self._counts, self._unlike = reference, reference.device, counts, unlike
-        self.met = f"agrees with {self.device.name} as far as Vulkan requires"
+    def __init__(
+        self, reference: ScenarioRunner, counts: Callable[[Output], bool], unlike: str, is_drift: IsDrift | None
+    ) -> None:
+        """`unlike` says why the two devices need not agree at all, if that is so.
+
+        `is_drift` tells a difference that starts in a sampler, which is no accusation.
+        """
+        self._reference, self.device, self._counts = reference, reference.device, counts
+        self._unlike, self._is_drift = unlike, is_drift
+        self.met = f"agrees with {self.device.name} as far as Vulkan requires" + ", sampling aside" * bool(is_drift)
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
         right = self._reference.run(seen.scenario, seen.scenario.workload.originals, "reference")
@@ -46,4 +54,8 @@ class WithinVulkan(Oracle):
         why = self._unlike or "what Vulkan allows could not be worked out"
         reasons = {ElementClass.BOTH_WRONG: f"the original disagrees with {name}, beyond what Vulkan allows"}
         for kind, found in sorter.found.items():
-            yield Elements(kind, reasons.get(kind, f"some outputs differ from those of {name}, but {why}"), found)
+            elements = Elements(kind, reasons.get(kind, f"some outputs differ from those of {name}, but {why}"), found)
+            asks = allowance.bounded and kind is ElementClass.BOTH_WRONG
+            if asks and self._is_drift and self._is_drift(seen, elements):
+                elements = Elements(ElementClass.DRIFT, _DRIFT, found)
+            yield elements

@@ -10,6 +10,7 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.checking.conclude import Account, conclude
 from gpuval.checking.cost.ratios import not_measured
 from gpuval.checking.cure.candidates import Candidate, Candidates, pass_name
+from gpuval.checking.cure.drift import samples
 from gpuval.checking.cure.liberties import differs_at_all, weigh_liberties
 from gpuval.checking.cure.referee import Referee
 from gpuval.checking.cure.remedies import RemedySearch
@@ -91,12 +92,17 @@ class CurePlan(Plan):
     def _result(self, trial: DeviceTrial) -> Result:
         search = RemedySearch(trial, self.candidates, self.specs)
         check = self._check_original(trial, search)
-        wrong = _with_departure(check.result(), check)
+        verdict = decide(check.ledger).verdict
         if trial.device == trial.referee.device:
-            trial.referee.runs_original = wrong.verdict not in (Verdict.CRASH, Verdict.TIMEOUT)
+            trial.referee.runs_original = verdict not in (Verdict.CRASH, Verdict.TIMEOUT)
         elif trial.missed and self.original.plan.generates:
             trial.referee.explore(self.original)
-        cures = search.cures() if wrong.verdict in FINDINGS else []
+        cures = search.cures() if verdict in FINDINGS else []
+        if not cures and trial.has_reference and _accused_while_sampling(check):
+            trial.let_samplers_drift()
+            check = self._check_original(trial, search)
+            cures = search.cures() if decide(check.ledger).verdict in FINDINGS else []
+        wrong = _with_departure(check.result(), check)
         best = cures[0] if cures else self.original
         if trial.has_reference and (wrong.verdict is Verdict.DIFFERS if cures else wrong.verdict not in FINDINGS):
             candidates = [*search.singles, *filter(None, [search.together])] if differs_at_all(trial, best) else []
@@ -188,6 +194,11 @@ def _examine_generated(check: DeviceCheck, trial: DeviceTrial) -> None:
             trial.telling.insert(0, exhibit)
         if check.done:
             return
+
+
+def _accused_while_sampling(check: DeviceCheck) -> bool:
+    seen = (check.sighting(each).seen for each in check.ledger.all(Finding) if each.kind in ACCUSING)
+    return any(samples(each) for each in seen if not each.scenario.given)
 
 
 def _is_wrong(outcome: object) -> bool:

@@ -54,7 +54,7 @@ class RemedySearch:
 
     def cures(self) -> list[Candidate]:
         """Each pass that cures alone, or else one combination."""
-        self._objections = {candidate: why for candidate, why in self._objections.items() if why}
+        self._objections.clear()  # the trial may ask for something else by now
         if alone := [each for each in self.singles if self._works(each.specs)]:
             return alone
         for specs in combined(self.together.specs, self._works) if self.together else ():

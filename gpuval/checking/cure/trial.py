@@ -6,11 +6,12 @@ miscompile, so those run on the referee.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.contracts import Allowance
 from gpuval.checking.cure.candidates import Candidate, Candidates
+from gpuval.checking.cure.drift import SamplerDrift
 from gpuval.checking.cure.exhibits import Exhibit, alone
 from gpuval.checking.cure.oracle import WithinVulkan, unequal
 from gpuval.checking.cure.referee import Referee
@@ -88,6 +89,12 @@ class DeviceTrial:
         self.telling: list[Exhibit] = []  # on which some version failed, the latest first
         self._known_wrong: dict[Exhibit, tuple[Data, Data]] = {}  # values on the device and the reference
         self._subgroup_size: int | None = None
+        self._drift = None if self.has_reference else SamplerDrift(referee.device)
+
+    def let_samplers_drift(self) -> None:
+        """From now on, as in `check`, a difference that starts in a sampler gets a note and accuses nothing."""
+        self._drift = SamplerDrift(self.referee.device)
+        self._known_wrong.clear()
 
     def stored_check(self, kind: type[DeviceCheck]) -> DeviceCheck:
         """As `gpuval check -p none`."""
@@ -118,6 +125,7 @@ class DeviceTrial:
             self.referee.runner,
             lambda output: self.has_reference or output.field.name in self.missed,
             self._unlike(exhibit),
+            partial(self._drift.explains, exhibit) if self._drift else None,
         )
 
     def _unlike(self, exhibit: Exhibit) -> str:
@@ -174,6 +182,7 @@ class DeviceTrial:
         return f"it disagrees with {self.referee.device.name} on a generated input"
 
     def _is_wrong(self, exhibit: Exhibit, scenario: Scenario, values: Data, ignored: ByteMasks) -> bool:
+        ignored = union_of(ignored, self._drift.marks.get(exhibit, {})) if self._drift else ignored
         if self._accusations(scenario, values, ignored, [self.oracle(exhibit)]):
             return True
         right = on(self.referee.runner, scenario) if exhibit in self.mended else {}
