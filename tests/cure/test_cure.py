@@ -181,7 +181,8 @@ CASE = 'dispatch = 1\n[inputs]\nsrc = 1.0\n"p.gain" = 0.0\n"p.bias" = 2.0\n[size
 
 
 def test_a_cases_expectation_is_enough(cure):
-    result = cure(compute(MAX), faults.vector_max, case=CASE)
+    result = cure(compute(MAX), faults.vector_max, case=CASE, details=True)
+    assert "OpCompositeExtract" in result.disassembly_diff
     assert (result.verdict, result.cures) == ("fixed", ("scalarize-min-max-clamp",))
     assert shlex.split(result.remedies[0].command)[2].endswith("s.comp")
 

@@ -19,6 +19,7 @@ from gpuval.checking.cure.shipping import opt_command
 from gpuval.checking.cure.trial import DeviceTrial
 from gpuval.checking.decide import decide
 from gpuval.checking.device_check import DeviceCheck
+from gpuval.checking.disassembly import disassembly_diff
 from gpuval.checking.elements import ACCUSING, ElementClass
 from gpuval.checking.ledger import Finding, Ledger
 from gpuval.checking.loaders.tasks import Task
@@ -149,8 +150,10 @@ class CurePlan(Plan):
             cured.notes.append(f"each input was baked at its own values; give {BakeSpecConstants.name} those that ship")
         account = Account(wrong.witness, wrong.rows, wrong.pictures) if wrong.witness else None
         result = conclude(self.name, trial.device.name, cured, decide(cured), account)
+        shown = candidate.plan.modules.values() if trial.pool.settings.details else ()
         return replace(
             result,
+            disassembly_diff="\n".join(filter(None, map(disassembly_diff, shown))),
             runs=len(trial.stored) + len(trial.generated),
             cures=tuple(dict.fromkeys(passes[0] for passes in names if len(passes) == 1)),
             remedies=tuple(remedy for remedy, _ in ranked),
