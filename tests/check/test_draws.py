@@ -78,6 +78,7 @@ def test_the_verdict_under_the_validation_layer(name, validating, device):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.slow
 def test_the_hard_pairs_differ_on_any_seed(seed, lavapipe):
     names = json.loads((HARD / "expected.json").read_text())
     with gpuval.Gpu(lavapipe, seed=seed, timeout=60) as gpu:

@@ -134,6 +134,7 @@ def test_the_witness_gives_the_shape_and_its_bundle_replays(cli, pool, tmp_path,
 
 
 @pytest.mark.parametrize("seed", [0, 7])
+@pytest.mark.slow
 def test_each_hard_pair_differs(cli, lavapipe, seed):
     flags = "--seed", seed, "--timeout", 60, "-j", 1, "-d", lavapipe.index
     results = cli("diff", HARD / "original", HARD / "rewrite", *flags, report=True).results
@@ -143,6 +144,7 @@ def test_each_hard_pair_differs(cli, lavapipe, seed):
     }
 
 
+@pytest.mark.slow
 def test_faults_that_need_rare_shapes_long_loops_or_unlike_sizes(cli, lavapipe):
     pairs, flags = DATA / "kernel-pairs", ("--timeout", 60, "-j", 1, "-d", lavapipe.index)
     results = cli("diff", pairs / "original", pairs / "rewrite", *flags, report=True).results

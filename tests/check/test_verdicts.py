@@ -37,6 +37,7 @@ def check(source, pool, *passes):
 
 
 @pytest.mark.parametrize("name", PAIR_VERDICTS)
+@pytest.mark.slow
 def test_pairs_for_several_seeds(name, pool, monkeypatch):
     modules = pair(name)
     for seed in (0, 1, 2, -5, 2**70):

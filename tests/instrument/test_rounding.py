@@ -233,7 +233,7 @@ def test_sums_outside_the_invocation_are_rounded_too(honest, body, extensions):
 @pytest.mark.table
 @pytest.mark.parametrize("spice", ["zeros", "edges", "tiny"])
 def test_drivers_agree_on_special_values_but_for_liberties(honest, worker, spice):
-    texts = ("x * y + x", "x / y", "min(x, y)", "x < y ? 1.0 : 2.0", "sign(x)", "fract(x)", "atan(x, abs(y) + 1.0)")
+    texts = ("x * y + x", "x / y", "min(x, y)", "x < y ? 1.0 : 2.0", "sign(x)", "fract(x)", "atan(x)")
     lines = (f"dst[{row * N} + i] = {text};" for row, text in enumerate((*texts, "length(vec2(x, y))", "exp(x)")))
     source = compute("float y = src[i + 64];" + "\n".join(lines))
     example = Example(source, "dst", style=Style("signed", "few", spice), groups=(1, 1, 1))

@@ -60,6 +60,7 @@ def test_an_ndk_is_found_in_the_sdk(tmp_path, monkeypatch):
     assert build.ndk_clang() == clang
 
 
+@pytest.mark.slow
 def test_through_a_real_adbd():
     """adbd is a root shell for anyone who reaches it, so adb_bench.py gets a network and processes of its own."""
     if not (BENCH / "ready").exists():

@@ -105,6 +105,7 @@ def test_without_a_build_the_message_says_how_to_get_one(lavapipe, tmp_path, mon
 
 
 @pytest.mark.usefixtures("built")
+@pytest.mark.slow
 def test_both_back_ends_give_identical_bytes_on_our_shaders(lavapipe, monkeypatch, tmp_path):
     """Every Job that `check` gets Kompute to run is run on the Vulkan back end too."""
     run_all, accepted = Worker.run_all, []

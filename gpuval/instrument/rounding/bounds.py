@@ -91,7 +91,7 @@ class OutputBounds:
             self._with_liberties.add(small := self._flat(small))
             self._small |= mismatches(rounded, small)
         if special is not None:
-            self._free |= mismatches(rounded, self._flat(special))
+            self._free |= mismatches(rounded if small is None else small, self._flat(special))
 
     def may_yet_excuse(self) -> bool:
         """Whether the latest runs were beyond the earlier ones in about as many elements as a value has been.

@@ -99,7 +99,10 @@ class RoundedFunctions(RoundedArithmetic):
         return self.logarithm(self.divide(self.add(x.like(1.0), x), self.add(x.like(1.0), -x))) * 0.5
 
     def _square(self, x: Term) -> Term:
-        return self.mover.without_specials(abs(self.dot(x, x, False)), self.rules)
+        square = abs(self.dot(x, x, False))
+        if self.rules.narrow:  # worked out in 32 bits, it would not underflow where a device's does
+            square = self.mover.without_denormals(square, self.rules)
+        return self.mover.without_specials(square, self.rules)
 
     def length(self, x: Term) -> Term:
         return self.root(self._square(x))

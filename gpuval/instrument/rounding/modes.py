@@ -32,14 +32,15 @@ class MovedTrial(NamedTuple):
 
     rounded: Moves
     small: Moves | None = None
-    special: Moves | None = None
+    special: Moves | None = None  # on top of `small`, if there is that
 
 
 def batch(number: int) -> Iterator[MovedTrial]:
     """Runs come in pairs that move the opposite way, so that a lone operation shows both ends of its bound."""
     dice = Random(number)
     if number in _ONLY_FLUSHING:  # a move may lift a tiny result out of the denormals, so that no other run flushes it
-        yield MovedTrial(Moves(), small=Moves(small=1.0))
+        # What was flushed may be divided by, which gives an infinity.
+        yield MovedTrial(Moves(), Moves(small=1.0), Moves(small=1.0, special=1.0, stand_in=_STAND_INS[number]))
     for pair, gain in enumerate(_GAINS):
         key, by_value = int(dice.random() * 2**32), 0 if pair in (2, 3, 6) else 0x7FFFFFFF
         for side, sign in enumerate((1, -1)):
