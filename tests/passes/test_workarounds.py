@@ -50,7 +50,7 @@ def test_every_workaround_has_a_shader_and_a_planted_bug():
         ("scalarize-bitwise", 3, []),
         ("expand-pack-4x8", 4, ["PackUnorm4x8", "PackSnorm4x8", "UnpackUnorm4x8", "UnpackSnorm4x8"]),
         ("expand-matrix-times-vector", 2, ["OpMatrixTimesVector"]),
-        ("switch-to-if", 4, []),
+        ("switch-to-if", 4, ["OpSwitch"]),
         ("select-to-branch", 2, ["OpSelect"]),
         ("float-sign-by-bits", 3, ["OpFNegate", "FAbs"]),
         ("unsigned-equals-zero", 2, ["OpINotEqual"]),
@@ -120,11 +120,6 @@ def test_a_planted_bug_is_caught(name, right, wrong, gpu, tmp_path):
 def test_a_switch_keeps_its_phis(gpu):
     binary = rewrite(shader("switch-to-if"), OPTIMISE).binary
     assert gpu.check(binary, passes="switch-to-if").verdict == "same"
-
-
-def test_only_a_switch_that_continues_a_loop_leaves_one_with_a_default():
-    ctx = after(shader("switch-to-if"), "switch-to-if")
-    assert [len(inst.args) for inst in ctx.module.instructions() if inst.opcode == Op.Switch] == [2]
 
 
 WIDTHS = """#version 450

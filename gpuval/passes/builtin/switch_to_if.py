@@ -1,12 +1,17 @@
 """The switch-to-if pass."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
 
-from gpuval.passes.rewriter.pattern import PatternPass, matches
+from gpuval.passes.base import Change
+from gpuval.passes.rewriter.pattern import PatternPass, RecordedChanges, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
 from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.analysis.switches import cases_of
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.funnel import funnel_exits
 from gpuval.spirv.enums import Op
 
 
@@ -15,11 +20,16 @@ class SwitchToIf(PatternPass):
 
     name = "switch-to-if"
 
+    def apply(self, ctx: Context) -> Sequence[Change]:
+        """A `continue` cannot pass through the loop that holds the chain, so it first moves out, innermost first."""
+        switches = self.chosen(self._matching(ctx, [Op.Switch]))
+        moved = {switch: funnel_exits(ctx, switch) for switch in reversed(switches)}
+        changes = super().apply(ctx)
+        return RecordedChanges(replace(each, made=[*each.made, *moved[each.instructions[0]]]) for each in changes)
+
     @matches(Op.Switch)
     def rewrite(self, switch: Value, r: Rewriter) -> None:
-        if not (cases := cases_of(r.ctx, switch.instruction)).values:
-            return
-        either = partial(r.emit, Op.LogicalOr)
+        cases, either = cases_of(r.ctx, switch.instruction), partial(r.emit, Op.LogicalOr)
 
         def selects(label: int) -> Value:
             """The default is selected by all values that select no other case."""
