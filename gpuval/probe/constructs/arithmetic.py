@@ -90,8 +90,8 @@ def float_sign(shader: ConstructShader) -> None:
         negated = shader.ask("OpFNegate", Op.FNegate, [x], -x.values, special=True)
         magnitude = shader.ask("FAbs", Glsl.FAbs, [x], abs(x.values), special=True)
         if count in (1, 3):  # hardware folds these into the instruction that uses them
-            shader.ask("FAbs", Glsl.FAbs, [negated], abs(x.values), special=True)
-            shader.ask("OpFNegate", Op.FNegate, [magnitude], -abs(x.values), special=True)
+            shader.ask("FAbs after OpFNegate", Glsl.FAbs, [negated], abs(x.values), special=True)
+            shader.ask("OpFNegate after FAbs", Op.FNegate, [magnitude], -abs(x.values), special=True)
             y, z = (shader.operand(dice.integers(-40, 41, shape).astype(dtype)) for _ in range(2))
             type_id = shader.type_like(y.values)
             folded = shader.emit(Op.FNegate, type_id, y.id), shader.glsl(Glsl.FAbs, type_id, z.id)
