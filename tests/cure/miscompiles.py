@@ -58,6 +58,10 @@ def _before(ctx, inst, opcode, type_id, *args):
     return made.id
 
 
+def doubled(ctx, inst, operand):
+    return _before(ctx, inst, Op.IAdd, ctx.type_of(operand).id, operand, operand)
+
+
 def is_vector(ctx, inst):
     return ctx.types[inst.type].opcode == Op.TypeVector
 

@@ -288,6 +288,33 @@ def test_a_rewrite_that_fails_its_own_check_is_no_cure(cure, tmp_path):
     assert any(note.startswith("drop.py fails its own check") for note in result.notes)
 
 
+def test_a_liberty_on_the_reference_is_a_doubt_and_rules_out_no_cure(cure, tmp_path):
+    """The rewrite negates rightly, but makes every zero positive."""
+    added = "a, b = sub.operands\n        r.replace(sub, r.emit(Op.FAdd, a, r.emit(Op.FNegate, b)))"
+    multiplied = "r.replace(sub, r.emit(Op.Select, r.equal(x := sub.operands[0], 0), 0, r.emit(Op.FMul, x, -1)))"
+    (tmp_path / "zero.py").write_text(PLUGIN.replace("Op.FSub", "Op.FNegate").replace(added, multiplied))
+    result = cure(compute("dst[i] = -x;"), faults.negate_ignored, passes=("zero.py",))
+    assert (result.verdict, result.cures, exit_code([result], strict=True)) == ("fixed", ("zero.py",), 1)
+    assert "signs of zeros" in result.doubts[0].text
+
+
+@pytest.mark.parametrize("compare", ["d == 0u", pytest.param("0u == d", marks=slow)])
+def test_a_compare_that_is_wrong_on_one_computed_value(compare, cure):
+    def ignores_the_top_bit(ctx, inst):
+        if inst.opcode == Op.IEqual:
+            ctx.update(inst, Op.IEqual, *(faults.doubled(ctx, inst, side) for side in inst.args))
+
+    source = compute(f"uint d = p.mode - i * 3u - 77777u; dst[i] = 2; if ({compare}) dst[i] = 1;")
+    result = cure(source, ignores_the_top_bit, passes=("unsigned-equals-zero",), budget=500)
+    assert (result.verdict, result.cures) == ("fixed", ("unsigned-equals-zero",))
+
+
+def test_a_driver_that_dies_of_any_switch_is_cured_of_one_that_continues(cure):
+    body = "for (int n = 0; n < 3; n++) { switch (p.level + n) { case 1: continue; case 2: x = 3; } dst[i] = x + n; }"
+    result = cure(compute(body), faults.dies_of(Op.Switch, CrashError("died")), passes=("switch-to-if",))
+    assert (result.verdict, result.cures) == ("fixed", ("switch-to-if",))
+
+
 def test_nothing_to_go_by_is_an_error(cure):
     result = cure(compute(MAX), reference=False)
     assert (result.verdict, "give --reference, --goldens" in result.reason) == ("error", True)
@@ -299,3 +326,10 @@ def test_the_real_drivers_need_the_epsilon_for_a_fused_multiply(cli, lavapipe, s
     (result,) = done.results.values()
     assert (done.returncode, result["verdict"], result["cures"]) == (0, "fixed", ["eliminate-float-equals-zero"])
     assert "gpuval opt" in done.stdout
+
+
+def test_the_real_lavapipe_needs_switch_to_if_for_a_continue_in_nested_switches(cli, lavapipe, swiftshader):
+    case = ROOT / "tests" / "data" / "driver-bugs" / "nested-continue.toml"
+    done = cli("cure", case, "-d", lavapipe.index, "--reference", swiftshader.index, "--budget", 100, report=True)
+    (result,) = done.results.values()
+    assert (result["verdict"], result["cures"]) == ("fixed", ["switch-to-if"])

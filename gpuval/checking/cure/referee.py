@@ -1,18 +1,19 @@
 """The device that is taken as sound. Each candidate gets its ordinary check there, whose inputs become the exhibits."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.cost.timing import TimedCheck
 from gpuval.checking.cure.candidates import Candidate
 from gpuval.checking.cure.exhibits import Exhibit
 from gpuval.checking.decide import decide
+from gpuval.checking.differences import class_of
 from gpuval.checking.elements import ElementClass
 from gpuval.checking.engine import run_checks
 from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.execute import Observation, ScenarioRunner, union_of
-from gpuval.checking.ledger import Compared, Finding
+from gpuval.checking.ledger import Compared, Finding, Ledger
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.scenario import Scenario
 from gpuval.checking.sources.base import InputSource
@@ -24,7 +25,7 @@ from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.launch import Inputs
 from gpuval.results.failures import Failed
-from gpuval.results.result import FINDINGS, Doubt, DoubtKind
+from gpuval.results.result import FINDINGS, DifferenceClass, Doubt, DoubtKind
 from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
@@ -65,6 +66,23 @@ def _more_inputs(values: InputGenerator) -> Iterator[Inputs]:
     integers = [column for column in values.free if column.field.dtype[1] != "f"]
     for _ in range(_INPUTS_AT_EDGES if integers else 0):
         yield values.make(WRAPPING, values.make(BASIC_STYLES[1]), integers)
+
+
+def _without_liberties(check: KeepingCheck, candidate: Candidate) -> Ledger:
+    """The check's ledger, with a doubt in place of each difference that is only a liberty with special values.
+
+    A compiler may drop the sign of a zero in one module and not in the other, which says little about the pass.
+    """
+
+    def is_liberty(finding: Finding) -> bool:
+        elements = check.sighting(finding).elements
+        compared = finding.kind is ElementClass.BROKEN and elements.found and elements.undefined_at is None
+        return bool(compared) and class_of(elements.found) is DifferenceClass.LIBERTY
+
+    text = f"on {check.device.name}, {candidate} changes denormals, signs of zeros, NaN or infinity, as Vulkan allows"
+    ledger, doubt = check.close(), Doubt(DoubtKind.UNJUDGED, text)
+    outcomes = [doubt if isinstance(each, Finding) and is_liberty(each) else each for each in ledger.outcomes]
+    return replace(ledger, outcomes=outcomes)
 
 
 class Referee:
@@ -119,7 +137,7 @@ class Referee:
     def _ordinary(self, candidate: Candidate, sources: Sequence[InputSource]) -> OrdinaryCheck:
         plan = candidate.plan
         (check,) = run_checks(plan.name, plan.modules, sources, plan.generates, self.pool, KeepingCheck)
-        decision = decide(ledger := check.close())
+        decision = decide(ledger := _without_liberties(check, candidate))
         basis, kinds = decision.basis, {finding.kind for finding in ledger.all(Finding)}
         # The referee may miss values that another device stored, or have none of its own. That is not the pass's doing.
         no_values = isinstance(basis, Failed) and basis.verdict not in FINDINGS

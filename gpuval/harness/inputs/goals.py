@@ -21,6 +21,7 @@ class Goal(Struct, frozen=True):
     met: Callable[[Array, Array], Array]  # of the two sides, element by element
     literal: int | None = None  # stands for the second side, which a switch lacks
     margin: float = 0.0  # a gap between the sides that is worth trying
+    flipped: int = 0  # bits in which it is worth trying to have integer sides differ
 
     def aims(self, other: Array, side: int) -> list[Array]:
         """Values for one side that meet the goal against the other's, the nearest first."""
@@ -29,6 +30,8 @@ class Goal(Struct, frozen=True):
                 step = np.maximum(np.abs(other), 1) / 64
                 near = [other + self.margin, other + step, other - step, np.full_like(other, np.nan)]
                 near += [np.nextafter(other, other.dtype.type(end)) for end in (np.inf, -np.inf)]
+            elif self.flipped:
+                near = [other ^ np.array(self.flipped, np.uint64).astype(other.dtype)]
             else:
                 near = [other, other + 1, other - 1, other + 2, other + 17]
         return [aim for aim in near if self.met(*((other, aim) if side else (aim, other))).any()]
@@ -52,6 +55,18 @@ def near(compare: Instruction, epsilon: float) -> Goal:
 
 def unordered(compare: Instruction) -> Goal:
     return Goal(compare, lambda a, b: np.isnan(a) | np.isnan(b))
+
+
+def one_bit_apart(compare: Instruction, width: int) -> list[Goal]:
+    """Integer sides that are equal but for the top bit, or for the lowest of the upper half.
+
+    A compare that is made too narrow, or with the wrong sign, fails on these and on few others.
+    """
+
+    def goal(bit: int) -> Goal:
+        return Goal(compare, lambda a, b: (a ^ b.astype(a.dtype)).view(f"u{a.itemsize}") == bit, flipped=bit)
+
+    return [goal(1 << width - 1), goal(1 << width // 2)]
 
 
 def case(switch: Instruction, label: int) -> Goal:

@@ -108,11 +108,14 @@ class Steering:
                 yield from self._remix(bit, 1, state)
 
     def to_extremes(self) -> Iterator[State]:
-        """At the sites: each label of a switch, both sides of `min`, `max` and `clamp`, and wrap-around."""
+        """At the sites: each label of a switch, both sides of `min`, `max` and `clamp`, wrap-around, and high bits."""
         switches = [i for i in self.flow.code if i.opcode == Op.Switch and i.origin in self._anchors]
-        for at in (*switches, *self.tracer.aimed_at):
+        compares = [i for i in self.tracer.probes.watches if not COMPARES[i.opcode].floating][:_FEW_SITES]
+        for at in (*switches, *self.tracer.aimed_at, *compares):
             width = self.ctx.types.scalar(self.ctx.type_of(sides_of(at)[0]).id).width
-            for key, goal in enumerate(goals.extremes(at, width)):
+            wishes = goals.one_bit_apart(at, width) if at in compares else goals.extremes(at, width)
+            # The keys follow those of a compare's outcomes, which are their bits.
+            for key, goal in enumerate(wishes, self.tracer.probes.bits):
                 yield from filter(None, [self._aim(goal, key, _OTHER_RUNS)])
 
     def elsewhere(self) -> Iterator[State]:
