@@ -288,14 +288,15 @@ def test_a_rewrite_that_fails_its_own_check_is_no_cure(cure, tmp_path):
     assert any(note.startswith("drop.py fails its own check") for note in result.notes)
 
 
-def test_a_liberty_on_the_reference_is_a_doubt_and_rules_out_no_cure(cure, tmp_path):
+def test_a_liberty_on_the_reference_rules_out_a_cure_unless_it_is_tolerated(cure, tmp_path):
     """The rewrite negates rightly, but makes every zero positive."""
     added = "a, b = sub.operands\n        r.replace(sub, r.emit(Op.FAdd, a, r.emit(Op.FNegate, b)))"
     multiplied = "r.replace(sub, r.emit(Op.Select, r.equal(x := sub.operands[0], 0), 0, r.emit(Op.FMul, x, -1)))"
     (tmp_path / "zero.py").write_text(PLUGIN.replace("Op.FSub", "Op.FNegate").replace(added, multiplied))
     result = cure(compute("dst[i] = -x;"), faults.negate_ignored, passes=("zero.py",))
-    assert (result.verdict, result.cures, exit_code([result], strict=True)) == ("fixed", ("zero.py",), 1)
-    assert "signs of zeros" in result.doubts[0].text
+    assert (result.cures, any("try --tolerance vulkan" in note for note in result.notes)) == ((), True)
+    result = cure(compute("dst[i] = -x;"), faults.negate_ignored, passes=("zero.py",), tolerance=Tolerance(vulkan=True))
+    assert (result.verdict, result.cures) == ("fixed", ("zero.py",))
 
 
 @pytest.mark.parametrize("compare", ["d == 0u", pytest.param("0u == d", marks=slow)])

@@ -1,7 +1,7 @@
 """The device that is taken as sound. Each candidate gets its ordinary check there, whose inputs become the exhibits."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.cost.timing import TimedCheck
@@ -13,7 +13,7 @@ from gpuval.checking.elements import ElementClass
 from gpuval.checking.engine import run_checks
 from gpuval.checking.entry_points import pairs_of
 from gpuval.checking.execute import Observation, ScenarioRunner, union_of
-from gpuval.checking.ledger import Compared, Finding, Ledger
+from gpuval.checking.ledger import Compared, Finding
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.scenario import Scenario
 from gpuval.checking.sources.base import InputSource
@@ -68,23 +68,6 @@ def _more_inputs(values: InputGenerator) -> Iterator[Inputs]:
         yield values.make(WRAPPING, values.make(BASIC_STYLES[1]), integers)
 
 
-def _without_liberties(check: KeepingCheck, candidate: Candidate) -> Ledger:
-    """The check's ledger, with a doubt in place of each difference that is only a liberty with special values.
-
-    A compiler may drop the sign of a zero in one module and not in the other, which says little about the pass.
-    """
-
-    def is_liberty(finding: Finding) -> bool:
-        elements = check.sighting(finding).elements
-        compared = finding.kind is ElementClass.BROKEN and elements.found and elements.undefined_at is None
-        return bool(compared) and class_of(elements.found) is DifferenceClass.LIBERTY
-
-    text = f"on {check.device.name}, {candidate} changes denormals, signs of zeros, NaN or infinity, as Vulkan allows"
-    ledger, doubt = check.close(), Doubt(DoubtKind.UNJUDGED, text)
-    outcomes = [doubt if isinstance(each, Finding) and is_liberty(each) else each for each in ledger.outcomes]
-    return replace(ledger, outcomes=outcomes)
-
-
 class Referee:
     """The reference, or without one the lavapipe of `gpuval setup`, or without that the device under test."""
 
@@ -137,7 +120,7 @@ class Referee:
     def _ordinary(self, candidate: Candidate, sources: Sequence[InputSource]) -> OrdinaryCheck:
         plan = candidate.plan
         (check,) = run_checks(plan.name, plan.modules, sources, plan.generates, self.pool, KeepingCheck)
-        decision = decide(ledger := _without_liberties(check, candidate))
+        decision = decide(ledger := check.close())
         basis, kinds = decision.basis, {finding.kind for finding in ledger.all(Finding)}
         # The referee may miss values that another device stored, or have none of its own. That is not the pass's doing.
         no_values = isinstance(basis, Failed) and basis.verdict not in FINDINGS
@@ -146,7 +129,9 @@ class Referee:
             return self._ordinary(candidate, ())
         self._keep(check)
         if decision.verdict in FINDINGS or not ledger.all(Compared):
-            return OrdinaryCheck(decision.reason)
+            found = check.sighting(basis).elements.found if isinstance(basis, Finding) else ()
+            allowed = bool(found) and class_of(found) in (DifferenceClass.LIBERTY, DifferenceClass.ROUNDING)
+            return OrdinaryCheck(decision.reason + ", but only as Vulkan allows; try --tolerance vulkan" * allowed)
         return OrdinaryCheck("", decision.doubts, check)
 
     def _keep(self, check: KeepingCheck) -> None:
