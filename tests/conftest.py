@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -32,6 +33,7 @@ def driver(name):
 def pytest_configure():
     """An `exec:` pass takes its program from PATH, so setup's tools go before any that the machine has."""
     os.environ["PATH"] = f"{toolchain_dir() / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
 
 
 def pytest_addoption(parser):
@@ -40,9 +42,15 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (os.environ.get("CI") or config.getoption("--slow")):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if os.environ.get("CI") or config.getoption("--slow"):
+        return
+    seen, kept, left_out = Counter(), [], []
+    for item in items:
+        seen[test := item.nodeid.partition("[")[0]] += 1
+        skipped_row = item.get_closest_marker("sampled") and seen[test] % 3 != 1
+        (left_out if skipped_row or item.get_closest_marker("slow") else kept).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -139,6 +139,7 @@ class Fronts:
 
 
 @pytest.mark.parametrize("front", [name for name in vars(Fronts) if not name.startswith("_")])
+@pytest.mark.sampled
 def test_no_front_is_green_on_a_planted_fault(front, project, request):
     results = getattr(Fronts(project, request), front)()
     assert {Path(name).name.partition(".")[0]: verdict for name, verdict in results} == RIGHT

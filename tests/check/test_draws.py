@@ -71,6 +71,7 @@ def validating(device, layer):
 
 @pytest.mark.table
 @pytest.mark.parametrize("name", [*WRONG, *RIGHT])
+@pytest.mark.sampled
 def test_the_verdict_under_the_validation_layer(name, validating, device):
     result = diff((WRONG | RIGHT)[name], validating)
     if device.pinned or result.verdict != "unsupported":

@@ -57,6 +57,7 @@ def test_recorded_outputs(name, worker):
 
 @pytest.mark.parametrize("name", EXPECTED)
 @pytest.mark.table
+@pytest.mark.sampled
 def test_exact_passes_raise_no_alarm(name, each_pool):
     result = examine(rewritten(name, input_binary(name), PIPELINES[-1]), each_pool)[0]
     if result.verdict == "unsupported":
@@ -69,6 +70,7 @@ def test_exact_passes_raise_no_alarm(name, each_pool):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.sampled
 def test_default_passes_raise_no_alarm(name, pool):
     result = examine(rewritten(name, input_binary(name), ["eliminate-float-equals-zero", "unify-const"]), pool)[0]
     assert result.verdict in ("same", "intended", "unchanged"), result.reason

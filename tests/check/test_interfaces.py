@@ -103,6 +103,7 @@ def _compiled():
 
 @pytest.mark.parametrize("name", SOURCES)
 @pytest.mark.table
+@pytest.mark.sampled
 def test_a_change_shows(name, each_pool):
     result = diff(SOURCES[name], each_pool)
     if result.verdict == "unsupported" and any(name in names for key, names in LACKING.items() if key in result.device):

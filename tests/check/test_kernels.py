@@ -116,6 +116,7 @@ def test_a_kernel_is_same_with_no_doubt_and_runs_around_no_race(name, each_pool)
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug[0]}: {bug[2]}")
+@pytest.mark.sampled
 def test_a_bug_that_needs_a_shape_is_found(bug, pool):
     assert diff(kernel(*bug), pool).verdict == "differs"
 
@@ -126,6 +127,7 @@ def test_a_right_rewrite_is_same_in_every_shape(edit, pool):
     assert (result.verdict, result.doubts) == ("same", ()), result.reason
 
 
+@pytest.mark.slow
 def test_the_witness_gives_the_shape_and_its_bundle_replays(cli, pool, tmp_path, lavapipe):
     result = diff(kernel(*BUGS[0]), pool)
     assert {"workgroups", "sizes"} < result.witness.inputs.keys()

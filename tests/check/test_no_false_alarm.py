@@ -90,6 +90,7 @@ def _compiled():
 
 @pytest.mark.parametrize("name", RIGHT)
 @pytest.mark.table
+@pytest.mark.sampled
 def test_a_right_rewrite_is_same(name, each_pool):
     result = diff(RIGHT[name], each_pool)
     assert result.verdict == "same", (result.reason, result.witness)

@@ -115,6 +115,7 @@ def _compiled():
 
 
 @pytest.mark.parametrize("name", WRONG)
+@pytest.mark.sampled
 def test_finds_the_wrong_rewrite(name, pool):
     result = diff(WRONG[name], pool)
     assert result.verdict == "differs", result.reason

@@ -53,6 +53,7 @@ def test_an_unreadable_file_costs_its_own_result(cli, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_nothing_of_a_shader_is_kept_but_its_result(swiftshader, tmp_path):
     tasks, held = check_tasks([str(copies(tmp_path / "in", 12))]), []
     try:

@@ -64,6 +64,7 @@ def under(pool, tolerance):
 
 
 @pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.sampled
 def test_the_class_tells_what_the_flag_will_accept(name, pool):
     source, verdict = PAIRS[name]
     exact, loose = diff(source, pool), diff(source, under(pool, VULKAN))

@@ -45,6 +45,7 @@ def test_pairs_for_several_seeds(name, pool, monkeypatch):
         assert examine(modules, pool)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
 
 
+@pytest.mark.sampled
 def test_the_harness_is_clean_under_the_validation_layer(device, layer):
     names = ("atomic-append.comp", "second-target.frag", "faint-specular.frag", "counted-loop.comp")
     with pool_for(device, validate=True) as pool:
@@ -242,6 +243,7 @@ def test_an_epsilon_on_a_compare_that_an_earlier_pass_made_is_no_alarm(pool, tmp
 
 
 @pytest.mark.parametrize(("lane", "verdict"), [(1_000_003, "differs"), (2_000_000, "unexercised")])
+@pytest.mark.slow
 def test_a_large_dispatch_is_traced_and_compared_to_its_end(lane, verdict, pool):
     source = compute(f"dst[i] = x; if (i == {lane}u) dst[i] = <<1.0|2.0>>;")
     modules = paired("large", *map(binary, sides(source)), ("a", "b"))

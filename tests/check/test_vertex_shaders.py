@@ -92,6 +92,7 @@ def validating(device, layer):
 
 @pytest.mark.table
 @pytest.mark.parametrize("name", WRONG)
+@pytest.mark.sampled
 def test_a_wrong_output_is_found_and_named(name, validating, device):
     source, output = WRONG[name]
     result = diff(source, validating)

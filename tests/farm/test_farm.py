@@ -75,6 +75,7 @@ def test_a_finding_comes_home_with_its_bundle_and_replays_on_the_farm(site, tmp_
     assert timeless([found]) == timeless(locally(site, *line, code=1))
 
 
+@pytest.mark.slow
 def test_two_users_whose_references_are_each_other_s_devices(site, system_lavapipe):
     def line(device, reference):
         return "check", ROOT / "shaders" / "denormal-zero.comp", "-d", device, "--reference", reference
@@ -91,6 +92,7 @@ def test_probe_equals_the_local_one(site):
     assert report(site.ask(*line), part="devices") == locally(site, *line, part="devices")
 
 
+@pytest.mark.slow
 def test_bless_and_compare_equal_the_local_ones(site):
     def files(folder):
         return {path.name: path.read_bytes() for path in (site.folder / folder).rglob("*.*") if path.is_file()}
@@ -148,6 +150,7 @@ def test_like_devices_share_and_one_that_keeps_failing_is_dropped(farm):
     assert not any(result.flaky for result in results[-20:])
 
 
+@pytest.mark.slow
 def test_a_broken_device_stands_aside_and_comes_back(site, tmp_path):
     away = site.manifest.rename(site.manifest.with_suffix(".away"))
     (server,) = site.two.process.children()

@@ -8,6 +8,7 @@ from tests.processes import copies, eventually, journalled
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_a_killed_scheduler_and_then_a_lost_host_cost_no_result_that_came(tmp_path, swiftshader):
     def recorded():
         (journal,) = (tmp_path / "cache" / "journals").glob("*.jsonl")

@@ -45,6 +45,7 @@ def hosts():
         yield [("ip", "netns", "exec", name) for name in names]
 
 
+@pytest.mark.slow
 def test_three_drivers_over_tls_with_a_worker_killed(tmp_path, hosts, lavapipe, system_lavapipe, swiftshader):
     shaders = os.environ.get("GPUVAL_TEST_SHADERS") or copies(tmp_path / "in", 12)
     names = [each.name for each in find_inputs([str(shaders)]).inputs if ".comp" in each.name or ".frag" in each.name]

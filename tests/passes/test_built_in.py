@@ -79,6 +79,7 @@ def test_strip_debug_keeps_what_printf_needs():
 
 
 @pytest.mark.parametrize("shape", LARGE)
+@pytest.mark.slow
 def test_long_chains_meet_no_recursion_limit(shape):
     binary = LARGE[shape](9000)
     result = rewrite(binary, "eliminate-float-equals-zero", *(kind.name for kind in CLEAN_UPS))

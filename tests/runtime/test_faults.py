@@ -183,6 +183,7 @@ def churn(first, count):
             yield compute(source, 1 + n // 20 % 500, {"p": Buffer(f32(n))}, push="p", spec=((0, u32(n // 100)),))
 
 
+@pytest.mark.slow
 def test_ten_thousand_jobs_leak_nothing(swiftshader):
     with Worker(swiftshader, timeout=60) as worker:
         # By then every cache is full.
