@@ -35,6 +35,7 @@ from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 
 _REPEATS = 3  # of the original, before a difference counts
+_MAX_LATER_LOOKS = 2  # for a worse witness, once the verdict is settled: each costs the runs of its bounds
 _MAX_OWN_FAULTS = 2  # crashes on partly undefined inputs, before one is taken for the verdict
 _TURNS = "invocations race or depend on their order, so they ran one at a time"
 _ALONE = "invocations race or depend on their order, so one workgroup, pixel or vertex ran alone"
@@ -68,7 +69,7 @@ class DeviceCheck:
         self.lacking: dict[PipelineState, str] = {}  # what the device refused, each with why
         self._after_cure = AfterCure()
         self._sightings: dict[Finding, Sighting] = {}
-        self._subgroup_size = self._own_faults = 0
+        self._subgroup_size = self._own_faults = self._later_looks = 0
 
     @contextmanager
     def failing(self, ends: bool = True) -> Iterator[None]:
@@ -132,6 +133,8 @@ class DeviceCheck:
         classes = classify(seen, oracles, bounded=not settled)
         if settled and self._news(seen, classes):
             classes = classify(seen, oracles)
+            self._later_looks += not seen.scenario.given
+            self.done |= self._later_looks >= _MAX_LATER_LOOKS
         if news := self._news(seen, classes):
             again = self.runner.look(seen.scenario, _REPEATS)
             if not again:

@@ -35,6 +35,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_cases_fail_are_blessed_under_xdist_and_then_catch_an_edit(run, tmp_path, lavapipe, swiftshader):
     shaders = shutil.copytree(ROOT / "shaders", tmp_path / "shaders", ignore=shutil.ignore_patterns("fma*", "sin*"))
     (tmp_path / "test_mine.py").write_text(USES_GPU)

@@ -122,6 +122,7 @@ def test_a_bug_that_needs_a_shape_is_found(bug, pool):
 
 
 @pytest.mark.parametrize("edit", [("matmul", "g.y * lda", "lda * g.y"), ("row sum", "s > 0u", "s != 0u")])
+@pytest.mark.slow
 def test_a_right_rewrite_is_same_in_every_shape(edit, pool):
     result = diff(kernel(*edit), pool)
     assert (result.verdict, result.doubts) == ("same", ()), result.reason

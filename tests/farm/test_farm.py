@@ -87,6 +87,7 @@ def test_two_users_whose_references_are_each_other_s_devices(site, system_lavapi
     assert timeless(results[1]) == timeless(locally(site, *back))
 
 
+@pytest.mark.slow
 def test_probe_equals_the_local_one(site):
     line = ("probe", "-d", "swift", "--stage", "fragment", "--precision", "f32")
     assert report(site.ask(*line), part="devices") == locally(site, *line, part="devices")
@@ -165,6 +166,7 @@ def test_a_broken_device_stands_aside_and_comes_back(site, tmp_path):
     site.two.says("ready", 2)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_client_cleanly(site, tmp_path):
     before = journalled(site.env)
     run = site.ask("check", copies(tmp_path / "in", 40), "-d", "swift")

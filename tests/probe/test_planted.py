@@ -83,6 +83,7 @@ def test_relaxed_precision_in_16_bits_is_no_bug(honest, seed):
     assert any(each.kind == "normal" for each in departures(record))
 
 
+@pytest.mark.slow
 def test_a_shader_that_gave_no_answer_is_not_ok(honest):
     _, found, _, code = probed(honest, faulty.stores_nothing)
     assert ({check.status for check in found.values()}, code) == ({"crash"}, 1)
