@@ -21,6 +21,7 @@ Data = Mapping[str, bytes]
 _ROWS = 32
 # How far apart two values are, as a share of the larger or of 1.
 SLIGHT = 1e-3  # below this it may be rounding; a NaN or an infinity counts as this much
+FAR_OFF = Tolerance(atol=SLIGHT, rtol=SLIGHT)  # what this does not allow is more than slight
 GROSS = 0.5  # no worse witness is worth a search
 _ULP_SAMPLE = 1 << 18
 _CLASS_OF = {

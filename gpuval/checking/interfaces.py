@@ -6,10 +6,10 @@ from typing import NamedTuple
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import may_be_unset
 from gpuval.spirv.analysis.liveness import Liveness
-from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op, StorageClass
+from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import enum_name
-from gpuval.spirv.reflect.interface import Resource, SpecConstant, StageVariable
+from gpuval.spirv.reflect.interface import Resource, SpecConstant, StageVariable, located_outputs
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import Place, resource_place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
@@ -96,9 +96,10 @@ def _stage_variables(
 
 def _fragment_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
     yield from _stage_variables(old, new, "output", old.interface.outputs, new.interface.outputs)
-    kept = {*_written_locations(new), *_left_to_running(old, new)}
+    written = _written_locations(new)
     for location, name in _written_locations(old).items():
-        yield f"the output {name} at location {location}", "written", "written" if location in kept else "unused"
+        kept = location in written or _is_left_to_running(old, new, location)
+        yield f"the output {name} at location {location}", "written", "written" if kept else "unused"
     if BuiltIn.FragDepth in new.interface.builtins and BuiltIn.FragDepth not in old.interface.builtins:
         yield "gl_FragDepth", "unused", "used"
 
@@ -118,31 +119,28 @@ def _vertex_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
     for place, (what, kind) in before.items():
         if place in after:
             yield what, kind, after[place][1]
-        elif place[0] != "output" or place[1] not in _left_to_running(old, new):
+        elif place[0] != "output" or not _is_left_to_running(old, new, place[1]):
             yield what, "written", "unused"
     for place, (what, _) in after.items():
         if place not in before and place[0] == "builtin" and place[1] not in (BuiltIn.Position, BuiltIn.PointSize):
             yield what, "unused", "written"
 
 
-def _left_to_running(old: Flow, new: Flow) -> set[int]:
-    """The locations of outputs that stay declared, and that the original may only ever give an undefined value.
+def _is_left_to_running(old: Flow, new: Flow, location: int) -> bool:
+    """Whether the output stays declared, and the original may only ever give it an undefined value.
 
     An optimiser drops such a store. If the value was defined after all, running shows that.
     """
-
-    def declared(flow: Flow) -> dict[int, Instruction]:
-        ctx, entry = flow.ctx, flow.interface.entry
-        listed = (id for i in ctx.entry_points() if i.args[1] == entry.function for id in i.operand_ids()[1:])
-        outputs = (id for id in listed if ctx.type_of(id).storage == StorageClass.Output)
-        return {at[0]: ctx.definition(id) for id in outputs if (at := ctx.decoration(id, Decoration.Location))}
 
     def is_unset(i: Instruction) -> bool:
         function = old.ctx.function_of(i)
         return i.opcode == Op.Undef or (i.opcode == Op.Variable and bool(function and may_be_unset(old, i, function)))
 
-    kept = declared(new)
-    return {at for at, output in declared(old).items() if at in kept and any(map(is_unset, old.behind([output])))}
+    before, after = (
+        {at: flow.ctx.definition(id) for id, at in located_outputs(flow.ctx, flow.interface.entry).items()}
+        for flow in (old, new)
+    )
+    return location in before and location in after and any(map(is_unset, old.behind([before[location]])))
 
 
 def _workgroup_ids(flow: Flow, baked: Collection[int]) -> str:

@@ -1,25 +1,19 @@
 """`gpuval check`"""
 
 from dataclasses import replace
-from typing import Annotated
-
-from typer import Argument
 
 from gpuval.checking.loaders.search import EVERYTHING
 from gpuval.checking.loaders.tasks import Task
 from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
-from gpuval.cli.source_flags import Passes, with_options
+from gpuval.cli.source_flags import AnyInputs, Passes, with_options
 from gpuval.passes.pipeline import parse_passes
 
 
 @with_options
 def command(
-    inputs: Annotated[
-        list[str] | None,
-        Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
-    ] = None,
+    inputs: AnyInputs = None,
     passes: Passes = None,
     cost: CostFlag = False,
     *,

@@ -5,7 +5,7 @@ import shlex
 from typing import Annotated
 
 from msgspec.structs import replace
-from typer import Argument, Option
+from typer import Option
 
 from gpuval.checking.cure.plan import CureTask
 from gpuval.checking.loaders.search import EVERYTHING
@@ -14,17 +14,14 @@ from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import choosing_flags, report, run_together
-from gpuval.cli.source_flags import with_options
+from gpuval.cli.source_flags import AnyInputs, with_options
 from gpuval.passes.pipeline import parse_passes
 from gpuval.results.result import Result
 
 
 @with_options
 def command(
-    inputs: Annotated[
-        list[str] | None,
-        Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
-    ] = None,
+    inputs: AnyInputs = None,
     passes: Annotated[
         list[str] | None, Option("-p", "--pass", metavar="PASS", help="Try this pass, and not all that are installed.")
     ] = None,

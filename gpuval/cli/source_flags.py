@@ -8,7 +8,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self, get_origin
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from gpuval.base.errors import InputError
 from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, find_project_file, project_file_in
@@ -22,6 +22,10 @@ from gpuval.spirv.tools.sources import file_named
 if TYPE_CHECKING:
     from gpuval.cases.project import Project
 
+AnyInputs = Annotated[
+    list[str] | None,
+    Argument(metavar="[INPUT]...", help="Shaders, cases, Amber scripts or folders; else those of gpuval.toml."),
+]
 Passes = Annotated[
     list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass to apply; see `gpuval passes`.")
 ]

@@ -16,27 +16,20 @@ def with_denormals_flushed(binary: bytes) -> bytes:
 class _Flushing(Narrowing):
     """Flushes by the bits, since a compiler may fold a float compare with a tiny number away."""
 
-    def __init__(self, binary: bytes) -> None:
-        super().__init__(binary)
-        self._flushed: set[int] = set()
-
     def rewrite(self, original: Instruction, copy: Instruction) -> int:
         computes = self.computes(original)
         if computes or (OP_CLASSES[original.opcode] == "Relational_and_Logical" and original.opcode != Op.Select):
             for at in copy.id_positions:
-                copy.args[at] = self._flush(copy.args[at], self.type_of(original.args[at]))
+                copy.args[at] = self.narrow(copy.args[at], self.type_of(original.args[at]))
         self.emit.code.append(copy)
         if original.opcode == Op.QuantizeToF16:
-            self._flushed.add(original.id)
-        return self._flush(original.id, original.type) if computes else original.id
+            self.already_narrow.add(original.id)
+        return self.narrow(original.id, original.type) if computes else original.id
 
-    def _flush(self, value: int, type_id: int) -> int:
-        if value in self._flushed or not self.is_float(type_id):
-            return value
-        self._flushed.add(flushed := self.by_columns(value, type_id, self._narrow))
-        return flushed
+    def narrows(self, type_id: int) -> bool:
+        return self.is_float(type_id)
 
-    def _narrow(self, value: int, type_id: int) -> int:
+    def narrow_vector(self, value: int, type_id: int) -> int:
         emit = self.emit
         words = emit.like(emit.uint, type_id)
         bits, zero, exponent, sign = (

@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.narrowing import Narrowing
+from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Decoration, Glsl, Op
 from gpuval.spirv.ir import Instruction
 
-_CHAINS = (Op.AccessChain, Op.InBoundsAccessChain, Op.CopyObject)
 _BY_SQUARES = ((GLSL, Glsl.Length), (GLSL, Glsl.Distance), (GLSL, Glsl.Normalize))
 # Their results are decorated with the precision of an operand, or of something that is not a number in this shader.
 _WHOLE = (Op.Bitcast, Op.ImageQuerySize, Op.ImageQuerySizeLod, Op.ArrayLength)
@@ -30,42 +30,39 @@ class _HalfPrecision(Narrowing):
 
     def __init__(self, binary: bytes, keep: Collection[int]) -> None:
         super().__init__(binary)
-        self._keep, self._halves = keep, set[int]()
+        self._keep = keep
 
     def rewrite(self, original: Instruction, copy: Instruction) -> int:
         relaxed = self._is_relaxed(original.id) and original.opcode not in _WHOLE
         if original.opcode == Op.Store and self._holds_relaxed(original.args[0]):
-            copy.args[1] = self._half(copy.args[1], self.type_of(original.args[1]))
+            copy.args[1] = self.narrow(copy.args[1], self.type_of(original.args[1]))
         elif original.opcode == Op.Load:
             relaxed |= original.id not in self._keep and self._holds_relaxed(original.args[0])
         elif relaxed and self.is_float(original.type) and self.computes(original):
             for at in copy.id_positions:
                 if self.is_float(type_id := self.type_of(original.args[at])):
-                    copy.args[at] = self._half(copy.args[at], type_id)
+                    copy.args[at] = self.narrow(copy.args[at], type_id)
             if self.ctx.extended(original) in _BY_SQUARES and self.ctx.type_of(original.args[2]).count:
                 self._by_squares(original, copy)
         self.emit.code.append(copy)
-        return self._half(original.id, original.type) if relaxed else original.id
+        return self.narrow(original.id, original.type) if relaxed else original.id
 
     def _by_squares(self, original: Instruction, copy: Instruction) -> None:
         """A length is the root of a sum of squares, and that sum overflows long before the length does."""
         emit, type_, (kind, vector) = self.emit, self.ctx.type_of(original.args[2]), copy.args[1:3]
         if kind == Glsl.Distance:
-            vector = self._half(emit(Op.FSub, type_.id, vector, copy.args[3]), type_.id)
-        squares = self._half(emit(Op.Dot, type_.element, vector, vector), type_.element)
+            vector = self.narrow(emit(Op.FSub, type_.id, vector, copy.args[3]), type_.id)
+        squares = self.narrow(emit(Op.Dot, type_.element, vector, vector), type_.element)
         if kind == Glsl.Normalize:
-            scale = self._half(emit.glsl(Glsl.InverseSqrt, type_.element, squares), type_.element)
+            scale = self.narrow(emit.glsl(Glsl.InverseSqrt, type_.element, squares), type_.element)
             copy.opcode, copy.args, copy.id_positions = Op.VectorTimesScalar, [vector, scale], (0, 1)
         else:
             copy.args, copy.id_positions = [copy.args[0], Glsl.Sqrt, squares], (0, 2)
 
-    def _half(self, value: int, type_id: int) -> int:
-        if value in self._halves or not self.word_scalar(type_id):
-            return value
-        self._halves.add(half := self.by_columns(value, type_id, self._narrow))
-        return half
+    def narrows(self, type_id: int) -> bool:
+        return self.word_scalar(type_id) is not None
 
-    def _narrow(self, value: int, type_id: int) -> int:
+    def narrow_vector(self, value: int, type_id: int) -> int:
         if self.is_float(type_id):
             return self.emit(Op.QuantizeToF16, type_id, value)
         return low_half(self.emit, value, type_id)
@@ -76,7 +73,7 @@ class _HalfPrecision(Narrowing):
     def _holds_relaxed(self, pointer: int) -> bool:
         """Whether the variable, or a member on the way to the pointer, is RelaxedPrecision."""
         ctx, indices = self.ctx, list[int]()
-        while (at := ctx.definition(pointer)).opcode in _CHAINS:
+        while (at := ctx.definition(pointer)).opcode in (*CHAIN_OPS, Op.CopyObject):
             pointer, indices = at.args[0], [*at.args[1:], *indices]
         found, type_id = self._is_relaxed(pointer), ctx.type_of(pointer).element
         for index in indices:

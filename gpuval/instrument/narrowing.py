@@ -1,7 +1,6 @@
 """The walk that makes a module compute with fewer values than its types can hold."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 from gpuval.instrument.emit import Emitter
 from gpuval.spirv.edit.context import GLSL, Context
@@ -12,8 +11,6 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.indexes import Definitions
 from gpuval.spirv.ir.types import Type
 
-Narrow = Callable[[int, int], int]  # gives the narrowed value of a scalar or vector, and takes its type second
-
 
 class Narrowing(ABC):
     """Rewrites each instruction of a module, operands and result."""
@@ -22,10 +19,19 @@ class Narrowing(ABC):
         self.ctx = Context(read_module(binary))
         self.emit, self._defined = Emitter(self.ctx), self.ctx.analysis(Definitions).by_id
         self._binary, self._renamed = binary, dict[int, int]()
+        self.already_narrow: set[int] = set()
 
     @abstractmethod
     def rewrite(self, original: Instruction, copy: Instruction) -> int:
         """Emits `copy` with what goes around it, and gives the value that its users must take."""
+
+    @abstractmethod
+    def narrows(self, type_id: int) -> bool:
+        """Whether values of this type have anything to lose."""
+
+    @abstractmethod
+    def narrow_vector(self, value: int, type_id: int) -> int:
+        """Emits the narrowed value of a scalar or vector."""
 
     def narrowed(self) -> bytes:
         """The module's own bytes, if nothing was narrowed."""
@@ -69,9 +75,15 @@ class Narrowing(ABC):
             return extended[0] == GLSL
         return OP_CLASSES[instruction.opcode] in ("Arithmetic", "Derivative")
 
-    def by_columns(self, value: int, type_id: int, narrow: Narrow) -> int:
+    def narrow(self, value: int, type_id: int) -> int:
+        if value in self.already_narrow or not self.narrows(type_id):
+            return value
+        self.already_narrow.add(result := self._by_columns(value, type_id))
+        return result
+
+    def _by_columns(self, value: int, type_id: int) -> int:
         type_ = self.ctx.types[type_id]
         if type_.opcode != Op.TypeMatrix:
-            return narrow(value, type_id)
-        columns = [narrow(column, type_.element) for column in self.emit.components(value, type_id)]
+            return self.narrow_vector(value, type_id)
+        columns = [self.narrow_vector(column, type_.element) for column in self.emit.components(value, type_id)]
         return self.emit(Op.CompositeConstruct, type_id, *columns)

@@ -1,55 +1,24 @@
 """With a reference device: which of the five answers holds. Faults are planted on the way to a real driver."""
 
-from functools import cache
-
 import pytest
 from msgspec.structs import replace
 
 from gpuval.checking.modules import rewritten
 from gpuval.runner.devices import DevicePool
-from gpuval.spirv.edit.context import Context
-from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools.sources import load_shader
 from tests.check.pairs import binary, compute, diff, examine, pool_for
-from tests.probe.faulty import compares_bits, folds_exact_form, ignores_abs
+from tests.probe.faulty import Miscompiling, compares_bits, folds_exact_form, ignores_abs
 from tests.support import ROOT
 
 EXACT, EPSILON = "eliminate-float-equals-zero:epsilon=0", "eliminate-float-equals-zero"
 IS_ZERO = compute("dst[i] = x == 0.0 ? 1.0 : 2.0;")
 
 
-class Altering:
-    def __init__(self, worker, faults):
-        self.worker, self.faults = worker, faults
-
-    def __getattr__(self, name):
-        return getattr(self.worker, name)
-
-    def run_all(self, jobs):
-        altered = (
-            replace(job, modules=job.modules | {"shader": alter(job.modules["shader"], self.faults)}) for job in jobs
-        )
-        return self.worker.run_all(altered)
-
-    def run(self, job):
-        return self.run_all([job])[0]
-
-
-@cache
-def alter(data, faults):
-    module = read_module(data)
-    for fault in faults:
-        ctx = Context(module)
-        for instruction in list(module.instructions()):
-            fault(ctx, instruction)
-    return write_module(module)
-
-
 def faulty_pool(device, *faults):
     class FaultyLab(DevicePool):
         def worker(self, wanted, backend=None):
             worker = super().worker(device, backend)
-            return Altering(worker, faults) if wanted.name == "faulty" else worker
+            return Miscompiling(worker, *faults, only="shader") if wanted.name == "faulty" else worker
 
     return pool_for(replace(device, name="faulty", model="faulty"), reference=device, kind=FaultyLab)
 

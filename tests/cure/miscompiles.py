@@ -1,43 +1,12 @@
 """Drivers that each miscompile one construct: every module of every Job is altered on its way to a real driver."""
 
-from functools import cache
-
 from msgspec.structs import replace
 
 from gpuval.harness.stages.capture import has_invariant
 from gpuval.runner.devices import DevicePool
-from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Glsl, Op, StorageClass
-from gpuval.spirv.ir.binary import read_module, write_module
 from tests.check.pairs import pool_for
-
-
-class Miscompiling:
-    """A Worker behind a faulty compiler."""
-
-    def __init__(self, worker, *faults):
-        self.worker, self.faults = worker, faults
-
-    def __getattr__(self, name):
-        return getattr(self.worker, name)
-
-    def run_all(self, jobs):
-        return self.worker.run_all(
-            [replace(job, modules={k: _compiled(each, self.faults) for k, each in job.modules.items()}) for job in jobs]
-        )
-
-    def run(self, job):
-        return self.run_all([job])[0]
-
-
-@cache
-def _compiled(data, faults):
-    module = read_module(data)
-    for fault in faults:
-        ctx = Context(module)
-        for inst in list(module.instructions()):
-            fault(ctx, inst)
-    return write_module(module)
+from tests.probe.faulty import Miscompiling
 
 
 def miscompiling_pool(device, *faults, reference=True, alone=False, **settings):

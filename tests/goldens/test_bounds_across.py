@@ -14,8 +14,8 @@ from gpuval.runner.devices import DevicePool
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import pool_for, replay
-from tests.check.test_reference import Altering
 from tests.goldens.test_across import compared, verdicts
+from tests.probe.faulty import Miscompiling
 
 VULKAN = Tolerance(vulkan=True)
 SINES = "sin-pow.comp"
@@ -41,7 +41,7 @@ def test_the_devices_out_of_bounds_are_named_though_they_are_most(project, lavap
     class TwoFaulty(DevicePool):
         def worker(self, device, backend=None):
             worker = super().worker(lavapipe, backend)
-            return Altering(worker, (cosine_for_sine,)) if "faulty" in device.name else worker
+            return Miscompiling(worker, cosine_for_sine, only="shader") if "faulty" in device.name else worker
 
     faulty = [replace(lavapipe, name=name, model=name) for name in ("faulty 1", "faulty 2")]
     with pool_for(*faulty, lavapipe, kind=TwoFaulty, tolerance=VULKAN) as pool:

@@ -12,8 +12,8 @@ from gpuval.passes.sites.align import Alignment
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.glsl import GlslSource
 from tests.check.pairs import binary, compute, fragment, sides
-from tests.check.test_reference import Altering
 from tests.instrument.shaders import Example, flow_in
+from tests.probe.faulty import Miscompiling
 
 
 def floor_is_ceil(ctx, inst):
@@ -48,7 +48,7 @@ def between_modules(source, worker, output="dst", **more):
 def test_it_passes_over_rounding_to_the_wrong_instruction(honest, swiftshader_worker):
     source = compute("float wave = sin(x) * 10.0;\nfloat whole = floor(wave);\ndst[63 - i] = whole * 3.0;")
     example = Example(source, "dst", {"src": np.linspace(0.45, 0.5, 64)}, groups=(1, 1, 1))
-    report, element = between_drivers(example, honest, Altering(swiftshader_worker, (floor_is_ceil,)))
+    report, element = between_drivers(example, honest, Miscompiling(swiftshader_worker, floor_is_ceil, only="shader"))
     found = report.departure
     assert (report.lane, report.vanished) == (63 - element.at[0], False)
     assert (found.first.name, found.first.location, found.leeway) == ("Floor", line_of(source, "floor"), Leeway.BEYOND)
@@ -72,7 +72,7 @@ def test_it_passes_over_rounding_to_the_wrong_instruction(honest, swiftshader_wo
 )
 def test_it_logs_the_invocation_that_made_the_element(honest, source, output, variation):
     example = Example(source, output, variation=variation)
-    report, element = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    report, element = between_drivers(example, honest, Miscompiling(honest, floor_is_ceil, only="shader"))
     found = report.departure
     assert (found.first.name, found.operands_equal) == ("Floor", True)
     assert found.first.result[element.at[-1]] == example.on(honest)[element.at]
@@ -82,7 +82,7 @@ def test_it_logs_the_invocation_that_made_the_element(honest, source, output, va
 def test_it_counts_the_turns_of_a_loop_beyond_the_first_log(honest):
     body = "float sum = 0.0; for (int n = 0; n < 300; n++) sum += floor(n < 280 ? 1.0 : x); dst[i] = sum;"
     example = Example(compute(body), "dst", {"src": 0.5}, groups=(1, 1, 1))
-    report, _ = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    report, _ = between_drivers(example, honest, Miscompiling(honest, floor_is_ceil, only="shader"))
     assert (report.departure.first.name, report.departure.first.visit, report.cut_short) == ("Floor", 280, False)
 
 
@@ -95,7 +95,7 @@ def test_a_fault_that_logging_hides_is_narrowed_with_fewer_probes(honest):
                 floor_is_ceil(ctx, inst)
 
     example = Example(compute("dst[i] = floor(-x);"), "dst", groups=(1, 1, 1))
-    report, _ = between_drivers(example, honest, Altering(honest, (folds_wrongly,)))
+    report, _ = between_drivers(example, honest, Miscompiling(honest, folds_wrongly, only="shader"))
     assert report.vanished
     assert [example.flow.live_code[origin].opcode for origin in report.hiding] == [Op.FNegate]
     assert (report.departure.first.name, report.departure.first.operands) == ("Floor", (None,))
@@ -104,7 +104,7 @@ def test_a_fault_that_logging_hides_is_narrowed_with_fewer_probes(honest):
 def test_it_says_when_the_value_came_from_another_invocation(honest):
     body = "if (i == 5) box = floor(x); barrier(); if (i == 9) dst[i] = box;"
     example = Example(compute(body, "shared float box;"), "dst", groups=(1, 1, 1))
-    report, _ = between_drivers(example, honest, Altering(honest, (floor_is_ceil,)))
+    report, _ = between_drivers(example, honest, Miscompiling(honest, floor_is_ceil, only="shader"))
     assert (report.lane, report.departure.first.name, report.departure.from_others) == (9, "OpLoad", True)
 
 

@@ -7,8 +7,8 @@ from gpuval.harness.inputs.values import Style
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.spirv.enums import Capability, ExecutionMode, Op
 from tests.check.pairs import compute
-from tests.check.test_reference import Altering
 from tests.instrument.shaders import Example, worst
+from tests.probe.faulty import Miscompiling
 
 N = 64
 X = np.linspace(0.11, 0.93, N).astype("f4")
@@ -159,7 +159,10 @@ def test_a_module_can_ask_to_keep_denormals(honest, mode, expected):
     body, extensions = "dst[i] = float(float16_t(x) * 1024.0hf);", f"{HALVES} EXT_spirv_intrinsics"
     example = kernel(body, 2.0**-20, declarations=mode, extensions=extensions)
     assert (
-        worst(example.judge(Altering(honest, (forgets_denormal_mode,)))(np.full(N, 2.0**-10), np.zeros(N))) == expected
+        worst(
+            example.judge(Miscompiling(honest, forgets_denormal_mode, only="shader"))(np.full(N, 2.0**-10), np.zeros(N))
+        )
+        == expected
     )
 
 

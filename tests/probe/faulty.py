@@ -1,5 +1,7 @@
 """A device with a planted fault: modules are altered on their way to a real driver."""
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from gpuval.spirv.edit.builder import Builder
@@ -15,12 +17,38 @@ class Faulty:
         self.worker, self.device, self.faults = worker, worker.device, faults
 
     def run(self, job):
-        module = read_module(job.modules["probe"])
-        for fault in self.faults:
-            ctx = Context(module)
-            for inst in list(module.instructions()):
-                fault(ctx, inst)
-        return self.worker.run(replace(job, modules={**job.modules, "probe": write_module(module)}))
+        altered = alter(job.modules["probe"], self.faults)
+        return self.worker.run(replace(job, modules={**job.modules, "probe": altered}))
+
+
+class Miscompiling:
+    """A Worker behind a faulty compiler, which alters every module of a Job, or `only` the one of that name."""
+
+    def __init__(self, worker, *faults, only=None):
+        self.worker, self.faults, self.only = worker, faults, only
+
+    def __getattr__(self, name):
+        return getattr(self.worker, name)
+
+    def run_all(self, jobs):
+        return self.worker.run_all([self._altered(job) for job in jobs])
+
+    def run(self, job):
+        return self.run_all([job])[0]
+
+    def _altered(self, job):
+        names = [self.only] if self.only else job.modules
+        return replace(job, modules=job.modules | {name: alter(job.modules[name], self.faults) for name in names})
+
+
+@cache
+def alter(data, faults):
+    module = read_module(data)
+    for fault in faults:
+        ctx = Context(module)
+        for inst in list(module.instructions()):
+            fault(ctx, inst)
+    return write_module(module)
 
 
 def _bits_equal(ctx, inst, operand, bits):

@@ -22,7 +22,8 @@ from gpuval.runtime.worker import Worker
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools import validate
 from tests.cure import miscompiles as faults
-from tests.cure.miscompiles import CURED_BY, Miscompiling
+from tests.cure.miscompiles import CURED_BY
+from tests.probe.faulty import Miscompiling
 
 ASKED = [each for each in questions(Options()) if each.variant]
 SUBJECT_OF = {construct.workaround: subject for subject, construct in CONSTRUCTS.items()}

@@ -29,8 +29,9 @@ from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Result
 from gpuval.runner.devices import DevicePool
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Decoration, Op, StorageClass
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.interface import located_outputs
 
 _ENTRIES_APART = 1 << 32  # the targets of two entry points
 
@@ -151,13 +152,11 @@ class _EntryAudit:
 
 
 def _never_written(flow: Flow) -> Iterator[Hazard]:
-    ctx, entry = flow.ctx, flow.interface.entry
-    listed = (id for i in ctx.entry_points() if i.args[1] == entry.function for id in i.operand_ids()[1:])
+    ctx = flow.ctx
     used = {each.variable for each in flow.interface.outputs}
     end = next((b.terminator for b in reversed(flow.functions[0].blocks) if b.terminator.opcode == Op.Return), None)
-    for id in dict.fromkeys(listed):
-        located = ctx.type_of(id).storage == StorageClass.Output and ctx.decoration(id, Decoration.Location)
-        if end and located and id not in used:
+    for id in located_outputs(ctx, flow.interface.entry):
+        if end and id not in used:
             yield Hazard(
                 kind=HazardKind.UNDEFINED,
                 location=flow.where(end),

@@ -15,9 +15,10 @@ from gpuval.checking.audit.showing import inputs_behind
 from gpuval.checking.audit.trial import AuditTrial, Likelihood
 from gpuval.checking.differences import Data, Output
 from gpuval.compare.arrays import Array, Mask
-from gpuval.instrument.definedness import Run, TraceFailedError
+from gpuval.instrument.definedness import Run
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.mediump import in_half_precision
+from gpuval.instrument.untraced import data_from
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.enums import Decoration, Op
@@ -83,9 +84,7 @@ class PrecisionAudit:
         return [each for each in there if not self._losses(each, rare)]
 
     def _outputs(self, trial: AuditTrial, binary: bytes) -> Data:
-        if isinstance(outputs := self._run([trial.setup.builder.job(binary, trial.inputs)]), str):
-            raise TraceFailedError(outputs)
-        return outputs[0].data
+        return data_from(self._run, [trial.setup.builder.job(binary, trial.inputs)])[0]
 
     def _losses(self, trial: AuditTrial, keep: frozenset[int]) -> list[Loss]:
         if trial not in self._full:

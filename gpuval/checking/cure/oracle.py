@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from gpuval.checking.contracts import Allowance
-from gpuval.checking.differences import SLIGHT, Data, Output, differing
+from gpuval.checking.differences import FAR_OFF, Data, Output, differing
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.checking.oracles.base import Oracle, Sorter
-from gpuval.compare.arrays import EXACT, Mask, mismatches
+from gpuval.compare.arrays import Mask, mismatches
 
 IsDrift = Callable[[Observation, Elements], bool]
-_FAR = replace(EXACT, atol=SLIGHT, rtol=SLIGHT)
 _DRIFT = "some sampled values drift further from the reference's than Vulkan allows, and no pass changes that"
 
 
@@ -19,7 +18,7 @@ def unequal(output: Output, right: Data, values: Data, ignored: Mask, far: bool 
     """The elements that miss the output's tolerance. With `far`, only those too far off to be rounding."""
     first, second = output.of(right), output.of(values)
     where = differing(output, first, second, ignored, replace(output.tolerance, nan_bits=False))
-    return where & mismatches(first, second, _FAR) if far and where.any() else where
+    return where & mismatches(first, second, FAR_OFF) if far and where.any() else where
 
 
 class WithinVulkan(Oracle):

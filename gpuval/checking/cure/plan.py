@@ -148,8 +148,7 @@ class CurePlan(Plan):
         cured.notes += [*ledger.notes, *search.notes]
         if any(each.baked for each in cures):
             cured.notes.append(f"each input was baked at its own values; give {BakeSpecConstants.name} those that ship")
-        account = Account(wrong.witness, wrong.rows, wrong.pictures) if wrong.witness else None
-        result = conclude(self.name, trial.device.name, cured, decide(cured), account)
+        result = conclude(self.name, trial.device.name, cured, decide(cured), _account_of(wrong))
         shown = candidate.plan.modules.values() if trial.pool.settings.details else ()
         return replace(
             result,
@@ -176,8 +175,7 @@ class CurePlan(Plan):
         if wrong.verdict not in FINDINGS:  # some pass mends a part, and none all
             reason = f"the original disagrees with {trial.referee.device.name}"
             ledger.add(Finding(ElementClass.BOTH_WRONG, reason))
-            account = Account(wrong.witness, wrong.rows, wrong.pictures) if wrong.witness else None
-            wrong = conclude(self.name, trial.device.name, ledger, decide(ledger), account)
+            wrong = conclude(self.name, trial.device.name, ledger, decide(ledger), _account_of(wrong))
         tried = ", ".join(dict.fromkeys(pass_name(each.specs[0]) for each in search.singles))
         notes = [f"tried {tried}, alone and together"] * bool(tried) + search.notes
         notes += (f"{each} meets the stored values, but is wrong on other inputs" for each in search.near_misses())
@@ -202,6 +200,10 @@ def _examine_generated(check: DeviceCheck, trial: DeviceTrial) -> None:
 def _accused_while_sampling(check: DeviceCheck) -> bool:
     seen = (check.sighting(each).seen for each in check.ledger.all(Finding) if each.kind in ACCUSING)
     return any(samples(each) for each in seen if not each.scenario.given)
+
+
+def _account_of(wrong: Result) -> Account | None:
+    return Account(wrong.witness, wrong.rows, wrong.pictures) if wrong.witness else None
 
 
 def _is_wrong(outcome: object) -> bool:

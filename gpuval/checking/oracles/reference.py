@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuval.checking.bounds import Bounds, MeasuredBounds
 from gpuval.checking.contracts import Allowance
-from gpuval.checking.differences import SLIGHT, Difference, Output, differing
+from gpuval.checking.differences import FAR_OFF, Difference, Output, differing
 from gpuval.checking.elements import ElementClass, Elements
 from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.checking.oracles.base import Oracle, Sorter
@@ -109,7 +109,7 @@ def _off(bounds: Bounds, output: Output, right: Array, values: Array, ignored: M
     own = replace(output.tolerance, nan_bits=False)
     if not (unequal := differing(output, right, values, ignored, own)).any():
         return unequal, unequal
-    far = unequal & mismatches(right, values, replace(EXACT, atol=SLIGHT, rtol=SLIGHT))
+    far = unequal & mismatches(right, values, FAR_OFF)
     if not (classed := bounds.classed(output, right, values, unequal)):
         return far, far
     return classed.beyond, classed.beyond | (classed.wide & far)

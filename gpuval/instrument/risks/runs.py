@@ -6,13 +6,14 @@ import numpy as np
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import Run, TraceFailedError
+from gpuval.instrument.definedness import Run
 from gpuval.instrument.launch import CONTROL, Inputs
 from gpuval.instrument.risks.subgroup_answers import answered
 from gpuval.instrument.risks.subgroup_log import ANSWER, ENTRY, RESULT, SITE
 from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls
+from gpuval.instrument.untraced import data_from
 from gpuval.spirv.ir import Instruction
 
 Ran = tuple[Trace, dict[str, bytes]]  # and the outputs
@@ -27,10 +28,7 @@ class RiskRunner:
         self.tracer, self._run = tracer, run
 
     def _once(self, inputs: Inputs, control: bytes) -> dict[str, bytes]:
-        outputs = self._run([self.tracer.launch.job(self.tracer.binary, inputs, control)])
-        if isinstance(outputs, str):
-            raise TraceFailedError(outputs)
-        return outputs[0].data
+        return data_from(self._run, [self.tracer.launch.job(self.tracer.binary, inputs, control)])[0]
 
     def run(self, inputs: Inputs, controls: Controls) -> Ran:
         data = self._once(inputs, self.tracer.control(controls))

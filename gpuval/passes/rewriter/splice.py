@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import DebugOp, Op
@@ -11,7 +12,6 @@ from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import DEBUG_SETS, LINE_OPS
 
 _LEADING = (Op.Phi, Op.Variable, Op.UntypedVariableKHR)  # these start a block
-_CHAINS = (Op.AccessChain, Op.InBoundsAccessChain)
 _POSITIONS = {DebugOp.DebugScope: "scope", DebugOp.DebugNoScope: "scope"}
 _POSITIONS |= {DebugOp.DebugLine: "line", DebugOp.DebugNoLine: "line"}
 
@@ -157,6 +157,6 @@ def _retire(ctx: Context, edits: list[Edit]) -> None:
     ctx.replace_all(new_ids)
     gone = {edit.old for edit in edits}
     operands = dict.fromkeys(ctx.definition(id) for edit in edits for id in edit.old.operand_ids())
-    chains = [each for each in operands if each.opcode in _CHAINS and each not in gone]
+    chains = [each for each in operands if each.opcode in CHAIN_OPS and each not in gone]
     idle = [each for each in chains if all(user in gone or not ctx.block_of(user) for user in ctx.users(each.id))]
     ctx.kill(*(edit.old for edit in edits if edit.old.id), *idle)

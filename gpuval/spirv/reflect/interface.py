@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.specialising import SPEC_SCALARS
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
@@ -14,7 +15,6 @@ from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.reflect.layout import Layout
 
 _RESOURCE_STORAGE = (StorageClass.UniformConstant, StorageClass.Uniform, StorageClass.StorageBuffer)
-_SPEC_SCALARS = (Op.SpecConstant, Op.SpecConstantTrue, Op.SpecConstantFalse)
 
 
 class EntryPoint(Struct, frozen=True):
@@ -133,6 +133,18 @@ def reflect(ctx: Context, entry: EntryPoint, spec: Mapping[int, int] | None = No
     )
 
 
+def listed_variables(ctx: Context, entry: EntryPoint) -> list[int]:
+    """Those that the entry point names as its interface, whether or not it uses them."""
+    listed = (id for i in ctx.entry_points() if i.args[1] == entry.function for id in i.operand_ids()[1:])
+    return list(dict.fromkeys(listed))
+
+
+def located_outputs(ctx: Context, entry: EntryPoint) -> dict[int, int]:
+    """The location of each listed output that has one, by its variable."""
+    outputs = (id for id in listed_variables(ctx, entry) if ctx.type_of(id).storage == StorageClass.Output)
+    return {id: at[0] for id in outputs if (at := ctx.decoration(id, Decoration.Location))}
+
+
 def used_members(ctx: Context, variable: Instruction, code: Iterable[Instruction]) -> list[int]:
     """Of a variable that is a struct. Where the code takes it whole, or it has an initialiser, that is all."""
     uses = [i for i in code if variable.id in i.operand_ids()]
@@ -142,8 +154,7 @@ def used_members(ctx: Context, variable: Instruction, code: Iterable[Instruction
 
 
 def _idle_inputs(ctx: Context, entry: EntryPoint, used: set[int]) -> Iterator[StageVariable]:
-    listed = (id for i in ctx.module.entry_points if i.args[1] == entry.function for id in i.operand_ids()[1:])
-    for id in dict.fromkeys(listed):
+    for id in listed_variables(ctx, entry):
         pointer = ctx.type_of(id)
         located = ctx.decoration(id, Decoration.Location) or ctx.decoration(pointer.element, Decoration.Location, 0)
         if id not in used and pointer.storage == StorageClass.Input and located:
@@ -219,7 +230,7 @@ def _spec_constants(ctx: Context, size_ids: list[int]) -> tuple[SpecConstant, ..
             structural.update(declaration.operand_ids())
     constants = []
     for i in ctx.module.declarations:
-        if i.opcode in _SPEC_SCALARS and (spec_id := ctx.decoration(i.id, Decoration.SpecId)):
+        if i.opcode in SPEC_SCALARS and (spec_id := ctx.decoration(i.id, Decoration.SpecId)):
             bits = sum(word << 32 * at for at, word in enumerate(i.args)) + (i.opcode == Op.SpecConstantTrue)
             name = ctx.name(i.id) or f"constant{spec_id[0]}"
             constants.append(SpecConstant(name, i.id, spec_id[0], i.type, bits, i.id in structural))

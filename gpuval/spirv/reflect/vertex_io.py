@@ -13,7 +13,7 @@ from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.ir.types import Type
-from gpuval.spirv.reflect.interface import EntryPoint, used_members
+from gpuval.spirv.reflect.interface import EntryPoint, listed_variables, used_members
 from gpuval.spirv.reflect.layout import Layout
 from gpuval.spirv.reflect.places import Place
 
@@ -73,7 +73,7 @@ def vertex_outputs(layout: Layout, entry: EntryPoint) -> list[VertexOutput]:
     ctx = layout.ctx
     code = [i for block in live_blocks(ctx, entry.function) for i in block.body if not is_debug(ctx, i)]
     used = {id for i in code for id in i.operand_ids()}
-    listed = {id for i in ctx.entry_points() if i.args[1] == entry.function for id in i.operand_ids()}
+    listed = listed_variables(ctx, entry)
     found = []
     for variable in ctx.module.declarations:
         if variable.opcode != Op.Variable or variable.args[0] != StorageClass.Output:
