@@ -23,7 +23,7 @@ PIPELINES = {
     ("canonicalize-ids",): ["--canonicalize-ids"],
     ("strip-debug",): ["--strip-debug"],
     ("canonicalize-ids", "strip-debug"): ["--canonicalize-ids", "--strip-debug"],
-    (FLOAT, *(kind.name for kind in CLEAN_UPS)): ["--unify-const", "--canonicalize-ids", "--strip-debug"],
+    (FLOAT, *CLEAN_UPS): ["--unify-const", "--canonicalize-ids", "--strip-debug"],
 }
 
 

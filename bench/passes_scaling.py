@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuval.passes.registry import CLEAN_UPS
 from tests.spirv.modules import LARGE
 
-FOUR = ["eliminate-float-equals-zero", *(kind.name for kind in CLEAN_UPS)]
+FOUR = ["eliminate-float-equals-zero", *CLEAN_UPS]
 SIZES = (100, 50_000, 200_000)  # the first measures start-up
 # A child's peak memory starts at its parent's, so a small process stands between.
 MEASURE = """

@@ -11,12 +11,12 @@ import argparse
 import random
 import time
 from collections import Counter, defaultdict
-from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from faults import plant
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.differences import differences

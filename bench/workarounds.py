@@ -47,7 +47,7 @@ def main():
     modules = {path: path.read_bytes() for path in sorted(given.folder.rglob("*.spv"))}
     with ExitStack() as stack:
         gpus = [stack.enter_context(Gpu(device)) for device in given.devices]
-        for name in given.passes or [kind.name for kind in WORKAROUNDS[1:]]:
+        for name in given.passes or WORKAROUNDS[1:]:
             runnable = [path for path in changed_by(name, modules) if can_run(modules[path])]
             verdicts = Counter()
             for path in random.Random(0).sample(runnable, min(given.sample, len(runnable))):

@@ -1,12 +1,13 @@
 """The public API: numpy arrays in and out, one call to run a shader and one to check it."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from gpuval.base.errors import GpuvalError, InputError
@@ -195,4 +196,4 @@ def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> C
     given["formats"] = {**case.formats, **given.get("formats", {})}
     given["inputs"] = {**case.inputs, **named_values("inputs", inputs or {}, Path())}
     given["expect"] = {**case.expect, **named_values("expect", given.get("expect", {}), Path())}
-    return replace(case, **given)
+    return dataclasses.replace(case, **given)

@@ -1,8 +1,9 @@
 """What is done alike to an original and its rewrites, after the passes, so that both can run on Vulkan."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpuval.passes.sites.site import PassOutput, Rewrite
 from gpuval.results.failures import VerdictError

@@ -1,9 +1,9 @@
 """A pass that bakes specialisation constants promises the same results at those values, so the check keeps to them."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.checking.modules import ModulePair
 from gpuval.compare.arrays import Array

@@ -2,19 +2,22 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.differences import Difference, Output, differing
 from gpuval.checking.scenario import Scenario
 from gpuval.compare.arrays import Array, Mask
-from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds
+from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, TypedOutput
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
-from gpuval.instrument.rounding.spread import Spread, TypedOutput
 from gpuval.runner.devices import DevicePool, likeness
 from gpuval.runtime.devices import Device
+
+if TYPE_CHECKING:
+    from gpuval.instrument.rounding.spread import Spread
 
 
 class Bounds:
@@ -110,7 +113,7 @@ class MeasuredBounds(Bounds):
     def of_output(self, output: Output) -> OutputBounds | None:
         return self._spread(output)[output.label, output.field]
 
-    def _spread(self, output: Output) -> Spread:
+    def _spread(self, output: Output) -> "Spread":
         """Kept with the scenario, so that all devices and a second look share it."""
         kept, wanted = self._scenario.spreads, (output.label, output.field)
         outputs = [(each.label, each.field) for each in self._scenario.workload.outputs_read]
@@ -121,7 +124,9 @@ class MeasuredBounds(Bounds):
             raise spread
         return spread
 
-    def _measured(self, outputs: list[TypedOutput]) -> Spread | GpuvalError:
+    def _measured(self, outputs: list[TypedOutput]) -> "Spread | GpuvalError":
+        from gpuval.instrument.rounding.spread import Spread  # a run with no difference starts sooner without
+
         for device in self._devices:
             try:
                 shaders = self._scenario.workload.shaders(self._of_rewrite)

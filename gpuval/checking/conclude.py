@@ -1,7 +1,6 @@
 """Puts a decision and its evidence into a Result."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.checking.decide import Decision
@@ -11,8 +10,7 @@ from gpuval.results.failures import Failed
 from gpuval.results.result import Picture, Result, Row, Witness
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(Struct, frozen=True):
     """What a report shows of a finding."""
 
     witness: Witness

@@ -1,10 +1,10 @@
 """Which output elements the passes' contracts let change. That is by a compare near zero, or by rounding."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
 
 from gpuval.checking.bounds import Bounds, MeasuredBounds
 from gpuval.checking.differences import Data, Difference, Output, differences
@@ -21,24 +21,22 @@ from gpuval.passes.sites.site import PassOutput
 _ROUNDING = Tolerance(atol=1e-3, rtol=1e-3)  # between an instrumented copy and the module itself
 
 
-@dataclass
-class _FlipReach:
+class _FlipReach(Struct):
     """What follows from forcing the compares whose operands are inside their epsilon."""
 
-    changed: ByteMasks = field(default_factory=dict)
-    undefined: ByteMasks = field(default_factory=dict)
-    unsteady: ByteMasks = field(default_factory=dict)  # changes with no flip at all
-    outcomes: list[Data] = field(default_factory=list)
+    changed: ByteMasks = {}
+    undefined: ByteMasks = {}
+    unsteady: ByteMasks = {}  # changes with no flip at all
+    outcomes: list[Data] = []
     faults: bool = False
 
 
-@dataclass
-class _Ruling:
+class _Ruling(Struct):
     """What the contracts of a chain of passes say of one observation."""
 
-    near_zero: ByteMasks = field(default_factory=dict)  # a flipped compare reaches it
-    rounded: ByteMasks = field(default_factory=dict)  # it changed under a rounding contract, as far as Vulkan allows
-    forbidden: ByteMasks = field(default_factory=dict)  # a pass changed it otherwise
+    near_zero: ByteMasks = {}  # a flipped compare reaches it
+    rounded: ByteMasks = {}  # it changed under a rounding contract, as far as Vulkan allows
+    forbidden: ByteMasks = {}  # a pass changed it otherwise
     faults: bool = False
 
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.checking.elements import ACCUSING, ElementClass
 from gpuval.checking.ledger import Accepted, Compared, Extent, Finding, Ledger, Rejected, Wanted

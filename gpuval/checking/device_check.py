@@ -1,6 +1,5 @@
 """One check on one device: executes each scenario, classifies its elements, confirms, and keeps the ledger."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -202,7 +201,7 @@ class DeviceCheck:
         if builder and seen.screenings and (trace := seen.screenings[0].trace):
             writers = trace.writers
             groups, most = int(np.count_nonzero(writers)), int(writers.max())
-            compared = dataclasses.replace(compared, groups=builder.groups_run, writing_groups=groups, writers=most)
+            compared = replace(compared, groups=builder.groups_run, writing_groups=groups, writers=most)
         ledger.add(compared)
         ledger.remarks += filter(None, (oracle.met for oracle in oracles))
 

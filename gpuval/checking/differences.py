@@ -1,13 +1,13 @@
 """Compares two sets of outputs by their reflected types, so padding never counts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from math import prod
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.checking.picturing import picture_of
 from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual, show
@@ -66,8 +66,7 @@ def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, 
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class Difference:
+class Difference(Struct, frozen=True, eq=False, dict=True):
     """Some elements of one output, with the values that the two modules and perhaps an oracle gave."""
 
     output: Output

@@ -1,8 +1,9 @@
 """The classes that output elements fall into."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from gpuval.checking.differences import GROSS, Difference, severity, unexplained
 from gpuval.results.result import Row, Witness
@@ -24,8 +25,7 @@ class ElementClass(StrEnum):
 ACCUSING = (ElementClass.BOTH_WRONG, ElementClass.BROKEN)
 
 
-@dataclass(frozen=True, eq=False)
-class Elements:
+class Elements(Struct, frozen=True, eq=False):
     """The elements of one class in one observation."""
 
     kind: ElementClass

@@ -1,8 +1,10 @@
 """One entry point of a ModulePair in both its modules, and the sites that lie in it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.checking.baked import at_baked_values
 from gpuval.checking.interfaces import InterfaceChange, interface_change
@@ -33,15 +35,14 @@ class LiveSite(NamedTuple):
     rewrite: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class EntryPointPair:
+class EntryPointPair(Struct, frozen=True, eq=False):
     """An entry point of the original, and its namesake in the rewrite."""
 
     modules: ModulePair
     original: EntryVersion
     rewrite: EntryVersion
     sites: list[LiveSite]
-    _serial: dict[tuple[JobBuilder, bytes], bytes] = field(default_factory=dict)
+    _serial: dict[tuple[JobBuilder, bytes], bytes] = {}
 
     @property
     def entry(self) -> EntryPoint:

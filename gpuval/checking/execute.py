@@ -1,10 +1,11 @@
 """Runs a scenario on one device: first the instrumented original, then the two modules as they are."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.bounds import MeasuredBounds
@@ -114,8 +115,7 @@ class ScenarioRunner:
         return self.observe(scenario, screenings, repeats)
 
 
-@dataclass(frozen=True, eq=False)
-class Observation:
+class Observation(Struct, frozen=True, eq=False, dict=True):
     """What the two modules gave for one scenario on one device."""
 
     runner: ScenarioRunner

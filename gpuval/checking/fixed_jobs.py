@@ -1,6 +1,5 @@
 """Lets the instruments into a Job that the harness did not make."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -92,4 +91,4 @@ def _pair_in(shader: Shader, stage: str, modules: ModulePair) -> EntryPointPair 
         return pair
     constants = (constant for constant in pair.original.flow.interface.spec if constant.spec_id in spec)
     values = {each.name: np.array(int.from_bytes(spec[each.spec_id], "little")) for each in constants}
-    return find(dataclasses.replace(modules, pins=Pins(values=values)))
+    return find(replace(modules, pins=Pins(values=values)))

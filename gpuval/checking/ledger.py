@@ -1,7 +1,6 @@
 """All that one check has shown on one device, as plain facts. A ledger only grows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from msgspec import Struct
@@ -24,8 +23,7 @@ class MustRun(Struct, frozen=True):
     may_be_guard: bool = True  # it reads no data, like a check that only gives up or gives a constant
 
 
-@dataclass(frozen=True)
-class Compared:
+class Compared(Struct, frozen=True):
     """One input on which the modules ran, and whose comparison concluded."""
 
     entries: frozenset[str] = frozenset()  # the entry points that it ran
@@ -71,8 +69,7 @@ class Extent(Struct, frozen=True):
         return ""
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     """A state that an entry point must be compared in, as only that can show some change."""
 
     entry: str
@@ -113,8 +110,7 @@ Outcome = Compared | Accepted | Extent | Wanted | Rejected | Guarded | Finding |
 Kind = TypeVar("Kind", Compared, Accepted, Extent, Wanted, Rejected, Guarded, Finding, Doubt, Failed)
 
 
-@dataclass
-class Ledger:
+class Ledger(Struct):
     """What must be shown on one device, and what has been."""
 
     asked: bool = False  # whether there is a rewrite or an oracle, and so anything to decide
@@ -122,9 +118,9 @@ class Ledger:
     hazards: list[Hazard] | None = None  # a list in an audit, which has no rewrite and no oracle
     entries: Sequence[str] = ()  # the entry points that must run
     must_run: Sequence[MustRun] = ()
-    outcomes: list[Outcome] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # the reason, if all is well
-    notes: list[str] = field(default_factory=list)
+    outcomes: list[Outcome] = []
+    remarks: list[str] = []  # the reason, if all is well
+    notes: list[str] = []
 
     def add(self, *outcomes: Outcome) -> None:
         self.outcomes += outcomes

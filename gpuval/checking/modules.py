@@ -1,7 +1,9 @@
 """An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.adapting import Adaptation
@@ -21,15 +23,14 @@ from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.tools.validation import breaches, unwaived, validate
 
 
-@dataclass(frozen=True)
-class ModulePair:
+class ModulePair(Struct, frozen=True):
     """An original module and its rewrite, with what the user fixed for running them."""
 
     name: str
     original: bytes  # little-endian, as is the rewrite
     rewrite: Rewrite
     pins: Pins = NO_PINS
-    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by output, where not the run's
+    tolerances: Mapping[str, Tolerance] = {}  # by output, where not the run's
     more_pins: tuple[Pins, ...] = ()  # for the other points of a case's sweep
     vertex: "ModulePair | None" = None  # a case's vertex shader, which is judged beside its fragment shader
     notes: tuple[str, ...] = ()  # on how the two were made

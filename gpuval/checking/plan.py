@@ -68,7 +68,7 @@ class Plan(ABC):
 
         def recheck(device: Device, known: "KnownFailure") -> list[Result]:
             own = pool.only([device])
-            own.settings = dataclasses.replace(pool.settings, tolerance=known.widen(pool.settings.tolerance))
+            own.settings = replace(pool.settings, tolerance=known.widen(pool.settings.tolerance))
             return dataclasses.replace(self._widened(known), known=()).carry_out(own)
 
         return excused(results, self.known, pool.devices, self.partial, recheck)
@@ -92,7 +92,7 @@ class CheckPlan(Plan):
 
     def _widened(self, known: "KnownFailure") -> Plan:
         modules = {
-            name: dataclasses.replace(pair, tolerances={key: known.widen(own) for key, own in pair.tolerances.items()})
+            name: replace(pair, tolerances={key: known.widen(own) for key, own in pair.tolerances.items()})
             for name, pair in self.modules.items()
         }
         return dataclasses.replace(self, modules=modules)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,9 +22,11 @@ from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs, Launch
-from gpuval.instrument.rounding.spread import Spread
 from gpuval.runtime.job import Job
 from gpuval.spirv.reflect.interface import EntryPoint
+
+if TYPE_CHECKING:
+    from gpuval.instrument.rounding.spread import Spread
 
 Binaries = Mapping[str, bytes]  # a version of each module under test, by the Job's name for it
 PlacedShader = tuple[EntryVersion, Launch]
@@ -163,4 +166,4 @@ class Scenario:
     given: bool = False  # by the user, so it is run even where the original is undefined
     ignored: ByteMasks = field(default_factory=dict)  # what is known beforehand not to count
     replayed: bool = False  # it comes from a bundle, so a finding needs no new one
-    spreads: dict[Hashable, Spread | GpuvalError] = field(default_factory=dict, init=False)  # its bounds, so far
+    spreads: "dict[Hashable, Spread | GpuvalError]" = field(default_factory=dict, init=False)  # its bounds, so far

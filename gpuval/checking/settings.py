@@ -1,8 +1,9 @@
 """The choices that apply to a whole run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from gpuval.compare.arrays import EXACT, Tolerance
 from gpuval.harness.inputs.search import Search
@@ -11,8 +12,7 @@ from gpuval.spirv.tools.options import PLAIN, BuildOptions
 DEFAULT_PASSES = ("eliminate-float-equals-zero", "unify-const")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     """The options of one run."""
 
     passes: tuple[str, ...] = ()  # empty: a case's own, or the default for a bare shader
@@ -21,8 +21,8 @@ class Settings:
     search: Search = field(default_factory=Search)
     tolerance: Tolerance = EXACT
     # These two hold for any shader that has the name. The tolerance under "" is for all outputs.
-    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    tolerances: Mapping[str, Tolerance] = {}
+    ranges: Mapping[str, tuple[float, float]] = {}
     timeout: float = 10.0
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer

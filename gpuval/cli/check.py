@@ -1,6 +1,6 @@
 """`gpuval check`"""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gpuval.checking.loaders.search import EVERYTHING
 from gpuval.checking.loaders.tasks import Task

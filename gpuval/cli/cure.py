@@ -1,6 +1,5 @@
 """`gpuval cure`"""
 
-import dataclasses
 import shlex
 from typing import Annotated
 
@@ -31,7 +30,7 @@ def command(
 ) -> None:
     """Find the passes that make a wrong device right."""
     parse_passes(options.passes_or_projects(passes))
-    settings, found = dataclasses.replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
+    settings, found = replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
     options.check_reports(source.path for source in found.inputs)
     project = ("--project", str(options.loaded.file)) if options.loaded else ("--no-project",) * options.no_project
     tasks = [CureTask(source, project_flags=project) for source in found.inputs]

@@ -1,8 +1,8 @@
 """`gpuval diff`"""
 
-from dataclasses import replace
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument
 
 from gpuval.checking.loaders.search import SHADERS

@@ -10,7 +10,7 @@ from gpuval.base.errors import InputError
 from gpuval.passes.base import Pass, show
 from gpuval.passes.external import ExecPass
 from gpuval.passes.pipeline import NO_PASS
-from gpuval.passes.registry import BUILT_IN, installed, load_user_pass
+from gpuval.passes.registry import BUILT_IN, built_in, installed, load_user_pass
 from gpuval.passes.selective import SelectivePass
 
 
@@ -18,7 +18,8 @@ def command(
     files: Annotated[list[str] | None, Argument(metavar="[FILE.py]...", help="Your own passes, to list too.")] = None,
 ) -> None:
     """List the passes and their options."""
-    for name, kind in BUILT_IN.items():
+    for name in BUILT_IN:
+        kind = built_in(name)
         _describe(name + _options(kind), kind)
     _describe("exec:COMMAND", ExecPass)
     print(f"{NO_PASS}\n    Rewrite nothing, and check only goldens and expectations.")

@@ -4,12 +4,12 @@ import shlex
 import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import typer
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
@@ -39,14 +39,13 @@ _INTERRUPTED = 130
 Coming = Generator[tuple[int, list[Result]], None, None]  # each Task's index and Results, as they are done
 
 
-@dataclass
-class Finished:
+class Finished(Struct):
     """The Results of all the Tasks of a run, in the order of the Tasks."""
 
     results: list[Result]
-    not_checked: list[NotChecked] = field(default_factory=list)
+    not_checked: list[NotChecked] = []
     resumable: Resumable | None = None
-    devices: list[DeviceDetails] = field(default_factory=list)
+    devices: list[DeviceDetails] = []
 
     @property
     def record(self) -> RunRecord:

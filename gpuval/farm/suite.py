@@ -1,7 +1,6 @@
 """Many Tasks on a farm. The client prepares each, and every kind of device checks it on whichever device is free."""
 
 import asyncio
-import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -74,7 +73,7 @@ class _FarmRun:
 
     def __init__(self, farm: Farm, pool: DevicePool, journal: Journal | None) -> None:
         self.farm, self.pool, self.journal = farm, pool, journal
-        self._settings = dataclasses.replace(pool.settings, passes=())  # a worker has no business with them
+        self._settings = replace(pool.settings, passes=())  # a worker has no business with them
         self._strikes: Counter[str] = Counter()  # by unit: failures that did not repeat
 
     async def everywhere(self, work: Work) -> list[Result]:

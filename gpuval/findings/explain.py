@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
@@ -40,8 +40,7 @@ from gpuval.spirv.tools import validate
 _COST_OF_BOUNDS = 5  # of a try that asks for them, against one that does not
 
 
-@dataclass(frozen=True, eq=False)
-class Sighting:
+class Sighting(Struct, frozen=True, eq=False, dict=True):
     """The elements that a finding is about, and the observation that they were seen in."""
 
     seen: Observation

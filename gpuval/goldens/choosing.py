@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.decide import decide

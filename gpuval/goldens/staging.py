@@ -1,9 +1,10 @@
 """From the harness's inputs to a StoredInput, and back again for a shader that may have been edited since."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.checking.entry_points import EntryPointPair

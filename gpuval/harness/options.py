@@ -1,6 +1,5 @@
 """How a generated dispatch or draw may depart from the usual one."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated
 
@@ -49,8 +48,7 @@ class Variation(Struct, frozen=True, omit_defaults=True):
 PLAIN = Variation()
 
 
-@dataclass(frozen=True)
-class DispatchOptions:
+class DispatchOptions(Struct, frozen=True):
     """How a generated dispatch or draw departs from the usual one, to suit a shader or a device."""
 
     stretch: int = 1  # multiplies the length of runtime arrays

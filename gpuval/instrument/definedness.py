@@ -3,9 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array
@@ -32,15 +33,14 @@ class TraceFailedError(GpuvalError):
     """The driver died or ran out of time on an instrumented copy."""
 
 
-@dataclass(frozen=True, eq=False)
-class Screening:
+class Screening(Struct, frozen=True, eq=False):
     """How far a module is defined on one input."""
 
     inputs: Inputs
     trace: Trace | None
     fault: Fault | None
     bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
-    undefined: ByteMasks = field(default_factory=dict)
+    undefined: ByteMasks = {}
     logged: LoggedFaults = field(default_factory=LoggedFaults)  # also those that need not spoil the run
 
 

@@ -4,12 +4,12 @@ A race seldom shows by running twice: a software driver takes the invocations in
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.accesses import ATOMIC_READ, ENTRY_WORDS, ORDERED_ATOMIC, READ, WRITE, AccessLog, LogRoom
@@ -47,8 +47,7 @@ class _Clashes(NamedTuple):
     any: Mask
 
 
-@dataclass(frozen=True, eq=False)
-class LoggedAccesses:
+class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
     """What one log holds after a run."""
 
     log: AccessLog

@@ -1,11 +1,11 @@
 """What an instrumented copy recorded in one run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.barriers import workgroups_of
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 OWN_ROWS = 1 << 14  # the lanes that have a record to themselves
 
 
-@dataclass(frozen=True, eq=False)
-class Trace:
+class Trace(Struct, frozen=True, eq=False, dict=True):
     """The records and the logs of one run."""
 
     tracer: "Tracer"

@@ -10,7 +10,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.passes.base import Change, Pass, PassError
 from gpuval.passes.contract import EXACT, Contract
 from gpuval.passes.external import ExecPass, UserPass, users_code
-from gpuval.passes.registry import BUILT_IN, parse_pass
+from gpuval.passes.registry import is_built_in, parse_pass
 from gpuval.passes.rewriter.pattern import RecordedChanges
 from gpuval.passes.selective import SelectivePass, sites_text
 from gpuval.passes.sites.align import Alignment
@@ -68,7 +68,7 @@ class _PipelineRun:
         if isinstance(each, ExecPass):
             made = _Made(each.run(write_module(self.ctx.module, big_endian=False), timeout))
             name = f"exec:{Path(each.command.split()[0]).name}"
-        elif type(each) in BUILT_IN.values():
+        elif is_built_in(each):
             try:
                 name, made = each.name, self._applied(each)
             except (LookupError, ValueError, TypeError, AssertionError) as error:  # `opt` does not validate its input

@@ -4,53 +4,46 @@ import re
 import runpy
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from gpuval.base.errors import InputError
 from gpuval.passes.base import Pass, options_of
-from gpuval.passes.builtin.atomic_store_to_exchange import AtomicStoreToExchange
-from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
-from gpuval.passes.builtin.canonicalize_ids import CanonicalizeIds
-from gpuval.passes.builtin.discard_to_demote import DiscardToDemote
-from gpuval.passes.builtin.expand_matrix_times_vector import ExpandMatrixTimesVector
-from gpuval.passes.builtin.expand_pack_4x8 import ExpandPack4x8
-from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
-from gpuval.passes.builtin.float_sign_by_bits import FloatSignByBits
-from gpuval.passes.builtin.full_precision import FullPrecision
-from gpuval.passes.builtin.invariant_position import InvariantPosition
-from gpuval.passes.builtin.load_whole_vectors import LoadWholeVectors
-from gpuval.passes.builtin.scalarize_bitwise import ScalarizeBitwise
-from gpuval.passes.builtin.scalarize_min_max_clamp import ScalarizeMinMaxClamp
-from gpuval.passes.builtin.select_to_branch import SelectToBranch
-from gpuval.passes.builtin.strip_debug import StripDebug
-from gpuval.passes.builtin.switch_to_if import SwitchToIf
-from gpuval.passes.builtin.unify_const import UnifyConst
-from gpuval.passes.builtin.unsigned_equals_zero import UnsignedEqualsZero
 from gpuval.passes.external import ExecPass, UserPass, users_code
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-WORKAROUNDS: tuple[type[Pass], ...] = (
-    EliminateFloatEqualsZero,
-    ScalarizeMinMaxClamp,
-    ScalarizeBitwise,
-    ExpandPack4x8,
-    ExpandMatrixTimesVector,
-    SwitchToIf,
-    SelectToBranch,
-    FloatSignByBits,
-    UnsignedEqualsZero,
-    AtomicStoreToExchange,
-    LoadWholeVectors,
-    DiscardToDemote,
-    FullPrecision,
-    BakeSpecConstants,
-    InvariantPosition,
+# Each is in the module of gpuval.passes.builtin that has its name, and is imported only when it is asked for.
+WORKAROUNDS = (
+    "eliminate-float-equals-zero",
+    "scalarize-min-max-clamp",
+    "scalarize-bitwise",
+    "expand-pack-4x8",
+    "expand-matrix-times-vector",
+    "switch-to-if",
+    "select-to-branch",
+    "float-sign-by-bits",
+    "unsigned-equals-zero",
+    "atomic-store-to-exchange",
+    "load-whole-vectors",
+    "discard-to-demote",
+    "full-precision",
+    "bake-spec-constants",
+    "invariant-position",
 )
-CLEAN_UPS: tuple[type[Pass], ...] = (UnifyConst, CanonicalizeIds, StripDebug)
-BUILT_IN = {kind.name: kind for kind in WORKAROUNDS + CLEAN_UPS}
+CLEAN_UPS = ("unify-const", "canonicalize-ids", "strip-debug")
+BUILT_IN = WORKAROUNDS + CLEAN_UPS
+
+
+def built_in(name: str) -> type[Pass]:
+    defined = vars(import_module(f"gpuval.passes.builtin.{name.replace('-', '_')}")).values()
+    return next(each for each in filter(_is_pass, defined) if each.name == name)
+
+
+def is_built_in(each: Pass) -> bool:
+    return each.name in BUILT_IN and type(each) is built_in(each.name)
 
 
 def _boolean(text: str) -> bool:
@@ -78,7 +71,7 @@ def parse_pass(spec: str) -> Pass:
         file = re.fullmatch(r"([^=]*?\.py)(?::(.*))?", spec, re.IGNORECASE)
         source, options = file.groups("") if file else spec.partition(":")[::2]
         if source in BUILT_IN:
-            return BUILT_IN[source](**_options(BUILT_IN[source], options))
+            return (kind := built_in(source))(**_options(kind, options))
         kind = load_user_pass(source)
         values = _options(kind, options)
         with users_code(InputError, f"pass {spec!r}: "):
@@ -109,7 +102,7 @@ def load_user_pass(source: str) -> type[Pass]:
         return kind if "__dataclass_fields__" in vars(kind) else dataclass(frozen=True)(kind)
 
 
-def _is_pass(candidate: object) -> bool:
+def _is_pass(candidate: object) -> TypeGuard[type[Pass]]:
     return isinstance(candidate, type) and issubclass(candidate, Pass)
 
 

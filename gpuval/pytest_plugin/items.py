@@ -4,11 +4,11 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.cases.project import read_project

@@ -14,9 +14,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError
 
@@ -122,8 +123,7 @@ def _main(descriptor: int) -> None:
     os._exit(0)
 
 
-@dataclass(frozen=True)
-class Died:
+class Died(Struct, frozen=True):
     """In place of the answer for an item that two processes died on."""
 
     status: int

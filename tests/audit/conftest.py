@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from gpuval.checking.loaders.audits import AuditTask
 from gpuval.checking.loaders.search import find_inputs

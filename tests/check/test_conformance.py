@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpuval
-from gpuval.passes.registry import BUILT_IN
+from gpuval.passes import registry
 from tests.check import plant
 from tests.farm.farms import Site, report
 
@@ -117,7 +117,8 @@ class Fronts:
         return self._api(plant.__file__)
 
     def built_in_pass(self):
-        self.fixture("monkeypatch").setitem(BUILT_IN, "plant", plant.Plant)
+        self.fixture("monkeypatch").setattr(registry, "BUILT_IN", ("plant",))
+        self.fixture("monkeypatch").setitem(sys.modules, "gpuval.passes.builtin.plant", plant)
         return self._api("plant")
 
     def pytest(self):

@@ -1,9 +1,8 @@
 """The small hard inputs give their recorded outputs, before and after each exact pass, and raise no alarm."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.checking.modules import rewritten

@@ -1,9 +1,9 @@
 """Kernels whose integer inputs must fit together. No case is written for any."""
 
 import json
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.checking.modules import rewritten
 from gpuval.checking.unrolling import without_long_unrolls

@@ -1,10 +1,10 @@
 """Every difference is classed, and `--tolerance vulkan` accepts those that Vulkan allows, in every command."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import gpuval
 from gpuval.compare.arrays import Tolerance

@@ -3,10 +3,10 @@
 import json
 import shlex
 import sys
-from dataclasses import replace
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.checking.modules import paired, rewritten
 from gpuval.compare.arrays import Tolerance

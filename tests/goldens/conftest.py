@@ -1,9 +1,9 @@
 import shutil
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.checking.loaders.tasks import Task, perform
 from gpuval.checking.settings import Settings

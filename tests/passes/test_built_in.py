@@ -6,7 +6,7 @@ import random
 import pytest
 
 from gpuval.base.errors import GpuvalError
-from gpuval.passes.registry import BUILT_IN, CLEAN_UPS
+from gpuval.passes.registry import BUILT_IN, CLEAN_UPS, built_in
 from gpuval.passes.sites.align import compare_modules
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
@@ -32,7 +32,7 @@ def test_counts_are_as_expected(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_each_pass_keeps_the_module_valid_and_the_analyses_right_and_is_idempotent(name):
     ctx = Named.of(input_binary(name))
-    for kind in BUILT_IN.values():
+    for kind in map(built_in, BUILT_IN):
         build_everything(ctx)
         list(kind().apply(ctx) or ())
         ctx.keep_only(kind.preserves)
@@ -82,7 +82,7 @@ def test_strip_debug_keeps_what_printf_needs():
 @pytest.mark.slow
 def test_long_chains_meet_no_recursion_limit(shape):
     binary = LARGE[shape](9000)
-    result = rewrite(binary, "eliminate-float-equals-zero", *(kind.name for kind in CLEAN_UPS))
+    result = rewrite(binary, "eliminate-float-equals-zero", *CLEAN_UPS)
     assert len(result.sites) > 1000
     assert bool(compare_modules(binary, result.binary).sites) == (shape != "chain of types")
 

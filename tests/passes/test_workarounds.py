@@ -8,7 +8,7 @@ import pytest
 from gpuval import Gpu
 from gpuval.base.errors import InputError
 from gpuval.passes.pipeline import PassError
-from gpuval.passes.registry import BUILT_IN, WORKAROUNDS
+from gpuval.passes.registry import WORKAROUNDS, built_in
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Op
 from gpuval.spirv.tools import compile_glsl, validate
 from tests.spirv.modules import Named, compute, module, rewrite
@@ -40,7 +40,7 @@ def gpu(device):
 
 
 def test_every_workaround_has_a_shader_and_a_planted_bug():
-    assert {kind.name for kind in WORKAROUNDS[1:]} == SHADERS.keys() == {name for name, _, _ in BUGS}
+    assert set(WORKAROUNDS[1:]) == SHADERS.keys() == {name for name, _, _ in BUGS}
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_it_rewrites_its_construct_and_nothing_like_it(name, sites, gone):
 @pytest.mark.parametrize("name", SHADERS)
 def test_no_alarm(name, gpu):
     result = gpu.check(shader(name), passes=name)
-    assert result.verdict in ("same", "intended" if BUILT_IN[name].contract.rounding else ""), result.reason
+    assert result.verdict in ("same", "intended" if built_in(name).contract.rounding else ""), result.reason
     assert result.sites and not result.doubts
 
 
@@ -108,7 +108,7 @@ BUGS = [
 @pytest.mark.table
 @pytest.mark.parametrize(("name", "right", "wrong"), BUGS, ids=[name for name, _, _ in BUGS])
 def test_a_planted_bug_is_caught(name, right, wrong, gpu, tmp_path):
-    source = inspect.getsource(inspect.getmodule(BUILT_IN[name]))
+    source = inspect.getsource(inspect.getmodule(built_in(name)))
     assert source.count(right) == 1
     (path := tmp_path / "planted.py").write_text(source.replace(right, wrong))
     result = gpu.check(shader(name), passes=str(path))

@@ -1,9 +1,9 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.loaders.tasks import perform

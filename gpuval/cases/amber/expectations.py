@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.cases.amber.datatypes import Array, DataType
@@ -99,8 +99,7 @@ def _slack_for(slacks: tuple[Slack, ...], component: int) -> Slack:
     return slacks[component if component < len(slacks) else 0]
 
 
-@dataclass(frozen=True)
-class ExpectValues:
+class ExpectValues(Struct, frozen=True):
     """EXPECT with a list of values."""
 
     line: int
@@ -133,8 +132,7 @@ class ExpectValues:
         return bool(_slack_for(self.slacks or (default,), scalar).allows(value, wanted)) == (self.comparator == "EQ")
 
 
-@dataclass(frozen=True)
-class ExpectPixels:
+class ExpectPixels(Struct, frozen=True):
     """EXPECT with one colour for a rectangle."""
 
     line: int
@@ -174,8 +172,7 @@ class ExpectPixels:
             return np.asarray(_slack_for(self.slacks or (PIXEL_SLACK,), channel).allows(wanted, scaled))
 
 
-@dataclass(frozen=True)
-class Equal:
+class Equal(Struct, frozen=True):
     """EXPECT with EQ_BUFFER."""
 
     line: int
@@ -212,8 +209,7 @@ def _earth_movers(ours: list[Array], theirs: list[Array]) -> float:
 DISTANCES = {"RMSE_BUFFER": _root_mean_square, "EQ_HISTOGRAM_EMD_BUFFER": _earth_movers}
 
 
-@dataclass(frozen=True)
-class Near:
+class Near(Struct, frozen=True):
     """EXPECT with a limit on the distance between two buffers."""
 
     line: int
@@ -234,8 +230,7 @@ class Near:
         return Miss(element, f"LE {self.limit:.7g}", lambda data: f"{distance(data):.7g}", cells=cells)
 
 
-@dataclass(frozen=True)
-class Vacuous:
+class Vacuous(Struct, frozen=True):
     """An expectation that would hold, if at all, only because nothing ran."""
 
     line: int

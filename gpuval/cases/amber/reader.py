@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_text
@@ -21,8 +22,7 @@ from gpuval.spirv.tools.glsl import GlslSource, prebuild
 MAX_COMMANDS = 100_000  # with each REPEAT written out
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True):
     """A script that is ready to run: one Job, and the expectations on what that reads back."""
 
     job: Job

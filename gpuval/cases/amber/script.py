@@ -1,9 +1,10 @@
 """What a script declares."""
 
-from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import DataType
@@ -39,8 +40,7 @@ class Attached(NamedTuple):
         return " ".join((self.shader, *self.optimisations))
 
 
-@dataclass(eq=False)
-class Store:
+class Store(Struct, eq=False):
     """A BUFFER or an IMAGE. A script can bind either as the other."""
 
     name: str
@@ -61,15 +61,14 @@ class Store:
         return (self.data or b"")[:size].ljust(size, b"\0")
 
 
-@dataclass(eq=False)
-class ScriptPipeline:
+class ScriptPipeline(Struct, eq=False):
     """A PIPELINE of a script. Its bindings, targets and attributes name Stores."""
 
     graphics: bool
-    shaders: dict[str, Attached] = field(default_factory=dict)  # by stage
-    bindings: dict[tuple[int, int], Binding] = field(default_factory=dict)
-    targets: dict[int, Target] = field(default_factory=dict)
-    attributes: dict[int, Attribute] = field(default_factory=dict)
+    shaders: dict[str, Attached] = {}  # by stage
+    bindings: dict[tuple[int, int], Binding] = {}
+    targets: dict[int, Target] = {}
+    attributes: dict[int, Attribute] = {}
     size: tuple[int, int] = (250, 250)
     push: str | None = None
     indices: str | None = None
@@ -78,20 +77,19 @@ class ScriptPipeline:
     depth_test: Literal["always", "less"] = "always"
 
 
-@dataclass
-class Script:
+class Script(Struct):
     """The declarations of one script: its shaders, buffers, samplers, pipelines and device requirements."""
 
     path: Path
-    shaders: dict[str, ScriptShader] = field(default_factory=dict)
-    files: dict[str, tuple[str, int]] = field(default_factory=dict)  # virtual: the text and its first line
-    structs: dict[str, tuple[DataType, DataType]] = field(default_factory=dict)  # std430 and std140
-    stores: dict[str, Store] = field(default_factory=dict)
-    samplers: dict[str, Sampler] = field(default_factory=dict)
-    pipelines: dict[str, ScriptPipeline] = field(default_factory=dict)
-    features: list[str] = field(default_factory=list)
-    extensions: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    shaders: dict[str, ScriptShader] = {}
+    files: dict[str, tuple[str, int]] = {}  # virtual: the text and its first line
+    structs: dict[str, tuple[DataType, DataType]] = {}  # std430 and std140
+    stores: dict[str, Store] = {}
+    samplers: dict[str, Sampler] = {}
+    pipelines: dict[str, ScriptPipeline] = {}
+    features: list[str] = []
+    extensions: list[str] = []
+    notes: list[str] = []
     buffer_bytes: int = 0
 
     def spend(self, size: int) -> None:

@@ -1,9 +1,9 @@
 """Fits lengths, counts and indices to each other, as an application would."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.checking.audit.trial import AuditTrial, tried
 from gpuval.compare.arrays import Mask

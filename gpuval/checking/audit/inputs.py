@@ -1,11 +1,13 @@
 """The inputs of an audit, each run once on the instrumented copy: plausible ones, then steered, then extreme."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, count, islice
 from math import prod
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.audit.fitting import beyond_by_place, ending_early, in_bounds, measured_for
@@ -233,7 +235,7 @@ class TrialMaker:
         )
         values = copy.copy(trial.setup.values)
         values.builder = builder
-        return tried(replace(trial.setup, runner=runner, values=values), trial.inputs, trial.likelihood)
+        return tried(dataclasses.replace(trial.setup, runner=runner, values=values), trial.inputs, trial.likelihood)
 
 
 def _one_workgroup(builder: JobBuilder) -> JobBuilder:

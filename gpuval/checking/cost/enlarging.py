@@ -4,10 +4,10 @@ The inputs stay those that were compared, so the shader takes the same paths and
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import isqrt
 
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.checking.scenario import Binaries, GeneratedWorkload, Scenario
 from gpuval.checking.step_launch import ShadedStep, shaders_of

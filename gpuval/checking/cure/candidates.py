@@ -1,8 +1,11 @@
 """The rewrites that may be cures, each prepared as `gpuval check -p` would prepare it."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.cure.exhibits import constants_given
@@ -15,7 +18,7 @@ from gpuval.checking.settings import Settings
 from gpuval.checking.sources.scripts import ScriptInput
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
-from gpuval.passes.builtin.float_equals_zero import EliminateFloatEqualsZero
+from gpuval.passes.builtin.eliminate_float_equals_zero import EliminateFloatEqualsZero
 from gpuval.passes.external import UserPass
 from gpuval.passes.pipeline import NO_PASS, site_choices
 from gpuval.passes.registry import BUILT_IN, installed, parse_pass
@@ -81,7 +84,7 @@ def _baking(spec: str, constants: Mapping[int, int]) -> str:
     """Any other pass stays as it is."""
     if pass_name(spec) != BakeSpecConstants.name or not isinstance(bake := parse_pass(spec), BakeSpecConstants):
         return spec
-    return replace(bake, values="+".join(f"{id}:{bits:#x}" for id, bits in sorted(constants.items()))).spec
+    return dataclasses.replace(bake, values="+".join(f"{id}:{bits:#x}" for id, bits in sorted(constants.items()))).spec
 
 
 def _constants_fixed(plan: CheckPlan) -> dict[int, int]:

@@ -1,8 +1,10 @@
 """The inputs that a device is tried on, each of which can be run with any version of the modules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from gpuval.checking.entry_points import EntryPointPair
 from gpuval.checking.fixed_jobs import FixedWorkload

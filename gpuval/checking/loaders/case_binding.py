@@ -1,12 +1,14 @@
 """Binds a Case to its shader: names become members, and every value gets the shape and type that it has there."""
 
+import dataclasses
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.cases.case import Case, Counts, Random, Range, Sweep, Value
@@ -48,11 +50,11 @@ class Bound:
 def bind(case: Case, name: str, settings: Settings, pad: bool = True) -> Bound:
     """An error names the case."""
     with _naming(name):
-        build = settings.build.under(replace(case.build, entry=case.entry or case.build.entry))
+        build = settings.build.under(dataclasses.replace(case.build, entry=case.entry or case.build.entry))
         parse_passes(case.passes)
         modules = load_pair(name, case.shader, case.rewrite, case.passes, build, (name, "the rewrite"))
         entries = {entry.name for entry in runnable_entries(Context(read_module(modules.original)))}
-        case = replace(case, entry=case.entry or (build.entry if build.entry in entries else None))
+        case = dataclasses.replace(case, entry=case.entry or (build.entry if build.entry in entries else None))
         return _bound(case, modules, _vertex(case, name, build), settings, pad)
 
 
@@ -82,7 +84,9 @@ def _bound(case: Case, modules: ModulePair, vertex: ModulePair | None, settings:
     if entry.stage == "vertex" and not case.vertices:
         shared = replace(shared, vertices=_vertices_given(case, JobBuilder(flow_of(ctx, entry), shared)))
     blank = JobBuilder(flow_of(ctx, entry), shared)
-    case = _with_shared(replace(case, inputs=_members_called_like_keys(case.inputs, blank)), blank, settings)
+    case = _with_shared(
+        dataclasses.replace(case, inputs=_members_called_like_keys(case.inputs, blank)), blank, settings
+    )
     points = points_of(case, blank)
     bound = [_bound_point(point, replace(shared, point=at), ctx, entry, pad) for at, point in enumerate(points)]
     pins, *more = (each for each, _, _ in bound)
@@ -98,14 +102,14 @@ def _with_shared(case: Case, blank: JobBuilder, settings: Settings) -> Case:
         if inputs.keys().isdisjoint(names(column)):
             inputs |= {name: Range(*settings.ranges[name]) for name in names(column) if name in settings.ranges}
     if case.tolerance or not settings.tolerances:
-        return replace(case, inputs=inputs)
+        return dataclasses.replace(case, inputs=inputs)
     tolerances = dict(case.tolerances)
     for column in _output_columns(blank):
         named = (column.field.name, column.memory.name)
         if case.tolerances.keys().isdisjoint(named):
             for own in [settings.tolerances[name] for name in named if name in settings.tolerances][:1]:
                 tolerances[column.field.name] = own if column.field.kind == "texel" else own.for_buffers()
-    return replace(case, inputs=inputs, tolerances=tolerances, tolerance=settings.tolerances.get(""))
+    return dataclasses.replace(case, inputs=inputs, tolerances=tolerances, tolerance=settings.tolerances.get(""))
 
 
 def _members_called_like_keys(inputs: Mapping[str, Value], blank: JobBuilder) -> dict[str, Value]:
@@ -148,7 +152,9 @@ def _naming(name: str) -> Iterator[None]:
 def _vertex(case: Case, name: str, build: BuildOptions) -> ModulePair | None:
     if not case.vertex:
         return None
-    read_module(vertex := binary_from(case.vertex, replace(build, entry="", stage="vert")), "the vertex shader")
+    read_module(
+        vertex := binary_from(case.vertex, dataclasses.replace(build, entry="", stage="vert")), "the vertex shader"
+    )
     return replace(rewritten("the vertex shader", vertex, case.passes, build.waived), name=name)
 
 

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.checking.classify import classify, worst_accusation

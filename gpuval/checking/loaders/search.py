@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_head
@@ -41,13 +42,12 @@ _MAX_PROJECT_BYTES = 16 << 20
 _CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
-@dataclass
-class Found:
+class Found(Struct):
     """The inputs of a run in path order, and what was passed over."""
 
-    inputs: list[Input] = field(default_factory=list)
-    not_checked: list[NotChecked] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)  # that were searched whole
+    inputs: list[Input] = []
+    not_checked: list[NotChecked] = []
+    folders: list[Path] = []  # that were searched whole
 
 
 def find_inputs(

@@ -1,8 +1,10 @@
 """From shader files to a ModulePair."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpuval.checking.loaders.stale_builds import stale_build
 from gpuval.checking.loaders.trees import TreePair
@@ -39,7 +41,7 @@ def load_pair(
         return rewritten(name, original, passes, build.waived)
     is_source = isinstance(rewrite, Path) and rewrite.suffix.lower() in SOURCE_SUFFIXES
     if is_source and is_for_opengl(Context(read_module(original, called[0]))):
-        build = replace(build, env=OPENGL)
+        build = dataclasses.replace(build, env=OPENGL)
     given = binary_from(rewrite, trees.build_for(1, build) if trees else build)
     modules = paired(name, original, given, called, build.waived)
     uncompared = list(trees.uncompared_includes(original, given, build)) if trees and is_source else []

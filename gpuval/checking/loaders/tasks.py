@@ -95,7 +95,7 @@ def pairs_in(original: str, rewrite: str, search: Callable[[str], Found]) -> tup
     for source in theirs.inputs:
         file = source.path.relative_to(rewrite)
         if file not in files or (source.label and (file, _part(source)) not in parts):
-            by_name.setdefault(source.name, dataclasses.replace(source, path=Path(original, file)))
+            by_name.setdefault(source.name, replace(source, path=Path(original, file)))
     excluded = {each.name for each in found.not_checked if each.reason == EXCLUDED}
     inputs = [by_name[name] for name in sorted(by_name.keys() - excluded)]
     left = [
@@ -120,7 +120,7 @@ def _file_pairs(sources: Sequence[Input], rewrite: str, search: Callable[[str], 
     theirs = search(rewrite).inputs[0]
     if not any(source.label for source in sources):
         build = sources[0].build.under(theirs.build)
-        return [Task(dataclasses.replace(sources[0], build=build, rewrite_label=theirs.label), theirs.path)]
+        return [Task(replace(sources[0], build=build, rewrite_label=theirs.label), theirs.path)]
     if not (alike := [source for source in sources if source.label == theirs.label]):
         raise InputError(f"{rewrite}: is another variant than {sources[0].name}; write one out with `gpuval opt`")
     return [Task(alike[0], theirs.path)]

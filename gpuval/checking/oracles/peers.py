@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.checking.acceptance import tally

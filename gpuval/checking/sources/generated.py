@@ -1,7 +1,8 @@
 """Inputs that the harness makes up and steers, once for all the devices of a check."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.checking.coverage import ORIGINAL, REWRITE

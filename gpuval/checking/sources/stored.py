@@ -1,9 +1,10 @@
 """Inputs with names, whose values were fixed beforehand."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.checking.bounds import Bounds, MeasuredBounds
 from gpuval.checking.device_check import DeviceCheck

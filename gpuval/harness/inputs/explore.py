@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions

@@ -1,13 +1,14 @@
 """Tries inputs on one dispatch or draw: generated ones first, and then steered ones."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
@@ -46,8 +47,7 @@ class ScreenedInput(Struct, frozen=True, eq=False):
     screening: Screening
 
 
-@dataclass(frozen=True, eq=False)
-class Versions:
+class Versions(Struct, frozen=True, eq=False):
     """An entry point in both modules, under one set of pins."""
 
     original: EntryVersion
@@ -63,12 +63,13 @@ class Versions:
         rewrite = self.rewrite
         if rewrite:
             new = rewrite.flow
-            rewrite = replace(rewrite, flow=flow_of(new.ctx, new.interface.entry, Pins(spec=flow.layout.spec)))
-        return Versions(replace(self.original, flow=flow), rewrite, pins)
+            rewrite = dataclasses.replace(
+                rewrite, flow=flow_of(new.ctx, new.interface.entry, Pins(spec=flow.layout.spec))
+            )
+        return Versions(dataclasses.replace(self.original, flow=flow), rewrite, pins)
 
 
-@dataclass
-class Progress:
+class Progress(Struct):
     """What all the rounds of one exploration share."""
 
     run: Run
@@ -76,10 +77,8 @@ class Progress:
     steers: bool
     budget: Budget
     dropped: Counter[Fault] = field(default_factory=Counter)
-    dropped_origins: set[int | None] = field(default_factory=set)  # what ran on the inputs that were dropped
-    ran_where_undefined: set[int | None] = field(
-        default_factory=set
-    )  # of the rewrite, where the original is out of bounds
+    dropped_origins: set[int | None] = set()  # what ran on the inputs that were dropped
+    ran_where_undefined: set[int | None] = set()  # of the rewrite, where the original is out of bounds
     ran_in_shapes: tuple[set[int | None], ...] = field(default_factory=lambda: (set(), set()))  # of each module
     kept: int = 0  # inputs on which the original is defined
     most_writers: int = 0  # in one workgroup, on any input, kept or not

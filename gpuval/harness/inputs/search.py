@@ -1,12 +1,11 @@
 """The choices that decide which inputs are generated."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 DEFAULT_BUDGET = 2000
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(Struct, frozen=True):
     """How inputs are chosen."""
 
     seed: int = 0

@@ -6,7 +6,6 @@ for computed operands, one input at a time: secants, likely values, and bisectio
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import Any
 
@@ -35,12 +34,11 @@ class State(Struct, frozen=True, eq=False):
     held: frozenset[InputField] = frozenset()  # what steering has set
 
 
-@dataclass
-class Budget:
+class Budget(Struct):
     """Counted in runs, not seconds, so that it ends at the same input on every machine."""
 
     left: float
-    _compiled: set[tuple[bytes, ...]] = field(default_factory=set)
+    _compiled: set[tuple[bytes, ...]] = set()
 
     def charge(self, builder: JobBuilder, inputs: Inputs, trace: Trace | None) -> None:
         if trace is None:

@@ -1,11 +1,11 @@
 """Seeded inputs. Only a fixed bit generator and exactly rounded arithmetic, so a seed means the same everywhere."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
@@ -28,8 +28,7 @@ Integers = Literal["few", "small", "count", "any", "zero", "bit"]
 Spice = Literal["", "zeros", "edges", "tiny", "constants", "wraps"]
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Struct, frozen=True):
     """The kinds of number that one generated set of inputs holds."""
 
     floats: Floats

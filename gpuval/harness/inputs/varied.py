@@ -1,7 +1,8 @@
 """Runs an entry point again with real triangles, other samplers and other pipeline state."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gpuval.harness.inputs.rounds import Round, ScreenedInput
 from gpuval.harness.inputs.solve import Budget, State

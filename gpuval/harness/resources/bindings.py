@@ -1,7 +1,6 @@
 """Gives each descriptor of an interface a resource, and each resource a ResourceBlock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import cycle
 from math import prod
@@ -9,6 +8,7 @@ from random import Random
 from typing import cast
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
@@ -43,8 +43,7 @@ _WRAPS: tuple[Wrap, ...] = ("repeat", "clamp_to_edge", "mirrored_repeat")
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
 
 
-@dataclass(frozen=True)
-class Defaults:
+class Defaults(Struct, frozen=True):
     """The sizes and the sampling that resources get where the user fixed none."""
 
     length: int  # of a runtime array
@@ -53,7 +52,7 @@ class Defaults:
     linear: bool
     mips: bool
     compared: frozenset[Place]  # images and samplers used in a depth compare
-    reach: Mapping[Place, int] = field(default_factory=dict)  # the bytes that the shader needs of each buffer
+    reach: Mapping[Place, int] = {}  # the bytes that the shader needs of each buffer
     uneven: int = 0  # from 1 on, picks a way to give each runtime array another length
     sampling: int = 0  # from 1 on, picks a state for each sampler and a size for each texture
     fetched: frozenset[Place] = frozenset()  # images read by texel, which must cover the extent
@@ -61,19 +60,18 @@ class Defaults:
     layers: int = 1  # of the draw, and so of its input attachments
 
 
-@dataclass
-class Bindings:
+class Bindings(Struct):
     """`templates` hold all of each resource but its bytes."""
 
     defaults: Defaults
     pins: Pins
-    memories: list[ResourceBlock] = field(default_factory=list)
-    templates: dict[str, Buffer | Image | Sampler] = field(default_factory=dict)
-    bindings: list[Binding] = field(default_factory=list)
+    memories: list[ResourceBlock] = []
+    templates: dict[str, Buffer | Image | Sampler] = {}
+    bindings: list[Binding] = []
     push: str | None = None
-    lengths: dict[Place, int] = field(default_factory=dict)  # of the runtime array in each buffer
-    copies: dict[str, int] = field(default_factory=dict)  # of an image's block: the layers or samples made of it
-    _pointed: dict[tuple[Layout, int], str] = field(default_factory=dict)
+    lengths: dict[Place, int] = {}  # of the runtime array in each buffer
+    copies: dict[str, int] = {}  # of an image's block: the layers or samples made of it
+    _pointed: dict[tuple[Layout, int], str] = {}
 
     def add(self, aliases: Sequence[Alias]) -> None:
         """Takes all the variables that share one binding, as HLSL's textures and samplers do."""
@@ -265,8 +263,7 @@ class Bindings:
         return name
 
 
-@dataclass(frozen=True)
-class _View:
+class _View(Struct, frozen=True, dict=True):
     """One variable's view of a buffer."""
 
     layout: Layout

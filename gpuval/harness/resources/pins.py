@@ -2,10 +2,10 @@
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.compare.arrays import Array
@@ -13,8 +13,7 @@ from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, 
 from gpuval.harness.resources.formats import USUAL_FORMATS, Fit, texel
 
 
-@dataclass(frozen=True, eq=False)
-class Pins:
+class Pins(Struct, frozen=True, eq=False):
     """What the user fixed for running a shader."""
 
     entry: str | None = None
@@ -22,14 +21,14 @@ class Pins:
     groups: tuple[int, int, int] | None = None
     size: tuple[int, int] | None = None  # of the framebuffer
     # One number fills a member. An array also sets the length of a runtime array, or the size of an image.
-    values: Mapping[str, Array] = field(default_factory=dict)
-    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # (length,), or (width, height[, depth])
-    formats: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, Array] = {}
+    sizes: Mapping[str, tuple[int, ...]] = {}  # (length,), or (width, height[, depth])
+    formats: Mapping[str, str] = {}
     filter: str | None = None  # "nearest" or "linear"
     vertex: bytes | None = None  # a vertex shader to use instead of the generated one
     vertices: int | None = None
     instances: int | None = None
-    spec: Mapping[int, int] = field(default_factory=dict)  # by id: the constants that size arrays or the workgroup
+    spec: Mapping[int, int] = {}  # by id: the constants that size arrays or the workgroup
     point: int = 0  # its place in a case's sweep
     fit: Fit = USUAL_FORMATS  # this one is the devices' choice, for the formats that the user left open
 

@@ -4,8 +4,9 @@ A probe costs a hundredth of a comparison. No verdict rests on it: a shape that 
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from itertools import takewhile
+
+from msgspec.structs import replace
 
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.resources.bindings import FREE_SIZES

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from enum import Flag, auto
+
+from msgspec import Struct
 
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.arithmetic import CHOOSING, switch_cases
@@ -36,14 +37,13 @@ class Role(Flag):
     INDEX = auto()  # it takes part in an index into a buffer or an image
 
 
-@dataclass(eq=False)
-class Parameter:
+class Parameter(Struct, eq=False):
     """One integer or boolean input that is the same for all invocations."""
 
     column: InputField
-    roles: Role = field(default=Role(0))
-    places: set[Place] = field(default_factory=set)  # that it helps to index
-    constants: dict[int, None] = field(default_factory=dict)  # that it is tested for
+    roles: Role = Role(0)
+    places: set[Place] = set()  # that it helps to index
+    constants: dict[int, None] = {}  # that it is tested for
     granule: int = 1  # the largest constant that it is divided by
     replaces: "Parameter | None" = None  # a constant that is 0 may leave its value to this other input
 

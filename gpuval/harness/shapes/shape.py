@@ -1,11 +1,12 @@
 """A shape, and trying one on the probe."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder
@@ -27,8 +28,7 @@ _KEPT_LAUNCHES = 12
 _ENOUGH_WRITES = 12  # as a power of two
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     """A dispatch, and a value for each parameter."""
 
     groups: Groups
@@ -45,8 +45,7 @@ class Shape:
         return replace(self, groups=(x, y, z))
 
 
-@dataclass(frozen=True, eq=False)
-class TriedShape:
+class TriedShape(Struct, frozen=True, eq=False, dict=True):
     """A shape, with what the kernel did in it."""
 
     shape: Shape

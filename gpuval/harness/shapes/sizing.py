@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from math import prod
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.job_builder import flow_of

@@ -1,10 +1,11 @@
 """Varies a kernel's best shape as a careful engineer would."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import chain, product
 from math import prod
+
+from msgspec.structs import replace
 
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.shapes.roles import Role

@@ -1,9 +1,9 @@
 """Runs a compute shader."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
 from gpuval.harness.options import DispatchOptions

@@ -1,10 +1,10 @@
 """Runs a fragment shader, behind the generated vertex stage or the user's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
 from gpuval.harness.options import PLAIN, DispatchOptions, Variation

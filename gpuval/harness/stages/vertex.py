@@ -1,11 +1,11 @@
 """Runs a vertex shader by itself, and lists each of its outputs for each vertex."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 from msgspec import structs
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
 from gpuval.harness.options import DispatchOptions, Variation

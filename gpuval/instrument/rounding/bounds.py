@@ -1,15 +1,17 @@
 """Classes the values of one output by what the runs of the copy gave."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask, bits, mismatches
-from gpuval.instrument.rounding.images import channel_bits
 from gpuval.instrument.rounding.outcomes import Outcomes
-from gpuval.instrument.rounding.precision import FloatRules
+from gpuval.instrument.rounding.precision import FloatRules, channel_bits
+from gpuval.spirv.reflect.layout import Field
+
+TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
 
 _WIDE = 1 / 8  # of an element's scale: with the margins, a quarter of that would pass
 # A small element has the scale of its output's typical one, within these limits.
@@ -41,8 +43,7 @@ class Classed(NamedTuple):
         return np.asarray(self.leeway == Leeway.BEYOND)
 
 
-@dataclass
-class _Runs:
+class _Runs(Struct):
     """The values that some runs gave, flattened."""
 
     values: list[Array]

@@ -1,6 +1,5 @@
 """What the copy must be told of a Job's images and samplers: sizes, filters and the steps of their formats."""
 
-import re
 from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.instrument.rounding.mover import NEARLY_HALF
-from gpuval.instrument.rounding.precision import FORMATS, PrecisionBits
+from gpuval.instrument.rounding.precision import FORMATS, PrecisionBits, channel_bits
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
 from gpuval.spirv.reflect.places import Place
 
@@ -42,11 +41,6 @@ class ImageFacts(NamedTuple):
     write_absolute: float
     write_alpha: float
     write_relative: float
-
-
-def channel_bits(format: str) -> list[int]:
-    """In the order of the format's name."""
-    return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
 
 
 def _bound_at(job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place]) -> Iterator[Image | Sampler | str]:

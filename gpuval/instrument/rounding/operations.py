@@ -1,7 +1,8 @@
 """Puts a moved result in place of that of each float instruction."""
 
-from dataclasses import replace
 from math import inf
+
+from msgspec.structs import replace
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.flow import Flow

@@ -1,8 +1,7 @@
 """From the values that runs gave for each element to the values that it may have."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask
 
@@ -11,8 +10,7 @@ _TIGHT = 1 / 32  # of the jump between two groups, for their spreads together
 _LEAST_JUMP = 1 / 64  # of the values' size; smaller gaps come from steps that all round the same way
 
 
-@dataclass(frozen=True)
-class Outcomes:
+class Outcomes(Struct, frozen=True):
     """For each element, the interval that its values fall in, or two where rounding tips one decision.
 
     Where it tips several, some combination may never have come up, so all that lies between counts.

@@ -1,7 +1,10 @@
 """How precise each operation of a module must be: by its type, its decorations and the module's float controls."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.flow import Flow
@@ -12,8 +15,7 @@ _IGNORES_SPECIALS = 0x7  # of FPFastMathMode: NotNaN, NotInf and NSZ
 _REARRANGES = 0x70010  # Fast, AllowContract, AllowReassoc and AllowTransform
 
 
-@dataclass(frozen=True)
-class PrecisionBits:
+class PrecisionBits(Struct, frozen=True):
     """The device limits that bound fixed-function arithmetic. To judge several devices, give the least of each."""
 
     texel: int = 8  # subTexelPrecisionBits
@@ -28,8 +30,7 @@ USUAL_BITS = PrecisionBits()
 ONE_DEVICE = PrecisionBits(pixel=64, own_sampler=True)
 
 
-@dataclass(frozen=True)
-class FloatRules:
+class FloatRules(Struct, frozen=True):
     """The format in which an operation may work, and the liberties that it is denied."""
 
     ulp: float  # of 1
@@ -53,6 +54,11 @@ FORMATS = {
     64: FloatRules(2.0**-52, 2.0**-1022, (2 - 2.0**-52) * 2.0**1023),
 }
 RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)
+
+
+def channel_bits(format: str) -> list[int]:
+    """In the order of the format's name."""
+    return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
 
 
 class FloatControls:

@@ -1,9 +1,10 @@
 """Moves what a shader samples, reads from an image and writes to one."""
 
-from dataclasses import replace
 from functools import reduce
 from math import sqrt
 from operator import add, mul
+
+from msgspec.structs import replace
 
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.interpolation import Interpolation

@@ -7,7 +7,7 @@ import numpy as np
 from gpuval.compare.arrays import Array
 from gpuval.instrument.definedness import Run
 from gpuval.instrument.launch import Inputs, Launch
-from gpuval.instrument.rounding.bounds import OutputBounds
+from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
 from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, by_trial
@@ -16,8 +16,6 @@ from gpuval.instrument.untraced import JobData, data_from
 from gpuval.runtime.job import Draw, Image, Read
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.reflect.layout import Field
-
-TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
 
 
 class Spread:

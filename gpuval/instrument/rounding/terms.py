@@ -1,8 +1,9 @@
 """Formulas in Python's notation that emit SPIR-V."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
 from gpuval.spirv.enums import Capability, Decoration, Glsl, Op
@@ -38,8 +39,7 @@ class TermWriter:
         return term
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Term:
+class Term(Struct, frozen=True, eq=False):
     """A scalar or vector of floats, unsigned words or booleans. A scalar or a number widens to meet a vector."""
 
     writer: TermWriter

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
@@ -16,14 +17,13 @@ _POSITIONS = {DebugOp.DebugScope: "scope", DebugOp.DebugNoScope: "scope"}
 _POSITIONS |= {DebugOp.DebugLine: "line", DebugOp.DebugNoLine: "line"}
 
 
-@dataclass
-class Edit:
+class Edit(Struct):
     """All that is to happen at one instruction."""
 
     old: Instruction
-    code: list[Instruction] = field(default_factory=list)  # goes before it, and may have labels
-    variables: list[Instruction] = field(default_factory=list)
-    annotations: list[Instruction] = field(default_factory=list)
+    code: list[Instruction] = []  # goes before it, and may have labels
+    variables: list[Instruction] = []
+    annotations: list[Instruction] = []
     erased: bool = False
     replacement: int = 0  # the id that its users get
 

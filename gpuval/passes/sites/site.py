@@ -1,13 +1,13 @@
 """What the passes did to a module."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gpuval.passes.contract import EXACT, Contract
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """One changed place. It ran if any of `original` ran and, unless `rewrite` is empty, any of `rewrite` ran.
 
     Both hold word offsets of instructions or labels inside functions: `Instruction.origin` in a fresh read.
@@ -22,8 +22,7 @@ class Site:
     is_branch: bool = False  # an arm of the control flow that another site brought in, which must run too
 
 
-@dataclass(frozen=True)
-class SiteChoice:
+class SiteChoice(Struct, frozen=True):
     """A place that a pass's option `sites` can pick."""
 
     number: int
@@ -31,22 +30,20 @@ class SiteChoice:
     location: str = ""
 
 
-@dataclass(frozen=True)
-class PassOutput:
+class PassOutput(Struct, frozen=True):
     """What one pass of a chain made."""
 
     spec: str
     binary: bytes
     given: bytes = b""  # its input
     sites: int = 0
-    epsilons: Mapping[int, float] = field(default_factory=dict)  # by the offset of a compare in its input
+    epsilons: Mapping[int, float] = {}  # by the offset of a compare in its input
     sites_with_epsilon: int = 0
     contract: Contract = EXACT
     name: str = ""  # as its sites have it
 
 
-@dataclass(frozen=True)
-class Rewrite:
+class Rewrite(Struct, frozen=True):
     """A module after all passes, and where it differs from the original."""
 
     binary: bytes

@@ -1,6 +1,6 @@
 """The cases of an OpSwitch, and how control leaves them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.spirv.edit.context import Context
@@ -8,8 +8,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Block, Instruction
 
 
-@dataclass(frozen=True)
-class SwitchCases:
+class SwitchCases(Struct, frozen=True):
     """One switch. Blocks go by their labels."""
 
     merge: int

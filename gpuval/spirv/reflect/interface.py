@@ -1,9 +1,9 @@
 """What an entry point takes and gives: its resources, stage variables and specialisation constants."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
@@ -59,8 +59,7 @@ class StageVariable(Struct, frozen=True):
     component: int
 
 
-@dataclass(frozen=True)
-class SpecConstant:
+class SpecConstant(Struct, frozen=True):
     """A specialisation constant and its default value."""
 
     name: str

@@ -1,10 +1,12 @@
 """Builds a GLSL or HLSL file the way that its text asks for: for Vulkan or OpenGL, and as which stage."""
 
 import codecs
+import dataclasses
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_head
@@ -54,7 +56,7 @@ def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
             told = f"{path}{said.replace(f': {Path.cwd()}{os.sep}', ': ', 1)}"  # an include has its whole path
             told += " (built for OpenGL)" * (source.env == OPENGL)
             raise InputError(f"{told}{_advice(said, options)}") from None
-        return compile_file(path, text, replace(options, env=OPENGL))
+        return compile_file(path, text, dataclasses.replace(options, env=OPENGL))
     if is_hlsl(path, code):
         with_includes = text_of(b"\n".join(embedded_sources(read_module(binary))))
         if hlsl.registers_clash(without_comments(with_includes)):

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from msgspec import Struct
 
 from gpuval.base.cache import cache_dir
 from gpuval.base.errors import InputError
@@ -21,8 +22,7 @@ _BATCH = 100
 _DIGEST_BYTES = 32  # a cached module ends with its SHA-256
 
 
-@dataclass(frozen=True)
-class GlslSource:
+class GlslSource(Struct, frozen=True):
     """A shader for glslc to compile: its text, stage and target environment."""
 
     text: str  # bytes that are not UTF-8 stand in it as surrogates

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes
@@ -21,8 +22,7 @@ from gpuval.spirv.tools.words import binary_of, written_modules
 VARIANT_MARK = "@"  # between a file's name and the label of one of its variants
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Struct, frozen=True):
     """A file that the user named or that a folder holds, or one variant of it."""
 
     path: Path
