@@ -168,14 +168,22 @@ def _reads(ctx: Context, use: Instruction) -> bool:
 
 
 def may_be_unset(flow: Flow, variable: Instruction, function: Function) -> bool:
-    """False where one store of the whole variable plainly comes before every use, and before the shader's end."""
+    """False where, on every path, a store of the whole variable comes before any use, and before the shader's end."""
     ctx, uses = flow.ctx, _uses(flow, variable)
     if len(variable.args) > 1 or not uses:
         return False
-    first, its_block = uses[0]
-    if first.opcode != Op.Store or any(ctx.function_of(use) is not function for use, _ in uses):
+    if any(ctx.function_of(use) is not function for use, _ in uses):
         return True
-    later = [block.id for _, block in uses]
-    if variable.args[0] == StorageClass.Output:
-        later += [block.id for block in function.blocks if block.terminator.opcode == Op.Return]
-    return not all(ctx.dominators(function).dominates(its_block.id, label) for label in later)
+    first_use = {block.id: use for use, block in reversed(uses)}
+    unvisited = {block.id: block for block in function.blocks[1:]}
+    unset = [function.blocks[0]]  # blocks that can be entered with no store before them
+    while unset:
+        block = unset.pop()
+        if use := first_use.get(block.id):
+            if use.opcode != Op.Store or use.args[0] != variable.id:
+                return True
+        elif variable.args[0] == StorageClass.Output and block.terminator.opcode == Op.Return:
+            return True
+        else:
+            unset += filter(None, (unvisited.pop(label, None) for label in block.successors()))
+    return False

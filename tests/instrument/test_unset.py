@@ -1,0 +1,48 @@
+"""Which variables get a stand-in, as they may be used before they are set."""
+
+import pytest
+
+from gpuval.harness.job_builder import flow_of, runnable_entries
+from gpuval.instrument.undefined_values import may_be_unset
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import read_module
+from tests.check.pairs import binary, compile_all, compute, fragment
+
+SWITCH = "float v; switch (i) {{ case 0u: v = 1.0; break; case 1u: {} default: v = x; }} dst[i] = v;"
+ALWAYS_SET = {
+    "on both branches": compute("float v; if (x > 0.5) v = x; else v = 2.0; dst[i] = v;"),
+    "in every case": compute(SWITCH.format("v = 2.0; break;")),
+    "by falling through": compute(SWITCH.format("dst[0] = x;")),
+    "or else returned": compute("float v; if (x > 0.5) v = x; else return; dst[i] = v;"),
+    "in a loop that always runs": compute("float v; do { v = x; x -= 1.0; } while (x > 0.0); dst[i] = v;"),
+    "an output on both branches": fragment("if (uv.x > 0.5) color = uv.xyxy; else color = vec4(1.0);"),
+    "an output, or else discarded": fragment("if (uv.x > 0.5) color = uv.xyxy; else discard;"),
+}
+MAY_BE_UNSET = {
+    "on one branch": compute("float v; if (x > 0.5) v = x; dst[i] = v;"),
+    "in all cases but one": compute(SWITCH.format("break;")),
+    "from itself on one branch": compute("float v; if (x > 0.5) v = x; else v += 2.0; dst[i] = v;"),
+    "in part on one branch": compute("vec2 v; if (x > 0.5) v = vec2(x); else v.x = x; dst[i] = v.y;"),
+    "in a loop that may not run": compute("float v; while (x > 0.0) { v = x; x -= 1.0; } dst[i] = v;"),
+    "after a break": compute("float v; do { if (x > 9.0) break; v = x; x -= 1.0; } while (x > 0.0); dst[i] = v;"),
+    "for the next trip": compute("float v; for (int n = 0; n < 3; n++) { if (x > 0.5) dst[i] = v; v = x; }"),
+    "by a function": compute("if (x > 0.5) v = x; else set(); dst[i] = v;", "float v; void set() {}"),
+    "read by a function": compute("get(); if (x > 0.5) v = x; else v = 1.0;", "float v; void get() { dst[0] = v; }"),
+    "an output, or else returned": fragment("if (uv.x > 0.5) color = uv.xyxy; else if (uv.y > 0.5) discard;"),
+}
+SHADERS = ALWAYS_SET | MAY_BE_UNSET
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled():
+    compile_all(SHADERS.values())
+
+
+@pytest.mark.parametrize("name", SHADERS)
+def test_a_variable_is_set_only_if_it_is_on_every_path(name):
+    ctx = Context(read_module(binary(SHADERS[name])))
+    flow = flow_of(ctx, runnable_entries(ctx)[0])
+    variables = (each for each in ctx.module.instructions() if each.opcode == Op.Variable)
+    (variable,) = (each for each in variables if ctx.name(each.id) in ("v", "color"))
+    assert may_be_unset(flow, variable, flow.functions[0]) == (name in MAY_BE_UNSET)
