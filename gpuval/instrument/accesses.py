@@ -162,7 +162,7 @@ class AccessLog:
                 address = self._scaled(address, index, ctx.type_of(index).id, scale)
         return self.emit(Op.IAdd, self.emit.uint, address, self.emit.word(fixed % 2**32))
 
-    def emit_function(self, control: WordBuffer, spare: int) -> None:
+    def emit_function(self, control: WordBuffer, spare: int, looped: bool) -> None:
         """What does not fit goes to the words at `spare`."""
         emit = self.emit
         number, address, stored = emit.begin_function(self._function, emit.uint, emit.uint, emit.uint)
@@ -173,8 +173,9 @@ class AccessLog:
         entry = emit(Op.IAdd, emit.uint, entry, emit(Op.Load, emit.uint, self._start))
         entry = emit(Op.Select, emit.uint, fits, entry, emit.word(spare))
         tag = emit(Op.IAdd, emit.uint, emit(Op.Load, emit.uint, self._barriers), number)
-        for at, value in enumerate((tag, address, stored)[: 2 + self._values]):
-            emit(Op.Store, 0, control.at(at, entry), value)
+        rows = [(emit.word(at), value) for at, value in enumerate((tag, address, stored)[: 2 + self._values])]
+        for at, value in emit.each(rows, looped):
+            emit(Op.Store, 0, control.indexed(emit(Op.IAdd, emit.uint, entry, at)), value)
         emit.end_function()
 
     def begin(self, control: WordBuffer, room_word: int, place: int) -> None:

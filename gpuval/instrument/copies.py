@@ -4,7 +4,7 @@ A copy reads the sizes of the dispatch or draw and of its buffers at run time, s
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class InstrumentedCopy(ABC):
         self.bit_at: dict[int | None, int] = {}  # by origin: the bit that says an instruction or a label ran
         self._wrapper = Wrapper(flow, launch)
         self._emit = self._wrapper.emit
+        # Lavapipe 22 ends every loop once a shader's own have run long, and that must not cut the records short.
+        self._loops_over_stores = Op.LoopMerge not in flow.opcodes
 
     @abstractmethod
     def _begin_function(self, function: Function, renamed: Renamed) -> None: ...
@@ -99,7 +101,7 @@ class InstrumentedCopy(ABC):
         self._records_word = self._limits_word + len(self.guards.limits) + ENTRY_WORDS
         for log in self.logs:
             if log.accesses:
-                log.emit_function(self._wrapper.control, self._records_word - ENTRY_WORDS)
+                log.emit_function(self._wrapper.control, self._records_word - ENTRY_WORDS, self._loops_over_stores)
 
     def _begin_main(self) -> int:
         """Returns the invocation's lane."""
@@ -114,6 +116,24 @@ class InstrumentedCopy(ABC):
                     wrapper.numbering.place_by_group(lane),
                 )
         return lane
+
+    def _record_words(self, base: int, values: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+        """Pointers into the record at `base`, each with its value. `values` has them by their place in the record."""
+        emit = self._emit
+        rows = [(emit.word(self._records_word + at), value) for at, value in values.items()]
+        for word, value in emit.each(rows, self._loops_over_stores):
+            yield self._wrapper.control.indexed(emit(Op.IAdd, emit.uint, base, word)), value
+
+    def _merge_record(self, base: int, values: Sequence[int], merges: Sequence[int], sparse: bool) -> None:
+        """Into a record that invocations share, each word by its atomic. `sparse` passes over those that are 0."""
+        emit = self._emit
+        for merge in dict.fromkeys(merges):
+            alike = {at: value for at, value in enumerate(values) if merges[at] == merge}
+            for pointer, value in self._record_words(base, alike):
+                after = emit.begin_if(emit(Op.INotEqual, emit.bool, value, emit.word(0))) if sparse else 0
+                emit.atomic(merge, pointer, value)
+                if after:
+                    emit.end_if(after)
 
     def _rooms(self, launch: Launch, rows: int, depths: Sequence[int]) -> list[LogRoom]:
         rooms = [LogRoom(self._records_word + self.stride * rows)]

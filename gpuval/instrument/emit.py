@@ -1,6 +1,6 @@
 """Shorthand for writing the harness's own SPIR-V."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
@@ -8,6 +8,9 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
 
 __all__ = ["Emitter", "WordBuffer", "into_blocks"]
+
+_ROWS_A_LOOP = 16  # each trip picks among them all
+_DONT_UNROLL = 2
 
 
 class Emitter(CodeBuilder):
@@ -64,13 +67,30 @@ class Emitter(CodeBuilder):
         return self(opcode, self.uint, pointer, self.word(scope), self.word(0), value)
 
     @contextmanager
-    def counting(self, start: int, end: int, step: int) -> Iterator[int]:
+    def counting(self, start: int, end: int, step: int, control: int = 0) -> Iterator[int]:
         """A loop from the value `start` up to the number `end`. What is emitted inside gets the count."""
         self(Op.Store, 0, counter := self.counter(), start)
-        with self.loop(lambda: self.update(counter, Op.IAdd, self.word(step))) as labels:
+        with self.loop(lambda: self.update(counter, Op.IAdd, self.word(step)), control=control) as labels:
             count = self(Op.Load, self.uint, counter)
             self.break_unless(self(Op.ULessThan, self.bool, count, self.word(end)), labels)
             yield count
+
+    def each(self, rows: Sequence[Sequence[int]], looped: bool) -> Iterator[Sequence[int]]:
+        """Gives rows of words, for the caller to emit the same code for each.
+
+        With `looped` it gives one row for many, inside a loop over them. Lavapipe takes longer to compile one store to
+        a buffer than such a loop.
+        """
+        for some in (rows[at : at + _ROWS_A_LOOP] for at in range(0, len(rows), _ROWS_A_LOOP)):
+            if not looped or len(some) == 1:
+                yield from some
+                continue
+            with self.counting(self.word(0), len(some), 1, _DONT_UNROLL) as count:
+                picked = some[0]
+                for at, row in enumerate(some[1:], 1):
+                    here = self(Op.IEqual, self.bool, count, self.word(at))
+                    picked = [self(Op.Select, self.uint, here, *pair) for pair in zip(row, picked, strict=True)]
+                yield picked
 
 
 class WordBuffer:
@@ -95,8 +115,11 @@ class WordBuffer:
     def at(self, offset: int, base: int = 0) -> int:
         """A pointer to the word at a fixed `offset` from the value `base`."""
         emit = self.emit
-        index = emit(Op.IAdd, emit.uint, base, emit.word(offset)) if base else emit.word(offset)
-        return emit(Op.AccessChain, self._pointer, self.variable, emit.word(0), index)
+        return self.indexed(emit(Op.IAdd, emit.uint, base, emit.word(offset)) if base else emit.word(offset))
+
+    def indexed(self, index: int) -> int:
+        """A pointer to the word that the value `index` numbers."""
+        return self.emit(Op.AccessChain, self._pointer, self.variable, self.emit.word(0), index)
 
     def load(self, offset: int, base: int = 0) -> int:
         return self.emit(Op.Load, self.emit.uint, self.at(offset, base))

@@ -183,9 +183,9 @@ class ShapeProbe(InstrumentedCopy):
         assert isinstance(wrapper.numbering, WorkgroupNumbering)
         row = emit(Op.UMod, emit.uint, wrapper.numbering.group(), emit.word(_ROWS))
         base = emit(Op.IMul, emit.uint, row, emit.word(self.stride))
-        for at, word in enumerate(words):
-            merge = Op.AtomicIAdd if at in sums else Op.AtomicOr if at in self.probes.bit_words else Op.AtomicUMax
-            emit.atomic(merge, wrapper.control.at(self._records_word + at, base), sums.get(at) or load(word))
+        merges = dict.fromkeys(self.probes.bit_words, Op.AtomicOr) | dict.fromkeys(sums, Op.AtomicIAdd)
+        values = [sums.get(at) or load(word) for at, word in enumerate(words)]
+        self._merge_record(base, values, [merges.get(at, Op.AtomicUMax) for at in range(self.stride)], sparse=False)
         return wrapper.finish()
 
     def control(self, launch: Launch, spec: Mapping[int, int], fixed: Collection[Place], logging: bool) -> bytes:

@@ -242,13 +242,11 @@ class Tracer(InstrumentedCopy):
         largest = self.tripped_word, self.overran_word, self.iterations_word, self.subgroup_word
         merges = dict.fromkeys([*largest, *filter(None, self.count_words)], Op.AtomicUMax)
         merges |= dict.fromkeys(self.probes.count_words, Op.AtomicIAdd)
-        for at, word in enumerate(self.probes.words):
-            pointer, value = self._wrapper.control.at(self._records_word + at, base), emit(Op.Load, emit.uint, word)
-            if _shares_rows(self.launch):
-                after = emit.begin_if(emit(Op.INotEqual, emit.bool, value, emit.word(0)))  # most are 0
-                emit.atomic(merges.get(at, Op.AtomicOr), pointer, value)
-                emit.end_if(after)
-            else:
+        values = [emit(Op.Load, emit.uint, word) for word in self.probes.words]
+        if _shares_rows(self.launch):
+            self._merge_record(base, values, [merges.get(at, Op.AtomicOr) for at in range(self.stride)], sparse=True)
+        else:
+            for pointer, value in self._record_words(base, dict(enumerate(values))):
                 emit(Op.Store, 0, pointer, value)
         emit.end_function()
 

@@ -130,14 +130,14 @@ class CodeBuilder(BaseBuilder):
         self.begin_block(after)
 
     @contextmanager
-    def loop(self, step: Callable[[], object] = lambda: None, after: int = 0) -> Iterator[LoopLabels]:
+    def loop(self, step: Callable[[], object] = lambda: None, after: int = 0, control: int = 0) -> Iterator[LoopLabels]:
         """A loop that runs until its body leaves it. `step` emits what runs between two trips.
 
-        With `after`, the loop merges at that block, which exists elsewhere.
+        With `after`, the loop merges at that block, which exists elsewhere. `control` is a mask of LoopControl.
         """
         header, body = self.begin_block(), self.ctx.fresh_id()
         labels = LoopLabels(self.ctx.fresh_id(), after or self.ctx.fresh_id())
-        self.emit(Op.LoopMerge, 0, labels.after, labels.again, 0)
+        self.emit(Op.LoopMerge, 0, labels.after, labels.again, control)
         self.begin_block(body)
         yield labels
         self.begin_block(labels.again)
