@@ -92,6 +92,11 @@ def dependencies(root: ET.Element) -> dict[str, list[str]]:
     return {name: needed for name, needed in found.items() if needed}
 
 
+def promotions(root: ET.Element) -> dict[str, str]:
+    extensions = filter(for_vulkan, root.findall("extensions/extension[@type='device'][@promotedto]"))
+    return {e.attrib["name"]: e.attrib["promotedto"] for e in extensions if "VERSION" in e.attrib["promotedto"]}
+
+
 def formats(root: ET.Element) -> dict[str, dict[str, Any]]:
     core = {enum.attrib["name"] for enum in root.findall("enums[@name='VkFormat']/enum")}
     rows = {}
@@ -133,6 +138,7 @@ def build(prefix: Path) -> dict[str, Any]:
         "core_features": [m.findtext("name") for m in root.findall("types/type[@name='VkPhysicalDeviceFeatures']/")],
         "feature_structs": feature_structs(root, wanted),
         "dependencies": dependencies(root),
+        "promotions": promotions(root),
         "formats": formats(root),
     }
 

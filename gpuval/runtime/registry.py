@@ -38,6 +38,7 @@ class Registry(Struct, frozen=True):
     core_features: tuple[str, ...]
     feature_structs: tuple[FeatureStruct, ...]  # those that gather a whole version's features come first
     dependencies: dict[str, tuple[str, ...]]
+    promotions: dict[str, str]  # for an extension, the version that it became part of
     formats: dict[str, Format]
 
 

@@ -164,3 +164,12 @@ def test_a_relay_that_does_not_start(weak_phone, script, message):
 def test_the_relay_stops_at_a_request_that_it_does_not_know(weak_phone, request_words):
     done = subprocess.run(weak_phone.route.relay, input=struct.pack("<3Q", *request_words), capture_output=True)
     assert (done.returncode, len(done.stdout)) == (71, 32)
+
+
+def test_an_extension_that_is_part_of_the_devices_vulkan_opens_no_new_device(lavapipe, over_pipe):
+    def trips(*extensions):
+        with Worker(over_pipe(lavapipe), timeout=60) as worker:
+            worker.run(compute(NOTHING, 1))
+            return worker.run(compute(NOTHING, 0, {"out": Buffer(bytes(8))}, extensions=extensions)).round_trips
+
+    assert trips() == trips("VK_KHR_16bit_storage") < trips("VK_EXT_shader_atomic_float")

@@ -37,7 +37,9 @@ def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
     for name in shape.job.features + shape.job.extensions:
         format, _, feature = name.partition(" ")
         if not feature:
-            needs.any_of("the Job", name)
+            # Enabling an extension costs a new device, and changes nothing once it is part of Vulkan.
+            promoted = name in physical.offers and REGISTRY.promotions.get(name) in physical.offers
+            needs.any_of("the Job", REGISTRY.promotions[name] if promoted else name)
         elif name not in FORMAT_QUESTIONS or not physical.format_has(format, feature):
             raise UnsupportedError(f"the device lacks {feature} for format {format}")
     for name, resource in shape.job.resources.items():
