@@ -161,7 +161,9 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
             data = self.original[output.label]
             if (before := untouched[output.label].ljust(len(data), b"\0")) != data:
                 changed = bits(output.of(self.original)) != bits(output.of({output.label: before}))
-                if (changed := changed & ~output.any_byte(self.ignored)).any():
+                if output.label in self.ignored:
+                    changed &= ~output.any_byte(self.ignored)
+                if changed.any():
                     yield output, changed
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -42,11 +43,14 @@ class OutputNotes:
             start = int(np.argmax(written)) * len(values) // values.size
             part = slice(start, start + 1 + _SAMPLE * len(values) // values.size)
             values, written = values[part], written[part]
-        self._numbers |= not np.isnan(values[written]).all()
+        self._numbers = self._numbers or bool((written & ~np.isnan(values)).any())
         # A colour counts as one value.
-        whole = values[written.any(axis=-1)] if output.field.kind == "texel" else values[written]
-        odd = whole[(bits(whole) != bits(whole[:1])).reshape(len(whole), -1).any(axis=1)]
-        self._values |= {whole[:1].tobytes(), odd[:1].tobytes()} - {b""}
+        width = values.shape[-1] if output.field.kind == "texel" else 1
+        rows, written = bits(values).reshape(-1, width), written.reshape(-1, width)
+        written = reduce(np.logical_or, written.T)  # many times as fast as any(axis=1) on short rows
+        first = rows[np.argmax(written)]
+        odd = written & reduce(np.logical_or, (channel != own for channel, own in zip(rows.T, first, strict=True)))
+        self._values |= {first.tobytes(), (rows[np.argmax(odd)] if odd.any() else first).tobytes()}
 
     def _add_undefined(self, seen: Observation) -> None:
         names = set()
