@@ -4,13 +4,14 @@ import gc
 import importlib
 import os
 import sys
-
-import typer
+from typing import TYPE_CHECKING
 
 from gpuval.base.errors import GpuvalError
 from gpuval.cli.head_start import get_head_start
-from gpuval.cli.stopping import ReportingCommand
 from gpuval.cli.streams import guard_streams
+
+if TYPE_CHECKING:
+    import typer
 
 # Each module of this name in gpuval.cli has `command`: a function, or a Typer with commands of its own.
 COMMANDS = (
@@ -36,7 +37,11 @@ def _root() -> None:
     """Check a SPIR-V rewrite on the GPU itself."""
 
 
-def build_app(arguments: list[str]) -> typer.Typer:
+def build_app(arguments: list[str]) -> "typer.Typer":
+    import typer  # only now, so that the head start has its time too
+
+    from gpuval.cli.stopping import ReportingCommand
+
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     # Start-up time matters for one small shader, so load only the command that was asked for.

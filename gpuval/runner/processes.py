@@ -14,12 +14,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, suppress
+from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError
+from gpuval.runtime.spares import add_spare, end_spares, leave_to_fork, take_spare
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -29,22 +31,31 @@ _GRACE_SECONDS = 2.0
 
 
 class _Fork:
-    """Spares a child its imports. Drivers live in processes of their own, so none is ever forked."""
+    """Spares a child its imports. Drivers live in processes of their own, so none is ever forked.
+
+    The child takes over one spare worker process, if there is one.
+    """
 
     def __init__(self, descriptor: int) -> None:
         sys.stdout.flush()
         self.returncode: int | None = None
+        spare = take_spare()
         self.pid = os.fork()
         if not self.pid:
             try:
                 os.setsid()
                 gc.freeze()  # no object of the parent's may close a descriptor that is ours by then
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                os.closerange(3, descriptor)
-                os.closerange(descriptor + 1, os.sysconf("SC_OPEN_MAX"))
+                kept = sorted([descriptor, *(spare.descriptors if spare else ())])
+                for below, above in pairwise([2, *kept, os.sysconf("SC_OPEN_MAX")]):
+                    os.closerange(below + 1, above)
+                if spare:
+                    add_spare(spare)
                 _main(descriptor)
             finally:
                 os._exit(1)
+        if spare:
+            leave_to_fork(spare)
 
     def wait(self, timeout: float | None = None) -> None:
         deadline = time.monotonic() + (timeout or 0)
@@ -150,6 +161,7 @@ def pooled(
         children.extend(Child(_serve, opening, forking=True) for _ in range(min(jobs, len(left))))
         for child in children:
             hand_out(child)
+        end_spares()
         while busy:
             child, index, item = busy.pop(wait(busy)[0])
             try:
@@ -164,9 +176,9 @@ def pooled(
                     children.append(child := Child(_serve, opening, forking=True))
             if left:
                 hand_out(child)
+            elif child in children:
+                child.send([])  # it closes its devices while the others finish
             yield from ((index, answer) for answer in answers)
-        for child in children:
-            child.send([])
         for child in children:
             child.connection.poll(10 * _GRACE_SECONDS)
     finally:

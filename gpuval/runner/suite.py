@@ -14,6 +14,7 @@ from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.work import Work, carry_out, failed, prepare
 from gpuval.runtime.devices import Device
+from gpuval.runtime.spares import end_spares
 from gpuval.spirv.tools.sources import preload
 
 Answer = TypeVar("Answer")
@@ -61,6 +62,7 @@ def spread(
 ) -> Generator[tuple[int, Answer | list[Result]], None, None]:
     """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
     if min(jobs, len(tasks)) < 2:
+        end_spares(keep=1)
         with opening() as answer:
             _compile_all(tasks, pool.settings)
             yield from enumerate(map(answer, tasks))

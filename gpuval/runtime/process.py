@@ -59,6 +59,7 @@ class Process:
     """
 
     def __init__(self, hello: Hello) -> None:
+        self.hello, self._parent = hello, os.getpid()
         environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices
         if hello.route.icd:
             environment |= {"VK_DRIVER_FILES": hello.route.icd, "VK_ICD_FILENAMES": hello.route.icd}
@@ -80,7 +81,8 @@ class Process:
         except OSError as error:
             raise DeviceError(f"cannot start a worker process: {error}") from None
         self._channel = Channel(ours)
-        self.kill = weakref.finalize(self, _end, os.getpid(), self._child, self._channel, self._log, held)
+        self._files: tuple[Channel | IO[bytes], ...] = self._channel, self._log, held
+        self.kill = weakref.finalize(self, _end, self._parent, self._child, *self._files)
         self._greeting: Reply | None = None
         with contextlib.suppress(ConnectionError):  # `ready` will say why
             self._channel.send(hello)
@@ -89,8 +91,23 @@ class Process:
     def pid(self) -> int:
         return self._child.pid
 
+    @property
+    def descriptors(self) -> list[int]:
+        """Those that a fork must keep open, if it is to use this process."""
+        return [file.fileno() for file in self._files]
+
+    def let_go(self) -> None:
+        """The process lives on for as long as a fork has its descriptors."""
+        for file in self._files:
+            file.close()
+
+    @property
+    def _inherited(self) -> bool:
+        """Only a parent can ask how its child is."""
+        return os.getpid() != self._parent
+
     def alive(self) -> bool:
-        return self._status(os.WNOHANG) is None
+        return self._inherited or self._status(os.WNOHANG) is None
 
     def ready(self) -> Reply:
         """Waits until the driver is loaded. No Job has been seen yet, so no failure here is a shader's."""
@@ -120,6 +137,8 @@ class Process:
         self._channel.connection.shutdown(socket.SHUT_WR)
 
     def death(self) -> GpuvalError:
+        if self._inherited:  # a crash counts only if it repeats, and that is in a process which can be asked
+            return CrashError(f"the driver's process died{last_words(self._log.fileno())}")
         status = self._status(0) or 0
         words = last_words(self._log.fileno())
         if status < 0:

@@ -94,6 +94,9 @@ class Channel:
         header, sizes = self._decoder.decode(self._read(int.from_bytes(self._read(4), "little")))
         return msgspec.msgpack.decode(header, type=kind), [self._read(size) for size in sizes]
 
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
     def close(self) -> None:
         self._reader.close()
         self.connection.close()
