@@ -16,7 +16,6 @@ from gpuval.checking.ledger import Compared, Finding
 from gpuval.checking.modules import ModulePair
 from gpuval.checking.oracles.reference import NOT_NEEDED, PASS_IS_WRONG
 from gpuval.checking.sources.base import InputSource
-from gpuval.checking.sources.generated import feed_generated
 from gpuval.results.failures import Failed
 from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result, Verdict
 from gpuval.runner.devices import DevicePool
@@ -72,6 +71,8 @@ def run_checks(
     referee = DeviceCheck(name, pairs, pool, pool.reference) if pool.reference and generates else None
     for module, entries in pairs.items():
         for pair in entries if generates and modules[module].changed else ():
+            from gpuval.checking.sources.generated import feed_generated  # a script starts sooner without
+
             feed_generated(module, pair, checks, referee, pool.steering)
     for check in checks:
         check.ledger.asked |= generates

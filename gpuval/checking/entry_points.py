@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from gpuval.checking.baked import at_baked_values
 from gpuval.checking.interfaces import InterfaceChange, interface_change
 from gpuval.checking.modules import ModulePair
-from gpuval.harness.inputs.rounds import Versions
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins
+from gpuval.harness.versions import Versions
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES

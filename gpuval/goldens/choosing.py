@@ -16,12 +16,13 @@ from gpuval.checking.loaders.case_binding import runtime_length
 from gpuval.goldens.recording import StoredInput
 from gpuval.goldens.staging import sample_of
 from gpuval.harness.inputs.explore import Explorer
-from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
+from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
 from gpuval.harness.inputs.values import VARIED_STYLES
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.formats import ANY_PHONE
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
+from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import EntryVersion
 from gpuval.results.failures import VerdictError, run_twice

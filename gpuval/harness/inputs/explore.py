@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput, Versions
+from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SHAPED_STYLES
@@ -17,6 +17,7 @@ from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import other_sizes, usual_sizes
 from gpuval.harness.stages.extent import branches_on_position
+from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import Run
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.faults import Fault

@@ -1,6 +1,5 @@
 """Tries inputs on one dispatch or draw: generated ones first, and then steered ones."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +7,6 @@ from itertools import chain
 
 import numpy as np
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.search import Search
@@ -23,13 +21,13 @@ from gpuval.harness.inputs.values import (
     InputGenerator,
     Style,
 )
-from gpuval.harness.job_builder import JobBuilder, flow_of
+from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
-from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.kernel import ShapedInputs
+from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
-from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.spirv.enums import Op
@@ -45,28 +43,6 @@ class ScreenedInput(Struct, frozen=True, eq=False):
     builder: JobBuilder
     entry: InstrumentedEntry
     screening: Screening
-
-
-class Versions(Struct, frozen=True, eq=False):
-    """An entry point in both modules, under one set of pins."""
-
-    original: EntryVersion
-    rewrite: EntryVersion | None
-    pins: Pins
-
-    def under(self, pins: Pins) -> "Versions":
-        """Other constants that size things make other flows, and so need other instrumented copies."""
-        old = self.original.flow
-        flow = flow_of(old.ctx, old.interface.entry, pins) if pins.spec or pins.values or old.layout.spec else old
-        if flow.layout.spec == old.layout.spec:
-            return replace(self, pins=pins)
-        rewrite = self.rewrite
-        if rewrite:
-            new = rewrite.flow
-            rewrite = dataclasses.replace(
-                rewrite, flow=flow_of(new.ctx, new.interface.entry, Pins(spec=flow.layout.spec))
-            )
-        return Versions(dataclasses.replace(self.original, flow=flow), rewrite, pins)
 
 
 class Progress(Struct):
