@@ -70,12 +70,20 @@ def spread(
     from gpuval.runner.processes import Died, pooled
 
     _compile_all(tasks, pool.settings)
-    with closing(pooled(opening, tasks, jobs)) as answers:
-        for index, given in answers:
+    # The largest first, so that no process is left alone with a long one at the end.
+    order = sorted(range(len(tasks)), key=lambda index: -_size(tasks[index]))
+    with closing(pooled(opening, [tasks[index] for index in order], jobs)) as answers:
+        for index, given in ((order[at], given) for at, given in answers):
             if isinstance(given, Died):
                 yield index, failed(tasks[index], pool, GpuvalError(f"the process that had it {given}, twice"))
             else:
                 yield index, given
+
+
+def _size(task: Task) -> int:
+    with suppress(OSError):
+        return task.source.path.stat().st_size
+    return 0
 
 
 def _compile_all(tasks: Sequence[Task], settings: Settings) -> None:
