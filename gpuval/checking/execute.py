@@ -12,7 +12,7 @@ from gpuval.checking.bounds import MeasuredBounds
 from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
 from gpuval.checking.unrolling import without_long_unrolls
-from gpuval.compare.arrays import Mask, bits
+from gpuval.compare.arrays import Mask, unequal_bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
@@ -160,7 +160,7 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
         for output in self.outputs:
             data = self.original[output.label]
             if (before := untouched[output.label].ljust(len(data), b"\0")) != data:
-                changed = bits(output.of(self.original)) != bits(output.of({output.label: before}))
+                changed = unequal_bits(output.of(self.original), output.of({output.label: before}))
                 if output.label in self.ignored:
                     changed &= ~output.any_byte(self.ignored)
                 if changed.any():

@@ -40,7 +40,7 @@ class OutputNotes:
 
     def _add_values(self, output: Output, values: Array, written: Mask) -> None:
         if values.size > _SAMPLE:
-            start = int(np.argmax(written)) * len(values) // values.size
+            start = int(np.argmax(written.any(axis=tuple(range(1, written.ndim)))))
             part = slice(start, start + 1 + _SAMPLE * len(values) // values.size)
             values, written = values[part], written[part]
         self._numbers = self._numbers or bool((written & ~np.isnan(values)).any())

@@ -42,6 +42,13 @@ def bits(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
+def unequal_bits(a: Array, b: Array) -> Mask:
+    """Goes channel by channel where texels have gaps between them, as numpy is slow on many short rows."""
+    if a.flags.c_contiguous or a.ndim < 2 or a.shape[-1] > 4:
+        return np.asarray(bits(a) != bits(b))
+    return np.moveaxis(np.not_equal(np.moveaxis(bits(a), -1, 0), np.moveaxis(bits(b), -1, 0), order="C"), 0, -1)
+
+
 def ulp_distance(a: Array, b: Array) -> NDArray[np.uint64]:
     """How many floats lie between each pair; the two zeros are one float. Meaningless for a NaN."""
     sign = np.uint64(1 << (8 * a.itemsize - 1))

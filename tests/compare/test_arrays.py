@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpuval.base.errors import InputError
-from gpuval.compare.arrays import Tolerance, max_ulp, mismatches
+from gpuval.compare.arrays import Tolerance, max_ulp, mismatches, unequal_bits
 
 LOOSE = [Tolerance(ulp=2**40), Tolerance(atol=1e38), Tolerance(rtol=1e9)]
 LOOSE_IMAGES = [Tolerance(threshold=1e38), Tolerance(outliers=10**6), Tolerance(flip=0.99)]
@@ -82,3 +82,11 @@ def test_flip_names_its_extra(monkeypatch):
 def test_a_tolerance_survives_json():
     tolerance = Tolerance(ulp=1, threshold=2, outliers=3, flip=0.5)
     assert msgspec.json.decode(msgspec.json.encode(tolerance), type=Tolerance) == tolerance
+
+
+@pytest.mark.parametrize("part", [np.s_[...], np.s_[..., 2::-1], np.s_[..., 3], np.s_[0, 0, ::2]])
+def test_unequal_bits_marks_each_element_of_any_view(part):
+    a, b, wanted = np.full((2, 3, 4), np.nan, "f4"), np.full((2, 3, 4), np.nan, "f4"), np.zeros((2, 3, 4), bool)
+    a[0, 0, 0], b[0, 0, 0], b[1, 2, 1], b[1, 0, 3] = 0.0, -0.0, 1.0, 2.0
+    wanted[0, 0, 0] = wanted[1, 2, 1] = wanted[1, 0, 3] = True
+    assert unequal_bits(a[part], b[part]).tolist() == wanted[part].tolist()
