@@ -11,7 +11,7 @@ from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.checking.bounds import MeasuredBounds
 from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
-from gpuval.checking.unrolling import without_long_unrolls
+from gpuval.checking.unrolling import as_run_on
 from gpuval.compare.arrays import Mask, unequal_bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
@@ -81,10 +81,7 @@ class ScenarioRunner:
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
         workload, inputs = scenario.workload, scenario.inputs
-        if self.device.driver == "lavapipe":
-            rolled = {name: without_long_unrolls(binary) for name, binary in binaries.items()}
-            binaries = {name: binary for name, (binary, _) in rolled.items()}
-            self.hints_dropped[which] = sum(lost for _, lost in rolled.values())
+        binaries, self.hints_dropped[which] = as_run_on(self.device, binaries)
         try:
             data = run_twice(self.pool.worker(self.device), workload.job(binaries, inputs), which)
         except DeviceLostError as error:

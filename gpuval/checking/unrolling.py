@@ -1,9 +1,11 @@
 """Takes the hint to unroll off loops for which lavapipe would need minutes and gigabytes to follow it."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
 
+from gpuval.runtime.devices import Device
 from gpuval.spirv.analysis.loops import Loops
 from gpuval.spirv.analysis.trips import TripCounts
 from gpuval.spirv.edit.context import Context
@@ -12,6 +14,14 @@ from gpuval.spirv.ir.binary import read_module, write_module
 
 MAX_UNROLLED_TRIPS = 128
 _UNROLL = 1  # of LoopControl
+
+
+def as_run_on(device: Device, binaries: Mapping[str, bytes]) -> tuple[Mapping[str, bytes], int]:
+    """The modules that this device is given, and how many hints they lost."""
+    if device.driver != "lavapipe":
+        return binaries, 0
+    rolled = {name: without_long_unrolls(binary) for name, binary in binaries.items()}
+    return {name: binary for name, (binary, _) in rolled.items()}, sum(lost for _, lost in rolled.values())
 
 
 @lru_cache(maxsize=4)

@@ -1,25 +1,17 @@
 """Coverage beyond blocks: what loops, switches and integer operations did."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir import Block, Instruction
 
 CHOOSING = (Glsl.UMin, Glsl.SMin, Glsl.UMax, Glsl.SMax, Glsl.UClamp, Glsl.SClamp)
 _ROUNDS = (3, 4, 6)  # visits to a loop's header; the first two make one iteration
-
-
-def switch_cases(switch: Instruction) -> dict[int, int]:
-    """The label for each literal."""
-    return {
-        sum(word << 32 * n for n, word in enumerate(switch.args[before + 1 : at])): switch.args[at]
-        for before, at in pairwise(switch.id_positions[1:])
-    }
 
 
 class ArithmeticCoverage:

@@ -13,7 +13,7 @@ from gpuval.checking.execute import Observation
 from gpuval.checking.ledger import Compared
 from gpuval.checking.oracles.base import Oracle
 from gpuval.checking.scenario import Binaries, GeneratedWorkload, Scenario
-from gpuval.checking.unrolling import without_long_unrolls
+from gpuval.checking.unrolling import as_run_on
 from gpuval.instrument.definedness import Screening
 from gpuval.results.cures import Cost
 from gpuval.results.result import Result
@@ -68,7 +68,7 @@ class TimedCheck(DeviceCheck):
 def measure(pool: DevicePool, device: Device, scenario: Scenario) -> Cost:
     """A failure here changes no verdict: these Jobs are not the ones that were compared."""
     worker, workload = pool.worker(device, "vulkan"), scenario.workload
-    versions = [_as_run(each, device) for each in (workload.originals, workload.rewrites)]
+    versions = [as_run_on(device, each)[0] for each in (workload.originals, workload.rewrites)]
     try:
         (old, new), longest = _large_enough(worker, TimedJobs(scenario), versions)
         # Each goes first in turn, so that a drift of the clock rate or a warm cache favours neither.
@@ -80,12 +80,6 @@ def measure(pool: DevicePool, device: Device, scenario: Scenario) -> Cost:
     brief = f"the work could not be made to last over {longest / 1e6:.2g} ms, so fixed costs pull the ratio toward 1"
     captured = isinstance(workload, GeneratedWorkload) and workload.pair.entry.stage == "vertex"
     return cost_from(pairs, "; ".join([brief] * (longest < _ENOUGH_NS / 2) + [_CAPTURED] * captured))
-
-
-def _as_run(binaries: Binaries, device: Device) -> Binaries:
-    if device.driver != "lavapipe":
-        return binaries
-    return {name: without_long_unrolls(binary)[0] for name, binary in binaries.items()}
 
 
 def _large_enough(worker: Worker, timed: TimedJobs, versions: Sequence[Binaries]) -> tuple[list[Job], float]:

@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.arithmetic import switch_cases
 from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 

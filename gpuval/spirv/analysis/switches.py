@@ -1,5 +1,7 @@
 """The cases of an OpSwitch, and how control leaves them."""
 
+from itertools import pairwise
+
 from msgspec import Struct
 
 from gpuval.base.errors import InputError
@@ -18,17 +20,20 @@ class SwitchCases(Struct, frozen=True):
     leaves_loop_body: bool  # a case breaks or continues a loop around the switch
 
 
+def switch_cases(switch: Instruction) -> dict[int, int]:
+    """The label for each literal."""
+    return {
+        sum(word << 32 * n for n, word in enumerate(switch.args[before + 1 : at])): switch.args[at]
+        for before, at in pairwise(switch.id_positions[1:])
+    }
+
+
 def cases_of(ctx: Context, switch: Instruction) -> SwitchCases:
     function, header = ctx.function_of(switch), ctx.block_of(switch)
     if not (function and header and header.merge):
         raise InputError(f"{ctx.describe(switch)} has no OpSelectionMerge")
-    merge, default, args = header.merge.args[0], switch.args[1], switch.args
-    words = 2 if ctx.type_of(args[0]).width > 32 else 1
-    values = {
-        sum(word << 32 * n for n, word in enumerate(args[at - words : at])): args[at]
-        for at in switch.id_positions[2:]
-        if args[at] != default
-    }
+    merge, default = header.merge.args[0], switch.args[1]
+    values = {value: label for value, label in switch_cases(switch).items() if label != default}
     targets = dict.fromkeys([default, *values.values()])
     blocks = ctx.cfg(function).blocks
     exits = {label: _exits(ctx, blocks, label, targets) - {merge} for label in targets}

@@ -5,8 +5,8 @@ from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op
 from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.types import PLAIN_TYPES
 
-_PLAIN = (Op.TypeBool, Op.TypeInt, Op.TypeFloat, Op.TypeVector, Op.TypeMatrix, Op.TypeArray, Op.TypeStruct)
 _INHERITED = (Decoration.RelaxedPrecision, Decoration.NonUniform)
 
 
@@ -62,7 +62,7 @@ class _Funnel:
     def can_build(self) -> bool:
         carried = [*self._escaping, *(phi for label in self._ends for phi in self._phis(label))]
         direct = (each.terminator.opcode == Op.Switch for label in self._exits for each in self._going_to(label))
-        plain = all(self._ctx.types[each.type].opcode in _PLAIN for each in carried)
+        plain = all(self._ctx.types[each.type].opcode in PLAIN_TYPES for each in carried)
         return bool(self._exits) and plain and not any(direct)
 
     def build(self) -> list[Instruction]:

@@ -23,6 +23,7 @@ from gpuval.spirv.ir import Instruction, Module
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS
+from gpuval.spirv.ir.types import PLAIN_TYPES
 from gpuval.spirv.tools.programs import complaint, find_tool, for_tools, run_tool
 
 MAX_CUTS = 200
@@ -30,7 +31,6 @@ _SLOT_DIGITS = 3  # of a digest, which name its file in the cache, so there are 
 # Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
 _LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
 _SWITCHES = {"10213": "--allow-offset-texture-operand", "04781": "--allow-vulkan-32-bit-bitwise"}  # spare the cuts
-_PLAIN_TYPES = (Op.TypeBool, Op.TypeInt, Op.TypeFloat, Op.TypeVector, Op.TypeMatrix, Op.TypeArray, Op.TypeStruct)
 
 
 class Breach(Struct, frozen=True):
@@ -138,7 +138,7 @@ def _cut(ctx: Context, number: int) -> bool:
     while pending:
         if (inst := pending.pop()) in doomed:
             continue
-        if inst.type and ctx.types[inst.type].opcode in _PLAIN_TYPES and inst.opcode != Op.Undef:
+        if inst.type and ctx.types[inst.type].opcode in PLAIN_TYPES and inst.opcode != Op.Undef:
             ctx.update(inst, Op.Undef)
             continue
         doomed[inst] = None
