@@ -49,6 +49,11 @@ def may_be_case(path: Path) -> bool:
     return has_table + has_key + bool(re.search(_SHADER_FILE, part)) >= 2
 
 
+def is_emptied(path: Path) -> bool:
+    """Whether it holds nothing at all, as a case does after a failed save. A project file may be so. Raises OSError."""
+    return path.name.lower() not in (PROJECT_FILE, PYPROJECT) and path.is_file() and not _text(path).strip()
+
+
 def project_file_in(folder: Path) -> Path | None:
     with suppress(OSError):
         if os.path.lexists(own := folder / PROJECT_FILE) and not looks_like_case(own):

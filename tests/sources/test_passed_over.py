@@ -31,6 +31,15 @@ def test_what_is_no_input_is_counted_with_its_reason(write):
     }
 
 
+@pytest.mark.parametrize("content", ["", " \r\n", "\ufeff"])
+def test_a_case_that_was_emptied_is_named(write, content):
+    write("in/a.comp", GLSL)
+    write("in/b.toml", content)
+    write("in/pyproject.toml", content)
+    (passed,) = find_inputs(["in"]).not_checked
+    assert (passed.name, passed.detail) == ("b.toml", "it is empty; if it was a case, restore it")
+
+
 def test_a_folder_that_was_green_stays_so_without_strict(gpuval, write):
     write("in/old.comp", GLSL)
     write("in/gone.comp", GLSL)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from gpuval.base.files import read_head
-from gpuval.cases.recognise import CASE_SUFFIX, looks_like_case, may_be_case
+from gpuval.cases.recognise import CASE_SUFFIX, is_emptied, looks_like_case, may_be_case
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 from gpuval.spirv.tools import hlsl
 from gpuval.spirv.tools.languages import (
@@ -45,6 +45,7 @@ class FileKind(Enum):
     SCRIPT = auto()
     LIKELY_SHADER = auto()  # it need not build
     LIKELY_CASE = auto()
+    EMPTY_TOML = auto()
     INCLUDE = auto()
     FOREIGN = auto()  # a shader with an ending that gpuval does not know
 
@@ -61,6 +62,8 @@ def kind_of(path: Path) -> FileKind | None:
         return FileKind.SCRIPT
     if suffix == CASE_SUFFIX:
         with suppress(OSError):  # to be reported when it is read
+            if is_emptied(path):
+                return FileKind.EMPTY_TOML
             if not looks_like_case(path):
                 return FileKind.LIKELY_CASE if may_be_case(path) else None
         return FileKind.CASE

@@ -147,6 +147,8 @@ class _FileSearch:
         kind = FileKind.SHADER if listed and kind not in EVERYTHING - SHADERS else kind
         if self._excludes(path):
             self._pass_over(name, EXCLUDED)
+        elif kind is FileKind.EMPTY_TOML:
+            self._pass_over(name, "with nothing in it", "it is empty; if it was a case, restore it")
         elif kind not in self._kinds:
             self._pass_over(name, _WHY_NOT.get(kind, _OTHER_COMMAND))
         elif built and not listed:
