@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import StrEnum
 
 from msgspec import Struct
@@ -102,10 +102,23 @@ def _named_as(earlier: dict[str, Result], later: dict[str, Result]) -> dict[str,
     if earlier.keys() == later.keys():
         return earlier
     olds, news = ({name: input_of(result) for name, result in side.items()} for side in (earlier, later))
+    olds = _spelt_like(olds, news.values())
+    news = _spelt_like(news, olds.values())
     old_counts, new_counts = Counter(olds.values()), Counter(news.values())
     by_path = {path: name for name, path in news.items() if path and old_counts[path] == new_counts[path] == 1}
     renamed = {by_path.get(path, name): earlier[name] for name, path in olds.items()}
     return renamed if len(renamed) == len(earlier) else earlier
+
+
+def _spelt_like(paths: dict[str, str], others: Iterable[str]) -> dict[str, str]:
+    """An absolute path becomes the longest of the others that it ends with."""
+    known = set(others)
+
+    def spelt(path: str) -> str:
+        tails = (path.split("/", at)[-1] for at in range(path.count("/") + 1) if path.startswith("/"))
+        return next((tail for tail in tails if tail in known), path)
+
+    return {name: spelt(path) for name, path in paths.items()}
 
 
 def _other_options(old: Result, new: Result) -> str:

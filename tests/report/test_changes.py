@@ -194,3 +194,20 @@ def test_a_driver_update_on_real_drivers(cli, tmp_path, lavapipe, system_lavapip
     back = cli("changes", "new.json", "old.json")
     assert back.returncode == 0 and back.stdout.endswith("OK: 1 cured, 1 as before\n")
     assert cli("changes", "old.json", "new.json", "--json", "old.json").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds"),
+    [
+        (["s/a.comp"], ["/lab/s/a.comp"], ["still failing"]),
+        (["/lab/a.comp", "/lab/s/a.comp"], ["a.comp", "s/a.comp"], ["still failing"] * 2),
+        (["s/a.comp"], ["/lab/ts/a.comp"], ["newly failing", "gone"]),
+        (["a.comp"], ["/lab/s/a.comp", "/lab/t/a.comp"], ["newly failing"] * 2 + ["gone"]),
+    ],
+)
+def test_a_file_is_paired_with_its_absolute_path_unless_two_could_be_meant(old, new, kinds):
+    reports = (
+        SavedReport(tuple(one("differs", path, command=f"gpuval check {path}") for path in paths))
+        for paths in (old, new)
+    )
+    assert [each.kind for each in changes_between(*reports).results] == kinds
