@@ -7,6 +7,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.runtime.errors import CrashError, DeviceError
 
 LOG = 2  # in a worker process, standard output and standard error are one file
+OWN_FAULT = os.EX_SOFTWARE  # the exit status of a worker process whose own code has failed, and not its driver
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS}
 
 

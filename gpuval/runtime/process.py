@@ -25,7 +25,7 @@ from gpuval.runtime.errors import (
     LimitError,
     ValidationLayerError,
 )
-from gpuval.runtime.faults import last_words, signal_error
+from gpuval.runtime.faults import OWN_FAULT, last_words, signal_error
 from gpuval.runtime.wire import Channel, Hello, Reply
 
 START_SECONDS = 60.0
@@ -143,7 +143,9 @@ class Process:
         words = last_words(self._log.fileno())
         if status < 0:
             return signal_error(-status, "the worker process", words)
-        return DeviceError(f"the worker process ended with status {status}{words}")
+        if status != OWN_FAULT:
+            return CrashError(f"the driver ended its process with status {status}{words}")
+        return DeviceError(f"the worker process failed{words}")
 
     def _status(self, options: int) -> int | None:
         """Leaves the child unreaped, so that its group's number stays ours until any relay in it is killed too."""

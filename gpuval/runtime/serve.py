@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import sys
 from typing import Protocol
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.runtime.errors import ValidationLayerError
-from gpuval.runtime.faults import LOG
+from gpuval.runtime.faults import LOG, OWN_FAULT
 from gpuval.runtime.vulkan.executor import Executor, blame
 from gpuval.runtime.vulkan.instance import Instance
 from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
@@ -38,6 +39,9 @@ def main() -> None:
     except GpuvalError as failure:
         error = blame(failure) if isinstance(failure, CallError) else failure
         channel.send(Reply(error=(type(error).__name__, str(error)), fatal=True))
+    except BaseException as bug:
+        sys.excepthook(type(bug), bug, bug.__traceback__)
+        os._exit(OWN_FAULT)
     os._exit(0)  # a broken driver could hang in its exit handlers
 
 

@@ -223,3 +223,18 @@ def test_driver_time_counts_the_drivers_threads(lavapipe):
         spent = sum(psutil.Process(worker.pid).cpu_times()[:2])
         assert worker.driver_seconds == output.driver_seconds
         assert 0.3 * spent < worker.driver_seconds < spent + 0.05
+
+
+def test_a_driver_that_exits_has_crashed(swiftshader):
+    body = "float big[3000000]; big[uint(o[0])] = 1.0; o[0] = big[uint(o[1])];"
+    with Worker(swiftshader, timeout=60) as worker:
+        with pytest.raises(CrashError, match=r"ended its process with status 1 \(.*stack size"):
+            worker.run(compute(f"{OUT} void main() {{ {body} }}", 2))
+        assert result(worker, doubling(3)) == [6]
+
+
+def test_a_bug_in_the_worker_process_is_no_crash_of_the_driver(lavapipe, monkeypatch):
+    bug = "import gpuval.runtime.serve as serve; serve._run = None; serve.main()"
+    monkeypatch.setattr(child, "_MAIN", child._MAIN.replace("from gpuval.runtime.serve import main; main()", bug))
+    with Worker(lavapipe, timeout=60) as worker, pytest.raises(DeviceError, match=r"process failed \(TypeError"):
+        worker.run(doubling(1))
