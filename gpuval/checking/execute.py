@@ -1,6 +1,7 @@
 """Runs a scenario on one device: first the instrumented original, then the two modules as they are."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,9 @@ from gpuval.compare.arrays import Mask, unequal_bits
 from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.thresholds import StandIns
 from gpuval.instrument.tracer import Tracer
+from gpuval.instrument.undefined_values import STRICT, UNSET
 from gpuval.results.failures import VerdictError, run_twice
 from gpuval.results.result import Verdict
 from gpuval.runner.devices import DevicePool
@@ -63,7 +66,8 @@ class ScenarioRunner:
     def screen_use(self, scenario: Scenario, use: Use, thorough: bool, of_rewrite: bool = False) -> Screening:
         try:
             tracer = use.instrumented.rewrite_tracer if of_rewrite else use.instrumented.tracer
-            return self.definedness(tracer, of_rewrite).screen(scenario.inputs, thorough)
+            also = _stand_ins_of_rewrite(use) if thorough and not of_rewrite else []
+            return self.definedness(tracer, of_rewrite).screen(scenario.inputs, thorough, also)
         except (UnsupportedError, InputError) as error:
             if not (scenario.given or of_rewrite):
                 raise
@@ -162,6 +166,14 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
                     changed &= ~output.any_byte(self.ignored)
                 if changed.any():
                     yield output, changed
+
+
+def _stand_ins_of_rewrite(use: Use) -> list[StandIns]:
+    """What follows one of them accuses the rewrite, so the original must have had them too."""
+    if use.pair.sites and use.pair.modules.changed:
+        with suppress(UnsupportedError, InputError):
+            return use.instrumented.rewrite_tracer.undefined_values.telling_stand_ins(STRICT | UNSET)
+    return []
 
 
 def first_fault(screenings: Sequence[Screening]) -> Fault | None:

@@ -14,6 +14,7 @@ from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.order import MORE_ORDERS, ORDERS
 from gpuval.instrument.races import LoggedFaults
+from gpuval.instrument.thresholds import StandIns
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
@@ -94,23 +95,24 @@ class DefinednessCheck:
         except TraceFailedError:
             return None
 
-    def with_stand_ins(self, stand_ins: tuple[float, int], causes: int | None = None) -> Controls:
+    def with_stand_ins(self, stand_ins: StandIns, causes: int | None = None) -> Controls:
         """For all causes of undefined values, or for the first few."""
         causes = len(self.tracer.undefined_values.causes) if causes is None else causes
         return Controls(0, causes, 0 if self._strict_only else causes, *stand_ins)
 
-    def screen(self, inputs: Inputs, thorough: bool = False) -> Screening:
+    def screen(self, inputs: Inputs, thorough: bool = False, also: Sequence[StandIns] = ()) -> Screening:
+        """`also` are stand-ins that another version of the module gets."""
         try:
-            return self._screen(inputs, thorough)
+            return self._screen(inputs, thorough, also)
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
-    def _screen(self, inputs: Inputs, thorough: bool) -> Screening:
+    def _screen(self, inputs: Inputs, thorough: bool, also: Sequence[StandIns]) -> Screening:
         first, plain = next(self.runs(inputs, [Controls(logging=True)]))
         tracer = self.tracer
         if not first.tripped and tracer.deepen_logs(first):
             del plain
-            return self._screen(inputs, thorough)
+            return self._screen(inputs, thorough, also)
         logged = LoggedFaults() if first.tripped else self._faults_in_logs(first)
         fault = (
             first.tripped or logged.race or (not tracer.fills_workgroup_memory and logged.unset_read) or logged.order
@@ -118,15 +120,18 @@ class DefinednessCheck:
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
         found = Screening(inputs, first, fault, first.bits, logged=logged)
-        if (fault and not fault.depends_on_order) or not (first.met_undefined & self._kinds or logged.unset_read):
+        met = first.met_undefined & self._kinds | UNSET * bool(logged.unset_read)
+        if (fault and not fault.depends_on_order) or not met:
             return found
-        stand_ins = STAND_INS + MORE_STAND_INS * thorough
-        controls = list(map(self.with_stand_ins, stand_ins))
-        if thorough and first.met_undefined & self._kinds & LOOSE:
+        usual = list(map(self.with_stand_ins, STAND_INS + MORE_STAND_INS * thorough))
+        telling = map(self.with_stand_ins, [*tracer.undefined_values.telling_stand_ins(met), *also])
+        distinct = len(controls := list(dict.fromkeys([*usual, *telling])))
+        if thorough and met & LOOSE:
             # One stand-in can mask another, so the original also gets just those that the rewrite gets.
             controls += [each._replace(loose_causes=0) for each in controls]
         for at, (trace, data) in enumerate(self.runs(inputs, controls)):
-            for tripped in trace.faults(tracer.tripped_word):
+            # A value that was chosen for one compare may be of any size, so it may well be no index.
+            for tripped in trace.faults(tracer.tripped_word) if at % distinct < len(usual) else ():
                 # An undefined index that only reads spoils no more than its own invocation's outputs.
                 if not (tripped.contained or (tripped.kind == "loop" and at >= len(STAND_INS))):
                     return replace(found, fault=tripped)
@@ -149,7 +154,8 @@ class DefinednessCheck:
 
     def cause_of(self, inputs: Inputs, bytes_: ByteMasks) -> Cause | None:
         """The first cause that makes any of these bytes undefined."""
-        causes, stand_ins = self.tracer.undefined_values.causes, STAND_INS + MORE_STAND_INS
+        values = self.tracer.undefined_values
+        causes, stand_ins = values.causes, [*STAND_INS, *MORE_STAND_INS, *values.telling_stand_ins(self._kinds)]
 
         def reaches(controls: Controls) -> bool:
             marks: ByteMasks = {}

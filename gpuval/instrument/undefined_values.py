@@ -1,11 +1,13 @@
 """Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.thresholds import StandIns, Thresholds
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Op, StorageClass
@@ -56,6 +58,21 @@ class UndefinedValues:
         self.strict_causes, self.loose_causes = emit.counter(), emit.counter()
         self.float_bits, self.integer = emit.counter(), emit.counter()
         self.met = emit.counter()  # which kinds of condition held in this invocation
+        self._unset_at: list[Instruction] = []
+        self._replaced: list[Instruction] = []
+
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.flow)
+
+    @cached_property
+    def _telling(self) -> tuple[list[StandIns], list[StandIns]]:
+        return self.thresholds.stand_ins(self._unset_at, True), self.thresholds.stand_ins(self._replaced, False)
+
+    def telling_stand_ins(self, kinds: int) -> list[StandIns]:
+        """Those that turn the compares which undefined values of these kinds reach."""
+        unset, computed = self._telling
+        return unset * bool(kinds & UNSET) + computed * bool(kinds & (STRICT | LOOSE))
 
     def _add(self, what: str, at: Instruction) -> int:
         self.causes.append(Cause(f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)))
@@ -98,6 +115,7 @@ class UndefinedValues:
 
     def on_demand(self, type_id: int, what: str, at: Instruction) -> int:
         """The same, where it is for the host to tell whether any was used."""
+        self._unset_at.append(at)
         return self.stand_in(type_id, self._in_use(self._add(what, at), self.strict_causes))
 
     def fill(self, variable: Instruction) -> None:
@@ -124,6 +142,7 @@ class UndefinedValues:
     def replace(self, original: Instruction, what: str, condition: Condition) -> int:
         """The instruction's result, with stand-ins where the condition holds."""
         emit, cause = self.emit, self._add(what, original)
+        self._replaced.append(original)
         type_ = emit.ctx.types[original.type]
         parts = type_.members or (type_.element,) * type_.count * (type_.opcode == Op.TypeMatrix)
         mask = emit.like(emit.bool, parts[0] if parts else original.type)

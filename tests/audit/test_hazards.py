@@ -132,3 +132,11 @@ def test_a_long_array_of_addresses_shares_its_buffers(audit, tmp_path):
     targets = [name for _, name in builder.resources.templates["Table"].addresses]
     assert len(targets) > len(set(targets[:MAX_POINTEES])) == len(set(targets)) == MAX_POINTEES
     assert [len(hazard.outputs) for hazard in likely(audit(path))] == [1]
+
+
+def test_an_unset_value_that_is_only_compared(audit, tmp_path):
+    (path := tmp_path / "a.comp").write_text(
+        "#version 450\nlayout(binding = 0) buffer B { float v[]; };\n"
+        "void main() { int w; if (v[0] > 0.5) w = 1; v[gl_GlobalInvocationID.x + 1u] = w == 12 ? 1.0 : 2.0; }\n"
+    )
+    assert [(hazard.kind, "w is read" in hazard.text) for hazard in likely(audit(path))] == [("undefined", True)]

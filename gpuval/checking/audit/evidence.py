@@ -169,7 +169,10 @@ def _reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
         unequal = (each for each in trial.setup.outputs if first[each.label] != second[each.label])
         return {each: mismatches(each.of(first), each.of(second), EXACT) for each in unequal}
 
-    for stand_ins in _STAND_INS:
+    named = [risk for risk in trial.risks if risk.number == number or (number == ALL_UNSET and risk.bit is None)]
+    unset = all(risk.bit is None for risk in named)
+    telling = runner.tracer.undefined_values.thresholds.stand_ins([risk.at for risk in named], unset)
+    for stand_ins in (*_STAND_INS, *telling):
         controls = Controls(0, number, 0, *stand_ins)
         if not (changed := changes(trial.data, data := runner.run(trial.inputs, controls)[1])):
             continue
