@@ -1,14 +1,15 @@
 """Tells where the two sides of a finding first part: two modules on one device, or one module on two."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import worst_first
+from gpuval.checking.differences import Difference, worst_first
 from gpuval.checking.elements import ElementClass, Elements
-from gpuval.checking.execute import Observation
-from gpuval.compare.arrays import Array, show
+from gpuval.checking.execute import Observation, ScenarioRunner
+from gpuval.compare.arrays import Array, mismatches, show
 from gpuval.instrument.departure.search import DepartureReport, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.flow import Flow
@@ -23,15 +24,15 @@ _MODULES = ("original", "rewrite")
 
 def departure_of(seen: Observation, elements: Elements, other: Device | None) -> DeparturePoint | None:
     """`other` is the device that gave the expected values, if one did."""
-    worst, own = worst_first(elements.found)[0], seen.runner.device
+    worst, own, trusted = worst_first(elements.found)[0], seen.runner.device, other or seen.runner.pool.trusted
     by_rewrite = elements.kind is ElementClass.BROKEN and seen.rewrite is not seen.original
+    at = tuple(map(int, np.unravel_index(worst.worst[1], worst.where.shape)))
     if by_rewrite and not elements.workaround:
         names, options = _MODULES, _two_modules(seen)
-    elif (other := other or seen.runner.pool.trusted) != own:
-        names, options = (other.name, own.name), _two_devices(seen, other, by_rewrite)
+    elif trusted != own and (other or _parts_from(seen, trusted, by_rewrite, worst, at)):
+        names, options = (trusted.name, own.name), _two_devices(seen, trusted, by_rewrite)
     else:
         return None
-    at = tuple(map(int, np.unravel_index(worst.worst[1], worst.where.shape)))
     element, told = OutputElement(worst.output.label, worst.output.field, at), list[DeparturePoint]()
     try:
         for first, second, matches in options:
@@ -43,6 +44,17 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     except GpuvalError as error:
         return DeparturePoint(sides=names, note=f"values could not be logged: {error}")
     return next(iter(told), None)
+
+
+def _parts_from(seen: Observation, other: Device, of_rewrite: bool, found: Difference, at: tuple[int, ...]) -> bool:
+    """Stored values may be wrong for every device, and then two devices have nowhere to part."""
+    workload, ours = seen.scenario.workload, found.rewrite if of_rewrite else found.original
+    with suppress(GpuvalError):
+        binaries = workload.rewrites if of_rewrite else workload.originals
+        theirs = found.output.of(ScenarioRunner(seen.runner.pool, other).run(seen.scenario, binaries, "reference"))
+        bounds = seen.bounds.of_output(found.output)
+        return bool((bounds.between(theirs, ours).beyond if bounds else mismatches(theirs, ours))[at])
+    return True  # logging will say what fails
 
 
 def _two_modules(seen: Observation) -> Iterator[Sides]:
@@ -79,7 +91,7 @@ def _told(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> Depart
         sides=sides,
         instruction=first.name if first.name == second.name else f"{first.name}, now {second.name}",
         location=first.location or flow.where(flow.live_code[first.origin]),
-        operands=tuple(map(_text, first.operands)),
+        operands=tuple(map(_text, first.operands)) if any(each is not None for each in first.operands) else (),
         results=tuple(map(_text, (first.result, second.result))) if first.result is not None else (),
         note="; ".join(notes),
     )

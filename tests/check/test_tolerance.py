@@ -153,3 +153,10 @@ def test_drift_from_the_reference_is_what_lies_beyond_the_bound(lavapipe):
 def test_a_cure_between_two_legal_values_stays_one(lavapipe, swiftshader):
     with pool_for(lavapipe, reference=swiftshader, tolerance=VULKAN) as pool:
         assert check(load_shader(ROOT / "shaders/fma-residue.comp"), pool, EPSILON).verdict == "fixed"
+
+
+def test_no_departure_is_sought_between_devices_that_both_miss_an_expectation(cli, tmp_path, swiftshader):
+    (tmp_path / "a.comp").write_text(compute("dst[i] = x * 2.0;").text)
+    (tmp_path / "a.toml").write_text('shader = "a.comp"\n[inputs]\nsrc = [0.5]\n[expect]\ndst = [7.0]\n')
+    (found,) = cli("check", "a.toml", "-d", swiftshader.index, report=True).results.values()
+    assert (found["verdict"], found["witness"]["original"], found["witness"]["departure"]) == ("differs", "1.0", None)
