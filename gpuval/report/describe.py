@@ -64,17 +64,19 @@ def is_allowed(result: Result) -> bool:
 
 
 def classes_line(results: Sequence[Result]) -> str:
-    """Empty unless the flag would accept some difference."""
-    counts = Counter(map(class_of, results))
+    """Counts the results that differ, by class. Empty if none has one."""
+    counts = Counter(class_of(result) for result in results if result.verdict is Verdict.DIFFERS)
+    if not any(counts):
+        return ""
     allowed = [
         (counts[DifferenceClass.ROUNDING], "by rounding"),
         (counts[DifferenceClass.LIBERTY], "by special values"),
     ]
-    if not (parts := [f"{count:,} {how}" for count, how in allowed if count]):
-        return f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows." * bool(counts[DifferenceClass.BEYOND])
-    return (
-        f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows; {' and '.join(parts)}, which {_FLAG} accepts."
-    )
+    parts = [f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows"]
+    parts += [f"{counts[None]:,} not classed"] * bool(counts[None])
+    if accepted := " and ".join(f"{count:,} {how}" for count, how in allowed if count):
+        parts.append(f"{accepted}, which {_FLAG} accepts")
+    return "; ".join(parts) + "."
 
 
 def device_names(results: Iterable[Result]) -> list[str]:
@@ -122,10 +124,15 @@ def evidence(result: Result) -> str:
     return ", ".join(parts)
 
 
-def site_line(site: SiteEvidence) -> str:
+def is_cut_short(result: Result) -> bool:
+    """Whether a run may have ended before it could tell which code it reached."""
+    return result.verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.ERROR)
+
+
+def site_line(site: SiteEvidence, cut_short: bool) -> str:
     place = f"{site.location}: {site.description}" if site.location else site.description
     if not site.executed:
-        return f"{place}; never ran"
+        return f"{place}; {'not seen to run' if cut_short else 'never ran'}"
     parts = [f"ran {plural(site.executions, 'time')}" if site.executions else "ran"]
     if site.operands:
         parts.append(f"operands {', '.join(site.operands)}")
@@ -211,7 +218,8 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
     Sites that never ran come first, and a limit of 0 leaves sites out. Hazards that need extreme values are only
     counted, unless `extreme`.
     """
-    sites = [site_line(site) for site in sorted(result.sites, key=lambda site: site.executed)[:site_limit]]
+    ordered = sorted(result.sites, key=lambda site: site.executed)
+    sites = [site_line(site, is_cut_short(result)) for site in ordered[:site_limit]]
     if sites and (more := len(result.sites) - len(sites)):
         sites.append(f"and {more:,} more")
     found = [

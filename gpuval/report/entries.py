@@ -8,7 +8,16 @@ import numpy as np
 from msgspec.structs import asdict
 
 from gpuval.report.blobs import Blobs
-from gpuval.report.describe import class_of, cost_text, is_allowed, remarks, remedies_of, standing, witness_facts
+from gpuval.report.describe import (
+    class_of,
+    cost_text,
+    is_allowed,
+    is_cut_short,
+    remarks,
+    remedies_of,
+    standing,
+    witness_facts,
+)
 from gpuval.report.text import pasteable, printable, printable_lines
 from gpuval.results.result import FINDINGS, Picture, Pixels, Result, Verdict, Witness
 
@@ -74,6 +83,7 @@ def entry_of(result: Result, strict: bool, blobs: Blobs) -> dict[str, Any]:
             for each in result.excerpts
         ],
         "sites": result.sites,
+        "cutShort": is_cut_short(result),
         "rows": result.rows
         and [["element", *sides.values()], *([row.element, *(getattr(row, s) for s in sides)] for row in result.rows)],
         **_bulky(result, sides, blobs),

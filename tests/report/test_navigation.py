@@ -51,6 +51,19 @@ def test_devices_disagree_by_verdict_by_value_or_all_against_each_other(report):
     assert names(page) == ["each-other", "values", "verdicts"]
 
 
+def test_a_device_that_fits_the_golden_just_recorded_does_not_disagree(report):
+    actions = {"fits": ("changed", "kept"), "override": ("kept", "recorded")}
+    page = report(
+        [
+            result("same", name, device, action=action)
+            for name, each in actions.items()
+            for action, device in zip(each, (PIPE, SWIFT), strict=True)
+        ]
+    )
+    page.check("#disagree")
+    assert names(page) == ["override"]
+
+
 def test_keys_work_at_once_and_keep_to_what_is_shown(report):
     verdicts = {"one": "crash crash", "two": "same crash", "three": "same same", "four": "timeout same"}
     results = [

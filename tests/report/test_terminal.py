@@ -10,8 +10,10 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.report.terminal import print_results
 from gpuval.report.text import pasteable
 from gpuval.results.cures import Cost
+from gpuval.results.result import DifferenceClass, Witness
 from tests.report.samples import (
     HOSTILE,
+    NEVER,
     OVERFLOW,
     PHONE,
     PIPE,
@@ -213,3 +215,15 @@ def test_the_bar_shows_only_once_a_run_is_long():
     shown = on_terminal(code.format(0))
     assert "[red]work" in shown
     assert "2/3" in shown
+
+
+def test_a_site_of_a_run_that_hung_is_not_said_never_to_have_run(printed):
+    said = printed([result("timeout", sites=(NEVER,))])
+    assert "y != 0; not seen to run" in said and "never" not in said
+
+
+def test_the_classes_add_up_to_the_results_that_differ(printed):
+    kinds = DifferenceClass.BEYOND, None, None, DifferenceClass.ROUNDING
+    witnesses = (Witness(element="x", difference=kind) for kind in kinds)
+    said = printed([result("differs", f"{n}.comp", witness=each) for n, each in enumerate(witnesses)])
+    assert "Differences: 1 beyond what Vulkan allows; 2 not classed; 1 by rounding, which" in said

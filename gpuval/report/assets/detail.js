@@ -90,7 +90,7 @@ function sitesView(result) {
     site: (site) => site.description && el("code", {}, site.description),
     source: (site) => site.location,
     pass: (site) => site.pass_name,
-    ran: (site) => (site.executed ? times(site) : el("span", { className: "badge doubt" }, "never")),
+    ran: (site) => (site.executed ? times(site) : el("span", { className: "badge doubt" }, result.cutShort ? "not seen" : "never")),
     operands: (site) => site.operands.join(", "),
     outcomes: (site) => site.outcomes.join(", "),
     flipped: (site) => (site.flips === null ? "" : number(site.flips)),
@@ -108,7 +108,7 @@ function sitesView(result) {
     .map((location) => [location, excerpts(result, location)]).filter(([, found]) => found.length);
   return [
     section("sites", "Sites", "", first, all),
-    missed.map(([location, found]) => section("missed", "Never ran", location, found)),
+    missed.map(([location, found]) => section("missed", result.cutShort ? "Not seen to run" : "Never ran", location, found)),
   ];
 }
 

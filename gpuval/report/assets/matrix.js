@@ -31,7 +31,9 @@ const rows = shaderRows();
 // By their verdicts, by a finding of one against another, or by their values for one element on one input.
 function disagree(row) {
   const clash = (a, b) => a.witness && a.witness.question === b.witness?.question && a.witness.answer !== b.witness.answer;
-  return row.some((a) => a.witness?.betweenDevices || a.verdict !== row[0].verdict || row.some((b) => clash(a, b)));
+  // In `bless`, a later device is "kept" where it fits what the first has just recorded.
+  const apart = (a) => a.verdict !== row[0].verdict && a.verdict !== "kept";
+  return row.some((a) => a.witness?.betweenDevices || apart(a) || row.some((b) => clash(a, b)));
 }
 
 function filter() {
