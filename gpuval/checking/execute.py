@@ -113,7 +113,29 @@ class ScenarioRunner:
         fault = first_fault(screenings)
         if fault and fault.kind != "order" and not scenario.given:
             return None
-        return self.observe(scenario, screenings, repeats)
+        return self._with_unset_drawn(self.observe(scenario, screenings, repeats))
+
+    def _with_unset_drawn(self, seen: "Observation") -> "Observation":
+        """Where the modules differ, the original may follow unset values in a way that no fixed stand-in shows."""
+        if not (any(each.has_unset for each in seen.screenings) and seen.unequal):
+            return seen
+
+        def sought(marks: ByteMasks) -> int:
+            return sum(int((each.where & ~each.output.any_byte(marks)).sum()) for each in seen.unequal)
+
+        screenings = [
+            self.definedness(each.trace.tracer).scattered(each, sought) if each.trace else each
+            for each in seen.screenings
+        ]
+        ignored = union_of(seen.ignored, *(each.undefined for each in screenings))
+        return replace(seen, screenings=screenings, ignored=ignored)
+
+    def screen_rewrite(self, scenario: Scenario, use: Use, before: Screening, thorough: bool) -> Screening:
+        """Values drawn at random accuse it only if the original met nothing undefined, as each module draws its own."""
+        after = self.screen_use(scenario, use, thorough, of_rewrite=True)
+        if after.trace and before.trace and not (before.has_unset or before.trace.met_undefined):
+            return self.definedness(after.trace.tracer, of_rewrite=True).scattered(after)
+        return after
 
 
 class Observation(Struct, frozen=True, eq=False, dict=True):
@@ -149,10 +171,10 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
     def rewrite_screenings(self) -> list[Screening | None]:
         """For each use; None where its code is that of the original."""
         return [
-            self.runner.screen_use(self.scenario, use, self.thorough, of_rewrite=True)
+            self.runner.screen_rewrite(self.scenario, use, before, self.thorough)
             if use.pair.sites and use.pair.modules.changed
             else None
-            for use in self.scenario.workload.uses
+            for use, before in zip(self.scenario.workload.uses, self.screenings, strict=True)
         ]
 
     def written(self) -> Iterator[tuple[Output, Mask]]:
@@ -169,10 +191,11 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
 
 
 def _stand_ins_of_rewrite(use: Use) -> list[StandIns]:
-    """What follows one of them accuses the rewrite, so the original must have had them too."""
+    """The original must have had those that may accuse the rewrite, and the values that changed code gives."""
     if use.pair.sites and use.pair.modules.changed:
         with suppress(UnsupportedError, InputError):
-            return use.instrumented.rewrite_tracer.undefined_values.telling_stand_ins(STRICT | UNSET)
+            values = use.instrumented.rewrite_tracer.undefined_values
+            return values.telling_stand_ins(STRICT | UNSET) + values.thresholds.constants_in(use.pair.rewrite.changed)
     return []
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import count, islice
 
 import numpy as np
 from msgspec import Struct, field
@@ -14,11 +15,13 @@ from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.order import MORE_ORDERS, ORDERS
 from gpuval.instrument.races import LoggedFaults
+from gpuval.instrument.scatter import BY_LANE
 from gpuval.instrument.thresholds import StandIns
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.runtime.job import Job, Outputs
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir import Instruction
 
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
@@ -28,6 +31,9 @@ ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
 MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # the last is for a negative threshold
 _MAX_FAILURES = 3
+_FIRST_DRAWS = 24  # runs with unset values at random; a large shader gets fewer
+_DRAWS_BUDGET = 2000  # in runs of a small shader
+_IN_VAIN = 128  # such runs times the elements sought, before it gives up on finding any
 
 
 class TraceFailedError(GpuvalError):
@@ -43,6 +49,11 @@ class Screening(Struct, frozen=True, eq=False):
     bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
     undefined: ByteMasks = {}
     logged: LoggedFaults = field(default_factory=LoggedFaults)  # also those that need not spoil the run
+
+    @property
+    def has_unset(self) -> bool:
+        """Whether a value may have been used before it was set."""
+        return bool(self.trace and (self.trace.met_undefined & UNSET or self.logged.unset_read))
 
 
 class DefinednessCheck:
@@ -139,6 +150,35 @@ class DefinednessCheck:
             found = replace(found, bits=found.bits & trace.bits)
         return found
 
+    def _draws(self) -> Iterator[Controls]:
+        """Endless, and alike for every input so that one can be shrunk. Later, every other one serves all lanes."""
+        # Values of their own could part the invocations of a workgroup at a barrier, and hang the device.
+        apart = BY_LANE * (Op.ControlBarrier not in self.tracer.flow.opcodes)
+        for number in count(1):
+            seed = number << 1 | apart * (number <= _FIRST_DRAWS or number % 2)
+            yield self.with_stand_ins(STAND_INS[0])._replace(scatter=seed)
+
+    def scattered(self, screening: Screening, sought: Callable[[ByteMasks], int] | None = None) -> Screening:
+        """Also marks what follows unset values that are drawn at random.
+
+        `sought` counts the elements of interest that have no mark. Once a draw marks some, it goes on for the rest.
+        """
+        if not (screening.has_unset and screening.trace) or screening.fault:
+            return screening
+        marks, inputs, spent = dict(screening.undefined), screening.inputs, 0.0
+        draws, at_first = self._draws(), sought(marks) if sought else 0
+        batch = max(2, int(_FIRST_DRAWS / screening.trace.cost))
+        with suppress(TraceFailedError):
+            _, plain = next(self.runs(inputs, [Controls()]))
+            while spent < _DRAWS_BUDGET:
+                for trace, data in self.runs(inputs, list(islice(draws, batch))):
+                    mark_changes(marks, plain, data)
+                    spent += trace.cost
+                left = sought(marks) if sought else 0
+                if not left or (left == at_first and left * spent > _IN_VAIN):
+                    break
+        return replace(screening, undefined=marks)
+
     def _faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Inputs that differ only in their data mostly make the same accesses."""
         key = tuple(hash(log.entries[..., :2].tobytes()) for log in trace.logs)
@@ -166,11 +206,15 @@ class DefinednessCheck:
             return next(iter(causes), None)
         with suppress(TraceFailedError, StopIteration):
             _, plain = next(self.runs(inputs, [Controls()]))
-            telling = next(each for each in stand_ins if reaches(self.with_stand_ins(each)))
-            return causes[
-                bisect_left(range(1, len(causes)), True, key=lambda n: reaches(self.with_stand_ins(telling, n)))
-            ]
+            telling = next(
+                filter(reaches, [*map(self.with_stand_ins, stand_ins), *islice(self._draws(), _FIRST_DRAWS)])
+            )
+            return causes[bisect_left(range(1, len(causes)), True, key=lambda n: reaches(_for_first(telling, n)))]
         return None
+
+
+def _for_first(controls: Controls, causes: int) -> Controls:
+    return controls._replace(strict_causes=causes, loose_causes=min(causes, controls.loose_causes))
 
 
 def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:

@@ -37,19 +37,19 @@ class EntryVersion:
     _rounding: "dict[Hashable, RoundingCopy]" = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
-    def _changed(self) -> list[Instruction]:
+    def changed(self) -> list[Instruction]:
         origins = {at for site in self.anchors for at in site}
         return [i for i in self.flow.code if i.origin in origins]
 
     @property
     def changed_sources(self) -> set[Source]:
         """The inputs that changed code computes with."""
-        return set(self.flow.sources(id for i in self._changed for id in i.operand_ids()))
+        return set(self.flow.sources(id for i in self.changed for id in i.operand_ids()))
 
     @cached_property
     def integer_sites(self) -> bool:
         """Whether changed code may compute with integers or indices. Where blocks stand in for sites, it may."""
-        return any(map(self._is_integer_arithmetic, self._changed)) or bool(self.anchors and not self._changed)
+        return any(map(self._is_integer_arithmetic, self.changed)) or bool(self.anchors and not self.changed)
 
     def _is_integer_arithmetic(self, i: Instruction) -> bool:
         computes = OP_CLASSES[i.opcode] in ("Arithmetic", "Bit", "Conversion")
@@ -60,7 +60,7 @@ class EntryVersion:
         """Changed code that chooses between its operands, or can wrap around."""
         ctx = self.flow.ctx
         chooses = {("GLSL.std.450", number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
-        found = (i for i in self._changed if ctx.extended(i) in chooses or i.opcode in _WRAPPING)
+        found = (i for i in self.changed if ctx.extended(i) in chooses or i.opcode in _WRAPPING)
         return [i for i in found if computes_with(ctx, ctx.types.scalar(ctx.type_of(sides_of(i)[0]).id))]
 
     def tracer(self, launch: Launch, steering: bool) -> Tracer:

@@ -47,10 +47,13 @@ class Thresholds:
     def stand_ins(self, places: Iterable[Instruction], unset: bool) -> list[StandIns]:
         """For the results of these instructions, or with `unset` for the variables and undefined values they use."""
         ids = [id for at in places for id in (self._roots(at) if unset else [at.id])]
-        wanted = dict.fromkeys(each for id in ids for each in self._wanted.get(id, ()))
-        floats = (value for is_float, value in wanted if is_float)
-        integers = dict.fromkeys(round(value) % 2**32 for is_float, value in wanted if not is_float)
-        return list(islice(zip_longest(floats, integers, fillvalue=0), _MAX_STAND_INS))
+        return _paired(each for id in ids for each in self._wanted.get(id, ()))
+
+    def constants_in(self, code: Iterable[Instruction]) -> list[StandIns]:
+        """Those that this code stores or chooses, as it would to give a value to what was unset."""
+        ids = (id for i in code if i.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable) for id in i.operand_ids())
+        numbers = (number for id in ids for number in self._numbers(id) if abs(number) < _LARGEST)
+        return _paired((isinstance(number, float), number) for number in numbers)
 
     def _roots(self, use: Instruction) -> Iterator[int]:
         roots = (self._flow.origin(id)[0] for id in use.operand_ids())
@@ -101,6 +104,14 @@ class Thresholds:
                     undone = (_INVERSES[at.opcode](result, c, side == 0) for result in results for c in constants)
                     return list(islice(undone, _MAX_STAND_INS))
         return results
+
+
+def _paired(values: Iterable[tuple[bool, float]]) -> list[StandIns]:
+    """Each comes with whether it is for a float."""
+    wanted = dict.fromkeys(values)
+    floats = (value for is_float, value in wanted if is_float)
+    integers = dict.fromkeys(round(value) % 2**32 for is_float, value in wanted if not is_float)
+    return list(islice(zip_longest(floats, integers, fillvalue=0), _MAX_STAND_INS))
 
 
 def _around(threshold: float, floating: bool) -> tuple[float, float]:

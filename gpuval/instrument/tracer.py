@@ -33,6 +33,7 @@ from gpuval.spirv.enums import Glsl, Op, StorageClass
 from gpuval.spirv.ir import Block, Function, Instruction
 
 _FIRST_DEPTH = 4
+_OWN_STORAGE = (StorageClass.Private, StorageClass.Output)
 _SHARED_ROWS = 1 << 10  # that the lanes beyond OWN_ROWS add their records into
 
 
@@ -48,9 +49,10 @@ class Controls(NamedTuple):
     order: int = 0
     suspect: int = 0
     logging: bool = False  # of accesses
+    scatter: int = 0  # the seed from which unset values are drawn, in place of the stand-ins
 
 
-_ASKED = struct.Struct("<3If5I")
+_ASKED = struct.Struct("<3If6I")
 
 
 class CopyHistory(Struct):
@@ -210,17 +212,25 @@ class Tracer(InstrumentedCopy):
             "order": self.reordering.order,
             "suspect": self.suspects.chosen,
         }
+
+        @cache
+        def asked(name: str) -> int:
+            return control.load(HEADER_WORDS + Controls._fields.index(name))
+
         for name, counter in counters.items():
-            emit(Op.Store, 0, counter, control.load(HEADER_WORDS + Controls._fields.index(name)))
+            emit(Op.Store, 0, counter, asked(name))
         self._subgroups.begin()
         workgroups = wrapper.numbering if isinstance(wrapper.numbering, WorkgroupNumbering) else None
         if workgroups and self.reordering.used:
             self.reordering.begin(workgroups.position(), workgroups.groups())
         used = {id for i in flow.code for id in i.operand_ids()}
-        for variable in flow.ctx.module.declarations:
-            own = variable.opcode == Op.Variable and variable.args[0] in (StorageClass.Private, StorageClass.Output)
-            if own and variable.id in used and may_be_unset(flow, variable, flow.functions[0]):
-                self.undefined_values.fill(variable)
+        own = (i for i in flow.ctx.module.declarations if i.opcode == Op.Variable and i.args[0] in _OWN_STORAGE)
+        unset = [each for each in own if each.id in used and may_be_unset(flow, each, flow.functions[0])]
+        if unset or self.undefined_values.unset_at or self.logs[1].accesses:
+            seed, float_bits, integer = map(asked, ("scatter", "float_stand_in", "integer_stand_in"))
+            self.undefined_values.scatter.begin(seed, emit(Op.Load, emit.uint, lane), float_bits, integer)
+        for variable in unset:
+            self.undefined_values.fill(variable)
         if workgroups and self.logs[1].accesses:
             self.fills_workgroup_memory = fill_workgroup_memory(
                 emit, flow, self.undefined_values, workgroups.place_in_group()

@@ -1,12 +1,14 @@
 """Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
 
 from functools import cached_property
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.flow import Flow
+from gpuval.instrument.scatter import Scatter
 from gpuval.instrument.thresholds import StandIns, Thresholds
 from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
@@ -58,7 +60,8 @@ class UndefinedValues:
         self.strict_causes, self.loose_causes = emit.counter(), emit.counter()
         self.float_bits, self.integer = emit.counter(), emit.counter()
         self.met = emit.counter()  # which kinds of condition held in this invocation
-        self._unset_at: list[Instruction] = []
+        self.scatter = Scatter(emit)
+        self.unset_at: list[Instruction] = []
         self._replaced: list[Instruction] = []
 
     @cached_property
@@ -67,7 +70,7 @@ class UndefinedValues:
 
     @cached_property
     def _telling(self) -> tuple[list[StandIns], list[StandIns]]:
-        return self.thresholds.stand_ins(self._unset_at, True), self.thresholds.stand_ins(self._replaced, False)
+        return self.thresholds.stand_ins(self.unset_at, True), self.thresholds.stand_ins(self._replaced, False)
 
     def telling_stand_ins(self, kinds: int) -> list[StandIns]:
         """Those that turn the compares which undefined values of these kinds reach."""
@@ -83,18 +86,25 @@ class UndefinedValues:
         return emit(Op.ULessThan, emit.bool, emit.word(cause), emit(Op.Load, emit.uint, limit))
 
     def stand_in(self, type_id: int, in_use: int = 0) -> int:
-        """A value of this type, or 0 for a type that can have none. It is zero where `in_use` is false."""
+        """A value of this type, or 0 for a type that can have none. An unset one is zero unless `in_use` holds."""
         emit, type_ = self.emit, self.emit.ctx.types[type_id]
         if type_.width and not computes_with(self.flow.ctx, type_):
             return 0
         if type_.opcode in (Op.TypeFloat, Op.TypeInt, Op.TypeBool):
-            word = emit(Op.Load, emit.uint, self.float_bits if type_.opcode == Op.TypeFloat else self.integer)
-            return self._scalar(type_, emit(Op.Select, emit.uint, in_use, word, emit.word(0)) if in_use else word)
+            is_float = type_.opcode == Op.TypeFloat
+            if not in_use:
+                return self._scalar(type_, emit(Op.Load, emit.uint, self.float_bits if is_float else self.integer))
+            word = emit(Op.Load, emit.uint, self.scatter.next_counter(is_float))
+            return self._scalar(type_, emit(Op.Select, emit.uint, in_use, word, emit.word(0)))
         if type_.opcode == Op.TypeStruct:
             parts = [self.stand_in(member, in_use) for member in type_.members]
         elif type_.count or (type_.opcode == Op.TypeArray and emit.ctx.constants.get(type_.length)):
             length = type_.count or self.flow.layout.length(type_id)
-            parts = [self.stand_in(type_.element, in_use)] * length if length <= _MAX_STAND_IN_ELEMENTS else [0]
+            if length > _MAX_STAND_IN_ELEMENTS:
+                return 0
+            own = length if type_.opcode == Op.TypeVector else min(length, 2)
+            unlike = [self.stand_in(type_.element, in_use) for _ in range(own if in_use else 1)]
+            parts = list(islice(cycle(unlike), length))
         else:
             return 0
         return emit(Op.CompositeConstruct, type_id, *parts) if all(parts) else 0
@@ -115,7 +125,7 @@ class UndefinedValues:
 
     def on_demand(self, type_id: int, what: str, at: Instruction) -> int:
         """The same, where it is for the host to tell whether any was used."""
-        self._unset_at.append(at)
+        self.unset_at.append(at)
         return self.stand_in(type_id, self._in_use(self._add(what, at), self.strict_causes))
 
     def fill(self, variable: Instruction) -> None:
@@ -188,21 +198,34 @@ def _reads(ctx: Context, use: Instruction) -> bool:
 
 def may_be_unset(flow: Flow, variable: Instruction, function: Function) -> bool:
     """False where, on every path, a store of the whole variable comes before any use, and before the shader's end."""
-    ctx, uses = flow.ctx, _uses(flow, variable)
-    if len(variable.args) > 1 or not uses:
+    if len(variable.args) > 1 or not _uses(flow, variable):
         return False
-    if any(ctx.function_of(use) is not function for use, _ in uses):
-        return True
+    return not _is_set_first(flow, variable, function, before_return=variable.args[0] == StorageClass.Output)
+
+
+def _is_set_first(flow: Flow, pointer: Instruction, function: Function, before_return: bool) -> bool:
+    uses = _uses(flow, pointer)
+    if not function.blocks or any(flow.ctx.function_of(use) is not function for use, _ in uses):
+        return False
     first_use = {block.id: use for use, block in reversed(uses)}
     unvisited = {block.id: block for block in function.blocks[1:]}
     unset = [function.blocks[0]]  # blocks that can be entered with no store before them
     while unset:
         block = unset.pop()
         if use := first_use.get(block.id):
-            if use.opcode != Op.Store or use.args[0] != variable.id:
-                return True
-        elif variable.args[0] == StorageClass.Output and block.terminator.opcode == Op.Return:
-            return True
+            if not _sets(flow, use, pointer.id):
+                return False
+        elif before_return and block.terminator.opcode in (Op.Return, Op.ReturnValue):
+            return False
         else:
             unset += filter(None, (unvisited.pop(label, None) for label in block.successors()))
-    return False
+    return True
+
+
+def _sets(flow: Flow, use: Instruction, pointer: int) -> bool:
+    """All of it, by a store or as an `out` parameter."""
+    if use.opcode != Op.FunctionCall:
+        return use.opcode == Op.Store and use.args[0] == pointer
+    callee = flow.ctx.function(use.args[0])
+    given = (each for each, argument in zip(callee.parameters, use.args[1:], strict=True) if argument == pointer)
+    return all(_is_set_first(flow, parameter, callee, before_return=True) for parameter in given)

@@ -10,12 +10,14 @@ from gpuval.spirv.ir.binary import read_module
 from tests.check.pairs import binary, compile_all, compute, fragment
 
 SWITCH = "float v; switch (i) {{ case 0u: v = 1.0; break; case 1u: {} default: v = x; }} dst[i] = v;"
+GET = "void inner(out float r) {{ if (p.on) r = 1.0; else {} }} void get(out float r) {{ inner(r); }}"
 ALWAYS_SET = {
     "on both branches": compute("float v; if (x > 0.5) v = x; else v = 2.0; dst[i] = v;"),
     "in every case": compute(SWITCH.format("v = 2.0; break;")),
     "by falling through": compute(SWITCH.format("dst[0] = x;")),
     "or else returned": compute("float v; if (x > 0.5) v = x; else return; dst[i] = v;"),
     "in a loop that always runs": compute("float v; do { v = x; x -= 1.0; } while (x > 0.0); dst[i] = v;"),
+    "as an out parameter": compute("float y; get(y); dst[i] = y;", GET.format("r = 2.0;")),
     "an output on both branches": fragment("if (uv.x > 0.5) color = uv.xyxy; else color = vec4(1.0);"),
     "an output, or else discarded": fragment("if (uv.x > 0.5) color = uv.xyxy; else discard;"),
 }
@@ -29,6 +31,8 @@ MAY_BE_UNSET = {
     "for the next trip": compute("float v; for (int n = 0; n < 3; n++) { if (x > 0.5) dst[i] = v; v = x; }"),
     "by a function": compute("if (x > 0.5) v = x; else set(); dst[i] = v;", "float v; void set() {}"),
     "read by a function": compute("get(); if (x > 0.5) v = x; else v = 1.0;", "float v; void get() { dst[0] = v; }"),
+    "as an out parameter on one branch": compute("float y; get(y); dst[i] = y;", GET.format("return;")),
+    "as an out parameter that is read": compute("float y; get(y); dst[i] = y;", GET.format("r += 2.0;")),
     "an output, or else returned": fragment("if (uv.x > 0.5) color = uv.xyxy; else if (uv.y > 0.5) discard;"),
 }
 SHADERS = ALWAYS_SET | MAY_BE_UNSET
@@ -44,5 +48,6 @@ def test_a_variable_is_set_only_if_it_is_on_every_path(name):
     ctx = Context(read_module(binary(SHADERS[name])))
     flow = flow_of(ctx, runnable_entries(ctx)[0])
     variables = (each for each in ctx.module.instructions() if each.opcode == Op.Variable)
-    (variable,) = (each for each in variables if ctx.name(each.id) in ("v", "color"))
-    assert may_be_unset(flow, variable, flow.functions[0]) == (name in MAY_BE_UNSET)
+    named = [each for each in variables if ctx.name(each.id) in ("v", "color", "param")]
+    unset = [may_be_unset(flow, each, ctx.function_of(each) or flow.functions[0]) for each in named]
+    assert named and any(unset) == (name in MAY_BE_UNSET)
