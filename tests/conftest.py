@@ -33,6 +33,7 @@ def driver(name):
 def pytest_configure():
     """An `exec:` pass takes its program from PATH, so setup's tools go before any that the machine has."""
     os.environ["PATH"] = f"{toolchain_dir() / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of child processes compiles gpuval anew
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
 
 

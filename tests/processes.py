@@ -16,8 +16,7 @@ def own_cache(folder):
     """An environment whose journals are the test's alone."""
     folder.mkdir()
     (folder / "toolchain").symlink_to(toolchain_dir())
-    bytecode = {"PYTHONDONTWRITEBYTECODE": ""}  # these tests start dozens of processes
-    return os.environ | bytecode | {"GPUVAL_CACHE": str(folder), "PYTHONPATH": str(ROOT)}
+    return os.environ | {"GPUVAL_CACHE": str(folder), "PYTHONPATH": str(ROOT)}
 
 
 def journalled(env):

@@ -137,6 +137,7 @@ def test_random_formulas_have_the_value_that_python_gives_them():
             assert Formula(text, "x").value(known) == pytest.approx(float(right))
 
 
+@pytest.mark.slow
 def test_every_point_is_checked_blessed_and_held_to_its_golden(cli, write, tmp_path, lavapipe):
     def verdict(*line):
         return cli(*line, "k.toml", "-d", lavapipe.index, report=True).results["k.toml"]["verdict"]

@@ -132,6 +132,7 @@ def places(node):
         yield from places(node[key]) if isinstance(node[key], dict | list) else ()
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_gives_a_result_or_one_line(pool, tmp_path):
     rng = random.Random(8)
     odd = [0, 1, 2, -1, 3, 2**31, 2**63, 2**70, 1e300, "", "a\nb", "[][]", "texel", "<u1", "<f8", None, [], [1, 1], {}]

@@ -79,6 +79,7 @@ def test_an_out_parameter_that_the_rewrite_leaves_unset_differs(pool):
     assert not result.witness.needs
 
 
+@pytest.mark.slow
 def test_defaults_for_two_unset_bounds_are_same(pool):
     body = "float lo<<| = 0.0>>, hi<<| = 1.0>>; if (i >= 64u) { lo = 2.0; hi = 3.0; }"
     body += "dst[i] = x > lo && x < hi ? 1.0 : 2.0;"
@@ -86,6 +87,7 @@ def test_defaults_for_two_unset_bounds_are_same(pool):
     assert (result.verdict, result.doubts) == ("same", ()), result.reason
 
 
+@pytest.mark.slow
 def test_a_fault_beside_an_unset_value_still_differs(pool):
     body = "ivec2 w; if (i >= 64u) w = ivec2(0, 1); dst[i] = w.x < w.y ? <<1.0|1.5>> : 2.0;"
     result = diff(compute(body), pool)

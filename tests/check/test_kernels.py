@@ -161,6 +161,7 @@ def test_one_more_view_of_a_buffer_is_no_change_of_interface(pool):
     assert diff(compute("dst[i] = x + <<x|quads[i / 4u][i % 4u]>>;", view), pool).verdict == "same"
 
 
+@pytest.mark.slow
 def test_a_golden_holds_a_shape_and_catches_an_edit_of_a_stride(cli, tmp_path, lavapipe):
     right, wrong = sides(kernel("row sum", "row * pitch", "row * columns"))
     verdicts = []

@@ -97,12 +97,14 @@ def test_lowering_precision_is_tested_there_and_only_doubted_elsewhere(phone, la
         assert [doubt.kind for doubt in diff(harmful, here).doubts][:1] == ["unobservable"]
 
 
+@pytest.mark.slow
 def test_sixteen_bits_are_no_fault_of_the_device(phone, lavapipe):
     with pool_for(phone, reference=lavapipe) as pool:
         result = check(load_shader(PHONES / "mediump-highlight.frag"), pool, EPSILON)
     assert (result.verdict, result.workaround) == ("intended", "not needed here")
 
 
+@pytest.mark.slow
 def test_sixteen_bits_are_within_what_vulkan_allows(cli, lavapipe):
     names = ("mediump-highlight.frag", "mediump-fog.frag")
     devices = "-d", lavapipe.index, "-d", "emulated-phone"

@@ -155,6 +155,7 @@ def test_a_pass_that_makes_the_module_invalid_is_named(tmp_path):
     assert raised.value.verdict == "invalid"
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_hangs_is_a_timeout_and_the_next_check_goes_on(lavapipe):
     with pool_for(lavapipe, timeout=2) as pool:
         result = diff(compute("uint k = 0u; while (k != 4u) { k += <<2u|8u>>; dst[i] += x; }"), pool)

@@ -321,6 +321,7 @@ def test_nothing_to_go_by_is_an_error(cure):
     assert (result.verdict, "give --reference, --goldens" in result.reason) == ("error", True)
 
 
+@pytest.mark.slow
 def test_the_real_drivers_need_the_epsilon_for_a_fused_multiply(cli, lavapipe, swiftshader):
     line = ["cure", ROOT / "shaders" / "fma-residue.comp", "-d", lavapipe.index, "--reference", swiftshader.index]
     done = cli(*line, "--budget", 100, report=True)

@@ -178,6 +178,7 @@ def test_ctrl_c_ends_a_client_cleanly(site, tmp_path):
     assert ended(family)
 
 
+@pytest.mark.slow
 def test_a_dead_host_s_work_moves_to_a_like_device(site, tmp_path):
     before = journalled(site.env)
     run = site.ask("check", copies(tmp_path / "in", 12), "-d", "swift")

@@ -41,6 +41,7 @@ def test_a_killed_scheduler_and_then_a_lost_host_cost_no_result_that_came(tmp_pa
     assert lost == {("error", f"no device like {swiftshader.name} came within 1 s; its host left the farm")}
 
 
+@pytest.mark.slow
 def test_a_run_that_lost_a_device_resumes_red_until_it_is_back(tmp_path, system_lavapipe, swiftshader):
     def status():
         rows = report(site.ask("farm", "status"), part="devices")
