@@ -45,6 +45,10 @@ WRONG = {
     ),
     "a vertex index of 16 bits": (vertex("shade.x = float(gl_VertexIndex<<| & 0xffff>>);"), "shade"),
     "the instance": (vertex("shade.x = float(<<gl_InstanceIndex|0>>);"), "shade"),
+    "the first vertex, in the low bits": (
+        vertex("shade.x = float(gl_VertexIndex <<-|+>> gl_BaseVertex & 3);"),
+        "shade",
+    ),
     "the first instance": (
         vertex("shade.x = float(<<gl_InstanceIndex - gl_BaseInstance|gl_InstanceIndex>>);"),
         "shade",

@@ -117,6 +117,7 @@ class VertexStage(StageAdapter):
         found = [Variation(views=views) for views in VIEWS] * uses_builtin(flows, BuiltIn.ViewIndex)
         by_vertex = uses_builtin(flows, *_BY_VERTEX) and not self.pins.vertices
         by_instance = uses_builtin(flows, *_BY_INSTANCE) and not self.pins.instances
-        for vertex, instance in ((2, 1), (_FAR, _FAR + 1)) * (by_vertex or by_instance):
+        # Each is odd once, as a shader that uses only an index's low bits may not notice an even one.
+        for vertex, instance in ((2, 1), (_FAR + 1, _FAR + 1)) * (by_vertex or by_instance):
             found.append(Variation(first_vertex=vertex * by_vertex, first_instance=instance * by_instance))
         return found + super().variations(flows)
