@@ -115,6 +115,7 @@ def outcome(path, pool):
         return "refused"
 
 
+@pytest.mark.slow
 def test_damaged_bytes_give_a_result_or_one_line(pool, tmp_path):
     rng, path, seen = random.Random(8), tmp_path / "b.zip", set()
     for _ in range(ROUNDS):

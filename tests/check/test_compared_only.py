@@ -54,7 +54,7 @@ def test_a_rewrite_that_leaves_it_unset_differs(name, pool):
 
 
 @pytest.mark.parametrize("name", TESTS)
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_a_rewrite_that_sets_it_is_same(name, pool):
     result = diff(shader(name, GIVEN), pool)
     assert (result.verdict, result.doubts) == ("same", ()), result.reason

@@ -90,6 +90,7 @@ def test_the_hard_pairs_differ_on_any_seed(seed, lavapipe):
 
 
 @pytest.mark.parametrize("name", ["a level is forced", "samples are masked", "the first view for each"])
+@pytest.mark.slow
 def test_the_bundle_keeps_the_state_that_showed_it(name, pool, tmp_path):
     found = diff(WRONG[name], pool)
     (again,) = replay(save(found.bundle, "found", tmp_path), pool)

@@ -111,6 +111,7 @@ def test_a_run_resumes_on_the_devices_that_it_began_with(cli, tmp_path, lavapipe
 
 
 @pytest.mark.parametrize("command", ["compare", "bless"])
+@pytest.mark.slow
 def test_compare_and_bless_take_jobs_and_resume(cli, tmp_path, command, lavapipe, swiftshader):
     env, folder = own_cache(tmp_path / "cache"), copies(tmp_path / "in", 3)
     (folder / "02.comp").rename(tmp_path / "last.comp")

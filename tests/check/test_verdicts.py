@@ -45,7 +45,7 @@ def test_pairs_for_several_seeds(name, pool, monkeypatch):
         assert examine(modules, pool)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 def test_the_harness_is_clean_under_the_validation_layer(device, layer):
     names = ("atomic-append.comp", "second-target.frag", "faint-specular.frag", "counted-loop.comp")
     with pool_for(device, validate=True) as pool:

@@ -81,6 +81,7 @@ def test_a_green_run_means_that_something_was_checked(cli, tmp_path):
     assert cli("check", "a.geom").returncode == 2
 
 
+@pytest.mark.slow
 def test_strict_fails_on_the_intended_effect(cli):
     shader = ROOT / "shaders" / "highlight.frag"
     assert cli("check", shader, report=True).results[str(shader)]["verdict"] == "intended"

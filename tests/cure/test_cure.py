@@ -288,6 +288,7 @@ def test_a_rewrite_that_fails_its_own_check_is_no_cure(cure, tmp_path):
     assert any(note.startswith("drop.py fails its own check") for note in result.notes)
 
 
+@pytest.mark.slow
 def test_a_liberty_on_the_reference_rules_out_a_cure_unless_it_is_tolerated(cure, tmp_path):
     """The rewrite negates rightly, but makes every zero positive."""
     added = "a, b = sub.operands\n        r.replace(sub, r.emit(Op.FAdd, a, r.emit(Op.FNegate, b)))"

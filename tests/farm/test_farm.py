@@ -66,6 +66,7 @@ def test_results_equal_local_ones(site):
     assert f"--farm {site.address}" in results[0]["command"]
 
 
+@pytest.mark.slow
 def test_a_finding_comes_home_with_its_bundle_and_replays_on_the_farm(site, tmp_path):
     line = ("diff", *sorted(copies(tmp_path / "in", 2).iterdir()), "-d", "swift")
     (found,) = report(site.ask(*line), 1)

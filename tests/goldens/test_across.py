@@ -3,6 +3,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from gpuval.checking.loaders.comparisons import PLAIN_INPUTS, CompareTask
 from gpuval.checking.loaders.tasks import perform
 from gpuval.compare.arrays import Tolerance
@@ -51,6 +53,7 @@ def test_agreement_needs_two_devices_and_a_write(project, lavapipe, swiftshader)
     assert verdicts(compared(project, "a.comp", [lavapipe, swiftshader])) == ["unexercised"] * 2
 
 
+@pytest.mark.slow
 def test_results_from_machines_with_one_driver_each_merge_with_none(project, cli, lavapipe, swiftshader):
     shader = "shaders/denormal-zero.comp"
     for device, folder in ((lavapipe, "a"), (swiftshader, "b")):

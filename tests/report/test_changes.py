@@ -179,6 +179,7 @@ def test_what_is_no_report_is_named(tmp_path, text):
         read_report(tmp_path / "odd.json")
 
 
+@pytest.mark.slow
 def test_a_driver_update_on_real_drivers(cli, tmp_path, lavapipe, system_lavapipe):
     copies(tmp_path / "in", 1)
     (tmp_path / "in" / "fma.comp").write_bytes((ROOT / "shaders" / "fma-residue.comp").read_bytes())

@@ -70,6 +70,7 @@ def test_a_large_case_shows_pixels_that_differ_far_from_its_corner(cli, visit, t
     assert page.locator(".area .readout mark").all_inner_texts() == ["64", "191"]
 
 
+@pytest.mark.slow
 def test_a_golden_s_change_is_found_accepted_and_reviewed(cli, visit, tmp_path, lavapipe, system_lavapipe, swiftshader):
     index, shader = tmp_path / "page" / "index.html", tmp_path / "shaders" / "tint.frag"
     shader.parent.mkdir()

@@ -65,6 +65,7 @@ def test_with_no_arguments_it_is_the_whole_job_from_any_folder(project, gpuval, 
     assert sorted(each.name for each in Path("../goldens/ombré").iterdir()) == ["plain.comp", "scale.comp@TYPE=float"]
 
 
+@pytest.mark.slow
 def test_ranges_and_tolerances_hold_for_the_shaders_that_have_the_name(gpuval, write):
     write("a.comp", SCALED)
     write("b.comp", SCALED.replace("gain * FACTOR", "abs(gain) * FACTOR + 0.01"))
