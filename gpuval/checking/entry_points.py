@@ -48,6 +48,10 @@ class EntryPointPair(Struct, frozen=True, eq=False):
     def entry(self) -> EntryPoint:
         return self.original.flow.interface.entry
 
+    @property
+    def runs_changed_code(self) -> bool:
+        return bool(self.sites) and self.modules.changed
+
     def under(self, pins: Pins) -> "EntryPointPair":
         versions = Versions(self.original, self.rewrite, self.modules.pins).under(pins)
         assert versions.rewrite

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import Struct
@@ -14,7 +14,7 @@ from gpuval.checking.differences import Data, Difference, Output, differences
 from gpuval.checking.scenario import Binaries, Scenario, Use
 from gpuval.checking.unrolling import as_run_on
 from gpuval.compare.arrays import Mask, unequal_bits
-from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
+from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, MoreStandIns, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
 from gpuval.instrument.thresholds import StandIns
@@ -66,7 +66,7 @@ class ScenarioRunner:
     def screen_use(self, scenario: Scenario, use: Use, thorough: bool, of_rewrite: bool = False) -> Screening:
         try:
             tracer = use.instrumented.rewrite_tracer if of_rewrite else use.instrumented.tracer
-            also = _stand_ins_of_rewrite(use) if thorough and not of_rewrite else []
+            also: MoreStandIns = partial(_stand_ins_of_rewrite, use) if thorough and not of_rewrite else list
             return self.definedness(tracer, of_rewrite).screen(scenario.inputs, thorough, also)
         except (UnsupportedError, InputError) as error:
             if not (scenario.given or of_rewrite):
@@ -172,7 +172,7 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
         """For each use; None where its code is that of the original."""
         return [
             self.runner.screen_rewrite(self.scenario, use, before, self.thorough)
-            if use.pair.sites and use.pair.modules.changed
+            if use.pair.runs_changed_code
             else None
             for use, before in zip(self.scenario.workload.uses, self.screenings, strict=True)
         ]
@@ -192,7 +192,7 @@ class Observation(Struct, frozen=True, eq=False, dict=True):
 
 def _stand_ins_of_rewrite(use: Use) -> list[StandIns]:
     """The original must have had those that may accuse the rewrite, and the values that changed code gives."""
-    if use.pair.sites and use.pair.modules.changed:
+    if use.pair.runs_changed_code:
         with suppress(UnsupportedError, InputError):
             values = use.instrumented.rewrite_tracer.undefined_values
             return values.telling_stand_ins(STRICT | UNSET) + values.thresholds.constants_in(use.pair.rewrite.changed)

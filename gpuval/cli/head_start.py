@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 
 _RUNNING = ("check", "diff", "audit", "cure", "bless", "compare", "replay")
-_FILES_A_DRIVER = 4  # as a run shares them out among processes, each with a driver of its own
 _MAX_DRIVERS = 4
 
 
@@ -13,6 +12,7 @@ def get_head_start(arguments: Sequence[str]) -> None:
     command, first = [*arguments, "", ""][:2]
     if command in _RUNNING and os.path.isfile(first):
         from gpuval.runtime.prestart import prestart
+        from gpuval.runtime.spares import TASKS_A_PROCESS
 
-        jobs = sum(map(os.path.isfile, arguments)) // _FILES_A_DRIVER
+        jobs = sum(map(os.path.isfile, arguments)) // TASKS_A_PROCESS
         prestart(max(1, min(jobs, len(os.sched_getaffinity(0)), _MAX_DRIVERS)))

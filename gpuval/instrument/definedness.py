@@ -26,6 +26,7 @@ from gpuval.spirv.ir import Instruction
 
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
+MoreStandIns = Callable[[], Sequence[StandIns]]
 ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 
 STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
@@ -111,14 +112,14 @@ class DefinednessCheck:
         causes = len(self.tracer.undefined_values.causes) if causes is None else causes
         return Controls(0, causes, 0 if self._strict_only else causes, *stand_ins)
 
-    def screen(self, inputs: Inputs, thorough: bool = False, also: Sequence[StandIns] = ()) -> Screening:
-        """`also` are stand-ins that another version of the module gets."""
+    def screen(self, inputs: Inputs, thorough: bool = False, also: MoreStandIns = list) -> Screening:
+        """`also` gives those that another version of the module gets. It is asked only if any are needed."""
         try:
             return self._screen(inputs, thorough, also)
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
-    def _screen(self, inputs: Inputs, thorough: bool, also: Sequence[StandIns]) -> Screening:
+    def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns) -> Screening:
         first, plain = next(self.runs(inputs, [Controls(logging=True)]))
         tracer = self.tracer
         if not first.tripped and tracer.deepen_logs(first):
@@ -135,7 +136,7 @@ class DefinednessCheck:
         if (fault and not fault.depends_on_order) or not met:
             return found
         usual = list(map(self.with_stand_ins, STAND_INS + MORE_STAND_INS * thorough))
-        telling = map(self.with_stand_ins, [*tracer.undefined_values.telling_stand_ins(met), *also])
+        telling = map(self.with_stand_ins, [*tracer.undefined_values.telling_stand_ins(met), *also()])
         distinct = len(controls := list(dict.fromkeys([*usual, *telling])))
         if thorough and met & LOOSE:
             # One stand-in can mask another, so the original also gets just those that the rewrite gets.

@@ -11,6 +11,7 @@ from itertools import islice, zip_longest
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
+from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import is_ieee
@@ -20,7 +21,7 @@ _MAX_STEPS = 64  # back from one compare
 _MAX_STAND_INS = 8
 _LARGEST = 3e38
 _FLOAT_STEP = 2.0**-6  # of a threshold, which is enough in 16 bits too
-_STEP = "GLSL.std.450", Glsl.Step
+_STEP = GLSL, Glsl.Step
 # The operand that gives a result, from that result, the constant operand, and whether the constant comes first.
 _INVERSES: dict[int, Callable[[float, float, bool], float]] = {
     **dict.fromkeys((Op.IAdd, Op.FAdd), lambda result, c, _: result - c),

@@ -74,7 +74,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
         groups = workgroups_of(np.arange(len(wrote)), tracer.flow, tracer.launch) if in_groups else 0 * wrote
         return np.bincount(groups, wrote).astype(np.int64)
 
-    @property
+    @cached_property
     def met_undefined(self) -> int:
         """The kinds of undefined value that some lane made."""
         return int(np.bitwise_or.reduce(self.records[:, self.tracer.met_word]))

@@ -14,12 +14,11 @@ from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.work import Work, carry_out, failed, prepare
 from gpuval.runtime.devices import Device
-from gpuval.runtime.spares import end_spares
+from gpuval.runtime.spares import TASKS_A_PROCESS, end_spares
 from gpuval.spirv.tools.sources import preload
 
 Answer = TypeVar("Answer")
 
-_TASKS_A_PROCESS = 4  # fewer do not repay a process's start
 # Checking on a GPU is bound by compiles on the CPU. More were not measured, and each holds the GPU's memory.
 _JOBS_ON_A_GPU = 4
 
@@ -44,7 +43,7 @@ def default_jobs(tasks: int, devices: Sequence[Device], cores: int, timed: bool)
     if timed or any(device.remote for device in devices):
         return 1
     most = cores if all(device.software for device in devices) else min(cores, _JOBS_ON_A_GPU)
-    return max(1, min(most, tasks // _TASKS_A_PROCESS))
+    return max(1, min(most, tasks // TASKS_A_PROCESS))
 
 
 def run_in_pool(

@@ -6,6 +6,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.runtime.process import Process
 from gpuval.runtime.wire import Hello, Identity
 
+TASKS_A_PROCESS = 4  # fewer do not repay the start of a process and its worker
 _spares: dict[int, list[Process]] = {}  # by the id of the process that may use them
 _left_to_forks: list[Process] = []  # only this process can reap them, which it does at its end
 

@@ -11,7 +11,7 @@ from gpuval.checking.cure.exhibits import Exhibit
 from gpuval.checking.cure.oracle import unequal
 from gpuval.checking.cure.trial import DeviceTrial, Mended, on
 from gpuval.checking.oracles.reference import DOES_NOT_FIX
-from gpuval.compare.arrays import bits
+from gpuval.compare.arrays import unequal_bits
 from gpuval.results.result import Result, Verdict
 
 Symptom = tuple[str, bool]  # an output's name, and whether only values that are far off are meant
@@ -63,7 +63,7 @@ def _mendings(trial: DeviceTrial, candidate: Candidate, whole_outputs: bool = Tr
         except GpuvalError:
             continue
         for output in scenario.workload.outputs if (right, right_now) != (old, new) else ():
-            ignored, changed = output.any_byte(exhibit.ignored), bits(output.of(old)) != bits(output.of(new))
+            ignored, changed = output.any_byte(exhibit.ignored), unequal_bits(output.of(old), output.of(new))
             for far in () if output.tolerance.vulkan else (False, True):
                 still = unequal(output, right_now, new, ignored, far)
                 if whole_outputs and still.any() and not (far and candidate.near_zero):

@@ -24,7 +24,7 @@ from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
 _RECORDS, _COLLECTOR = "gpuval.outputs", "gpuval.collector"
 _BACKGROUND = b"\xc4"  # shows a vertex that never came out
-_FAR = 70_000  # an index that 16 bits cannot hold
+_FAR = 70_001  # an index that 16 bits cannot hold
 _BY_VERTEX, _BY_INSTANCE = (BuiltIn.VertexIndex, BuiltIn.BaseVertex), (BuiltIn.InstanceIndex, BuiltIn.BaseInstance)
 
 
@@ -118,6 +118,6 @@ class VertexStage(StageAdapter):
         by_vertex = uses_builtin(flows, *_BY_VERTEX) and not self.pins.vertices
         by_instance = uses_builtin(flows, *_BY_INSTANCE) and not self.pins.instances
         # Each is odd once, as a shader that uses only an index's low bits may not notice an even one.
-        for vertex, instance in ((2, 1), (_FAR + 1, _FAR + 1)) * (by_vertex or by_instance):
+        for vertex, instance in ((2, 1), (_FAR, _FAR)) * (by_vertex or by_instance):
             found.append(Variation(first_vertex=vertex * by_vertex, first_instance=instance * by_instance))
         return found + super().variations(flows)
