@@ -135,7 +135,9 @@ class UndefinedValues:
         if variable.args[0] == StorageClass.Output:
             what, at = f"the output {name} is not always or not wholly written", uses[0][0]
         else:
-            what = f"{name} is read before it is set"
+            # Compilers copy each `out` argument through a variable of their own.
+            copied = name == "param" and any(use.opcode == Op.FunctionCall for use, _ in uses)
+            what = "an out parameter is not always set" if copied else f"{name} is read before it is set"
             at = next((use for use, _ in uses if _reads(ctx, use)), uses[0][0])
         type_ = ctx.types[ctx.types[variable.type].element]
         if not (value := self.unset(type_.id, what, at)):

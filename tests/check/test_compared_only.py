@@ -75,7 +75,7 @@ def test_a_compare_that_only_the_rewrite_makes_plain_accuses_nothing(pool):
 def test_an_out_parameter_that_the_rewrite_leaves_unset_differs(pool):
     function = "void span(bool hit, out uvec2 s) { if (!hit) { <<s = uvec2(0);|>> return; } s = uvec2(1, 4); }"
     result = diff(compute("uvec2 s; span(i > 9u, s); dst[i] = s.x < s.y ? 1.0 : 2.0;", function), pool)
-    assert (result.verdict, "read before it is set" in result.reason) == ("differs", True), result.reason
+    assert (result.verdict, "an out parameter is not always set" in result.reason) == ("differs", True), result.reason
     assert not result.witness.needs
 
 

@@ -61,10 +61,8 @@ class RiskValues(UndefinedValues):
 
     def fill(self, variable: Instruction) -> None:
         super().fill(variable)
-        # Compilers copy each `out` argument through a variable of their own.
-        vague = {"": "a variable is read before it is set", "param": "an out parameter is not always set"}
-        if variable.args[0] != StorageClass.Output and (what := vague.get(self.flow.ctx.name(variable.id))):
-            self.risks[-1] = replace(self.risks[-1], what=what)
+        if variable.args[0] != StorageClass.Output and not self.flow.ctx.name(variable.id):
+            self.risks[-1] = replace(self.risks[-1], what="a variable is read before it is set")
 
     def replace(self, original: Instruction, what: str, condition: Condition) -> int:
         emit, type_ = self.emit, self.emit.ctx.types[original.type]
