@@ -35,6 +35,7 @@ def pytest_configure():
     os.environ["PATH"] = f"{toolchain_dir() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of child processes compiles gpuval anew
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup ignores the signal by which adbd ends a relay
 
 
 def pytest_addoption(parser):
