@@ -41,6 +41,7 @@ def write_html(
     body = Template(asset("results.html")).substitute(
         conclusion=markup(summary),
         tone=tone,
+        state="stopped" if stopped else "",
         about=run_details(run) + _passed_over(not_checked),
         data=msgspec.json.encode(plain(data)).decode().replace("<", "\\u003c"),  # so that no name can end the element
         blobs=blobs.markup(),

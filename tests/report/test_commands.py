@@ -157,6 +157,7 @@ def test_a_run_that_stops_leaves_no_green_report(cli, visit, tmp_path, mistake, 
     page = visit(tmp_path / "page" / "index.html")
     assert cause in shown(page, "the run")
     assert page.inner_text("#conclusion.failed") == "ERROR: the run stopped"
+    assert "shaders" not in page.inner_text("main")
     assert [each["verdict"] for each in json.loads((tmp_path / "r.json").read_text())["results"]] == ["error"]
     assert ElementTree.parse(tmp_path / "r.xml").getroot().get("errors") == "1"
 

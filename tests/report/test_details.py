@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from gpuval.base.not_checked import NotChecked
+from gpuval.report.html import write_html
 from gpuval.results.cures import Cost
-from gpuval.results.result import DeparturePoint, Excerpt
+from gpuval.results.result import DeparturePoint, Excerpt, Row
 from tests.report.reading import CUT, command, facts, rows, shown
 from tests.report.samples import PHONE, PIPE, RUN, SWIFT, cured, differs, fragile, result
 
@@ -75,3 +76,16 @@ def test_nothing_is_cut_at_390_pixels(report):
     assert page.locator("#matrix thead th").all_inner_texts() == ["shader", PHONE, PIPE]
     lines = "(node) => node.getClientRects().length"
     assert {each.evaluate(lines) for each in page.locator(".readout td > *").all()} == {1}
+
+
+def test_a_long_table_is_folded_on_a_narrow_screen(visit, tmp_path):
+    many = tuple(Row(f"dst[{at}]", "1.0", f"{at}.5") for at in range(32))
+    page = visit(write_html(tmp_path, [differs(rows=many)]))
+    shown(page, "glow.frag")
+    assert len(rows(page, ".elements tbody")) == 32
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.reload()
+    shown(page, "glow.frag")
+    assert len(rows(page, ".elements tbody")) == 6
+    page.click("text=Show all 32 rows")
+    assert rows(page, ".elements tbody")[31][:3] == ["dst[31]", "1.0", "31.5"]

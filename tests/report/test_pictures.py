@@ -86,6 +86,15 @@ def test_values_keep_their_type_and_read_as_on_the_terminal(report):
     assert page.locator(".legend b").all_inner_texts() == ["1 of 1 pixels differ"] * len(pairs)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "gap", "ends"), [("u1", 1, ["1", "10"]), ("u1", 200, ["20", "200"]), ("f4", 1, ["0.1", "1"])]
+)
+def test_the_heat_scale_has_only_differences_that_the_type_can_have(report, dtype, gap, ends):
+    original = np.zeros((2, 2, 1), dtype)
+    page = report([finding(pictured(original, original + gap))])
+    assert page.locator(".legend > span").evaluate("(scale) => [...scale.childNodes].map((x) => x.textContent)") == ends
+
+
 def test_what_a_tolerance_lets_pass_is_grey_and_not_counted(report):
     original = np.zeros((8, 8, 4), "f4")
     rewrite = original + np.float32(0.001)

@@ -1,6 +1,7 @@
 // One result in full.
 
-const MOST_SITES = 200; // shown at first
+// Shown at first. On a narrow screen a row takes several lines.
+const FIRST_ROWS = matchMedia("(max-width: 600px)").matches ? 6 : 200;
 
 const badge = (result) => el("span", { className: `badge ${result.tone}` }, result.verdict);
 const section = (name, title, note, ...content) =>
@@ -84,6 +85,16 @@ function cureView({ passes, sites, cost, command }) {
   return el("div", { className: "cure card" }, el("b", {}, passes.join(" + ")), factList(facts.filter(([, text]) => text)));
 }
 
+function foldedTable(className, heads, rows, noun) {
+  const first = table(className, heads, rows.slice(0, FIRST_ROWS));
+  const all = el("button", { hidden: rows.length <= FIRST_ROWS }, `Show all ${number(rows.length)} ${noun}`);
+  all.onclick = () => {
+    first.replaceWith(table(className, heads, rows));
+    all.remove();
+  };
+  return [first, all];
+}
+
 function sitesView(result) {
   const times = (site) => (site.executions ? `${number(site.executions)}×` : "yes");
   const columns = Object.entries({
@@ -96,18 +107,11 @@ function sitesView(result) {
     flipped: (site) => (site.flips === null ? "" : number(site.flips)),
   }).filter(([, cell]) => result.sites.some(cell));
   const sorted = [...result.sites].sort((a, b) => a.executed - b.executed);
-  const tableOf = (sites) =>
-    table("grid stacks", columns.map(([head]) => head), sites.map((site) => columns.map(([, cell]) => cell(site))));
-  const first = tableOf(sorted.slice(0, MOST_SITES));
-  const all = el("button", { hidden: sorted.length <= MOST_SITES }, `Show all ${number(sorted.length)} sites`);
-  all.onclick = () => {
-    first.replaceWith(tableOf(sorted));
-    all.remove();
-  };
+  const cells = sorted.map((site) => columns.map(([, cell]) => cell(site)));
   const missed = [...new Set(sorted.filter((site) => !site.executed).map((site) => site.location))]
     .map((location) => [location, excerpts(result, location)]).filter(([, found]) => found.length);
   return [
-    section("sites", "Sites", "", first, all),
+    section("sites", "Sites", "", foldedTable("grid stacks", columns.map(([head]) => head), cells, "sites")),
     missed.map(([location, found]) => section("missed", result.cutShort ? "Not seen to run" : "Never ran", location, found)),
   ];
 }
@@ -134,7 +138,8 @@ async function detailView(result) {
     await Promise.all((result.pictures ?? []).map((picture) => pictureView(picture, input))),
     witness && sourceView(result, witness.location),
     witness?.departure && departureView(result),
-    result.rows && section("elements", "Elements that differ", input, table("grid values stacks", result.rows[0], result.rows.slice(1))),
+    result.rows && section("elements", "Elements that differ", input,
+      foldedTable("grid values stacks", result.rows[0], result.rows.slice(1), "rows")),
     result.sites && sitesView(result),
     result.diff && section("disassembly", "Disassembly", "", await diffView(result.diff)));
 }

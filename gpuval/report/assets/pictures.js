@@ -23,16 +23,15 @@ function difference(first, second, marks) {
     if (!worst || size > worst.size) worst = spots.at(-1);
     if (size > 0 && size < Infinity) [least, most] = [Math.min(least, size), Math.max(most, size)];
   });
-  return { spots, others, least: Math.min(least, most), most, worst };
+  // The scale spans at least a decade, or nearly equal differences would get every colour. No integer's is under 1.
+  const coolest = Math.max(Math.min(least, most / 10), first.isFloat ? 0 : 1);
+  return { spots, others, coolest, hottest: most && Math.max(most, coolest * 10), worst };
 }
 
-// On a log scale, as one picture may hold both rounding and plain faults. The scale spans at least a decade, or
-// nearly equal differences would get every colour.
-const coolest = ({ least, most }) => Math.min(least, most / 10);
-
-function heatColor(size, heat) {
+// On a log scale, as one picture may hold both rounding and plain faults.
+function heatColor(size, { coolest, hottest }) {
   if (size === Infinity) return NOT_FINITE;
-  const share = size === 0 ? 0 : Math.log(size / coolest(heat)) / Math.log(heat.most / coolest(heat));
+  const share = size === 0 ? 0 : Math.log(size / coolest) / Math.log(hottest / coolest);
   const place = share * (HEAT.length - 1);
   const low = Math.min(Math.floor(place), HEAT.length - 2);
   return HEAT[low].map((part, index) => part + (HEAT[low + 1][index] - part) * (place - low));
@@ -173,7 +172,7 @@ class Viewer {
     this.legend.replaceChildren(...[
       el("b", {}, this.count),
       !heat.spots.length && el("span", {}, "none of them between these two"),
-      heat.most > 0 && el("span", {}, short(coolest(heat)), key("ramp", short(heat.most))),
+      heat.hottest > 0 && el("span", {}, short(heat.coolest), key("ramp", short(heat.hottest))),
       heat.worst?.size === Infinity && key("not-finite", "NaN or infinity"),
       heat.others.length > 0 && key("not-counted", "unequal, but not counted"),
     ].filter(Boolean));
