@@ -155,7 +155,7 @@ class OutputBounds:
                 by_rounding &= ~((np.abs(x) < rules.tiny) & (np.abs(y) < rules.tiny) & (x != y))
         by_liberty = sides[0] & sides[1]
         # The runs tried only the ends of what a denormal may become, so what lies between is allowed too.
-        hull = Outcomes.of(_numbers(all_runs, origin), not rules, may_group=False)
+        hull = loose.hull
         between = self._small[at] & hull.hold(x, slack) & hull.hold(y, slack) & (x != y)
         liberty = by_liberty | between | free
         leeway = np.select([by_rounding, liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
