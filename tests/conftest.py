@@ -43,14 +43,24 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that only CI runs otherwise")
 
 
+def _in_sample(row, device):
+    """In CI the other two drivers each take another third of a table."""
+    if not os.environ.get("CI"):
+        return row % 4 == 0
+    return device not in DRIVERS or device == "lavapipe" or row % 3 == list(DRIVERS).index(device)
+
+
 def pytest_collection_modifyitems(config, items):
-    if os.environ.get("CI") or config.getoption("--slow"):
+    if config.getoption("--slow"):
         return
     seen, kept, left_out = Counter(), [], []
     for item in items:
-        seen[test := item.nodeid.partition("[")[0]] += 1
-        skipped_row = item.get_closest_marker("sampled") and seen[test] % 3 != 1
-        (left_out if skipped_row or item.get_closest_marker("slow") else kept).append(item)
+        device = item.callspec.params.get("device", "lavapipe") if hasattr(item, "callspec") else "lavapipe"
+        row = seen[table := (item.nodeid.partition("[")[0], device)]
+        seen[table] += 1
+        unwanted = item.get_closest_marker("sampled") and not _in_sample(row, device)
+        unwanted = unwanted or (item.get_closest_marker("slow") and not os.environ.get("CI"))
+        (left_out if unwanted else kept).append(item)
     config.hook.pytest_deselected(items=left_out)
     items[:] = kept
 

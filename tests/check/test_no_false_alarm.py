@@ -112,6 +112,7 @@ def test_an_undefined_original_is_unstable(name, cause, each_pool):
 
 
 @pytest.mark.parametrize("name", WRONG)
+@pytest.mark.table
 def test_undefined_parts_hide_no_fault_beside_them(name, each_pool):
     assert diff(WRONG[name], each_pool).verdict == "differs"
 

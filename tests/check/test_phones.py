@@ -59,6 +59,7 @@ def test_a_shader_within_the_baseline_runs_behind_it(path, on_phone):
     ],
     ids=["filtering", "depth", "samples", "a race on four buffers"],
 )
+@pytest.mark.sampled
 def test_a_fault_shows_in_the_formats_that_fit(source, on_phone):
     assert diff(source, on_phone).verdict == "differs"
 

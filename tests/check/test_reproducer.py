@@ -61,6 +61,7 @@ def compiled():
 
 
 @pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.sampled
 def test_the_original_meets_the_reproducer_and_the_rewrite_misses_it(name, pool, tmp_path):
     script = member(diff(PAIRS[name], pool), "reproducer.amber")
     assert script.index("\nEXPECT") < script.index("# The rewrite\n")

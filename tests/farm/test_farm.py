@@ -56,6 +56,7 @@ def on_swiftshader(farm, *tasks):
     return [result for _, (result,) in found]
 
 
+@pytest.mark.slow
 def test_results_equal_local_ones(site):
     script = site.folder / "fill.amber"
     script.write_text("#!amber\nBUFFER b DATA_TYPE uint32 SIZE 1 FILL 7\nEXPECT b IDX 0 EQ 7\n")

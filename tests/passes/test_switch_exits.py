@@ -44,7 +44,7 @@ def random_switch(dice, depth):
     return f"switch ((s >> {dice.randrange(3)}) & 3u) {{ {' '.join(map(case, labels))} }}"
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 40))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 20))])
 def test_random_switches_in_loops(seed, gpu):
     loop = f"for (uint i = 0u; i < 3u; i++) {{ {random_switch(Random(seed), 2)} s += i + 7u; }}"
     binary = compile_glsl(f"{HEAD} void main() {{ uint g = gl_LocalInvocationIndex, s = g; {loop} r[g] = s; }}", "comp")

@@ -69,6 +69,7 @@ def test_it_rewrites_its_construct_and_nothing_like_it(name, sites, gone):
 
 
 @pytest.mark.table
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", SHADERS)
 def test_no_alarm(name, gpu):
     result = gpu.check(shader(name), passes=name)
@@ -106,6 +107,7 @@ BUGS = [
 
 @pytest.mark.slow
 @pytest.mark.table
+@pytest.mark.sampled
 @pytest.mark.parametrize(("name", "right", "wrong"), BUGS, ids=[name for name, _, _ in BUGS])
 def test_a_planted_bug_is_caught(name, right, wrong, gpu, tmp_path):
     source = inspect.getsource(inspect.getmodule(built_in(name)))

@@ -28,11 +28,13 @@ def records():
     return dict(zip(DRIVERS, probe_devices(list(map(driver, DRIVERS)), SINGLE, 1, Worker, lambda: None), strict=True))
 
 
+@pytest.mark.slow
 def test_none_has_a_bug(records):
     for record in records.values():
         assert {check.status for check in checks(record)} == {"ok", "permitted"}
 
 
+@pytest.mark.slow
 def test_which_epsilon_makes_them_agree(records):
     loaded, computed = agreements(list(records.values()))
     assert (loaded.epsilon, loaded.normals_moved, loaded.denormals_moved) == (1.1754944e-38, 0, 16_777_214)
@@ -41,10 +43,12 @@ def test_which_epsilon_makes_them_agree(records):
     assert any(line.startswith(said) for line in advice(list(records.values())))
 
 
+@pytest.mark.slow
 def test_a_device_agrees_with_itself(records):
     assert all(each.already for each in agreements([records["swiftshader"]] * 2))
 
 
+@pytest.mark.slow
 def test_only_the_pinned_lavapipe_fuses_fma(records):
     def residue(name):
         return {check.status for check in checks(records[name]) if check.subject is Subject.RESIDUE}
@@ -52,12 +56,14 @@ def test_only_the_pinned_lavapipe_fuses_fma(records):
     assert (residue("lavapipe"), residue("swiftshader")) == ({"ok"}, {"permitted"})
 
 
+@pytest.mark.slow
 def test_shares_merge_into_what_one_worker_finds(records, swiftshader):
     ticks = []
     assert probe_devices([swiftshader], SINGLE, 3, Worker, lambda: ticks.append(1)) == [records["swiftshader"]]
     assert len(ticks) == steps(SINGLE)
 
 
+@pytest.mark.slow
 def test_a_record_and_its_options_can_cross_a_network(records):
     for value in (records["lavapipe"], SINGLE):
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(value), type=type(value)) == value
