@@ -62,6 +62,7 @@ def between(pool, original, rewrite):
 
 
 @pytest.mark.parametrize("named", [*WEAKENED, *UNTESTABLE])
+@pytest.mark.sampled
 def test_it_is_unexercised_and_named(named, pool):
     result = diff((WEAKENED | UNTESTABLE)[named], pool)
     assert result.verdict == "unexercised", result.reason

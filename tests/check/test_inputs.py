@@ -41,6 +41,7 @@ def outputs(worker, original, module, run):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.table
 def test_recorded_outputs(name, worker):
     original = input_binary(name)
     modules = dict.fromkeys(apply_passes(original, parse_passes(specs)).binary for specs in PIPELINES)

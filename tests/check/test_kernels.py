@@ -115,8 +115,11 @@ def test_a_kernel_is_same_with_no_doubt_and_runs_around_no_race(name, each_pool)
     assert (result.verdict, result.doubts, result.notes) == ("same", (), ())
 
 
-@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug[0]}: {bug[2]}")
-@pytest.mark.sampled
+@pytest.mark.parametrize(
+    "bug",
+    [BUGS[0], *(pytest.param(bug, marks=pytest.mark.slow) for bug in BUGS[1:])],
+    ids=lambda bug: f"{bug[0]}: {bug[2]}",
+)
 def test_a_bug_that_needs_a_shape_is_found(bug, pool):
     assert diff(kernel(*bug), pool).verdict == "differs"
 

@@ -43,6 +43,7 @@ def on_phone(phone, layer):
     ],
     ids=lambda path: path.name,
 )
+@pytest.mark.sampled
 def test_a_shader_within_the_baseline_runs_behind_it(path, on_phone):
     result = check(load_shader(path), on_phone, EXACT_PASS)
     assert (result.verdict, result.doubts) == ("same", ()), result.reason

@@ -40,6 +40,7 @@ def check(data, pool, *passes):
         ((folds_exact_form, compares_bits), EPSILON, "fixed", "fixes it"),
     ],
 )
+@pytest.mark.sampled
 def test_each_answer(faults, spec, verdict, answer, lavapipe):
     with faulty_pool(lavapipe, *faults) as pool:
         result = check(binary(IS_ZERO), pool, spec)

@@ -144,5 +144,6 @@ def test_without_a_budget_the_guarded_site_is_unexercised_not_same(lavapipe):
     ],
     ids=["changed", "added", "removed", "writes nothing", "after a return", "after a discard in a call"],
 )
+@pytest.mark.sampled
 def test_code_that_never_ran_is_never_same(source, pool):
     assert diff(source, pool).verdict == "unexercised"

@@ -68,6 +68,7 @@ def test_nothing_of_a_shader_is_kept_but_its_result(swiftshader, tmp_path):
 
 
 @pytest.mark.parametrize(("jobs", "sent"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
     env, stall = own_cache(tmp_path / "cache"), tmp_path / "stall"
     (tmp_path / "pass.sh").write_text(

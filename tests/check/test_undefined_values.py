@@ -107,7 +107,7 @@ def test_atomics_whose_order_reaches_no_output_cost_nothing(each_pool):
     assert (result.verdict, result.notes) == ("same", ())
 
 
-@pytest.mark.sampled
+@pytest.mark.table
 def test_an_implicit_level_is_not_always_level_0(each_pool):
     assert (
         diff(fragment("color = <<texture(base, uv)|textureLod(base, uv, 0.0)>>;", TEXTURE), each_pool).verdict

@@ -117,6 +117,7 @@ def test_code_that_never_ran_is_not_the_same(pool):
 
 
 @pytest.mark.parametrize("name", ["position", "the last of many varyings", "a matrix attribute"])
+@pytest.mark.slow
 def test_the_bundle_replays_and_its_reproducer_fails_at_the_rewrite(name, pool, tmp_path):
     found = diff(WRONG[name][0], pool)
     (again,) = replay(save(found.bundle, "found", tmp_path), pool)

@@ -12,6 +12,7 @@ EXACT = "eliminate-float-equals-zero:epsilon=0"
 SOURCE = (ROOT / "shaders" / "exact-zero.comp").read_text()
 
 
+@pytest.mark.slow
 def test_the_pairs_get_their_verdicts_and_a_finding_repeats(cli):
     done = cli("diff", PAIRS / "original", PAIRS / "rewrite", report=True)
     assert done.returncode == 1

@@ -53,6 +53,7 @@ def pool(swiftshader):
         (vertex("shade.x = <<p.gain + 1.0|1.0 + p.gain>>;"), {"instances": 16}),
     ],
 )
+@pytest.mark.sampled
 def test_work_grows_only_where_the_shader_cannot_see(source, grown, pool):
     modules = paired("shader", *map(binary, sides(source)), ("original", "rewrite"))
     (check,) = run_checks("shader", {"shader": modules}, (), True, pool, TimedCheck)

@@ -331,6 +331,7 @@ def test_the_real_drivers_need_the_epsilon_for_a_fused_multiply(cli, lavapipe, s
     assert "gpuval opt" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_real_lavapipe_needs_switch_to_if_for_a_continue_in_nested_switches(cli, lavapipe, swiftshader):
     case = ROOT / "tests" / "data" / "driver-bugs" / "nested-continue.toml"
     done = cli("cure", case, "-d", lavapipe.index, "--reference", swiftshader.index, "--budget", 100, report=True)

@@ -108,6 +108,7 @@ def test_bless_and_compare_equal_the_local_ones(site):
     assert timeless(report(site.ask("compare", *line), 1)) == timeless(locally(site, "compare", *line, code=1))
 
 
+@pytest.mark.slow
 def test_a_pass_runs_on_the_client_alone(site, tmp_path):
     (tmp_path / "pass.sh").write_text(f'echo "${{TEST_HOST:-client}}" >> {tmp_path}/ran; cp "$1" "$2"')
     passes = ("-p", f"exec:sh {tmp_path}/pass.sh {{in}} {{out}}", "-p", "strip-debug")

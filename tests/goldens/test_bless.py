@@ -166,6 +166,7 @@ def test_two_runs_at_once_both_count(project, lavapipe, swiftshader):
     assert [project.check(DENORMAL, device, passes=NONE).verdict for device in devices] == ["same", "same"]
 
 
+@pytest.mark.slow
 def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     for path in Path("shaders").iterdir():
         if path.name not in (RATIO, DENORMAL, "fullscreen.vert"):

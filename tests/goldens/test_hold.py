@@ -15,6 +15,7 @@ RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equa
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
 
 
+@pytest.mark.table
 def test_the_shipped_goldens_hold_on_every_device(project, device):
     shutil.copytree(ROOT / "goldens", "goldens")
     assert {len(json.loads(path.read_text())["records"]) for path in Path("goldens").rglob("golden.json")} == {1}

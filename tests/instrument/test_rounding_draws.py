@@ -46,6 +46,7 @@ def draw(request, honest):
     return example, example.judge(honest), binary(wrong)
 
 
+@pytest.mark.table
 def test_every_driver_draws_within_the_bound(draw, honest, worker):
     example, between, _ = draw
     classed = between(example.on(honest), example.on(worker))

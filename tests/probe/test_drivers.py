@@ -69,6 +69,7 @@ def test_a_record_and_its_options_can_cross_a_network(records):
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(value), type=type(value)) == value
 
 
+@pytest.mark.slow
 def test_other_widths_show_no_bug_or_are_declined(worker):
     options = Options(precisions=(Precision.RELAXED, Precision.HALF, Precision.DOUBLE), share=(0, 7))
     found = checks(probe_device(worker, options))

@@ -56,6 +56,7 @@ def test_other_ways_of_opengl(name, text, check, write):
         ("in vec2 uv;", "in vec2 uv;\nlayout(origin_upper_left) in vec4 gl_FragCoord;", "differs", "origin"),
     ],
 )
+@pytest.mark.sampled
 def test_adapting_neither_hides_a_change_nor_makes_one(old, new, verdict, said, check, write):
     result = check(write("a.frag", LIT), write("b.frag", LIT.replace(old, new)))
     assert result.verdict == verdict and said in result.reason

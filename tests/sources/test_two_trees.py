@@ -27,6 +27,7 @@ def repeated(gpuval, result):
         ("base/shaders", "shaders", "include", ["--no-project", "-I", "include"]),
     ],
 )
+@pytest.mark.slow
 def test_each_tree_has_its_own_includes(old, new, library, flags, gpuval, write):
     write("gpuval.toml", f'includes = "{library}"\nexclude = "base"')
     for root, tone in (("base", TRIPLE), (".", ADD_THREE)):

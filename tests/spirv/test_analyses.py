@@ -84,6 +84,7 @@ def test_structure_and_nesting():
         ("for (int i = 0; i != 7; i += 2) f[0] *= 2;", [None]),
     ],
 )
+@pytest.mark.sampled
 def test_trip_counts(loop, trips, optimised):
     binary = compute(loop, "void reset(inout int i) { i = n; }")
     ctx = Named.of(rewrite(binary, "exec:spirv-opt --ssa-rewrite {in} -o {out}").binary if optimised else binary)

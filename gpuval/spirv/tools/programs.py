@@ -60,6 +60,7 @@ def assemble(text: str, env: str = DEFAULT_ENV, name: str = "assembly") -> bytes
     return _output(run_tool("spirv-as", *arguments, data=text.encode(errors="surrogateescape")), name)
 
 
+@cache
 def compile_glsl(text: str, stage: str, env: str = DEFAULT_ENV, name: str = "shader") -> bytes:
     """`stage` is as in a file's ending: "comp", "frag" or "vert"."""
     return _output(
