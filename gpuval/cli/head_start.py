@@ -8,11 +8,10 @@ _MAX_DRIVERS = 4
 
 
 def get_head_start(arguments: Sequence[str]) -> None:
-    """Only a short run gains by it: one whose first argument is a file."""
-    command, first = [*arguments, "", ""][:2]
-    if command in _RUNNING and os.path.isfile(first):
+    """Only a short run gains by it: one that names its files."""
+    files = sum(map(os.path.isfile, arguments[1:]))
+    if files and arguments[0] in _RUNNING:
         from gpuval.runtime.prestart import prestart
         from gpuval.runtime.spares import TASKS_A_PROCESS
 
-        jobs = sum(map(os.path.isfile, arguments)) // TASKS_A_PROCESS
-        prestart(max(1, min(jobs, len(os.sched_getaffinity(0)), _MAX_DRIVERS)))
+        prestart(max(1, min(files // TASKS_A_PROCESS, len(os.sched_getaffinity(0)), _MAX_DRIVERS)))

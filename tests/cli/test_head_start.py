@@ -30,6 +30,7 @@ def test_the_driver_that_loads_during_the_imports_is_the_one_that_runs(tmp_path,
     copies(tmp_path / "in", 1)
     later = workers("in")  # with those that ask each GPU who it is, if there are any
     assert workers("in/00.comp") == ["worker, before numpy", *later[1:]]
+    assert workers("--strict", "in/00.comp") == ["worker, before numpy", *later[1:]]
 
 
 def test_with_nothing_cached_that_driver_also_says_who_it_is(tmp_path, lavapipe):
