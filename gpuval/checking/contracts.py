@@ -129,7 +129,8 @@ class Allowance:
                 use.instrumented.tracer if binaries == self._workload.originals else self._tracer(use, binaries, stage)
             )
             check = seen.runner.definedness(tracer)
-            runs = check.runs(seen.scenario.inputs, [Controls(flip=flip, logging=True) for flip in flips])
+            flipped = [Controls(flip=flip, logging=True, stores_nan=True) for flip in flips]
+            runs = check.runs(seen.scenario.inputs, flipped)
             first, plain = next(runs)
             before = first.faults_in_logs()
             for flip, (trace, data) in zip(flips[1:], runs, strict=True):
@@ -138,7 +139,7 @@ class Allowance:
                 races = any(new and not old for old, new in zip(before, trace.faults_in_logs(), strict=True))
                 reach.faults |= races or trace.overruns > first.overruns
                 if trace.met_undefined and data != plain:
-                    controls = [check.with_stand_ins(each)._replace(flip=flip) for each in STAND_INS]
+                    controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
                     for _, other in check.runs(seen.scenario.inputs, controls):
                         mark_changes(reach.undefined, data, other)
         return reach

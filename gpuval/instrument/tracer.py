@@ -24,6 +24,7 @@ from gpuval.instrument.order import Reordering
 from gpuval.instrument.probes import Probes, sides_of
 from gpuval.instrument.races import LoggedAccesses
 from gpuval.instrument.relations import COMPARES
+from gpuval.instrument.stored_nan import StoredNan
 from gpuval.instrument.subgroups import Subgroups
 from gpuval.instrument.suspects import Suspects
 from gpuval.instrument.trace import OWN_ROWS, Trace
@@ -50,9 +51,10 @@ class Controls(NamedTuple):
     suspect: int = 0
     logging: bool = False  # of accesses
     scatter: int = 0  # the seed from which unset values are drawn, in place of the stand-ins
+    stores_nan: bool = False  # in a normalised image too, and no mark in its place
 
 
-_ASKED = struct.Struct("<3If6I")
+_ASKED = struct.Struct("<3If7I")
 
 
 class CopyHistory(Struct):
@@ -90,7 +92,7 @@ class Tracer(InstrumentedCopy):
         self.reordering = Reordering(emit, flow, launch)
         self.suspects = Suspects(emit, flow, self.undefined_values, suspects or {})
         self._divergence, self._subgroups = Divergence(emit, flow), Subgroups(emit, flow)
-        self._flips = Flips(emit, self.probes)
+        self._flips, self._stored_nan = Flips(emit, self.probes), StoredNan(emit, flow)
         self.met_word = self.probes.add_word(self.undefined_values.met)
         self.subgroup_word = self.probes.add_word(self._subgroups.size)
         self.tripped_word = self.probes.add_word(self.guards.tripped)
@@ -153,6 +155,7 @@ class Tracer(InstrumentedCopy):
             self._wrapper.call(self._flush)
         self.guards.before(original, copy)
         self.suspects.before(original, copy)
+        self._stored_nan.before(original, copy)
         self.barriers.visit(original)
         for log in () if self.light or self.launch.serial else self.logs:
             log.visit(original)
@@ -211,6 +214,7 @@ class Tracer(InstrumentedCopy):
             "flip": self._flips.mode,
             "order": self.reordering.order,
             "suspect": self.suspects.chosen,
+            "stores_nan": self._stored_nan.kept,
         }
 
         @cache

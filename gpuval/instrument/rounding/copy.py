@@ -31,7 +31,7 @@ class RoundingCopy(UntracedCopy):
         self.controls, self._mover = FloatControls(flow), Mover(self._emit)
         self._operations = FloatOperations(self._mover, flow, self.controls, self._moves_all)
         self._interpolation = Interpolation(self._mover, flow)
-        self._images = ImageAccesses(self._mover, flow, self._interpolation)
+        self._images = ImageAccesses(self._mover, flow, self._interpolation, self.controls)
         self._instrument_all()
         self.binary = self._finish()
         self._binaries = {launch.control_binding: self.binary}

@@ -60,7 +60,9 @@ class RoundedFunctions(RoundedArithmetic):
         x = raised.where(x.equals(0.0), x)
         log = x.at_least(FORMATS[32].tiny).glsl(Glsl.Log2)
         ulps = abs(y) * self._log_bound(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
-        return self.off_by(x.glsl(Glsl.Pow, y), ulps.at_most(2.0**64), self._unless_vanishing(x, y * log))
+        # At the pole lavapipe gives 0, and other devices infinity. Only a moved run may get there.
+        result = x.like(inf).where(x.equals(0.0) & (y < 0.0), x.glsl(Glsl.Pow, y))
+        return self.off_by(result, ulps.at_most(2.0**64), self._unless_vanishing(x, y * log))
 
     def root(self, x: Term) -> Term:
         return self.off_by(x.glsl(Glsl.Sqrt), 4.5)

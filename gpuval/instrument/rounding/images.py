@@ -34,6 +34,7 @@ class ImageFacts(NamedTuple):
     own_sampler: float
     least_bias: float
     most_bias: float
+    normalised: float  # 1 if a format holds neither NaN nor infinity
     read_absolute: float
     read_relative: float
     filter_absolute: float
@@ -88,6 +89,7 @@ def image_facts(
         float(bits.own_sampler),
         float(bits.bias[0]),
         float(bits.bias[1]),
+        float(any("NORM" in format or "SRGB" in format for format in formats)),
         *errors,
     )
 

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.interpolation import Interpolation
 from gpuval.instrument.rounding.mover import Mover
-from gpuval.instrument.rounding.precision import FORMATS
+from gpuval.instrument.rounding.precision import FORMATS, FloatControls
 from gpuval.instrument.rounding.terms import Term
+from gpuval.instrument.stored_nan import NAN_MARK
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.enums import Dim, Glsl, ImageOperands, Op
 from gpuval.spirv.ir import Instruction
@@ -35,8 +36,8 @@ def _with_liberties(mover: Mover, value: Term) -> Term:
 class ImageAccesses:
     """The instrument for image instructions."""
 
-    def __init__(self, mover: Mover, flow: Flow, interpolation: Interpolation) -> None:
-        self.mover, self.flow, self.interpolation = mover, flow, interpolation
+    def __init__(self, mover: Mover, flow: Flow, interpolation: Interpolation, controls: FloatControls) -> None:
+        self.mover, self.flow, self.interpolation, self._controls = mover, flow, interpolation, controls
 
     def _holds_floats(self, type_id: int) -> bool:
         scalar = self.flow.ctx.types.scalar(type_id)
@@ -58,7 +59,12 @@ class ImageAccesses:
         names = ["write_absolute"] * 3 + ["write_alpha"]
         bound = mover.writer.join([mover.setting(name, places) for name in names[first : first + value.count]])
         bound += value.binade.at_least(FORMATS[16].tiny) * mover.setting("write_relative", places)
-        return mover.move(value, bound).as_float(texel.scalar)
+        moved = mover.move(value, bound)
+        if not self._controls.by_width[texel.width].keeps_specials:
+            # Once clamped, NaN and infinity could not be told from the numbers that stand in for them in other runs.
+            special = abs(value).test(Op.FUnordGreaterThan, _SINGLE.largest)
+            moved = value.like(NAN_MARK).where(special & (mover.setting("normalised", places) > 0.0), moved)
+        return moved.as_float(texel.scalar)
 
     def after(self, original: Instruction, copy: Instruction) -> int:
         """The id to use in place of the result, or 0."""
