@@ -33,6 +33,9 @@ def rewrite_faults(seen: Observation, allowance: Allowance) -> Iterator[Elements
             cause = check.cause_of(seen.scenario.inputs, marks) if seen.thorough else None
             reason = f"{_HEADLINE} in {found[0].output.field.name}" + (f": {cause.text}" if cause else "")
             yield Elements(ElementClass.BROKEN, reason, found, undefined_at=cause.location if cause else "")
+        elif not (before.fault or after.fault) and (found := _new_nan(seen, before, after, allowance)):
+            reason = f"only the rewrite stores NaN in {found[0].output.field.name}, which drivers make 0 or 1"
+            yield Elements(ElementClass.BROKEN, reason, found, undefined_at="")
 
 
 def untraced_rewrite(seen: Observation) -> str:
@@ -87,4 +90,22 @@ def _newly_undefined(seen: Observation, after: Screening, allowance: Allowance) 
             where = output.any_byte(after.undefined) & ~output.any_byte(seen.ignored) & np.isfinite(old)
             if where.any():
                 found.append(Difference(output, where & ~allowance.near_zero(output), old, output.of(seen.rewrite)))
+    return list(filter(None, found))
+
+
+def _new_nan(seen: Observation, before: Screening, after: Screening, allowance: Allowance) -> list[Difference]:
+    """In a normalised image, where it may equal the original's number. One that Vulkan allows accuses nothing."""
+    assert before.trace and after.trace
+    inputs, found = seen.scenario.inputs, list[Difference]()
+    new, marked = seen.runner.definedness(after.trace.tracer, of_rewrite=True).stored_nan(inputs)
+    old = seen.runner.definedness(before.trace.tracer).stored_nan(inputs)[0] if new else {}
+    for output in (each for each in seen.outputs if each.label in new):
+        values = output.of(seen.original)
+        where = output.any_byte(new) & ~output.any_byte(old) & ~output.any_byte(seen.ignored)
+        if values.dtype.kind == "f" or not (where.any() and (where := where & ~allowance.near_zero(output)).any()):
+            continue
+        if classed := allowance.bounds.between_modules.classed(output, values, output.of(marked), where):
+            where = classed.beyond
+        if classed or not allowance.bounded:
+            found.append(Difference(output, where, values, output.of(seen.rewrite)))
     return list(filter(None, found))

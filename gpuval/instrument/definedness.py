@@ -180,6 +180,14 @@ class DefinednessCheck:
                     break
         return replace(screening, undefined=marks)
 
+    def stored_nan(self, inputs: Inputs, flip: int = 0) -> tuple[ByteMasks, dict[str, bytes]]:
+        """Where a NaN went into an image that cannot hold one, and the outputs with a mark in its place."""
+        marks, marked = ByteMasks(), dict[str, bytes]()
+        if self.tracer.stored_nan.used:
+            (_, marked), (_, plain) = self.runs(inputs, [Controls(flip=flip), Controls(flip=flip, stores_nan=True)])
+            mark_changes(marks, plain, marked)
+        return marks, marked
+
     def _faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Inputs that differ only in their data mostly make the same accesses."""
         key = tuple(hash(log.entries[..., :2].tobytes()) for log in trace.logs)

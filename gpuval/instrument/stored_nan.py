@@ -19,6 +19,7 @@ class StoredNan:
     def __init__(self, emit: Emitter, flow: Flow) -> None:
         self._emit, self._ctx = emit, flow.ctx
         self.kept = emit.counter()  # not zero in a run whose outputs must be those of the shader itself
+        self.used = False
 
     def before(self, original: Instruction, copy: Instruction) -> None:
         if original.opcode != Op.ImageWrite:
@@ -27,7 +28,7 @@ class StoredNan:
         scalar = self._ctx.types.scalar(texel.id)
         if image.args[6] in _HOLD_NAN or scalar.opcode != Op.TypeFloat or not computes_with(self._ctx, scalar):
             return
-        mask = emit.like(emit.bool, texel.id)
+        self.used, mask = True, emit.like(emit.bool, texel.id)
         asked = emit(Op.IEqual, emit.bool, emit(Op.Load, emit.uint, self.kept), emit.word(0))
         chosen = emit(Op.LogicalAnd, mask, emit(Op.IsNan, mask, copy.args[2]), emit.splat(asked, mask))
         mark = emit.splat(emit.constant(scalar.id, NAN_MARK), texel.id)

@@ -92,7 +92,7 @@ class Tracer(InstrumentedCopy):
         self.reordering = Reordering(emit, flow, launch)
         self.suspects = Suspects(emit, flow, self.undefined_values, suspects or {})
         self._divergence, self._subgroups = Divergence(emit, flow), Subgroups(emit, flow)
-        self._flips, self._stored_nan = Flips(emit, self.probes), StoredNan(emit, flow)
+        self._flips, self.stored_nan = Flips(emit, self.probes), StoredNan(emit, flow)
         self.met_word = self.probes.add_word(self.undefined_values.met)
         self.subgroup_word = self.probes.add_word(self._subgroups.size)
         self.tripped_word = self.probes.add_word(self.guards.tripped)
@@ -155,7 +155,7 @@ class Tracer(InstrumentedCopy):
             self._wrapper.call(self._flush)
         self.guards.before(original, copy)
         self.suspects.before(original, copy)
-        self._stored_nan.before(original, copy)
+        self.stored_nan.before(original, copy)
         self.barriers.visit(original)
         for log in () if self.light or self.launch.serial else self.logs:
             log.visit(original)
@@ -214,7 +214,7 @@ class Tracer(InstrumentedCopy):
             "flip": self._flips.mode,
             "order": self.reordering.order,
             "suspect": self.suspects.chosen,
-            "stores_nan": self._stored_nan.kept,
+            "stores_nan": self.stored_nan.kept,
         }
 
         @cache

@@ -61,9 +61,10 @@ class ImageAccesses:
         bound += value.binade.at_least(FORMATS[16].tiny) * mover.setting("write_relative", places)
         moved = mover.move(value, bound)
         if not self._controls.by_width[texel.width].keeps_specials:
-            # Once clamped, NaN and infinity could not be told from the numbers that stand in for them in other runs.
+            # Once clamped, NaN and infinity could not be told from the numbers that stand in for them.
             special = abs(value).test(Op.FUnordGreaterThan, _SINGLE.largest)
-            moved = value.like(NAN_MARK).where(special & (mover.setting("normalised", places) > 0.0), moved)
+            stored = mover.setting("stand_in").where(mover.setting("special") > 0.0, NAN_MARK)
+            moved = stored.where(special & (mover.setting("normalised", places) > 0.0), moved)
         return moved.as_float(texel.scalar)
 
     def after(self, original: Instruction, copy: Instruction) -> int:

@@ -1,11 +1,12 @@
-"""NaN and infinity accuse no sound device, even where an image clamps them or only rounding leads to them."""
+"""NaN and infinity count alike where an image clamps them, or only rounding leads to them."""
 
 import pytest
 
 from gpuval.checking.cure.plan import CureTask
 from gpuval.compare.arrays import Tolerance
 from gpuval.spirv.tools.sources import Input
-from tests.check.pairs import compute, diff, pool_for
+from tests.check.pairs import binary, compute, diff, pool_for
+from tests.check.test_reference import EPSILON, check
 
 IMAGE = "layout(binding = 3, rgba8) uniform writeonly image2D picture;"
 STORE = "imageStore(picture, ivec2(gl_GlobalInvocationID.xy), vec4({}));"
@@ -17,6 +18,8 @@ SOUND = {
         "float s = pow(clamp(x, 0.0, 1.0), abs(x));" + STORE.format("5.0 + s + s * float(i >> 20)"),
         False,
     ),
+    "a NaN that is only copied": (STORE.format("x"), False),
+    "zero times infinity": (STORE.format("x * (0.5 / p.gain)"), True),
     "a pole behind a decision that rounding tips": (
         f"float a = 1.1 + float(i) * 0.37, b = a + 0.3;dst[i] = fma(a, b, -(a * b)) == 0.0 ? {POLE} : 0.5;",
         True,
@@ -44,3 +47,33 @@ def test_a_rewrite_that_stores_nan_for_a_number_differs(lavapipe):
     source = compute(STORE.format("<<0.3137|uintBitsToFloat(0x7fc00000u | i)>>"), IMAGE)
     with pool_for(lavapipe, tolerance=Tolerance(vulkan=True)) as pool:
         assert diff(source, pool).verdict == "differs"
+
+
+# Above 44, the second form is infinity over infinity.
+TANH = "float c = min(abs(x), 1000.0), e = exp(<<-2.0|2.0>> * c);"
+TANH += STORE.format("c < 20.0 ? 0.5 : (<<1.0 - e|e - 1.0>>) / (1.0 + e)")
+
+
+@pytest.mark.parametrize("vulkan", [False, True])
+def test_a_new_nan_differs_though_it_is_stored_as_the_same_white(vulkan, lavapipe):
+    with pool_for(lavapipe, tolerance=Tolerance(vulkan=vulkan)) as pool:
+        result = diff(compute(TANH, IMAGE), pool)
+    assert (result.verdict, "only the rewrite stores NaN in picture" in result.reason) == ("differs", True)
+    assert (result.witness.original, result.witness.rewrite) == ("255", "undefined, though 255 here")
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["<<x * 2.0|x + x>>", "isinf(x) && x > 0.0 ? <<x * 2.0|x * 3.0 - x>> : 0.5"],
+    ids=["both store it", "it comes of the original's infinity"],
+)
+def test_a_nan_that_is_no_news_accuses_nothing(value, lavapipe):
+    with pool_for(lavapipe) as pool:
+        result = diff(compute(STORE.format(value), IMAGE), pool)
+    assert result.verdict == "same", result.reason
+
+
+def test_a_nan_behind_a_flipped_compare_is_the_passs_to_make(lavapipe):
+    source = compute(STORE.format("x == 0.0 ? uintBitsToFloat(0x7fc00000u | i) : 2.0"), IMAGE)
+    with pool_for(lavapipe) as pool:
+        assert check(binary(source), pool, EPSILON).verdict in ("same", "intended")
