@@ -11,6 +11,7 @@ from gpuval.checking.differences import Difference
 from gpuval.checking.elements import ACCUSING, ElementClass, Elements
 from gpuval.checking.execute import Observation
 from gpuval.checking.oracles.base import Oracle
+from gpuval.checking.packed_words import beside_undefined
 from gpuval.checking.rewrite_faults import rewrite_faults
 from gpuval.compare.arrays import Mask
 from gpuval.spirv.reflect.layout import Field
@@ -37,6 +38,9 @@ def classify(seen: Observation, oracles: Sequence[Oracle], bounded: bool = True)
         )
     elif rest:
         ruled.append(Elements(ElementClass.BROKEN, "the outputs differ", rest))
+    if hidden := beside_undefined(seen, allowance):
+        why = f"{hidden[0].output.field.name} differs in the other bytes of packed words that are partly undefined"
+        ruled.append(Elements(ElementClass.UNJUDGED, why, hidden))
     ruled = [
         replace(each, found=allowance.bounds.with_classes(each.found))
         if each.kind in ACCUSING and not each.witness
