@@ -59,6 +59,7 @@ def answer(worker, what):
     worker.start()
     first, job = worker.pid, segfault() if what == "crash" else doubling(1)
     if what == "killed":
+        worker.run(job)  # a driver that dies as it loads is an error, and no crash
         os.kill(first, signal.SIGKILL)
     try:
         return first, numbers(run_twice(worker, job, "rewrite")["out"])
