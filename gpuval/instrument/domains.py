@@ -26,6 +26,7 @@ _BOUNDED: dict[int, tuple[str, int, float, bool]] = {
 }
 _CLAMPS = {Glsl.SClamp: Op.SGreaterThan, Glsl.UClamp: Op.UGreaterThan, Glsl.NClamp: Op.FOrdGreaterThan}
 _PACKS = (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16)
+_PACKED_STEP = 0.13  # times a small integer, it is within the range of every packing
 _SHIFTS = (Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic)
 _BIT_FIELDS = (Op.BitFieldInsert, Op.BitFieldSExtract, Op.BitFieldUExtract)
 _EXPONENTS = {16: (-14, 16), 32: (-126, 128), 64: (-1022, 1024)}  # that ldexp takes, by the float's width
@@ -38,7 +39,7 @@ class Domains:
 
     def __init__(self, emit: Emitter, flow: Flow, undefined_values: UndefinedValues) -> None:
         self.emit, self.flow, self._can_replace = emit, flow, undefined_values.can_replace
-        self._keeps_nan = set(_widths_that_keep_nan(flow))
+        self._stand_in, self._keeps_nan = undefined_values.stand_in, set(_widths_that_keep_nan(flow))
 
     def of(self, original: Instruction, args: list[int]) -> Undefined | None:
         """`args` are the operands in the copy. None where the result is always defined."""
@@ -52,6 +53,14 @@ class Domains:
         elif original.type and self._can_replace(original.type):
             return self._core(_Operands(self.emit, ctx, original, args, 0))
         return None
+
+    def _repacked(self, x: "_Operands", nan: int) -> int:
+        """With a stand-in for each NaN alone. It is made from the integer one, as the float may be NaN itself."""
+        emit, vector = self.emit, x.type(0)
+        scalar = emit.ctx.types.scalar(vector).id
+        whole = emit(Op.ConvertUToF, scalar, self._stand_in(emit.uint))
+        other = emit.splat(emit(Op.FMul, scalar, whole, emit.constant(scalar, _PACKED_STEP)), vector)
+        return emit.glsl(x.original.args[1], x.original.type, emit(Op.Select, vector, nan, other, x.ids[0]))
 
     def _core(self, x: "_Operands") -> Undefined | None:
         emit, opcode, width = self.emit, x.original.opcode, self.emit.ctx.types.scalar(x.original.type).width
@@ -113,8 +122,8 @@ class Domains:
             return "ldexp beyond the range of its type", Condition(x.test(Op.SGreaterThan, 1, highest), loose, True)
         if number == Glsl.FSign:
             return "sign of NaN", Condition(0, x.nan(0), True)
-        if number in _PACKS:
-            return "packing of NaN", Condition(0, emit.any(x.nan(0), x.type(0)))
+        if number in _PACKS and (nan := x.nan(0)):
+            return "packing of NaN", Condition(0, emit.any(nan, x.type(0)), instead=lambda: self._repacked(x, nan))
         if number == Glsl.Normalize and x.width(0) not in self._keeps_nan:
             scalar = emit.ctx.types.scalar(x.type(0)).id
             square = emit(Op.FMul if scalar == x.type(0) else Op.Dot, scalar, x.ids[0], x.ids[0])

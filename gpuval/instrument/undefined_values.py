@@ -1,5 +1,6 @@
 """Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -38,6 +39,7 @@ class Condition(NamedTuple):
     strict: int = 0
     loose: int = 0
     by_component: bool = False
+    instead: Callable[[], int] | None = None  # emits what stands in, where only some of the result's bits are undefined
 
 
 class Cause(Struct, frozen=True):
@@ -167,7 +169,8 @@ class UndefinedValues:
             holds = emit(Op.LogicalAnd, mask, holds, emit.splat(self._in_use(cause, limit), mask))
             chosen = emit(Op.LogicalOr, mask, chosen, holds) if chosen else holds
         if not parts:
-            return emit(Op.Select, original.type, chosen, self.stand_in(original.type), original.id)
+            other = condition.instead() if condition.instead else self.stand_in(original.type)
+            return emit(Op.Select, original.type, chosen, other, original.id)
         replaced = [
             emit(Op.Select, part, chosen, self.stand_in(part), emit(Op.CompositeExtract, part, original.id, at))
             for at, part in enumerate(parts)

@@ -13,7 +13,7 @@ STORES = {
     "bytes": "words[i] = packSnorm4x8(v.xyyx);",
     "texel": "imageStore(image, ivec2(gl_GlobalInvocationID.xy), vec4(v.xyy, 1));",
 }
-WRONG = "vec2(log2(x), x < 0.0 ? <<0.0|0.5>> : 0.25)"
+WRONG = "vec2(log2(x), x < 0.0 ? <<0.5|0.0>> : 0.25)"
 RIGHT = [
     "vec2(<<log2(x)|x < 0.0 ? -7.3 : log2(x)>>, 0.25)",
     "vec2(<<sqrt(x)|x < 0.0 ? 3.0 : sqrt(x)>>, float(i) / 64.0)",
