@@ -132,11 +132,11 @@ class Allowance:
             flipped = [Controls(flip=flip, logging=True, stores_nan=True) for flip in flips]
             runs = check.runs(seen.scenario.inputs, flipped)
             first, plain = next(runs)
-            before, marked = first.faults_in_logs(), check.stored_nan(seen.scenario.inputs)[1]
+            before, marked = first.faults_in_logs(), check.with_nan_marked(seen.scenario.inputs)
             for flip, (trace, data) in zip(flips[1:], runs, strict=True):
                 mark_changes(reach.changed if flip else reach.unsteady, plain, data)
                 if flip:  # a NaN may be stored as the very number that it replaces
-                    mark_changes(reach.changed, marked, check.stored_nan(seen.scenario.inputs, flip)[1])
+                    mark_changes(reach.changed, marked, check.with_nan_marked(seen.scenario.inputs, flip))
                 reach.outcomes.append({**seen.original, **data})
                 races = any(new and not old for old, new in zip(before, trace.faults_in_logs(), strict=True))
                 reach.faults |= races or trace.overruns > first.overruns

@@ -7,14 +7,12 @@ from gpuval.checking.differences import Difference, differences
 from gpuval.checking.execute import Observation, union_of
 from gpuval.compare.arrays import Mask
 from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.domains import PACKS
 from gpuval.runtime.job import Image
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl
 
-_PACKS = {
-    (GLSL, number)
-    for number in (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16, Glsl.PackHalf2x16)
-}
+_PACKS = {(GLSL, number) for number in (*PACKS, Glsl.PackHalf2x16)}
 _WIDTHS = ((8, 8, 8, 8), (16, 16), (10, 10, 10, 2), (11, 11, 10))  # of the components, from the lowest bit
 
 

@@ -180,12 +180,15 @@ class DefinednessCheck:
                     break
         return replace(screening, undefined=marks)
 
-    def stored_nan(self, inputs: Inputs, flip: int = 0) -> tuple[ByteMasks, dict[str, bytes]]:
+    def with_nan_marked(self, inputs: Inputs, flip: int = 0) -> dict[str, bytes]:
+        """The outputs. Empty, at no cost, if the shader writes no image that could hide a NaN."""
+        return next(self.runs(inputs, [Controls(flip=flip)]))[1] if self.tracer.stored_nan.used else {}
+
+    def stored_nan(self, inputs: Inputs) -> tuple[ByteMasks, dict[str, bytes]]:
         """Where a NaN went into an image that cannot hold one, and the outputs with a mark in its place."""
-        marks, marked = ByteMasks(), dict[str, bytes]()
-        if self.tracer.stored_nan.used:
-            (_, marked), (_, plain) = self.runs(inputs, [Controls(flip=flip), Controls(flip=flip, stores_nan=True)])
-            mark_changes(marks, plain, marked)
+        marks = ByteMasks()
+        if marked := self.with_nan_marked(inputs):
+            mark_changes(marks, next(self.runs(inputs, [Controls(stores_nan=True)]))[1], marked)
         return marks, marked
 
     def _faults_in_logs(self, trace: Trace) -> LoggedFaults:

@@ -25,7 +25,7 @@ _BOUNDED: dict[int, tuple[str, int, float, bool]] = {
     Glsl.Atanh: ("atanh of 1 or beyond", Op.FOrdGreaterThan, 1.0, True),
 }
 _CLAMPS = {Glsl.SClamp: Op.SGreaterThan, Glsl.UClamp: Op.UGreaterThan, Glsl.NClamp: Op.FOrdGreaterThan}
-_PACKS = (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16)
+PACKS = (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16)
 _PACKED_STEP = 0.13  # times a small integer, it is within the range of every packing
 _SHIFTS = (Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic)
 _BIT_FIELDS = (Op.BitFieldInsert, Op.BitFieldSExtract, Op.BitFieldUExtract)
@@ -122,7 +122,7 @@ class Domains:
             return "ldexp beyond the range of its type", Condition(x.test(Op.SGreaterThan, 1, highest), loose, True)
         if number == Glsl.FSign:
             return "sign of NaN", Condition(0, x.nan(0), True)
-        if number in _PACKS and (nan := x.nan(0)):
+        if number in PACKS and (nan := x.nan(0)):
             return "packing of NaN", Condition(0, emit.any(nan, x.type(0)), instead=lambda: self._repacked(x, nan))
         if number == Glsl.Normalize and x.width(0) not in self._keeps_nan:
             scalar = emit.ctx.types.scalar(x.type(0)).id

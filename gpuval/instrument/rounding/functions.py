@@ -60,7 +60,7 @@ class RoundedFunctions(RoundedArithmetic):
         x = raised.where(x.equals(0.0), x)
         log = x.at_least(FORMATS[32].tiny).glsl(Glsl.Log2)
         ulps = abs(y) * self._log_bound(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
-        # At the pole lavapipe gives 0, and other devices infinity. Only a moved run may get there.
+        # At the pole lavapipe gives 0 and SwiftShader infinity. Screening misses it where only rounding leads there.
         result = x.like(inf).where(x.equals(0.0) & (y < 0.0), x.glsl(Glsl.Pow, y))
         return self.off_by(result, ulps.at_most(2.0**64), self._unless_vanishing(x, y * log))
 

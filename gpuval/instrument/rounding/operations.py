@@ -5,6 +5,7 @@ from math import inf
 from msgspec.structs import replace
 
 from gpuval.instrument.copies import Renamed
+from gpuval.instrument.domains import PACKS
 from gpuval.instrument.flow import Flow
 from gpuval.instrument.mediump import low_half
 from gpuval.instrument.relations import COMPARES
@@ -21,7 +22,6 @@ from gpuval.spirv.ir.constants import is_ieee
 
 # These have one correct result, so only their operands are touched.
 _EXACT = {*COMPARES, Op.IsNan, Op.IsInf, Op.ConvertFToS, Op.ConvertFToU, Op.GroupNonUniformFMin, Op.GroupNonUniformFMax}
-_PACKS = (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16)
 _UNPACKS = (Glsl.UnpackUnorm4x8, Glsl.UnpackSnorm4x8, Glsl.UnpackUnorm2x16, Glsl.UnpackSnorm2x16)
 # The extended instructions that must respect DenormPreserve.
 _KEEP_DENORMALS = (
@@ -77,7 +77,7 @@ class FloatOperations:
         if opcode == Op.Bitcast:
             return mover.either_zero(mover.without_specials(value, rules), rules)
         width, value = value.width, self._operand(id, value, rules, absorbs=opcode != Op.FConvert)
-        if number in _PACKS:
+        if number in PACKS:
             return RoundedFunctions(mover, rules).off_by(value, 2.0)
         if number == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:
             half = replace(self.controls.by_width[16], fixed_rounding=False)
