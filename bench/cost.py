@@ -6,13 +6,13 @@ python -m bench.cost [ROUNDS]
 import sys
 from statistics import median
 
-from gpuval.checking.cost.timing import TimedCheck
-from gpuval.checking.engine import run_checks
-from gpuval.checking.modules import paired
-from gpuval.checking.settings import Settings
+from gpuval.commands.cost.timing import TimedCheck
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
+from gpuval.engine.flow import run_checks
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.job_builder import SHADER
-from gpuval.runner.devices import DevicePool
+from gpuval.pairs.modules import paired
 from gpuval.runtime.devices import select_devices
 from gpuval.spirv.tools.glsl import GlslSource, build
 

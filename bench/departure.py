@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from rounding import first_element, sample_arguments, sampled, scenarios_for
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import differences
-from gpuval.checking.execute import ScenarioRunner, first_fault, union_of
-from gpuval.checking.settings import Settings
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
+from gpuval.engine.differences import differences
+from gpuval.engine.execute import ScenarioRunner, first_fault, union_of
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide
@@ -29,7 +30,6 @@ from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.spread import Spread
 from gpuval.instrument.untraced import data_from
 from gpuval.passes.sites.align import Alignment
-from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import find_devices
 from gpuval.spirv.edit.builder import Builder
 from gpuval.spirv.edit.context import Context

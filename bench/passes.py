@@ -12,7 +12,8 @@ from pathlib import Path
 from gpuval.passes.registry import CLEAN_UPS
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.tools import find_tool, validate
+from gpuval.spirv.tools.programs import find_tool
+from gpuval.spirv.tools.validation import validate
 
 FLOAT = "eliminate-float-equals-zero"
 # spirv-opt has no pass like the first, so there it only reads and writes.

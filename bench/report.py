@@ -11,12 +11,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from gpuval.checking.disassembly import disassembly_diff
-from gpuval.checking.modules import rewritten
 from gpuval.findings.excerpts import with_excerpts
+from gpuval.pairs.disassembly import disassembly_diff
+from gpuval.pairs.modules import rewritten
 from gpuval.report.html import write_html
 from gpuval.results.result import Result, SiteEvidence, Verdict
-from gpuval.spirv.tools import disassemble
+from gpuval.spirv.tools.programs import disassemble
 from gpuval.spirv.tools.sources import load_shader
 
 SITES = (250, 1000, 4000)

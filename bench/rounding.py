@@ -19,15 +19,14 @@ from faults import plant
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import differences
-from gpuval.checking.entry_points import pairs_of
-from gpuval.checking.execute import ScenarioRunner, first_fault, union_of
-from gpuval.checking.modules import paired
-from gpuval.checking.settings import Settings
-from gpuval.checking.sources.stored import scenarios_of
 from gpuval.compare.arrays import EXACT
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
+from gpuval.engine.differences import differences
+from gpuval.engine.execute import ScenarioRunner, first_fault, union_of
 from gpuval.goldens.choosing import choose
 from gpuval.goldens.staging import Stager, sample_of
+from gpuval.goldens.stored_source import scenarios_of
 from gpuval.harness.inputs.values import VARIED_STYLES, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.instrument.departure.search import first_departure
@@ -36,9 +35,10 @@ from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS
 from gpuval.instrument.rounding.spread import Spread
-from gpuval.runner.devices import DevicePool
+from gpuval.pairs.entry_points import pairs_of
+from gpuval.pairs.modules import paired
 from gpuval.runtime.devices import find_devices
-from gpuval.spirv.tools import run_tool
+from gpuval.spirv.tools.programs import run_tool
 
 INPUTS = 12
 

@@ -6,7 +6,7 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.reflect.interface import entry_points
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 
 BIAS, LOD = 1, 2  # bits of the image operands
 

@@ -16,7 +16,7 @@ from gpuval.passes.registry import WORKAROUNDS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import entry_points
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 
 
 def changed_by(name, modules):

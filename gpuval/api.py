@@ -14,22 +14,22 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import build_options, read_case, typed
-from gpuval.checking.entry_points import pairs_of
-from gpuval.checking.loaders.case_binding import bind
-from gpuval.checking.loaders.cases import case_plan
-from gpuval.checking.settings import Settings
+from gpuval.commands.check.cases import case_plan
 from gpuval.compare.arrays import Array, Tolerance
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.goldens.staging import members_of
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import DispatchOptions
+from gpuval.loaders.case_binding import bind
+from gpuval.pairs.entry_points import pairs_of
 from gpuval.results.failures import VerdictError, failure
 from gpuval.results.result import Result, Verdict
-from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device, select_devices
-from gpuval.spirv.tools import DEFAULT_ENV
 from gpuval.spirv.tools.options import BuildOptions
+from gpuval.spirv.tools.programs import DEFAULT_ENV
 
 __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "check", "devices", "run"]
 

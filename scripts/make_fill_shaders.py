@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuval.spirv.tools import compile_glsl
+from gpuval.spirv.tools.programs import compile_glsl
 
 TARGET = Path(__file__).parent.parent / "gpuval/runtime/vulkan/fill"
 COVER = """#version 450

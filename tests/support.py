@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.loaders.search import SHADERS, find_inputs
-from gpuval.checking.loaders.tasks import Task, pairs_in
+from gpuval.commands.tasks import Task, pairs_in
+from gpuval.loaders.search import SHADERS, find_inputs
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.job import Job
 from gpuval.runtime.worker import Worker

@@ -27,9 +27,10 @@ def test_every_package_is_in_the_table():
 
 
 @pytest.mark.parametrize("package", TABLE)
-def test_imports(package):
+def test_a_package_imports_only_those_before_it(package):
     above = list(TABLE)[: list(TABLE).index(package)]
-    allowed = above * TABLE[package].startswith("all above") + re.findall(r"`([\w.]+)`", TABLE[package])
+    allowed = above if TABLE[package] == "all above" else re.findall(r"`([\w.]+)`", TABLE[package])
+    assert {name.partition(".")[0] for name in allowed} <= set(above)
     prefixes = tuple(f"gpuval.{name}." for name in ("base", package, *allowed))
     ours = {name for name in imports_of(package) if name.startswith("gpuval.")}
     assert {name for name in ours if not f"{name}.".startswith(prefixes)} == set()
@@ -51,7 +52,7 @@ def test_only_decide_makes_a_passing_verdict():
         for path, node in nodes(ast.Attribute)
         if node.attr in PASSING and ast.unparse(node.value) == "Verdict" and id(node) not in asking
     }
-    assert makers == {"gpuval/checking/decide.py", "gpuval/results/result.py"}  # the latter defines them
+    assert makers == {"gpuval/verdict/decide.py", "gpuval/results/result.py"}  # the latter defines them
     by_value = [path for path, call in nodes(ast.Call) if ast.unparse(call.func) == "Verdict"]
     assert by_value == ["gpuval/report/probe.py"] * len(by_value)  # the probe asks another question
 

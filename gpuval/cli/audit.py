@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuval.checking.loaders.audits import AuditTask
-from gpuval.checking.loaders.search import SHADERS_AND_CASES
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import with_options
+from gpuval.commands.audit.task import AuditTask
+from gpuval.loaders.search import SHADERS_AND_CASES
 
 
 @with_options

@@ -9,23 +9,23 @@ import typer
 from msgspec import structs
 from typer import Argument, Option
 
-from gpuval.checking.conclude import conclude
-from gpuval.checking.decide import decide
-from gpuval.checking.ledger import Ledger
-from gpuval.checking.loaders.search import SHADERS_AND_CASES, Found
-from gpuval.checking.loaders.tasks import Task, orphaned_goldens
-from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run_together, write_reports
 from gpuval.cli.source_flags import with_options
+from gpuval.commands.bless.plan import BlessTask, Policy
+from gpuval.commands.tasks import Task, orphaned_goldens
+from gpuval.devices.settings import Settings
 from gpuval.goldens import store
-from gpuval.goldens.bless import BlessTask, Policy
 from gpuval.goldens.places import orphans
+from gpuval.loaders.search import SHADERS_AND_CASES, Found
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import plural
 from gpuval.results.result import Result, exit_code
+from gpuval.verdict.conclude import conclude
+from gpuval.verdict.decide import decide
+from gpuval.verdict.ledger import Ledger
 
 
 @with_options

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.search import EVERYTHING
-from gpuval.checking.loaders.tasks import Task
 from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import AnyInputs, Passes, with_options
+from gpuval.commands.tasks import Task
+from gpuval.loaders.search import EVERYTHING
 from gpuval.passes.pipeline import parse_passes
 
 

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
-from gpuval.checking.loaders.comparisons import CompareTask
-from gpuval.checking.loaders.search import SHADERS_AND_CASES
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.oracles.peers import judge_peers
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, choosing_flags, report, run_together
 from gpuval.cli.source_flags import Passes, with_options
+from gpuval.commands.compare.peers import judge_peers
+from gpuval.commands.compare.plan import CompareTask
+from gpuval.commands.tasks import Task
 from gpuval.goldens.saved_results import find_saved, load_saved, saved_devices, saved_name
+from gpuval.loaders.search import SHADERS_AND_CASES
 from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.terminal import print_as_they_come

@@ -6,14 +6,14 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from gpuval.checking.cure.plan import CureTask
-from gpuval.checking.loaders.search import EVERYTHING
-from gpuval.checking.loaders.tasks import Task
 from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import choosing_flags, report, run_together
 from gpuval.cli.source_flags import AnyInputs, with_options
+from gpuval.commands.cure.plan import CureTask
+from gpuval.commands.tasks import Task
+from gpuval.loaders.search import EVERYTHING
 from gpuval.passes.pipeline import parse_passes
 from gpuval.results.result import Result
 

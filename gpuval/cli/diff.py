@@ -5,12 +5,12 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Argument
 
-from gpuval.checking.loaders.search import SHADERS
-from gpuval.checking.loaders.tasks import pairs_in
 from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import with_options
+from gpuval.commands.tasks import pairs_in
+from gpuval.loaders.search import SHADERS
 
 
 @with_options

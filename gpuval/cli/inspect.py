@@ -7,24 +7,25 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
-from gpuval.checking.loaders.search import SHADERS
 from gpuval.cli.source_flags import SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
-from gpuval.passes.pipeline import Pass, PassError, apply_passes, parse_passes, site_choices
+from gpuval.loaders.search import SHADERS
+from gpuval.passes.base import Pass, PassError
+from gpuval.passes.pipeline import apply_passes, parse_passes, site_choices
 from gpuval.passes.sites.site import Rewrite
-from gpuval.spirv.analysis.liveness import Liveness
-from gpuval.spirv.analysis.loops import Loops
-from gpuval.spirv.analysis.pressure import Pressure
-from gpuval.spirv.analysis.trips import TripCounts
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.opengl import OpenGlAdapter, is_for_opengl
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.loops import Loops
+from gpuval.spirv.pressure import Pressure
 from gpuval.spirv.reflect.interface import entry_points, reflect
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import Input, load_shader
+from gpuval.spirv.trips import TripCounts
 
 
 @with_options

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.tasks import Task
 from gpuval.cli.options import RunFlags
+from gpuval.commands.tasks import Task
 from gpuval.results.result import Result
 
 _FOR_REPLAY = ("backend", "timeout", "validate", "waive", "farm", "tls")

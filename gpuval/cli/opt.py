@@ -15,11 +15,12 @@ from typer import Argument, Exit, Option
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_head, write_output
 from gpuval.base.not_checked import NotChecked
-from gpuval.checking.loaders.file_kinds import has_shader_ending, kind_of
-from gpuval.checking.loaders.search import SHADERS, Found
 from gpuval.cli.source_flags import Passes, SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
-from gpuval.passes.pipeline import EXEC_SECONDS, Pass, PassError, apply_passes, parse_passes
+from gpuval.loaders.file_kinds import has_shader_ending, kind_of
+from gpuval.loaders.search import SHADERS, Found
+from gpuval.passes.base import Pass, PassError
+from gpuval.passes.pipeline import EXEC_SECONDS, apply_passes, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.files import check_report_paths
 from gpuval.report.not_checked import not_checked_lines

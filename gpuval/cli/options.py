@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gpuval.base.errors import InputError
-from gpuval.checking.settings import Settings
 from gpuval.cli.source_flags import SourceFlags, option
 from gpuval.compare.arrays import EXACT, Tolerance
+from gpuval.devices.pool import DevicePool, told_apart
+from gpuval.devices.settings import Settings
 from gpuval.harness.inputs.search import DEFAULT_BUDGET, Search
 from gpuval.report.files import check_report_paths
-from gpuval.runner.devices import DevicePool, told_apart
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gpuval.base.errors import InputError
-from gpuval.checking.settings import Settings
 from gpuval.cli.options import FarmAddress, RunFlags, Tls
+from gpuval.devices.settings import Settings
 from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuval.checking.loaders.bundles import bundle_plan
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, report
 from gpuval.cli.source_flags import with_options
+from gpuval.commands.check.bundles import bundle_plan
 
 
 @with_options

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags
+from gpuval.commands.tasks import Task
+from gpuval.devices.settings import Settings
 from gpuval.report.text import plural, printable
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import DeviceDetails

@@ -15,12 +15,13 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes
 from gpuval.base.not_checked import NotChecked
-from gpuval.checking.loaders.search import Found
-from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens
-from gpuval.checking.settings import Settings
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.cli.resuming import Resumable
+from gpuval.commands.tasks import Task, not_checked, orphaned_goldens
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
+from gpuval.loaders.search import Found
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
@@ -28,7 +29,6 @@ from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
 from gpuval.results.result import Result, exit_code
 from gpuval.results.run_record import DeviceDetails, RunRecord, this_run
-from gpuval.runner.devices import DevicePool
 from gpuval.runner.suite import run_in_pool, run_suite
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError

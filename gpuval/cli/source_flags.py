@@ -12,11 +12,11 @@ from typer import Argument, Context, Option
 
 from gpuval.base.errors import InputError
 from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, find_project_file, project_file_in
-from gpuval.checking.loaders.file_kinds import FileKind
-from gpuval.checking.loaders.search import Found, find_inputs
-from gpuval.checking.loaders.trees import TreePair
-from gpuval.spirv.tools import DEFAULT_ENV
+from gpuval.loaders.file_kinds import FileKind
+from gpuval.loaders.search import Found, find_inputs
+from gpuval.loaders.trees import TreePair
 from gpuval.spirv.tools.options import PLAIN, SOURCE_ENVS, BuildOptions, parse_defines
+from gpuval.spirv.tools.programs import DEFAULT_ENV
 from gpuval.spirv.tools.sources import file_named
 
 if TYPE_CHECKING:

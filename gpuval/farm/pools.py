@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gpuval.checking.settings import Settings
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.farm.client import Farm
 from gpuval.farm.requests import Batch
 from gpuval.results.run_record import DeviceDetails
-from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.worker import Worker

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from distributed import get_worker
 
-from gpuval.checking.settings import Settings
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.farm.roster import FarmDevice
 from gpuval.results.result import Result
-from gpuval.runner.devices import DevicePool
 from gpuval.runner.work import Work, carry_out
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs

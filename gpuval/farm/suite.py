@@ -11,13 +11,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.settings import Settings
+from gpuval.commands.tasks import Task
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.farm.client import Farm, FarmLostError
 from gpuval.farm.requests import CheckRequest
 from gpuval.farm.roster import FarmDevice
 from gpuval.results.result import Result, Verdict
-from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.suite import spread
 from gpuval.runner.work import Work, failed, prepare

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import Difference, worst_first
-from gpuval.checking.elements import ElementClass
-from gpuval.checking.execute import Observation
-from gpuval.checking.scenario import Use
 from gpuval.compare.arrays import bits
+from gpuval.engine.differences import Difference, worst_first
+from gpuval.engine.execute import Observation
+from gpuval.engine.scenario import Use
 from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS
 from gpuval.instrument.entry import validated
 from gpuval.instrument.probes import INSIDE, NAN, ZERO
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Tracer
 from gpuval.passes.sites.site import Site
+from gpuval.verdict.element_class import ElementClass
 
 _MAX_SUSPECTS = 64
 

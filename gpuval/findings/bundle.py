@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
-from gpuval.checking.contracts import Allowance
-from gpuval.checking.differences import Difference, Output, differences
-from gpuval.checking.execute import Observation
 from gpuval.compare.arrays import bits
+from gpuval.engine.contracts import Allowance
+from gpuval.engine.differences import Difference, Output, differences
+from gpuval.engine.execute import Observation
 from gpuval.harness.job_builder import SHADER
 from gpuval.results.result import Witness
 from gpuval.results.run_record import RunRecord

@@ -6,17 +6,18 @@ from contextlib import suppress
 import numpy as np
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.differences import Difference, worst_first
-from gpuval.checking.elements import ElementClass, Elements
-from gpuval.checking.execute import Observation, ScenarioRunner
 from gpuval.compare.arrays import Array, mismatches, show
+from gpuval.engine.differences import Difference, worst_first
+from gpuval.engine.elements import Elements
+from gpuval.engine.execute import Observation, ScenarioRunner
 from gpuval.instrument.departure.search import DepartureReport, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.passes.sites.align import Alignment
 from gpuval.results.result import DeparturePoint
 from gpuval.runtime.devices import Device
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.verdict.element_class import ElementClass
 
 Sides = tuple[ComparedSide, ComparedSide, Mapping[int, int] | None]  # with the origins that two modules share
 _MODULES = ("original", "rewrite")

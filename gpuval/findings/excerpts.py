@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes
-from gpuval.checking.modules import ModulePair
+from gpuval.pairs.modules import ModulePair
 from gpuval.results.result import Excerpt, Result
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module
 from gpuval.spirv.ir.source_text import named_sources

@@ -3,65 +3,41 @@
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.classify import classify
-from gpuval.checking.conclude import Account
-from gpuval.checking.differences import (
-    GROSS,
-    SLIGHT,
-    Difference,
-    pictures,
-    rows,
-    witness_of,
-    worst_first,
-    wrong_outputs,
-)
-from gpuval.checking.elements import ACCUSING, ElementClass, Elements
-from gpuval.checking.execute import Observation
-from gpuval.checking.modules import little_endian
-from gpuval.checking.oracles.base import Oracle
 from gpuval.compare.arrays import Array, bits
+from gpuval.engine.classify import classify
+from gpuval.engine.differences import GROSS, SLIGHT, pictures, rows, witness_of, worst_first, wrong_outputs
+from gpuval.engine.elements import Elements
+from gpuval.engine.sighting import Sighting
 from gpuval.findings.blame import blamed_line
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import columns
 from gpuval.instrument.definedness import TraceFailedError
 from gpuval.instrument.launch import Inputs
+from gpuval.pairs.modules import little_endian
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import DifferenceClass, Witness
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
+from gpuval.verdict.conclude import Account
+from gpuval.verdict.element_class import ElementClass
 
 _COST_OF_BOUNDS = 5  # of a try that asks for them, against one that does not
 
 
-class Sighting(Struct, frozen=True, eq=False, dict=True):
-    """The elements that a finding is about, and the observation that they were seen in."""
+def explain(sighting: Sighting) -> Account:
+    """Return what a report shows of a finding."""
+    return _Explanation(*astuple(sighting)).account
 
-    seen: Observation
-    elements: Elements
-    classes: Sequence[Elements]  # all of that observation
-    oracles: Sequence[Oracle]
+
+class _Explanation(Sighting, frozen=True, eq=False):
+    """A Sighting that can be shrunk, blamed and bundled."""
 
     @property
-    def differing(self) -> Sequence[Difference]:
-        """Undefined behaviour is shown by the wrong values beside it, if there are any."""
-        if self.elements.undefined_at is None:
-            return self.elements.found
-        wrong = [
-            each
-            for other in self.classes
-            if other.kind in ACCUSING and other.undefined_at is None
-            for each in other.found
-        ]
-        return wrong or self.elements.found
-
-    @cached_property
     def account(self) -> Account:
         seen, elements, builder = self.seen, self.elements, self.seen.scenario.workload.builder
         # The rows and pictures are as first seen, since shrunk inputs make dull ones.
@@ -125,7 +101,7 @@ class Sighting(Struct, frozen=True, eq=False, dict=True):
             witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
         return replace(witness, location=elements.undefined_at or blamed_line(seen, elements.kind, found))
 
-    def _shrunk(self, builder: JobBuilder) -> "Sighting":
+    def _shrunk(self, builder: JobBuilder) -> "_Explanation":
         """Bounds cost too many runs for each try, so they are asked for only if the quick way goes astray."""
         best, first, steps = self, self.elements, list[Inputs]()
         numbers = any(each.between_numbers.any() for each in first.found)
@@ -138,12 +114,12 @@ class Sighting(Struct, frozen=True, eq=False, dict=True):
                 return False
             return other.severity >= least and (not numbers or any(each.between_numbers.any() for each in other.found))
 
-        def sighting_on(inputs: Inputs, bounded: bool) -> Sighting | None:
+        def sighting_on(inputs: Inputs, bounded: bool) -> _Explanation | None:
             with suppress(VerdictError, TraceFailedError):  # a crash would be another finding
                 if seen := self.seen.runner.look(dataclasses.replace(self.seen.scenario, inputs=inputs)):
                     classes = classify(seen, self.oracles, bounded)
                     if elements := next(filter(alike, classes), None):
-                        return Sighting(seen, elements, classes, self.oracles)
+                        return _Explanation(seen, elements, classes, self.oracles)
             return None
 
         def still_shows(inputs: Inputs) -> bool:

@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 
 from gpuval.cases.amber.writer import ExpectedScalar, write_script
-from gpuval.checking.differences import Difference
 from gpuval.compare.arrays import show
+from gpuval.engine.differences import Difference
 from gpuval.runtime.job import Job
 
 _CHECKS = 16

@@ -9,25 +9,25 @@ from msgspec import structs
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.checking.decide import decide
-from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.ledger import Ledger, Rejected
-from gpuval.checking.loaders.case_binding import runtime_length
+from gpuval.devices.pool import DevicePool
 from gpuval.goldens.recording import StoredInput
 from gpuval.goldens.staging import sample_of
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
 from gpuval.harness.inputs.values import VARIED_STYLES
 from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.resources.extents import runtime_length
 from gpuval.harness.resources.formats import ANY_PHONE
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
 from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import EntryVersion
+from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import VerdictError, run_twice
-from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
+from gpuval.verdict.decide import decide
+from gpuval.verdict.ledger import Ledger, Rejected
 
 _MORE_FOR_COVERAGE = 4
 _MORE_FOR_SITES = 24

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.cases.case import check_keys
 from gpuval.cases.toml import read_toml, typed
-from gpuval.checking.settings import Settings
 from gpuval.compare.arrays import Tolerance
+from gpuval.devices.settings import Settings
 from gpuval.goldens.places import KNOWN_FAILURES, keys_of
 from gpuval.results.result import FINDINGS, DoubtKind, Result, Verdict
 from gpuval.runtime.devices import Device

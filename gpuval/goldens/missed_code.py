@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpuval.checking.entry_points import EntryPointPair
 from gpuval.goldens.recording import digest_of
 from gpuval.instrument.definedness import Screening
-from gpuval.instrument.flow import Flow
+from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Instruction
 
 
 def code_digest(pairs: Sequence[EntryPointPair]) -> str:

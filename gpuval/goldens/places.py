@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuval.checking.settings import Settings
+from gpuval.devices.settings import Settings
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 MANIFEST = "golden.json"

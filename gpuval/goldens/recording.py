@@ -10,9 +10,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.checking.bounds import Bounds
-from gpuval.checking.differences import Difference, Output
 from gpuval.compare.arrays import Array, Mask, Tolerance, own_or_usual
+from gpuval.engine.bounds import Bounds
+from gpuval.engine.differences import Difference, Output
 from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
 from gpuval.results.run_record import RunRecord

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gpuval.base.errors import GpuvalError
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.checking.entry_points import pairs_of
-from gpuval.checking.modules import ModulePair
-from gpuval.checking.settings import Settings
+from gpuval.devices.settings import Settings
 from gpuval.goldens import store
 from gpuval.goldens.missed_code import code_digest
 from gpuval.goldens.places import orphans
 from gpuval.goldens.staging import Stager
+from gpuval.pairs.entry_points import pairs_of
+from gpuval.pairs.modules import ModulePair
 from gpuval.spirv.tools.sources import VARIANT_MARK
 
 _searched: list[tuple[Settings, dict[Path, tuple[str, str]]]] = []  # the last run's, so that it searches only once

@@ -7,18 +7,18 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.checking.entry_points import EntryPointPair
-from gpuval.checking.loaders.case_binding import extent_of
 from gpuval.compare.arrays import bits
 from gpuval.goldens.recording import Setup, StoredInput, StoredMember, StoredOutputs, type_name
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder, runnable_entries
 from gpuval.harness.options import PLAIN, DispatchOptions
 from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.extents import extent_of
 from gpuval.harness.resources.formats import SHORT_DEPTH, Fit
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.stages.targets import DEPTH_TARGET
 from gpuval.instrument.launch import Inputs
+from gpuval.pairs.entry_points import EntryPointPair
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,9 +22,9 @@ from gpuval.harness.stages.base import StageAdapter
 from gpuval.harness.stages.compute import ComputeStage
 from gpuval.harness.stages.fragment import FragmentStage
 from gpuval.instrument.barriers import workgroups_of
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import CONTROL, STORE_FEATURES, Inputs, Launch, RuntimeArray
 from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, Job, Read, Shader, Write
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.binary import read_module

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter, WordBuffer
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.places import POINTED, Place
 
 ENTRY_WORDS = 3  # 1 + the access's number, with the barriers passed above it; the address; a hash of the value stored

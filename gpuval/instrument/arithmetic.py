@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.probes import Probes
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 CHOOSING = (Glsl.UMin, Glsl.SMin, Glsl.UMax, Glsl.SMax, Glsl.UClamp, Glsl.SClamp)
 _ROUNDS = (3, 4, 6)  # visits to a loop's header; the first two make one iteration

@@ -5,10 +5,10 @@ import numpy as np
 from gpuval.compare.arrays import Array
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.faults import Fault
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, Scope
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 ONE_BARRIER = 1 << 16
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Function, Instruction
+from gpuval.spirv.ir.module import Function, Instruction
 
 
 class RuntimeConstants:

@@ -10,14 +10,14 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import ENTRY_WORDS, AccessLog, LogRoom
-from gpuval.instrument.emit import into_blocks
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.wrapper import Wrapper
+from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
+from gpuval.spirv.edit.builder import into_blocks
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 _BLOCK_OPENERS = (Op.Phi, Op.Variable)
 Renamed = dict[int, int]  # the ids that later code of a function uses in place of others

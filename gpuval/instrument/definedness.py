@@ -22,7 +22,7 @@ from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.runtime.job import Job, Outputs
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]

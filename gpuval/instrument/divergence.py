@@ -8,12 +8,12 @@ from collections.abc import Mapping
 
 from gpuval.instrument.domains import Undefined
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import Condition
 from gpuval.spirv.analysis.cfg import reverse_post_order
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Capability, ExecutionModel, Op
-from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Block, Instruction
 
 _KILLS = (Op.Kill, Op.TerminateInvocation)
 

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import ExecutionMode, Glsl, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 Undefined = tuple[str, Condition]  # in words, and as a test
 

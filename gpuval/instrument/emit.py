@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
+from gpuval.spirv.edit.builder import CodeBuilder
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Capability, Decoration, Op, Scope, StorageClass
-
-__all__ = ["Emitter", "WordBuffer", "into_blocks"]
 
 _ROWS_A_LOOP = 16  # each trip picks among them all
 _DONT_UNROLL = 2

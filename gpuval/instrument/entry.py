@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, TypeVar
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.arithmetic import CHOOSING
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.flow import Flow, Source
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import sides_of
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.analysis.flow import Flow, Source
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.tools import validate
+from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.tools.validation import validate
 
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.copy import RoundingCopy

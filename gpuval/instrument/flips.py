@@ -2,9 +2,9 @@
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.probes import Probes
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _POSITIVE, _NEGATIVE, _TO_EQUAL = 1, 2, 4
 FLIPS = (_POSITIVE | _NEGATIVE, _POSITIVE | _NEGATIVE | _TO_EQUAL)

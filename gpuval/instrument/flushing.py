@@ -2,8 +2,8 @@
 
 from gpuval.instrument.narrowing import Narrowing
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 
 _EXPONENT, _SIGN = 0x7F800000, 0x80000000
 

@@ -5,15 +5,15 @@ from math import prod
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.faults import Fault
-from gpuval.instrument.flow import POINTER_CHAINS, Flow
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
-from gpuval.spirv.analysis.effects import CHAIN_OPS
-from gpuval.spirv.analysis.loops import Loops
-from gpuval.spirv.analysis.trips import TripCounts
+from gpuval.spirv.analysis.flow import POINTER_CHAINS, Flow
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Capability, Decoration, Dim, Glsl, ImageOperands, Op, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.loops import Loops
 from gpuval.spirv.reflect.places import POINTED
+from gpuval.spirv.trips import TripCounts
 
 # Below the 65,535 iterations after which lavapipe 22 leaves every loop without a word.
 LOOP_BUDGET = 50_000

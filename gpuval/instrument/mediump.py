@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.narrowing import Narrowing
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import GLSL
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Decoration, Glsl, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _BY_SQUARES = ((GLSL, Glsl.Length), (GLSL, Glsl.Distance), (GLSL, Glsl.Normalize))
 # Their results are decorated with the precision of an operand, or of something that is not a number in this shader.

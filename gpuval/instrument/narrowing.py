@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from gpuval.instrument.emit import Emitter
 from gpuval.spirv.edit.context import GLSL, Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.indexes import Definitions
+from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.ir.types import Type
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Op
 
 LoadWord = Callable[[int], int]  # emits a load of one word of the Header

@@ -4,10 +4,10 @@ No driver can be asked for an order. So the invocations swap their ids, within a
 """
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 # The lowest bit mirrors each axis, and the others say by how many places it is then rotated.
 ORDERS = (1, 2, 7)

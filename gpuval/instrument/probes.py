@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import float_bits
+from gpuval.spirv.ir.module import Instruction
 
 # What a watched compare saw. Its operand is the side that is not a zero, or else the difference of the two sides.
 ZERO, INSIDE, OUTSIDE, NAN, TRUE, FALSE = (1 << bit for bit in range(6))

@@ -14,7 +14,7 @@ from msgspec import Struct
 from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.accesses import ATOMIC_READ, ENTRY_WORDS, ORDERED_ATOMIC, READ, WRITE, AccessLog, LogRoom
 from gpuval.instrument.faults import Fault
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _RACE = "invocations race on the write"
 

@@ -16,16 +16,16 @@ from gpuval.instrument.barriers import Barriers
 from gpuval.instrument.constants import RuntimeConstants
 from gpuval.instrument.copies import InstrumentedCopy, Renamed
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.numbering import WorkgroupNumbering
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.races import LoggedAccesses
 from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Glsl, Op, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.reflect.places import POINTED, Place
 
 MAX_REACH = 4 << 20  # bytes; an index beyond them is taken for wild

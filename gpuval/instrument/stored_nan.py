@@ -4,10 +4,10 @@ Lavapipe stores it in a normalised format as 1 and SwiftShader as 0, so it passe
 """
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import ImageFormat, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 NAN_MARK = 0.3137  # what a copy stores in its place
 _HOLD_NAN = {number for name, number in vars(ImageFormat).items() if name.endswith("f")}

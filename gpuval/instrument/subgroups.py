@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from gpuval.instrument.domains import Undefined
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import Condition
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 # How each works out the lane that it reads from its own and its last operand.
 SHUFFLES: dict[int, int | None] = {

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 # The place of the value among the operands.
 _STORED: dict[int, int] = {Op.Store: 1, Op.ImageWrite: 2, Op.ReturnValue: 0}

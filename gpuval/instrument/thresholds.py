@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
 
-from gpuval.instrument.flow import Flow
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import is_ieee
+from gpuval.spirv.ir.module import Instruction
 
 StandIns = tuple[float, int]  # one for undefined floats, and one for integers and booleans
 _MAX_STEPS = 64  # back from one compare

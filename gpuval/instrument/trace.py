@@ -12,9 +12,9 @@ from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.probes import constant_parts, sides_of
 from gpuval.instrument.races import LoggedAccesses, LoggedFaults
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 if TYPE_CHECKING:
     from gpuval.instrument.tracer import Tracer

@@ -16,22 +16,22 @@ from gpuval.instrument.copies import InstrumentedCopy, Renamed
 from gpuval.instrument.divergence import Divergence
 from gpuval.instrument.domains import Domains
 from gpuval.instrument.flips import Flips
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, HEADER_WORDS, Launch
 from gpuval.instrument.numbering import WorkgroupNumbering
 from gpuval.instrument.order import Reordering
 from gpuval.instrument.probes import Probes, sides_of
 from gpuval.instrument.races import LoggedAccesses
-from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.stored_nan import StoredNan
 from gpuval.instrument.subgroups import Subgroups
 from gpuval.instrument.suspects import Suspects
 from gpuval.instrument.trace import OWN_ROWS, Trace
 from gpuval.instrument.undefined_values import UndefinedValues, may_be_unset
 from gpuval.instrument.workgroup_memory import fill_workgroup_memory
+from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Glsl, Op, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 _FIRST_DEPTH = 4
 _OWN_STORAGE = (StorageClass.Private, StorageClass.Output)

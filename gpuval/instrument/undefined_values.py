@@ -8,14 +8,14 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.scatter import Scatter
 from gpuval.instrument.thresholds import StandIns, Thresholds
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Capability, Op, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.interface import used_members
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from gpuval.instrument.copies import InstrumentedCopy, Renamed
 from gpuval.instrument.definedness import Run, TraceFailedError
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import HEADER_WORDS, Launch
 from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.runtime.job import Job
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function
+from gpuval.spirv.ir.module import Block, Function
 
 JobData = dict[str, bytes]  # what a Job read back
 

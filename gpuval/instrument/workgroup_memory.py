@@ -3,10 +3,10 @@
 from math import prod
 
 from gpuval.instrument.emit import Emitter
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, Scope, StorageClass
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _ORDERS_WORKGROUP_MEMORY = 0x108
 

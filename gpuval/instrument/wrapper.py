@@ -1,13 +1,13 @@
 """Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
 
 from gpuval.instrument.emit import Emitter, WordBuffer
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header, Launch
 from gpuval.instrument.numbering import LoadWord, numbering_for
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op, StorageClass
-from gpuval.spirv.ir import Instruction, Module, encode_string
 from gpuval.spirv.ir.binary import write_module
+from gpuval.spirv.ir.module import Instruction, Module, encode_string
 from gpuval.spirv.reflect.interface import EntryPoint
 
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from gpuval.base.errors import GpuvalError
 from gpuval.passes.contract import EXACT, Contract
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 
 class PassError(GpuvalError):

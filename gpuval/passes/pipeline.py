@@ -20,8 +20,6 @@ from gpuval.passes.sites.tracker import SiteTracker
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
 
-__all__ = ["EXEC_SECONDS", "NO_PASS", "Pass", "PassError", "Rewrite", "apply_passes", "parse_passes"]
-
 EXEC_SECONDS = 120.0
 NO_PASS = "none"  # stands where passes would otherwise be the default ones
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpuval.passes.base import Pass, PassError
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 T = TypeVar("T")
 

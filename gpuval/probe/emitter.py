@@ -3,7 +3,7 @@
 from gpuval.spirv.edit.builder import CodeBuilder
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Instruction, Module, encode_string
+from gpuval.spirv.ir.module import Instruction, Module, encode_string
 
 GROUP = 64  # invocations in a workgroup
 ROW = 256  # pixels across

@@ -12,18 +12,18 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.cases.project import read_project
-from gpuval.checking.loaders.file_kinds import SCRIPT_SUFFIX
-from gpuval.checking.loaders.search import EVERYTHING, Found
-from gpuval.checking.loaders.tasks import Task, not_checked, orphaned_goldens, perform
 from gpuval.cli.options import RunFlags
-from gpuval.goldens.bless import BlessTask
+from gpuval.commands.bless.plan import BlessTask
+from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
+from gpuval.devices.pool import DevicePool
+from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
+from gpuval.loaders.search import EVERYTHING, Found
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pytest_plugin import project_file_of
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import printable
 from gpuval.results.result import Result, Verdict
-from gpuval.runner.devices import DevicePool
 from gpuval.runtime.devices import Device
 from gpuval.spirv.tools.sources import Input
 

@@ -11,7 +11,7 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.report.text import encodable
 from gpuval.results.result import NOT_IN_JSON, Result
 from gpuval.results.run_record import RunRecord
-from gpuval.results.saved_report import SCHEMA as SCHEMA
+from gpuval.results.saved_report import SCHEMA
 
 
 def plain(value: Any) -> Any:

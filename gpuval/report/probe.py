@@ -12,11 +12,12 @@ from gpuval.probe.questions import Compare, Options, Subject, epsilon_text
 from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.report.console import Line, Span, columns, print_lines
 from gpuval.report.describe import Standing, standing
-from gpuval.report.json import SCHEMA, records_of, write_document
+from gpuval.report.json import records_of, write_document
 from gpuval.report.terminal import STYLES
 from gpuval.report.text import places_text, plural
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import RunRecord
+from gpuval.results.saved_report import SCHEMA
 
 _VERDICTS = {Status.OK: "same", Status.PERMITTED: "intended", Status.CURED: "fixed", Status.BUG: "differs"}
 KEY = (

@@ -19,12 +19,12 @@ from msgspec import Struct
 
 import gpuval
 from gpuval.base.cache import cache_dir
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.plan import Plan
-from gpuval.checking.settings import Settings
+from gpuval.commands.plan import Plan
+from gpuval.commands.tasks import Task
+from gpuval.devices.pool import likeness
+from gpuval.devices.settings import Settings
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import RunRecord
-from gpuval.runner.devices import likeness
 from gpuval.runtime.devices import Device
 
 JOURNAL_VERSION = 1

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes, write_atomic
+from gpuval.devices.pool import likeness
 from gpuval.results.run_record import DeviceDetails
-from gpuval.runner.devices import likeness
 from gpuval.runtime.devices import Device, find_devices
 from gpuval.runtime.errors import DeviceError
 

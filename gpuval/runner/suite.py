@@ -7,10 +7,10 @@ from functools import partial
 from typing import TypeVar
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.settings import Settings
+from gpuval.commands.tasks import Task
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.results.result import Result
-from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import Journal
 from gpuval.runner.work import Work, carry_out, failed, prepare
 from gpuval.runtime.devices import Device
@@ -90,7 +90,7 @@ def _compile_all(tasks: Sequence[Task], settings: Settings) -> None:
     with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
         preload((path, settings.build.under(task.source.build)) for task in tasks for path in task.paths)
         if any(path.suffix.lower() == ".amber" for path in paths):
-            from gpuval.checking.loaders.scripts import preload_scripts, script_env
+            from gpuval.commands.check.scripts import preload_scripts, script_env
 
             preload_scripts(paths, script_env(settings))
 

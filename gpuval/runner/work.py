@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import Task, perform
-from gpuval.checking.plan import Plan
-from gpuval.checking.settings import Settings
+from gpuval.commands.plan import Plan
+from gpuval.commands.tasks import Task, perform
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.results.failures import OtherStageError, failure
 from gpuval.results.result import Result
-from gpuval.runner.devices import DevicePool
 from gpuval.runner.journal import key_of
 
 

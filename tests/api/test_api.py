@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gpuval
-from gpuval.spirv.tools import compile_glsl
+from gpuval.spirv.tools.programs import compile_glsl
 from tests.support import ROOT
 
 SHADERS = ROOT / "shaders"

@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.audits import AuditTask
-from gpuval.checking.loaders.search import find_inputs
-from gpuval.checking.loaders.tasks import perform
-from gpuval.checking.settings import Settings
-from gpuval.runner.devices import DevicePool
+from gpuval.commands.audit.task import AuditTask
+from gpuval.commands.tasks import perform
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
+from gpuval.loaders.search import find_inputs
 from gpuval.spirv.tools.options import BuildOptions
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuval.checking.audit.inputs import TrialMaker
+from gpuval.commands.audit.inputs import TrialMaker
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.job_builder import flow_of, runnable_entries
 from gpuval.harness.resources.pins import NO_PINS

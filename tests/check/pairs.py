@@ -2,12 +2,12 @@
 
 import re
 
-from gpuval.checking.loaders.bundles import bundle_plan
-from gpuval.checking.modules import paired
-from gpuval.checking.plan import plan_for
-from gpuval.checking.settings import Settings
+from gpuval.commands.check.bundles import bundle_plan
+from gpuval.commands.check.plan import plan_for
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.harness.inputs.search import Search
-from gpuval.runner.devices import DevicePool
+from gpuval.pairs.modules import paired
 from gpuval.spirv.tools.glsl import GlslSource, build, prebuild
 
 COMPUTE = """#version 460

@@ -5,8 +5,8 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuval.checking.loaders.tasks import Task
-from gpuval.checking.plan import Plan
+from gpuval.commands.plan import Plan
+from gpuval.commands.tasks import Task
 from gpuval.results.result import Result, Verdict
 from gpuval.spirv.tools.sources import Input
 

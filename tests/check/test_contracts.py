@@ -3,7 +3,7 @@
 import pytest
 
 from gpuval import Gpu
-from gpuval.spirv.tools import compile_glsl
+from gpuval.spirv.tools.programs import compile_glsl
 from tests.support import ROOT
 
 SHADERS = ROOT / "tests" / "passes" / "shaders"

@@ -5,14 +5,14 @@ import random
 
 import pytest
 
-from gpuval.checking import decide as deciding
-from gpuval.checking.decide import decide
-from gpuval.checking.elements import ElementClass
-from gpuval.checking.ledger import Accepted, Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Doubt, DoubtKind, Verdict
+from gpuval.verdict import decide as deciding
+from gpuval.verdict.decide import decide
+from gpuval.verdict.element_class import ElementClass
+from gpuval.verdict.ledger import Accepted, Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
 
 OLD, NEW, BOTH = frozenset({0}), frozenset({1}), frozenset({0, 1})
 MAIN = frozenset({"main"})

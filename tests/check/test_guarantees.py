@@ -3,8 +3,8 @@
 import pytest
 
 import gpuval
-from gpuval.checking.modules import paired
-from gpuval.spirv.tools import assemble, disassemble
+from gpuval.pairs.modules import paired
+from gpuval.spirv.tools.programs import assemble, disassemble
 from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, sides
 
 SHARED = "layout(std430, binding = 3) {} buffer Shared {{ uint count; float seen[]; }};"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuval.checking.cure.plan import CureTask
+from gpuval.commands.cure.plan import CureTask
 from gpuval.compare.arrays import Tolerance
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import binary, compute, diff, pool_for

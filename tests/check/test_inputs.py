@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.checking.modules import rewritten
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins
+from gpuval.pairs.modules import rewritten
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module

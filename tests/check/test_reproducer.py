@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from gpuval.checking.loaders.scripts import script_plan
-from gpuval.checking.settings import Settings
+from gpuval.commands.check.scripts import script_plan
+from gpuval.devices.settings import Settings
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import compile_all, compute, diff, fragment, pool_for
 

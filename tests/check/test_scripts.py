@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from gpuval.checking.loaders.scripts import preload_scripts, script_plan
-from gpuval.checking.settings import Settings
+from gpuval.commands.check.scripts import preload_scripts, script_plan
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.findings.bundle import load, save
-from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools import glsl
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import replay

@@ -10,8 +10,8 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.settings import Settings
-from gpuval.runner.devices import told_apart
+from gpuval.devices.pool import told_apart
+from gpuval.devices.settings import Settings
 from gpuval.runner.suite import default_jobs, run_suite
 from tests.check.planted import bug, die, once, planted
 from tests.processes import Background, copies, ended, eventually, journalled, own_cache

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuval.checking.modules import paired
-from gpuval.spirv.tools import assemble, disassemble
+from gpuval.pairs.modules import paired
+from gpuval.spirv.tools.programs import assemble, disassemble
 from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, replay, sides
 
 SHUFFLE = "KHR_shader_subgroup_shuffle KHR_shader_subgroup_shuffle_relative"

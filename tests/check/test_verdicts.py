@@ -8,17 +8,17 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.modules import paired, rewritten
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.resources.pins import Pins
+from gpuval.pairs.modules import paired, rewritten
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Result, Verdict, exit_code
 from gpuval.runtime.errors import CrashError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.tools import assemble
 from gpuval.spirv.tools.options import BuildOptions
+from gpuval.spirv.tools.programs import assemble
 from gpuval.spirv.tools.sources import load_shader, preload
 from tests.check.pairs import binary, compute, diff, examine, fragment, pool_for, sides
 from tests.support import INPUTS, PAIRS, input_binary

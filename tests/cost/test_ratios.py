@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuval.checking.cost.ratios import cost_from
+from gpuval.commands.cost.ratios import cost_from
 
 
 def noisy(ratio, noise, seed, count=24):

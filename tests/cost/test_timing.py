@@ -6,10 +6,10 @@ import pytest
 
 import gpuval
 from gpuval.base.errors import InputError
-from gpuval.checking.cost.enlarging import TimedJobs
-from gpuval.checking.cost.timing import TimedCheck
-from gpuval.checking.engine import run_checks
-from gpuval.checking.modules import paired
+from gpuval.commands.cost.enlarging import TimedJobs
+from gpuval.commands.cost.timing import TimedCheck
+from gpuval.engine.flow import run_checks
+from gpuval.pairs.modules import paired
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Job, Read, Timestamp, Write
 from gpuval.runtime.worker import Worker
 from tests.check.pairs import binary, compute, fragment, pool_for, sides, vertex

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from gpuval.checking.cure.plan import CureTask
+from gpuval.commands.cure.plan import CureTask
 from gpuval.compare.arrays import Tolerance
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.results.result import exit_code

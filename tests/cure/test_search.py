@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuval.checking.cure.search import all_together, combined, fewest
+from gpuval.commands.cure.search import all_together, combined, fewest
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -9,7 +9,7 @@ from gpuval.farm import host
 from gpuval.farm.device_server import SELF_TEST, DeviceServer
 from gpuval.farm.requests import Batch
 from gpuval.farm.roster import FarmDevice
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 from tests.runtime.jobs import doubling
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.settings import Settings
 from gpuval.cli.options import RunFlags, join_farm
+from gpuval.devices.settings import Settings
 from gpuval.farm.suite import run_on_farm
 from gpuval.runtime.errors import DeviceTimeoutError
 from tests.check.planted import bug, on_host, once, planted

@@ -11,8 +11,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpuval.checking.loaders.search import find_inputs
 from gpuval.farm.certificates import certify
+from gpuval.loaders.search import find_inputs
 from tests.farm.farms import Site, report
 from tests.processes import copies, eventually, journalled
 from tests.support import missing

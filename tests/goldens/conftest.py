@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.tasks import Task, perform
-from gpuval.checking.settings import Settings
-from gpuval.goldens.bless import BlessTask, Policy
-from gpuval.runner.devices import DevicePool
+from gpuval.commands.bless.plan import BlessTask, Policy
+from gpuval.commands.tasks import Task, perform
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.spirv.tools.sources import Input
 from tests.support import ROOT
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.loaders.comparisons import PLAIN_INPUTS, CompareTask
-from gpuval.checking.loaders.tasks import perform
+from gpuval.commands.compare.plan import PLAIN_INPUTS, CompareTask
+from gpuval.commands.tasks import perform
 from gpuval.compare.arrays import Tolerance
 from gpuval.spirv.tools.sources import Input
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuval.checking.loaders.comparisons import CompareTask
-from gpuval.checking.loaders.tasks import perform
+from gpuval.commands.bless.plan import BlessTask
+from gpuval.commands.compare.plan import CompareTask
+from gpuval.commands.tasks import perform
 from gpuval.compare.arrays import Tolerance
+from gpuval.devices.pool import DevicePool
 from gpuval.findings.bundle import save
-from gpuval.goldens.bless import BlessTask
-from gpuval.runner.devices import DevicePool
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import pool_for, replay

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.loaders.tasks import perform
+from gpuval.commands.tasks import perform
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.inputs.search import Search
 from tests.check.pairs import replay

@@ -3,14 +3,14 @@ import hashlib
 import numpy as np
 import pytest
 
-from gpuval.checking.entry_points import pairs_of
-from gpuval.checking.modules import rewritten
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.shrink import odd_floats
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.blocks import columns
+from gpuval.pairs.entry_points import pairs_of
+from gpuval.pairs.modules import rewritten
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module
 from tests.check.pairs import binary, fragment, pool_for

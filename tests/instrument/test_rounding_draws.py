@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuval.checking.step_launch import StepLaunch
+from gpuval.engine.step_launch import StepLaunch
 from gpuval.harness.inputs.values import Style
 from gpuval.harness.options import PLAIN, Variation
 from gpuval.harness.resources.formats import texel_field

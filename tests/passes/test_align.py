@@ -6,7 +6,7 @@ from gpuval.passes.sites.align import compare_modules
 from gpuval.passes.sites.sequences import match_in_order
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.tools import compile_glsl
+from gpuval.spirv.tools.programs import compile_glsl
 from tests.passes.edits import EDITS, edited
 from tests.spirv.modules import Named, compute, module, renumbered, rewrite
 from tests.support import EXPECTED, input_binary

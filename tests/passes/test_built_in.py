@@ -10,7 +10,8 @@ from gpuval.passes.registry import BUILT_IN, CLEAN_UPS, built_in
 from gpuval.passes.sites.align import compare_modules
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools import disassemble, validate
+from gpuval.spirv.tools.programs import disassemble
+from gpuval.spirv.tools.validation import validate
 from tests.passes.edits import damaged
 from tests.spirv.modules import LARGE, Named, module, renumbered, rewrite
 from tests.spirv.test_context import build_everything

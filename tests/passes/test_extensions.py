@@ -6,10 +6,11 @@ from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.passes.registry import BUILT_IN
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.grammar import OP_NAMES, signature
-from gpuval.spirv.tools import assemble, validate
+from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.tools.programs import assemble
+from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import module
 from tests.support import DATA
 

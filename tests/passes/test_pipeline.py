@@ -7,9 +7,10 @@ import pytest
 
 from gpuval.base.errors import InputError
 from gpuval.passes import Change, Op, Pass
-from gpuval.passes.pipeline import PassError, apply_passes, parse_passes
+from gpuval.passes.base import PassError
+from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.passes.sites.site import PassOutput
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import Named, compute, module, rewrite
 from tests.support import ROOT, input_binary
 

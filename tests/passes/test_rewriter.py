@@ -9,10 +9,12 @@ import pytest
 from gpuval import Gpu
 from gpuval.base.errors import InputError
 from gpuval.passes import ROUNDING, Glsl, Op, PatternPass, matches, near_zero
-from gpuval.passes.pipeline import PassError, apply_passes, limited_to, parse_passes, site_choices
+from gpuval.passes.base import PassError
+from gpuval.passes.pipeline import apply_passes, limited_to, parse_passes, site_choices
 from gpuval.passes.selective import sites_text
 from gpuval.spirv.enums import Decoration
-from gpuval.spirv.tools import compile_glsl, find_tool, validate
+from gpuval.spirv.tools.programs import compile_glsl, find_tool
+from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import LARGE, Named, compute, module, rewrite
 from tests.support import EXPECTED, ROOT, input_binary
 

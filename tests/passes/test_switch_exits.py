@@ -6,7 +6,8 @@ import pytest
 
 from gpuval import Gpu
 from gpuval.spirv.enums import Op
-from gpuval.spirv.tools import assemble, compile_glsl, validate
+from gpuval.spirv.tools.programs import assemble, compile_glsl
+from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import Named, rewrite
 
 HEAD = "#version 450\nlayout(local_size_x = 64) in; layout(binding = 0) buffer Data { uint r[64]; };"

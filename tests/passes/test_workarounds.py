@@ -7,10 +7,11 @@ import pytest
 
 from gpuval import Gpu
 from gpuval.base.errors import InputError
-from gpuval.passes.pipeline import PassError
+from gpuval.passes.base import PassError
 from gpuval.passes.registry import WORKAROUNDS, built_in
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Op
-from gpuval.spirv.tools import compile_glsl, validate
+from gpuval.spirv.tools.programs import compile_glsl
+from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import Named, compute, module, rewrite
 from tests.support import ROOT
 

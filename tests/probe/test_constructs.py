@@ -20,7 +20,7 @@ from gpuval.results.result import exit_code
 from gpuval.runtime.errors import CrashError
 from gpuval.runtime.worker import Worker
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 from tests.cure import miscompiles as faults
 from tests.cure.miscompiles import CURED_BY
 from tests.probe.faulty import Miscompiling

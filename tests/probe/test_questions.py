@@ -11,7 +11,7 @@ from gpuval.probe.sweep import CHUNK, chunks
 from gpuval.probe.truth import Liberty, answer, liberty
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import OP_NAMES
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 
 ALL = [each for each in questions(Options(exhaustive=True)) if not each.variant]
 

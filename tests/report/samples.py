@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.checking.picturing import picture_of
 from gpuval.compare.arrays import bits
+from gpuval.engine.picturing import picture_of
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Excerpt, Result, Row, SiteEvidence, Verdict, Witness

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from gpuval.checking.disassembly import unified_diff
-from gpuval.checking.modules import rewritten
 from gpuval.findings.excerpts import SourceLines, with_excerpts, with_excerpts_from_disk
+from gpuval.pairs.disassembly import unified_diff
+from gpuval.pairs.modules import rewritten
 from gpuval.results.result import Witness
 from gpuval.spirv.tools.sources import load_shader
 from tests.report.samples import result

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from gpuval.checking.differences import Difference, Output, pictures
-from gpuval.checking.picturing import MOST_AREAS, picture_of
 from gpuval.compare.arrays import show
+from gpuval.engine.differences import Difference, Output, pictures
+from gpuval.engine.picturing import MOST_AREAS, picture_of
 from gpuval.harness.resources.formats import texel_field
 from gpuval.results.result import Witness
 from tests.report.reading import COLOR, rows

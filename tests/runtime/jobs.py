@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read, Shader
-from gpuval.spirv.tools import compile_glsl
+from gpuval.spirv.tools.programs import compile_glsl
 
 RGBA32F = "R32G32B32A32_SFLOAT"
 COVER = "void main() { gl_Position = vec4(gl_VertexIndex == 1 ? 3 : -1, gl_VertexIndex == 2 ? 3 : -1, 0.25, 1); }"

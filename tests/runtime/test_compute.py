@@ -3,7 +3,7 @@ import pytest
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.job import Buffer, Copy, Dispatch, Job, Read, Shader, Write
-from gpuval.spirv.tools import assemble
+from gpuval.spirv.tools.programs import assemble
 from tests.runtime.jobs import OUT, bind, compute, doubling, f32, glsl, numbers, result, u32
 
 

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.checking.loaders.tasks import perform
-from gpuval.checking.settings import Settings
 from gpuval.cli.main import build_app
+from gpuval.commands.tasks import perform
+from gpuval.devices.pool import DevicePool
+from gpuval.devices.settings import Settings
 from gpuval.harness.inputs.search import Search
-from gpuval.runner.devices import DevicePool
 from gpuval.spirv.tools.options import BuildOptions
 from tests.support import check_tasks, diff_tasks
 

@@ -8,12 +8,13 @@ import pytest
 
 import gpuval as api
 from gpuval.base.errors import InputError
-from gpuval.checking.loaders.search import find_inputs
+from gpuval.loaders.search import find_inputs
 from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools import hlsl, validate
+from gpuval.spirv.tools import hlsl
 from gpuval.spirv.tools.languages import without_comments
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import load_shader
+from gpuval.spirv.tools.validation import validate
 from tests.sources.samples import FILES, GLSL, HLSL, SCALED
 
 ROWS = {

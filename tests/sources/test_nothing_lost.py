@@ -16,7 +16,8 @@ from gpuval.base.installs import STAMP, damaged_file
 from gpuval.passes.base import PassError
 from gpuval.passes.external import ExecPass
 from gpuval.runtime.devices import select_devices
-from gpuval.spirv.tools import find_tool, glsl, run_tool
+from gpuval.spirv.tools import glsl
+from gpuval.spirv.tools.programs import find_tool, run_tool
 from gpuval.spirv.tools.sources import load_shader
 from tests.processes import ended, eventually
 from tests.sources.samples import FILES, GLSL

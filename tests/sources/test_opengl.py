@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuval as api
-from gpuval.spirv.tools import disassemble, find_tool
+from gpuval.spirv.tools.programs import disassemble, find_tool
 from tests.sources.samples import FILES
 
 LIT = """#version 330 core

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.checking.loaders.search import find_inputs
-from gpuval.spirv.tools import run_tool
+from gpuval.loaders.search import find_inputs
+from gpuval.spirv.tools.programs import run_tool
 from gpuval.spirv.tools.sources import load_shader
 from tests.sources.samples import ADD_THREE, FILES, GLSL, HLSL, INCLUDING, TRIPLE, array_of
 

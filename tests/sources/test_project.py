@@ -11,9 +11,9 @@ import pytest
 from gpuval.base.errors import InputError
 from gpuval.cases.project import read_project
 from gpuval.cases.recognise import find_project_file
-from gpuval.checking.loaders.search import find_inputs
 from gpuval.cli.options import RunFlags
 from gpuval.compare.arrays import Tolerance
+from gpuval.loaders.search import find_inputs
 from tests.sources.samples import GLSL, SCALED
 from tests.support import ROOT
 

@@ -5,7 +5,8 @@ import re
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.tools import assemble, compile_glsl, validate
+from gpuval.spirv.tools.programs import assemble, compile_glsl
+from gpuval.spirv.tools.validation import validate
 
 TEMPLATE = """
 OpCapability Shader

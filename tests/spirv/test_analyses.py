@@ -3,15 +3,15 @@ import random
 
 import pytest
 
-from gpuval.spirv.analysis.evolution import Recurrence
-from gpuval.spirv.analysis.liveness import Liveness
-from gpuval.spirv.analysis.loops import Loops, Structure
-from gpuval.spirv.analysis.pressure import Pressure
-from gpuval.spirv.analysis.trips import TripCounts, Trips, _first_pass
-from gpuval.spirv.analysis.values import ValueNumbers
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function, Instruction, Module
+from gpuval.spirv.evolution import Recurrence
+from gpuval.spirv.ir.module import Block, Function, Instruction, Module
+from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.loops import Loops, Structure
+from gpuval.spirv.pressure import Pressure
+from gpuval.spirv.trips import TripCounts, Trips, _first_pass
+from gpuval.spirv.values import ValueNumbers
 from tests.spirv.modules import LARGE, Named, compute, module, rewrite
 
 

@@ -6,7 +6,8 @@ import pytest
 from gpuval.base.errors import InputError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
-from gpuval.spirv.tools import assemble, compile_glsl, disassemble, run_tool, validate
+from gpuval.spirv.tools.programs import assemble, compile_glsl, disassemble, run_tool
+from gpuval.spirv.tools.validation import validate
 from tests.passes.edits import damaged
 from tests.spirv.modules import module
 from tests.support import EXPECTED, input_binary

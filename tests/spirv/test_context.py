@@ -4,11 +4,6 @@ import pytest
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.analysis.cfg import Cfg, Dominators, PostDominators
-from gpuval.spirv.analysis.liveness import Liveness
-from gpuval.spirv.analysis.loops import Loops
-from gpuval.spirv.analysis.pressure import Pressure
-from gpuval.spirv.analysis.trips import TripCounts
-from gpuval.spirv.analysis.values import ValueNumbers
 from gpuval.spirv.edit import context
 from gpuval.spirv.edit.builder import Builder
 from gpuval.spirv.enums import BuiltIn, Capability, DebugOp, Decoration, Glsl, Op
@@ -16,6 +11,11 @@ from gpuval.spirv.ir.constants import Constants
 from gpuval.spirv.ir.debug import DebugInfo
 from gpuval.spirv.ir.indexes import Builtins, Definitions, Functions, Names, Places, Uses
 from gpuval.spirv.ir.types import Types
+from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.loops import Loops
+from gpuval.spirv.pressure import Pressure
+from gpuval.spirv.trips import TripCounts
+from gpuval.spirv.values import ValueNumbers
 from tests.passes.edits import EDITS
 from tests.spirv.modules import Named, compute, module
 from tests.support import input_binary

@@ -8,8 +8,9 @@ from gpuval.cases.amber.pipelines import STAGES, UNSUPPORTED_STAGES
 from gpuval.cases.amber.script import Script, ScriptShader
 from gpuval.cases.amber.words import Words, quoted
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module, write_module
-from gpuval.spirv.tools import TARGET_ENVS, assemble, complaint, run_tool, validate
 from gpuval.spirv.tools.glsl import GlslSource, build, compiled
+from gpuval.spirv.tools.programs import TARGET_ENVS, assemble, complaint, run_tool
+from gpuval.spirv.tools.validation import validate
 
 _LANGUAGES = ("GLSL", "SPIRV-ASM", "SPIRV-HEX", "SPIRV-BIN", "PASSTHROUGH")
 _PASSTHROUGH = b"#version 450\nlayout(location = 0) in vec4 position;\nvoid main() { gl_Position = position; }\n"

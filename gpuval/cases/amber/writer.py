@@ -29,7 +29,7 @@ from gpuval.runtime.job import (
     Step,
     Write,
 )
-from gpuval.spirv.tools import disassemble
+from gpuval.spirv.tools.programs import disassemble
 
 MAX_WRITTEN_BYTES = 8 << 20  # of resources
 _VALUES_A_LINE = 16

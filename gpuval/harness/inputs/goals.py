@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _MAX_LABELS = 64
 

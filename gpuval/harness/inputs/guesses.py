@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _COLUMNS = 6
 _CONSTANTS = 3

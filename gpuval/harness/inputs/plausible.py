@@ -11,13 +11,13 @@ from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.values import Dice, InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.image_sizes import image_sizes
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
-from gpuval.instrument.relations import COMPARES
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
 _MAX_MODE = 1 << 16

@@ -14,10 +14,10 @@ from gpuval.harness.inputs.values import MORE_STYLES, InputGenerator, Style
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO, sides_of
-from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.trace import Trace
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 _SITE_RUNS = 200  # for one goal on the way to a site, or at one
 _OTHER_RUNS = 30

@@ -14,9 +14,9 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.formats import DEPTH
 from gpuval.harness.stages.targets import background
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.probes import DEFAULT_EPSILON
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField, ResourceBlock
-from gpuval.instrument.flow import Flow, Source
+from gpuval.spirv.analysis.flow import Flow, Source
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 
 _PAIR = re.compile(r"size|resolution|dim(s|ensions?)?$|extent", re.IGNORECASE)
 _SIDE = re.compile(r"(width|height)$", re.IGNORECASE)

@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.arithmetic import CHOOSING
-from gpuval.instrument.flow import POINTER_CHAINS, Flow, Source
-from gpuval.instrument.relations import COMPARES
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.flow import POINTER_CHAINS, Flow, Source
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.places import Place
 
 MAX_PARAMETERS = 96

@@ -16,9 +16,9 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Parameter, Roles
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import validated
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import CONTROL, Inputs
 from gpuval.instrument.shape_probe import ShapeProbe, ShapeReading
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.reflect.places import POINTED
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.job_builder import flow_of
 from gpuval.harness.resources.pins import Pins
-from gpuval.instrument.flow import Flow
-from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.subgroups import SHUFFLES, is_lane_number
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.reflect.layout import Layout
 

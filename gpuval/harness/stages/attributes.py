@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 from gpuval.runtime.job import Attribute, Buffer, Resource
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.reflect.vertex_io import StageScalar, scalars_at
 

@@ -10,9 +10,9 @@ from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FRAMEBUFFER
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header, Inputs
 from gpuval.runtime.job import Binding, Read, Resource, Shader, Step
+from gpuval.spirv.analysis.flow import Flow
 
 SAMPLINGS = (1, 2, 3)  # between them, any two of eight samplers differ in their filter
 

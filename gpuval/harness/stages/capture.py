@@ -14,13 +14,13 @@ from gpuval.instrument.numbering import DrawNumbering
 from gpuval.instrument.wrapper import entry_alone, with_entry_function
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Instruction, Module, encode_string
 from gpuval.spirv.ir.binary import read_module, write_module
+from gpuval.spirv.ir.module import Instruction, Module, encode_string
 from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.reflect.layout import Layout
 from gpuval.spirv.reflect.places import Place
 from gpuval.spirv.reflect.vertex_io import StageScalar, vertex_outputs
-from gpuval.spirv.tools import validate
+from gpuval.spirv.tools.validation import validate
 
 _PAGE_VECTORS = 12  # with the address, the position and the point's size, this is within every device's 64 components
 _UNWRITTEN = 123  # what an output holds until the shader writes it

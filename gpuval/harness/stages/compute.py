@@ -11,9 +11,9 @@ from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.stages.base import StageAdapter, StageSteps
 from gpuval.harness.stages.extent import default_groups
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs
 from gpuval.runtime.job import Binding, Dispatch, Shader
+from gpuval.spirv.analysis.flow import Flow
 
 
 class ComputeStage(StageAdapter):

@@ -2,8 +2,8 @@
 
 from math import prod
 
-from gpuval.instrument.flow import Flow
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op
 
 FRAMEBUFFER = (16, 16)

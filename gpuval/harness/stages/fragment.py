@@ -18,10 +18,10 @@ from gpuval.harness.stages.geometry import TILE, Geometry, vertex_records
 from gpuval.harness.stages.primitives import POSITION_WORDS, add_varyings, vertex_module
 from gpuval.harness.stages.targets import DEPTH_TARGET, STENCIL_TARGET, add_targets
 from gpuval.instrument.divergence import takes_derivative
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.launch import SAMPLES, Header, Inputs
 from gpuval.instrument.numbering import shades_by_sample
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Read, Resource, Shader
+from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Glsl
 from gpuval.spirv.ir.grammar import OP_CLASSES
 

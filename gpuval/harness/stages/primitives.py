@@ -9,11 +9,11 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
 from gpuval.instrument.emit import Emitter, WordBuffer
-from gpuval.instrument.flow import Flow
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
-from gpuval.spirv.ir import Instruction, Module, encode_string
 from gpuval.spirv.ir.binary import write_module
+from gpuval.spirv.ir.module import Instruction, Module, encode_string
 from gpuval.spirv.reflect.interface import Interface, StageVariable
 from gpuval.spirv.reflect.layout import Field, Layout
 

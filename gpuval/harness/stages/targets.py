@@ -9,9 +9,9 @@ from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
 from gpuval.harness.resources.formats import DEPTH, SHORT_DEPTH, texel, texel_field, widest_format
 from gpuval.harness.resources.pins import format_of
-from gpuval.instrument.flow import ENDS_INVOCATION, Flow
 from gpuval.instrument.launch import SAMPLES
 from gpuval.runtime.job import Image, Target
+from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
 from gpuval.spirv.enums import BuiltIn, Decoration
 from gpuval.spirv.reflect.layout import Layout
 

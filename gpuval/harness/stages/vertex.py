@@ -16,9 +16,9 @@ from gpuval.harness.stages.attributes import VertexAttributes
 from gpuval.harness.stages.base import StageAdapter, StageSteps, uses_builtin
 from gpuval.harness.stages.capture import Capture, capturing, collector, has_invariant
 from gpuval.harness.stages.extent import INSTANCES, VERTICES, VIEWS, WIDE_INSTANCES, WIDE_VERTICES
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Header, Inputs
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Shader
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 

@@ -10,7 +10,7 @@ from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.untraced import UntracedCopy
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 
 class _WithLog(UntracedCopy):

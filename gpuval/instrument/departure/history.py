@@ -11,7 +11,7 @@ from gpuval.instrument.departure.slots import BRANCHES, LogSlot, LogSlots, typed
 from gpuval.instrument.launch import CONTROL
 from gpuval.instrument.untraced import JobData
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gpuval.instrument.copies import Renamed
 from gpuval.instrument.departure.slots import BRANCHES, VALUE_WORDS, LogSlots
 from gpuval.instrument.emit import Emitter, WordBuffer
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 ENTRY_SIZE = 1 + VALUE_WORDS  # in words
 

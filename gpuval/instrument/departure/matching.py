@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gpuval.instrument.departure.slots import LogSlots
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 
 def with_replacements(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> dict[int, int]:

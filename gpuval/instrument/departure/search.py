@@ -16,8 +16,8 @@ from gpuval.instrument.launch import Inputs
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
 from gpuval.instrument.rounding.precision import FORMATS, USUAL_BITS, FloatControls, PrecisionBits
 from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 
 ROOMS = (1 << 11, 1 << 15)  # entries in a log; the larger is tried if the smaller fills up with no fault in it
 MAX_NARROWINGS = 32  # each compiles both sides

@@ -15,13 +15,13 @@ from gpuval.instrument.departure.log import with_log
 from gpuval.instrument.departure.slots import LogSlots
 from gpuval.instrument.departure.writers import MutedCopy, first_writer
 from gpuval.instrument.entry import validated
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.jobs import MovedJob
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.precision import PrecisionBits
 from gpuval.instrument.rounding.spread import values_of
 from gpuval.instrument.untraced import JobData, data_from
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.layout import Field
 
 

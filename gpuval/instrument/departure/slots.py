@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 VALUE_WORDS = 4  # in an entry, after its number
 BRANCHES = (Op.BranchConditional, Op.Switch)

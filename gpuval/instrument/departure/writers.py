@@ -4,11 +4,11 @@ from bisect import bisect_left
 from collections.abc import Callable
 
 from gpuval.instrument.copies import Renamed
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.untraced import UntracedCopy
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 _UNSEEN = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from gpuval.instrument.domains import Domains, Undefined, _Operands
 from gpuval.instrument.emit import Emitter
 from gpuval.instrument.faults import Fault
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, computes_with
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Glsl, ImageOperands, Op, StorageClass
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 ALL_UNSET = 0xFFFF_FFFF  # in place of a risk's number: every variable that may be unset
 _CALM_FLOAT, _CALM_INTEGER = 0x3F00_0000, 1  # 0.5 and 1

@@ -14,7 +14,7 @@ from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls
 from gpuval.instrument.untraced import data_from
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 Ran = tuple[Trace, dict[str, bytes]]  # and the outputs
 _MAX_ROUNDS = 300

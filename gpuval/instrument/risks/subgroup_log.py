@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.emit import Emitter, WordBuffer
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.subgroups import subgroup_barriers
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Glsl, Op, Scope, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.ir.types import Type
 
 # The words of an entry. The shader writes one half and the host the other. Each starts with a site and a context.

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from gpuval.instrument.accesses import LogRoom
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.domains import Domains
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.risks.checks import Risk, RiskDomains, RiskGuards, RiskValues
@@ -14,8 +13,9 @@ from gpuval.instrument.risks.subgroup_log import SubgroupLog, is_subgroup_operat
 from gpuval.instrument.subgroups import SHUFFLES
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 _SUBGROUP_WORDS = struct.Struct("<3I")  # the size, and the start and the depth of the log
 _READING_A_LANE = (Op.SubgroupReadInvocationKHR, Op.GroupNonUniformRotateKHR, *SHUFFLES)

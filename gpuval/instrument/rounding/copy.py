@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from gpuval.instrument.copies import Renamed
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.images import image_facts
 from gpuval.instrument.rounding.interpolation import Interpolation
@@ -16,9 +15,10 @@ from gpuval.instrument.rounding.sampling import ImageAccesses
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.untraced import UntracedCopy
 from gpuval.runtime.job import Dispatch, Draw, Job
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.binary import write_module
+from gpuval.spirv.ir.module import Block, Instruction
 
 
 class RoundingCopy(UntracedCopy):

@@ -3,14 +3,14 @@
 from math import prod
 from typing import NamedTuple
 
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.precision import FloatControls
-from gpuval.spirv.analysis.loops import Loops
-from gpuval.spirv.analysis.trips import TripCounts
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.loops import Loops
+from gpuval.spirv.trips import TripCounts
 
 _SUMS = (Op.FAdd, Op.FSub)
 _PRODUCTS = (Op.FMul, Op.VectorTimesScalar)

@@ -1,14 +1,14 @@
 """Moves a fragment shader's interpolated inputs, and its derivatives."""
 
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.numbering import shades_by_sample
 from gpuval.instrument.rounding.mover import ONE_STEP, Mover
 from gpuval.instrument.rounding.precision import FORMATS
 from gpuval.instrument.rounding.terms import Term
 from gpuval.instrument.undefined_values import computes_with
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _ULPS = 4  # Vulkan sets no bound; this covers three weighted corners and the division by w
 _FINE = (Op.DPdxFine, Op.DPdyFine)

@@ -6,9 +6,7 @@ from msgspec.structs import replace
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.domains import PACKS
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.mediump import low_half
-from gpuval.instrument.relations import COMPARES
 from gpuval.instrument.rounding.expressions import SumFinder
 from gpuval.instrument.rounding.functions import CORE, EXTENDED, PROPAGATING, Formula, Matrix, RoundedFunctions
 from gpuval.instrument.rounding.mover import Mover
@@ -16,9 +14,11 @@ from gpuval.instrument.rounding.precision import RELAXED, FloatControls, FloatRu
 from gpuval.instrument.rounding.sums import Addend
 from gpuval.instrument.rounding.terms import Term
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import is_ieee
+from gpuval.spirv.ir.module import Instruction
 
 # These have one correct result, so only their operands are touched.
 _EXACT = {*COMPARES, Op.IsNan, Op.IsInf, Op.ConvertFToS, Op.ConvertFToU, Op.GroupNonUniformFMin, Op.GroupNonUniformFMax}

@@ -1,7 +1,7 @@
 """Moves a vertex's position by as much as snapping it to the subpixel grid may."""
 
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.mover import Mover
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 

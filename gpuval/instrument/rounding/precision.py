@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.flow import Flow
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionMode, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 _IGNORES_SPECIALS = 0x7  # of FPFastMathMode: NotNaN, NotInf and NSZ
 _REARRANGES = 0x70010  # Fast, AllowContract, AllowReassoc and AllowTransform

@@ -6,15 +6,15 @@ from operator import add, mul
 
 from msgspec.structs import replace
 
-from gpuval.instrument.flow import Flow
 from gpuval.instrument.rounding.interpolation import Interpolation
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS, FloatControls
 from gpuval.instrument.rounding.terms import Term
 from gpuval.instrument.stored_nan import NAN_MARK
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Dim, Glsl, ImageOperands, Op
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.places import Place
 
 _GATHERS = (Op.ImageGather, Op.ImageDrefGather)

@@ -9,7 +9,7 @@ from gpuval.passes.selective import SelectivePass
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.specialising import SPEC_SCALARS, bits_of, default_bits, specialise
 from gpuval.spirv.enums import Decoration
-from gpuval.spirv.ir import Instruction
+from gpuval.spirv.ir.module import Instruction
 
 
 @dataclass(frozen=True)

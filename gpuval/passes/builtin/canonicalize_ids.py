@@ -13,11 +13,11 @@ from functools import lru_cache
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.passes.base import Pass
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import MAX_ID_BOUND, Instruction, Module
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import MAX_ID_BOUND, Instruction, Module
 
 # Where a hash may point. An id that is taken yields to the next free one, in or past the range.
 _TYPES_AND_CONSTANTS = range(1, 256)

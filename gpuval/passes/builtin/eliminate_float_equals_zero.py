@@ -9,12 +9,12 @@ from msgspec import Struct
 from gpuval.passes.base import Change
 from gpuval.passes.contract import near_zero
 from gpuval.passes.selective import SelectivePass
-from gpuval.spirv.analysis import Analysis
-from gpuval.spirv.analysis.values import ValueNumbers
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Glsl, Op
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.constants import Constant, bits_float, float_bits, is_ieee
+from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.values import ValueNumbers
 
 # Each compare's replacement against an epsilon, and against zero. Ordered stays ordered, so NaN gives the same answer.
 _REPLACEMENTS = {

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from gpuval.passes.base import PassError
 from gpuval.passes.contract import ROUNDING
 from gpuval.passes.selective import SelectivePass
-from gpuval.spirv.analysis import Analysis
-from gpuval.spirv.analysis.effects import CHAIN_OPS
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Decoration, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.indexes import Target, targets
+from gpuval.spirv.ir.module import Instruction
 
 
 @dataclass(frozen=True)

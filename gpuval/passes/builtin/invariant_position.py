@@ -2,7 +2,7 @@
 
 from gpuval.passes.base import Pass
 from gpuval.passes.contract import ROUNDING
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Op, StorageClass
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from gpuval.passes.base import Change, Pass
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import KNOWN_OPS
 from gpuval.spirv.ir.debug import is_debug
-from gpuval.spirv.ir.module import CONTINUED_OPS
+from gpuval.spirv.ir.module import CONTINUED_OPS, Instruction
 from gpuval.spirv.ir.types import TYPE_OPS
 
 # Scalar specialisation constants are absent: each can be set on its own. Expressions over them cannot.

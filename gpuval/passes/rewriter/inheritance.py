@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Instruction
 
 _ARITHMETIC = ("Arithmetic", "Extension")
 

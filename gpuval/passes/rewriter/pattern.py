@@ -10,7 +10,7 @@ from gpuval.passes.rewriter.splice import Edit, splice
 from gpuval.passes.rewriter.values import Value
 from gpuval.passes.selective import SelectivePass
 from gpuval.spirv.edit.context import GLSL, Context
-from gpuval.spirv.ir import Instruction, Module
+from gpuval.spirv.ir.module import Instruction, Module
 
 Method = TypeVar("Method", bound=Callable[..., None])
 _Kind = int | tuple[str, int]  # an opcode, or the set and number of an extended instruction

@@ -11,8 +11,8 @@ from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.builder import TERMINATORS, CodeBuilder, LoopLabels
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES, id_positions, signature
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
 Operand = Value | float  # a number stands for a constant, or for itself where the instruction takes a literal

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import DebugOp, Op
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import DEBUG_SETS, LINE_OPS
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 _LEADING = (Op.Phi, Op.Variable, Op.UntypedVariableKHR)  # these start a block
 _POSITIONS = {DebugOp.DebugScope: "scope", DebugOp.DebugNoScope: "scope"}

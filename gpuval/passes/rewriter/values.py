@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import Constant
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
 _NO_TYPE = Type(0, Op.TypeVoid, ())

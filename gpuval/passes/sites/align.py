@@ -16,9 +16,9 @@ from gpuval.passes.sites.site import Rewrite
 from gpuval.passes.sites.tracker import SiteTracker, label_above
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration
-from gpuval.spirv.ir import Block, Instruction
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import enum_name
+from gpuval.spirv.ir.module import Block, Instruction
 
 # A handful of sites are worth listing whatever their share, and hundreds never are.
 _FEW_SITES, _MANY_SITES = 8, 500

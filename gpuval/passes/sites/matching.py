@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from gpuval.passes.sites.sequences import match_in_order
 from gpuval.passes.sites.shapes import Shapes
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 T = TypeVar("T")
 

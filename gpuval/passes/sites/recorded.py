@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuval.passes.base import Change
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction, Module
+from gpuval.spirv.ir.module import Instruction, Module
 
 
 class Record(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Op, StorageClass
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.debug import NON_SEMANTIC_EXTENSION, is_debug
 from gpuval.spirv.ir.indexes import Builtins
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 _VARIABLES = (Op.Variable, Op.UntypedVariableKHR)
 _REFLECTION_ONLY = (Decoration.UserSemantic, Decoration.UserTypeGOOGLE, Decoration.CounterBuffer)

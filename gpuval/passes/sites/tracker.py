@@ -8,8 +8,8 @@ from msgspec import Struct
 from gpuval.passes.base import Change
 from gpuval.passes.sites.site import Site
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.ir import Instruction, Module
 from gpuval.spirv.ir.binary import read_module, word_offsets
+from gpuval.spirv.ir.module import Instruction, Module
 
 
 class _Mark(Struct):

@@ -17,8 +17,8 @@ from gpuval.probe.questions import BYTES, Question, Stage
 from gpuval.probe.truth import Liberty
 from gpuval.spirv.edit.builder import LoopLabels
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.binary import write_module
+from gpuval.spirv.ir.module import Instruction
 
 Values = NDArray[Any]  # by sample, and then by component
 SAMPLES = ROW

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from gpuval.spirv.ir import Function, Instruction
+from gpuval.spirv.ir.module import Function, Instruction
 
 if TYPE_CHECKING:
     from gpuval.spirv.edit.context import Context

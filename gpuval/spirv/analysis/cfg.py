@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from gpuval.spirv.analysis.base import FunctionAnalysis
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Function, Instruction
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Function, Instruction
 
 if TYPE_CHECKING:
     from gpuval.spirv.edit.context import Context

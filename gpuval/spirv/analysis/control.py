@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from gpuval.spirv.analysis.cfg import Cfg, FlowAnalysis, PostDominators
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Block, Function
 
 
 class ControlDependence(FlowAnalysis):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gpuval.base.errors import InputError
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 
 class SwitchCases(Struct, frozen=True):

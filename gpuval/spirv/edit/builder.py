@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Block, Function, Instruction
 from gpuval.spirv.ir.grammar import id_positions, signature
+from gpuval.spirv.ir.module import Block, Function, Instruction
 
 TERMINATORS = frozenset(
     {Op.Branch, Op.BranchConditional, Op.Switch, Op.Return, Op.ReturnValue, Op.Unreachable}

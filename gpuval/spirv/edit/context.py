@@ -6,11 +6,10 @@ from itertools import count
 from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.edit.removal import doomed_with, remove_from_module
 from gpuval.spirv.enums import Decoration, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import MAX_ID_BOUND, Block, Instruction, Module, encode_string
 from gpuval.spirv.ir.debug import EXTENDED_OPS
 from gpuval.spirv.ir.grammar import OP_CLASSES, id_positions, signature
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS, NAME_OPS, Builtins, Definitions, Places, Uses
-from gpuval.spirv.ir.module import CONTINUED_OPS
+from gpuval.spirv.ir.module import CONTINUED_OPS, MAX_ID_BOUND, Block, Instruction, Module, encode_string
 from gpuval.spirv.ir.queries import Queries
 from gpuval.spirv.ir.types import Types
 

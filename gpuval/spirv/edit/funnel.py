@@ -1,11 +1,11 @@
 """Makes a switch end only at its merge block, where its cases also broke or continued a loop around it."""
 
-from gpuval.spirv.analysis.loops import Loops
 from gpuval.spirv.edit.builder import CodeBuilder, into_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op
-from gpuval.spirv.ir import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.ir.types import PLAIN_TYPES
+from gpuval.spirv.loops import Loops
 
 _INHERITED = (Decoration.RelaxedPrecision, Decoration.NonUniform)
 

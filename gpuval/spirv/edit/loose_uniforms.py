@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.builder import Builder
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Decoration, Op, StorageClass
-from gpuval.spirv.ir import Instruction, encode_string
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Instruction, encode_string
 from gpuval.spirv.reflect.layout import MAX_NESTING, Layout
 
 MAX_LOOSE_BYTES = 1 << 20

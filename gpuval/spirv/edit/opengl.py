@@ -4,13 +4,13 @@ import re
 from collections.abc import Hashable, Iterator
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.loose_uniforms import Slots, gather, leaf_kinds, list_in_entry_points, name_id, uses_in_code
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import Constant
 from gpuval.spirv.ir.debug import is_debug
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.source_text import built_for_opengl, compiler_options, embedded_sources
 from gpuval.spirv.reflect.interface import descriptor_kind, entry_points, reflect
 

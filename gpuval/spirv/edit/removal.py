@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from gpuval.spirv.enums import DebugOp, Op
-from gpuval.spirv.ir import Function, Instruction
 from gpuval.spirv.ir.debug import DEBUG_SETS, is_debug
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS, GROUP_OPS, NAME_OPS, targets
+from gpuval.spirv.ir.module import Function, Instruction
 
 if TYPE_CHECKING:
     from gpuval.spirv.edit.context import Context

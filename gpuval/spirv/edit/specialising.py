@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from gpuval.base.errors import InputError
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, Op
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.constants import Constant, bits_float, float_bits, is_ieee
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
 SPEC_SCALARS = (Op.SpecConstant, Op.SpecConstantTrue, Op.SpecConstantFalse)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gpuval.base.errors import InputError
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type, Types

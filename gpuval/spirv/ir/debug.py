@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.enums import DebugOp, Op
 from gpuval.spirv.ir.constants import Constants
 from gpuval.spirv.ir.indexes import Features

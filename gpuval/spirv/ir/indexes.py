@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.enums import Capability, Decoration, Op
 from gpuval.spirv.ir.grammar import IMPLIED_CAPABILITIES
 from gpuval.spirv.ir.module import Block, Function, Instruction

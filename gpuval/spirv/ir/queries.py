@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from gpuval.spirv.analysis import Analysis, FunctionAnalysis
+from gpuval.spirv.analysis.base import Analysis, FunctionAnalysis
 from gpuval.spirv.analysis.cfg import Cfg, Dominators, PostDominators
 from gpuval.spirv.enums import ExecutionModel, Op
 from gpuval.spirv.ir.constants import Constants

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuval.base.errors import InputError
-from gpuval.spirv.analysis import Analysis
+from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_NAMES
 from gpuval.spirv.ir.module import Instruction

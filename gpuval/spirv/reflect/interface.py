@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuval.spirv.analysis.effects import CHAIN_OPS
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.specialising import SPEC_SCALARS
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ExecutionMode, ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import enum_name
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.layout import Layout
 
 _RESOURCE_STORAGE = (StorageClass.UniformConstant, StorageClass.Uniform, StorageClass.StorageBuffer)

@@ -9,9 +9,9 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.analysis.control import live_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Op, StorageClass
-from gpuval.spirv.ir import Instruction
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import enum_name
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.interface import EntryPoint, listed_variables, used_members
 from gpuval.spirv.reflect.layout import Layout

@@ -14,8 +14,8 @@ from gpuval.base.cache import cache_dir
 from gpuval.base.errors import InputError
 from gpuval.base.files import write_atomic
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import encode_string
 from gpuval.spirv.ir.binary import read_module, write_module
+from gpuval.spirv.ir.module import encode_string
 from gpuval.spirv.tools.programs import DEFAULT_ENV, complaint, find_tool, glslc_target, run_tool
 
 _BATCH = 100

@@ -19,10 +19,10 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import read_head, write_atomic
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir import Instruction, Module
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.indexes import ANNOTATION_OPS
+from gpuval.spirv.ir.module import Instruction, Module
 from gpuval.spirv.ir.types import PLAIN_TYPES
 from gpuval.spirv.tools.programs import complaint, find_tool, for_tools, run_tool
 

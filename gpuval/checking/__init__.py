@@ -1,1 +1,0 @@
-"""The one flow from a Plan to its Results."""

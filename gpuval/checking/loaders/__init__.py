@@ -1,1 +1,0 @@
-"""Turn what the user named into Plans."""

@@ -1,0 +1,1 @@
+"""Builds and carries out the Plan of `bless`, which records goldens."""

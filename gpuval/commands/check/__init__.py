@@ -1,0 +1,1 @@
+"""Builds and carries out the Plans of `check`, `diff` and `replay`."""

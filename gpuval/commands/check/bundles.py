@@ -1,0 +1,19 @@
+"""The Plan that runs a saved finding again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuval.commands.check.plan import CheckPlan
+from gpuval.findings.bundle import load
+from gpuval.findings.replay_source import BundleInput
+from gpuval.pairs.modules import ModulePair
+from gpuval.passes.sites.align import compare_modules
+from gpuval.passes.sites.site import Rewrite
+
+
+def bundle_plan(path: Path, waived: Sequence[str] = ()) -> CheckPlan:
+    bundle = load(path, waived)
+    original = bundle.job.modules[bundle.module]
+    rewrite = compare_modules(original, bundle.rewrite) if bundle.undefined_rewrite else Rewrite(bundle.rewrite)
+    modules = {bundle.module: ModulePair(bundle.name, original, rewrite)}
+    return CheckPlan(name=bundle.name, modules=modules, sources=(BundleInput(bundle, path),), generates=False)

@@ -1,0 +1,1 @@
+"""Builds and carries out the Plan of `compare`, which sets devices against each other."""

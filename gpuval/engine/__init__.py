@@ -1,0 +1,1 @@
+"""Runs scenarios on devices, judges their outputs, and records the facts in a Ledger."""

@@ -1,0 +1,238 @@
+"""Finds the inputs that a user means, and accounts for every other file that looks like one."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from gpuval.base.errors import InputError
+from gpuval.base.files import read_head
+from gpuval.base.not_checked import NotChecked
+from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, project_file_in
+from gpuval.loaders.file_kinds import (
+    FileKind,
+    has_shader_ending,
+    is_fragment_of_source,
+    kind_of,
+    lacks_entry_point,
+    names_included_by,
+    parts_of,
+)
+from gpuval.loaders.trees import TreePair
+from gpuval.spirv.tools.options import PLAIN, BuildOptions
+from gpuval.spirv.tools.sources import VARIANT_MARK, Input, file_named
+
+if TYPE_CHECKING:
+    from gpuval.cases.project import Project
+
+SHADERS = frozenset({FileKind.SHADER, FileKind.LIKELY_SHADER})
+SHADERS_AND_CASES = SHADERS | {FileKind.CASE, FileKind.LIKELY_CASE}
+EVERYTHING = SHADERS_AND_CASES | {FileKind.SCRIPT}
+
+_WHY_NOT = {
+    FileKind.INCLUDE: "with no entry point",
+    FileKind.FOREIGN: "with an unknown ending",
+}
+EXCLUDED = "excluded"
+_OTHER_COMMAND = "of a kind that this command does not take"
+_OTHER_PROJECT = "with the settings of another project"
+_MAX_PROJECT_BYTES = 16 << 20
+_CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+
+
+class Found(Struct):
+    """The inputs of a run in path order, and what was passed over."""
+
+    inputs: list[Input] = []
+    not_checked: list[NotChecked] = []
+    folders: list[Path] = []  # that were searched whole
+
+
+def find_inputs(
+    paths: Sequence[str],
+    kinds: Collection[FileKind] = EVERYTHING,
+    project: "Project | None" = None,
+    build: BuildOptions | None = None,
+    trees: TreePair | None = None,
+) -> Found:
+    """With no paths, the project's inputs. A path that is missing or unreadable is kept, to be reported when read.
+
+    `build` is the run's, and the project's if left out. `trees` are those of `diff`.
+    """
+    search = _FileSearch(kinds, project, build or (project.build if project else PLAIN), trees)
+    for typed in paths:
+        search.add_typed(typed)
+    if project and not paths:
+        search.add_project(project)
+    if project and trees:
+        search.add_twin_of_project(project, trees)
+    return search.found
+
+
+class _FileSearch:
+    """One search, over any number of files and folders."""
+
+    def __init__(
+        self, kinds: Collection[FileKind], project: "Project | None", build: BuildOptions, trees: TreePair | None
+    ) -> None:
+        self.found, self._kinds, self._project, self._build, self._trees = Found(), kinds, project, build, trees
+        self._included: dict[Path, set[str]] = {}  # by a folder, the names that its shaders include
+
+    def add_typed(self, typed: str) -> None:
+        path, (file, _, label) = Path(typed), typed.rpartition(VARIANT_MARK)
+        if os.path.isdir(path):
+            self._add_folder(path, lambda each: each.relative_to(path).as_posix())
+        elif file_named(typed) == path:
+            self.found.inputs += self._variants(path, typed, from_folder=False)
+        else:
+            variants = list(self._variants(Path(file), file, from_folder=False))
+            if not (chosen := [each for each in variants if each.label == label]):
+                labels = ", ".join(each.label for each in variants[:20]) or "none"
+                raise InputError(f"{file}: has no variant {label!r}; it has {labels}")
+            self.found.inputs += chosen
+
+    def add_project(self, project: "Project") -> None:
+        """A file that is given variants is an input, even if `inputs` does not reach it."""
+        for pattern in project.inputs:
+            for path in project.paths(pattern):
+                if os.path.isdir(path):
+                    self._add_folder(path, project.name_of)
+                elif os.path.lexists(project.folder / pattern) and kind_of(path) not in EVERYTHING - {*self._kinds}:
+                    self.found.inputs += self._variants(path, project.name_of(path), from_folder=False)
+                else:
+                    self._add_file(path, project.name_of(path), project.folder)
+        reached = {project.listed_as(each.path) for each in self.found.inputs}
+        for name in (each for each in project.variants if each not in reached):
+            self._add_file(project.path_of(name), name, project.folder)
+        self.found.inputs = list({each.name: each for each in self.found.inputs}.values())
+        taken = {project.name_of(each.path) for each in self.found.inputs}
+        self.found.not_checked = [each for each in dict.fromkeys(self.found.not_checked) if each.name not in taken]
+
+    def add_twin_of_project(self, project: "Project", trees: TreePair) -> None:
+        """The other tree's own project file, unless the search has met it."""
+        twin = trees.twin(project.file)
+        if twin and not any(twin.is_relative_to(top) for top in trees.tops):
+            self._add_project_file(twin, os.path.relpath(twin))
+
+    def _add_folder(self, top: Path, name_of: Callable[[Path], str]) -> None:
+        self.found.folders.append(top)
+        unreadable: list[OSError] = []
+        files: list[tuple[Path, bool]] = []
+        for parent, folders, names in os.walk(top, onerror=unreadable.append):
+            folders[:] = [name for name in sorted(folders) if self._enters(Path(parent, name), top, name_of)]
+            present = {name.lower() for name in names}
+            files += ((Path(parent, name), f"{name.lower()}.spv" in present) for name in names if name[:2] != "._")
+        for path, built in sorted(files):
+            self._add_file(path, name_of(path), top, built)
+        self.found.inputs += (Input(Path(each.filename), name_of(Path(each.filename)), True) for each in unreadable)
+
+    def _enters(self, folder: Path, top: Path, name_of: Callable[[Path], str]) -> bool:
+        excluded, hidden = self._excludes(folder), folder.name.startswith(".")
+        if folder.is_symlink():
+            if not (excluded or hidden or folder.resolve().is_relative_to(top.resolve())):
+                self._pass_over(name_of(folder), "linking to a folder elsewhere")
+            return False
+        for path in _shaders_by_name(folder) if excluded or hidden else ():
+            self._pass_over(name_of(path), EXCLUDED if excluded else "in a hidden folder")
+        return not (excluded or hidden)
+
+    def _add_file(self, path: Path, name: str, top: Path, built: bool = False) -> None:
+        """`top` holds the shaders that may include it."""
+        if not (kind := kind_of(path)):
+            self._add_project_file(path, name)
+            return
+        listed = self._listed(path)
+        kind = FileKind.SHADER if listed and kind not in EVERYTHING - SHADERS else kind
+        if self._excludes(path):
+            self._pass_over(name, EXCLUDED)
+        elif kind is FileKind.EMPTY_TOML:
+            self._pass_over(name, "with nothing in it", "it is empty; if it was a case, restore it")
+        elif kind not in self._kinds:
+            self._pass_over(name, _WHY_NOT.get(kind, _OTHER_COMMAND))
+        elif built and not listed:
+            self._pass_over(name, "with a build beside it, which is checked instead")
+        elif self._is_only_included(path, top) or (not listed and lacks_entry_point(path, self._build_of(path))):
+            self._pass_over(name, _WHY_NOT[FileKind.INCLUDE])
+        else:
+            tentative = kind in (FileKind.LIKELY_SHADER, FileKind.LIKELY_CASE)
+            self.found.inputs += self._variants(path, name, True, tentative)
+
+    def _add_project_file(self, path: Path, name: str) -> None:
+        """A run has one project file, so what another says is not checked. A copy in the other tree says no more."""
+        if path.name not in (PROJECT_FILE, PYPROJECT) or project_file_in(path.parent) != path or self._excludes(path):
+            return
+        if self._project:
+            own = self._project.file
+            if os.path.realpath(own) == os.path.realpath(path):
+                return
+            if self._trees and self._trees.twin(own) == Path(os.path.abspath(path)):
+                if read_head(own, _MAX_PROJECT_BYTES) != read_head(path, _MAX_PROJECT_BYTES):
+                    self._pass_over(name, _OTHER_PROJECT, f"{path} differs from {own}, by which both trees are built")
+                return
+        self._pass_over(name, _OTHER_PROJECT, f"nothing in it was used; run again with --project {path}")
+
+    def _is_only_included(self, path: Path, top: Path) -> bool:
+        if not is_fragment_of_source(path):
+            return False
+        if top not in self._included:
+            self._included[top] = {name for each in _shaders_by_name(top) for name in names_included_by(each)}
+        return path.name in self._included[top]
+
+    def _variants(self, path: Path, name: str, from_folder: bool, tentative: bool = False) -> Iterator[Input]:
+        if not (listed := self._listed(path)) and (namesake := self._namesake(path)):
+            advice = "neither tree stands in its place; give --project a project file that lies in one of them"
+            self._pass_over(namesake, "with variants that were not used", f"it has variants, but {advice}")
+        for label, build in (listed or {"": PLAIN}).items():
+            for part, own in parts_of(path, self._build_of(path, build), from_folder and not build.entry).items():
+                both = ",".join(filter(None, (label, part)))
+                shown = f"{name}{VARIANT_MARK}{both}" if both else name
+                yield Input(path, shown, from_folder, both, build.under(own), tentative)
+
+    def _build_of(self, path: Path, variant: BuildOptions = PLAIN) -> BuildOptions:
+        build = self._build.under(variant)
+        return self._trees.build_for(self._trees.side_of(path), build) if self._trees else build
+
+    def _with_twin(self, path: Path) -> list[Path]:
+        twin = self._trees.twin(path) if self._trees else None
+        return [path, twin] if twin and twin.suffix.lower() == path.suffix.lower() else [path]
+
+    def _listed(self, path: Path) -> Mapping[str, BuildOptions]:
+        """The variants that the project gives to it, and to its twin in the other tree."""
+        if not (self._project and self._project.variants):
+            return {}
+        names = filter(None, map(self._project.listed_as, self._with_twin(path)))
+        return {label: build for name in names for label, build in self._project.variants[name].items()}
+
+    def _namesake(self, path: Path) -> str | None:
+        """The listed source of which both trees seem to hold a copy."""
+        if not (self._project and self._trees) or (side := self._trees.side_of(path)) is None:
+            return None
+        tail = Path(os.path.relpath(path, self._trees.roots[side])).as_posix()
+        elsewhere = (name for name in self._project.variants if f"/{name}".endswith(f"/{tail}"))
+        return next((name for name in elsewhere if self._trees.side_of(self._project.folder / name) is None), None)
+
+    def _excludes(self, path: Path) -> bool:
+        """A tree that is named on the command line is searched, even if the project excludes it."""
+        project = self._project
+        if not project:
+            return False
+        if not self._trees:
+            return project.excludes(path)
+        tops = [top for top in self._trees.tops if not project.excludes(top)] or self._trees.tops
+        places = (Path(os.path.abspath(each)) for each in self._with_twin(path))
+        return any(project.excludes(each) for each in places if any(map(each.is_relative_to, tops)))
+
+    def _pass_over(self, name: str, reason: str, detail: str = "") -> None:
+        self.found.not_checked.append(NotChecked(name, reason, detail))
+
+
+def _shaders_by_name(top: Path) -> Iterator[Path]:
+    """No file is opened, and what git or a tool keeps for itself is left alone."""
+    for parent, folders, names in os.walk(top):
+        if os.path.basename(parent) == ".git" or any(mark in names for mark in _CACHE_MARKS):
+            folders.clear()
+        else:
+            folders.sort()
+            yield from (Path(parent, name) for name in sorted(names) if has_shader_ending(name))

@@ -1,0 +1,1 @@
+"""Works out what an original and its rewrite say of each other, with no device."""

@@ -1,0 +1,135 @@
+"""An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.compare.arrays import Tolerance
+from gpuval.harness.job_builder import runnable_entries
+from gpuval.harness.resources.pins import NO_PINS, Pins
+from gpuval.pairs.adapting import Adaptation
+from gpuval.pairs.pass_failures import pass_failure
+from gpuval.passes.base import PassError
+from gpuval.passes.pipeline import apply_passes, parse_passes
+from gpuval.passes.sites.align import compare_modules
+from gpuval.passes.sites.site import Rewrite
+from gpuval.results.failures import OtherStageError, VerdictError
+from gpuval.results.result import Doubt, DoubtKind, Verdict
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.ir.binary import MAGIC, read_module, write_module
+from gpuval.spirv.ir.source_text import built_for_opengl
+from gpuval.spirv.reflect.interface import entry_points
+from gpuval.spirv.tools.validation import breaches, unwaived, validate
+
+
+class ModulePair(Struct, frozen=True):
+    """An original module and its rewrite, with what the user fixed for running them."""
+
+    name: str
+    original: bytes  # little-endian, as is the rewrite
+    rewrite: Rewrite
+    pins: Pins = NO_PINS
+    tolerances: Mapping[str, Tolerance] = {}  # by output, where not the run's
+    more_pins: tuple[Pins, ...] = ()  # for the other points of a case's sweep
+    vertex: "ModulePair | None" = None  # a case's vertex shader, which is judged beside its fragment shader
+    notes: tuple[str, ...] = ()  # on how the two were made
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def all_pins(self) -> tuple[Pins, ...]:
+        return self.pins, *self.more_pins
+
+    @property
+    def vertex_rewrite(self) -> bytes | None:
+        """Of the vertex shader that the case draws with."""
+        return self.pins.vertex and self.vertex.rewrite.binary if self.vertex else self.pins.vertex
+
+    @property
+    def changed(self) -> bool:
+        return self.original != self.rewrite.binary
+
+
+def is_vertex_only(modules: ModulePair) -> bool:
+    return {entry.stage for entry in runnable_entries(Context(read_module(modules.original)), modules.pins)} == {
+        "vertex"
+    }
+
+
+class _CheckedOriginal:
+    """An original that may run, and the judge of whether its rewrites may."""
+
+    def __init__(self, binary: bytes, name: str, rewrite: Callable[[], bytes], waived: Sequence[str]) -> None:
+        """`rewrite` is asked only where the module is of another stage, to tell whether it may be passed over."""
+        ctx = Context(module := read_module(binary, name))
+        entries = entry_points(ctx)
+        if (entries or module.graphs) and not any(entry.runnable for entry in entries):
+            stage = entries[0].stage if entries else "graph"
+            if little_endian(rewrite()) != little_endian(binary):
+                raise UnsupportedError(f"this {stage} shader was changed, and gpuval does not run that stage")
+            raise OtherStageError(f"gpuval runs compute, vertex and fragment shaders, and this is a {stage} shader")
+        self.given, self._has_graph = little_endian(binary), bool(module.graphs)
+        self._waivers = bool(waived)
+        self.adaptation = Adaptation(self.given, ctx)
+        if complaint := self.adaptation.unfit(self.given):
+            raise InputError(f"{name}: invalid before any pass: {complaint}")
+        self.binary = self.adaptation.of(self.given).binary
+        if complaint := unwaived(self.binary, waived):
+            if self.adaptation.from_opengl:
+                raise UnsupportedError(f"Vulkan does not take this shader for OpenGL: {complaint}")
+            built = f" as SPIR-V 1.{module.version[1]} (see --target-env)" if name.lower().endswith(".spvasm") else ""
+            raise InputError(f"{name}: invalid before any pass{built}: {complaint}")
+
+    def complaint(self, rewrite: bytes) -> str | None:
+        """Why a rewrite is invalid. It may break a waived rule only if the original does."""
+        if rewrite == self.given:
+            return None
+        like = read_module(self.binary) if self._waivers else None
+        return self.adaptation.unfit(rewrite) or validate(self.adaptation.of(rewrite).binary, like)
+
+    def pair(self, name: str, given: bytes, rewrite: Rewrite) -> ModulePair:
+        """`given` is the rewrite before it was adapted."""
+        notes, doubts = list(self.adaptation.notes(given)), []
+        if self._waivers and (rules := [each.rule for each in breaches(self.binary).found if each.rule]):
+            notes.append(f"it breaks {' and '.join(rules)}, which {'are' if rules[1:] else 'is'} waived")
+            if given != self.given and breaches(rewrite.binary).hidden:
+                doubts.append("spirv-val cannot see past a waived rule, so the rewrite may break others of Vulkan's")
+        if self._has_graph and given != self.given:
+            doubts.append("the module has a graph, which gpuval does not run")
+        unobservable = tuple(Doubt(DoubtKind.UNOBSERVABLE, text) for text in doubts)
+        return ModulePair(name, self.binary, rewrite, notes=tuple(notes), doubts=unobservable)
+
+
+def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str] = ()) -> ModulePair:
+    def apply() -> Rewrite:
+        try:
+            return apply_passes(little_endian(binary), parse_passes(passes), name)
+        except PassError as error:
+            raise pass_failure(error, little_endian(binary), parse_passes(passes), waived) from None
+
+    original = _CheckedOriginal(binary, name, lambda: apply().binary if passes else binary, waived)
+    rewrite = apply()
+    if original.complaint(rewrite.binary):
+        spec, complaint = next((each.spec, why) for each in rewrite.stages if (why := original.complaint(each.binary)))
+        raise VerdictError(Verdict.INVALID, f"{spec} makes the module invalid: {complaint}")
+    rewrite = replace(rewrite, binary=little_endian(rewrite.binary))
+    return original.pair(name, rewrite.binary, original.adaptation.of_rewrite(rewrite))
+
+
+def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waived: Sequence[str] = ()) -> ModulePair:
+    def read() -> bytes:
+        return write_module(read_module(given, paths[1]), big_endian=False)
+
+    original, rewrite = _CheckedOriginal(binary, paths[0], read, waived), read()
+    if not original.adaptation.from_opengl and built_for_opengl(read_module(rewrite)):
+        advice = "if both are for OpenGL, give --target-env opengl"
+        raise VerdictError(Verdict.INVALID, f"{paths[1]} builds only for OpenGL, and the original for Vulkan; {advice}")
+    if complaint := original.complaint(rewrite):
+        raise VerdictError(Verdict.INVALID, f"{paths[1]} is invalid: {complaint}")
+    return original.pair(name, rewrite, compare_modules(original.binary, original.adaptation.of(rewrite).binary))
+
+
+def little_endian(binary: bytes) -> bytes:
+    """Vulkan takes words in the host's order."""
+    return binary if binary[0] == MAGIC & 0xFF else write_module(read_module(binary), big_endian=False)

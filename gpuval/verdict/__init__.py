@@ -1,0 +1,1 @@
+"""Turns the facts of a check into a verdict. Nothing here touches a device."""
