@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.processes.forks import reset_in_forks
 from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import build_options, read_case, typed
@@ -65,12 +67,15 @@ class CheckOptions(RunOptions, total=False):
 
 
 def devices() -> list[Device]:
-    """In the order of `gpuval devices`."""
+    """Return every device, in the order of `gpuval devices`."""
     return select_devices(["all"])
 
 
 class Gpu:
-    """One device, whose driver stays loaded until `close`, in a process of its own."""
+    """One device, whose driver stays loaded until `close`, in a process of its own.
+
+    Threads that share a Gpu take turns. A forked process, or one that unpickles it, loads the driver for itself.
+    """
 
     def __init__(
         self,
@@ -93,34 +98,56 @@ class Gpu:
             root=Path(root),
             cost=cost,
         )
+        self._open()
+
+    def _open(self) -> None:
+        """Make the state that belongs to this process alone. The driver is loaded when it is first used."""
         self._pool = DevicePool([self.device], self._settings)
+        self._lock = threading.RLock()
+        reset_in_forks(self)
+
+    def reset_after_fork(self) -> None:
+        """Start afresh in a forked process, where the lock may be held by a thread that no longer exists."""
+        self._open()
+
+    def __getstate__(self) -> tuple[Device, Settings]:
+        return self.device, self._settings
+
+    def __setstate__(self, state: tuple[Device, Settings]) -> None:
+        self.device, self._settings = state
+        self._open()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        pool, self._pool = self._pool, DevicePool([self.device], self._settings)
-        pool.__exit__(*failure)
+        with self._lock:
+            pool, self._pool = self._pool, DevicePool([self.device], self._settings)
+            pool.__exit__(*failure)
 
     def close(self) -> None:
+        """Unload the driver. A later call loads it again."""
         self.__exit__(None, None, None)
 
     def run(self, shader: Shader, inputs: Named | None = None, **options: Unpack[RunOptions]) -> dict[str, Array]:
-        """Runs the shader once, after any passes, and gives each output by name. An input not given is zero."""
+        """Run the shader once, after any passes, and return each output by name. An input not given is zero."""
         check_keys(options, RunOptions.__annotations__)
         case = _case(shader, inputs, {"passes": (), **options})
         modules = bind(case, _name(shader), self._settings, pad=False).modules
         pair = pairs_of(modules)[0]
-        pins = replace(modules.pins, vertex=modules.vertex_rewrite, fit=self._pool.fit)
+        with self._lock:
+            fit = self._pool.fit
+        pins = replace(modules.pins, vertex=modules.vertex_rewrite, fit=fit)
         builder = JobBuilder(
             pair.original.flow, pins, DispatchOptions(nearest_if_unfit=False), pair.rewrite.flow.may_write
         )
         blank = InputGenerator(builder, 0, False, 0).blank
-        data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
+        with self._lock:
+            data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
         return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}
 
     def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
-        """As `gpuval check` on a case. Where that would say `error`, this raises GpuvalError."""
+        """Check the shader as `gpuval check` does a case. Raise GpuvalError where that would say `error`."""
         check_keys(options, CheckOptions.__annotations__)
         case, name = _case(shader, inputs, options), _name(shader)
         path = None if isinstance(shader, bytes) else Path(shader)
@@ -130,7 +157,9 @@ class Gpu:
         if path and path.suffix.lower() != CASE_SUFFIX and not (case.golden or self._settings.goldens):
             path = None
         try:
-            (result,) = case_plan(case, name, path, self._settings).carry_out(self._pool)
+            plan = case_plan(case, name, path, self._settings)
+            with self._lock:
+                (result,) = plan.carry_out(self._pool)
         except VerdictError as error:
             result = failure(name, self.device, error)
         if result.verdict is Verdict.ERROR:
@@ -145,7 +174,7 @@ def run(
     device: Device | str | int | None = None,
     **options: Unpack[RunOptions],
 ) -> dict[str, Array]:
-    """`Gpu.run` on a device that is opened for this call."""
+    """Do `Gpu.run` on a device that is opened for this call."""
     with Gpu(device) as gpu:
         return gpu.run(shader, inputs, **options)
 
@@ -157,7 +186,7 @@ def check(
     device: Device | str | int | None = None,
     **options: Unpack[CheckOptions],
 ) -> Result:
-    """`Gpu.check` on a device that is opened for this call."""
+    """Do `Gpu.check` on a device that is opened for this call."""
     with Gpu(device) as gpu:
         return gpu.check(shader, inputs, **options)
 
@@ -176,7 +205,7 @@ def _counts(key: str, value: Any) -> Counts:
 
 
 def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> Case:
-    """What is given here wins over what a case's file says."""
+    """Build the Case for a call. Its arguments win over what a case's file says."""
     source = _source(shader)
     case = read_case(source) if isinstance(source, Path) and source.suffix.lower() == CASE_SUFFIX else Case(source)
     given = {key: value for key, value in options.items() if value is not None}

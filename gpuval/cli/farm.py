@@ -1,7 +1,6 @@
 """`gpuval farm`"""
 
 import re
-import signal
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
+from gpuval.base.processes.signals import STOP_SIGNALS
 from gpuval.cli.options import Tls, join_farm
 from gpuval.farm.link import DEFAULT_ADDRESS, Link, require_dask
 from gpuval.farm.roster import FarmDevice
@@ -30,8 +30,9 @@ def _say(line: str) -> None:
     print(printable(line), flush=True)
 
 
-def _stop_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+@command.callback()
+def _begin() -> None:
+    STOP_SIGNALS.allow()
 
 
 @command.command()
@@ -47,7 +48,6 @@ def scheduler(
     require_dask()
     from gpuval.farm.scheduler import schedule
 
-    _stop_on_sigterm()
     with suppress(KeyboardInterrupt):
         schedule(link, patience, lambda bound: _say(f"listening on {bound}"))
 
@@ -81,7 +81,6 @@ def worker(
     ]
     if not units:
         raise InputError("this host has no device to offer")
-    _stop_on_sigterm()
     with suppress(KeyboardInterrupt):
         offer(units, link, ports, _say)
 

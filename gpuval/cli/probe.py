@@ -1,6 +1,5 @@
 """`gpuval probe`."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuval.base.errors import InputError
+from gpuval.base.processes.cores import count_usable_cores
 from gpuval.cli.options import FarmAddress, RunFlags, Tls
 from gpuval.devices.settings import Settings
 from gpuval.probe.floats import Precision
@@ -58,7 +58,7 @@ def command(
         RunFlags(device=device, farm=farm, tls=tls).pool(Settings(timeout=timeout)) as pool,
         progress(steps(options) * len(pool.devices), "Probing") as advance,
     ):
-        jobs = jobs or max(os.cpu_count() or 1, len(pool.devices) if farm else 1)
+        jobs = jobs or max(count_usable_cores(), len(pool.devices) if farm else 1)
         records = probe_devices(pool.devices, options, jobs, partial(pool.open, backend=backend), advance)
         run = this_run(pool.details())
     print_probe(records)

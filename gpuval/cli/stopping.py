@@ -9,13 +9,14 @@ from typing import Any
 from typer.core import TyperCommand
 
 from gpuval.base.errors import GpuvalError
+from gpuval.base.processes.signals import STOP_SIGNALS
 from gpuval.report.files import earlier_reports, write_each
 
 _REPORTS = ("json", "junit", "html")
 
 
 class ReportingCommand(TyperCommand):
-    """If it ends without writing a report that was asked for, an earlier one in that place is made to say so."""
+    """A command that replaces the earlier reports at its report paths, even if it never gets to write its own."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         typed = list(args)
@@ -29,6 +30,7 @@ class ReportingCommand(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         with _no_stale_reports(ctx.params):
+            STOP_SIGNALS.allow()
             return super().invoke(ctx)
 
     def _lenient_values(self, args: list[str]) -> Mapping[str, Any]:
@@ -37,12 +39,18 @@ class ReportingCommand(TyperCommand):
 
 @contextmanager
 def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
+    """Replace earlier reports with an `error` at once, as a killed run cannot do it later.
+
+    If the run then stops without writing its own, replace them again to give the cause.
+    """
     # Only the commands that run shaders have --html. For others, --json may be a switch or mean another document.
     paths = (values.get(name) if "html" in values else None for name in _REPORTS)
     earlier = earlier_reports(*(Path(path) if path else None for path in paths))
     if earlier:
         inputs = _other_files(values)
         earlier = {flag: path for flag, path in earlier.items() if os.path.realpath(path) not in inputs}
+    if earlier:
+        _replace(earlier, "it is still running, or it was killed")
     stamps = {flag: _stamp(path) for flag, path in earlier.items()}
     try:
         yield
@@ -53,13 +61,14 @@ def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _other_files(values: Mapping[str, Any]) -> set[str]:
-    """All else on the command line that could name a file. A report that is also an input is left alone."""
+    """Return all else on the command line that could name a file. A report that is also an input is left alone."""
     others = (value for name, value in values.items() if name not in _REPORTS)
     words = (word for value in others for word in (value if isinstance(value, list | tuple) else [value]))
     return {os.path.realpath(word) for word in words if isinstance(word, str | Path)}
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
+    """Return a value that changes whenever the file is written."""
     with suppress(OSError):
         return (status := os.stat(path)).st_ino, status.st_mtime_ns
     return None
@@ -77,15 +86,25 @@ def _cause(stop: BaseException) -> str:
 
 
 def _replace(stale: Mapping[str, Path], cause: str) -> None:
-    from gpuval.report.html import write_html
+    """Write a report of one `error` over each of these, which are given by their flags."""
     from gpuval.report.json import write_json
-    from gpuval.report.junit import write_junit
     from gpuval.results.result import Result, Verdict
     from gpuval.results.run_record import this_run
 
     results = [Result(name="the run", device="", verdict=Verdict.ERROR, reason=f"it stopped with no results: {cause}")]
+
+    def replace_junit(path: Path) -> None:
+        from gpuval.report.junit import write_junit
+
+        write_junit(path, results, run=this_run())
+
+    def replace_html(path: Path) -> None:
+        from gpuval.report.html import write_html
+
+        write_html(path.parent, results, run=this_run(), stopped=True)
+
     write_each(
         (stale.get("--json"), lambda path: write_json(path, results, run=this_run())),
-        (stale.get("--junit"), lambda path: write_junit(path, results, run=this_run())),
-        (stale.get("--html"), lambda path: write_html(path.parent, results, run=this_run(), stopped=True)),
+        (stale.get("--junit"), replace_junit),
+        (stale.get("--html"), replace_html),
     )

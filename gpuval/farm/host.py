@@ -4,57 +4,58 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from multiprocessing.connection import Connection
 
 from filelock import FileLock, Timeout
 
 from gpuval.base.cache import cache_dir
 from gpuval.base.errors import InputError
+from gpuval.base.processes.helpers import Helper, end_helpers, wait_for_messages
 from gpuval.farm.link import Link, UnreachableError
 from gpuval.farm.roster import FarmDevice
-from gpuval.runner.processes import Child, end
 from gpuval.runtime.devices import Device
 
 _RETRY_SECONDS = 2.0
 
 
 def offer(units: Sequence[FarmDevice], link: Link, ports: str, say: Callable[[str], None]) -> None:
-    """Runs until it is interrupted. A certificate that is refused at the start ends it."""
-    running: dict[int, Child] = {}
+    """Keep the devices on the farm until interrupted. Raise if the certificate is refused at the start."""
+    running: dict[int, Helper] = {}
     with suppress(UnreachableError):
         link.knock()
     with ExitStack() as stack:
         for unit in units:
             _claim(unit.device, stack)
-        stack.callback(lambda: end(running.values()))
+        stack.callback(lambda: end_helpers(running.values()))
         trouble = ""
         while True:
             try:
                 if absent := [place for place in range(len(units)) if place not in running]:
                     host, trouble = link.knock(), ""
-                    running.update((place, Child(_work, units[place], link, host, ports)) for place in absent)
+                    running.update((place, Helper(_work, units[place], link, host, ports)) for place in absent)
             except (UnreachableError, InputError) as error:
                 if trouble != (trouble := str(error)):
                     say(f"{trouble}; trying again")
             _listen(running, units, say)
 
 
-def _listen(running: dict[int, Child], units: Sequence[FarmDevice], say: Callable[[str], None]) -> None:
+def _listen(running: dict[int, Helper], units: Sequence[FarmDevice], say: Callable[[str], None]) -> None:
+    """Print what the devices' processes report for a while, and take those that have ended out of `running`."""
     until = time.monotonic() + _RETRY_SECONDS
     while (left := until - time.monotonic()) > 0:
-        places: dict[Any, int] = {child.connection: place for place, child in running.items()}
-        for place in map(places.__getitem__, wait(places, left)):
+        places = {helper: place for place, helper in running.items()}
+        for helper in wait_for_messages(places, left):
+            place = places[helper]
             try:
-                news = running[place].connection.recv()
+                news = helper.connection.recv()
             except (EOFError, OSError):
-                end([running.pop(place)])
+                end_helpers([running.pop(place)])
                 news = "left the farm"
             say(f"{units[place].device.name}: {news}")
 
 
 def _claim(device: Device, stack: ExitStack) -> None:
-    """Offered twice, a GPU would run two Jobs at once. Each copy of a software driver is a device of its own."""
+    """Lock a GPU or a phone, which would run two Jobs at once if it were offered twice. Software needs no lock."""
     if device.software and not device.remote:
         return
     name = hashlib.sha256(ascii((device.name, device.route.ordinal)).encode()).hexdigest()[:32]

@@ -1,7 +1,6 @@
 """Many Tasks on a farm. The client prepares each, and every kind of device checks it on whichever device is free."""
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
+from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
 from gpuval.devices.pool import DevicePool
 from gpuval.devices.settings import Settings
@@ -42,7 +42,7 @@ def run_on_farm(
     memory flat and lets another user's work in between."""
     pool = DevicePool(devices, settings, reference)
     run = _FarmRun(farm, pool, journal)
-    jobs = jobs or min(len(os.sched_getaffinity(0)), len(tasks) // _TASKS_A_PROCESS)
+    jobs = jobs or min(count_usable_cores(), len(tasks) // _TASKS_A_PROCESS)
     out: dict[Future[list[Result]], int] = {}
 
     def collect(room: int) -> Iterator[tuple[int, list[Result]]]:

@@ -1,13 +1,9 @@
 """Passes that are not ours: any program, or a user's Python. Their sites are found by alignment."""
 
 import os
-import select
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +13,9 @@ from pathlib import Path
 from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes
-from gpuval.base.lifeline import lifeline, tie
+from gpuval.base.processes.programs import run_program
+from gpuval.base.processes.signals import describe_exit
+from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 from gpuval.passes.base import Change, Pass, PassError, spec_of
 from gpuval.passes.contract import Contract
 from gpuval.passes.rewriter.pattern import PatternPass, RecordedChanges
@@ -25,7 +23,6 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 
 _STDERR_BYTES = 2000  # that are kept
-_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -47,69 +44,49 @@ class ExecPass(Pass):
         return f"exec:{self.command}"
 
     def run(self, binary: bytes, timeout: float) -> bytes:
+        """Run the program on a module, and return the module that it writes."""
         program, *words = shlex.split(self.command)
         with tempfile.TemporaryDirectory(prefix="gpuval-") as folder:
-            source, target, log = Path(folder, "in.spv"), Path(folder, "out.spv"), bytearray()
+            source, target = Path(folder, "in.spv"), Path(folder, "out.spv")
             source.write_bytes(binary)
             words = [word.replace("{in}", str(source)).replace("{out}", str(target)) for word in words]
-            failure = _run([_program(program), *words], target, log, timeout)
-            if failure or not target.exists():
-                said = " ".join(log.decode(errors="replace").split())
-                raise PassError((failure or "it wrote no output file") + (f": {said}" if said else ""))
+            _run_until_written([_program(program), *words], target, timeout)
             return read_bytes(target, MAX_MODULE_BYTES)
 
 
 def _program(name: str) -> str:
-    """The user's own comes before that of `gpuval setup`."""
+    """Return the path of a program. The user's own comes before that of `gpuval setup`."""
     if path := shutil.which(os.path.expanduser(name)) or shutil.which(name, path=toolchain_dir() / "bin"):
         return path
     raise ValueError(f"there is no program {name!r}")
 
 
-def _run(line: list[str], target: Path, log: bytearray, timeout: float) -> str:
-    """Why it failed, or "". Neither it nor its children outlive this call, or gpuval."""
-    inherited, held = lifeline()
-    with inherited, held:
-        try:
-            process = subprocess.Popen(
-                line,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                pass_fds=[inherited.fileno()],
-                start_new_session=True,
-            )
-        except OSError as error:
-            return f"cannot start {line[0]}: {error.strerror}"
-        with process:
-            try:
-                tie(inherited, process.pid)
-                if failure := _watch(process, target, log, timeout):
-                    return failure
-            finally:
-                os.killpg(process.pid, signal.SIGKILL)
-    if (status := process.returncode) < 0:
-        return f"died of signal {-status} ({signal.strsignal(-status)})"
-    return f"exit status {status}" if status else ""
+def _run_until_written(command: list[str], target: Path, timeout: float) -> None:
+    """Run a pass's program, and raise PassError unless it succeeds and writes `target`."""
 
-
-def _watch(process: "subprocess.Popen[bytes]", target: Path, log: bytearray, timeout: float) -> str:
-    """Waits until it ends or passes a limit. It is left unreaped, so that its group's number stays ours."""
-    assert process.stderr
-    deadline, open_pipes = time.monotonic() + timeout, [process.stderr.fileno()]
-    while True:
-        ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
-        for pipe in select.select(open_pipes, [], [], 0 if ended else _POLL_SECONDS if open_pipes else 0.001)[0]:
-            said = os.read(pipe, 1 << 16)
-            log += said[: _STDERR_BYTES - len(log)]
-            open_pipes = open_pipes if said else []
+    def check_size() -> None:
         with suppress(OSError):
             if target.stat().st_size > MAX_MODULE_BYTES:
-                return f"its output is over the limit of {MAX_MODULE_BYTES >> 20} MiB"
-        if ended:
-            return ""
-        if time.monotonic() > deadline:
-            return f"no result in {timeout:g} s"
+                raise PassError(f"its output is over the limit of {MAX_MODULE_BYTES >> 20} MiB")
+
+    try:
+        done = run_program(command, seconds=timeout, kept_bytes=_STDERR_BYTES, watch=check_size)
+    except OSError as error:
+        raise PassError(f"cannot start {command[0]}: {error.strerror}") from None
+    except OutOfTimeError as error:
+        raise PassError(_with_log(f"no result in {timeout:g} s", error.stderr)) from None
+    except StarvedError as error:
+        raise GpuvalError(f"{command[0]} {error}") from None
+    if done.returncode:
+        raise PassError(_with_log(describe_exit(done.returncode), done.stderr))
+    if not target.exists():
+        raise PassError(_with_log("it wrote no output file", done.stderr))
+
+
+def _with_log(failure: str, stderr: bytes) -> str:
+    """Add what a program wrote to standard error to the words for its failure, on one line."""
+    log = " ".join(stderr.decode(errors="replace").split())
+    return f"{failure}: {log}" if log else failure
 
 
 @dataclass(frozen=True)
@@ -143,7 +120,7 @@ class UserPass(Pass):
 
 @contextmanager
 def users_code(failure: type[GpuvalError], lead: str = "") -> Iterator[None]:
-    """Turns whatever a user's code raises into one line that points into that code."""
+    """Turn whatever a user's code raises into one line that points into that code."""
     try:
         yield
     except (Exception, SystemExit) as error:

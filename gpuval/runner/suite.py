@@ -1,12 +1,12 @@
 """Many Tasks on one host, in as many processes as pay."""
 
-import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
 from gpuval.base.errors import GpuvalError
+from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
 from gpuval.devices.pool import DevicePool
 from gpuval.devices.settings import Settings
@@ -33,7 +33,7 @@ def run_suite(
 ) -> Generator[tuple[int, list[Result]], None, None]:
     """Each Task's index and Results, as they come."""
     used = [*devices, *filter(None, [reference])]
-    jobs = jobs or default_jobs(len(tasks), used, len(os.sched_getaffinity(0)), timed=settings.cost)
+    jobs = jobs or default_jobs(len(tasks), used, count_usable_cores(), timed=settings.cost)
     pool = DevicePool(devices, settings, reference)
     return spread(partial(_checking, devices, reference, settings, journal), tasks, pool, jobs)
 

@@ -133,7 +133,7 @@ def _adb_device(index: int, serial: str, source: Process | str) -> Device:
     problem = source if isinstance(source, str) else ""
     if isinstance(source, Process):
         try:
-            identities = source.ready().devices
+            identities = source.wait_until_ready().devices
             problem = "" if identities else f"{_ADB}{serial} has no Vulkan device"
         except GpuvalError as error:
             problem = str(error)

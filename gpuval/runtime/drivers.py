@@ -12,7 +12,7 @@ from gpuval.base.cache import cache_dir, toolchain_dir
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes, write_atomic
 from gpuval.runtime.process import Process
-from gpuval.runtime.spares import devices_of_spare
+from gpuval.runtime.spares import list_devices_of_spare
 from gpuval.runtime.wire import Hello, Identity, Route
 
 _SWIFTSHADER = [
@@ -88,12 +88,12 @@ def survey(wanted: list[str]) -> tuple[list[tuple[Route, Identity]], list[str]]:
     prints = {icd: _fingerprint(icd, loader, has_gpu) for icd in wanted}
     cache = _load_cache()
     known = {icd: devices for icd, (mark, devices) in cache.drivers.items() if prints.get(icd) == mark}
-    told = {icd: devices_of_spare(Hello(Route(loader, icd), "vulkan")) for icd in wanted if icd not in known}
+    told = {icd: list_devices_of_spare(Hello(Route(loader, icd), "vulkan")) for icd in wanted if icd not in known}
     asked = {icd: Process(Hello(Route(loader, icd), None)) for icd, devices in told.items() if not devices}
     problems = []
     for icd, process in asked.items():
         try:
-            told[icd] = process.ready().devices
+            told[icd] = process.wait_until_ready().devices
         except GpuvalError as error:
             problems.append(f"{icd}: {error}")
             del told[icd]

@@ -23,6 +23,10 @@ class DeviceLostError(DeviceError):
     """A reset of the GPU. Its watchdog does that to a hang, but another program may have been the cause."""
 
 
+class DriverHangError(DeviceError):
+    """A driver's failure to finish loading within the time limit."""
+
+
 class LimitError(UnsupportedError):
     """A refusal because a Job is over one of the device's limits. A smaller one may still run."""
 

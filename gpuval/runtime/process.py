@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import weakref
@@ -14,19 +12,22 @@ from typing import IO
 from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
-from gpuval.base.lifeline import lifeline, tie
+from gpuval.base.processes.child import ChildProcess
+from gpuval.base.processes.streams import quote_last_line
+from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError, TimeLimit
 from gpuval.runtime.errors import (
     CompileError,
     CrashError,
     DeviceError,
     DeviceLostError,
     DeviceTimeoutError,
+    DriverHangError,
     FilterUnsupportedError,
     LimitError,
     ValidationLayerError,
 )
-from gpuval.runtime.faults import OWN_FAULT, last_words, signal_error
-from gpuval.runtime.wire import Channel, Hello, Reply
+from gpuval.runtime.faults import explain_signal
+from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, Reply
 
 START_SECONDS = 60.0
 _ERRORS = {
@@ -49,115 +50,101 @@ _MAIN = "import sys; sys.path[:] = sys.argv[1:]; from gpuval.runtime.serve impor
 
 
 def error_in(reply: Reply) -> GpuvalError | None:
-    return _ERRORS[reply.error[0]](reply.error[1]) if reply.error else None
+    """Return the error that a reply carries, if it carries one."""
+    if reply.error is None:
+        return None
+    class_name, message = reply.error
+    return _ERRORS[class_name](message)
 
 
 class Process:
     """The parent's handle on the child process that holds a driver.
 
-    Raises TimeoutError, EOFError or ConnectionError when the child hangs or dies; `death` then says why.
+    `send` and `receive` raise OutOfTimeError or StarvedError if the child takes too long. They raise EOFError or
+    ConnectionError if it dies, and `explain_death` then says why.
     """
 
     def __init__(self, hello: Hello) -> None:
-        self.hello, self._parent = hello, os.getpid()
+        """Start the process, which begins to load the driver. Do not wait for that."""
+        self.hello = hello
         environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices
         if hello.route.icd:
             environment |= {"VK_DRIVER_FILES": hello.route.icd, "VK_ICD_FILENAMES": hello.route.icd}
         try:
             ours, theirs = socket.socketpair()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
-            inherited, held = lifeline()
-            with theirs, inherited:
-                self._child = subprocess.Popen(
+            with theirs:
+                self.child = ChildProcess.start(
                     [sys.executable, "-P", "-S", "-c", _MAIN, *sys.path],
                     stdin=theirs.fileno(),
                     stdout=self._log,
                     stderr=self._log,
-                    env=environment,
-                    pass_fds=[inherited.fileno()],
-                    start_new_session=True,  # Ctrl-C is the parent's to handle
+                    environment=environment,
                 )
-                tie(inherited, self._child.pid)
         except OSError as error:
             raise DeviceError(f"cannot start a worker process: {error}") from None
         self._channel = Channel(ours)
-        self._files: tuple[Channel | IO[bytes], ...] = self._channel, self._log, held
-        self.kill = weakref.finalize(self, _end, self._parent, self._child, *self._files)
+        self._close_files = weakref.finalize(self, _close_all, self._channel, self._log)
         self._greeting: Reply | None = None
-        with contextlib.suppress(ConnectionError):  # `ready` will say why
+        with contextlib.suppress(ConnectionError):  # `wait_until_ready` will say why
             self._channel.send(hello)
 
-    @property
-    def pid(self) -> int:
-        return self._child.pid
+    def is_alive(self) -> bool:
+        """Tell whether the process still runs. One that was handed over cannot be asked, and is taken to."""
+        return not self.child.is_ours or self.child.poll() is None
 
-    @property
-    def descriptors(self) -> list[int]:
-        """Those that a fork must keep open, if it is to use this process."""
-        return [file.fileno() for file in self._files]
-
-    def let_go(self) -> None:
-        """The process lives on for as long as a fork has its descriptors."""
-        for file in self._files:
-            file.close()
-
-    @property
-    def _inherited(self) -> bool:
-        """Only a parent can ask how its child is."""
-        return os.getpid() != self._parent
-
-    def alive(self) -> bool:
-        return self._inherited or self._status(os.WNOHANG) is None
-
-    def ready(self) -> Reply:
-        """Waits until the driver is loaded. No Job has been seen yet, so no failure here is a shader's."""
+    def wait_until_ready(self) -> Reply:
+        """Wait until the driver is loaded, and return its greeting. No failure here is a shader's fault."""
         if self._greeting is None:
-            self.limit(START_SECONDS)
             try:
-                greeting, _ = self.receive()
-            except TimeoutError:
-                raise DeviceError(f"the driver did not start within {START_SECONDS:g} s") from None
+                greeting, _ = self.receive(START_SECONDS)
+            except OutOfTimeError:
+                raise DriverHangError(f"the driver did not start within {START_SECONDS:g} s") from None
+            except StarvedError as error:
+                raise DeviceError(f"the driver did not start: it {error}") from None
             except (EOFError, ConnectionError):
-                raise DeviceError(f"the driver did not start: {self.death()}") from None
-            if error := error_in(greeting):
-                raise error if isinstance(error, UnsupportedError) else DeviceError(str(error))
+                raise DeviceError(f"the driver did not start: {self.explain_death()}") from None
+            if refusal := error_in(greeting):
+                raise refusal if isinstance(refusal, UnsupportedError) else DeviceError(str(refusal))
             self._greeting = greeting
         return self._greeting
 
-    def limit(self, seconds: float) -> None:
-        self._channel.connection.settimeout(min(seconds, 1e6))
-
-    def send(self, header: Struct, blobs: Sequence[bytes] = ()) -> None:
+    def send(self, header: Struct, blobs: Sequence[bytes], seconds: float) -> None:
+        """Send a message, which the process has `seconds` to take."""
+        self._limit_next_message(seconds)
         self._channel.send(header, blobs)
 
-    def receive(self) -> tuple[Reply, list[bytes]]:
+    def receive(self, seconds: float) -> tuple[Reply, list[bytes]]:
+        """Return the next reply and its blobs, which the process has `seconds` to give."""
+        self._limit_next_message(seconds)
         return self._channel.receive(Reply)
 
     def hang_up(self) -> None:
+        """Tell the process that no more Jobs will come, so that it destroys its Vulkan objects and replies."""
         self._channel.connection.shutdown(socket.SHUT_WR)
 
-    def death(self) -> GpuvalError:
-        if self._inherited:  # a crash counts only if it repeats, and that is in a process which can be asked
-            return CrashError(f"the driver's process died{last_words(self._log.fileno())}")
-        status = self._status(0) or 0
-        words = last_words(self._log.fileno())
+    def kill(self) -> None:
+        """End the process at once."""
+        self.child.kill()
+        self._close_files()
+
+    def explain_death(self) -> GpuvalError:
+        """Return the error that says why the process has ended."""
+        if not self.child.is_ours:  # a crash counts only if it repeats, and that is in a process which can be asked
+            return CrashError(f"the driver's process died{quote_last_line(self._log.fileno())}")
+        status = self.child.wait() or 0
+        last_line = quote_last_line(self._log.fileno())
         if status < 0:
-            return signal_error(-status, "the worker process", words)
+            return explain_signal(-status, "the worker process", last_line)
         if status != OWN_FAULT:
-            return CrashError(f"the driver ended its process with status {status}{words}")
-        return DeviceError(f"the worker process failed{words}")
+            return CrashError(f"the driver ended its process with status {status}{last_line}")
+        return DeviceError(f"the worker process failed{last_line}")
 
-    def _status(self, options: int) -> int | None:
-        """Leaves the child unreaped, so that its group's number stays ours until any relay in it is killed too."""
-        ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | options)
-        if ended is None:
-            return None
-        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+    def _limit_next_message(self, seconds: float) -> None:
+        limit = TimeLimit(self.child.pid, seconds)
+        self._channel.call_while_waiting(limit.check, limit.interval)
 
 
-def _end(owner: int, child: "subprocess.Popen[bytes]", *files: Channel | IO[bytes]) -> None:
-    if os.getpid() == owner:  # a fork of the owner must leave the child alone
-        os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+def _close_all(*files: Channel | IO[bytes]) -> None:
     for file in files:
         file.close()

@@ -2,8 +2,6 @@
 
 import os
 import re
-import signal
-import socket
 import sys
 from typing import Protocol
 
@@ -11,12 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
+from gpuval.base.processes.streams import OWN_LOG, open_socket_to_parent, read_log
 from gpuval.runtime.errors import ValidationLayerError
-from gpuval.runtime.faults import LOG, OWN_FAULT
 from gpuval.runtime.vulkan.executor import Executor, blame
 from gpuval.runtime.vulkan.instance import Instance
 from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
-from gpuval.runtime.wire import Channel, Hello, JobShape, Reply, Request
+from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, JobShape, Reply, Request
 
 _LAYER_ERROR = re.compile(r"Validation Error: (.*(?:\n(?!.*Validation Error).+)?)")
 _LAYER_NOISE = re.compile(r"Object \d+: [^;]*;|\| MessageID = \w+( \|)?|Objects: \d+")
@@ -26,14 +24,14 @@ class Backend(Protocol):
     """The interface of what runs Jobs inside the worker process: plain Vulkan or Kompute."""
 
     def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
-        """May empty `blobs`, to free them before the outputs are read."""
+        """Run one Job and return its outputs. It may empty `blobs`, to free them before the outputs are read."""
 
     def close(self) -> None: ...
 
 
 def main() -> None:
-    signal.signal(signal.SIGIO, signal.SIG_DFL)  # how the parent's death ends this process
-    channel = Channel(socket.socket(fileno=0))
+    """Serve the parent until it hangs up or the driver fails, and then end the process."""
+    channel = Channel(open_socket_to_parent())
     try:
         _serve(channel)
     except GpuvalError as failure:
@@ -103,7 +101,8 @@ def _run(backend: Backend, slot: int, shape: JobShape, blobs: list[bytes]) -> tu
 
 
 def _check_layer() -> None:
-    errors = _LAYER_ERROR.finditer(os.pread(LOG, os.fstat(LOG).st_size, 0).decode(errors="replace"))
+    """Raise the first error that the validation layer has written to the log."""
+    errors = _LAYER_ERROR.finditer(read_log(OWN_LOG))
     # A layer that is older than Slang objects to the name of that language, which means nothing to a driver.
     if found := next((each for each in errors if "Invalid source language operand" not in each[1]), None):
         words = _LAYER_NOISE.sub("", found[1]).split()

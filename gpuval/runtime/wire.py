@@ -1,8 +1,9 @@
 """What a Worker and its process say to each other. A message is a small header and then blobs, which go uncopied."""
 
+import io
 import socket
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec import Struct
 from gpuval.runtime.job import Job
 
 Header = TypeVar("Header")
+OWN_FAULT = 70  # the exit status of a worker process whose own code has failed, and not its driver
 _JOIN_BELOW = 1 << 16
 
 
@@ -75,30 +77,65 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     fatal: bool = False  # the process is of no more use
 
 
+class _PatientSocket(io.RawIOBase):
+    """A socket that calls `on_wait` whenever its timeout passes, and then waits on."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self.on_wait: Callable[[], None] = lambda: None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        while True:
+            try:
+                return self._connection.recv_into(buffer)
+            except TimeoutError:
+                self.on_wait()
+
+    def send_all(self, data: bytes) -> None:
+        unsent = memoryview(data).cast("B")
+        while unsent:
+            try:
+                unsent = unsent[self._connection.send(unsent) :]
+            except TimeoutError:
+                self.on_wait()
+
+
 class Channel:
     """One end of the socket between a Worker and its process, which carries whole messages."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self._reader = connection.makefile("rb", 1 << 16)
+        self._socket = _PatientSocket(connection)
+        self._reader = io.BufferedReader(self._socket, 1 << 16)
         self._decoder = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[int]])
 
+    def call_while_waiting(self, on_wait: Callable[[], None], interval: float) -> None:
+        """Have `on_wait` called after each `interval` seconds in which nothing moves. It may raise to end the wait."""
+        self._socket.on_wait = on_wait
+        if self.connection.gettimeout() != interval:
+            self.connection.settimeout(interval)
+
     def send(self, header: Struct, blobs: Sequence[bytes] = ()) -> None:
+        """Send one message. Small blobs are joined to the header, to save system calls."""
         sizes = [len(blob) for blob in blobs]
         encoded = msgspec.msgpack.encode((header, sizes))
         parts = [len(encoded).to_bytes(4, "little") + encoded, *blobs]
-        for part in [b"".join(parts)] if sum(sizes) < _JOIN_BELOW else parts:
-            self.connection.sendall(part)
+        if sum(sizes) < _JOIN_BELOW:
+            parts = [b"".join(parts)]
+        for part in parts:
+            self._socket.send_all(part)
 
     def receive(self, kind: type[Header]) -> tuple[Header, list[bytes]]:
-        header, sizes = self._decoder.decode(self._read(int.from_bytes(self._read(4), "little")))
+        """Return the next message's header and blobs. Raise EOFError if the other end has closed."""
+        header_size = int.from_bytes(self._read(4), "little")
+        header, sizes = self._decoder.decode(self._read(header_size))
         return msgspec.msgpack.decode(header, type=kind), [self._read(size) for size in sizes]
 
-    def fileno(self) -> int:
-        return self.connection.fileno()
-
     def close(self) -> None:
-        self._reader.close()
+        """Close this process's copy of the socket."""
         self.connection.close()
 
     def _read(self, size: int) -> bytes:

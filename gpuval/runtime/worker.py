@@ -9,6 +9,8 @@ from typing import Self
 import msgspec
 
 from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.processes.forks import reset_in_forks
+from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 from gpuval.runtime.android import adb
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError, DeviceTimeoutError
@@ -16,7 +18,7 @@ from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.kompute.place import require_library
 from gpuval.runtime.process import START_SECONDS, Process, error_in
 from gpuval.runtime.shapes import payload, shape_key, shape_of
-from gpuval.runtime.spares import process_for
+from gpuval.runtime.spares import take_or_start_process
 from gpuval.runtime.wire import Hello, Reply, Request
 
 BACKENDS = ("vulkan", "kompute")
@@ -30,7 +32,8 @@ _SAME_SHAPE = msgspec.Raw(msgspec.msgpack.encode(None))
 class Worker:
     """A runner of Jobs on one device, with the driver in a child process.
 
-    A crash or a hang costs one Job: the next one starts a new process.
+    A crash or a hang costs one Job: the next one starts a new process. Threads take turns, and a fork of this
+    process starts a driver process of its own.
     """
 
     def __init__(
@@ -48,11 +51,18 @@ class Worker:
             require_library()
         self.device = device
         self.backend = backend
-        self.timeout = timeout  # seconds for one Job, compiling included
+        self.timeout = timeout  # seconds for one Job, compiling included, as a TimeLimit counts them
         self.driver_seconds = 0.0
         self._hello = Hello(device.route, backend, validate, robust)
         self._process: Process | None = None
         self._slots: OrderedDict[object, int] = OrderedDict()  # the shapes that the process holds
+        self._lock = threading.RLock()
+        reset_in_forks(self)
+
+    def reset_after_fork(self) -> None:
+        """Leave the parent's process to the parent. Two users of one socket would get each other's outputs."""
+        self._process = None
+        self._slots = OrderedDict()
         self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
@@ -65,43 +75,42 @@ class Worker:
 
     @property
     def pid(self) -> int | None:
-        return self._process.pid if self._process else None
+        return self._process.child.pid if self._process else None
 
     def start(self) -> None:
-        """Begins to load the driver, and does not wait for it."""
+        """Begin to load the driver, and do not wait for it."""
         with self._lock:
             self._running()
 
     def run(self, job: Job) -> Outputs:
+        """Run one Job, and return its outputs."""
         return self.run_all([job])[0]
 
     def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
-        """Sends each Job while those before it run. Raises the error of the first that fails."""
+        """Run the Jobs in order, sending each while those before it run. Raise the error of the first that fails."""
         if not self.timeout > 0:
             raise InputError(f"the time limit must be above zero, not {self.timeout}")
         with self._lock, self._supervised(self._running()) as process:
-            process.limit(self.timeout)
             outputs, error = self._exchange(process, jobs)
         if error:
             raise error
         return outputs
 
     def close(self) -> None:
-        """With `validate`, this is when the layer names any Vulkan object that was never destroyed."""
+        """End the driver process. With `validate`, raise if the layer names a Vulkan object that was leaked."""
         with self._lock:
             try:
-                if self._hello.validate and self._slots and self._process and self._process.alive():
+                if self._hello.validate and self._slots and self._process and self._process.is_alive():
                     with self._supervised(self._process) as process:
-                        process.limit(START_SECONDS)
                         process.hang_up()
-                        self._account(process.receive()[0])
+                        self._account(process.receive(START_SECONDS)[0])
             finally:
                 self._kill()
 
     def _running(self) -> Process:
-        if self._process is None or not self._process.alive():
+        if self._process is None or not self._process.is_alive():
             self._kill()
-            self._process = process_for(self._hello)
+            self._process = take_or_start_process(self._hello)
         return self._process
 
     def _kill(self) -> None:
@@ -112,17 +121,19 @@ class Worker:
 
     @contextlib.contextmanager
     def _supervised(self, process: Process) -> Iterator[Process]:
-        """After any exception in here, Ctrl-C included, the process is in an unknown state and has to go."""
+        """Turn a hang or a death into its error. Any exception, Ctrl-C included, also ends the process."""
         try:
             try:
-                process.ready()
+                process.wait_until_ready()
                 yield process
-            except TimeoutError:
+            except OutOfTimeError:
                 if self.device.route.serial and (problem := adb.trouble(self.device.route.serial)):
                     raise DeviceError(f"the connection was lost: {problem}") from None
                 raise DeviceTimeoutError(f"the driver did not finish within {self.timeout:g} s") from None
+            except StarvedError as error:
+                raise DeviceError(f"the driver {error}") from None
             except (EOFError, ConnectionError):
-                raise process.death() from None
+                raise process.explain_death() from None
         except BaseException:
             self._kill()
             raise
@@ -134,7 +145,7 @@ class Worker:
 
         def collect() -> None:
             ahead.popleft()
-            replies.append(process.receive())
+            replies.append(process.receive(self.timeout))
             if error := self._account(replies[-1][0]):
                 errors.append(error)
 
@@ -150,7 +161,7 @@ class Worker:
                 collect()
             # Should the process be dead, the replies that it left say on which Job.
             with contextlib.suppress(ConnectionError):
-                process.send(request, blobs)
+                process.send(request, blobs, self.timeout)
             ahead.append(size)
             if errors:
                 break

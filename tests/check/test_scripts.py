@@ -226,9 +226,9 @@ def test_the_shaders_of_many_scripts_take_one_call_of_the_compiler(tmp_path, mon
     paths = [tmp_path / f"{number}.amber" for number in range(4)]
     for number, path in enumerate(paths):
         path.write_text(compute(f"values[0] = {number}.0;") if number else "#!amber\nSHADER compute")
-    calls, run = [], subprocess.run
+    calls, start = [], subprocess.Popen
     monkeypatch.setattr(glsl, "cache_dir", lambda: tmp_path)
-    monkeypatch.setattr(subprocess, "run", lambda line, **more: calls.append(line) or run(line, **more))
+    monkeypatch.setattr(subprocess, "Popen", lambda line, **more: calls.append(line) or start(line, **more))
     preload_scripts(paths, "vulkan1.1")
     for path in paths[1:]:
         script_plan(Input(path, path.name, False), Settings())

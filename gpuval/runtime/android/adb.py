@@ -4,9 +4,10 @@ import hashlib
 import os
 import shlex
 import shutil
-import subprocess
 
 from gpuval.base.files import read_bytes
+from gpuval.base.processes.programs import run_program
+from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 from gpuval.runtime.android.place import MACHINES, relay_path
 from gpuval.runtime.errors import DeviceError
 
@@ -26,7 +27,7 @@ def installed() -> bool:
 
 
 def states() -> dict[str, str]:
-    """By serial: READY, "offline", "unauthorized" and so on."""
+    """Return the state of each phone by its serial: READY, "offline", "unauthorized" and so on."""
     return parse_states(_adb("adb", "devices"))
 
 
@@ -37,7 +38,7 @@ def parse_states(listing: str) -> dict[str, str]:
 
 
 def complaint(serial: str, state: str | None) -> str:
-    """What to tell the user of a phone in this state; nothing, if it is ready."""
+    """Return what to tell the user of a phone in this state, or "" if it is ready."""
     name = f"adb:{serial}"
     if state == READY:
         return ""
@@ -53,7 +54,7 @@ def complaint(serial: str, state: str | None) -> str:
 
 
 def trouble(serial: str) -> str:
-    """Why the phone cannot be reached now; nothing, if it answers."""
+    """Return why the phone cannot be reached now, or "" if it answers."""
     try:
         answers = _shell(serial, "echo alive", _PING_SECONDS).strip() == "alive"
     except DeviceError:
@@ -62,7 +63,7 @@ def trouble(serial: str) -> str:
 
 
 def relay_command(serial: str) -> tuple[str, ...]:
-    """Pushes the relay unless the phone has this very one, and returns the command that starts it."""
+    """Push the relay unless the phone has this very one, and return the command that starts it."""
     if problem := complaint(serial, states().get(serial)):
         raise DeviceError(problem)
     answer = _shell(serial, _SURVEY).splitlines()
@@ -90,8 +91,8 @@ def _shell(serial: str, script: str, seconds: float = _SECONDS) -> str:
 
 def _adb(who: str, *arguments: str, seconds: float = _SECONDS) -> str:
     try:
-        done = subprocess.run(["adb", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
+        done = run_program(["adb", *arguments], seconds=seconds)
+    except (OutOfTimeError, StarvedError):
         raise DeviceError(f"{who} did not answer within {seconds:g} s") from None
     except OSError as error:
         raise DeviceError(f"cannot run adb: {error.strerror}") from None

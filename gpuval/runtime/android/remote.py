@@ -2,13 +2,14 @@
 
 import contextlib
 import struct
-import subprocess
 from collections.abc import Sequence
 
 from gpuval.base.errors import GpuvalError
+from gpuval.base.processes.child import PIPE, ChildProcess
+from gpuval.base.processes.streams import OWN_LOG, quote_last_line
 from gpuval.runtime.android import adb
 from gpuval.runtime.errors import DeviceError
-from gpuval.runtime.faults import LOG, last_words, signal_error
+from gpuval.runtime.faults import explain_signal
 from gpuval.runtime.vulkan.port import CallResult, check_result
 from gpuval.runtime.wire import Route
 
@@ -28,7 +29,7 @@ class RemotePort:
         self._name = f"the relay on adb:{route.serial}" if route.serial else "the relay"
         command = adb.relay_command(route.serial) if route.serial else route.relay
         try:
-            self._relay = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1 << 16)
+            self._relay = ChildProcess.start(command, stdin=PIPE, stdout=PIPE)
         except OSError as error:
             raise DeviceError(f"cannot start {command[0]}: {error.strerror}") from None
         assert self._relay.stdin and self._relay.stdout
@@ -67,7 +68,7 @@ class RemotePort:
                 check_result(checked, answer.value)
 
     def driver_seconds(self) -> float:
-        """None of this machine's."""
+        """Return 0, as a remote driver uses none of this machine's CPU."""
         return 0.0
 
     def _send(self, kind: int, address: int, size: int, data: bytes = b"") -> None:
@@ -88,12 +89,11 @@ class RemotePort:
         return data
 
     def _death(self) -> GpuvalError:
-        """adb exits with 0 when the phone goes away, so the end of the stream is the only sure sign."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._relay.wait(_EXIT_SECONDS)
-        status, words = self._relay.returncode or 0, last_words(LOG)
+        """Return the error for a relay whose stream has ended. adb exits with 0 even if the phone went away."""
+        status = self._relay.wait(_EXIT_SECONDS) or 0
+        words = quote_last_line(OWN_LOG)
         if self._serial and (problem := adb.trouble(self._serial)):
             return DeviceError(f"the connection was lost: {problem}")
         if status < 0 or 128 < status < 160:
-            return signal_error(-status if status < 0 else status - 128, self._name, words)
+            return explain_signal(-status if status < 0 else status - 128, self._name, words)
         return DeviceError(f"{self._name} ended unexpectedly, with status {status}{words}")

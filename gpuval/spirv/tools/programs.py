@@ -1,14 +1,15 @@
 """Assembling, disassembling and compiling, by SPIRV-Tools and shaderc."""
 
 import shutil
-import subprocess
 from array import array
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from gpuval.base.cache import toolchain_dir
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.installs import require_finished_setup, require_whole_setup
+from gpuval.base.processes.programs import ProgramOutput, run_program
+from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 
 DEFAULT_ENV = "vulkan1.1"
 TARGET_ENVS = ("vulkan1.0", "vulkan1.1", "vulkan1.1spv1.4", "vulkan1.2", "vulkan1.3", "vulkan1.4")
@@ -18,6 +19,7 @@ _CANNOT_LOAD = 127  # the exit status where a library is missing
 
 @cache
 def find_tool(name: str) -> str:
+    """Return the path of a shader tool: that of `gpuval setup`, or else the one on PATH."""
     require_finished_setup()
     if not (path := shutil.which(name, path=toolchain_dir() / "bin")):
         require_whole_setup()
@@ -26,14 +28,15 @@ def find_tool(name: str) -> str:
     return path
 
 
-def run_tool(
-    name: str, *arguments: str, data: bytes = b"", cwd: str | Path | None = None
-) -> subprocess.CompletedProcess[bytes]:
+def run_tool(name: str, *arguments: str, data: bytes = b"", cwd: str | Path | None = None) -> ProgramOutput:
+    """Run one of the shader tools on `data`, and return its exit status and output."""
     line = [find_tool(name), *arguments]
     try:
-        done = subprocess.run(line, input=data, cwd=cwd, capture_output=True, timeout=TOOL_SECONDS)
-    except subprocess.TimeoutExpired:
+        done = run_program(line, data=data, folder=cwd, seconds=TOOL_SECONDS)
+    except OutOfTimeError:
         raise InputError(f"{name} did not finish in {TOOL_SECONDS} s") from None
+    except StarvedError as error:
+        raise GpuvalError(f"{name} {error}") from None
     except OSError as error:
         require_whole_setup()
         raise GpuvalError(f"cannot run {line[0]}: {error.strerror}") from None
@@ -42,14 +45,14 @@ def run_tool(
     return done
 
 
-def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
-    """A failed tool's first error, on one line."""
+def complaint(done: ProgramOutput) -> str:
+    """Return a failed tool's first error, on one line."""
     lines = [line.strip() for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
     errors = [line for line in lines if "error" in line] or lines
     return errors[0].removeprefix("error: ") if errors else f"exit status {done.returncode}"
 
 
-def _output(done: subprocess.CompletedProcess[bytes], name: str) -> bytes:
+def _output(done: ProgramOutput, name: str) -> bytes:
     if done.returncode:
         raise InputError(f"{name}: {complaint(done).replace('<stdin>:', 'line ')}")
     return done.stdout
@@ -60,9 +63,9 @@ def assemble(text: str, env: str = DEFAULT_ENV, name: str = "assembly") -> bytes
     return _output(run_tool("spirv-as", *arguments, data=text.encode(errors="surrogateescape")), name)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def compile_glsl(text: str, stage: str, env: str = DEFAULT_ENV, name: str = "shader") -> bytes:
-    """`stage` is as in a file's ending: "comp", "frag" or "vert"."""
+    """Compile GLSL text to SPIR-V. `stage` is as in a file's ending: "comp", "frag" or "vert"."""
     return _output(
         run_tool("glslc", *glslc_target(env), f"-fshader-stage={stage}", "-o-", "-", data=text.encode()), name
     )
@@ -74,7 +77,7 @@ def glslc_target(env: str) -> list[str]:
 
 
 def for_tools(binary: bytes) -> bytes:
-    """SPIRV-Tools misreads the strings of a big-endian module."""
+    """Return the module in little-endian order, as SPIRV-Tools misreads the strings of a big-endian one."""
     if not binary.startswith(b"\x07\x23\x02\x03") or len(binary) % 4:
         return binary
     words = array("I", binary)
