@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.instrument.launch import Launch
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
@@ -56,7 +56,7 @@ class LogRoom(NamedTuple):
 class AccessLog:
     """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written."""
 
-    def __init__(self, emit: Emitter, flow: Flow, barriers: int, of_workgroup: bool, values: bool = True) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, barriers: int, of_workgroup: bool, values: bool = True) -> None:
         """`barriers` is the counter of those passed. Without `values`, every hash is 0, which stands for unknown."""
         self._values = values
         self.emit, self.flow, self.of_workgroup = emit, flow, of_workgroup

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.probes import Probes
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
@@ -21,7 +21,7 @@ class ArithmeticCoverage:
     and `clamp`, products of two numbers above 1, and quotients and remainders that are not 0.
     """
 
-    def __init__(self, emit: Emitter, flow: Flow, probes: Probes) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, probes: Probes) -> None:
         self.emit, self.flow, self._mark = emit, flow, probes.mark
         self._rounds = {i.args[0]: emit.counter() for i in flow.code if i.opcode == Op.LoopMerge}  # by merge block
 

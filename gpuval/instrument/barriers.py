@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Launch
 from gpuval.spirv.analysis.flow import Flow
@@ -22,7 +22,7 @@ def workgroups_of(lanes: Array, flow: Flow, launch: Launch) -> Array:
 class Barriers:
     """The instrument that counts the barriers which each invocation passes."""
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self.passed = emit.counter()  # in steps of ONE_BARRIER
         self.last = emit.counter()  # its place in `found`

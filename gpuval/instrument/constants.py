@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpuval.instrument.copies import Renamed
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Function, Instruction
@@ -12,7 +12,7 @@ from gpuval.spirv.ir.module import Function, Instruction
 class RuntimeConstants:
     """The instrument that computes, at the start of each function, the constants that it uses of those given."""
 
-    def __init__(self, emit: Emitter, flow: Flow, spec_ids: Iterable[int]) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, spec_ids: Iterable[int]) -> None:
         """They must be booleans or 32-bit integers that size nothing."""
         self.emit, self.flow = emit, flow
         self.words = {spec_id: emit.counter() for spec_id in spec_ids}

@@ -7,7 +7,7 @@ whole, if all four pixels agree.
 from collections.abc import Mapping
 
 from gpuval.instrument.domains import Undefined
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import Condition
 from gpuval.spirv.analysis.cfg import reverse_post_order
 from gpuval.spirv.analysis.flow import Flow
@@ -26,7 +26,7 @@ def takes_derivative(instruction: Instruction) -> bool:
 class Divergence:
     """The instrument that notes, for each branch ahead of a derivative, whether it ever split the quad."""
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self._known: dict[Block, dict[Block, bool]] = {}
         fragment = flow.interface.entry.model == ExecutionModel.Fragment

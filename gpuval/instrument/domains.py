@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
@@ -37,7 +37,7 @@ _NOT_NAN = 1  # of FPFastMathMode
 class Domains:
     """Emits, after an operation, the test of whether its operands leave it undefined."""
 
-    def __init__(self, emit: Emitter, flow: Flow, undefined_values: UndefinedValues) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, undefined_values: UndefinedValues) -> None:
         self.emit, self.flow, self._can_replace = emit, flow, undefined_values.can_replace
         self._stand_in, self._keeps_nan = undefined_values.stand_in, set(_widths_that_keep_nan(flow))
 
@@ -146,7 +146,7 @@ class Domains:
 class _Operands:
     """The operands of one instruction, with shorthand for tests on each of their components. 0 stands for false."""
 
-    def __init__(self, emit: Emitter, ctx: Context, original: Instruction, args: list[int], first: int) -> None:
+    def __init__(self, emit: IdEmitter, ctx: Context, original: Instruction, args: list[int], first: int) -> None:
         self.emit, self.ctx, self.original = emit, ctx, original
         self.ids, self._in_original = args[first:], original.args[first:]
 

@@ -11,7 +11,7 @@ _ROWS_A_LOOP = 16  # each trip picks among them all
 _DONT_UNROLL = 2
 
 
-class Emitter(CodeBuilder):
+class IdEmitter(CodeBuilder):
     """A CodeBuilder with the types, counters and atomics that instruments use. Calling it emits."""
 
     __call__ = CodeBuilder.emit
@@ -94,7 +94,7 @@ class Emitter(CodeBuilder):
 class WordBuffer:
     """A storage buffer of words in set 0."""
 
-    def __init__(self, emit: Emitter, binding: int, writable: bool = True) -> None:
+    def __init__(self, emit: IdEmitter, binding: int, writable: bool = True) -> None:
         ctx, self.emit = emit.ctx, emit
         modern = ctx.module.version >= (1, 3)
         storage = StorageClass.StorageBuffer if modern else StorageClass.Uniform

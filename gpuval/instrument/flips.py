@@ -1,6 +1,6 @@
 """Forces the outcome of a compare whose operand is inside its epsilon, to see which outputs that can reach."""
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.probes import Probes
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
@@ -17,7 +17,7 @@ _MARGIN = 1 + 2**-8
 class Flips:
     """The instrument of the near-zero contract."""
 
-    def __init__(self, emit: Emitter, probes: Probes) -> None:
+    def __init__(self, emit: IdEmitter, probes: Probes) -> None:
         self.emit, self.probes = emit, probes
         self.mode = emit.counter()
 

@@ -3,7 +3,7 @@
 from math import prod
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.undefined_values import Condition, UndefinedValues
@@ -26,7 +26,7 @@ _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
 class Guards:
     """The instrument that checks each index and counts each loop's iterations."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch, undefined_values: UndefinedValues) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch, undefined_values: UndefinedValues) -> None:
         self.emit, self.flow, self.launch, self.undefined_values = emit, flow, launch, undefined_values
         self.loop_budget = LOOP_BUDGET + min(_counted_iterations(flow), MAX_COUNTED_ITERATIONS)
         self.faults: list[Fault] = []

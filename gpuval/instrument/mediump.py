@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.narrowing import Narrowing
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.effects import CHAIN_OPS
@@ -19,7 +19,7 @@ def in_half_precision(binary: bytes, keep: Collection[int] = ()) -> bytes:
     return _HalfPrecision(binary, keep).narrowed()
 
 
-def low_half(emit: Emitter, value: int, type_id: int) -> int:
+def low_half(emit: IdEmitter, value: int, type_id: int) -> int:
     """32-bit integers as 16-bit ones would hold them."""
     extract = Op.BitFieldSExtract if emit.ctx.types.scalar(type_id).signed else Op.BitFieldUExtract
     return emit(extract, type_id, value, emit.word(0), emit.word(16))

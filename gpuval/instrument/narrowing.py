@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.spirv.edit.context import GLSL, Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
@@ -17,7 +17,7 @@ class Narrowing(ABC):
 
     def __init__(self, binary: bytes) -> None:
         self.ctx = Context(read_module(binary))
-        self.emit, self._defined = Emitter(self.ctx), self.ctx.analysis(Definitions).by_id
+        self.emit, self._defined = IdEmitter(self.ctx), self.ctx.analysis(Definitions).by_id
         self._binary, self._renamed = binary, dict[int, int]()
         self.already_narrow: set[int] = set()
 

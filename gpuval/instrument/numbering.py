@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from math import prod
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.launch import Header
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Op
@@ -15,7 +15,7 @@ LoadWord = Callable[[int], int]  # emits a load of one word of the Header
 class Numbering(ABC):
     """Made before any code changes, as it adds built-in inputs, which may build analyses of the functions."""
 
-    def __init__(self, emit: Emitter) -> None:
+    def __init__(self, emit: IdEmitter) -> None:
         self.emit = emit
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Numbering(ABC):
 class WorkgroupNumbering(Numbering):
     """By global id, along the first axis first."""
 
-    def __init__(self, emit: Emitter, local_size: tuple[int, int, int]) -> None:
+    def __init__(self, emit: IdEmitter, local_size: tuple[int, int, int]) -> None:
         super().__init__(emit)
         self._local_size = local_size
         self._position = emit.ctx.builtin_input(BuiltIn.GlobalInvocationId, emit.vector(emit.uint, 3))
@@ -79,7 +79,7 @@ class WorkgroupNumbering(Numbering):
 class DrawNumbering(Numbering):
     """By pixel or by vertex and instance, and then by sample and view."""
 
-    def __init__(self, emit: Emitter, stage: str, multiview: bool, by_sample: bool = False) -> None:
+    def __init__(self, emit: IdEmitter, stage: str, multiview: bool, by_sample: bool = False) -> None:
         super().__init__(emit)
         builtin = emit.ctx.builtin_input
         if stage == "vertex":
@@ -112,7 +112,7 @@ def shades_by_sample(flow: Flow) -> bool:
     return by_sample or not interface.builtins.keys().isdisjoint((BuiltIn.SampleId, BuiltIn.SamplePosition))
 
 
-def numbering_for(emit: Emitter, flow: Flow, multiview: bool) -> Numbering:
+def numbering_for(emit: IdEmitter, flow: Flow, multiview: bool) -> Numbering:
     entry = flow.interface.entry
     if entry.has_workgroups:
         return WorkgroupNumbering(emit, flow.interface.local_size)

@@ -3,7 +3,7 @@
 No driver can be asked for an order. So the invocations swap their ids, within a workgroup and between workgroups.
 """
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.launch import Launch
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Op
@@ -18,7 +18,7 @@ _IDS = (BuiltIn.GlobalInvocationId, BuiltIn.LocalInvocationId, BuiltIn.Workgroup
 class Reordering:
     """The instrument that gives each invocation the ids of another."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch) -> None:
         self.emit, self.flow = emit, flow
         self.order = emit.counter()
         atomics = any("Atomic" in i.name for i in flow.code)

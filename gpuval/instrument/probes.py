@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
@@ -42,7 +42,7 @@ class Probes:
 
     All is kept in private words and written once, as a store for each probe makes lavapipe slow to compile."""
 
-    def __init__(self, emit: Emitter, flow: Flow, watched: Mapping[int, float], steering: bool) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, watched: Mapping[int, float], steering: bool) -> None:
         """`watched` gives the epsilon of each compare to watch, by origin; 0 where the bits must not change."""
         self.emit, self.flow, self.watched, self.steering = emit, flow, watched, steering
         self.words: list[int] = []  # the private variables that make up a lane's record

@@ -5,7 +5,7 @@ One run then tries as many values as it has invocations.
 
 from itertools import cycle
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.spirv.enums import Op
 
 _SLOTS = 8  # of each kind; further unset values share them
@@ -16,7 +16,7 @@ BY_LANE = 1  # the bit of a seed that gives each invocation values of its own
 class Scatter:
     """The words that unset values take. With a seed of 0 they hold the host's two stand-ins."""
 
-    def __init__(self, emit: Emitter) -> None:
+    def __init__(self, emit: IdEmitter) -> None:
         self._emit, self._slots = emit, cycle(range(_SLOTS))
         self._counters: dict[tuple[bool, int], int] = {}
 

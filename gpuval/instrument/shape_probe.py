@@ -15,7 +15,7 @@ from gpuval.instrument.arithmetic import ArithmeticCoverage
 from gpuval.instrument.barriers import Barriers
 from gpuval.instrument.constants import RuntimeConstants
 from gpuval.instrument.copies import InstrumentedCopy, Renamed
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
 from gpuval.instrument.numbering import WorkgroupNumbering
@@ -37,7 +37,7 @@ _DIVISIONS = (Op.UDiv, Op.SDiv, Op.UMod, Op.SMod, Op.SRem)
 class _MeasuringGuards(Guards):
     """Also keeps the highest index into each runtime array, and a sum over all that were used."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch) -> None:
         super().__init__(emit, flow, launch, UndefinedValues(emit, flow))
         self.loop_budget = _LOOP_BUDGET
         self.reach: dict[RuntimeArray, int] = {}

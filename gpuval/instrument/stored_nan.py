@@ -3,7 +3,7 @@
 Lavapipe stores it in a normalised format as 1 and SwiftShader as 0, so it passes for a value that was clamped.
 """
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import ImageFormat, Op
@@ -16,7 +16,7 @@ _HOLD_NAN = {number for name, number in vars(ImageFormat).items() if name.endswi
 class StoredNan:
     """The instrument that stores NAN_MARK for NaN."""
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self._emit, self._ctx = emit, flow.ctx
         self.kept = emit.counter()  # not zero in a run whose outputs must be those of the shader itself
         self.used = False

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuval.instrument.domains import Undefined
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import Condition
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
@@ -36,7 +36,7 @@ def subgroup_barriers(flow: Flow) -> list[Instruction]:
 class Subgroups:
     """The instrument for modules that use subgroup operations."""
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self.size = emit.counter()  # stays 0 in a module that has no such operations
         if subgroup_barriers(flow) and flow.ctx.module.version >= _WITH_SUBGROUPS:

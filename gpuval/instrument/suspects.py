@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
@@ -16,7 +16,7 @@ class Suspects:
     """The instrument that blame rests on."""
 
     def __init__(
-        self, emit: Emitter, flow: Flow, undefined_values: UndefinedValues, numbers: Mapping[int, int]
+        self, emit: IdEmitter, flow: Flow, undefined_values: UndefinedValues, numbers: Mapping[int, int]
     ) -> None:
         """`numbers` gives, by origin, the number from 1 on of the site that an instruction belongs to."""
         self.emit, self.flow, self._stand_in, self._numbers = emit, flow, undefined_values.stand_in, numbers

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.scatter import Scatter
 from gpuval.instrument.thresholds import StandIns, Thresholds
 from gpuval.spirv.analysis.flow import Flow
@@ -56,7 +56,7 @@ class UndefinedValues:
     and leave zero in unset variables.
     """
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self.causes: list[Cause] = []
         self.strict_causes, self.loose_causes = emit.counter(), emit.counter()

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.undefined_values import UndefinedValues
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, Scope, StorageClass
@@ -11,7 +11,7 @@ from gpuval.spirv.ir.module import Instruction
 _ORDERS_WORKGROUP_MEMORY = 0x108
 
 
-def fill_workgroup_memory(emit: Emitter, flow: Flow, undefined_values: UndefinedValues, place: int) -> bool:
+def fill_workgroup_memory(emit: IdEmitter, flow: Flow, undefined_values: UndefinedValues, place: int) -> bool:
     """`place` is the invocation's number in its workgroup. Returns whether all of it could be filled."""
     accesses = (i for i in flow.code if i.opcode == Op.Load or "Atomic" in i.name)
     first_reads: dict[Instruction, Instruction] = {}
@@ -29,7 +29,7 @@ def fill_workgroup_memory(emit: Emitter, flow: Flow, undefined_values: Undefined
 
 
 def _fill(
-    emit: Emitter, flow: Flow, undefined_values: UndefinedValues, variable: Instruction, read: Instruction, place: int
+    emit: IdEmitter, flow: Flow, undefined_values: UndefinedValues, variable: Instruction, read: Instruction, place: int
 ) -> bool:
     types, lengths = flow.ctx.types, []
     leaf = types[types[variable.type].element]

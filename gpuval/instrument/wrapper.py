@@ -1,6 +1,6 @@
 """Puts a new entry function around a shader's own, which numbers the invocation and can make it wait its turn."""
 
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.instrument.launch import Header, Launch
 from gpuval.instrument.numbering import LoadWord, numbering_for
 from gpuval.spirv.analysis.flow import Flow
@@ -19,7 +19,7 @@ def entry_alone(ctx: Context, entry: EntryPoint) -> Module:
     return module
 
 
-def with_entry_function(emit: Emitter, entry: EntryPoint, function: int) -> bytes:
+def with_entry_function(emit: IdEmitter, entry: EntryPoint, function: int) -> bytes:
     """The emitter's module, whose one entry point now starts at this function and lists the new variables."""
     module = emit.ctx.module
     for mode in module.modes:
@@ -43,7 +43,7 @@ class Wrapper:
     def __init__(self, flow: Flow, launch: Launch) -> None:
         self.launch, self.entry = launch, flow.interface.entry
         self.ctx = Context(entry_alone(flow.ctx, self.entry))
-        self.emit = Emitter(self.ctx)
+        self.emit = IdEmitter(self.ctx)
         self._header = self._declare_header()
         self.numbering = numbering_for(self.emit, flow, launch.multiview)
         self._main = self.ctx.fresh_id()

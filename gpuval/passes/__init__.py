@@ -4,9 +4,9 @@ from gpuval.passes.base import Change, Pass
 from gpuval.passes.contract import EXACT, ROUNDING, Contract, near_zero
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.builder import Builder
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, Op
 
 __all__ = [

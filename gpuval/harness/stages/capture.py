@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.instrument.launch import HEADER_WORDS
 from gpuval.instrument.numbering import DrawNumbering
 from gpuval.instrument.wrapper import entry_alone, with_entry_function
@@ -69,7 +69,7 @@ def capturing(binary: bytes, capture: Capture) -> bytes:
     entry = next(each for each in entry_points(source) if (each.name, each.stage) == (capture.entry, "vertex"))
     outputs = vertex_outputs(Layout(source, dict(capture.spec)), entry)
     held = {place: (output.variable, scalar) for output in outputs for place, scalar in output.scalars.items()}
-    emit = Emitter(ctx := Context(_with_private_outputs(source, entry_alone(source, entry))))
+    emit = IdEmitter(ctx := Context(_with_private_outputs(source, entry_alone(source, entry))))
     for _, scalar in held.values():
         if scalar.type.width == 16:
             ctx.add_capability(Capability.Float16 if scalar.type.opcode == Op.TypeFloat else Capability.Int16)
@@ -125,7 +125,7 @@ def _with_private_outputs(source: Context, module: Module) -> Module:
     return module
 
 
-def _header(emit: Emitter, binding: int) -> int:
+def _header(emit: IdEmitter, binding: int) -> int:
     ctx = emit.ctx
     block = ctx.declare(Op.TypeStruct, 0, *[emit.uint] * HEADER_WORDS)
     ctx.decorate(block, Decoration.Block)
@@ -137,16 +137,16 @@ def _header(emit: Emitter, binding: int) -> int:
     return variable
 
 
-def _pointer(emit: Emitter, variable: int, scalar: StageScalar) -> int:
+def _pointer(emit: IdEmitter, variable: int, scalar: StageScalar) -> int:
     pointer = emit.pointer(StorageClass.Private, scalar.type.id)
     return emit(Op.AccessChain, pointer, variable, *map(emit.word, scalar.indices)) if scalar.indices else variable
 
 
-def _bits(emit: Emitter, variable: int, scalar: StageScalar) -> list[int]:
+def _bits(emit: IdEmitter, variable: int, scalar: StageScalar) -> list[int]:
     return emit.bits(emit(Op.Load, scalar.type.id, _pointer(emit, variable, scalar)), scalar.type.id)
 
 
-def _hand_on(emit: Emitter, capture: Capture, words: list[int], lane: int, page: int) -> list[int]:
+def _hand_on(emit: IdEmitter, capture: Capture, words: list[int], lane: int, page: int) -> list[int]:
     """Gives the output variables."""
     made: list[int] = []
 
@@ -175,7 +175,7 @@ def collector(vectors: int, binding: int) -> bytes:
     """The fragment shader that stores a page where its first input says."""
     ctx = Context(Module(memory_model=[Instruction(Op.MemoryModel, 0, 0, [0, 1])]))
     ctx.add_capability(Capability.Shader)
-    emit = Emitter(ctx)
+    emit = IdEmitter(ctx)
     records, uvec4 = WordBuffer(emit, binding), emit.vector(emit.uint, 4)
     emit.begin_function(main := ctx.fresh_id())
     inputs, words = [], []

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
@@ -63,7 +63,7 @@ def vertex_module(layout: Layout, interface: Interface, record_words: int, bindi
         ctx.add_capability(capability)
     if source.has_capability(Capability.StorageInputOutput16):
         ctx.add_extension("SPV_KHR_16bit_storage")
-    emit = Emitter(ctx)
+    emit = IdEmitter(ctx)
     records, main = WordBuffer(emit, binding, writable=False), ctx.fresh_id()
     emit.globals.clear()  # SPIR-V 1.0 lists only inputs and outputs
     emit.begin_function(main)
@@ -102,7 +102,7 @@ def _copy_decorations(source: Context, source_id: int, ctx: Context, id: int, me
             ctx.decorate(id, kind, *operands, member=member)
 
 
-def _clone_type(layout: Layout, emit: Emitter, type_id: int) -> int:
+def _clone_type(layout: Layout, emit: IdEmitter, type_id: int) -> int:
     ctx, type_ = emit.ctx, layout.ctx.types[type_id]
     if type_.opcode == Op.TypeStruct:
         clone = ctx.declare(Op.TypeStruct, 0, *[_clone_type(layout, emit, member) for member in type_.members])
@@ -115,7 +115,7 @@ def _clone_type(layout: Layout, emit: Emitter, type_id: int) -> int:
     return ctx.types.get(type_.opcode, _clone_type(layout, emit, type_.element), length)
 
 
-def _fill(emit: Emitter, pointer: int, type_id: int, words: Iterator[int]) -> None:
+def _fill(emit: IdEmitter, pointer: int, type_id: int, words: Iterator[int]) -> None:
     """Stores scalar by scalar, in the order of Layout's packing."""
     type_ = emit.ctx.types[type_id]
     if type_.members or type_.element:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuval.instrument.copies import Renamed
 from gpuval.instrument.departure.slots import BRANCHES, VALUE_WORDS, LogSlots
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
@@ -16,7 +16,7 @@ ENTRY_SIZE = 1 + VALUE_WORDS  # in words
 class ValueLog:
     """An instruction that is not probed leaves its entries empty, so logs of different probes can be overlaid."""
 
-    def __init__(self, emit: Emitter, slots: LogSlots, probes: Collection[int] | None = None) -> None:
+    def __init__(self, emit: IdEmitter, slots: LogSlots, probes: Collection[int] | None = None) -> None:
         """`probes` are the origins of the instructions to log, if not all."""
         self._emit, self._slots, flow = emit, slots, slots.flow
         self._probed = {i for i in slots.of if probes is None or (i.origin in probes and i.opcode != Op.Label)}

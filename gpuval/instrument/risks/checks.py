@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gpuval.instrument.domains import Domains, Undefined, _Operands
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch, RuntimeArray
@@ -34,7 +34,7 @@ class Risk:
 class RiskValues(UndefinedValues):
     """The risk that the host names takes its stand-in. All others take a harmless value, so that no NaN hides it."""
 
-    def __init__(self, emit: Emitter, flow: Flow, probes: Probes) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, probes: Probes) -> None:
         super().__init__(emit, flow)
         self.risks: list[Risk] = []
         self._probes, self._replacing = probes, 0
@@ -93,7 +93,7 @@ class RiskDomains(Domains):
 class RiskGuards(Guards):
     """The application sizes buffers and images, so their far end counts only where the shader asked for it."""
 
-    def __init__(self, emit: Emitter, flow: Flow, launch: Launch, values: RiskValues) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch, values: RiskValues) -> None:
         super().__init__(emit, flow, launch, values)
         self._values, self._at = values, flow.code[0]
 

@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import Emitter, WordBuffer
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.instrument.subgroups import subgroup_barriers
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.effects import CHAIN_OPS
@@ -82,7 +82,7 @@ class SubgroupLog:
     an invocation is in.
     """
 
-    def __init__(self, emit: Emitter, flow: Flow) -> None:
+    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
         self.emit, self.flow = emit, flow
         self.sites: list[SubgroupSite] = []
         self.count = emit.counter()  # of this invocation's operations, logged or not

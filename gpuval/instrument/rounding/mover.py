@@ -3,7 +3,7 @@
 from math import inf
 from random import Random
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.precision import FloatRules
 from gpuval.instrument.rounding.terms import Operand, Term, TermWriter
@@ -23,7 +23,7 @@ class Mover:
     uniform: barriers are still met by all, and the derivative of a constant is still zero.
     """
 
-    def __init__(self, emit: Emitter) -> None:
+    def __init__(self, emit: IdEmitter) -> None:
         self.emit, self.writer = emit, TermWriter(emit)
         self.asked: dict[Ask, int] = {}  # the variable that holds each word of the control buffer
         self._dice = Random(0)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from gpuval.instrument.emit import Emitter
+from gpuval.instrument.emit import IdEmitter
 from gpuval.spirv.enums import Capability, Decoration, Glsl, Op
 
 Operand: TypeAlias = "Term | float"
@@ -14,7 +14,7 @@ Operand: TypeAlias = "Term | float"
 class TermWriter:
     """Makes Terms. Their float arithmetic may not be rearranged, since tests of exactness rest on its rounding."""
 
-    def __init__(self, emit: Emitter) -> None:
+    def __init__(self, emit: IdEmitter) -> None:
         self.emit, self.types = emit, emit.ctx.types
         self.constant = cache(emit.ctx.constants.id_of)
         self.vector = cache(emit.vector)

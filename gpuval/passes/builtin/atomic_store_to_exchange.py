@@ -2,7 +2,7 @@
 
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op, StorageClass
 
 

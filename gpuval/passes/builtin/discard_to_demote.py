@@ -2,8 +2,8 @@
 
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Capability, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Function

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from gpuval.passes.contract import ROUNDING
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 
 

@@ -3,7 +3,7 @@
 from gpuval.passes.contract import ROUNDING
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.constants import is_ieee
 

@@ -2,8 +2,8 @@
 
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Capability, Decoration, Op, StorageClass
 from gpuval.spirv.ir.types import Type

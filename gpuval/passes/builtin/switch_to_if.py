@@ -8,10 +8,10 @@ from itertools import accumulate
 from gpuval.passes.base import Change
 from gpuval.passes.rewriter.pattern import PatternPass, RecordedChanges, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
-from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.analysis.switches import cases_of
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.funnel import funnel_exits
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 
 

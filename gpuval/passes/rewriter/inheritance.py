@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpuval.passes.rewriter.values import Value
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Decoration, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
@@ -11,14 +11,18 @@ from gpuval.spirv.ir.module import Instruction
 _ARITHMETIC = ("Arithmetic", "Extension")
 
 
-def inherited(ctx: Context, old: Value, new: Value) -> Iterator[Instruction]:
-    """The annotations to add for `new`."""
-    for annotation, at in ctx.decorations.of(old.id) if old.id and new.instruction.type else ():
-        if _applies(annotation.args[at], old, new):
-            yield Instruction(annotation.opcode, 0, 0, [new.id, *annotation.args[at:]])
+def inherit_decorations(ctx: Context, old: Value, new: Value) -> Iterator[Instruction]:
+    """Yield the annotations that give `new` those decorations of `old` which make sense on it."""
+    if not (old.id and new.instruction.type):
+        return
+    for annotation, kind_position in ctx.decorations.of(old.id):
+        kind, *operands = annotation.args[kind_position:]
+        if _applies(kind, old, new):
+            yield Instruction(annotation.opcode, 0, 0, [new.id, kind, *operands])
 
 
 def _applies(kind: int, old: Value, new: Value) -> bool:
+    """Tell whether a decoration of this kind on `old` belongs on `new` too."""
     group = OP_CLASSES[new.opcode]
     if kind == Decoration.RelaxedPrecision:
         return _shares_precision(old, new)
@@ -32,15 +36,15 @@ def _applies(kind: int, old: Value, new: Value) -> bool:
 
 
 def _shares_precision(old: Value, new: Value) -> bool:
-    """Only numbers of the old one's kind do. A float's bits in an integer, for one, need all 32."""
+    """Tell whether `new` works on the same kind of number as `old`. A float's bits in an integer need all 32."""
     if new.opcode == Op.Bitcast:
         return old.opcode == Op.Bitcast
-    kinds = [_number_kind(each) for each in (old, new)]
-    return kinds[0] == kinds[1] and (kinds[0] is not None or new.opcode == old.opcode)
+    old_kind, new_kind = _number_kind(old), _number_kind(new)
+    return old_kind == new_kind and (old_kind is not None or new.opcode == old.opcode)
 
 
 def _number_kind(value: Value) -> tuple[int, int] | None:
-    """Of its result, or of a compare's operands."""
+    """Return the type's opcode and the width of a result, or of a compare's operands. Return None for no number."""
     compares = value.scalar.opcode == Op.TypeBool and value.operands
     scalar = value.operands[0].scalar if compares else value.scalar
     return (scalar.opcode, scalar.width) if scalar.width else None

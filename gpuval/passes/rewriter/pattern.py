@@ -7,9 +7,9 @@ from typing import TypeVar
 from gpuval.passes.base import Change, PassError
 from gpuval.passes.rewriter.rewriter import Rewriter
 from gpuval.passes.rewriter.splice import Edit, splice
-from gpuval.passes.rewriter.values import Value
 from gpuval.passes.selective import SelectivePass
 from gpuval.spirv.edit.context import GLSL, Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.ir.module import Instruction, Module
 
 Method = TypeVar("Method", bound=Callable[..., None])

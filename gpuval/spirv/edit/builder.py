@@ -97,10 +97,13 @@ class CodeBuilder(BaseBuilder):
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)
         self.code: list[Instruction] = []
+        self.made: dict[int, Instruction] = {}  # by id, as the Context cannot find them
 
     def emit(self, opcode: int, type_id: int, *args: int, result: int = 0) -> int:
         result = result or (self.ctx.fresh_id() if signature(opcode)[1] else 0)
         self.code.append(Instruction(opcode, type_id, result, list(args), id_positions(opcode, args)))
+        if result:
+            self.made[result] = self.code[-1]
         return result
 
     @property
