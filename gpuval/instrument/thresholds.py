@@ -1,12 +1,14 @@
-"""The values at which a compare with a constant changes its outcome, traced back to where its operand comes from.
+"""Finds the values at which a compare with a constant changes its outcome, and traces them back to their origins.
 
 An undefined value that is only compared shows in no output, unless a stand-in lies on the other side of that compare.
+For `if (2 * x > 10)`, this finds that `x` should be tried just above 5 and just below it.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
+from typing import NamedTuple
 
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
@@ -21,100 +23,139 @@ _MAX_STEPS = 64  # back from one compare
 _MAX_STAND_INS = 8
 _LARGEST = 3e38
 _FLOAT_STEP = 2.0**-6  # of a threshold, which is enough in 16 bits too
-_STEP = GLSL, Glsl.Step
-# The operand that gives a result, from that result, the constant operand, and whether the constant comes first.
+_SHIFTS_RIGHT = (Op.ShiftRightLogical, Op.ShiftRightArithmetic)
+# Each returns the other operand, given the result, the constant operand `c`, and whether the constant comes first.
 _INVERSES: dict[int, Callable[[float, float, bool], float]] = {
     **dict.fromkeys((Op.IAdd, Op.FAdd), lambda result, c, _: result - c),
     **dict.fromkeys((Op.ISub, Op.FSub), lambda result, c, first: c - result if first else result + c),
     **dict.fromkeys((Op.IMul, Op.FMul, Op.VectorTimesScalar), lambda result, c, _: result / c),
     **dict.fromkeys((Op.UDiv, Op.SDiv, Op.FDiv), lambda result, c, first: c / result if first else result * c),
-    **dict.fromkeys((Op.ShiftRightLogical, Op.ShiftRightArithmetic), lambda result, c, _: result * 2.0**c),
+    **dict.fromkeys(_SHIFTS_RIGHT, lambda result, c, _: result * 2.0**c),
     Op.ShiftLeftLogical: lambda result, c, _: result / 2.0**c,
     Op.BitwiseAnd: lambda result, c, _: result or c,
     Op.BitwiseXor: lambda result, c, _: int(result) ^ int(c),
 }
 
 
+class _WantedValue(NamedTuple):
+    """A value worth trying, and whether it is for a float."""
+
+    is_float: bool
+    number: float
+
+
 class Thresholds:
-    """Of one entry point."""
+    """The values worth standing in for each result and variable of one entry point."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow, self._ctx = flow, flow.ctx
-        self._wanted: dict[int, dict[tuple[bool, float], None]] = defaultdict(dict)  # by id: whether a float, and which
-        for i in flow.code:
-            for operand, values in self._telling(i):
+        self._wanted: dict[int, dict[_WantedValue, None]] = defaultdict(dict)  # an ordered set for each id
+        self._feeders: dict[Instruction, list[Instruction]] = {}
+        for instruction in flow.code:
+            for operand, values in self._deciding_values(instruction):
                 self._trace_back(operand, values)
 
     def stand_ins(self, places: Iterable[Instruction], unset: bool) -> list[StandIns]:
-        """For the results of these instructions, or with `unset` for the variables and undefined values they use."""
-        ids = [id for at in places for id in (self._roots(at) if unset else [at.id])]
-        return _paired(each for id in ids for each in self._wanted.get(id, ()))
+        """Return stand-ins for the results of these instructions, or with `unset` for the variables that they use."""
+        if unset:
+            roots = (self._flow.origin(operand).root for use in places for operand in use.operand_ids())
+            places = (root for root in roots if root.opcode in (Op.Variable, Op.Undef))
+        ids = dict.fromkeys(place.id for place in places)
+        return _pair_up(wanted for id in ids for wanted in self._wanted.get(id, ()))
 
     def constants_in(self, code: Iterable[Instruction]) -> list[StandIns]:
-        """Those that this code stores or chooses, as it would to give a value to what was unset."""
-        ids = (id for i in code if i.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable) for id in i.operand_ids())
-        numbers = (number for id in ids for number in self._numbers(id) if abs(number) < _LARGEST)
-        return _paired((isinstance(number, float), number) for number in numbers)
+        """Return the constants that this code stores or chooses, as it would to give a value to what was unset."""
+        setters = (i for i in code if i.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable))
+        numbers = (number for setter in setters for id in setter.operand_ids() for number in self._numbers_in(id))
+        return _pair_up(_WantedValue(isinstance(n, float), n) for n in numbers if abs(n) < _LARGEST)
 
-    def _roots(self, use: Instruction) -> Iterator[int]:
-        roots = (self._flow.origin(id)[0] for id in use.operand_ids())
-        return (root.id for root in roots if root.opcode in (Op.Variable, Op.Undef))
+    def _numbers_in(self, id: int) -> list[float]:
+        """Return the components of a constant of integers or floats, and none for any other id."""
+        if not (constant := self._ctx.constants.get(id)):
+            return []
+        numbers: list[float] = []
+        for part in constant.components or (constant,):
+            if part.type.opcode == Op.TypeInt:
+                numbers.append(part.signed)
+            elif is_ieee(part.type):
+                numbers.append(part.value)
+        return numbers
 
-    def _numbers(self, id: int) -> list[float]:
-        """Of each component, if it is a constant of numbers."""
-        constant = self._ctx.constants.get(id)
-        parts = (constant.components or (constant,)) if constant else ()
-        numbers = (each for each in parts if each.type.opcode == Op.TypeInt or is_ieee(each.type))
-        return [each.signed if each.type.opcode == Op.TypeInt else each.value for each in numbers]
-
-    def _telling(self, i: Instruction) -> Iterator[tuple[int, list[float]]]:
-        """An operand that is compared with a constant, and the values that give each outcome."""
-        if i.opcode == Op.Switch:
-            yield i.args[0], list(switch_cases(i))
-        elif i.opcode in COMPARES or self._ctx.extended(i) == _STEP:
-            relation = COMPARES.get(i.opcode, COMPARES[Op.FOrdLessThan])
-            for operand, other in (i.args[-2:], i.args[:-3:-1]):
-                values = self._numbers(other)
+    def _deciding_values(self, instruction: Instruction) -> Iterator[tuple[int, list[float]]]:
+        """Yield each operand that the instruction compares with a constant, and the values that give each outcome."""
+        if instruction.opcode == Op.Switch:
+            selector = instruction.args[0]
+            yield selector, list(switch_cases(instruction))
+        elif instruction.opcode in COMPARES or self._ctx.extended(instruction) == (GLSL, Glsl.Step):
+            relation = COMPARES.get(instruction.opcode, COMPARES[Op.FOrdLessThan])
+            left, right = instruction.args[-2:]
+            for operand, other in ((left, right), (right, left)):
+                values = self._numbers_in(other)
                 if relation.test not in ("Equal", "NotEqual"):
-                    values = [each for value in values for each in _around(value, relation.floating)]
-                yield from [(operand, values)] * bool(values)
+                    values = [near for value in values for near in _either_side_of(value, relation.floating)]
+                if values:
+                    yield operand, values
 
     def _trace_back(self, operand: int, values: list[float]) -> None:
-        """Arithmetic with a constant is undone, and any other instruction is taken to hand its operands on."""
-        flow, pending, seen = self._flow, deque([(operand, values, False)]), set[int]()
-        while pending and len(seen) < _MAX_STEPS:
-            id, values, is_float = pending.popleft()
-            at = flow.origin(id)[0]
-            if at.id in seen or not at.type or self._ctx.constants.get(at.id):
-                continue
-            seen.add(at.id)
-            if (scalar := self._ctx.types.scalar(at.type)).opcode == Op.TypeBool:
-                continue
-            if scalar.width:  # a pointer has the kind of what was loaded from it
-                is_float = scalar.opcode == Op.TypeFloat
-            self._wanted[at.id] |= dict.fromkeys((is_float, value) for value in values if abs(value) < _LARGEST)
-            behind = [*flow.assigned.get(at.id, ()), *([] if at.opcode == Op.Function else at.operand_ids())]
-            pending += ((each, self._undone(at, values), is_float) for each in behind)
+        """Note these values for the operand, and for the nearest instructions behind it the values that lead to them.
 
-    def _undone(self, at: Instruction, results: list[float]) -> list[float]:
-        if at.opcode in (Op.SNegate, Op.FNegate):
+        Arithmetic with a constant is undone. Any other instruction is taken to hand its operands on as they are.
+        """
+        pending = deque([(self._traceable([operand]), values, False)])
+        seen: set[Instruction] = set()
+        while pending:
+            instructions, values, was_float = pending.popleft()
+            for instruction in instructions:
+                if len(seen) >= _MAX_STEPS:
+                    return
+                if instruction in seen:
+                    continue
+                seen.add(instruction)
+                scalar = self._ctx.types.scalar(instruction.type)
+                if scalar.opcode == Op.TypeBool:
+                    continue
+                # A pointer has no width. It takes the kind of what was loaded from it.
+                is_float = scalar.opcode == Op.TypeFloat if scalar.width else was_float
+                wanted = (_WantedValue(is_float, value) for value in values if abs(value) < _LARGEST)
+                self._wanted[instruction.id].update(dict.fromkeys(wanted))
+                pending.append((self._feeders_of(instruction), self._undo(instruction, values), is_float))
+
+    def _feeders_of(self, instruction: Instruction) -> list[Instruction]:
+        """Return what the instruction takes its value from: what is assigned to it, and its operands."""
+        if instruction not in self._feeders:
+            feeders = list(self._flow.graph.assigned.get(instruction.id, ()))
+            if instruction.opcode != Op.Function:
+                feeders += instruction.operand_ids()
+            self._feeders[instruction] = self._traceable(feeders)
+        return self._feeders[instruction]
+
+    def _traceable(self, ids: Iterable[int]) -> list[Instruction]:
+        """Return the instructions for these ids without the constants, and for a pointer its variable."""
+        roots = dict.fromkeys(self._flow.origin(id).root for id in ids)
+        return [root for root in roots if root.type and not self._ctx.constants.get(root.id)]
+
+    def _undo(self, instruction: Instruction, results: list[float]) -> list[float]:
+        """Return the values of the operand that is no constant for which the instruction gives these results."""
+        if instruction.opcode in (Op.SNegate, Op.FNegate):
             return [-result for result in results]
-        for side, id in enumerate(at.args if at.opcode in _INVERSES else ()):
-            if constants := dict.fromkeys(self._numbers(id)):
+        if not (inverse := _INVERSES.get(instruction.opcode)):
+            return results
+        for position, operand in enumerate(instruction.args):
+            if constants := dict.fromkeys(self._numbers_in(operand)):
                 with suppress(ArithmeticError, ValueError):
-                    undone = (_INVERSES[at.opcode](result, c, side == 0) for result in results for c in constants)
+                    undone = (inverse(result, constant, position == 0) for result in results for constant in constants)
                     return list(islice(undone, _MAX_STAND_INS))
         return results
 
 
-def _paired(values: Iterable[tuple[bool, float]]) -> list[StandIns]:
-    """Each comes with whether it is for a float."""
-    wanted = dict.fromkeys(values)
-    floats = (value for is_float, value in wanted if is_float)
-    integers = dict.fromkeys(round(value) % 2**32 for is_float, value in wanted if not is_float)
+def _pair_up(values: Iterable[_WantedValue]) -> list[StandIns]:
+    """Pair the first few floats with the first few integers, as one run tries one of each."""
+    distinct = dict.fromkeys(values)
+    floats = (number for is_float, number in distinct if is_float)
+    integers = dict.fromkeys(round(number) % 2**32 for is_float, number in distinct if not is_float)
     return list(islice(zip_longest(floats, integers, fillvalue=0), _MAX_STAND_INS))
 
 
-def _around(threshold: float, floating: bool) -> tuple[float, float]:
+def _either_side_of(threshold: float, floating: bool) -> tuple[float, float]:
     step = max(abs(threshold), 1) * _FLOAT_STEP if floating else 1
     return threshold + step, threshold - step

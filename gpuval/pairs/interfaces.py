@@ -154,7 +154,7 @@ def dropped_constants(old: Flow, new: Flow, baked: Collection[int], surely: bool
     kept = {*baked, *(each.spec_id for each in new.interface.spec)}
     if not (dropped := [each for each in old.interface.spec if each.spec_id not in kept]):
         return []
-    reaching = old.behind((i for i in old.effects if i.origin in old.live_code), surely=surely)
+    reaching = old.graph.backward_slice((i for i in old.effects if i.origin in old.live_code), surely=surely)
     return [each for each in dropped if old.ctx.definition(each.id) in reaching]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuval.instrument.subgroups import MAX_SUBGROUP, SHUFFLES, is_lane_number
+from gpuval.instrument.subgroups import MAX_SUBGROUP, SHUFFLES
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.analysis.flow import Flow
@@ -108,11 +108,11 @@ def _beyond(flow: Flow, size: int, whole_ballots: bool) -> Iterator[tuple[Instru
             yield i, f"a cluster of {numbers[-1]}"
         elif i.opcode in (*SHUFFLES, Op.GroupNonUniformBallotBitExtract):
             yield from ((i, f"lane {number}") for number in numbers[1:] if size <= number < MAX_SUBGROUP)
-        elif i.opcode == Op.ShiftLeftLogical and size <= _WORD and is_lane_number(flow, i.args[1:]):
+        elif i.opcode == Op.ShiftLeftLogical and size <= _WORD and flow.is_lane_number(i.args[1:]):
             yield i, "a lane number as a shift"
         elif i.opcode in _BOUNDING:
             wide = [n for n in numbers if size - (i.opcode == Op.BitwiseAnd) <= n <= MAX_SUBGROUP]
-            if wide and is_lane_number(flow, i.operand_ids()):
+            if wide and flow.is_lane_number(i.operand_ids()):
                 yield i, f"a lane number with {wide[0]} in {ctx.mnemonic(i)}"
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import groupby, product
 
-from gpuval.instrument.subgroups import is_lane_number
 from gpuval.spirv.analysis.flow import Flow, Source
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir.debug import is_debug
@@ -123,7 +122,7 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
 def _is_small(flow: Flow, i: Instruction) -> bool:
     """GLSL makes lane numbers mediump, and they fit."""
     is_float = not i.type or flow.ctx.types.scalar(i.type).opcode == Op.TypeFloat
-    return not is_float and i.opcode not in _GROWING and is_lane_number(flow, [i.id])
+    return not is_float and i.opcode not in _GROWING and flow.is_lane_number([i.id])
 
 
 def _rounding(flow: Flow, i: Instruction) -> str | None:
@@ -138,7 +137,7 @@ def descriptor_uses(flow: Flow) -> dict[tuple[frozenset[Source], bool], Instruct
         takes_image = OP_CLASSES[i.opcode] == "Image" and i.opcode not in (Op.SampledImage, Op.Image)
         if (loads_data or takes_image or i.opcode == Op.Store or "Atomic" in i.name) and flow.places_of(i.args[0]):
             marked = flow.ctx.decoration(i.args[0], Decoration.NonUniform) is not None
-            found[frozenset(flow.sources(i.args[:1])), marked] = i
+            found[frozenset(flow.graph.source_set(i.args[:1])), marked] = i
     return found
 
 

@@ -1,17 +1,21 @@
 """Liveness of interface variables: which of them an entry point really reads or writes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpuval.spirv.analysis.base import Analysis
+from gpuval.spirv.analysis.pointers import storage_of
+from gpuval.spirv.analysis.reachability import reachable
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.effects import CHAIN_OPS, is_removable
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
-from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import MemoryEffect, effect_of, write_by
 
-_INSIDE = (StorageClass.Private, StorageClass.Workgroup)
-_LEADS_TO_VARIABLE = CHAIN_OPS | {Op.CopyObject, Op.ImageTexelPointer}
+_INTERNAL = (StorageClass.Private, StorageClass.Workgroup)
+_WRITABLE = (StorageClass.Output, StorageClass.StorageBuffer)
+_DERIVES_POINTER = CHAIN_OPS | {Op.CopyObject, Op.ImageTexelPointer}
 
 
 @dataclass
@@ -30,47 +34,51 @@ class Liveness(Analysis):
 
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)
-        declared = ctx.module.declarations
-        self.variables = [i.id for i in declared if i.opcode == Op.Variable and i.args[0] not in _INSIDE]
-        self.by_entry = {entry.args[1]: self._access(entry.args[1]) for entry in ctx.entry_points()}
+        variables = (i for i in ctx.module.declarations if i.opcode == Op.Variable)
+        self.variables = [variable.id for variable in variables if storage_of(ctx, variable) not in _INTERNAL]
+        entry_functions = (function for _model, function, *_ in (entry.args for entry in ctx.entry_points()))
+        self.by_entry = {function: self._find_access(function) for function in entry_functions}
 
     def spoiled_by(self, inst: Instruction) -> bool:
         return True
 
-    def _access(self, entry: int) -> Access:
-        ctx = self._ctx
-        blocks = [ctx.cfg(f).blocks[label] for f in ctx.call_tree(entry) for label in ctx.cfg(f).order]
-        code = [inst for block in blocks for inst in block.body if not is_debug(ctx, inst)]
-        live = self._live(code)
-        roots = {id: id for id in self.variables}
-        access = Access()
-        for inst in code:
-            touched = [roots.get(id, 0) for id in inst.operand_ids()]
-            if inst not in live or not any(touched):
+    def _find_access(self, entry_function: int) -> Access:
+        ctx, access = self._ctx, Access()
+        variable_of = {variable: variable for variable in self.variables}  # also for the pointers and images from it
+        for instruction in self._needed_code(entry_function):
+            operands = instruction.operand_ids()
+            if variable_of.keys().isdisjoint(operands):
                 continue
-            handle = inst.opcode == Op.Load and ctx.type_of(inst.args[0]).storage == StorageClass.UniformConstant
-            if touched[0] and (handle or inst.opcode in _LEADS_TO_VARIABLE):
-                roots[inst.id] = touched[0]
+            if operands[0] in variable_of and self._derives_handle(instruction):
+                variable_of[instruction.id] = variable_of[operands[0]]
                 continue
-            if inst.opcode in (Op.Store, Op.CopyMemory, Op.ImageWrite, Op.AtomicStore):
-                access.written.add(touched.pop(0))
-            elif inst.opcode == Op.FunctionCall:
-                access.written.update(id for id in touched if id and self._writable(id))
-            elif OP_CLASSES[inst.opcode] == "Atomic" and inst.opcode != Op.AtomicLoad:
-                access.written.add(touched[0])
+            write = write_by(ctx, instruction)
+            if write and write.target in variable_of:
+                access.written.add(variable_of[write.target])
+                if not write.reads:
+                    operands.remove(write.target)
+            touched = [variable_of[operand] for operand in operands if operand in variable_of]
             access.read.update(touched)
-        return Access(access.read - {0}, access.written - {0})
+            if effect_of(ctx, instruction) in (MemoryEffect.CALL, MemoryEffect.UNKNOWN):
+                access.written.update(each for each in touched if ctx.type_of(each).storage in _WRITABLE)
+        return access
 
-    def _writable(self, variable: int) -> bool:
-        return self._ctx.definition(variable).args[0] in (StorageClass.Output, StorageClass.StorageBuffer)
+    def _derives_handle(self, instruction: Instruction) -> bool:
+        """Tell whether the result is a pointer into its first operand, or the image or sampler that this points to."""
+        if instruction.opcode == Op.Load:
+            pointer = instruction.args[0]
+            return self._ctx.type_of(pointer).storage == StorageClass.UniformConstant
+        return instruction.opcode in _DERIVES_POINTER
 
-    def _live(self, code: list[Instruction]) -> set[Instruction]:
-        results = {inst.id: inst for inst in code if inst.id}
-        live = {inst for inst in code if not is_removable(self._ctx, inst)}
-        pending = list(live)
-        while pending:
-            for id in pending.pop().operand_ids():
-                if (source := results.get(id)) and source not in live:
-                    live.add(source)
-                    pending.append(source)
-        return live
+    def _needed_code(self, entry_function: int) -> list[Instruction]:
+        """Return the instructions that have a side effect or lead to one. Each comes after those that it uses."""
+        ctx = self._ctx
+        cfgs = map(ctx.cfg, ctx.call_tree(entry_function))
+        code = [i for cfg in cfgs for label in cfg.order for i in cfg.blocks[label].body if not is_debug(ctx, i)]
+        by_result = {instruction.id: instruction for instruction in code if instruction.id}
+
+        def operands_of(instruction: Instruction) -> Iterator[Instruction]:
+            return filter(None, map(by_result.get, instruction.operand_ids()))
+
+        needed = reachable((i for i in code if not is_removable(ctx, i)), operands_of)
+        return [instruction for instruction in code if instruction in needed]

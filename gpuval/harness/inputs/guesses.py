@@ -1,4 +1,4 @@
-"""Values worth trying where no logged operand shows the way."""
+"""Guesses input values for steering, where no logged operand shows the way."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,54 +11,66 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
-_COLUMNS = 6
-_CONSTANTS = 3
+_MAX_FIELDS = 6  # to guess at, for one condition
+_MAX_CONSTANTS = 3
 
-Guess = tuple[InputField, float]
+Guess = tuple[InputField, float]  # an input, and the value to give all of it
 
 
 def specialisations(values: InputGenerator, flow: Flow, ids: Sequence[int], inputs: Inputs) -> Iterator[Guess]:
-    """Other values for the specialisation constants behind `ids`. Compares on these are folded before any probe."""
-    for column in values.feeding(flow, ids)[::-1][:_COLUMNS]:
-        if column.memory.role == "spec":
-            now = column.get(inputs).item()
-            if column.field.kind == "bool":
-                yield column, 1 - now
-                continue
-            near = [constant + step for constant in _compared_with(flow, column)[:_CONSTANTS] for step in (0, 1, -1)]
-            yield from ((column, value) for value in dict.fromkeys([now * 2 + 1, *near]) if value != now)
+    """Yield other values for the specialisation constants behind `ids`.
+
+    The driver folds compares on these before the shader runs, so their operands are never logged.
+    """
+    for constant in values.feeding(flow, ids)[::-1][:_MAX_FIELDS]:  # `feeding` puts them last
+        if constant.role != "spec":
+            continue
+        current = constant.get(inputs).item()
+        if constant.is_bool:
+            yield constant, 1 - current
+            continue
+        near = [number + step for number in _combined_with(flow, constant)[:_MAX_CONSTANTS] for step in (0, 1, -1)]
+        for value in dict.fromkeys([current * 2 + 1, *near]):
+            if value != current:
+                yield constant, value
 
 
-def _compared_with(flow: Flow, column: InputField) -> list[int]:
-    tainted = {id for id, place in flow.places.items() if place == column.memory.place}
-    found = []
-    for i in flow.ctx.module.declarations:
-        if i.opcode == Op.SpecConstantOp and not tainted.isdisjoint(i.operand_ids()):
-            tainted.add(i.id)
-            found += _integers(flow, i)
-    return [value for value in dict.fromkeys(found) if value] or found[:1]
+def _combined_with(flow: Flow, constant: InputField) -> list[int]:
+    """Return the integers in the constant expressions that use a specialisation constant. 0 counts only by itself."""
+    declarations = [flow.ctx.definition(id) for id, place in flow.places.items() if place == constant.memory.place]
+    expressions = flow.graph.forward_slice(declarations, by_control=False, only=[Op.SpecConstantOp])
+    in_order = sorted(expressions, key=lambda expression: expression.origin or 0)
+    numbers = [number for expression in in_order for number in _integer_operands(flow, expression)]
+    return [number for number in dict.fromkeys(numbers) if number] or numbers[:1]
 
 
-def _integers(flow: Flow, instruction: Instruction) -> list[int]:
+def _integer_operands(flow: Flow, instruction: Instruction) -> list[int]:
     constants = filter(None, flow.ctx.constants.operands(instruction))
     return [constant.value for constant in constants if constant.type.opcode == Op.TypeInt]
 
 
 def for_branch(
-    values: InputGenerator, flow: Flow, condition: int, deciders: Sequence[Instruction], inputs: Inputs
+    values: InputGenerator, flow: Flow, condition: int, compares: Sequence[Instruction], inputs: Inputs
 ) -> Iterator[Guess]:
+    """Yield guesses that may turn a condition which the solver could not. `compares` are those behind it."""
     yield from specialisations(values, flow, [condition], inputs)
-    if not deciders:  # isnan or isinf
-        floats = [column for column in values.feeding(flow, [condition]) if column.field.dtype[1] == "f"]
-        yield from ((column, value) for column in floats[:_COLUMNS] for value in (np.nan, np.inf))
+    if not compares:  # the condition is isnan or isinf
+        floats = [each for each in values.feeding(flow, [condition]) if each.is_float]
+        for input_field in floats[:_MAX_FIELDS]:
+            yield input_field, np.nan
+            yield input_field, np.inf
     # A compare on a loop's counter is met by letting the loop run that far.
-    counts = [value + 2 for compare in deciders for value in _integers(flow, compare) if value > 0][:_CONSTANTS]
-    for column in values.feeding(flow, flow.loop_conditions)[:_COLUMNS] if counts else ():
-        yield from ((column, count) for count in counts)
+    limits = [number for compare in compares for number in _integer_operands(flow, compare) if number > 0]
+    if limits:
+        for loop_bound in values.feeding(flow, flow.loop_conditions)[:_MAX_FIELDS]:
+            for limit in limits[:_MAX_CONSTANTS]:
+                yield loop_bound, limit + 2
 
 
 def equalities(values: InputGenerator, flow: Flow, compares: Sequence[Instruction]) -> Iterator[Guess]:
-    """For each compare of one integer input with a constant: that constant."""
+    """Yield, for each compare of a single input with an integer constant, that input with that constant."""
     for compare in compares:
-        columns = values.feeding(flow, compare.args)
-        yield from ((columns[0], value) for value in _integers(flow, compare) if len(columns) == 1)
+        input_fields = values.feeding(flow, compare.args)
+        if len(input_fields) == 1:
+            for number in _integer_operands(flow, compare):
+                yield input_fields[0], number

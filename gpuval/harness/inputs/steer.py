@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -235,7 +236,7 @@ class Steering:
 
     def _satisfy(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
         """`bit` tells when the condition came out as wanted."""
-        deciders = list(self.flow.deciders(condition, wanted))[:8]
+        deciders = list(islice(self.flow.find_compares(condition, wanted), 8))
         if found := self._decide(deciders, bit, state, runs):
             return found
         compares = [compare for compare, _ in deciders]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.launch import Inputs
+from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import Place
 
@@ -15,7 +16,7 @@ Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "t
 
 
 class ResourceBlock(Struct, frozen=True, eq=False):
-    """The bytes of one buffer, image, target or set of constants, with the typed fields in them."""
+    """The bytes of one buffer, image, render target or specialisation constant, with the typed fields in them."""
 
     name: str
     role: Role
@@ -31,40 +32,83 @@ class ResourceBlock(Struct, frozen=True, eq=False):
 
 
 class InputField(Struct, frozen=True, eq=False):
-    """One member of a ResourceBlock across all its arrays: one component of it, or with `component` None, all."""
+    """One input that can be given a value: a member of a ResourceBlock, in every element of the arrays around it.
 
-    memory: ResourceBlock
-    field: Field
-    component: tuple[int, ...] | None = None
+    In `buffer { Light lights[]; }`, the `color` of all the lights is one InputField.
+    """
+
+    memory: ResourceBlock  # the block that holds it
+    field: Field  # its type, and its layout in that block
+    component: tuple[int, ...] | None = None  # one component of a vector or a matrix, or None for all
+
+    @property
+    def role(self) -> Role:
+        return self.memory.role
+
+    @property
+    def source(self) -> Source:
+        """Its name in the dependence graph."""
+        return self.memory.place, self.field.members
+
+    @property
+    def spec_id(self) -> int | None:
+        """Its SpecId, if it is a specialisation constant."""
+        return self.memory.place[1] if self.role == "spec" else None
+
+    @property
+    def is_float(self) -> bool:
+        return holds_floats(self.field)
+
+    @property
+    def is_bool(self) -> bool:
+        return self.field.kind == "bool"
+
+    @property
+    def in_array(self) -> bool:
+        return self.field.array_axes > 0
+
+    @property
+    def element_shape(self) -> tuple[int, ...]:
+        """The shape of one element: empty for a scalar, one number for a vector, and two for a matrix."""
+        return self.field.shape[self.field.array_axes :]
 
     def view(self, data: bytes | bytearray) -> Array:
+        """Return its values as an array that shares the bytes of its block."""
         index: tuple[Any, ...] = (..., *(self.component or ()))
         return np.asarray(view(self.field, data)[index])
 
     def get(self, inputs: Inputs) -> Array:
+        """Return its values in these inputs."""
         return self.view(inputs[self.memory.name])
 
     def set(self, inputs: Inputs, values: Any, where: Any = True) -> Inputs:
+        """Return a copy of the inputs in which it has these values, in the elements that the mask `where` picks."""
         data = bytearray(inputs[self.memory.name])
         with np.errstate(all="ignore"):
             np.copyto(self.view(data), values, casting="unsafe", where=where)
         return inputs | {self.memory.name: bytes(data)}
 
     def components(self) -> list["InputField"]:
-        inner = self.field.shape[self.field.array_axes :]
-        return [InputField(self.memory, self.field, index) for index in np.ndindex(inner)]
+        """Return an InputField for each of its scalar components."""
+        return [InputField(self.memory, self.field, index) for index in np.ndindex(self.element_shape)]
+
+
+def holds_floats(field: Field) -> bool:
+    return field.dtype[1] == "f"  # a dtype such as "<f4"
 
 
 def view(field: Field, data: bytes | bytearray) -> Array:
+    """Return a field's values as an array that shares the bytes of its block."""
     return np.ndarray(field.shape, field.dtype, data, field.offset, field.strides)
 
 
-def columns(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
-    """What can be given a value: targets start from a fixed one, and the device fills in addresses."""
-    for memory in memories:
-        if memory.role != "target":
-            yield from (InputField(memory, field) for field in memory.fields if field.kind != "pointer")
+def columns(blocks: Iterable[ResourceBlock]) -> Iterator[InputField]:
+    """Yield all that can be given a value. Targets start from a fixed one, and the device fills in addresses."""
+    for block in blocks:
+        if block.role != "target":
+            yield from (InputField(block, field) for field in block.fields if field.kind != "pointer")
 
 
-def views(memories: Iterable[ResourceBlock]) -> Iterator[InputField]:
-    return (InputField(memory, field) for memory in memories for field in memory.views if field.kind != "pointer")
+def views(blocks: Iterable[ResourceBlock]) -> Iterator[InputField]:
+    """Yield the fields of the further variables that share a binding with each block."""
+    return (InputField(block, field) for block in blocks for field in block.views if field.kind != "pointer")

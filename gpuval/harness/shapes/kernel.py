@@ -38,7 +38,7 @@ class ShapedInputs(Struct, frozen=True, eq=False):
     _roles: Roles
 
     def held(self, values: InputGenerator) -> frozenset[InputField]:
-        return among(values.free, [each.column for each in self._roles.parameters])
+        return among(values.free, [each.input for each in self._roles.parameters])
 
     def make(self, values: InputGenerator, style: Style) -> Inputs:
         """Integers that are indices stay as small as they were on the probe, and other arrays take all their bits."""
@@ -138,7 +138,7 @@ class Kernel:
                 return ()
             used = self._version.changed_sources | rewrite.changed_sources
             deciding = [
-                each for each in trials.parameters if (each.column.memory.place, each.column.field.members) in used
+                each for each in trials.parameters if (each.input.memory.place, each.input.field.members) in used
             ]
             return parting_shapes(
                 search, self._variations, trials.probe_of(rewrite.flow), deciding, self._settings.seed

@@ -1,4 +1,8 @@
-"""Works out from a kernel's code which of its integer inputs are extents, strides, offsets and modes."""
+"""Works out from a kernel's code which of its integer inputs are extents, strides, offsets and modes.
+
+In `if (x < width) dst[y * pitch + x] = ...`, `width` is a bound and `pitch` is a stride. The shape search needs to know
+that, as random values for them would make the kernel do nothing, race, or go out of bounds.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,25 +11,29 @@ from enum import Flag, auto
 from msgspec import Struct
 
 from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.shapes.positions import Ingredients
 from gpuval.instrument.arithmetic import CHOOSING
-from gpuval.spirv.analysis.flow import POINTER_CHAINS, Flow, Source
+from gpuval.spirv.analysis.dependence import Source
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import ALL_CHAINS
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
-from gpuval.spirv.effects import CHAIN_OPS
-from gpuval.spirv.enums import BuiltIn, Op, StorageClass
-from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.edit.context import GLSL
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import Footprint, accesses_of
 from gpuval.spirv.reflect.places import Place
 
 MAX_PARAMETERS = 96
-_VARYING = 1  # in a set of sources: anything that differs by invocation or by iteration
-_SAME_FOR_ALL = (BuiltIn.NumWorkgroups, BuiltIn.WorkgroupSize, BuiltIn.SubgroupSize, BuiltIn.NumSubgroups)
-_DIVISIONS = (Op.UDiv, Op.SDiv, Op.UMod, Op.SMod, Op.SRem)
+_MAX_MODES = 24
+_MAX_GRANULE = 1 << 16
+_QUOTIENTS = (Op.UDiv, Op.SDiv)
+_REMAINDERS = (Op.UMod, Op.SMod, Op.SRem)
 _RIGHT_SHIFTS = (Op.ShiftRightLogical, Op.ShiftRightArithmetic)
 
 
 class Role(Flag):
-    """What the code does with an input. "Position" is what differs by invocation or by iteration."""
+    """A use that the code makes of an input. A position is a value that differs by invocation or by iteration."""
 
     BOUND = auto()  # compares a position with it
     DIVISOR = auto()  # divides by it
@@ -41,256 +49,264 @@ class Role(Flag):
 class Parameter(Struct, eq=False):
     """One integer or boolean input that is the same for all invocations."""
 
-    column: InputField
+    input: InputField  # a single component
     roles: Role = Role(0)
-    places: set[Place] = set()  # that it helps to index
-    constants: dict[int, None] = {}  # that it is tested for
+    places: set[Place] = set()  # the buffers that it helps to index
+    constants: dict[int, None] = {}  # an ordered set of those that it is tested for
     granule: int = 1  # the largest constant that it is divided by
-    replaces: "Parameter | None" = None  # a constant that is 0 may leave its value to this other input
+    replaces: "Parameter | None" = None  # a specialisation constant that is 0 may leave its value to this other input
 
     @property
     def spec_id(self) -> int | None:
-        return self.column.memory.place[1] if self.column.memory.role == "spec" else None
+        return self.input.spec_id
 
     @property
     def default(self) -> int:
-        return int.from_bytes(self.column.memory.default, "little")
+        """The value that the module gives a specialisation constant, and 0 for any other input."""
+        return int.from_bytes(self.input.memory.default, "little")
 
     @property
     def is_extent(self) -> bool:
         return bool(self.roles & (Role.BOUND | Role.DIVISOR | Role.FACTOR))
 
     @property
-    def bytes_apart(self) -> tuple[int, ...]:
-        """Where each number starts, in an input that packs one into each byte."""
+    def is_stride(self) -> bool:
+        return Role.STRIDE in self.roles and Role.INDEX in self.roles and not self.is_extent
+
+    @property
+    def field_shifts(self) -> tuple[int, ...]:
+        """The bit at which each number in it starts. Some inputs pack one number into each byte."""
         return (0, 8, 16, 24) if self.granule >= 256 or 0xFF in self.constants else (0,)
 
     @property
     def modes(self) -> list[int]:
-        """The constants that it is tested for, and one more. Packed fields each get a value of their own."""
+        """The values worth trying: the constants that it is tested for, one beyond those, and 0."""
         if Role.SHIFT in self.roles:
             return []
-        known = [value for value in self.constants if 0 <= value < 1 << 31][:24]
-        packed = [0x010203] * (len(self.bytes_apart) > 1 and not self.is_extent and not self.is_stride)
-        return list(dict.fromkeys([*known, *packed, *([max(known) + 1, 0] if known else ())]))
-
-    @property
-    def is_stride(self) -> bool:
-        return Role.STRIDE | Role.INDEX in self.roles and not self.is_extent
+        tested = [value for value in self.constants if 0 <= value < 1 << 31][:_MAX_MODES]
+        modes = list(tested)
+        if len(self.field_shifts) > 1 and not self.is_extent and not self.is_stride:
+            modes.append(0x010203)  # each packed field gets a value of its own
+        if tested:
+            modes += [max(tested) + 1, 0]
+        return list(dict.fromkeys(modes))
 
 
 class Roles:
-    """The parameters of a kernel, and the other inputs that decide its indices and loops."""
+    """The `parameters` of a kernel, and the other inputs that decide its indices and loops.
+
+    `index_data` are the inputs that indices or loop conditions may be computed from. `loop_data` are the arrays of
+    integers in the buffers that loop conditions read.
+    """
 
     def __init__(self, flow: Flow, free: Sequence[InputField]) -> None:
-        self.flow, self.ctx = flow, flow.ctx
-        by_source: dict[Source, list[Parameter]] = defaultdict(list)
-        for column in filter(self._can_be_parameter, free):
-            by_source[column.memory.place, column.field.members] += map(Parameter, column.components())
-        self._by_bit = {2 << at: each for at, each in enumerate(by_source.values())}
-        self._bit_of = dict(zip(by_source, self._by_bit, strict=True))
-        self._sources = self._propagated()
-        indices: list[int] = []
-        for i in (*flow.code, *(i for i in flow.ctx.module.declarations if i.opcode == Op.SpecConstantOp)):
-            self._note_use(i)
-            for place, index in self._indices(i):
-                indices.append(index)
-                for each in self._behind(index) if place else ():
-                    each.roles, each.places = each.roles | Role.INDEX, each.places | {place} if place else set()
+        """`free` are the inputs that the user left open."""
+        self._flow, self._ctx = flow, flow.ctx
+        self._candidates: dict[Source, list[Parameter]] = defaultdict(list)
+        for input_field in filter(self._can_be_parameter, free):
+            self._candidates[input_field.source] += map(Parameter, input_field.components())
+        self._ingredients = Ingredients(flow, self._candidates)
+
+        indices = []
+        spec_operations = [i for i in self._ctx.module.declarations if i.opcode == Op.SpecConstantOp]
+        for instruction in (*flow.code, *spec_operations):
+            self._note_use(instruction)
+            indices += self._note_indices(instruction)
         self._mark_factors()
-        found = [each for group in by_source.values() for each in group if each.roles]
-        self.parameters = sorted(found, key=lambda each: -1 if each.spec_id is None else each.spec_id)[:MAX_PARAMETERS]
+
+        used = [parameter for group in self._candidates.values() for parameter in group if parameter.roles]
+        used.sort(key=lambda parameter: -1 if parameter.spec_id is None else parameter.spec_id)
+        self.parameters = used[:MAX_PARAMETERS]
         self._pair_replacements()
-        deciding = set(flow.sources([*indices, *flow.loop_conditions]))
-        arrays = {place for place, _ in deciding}
-        looping = {place for place, _ in flow.sources(flow.loop_conditions)}
-        arrays_of_integers = (c for c in free if c.field.array_axes and c.field.dtype[1] != "f")
-        self.loop_data = [column for column in arrays_of_integers if column.memory.place in looping]
-        self.index_data = [
-            column
-            for column in free
-            if (column.memory.place, column.field.members) in deciding
-            or (column.memory.place in arrays and column.memory.role != "uniform" and column.field.dtype[1] != "f")
-        ]
+        self.loop_data = self._find_loop_data(free)
+        self.index_data = self._find_index_data(free, indices)
 
     @property
     def has_extents(self) -> bool:
-        return any(each.is_extent or each.is_stride for each in self.parameters)
+        return any(parameter.is_extent or parameter.is_stride for parameter in self.parameters)
 
-    def _can_be_parameter(self, column: InputField) -> bool:
-        field, memory = column.field, column.memory
-        fixed = memory.role in ("uniform", "spec") or (
-            memory.role == "storage" and memory.place not in self.flow.written
-        )
-        return (
-            fixed and not field.array_axes and field.dtype[1] != "f" and (memory.role != "spec" or field.itemsize == 4)
-        )
+    def _can_be_parameter(self, input_field: InputField) -> bool:
+        if input_field.in_array or input_field.is_float:
+            return False
+        if input_field.role == "spec":
+            return input_field.field.itemsize == 4
+        if input_field.role == "storage":
+            return input_field.memory.place not in self._flow.written
+        return input_field.role == "uniform"
 
-    def _propagated(self) -> dict[int, int]:
-        """For each id, the set of inputs that it is computed from, as bits."""
-        found: dict[int, int] = defaultdict(int)
-        users = defaultdict(list)
-        heads = (i for function in self.flow.functions for i in (function.head[0], *function.parameters))
-        for i in (*self.ctx.module.declarations, *heads, *self.flow.code):
-            found[i.id], feeding = self._own(i) if i.id else (0, [])
-            for id in feeding:
-                users[id].append(i.id)
-        pending = [id for id, bits in found.items() if bits]
-        while pending:
-            bits = found[id := pending.pop()]
-            for user in (user for user in users[id] if bits & ~found[user]):
-                found[user] |= bits
-                pending.append(user)
-        return found
+    def _find_loop_data(self, free: Sequence[InputField]) -> list[InputField]:
+        places = {place for place, _ in self._flow.graph.source_set(self._flow.loop_conditions)}
+        return [each for each in free if each.in_array and not each.is_float and each.memory.place in places]
 
-    def _own(self, i: Instruction) -> tuple[int, list[int]]:
-        """The inputs that it is itself, and the ids that flow into it."""
-        flow = self.flow
-        if i.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.Variable) or i.id in flow.places:
-            root, indices = flow.origin(i.id)
-            if place := flow.places.get(root.id):
-                members = flow.members(root, indices) if root.opcode == Op.Variable else ()
-                bits = sum(
-                    bit for (at, path), bit in self._bit_of.items() if (at, path[: len(members)]) == (place, members)
-                )
-                even = place[0] == "spec" or (place[0] == "builtin" and place[1] in _SAME_FOR_ALL)
-                return bits or _VARYING * (not even and not self._is_uniform(root, indices)), []
-            if root is not i:
-                return 0, [root.id]
-            stored = flow.assigned.get(i.id, [])
-            return _VARYING * (i.args[0] == StorageClass.Workgroup or self._counts(i, stored)), stored
-        if i.opcode == Op.FunctionCall:
-            return 0, i.args[:1]
-        if i.opcode == Op.Phi:
-            merge = (block := self.ctx.block_of(i)) and block.merge
-            return _VARYING * bool(merge and merge.opcode == Op.LoopMerge), i.args[::2]
-        if OP_CLASSES[i.opcode] in ("Image", "Atomic"):
-            return _VARYING * ("Query" not in i.name), []
-        operands = i.args[1:] if i.opcode == Op.Select else i.operand_ids() if i.type else []
-        return 0, [*flow.assigned.get(i.id, ()), *operands]
+    def _find_index_data(self, free: Sequence[InputField], indices: list[int]) -> list[InputField]:
+        """Return the inputs behind indices and loops, and all other integers in the same buffers but uniform ones."""
+        sources = self._flow.graph.source_set([*indices, *self._flow.loop_conditions])
+        places = {place for place, _ in sources}
+        return [
+            each
+            for each in free
+            if each.source in sources or (each.memory.place in places and each.role != "uniform" and not each.is_float)
+        ]
 
-    def _is_uniform(self, root: Instruction, indices: list[int]) -> bool:
-        return self.flow.places[root.id][0] != "builtin" and all(map(self.ctx.constants.get, indices))
+    def _parameters_of(self, value: int) -> Iterator[Parameter]:
+        """Yield the parameters that the value is computed from."""
+        for source in self._ingredients.inputs_of(value):
+            yield from self._candidates[source]
 
-    def _counts(self, variable: Instruction, stored: Iterable[int]) -> bool:
-        """Whether it is updated from its own value, as a loop's counter is."""
-        operands = (id for value in map(self.ctx.definition, stored) for id in value.operand_ids())
-        return any(at.opcode == Op.Load and at.args[0] == variable.id for at in map(self.ctx.definition, operands))
+    def _give(self, role: Role, value: int, beside: int | None = None) -> None:
+        """Give a role to the parameters of a value that is no position, if the operand `beside` it is one."""
+        is_position = self._ingredients.is_position
+        if not is_position(value) and (beside is None or is_position(beside)):
+            for parameter in self._parameters_of(value):
+                parameter.roles |= role
 
-    def _behind(self, id: int) -> Iterator[Parameter]:
-        bits = self._sources[id] & ~_VARYING
-        while bits:
-            yield from self._by_bit[lowest := bits & -bits]
-            bits ^= lowest
-
-    def _give(self, role: Role, id: int, beside: int | None = None) -> None:
-        """To the inputs behind a value that is the same for all, and only if the one `beside` it is a position."""
-        if not self._sources[id] & _VARYING and (beside is None or self._sources[beside] & _VARYING):
-            for each in self._behind(id):
-                each.roles |= role
-
-    def _note_use(self, i: Instruction) -> None:
-        opcode, *args = i.args if i.opcode == Op.SpecConstantOp else (i.opcode, *i.args)
-        extended = self.ctx.extended(i)
-        if extended and extended[0] == "GLSL.std.450" and extended[1] in CHOOSING:
-            self._note_order(args[2:])
+    def _note_use(self, instruction: Instruction) -> None:
+        """Give out the roles that this instruction shows."""
+        opcode, operands = instruction.opcode, instruction.args
+        if opcode == Op.SpecConstantOp:
+            opcode, *operands = operands
+        extended = self._ctx.extended(instruction)
+        if extended and extended[0] == GLSL and extended[1] in CHOOSING:  # min, max and clamp
+            _set, _number, *sides = operands
+            self._note_order(sides)
         elif opcode in COMPARES and COMPARES[opcode].family != "I":
-            self._note_order(args)
-            self._note_tests(args, (0, 1))
-        elif opcode in (Op.IEqual, Op.INotEqual, Op.BitwiseAnd):
-            self._note_tests(args, (0,))
-            for own, other in (args, args[::-1]) if opcode != Op.BitwiseAnd else ():
-                self._give(Role.COMPARED, own, other)
+            self._note_order(operands)
+            self._note_tests(operands, steps=(0, 1))
+        elif opcode in (Op.IEqual, Op.INotEqual):
+            self._note_tests(operands, steps=(0,))
+            for side, other in _both_ways(operands):
+                self._give(Role.COMPARED, side, beside=other)
+        elif opcode == Op.BitwiseAnd:
+            self._note_tests(operands, steps=(0,))
         elif opcode == Op.Switch:
-            self._note_constants(args[0], switch_cases(i))
+            selector = operands[0]
+            self._note_constants(selector, switch_cases(instruction))
         elif opcode in (Op.BranchConditional, Op.Select):
-            for each in (each for each in self._behind(args[0]) if each.column.field.kind == "bool"):
-                each.roles, each.constants = each.roles | Role.MODE, dict.fromkeys((0, 1))
-        elif opcode in (Op.IMul, Op.UMulExtended):
-            taken_back = self._is_subtracted(i)
-            for own, other in (args, args[::-1]):
-                self._give(Role.MAGIC if opcode == Op.UMulExtended else Role.STRIDE, own, other)
-                self._give(Role.DIVISOR if taken_back and opcode == Op.IMul else Role(0), own, other)
-        elif opcode in (*_DIVISIONS, *_RIGHT_SHIFTS):
-            self._give(*((Role.DIVISOR, args[1]) if opcode in _DIVISIONS else (Role.SHIFT, args[1], args[0])))
-            if (by := self._integer(args[1])) and opcode in (Op.UDiv, Op.SDiv, *_RIGHT_SHIFTS):
-                for each in self._behind(args[0]):
-                    each.granule = max(each.granule, min(by if opcode in _DIVISIONS else 1 << by % 32, 1 << 16))
-
-    def _is_subtracted(self, product: Instruction) -> bool:
-        """As in `rest = index - quotient * width`, where the width is an extent."""
-        users = self.ctx.users(product.id)
-        return any(
-            user.args[1] == product.id
-            if user.opcode == Op.ISub
-            else user.opcode == Op.IMul and self._is_subtracted(user)
-            for user in users
-        )
-
-    def _mark_factors(self) -> None:
-        """Of two inputs in `position * a * b`, one is the stride and the other a small count.
-
-        The stride is the one that also multiplies a position by itself, or else the later.
-        """
-        products = {i.id: pair for i in self.flow.code if (pair := self._position_times_input(i))}
-        inner = {position for position, _ in products.values() if position in products}
-        alone = {
-            each for id, (position, by) in products.items() if not {id, position} & inner for each in self._behind(by)
-        }
-        for position, by in products.values():
-            if position in products:
-                first, second = (set(self._behind(each)) for each in (products[position][1], by))
-                for each in (second if first & alone else first) - alone:
-                    each.roles |= Role.FACTOR
-
-    def _position_times_input(self, i: Instruction) -> tuple[int, int] | None:
-        for position, by in (i.args, i.args[::-1]) if i.opcode == Op.IMul else ():
-            if self._sources[position] & _VARYING and self._sources[by] and not self._sources[by] & _VARYING:
-                return position, by
-        return None
+            condition = operands[0]
+            self._note_condition(condition)
+        elif opcode == Op.UMulExtended:
+            for side, other in _both_ways(operands):
+                self._give(Role.MAGIC, side, beside=other)
+        elif opcode == Op.IMul:
+            role = Role.STRIDE | Role.DIVISOR if self._is_subtracted(instruction) else Role.STRIDE
+            for side, other in _both_ways(operands):
+                self._give(role, side, beside=other)
+        elif opcode in (*_QUOTIENTS, *_REMAINDERS):
+            dividend, divisor = operands
+            self._give(Role.DIVISOR, divisor)
+            if opcode in _QUOTIENTS and (constant := self._integer_constant(divisor)):
+                self._note_granule(dividend, constant)
+        elif opcode in _RIGHT_SHIFTS:
+            shifted, shift = operands
+            self._give(Role.SHIFT, shift, beside=shifted)
+            if constant := self._integer_constant(shift):
+                self._note_granule(shifted, 1 << constant % 32)
 
     def _note_order(self, sides: Sequence[int]) -> None:
-        for own in sides:
-            for each in self._behind(own):
-                each.roles |= Role.COMPARED
+        for side in sides:
+            for parameter in self._parameters_of(side):
+                parameter.roles |= Role.COMPARED
             for other in sides:
-                self._give(Role.BOUND, own, other)
+                self._give(Role.BOUND, side, beside=other)
 
     def _note_tests(self, sides: Sequence[int], steps: Iterable[int]) -> None:
-        for own, other in (sides, sides[::-1]):
-            if (constant := self._integer(other)) is not None and not self._sources[own] & _VARYING:
-                self._note_constants(own, [constant + step for step in steps])
+        """Note a test against a constant. `steps` are added to that, so that `n > 4` notes both 4 and 5."""
+        for side, other in _both_ways(sides):
+            constant = self._integer_constant(other)
+            if constant is not None and not self._ingredients.is_position(side):
+                self._note_constants(side, [constant + step for step in steps])
 
-    def _note_constants(self, id: int, constants: Iterable[int]) -> None:
-        for each in self._behind(id):
-            each.roles, each.constants = each.roles | Role.MODE, each.constants | dict.fromkeys(constants)
+    def _note_constants(self, value: int, constants: Iterable[int]) -> None:
+        for parameter in self._parameters_of(value):
+            parameter.roles |= Role.MODE
+            parameter.constants.update(dict.fromkeys(constants))
 
-    def _integer(self, id: int) -> int | None:
-        constant = self.ctx.constants.get(id)
+    def _note_condition(self, condition: int) -> None:
+        for parameter in self._parameters_of(condition):
+            if parameter.input.is_bool:
+                parameter.roles |= Role.MODE
+                parameter.constants = dict.fromkeys((0, 1))
+
+    def _note_granule(self, dividend: int, divisor: int) -> None:
+        for parameter in self._parameters_of(dividend):
+            parameter.granule = max(parameter.granule, min(divisor, _MAX_GRANULE))
+
+    def _note_indices(self, instruction: Instruction) -> list[int]:
+        """Give the role INDEX for each index into a buffer. Return all the instruction's indices and coordinates."""
+        if instruction.opcode not in ALL_CHAINS:
+            accesses = accesses_of(self._ctx, instruction)
+            return [each.coordinate for each in accesses if each.through_image and each.footprint is Footprint.TEXEL]
+        base, *indices = instruction.args
+        indices = [index for index in indices if not self._ctx.constants.get(index)]
+        if place := min(self._flow.places_of(base), default=None):
+            for index in indices:
+                for parameter in self._parameters_of(index):
+                    parameter.roles |= Role.INDEX
+                    parameter.places.add(place)
+        return indices
+
+    def _integer_constant(self, value: int) -> int | None:
+        constant = self._ctx.constants.get(value)
         return constant.value if constant and constant.type.opcode == Op.TypeInt else None
 
-    def _indices(self, i: Instruction) -> Iterator[tuple[Place | None, int]]:
-        if i.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
-            place = min(self.flow.places_of(i.args[0]), default=None)
-            yield from ((place, index) for index in i.args[1:] if not self.ctx.constants.get(index))
-        elif i.opcode in (Op.ImageRead, Op.ImageWrite, Op.ImageFetch):
-            yield None, i.args[1]
+    def _is_subtracted(self, product: Instruction) -> bool:
+        """Tell whether a product is taken from something, as in `index - row * width`, where `width` is an extent."""
+        for user in self._ctx.users(product.id):
+            if user.opcode == Op.ISub:
+                _minuend, subtrahend = user.args
+                if subtrahend == product.id:
+                    return True
+            elif user.opcode == Op.IMul and self._is_subtracted(user):
+                return True
+        return False
+
+    def _mark_factors(self) -> None:
+        """Tell apart the two inputs of `position * a * b`, of which one is the stride and the other a small count.
+
+        The stride is the one that elsewhere multiplies a position by itself, or else the later one.
+        """
+        products = {i.id: factors for i in self._flow.code if (factors := self._as_position_times_input(i))}
+        inner_products = {position for position, _ in products.values() if position in products}
+        lone_multipliers: set[Parameter] = set()
+        for product, (position, multiplier) in products.items():
+            if product not in inner_products and position not in inner_products:
+                lone_multipliers.update(self._parameters_of(multiplier))
+        for position, later_multiplier in products.values():
+            if position in products:
+                _, earlier_multiplier = products[position]
+                earlier = set(self._parameters_of(earlier_multiplier))
+                counts = set(self._parameters_of(later_multiplier)) if earlier & lone_multipliers else earlier
+                for parameter in counts - lone_multipliers:
+                    parameter.roles |= Role.FACTOR
+
+    def _as_position_times_input(self, instruction: Instruction) -> tuple[int, int] | None:
+        """Return the position and the multiplier, if the instruction multiplies a position by parameters alone."""
+        if instruction.opcode != Op.IMul:
+            return None
+        is_position = self._ingredients.is_position
+        for position, multiplier in _both_ways(instruction.args):
+            if is_position(position) and not is_position(multiplier) and self._ingredients.inputs_of(multiplier):
+                return position, multiplier
+        return None
 
     def _pair_replacements(self) -> None:
-        """Finds the idiom `constant == 0 ? input : constant`, by a value that comes from just those two."""
-        for bits in {bits for bits in self._sources.values() if bits.bit_count() == 2 and not bits & _VARYING}:
-            one, other = (self._by_bit[bit][0] for bit in (bits & -bits, bits & bits - 1))
-            for constant, given in ((one, other), (other, one)):
-                alike = constant.roles | Role.MODE == given.roles | Role.MODE and given.spec_id is None
-                if (
-                    alike
-                    and given in self.parameters
-                    and constant.spec_id is not None
-                    and not constant.default
-                    and 0 in constant.constants
-                ):
-                    chosen = self._chosen_between(bits)
-                    constant.replaces = given if chosen else constant.replaces
+        """Find the idiom `constant == 0 ? input : constant`, by a choice whose value comes from just those two."""
+        for choice in self._flow.code:
+            if choice.opcode not in (Op.Phi, Op.Select, Op.Variable) or self._ingredients.is_position(choice.id):
+                continue
+            sources = self._ingredients.inputs_of(choice.id)
+            if len(sources) == 2:
+                one, other = (self._candidates[source][0] for source in sources)
+                for constant, given in ((one, other), (other, one)):
+                    if self._can_replace(constant, given):
+                        constant.replaces = given
 
-    def _chosen_between(self, bits: int) -> bool:
-        return any(self._sources[i.id] == bits for i in self.flow.code if i.opcode in (Op.Phi, Op.Select, Op.Variable))
+    def _can_replace(self, constant: Parameter, given: Parameter) -> bool:
+        is_off_by_default = constant.spec_id is not None and constant.default == 0 and 0 in constant.constants
+        used_alike = constant.roles | Role.MODE == given.roles | Role.MODE
+        return is_off_by_default and used_alike and given.spec_id is None and given in self.parameters
+
+
+def _both_ways(operands: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    left, right = operands
+    return (left, right), (right, left)

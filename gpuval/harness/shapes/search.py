@@ -108,7 +108,7 @@ class ShapeSearch:
             if self.spent:
                 break
             if Role.SHIFT in each.roles:
-                for place in each.bytes_apart:
+                for place in each.field_shifts:
                     rest = tried.shape.values[at] & ~(0xFF << place)
                     tried = self._better(
                         tried, [tried.shape.changed({at: rest | n << place}) for n in range(1, _WIDE_SHIFT)]
@@ -159,7 +159,7 @@ def _first_value(each: Parameter, at: int) -> int:
     if Role.MAGIC in each.roles:
         return 1
     if Role.SHIFT in each.roles:
-        return sum(_WIDE_SHIFT << place for place in each.bytes_apart)
+        return sum(_WIDE_SHIFT << place for place in each.field_shifts)
     if each.is_stride and each.spec_id is None:
         return (_SMALL[at % len(_SMALL)] + at // len(_SMALL) * 6) * (each.granule if each.granule > 4 else 1)
     if each.is_extent or each.is_stride:

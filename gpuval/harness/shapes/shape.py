@@ -149,8 +149,8 @@ class ShapeTrials:
         changed: dict[str, bytearray] = {}
         for each, value in self._valued(shape):
             if spec or each.spec_id is None:
-                name = each.column.memory.name
-                target = each.column.view(changed.setdefault(name, bytearray(inputs[name])))
+                name = each.input.memory.name
+                target = each.input.view(changed.setdefault(name, bytearray(inputs[name])))
                 target[...] = np.array(value).astype(target.dtype)
         for column, number in self._index_numbers:
             name = column.memory.name

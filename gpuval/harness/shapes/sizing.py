@@ -1,8 +1,10 @@
-"""Values for the specialisation constants that size the workgroup and arrays. Each set of them costs a compile."""
+"""Chooses values for the specialisation constants that size the workgroup and arrays. Each choice costs a compile.
+
+A choice is a mapping from SpecId to value.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from math import prod
 
 from msgspec.structs import replace
@@ -10,116 +12,161 @@ from msgspec.structs import replace
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.job_builder import flow_of
 from gpuval.harness.resources.pins import Pins
-from gpuval.instrument.subgroups import SHUFFLES, is_lane_number
+from gpuval.instrument.subgroups import SHUFFLES
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import storage_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.reflect.layout import Layout
 
-_OPEN_WORKGROUP = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}  # by the axes that the module leaves at 1 for the host to fill
+# The workgroup's size, by the number of axes that the module leaves at 1 for the host to fill in.
+_OPEN_WORKGROUP = {1: (64,), 2: (8, 8), 3: (4, 4, 4)}
 # What every device takes. A kernel whose defaults need more may have that much.
-_INVOCATIONS, _SHARED_BYTES = 128, 16 << 10
-_WITHIN_GROUP = (
+_MAX_INVOCATIONS, _MAX_DEPTH, _MAX_SHARED_BYTES = 128, 64, 16 << 10
+_PLACE_IN_WORKGROUP = (
     BuiltIn.GlobalInvocationId,
     BuiltIn.LocalInvocationId,
     BuiltIn.LocalInvocationIndex,
     BuiltIn.SubgroupId,
 )
-_SUBGROUP = 8  # that of the lavapipe which steers
+_STEERING_SUBGROUP = 8  # the subgroup size of the lavapipe that steers
+_GPU_SUBGROUPS = (16, 32, 64)
 
 
 def usual_sizes(flow: Flow) -> dict[int, int]:
-    """By id, where the module's own defaults will not do.
-
-    `local_size_x_id = 0` beside `const uint LANES = 32` has two defaults, and the 1 is not meant.
-    """
+    """Return the values to use where the module's own defaults will not do, along with those already chosen."""
+    chosen = flow.layout.spec
     defaults: dict[int, set[int]] = defaultdict(set)
-    for each in flow.interface.spec:
-        if each.structural and each.spec_id not in flow.layout.spec:
-            defaults[each.spec_id].add(each.bits)
-    ids = _workgroup_spec_ids(flow)
-    left_open = [id for id in ids if defaults.get(id) == {1}] if prod(flow.interface.local_size) == 1 else []
-    filled = dict(zip(left_open, _OPEN_WORKGROUP.get(len(left_open), ()), strict=True))
-    sized_for_a_gpu = {
-        each.spec_id for each in flow.interface.spec if each.bits in (16, 32, 64)
-    } - flow.layout.spec.keys()
-    narrowed = {id: _SUBGROUP for id in _subgroup_sizes(flow) if id in sized_for_a_gpu}
-    spec = {
-        **flow.layout.spec,
-        **filled,
-        **{id: max(each) for id, each in defaults.items() if len(each) > 1},
-        **narrowed,
-    }
-    now = {id: spec.get(id, max(each)) for id, each in defaults.items()}
-    for _ in now:  # defaults that the host always overrides may leave an array with no element
-        changes = [{}, *({id: value} for id, old in now.items() for value in (old // 2, 2 * old or 1) if value)]
-        if not (change := min(changes, key=lambda change: _bad_arrays(Layout(flow.ctx, spec | change)))):
+    for constant in flow.interface.spec:
+        if constant.structural and constant.spec_id not in chosen:
+            defaults[constant.spec_id].add(constant.bits)
+
+    spec = dict(chosen)
+    if prod(flow.interface.local_size) == 1:
+        left_open = [spec_id for spec_id in _workgroup_spec_ids(flow) if defaults.get(spec_id) == {1}]
+        spec.update(zip(left_open, _OPEN_WORKGROUP.get(len(left_open), ()), strict=True))
+    # `local_size_x_id = 0` beside `const uint LANES = 32` gives one id two defaults, and the 1 is not meant.
+    spec.update({spec_id: max(values) for spec_id, values in defaults.items() if len(values) > 1})
+    sized_for_a_gpu = {each.spec_id for each in flow.interface.spec if each.bits in _GPU_SUBGROUPS} - chosen.keys()
+    spec.update({spec_id: _STEERING_SUBGROUP for spec_id in _subgroup_size_ids(flow) if spec_id in sized_for_a_gpu})
+
+    current = {spec_id: spec.get(spec_id, max(values)) for spec_id, values in defaults.items()}
+    return _with_valid_arrays(flow, spec, current)
+
+
+def _with_valid_arrays(flow: Flow, spec: dict[int, int], current: dict[int, int]) -> dict[int, int]:
+    """Halve or double constants while that mends arrays: defaults that the host always overrides may leave one empty.
+
+    `current` has the value of every constant that may be changed.
+    """
+    for _ in range(len(current)):
+        changes: list[dict[int, int]] = [{}]
+        for spec_id, value in current.items():
+            changes += [{spec_id: other} for other in (value // 2, _doubled(value)) if other]
+        best = min(changes, key=lambda change: _count_bad_arrays(Layout(flow.ctx, spec | change)))
+        if not best:
             break
-        spec, now = spec | change, now | change
+        spec, current = spec | best, current | best
     return spec
+
+
+def _doubled(value: int) -> int:
+    return 2 * value or 1
 
 
 def _workgroup_spec_ids(flow: Flow) -> list[int]:
     return [flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places]
 
 
-def _subgroup_sizes(flow: Flow) -> Iterator[int]:
-    """The constants that the host is meant to set to the device's subgroup size, or keep within it.
+def _subgroup_size_ids(flow: Flow) -> Iterator[int]:
+    """Yield the constants that the host is meant to set to the device's subgroup size, or to keep within it.
 
-    They pick or bound a shuffle's lanes, are compared with a lane's number, or size a workgroup that only lanes tell
-    apart.
+    They pick or bound a shuffle's lanes, are compared with a lane's number, or size a workgroup in which only lane
+    numbers tell invocations apart.
     """
-    builtins, tested = flow.interface.builtins, list[int]()
-    for block in filter(None, (flow.ctx.block_of(i) for i in flow.code if i.opcode in SHUFFLES)):
-        tests = (decider.terminator.args[0] for decider in flow.deciders_of(block))
-        compares = (found for test in tests if test in flow.loop_conditions for found, _ in flow.deciders(test, True))
-        tested += (id for compare in compares for id in compare.args if id in flow.places)
-    if BuiltIn.SubgroupLocalInvocationId in builtins:
-        for sides in (i.args for i in flow.code if i.opcode in COMPARES):
-            tested += (own for own, other in (sides, sides[::-1]) if is_lane_number(flow, [other]))
-        tested += flow.interface.local_size_ids if builtins.keys().isdisjoint(_WITHIN_GROUP) else ()
-    lanes = flow.sources(i.args[2] for i in flow.code if i.opcode in SHUFFLES)
-    yield from (place[1] for place, _ in lanes if place[0] == "spec")
-    for sources in (flow.sources([id]) for id in tested):
-        yield from (place[1] for place, _ in sources if place[0] == "spec" and len(sources) == 1)
+    shuffles = [instruction for instruction in flow.code if instruction.opcode in SHUFFLES]
+    lane_operands = [lane for _scope, _value, lane in (shuffle.args for shuffle in shuffles)]
+    sources = flow.sources(lane_operands)
+
+    tested = []
+    loop_conditions = set(flow.loop_conditions)
+    for block in filter(None, map(flow.ctx.block_of, shuffles)):
+        for decider in flow.deciders_of(block):
+            condition = decider.terminator.args[0]
+            if condition in loop_conditions:
+                for compare, _ in flow.find_compares(condition, True):
+                    tested += [operand for operand in compare.args if operand in flow.places]
+    if BuiltIn.SubgroupLocalInvocationId in flow.interface.builtins:
+        for left, right in (i.args for i in flow.code if i.opcode in COMPARES):
+            tested += [side for side, other in ((left, right), (right, left)) if flow.is_lane_number([other])]
+        if flow.interface.builtins.keys().isdisjoint(_PLACE_IN_WORKGROUP):
+            tested += flow.interface.local_size_ids
+    sources += filter(None, map(flow.graph.only_source, tested))
+
+    for (kind, number, _), _members in sources:
+        if kind == "spec":
+            yield number
 
 
-def _bad_arrays(layout: Layout) -> int:
-    def is_bad(type_id: int) -> bool:
-        with suppress(UnsupportedError):
-            return not 0 < layout.length(type_id) < 1 << 24
-        return True
-
-    return sum(is_bad(i.id) for i in layout.ctx.module.declarations if i.opcode == Op.TypeArray)
+def _count_bad_arrays(layout: Layout) -> int:
+    """Count the array types that are empty, absurdly long, or of a length that cannot be worked out."""
+    bad = 0
+    for declaration in layout.ctx.module.declarations:
+        if declaration.opcode == Op.TypeArray:
+            try:
+                if not 0 < layout.length(declaration.id) < 1 << 24:
+                    bad += 1
+            except UnsupportedError:
+                bad += 1
+    return bad
 
 
 def other_sizes(usual: Flow, pins: Pins, fixed: Mapping[int, int]) -> Iterator[dict[int, int]]:
-    """All that are 1 made larger together, and then each constant by itself, those of the workgroup first."""
-    now = {
-        each.spec_id: usual.layout.spec.get(each.spec_id, each.bits) for each in usual.interface.spec if each.structural
-    }
-    first = _workgroup_spec_ids(usual)
-    free = [id for id in dict.fromkeys([*first, *now]) if id in now and id not in fixed]
-    ones = {id: 2 + at % 2 for at, id in enumerate(id for id in free if now[id] == 1 and id not in first)}
-    choices = [[ones]] * bool(ones)
-    choices += [[{id: value} for value in (2 * now[id] or 1, now[id] // 2) if value] for id in free if id not in ones]
-    for options in choices:
-        specs = ({**usual.layout.spec, **change} for change in options)
-        if spec := next((spec for spec in specs if _is_portable(usual, replace(pins, spec=spec))), None):
-            yield spec
+    """Yield further choices that every device takes, leaving the `fixed` constants as they are.
+
+    First all constants that are 1 are made larger together. Then each other one is doubled, or else halved, by itself.
+    Those that size the workgroup come first.
+    """
+    structural = (constant for constant in usual.interface.spec if constant.structural)
+    current = {each.spec_id: usual.layout.spec.get(each.spec_id, each.bits) for each in structural}
+    of_workgroup = _workgroup_spec_ids(usual)
+    free = [each for each in dict.fromkeys([*of_workgroup, *current]) if each in current and each not in fixed]
+    ones = [spec_id for spec_id in free if current[spec_id] == 1 and spec_id not in of_workgroup]
+
+    alternatives = []  # of each list, the first change that will do is taken
+    if ones:
+        alternatives.append([{spec_id: 2 + number % 2 for number, spec_id in enumerate(ones)}])
+    for spec_id in free:
+        if spec_id not in ones:
+            value = current[spec_id]
+            alternatives.append([{spec_id: other} for other in (_doubled(value), value // 2) if other])
+    for changes in alternatives:
+        for change in changes:
+            spec = {**usual.layout.spec, **change}
+            if _is_portable(usual, replace(pins, spec=spec)):
+                yield spec
+                break
 
 
 def _is_portable(usual: Flow, pins: Pins) -> bool:
-    with suppress(UnsupportedError):
+    """Tell whether the kernel, under these pins, asks no more of a device than all give or than it usually asks."""
+    try:
         flow = flow_of(usual.ctx, usual.interface.entry, pins)
-        invocations = prod(flow.interface.local_size) <= max(_INVOCATIONS, prod(usual.interface.local_size))
-        fits = _shared_bytes(flow) <= max(_SHARED_BYTES, _shared_bytes(usual)) and flow.interface.local_size[2] <= 64
-        return invocations and fits and not _bad_arrays(flow.layout)
-    return False
+        _, _, depth = flow.interface.local_size
+        return (
+            prod(flow.interface.local_size) <= max(_MAX_INVOCATIONS, prod(usual.interface.local_size))
+            and depth <= _MAX_DEPTH
+            and _shared_bytes(flow) <= max(_MAX_SHARED_BYTES, _shared_bytes(usual))
+            and not _count_bad_arrays(flow.layout)
+        )
+    except UnsupportedError:
+        return False
 
 
 def _shared_bytes(flow: Flow) -> int:
-    variables = (
-        i for i in flow.ctx.module.declarations if i.opcode == Op.Variable and i.args[0] == StorageClass.Workgroup
-    )
-    return sum(f.size * f.itemsize for i in variables for f in flow.layout.fields(flow.ctx.types[i.type].element, ""))
+    ctx, total = flow.ctx, 0
+    for variable in ctx.module.declarations:
+        if variable.opcode == Op.Variable and storage_of(ctx, variable) == StorageClass.Workgroup:
+            fields = flow.layout.fields(ctx.types[variable.type].element, "")
+            total += sum(field.size * field.itemsize for field in fields)
+    return total

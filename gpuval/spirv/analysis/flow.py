@@ -1,46 +1,52 @@
-"""Where one entry point's values come from: which inputs feed an operand, and which compares decide a branch."""
+"""One entry point of a module, with the facts about its code that instruments and the harness ask for."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
-from gpuval.spirv.analysis.control import ControlDependence, live_blocks
+from gpuval.spirv.analysis.control import live_blocks
+from gpuval.spirv.analysis.dependence import Source as Source
+from gpuval.spirv.analysis.dependence import graph_of
+from gpuval.spirv.analysis.pointers import POINTER_CHAINS as POINTER_CHAINS
+from gpuval.spirv.analysis.pointers import PointerOrigin, choices_of, members_along, origin_of, storage_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.effects import CHAIN_OPS
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import BuiltIn, Op, StorageClass
+from gpuval.spirv.ir.debug import EXTENDED_OPS
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.memory import write_by
 from gpuval.spirv.reflect.interface import Interface
 from gpuval.spirv.reflect.layout import Layout
-from gpuval.spirv.reflect.places import POINTED, Place, places
+from gpuval.spirv.reflect.places import Place, places
 
-POINTER_CHAINS = (Op.PtrAccessChain, Op.InBoundsPtrAccessChain)
 ENDS_INVOCATION = (Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation)
-_HANDLES = (Op.Load, Op.SampledImage, Op.Image, Op.CopyObject, Op.ImageTexelPointer, *CHAIN_OPS, *POINTER_CHAINS)
+# Making an operand of these true helps to make their result true.
 _KEEP_TRUTH = (Op.LogicalAnd, Op.LogicalOr, Op.Any, Op.All, Op.CopyObject, Op.CompositeExtract, Op.CompositeConstruct)
-
-Source = tuple[Place, tuple[int, ...]]  # and the struct members that lead to the value
+_LANE_NUMBERS = {("builtin", BuiltIn.SubgroupLocalInvocationId, 0), ("builtin", BuiltIn.SubgroupSize, 0)}
+_OWN_MEMORY = (StorageClass.Function, StorageClass.Private)
 
 
 class Flow:
-    """One entry point of a module: its interface, its code, and how values flow through that."""
+    """One entry point of a module: its interface, its code, and the `graph` of how values flow through that code."""
 
     def __init__(self, layout: Layout, interface: Interface) -> None:
         self.layout = layout
         self.ctx: Context = layout.ctx
         self.interface = interface
         self.places = places(interface)
-        self.functions = self.ctx.call_tree(interface.entry.function)
-        self.code = [i for function in self.functions for block in function.blocks for i in block.body]
-        self.opcodes = {i.opcode for i in self.code}
+        self.graph = graph_of(self.ctx, interface.entry.function, self.places)
+        self.functions = self.graph.functions  # the entry function first
+        self.code = self.graph.code
+        self.opcodes = {instruction.opcode for instruction in self.code}
 
     def where(self, instruction: Instruction) -> str:
+        """Return the instruction's file and line for a message, or a description if the module has no lines."""
         return self.ctx.location(instruction) or self.ctx.describe(instruction)
 
     @cached_property
     def live_blocks(self) -> list[Block]:
+        """The blocks that some input could reach."""
         return list(live_blocks(self.ctx, self.interface.entry.function))
 
     @cached_property
@@ -48,219 +54,165 @@ class Flow:
         """The instructions and labels that can run, by origin."""
         return {i.origin or 0: i for block in self.live_blocks for i in (block.label, *block.body)}
 
-    def deciders_of(self, block: Block) -> list[Block]:
-        """The blocks of its function whose branch directly decides whether it runs."""
-        function = self.ctx.function_of(block.label)
-        assert function
-        labels = self.ctx.analysis(ControlDependence, function).deciders[block.id]
-        return [self.ctx.cfg(function).blocks[label] for label in labels]
-
     @cached_property
+    def size(self) -> int:
+        """The number of instructions that a driver compiles, once every call is inlined."""
+
+        @cache
+        def inlined_size(function_id: int) -> int:
+            size = 0
+            for instruction in self.ctx.function(function_id).instructions():
+                if instruction.opcode == Op.FunctionCall:
+                    size += inlined_size(instruction.args[0])
+                elif instruction.opcode != Op.Line:
+                    size += 1
+            return size
+
+        return inlined_size(self.interface.entry.function)
+
+    # The commonest questions for the graph
+
+    @property
     def calls(self) -> dict[int, list[Instruction]]:
-        """By the id of the function called."""
-        calls = defaultdict(list)
-        for i in self.code:
-            if i.opcode == Op.FunctionCall:
-                calls[i.args[0]].append(i)
-        return calls
+        """The calls to each function, by the function's id."""
+        return self.graph.calls
 
-    @cached_property
-    def _arguments(self) -> dict[int, list[int]]:
-        """By the id of each parameter."""
-        return {
-            parameter.id: [call.args[at + 1] for call in self.calls[function.id]]
-            for function in self.functions
-            for at, parameter in enumerate(function.parameters)
-        }
-
-    @cached_property
+    @property
     def assigned(self) -> dict[int, list[int]]:
-        """What may end up in each variable, parameter or function result."""
-        assigned = defaultdict(list, {parameter: list(values) for parameter, values in self._arguments.items()})
-        for function in self.functions:
-            returns = (block.terminator for block in function.blocks)
-            assigned[function.id] = [last.args[0] for last in returns if last.opcode == Op.ReturnValue]
-        for parameter, values in self._arguments.items():
-            if self.ctx.type_of(parameter).opcode == Op.TypePointer:
-                for value in values:
-                    assigned[self.origin(value)[0].id].append(parameter)
-        for i in self.code:
-            if i.opcode in (Op.Store, Op.CopyMemory):
-                assigned[self.origin(i.args[0])[0].id].append(i.args[1])
-        return assigned
+        """The ids of what may end up in each variable, parameter and function result."""
+        return self.graph.assigned
 
-    def origin(self, pointer: int) -> tuple[Instruction, list[int]]:
-        """The start of a pointer's access chains, and their indices."""
-        indices: list[int] = []
-        at = self.ctx.definition(pointer)
-        while at.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.CopyObject):
-            indices[:0] = at.args[1 + (at.opcode in POINTER_CHAINS) :]
-            at = self.ctx.definition(at.args[0])
-        return at, indices
+    def deciders_of(self, block: Block) -> list[Block]:
+        """Return the blocks of the same function whose branch directly decides whether this block runs."""
+        return self.graph.deciders_of(block)
+
+    def origin(self, pointer: int) -> PointerOrigin:
+        """Return the start of a pointer's access chains, and their indices."""
+        return origin_of(self.ctx, pointer)
+
+    def members(self, root: Instruction, indices: Sequence[int]) -> tuple[int, ...]:
+        """Return the numbers of the struct members that the indices of an access chain pick."""
+        return members_along(self.ctx, root, indices)
 
     def places_of(self, handle: int) -> set[Place]:
-        """The resources that a pointer, image or sampler may stand for."""
-        found, seen, pending = set(), set(), [handle]
-        while pending:
-            if (id := pending.pop()) not in seen:
-                seen.add(id)
-                definition = self.ctx.definition(id)
-                if id in self.places:
-                    found.add(self.places[id])
-                elif definition.type and self.ctx.types[definition.type].storage == StorageClass.PhysicalStorageBuffer:
-                    found.add(POINTED)
-                elif definition.opcode in _HANDLES:
-                    pending += definition.args[: 2 if definition.opcode == Op.SampledImage else 1]
-                else:
-                    pending += self._arguments.get(id, ())
-        return found
+        """Return the resources that a pointer, an image or a sampler may stand for."""
+        return self.graph.places_of(handle)
+
+    def sources(self, values: Iterable[int]) -> list[Source]:
+        """Return the inputs that these values are computed from, the nearest first.
+
+        Where the order does not matter, `graph.source_set` is quicker.
+        """
+        return self.graph.nearest_sources(values)
+
+    def behind(self, instructions: Iterable[Instruction], by_control: bool = True) -> set[Instruction]:
+        """Return these instructions and all that they may depend on: by values, by memory and by branches."""
+        return self.graph.backward_slice(instructions, by_control)
+
+    def is_lane_number(self, values: Iterable[int]) -> bool:
+        """Tell whether these values come from nothing but constants, the lane's number and the subgroup's size."""
+        inputs = {place for place, _ in self.graph.source_set(values)}
+        return bool(inputs) and inputs <= _LANE_NUMBERS
+
+    # What it writes
 
     @cached_property
     def written(self) -> set[Place]:
-        writes = (Op.Store, Op.CopyMemory, Op.ImageWrite)
-        stores = (i for i in self.code if i.opcode in writes or OP_CLASSES[i.opcode] == "Atomic")
-        return {place for i in stores for place in self.places_of(i.args[0])}
+        """The buffers, images and built-ins that it may write, or that it accesses atomically."""
+        atomics = (access for access in self.graph.accesses if access.atomic)
+        return set(self.graph.writes_by_place).union(*(self.places_of(access.target) for access in atomics))
 
     @property
     def writes_resources(self) -> bool:
-        return any(place[0] != "builtin" for place in self.written)
+        return any(kind != "builtin" for kind, _, _ in self.written)
 
     @cached_property
     def may_write(self) -> set[Place]:
-        """Also what is handed to a function."""
+        """The places in `written`, and the writable ones that it hands to a function."""
         variables = self.ctx.analysis(Liveness).by_entry[self.interface.entry.function].written
         return self.written | {self.places[variable] for variable in variables if variable in self.places}
 
     @cached_property
-    def size(self) -> int:
-        """The instructions that a driver compiles, once every call is inlined."""
-
-        @cache
-        def inlined(function: int) -> int:
-            code = self.ctx.function(function).instructions()
-            return sum(inlined(i.args[0]) if i.opcode == Op.FunctionCall else i.opcode != Op.Line for i in code)
-
-        return inlined(self.interface.entry.function)
-
-    @cached_property
     def effects(self) -> list[Instruction]:
-        """The instructions by which a run can be told from outside, or by other invocations."""
-        own = (StorageClass.Function, StorageClass.Private)
-        return [
-            i
-            for i in self.code
-            if (i.opcode in (Op.Store, Op.CopyMemory) and self.ctx.type_of(i.args[0]).storage not in own)
-            or i.opcode in (Op.ImageWrite, *ENDS_INVOCATION)
-            or ("Atomic" in i.name and i.opcode != Op.AtomicLoad)
-        ]
+        """The discards, and the writes that the host or another invocation can see, whose first operand is the target.
+
+        That leaves out modf and frexp.
+        """
+        effects = []
+        for instruction in self.code:
+            write = None if instruction.opcode in EXTENDED_OPS else write_by(self.ctx, instruction)
+            is_visible = write and self.ctx.type_of(write.target).storage not in _OWN_MEMORY
+            if is_visible or instruction.opcode in ENDS_INVOCATION:
+                effects.append(instruction)
+        return effects
 
     @cached_property
     def output_writes(self) -> list[Instruction]:
-        return [i for i in self.effects if i.args and self.ctx.type_of(i.args[0]).storage != StorageClass.Workgroup]
+        """The writes among the `effects` that the host can see."""
+        writes = filter(None, (write_by(self.ctx, instruction) for instruction in self.effects))
+        return [each.instruction for each in writes if self.ctx.type_of(each.target).storage != StorageClass.Workgroup]
 
     @cached_property
     def has_workgroup_memory(self) -> bool:
         variables = (i for i in self.ctx.module.declarations if i.opcode == Op.Variable)
-        return any(variable.args[0] == StorageClass.Workgroup for variable in variables)
+        return any(storage_of(self.ctx, variable) == StorageClass.Workgroup for variable in variables)
 
     @cached_property
     def shares_values(self) -> bool:
         """Whether invocations can hand each other values within a workgroup."""
-        return self.has_workgroup_memory or any(
-            OP_CLASSES[opcode] in ("Group", "Non-Uniform") for opcode in self.opcodes
-        )
-
-    @cached_property
-    def loop_conditions(self) -> list[int]:
-        merges = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
-        return [i.args[0] for i in self.code if i.opcode == Op.BranchConditional and not merges.isdisjoint(i.args[1:3])]
+        uses_subgroups = any(OP_CLASSES[opcode] in ("Group", "Non-Uniform") for opcode in self.opcodes)
+        return self.has_workgroup_memory or uses_subgroups
 
     @cached_property
     def compared(self) -> frozenset[Place]:
-        samples = (i for i in self.code if OP_CLASSES[i.opcode] == "Image" and "Dref" in i.name)
-        return frozenset(place for i in samples for place in self.places_of(i.args[0]))
+        """The images and samplers that are used in a depth compare."""
+        samples = (access for access in self.graph.accesses if "Dref" in access.instruction.name)
+        return frozenset(place for sample in samples for place in self.places_of(sample.target))
 
-    def sources(self, values: Iterable[int]) -> list[Source]:
-        """The inputs that these values are computed from, the nearest first."""
-        found: dict[Source, None] = {}
-        pending, seen = deque(values), set()
-        while pending:
-            if (id := pending.popleft()) in seen:
-                continue
-            seen.add(id)
-            definition = self.ctx.definition(id)
-            if definition.opcode in (*CHAIN_OPS, *POINTER_CHAINS, Op.Variable):
-                root, indices = self.origin(id)
-                if root.id in self.places:
-                    found[self.places[root.id], self.members(root, indices)] = None
-                elif self.ctx.types[root.type].storage == StorageClass.PhysicalStorageBuffer:
-                    found[POINTED, ()] = None
-                pending += [*self.assigned.get(root.id, ()), *indices]
-            elif id in self.places:
-                found[self.places[id], ()] = None
-            elif definition.opcode == Op.FunctionCall:
-                pending += self.assigned[definition.args[0]]
-            elif definition.type:
-                pending += [*self.assigned.get(id, ()), *definition.operand_ids()]
-        return list(found)
+    # Conditions
 
-    def behind(
-        self, instructions: Iterable[Instruction], by_control: bool = True, surely: bool = False
-    ) -> set[Instruction]:
-        """These instructions, and all that they may depend on: by values, by memory and, if asked, by branches.
+    @cached_property
+    def loop_conditions(self) -> list[int]:
+        """The conditions of the branches that can leave a loop."""
+        loop_exits = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
+        conditions = []
+        for branch in self.code:
+            if branch.opcode == Op.BranchConditional:
+                condition, if_true, if_false, *_weights = branch.args
+                if if_true in loop_exits or if_false in loop_exits:
+                    conditions.append(condition)
+        return conditions
 
-        `surely` stops at memory that is stored more than once or in parts, where a value may be lost.
+    def find_compares(self, condition: int, wanted: bool) -> Iterator[tuple[Instruction, bool | None]]:
+        """Yield the compares behind a condition in the order written, each with the outcome that helps it to `wanted`.
+
+        The outcome is None where either may help.
         """
-        stores = defaultdict(list)
-        for i in self.code:
-            for pointer in i.args[:1] if i.opcode in (Op.Store, Op.CopyMemory) else ():
-                stores[self.origin(pointer)[0].id].append(i)
-        found, pending = set(), list(instructions)
-        while pending:
-            if (at := pending.pop()) in found:
-                continue
-            found.add(at)
-            if surely and at.opcode == Op.Variable and [i.args[0] for i in stores.get(at.id, ())] != [at.id]:
-                continue
-            operands = at.args[:1] if at.opcode in (Op.BranchConditional, Op.Switch) else at.operand_ids()
-            ids = [*operands, *self.assigned.get(at.id, ())]
-            pending += [*map(self.ctx.definition, ids), *stores.get(at.id, ())]
-            if by_control and (block := self.ctx.block_of(at)) and (function := self.ctx.function_of(at)):
-                branches = [decider.terminator for decider in self.deciders_of(block)]
-                pending += [*branches, *self.calls[function.id], block.label]
-        return found
-
-    def members(self, root: Instruction, indices: list[int]) -> tuple[int, ...]:
-        members, type_ = [], self.ctx.types[self.ctx.types[root.type].element]
-        for index in indices:
-            if type_.opcode == Op.TypeStruct:
-                members.append(self.layout.integer(index))
-            type_ = self.ctx.types[type_.members[members[-1]] if type_.members else type_.element]
-        return tuple(members)
-
-    def deciders(self, condition: int, wanted: bool) -> Iterator[tuple[Instruction, bool | None]]:
-        """The compares behind a condition, in the order written, each with the outcome that helps, if that is plain."""
         pending: list[tuple[int, bool | None]] = [(condition, wanted)]
         seen = set()
         while pending:
-            id, truth = pending.pop()
-            if id in seen:
+            value, outcome = pending.pop()
+            if value in seen:
                 continue
-            seen.add(id)
-            at = self.ctx.definition(id)
-            if at.opcode in COMPARES:
-                yield at, truth
+            seen.add(value)
+            definition = self.ctx.definition(value)
+            if definition.opcode in COMPARES:
+                yield definition, outcome
                 continue
-            behind = at.operand_ids()
-            if at.opcode == Op.LogicalNot:
-                truth = None if truth is None else not truth
-            elif at.opcode in (Op.Load, Op.FunctionCall, Op.FunctionParameter, Op.Variable):
-                holder = at.args[0] if at.opcode == Op.FunctionCall else self.origin(behind[0])[0].id if behind else id
-                behind = self.assigned.get(holder, [])
-            elif at.opcode == Op.Phi:
-                behind = behind[::2]
-            elif at.opcode in (Op.Select, Op.LogicalEqual, Op.LogicalNotEqual):
-                truth = None
-            elif at.opcode not in _KEEP_TRUTH:
-                continue
-            pending += [(value, truth) for value in reversed(behind)]
+            if definition.opcode == Op.LogicalNot and outcome is not None:
+                outcome = not outcome
+            elif definition.opcode in (Op.Select, Op.LogicalEqual, Op.LogicalNotEqual):
+                outcome = None
+            pending += [(operand, outcome) for operand in reversed(self._booleans_behind(definition))]
+
+    def _booleans_behind(self, instruction: Instruction) -> Sequence[int]:
+        """Return the values that a boolean is put together from, or none if it is not plain how."""
+        opcode = instruction.opcode
+        if opcode in (*_KEEP_TRUTH, Op.LogicalNot, Op.Select, Op.LogicalEqual, Op.LogicalNotEqual):
+            return instruction.operand_ids()
+        if opcode in (Op.Load, Op.FunctionCall):
+            pointer_or_function = instruction.args[0]
+            return self.assigned.get(self.origin(pointer_or_function).root.id, [])
+        if opcode in (Op.FunctionParameter, Op.Variable):
+            return self.assigned.get(instruction.id, [])
+        return choices_of(instruction)
