@@ -30,6 +30,7 @@ from gpuval.pairs.entry_points import pairs_of
 from gpuval.results.failures import VerdictError, failure
 from gpuval.results.result import Result, Verdict
 from gpuval.runtime.devices import Device, select_devices
+from gpuval.runtime.errors import DeviceError
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.programs import DEFAULT_ENV
 
@@ -90,6 +91,8 @@ class Gpu:
     ) -> None:
         patterns = [] if device is None else [str(device)]
         self.device = device if isinstance(device, Device) else select_devices(patterns)[0]
+        if self.device.is_broken_driver:
+            raise DeviceError(self.device.problem)
         self._settings = Settings(
             build=BuildOptions(target_env),
             search=Search(seed),

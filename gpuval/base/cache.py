@@ -1,15 +1,75 @@
-"""Where gpuval keeps what it installed and what it can rebuild."""
+"""Names the folder of what gpuval installed and what it can rebuild, and keeps its caches from growing."""
 
 import os
+import random
+import re
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
+MAX_ENTRIES = 16_384  # more than the variants of the largest project file
+MAX_BYTES = 256 << 20
+MAX_UNUSED_SECONDS = 60 * 24 * 3600
+_KEPT_SHARE = 0.75  # of each limit after a trim, so that the next one is far off
+_SAMPLED_ENTRIES = 128
+# An entry is named by a digest, and `write_atomic` may leave a draft. Any other file is not ours to remove.
+_OUR_NAME = re.compile(r"[0-9a-f]{32}\.\w+|\.[0-9a-f]{12}\.tmp")
+
+
+class _CachedFile(NamedTuple):
+    """One entry of a cache folder."""
+
+    unused_seconds: float
+    size: int
+    name: str
+
 
 def cache_dir() -> Path:
+    """Return gpuval's folder in the user's cache."""
     return Path(os.environ.get("GPUVAL_CACHE") or user_cache_path("gpuval")).absolute()
 
 
 def toolchain_dir() -> Path:
-    """The conda prefix that `gpuval setup` fills."""
+    """Return the conda prefix that `gpuval setup` fills."""
     return cache_dir() / "toolchain"
+
+
+def mark_used(entry: Path) -> None:
+    """Note that a cache entry was used just now, so that `trim_cache` keeps it longest."""
+    with suppress(OSError):  # a cache may be read-only
+        os.utime(entry)
+
+
+def trim_cache(folder: Path) -> None:
+    """Remove the least recently used entries of a cache folder that is over a limit of number, size or age.
+
+    A sample of the entries decides whether it is over one, as looking at all of them would slow every run.
+    """
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return
+    sample = _inspect(folder, random.Random().sample(names, min(len(names), _SAMPLED_ENTRIES)))
+    estimated_bytes = sum(entry.size for entry in sample) * len(names) / max(len(sample), 1)
+    has_stale_entry = any(entry.unused_seconds > MAX_UNUSED_SECONDS for entry in sample)
+    if len(names) <= MAX_ENTRIES and estimated_bytes <= MAX_BYTES and not has_stale_entry:
+        return
+    total_bytes = 0
+    for count, entry in enumerate(sorted(_inspect(folder, names)), 1):
+        total_bytes += entry.size
+        shares = count / MAX_ENTRIES, total_bytes / MAX_BYTES, entry.unused_seconds / MAX_UNUSED_SECONDS
+        if max(shares) > _KEPT_SHARE:
+            with suppress(OSError):
+                os.unlink(folder / entry.name)
+
+
+def _inspect(folder: Path, names: list[str]) -> list[_CachedFile]:
+    entries, now = [], time.time()
+    for name in filter(_OUR_NAME.fullmatch, names):
+        with suppress(OSError):  # another process may be trimming too
+            status = os.stat(os.path.join(folder, name))
+            entries.append(_CachedFile(now - status.st_mtime, status.st_size, name))
+    return entries

@@ -30,7 +30,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def read_head(path: Path, size: int) -> bytes:
-    """The start of a regular file, to tell what it is. Empty for what cannot be read."""
+    """Return the start of a regular file, to tell what it is. Return nothing for what cannot be read."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -62,15 +62,21 @@ def write_atomic(path: Path, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Whole or not at all, with the mode and owner that it had. Its folder is made if need be."""
+    """Write a file whole or not at all, with the mode and owner that it had. Make its folder if need be."""
     draft = path.parent / f".{os.urandom(6).hex()}.tmp"
     path.parent.mkdir(parents=True, exist_ok=True)
+    old = None
+    with suppress(FileNotFoundError):
+        if stat.S_ISREG((status := path.lstat()).st_mode):
+            old = status
+    # The draft of a private file is private from its first moment.
+    mode = old.st_mode & 0o777 if old else 0o666
     try:
-        draft.write_bytes(data)
-        # Only root may give a file away, and some file systems have no modes.
-        with suppress(FileNotFoundError, PermissionError):
-            if stat.S_ISREG((old := path.lstat()).st_mode):
-                draft.chmod(old.st_mode & 0o777)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+        if old:
+            with suppress(PermissionError):  # only root may give a file away, and some file systems have no modes
+                draft.chmod(mode)
                 os.chown(draft, old.st_uid, old.st_gid)
         os.replace(draft, path)
     finally:

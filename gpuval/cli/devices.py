@@ -27,6 +27,10 @@ def command(
 
 
 def _row(device: Device) -> tuple[str, ...]:
-    note = "from gpuval setup" if device.pinned else device.problem or device.model if device.remote else ""
+    note = device.problem
+    if device.pinned:
+        note = "from gpuval setup"
+    elif device.remote and not device.problem:
+        note = device.model
     driver = f"{device.driver} {device.driver_version}"
     return str(device.index), device.name, driver, device.kind, device.api_version, note

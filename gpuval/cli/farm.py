@@ -71,14 +71,14 @@ def worker(
     from gpuval.farm.host import offer
 
     devices = select_devices(device or ["all"])
-    for problem in filter(None, (each.problem for each in devices)):
-        _say(f"not offered: {problem}")
-    units = [
-        FarmDevice(printable(name or socket.gethostname()), each)
-        for each in devices
-        if not each.problem
-        for _ in range(jobs if each.software and not each.remote else 1)
-    ]
+    host, units = printable(name or socket.gethostname()), []
+    for each in devices:
+        if each.remote and each.problem:
+            _say(f"not offered: {each.problem}")
+        elif each.software and not (each.remote or each.is_broken_driver):
+            units += [FarmDevice(host, each)] * jobs
+        else:  # a broken driver is offered too, so that a client's run on all devices fails on it
+            units.append(FarmDevice(host, each))
     if not units:
         raise InputError("this host has no device to offer")
     with suppress(KeyboardInterrupt):

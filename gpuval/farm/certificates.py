@@ -16,7 +16,7 @@ from gpuval.farm.link import AUTHORITY, Role
 
 
 def certify(folder: Path, days: int) -> None:
-    """The authority's key is never written, so nobody can sign more."""
+    """Make a private folder of certificates. The authority's key is never written, so nobody can sign more."""
     authority = generate_private_key(SECP256R1())
     issuer = f"gpuval farm {x509.random_serial_number():x}"
     files = {AUTHORITY: _signed(issuer, authority, issuer, authority, days)}

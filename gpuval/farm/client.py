@@ -80,7 +80,13 @@ class Farm:
     async def ask(
         self, request: FarmRequest[Answer], prefer: Callable[[FarmDevice], bool]
     ) -> tuple[FarmDevice, Answer]:
-        """Raises what the request raised, or a DeviceError. `prefer` counts while any device meets it."""
+        """Have a request carried out, and return the device that did it and the answer.
+
+        Raise what the request raised, or a DeviceError. `prefer` counts while any device meets it.
+        """
+        if request.device.is_broken_driver:
+            hosts = ", ".join(unit.host for unit in self.roster.serving(request.device))
+            raise DeviceError(f"at {hosts or 'its host'}, {request.device.problem}")
         packed, casualties = pickle.dumps(request), 0
         while True:
             units = await self._await_units(request.device)

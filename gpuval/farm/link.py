@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes
+from gpuval.farm.credentials import ensure_own_certificates, require_private
 from gpuval.runtime.errors import DeviceError
 
 Role = Literal["scheduler", "worker", "client"]
@@ -27,6 +28,7 @@ class UnreachableError(DeviceError):
 
 
 def require_dask() -> None:
+    """Raise unless the farm's optional packages are installed."""
     if not importlib.util.find_spec("distributed"):
         raise GpuvalError("a farm needs Dask: install gpuval with its extra, as in pip install '.[farm]'")
 
@@ -37,12 +39,15 @@ class Link:
 
     host: str
     port: int
-    tls: Path | None
+    tls: Path
     role: Role
 
     @classmethod
     def parse(cls, address: str, tls: Path | None, role: Role) -> "Link":
-        """Work travels as pickles, so whoever can connect can run code. Hence no plain text beyond this host."""
+        """Read an address. With no `tls` it must be loopback, and the user's own certificates are used.
+
+        Work travels as pickles, so whoever can connect can run code. Hence every connection is mutual TLS.
+        """
         try:
             parts = urlsplit(address if "://" in address else f"//{address}")
             host, port = parts.hostname, DEFAULT_PORT if parts.port is None else parts.port
@@ -51,31 +56,29 @@ class Link:
             host.encode("idna")
         except ValueError:
             raise InputError(f"{address!r} is not a farm's address; write HOST or HOST:PORT") from None
-        if not tls and (parts.scheme == "tls" or not _loopback(host)):
-            raise InputError(f"{address} needs --tls DIR, as all but plain loopback does; see `gpuval farm certify`")
-        link = cls("127.0.0.1" if host == "localhost" else host, port, tls and tls.absolute(), role)
-        if tls:
-            link.context()
+        if not tls:
+            if not _loopback(host):
+                raise InputError(f"{address} needs --tls DIR, as all but loopback does; see `gpuval farm certify`")
+            require_dask()
+            tls = ensure_own_certificates()
+        link = cls("127.0.0.1" if host == "localhost" else host, port, tls.absolute(), role)
+        link.context()
         return link
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
-    def protocol(self) -> str:
-        return "tls" if self.tls else "tcp"
-
-    @property
     def url(self) -> str:
-        return f"{self.protocol}://{self}"
+        return f"tls://{self}"
 
     @property
     def files(self) -> tuple[Path, Path]:
         """The authority's certificate, and this role's with its key."""
-        assert self.tls
         return self.tls / AUTHORITY, self.tls / f"{self.role}.pem"
 
     def context(self) -> ssl.SSLContext:
+        """Load the certificates, and raise if one is missing, damaged or open to other users."""
         authority, own = self.files
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False  # the authority signs for this farm alone
@@ -85,10 +88,11 @@ class Link:
                 load(path)
             except ssl.SSLError:
                 raise InputError(f"{path}: not a certificate as `gpuval farm certify` writes them") from None
+            require_private(path, is_secret=path == own)
         return context
 
     def knock(self) -> str:
-        """Our own address on the way there. Dask would only time out, whatever the cause."""
+        """Try a connection, and return our own address on it. Raise the cause of a failure, which Dask would hide."""
         try:
             connection = socket.create_connection((self.host, self.port), CONNECT_SECONDS)
         except OSError as error:
@@ -101,23 +105,20 @@ class Link:
                 raise UnreachableError(f"the farm at {self} did not answer in {CONNECT_SECONDS} s") from None
             except ssl.SSLCertVerificationError as error:
                 problem = f"its certificate is refused by {self.files[0]} ({error.verify_message})"
-                raise InputError(f"the farm at {self} is not to be trusted: {problem}") from None
+                advice = "give --tls the certificates that its scheduler uses"
+                raise InputError(f"the farm at {self} is not to be trusted: {problem}; {advice}") from None
             except OSError as error:
                 if getattr(error, "reason", "") == "WRONG_VERSION_NUMBER":
-                    raise InputError(f"the farm at {self} does not use TLS; leave out --tls") from None
+                    raise InputError(f"what answers at {self} is not `gpuval farm scheduler`") from None
                 greeted = False
         if not greeted:
-            cause = f"refused the certificate {self.files[1]}" if self.tls else "hung up; it may need --tls DIR"
-            raise InputError(f"the farm at {self} {cause}")
+            raise InputError(f"the farm at {self} refused the certificate {self.files[1]}")
         return ours
 
     def _greeted(self, connection: socket.socket) -> bool:
-        """A scheduler speaks first, once it has accepted the certificate."""
-        if self.tls:
-            with self.context().wrap_socket(connection) as secured:
-                return bool(secured.recv(1))
-        connection.sendall(bytes(5))  # enough for TLS to hang up on, and too little for Dask to read
-        return connection.recv(1) not in (b"", b"\x15")  # a TLS alert
+        """Tell whether the scheduler greets us, which it does once it has accepted our certificate."""
+        with self.context().wrap_socket(connection) as secured:
+            return bool(secured.recv(1))
 
 
 def _loopback(host: str) -> bool:

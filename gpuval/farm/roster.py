@@ -60,7 +60,7 @@ class Roster(Struct, frozen=True):
         return [unit for unit in self.gone if serves(unit.device, wanted)]
 
     def kinds(self) -> list[Device]:
-        """In the order of `gpuval devices`. One that is gone keeps its place, so that no index changes its meaning."""
+        """Return the kinds in the order of `gpuval devices`. One that is gone keeps its place, and so its index."""
         devices = sorted((unit.device for unit in (*self.units, *self.gone)), key=_rank)
         first = {likeness(device): device for device in reversed(devices)}.values()
         return told_apart(
@@ -71,7 +71,10 @@ class Roster(Struct, frozen=True):
         )
 
     def select(self, patterns: Sequence[str], warn: Callable[[str], None] = lambda _: None) -> list[Device]:
-        """A pattern takes the kinds that are here, and `warn` hears of the others. If all are gone, it takes those."""
+        """Return the kinds that `-d` selects.
+
+        A pattern takes the kinds that are here, and `warn` hears of the others. If all are gone, it takes those.
+        """
         if not (kinds := self.kinds()):
             raise DeviceError("the farm has no device; start `gpuval farm worker` on a host that has one")
         chosen: list[Device] = []
@@ -79,9 +82,12 @@ class Roster(Struct, frozen=True):
             if not (matching := self._matching(pattern, kinds)):
                 names = "; ".join(f"{kind.index}: {kind.name}" for kind in kinds)
                 raise InputError(f"no device of the farm matches {pattern!r} (there are {names})")
-            here = list(filter(self.serving, matching if patterns else kinds))[: None if patterns else 1]
-            for kind in matching if here else ():
-                if kind not in here:
+            if patterns:
+                here = [kind for kind in matching if self.serving(kind)]
+            else:  # hardware that is gone gives way to other hardware, but never to a software driver
+                here = [kind for kind in kinds if self.serving(kind) and kind.software == kinds[0].software][:1]
+            for kind in matching:
+                if here and kind not in here:
                     warn(f"{kind.name} is left out, as {self.gone_like(kind)[0].farewell}")
             chosen += here or matching
         return list(dict.fromkeys(chosen))
@@ -101,4 +107,4 @@ def serves(device: Device, wanted: Device) -> bool:
 
 
 def _rank(device: Device) -> tuple[object, ...]:
-    return device.software, not device.pinned, device.driver != "lavapipe", likeness(device)
+    return device.software, device.is_broken_driver, not device.pinned, device.driver != "lavapipe", likeness(device)

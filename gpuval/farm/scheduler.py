@@ -3,9 +3,11 @@
 import asyncio
 import ipaddress
 import socket
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 
+import dask.config
 import msgspec
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
@@ -36,12 +38,13 @@ class _Departures(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: object) -> None:
         if (state := self._here.pop(worker, None)) and (unit := _unit(state)):
             others = filter(None, map(_unit, self._here.values()))
-            if not any(other.replaces(unit) for other in others):
+            # A broken driver is forgotten, as it comes back under another name once it is mended.
+            if not unit.device.is_broken_driver and not any(other.replaces(unit) for other in others):
                 self.gone.append(msgspec.structs.replace(unit, queued=0, left=now()))
 
 
 def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> None:
-    """Runs until it is interrupted."""
+    """Run the scheduler until it is interrupted."""
     try:
         host = str(socket.getaddrinfo(link.host, link.port, type=socket.SOCK_STREAM)[0][4][0])
         # For a wildcard, Dask would look for its own address by the route to a public one.
@@ -51,7 +54,9 @@ def schedule(link: Link, patience: float, listening: Callable[[Link], None]) -> 
             pass
     except OSError as error:
         raise InputError(f"cannot listen on {link}: {error.strerror or error}".partition(" (while")[0]) from None
-    asyncio.run(_serve(replace(link, host=host), patience, listening))
+    # Dask puts its scratch folder on sys.path, and by default that is in a folder that any user can make first.
+    with tempfile.TemporaryDirectory(prefix="gpuval-") as scratch, dask.config.set({"temporary-directory": scratch}):
+        asyncio.run(_serve(replace(link, host=host), patience, listening))
 
 
 async def _serve(link: Link, patience: float, listening: Callable[[Link], None]) -> None:

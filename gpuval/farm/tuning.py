@@ -29,13 +29,12 @@ _SETTINGS = {
 
 
 def tune(link: Link) -> Security:
+    """Apply our settings to Dask in this process, and return the certificates for all its connections."""
     dask.config.set({f"distributed.{name}": value for name, value in _SETTINGS.items()})
     # A lost host is routine here and has its own message. Dask would log tracebacks for it.
     for name in ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     warnings.filterwarnings("ignore", "Sending large graph")
-    if not link.tls:
-        return Security(require_encryption=False)  # type: ignore[no-untyped-call]
     authority, own = map(str, link.files)
     roles = {f"tls_{role}_{part}": own for role in ("scheduler", "worker", "client") for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=authority, **roles)  # type: ignore[no-untyped-call]

@@ -27,7 +27,7 @@ class _Worker(WithoutHttp, Worker):
 
 
 def work(parent: Connection, unit: FarmDevice, link: Link, host: str, ports: str) -> None:
-    """Returns when the scheduler is gone. Each change of state goes to the parent, as a line for the log."""
+    """Serve a device until the scheduler is gone. Send each change of state to the parent, as a line to log."""
     with Farm(link):  # which refuses another release
         server = DeviceServer(unit, link)
     server.test()
@@ -42,7 +42,7 @@ async def _serve(parent: Connection, server: DeviceServer, link: Link, host: str
         link.url,
         host=f"[{host}]" if ":" in host else host,
         port=ports,
-        protocol=link.protocol,
+        protocol="tls",
         security=security,
         nthreads=len(LANES),
         resources=dict.fromkeys(LANES, 1),

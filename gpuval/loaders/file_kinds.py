@@ -24,7 +24,7 @@ from gpuval.spirv.tools.languages import (
 )
 from gpuval.spirv.tools.options import PLAIN, BuildOptions
 from gpuval.spirv.tools.sources import is_assembly, is_binary
-from gpuval.spirv.tools.words import written_modules
+from gpuval.spirv.tools.words import decode_header, written_modules
 
 SCRIPT_SUFFIX = ".amber"
 _FOREIGN_SUFFIXES = (
@@ -48,6 +48,7 @@ class FileKind(Enum):
     EMPTY_TOML = auto()
     INCLUDE = auto()
     FOREIGN = auto()  # a shader with an ending that gpuval does not know
+    UNSEARCHED = auto()  # a header or a log that is unreadable or too large, and so may hold SPIR-V unseen
 
 
 def has_shader_ending(name: str) -> bool:
@@ -55,6 +56,7 @@ def has_shader_ending(name: str) -> bool:
 
 
 def kind_of(path: Path) -> FileKind | None:
+    """Return what a file in a folder is taken for, or None if it has nothing to do with shaders."""
     suffix = path.suffix.lower()
     if suffix in CLASSIC_SUFFIXES:
         return FileKind.SHADER
@@ -71,13 +73,15 @@ def kind_of(path: Path) -> FileKind | None:
         return FileKind.INCLUDE if _is_include(path) else FileKind.LIKELY_SHADER
     if suffix in _INCLUDE_SUFFIXES:
         return FileKind.INCLUDE
-    if suffix in WORDS_SUFFIXES and written_modules(_text(path)):
+    if suffix in WORDS_SUFFIXES and written_modules(_header_text(path)):
         return FileKind.LIKELY_SHADER
+    if suffix in WORDS_SUFFIXES and os.path.isfile(path) and not _can_search(path):
+        return FileKind.UNSEARCHED
     return FileKind.FOREIGN if suffix in _FOREIGN_SUFFIXES or _holds_shader(path) else None
 
 
 def parts_of(path: Path, build: BuildOptions, lenient: bool) -> dict[str, BuildOptions]:
-    """By label, the entry points of an HLSL file or the arrays of a header. A file of one part has no label.
+    """Return by label the entry points of an HLSL file or the arrays of a header. A file of one part has no label.
 
     With `lenient`, an entry point that the file lacks gives way to those that it has.
     """
@@ -89,13 +93,13 @@ def parts_of(path: Path, build: BuildOptions, lenient: bool) -> dict[str, BuildO
                 stages = hlsl.entry_stages(path, code)
                 parts = {name: BuildOptions(entry=name, stage=stage) for name, stage in stages.items()}
     elif path.suffix.lower() not in (*CLASSIC_SUFFIXES, CASE_SUFFIX, SCRIPT_SUFFIX):
-        parts = {each.name: BuildOptions(array=each.name) for each in written_modules(_text(path))}
+        parts = {each.name: BuildOptions(array=each.name) for each in written_modules(_header_text(path))}
         parts = parts if len(parts) > 1 else {}
     return parts if len(parts) > 1 else {"": next(iter(parts.values()), PLAIN)}
 
 
 def lacks_entry_point(path: Path, build: BuildOptions) -> bool:
-    """Whether it is HLSL with nothing to build. The entry point that `build` names need not look like one."""
+    """Tell whether it is HLSL with nothing to build. The entry point that `build` names need not look like one."""
     if path.suffix.lower() != ".hlsl" or "\0" in (code := _code(path)) or not os.access(path, os.R_OK):
         return False
     # What the file shows by itself spares a call of the preprocessor.
@@ -108,7 +112,7 @@ def lacks_entry_point(path: Path, build: BuildOptions) -> bool:
 
 
 def is_fragment_of_source(path: Path) -> bool:
-    """Whether it has a stage's ending, and yet cannot be a whole shader."""
+    """Tell whether it has a stage's ending, and yet cannot be a whole shader."""
     if path.suffix.lower() not in SOURCE_SUFFIXES or path.suffix.lower() == ".hlsl":
         return False
     code = _code(path)
@@ -119,13 +123,22 @@ def is_fragment_of_source(path: Path) -> bool:
 
 
 def names_included_by(path: Path) -> set[str]:
-    """Without their folders."""
+    """Return the names of the files that a source includes, without their folders."""
     is_source = path.name.lower().endswith(SOURCE_SUFFIXES)
     return {os.path.basename(name) for name in included_names(_code(path))} if is_source else set()
 
 
+def _can_search(path: Path) -> bool:
+    """Tell whether all of a header or a log can be read, to look for SPIR-V in it."""
+    return os.access(path, os.R_OK) and os.path.getsize(path) <= MAX_MODULE_BYTES
+
+
 def _text(path: Path) -> str:
     return text_of(read_head(path, MAX_MODULE_BYTES))
+
+
+def _header_text(path: Path) -> str:
+    return decode_header(read_head(path, MAX_MODULE_BYTES))
 
 
 def _code(path: Path) -> str:
@@ -133,7 +146,7 @@ def _code(path: Path) -> str:
 
 
 def _is_include(path: Path) -> bool:
-    """HLSL is left to `lacks_entry_point`, as it takes the defines to tell."""
+    """Tell whether a source is only for including. HLSL needs its defines for that; see `lacks_entry_point`."""
     code = _code(path)
     if is_hlsl(path, code) or stated_stage(path, code) or "\0" in code or not os.access(path, os.R_OK):
         return False
@@ -141,10 +154,11 @@ def _is_include(path: Path) -> bool:
 
 
 def _holds_shader(path: Path) -> bool:
+    """Tell whether a file of an unknown ending holds SPIR-V, assembly or shader source."""
     head = read_head(path, _HEAD_BYTES)
-    if is_binary(head) or b"\0" in head:
+    if is_binary(head) or "\0" in decode_header(head):
         return is_binary(head)
-    text = text_of(read_head(path, _TEXT_BYTES))
+    text = decode_header(read_head(path, _TEXT_BYTES))
     if is_assembly(text) or _GLSL_START.match(text) or written_modules(text):
         return True
     # These endings are also those of F# and PostScript.

@@ -34,6 +34,7 @@ EVERYTHING = SHADERS_AND_CASES | {FileKind.SCRIPT}
 _WHY_NOT = {
     FileKind.INCLUDE: "with no entry point",
     FileKind.FOREIGN: "with an unknown ending",
+    FileKind.UNSEARCHED: "too large or unreadable to search for SPIR-V",
 }
 EXCLUDED = "excluded"
 _OTHER_COMMAND = "of a kind that this command does not take"

@@ -130,6 +130,8 @@ class InputItem(pytest.Item):
         return self.path, 0, f"{self.source.key.name} on {self.device.name}"
 
     def runtest(self) -> None:
+        if self.device.is_broken_driver:
+            pytest.fail(self.device.problem, pytrace=False)
         run, task = run_of(self.config), Task(self.source)
         wants_golden = self.config.getoption("gpuval_bless") and self.path.suffix.lower() != SCRIPT_SUFFIX
         # On all devices at once, so that the golden does not depend on which test comes first.

@@ -10,10 +10,12 @@ from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
 from gpuval.devices.pool import DevicePool
 from gpuval.devices.settings import Settings
+from gpuval.results.failures import failure
 from gpuval.results.result import Result
 from gpuval.runner.journal import Journal
 from gpuval.runner.work import Work, carry_out, failed, prepare
 from gpuval.runtime.devices import Device
+from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.spares import TASKS_A_PROCESS, end_spares
 from gpuval.spirv.tools.sources import preload
 
@@ -31,7 +33,7 @@ def run_suite(
     jobs: int | None,
     journal: Journal | None = None,
 ) -> Generator[tuple[int, list[Result]], None, None]:
-    """Each Task's index and Results, as they come."""
+    """Check the Tasks on this host's devices, and yield each one's index and Results as they come."""
     used = [*devices, *filter(None, [reference])]
     jobs = jobs or default_jobs(len(tasks), used, count_usable_cores(), timed=settings.cost)
     pool = DevicePool(devices, settings, reference)
@@ -39,7 +41,7 @@ def run_suite(
 
 
 def default_jobs(tasks: int, devices: Sequence[Device], cores: int, timed: bool) -> int:
-    """A phone takes one at a time, and so does a run whose timings other jobs would disturb."""
+    """Return how many processes to use: one for a phone, or for a run whose timings the others would disturb."""
     if timed or any(device.remote for device in devices):
         return 1
     most = cores if all(device.software for device in devices) else min(cores, _JOBS_ON_A_GPU)
@@ -49,7 +51,7 @@ def default_jobs(tasks: int, devices: Sequence[Device], cores: int, timed: bool)
 def run_in_pool(
     tasks: Sequence[Task], pool: DevicePool, journal: Journal | None
 ) -> Generator[tuple[int, list[Result]], None, None]:
-    """As `run_suite`, one Task at a time on devices that are open already."""
+    """Do as `run_suite` does, one Task at a time on devices that are open already."""
     return spread(lambda: nullcontext(partial(_check, pool, journal)), tasks, pool, 1)
 
 
@@ -59,7 +61,7 @@ def spread(
     pool: DevicePool,
     jobs: int,
 ) -> Generator[tuple[int, Answer | list[Result]], None, None]:
-    """Gives each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
+    """Give each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
     if min(jobs, len(tasks)) < 2:
         end_spares(keep=1)
         with opening() as answer:
@@ -104,7 +106,18 @@ def _checking(
         yield partial(_check, pool, journal)
 
 
+def _check_on_each(work: Work, pool: DevicePool, devices: Sequence[Device]) -> list[Result]:
+    """Check on each of these devices by itself. A broken driver gets an `error`, even for work that runs nothing."""
+    sound = [device for device in devices if not device.is_broken_driver]
+    results = carry_out(work, pool.only(sound), len(pool.devices)) if sound else []
+    if sound and not results:  # the module is of a stage that gpuval does not run
+        return []
+    broken = [device for device in devices if device.is_broken_driver]
+    return results + [failure(work.source.name, device, DeviceError(device.problem)) for device in broken]
+
+
 def _check(pool: DevicePool, journal: Journal | None, task: Task) -> list[Result]:
+    """Return a Task's Results on every device, from the journal where it has them."""
     work = prepare(task, pool)
     if not isinstance(work, Work):
         return work
@@ -117,7 +130,7 @@ def _check(pool: DevicePool, journal: Journal | None, task: Task) -> list[Result
         return results
     known = {device: journal and journal.recall(work.key, device) for device in pool.devices}
     if missing := [device for device in pool.devices if not known[device]]:
-        results = carry_out(work, pool.only(missing), len(pool.devices))
+        results = _check_on_each(work, pool, missing)
         for device in missing:
             known[device] = own = [result for result in results if result.device == device.name]
             if journal:

@@ -48,7 +48,12 @@ def _serve(channel: Channel) -> None:
     port = _open_port(hello)
     instance = Instance(port, hello.validate)
     if hello.backend is None:
-        channel.send(Reply(devices=instance.identities()))
+        devices = instance.identities()
+        if hello.route.icd and not devices:
+            from gpuval.runtime.manifests import require_loadable
+
+            require_loadable(hello.route.icd)
+        channel.send(Reply(devices=devices))
         return
     backend = _open_backend(hello, port, instance)
     channel.send(Reply(devices=() if hello.route.remote else instance.identities()))

@@ -79,8 +79,9 @@ class Worker:
 
     def start(self) -> None:
         """Begin to load the driver, and do not wait for it."""
-        with self._lock:
-            self._running()
+        if not self.device.is_broken_driver:
+            with self._lock:
+                self._running()
 
     def run(self, job: Job) -> Outputs:
         """Run one Job, and return its outputs."""
@@ -88,6 +89,8 @@ class Worker:
 
     def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
         """Run the Jobs in order, sending each while those before it run. Raise the error of the first that fails."""
+        if self.device.is_broken_driver:
+            raise DeviceError(self.device.problem)
         if not self.timeout > 0:
             raise InputError(f"the time limit must be above zero, not {self.timeout}")
         with self._lock, self._supervised(self._running()) as process:

@@ -2,7 +2,9 @@
 
 import json
 import re
-from contextlib import ExitStack
+import socket
+import ssl
+from contextlib import ExitStack, suppress
 
 from tests.processes import Background, own_cache
 
@@ -32,6 +34,18 @@ class Site(ExitStack):
         run = self.start(*arguments, *where, "--json", path, prefix=prefix)
         run.json = path
         return run
+
+
+def assert_needs_a_certificate(port):
+    """Dask greets whoever it accepts. This port of the test's own farm must greet no client without a certificate."""
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+    # The client's half of a TLS 1.3 handshake succeeds, which also shows that the port is not plain text.
+    with socket.create_connection(("127.0.0.1", port), 60) as plain, anonymous.wrap_socket(plain) as secured:
+        greeting = b""
+        with suppress(ssl.SSLError, ConnectionError):
+            greeting = secured.recv(1)
+    assert greeting == b""
 
 
 def report(run, code=0, part="results"):

@@ -14,7 +14,7 @@ from gpuval.devices.settings import Settings
 from gpuval.farm.suite import run_on_farm
 from gpuval.runtime.errors import DeviceTimeoutError
 from tests.check.planted import bug, on_host, once, planted
-from tests.farm.farms import Site, report, timeless
+from tests.farm.farms import Site, assert_needs_a_certificate, report, timeless
 from tests.processes import copies, ended, eventually, journalled
 from tests.runtime.jobs import OUT, compute, doubling, result
 from tests.support import ROOT
@@ -127,11 +127,13 @@ def test_a_lab_runs_jobs_and_raises_their_errors(site):
         assert worker.pid is None
 
 
-def test_every_socket_is_on_loopback_and_none_is_http(site):
+def test_every_socket_is_on_loopback_and_needs_a_certificate(site):
     for server, ports in ((site.scheduler, 1), (site.one, 3)):
         sockets = [each for process in server.family() for each in process.net_connections("inet")]
         assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}
         assert sum(each.status == "LISTEN" for each in sockets) == ports
+        for listening in (each for each in sockets if each.status == "LISTEN"):
+            assert_needs_a_certificate(listening.laddr.port)
 
 
 def test_a_bug_at_a_worker_costs_its_own_result(farm):

@@ -60,6 +60,13 @@ def test_a_kind_that_is_gone_keeps_its_index_and_is_left_out_aloud(roster):
     assert warnings == ["Mali-G78 [Mali 44] is left out, as host3 adb:C left the farm at noon"]
 
 
+def test_the_default_device_never_falls_from_hardware_to_software(lavapipe):
+    one, other = FarmDevice("a", phone("A", "32")), FarmDevice("b", phone("B", "44"))
+    software = FarmDevice("c", lavapipe)
+    assert [kind.index for kind in Roster(60, (other, software), (one,)).select([])] == [1]
+    assert [kind.index for kind in Roster(60, (software,), (one, other)).select([])] == [0]
+
+
 @pytest.mark.parametrize(
     ("host", "serial", "version", "same"),
     [("a", "A", "32", True), ("a", "A", "44", True), ("b", "A", "32", True), ("a", "B", "32", False)],

@@ -80,9 +80,9 @@ def test_a_software_driver_is_asked_once_until_it_changes(lavapipe, only, asked,
 @pytest.mark.parametrize("content", [b"[oops", (DATA.parent / "runtime/devices-v1.json").read_bytes()])
 def test_a_damaged_or_foreign_cache_changes_nothing(lavapipe, only, tmp_path, content):
     only(lavapipe.route.icd)
-    (tmp_path / "cache/devices.json").write_bytes(content)
+    (tmp_path / "cache/drivers.json").write_bytes(content)
     assert select_devices([])[0].name == lavapipe.name
-    kept = json.loads((tmp_path / "cache/devices.json").read_text())["drivers"]
+    kept = json.loads((tmp_path / "cache/drivers.json").read_text())["drivers"]
     assert list(kept) == [lavapipe.route.icd]
 
 

@@ -15,9 +15,11 @@ READY = "device"
 _SECONDS = 20.0
 _PING_SECONDS = 5.0
 # Prints the machine, the system, the folder for relays and what is in it.
+# adbd's umask is 0, which would let any user of the device put a program in the relay's place.
 _SURVEY = (
     "uname -m; if [ -e /system/bin/linker64 ]; then echo android; d=/data/local/tmp/gpuval; "
-    'else echo linux; d="${XDG_CACHE_HOME:-$HOME/.cache}/gpuval"; fi; echo "$d"; mkdir -p "$d" && ls "$d"'
+    'else echo linux; d="${XDG_CACHE_HOME:-$HOME/.cache}/gpuval"; fi; echo "$d"; '
+    'umask 077; mkdir -p "$d" && chmod 700 "$d" && ls "$d"'
 )
 _LOADERS = {"android": "libvulkan.so", "linux": "libvulkan.so.1"}
 

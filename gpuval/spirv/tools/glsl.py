@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from gpuval.base.cache import cache_dir
+from gpuval.base.cache import cache_dir, mark_used, trim_cache
 from gpuval.base.errors import InputError
 from gpuval.base.files import write_atomic
 from gpuval.spirv.enums import Op
@@ -43,7 +43,7 @@ class GlslSource(Struct, frozen=True):
 
 
 def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
-    """The last part of `name` becomes the file in the line information, and the text starts at `first_line` of it."""
+    """Compile a source, with line information that places its text at `first_line` of the file `name`."""
     module, key = read_module(compiled(source, name, first_line), name), source.key
     files = {i.id: i for i in module.sources if i.opcode == Op.String and i.string(0) == key}
     for file in files.values():
@@ -55,7 +55,7 @@ def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
 
 
 def compiled(source: GlslSource, name: str, first_line: int = 1) -> bytes:
-    """The same bytes for the same text, wherever it stands. `name` and `first_line` only place an error."""
+    """Compile a source to bytes that depend on its text alone. `name` and `first_line` only place an error."""
     if (binary := _cached(source)) is not None:
         return binary
     built, error = _compile([source])
@@ -66,7 +66,7 @@ def compiled(source: GlslSource, name: str, first_line: int = 1) -> bytes:
 
 
 def prebuild(sources: Iterable[GlslSource]) -> None:
-    """Fills the cache. What does not compile is left for `build` to report."""
+    """Fill the cache. What does not compile is left for `build` to report."""
     wanted = [source for source in dict.fromkeys(sources) if source.cacheable and _cached(source) is None]
     for kind in {(source.env, source.flags) for source in wanted}:
         alike = [source for source in wanted if (source.env, source.flags) == kind]
@@ -75,14 +75,19 @@ def prebuild(sources: Iterable[GlslSource]) -> None:
 
 
 def _cached(source: GlslSource) -> bytes | None:
+    """Return the module that the cache holds for a source, or None if it has none that is whole."""
     with suppress(OSError):
-        kept = (cache_dir() / "glsl" / source.key).read_bytes()
-        if hashlib.sha256(binary := kept[:-_DIGEST_BYTES]).digest() == kept[-_DIGEST_BYTES:]:
+        entry = cache_dir() / "glsl" / source.key
+        kept = entry.read_bytes()
+        binary, digest = kept[:-_DIGEST_BYTES], kept[-_DIGEST_BYTES:]
+        if hashlib.sha256(binary).digest() == digest:
+            mark_used(entry)
             return binary
     return None
 
 
 def _compile(sources: list[GlslSource]) -> tuple[dict[GlslSource, bytes], str]:
+    """Compile sources that share their flags in one call. Return the modules that built, and the first error."""
     first = sources[0]
     includes = ["-I", str(first.folder.absolute())] if first.folder and not first.cacheable else []
     try:
@@ -102,4 +107,6 @@ def _compile(sources: list[GlslSource]) -> tuple[dict[GlslSource, bytes], str]:
         if source.cacheable:
             with suppress(InputError):  # a cache that cannot be written only costs time
                 write_atomic(cache_dir() / "glsl" / source.key, binary + hashlib.sha256(binary).digest())
+    if any(source.cacheable for source in built):
+        trim_cache(cache_dir() / "glsl")
     return built, complaint(done)

@@ -17,7 +17,7 @@ from gpuval.spirv.tools.languages import SOURCE_SUFFIXES, stated_stage, text_of,
 from gpuval.spirv.tools.options import OPENGL, PLAIN, BuildOptions
 from gpuval.spirv.tools.programs import assemble
 from gpuval.spirv.tools.validation import validate
-from gpuval.spirv.tools.words import binary_of, written_modules
+from gpuval.spirv.tools.words import binary_of, decode_header, written_modules
 
 VARIANT_MARK = "@"  # between a file's name and the label of one of its variants
 
@@ -40,7 +40,7 @@ class Input(Struct, frozen=True):
 
 
 def file_named(typed: str) -> Path:
-    """Without the label of a variant, if it has one."""
+    """Return the file that a word of the command line names, without the label of a variant, if it has one."""
     file = typed.rpartition(VARIANT_MARK)[0]
     return Path(typed if os.path.lexists(typed) or not os.path.isfile(file) else file)
 
@@ -54,6 +54,7 @@ def is_assembly(text: str) -> bool:
 
 
 def load_shader(path: Path, options: BuildOptions = PLAIN) -> bytes:
+    """Return the SPIR-V of a file, compiling or assembling it if need be."""
     if os.path.isdir(path):
         raise InputError(f"{path}: cannot read this folder")
     data, suffix = read_bytes(path, MAX_MODULE_BYTES), path.suffix.lower()
@@ -64,7 +65,7 @@ def load_shader(path: Path, options: BuildOptions = PLAIN) -> bytes:
         return compile_file(path, text, options)
     if suffix == ".spvasm" or is_assembly(text):
         return _assembled(path, text, options)
-    if modules := written_modules(text):
+    if modules := written_modules(decode_header(data)):
         chosen = [each for each in modules if options.array in ("", each.name)]
         if len(chosen) != 1:
             names = ", ".join(each.name for each in modules[:10])
@@ -78,7 +79,7 @@ def load_shader(path: Path, options: BuildOptions = PLAIN) -> bytes:
 
 
 def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
-    """Compiles the source among these files in few calls, so that `load_shader` finds it done."""
+    """Compile the source among these files in few calls, so that `load_shader` finds it done."""
     sources = []
     for path, options in shaders:
         if path.suffix.lower() in SOURCE_SUFFIXES:
@@ -88,7 +89,7 @@ def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
 
 
 def _assembled(path: Path, text: str, options: BuildOptions) -> bytes:
-    """For the version in its header. A header that was left behind by an edit yields to the target environment."""
+    """Assemble for the version in the header, or for the target environment if an edit left the header behind."""
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 or another 8-bit text; if it is UTF-16, save it as UTF-8")
     env = "spv1.0" if options.target == OPENGL else options.target

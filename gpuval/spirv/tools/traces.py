@@ -1,0 +1,43 @@
+"""Notices SPIR-V in a text, however it is spelled, so that a module that gpuval cannot read is still accounted for."""
+
+import re
+
+_FEWEST_MORE_NUMBERS = 24  # after the magic number; code that only defines it, or emits a header, has fewer
+
+# What may stand between two numbers of one array: commas, braces, quotes, casts and macros, but no new statement.
+_BETWEEN = r"(?:[^\w;=:#]|::|[A-Za-z_]\w*+|#(?!\s*define)){1,60}+"
+_SUFFIX = r"(?:_?[ui](?:8|16|32|64)|[ul]{0,3})\b"
+_BYTES = [
+    rf"\b(?:0x0?3|0{{0,2}}3){_SUFFIX}",
+    rf"\b(?:0x0?2|0{{0,2}}2){_SUFFIX}",
+    rf"\b(?:0x23|35|043){_SUFFIX}",
+    rf"\b(?:0x0?7|0{{0,2}}7){_SUFFIX}",
+]
+_MAGIC_AS_NUMBERS = (
+    rf"\b(?:0x0?723[_']?0203|119[_']?734[_']?787|0x0?3022307|0x0*10[0-6]00[_']?07230203){_SUFFIX}",  # 32 or 64 bits
+    rf"\b0x0?203{_SUFFIX}{_BETWEEN}0x0?723{_SUFFIX}",  # 16 bits
+    _BETWEEN.join(_BYTES),
+    _BETWEEN.join(reversed(_BYTES)),
+)
+_TRACE = re.compile(
+    "|".join(
+        (
+            rf"(?:{'|'.join(_MAGIC_AS_NUMBERS)})(?:{_BETWEEN}\d\w*+){{{_FEWEST_MORE_NUMBERS}}}",
+            r"\\0{0,2}3\\0{0,2}2(?:#|\\0?43)\\(?:0{0,2}7|a)[^;]{100}",  # a string with octal escapes
+            r"0x03 0x02# ?(?:0x07|\\a)[^;]{100}",  # a string whose printable bytes are not escaped
+            r"\b03 ?02 ?23 ?07 ?00 ?0[0-6] ?01 ?00[^;]{100}",  # a hex dump
+            r"AwIjBwA[A-G]AQ[A-Za-z0-9+/]{20}",  # base64
+        )
+    ),
+    re.IGNORECASE,
+)
+# A part of each spelling, which is much quicker to look for.
+_HINT = re.compile(r"723|119[_']?734|2307|AwIjB|#\\|(?:23|35|43)\D{1,80}(?:0[xX])?0{0,2}7|7\D{1,80}(?:0[xX]23|35)")
+
+
+def count_traces(code: str) -> int:
+    """Count the places where a module seems to start: its magic number, with much data behind it."""
+    if not _HINT.search(code):
+        return 0
+    as_numbers = code.replace("\\x", " 0x")  # so that a string of hex escapes is read as an array is
+    return len(_TRACE.findall(as_numbers))
