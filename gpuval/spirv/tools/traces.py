@@ -3,6 +3,7 @@
 import re
 
 _FEWEST_MORE_NUMBERS = 24  # after the magic number; code that only defines it, or emits a header, has fewer
+_FEWEST_DIFFERENT_NUMBERS = 4  # among those; an emitter's buffer may be a header and then only zeros
 
 # What may stand between two numbers of one array: commas, braces, quotes, casts and macros, but no new statement.
 _BETWEEN = r"(?:[^\w;=:#]|::|[A-Za-z_]\w*+|#(?!\s*define)){1,60}+"
@@ -22,7 +23,7 @@ _MAGIC_AS_NUMBERS = (
 _TRACE = re.compile(
     "|".join(
         (
-            rf"(?:{'|'.join(_MAGIC_AS_NUMBERS)})(?:{_BETWEEN}\d\w*+){{{_FEWEST_MORE_NUMBERS}}}",
+            rf"(?:{'|'.join(_MAGIC_AS_NUMBERS)})(?P<rest>(?:{_BETWEEN}\d\w*+){{{_FEWEST_MORE_NUMBERS}}})",
             r"\\0{0,2}3\\0{0,2}2(?:#|\\0?43)\\(?:0{0,2}7|a)[^;]{100}",  # a string with octal escapes
             r"0x03 0x02# ?(?:0x07|\\a)[^;]{100}",  # a string whose printable bytes are not escaped
             r"\b03 ?02 ?23 ?07 ?00 ?0[0-6] ?01 ?00[^;]{100}",  # a hex dump
@@ -40,4 +41,11 @@ def count_traces(code: str) -> int:
     if not _HINT.search(code):
         return 0
     as_numbers = code.replace("\\x", " 0x")  # so that a string of hex escapes is read as an array is
-    return len(_TRACE.findall(as_numbers))
+    return sum(1 for trace in _TRACE.finditer(as_numbers) if _holds_data(trace))
+
+
+def _holds_data(trace: re.Match[str]) -> bool:
+    """Tell whether the numbers after a magic number vary as instructions do. A string is taken on trust."""
+    if trace["rest"] is None:
+        return True
+    return len(set(re.findall(r"\b\d\w*", trace["rest"]))) >= _FEWEST_DIFFERENT_NUMBERS
