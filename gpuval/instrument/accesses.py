@@ -1,198 +1,230 @@
-"""Logs each access to memory that invocations share.
-
-Each invocation has a stretch of the log to itself. A shared counter would need an atomic and a branch at every access,
-and those take lavapipe longer to compile than all the rest of a kernel.
-"""
+"""Logs each access to memory that invocations share, so that the host can look for races."""
 
 from math import prod
-from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuval.instrument.emit import IdEmitter, WordBuffer
+from gpuval.instrument.barriers import Barriers
+from gpuval.instrument.control import LogRoom
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.launch import Launch
-from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op, StorageClass
-from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.instrument.matrices import find_matrix_lines
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.subgroups import WITH_SUBGROUPS
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.values import Value
+from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope, StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import Footprint, MemoryAccess
 from gpuval.spirv.reflect.places import POINTED, Place
 
-ENTRY_WORDS = 3  # 1 + the access's number, with the barriers passed above it; the address; a hash of the value stored
+# The words of an entry. The tag is 1 + the access's index in `accesses`, plus `Barriers.passed`. The detail is a hash
+# of the value stored, or 0 for unknown. For a cooperative matrix it is the stride, or NOT_LEADER.
+TAG, ADDRESS, DETAIL = range(3)
+ENTRY_WORDS = 3
+NOT_LEADER = 0xFFFF_FFFF  # all of a subgroup access a matrix together, and only its first invocation's entry counts
 MAX_ENTRIES = 1 << 17
 # The kinds of access. Any other is the opcode of an atomic whose order among its like does not matter.
 READ, WRITE, ATOMIC_READ, ORDERED_ATOMIC = range(4)
-_COMMUTATIVE = {Op.AtomicISub: Op.AtomicIAdd, Op.AtomicIIncrement: Op.AtomicIAdd, Op.AtomicIDecrement: Op.AtomicIAdd}
-_COMMUTATIVE |= {op: op for op in (Op.AtomicIAdd, Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)}
-_COMMUTATIVE |= {op: op for op in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)}
+_COMMUTING_KINDS: dict[int, int] = {
+    **dict.fromkeys((Op.AtomicIAdd, Op.AtomicISub, Op.AtomicIIncrement, Op.AtomicIDecrement), Op.AtomicIAdd),
+    **{opcode: opcode for opcode in (Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)},
+    **{opcode: opcode for opcode in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)},
+}
 BUFFERS = (StorageClass.Uniform, StorageClass.StorageBuffer, StorageClass.PhysicalStorageBuffer)
-_STORES: dict[int, int] = {Op.Store: 1, Op.ImageWrite: 2}  # with the place of the value
 _MAX_SPAN = 64
-_DESCRIPTOR_APART = 1 << 26  # the addresses of the buffers of one array
+_DESCRIPTORS_APART = 1 << 26  # the addresses of the buffers of one array
+_TEXELS_ACROSS = 4096  # on each axis, in the address of a texel
 _FEWEST_GROUPS = 16  # that are logged, for buffers; races there may be between any two
 
 
 class SharedAccess(Struct, frozen=True):
-    """One instruction that reads or writes memory which invocations share."""
+    """One read or write, by one instruction, of memory that invocations share."""
 
     instruction: Instruction
-    space: int
+    space: int  # the number of the variable or resource
     kind: int
     reads: bool  # what may never have been written
-    span: int  # in the smallest scalars of its space
+    span: int  # the addresses in a row that it covers
+    lines: int = 0  # for a cooperative matrix: how many such spans, a stride apart
 
 
-class LogRoom(NamedTuple):
-    """Where a log lies in the control buffer. It has `depth` entries for each of the first `lanes` invocations."""
+class AccessLog(Instrument):
+    """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written.
 
-    start: int = 0
-    depth: int = 0
-    lanes: int = 0
+    Addresses count scalars and not bytes, since workgroup memory has no layout.
+    """
 
-    @property
-    def end(self) -> int:
-        return self.start + ENTRY_WORDS * self.depth * self.lanes
-
-
-class AccessLog:
-    """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written."""
-
-    def __init__(self, emit: IdEmitter, flow: Flow, barriers: int, of_workgroup: bool, values: bool = True) -> None:
-        """`barriers` is the counter of those passed. Without `values`, every hash is 0, which stands for unknown."""
-        self._values = values
-        self.emit, self.flow, self.of_workgroup = emit, flow, of_workgroup
+    def __init__(self, copy: InstrumentedCopy, barriers: Barriers, of_workgroup: bool, hashes: bool = True) -> None:
+        """Without `hashes`, it does not log what is stored."""
+        super().__init__(copy)
+        self.of_workgroup, self._barriers, self._hashes = of_workgroup, barriers, hashes
+        self.entries = self.control.log(ENTRY_WORDS, by_workgroup=True, loops_over_stores=True)
         self.accesses: list[SharedAccess] = []
-        self.incomplete = False  # some access goes through a pointer that could not be followed
-        self.count = emit.counter()  # of this invocation's accesses, logged or not
+        self.unfollowed: list[Instruction] = []  # these may touch the memory too, but it is not known where
         self._spaces: dict[Place | int, int] = {}
-        self._function, self._barriers = emit.ctx.fresh_id(), barriers
-        self._start, self._depth = emit.counter(), emit.counter()
+        self._units: dict[Place | int, int] = {}
+        self.has_memory = self.flow.has_workgroup_memory if of_workgroup else bool(self.flow.written)
+        self._unknown = set(self.flow.graph.unknown if self.has_memory else ())
+        self.opcodes = {each.opcode for each in (*copy.accesses, *self._unknown)} if self.has_memory else ()
 
-    def visit(self, original: Instruction) -> None:
-        opcode, ctx = original.opcode, self.flow.ctx
-        if opcode in (Op.Load, Op.AtomicLoad, Op.ImageRead):
-            self._record(original, original.args[0], ATOMIC_READ if opcode == Op.AtomicLoad else READ, True)
-        elif opcode == Op.AtomicStore:
-            self._record(original, original.args[0], ORDERED_ATOMIC, False)
-        elif opcode in (Op.Store, Op.ImageWrite, Op.CopyMemory):
-            if opcode == Op.CopyMemory:
-                self._record(original, original.args[1], READ, True)
-            self._record(original, original.args[0], WRITE, False)
-        elif OP_CLASSES[opcode] == "Atomic" or "Atomic" in original.name:
-            # Once its result is used, even an addition tells which invocation came first.
-            used = any(ctx.function_of(user) for user in ctx.users(original.id))
-            kind = ORDERED_ATOMIC if used else _COMMUTATIVE.get(opcode, ORDERED_ATOMIC)
-            self._record(original, original.args[0], kind, used or opcode != Op.AtomicExchange)
+    def before(self, visit: Visit) -> None:
+        original = visit.original
+        for access in self.copy.accesses.get(original, ()):
+            if self._is_shared(access.target) and not self._log(access):
+                self.unfollowed.append(original)
+        if original in self._unknown:
+            operands = self.emit.wrap(original).operands
+            if any(self._is_shared(operand.id) for operand in operands):
+                self.unfollowed.append(original)
 
-    def _record(self, at: Instruction, pointer: int, kind: int, reads: bool) -> None:
-        flow, emit = self.flow, self.emit
-        storage, (root, indices) = flow.ctx.type_of(pointer).storage, flow.origin(pointer)
-        texel = (
-            at if at.opcode in (Op.ImageRead, Op.ImageWrite) else root if root.opcode == Op.ImageTexelPointer else None
-        )
+    def _is_shared(self, target: int) -> bool:
+        """Tell whether a pointer or an image leads to the memory that this log is for."""
+        type = self.emit.value(target).type
         if self.of_workgroup:
-            if storage != StorageClass.Workgroup:
-                return
-        elif not ((texel or storage in BUFFERS) and flow.places_of(pointer) & flow.written):
-            return
-        space: Place | int = min(flow.places_of(pointer), default=root.id)
-        unit = self._unit(space)
-        span = 1 if texel else min(self._units(flow.ctx.type_of(pointer).element, unit), _MAX_SPAN)
-        if texel:
-            address = self._texel_address(texel.args[1])
-        elif space == POINTED:
-            low = emit(Op.CompositeExtract, emit.uint, emit(Op.Bitcast, emit.vector(emit.uint, 2), pointer), 0)
-            address = emit(Op.ShiftRightLogical, emit.uint, low, emit.word(2))
-        elif root.opcode == Op.Variable:
-            address = self._address(root, indices, unit)
-        else:
-            self.incomplete = True
-            return
-        initialised = root.opcode == Op.Variable and len(root.args) > 1
-        number = self._spaces.setdefault(space, len(self._spaces))
-        self.accesses.append(SharedAccess(at, number, kind, reads and not initialised, span))
-        emit(Op.FunctionCall, emit.void, self._function, emit.word(len(self.accesses)), address, self._hash(at))
+            return type.storage == StorageClass.Workgroup
+        is_resource = type.opcode == Op.TypeImage or type.storage in (*BUFFERS, StorageClass.Image)
+        return is_resource and not self.flow.places_of(target).isdisjoint(self.flow.written)
 
-    def _hash(self, at: Instruction) -> int:
-        emit, ctx = self.emit, self.flow.ctx
-        type_ = ctx.type_of(at.args[_STORES[at.opcode]]) if at.opcode in _STORES else None
-        if not (self._values and type_ and type_.opcode != Op.TypeMatrix and ctx.types.scalar(type_.id).width == 32):
+    def _log(self, access: MemoryAccess) -> bool:
+        """Emit the entry for an access. Return False if the addresses that it covers cannot be worked out."""
+        root, indices = self.flow.origin(access.target)
+        space: Place | int = min(self.flow.places_of(access.target), default=root.id)
+        unit = self._find_unit(space)
+        if access.footprint is Footprint.TEXEL:
+            self._append(access, space, 1, self._emit_texel_address(access.coordinate))
+            return True
+        if access.footprint not in (Footprint.POINTEE, Footprint.MATRIX):
+            return False
+        pointee = self.flow.ctx.type_of(access.target).element
+        if space == POINTED:
+            address = self._emit_device_address(access.target)
+        elif root.opcode == Op.Variable:
+            address = self._emit_address(root, indices, unit)
+        else:
+            return False
+        if access.footprint is Footprint.MATRIX:
+            return self._log_matrix(access, space, address, self._count_addresses(pointee, unit))
+        self._append(access, space, min(self._count_addresses(pointee, unit), _MAX_SPAN), address)
+        return True
+
+    def _log_matrix(self, access: MemoryAccess, space: Place | int, address: Value, pointee_span: int) -> bool:
+        """Emit one entry for a whole cooperative matrix, which the host expands by its stride."""
+        emit, lines = self.emit, find_matrix_lines(self.flow, access)
+        if not (lines and lines.scope == Scope.Subgroup and emit.ctx.module.version >= WITH_SUBGROUPS):
+            return False
+        if space == POINTED:  # such addresses count words
+            if lines.pointee_bytes % 4:
+                return False
+            pointee_span = lines.pointee_bytes // 4
+        emit.ctx.add_capability(Capability.GroupNonUniform)
+        is_leader = emit.load(emit.builtin_input(BuiltIn.SubgroupLocalInvocationId, emit.uint)).equals(0)
+        stride = emit.to_uint(self.copy.walker.current(access.stride)) * pointee_span
+        span = -(-lines.line_bytes * pointee_span // lines.pointee_bytes)
+        self._append(access, space, span, address, lines.number, emit.select(is_leader, stride, NOT_LEADER))
+        return True
+
+    def _append(
+        self,
+        access: MemoryAccess,
+        space: Place | int,
+        span: int,
+        address: Value,
+        lines: int = 0,
+        detail: Value | None = None,
+    ) -> None:
+        kind, reads = self._classify(access)
+        number = self._spaces.setdefault(space, len(self._spaces))
+        self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines))
+        tag = self._barriers.passed.load() + len(self.accesses)
+        if self._hashes and not detail:
+            detail = self._emit_hash(access)
+        if detail:
+            self.entries.append(tag, address, detail)
+        else:
+            self.entries.append(tag, address)
+
+    def _classify(self, access: MemoryAccess) -> tuple[int, bool]:
+        """Return the kind of an access, and whether it can see memory that nothing has written."""
+        ctx, instruction = self.flow.ctx, access.instruction
+        root, _ = self.flow.origin(access.target)
+        has_initialiser = root.opcode == Op.Variable and bool(root.operand_ids())
+        reads = access.reads and not has_initialiser
+        if not access.atomic:
+            return (WRITE if access.writes else READ), reads
+        if not access.writes:
+            return ATOMIC_READ, reads
+        # Once its result is used, even an addition tells which invocation came first.
+        if instruction.id and any(ctx.function_of(user) for user in ctx.users(instruction.id)):
+            return ORDERED_ATOMIC, reads
+        kind = _COMMUTING_KINDS.get(instruction.opcode, ORDERED_ATOMIC)
+        return kind, reads and instruction.opcode != Op.AtomicExchange
+
+    def _emit_hash(self, access: MemoryAccess) -> Value:
+        """Emit a hash of the value that a plain store of 32-bit numbers writes, or else 0."""
+        emit = self.emit
+        value = emit.value(access.value) if access.value and not access.atomic else None
+        if not value or value.type.opcode == Op.TypeMatrix or value.scalar.width != 32:
             return emit.word(0)
         total = emit.word(1)
-        for part in emit.components(at.args[_STORES[at.opcode]], type_.id):
-            word = part if ctx.types.scalar(type_.id).id == emit.uint else emit(Op.Bitcast, emit.uint, part)
-            total = emit(Op.IAdd, emit.uint, emit(Op.IMul, emit.uint, total, emit.word(0x9E3779B1)), word)
+        for part in emit.components(value):
+            total = total * 0x9E3779B1 + emit.to_uint(part)
         return total
 
-    def _unit(self, space: Place | int) -> int:
-        """The bytes of the smallest scalar among the views of a buffer, or 0 where each scalar counts as one."""
-        views = [each for each in self.flow.interface.resources if self.flow.places[each.variable] == space]
-        if len(views) < 2 or views[0].kind != "storage_buffer":
-            return 0
-        return min(field.itemsize for view in views for field in self.flow.layout.fields(view.type, ""))
+    # Addresses
 
-    def _units(self, type_id: int, unit: int) -> int:
-        return sum(
-            field.size * (field.itemsize // unit if unit else 1) for field in self.flow.layout.fields(type_id, "")
-        )
+    def _find_unit(self, space: Place | int) -> int:
+        """Return the bytes of the smallest scalar among a buffer's several views, or 0 if any scalar counts as 1."""
+        if space not in self._units:
+            flow = self.flow
+            views = [each for each in flow.interface.resources if flow.places[each.variable] == space]
+            self._units[space] = 0
+            if len(views) > 1 and views[0].kind == "storage_buffer":
+                self._units[space] = min(
+                    field.itemsize for view in views for field in flow.layout.fields(view.type, "")
+                )
+        return self._units[space]
 
-    def _scaled(self, address: int, index: int, type_id: int, scale: int) -> int:
+    def _count_addresses(self, type_id: int, unit: int) -> int:
+        """Return how many addresses a value of this type covers."""
+        fields = self.flow.layout.fields(type_id, "")
+        return sum(field.size * (field.itemsize // unit if unit else 1) for field in fields)
+
+    def _emit_texel_address(self, coordinate: int) -> Value:
         emit = self.emit
-        step = emit(Op.IMul, emit.uint, emit.to_uint(index, type_id), emit.word(scale % 2**32))
-        return emit(Op.IAdd, emit.uint, address, step)
-
-    def _texel_address(self, coordinate: int) -> int:
-        type_ = self.flow.ctx.type_of(coordinate)
-        address = self.emit.word(0)
-        for at, part in enumerate(self.emit.components(coordinate, type_.id)[:3]):
-            address = self._scaled(address, part, type_.element or type_.id, 4096**at)
+        address, *further_axes = emit.components(emit.to_uint(emit.value(coordinate)))[:3]
+        for axis, part in enumerate(further_axes, 1):
+            address += part * _TEXELS_ACROSS**axis
         return address
 
-    def _address(self, root: Instruction, indices: list[int], unit: int) -> int:
-        """Counts scalars, not bytes, since workgroup memory has no layout."""
-        flow, ctx = self.flow, self.flow.ctx
-        type_, address, fixed = ctx.types[ctx.types[root.type].element], self.emit.word(0), 0
-        for at, index in enumerate(indices):
-            if type_.opcode == Op.TypeStruct:
-                member = flow.layout.integer(index)
-                fixed += sum(self._units(earlier, unit) for earlier in type_.members[:member])
-                type_ = ctx.types[type_.members[member]]
+    def _emit_device_address(self, pointer: int) -> Value:
+        """Emit the address of a pointer into a physical storage buffer, from its low word."""
+        emit = self.emit
+        return emit.extract(emit(Op.Bitcast, emit.value(pointer), type=emit.vector(emit.uint, 2)), 0) >> 2
+
+    def _emit_address(self, variable: Instruction, indices: list[int], unit: int) -> Value:
+        emit = self.emit
+        indexed, address, fixed = emit.element_of(emit.type_by_id(variable.type)), emit.word(0), 0
+        for depth, index in enumerate(indices):
+            if indexed.opcode == Op.TypeStruct:
+                member = self.flow.layout.integer(index)
+                fixed += sum(self._count_addresses(earlier, unit) for earlier in indexed.members[:member])
+                indexed = emit.element_of(indexed, member)
             else:
-                type_ = ctx.types[type_.element]
-                scale = _DESCRIPTOR_APART if at == 0 and root.id in flow.places else self._units(type_.id, unit)
-                address = self._scaled(address, index, ctx.type_of(index).id, scale)
-        return self.emit(Op.IAdd, self.emit.uint, address, self.emit.word(fixed % 2**32))
+                indexed = emit.element_of(indexed)
+                picks_descriptor = depth == 0 and variable.id in self.flow.places
+                step = _DESCRIPTORS_APART if picks_descriptor else self._count_addresses(indexed.id, unit)
+                address += emit.to_uint(emit.value(index)) * step
+        return address + fixed
 
-    def emit_function(self, control: WordBuffer, spare: int, looped: bool) -> None:
-        """What does not fit goes to the words at `spare`."""
-        emit = self.emit
-        number, address, stored = emit.begin_function(self._function, emit.uint, emit.uint, emit.uint)
-        before = emit(Op.Load, emit.uint, self.count)
-        emit.update(self.count, Op.IAdd, emit.word(1))
-        fits = emit(Op.ULessThan, emit.bool, before, emit(Op.Load, emit.uint, self._depth))
-        entry = emit(Op.IMul, emit.uint, before, emit.word(ENTRY_WORDS))
-        entry = emit(Op.IAdd, emit.uint, entry, emit(Op.Load, emit.uint, self._start))
-        entry = emit(Op.Select, emit.uint, fits, entry, emit.word(spare))
-        tag = emit(Op.IAdd, emit.uint, emit(Op.Load, emit.uint, self._barriers), number)
-        rows = [(emit.word(at), value) for at, value in enumerate((tag, address, stored)[: 2 + self._values])]
-        for at, value in emit.each(rows, looped):
-            emit(Op.Store, 0, control.indexed(emit(Op.IAdd, emit.uint, entry, at)), value)
-        emit.end_function()
-
-    def begin(self, control: WordBuffer, room_word: int, place: int) -> None:
-        """`place` is the invocation's number when they are counted workgroup by workgroup."""
-        emit = self.emit
-        start, depth, lanes = (control.load(room_word + at) for at in range(len(LogRoom._fields)))
-        offset = emit(Op.IMul, emit.uint, emit(Op.IMul, emit.uint, place, depth), emit.word(ENTRY_WORDS))
-        emit(Op.Store, 0, self._start, emit(Op.IAdd, emit.uint, start, offset))
-        logged = emit(Op.ULessThan, emit.bool, place, lanes)
-        emit(Op.Store, 0, self._depth, emit(Op.Select, emit.uint, logged, depth, emit.word(0)))
-
-    def room(self, start: int, depth: int, launch: Launch) -> LogRoom:
-        """As deep as is asked and fits. Where all does not, it is the last workgroups that go unlogged."""
+    def make_room(self, depth: int, launch: Launch) -> LogRoom:
+        """Return room that is as deep as asked, if that fits. Otherwise it is the last workgroups that go unlogged."""
         if not (self.accesses and depth):
-            return LogRoom(start)
-        size = prod(self.flow.interface.local_size)
-        fewest = min(launch.lanes, size if self.of_workgroup else max(size, 16) * _FEWEST_GROUPS)
-        most = MAX_ENTRIES if self._values or not self.of_workgroup else MAX_ENTRIES // 8  # a probe runs very often
-        depth = max(1, min(depth, most // fewest))
-        return LogRoom(start, depth, min(launch.lanes, max(1, most // depth // size) * size))
+            return LogRoom()
+        group_size = prod(self.flow.interface.local_size)
+        fewest_lanes = min(launch.lanes, group_size if self.of_workgroup else max(group_size, 16) * _FEWEST_GROUPS)
+        most_entries = MAX_ENTRIES
+        if self.of_workgroup and not self._hashes:  # as in the shape probe, which runs very often
+            most_entries //= 8
+        depth = max(1, min(depth, most_entries // fewest_lanes))
+        return LogRoom(depth, min(launch.lanes, max(1, most_entries // depth // group_size) * group_size))

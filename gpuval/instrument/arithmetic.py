@@ -2,65 +2,78 @@
 
 from collections.abc import Iterator
 
-from gpuval.instrument.emit import IdEmitter
-from gpuval.instrument.probes import Probes
-from gpuval.spirv.analysis.flow import Flow
+from gpuval.instrument.block_coverage import BlockCoverage
+from gpuval.instrument.control import PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
+from gpuval.spirv.edit.context import GLSL
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.ir.module import Block, Instruction
+from gpuval.spirv.ir.module import Block
 
 CHOOSING = (Glsl.UMin, Glsl.SMin, Glsl.UMax, Glsl.SMax, Glsl.UClamp, Glsl.SClamp)
-_ROUNDS = (3, 4, 6)  # visits to a loop's header; the first two make one iteration
+_DIVIDING = (Op.UDiv, Op.SDiv, Op.ShiftRightLogical, Op.UMod, Op.SMod)
+_MARKED_VISITS = (3, 4, 6)  # to a loop's header; the first two make one iteration
 
 
-class ArithmeticCoverage:
+class ArithmeticCoverage(Instrument):
     """The instrument that tells a trivial shape from one in which each extent and stride matters.
 
     It marks loops that went round again, each label of a switch, each outcome of a compare, both sides of `min`, `max`
     and `clamp`, products of two numbers above 1, and quotients and remainders that are not 0.
     """
 
-    def __init__(self, emit: IdEmitter, flow: Flow, probes: Probes) -> None:
-        self.emit, self.flow, self._mark = emit, flow, probes.mark
-        self._rounds = {i.args[0]: emit.counter() for i in flow.code if i.opcode == Op.LoopMerge}  # by merge block
+    opcodes = frozenset({Op.Switch, Op.IMul, Op.ExtInst, *COMPARES, *_DIVIDING})
+
+    def __init__(self, copy: InstrumentedCopy, coverage: BlockCoverage) -> None:
+        super().__init__(copy)
+        self._coverage = coverage
+        merges = (each.operand_ids()[0] for each in self.flow.code if each.opcode == Op.LoopMerge)
+        self._visits = {label: PrivateWord(self.emit) for label in merges}  # to each loop's header, by its merge block
 
     def begin_block(self, block: Block) -> None:
-        emit, merge = self.emit, block.merge
-        if block.id in self._rounds:
-            emit(Op.Store, 0, self._rounds[block.id], emit.word(0))
-        if merge and merge.opcode == Op.LoopMerge:
-            rounds = emit.update(self._rounds[merge.args[0]], Op.IAdd, emit.word(1))
-            for number in _ROUNDS:
-                self._mark(emit(Op.IEqual, emit.bool, rounds, emit.word(number)))
+        if block.id in self._visits:
+            self._visits[block.id].store(0)
+        if (merge := block.merge) and merge.opcode == Op.LoopMerge:
+            visits = self._visits[merge.operand_ids()[0]].add(1)
+            for number in _MARKED_VISITS:
+                self._coverage.mark(visits.equals(number))
 
-    def before_switch(self, switch: Instruction, selector: int) -> None:
-        type_id = self.flow.ctx.type_of(switch.args[0]).id
-        for literal in switch_cases(switch) if self._is_word(type_id) else ():
-            self._mark(self.emit(Op.IEqual, self.emit.bool, selector, self.emit.word(literal)))
+    def before(self, visit: Visit) -> None:
+        if visit.opcode == Op.Switch and _is_word(selector := visit.operand(0)):
+            for literal in switch_cases(visit.original):
+                self._coverage.mark(selector.equals(literal))
 
-    def after(self, original: Instruction, args: list[int]) -> None:
-        for condition in self._conditions(original, args):
-            self._mark(condition)
+    def after(self, visit: Visit) -> None:
+        for condition in self._emit_conditions(visit):
+            self._coverage.mark(condition)
 
-    def _is_word(self, type_id: int) -> bool:
-        type_ = self.flow.ctx.types[type_id]
-        return type_.opcode == Op.TypeInt and type_.width == 32
-
-    def _conditions(self, i: Instruction, args: list[int]) -> Iterator[int]:
-        emit, ctx = self.emit, self.flow.ctx
-
-        def above(value: int, bound: int) -> int:
-            return emit(Op.UGreaterThan, emit.bool, value, emit.word(bound))
-
-        if i.opcode in COMPARES and self._is_word(ctx.type_of(i.args[0]).id):
-            yield from (i.id, emit(Op.LogicalNot, emit.bool, i.id))
-        elif not (i.type and self._is_word(i.type)):
+    def _emit_conditions(self, visit: Visit) -> Iterator[Value]:
+        """Yield each condition on an instruction's operands and result that is worth a bit."""
+        ctx, result = self.flow.ctx, visit.result
+        if visit.opcode in COMPARES:
+            if _is_word(visit.operand(0)):
+                yield from (result, ~result)
+        elif not _is_word(result):
             return
-        elif i.opcode == Op.IMul and not any(ctx.constants.operands(i)):
-            yield above(i.id, 0)
-            yield emit(Op.LogicalAnd, emit.bool, above(args[0], 1), above(args[1], 1))
-        elif i.opcode in (Op.UDiv, Op.SDiv, Op.ShiftRightLogical, Op.UMod, Op.SMod):
-            yield from (above(i.id, 0), above(i.id, 1), emit(Op.INotEqual, emit.bool, i.id, args[0]))
-        elif (extended := ctx.extended(i)) and extended[0] == "GLSL.std.450" and extended[1] in CHOOSING:
-            yield from (emit(Op.INotEqual, emit.bool, i.id, operand) for operand in args[2:])
+        elif visit.opcode == Op.IMul:
+            if not any(ctx.constants.operands(visit.original)):
+                left, right = visit.operands
+                yield self._exceeds(result, 0)
+                yield self._exceeds(left, 1) & self._exceeds(right, 1)
+        elif visit.opcode in _DIVIDING:
+            dividend, _divisor = visit.operands
+            yield from (self._exceeds(result, 0), self._exceeds(result, 1), result.differs(dividend))
+        elif ctx.extended(visit.original) in [(GLSL, number) for number in CHOOSING]:
+            for operand in visit.operands:
+                yield result.differs(operand)
+
+    def _exceeds(self, value: Value, bound: int) -> Value:
+        return self.emit.compare(Op.UGreaterThan, value, bound)
+
+
+def _is_word(value: Value) -> bool:
+    return value.type.opcode == Op.TypeInt and value.type.width == 32

@@ -27,6 +27,7 @@ from gpuval.spirv.ir.module import Instruction
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
 MoreStandIns = Callable[[], Sequence[StandIns]]
+JobData = dict[str, bytes]  # what a Job read back, by label
 ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 
 STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
@@ -39,6 +40,14 @@ _IN_VAIN = 128  # such runs times the elements sought, before it gives up on fin
 
 class TraceFailedError(GpuvalError):
     """The driver died or ran out of time on an instrumented copy."""
+
+
+def data_from(run: Run, jobs: list[Job]) -> list[JobData]:
+    """Run the Jobs and return what each read back. Raise TraceFailedError if the driver dies or hangs."""
+    outputs = run(jobs)
+    if isinstance(outputs, str):
+        raise TraceFailedError(outputs)
+    return [each.data for each in outputs]
 
 
 class Screening(Struct, frozen=True, eq=False):
@@ -90,11 +99,11 @@ class DefinednessCheck:
         """A copy that the driver has never got through gives way to a lighter one."""
         history = self.tracer.history
         if history.too_heavy and not self.tracer.light:
-            self.tracer = self.tracer.lighter()
+            self.tracer = self.tracer.lighten()
         tracer = self.tracer
         outputs = self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
         if isinstance(outputs, str) and not (tracer.light or history.has_run or self._tried_lighter):
-            self._tried_lighter, lighter = True, tracer.lighter()
+            self._tried_lighter, lighter = True, tracer.lighten()
             outputs = self.run([lighter.launch.job(lighter.binary, inputs, lighter.control(each)) for each in batch])
             self.tracer, history.too_heavy = (tracer, False) if isinstance(outputs, str) else (lighter, True)
         history.has_run |= not isinstance(outputs, str)
@@ -127,7 +136,7 @@ class DefinednessCheck:
             return self._screen(inputs, thorough, also)
         logged = LoggedFaults() if first.tripped else self._faults_in_logs(first)
         fault = (
-            first.tripped or logged.race or (not tracer.fills_workgroup_memory and logged.unset_read) or logged.order
+            first.tripped or logged.race or (not tracer.workgroup_fill.fills_all and logged.unset_read) or logged.order
         )
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None

@@ -4,85 +4,104 @@ A derivative cannot tell that itself. So each branch that decides whether it run
 whole, if all four pixels agree.
 """
 
-from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 
-from gpuval.instrument.domains import Undefined
-from gpuval.instrument.emit import IdEmitter
-from gpuval.instrument.undefined_values import Condition
+from gpuval.instrument.control import PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.cfg import reverse_post_order
-from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Capability, ExecutionModel, Op
-from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.ir.module import Block, Instruction
 
 _KILLS = (Op.Kill, Op.TerminateInvocation)
+_TAKING_DERIVATIVES = frozenset(
+    opcode
+    for opcode, name in OP_NAMES.items()
+    if opcode == Op.ImageQueryLod or name.endswith("ImplicitLod") or OP_CLASSES[opcode] == "Derivative"
+)
+# Blocks that end in a branch, each with whether a quad that splits there is surely incomplete afterwards.
+_Branches = dict[Block, bool]
 
 
 def takes_derivative(instruction: Instruction) -> bool:
-    implicit = instruction.opcode == Op.ImageQueryLod or instruction.name.endswith("ImplicitLod")
-    return implicit or OP_CLASSES[instruction.opcode] == "Derivative"
+    return instruction.opcode in _TAKING_DERIVATIVES
 
 
-class Divergence:
+class Divergence(Instrument):
     """The instrument that notes, for each branch ahead of a derivative, whether it ever split the quad."""
 
-    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
-        self.emit, self.flow = emit, flow
-        self._known: dict[Block, dict[Block, bool]] = {}
-        fragment = flow.interface.entry.model == ExecutionModel.Fragment
-        blocks = {flow.ctx.block_of(i) for i in flow.code if fragment and takes_derivative(i)}
-        # A discard in the entry function is an exit like any other. One in a function that it calls is not seen there.
-        kills = [b for f in flow.functions[1:] for b in f.blocks if b.terminator.opcode in _KILLS and blocks]
-        killers = {branch: branch in flow.deciders_of(kill) for kill in kills for branch in self._branches(kill)}
-        self._ahead = {block: killers | self._branches(block) for block in blocks if block}
-        branches = {branch for found in self._ahead.values() for branch in found}
-        self._split = {branch: emit.counter() for branch in sorted(branches, key=lambda block: block.id)}
-        if self._split:
-            emit.ctx.add_capability(Capability.DerivativeControl)
+    opcodes = _TAKING_DERIVATIVES | {Op.BranchConditional, Op.Switch}
 
-    def _branches(self, block: Block) -> dict[Block, bool]:
-        """All that decide whether it runs, each with whether a split there surely leaves the quad incomplete."""
+    def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues) -> None:
+        super().__init__(copy)
+        self._values = undefined_values
+        self._known: dict[Block, _Branches] = {}
+        self._ahead = self._find_branches_ahead()  # by the block of each derivative
+        branches = {branch for found in self._ahead.values() for branch in found}
+        self._split = {branch: PrivateWord(self.emit) for branch in sorted(branches, key=lambda block: block.id)}
+        if self._split:
+            self.emit.ctx.add_capability(Capability.DerivativeControl)
+
+    def _find_branches_ahead(self) -> dict[Block, _Branches]:
+        flow = self.flow
+        if flow.interface.entry.model != ExecutionModel.Fragment or flow.opcodes.isdisjoint(_TAKING_DERIVATIVES):
+            return {}
+        # A discard in the entry function is an exit like any other. One in a function that it calls is not seen there.
+        before_discards: _Branches = {}
+        for function in flow.functions[1:]:
+            for block in function.blocks:
+                if block.terminator.opcode in _KILLS:
+                    direct = flow.deciders_of(block)
+                    before_discards |= {branch: branch in direct for branch in self._find_deciding_branches(block)}
+        blocks = (flow.ctx.block_of(each) for each in flow.code if takes_derivative(each))
+        return {block: before_discards | self._find_deciding_branches(block) for block in blocks if block}
+
+    def _find_deciding_branches(self, block: Block) -> _Branches:
+        """Return all the branches that decide whether a block runs, in its own function and in the callers."""
         if block in self._known:
             return self._known[block]
         flow, found = self.flow, self._known.setdefault(block, {})
         function = flow.ctx.function_of(block.label)
         assert function
-        cfg, direct = flow.ctx.cfg(function), flow.deciders_of(block)
-        pending, leading = list(direct), set(reverse_post_order(block.id, cfg.predecessors))
+        direct = flow.deciders_of(block)
+        leading_here = set(reverse_post_order(block.id, flow.ctx.cfg(function).predecessors))
+        pending = list(direct)
         while pending:
             if (branch := pending.pop()) not in found:
-                found[branch] = branch in direct or not leading.issuperset(branch.successors())
+                found[branch] = branch in direct or not leading_here.issuperset(branch.successors())
                 pending += flow.deciders_of(branch)
         calls = flow.calls[function.id]
         for caller in filter(None, map(flow.ctx.block_of, calls)):
-            found |= {branch: sure and len(calls) == 1 for branch, sure in self._branches(caller).items()}
+            found |= {branch: sure and len(calls) == 1 for branch, sure in self._find_deciding_branches(caller).items()}
         return found
 
-    def before_branch(self, block: Block, renamed: Mapping[int, int]) -> None:
-        if block not in self._split:
+    def before(self, visit: Visit) -> None:
+        if visit.block not in self._split or takes_derivative(visit.original):
             return
-        emit, last = self.emit, block.terminator
-        value = renamed.get(last.args[0], last.args[0])
-        word = (
-            emit.to_uint(value, self.flow.ctx.type_of(last.args[0]).id)
-            if last.opcode == Op.Switch
-            else emit.choose(value, 1)
-        )
+        emit = self.emit
+        choice = self.copy.walker.current(visit.original.operand_ids()[0])  # the condition or the selector
+        word = emit.to_uint(choice) if visit.opcode == Op.Switch else emit.select(choice, 1, 0)
         # The first step sees the two pixels beside this one, and the second the one across.
-        beside = emit(Op.FwidthFine, emit.float, emit(Op.ConvertUToF, emit.float, word))
-        spread = emit(Op.FAdd, emit.float, beside, emit(Op.FwidthFine, emit.float, beside))
-        split = emit(Op.FUnordNotEqual, emit.bool, spread, emit.constant(emit.float, 0.0))
-        emit.update(self._split[block], Op.BitwiseOr, emit.choose(split, 1))
+        beside = emit(Op.FwidthFine, emit.convert(Op.ConvertUToF, word, emit.float32))
+        split = (beside + emit(Op.FwidthFine, beside)).differs(0.0)
+        self._split[visit.block].set_bits(emit.select(split, 1, 0))
 
-    def of(self, original: Instruction, block: Block) -> Undefined | None:
-        if not (self._ahead.get(block) and takes_derivative(original)):
+    def after(self, visit: Visit) -> None:
+        ahead = self._ahead.get(visit.block)
+        if not (ahead and can_replace(self.flow.ctx, visit.original.type)):
+            return
+        what = "a derivative" if OP_CLASSES[visit.opcode] == "Derivative" else "an implicit level of detail"
+        surely = self._has_split([branch for branch, sure in ahead.items() if sure])
+        perhaps = self._has_split([branch for branch, sure in ahead.items() if not sure])
+        self._values.replace(visit, f"{what} in divergent flow or after a discard", Condition(surely, perhaps))
+
+    def _has_split(self, branches: list[Block]) -> Value | None:
+        """Emit the test of whether any of these branches has split the quad. Return None if there are none."""
+        if not branches:
             return None
-        what = "a derivative" if OP_CLASSES[original.opcode] == "Derivative" else "an implicit level of detail"
-        sure, unsure = ([b for b, surely in self._ahead[block].items() if surely is kind] for kind in (True, False))
-        return f"{what} in divergent flow or after a discard", Condition(self._any(sure), self._any(unsure))
-
-    def _any(self, branches: list[Block]) -> int:
-        emit, word = self.emit, self.emit.word(0)
-        for branch in branches:
-            word = emit(Op.BitwiseOr, emit.uint, word, emit(Op.Load, emit.uint, self._split[branch]))
-        return emit(Op.INotEqual, emit.bool, word, emit.word(0)) if branches else 0
+        return reduce(or_, [self._split[branch].load() for branch in branches]).differs(0)

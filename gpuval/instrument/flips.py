@@ -1,11 +1,14 @@
 """Forces the outcome of a compare whose operand is inside its epsilon, to see which outputs that can reach."""
 
-from gpuval.instrument.emit import IdEmitter
-from gpuval.instrument.probes import Probes
-from gpuval.spirv.analysis.relations import COMPARES
-from gpuval.spirv.enums import Op
-from gpuval.spirv.ir.module import Instruction
+from collections.abc import Mapping
 
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.probes import classify_operand
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.analysis.relations import COMPARES
+
+# The bits of the parameter "flip": the signs of operand to force, and whether they count as equal to zero or unequal.
 _POSITIVE, _NEGATIVE, _TO_EQUAL = 1, 2, 4
 FLIPS = (_POSITIVE | _NEGATIVE, _POSITIVE | _NEGATIVE | _TO_EQUAL)
 # Two flips can cancel, and a pass need not make both.
@@ -14,30 +17,27 @@ MORE_FLIPS = (_POSITIVE, _NEGATIVE, _POSITIVE | _TO_EQUAL, _NEGATIVE | _TO_EQUAL
 _MARGIN = 1 + 2**-8
 
 
-class Flips:
+class Flips(Instrument):
     """The instrument of the near-zero contract."""
 
-    def __init__(self, emit: IdEmitter, probes: Probes) -> None:
-        self.emit, self.probes = emit, probes
-        self.mode = emit.counter()
+    opcodes = frozenset(opcode for opcode, relation in COMPARES.items() if relation.floating)
 
-    def after(self, original: Instruction, args: list[int]) -> int:
-        """The id to use in place of a compare's result, or 0."""
-        epsilon = self.probes.watched.get(original.origin or 0)
-        if not epsilon or not COMPARES[original.opcode].floating:
-            return 0
-        emit, mode = self.emit, self.emit(Op.Load, self.emit.uint, self.mode)
+    def __init__(self, copy: InstrumentedCopy, epsilons: Mapping[int, float]) -> None:
+        """`epsilons` has that of each compare, by origin."""
+        super().__init__(copy)
+        self._epsilons = epsilons
 
-        def is_set(bit: int) -> int:
-            return emit(Op.INotEqual, emit.bool, emit(Op.BitwiseAnd, emit.uint, mode, bit), emit.word(0))
-
-        outcomes, to_true = [], is_set(emit.word(_TO_EQUAL))
-        if COMPARES[original.opcode].test == "NotEqual":
-            to_true = emit(Op.LogicalNot, emit.bool, to_true)
-        operands = self.probes.operand_of(original, args, epsilon, epsilon * _MARGIN)
-        for operand, outcome in zip(operands, emit.components(original.id, original.type), strict=True):
-            forced = emit(
-                Op.LogicalAnd, emit.bool, operand.in_band, is_set(emit.choose(operand.negative, _NEGATIVE, _POSITIVE))
-            )
-            outcomes.append(emit(Op.Select, emit.bool, forced, to_true, outcome))
-        return emit(Op.CompositeConstruct, original.type, *outcomes) if len(outcomes) > 1 else outcomes[0]
+    def after(self, visit: Visit) -> None:
+        epsilon = self._epsilons.get(visit.original.origin or 0)
+        if not epsilon:
+            return
+        emit, flip = self.emit, self.control.parameter("flip").load()
+        forced_outcome = (flip & _TO_EQUAL).differs(0)
+        if COMPARES[visit.opcode].test == "NotEqual":
+            forced_outcome = ~forced_outcome
+        classes = classify_operand(self.flow, visit, epsilon, epsilon * _MARGIN)
+        outcomes = []
+        for operand, outcome in zip(classes, emit.components(visit.result), strict=True):
+            sign_is_forced = (flip & emit.select(operand.negative, _NEGATIVE, _POSITIVE)).differs(0)
+            outcomes.append(emit.select(operand.in_band & sign_is_forced, forced_outcome, outcome))
+        visit.replace_result(emit.join(outcomes))

@@ -1,15 +1,20 @@
-"""Checks on indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
+"""Checks indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
 
 from math import prod
+from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import IdEmitter
+from gpuval.instrument.control import PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.faults import Fault
-from gpuval.instrument.launch import Launch, RuntimeArray
-from gpuval.instrument.undefined_values import Condition, UndefinedValues
-from gpuval.spirv.analysis.flow import POINTER_CHAINS, Flow
-from gpuval.spirv.effects import CHAIN_OPS
-from gpuval.spirv.enums import Capability, Decoration, Dim, Glsl, ImageOperands, Op, StorageClass
+from gpuval.instrument.launch import RuntimeArray
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.undefined_values import can_replace
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import ALL_CHAINS, POINTER_CHAINS
+from gpuval.spirv.edit.values import Value
+from gpuval.spirv.enums import Decoration, Op, StorageClass
 from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.loops import Loops
 from gpuval.spirv.reflect.places import POINTED
@@ -21,228 +26,231 @@ MAX_COUNTED_ITERATIONS = 1_000_000  # on top of that, for loops whose trip count
 
 _ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)
 _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
+_DYNAMIC_COMPONENTS = (Op.VectorExtractDynamic, Op.VectorInsertDynamic)
 
 
-class Guards:
-    """The instrument that checks each index and counts each loop's iterations."""
+class BoundsCheck(NamedTuple):
+    """The result of checking the indices that led to a pointer."""
 
-    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch, undefined_values: UndefinedValues) -> None:
-        self.emit, self.flow, self.launch, self.undefined_values = emit, flow, launch, undefined_values
-        self.loop_budget = LOOP_BUDGET + min(_counted_iterations(flow), MAX_COUNTED_ITERATIONS)
+    outside: Value  # whether any was out of bounds
+    indices: tuple[int, ...]  # their ids in the original
+
+
+class _ForcedExit(NamedTuple):
+    """How to make the branch that tests a loop's condition leave that loop."""
+
+    budget_spent: Value
+    leaves_if_true: bool
+
+
+class Guards(Instrument):
+    """The instrument that checks each index and counts each loop's iterations.
+
+    An index that is out of bounds becomes 0. That trips a guard only once the pointer is used, and never for a load
+    that robust buffer access makes safe: such a load is an overrun, which `note_overrun` notes.
+    """
+
+    def __init__(self, copy: InstrumentedCopy, loop_budget: int = 0) -> None:
+        super().__init__(copy)
+        self.loop_budget = loop_budget or LOOP_BUDGET + min(_count_known_iterations(self.flow), MAX_COUNTED_ITERATIONS)
         self.faults: list[Fault] = []
-        self.tripped = emit.counter()  # 1 + the index of the first fault
-        self.overran = emit.counter()  # 1 + the index of the fault, where a read went past the end of a buffer
-        self.iterations = emit.counter()
-        self.limits: dict[RuntimeArray, int] = {}  # the counter that holds the length of each
-        self._exits: dict[Instruction, tuple[int, bool]] = {}  # of loops: whether to leave, and which way that is
-        self._outside: dict[int, tuple[int, tuple[int, ...]]] = {}  # by pointer: whether it is, and the indices
+        self.tripped = PrivateWord(self.emit)  # 1 + the index in `faults` of the first guard that tripped
+        self.overran = PrivateWord(self.emit)  # the same for the last overrun
+        self.iterations = PrivateWord(self.emit)
+        self.limits: dict[RuntimeArray, PrivateWord] = {}  # the parameters that hold their lengths
+        self._exits: dict[Instruction, _ForcedExit] = {}
+        self._checks: dict[int, BoundsCheck] = {}  # by the id of each pointer that may be out of bounds
 
-    def _trip(self, condition: int, fault: Fault) -> None:
-        emit = self.emit
+    def trip(self, at: Instruction, condition: Value, fault: Fault) -> None:
+        """Emit code that notes a fault where the condition holds, unless the invocation has had one."""
         self.faults.append(fault)
-        earlier = emit(Op.Load, emit.uint, self.tripped)
-        clean = emit(Op.IEqual, emit.bool, earlier, emit.word(0))
-        emit(
-            Op.Store,
-            0,
-            self.tripped,
-            emit(Op.Select, emit.uint, clean, emit.choose(condition, len(self.faults)), earlier),
+        earlier = self.tripped.load()
+        self.tripped.store(
+            self.emit.select(earlier.equals(0), self.emit.select(condition, len(self.faults), 0), earlier)
         )
 
-    def _index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
+    def before(self, visit: Visit) -> None:
+        original = visit.original
+        if visit.opcode in ALL_CHAINS:
+            self._check_chain(visit)
+        elif visit.opcode in _DYNAMIC_COMPONENTS:
+            vector, index_position = visit.operand(0), -1
+            if outside := self._clamp_index(visit, index_position, vector.type.count):
+                self._trip_on_index(original, BoundsCheck(outside, (original.args[index_position],)))
+        elif original in self._exits:
+            budget_spent, leaves_if_true = self._exits[original]
+            visit.set_operand(0, self.emit.select(budget_spent, leaves_if_true, visit.operand(0)))
+        else:
+            self._refuse_forged_address(original)
+            for id in original.operand_ids():
+                if id in self._checks and not self.is_safe_load(original):
+                    self._trip_on_index(original, self._checks[id])
+
+    # Indices
+
+    def is_safe_load(self, instruction: Instruction) -> bool:
+        """Tell whether it is a load that robust buffer access keeps safe out of bounds, though its value is unknown."""
+        if instruction.opcode != Op.Load:
+            return False
+        ctx, pointer = self.flow.ctx, instruction.operand_ids()[0]
+        return ctx.type_of(pointer).storage in _ROBUST and can_replace(ctx, instruction.type)
+
+    def note_overrun(self, load: Instruction) -> BoundsCheck | None:
+        """Emit code that notes whether a safe load was out of bounds. Return None if it is none, or never can be."""
+        check = self._checks.get(load.operand_ids()[0])
+        if not (check and self.is_safe_load(load)):
+            return None
+        self.faults.append(self._describe_index_fault(load, check.indices))
+        self.overran.store_if(check.outside, len(self.faults))
+        return check
+
+    def _trip_on_index(self, at: Instruction, check: BoundsCheck) -> None:
+        self.trip(at, check.outside, self._describe_index_fault(at, check.indices))
+
+    def _describe_index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
         ctx = self.flow.ctx
-        own = (None, StorageClass.Function, StorageClass.Private)
-        contained = (
-            at.opcode == Op.Load or ctx.type_of(at.args[0]).storage in own if at.opcode != Op.FunctionCall else False
-        )
-        text = f"an index is out of bounds at {self.flow.where(at)}"
-        return Fault("index", text, indices, ctx.location(at), contained)
-
-    def before(self, original: Instruction, copy: Instruction) -> None:
-        """May change the copy's operands."""
-        if original in self._exits:
-            emit, (spent, leaves_if_true) = self.emit, self._exits[original]
-            forced = emit.constant(emit.bool, leaves_if_true)
-            copy.args[0] = emit(Op.Select, emit.bool, spent, forced, copy.args[0])
-        elif original.opcode in (*CHAIN_OPS, *POINTER_CHAINS):
-            self._chain(original, copy)
-        elif original.opcode in (Op.VectorExtractDynamic, Op.VectorInsertDynamic):
-            if outside := self._clamp(original, copy, -1, self.flow.ctx.type_of(original.args[0]).count):
-                self._trip(outside, self._index_fault(original, (original.args[-1],)))
-        elif not self._is_robust_load(original):
-            if original.opcode in (Op.Load, Op.Store) or "Atomic" in original.name:
-                self._refuse_forged(original)
-            for pointer in original.operand_ids():
-                if pointer in self._outside:
-                    outside, indices = self._outside[pointer]
-                    self._trip(outside, self._index_fault(original, indices))
-
-    def after(self, original: Instruction, copy: Instruction) -> int:
-        """The id to use in place of the result, or 0."""
-        undefined = self.undefined_values
-        if outside := self.note_overrun(original):
-            return undefined.replace(original, "a read beyond the end of a buffer", Condition(outside))
-        if original.opcode in (Op.ImageFetch, Op.ImageRead) and (outside := self._outside_image(original, copy)):
-            return undefined.replace(original, "a read outside an image", Condition(outside))
-        return 0
-
-    def note_overrun(self, original: Instruction) -> int:
-        """After a load from a buffer: whether it was beyond the end, or 0 where it never is."""
-        if not (self._is_robust_load(original) and original.args[0] in self._outside):
-            return 0
-        emit, (outside, indices) = self.emit, self._outside[original.args[0]]
-        self.faults.append(self._index_fault(original, indices))
-        earlier = emit(Op.Load, emit.uint, self.overran)
-        emit(Op.Store, 0, self.overran, emit(Op.Select, emit.uint, outside, emit.word(len(self.faults)), earlier))
-        return outside
-
-    def _is_robust_load(self, i: Instruction) -> bool:
-        """Robust access makes it safe, though its value is anyone's guess."""
-        return (
-            i.opcode == Op.Load
-            and self.flow.ctx.type_of(i.args[0]).storage in _ROBUST
-            and self.undefined_values.can_replace(i.type)
+        if at.opcode == Op.FunctionCall:
+            contained = False
+        else:
+            storage = ctx.type_of(at.operand_ids()[0]).storage if at.opcode != Op.ExtInst else StorageClass.Generic
+            contained = at.opcode == Op.Load or storage in (None, StorageClass.Function, StorageClass.Private)
+        return Fault(
+            "index", f"an index is out of bounds at {self.flow.where(at)}", indices, ctx.location(at), contained
         )
 
-    def _refuse_forged(self, access: Instruction) -> None:
-        root = self.flow.origin(access.args[0])[0]
-        if root.opcode in (Op.ConvertUToPtr, Op.Bitcast) and self.flow.ctx.type_of(root.args[0]).storage is None:
-            raise UnsupportedError(f"gpuval cannot supply the address made from an integer at {self.flow.where(root)}")
-
-    def _chain(self, original: Instruction, copy: Instruction) -> None:
-        flow, emit = self.flow, self.emit
-        base = flow.ctx.type_of(original.args[0])
-        outside, indices = self._outside.get(original.args[0], (0, ()))
-        type_ = flow.ctx.types[base.element]
-        for at in range(1, len(original.args)):
-            offsets = at == 1 and original.opcode in POINTER_CHAINS
-            if type_.opcode == Op.TypeStruct and not offsets:
-                type_ = flow.ctx.types[type_.members[flow.layout.integer(original.args[at])]]
+    def _refuse_forged_address(self, instruction: Instruction) -> None:
+        """Raise UnsupportedError for an access through an address that was made from an integer."""
+        for access in self.copy.accesses.get(instruction, ()):
+            if self.emit.value(access.target).type.storage != StorageClass.PhysicalStorageBuffer:
                 continue
-            descriptors = at == 1 and base.storage in _DESCRIPTORS and original.args[0] in flow.places
-            if offsets or (type_.opcode == Op.TypeRuntimeArray and not descriptors):
-                beyond = self._check_open_end(original, copy, at, self._runtime_array(original, type_.id))
-            else:
-                length = flow.layout.length(type_.id, self.launch.descriptors)
-                beyond = self._clamp(original, copy, at, length) if length else 0
-            if beyond and descriptors:
-                self._trip(beyond, self._index_fault(original, (original.args[at],)))
-            elif beyond:
-                outside = emit(Op.LogicalOr, emit.bool, outside, beyond) if outside else beyond
-                indices += (original.args[at],)
-            type_ = type_ if offsets else flow.ctx.types[type_.element]
-        if outside:
-            self._outside[original.id] = outside, indices
+            root, _ = self.flow.origin(access.target)
+            if root.opcode in (Op.ConvertUToPtr, Op.Bitcast) and self.emit.wrap(root).operands[0].type.storage is None:
+                where = self.flow.where(root)
+                raise UnsupportedError(f"gpuval cannot supply the address made from an integer at {where}")
 
-    def _runtime_array(self, chain: Instruction, type_id: int) -> RuntimeArray:
+    def _check_chain(self, chain: Visit) -> None:
+        """Emit a check of each index of an access chain, and remember the result for the users of the pointer."""
+        emit, flow, original = self.emit, self.flow, chain.original
+        base, *indices = original.args
+        pointer_type = emit.value(base).type
+        indexed = emit.element_of(pointer_type)
+        check = self._checks.get(base)
+        for position, index in enumerate(indices, 1):
+            offsets_base = position == 1 and chain.opcode in POINTER_CHAINS
+            if indexed.opcode == Op.TypeStruct and not offsets_base:
+                indexed = emit.element_of(indexed, flow.layout.integer(index))
+                continue
+            picks_descriptor = position == 1 and pointer_type.storage in _DESCRIPTORS and base in flow.places
+            outside: Value | None = None
+            if offsets_base or (indexed.opcode == Op.TypeRuntimeArray and not picks_descriptor):
+                outside = self.check_runtime_index(chain, position, self._find_runtime_array(base, indexed.id))
+            elif length := flow.layout.length(indexed.id, self.copy.launch.descriptors):
+                outside = self._clamp_index(chain, position, length)
+            if outside and picks_descriptor:
+                self._trip_on_index(original, BoundsCheck(outside, (index,)))
+            elif outside and check:
+                check = BoundsCheck(check.outside | outside, (*check.indices, index))
+            elif outside:
+                check = BoundsCheck(outside, (index,))
+            if not offsets_base:
+                indexed = emit.element_of(indexed)
+        if check:
+            self._checks[original.id] = check
+
+    def _find_runtime_array(self, pointer: int, array_type: int) -> RuntimeArray:
+        """Return where the runtime array behind a pointer lies in its buffer. It is its block's last member."""
         flow, ctx = self.flow, self.flow.ctx
-        block = ctx.types[ctx.types[flow.origin(chain.args[0])[0].type].element]
-        block = block if block.members or not block.element else ctx.types[block.element]
+        root, _ = flow.origin(pointer)
+        block = ctx.types[ctx.types[root.type].element]
+        if block.element and not block.members:  # an array of buffers
+            block = ctx.types[block.element]
         offset = ctx.decoration(block.id, Decoration.Offset, len(block.members) - 1) if block.members else None
-        stride = ctx.decoration(type_id, Decoration.ArrayStride)
-        place = min(flow.places_of(chain.args[0]), default=POINTED)
+        stride = ctx.decoration(array_type, Decoration.ArrayStride)
+        place = min(flow.places_of(pointer), default=POINTED)
         return RuntimeArray(place, offset[0] if offset else 0, stride[0] if stride else 4)
 
-    def _check_open_end(self, original: Instruction, copy: Instruction, at: int, array: RuntimeArray) -> int:
-        emit, type_ = self.emit, self.flow.ctx.type_of(original.args[at])
+    def check_runtime_index(self, chain: Visit, position: int, array: RuntimeArray) -> Value:
+        """Emit the check of an index into a runtime array, and return whether it was out of bounds."""
+        emit = self.emit
         if array not in self.limits:
-            self.limits[array] = emit.counter()
-        index, limit = copy.args[at], emit(Op.Load, emit.uint, self.limits[array])
-        if type_.width != 32:
-            widened = emit(Op.SConvert, *((emit.uint, index) if type_.width < 32 else (type_.id, limit)))
-            index, limit = (widened, limit) if type_.width < 32 else (index, widened)
-        outside = emit(Op.UGreaterThanEqual, emit.bool, index, limit)
-        copy.args[at] = emit(Op.Select, type_.id, outside, emit.constant(type_.id, 0), copy.args[at])
+            self.limits[array] = self.control.parameter(array, default=lambda launch: launch.length_of(array))
+        index, length = chain.operand(position), self.limits[array].load()
+        if index.type.width < 32:
+            index = emit.convert(Op.SConvert, index, emit.uint)
+        elif index.type.width > 32:
+            length = emit.convert(Op.SConvert, length, index.type)
+        outside = self._zero_index_where(chain, position, emit.compare(Op.UGreaterThanEqual, index, length))
+        self.note_index(array, chain.operand(position))
         return outside
 
-    def _clamp(self, original: Instruction, copy: Instruction, at: int, length: int) -> int:
-        """Returns whether the index was out of bounds, or 0 where it never is."""
-        emit, ctx = self.emit, self.flow.ctx
-        constant, type_ = ctx.constants.get(original.args[at]), ctx.type_of(original.args[at])
-        if constant and constant.bits < length:
-            return 0
-        limit = emit.constant(type_.id, min(length, 2 ** (type_.width - 1) - 1))
-        outside = emit(Op.UGreaterThanEqual, emit.bool, copy.args[at], limit)
-        copy.args[at] = emit(Op.Select, type_.id, outside, emit.constant(type_.id, 0), copy.args[at])
+    def note_index(self, array: RuntimeArray, index: Value) -> None:
+        """Emit what a subclass wants for each index into a runtime array, once that is in bounds."""
+
+    def _clamp_index(self, visit: Visit, position: int, length: int) -> Value | None:
+        """Emit the check of an index against a fixed length. Return whether it was out of bounds, or None for never."""
+        index = visit.operand(position)
+        if (constant := index.constant) and constant.bits < length:
+            return None
+        largest_positive = 2 ** (index.type.width - 1) - 1
+        outside = self.emit.compare(Op.UGreaterThanEqual, index, min(length, largest_positive))
+        return self._zero_index_where(visit, position, outside)
+
+    def _zero_index_where(self, visit: Visit, position: int, outside: Value) -> Value:
+        visit.set_operand(position, self.emit.select(outside, 0, visit.operand(position)))
         return outside
 
-    def _outside_image(self, original: Instruction, copy: Instruction) -> int:
-        emit, ctx = self.emit, self.flow.ctx
-        _, dim, _, arrayed, multisampled, sampled = ctx.type_of(original.args[0]).args[:6]
-        axes = {Dim._1D: 1, Dim.Buffer: 1, Dim._2D: 2, Dim.Cube: 2, Dim._3D: 3}.get(dim)
-        if not axes or not self.undefined_values.can_replace(original.type):
-            return 0
-        emit.ctx.add_capability(Capability.ImageQuery)
-        image, mask, operands = (
-            copy.args[0],
-            sum(original.args[2:3]),
-            iter(zip(original.args[3:], copy.args[3:], strict=True)),
-        )
-        given = {bit: next(operands) for bit in (1 << n for n in range(7)) if mask & bit}
+    # Loops
 
-        def words(pair: tuple[int, int]) -> list[int]:
-            type_ = ctx.type_of(pair[0])
-            return [emit.to_uint(part, ctx.types.scalar(type_.id).id) for part in emit.components(pair[1], type_.id)]
+    def begin_function(self, function: Function) -> None:
+        self._function = function
 
-        limits: list[tuple[int, int]] = []
-        size_type = emit.vector(emit.uint, axes + arrayed)
-        if sampled == 1 and not multisampled and dim != Dim.Buffer:
-            level = words(given[ImageOperands.Lod])[0] if ImageOperands.Lod in given else emit.word(0)
-            limits.append((level, emit(Op.ImageQueryLevels, emit.uint, image)))
-            size = emit(Op.ImageQuerySizeLod, size_type, image, emit.glsl(Glsl.UMin, emit.uint, level, emit.word(15)))
-        else:
-            size = emit(Op.ImageQuerySize, size_type, image)
-        if ImageOperands.Sample in given:
-            limits.append((words(given[ImageOperands.Sample])[0], emit.word(self.launch.samples)))
-        place = words((original.args[1], copy.args[1]))
-        for at, step in enumerate(
-            words(given[ImageOperands.ConstOffset]) if ImageOperands.ConstOffset in given else ()
-        ):
-            place[at] = emit(Op.IAdd, emit.uint, place[at], step)
-        limits += zip(place, emit.components(size, size_type)[: 2 if dim == Dim.Cube else None], strict=False)
-        outside = 0
-        for value, limit in limits:
-            beyond = emit(Op.UGreaterThanEqual, emit.bool, value, limit)
-            outside = emit(Op.LogicalOr, emit.bool, outside, beyond) if outside else beyond
-        return outside
-
-    def loop(self, header: Block, merge: Instruction, function: Function) -> None:
-        """Ends the header with its merge, and leaves the loop once the budget is spent.
+    def begin_iteration(self, header: Block) -> None:
+        """Count the iteration, and leave the loop once the budget is spent.
 
         It takes an exit that every iteration passes, or else returns, which is slower to compile. Neither needs a new
         edge to the loop's merge block, so every value there stays defined.
         """
-        emit, ctx = self.emit, self.flow.ctx
-        check, body = emit.ctx.fresh_id(), emit.ctx.fresh_id()
-        emit(Op.LoopMerge, 0, merge.args[0], body if merge.args[1] == header.id else merge.args[1], 0)
-        emit(Op.Branch, 0, check)
-        emit(Op.Label, 0, result=check)
-        spent = emit(
-            Op.UGreaterThan, emit.bool, emit.update(self.iterations, Op.IAdd, emit.word(1)), emit.word(self.loop_budget)
-        )
-        exits = [block for block in function.blocks if merge.args[0] in block.successors()]
-        conditions = tuple(block.terminator.args[0] for block in exits if block.terminator.opcode != Op.Branch)
-        text = f"the loop at {self.flow.where(header.terminator)} passes {self.loop_budget:,} iterations"
-        self._trip(spent, Fault("loop", text, conditions, ctx.location(header.terminator)))
-        tests = (b for b in exits if b.terminator.opcode == Op.BranchConditional and b.merge in (None, merge))
-        cfg, dominates = ctx.cfg(function), ctx.dominators(function).dominates
-        latches = [label for label in cfg.predecessors[header.id] if dominates(header.id, label)]
-        if test := next((b for b in tests if latches and all(dominates(b.id, label) for label in latches)), None):
-            self._exits[test.terminator] = spent, test.terminator.args[1] == merge.args[0]
+        assert header.merge
+        merge_label, branch = header.merge.operand_ids()[0], header.terminator
+        cfg = self.flow.ctx.cfg(self._function)
+        exits = [cfg.blocks[label] for label in cfg.predecessors[merge_label]]
+        conditions = tuple(each.terminator.operand_ids()[0] for each in exits if each.terminator.opcode != Op.Branch)
+        text = f"the loop at {self.flow.where(branch)} passes {self.loop_budget:,} iterations"
+        budget_spent = self.iterations.add(1) > self.loop_budget
+        self.trip(branch, budget_spent, Fault("loop", text, conditions, self.flow.ctx.location(branch)))
+        if test := self._find_loop_test(header, exits):
+            _condition, label_if_true, _label_if_false = test.operand_ids()
+            self._exits[test] = _ForcedExit(budget_spent, label_if_true == merge_label)
         else:
-            after, result = emit.begin_if(spent), function.head[0].type
-            if ctx.types[result].opcode == Op.TypeVoid:
-                emit(Op.Return, 0)
-            else:
-                emit(Op.ReturnValue, 0, emit.ctx.declare(Op.Undef, result))
-            emit(Op.Label, 0, result=after)
-        emit(Op.Branch, 0, body)
-        emit(Op.Label, 0, result=body)
+            with self.emit.if_(budget_spent):
+                self._emit_return()
+
+    def _find_loop_test(self, header: Block, exits: list[Block]) -> Instruction | None:
+        """Return a conditional branch out of the loop that every iteration passes, if there is one."""
+        ctx = self.flow.ctx
+        dominates = ctx.dominators(self._function).dominates
+        latches = [label for label in ctx.cfg(self._function).predecessors[header.id] if dominates(header.id, label)]
+        for block in exits:
+            is_plain_test = block.terminator.opcode == Op.BranchConditional and block.merge in (None, header.merge)
+            if is_plain_test and latches and all(dominates(block.id, latch) for latch in latches):
+                return block.terminator
+        return None
+
+    def _emit_return(self) -> None:
+        emit = self.emit
+        returns = emit.value(self._function.id).type
+        if returns.opcode == Op.TypeVoid:
+            emit(Op.Return)
+        else:
+            emit(Op.ReturnValue, emit.value(emit.ctx.declare(Op.Undef, returns.id)))
 
 
-def _counted_iterations(flow: Flow) -> int:
+def _count_known_iterations(flow: Flow) -> int:
+    """Return how many iterations the loops with a known trip count run in all."""
+    if Op.LoopMerge not in flow.opcodes:
+        return 0
     total = 0
-    for function in flow.functions if Op.LoopMerge in flow.opcodes else ():
+    for function in flow.functions:
         loops, trips = flow.ctx.analysis(Loops, function), flow.ctx.analysis(TripCounts, function).by_header
         for header in trips:
             total += prod(trips[loop.header].count + 1 for loop in loops.around(header) if loop.header in trips)

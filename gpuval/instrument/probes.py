@@ -1,14 +1,19 @@
-"""What the instrumented copy notes in each invocation: blocks run, outcomes of compares, and their operands."""
+"""Records what compares and selects did in each invocation: their outcomes, and their operands."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from gpuval.instrument.emit import IdEmitter
+from gpuval.instrument.block_coverage import BlockCoverage
+from gpuval.instrument.control import Merge, PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.constants import float_bits
 from gpuval.spirv.ir.module import Instruction
@@ -20,176 +25,184 @@ CLASS_NAMES = {ZERO: "zero", INSIDE: "inside epsilon", OUTSIDE: "outside", NAN: 
 
 
 class Watch(Struct, frozen=True):
-    """Where in a lane's record a watched compare has its words."""
+    """The columns of a watched compare's counters in a lane's record."""
 
-    seen: int
+    seen: int  # holds the bits ZERO to FALSE
     executions: int
-    flips: int
+    flips: int  # the executions whose outcome a near-zero pass would change
 
 
-class _OperandClass(NamedTuple):
-    """Ids of booleans that describe one component of a float compare's operand."""
+class OperandClass(NamedTuple):
+    """Booleans that describe one component of a float compare's operand."""
 
-    zero: int
-    small: int
-    nan: int
-    negative: int
-    in_band: int  # a pass with this epsilon may change the outcome
+    zero: Value
+    small: Value
+    nan: Value
+    negative: Value
+    in_band: Value  # a pass with this epsilon may change the outcome
 
 
-class Probes:
-    """The instrument that records coverage and compares.
+class Probes(Instrument):
+    """The instrument that watches the compares which a pass rewrote, and that shows steering how branches went."""
 
-    All is kept in private words and written once, as a store for each probe makes lavapipe slow to compile."""
+    def __init__(
+        self,
+        copy: InstrumentedCopy,
+        coverage: BlockCoverage,
+        watched: Mapping[int, float],
+        steering: bool,
+        aimed_at: Collection[Instruction] = (),
+    ) -> None:
+        """`watched` gives the epsilon of each compare to watch, by origin. That is 0 where no bit may change.
 
-    def __init__(self, emit: IdEmitter, flow: Flow, watched: Mapping[int, float], steering: bool) -> None:
-        """`watched` gives the epsilon of each compare to watch, by origin; 0 where the bits must not change."""
-        self.emit, self.flow, self.watched, self.steering = emit, flow, watched, steering
-        self.words: list[int] = []  # the private variables that make up a lane's record
-        self.bit_words: list[int] = []  # the places in the record that hold bits
-        self.bits = 0
+        With `steering`, every compare and select gets bits of coverage. The host can then also ask for the operands of
+        one compare, switch or instruction of `aimed_at`, by giving its number as the parameter "focus".
+        """
+        super().__init__(copy)
+        self.coverage, self.watched, self.steering, self._aimed_at = coverage, watched, steering, aimed_at
+        self.opcodes = {*COMPARES, Op.Select, Op.Switch, *(each.opcode for each in aimed_at)}
         self.outcome_bits: dict[Instruction, tuple[int, int]] = {}  # for all components false, and all true
-        self.choice_bits: dict[Instruction, tuple[int, int]] = {}
+        self.choice_bits: dict[Instruction, tuple[int, int]] = {}  # for a select's condition false, and true
         self.watches: dict[Instruction, Watch] = {}
-        self.numbers: dict[Instruction, int] = {}  # what the host names to have a compare's operands logged
-        self.focus = self.add_word()  # cleared once the operands are logged
-        self.operand_words: dict[tuple[int, int, int], int] = {}  # by side, component and half
-
-    def add_word(self, variable: int = 0) -> int:
-        self.words.append(variable or self.emit.counter())
-        return len(self.words) - 1
+        self.numbers: dict[Instruction, int] = {}  # of the instructions that can be in focus, from 1
+        self.operand_words: dict[tuple[int, int, int], PrivateWord] = {}  # by side, component and half
+        if steering or aimed_at:
+            self.focus = self.control.parameter("focus")  # an invocation clears it once it has kept the operands
+            self.control.record(self.focus, Merge.OR)
 
     @property
-    def count_words(self) -> set[int]:
-        """The places in the record that add up across invocations."""
-        return {at for watch in self.watches.values() for at in (watch.executions, watch.flips)}
+    def bits(self) -> int:
+        """The number of bits of coverage in the copy."""
+        return self.coverage.bits
 
-    def _or(self, word: int, value: int) -> None:
-        self.emit.update(self.words[word], Op.BitwiseOr, value)
+    def before(self, visit: Visit) -> None:
+        if visit.opcode == Op.Switch and self.steering:
+            self._keep_operands(visit)
 
-    def mark(self, condition: int = 0) -> int:
-        """Sets a new bit here, if the condition holds, and returns its number."""
-        if self.bits % 32 == 0:
-            self.bit_words.append(self.add_word())
-        mask = 1 << self.bits % 32
-        self._or(self.bit_words[-1], self.emit.choose(condition, mask) if condition else self.emit.word(mask))
-        self.bits += 1
-        return self.bits - 1
+    def after(self, visit: Visit) -> None:
+        if visit.opcode in COMPARES:
+            if self.steering:
+                self._mark_outcomes(visit)
+                self._keep_operands(visit)
+            if visit.original.origin in self.watched:
+                self._watch(visit)
+        elif visit.opcode == Op.Select:
+            if self.steering:
+                self._mark_choice(visit)
+        elif visit.original in self._aimed_at:
+            self._keep_operands(visit)
 
-    def compare(self, original: Instruction, args: list[int]) -> None:
+    def _mark_outcomes(self, compare: Visit) -> None:
+        all_true, all_false = self.emit.all(compare.result), ~self.emit.any(compare.result)
+        self.outcome_bits[compare.original] = self.coverage.mark(all_false), self.coverage.mark(all_true)
+
+    def _mark_choice(self, select: Visit) -> None:
+        """Mark both ways of a select on a compound condition. Each part of `a && b` may hold, and the whole never."""
+        ctx, condition = self.flow.ctx, select.operand(0)
+        decided_by = ctx.definition(select.original.operand_ids()[0])
+        if not condition.type.count and decided_by.opcode not in COMPARES and ctx.block_of(decided_by):
+            self.choice_bits[select.original] = self.coverage.mark(~condition), self.coverage.mark(condition)
+
+    def _keep_operands(self, visit: Visit) -> None:
+        """Emit code that keeps the operands of the first execution, if this instruction is in focus."""
         emit = self.emit
-        if self.steering:
-            vector = emit.ctx.types[original.type].count
-            all_true = emit(Op.All, emit.bool, original.id) if vector else original.id
-            all_false = emit(Op.LogicalNot, emit.bool, emit.any(original.id, original.type))
-            self.outcome_bits[original] = self.mark(all_false), self.mark(all_true)
-            self.log_operands(original, args)
-        if original.origin in self.watched:
-            self._watch(original, args)
-
-    def choice(self, select: Instruction, condition: int) -> None:
-        """Each compare of `a && b` can go both ways and the whole never hold, so a select has bits of its own."""
-        emit, ctx = self.emit, self.flow.ctx
-        decided_by = ctx.definition(select.args[0])
-        if (
-            self.steering
-            and decided_by.type == emit.bool
-            and decided_by.opcode not in COMPARES
-            and ctx.block_of(decided_by)
-        ):
-            self.choice_bits[select] = self.mark(emit(Op.LogicalNot, emit.bool, condition)), self.mark(condition)
-
-    def log_operands(self, original: Instruction, operands: list[int]) -> None:
-        """Keeps those of the first execution, if this is the compare or switch in focus."""
-        emit, focus = self.emit, self.words[self.focus]
-        self.numbers[original] = len(self.numbers) + 1
-        wanted = emit(Op.Load, emit.uint, focus)
-        chosen = emit(Op.IEqual, emit.bool, wanted, emit.word(self.numbers[original]))
-        emit(Op.Store, 0, focus, emit(Op.Select, emit.uint, chosen, emit.word(0), wanted))
-        for side, operand in enumerate(operands):
-            if self.flow.ctx.constants.get(sides_of(original)[side]):
+        number = self.numbers[visit.original] = len(self.numbers) + 1
+        focus = self.focus.load()
+        in_focus = focus.equals(number)
+        self.focus.store(emit.select(in_focus, 0, focus))
+        for side, operand in enumerate(map(emit.value, sides_of(visit.copy))):
+            if operand.constant:
                 continue
-            type_id = self.flow.ctx.type_of(sides_of(original)[side]).id
-            for component, part in enumerate(emit.components(operand, type_id)[:4]):
-                for half, bits in enumerate(emit.bits(part, type_id)):
+            for component, part in enumerate(emit.components(operand)[:4]):
+                for half, bits in enumerate(emit.to_words(part)):
                     if (side, component, half) not in self.operand_words:
-                        self.operand_words[side, component, half] = self.add_word()
-                    word = self.words[self.operand_words[side, component, half]]
-                    emit(Op.Store, 0, word, emit(Op.Select, emit.uint, chosen, bits, emit(Op.Load, emit.uint, word)))
+                        self.operand_words[side, component, half] = self.control.counter(Merge.OR)
+                    self.operand_words[side, component, half].store_if(in_focus, bits)
 
-    def _watch(self, original: Instruction, args: list[int]) -> None:
-        emit, relation = self.emit, COMPARES[original.opcode]
-        self.watches[original] = watch = Watch(self.add_word(), self.add_word(), self.add_word())
-        epsilon = self.watched[original.origin or 0]
-        outcomes = emit.components(original.id, original.type)
-        emit.update(self.words[watch.executions], Op.IAdd, emit.word(len(outcomes)))
+    def _watch(self, compare: Visit) -> None:
+        """Emit code that notes a compare's outcomes, and how near to zero its operand was."""
+        emit, relation = self.emit, COMPARES[compare.opcode]
+        seen, executions, flips = map(self.control.counter, (Merge.OR, Merge.SUM, Merge.SUM))
+        self.watches[compare.original] = Watch(seen.column, executions.column, flips.column)
+        outcomes = emit.components(compare.result)
+        executions.add(len(outcomes))
         for outcome in outcomes:
-            self._or(watch.seen, emit.choose(outcome, TRUE, FALSE))
+            seen.set_bits(emit.select(outcome, TRUE, FALSE))
         if not relation.floating:
-            for equal in emit.components(emit(Op.IEqual, original.type, *args), original.type):
-                self._or(watch.seen, emit.choose(equal, ZERO, OUTSIDE))
+            left, right = compare.operands
+            for equal in emit.components(left.equals(right)):
+                seen.set_bits(emit.select(equal, ZERO, OUTSIDE))
             return
-        operands = self.operand_of(original, args, epsilon, epsilon or DEFAULT_EPSILON)
-        for (zero, small, nan, _, in_band), outcome in zip(operands, outcomes, strict=True):
-            kind = emit(Op.Select, emit.uint, small, emit.choose(zero, ZERO, INSIDE), emit.choose(nan, NAN, OUTSIDE))
-            self._or(watch.seen, kind)
+        epsilon = self.watched[compare.original.origin or 0]
+        classes = classify_operand(self.flow, compare, epsilon, epsilon or DEFAULT_EPSILON)
+        for operand, outcome in zip(classes, outcomes, strict=True):
+            if_small, if_large = emit.select(operand.zero, ZERO, INSIDE), emit.select(operand.nan, NAN, OUTSIDE)
+            seen.set_bits(emit.select(operand.small, if_small, if_large))
             if epsilon:
-                unequal = outcome if relation.test == "NotEqual" else emit(Op.LogicalNot, emit.bool, outcome)
-                flipped = emit.choose(emit(Op.LogicalAnd, emit.bool, in_band, unequal), 1)
-                emit.update(self.words[watch.flips], Op.IAdd, flipped)
-
-    def operand_of(self, original: Instruction, args: list[int], epsilon: float, limit: float) -> list[_OperandClass]:
-        """For each component. A constant below `epsilon` stands for zero, and an operand below `limit` is small."""
-        emit, ctx = self.emit, self.flow.ctx
-        type_id = ctx.type_of(original.args[0]).id
-        sizes = [constant_size(self.flow, operand) for operand in original.args]
-        zeros = [side for side in (1, 0) if sizes[side] == 0 or sizes[side] < epsilon]
-        operand = args[1 - zeros[0]] if zeros else emit(Op.FSub, type_id, *args)
-        # Against a constant that is small but no zero, the rewrite changes the answer for zero too.
-        exact = not any(sizes[side] for side in zeros)
-        found = []
-        for part in emit.components(operand, type_id):
-            zero, small, nan, negative = self._classify(part, ctx.types.scalar(type_id).id, limit)
-            in_band = emit(Op.LogicalAnd, emit.bool, small, emit(Op.LogicalNot, emit.bool, zero)) if exact else small
-            found.append(_OperandClass(zero, small, nan, negative, in_band))
-        return found
-
-    def _classify(self, value: int, scalar: int, epsilon: float) -> tuple[int, int, int, int]:
-        """Whether a float is zero, below epsilon, NaN, and negative.
-
-        By its bits: float compares are what the device may get wrong, and one more can change how it treats the rest.
-        """
-        emit, width = self.emit, self.emit.ctx.types[scalar].width
-        *low, high = emit.bits(value, scalar)
-        negative = emit(Op.UGreaterThanEqual, emit.bool, high, emit.word(1 << min(width, 32) - 1))
-        high = emit(Op.BitwiseAnd, emit.uint, high, emit.word((1 << min(width, 32) - 1) - 1))
-
-        def below(bits: int) -> int:
-            if not low:
-                return emit(Op.ULessThan, emit.bool, high, emit.word(bits))
-            carry = emit.choose(emit(Op.ULessThan, emit.bool, low[0], emit.word(bits & 0xFFFFFFFF)), 1)
-            return emit(Op.ULessThan, emit.bool, high, emit(Op.IAdd, emit.uint, emit.word(bits >> 32), carry))
-
-        nan = emit(Op.LogicalNot, emit.bool, below(float_bits(np.inf, width) + 1))
-        return below(1), below(max(float_bits(epsilon, width), 1)), nan, negative
+                unequal = outcome if relation.test == "NotEqual" else ~outcome
+                flips.add(emit.select(operand.in_band & unequal, 1, 0))
 
 
-def sides_of(i: Instruction) -> list[int]:
-    """The operands that steering may aim at. Of a clamp, they are the value and its upper bound."""
-    if i.opcode == Op.ExtInst:
-        return [i.args[2], i.args[-1]]
-    return i.args[: 2 if i.opcode in COMPARES else 1]
+def classify_operand(flow: Flow, compare: Visit, epsilon: float, limit: float) -> list[OperandClass]:
+    """Emit the class of each component of a float compare's operand.
+
+    A constant side below `epsilon` stands for zero, and an operand below `limit` is small.
+    """
+    left, right = compare.operands
+    left_size, right_size = (_measure_constant(flow, side) for side in compare.original.args)
+    zero_sizes = [size for size in (left_size, right_size) if size == 0 or size < epsilon]
+    if right_size in zero_sizes:
+        operand = left
+    elif left_size in zero_sizes:
+        operand = right
+    else:
+        operand = left - right
+    # Against a constant that is small but not zero, the rewrite changes the answer for zero too.
+    zero_is_safe = not any(zero_sizes)
+    return [_classify(part, limit, zero_is_safe) for part in operand.emitter.components(operand)]
 
 
-def constant_parts(flow: Flow, id: int) -> list[int] | None:
-    """The bits of each component of a constant."""
+def _classify(value: Value, limit: float, zero_is_safe: bool) -> OperandClass:
+    """Emit the class of one float, from its bits.
+
+    Float compares are what the device may get wrong, and one more of them can change how it treats the rest.
+    """
+    width = value.type.width
+    words = value.emitter.to_words(value)
+    sign_bit = 1 << (min(width, 32) - 1)
+    negative = words[-1] >= sign_bit
+    magnitude = [*words[:-1], words[-1] & (sign_bit - 1)]
+    nan = ~_is_below(magnitude, float_bits(np.inf, width) + 1)
+    zero, small = _is_below(magnitude, 1), _is_below(magnitude, max(float_bits(limit, width), 1))
+    return OperandClass(zero, small, nan, negative, small & ~zero if zero_is_safe else small)
+
+
+def _is_below(words: Sequence[Value], bound: int) -> Value:
+    """Emit the test of whether a number of one or two words, the low one first, is less than a bound."""
+    if len(words) == 1:
+        return words[0] < bound
+    low, high = words
+    carry = low.emitter.select(low < (bound & 0xFFFFFFFF), 1, 0)
+    return high < carry + (bound >> 32)
+
+
+def sides_of(instruction: Instruction) -> list[int]:
+    """Return the ids of the operands that steering may aim at. Of a clamp, they are the value and its upper bound."""
+    if instruction.opcode == Op.ExtInst:
+        _set, _number, *operands = instruction.args
+        return [operands[0], operands[-1]]
+    return instruction.args[: 2 if instruction.opcode in COMPARES else 1]
+
+
+def read_constant_bits(flow: Flow, id: int) -> list[int] | None:
+    """Return the bits of each component of a constant, or None if the id is no constant."""
     constant = flow.ctx.constants.get(id)
     return [part.bits for part in constant.components or (constant,)] if constant else None
 
 
-def constant_size(flow: Flow, id: int) -> float:
-    """The largest magnitude in a float constant, and infinity for anything else."""
-    if (parts := constant_parts(flow, id)) is None:
+def _measure_constant(flow: Flow, id: int) -> float:
+    """Return the largest magnitude in a float constant, and infinity for anything else."""
+    if (bits := read_constant_bits(flow, id)) is None:
         return np.inf
     size = flow.ctx.types.scalar(flow.ctx.type_of(id).id).width // 8
-    return float(np.abs(np.array(parts, f"<u{size}").view(f"<f{size}")).max())
+    return float(np.abs(np.array(bits, f"<u{size}").view(f"<f{size}")).max())

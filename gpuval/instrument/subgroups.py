@@ -1,15 +1,17 @@
 """Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there."""
 
-from collections.abc import Sequence
-
-from gpuval.instrument.domains import Undefined
-from gpuval.instrument.emit import IdEmitter
-from gpuval.instrument.undefined_values import Condition
+from gpuval.instrument.control import Merge
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import barrier_of
 
-# How each works out the lane that it reads from its own and its last operand.
+# The opcode by which each works out the lane that it reads, from its own lane and its last operand. With None, that
+# operand is the lane.
 SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffle: None,
     Op.GroupNonUniformBroadcast: None,
@@ -17,53 +19,62 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleUp: Op.ISub,
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
+ABSENT_LANE = "a shuffle from a lane that is inactive or not there"
 MAX_SUBGROUP = 128
-_WITH_SUBGROUPS = (1, 3)  # the version of SPIR-V
-_LANE_NUMBERS = {("builtin", BuiltIn.SubgroupLocalInvocationId, 0), ("builtin", BuiltIn.SubgroupSize, 0)}
+WITH_SUBGROUPS = (1, 3)  # the first version of SPIR-V that has them
 
 
-def is_lane_number(flow: Flow, ids: Sequence[int]) -> bool:
-    """Whether these values come from nothing but constants, the lane's number and the subgroup's size."""
-    sources = {place for place, _ in flow.sources(ids)}
-    return bool(sources) and sources <= _LANE_NUMBERS
+def find_subgroup_barriers(flow: Flow) -> list[Instruction]:
+    """Return the barriers at which only the invocations of a subgroup wait for each other."""
+    found = []
+    for instruction in flow.code:
+        barrier = barrier_of(instruction) if instruction.opcode == Op.ControlBarrier else None
+        if barrier and flow.layout.integer(barrier.execution_scope) == Scope.Subgroup:
+            found.append(instruction)
+    return found
 
 
-def subgroup_barriers(flow: Flow) -> list[Instruction]:
-    barriers = (i for i in flow.code if i.opcode == Op.ControlBarrier)
-    return [i for i in barriers if flow.layout.integer(i.args[0]) == Scope.Subgroup]
+class SubgroupSize(Instrument):
+    """The instrument that records the size of the subgroup, or 0 in a module that has no use for subgroups."""
 
-
-class Subgroups:
-    """The instrument for modules that use subgroup operations."""
-
-    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
-        self.emit, self.flow = emit, flow
-        self.size = emit.counter()  # stays 0 in a module that has no such operations
-        if subgroup_barriers(flow) and flow.ctx.module.version >= _WITH_SUBGROUPS:
+    def __init__(self, copy: InstrumentedCopy) -> None:
+        super().__init__(copy)
+        emit = self.emit
+        self.size = self.control.counter(Merge.MAX)
+        if find_subgroup_barriers(self.flow) and self.flow.ctx.module.version >= WITH_SUBGROUPS:
             emit.ctx.add_capability(Capability.GroupNonUniform)  # which a barrier alone does not need
         used = any(map(emit.ctx.has_capability, (Capability.GroupNonUniform, Capability.SubgroupBallotKHR)))
-        self._size = emit.ctx.builtin_input(BuiltIn.SubgroupSize, emit.uint) if used else 0
-        if not flow.opcodes.isdisjoint(SHUFFLES):
-            emit.ctx.add_capability(Capability.GroupNonUniformBallot)
-            self._lane = emit.ctx.builtin_input(BuiltIn.SubgroupLocalInvocationId, emit.uint)
+        self._builtin = emit.builtin_input(BuiltIn.SubgroupSize, emit.uint) if used else None
 
-    def _load(self, variable: int) -> int:
-        type_id = self.emit.ctx.type_of(variable).element
-        return self.emit.to_uint(self.emit(Op.Load, type_id, variable), type_id)
+    def begin_invocation(self) -> None:
+        if self._builtin:
+            self.size.store(self.emit.to_uint(self.emit.load(self._builtin)))
 
-    def begin(self) -> None:
-        if self._size:
-            self.emit(Op.Store, 0, self.size, self._load(self._size))
 
-    def of(self, original: Instruction, args: list[int]) -> Undefined | None:
-        if original.opcode not in SHUFFLES:
-            return None
-        emit, source = self.emit, self.emit.to_uint(args[2], self.flow.ctx.type_of(original.args[2]).id)
-        if opcode := SHUFFLES[original.opcode]:
-            source = emit(opcode, emit.uint, self._load(self._lane), source)
-        active = emit(Op.GroupNonUniformBallot, emit.vector(emit.uint, 4), args[0], emit.constant(emit.bool, True))
-        inside = emit(Op.ULessThan, emit.bool, source, emit(Op.Load, emit.uint, self.size))
-        source = emit(Op.Select, emit.uint, inside, source, emit.word(0))
-        present = emit(Op.GroupNonUniformBallotBitExtract, emit.bool, args[0], active, source)
-        absent = emit(Op.LogicalNot, emit.bool, emit(Op.LogicalAnd, emit.bool, inside, present))
-        return "a shuffle from a lane that is inactive or not there", Condition(absent)
+class AbsentLanes(Instrument):
+    """The instrument that makes a shuffle's result an undefined value where the lane that it reads is not active."""
+
+    opcodes = SHUFFLES
+
+    def __init__(self, copy: InstrumentedCopy, subgroup: SubgroupSize, undefined_values: UndefinedValues) -> None:
+        super().__init__(copy)
+        self._size, self._values = subgroup.size, undefined_values
+        if not self.flow.opcodes.isdisjoint(SHUFFLES):
+            self.emit.ctx.add_capability(Capability.GroupNonUniformBallot)
+            self._own_lane = self.emit.builtin_input(BuiltIn.SubgroupLocalInvocationId, self.emit.uint)
+
+    def after(self, visit: Visit) -> None:
+        if not can_replace(self.flow.ctx, visit.original.type):
+            return
+        emit = self.emit
+        scope, _value, source = visit.operands
+        source = emit.to_uint(source)
+        if opcode := SHUFFLES[visit.opcode]:
+            source = emit.compute(opcode, emit.to_uint(emit.load(self._own_lane)), source)
+        active = emit(
+            Op.GroupNonUniformBallot, scope, emit.constant(emit.boolean, True), type=emit.vector(emit.uint, 4)
+        )
+        inside = source < self._size.load()
+        source = emit.select(inside, source, 0)
+        is_active = emit(Op.GroupNonUniformBallotBitExtract, scope, active, source, type=emit.boolean)
+        self._values.replace(visit, ABSENT_LANE, Condition(~(inside & is_active)))

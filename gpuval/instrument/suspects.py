@@ -2,45 +2,53 @@
 
 from collections.abc import Mapping
 
-from gpuval.instrument.emit import IdEmitter
-from gpuval.instrument.undefined_values import UndefinedValues
-from gpuval.spirv.analysis.flow import Flow
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.undefined_values import UndefinedValues, can_replace
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
-
-# The place of the value among the operands.
-_STORED: dict[int, int] = {Op.Store: 1, Op.ImageWrite: 2, Op.ReturnValue: 0}
+from gpuval.spirv.memory import operand_position, write_by
 
 
-class Suspects:
-    """The instrument that blame rests on."""
+class Suspects(Instrument):
+    """The instrument that blame rests on. The site whose number is the parameter "suspect" gives stand-ins."""
 
-    def __init__(
-        self, emit: IdEmitter, flow: Flow, undefined_values: UndefinedValues, numbers: Mapping[int, int]
-    ) -> None:
-        """`numbers` gives, by origin, the number from 1 on of the site that an instruction belongs to."""
-        self.emit, self.flow, self._stand_in, self._numbers = emit, flow, undefined_values.stand_in, numbers
-        self._can_replace = undefined_values.can_replace
-        self.chosen = emit.counter()
+    def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues, numbers: Mapping[int, int]) -> None:
+        """`numbers` gives, by origin, the number of the site that an instruction belongs to. They start at 1."""
+        super().__init__(copy)
+        self._values, self._numbers = undefined_values, numbers
+        self.opcodes = {each.opcode for each in self.flow.code if each.origin in numbers} if numbers else ()
         self.spoiled: set[int | None] = set()  # the origins that could be dealt with
 
-    def before(self, original: Instruction, copy: Instruction) -> None:
-        if original.origin in self._numbers and (at := _STORED.get(original.opcode)) is not None:
-            type_id = self.flow.ctx.type_of(original.args[at]).id
-            copy.args[at] = self._spoil(original, copy.args[at], type_id) or copy.args[at]
+    def before(self, visit: Visit) -> None:
+        if visit.original.origin not in self._numbers:
+            return
+        position = self._find_value_handed_on(visit.original)
+        if position is not None and (spoiled := self._spoil(visit.original, visit.operand(position))):
+            visit.set_operand(position, spoiled)
 
-    def after(self, original: Instruction, value: int) -> int:
-        return self._spoil(original, value, original.type) if original.origin in self._numbers and original.type else 0
+    def after(self, visit: Visit) -> None:
+        has_value = visit.original.origin in self._numbers and visit.original.type
+        if has_value and (spoiled := self._spoil(visit.original, visit.result)):
+            visit.replace_result(spoiled)
 
-    def _spoil(self, original: Instruction, value: int, type_id: int) -> int:
-        emit = self.emit
-        if emit.ctx.types.scalar(type_id).opcode == Op.TypeBool:
-            other = emit.splat(self._stand_in(emit.bool), type_id)
-        elif self._can_replace(type_id):
-            other = self._stand_in(type_id)
-        else:
+    def _find_value_handed_on(self, instruction: Instruction) -> int | None:
+        """Return the position in `args` of the value that an instruction stores or returns, if it does."""
+        if instruction.opcode == Op.ReturnValue:
             return 0
-        self.spoiled.add(original.origin)
-        number = emit.word(self._numbers[original.origin or 0])
-        chosen = emit(Op.IEqual, emit.bool, emit(Op.Load, emit.uint, self.chosen), number)
-        return emit(Op.Select, type_id, emit.splat(chosen, emit.like(emit.bool, type_id)), other, value)
+        write = write_by(self.flow.ctx, instruction)
+        return operand_position(instruction, "value") if write and not write.atomic else None
+
+    def _spoil(self, at: Instruction, value: Value) -> Value | None:
+        """Emit the value, or a stand-in if its site is the suspect. Return None for a type that cannot be replaced."""
+        if value.scalar.opcode == Op.TypeBool:
+            stand_in = self._values.make_stand_in(value.scalar)
+        elif can_replace(self.flow.ctx, value.type.id):
+            stand_in = self._values.make_stand_in(value.type)
+        else:
+            return None
+        self.spoiled.add(at.origin)
+        is_suspect = self.control.parameter("suspect").load().equals(self._numbers[at.origin or 0])
+        return self.emit.select(is_suspect, stand_in, value)

@@ -1,4 +1,4 @@
-"""Stands a value of the host's choosing in for each undefined one. An output that follows it is undefined too."""
+"""Puts a stand-in of the host's choosing in place of each undefined value. An output that follows it is undefined."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,39 +7,38 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuval.instrument.emit import IdEmitter
+from gpuval.instrument.control import Merge
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.scatter import Scatter
 from gpuval.instrument.thresholds import StandIns, Thresholds
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.effects import CHAIN_OPS
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Capability, Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.ir.types import Type
-from gpuval.spirv.reflect.interface import used_members
 
 _MAX_STAND_IN_ELEMENTS = 1024
 STRICT, LOOSE, UNSET = 1, 2, 4  # the bits of `UndefinedValues.met`
-_ARITHMETIC = {
+_ARITHMETIC_CAPABILITIES = {
     (Op.TypeFloat, 16): Capability.Float16,
     (Op.TypeInt, 16): Capability.Int16,
     (Op.TypeInt, 8): Capability.Int8,
 }
-_BOOKKEEPING = (Op.Name, Op.Decorate, Op.EntryPoint, Op.GroupDecorate)
 
 
 class Condition(NamedTuple):
-    """When a result is undefined: ids of booleans, or 0 for never.
+    """When a result is undefined: a boolean for all of it or one for each component, and None for never.
 
     A loose condition excuses the original and never accuses a rewrite. It is for NaN, infinity and the like, where
     the original that the rewrite came from had no firmer result either.
     """
 
-    strict: int = 0
-    loose: int = 0
-    by_component: bool = False
-    instead: Callable[[], int] | None = None  # emits what stands in, where only some of the result's bits are undefined
+    strict: Value | None = None
+    loose: Value | None = None
+    instead: Callable[[], Value] | None = None  # emits the stand-in, where only some of the result's bits are undefined
 
 
 class Cause(Struct, frozen=True):
@@ -50,20 +49,21 @@ class Cause(Struct, frozen=True):
 
 
 class UndefinedValues:
-    """The instrument that replaces undefined values by stand-ins.
+    """The stand-ins of one copy, which each instrument that finds an undefined value asks for.
 
-    The host gives the stand-ins, and how many of the `causes` use them. The other causes give what the device gives,
-    and leave zero in unset variables.
+    The host sets four parameters: the two stand-ins, and how many of the `causes` use them under a strict and under a
+    loose condition. The other causes give what the device gives, and leave zero in unset variables.
     """
 
-    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
-        self.emit, self.flow = emit, flow
+    def __init__(self, copy: InstrumentedCopy) -> None:
+        self.emit, self.flow, control = copy.emit, copy.flow, copy.control_block
         self.causes: list[Cause] = []
-        self.strict_causes, self.loose_causes = emit.counter(), emit.counter()
-        self.float_bits, self.integer = emit.counter(), emit.counter()
-        self.met = emit.counter()  # which kinds of condition held in this invocation
-        self.scatter = Scatter(emit)
-        self.unset_at: list[Instruction] = []
+        self.strict_causes, self.loose_causes = control.parameter("strict_causes"), control.parameter("loose_causes")
+        self._float = control.parameter("float_stand_in", self.emit.float32)
+        self._integer = control.parameter("integer_stand_in")
+        self.met = control.counter(Merge.OR)  # the kinds of condition that held in this invocation
+        self._scatter = Scatter(copy)
+        self.unset_at: list[Instruction] = []  # the users of values that may be unset
         self._replaced: list[Instruction] = []
 
     @cached_property
@@ -71,166 +71,187 @@ class UndefinedValues:
         return Thresholds(self.flow)
 
     @cached_property
-    def _telling(self) -> tuple[list[StandIns], list[StandIns]]:
-        return self.thresholds.stand_ins(self.unset_at, True), self.thresholds.stand_ins(self._replaced, False)
+    def _telling_for_unset(self) -> list[StandIns]:
+        return self.thresholds.stand_ins(self.unset_at, True)
+
+    @cached_property
+    def _telling_for_computed(self) -> list[StandIns]:
+        return self.thresholds.stand_ins(self._replaced, False)
 
     def telling_stand_ins(self, kinds: int) -> list[StandIns]:
-        """Those that turn the compares which undefined values of these kinds reach."""
-        unset, computed = self._telling
-        return unset * bool(kinds & UNSET) + computed * bool(kinds & (STRICT | LOOSE))
+        """Return stand-ins that change the outcome of the compares which undefined values of these kinds reach."""
+        found = []
+        if kinds & UNSET:
+            found += self._telling_for_unset
+        if kinds & (STRICT | LOOSE):
+            found += self._telling_for_computed
+        return found
 
-    def _add(self, what: str, at: Instruction) -> int:
+    def name_variable(self, variable: Instruction) -> str:
+        """Return what a message calls a variable."""
+        return self.flow.ctx.name(variable.id) or f"%{variable.id}"
+
+    def add_cause(self, what: str, at: Instruction) -> int:
+        """Add to `causes`, and return the new one's index."""
         self.causes.append(Cause(f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)))
         return len(self.causes) - 1
 
-    def _in_use(self, cause: int, limit: int) -> int:
-        emit = self.emit
-        return emit(Op.ULessThan, emit.bool, emit.word(cause), emit(Op.Load, emit.uint, limit))
+    def is_in_use(self, cause: int, kind: int) -> Value:
+        """Emit the test of whether the host wants a stand-in for a cause, under a STRICT or a LOOSE condition."""
+        return (self.strict_causes if kind == STRICT else self.loose_causes).load() > cause
 
-    def stand_in(self, type_id: int, in_use: int = 0) -> int:
-        """A value of this type, or 0 for a type that can have none. An unset one is zero unless `in_use` holds."""
-        emit, type_ = self.emit, self.emit.ctx.types[type_id]
-        if type_.width and not computes_with(self.flow.ctx, type_):
-            return 0
-        if type_.opcode in (Op.TypeFloat, Op.TypeInt, Op.TypeBool):
-            is_float = type_.opcode == Op.TypeFloat
+    # Stand-ins
+
+    def draw_unset_values(self) -> None:
+        """Emit what must run, at the start of an invocation, before any stand-in for an unset value."""
+        self._scatter.draw(self.load_host_word(is_float=True), self.load_host_word(is_float=False))
+
+    def load_host_word(self, is_float: bool) -> Value:
+        """Emit a load of the bits of the host's stand-in for floats, or of that for integers and booleans."""
+        return self.emit.bitcast((self._float if is_float else self._integer).load(), self.emit.uint)
+
+    def choose_word(self, is_float: bool, in_use: Value | None) -> Value:
+        """Emit the bits of one scalar of a stand-in. `in_use` is as for `make_stand_in`."""
+        if in_use:
+            return self.emit.select(in_use, self._scatter.load_next(is_float), 0)
+        return self.load_host_word(is_float)
+
+    def has_stand_in(self, type: Type) -> bool:
+        """Tell whether a type is made of numbers and booleans that the shader can compute with, and is not too long."""
+        if type.opcode == Op.TypeStruct:
+            return bool(type.members) and all(self.has_stand_in(self.emit.type_by_id(each)) for each in type.members)
+        if type.count or (type.opcode == Op.TypeArray and self.flow.ctx.constants.get(type.length)):
+            short = self.flow.layout.length(type.id) <= _MAX_STAND_IN_ELEMENTS
+            return short and self.has_stand_in(self.emit.element_of(type))
+        return type.opcode == Op.TypeBool or computes_with(self.flow.ctx, type)
+
+    def make_stand_in(self, type: Type, in_use: Value | None = None) -> Value:
+        """Emit a stand-in for a type that has one. An unset value gives `in_use`, and is zero unless that holds."""
+        emit = self.emit
+        if type.opcode == Op.TypeStruct:
+            parts = [self.make_stand_in(emit.type_by_id(member), in_use) for member in type.members]
+        elif type.element:
+            length = type.count or self.flow.layout.length(type.id)
             if not in_use:
-                return self._scalar(type_, emit(Op.Load, emit.uint, self.float_bits if is_float else self.integer))
-            word = emit(Op.Load, emit.uint, self.scatter.next_counter(is_float))
-            return self._scalar(type_, emit(Op.Select, emit.uint, in_use, word, emit.word(0)))
-        if type_.opcode == Op.TypeStruct:
-            parts = [self.stand_in(member, in_use) for member in type_.members]
-        elif type_.count or (type_.opcode == Op.TypeArray and emit.ctx.constants.get(type_.length)):
-            length = type_.count or self.flow.layout.length(type_id)
-            if length > _MAX_STAND_IN_ELEMENTS:
-                return 0
-            own = length if type_.opcode == Op.TypeVector else min(length, 2)
-            unlike = [self.stand_in(type_.element, in_use) for _ in range(own if in_use else 1)]
-            parts = list(islice(cycle(unlike), length))
+                distinct = 1
+            elif type.opcode == Op.TypeVector:
+                distinct = length
+            else:
+                distinct = min(length, 2)
+            elements = [self.make_stand_in(emit.element_of(type), in_use) for _ in range(distinct)]
+            parts = list(islice(cycle(elements), length))
         else:
-            return 0
-        return emit(Op.CompositeConstruct, type_id, *parts) if all(parts) else 0
+            return self._from_word(type, self.choose_word(type.opcode == Op.TypeFloat, in_use))
+        return emit.construct(type, parts)
 
-    def _scalar(self, type_: Type, word: int) -> int:
+    def _from_word(self, scalar: Type, word: Value) -> Value:
         emit = self.emit
-        if type_.opcode == Op.TypeFloat:
-            value = emit(Op.Bitcast, emit.float, word)
-            return value if type_.id == emit.float else emit(Op.FConvert, type_.id, value)
-        if type_.opcode == Op.TypeBool:
-            return emit(Op.INotEqual, type_.id, word, emit.word(0))
-        return word if type_.id == emit.uint else emit(Op.Bitcast if type_.width == 32 else Op.SConvert, type_.id, word)
+        if scalar.opcode == Op.TypeFloat:
+            return emit.convert(Op.FConvert, emit.bitcast(word, emit.float32), scalar)
+        if scalar.opcode == Op.TypeBool:
+            return word.differs(0)
+        return emit.convert(Op.Bitcast if scalar.width == 32 else Op.SConvert, word, scalar)
 
-    def unset(self, type_id: int, what: str, at: Instruction) -> int:
-        """A value that is undefined from the start, or 0."""
-        self.emit.update(self.met, Op.BitwiseOr, self.emit.word(UNSET))
-        return self.on_demand(type_id, what, at)
+    # Values that are undefined from the start
 
-    def on_demand(self, type_id: int, what: str, at: Instruction) -> int:
-        """The same, where it is for the host to tell whether any was used."""
-        self.unset_at.append(at)
-        return self.stand_in(type_id, self._in_use(self._add(what, at), self.strict_causes))
+    def make_unset(self, type: Type, what: str, used_at: Instruction) -> Value | None:
+        """Emit a stand-in for a value that was never set, and flag the invocation. Return None if the type has none."""
+        self.met.set_bits(UNSET)
+        return self.make_unset_unflagged(type, what, used_at)
 
-    def fill(self, variable: Instruction) -> None:
-        """For a variable that may be read, or be an output, before it is set."""
-        ctx = self.flow.ctx
-        name, uses = ctx.name(variable.id) or f"%{variable.id}", _uses(self.flow, variable)
-        if variable.args[0] == StorageClass.Output:
-            what, at = f"the output {name} is not always or not wholly written", uses[0][0]
+    def make_unset_unflagged(self, type: Type, what: str, used_at: Instruction) -> Value | None:
+        """Like `make_unset`, but leave the UNSET flag alone: the host finds uninitialised reads in the access log."""
+        in_use = self.add_unset_cause(what, used_at)
+        return self.make_stand_in(type, in_use) if self.has_stand_in(type) else None
+
+    def add_unset_cause(self, what: str, used_at: Instruction) -> Value:
+        """Add the cause of an unset value, and emit the test of whether the host wants a stand-in for it."""
+        self.unset_at.append(used_at)
+        return self.is_in_use(self.add_cause(what, used_at), STRICT)
+
+    # Results that are undefined for some operands
+
+    def replace(self, visit: Visit, what: str, condition: Condition) -> None:
+        """Replace an instruction's result by a stand-in wherever the condition holds."""
+        emit, result = self.emit, visit.result
+        cause = self.add_cause(what, visit.original)
+        self._replaced.append(visit.original)
+        chosen: Value | None = None
+        for kind, holds in (STRICT, condition.strict), (LOOSE, condition.loose):
+            if holds:
+                self.met.set_bits(emit.select(emit.any(holds), kind, 0))
+                wanted = holds & self.is_in_use(cause, kind)
+                chosen = chosen | wanted if chosen else wanted
+        assert chosen
+        if result.type.opcode in (Op.TypeStruct, Op.TypeMatrix):  # a select takes only scalars and vectors
+            parts = [emit.extract(result, index) for index in range(len(result.type.members) or result.type.count)]
+            replaced = [emit.select(chosen, self.make_stand_in(part.type), part) for part in parts]
+            visit.replace_result(emit.construct(result.type, replaced))
         else:
-            # Compilers copy each `out` argument through a variable of their own.
-            copied = name == "param" and any(use.opcode == Op.FunctionCall for use, _ in uses)
-            what = "an out parameter is not always set" if copied else f"{name} is read before it is set"
-            at = next((use for use, _ in uses if _reads(ctx, use)), uses[0][0])
-        type_ = ctx.types[ctx.types[variable.type].element]
-        if not (value := self.unset(type_.id, what, at)):
-            return
-        if variable.args[0] != StorageClass.Output or not type_.members:
-            self.emit(Op.Store, 0, variable.id, value)
-            return
-        # A clip distance that the shader never touches would clip the draw once it is written.
-        for member in used_members(ctx, variable, self.flow.code):
-            part = self.emit(Op.CompositeExtract, type_.members[member], value, member)
-            pointer = self.emit.pointer(StorageClass.Output, type_.members[member])
-            self.emit(Op.Store, 0, self.emit(Op.AccessChain, pointer, variable.id, self.emit.word(member)), part)
+            stand_in = condition.instead() if condition.instead else self.make_stand_in(result.type)
+            visit.replace_result(emit.select(chosen, stand_in, result))
 
-    def replace(self, original: Instruction, what: str, condition: Condition) -> int:
-        """The instruction's result, with stand-ins where the condition holds."""
-        emit, cause = self.emit, self._add(what, original)
-        self._replaced.append(original)
-        type_ = emit.ctx.types[original.type]
-        parts = type_.members or (type_.element,) * type_.count * (type_.opcode == Op.TypeMatrix)
-        mask = emit.like(emit.bool, parts[0] if parts else original.type)
-        kinds = (condition.strict, STRICT, self.strict_causes), (condition.loose, LOOSE, self.loose_causes)
-        chosen = 0
-        for holds, kind, limit in filter(lambda each: each[0], kinds):
-            holds_at_all = emit.any(holds, mask) if condition.by_component else holds
-            emit.update(self.met, Op.BitwiseOr, emit.choose(holds_at_all, kind))
-            holds = holds if condition.by_component else emit.splat(holds, mask)
-            holds = emit(Op.LogicalAnd, mask, holds, emit.splat(self._in_use(cause, limit), mask))
-            chosen = emit(Op.LogicalOr, mask, chosen, holds) if chosen else holds
-        if not parts:
-            other = condition.instead() if condition.instead else self.stand_in(original.type)
-            return emit(Op.Select, original.type, chosen, other, original.id)
-        replaced = [
-            emit(Op.Select, part, chosen, self.stand_in(part), emit(Op.CompositeExtract, part, original.id, at))
-            for at, part in enumerate(parts)
-        ]
-        return emit(Op.CompositeConstruct, original.type, *replaced)
 
-    def can_replace(self, type_id: int) -> bool:
-        """Whether it is a scalar or a vector of numbers to compute with."""
-        types = self.emit.ctx.types
-        return types[type_id].opcode != Op.TypeMatrix and computes_with(self.flow.ctx, types.scalar(type_id))
+def can_replace(ctx: Context, type_id: int) -> bool:
+    """Tell whether a type is a scalar or a vector of numbers that the shader can compute with."""
+    return ctx.types[type_id].opcode != Op.TypeMatrix and computes_with(ctx, ctx.types.scalar(type_id))
 
 
 def computes_with(ctx: Context, scalar: Type) -> bool:
-    """Small types may be declared for storage alone, and a float with an encoding is not IEEE 754."""
-    if scalar.opcode != Op.TypeInt and (scalar.opcode != Op.TypeFloat or len(scalar.args) > 1):
+    """Tell whether a type is a number with arithmetic. A small one may be declared for storage alone."""
+    has_other_encoding = scalar.opcode == Op.TypeFloat and len(scalar.args) > 1  # such as bfloat16
+    if scalar.opcode not in (Op.TypeInt, Op.TypeFloat) or has_other_encoding:
         return False
-    return scalar.width >= 32 or ctx.has_capability(_ARITHMETIC[scalar.opcode, scalar.width])
+    return scalar.width >= 32 or ctx.has_capability(_ARITHMETIC_CAPABILITIES[scalar.opcode, scalar.width])
 
 
-def _uses(flow: Flow, variable: Instruction) -> list[tuple[Instruction, Block]]:
-    """In the order of the module."""
-    uses = (use for use in flow.ctx.users(variable.id) if use.opcode not in _BOOKKEEPING)
-    placed = [(use, block) for use in uses if (block := flow.ctx.block_of(use)) and not is_debug(flow.ctx, use)]
-    return sorted(placed, key=lambda pair: pair[0].origin or 0)
-
-
-def _reads(ctx: Context, use: Instruction) -> bool:
-    return use.opcode == Op.Load or (use.opcode in CHAIN_OPS and any(_reads(ctx, user) for user in ctx.users(use.id)))
+def list_uses(flow: Flow, pointer: Instruction) -> list[tuple[Instruction, Block]]:
+    """Return the instructions in functions that use a pointer, each with its block, in the order of the module."""
+    ctx = flow.ctx
+    uses = [(use, block) for use in ctx.users(pointer.id) if (block := ctx.block_of(use)) and not is_debug(ctx, use)]
+    return sorted(uses, key=lambda pair: pair[0].origin or 0)
 
 
 def may_be_unset(flow: Flow, variable: Instruction, function: Function) -> bool:
-    """False where, on every path, a store of the whole variable comes before any use, and before the shader's end."""
-    if len(variable.args) > 1 or not _uses(flow, variable):
+    """Tell whether a variable may be used, or be left as an output, before a store of the whole of it."""
+    storage, *initialiser = variable.args
+    if initialiser or not (uses := list_uses(flow, variable)):
         return False
-    return not _is_set_first(flow, variable, function, before_return=variable.args[0] == StorageClass.Output)
+    return not _is_set_first(flow, variable, uses, function, before_return=storage == StorageClass.Output)
 
 
-def _is_set_first(flow: Flow, pointer: Instruction, function: Function, before_return: bool) -> bool:
-    uses = _uses(flow, pointer)
+def _is_set_first(
+    flow: Flow, pointer: Instruction, uses: list[tuple[Instruction, Block]], function: Function, before_return: bool
+) -> bool:
+    """Tell whether every path through a function sets the pointee before any use, and if asked, before it returns."""
     if not function.blocks or any(flow.ctx.function_of(use) is not function for use, _ in uses):
         return False
     first_use = {block.id: use for use, block in reversed(uses)}
-    unvisited = {block.id: block for block in function.blocks[1:]}
-    unset = [function.blocks[0]]  # blocks that can be entered with no store before them
-    while unset:
-        block = unset.pop()
+    blocks = flow.ctx.cfg(function).blocks
+    pending = [function.blocks[0].id]  # the blocks that can be entered with no store before them
+    seen = set(pending)
+    while pending:
+        block = blocks[pending.pop()]
         if use := first_use.get(block.id):
-            if not _sets(flow, use, pointer.id):
+            if not _sets_whole(flow, use, pointer.id):
                 return False
         elif before_return and block.terminator.opcode in (Op.Return, Op.ReturnValue):
             return False
         else:
-            unset += filter(None, (unvisited.pop(label, None) for label in block.successors()))
+            unseen = set(block.successors()) - seen
+            seen |= unseen
+            pending += unseen
     return True
 
 
-def _sets(flow: Flow, use: Instruction, pointer: int) -> bool:
-    """All of it, by a store or as an `out` parameter."""
+def _sets_whole(flow: Flow, use: Instruction, pointer: int) -> bool:
+    """Tell whether an instruction sets all of the pointee, by a store or as an `out` parameter."""
+    if use.opcode == Op.Store:
+        target, *_ = use.args
+        return target == pointer
     if use.opcode != Op.FunctionCall:
-        return use.opcode == Op.Store and use.args[0] == pointer
-    callee = flow.ctx.function(use.args[0])
-    given = (each for each, argument in zip(callee.parameters, use.args[1:], strict=True) if argument == pointer)
-    return all(_is_set_first(flow, parameter, callee, before_return=True) for parameter in given)
+        return False
+    callee_id, *arguments = use.args
+    callee = flow.ctx.function(callee_id)
+    parameters = [each for each, argument in zip(callee.parameters, arguments, strict=True) if argument == pointer]
+    return all(_is_set_first(flow, each, list_uses(flow, each), callee, before_return=True) for each in parameters)

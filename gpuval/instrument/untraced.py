@@ -1,69 +1,85 @@
-"""What the copies share that record no coverage, and whose control buffer is a plain list of words."""
+"""Runs the copies that still write bare ids on the walker and the control block. New code uses InstrumentedCopy."""
 
 import struct
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 
-from gpuval.instrument.copies import InstrumentedCopy, Renamed
-from gpuval.instrument.definedness import Run, TraceFailedError
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.emit import IdEmitter, WordBuffer
 from gpuval.instrument.guards import Guards
-from gpuval.instrument.launch import HEADER_WORDS, Launch
-from gpuval.instrument.undefined_values import UndefinedValues
-from gpuval.runtime.job import Job
+from gpuval.instrument.launch import Launch
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir.module import Block, Function
+from gpuval.spirv.ir.module import Block, Instruction
 
-JobData = dict[str, bytes]  # what a Job read back
+Renamed = dict[int, int]  # the ids that later code of a function uses in place of others
+
+
+class _IdWrapper:
+    """The entry function of an UntracedCopy."""
+
+    def __init__(self, copy: InstrumentedCopy, emit: IdEmitter) -> None:
+        self._copy, self._emit, self.open_function = copy, emit, ExitStack()
+        self.control = WordBuffer(emit, copy.control_block.buffer.variable.id)
+
+    def call(self, function: int) -> None:
+        self._emit(Op.FunctionCall, self._emit.void, function)
+
+    def finish(self) -> bytes:
+        self.open_function.close()
+        return self._copy.wrapper.write()
 
 
 class UntracedCopy(InstrumentedCopy):
-    """Its control buffer holds the header, the length of each runtime array, and then the words that it asks for."""
+    """A copy whose control buffer holds the control block, and then the words that it asks for."""
 
     def __init__(self, flow: Flow, launch: Launch, guarded: bool) -> None:
         """`guarded` is for a copy that changes values, and so might loop for ever or run off an array."""
         super().__init__(flow, launch)
-        self.launch, self._guarded = launch, guarded
-        self.guards = Guards(self._emit, flow, launch, UndefinedValues(self._emit, flow))
+        self._emit = IdEmitter(self.emit)
+        self._wrapper = _IdWrapper(self, self._emit)
+        self._guards = [Guards(self)] if guarded else []
 
-    def _begin_function(self, function: Function, renamed: Renamed) -> None:
-        """Nothing is kept for each function."""
+    def _begin_block(self, block: Block) -> None:
+        """Emit after the block's phis."""
 
     def _end_block(self, block: Block, renamed: Renamed) -> None:
-        """Before its merge instruction and its branch."""
+        """Emit before the block's branch."""
 
-    def _block(self, function: Function, block: Block, twin: Block, renamed: Renamed) -> None:
-        start = max((at + 1 for at, i in enumerate(block.body) if i.opcode in (Op.Phi, Op.Variable)), default=0)
-        self._emit.code += twin.body[:start]
-        moved = block.merge if self._guarded and block.merge and block.merge.opcode == Op.LoopMerge else None
-        if moved:
-            self.guards.loop(block, moved, function)
-        self._begin_block(block)
-        ending = block.merge if block.merge and not moved else block.terminator
-        for original, copy in zip(block.body[start:], twin.body[start:], strict=True):
-            for at in copy.id_positions:
-                copy.args[at] = renamed.get(copy.args[at], copy.args[at])
-            if original is ending:
-                self._end_block(block, renamed)
-            if original is not moved:
-                if self._guarded:
-                    self.guards.before(original, copy)
-                self._instruction(original, copy, block, renamed)
+    def _instruction(self, original: Instruction, copy: Instruction, block: Block, renamed: Renamed) -> None:
+        """Emit the copy, with what goes around it."""
+
+    def _instrument_all(self) -> None:
+        self.walk([*self._guards, _IdHooks(self)])
 
     def _begin_entry(self, asked: Sequence[int]) -> int:
-        """Fills these counters from the control buffer, and returns the invocation's lane."""
-        lane = self._wrapper.begin()
-        for at, counter in enumerate([*self.guards.limits.values(), *asked]):
-            self._emit(Op.Store, 0, counter, self._wrapper.control.load(HEADER_WORDS + at))
-        return lane
+        """Fill these counters from the control buffer, and return the invocation's lane."""
+        control = self.control_block
+        lane = self._wrapper.open_function.enter_context(self.wrapper.define_entry_function(control.buffer.load))
+        control.emit_parameter_loads()
+        for at, counter in enumerate(asked, control.records_start):
+            self._emit(Op.Store, 0, counter, control.buffer.load(at).id)
+        return lane.id
 
     def _packed(self, launch: Launch, asked: Iterable[float]) -> bytes:
-        words = [*map(launch.length_of, self.guards.limits), *asked]
-        packed = (struct.pack("<f" if isinstance(word, float) else "<I", word) for word in words)
-        return launch.header.packed() + b"".join(packed)
+        packed = (struct.pack("<f" if isinstance(word, float) else "<I", word) for word in asked)
+        return self.control_block.pack(launch, 0, {}, {}) + b"".join(packed)
 
 
-def data_from(run: Run, jobs: list[Job]) -> list[JobData]:
-    outputs = run(jobs)
-    if isinstance(outputs, str):
-        raise TraceFailedError(outputs)
-    return [each.data for each in outputs]
+class _IdHooks(Instrument):
+    """The instrument that calls an UntracedCopy's hooks."""
+
+    copy: UntracedCopy
+
+    def begin_block(self, block: Block) -> None:
+        self.copy._begin_block(block)
+
+    def before(self, visit: Visit) -> None:
+        renamed = self.copy.walker.renamed
+        if visit.original is visit.block.terminator:
+            self.copy._end_block(visit.block, renamed)
+        else:
+            self.copy._instruction(visit.original, visit.copy, visit.block, renamed)
+            visit.drop()

@@ -202,8 +202,14 @@ def test_rare_values_are_sought(body, pool):
 
 
 def test_a_copy_that_the_driver_cannot_take_gives_way_to_a_lighter_one_and_a_doubt(lavapipe, monkeypatch):
-    heavy, finish = set(), Tracer._finish
-    monkeypatch.setattr(Tracer, "_finish", lambda self: (made := finish(self), self.light or heavy.add(made))[0])
+    heavy, build = set(), Tracer.build
+
+    def build_and_note(tracer, instruments):
+        build(tracer, instruments)
+        if not tracer.light:
+            heavy.add(tracer.binary)
+
+    monkeypatch.setattr(Tracer, "build", build_and_note)
 
     class Impatient(DevicePool):
         """The real driver, but for the copies with every instrument."""

@@ -74,7 +74,7 @@ class TrialMaker:
         return self._flows[pins]
 
     def _tracer(self, kind: type[RiskTracer], builder: JobBuilder) -> RiskTracer:
-        key = kind, tuple(builder.flow.layout.spec.items()), Tracer.built_in(builder)
+        key = kind.__name__, tuple(builder.flow.layout.spec.items()), Tracer.built_in(builder)
         if key not in self._tracers:
             self._tracers[key] = validated(kind(builder.flow, builder))
         return self._tracers[key].on(builder)

@@ -15,9 +15,8 @@ from gpuval.commands.audit.showing import inputs_behind
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.compare.arrays import Array, Mask
 from gpuval.engine.differences import Data, Output
-from gpuval.instrument.definedness import Run
+from gpuval.instrument.definedness import Run, data_from
 from gpuval.instrument.mediump import in_half_precision
-from gpuval.instrument.untraced import data_from
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.effects import CHAIN_OPS

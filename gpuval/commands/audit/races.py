@@ -11,7 +11,7 @@ from gpuval.commands.audit.showing import inputs_behind, memory_named, outputs_a
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.races import Race
-from gpuval.instrument.subgroups import subgroup_barriers
+from gpuval.instrument.subgroups import find_subgroup_barriers
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
@@ -42,7 +42,7 @@ def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey,
 
 
 def _team(trial: AuditTrial, size: int) -> int:
-    return (size or trial.trace.subgroup_size or 1) if subgroup_barriers(trial.flow) else 1
+    return (size or trial.trace.subgroup_size or 1) if find_subgroup_barriers(trial.flow) else 1
 
 
 def _address(flow: Flow, access: Instruction) -> list[int]:

@@ -23,7 +23,7 @@ from gpuval.instrument.risks.subgroup_log import (
     is_reached_by_all,
     is_subgroup_operation,
 )
-from gpuval.instrument.subgroups import subgroup_barriers
+from gpuval.instrument.subgroups import find_subgroup_barriers
 from gpuval.instrument.tracer import Controls
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind
@@ -73,7 +73,7 @@ class SubgroupAudit:
     def _faithful_sizes(self) -> list[int]:
         """Those whose values are right. A barrier in a branch holds together no more than the device's own subgroup."""
         flow, native = self._flow, max(self._native[0].trace.subgroup_size, SIZES[0])
-        in_branch = not all(is_reached_by_all(flow, i) for i in subgroup_barriers(flow))
+        in_branch = not all(is_reached_by_all(flow, i) for i in find_subgroup_barriers(flow))
         if not (in_branch and any(race.within_group for each in self._native for race in races_in(each, 1))):
             return self.sizes
         text = f"with subgroups above {native} only races were looked for, as a subgroup barrier stands in a branch"

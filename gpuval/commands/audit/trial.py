@@ -94,4 +94,4 @@ class AuditTrial:
 
 
 def tried(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:
-    return AuditTrial(setup, inputs, *setup.runner.logged(inputs), likelihood)
+    return AuditTrial(setup, inputs, *setup.runner.run_logged(inputs), likelihood)

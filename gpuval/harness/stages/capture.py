@@ -8,25 +8,31 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import IdEmitter, WordBuffer
-from gpuval.instrument.launch import HEADER_WORDS
+from gpuval.instrument.launch import HEADER_WORDS, Header
 from gpuval.instrument.numbering import DrawNumbering
-from gpuval.instrument.wrapper import entry_alone, with_entry_function
+from gpuval.instrument.wrapper import copy_with_one_entry, write_with_entry_function
+from gpuval.spirv.edit.buffers import ArrayBuffer, UniformWords
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.emitter import Callee, Emitter
+from gpuval.spirv.edit.new_shader import NewShader
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.ir.module import Instruction, Module, encode_string
+from gpuval.spirv.ir.module import Instruction, Module
+from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.reflect.layout import Layout
 from gpuval.spirv.reflect.places import Place
-from gpuval.spirv.reflect.vertex_io import StageScalar, vertex_outputs
+from gpuval.spirv.reflect.vertex_io import vertex_outputs
 from gpuval.spirv.tools.validation import validate
 
 _PAGE_VECTORS = 12  # with the address, the position and the point's size, this is within every device's 64 components
 _UNWRITTEN = 123  # what an output holds until the shader writes it
-_KIND_AT: dict[int, int] = {Op.Decorate: 1, Op.MemberDecorate: 2}
+_KIND_POSITIONS: dict[int, int] = {Op.Decorate: 1, Op.MemberDecorate: 2}  # of the decoration among their operands
+_STORAGE = 0  # among the operands of OpTypePointer and OpVariable
+_MODE = 1  # among those of OpExecutionMode
 # What may stand only on an input or an output.
-_OF_INTERFACE = {
+_INTERFACE_DECORATIONS = {
     *(Decoration.BuiltIn, Decoration.Location, Decoration.Component, Decoration.Invariant, Decoration.Block),
     *(Decoration.Flat, Decoration.NoPerspective, Decoration.Centroid, Decoration.Sample, Decoration.Index),
     *(Decoration.XfbBuffer, Decoration.XfbStride, Decoration.Stream, Decoration.Offset, Decoration.Patch),
@@ -51,7 +57,7 @@ class Capture(NamedTuple):
 
     @property
     def vectors(self) -> int:
-        """In a page."""
+        """The number of uvec4 varyings in a page."""
         return min(max(-(-self.words // 4), 1), _PAGE_VECTORS)
 
     @property
@@ -65,129 +71,132 @@ class Capture(NamedTuple):
 
 @lru_cache(maxsize=16)
 def capturing(binary: bytes, capture: Capture) -> bytes:
+    """Return the vertex shader inside a wrapper that hands one page of its outputs on to `collector`."""
     source = Context(read_module(binary))
     entry = next(each for each in entry_points(source) if (each.name, each.stage) == (capture.entry, "vertex"))
-    outputs = vertex_outputs(Layout(source, dict(capture.spec)), entry)
-    held = {place: (output.variable, scalar) for output in outputs for place, scalar in output.scalars.items()}
-    emit = IdEmitter(ctx := Context(_with_private_outputs(source, entry_alone(source, entry))))
-    for _, scalar in held.values():
+    emit = Emitter(Context(_make_outputs_private(source, copy_with_one_entry(source, entry))))
+    scalars = {
+        place: _OutputScalar(emit.value(output.variable), scalar.indices, scalar.type)
+        for output in vertex_outputs(Layout(source, dict(capture.spec)), entry)
+        for place, scalar in output.scalars.items()
+    }
+    for scalar in scalars.values():
         if scalar.type.width == 16:
-            ctx.add_capability(Capability.Float16 if scalar.type.opcode == Op.TypeFloat else Capability.Int16)
-    numbering, header = DrawNumbering(emit, "vertex", capture.multiview), _header(emit, capture.header_binding)
-
-    def load_word(at: int) -> int:
-        pointer = emit(Op.AccessChain, emit.pointer(StorageClass.Uniform, emit.uint), header, emit.word(at))
-        return emit(Op.Load, emit.uint, pointer)
-
-    emit.begin_function(main := ctx.fresh_id())
-    for variable, scalar in (held[place] for place, _ in capture.scalars if place in held):
-        if not source.definition(variable).args[1:]:
-            emit(Op.Store, 0, _pointer(emit, variable, scalar), emit.constant(scalar.type.id, _UNWRITTEN))
-    emit(Op.FunctionCall, emit.void, entry.function)
-    words = []
-    for place, count in capture.scalars:
-        words += _bits(emit, *held[place]) if place in held else [emit.word(_UNWRITTEN)] * count
-    outputs_made = _hand_on(emit, capture, words, numbering.lane(load_word), load_word(0))
-    for variable in outputs_made if capture.original_is_variant and has_invariant(source) else ():
-        ctx.decorate(variable, Decoration.Invariant)
-    emit.end_function()
-    if complaint := validate(wrapped := with_entry_function(emit, entry, main), like=source.module):
+            emit.ctx.add_capability(Capability.Float16 if scalar.type.opcode == Op.TypeFloat else Capability.Int16)
+    numbering = DrawNumbering(emit, "vertex", capture.multiview)
+    header = UniformWords(emit, capture.header_binding, HEADER_WORDS)
+    main = emit.declare_function()
+    with emit.define(main):
+        words = _call_and_read_outputs(emit, Callee(entry.function, emit.void), capture, scalars)
+        page = header.load(Header._fields.index("turn"))
+        new_outputs = _write_page(emit, capture, words, numbering.emit_lane(header.load), page)
+    if capture.original_is_variant and has_invariant(source):
+        for variable in new_outputs:
+            emit.ctx.decorate(variable.id, Decoration.Invariant)
+    wrapped = write_with_entry_function(emit, entry, main)
+    if complaint := validate(wrapped, like=source.module):
         raise UnsupportedError(f"gpuval cannot copy out this module's outputs ({complaint})")
     return wrapped
 
 
+class _OutputScalar(NamedTuple):
+    """One scalar of what was an output, and is now a private variable."""
+
+    variable: Value
+    indices: tuple[int, ...]
+    type: Type
+
+
+def _find_decoration(annotation: Instruction) -> int | None:
+    """Return the kind of Decoration that a plain OpDecorate or OpMemberDecorate gives."""
+    return annotation.args[_KIND_POSITIONS[annotation.opcode]] if annotation.opcode in _KIND_POSITIONS else None
+
+
 def has_invariant(ctx: Context) -> bool:
-    return any(
-        i.args[_KIND_AT[i.opcode]] == Decoration.Invariant for i in ctx.module.annotations if i.opcode in _KIND_AT
-    )
+    return any(_find_decoration(annotation) == Decoration.Invariant for annotation in ctx.module.annotations)
 
 
-def _with_private_outputs(source: Context, module: Module) -> Module:
-    bare = set()
-    for i in module.declarations:
-        if i.opcode in (Op.TypePointer, Op.Variable) and i.args[0] == StorageClass.Output:
-            i.args[0] = StorageClass.Private
-            if i.opcode == Op.Variable:
-                type_ = source.types[source.types[i.type].element]
-                while type_.opcode == Op.TypeArray:
-                    type_ = source.types[type_.element]
-                of_stage = any(
-                    source.decoration(type_.id, kind, 0) for kind in (Decoration.BuiltIn, Decoration.Location)
-                )
-                is_block = source.decoration(type_.id, Decoration.Block) is not None
-                bare |= {i.id, type_.id} if of_stage or is_block else {i.id}
+def _make_outputs_private(source: Context, module: Module) -> Module:
+    """Change each output of a copy of `source` into a private variable, and return that copy."""
+    former_outputs = set()  # the variables, and their interface blocks
+    for declaration in module.declarations:
+        if declaration.opcode in (Op.TypePointer, Op.Variable) and declaration.args[_STORAGE] == StorageClass.Output:
+            declaration.args[_STORAGE] = StorageClass.Private
+            if declaration.opcode == Op.Variable:
+                former_outputs |= {declaration.id, *_find_interface_block(source, declaration)}
     module.annotations[:] = [
-        i
-        for i in module.annotations
-        if not (i.opcode in _KIND_AT and i.args[0] in bare and i.args[_KIND_AT[i.opcode]] in _OF_INTERFACE)
+        each
+        for each in module.annotations
+        if not (_find_decoration(each) in _INTERFACE_DECORATIONS and each.operand_ids()[0] in former_outputs)
     ]
-    module.modes[:] = [mode for mode in module.modes if mode.args[1] != ExecutionMode.Xfb]
+    module.modes[:] = [mode for mode in module.modes if mode.args[_MODE] != ExecutionMode.Xfb]
     return module
 
 
-def _header(emit: IdEmitter, binding: int) -> int:
-    ctx = emit.ctx
-    block = ctx.declare(Op.TypeStruct, 0, *[emit.uint] * HEADER_WORDS)
-    ctx.decorate(block, Decoration.Block)
-    for member in range(HEADER_WORDS):
-        ctx.decorate(block, Decoration.Offset, 4 * member, member=member)
-    variable = emit.variable(StorageClass.Uniform, block)
-    ctx.decorate(variable, Decoration.DescriptorSet, 0)
-    ctx.decorate(variable, Decoration.Binding, binding)
-    return variable
+def _find_interface_block(source: Context, variable: Instruction) -> list[int]:
+    """Return the id of an output's struct type if that has an interface's decorations, or else nothing."""
+    pointee = source.types[source.types[variable.type].element]
+    while pointee.opcode == Op.TypeArray:
+        pointee = source.types[pointee.element]
+    places_members = any(source.decoration(pointee.id, kind, 0) for kind in (Decoration.BuiltIn, Decoration.Location))
+    is_block = source.decoration(pointee.id, Decoration.Block) is not None
+    return [pointee.id] if places_members or is_block else []
 
 
-def _pointer(emit: IdEmitter, variable: int, scalar: StageScalar) -> int:
-    pointer = emit.pointer(StorageClass.Private, scalar.type.id)
-    return emit(Op.AccessChain, pointer, variable, *map(emit.word, scalar.indices)) if scalar.indices else variable
+def _call_and_read_outputs(
+    emit: Emitter, shader: Callee, capture: Capture, scalars: dict[Place, _OutputScalar]
+) -> list[Value]:
+    """Emit a call of the shader, and return the words of a vertex's record."""
+    for place, _ in capture.scalars:
+        scalar = scalars.get(place)
+        if scalar and not scalar.variable.operands:  # it has no initialiser
+            emit.store(emit.access(scalar.variable, *scalar.indices), _UNWRITTEN)
+    emit.call(shader)
+    words = []
+    for place, count in capture.scalars:
+        if scalar := scalars.get(place):
+            words += emit.to_words(emit.load(emit.access(scalar.variable, *scalar.indices)))
+        else:
+            words += [emit.word(_UNWRITTEN)] * count
+    return words + [emit.word(0)] * (capture.record_words - len(words))
 
 
-def _bits(emit: IdEmitter, variable: int, scalar: StageScalar) -> list[int]:
-    return emit.bits(emit(Op.Load, scalar.type.id, _pointer(emit, variable, scalar)), scalar.type.id)
+def _write_page(emit: Emitter, capture: Capture, words: list[Value], lane: Value, page: Value) -> list[Value]:
+    """Emit a point whose varyings are one page of the words, and where that goes. Return the new output variables."""
+    outputs: list[Value] = []
 
+    def write_output(decoration: int, number: int, value: Value) -> None:
+        outputs.append(emit.global_variable(StorageClass.Output, value.type))
+        emit.ctx.decorate(outputs[-1].id, decoration, number)
+        emit.store(outputs[-1], value)
 
-def _hand_on(emit: IdEmitter, capture: Capture, words: list[int], lane: int, page: int) -> list[int]:
-    """Gives the output variables."""
-    made: list[int] = []
-
-    def output(type_id: int, decoration: int, number: int, value: int) -> None:
-        made.append(variable := emit.variable(StorageClass.Output, type_id))
-        emit.ctx.decorate(variable, decoration, number)
-        emit(Op.Store, 0, variable, value)
-
-    size, uvec4, vec4 = 4 * capture.vectors, emit.vector(emit.uint, 4), emit.vector(emit.float, 4)
-    output(vec4, Decoration.BuiltIn, BuiltIn.Position, emit.ctx.constants.id_of(vec4, (0.0, 0.0, 0.5, 1.0)))
-    output(emit.float, Decoration.BuiltIn, BuiltIn.PointSize, emit.constant(emit.float, 1.0))
-    pages_before = emit(Op.IAdd, emit.uint, emit(Op.IMul, emit.uint, lane, emit.word(capture.pages)), page)
-    output(emit.uint, Decoration.Location, 0, emit(Op.IMul, emit.uint, pages_before, emit.word(size)))
-    words = words + [emit.word(0)] * (capture.record_words - len(words))
-    chosen = words[:size]
+    page_words = 4 * capture.vectors
+    write_output(Decoration.BuiltIn, BuiltIn.Position, emit.constant(emit.vector(emit.float32, 4), (0, 0, 0.5, 1)))
+    write_output(Decoration.BuiltIn, BuiltIn.PointSize, emit.constant(emit.float32, 1.0))
+    write_output(Decoration.Location, 0, (lane * capture.pages + page) * page_words)
+    chosen = words[:page_words]
     for number in range(1, capture.pages):
-        here = emit(Op.IEqual, emit.bool, page, emit.word(number))
-        chosen = [emit(Op.Select, emit.uint, here, words[number * size + at], old) for at, old in enumerate(chosen)]
-    for at in range(capture.vectors):
-        output(uvec4, Decoration.Location, 1 + at, emit(Op.CompositeConstruct, uvec4, *chosen[4 * at : 4 * at + 4]))
-    return made
+        is_this_page = page.equals(number)
+        chosen = [emit.select(is_this_page, words[number * page_words + at], old) for at, old in enumerate(chosen)]
+    for vector in range(capture.vectors):
+        write_output(Decoration.Location, 1 + vector, emit.join(chosen[4 * vector : 4 * vector + 4]))
+    return outputs
 
 
 @lru_cache(maxsize=64)
 def collector(vectors: int, binding: int) -> bytes:
-    """The fragment shader that stores a page where its first input says."""
-    ctx = Context(Module(memory_model=[Instruction(Op.MemoryModel, 0, 0, [0, 1])]))
-    ctx.add_capability(Capability.Shader)
-    emit = IdEmitter(ctx)
-    records, uvec4 = WordBuffer(emit, binding), emit.vector(emit.uint, 4)
-    emit.begin_function(main := ctx.fresh_id())
-    inputs, words = [], []
-    for location, type_id in enumerate([emit.uint, *[uvec4] * vectors]):
-        inputs.append(emit.variable(StorageClass.Input, type_id))
-        ctx.decorate(inputs[-1], Decoration.Location, location)
-        ctx.decorate(inputs[-1], Decoration.Flat)
-        words += emit.components(emit(Op.Load, type_id, inputs[-1]), type_id)
-    for at, word in enumerate(words[1:]):
-        emit(Op.Store, 0, records.at(at, words[0]), word)
-    emit.end_function()
-    operands = [ExecutionModel.Fragment, main, *encode_string("main"), *inputs]
-    ctx.module.entry_points.append(Instruction(Op.EntryPoint, 0, 0, operands))
-    ctx.module.modes.append(Instruction(Op.ExecutionMode, 0, 0, [main, ExecutionMode.OriginUpperLeft]))
-    return write_module(ctx.module)
+    """Return the fragment shader that stores a page in the buffer at `binding`, where its first input says."""
+    emit = NewShader()
+    records = ArrayBuffer(emit, binding)
+
+    def read_input(location: int, type: Type) -> Value:
+        variable = emit.stage_variable(StorageClass.Input, type, Decoration.Location, location)
+        emit.ctx.decorate(variable.id, Decoration.Flat)
+        return emit.load(variable)
+
+    with emit.define_main(ExecutionModel.Fragment):
+        start = read_input(0, emit.uint)
+        page = [read_input(1 + vector, emit.vector(emit.uint, 4)) for vector in range(vectors)]
+        for offset, word in enumerate([word for vector in page for word in emit.components(vector)]):
+            records.store(start + offset, word)
+    return write_module(emit.ctx.module)

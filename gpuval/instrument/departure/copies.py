@@ -3,12 +3,11 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from gpuval.instrument.copies import Renamed
 from gpuval.instrument.departure.log import ValueLog
 from gpuval.instrument.departure.slots import LogSlots
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
-from gpuval.instrument.untraced import UntracedCopy
+from gpuval.instrument.untraced import Renamed, UntracedCopy
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gpuval.compare.arrays import Array
+from gpuval.instrument.definedness import JobData
 from gpuval.instrument.departure.log import ENTRY_SIZE
 from gpuval.instrument.departure.slots import BRANCHES, LogSlot, LogSlots, typed
 from gpuval.instrument.launch import CONTROL
-from gpuval.instrument.untraced import JobData
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 

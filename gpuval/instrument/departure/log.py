@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from gpuval.instrument.copies import Renamed
 from gpuval.instrument.departure.slots import BRANCHES, VALUE_WORDS, LogSlots
 from gpuval.instrument.emit import IdEmitter, WordBuffer
+from gpuval.instrument.untraced import Renamed
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import Run
+from gpuval.instrument.definedness import JobData, Run, data_from
 from gpuval.instrument.departure.copies import LoggedRounding, LoggingCopy
 from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.log import with_log
@@ -20,7 +20,6 @@ from gpuval.instrument.rounding.jobs import MovedJob
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.precision import PrecisionBits
 from gpuval.instrument.rounding.spread import values_of
-from gpuval.instrument.untraced import JobData, data_from
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.layout import Field
 

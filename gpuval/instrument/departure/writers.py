@@ -3,9 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from gpuval.instrument.copies import Renamed
 from gpuval.instrument.launch import Launch
-from gpuval.instrument.untraced import UntracedCopy
+from gpuval.instrument.untraced import Renamed, UntracedCopy
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
 from gpuval.spirv.ir.module import Block, Instruction

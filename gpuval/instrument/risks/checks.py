@@ -1,22 +1,27 @@
 """The instruments for undefined behaviour, changed to note where each condition holds and to spoil one at a time."""
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass
 
-from gpuval.instrument.domains import Domains, Undefined, _Operands
-from gpuval.instrument.emit import IdEmitter
+from gpuval.instrument.block_coverage import BlockCoverage
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.domains import Domains, Undefined, either
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import Guards
-from gpuval.instrument.launch import Launch, RuntimeArray
-from gpuval.instrument.probes import Probes
-from gpuval.instrument.undefined_values import Condition, UndefinedValues, computes_with
+from gpuval.instrument.launch import RuntimeArray
+from gpuval.instrument.outside_reads import TEXEL_READS, OutsideReads, find_image_operands
+from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import ALL_CHAINS
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.reflect.places import Place
 
 ALL_UNSET = 0xFFFF_FFFF  # in place of a risk's number: every variable that may be unset
-_CALM_FLOAT, _CALM_INTEGER = 0x3F00_0000, 1  # 0.5 and 1
+_HARMLESS_FLOAT, _HARMLESS_INTEGER = 0x3F00_0000, 1  # the bits of 0.5, and 1
 _OUT_OF_BOUNDS = "an index is out of bounds"
-_TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
 _SIZE_QUERIES = (Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod)
 
 
@@ -32,126 +37,137 @@ class Risk:
 
 
 class RiskValues(UndefinedValues):
-    """The risk that the host names takes its stand-in. All others take a harmless value, so that no NaN hides it."""
+    """The stand-ins of `audit`. Only the risk whose number is the parameter "strict_causes" takes the host's.
 
-    def __init__(self, emit: IdEmitter, flow: Flow, probes: Probes) -> None:
-        super().__init__(emit, flow)
+    All others take a harmless value, so that no NaN of theirs hides what that risk does.
+    """
+
+    def __init__(self, copy: InstrumentedCopy, coverage: BlockCoverage) -> None:
+        super().__init__(copy)
         self.risks: list[Risk] = []
-        self._probes, self._replacing = probes, 0
+        self._coverage = coverage
+        self._latest_is_named: Value | None = None  # for the risk whose result is being replaced
 
-    def _is_named(self, number: int) -> int:
-        emit = self.emit
-        return emit(Op.IEqual, emit.bool, emit(Op.Load, emit.uint, self.strict_causes), emit.word(number))
+    def _is_named(self, number: int) -> Value:
+        return self.strict_causes.load().equals(number)
 
-    def _in_use(self, cause: int, limit: int) -> int:
-        return self.emit.constant(self.emit.bool, True)
+    def name_variable(self, variable: Instruction) -> str:
+        is_output = self.flow.ctx.types[variable.type].storage == StorageClass.Output
+        return super().name_variable(variable) if is_output or self.flow.ctx.name(variable.id) else "a variable"
 
-    def stand_in(self, type_id: int, in_use: int = 0) -> int:
-        emit, type_ = self.emit, self.emit.ctx.types[type_id]
-        if type_.opcode != Op.TypeBool and not (type_.width and computes_with(self.flow.ctx, type_)):
-            return super().stand_in(type_id, in_use)
-        given, calm = (self.float_bits, _CALM_FLOAT) if type_.opcode == Op.TypeFloat else (self.integer, _CALM_INTEGER)
-        word = emit(Op.Select, emit.uint, in_use or self._replacing, emit(Op.Load, emit.uint, given), emit.word(calm))
-        return self._scalar(type_, word)
+    def is_in_use(self, cause: int, kind: int) -> Value:
+        return self.emit.constant(self.emit.boolean, True)
 
-    def on_demand(self, type_id: int, what: str, at: Instruction) -> int:
-        self.risks.append(risk := Risk(at, what, len(self.risks) + 1))
-        named = self.emit(Op.LogicalOr, self.emit.bool, self._is_named(risk.number), self._is_named(ALL_UNSET))
-        return self.stand_in(type_id, named)
+    def draw_unset_values(self) -> None:
+        """Emit nothing, as no unset value is drawn at random here."""
 
-    def fill(self, variable: Instruction) -> None:
-        super().fill(variable)
-        if variable.args[0] != StorageClass.Output and not self.flow.ctx.name(variable.id):
-            self.risks[-1] = replace(self.risks[-1], what="a variable is read before it is set")
+    def choose_word(self, is_float: bool, in_use: Value | None) -> Value:
+        is_named = in_use or self._latest_is_named
+        assert is_named
+        harmless = _HARMLESS_FLOAT if is_float else _HARMLESS_INTEGER
+        return self.emit.select(is_named, self.load_host_word(is_float), harmless)
 
-    def replace(self, original: Instruction, what: str, condition: Condition) -> int:
-        emit, type_ = self.emit, self.emit.ctx.types[original.type]
-        mask = emit.like(emit.bool, type_.members[0] if type_.members else original.type)
-        held = [emit.any(each, mask) if condition.by_component else each for each in condition[:2] if each]
-        bit = self._probes.mark(emit(Op.LogicalOr, emit.bool, held[0], held[-1]))
-        self.risks.append(risk := Risk(original, what, len(self.risks) + 1, bit))
-        self._replacing = self._is_named(risk.number)
-        return super().replace(original, what, condition)
+    def add_unset_cause(self, what: str, used_at: Instruction) -> Value:
+        self.risks.append(Risk(used_at, what, len(self.risks) + 1))
+        return self._is_named(len(self.risks)) | self._is_named(ALL_UNSET)
 
-    def note(self, at: Instruction, what: str, condition: int, indices: tuple[int, ...]) -> None:
-        """For what is undefined as a whole, and has no value to spoil."""
-        self.risks.append(Risk(at, what, 0, self._probes.mark(condition), indices))
+    def replace(self, visit: Visit, what: str, condition: Condition, indices: tuple[int, ...] = ()) -> None:
+        holds = either(*(self.emit.any(each) for each in (condition.strict, condition.loose) if each))
+        self.risks.append(Risk(visit.original, what, len(self.risks) + 1, self._coverage.mark(holds), indices))
+        self._latest_is_named = self._is_named(len(self.risks))
+        super().replace(visit, what, condition)
+
+    def add_risk_without_value(self, at: Instruction, what: str, condition: Value, indices: tuple[int, ...]) -> None:
+        """Add a risk that is undefined as a whole, as a store out of bounds is, and so has no value to spoil."""
+        self.risks.append(Risk(at, what, 0, self._coverage.mark(condition), indices))
 
 
 class RiskDomains(Domains):
-    """Also holds a shader to the order of smoothstep's edges."""
+    """Domains that also hold a shader to the order of smoothstep's edges."""
 
-    def _extended(self, number: int, x: _Operands) -> Undefined | None:
+    def check_glsl(self, number: int, result: Value, operands: list[Value]) -> Undefined | None:
         if number != Glsl.SmoothStep:
-            return super()._extended(number, x)
+            return super().check_glsl(number, result, operands)
+        low, high, x = operands
         # Between equal edges, as where fwidth is 0, the formula divides by zero and still gives 0 or 1 on either side.
-        on_step = x.both(x.compare(Op.FOrdEqual, 0, 1), x.compare(Op.FOrdEqual, 0, 2))
-        undefined = x.either(x.compare(Op.FOrdGreaterThan, 0, 1), on_step)
-        return "smoothstep with reversed or equal edges", Condition(undefined, 0, True)
+        on_the_step = low.equals(high) & low.equals(x)
+        return "smoothstep with reversed or equal edges", Condition((low > high) | on_the_step)
 
 
 class RiskGuards(Guards):
-    """The application sizes buffers and images, so their far end counts only where the shader asked for it."""
+    """Guards that make a risk of each index.
 
-    def __init__(self, emit: IdEmitter, flow: Flow, launch: Launch, values: RiskValues) -> None:
-        super().__init__(emit, flow, launch, values)
-        self._values, self._at = values, flow.code[0]
+    The application sizes buffers, so their far end counts only where the shader has asked for it.
+    """
 
-    def before(self, original: Instruction, copy: Instruction) -> None:
-        self._at = original
-        mask = original.args[2] if original.opcode in _TEXEL_READS and original.args[2:] else 0
-        if mask & ImageOperands.Sample:  # the application chooses how many there are
-            at = 3 + (mask % ImageOperands.Sample).bit_count()
-            type_id = self.flow.ctx.type_of(original.args[at]).id
-            last = self.emit.constant(type_id, self.launch.samples - 1)
-            copy.args[at] = self.emit(Op.BitwiseAnd, type_id, copy.args[at], last)
-        super().before(original, copy)
+    def __init__(self, copy: InstrumentedCopy, values: RiskValues) -> None:
+        super().__init__(copy)
+        self._values = values
+        self.measured = _find_measured_accesses(self.flow)
 
-    def _trip(self, condition: int, fault: Fault) -> None:
+    def trip(self, at: Instruction, condition: Value, fault: Fault) -> None:
         if fault.kind == "index":
-            self._values.note(self._at, _OUT_OF_BOUNDS, condition, fault.values)
+            self._values.add_risk_without_value(at, _OUT_OF_BOUNDS, condition, fault.values)
         else:
-            super()._trip(condition, fault)
+            super().trip(at, condition, fault)
 
-    def after(self, original: Instruction, copy: Instruction) -> int:
-        if original.opcode in _TEXEL_READS:
-            return self._texel(original, copy)
-        if not (outside := self.note_overrun(original)):
-            return 0
-        result, risks = self._values.replace(original, _OUT_OF_BOUNDS, Condition(outside)), self._values.risks
-        risks[-1] = replace(risks[-1], indices=self.faults[-1].values)
-        return result
-
-    def _is_robust_load(self, i: Instruction) -> bool:
-        """Any load of numbers, so that the host can see whether its value reaches an output."""
-        own = i.opcode == Op.Load and self.flow.ctx.type_of(i.args[0]).storage != StorageClass.PhysicalStorageBuffer
-        return own and self._values.can_replace(i.type)
-
-    def _check_open_end(self, original: Instruction, copy: Instruction, at: int, array: RuntimeArray) -> int:
-        index = copy.args[at]
-        outside = super()._check_open_end(original, copy, at, array)
-        return outside if self._was_measured(original) else self._negative(index, original.args[at], outside)
-
-    def _texel(self, original: Instruction, copy: Instruction) -> int:
-        """Beyond an end that does not count, it is a harmless value and not the zero that a driver gives."""
-        if not (outside := self._outside_image(original, copy)):
-            return 0
-        emit, values, mask = self.emit, self._values, self.emit.like(self.emit.bool, original.type)
-        counts = outside if self._was_measured(original) else self._negative(copy.args[1], original.args[1], outside)
-        texel = values.replace(original, "a read outside an image", Condition(counts))
-        spared = emit.splat(emit(Op.LogicalNotEqual, emit.bool, outside, counts), mask)
-        return emit(
-            Op.Select, original.type, spared, values.stand_in(original.type, emit.constant(emit.bool, False)), texel
-        )
-
-    def _negative(self, value: int, in_original: int, outside: int) -> int:
-        emit, type_id = self.emit, self.flow.ctx.type_of(in_original).id
-        below = emit(Op.SLessThan, emit.like(emit.bool, type_id), value, emit.constant(type_id, 0))
-        return emit(Op.LogicalAnd, emit.bool, outside, emit.any(below, type_id))
-
-    def _was_measured(self, access: Instruction) -> bool:
-        flow = self.flow
-        if flow.opcodes.isdisjoint(_SIZE_QUERIES):
+    def is_safe_load(self, instruction: Instruction) -> bool:
+        """Take any load of numbers for safe, so that the host can see whether its value reaches an output."""
+        if instruction.opcode != Op.Load:
             return False
-        queries = (i for i in flow.behind([access]) if i.opcode in _SIZE_QUERIES)
-        return any(flow.places_of(i.args[0]) & flow.places_of(access.args[0]) for i in queries)
+        ctx, pointer = self.flow.ctx, instruction.operand_ids()[0]
+        return ctx.type_of(pointer).storage != StorageClass.PhysicalStorageBuffer and can_replace(ctx, instruction.type)
+
+    def check_runtime_index(self, chain: Visit, position: int, array: RuntimeArray) -> Value:
+        index = chain.operand(position)
+        outside = super().check_runtime_index(chain, position, array)
+        return outside if chain.original in self.measured else outside & _is_negative(index)
+
+
+class RiskReads(OutsideReads):
+    """OutsideReads for `audit`. The application sizes images too, and chooses how many samples they have."""
+
+    guards: RiskGuards
+    undefined_values: RiskValues
+
+    def before(self, visit: Visit) -> None:
+        if visit.opcode in TEXEL_READS and (position := find_image_operands(visit.original).get(ImageOperands.Sample)):
+            visit.set_operand(position, visit.operand(position) & (self.copy.launch.samples - 1))
+
+    def after(self, visit: Visit) -> None:
+        if visit.opcode in TEXEL_READS:
+            self._replace_texel(visit)
+        elif check := self.guards.note_overrun(visit.original):
+            self.undefined_values.replace(visit, _OUT_OF_BOUNDS, Condition(check.outside), check.indices)
+
+    def _replace_texel(self, read: Visit) -> None:
+        """Give a read beyond an end that does not count a harmless value, and not the zero that a driver gives."""
+        if not (outside := self.check_texel(read)):
+            return
+        emit, values = self.emit, self.undefined_values
+        _image, coordinate, *_ = read.operands
+        counts = outside if read.original in self.guards.measured else outside & _is_negative(coordinate)
+        values.replace(read, "a read outside an image", Condition(counts))
+        harmless = values.make_stand_in(read.result.type, in_use=emit.constant(emit.boolean, False))
+        read.replace_result(emit.select(outside ^ counts, harmless, read.result))
+
+
+def _is_negative(index: Value) -> Value:
+    """Emit the test of whether any component of an index is below zero, whatever its type's sign."""
+    return index.emitter.any(index.emitter.compare(Op.SLessThan, index, 0))
+
+
+def _find_measured_accesses(flow: Flow) -> set[Instruction]:
+    """Return the access chains and texel reads that depend on a query of the size of that same buffer or image."""
+    queries_by_place: dict[Place, list[Instruction]] = defaultdict(list)
+    for query in flow.code:
+        if query.opcode in _SIZE_QUERIES:
+            for place in flow.places_of(query.operand_ids()[0]):
+                queries_by_place[place].append(query)
+    measured = set()
+    for place, queries in queries_by_place.items():
+        for dependent in flow.graph.forward_slice(queries):
+            is_access = dependent.opcode in ALL_CHAINS or dependent.opcode in TEXEL_READS
+            if is_access and place in flow.places_of(dependent.operand_ids()[0]):
+                measured.add(dependent)
+    return measured

@@ -6,17 +6,15 @@ import numpy as np
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import Run
+from gpuval.instrument.definedness import JobData, Run, data_from
 from gpuval.instrument.launch import CONTROL, Inputs
-from gpuval.instrument.risks.subgroup_answers import answered
+from gpuval.instrument.risks.subgroup_answers import answer_operations
 from gpuval.instrument.risks.subgroup_log import ANSWER, ENTRY, RESULT, SITE
 from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls
-from gpuval.instrument.untraced import data_from
 from gpuval.spirv.ir.module import Instruction
 
-Ran = tuple[Trace, dict[str, bytes]]  # and the outputs
 _MAX_ROUNDS = 300
 _MAX_ENTRIES = 1 << 17
 
@@ -27,15 +25,16 @@ class RiskRunner:
     def __init__(self, tracer: RiskTracer, run: Run) -> None:
         self.tracer, self._run = tracer, run
 
-    def _once(self, inputs: Inputs, control: bytes) -> dict[str, bytes]:
+    def _run_job(self, inputs: Inputs, control: bytes) -> JobData:
         return data_from(self._run, [self.tracer.launch.job(self.tracer.binary, inputs, control)])[0]
 
-    def run(self, inputs: Inputs, controls: Controls) -> Ran:
-        data = self._once(inputs, self.tracer.control(controls))
+    def run(self, inputs: Inputs, controls: Controls) -> tuple[Trace, JobData]:
+        """Run the copy, and return its trace and the shader's outputs."""
+        data = self._run_job(inputs, self.tracer.control(controls))
         return self.tracer.read(data), data
 
-    def logged(self, inputs: Inputs) -> Ran:
-        """With the accesses to shared memory."""
+    def run_logged(self, inputs: Inputs) -> tuple[Trace, JobData]:
+        """Like `run`, but log the accesses to shared memory, and repeat until the logs are deep enough."""
         while True:
             trace, data = self.run(inputs, Controls(logging=True))
             if trace.tripped or not self.tracer.deepen_logs(trace):
@@ -43,43 +42,46 @@ class RiskRunner:
 
 
 class SubgroupRunner(RiskRunner):
-    """Repeats each run until every subgroup operation has read the result of its own operands."""
+    """A runner that repeats each run until every subgroup operation has read the result of its own operands."""
 
     tracer: SubgroupTracer
 
     def __init__(self, tracer: SubgroupTracer, run: Run, size: int) -> None:
         super().__init__(tracer, run)
-        tracer.size, tracer.depth = size, 1
+        self.size = size
         self.flipped: tuple[Instruction, int] | None = None  # a ballot, and a word of it that is to be wrong
-        self._answers = self._blank()
+        self._answers: Array = np.zeros((tracer.launch.lanes, 1, ENTRY), "<u4")  # by invocation, entry and word
 
-    def _blank(self) -> Array:
-        return np.zeros((self.tracer.launch.lanes, self.tracer.depth + 1, ENTRY), "<u4")
-
-    def run(self, inputs: Inputs, controls: Controls) -> Ran:
-        tracer = self.tracer
+    def run(self, inputs: Inputs, controls: Controls) -> tuple[Trace, JobData]:
+        tracer, log = self.tracer, self.tracer.subgroups.entries
         for _ in range(_MAX_ROUNDS):
-            data = self._once(inputs, (control := tracer.control(controls)) + self._answers.tobytes())
-            log = np.frombuffer(data[CONTROL], "<u4", offset=len(control)).reshape(self._answers.shape)
-            trace, answers = tracer.read(data), self._answered(log)
+            data = self._run_job(inputs, tracer.control_with_answers(controls, self.size, self._answers))
+            reading = tracer.unpack_control(data[CONTROL])
+            answers = self._answer(reading.entries(log))
             if (answers != self._answers).any():
                 self._answers = answers
-            elif (needed := int(trace.records[:, tracer.operations_word].max())) <= tracer.depth:
-                return trace, data
-            elif tracer.depth >= (most := _MAX_ENTRIES // len(log)):
-                raise UnsupportedError(f"an invocation runs over {most:,} subgroup operations, too many to emulate")
-            else:
-                # What lay past the log's end was not answered, so it may have looped for ever.
-                kept, tracer.depth = tracer.depth, min(needed, 8 * tracer.depth, most)
-                self._answers = self._blank()
-                self._answers[:, :kept] = answers[:, :kept]
+                continue
+            needed = int(reading.counts(log.count).max())
+            if needed <= answers.shape[1]:
+                return tracer.read(data), data
+            self._deepen(needed)
         raise UnsupportedError(f"over {_MAX_ROUNDS} subgroup operations depend on each other, too many to emulate")
 
-    def _answered(self, log: Array) -> Array:
-        tracer, interface = self.tracer, self.tracer.flow.interface
-        group = prod(interface.local_size) if interface.entry.has_workgroups else len(log)
-        answers = answered(log, tracer.subgroups.sites, tracer.size, group)
+    def _deepen(self, needed: int) -> None:
+        """Make the log longer, but by steps: what lay past its end had no answer, and may have looped for ever."""
+        lanes, depth, _ = self._answers.shape
+        most = _MAX_ENTRIES // lanes
+        if depth >= most:
+            raise UnsupportedError(f"an invocation runs over {most:,} subgroup operations, too many to emulate")
+        self._answers = np.pad(self._answers, ((0, 0), (0, min(needed, 8 * depth, most) - depth), (0, 0)))
+
+    def _answer(self, log: Array) -> Array:
+        """Return the entries for the next run, with the results of the operations in this one's log."""
+        sites, interface = self.tracer.subgroups.sites, self.tracer.flow.interface
+        group_size = prod(interface.local_size) if interface.entry.has_workgroups else len(log)
+        answers = answer_operations(log, sites, self.size, group_size)
         if self.flipped:
-            number = [site.at for site in tracer.subgroups.sites].index(self.flipped[0]) + 1
-            answers[answers[..., ANSWER + SITE] == number, RESULT + self.flipped[1]] ^= 0xFFFF_FFFE
+            ballot, word = self.flipped
+            number = [site.at for site in sites].index(ballot) + 1
+            answers[answers[..., ANSWER + SITE] == number, RESULT + word] ^= 0xFFFF_FFFE
         return answers

@@ -24,10 +24,10 @@ _FUNCTIONS: dict[int, np.ufunc] = {
 }
 
 
-def answered(log: Array, sites: Sequence[SubgroupSite], size: int, group: int) -> Array:
+def answer_operations(log: Array, sites: Sequence[SubgroupSite], size: int, group: int) -> Array:
     """The log, by invocation and entry, with only the host's half filled. `group` invocations make a workgroup."""
     answers = np.zeros_like(log)
-    places, entries = np.nonzero(log[:, :-1, SITE])
+    places, entries = np.nonzero(log[..., SITE])
     rows = log[places, entries]
     subgroups, lanes = places // group * group + places % group // size, places % group % size
     for number in np.unique(rows[:, SITE]).tolist():

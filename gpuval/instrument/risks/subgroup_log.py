@@ -8,9 +8,14 @@ from math import prod
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.instrument.emit import IdEmitter, WordBuffer
-from gpuval.instrument.subgroups import subgroup_barriers
+from gpuval.instrument.control import Merge, PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.subgroups import ABSENT_LANE, SHUFFLES, find_subgroup_barriers
+from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
@@ -24,10 +29,14 @@ ENTRY = 14
 
 SIZE_BUILTINS = (BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.SubgroupId)
 MASK_BUILTINS = (
-    *(BuiltIn.SubgroupEqMask, BuiltIn.SubgroupGeMask, BuiltIn.SubgroupGtMask),
-    *(BuiltIn.SubgroupLeMask, BuiltIn.SubgroupLtMask),
+    BuiltIn.SubgroupEqMask,
+    BuiltIn.SubgroupGeMask,
+    BuiltIn.SubgroupGtMask,
+    BuiltIn.SubgroupLeMask,
+    BuiltIn.SubgroupLtMask,
 )
 SUBGROUP_BUILTINS = (*SIZE_BUILTINS, BuiltIn.SubgroupLocalInvocationId, *MASK_BUILTINS)
+# The operations of older extensions, which have no scope, each with its equal in core SPIR-V.
 _OLDER: dict[int, int] = {
     Op.SubgroupBallotKHR: Op.GroupNonUniformBallot,
     Op.SubgroupFirstInvocationKHR: Op.GroupNonUniformBroadcastFirst,
@@ -37,32 +46,26 @@ _OLDER: dict[int, int] = {
     Op.SubgroupAllEqualKHR: Op.GroupNonUniformAllEqual,
 }
 _COMBINING = range(Op.GroupNonUniformIAdd, Op.GroupNonUniformLogicalXor + 1)
-_KNOWN = (*range(Op.GroupNonUniformElect, _COMBINING.stop), Op.GroupNonUniformRotateKHR, *_OLDER)
-_UNIFORM = ("uniform_buffer", "push_constant")
-_ALIKE_IN_GROUP = (BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.WorkgroupId, BuiltIn.NumWorkgroups)
-_ODD = 0x9E3779B1
+_EMULATED = frozenset({*range(Op.GroupNonUniformElect, _COMBINING.stop), Op.GroupNonUniformRotateKHR, *_OLDER})
+_READING_A_LANE = (Op.SubgroupReadInvocationKHR, Op.GroupNonUniformRotateKHR, *SHUFFLES)
+_OF_BALLOTS = (Op.GroupNonUniformBallotFindLSB, Op.GroupNonUniformBallotFindMSB, Op.GroupNonUniformBallotBitExtract)
+_EXECUTION_SCOPE, _MEMORY_SCOPE = 0, 1  # among the operands of OpControlBarrier
 
 
-def is_subgroup_operation(i: Instruction) -> bool:
-    """Those on quads are alike at every size."""
-    return (OP_CLASSES[i.opcode] in ("Group", "Non-Uniform") or i.opcode in _KNOWN) and "Quad" not in i.name
+def is_subgroup_operation(instruction: Instruction) -> bool:
+    """Tell whether its result may depend on the subgroup's size. That of an operation on quads does not."""
+    in_group = OP_CLASSES[instruction.opcode] in ("Group", "Non-Uniform") or instruction.opcode in _EMULATED
+    return in_group and "Quad" not in instruction.name
 
 
 def is_reached_by_all(flow: Flow, at: Instruction) -> bool:
-    """Whether the branches that lead to it plainly go the same way in a whole workgroup."""
-    behind = flow.behind([at])
-    kinds = {flow.places[each.variable]: each.kind for each in flow.interface.resources}
-    sources = flow.sources(i.args[0] for i in behind if i.opcode in (Op.BranchConditional, Op.Switch))
-    alike = (
-        place[0] == "spec" or kinds.get(place) in _UNIFORM or (place[0] == "builtin" and place[1] in _ALIKE_IN_GROUP)
-        for place, _ in sources
-    )
-    return flow.interface.entry.has_workgroups and all(alike) and not any(map(is_subgroup_operation, behind))
+    """Tell whether the branches that lead to an instruction plainly go the same way in a whole workgroup."""
+    return flow.interface.entry.has_workgroups and flow.graph.runs_uniformly(at)
 
 
 def uses_subgroups(flow: Flow) -> bool:
-    asks = not flow.interface.builtins.keys().isdisjoint(SUBGROUP_BUILTINS)
-    return asks or any(map(is_subgroup_operation, flow.code)) or bool(subgroup_barriers(flow))
+    reads_builtin = not flow.interface.builtins.keys().isdisjoint(SUBGROUP_BUILTINS)
+    return reads_builtin or any(map(is_subgroup_operation, flow.code)) or bool(find_subgroup_barriers(flow))
 
 
 class SubgroupSite(NamedTuple):
@@ -75,176 +78,198 @@ class SubgroupSite(NamedTuple):
     cluster: int = 0
 
 
-class SubgroupLog:
-    """The instrument that stands in for subgroup operations and built-ins.
+class SubgroupLog(Instrument):
+    """The instrument that stands in for subgroup operations and built-ins, at the parameter "subgroup_size".
 
-    Invocations meet at an operation if their contexts are equal. That is a hash of the calls and the iterations that
-    an invocation is in.
+    Invocations meet at an operation if their contexts are equal. A context is a hash of the calls and the iterations
+    that an invocation is in.
     """
 
-    def __init__(self, emit: IdEmitter, flow: Flow) -> None:
-        self.emit, self.flow = emit, flow
+    def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues) -> None:
+        super().__init__(copy)
+        emit, flow = self.emit, self.flow
+        self._values = undefined_values
         self.sites: list[SubgroupSite] = []
-        self.count = emit.counter()  # of this invocation's operations, logged or not
-        self._context, self._start, self._depth, self._absent = (emit.counter() for _ in range(4))
-        self._words = emit.vector(emit.uint, 4)
-        self._result, self._function = emit.variable(StorageClass.Private, self._words), emit.ctx.fresh_id()
-        builtins = {variable: which for which, variable in flow.interface.builtins.items()}
-        self._own = {
-            variable: (which, emit.variable(StorageClass.Private, flow.ctx.type_of(variable).element))
-            for variable, which in builtins.items()
+        self.entries = self.control.log(ENTRY, by_workgroup=True)
+        self.control.record(self.entries.count, Merge.MAX)
+        self._size = self.control.parameter("subgroup_size")
+        self._context, self._absent = PrivateWord(emit), PrivateWord(emit)
+        self._uvec4 = emit.vector(emit.uint, 4)
+        self._exchange = emit.declare_function(emit.uint, emit.uint, self._uvec4, returns=self._uvec4)
+        self._define_exchange()
+        # The private variables that stand in for built-ins, by the id of the real one.
+        self._emulated_builtins = {
+            variable: (which, emit.global_variable(StorageClass.Private, emit.element_of(emit.value(variable).type)))
+            for which, variable in flow.interface.builtins.items()
             if which in SUBGROUP_BUILTINS
         }
-        self._loops = {i: emit.counter() for i in flow.code if i.opcode == Op.LoopMerge}  # its share of the context
-        self._widened = {i for i in subgroup_barriers(flow) if is_reached_by_all(flow, i)}
-        self._ending = {merge.args[0]: share for merge, share in self._loops.items()}
+        # What each loop has added to the context, by the label of its merge block.
+        self._loop_shares = {
+            each.operand_ids()[0]: PrivateWord(emit) for each in flow.code if each.opcode == Op.LoopMerge
+        }
+        self._widened_barriers = {each for each in find_subgroup_barriers(flow) if is_reached_by_all(flow, each)}
+
+    # The context
+
+    def _find_loop_share(self, block: Block) -> PrivateWord | None:
+        """Return the share of the loop whose header this block is."""
+        merge = block.merge
+        return self._loop_shares[merge.operand_ids()[0]] if merge and merge.opcode == Op.LoopMerge else None
 
     def begin_function(self, function: Function) -> None:
         for block in function.blocks:
-            if block.merge in self._loops:
-                self.emit(Op.Store, 0, self._loops[block.merge], self.emit.word(0))
+            if share := self._find_loop_share(block):
+                share.store(0)
 
     def begin_block(self, block: Block) -> None:
-        emit = self.emit
-        if share := self._ending.get(block.id):
-            emit.update(self._context, Op.ISub, emit(Op.Load, emit.uint, share))
-            emit(Op.Store, 0, share, emit.word(0))
-        if block.merge in self._loops:
-            for counter in self._context, self._loops[block.merge]:
-                emit.update(counter, Op.IAdd, emit.word(pow(_ODD, block.id, 1 << 32)))
+        if share := self._loop_shares.get(block.id):  # a loop ends here
+            self._context.store(self._context.load() - share.load())
+            share.store(0)
+        if share := self._find_loop_share(block):
+            self._context.add(_hash_id(block.id))
+            share.add(_hash_id(block.id))
 
-    def enter_call(self, call: Instruction) -> int:
-        """Returns what `leave_call` takes."""
-        emit = self.emit
-        before = emit(Op.Load, emit.uint, self._context)
-        emit.update(self._context, Op.IAdd, emit.word(pow(_ODD, call.id, 1 << 32)))
-        return before
+    def before(self, visit: Visit) -> None:
+        if is_subgroup_operation(visit.original):
+            self._emulate(visit)
+        elif visit.opcode == Op.FunctionCall:
+            self._context_of_caller = self._context.load()
+            self._context.store(self._context_of_caller + _hash_id(visit.original.id))
+        elif visit.original in self._widened_barriers:
+            for position in _EXECUTION_SCOPE, _MEMORY_SCOPE:
+                visit.set_operand(position, self.emit.word(Scope.Workgroup))
+        elif visit.opcode == Op.Load or visit.opcode in CHAIN_OPS:
+            self._redirect_builtin(visit)
 
-    def leave_call(self, before: int) -> None:
-        self.emit(Op.Store, 0, self._context, before)
+    def after(self, visit: Visit) -> None:
+        if visit.opcode == Op.FunctionCall:
+            self._context.store(self._context_of_caller)
+        elif is_subgroup_operation(visit.original):
+            what = self._describe_undefined(self.sites[-1])
+            if what and can_replace(self.flow.ctx, visit.original.type):
+                self._values.replace(visit, what, Condition(self._absent.load().differs(0)))
 
-    def redirect(self, original: Instruction, copy: Instruction) -> None:
-        """From a built-in to the variable that stands in for it, and from a subgroup's barrier to a workgroup's."""
-        if original in self._widened:
-            copy.args[0] = copy.args[1] = self.emit.word(Scope.Workgroup)
-        if copy.opcode in (Op.Load, *CHAIN_OPS) and copy.args[0] in self._own:
-            copy.args[0] = self._own[copy.args[0]][1]
-            if copy.opcode in CHAIN_OPS:
-                copy.type = self.emit.pointer(StorageClass.Private, self.flow.ctx.types[copy.type].element)
+    # Operations
 
-    def replace(self, original: Instruction, copy: Instruction) -> int:
-        """Emits what takes the operation's place. Returns whether the lane that it reads is absent."""
-        emit, ctx, opcode = self.emit, self.flow.ctx, _OLDER.get(original.opcode, original.opcode)
-        if original.opcode not in _KNOWN:
+    def _describe_undefined(self, site: SubgroupSite) -> str:
+        """Return the way in which an operation's result can be undefined, or "" if it cannot."""
+        if site.at.opcode in _READING_A_LANE:
+            return ABSENT_LANE
+        if site.at.opcode in _OF_BALLOTS:
+            return "a bit that a ballot does not have"
+        return "a cluster that is larger than the subgroup" if site.cluster else ""
+
+    def _emulate(self, visit: Visit) -> None:
+        """Replace an operation by an exchange with the host."""
+        emit, original = self.emit, visit.original
+        if visit.opcode not in _EMULATED:
             raise UnsupportedError(f"gpuval cannot emulate {original.name} at {self.flow.where(original)}")
-        scans = opcode in _COMBINING or opcode == Op.GroupNonUniformBallotBitCount
-        first = 0 if original.opcode in _OLDER else 1 + scans
-        given, ids = original.args[first:], copy.args[first:]
-        type_ = ctx.type_of(given[0]) if given else ctx.types[original.type]
-        value = self._packed(ids[0] if ids else emit.constant(emit.bool, True), type_, original)
-        lane = emit.to_uint(ids[1], ctx.type_of(given[1]).id) if given[1:] and not scans else emit.word(0)
-        cluster = self.flow.layout.integer(given[-1]) if len(given) == 3 - scans else 0
-        dtype = _logged_as(ctx.types.scalar(type_.id), original)
-        self.sites.append(SubgroupSite(original, opcode, dtype, original.args[1] if scans else 0, cluster))
-        emit(Op.FunctionCall, emit.void, self._function, emit.word(len(self.sites)), lane, value)
-        result = self._unpacked(emit(Op.Load, self._words, self._result), ctx.types[original.type])
-        emit(Op.CopyObject, original.type, result, result=original.id)
-        return emit(Op.INotEqual, emit.bool, emit(Op.Load, emit.uint, self._absent), emit.word(0))
+        opcode = _OLDER.get(visit.opcode, visit.opcode)
+        operands = visit.operands if visit.opcode in _OLDER else visit.operands[1:]  # without the scope
+        value, *further = operands or [emit.constant(emit.boolean, True)]  # OpGroupNonUniformElect has none
+        scan, lane = 0, emit.word(0)
+        if opcode in _COMBINING or opcode == Op.GroupNonUniformBallotBitCount:
+            _scope, scan, *_ = original.args
+        elif further:
+            lane = emit.to_uint(further.pop(0))
+        cluster = self.flow.layout.integer(further[0].id) if further else 0
+        self.sites.append(SubgroupSite(original, opcode, _choose_dtype(value.scalar, opcode), scan, cluster))
+        answer = emit.call(self._exchange, len(self.sites), lane, self._pack(value, original))
+        visit.drop(self._unpack(answer, emit.type_by_id(original.type)))
 
-    def _packed(self, value: int, type_: Type, at: Instruction) -> int:
-        emit, scalar, words = self.emit, self.flow.ctx.types.scalar(type_.id), []
-        for part in emit.components(value, type_.id):
+    def _pack(self, value: Value, at: Instruction) -> Value:
+        """Emit a scalar or vector as four words. A component of less than 32 bits takes a word to itself."""
+        emit, scalar, words = self.emit, value.scalar, []
+        for part in emit.components(value):
             if scalar.opcode == Op.TypeBool:
-                words.append(emit.choose(part, 1))
+                words.append(emit.select(part, 1, 0))
             elif scalar.width >= 32:
-                words += emit.bits(part, scalar.id)
+                words += emit.to_words(part)
             elif scalar.opcode == Op.TypeFloat:
-                words += emit.bits(emit(Op.FConvert, emit.float, part), emit.float)
+                words += emit.to_words(emit.convert(Op.FConvert, part, emit.float32))
             else:
-                words.append(emit(Op.SConvert if scalar.signed else Op.UConvert, emit.uint, part))
+                words.append(emit.convert(Op.SConvert if scalar.signed else Op.UConvert, part, emit.uint))
         if len(words) > 4:
             raise UnsupportedError(f"gpuval cannot emulate {at.name} on over 128 bits at {self.flow.where(at)}")
-        return emit(Op.CompositeConstruct, self._words, *words, *[emit.word(0)] * (4 - len(words)))
+        return emit.join(words + [emit.word(0)] * (4 - len(words)))
 
-    def _unpacked(self, packed: int, type_: Type) -> int:
-        emit, scalar, parts = self.emit, self.flow.ctx.types.scalar(type_.id), []
-        words = iter(emit.components(packed, self._words))
-        for _ in range(type_.count or 1):
+    def _unpack(self, packed: Value, type: Type) -> Value:
+        """Emit the inverse of `_pack`."""
+        emit, scalar, parts = self.emit, self.emit.scalar_of(type), []
+        words = iter(emit.components(packed))
+        for _ in range(type.count or 1):
             word = next(words)
             if scalar.opcode == Op.TypeBool:
-                word = emit(Op.INotEqual, scalar.id, word, emit.word(0))
+                parts.append(word.differs(0))
             elif scalar.width == 64:
-                pair = emit(Op.CompositeConstruct, emit.vector(emit.uint, 2), word, next(words))
-                word = emit(Op.Bitcast, scalar.id, pair)
-            elif scalar.width == 32:
-                word = word if scalar.id == emit.uint else emit(Op.Bitcast, scalar.id, word)
+                parts.append(emit(Op.Bitcast, emit.join([word, next(words)]), type=scalar))
             elif scalar.opcode == Op.TypeFloat:
-                word = emit(Op.FConvert, scalar.id, emit(Op.Bitcast, emit.float, word))
+                parts.append(emit.convert(Op.FConvert, emit.bitcast(word, emit.float32), scalar))
             else:
-                word = emit(Op.SConvert, scalar.id, word)
-            parts.append(word)
-        return emit(Op.CompositeConstruct, type_.id, *parts) if type_.count else parts[0]
+                parts.append(emit.convert(Op.Bitcast if scalar.width == 32 else Op.SConvert, word, scalar))
+        return emit.join(parts)
 
-    def emit_function(self, control: WordBuffer) -> None:
-        """Until the host has answered, an invocation gets its own operand back. Its last entry takes any overflow."""
-        emit = self.emit
-        site, lane, value = emit.begin_function(self._function, emit.uint, emit.uint, self._words)
-        number = emit.glsl(
-            Glsl.UMin, emit.uint, *(emit(Op.Load, emit.uint, each) for each in (self.count, self._depth))
-        )
-        emit.update(self.count, Op.IAdd, emit.word(1))
-        entry = emit(Op.IMul, emit.uint, number, emit.word(ENTRY))
-        entry = emit(Op.IAdd, emit.uint, entry, emit(Op.Load, emit.uint, self._start))
-        tags, operand = (site, emit(Op.Load, emit.uint, self._context)), emit.components(value, self._words)
-        for at, word in enumerate((*tags, lane, *operand)):
-            emit(Op.Store, 0, control.at(at, entry), word)
-        alike = (emit(Op.IEqual, emit.bool, control.load(ANSWER + at, entry), tag) for at, tag in enumerate(tags))
-        answered = emit(Op.LogicalAnd, emit.bool, *alike)
-        absent, *result = (
-            emit(Op.Select, emit.uint, answered, control.load(ABSENT + at, entry), otherwise)
-            for at, otherwise in enumerate((emit.word(0), *operand))
-        )
-        emit(Op.Store, 0, self._absent, absent)
-        emit(Op.Store, 0, self._result, emit(Op.CompositeConstruct, self._words, *result))
-        emit.end_function()
+    def _define_exchange(self) -> None:
+        """Define the function that logs an operand and returns the host's answer, or else that operand."""
+        emit, buffer = self.emit, self.control.buffer
+        with emit.define(self._exchange) as (site, lane, value):
+            entry, context, operand = self.entries.claim_entry(), self._context.load(), emit.components(value)
+            for offset, word in enumerate((site, context, lane, *operand)):
+                buffer.store(entry + offset, word)
+            answered = buffer.load(entry + (ANSWER + SITE)).equals(site)
+            answered &= buffer.load(entry + (ANSWER + CONTEXT)).equals(context)
+            self._absent.store(emit.select(answered, buffer.load(entry + ABSENT), 0))
+            result = [emit.select(answered, buffer.load(entry + (RESULT + at)), own) for at, own in enumerate(operand)]
+            emit(Op.ReturnValue, emit.join(result))
 
-    def begin(self, size: int, start: int, depth: int, place: int) -> None:
-        """`place` is the invocation's number when they are counted workgroup by workgroup."""
-        emit, uint = self.emit, self.emit.uint
-        words = emit(Op.IMul, uint, emit(Op.IAdd, uint, depth, emit.word(1)), emit.word(ENTRY))
-        emit(Op.Store, 0, self._start, emit(Op.IAdd, uint, start, emit(Op.IMul, uint, place, words)))
-        emit(Op.Store, 0, self._depth, depth)
-        group = prod(self.flow.interface.local_size)
-        if self.flow.interface.entry.has_workgroups:
-            place = emit(Op.UMod, uint, place, emit.word(group))
-        lane = emit(Op.UMod, uint, place, size)
-        none, below, through, every = map(
-            self._ones, (emit.word(0), lane, emit(Op.IAdd, uint, lane, emit.word(1)), size)
-        )
-        spans = (through, below), (every, below), (every, through), (through, none), (below, none)
-        values: dict[int, int] = {
+    # Built-ins
+
+    def _redirect_builtin(self, visit: Visit) -> None:
+        """Make a load or an access chain use the private variable that stands in for a built-in."""
+        if emulated := self._emulated_builtins.get(visit.copy.operand_ids()[0]):
+            _, variable = emulated
+            visit.set_operand(0, variable)
+            if visit.opcode in CHAIN_OPS:
+                pointee = self.emit.element_of(self.emit.type_by_id(visit.copy.type))
+                visit.copy.type = self.emit.pointer(StorageClass.Private, pointee).id
+
+    def begin_invocation(self) -> None:
+        emit, interface, size = self.emit, self.flow.interface, self._size.load()
+        place, group_size = self.copy.numbering.emit_place_by_group(self.copy.lane.load()), prod(interface.local_size)
+        if interface.entry.has_workgroups:
+            place %= group_size
+        lane = place % size
+        below, through, every = self._emit_low_bits(lane), self._emit_low_bits(lane + 1), self._emit_low_bits(size)
+        values = {
             BuiltIn.SubgroupSize: size,
-            BuiltIn.NumSubgroups: emit(Op.UDiv, uint, emit(Op.IAdd, uint, size, emit.word(group - 1)), size),
-            BuiltIn.SubgroupId: emit(Op.UDiv, uint, place, size),
+            BuiltIn.NumSubgroups: (size + (group_size - 1)) // size,
+            BuiltIn.SubgroupId: place // size,
             BuiltIn.SubgroupLocalInvocationId: lane,
-            **{
-                which: emit(Op.BitwiseXor, self._words, *span) for which, span in zip(MASK_BUILTINS, spans, strict=True)
-            },
+            BuiltIn.SubgroupEqMask: through ^ below,
+            BuiltIn.SubgroupGeMask: every ^ below,
+            BuiltIn.SubgroupGtMask: every ^ through,
+            BuiltIn.SubgroupLeMask: through,
+            BuiltIn.SubgroupLtMask: below,
         }
-        for which, variable in self._own.values():
-            type_id, value = emit.ctx.type_of(variable).element, values[which]
-            emit(Op.Store, 0, variable, value if type_id in (uint, self._words) else emit(Op.Bitcast, type_id, value))
+        for which, variable in self._emulated_builtins.values():
+            emit.store(variable, emit.bitcast(values[which], emit.scalar_of(emit.element_of(variable.type))))
 
-    def _ones(self, count: int) -> int:
-        """A ballot with so many low bits."""
+    def _emit_low_bits(self, count: Value) -> Value:
+        """Emit a ballot in which so many of the lowest bits are set."""
         emit, words = self.emit, []
         for first in range(0, 128, 32):
-            within = emit.glsl(Glsl.UClamp, emit.uint, count, emit.word(first), emit.word(first + 32))
-            within = emit(Op.ISub, emit.uint, within, emit.word(first))
-            words.append(emit(Op.BitFieldInsert, emit.uint, emit.word(0), emit.word(0xFFFF_FFFF), emit.word(0), within))
-        return emit(Op.CompositeConstruct, self._words, *words)
+            in_this_word = emit.glsl(Glsl.UClamp, count, first, first + 32) - first
+            words.append(emit(Op.BitFieldInsert, emit.word(0), 0xFFFF_FFFF, 0, in_this_word))
+        return emit.join(words)
 
 
-def _logged_as(scalar: Type, operation: Instruction) -> str:
-    signed = operation.opcode in (Op.GroupNonUniformSMin, Op.GroupNonUniformSMax)
-    return f"<{'f' if scalar.opcode == Op.TypeFloat else 'i' if signed else 'u'}{8 if scalar.width == 64 else 4}"
+def _hash_id(id: int) -> int:
+    return pow(0x9E3779B1, id, 1 << 32)
+
+
+def _choose_dtype(scalar: Type, opcode: int) -> str:
+    """Return the NumPy type in which the host must read an operation's logged operand."""
+    size = 8 if scalar.width == 64 else 4
+    if scalar.opcode == Op.TypeFloat:
+        return f"<f{size}"
+    return f"<i{size}" if opcode in (Op.GroupNonUniformSMin, Op.GroupNonUniformSMax) else f"<u{size}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from gpuval.instrument.copies import Renamed
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.rounding.images import image_facts
 from gpuval.instrument.rounding.interpolation import Interpolation
@@ -13,7 +12,7 @@ from gpuval.instrument.rounding.position import snap_position
 from gpuval.instrument.rounding.precision import FloatControls, PrecisionBits
 from gpuval.instrument.rounding.sampling import ImageAccesses
 from gpuval.instrument.undefined_values import computes_with
-from gpuval.instrument.untraced import UntracedCopy
+from gpuval.instrument.untraced import Renamed, UntracedCopy
 from gpuval.runtime.job import Dispatch, Draw, Job
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionModel, Op, StorageClass

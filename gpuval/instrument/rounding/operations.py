@@ -4,9 +4,8 @@ from math import inf
 
 from msgspec.structs import replace
 
-from gpuval.instrument.copies import Renamed
 from gpuval.instrument.domains import PACKS
-from gpuval.instrument.mediump import low_half
+from gpuval.instrument.mediump import keep_low_half
 from gpuval.instrument.rounding.expressions import SumFinder
 from gpuval.instrument.rounding.functions import CORE, EXTENDED, PROPAGATING, Formula, Matrix, RoundedFunctions
 from gpuval.instrument.rounding.mover import Mover
@@ -14,6 +13,7 @@ from gpuval.instrument.rounding.precision import RELAXED, FloatControls, FloatRu
 from gpuval.instrument.rounding.sums import Addend
 from gpuval.instrument.rounding.terms import Term
 from gpuval.instrument.undefined_values import computes_with
+from gpuval.instrument.untraced import Renamed
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Glsl, Op
@@ -120,7 +120,7 @@ class FloatOperations:
             return value
         emit = self.emit
         special = emit.splat((self.mover.setting("special") > 0.0).id, emit.like(emit.bool, type_id))
-        return emit(Op.Select, type_id, special, low_half(emit, value, type_id), value)
+        return emit(Op.Select, type_id, special, keep_low_half(emit.typed.value(value)).id, value)
 
     def after(self, original: Instruction, result: int, renamed: Renamed) -> int:
         """The id to use in place of `result`."""

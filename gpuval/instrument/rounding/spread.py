@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import Run
+from gpuval.instrument.definedness import JobData, Run, data_from
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
 from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, by_trial
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, loosest
-from gpuval.instrument.untraced import JobData, data_from
 from gpuval.runtime.job import Draw, Image, Read
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.reflect.layout import Field
