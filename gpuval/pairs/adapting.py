@@ -1,4 +1,4 @@
-"""What is done alike to an original and its rewrites, after the passes, so that both can run on Vulkan."""
+"""Adapts an original and its rewrites alike, after the passes, so that both can run on Vulkan."""
 
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -19,19 +19,24 @@ _ADAPTED = "it is a shader for OpenGL; both modules were adapted alike to run on
 
 
 class Adapted(NamedTuple):
-    """A module as it runs."""
+    """A module as it runs, with what adapting did to it."""
 
     binary: bytes
     moved: Mapping[int, int] | None = None  # each instruction's offset, by its old one; None if none moved
-    lost: Mapping[Hashable, tuple[str, str]] = {}  # what it no longer shows, by name and value
+    lost: Mapping[Hashable, tuple[str, str]] = {}  # the name and value of each OpenGL setting that was dropped
     renamed: str = ""  # the name that its entry point had
 
     def offsets(self, old: tuple[int, ...]) -> tuple[int, ...]:
+        """Return where the instructions at these offsets now are."""
         return old if self.moved is None else tuple(self.moved[at] for at in old)
 
 
 class Adaptation:
-    """Gives back the one entry point's name, and turns OpenGL's ways into Vulkan's. Other modules pass untouched."""
+    """The changes that one original and its rewrites need before they can run.
+
+    A rewrite that renamed the only entry point gets the old name back, and a shader for OpenGL is turned into one for
+    Vulkan. Other modules pass untouched.
+    """
 
     def __init__(self, binary: bytes, ctx: Context) -> None:
         self._given, self._entries = binary, entry_points(ctx)
@@ -42,48 +47,55 @@ class Adaptation:
     def from_opengl(self) -> bool:
         return self._opengl is not None
 
-    def unfit(self, binary: bytes) -> str | None:
-        """Why a module cannot even be adapted."""
+    def why_unadaptable(self, binary: bytes) -> str | None:
+        """Return why a module is too broken to adapt, or None."""
         return validate_core(binary) if self._opengl else None
 
     def of(self, binary: bytes) -> Adapted:
-        """The original must be the first."""
+        """Return a module adapted. The original must be adapted before any rewrite."""
         if binary not in self._made:
-            self._made[binary] = self._adapted(binary)
+            self._made[binary] = self._adapt(binary)
         return self._made[binary]
 
     def notes(self, rewrite: bytes) -> tuple[str, ...]:
-        """Raises the verdict where adapting would hide a change."""
+        """Return notes on what adapting did. Raise a VerdictError if it would hide a change."""
         before, after = self.of(self._given).lost, self.of(rewrite)
         for key, (what, was) in before.items():
-            if (now := after.lost.get(key, (what, was))[1]) != was:
+            _, now = after.lost.get(key, (what, was))
+            if now != was:
                 reason = f"the rewrite changes the interface: {what} was {was} and is now {now}"
                 raise VerdictError(Verdict.DIFFERS, reason, Witness(element=what, original=was, rewrite=now))
-        notes = [_ADAPTED] * self.from_opengl
+        notes = [_ADAPTED] if self.from_opengl else []
         if after.renamed:
             notes.append(f"the rewrite renames the entry point {self._entries[0].name} to {after.renamed}")
         return tuple(notes)
 
     def of_rewrite(self, rewrite: Rewrite) -> Rewrite:
-        """With its sites and stages where they now are."""
+        """Return the rewrite adapted, with its sites and stages at their new offsets."""
         old, new = self.of(self._given), self.of(rewrite.binary)
         if old.moved is None and new.moved is None:
             return rewrite
-        sites = (replace(s, original=old.offsets(s.original), rewrite=new.offsets(s.rewrite)) for s in rewrite.sites)
-        return replace(rewrite, binary=new.binary, sites=tuple(sites), stages=tuple(map(self._stage, rewrite.stages)))
-
-    def _stage(self, stage: PassOutput) -> PassOutput:
-        """What is invalid between two passes stays as it is."""
-        given, made = (
-            self.of(binary) if binary in self._made or (binary and not self.unfit(binary)) else Adapted(binary)
-            for binary in (stage.given, stage.binary)
+        sites = tuple(
+            replace(site, original=old.offsets(site.original), rewrite=new.offsets(site.rewrite))
+            for site in rewrite.sites
         )
+        return replace(rewrite, binary=new.binary, sites=sites, stages=tuple(map(self._adapt_stage, rewrite.stages)))
+
+    def _adapt_if_valid(self, binary: bytes) -> Adapted:
+        """Adapt a module from between two passes. One that is invalid stays as it is."""
+        if binary in self._made or (binary and not self.why_unadaptable(binary)):
+            return self.of(binary)
+        return Adapted(binary)
+
+    def _adapt_stage(self, stage: PassOutput) -> PassOutput:
+        given, made = self._adapt_if_valid(stage.given), self._adapt_if_valid(stage.binary)
         epsilons = dict(zip(given.offsets(tuple(stage.epsilons)), stage.epsilons.values(), strict=True))
         return replace(stage, binary=made.binary, given=given.binary, epsilons=epsilons)
 
-    def _adapted(self, binary: bytes) -> Adapted:
-        ctx = Context(module := read_module(binary))
-        renamed = self._name_back(ctx)
+    def _adapt(self, binary: bytes) -> Adapted:
+        module = read_module(binary)
+        ctx = Context(module)
+        renamed = self._restore_name(ctx)
         if not (renamed or self._opengl):
             return Adapted(binary)
         origins = [inst.origin or 0 for inst in module.instructions()]
@@ -96,13 +108,14 @@ class Adaptation:
             following = moved.setdefault(origin, following)
         return Adapted(write_module(module, big_endian=False), moved, lost, renamed)
 
-    def _name_back(self, ctx: Context) -> str:
-        if len(self._entries) != 1 or len(theirs := entry_points(ctx)) != 1:
+    def _restore_name(self, ctx: Context) -> str:
+        """Give the only entry point the original's name. Return the name that it had, or "" if it needed none."""
+        entries = entry_points(ctx)
+        if len(self._entries) != 1 or len(entries) != 1:
             return ""
-        if theirs[0].model != self._entries[0].model or theirs[0].name == self._entries[0].name:
+        (original,), (entry,), (declaration,) = self._entries, entries, ctx.entry_points()
+        if entry.model != original.model or entry.name == original.name:
             return ""
-        (entry,) = ctx.entry_points()
-        ctx.update(
-            entry, entry.opcode, *entry.args[:2], *encode_string(self._entries[0].name), *entry.operand_ids()[1:]
-        )
-        return theirs[0].name or '""'
+        function, *interface = declaration.operand_ids()
+        ctx.update(declaration, declaration.opcode, entry.model, function, *encode_string(original.name), *interface)
+        return entry.name or '""'

@@ -1,4 +1,4 @@
-"""A pass that bakes specialisation constants promises the same results at those values, so the check keeps to them."""
+"""Pins the specialisation constants that a pass baked, as it promises the same results only at those values."""
 
 from collections import defaultdict
 
@@ -14,7 +14,10 @@ from gpuval.spirv.reflect.layout import Layout
 
 
 def at_baked_values(modules: ModulePair, old: Context, new: Context) -> ModulePair:
-    """Pins each baked constant that is indeed gone. A value that the user pinned stays, and may show a difference."""
+    """Return the pair with each baked constant that is indeed gone pinned to its baked value.
+
+    A value that the user pinned stays, and may show a difference.
+    """
     if not (baked := modules.rewrite.baked) or not entry_points(old):
         return modules
     kept = {each.spec_id for each in reflect(new, entry_points(new)[0]).spec}
@@ -23,17 +26,18 @@ def at_baked_values(modules: ModulePair, old: Context, new: Context) -> ModulePa
         if each.spec_id in baked and each.spec_id not in kept:
             gone[each.spec_id].append(each)
 
-    def pinned(pins: Pins) -> Pins:
-        values = {
-            f"constant{id}": _value(old, same[0], baked[id])
-            for id, same in gone.items()
-            if pins.values.keys().isdisjoint([f"constant{id}", *(each.name for each in same)])
-        }
-        return replace(pins, values={**pins.values, **values})
+    def with_baked(pins: Pins) -> Pins:
+        values = dict(pins.values)
+        for spec_id, constants in gone.items():
+            name = f"constant{spec_id}"
+            if pins.values.keys().isdisjoint([name, *(constant.name for constant in constants)]):
+                values[name] = _typed_value(old, constants[0], baked[spec_id])
+        return replace(pins, values=values)
 
-    return replace(modules, pins=pinned(modules.pins), more_pins=tuple(map(pinned, modules.more_pins)))
+    return replace(modules, pins=with_baked(modules.pins), more_pins=tuple(map(with_baked, modules.more_pins)))
 
 
-def _value(ctx: Context, constant: SpecConstant, bits: int) -> Array:
+def _typed_value(ctx: Context, constant: SpecConstant, bits: int) -> Array:
+    """Return the bits as a number of the constant's type."""
     (field,) = Layout(ctx).fields(constant.type, "")
     return np.array(bits % 256**field.itemsize, f"u{field.itemsize}").view(field.dtype)

@@ -1,4 +1,4 @@
-"""One entry point of a ModulePair in both its modules, and the sites that lie in it."""
+"""Pairs each entry point of an original with its namesake in the rewrite, and finds the sites that lie in it."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -21,7 +21,9 @@ from gpuval.spirv.analysis.control import live_blocks
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.interface import EntryPoint, entry_points
 
 _MAX_WATCHED_WITHOUT_CONTRACT = 64
@@ -31,7 +33,7 @@ class LiveSite(NamedTuple):
     """The part of a site that one entry point can run."""
 
     number: int  # its place among the rewrite's sites
-    original: tuple[int, ...]
+    original: tuple[int, ...]  # the origins of its instructions and labels in each module
     rewrite: tuple[int, ...]
 
 
@@ -42,7 +44,7 @@ class EntryPointPair(Struct, frozen=True, eq=False):
     original: EntryVersion
     rewrite: EntryVersion
     sites: list[LiveSite]
-    _serial: dict[tuple[JobBuilder, bytes], bytes] = {}
+    _serial: dict[tuple[JobBuilder, bytes], bytes] = {}  # a cache for `runnable`
 
     @property
     def entry(self) -> EntryPoint:
@@ -52,18 +54,26 @@ class EntryPointPair(Struct, frozen=True, eq=False):
     def runs_changed_code(self) -> bool:
         return bool(self.sites) and self.modules.changed
 
+    def changed_code(self) -> list[tuple[Flow, list[Instruction]]]:
+        """Return the original and then the rewrite, each with the instructions of its live sites, without labels."""
+        old, new = self.original.flow, self.rewrite.flow
+        old_code = [old.live_code[origin] for site in self.sites for origin in site.original]
+        new_code = [new.live_code[origin] for site in self.sites for origin in site.rewrite]
+        return [(flow, [i for i in code if i.opcode != Op.Label]) for flow, code in ((old, old_code), (new, new_code))]
+
     def under(self, pins: Pins) -> "EntryPointPair":
+        """Return the same pair with other values fixed."""
         versions = Versions(self.original, self.rewrite, self.modules.pins).under(pins)
         assert versions.rewrite
         return EntryPointPair(replace(self.modules, pins=pins), versions.original, versions.rewrite, self.sites)
 
     def flow_in(self, binary: bytes) -> Flow:
-        """This entry point in another version of the module."""
+        """Return this entry point as it is in another version of the module."""
         ctx = Context(read_module(binary))
         return flow_of(ctx, same_entry(ctx, self.entry), Pins(spec=self.original.flow.layout.spec))
 
     def runnable(self, builder: JobBuilder, binary: bytes) -> bytes:
-        """The module as it is, unless invocations take turns."""
+        """Return the module as it is, or for a serial run a copy in which invocations take turns."""
         if not builder.serial:
             return binary
         if (builder, binary) not in self._serial:
@@ -72,7 +82,7 @@ class EntryPointPair(Struct, frozen=True, eq=False):
 
 
 def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
-    """Raises the verdict where the rewrite changes the interface."""
+    """Return the pairs of entry points that are to be run. Raise a VerdictError if the interface was changed."""
     old = Context(read_module(modules.original))
     new = Context(read_module(modules.rewrite.binary)) if modules.changed else old
     for entry in entry_points(old):
@@ -80,16 +90,16 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
     modules = at_baked_values(modules, old, new)
     rewrite, pins = modules.rewrite, modules.pins
     epsilons = {at: site.epsilon for site in rewrite.sites if site.epsilon for at in site.original}
+    baking_passes = {stage.name for stage in rewrite.stages if stage.contract.baked}
     pairs = []
     # A vertex shader asks the most of a device, so it comes last.
     for entry in sorted(runnable_entries(old, pins), key=lambda entry: entry.stage == "vertex"):
         before = flow_of(old, entry, pins)
         after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
         if change := interface_change(before, after, rewrite.baked):
-            raise _changed(change)
+            raise _interface_error(change)
         sites = live_sites(rewrite.sites, (old, entry), (new, after.interface.entry))
-        if baking := {stage.name for stage in rewrite.stages if stage.contract.baked}:
-            sites = [each for each in sites if not _switched_off(rewrite.sites[each.number], each, baking)]
+        sites = [site for site in sites if not _is_switched_off(rewrite.sites[site.number], site, baking_passes)]
         original = _version(before, [site.original for site in sites], epsilons, rewrite.mostly_rewritten)
         rewritten = _version(after, [site.rewrite for site in sites], {}, rewrite.mostly_rewritten and modules.changed)
         pairs.append(EntryPointPair(modules, original, rewritten, sites))
@@ -97,42 +107,58 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
 
 
 def live_sites(sites: Sequence[Site], *versions: tuple[Context, EntryPoint | None]) -> list[LiveSite]:
-    """Code that cannot run is no site. A label beside such code only marks its place in the other module."""
+    """Return the sites that an entry point can run, cut down to what it can run. `versions` has the original first.
+
+    A site whose instructions are all dead is left out even if its labels can run, since a label beside code only marks
+    where that code is in the other module.
+    """
     if not sites:
         return []
-    live, labels = [], []
-    for ctx, entry in versions:
-        blocks = live_blocks(ctx, entry.function) if entry else ()
-        live.append({i.origin for block in blocks for i in (block.label, *block.body)})
-        labels.append({block.label.origin for function in ctx.module.functions for block in function.blocks})
+    old_live, new_live = (_live_origins(ctx, entry) for ctx, entry in versions)
+    old_labels, new_labels = (_label_origins(ctx) for ctx, _ in versions)
     found = []
     for number, site in enumerate(sites):
-        sides = list(zip((site.original, site.rewrite), live, labels, strict=True))
-        code = [at in can_run for anchors, can_run, marks in sides for at in anchors if at not in marks]
-        old, new = (tuple(at for at in anchors if at in can_run) for anchors, can_run, _ in sides)
-        if any(code) if code else old or new:
+        old = tuple(origin for origin in site.original if origin in old_live)
+        new = tuple(origin for origin in site.rewrite if origin in new_live)
+        only_labels = old_labels.issuperset(site.original) and new_labels.issuperset(site.rewrite)
+        has_live_code = not (old_labels.issuperset(old) and new_labels.issuperset(new))
+        if has_live_code or (only_labels and (old or new)):
             found.append(LiveSite(number, old, new))
     return found
 
 
-def _switched_off(site: Site, live: LiveSite, baking: Collection[str]) -> bool:
-    """A use of a baked constant, in code that the baked values leave dead."""
-    return site.pass_name in baking and bool(site.rewrite) and not live.rewrite
+def _live_origins(ctx: Context, entry: EntryPoint | None) -> set[int | None]:
+    blocks = live_blocks(ctx, entry.function) if entry else ()
+    return {instruction.origin for block in blocks for instruction in (block.label, *block.body)}
 
 
-def _changed(change: InterfaceChange) -> VerdictError:
+def _label_origins(ctx: Context) -> set[int | None]:
+    return {block.label.origin for function in ctx.module.functions for block in function.blocks}
+
+
+def _is_switched_off(site: Site, live: LiveSite, baking_passes: Collection[str]) -> bool:
+    """Tell whether the site is a use of a baked constant, in code that the baked values leave dead."""
+    return site.pass_name in baking_passes and bool(site.rewrite) and not live.rewrite
+
+
+def _interface_error(change: InterfaceChange) -> VerdictError:
     witness = Witness(element=change.what, original=change.before, rewrite=change.after)
     return VerdictError(Verdict.DIFFERS, f"the rewrite changes the interface: {change}", witness)
 
 
 def same_entry(ctx: Context, entry: EntryPoint) -> EntryPoint:
+    """Return this module's entry point of the same name and stage. Raise a VerdictError if it has none."""
     twin = next((each for each in entry_points(ctx) if (each.name, each.model) == (entry.name, entry.model)), None)
     if not twin:
-        raise _changed(InterfaceChange(f"the {entry.stage} entry point {entry.name}", "present", "missing"))
+        raise _interface_error(InterfaceChange(f"the {entry.stage} entry point {entry.name}", "present", "missing"))
     return twin
 
 
 def _version(flow: Flow, anchors: Sequence[Sequence[int]], epsilons: dict[int, float], by_block: bool) -> EntryVersion:
+    """Return one side of a pair: what must run in it, and the changed compares to watch, each with its epsilon.
+
+    With `by_block`, every block must run, in place of the sites.
+    """
     anchored = {at for site in anchors for at in site}
     compares = [i.origin or 0 for i in flow.code if i.opcode in COMPARES and i.origin in anchored]
     watched = dict.fromkeys(compares[:_MAX_WATCHED_WITHOUT_CONTRACT], 0.0)

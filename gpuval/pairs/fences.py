@@ -1,64 +1,106 @@
-"""Which accesses to buffers and images a memory barrier keeps in order, as other workgroups see them."""
+"""Finds which accesses to buffers and images a memory barrier keeps in order, as other workgroups see them."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import product
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import NamedTuple
 
-from gpuval.spirv.analysis.cfg import reverse_post_order
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op, Scope
+from gpuval.spirv.analysis.reachability import BitNumbering, ReachableBits
+from gpuval.spirv.enums import Op, Scope, StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import accesses_of, barrier_of
 from gpuval.spirv.reflect.places import Place
 
-Access = tuple[Place, bool]  # and whether it writes
-_WIDE = (Scope.CrossDevice, Scope.Device, Scope.QueueFamily)
-_BUFFERS_AND_IMAGES = 0x40 | 0x800
+BEYOND_WORKGROUP = (Scope.CrossDevice, Scope.Device, Scope.QueueFamily)
+_BUFFERS_AND_IMAGES = 0x40 | 0x800  # UniformMemory and ImageMemory, of the memory semantics
+
+
+class _ResourceUse(NamedTuple):
+    """A read or a write of one resource that the shader writes."""
+
+    place: Place
+    writes: bool
 
 
 def lost_orderings(old: Flow, new: Flow) -> list[tuple[Instruction, Place]]:
-    """Each barrier of the original that orders two accesses which no barrier of the rewrite does, with the first."""
+    """Return each barrier of the original that orders two accesses which no barrier of the rewrite does.
+
+    Each comes with the resource of the earlier access. Accesses that the rewrite no longer makes do not count.
+    """
     if not (before := _orderings(old)):
         return []
-    after, kept = _orderings(new), {access for i in new.code for access in _accesses(new, i)}
-    return [(fence, pair[0][0]) for pair, fence in before.items() if pair not in after and kept.issuperset(pair)]
+    after = _orderings(new)
+    still_made = {use for instruction in new.code for use in _uses_by(new, instruction)}
+    return [
+        (barrier, earlier.place)
+        for (earlier, later), barrier in before.items()
+        if (earlier, later) not in after and earlier in still_made and later in still_made
+    ]
 
 
-def _accesses(flow: Flow, i: Instruction) -> list[Access]:
-    writes = i.opcode in (Op.Store, Op.ImageWrite) or ("Atomic" in i.name and i.opcode != Op.AtomicLoad)
-    reads = i.opcode in (Op.AtomicLoad, Op.ImageRead) or (
-        i.opcode == Op.Load and flow.ctx.types[i.type].opcode != Op.TypeImage
-    )
-    return [(place, writes) for place in flow.places_of(i.args[0]) & flow.written] if writes or reads else []
+def _uses_by(flow: Flow, instruction: Instruction) -> Iterator[_ResourceUse]:
+    for access in accesses_of(flow.ctx, instruction):
+        loads_handle = flow.ctx.type_of(access.target).storage == StorageClass.UniformConstant
+        if not loads_handle:
+            for place in flow.places_of(access.target) & flow.written:
+                yield _ResourceUse(place, access.writes)
 
 
-def _orderings(flow: Flow) -> dict[tuple[Access, Access], Instruction]:
-    ctx, integer = flow.ctx, flow.layout.integer
+def _orderings(flow: Flow) -> dict[tuple[_ResourceUse, _ResourceUse], Instruction]:
+    """Return a barrier for each pair of an earlier and a later use that one lies between."""
+    barriers = [each for each in flow.live_code.values() if _orders_across_workgroups(flow, each)]
+    if not barriers:
+        return {}
+    earlier, later = _UsesBeside(flow, later=False), _UsesBeside(flow, later=True)
+    by_surroundings = {(earlier.of(barrier), later.of(barrier)): barrier for barrier in barriers}
+    return {pair: barrier for surroundings, barrier in by_surroundings.items() for pair in product(*surroundings)}
 
-    @cache
-    def within(function: int) -> frozenset[Access]:
-        return frozenset(made_by(ctx.function(function).instructions()))
 
-    def made_by(code: Iterable[Instruction]) -> Iterator[Access]:
-        for i in code:
-            yield from within(i.args[0]) if i.opcode == Op.FunctionCall else _accesses(flow, i)
+def _orders_across_workgroups(flow: Flow, instruction: Instruction) -> bool:
+    if not (barrier := barrier_of(instruction)):
+        return False
+    scope, semantics = flow.layout.integer(barrier.memory_scope), flow.layout.integer(barrier.semantics)
+    return scope in BEYOND_WORKGROUP and bool(semantics & _BUFFERS_AND_IMAGES)
 
-    @cache
-    def beside(at: Instruction, later: bool) -> frozenset[Access]:
-        """The accesses that can come before an instruction, or after it."""
-        block, function = ctx.block_of(at), ctx.function_of(at)
-        assert block and function
-        cfg, place = ctx.cfg(function), block.body.index(at)
-        edges = cfg.successors if later else cfg.predecessors
-        labels = {label for start in edges[block.id] for label in reverse_post_order(start, edges)}
-        code = [*(block.body[place + 1 :] if later else block.body[:place])]
-        code += [i for label in labels for i in cfg.blocks[label].body]
-        return frozenset(made_by(code)).union(*(beside(call, later) for call in flow.calls[function.id]))
 
-    return {
-        pair: i
-        for i in flow.live_code.values()
-        if i.opcode in (Op.MemoryBarrier, Op.ControlBarrier)
-        and integer(i.args[-2]) in _WIDE
-        and integer(i.args[-1]) & _BUFFERS_AND_IMAGES
-        for pair in product(sorted(beside(i, False)), sorted(beside(i, True)))
-    }
+class _UsesBeside:
+    """A table of the uses that can come before each instruction, or of those that can come after it."""
+
+    def __init__(self, flow: Flow, later: bool) -> None:
+        self._flow, self._numbers = flow, BitNumbering[_ResourceUse]()
+        self._within_function: dict[int, int] = {}
+        self._neighbours: dict[Instruction, list[Instruction]] = {}  # the next to run, or the last to have run
+        for function in flow.functions:
+            cfg = flow.ctx.cfg(function)
+            edges = cfg.successors if later else cfg.predecessors
+            code = {block.id: block.body if later else block.body[::-1] for block in function.blocks}
+            for label, body in code.items():
+                self._neighbours.update((instruction, [neighbour]) for instruction, neighbour in pairwise(body))
+                self._neighbours[body[-1]] = [code[other][0] for other in edges[label]]
+        self._bits = ReachableBits(self._describe)
+
+    def of(self, instruction: Instruction) -> tuple[_ResourceUse, ...]:
+        return tuple(sorted(self._numbers.items_in(self._bits[instruction])))
+
+    def _describe(self, instruction: Instruction) -> tuple[int, list[Instruction]]:
+        """Return the uses that the instruction's neighbours make, and those from which the search goes on."""
+        if not (neighbours := self._neighbours[instruction]):  # where a function starts or ends
+            function = self._flow.ctx.function_of(instruction)
+            assert function
+            return 0, self._flow.calls[function.id]
+        bits = 0
+        for neighbour in neighbours:
+            bits |= self._made_by(neighbour)
+        return bits, neighbours
+
+    def _made_by(self, instruction: Instruction) -> int:
+        """Return the bits of the uses that the instruction makes, itself or in the function that it calls."""
+        if instruction.opcode != Op.FunctionCall:
+            return sum(map(self._numbers.bit_of, set(_uses_by(self._flow, instruction))))
+        callee = instruction.args[0]
+        if callee not in self._within_function:
+            bits = 0
+            for inner in self._flow.ctx.function(callee).instructions():
+                bits |= self._made_by(inner)
+            self._within_function[callee] = bits
+        return self._within_function[callee]

@@ -1,4 +1,4 @@
-"""Changes that running cannot show: a guarantee that was weakened, and outputs that are not captured.
+"""Finds the changes that running cannot show: a guarantee that was weakened, and outputs that are not captured.
 
 One device may honour a guarantee that nobody asked for, so these are read from the modules. Any decoration, mode or
 built-in that is not known here counts when it changes.
@@ -6,7 +6,7 @@ built-in that is not known here counts when it changes.
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpuval.harness.options import PipelineState
 from gpuval.pairs.entry_points import EntryPointPair
@@ -28,10 +28,12 @@ from gpuval.pairs.traits import (
     traits_of,
     variable_name,
 )
+from gpuval.pairs.unknown_effects import changes_near_unknown_effects
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
-from gpuval.spirv.enums import BuiltIn, Op, StorageClass
+from gpuval.spirv.enums import BuiltIn, StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import read_by
 from gpuval.spirv.reflect.places import Place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 from gpuval.verdict.ledger import Wanted
@@ -66,53 +68,64 @@ _EXERCISED_BUILTINS = {
     *(BuiltIn.VertexIndex, BuiltIn.InstanceIndex, BuiltIn.PrimitiveId),
 }
 _INTERPOLATION = ("Flat", "NoPerspective", "Centroid", "Sample")
-Shift = tuple[Trait, Literal["dropped", "added"]]
+
+
+class _TraitChange(NamedTuple):
+    """A trait that only one of the two modules has."""
+
+    trait: Trait
+    how: Literal["dropped", "added"]
 
 
 def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False) -> list[Doubt | Wanted]:
-    """`entry` is the ledger's name for it. What a run in some state would show is a doubt only until there is one.
+    """Return a doubt for each change that the runs cannot show.
 
-    `relaxes` says that the device is known to compute RelaxedPrecision in 16 bits.
+    Where a run in another pipeline state would show it, return a Wanted, which is a doubt only until there is one.
+    `entry` is the Ledger's name for the entry point. `relaxes` says that the device is known to compute
+    RelaxedPrecision in 16 bits, so that running tests that decoration.
     """
     if not pair.sites:
         return []
     old, new = pair.original.flow, pair.rewrite.flow
-    shown = ["RelaxedPrecision"] * relaxes
+    tested_here = ["RelaxedPrecision"] if relaxes else []
     dropped = dropped_constants(old, new, pair.modules.rewrite.baked, surely=False)
-    found = [
-        *_of_variables(old, new, shown),
-        *_of_vertex_outputs(old, new, shown),
-        *_of_code(pair, shown),
-        *_of_descriptors(old, new),
-        *islice(_of_barriers(old, new), 1),
-        *(f"the specialisation constant {each.name} was dropped" for each in dropped),
+    in_any_state = [
+        *_check_variables(old, new, tested_here),
+        *_check_vertex_outputs(old, new, tested_here),
+        *_check_code(pair, tested_here),
+        *_check_descriptors(old, new),
+        *islice(_check_barriers(old, new), 1),
+        *(f"the specialisation constant {constant.name} was dropped" for constant in dropped),
+        *changes_near_unknown_effects(pair),
     ]
-    shown_by = dict(_of_modes(old, new)) | dict.fromkeys(found) | dict(_of_builtins(old, new))
-    shown_by = {f"{text}, which these runs cannot test": state for text, state in shown_by.items()}
-    for (kind, which, _), name in outputs_reached(pair) if pair.entry.stage == "fragment" else ():
-        if kind == "builtin" and which != BuiltIn.FragDepth:
-            shown_by[not_captured(name)] = STATE_OF_BUILTIN.get(which)
+    # Each change, with the state that would show it, if there is one.
+    changes = dict(_check_modes(old, new)) | dict.fromkeys(in_any_state) | dict(_check_builtins(old, new))
+    changes = {f"{text}, which these runs cannot test": state for text, state in changes.items()}
+    if pair.entry.stage == "fragment":
+        for (kind, number, _), name in outputs_reached(pair):
+            if kind == "builtin" and number != BuiltIn.FragDepth:
+                changes[not_captured(name)] = STATE_OF_BUILTIN.get(number)
     return [
-        Wanted(entry, state, text) if state else Doubt(DoubtKind.UNOBSERVABLE, text) for text, state in shown_by.items()
+        Wanted(entry, state, text) if state else Doubt(DoubtKind.UNOBSERVABLE, text) for text, state in changes.items()
     ]
 
 
 def not_captured(name: str) -> str:
+    """Return the text of the doubt about an output that no run compares."""
     return f"changed code reaches the output {name}, which is not captured"
 
 
 def outputs_reached(pair: EntryPointPair) -> Iterator[tuple[Place, str]]:
-    """Each output that changed code can reach, with its name."""
-    for flow, anchors in (
-        (pair.original.flow, [s.original for s in pair.sites]),
-        (pair.rewrite.flow, [s.rewrite for s in pair.sites]),
-    ):
-        changed = {flow.live_code[at] for site in anchors for at in site if flow.live_code[at].opcode != Op.Label}
-        yield from ((place, name) for place, name, writes in _outputs(flow) if changed & flow.behind(writes))
+    """Yield each output that changed code can reach, in either module, with its name."""
+    for flow, changed in pair.changed_code():
+        affected = flow.graph.forward_slice(changed)
+        for place, name, givers in _outputs(flow):
+            if not affected.isdisjoint(givers):
+                yield place, name
 
 
 def _outputs(flow: Flow) -> Iterator[tuple[Place, str, list[Instruction]]]:
-    """Each with what gives it its value. Of a block, only the stores that may go to that member do."""
+    """Yield each output with its name, and with the instructions that give it its value."""
     ctx = flow.ctx
     if flow.interface.entry.stage != "vertex":
         for place, variable in interface_variables(flow).items():
@@ -120,145 +133,190 @@ def _outputs(flow: Flow) -> Iterator[tuple[Place, str, list[Instruction]]]:
                 yield place, variable_name(flow, variable), [ctx.definition(variable)]
         return
     for output in vertex_outputs(flow.layout, flow.interface.entry):
-        writes = [ctx.definition(output.variable)]
-        if output.member is not None:
-            stores = ((i, *flow.origin(i.args[0])) for i in flow.effects if i.opcode in (Op.Store, Op.CopyMemory))
-            own = (each for each in stores if each[1].id == output.variable)
-            chosen = (i for i, root, path in own if flow.members(root, path)[:1] in ((), (output.member,)))
-            writes = [ctx.definition(i.args[1]) for i in chosen]
-        yield from ((place, output.name, writes) for place in list(output.scalars)[:1])
+        if output.member is None:
+            givers = [ctx.definition(output.variable)]
+        else:
+            givers = list(_values_stored_in_member(flow, output.variable, output.member))
+        if output.scalars:
+            yield next(iter(output.scalars)), output.name, givers
+
+
+def _values_stored_in_member(flow: Flow, block_variable: int, member: int) -> Iterator[Instruction]:
+    """Yield what is stored in one member of an output block, by itself or with the whole block."""
+    for write in flow.graph.possible_writes:
+        root, indices = flow.origin(write.target)
+        if root.id == block_variable and flow.members(root, indices)[:1] in ((), (member,)):
+            yield from map(flow.ctx.definition, write.stored_ids)
 
 
 def _is_output(flow: Flow, variable: int) -> bool:
     return flow.ctx.type_of(variable).storage == StorageClass.Output
 
 
-def _weakening(shifts: Iterable[Shift], shown: Collection[str] = ()) -> Iterator[str]:
-    """`shown` are the traits that this device is known to act on."""
-    for (name, _), how in shifts:
-        if name not in (*_TESTED, *shown) and name not in (_LIBERTIES if how == "dropped" else _GUARANTEES):
-            yield f"{name} was {how}"
+def _describe_weakening(changes: Iterable[_TraitChange], tested_here: Collection[str] = ()) -> Iterator[str]:
+    """Yield a phrase for each change that could do harm unseen. This device acts on the traits in `tested_here`."""
+    for trait, how in changes:
+        harmless = _LIBERTIES if how == "dropped" else _GUARANTEES
+        if trait.name not in _TESTED and trait.name not in tested_here and trait.name not in harmless:
+            yield f"{trait.name} was {how}"
 
 
-def _between(old: Collection[Trait], new: Collection[Trait]) -> Iterator[Shift]:
-    yield from ((trait, "dropped") for trait in sorted(old) if trait not in new)
-    yield from ((trait, "added") for trait in sorted(new) if trait not in old)
+def _changes_between(old: Collection[Trait], new: Collection[Trait]) -> Iterator[_TraitChange]:
+    yield from (_TraitChange(trait, "dropped") for trait in sorted(old) if trait not in new)
+    yield from (_TraitChange(trait, "added") for trait in sorted(new) if trait not in old)
 
 
-def _of_modes(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
-    for shift in _between(modes_of(old), modes_of(new)):
-        # When the tests happen matters only to a shader that does more than give colours.
-        harmless = shift[0][0] == "EarlyFragmentTests" and _only_colours(old) and _only_colours(new)
-        yield from ((text, PipelineState.DEPTH_TEST if harmless else None) for text in _weakening([shift]))
-    if [i.args[1:] for i in old.ctx.module.memory_model] != [i.args[1:] for i in new.ctx.module.memory_model]:
+def _check_modes(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
+    for change in _changes_between(modes_of(old), modes_of(new)):
+        # For a shader that only gives colours, a draw with a depth test shows all that early tests change.
+        testable = change.trait.name == "EarlyFragmentTests" and _only_gives_colours(old) and _only_gives_colours(new)
+        for text in _describe_weakening([change]):
+            yield text, PipelineState.DEPTH_TEST if testable else None
+    if _memory_model(old) != _memory_model(new):
         yield "the memory model was changed", None
 
 
-def _only_colours(flow: Flow) -> bool:
+def _memory_model(flow: Flow) -> list[int]:
+    return [model for _addressing, model in (each.args for each in flow.ctx.module.memory_model)]
+
+
+def _only_gives_colours(flow: Flow) -> bool:
     return not flow.written and flow.opcodes.isdisjoint(ENDS_INVOCATION)
 
 
-def _of_vertex_outputs(old: Flow, new: Flow, shown: Collection[str]) -> Iterator[str]:
-    """By scalar, as compilers group outputs in their own ways. Only the fragment shader's interpolation counts."""
-
-    def traits(flow: Flow) -> dict[Place, tuple[str, set[Trait]]]:
-        found: dict[Place, tuple[str, set[Trait]]] = {}
-        for output in vertex_outputs(flow.layout, flow.interface.entry):
-            block = flow.ctx.type_of(output.variable).element
-            own = decorations_of(flow, output.variable)
-            own |= set() if output.member is None else decorations_of(flow, block, output.member)
-            found |= dict.fromkeys(
-                output.scalars, (output.name, {each for each in own if each[0] not in _INTERPOLATION})
-            )
-        return found
-
-    ours, theirs = (traits(each) if each.interface.entry.stage == "vertex" else {} for each in (old, new))
-    for place, (name, before) in ours.items():
-        for text in _weakening(_between(before, theirs[place][1]), shown) if place in theirs else ():
-            yield f"on {name}, {text}"
+def _check_vertex_outputs(old: Flow, new: Flow, tested_here: Collection[str]) -> Iterator[str]:
+    """Compare the outputs scalar by scalar, as compilers group them in their own ways."""
+    if old.interface.entry.stage != "vertex":
+        return
+    in_rewrite = _vertex_output_traits(new)
+    for place, (name, before) in _vertex_output_traits(old).items():
+        if place in in_rewrite:
+            _, after = in_rewrite[place]
+            for text in _describe_weakening(_changes_between(before, after), tested_here):
+                yield f"on {name}, {text}"
 
 
-def _of_variables(old: Flow, new: Flow, shown: Collection[str]) -> Iterator[str]:
-    ours, theirs = interface_variables(old), interface_variables(new)
-    for place in filter(theirs.get, ours):
-        if old.interface.entry.stage == "vertex" and _is_output(old, ours[place]):
+def _vertex_output_traits(flow: Flow) -> dict[Place, tuple[str, set[Trait]]]:
+    """Return the name and the traits of each output scalar. Only the fragment shader's interpolation counts."""
+    found: dict[Place, tuple[str, set[Trait]]] = {}
+    for output in vertex_outputs(flow.layout, flow.interface.entry):
+        traits = decorations_of(flow, output.variable)
+        if output.member is not None:
+            traits |= decorations_of(flow, flow.ctx.type_of(output.variable).element, output.member)
+        traits = {trait for trait in traits if trait.name not in _INTERPOLATION}
+        found |= dict.fromkeys(output.scalars, (output.name, traits))
+    return found
+
+
+def _check_variables(old: Flow, new: Flow, tested_here: Collection[str]) -> Iterator[str]:
+    """Compare the decorations of the interface variables that both modules have, member by member."""
+    in_rewrite = interface_variables(new)
+    for place, variable in interface_variables(old).items():
+        if place not in in_rewrite or (old.interface.entry.stage == "vertex" and _is_output(old, variable)):
             continue
-        before, after = member_traits(old, ours[place]), member_traits(new, theirs[place])
-        shifts = {shift for member in before.keys() & after.keys() for shift in _between(before[member], after[member])}
-        # These are promises about the shader's own code, and it is plain whether they are kept.
-        kept = {
-            "NonWritable": place not in new.may_write,
-            "NonReadable": not _is_read(new, place),
-            "Flat": place[0] == "builtin",
-        }
-        for text in _weakening((shift for shift in sorted(shifts) if not kept.get(shift[0][0])), shown):
-            yield f"on {variable_name(old, ours[place])}, {text}"
+        before, after = member_traits(old, variable), member_traits(new, in_rewrite[place])
+        shared_members = before.keys() & after.keys()
+        changes = {change for member in shared_members for change in _changes_between(before[member], after[member])}
+        in_doubt = (change for change in sorted(changes) if not _plainly_holds(new, place, change.trait))
+        for text in _describe_weakening(in_doubt, tested_here):
+            yield f"on {variable_name(old, variable)}, {text}"
 
 
-def _is_read(flow: Flow, place: Place) -> bool:
-    reads = (i for i in flow.code if i.opcode == Op.ImageRead or "Atomic" in i.name or _loads_data(flow, i))
-    return any(place in flow.places_of(i.args[0]) for i in reads)
+def _plainly_holds(flow: Flow, place: Place, trait: Trait) -> bool:
+    """Tell whether the trait is a promise about the shader's own code, which that code keeps."""
+    if trait.name == "NonWritable":
+        return place not in flow.may_write
+    if trait.name == "NonReadable":
+        return not _may_read(flow, place)
+    return trait.name == "Flat" and place[0] == "builtin"
 
 
-def _loads_data(flow: Flow, i: Instruction) -> bool:
-    return i.opcode == Op.Load and flow.ctx.type_of(i.args[0]).storage != StorageClass.UniformConstant
+def _may_read(flow: Flow, place: Place) -> bool:
+    """Tell whether the code may read a resource's contents. Loading an image's handle does not."""
+    for instruction in flow.code:
+        read = read_by(flow.ctx, instruction)
+        reads_data = read and flow.ctx.type_of(read.target).storage != StorageClass.UniformConstant
+        if read and reads_data and place in flow.places_of(read.target):
+            return True
+    return any(place in flow.places_of(operand) for each in flow.graph.unknown for operand in each.operand_ids())
 
 
-def _of_code(pair: EntryPointPair, shown: Collection[str]) -> Iterator[str]:
-    """Site by site where the instructions are the same ones, and by their numbers where code has moved."""
-    old, new, told = pair.original.flow, pair.rewrite.flow, set[str]()
-    for live in pair.sites:
-        before, after = [old.live_code[at] for at in live.original], [new.live_code[at] for at in live.rewrite]
-        if [i.opcode for i in before] == [i.opcode for i in after]:
-            for a, b in zip(before, after, strict=True):
-                for text in set(_weakening(_between(traits_of(old, a), traits_of(new, b)), shown)) - told:
-                    told.add(text)
-                    yield f"at {old.where(a)}, {text}"
-    yield from (text for text in _weakening(_shifts(census(old), census(new)), shown) if text not in told)
+def _check_code(pair: EntryPointPair, tested_here: Collection[str]) -> Iterator[str]:
+    """Compare the traits of instructions: site by site where the opcodes are the same, and then by their counts."""
+    old, new = pair.original.flow, pair.rewrite.flow
+    reported: set[str] = set()
+    for site in pair.sites:
+        before, after = [old.live_code[at] for at in site.original], [new.live_code[at] for at in site.rewrite]
+        if [each.opcode for each in before] != [each.opcode for each in after]:
+            continue
+        for old_instruction, new_instruction in zip(before, after, strict=True):
+            changes = _changes_between(traits_of(old, old_instruction), traits_of(new, new_instruction))
+            for text in _describe_weakening(changes, tested_here):
+                if text not in reported:
+                    reported.add(text)
+                    yield f"at {old.where(old_instruction)}, {text}"
+    for text in _describe_weakening(_changes_in_counts(census(old), census(new)), tested_here):
+        if text not in reported:
+            yield text
 
 
-def _shifts(old: Census, new: Census) -> Iterator[Shift]:
-    """Removing or repeating code changes one count. A trait that was dropped or added moves both, opposite ways."""
-    had, has = ({trait for _, traits in each for trait in traits} for each in (old, new))
+def _changes_in_counts(old: Census, new: Census) -> Iterator[_TraitChange]:
+    """Yield the traits that were dropped or added, as far as the counts of instructions tell.
+
+    Removing or repeating code moves the count of those with a trait, or of those without it. Dropping or adding the
+    trait moves both, in opposite directions.
+    """
+    had = {trait for _, traits in old for trait in traits}
+    has = {trait for _, traits in new for trait in traits}
     for trait in sorted(had | has):
-        if trait not in had or (trait not in has and trait[0] not in _GUARANTEES):
-            yield trait, "added" if trait in has else "dropped"
+        if trait not in had:
+            yield _TraitChange(trait, "added")
+        elif trait not in has and trait.name not in _GUARANTEES:
+            yield _TraitChange(trait, "dropped")
         for family in {family for family, traits in (*old, *new) if trait in traits}:
-            with_it, without = (
-                _count(new, family, trait, held) - _count(old, family, trait, held) for held in (True, False)
-            )
-            if with_it * without < 0 and (family != OTHER or trait[0] != "RelaxedPrecision"):
-                yield trait, "added" if with_it > 0 else "dropped"
+            if family == OTHER and trait.name == "RelaxedPrecision":
+                continue
+            more_with = _count(new, family, trait, True) - _count(old, family, trait, True)
+            more_without = _count(new, family, trait, False) - _count(old, family, trait, False)
+            if more_with > 0 > more_without:
+                yield _TraitChange(trait, "added")
+            elif more_with < 0 < more_without:
+                yield _TraitChange(trait, "dropped")
 
 
-def _count(among: Census, family: str, trait: Trait, held: bool) -> int:
-    return sum(number for (kind, traits), number in among.items() if kind == family and (trait in traits) == held)
+def _count(counts: Census, family: str, trait: Trait, with_trait: bool) -> int:
+    """Count the instructions of a family that have the trait, or those that lack it."""
+    return sum(n for (own, traits), n in counts.items() if own == family and (trait in traits) == with_trait)
 
 
-def _of_descriptors(old: Flow, new: Flow) -> Iterator[str]:
-    """NonUniform must stay with the index that needs it."""
-    had = descriptor_uses(old)
-    for (sources, marked), at in descriptor_uses(new).items():
-        if not marked and (sources, True) in had and (sources, False) not in had:
-            yield f"at {new.where(at)}, NonUniform was dropped"
+def _check_descriptors(old: Flow, new: Flow) -> Iterator[str]:
+    """Check that NonUniform stays with each index that had it."""
+    before = descriptor_uses(old)
+    for (sources, marked), instruction in descriptor_uses(new).items():
+        was_always_marked = (sources, True) in before and (sources, False) not in before
+        if was_always_marked and not marked:
+            yield f"at {new.where(instruction)}, NonUniform was dropped"
 
 
-def _of_barriers(old: Flow, new: Flow) -> Iterator[str]:
-    """A workgroup's barrier that goes altogether is left to the search for races."""
-    (had, waits), (has, still_waits) = barrier_census(old), barrier_census(new)
-    for (memory, scope, ordering), number in sorted(had.items()):
-        if has[memory, scope, ordering] < number - max(waits - still_waits, 0) * (scope != "Device scope"):
-            yield f"a barrier on {memory} at {scope} was dropped or weakened"
-    for fence, place in lost_orderings(old, new):
+def _check_barriers(old: Flow, new: Flow) -> Iterator[str]:
+    """Check that barriers order what they did. A workgroup's barrier that goes altogether is left to the race log."""
+    (old_orders, old_waits), (new_orders, new_waits) = barrier_census(old), barrier_census(new)
+    removed_waits = max(old_waits - new_waits, 0)
+    for order, count in sorted(old_orders.items()):
+        needed = count if order.scope == "Device scope" else count - removed_waits
+        if new_orders[order] < needed:
+            yield f"a barrier on {order.memory} at {order.scope} was dropped or weakened"
+    for barrier, place in lost_orderings(old, new):
         variable = interface_variables(old).get(place)
         name = variable_name(old, variable) if variable else "a buffer"
-        yield f"the barrier at {old.where(fence)} no longer orders an access to {name}"
+        yield f"the barrier at {old.where(barrier)} no longer orders an access to {name}"
 
 
-def _of_builtins(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
+def _check_builtins(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
+    """Find the built-ins that matter in only one module, and that plain runs neither vary nor capture."""
     for flow, other, how in ((old, new, "dropped"), (new, old, "added")):
         for builtin in flow.interface.builtins.keys() - other.interface.builtins.keys() - _EXERCISED_BUILTINS:
             variable = flow.interface.builtins[builtin]
-            compared = flow.interface.entry.stage == "vertex" and _is_output(flow, variable)
-            if not compared and flow.ctx.definition(variable) in flow.behind(flow.effects):
+            is_captured = flow.interface.entry.stage == "vertex" and _is_output(flow, variable)
+            if not is_captured and flow.ctx.definition(variable) in flow.behind(flow.effects):
                 yield f"the built-in {variable_name(flow, variable)} was {how}", STATE_OF_BUILTIN.get(builtin)

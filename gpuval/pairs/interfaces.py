@@ -1,14 +1,16 @@
-"""Whether a rewrite still fits the pipeline that the original was made for."""
+"""Checks that a rewrite still fits the pipeline that the original was made for."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gpuval.instrument.undefined_values import may_be_unset
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.local_variables import LocalVariables
 from gpuval.spirv.enums import BuiltIn, Decoration, Dim, ImageFormat, Op
 from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.types import image_type_of
 from gpuval.spirv.liveness import Liveness
+from gpuval.spirv.memory import Footprint
 from gpuval.spirv.reflect.interface import Resource, SpecConstant, StageVariable, located_outputs
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import Place, resource_place
@@ -28,188 +30,241 @@ class InterfaceChange(NamedTuple):
         return f"{self.what} was {self.before} and is now {self.after}"
 
 
-Aspect = tuple[str, str, str]  # as an InterfaceChange, but perhaps the same in both
+# The functions below yield an InterfaceChange for each aspect that they compare, also where both sides are the same.
 
 
 def interface_change(original: Flow, rewrite: Flow, baked: Collection[int] = ()) -> InterfaceChange | None:
-    """Names may change, and an input may fall out of use. If the result needed it, running shows that.
+    """Return the first change that would break a pipeline made for the original, or None.
 
-    `baked` are the ids of the specialisation constants that a contract lets go.
+    Names may change, and an input may fall out of use: if the result needed it, running shows that. `baked` are the
+    SpecIds of the constants that a pass's contract lets go.
     """
-    aspects = _aspects(original, rewrite, baked)
-    return next((InterfaceChange(*change) for change in aspects if change[1] != change[2]), None)
+    return next((aspect for aspect in _compare(original, rewrite, baked) if aspect.before != aspect.after), None)
 
 
-def _aspects(old: Flow, new: Flow, baked: Collection[int]) -> Iterator[Aspect]:
-    before, after = old.interface, new.interface
-    yield "the workgroup size", *("x".join(map(str, each.local_size)) for each in (before, after))  # type: ignore[misc]
-    for resource in after.resources:
-        place = (
-            "the push constants"
-            if resource.kind == "push_constant"
-            else f"set {resource.set} binding {resource.binding}"
-        )
-        aliases = [each for each in before.resources if resource_place(each) == resource_place(resource)]
-        if not aliases:
-            yield f"{resource.name} at {place}", "unused", "used"
-        elif changes := [_resource_change(old, alias, new, resource, place) for alias in aliases]:
-            # One more view of a buffer changes nothing for the host, as long as an old view stays.
-            views = (each for each in after.resources if resource_place(each) == resource_place(resource))
-            of_all = [_resource_change(old, alias, new, view, place) for view in views for alias in aliases]
-            alike = resource.kind == aliases[0].kind == "storage_buffer" and resource.count == aliases[0].count
-            yield next((change for change in (of_all if alike else changes) if change[1] == change[2]), changes[0])
-    yield from _samplers(old, new)
-    yield from _stage_variables(old, new, "input", before.inputs, after.inputs)
-    yield from _vertex_outputs(old, new) if before.entry.stage == "vertex" else _fragment_outputs(old, new)
-    yield "the workgroup size", _workgroup_ids(old, baked), _workgroup_ids(new, baked)
+def _compare(old: Flow, new: Flow, baked: Collection[int]) -> Iterator[InterfaceChange]:
+    yield InterfaceChange("the workgroup size", _workgroup_size(old), _workgroup_size(new))
+    for resource in new.interface.resources:
+        yield _compare_resource(old, new, resource)
+    yield from _compare_samplers(old, new)
+    yield from _compare_stage_variables(old, new, "input", old.interface.inputs, new.interface.inputs)
+    if old.interface.entry.stage == "vertex":
+        yield from _compare_vertex_outputs(old, new)
+    else:
+        yield from _compare_fragment_outputs(old, new)
+    yield InterfaceChange("the workgroup size", _workgroup_constants(old, baked), _workgroup_constants(new, baked))
     # Constants that share an id may differ in sign.
-    kinds = {each.spec_id: _type_name(old, each.type).replace("u", "i") for each in before.spec}
-    for constant in after.spec:
-        kind = _type_name(new, constant.type).replace("u", "i")
-        yield f"specialisation constant {constant.spec_id}", kinds.get(constant.spec_id, "absent"), kind
+    old_types = {each.spec_id: _signless(_type_name(old, each.type)) for each in old.interface.spec}
+    for constant in new.interface.spec:
+        before, after = old_types.get(constant.spec_id, "absent"), _signless(_type_name(new, constant.type))
+        yield InterfaceChange(f"specialisation constant {constant.spec_id}", before, after)
     for constant in dropped_constants(old, new, baked, surely=True):
-        yield f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent"
+        yield InterfaceChange(f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent")
 
 
-def _samplers(old: Flow, new: Flow) -> Iterator[Aspect]:
-    """A depth compare takes a sampler of its own kind."""
-
-    def uses(flow: Flow) -> set[tuple[Place, bool]]:
-        reads = (i for i in flow.code if i.name.startswith("OpImageSample") or i.name.endswith("Gather"))
-        return {(place, "Dref" in i.name) for i in reads for place in flow.places_of(i.args[0])}
-
-    had, ways = uses(old), ("sampled", "sampled with a depth compare")
-    for place, compares in sorted(uses(new) - had):
-        for resource in old.interface.resources if (place, not compares) in had else ():
-            if resource_place(resource) == place and resource.kind != "sampled_image":
-                yield f"{resource.name} at set {place[1]} binding {place[2]}", ways[not compares], ways[compares]
+def _workgroup_size(flow: Flow) -> str:
+    return "x".join(map(str, flow.interface.local_size))
 
 
-def _stage_variables(
-    old: Flow, new: Flow, direction: str, given: Sequence[StageVariable], taken: Sequence[StageVariable]
-) -> Iterator[Aspect]:
-    known = {(each.location, each.component): _stage_type(old, each) for each in given}
-    for each in taken:
-        place = f"the {direction} {each.name} at location {each.location}"
-        yield place, known.get((each.location, each.component), "unused"), _stage_type(new, each)
-
-
-def _fragment_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
-    yield from _stage_variables(old, new, "output", old.interface.outputs, new.interface.outputs)
-    written = _written_locations(new)
-    for location, name in _written_locations(old).items():
-        kept = location in written or _is_left_to_running(old, new, location)
-        yield f"the output {name} at location {location}", "written", "written" if kept else "unused"
-    if BuiltIn.FragDepth in new.interface.builtins and BuiltIn.FragDepth not in old.interface.builtins:
-        yield "gl_FragDepth", "unused", "used"
-
-
-def _vertex_outputs(old: Flow, new: Flow) -> Iterator[Aspect]:
-    """Nothing reads a new varying, and a new position or point size replaces an undefined one."""
-
-    def scalars(flow: Flow) -> dict[Place, tuple[str, str]]:
-        return {
-            place: (f"the output {output.name}" + f" at location {place[1]}" * (place[0] == "output"), kind)
-            for output in vertex_outputs(flow.layout, flow.interface.entry)
-            for place, scalar in output.scalars.items()
-            for kind in [_type_name(flow, scalar.type.id).replace("u", "i" if place[0] == "builtin" else "u")]
-        }
-
-    before, after = scalars(old), scalars(new)
-    for place, (what, kind) in before.items():
-        if place in after:
-            yield what, kind, after[place][1]
-        elif place[0] != "output" or not _is_left_to_running(old, new, place[1]):
-            yield what, "written", "unused"
-    for place, (what, _) in after.items():
-        if place not in before and place[0] == "builtin" and place[1] not in (BuiltIn.Position, BuiltIn.PointSize):
-            yield what, "unused", "written"
-
-
-def _is_left_to_running(old: Flow, new: Flow, location: int) -> bool:
-    """Whether the output stays declared, and the original may only ever give it an undefined value.
-
-    An optimiser drops such a store. If the value was defined after all, running shows that.
-    """
-
-    def is_unset(i: Instruction) -> bool:
-        function = old.ctx.function_of(i)
-        return i.opcode == Op.Undef or (i.opcode == Op.Variable and bool(function and may_be_unset(old, i, function)))
-
-    before, after = (
-        {at: flow.ctx.definition(id) for id, at in located_outputs(flow.ctx, flow.interface.entry).items()}
-        for flow in (old, new)
-    )
-    return location in before and location in after and any(map(is_unset, old.behind([before[location]])))
-
-
-def _workgroup_ids(flow: Flow, baked: Collection[int]) -> str:
-    ids = (flow.places[id][1] if id in flow.places else None for id in flow.interface.local_size_ids)
-    named = [f"constant {id} in {axis}" for axis, id in zip("xyz", ids, strict=False) if id not in (None, *baked)]
+def _workgroup_constants(flow: Flow, baked: Collection[int]) -> str:
+    """Describe which specialisation constants size the workgroup."""
+    named = []
+    for axis, id in zip("xyz", flow.interface.local_size_ids, strict=False):
+        if id in flow.places and (spec_id := flow.places[id][1]) not in baked:
+            named.append(f"constant {spec_id} in {axis}")
     return f"specialised by {' and '.join(named)}" if named else "fixed"
 
 
-def dropped_constants(old: Flow, new: Flow, baked: Collection[int], surely: bool) -> list[SpecConstant]:
-    """The specialisation constants that can reach an output of the original, and that the rewrite lacks."""
-    kept = {*baked, *(each.spec_id for each in new.interface.spec)}
-    if not (dropped := [each for each in old.interface.spec if each.spec_id not in kept]):
-        return []
-    reaching = old.graph.backward_slice((i for i in old.effects if i.origin in old.live_code), surely=surely)
-    return [each for each in dropped if old.ctx.definition(each.id) in reaching]
+def _compare_resource(old: Flow, new: Flow, resource: Resource) -> InterfaceChange:
+    """Compare a resource of the rewrite with the original's variables at its binding. One that agrees is enough."""
+    is_push = resource.kind == "push_constant"
+    where = "the push constants" if is_push else f"set {resource.set} binding {resource.binding}"
+    place = resource_place(resource)
+    old_views = [each for each in old.interface.resources if resource_place(each) == place]
+    if not old_views:
+        return InterfaceChange(f"{resource.name} at {where}", "unused", "used")
+    new_views = [resource]
+    if resource.kind == old_views[0].kind == "storage_buffer" and resource.count == old_views[0].count:
+        # One more view of a buffer changes nothing for the host, as long as an old view stays.
+        new_views = [each for each in new.interface.resources if resource_place(each) == place]
+    for new_view in new_views:
+        for old_view in old_views:
+            aspect = _compare_views(old, old_view, new, new_view, where)
+            if aspect.before == aspect.after:
+                return aspect
+    return _compare_views(old, old_views[0], new, resource, where)
 
 
-def _written_locations(flow: Flow) -> dict[int, str]:
-    """An output that is never written holds anything, which may happen to be the right value."""
-    written = flow.ctx.analysis(Liveness).by_entry[flow.interface.entry.function].written
-    outputs = flow.interface.outputs
-    return {v.location: v.name for v in outputs if v.variable in written or flow.ctx.definition(v.variable).args[1:]}
-
-
-def _resource_change(old: Flow, before: Resource, new: Flow, after: Resource, place: str) -> Aspect:
-    what = f"{before.name} at {place}"
-    kinds = _kind(old, before), _kind(new, after)
-    if kinds[0] != kinds[1] or old.ctx.types[before.type].opcode != Op.TypeStruct:
-        return what, *kinds
-    # A tool may drop members that nothing reads, but those that remain must stay where they were.
-    fields = old.layout.fields(before.type, before.name, 2)
-    known = {(field.offset, field.dtype[1:], field.shape, field.strides) for field in fields}
+def _compare_views(old: Flow, before: Resource, new: Flow, after: Resource, where: str) -> InterfaceChange:
+    """Compare two variables at one binding. A tool may drop unread members, but the others must stay where they are."""
+    kinds = InterfaceChange(f"{before.name} at {where}", _describe_kind(old, before), _describe_kind(new, after))
+    if kinds.before != kinds.after or old.ctx.types[before.type].opcode != Op.TypeStruct:
+        return kinds
+    old_fields = old.layout.fields(before.type, before.name, 2)
+    old_layouts = set(map(_describe_layout, old_fields))
     for field in new.layout.fields(after.type, before.name, 2):
-        if (field.offset, field.dtype[1:], field.shape, field.strides) not in known:
-            twin = next((each for each in fields if each.members == field.members), None)
-            if twin and _major(twin) != _major(field) and twin.shape == field.shape:
-                return f"{twin.path} at {place}", _major(twin), _major(field)
-            described = [
-                f"{f.dtype[1:]} {list(f.shape)} at byte {f.offset}, strides {list(f.strides)}" if f else "absent"
-                for f in (twin, field)
-            ]
-            return f"{(twin or field).path} at {place}", described[0], described[1]
-    return what, "", ""
+        if _describe_layout(field) in old_layouts:
+            continue
+        twin = next((each for each in old_fields if each.members == field.members), None)
+        if not twin:
+            return InterfaceChange(f"{field.path} at {where}", "absent", _describe_layout(field))
+        if _matrix_order(twin) != _matrix_order(field) and twin.shape == field.shape:
+            return InterfaceChange(f"{twin.path} at {where}", _matrix_order(twin), _matrix_order(field))
+        return InterfaceChange(f"{twin.path} at {where}", _describe_layout(twin), _describe_layout(field))
+    return kinds
 
 
-def _kind(flow: Flow, resource: Resource) -> str:
-    type_ = flow.ctx.types[resource.type]
-    image = flow.ctx.types[type_.element] if type_.opcode == Op.TypeSampledImage else type_
+def _describe_layout(field: Field) -> str:
+    return f"{field.dtype[1:]} {list(field.shape)} at byte {field.offset}, strides {list(field.strides)}"
+
+
+def _matrix_order(field: Field) -> str:
+    """Return "row major" or "column major", and an empty string for what is no matrix."""
+    if len(field.shape) - field.array_axes != 2:
+        return ""
+    return "column major" if field.strides[-1] == field.itemsize else "row major"
+
+
+def _describe_kind(flow: Flow, resource: Resource) -> str:
+    """Describe the kind of descriptor, with the type of an image and the length of an array."""
     text = resource.kind.replace("_", " ")
-    if image.opcode == Op.TypeImage:
-        _, dim, _, arrayed, multisampled, _, format = image.args[:7]
-        text += f" {enum_name(Dim, dim)}{' array' * arrayed}{' multisampled' * multisampled}"
-        text += f" of {_type_name(flow, image.element)}, format {enum_name(ImageFormat, format)}"
+    if image := image_type_of(flow.ctx.types, resource.type):
+        text += f" {enum_name(Dim, image.dim)}"
+        if image.arrayed:
+            text += " array"
+        if image.multisampled:
+            text += " multisampled"
+        text += f" of {_type_name(flow, image.sampled_type)}, format {enum_name(ImageFormat, image.format)}"
     return text if resource.count is None else f"{text} [{resource.count or ''}]"
 
 
-def _type_name(flow: Flow, type_id: int) -> str:
-    return ", ".join(f"{field.dtype[1:]}{list(field.shape) or ''}" for field in flow.layout.fields(type_id, ""))
+def _compare_samplers(old: Flow, new: Flow) -> Iterator[InterfaceChange]:
+    """Find a sampler that starts or stops being used in a depth compare, which takes a sampler of its own kind."""
+    ways = {False: "sampled", True: "sampled with a depth compare"}
+    old_uses = _sampler_uses(old)
+    for place, compares in sorted(_sampler_uses(new) - old_uses):
+        if (place, not compares) not in old_uses:
+            continue
+        for resource in old.interface.resources:
+            if resource_place(resource) == place and resource.kind != "sampled_image":
+                what = f"{resource.name} at set {resource.set} binding {resource.binding}"
+                yield InterfaceChange(what, ways[not compares], ways[compares])
 
 
-def _stage_type(flow: Flow, variable: StageVariable) -> str:
-    """With its interpolation, a change of which shows only on some triangles and some targets."""
+def _sampler_uses(flow: Flow) -> set[tuple[Place, bool]]:
+    """Return each image and sampler that is sampled through, with whether that is in a depth compare."""
+    samples = (access for access in flow.graph.accesses if access.footprint is Footprint.FILTERED)
+    return {(place, "Dref" in sample.instruction.name) for sample in samples for place in flow.places_of(sample.target)}
+
+
+def _compare_stage_variables(
+    old: Flow, new: Flow, direction: str, before: Sequence[StageVariable], after: Sequence[StageVariable]
+) -> Iterator[InterfaceChange]:
+    old_types = {(each.location, each.component): _describe_stage_type(old, each) for each in before}
+    for variable in after:
+        what = f"the {direction} {variable.name} at location {variable.location}"
+        old_type = old_types.get((variable.location, variable.component), "unused")
+        yield InterfaceChange(what, old_type, _describe_stage_type(new, variable))
+
+
+def _describe_stage_type(flow: Flow, variable: StageVariable) -> str:
+    """Describe its type and its interpolation, a change of which shows only on some triangles and some targets."""
     kinds = (Decoration.Flat, Decoration.NoPerspective, Decoration.Centroid, Decoration.Sample)
     found = [enum_name(Decoration, kind) for kind in kinds if flow.ctx.decoration(variable.variable, kind) is not None]
     return " ".join([*found, _type_name(flow, variable.type)])
 
 
-def _major(field: Field) -> str:
-    """Empty for what is no matrix."""
-    if len(field.shape) - field.array_axes != 2:
-        return ""
-    return "column major" if field.strides[-1] == field.itemsize else "row major"
+def _compare_fragment_outputs(old: Flow, new: Flow) -> Iterator[InterfaceChange]:
+    yield from _compare_stage_variables(old, new, "output", old.interface.outputs, new.interface.outputs)
+    still_written = _written_locations(new)
+    for location, name in _written_locations(old).items():
+        if location not in still_written and not _is_left_to_running(old, new, location):
+            yield InterfaceChange(f"the output {name} at location {location}", "written", "unused")
+    if BuiltIn.FragDepth in new.interface.builtins and BuiltIn.FragDepth not in old.interface.builtins:
+        yield InterfaceChange("gl_FragDepth", "unused", "used")
+
+
+def _written_locations(flow: Flow) -> dict[int, str]:
+    """Return the names of the outputs that are written or initialised, by location.
+
+    An output that is never written holds anything, which may happen to be the right value.
+    """
+    written = flow.ctx.analysis(Liveness).by_entry[flow.interface.entry.function].written
+    names = {}
+    for output in flow.interface.outputs:
+        has_initialiser = bool(flow.ctx.definition(output.variable).operand_ids())
+        if output.variable in written or has_initialiser:
+            names[output.location] = output.name
+    return names
+
+
+def _compare_vertex_outputs(old: Flow, new: Flow) -> Iterator[InterfaceChange]:
+    """Compare scalar by scalar. Nothing reads a new varying, and a new position or point size was undefined before."""
+    before, after = _vertex_output_scalars(old), _vertex_output_scalars(new)
+    for place, (what, old_type) in before.items():
+        kind, location, _ = place
+        if place in after:
+            _, new_type = after[place]
+            yield InterfaceChange(what, old_type, new_type)
+        elif kind != "output" or not _is_left_to_running(old, new, location):
+            yield InterfaceChange(what, "written", "unused")
+    for place, (what, _) in after.items():
+        kind, builtin, _ = place
+        if place not in before and kind == "builtin" and builtin not in (BuiltIn.Position, BuiltIn.PointSize):
+            yield InterfaceChange(what, "unused", "written")
+
+
+def _vertex_output_scalars(flow: Flow) -> dict[Place, tuple[str, str]]:
+    """Return a phrase for each scalar that a vertex shader outputs, and the name of its type."""
+    scalars = {}
+    for output in vertex_outputs(flow.layout, flow.interface.entry):
+        for place, scalar in output.scalars.items():
+            kind, location, _ = place
+            type_name = _type_name(flow, scalar.type.id)
+            if kind == "builtin":
+                scalars[place] = f"the output {output.name}", _signless(type_name)
+            else:
+                scalars[place] = f"the output {output.name} at location {location}", type_name
+    return scalars
+
+
+def _is_left_to_running(old: Flow, new: Flow, location: int) -> bool:
+    """Tell whether the output stays declared, and the original may only ever give it an undefined value.
+
+    An optimiser drops such a store. If the value was defined after all, running shows that.
+    """
+    old_variables = {at: id for id, at in located_outputs(old.ctx, old.interface.entry).items()}
+    if location not in old_variables or location not in located_outputs(new.ctx, new.interface.entry).values():
+        return False
+    output = old.ctx.definition(old_variables[location])
+    return any(_may_be_undefined(old, instruction) for instruction in old.behind([output]))
+
+
+def _may_be_undefined(flow: Flow, instruction: Instruction) -> bool:
+    """Tell whether it is an OpUndef, or a local variable that may be read before it is set."""
+    function = flow.ctx.function_of(instruction)
+    if instruction.opcode == Op.Variable and function:
+        return flow.ctx.analysis(LocalVariables).may_be_unset(instruction, function)
+    return instruction.opcode == Op.Undef
+
+
+def dropped_constants(old: Flow, new: Flow, baked: Collection[int], surely: bool) -> list[SpecConstant]:
+    """Return the specialisation constants that can reach an output of the original, and that the rewrite lacks.
+
+    With `surely`, one is left out if its value may be overwritten on the way.
+    """
+    kept = {*baked, *(constant.spec_id for constant in new.interface.spec)}
+    if not (dropped := [constant for constant in old.interface.spec if constant.spec_id not in kept]):
+        return []
+    live_effects = (effect for effect in old.effects if effect.origin in old.live_code)
+    reaching = old.graph.backward_slice(live_effects, surely=surely)
+    return [constant for constant in dropped if old.ctx.definition(constant.id) in reaching]
+
+
+def _type_name(flow: Flow, type_id: int) -> str:
+    """Return a short name such as "f4[3]", with the bytes of a scalar and the shape."""
+    return ", ".join(f"{field.dtype[1:]}{list(field.shape) or ''}" for field in flow.layout.fields(type_id, ""))
+
+
+def _signless(type_name: str) -> str:
+    return type_name.replace("u", "i")

@@ -1,4 +1,4 @@
-"""An original and its rewrite, read, rewritten and validated on the host, ready for any device."""
+"""Reads, rewrites and validates an original and its rewrite on the host, so that they are ready for any device."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -43,8 +43,10 @@ class ModulePair(Struct, frozen=True):
 
     @property
     def vertex_rewrite(self) -> bytes | None:
-        """Of the vertex shader that the case draws with."""
-        return self.pins.vertex and self.vertex.rewrite.binary if self.vertex else self.pins.vertex
+        """The rewrite of the vertex shader that a case draws with, or that shader itself if it is not judged."""
+        if self.pins.vertex and self.vertex:
+            return self.vertex.rewrite.binary
+        return self.pins.vertex
 
     @property
     def changed(self) -> bool:
@@ -52,17 +54,21 @@ class ModulePair(Struct, frozen=True):
 
 
 def is_vertex_only(modules: ModulePair) -> bool:
-    return {entry.stage for entry in runnable_entries(Context(read_module(modules.original)), modules.pins)} == {
-        "vertex"
-    }
+    """Tell whether all the entry points that would be run are vertex shaders."""
+    entries = runnable_entries(Context(read_module(modules.original)), modules.pins)
+    return {entry.stage for entry in entries} == {"vertex"}
 
 
 class _CheckedOriginal:
-    """An original that may run, and the judge of whether its rewrites may."""
+    """An original that was found valid and was adapted to Vulkan. It checks its rewrites by the same rules."""
 
     def __init__(self, binary: bytes, name: str, rewrite: Callable[[], bytes], waived: Sequence[str]) -> None:
-        """`rewrite` is asked only where the module is of another stage, to tell whether it may be passed over."""
-        ctx = Context(module := read_module(binary, name))
+        """Raise an error unless the module can run. `waived` are the rules of Vulkan that it may break.
+
+        `rewrite` is called only for a stage that gpuval does not run, which is passed over if nothing changed.
+        """
+        module = read_module(binary, name)
+        ctx = Context(module)
         entries = entry_points(ctx)
         if (entries or module.graphs) and not any(entry.runnable for entry in entries):
             stage = entries[0].stage if entries else "graph"
@@ -72,7 +78,7 @@ class _CheckedOriginal:
         self.given, self._has_graph = little_endian(binary), bool(module.graphs)
         self._waivers = bool(waived)
         self.adaptation = Adaptation(self.given, ctx)
-        if complaint := self.adaptation.unfit(self.given):
+        if complaint := self.adaptation.why_unadaptable(self.given):
             raise InputError(f"{name}: invalid before any pass: {complaint}")
         self.binary = self.adaptation.of(self.given).binary
         if complaint := unwaived(self.binary, waived):
@@ -81,18 +87,19 @@ class _CheckedOriginal:
             built = f" as SPIR-V 1.{module.version[1]} (see --target-env)" if name.lower().endswith(".spvasm") else ""
             raise InputError(f"{name}: invalid before any pass{built}: {complaint}")
 
-    def complaint(self, rewrite: bytes) -> str | None:
-        """Why a rewrite is invalid. It may break a waived rule only if the original does."""
+    def find_fault(self, rewrite: bytes) -> str | None:
+        """Return why a rewrite is invalid, or None. It may break a waived rule only if the original does."""
         if rewrite == self.given:
             return None
         like = read_module(self.binary) if self._waivers else None
-        return self.adaptation.unfit(rewrite) or validate(self.adaptation.of(rewrite).binary, like)
+        return self.adaptation.why_unadaptable(rewrite) or validate(self.adaptation.of(rewrite).binary, like)
 
-    def pair(self, name: str, given: bytes, rewrite: Rewrite) -> ModulePair:
-        """`given` is the rewrite before it was adapted."""
+    def pair_with(self, name: str, given: bytes, rewrite: Rewrite) -> ModulePair:
+        """Return the pair, with notes and doubts on how it was made. `given` is the rewrite before it was adapted."""
         notes, doubts = list(self.adaptation.notes(given)), []
         if self._waivers and (rules := [each.rule for each in breaches(self.binary).found if each.rule]):
-            notes.append(f"it breaks {' and '.join(rules)}, which {'are' if rules[1:] else 'is'} waived")
+            verb = "are" if len(rules) > 1 else "is"
+            notes.append(f"it breaks {' and '.join(rules)}, which {verb} waived")
             if given != self.given and breaches(rewrite.binary).hidden:
                 doubts.append("spirv-val cannot see past a waived rule, so the rewrite may break others of Vulkan's")
         if self._has_graph and given != self.given:
@@ -102,6 +109,8 @@ class _CheckedOriginal:
 
 
 def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str] = ()) -> ModulePair:
+    """Apply the passes to a module, and return it with its rewrite. Raise a VerdictError if a pass makes it invalid."""
+
     def apply() -> Rewrite:
         try:
             return apply_passes(little_endian(binary), parse_passes(passes), name)
@@ -110,26 +119,31 @@ def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[
 
     original = _CheckedOriginal(binary, name, lambda: apply().binary if passes else binary, waived)
     rewrite = apply()
-    if original.complaint(rewrite.binary):
-        spec, complaint = next((each.spec, why) for each in rewrite.stages if (why := original.complaint(each.binary)))
-        raise VerdictError(Verdict.INVALID, f"{spec} makes the module invalid: {complaint}")
+    if original.find_fault(rewrite.binary):
+        culprit = next(stage for stage in rewrite.stages if original.find_fault(stage.binary))
+        complaint = original.find_fault(culprit.binary)
+        raise VerdictError(Verdict.INVALID, f"{culprit.spec} makes the module invalid: {complaint}")
     rewrite = replace(rewrite, binary=little_endian(rewrite.binary))
-    return original.pair(name, rewrite.binary, original.adaptation.of_rewrite(rewrite))
+    return original.pair_with(name, rewrite.binary, original.adaptation.of_rewrite(rewrite))
 
 
 def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waived: Sequence[str] = ()) -> ModulePair:
-    def read() -> bytes:
-        return write_module(read_module(given, paths[1]), big_endian=False)
+    """Pair a module with the rewrite that was `given` for it, and find the sites. `paths` name the two in messages."""
+    original_path, rewrite_path = paths
 
-    original, rewrite = _CheckedOriginal(binary, paths[0], read, waived), read()
+    def read() -> bytes:
+        return write_module(read_module(given, rewrite_path), big_endian=False)
+
+    original, rewrite = _CheckedOriginal(binary, original_path, read, waived), read()
     if not original.adaptation.from_opengl and built_for_opengl(read_module(rewrite)):
         advice = "if both are for OpenGL, give --target-env opengl"
-        raise VerdictError(Verdict.INVALID, f"{paths[1]} builds only for OpenGL, and the original for Vulkan; {advice}")
-    if complaint := original.complaint(rewrite):
-        raise VerdictError(Verdict.INVALID, f"{paths[1]} is invalid: {complaint}")
-    return original.pair(name, rewrite, compare_modules(original.binary, original.adaptation.of(rewrite).binary))
+        reason = f"{rewrite_path} builds only for OpenGL, and the original for Vulkan"
+        raise VerdictError(Verdict.INVALID, f"{reason}; {advice}")
+    if complaint := original.find_fault(rewrite):
+        raise VerdictError(Verdict.INVALID, f"{rewrite_path} is invalid: {complaint}")
+    return original.pair_with(name, rewrite, compare_modules(original.binary, original.adaptation.of(rewrite).binary))
 
 
 def little_endian(binary: bytes) -> bytes:
-    """Vulkan takes words in the host's order."""
+    """Return the module with its words in the host's order, as Vulkan takes them."""
     return binary if binary[0] == MAGIC & 0xFF else write_module(read_module(binary), big_endian=False)

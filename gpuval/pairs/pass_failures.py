@@ -1,4 +1,4 @@
-"""Who is at fault when a pass fails: the pass, or an original that its program does not take."""
+"""Decides what is at fault when a pass fails: the pass, or an original that its program does not take."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,10 @@ from gpuval.spirv.tools.validation import breaches
 
 
 def pass_failure(error: PassError, original: bytes, passes: Sequence[Pass], waived: Sequence[str]) -> VerdictError:
-    """`invalid`, unless a program refuses a module for OpenGL and takes the same one once it is adapted to Vulkan."""
+    """Return the verdict for a pass that failed.
+
+    That is `invalid`, unless a program refuses a module for OpenGL and takes it once it is adapted to Vulkan.
+    """
     failed = next((each for each in passes if each.spec == error.pass_spec), None)
     if not isinstance(failed, ExecPass):
         return VerdictError(Verdict.INVALID, str(error))
@@ -23,14 +26,16 @@ def pass_failure(error: PassError, original: bytes, passes: Sequence[Pass], waiv
     if adaptation.from_opengl and _refuses_only_opengl(failed, original, adaptation):
         cause = "there is no rewrite: the pass refuses the original as OpenGL has it, and takes it adapted to Vulkan"
         return VerdictError(Verdict.ERROR, f"{cause}; {failed.spec} said: {error.__cause__}")
-    rules = (
-        [each.rule for each in breaches(original).found if each.rule] if waived and not adaptation.from_opengl else []
-    )
-    hint = f"; the original breaks {' and '.join(rules)}, and --waive does not reach the pass" if rules else ""
-    return VerdictError(Verdict.INVALID, f"{error}{hint}")
+    reason = str(error)
+    if waived and not adaptation.from_opengl:
+        rules = [breach.rule for breach in breaches(original).found if breach.rule]
+        if rules:
+            reason += f"; the original breaks {' and '.join(rules)}, and --waive does not reach the pass"
+    return VerdictError(Verdict.INVALID, reason)
 
 
 def _refuses_only_opengl(program: ExecPass, original: bytes, adaptation: Adaptation) -> bool:
+    """Tell whether the program takes the original once it is adapted, and refuses it as it was given."""
     try:
         apply_passes(adaptation.of(original).binary, [program])
     except GpuvalError:

@@ -1,202 +1,254 @@
-"""What a module promises or permits beyond its values: decorations, modes, and memory scopes and semantics."""
+"""Reads what a module promises or permits beyond its values: decorations, modes, and memory scopes and semantics.
+
+Each of those is a Trait. `guarantees` compares the traits of an original with those of its rewrite.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import groupby, product
+from typing import NamedTuple
 
-from gpuval.spirv.analysis.flow import Flow, Source
+from gpuval.pairs.fences import BEYOND_WORKGROUP
+from gpuval.spirv.analysis.dependence import Source
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import storage_of
+from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import OP_CLASSES, enum_name
 from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.memory import Barrier, MemoryAccess, accesses_of, barrier_of
 from gpuval.spirv.reflect.layout import MAX_FIELDS
 from gpuval.spirv.reflect.places import Place
 
-Trait = tuple[str, tuple[int, ...]]  # its name in SPIR-V, and its operands
-Census = Counter[tuple[str, frozenset[Trait]]]  # how many instructions of each family have just these traits
-OTHER = "other"  # the family of moves and composites, which optimisers make and remove freely
 
-_COMPUTING = ("Arithmetic", "Bit", "Conversion", "Extension", "Relational_and_Logical")
-_POINTER_OPERANDS = {0x1: "Volatile", 0x8: "MakeAvailable", 0x10: "MakeVisible", 0x20: "NonPrivate"}
-_TEXEL_OPERANDS = {0x800: "Volatile", 0x100: "MakeAvailable", 0x200: "MakeVisible", 0x400: "NonPrivate"}
-_OPERAND_MASKS: dict[int, tuple[int, dict[int, str]]] = {
-    Op.Load: (1, _POINTER_OPERANDS),
-    Op.Store: (2, _POINTER_OPERANDS),
-    Op.CopyMemory: (2, _POINTER_OPERANDS),
-    Op.ImageRead: (2, _TEXEL_OPERANDS),
-    Op.ImageWrite: (3, _TEXEL_OPERANDS),
-}
-_ORDERINGS = {0x2 | 0x8 | 0x10: "Acquire", 0x4 | 0x8 | 0x10: "Release"}
-_MEMORIES = {0x40: "buffer memory", 0x100: "workgroup memory", 0x800: "image memory"}
-_SEMANTICS = {0x2000: "MakeAvailable", 0x4000: "MakeVisible", 0x8000: "Volatile"}
-# What an operation promises and its plainer form leaves to the driver.
+class Trait(NamedTuple):
+    """One promise or permission: its name, which is mostly SPIR-V's, and its operands."""
+
+    name: str
+    operands: tuple[int, ...] = ()
+
+
+class BarrierOrder(NamedTuple):
+    """One thing that a barrier orders, in the words of a message."""
+
+    memory: str
+    scope: str
+    ordering: str
+
+
+Census = Counter[tuple[str, frozenset[Trait]]]  # how many instructions of each family have exactly these traits
+OTHER = "other"  # the family of moves and composites, which optimisers make and remove freely
+# What an operation promises, and its plainer form leaves to the driver.
 IMPLIED = {
     **dict.fromkeys(("OpDPdxFine", "OpDPdyFine", "OpFwidthFine"), "a derivative's fineness"),
     **dict.fromkeys(("OpDPdxCoarse", "OpDPdyCoarse", "OpFwidthCoarse"), "a derivative's coarseness"),
     "RoundEven": "rounding of ties to even",
 }
-_ROUNDINGS: dict[object, str] = {("GLSL.std.450", Glsl.Round): "Round", ("GLSL.std.450", Glsl.RoundEven): "RoundEven"}
-_RELAXED: Trait = "RelaxedPrecision", ()
-_GROWING = (Op.IMul, Op.ShiftLeftLogical)
-_BARRIERS = (Op.ControlBarrier, Op.MemoryBarrier)
+
+# The names of bits in SPIR-V's memory operands, image operands and memory semantics. Any bit of a key counts.
+_POINTER_OPERANDS = {0x1: "Volatile", 0x8: "MakeAvailable", 0x10: "MakeVisible", 0x20: "NonPrivate"}
+_TEXEL_OPERANDS = {0x800: "Volatile", 0x100: "MakeAvailable", 0x200: "MakeVisible", 0x400: "NonPrivate"}
+_ORDERINGS = {0x2 | 0x8 | 0x10: "Acquire", 0x4 | 0x8 | 0x10: "Release"}
+_MEMORIES = {0x40: "buffer memory", 0x100: "workgroup memory", 0x800: "image memory"}
+_SEMANTICS = {0x2000: "MakeAvailable", 0x4000: "MakeVisible", 0x8000: "Volatile"}
+
+_COMPUTING_CLASSES = ("Arithmetic", "Bit", "Conversion", "Extension", "Relational_and_Logical")
+_ROUNDINGS = ((GLSL, Glsl.Round), (GLSL, Glsl.RoundEven))
+_SHADERS_OWN = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup)
+_RELAXED = Trait("RelaxedPrecision")
 
 
 def decorations_of(flow: Flow, id: int, member: int | None = None) -> set[Trait]:
-    found = flow.ctx.decorations.of(id, member)
-    return {(enum_name(Decoration, each.args[at]), _literals(flow, each, at + 1)) for each, at in found}
+    """Return the decorations of an id, or of one member of a struct type."""
+    return {
+        Trait(enum_name(Decoration, decoration.args[kind_at]), _comparable_operands(flow, decoration, kind_at + 1))
+        for decoration, kind_at in flow.ctx.decorations.of(id, member)
+    }
 
 
-def _literals(flow: Flow, instruction: Instruction, start: int) -> tuple[int, ...]:
-    """Its operands from there on, with what each id stands for in its place."""
+def _comparable_operands(flow: Flow, instruction: Instruction, start: int) -> tuple[int, ...]:
+    """Return the operands from `start` on. An id differs between modules, so it gives way to its value or opcode."""
     words = list(instruction.args)
-    for at in instruction.id_positions:
-        definition = flow.ctx.definition(words[at])
-        words[at] = definition.opcode if definition.id_positions else sum(definition.args)
+    for position in instruction.id_positions:
+        definition = flow.ctx.definition(words[position])
+        words[position] = definition.opcode if definition.id_positions else sum(definition.args)
     return tuple(words[start:])
 
 
 def modes_of(flow: Flow) -> set[Trait]:
-    modes = (mode for mode in flow.ctx.module.modes if mode.args[0] == flow.interface.entry.function)
-    return {(enum_name(ExecutionMode, mode.args[1]), _literals(flow, mode, 2)) for mode in modes}
+    """Return the entry point's execution modes."""
+    modes = set()
+    for instruction in flow.ctx.module.modes:
+        function, mode, *_ = instruction.args
+        if function == flow.interface.entry.function:
+            modes.add(Trait(enum_name(ExecutionMode, mode), _comparable_operands(flow, instruction, start=2)))
+    return modes
 
 
 def interface_variables(flow: Flow) -> dict[Place, int]:
-    found = {place: id for id, place in flow.places.items() if place[0] != "spec"}
-    return found | {("output", each.location, each.component): each.variable for each in flow.interface.outputs}
+    """Return the id of each input, output, resource and built-in, by its place."""
+    variables = {place: id for id, place in flow.places.items() if place[0] != "spec"}
+    return variables | {("output", each.location, each.component): each.variable for each in flow.interface.outputs}
 
 
 def variable_name(flow: Flow, variable: int) -> str:
+    """Return the name that a message gives an interface variable."""
     interface = flow.interface
-    named = {each.variable: each.name for each in interface.resources} | {
-        each.variable: each.name for each in (*interface.inputs, *interface.outputs)
-    }
-    named |= {id: flow.ctx.name(id) or enum_name(BuiltIn, builtin) for builtin, id in interface.builtins.items()}
-    return named[variable]
+    names = {each.variable: each.name for each in interface.resources}
+    names |= {each.variable: each.name for each in (*interface.inputs, *interface.outputs)}
+    names |= {id: flow.ctx.name(id) or enum_name(BuiltIn, builtin) for builtin, id in interface.builtins.items()}
+    return names[variable]
 
 
 def member_traits(flow: Flow, variable: int) -> dict[tuple[int, ...], set[Trait]]:
-    """For each innermost member, by the offsets that lead to it: its decorations, and those of all around it."""
-    found, types = dict[tuple[int, ...], set[Trait]](), flow.ctx.types
+    """Return the decorations of each innermost member and of all around it, by the offsets that lead to the member."""
+    types = flow.ctx.types
+    found: dict[tuple[int, ...], set[Trait]] = {}
     pending = [(tuple[int, ...](), flow.ctx.type_of(variable).element, decorations_of(flow, variable))]
     while pending and len(found) < MAX_FIELDS:
         path, type_id, traits = pending.pop()
         while types[type_id].opcode in (Op.TypeArray, Op.TypeRuntimeArray):
             type_id = types[type_id].element
-        for at, member in enumerate(types[type_id].members):
-            offset = flow.ctx.decoration(type_id, Decoration.Offset, at) or (at,)
-            pending.append((path + offset, member, traits | decorations_of(flow, type_id, at)))
+        for number, member_type in enumerate(types[type_id].members):
+            offset = flow.ctx.decoration(type_id, Decoration.Offset, number) or (number,)
+            pending.append((path + offset, member_type, traits | decorations_of(flow, type_id, number)))
         if not types[type_id].members:
             found[path] = traits
     return found
 
 
 def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
-    """Its decorations, those of a variable of the shader's own that it reads or writes, and its memory operands."""
-    opcode, args = instruction.opcode, instruction.args
-    traits, names = decorations_of(flow, instruction.id) if instruction.id else set(), list[str]()
-    if _RELAXED in traits and _is_small(flow, instruction):
+    """Return the instruction's decorations, what its opcode implies, and the traits of its access to memory."""
+    ctx = flow.ctx
+    traits = decorations_of(flow, instruction.id) if instruction.id else set()
+    if _RELAXED in traits and _fits_mediump(flow, instruction):
         traits.remove(_RELAXED)
-    if opcode == Op.FNegate or flow.ctx.extended(instruction) == ("GLSL.std.450", Glsl.FAbs):
-        traits.discard(("NoContraction", ()))  # these do not round, so fusing them changes nothing
-    if opcode in (Op.Load, Op.Store):
-        root = flow.origin(args[0])[0]
-        if flow.ctx.types[root.type].storage in (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup):
-            traits |= decorations_of(flow, root.id)
-    if implied := IMPLIED.get(_rounding(flow, instruction) or instruction.name):
-        names.append(implied)
-    elif opcode in _OPERAND_MASKS:
-        at, meanings = _OPERAND_MASKS[opcode]
-        names += _named(meanings, sum(args[at : at + 1]))
-    elif "Atomic" in instruction.name:
-        semantics, in_workgroup = (
-            flow.layout.integer(args[2]),
-            flow.ctx.type_of(args[0]).storage == StorageClass.Workgroup,
-        )
-        names += [*_scopes(flow.layout.integer(args[1]), in_workgroup), *_named(_SEMANTICS, semantics)]
-        if orderings := _named(_ORDERINGS, semantics):
-            names += [*orderings, *_named(_MEMORIES, semantics)]
-    return frozenset(traits | {(name, ()) for name in names})
+    if instruction.opcode == Op.FNegate or ctx.extended(instruction) == (GLSL, Glsl.FAbs):
+        traits.discard(Trait("NoContraction"))  # these do not round, so fusing them changes nothing
+    if implied := IMPLIED.get(ctx.mnemonic(instruction)):
+        traits.add(Trait(implied))
+    for access in accesses_of(ctx, instruction):
+        traits.update(map(Trait, _access_trait_names(flow, access)))
+        if instruction.opcode in (Op.Load, Op.Store):
+            variable = flow.origin(access.target).root
+            if storage_of(ctx, variable) in _SHADERS_OWN:  # those of the interface are compared by themselves
+                traits |= decorations_of(flow, variable.id)
+    return frozenset(traits)
 
 
-def _is_small(flow: Flow, i: Instruction) -> bool:
-    """GLSL makes lane numbers mediump, and they fit."""
-    is_float = not i.type or flow.ctx.types.scalar(i.type).opcode == Op.TypeFloat
-    return not is_float and i.opcode not in _GROWING and flow.is_lane_number([i.id])
+def _access_trait_names(flow: Flow, access: MemoryAccess) -> list[str]:
+    if not access.atomic:
+        return _names_of_bits(_TEXEL_OPERANDS if access.through_image else _POINTER_OPERANDS, access.mask)
+    scope, semantics = flow.layout.integer(access.scope), flow.layout.integer(access.semantics)
+    in_workgroup_memory = flow.ctx.type_of(access.target).storage == StorageClass.Workgroup
+    names = _scopes_within(scope, in_workgroup_memory) + _names_of_bits(_SEMANTICS, semantics)
+    if orderings := _names_of_bits(_ORDERINGS, semantics):
+        names += orderings + _names_of_bits(_MEMORIES, semantics)
+    return names
 
 
-def _rounding(flow: Flow, i: Instruction) -> str | None:
-    return _ROUNDINGS.get(flow.ctx.extended(i)) if i.opcode == Op.ExtInst else None
+def _fits_mediump(flow: Flow, instruction: Instruction) -> bool:
+    """Tell whether the result is a lane's number or as small. GLSL makes those mediump, which does no harm."""
+    if not instruction.type or flow.ctx.types.scalar(instruction.type).opcode == Op.TypeFloat:
+        return False
+    return instruction.opcode not in (Op.IMul, Op.ShiftLeftLogical) and flow.is_lane_number([instruction.id])
 
 
 def descriptor_uses(flow: Flow) -> dict[tuple[frozenset[Source], bool], Instruction]:
-    """An access for each resource and index, by where those come from and whether they are marked NonUniform."""
-    found = {}
-    for i in flow.live_code.values() if flow.ctx.has_capability(Capability.ShaderNonUniform) else ():
-        loads_data = i.opcode == Op.Load and flow.ctx.type_of(i.args[0]).storage != StorageClass.UniformConstant
-        takes_image = OP_CLASSES[i.opcode] == "Image" and i.opcode not in (Op.SampledImage, Op.Image)
-        if (loads_data or takes_image or i.opcode == Op.Store or "Atomic" in i.name) and flow.places_of(i.args[0]):
-            marked = flow.ctx.decoration(i.args[0], Decoration.NonUniform) is not None
-            found[frozenset(flow.graph.source_set(i.args[:1])), marked] = i
-    return found
+    """Return a use of each descriptor, by the sources of it and its index, and by whether it is marked NonUniform."""
+    if not flow.ctx.has_capability(Capability.ShaderNonUniform):
+        return {}
+    uses = {}
+    for instruction in flow.live_code.values():
+        for handle in _handles_used(flow, instruction):
+            if flow.places_of(handle):
+                marked = flow.ctx.decoration(handle, Decoration.NonUniform) is not None
+                uses[frozenset(flow.graph.source_set([handle])), marked] = instruction
+    return uses
 
 
-def _named(meanings: Mapping[int, str], mask: int) -> list[str]:
-    return [name for bits, name in meanings.items() if mask & bits]
+def _handles_used(flow: Flow, instruction: Instruction) -> list[int]:
+    """Return the pointers and images that the instruction accesses or queries. Loading an image is not yet a use."""
+    if OP_CLASSES[instruction.opcode] == "Image" and instruction.opcode not in (Op.SampledImage, Op.Image):
+        return instruction.operand_ids()[:1]
+    targets = (access.target for access in accesses_of(flow.ctx, instruction))
+    return [target for target in targets if flow.ctx.type_of(target).storage != StorageClass.UniformConstant]
 
 
-def _scopes(scope: int, in_workgroup: bool) -> list[str]:
-    """The scope and those inside it. Workgroup memory has none wider than its workgroup."""
-    wide = scope in (Scope.CrossDevice, Scope.Device, Scope.QueueFamily)
-    return ["Device scope"] * (wide and not in_workgroup) + ["Workgroup scope"] * (wide or scope == Scope.Workgroup)
+def _names_of_bits(names: Mapping[int, str], mask: int) -> list[str]:
+    return [name for bits, name in names.items() if mask & bits]
+
+
+def _scopes_within(scope: int, in_workgroup_memory: bool) -> list[str]:
+    """Return the names of the scope and of those inside it. Workgroup memory has none wider than its workgroup."""
+    if scope in BEYOND_WORKGROUP and not in_workgroup_memory:
+        return ["Device scope", "Workgroup scope"]
+    if scope in (*BEYOND_WORKGROUP, Scope.Workgroup):
+        return ["Workgroup scope"]
+    return []
 
 
 def _weighted_blocks(flow: Flow) -> Iterator[tuple[Block, int]]:
-    """Each block that can run, with the number of copies that inlining would make of it."""
-    live = set(flow.live_blocks)
+    """Yield each block that can run, with the number of copies that inlining would make of it."""
+    ctx, live = flow.ctx, set(flow.live_blocks)
 
     @cache
-    def copies(function: Function | None) -> int:
-        calls = [call for call in flow.calls[function.id] if flow.ctx.block_of(call) in live] if function else []
-        return sum(copies(flow.ctx.function_of(call)) for call in calls) or 1
+    def copies_of(function: Function | None) -> int:
+        calls = [call for call in flow.calls[function.id] if ctx.block_of(call) in live] if function else []
+        return sum(copies_of(ctx.function_of(call)) for call in calls) or 1
 
-    return ((block, copies(flow.ctx.function_of(block.label))) for block in flow.live_blocks)
+    return ((block, copies_of(ctx.function_of(block.label))) for block in flow.live_blocks)
 
 
 def census(flow: Flow) -> Census:
-    found = Census()
+    """Count the instructions that can run, as if every call were inlined, by their family and their traits."""
+    counts = Census()
     for block, copies in _weighted_blocks(flow):
-        for i in block.body:
-            if i.opcode != Op.Variable and not is_debug(flow.ctx, i):
-                found[_family(flow, i), traits_of(flow, i)] += copies
-    return found
+        for instruction in block.body:
+            if instruction.opcode != Op.Variable and not is_debug(flow.ctx, instruction):
+                counts[_family_of(flow, instruction), traits_of(flow, instruction)] += copies
+    return counts
 
 
-def _family(flow: Flow, i: Instruction) -> str:
-    if _rounding(flow, i):
+def _family_of(flow: Flow, instruction: Instruction) -> str:
+    """Return a name that the instruction shares with those that an optimiser may put in its place."""
+    if flow.ctx.extended(instruction) in _ROUNDINGS:
         return "rounding"
-    if i.opcode in (Op.Load, Op.Store):
-        return i.name
-    group = OP_CLASSES[i.opcode]
-    return "computing" if group in _COMPUTING else group if group in ("Image", "Atomic", "Derivative") else OTHER
+    if instruction.opcode in (Op.Load, Op.Store):
+        return instruction.name
+    class_name = OP_CLASSES[instruction.opcode]
+    if class_name in _COMPUTING_CLASSES:
+        return "computing"
+    return class_name if class_name in ("Image", "Atomic", "Derivative") else OTHER
 
 
-def barrier_census(flow: Flow) -> tuple[Counter[tuple[str, str, str]], int]:
-    """How many barriers give each kind of memory, scope and ordering, and how many make the workgroup wait.
+def barrier_census(flow: Flow) -> tuple[Counter[BarrierOrder], int]:
+    """Count the barriers that give each order, and those that make the workgroup wait.
 
-    Barriers that follow each other count as one. Memory that the shader does not write needs no order.
+    Barriers that directly follow each other count as one.
     """
-    ordered, waits = Counter[tuple[str, str, str]](), 0
-    written = ["buffer memory", "image memory"] * bool(flow.written) + ["workgroup memory"] * flow.has_workgroup_memory
-    for block, copies in _weighted_blocks(flow) if not flow.opcodes.isdisjoint(_BARRIERS) else ():
-        code = (i for i in block.body if not is_debug(flow.ctx, i))
-        for run in (list(run) for barriers, run in groupby(code, lambda i: i.opcode in _BARRIERS) if barriers):
-            found = set()
-            for scope, semantics in (map(flow.layout.integer, i.args[-2:]) for i in run):
-                memories = [each for each in _named(_MEMORIES, semantics) if each in written]
-                for memory, ordering in product(memories, _named(_ORDERINGS, semantics)):
-                    found |= {(memory, each, ordering) for each in _scopes(scope, memory == "workgroup memory")}
-            ordered.update(dict.fromkeys(found, copies))
-            controls = (i for i in run if i.opcode == Op.ControlBarrier)
-            waits += copies * any(flow.layout.integer(i.args[0]) == Scope.Workgroup for i in controls)
-    return ordered, waits
+    orders, waits = Counter[BarrierOrder](), 0
+    if flow.opcodes.isdisjoint((Op.ControlBarrier, Op.MemoryBarrier)):
+        return orders, waits
+    for block, copies in _weighted_blocks(flow):
+        code = (instruction for instruction in block.body if not is_debug(flow.ctx, instruction))
+        for _, group in groupby(map(barrier_of, code), key=bool):
+            barriers = list(filter(None, group))
+            orders.update(dict.fromkeys(_orders_of(flow, barriers), copies))
+            waiting_scopes = (barrier.execution_scope for barrier in barriers if barrier.execution_scope)
+            if Scope.Workgroup in map(flow.layout.integer, waiting_scopes):
+                waits += copies
+    return orders, waits
+
+
+def _orders_of(flow: Flow, barriers: Iterable[Barrier]) -> Iterator[BarrierOrder]:
+    """Yield what these barriers order. Memory that the shader does not write needs no order."""
+    for barrier in barriers:
+        scope, semantics = flow.layout.integer(barrier.memory_scope), flow.layout.integer(barrier.semantics)
+        for memory, ordering in product(_names_of_bits(_MEMORIES, semantics), _names_of_bits(_ORDERINGS, semantics)):
+            is_workgroup_memory = memory == "workgroup memory"
+            is_written = flow.has_workgroup_memory if is_workgroup_memory else bool(flow.written)
+            if is_written:
+                yield from (BarrierOrder(memory, name, ordering) for name in _scopes_within(scope, is_workgroup_memory))

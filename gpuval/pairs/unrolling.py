@@ -14,10 +14,11 @@ from gpuval.spirv.trips import TripCounts
 
 MAX_UNROLLED_TRIPS = 128
 _UNROLL = 1  # of LoopControl
+_LOOP_MERGE_WORD = 4 << 16 | Op.LoopMerge  # the first of its four words; the last is the LoopControl
 
 
 def as_run_on(device: Device, binaries: Mapping[str, bytes]) -> tuple[Mapping[str, bytes], int]:
-    """The modules that this device is given, and how many hints they lost."""
+    """Return the modules to give this device, and how many hints they lost."""
     if device.driver != "lavapipe":
         return binaries, 0
     rolled = {name: without_long_unrolls(binary) for name, binary in binaries.items()}
@@ -26,16 +27,25 @@ def as_run_on(device: Device, binaries: Mapping[str, bytes]) -> tuple[Mapping[st
 
 @lru_cache(maxsize=4)
 def without_long_unrolls(binary: bytes) -> tuple[bytes, int]:
-    """The module, and how many hints it lost. Only a loop with a second way out is that costly: its copies nest."""
+    """Return the module, and how many hints it lost.
+
+    Only a loop with a second way out is that costly, as its unrolled copies nest.
+    """
     words = np.frombuffer(binary, "<u4")
-    if not ((words[:-3] == 4 << 16 | Op.LoopMerge) & (words[3:] == _UNROLL)).any():
+    may_have_hint = ((words[:-3] == _LOOP_MERGE_WORD) & (words[3:] == _UNROLL)).any()  # quicker than reading it
+    if not may_have_hint:
         return binary, 0
     ctx, lost = Context(read_module(binary)), 0
-    for function in (function for function in ctx.module.functions if function.blocks):
-        if not ctx.analysis(Loops, function).by_header:
+    for function in ctx.module.functions:
+        if not function.blocks or not ctx.analysis(Loops, function).by_header:
             continue
         for header, trips in ctx.analysis(TripCounts, function).by_header.items():
             merge = ctx.cfg(function).blocks[header].merge
-            if merge and merge.args[2:] == [_UNROLL] and trips.count > MAX_UNROLLED_TRIPS and not trips.exact:
-                merge.args[2], lost = 0, lost + 1
-    return write_module(ctx.module, big_endian=False) if lost else binary, lost
+            assert merge
+            merge_block, continue_target, *control = merge.args
+            if control == [_UNROLL] and trips.count > MAX_UNROLLED_TRIPS and not trips.exact:
+                merge.args = [merge_block, continue_target, 0]
+                lost += 1
+    if not lost:
+        return binary, 0
+    return write_module(ctx.module, big_endian=False), lost

@@ -62,6 +62,15 @@ class MemoryAccess(NamedTuple):
     semantics: int = 0  # of an atomic
     mask: int = 0  # no id, but the bits of the memory operands or image operands
 
+    @property
+    def stored_ids(self) -> list[int]:
+        """The ids that a write makes the stored value from."""
+        if self.value:
+            return [self.value]
+        if self.atomic:
+            return []  # an increment or the like
+        return [operand for operand in self.instruction.operand_ids() if operand != self.target]
+
 
 class Barrier(NamedTuple):
     """The operands of a barrier, as ids of constants."""

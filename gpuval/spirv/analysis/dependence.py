@@ -155,7 +155,7 @@ class DependenceGraph:
             assigned[root] += aliases
         for root, writes in self._writes_by_root.items():
             for write in writes:
-                assigned[root] += _values_stored_by(write)
+                assigned[root] += write.stored_ids
         return assigned
 
     def places_of(self, handle: int) -> set[Place]:
@@ -416,16 +416,6 @@ def graph_of(ctx: Context, entry_function: int, places: Mapping[int, Place]) -> 
 
 def _callee(call: Instruction) -> int:
     return call.args[0]
-
-
-def _values_stored_by(write: MemoryAccess) -> list[int]:
-    """Return the ids that what a write stores is made from."""
-    if write.value:
-        return [write.value]
-    if write.atomic:
-        return []  # an increment or the like
-    # A copy, modf, frexp or an unknown instruction makes it from its other operands.
-    return [operand for operand in write.instruction.operand_ids() if operand != write.target]
 
 
 def _instructions_among(nodes: Iterable[GraphNode]) -> set[Instruction]:

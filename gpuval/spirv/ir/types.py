@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuval.base.errors import InputError
 from gpuval.spirv.analysis.base import Analysis
@@ -97,3 +97,24 @@ class Types(Analysis):
             if unique or id not in self._ctx.decorations:
                 return id
         return self._ctx.declare(opcode, 0, *args)
+
+
+class ImageType(NamedTuple):
+    """The operands of an OpTypeImage."""
+
+    sampled_type: int
+    dim: int
+    arrayed: bool
+    multisampled: bool
+    format: int
+
+
+def image_type_of(types: Types, type_id: int) -> ImageType | None:
+    """Return the operands of an image type, or of the image in a sampled image type. Return None for any other."""
+    type_ = types[type_id]
+    if type_.opcode == Op.TypeSampledImage:
+        type_ = types[type_.element]
+    if type_.opcode != Op.TypeImage:
+        return None
+    sampled_type, dim, _depth, arrayed, multisampled, _sampled, format, *_access = type_.args
+    return ImageType(sampled_type, dim, bool(arrayed), bool(multisampled), format)
