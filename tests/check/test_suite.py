@@ -67,7 +67,9 @@ def test_nothing_of_a_shader_is_kept_but_its_result(swiftshader, tmp_path):
     assert (held[-1] - held[-5]) / 4 < 10_000, held  # bytes a shader
 
 
-@pytest.mark.parametrize(("jobs", "sent"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("jobs", "sent"), [(1, signal.SIGINT), (2, signal.SIGINT), (2, signal.SIGTERM), (2, signal.SIGKILL)]
+)
 @pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
     env, stall = own_cache(tmp_path / "cache"), tmp_path / "stall"

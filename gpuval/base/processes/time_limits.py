@@ -36,7 +36,7 @@ class CpuUsage(NamedTuple):
     """What a process and its descendants have used so far."""
 
     seconds_by_thread: dict[int, float]
-    wants_cpu: bool  # some thread is running, waits for a core, or has been suspended
+    wants_cpu: bool  # some thread is running, waits for a core or for the disk, or has been suspended
 
 
 def measure_usage(pid: int) -> CpuUsage:
@@ -56,7 +56,7 @@ def measure_usage(pid: int) -> CpuUsage:
             for thread in process.threads():
                 seconds_by_thread[thread.id] = thread.user_time + thread.system_time
                 states.add(psutil.Process(thread.id).status())
-    wanting = {psutil.STATUS_RUNNING, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP}
+    wanting = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP}
     return CpuUsage(seconds_by_thread, wants_cpu=bool(states & wanting))
 
 

@@ -20,28 +20,37 @@ _MAGIC_AS_NUMBERS = (
     _BETWEEN.join(_BYTES),
     _BETWEEN.join(reversed(_BYTES)),
 )
-_TRACE = re.compile(
-    "|".join(
-        (
-            rf"(?:{'|'.join(_MAGIC_AS_NUMBERS)})(?P<rest>(?:{_BETWEEN}\d\w*+){{{_FEWEST_MORE_NUMBERS}}})",
-            r"\\0{0,2}3\\0{0,2}2(?:#|\\0?43)\\(?:0{0,2}7|a)[^;]{100}",  # a string with octal escapes
-            r"0x03 0x02# ?(?:0x07|\\a)[^;]{100}",  # a string whose printable bytes are not escaped
-            r"\b03 ?02 ?23 ?07 ?00 ?0[0-6] ?01 ?00[^;]{100}",  # a hex dump
-            r"AwIjBwA[A-G]AQ[A-Za-z0-9+/]{20}",  # base64
-        )
-    ),
-    re.IGNORECASE,
+_SPELLINGS = (
+    rf"(?:{'|'.join(_MAGIC_AS_NUMBERS)})(?P<rest>(?:{_BETWEEN}\d\w*+){{{_FEWEST_MORE_NUMBERS}}})",
+    r"\\0{0,2}3\\0{0,2}2(?:#|\\0?43)\\(?:0{0,2}7|a)[^;]{100}",  # a string with octal escapes
+    r"0x03 0x02# ?(?:0x07|\\a)[^;]{100}",  # a string whose printable bytes are not escaped
+    r"\b03 ?02 ?23 ?07 ?00 ?0[0-6] ?01 ?00[^;]{100}",  # a hex dump
+    r"AwIjBwA[A-G]AQ[A-Za-z0-9+/]{20}",  # base64
 )
-# A part of each spelling, which is much quicker to look for.
-_HINT = re.compile(r"723|119[_']?734|2307|AwIjB|#\\|(?:23|35|43)\D{1,80}(?:0[xX])?0{0,2}7|7\D{1,80}(?:0[xX]23|35)")
+# A part of each spelling. Each starts with fixed text, and so is much quicker to look for than the spelling.
+_HINTS = (
+    r"723(?:[_']?0203|(?<=[0xX]723)(?!\d))",
+    r"119[_']?734",
+    r"2307",
+    r"AwIjB",
+    r"2#\\",
+    r"23\D{1,200}+(?:0[xX])?0{0,2}[27](?!\d)",  # the byte 0x23 before its neighbour, in either byte order
+    r"35\D{1,200}+(?:0[xX])?0{0,2}[27](?!\d)",
+    r"43\D{1,200}+0{0,2}[27](?!\d)",
+)
+
+
+def may_hold_spirv(text: str) -> bool:
+    """Tell quickly whether a text is worth a closer search."""
+    return any(re.search(hint, text) for hint in _HINTS)
 
 
 def count_traces(code: str) -> int:
     """Count the places where a module seems to start: its magic number, with much data behind it."""
-    if not _HINT.search(code):
-        return 0
     as_numbers = code.replace("\\x", " 0x")  # so that a string of hex escapes is read as an array is
-    return sum(1 for trace in _TRACE.finditer(as_numbers) if _holds_data(trace))
+    # The pattern is compiled only here, as that takes time which most runs need not spend.
+    traces = re.finditer("|".join(_SPELLINGS), as_numbers, re.IGNORECASE)
+    return sum(1 for trace in traces if _holds_data(trace))
 
 
 def _holds_data(trace: re.Match[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuval.base.errors import InputError
 from gpuval.spirv.tools.languages import text_of, without_comments
-from gpuval.spirv.tools.traces import count_traces
+from gpuval.spirv.tools.traces import count_traces, may_hold_spirv
 
 _GAP = r"[uUlL]{0,3}[\s,]{1,200}"
 # The magic number with a version behind it, which tells a module from a header that only defines the number.
@@ -19,7 +19,6 @@ _START = re.compile(
     r"|(?P<bare>\b07230203[\s,]{1,200}00010[0-6]00\b)",
     re.IGNORECASE,
 )
-_HINT = re.compile(r"7230203|119734787|(?:23|35)[\s,]+(?:0[xX]0?)?7\b")  # much quicker to look for
 _NUMBER = re.compile(r"(0x[\da-f]{1,8}|\d{1,10})[ul]{0,3}", re.IGNORECASE)
 _SCOPE = re.compile(r"\b(?:namespace|struct|class)\s+(\w+)[\w\s:]{0,200}\{|[{}]", re.ASCII)
 _ARRAY_NAME = re.compile(r"([A-Za-z_]\w*)\s*(?:\[[^][]*\]\s*)?=?\s*\{$", re.ASCII)
@@ -58,7 +57,9 @@ def decode_header(data: bytes) -> str:
 def written_modules(text: str) -> list[WrittenModule]:
     """Return the modules in a text. Those in a form that cannot be read come last, and `binary_of` refuses them."""
     text = text.replace("\\\n", "")  # a macro goes on after a backslash
-    readable = _find_readable(text) if _HINT.search(text) else []
+    if not may_hold_spirv(text):
+        return []
+    readable = _find_readable(text)
     traces = count_traces(text)
     if traces > len(readable):  # an old module that was commented out beside the new one does not count
         traces = count_traces(without_comments(text)) or (0 if readable else traces)
