@@ -1,7 +1,7 @@
 """A run that stops early must not leave the reports of the run before it, which may be green."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.signals import STOP_SIGNALS
 from gpuval.report.files import earlier_reports, write_each
 
-_REPORTS = ("json", "junit", "html")
+_REPORTS = ("json", "junit", "html")  # the parameters of a command that runs shaders
+# The other commands whose --json can pass or fail, and the parameter that holds it. Elsewhere it is a mere list.
+_JSON_PARAMETERS = {"opt": "report", "changes": "json"}
 
 
 class ReportingCommand(TyperCommand):
@@ -25,11 +27,11 @@ class ReportingCommand(TyperCommand):
         except Exception as error:
             if ctx.resilient_parsing or not getattr(error, "exit_code", 1):  # as after --help
                 raise
-            with _no_stale_reports(self._lenient_values(typed)):
+            with _no_stale_reports(self.name, self._lenient_values(typed)):
                 raise
 
     def invoke(self, ctx: Any) -> Any:
-        with _no_stale_reports(ctx.params):
+        with _no_stale_reports(self.name, ctx.params):
             STOP_SIGNALS.allow()
             return super().invoke(ctx)
 
@@ -38,16 +40,20 @@ class ReportingCommand(TyperCommand):
 
 
 @contextmanager
-def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
+def _no_stale_reports(command: str | None, values: Mapping[str, Any]) -> Iterator[None]:
     """Replace earlier reports with an `error` at once, as a killed run cannot do it later.
 
     If the run then stops without writing its own, replace them again to give the cause.
     """
-    # Only the commands that run shaders have --html. For others, --json may be a switch or mean another document.
-    paths = (values.get(name) if "html" in values else None for name in _REPORTS)
-    earlier = earlier_reports(*(Path(path) if path else None for path in paths))
+    parameters = {}  # their names, by the kind of report
+    if "html" in values:
+        parameters = {kind: kind for kind in _REPORTS}
+    elif command in _JSON_PARAMETERS:
+        parameters = {"json": _JSON_PARAMETERS[command]}
+    paths = {kind: Path(values[name]) for kind, name in parameters.items() if values.get(name)}
+    earlier = earlier_reports(paths.get("json"), paths.get("junit"), paths.get("html"))
     if earlier:
-        inputs = _other_files(values)
+        inputs = _other_files(values, parameters.values())
         earlier = {flag: path for flag, path in earlier.items() if os.path.realpath(path) not in inputs}
     if earlier:
         _replace(earlier, "it is still running, or it was killed")
@@ -60,9 +66,9 @@ def _no_stale_reports(values: Mapping[str, Any]) -> Iterator[None]:
         raise
 
 
-def _other_files(values: Mapping[str, Any]) -> set[str]:
+def _other_files(values: Mapping[str, Any], reports: Collection[str]) -> set[str]:
     """Return all else on the command line that could name a file. A report that is also an input is left alone."""
-    others = (value for name, value in values.items() if name not in _REPORTS)
+    others = (value for name, value in values.items() if name not in reports)
     words = (word for value in others for word in (value if isinstance(value, list | tuple) else [value]))
     return {os.path.realpath(word) for word in words if isinstance(word, str | Path)}
 

@@ -73,6 +73,13 @@ def test_a_signal_before_the_command_line_is_parsed_still_replaces_the_reports(t
     assert_reports_replaced(tmp_path)
 
 
+@pytest.mark.usefixtures("env")
+@pytest.mark.parametrize("line", ["opt absent.comp -p no-such-pass -o out.spv", "changes absent.json absent.json"])
+def test_a_command_that_runs_no_shader_leaves_no_green_json_either(cli, tmp_path, line):
+    assert cli(*line.split(), "--json", "r.json").returncode == 2
+    assert [each["verdict"] for each in json.loads((tmp_path / "r.json").read_text())["results"]] == ["error"]
+
+
 def test_the_version(cli):
     done = cli("--version")
     assert (done.returncode, done.stdout) == (0, f"gpuval {VERSION}\n")
