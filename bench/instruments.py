@@ -2,6 +2,7 @@
 
 Usage: python -m bench.instruments MODULE.spv...
 
+Two generated shaders of some thousands of instructions are measured as well, since few real ones are so large.
 It needs no device. A driver's compile time follows the stores to buffers most of all, so those are counted apart.
 """
 
@@ -20,6 +21,7 @@ from gpuval.instrument.tracer import Tracer
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.tools.glsl import GlslSource, build
 
 LARGE = 1000  # instructions in the entry point's code
 REPEATS = 3
@@ -31,6 +33,30 @@ COPIES = {
     "flushed denormals": lambda binary, flow, launch: with_denormals_flushed(binary),
     "half precision": lambda binary, flow, launch: in_half_precision(binary),
 }
+
+
+LARGE_KERNEL = """#version 450
+layout(local_size_x = 64) in;
+layout(binding = 0) buffer Data {{ float data[]; }};
+layout(push_constant) uniform Sizes {{ uint count; }};
+shared float tile[64];
+void main() {{ uint i = gl_LocalInvocationID.x; float x = data[i]; {} data[i] = x; }}
+"""
+KERNEL_STEP = "tile[i] = x; barrier(); for (uint k = 0; k < count; k++) x += tile[(i + k) % 64] / data[k * {0} + i];"
+LARGE_FRAGMENT = """#version 320 es
+precision mediump float;
+layout(binding = 0) uniform sampler2D picture;
+layout(location = 0) in vec2 uv;
+layout(location = 0) out vec4 color;
+void main() {{ vec4 c = vec4(0.0); {} color = c; }}
+"""
+FRAGMENT_STEP = "c += texture(picture, uv * {0}.0); if (c.x > 0.{0}) c.rgb = normalize(c.rgb) * pow(c.a, uv.x);"
+
+
+def generate_large_shaders():
+    for template, step, stage in (LARGE_KERNEL, KERNEL_STEP, "comp"), (LARGE_FRAGMENT, FRAGMENT_STEP, "frag"):
+        text = template.format("\n".join(step.format(number) for number in range(1, 120)))
+        yield build(GlslSource(text, stage, "vulkan1.1"), f"large.{stage}")
 
 
 def prepare(binary):
@@ -62,8 +88,7 @@ def weigh(binary):
 
 def main(paths):
     measured = defaultdict(list)
-    for path in paths:
-        binary = Path(path).read_bytes()
+    for binary in [*(Path(path).read_bytes() for path in paths), *generate_large_shaders()]:
         try:
             flow, _ = prepare(binary)
         except (GpuvalError, IndexError):  # gpuval does not run this stage, or cannot make its resources

@@ -12,6 +12,7 @@ from gpuval.instrument.matrices import find_matrix_lines
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.subgroups import WITH_SUBGROUPS
 from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.emitter import Callee
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope, StorageClass
 from gpuval.spirv.ir.module import Instruction
@@ -63,6 +64,7 @@ class AccessLog(Instrument):
         self.accesses: list[SharedAccess] = []
         self.unfollowed: list[Instruction] = []  # these may touch the memory too, but it is not known where
         self._spaces: dict[Place | int, int] = {}
+        self._writers: dict[int, Callee] = {}
         self._units: dict[Place | int, int] = {}
         self.has_memory = self.flow.has_workgroup_memory if of_workgroup else bool(self.flow.written)
         self._unknown = set(self.flow.graph.unknown if self.has_memory else ())
@@ -136,13 +138,19 @@ class AccessLog(Instrument):
         kind, reads = self._classify(access)
         number = self._spaces.setdefault(space, len(self._spaces))
         self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines))
-        tag = self._barriers.passed.load() + len(self.accesses)
         if self._hashes and not detail:
             detail = self._emit_hash(access)
-        if detail:
-            self.entries.append(tag, address, detail)
-        else:
-            self.entries.append(tag, address)
+        words = [address, detail] if detail else [address]
+        self.emit.call(self._find_writer(len(words)), len(self.accesses), *words)
+
+    def _find_writer(self, words_after_tag: int) -> Callee:
+        """Return the function that makes a tag of an access's number, and appends an entry."""
+        emit = self.emit
+        if words_after_tag not in self._writers:
+            self._writers[words_after_tag] = emit.declare_function(*[emit.uint] * (1 + words_after_tag))
+            with emit.define(self._writers[words_after_tag]) as (number, *words):
+                self.entries.append_inline(self._barriers.passed.load() + number, *words)
+        return self._writers[words_after_tag]
 
     def _classify(self, access: MemoryAccess) -> tuple[int, bool]:
         """Return the kind of an access, and whether it can see memory that nothing has written."""
@@ -215,7 +223,7 @@ class AccessLog(Instrument):
                 picks_descriptor = depth == 0 and variable.id in self.flow.places
                 step = _DESCRIPTORS_APART if picks_descriptor else self._count_addresses(indexed.id, unit)
                 address += emit.to_uint(emit.value(index)) * step
-        return address + fixed
+        return address + fixed if fixed else address
 
     def make_room(self, depth: int, launch: Launch) -> LogRoom:
         """Return room that is as deep as asked, if that fits. Otherwise it is the last workgroups that go unlogged."""

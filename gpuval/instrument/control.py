@@ -93,10 +93,14 @@ class InvocationLog:
         if len(words) not in self._writers:
             self._writers[len(words)] = writer = emit.declare_function(*[emit.uint] * len(words))
             with emit.define(writer) as parameters:
-                entry = self.claim_entry()
-                for offset, word in self._block.iterate(dict(enumerate(parameters)), self._loops_over_stores):
-                    self._block.buffer.store(entry + offset, word)
+                self.append_inline(*parameters)
         emit.call(self._writers[len(words)], *words)
+
+    def append_inline(self, *words: Value) -> None:
+        """Like `append`, but with no call. It is for an instrument that has a function of its own around this."""
+        entry = self.claim_entry()
+        for offset, word in self._block.iterate(dict(enumerate(words)), self._loops_over_stores):
+            self._block.buffer.store(entry + offset, word)
 
     def claim_entry(self) -> Value:
         """Emit the step to the next entry, and return the index of its first word in the buffer."""

@@ -1,6 +1,6 @@
 """Makes a module take 32-bit denormals for zero, as most GPUs do."""
 
-from gpuval.instrument.narrowing import Narrowing
+from gpuval.instrument.narrowing import COMPUTING, Narrowing
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
@@ -8,6 +8,7 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.types import Type
 
 _EXPONENT, _SIGN = 0x7F800000, 0x80000000
+_COMPARING = {opcode for opcode, name in OP_CLASSES.items() if name == "Relational_and_Logical"} - {Op.Select}
 
 
 def with_denormals_flushed(binary: bytes) -> bytes:
@@ -18,21 +19,29 @@ def with_denormals_flushed(binary: bytes) -> bytes:
 class _Flushing(Narrowing):
     """The narrowing that flushes. It goes by the bits, since a compiler may fold a compare with a tiny float away."""
 
+    opcodes = COMPUTING | _COMPARING | {Op.ExtInst, Op.QuantizeToF16}
+
     def before(self, visit: Visit) -> None:
-        compares = OP_CLASSES[visit.opcode] == "Relational_and_Logical" and visit.opcode != Op.Select
-        if compares or self.computes(visit.original):
+        if visit.opcode in _COMPARING or self.computes(visit.original):
             self.narrow_float_operands(visit)
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.QuantizeToF16:
             self.already_narrow.add(visit.original.id)
-        elif self.computes(visit.original):
-            visit.replace_result(self.narrow(visit.result))
+        elif self.computes(visit.original) and self.is_float((result := visit.result).type):
+            visit.replace_result(self.narrow(result))
 
     def narrows(self, type: Type) -> bool:
         return self.is_float(type)
 
     def narrow_vector(self, value: Value) -> Value:
-        emit = self.emit
-        bits = emit.bitcast(value, emit.uint)
-        return emit.bitcast(emit.select((bits & _EXPONENT).equals(0), bits & _SIGN, bits), value.scalar)
+        emit, constant = self.emit, value.constant
+        if constant and all(part.is_zero or part.bits & _EXPONENT for part in constant.components or (constant,)):
+            return value
+        # This runs for nearly every float in the module, and raw ids are twice as quick as operators.
+        words, bools = emit.like(emit.uint, value.type), emit.like(emit.boolean, value.type)
+        bits = emit.append(Op.Bitcast, words, value.id).id
+        exponent = emit.append(Op.BitwiseAnd, words, bits, emit.constant(words, _EXPONENT).id).id
+        sign = emit.append(Op.BitwiseAnd, words, bits, emit.constant(words, _SIGN).id).id
+        is_tiny = emit.append(Op.IEqual, bools, exponent, emit.constant(words, 0).id).id
+        return emit.append(Op.Bitcast, value.type, emit.append(Op.Select, words, is_tiny, sign, bits).id)

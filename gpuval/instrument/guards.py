@@ -8,6 +8,7 @@ from gpuval.instrument.control import PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import RuntimeArray
+from gpuval.instrument.matrices import find_matrix_lines
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.undefined_values import can_replace
 from gpuval.instrument.walker import Visit
@@ -17,6 +18,7 @@ from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Decoration, Op, StorageClass
 from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.loops import Loops
+from gpuval.spirv.memory import Footprint, MemoryAccess, operand_position
 from gpuval.spirv.reflect.places import POINTED
 from gpuval.spirv.trips import TripCounts
 
@@ -34,6 +36,15 @@ class BoundsCheck(NamedTuple):
 
     outside: Value  # whether any was out of bounds
     indices: tuple[int, ...]  # their ids in the original
+
+
+class _ArrayElement(NamedTuple):
+    """The element of an array that an access chain ends at."""
+
+    chain: Instruction
+    position: Value
+    length: int  # or 0 for a runtime array
+    runtime_array: RuntimeArray | None
 
 
 class _ForcedExit(NamedTuple):
@@ -60,6 +71,7 @@ class Guards(Instrument):
         self.limits: dict[RuntimeArray, PrivateWord] = {}  # the parameters that hold their lengths
         self._exits: dict[Instruction, _ForcedExit] = {}
         self._checks: dict[int, BoundsCheck] = {}  # by the id of each pointer that may be out of bounds
+        self._elements: dict[int, _ArrayElement] = {}  # by the id of each pointer to one
 
     def trip(self, at: Instruction, condition: Value, fault: Fault) -> None:
         """Emit code that notes a fault where the condition holds, unless the invocation has had one."""
@@ -81,7 +93,10 @@ class Guards(Instrument):
             budget_spent, leaves_if_true = self._exits[original]
             visit.set_operand(0, self.emit.select(budget_spent, leaves_if_true, visit.operand(0)))
         else:
-            self._refuse_forged_address(original)
+            for access in self.copy.accesses.get(original, ()):
+                self._refuse_forged_address(access)
+                if access.footprint is Footprint.MATRIX:
+                    self._check_matrix(visit, access)
             for id in original.operand_ids():
                 if id in self._checks and not self.is_safe_load(original):
                     self._trip_on_index(original, self._checks[id])
@@ -118,15 +133,13 @@ class Guards(Instrument):
             "index", f"an index is out of bounds at {self.flow.where(at)}", indices, ctx.location(at), contained
         )
 
-    def _refuse_forged_address(self, instruction: Instruction) -> None:
+    def _refuse_forged_address(self, access: MemoryAccess) -> None:
         """Raise UnsupportedError for an access through an address that was made from an integer."""
-        for access in self.copy.accesses.get(instruction, ()):
-            if self.emit.value(access.target).type.storage != StorageClass.PhysicalStorageBuffer:
-                continue
-            root, _ = self.flow.origin(access.target)
-            if root.opcode in (Op.ConvertUToPtr, Op.Bitcast) and self.emit.wrap(root).operands[0].type.storage is None:
-                where = self.flow.where(root)
-                raise UnsupportedError(f"gpuval cannot supply the address made from an integer at {where}")
+        if self.emit.value(access.target).type.storage != StorageClass.PhysicalStorageBuffer:
+            return
+        root = self.flow.origin(access.target).root
+        if root.opcode in (Op.ConvertUToPtr, Op.Bitcast) and self.emit.wrap(root).operands[0].type.storage is None:
+            raise UnsupportedError(f"gpuval cannot supply the address made from an integer at {self.flow.where(root)}")
 
     def _check_chain(self, chain: Visit) -> None:
         """Emit a check of each index of an access chain, and remember the result for the users of the pointer."""
@@ -141,11 +154,14 @@ class Guards(Instrument):
                 indexed = emit.element_of(indexed, flow.layout.integer(index))
                 continue
             picks_descriptor = position == 1 and pointer_type.storage in _DESCRIPTORS and base in flow.places
-            outside: Value | None = None
+            outside, array, length = None, None, 0
             if offsets_base or (indexed.opcode == Op.TypeRuntimeArray and not picks_descriptor):
-                outside = self.check_runtime_index(chain, position, self._find_runtime_array(base, indexed.id))
+                array = self._find_runtime_array(base, indexed.id)
+                outside = self.check_runtime_index(chain, position, array)
             elif length := flow.layout.length(indexed.id, self.copy.launch.descriptors):
                 outside = self._clamp_index(chain, position, length)
+            if position == len(indices) and (array or length):
+                self._elements[original.id] = _ArrayElement(original, chain.operand(position), length, array)
             if outside and picks_descriptor:
                 self._trip_on_index(original, BoundsCheck(outside, (index,)))
             elif outside and check:
@@ -156,6 +172,26 @@ class Guards(Instrument):
                 indexed = emit.element_of(indexed)
         if check:
             self._checks[original.id] = check
+
+    def _check_matrix(self, visit: Visit, access: MemoryAccess) -> None:
+        """Emit a check that the last element of a cooperative matrix lies in the array in which its first does."""
+        emit, lines, first = self.emit, find_matrix_lines(self.flow, access), self._elements.get(access.target)
+        stride_position = operand_position(visit.original, "stride")
+        if not (lines and first and stride_position) or (first.runtime_array and not self.counts_far_end(first.chain)):
+            return
+        length = self.limits[first.runtime_array].load() if first.runtime_array else emit.word(first.length)
+        stride = visit.operand(stride_position)
+        capped_stride = emit.to_uint(stride).at_most(length)  # so that the product cannot wrap around
+        last = emit.to_uint(first.position) + capped_stride * (lines.number - 1) + (lines.line_pointees - 1)
+        outside = last >= length
+        self._trip_on_index(visit.original, BoundsCheck(outside, (first.chain.args[-1], access.stride)))
+        visit.set_operand(stride_position, emit.select(outside, 0, stride))
+        if first.runtime_array:
+            self.note_index(first.runtime_array, emit.select(outside, 0, last))
+
+    def counts_far_end(self, chain: Instruction) -> bool:
+        """Tell whether it is a fault for this access chain to go past the end of its runtime array."""
+        return True
 
     def _find_runtime_array(self, pointer: int, array_type: int) -> RuntimeArray:
         """Return where the runtime array behind a pointer lies in its buffer. It is its block's last member."""

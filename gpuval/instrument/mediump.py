@@ -13,12 +13,13 @@ from gpuval.spirv.ir.types import Type
 _BY_SQUARES = ((GLSL, Glsl.Length), (GLSL, Glsl.Distance), (GLSL, Glsl.Normalize))
 # Their results are decorated with the precision of an operand, or of something that is not a number in this shader.
 _NEVER_NARROWED = (Op.Bitcast, Op.ImageQuerySize, Op.ImageQuerySizeLod, Op.ArrayLength)
-_STORED_VALUE = 1  # among the operands of OpStore
+_POINTER, _STORED_VALUE = 0, 1  # among the operands of OpLoad and OpStore
 
 
 def in_half_precision(binary: bytes, keep: Collection[int] = ()) -> bytes:
     """Return the module as a phone computes it. `keep` has the results, variables and structs that stay at 32 bits."""
-    return _HalfPrecision(binary, keep).rewrite_module()
+    narrowing = _HalfPrecision(binary, keep)
+    return narrowing.rewrite_module() if narrowing.relaxed else binary
 
 
 def keep_low_half(value: Value) -> Value:
@@ -32,13 +33,18 @@ class _HalfPrecision(Narrowing):
     def __init__(self, binary: bytes, keep: Collection[int]) -> None:
         super().__init__(binary)
         self._keep = keep
+        self.relaxed = {  # each id, with a member of it or None
+            (id, member)
+            for id, members in self.ctx.decorations.by_id.items()
+            for member in members
+            if id not in keep and self.ctx.decoration(id, Decoration.RelaxedPrecision, member) is not None
+        }
 
     def before(self, visit: Visit) -> None:
         original = visit.original
         if visit.opcode == Op.Store:
-            pointer, value, *_ = visit.operands
-            if self._points_to_relaxed(pointer.id):
-                visit.set_operand(_STORED_VALUE, self.narrow(value))
+            if self._points_to_relaxed(original.args[_POINTER]):
+                visit.set_operand(_STORED_VALUE, self.narrow(visit.operand(_STORED_VALUE)))
         elif self._is_relaxed(original.id) and self.computes(original) and self.is_float(visit.result.type):
             self.narrow_float_operands(visit)
             if (extended := self.ctx.extended(original)) in _BY_SQUARES and visit.operands[0].type.count:
@@ -49,7 +55,7 @@ class _HalfPrecision(Narrowing):
         original = visit.original
         relaxed = self._is_relaxed(original.id) and visit.opcode not in _NEVER_NARROWED
         if visit.opcode == Op.Load and not relaxed and original.id not in self._keep:
-            relaxed = self._points_to_relaxed(original.operand_ids()[0])
+            relaxed = self._points_to_relaxed(original.args[_POINTER])
         if relaxed:
             visit.replace_result(self.narrow(visit.result))
 
@@ -73,7 +79,7 @@ class _HalfPrecision(Narrowing):
         return keep_low_half(value)
 
     def _is_relaxed(self, id: int, member: int | None = None) -> bool:
-        return id not in self._keep and self.ctx.decoration(id, Decoration.RelaxedPrecision, member) is not None
+        return (id, member) in self.relaxed
 
     def _points_to_relaxed(self, pointer: int) -> bool:
         """Tell whether the variable behind a pointer, or a member on the way from it, is RelaxedPrecision."""

@@ -9,8 +9,10 @@ from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.ir.types import Type
+
+COMPUTING = frozenset(opcode for opcode, name in OP_CLASSES.items() if name in ("Arithmetic", "Derivative"))
 
 
 class Narrowing(CodeVisitor, ABC):
@@ -21,6 +23,7 @@ class Narrowing(CodeVisitor, ABC):
         self.ctx = Context(read_module(binary))
         self.emit = Emitter(self.ctx)
         self.already_narrow: set[int] = set()
+        self._narrowed_in_block: dict[int, Value] = {}  # by the id of the wide value
 
     @abstractmethod
     def narrows(self, type: Type) -> bool:
@@ -40,6 +43,9 @@ class Narrowing(CodeVisitor, ABC):
         module.functions = copies
         return write_module(module, big_endian=False)
 
+    def begin_block(self, block: Block) -> None:
+        self._narrowed_in_block = {}
+
     def is_float(self, type: Type) -> bool:
         """Tell whether it is a scalar, vector or matrix of 32-bit floats."""
         scalar = self.emit.scalar_of(type)
@@ -47,23 +53,28 @@ class Narrowing(CodeVisitor, ABC):
 
     def computes(self, instruction: Instruction) -> bool:
         """Tell whether it works on the values of its operands, and does not just move their bits."""
-        if extended := self.ctx.extended(instruction):
+        if instruction.opcode == Op.ExtInst and (extended := self.ctx.extended(instruction)):
             set_name, _ = extended
             return set_name == GLSL
-        return OP_CLASSES[instruction.opcode] in ("Arithmetic", "Derivative")
+        return instruction.opcode in COMPUTING
 
     def narrow(self, value: Value) -> Value:
         """Emit the narrowed value, unless it is narrow already or has nothing to lose."""
         if value.id in self.already_narrow or not self.narrows(value.type):
             return value
+        if value.id in self._narrowed_in_block:
+            return self._narrowed_in_block[value.id]
         if value.type.opcode == Op.TypeMatrix:
             result = self.emit.construct(value.type, [self.narrow_vector(each) for each in self.emit.components(value)])
         else:
             result = self.narrow_vector(value)
         self.already_narrow.add(result.id)
+        self._narrowed_in_block[value.id] = result
         return result
 
     def narrow_float_operands(self, visit: Visit) -> None:
         for position in visit.copy.id_positions:
+            if visit.copy.args[position] in self.already_narrow:
+                continue
             if self.is_float((operand := visit.operand(position)).type):
                 visit.set_operand(position, self.narrow(operand))

@@ -82,7 +82,8 @@ class Walker:
         self.emit, self._visitors_branch = emit, visitors_branch
         self.renamed: dict[int, int] = {}  # the ids that later code of this function uses in place of others
         self._visitors: Sequence[CodeVisitor] = ()
-        self._by_opcode: dict[tuple[str, int], list[CodeVisitor]] = {}
+        self._by_hook: dict[str, list[CodeVisitor]] = {}
+        self._by_opcode: dict[int, tuple[list[CodeVisitor], list[CodeVisitor]]] = {}  # for `before`, and for `after`
 
     def current(self, id: int) -> Value:
         """Return the value that stands for an id of the original at this point."""
@@ -94,22 +95,26 @@ class Walker:
 
     def walk(self, functions: Sequence[tuple[Function, Function]], visitors: Sequence[CodeVisitor]) -> None:
         """Take each original function with an untouched copy of it, and rewrite that copy in place."""
-        self._visitors, self._by_opcode = visitors, {}
+        self._visitors, self._by_hook, self._by_opcode = visitors, {}, {}
         for original, copy in functions:
             if original.blocks:
                 self._walk_function(original, copy)
 
-    def _find_visitors(self, hook: str, opcode: int = 0) -> list[CodeVisitor]:
-        """Return the visitors that override a hook, and that asked for the opcode if one is given."""
-        if (hook, opcode) not in self._by_opcode:
+    def _find_visitors(self, hook: str) -> list[CodeVisitor]:
+        """Return the visitors that override a hook."""
+        if hook not in self._by_hook:
             default = getattr(CodeVisitor, hook)
-            self._by_opcode[hook, opcode] = [
-                each
-                for each in self._visitors
-                if getattr(type(each), hook) is not default
-                and (not opcode or each.opcodes is None or opcode in each.opcodes)
-            ]
-        return self._by_opcode[hook, opcode]
+            self._by_hook[hook] = [each for each in self._visitors if getattr(type(each), hook) is not default]
+        return self._by_hook[hook]
+
+    def _find_visitors_around(self, opcode: int) -> tuple[list[CodeVisitor], list[CodeVisitor]]:
+        """Return the visitors whose `before` is called for an opcode, and those whose `after` is."""
+        before, after = (
+            [each for each in self._find_visitors(hook) if each.opcodes is None or opcode in each.opcodes]
+            for hook in ("before", "after")
+        )
+        self._by_opcode[opcode] = ([], []) if opcode in _LINE_MARKERS else (before, after)
+        return self._by_opcode[opcode]
 
     def _walk_function(self, function: Function, copy: Function) -> None:
         emit = self.emit
@@ -134,7 +139,8 @@ class Walker:
 
     def _walk_block(self, function: Function, block: Block, block_copy: Block) -> None:
         code, renamed = self.emit.builder.code, self.renamed
-        start = max((at + 1 for at, each in enumerate(block.body) if each.opcode in _BLOCK_OPENERS), default=0)
+        openers = [at for at, each in enumerate(block.body) if each.opcode in _BLOCK_OPENERS]
+        start = openers[-1] + 1 if openers else 0
         code += [block_copy.label, *block_copy.body[:start]]
         if block is function.blocks[0]:
             for visitor in self._find_visitors("begin_function"):
@@ -149,21 +155,22 @@ class Walker:
         for original, copy in zip(block.body[start:], block_copy.body[start:], strict=True):
             if copy is merge:
                 continue
-            if copy.opcode in _LINE_MARKERS:
-                code.append(copy)
-                continue
             if renamed:
                 for position in copy.id_positions:
                     copy.args[position] = renamed.get(copy.args[position], copy.args[position])
+            before, after = self._by_opcode.get(copy.opcode) or self._find_visitors_around(copy.opcode)
+            if not (before or after or copy is terminator):
+                code.append(copy)
+                continue
             visit = Visit(self, original, copy, block)
-            for visitor in self._find_visitors("before", original.opcode):
+            for visitor in before:
                 visitor.before(visit)
             if copy is terminator:
                 code += [merge_before_terminator, copy] if merge_before_terminator else [copy]
                 continue
             if visit.emitted:
                 code.append(visit.emitted)
-            for visitor in self._find_visitors("after", original.opcode):
+            for visitor in after:
                 visitor.after(visit)
 
     def _split_loop_header(self, header: Block, merge: Instruction) -> None:

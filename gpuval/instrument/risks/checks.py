@@ -121,7 +121,10 @@ class RiskGuards(Guards):
     def check_runtime_index(self, chain: Visit, position: int, array: RuntimeArray) -> Value:
         index = chain.operand(position)
         outside = super().check_runtime_index(chain, position, array)
-        return outside if chain.original in self.measured else outside & _is_negative(index)
+        return outside if self.counts_far_end(chain.original) else outside & _is_negative(index)
+
+    def counts_far_end(self, chain: Instruction) -> bool:
+        return chain in self.measured
 
 
 class RiskReads(OutsideReads):

@@ -102,10 +102,12 @@ class ExpressionEmitter:
 
     def constant(self, type: Type, value: float | Sequence[float]) -> Value:
         """Find or declare a constant. One number fills a whole vector."""
-        key = type.id, value if value and isinstance(value, int | float) else repr(value)  # as 0.0 == -0.0
-        if key not in self._constants:
-            self._constants[key] = self.value(self.ctx.constants.id_of(type.id, value))
-        return self._constants[key]
+        # A list cannot be a key, and -0.0 must not find 0.0.
+        key = type.id, value if value and not isinstance(value, list) else repr(value)
+        found = self._constants.get(key)
+        if found is None:
+            found = self._constants[key] = self.value(self.ctx.constants.id_of(type.id, value))
+        return found
 
     def word(self, value: int) -> Value:
         """Find or declare an unsigned constant of 32 bits. A larger number wraps around."""
