@@ -21,6 +21,10 @@ class _Flushing(Narrowing):
 
     opcodes = COMPUTING | _COMPARING | {Op.ExtInst, Op.QuantizeToF16}
 
+    def __init__(self, binary: bytes) -> None:
+        super().__init__(binary)
+        self._by_count: dict[int, tuple[Type, Type, list[int]]] = {}  # the types and constants for each size of vector
+
     def before(self, visit: Visit) -> None:
         if visit.opcode in _COMPARING or self.computes(visit.original):
             self.narrow_float_operands(visit)
@@ -38,10 +42,13 @@ class _Flushing(Narrowing):
         emit, constant = self.emit, value.constant
         if constant and all(part.is_zero or part.bits & _EXPONENT for part in constant.components or (constant,)):
             return value
-        # This runs for nearly every float in the module, and raw ids are twice as quick as operators.
-        words, bools = emit.like(emit.uint, value.type), emit.like(emit.boolean, value.type)
+        # This runs for nearly every float in the module, so it emits raw ids, which is quicker than operators.
+        if value.type.count not in self._by_count:
+            words, bools = emit.like(emit.uint, value.type), emit.like(emit.boolean, value.type)
+            self._by_count[value.type.count] = words, bools, [emit.constant(words, n).id for n in (0, _EXPONENT, _SIGN)]
+        words, bools, (zero, exponent_mask, sign_mask) = self._by_count[value.type.count]
         bits = emit.append(Op.Bitcast, words, value.id).id
-        exponent = emit.append(Op.BitwiseAnd, words, bits, emit.constant(words, _EXPONENT).id).id
-        sign = emit.append(Op.BitwiseAnd, words, bits, emit.constant(words, _SIGN).id).id
-        is_tiny = emit.append(Op.IEqual, bools, exponent, emit.constant(words, 0).id).id
+        exponent = emit.append(Op.BitwiseAnd, words, bits, exponent_mask).id
+        sign = emit.append(Op.BitwiseAnd, words, bits, sign_mask).id
+        is_tiny = emit.append(Op.IEqual, bools, exponent, zero).id
         return emit.append(Op.Bitcast, value.type, emit.append(Op.Select, words, is_tiny, sign, bits).id)

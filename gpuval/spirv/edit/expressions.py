@@ -30,7 +30,6 @@ class ExpressionEmitter:
         self.precise = False
         self._emitter = cast("Emitter", self)
         # Asking the Context each time would take longer than the emitting itself.
-        self._values: dict[int, Value] = {}
         self._types: dict[int, Type] = {0: _NO_TYPE}
         self._declared: dict[tuple[int, ...], Type] = {}
         self._constants: dict[tuple[int, object], Value] = {}
@@ -92,9 +91,8 @@ class ExpressionEmitter:
 
     def value(self, id: int) -> Value:
         """Return the Value of an id, whether it is in the module or was emitted here."""
-        if id not in self._values:
-            self._values[id] = self.wrap(self.builder.made.get(id) or self.ctx.definition(id))
-        return self._values[id]
+        instruction = self.builder.made.get(id) or self.ctx.definition(id)
+        return Value(instruction, self.type_by_id(instruction.type), self._emitter)
 
     def wrap(self, instruction: Instruction) -> Value:
         """Return the Value of an instruction, which need have no result."""
@@ -136,9 +134,9 @@ class ExpressionEmitter:
             code.append(Instruction(opcode, 0, 0, list(words), positions))
             return Value(code[-1], _NO_TYPE, self._emitter)
         id = self.ctx.fresh_id()
-        code.append(Instruction(opcode, type.id, id, list(words), positions))
-        self._values[id] = result = Value(code[-1], type, self._emitter)
-        return result
+        self.builder.made[id] = instruction = Instruction(opcode, type.id, id, list(words), positions)
+        code.append(instruction)
+        return Value(instruction, type, self._emitter)
 
     def emit(self, opcode: int, *operands: Operand, type: Type | None = None) -> Value:
         """Emit any instruction. Its type is by default that of the first value, or bools for a compare."""
