@@ -1,4 +1,4 @@
-"""How to mend each risk."""
+"""Says how to fix each risk in the source."""
 
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.risks.checks import Risk
@@ -21,7 +21,8 @@ _BY_MNEMONIC = {
 }
 
 
-def advice_for(flow: Flow, risk: Risk) -> str:
+def advise_on(flow: Flow, risk: Risk) -> str:
+    """Return the fix for a risk in words, or "" if there is no general one."""
     if risk.bit is None:
         return "give it a value on every path, in every component"
     if risk.indices:
@@ -29,8 +30,8 @@ def advice_for(flow: Flow, risk: Risk) -> str:
     if is_subgroup_operation(risk.at):
         return "keep to the lanes that are active"
     if takes_derivative(risk.at):
-        explicit = ", or give the level or the gradients" * (
-            risk.at.opcode != Op.ImageQueryLod and "Image" in risk.at.name
-        )
-        return f"move it ahead of the branch or the discard{explicit}; in place of a discard, demote will do"
+        advice = "move it ahead of the branch or the discard"
+        if risk.at.opcode != Op.ImageQueryLod and "Image" in risk.at.name:
+            advice += ", or give the level or the gradients"
+        return f"{advice}; in place of a discard, demote will do"
     return next((text for names, text in _BY_MNEMONIC.items() if flow.ctx.mnemonic(risk.at) in names), "")

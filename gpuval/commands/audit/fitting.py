@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.commands.audit.trial import AuditTrial, tried
+from gpuval.commands.audit.showing import list_conditions
+from gpuval.commands.audit.trial import AuditTrial, holds_floats, run_trial
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import Meaning, meaning_of
 from gpuval.harness.resources.blocks import InputField
@@ -13,71 +14,104 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.risks.checks import Risk
 from gpuval.spirv.enums import BuiltIn, Op
 
-_BY_PLACE = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
+_POSITION_BUILTINS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
+_SMALLER_VALUES = ((2, 0.25), (1, 0.0625), (0, 1.0))  # to try in turn: the most for an integer, and a float
 
 
-def measured_for(trial: AuditTrial, conditions: Iterable[int]) -> list[str]:
-    """The buffers whose length these conditions test, unless the user gave it."""
+def find_measured_buffers(trial: AuditTrial, conditions: Iterable[int]) -> list[str]:
+    """Name the buffers whose length these conditions test, unless the user gave their length or their values."""
     flow, builder = trial.flow, trial.setup.builder
     if Op.ArrayLength not in flow.opcodes:
         return []
     tested = flow.behind(map(flow.ctx.definition, conditions), by_control=False)
-    places = {place for i in tested if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
-    free = (each for each in builder.memories if each.place in places)
-    free = (each for each in free if all(column.memory is not each for column, _ in builder.pinned))
-    named = ((each.name, {each.name, *(part.name for part in each.open_ended)}) for each in free)
-    return [name for name, names in named if names.isdisjoint(builder.pins.sizes)]
+    queries = (each for each in tested if each.opcode == Op.ArrayLength)
+    places = {place for query in queries for place in flow.places_of(query.operand_ids()[0])}
+    found = []
+    for buffer in builder.memories:
+        has_values = any(input.memory is buffer for input, _ in builder.pinned)
+        names = {buffer.name, *(array.name for array in buffer.open_ended)}
+        if buffer.place in places and not has_values and names.isdisjoint(builder.pins.sizes):
+            found.append(buffer.name)
+    return found
 
 
-def ending_early(trial: AuditTrial, pins: Pins, turn: int) -> Pins | None:
-    """With buffers that end inside the dispatch, for a shader that tests their length. They take turns to end first."""
-    conditions = (i.args[0] for i in trial.flow.code if i.opcode == Op.BranchConditional)
-    names = measured_for(trial, conditions)[:: -1 if turn else 1]
-    sizes = {name: (max(trial.setup.builder.grid[0] - 3 - 2 * at, 1),) for at, name in enumerate(names)}
-    return replace(pins, sizes={**sizes, **pins.sizes}) if sizes else None
+def end_buffers_early(trial: AuditTrial, pins: Pins, turn: int) -> Pins | None:
+    """Return pins that make buffers end inside the dispatch, or None unless the shader tests their length.
+
+    On turn 0 the last buffer ends first, and on turn 1 the first does.
+    """
+    branches = (each for each in trial.flow.code if each.opcode == Op.BranchConditional)
+    names = find_measured_buffers(trial, list_conditions(branches))
+    if not names:
+        return None
+    if turn:
+        names.reverse()
+    width = trial.setup.builder.grid[0]
+    sizes = {name: (max(width - 3 - 2 * index, 1),) for index, name in enumerate(names)}
+    return replace(pins, sizes={**sizes, **pins.sizes})
 
 
-def beyond_by_place(trial: AuditTrial) -> Mask:
-    """The lanes that are past the end of an array which the shader indexes by vertex or invocation."""
-    beyond, flow = np.zeros(len(trial.trace.bits), np.bool_), trial.flow
+def find_lanes_past_the_end(trial: AuditTrial) -> Mask:
+    """Return the lanes that are past the end of an array which the shader indexes by vertex or invocation."""
+    beyond = np.zeros(len(trial.trace.bits), np.bool_)
     for risk in filter(trial.meets, trial.risks):
-        lanes = trial.trace.bits[:, risk.bit]
-        by_place = any(place[0] == "builtin" and place[1] in _BY_PLACE for place, _ in flow.sources(risk.indices))
-        # An index that is out of bounds early on and in bounds later is not so for want of room.
-        if by_place and not lanes[0] and lanes[np.flatnonzero(trial.lanes_at(risk.at))[-1]]:
-            beyond |= lanes
+        outside = trial.trace.bits[:, risk.bit]
+        places = (place for place, _ in trial.flow.graph.source_set(risk.indices))
+        by_position = any(kind == "builtin" and number in _POSITION_BUILTINS for kind, number, _ in places)
+        # The array is too short only if the first invocation is in bounds and the last is not.
+        if by_position and not outside[0] and outside[np.flatnonzero(trial.lanes_at(risk.at))[-1]]:
+            beyond |= outside
     return beyond
 
 
-def in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()) -> AuditTrial:
-    """An application keeps its indices and counts in range, so this tries smaller ones."""
+def bring_in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()) -> AuditTrial:
+    """Try smaller indices and counts, as an application keeps them in range, and return the trial that fares best.
 
-    def overruns(each: AuditTrial) -> list[Risk]:
-        return [risk for risk in each.risks if risk.indices and each.meets(risk)]
-
-    best, setup, flow = trial, trial.setup, trial.flow
-    deciding = [id for risk in overruns(trial) for id in risk.indices]
-    if deciding and flow.loop_conditions:
-        behind = {i.id for i in flow.behind(risk.at for risk in overruns(trial))}
-        deciding += behind.intersection(flow.loop_conditions)
-    deciding += trial.trace.tripped.values if trial.trace.tripped else ()
-    columns = [c for c in setup.values.feeding(flow, deciding) if c not in held and _is_adjustable(c)]
-    for number, fraction in ((2, 0.25), (1, 0.0625), (0, 1.0)) if columns else ():
+    The inputs in `held` stay as they are.
+    """
+    feeding = trial.setup.values.feeding(trial.flow, _list_values_behind_faults(trial))
+    adjustable = [each for each in feeding if each not in held and _is_adjustable(each)]
+    if not adjustable:
+        return trial
+    best = trial
+    for most, fraction in _SMALLER_VALUES:
         inputs = trial.inputs
-        for column in columns:
-            floats = column.field.dtype[1] == "f" and meaning_of(column.field.name) is not Meaning.INDEX
-            inputs = column.set(inputs, fraction if floats else np.clip(column.get(inputs), 0, number))
-        other = tried(setup, inputs, trial.likelihood)
+        for input in adjustable:
+            is_real_number = holds_floats(input) and meaning_of(input.field.name) is not Meaning.INDEX
+            inputs = input.set(inputs, fraction if is_real_number else np.clip(input.get(inputs), 0, most))
+        smaller = run_trial(trial.setup, inputs, trial.likelihood)
         # A count of 0 hides a fault by not running it.
-        runs = all(other.lanes_at(risk.at).any() for risk in overruns(trial)) or other.trace.tripped
-        if runs and (bool(other.trace.tripped), len(overruns(other))) < (bool(best.trace.tripped), len(overruns(best))):
-            best = other
-        if not (best.trace.tripped or overruns(best)):
+        still_runs = all(smaller.lanes_at(risk.at).any() for risk in _list_overruns(trial)) or smaller.trace.tripped
+        if still_runs and _rate_faults(smaller) < _rate_faults(best):
+            best = smaller
+        if not any(_rate_faults(best)):
             break
     return best
 
 
-def _is_adjustable(column: InputField) -> bool:
-    meaning, role = meaning_of(column.field.name), column.memory.role
+def _list_overruns(trial: AuditTrial) -> list[Risk]:
+    return [risk for risk in trial.risks if risk.indices and trial.meets(risk)]
+
+
+def _rate_faults(trial: AuditTrial) -> tuple[bool, int]:
+    """Return whether a loop did not end, and how many indices were out of bounds. Less is better."""
+    return bool(trial.trace.tripped), len(_list_overruns(trial))
+
+
+def _list_values_behind_faults(trial: AuditTrial) -> list[int]:
+    """Return the ids of the indices that were out of bounds, and of the conditions of the loops that were at fault."""
+    flow, overruns = trial.flow, _list_overruns(trial)
+    values = [id for risk in overruns for id in risk.indices]
+    if values and flow.loop_conditions:
+        behind = {each.id for each in flow.behind(risk.at for risk in overruns)}
+        values += behind.intersection(flow.loop_conditions)
+    if trial.trace.tripped:
+        values += trial.trace.tripped.values
+    return values
+
+
+def _is_adjustable(input: InputField) -> bool:
+    """Tell whether an input may be an index, a count or a scale whose range only the application knows."""
+    meaning, role = meaning_of(input.field.name), input.memory.role
     unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
-    return role != "spec" and (column.field.dtype[1] != "f" or meaning is Meaning.INDEX or unknown_scale)
+    return role != "spec" and (not holds_floats(input) or meaning is Meaning.INDEX or unknown_scale)

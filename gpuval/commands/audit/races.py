@@ -1,120 +1,145 @@
-"""Races and uneven barriers, but not those that only the generated integers bring about."""
+"""Makes hazards of races and uneven barriers, but not of those that only the generated integers bring about."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from math import prod
 
 import numpy as np
 
 from gpuval.commands.audit.evidence import HazardKey
-from gpuval.commands.audit.showing import inputs_behind, memory_named, outputs_after
-from gpuval.commands.audit.trial import AuditTrial, Likelihood
+from gpuval.commands.audit.showing import (
+    describe_inputs,
+    find_access,
+    find_storage,
+    list_conditions,
+    name_memory,
+    name_outputs_after,
+)
+from gpuval.commands.audit.trial import AuditTrial, Likelihood, holds_floats
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.races import Race
 from gpuval.instrument.subgroups import find_subgroup_barriers
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op, StorageClass
+from gpuval.spirv.enums import StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import barrier_of
 
 _BUFFERS_OR_IMAGES = 0x40 | 0x800  # of a barrier's semantics
 _ENOUGH_WRITERS = 3
 
 
-def races_in(trial: AuditTrial, team: int) -> Iterator[Race]:
-    fences = (i for i in trial.flow.code if i.opcode in (Op.ControlBarrier, Op.MemoryBarrier))
-    orders_buffers = any(trial.flow.layout.integer(i.args[-1]) & _BUFFERS_OR_IMAGES for i in fences)
+def find_races(trial: AuditTrial, team: int) -> Iterator[Race]:
+    """Yield the races in a trial's logs. Each `team` invocations in a row count as in step."""
+    barriers = filter(None, map(barrier_of, trial.flow.code))
+    orders_buffers = any(trial.flow.layout.integer(barrier.semantics) & _BUFFERS_OR_IMAGES for barrier in barriers)
     for log in trial.trace.logs:
         yield from log.races(team, barriers_order=log.log.of_workgroup or orders_buffers)
 
 
 def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey, Hazard]:
-    """`size` is that of the subgroups, where they were emulated."""
+    """Return a hazard for each write that races, and for an uneven barrier. `size` is that of emulated subgroups."""
     found: dict[HazardKey, Hazard] = {}
     trials = [each for each in trials if each.likelihood is not Likelihood.EXTREME]
-    races = {each: list(races_in(each, _team(each, size))) for each in trials}
-    for trial, own in races.items():
-        for race in own:
-            key, excused = (race.write, "race"), _fits_another_shape(trial, race, races)
-            if not excused and (key not in found or found[key].extreme) and (hazard := _hazard(trial, race)).outputs:
+    races_by_trial = {each: list(find_races(each, _count_lanes_in_step(each, size))) for each in trials}
+    for trial, races in races_by_trial.items():
+        for race in races:
+            key = race.write, "race"
+            has_likely_hazard = key in found and not found[key].extreme
+            if has_likely_hazard or _is_absent_in_a_fitting_shape(trial, race, races_by_trial):
+                continue
+            if (hazard := _make_race_hazard(trial, race)).outputs:
                 found[key] = hazard
-    return found | dict(islice(filter(None, map(_uneven_barrier, trials)), 1))
+    for trial in trials:
+        if fault := trial.trace.uneven_barrier:
+            barrier = _choose_uneven_barrier(trial, fault.location)
+            return found | {(barrier, "barrier"): _make_barrier_hazard(trial, barrier)}
+    return found
 
 
-def _team(trial: AuditTrial, size: int) -> int:
-    return (size or trial.trace.subgroup_size or 1) if find_subgroup_barriers(trial.flow) else 1
+def _count_lanes_in_step(trial: AuditTrial, emulated_size: int) -> int:
+    """Return the size of the subgroup if the shader has barriers for it, or else 1."""
+    if not find_subgroup_barriers(trial.flow):
+        return 1
+    return emulated_size or trial.trace.subgroup_size or 1
 
 
-def _address(flow: Flow, access: Instruction) -> list[int]:
-    root, indices = flow.origin(access.args[0])
-    texel = access if access.opcode in (Op.ImageRead, Op.ImageWrite) else root
-    return texel.args[1:2] if texel is access or root.opcode == Op.ImageTexelPointer else indices
+def _list_address_values(flow: Flow, instruction: Instruction) -> list[int]:
+    """Return the ids of the indices, or of the texel's coordinate, that say where an instruction accesses memory."""
+    access = find_access(flow, instruction)
+    return [access.coordinate] if access.coordinate else list(flow.origin(access.target).indices)
 
 
-def _fits_another_shape(trial: AuditTrial, race: Race, races: dict[AuditTrial, list[Race]]) -> bool:
-    """Whether extents and strides that fit each other let the write run without a race."""
+def _is_absent_in_a_fitting_shape(trial: AuditTrial, race: Race, races_by_trial: dict[AuditTrial, list[Race]]) -> bool:
+    """Tell whether extents and strides that fit each other let the write run without a race."""
     flow = trial.flow
-    columns = trial.setup.values.feeding(flow, [*_address(flow, race.write), *_address(flow, race.other)])
-    if not any(each.memory.role == "uniform" and each.field.dtype[1] != "f" for each in columns):
+    addresses = [*_list_address_values(flow, race.write), *_list_address_values(flow, race.other)]
+    feeding = trial.setup.values.feeding(flow, addresses)
+    if not any(each.memory.role == "uniform" and not holds_floats(each) for each in feeding):
         return False
-    shaped = (
-        each for each in races if each.setup.shape and all(other.write is not race.write for other in races[each])
-    )
-    return any(each.lanes_at(race.write).sum() >= _ENOUGH_WRITERS for each in shaped)
+    for shaped, races in races_by_trial.items():
+        is_free_of_it = shaped.setup.shape and all(other.write is not race.write for other in races)
+        if is_free_of_it and shaped.lanes_at(race.write).sum() >= _ENOUGH_WRITERS:
+            return True
+    return False
 
 
-def _hazard(trial: AuditTrial, race: Race) -> Hazard:
-    flow, address = trial.flow, _address(trial.flow, race.write)
-    shared = flow.ctx.type_of(race.write.args[0]).storage == StorageClass.Workgroup
-    does = "reads" if race.other.opcode in (Op.Load, Op.ImageRead, Op.AtomicLoad) else "writes"
-    whose = "invocation" if race.within_group or not flow.interface.entry.has_workgroups else "workgroup"
-    if whose == "workgroup" or not flow.interface.entry.has_workgroups:
-        fix = "no barrier orders these; use an atomic, a second buffer or a second pass"
-    elif race.both_store and race.write is race.other:
-        fix = "let one invocation store it, or use an atomic"
-    else:
-        fix = f"put {'a barrier' if shared else 'a barrier that orders buffer and image memory'} between the two"
-        fix += ", or use an atomic"
+def _make_race_hazard(trial: AuditTrial, race: Race) -> Hazard:
+    flow, address = trial.flow, _list_address_values(trial.flow, race.write)
+    between_groups = flow.interface.entry.has_workgroups and not race.within_group
+    who = "workgroup" if between_groups else "invocation"
+    does = "writes" if find_access(flow, race.other).writes else "reads"
     # Stores collide by the application's choice where it gives the indices, or where one workgroup would do.
-    by_data = any(each.field.array_axes for each in trial.setup.values.feeding(flow, address))
-    by_dispatch = whose == "workgroup" and not any(flow.ctx.block_of(flow.ctx.definition(id)) for id in address)
-    first, second = (_invocation(trial, lane) for lane in race.lanes)
+    indexed_by_data = any(each.field.array_axes for each in trial.setup.values.feeding(flow, address))
+    has_fixed_address = not any(flow.ctx.block_of(flow.ctx.definition(id)) for id in address)
+    writer, other = (_find_lane(trial, place) for place in race.lanes)
+    (other_position,) = describe_inputs(trial, (), other).values()
     return Hazard(
         kind=HazardKind.RACE,
         location=flow.where(race.write),
-        text=f"{memory_named(flow, race.write)} is written while another {whose} {does} it at {flow.where(race.other)}",
-        outputs=outputs_after(trial, race.write),
-        inputs=inputs_behind(trial, address, first) | {"other invocation": _place(trial, second)},
-        fix=fix,
-        extreme=race.both_store and (by_data or by_dispatch),
+        text=f"{name_memory(flow, race.write)} is written while another {who} {does} it at {flow.where(race.other)}",
+        outputs=name_outputs_after(trial, race.write),
+        inputs=describe_inputs(trial, address, writer) | {"other invocation": other_position},
+        fix=_advise_on_race(flow, race),
+        extreme=race.both_store and (indexed_by_data or (between_groups and has_fixed_address)),
     )
 
 
-def _place(trial: AuditTrial, lane: int) -> str:
-    return next(iter(inputs_behind(trial, (), lane).values()))
+def _advise_on_race(flow: Flow, race: Race) -> str:
+    if not (flow.interface.entry.has_workgroups and race.within_group):
+        return "no barrier orders these; use an atomic, a second buffer or a second pass"
+    if race.both_store and race.write is race.other:
+        return "let one invocation store it, or use an atomic"
+    if find_storage(flow, race.write) == StorageClass.Workgroup:
+        return "put a barrier between the two, or use an atomic"
+    return "put a barrier that orders buffer and image memory between the two, or use an atomic"
 
 
-def _invocation(trial: AuditTrial, by_group: int) -> int:
-    """Its lane, from its number when they are counted workgroup by workgroup."""
+def _find_lane(trial: AuditTrial, place_by_group: int) -> int:
+    """Return an invocation's lane, from its number when they are counted workgroup by workgroup."""
     builder = trial.setup.builder
     if not trial.flow.interface.entry.has_workgroups:
-        return by_group
-    group, place = divmod(by_group, prod(trial.flow.interface.local_size))
+        return place_by_group
+    group, place = divmod(place_by_group, prod(trial.flow.interface.local_size))
     return int(np.flatnonzero(workgroups_of(np.arange(builder.lanes), trial.flow, builder) == group)[place])
 
 
-def _uneven_barrier(trial: AuditTrial) -> tuple[HazardKey, Hazard] | None:
-    if not (fault := trial.trace.uneven_barrier):
-        return None
-    flow, barriers = trial.flow, trial.trace.tracer.barriers.found
-    skipped = (i for i in barriers if trial.lanes_at(i).any() and not trial.lanes_at(i).all())
-    at = next(chain(skipped, (i for i in barriers if flow.ctx.location(i) == fault.location), barriers))
-    conditions = [i.args[0] for i in flow.behind([at]) if i.opcode in (Op.BranchConditional, Op.Switch)]
-    return (at, "barrier"), Hazard(
+def _choose_uneven_barrier(trial: AuditTrial, location: str) -> Instruction:
+    """Return a barrier that only some lanes ran, or else the one at the location of the trace's fault."""
+    barriers = trial.trace.tracer.barriers.found
+    skipped = (each for each in barriers if trial.lanes_at(each).any() and not trial.lanes_at(each).all())
+    at_location = (each for each in barriers if trial.flow.ctx.location(each) == location)
+    return next(chain(skipped, at_location, barriers))
+
+
+def _make_barrier_hazard(trial: AuditTrial, barrier: Instruction) -> Hazard:
+    flow = trial.flow
+    conditions = sorted(list_conditions(flow.behind([barrier])))
+    return Hazard(
         kind=HazardKind.RACE,
-        location=flow.where(at),
+        location=flow.where(barrier),
         text="only some invocations of a workgroup reach a barrier",
-        outputs=tuple(dict.fromkeys(name for i in flow.output_writes for name in outputs_after(trial, i))),
-        inputs=inputs_behind(trial, sorted(conditions), int(np.argmax(trial.lanes_at(at)))),
+        outputs=tuple(dict.fromkeys(name for write in flow.output_writes for name in name_outputs_after(trial, write))),
+        inputs=describe_inputs(trial, conditions, int(np.argmax(trial.lanes_at(barrier)))),
         fix="let every invocation reach it, and guard only the loads and stores",
     )

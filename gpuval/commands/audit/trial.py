@@ -48,7 +48,7 @@ class TrialSetup:
 
     @cached_property
     def held(self) -> frozenset[InputField]:
-        """What the shape has set."""
+        """The inputs that the kernel's shape has set, which nothing else may change."""
         if not self.shape:
             return frozenset()
         return self.shape.held(self.values) | {*Roles(self.builder.flow, self.builder.free).index_data}
@@ -58,6 +58,7 @@ class TrialSetup:
         return PlausibleInputs(self.values, self.held)
 
     def make(self, style: Style) -> Inputs:
+        """Generate inputs in a style, which fit the kernel's shape if there is one."""
         return self.shape.make(self.values, style) if self.shape else self.values.make(style)
 
 
@@ -81,9 +82,11 @@ class AuditTrial:
         return self.setup.runner.tracer.risks
 
     def lanes_at(self, instruction: Instruction) -> Mask:
+        """Return which lanes ran an instruction."""
         return np.asarray(self.trace.bits[:, self.trace.tracer.bit_at[instruction.origin]])
 
     def meets(self, risk: Risk) -> bool:
+        """Tell whether any lane had operands that make this risk undefined."""
         return risk.bit is not None and bool(self.trace.ran[risk.bit])
 
     @cached_property
@@ -93,5 +96,11 @@ class AuditTrial:
         return bool(faults.order or faults.race)
 
 
-def tried(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:
-    return AuditTrial(setup, inputs, *setup.runner.run_logged(inputs), likelihood)
+def run_trial(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:
+    """Run the instrumented copy on one input, with its accesses logged."""
+    trace, data = setup.runner.run_logged(inputs)
+    return AuditTrial(setup, inputs, trace, data, likelihood)
+
+
+def holds_floats(input: InputField) -> bool:
+    return np.dtype(input.field.dtype).kind == "f"
