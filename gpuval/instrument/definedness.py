@@ -32,10 +32,10 @@ ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
 
 STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
 MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # the last is for a negative threshold
-_MAX_FAILURES = 3
+_MAX_FAILURES = 3  # each costs a restart of the driver, and perhaps the whole time limit
 _FIRST_DRAWS = 24  # runs with unset values at random; a large shader gets fewer
 _DRAWS_BUDGET = 2000  # in runs of a small shader
-_IN_VAIN = 128  # such runs times the elements sought, before it gives up on finding any
+_GIVE_UP_AFTER = 128  # such runs times the elements sought, if none of those has been marked
 
 
 class TraceFailedError(GpuvalError):
@@ -67,27 +67,33 @@ class Screening(Struct, frozen=True, eq=False):
 
 
 class DefinednessCheck:
-    """Runs one instrumented copy on one device."""
+    """The runs of one Tracer on one device."""
 
     def __init__(self, tracer: Tracer, run: Run, strict_only: bool = False) -> None:
         """`strict_only` is for a rewrite, which a loosely undefined value does not accuse."""
         self.tracer, self.run, self._strict_only = tracer, run, strict_only
-        self._kinds = STRICT | UNSET | (0 if strict_only else LOOSE)
+        self._kinds = STRICT | UNSET if strict_only else STRICT | UNSET | LOOSE
         self.failures: list[str] = []
         self._tried_lighter = False
         self._log_faults: dict[tuple[int, ...], LoggedFaults] = {}
 
     @property
     def broken(self) -> bool:
-        """Each failure costs a restart, and perhaps the whole time limit."""
+        """Whether the driver has failed so often that nothing more is tried."""
         return len(self.failures) >= _MAX_FAILURES
 
-    def runs(self, inputs: Inputs, controls: Sequence[Controls]) -> Iterator[tuple[Trace, dict[str, bytes]]]:
-        """The trace and the outputs for each. Large outputs are held one run at a time."""
-        for batch in [[each] for each in controls] if self.tracer.launch.large else filter(None, [controls]):
+    # Running the copy
+
+    def runs(self, inputs: Inputs, controls: Sequence[Controls]) -> Iterator[tuple[Trace, JobData]]:
+        """Run once for each of the controls, and yield the trace and the outputs. Raise TraceFailedError on a crash."""
+        if self.tracer.launch.large:  # only one run's outputs are held at a time
+            batches: list[Sequence[Controls]] = [[each] for each in controls]
+        else:
+            batches = [controls] if controls else []
+        for batch in batches:
             if self.broken:
                 raise TraceFailedError(self.failures[-1])
-            outputs = self._run(inputs, batch)
+            outputs = self._run_batch(inputs, batch)
             if isinstance(outputs, str):
                 self.failures.append(outputs)
                 raise TraceFailedError(outputs)
@@ -95,151 +101,194 @@ class DefinednessCheck:
                 data = outputs.pop(0).data
                 yield self.tracer.read(data), data
 
-    def _run(self, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
-        """A copy that the driver has never got through gives way to a lighter one."""
+    def _run_once(self, inputs: Inputs, controls: Controls) -> tuple[Trace, JobData]:
+        return next(self.runs(inputs, [controls]))
+
+    def _read_outputs(self, inputs: Inputs, controls: Controls) -> JobData:
+        _, outputs = self._run_once(inputs, controls)
+        return outputs
+
+    def _run_batch(self, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
+        """Run the copy. If the driver fails, and has never got through this copy, go on with the light one."""
+
+        def run_with(tracer: Tracer) -> list[Outputs] | str:
+            return self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
+
         history = self.tracer.history
         if history.too_heavy and not self.tracer.light:
             self.tracer = self.tracer.lighten()
-        tracer = self.tracer
-        outputs = self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
-        if isinstance(outputs, str) and not (tracer.light or history.has_run or self._tried_lighter):
-            self._tried_lighter, lighter = True, tracer.lighten()
-            outputs = self.run([lighter.launch.job(lighter.binary, inputs, lighter.control(each)) for each in batch])
-            self.tracer, history.too_heavy = (tracer, False) if isinstance(outputs, str) else (lighter, True)
+        outputs = run_with(self.tracer)
+        if isinstance(outputs, str) and not (self.tracer.light or history.has_run or self._tried_lighter):
+            self._tried_lighter, lighter = True, self.tracer.lighten()
+            outputs = run_with(lighter)
+            history.too_heavy = not isinstance(outputs, str)
+            if history.too_heavy:
+                self.tracer = lighter
         history.has_run |= not isinstance(outputs, str)
         return outputs
 
     def trace(self, inputs: Inputs, focus: Instruction | None = None) -> Trace | None:
-        """One run, with no look for races or undefined values."""
+        """Run once, and look for neither races nor undefined values. Return None if the driver fails."""
         try:
-            return next(self.runs(inputs, [Controls(focus=self.tracer.probes.numbers[focus] if focus else 0)]))[0]
+            trace, _ = self._run_once(inputs, Controls(focus=self.tracer.probes.numbers[focus] if focus else 0))
         except TraceFailedError:
             return None
+        return trace
 
     def with_stand_ins(self, stand_ins: StandIns, causes: int | None = None) -> Controls:
-        """For all causes of undefined values, or for the first few."""
+        """Return the controls that give these stand-ins to all causes of undefined values, or to the first few."""
         causes = len(self.tracer.undefined_values.causes) if causes is None else causes
-        return Controls(0, causes, 0 if self._strict_only else causes, *stand_ins)
+        float_value, integer = stand_ins
+        loose_causes = 0 if self._strict_only else causes
+        return Controls(
+            strict_causes=causes, loose_causes=loose_causes, float_stand_in=float_value, integer_stand_in=integer
+        )
+
+    # Screening
 
     def screen(self, inputs: Inputs, thorough: bool = False, also: MoreStandIns = list) -> Screening:
-        """`also` gives those that another version of the module gets. It is asked only if any are needed."""
+        """Find whether the module is defined on an input, and which output bytes are not.
+
+        `also` gives the stand-ins that another version of the module gets. It is called only if any are needed.
+        """
         try:
             return self._screen(inputs, thorough, also)
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
     def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns) -> Screening:
-        first, plain = next(self.runs(inputs, [Controls(logging=True)]))
-        tracer = self.tracer
-        if not first.tripped and tracer.deepen_logs(first):
-            del plain
-            return self._screen(inputs, thorough, also)
-        logged = LoggedFaults() if first.tripped else self._faults_in_logs(first)
-        fault = (
-            first.tripped or logged.race or (not tracer.workgroup_fill.fills_all and logged.unset_read) or logged.order
-        )
+        trace, plain = self._run_once(inputs, Controls(logging=True))
+        while not trace.tripped and self.tracer.deepen_logs(trace):
+            del plain  # it may be large
+            trace, plain = self._run_once(inputs, Controls(logging=True))
+        logged = LoggedFaults() if trace.tripped else self._find_faults_in_logs(trace)
+        # A read of unset workgroup memory spoils the whole run only if that memory could not be given stand-ins.
+        unset_read = None if self.tracer.workgroup_fill.fills_all else logged.unset_read
+        fault = trace.tripped or logged.race or unset_read or logged.order
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
-        found = Screening(inputs, first, fault, first.bits, logged=logged)
-        met = first.met_undefined & self._kinds | UNSET * bool(logged.unset_read)
-        if (fault and not fault.depends_on_order) or not met:
-            return found
-        usual = list(map(self.with_stand_ins, STAND_INS + MORE_STAND_INS * thorough))
-        telling = map(self.with_stand_ins, [*tracer.undefined_values.telling_stand_ins(met), *also()])
-        distinct = len(controls := list(dict.fromkeys([*usual, *telling])))
-        if thorough and met & LOOSE:
+        screening = Screening(inputs, trace, fault, trace.bits, logged=logged)
+        kinds_met = trace.met_undefined & self._kinds
+        if logged.unset_read:
+            kinds_met |= UNSET
+        if (fault and not fault.depends_on_order) or not kinds_met:
+            return screening
+        return self._try_stand_ins(screening, plain, kinds_met, thorough, also)
+
+    def _try_stand_ins(
+        self, screening: Screening, plain: JobData, kinds_met: int, thorough: bool, also: MoreStandIns
+    ) -> Screening:
+        """Mark the output bytes that change when undefined values take stand-ins. `plain` has the outputs without."""
+        tracer = self.tracer
+        usual = STAND_INS + MORE_STAND_INS if thorough else STAND_INS
+        stand_ins = [*usual, *tracer.undefined_values.telling_stand_ins(kinds_met), *also()]
+        controls = list(dict.fromkeys(map(self.with_stand_ins, stand_ins)))
+        distinct = len(controls)
+        if thorough and kinds_met & LOOSE:
             # One stand-in can mask another, so the original also gets just those that the rewrite gets.
             controls += [each._replace(loose_causes=0) for each in controls]
-        for at, (trace, data) in enumerate(self.runs(inputs, controls)):
+        for index, (trace, data) in enumerate(self.runs(screening.inputs, controls)):
             # A value that was chosen for one compare may be of any size, so it may well be no index.
-            for tripped in trace.faults(tracer.tripped_word) if at % distinct < len(usual) else ():
+            faults = trace.faults(tracer.tripped_word) if index % distinct < len(usual) else []
+            for fault in faults:
                 # An undefined index that only reads spoils no more than its own invocation's outputs.
-                if not (tripped.contained or (tripped.kind == "loop" and at >= len(STAND_INS))):
-                    return replace(found, fault=tripped)
-            mark_changes(found.undefined, plain, data)
-            found = replace(found, bits=found.bits & trace.bits)
-        return found
+                if not (fault.contained or (fault.kind == "loop" and index >= len(STAND_INS))):
+                    return replace(screening, fault=fault)
+            mark_changes(screening.undefined, plain, data)
+            screening = replace(screening, bits=screening.bits & trace.bits)
+        return screening
 
-    def _draws(self) -> Iterator[Controls]:
-        """Endless, and alike for every input so that one can be shrunk. Later, every other one serves all lanes."""
+    def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:
+        """Return the faults in a trace's logs. They are cached, as other data mostly gives the same accesses."""
+        key = tuple(log.hash_addresses() for log in trace.logs)
+        if key not in self._log_faults or self._log_faults[key].any_race:
+            self._log_faults[key] = trace.faults_in_logs()
+        return self._log_faults[key]
+
+    def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:
+        """Tell whether the outputs change when the invocations run in other orders, or that cannot be tried."""
+        if not self.tracer.reordering.used:
+            return True
+        controls = [Controls(order=order) for order in (ORDERS + MORE_ORDERS if thorough else ORDERS)]
+        return any(trace.tripped or data != plain for trace, data in self.runs(inputs, controls))
+
+    # Unset values at random
+
+    def _draw_controls(self) -> Iterator[Controls]:
+        """Yield controls with one seed after another, without end. Every input gets the same, so one can shrink."""
         # Values of their own could part the invocations of a workgroup at a barrier, and hang the device.
-        apart = BY_LANE * (Op.ControlBarrier not in self.tracer.flow.opcodes)
+        lanes_may_differ = Op.ControlBarrier not in self.tracer.flow.opcodes
         for number in count(1):
-            seed = number << 1 | apart * (number <= _FIRST_DRAWS or number % 2)
+            seed = number << 1
+            if lanes_may_differ and (number <= _FIRST_DRAWS or number % 2):  # later, every other one serves all lanes
+                seed |= BY_LANE
             yield self.with_stand_ins(STAND_INS[0])._replace(scatter=seed)
 
     def scattered(self, screening: Screening, sought: Callable[[ByteMasks], int] | None = None) -> Screening:
-        """Also marks what follows unset values that are drawn at random.
+        """Return the screening with marks also on what follows unset values that are drawn at random.
 
         `sought` counts the elements of interest that have no mark. Once a draw marks some, it goes on for the rest.
         """
         if not (screening.has_unset and screening.trace) or screening.fault:
             return screening
         marks, inputs, spent = dict(screening.undefined), screening.inputs, 0.0
-        draws, at_first = self._draws(), sought(marks) if sought else 0
+        draws, unmarked_at_first = self._draw_controls(), sought(marks) if sought else 0
         batch = max(2, int(_FIRST_DRAWS / screening.trace.cost))
         with suppress(TraceFailedError):
-            _, plain = next(self.runs(inputs, [Controls()]))
+            plain = self._read_outputs(inputs, Controls())
             while spent < _DRAWS_BUDGET:
                 for trace, data in self.runs(inputs, list(islice(draws, batch))):
                     mark_changes(marks, plain, data)
                     spent += trace.cost
-                left = sought(marks) if sought else 0
-                if not left or (left == at_first and left * spent > _IN_VAIN):
+                unmarked = sought(marks) if sought else 0
+                if not unmarked or (unmarked == unmarked_at_first and unmarked * spent > _GIVE_UP_AFTER):
                     break
         return replace(screening, undefined=marks)
 
-    def with_nan_marked(self, inputs: Inputs, flip: int = 0) -> dict[str, bytes]:
-        """The outputs. Empty, at no cost, if the shader writes no image that could hide a NaN."""
-        return next(self.runs(inputs, [Controls(flip=flip)]))[1] if self.tracer.stored_nan.used else {}
+    # NaN in images
 
-    def stored_nan(self, inputs: Inputs) -> tuple[ByteMasks, dict[str, bytes]]:
-        """Where a NaN went into an image that cannot hold one, and the outputs with a mark in its place."""
+    def with_nan_marked(self, inputs: Inputs, flip: int = 0) -> JobData:
+        """Return the outputs with NAN_MARK for each NaN, or nothing if no image that is written could hide one."""
+        return self._read_outputs(inputs, Controls(flip=flip)) if self.tracer.stored_nan.used else {}
+
+    def stored_nan(self, inputs: Inputs) -> tuple[ByteMasks, JobData]:
+        """Return where a NaN went into an image that cannot hold one, and the outputs with a mark in its place."""
         marks = ByteMasks()
         if marked := self.with_nan_marked(inputs):
-            mark_changes(marks, next(self.runs(inputs, [Controls(stores_nan=True)]))[1], marked)
+            mark_changes(marks, self._read_outputs(inputs, Controls(stores_nan=True)), marked)
         return marks, marked
 
-    def _faults_in_logs(self, trace: Trace) -> LoggedFaults:
-        """Inputs that differ only in their data mostly make the same accesses."""
-        key = tuple(hash(log.entries[..., :2].tobytes()) for log in trace.logs)
-        if key not in self._log_faults or self._log_faults[key].any_race:
-            self._log_faults[key] = trace.faults_in_logs()
-        return self._log_faults[key]
-
-    def _order_matters(self, inputs: Inputs, plain: Mapping[str, bytes], thorough: bool) -> bool:
-        if not self.tracer.reordering.used:
-            return True
-        controls = [Controls(order=order) for order in ORDERS + MORE_ORDERS * thorough]
-        return any(trace.tripped or data != plain for trace, data in self.runs(inputs, controls))
+    # Causes
 
     def cause_of(self, inputs: Inputs, bytes_: ByteMasks) -> Cause | None:
-        """The first cause that makes any of these bytes undefined."""
+        """Return the first cause that makes any of these bytes undefined, found by bisection."""
         values = self.tracer.undefined_values
-        causes, stand_ins = values.causes, [*STAND_INS, *MORE_STAND_INS, *values.telling_stand_ins(self._kinds)]
+        causes = values.causes
+        if len(causes) < 2:
+            return next(iter(causes), None)
+        stand_ins = [*STAND_INS, *MORE_STAND_INS, *values.telling_stand_ins(self._kinds)]
+        candidates = [*map(self.with_stand_ins, stand_ins), *islice(self._draw_controls(), _FIRST_DRAWS)]
 
         def reaches(controls: Controls) -> bool:
             marks: ByteMasks = {}
-            mark_changes(marks, plain, next(self.runs(inputs, [controls]))[1])
+            mark_changes(marks, plain, self._read_outputs(inputs, controls))
             return any((marks[label] & bytes_[label]).any() for label in marks.keys() & bytes_.keys())
 
-        if len(causes) < 2:
-            return next(iter(causes), None)
-        with suppress(TraceFailedError, StopIteration):
-            _, plain = next(self.runs(inputs, [Controls()]))
-            telling = next(
-                filter(reaches, [*map(self.with_stand_ins, stand_ins), *islice(self._draws(), _FIRST_DRAWS)])
-            )
-            return causes[bisect_left(range(1, len(causes)), True, key=lambda n: reaches(_for_first(telling, n)))]
+        with suppress(TraceFailedError):
+            plain = self._read_outputs(inputs, Controls())
+            if telling := next(filter(reaches, candidates), None):
+                counts = range(1, len(causes))
+                return causes[bisect_left(counts, True, key=lambda count: reaches(_limit_causes(telling, count)))]
         return None
 
 
-def _for_first(controls: Controls, causes: int) -> Controls:
-    return controls._replace(strict_causes=causes, loose_causes=min(causes, controls.loose_causes))
+def _limit_causes(controls: Controls, count: int) -> Controls:
+    """Return the same controls for only the first few causes."""
+    return controls._replace(strict_causes=count, loose_causes=min(count, controls.loose_causes))
 
 
 def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
-    """Adds to `marks` a 1 for each byte that changed. Returns whether any of those is new."""
+    """Add to `marks` a 1 for each byte that changed, and return whether any of those is new."""
     grew = False
     for name, data in after.items():
         if data != before[name]:

@@ -13,9 +13,11 @@ from gpuval.instrument.probes import sides_of
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.flow import Flow, Source
+from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.types import Type
 from gpuval.spirv.tools.validation import validate
 
 if TYPE_CHECKING:
@@ -38,38 +40,46 @@ class EntryVersion:
 
     @cached_property
     def changed(self) -> list[Instruction]:
-        origins = {at for site in self.anchors for at in site}
-        return [i for i in self.flow.code if i.origin in origins]
+        """The instructions that belong to a site."""
+        origins = {origin for site in self.anchors for origin in site}
+        return [each for each in self.flow.code if each.origin in origins]
 
     @property
     def changed_sources(self) -> set[Source]:
         """The inputs that changed code computes with."""
-        return set(self.flow.sources(id for i in self.changed for id in i.operand_ids()))
+        return self.flow.graph.source_set(id for each in self.changed for id in each.operand_ids())
 
     @cached_property
     def integer_sites(self) -> bool:
         """Whether changed code may compute with integers or indices. Where blocks stand in for sites, it may."""
         return any(map(self._is_integer_arithmetic, self.changed)) or bool(self.anchors and not self.changed)
 
-    def _is_integer_arithmetic(self, i: Instruction) -> bool:
-        computes = OP_CLASSES[i.opcode] in ("Arithmetic", "Bit", "Conversion")
-        return computes and self.flow.ctx.types.scalar(self.flow.ctx.type_of(i.args[0]).id).opcode == Op.TypeInt
+    def _find_operand_scalar(self, instruction: Instruction) -> Type:
+        """Return the scalar type of an instruction's first operand."""
+        ctx = self.flow.ctx
+        return ctx.types.scalar(ctx.type_of(sides_of(instruction)[0]).id)
+
+    def _is_integer_arithmetic(self, instruction: Instruction) -> bool:
+        computes = OP_CLASSES[instruction.opcode] in ("Arithmetic", "Bit", "Conversion")
+        return computes and self._find_operand_scalar(instruction).opcode == Op.TypeInt
 
     @cached_property
-    def _with_extremes(self) -> list[Instruction]:
-        """Changed code that chooses between its operands, or can wrap around."""
+    def _worth_aiming_at(self) -> list[Instruction]:
+        """The changed code whose operands steering should push to extremes: min, max, clamp, and what can wrap."""
         ctx = self.flow.ctx
-        chooses = {("GLSL.std.450", number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
-        found = (i for i in self.changed if ctx.extended(i) in chooses or i.opcode in _WRAPPING)
-        return [i for i in found if computes_with(ctx, ctx.types.scalar(ctx.type_of(sides_of(i)[0]).id))]
+        chooses = {(GLSL, number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
+        found = (each for each in self.changed if ctx.extended(each) in chooses or each.opcode in _WRAPPING)
+        return [each for each in found if computes_with(ctx, self._find_operand_scalar(each))]
 
     def tracer(self, launch: Launch, steering: bool) -> Tracer:
+        """Return a Tracer for this launch, built only if none that serves it has been."""
         if (key := (steering, Tracer.built_in(launch))) not in self._tracers:
-            aimed_at = self._with_extremes[:_MAX_AIMS] if steering else []
+            aimed_at = self._worth_aiming_at[:_MAX_AIMS] if steering else []
             self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, None, aimed_at))
         return self._tracers[key].on(launch)
 
     def rounding_copy(self, launch: Launch) -> "RoundingCopy":
+        """Return the copy that finds what Vulkan allows, built only if none that serves this launch has been."""
         from gpuval.instrument.rounding.copy import RoundingCopy  # a run with no difference starts sooner without
 
         if (key := Tracer.built_in(launch)) not in self._rounding:
@@ -78,7 +88,7 @@ class EntryVersion:
 
 
 class InstrumentedEntry:
-    """Makes each copy when it is first needed, as it costs a compile."""
+    """The Tracers of an original and its rewrite. Each is built when it is first needed, as it costs a compile."""
 
     def __init__(
         self, original: EntryVersion, rewrite: EntryVersion | None, launches: tuple[Launch, Launch], steering: bool
@@ -96,8 +106,8 @@ class InstrumentedEntry:
         return self.rewrite.tracer(self._launches[1], self._steering)
 
 
-def validated(tracer: Copy) -> Copy:
-    """Drivers run an invalid module without a word, or crash on it."""
-    if complaint := validate(tracer.binary, like=tracer.flow.ctx.module):
+def validated(copy: Copy) -> Copy:
+    """Return a copy, or raise UnsupportedError if it is not valid. Drivers run such a module silently, or crash."""
+    if complaint := validate(copy.binary, like=copy.flow.ctx.module):
         raise UnsupportedError(f"gpuval cannot instrument this module ({complaint})")
-    return tracer
+    return copy

@@ -17,4 +17,5 @@ class Fault(Struct, frozen=True):
 
     @property
     def depends_on_order(self) -> bool:
+        """Whether it would go away if the invocations ran one at a time."""
         return self.kind in ("race", "order")

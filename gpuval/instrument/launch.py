@@ -24,7 +24,7 @@ STORE_FEATURES = {
 class Header(NamedTuple):
     """How a draw numbers its invocations. It is read at run time, so that one compile serves draws of any size."""
 
-    turn: int = 0
+    turn: int = 0  # the lane that runs, where invocations take turns
     first_column: int = 0  # a column is a pixel's x or a vertex, and a row is its y or an instance
     first_row: int = 0
     row_stride: int = 0
@@ -32,6 +32,7 @@ class Header(NamedTuple):
     view_stride: int = 0
 
     def packed(self) -> bytes:
+        """Return the header as the first HEADER_WORDS words of a buffer."""
         return struct.pack(f"<{len(self)}I", *self).ljust(4 * HEADER_WORDS, b"\0")
 
 
@@ -46,13 +47,13 @@ class RuntimeArray(NamedTuple):
 class Launch(ABC):
     """One dispatch or draw of one entry point, and the Job around it."""
 
-    groups: tuple[int, int, int]
+    groups: tuple[int, int, int]  # workgroups along each axis
     grid: tuple[int, int, int]  # invocations, pixels or vertices along each axis
     lanes: int  # all of those
     header: Header = Header()
     multiview: bool = False
     control_binding: int  # a free one in set 0
-    total_bytes: int
+    total_bytes: int  # of all resources
     large: bool = False  # so large that only one run's outputs should be held at a time
     serial: bool = False  # invocations take turns
     repeats: bool = False  # a lane may run more than once, so its records must add up
@@ -60,8 +61,9 @@ class Launch(ABC):
     samples: int = SAMPLES
 
     @abstractmethod
-    def length_of(self, array: RuntimeArray) -> int: ...
+    def length_of(self, array: RuntimeArray) -> int:
+        """Return how many elements a runtime array has in this launch."""
 
     @abstractmethod
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
-        """The Job with this module in the step. An instrumented one takes `control`, and the Job reads that back."""
+        """Return the Job that runs this module. An instrumented one takes `control`, and the Job reads that back."""

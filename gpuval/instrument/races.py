@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask
-from gpuval.instrument.accesses import ATOMIC_READ, NOT_LEADER, ORDERED_ATOMIC, READ, TAG, WRITE, AccessLog
+from gpuval.instrument.accesses import ATOMIC_READ, DETAIL, NOT_LEADER, ORDERED_ATOMIC, READ, TAG, WRITE, AccessLog
 from gpuval.instrument.barriers import BARRIER_SHIFT
 from gpuval.instrument.faults import Fault
 from gpuval.spirv.ir.module import Instruction
@@ -104,6 +104,11 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
     def _table(self) -> _AccessTable:
         rows = [(each.space, each.kind, each.reads, each.span, each.lines) for each in self.log.accesses]
         return _AccessTable(*np.array(rows, np.int64).reshape(-1, len(_AccessTable._fields)).T)
+
+    def hash_addresses(self) -> int:
+        """Return a hash of who touched what and when. It leaves out the values stored, but not a matrix's stride."""
+        words = self.entries if self._table.lines.any() else self.entries[..., :DETAIL]
+        return hash(words.tobytes())
 
     @cached_property
     def _touches(self) -> _Touches:

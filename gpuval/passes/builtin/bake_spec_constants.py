@@ -22,42 +22,49 @@ class BakeSpecConstants(SelectivePass):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._given()
+        self._parse_values()
 
     def apply(self, ctx: Context) -> None:
-        specialise(ctx, self._bits(ctx))
+        specialise(ctx, self._choose_bits(ctx))
 
     def contract_for(self, ctx: Context) -> Contract:
-        return Contract(baked={_spec_id(ctx, inst): bits for inst, bits in self._bits(ctx).items()})
+        return Contract(baked={_spec_id(ctx, inst): bits for inst, bits in self._choose_bits(ctx).items()})
 
     def candidates(self, ctx: Context) -> list[Instruction]:
-        """One for each SpecId."""
-        return list({_spec_id(ctx, inst): inst for inst in reversed(_constants(ctx))}.values())[::-1]
+        """Return the first constant with each SpecId."""
+        return list({_spec_id(ctx, inst): inst for inst in reversed(_list_constants(ctx))}.values())[::-1]
 
     def subject(self, ctx: Context, candidate: Instruction) -> tuple[str, str]:
         return f"specialisation constant {_spec_id(ctx, candidate)} {ctx.name(candidate.id)}".strip(), ""
 
-    def _given(self) -> dict[str, str]:
+    def _parse_values(self) -> dict[str, str]:
+        """Return the text of each value in the option `values`, by its SpecId or its name."""
         pairs = [item.partition(":") for item in re.split(r"\+(?=[^+]*:)", self.values)] if self.values else []
         if not all(key and value for key, _, value in pairs) or len({key for key, _, _ in pairs}) < len(pairs):
             raise ValueError(f"values must give each constant once, such as 0:16+radius:1.5, not {self.values!r}")
         return {key: value for key, _, value in pairs}
 
-    def _bits(self, ctx: Context) -> dict[Instruction, int]:
-        constants, texts = _constants(ctx), dict[int, str]()
-        chosen = {_spec_id(ctx, inst) for inst in self.chosen(self.candidates(ctx))}
-        for key, text in self._given().items() if constants else ():
-            if not (ids := {_spec_id(ctx, i) for i in constants if key in (str(_spec_id(ctx, i)), ctx.name(i.id))}):
+    def _choose_bits(self, ctx: Context) -> dict[Instruction, int]:
+        """Return the bits that each constant to bake gets: the value that was given, or else its default."""
+        constants = _list_constants(ctx)
+        if not constants:
+            return {}
+        chosen = {_spec_id(ctx, constant) for constant in self.chosen(self.candidates(ctx))}
+        texts: dict[int, str] = {}  # by SpecId
+        for key, text in self._parse_values().items():
+            named = [each for each in constants if key in (str(_spec_id(ctx, each)), ctx.name(each.id))]
+            if not named:
                 raise PassError(f"the module has no specialisation constant {key}")
-            texts |= dict.fromkeys(ids, text)
-        return {
-            inst: bits_of(texts[id], ctx.types[inst.type]) if id in texts else default_bits(ctx, inst)
-            for inst in constants
-            if (id := _spec_id(ctx, inst)) in chosen
-        }
+            texts |= {_spec_id(ctx, constant): text for constant in named}
+        bits = {}
+        for constant in constants:
+            if (spec_id := _spec_id(ctx, constant)) in chosen:
+                text = texts.get(spec_id, "")
+                bits[constant] = bits_of(text, ctx.types[constant.type]) if text else default_bits(ctx, constant)
+        return bits
 
 
-def _constants(ctx: Context) -> list[Instruction]:
+def _list_constants(ctx: Context) -> list[Instruction]:
     return [i for i in ctx.module.declarations if i.opcode in SPEC_SCALARS and ctx.decoration(i.id, Decoration.SpecId)]
 
 

@@ -22,7 +22,7 @@ from gpuval.spirv.ir.module import MAX_ID_BOUND, Instruction, Module
 # Where a hash may point. An id that is taken yields to the next free one, in or past the range.
 _TYPES_AND_CONSTANTS = range(1, 256)
 _NAMED = range(256, 320)
-_LANES = range(512, 1 << 15, 256)
+_OTHERS = range(512, 1 << 15, 256)
 
 _BY_CONTENT = {op for op, group in OP_CLASSES.items() if group in ("Type-Declaration", "Constant-Creation")}
 _BY_CONTENT.add(Op.ExtInstImport)
@@ -53,29 +53,33 @@ def _hash(*words: int) -> int:
 
 
 def _choose_ids(module: Module) -> dict[int, int]:
+    """Map each id to the first free one at or after the place that its hash points to."""
     new_ids = {0: 0}
     skip: dict[int, int] = {}  # from each taken id towards the next free one
-    for id, places, digest in _wishes(module):
+    for id, places, digest in _list_preferences(module):
         if id in new_ids:
             continue
-        free = wish = places[digest % len(places)]
+        free = taken = places[digest % len(places)]
         while free in skip:
             free = skip[free]
-        while wish != free:
-            skip[wish], wish = free + 1, skip[wish]
-        skip[free], new_ids[id] = free + 1, free
+        while taken != free:  # shorten the path for the next id that comes this way
+            following = skip[taken]
+            skip[taken] = free + 1
+            taken = following
+        skip[free] = free + 1
+        new_ids[id] = free
     return new_ids
 
 
-def _wishes(module: Module) -> Iterator[tuple[int, range, int]]:
-    """Each id with its range and hash, in the order in which they may choose."""
+def _list_preferences(module: Module) -> Iterator[tuple[int, range, int]]:
+    """Yield each id with its range and its hash, in the order in which they may choose."""
     hashes: dict[int, int] = {}
     for inst in module.imports + module.declarations:
         if inst.id and inst.opcode in _BY_CONTENT:
             hashes[inst.id] = _content_hash(inst, hashes)
             yield inst.id, _TYPES_AND_CONSTANTS, hashes[inst.id]
 
-    names = {inst.args[0]: inst.args[1:] for inst in module.names if inst.opcode == Op.Name}
+    names = {id: text for id, *text in (inst.args for inst in module.names if inst.opcode == Op.Name)}
     variables = [inst for inst in module.declarations if inst.opcode == Op.Variable]
     for inst in variables + [function.head[0] for function in module.functions]:
         yield inst.id, _NAMED, _hash(*names.get(inst.id, (inst.opcode, hashes.get(inst.type, 0))))
@@ -84,24 +88,32 @@ def _wishes(module: Module) -> Iterator[tuple[int, range, int]]:
         before = 0
         for inst in function.instructions():
             if inst.id:
-                yield inst.id, _LANES, _hash(inst.opcode, hashes.get(inst.type, 0), _telling(inst.opcode, before))
-            before = before if inst.opcode == Op.Line else inst.opcode
+                yield (
+                    inst.id,
+                    _OTHERS,
+                    _hash(inst.opcode, hashes.get(inst.type, 0), _find_telling_predecessor(inst.opcode, before)),
+                )
+            if inst.opcode != Op.Line:
+                before = inst.opcode
 
     for section in (*module.sections(), module.graphs):
-        yield from ((inst.id, _LANES, _hash(inst.opcode)) for inst in section if inst.id)
+        yield from ((inst.id, _OTHERS, _hash(inst.opcode)) for inst in section if inst.id)
 
 
 def _content_hash(inst: Instruction, hashes: dict[int, int]) -> int:
-    """Structs differ from shader to shader, and hashing their members would spread that to all built on them.
+    """Hash a type or a constant by its operands, but a struct by its opcode alone.
 
+    Structs differ from shader to shader, and hashing their members would spread that to all that is built on them.
     A pointer that is declared forward counts as 0, so a type may point to itself.
     """
-    words = [] if inst.opcode == Op.TypeStruct else inst.args.copy()
-    for position in inst.id_positions if words else ():
-        words[position] = hashes.get(words[position], 0)
+    words = []
+    if inst.opcode != Op.TypeStruct:
+        words = inst.args.copy()
+        for position in inst.id_positions:
+            words[position] = hashes.get(words[position], 0)
     return _hash(inst.opcode, hashes.get(inst.type, 0), *words)
 
 
-def _telling(opcode: int, before: int) -> int:
-    """The opcode before this one, where it says what role this one plays."""
+def _find_telling_predecessor(opcode: int, before: int) -> int:
+    """Return the opcode before this one where that says what role this one plays, and otherwise 0."""
     return before if opcode == Op.Label or (opcode == Op.Load and before in CHAIN_OPS) else 0

@@ -23,31 +23,32 @@ class DiscardToDemote(PatternPass):
         if r.ctx.module.version < (1, 6):
             r.ctx.add_extension("SPV_EXT_demote_to_helper_invocation")
         r.emit(Op.DemoteToHelperInvocation)
-        returned = r.ctx.types[function.head[0].type]
-        if _needs_neighbours(r.ctx) and (merge := _way_on(r.ctx, function, block)):
+        returned = r.value(function.id).type
+        if _needs_neighbours(r.ctx) and (merge := _find_block_to_go_on_at(r.ctx, function, block)):
             r.jump(merge)
         elif returned.opcode == Op.TypeVoid:
             r.emit(Op.Return)
         else:
-            r.emit(Op.ReturnValue, r.value(r.ctx.constants.null(returned.id)))
+            r.emit(Op.ReturnValue, r.null(returned))
         r.erase(kill)
 
 
 def _needs_neighbours(ctx: Context) -> bool:
-    """If nothing does, the helper may as well return, and is kept from whatever the discard guarded."""
+    """Tell whether the module looks at other pixels. If not, a helper may return, and skip what follows."""
     code = (inst for function in ctx.module.functions for inst in function.instructions())
     words = ("ImplicitLod", "QueryLod", "Quad")
     return any(OP_CLASSES[inst.opcode] == "Derivative" or any(word in inst.name for word in words) for inst in code)
 
 
-def _way_on(ctx: Context, function: Function, block: Block) -> int:
-    """The merge of the `if` around a block, or 0 where going on could use a value that is not there, or never end."""
+def _find_block_to_go_on_at(ctx: Context, function: Function, block: Block) -> int:
+    """Return the merge of the `if` around a block, or 0 where going on could use a missing value, or never end."""
     header = ctx.analysis(Structure, function).header.get(block.id)
     if not header or ctx.analysis(Loops, function).innermost.get(block.id):
         return 0
     blocks = ctx.cfg(function).blocks
     merge = blocks[header].merge
     assert merge
-    if ctx.dominators(function).parent(label := merge.args[0]) != header:
+    label, *_ = merge.args
+    if ctx.dominators(function).parent(label) != header:
         return 0
     return 0 if any(inst.opcode == Op.Phi for inst in blocks[label].body) else label

@@ -55,32 +55,32 @@ class EliminateFloatEqualsZero(SelectivePass):
 
     def apply(self, ctx: Context) -> Iterator[Change]:
         # All are found first, since an edit spoils the value numbers.
-        found = {function: list(self._compares(ctx, function)) for function in ctx.module.functions}
+        found = {function: list(self._find_compares(ctx, function)) for function in ctx.module.functions}
         chosen = set(self.chosen([compare.inst for compares in found.values() for compare in compares]))
         for function, every in found.items():
             compares = [compare for compare in every if compare.inst in chosen]
-            for compare, magnitude in zip(compares, _magnitudes(ctx, function, compares), strict=True):
+            for compare, magnitude in zip(compares, _emit_magnitudes(ctx, function, compares), strict=True):
                 yield _rewrite(ctx, compare, magnitude)
 
     def candidates(self, ctx: Context) -> list[Instruction]:
-        return [compare.inst for function in ctx.module.functions for compare in self._compares(ctx, function)]
+        return [compare.inst for function in ctx.module.functions for compare in self._find_compares(ctx, function)]
 
-    def _compares(self, ctx: Context, function: Function) -> Iterator[_Compare]:
+    def _find_compares(self, ctx: Context, function: Function) -> Iterator[_Compare]:
         for block in function.blocks:
             for inst in block.body:
-                if inst.opcode in _REPLACEMENTS and (found := self._zero_side(ctx, inst)):
+                if inst.opcode in _REPLACEMENTS and (found := self._find_zero_side(ctx, inst)):
                     operand, zero, epsilon = found
                     own = ((kind, ctx.decoration(inst.id, kind)) for kind in _INHERITED)
                     decorations = tuple((kind, *words) for kind, words in own if words is not None)
                     number = ctx.analysis(ValueNumbers, function).number(operand)
                     yield _Compare(inst, block, operand, zero, epsilon, decorations, number)
 
-    def _zero_side(self, ctx: Context, inst: Instruction) -> tuple[int, int, float] | None:
-        """The other operand, the zero and the epsilon in force."""
-        known = [(_size(c), side) for side, c in enumerate(ctx.constants.operands(inst)) if c]
+    def _find_zero_side(self, ctx: Context, inst: Instruction) -> tuple[int, int, float] | None:
+        """Return a compare's other operand, its zero and the epsilon in force, or None if no side is near zero."""
+        known = [(_measure(constant), side) for side, constant in enumerate(ctx.constants.operands(inst)) if constant]
         if not known:
             return None
-        magnitude, side = min(known, key=lambda each: (each[0], -each[1]))
+        magnitude, side = min(known, key=lambda each: (each[0], -each[1]))  # the smaller, or else the right one
         operand, zero = inst.args[1 - side], inst.args[side]
         if not is_ieee(scalar := ctx.types.scalar(ctx.type_of(zero).id)):
             return None
@@ -92,34 +92,38 @@ class EliminateFloatEqualsZero(SelectivePass):
         return (operand, zero, epsilon) if magnitude == 0 or magnitude < epsilon else None
 
 
-def _size(constant: Constant) -> float:
-    """Of the largest component. NaN and what is no IEEE float count as infinite."""
+def _measure(constant: Constant) -> float:
+    """Return the magnitude of the largest component. NaN and what is no IEEE float count as infinite."""
     scalars = constant.components if constant.type.opcode == Op.TypeVector else (constant,)
     if not scalars or not all(is_ieee(each.type) and not math.isnan(each.value) for each in scalars):
         return math.inf
     return float(max(abs(each.value) for each in scalars))
 
 
-def _magnitudes(ctx: Context, function: Function, compares: list[_Compare]) -> list[int]:
-    """Each compare's abs(x). It shares the latest one of the same value, where that has surely run."""
+def _emit_magnitudes(ctx: Context, function: Function, compares: list[_Compare]) -> list[int]:
+    """Return the id of each compare's abs(x). It shares the latest one of the same value, if that has surely run."""
     latest: dict[object, tuple[Block, int]] = {}
     made: dict[Instruction, Instruction] = {}
     ids = []
     for compare in compares:
         key = compare.value_number, compare.decorations
-        if key not in latest or not ctx.dominators(function).dominates(latest[key][0].id, compare.block.id):
+        home, magnitude = latest.get(key, (None, 0))
+        if not home or not ctx.dominators(function).dominates(home.id, compare.block.id):
             type_id = ctx.type_of(compare.zero).id
             made[compare.inst] = ctx.make(Op.ExtInst, type_id, ctx.glsl(), Glsl.FAbs, compare.operand)
-            latest[key] = compare.block, made[compare.inst].id
-        ids.append(latest[key][1])
+            magnitude = made[compare.inst].id
+            latest[key] = compare.block, magnitude
+        ids.append(magnitude)
     ctx.insert_all(made)
     for compare in compares:
-        for decoration in compare.decorations if compare.inst in made else ():
-            ctx.decorate(made[compare.inst].id, *decoration)
+        if compare.inst in made:
+            for decoration in compare.decorations:
+                ctx.decorate(made[compare.inst].id, *decoration)
     return ids
 
 
 def _rewrite(ctx: Context, compare: _Compare, magnitude: int) -> Change:
+    """Turn a compare with zero into one of `magnitude`, the id of abs(x), with its epsilon."""
     loose, exact = _REPLACEMENTS[compare.inst.opcode]
     if compare.epsilon:
         ctx.update(compare.inst, loose, magnitude, ctx.constants.id_of(ctx.type_of(compare.zero).id, compare.epsilon))

@@ -1,6 +1,7 @@
 """The expand-matrix-times-vector pass."""
 
-from functools import partial, reduce
+from functools import reduce
+from operator import add
 
 from gpuval.passes.contract import ROUNDING
 from gpuval.passes.rewriter.pattern import PatternPass, matches
@@ -19,4 +20,4 @@ class ExpandMatrixTimesVector(PatternPass):
     def rewrite(self, product: Value, r: Rewriter) -> None:
         columns, scalars = map(r.components, product.operands)
         terms = [r.emit(Op.VectorTimesScalar, *pair) for pair in zip(columns, scalars, strict=True)]
-        r.replace(product, reduce(partial(r.emit, Op.FAdd), terms))
+        r.replace(product, reduce(add, terms))

@@ -18,21 +18,23 @@ class FloatSignByBits(PatternPass):
     def rewrite(self, operation: Value, r: Rewriter) -> None:
         if not is_ieee(operation.scalar):
             return
-        uint, parts = r.type(Op.TypeInt, 32, 0), [operation.operands[0]]
-        if operation.scalar.width == 32:
-            signs, words = [1 << 31] * (operation.type.count or 1), r.like(uint, operation.type)
-        elif operation.scalar.width == 64:  # as pairs of words, since 64-bit integers need a capability
-            signs, words, parts = [0, 1 << 31], r.type(Op.TypeVector, uint, 2), r.components(parts[0])
-        else:  # and so do those of 16 bits
-            pair = r.type(Op.TypeVector, operation.scalar, 2)
-            signs, words, parts = [1 << 15], uint, [r.construct(pair, [x, x]) for x in r.components(parts[0])]
-        opcode, masks = (
-            (Op.BitwiseXor, signs) if operation.opcode == Op.FNegate else (Op.BitwiseAnd, [~s for s in signs])
-        )
+        (x,) = operation.operands
+        uint, width = r.type(Op.TypeInt, 32, 0), x.scalar.width
+        # Integers of 16 and 64 bits need a capability, so all is done in words.
+        if width == 32:
+            parts, words, sign_bits = [x], r.like(uint, x.type), [1 << 31] * (x.type.count or 1)
+        elif width == 64:
+            parts, words, sign_bits = r.components(x), r.vector(uint, 2), [0, 1 << 31]
+        else:
+            pair = r.vector(x.scalar, 2)
+            parts, words, sign_bits = [r.construct(pair, [half, half]) for half in r.components(x)], uint, [1 << 15]
+        negates = operation.opcode == Op.FNegate
+        masks = sign_bits if negates else [~bits for bits in sign_bits]
         mask = r.constant(words, masks if words.count else masks[0])
-        parts = [
-            r.emit(Op.Bitcast, r.emit(opcode, r.emit(Op.Bitcast, x, type=words), mask), type=x.type) for x in parts
-        ]
-        if operation.scalar.width == 16:
-            parts = [r.emit(Op.CompositeExtract, each, 0, type=operation.scalar) for each in parts]
-        r.replace(operation, r.construct(operation.type, parts))
+        results = []
+        for part in parts:
+            bits = r.emit(Op.Bitcast, part, type=words)
+            results.append(r.emit(Op.Bitcast, bits ^ mask if negates else bits & mask, type=part.type))
+        if width == 16:
+            results = [r.extract(pair, 0) for pair in results]
+        r.replace(operation, r.construct(operation.type, results))

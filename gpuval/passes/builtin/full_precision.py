@@ -28,16 +28,16 @@ class FullPrecision(SelectivePass):
         ctx.kill(*self.chosen(self.candidates(ctx)))
 
     def candidates(self, ctx: Context) -> list[Instruction]:
-        """The annotations. One that a group applies goes from all of the group or from none."""
+        """Return the annotations to remove. One that a group applies goes from all of the group or from none."""
         relaxed = {
             annotation: (id, member)
             for id, members in ctx.decorations.by_id.items()
             for member in members
-            for annotation, at in ctx.decorations.of(id, member)
-            if annotation.args[at] == Decoration.RelaxedPrecision
+            for annotation, kind_position in ctx.decorations.of(id, member)
+            if annotation.args[kind_position] == Decoration.RelaxedPrecision
         }
         if self.names and relaxed:
-            named = (target for name in self.names.split("+") for target in _named(ctx, name))
+            named = (target for name in self.names.split("+") for target in _find_named(ctx, name))
             relaxed = {each: target for target in named for each, _ in ctx.decorations.of(*target) if each in relaxed}
         return [each for each in ctx.module.annotations if each in relaxed]
 
@@ -47,13 +47,19 @@ class FullPrecision(SelectivePass):
         return name or ctx.describe(ctx.definition(id)), ctx.location(ctx.definition(id))
 
 
-def _named(ctx: Context, name: str) -> Iterator[Target]:
-    """What has the name, with all of a function's code, and with what is loaded from a variable or stored to it."""
-    found = [
-        (each.args[0], each.args[1] if each.opcode == Op.MemberName else None)
-        for each in ctx.module.names
-        if each.string(1 + (each.opcode == Op.MemberName)).partition("(")[0] == name
-    ]
+def _find_named(ctx: Context, name: str) -> Iterator[Target]:
+    """Yield what has the name, with all of a function's code, and what is loaded from a variable or stored to it."""
+    found: list[Target] = []
+    target: Target
+    member: int | None
+    for declaration in ctx.module.names:
+        if declaration.opcode == Op.MemberName:
+            struct, member, *_ = declaration.args
+            target, text = (struct, member), declaration.string(2)
+        else:
+            target, text = (declaration.operand_ids()[0], None), declaration.string(1)
+        if text.partition("(")[0] == name:  # glslang appends a function's parameter types
+            found.append(target)
     if not found:
         raise PassError(f"nothing in the module is named {name!r}")
     for id, member in found:
@@ -61,30 +67,44 @@ def _named(ctx: Context, name: str) -> Iterator[Target]:
         if ctx.definition(id).opcode == Op.Function:
             yield from ((inst.id, None) for inst in ctx.function(id).instructions())
         else:
-            yield from ((each, None) for each in _around(ctx, [id] if member is None else _chains_to(ctx, id, member)))
+            pointers = [id] if member is None else _find_chains_through(ctx, id, member)
+            yield from ((each, None) for each in _find_values_around(ctx, pointers))
 
 
-def _chains_to(ctx: Context, struct: int, member: int) -> list[int]:
+def _find_chains_through(ctx: Context, struct: int, member: int) -> list[int]:
+    """Return the ids of the access chains that pick this member of this struct type."""
     found = []
     for chain in (inst for inst in ctx.module.instructions() if inst.opcode in CHAIN_OPS):
-        outer = ctx.type_of(chain.args[0]).element
-        for index in map(ctx.constants.get, chain.args[1:]):
-            found += [chain.id] * (outer == struct and index is not None and index.bits == member)
-            members = ctx.types[outer].members
-            outer = members[index.bits] if members and index else ctx.types[outer].element
+        base, *indices = chain.args
+        indexed = ctx.types[ctx.type_of(base).element]
+        for index in map(ctx.constants.get, indices):
+            if indexed.id == struct and index and index.bits == member:
+                found.append(chain.id)
+            indexed = ctx.types[indexed.members[index.bits] if indexed.members and index else indexed.element]
     return found
 
 
-def _around(ctx: Context, pointers: list[int]) -> set[int]:
-    """The pointers, the loads through them, and the expressions that are stored through them."""
+def _find_values_around(ctx: Context, pointers: list[int]) -> set[int]:
+    """Return these pointers, the chains from them, the loads through them, and the expressions stored through them."""
     found, stored = set[int](), list[int]()
-    for pointer in pointers:
-        users = [user for user in ctx.users(pointer) if user.args[:1] == [pointer]]
-        pointers += [user.id for user in users if user.opcode in CHAIN_OPS]
-        found.update([pointer], (user.id for user in users if user.opcode == Op.Load))
-        stored += [user.args[1] for user in users if user.opcode == Op.Store]
-    for inst in map(ctx.definition, stored):
+    pending = list(pointers)
+    while pending:
+        pointer = pending.pop()
+        found.add(pointer)
+        for user in ctx.users(pointer):
+            if user.args[:1] != [pointer]:  # it is no base and no target there
+                continue
+            if user.opcode in CHAIN_OPS:
+                pending.append(user.id)
+            elif user.opcode == Op.Load:
+                found.add(user.id)
+            elif user.opcode == Op.Store:
+                _pointer, value, *_ = user.args
+                stored.append(value)
+    while stored:
+        inst = ctx.definition(stored.pop())
         if inst.id not in found and ctx.block_of(inst):
             found.add(inst.id)
-            stored += inst.operand_ids() if inst.opcode not in (Op.Load, Op.FunctionCall) else ()
+            if inst.opcode not in (Op.Load, Op.FunctionCall):
+                stored += inst.operand_ids()
     return found

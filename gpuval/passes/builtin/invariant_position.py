@@ -15,10 +15,10 @@ class InvariantPosition(Pass):
     contract = ROUNDING  # a driver may stop fusing and reordering the arithmetic behind it
 
     def apply(self, ctx: Context) -> None:
-        variables = (inst for inst in ctx.module.declarations if inst.opcode == Op.Variable)
-        for variable in [each.id for each in variables if each.args[0] == StorageClass.Output]:
+        variables = [inst.id for inst in ctx.module.declarations if inst.opcode == Op.Variable]
+        for variable in [each for each in variables if ctx.type_of(each).storage == StorageClass.Output]:
             block = ctx.types[ctx.type_of(variable).element]
-            while block.length:
+            while block.opcode == Op.TypeArray:
                 block = ctx.types[block.element]
             for id, member in [(variable, None), *((block.id, at) for at in range(len(block.members)))]:
                 is_position = ctx.decoration(id, Decoration.BuiltIn, member) == (BuiltIn.Position,)

@@ -15,16 +15,18 @@ class SelectToBranch(PatternPass):
 
     @matches(Op.Select)
     def rewrite(self, select: Value, r: Rewriter) -> None:
-        if select.operands[0].type.count:
+        condition, if_true, if_false = select.operands
+        if condition.type.count:
             triples = zip(*map(r.components, select.operands), strict=True)
             r.replace(select, r.construct(select.type, [_choose(r, *triple) for triple in triples]))
         elif select.type.opcode not in _OPAQUE:
-            r.replace(select, _choose(r, *select.operands))
+            r.replace(select, _choose(r, condition, if_true, if_false))
 
 
-def _choose(r: Rewriter, condition: Value, yes: Value, no: Value) -> Value:
+def _choose(r: Rewriter, condition: Value, if_true: Value, if_false: Value) -> Value:
+    """Emit a branch on one bool, and return the phi of the two values."""
     with r.if_(condition) as branch:
-        branch.give(yes)
+        branch.give(if_true)
     with branch.else_():
-        branch.give(no)
+        branch.give(if_false)
     return branch.result

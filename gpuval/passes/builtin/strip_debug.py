@@ -19,10 +19,10 @@ class StripDebug(Pass):
         _remove_debug_sets(ctx)
         module.names.clear()
         module.processed.clear()
-        lists = [module.declarations, module.graphs]
+        sections = [module.declarations, module.graphs]
         for function in module.functions:
-            lists += [function.head, function.tail, *(block.body for block in function.blocks)]
-        for instructions in lists:
+            sections += [function.head, function.tail, *(block.body for block in function.blocks)]
+        for instructions in sections:
             instructions[:] = [inst for inst in instructions if inst.opcode not in LINE_OPS]
         strings = [inst for inst in module.sources if inst.opcode == Op.String]
         module.sources.clear()
@@ -33,6 +33,7 @@ class StripDebug(Pass):
 
 
 def _remove_debug_sets(ctx: Context) -> None:
+    """Remove the extended instruction sets of debug information, with all their records."""
     sets = [id for id, name in ctx.features.imports.items() if name in DEBUG_SETS]
     records = [user for id in sets for user in ctx.users(id) if user.opcode in EXTENDED_OPS]
     ctx.kill(*records, *map(ctx.definition, sets))

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate
+from operator import or_
 
 from gpuval.passes.base import Change
 from gpuval.passes.rewriter.pattern import PatternPass, RecordedChanges, matches
@@ -21,25 +22,28 @@ class SwitchToIf(PatternPass):
     name = "switch-to-if"
 
     def apply(self, ctx: Context) -> Sequence[Change]:
-        """A `continue` cannot pass through the loop that holds the chain, so it first moves out, innermost first."""
-        switches = self.chosen(self._matching(ctx, [Op.Switch]))
+        """First move each `continue` out of its switch, innermost first, as it cannot pass through the chain's loop."""
+        switches = self.chosen(self.find_matches(ctx, [Op.Switch]))
         moved = {switch: funnel_exits(ctx, switch) for switch in reversed(switches)}
         changes = super().apply(ctx)
         return RecordedChanges(replace(each, made=[*each.made, *moved[each.instructions[0]]]) for each in changes)
 
     @matches(Op.Switch)
     def rewrite(self, switch: Value, r: Rewriter) -> None:
-        cases, either = cases_of(r.ctx, switch.instruction), partial(r.emit, Op.LogicalOr)
+        cases, (selector,) = cases_of(r.ctx, switch.instruction), switch.operands
 
         def selects(label: int) -> Value:
-            """The default is selected by all values that select no other case."""
+            """Emit the test for one case. The default is selected by all values that select no other."""
             is_default = label == cases.default
             values = [value for value, target in cases.values.items() if (target == label) != is_default]
-            hit = reduce(either, [r.equal(switch.operands[0], value) for value in values])
-            return r.emit(Op.LogicalNot, hit) if is_default else hit
+            hit = reduce(or_, [selector.equals(value) for value in values])
+            return ~hit if is_default else hit
 
         def enter(run: list[int], conditions: list[Value]) -> None:
-            """Each case is the merge of an if around those before it, so falling through is leaving that if."""
+            """Emit the way into cases that fall through to each other.
+
+            Each case is the merge of an if around those before it, so falling through is leaving that if.
+            """
             for at in reversed(range(1, len(run))):
                 r.skip_unless(conditions[at - 1], run[at])
             r.jump(run[0])
@@ -47,8 +51,8 @@ class SwitchToIf(PatternPass):
         with r.breakable(cases.merge, as_loop=not cases.leaves_loop_body):
             *others, last = sorted(cases.runs, key=lambda run: cases.default in run)
             for run in others:
-                conditions = list(accumulate(map(selects, run), either))
+                conditions = list(accumulate(map(selects, run), or_))
                 with r.if_(conditions[-1]):
                     enter(run, conditions)
-            enter(last, list(accumulate(map(selects, last[:-1]), either)))
+            enter(last, list(accumulate(map(selects, last[:-1]), or_)))
         r.erase(switch)

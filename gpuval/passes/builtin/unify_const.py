@@ -32,18 +32,18 @@ class UnifyConst(Pass):
     preserves = (Analysis,)
 
     def apply(self, ctx: Context) -> list[Change]:
-        twins = _duplicates(ctx)
+        twins = _find_duplicates(ctx)
         if not twins:
             return []
-        uses = _uses_in_code(ctx, twins)
+        uses = _find_uses_in_code(ctx, twins)
         changes = [Change(list(uses[id]), f"constant %{id} became %{twins[id]}") for id in twins if uses[id]]
         ctx.replace_all(twins)
         ctx.kill(*map(ctx.definition, twins))
         return changes
 
 
-def _duplicates(ctx: Context) -> dict[int, int]:
-    """Each duplicate's id, with that of the first constant like it."""
+def _find_duplicates(ctx: Context) -> dict[int, int]:
+    """Map the id of each duplicate to that of the first constant like it."""
     declarations = ctx.module.declarations
     # Types other than arrays must be unique, and two of them may differ only in which twin they name.
     in_types = {id for i in declarations if i.opcode in TYPE_OPS and i.opcode != Op.TypeArray for id in i.operand_ids()}
@@ -60,14 +60,15 @@ def _duplicates(ctx: Context) -> dict[int, int]:
 
 
 def _value_key(inst: Instruction, twins: dict[int, int]) -> tuple[int, ...]:
+    """Return what is equal for two constants of the same value, given the duplicates among their components."""
     args = inst.args.copy()
     for position in inst.id_positions:
         args[position] = twins.get(args[position], args[position])
     return inst.opcode, inst.type, *args
 
 
-def _uses_in_code(ctx: Context, ids: Collection[int]) -> dict[int, dict[Instruction, None]]:
-    """The code that depends on each of these, also through the declarations that are built on them."""
+def _find_uses_in_code(ctx: Context, ids: Collection[int]) -> dict[int, dict[Instruction, None]]:
+    """Return the code that depends on each of these ids, also through the declarations that are built on them."""
     uses: dict[int, dict[Instruction, None]] = {}
     for inst in ctx.module.declarations:
         if inst.id in ids or inst.type in uses or any(id in uses for id in inst.operand_ids()):

@@ -13,7 +13,8 @@ class UnsignedEqualsZero(PatternPass):
 
     @matches(Op.IEqual, Op.INotEqual)
     def rewrite(self, compare: Value, r: Rewriter) -> None:
-        for x, zero in (compare.operands, compare.operands[::-1]):
+        left, right = compare.operands
+        for x, zero in (left, right), (right, left):
             if zero.constant and zero.constant.is_zero and not x.scalar.signed:
-                r.replace(compare, r.emit(Op.ULessThan if compare.opcode == Op.IEqual else Op.UGreaterThanEqual, x, 1))
+                r.replace(compare, x < 1 if compare.opcode == Op.IEqual else x >= 1)
                 return

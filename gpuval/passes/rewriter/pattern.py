@@ -17,7 +17,7 @@ _Kind = int | tuple[str, int]  # an opcode, or the set and number of an extended
 
 
 def matches(*opcodes: int, glsl: Iterable[int] = ()) -> Callable[[Method], Method]:
-    """Marks a method `(self, value, r)` as the rewrite of these opcodes and GLSL.std.450 instructions."""
+    """Mark a method `(self, value, r)` as the rewrite of these opcodes and GLSL.std.450 instructions."""
 
     def mark(method: Method) -> Method:
         vars(method).setdefault("matches", []).extend([*opcodes, *((GLSL, number) for number in glsl)])
@@ -35,13 +35,14 @@ class PatternPass(SelectivePass):
     """A pass whose `@matches` methods are each given an instruction and a Rewriter. Where one edits, that is a site."""
 
     def apply(self, ctx: Context) -> Sequence[Change]:
-        if not self._matching(ctx, self._methods()):
+        """Record every edit, and then make them all. If a method edited through `ctx`, the record has gaps."""
+        if not self.find_matches(ctx, self._collect_methods()):
             return []
         chosen = set(self.chosen(self.candidates(ctx))) if self.sites else None
         known = set(ctx.module.instructions())
-        before = _state(ctx.module, known)
-        found = list(self._edits(ctx, chosen))
-        edited_directly = before != _state(ctx.module, known)
+        before = _snapshot(ctx.module, known)
+        found = list(self._run_methods(ctx, chosen))
+        edited_directly = before != _snapshot(ctx.module, known)
         if found:
             splice(ctx, [edit for edit, _ in found])
         changes = [Change([edit.old], contract=r.contract, made=edit.code) for edit, r in found]
@@ -51,27 +52,32 @@ class PatternPass(SelectivePass):
         # Only running the methods shows where they edit, and they may declare things, so they get a copy.
         copy = ctx.module.copy()
         ours = dict(zip(copy.instructions(), ctx.module.instructions(), strict=True))
-        return [ours[edit.old] for edit, _ in self._edits(Context(copy), None)]
+        return [ours[edit.old] for edit, _ in self._run_methods(Context(copy), None)]
 
-    def _methods(self) -> dict[_Kind, list[Callable[[Value, Rewriter], None]]]:
+    def _collect_methods(self) -> dict[_Kind, list[Callable[[Value, Rewriter], None]]]:
+        """Return the methods that are marked with @matches, by each kind of instruction that they take."""
         found: dict[_Kind, list[Callable[[Value, Rewriter], None]]] = {}
-        for name in dict.fromkeys(name for kind in type(self).__mro__ for name in vars(kind)):
+        for name in dict.fromkeys(name for base in type(self).__mro__ for name in vars(base)):
             for kind in getattr(getattr(type(self), name, None), "matches", ()):
                 found.setdefault(kind, []).append(getattr(self, name))
         if not found:
             raise PassError(f"{type(self).__name__} has no method marked with @matches")
         return found
 
-    def _matching(self, ctx: Context, kinds: Collection[_Kind]) -> list[Instruction]:
+    def find_matches(self, ctx: Context, kinds: Collection[_Kind]) -> list[Instruction]:
+        """Return the instructions of these kinds, in the order of the module."""
         code = (inst for function in ctx.module.functions for block in function.blocks for inst in block.body)
         return [inst for inst in code if inst.opcode in kinds or ctx.extended(inst) in kinds]
 
-    def _edits(self, ctx: Context, chosen: Collection[Instruction] | None) -> Iterator[tuple[Edit, Rewriter]]:
-        """Of several methods for one instruction, the first that edits has it."""
-        methods = self._methods()
-        for inst in self._matching(ctx, methods):
-            own = [*methods.get(ctx.extended(inst) or -1, ()), *methods.get(inst.opcode, ())]
-            for method in own if chosen is None or inst in chosen else ():
+    def _run_methods(self, ctx: Context, chosen: Collection[Instruction] | None) -> Iterator[tuple[Edit, Rewriter]]:
+        """Yield the edit of each matching instruction, or of those in `chosen`. The first method that edits wins."""
+        methods = self._collect_methods()
+        for inst in self.find_matches(ctx, methods):
+            if chosen is not None and inst not in chosen:
+                continue
+            extended = ctx.extended(inst)
+            for_extended = methods.get(extended, []) if extended else []
+            for method in for_extended + methods.get(inst.opcode, []):
                 rewriter = Rewriter(ctx, inst)
                 method(rewriter.site, rewriter)
                 if edit := rewriter.finish():
@@ -79,8 +85,8 @@ class PatternPass(SelectivePass):
                     break
 
 
-def _state(module: Module, known: Collection[Instruction]) -> list[tuple[object, ...]]:
-    """All of a module but the declarations and features that were added, which change nothing until they are used."""
+def _snapshot(module: Module, known: Collection[Instruction]) -> list[tuple[object, ...]]:
+    """Return a module's content, less the declarations and features that are new, as those change nothing unused."""
     sections = (module.capabilities, module.extensions, module.imports, module.declarations)
     added = {inst for section in sections for inst in section if inst not in known}
     return [(inst, inst.opcode, inst.type, inst.id, *inst.args) for inst in module.instructions() if inst not in added]

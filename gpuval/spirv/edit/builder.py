@@ -1,4 +1,4 @@
-"""Making instructions. The rewriter, the instruments and the probe all write SPIR-V with these builders."""
+"""Makes instructions from bare ids. To write more than a few, use the typed Emitter, which is built on this."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ class BaseBuilder:
         self._known_words: dict[int, int] = {}
 
     def emit(self, opcode: int, type_id: int, *args: int) -> int:
-        """The new instruction's result id, or 0 if it has none. `type_id` is 0 for one with no type."""
+        """Emit an instruction, and return its result id, or 0 if it has none. `type_id` is 0 for one with no type."""
         raise NotImplementedError
 
     def glsl(self, number: int, type_id: int, *args: int) -> int:
@@ -34,7 +34,7 @@ class BaseBuilder:
         return self.ctx.constants.id_of(type_id, value)
 
     def word(self, value: int) -> int:
-        """An unsigned constant of 32 bits."""
+        """Find or declare an unsigned constant of 32 bits."""
         if value not in self._known_words:
             self._known_words[value] = self.constant(self.ctx.types.get(Op.TypeInt, 32, 0), value)
         return self._known_words[value]
@@ -43,14 +43,14 @@ class BaseBuilder:
         return self.ctx.types.get(Op.TypeVector, scalar, count) if count > 1 else scalar
 
     def like(self, scalar: int, type_id: int) -> int:
-        """`scalar`, or a vector of it as long as `type_id`."""
+        """Return `scalar`, or a vector of it as long as `type_id`."""
         return self.vector(scalar, self.ctx.types[type_id].count)
 
     def pointer(self, storage: int, pointee: int) -> int:
         return self.ctx.types.get(Op.TypePointer, storage, pointee)
 
     def components(self, value: int, type_id: int) -> list[int]:
-        """Those of a vector, the columns of a matrix, or else the value alone."""
+        """Return the components of a vector, the columns of a matrix, or else the value alone."""
         type_ = self.ctx.types[type_id]
         return [self.emit(Op.CompositeExtract, type_.element, value, at) for at in range(type_.count)] or [value]
 
@@ -69,7 +69,7 @@ class Builder(BaseBuilder):
 
     @classmethod
     def at(cls, ctx: Context, inst: Instruction) -> "Builder":
-        """One that emits just before `inst`."""
+        """Return a Builder that emits just before `inst`."""
         block = ctx.block_of(inst)
         if not block:
             raise ValueError(f"{inst} is not in a block")
@@ -89,7 +89,7 @@ class LoopLabels(NamedTuple):
 
 
 class CodeBuilder(BaseBuilder):
-    """Appends code with structured control flow to `code`, a plain list with labels in it, which the caller places.
+    """A builder that appends structured code to `code`, a plain list with labels in it, which the caller places.
 
     The Context's analyses are not told of this code, which keeps writing thousands of instructions cheap.
     """
@@ -122,7 +122,7 @@ class CodeBuilder(BaseBuilder):
         return self.emit(Op.Label, 0, result=label)
 
     def begin_if(self, condition: int, otherwise: int = 0, after: int = 0) -> int:
-        """Returns the merge label, which `end_if` takes. `otherwise` is the label of an else arm."""
+        """Begin the first arm of an `if`, and return the label of its merge. `otherwise` is that of an else arm."""
         inside, after = self.ctx.fresh_id(), after or self.ctx.fresh_id()
         self.emit(Op.SelectionMerge, 0, after, 0)
         self.emit(Op.BranchConditional, 0, condition, inside, otherwise or after)
@@ -134,7 +134,7 @@ class CodeBuilder(BaseBuilder):
 
     @contextmanager
     def loop(self, step: Callable[[], object] = lambda: None, after: int = 0, control: int = 0) -> Iterator[LoopLabels]:
-        """A loop that runs until its body leaves it. `step` emits what runs between two trips.
+        """Repeat what is emitted inside until it leaves the loop. `step` emits what runs between two trips.
 
         With `after`, the loop merges at that block, which exists elsewhere. `control` is a mask of LoopControl.
         """
@@ -150,6 +150,7 @@ class CodeBuilder(BaseBuilder):
             self.begin_block(labels.after)
 
     def break_unless(self, condition: int, loop: LoopLabels) -> None:
+        """Leave the loop where the condition fails. It must not stand inside an `if`."""
         self.emit(Op.BranchConditional, 0, condition, onward := self.ctx.fresh_id(), loop.after)
         self.begin_block(onward)
 
@@ -171,6 +172,7 @@ class CodeBuilder(BaseBuilder):
 
 
 def into_blocks(code: list[Instruction]) -> list[Block]:
+    """Split a list of instructions, which starts with a label, at each label."""
     blocks: list[Block] = []
     for instruction in code:
         if instruction.opcode == Op.Label:
