@@ -12,6 +12,7 @@ from gpuval.instrument.matrices import find_matrix_lines
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.subgroups import WITH_SUBGROUPS
 from gpuval.instrument.walker import Visit
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.emitter import Callee
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope, StorageClass
@@ -48,6 +49,18 @@ class SharedAccess(Struct, frozen=True):
     reads: bool  # what may never have been written
     span: int  # the addresses in a row that it covers
     lines: int = 0  # for a cooperative matrix: how many such spans, a stride apart
+
+
+def trace_to_variable(flow: Flow, pointer: int) -> tuple[Instruction, list[int]]:
+    """Like `flow.origin`, but look through a function's parameter if every call passes the same whole variable."""
+    root, indices = flow.origin(pointer)
+    if root.opcode == Op.FunctionParameter and (function := flow.ctx.function_of(root)):
+        position = 1 + function.parameters.index(root)  # a call's first operand is the function
+        origins = [trace_to_variable(flow, call.args[position]) for call in flow.calls[function.id]]
+        variables = {variable for variable, _ in origins}
+        if len(variables) == 1 and not any(outer_indices for _, outer_indices in origins):
+            root = variables.pop()
+    return root, list(indices)
 
 
 class AccessLog(Instrument):
@@ -90,7 +103,7 @@ class AccessLog(Instrument):
 
     def _log(self, access: MemoryAccess) -> bool:
         """Emit the entry for an access. Return False if the addresses that it covers cannot be worked out."""
-        root, indices = self.flow.origin(access.target)
+        root, indices = trace_to_variable(self.flow, access.target)
         space: Place | int = min(self.flow.places_of(access.target), default=root.id)
         unit = self._find_unit(space)
         if access.footprint is Footprint.TEXEL:
@@ -155,7 +168,7 @@ class AccessLog(Instrument):
     def _classify(self, access: MemoryAccess) -> tuple[int, bool]:
         """Return the kind of an access, and whether it can see memory that nothing has written."""
         ctx, instruction = self.flow.ctx, access.instruction
-        root, _ = self.flow.origin(access.target)
+        root, _ = trace_to_variable(self.flow, access.target)
         has_initialiser = root.opcode == Op.Variable and bool(root.operand_ids())
         reads = access.reads and not has_initialiser
         if not access.atomic:

@@ -216,9 +216,9 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         yield from self._pair_up(cells, self._groups, within_group=False)
 
     def _pair_up(self, keys: Array, actors: Array, within_group: bool) -> Iterator[Race]:
-        """Yield a race for each instruction that writes where another actor has a touch with the same key."""
+        """Yield a race for each write that shares its key with another actor, unless all store the same value."""
         touches, kinds = self._touches, self._kinds
-        writes = np.flatnonzero(_find_conflicts(keys, actors, kinds, touches.detail).clash[keys] & self._writes)
+        writes = np.flatnonzero(_find_conflicts(keys, actors, kinds, touches.detail).unlike[keys] & self._writes)
         _, first_of_each_access = np.unique(touches.access[writes], return_index=True)
         for write in writes[first_of_each_access]:
             others = np.flatnonzero((keys == keys[write]) & (actors != actors[write]))

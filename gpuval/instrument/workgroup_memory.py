@@ -2,7 +2,7 @@
 
 from math import prod
 
-from gpuval.instrument.accesses import AccessLog
+from gpuval.instrument.accesses import AccessLog, trace_to_variable
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.numbering import WorkgroupNumbering
 from gpuval.instrument.protocol import Instrument
@@ -39,7 +39,8 @@ class WorkgroupFill(Instrument):
         for access in self.flow.graph.accesses:
             in_workgroup = self.emit.value(access.target).type.storage == StorageClass.Workgroup
             if in_workgroup and (access.reads or access.atomic):
-                first_reads.setdefault(self.flow.origin(access.target).root, access.instruction)
+                root, _ = trace_to_variable(self.flow, access.target)
+                first_reads.setdefault(root, access.instruction)
         return first_reads
 
     def _fill(self, root: Instruction, read: Instruction, place: Value) -> bool:

@@ -26,6 +26,7 @@ QUICK = (
     ),
     *("histogram.comp.hlsl", "mediump-sum.comp", "wide-subgroup.comp", "ballot-word.comp"),
     *("sum-for-each-subgroup.comp", "unrelated-edges.frag", "unused-nan.frag", "corners.vert", "scatter.comp"),
+    "all-store-one-value.comp",
 )
 
 
