@@ -1,4 +1,4 @@
-"""How a generated dispatch or draw may depart from the usual one."""
+"""The ways in which a generated dispatch or draw may depart from the usual one."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -12,7 +12,7 @@ _Index = Annotated[int, Meta(ge=0, le=1 << 20)]
 
 
 class PipelineState(StrEnum):
-    """What only a Variation gives a shader. Each value is how a message names it."""
+    """A feature of a draw that only a Variation gives a shader. Each value is how a message names it."""
 
     SLOPES = "sloping triangles"
     SAMPLING = "mip levels and samplers that differ"
@@ -40,19 +40,33 @@ class Variation(Struct, frozen=True, omit_defaults=True):
 
     @property
     def states(self) -> frozenset[PipelineState]:
-        offsets = self.first_vertex or self.first_instance
-        has = self.slopes, self.sampling, self.multisampled, self.views, self.layers, self.depth_test, self.stencil
-        return frozenset(state for state, on in zip(PipelineState, (*has, offsets), strict=True) if on)
+        """The features that this variation turns on."""
+        settings = {
+            PipelineState.SLOPES: self.slopes,
+            PipelineState.SAMPLING: self.sampling,
+            PipelineState.SAMPLES: self.multisampled,
+            PipelineState.VIEWS: self.views,
+            PipelineState.LAYERS: self.layers,
+            PipelineState.DEPTH_TEST: self.depth_test,
+            PipelineState.STENCIL: self.stencil,
+            PipelineState.OFFSETS: self.first_vertex or self.first_instance,
+        }
+        return frozenset(state for state, setting in settings.items() if setting)
+
+    @property
+    def layer_count(self) -> int:
+        """The layers of each render target. Every view is one."""
+        return self.views or self.layers or 1
 
 
 PLAIN = Variation()
 
 
 class DispatchOptions(Struct, frozen=True):
-    """How a generated dispatch or draw departs from the usual one, to suit a shader or a device."""
+    """The settings by which a generated dispatch or draw departs from the usual one, to suit a shader or device."""
 
     stretch: int = 1  # multiplies the length of runtime arrays
-    linear: bool = True
+    linear: bool = True  # whether samplers filter
     nearest_if_unfit: bool = True  # where a device cannot filter the user's own texture, and no filter was asked for
     groups: tuple[int, int, int] | None = None  # workgroups, or vertices and instances, where not the usual number
     small: bool = False  # fewer pixels, for a shader that loops long

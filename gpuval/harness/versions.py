@@ -17,16 +17,23 @@ class Versions(Struct, frozen=True, eq=False):
     rewrite: EntryVersion | None
     pins: Pins
 
+    @property
+    def both(self) -> list[EntryVersion]:
+        """The original, and the rewrite if there is one."""
+        return [self.original, self.rewrite] if self.rewrite else [self.original]
+
     def under(self, pins: Pins) -> "Versions":
-        """Other constants that size things make other flows, and so need other instrumented copies."""
-        old = self.original.flow
-        flow = flow_of(old.ctx, old.interface.entry, pins) if pins.spec or pins.values or old.layout.spec else old
+        """Return the same entry point under other pins.
+
+        Its instrumented copies are kept, unless the pins change a constant that sizes an array or the workgroup.
+        """
+        old = flow = self.original.flow
+        if pins.spec or pins.values or old.layout.spec:
+            flow = flow_of(old.ctx, old.interface.entry, pins)
         if flow.layout.spec == old.layout.spec:
             return replace(self, pins=pins)
         rewrite = self.rewrite
         if rewrite:
-            new = rewrite.flow
-            rewrite = dataclasses.replace(
-                rewrite, flow=flow_of(new.ctx, new.interface.entry, Pins(spec=flow.layout.spec))
-            )
+            rewrite_flow = flow_of(rewrite.flow.ctx, rewrite.flow.interface.entry, Pins(spec=flow.layout.spec))
+            rewrite = dataclasses.replace(rewrite, flow=rewrite_flow)
         return Versions(dataclasses.replace(self.original, flow=flow), rewrite, pins)

@@ -53,8 +53,8 @@ def test_the_band_has_runs_of_its_own():
 
 def test_padding_is_left_alone():
     values = values_for(input_binary("rt_std140_padding"))
-    memory = next(column.memory for column in columns(values.builder.memories) if column.field.name == "tail")
-    filled = np.frombuffer(values.make(STYLES[0])[memory.name], "<u4") != 0
+    block = next(each.memory for each in columns(values.builder.memories) if each.field.name == "tail")
+    filled = np.frombuffer(values.make(STYLES[0])[block.name], "<u4") != 0
     assert np.flatnonzero(filled).tolist() == [0, 1, 4, 5, 8, 12, 16, 17, 18, 19]
 
 

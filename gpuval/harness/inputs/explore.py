@@ -1,4 +1,9 @@
-"""Chooses the inputs for one entry point, and keeps only those on which the original is defined."""
+"""Chooses the dispatches or draws for one entry point, and runs a Round of inputs on each.
+
+A kernel whose integers must fit together gets its shapes first. Every shader gets a plain round, which is made smaller,
+larger or serial until the shader is defined in it. The round that did best is then repeated with each pipeline state
+that the shader can tell from the plain one.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,15 +29,16 @@ from gpuval.instrument.faults import Fault
 from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.spirv.enums import Op
 
-_STRETCH = 32
+_STRETCH = 32  # how many times longer runtime arrays are made for a shader that runs off their ends
 _LONG_RUN = 100_000  # loop iterations, over all pixels
 _MAX_SHAPES = 24
+_MAX_OTHER_SIZES = 8
 _MAX_VARIED_POINTS = 8  # of a sweep
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other sizes of a kernel
 
 
 class Explorer:
-    """Gives the inputs for one entry point, lazily and the most telling first.
+    """The source of the inputs for one entry point. It gives them lazily, and the most telling first.
 
     The original is defined on each. On some the order of its atomics decides the outputs, which their screening says.
     """
@@ -47,198 +53,219 @@ class Explorer:
     ) -> None:
         """`pins` has a set for each point of a case's sweep."""
         self._given, self._pins = Versions(original, rewrite, pins[0]), pins
-        steers = search.budget > 0 and any(side and side.anchors for side in (original, rewrite))
-        self.progress = Progress(run, search, steers, Budget(search.budget))
-        self.first: ScreenedInput | None = None  # the plainest input, if that was not defined
+        self._is_kernel = original.flow.interface.entry.stage == "compute"
+        has_sites = any(version.anchors for version in self._given.both)
+        self._changed = has_sites and rewrite is not None
+        self.progress = Progress(run, search, steers=has_sites and search.budget > 0, budget=Budget(search.budget))
+        self.first: ScreenedInput | None = None  # the plainest input, if the original was undefined on that
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
-        self._changed = bool(rewrite and any(side.anchors for side in (original, rewrite)))
         self.wanted: dict[PipelineState, str] = {}  # what was to be varied, each with why it could not be, if so
-        self._base: Round | None = None  # the round whose inputs are run again with each variation
+        self._best_round: Round | None = None  # its inputs are run again with each variation
 
     def trials(self) -> Iterator[ScreenedInput]:
+        """Yield every input to compare the two modules on."""
         versions = self._given
-        for number, pins in enumerate(self._pins):
-            self._base = None
-            if self._computes:
-                flow, kept = self._given.under(pins).original.flow, self.progress.kept
-                versions = versions.under(replace(pins, spec=usual_sizes(flow)))
-                yield from self._of_kernel(versions)
+        for point, pins in enumerate(self._pins):
+            self._best_round = None
+            if self._is_kernel:
+                as_given, kept_before = self._given.under(pins).original.flow, self.progress.kept
+                versions = versions.under(replace(pins, spec=usual_sizes(as_given)))
+                yield from self._kernel_trials(versions)
                 # A case's arrays may be made for the module's own defaults.
-                if self.progress.kept == kept and versions.pins.spec != flow.layout.spec:
-                    yield from self._of_kernel(versions := versions.under(pins))
+                if self.progress.kept == kept_before and versions.pins.spec != as_given.layout.spec:
+                    versions = versions.under(pins)
+                    yield from self._kernel_trials(versions)
             else:
-                yield from self._plain(versions.under(pins), races=True)
-            if self._base and self._changed and number < _MAX_VARIED_POINTS:
-                yield from self._varied(self._base)
+                yield from self._plain_trials(versions.under(pins), avoid_races=True)
+            if self._best_round and self._changed and point < _MAX_VARIED_POINTS:
+                yield from self._varied_trials(self._best_round)
 
-    def _varied(self, plain: Round) -> Iterator[ScreenedInput]:
-        flows = [side.flow for side in (plain.versions.original, plain.versions.rewrite) if side]
+    def _run_round(self, round_: Round, trials: Iterator[ScreenedInput]) -> Iterator[ScreenedInput]:
+        """Yield a round's trials, and then note how it did."""
+        yield from trials
+        is_plain = not round_.builder.options.variation.states
+        if is_plain and (not self._best_round or _worth(round_) > _worth(self._best_round)):
+            self._best_round = round_
+        self.progress.dropped.update(Fault("driver", text) for text in round_.failures)
+
+    def _note_first(self, round_: Round) -> None:
+        if round_.first.fault and not self.first:
+            self.first = ScreenedInput(round_.builder, round_.entry, round_.first)
+
+    def _varied_trials(self, plain: Round) -> Iterator[ScreenedInput]:
+        flows = [version.flow for version in plain.versions.both]
         for variation in plain.builder.stage.variations(flows):
             self.wanted = dict.fromkeys(variation.states, "") | self.wanted
             try:
                 varied = round_with(plain, variation)
-                yield from self._accounted(varied, varied_trials(plain, varied))
+                yield from self._run_round(varied, varied_trials(plain, varied))
             except UnsupportedError as error:
                 self.wanted |= dict.fromkeys(variation.states, str(error))
 
-    @property
-    def _computes(self) -> bool:
-        return self._given.original.flow.interface.entry.stage == "compute"
+    # Kernels
 
-    def _of_kernel(self, versions: Versions) -> Iterator[ScreenedInput]:
-        kernel, shaped = self._kernel(versions), False
+    def _kernel_trials(self, versions: Versions) -> Iterator[ScreenedInput]:
+        kernel = self._new_kernel(versions)
         if kernel.has_extents or len(self._pins) > 1:
-            if versions.original.flow.has_workgroup_memory and self._races_within_groups(versions, kernel):
-                kernel = self._kernel(versions, workgroup_memory=True)
-            for found in self._shaped(versions, kernel, steered=True):
-                shaped |= not found.screening.fault
-                yield found
-            yield from self._plain(versions, races=not shaped, briefly=shaped and not kernel.is_small)
+            if versions.original.flow.has_workgroup_memory and self._races_in_best_shape(versions, kernel):
+                kernel = self._new_kernel(versions, workgroup_memory=True)
+            found_shape = False
+            for trial in self._shaped_trials(versions, kernel, steered=True):
+                found_shape |= not trial.screening.fault
+                yield trial
+            briefly = found_shape and not kernel.is_small
+            yield from self._plain_trials(versions, avoid_races=not found_shape, briefly=briefly)
         else:
-            yield from self._plain(versions, races=True)
-            yield from self._shaped(versions, kernel, steered=False)
-        if self._changed:
-            yield from self._resized(versions)
-            for large in kernel.large() if self._sites_compute_integers else ():
-                yield from self._round_of(versions, large, 1)
+            yield from self._plain_trials(versions, avoid_races=True)
+            yield from self._shaped_trials(versions, kernel, steered=False)
+        if not self._changed:
+            return
+        yield from self._resized_trials(versions)
+        if any(version.integer_sites for version in self._given.both):  # an index may overflow only in a large one
+            for large in kernel.large_shapes():
+                yield from self._trials_in_shape(versions, large, styles=1)
 
-    def _kernel(self, versions: Versions, workgroup_memory: bool = False) -> Kernel:
+    def _new_kernel(self, versions: Versions, workgroup_memory: bool = False) -> Kernel:
         return Kernel(versions.original, versions.pins, self.progress.run, self.progress.search, workgroup_memory)
 
-    def _races_within_groups(self, versions: Versions, kernel: Kernel) -> bool:
+    def _races_in_best_shape(self, versions: Versions, kernel: Kernel) -> bool:
+        """Tell whether full screening finds a race that the shape search, blind to workgroup memory, let through."""
         with suppress(UnsupportedError):
-            if (best := kernel.best()) and (fault := Round(self.progress, versions, best.options, best).first.fault):
+            best = kernel.best()
+            if best and (fault := Round(self.progress, versions, best.options, best).first.fault):
                 self.progress.dropped[fault] += 1
-                self._note_most(kernel)
+                self.progress.note_writers(*kernel.most_writers)
                 return fault.kind == "race"
         return False
 
-    def _shaped(self, versions: Versions, kernel: Kernel, steered: bool) -> Iterator[ScreenedInput]:
+    def _shaped_trials(self, versions: Versions, kernel: Kernel, steered: bool) -> Iterator[ScreenedInput]:
+        """Yield inputs in the best shape, then in other shapes, and with `steered` a full round in the best."""
         if not (best := kernel.best()):
             return
-        progress, stored = self.progress, self.progress.search.to_store
-        yield from self._round_of(versions, best, len(SHAPED_STYLES) if steered and not stored else 1)
-        self._note_most(kernel)
-        most = _MAX_SHAPES // len(self._pins[:8])
-        others = [islice(kernel.others(), most)] * (self._changed or stored)
-        if versions.rewrite and self._changed:
-            others += islice(kernel.parting_from(versions.rewrite), most), islice(kernel.longest(), 3)
-        for other in chain(*others):
-            yield from self._round_of(versions, other, int(not stored))
+        progress, to_store = self.progress, self.progress.search.to_store
+        yield from self._trials_in_shape(versions, best, len(SHAPED_STYLES) if steered and not to_store else 1)
+        progress.note_writers(*kernel.most_writers)
+        share = _MAX_SHAPES // min(len(self._pins), _MAX_VARIED_POINTS)
+        others = []
+        if self._changed or to_store:
+            others.append(islice(kernel.other_shapes(), share))
+        if self._changed and versions.rewrite:
+            others.append(islice(kernel.shapes_parting_from(versions.rewrite), share))
+            others.append(islice(kernel.longest_shapes(), 3))
+        for shaped in chain(*others):
+            yield from self._trials_in_shape(versions, shaped, styles=0 if to_store else 1)
         if steered and progress.steers:
             with suppress(UnsupportedError):
-                yield from self._accounted(round_ := Round(progress, versions, best.options, best), round_.trials())
+                round_ = Round(progress, versions, best.options, best)
+                yield from self._run_round(round_, round_.trials())
 
-    def _note_most(self, kernel: Kernel) -> None:
-        progress, (writers, groups) = self.progress, kernel.most
-        progress.most_writers, progress.most_groups = (
-            max(progress.most_writers, writers),
-            max(progress.most_groups, groups),
-        )
-
-    def _round_of(self, versions: Versions, shaped: ShapedInputs, styles: int) -> Iterator[ScreenedInput]:
+    def _trials_in_shape(self, versions: Versions, shaped: ShapedInputs, styles: int) -> Iterator[ScreenedInput]:
+        """Yield the plainest input in a shape, and so many more in other styles."""
         with suppress(UnsupportedError):  # too large for the device that steers
             round_ = Round(self.progress, versions, shaped.options, shaped)
             self._note_first(round_)
-            yield from self._accounted(round_, round_.unsteered(SHAPED_STYLES[:styles]))
+            yield from self._run_round(round_, round_.unsteered(SHAPED_STYLES[:styles]))
 
-    def _accounted(self, round_: Round, trials: Iterator[ScreenedInput]) -> Iterator[ScreenedInput]:
-        yield from trials
-        if not round_.builder.options.variation.states and (not self._base or _worth(round_) > _worth(self._base)):
-            self._base = round_
-        self.progress.dropped.update(Fault("driver", text) for text in round_.failures)
-
-    def _resized(self, usual: Versions) -> Iterator[ScreenedInput]:
-        """With other values for the constants that size arrays and the workgroup."""
+    def _resized_trials(self, usual: Versions) -> Iterator[ScreenedInput]:
+        """Yield inputs with other values for the constants that size arrays and the workgroup."""
         flow = usual.original.flow
-        fixed = self._given.under(replace(usual.pins, spec={})).original.flow.layout.spec
-        for spec in islice(other_sizes(flow, usual.pins, fixed), min(max(_COMPILED_INSTRUCTIONS // flow.size, 1), 8)):
+        fixed_by_user = self._given.under(replace(usual.pins, spec={})).original.flow.layout.spec
+        affordable = min(max(_COMPILED_INSTRUCTIONS // flow.size, 1), _MAX_OTHER_SIZES)
+        for spec in islice(other_sizes(flow, usual.pins, fixed_by_user), affordable):
             versions = usual.under(replace(usual.pins, spec=spec))
-            if best := (kernel := self._kernel(versions)).best():
-                for shaped in (best, *islice(kernel.others(), 3)):
-                    yield from self._round_of(versions, shaped, 1)
+            kernel = self._new_kernel(versions)
+            if best := kernel.best():
+                for shaped in (best, *islice(kernel.other_shapes(), 3)):
+                    yield from self._trials_in_shape(versions, shaped, styles=1)
 
-    @property
-    def _sites_compute_integers(self) -> bool:
-        return any(side and side.integer_sites for side in (self._given.original, self._given.rewrite))
+    # The plain round
 
-    def _plain(self, versions: Versions, races: bool, briefly: bool = False) -> Iterator[ScreenedInput]:
-        """With small integers of any meaning. `races` says to run around races, as nothing else has avoided them."""
+    def _plain_trials(self, versions: Versions, avoid_races: bool, briefly: bool = False) -> Iterator[ScreenedInput]:
+        """Yield inputs whose integers are small, whatever they mean.
+
+        With `avoid_races`, a shader that races is run again with fewer invocations at a time. `briefly` leaves out
+        steering.
+        """
         options: DispatchOptions | None = DispatchOptions()
         while options:
-            opening = self._open(versions, options)
-            raced = opening.first.fault is not None and opening.first.fault.depends_on_order
-            options = self._without_races(replace(opening.builder.options, wide=False)) if races else None
-            if raced and options:
-                yield from opening.decided_by_order()
+            round_ = self._open_round(versions, options)
+            used, fault = round_.builder.options, round_.first.fault
+            options = self._without_races(replace(used, wide=False)) if avoid_races else None
+            if options and fault and fault.depends_on_order:
+                yield from round_.decided_by_order()
             elif briefly:
-                yield from self._accounted(opening, opening.unsteered(BASIC_STYLES[1:] + MORE_STYLES[:2]))
+                yield from self._run_round(round_, round_.unsteered(BASIC_STYLES[1:] + MORE_STYLES[:2]))
             else:
-                yield from self._accounted(opening, opening.trials())
-                racy = any(fault.depends_on_order for fault in self.progress.dropped)
-                options = options if racy else self._wider(opening.builder.options, versions.pins)
-                options = None if opening.defined and opening.reached_all and not racy else options
+                yield from self._run_round(round_, round_.trials())
+                if not any(dropped.depends_on_order for dropped in self.progress.dropped):
+                    is_done = round_.defined and round_.reached_all
+                    options = None if is_done else self._wider(used, versions.pins)
 
     def _wider(self, options: DispatchOptions, pins: Pins) -> DispatchOptions | None:
-        free = not (pins.groups or pins.size or pins.vertices) and options == DispatchOptions(
-            options.stretch, options.linear
-        )
-        sides = filter(None, (self._given.original, self._given.rewrite))
-        far = free and self.progress.steers and any(branches_on_position(side.flow) for side in sides)
-        return replace(options, wide=True) if far else None
+        """Return options with more invocations, if only far ones may reach a site and the usual number ran."""
+        is_pinned = pins.groups or pins.size or pins.vertices
+        is_usual = options == DispatchOptions(stretch=options.stretch, linear=options.linear)
+        if is_pinned or not is_usual or not self.progress.steers:
+            return None
+        if any(branches_on_position(version.flow) for version in self._given.both):
+            return replace(options, wide=True)
+        return None
 
-    def _note_first(self, opening: Round) -> None:
-        if opening.first.fault and not self.first:
-            self.first = ScreenedInput(opening.builder, opening.entry, opening.first)
-
-    def _open(self, versions: Versions, options: DispatchOptions) -> Round:
+    def _open_round(self, versions: Versions, options: DispatchOptions) -> Round:
+        """Return a round with these options, adjusted for what its first input shows of the device and the shader."""
         try:
-            opening = Round(self.progress, versions, options)
+            round_ = Round(self.progress, versions, options)
         except FilterUnsupportedError:
             if not options.linear:
                 raise
-            opening = Round(self.progress, versions, options := replace(options, linear=False))
-        trace = opening.first.trace
-        if trace and trace.iterations > _LONG_RUN and not (options.small or self._computes):
-            opening = Round(self.progress, versions, options := replace(options, small=True))
-        self._note_first(opening)
-        if options.stretch == 1 and opening.overruns and opening.builder.has_runtime_arrays:
-            opening = self._if_better(versions, opening, replace(options, stretch=_STRETCH))
-        for smaller in self._smaller(opening):
-            if opening.first.fault:
-                opening = self._if_better(versions, opening, smaller)
-                self.needs_one_group |= opening.builder.options.groups == (1, 1, 1)
-        return opening
+            options = replace(options, linear=False)
+            round_ = Round(self.progress, versions, options)
+        trace = round_.first.trace
+        if trace and trace.iterations > _LONG_RUN and not (options.small or self._is_kernel):
+            options = replace(options, small=True)
+            round_ = Round(self.progress, versions, options)
+        self._note_first(round_)
+        if options.stretch == 1 and round_.overruns and round_.builder.has_runtime_arrays:
+            round_ = self._with_fewer_overruns(versions, round_, replace(options, stretch=_STRETCH))
+        for smaller in _smaller_options(round_):
+            if round_.first.fault:
+                round_ = self._with_fewer_overruns(versions, round_, smaller)
+                self.needs_one_group |= round_.builder.options.groups == (1, 1, 1)
+        return round_
 
-    def _if_better(self, versions: Versions, opening: Round, options: DispatchOptions) -> Round:
+    def _with_fewer_overruns(self, versions: Versions, current: Round, options: DispatchOptions) -> Round:
+        """Return a round with these options if a smaller share of it goes out of bounds, and else the current one."""
         try:
             other = Round(self.progress, versions, options)
         except UnsupportedError:
-            return opening
-        fewer = other.overruns * opening.builder.lanes < opening.overruns * other.builder.lanes
-        return other if fewer else opening
-
-    def _smaller(self, opening: Round) -> list[DispatchOptions]:
-        """Where an index runs off an array of fixed length, the shader was written for fewer invocations."""
-        builder, fault, trace = opening.builder, opening.first.fault, opening.first.trace
-        fixed = builder.pins.groups or builder.pins.size or builder.options.lone
-        if fixed or not (fault and trace and fault.kind == "index"):
-            return []
-        return builder.stage.smaller(trace.tracer.by_lane(trace.records[:, trace.tracer.tripped_word] > 0))
+            return current
+        is_better = other.overruns * current.builder.lanes < current.overruns * other.builder.lanes
+        return other if is_better else current
 
     def _without_races(self, options: DispatchOptions) -> DispatchOptions | None:
-        """Invocations that wait for each other cannot take turns, but one workgroup may still be free of races."""
+        """Return options in which invocations take turns, or else one workgroup or pixel runs alone.
+
+        Invocations that wait for each other cannot take turns. Return None if either is being done already.
+        """
         if options.serial or options.lone:
             return None
         flow = self._given.original.flow
-        alone = self._computes and not flow.shares_values and Op.ControlBarrier not in flow.opcodes
-        return (
-            replace(options, serial=True, spread=self._given.rewrite is not None)
-            if alone
-            else replace(options, lone=True)
-        )
+        if self._is_kernel and not flow.shares_values and Op.ControlBarrier not in flow.opcodes:
+            return replace(options, serial=True, spread=self._given.rewrite is not None)
+        return replace(options, lone=True)
+
+
+def _smaller_options(round_: Round) -> list[DispatchOptions]:
+    """Return options with fewer invocations, if an index ran off an array of fixed length on the first input."""
+    builder, fault, trace = round_.builder, round_.first.fault, round_.first.trace
+    is_fixed = builder.pins.groups or builder.pins.size or builder.options.lone
+    if is_fixed or not (fault and trace and fault.kind == "index"):
+        return []
+    tripped = trace.records[:, trace.tracer.tripped_word] > 0
+    return builder.stage.smaller(trace.tracer.by_lane(tripped))
 
 
 def _worth(round_: Round) -> tuple[bool, bool, bool, int]:
+    """Return a key by which the round that is best to repeat with variations is the greatest."""
     builder = round_.builder
     return round_.defined, not builder.large, not builder.options.wide, len(round_.telling)

@@ -1,4 +1,4 @@
-"""What steering can ask of one compare or switch."""
+"""The goals that steering can set for the operands of one compare, switch or arithmetic instruction."""
 
 from collections.abc import Callable
 
@@ -15,16 +15,16 @@ _MAX_LABELS = 64
 
 
 class Goal(Struct, frozen=True):
-    """An outcome that steering wants one compare or switch to have."""
+    """A condition on the two operands, or sides, of one instruction, which steering wants some invocation to meet."""
 
     at: Instruction
-    met: Callable[[Array, Array], Array]  # of the two sides, element by element
+    met: Callable[[Array, Array], Array]  # takes the left and the right side, and answers element by element
     literal: int | None = None  # stands for the second side, which a switch lacks
     margin: float = 0.0  # a gap between the sides that is worth trying
     flipped: int = 0  # bits in which it is worth trying to have integer sides differ
 
     def aims(self, other: Array, side: int) -> list[Array]:
-        """Values for one side that meet the goal against the other's, the nearest first."""
+        """Return values for one side (0 is the left) that meet the goal against the other's, the nearest first."""
         with np.errstate(all="ignore"):
             if other.dtype.kind == "f":
                 step = np.maximum(np.abs(other), 1) / 64
@@ -34,59 +34,71 @@ class Goal(Struct, frozen=True):
                 near = [other ^ np.array(self.flipped, np.uint64).astype(other.dtype)]
             else:
                 near = [other, other + 1, other - 1, other + 2, other + 17]
-        return [aim for aim in near if self.met(*((other, aim) if side else (aim, other))).any()]
+        if side == 0:
+            return [aim for aim in near if self.met(aim, other).any()]
+        return [aim for aim in near if self.met(other, aim).any()]
 
 
 def outcome(compare: Instruction, wanted: bool) -> Goal:
-    return Goal(compare, lambda a, b: COMPARES[compare.opcode].holds(a, b) == wanted)
+    """Return the goal that the compare comes out true, or false."""
+    return Goal(compare, lambda left, right: COMPARES[compare.opcode].holds(left, right) == wanted)
 
 
 def equal(compare: Instruction) -> Goal:
+    """Return the goal that the sides are equal."""
     return Goal(compare, np.equal)
 
 
 def near(compare: Instruction, epsilon: float) -> Goal:
-    def met(a: Array, b: Array) -> Array:
+    """Return the goal that the sides differ, but by less than epsilon."""
+
+    def met(left: Array, right: Array) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray((a != b) & (np.abs(a - b) < epsilon))
+            return np.asarray((left != right) & (np.abs(left - right) < epsilon))
 
     return Goal(compare, met, margin=epsilon / 2)
 
 
 def unordered(compare: Instruction) -> Goal:
-    return Goal(compare, lambda a, b: np.isnan(a) | np.isnan(b))
+    """Return the goal that a side is NaN."""
+    return Goal(compare, lambda left, right: np.isnan(left) | np.isnan(right))
 
 
 def one_bit_apart(compare: Instruction, width: int) -> list[Goal]:
-    """Integer sides that are equal but for the top bit, or for the lowest of the upper half.
+    """Return the goals that integer sides differ only in the top bit, and only in the lowest of the upper half.
 
     A compare that is made too narrow, or with the wrong sign, fails on these and on few others.
     """
 
-    def goal(bit: int) -> Goal:
-        return Goal(compare, lambda a, b: (a ^ b.astype(a.dtype)).view(f"u{a.itemsize}") == bit, flipped=bit)
+    def differing_in(bit: int) -> Goal:
+        def met(left: Array, right: Array) -> Array:
+            return np.asarray((left ^ right.astype(left.dtype)).view(f"u{left.itemsize}") == bit)
 
-    return [goal(1 << width - 1), goal(1 << width // 2)]
+        return Goal(compare, met, flipped=bit)
+
+    return [differing_in(1 << (width - 1)), differing_in(1 << (width // 2))]
 
 
 def case(switch: Instruction, label: int) -> Goal:
-    """The selector that leads to this label."""
+    """Return the goal that the selector leads to this label."""
     cases = switch_cases(switch)
-    chosen = [literal for literal, target in cases.items() if target == label]
-    literals = np.array(chosen or list(cases), np.uint64)
-    literal = chosen[0] if chosen else max(cases, default=0)
-    return Goal(switch, lambda a, _: np.isin(a, literals.astype(a.dtype), invert=not chosen), literal)
+    leading_there = [literal for literal, target in cases.items() if target == label]
+    is_default = not leading_there
+    literals = np.array(list(cases) if is_default else leading_there, np.uint64)
 
+    def met(selector: Array, _literal: Array) -> Array:
+        return np.isin(selector, literals.astype(selector.dtype), invert=is_default)
 
-def equal_to(at: Instruction, literal: int) -> Goal:
-    """Its first operand has these bits."""
-    return Goal(at, np.equal, literal)
+    return Goal(switch, met, literal=max(cases, default=0) if is_default else leading_there[0])
 
 
 def extremes(at: Instruction, width: int) -> list[Goal]:
-    """Each side of a `min`, `max` or `clamp`; each label of a switch; or an operand at which arithmetic wraps."""
+    """Return goals for each side of a `min`, `max` or `clamp`, each case of a switch, or where arithmetic wraps."""
     if at.opcode == Op.ExtInst:
         return [Goal(at, np.less), Goal(at, np.greater)]
-    top = 1 << width - 1
-    literals = list(switch_cases(at))[:_MAX_LABELS] if at.opcode == Op.Switch else [top - 1, top, 2 * top - 1]
-    return [equal_to(at, literal) for literal in literals]
+    if at.opcode == Op.Switch:
+        literals = list(switch_cases(at))[:_MAX_LABELS]
+    else:
+        sign_bit = 1 << (width - 1)
+        literals = [sign_bit - 1, sign_bit, 2 * sign_bit - 1]
+    return [Goal(at, np.equal, literal) for literal in literals]

@@ -18,17 +18,18 @@ COARSE = 4  # the width and height of the image that a smooth one is made from
 
 @cache
 def cycle() -> Array:
-    """From 0 up to 1."""
+    """Return the whole cycle, as floats from 0 up to 1."""
     words = np.frombuffer(hashlib.shake_128(b"gpuval").digest(8 * CYCLE), "<u8")
     return np.asarray((words >> np.uint64(11)) * 2.0**-53)
 
 
 def noise(start: int, shape: tuple[int, ...]) -> Array:
+    """Return a run of the cycle, which wraps around at its end."""
     return np.take(cycle(), np.arange(start, start + prod(shape)) % CYCLE).reshape(shape)
 
 
 def smooth(random: Callable[[tuple[int, ...]], Array], shape: tuple[int, ...]) -> Array:
-    """A coarse random image, blended up to size."""
+    """Return a coarse random image, blended up to this shape. Its last axes are the height, width and channels."""
     values = random((*shape[:-3], COARSE, COARSE, shape[-1]))
     for axis in (-3, -2):
         position = np.arange(shape[axis]) * COARSE / shape[axis]

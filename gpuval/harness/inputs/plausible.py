@@ -1,4 +1,4 @@
-"""Inputs such as an application gives, guessed from their types, their names and what the shader tests them for."""
+"""Makes inputs such as an application gives, from their types, their names and what the shader tests them for."""
 
 import re
 from collections import defaultdict
@@ -12,6 +12,7 @@ from gpuval.harness.inputs.values import Dice, InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.image_sizes import image_sizes
 from gpuval.instrument.launch import Inputs
+from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
@@ -21,11 +22,11 @@ from gpuval.spirv.ir.module import Instruction
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
 _MAX_MODE = 1 << 16
-_NEAR, _FAR, _FOCAL = 0.1, 64.0, 1.25
+_NEAR, _FAR, _FOCAL = 0.1, 64.0, 1.25  # of a perspective projection
 
 
 class Meaning(Enum):
-    """What the name of an input says that it holds. Each value is a pattern for one word of the name."""
+    """A kind of thing that the name of an input says it holds. Each value is a pattern for one word of the name."""
 
     INDEX = "index|indices|idx|ids?|joints?|bones?|layer|slot"
     COORDINATE = "uvw?s?|texcoords?|st"
@@ -47,7 +48,7 @@ class Meaning(Enum):
     UNKNOWN = ""
 
 
-_USUAL = (0.0625, 0.9375)
+_USUAL_RANGE = (0.0625, 0.9375)
 _RANGES = {
     Meaning.COORDINATE: (0.0, 1.0),
     Meaning.POSITION: (-2.0, 2.0),
@@ -69,130 +70,184 @@ _PROJECTING = re.compile(r"proj|[mw]?vp$|persp|clip|light|shadow")
 
 
 def words_of(name: str) -> list[str]:
-    """Of its last part, as in `ubo.lightPos0`."""
+    """Return the words in the last part of a name: "light" and "pos" for `ubo.lightPos0`."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])]
 
 
 def meaning_of(name: str) -> Meaning:
-    """The last word that has one decides: a `normalScale` is a scale."""
-    found = [each for word in reversed(words_of(name)) for each in Meaning if re.fullmatch(each.value, word)]
-    return next((each for each in (*_OVERRULING, *found) if each in found), Meaning.UNKNOWN)
+    """Return what a name means. The last word that has a meaning decides: a `normalScale` is a scale."""
+    found = [meaning for word in reversed(words_of(name)) for meaning in Meaning if re.fullmatch(meaning.value, word)]
+    for meaning in _OVERRULING:
+        if meaning in found:
+            return meaning
+    return found[0] if found else Meaning.UNKNOWN
 
 
 class PlausibleInputs:
-    """Gives the free inputs of one dispatch or draw their values."""
+    """A generator of plausible values for the free inputs of one dispatch or draw."""
 
     def __init__(self, values: InputGenerator, kept: Collection[InputField] = ()) -> None:
-        """The columns in `kept` stay as they come."""
-        builder = self._builder = values.builder
-        self._columns = [c for c in values.free if c not in kept and c.memory.role != "spec" and not c.memory.views]
-        self._modes = _modes(values, builder.flow)
-        normalised = (i.args[2] for i in builder.flow.code if builder.flow.ctx.extended(i) == (GLSL, Glsl.Normalize))
-        self._normalised = {own[0] for id in normalised if len(own := values.feeding(builder.flow, [id])) == 1}
-        self._image_sizes = dict(image_sizes(builder.flow, builder.memories, self._columns))
+        """The inputs in `kept` stay as they come."""
+        self._builder = builder = values.builder
+        self._fields = [
+            each for each in values.free if each not in kept and each.role != "spec" and not each.memory.views
+        ]
+        self._modes = _find_modes(values, builder.flow)
+        self._normalised = _find_normalised(values, builder.flow)
+        self._image_sizes = dict(image_sizes(builder.flow, builder.memories, self._fields))
 
     def over(self, inputs: Inputs, dice: Dice, number: int) -> Inputs:
-        """`number` counts the sets of inputs, so that each mode gets its turn."""
-        for at, column in enumerate(self._columns):
-            if column.field.size <= _MAX_VALUES and (values := self._values(column, dice, number, at)) is not None:
-                inputs = column.set(inputs, values)
+        """Return the inputs with plausible values laid over them. `number` counts the sets, to give modes turns."""
+        for position, input_field in enumerate(self._fields):
+            if input_field.field.size <= _MAX_VALUES:
+                values = self._values_for(input_field, dice, number, position)
+                if values is not None:
+                    inputs = input_field.set(inputs, values)
         return inputs
 
     @property
     def finishes(self) -> list[InputField]:
-        """The settings of a material, each of which an artist takes from one end to the other."""
-        floats = (c for c in self._columns if c.field.dtype[1] == "f" and c.field.kind != "texel")
-        fractions = (c for c in floats if meaning_of(c.field.name) in (Meaning.FRACTION, Meaning.UNKNOWN))
-        return [c for c in fractions if not _FINISHES.isdisjoint(words_of(c.field.name))]
+        """The settings of a material, such as roughness, each of which an artist takes from one end to the other."""
+        return [
+            each
+            for each in self._fields
+            if each.is_float
+            and each.field.kind != "texel"
+            and meaning_of(each.field.name) in (Meaning.FRACTION, Meaning.UNKNOWN)
+            and not _FINISHES.isdisjoint(words_of(each.field.name))
+        ]
 
     def with_finishes(self, inputs: Inputs, high: bool) -> Inputs:
-        for column in self.finishes:
-            inputs = column.set(inputs, np.full(column.field.shape, _USUAL[high]))
+        """Return the inputs with all those settings near their high end, or near their low end."""
+        lowest, highest = _USUAL_RANGE
+        for finish in self.finishes:
+            inputs = finish.set(inputs, np.full(finish.field.shape, highest if high else lowest))
         return inputs
 
-    def _values(self, column: InputField, dice: Dice, number: int, at: int) -> Array | None:
-        field, meaning = column.field, meaning_of(column.field.name)
-        floats, inner = field.dtype[1] == "f", field.shape[field.array_axes :]
+    def _values_for(self, input_field: InputField, dice: Dice, number: int, position: int) -> Array | None:
+        """Return values for one input, or None to leave it. `position` keeps two modes from moving in step."""
+        field, element_shape = input_field.field, input_field.element_shape
+        meaning = meaning_of(field.name)
         if field.kind == "texel":
-            return _cut_out(dice, field.shape) if floats and number % 4 < 2 else None
-        if field.kind == "bool":
+            return _cut_out_texture(dice, field.shape) if input_field.is_float and number % 4 < 2 else None
+        if input_field.is_bool:
             return None
-        if column in self._image_sizes:
-            return self._image_sizes[column]
-        if column in self._modes:
-            modes = np.array(self._modes[column])
-            turn = dice.below(len(modes), field.shape)
-            return np.asarray(modes[turn if field.array_axes or number >= len(modes) else (number + at) % len(modes)])
-        if meaning is Meaning.SIZE and not field.array_axes and len(inner) < 2 and inner != (3,):
-            return self._size(column)
-        if not floats:
-            return self._integers(column, meaning, dice)
-        if inner == (3,) and meaning in (Meaning.UNKNOWN, Meaning.COUNT):
-            points = column in self._normalised or not _POINTING.isdisjoint(words_of(field.name)[-1:])
-            meaning = Meaning.DIRECTION if points else meaning
-        if inner == (4,) and (meaning is Meaning.ROTATION or words_of(field.name) == ["q"]):
+        if input_field in self._image_sizes:
+            return self._image_sizes[input_field]
+        if input_field in self._modes:
+            modes = np.array(self._modes[input_field])
+            at_random = dice.below(len(modes), field.shape)
+            all_had_a_turn = number >= len(modes)
+            if input_field.in_array or all_had_a_turn:
+                return np.asarray(modes[at_random])
+            return np.asarray(modes[(number + position) % len(modes)])
+        if meaning is Meaning.SIZE and not input_field.in_array and len(element_shape) < 2 and element_shape != (3,):
+            return self._screen_size(input_field)
+        if not input_field.is_float:
+            return self._integers(input_field, meaning, dice)
+        if len(element_shape) == 2:
+            return _transforms(dice, input_field)
+        if element_shape == (4,) and (meaning is Meaning.ROTATION or words_of(field.name) == ["q"]):
             return _unit_vectors(dice, field.shape)  # a quaternion
-        return _transforms(dice, column) if len(inner) == 2 else _floats(dice, column, meaning)
+        if element_shape == (3,) and meaning in (Meaning.UNKNOWN, Meaning.COUNT) and self._is_direction(input_field):
+            meaning = Meaning.DIRECTION
+        return _floats(dice, input_field, meaning)
 
-    def _size(self, column: InputField) -> Array:
-        words, size = words_of(column.field.name), np.array(self._builder.grid[:2], np.float64)
+    def _is_direction(self, vector: InputField) -> bool:
+        last_word = words_of(vector.field.name)[-1:]
+        return vector in self._normalised or not _POINTING.isdisjoint(last_word)
+
+    def _screen_size(self, input_field: InputField) -> Array:
+        """Return the width and height of the dispatch or draw, or their reciprocals, in the input's shape."""
+        words, shape = words_of(input_field.field.name), input_field.field.shape
+        width, height, _ = self._builder.grid
         if self._builder.flow.interface.entry.stage == "fragment":  # a flat draw is the top of a screen
-            size[1] = max(size[1], size[0] * 9 // 16)
-        size = 1 / size if column.field.dtype[1] == "f" and {"inv", "inverse", "rcp"} & {*words} else size
-        return np.resize(size, column.field.shape) if column.field.shape else np.asarray(size[int("height" in words)])
+            height = max(height, width * 9 // 16)
+        size = np.array([width, height], np.float64)
+        if input_field.is_float and not {"inv", "inverse", "rcp"}.isdisjoint(words):
+            size = 1 / size
+        if shape:
+            return np.resize(size, shape)
+        return np.asarray(size[1 if "height" in words else 0])
 
-    def _integers(self, column: InputField, meaning: Meaning, dice: Dice) -> Array:
-        shape, builder = column.field.shape, self._builder
-        if meaning is Meaning.INDEX or column.memory.role in ("varying", "attribute"):
-            return dice.below(3, shape) + (meaning is not Meaning.INDEX)
-        if column.field.array_axes:
+    def _integers(self, input_field: InputField, meaning: Meaning, dice: Dice) -> Array:
+        shape, builder = input_field.field.shape, self._builder
+        if meaning is Meaning.INDEX:
+            return dice.below(3, shape)
+        if input_field.role in ("varying", "attribute"):
+            return 1 + dice.below(3, shape)
+        if input_field.in_array:
             return 1 + dice.below(15, shape)
         if meaning is Meaning.COUNT and builder.flow.interface.entry.has_workgroups and not shape:
-            return np.asarray(max(1, builder.grid[0] - 3 * dice.pick((0, 1))))
-        return dice.below(3, shape) + {Meaning.LOW: 0, Meaning.HIGH: 4}.get(meaning, 2)
+            return np.asarray(max(1, builder.grid[0] - dice.pick((0, 3))))
+        least = {Meaning.LOW: 0, Meaning.HIGH: 4}.get(meaning, 2)
+        return least + dice.below(3, shape)
 
 
-def _modes(values: InputGenerator, flow: Flow) -> dict[InputField, list[int]]:
-    """For each integer that is tested for constants: those, and one on each side. A switch takes only its cases."""
-    found: dict[InputField, set[int]] = defaultdict(set)
-    for i in flow.code:
-        tested, constants = i.args[:1], list[int]()
-        if i.opcode == Op.Switch:
-            constants = list(switch_cases(i))
-            constants += [max(constants, default=0) + 1] * _has_default(flow, i)
-        elif i.opcode in COMPARES and not COMPARES[i.opcode].floating:
-            tested = [id for id in i.args if not flow.ctx.constants.get(id)]
-            given = [c.bits for c in flow.ctx.constants.operands(i) if c and c.type.opcode == Op.TypeInt]
-            constants = [value for each in given for value in (each, each + 1, 0)]
-        if constants and len(tested) == 1 and (column := _integer_read(values, flow, tested[0])):
-            found[column] |= {value for value in constants if 0 <= value < _MAX_MODE}
-    return {column: sorted(modes) for column, modes in found.items() if modes}
+def _find_normalised(values: InputGenerator, flow: Flow) -> set[InputField]:
+    """Return the inputs that the shader normalises, with no other free input mixed in."""
+    normalised = (i.args[-1] for i in flow.code if flow.ctx.extended(i) == (GLSL, Glsl.Normalize))
+    by_sources = {frozenset(flow.graph.source_set([vector])): vector for vector in normalised}
+    inputs_of_each = (values.feeding(flow, [vector]) for vector in by_sources.values())
+    return {input_fields[0] for input_fields in inputs_of_each if len(input_fields) == 1}
+
+
+def _find_modes(values: InputGenerator, flow: Flow) -> dict[InputField, list[int]]:
+    """Return the values to try for each integer input that is tested for constants."""
+    integers = {each.source: each for each in reversed(values.free) if not each.is_float}
+    modes: dict[InputField, set[int]] = defaultdict(set)
+    for instruction in flow.code:
+        if not (test := _test_for_constants(flow, instruction)):
+            continue
+        tested, constants = test
+        source = _input_loaded(flow, tested)
+        if source and source in integers:
+            modes[integers[source]].update(value for value in constants if 0 <= value < _MAX_MODE)
+    return {input_field: sorted(found) for input_field, found in modes.items() if found}
+
+
+def _test_for_constants(flow: Flow, instruction: Instruction) -> tuple[int, list[int]] | None:
+    """Return the value that a switch or an integer compare tests, and numbers that give each outcome."""
+    if instruction.opcode == Op.Switch:
+        selector, cases = instruction.args[0], list(switch_cases(instruction))
+        if _has_default(flow, instruction):
+            cases.append(max(cases, default=0) + 1)
+        return selector, cases
+    if instruction.opcode in COMPARES and not COMPARES[instruction.opcode].floating:
+        left, right = instruction.args
+        for tested, other in ((left, right), (right, left)):
+            constant = flow.ctx.constants.get(other)
+            if constant and constant.type.opcode == Op.TypeInt and not flow.ctx.constants.get(tested):
+                return tested, [constant.bits, constant.bits + 1, 0]
+    return None
 
 
 def _has_default(flow: Flow, switch: Instruction) -> bool:
-    """Where the source has none, some compilers still give it an empty block."""
-    header, default = (flow.ctx.block_of(each) for each in (switch, flow.ctx.definition(switch.args[1])))
-    if not (header and header.merge and default) or default.id == header.merge.args[0]:
+    """Tell whether a switch has a default with code in it. Some compilers add an empty one."""
+    _selector, default_label, *_ = switch.args
+    header, default = flow.ctx.block_of(switch), flow.ctx.block_of(flow.ctx.definition(default_label))
+    if not (header and header.merge and default):
         return False
-    return any(i.opcode not in (Op.Branch, Op.Line, Op.NoLine) for i in default.body)
+    merge_label = header.merge.args[0]
+    return default_label != merge_label and any(i.opcode not in (Op.Branch, Op.Line, Op.NoLine) for i in default.body)
 
 
-def _integer_read(values: InputGenerator, flow: Flow, id: int) -> InputField | None:
-    """The input that this value is, if it is one."""
-    at = flow.ctx.definition(id)
-    if at.opcode not in (Op.Load, Op.Bitcast):
+def _input_loaded(flow: Flow, value: int) -> Source | None:
+    """Return the input that a value was loaded from, directly or through a variable that holds nothing else."""
+    definition = flow.ctx.definition(value)
+    if definition.opcode not in (Op.Load, Op.Bitcast):
         return None
-    root, indices = flow.origin(at.args[0])
-    sources = [(flow.places[root.id], flow.members(root, indices))] if root.id in flow.places else flow.sources([id])
-    own = (c for c in values.free if [(c.memory.place, c.field.members)] == sources and c.field.dtype[1] != "f")
-    return next(own, None)
+    root, indices = flow.origin(definition.operand_ids()[0])
+    if root.id in flow.places:
+        return flow.places[root.id], flow.members(root, indices)
+    return flow.graph.only_source(value)
 
 
-def _cut_out(dice: Dice, shape: tuple[int, ...]) -> Array:
-    """Noise, with patches that are wholly clear and wholly opaque."""
+def _cut_out_texture(dice: Dice, shape: tuple[int, ...]) -> Array:
+    """Return noise, with patches whose alpha is wholly clear or wholly opaque."""
     texels = dice.unit(shape)
     if len(shape) > 2 and shape[-1] == 4:
-        rows, across = (np.arange(n) // 4 for n in shape[-3:-1])
+        rows, across = (np.arange(side) // 4 for side in shape[-3:-1])
         patches = dice.below(4, shape[:-1])[..., rows[:, None], across]
         texels[..., 3] = np.where(patches < 2, patches, texels[..., 3])
     return texels
@@ -203,34 +258,44 @@ def _unit_vectors(dice: Dice, shape: tuple[int, ...]) -> Array:
     return np.asarray(values / np.sqrt((values * values).sum(axis=-1, keepdims=True)))
 
 
-def _floats(dice: Dice, column: InputField, meaning: Meaning) -> Array:
-    shape, inner = column.field.shape, column.field.shape[column.field.array_axes :]
+def _floats(dice: Dice, input_field: InputField, meaning: Meaning) -> Array:
+    """Return scalars or vectors in the range that suits their meaning."""
+    shape, element_shape = input_field.field.shape, input_field.element_shape
     if meaning is Meaning.INDEX:
         return dice.below(3, shape)
-    low, high = _RANGES.get(meaning, _USUAL)
+    low, high = _RANGES.get(meaning, _USUAL_RANGE)
     values = np.asarray(low + dice.unit(shape) * (high - low))
-    if meaning is Meaning.DIRECTION and inner:
+    if meaning is Meaning.DIRECTION and element_shape:
         values[..., :3] = _unit_vectors(dice, values[..., :3].shape)
-    if meaning in (Meaning.DIRECTION, Meaning.POSITION) and inner == (4,):
-        values[..., 3] = meaning is Meaning.POSITION or "tangent" in words_of(column.field.name)
+    if meaning in (Meaning.DIRECTION, Meaning.POSITION) and element_shape == (4,):
+        has_w = meaning is Meaning.POSITION or "tangent" in words_of(input_field.field.name)
+        values[..., 3] = 1 if has_w else 0
     return values
 
 
-def _transforms(dice: Dice, column: InputField) -> Array:
-    """A rotation and a shift, a perspective, or a view through a perspective. The last two axes are column and row."""
-    shape, name = column.field.shape, "".join(words_of(column.field.name))
-    w, x, y, z = np.moveaxis(_unit_vectors(dice, (*shape[:-2], 4)), -1, 0)
-    rigid = np.zeros((*shape[:-2], 4, 4))
-    rigid[..., 0, :3] = np.stack([1 - 2 * (y * y + z * z), 2 * (x * y + z * w), 2 * (x * z - y * w)], axis=-1)
-    rigid[..., 1, :3] = np.stack([2 * (x * y - z * w), 1 - 2 * (x * x + z * z), 2 * (y * z + x * w)], axis=-1)
-    rigid[..., 2, :3] = np.stack([2 * (x * z + y * w), 2 * (y * z - x * w), 1 - 2 * (x * x + y * y)], axis=-1)
-    rigid[..., 3, :3], rigid[..., 3, 3] = dice.unit((*shape[:-2], 3)) - 0.5, 1
-    projects = _PROJECTING.search(name) and "inv" not in name and shape[-2:] == (4, 4)
+def _transforms(dice: Dice, input_field: InputField) -> Array:
+    """Return a rotation with a translation, a perspective, or a view through a perspective, as the name suggests."""
+    *outer, column_count, row_count = input_field.field.shape
+    name = "".join(words_of(input_field.field.name))
+    matrices = _rigid_motions(dice, tuple(outer))
+    projects = _PROJECTING.search(name) and "inv" not in name and column_count == row_count == 4
     if projects or "view" in name:
-        rigid[..., 3, 2] -= 4
+        matrices[..., 3, 2] -= 4  # the camera stands back
     if not projects:
-        return rigid[..., : shape[-2], : shape[-1]]
+        return matrices[..., :column_count, :row_count]
     if name.startswith(("proj", "persp")) and "view" not in name:
-        rigid[...] = np.eye(4)
-    across, down, depth, one = np.moveaxis(rigid, -1, 0)
-    return np.stack([_FOCAL * across, _FOCAL * down, (depth + _NEAR * one) * _FAR / (_NEAR - _FAR), -depth], axis=-1)
+        matrices[...] = np.eye(4)
+    x, y, z, w = np.moveaxis(matrices, -1, 0)
+    return np.stack([_FOCAL * x, _FOCAL * y, (z + _NEAR * w) * _FAR / (_NEAR - _FAR), -z], axis=-1)
+
+
+def _rigid_motions(dice: Dice, shape: tuple[int, ...]) -> Array:
+    """Return 4x4 matrices, by column and then row, that rotate by a random quaternion and translate a little."""
+    w, x, y, z = np.moveaxis(_unit_vectors(dice, (*shape, 4)), -1, 0)
+    matrices = np.zeros((*shape, 4, 4))
+    matrices[..., 0, :3] = np.stack([1 - 2 * (y * y + z * z), 2 * (x * y + z * w), 2 * (x * z - y * w)], axis=-1)
+    matrices[..., 1, :3] = np.stack([2 * (x * y - z * w), 1 - 2 * (x * x + z * z), 2 * (y * z + x * w)], axis=-1)
+    matrices[..., 2, :3] = np.stack([2 * (x * z + y * w), 2 * (y * z - x * w), 1 - 2 * (x * x + y * y)], axis=-1)
+    matrices[..., 3, :3] = dice.unit((*shape, 3)) - 0.5
+    matrices[..., 3, 3] = 1
+    return matrices

@@ -6,9 +6,9 @@ DEFAULT_BUDGET = 2000
 
 
 class Search(Struct, frozen=True):
-    """How inputs are chosen."""
+    """The settings of the search for inputs."""
 
     seed: int = 0
-    budget: int = DEFAULT_BUDGET
-    finite: bool = False
-    to_store: bool = False  # in a golden or a saved result, so that they should be small
+    budget: int = DEFAULT_BUDGET  # the runs that steering may spend; 0 turns it off
+    finite: bool = False  # whether to leave out NaN, infinity and denormals
+    to_store: bool = False  # whether they go into a golden or a saved result, and so should be small

@@ -1,6 +1,7 @@
 """Makes the inputs of a finding few and simple, and names them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,77 +12,7 @@ from gpuval.instrument.launch import Inputs
 _MAX_TRIES = 200
 _MAX_SHOWN = 16
 
-
-class _Shrinker:
-    """Tries simpler values for the inputs of a finding, and keeps those on which it still shows."""
-
-    def __init__(self, inputs: Inputs, still_fails: Callable[[Inputs], bool], tries: int) -> None:
-        self.inputs, self._still_fails, self._tries = inputs, still_fails, tries
-
-    def attempt(self, columns: Sequence[InputField], value: Callable[[InputField, Array], object]) -> bool:
-        inputs = self.inputs
-        with np.errstate(all="ignore"):
-            for column in columns:
-                inputs = column.set(inputs, value(column, column.get(inputs)))
-        if inputs != self.inputs:
-            self._tries -= 1
-            if self._tries < 0 or not self._still_fails(inputs):
-                return False
-        self.inputs = inputs
-        return True
-
-    def clear(self, columns: Sequence[InputField]) -> list[InputField]:
-        """Returns the columns that matter."""
-        if not columns or self.attempt(columns, lambda column, _: _plain(column)):
-            return []
-        half = len(columns) // 2
-        return self.clear(columns[:half]) + self.clear(columns[half:]) if half else list(columns)
-
-    def thin(self, column: InputField) -> None:
-        """Keeps one half or the other of the elements that are not zero, while that does."""
-        flat = np.flatnonzero(_nonzero(column.get(self.inputs)))
-        while len(flat) > 1:
-            kept = next((half for half in np.array_split(flat, 2) if self._keep_only(column, half)), None)
-            if kept is None:
-                break
-            flat = kept
-        for dropped in flat if 1 < len(flat) <= _MAX_SHOWN else ():
-            if self._keep_only(column, flat[flat != dropped]):
-                flat = flat[flat != dropped]
-
-    def _keep_only(self, column: InputField, flat: Array) -> bool:
-        kept = np.zeros(column.field.shape, np.bool_)
-        kept.flat[flat] = True
-        return self.attempt([column], lambda _, values: np.where(kept, values, values.dtype.type(0)))
-
-
-def shrink(inputs: Inputs, columns: Sequence[InputField], still_fails: Callable[[Inputs], bool], cost: float) -> Inputs:
-    """`cost` is what one try is worth in plain runs: a slow shader gets fewer."""
-    shrinker = _Shrinker(inputs, still_fails, max(20, int(_MAX_TRIES / cost)))
-    floats = [column for column in columns if column.field.dtype[1] == "f"]
-    # A witness that needs no odd float is one that no vendor can wave away.
-    for is_odd in ODD_FLOATS.values():
-        if not shrinker.attempt(floats, lambda _, values: np.where(is_odd(values), 1, values)):  # noqa: B023
-            shrinker.attempt(floats, lambda _, values: np.where(is_odd(values), 0, values))  # noqa: B023
-    needed = shrinker.clear(columns)
-    needed = [column for column in needed if column.field.size == 1 or not shrinker.attempt([column], lambda *_: 1)]
-    for column in needed:
-        shrinker.thin(column)
-    for column in needed:
-        simpler = [lambda _, values: np.where(values != 0, 1, values)]
-        if column.field.dtype[1] == "f":
-            simpler += [lambda _, values, digits=digits: np.round(values, digits) for digits in (0, 1, 2)]  # type: ignore[misc]
-        any(shrinker.attempt([column], value) for value in simpler)
-    return shrinker.inputs
-
-
-def _plain(column: InputField) -> object:
-    return np.frombuffer(column.memory.default, column.field.dtype)[0] if column.memory.role == "spec" else 0
-
-
-def _nonzero(values: Array) -> Array:
-    return np.asarray(values.view(f"u{values.itemsize}") != 0)
-
+Simplify = Callable[[InputField, Array], object]  # takes an input and its values, and returns simpler ones
 
 ODD_FLOATS: dict[str, Callable[[Array], Array]] = {
     "NaN": np.isnan,
@@ -90,36 +21,128 @@ ODD_FLOATS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def odd_floats(inputs: Inputs, columns: Sequence[InputField]) -> tuple[str, ...]:
-    floats = [column.get(inputs) for column in columns if column.field.dtype[1] == "f"]
+class _Shrinker:
+    """The simplest inputs so far on which a finding still shows, and the tries that are left."""
+
+    def __init__(self, inputs: Inputs, still_fails: Callable[[Inputs], bool], tries: int) -> None:
+        self.inputs, self._still_fails, self._tries = inputs, still_fails, tries
+
+    def attempt(self, input_fields: Sequence[InputField], simplify: Simplify) -> bool:
+        """Simplify these inputs together, and keep that if the finding still shows. Tell whether it was kept."""
+        inputs = self.inputs
+        with np.errstate(all="ignore"):
+            for input_field in input_fields:
+                inputs = input_field.set(inputs, simplify(input_field, input_field.get(inputs)))
+        if inputs != self.inputs:
+            self._tries -= 1
+            if self._tries < 0 or not self._still_fails(inputs):
+                return False
+        self.inputs = inputs
+        return True
+
+    def replace_odd(self, floats: Sequence[InputField], is_odd: Callable[[Array], Array]) -> None:
+        """Replace one kind of odd float by 1, or else by 0."""
+        if not self.attempt(floats, lambda _, values: np.where(is_odd(values), 1, values)):
+            self.attempt(floats, lambda _, values: np.where(is_odd(values), 0, values))
+
+    def clear(self, input_fields: Sequence[InputField]) -> list[InputField]:
+        """Set as many of these inputs as possible to 0 or their default, by halving. Return those that are needed."""
+        if not input_fields or self.attempt(input_fields, lambda input_field, _: input_field.default):
+            return []
+        if len(input_fields) == 1:
+            return list(input_fields)
+        half = len(input_fields) // 2
+        return self.clear(input_fields[:half]) + self.clear(input_fields[half:])
+
+    def thin(self, input_field: InputField) -> None:
+        """Set as many of an input's elements as possible to 0: by halves, and then the last few one by one."""
+        needed = np.flatnonzero(_is_nonzero(input_field.get(self.inputs)))
+        while len(needed) > 1:
+            kept = next((half for half in np.array_split(needed, 2) if self._keep_only(input_field, half)), None)
+            if kept is None:
+                break
+            needed = kept
+        if 1 < len(needed) <= _MAX_SHOWN:
+            for element in needed.tolist():
+                others = needed[needed != element]
+                if self._keep_only(input_field, others):
+                    needed = others
+
+    def _keep_only(self, input_field: InputField, flat_indices: Array) -> bool:
+        kept = np.zeros(input_field.field.shape, np.bool_)
+        kept.flat[flat_indices] = True
+        return self.attempt([input_field], lambda _, values: np.where(kept, values, values.dtype.type(0)))
+
+    def round_off(self, input_field: InputField) -> None:
+        """Make an input's values 1 where they are not 0, or else round floats to as few digits as possible."""
+        if self.attempt([input_field], lambda _, values: np.where(values != 0, 1, values)):
+            return
+        if input_field.is_float:
+            for digits in (0, 1, 2):
+                if self.attempt([input_field], partial(_rounded, digits)):
+                    return
+
+
+def _rounded(digits: int, _input_field: InputField, values: Array) -> Array:
+    return np.round(values, digits)
+
+
+def shrink(
+    inputs: Inputs, input_fields: Sequence[InputField], still_fails: Callable[[Inputs], bool], cost: float
+) -> Inputs:
+    """Return simpler inputs on which a finding still shows. `cost` is one try in plain runs: slow shaders get fewer."""
+    shrinker = _Shrinker(inputs, still_fails, max(20, int(_MAX_TRIES / cost)))
+    # A witness that needs no odd float is one that no vendor can wave away.
+    floats = [input_field for input_field in input_fields if input_field.is_float]
+    for is_odd in ODD_FLOATS.values():
+        shrinker.replace_odd(floats, is_odd)
+    needed = []
+    for input_field in shrinker.clear(input_fields):
+        is_all_ones = input_field.field.size > 1 and shrinker.attempt([input_field], lambda *_: 1)
+        if not is_all_ones:
+            needed.append(input_field)
+    for input_field in needed:
+        shrinker.thin(input_field)
+    for input_field in needed:
+        shrinker.round_off(input_field)
+    return shrinker.inputs
+
+
+def _is_nonzero(values: Array) -> Array:
+    """Return which values have any bit set, as -0.0 has."""
+    return np.asarray(values.view(f"u{values.itemsize}") != 0)
+
+
+def odd_floats(inputs: Inputs, input_fields: Sequence[InputField]) -> tuple[str, ...]:
+    """Return the names of the kinds of odd float that these inputs hold."""
+    floats = [input_field.get(inputs) for input_field in input_fields if input_field.is_float]
     return tuple(name for name, is_odd in ODD_FLOATS.items() if any(is_odd(values).any() for values in floats))
 
 
-def name_inputs(inputs: Inputs, columns: Sequence[InputField]) -> dict[str, str]:
-    """What is not zero or a default, by its name in the shader."""
-    named = [pair for column in columns for pair in _named(column, column.get(inputs))]
+def name_inputs(inputs: Inputs, input_fields: Sequence[InputField]) -> dict[str, str]:
+    """Return the values that are neither 0 nor a default, by their names in the shader, with a line on the rest."""
+    named = [pair for input_field in input_fields for pair in _name_values(input_field, input_field.get(inputs))]
     shown = dict(named[:_MAX_SHOWN])
     if len(named) > _MAX_SHOWN:
         return shown | {f"{len(named) - _MAX_SHOWN} more": "see the bundle"}
-    unnamed = [
-        column.field.name
-        for column in columns
-        if column.memory.role != "spec" and not _nonzero(column.get(inputs)).all()
-    ]
-    if len(unnamed) == 1 and not named:
-        return {unnamed[0]: "0 throughout"}
-    return shown | ({"all else" if named else "every input": "0"} if unnamed else {})
+    with_zeros = [each for each in input_fields if each.role != "spec" and not _is_nonzero(each.get(inputs)).all()]
+    if not with_zeros:
+        return shown
+    if named:
+        return shown | {"all else": "0"}
+    return {with_zeros[0].field.name: "0 throughout"} if len(with_zeros) == 1 else {"every input": "0"}
 
 
-def _named(column: InputField, values: Array) -> Iterator[tuple[str, str]]:
-    if column.memory.role == "spec":
-        if values.tobytes() != column.memory.default:
-            yield column.field.name, str(values[()])
+def _name_values(input_field: InputField, values: Array) -> Iterator[tuple[str, str]]:
+    field = input_field.field
+    if input_field.role == "spec":
+        if values.tobytes() != input_field.memory.default:
+            yield field.name, str(values[()])
         return
-    places = np.argwhere(_nonzero(values))
-    if len(places) == values.size > 1 and len(np.unique(values)) == 1:
-        yield column.field.name, f"{values.flat[0]!s} throughout"
-    elif len(places) > _MAX_SHOWN:
-        yield column.field.name, f"{len(places)} values, see the bundle"
+    indices = np.argwhere(_is_nonzero(values))
+    if len(indices) == values.size > 1 and len(np.unique(values)) == 1:
+        yield field.name, f"{values.flat[0]!s} throughout"
+    elif len(indices) > _MAX_SHOWN:
+        yield field.name, f"{len(indices)} values, see the bundle"
     else:
-        yield from ((column.field.element(index), str(values[tuple(index)])) for index in places.tolist())
+        yield from ((field.element(index), str(values[tuple(index)])) for index in indices.tolist())

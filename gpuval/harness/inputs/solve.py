@@ -1,13 +1,11 @@
-"""Changes inputs until a compare meets a goal.
+"""Changes inputs until a compare meets a goal, by running the shader and reading the operands that it logged.
 
-First as fuzzers' compare logging does: where an operand is some input's very value, put the wanted one there. Then,
-for computed operands, one input at a time: secants, likely values, and bisection.
+It first does as a fuzzer's compare logging does: where an operand is some input's very value, it puts the wanted value
+there. For computed operands it then searches along one input at a time, by secants, likely values and bisection.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +13,7 @@ from msgspec import Struct
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.goals import Goal
 from gpuval.harness.inputs.values import InputGenerator
+from gpuval.harness.inputs.zero_finder import ZeroFinder
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
@@ -22,8 +21,8 @@ from gpuval.instrument.launch import Inputs
 from gpuval.instrument.probes import sides_of
 from gpuval.instrument.trace import Trace
 
-_MAX_COLUMNS = 12
-_COMPILE_COST = 25
+_MAX_FIELDS = 12  # of those that feed a compare, the nearest
+_COMPILE_COST = 25  # in runs
 _PLAIN_SIZE = 500  # instructions, up to which a compile costs just that
 
 
@@ -31,24 +30,27 @@ class State(Struct, frozen=True, eq=False):
     """A set of inputs on the way to a goal."""
 
     inputs: Inputs
-    held: frozenset[InputField] = frozenset()  # what steering has set
+    held: frozenset[InputField] = frozenset()  # what steering has set, and later changes should leave alone
 
 
 class Budget(Struct):
-    """Counted in runs, not seconds, so that it ends at the same input on every machine."""
+    """The runs that steering may still spend. It counts no seconds, so it ends at the same input on every machine."""
 
     left: float
-    _compiled: set[tuple[bytes, ...]] = set()
+    _compiled: set[tuple[bytes, ...]] = set()  # the values of the specialisation constants in each run so far
 
     def charge(self, builder: JobBuilder, inputs: Inputs, trace: Trace | None) -> None:
+        """Take off the cost of a run, and of its compile if it needed one. A run that failed has no trace."""
         if trace is None:
             self.left -= 4 * _COMPILE_COST
             return
-        spec = tuple(inputs[memory.name] for memory in builder.memories if memory.role == "spec")
-        self.left -= trace.cost + _compile_cost(builder) * (spec not in self._compiled)
-        self._compiled.add(spec)
+        constants = tuple(inputs[block.name] for block in builder.memories if block.role == "spec")
+        compile_cost = 0 if constants in self._compiled else _compile_cost(builder)
+        self.left -= trace.cost + compile_cost
+        self._compiled.add(constants)
 
     def affords_compiles(self, builder: JobBuilder) -> bool:
+        """Tell whether the shader is small enough to be compiled for many values of its constants."""
         return _compile_cost(builder) < 4 * _COMPILE_COST
 
 
@@ -57,190 +59,191 @@ def _compile_cost(builder: JobBuilder) -> float:
 
 
 class Attempt(Struct, frozen=True, eq=False):
-    """One run towards a goal, with the operands that its compare saw."""
+    """One run towards a goal. Its arrays have a row for each invocation that reached the compare."""
 
     state: State
     trace: Trace
-    lanes: Array
-    sides: tuple[Array, Array]  # by lane and component
-    met: Array
+    lanes: Array  # the number of each row's invocation
+    sides: tuple[Array, Array]  # the compare's two operands, by row and component
+    met: Array  # whether the goal was met, by row and component
 
 
-class _DoneError(Exception):
-    """Carries the Attempt that meets the goal, or None when the runs are spent."""
+class _SearchEndedError(Exception):
+    """The end of a search from however deep in it, with the Attempt that met the goal, or None if the runs ran out."""
+
+    def __init__(self, attempt: Attempt | None) -> None:
+        self.attempt = attempt
+
+
+class _Direction(NamedTuple):
+    """What one search gives a single value to: all or one component of an input, in all or some of its elements."""
+
+    whole: InputField
+    part: InputField
+    elements: Array | bool = True
 
 
 class Solver:
-    """Changes inputs, within a budget of runs, until one goal is met."""
+    """A search for inputs that meet one goal, within a number of runs."""
 
     def __init__(
         self, definedness: DefinednessCheck, values: InputGenerator, budget: Budget, goal: Goal, runs: float
     ) -> None:
         self.definedness, self.values, self.budget, self.goal = definedness, values, budget, goal
-        self._floor = max(budget.left - runs, 0)
-        self._component = 0
+        self._stop_at = max(budget.left - runs, 0)
+        self._component = 0  # of a vector compare: the one being solved, while those before it must stay met
         self._among: Array | None = None
 
     def solve(self, state: State, among: Array | None = None) -> Attempt | None:
-        """A run in which some lane, of those `among` if given, meets the goal in every component."""
+        """Return a run in which some invocation, of those `among` if given, meets the goal in every component."""
         self._among = among
-        sample = self._sample(state)
-        for component in range(sample.met.shape[1] if sample else 0):
+        attempt = self._run(state)
+        components = attempt.met.shape[1] if attempt else 0
+        for component in range(components):
             self._component = component
-            if sample and not self._meets(sample):
-                try:
-                    self._substitute(sample)
-                    self._descend(sample)
-                    return None
-                except _DoneError as done:
-                    sample = done.args[0]
-        return sample
+            if attempt and not self._meets_goal(attempt):
+                attempt = self._solve_component(attempt)
+        return attempt
 
-    def _sample(self, state: State) -> Attempt | None:
+    def _solve_component(self, start: Attempt) -> Attempt | None:
+        try:
+            self._substitute(start)
+            self._descend(start)
+        except _SearchEndedError as ended:
+            return ended.attempt
+        return None
+
+    def _run(self, state: State) -> Attempt | None:
+        """Run the shader. Return None if it went out of bounds, or no wanted invocation reached the compare."""
         trace = self.definedness.trace(state.inputs, self.goal.at)
         self.budget.charge(self.values.builder, state.inputs, trace)
         if not trace or trace.tripped:
             return None
-        lanes, a, b = trace.operands(self.goal.at)
+        lanes, left, right = trace.operands(self.goal.at)
         if self._among is not None:
             kept = np.isin(lanes, self._among)
-            lanes, a, b = lanes[kept], a[kept], b[kept]
+            lanes, left, right = lanes[kept], left[kept], right[kept]
         if self.goal.literal is not None:
-            b = np.full(a.shape, self.goal.literal, np.uint64).astype(a.dtype)
-        return Attempt(state, trace, lanes, (a, b), self.goal.met(a, b)) if len(lanes) else None
+            right = np.full(left.shape, self.goal.literal, np.uint64).astype(left.dtype)
+        return Attempt(state, trace, lanes, (left, right), self.goal.met(left, right)) if len(lanes) else None
 
-    def _meets(self, sample: Attempt) -> bool:
-        return bool(sample.met[:, : self._component + 1].all(axis=1).any())
+    def _meets_goal(self, attempt: Attempt) -> bool:
+        return bool(attempt.met[:, : self._component + 1].all(axis=1).any())
 
-    def _try(self, base: Attempt, column: InputField, inputs: Inputs) -> Attempt | None:
-        if self.budget.left <= self._floor:
-            raise _DoneError(None)
-        sample = self._sample(State(inputs, base.state.held | {column}))
-        if sample and self._meets(sample):
-            raise _DoneError(sample)
-        return sample
+    def _try(self, base: Attempt, changed: InputField, inputs: Inputs) -> Attempt | None:
+        """Run with one input changed, and return the miss. End the search if it is a hit, or if no runs are left."""
+        if self.budget.left <= self._stop_at:
+            raise _SearchEndedError(None)
+        attempt = self._run(State(inputs, base.state.held | {changed}))
+        if attempt and self._meets_goal(attempt):
+            raise _SearchEndedError(attempt)
+        return attempt
 
-    def _open_rows(self, sample: Attempt) -> Array:
-        return np.flatnonzero(sample.met[:, : self._component].all(axis=1))
+    def _candidate_rows(self, attempt: Attempt) -> Array:
+        """Return the rows that meet the goal in all earlier components."""
+        return np.flatnonzero(attempt.met[:, : self._component].all(axis=1))
 
-    def _operands(self) -> list[int]:
-        return sides_of(self.goal.at)
+    def _inputs_behind(self, operands: list[int], attempt: Attempt) -> list[InputField]:
+        """Return the inputs to try. Those that an earlier goal set come late, so as not to undo it."""
+        input_fields = self.values.feeding(self.definedness.tracer.flow, operands)[:_MAX_FIELDS]
+        return sorted(input_fields, key=lambda each: (each.role == "spec", each in attempt.state.held))
 
-    def _columns(self, operands: list[int], sample: Attempt) -> list[InputField]:
-        """Those that an earlier goal set come last, so as not to undo it."""
-        columns = self.values.feeding(self.definedness.tracer.flow, operands)[:_MAX_COLUMNS]
-        return sorted(columns, key=lambda column: (column.memory.role == "spec", column in sample.state.held))
-
-    def _substitute(self, sample: Attempt) -> None:
-        # Some lanes only, so that the other inputs stay distinct for the next compare.
-        rows = self._open_rows(sample)[::5]
-        for side, operand in enumerate(self._operands()):
-            own, other = (sample.sides[which][rows, self._component] for which in (side, 1 - side))
-            order = np.argsort(own)
-            for column in self._columns([operand], sample):
+    def _substitute(self, base: Attempt) -> None:
+        """Find input elements that equal a logged operand, and put there what would meet the goal in that row."""
+        rows = self._candidate_rows(base)[::5]  # only some, so that the other inputs stay distinct for the next compare
+        for side, operand in enumerate(sides_of(self.goal.at)):
+            logged = base.sides[side][rows, self._component]
+            opposite = base.sides[1 - side][rows, self._component]
+            order = np.argsort(logged)
+            for input_field in self._inputs_behind([operand], base):
                 with np.errstate(all="ignore"):
-                    current = column.get(sample.state.inputs).astype(own.dtype)
-                row = order[np.minimum(np.searchsorted(own[order], current), len(own) - 1)]
-                if not (matches := own[row] == current).any():
+                    elements = input_field.get(base.state.inputs).astype(logged.dtype)
+                row_of_element = order[np.minimum(np.searchsorted(logged[order], elements), len(logged) - 1)]
+                matches = logged[row_of_element] == elements
+                if not matches.any():
                     continue
-                for aim in self.goal.aims(other, side)[:2]:
-                    if all(self.values.allowed(column, value) for value in set(aim[row][matches].tolist())):
-                        self._try(sample, column, column.set(sample.state.inputs, aim[row], matches))
+                for aim in self.goal.aims(opposite, side)[:2]:
+                    wanted = aim[row_of_element]
+                    if all(self.values.allowed(input_field, value) for value in set(wanted[matches].tolist())):
+                        self._try(base, input_field, input_field.set(base.state.inputs, wanted, matches))
 
-    def _gap(self, sample: Attempt | None, lane: int) -> float:
-        """How far one lane's first side is from the nearest value that would do; NaN if it did not get there."""
-        if sample is None or not (rows := np.flatnonzero(sample.lanes == lane)).size:
+    def _gap(self, attempt: Attempt | None, lane: int) -> float:
+        """Return how far an invocation's left operand is from the nearest value that would do, or NaN if unknown."""
+        if attempt is None:
             return np.nan
-        if not sample.met[rows[0], : self._component].all():
+        rows = np.flatnonzero(attempt.lanes == lane)
+        if not rows.size or not attempt.met[rows[0], : self._component].all():
             return np.nan
-        a, b = (side[rows[:1], self._component] for side in sample.sides)
-        aims = self.goal.aims(b, 0)
-        return float(a[0].item() - (aims[0] if aims else b)[0].item())
+        left, right = (side[rows[:1], self._component] for side in attempt.sides)
+        aims = self.goal.aims(right, 0)
+        target = aims[0] if aims else right
+        return float(left[0].item() - target[0].item())
 
-    def _descend(self, sample: Attempt) -> None:
-        rows = self._open_rows(sample)
+    def _descend(self, base: Attempt) -> None:
+        """Follow the invocation whose operands are closest, and close its gap by changing one input at a time."""
+        rows = self._candidate_rows(base)
         with np.errstate(all="ignore"):
-            a, b = (side[rows, self._component].astype(np.float64) for side in sample.sides)
-            lane = int(sample.lanes[rows[np.argsort(np.abs(a - b), kind="stable")[0]]])
-        columns = self._columns(self._operands(), sample)
+            left, right = (side[rows, self._component].astype(np.float64) for side in base.sides)
+            lane = int(base.lanes[rows[np.argsort(np.abs(left - right), kind="stable")[0]]])
+        input_fields = self._inputs_behind(sides_of(self.goal.at), base)
         # Zero is the commonest operand to want, and most often comes from a zero.
-        for column in columns:
-            if column.memory.role != "spec":
-                self._try(sample, column, column.set(sample.state.inputs, 0))
-        for column, part, where in _lines(columns):
-            closest = self._line(sample, column, part, where, lane)
-            if closest and not abs(self._gap(closest, lane)) > 0.5 * abs(self._gap(sample, lane)):
-                sample = closest
+        for input_field in input_fields:
+            if input_field.role != "spec":
+                self._try(base, input_field, input_field.set(base.state.inputs, 0))
+        for direction in _directions(input_fields):
+            closest = self._search_along(base, direction, lane)
+            # Go on from a miss that halves the gap. Written so that an unknown gap in hand counts as halved.
+            if closest and not abs(self._gap(closest, lane)) > 0.5 * abs(self._gap(base, lane)):
+                base = closest
 
-    def _line(self, base: Attempt, column: InputField, part: InputField, where: Any, lane: int) -> Attempt | None:
-        """Gives all of `part` one value, and searches for it. Returns the closest miss."""
-        dtype = np.dtype(column.field.dtype)
-        floating = dtype.kind == "f"
-        tried: dict[float, tuple[float, Attempt | None]] = {}
+    def _search_along(self, base: Attempt, direction: _Direction, lane: int) -> Attempt | None:
+        """Search for the value in one direction that closes an invocation's gap. Return the closest miss."""
+        dtype = np.dtype(direction.whole.field.dtype)
+        attempts: dict[float, Attempt | None] = {}
 
-        def at(x: float) -> None:
-            with np.errstate(all="ignore"), suppress(OverflowError, ValueError):
-                x = float(dtype.type(x)) if floating else round(x)
-                if x not in tried and self.values.allowed(column, x):
-                    sample = self._try(base, column, part.set(base.state.inputs, dtype.type(x), where))
-                    tried[x] = self._gap(sample, lane), sample
-
-        def points() -> list[tuple[float, float]]:
-            return sorted((x, gap) for x, (gap, _) in tried.items() if np.isfinite(gap) and np.isfinite(x))
-
-        start = part.get(base.state.inputs).flat[0].item()
-        start = start if np.isfinite(start) else 1.0
-        a, b = (side[base.lanes == lane, self._component] for side in base.sides)
-        aims = [aim[0].item() for aim in self.goal.aims(b, 0)[:1] + self.goal.aims(a, 1)[:1]]
-        for x in (start, start + (0.25 if floating else 1), *aims[:1]):
-            at(x)
-        if len({gap for _, gap in points()}) < 2:
-            for x in (0, -1 - start, 16 * start + 7, 1e4 if floating else np.iinfo(dtype).max // 3):
-                at(x)
-            if len({gap for _, gap in points()}) < 2 and (floating or len(tried) == len(points())):
+        def measure(value: float) -> float | None:
+            if not self.values.allowed(direction.whole, value):
                 return None
-        for likely in ((), self._likely(dtype, start, aims, a[0].item())):
-            for x in likely:
-                at(x)
-            for _ in range(4):
-                best = sorted(points(), key=lambda point: abs(point[1]))[:2]
-                if len(best) == 2 and best[0][1] != best[1][1]:
-                    at(best[0][0] - best[0][1] * (best[1][0] - best[0][0]) / (best[1][1] - best[0][1]))
-        while brackets := [(low, high) for low, high in pairwise(points()) if (low[1] < 0) != (high[1] < 0)]:
-            low, high = min(brackets, key=lambda pair: abs(pair[0][1] - pair[1][1]))
-            before = len(points())
-            at(_between(low[0], high[0], dtype))
-            if len(points()) == before:
-                break
-        return tried[min(points(), key=lambda point: abs(point[1]))[0]][1] if points() else None
+            inputs = direction.part.set(base.state.inputs, dtype.type(value), direction.elements)
+            attempts[value] = self._try(base, direction.whole, inputs)
+            return self._gap(attempts[value], lane)
 
-    def _likely(self, dtype: np.dtype[Any], start: Any, aims: list[Any], operand: Any) -> list[float]:
+        start = direction.part.get(base.state.inputs).flat[0].item()
+        if not np.isfinite(start):
+            start = 1.0
+        left, right = (side[base.lanes == lane, self._component] for side in base.sides)
+        aims = [aim[0].item() for aim in self.goal.aims(right, 0)[:1] + self.goal.aims(left, 1)[:1]]
+
+        finder = ZeroFinder(dtype, measure)
+        if not finder.finds_effect(start, aims[:1]):
+            return None
+        finder.follow_secants()
+        finder.try_values(self._likely_values(dtype, start, aims, left[0].item()))
+        finder.follow_secants()
+        finder.bisect()
+        closest = finder.closest()
+        return None if closest is None else attempts[closest]
+
+    def _likely_values(self, dtype: np.dtype[Any], start: Any, aims: list[Any], operand: Any) -> list[float]:
+        """Return values that often meet a goal when the operand does not follow the input smoothly."""
         if dtype.kind == "f":
             return [0, 1, -1, *aims, 0.5, 4, 64, -64, 1e4]
-        masks = [aim for aim in aims if isinstance(aim, int) and isinstance(operand, int)]
-        bits = [
-            value for aim in masks[:1] for value in (start ^ operand ^ aim, aim << 4, aim << 8, aim << 16, aim << 24)
-        ]
-        return [0, 1, 2, 3, *aims, *bits, *islice(reversed(self.values.integer_constants), 8), -1, np.iinfo(dtype).max]
+        as_bit_fields = []
+        if aims and isinstance(aims[0], int) and isinstance(operand, int):
+            aim = aims[0]
+            as_bit_fields = [start ^ operand ^ aim, aim << 4, aim << 8, aim << 16, aim << 24]
+        largest_constants = self.values.integer_constants[::-1][:8]
+        return [0, 1, 2, 3, *aims, *as_bit_fields, *largest_constants, -1, np.iinfo(dtype).max]
 
 
-def _lines(columns: list[InputField]) -> Iterator[tuple[InputField, InputField, Any]]:
-    """Whole members first, then their components, then every other element, for operands made of neighbours."""
-    yield from ((column, column, True) for column in columns)
-    for column in columns:
-        if len(parts := column.components()) > 1:
-            yield from ((column, part, True) for part in parts)
-    for column in columns:
-        if column.memory.role == "storage" and column.field.array_axes:
-            yield column, column, np.indices(column.field.shape)[0] % 2 == 1
-
-
-def _between(low: float, high: float, dtype: np.dtype[Any]) -> float:
-    """Halfway by the count of floats, so that any bracket closes in as many steps as the type has bits."""
-    if dtype.kind != "f":
-        return (low + high) // 2
-    if low < 0 < high:
-        return 0.0
-    sizes = np.abs(np.array([low, high], dtype)).view(f"u{dtype.itemsize}")
-    middle = float(np.array(sum(sizes.tolist()) // 2, sizes.dtype).view(dtype))
-    return -middle if low < 0 else middle
+def _directions(input_fields: list[InputField]) -> Iterator[_Direction]:
+    """Yield whole inputs first, then their components, then every other element, for operands made of neighbours."""
+    for input_field in input_fields:
+        yield _Direction(input_field, input_field)
+    for input_field in input_fields:
+        if len(components := input_field.components()) > 1:
+            yield from (_Direction(input_field, component) for component in components)
+    for input_field in input_fields:
+        if input_field.role == "storage" and input_field.in_array:
+            odd_elements = np.indices(input_field.field.shape)[0] % 2 == 1
+            yield _Direction(input_field, input_field, odd_elements)

@@ -1,9 +1,17 @@
-"""Steers inputs through one module: to its sites, to the edges of their compares, then through the rest."""
+"""Steers inputs through one module: to its sites, to the edge cases of their compares, then through the rest.
 
+It works as a coverage-guided fuzzer does. The instrumented copy sets a coverage bit for each block, and for each
+outcome of a compare or a select. To set a new bit, it starts from a kept input that got near, and has the Solver turn
+the branches on the way. A "remix" then gives new random values to all that steering did not set, so that code which was
+hard to reach sees more than one input.
+"""
+
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,22 +24,42 @@ from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO, sides_of
 from gpuval.instrument.trace import Trace
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
 _SITE_RUNS = 200  # for one goal on the way to a site, or at one
 _OTHER_RUNS = 30
-_SEEDS = 2
-_GRAFTS = 3
+_MAX_GRAFTS = 3
+_MAX_COMPARES = 8  # behind one condition
 _FEW_SITES = 8
 _REMIXES = (Style("signed", "small", "zeros"), Style("unit", "few", "edges"), *MORE_STYLES[:3])
 
-Edge = tuple[Block, Block]
+WantedOutcome = tuple[Instruction, bool | None]  # a compare, and the outcome that helps if that is plain
+
+
+class _Edge(NamedTuple):
+    """One way that a conditional branch or a switch can go."""
+
+    source: Block
+    target: Block
+
+
+class _KeptInput(NamedTuple):
+    """An input on which the shader is defined, with the coverage bits that it set."""
+
+    state: State
+    ran: Array
+    ran_a_site: bool
 
 
 class Steering:
-    """Its generators yield candidates. The caller screens each, and calls `learn` for those that it keeps."""
+    """The search for inputs that reach new code in one module.
+
+    Its generators yield candidates. The caller screens each, and calls `learn` for those that it keeps before it asks
+    for the next.
+    """
 
     def __init__(
         self,
@@ -46,146 +74,241 @@ class Steering:
         A site with an origin in `ran_elsewhere` need not be reached here.
         """
         self.definedness, self.values, self.budget = definedness, values, budget
-        self.tracer = tracer = definedness.tracer
-        self.flow, self.ctx = tracer.flow, tracer.flow.ctx
-        self._blocks = {tracer.bit_at[b.label.origin]: b for f in tracer.flow.functions for b in f.blocks}
-        self._sites = [
-            bits for site in anchors if (bits := sorted({tracer.bit_at[at] for at in site if at in tracer.bit_at}))
-        ]
-        self._ran_elsewhere = {tracer.bit_at[at] for at in ran_elsewhere if at in tracer.bit_at}
-        self._site_bits = sorted({bit for bits in self._sites for bit in bits})
-        self._corpus: list[tuple[State, Array, bool]] = []  # with what it ran, and whether a site was among that
-        self._ran = np.zeros(tracer.probes.bits, np.bool_)
-        # A changed value shows only if the path after it lets it, so paths count again in lanes that ran a site.
+        self._tracer = tracer = definedness.tracer
+        self._flow, self._probes, self._bit_at = tracer.flow, tracer.probes, tracer.bit_at
+        blocks = (block for function in tracer.flow.functions for block in function.blocks)
+        self._block_at_bit = {self._bit_of(block.label): block for block in blocks}
+        self._block_bits = sorted(self._block_at_bit)
+
+        self._anchors = {origin for site in anchors for origin in site}
+        self._sites = [bits for site in anchors if (bits := sorted(self._bits_of(site)))]
+        self._site_bits = sorted(self._bits_of(self._anchors))
+        self._ran_elsewhere = self._bits_of(ran_elsewhere)
+
+        self._kept: list[_KeptInput] = []
+        self._ran = np.zeros(self._probes.bits, np.bool_)
+        # A changed value shows only if the path after it lets it, so paths count again in invocations that ran a site.
         self._ran_with_site = self._ran.copy()
-        self._seen = dict.fromkeys(tracer.probes.watches, 0)
-        self._anchors = {at for site in anchors for at in site}
-        self._edgy: list[State] = []
-        self.first_at_sites: list[State] = []  # each ran some part of a site that none before it did
-        self.first_elsewhere: list[State] = []  # or went a new way in an invocation that ran a site
-        self._tried_edges: set[Edge] = set()
+        self._cases_seen = dict.fromkeys(self._probes.watches, 0)  # for each changed compare: TRUE, ZERO, NAN and so on
+        self._at_edge_cases: list[State] = []
+        self._tried_edges: set[_Edge] = set()
         self._tried_goals: set[tuple[Instruction, int]] = set()
+        self.first_at_sites: list[State] = []  # each ran some part of a site that none before it did
+        self.first_elsewhere: list[State] = []  # each went a new way in an invocation that ran a site
+
+    def _bit_of(self, instruction: Instruction) -> int:
+        return self._bit_at[instruction.origin]
+
+    def _bits_of(self, origins: Iterable[int | None]) -> set[int]:
+        return {self._bit_at[origin] for origin in origins if origin in self._bit_at}
 
     def learn(self, state: State, trace: Trace) -> None:
-        bits = trace.bits[:, : len(self._ran)]
-        with_site = bits[bits[:, self._site_bits].any(axis=1)]
-        self._corpus.append((state, trace.ran, len(with_site) > 0))
-        if not self.values.builder.large and (new := with_site.any(axis=0) & ~self._ran_with_site).any():
-            (self.first_at_sites if new[self._site_bits].any() else self.first_elsewhere).append(state)
+        """Keep an input to start from later, and note what it reached."""
+        is_large = self.values.builder.large
+        by_invocation = trace.bits[:, : len(self._ran)]
+        ran_a_site = by_invocation[:, self._site_bits].any(axis=1)
+        with_site = by_invocation[ran_a_site].any(axis=0)
+        self._kept.append(_KeptInput(state, trace.ran, bool(ran_a_site.any())))
+        new = with_site & ~self._ran_with_site
+        if new.any() and not is_large:
+            firsts = self.first_at_sites if new[self._site_bits].any() else self.first_elsewhere
+            firsts.append(state)
         self._ran |= trace.ran[: len(self._ran)]
-        self._ran_with_site |= with_site.any(axis=0)
-        for compare, watch in self.tracer.probes.watches.items():
-            self._seen[compare] |= int(np.bitwise_or.reduce(trace.records[:, watch.seen]))
-        if self.values.builder.large and self.reached_all:
-            del self._corpus[:]
+        self._ran_with_site |= with_site
+        for compare, watch in self._probes.watches.items():
+            self._cases_seen[compare] |= int(np.bitwise_or.reduce(trace.records[:, watch.seen]))
+        if is_large and self.reached_all:
+            self._kept.clear()
 
     @property
     def reached_all(self) -> bool:
-        return all(map(self._reached, self._sites))
+        """Whether every site has run."""
+        return all(map(self._has_reached, self._sites))
 
-    def _reached(self, site: list[int]) -> bool:
+    def _has_reached(self, site: list[int]) -> bool:
         return bool(self._ran[site].any()) or not self._ran_elsewhere.isdisjoint(site)
 
-    def to_sites(self, edges: bool = True) -> Iterator[State]:
-        self._tried_edges.clear()
-        for bits in self._sites:
-            for bit in bits:
-                if not self._reached(bits):
-                    yield from self._reach(bit, self._ran, _SITE_RUNS)
-                    yield from self._remix(bit) if self._ran[bit] and edges else ()
-        for compare in self.tracer.probes.watches if edges else ():
-            yield from self._edges_of(compare)
+    # The stages of steering
 
-    def specialised(self) -> Iterator[State]:
-        """Each specialisation constant that a site reads gets other values, with all else as it was."""
-        anchored = [i for i in self.flow.code if i.origin in self._anchors and self._ran[self.tracer.bit_at[i.origin]]]
-        if anchored:
-            bit = self.tracer.bit_at[anchored[0].origin]
-            seed = self._seeds(bit)[0]
-            operands = [id for i in anchored for id in i.operand_ids()]
-            for state in self._guessed(seed, guesses.specialisations(self.values, self.flow, operands, seed.inputs)):
-                self._trace(state)  # charges the compile
-                yield state
-                yield from self._remix(bit, 1, state)
+    def to_sites(self, edges: bool = True) -> Iterator[State]:
+        """Yield inputs that reach each site, and with `edges` those that put each changed compare on its edge cases."""
+        self._tried_edges.clear()
+        for site in self._sites:
+            for bit in site:
+                if not self._has_reached(site):
+                    yield from self._reach(bit, self._ran, _SITE_RUNS)
+                    if self._ran[bit] and edges:
+                        yield from self._remix(bit)
+        if edges:
+            for compare in self._probes.watches:
+                yield from self._to_edge_cases(compare)
+
+    def to_other_constants(self) -> Iterator[State]:
+        """Yield inputs in which each specialisation constant that a site reads has another value."""
+        changed = [i for i in self._flow.code if i.origin in self._anchors and self._ran[self._bit_of(i)]]
+        if not changed:
+            return
+        bit = self._bit_of(changed[0])
+        seed = self._seeds_for(bit)[0]
+        operands = [operand for instruction in changed for operand in instruction.operand_ids()]
+        for state in self._apply_each(seed, guesses.specialisations(self.values, self._flow, operands, seed.inputs)):
+            self._trace(state)  # charges the compile
+            yield state
+            yield from self._remix(bit, 1, state)
 
     def to_extremes(self) -> Iterator[State]:
-        """At the sites: each label of a switch, both sides of `min`, `max` and `clamp`, wrap-around, and high bits."""
-        switches = [i for i in self.flow.code if i.opcode == Op.Switch and i.origin in self._anchors]
-        compares = [i for i in self.tracer.probes.watches if not COMPARES[i.opcode].floating][:_FEW_SITES]
-        for at in (*switches, *self.tracer.aimed_at, *compares):
-            width = self.ctx.types.scalar(self.ctx.type_of(sides_of(at)[0]).id).width
-            wishes = goals.one_bit_apart(at, width) if at in compares else goals.extremes(at, width)
-            # The keys follow those of a compare's outcomes, which are their bits.
-            for key, goal in enumerate(wishes, self.tracer.probes.bits):
-                yield from filter(None, [self._aim(goal, key, _OTHER_RUNS)])
+        """Yield inputs for each case of a changed switch, each side of `min` or `max`, wrap-around, and high bits."""
+        ctx = self._flow.ctx
+        switches = [i for i in self._flow.code if i.opcode == Op.Switch and i.origin in self._anchors]
+        integer_compares = [i for i in self._probes.watches if not COMPARES[i.opcode].floating][:_FEW_SITES]
+        for instruction in (*switches, *self._tracer.aimed_at, *integer_compares):
+            width = ctx.types.scalar(ctx.type_of(sides_of(instruction)[0]).id).width
+            make_goals = goals.one_bit_apart if instruction in integer_compares else goals.extremes
+            # The keys start after those of a compare's outcomes, which are their coverage bits.
+            for key, goal in enumerate(make_goals(instruction, width), start=self._probes.bits):
+                if state := self._aim_once(goal, key, _OTHER_RUNS):
+                    yield state
 
-    def elsewhere(self) -> Iterator[State]:
+    def to_other_code(self) -> Iterator[State]:
+        """Yield inputs for the blocks and outcomes that have not yet run in an invocation that ran a site."""
         ran = self._ran_with_site if self._ran_with_site.any() else self._ran
-        yield from self._choices(
-            filter(lambda i: i.origin in self._anchors, self.tracer.probes.choice_bits), ran, _SITE_RUNS
-        )
-        for bit in self._blocks:
+        selects = self._probes.choice_bits
+        yield from self._to_both_choices([each for each in selects if each.origin in self._anchors], ran, _SITE_RUNS)
+        for bit in self._block_at_bit:
             if not ran[bit] and self.budget.left > 0:
                 yield from self._reach(bit, ran, _OTHER_RUNS)
-                yield from self._spread(bit, self._corpus[-1][0]) if ran[bit] else ()
-        for compare, bits in self.tracer.probes.outcome_bits.items():
-            for wanted, bit in enumerate(bits):
-                if not ran[bit] and (state := self._aim(goals.outcome(compare, bool(wanted)), bit, _OTHER_RUNS)):
+                if ran[bit]:
+                    yield from self._revisit(bit, self._kept[-1].state)
+        for compare, bits in self._probes.outcome_bits.items():
+            for wanted, bit in zip((False, True), bits, strict=True):
+                if not ran[bit] and (state := self._aim_once(goals.outcome(compare, wanted), bit, _OTHER_RUNS)):
                     yield state
-                    yield from self._spread(bit, state)
-        selects = self.tracer.probes.choice_bits
-        yield from self._choices((select for select in selects if select.origin not in self._anchors), ran, _OTHER_RUNS)
+                    yield from self._revisit(bit, state)
+        unchanged_selects = [each for each in selects if each.origin not in self._anchors]
+        yield from self._to_both_choices(unchanged_selects, ran, _OTHER_RUNS)
 
-    def _choices(self, selects: Iterable[Instruction], ran: Array, runs: float) -> Iterator[State]:
+    def _to_both_choices(self, selects: Iterable[Instruction], ran: Array, runs: float) -> Iterator[State]:
         for select in selects:
-            for wanted, bit in enumerate(self.tracer.probes.choice_bits[select]):
-                for seed in self._seeds(self.tracer.bit_at[select.origin]):
-                    if not ran[bit] and (state := self._satisfy(select.args[0], bool(wanted), bit, seed, runs)):
+            condition = select.args[0]
+            for wanted, bit in zip((False, True), self._probes.choice_bits[select], strict=True):
+                for seed in self._seeds_for(self._bit_of(select)):
+                    if not ran[bit] and (state := self._satisfy(condition, wanted, bit, seed, runs)):
                         yield state
-                        yield from self._spread(bit, state)
+                        yield from self._revisit(bit, state)
 
-    def _spread(self, bit: int, state: State) -> Iterator[State]:
-        """Takes a new path again with other values, and with those that put the sites on their edges."""
-        yield from self._remix(bit, 1, state)
-        for edgy in self._edgy[:_GRAFTS]:
-            inputs = edgy.inputs
-            for column in state.held - edgy.held:
-                inputs = column.set(inputs, column.get(state.inputs))
-            grafted = State(inputs, state.held | edgy.held)
-            if self.budget.left > 0 and (trace := self._trace(grafted)) and trace.ran[bit]:
-                yield grafted
-
-    def _edges_of(self, compare: Instruction) -> Iterator[State]:
-        """Reached is not yet tested: both outcomes, equal sides, sides just apart, and NaN."""
-        wishes = [(ZERO, goals.equal(compare), _SITE_RUNS)]
+    def _to_edge_cases(self, compare: Instruction) -> Iterator[State]:
+        """Yield inputs on which a changed compare has equal sides, sides just apart, a NaN, and each outcome."""
+        cases = [(ZERO, goals.equal(compare), _SITE_RUNS)]
         if COMPARES[compare.opcode].floating:
-            epsilon = self.tracer.probes.watched[compare.origin or 0] or DEFAULT_EPSILON
-            wishes.append((INSIDE, goals.near(compare, epsilon), _SITE_RUNS // 2))
-            wishes += [] if self.values.finite else [(NAN, goals.unordered(compare), _OTHER_RUNS)]
-        wishes += [(kind, goals.outcome(compare, kind == TRUE), _SITE_RUNS) for kind in (TRUE, FALSE)]
-        for kind, goal, runs in wishes:
-            # An edge met by chance came with other odd values, which may have washed its effect out.
-            again = kind in (ZERO, INSIDE, NAN) and len(self._seen) <= _FEW_SITES
-            if (again or not self._seen[compare] & kind) and (state := self._aim(goal, -kind, runs)):
-                self._edgy.append(state)
+            epsilon = self._probes.watched[compare.origin or 0] or DEFAULT_EPSILON
+            cases.append((INSIDE, goals.near(compare, epsilon), _SITE_RUNS // 2))
+            if not self.values.finite:
+                cases.append((NAN, goals.unordered(compare), _OTHER_RUNS))
+        cases.append((TRUE, goals.outcome(compare, True), _SITE_RUNS))
+        cases.append((FALSE, goals.outcome(compare, False), _SITE_RUNS))
+        for case, goal, runs in cases:
+            # An edge case that was met by chance came with other odd values, which may have hidden its effect.
+            worth_repeating = case in (ZERO, INSIDE, NAN) and len(self._cases_seen) <= _FEW_SITES
+            if self._cases_seen[compare] & case and not worth_repeating:
+                continue
+            if state := self._aim_once(goal, -case, runs):  # a negative key is no coverage bit
+                self._at_edge_cases.append(state)
                 yield state
-                yield from self._remix(self.tracer.bit_at[compare.origin], 1, state)
+                yield from self._remix(self._bit_of(compare), 1, state)
 
-    def _seeds(self, bit: int) -> list[State]:
-        """The newest and the first input that ran this, among those that ran a site if any did."""
-        ran = [(state, with_site) for state, bits, with_site in self._corpus if bits[bit]]
-        best = [state for state, with_site in ran if with_site] or [state for state, _ in ran]
-        steered = [state for state in best if state.held]
-        return list(dict.fromkeys([*best[:1], *(steered or best[1:2])[-1:]]))[:_SEEDS]
+    # Reaching a block
 
-    def _aim(self, goal: Goal, key: int, runs: float) -> State | None:
-        """Each goal of a compare, told apart by `key`, is tried once."""
-        bit = self.tracer.bit_at[goal.at.origin]
-        if self._ran[bit] and (goal.at, key) not in self._tried_goals:
-            self._tried_goals.add((goal.at, key))
-            for seed in self._seeds(bit):
-                if sample := self._solve(goal, seed, None, runs):
-                    return sample.state
+    def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
+        """Yield inputs that each take one more branch towards a coverage bit, until `ran` has it."""
+        # A block's bits follow that of its label.
+        target = self._block_at_bit[self._block_bits[bisect_right(self._block_bits, bit) - 1]]
+        while not ran[bit] and self.budget.left > 0:
+            edge = next((edge for edge in self._edges_towards(target, ran) if edge not in self._tried_edges), None)
+            if not edge:
+                return
+            self._tried_edges.add(edge)
+            for seed in self._seeds_for(self._bit_of(edge.source.label)):
+                if state := self._take(edge, seed, runs):
+                    yield state
+                    if ran[self._bit_of(edge.target.label)]:
+                        break
+
+    def _edges_towards(self, target: Block, ran: Array) -> Iterator[_Edge]:
+        """Yield the branches that lead from code that ran towards the target, the nearest first."""
+        pending, seen = deque([target]), {target}
+        while pending:
+            block = pending.popleft()
+            for earlier in _blocks_before(self._flow, block):
+                if ran[self._bit_of(earlier.label)]:
+                    successors = earlier.successors()
+                    if len(successors) > 1 and block.id in successors:
+                        yield _Edge(earlier, block)
+                elif earlier not in seen:
+                    seen.add(earlier)
+                    pending.append(earlier)
+
+    def _take(self, edge: _Edge, state: State, runs: float) -> State | None:
+        """Return the input changed so that some invocation goes along the edge, or None."""
+        branch = edge.source.terminator
+        if branch.opcode == Op.Switch:
+            attempt = self._solve(goals.case(branch, edge.target.id), state, None, runs)
+            return attempt.state if attempt else None
+        condition, if_true, *_ = branch.args
+        return self._satisfy(condition, if_true == edge.target.id, self._bit_of(edge.target.label), state, runs)
+
+    def _satisfy(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
+        """Return the input changed so that a condition comes out as wanted, which sets this coverage bit, or None."""
+        outcomes = list(islice(self._flow.find_compares(condition, wanted), _MAX_COMPARES))
+        if found := self._meet_in_turn(outcomes, bit, state, runs):
+            return found
+        compares = [compare for compare, _ in outcomes]
+        for guess in self._apply_each(
+            state, guesses.for_branch(self.values, self._flow, condition, compares, state.inputs)
+        ):
+            if (trace := self._trace(guess)) and trace.ran[bit]:
+                return guess
+        # A later compare cannot be watched once meeting it has undone an earlier one, so meet it blind first.
+        for guess in self._apply_each(state, guesses.equalities(self.values, self._flow, compares[1:])):
+            if found := self._meet_in_turn(outcomes, bit, guess, runs):
+                return found
+        return None
+
+    def _meet_in_turn(self, outcomes: list[WantedOutcome], bit: int, state: State, runs: float) -> State | None:
+        """Meet the compares one after another in the same invocations, until the coverage bit is set."""
+        passes = 2 if len(outcomes) > 1 else 1  # meeting one may undo another
+        for _ in range(passes):
+            lanes = None
+            for compare, wanted in outcomes:
+                for outcome in (True, False) if wanted is None else (wanted,):
+                    attempt = self._solve(goals.outcome(compare, outcome), state, lanes, runs)
+                    if attempt and attempt.trace.ran[bit]:
+                        return attempt.state
+                    if attempt and wanted is not None:
+                        state, lanes = attempt.state, attempt.lanes[attempt.met.all(axis=1)]
+        return None
+
+    # Single steps
+
+    def _seeds_for(self, bit: int) -> list[State]:
+        """Return up to two kept inputs to start from: the first that set this bit, and the latest steered one.
+
+        Inputs that also ran a site are preferred.
+        """
+        kept = [each for each in self._kept if each.ran[bit]]
+        states = [each.state for each in kept if each.ran_a_site] or [each.state for each in kept]
+        steered = [state for state in states if state.held]
+        second = steered[-1:] or states[1:2]
+        return list(dict.fromkeys(states[:1] + second))
+
+    def _aim_once(self, goal: Goal, key: int, runs: float) -> State | None:
+        """Return an input that meets the goal, or None. Each goal of an instruction, by its `key`, is tried once."""
+        bit = self._bit_of(goal.at)
+        if not self._ran[bit] or (goal.at, key) in self._tried_goals:
+            return None
+        self._tried_goals.add((goal.at, key))
+        for seed in self._seeds_for(bit):
+            if attempt := self._solve(goal, seed, None, runs):
+                return attempt.state
         return None
 
     def _solve(self, goal: Goal, state: State, among: Array | None, runs: float) -> Attempt | None:
@@ -193,103 +316,54 @@ class Steering:
             return None
         return Solver(self.definedness, self.values, self.budget, goal, runs).solve(state, among)
 
-    def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
-        target = self._blocks[max(start for start in self._blocks if start <= bit)]
-        while not ran[bit] and self.budget.left > 0:
-            edge = next((edge for edge in self._frontier(target, ran) if edge not in self._tried_edges), None)
-            if not edge:
-                return
-            self._tried_edges.add(edge)
-            for seed in self._seeds(self._bit(edge[0])):
-                if state := self._take(edge, seed, runs):
-                    yield state
-                    if ran[self._bit(edge[1])]:
-                        break
-
-    def _bit(self, block: Block) -> int:
-        return self.tracer.bit_at[block.label.origin]
-
-    def _frontier(self, target: Block, ran: Array) -> Iterator[Edge]:
-        """The branches from code that ran towards the target, the nearest first."""
-        pending, seen = deque([target]), {target}
-        while pending:
-            block = pending.popleft()
-            function = self.ctx.function_of(block.label)
-            assert function
-            cfg = self.ctx.cfg(function)
-            earlier = [cfg.blocks[label] for label in cfg.predecessors.get(block.id, ())]
-            if block is function.blocks[0]:
-                earlier = list(filter(None, map(self.ctx.block_of, self.flow.calls[function.id])))
-            for before in earlier:
-                if ran[self._bit(before)] and len(before.successors()) > 1 and block.id in before.successors():
-                    yield before, block
-                elif not ran[self._bit(before)] and before not in seen:
-                    seen.add(before)
-                    pending.append(before)
-
-    def _take(self, edge: Edge, state: State, runs: float) -> State | None:
-        branch, bit = edge[0].terminator, self._bit(edge[1])
-        if branch.opcode == Op.Switch:
-            sample = self._solve(goals.case(branch, edge[1].id), state, None, runs)
-            return sample.state if sample else None
-        return self._satisfy(branch.args[0], branch.args[1] == edge[1].id, bit, state, runs)
-
-    def _satisfy(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
-        """`bit` tells when the condition came out as wanted."""
-        deciders = list(islice(self.flow.find_compares(condition, wanted), 8))
-        if found := self._decide(deciders, bit, state, runs):
-            return found
-        compares = [compare for compare, _ in deciders]
-        for guess in self._guessed(
-            state, guesses.for_branch(self.values, self.flow, condition, compares, state.inputs)
-        ):
-            if (trace := self._trace(guess)) and trace.ran[bit]:
-                return guess
-        # A later condition cannot be watched once meeting it has undone an earlier one, so meet it blind first.
-        for guess in self._guessed(state, guesses.equalities(self.values, self.flow, compares[1:])):
-            if found := self._decide(deciders, bit, guess, runs):
-                return found
-        return None
-
-    def _decide(
-        self, deciders: list[tuple[Instruction, bool | None]], bit: int, state: State, runs: float
-    ) -> State | None:
-        """Meets the conditions in turn, in the same lanes. Twice, as meeting one may undo another."""
-        for _ in range(1 + (len(deciders) > 1)):
-            among = None
-            for compare, wanted in deciders:
-                for truth in (True, False) if wanted is None else (wanted,):
-                    sample = self._solve(goals.outcome(compare, truth), state, among, runs)
-                    if sample and sample.trace.ran[bit]:
-                        return sample.state
-                    if sample and wanted is not None:
-                        state, among = sample.state, sample.lanes[sample.met.all(axis=1)]
-        return None
-
-    def _guessed(self, state: State, tries: Iterator[guesses.Guess]) -> Iterator[State]:
-        for column, value in tries:
-            if self.budget.left > 0 and self.values.allowed(column, value):
-                yield State(column.set(state.inputs, value), state.held | {column})
+    def _apply_each(self, state: State, tries: Iterator[guesses.Guess]) -> Iterator[State]:
+        """Yield the input with one guess at a time in it."""
+        for input_field, value in tries:
+            if self.budget.left > 0 and self.values.allowed(input_field, value):
+                yield State(input_field.set(state.inputs, value), state.held | {input_field})
 
     def _trace(self, state: State) -> Trace | None:
         trace = self.definedness.trace(state.inputs)
         self.budget.charge(self.values.builder, state.inputs, trace)
         return trace
 
+    def _revisit(self, bit: int, state: State) -> Iterator[State]:
+        """Yield inputs that take a new path again: with other values, and with those that gave edge cases at sites."""
+        yield from self._remix(bit, 1, state)
+        for edge_case in self._at_edge_cases[:_MAX_GRAFTS]:
+            inputs = edge_case.inputs
+            for input_field in state.held - edge_case.held:
+                inputs = input_field.set(inputs, input_field.get(state.inputs))
+            grafted = State(inputs, state.held | edge_case.held)
+            if self.budget.left > 0 and (trace := self._trace(grafted)) and trace.ran[bit]:
+                yield grafted
+
     @cached_property
-    def _switches(self) -> set[InputField]:
-        """The uniforms that decide branches for all lanes at once."""
-        branches = (i for i in self.flow.code if i.opcode in (Op.BranchConditional, Op.Switch))
-        columns = self.values.feeding(self.flow, [branch.args[0] for branch in branches])
-        return {column for column in columns if column.memory.role == "uniform"}
+    def _branching_uniforms(self) -> set[InputField]:
+        """The uniforms that branches depend on. They turn those for all invocations at once."""
+        conditions = self._flow.branch_conditions
+        return {each for each in self.values.feeding(self._flow, conditions) if each.role == "uniform"}
 
     def _remix(self, bit: int, count: int = len(_REMIXES), state: State | None = None) -> Iterator[State]:
-        """New values for all that steering did not set, so that hard-won code sees more than one input."""
-        state = state or next(state for state, bits, _ in reversed(self._corpus) if bits[bit])
+        """Yield up to `count` inputs that still set the bit, with new values for all that steering did not set.
+
+        It starts from `state`, or else from the latest kept input that set the bit.
+        """
+        state = state or next(each.state for each in reversed(self._kept) if each.ran[bit])
         for style in _REMIXES[:count]:
-            for kept in (state.held, state.held | self._switches):
-                change = [column for column in self.values.free if column not in kept]
+            for fixed in (state.held, state.held | self._branching_uniforms):
+                change = [input_field for input_field in self.values.free if input_field not in fixed]
                 mixed = State(self.values.make(style, state.inputs, change), state.held)
                 if change and self.budget.left > 0 and (trace := self._trace(mixed)) and trace.bits[:, bit].any():
                     yield mixed
                     break
+
+
+def _blocks_before(flow: Flow, block: Block) -> list[Block]:
+    """Return the blocks that branch to this one, or for a function's first block those that call the function."""
+    function = flow.ctx.function_of(block.label)
+    assert function
+    if block is function.blocks[0]:
+        return list(filter(None, map(flow.ctx.block_of, flow.calls[function.id])))
+    cfg = flow.ctx.cfg(function)
+    return [cfg.blocks[label] for label in cfg.predecessors[block.id]]

@@ -1,7 +1,12 @@
-"""Seeded inputs. Only a fixed bit generator and exactly rounded arithmetic, so a seed means the same everywhere."""
+"""Generates the values of a shader's inputs from a seed.
 
+It uses only a fixed bit generator and exactly rounded arithmetic, so a seed means the same on every machine. Goldens
+rest on that: the number and the order of the draws from the Dice must not change.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import prod
+from math import ceil, prod
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -11,7 +16,7 @@ from msgspec.structs import replace
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.noise import CYCLE, noise, smooth
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, holds_floats
 from gpuval.harness.resources.formats import DEPTH
 from gpuval.harness.stages.targets import background
 from gpuval.instrument.launch import Inputs
@@ -20,11 +25,16 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 
 T = TypeVar("T")
-_MAX_DISTINCT = 1 << 16
-_MIN_NOISE = 16  # fewer values take less room than pointing to them
+_MAX_DISTINCT = 1 << 16  # values in one array, after which they repeat
+_MIN_NOISE = 16  # in a golden, fewer values take less room than pointing to them in the noise
+_FINITE_PACKED_FLOATS = 0xBFDFFBFF  # clears the top bit of each exponent in B10G11R11
+_PATCH = 4  # the side of a square of texels that take the same special value
 
+# unit: within 0 to 1. signed: within -1 to 1. wide: either sign, 1/16 to 32. large: 1/2 to 256. mixed: one of those.
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
+# few: below 5. small: below 16. count: such as the number of invocations. any: of any width. bit: 0 or 1.
 Integers = Literal["few", "small", "count", "any", "zero", "bit"]
+# edges: infinity, NaN and limits. tiny: denormals and epsilons. constants: the shader's own. wraps: ends of integers.
 Spice = Literal["", "zeros", "edges", "tiny", "constants", "wraps"]
 
 
@@ -34,7 +44,7 @@ class Style(Struct, frozen=True):
     floats: Floats
     integers: Integers
     spice: Spice = ""  # special values sprinkled over the plausible ones
-    specialise: bool = False  # costs a compile of each module
+    specialise: bool = False  # whether specialisation constants get values too, which costs a compile of each module
 
 
 BASIC_STYLES = (
@@ -69,212 +79,258 @@ SPECIALISED_STYLES = (
 
 
 class Dice:
-    """Random numbers that a seed makes the same on every machine and in every numpy."""
+    """A source of random numbers that a seed makes the same on every machine and in every version of numpy."""
 
     def __init__(self, seed: int) -> None:
         self._bits = np.random.PCG64(seed % 2**64)
 
     def bits(self, shape: tuple[int, ...]) -> Array:
+        """Return random 64-bit words."""
         return np.asarray(self._bits.random_raw(prod(shape))).reshape(shape)
 
     def unit(self, shape: tuple[int, ...] = ()) -> Array:
+        """Return random floats from 0 up to, but without, 1."""
         return np.asarray((self.bits(shape) >> np.uint64(11)) * 2.0**-53)
 
     def below(self, limit: int, shape: tuple[int, ...] = ()) -> Array:
+        """Return random integers from 0 up to, but without, the limit."""
         return np.asarray(self.bits(shape) % np.uint64(limit)).astype(np.int64)
 
     def one_in(self, odds: int) -> bool:
-        return not self.pick(range(odds))
+        """Return True once in so many times."""
+        return self.pick(range(odds)) == 0
 
     def pick(self, choices: Sequence[T]) -> T:
         return choices[int(self._bits.random_raw()) % len(choices)]
 
 
 class InputGenerator:
-    """Fills the inputs that the user left open."""
+    """A generator of values for the inputs that the user left open, which are its `free` ones.
+
+    `blank` holds what the user pinned, the defaults of constants, the backgrounds of targets, and else zeros.
+    """
 
     def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float, to_store: bool = False) -> None:
-        self._to_store = to_store
-        self.builder, self.dice, self.finite, self.epsilon = builder, Dice(seed), finite, epsilon or DEFAULT_EPSILON
-        self.free = builder.free
-        self.float_constants, self.integer_constants = _constants(builder)
-        self._pools: dict[tuple[str, str], Array] = {}
-        blank = {m.name: background(m) if m.role == "target" else m.default or bytes(m.size) for m in builder.memories}
-        for column, value in builder.pinned:
-            blank = column.set(blank, value)
-        self.blank = blank
+        """`finite` rules out NaN, infinity and denormals. `epsilon` is the size of the "tiny" values.
+
+        With `to_store`, long runs of floats come from the fixed noise, which a golden need only point to.
+        """
+        self.builder, self.free = builder, builder.free
+        self.dice, self.finite, self._to_store = Dice(seed), finite, to_store
+        self.epsilon = epsilon or DEFAULT_EPSILON
+        self.float_constants, self.integer_constants = _constants_of(builder.flow)
+        self._special_values: dict[tuple[str, Spice], Array] = {}  # by dtype and spice
+        self.blank = {block.name: _blank_bytes(block) for block in builder.memories}
+        for input_field, value in builder.pinned:
+            self.blank = input_field.set(self.blank, value)
 
     def make(self, style: Style, keep: Inputs | None = None, change: Sequence[InputField] | None = None) -> Inputs:
-        """Fresh inputs, or `keep` with new values in the columns to `change`."""
+        """Return fresh inputs, or the inputs in `keep` with new values in the fields to `change`."""
         start = keep or self.blank
         changed: dict[str, bytearray] = {}
         with np.errstate(all="ignore"):
-            for column in self.free if change is None else change:
-                if style.specialise or column.memory.role != "spec":
-                    name = column.memory.name
-                    target = column.view(changed.get(name) or changed.setdefault(name, bytearray(start[name])))
-                    _repeat(self._fill(_shortened(column), target.dtype, style), target)
-                    del target
-                    # Bits that are random as integers would be wild in a view that takes them for floats.
-                    for view in _float_views(column):
-                        target = view.view(changed[name])
-                        _repeat(self._fill(_shortened(view), target.dtype, style), target)
-                        del target
-            for column, size in self.builder.image_sizes:
-                if column.memory.name in changed and (change is None or column in change):
-                    column.view(changed[column.memory.name])[...] = size
-        return start | {name: bytes(changed.pop(name)) for name in list(changed)}
+            for input_field in self.free if change is None else change:
+                if input_field.role == "spec" and not style.specialise:
+                    continue
+                name = input_field.memory.name
+                if name not in changed:
+                    changed[name] = bytearray(start[name])
+                # Bits that are random as integers would be wild in a view that takes them for floats.
+                for filled in (input_field, *_float_views_over(input_field)):
+                    self._fill(filled, changed[name], style)
+            for uniform, size in self.builder.image_sizes:
+                if uniform.memory.name in changed and (change is None or uniform in change):
+                    uniform.view(changed[uniform.memory.name])[...] = size
+        return start | {name: bytes(changed.pop(name)) for name in list(changed)}  # frees each as it is copied
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
-        """The columns that these values come from. Specialisation constants are last, as each try is a compile."""
-        found = [
-            column
-            for place, members in flow.sources(ids)
-            for column in self.free
-            if column.memory.place == place and (column.memory.views or column.field.members[: len(members)] == members)
-        ]
-        return sorted(dict.fromkeys(found), key=lambda column: column.memory.role == "spec")
+        """Return the free inputs that these values are computed from, the nearest first.
 
-    def allowed(self, column: InputField, value: float) -> bool:
-        dtype = np.dtype(column.field.dtype)
-        if dtype.kind != "f":
-            limits = np.iinfo(dtype)
-            return bool(value in (0, 1) if column.field.kind == "bool" else limits.min <= value <= limits.max)
-        if column.memory.format == DEPTH and not 0 <= value <= 1:
+        Specialisation constants come last, as each new value for one costs a compile.
+        """
+        by_place = defaultdict(list)
+        for input_field in self.free:
+            by_place[input_field.memory.place].append(input_field)
+        found = []
+        for place, members in flow.sources(ids):
+            for input_field in by_place[place]:
+                # Through another view of the buffer, the members may stand for any of its bytes.
+                if input_field.memory.views or input_field.field.members[: len(members)] == members:
+                    found.append(input_field)
+        return sorted(dict.fromkeys(found), key=lambda input_field: input_field.role == "spec")
+
+    def allowed(self, input_field: InputField, value: float) -> bool:
+        """Tell whether an input may be given this value."""
+        dtype = np.dtype(input_field.field.dtype)
+        if input_field.is_bool:
+            return value in (0, 1)
+        if not input_field.is_float:
+            return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+        if input_field.memory.format == DEPTH and not 0 <= value <= 1:
             return False
         return not self.finite or value == 0 or float(np.finfo(dtype).tiny) <= abs(value) <= float(np.finfo(dtype).max)
 
-    def _fill(self, column: InputField, dtype: np.dtype[Any], style: Style) -> Array:
-        field = column.field
-        if field.kind == "bool":
-            return self.dice.below(2, field.shape)
-        if column.memory.format.endswith(("NORM", "SRGB", "PACK32")):
-            # Clearing the top bit of each packed float's exponent keeps it finite.
-            packed = self.dice.bits(field.shape) & np.uint64(
-                0xBFDFFBFF if "UFLOAT" in column.memory.format else 2**32 - 1
-            )
-            return np.where(self.dice.unit(field.shape) < 0.2 * bool(style.spice), 0, packed).astype(dtype)
-        if column.memory.format == DEPTH:
-            return self._spiced(column, self.dice.unit(field.shape), np.array([0.0, 1.0]) if style.spice else None)
-        plausible = self._floats(column, style.floats) if dtype.kind == "f" else self._integers(column, style.integers)
-        return self._spiced(column, plausible.astype(dtype), self._pool(dtype, style.spice) if style.spice else None)
+    def _fill(self, input_field: InputField, data: bytearray, style: Style) -> None:
+        """Write new values for one input into the bytes of its block."""
+        target = input_field.view(data)
+        values = self._values_for(_shortened(input_field), target.dtype, style)
+        if values.shape == target.shape:
+            target[...] = values
+            return
+        for start in range(0, len(target), len(values)):
+            target[start : start + len(values)] = values[: len(target) - start]
 
-    def _floats(self, column: InputField, kind: Floats) -> Array:
-        dice, field = self.dice, column.field
-        shape, inner = field.shape, field.shape[field.array_axes :]
-        kind = dice.pick(("unit", "unit", "signed", "signed", "wide", "large")) if kind == "mixed" else kind
-        unit = (
-            smooth(self._unit, shape)
-            if field.kind == "texel" and field.grid > 1 and kind == "unit"
-            else self._unit(shape)
-        )
-        if kind in ("wide", "large"):
-            sign = dice.below(2, shape) * 2 - 1 if kind == "wide" else 1
-            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - (4 if kind == "wide" else 1)) * sign)
-        if len(inner) == 2 and kind == "unit":
-            return np.eye(*inner) * 0.75 + (unit - 0.375) / 4
-        values = 0.0625 + unit * 0.875 if kind == "unit" else unit * 2 - 1
-        if inner == (3,) and kind == "signed" and dice.pick((False, True)):
-            x, y, z = (values[..., at : at + 1] for at in range(3))
-            return np.asarray(values / np.sqrt(x * x + y * y + z * z))
-        return values
+    def _values_for(self, input_field: InputField, dtype: np.dtype[Any], style: Style) -> Array:
+        dice, shape, format = self.dice, input_field.field.shape, input_field.memory.format
+        if input_field.is_bool:
+            return dice.below(2, shape)
+        if format.endswith(("NORM", "SRGB", "PACK32")):
+            texels = dice.bits(shape) & np.uint64(_FINITE_PACKED_FLOATS if "UFLOAT" in format else 2**32 - 1)
+            share_of_zeros = 0.2 if style.spice else 0
+            return np.where(dice.unit(shape) < share_of_zeros, 0, texels).astype(dtype)
+        if format == DEPTH:
+            depths = dice.unit(shape)
+            return self._sprinkle(input_field, depths, np.array([0.0, 1.0])) if style.spice else depths
+        if input_field.is_float:
+            plain = self._floats(input_field, style.floats).astype(dtype)
+        else:
+            plain = self._integers(input_field, style.integers).astype(dtype)
+        return self._sprinkle(input_field, plain, self._specials(dtype, style.spice)) if style.spice else plain
+
+    def _floats(self, input_field: InputField, kind: Floats) -> Array:
+        dice, shape, element_shape = self.dice, input_field.field.shape, input_field.element_shape
+        if kind == "mixed":
+            kind = dice.pick(("unit", "unit", "signed", "signed", "wide", "large"))
+        unit = smooth(self._unit, shape) if kind == "unit" and _is_picture(input_field) else self._unit(shape)
+        if kind == "wide":
+            sign = dice.below(2, shape) * 2 - 1
+            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - 4) * sign)
+        if kind == "large":
+            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - 1))
+        if kind == "unit" and len(element_shape) == 2:  # a matrix near the identity
+            return np.eye(*element_shape) * 0.75 + (unit - 0.375) / 4
+        if kind == "unit":
+            return 0.0625 + unit * 0.875
+        signed = unit * 2 - 1
+        if element_shape == (3,) and dice.pick((False, True)):  # a direction
+            x, y, z = (signed[..., axis : axis + 1] for axis in range(3))
+            return np.asarray(signed / np.sqrt(x * x + y * y + z * z))
+        return np.asarray(signed)
 
     def _unit(self, shape: tuple[int, ...]) -> Array:
         if self._to_store and prod(shape) >= _MIN_NOISE:
             return noise(self.dice.pick(range(CYCLE)), shape)
         return self.dice.unit(shape)
 
-    def _integers(self, column: InputField, kind: Integers) -> Array:
-        dice, shape = self.dice, column.field.shape
-        many = column.field.array_axes > 0
-        if kind == "any" and (many or dice.pick((False, True))):
-            return dice.bits(shape) >> dice.below(64, shape).astype(np.uint64) * dice.below(2, shape).astype(np.uint64)
+    def _integers(self, input_field: InputField, kind: Integers) -> Array:
+        """Return integers of this kind. One that is in no array is likely a count or a mode, and gets tamer ones."""
+        dice, shape, in_array = self.dice, input_field.field.shape, input_field.in_array
+        if kind == "any" and (in_array or dice.pick((False, True))):
+            words = dice.bits(shape)
+            shifts = dice.below(64, shape) * dice.below(2, shape)  # half of them keep their full width
+            return np.asarray(words >> shifts.astype(np.uint64))
         if kind in ("zero", "bit"):
-            return dice.below(1 + (many or kind == "bit"), shape)
-        if kind == "count" and not many:
-            return np.full(shape, dice.pick((self.builder.grid[0], self.builder.grid[0], self.builder.lanes, 8, 16)))
-        return dice.below(4, shape) + (not many) if kind == "few" else dice.below(16 if many else 8, shape)
+            return dice.below(2 if in_array or kind == "bit" else 1, shape)
+        if kind == "count" and not in_array:
+            width = self.builder.grid[0]
+            return np.full(shape, dice.pick((width, width, self.builder.lanes, 8, 16)))
+        if kind == "few":
+            return dice.below(4, shape) + (0 if in_array else 1)
+        return dice.below(16 if in_array else 8, shape)
 
-    def _spiced(self, column: InputField, values: Array, pool: Array | None) -> Array:
-        if pool is None:
-            return values
-        dice, field = self.dice, column.field
+    def _sprinkle(self, input_field: InputField, values: Array, specials: Array) -> Array:
+        """Return the values with some replaced by special ones: whole elements, and single components."""
+        dice, field = self.dice, input_field.field
         # One special uniform touches every invocation, so those are rarer.
-        rate = 0.3 if column.memory.role not in ("uniform", "spec") and field.array_axes else 0.08
+        rate = 0.3 if input_field.in_array and input_field.role not in ("uniform", "spec") else 0.08
         shape = field.shape
-        if field.kind == "texel" and field.grid > 1:
-            # Patches, so that filtering gives the value back.
-            shape = (*shape[:-3], -(-shape[-3] // 4), -(-shape[-2] // 4), shape[-1])
-        whole = shape[: field.array_axes] + (1,) * (len(shape) - field.array_axes)
-        together = dice.unit(whole) < rate / 2
-        chosen = together | (dice.unit(shape) < rate / 2)
-        special = pool[np.where(together, dice.below(len(pool), whole), dice.below(len(pool), shape))]
+        if _is_picture(input_field):  # by patches, so that filtering gives the value back
+            *layers, height, width, channels = shape
+            shape = (*layers, ceil(height / _PATCH), ceil(width / _PATCH), channels)
+        by_element = shape[: field.array_axes] + (1,) * (len(shape) - field.array_axes)
+        whole_element = dice.unit(by_element) < rate / 2
+        replaced = whole_element | (dice.unit(shape) < rate / 2)
+        picks = np.where(whole_element, dice.below(len(specials), by_element), dice.below(len(specials), shape))
+        special = specials[picks]
         if shape != field.shape:
-            rows, across = (np.arange(n) // 4 for n in field.shape[-3:-1])
-            chosen, special = (patches[..., rows[:, None], across, :] for patches in (chosen, special))
-        return np.where(chosen, special, values)
+            rows, across = (np.arange(side) // _PATCH for side in field.shape[-3:-1])
+            replaced, special = (patches[..., rows[:, None], across, :] for patches in (replaced, special))
+        return np.where(replaced, special, values)
 
-    def _pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
-        if (dtype.str, spice) not in self._pools:
-            make = self._float_pool if dtype.kind == "f" else self._integer_pool
-            self._pools[dtype.str, spice] = make(dtype, spice)
-        return self._pools[dtype.str, spice]
+    def _specials(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        """Return the special values to pick from. One that is listed twice is picked twice as often."""
+        if (dtype.str, spice) not in self._special_values:
+            make = self._special_floats if dtype.kind == "f" else self._special_integers
+            self._special_values[dtype.str, spice] = make(dtype, spice)
+        return self._special_values[dtype.str, spice]
 
-    def _float_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+    def _special_floats(self, dtype: np.dtype[Any], spice: Spice) -> Array:
         limits = np.finfo(dtype)
-        if spice == "wraps":  # as numbers to convert, and in the low bits of a number near 1
-            narrow = np.array(_WRAPS[:8], np.uint64).astype(f"<u{dtype.itemsize}") & (1 << limits.nmant) - 1
-            numbers = np.array([n for n in _WRAPS if abs(n) <= limits.max], np.float64).astype(dtype)
-            return np.concatenate([(np.ones(1, dtype).view(narrow.dtype) | narrow).view(dtype), numbers])
-        sizes = {
+        if spice == "wraps":  # in the low bits of a number near 1, and as numbers to convert
+            mantissas = np.array(_WRAPS[:8], np.uint64).astype(f"<u{dtype.itemsize}") & ((1 << limits.nmant) - 1)
+            near_one = (np.ones(1, dtype).view(mantissas.dtype) | mantissas).view(dtype)
+            numbers = np.array([number for number in _WRAPS if abs(number) <= limits.max], np.float64).astype(dtype)
+            return np.concatenate([near_one, numbers])
+        magnitudes = {
             "zeros": [0.0, 0.0, 0.0, 1.0],
             "edges": [0.0, 0.0, 1.0, np.inf, np.nan, np.nan, limits.max],
             "tiny": [limits.smallest_subnormal, limits.tiny / 2, limits.tiny, self.epsilon / 2, self.epsilon],
             "constants": [0.0, *self.float_constants],
         }[spice]
-        pool = np.array(sizes).astype(dtype)
+        specials = np.array(magnitudes).astype(dtype)
         if spice in ("tiny", "constants"):
-            pool = np.concatenate(
-                [pool, pool, np.nextafter(pool, dtype.type(np.inf)), np.nextafter(pool, dtype.type(0))]
-            )
-        pool = np.concatenate([pool, pool, -pool])
-        return pool[(pool == 0) | (np.isfinite(pool) & (np.abs(pool) >= limits.tiny))] if self.finite else pool
+            above, below = np.nextafter(specials, dtype.type(np.inf)), np.nextafter(specials, dtype.type(0))
+            specials = np.concatenate([specials, specials, above, below])
+        specials = np.concatenate([specials, specials, -specials])
+        if not self.finite:
+            return specials
+        is_normal = np.isfinite(specials) & (np.abs(specials) >= limits.tiny)
+        return np.asarray(specials[(specials == 0) | is_normal])
 
-    def _integer_pool(self, dtype: np.dtype[Any], spice: Spice) -> Array:
-        top = 1 << (8 * dtype.itemsize - 1)
-        near = [constant + step for constant in self.integer_constants for step in (-1, 0, 0, 1)]
-        numbers = {"edges": [0, 0, 1, -1, top - 1, top], "constants": [0, *near], "wraps": [*_WRAPS]}.get(
-            spice, [0, 0, 1]
-        )
-        return np.array([number % 2**64 for number in numbers], np.uint64).astype(dtype)
+    def _special_integers(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        sign_bit = 1 << (8 * dtype.itemsize - 1)
+        by_spice = {
+            "edges": [0, 0, 1, -1, sign_bit - 1, sign_bit],
+            "constants": [0, *(constant + step for constant in self.integer_constants for step in (-1, 0, 0, 1))],
+            "wraps": list(_WRAPS),
+        }
+        return np.array([number % 2**64 for number in by_spice.get(spice, [0, 0, 1])], np.uint64).astype(dtype)
 
 
-def _float_views(column: InputField) -> list[InputField]:
-    memory = column.memory
-    if any(field.dtype[1] == "f" for field in memory.fields) or column.field != memory.fields[-1]:
+def _blank_bytes(block: ResourceBlock) -> bytes:
+    if block.role == "target":
+        return background(block)
+    return block.default or bytes(block.size)
+
+
+def _is_picture(input_field: InputField) -> bool:
+    """Tell whether the input is the texels of an image that has rows."""
+    return input_field.field.kind == "texel" and input_field.field.grid > 1
+
+
+def _float_views_over(input_field: InputField) -> list[InputField]:
+    """Return the floats in other views of a block of integers, once its last field has been filled."""
+    block = input_field.memory
+    if any(map(holds_floats, block.fields)) or input_field.field != block.fields[-1]:
         return []
-    return [InputField(memory, field) for field in memory.views if field.dtype[1] == "f"]
+    return [InputField(block, field) for field in block.views if holds_floats(field)]
 
 
-def _shortened(column: InputField) -> InputField:
-    """A long array repeats its start: making all of it would take many times its size."""
-    field = column.field
+def _shortened(input_field: InputField) -> InputField:
+    """Return the start of a long array, which the rest repeats: making all of it would take many times its size."""
+    field = input_field.field
     if field.size <= _MAX_DISTINCT:
-        return column
-    rows = max(1, _MAX_DISTINCT * field.shape[0] // field.size) | 1
-    return InputField(column.memory, replace(field, shape=(min(rows, field.shape[0]), *field.shape[1:])))
+        return input_field
+    length, *inner = field.shape
+    rows = max(1, _MAX_DISTINCT * length // field.size) | 1  # odd, so that the period fits no tile
+    return InputField(input_field.memory, replace(field, shape=(min(rows, length), *inner)))
 
 
-def _repeat(values: Array, target: Array) -> None:
-    if values.shape == target.shape:
-        target[...] = values
-    for start in range(0, len(target), len(values)) if values.shape != target.shape else ():
-        target[start : start + len(values)] = values[: len(target) - start]
-
-
-def _constants(builder: JobBuilder) -> tuple[list[float], list[int]]:
-    ctx = builder.flow.ctx
-    found = (ctx.constants.get(i.id) for i in ctx.module.declarations if i.opcode == Op.Constant)
-    values = [constant.value for constant in found if constant]
+def _constants_of(flow: Flow) -> tuple[list[float], list[int]]:
+    """Return the finite float constants of the module, and its integer constants."""
+    ctx = flow.ctx
+    constants = (ctx.constants.get(i.id) for i in ctx.module.declarations if i.opcode == Op.Constant)
+    values = [constant.value for constant in constants if constant]
     floats = {value for value in values if isinstance(value, float) and np.isfinite(value)}
-    return sorted(floats), sorted({value for value in values if isinstance(value, int)})
+    integers = {value for value in values if isinstance(value, int)}
+    return sorted(floats), sorted(integers)

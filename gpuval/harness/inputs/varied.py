@@ -1,6 +1,6 @@
 """Runs an entry point again with real triangles, other samplers and other pipeline state."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -8,41 +8,57 @@ from gpuval.harness.inputs.rounds import Round, ScreenedInput
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.values import BASIC_STYLES, VARIED_STYLES
 from gpuval.harness.options import PipelineState, Variation
+from gpuval.harness.resources.blocks import InputField
 
 _MAX_REPLAYED = 10
 _UNSTEERED = {PipelineState.SLOPES, PipelineState.SAMPLING}  # these change values, and seldom the way to a site
-_SHARE_OF_BUDGET = 4
+_BUDGET_DIVISOR = 4
 
 
 def round_with(plain: Round, variation: Variation) -> Round:
-    """It has a budget of its own, as code that only this state reaches has used up the plain round's."""
-    progress = replace(plain.progress, budget=Budget(plain.progress.search.budget / _SHARE_OF_BUDGET))
+    """Return a round like the plain one, but with this variation.
+
+    It has a budget of its own, as code that only this state reaches has used up the plain round's.
+    """
+    progress = replace(plain.progress, budget=Budget(plain.progress.search.budget / _BUDGET_DIVISOR))
     options = replace(plain.builder.options, variation=variation, wide=False)
     return Round(progress, plain.versions, options, plain.shaped)
 
 
 def varied_trials(plain: Round, varied: Round) -> Iterator[ScreenedInput]:
-    """What steering found in the plain round is tried again, so that code behind a condition gets the variation too."""
-    states = varied.builder.options.variation.states
-    steers = not states & _UNSTEERED and varied.progress.steers
+    """Yield the inputs of a varied round.
+
+    What steering found in the plain round is tried again, so that code behind a condition gets the variation too.
+    """
+    steers = varied.progress.steers and varied.builder.options.variation.states.isdisjoint(_UNSTEERED)
     if not steers:
         yield from varied.unsteered(VARIED_STYLES)
     for state in plain.telling[:_MAX_REPLAYED]:
-        yield from varied.given(_carried_over(state, plain, varied))
+        yield from varied.try_states(_carry_over(state, plain, varied))
     if steers:
         yield from varied.trials()
 
 
-def _carried_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
-    """All of its values that still fit, and then only those that steering set, among plausible ones."""
-    agreeing = {column for column, _ in varied.builder.image_sizes}
-    old = {(column.memory.name, column.field.path, column.field.shape): column for column in plain.builder.free}
-    held = {(column.memory.name, column.field.path) for column in state.held}
-    twins = [(old.get((new.memory.name, new.field.path, new.field.shape)), new) for new in varied.builder.free]
-    steered = frozenset(new for _, new in twins if (new.memory.name, new.field.path) in held)
-    for whole in (True, False)[: 1 + bool(steered)]:
+def _carry_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
+    """Yield a plain round's input for a varied one: with all values that still fit, then with only the steered ones."""
+    old_fields = {(_name_of(old), old.field.shape): old for old in plain.builder.free}
+    held_names = set(map(_name_of, state.held))
+    steered = frozenset(new for new in varied.builder.free if _name_of(new) in held_names)
+    image_sizes = {uniform for uniform, _ in varied.builder.image_sizes}  # these must agree with the new images
+
+    def with_old_values(carried: Collection[InputField]) -> State:
         inputs = varied.values.make(BASIC_STYLES[0])
-        for twin, new in twins:
-            if twin and (new in steered or (whole and new not in agreeing)):
-                inputs = new.set(inputs, twin.get(state.inputs))
-        yield State(inputs, steered)
+        for new in varied.builder.free:
+            old = old_fields.get((_name_of(new), new.field.shape))
+            if old and new in carried:
+                inputs = new.set(inputs, old.get(state.inputs))
+        return State(inputs, steered)
+
+    yield with_old_values(steered | (set(varied.builder.free) - image_sizes))
+    if steered:
+        yield with_old_values(steered)
+
+
+def _name_of(input_field: InputField) -> tuple[str, str]:
+    """Return a name that the input has in every round."""
+    return input_field.memory.name, input_field.field.path

@@ -56,6 +56,11 @@ class InputField(Struct, frozen=True, eq=False):
         return self.memory.place[1] if self.role == "spec" else None
 
     @property
+    def default(self) -> Any:
+        """The value that the module gives a specialisation constant, and 0 for any other input."""
+        return np.frombuffer(self.memory.default, self.field.dtype)[0] if self.role == "spec" else 0
+
+    @property
     def is_float(self) -> bool:
         return holds_floats(self.field)
 

@@ -7,20 +7,22 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import ResourceBlock
 
 
-def runtime_length(builder: JobBuilder, memory: ResourceBlock) -> int | None:
-    """Of the buffer's last member, if that is an array whose length the shader leaves open."""
-    return builder.lengths[memory.place] if memory.role == "storage" and memory.open_ended else None
+def runtime_length(builder: JobBuilder, block: ResourceBlock) -> int | None:
+    """Return the length of a storage buffer's runtime array, or None if it has none."""
+    return builder.lengths[block.place] if block.role == "storage" and block.open_ended else None
 
 
-def extent_of(builder: JobBuilder, memory: ResourceBlock) -> tuple[int, ...]:
-    """As `Pins.sizes` takes it, or () where the shader fixes it."""
-    if memory.role == "image":
-        return memory.fields[0].shape[: memory.fields[0].grid][::-1]
-    return (length,) if (length := runtime_length(builder, memory)) else ()
+def extent_of(builder: JobBuilder, block: ResourceBlock) -> tuple[int, ...]:
+    """Return a buffer's or an image's size as `Pins.sizes` takes it, or () where the shader fixes it."""
+    if block.role == "image":
+        (texels,) = block.fields
+        return texels.shape[: texels.grid][::-1]
+    length = runtime_length(builder, block)
+    return (length,) if length else ()
 
 
 def extended(values: Array, shape: tuple[int, ...]) -> Array:
-    """With zeros."""
-    whole = np.zeros(shape, values.dtype)
-    whole[tuple(map(slice, values.shape))] = values
-    return whole
+    """Return the values padded with zeros to a larger shape."""
+    padded = np.zeros(shape, values.dtype)
+    padded[tuple(slice(length) for length in values.shape)] = values
+    return padded

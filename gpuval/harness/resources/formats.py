@@ -1,4 +1,4 @@
-"""Vulkan image formats as typed texels."""
+"""Translates between Vulkan's image formats, SPIR-V's, and typed arrays of texels."""
 
 import re
 from typing import NamedTuple
@@ -14,7 +14,7 @@ FULL_TEXTURE, HALF_TEXTURE = "R32G32B32A32_SFLOAT", "R16G16B16A16_SFLOAT"
 
 
 class Fit(NamedTuple):
-    """How the harness departs from its usual formats. There is a field for each of the runtime's FORMAT_QUESTIONS."""
+    """The formats to narrow for a device. There is a field for each of the runtime's FORMAT_QUESTIONS."""
 
     half_textures: bool = False
     short_depth: bool = False
@@ -31,33 +31,43 @@ _NUMERIC = {"f": "SFLOAT", "": "UNORM", "Snorm": "SNORM", "i": "SINT", "ui": "UI
 _LETTERS = {"SFLOAT": "f", "UNORM": "u", "SRGB": "u", "UINT": "u", "SNORM": "i", "SINT": "i"}
 
 
+def numeric_kind(scalar: Type) -> str:
+    """Return the end of the name of a format that holds this type unchanged."""
+    if scalar.opcode == Op.TypeFloat:
+        return "SFLOAT"
+    return "SINT" if scalar.signed else "UINT"
+
+
 def widest_format(scalar: Type) -> str:
-    """Four 32-bit channels, so that rounding hides nothing."""
-    return f"R32G32B32A32_{'SFLOAT' if scalar.opcode == Op.TypeFloat else 'SINT' if scalar.signed else 'UINT'}"
+    """Return the format with four 32-bit channels of this kind of number, in which rounding hides nothing."""
+    return f"R32G32B32A32_{numeric_kind(scalar)}"
 
 
 def declared_format(image_format: int) -> str | None:
-    """The Vulkan format for an OpTypeImage's, or None where it leaves that open."""
+    """Return the Vulkan format for that of an OpTypeImage, or None where it leaves the format open."""
     match = re.fullmatch(r"(R|Rg|Rgba)(\d+)(f|Snorm|i|ui|)", enum_name(ImageFormat, image_format))
     if not match:
         return _PACKED.get(image_format)
-    return "".join(channel + match[2] for channel in match[1].upper()) + f"_{_NUMERIC[match[3]]}"
+    channels, bits, suffix = match.groups()
+    return "".join(channel + bits for channel in channels.upper()) + f"_{_NUMERIC[suffix]}"
 
 
 def texel(format: str) -> tuple[str, int]:
-    """The dtype of a channel and their number. A packed format is one integer."""
+    """Return the dtype of a format's channels, and their number. A packed format is one integer."""
     if format in _PACKED.values():
         return "<u4", 1
     match = re.fullmatch(r"(?:D|R)(8|16|32|64)((?:G\1(?:B\1(?:A\1)?)?)?)_(\w+)", format)
-    if not match or match[3] not in _LETTERS or (match[1], match[3]) == ("8", "SFLOAT"):
+    bits, more_channels, numeric = match.groups() if match else ("", "", "")
+    if numeric not in _LETTERS or (bits, numeric) == ("8", "SFLOAT"):
         raise InputError(f"unknown format {format!r}; write one like R8G8B8A8_UNORM or R32G32_SFLOAT")
-    return f"<{_LETTERS[match[3]]}{int(match[1]) // 8}", 1 + sum(map(str.isalpha, match[2]))
+    return f"<{_LETTERS[numeric]}{int(bits) // 8}", 1 + sum(map(str.isalpha, more_channels))
 
 
 def texel_field(name: str, format: str, grid: tuple[int, ...]) -> Field:
+    """Return the field of a tightly packed image. `grid` is its shape without the channels, with the width last."""
     dtype, channels = texel(format)
     shape = (*grid, channels)
-    strides = [int(dtype[2:])]
+    strides = [int(dtype[2:])]  # a dtype such as "<f4" ends in its size
     for count in reversed(shape[1:]):
         strides.insert(0, strides[0] * count)
     return Field(name, dtype, 0, shape, tuple(strides), kind="texel", grid=len(grid))

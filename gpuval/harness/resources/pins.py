@@ -1,7 +1,7 @@
-"""What a user fixes instead of leaving it to the harness, by the names in the shader."""
+"""Holds what a user fixes instead of leaving it to the harness, and matches it to the names in the shader."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuval.harness.resources.formats import USUAL_FORMATS, Fit, texel
 
 
 class Pins(Struct, frozen=True, eq=False):
-    """What the user fixed for running a shader."""
+    """The values, sizes and settings that the user fixed, or pinned, for running a shader."""
 
     entry: str | None = None
     stage: str | None = None  # of that entry point
@@ -37,62 +37,78 @@ NO_PINS = Pins()
 
 
 def unknown_name(name: str, what: str, choices: Iterable[str]) -> InputError:
-    known = list(dict.fromkeys(choices))
-    nearest = difflib.get_close_matches(name, known, 1, 0)
-    return InputError(f"the shader uses no {what} {name!r}" + (f"; the nearest is {nearest[0]!r}" if nearest else ""))
+    """Return the error for a name that the shader does not have, with the nearest that it has."""
+    message = f"the shader uses no {what} {name!r}"
+    if nearest := difflib.get_close_matches(name, list(dict.fromkeys(choices)), n=1, cutoff=0):
+        message += f"; the nearest is {nearest[0]!r}"
+    return InputError(message)
 
 
-def names(column: InputField) -> tuple[str, ...]:
-    """A block with one member answers to its own name too."""
-    memory, own = column.memory, (column.field.name,)
-    return (*own, memory.name, *memory.aliases) if memory.fields == (column.field,) else own
+def names(input_field: InputField) -> tuple[str, ...]:
+    """Return the names that a user may call an input by. The only member of a block has the block's names too."""
+    block, field = input_field.memory, input_field.field
+    return (field.name, block.name, *block.aliases) if block.fields == (field,) else (field.name,)
 
 
-def resolve(pins: Pins, memories: Sequence[ResourceBlock]) -> list[tuple[InputField, Array]]:
-    """Each pinned value with the member that it names, in that member's shape and type."""
-    by_name = {name: column for column in (*views(memories), *columns(memories)) for name in names(column)}
-    sized = [name for name, column in by_name.items() if column.field in column.memory.open_ended]
-    sized += [name for memory in memories if memory.open_ended for name in (memory.name, *memory.aliases)]
-    if fixed := [name for name in pins.sizes if name not in sized and name in (*by_name, *(m.name for m in memories))]:
-        raise InputError(f"{fixed[0]!r} is no runtime array and no image, so it takes no size")
-    images = [memory.name for memory in memories if memory.format]
-    for what, given, known in (("input", pins.values, by_name), ("buffer or image", pins.sizes, sized)):
-        if stray := [name for name in given if name not in known]:
-            raise unknown_name(stray[0], what, known)
-    if stray := [name for name in pins.formats if name not in images]:
-        raise unknown_name(stray[0], "image", images)
-    first: dict[InputField, str] = {}
+def resolve(pins: Pins, blocks: Sequence[ResourceBlock]) -> list[tuple[InputField, Array]]:
+    """Return each pinned value with the input that it names, in that input's shape and type.
+
+    Raise an InputError for any value, size or format whose name does not fit the shader.
+    """
+    by_name = {name: each for each in (*views(blocks), *columns(blocks)) for name in names(each)}
+    resizable = [name for name, each in by_name.items() if each.field in each.memory.open_ended]
+    resizable += [name for block in blocks if block.open_ended for name in (block.name, *block.aliases)]
+    for name in pins.sizes:
+        if name not in resizable and (name in by_name or any(block.name == name for block in blocks)):
+            raise InputError(f"{name!r} is no runtime array and no image, so it takes no size")
+    _check_names(pins.values, "input", by_name)
+    _check_names(pins.sizes, "buffer or image", resizable)
+    _check_names(pins.formats, "image", [block.name for block in blocks if block.format])
+    first_names: dict[InputField, str] = {}
     for name in pins.values:
-        if first.setdefault(by_name[name], name) != name:
-            raise InputError(f"{first[by_name[name]]!r} and {name!r} are the same input")
+        first_name = first_names.setdefault(by_name[name], name)
+        if first_name != name:
+            raise InputError(f"{first_name!r} and {name!r} are the same input")
     return [(by_name[name], fit(name, value, by_name[name])) for name, value in pins.values.items()]
 
 
-def fit(name: str, value: Array, column: InputField) -> Array:
-    shape, dtype = column.field.shape, np.dtype(column.field.dtype)
-    if column.field.kind == "texel":
-        value = _texels(name, value, column)
-    if value.size == prod(shape) and (value.ndim == 1 or value.squeeze().shape == tuple(n for n in shape if n != 1)):
+def _check_names(given: Iterable[str], what: str, known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown_name(name, what, known)
+
+
+def fit(name: str, value: Array, input_field: InputField) -> Array:
+    """Return a user's value in an input's type, and in its shape or one that repeats to fill that.
+
+    Raise an InputError if the shape is wrong or a number does not fit.
+    """
+    shape, dtype = input_field.field.shape, np.dtype(input_field.field.dtype)
+    if input_field.field.kind == "texel":
+        value = _as_texels(name, value, input_field)
+    same_but_for_ones = value.squeeze().shape == tuple(length for length in shape if length != 1)
+    if value.size == prod(shape) and (value.ndim == 1 or same_but_for_ones):
         value = value.reshape(shape)
     elif value.shape != shape[len(shape) - value.ndim :]:
         raise InputError(f"{name!r} has shape {shape} in the shader, but the value has shape {value.shape}")
     with np.errstate(all="ignore"):
         fitted = value.astype(dtype)
+    # A float may be rounded, but must not overflow.
     lost = np.asarray(np.isinf(fitted) & np.isfinite(value) if dtype.kind == "f" else fitted != value)
     if lost.any():
         raise InputError(f"{name!r} is {dtype.name} in the shader, which cannot hold {value[lost].flat[0]}")
     return fitted
 
 
-def _texels(name: str, value: Array, column: InputField) -> Array:
-    """A colour means the same whether it is given as bytes or as floats from 0 to 1."""
-    dtype, format = np.dtype(column.field.dtype), column.memory.format
-    if value.dtype == "u1" and value.ndim > 2 and value.shape[-1] == 4:
-        value = value[..., : column.field.shape[-1]]
-    normalised = format.endswith(("NORM", "SRGB"))
-    if value.dtype == "u1" and (dtype.kind == "f" or (normalised and dtype != "u1")):
+def _as_texels(name: str, value: Array, image: InputField) -> Array:
+    """Convert colours to an image's format. They mean the same whether given as bytes or as floats from 0 to 1."""
+    dtype, format, channels = np.dtype(image.field.dtype), image.memory.format, image.field.shape[-1]
+    is_bytes, is_normalised = value.dtype == "u1", format.endswith(("NORM", "SRGB"))
+    if is_bytes and value.ndim > 2 and value.shape[-1] == 4:  # a picture, which always comes as RGBA
+        value = value[..., :channels]
+    if is_bytes and (dtype.kind == "f" or (is_normalised and dtype != "u1")):
         value = value / 255
-    if value.dtype.kind != "f" or not normalised:
+    if value.dtype.kind != "f" or not is_normalised:
         return value
     lowest = -1 if dtype.kind == "i" else 0
     if not ((value >= lowest) & (value <= 1)).all():
@@ -101,11 +117,12 @@ def _texels(name: str, value: Array, column: InputField) -> Array:
 
 
 def format_of(pins: Pins, name: str, usual: str, declared: bool = False) -> str:
-    """A format of another kind of number than the shader's would give undefined results."""
+    """Return the format that the user gave an image, or else the usual one, which the shader may have `declared`."""
     format = pins.formats.get(name, usual)
     if declared and format != usual:
         raise InputError(f"the shader declares {name!r} as {usual}, not {format}")
-    texel(format)
+    texel(format)  # raises if it is unknown
+    # Another kind of number than the shader's would give undefined results.
     if any((kind in format) != (kind in usual) for kind in ("_UINT", "_SINT")):
         raise InputError(f"{name!r} cannot be {format}: the shader's type needs a format like {usual}")
     return format

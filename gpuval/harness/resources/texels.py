@@ -6,16 +6,18 @@ from gpuval.harness.resources.blocks import ResourceBlock, view
 from gpuval.runtime.job import Image
 
 
-def all_texels(memory: ResourceBlock, data: bytes, image: Image, copies: int) -> bytes:
-    """The parts differ from each other, yet a flat texture stays flat."""
-    if memory.role == "target":
+def all_texels(block: ResourceBlock, data: bytes, image: Image, copies: int) -> bytes:
+    """Return the bytes to upload for an image. Its levels or `copies` differ, yet a flat texture stays flat."""
+    if block.role == "target":
         return data[: len(data) // image.samples]  # one sample stands for all
+    texels = view(block.fields[0], data)
     if copies > 1:
-        texels = view(memory.fields[0], data)
-        return b"".join(np.roll(texels, (shift, 3 * shift), (-3, -2)).tobytes() for shift in range(copies))
+        shifted = (np.roll(texels, (number, 3 * number), axis=(-3, -2)) for number in range(copies))
+        return b"".join(copy.tobytes() for copy in shifted)
     width, height, depth = image.size
-    level, levels = view(memory.fields[0], data).reshape(image.layers, depth, height, width, -1), [data]
-    for _ in range(image.mips - 1):  # each takes every other texel of the last
-        level = level[(slice(None), *(np.s_[1::2] if n > 1 else np.s_[:] for n in level.shape[1:4]))]
+    level, levels = texels.reshape(image.layers, depth, height, width, -1), [data]
+    for _ in range(image.mips - 1):
+        every_other = [slice(1, None, 2) if side > 1 else slice(None) for side in level.shape[1:4]]
+        level = level[(slice(None), *every_other)]
         levels.append(level.tobytes())
     return b"".join(levels)

@@ -1,153 +1,198 @@
 """Mends a shape in which invocations race or go out of bounds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuval.compare.arrays import Array
 from gpuval.harness.shapes.roles import Role
-from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape
+from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape, round_up
 from gpuval.spirv.reflect.places import Place
 
 MAX_WORK = 3_000_000  # invocations, loop iterations and writes, together
 _MAX_READ_STRIDE = 4096
-_ROUNDS = 10
+_REPAIR_STEPS = 10
+
+
+class _Flaws(NamedTuple):
+    """What is wrong with a shape, the worst first, so that the lesser tuple is the better shape."""
+
+    writes_nothing: bool
+    unsound: float  # above 0 if it goes out of bounds, does not end, or costs too much
+    sloppy: float  # divisions by zero and reads before a buffer's start, for each invocation
+    racing: float  # for each write
 
 
 class Fitting:
-    """Chooses strides to suit the extents, and gives up workgroups or changes parameters where that is not enough."""
+    """The means to make a shape fit: other strides, fewer workgroups, or at worst other values.
+
+    A shape is sound if the kernel stays in bounds, ends, and is affordable. It fits if it also has no race.
+    """
 
     def __init__(self, trials: ShapeTrials, movable: Sequence[int], max_bytes: int) -> None:
-        """`movable` has the places of the parameters that it may change. `max_bytes` is of all buffers."""
-        self._max_bytes = max_bytes
-        self.trials, self._parameters, self._movable = trials, trials.parameters, movable
-        written = trials.flow.written
-        strides = [at for at in movable if self._parameters[at].is_stride]
-        self.write_strides = [at for at in strides if self._parameters[at].places & written]
-        self._read_strides = [
-            at
-            for at, each in enumerate(self._parameters)
-            if at in strides
-            and at not in self.write_strides
-            and Role.COMPARED not in each.roles
-            and each.spec_id is None
-        ]
-        self._element: dict[Place, int] = {}  # the bytes of one, in the finest view of each buffer
+        """`movable` has the slots of the parameters that it may change. `max_bytes` limits all buffers together."""
+        self.trials, self._parameters, self._movable, self._max_bytes = trials, trials.parameters, movable, max_bytes
+        self.write_strides: list[int] = []
+        self._read_strides: list[int] = []
+        for slot in movable:
+            parameter = self._parameters[slot]
+            if parameter.is_stride and parameter.places & trials.flow.written:
+                self.write_strides.append(slot)
+            elif parameter.is_stride and Role.COMPARED not in parameter.roles and parameter.spec_id is None:
+                self._read_strides.append(slot)
+        self._element_bytes: dict[Place, int] = {}  # in the finest view of each buffer
         for array in trials.probe.guards.limits:
-            self._element[array.place] = min(array.stride, self._element.get(array.place, array.stride))
+            self._element_bytes[array.place] = min(array.stride, self._element_bytes.get(array.place, array.stride))
 
-    def affordable(self, tried: TriedShape) -> bool:
-        return tried.work <= MAX_WORK and sum(tried.reading.reach.values()) <= self._max_bytes
+    def is_affordable(self, tried: TriedShape) -> bool:
+        return tried.work <= MAX_WORK and _bytes_needed(tried) <= self._max_bytes
 
-    def _sound(self, shape: Shape) -> TriedShape | None:
-        """It may still race."""
-        tried = self.trials.of(shape)
-        return tried if not tried.reading.stuck and self.affordable(tried) else None
+    def _is_sound(self, shape: Shape) -> bool:
+        tried = self.trials.try_shape(shape)
+        return not tried.reading.stuck and self.is_affordable(tried)
 
-    def fits(self, shape: Shape) -> TriedShape | None:
-        return self.trials.of(shape) if self._sound(shape) and not self.trials.racing(shape) else None
+    def try_as_is(self, shape: Shape) -> TriedShape | None:
+        """Return what the kernel does in this shape if it fits, and else None."""
+        if self._is_sound(shape) and not self.trials.count_races(shape):
+            return self.trials.try_shape(shape)
+        return None
 
-    def mended(self, shape: Shape) -> TriedShape | None:
-        """As it is, with other strides, or with fewer workgroups."""
-        if not self._sound(shape):
+    def fit(self, shape: Shape) -> TriedShape | None:
+        """Return a shape that fits: this one, or else with other strides, or with one workgroup along some axis."""
+        if not self._is_sound(shape):
             return None
-        if found := self.fits(shape) or self._restrided(shape):
+        if found := self._try_with_any_strides(shape):
             return found
-        free = not self.trials.pins.groups and self.trials.runs_left > 0
-        fewer = (shape.along(axis, 1) for axis in range(3) if free and self.trials.of(shape).spans[axis] > 1)
-        options = (self.fits(each) or self._restrided(each) for each in fewer)
-        return best_of(options)
+        if self.trials.pins.groups or self.trials.runs_left <= 0:
+            return None
+        spans = self.trials.try_shape(shape).spans
+        flattened = (shape.with_groups(axis, 1) for axis in range(3) if spans[axis] > 1)
+        return best_of(map(self._try_with_any_strides, flattened))
 
-    def _span(self, shape: Shape, at: int) -> int:
-        """The elements that the kernel reaches in the buffers which this stride indexes."""
-        reach, written = self.trials.of(shape).reading.reach, self.trials.flow.written
-        places = self._parameters[at].places & reach.keys()
-        return max((reach[place] // self._element[place] for place in places & written or places), default=1)
+    def _try_with_any_strides(self, shape: Shape) -> TriedShape | None:
+        found = self.try_as_is(shape)
+        for by_log in (False, True):
+            if not found and self.write_strides:
+                found = self.try_as_is(self._with_write_strides(shape, by_log))
+        return found
 
-    def _with_write_strides(self, shape: Shape, measured: bool = False) -> Shape:
-        """Each steps over all that those before it reach, so that no two positions share an element."""
-        result = shape.changed(dict.fromkeys(self.write_strides, 0))
-        for at in self.write_strides:
-            least = (self._measured(result, at) if measured else self._span(result, at)) + 1 + at % 3
-            result = result.changed({at: _like(shape.values[at], least, self._parameters[at].granule)})
+    def _with_write_strides(self, shape: Shape, by_log: bool) -> Shape:
+        """Return the shape with strides large enough that rows, planes and so on do not overlap.
+
+        All start at 0. Then each in turn is made larger than what the kernel reaches with those before it.
+        """
+        result = shape.with_values(dict.fromkeys(self.write_strides, 0))
+        for slot in self.write_strides:
+            reached = self._span_by_log(result, slot) if by_log else self._span(result, slot)
+            least = reached + 1 + slot % 3  # padded, and by other amounts than its neighbours
+            result = result.with_values(
+                {slot: _aligned_like(shape.values[slot], least, self._parameters[slot].granule)}
+            )
         return result
 
-    def _measured(self, shape: Shape, at: int) -> int:
-        """For a stride in other units than elements: by how far the writes move when it grows from 0."""
-        step = self._parameters[at].granule
-        logs = [self.trials.of(each, races=True).reading.logs for each in (shape, shape.changed({at: step}))]
-        if not all(logs) or logs[0][0].entries.shape != logs[1][0].entries.shape:
-            return 1
-        before, after = (each[0].entries.astype(np.int64) for each in logs)
-        moved = (after[..., 1] - before[..., 1]) * (after[..., 0] == before[..., 0])
-        if not (moved > 0).any():
-            return 1
-        alike = before[np.isin(before[..., 0], before[moved > 0][:, 0])][:, 1]
-        return step * int(np.ptp(alike) // moved[moved > 0].min() + 1)
+    def _span(self, shape: Shape, slot: int) -> int:
+        """Return how many elements the kernel reaches in the buffers that a stride indexes, the written ones if any."""
+        reach = self.trials.try_shape(shape).reading.reach
+        indexed = self._parameters[slot].places & reach.keys()
+        places = (indexed & self.trials.flow.written) or indexed
+        return max((reach[place] // self._element_bytes[place] for place in places), default=1)
 
-    def _restrided(self, shape: Shape) -> TriedShape | None:
-        tries = (self._with_write_strides(shape, measured) for measured in (False, True) if self.write_strides)
-        return next(filter(None, map(self.fits, tries)), None)
+    def _span_by_log(self, shape: Shape, slot: int) -> int:
+        """Return the same in the stride's own unit, which is measured by how far the writes move when it grows."""
+        step = self._parameters[slot].granule
+        logs = self.trials.try_shape(shape, races=True).reading.logs
+        grown_logs = self.trials.try_shape(shape.with_values({slot: step}), races=True).reading.logs
+        if not (logs and grown_logs) or logs[0].entries.shape != grown_logs[0].entries.shape:
+            return 1
+        tags, addresses = _tags_and_addresses(logs[0].entries)
+        grown_tags, grown_addresses = _tags_and_addresses(grown_logs[0].entries)
+        moved = (grown_tags == tags) & (grown_addresses > addresses)
+        if not moved.any():
+            return 1
+        least_move = (grown_addresses - addresses)[moved].min()
+        of_same_instructions = addresses[np.isin(tags, tags[moved])]
+        return step * int(np.ptp(of_same_instructions) // least_move + 1)
 
     def with_read_strides(self, tried: TriedShape) -> TriedShape:
-        """Makes those too larger than the extents, as far as the buffers stay small."""
-        shape = tried.shape.changed(dict.fromkeys(self._read_strides, 0))
-        for at in self._read_strides:
-            old, granule = tried.shape.values[at], self._parameters[at].granule
-            span = self._span(shape, at) + 2 + at % 5
-            larger = shape.changed({at: _like(old, span * granule if granule > 4 else span, granule)})
-            small = span <= _MAX_READ_STRIDE and self._sound(larger)
-            shape = (
-                larger
-                if small and sum(small.reading.reach.values()) <= self._max_bytes // 4
-                else shape.changed({at: old})
+        """Return the shape with the strides of reads larger than the extents too, as far as the buffers stay small."""
+        shape = tried.shape.with_values(dict.fromkeys(self._read_strides, 0))
+        for slot in self._read_strides:
+            old, granule = tried.shape.values[slot], self._parameters[slot].granule
+            span = self._span(shape, slot) + 2 + slot % 5
+            least = span * granule if granule > 4 else span
+            larger = shape.with_values({slot: _aligned_like(old, least, granule)})
+            stays_small = (
+                span <= _MAX_READ_STRIDE
+                and self._is_sound(larger)
+                and _bytes_needed(self.trials.try_shape(larger)) <= self._max_bytes // 4
             )
-        found = self.fits(shape)
+            shape = larger if stays_small else shape.with_values({slot: old})
+        found = self.try_as_is(shape)
         return found if found and found.merit >= tried.merit - 2 else tried
 
-    def repaired(self, shape: Shape) -> TriedShape | None:
-        """From far off: changes one thing at a time, whichever does the most good."""
-        best = self.mended(shape)
-        for _ in range(_ROUNDS):
+    def repair(self, shape: Shape) -> TriedShape | None:
+        """Return a shape that fits, starting from one that is far off. Each step makes the change that helps most."""
+        best = self.fit(shape)
+        for _ in range(_REPAIR_STEPS):
             if (best and not best.reading.sloppy) or self.trials.runs_left < 0:
                 break
             # Races take the most runs to count, so they are left until all else is mended.
-            races = not any(self._flaws(shape, False))
-            least = min(
-                takewhile(lambda _: self.trials.runs_left > 0, self._moves(shape)),
-                key=partial(self._flaws, races=races),
-                default=shape,
-            )
-            if self._flaws(least, races) >= self._flaws(shape, races):
+            count_races = not any(self._flaws_of(shape, count_races=False))
+            neighbour = self._best_neighbour(shape, count_races)
+            if self._flaws_of(neighbour, count_races) >= self._flaws_of(shape, count_races):
                 break
-            shape = least
-            best = best_of((best, self.mended(shape)))
+            shape = neighbour
+            best = best_of((best, self.fit(shape)))
         return best
 
-    def _flaws(self, shape: Shape, races: bool) -> tuple[bool, float, float, float]:
-        tried = self.trials.of(shape)
-        reading = tried.reading
-        if not self._sound(shape):
-            return not reading.writes, 1 + reading.stuck / tried.lanes, 1, 1
-        strided = (self._with_write_strides(shape, measured) for measured in (False, True) if races)
-        racing = min((self.trials.racing(each) for each in strided if self._sound(each)), default=0)
-        return not reading.writes, 0, reading.sloppy / tried.lanes, racing / max(reading.writes, 1)
+    def _best_neighbour(self, shape: Shape, count_races: bool) -> Shape:
+        flaws = {}
+        for neighbour in self._neighbours(shape):
+            if self.trials.runs_left <= 0:
+                break
+            flaws[neighbour] = self._flaws_of(neighbour, count_races)
+        return min(flaws, key=lambda neighbour: flaws[neighbour], default=shape)
 
-    def _moves(self, shape: Shape) -> Iterator[Shape]:
-        yield from (shape.along(axis, 1) for axis in range(3) if shape.groups[axis] > 1 and not self.trials.pins.groups)
-        for at in (at for at in self._movable if at not in self.write_strides):
-            each, now = self._parameters[at], shape.values[at]
-            values = (1, 8 * now + 3) if each.is_extent else {0: None, 1: None, **each.constants}
-            yield from (shape.changed({at: value}) for value in values if value != now)
+    def _flaws_of(self, shape: Shape, count_races: bool) -> _Flaws:
+        tried = self.trials.try_shape(shape)
+        reading = tried.reading
+        if not self._is_sound(shape):
+            return _Flaws(not reading.writes, unsound=1 + reading.stuck / tried.lanes, sloppy=1, racing=1)
+        races = 0
+        if count_races:
+            strided = (self._with_write_strides(shape, by_log) for by_log in (False, True))
+            races = min((self.trials.count_races(each) for each in strided if self._is_sound(each)), default=0)
+        return _Flaws(not reading.writes, 0, reading.sloppy / tried.lanes, races / max(reading.writes, 1))
+
+    def _neighbours(self, shape: Shape) -> Iterator[Shape]:
+        """Yield the shapes that differ from this one along one axis of the dispatch, or in one value."""
+        if not self.trials.pins.groups:
+            yield from (shape.with_groups(axis, 1) for axis in range(3) if shape.groups[axis] > 1)
+        for slot in self._movable:
+            if slot not in self.write_strides:
+                parameter, current = self._parameters[slot], shape.values[slot]
+                values = [1, 8 * current + 3] if parameter.is_extent else [0, 1, *parameter.constants]
+                yield from (shape.with_values({slot: value}) for value in dict.fromkeys(values) if value != current)
 
 
 def best_of(options: Iterable[TriedShape | None]) -> TriedShape | None:
-    return max(filter(None, options), key=lambda each: each.merit, default=None)
+    """Return the shape of the highest merit, or None if there is none."""
+    return max(filter(None, options), key=lambda tried: tried.merit, default=None)
 
 
-def _like(old: int, least: int, granule: int) -> int:
-    """At least `least`, and as well aligned as the old value was, since a kernel may take another path if it is."""
-    step = max(granule, 4) if old and old % max(granule, 4) == 0 else 1
-    new = -(-least // step) * step
-    return new + (step == 1 and new % 4 == 0)
+def _bytes_needed(tried: TriedShape) -> int:
+    return sum(tried.reading.reach.values())
+
+
+def _tags_and_addresses(entries: Array) -> tuple[Array, Array]:
+    """Return two words of each entry in an access log: which instruction made it, and where."""
+    return entries[..., 0].astype(np.int64), entries[..., 1].astype(np.int64)
+
+
+def _aligned_like(old: int, least: int, granule: int) -> int:
+    """Return a value from `least` on that is aligned only if the old one was, as a kernel may branch on that."""
+    alignment = max(granule, 4)
+    if old and old % alignment == 0:
+        return round_up(least, alignment)
+    return least + 1 if least % 4 == 0 else least

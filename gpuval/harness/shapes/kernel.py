@@ -1,4 +1,4 @@
-"""The shapes of one kernel, as the explorer takes them."""
+"""Hands the shapes of one kernel to the explorer, each as the options and the inputs of a real dispatch."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.parting import parting_shapes
 from gpuval.harness.shapes.roles import Roles
 from gpuval.harness.shapes.search import ShapeSearch
-from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape, among
+from gpuval.harness.shapes.shape import Shape, ShapeTrials, TriedShape, same_inputs
 from gpuval.harness.shapes.variations import Variations
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import EntryVersion
@@ -29,42 +29,47 @@ _COMPILED_INSTRUCTIONS = 12_000  # to spend on other specialisation constants, f
 
 
 class ShapedInputs(Struct, frozen=True, eq=False):
-    """Makes the inputs for one shape: its integers, and data in any style."""
+    """One shape, ready to run: the options of its dispatch, and the means to make inputs that have its integers."""
 
-    number: int  # tells its data from that of other shapes
+    number: int  # goes into the seed, so that its data differs from that of other shapes
     options: DispatchOptions
     _shape: Shape
     _trials: ShapeTrials
     _roles: Roles
 
     def held(self, values: InputGenerator) -> frozenset[InputField]:
-        return among(values.free, [each.input for each in self._roles.parameters])
+        """Return the inputs that the shape fixes, which nothing else may change."""
+        return same_inputs(values.free, [parameter.input for parameter in self._roles.parameters])
 
     def make(self, values: InputGenerator, style: Style) -> Inputs:
-        """Integers that are indices stay as small as they were on the probe, and other arrays take all their bits."""
-        indices = among(values.free, self._roles.index_data)
-        integers = [c for c in values.free if c.field.array_axes and c.field.dtype[1] != "f"]
-        inputs = values.make(Style("unit", "any"), values.make(style), [c for c in integers if c not in indices])
-        # A negative scale or exponent often leaves all outputs undefined.
-        scales = [c for c in values.free if c.memory.role == "uniform" and not style.spice]
-        inputs = values.make(Style("unit", "few"), inputs, [c for c in values.free if c in indices or c in scales])
-        # The default of a float is mostly 0, which hides what it scales. Each other value costs a compile.
-        for column in (c for c in values.free if c.memory.role == "spec" and c.field.dtype[1] == "f"):
-            inputs = column.set(inputs, 0.375 + column.memory.place[1] % 8 / 16)
-        return self._trials.given(self._shape, values.builder, inputs)
+        """Return inputs with the shape's integers, and with data in this style."""
+        indices = same_inputs(values.free, self._roles.index_data)
+        inputs = values.make(style)
+        # Arrays of integers that are only data take all their bits.
+        data = [each for each in values.free if each.in_array and not each.is_float and each not in indices]
+        inputs = values.make(Style("unit", "any"), inputs, data)
+        # Indices stay as small as they were on the probe. A negative scale or exponent often leaves all undefined.
+        tame = [each for each in values.free if each in indices or (each.role == "uniform" and not style.spice)]
+        inputs = values.make(Style("unit", "few"), inputs, tame)
+        # A float constant's default is mostly 0, which hides what it scales. It gets one value, as each is a compile.
+        for constant in values.free:
+            if constant.spec_id is not None and constant.is_float:
+                inputs = constant.set(inputs, 0.375 + (constant.spec_id % 8) / 16)
+        return self._trials.apply_shape(self._shape, values.builder, inputs)
 
 
 class Kernel:
-    """A compute entry point, with its sizes fixed. A kernel that the probe cannot run has no shapes."""
+    """A compute entry point with its sizes fixed, and its shapes. A kernel that the probe cannot run has none."""
 
     def __init__(self, version: EntryVersion, pins: Pins, run: Run, search: Search, workgroup_memory: bool) -> None:
         """With `workgroup_memory`, a shape must also be free of races there, which is slower to tell."""
-        self._workgroup_memory = workgroup_memory
-        self._version, self._run, self._settings = version, run, search
+        self._version, self._run, self._settings, self._workgroup_memory = version, run, search, workgroup_memory
         self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
         self._roles = Roles(version.flow, self._builder.free)
-        self._numbers, self._specialisations = count(1), set[tuple[int, ...]]()
-        self._compiles_left = self._compiles_each = max(3, _COMPILED_INSTRUCTIONS // version.flow.size)
+        self._numbers = count(1)
+        self._compiled: set[tuple[int, ...]] = set()  # the values of the specialisation constants in each shape so far
+        self._compiles_each = max(3, _COMPILED_INSTRUCTIONS // version.flow.size)
+        self._compiles_left = self._compiles_each
 
     @property
     def has_extents(self) -> bool:
@@ -75,73 +80,81 @@ class Kernel:
         return self._version.flow.size <= _SMALL_KERNEL
 
     @property
-    def most(self) -> tuple[int, int]:
-        """In any shape, fitting or not: the writers in one workgroup, and the workgroups that wrote."""
-        return (self._search.trials.most_writers, self._search.trials.most_groups) if self._search else (0, 0)
+    def most_writers(self) -> tuple[int, int]:
+        """The most invocations of one workgroup that wrote, and the most workgroups, in any shape, fitting or not."""
+        if not self._search:
+            return 0, 0
+        return self._search.trials.most_writers, self._search.trials.most_groups
 
     @cached_property
     def _search(self) -> ShapeSearch | None:
+        """The search that found a best shape, or None."""
         if self._builder.large:  # each run of the probe would carry those buffers
             return None
         max_bytes = _MAX_STORED_BYTES if self._settings.to_store else _MAX_BYTES
         with suppress(UnsupportedError, TraceFailedError):
-            search = ShapeSearch(
-                ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory),
-                max_bytes,
-            )
-            return search if search.best else None
+            trials = ShapeTrials(self._builder, self._roles, self._run, self._workgroup_memory)
+            search = ShapeSearch(trials, max_bytes)
+            if search.best:
+                return search
         return None
-
-    def _shaped(self, tried: TriedShape | None) -> ShapedInputs | None:
-        """None also where its specialisation constants would cost a compile too many."""
-        if not (tried and self._search):
-            return None
-        values = zip(self._roles.parameters, tried.shape.values, strict=True)
-        spec = tuple(value for each, value in values if each.spec_id is not None)
-        if spec not in self._specialisations and self._compiles_left <= 0:
-            return None
-        self._compiles_left -= spec not in self._specialisations
-        self._specialisations.add(spec)
-        trials = self._search.trials
-        return ShapedInputs(next(self._numbers), trials.options(tried), tried.shape, trials, self._roles)
-
-    def best(self) -> ShapedInputs | None:
-        return self._shaped(self._search.best) if self._search else None
 
     @cached_property
     def _variations(self) -> Variations:
         assert self._search and self._search.best
         bit_at = self._search.trials.probe.bit_at
-        sites = (sum({1 << bit_at[at] for at in site if at in bit_at}) for site in self._version.anchors)
-        return Variations(
-            self._search, self._search.best, list(filter(None, dict.fromkeys(sites))), self._settings.seed
-        )
+        masks = (sum({1 << bit_at[origin] for origin in site if origin in bit_at}) for site in self._version.anchors)
+        sites = [mask for mask in dict.fromkeys(masks) if mask]
+        return Variations(self._search, self._search.best, sites, self._settings.seed)
 
-    def _all_shaped(self, make: Callable[[ShapeSearch], Iterable[TriedShape | None]]) -> Iterator[ShapedInputs]:
+    def _prepare(self, trials: ShapeTrials, tried: TriedShape) -> ShapedInputs | None:
+        """Return the shape ready to run, or None if its specialisation constants would cost a compile too many."""
+        values = zip(self._roles.parameters, tried.shape.values, strict=True)
+        constants = tuple(value for parameter, value in values if parameter.spec_id is not None)
+        if constants not in self._compiled:
+            if self._compiles_left <= 0:
+                return None
+            self._compiles_left -= 1
+            self._compiled.add(constants)
+        return ShapedInputs(next(self._numbers), trials.options_for(tried), tried.shape, trials, self._roles)
+
+    def _prepare_all(self, find: Callable[[ShapeSearch], Iterable[TriedShape]]) -> Iterator[ShapedInputs]:
+        """Yield one kind of shapes, which has its own allowance of compiles. They end where the probe fails."""
         self._compiles_left = self._compiles_each
+        if not self._search:
+            return
         with suppress(UnsupportedError, TraceFailedError):
-            yield from filter(None, map(self._shaped, make(self._search))) if self._search else ()
+            for tried in find(self._search):
+                if shaped := self._prepare(self._search.trials, tried):
+                    yield shaped
 
-    def others(self) -> Iterator[ShapedInputs]:
-        return self._all_shaped(lambda _: self._variations.all())
+    def best(self) -> ShapedInputs | None:
+        """Return the shape in which the kernel does the most."""
+        search = self._search
+        return self._prepare(search.trials, search.best) if search and search.best else None
 
-    def longest(self) -> Iterator[ShapedInputs]:
-        return self._all_shaped(lambda _: self._variations.longest())
+    def other_shapes(self) -> Iterator[ShapedInputs]:
+        """Yield shapes that reach other code, and those with extents at the edges of tiles."""
+        return self._prepare_all(lambda _: self._variations.find_others())
 
-    def large(self) -> Iterator[ShapedInputs]:
-        return self._all_shaped(lambda _: [self._variations.large()])
+    def longest_shapes(self) -> Iterator[ShapedInputs]:
+        """Yield shapes in which one loop runs long."""
+        return self._prepare_all(lambda _: self._variations.find_longest())
 
-    def parting_from(self, rewrite: EntryVersion) -> Iterator[ShapedInputs]:
+    def large_shapes(self) -> Iterator[ShapedInputs]:
+        """Yield a shape with more invocations than 16 bits can count, if that is cheap."""
+        return self._prepare_all(lambda _: self._variations.find_large())
+
+    def shapes_parting_from(self, rewrite: EntryVersion) -> Iterator[ShapedInputs]:
+        """Yield shapes in which the probe of the rewrite acts otherwise than that of the original."""
+
         def find(search: ShapeSearch) -> Iterable[TriedShape]:
             trials = search.trials
-            if not (search.best and (self.has_extents or trials.asks_for_sizes or trials.has_loop_data)):
+            if not (self.has_extents or trials.asks_for_sizes or trials.has_loop_data):
                 return ()
             used = self._version.changed_sources | rewrite.changed_sources
-            deciding = [
-                each for each in trials.parameters if (each.input.memory.place, each.input.field.members) in used
-            ]
-            return parting_shapes(
-                search, self._variations, trials.probe_of(rewrite.flow), deciding, self._settings.seed
-            )
+            deciding = [parameter for parameter in trials.parameters if parameter.input.source in used]
+            variations, probe = self._variations, trials.make_probe(rewrite.flow)
+            return parting_shapes(search, variations, probe, deciding, self._settings.seed)
 
-        return self._all_shaped(find)
+        return self._prepare_all(find)

@@ -1,10 +1,9 @@
-"""Looks for shapes in which a rewrite parts from its original, by running the probes of both on many at random.
+"""Looks for shapes in which a rewrite acts otherwise than its original, by running the probes of both on many.
 
 A probe costs a hundredth of a comparison. No verdict rests on it: a shape that it finds is compared like any other.
 """
 
 from collections.abc import Collection, Iterator
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -12,97 +11,123 @@ from gpuval.harness.inputs.values import Dice
 from gpuval.harness.resources.bindings import FREE_SIZES
 from gpuval.harness.shapes.roles import Parameter, Role
 from gpuval.harness.shapes.search import RUNS, ShapeSearch
-from gpuval.harness.shapes.shape import LOOP_DATA, Groups, Shape, TriedShape
+from gpuval.harness.shapes.shape import Groups, LoopData, Shape, TriedShape, round_up
 from gpuval.harness.shapes.variations import TILES, Variations
 from gpuval.instrument.shape_probe import ShapeProbe
 
-_TRIES_EACH, _MAX_TRIES = 50, 400  # for each thing that can vary; in all
-_DISPATCHES, _LEADERS = 6, 2
-_FINE_STEP, _LONGEST, _MAX_WORK = 1.05, 40_000, 500_000
+_TRIES_EACH = 50  # random shapes for each thing that can vary
+_MAX_TRIES = 400
+_DISPATCHES = 6  # random ones, for each leader
+_LEADERS = 2
+_FINE_STEP = 1.05
+_LONGEST = 40_000
+_MAX_WORK = 500_000
 _MAX_LANES = 4096
 
 
 def parting_shapes(
     search: ShapeSearch, variations: Variations, rewrite: ShapeProbe, deciding: Collection[Parameter], seed: int
 ) -> Iterator[TriedShape]:
-    """Those in which a site runs beside new code, or the two agree in another way than so far.
+    """Yield the shapes in which a site runs beside new code of the rewrite, or the two probes agree in a new way.
 
     `deciding` are the parameters that changed code computes with.
     """
     trials, dice, leaders = search.trials, Dice(seed + 1), variations.leaders[:_LEADERS]
-    seen, agreements = 0, set[tuple[bool, ...]]()
-    stages = [
-        _stepped(search, leaders[0], deciding),
-        *(_at_random(search, each, dice, len(leaders)) for each in leaders),
-    ]
-    for leader, shapes in zip((leaders[0], *leaders), stages, strict=True):
+    stages = [(leaders[0], _step_extents(search, leaders[0], deciding))]
+    stages += [(leader, _random_shapes(search, leader, dice, len(leaders))) for leader in leaders]
+    covered = 0  # in the rewrite
+    agreements: set[tuple[bool, ...]] = set()
+    for leader, shapes in stages:
         trials.runs_left = 2 * RUNS / len(leaders)
-        for shape in takewhile(lambda _: not search.spent, shapes):
-            tried = trials.of(shape)
+        for shape in shapes:
+            if search.spent:
+                break
+            tried = trials.try_shape(shape)
             old = tried.reading
-            if old.stuck or old.sloppy > leader.reading.sloppy or not (old.writes and search.fitting.affordable(tried)):
+            is_sound = not old.stuck and old.sloppy <= leader.reading.sloppy and search.fitting.is_affordable(tried)
+            if not (is_sound and old.writes):
                 continue
-            new = trials.reading(rewrite, shape)
+            new = trials.run_probe(rewrite, shape)
             agreement = old.checksum == new.checksum, old.writes == new.writes, old.reach == new.reach, not new.stuck
-            bits = new.bits * variations.runs_a_site(tried)
-            if (bits & ~seen or agreement not in agreements) and (mended := search.fitting.mended(shape)):
-                seen, agreements = seen | bits, agreements | {agreement}
-                yield from [mended] * (shape != leader.shape)
+            beside_a_site = new.bits if variations.runs_a_site(tried) else 0
+            is_new = beside_a_site & ~covered or agreement not in agreements
+            if is_new and (fitted := search.fitting.fit(shape)):
+                covered |= beside_a_site
+                agreements.add(agreement)
+                if shape != leader.shape:
+                    yield fitted
 
 
-def _stepped(search: ShapeSearch, leader: TriedShape, deciding: Collection[Parameter]) -> Iterator[Shape]:
-    """Each extent in steps. They are fine where changed code uses it, as a changed threshold has a narrow window."""
+def _step_extents(search: ShapeSearch, leader: TriedShape, deciding: Collection[Parameter]) -> Iterator[Shape]:
+    """Yield the leader, and then each bound in rising steps.
+
+    The steps are fine for a bound that changed code uses, as a changed threshold shows only in a narrow window.
+    """
     trials = search.trials
     yield leader.shape
-    x, y, z = trials.pins.groups or (min(groups, 2) for groups in leader.shape.groups)
-    bounds = [at for at in search.movable if Role.BOUND in trials.parameters[at].roles]
-    for at in sorted(bounds, key=lambda at: trials.parameters[at] not in deciding):
-        value, step = 1, _FINE_STEP if trials.parameters[at] in deciding else 2
+    start = trials.with_few_groups(leader.shape)
+    for slot in sorted(search.slots_with(Role.BOUND), key=lambda slot: trials.parameters[slot] not in deciding):
+        step = _FINE_STEP if trials.parameters[slot] in deciding else 2
+        value = 1
         while value < _LONGEST:
-            yield (shape := replace(leader.shape, groups=(x, y, z)).changed({at: value}))
-            value = int(value * step) + 1 if trials.of(shape).work < _MAX_WORK else _LONGEST
+            shape = start.with_values({slot: value})
+            yield shape
+            if trials.try_shape(shape).work >= _MAX_WORK:
+                break
+            value = int(value * step) + 1
 
 
-def _at_random(search: ShapeSearch, leader: TriedShape, dice: Dice, share: int) -> Iterator[Shape]:
-    trials, shape = search.trials, leader.shape
-    parameters = {at: trials.parameters[at] for at in search.movable}
-    dispatches = [shape.groups, *(_groups(leader, dice) for _ in range(_DISPATCHES * (not trials.pins.groups)))]
-    varying = len(parameters) + 3 * trials.asks_for_sizes
-    for _ in range(min(_TRIES_EACH * varying, _MAX_TRIES) // share):
+def _random_shapes(search: ShapeSearch, leader: TriedShape, dice: Dice, leader_count: int) -> Iterator[Shape]:
+    """Yield the leader with all, half or a quarter of its values changed at random, in a few dispatches."""
+    trials = search.trials
+    dispatches = [leader.shape.groups]
+    if not trials.pins.groups:
+        dispatches += [_random_groups(leader, dice) for _ in range(_DISPATCHES)]
+    things_that_vary = len(search.movable) + (3 if trials.asks_for_sizes else 0)
+    for _ in range(min(_TRIES_EACH * things_that_vary, _MAX_TRIES) // leader_count):
         odds, aligned = dice.pick((1, 2, 4)), dice.one_in(4)
-        values = {at: _value(each, shape.values[at], dice) for at, each in parameters.items() if dice.one_in(odds)}
-        for at, each in parameters.items() if aligned else ():
-            if each.is_stride or Role.BOUND in each.roles or each.roles == Role.INDEX:
-                values[at] = -(-values.get(at, shape.values[at]) // 4) * 4
+        values = {}
+        for slot in search.movable:
+            parameter, value = trials.parameters[slot], leader.shape.values[slot]
+            if dice.one_in(odds):
+                value = _random_value(parameter, value, dice)
+            if aligned and (parameter.is_stride or Role.BOUND in parameter.roles or parameter.roles == Role.INDEX):
+                value = round_up(value, 4)
+            values[slot] = value
         yield replace(
-            shape.changed(values),
+            leader.shape.with_values(values),
             groups=dice.pick(dispatches),
-            uneven=FREE_SIZES + int(dice.below(1 << 20)) if trials.asks_for_sizes else shape.uneven,
-            loop_data=dice.pick((0, *LOOP_DATA)) if trials.has_loop_data else 0,
+            uneven=FREE_SIZES + int(dice.below(1 << 20)) if trials.asks_for_sizes else leader.shape.uneven,
+            loop_data=dice.pick(list(LoopData)) if trials.has_loop_data else LoopData.SMALL,
         )
 
 
-def _groups(best: TriedShape, dice: Dice) -> Groups:
-    most = max(2, _MAX_LANES // best.lanes)
-    axes = [axis for axis in range(3) if best.spans[axis] > 1] or [0]
-    longer = dice.pick(axes)
-    x, y, z = (
-        n * dice.pick(range(1, min(most, 12) + 1)) if axis == longer else dice.pick((n, min(n, 2)))
-        for axis, n in enumerate(best.shape.groups)
-    )
+def _random_groups(leader: TriedShape, dice: Dice) -> Groups:
+    """Return the leader's dispatch made longer along one axis that it uses, and perhaps shorter along the others."""
+    most = min(max(2, _MAX_LANES // leader.lanes), 12)
+    longer = dice.pick([axis for axis in range(3) if leader.spans[axis] > 1] or [0])
+    groups = []
+    for axis, count in enumerate(leader.shape.groups):
+        if axis == longer:
+            groups.append(count * dice.pick(range(1, most + 1)))
+        else:
+            groups.append(dice.pick((count, min(count, 2))))
+    x, y, z = groups
     return x, y, z
 
 
-def _value(each: Parameter, now: int, dice: Dice) -> int:
-    if each.roles & (Role.SHIFT | Role.MAGIC):
-        return now
-    if Role.BOUND in each.roles:
-        value = int(max(3 * now, 160) ** dice.unit())
-        tile = dice.pick([tile for tile in TILES if tile <= 2 * value] or [1])
-        tiled = dice.pick(TILES) * dice.pick(range(1, 8))
-        return max(1, dice.pick((value, value, tiled, -(-value // tile) * tile + dice.pick((0, 0, 0, 1, -1)))))
-    if each.is_stride:
-        return dice.pick((-(-now // 4) * 4, -(-now // 32) * 32, now + 1, now + 2))
-    if each.modes and (dice.one_in(2) or Role.INDEX not in each.roles):
-        return dice.pick(each.modes) if dice.one_in(3) else now  # most other modes lead away from the site
-    return dice.pick(range(1, 10)) if each.is_extent else dice.pick((0, 0, 1, 3, 4, 8, 37))
+def _random_value(parameter: Parameter, current: int, dice: Dice) -> int:
+    """Return a value that suits the parameter's roles."""
+    if parameter.roles & (Role.SHIFT | Role.MAGIC):
+        return current
+    if Role.BOUND in parameter.roles:
+        any_length = int(max(3 * current, 160) ** dice.unit())  # evenly spread in its logarithm
+        tile = dice.pick([tile for tile in TILES if tile <= 2 * any_length] or [1])
+        whole_tiles = dice.pick(TILES) * dice.pick(range(1, 8))
+        near_an_edge = round_up(any_length, tile) + dice.pick((0, 0, 0, 1, -1))
+        return max(1, dice.pick((any_length, any_length, whole_tiles, near_an_edge)))
+    if parameter.is_stride:
+        return dice.pick((round_up(current, 4), round_up(current, 32), current + 1, current + 2))
+    if parameter.modes and (dice.one_in(2) or Role.INDEX not in parameter.roles):
+        return dice.pick(parameter.modes) if dice.one_in(3) else current  # most other modes lead away from the site
+    return dice.pick(range(1, 10)) if parameter.is_extent else dice.pick((0, 0, 1, 3, 4, 8, 37))

@@ -1,4 +1,4 @@
-"""Looks for the shape in which a kernel does the most."""
+"""Looks for the shape in which a kernel does the most, by hill climbing on one parameter at a time."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,161 +9,196 @@ from gpuval.harness.shapes.roles import Parameter, Role
 from gpuval.harness.shapes.shape import Groups, Shape, ShapeTrials, TriedShape
 from gpuval.harness.stages.extent import ample_groups
 
-_SMALL = (3, 5, 2, 7, 4, 6)
+_FIRST_VALUES = (3, 5, 2, 7, 4, 6)
+# The values that an extent climbs through. Each is about twice the last, and none but the first few fills a tile.
 _RUNGS = (1, 2, 3, 5, 9, 19, 37, 75, 150, 299, 599, 1201, 2411, 4817, 9643, 19301, 38603, 77213, 154417)
-_SQUARE = 5
-_FIRST_RUNGS = 150
+HIGHEST_RUNG = _RUNGS[-1]
+_HIGHEST_RUNG_AT_FIRST = 150
+_SQUARE_SIDE = 5
 _LARGEST_DIVISOR = 40
 _WIDE_SHIFT = 13  # leaves nothing of any position
-HIGHEST_RUNG = _RUNGS[-1]
 RUNS = 4000  # of the probe, for each stage of a search
 
 
 class ShapeSearch:
-    """Climbs by the probe's coverage. It never steps to a shape that races or goes out of bounds."""
+    """The climb to a kernel's `best` shape. It never steps to a shape that races or goes out of bounds."""
 
     def __init__(self, trials: ShapeTrials, max_bytes: int) -> None:
+        """`max_bytes` limits all buffers together."""
         self.trials, self._parameters = trials, trials.parameters
-        # A specialisation constant with a default of its own belongs to a tuned set, which one change may break.
-        self.movable = [
-            at
-            for at, each in enumerate(self._parameters)
-            if each.spec_id is None or (each.default <= 1 and not each.replaces)
-        ]
+        self.movable = [slot for slot, parameter in enumerate(self._parameters) if not _is_tuned(parameter)]
         self.fitting = Fitting(trials, self.movable, max_bytes)
         self.found: dict[Shape, TriedShape] = {}  # all that fit
 
-    @cached_property
-    def best(self) -> TriedShape | None:
-        groups = self.trials.pins.groups or ample_groups(self.trials.flow)
-        if not (tried := self._start(groups)):
-            return None
-        self.trials.runs_left = RUNS
-        # Small steps first, so that one costly extent does not use up the runs.
-        for highest in (_FIRST_RUNGS, HIGHEST_RUNG, HIGHEST_RUNG):
-            before, tried = tried, self.climbed(tried, highest)
-            for axis in (axis for axis in range(3) if tried.shape.groups[axis] < groups[axis]):
-                tried = self._better(tried, [tried.shape.along(axis, groups[axis])])
-            if tried is before and highest > _FIRST_RUNGS:
-                break
-        return self.finished(self._made_distinct(tried)) if tried.reading.writes else None
-
-    def _start(self, groups: Groups) -> TriedShape | None:
-        """With small values that all differ. Where those clash, divisors of 1 or equal bounds seldom do."""
-        varied = Shape(groups, tuple(_first_value(each, at) for at, each in enumerate(self._parameters)))
-        if any(Role.MAGIC in each.roles for each in self._parameters):
-            # A multiplier of 1 and a shift divide exactly, if the divisors are powers of two.
-            divisors = (at for at in self.movable if Role.DIVISOR in self._parameters[at].roles)
-            varied = varied.changed(dict(zip(divisors, cycle((8, 4, 2)))))
-        roles = {at: self._parameters[at].roles for at in self.movable}
-        plain = varied.changed({at: 1 for at in roles if roles[at] & (Role.DIVISOR | Role.FACTOR)})
-        square = varied.changed({at: _SQUARE for at in roles if Role.BOUND in roles[at]})
-        found: list[TriedShape] = []
-        for lenient in (False, True):
-            self.trials.lenient, self.trials.runs_left = lenient, RUNS
-            for tried in filter(None, map(self.fitting.mended, (varied, plain, square))):
-                if not tried.reading.sloppy:
-                    return tried
-                found.append(tried)
-            found += filter(None, [self.fitting.repaired(plain)])
-            if found:
-                break
-        return best_of(found)
-
-    def _made_distinct(self, tried: TriedShape) -> TriedShape:
-        """Two extents that are equal can stand in for each other unnoticed."""
-        self.trials.runs_left = max(self.trials.runs_left, RUNS // 4)
-        extents = [at for at in self.movable if self._parameters[at].is_extent]
-        for at in extents:
-            now, taken = tried.shape.values[at], {1, *(tried.shape.values[other] for other in extents if other != at)}
-            unused = (value for value in count(now + 1) if value not in taken)
-            for value in islice(unused, 2) if now in taken and not self.spent else ():
-                shape = tried.shape.changed({at: value})
-                if self.trials.of(shape).merit >= tried.merit and (other := self.fitting.mended(shape)):
-                    tried = other if other.merit >= tried.merit else tried
-                    break
-        return tried
+    def slots_with(self, roles: Role) -> list[int]:
+        """Return the slots of the movable parameters that have any of these roles."""
+        return [slot for slot in self.movable if self._parameters[slot].roles & roles]
 
     @property
     def spent(self) -> bool:
+        """Whether the current stage has used up its runs."""
         return self.trials.runs_left < 0
 
-    def keep(self, tried: TriedShape | None) -> TriedShape | None:
-        return tried and self.found.setdefault(tried.shape, tried)
-
-    def finished(self, tried: TriedShape) -> TriedShape:
-        """With strides that mean something, and no axis of idle workgroups."""
-        shape = tried.shape
-        for axis in (axis for axis in range(3) if tried.spans[axis] == 1 < shape.groups[axis]):
-            shape = shape if self.trials.pins.groups else shape.along(axis, 2 if axis == 0 else 1)
-        trimmed = self.fitting.fits(shape)
-        return self.fitting.with_read_strides(
-            trimmed if trimmed and trimmed.reading.writes >= tried.reading.writes else tried
-        )
-
-    def climbed(self, tried: TriedShape, highest: int, modes: bool = True) -> TriedShape:
-        self.keep(tried)
-        for at in self.movable:
-            each, shape = self._parameters[at], tried.shape
-            if self.spent:
+    @cached_property
+    def best(self) -> TriedShape | None:
+        """The shape of the highest merit that was found, or None if the kernel wrote in none."""
+        groups = self.trials.pins.groups or ample_groups(self.trials.flow)
+        if not (tried := self._find_start(groups)):
+            return None
+        self.trials.runs_left = RUNS
+        # Small steps come first, so that one costly extent does not use up the runs.
+        for highest in (_HIGHEST_RUNG_AT_FIRST, HIGHEST_RUNG, HIGHEST_RUNG):
+            before = tried
+            tried = self.climb(tried, highest)
+            for axis in range(3):
+                if tried.shape.groups[axis] < groups[axis]:  # given up to avoid a race, which may now be gone
+                    tried = self._improve(tried, [tried.shape.with_groups(axis, groups[axis])])
+            if tried is before and highest == HIGHEST_RUNG:
                 break
-            if Role.SHIFT in each.roles:
-                for place in each.field_shifts:
-                    rest = tried.shape.values[at] & ~(0xFF << place)
-                    tried = self._better(
-                        tried, [tried.shape.changed({at: rest | n << place}) for n in range(1, _WIDE_SHIFT)]
-                    )
-            elif each.is_extent or Role.COMPARED in each.roles:
-                tried = self._better(tried, self.ladder(shape, at, highest))
-                now = tried.shape.values[at]
-                between = (tried.shape.changed({at: now * n // 8 | 1}) for n in (5, 6, 7, 10, 12, 14) if now > 5)
-                tried = self._better(tried, between) if Role.BOUND in each.roles else tried
-            elif modes and each.constants:
-                tried = self._better(tried, (shape.changed({at: value}) for value in each.modes))
+        return self.finish(self._with_distinct_extents(tried)) if tried.reading.writes else None
+
+    def _find_start(self, groups: Groups) -> TriedShape | None:
+        """Return a first shape that fits: with small distinct values, with divisors of 1, or with equal bounds."""
+        distinct = Shape(
+            groups, tuple(_first_value(parameter, slot) for slot, parameter in enumerate(self._parameters))
+        )
+        if any(Role.MAGIC in parameter.roles for parameter in self._parameters):
+            # A multiplier of 1 and a shift divide exactly, if the divisors are powers of two.
+            distinct = distinct.with_values(dict(zip(self.slots_with(Role.DIVISOR), cycle((8, 4, 2)))))
+        plain = distinct.with_values(dict.fromkeys(self.slots_with(Role.DIVISOR | Role.FACTOR), 1))
+        square = distinct.with_values(dict.fromkeys(self.slots_with(Role.BOUND), _SQUARE_SIDE))
+        fallbacks: list[TriedShape] = []
+        for lenient in (False, True):
+            self.trials.lenient, self.trials.runs_left = lenient, RUNS
+            for tried in filter(None, map(self.fitting.fit, (distinct, plain, square))):
+                if not tried.reading.sloppy:
+                    return tried
+                fallbacks.append(tried)
+            if repaired := self.fitting.repair(plain):
+                fallbacks.append(repaired)
+            if fallbacks:
+                break
+        return best_of(fallbacks)
+
+    def _with_distinct_extents(self, tried: TriedShape) -> TriedShape:
+        """Return the shape with no two extents equal and none 1, as such values can stand in for each other unseen."""
+        self.trials.runs_left = max(self.trials.runs_left, RUNS // 4)
+        extents = [slot for slot in self.movable if self._parameters[slot].is_extent]
+        for slot in extents:
+            current = tried.shape.values[slot]
+            taken = {1, *(tried.shape.values[other] for other in extents if other != slot)}
+            if current not in taken or self.spent:
+                continue
+            unused = (value for value in count(current + 1) if value not in taken)
+            for value in islice(unused, 2):
+                shape = tried.shape.with_values({slot: value})
+                if self.trials.try_shape(shape).merit >= tried.merit and (fitted := self.fitting.fit(shape)):
+                    if fitted.merit >= tried.merit:
+                        tried = fitted
+                    break
         return tried
 
-    def ladder(self, shape: Shape, at: int, highest: int) -> Iterator[Shape]:
-        """Ever larger values, until they cost too much or no longer change what the kernel does."""
-        each, last, idle, moved = self._parameters[at], None, 0, False
-        for rung in (rung for rung in _RUNGS if rung <= highest):
-            small_enough = (
-                Role.BOUND in each.roles or at in self.fitting.write_strides or rung <= _LARGEST_DIVISOR * each.granule
-            )
-            # A count that is divided by a block's size does nothing for many rungs.
-            patience = 2 + (8 if not moved else 6 if each.granule > 4 else 0)
-            if not small_enough or idle > patience:
+    def fit_and_keep(self, shape: Shape) -> TriedShape | None:
+        """Return a shape like this one that fits, if there is one, and add it to those `found`."""
+        fitted = self.fitting.fit(shape)
+        return self.found.setdefault(fitted.shape, fitted) if fitted else None
+
+    def finish(self, tried: TriedShape) -> TriedShape:
+        """Return the shape with strides that mean something, and with no axis of idle workgroups."""
+        shape = tried.shape
+        for axis in range(3):
+            if tried.spans[axis] == 1 and shape.groups[axis] > 1 and not self.trials.pins.groups:
+                shape = shape.with_groups(axis, 2 if axis == 0 else 1)
+        trimmed = self.fitting.try_as_is(shape)
+        if trimmed and trimmed.reading.writes >= tried.reading.writes:
+            tried = trimmed
+        return self.fitting.with_read_strides(tried)
+
+    def climb(self, tried: TriedShape, highest: int, modes: bool = True) -> TriedShape:
+        """Give each parameter in turn the value that does best, and return the result. `highest` limits extents."""
+        self.found.setdefault(tried.shape, tried)
+        for slot in self.movable:
+            if self.spent:
+                break
+            parameter = self._parameters[slot]
+            if Role.SHIFT in parameter.roles:
+                tried = self._climb_shift(tried, slot)
+            elif parameter.is_extent or Role.COMPARED in parameter.roles:
+                tried = self._climb_extent(tried, slot, highest)
+            elif modes and parameter.constants:
+                tried = self._improve(tried, [tried.shape.with_values({slot: mode}) for mode in parameter.modes])
+        return tried
+
+    def _climb_shift(self, tried: TriedShape, slot: int) -> TriedShape:
+        for field_start in self._parameters[slot].field_shifts:
+            other_fields = tried.shape.values[slot] & ~(0xFF << field_start)
+            values = (other_fields | (shift << field_start) for shift in range(1, _WIDE_SHIFT))
+            tried = self._improve(tried, [tried.shape.with_values({slot: value}) for value in values])
+        return tried
+
+    def _climb_extent(self, tried: TriedShape, slot: int, highest: int) -> TriedShape:
+        tried = self._improve(tried, self.grow(tried.shape, slot, highest))
+        current = tried.shape.values[slot]
+        if Role.BOUND not in self._parameters[slot].roles or current <= 5:
+            return tried
+        between_rungs = ((current * eighths // 8) | 1 for eighths in (5, 6, 7, 10, 12, 14))
+        return self._improve(tried, [tried.shape.with_values({slot: value}) for value in between_rungs])
+
+    def grow(self, shape: Shape, slot: int, highest: int) -> Iterator[Shape]:
+        """Yield the shape with ever larger values in one slot, until they cost too much or change nothing more."""
+        parameter = self._parameters[slot]
+        if Role.BOUND not in parameter.roles and slot not in self.fitting.write_strides:
+            highest = min(highest, _LARGEST_DIVISOR * parameter.granule)
+        last_outcome, idle_rungs, patience = None, 0, 10
+        for rung in _RUNGS:
+            if rung > highest or idle_rungs > patience:
                 return
-            tried = self.trials.of(shape.changed({at: rung + at % 4 * 2 * (rung > 9)}))
-            if not self.fitting.affordable(tried):
+            offset = 2 * (slot % 4) if rung > 9 else 0  # keeps large extents distinct
+            tried = self.trials.try_shape(shape.with_values({slot: rung + offset}))
+            if not self.fitting.is_affordable(tried):
                 return
-            now = tried.reading.bits, tried.merit
-            idle, moved, last = (idle + 1) * (now == last), moved or last not in (None, now), now
+            outcome = tried.reading.bits, tried.merit
+            idle_rungs = idle_rungs + 1 if outcome == last_outcome else 0
+            if last_outcome not in (None, outcome):
+                # A count that is divided by a block's size does nothing for many rungs.
+                patience = 8 if parameter.granule > 4 else 2
+            last_outcome = outcome
             yield tried.shape
 
-    def _better(self, tried: TriedShape, shapes: Iterable[Shape]) -> TriedShape:
-        """The best of these that can be mended, if that beats the shape in hand."""
-        options = [each for each in map(self.trials.of, shapes) if not each.reading.stuck]
+    def _improve(self, tried: TriedShape, shapes: Iterable[Shape]) -> TriedShape:
+        """Return the best of these shapes that can be made to fit, if that beats the one in hand."""
+        options = [option for option in map(self.trials.try_shape, shapes) if not option.reading.stuck]
         best, failures = tried, 0
-        for option in sorted(options, key=lambda each: -each.merit):
+        for option in sorted(options, key=lambda option: -option.merit):
             if option.merit <= best.merit or failures > 2 or (self.spent and failures):
                 break
-            mended = self.keep(self.fitting.mended(option.shape))
-            best, failures = (mended, failures) if mended and mended.merit > best.merit else (best, failures + 1)
+            fitted = self.fit_and_keep(option.shape)
+            if fitted and fitted.merit > best.merit:
+                best = fitted
+            else:
+                failures += 1
         return best
 
 
-def _first_value(each: Parameter, at: int) -> int:
-    """Small, and other than its neighbours'."""
-    if each.spec_id is not None and (each.default > 1 or each.replaces):
-        return each.default
-    if Role.MAGIC in each.roles:
+def _is_tuned(parameter: Parameter) -> bool:
+    """Tell whether it is a specialisation constant whose default was chosen with others, which a change may break."""
+    return parameter.spec_id is not None and (parameter.default > 1 or parameter.replaces is not None)
+
+
+def _first_value(parameter: Parameter, slot: int) -> int:
+    """Return a small value that suits the parameter's roles, and differs from its neighbours'."""
+    if _is_tuned(parameter):
+        return parameter.default
+    if Role.MAGIC in parameter.roles:
         return 1
-    if Role.SHIFT in each.roles:
-        return sum(_WIDE_SHIFT << place for place in each.field_shifts)
-    if each.is_stride and each.spec_id is None:
-        return (_SMALL[at % len(_SMALL)] + at // len(_SMALL) * 6) * (each.granule if each.granule > 4 else 1)
-    if each.is_extent or each.is_stride:
-        return _SMALL[at % len(_SMALL)]
-    if Role.INDEX in each.roles and Role.MODE not in each.roles:
-        return 1 + at % 3
-    return each.default
+    if Role.SHIFT in parameter.roles:
+        return sum(_WIDE_SHIFT << field_start for field_start in parameter.field_shifts)
+    lap, position = divmod(slot, len(_FIRST_VALUES))
+    if parameter.is_stride and parameter.spec_id is None:
+        unit = parameter.granule if parameter.granule > 4 else 1
+        return (_FIRST_VALUES[position] + 6 * lap) * unit
+    if parameter.is_extent or parameter.is_stride:
+        return _FIRST_VALUES[position]
+    if Role.INDEX in parameter.roles and Role.MODE not in parameter.roles:  # an offset
+        return 1 + slot % 3
+    return parameter.default

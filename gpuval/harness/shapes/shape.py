@@ -1,6 +1,7 @@
-"""A shape, and trying one on the probe."""
+"""Defines a shape, and tries shapes on the probe: a light copy of the kernel that reports what it did in one."""
 
 from collections.abc import Iterable, Mapping
+from enum import IntEnum
 from functools import cached_property, lru_cache
 from math import prod
 
@@ -8,11 +9,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
-from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Parameter, Roles
 from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import validated
@@ -20,28 +21,40 @@ from gpuval.instrument.launch import CONTROL, Inputs
 from gpuval.instrument.shape_probe import ShapeProbe, ShapeReading
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.reflect.places import POINTED
+from gpuval.spirv.reflect.places import POINTED, Place
 
 Groups = tuple[int, int, int]
-LOOP_DATA = _OFFSETS, _LENGTHS = 1, 2
+_SIZE_QUERIES = (Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod)
 _KEPT_LAUNCHES = 12
 _ENOUGH_WRITES = 12  # as a power of two
 
 
+class LoopData(IntEnum):
+    """The kinds of contents for arrays of integers that bound loops, such as the row offsets of a sparse matrix."""
+
+    SMALL = 0  # from 0 to 3
+    OFFSETS = 1  # rising
+    LENGTHS = 2  # up to 70
+
+
+LONG_LOOP_DATA = (LoopData.OFFSETS, LoopData.LENGTHS)
+
+
 class Shape(Struct, frozen=True):
-    """A dispatch, and a value for each parameter."""
+    """A dispatch, and a value for each parameter. A parameter goes by its slot: its index in `Roles.parameters`."""
 
     groups: Groups
     values: tuple[int, ...]
     uneven: int = 1  # picks the sizes of images, and of arrays whose length the kernel asks for
-    loop_data: int = 0  # one of LOOP_DATA, for arrays that bound loops; with 0 they hold 0 to 3
+    loop_data: LoopData = LoopData.SMALL
 
-    def changed(self, values: Mapping[int, int]) -> "Shape":
-        """By the places of the parameters."""
-        return replace(self, values=tuple(values.get(at, old) for at, old in enumerate(self.values)))
+    def with_values(self, by_slot: Mapping[int, int]) -> "Shape":
+        """Return the shape with other values for some parameters."""
+        return replace(self, values=tuple(by_slot.get(slot, old) for slot, old in enumerate(self.values)))
 
-    def along(self, axis: int, groups: int) -> "Shape":
-        x, y, z = (groups if at == axis else old for at, old in enumerate(self.groups))
+    def with_groups(self, axis: int, count: int) -> "Shape":
+        """Return the shape with another number of workgroups along one axis."""
+        x, y, z = (count if each == axis else old for each, old in enumerate(self.groups))
         return replace(self, groups=(x, y, z))
 
 
@@ -50,77 +63,89 @@ class TriedShape(Struct, frozen=True, eq=False, dict=True):
 
     shape: Shape
     reading: ShapeReading
-    lanes: int
+    lanes: int  # the number of invocations
 
     @cached_property
     def spans(self) -> list[int]:
-        """Along each axis, how many workgroups wrote."""
+        """For x, y and z: at how many places along that axis some workgroup wrote."""
         groups = self.shape.groups
         wrote = np.resize(self.reading.writers, prod(groups)).reshape(groups[::-1]) > 0
-        return [int(wrote.any(axis=others).sum()) for others in ((0, 1), (0, 2), (1, 2))]
+        return [int(wrote.any(axis=other_axes).sum()) for other_axes in ((0, 1), (0, 2), (1, 2))]
 
     @cached_property
     def merit(self) -> int:
-        """Counts coverage, adds for filling the dispatch and ending inside a workgroup, and takes off for size."""
+        """A score of how well the shape tests the kernel: mostly its coverage, and then how it fills the dispatch."""
         reading = self.reading
-        writers = reading.writers[reading.writers > 0]
+        coverage = reading.bits.bit_count()
+        writers = reading.writers[reading.writers > 0]  # in each workgroup that wrote
         if not len(writers):
-            return reading.bits.bit_count() // 2
-        filled = 3 * sum(min(span, 3) for span in self.spans) + min(reading.writes.bit_length(), _ENOUGH_WRITES)
-        filled += (0, 0, 12, 16)[min(len(writers), 3)]
-        filled += 2 * int(writers.max()).bit_length() + 2 * bool(writers.min() < writers.max())
-        costly = 4 * (reading.writes >> _ENOUGH_WRITES + 3).bit_length() + (self.work >> 19).bit_length()
-        return (reading.bits.bit_count() + filled - costly) // (1 + bool(reading.sloppy))
+            return coverage // 2
+        score = coverage
+        score += 3 * sum(min(span, 3) for span in self.spans)
+        score += min(reading.writes.bit_length(), _ENOUGH_WRITES)
+        score += {1: 0, 2: 12}.get(len(writers), 16)
+        score += 2 * int(writers.max()).bit_length()
+        if writers.min() < writers.max():  # the data ends inside a workgroup
+            score += 2
+        score -= 4 * (reading.writes >> (_ENOUGH_WRITES + 3)).bit_length()  # far more writes than are needed
+        score -= (self.work >> 19).bit_length()
+        return score // 2 if reading.sloppy else score
 
     @property
     def work(self) -> int:
+        """A measure of the run's cost: invocations, loop iterations and writes together."""
         return self.lanes + self.reading.iterations + self.reading.writes
 
 
 class ShapeTrials:
-    """Runs the probe of one kernel, and counts the cost."""
+    """The runs of one kernel's probe, with their results kept and their cost counted."""
 
     def __init__(self, builder: JobBuilder, roles: Roles, run: Run, workgroup_memory: bool) -> None:
-        flow, self.parameters, self._run = builder.flow, roles.parameters, run
-        self.flow, self.pins, self._index_data = flow, builder.pins, roles.index_data
+        """With `workgroup_memory`, races are looked for there too."""
+        self.flow, self.pins, self.parameters = builder.flow, builder.pins, roles.parameters
+        self._builder, self._roles, self._run = builder, roles, run
         self.runs_left = 0.0  # counted in runs of a small kernel
         self.lenient = False  # whether a workgroup may race on one store; screening tells if that is harmless
         self.most_writers = self.most_groups = 0  # in one workgroup, and that wrote: in any shape, fitting or not
-        self._builder, self._loop_data, self.has_loop_data = builder, roles.loop_data, bool(roles.loop_data)
-        self.asks_for_sizes = not flow.opcodes.isdisjoint((Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod))
-        self.probe = self.probe_of(flow, workgroup_memory)
-        measured = {place for i in flow.code if i.opcode == Op.ArrayLength for place in flow.places_of(i.args[0])}
-        self._fixed = {POINTED, *measured, *_sized_by_user(builder)}
+        self.has_loop_data = bool(roles.loop_data)
+        self.asks_for_sizes = not self.flow.opcodes.isdisjoint(_SIZE_QUERIES)
+        self.probe = self.make_probe(self.flow, workgroup_memory)
+        # The other buffers are made as large as a shape needs.
+        self._of_fixed_size = {POINTED, *_measured_by_kernel(self.flow), *_sized_by_user(builder)}
         # Floats such as a scale decide indices too. They keep one value, as the probe cannot tell them from data.
-        plain = InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
-        floats = (c for c in roles.index_data if c.field.dtype[1] == "f" and c.memory.role == "uniform")
-        self._index_numbers = [(column, column.get(plain)) for column in floats if not column.field.array_axes]
+        plain = _plain_inputs(builder)
+        scales = (each for each in roles.index_data if each.is_float and each.role == "uniform" and not each.in_array)
+        self._index_floats = [(scale, scale.get(plain)) for scale in scales]
         self._launch = lru_cache(_KEPT_LAUNCHES)(self._make_launch)
-        self._latest: Shape | None = None  # the probe sizes its logs by the last run
+        self._latest: Shape | None = None
         self._tried: dict[Shape, TriedShape] = {}
 
-    def of(self, shape: Shape, races: bool = False) -> TriedShape:
-        """With `races`, it also logs the accesses to outputs, which takes a run more."""
+    def try_shape(self, shape: Shape, races: bool = False) -> TriedShape:
+        """Return what the kernel does in a shape. With `races`, its accesses are logged, which takes another run."""
         if shape not in self._tried:
-            self._tried[shape] = self._try(shape, logging=False)
-        if races and not self._tried[shape].reading.logs and self._tried[shape].reading.writes:
-            if self._latest != shape:
-                self._try(shape, logging=False)
-            self._tried[shape] = self._try(shape, logging=True)
+            self._tried[shape] = self._run_shape(shape, logging=False)
+        reading = self._tried[shape].reading
+        if races and reading.writes and not reading.logs:
+            if self._latest != shape:  # the probe sizes its logs by the last run
+                self._run_shape(shape, logging=False)
+            self._tried[shape] = self._run_shape(shape, logging=True)
         return self._tried[shape]
 
-    def racing(self, shape: Shape) -> int:
-        return self.of(shape, races=True).reading.racing(self.lenient)
+    def count_races(self, shape: Shape) -> int:
+        return self.try_shape(shape, races=True).reading.racing(self.lenient)
 
-    def probe_of(self, flow: Flow, workgroup_memory: bool = False) -> ShapeProbe:
-        spec_ids = [each.spec_id for each in self.parameters if each.spec_id is not None]
+    def make_probe(self, flow: Flow, workgroup_memory: bool = False) -> ShapeProbe:
+        """Return a probe of this kernel or of its rewrite."""
+        spec_ids = [parameter.spec_id for parameter in self.parameters if parameter.spec_id is not None]
         return validated(ShapeProbe(flow, self._builder, spec_ids, workgroup_memory))
 
-    def reading(self, probe: ShapeProbe, shape: Shape, logging: bool = False) -> ShapeReading:
-        builder, inputs = self._launch(shape.groups, shape.uneven)
+    def run_probe(self, probe: ShapeProbe, shape: Shape, logging: bool = False) -> ShapeReading:
+        """Run a probe in a shape, and charge for it. It reads constants from a buffer, so nothing is compiled."""
+        builder, plain = self._launch(shape.groups, shape.uneven)
         spec = {each.spec_id: value for each, value in self._valued(shape) if each.spec_id is not None}
-        control = probe.control(builder, spec, self._fixed, logging)
-        outputs = self._run([builder.job(probe.binary, self.given(shape, builder, inputs, spec=False), control)])
+        control = probe.control(builder, spec, self._of_fixed_size, logging)
+        inputs = self.apply_shape(shape, builder, plain, spec=False)
+        outputs = self._run([builder.job(probe.binary, inputs, control)])
         if isinstance(outputs, str):
             raise TraceFailedError(outputs)
         reading = probe.read(outputs[0].data[CONTROL])
@@ -130,52 +155,84 @@ class ShapeTrials:
 
     def _make_launch(self, groups: Groups, uneven: int) -> tuple[JobBuilder, Inputs]:
         builder = JobBuilder(self.flow, self.pins, DispatchOptions(groups=groups, uneven=uneven))
-        builder.outputs = []
-        return builder, InputGenerator(builder, 0, True, 0).make(BASIC_STYLES[0])
+        builder.outputs = []  # only the probe's report is read back
+        return builder, _plain_inputs(builder)
 
-    def _try(self, shape: Shape, logging: bool) -> TriedShape:
-        reading, lanes = self.reading(self.probe, shape, logging), self._launch(shape.groups, shape.uneven)[0].lanes
-        tried, self._latest = TriedShape(shape, reading, lanes), shape
+    def _run_shape(self, shape: Shape, logging: bool) -> TriedShape:
+        reading = self.run_probe(self.probe, shape, logging)
+        builder, _ = self._launch(shape.groups, shape.uneven)
+        self._latest = shape
         if prod(shape.groups) <= len(reading.writers) and not reading.stuck:
             self.most_writers = max(self.most_writers, int(reading.writers.max()))
             self.most_groups = max(self.most_groups, int(np.count_nonzero(reading.writers)))
-        return tried
+        return TriedShape(shape, reading, builder.lanes)
 
     def _valued(self, shape: Shape) -> list[tuple[Parameter, int]]:
         return list(zip(self.parameters, shape.values, strict=True))
 
-    def given(self, shape: Shape, builder: JobBuilder, inputs: Inputs, spec: bool = True) -> Inputs:
-        """These inputs with the shape's values in them."""
+    def apply_shape(self, shape: Shape, builder: JobBuilder, inputs: Inputs, spec: bool = True) -> Inputs:
+        """Return these inputs with the shape's values in them. Without `spec`, specialisation constants are left."""
         changed: dict[str, bytearray] = {}
-        for each, value in self._valued(shape):
-            if spec or each.spec_id is None:
-                name = each.input.memory.name
-                target = each.input.view(changed.setdefault(name, bytearray(inputs[name])))
+
+        def writable(input_field: InputField) -> Array:
+            name = input_field.memory.name
+            if name not in changed:
+                changed[name] = bytearray(inputs[name])
+            return input_field.view(changed[name])
+
+        for parameter, value in self._valued(shape):
+            if spec or parameter.spec_id is None:
+                target = writable(parameter.input)
                 target[...] = np.array(value).astype(target.dtype)
-        for column, number in self._index_numbers:
-            name = column.memory.name
-            column.view(changed.setdefault(name, bytearray(inputs[name])))[...] = number
-        for column in among(builder.free, self._loop_data) if shape.loop_data else ():
-            target = column.view(changed.setdefault(column.memory.name, bytearray(inputs[column.memory.name])))
-            lengths = (np.arange(target.size) * 37 + 45) % 71
-            target[...] = (np.cumsum(lengths) if shape.loop_data == _OFFSETS else lengths).reshape(target.shape)
+        for scale, number in self._index_floats:
+            writable(scale)[...] = number
+        if shape.loop_data is not LoopData.SMALL:
+            for array in same_inputs(builder.free, self._roles.loop_data):
+                target = writable(array)
+                lengths = (np.arange(target.size) * 37 + 45) % 71
+                contents = np.cumsum(lengths) if shape.loop_data is LoopData.OFFSETS else lengths
+                target[...] = contents.reshape(target.shape)
         return inputs | {name: bytes(data) for name, data in changed.items()}
 
-    def options(self, tried: TriedShape) -> DispatchOptions:
-        # Where data holds indices, other data may reach further than the probe's did.
-        slack = 1 + any(column.field.array_axes for column in self._index_data)
-        reach = tuple((place, slack * size) for place, size in tried.reading.reach.items() if place not in self._fixed)
+    def options_for(self, tried: TriedShape) -> DispatchOptions:
+        """Return the options of a real dispatch in this shape, with buffers as large as the probe found it to need."""
+        # Where arrays hold indices, other data may reach further than the probe's did.
+        slack = 2 if any(each.in_array for each in self._roles.index_data) else 1
+        needed = tried.reading.reach.items()
+        reach = tuple((place, slack * size) for place, size in needed if place not in self._of_fixed_size)
         return DispatchOptions(groups=tried.shape.groups, uneven=tried.shape.uneven, reach=reach)
 
+    def with_few_groups(self, shape: Shape) -> Shape:
+        """Return the shape with at most two workgroups along each axis, unless the user fixed the dispatch."""
+        x, y, z = self.pins.groups or (min(count, 2) for count in shape.groups)
+        return replace(shape, groups=(x, y, z))
 
-def among(free: Iterable[InputField], columns: Iterable[InputField]) -> frozenset[InputField]:
-    """The same members, in another shape's resources."""
-    wanted = {(column.memory.name, column.field.members) for column in columns}
-    return frozenset(column for column in free if (column.memory.name, column.field.members) in wanted)
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
 
 
-def _sized_by_user(builder: JobBuilder) -> set[tuple[str, int, int]]:
-    pins: Pins = builder.pins
-    given = {column.memory for column, value in builder.pinned if value.ndim and column.field.array_axes}
-    names = {memory: {memory.name, *(field.name for field in memory.open_ended)} for memory in builder.memories}
-    return {memory.place for memory in builder.memories if memory in given or not names[memory].isdisjoint(pins.sizes)}
+def same_inputs(free: Iterable[InputField], input_fields: Iterable[InputField]) -> frozenset[InputField]:
+    """Return those of `free` that are the same members as these, which belong to another shape's resources."""
+    wanted = {(each.memory.name, each.field.members) for each in input_fields}
+    return frozenset(each for each in free if (each.memory.name, each.field.members) in wanted)
+
+
+def _plain_inputs(builder: JobBuilder) -> Inputs:
+    return InputGenerator(builder, seed=0, finite=True, epsilon=0).make(BASIC_STYLES[0])
+
+
+def _measured_by_kernel(flow: Flow) -> set[Place]:
+    """Return the buffers whose length the kernel asks for."""
+    pointers = (query.args[0] for query in flow.code if query.opcode == Op.ArrayLength)
+    return {place for pointer in pointers for place in flow.places_of(pointer)}
+
+
+def _sized_by_user(builder: JobBuilder) -> set[Place]:
+    """Return the buffers for which the user gave a size, or the values of a whole array."""
+    places = {each.memory.place for each, value in builder.pinned if value.ndim and each.in_array}
+    for block in builder.memories:
+        names = [block.name, *(field.name for field in block.open_ended)]
+        if any(name in builder.pins.sizes for name in names):
+            places.add(block.place)
+    return places

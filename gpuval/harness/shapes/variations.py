@@ -1,8 +1,8 @@
-"""Varies a kernel's best shape as a careful engineer would."""
+"""Derives more shapes from a kernel's best: other modes, extents at the edges of tiles, long loops, a large grid."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 from math import prod
 
 from msgspec.structs import replace
@@ -10,153 +10,192 @@ from msgspec.structs import replace
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.shapes.roles import Role
 from gpuval.harness.shapes.search import HIGHEST_RUNG, RUNS, ShapeSearch
-from gpuval.harness.shapes.shape import LOOP_DATA, Shape, TriedShape
+from gpuval.harness.shapes.shape import LONG_LOOP_DATA, Shape, TriedShape, round_up
 
 TILES = (4, 8, 16, 32, 64, 128, 256)
 _MANY_LANES = 1 << 16
 _LIGHT_LANE = 12  # loop iterations and writes, for a kernel that is cheap enough to run large
 _LONG_WORK = 400_000
+_MAX_TURNS = 16
+# The turns in which a variation does something particular.
+_ALIGNED_TURN, _REPLACING_TURN = 1, 2
 
 
 class Variations:
-    """More shapes. Each of `sites` holds the probe's bits for one site; without any, all code counts."""
+    """The source of a kernel's further shapes."""
 
     def __init__(self, search: ShapeSearch, best: TriedShape, sites: Sequence[int], seed: int) -> None:
+        """Each of `sites` holds the probe's coverage bits for one site. Without any, all code counts as changed."""
         self._search, self._best, self._sites, self._dice = search, best, sites, Dice(seed)
         self._trials, self._fitting, self._parameters = search.trials, search.fitting, search.trials.parameters
 
     @cached_property
     def leaders(self) -> list[TriedShape]:
-        """The best shape for each site."""
-        search, best = self._search, self._best
+        """The best shape for each site that no earlier one of them reaches. They are what is varied."""
         self._explore_modes()
         self._explore_extents()
         leaders: list[TriedShape] = []
         for site in self._sites:
-            runners = [each for each in self._found if each.reading.bits & site]
-            if runners and not any(each.reading.bits & site for each in leaders):
-                leaders.append(max(runners, key=lambda each: each.merit))
-        return [each if each is best else search.finished(each) for each in leaders] or [best]
+            reaching = [tried for tried in self._found if tried.reading.bits & site]
+            if reaching and not any(leader.reading.bits & site for leader in leaders):
+                leaders.append(max(reaching, key=lambda tried: tried.merit))
+        finished = [leader if leader is self._best else self._search.finish(leader) for leader in leaders]
+        return finished or [self._best]
 
     @property
     def _found(self) -> list[TriedShape]:
-        return [self._best, *(each for each in self._search.found.values() if each.reading.writes)]
-
-    def all(self) -> Iterator[TriedShape]:
-        """Those that reach the sites come first."""
-        search, leaders = self._search, self.leaders
-        yield from (each for each in leaders if each is not self._best)
-        runners, covered = list(filter(self.runs_a_site, self._found)), 0
-        for each in leaders:
-            covered |= each.reading.bits
-        for variation in chain(self._varied(leaders[:4]), [None] * len(runners)):
-            yield from [variation] if variation else ()
-            novelty = {each: (each.reading.bits & ~covered).bit_count() for each in runners}
-            if any(novelty.values()):
-                novel = max(runners, key=lambda each: (novelty[each], each.merit))
-                covered |= novel.reading.bits
-                yield search.finished(novel)
+        return [self._best, *(tried for tried in self._search.found.values() if tried.reading.writes)]
 
     def runs_a_site(self, tried: TriedShape) -> bool:
         return not self._sites or any(tried.reading.bits & site for site in self._sites)
 
-    def _explore_modes(self) -> None:
-        """Tries each mode from each shape that reached new code. Where that reaches a site, it climbs from there."""
-        search, seen, pending = self._search, self._best.reading.bits, [self._best]
-        self._trials.runs_left, reached = RUNS, {site for site in self._sites if site & seen}
-        while pending and not search.spent:
-            shape = pending.pop(0).shape
-            changes = [shape.changed({at: value}) for at in search.movable for value in self._parameters[at].modes]
-            changes += (replace(shape, loop_data=kind) for kind in LOOP_DATA if self._trials.has_loop_data)
-            for changed in changes:
-                if search.spent or not self._trials.of(changed).reading.bits & ~seen:
-                    continue
-                if tried := search.keep(self._fitting.mended(changed)):
-                    if new := {site for site in self._sites if site & tried.reading.bits} - reached:
-                        search.climbed(tried, HIGHEST_RUNG, modes=False)
-                    seen, reached = seen | tried.reading.bits, reached | new
-                    pending.insert(len(pending) * (not new), tried)
+    def find_others(self) -> Iterator[TriedShape]:
+        """Yield the leaders other than the best shape, and then by turns a variation and a shape with new coverage."""
+        leaders = self.leaders
+        yield from (leader for leader in leaders if leader is not self._best)
+        with_new_coverage = self._by_new_coverage(list(filter(self.runs_a_site, self._found)))
+        for variation in self._vary_leaders(leaders[:4]):
+            yield variation
+            if novel := next(with_new_coverage, None):
+                yield novel
+        yield from with_new_coverage
 
-    def _with_few_groups(self) -> Shape:
-        x, y, z = self._trials.pins.groups or (min(groups, 2) for groups in self._best.shape.groups)
-        return replace(self._best.shape, groups=(x, y, z))
+    def _by_new_coverage(self, candidates: Sequence[TriedShape]) -> Iterator[TriedShape]:
+        """Yield, each time, the candidate that covers most of what the leaders and those before it did not."""
+        covered = 0
+        for leader in self.leaders:
+            covered |= leader.reading.bits
+        while True:
+            gains = {tried: ((tried.reading.bits & ~covered).bit_count(), tried.merit) for tried in candidates}
+            novel = max(gains, key=gains.__getitem__, default=None)
+            if not novel or not novel.reading.bits & ~covered:
+                return
+            covered |= novel.reading.bits
+            yield self._search.finish(novel)
+
+    def _explore_modes(self) -> None:
+        """Try each mode from each shape that reached new code. Where that reaches a new site, climb from there."""
+        search, covered = self._search, self._best.reading.bits
+        self._trials.runs_left = RUNS
+        reached = {site for site in self._sites if site & covered}
+        pending = [self._best]
+        while pending and not search.spent:
+            for shape in self._in_other_modes(pending.pop(0).shape):
+                if search.spent or not self._trials.try_shape(shape).reading.bits & ~covered:
+                    continue
+                if not (tried := search.fit_and_keep(shape)):
+                    continue
+                covered |= tried.reading.bits
+                if new_sites := {site for site in self._sites if site & tried.reading.bits} - reached:
+                    search.climb(tried, HIGHEST_RUNG, modes=False)
+                    reached |= new_sites
+                    pending.insert(0, tried)
+                else:
+                    pending.append(tried)
+
+    def _in_other_modes(self, shape: Shape) -> Iterator[Shape]:
+        for slot in self._search.movable:
+            yield from (shape.with_values({slot: mode}) for mode in self._parameters[slot].modes)
+        if self._trials.has_loop_data:
+            yield from (replace(shape, loop_data=kind) for kind in LONG_LOOP_DATA)
 
     def _explore_extents(self) -> None:
-        """Keeps each length at which the kernel does something new. With many workgroups, some would cost too much."""
-        search, seen, shape = self._search, self._best.reading.bits, self._with_few_groups()
+        """Keep each length at which the kernel does something new. It takes few workgroups, so long ones are cheap."""
+        search, covered = self._search, self._best.reading.bits
+        start = self._trials.with_few_groups(self._best.shape)
         self._trials.runs_left = RUNS
-        for at in (at for at in search.movable if self._parameters[at].roles & (Role.BOUND | Role.COMPARED)):
-            for other in search.ladder(shape, at, HIGHEST_RUNG) if not search.spent else ():
-                if self._trials.of(other).reading.bits & ~seen and (tried := search.keep(self._fitting.mended(other))):
-                    seen |= tried.reading.bits
+        for slot in search.slots_with(Role.BOUND | Role.COMPARED):
+            if search.spent:
+                return
+            for shape in search.grow(start, slot, HIGHEST_RUNG):
+                if self._trials.try_shape(shape).reading.bits & ~covered and (tried := search.fit_and_keep(shape)):
+                    covered |= tried.reading.bits
 
-    def _varied(self, leaders: Sequence[TriedShape]) -> Iterator[TriedShape]:
-        self._trials.runs_left, seen = RUNS, {each.shape for each in leaders}
-        extents = sum(each.is_extent for each in self._parameters)
-        turns = min(2 + any(each.replaces for each in self._parameters) + 3 * extents, 16)
-        for turn, leader in product(range(turns), leaders):
-            shape = self._variation(leader.shape, turn)
-            if shape not in seen and not self._search.spent and (tried := self._fitting.mended(shape)):
-                seen |= {shape}
-                if tried.reading.writes and tried.reading.sloppy <= leader.reading.sloppy and self.runs_a_site(tried):
-                    yield tried if turn % 2 else self._fitting.with_read_strides(tried)
+    def _vary_leaders(self, leaders: Sequence[TriedShape]) -> Iterator[TriedShape]:
+        """Yield random variations of each leader that still fit and run a site. More extents get more turns."""
+        self._trials.runs_left = RUNS
+        seen = {leader.shape for leader in leaders}
+        turns = 2 + 3 * sum(parameter.is_extent for parameter in self._parameters)
+        if any(parameter.replaces for parameter in self._parameters):
+            turns += 1
+        for turn, leader in product(range(min(turns, _MAX_TURNS)), leaders):
+            shape = self._vary(leader.shape, turn)
+            if shape in seen or self._search.spent or not (tried := self._fitting.fit(shape)):
+                continue
+            seen.add(shape)
+            if tried.reading.writes and tried.reading.sloppy <= leader.reading.sloppy and self.runs_a_site(tried):
+                yield tried if turn % 2 else self._fitting.with_read_strides(tried)
 
-    def _variation(self, shape: Shape, turn: int) -> Shape:
-        """Extents just under, at or over a tile; all aligned; several times as long; or with other modes."""
-        dice, values = self._dice, dict[int, int]()
-        tiles = (*TILES, *(n for n in self._trials.flow.interface.local_size if n > 2))
-        for at, each in enumerate(self._parameters):
-            now = shape.values[at]
-            if at not in self._search.movable:
-                tuned = turn % 8 == 5 and not each.replaces and dice.one_in(3)
-                values |= {at: dice.pick((2 * now, now // 2, *each.modes[:2]))} if tuned else {}
-            elif turn == 1 and (each.is_stride or Role.BOUND in each.roles):
-                values[at] = -(-now // max(4, each.granule)) * max(4, each.granule)
-            elif Role.BOUND in each.roles and not dice.one_in(3):
-                tile = dice.pick([tile for tile in tiles if tile <= 2 * now] or [2])
-                times = max(1, round(now * dice.pick((0.6, 1, 1, 1.4, 2.5)) / tile))
-                values[at] = times * tile + dice.pick((-1, 0, 1, 3))
-            elif each.roles & (Role.DIVISOR | Role.COMPARED) and now <= 9 and dice.one_in(3):
-                values[at] = dice.pick((1, 2, 3, 5))
-            elif turn % 4 == 3 and each.modes and not each.is_extent and dice.one_in(3):
-                values[at] = dice.pick(each.modes)
-        shape = replace(shape.changed(values), uneven=(2, 3, 5, 6, 7)[turn % 5])
-        return self._with_replacements(shape) if turn == 2 else shape
+    def _vary(self, shape: Shape, turn: int) -> Shape:
+        values = {slot: self._vary_value(slot, current, turn) for slot, current in enumerate(shape.values)}
+        shape = replace(shape.with_values(values), uneven=(2, 3, 5, 6, 7)[turn % 5])
+        return self._with_replacements(shape) if turn == _REPLACING_TURN else shape
+
+    def _vary_value(self, slot: int, current: int, turn: int) -> int:
+        """Return a parameter's value in one turn: aligned, near a tile's edge, another mode, or the same."""
+        dice, parameter = self._dice, self._parameters[slot]
+        if slot not in self._search.movable:  # each other value for a tuned constant costs a compile, so they are rare
+            if turn % 8 == 5 and not parameter.replaces and dice.one_in(3):
+                return dice.pick((2 * current, current // 2, *parameter.modes[:2]))
+            return current
+        if turn == _ALIGNED_TURN and (parameter.is_stride or Role.BOUND in parameter.roles):
+            return round_up(current, max(4, parameter.granule))
+        if Role.BOUND in parameter.roles and not dice.one_in(3):
+            tiles = (*TILES, *(side for side in self._trials.flow.interface.local_size if side > 2))
+            tile = dice.pick([tile for tile in tiles if tile <= 2 * current] or [2])
+            tile_count = max(1, round(current * dice.pick((0.6, 1, 1, 1.4, 2.5)) / tile))
+            return tile_count * tile + dice.pick((-1, 0, 1, 3))
+        if parameter.roles & (Role.DIVISOR | Role.COMPARED) and current <= 9 and dice.one_in(3):
+            return dice.pick((1, 2, 3, 5))
+        if turn % 4 == 3 and parameter.modes and not parameter.is_extent and dice.one_in(3):
+            return dice.pick(parameter.modes)
+        return current
 
     def _with_replacements(self, shape: Shape) -> Shape:
-        """Each constant takes over from the input that it replaces. That gets another value, which must not count."""
-        values: dict[int, int] = {}
-        for at, each in enumerate(self._parameters):
-            if each.replaces:
-                other = self._parameters.index(each.replaces)
-                values |= {at: shape.values[other], other: shape.values[other] + 7}
-        return shape.changed(values)
+        """Give each constant the value of the input that it replaces, and that input another, which must not count."""
+        values = {}
+        for slot, parameter in enumerate(self._parameters):
+            if parameter.replaces:
+                replaced = self._parameters.index(parameter.replaces)
+                values[slot] = shape.values[replaced]
+                values[replaced] = shape.values[replaced] + 7
+        return shape.with_values(values)
 
-    def longest(self) -> Iterator[TriedShape]:
-        """For each extent that a loop runs over, about the most that is cheap, so that narrow sums give out."""
-        shape = self._with_few_groups()
-        for at in (at for at in self._search.movable if Role.BOUND in self._parameters[at].roles):
-            now, longer = (self._trials.of(shape.changed({at: shape.values[at] * times})) for times in (1, 16))
-            if longer.reading.iterations > 4 * now.reading.iterations > 0 and longer.work < _LONG_WORK:
-                value = shape.values[at] * 16 * _LONG_WORK // longer.work
-                options = (shape.changed({at: min(value, 1 << 16) // less | 1}) for less in (1, 4))
-                yield from filter(None, [next(filter(None, map(self._fitting.mended, options)), None)])
+    def find_longest(self) -> Iterator[TriedShape]:
+        """Yield, for each extent that a loop runs over, about the longest that is cheap, where narrow sums fail."""
+        shape = self._trials.with_few_groups(self._best.shape)
+        for slot in self._search.slots_with(Role.BOUND):
+            longer_value = 16 * shape.values[slot]
+            usual = self._trials.try_shape(shape)
+            longer = self._trials.try_shape(shape.with_values({slot: longer_value}))
+            is_looped_over = longer.reading.iterations > 4 * usual.reading.iterations > 0
+            if not is_looped_over or longer.work >= _LONG_WORK:
+                continue
+            longest = min(longer_value * _LONG_WORK // longer.work, 1 << 16)
+            for value in (longest, longest // 4):
+                if fitted := self._fitting.fit(shape.with_values({slot: value | 1})):
+                    yield fitted
+                    break
 
-    def large(self) -> TriedShape | None:
-        """One past 65,536 invocations, where each does little."""
-        best, local = self._best, self._trials.flow.interface.local_size
-        axes, shape = [axis for axis in range(3) if best.spans[axis] > 1][:2], best.shape
+    def find_large(self) -> Iterator[TriedShape]:
+        """Yield one shape of more than 65,536 invocations, if each of them does little."""
+        best, local_size = self._best, self._trials.flow.interface.local_size
+        axes = [axis for axis in range(3) if best.spans[axis] > 1][:2]
         if not axes or self._trials.pins.groups or best.work > (1 + _LIGHT_LANE) * best.lanes:
-            return None
-        while prod(shape.groups) * prod(local) <= _MANY_LANES * 9 // 8:
-            axis = min(axes, key=lambda axis: shape.groups[axis] * local[axis])
-            shape = shape.along(axis, shape.groups[axis] + max(1, shape.groups[axis] // 8))
-        if max(shape.groups) >= 1 << 16:
-            return None
+            return
+        shape = best.shape
+        while prod(shape.groups) * prod(local_size) <= _MANY_LANES * 9 // 8:
+            shortest = min(axes, key=lambda axis: shape.groups[axis] * local_size[axis])
+            shape = shape.with_groups(shortest, shape.groups[shortest] + max(1, shape.groups[shortest] // 8))
+        if max(shape.groups) >= 1 << 16:  # more than every device takes
+            return
+        # Each bound that keeps the new invocations idle grows with the dispatch.
         growth = max(new / old for new, old in zip(shape.groups, best.shape.groups, strict=True))
-        for at in (at for at in self._search.movable if Role.BOUND in self._parameters[at].roles):
-            longer = shape.changed({at: int(shape.values[at] * growth)})
-            before, after = (self._trials.of(each).reading.writers.sum() for each in (shape, longer))
-            shape = longer if after > 1.5 * before else shape
-        found = self._fitting.mended(shape)
-        return found if found and found.lanes > _MANY_LANES else None
+        for slot in self._search.slots_with(Role.BOUND):
+            longer = shape.with_values({slot: int(shape.values[slot] * growth)})
+            before, after = (self._trials.try_shape(each).reading.writers.sum() for each in (shape, longer))
+            if after > 1.5 * before:
+                shape = longer
+        fitted = self._fitting.fit(shape)
+        if fitted and fitted.lanes > _MANY_LANES:
+            yield fitted

@@ -1,60 +1,86 @@
-"""Feeds the inputs of a user's vertex shader. Each is a block, and each location gets a buffer made from those."""
+"""Feeds the inputs of a user's vertex shader.
+
+Each input variable is a ResourceBlock. A draw needs a vertex buffer for each location, which is made from those.
+"""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
+from gpuval.harness.resources.formats import numeric_kind
 from gpuval.instrument.launch import Inputs
 from gpuval.runtime.job import Attribute, Buffer, Resource
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op
+from gpuval.spirv.reflect.interface import StageVariable
 from gpuval.spirv.reflect.vertex_io import StageScalar, scalars_at
+
+
+class _FedScalar(NamedTuple):
+    """One scalar of a vertex input, and where its value comes from."""
+
+    scalar: StageScalar
+    block_name: str  # empty for an input that the shader never reads, which gets zeros
+    offset: int  # within one vertex of that block
 
 
 class VertexAttributes:
     """The attributes of one draw, in formats that convert nothing."""
 
     def __init__(self, resources: Bindings, flow: Flow, vertices: int, first: int = 0, steered: bool = True) -> None:
-        """Unless `steered`, the blocks get places that no input of the shader under test has."""
-        self._vertices, self._first = vertices, first
-        # By location: each scalar there, with its block and its byte in one vertex of that. An idle input has no block.
-        self._scalars: dict[int, list[tuple[StageScalar, str, int]]] = defaultdict(list)
-        interface = flow.interface
-        for variable in (*interface.inputs, *interface.idle_inputs):
-            name, offset = resources.unique(variable.name) if variable in interface.inputs else "", 0
-            for scalar in scalars_at(flow.layout, variable.type, variable.location, variable.component):
-                if scalar.is_tail:  # it belongs to the attribute at the location before
-                    scalar = scalar._replace(location=scalar.location - 1, component=scalar.component + 4)
-                self._scalars[scalar.location].append((scalar, name, offset))
-                offset += 4 * scalar.words
-            if name:
-                fields = tuple(
-                    replace(f, path=f"{name}[]{f.path}", shape=(vertices, *f.shape), strides=(offset, *f.strides))
-                    for f in flow.layout.fields(variable.type, "")
-                )
-                place = flow.places[variable.variable] if steered else ("attribute", variable.location, 0)
-                resources.remember(ResourceBlock(name, "attribute", place, fields, vertices * offset), None)
-        self.attributes = tuple(map(self._attribute, self._scalars))
+        """Add a block to the resources for each input. `first` is the draw's first vertex.
 
-    def _attribute(self, location: int) -> Attribute:
-        """Every device takes four channels of 16 or 32 bits."""
-        last = max((scalar for scalar, _, _ in self._scalars[location]), key=lambda scalar: scalar.component)
-        type_, channels = last.type, last.component // 2 + 1 if last.words == 2 else 4
-        numeric = "SFLOAT" if type_.opcode == Op.TypeFloat else "SINT" if type_.signed else "UINT"
-        format = "".join(f"{channel}{type_.width}" for channel in "RGBA"[:channels]) + f"_{numeric}"
-        return Attribute(location, f"gpuval.location{location}", format, channels * type_.width // 8)
+        Unless `steered`, the blocks get places that no input of the shader under test has.
+        """
+        self._flow, self._vertices, self._first = flow, vertices, first
+        self._by_location: dict[int, list[_FedScalar]] = defaultdict(list)
+        for variable in flow.interface.inputs:
+            name = resources.unique(variable.name)
+            stride = self._add_scalars(variable, name)
+            fields = tuple(
+                replace(
+                    field,
+                    path=f"{name}[]{field.path}",
+                    shape=(vertices, *field.shape),
+                    strides=(stride, *field.strides),
+                )
+                for field in flow.layout.fields(variable.type, "")
+            )
+            place = flow.places[variable.variable] if steered else ("attribute", variable.location, 0)
+            resources.remember(ResourceBlock(name, "attribute", place, fields, vertices * stride), None)
+        for variable in flow.interface.idle_inputs:
+            self._add_scalars(variable, block_name="")
+        self.attributes = tuple(map(self._attribute_at, self._by_location))
+
+    def _add_scalars(self, variable: StageVariable, block_name: str) -> int:
+        """Note the location of each of a variable's scalars, and return the bytes that they take for one vertex."""
+        offset = 0
+        for scalar in scalars_at(self._flow.layout, variable.type, variable.location, variable.component):
+            if scalar.is_tail:  # it belongs to the attribute at the location before
+                scalar = scalar._replace(location=scalar.location - 1, component=scalar.component + 4)
+            self._by_location[scalar.location].append(_FedScalar(scalar, block_name, offset))
+            offset += 4 * scalar.words
+        return offset
+
+    def _attribute_at(self, location: int) -> Attribute:
+        """Return the attribute for a location. It has four channels, as every device takes, unless they are 64-bit."""
+        last = max((fed.scalar for fed in self._by_location[location]), key=lambda scalar: scalar.component)
+        channels = last.component // 2 + 1 if last.words == 2 else 4
+        format = "".join(f"{channel}{last.type.width}" for channel in "RGBA"[:channels]) + f"_{numeric_kind(last.type)}"
+        return Attribute(location, f"gpuval.location{location}", format, channels * last.type.width // 8)
 
     def buffers(self, inputs: Inputs) -> dict[str, Resource]:
-        made: dict[str, Resource] = {}
+        """Return the vertex buffers for these inputs, by name."""
+        buffers: dict[str, Resource] = {}
         for attribute in self.attributes:
             data = np.zeros((self._first + self._vertices, attribute.stride), np.uint8)
-            for scalar, name, offset in self._scalars[attribute.location]:
-                size, start = scalar.type.width // 8, scalar.component // scalar.words
-                if name:
-                    block = np.frombuffer(inputs[name], np.uint8).reshape(self._vertices, -1)
-                    data[self._first :, start * size : (start + 1) * size] = block[:, offset : offset + size]
-            made[attribute.buffer] = Buffer(data.tobytes())
-        return made
+            for scalar, block_name, offset in self._by_location[attribute.location]:
+                if block_name:
+                    size, channel = scalar.type.width // 8, scalar.component // scalar.words
+                    by_vertex = np.frombuffer(inputs[block_name], np.uint8).reshape(self._vertices, -1)
+                    data[self._first :, channel * size : (channel + 1) * size] = by_vertex[:, offset : offset + size]
+            buffers[attribute.buffer] = Buffer(data.tobytes())
+        return buffers

@@ -1,4 +1,4 @@
-"""What the harness must do in its own way for each shader stage."""
+"""Declares what the harness must do in its own way for each shader stage."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from gpuval.harness.stages.extent import FRAMEBUFFER, SMALL_FRAMEBUFFER, WIDE_FR
 from gpuval.instrument.launch import Header, Inputs
 from gpuval.runtime.job import Binding, Read, Resource, Shader, Step
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.ir.types import image_type_of
 
 SAMPLINGS = (1, 2, 3)  # between them, any two of eight samplers differ in their filter
 
@@ -26,7 +27,7 @@ class StageSteps(NamedTuple):
 
 
 class StageAdapter(ABC):
-    """For one entry point: its invocations, its stage inputs and outputs, and the steps that run it."""
+    """The part of a JobBuilder that knows the stage: its invocations, its inputs and outputs, and its steps."""
 
     groups = (1, 1, 1)
     grid: tuple[int, int, int]  # invocations along each axis
@@ -35,51 +36,65 @@ class StageAdapter(ABC):
     def __init__(self, flow: Flow, pins: Pins, options: DispatchOptions) -> None:
         self.flow, self.pins, self.options, self.variation = flow, pins, options, options.variation
         self.flows = [flow]  # of all the user's shaders in the step
-        usual = SMALL_FRAMEBUFFER if options.small else WIDE_FRAMEBUFFER if options.wide else FRAMEBUFFER
-        self.size = self.framebuffer = (1, 1) if options.lone else pins.size or usual
+        self.size = self.framebuffer = _framebuffer_size(pins, options)
 
     @property
     def image_extent(self) -> tuple[int, int]:
-        """Of an image that the shader may address by its own position."""
+        """The size of an image that the shader may address by its own position."""
         return FRAMEBUFFER
 
     @abstractmethod
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
-        """Adds the stage's inputs and outputs to the resources. `spare` gives free binding numbers in set 0."""
+        """Add the stage's inputs and outputs to the resources. `spare` gives free binding numbers in set 0."""
 
     @abstractmethod
-    def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps: ...
+    def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
+        """Return what runs the module once on these inputs."""
 
     @abstractmethod
     def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
-        """Options to try in turn, given the lanes in which an index ran off an array of fixed length."""
+        """Return options with fewer invocations to try in turn, given those that ran off a fixed array."""
 
     def read(self, output: ResourceBlock) -> Read:
+        """Return the step that reads an output back."""
         return Read(output.name, output.name)
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
-        """The places in an output that these lanes write, along its leading axes. None where it may be any."""
+        """Return which pixels or vertices of an output these invocations write, or None if they may write any."""
         return None
 
     def choices(self) -> dict[str, str]:
-        """What a witness must tell beside the inputs' values."""
+        """Return what a witness must tell besides the inputs' values."""
         return {"drawn with": ", ".join(sorted(self.variation.states))} if self.variation.states else {}
 
     def variations(self, flows: Sequence[Flow]) -> list[Variation]:
-        """The runs beyond the plain one that these versions of the entry point need."""
-        return [Variation(sampling=number) for number in SAMPLINGS] * any(map(reads_textures, flows))
+        """Return the runs beyond the plain one that these versions of the entry point need."""
+        if any(map(reads_textures, flows)):
+            return [Variation(sampling=number) for number in SAMPLINGS]
+        return []
+
+
+def _framebuffer_size(pins: Pins, options: DispatchOptions) -> tuple[int, int]:
+    if options.lone:
+        return 1, 1
+    if pins.size:
+        return pins.size
+    if options.small:
+        return SMALL_FRAMEBUFFER
+    return WIDE_FRAMEBUFFER if options.wide else FRAMEBUFFER
 
 
 def reads_textures(flow: Flow) -> bool:
-    def multisampled(type_id: int) -> bool:
-        return bool(flow.ctx.types[type_id].args[4])
-
-    kinds = ("sampled_image", "combined_image_sampler")
-    return any(
-        each.kind in kinds or (each.kind == "input_attachment" and multisampled(each.type))
-        for each in flow.interface.resources
-    )
+    """Tell whether the shader has a sampled image or a multisampled input attachment."""
+    for resource in flow.interface.resources:
+        if resource.kind in ("sampled_image", "combined_image_sampler"):
+            return True
+        image = image_type_of(flow.ctx.types, resource.type)
+        if resource.kind == "input_attachment" and image and image.multisampled:
+            return True
+    return False
 
 
 def uses_builtin(flows: Sequence[Flow], *builtins: int) -> bool:
-    return any(which in flow.interface.builtins for flow in flows for which in builtins)
+    """Tell whether any of these shaders uses any of these built-ins."""
+    return any(builtin in flow.interface.builtins for flow in flows for builtin in builtins)

@@ -17,17 +17,19 @@ from gpuval.spirv.analysis.flow import Flow
 
 
 class ComputeStage(StageAdapter):
-    """One dispatch."""
+    """The adapter for a compute shader, which runs as one dispatch."""
 
     def __init__(self, flow: Flow, pins: Pins, options: DispatchOptions) -> None:
         super().__init__(flow, pins, options)
-        self.groups = (1, 1, 1) if options.lone else pins.groups or options.groups or default_groups(flow, options.wide)
-        x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
+        if not options.lone:
+            self.groups = pins.groups or options.groups or default_groups(flow, options.wide)
+        x, y, z = (count * size for count, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = x, y, z
 
     @property
     def image_extent(self) -> tuple[int, int]:
-        return (self.grid[0], 4) if self.grid[1] == 1 else self.grid[:2]
+        width, height, _ = self.grid
+        return width, 4 if height == 1 else height
 
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
         self._push = resources.push
@@ -36,6 +38,8 @@ class ComputeStage(StageAdapter):
         return StageSteps([Dispatch(shader, bindings, self.groups, self._push)], {shader.module: module}, {})
 
     def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
-        sound = int(np.argmax(out_of_bounds)) // self.flow.interface.local_size[0]
-        in_a_row = sound if self.grid[1:] == (1, 1) else 1
-        return [replace(self.options, groups=(max(in_a_row, 1), 1, 1))]
+        """Return a dispatch that ends before the first workgroup that was out of bounds, if it is one row."""
+        groups_in_bounds = int(np.argmax(out_of_bounds)) // self.flow.interface.local_size[0]
+        is_one_row = self.grid[1:] == (1, 1)
+        groups = max(groups_in_bounds, 1) if is_one_row else 1
+        return [replace(self.options, groups=(groups, 1, 1))]

@@ -1,10 +1,11 @@
-"""How many invocations a shader gets."""
+"""Chooses how many invocations a shader gets."""
 
-from math import prod
+from math import ceil, prod
 
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.ir.module import Instruction
 
 FRAMEBUFFER = (16, 16)
 SMALL_FRAMEBUFFER = (4, 4)
@@ -13,7 +14,6 @@ VERTICES, INSTANCES = 96, 4
 WIDE_VERTICES, WIDE_INSTANCES = 512, 32
 VIEWS = (2, 6)  # for two eyes, and the most that every device has
 LAYERS_DRAWN = 3
-_WIDE_SPANS = {1: 4096, 2: 128, 3: 16}
 _POSITIONS = (
     BuiltIn.GlobalInvocationId,
     BuiltIn.WorkgroupId,
@@ -23,55 +23,81 @@ _POSITIONS = (
 )
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
+_WIDE_SPANS = {1: 4096, 2: 128, 3: 16}
 _LARGE_GROUP = 256
 _MANY_LANES = 4096
 
 
 def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
-    """Groups along an axis that the shader ignores would only repeat each other's writes."""
-    local = flow.interface.local_size
-    axes = _axes(flow) | {axis for axis in range(3) if local[axis] > 1} or {0}
-    groups = [
-        -(-(_WIDE_SPANS if wide else _SPANS)[len(axes)] // size) if axis in axes else 1
-        for axis, size in enumerate(local)
-    ]
-    if groups == [1, 1, 1] and local[0] * local[1] * local[2] <= _LARGE_GROUP:
+    """Return the usual dispatch. An axis that the shader ignores has one workgroup, as more would repeat its writes."""
+    local_size = flow.interface.local_size
+    axes = (_axes_used(flow) | {axis for axis in range(3) if local_size[axis] > 1}) or {0}
+    span = (_WIDE_SPANS if wide else _SPANS)[len(axes)]
+    groups = [ceil(span / size) if axis in axes else 1 for axis, size in enumerate(local_size)]
+    if groups == [1, 1, 1] and prod(local_size) <= _LARGE_GROUP:
         groups[min(axes)] = 2
-    return groups[0], groups[1], groups[2]
+    x, y, z = groups
+    return x, y, z
 
 
 def ample_groups(flow: Flow) -> tuple[int, int, int]:
-    """At least three along each axis that the shader may tell apart, and another number of invocations along each."""
-    local, axes = flow.interface.local_size, _axes(flow, generous=True)
-    fewest = (4, 3, 5) if prod(local) * 4 ** len(axes) <= _MANY_LANES else (3, 3, 3)
-    least = (130, 1, 1) if axes == {0} else (19, 11, 1) if len(axes) == 2 else (9, 7, 5)
-    x, y, z = (max(fewest[at], -(-least[at] // local[at])) if at in axes else 1 for at in range(3))
-    return x + (x * local[0] == y * local[1] and x > 1), y, z
+    """Return a dispatch of at least three workgroups along each axis that the shader may use, but no square."""
+    local_size, axes = flow.interface.local_size, _axes_used(flow, generous=True)
+    fewest_groups = (4, 3, 5) if prod(local_size) * 4 ** len(axes) <= _MANY_LANES else (3, 3, 3)
+    if axes == {0}:
+        fewest_invocations = (130, 1, 1)
+    elif len(axes) == 2:
+        fewest_invocations = (19, 11, 1)
+    else:
+        fewest_invocations = (9, 7, 5)
+    groups = [1, 1, 1]
+    for axis in axes.intersection(range(3)):
+        groups[axis] = max(fewest_groups[axis], ceil(fewest_invocations[axis] / local_size[axis]))
+    x, y, z = groups
+    if x > 1 and x * local_size[0] == y * local_size[1]:
+        x += 1
+    return x, y, z
 
 
 def tells_groups_apart(flow: Flow) -> bool:
-    return bool(_axes(flow))
+    """Tell whether a kernel reads which workgroup it is in."""
+    return bool(_axes_used(flow))
 
 
 def branches_on_position(flow: Flow) -> bool:
-    conditions = [i.args[0] for i in flow.code if i.opcode in (Op.BranchConditional, Op.Switch)]
-    return any(place[0] == "builtin" and place[1] in _POSITIONS for place, _ in flow.sources(conditions))
+    """Tell whether some branch depends on the invocation's place in the dispatch or draw."""
+    places = (place for place, _ in flow.graph.source_set(flow.branch_conditions))
+    return any(kind == "builtin" and number in _POSITIONS for kind, number, _ in places)
 
 
-def _axes(flow: Flow, generous: bool = False) -> set[int]:
-    """Where an id is used whole, it guesses, or with `generous` takes all three."""
+def _axes_used(flow: Flow, generous: bool = False) -> set[int]:
+    """Return the components of the global and the workgroup id that a kernel reads.
+
+    An id that is used whole counts as x, or as x and y in a kernel with images, or with `generous` as all three.
+    """
     ctx, builtins = flow.ctx, flow.interface.builtins
-    ids = [builtins[which] for which in (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId) if which in builtins]
-    images = any("image" in resource.kind for resource in flow.interface.resources)
+    has_images = any("image" in resource.kind for resource in flow.interface.resources)
+    guess = [0, 1] if has_images else [0]
+    if generous:
+        guess = [0, 1, 2]
     axes: set[int] = set()
-    for user in (user for id in ids for user in ctx.users(id)):
-        if user.opcode in CHAIN_OPS and len(user.args) > 1 and ctx.constants.get(user.args[1]):
-            axes.add(flow.layout.integer(user.args[1]))
-        for taker in ctx.users(user.id) if user.opcode == Op.Load else ():
-            if taker.opcode == Op.CompositeExtract:
-                axes.add(taker.args[1])
-            elif taker.opcode == Op.VectorShuffle:
-                axes.update(component % 3 for component in taker.args[2:])
-            elif ctx.function_of(taker):
-                axes.update((0, 1, 2) if generous else (0, 1) if images else (0,))
+    for variable in filter(None, map(builtins.get, (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId))):
+        for use in ctx.users(variable):
+            if use.opcode in CHAIN_OPS:
+                _base, *indices = use.args
+                axes.update(flow.layout.integer(index) for index in indices if ctx.constants.get(index))
+            elif use.opcode == Op.Load:
+                for taker in filter(ctx.function_of, ctx.users(use.id)):
+                    axes.update(_components_taken(taker) or guess)
     return axes
+
+
+def _components_taken(instruction: Instruction) -> list[int]:
+    """Return the components that an instruction picks from a vector of three, and none if it uses the whole."""
+    if instruction.opcode == Op.CompositeExtract:
+        _vector, *indices = instruction.args
+        return indices
+    if instruction.opcode == Op.VectorShuffle:
+        _first, _second, *components = instruction.args
+        return [component % 3 for component in components]
+    return []

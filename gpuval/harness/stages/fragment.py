@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from msgspec import structs
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
@@ -28,7 +27,7 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 VERTEX = "vertex"  # the Job's name for the vertex module
 _RECORDS = "gpuval.vertices"
 USUAL_VERTICES = 3
-_INTERPOLATING = {("GLSL.std.450", Glsl.InterpolateAtCentroid), ("GLSL.std.450", Glsl.InterpolateAtSample)}
+_INTERPOLATING_AT_SAMPLES = {("GLSL.std.450", Glsl.InterpolateAtCentroid), ("GLSL.std.450", Glsl.InterpolateAtSample)}
 _DEPTH_MODES = (
     *(ExecutionMode.EarlyFragmentTests, ExecutionMode.EarlyAndLateFragmentTestsAMD, ExecutionMode.PostDepthCoverage),
     *(ExecutionMode.DepthLess, ExecutionMode.DepthGreater, ExecutionMode.DepthUnchanged),
@@ -36,18 +35,23 @@ _DEPTH_MODES = (
 
 
 class FragmentStage(StageAdapter):
-    """One draw. `size` is that of the grid of inputs, which has a cell for each pixel or for each triangle."""
+    """The adapter for a fragment shader, which runs as one draw.
+
+    `size` is that of the grid of inputs, which has a cell for each pixel, or with a zoom for each triangle.
+    """
 
     def __init__(self, flow: Flow, pins: Pins, options: DispatchOptions, vertex: Flow | None = None) -> None:
         super().__init__(flow, pins, options)
         variation, self._vertex = self.variation, vertex
-        self.flows += [vertex] if vertex else []
-        width, height = self.framebuffer = self.size[0] * (variation.zoom or 1), self.size[1] * (variation.zoom or 1)
+        if vertex:
+            self.flows.append(vertex)
+        width, height = (cells * (variation.zoom or 1) for cells in self.size)
+        self.framebuffer = width, height
         samples = SAMPLES if variation.multisampled else 1
         self.grid = width, height, samples * (variation.views or 1)
         self.header = Header(0, 0, 0, width, width * height, width * height * samples)
         self._points = BuiltIn.PointCoord in flow.interface.builtins
-        self._leaning = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
+        self._has_derivatives = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
 
     @property
     def image_extent(self) -> tuple[int, int]:
@@ -57,10 +61,15 @@ class FragmentStage(StageAdapter):
         flow, variation, binding = self.flow, self.variation, next(spare)
         targets, depth = add_targets(resources, flow, self.framebuffer, variation)
         draw = Draw(
-            *(Shader(VERTEX), Shader(""), (), tuple(targets), self.framebuffer, 0),
+            vertex=Shader(VERTEX),
+            fragment=Shader(""),  # `steps` fills this in, and the bindings
+            bindings=(),
+            targets=tuple(targets),
+            size=self.framebuffer,
+            vertices=0,
             depth=depth,
             push=resources.push,
-            layers=variation.views or variation.layers or 1,
+            layers=variation.layer_count,
             multiview=variation.views > 0,
             depth_test="less" if variation.depth_test else "always",
             stencil=variation.stencil,
@@ -69,13 +78,13 @@ class FragmentStage(StageAdapter):
             self._module, vertices = self.pins.vertex, self.pins.vertices or USUAL_VERTICES
             self._attributes = VertexAttributes(resources, self._vertex, vertices, steered=False)
             shader = Shader(VERTEX, self._vertex.interface.entry.name)
-            self._draw = structs.replace(draw, vertex=shader, vertices=vertices, attributes=self._attributes.attributes)
+            self._draw = replace(draw, vertex=shader, vertices=vertices, attributes=self._attributes.attributes)
             return
         self._varyings = add_varyings(resources, flow, self.size)
-        words = POSITION_WORDS + sum(memory.size // prod(self.size) // 4 for memory in self._varyings)
+        words = POSITION_WORDS + sum(block.size // prod(self.size) // 4 for block in self._varyings)
         self._module = vertex_module(flow.layout, flow.interface, words, binding, variation.layers)
-        self._geometry = Geometry(self.size, variation, self._points, self._leaning)
-        self._draw = structs.replace(
+        self._geometry = Geometry(self.size, variation, self._points, self._has_derivatives)
+        self._draw = replace(
             draw,
             bindings=(Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),)),),
             vertices=self._geometry.vertices,
@@ -83,7 +92,7 @@ class FragmentStage(StageAdapter):
         )
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
-        draw = structs.replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
+        draw = replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
         own: dict[str, Resource]
         if self._vertex:
             own = self._attributes.buffers(inputs)
@@ -92,43 +101,55 @@ class FragmentStage(StageAdapter):
         return StageSteps([draw], {shader.module: module, VERTEX: self._module}, own)
 
     def read(self, output: ResourceBlock) -> Read:
-        is_stencil = self.variation.stencil and output.name == STENCIL_TARGET
-        return Read(DEPTH_TARGET, output.name, stencil=True) if is_stencil else super().read(output)
+        if self.variation.stencil and output.name == STENCIL_TARGET:
+            return Read(DEPTH_TARGET, output.name, stencil=True)
+        return super().read(output)
 
     def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
         return [replace(self.options, small=True), replace(self.options, lone=True)]
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
-        if output.role != "target" or self._leaning or self._vertex or self.variation != PLAIN:
+        if output.role != "target" or self._has_derivatives or self._vertex or self.variation != PLAIN:
             return None
         return lanes.reshape(self.size[::-1])
 
     def choices(self) -> dict[str, str]:
-        cells = f"each cell of the inputs is a triangle of {TILE}x{TILE} pixels"
-        return super().choices() | ({"draw": cells} if self.variation.zoom else {})
+        choices = super().choices()
+        if self.variation.zoom:
+            choices["draw"] = f"each cell of the inputs is a triangle of {TILE}x{TILE} pixels"
+        return choices
 
     def variations(self, flows: Sequence[Flow]) -> list[Variation]:
-        flows, pins = [*flows, *self.flows[1:]], self.pins
-        fixed = pins.size or pins.sizes or self.options.lone or any(value.ndim > 2 for value in pins.values.values())
-        base = Variation(zoom=0 if self._vertex or self._points else 1 if fixed else TILE)
-        states = list(_states(flows, generated=base.zoom > 0))
-        together = {key: value for state in reversed(states) for key, value in state.items()}
-        if together.get("views"):  # a view is a layer already
-            together.pop("layers", None)
-        if together.get("multisampled"):  # a multisampled stencil cannot be read
-            together.pop("stencil", None)
-        found = [structs.replace(base, **state) for state in (*states, together) if state]
+        """Return a draw for each state that the shaders can tell, one with all those states, and draws with slopes."""
+        flows = [*flows, *self.flows[1:]]  # with the user's vertex shader
+        base = Variation(zoom=self._zoom_for_triangles())
+        states = list(_states_told_apart(flows, generated=base.zoom > 0))
+        all_states = _combined(states)
+        found = [replace(base, **state) for state in (*states, all_states) if state]
         if not base.zoom:
             return list(dict.fromkeys(found + super().variations(flows)))
-        textured = any(map(reads_textures, flows))
-        steep = textured or any(takes_derivative(i) for flow in flows for i in flow.code)
-        found += [structs.replace(base, slopes=n, sampling=n * textured) for n in SAMPLINGS[: 3 if steep else 1]]
-        found += [structs.replace(base, slopes=1, sampling=int(textured), **together)] * bool(together)
+        is_textured = any(map(reads_textures, flows))
+        feels_slopes = is_textured or any(takes_derivative(i) for flow in flows for i in flow.code)
+        for number in SAMPLINGS if feels_slopes else SAMPLINGS[:1]:
+            found.append(replace(base, slopes=number, sampling=number if is_textured else 0))
+        if all_states:
+            found.append(replace(base, slopes=1, sampling=1 if is_textured else 0, **all_states))
         return list(dict.fromkeys(found))
 
+    def _zoom_for_triangles(self) -> int:
+        """Return 0 if gpuval does not place the triangles, 1 if the framebuffer must keep its size, and else TILE."""
+        if self._vertex or self._points:
+            return 0
+        pins = self.pins
+        has_pictures = any(value.ndim > 2 for value in pins.values.values())
+        return 1 if pins.size or pins.sizes or has_pictures or self.options.lone else TILE
 
-def _states(flows: Sequence[Flow], generated: bool) -> Iterator[dict[str, int]]:
-    """The fields of a Variation for each state that some version of the shader can tell from the plain one."""
+
+def _states_told_apart(flows: Sequence[Flow], generated: bool) -> Iterator[dict[str, int]]:
+    """Yield the fields of a Variation for each state that some version of the shader can tell from the plain one.
+
+    `generated` says that gpuval's own vertex stage draws triangles, and so can choose their layers.
+    """
     if any(map(_tells_samples_apart, flows)):
         yield {"multisampled": True}
     if uses_builtin(flows, BuiltIn.ViewIndex):
@@ -137,21 +158,35 @@ def _states(flows: Sequence[Flow], generated: bool) -> Iterator[dict[str, int]]:
         yield {"layers": LAYERS_DRAWN}
     if uses_builtin(flows, BuiltIn.FragStencilRefEXT):
         yield {"depth_test": True, "stencil": True}
-    elif any(map(_meets_depth_test, flows)):
+    elif any(map(_needs_depth_test, flows)):
         yield {"depth_test": True}
+
+
+def _combined(states: Sequence[dict[str, int]]) -> dict[str, int]:
+    """Return the fields of all these states that can go together. Of two values for one field, the first counts."""
+    combined = {field: value for state in reversed(states) for field, value in state.items()}
+    if combined.get("views"):  # a view is a layer already
+        combined.pop("layers", None)
+    if combined.get("multisampled"):  # a multisampled stencil cannot be read
+        combined.pop("stencil", None)
+    return combined
 
 
 def _tells_samples_apart(flow: Flow) -> bool:
     ctx, interface = flow.ctx, flow.interface
-    centroid = any(ctx.decoration(each.variable, Decoration.Centroid) is not None for each in interface.inputs)
-    asks = BuiltIn.SampleMask in interface.builtins or any(ctx.extended(i) in _INTERPOLATING for i in flow.code)
-    return interface.entry.stage == "fragment" and (centroid or asks or shades_by_sample(flow))
-
-
-def _meets_depth_test(flow: Flow) -> bool:
-    """In a pass with no colour, only depth shows a discard."""
-    entry = flow.interface.entry
-    only_discards = not flow.interface.outputs and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
-    return only_discards or any(
-        i.args[0] == entry.function and i.args[1] in _DEPTH_MODES for i in flow.ctx.module.modes
+    if interface.entry.stage != "fragment":
+        return False
+    return (
+        shades_by_sample(flow)
+        or BuiltIn.SampleMask in interface.builtins
+        or any(ctx.decoration(each.variable, Decoration.Centroid) is not None for each in interface.inputs)
+        or any(ctx.extended(instruction) in _INTERPOLATING_AT_SAMPLES for instruction in flow.code)
     )
+
+
+def _needs_depth_test(flow: Flow) -> bool:
+    """Tell whether the shader has a mode about depth, or discards in a pass with no colour, which only depth shows."""
+    if not flow.interface.outputs and not flow.opcodes.isdisjoint(ENDS_INVOCATION):
+        return True
+    modes = (instruction.args for instruction in flow.ctx.module.modes)
+    return any(function == flow.interface.entry.function and mode in _DEPTH_MODES for function, mode, *_ in modes)

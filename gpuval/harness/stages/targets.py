@@ -1,4 +1,7 @@
-"""The targets that take a fragment shader's outputs."""
+"""Makes the render targets that take a fragment shader's outputs."""
+
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,75 +19,113 @@ from gpuval.spirv.enums import BuiltIn, Decoration
 from gpuval.spirv.reflect.layout import Layout
 
 DEPTH_TARGET, STENCIL_TARGET = "gl_FragDepth", "gl_FragStencilRefARB"
+_MAX_OUTPUT_ARRAY = 64
+_DEPTH_LOCATION, _STENCIL_LOCATION = -1, -2  # for their places among the outputs
 _WITH_STENCIL = "D32_SFLOAT_S8_UINT"
 # No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
 _BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}
 _DEPTH_BACKGROUND = {DEPTH: 0.8125, SHORT_DEPTH: 53247}
 
 
+class _OutputPart(NamedTuple):
+    """A scalar or a vector that the shader outputs, and the channels of a target that it takes."""
+
+    name: str
+    first_channel: int
+    channels: int
+
+
 def add_targets(
     bindings: Bindings, flow: Flow, size: tuple[int, int], variation: Variation
 ) -> tuple[list[Target], str | None]:
-    """The colour targets, and the name of the depth target if there is one."""
-    ctx, layers = flow.ctx, variation.views or variation.layers or 1
-    samples = SAMPLES if variation.multisampled else 1
+    """Add the targets of a draw. Return the colour targets, and the name of the depth target if there is one."""
+    layers, samples = variation.layer_count, SAMPLES if variation.multisampled else 1
     image = Image(DEPTH, (*size, 1), view="2d_array" if layers > 1 else "2d", layers=layers, samples=samples)
-    by_location: dict[int, list[tuple[str, int, int]]] = {}
-    for variable in flow.interface.outputs:
-        if ctx.decoration(variable.variable, Decoration.Index) not in (None, (0,)):
-            raise UnsupportedError(f"gpuval cannot capture the dual-source output {variable.name}")
-        for at, (name, type_id) in enumerate(_output_parts(flow.layout, variable.name, variable.type)):
-            by_location.setdefault(variable.location + at, []).append((name, type_id, variable.component))
-    targets = []
-    for location, parts in by_location.items():
-        name = bindings.unique(parts[0][0])
-        format = format_of(bindings.pins, name, widest_format(ctx.types.scalar(parts[0][1])))
-        # Channels that the shader does not declare hold anything.
-        channels = [(part, first, ctx.types[type_id].count or 1) for part, type_id, first in parts]
-        _add_target(bindings, name, replace(image, format=format), location, channels)
-        targets.append(Target(location, name))
+    targets = _add_colour_targets(bindings, flow, image)
     # In a depth-only pass, the depth that it leaves is all that shows which pixels were discarded.
     only_discards = not targets and not flow.opcodes.isdisjoint(ENDS_INVOCATION)
-    if BuiltIn.FragDepth not in flow.interface.builtins and not (only_discards or variation.depth_test):
+    if not (BuiltIn.FragDepth in flow.interface.builtins or only_discards or variation.depth_test):
         return targets, None
-    format = SHORT_DEPTH if bindings.pins.fit.short_depth and not variation.stencil else DEPTH
-    depth = replace(image, format=_WITH_STENCIL if variation.stencil else format)
-    _add_target(bindings, DEPTH_TARGET, depth, -1, [(DEPTH_TARGET, 0, 1)], format)
-    if variation.stencil:
-        field = texel_field(STENCIL_TARGET, "R8_UINT", bindings.memories[-1].fields[0].shape[:-1])
-        stencil = ResourceBlock(STENCIL_TARGET, "target", ("output", -2, 0), (field,), field.end, True, default=b"\0")
-        bindings.remember(stencil, None)
+    _add_depth_target(bindings, image, variation.stencil)
     return targets, DEPTH_TARGET
 
 
-def _output_parts(layout: Layout, name: str, type_id: int) -> list[tuple[str, int]]:
-    """One scalar or vector for each location."""
+def _add_colour_targets(bindings: Bindings, flow: Flow, image: Image) -> list[Target]:
+    """Add a target like this image for each location. Several outputs may share one, each in its own channels."""
+    ctx = flow.ctx
+    parts_at: dict[int, list[_OutputPart]] = defaultdict(list)
+    usual_formats: dict[int, str] = {}
+    for variable in flow.interface.outputs:
+        if ctx.decoration(variable.variable, Decoration.Index) not in (None, (0,)):
+            raise UnsupportedError(f"gpuval cannot capture the dual-source output {variable.name}")
+        leaves = _split_by_location(flow.layout, variable.name, variable.type)
+        for location, (name, type_id) in enumerate(leaves, start=variable.location):
+            parts_at[location].append(_OutputPart(name, variable.component, ctx.types[type_id].count or 1))
+            usual_formats.setdefault(location, widest_format(ctx.types.scalar(type_id)))
+    targets = []
+    for location, parts in parts_at.items():
+        name = bindings.unique(parts[0].name)
+        format = format_of(bindings.pins, name, usual_formats[location])
+        _add_target(bindings, name, replace(image, format=format), location, parts, read_as=format)
+        targets.append(Target(location, name))
+    return targets
+
+
+def _add_depth_target(bindings: Bindings, image: Image, with_stencil: bool) -> None:
+    depth_format = SHORT_DEPTH if bindings.pins.fit.short_depth and not with_stencil else DEPTH
+    image = replace(image, format=_WITH_STENCIL if with_stencil else depth_format)
+    _add_target(bindings, DEPTH_TARGET, image, _DEPTH_LOCATION, [_OutputPart(DEPTH_TARGET, 0, 1)], read_as=depth_format)
+    if with_stencil:  # it is read as a block of its own, though it is a part of the depth image
+        field = texel_field(STENCIL_TARGET, "R8_UINT", _grid_of(image))
+        place = ("output", _STENCIL_LOCATION, 0)
+        stencil = ResourceBlock(STENCIL_TARGET, "target", place, (field,), field.end, output=True, default=b"\0")
+        bindings.remember(stencil, None)
+
+
+def _split_by_location(layout: Layout, name: str, type_id: int) -> list[tuple[str, int]]:
+    """Return the name and the type of each scalar or vector in an output, which takes a location each."""
     ctx, type_ = layout.ctx, layout.ctx.types[type_id]
     if type_.length:
-        parts = [(f"{name}[{at}]", type_.element) for at in range(min(layout.length(type_id), 64))]
+        length = min(layout.length(type_id), _MAX_OUTPUT_ARRAY)
+        parts = [(f"{name}[{index}]", type_.element) for index in range(length)]
+    elif type_.members:
+        parts = [(f"{name}.{ctx.member_name(type_id, n) or n}", member) for n, member in enumerate(type_.members)]
     else:
-        parts = [(f"{name}.{ctx.member_name(type_id, at) or at}", member) for at, member in enumerate(type_.members)]
-    return [leaf for part in parts for leaf in _output_parts(layout, *part)] or [(name, type_id)]
+        return [(name, type_id)]
+    return [leaf for part in parts for leaf in _split_by_location(layout, *part)]
+
+
+def _grid_of(image: Image) -> tuple[int, ...]:
+    """Return a target's shape as it is read: its samples and layers where it has several, its height and its width."""
+    width, height, _ = image.size
+    return (*(count for count in (image.samples, image.layers) if count > 1), height, width)
 
 
 def _add_target(
-    bindings: Bindings, name: str, image: Image, location: int, parts: list[tuple[str, int, int]], format: str = ""
+    bindings: Bindings, name: str, image: Image, location: int, parts: list[_OutputPart], read_as: str
 ) -> None:
-    """A place in it is x and y, then the layer and the sample where there are several. `format` is how it is read."""
-    grid = (*(n for n in (image.samples, image.layers) if n > 1), *image.size[1::-1])
-    whole = texel_field(name, format or image.format, grid)
+    """Add one target, with a field for each part. Channels that the shader does not declare hold anything."""
+    whole = texel_field(name, read_as, _grid_of(image))
+    *grid, channels = whole.shape
     fields = tuple(
-        replace(whole, path=part, offset=first * whole.itemsize, shape=(*grid, min(count, whole.shape[-1] - first)))
-        for part, first, count in parts
-        if first < whole.shape[-1]
+        replace(
+            whole,
+            path=part.name,
+            offset=part.first_channel * whole.itemsize,
+            shape=(*grid, min(part.channels, channels - part.first_channel)),
+        )
+        for part in parts
+        if part.first_channel < channels
     )
-    memory = ResourceBlock(name, "target", ("output", location, 0), fields, whole.end, True, format or image.format)
-    bindings.remember(memory, image)
+    block = ResourceBlock(name, "target", ("output", location, 0), fields, whole.end, output=True, format=read_as)
+    bindings.remember(block, image)
 
 
-def background(memory: ResourceBlock) -> bytes:
-    if memory.default:
-        return memory.default * memory.size
-    dtype = np.dtype(texel(memory.format)[0])
-    value = _DEPTH_BACKGROUND.get(memory.format, _BACKGROUND[dtype.kind])
-    return np.full(memory.size // dtype.itemsize, value, dtype).tobytes()
+def background(block: ResourceBlock) -> bytes:
+    """Return the bytes that a target holds before the draw."""
+    if block.default:
+        return block.default * block.size
+    channel_type, _ = texel(block.format)
+    dtype = np.dtype(channel_type)
+    value = _DEPTH_BACKGROUND.get(block.format, _BACKGROUND[dtype.kind])
+    return np.full(block.size // dtype.itemsize, value, dtype).tobytes()

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
-from msgspec import structs
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
@@ -20,26 +19,37 @@ from gpuval.instrument.launch import Header, Inputs
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Shader
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import BuiltIn
-from gpuval.spirv.reflect.vertex_io import vertex_outputs
+from gpuval.spirv.reflect.vertex_io import VertexOutput, vertex_outputs
 
 _RECORDS, _COLLECTOR = "gpuval.outputs", "gpuval.collector"
 _BACKGROUND = b"\xc4"  # shows a vertex that never came out
-_FAR = 70_001  # an index that 16 bits cannot hold
+_FAR_INDEX = 70_001  # an index that 16 bits cannot hold
 _BY_VERTEX, _BY_INSTANCE = (BuiltIn.VertexIndex, BuiltIn.BaseVertex), (BuiltIn.InstanceIndex, BuiltIn.BaseInstance)
 
 
 class VertexStage(StageAdapter):
-    """Draws of points. `groups` holds the numbers of vertices and instances."""
+    """The adapter for a vertex shader, which draws points whose outputs a fragment shader of gpuval's collects.
+
+    `groups` holds the numbers of vertices and instances. The outputs may need several draws, one for each page of them.
+    """
 
     def __init__(self, flow: Flow, pins: Pins, options: DispatchOptions) -> None:
         super().__init__(flow, pins, options)
-        instanced, variation = uses_builtin([flow], BuiltIn.InstanceIndex), self.variation
-        usual = (WIDE_VERTICES, WIDE_INSTANCES) if options.wide else (VERTICES, INSTANCES)
-        vertices, instances, _ = options.groups or (usual[0], usual[1] if instanced else 1, 1)
-        self.groups = (1, 1, 1) if options.lone else (pins.vertices or vertices, pins.instances or instances, 1)
-        self.groups = self.groups if options.lone else pins.groups or self.groups
-        self.grid = vertices, instances, _ = (*self.groups[:2], variation.views or 1)
+        variation = self.variation
+        if not options.lone:
+            self.groups = pins.groups or self._choose_counts()
+        vertices, instances, _ = self.groups
+        self.grid = vertices, instances, variation.views or 1
         self.header = Header(0, variation.first_vertex, variation.first_instance, vertices, 0, vertices * instances)
+
+    def _choose_counts(self) -> tuple[int, int, int]:
+        """Return how many vertices and instances to draw."""
+        vertices, instances = (WIDE_VERTICES, WIDE_INSTANCES) if self.options.wide else (VERTICES, INSTANCES)
+        if self.options.groups:
+            vertices, instances, _ = self.options.groups
+        elif not uses_builtin([self.flow], BuiltIn.InstanceIndex):
+            instances = 1
+        return self.pins.vertices or vertices, self.pins.instances or instances, 1
 
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
         flow, variation = self.flow, self.variation
@@ -50,24 +60,31 @@ class VertexStage(StageAdapter):
         spec = tuple(sorted(flow.layout.spec.items()))
         bindings, variant = (next(spare), next(spare)), not has_invariant(flow.ctx)
         self._capture = Capture(flow.interface.entry.name, spec, scalars, *bindings, variation.views > 0, variant)
-        # A place is the vertex, then the instance and the view where there are several.
-        axes = 3 if variation.views else 1 + (self.grid[1] > 1)
-        record, fields, offset = 4 * self._capture.record_words, [], 0
-        shape, strides = self.grid[:axes][::-1], tuple(record * prod(self.grid[:at]) for at in range(axes))[::-1]
+        resources.remember(self._records_block(outputs), Buffer(b""))
+
+    def _records_block(self, outputs: Sequence[VertexOutput]) -> ResourceBlock:
+        """Return the block that has a record of all outputs for each vertex: by view and instance, if several."""
+        _, instances, _ = self.grid
+        axes = 2 if instances > 1 else 1
+        if self.variation.views:
+            axes = 3
+        record_bytes = 4 * self._capture.record_words
+        shape = self.grid[:axes][::-1]
+        strides = tuple(record_bytes * prod(self.grid[:axis]) for axis in reversed(range(axes)))
+        fields, offset = [], 0
         for output in outputs:
-            fields += [
-                structs.replace(
-                    f, offset=offset + f.offset, shape=shape + f.shape, strides=strides + f.strides, grid=axes
-                )
-                for f in flow.layout.fields(output.type, output.name)
-            ]
+            for field in self.flow.layout.fields(output.type, output.name):
+                in_each_record = replace(field, shape=shape + field.shape, strides=strides + field.strides, grid=axes)
+                fields.append(replace(in_each_record, offset=offset + field.offset))
             offset += 4 * sum(scalar.words for scalar in output.scalars.values())
-        size = record * prod(self.grid)
-        block = ResourceBlock(_RECORDS, "target", ("output", 0, 0), tuple(fields), size, True, default=_BACKGROUND)
-        resources.remember(block, Buffer(b""))
+        size = record_bytes * prod(self.grid)
+        return ResourceBlock(
+            _RECORDS, "target", ("output", 0, 0), tuple(fields), size, output=True, default=_BACKGROUND
+        )
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
         capture, variation = self._capture, self.variation
+        vertices, instances, views = self.grid
         pages = {f"gpuval.page{n}": Buffer(self.header._replace(turn=n).packed()) for n in range(capture.pages)}
         records = Binding(0, capture.records_binding, "storage_buffer", (Descriptor(_RECORDS),))
         draws = [
@@ -81,14 +98,14 @@ class VertexStage(StageAdapter):
                 ),
                 targets=(),
                 size=(1, 1),
-                vertices=self.grid[0],
+                vertices=vertices,
                 topology="point_list",
                 attributes=self._attributes.attributes,
                 push=self._push,
-                layers=self.grid[2],
+                layers=views,
                 multiview=capture.multiview,
                 first_vertex=variation.first_vertex,
-                instances=self.grid[1],
+                instances=instances,
                 first_instance=variation.first_instance,
             )
             for page in pages
@@ -100,9 +117,11 @@ class VertexStage(StageAdapter):
         return StageSteps(draws, modules, {**self._attributes.buffers(inputs), **pages})
 
     def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
-        wrong = np.resize(out_of_bounds, self.grid[1::-1])
-        vertices = max(int(np.argmax(np.append(wrong[0], True))), 1)
-        instances = max(int(np.argmax(np.append(wrong[:, :vertices].any(axis=1), True))), 1)
+        """Return a draw that ends before the first vertex, and the first instance, that was out of bounds."""
+        vertices, instances, _ = self.grid
+        by_instance = np.resize(out_of_bounds, (instances, vertices))
+        vertices = _count_before_first(by_instance[0])
+        instances = _count_before_first(np.asarray(by_instance[:, :vertices].any(axis=1)))
         return [replace(self.options, groups=(vertices, instances, 1))]
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
@@ -114,10 +133,21 @@ class VertexStage(StageAdapter):
         return super().choices() | {name: str(number) for name, number in firsts.items() if number}
 
     def variations(self, flows: Sequence[Flow]) -> list[Variation]:
-        found = [Variation(views=views) for views in VIEWS] * uses_builtin(flows, BuiltIn.ViewIndex)
+        """Return draws with several views, and with other first indices, for a shader that reads those."""
+        found = []
+        if uses_builtin(flows, BuiltIn.ViewIndex):
+            found += [Variation(views=views) for views in VIEWS]
         by_vertex = uses_builtin(flows, *_BY_VERTEX) and not self.pins.vertices
         by_instance = uses_builtin(flows, *_BY_INSTANCE) and not self.pins.instances
-        # Each is odd once, as a shader that uses only an index's low bits may not notice an even one.
-        for vertex, instance in ((2, 1), (_FAR, _FAR)) * (by_vertex or by_instance):
-            found.append(Variation(first_vertex=vertex * by_vertex, first_instance=instance * by_instance))
+        if by_vertex or by_instance:
+            # Each is odd once, as a shader that uses only an index's low bits may not notice an even one.
+            for vertex, instance in ((2, 1), (_FAR_INDEX, _FAR_INDEX)):
+                first_vertex, first_instance = vertex if by_vertex else 0, instance if by_instance else 0
+                found.append(Variation(first_vertex=first_vertex, first_instance=first_instance))
         return found + super().variations(flows)
+
+
+def _count_before_first(flags: Mask) -> int:
+    """Return how many flags come before the first that is set, but at least 1."""
+    count = int(np.argmax(flags)) if flags.any() else len(flags)
+    return max(count, 1)

@@ -172,6 +172,11 @@ class Flow:
     # Conditions
 
     @cached_property
+    def branch_conditions(self) -> list[int]:
+        """The condition of each conditional branch, and the selector of each switch."""
+        return [branch.args[0] for branch in self.code if branch.opcode in (Op.BranchConditional, Op.Switch)]
+
+    @cached_property
     def loop_conditions(self) -> list[int]:
         """The conditions of the branches that can leave a loop."""
         loop_exits = {i.args[0] for i in self.code if i.opcode == Op.LoopMerge}
