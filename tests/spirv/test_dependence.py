@@ -131,6 +131,14 @@ def test_uniformity(kernel):
     assert list(map(kernel.graph.runs_uniformly, barriers)) == [False, True]
 
 
+def test_a_result_depends_on_the_branch_that_chooses_between_two_returns():
+    chooser = "uint choose(uint by) { if (by == 0u) return 1u; return 2u; }"
+    flow = flow_in(binary(compute("uint chosen = choose(i); if (chosen == 1u) barrier();", chooser)))
+    (barrier,) = (i for i in flow.code if i.opcode == Op.ControlBarrier)
+    assert not flow.graph.is_uniform(named(flow, "chosen").id)
+    assert not flow.graph.runs_uniformly(barrier)
+
+
 def test_the_graph_is_shared_until_the_module_is_edited():
     flow = flow_in(module())
     ctx, entry = flow.ctx, flow.interface.entry

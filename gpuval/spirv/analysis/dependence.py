@@ -149,8 +149,7 @@ class DependenceGraph:
         """The ids of what may end up in each variable, parameter and function result, by the id of that."""
         assigned = defaultdict(list, {parameter: list(values) for parameter, values in self._arguments.items()})
         for function in self.functions:
-            ends = (block.terminator for block in function.blocks)
-            assigned[function.id] = [end.args[0] for end in ends if end.opcode == Op.ReturnValue]
+            assigned[function.id] = [value for each in _returns_of(function) for value in each.operand_ids()]
         for root, aliases in self._aliases.items():
             assigned[root] += aliases
         for root, writes in self._writes_by_root.items():
@@ -254,6 +253,8 @@ class DependenceGraph:
         if node.id in self.assigned:
             edges += map(self._ctx.definition, self.assigned[node.id])
             edges += (write.instruction for write in self._writes_by_root.get(node.id, ()))
+        if node.opcode == Op.Function:  # which of its returns runs decides its result too
+            edges += _returns_of(self._ctx.function(node.id))
         edges += self._written_places_read.get(node, ())
         return edges
 
@@ -271,12 +272,12 @@ class DependenceGraph:
         """Return what decides whether the node runs: its block, and for a block its branches and its function."""
         if isinstance(node, Function):
             return list(self.calls[node.id])
-        if not isinstance(node, Instruction) or not (block := self._ctx.block_of(node)):
+        if not isinstance(node, Instruction) or not (function := self._ctx.function_of(node)):
             return []
+        if not (block := self._ctx.block_of(node)):
+            return [function] if node.opcode == Op.FunctionParameter else []
         if node is not block.label:
             return [block.label]
-        function = self._ctx.function_of(node)
-        assert function
         return [function, *(decider.terminator for decider in self.deciders_of(block))]
 
     @cached_property
@@ -412,6 +413,11 @@ class _Graphs(Analysis):
 def graph_of(ctx: Context, entry_function: int, places: Mapping[int, Place]) -> DependenceGraph:
     """Return the graph of an entry point, which all who ask share until the module is edited."""
     return ctx.analysis(_Graphs).get(entry_function, places)
+
+
+def _returns_of(function: Function) -> list[Instruction]:
+    """Return the instructions by which a function returns a value."""
+    return [block.terminator for block in function.blocks if block.terminator.opcode == Op.ReturnValue]
 
 
 def _callee(call: Instruction) -> int:
