@@ -113,6 +113,7 @@ class JobBuilder(Launch):
             self.outputs = [block for block in self.outputs if block.role == "target" or block.place in written]
         self.pinned = resolve(pins, self.memories)
         self.free = self._find_free()
+        self._last_texels: dict[ResourceBlock, tuple[bytes, bytes]] = {}
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _has_unfilterable_texture(self) -> bool:
@@ -230,7 +231,7 @@ class JobBuilder(Launch):
         for block in self.memories:
             data, template = inputs[block.name], resources.get(block.name)
             if isinstance(template, Image):
-                data = all_texels(block, data, template, self.resources.copies.get(block.name, 1))
+                data = self._texels_for(block, data, template)
             if isinstance(template, Buffer | Image):
                 resources[block.name] = replace(template, data=data)
             elif block.role == "spec" and data != block.default:
@@ -248,6 +249,15 @@ class JobBuilder(Launch):
         stage = self.stage.steps(Shader(SHADER, entry.name, tuple(spec)), module, bindings, inputs)
         steps = list(self._once_for_each_turn(stage.steps) if self.serial else stage.steps)
         return Job(stage.modules, resources | stage.resources, (*steps, *reads), features)
+
+    def _texels_for(self, block: ResourceBlock, data: bytes, image: Image) -> bytes:
+        """Return an image's bytes with its mip levels. Most Jobs have the last one's images, so those are kept."""
+        last_data, texels = self._last_texels.get(block, (None, b""))
+        if data is not last_data:
+            texels = all_texels(block, data, image, self.resources.copies.get(block.name, 1))
+            if not self.large:
+                self._last_texels[block] = data, texels
+        return texels
 
     def _once_for_each_turn(self, steps: Sequence[Step]) -> Iterator[Step]:
         """Repeat the steps, each time after telling the shader which invocation's turn it is."""
