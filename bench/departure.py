@@ -23,12 +23,12 @@ from gpuval.devices.settings import Settings
 from gpuval.engine.differences import differences
 from gpuval.engine.execute import ScenarioRunner, first_fault, union_of
 from gpuval.harness.job_builder import SHADER
+from gpuval.instrument.definedness import data_from
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide
 from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.spread import Spread
-from gpuval.instrument.untraced import data_from
 from gpuval.passes.sites.align import Alignment
 from gpuval.runtime.devices import find_devices
 from gpuval.spirv.edit.builder import Builder

@@ -16,4 +16,7 @@ bit and not just within their bounds, and `from_others` that the cause may lie i
 probes, and `report.hiding` has the origins that had to go without one. `report.cut_short` says that the log filled up.
 
 It raises UnsupportedError if a copy cannot be made or run, and TraceFailedError if a driver dies on one.
+
+The modules: `search` leads, and `sides` runs the copies. `writers` finds the invocation, `slots` and `log` record its
+values, and `history` reads them. `matching` and `pairing` line up the two sides.
 """

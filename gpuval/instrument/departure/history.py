@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import JobData
-from gpuval.instrument.departure.log import ENTRY_SIZE
-from gpuval.instrument.departure.slots import BRANCHES, LogSlot, LogSlots, typed
-from gpuval.instrument.launch import CONTROL
+from gpuval.instrument.departure.slots import BRANCHES, LogSlot, LogSlots, decode_words
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
@@ -18,7 +16,7 @@ from gpuval.spirv.ir.module import Instruction
 class Execution:
     """One run of one instruction. A matrix is by column and row."""
 
-    origin: int
+    origin: int  # the instruction's place in its module
     name: str  # such as OpFMul, or Sin
     location: str  # its file and line, if the module has them
     visit: int  # how often the invocation had run it before
@@ -27,89 +25,111 @@ class Execution:
 
 
 class History:
-    """The entries of one log. A row is an entry's place in it."""
+    """The entries of one invocation's log. A row is an entry's place in the log."""
 
     def __init__(self, slots: LogSlots, entries: Array) -> None:
         self.slots, self.entries = slots, entries
-        self.numbers, self.words = entries[:, 0], entries[:, 1:]
+        self.numbers, self.words = entries[:, 0], entries[:, 1:]  # by row: the slot's number, and the value's words
 
-    @classmethod
-    def read(cls, slots: LogSlots, data: JobData, room: int) -> "History":
-        entries = np.frombuffer(data[CONTROL], "<u4")[-room * ENTRY_SIZE :].reshape(room, ENTRY_SIZE)
-        # A faulty driver may write anything.
-        return cls(slots, entries * (entries[:, :1] < len(slots.by_number)))
-
-    def overlaid(self, other: "History") -> "History":
-        """With the entries of a log of other probes."""
-        return History(self.slots, np.where(self.entries[:, :1] != 0, self.entries, other.entries))
+    def overlay(self, other: "History") -> "History":
+        """Return this log, with its empty entries filled from a log of other probes."""
+        is_used = self.numbers[:, None] != 0
+        return History(self.slots, np.where(is_used, self.entries, other.entries))
 
     @property
-    def full(self) -> bool:
+    def is_full(self) -> bool:
         return bool(self.numbers[-1])
 
     @cached_property
     def rows(self) -> Array:
-        """Those in use."""
+        """The rows that are in use."""
         return np.flatnonzero(self.numbers)
 
     @cached_property
-    def visits(self) -> Array:
-        """For each row in use, how many before it have its number."""
+    def _visits(self) -> Array:
+        """For each row in use, how many rows before it have the same number."""
         numbers = self.numbers[self.rows]
         order = np.argsort(numbers, kind="stable")
+        first_with_same_number = np.searchsorted(numbers[order], numbers[order])
         visits = np.empty(len(order), np.int64)
-        visits[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+        visits[order] = np.arange(len(order)) - first_with_same_number
         return visits
 
-    def keys(self, renumbered: Array | None = None) -> Array:
-        """For each row in use, what it is known by in another log: its number and its visit."""
+    def make_keys(self, new_numbers: Array | None = None) -> Array:
+        """Return what identifies each row in use across logs: its slot's number and its visit, in one integer.
+
+        `new_numbers` translates this log's slot numbers into those of another module.
+        """
         numbers = self.numbers[self.rows].astype(np.int64)
-        return np.asarray((numbers if renumbered is None else renumbered[numbers]) << 32 | self.visits)
+        if new_numbers is not None:
+            numbers = new_numbers[numbers]
+        return np.asarray((numbers << 32) | self._visits)
 
-    def rows_of(self, keys: Array, renumbered: Array | None = None) -> Array:
-        """The row with each key, or -1."""
-        own = self.keys(renumbered)
-        if not len(own):
+    def find_rows(self, keys: Array, new_numbers: Array | None = None) -> Array:
+        """Return the row that has each key, or -1 where none has. `new_numbers` is as for `make_keys`."""
+        own_keys = self.make_keys(new_numbers)
+        if not len(own_keys):
             return np.full(len(keys), -1)
-        order = np.argsort(own)
-        nearest = order[np.searchsorted(own, keys, sorter=order).clip(max=len(own) - 1)]
-        return np.where(own[nearest] == keys, self.rows[nearest], -1)
+        order = np.argsort(own_keys)
+        nearest = order[np.searchsorted(own_keys, keys, sorter=order).clip(max=len(own_keys) - 1)]
+        return np.where(own_keys[nearest] == keys, self.rows[nearest], -1)
 
-    def slot(self, row: int) -> LogSlot:
+    def get_slot(self, row: int) -> LogSlot:
+        """Return the slot of a row that is in use."""
         slot = self.slots.by_number[int(self.numbers[row])]
         assert slot
         return slot
 
-    def target(self, row: int) -> Instruction | None:
-        """The label that the branch in this row went to."""
-        after = self.slot(row + 1).instruction if self.numbers[row + 1 : row + 2].any() else None
-        return after if after and after.opcode == Op.Label else None
+    def find_branch_target(self, row: int) -> Instruction | None:
+        """Return the label that the branch in this row went to, if the log shows it."""
+        next_row = row + 1
+        if next_row == len(self.numbers) or not self.numbers[next_row]:
+            return None
+        instruction = self.get_slot(next_row).instruction
+        return instruction if instruction.opcode == Op.Label else None
 
-    def execution(self, row: int) -> Execution:
-        ctx, slot = self.slots.flow.ctx, self.slot(row)
-        i, row = slot.instruction, row - (int(self.numbers[row]) - slot.number)
-        operands: tuple[Array | None, ...] = (self._value(row),)
-        result = None
-        if i.opcode in BRANCHES:
-            result = np.array(label.id, np.uint32) if (label := self.target(row)) else None
-        elif i.opcode != Op.Store:
-            ids = i.operand_ids()[i.opcode in (Op.ExtInst, Op.FunctionCall) :: 1 + (i.opcode == Op.Phi)]
-            operands, result = tuple(self._operand(id, row) for id in ids), self._value(row)
+    def describe(self, row: int) -> Execution:
+        """Return the run of an instruction that this row is part of."""
+        ctx, slot = self.slots.flow.ctx, self.get_slot(row)
+        instruction = slot.instruction
+        row -= int(self.numbers[row]) - slot.number  # the first of the value's entries
+        operands: tuple[Array | None, ...]
+        if instruction.opcode in BRANCHES:
+            label = self.find_branch_target(row)
+            operands, result = (self._read_value(row),), np.array(label.id, np.uint32) if label else None
+        elif instruction.opcode == Op.Store:
+            operands, result = (self._read_value(row),), None
+        else:
+            operands = tuple(self._read_operand(id, row) for id in _list_value_operands(instruction))
+            result = self._read_value(row)
         visit = int((self.numbers[:row] == slot.number).sum())
-        return Execution(i.origin or 0, ctx.mnemonic(i), ctx.location(i), visit, operands, result)
+        name, location = ctx.mnemonic(instruction), ctx.location(instruction)
+        return Execution(instruction.origin or 0, name, location, visit, operands, result)
 
-    def _value(self, row: int) -> Array | None:
-        slot = self.slot(row)
+    def _read_value(self, row: int) -> Array | None:
+        """Return the value whose entries start at this row, or None if the log ends within them."""
+        slot = self.get_slot(row)
         if row + slot.entries > len(self.words):
             return None
-        scalars = typed(self.words[row : row + slot.entries], slot.dtype).ravel()
-        return scalars[: int(np.prod(slot.shape))].reshape(slot.shape)
+        dtype, shape = slot.form
+        scalars = decode_words(self.words[row : row + slot.entries], dtype).ravel()
+        return scalars[: prod(shape)].reshape(shape)
 
-    def _operand(self, id: int, before: int) -> Array | None:
-        """A shader has no recursion, so an id has the value that was last logged for it."""
+    def _read_operand(self, id: int, row: int) -> Array | None:
+        """Return the value that an id had at this row. A shader has no recursion, so that is the last one logged."""
         ctx = self.slots.flow.ctx
-        if (constant := ctx.constants.get(id)) and (form := self.slots.form(constant.type.id)):
-            return np.array(constant.value, form[0])
-        slot = self.slots.of.get(ctx.definition(id))
-        rows = np.flatnonzero(self.numbers[:before] == slot.number) if slot else np.zeros(0)
-        return self._value(int(rows[-1])) if len(rows) else None
+        if (constant := ctx.constants.get(id)) and (form := self.slots.find_form(constant.type.id)):
+            return np.array(constant.value, form.dtype)
+        slot = self.slots.by_instruction.get(ctx.definition(id))
+        if not slot:
+            return None
+        earlier_rows = np.flatnonzero(self.numbers[:row] == slot.number)
+        return self._read_value(int(earlier_rows[-1])) if len(earlier_rows) else None
+
+
+def _list_value_operands(instruction: Instruction) -> list[int]:
+    """Return the ids of an instruction's operands, without an instruction set, a callee or a phi's labels."""
+    ids = instruction.operand_ids()
+    if instruction.opcode in (Op.ExtInst, Op.FunctionCall):
+        return ids[1:]
+    return ids[::2] if instruction.opcode == Op.Phi else ids

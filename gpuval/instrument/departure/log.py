@@ -1,84 +1,101 @@
-"""The instrument that logs one invocation's values in the order run."""
+"""The instrument that logs one invocation's values in the order in which it computes them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
-import numpy as np
-
+from gpuval.instrument.control import InvocationLog, LogRoom
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.departure.slots import BRANCHES, VALUE_WORDS, LogSlots
-from gpuval.instrument.emit import IdEmitter, WordBuffer
-from gpuval.instrument.untraced import Renamed
+from gpuval.instrument.launch import Launch
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
-ENTRY_SIZE = 1 + VALUE_WORDS  # in words
 
+class ValueLog(Instrument):
+    """The instrument that logs each result, stored value and branch. An entry is its slot's number, and then words.
 
-class ValueLog:
-    """An instruction that is not probed leaves its entries empty, so logs of different probes can be overlaid."""
+    An instruction that is not probed leaves its entries empty, so logs of different probes can be overlaid.
+    """
 
-    def __init__(self, emit: IdEmitter, slots: LogSlots, probes: Collection[int] | None = None) -> None:
+    def __init__(self, copy: InstrumentedCopy, slots: LogSlots, probes: Collection[int] | None = None) -> None:
         """`probes` are the origins of the instructions to log, if not all."""
-        self._emit, self._slots, flow = emit, slots, slots.flow
-        self._probed = {i for i in slots.of if probes is None or (i.origin in probes and i.opcode != Op.Label)}
-        for block in (block for function in flow.functions for block in function.blocks):
-            if block.terminator in self._probed:
-                self._probed.update(map(flow.ctx.definition, block.successors()))
-        self._parameters = {function.blocks[0]: function.parameters for function in flow.functions}
-        self._clock = emit.counter()
-        self._lane, self._room, self._start = (emit.counter() for _ in range(3))
-        self._writers: dict[int, int] = {}  # the function that writes an entry, by its words
+        super().__init__(copy)
+        self._slots = slots
+        self._log = self.control.log(entry_words=1 + VALUE_WORDS)
+        self._probed = set(slots.by_instruction) if probes is None else self._find_probed(probes)
+        self._parameters = {function.blocks[0]: function.parameters for function in self.flow.functions}
+        self._zero_unset_values()
+
+    def _find_probed(self, origins: Collection[int]) -> set[Instruction]:
+        """Return the instructions with these origins, and the labels that the branches among them can go to."""
+        probed = {each for each in self._slots.by_instruction if each.origin in origins and each.opcode != Op.Label}
+        for function in self.flow.functions:
+            for block in function.blocks:
+                if block.terminator in probed:
+                    probed.update(map(self.flow.ctx.definition, block.successors()))
+        return probed
+
+    def _zero_unset_values(self) -> None:
+        """Make zeros of OpUndef and of unset local variables. Two drivers differ in them, though no output may."""
+        ctx, can_log = self.emit.ctx, self._slots.find_form
+        for declaration in ctx.module.declarations:
+            if declaration.opcode == Op.Undef and can_log(declaration.type):
+                declaration.opcode = Op.ConstantNull
+        code = (each for function in ctx.module.functions for block in function.blocks for each in block.body)
+        for instruction in code:
+            if instruction.opcode == Op.Undef and can_log(instruction.type):
+                instruction.opcode, instruction.args = Op.CopyObject, [ctx.constants.null(instruction.type)]
+            elif instruction.opcode == Op.Variable:
+                held, has_initialiser = ctx.types[instruction.type].element, bool(instruction.id_positions)
+                if not has_initialiser and can_log(held):
+                    instruction.args.append(ctx.constants.null(held))
 
     def begin_block(self, block: Block) -> None:
-        for i in (block.label, *self._parameters.get(block, ()), *(i for i in block.body if i.opcode == Op.Phi)):
-            self._log(i, i.id)
+        phis = [each for each in block.body if each.opcode == Op.Phi]
+        for instruction in (block.label, *self._parameters.get(block, ()), *phis):
+            self._log_value(instruction)
 
-    def after(self, original: Instruction, copy: Instruction, renamed: Renamed) -> None:
-        if original.opcode not in BRANCHES:
-            self._log(original, copy.args[1] if original.opcode == Op.Store else renamed.get(original.id, original.id))
+    def before(self, visit: Visit) -> None:
+        if visit.opcode in BRANCHES:
+            self._log_value(visit.original)
 
-    def end_block(self, block: Block, renamed: Renamed) -> None:
-        if (branch := block.terminator).opcode in BRANCHES:
-            self._log(branch, renamed.get(branch.args[0], branch.args[0]))
+    def after(self, visit: Visit) -> None:
+        if visit.opcode == Op.Store:
+            _pointer, stored, *_ = visit.copy.operand_ids()  # an earlier instrument may have changed what is stored
+            self._log_value(visit.original, stored)
+        else:
+            self._log_value(visit.original)
 
-    def _log(self, original: Instruction, value: int) -> None:
-        emit = self._emit
-        if not (slot := self._slots.of.get(original)):
+    def _log_value(self, original: Instruction, value_id: int = 0) -> None:
+        """Emit the entries of an instruction's slot, if it has one. `value_id` overrides the slot's own value."""
+        slot = self._slots.by_instruction.get(original)
+        if not slot:
             return
         if original not in self._probed:
-            emit.update(self._clock, Op.IAdd, emit.word(slot.entries))
+            self._log.count.add(slot.entries)
             return
-        words = self._words(value, self._slots.flow.ctx.type_of(slot.value).id) if slot.value else []
-        for at in range(slot.entries):
-            entry = [emit.word(slot.number + at), *words[at * VALUE_WORDS : (at + 1) * VALUE_WORDS]]
-            if len(entry) not in self._writers:
-                self._writers[len(entry)] = emit.ctx.fresh_id()
-            emit(Op.FunctionCall, emit.void, self._writers[len(entry)], *entry)
+        words = self._split_into_words(self.copy.walker.current(value_id or slot.value)) if slot.value else []
+        for entry in range(slot.entries):
+            self._log.append(slot.number + entry, *words[entry * VALUE_WORDS : (entry + 1) * VALUE_WORDS])
 
-    def _words(self, value: int, type_id: int) -> list[int]:
-        emit, type_ = self._emit, self._emit.ctx.types[type_id]
-        if type_.count:
-            return [word for part in emit.components(value, type_id) for word in self._words(part, type_.element)]
-        return [emit.choose(value, 1)] if type_.opcode == Op.TypeBool else emit.bits(value, type_id)
-
-    def finish(self, control: WordBuffer, begin_entry: Callable[[list[int]], int]) -> None:
-        """`begin_entry` starts the entry function, fills the counters given from the buffer, and returns the lane."""
-        emit = self._emit
-        for size, function in self._writers.items():
-            words = emit.begin_function(function, *[emit.uint] * size)
-            now, room, start = (emit(Op.Load, emit.uint, each) for each in (self._clock, self._room, self._start))
-            later = emit.update(self._clock, Op.IAdd, emit.word(1))
-            # A branch here would be slow to compile, so what does not fit goes to a spare entry before the first.
-            place = emit(Op.IMul, emit.uint, later, emit.choose(emit(Op.ULessThan, emit.bool, now, room), ENTRY_SIZE))
-            base = emit(Op.IAdd, emit.uint, start, place)
-            for at, word in enumerate(words):
-                emit(Op.Store, 0, control.at(at, base), word)
-            emit.end_function()
-        lane = begin_entry([self._lane, self._room, self._start])
-        chosen = emit(Op.IEqual, emit.bool, lane, emit(Op.Load, emit.uint, self._lane))
-        emit.update(self._room, Op.IMul, emit.choose(chosen, 1))
+    def _split_into_words(self, value: Value) -> list[Value]:
+        if value.type.count:
+            return [word for part in self.emit.components(value) for word in self._split_into_words(part)]
+        if value.type.opcode == Op.TypeBool:
+            return [self.emit.select(value, 1, 0)]
+        return self.emit.to_words(value)
 
 
-def with_log(control: bytes, lane: int, room: int) -> bytes:
-    """A copy's control buffer, then the log's three words, the spare entry, and room for so many entries."""
-    asked = np.array([lane, room, len(control) // 4 + 3], "<u4")
-    return control + asked.tobytes() + bytes(4 * ENTRY_SIZE * (room + 1))
+def build_logging_copy(slots: LogSlots, launch: Launch, probes: Collection[int] | None = None) -> InstrumentedCopy:
+    """Return a copy that only logs. To change little it has no guards, so the input must be a defined one."""
+    copy = InstrumentedCopy(slots.flow, launch)
+    copy.build([ValueLog(copy, slots, probes)])
+    return copy
+
+
+def make_room_for_lane(copy: InstrumentedCopy, lane: int, depth: int) -> dict[InvocationLog, LogRoom]:
+    """Return the rooms of a run in which a copy's only log keeps `depth` entries of one invocation."""
+    (log,) = copy.control_block.logs
+    return {log: LogRoom(depth, lanes=1, first=lane)}

@@ -1,4 +1,7 @@
-"""From the matches between two modules: what stands for a replaced instruction, and which ones changed."""
+"""Refines the matches between two modules: what stands for a replaced instruction, and which instructions changed.
+
+`matches` gives, by the origin of an instruction in the first module, the origin of its counterpart in the second.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,50 +9,64 @@ from gpuval.instrument.departure.slots import LogSlots
 from gpuval.spirv.ir.module import Instruction
 
 
-def with_replacements(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> dict[int, int]:
-    """Two instructions that match nothing stand for each other if a matching pair takes them as the same operand."""
-    found, taken = dict(matches), set(matches.values())
-    old, new = first.flow.ctx, second.flow.ctx
-    theirs_at = {i.origin: i for i in second.flow.code}
-    pending = [(i, theirs_at[at]) for i in first.flow.code if (at := matches.get(i.origin or 0)) in theirs_at]
+def _pair_up(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> dict[Instruction, Instruction]:
+    """Return the counterpart of each instruction in the first module's code that has one."""
+    by_origin = {instruction.origin: instruction for instruction in second.flow.code}
+    counterparts = {}
+    for instruction in first.flow.code:
+        origin = matches.get(instruction.origin or 0)
+        if origin is not None and origin in by_origin:
+            counterparts[instruction] = by_origin[origin]
+    return counterparts
+
+
+def match_replacements(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> dict[int, int]:
+    """Return the matches, and more: two unmatched instructions match if a matching pair takes them as one operand."""
+    extended, taken = dict(matches), set(matches.values())
+    pending = list(_pair_up(matches, first, second).items())
     while pending:
-        ours, theirs = pending.pop()
-        if (ours.opcode, ours.id_positions) != (theirs.opcode, theirs.id_positions):
+        old_user, new_user = pending.pop()
+        if (old_user.opcode, old_user.id_positions) != (new_user.opcode, new_user.id_positions):
             continue
-        for a, b in zip(
-            map(old.definition, ours.operand_ids()), map(new.definition, theirs.operand_ids()), strict=True
-        ):
-            if a in first.of and b in second.of and a.origin not in found and b.origin not in taken:
-                found[a.origin or 0] = b.origin or 0
-                taken.add(b.origin or 0)
-                pending.append((a, b))
-    return found
+        for old_id, new_id in zip(old_user.operand_ids(), new_user.operand_ids(), strict=True):
+            old, new = first.flow.ctx.definition(old_id), second.flow.ctx.definition(new_id)
+            both_are_logged = old in first.by_instruction and new in second.by_instruction
+            if both_are_logged and old.origin not in extended and new.origin not in taken:
+                extended[old.origin or 0] = new.origin or 0
+                taken.add(new.origin or 0)
+                pending.append((old, new))
+    return extended
 
 
-def changed(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> set[Instruction]:
-    """The first module's logged instructions whose counterpart has another opcode, constant or operand."""
-    old, new = first.flow.ctx, second.flow.ctx
-    theirs_at = {i.origin: i for i in second.flow.code}
+def find_changed(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> set[Instruction]:
+    """Return the first module's logged instructions whose counterpart has another opcode, constant or operand."""
+    old_ctx, new_ctx = first.flow.ctx, second.flow.ctx
 
-    def alike(ours: int, theirs: int) -> bool:
-        a, b = old.constants.get(ours), new.constants.get(theirs)
-        if a or b:
-            return bool(a and b and a.value == b.value)
-        origin = new.definition(theirs).origin
-        return matches.get(old.definition(ours).origin or 0, origin) == origin
+    def is_same_operand(old_id: int, new_id: int) -> bool:
+        old_constant, new_constant = old_ctx.constants.get(old_id), new_ctx.constants.get(new_id)
+        if old_constant or new_constant:
+            return bool(old_constant and new_constant and old_constant.value == new_constant.value)
+        counterpart = matches.get(old_ctx.definition(old_id).origin or 0)
+        return counterpart is None or counterpart == new_ctx.definition(new_id).origin
 
-    def same(a: Instruction, b: Instruction) -> bool:
-        if (a.opcode, a.id_positions, len(a.args)) != (b.opcode, b.id_positions, len(b.args)):
+    def is_unchanged(old: Instruction, new: Instruction) -> bool:
+        if (old.opcode, old.id_positions, len(old.args)) != (new.opcode, new.id_positions, len(new.args)):
             return False
-        return all(
-            alike(x, y) if at in a.id_positions else x == y
-            for at, (x, y) in enumerate(zip(a.args, b.args, strict=True))
-        )
+        for position, (old_word, new_word) in enumerate(zip(old.args, new.args, strict=True)):
+            is_same = is_same_operand(old_word, new_word) if position in old.id_positions else old_word == new_word
+            if not is_same:
+                return False
+        return True
 
-    return {i for i in first.of if (twin := theirs_at.get(matches.get(i.origin or 0))) and not same(i, twin)}
+    pairs = _pair_up(matches, first, second).items()
+    return {old for old, new in pairs if old in first.by_instruction and not is_unchanged(old, new)}
 
 
-def with_operands(instructions: Iterable[Instruction], slots: LogSlots) -> set[int]:
-    """The origins of these, and of what gives them their operands."""
-    define = slots.flow.ctx.definition
-    return {each.origin or 0 for i in instructions for each in (i, *map(define, i.operand_ids())) if each in slots.of}
+def find_origins_with_operands(instructions: Iterable[Instruction], slots: LogSlots) -> set[int]:
+    """Return the origins of these instructions and of those that compute their operands, as far as they are logged."""
+    origins = set()
+    for instruction in instructions:
+        for each in (instruction, *map(slots.flow.ctx.definition, instruction.operand_ids())):
+            if each in slots.by_instruction:
+                origins.add(each.origin or 0)
+    return origins

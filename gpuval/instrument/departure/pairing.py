@@ -1,4 +1,4 @@
-"""Sets two logs side by side, and classes each pair of values as the outputs are classed."""
+"""Sets two logs side by side, and judges each pair of values by the same bounds as outputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -6,79 +6,103 @@ import numpy as np
 
 from gpuval.compare.arrays import Array, mismatches
 from gpuval.instrument.departure.history import History
-from gpuval.instrument.departure.slots import BRANCHES, typed
+from gpuval.instrument.departure.slots import BRANCHES, decode_words
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
-from gpuval.instrument.rounding.modes import ROUNDS, Moves, by_trial
-from gpuval.instrument.rounding.precision import FloatControls, loosest
+from gpuval.instrument.rounding.modes import ROUNDS, Moves, run_batches
+from gpuval.instrument.rounding.precision import FloatControls, find_loosest_rules
 
-MovedLogs = Callable[[Sequence[Moves]], Iterator[History]]  # of the first side's rounding copy
+LogMovedRuns = Callable[[Sequence[Moves]], Iterator[History]]  # runs the first side's rounding copy
 
 
 class PairedLogs:
-    """The entries that both logs have, in the first one's order. `rows` has their rows in each."""
+    """The entries that two logs share, in the first one's order. A pair is the same visit of the same instruction."""
 
     def __init__(self, first: History, second: History, matches: Mapping[int, int] | None) -> None:
+        """`matches` gives the second module's origins by the first's, and is None if both logs are of one module."""
         self.first, self.second, self._matches = first, second, matches
-        theirs = second.rows_of(keys := first.keys(), self._renumbered())
-        self.rows, self._keys = np.stack([first.rows, theirs])[:, theirs >= 0], keys[theirs >= 0]
+        keys = first.make_keys()
+        second_rows = second.find_rows(keys, self._translate_numbers())
+        is_shared = second_rows >= 0
+        # These are all indexed by pair.
+        self.first_rows, self.second_rows, self._keys = first.rows[is_shared], second_rows[is_shared], keys[is_shared]
+        self._first_words, self._second_words = first.words[self.first_rows], second.words[self.second_rows]
+        self._numbers = first.numbers[self.first_rows]
 
-    def _match(self, origin: int | None) -> int | None:
+    def _find_counterpart(self, origin: int | None) -> int | None:
         return origin if self._matches is None else self._matches.get(origin or 0)
 
-    def _renumbered(self) -> Array:
-        """The first side's number for each of the second's, or 0."""
+    def _translate_numbers(self) -> Array:
+        """Return the first log's slot number for each of the second's, or 0 where there is none of the same form."""
         numbers = np.zeros(len(self.second.slots.by_number), np.int64)
-        by_origin = {i.origin: slot for i, slot in self.second.slots.of.items()}
-        for i, ours in self.first.slots.of.items():
-            theirs = by_origin.get(self._match(i.origin))
-            if theirs and (theirs.dtype, theirs.shape) == (ours.dtype, ours.shape):
+        by_origin = {instruction.origin: slot for instruction, slot in self.second.slots.by_instruction.items()}
+        for instruction, ours in self.first.slots.by_instruction.items():
+            theirs = by_origin.get(self._find_counterpart(instruction.origin))
+            if theirs and theirs.form == ours.form:
                 numbers[theirs.number : theirs.number + ours.entries] = ours.number + np.arange(ours.entries)
         return numbers
 
-    def first_unequal(self) -> int | None:
-        unequal = (self.first.words[self.rows[0]] != self.second.words[self.rows[1]]).any(axis=1)
+    def find_first_unequal(self) -> int | None:
+        """Return the first pair whose bits differ, if one does."""
+        unequal = (self._first_words != self._second_words).any(axis=1)
         return int(unequal.argmax()) if unequal.any() else None
 
-    def leeway(self, moved: MovedLogs) -> Array:
-        """For each pair. A branch that goes another way on an equal condition is BEYOND."""
-        ours, theirs = self.first.words[self.rows[0]], self.second.words[self.rows[1]]
-        slots, numbers = self.first.slots.by_number, self.first.numbers[self.rows[0]]
-        leeway, unequal = np.zeros(len(ours), np.uint8), {}
-        dtypes = np.array([slot.dtype.replace("?", "u1") if slot else "" for slot in slots])[numbers]
-        for dtype in map(str, np.unique(dtypes)):
-            at = np.flatnonzero(dtypes == dtype)
-            if len(at := at[mismatches(typed(ours[at], dtype), typed(theirs[at], dtype)).any(axis=1)]):
-                unequal[dtype] = at
-        for round_ in self._bounds(unequal, ours, moved) if unequal else ():
-            for dtype, at in unequal.items():
-                classed = round_[dtype].between(typed(ours[at], dtype), typed(theirs[at], dtype))
-                leeway[at] = classed.leeway.max(axis=1)
-            if leeway.max() < Leeway.BEYOND:
-                break
-        branches = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])[numbers]
-        agreed = np.flatnonzero(branches & (leeway == Leeway.EQUAL)).tolist()
-        leeway[list(filter(self._parts_ways, agreed))] = Leeway.BEYOND
+    def judge(self, log_moved_runs: LogMovedRuns) -> Array:
+        """Return the Leeway of each pair. A branch that goes another way on an equal condition is BEYOND."""
+        leeway = np.zeros(len(self._numbers), np.uint8)
+        if unequal := self._group_unequal_by_dtype():
+            for bounds in self._widen_bounds(unequal, log_moved_runs):
+                for dtype, pairs in unequal.items():
+                    leeway[pairs] = bounds[dtype].between(*self._decode(pairs, dtype)).leeway.max(axis=1)
+                if leeway.max() < Leeway.BEYOND:
+                    break
+        slots = self.first.slots.by_number
+        is_branch = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])[self._numbers]
+        for pair in np.flatnonzero(is_branch & (leeway == Leeway.EQUAL)).tolist():
+            if self._goes_another_way(pair):
+                leeway[pair] = Leeway.BEYOND
         return leeway
 
-    def _parts_ways(self, at: int) -> bool:
-        row, other = self.rows[:, at].tolist()
-        ours, theirs = self.first.target(row), self.second.target(other)
-        return bool(ours and theirs and self._match(ours.origin) not in (None, theirs.origin))
+    def _decode(self, pairs: Array, dtype: str) -> tuple[Array, Array]:
+        """Return the scalars of these pairs in each log."""
+        return decode_words(self._first_words[pairs], dtype), decode_words(self._second_words[pairs], dtype)
 
-    def _bounds(self, unequal: dict[str, Array], ours: Array, moved: MovedLogs) -> Iterator[dict[str, OutputBounds]]:
-        """After each round of runs, the bounds of the unequal pairs, by dtype."""
+    def _group_unequal_by_dtype(self) -> dict[str, Array]:
+        """Return the pairs whose values differ, by the type of their scalars. Bools count as small integers."""
+        slots = self.first.slots.by_number
+        dtypes = np.array([slot.form.dtype.replace("?", "u1") if slot else "" for slot in slots])[self._numbers]
+        unequal = {}
+        for dtype in map(str, np.unique(dtypes)):
+            pairs = np.flatnonzero(dtypes == dtype)
+            differs = mismatches(*self._decode(pairs, dtype)).any(axis=1)
+            if differs.any():
+                unequal[dtype] = pairs[differs]
+        return unequal
 
-        def by_dtype(runs: Sequence[Moves]) -> Iterator[dict[str, Array]]:
-            """A run that took another path has nothing to add to the first side's value."""
-            for history in moved(runs):
-                rows = history.rows_of(self._keys)
-                words = np.where(rows[:, None] >= 0, history.words[rows], ours)
-                yield {dtype: typed(words[at], dtype) for dtype, at in unequal.items()}
+    def _goes_another_way(self, pair: int) -> bool:
+        """Tell whether a pair of branches went to blocks that do not match."""
+        ours = self.first.find_branch_target(int(self.first_rows[pair]))
+        theirs = self.second.find_branch_target(int(self.second_rows[pair]))
+        return bool(ours and theirs and self._find_counterpart(ours.origin) not in (None, theirs.origin))
 
-        controls, (plain,) = FloatControls(self.first.slots.flow), by_dtype([Moves()])
-        bounds = {dtype: OutputBounds(values, loosest([controls], values)) for dtype, values in plain.items()}
+    def _widen_bounds(
+        self, unequal: dict[str, Array], log_moved_runs: LogMovedRuns
+    ) -> Iterator[dict[str, OutputBounds]]:
+        """Yield the bounds of the unequal pairs, by dtype, after each further round of runs."""
+
+        def run(runs: Sequence[Moves]) -> Iterator[dict[str, Array]]:
+            for history in log_moved_runs(runs):
+                rows = history.find_rows(self._keys)
+                # A run that took another path has nothing to add to the first side's value.
+                words = np.where(rows[:, None] >= 0, history.words[rows], self._first_words)
+                yield {dtype: decode_words(words[pairs], dtype) for dtype, pairs in unequal.items()}
+
+        controls = [FloatControls(self.first.slots.flow)]
+        (unmoved,) = run([Moves()])
+        bounds = {
+            dtype: OutputBounds(values, find_loosest_rules(controls, values)) for dtype, values in unmoved.items()
+        }
         for batches in ROUNDS:
-            for rounded, small, special in by_trial(batches, by_dtype):
+            for rounded, small, special in run_batches(batches, run):
                 for dtype, each in bounds.items():
-                    each.add(rounded[dtype], small[dtype] if small else None, special[dtype] if special else None)
+                    each.add_trial(rounded[dtype], small[dtype] if small else None, special[dtype] if special else None)
             yield bounds

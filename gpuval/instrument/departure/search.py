@@ -1,4 +1,4 @@
-"""From an output element in which two sides differ to the instruction at which they first part."""
+"""Searches from an output element in which two sides differ back to the instruction at which they first part."""
 
 from collections import deque
 from collections.abc import Collection, Mapping
@@ -9,20 +9,24 @@ import numpy as np
 
 from gpuval.compare.arrays import mismatches
 from gpuval.instrument.departure.history import Execution, History
-from gpuval.instrument.departure.matching import changed, with_operands, with_replacements
+from gpuval.instrument.departure.matching import find_changed, find_origins_with_operands, match_replacements
 from gpuval.instrument.departure.pairing import PairedLogs
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
 from gpuval.instrument.rounding.precision import FORMATS, USUAL_BITS, FloatControls, PrecisionBits
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import read_by
 
-ROOMS = (1 << 11, 1 << 15)  # entries in a log; the larger is tried if the smaller fills up with no fault in it
+LOG_DEPTHS = (1 << 11, 1 << 15)  # entries in a log; the larger is tried if the smaller fills up with no fault in it
 MAX_NARROWINGS = 32  # each compiles both sides
-_GROSS = 2.0**-8
+_GROSS = 2.0**-8  # a relative difference far beyond any one instruction's rounding
+# The error of these is relative to their result. That of others, such as a subtraction, may be so to an operand.
 _NEVER_CANCEL = (Op.FMul, Op.FDiv, Op.VectorTimesScalar, Op.CompositeConstruct, Op.Select, Op.Store)
+_CROSS_INVOCATION_CLASSES = ("Atomic", "Derivative", "Group", "Non-Uniform")
 Logs = tuple[History, History]
 
 
@@ -37,10 +41,13 @@ class FirstDeparture:
 
     @property
     def operands_equal(self) -> bool:
-        """To the bit, as far as they are logged."""
-        pairs = zip(self.first.operands, self.second.operands, strict=False)
-        known = ((a, b) for a, b in pairs if a is not None and b is not None)
-        return all((a.shape, a.dtype) == (b.shape, b.dtype) and not mismatches(a, b).any() for a, b in known)
+        """Whether both sides' operands agree to the bit, as far as they are logged."""
+        for ours, theirs in zip(self.first.operands, self.second.operands, strict=False):
+            if ours is None or theirs is None:
+                continue
+            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype) or mismatches(ours, theirs).any():
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -63,26 +70,31 @@ def first_departure(
     bounds: OutputBounds | None = None,
     bits: PrecisionBits = USUAL_BITS,
 ) -> DepartureReport:
-    """The first side is the more trusted, as the bound of each value is found there.
+    """Log the invocation that writes an element on both sides, and report where their values first part.
+
+    The first side should be the more trusted, as the bound of each value is found there.
 
     For two modules, `matches` gives the origin in the second of each instruction and label that the first shares with
     it. With the `bounds` of the element's output, a difference that shrinks to within them counts as vanished.
     Raises TraceFailedError if a driver dies on a copy, and UnsupportedError if one cannot be made.
     """
-    lanes = (side.writer(inputs, element) for side in (first, second))
-    if (lane := next((each for each in lanes if each is not None), None)) is None:
+    lane = first.find_writer(inputs, element)
+    if lane is None:
+        lane = second.find_writer(inputs, element)
+    if lane is None:
         return DepartureReport(None)
-    matches = None if matches is None else with_replacements(matches, first.slots, second.slots)
-    for room in ROOMS:
-        report = _Inquiry(first, second, inputs, element, matches, bounds, lane, room).report(bits)
+    if matches is not None:
+        matches = match_replacements(matches, first.slots, second.slots)
+    for depth in LOG_DEPTHS:
+        report = _LaneSearch(first, second, inputs, element, matches, bounds, lane, depth).make_report(bits)
         if not report.cut_short or (report.departure and report.departure.leeway == Leeway.BEYOND):
             break
     return report
 
 
 @dataclass(frozen=True)
-class _Inquiry:
-    """The runs for one lane and one size of log."""
+class _LaneSearch:
+    """The search in one lane with one size of log. A probe is the logging of one instruction, named by its origin."""
 
     first: ComparedSide
     second: ComparedSide
@@ -91,95 +103,140 @@ class _Inquiry:
     matches: Mapping[int, int] | None
     bounds: OutputBounds | None
     lane: int
-    room: int
+    depth: int
 
-    def report(self, bits: PrecisionBits) -> DepartureReport:
-        if departure := self._at_a_change():
+    def make_report(self, bits: PrecisionBits) -> DepartureReport:
+        if departure := self._find_departure_at_a_change():
             return DepartureReport(self.lane, departure)
-        logs, shows = self._logs(None)
-        cut_short, hiding = any(log.full for log in logs), tuple[int, ...]()
-        if not shows:
-            logs, hiding = self._narrowed(logs[0])
-        return DepartureReport(self.lane, self._departure(logs, bits), not shows, hiding, cut_short)
+        logs, still_differs = self._log_both_sides(None)
+        cut_short = any(log.is_full for log in logs)
+        hiding: tuple[int, ...] = ()
+        if not still_differs:
+            logs, hiding = self._log_with_fewer_probes(logs[0])
+        return DepartureReport(self.lane, self._find_departure(logs, bits), not still_differs, hiding, cut_short)
 
-    def _at_a_change(self) -> FirstDeparture | None:
-        """Two modules mostly part at a changed instruction, and by far. Then a few probes do, with no bound."""
-        slots = self.first.slots
-        if self.matches is None or not (changes := changed(self.matches, slots, self.second.slots)):
-            return None
-        twins = {self.matches[i.origin or 0] for i in changes}
-        theirs = with_operands((i for i in self.second.slots.of if i.origin in twins), self.second.slots)
-        logs, shows = self._logs(with_operands(changes, slots), theirs)
-        paired = PairedLogs(*logs, self.matches)
-        if not shows or (at := paired.first_unequal()) is None:
-            return None
-        i, found = logs[0].slot(paired.rows[0, at]).instruction, self._departure_at(paired, at, Leeway.BEYOND)
-        # Where nothing else changed, it is the cause however slight its own difference.
-        alone = len(changes) == 1 and len(self.second.slots.of) == len(slots.of) and not found.from_others
-        alone &= all(each.origin in self.matches for each in slots.of)
-        return found if i in changes and (alone or _is_gross(found, i, FloatControls(slots.flow))) else None
+    def _find_departure_at_a_change(self) -> FirstDeparture | None:
+        """Try a shortcut for two modules, which mostly part at a changed instruction, and by far.
 
-    def _logs(self, probes: Collection[int] | None, more: Collection[int] = ()) -> tuple[Logs, bool]:
-        """And whether the element still differs. The second module gets the matching probes, and `more`."""
-        matches, others = self.matches, probes
-        if probes is not None and matches is not None:
-            others = {*more, *(matches[origin] for origin in probes if origin in matches)}
-        ours, our_data = self.first.logged(self.inputs, self.lane, self.room, probes)
-        theirs, their_data = self.second.logged(self.inputs, self.lane, self.room, others)
-        a, b = self.element.among(our_data), self.element.among(their_data)
-        return (ours, theirs), bool(
-            (self.bounds.between(a, b).beyond if self.bounds else mismatches(a, b))[self.element.at]
+        It probes only the changed instructions and their operands, and needs no rounding copy.
+        """
+        matches, our_slots, their_slots = self.matches, self.first.slots, self.second.slots
+        if matches is None or not (changed := find_changed(matches, our_slots, their_slots)):
+            return None
+        their_origins = {matches[instruction.origin or 0] for instruction in changed}
+        their_changed = [each for each in their_slots.by_instruction if each.origin in their_origins]
+        logs, still_differs = self._log_both_sides(
+            find_origins_with_operands(changed, our_slots), find_origins_with_operands(their_changed, their_slots)
         )
+        paired = PairedLogs(*logs, matches)
+        pair = paired.find_first_unequal()
+        if not still_differs or pair is None:
+            return None
+        instruction = paired.first.get_slot(paired.first_rows[pair]).instruction
+        if instruction not in changed:
+            return None
+        departure = self._describe_pair(paired, pair, Leeway.BEYOND)
+        if departure.from_others:
+            return None
+        # Where nothing else changed, it is the cause however slight its own difference.
+        is_only_change = (
+            len(changed) == 1
+            and len(our_slots.by_instruction) == len(their_slots.by_instruction)
+            and all(each.origin in matches for each in our_slots.by_instruction)
+        )
+        if is_only_change or _differs_grossly(departure, instruction, FloatControls(self.first.flow)):
+            return departure
+        return None
 
-    def _narrowed(self, whole: History) -> tuple[Logs, tuple[int, ...]]:
-        """Halves the probes until the difference is back, and overlays all the logs in which it is."""
-        ran = dict.fromkeys(whole.slot(row).instruction for row in whole.rows.tolist())
-        origins = [i.origin or 0 for i in ran if i.opcode != Op.Label]
-        kept, shows = self._logs(())
-        if not shows:
-            return kept, tuple(origins)
-        hiding, groups = list[int](), deque(_halves(origins))
+    def _log_both_sides(
+        self, probes: Collection[int] | None, more_second_probes: Collection[int] = ()
+    ) -> tuple[Logs, bool]:
+        """Return both sides' logs, and whether the element still differs with these probes in place.
+
+        `probes` are origins in the first module, or None for all. The second gets those that match.
+        """
+        second_probes = probes
+        if probes is not None and self.matches is not None:
+            second_probes = {*more_second_probes, *(self.matches[each] for each in probes if each in self.matches)}
+        our_log, our_outputs = self.first.log_values(self.inputs, self.lane, self.depth, probes)
+        their_log, their_outputs = self.second.log_values(self.inputs, self.lane, self.depth, second_probes)
+        ours, theirs = self.element.read_field(our_outputs), self.element.read_field(their_outputs)
+        differs = self.bounds.between(ours, theirs).beyond if self.bounds else mismatches(ours, theirs)
+        return (our_log, their_log), bool(differs[self.element.at])
+
+    def _log_with_fewer_probes(self, full_log: History) -> tuple[Logs, tuple[int, ...]]:
+        """Halve the probes until the difference is back, for a fault that a full log hides.
+
+        Return the overlay of all the logs in which the element differs, and the probes that are in none of them.
+        """
+        ran = dict.fromkeys(full_log.get_slot(row).instruction for row in full_log.rows.tolist())
+        origins = [instruction.origin or 0 for instruction in ran if instruction.opcode != Op.Label]
+        (ours, theirs), still_differs = self._log_both_sides(())
+        if not still_differs:
+            return (ours, theirs), tuple(origins)
+        hiding: list[int] = []
+        untried = deque(_split_in_half(origins))
         for _ in range(MAX_NARROWINGS):
-            if not groups:
+            if not untried:
                 break
-            logs, shows = self._logs(set(group := groups.popleft()))
-            if shows:
-                kept = kept[0].overlaid(logs[0]), kept[1].overlaid(logs[1])
+            group = untried.popleft()
+            (our_part, their_part), still_differs = self._log_both_sides(set(group))
+            if still_differs:
+                ours, theirs = ours.overlay(our_part), theirs.overlay(their_part)
             elif len(group) > 1:
-                groups += _halves(group)
+                untried += _split_in_half(group)
             else:
                 hiding += group
-        return kept, tuple(sorted(hiding + [origin for group in groups for origin in group]))
+        hiding += [origin for group in untried for origin in group]
+        return (ours, theirs), tuple(sorted(hiding))
 
-    def _departure(self, logs: Logs, bits: PrecisionBits) -> FirstDeparture | None:
+    def _find_departure(self, logs: Logs, bits: PrecisionBits) -> FirstDeparture | None:
+        """Return the first of the pairs of values that take the most to explain, or None if all are equal."""
         paired = PairedLogs(*logs, self.matches)
-        leeway = paired.leeway(partial(self.first.moved, self.inputs, self.lane, self.room, bits))
-        return self._departure_at(paired, int(leeway.argmax()), Leeway(leeway.max())) if leeway.any() else None
+        leeway = paired.judge(partial(self.first.log_moved_values, self.inputs, self.lane, self.depth, bits))
+        if not leeway.any():
+            return None
+        return self._describe_pair(paired, int(leeway.argmax()), Leeway(leeway.max()))
 
-    def _departure_at(self, paired: PairedLogs, at: int, leeway: Leeway) -> FirstDeparture:
-        logs, (row, other) = (paired.first, paired.second), paired.rows[:, at].tolist()
-        flow, i = self.first.flow, logs[0].slot(row).instruction
-        from_others = OP_CLASSES[i.opcode] in ("Atomic", "Derivative", "Group", "Non-Uniform") or "Implicit" in i.name
-        if i.opcode in (Op.Load, Op.ImageRead):
-            in_workgroup = flow.ctx.type_of(i.args[0]).storage == StorageClass.Workgroup
-            from_others = in_workgroup or not flow.written.isdisjoint(flow.places_of(i.args[0]))
-        return FirstDeparture(logs[0].execution(row), logs[1].execution(other), leeway, from_others)
+    def _describe_pair(self, paired: PairedLogs, pair: int, leeway: Leeway) -> FirstDeparture:
+        our_row, their_row = int(paired.first_rows[pair]), int(paired.second_rows[pair])
+        from_others = _takes_from_other_invocations(self.first.flow, paired.first.get_slot(our_row).instruction)
+        return FirstDeparture(paired.first.describe(our_row), paired.second.describe(their_row), leeway, from_others)
 
 
-def _is_gross(found: FirstDeparture, i: Instruction, controls: FloatControls) -> bool:
-    """Whether the results are much further apart than one instruction's rounding could put them."""
-    a, b = (each.operands[0] if i.opcode == Op.Store else each.result for each in (found.first, found.second))
-    if a is None or b is None or found.from_others:
-        return False
-    if a.dtype.kind != "f":
+def _takes_from_other_invocations(flow: Flow, instruction: Instruction) -> bool:
+    """Tell whether an instruction's result may come from another invocation: through its subgroup, quad or memory."""
+    if OP_CLASSES[instruction.opcode] in _CROSS_INVOCATION_CLASSES or "Implicit" in instruction.name:
         return True
-    operands = () if i.opcode in _NEVER_CANCEL else (each for each in found.first.operands if each is not None)
-    rules, size = controls.of(i, 8 * a.itemsize), max((float(np.abs(each).max()) for each in operands), default=0.0)
+    read = read_by(flow.ctx, instruction)
+    if not read:
+        return False
+    is_workgroup_memory = flow.ctx.type_of(read.target).storage == StorageClass.Workgroup
+    return is_workgroup_memory or not flow.written.isdisjoint(flow.places_of(read.target))
+
+
+def _differs_grossly(departure: FirstDeparture, instruction: Instruction, controls: FloatControls) -> bool:
+    """Tell whether the two results are much further apart than one instruction's rounding could put them."""
+    if instruction.opcode == Op.Store:
+        (ours,), (theirs, *_) = departure.first.operands, departure.second.operands
+    else:
+        ours, theirs = departure.first.result, departure.second.result
+    if ours is None or theirs is None:
+        return False
+    if ours.dtype.kind != "f":
+        return True
+    if controls.find_rules(instruction, 8 * ours.itemsize).narrow:
+        return False
+    largest_operand = 0.0
+    if instruction.opcode not in _NEVER_CANCEL:
+        known = [each for each in departure.first.operands if each is not None]
+        largest_operand = max((float(np.abs(each).max()) for each in known), default=0.0)
     with np.errstate(all="ignore"):
-        gross = np.abs(a - b) > np.fmax(np.abs(a), size) * _GROSS + FORMATS[32].tiny
-    return not rules.narrow and bool((gross & np.isfinite(a) & np.isfinite(b)).any())
+        is_gross = np.abs(ours - theirs) > np.fmax(np.abs(ours), largest_operand) * _GROSS + FORMATS[32].tiny
+    return bool((is_gross & np.isfinite(ours) & np.isfinite(theirs)).any())
 
 
-def _halves(origins: list[int]) -> list[list[int]]:
+def _split_in_half(origins: list[int]) -> list[list[int]]:
+    """Return the halves of a list that are not empty."""
     middle = len(origins) // 2
     return [half for half in (origins[:middle], origins[middle:]) if half]

@@ -1,4 +1,4 @@
-"""One of the two things compared, a module on a device, and the runs of its copies."""
+"""Runs the copies of one of the two things compared: a module on a device."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.compare.arrays import Array
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.definedness import JobData, Run, data_from
-from gpuval.instrument.departure.copies import LoggedRounding, LoggingCopy
 from gpuval.instrument.departure.history import History
-from gpuval.instrument.departure.log import with_log
+from gpuval.instrument.departure.log import ValueLog, build_logging_copy, make_room_for_lane
 from gpuval.instrument.departure.slots import LogSlots
-from gpuval.instrument.departure.writers import MutedCopy, first_writer
+from gpuval.instrument.departure.writers import WRITERS, build_muted_copy, find_first_writer
 from gpuval.instrument.entry import validated
-from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.launch import CONTROL, Inputs, Launch
+from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import MovedJob
 from gpuval.instrument.rounding.modes import Moves
 from gpuval.instrument.rounding.precision import PrecisionBits
@@ -29,16 +30,16 @@ class OutputElement(NamedTuple):
 
     label: str
     field: Field
-    at: tuple[int, ...]
+    at: tuple[int, ...]  # its index in the field's shape
 
-    def among(self, data: JobData) -> Array:
-        """All the values of its field."""
+    def read_field(self, data: JobData) -> Array:
+        """Return all the values of the field that holds the element."""
         return values_of(data, self.label, self.field)
 
 
 @dataclass(frozen=True, eq=False)
 class ComparedSide:
-    """An entry point, the dispatch or draw around it, and a device. It keeps the copies that do not vary."""
+    """An entry point, the dispatch or draw around it, and a device. It keeps the copies that serve every run."""
 
     flow: Flow
     launch: Launch
@@ -49,46 +50,70 @@ class ComparedSide:
         return LogSlots(self.flow)
 
     @cached_property
-    def _muted(self) -> MutedCopy:
-        return validated(MutedCopy(self.flow, self.launch))
+    def _muted_copy(self) -> InstrumentedCopy:
+        return validated(build_muted_copy(self.flow, self.launch))
 
     @cached_property
-    def _logging(self) -> LoggingCopy:
-        return validated(LoggingCopy(self.slots, self.launch))
+    def _logging_copy(self) -> InstrumentedCopy:
+        return validated(build_logging_copy(self.slots, self.launch))
 
     @cached_property
-    def _rounding(self) -> LoggedRounding:
-        return validated(LoggedRounding(self.slots, self.launch))
+    def _logging_rounding_copy(self) -> RoundingCopy:
+        """The copy whose logs show what Vulkan allows for each value."""
+        return validated(RoundingCopy(self.flow, self.launch, partial(ValueLog, slots=self.slots)))
 
-    def _data(self, binary: bytes, inputs: Inputs, control: bytes) -> JobData:
-        return data_from(self.run, [self.launch.job(binary, inputs, control)])[0]
+    def _run_copy(self, copy: InstrumentedCopy, inputs: Inputs, control: bytes) -> JobData:
+        return data_from(self.run, [self.launch.job(copy.binary, inputs, control)])[0]
 
-    def writer(self, inputs: Inputs, element: OutputElement) -> int | None:
-        """The first lane that changes the element."""
-        launch, (_, field, at) = self.launch, element
-        generated_draw = not (self.flow.interface.entry.has_workgroups or launch.repeats or self.flow.writes_resources)
-        if (
-            generated_draw
-            and field.shape[: field.grid] in (launch.grid[1::-1], launch.grid[:1])
-            and launch.grid[2] == 1
-        ):
-            return int(np.ravel_multi_index(at[: field.grid], field.shape[: field.grid]))  # its own pixel or vertex
+    def find_writer(self, inputs: Inputs, element: OutputElement) -> int | None:
+        """Return the first lane that changes the element, or None if none does."""
+        field = element.field
+        if self._has_element_for_each_lane(field):
+            return int(np.ravel_multi_index(element.at[: field.grid], field.shape[: field.grid]))
 
-        def element_with(writers: int) -> bytes:
-            data = self._data(self._muted.binary, inputs, self._muted.control_bytes(self.launch, writers))
-            return bytes(element.among(data)[element.at].tobytes())
+        def read_element(writers: int) -> bytes:
+            data = self._run_copy(self._muted_copy, inputs, self._muted_copy.pack_control({WRITERS: writers}))
+            return bytes(element.read_field(data)[element.at].tobytes())
 
-        return first_writer(element_with)
+        return find_first_writer(read_element)
 
-    def logged(self, inputs: Inputs, lane: int, room: int, probes: Collection[int] | None) -> tuple[History, JobData]:
-        copy = self._logging if probes is None else validated(LoggingCopy(self.slots, self.launch, probes))
-        data = self._data(copy.binary, inputs, with_log(copy.control_bytes(self.launch), lane, room))
-        return History.read(self.slots, data, room), data
+    def _has_element_for_each_lane(self, field: Field) -> bool:
+        """Tell whether the field is an output of a plain draw, where each lane writes only its pixel or vertex."""
+        if self.flow.interface.entry.has_workgroups or self.launch.repeats or self.flow.writes_resources:
+            return False
+        columns, rows, layers = self.launch.grid
+        return layers == 1 and field.shape[: field.grid] in ((rows, columns), (columns,))
 
-    def moved(
-        self, inputs: Inputs, lane: int, room: int, bits: PrecisionBits, runs: Sequence[Moves]
+    def log_values(
+        self, inputs: Inputs, lane: int, depth: int, probes: Collection[int] | None
+    ) -> tuple[History, JobData]:
+        """Run the shader, and return the first `depth` entries of one lane's log with the run's outputs.
+
+        `probes` are the origins of the instructions to log, if not all.
+        """
+        copy = self._logging_copy if probes is None else validated(build_logging_copy(self.slots, self.launch, probes))
+        control = copy.pack_control(rooms=make_room_for_lane(copy, lane, depth))
+        data = self._run_copy(copy, inputs, control)
+        return self._read_log(copy, data, lane, depth), data
+
+    def log_moved_values(
+        self, inputs: Inputs, lane: int, depth: int, bits: PrecisionBits, runs: Sequence[Moves]
     ) -> Iterator[History]:
-        moved = MovedJob([(self._rounding, self.launch)], inputs, bits)
+        """Yield one lane's log from each of these runs of the rounding copy."""
+        copy = self._logging_rounding_copy
+        moved = MovedJob([(copy, self.launch)], inputs, bits)
         for moves in runs:
-            job = moved.with_moves(moves, partial(with_log, lane=lane, room=room))
-            yield History.read(self.slots, data_from(self.run, [job])[0], room)
+            (data,) = data_from(self.run, [moved.make_run(moves, make_room_for_lane(copy, lane, depth))])
+            yield self._read_log(copy, data, lane, depth)
+
+    def _read_log(self, copy: InstrumentedCopy, data: JobData, lane: int, depth: int) -> History:
+        """Return the log in a run's control buffer, in which a faulty driver may have written anything anywhere."""
+        rooms = make_room_for_lane(copy, lane, depth)
+        layout_bytes = (
+            4 * copy.control_block.records_start
+        )  # these say where the log lies, so take them as they were sent
+        repaired = copy.pack_control(rooms=rooms)[:layout_bytes] + bytes(data[CONTROL][layout_bytes:])
+        (log,) = rooms
+        (entries,) = copy.unpack_control(repaired).entries(log)
+        has_known_number = entries[:, :1] < len(self.slots.by_number)
+        return History(self.slots, np.where(has_known_number, entries, 0))

@@ -1,6 +1,9 @@
-"""Says which instructions have entries in the log of values, and what those hold."""
+"""Says which instructions have entries in the log of values, and what those entries hold."""
 
 from dataclasses import dataclass
+from functools import cache
+from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,66 +11,94 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.module import Function, Instruction
 
 VALUE_WORDS = 4  # in an entry, after its number
 BRANCHES = (Op.BranchConditional, Op.Switch)
 
 
-@dataclass(frozen=True)
-class LogSlot:
-    """One instruction's place in the log. A large value takes several entries, with numbers in a row."""
+class ValueForm(NamedTuple):
+    """The NumPy type and shape of a logged scalar, vector or matrix."""
 
-    instruction: Instruction
-    number: int  # of its first entry, from 1
-    value: int  # the id that is logged: a result, what is stored, or what a branch tests. A label has none
     dtype: str = "u4"
     shape: tuple[int, ...] = ()
 
-    @property
-    def entries(self) -> int:
-        words = int(np.prod(self.shape)) * max(1, np.dtype(self.dtype).itemsize // 4)
-        return -(-words // VALUE_WORDS)
+    def count_entries(self) -> int:
+        """Return how many entries of the log such a value takes. A scalar takes one word, or two if it has 64 bits."""
+        words = prod(self.shape) * max(1, np.dtype(self.dtype).itemsize // 4)
+        return ceil(words / VALUE_WORDS)
+
+
+@dataclass(frozen=True)
+class LogSlot:
+    """One instruction's numbers in the log. A large value takes several entries, with consecutive numbers."""
+
+    instruction: Instruction
+    number: int  # of its first entry, from 1
+    value: int  # the id that is logged: a result, what is stored, or what a branch tests. It is 0 for a label.
+    form: ValueForm
+    entries: int
 
 
 class LogSlots:
-    """Those of one entry point. Every copy numbers them alike, whichever it logs."""
+    """The slots of one entry point. Every copy numbers them alike, whichever of them it logs."""
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.of: dict[Instruction, LogSlot] = {}
-        self.by_number: list[LogSlot | None] = [None]
+        self.find_form = cache(self._find_form)
+        self.by_instruction: dict[Instruction, LogSlot] = {}
+        self.by_number: list[LogSlot | None] = [None]  # an empty entry has the number 0
         for function in flow.functions:
-            ends = (block for block in function.blocks if block.terminator.opcode in BRANCHES)
-            targets = {label for block in ends for label in block.successors()}
-            labels = [block.label for block in function.blocks if block.id in targets]
-            for i in (*function.parameters, *labels, *(i for block in function.blocks for i in block.body)):
-                if slot := self._slot(i):
-                    self.of[i] = slot
-                    self.by_number += [slot] * slot.entries
+            code = [each for block in function.blocks for each in block.body]
+            for instruction in (*function.parameters, *_list_branch_targets(function), *code):
+                self._add_slot(instruction)
 
-    def _slot(self, i: Instruction) -> LogSlot | None:
-        ctx, number = self.flow.ctx, len(self.by_number)
-        if i.opcode == Op.Label:
-            return LogSlot(i, number, 0)
-        value = i.args[1] if i.opcode == Op.Store else i.args[0] if i.opcode in BRANCHES else i.id
-        form = self.form(ctx.type_of(value).id) if value else None
-        return LogSlot(i, number, value, *form) if form else None
+    def _add_slot(self, instruction: Instruction) -> None:
+        """Give the instruction the next numbers, if it is a label or has a value that can be logged."""
+        value = _find_logged_id(instruction)
+        form = self.find_form(self.flow.ctx.type_of(value).id) if value else None
+        if instruction.opcode == Op.Label:
+            form = ValueForm()
+        if form:
+            slot = LogSlot(instruction, len(self.by_number), value, form, form.count_entries())
+            self.by_instruction[instruction] = slot
+            self.by_number += [slot] * slot.entries
 
-    def form(self, type_id: int) -> tuple[str, tuple[int, ...]] | None:
-        """The dtype and shape of a scalar, vector or matrix that a copy can take apart."""
+    def _find_form(self, type_id: int) -> ValueForm | None:
+        """Return the form of a scalar, vector or matrix type that a copy can take apart, or else None."""
         ctx, shape = self.flow.ctx, []
         type_ = ctx.types[type_id]
         while type_.opcode in (Op.TypeVector, Op.TypeMatrix):
             shape.append(type_.count)
             type_ = ctx.types[type_.element]
         if type_.opcode == Op.TypeBool:
-            return "?", tuple(shape)
+            return ValueForm("?", tuple(shape))
+        if not computes_with(ctx, type_):
+            return None
         kind = "f" if type_.opcode == Op.TypeFloat else "i" if type_.signed else "u"
-        return (f"{kind}{type_.width // 8}", tuple(shape)) if computes_with(ctx, type_) else None
+        return ValueForm(f"{kind}{type_.width // 8}", tuple(shape))
 
 
-def typed(words: Array, dtype: str) -> Array:
-    """The scalars in some entries. One of less than 32 bits has a word to itself."""
+def _list_branch_targets(function: Function) -> list[Instruction]:
+    """Return the labels that a conditional branch or a switch can go to."""
+    targets = {
+        label for block in function.blocks if block.terminator.opcode in BRANCHES for label in block.successors()
+    }
+    return [block.label for block in function.blocks if block.id in targets]
+
+
+def _find_logged_id(instruction: Instruction) -> int:
+    """Return the id of the value that stands for an instruction in the log, or 0 if it has none."""
+    if instruction.opcode == Op.Store:
+        _pointer, stored, *_ = instruction.operand_ids()
+        return stored
+    if instruction.opcode in BRANCHES:
+        condition, *_labels = instruction.operand_ids()
+        return condition
+    return instruction.id if instruction.type else 0
+
+
+def decode_words(words: Array, dtype: str) -> Array:
+    """Return the scalars that some entries' words hold. One of less than 32 bits has a word to itself."""
     size = np.dtype(dtype).itemsize
     return np.ascontiguousarray(words, f"u{min(size, 4)}").view(dtype)

@@ -1,62 +1,65 @@
-"""Finds the invocation that writes an element, by letting only the first few write."""
+"""Finds the invocation that writes an output element, by letting only the first few invocations write."""
 
 from bisect import bisect_left
 from collections.abc import Callable
 
+from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch
-from gpuval.instrument.untraced import Renamed, UntracedCopy
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import ExecutionModel, Op, StorageClass
-from gpuval.spirv.ir.module import Block, Instruction
+from gpuval.spirv.enums import Op
 
-_UNSEEN = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup)
+WRITERS = "writers"  # the parameter that says how many lanes may write
+_LANE_COUNTS = (1 << 8, 1 << 16, 1 << 24)  # tried in turn, to bound the search
 
 
-class MutedCopy(UntracedCopy):
-    """The invocations from a given lane on run, but leave nothing in any output."""
+class MutedWrites(Instrument):
+    """The instrument that lets the invocations from a given lane on run, but leave nothing in any output."""
 
-    def __init__(self, flow: Flow, launch: Launch) -> None:
-        super().__init__(flow, launch, guarded=True)
-        emit = self._emit
-        self._lane, self._limit = emit.counter(), emit.counter()
-        self._writes = {i for i in flow.effects if i.args and flow.ctx.type_of(i.args[0]).storage not in _UNSEEN}
-        self._instrument_all()
-        emit(Op.Store, 0, self._lane, self._begin_entry([self._limit]))
-        self._wrapper.call(flow.interface.entry.function)
-        if flow.interface.entry.model == ExecutionModel.Fragment:
-            after = self._begin_if(Op.UGreaterThanEqual)
-            emit(Op.Kill, 0)
-            emit(Op.Label, 0, result=after)
-        self.binary = self._wrapper.finish()
+    def __init__(self, copy: InstrumentedCopy) -> None:
+        super().__init__(copy)
+        self._writers = self.control.parameter(WRITERS)
+        self._writes = set(self.flow.output_writes)
 
-    def _begin_if(self, compare: int) -> int:
-        emit = self._emit
-        lane, limit = (emit(Op.Load, emit.uint, each) for each in (self._lane, self._limit))
-        return emit.begin_if(emit(compare, emit.bool, lane, limit))
-
-    def _instruction(self, original: Instruction, copy: Instruction, block: Block, renamed: Renamed) -> None:
-        emit = self._emit
-        if original not in self._writes:
-            emit.code.append(copy)
+    def before(self, visit: Visit) -> None:
+        """Put a write to an output under an `if`. An atomic that is skipped gives zero."""
+        if visit.original not in self._writes:
             return
-        after = self._begin_if(Op.ULessThan)
-        emit.code.append(copy)
-        if original.id:  # an atomic, which gives the others zero
-            result = emit.variable(StorageClass.Private, original.type, emit.constant(original.type, 0))
-            emit(Op.Store, 0, result, original.id)
-        emit.end_if(after)
-        if original.id:
-            renamed[original.id] = emit(Op.Load, original.type, result)
+        emit, write = self.emit, visit.copy
+        result_type = emit.type_by_id(write.type) if write.id else None
+        result = emit.local(result_type, 0) if result_type else None
+        with emit.if_(self.copy.lane.load() < self._writers.load()):
+            old_value = emit.append(write.opcode, result_type, *write.args, ids=write.id_positions)
+            if result:
+                emit.store(result, old_value)
+        visit.drop(emit.load(result) if result else None)
 
-    def control_bytes(self, launch: Launch, writers: int) -> bytes:
-        return self._packed(launch, [writers])
+    def end_invocation(self) -> None:
+        if self.flow.interface.entry.stage == "fragment":  # else it would still write its depth and unset colours
+            with self.emit.if_(self.copy.lane.load() >= self._writers.load()):
+                self.emit(Op.Kill)
 
 
-def first_writer(element_with: Callable[[int], bytes]) -> int | None:
-    """`element_with` gives the element's bits when so many lanes may write. None if all of them leave it as it is."""
-    untouched, end = element_with(0), 1 << 8
-    while element_with(end) == untouched:
-        if end >= 1 << 24:
-            return None
-        end <<= 8
-    return bisect_left(range(1, end), True, key=lambda writers: element_with(writers) != untouched)
+def build_muted_copy(flow: Flow, launch: Launch) -> InstrumentedCopy:
+    """Return a copy in which only the first WRITERS lanes write. It has guards, as reads then give other values."""
+    copy = InstrumentedCopy(flow, launch)
+    copy.build([Guards(copy), MutedWrites(copy)])
+    return copy
+
+
+def find_first_writer(read_element: Callable[[int], bytes]) -> int | None:
+    """Return the first lane that changes an element, or None if none does.
+
+    `read_element` runs the muted copy with so many writers, and returns the element's bytes.
+    """
+    untouched = read_element(0)
+
+    def changes_element(writers: int) -> bool:
+        return read_element(writers) != untouched
+
+    for lanes in _LANE_COUNTS:
+        if changes_element(lanes):
+            return bisect_left(range(1, lanes), True, key=changes_element)  # index n stands for lanes 0 to n
+    return None

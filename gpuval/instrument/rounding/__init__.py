@@ -20,4 +20,13 @@ and rasterising are then the device's own, and the bound is much tighter. It hol
 
 The input must be one on which the shader is defined, and undefined elements are the caller's to leave
 out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFailedError: the element is then unjudged.
+
+The modules, from the shader's side to the host's:
+
+    copy                                          assembles the instruments
+    operations, interpolation, sampling, outputs  the instruments
+    functions, sums, lookup, mover, floats        the code that they emit
+    precision, expressions                        what they ask about the original
+    modes, images, jobs                           the parameters of each run
+    spread, bounds, outcomes                      run the copy, and judge values by its results
 """

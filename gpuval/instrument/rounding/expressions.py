@@ -1,153 +1,188 @@
-"""Finds the sums that a compiler may fuse and reorder, across the local variables that hold their parts."""
+"""Finds the sums that a compiler may fuse and reorder, also where local variables hold their parts."""
 
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
-from gpuval.instrument.rounding.precision import FloatControls
+from gpuval.instrument.rounding.precision import FloatControls, FloatRules
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.edit.context import Context
+from gpuval.spirv.analysis.local_variables import LocalVariables
+from gpuval.spirv.analysis.pointers import choices_of
+from gpuval.spirv.analysis.reachability import BitNumbering, ReachableBits
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.module import Function, Instruction
 from gpuval.spirv.loops import Loops
 from gpuval.spirv.trips import TripCounts
 
 _SUMS = (Op.FAdd, Op.FSub)
 _PRODUCTS = (Op.FMul, Op.VectorTimesScalar)
 _SCALINGS = (*_PRODUCTS, Op.FDiv)
-_OWN_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
+_COMPUTED_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
 _MAX_ADDENDS = 8  # a longer sum is taken in parts
-_MAX_UNROLLED = 256
+_MAX_UNROLLED = 256  # iterations, beyond which no compiler is taken to unroll a loop
 
 
 class Summand(NamedTuple):
-    """One addend of a sum: a value, or the two factors of a product."""
+    """One addend of a sum in the original."""
 
     negative: bool
-    factors: tuple[int, ...]
+    factors: tuple[int, ...]  # the id of a value, or those of the two factors of a product
 
 
 class SumFinder:
-    """`sums` has the addends of each sum that may be rearranged, and `absorbed` what only such sums use."""
+    """An analysis that flattens each tree of additions, negations and products into one list of addends.
+
+    `sums` has the addends by the instruction at the root of each tree. `absorbed` has the inner instructions that
+    nothing but their tree uses, which need no move of their own. It stays empty without `absorbs`.
+    """
 
     def __init__(self, flow: Flow, controls: FloatControls, absorbs: bool) -> None:
-        self._flow, self._ctx, self._controls = flow, flow.ctx, controls
-        self._stored = _stored_values(flow)
+        self._ctx, self._controls = flow.ctx, controls
+        self._forwarded: dict[int, int] = {}  # the value that a load of a local variable is sure to get
+        for function in flow.functions:
+            self._forwarded |= flow.ctx.analysis(LocalVariables).forwarded_values(function)
+        self._is_input = cache(self._is_made_of_inputs)
+        self._additions_left = 0  # that the tree being flattened may still take in
         self.sums: dict[Instruction, list[Summand]] = {}
         self.absorbed: set[Instruction] = set()
-        for i in reversed(flow.code):
-            if i.opcode in _SUMS and i not in self.absorbed and self._may_rearrange(i, i):
-                self._room = _MAX_ADDENDS - 1
-                addends = self._operands(i, i, False, absorbs)
-                if not self._stands_alone(i, addends):
-                    self.sums[i] = addends
+        for root in reversed(flow.code):  # a root comes after its tree
+            if root.opcode in _SUMS and root not in self.absorbed and self._may_rearrange(root, root):
+                self._additions_left = _MAX_ADDENDS - 1
+                addends = self._flatten_sum(root, root, negative=False, only_for_root=absorbs)
+                if not self._stands_alone(root, addends):
+                    self.sums[root] = addends
 
-    def hidden_steps(self, sum_: Instruction) -> int:
-        """The additions in short loops that led to its addends. Once unrolled, they can be reordered with it."""
-        ctx, function = self._ctx, self._ctx.function_of(sum_)
-        pending, seen = [each.factors[0] for each in self.sums[sum_] if len(each.factors) == 1], set[int]()
-        if not (function and Op.LoopMerge in self._flow.opcodes):
-            return 0
-        loops, trips = ctx.analysis(Loops, function), ctx.analysis(TripCounts, function).by_header
+    def is_chained(self, instruction: Instruction) -> bool:
+        """Tell whether it multiplies or divides the result of other arithmetic, and may be rearranged with that."""
+        if instruction.opcode not in _SCALINGS:
+            return False
+        sources = map(self._find_source, instruction.operand_ids())
+        return any(each.opcode in (*_SCALINGS, *_SUMS) and self._may_rearrange(each, instruction) for each in sources)
 
-        def loops_around(i: Instruction) -> set[int]:
-            block = ctx.block_of(i) if ctx.function_of(i) is function else None
-            return {loop.header for loop in loops.around(block.id)} if block else set()
-
-        steps, own = 0, loops_around(sum_)
-        while pending:
-            if (id := pending.pop()) in seen:
-                continue
-            seen.add(id)
-            at = ctx.definition(id)
-            if at.opcode == Op.Load:
-                pending += self._flow.assigned.get(self._flow.origin(at.args[0])[0].id, ())
-            elif at.opcode == Op.Phi:
-                pending += at.args[::2]
-            elif at.opcode in _SUMS and self._may_rearrange(at, sum_):
-                headers = loops_around(at) - own
-                if (
-                    headers
-                    and headers <= trips.keys()
-                    and (n := prod(trips[h].count for h in headers)) <= _MAX_UNROLLED
-                ):
-                    steps += n
-        return min(steps, _MAX_UNROLLED)
-
-    def is_chained(self, i: Instruction) -> bool:
-        """Whether it multiplies or divides the result of other arithmetic, and may be rearranged with that."""
-        before = map(self._source, i.args) if i.opcode in _SCALINGS else ()
-        return any(each.opcode in (*_SCALINGS, *_SUMS) and self._may_rearrange(each, i) for each in before)
-
-    def _may_rearrange(self, i: Instruction, root: Instruction) -> bool:
+    def _may_rearrange(self, instruction: Instruction, root: Instruction) -> bool:
+        """Tell whether both instructions are under the same rules, and those let a compiler fuse and reorder them."""
         width = self._ctx.types.scalar(root.type).width
         if width not in self._controls.by_width:
             return False
-        rules = self._controls.of(i, width)
-        return not rules.precise and rules == self._controls.of(root, width)
+        rules = self._controls.find_rules(instruction, width)
+        return not rules.precise and (instruction is root or rules == self._controls.find_rules(root, width))
 
-    def _operands(self, sum_: Instruction, root: Instruction, negative: bool, private: bool) -> list[Summand]:
-        self._room -= 1
-        left = self._addends(sum_.args[0], root, negative, private)
-        return left + self._addends(sum_.args[1], root, negative != (sum_.opcode == Op.FSub), private)
+    def _flatten_sum(self, sum_: Instruction, root: Instruction, negative: bool, only_for_root: bool) -> list[Summand]:
+        """Return the addends of an FAdd or FSub. `only_for_root` says that nothing but the root needs its result."""
+        self._additions_left -= 1
+        left, right = sum_.operand_ids()
+        right_is_negative = not negative if sum_.opcode == Op.FSub else negative
+        addends = self._flatten_operand(left, root, negative, only_for_root)
+        return addends + self._flatten_operand(right, root, right_is_negative, only_for_root)
 
-    def _addends(self, id: int, root: Instruction, negative: bool, private: bool) -> list[Summand]:
-        """`private` says that nothing but the root needs the instruction that uses this value."""
-        at = self._source(id)
-        opens = at.opcode in (*_PRODUCTS, Op.FNegate) or (at.opcode in _SUMS and self._room > 0)
-        if not (opens and self._may_rearrange(at, root)):
+    def _flatten_operand(self, id: int, root: Instruction, negative: bool, only_for_root: bool) -> list[Summand]:
+        """Return the addends that one operand in a tree comes to."""
+        source = self._find_source(id)
+        has_room = source.opcode in _SUMS and self._additions_left > 0
+        if not ((has_room or source.opcode in (*_PRODUCTS, Op.FNegate)) and self._may_rearrange(source, root)):
             return [Summand(negative, (id,))]
-        if private := private and at.id == id and len(_users(self._ctx, id)) == 1:
-            self.absorbed.add(at)
-        if at.opcode in _PRODUCTS:
-            return [Summand(negative, tuple(at.args))]
-        if at.opcode == Op.FNegate:
-            return self._addends(at.args[0], root, not negative, private)
-        return self._operands(at, root, negative, private)
+        only_for_root = only_for_root and source.id == id and len(self._list_users(id)) == 1
+        if only_for_root:
+            self.absorbed.add(source)
+        if source.opcode in _PRODUCTS:
+            return [Summand(negative, tuple(source.operand_ids()))]
+        if source.opcode == Op.FNegate:
+            (negated,) = source.operand_ids()
+            return self._flatten_operand(negated, root, not negative, only_for_root)
+        return self._flatten_sum(source, root, negative, only_for_root)
 
-    def _source(self, id: int) -> Instruction:
-        while id in self._stored and not self._controls.is_relaxed(id):
-            id = self._stored[id]
+    def _find_source(self, id: int) -> Instruction:
+        """Return the instruction that computes a value, looking through local variables of full precision."""
+        while id in self._forwarded and not self._controls.is_relaxed(id):
+            id = self._forwarded[id]
         return self._ctx.definition(id)
 
     def _stands_alone(self, sum_: Instruction, addends: list[Summand]) -> bool:
-        """Whether it adds two inputs, and is no factor: then there is nothing to rearrange it with."""
-        if len(addends) > 2 or any(user.opcode in _PRODUCTS for user in _users(self._ctx, sum_.id)):
+        """Tell whether it adds two inputs and is no factor, so that there is nothing to rearrange it with."""
+        if len(addends) > 2 or any(user.opcode in _PRODUCTS for user in self._list_users(sum_.id)):
             return False
-        plain = (self._source(id).opcode != Op.FNegate for id in sum_.args)
-        return all(plain) and all(len(each.factors) == 1 and self._is_input(each.factors[0]) for each in addends)
+        if any(self._find_source(id).opcode == Op.FNegate for id in sum_.operand_ids()):
+            return False
+        return all(len(each.factors) == 1 and self._is_input(each.factors[0]) for each in addends)
 
-    def _is_input(self, id: int) -> bool:
-        at = self._source(id)
-        if at.opcode == Op.Load:
-            return self._ctx.type_of(at.args[0]).storage not in _OWN_MEMORY
-        if at.opcode in (Op.CompositeExtract, Op.VectorShuffle, Op.CompositeConstruct):
-            return all(map(self._is_input, at.operand_ids()))
-        return at.opcode in (Op.ConvertSToF, Op.ConvertUToF) or not self._ctx.function_of(at)
+    def _is_made_of_inputs(self, id: int) -> bool:
+        """Tell whether no float arithmetic of this shader can have gone into a value."""
+        source = self._find_source(id)
+        if source.opcode == Op.Load:
+            (pointer, *_) = source.operand_ids()
+            return self._ctx.type_of(pointer).storage not in _COMPUTED_MEMORY
+        if source.opcode in (Op.CompositeExtract, Op.VectorShuffle, Op.CompositeConstruct):
+            return all(map(self._is_input, source.operand_ids()))
+        is_constant = not self._ctx.function_of(source)
+        return is_constant or source.opcode in (Op.ConvertSToF, Op.ConvertUToF)
+
+    def _list_users(self, id: int) -> list[Instruction]:
+        """Return the code that uses a value, without its names, decorations and debug information."""
+        ctx = self._ctx
+        return [user for user in ctx.users(id) if ctx.function_of(user) and not is_debug(ctx, user)]
 
 
-def _users(ctx: Context, id: int) -> list[Instruction]:
-    return [user for user in ctx.users(id) if ctx.function_of(user) and not is_debug(ctx, user)]
+class LoopSums:
+    """An analysis of the additions in short loops that lead to a later sum.
 
+    Once a compiler has unrolled such a loop, it may reorder them with that sum, whose bound must then count them.
+    """
 
-def _stored_values(flow: Flow) -> dict[int, int]:
-    """For each load of a local variable that can only get one value, that value."""
-    ctx, found = flow.ctx, {}
-    for function in flow.functions:
-        only_store: dict[int, Instruction | None] = {}  # of each variable that is only loaded and stored whole
-        for variable in (i for i in function.blocks[0].body if i.opcode == Op.Variable):
-            others = [user for user in _users(ctx, variable.id) if user.opcode != Op.Load]
-            if all(user.opcode == Op.Store and user.args[0] == variable.id for user in others):
-                only_store[variable.id] = others[0] if len(others) == 1 else None
-        for block in function.blocks:
-            latest: dict[int, int] = {}
-            for i in (i for i in block.body if i.opcode in (Op.Load, Op.Store) and i.args[0] in only_store):
-                if i.opcode == Op.Store:
-                    latest[i.args[0]] = i.args[1]
-                elif i.args[0] in latest:
-                    found[i.id] = latest[i.args[0]]
-                elif store := only_store[i.args[0]]:
-                    home = ctx.block_of(store)
-                    if home and home is not block and ctx.dominators(function).dominates(home.id, block.id):
-                        found[i.id] = store.args[1]
-    return found
+    def __init__(self, flow: Flow, controls: FloatControls) -> None:
+        self._flow, self._ctx, self._controls = flow, flow.ctx, controls
+        self._additions = BitNumbering[Instruction]()
+        self._additions_behind = ReachableBits(self._describe_value)
+        self._count_steps = cache(self._count_steps_uncached)  # many sums may load the same accumulator
+
+    def count_earlier_steps(self, sum_: Instruction, addends: list[Summand], rules: FloatRules) -> int:
+        """Return how many additions in unrollable loops may have made the addends of a sum under these rules."""
+        if Op.LoopMerge not in self._flow.opcodes:
+            return 0
+        additions = 0
+        for addend in addends:
+            if len(addend.factors) == 1:
+                additions |= self._additions_behind[addend.factors[0]]
+        width = self._ctx.types.scalar(sum_.type).width
+        return self._count_steps(additions, self._ctx.function_of(sum_), self._find_loops_around(sum_), width, rules)
+
+    def _count_steps_uncached(
+        self, additions: int, function: Function, own_loops: frozenset[int], width: int, rules: FloatRules
+    ) -> int:
+        """Return how often a set of additions runs in loops of the function other than `own_loops`."""
+        trips = self._ctx.analysis(TripCounts, function).by_header
+        steps = 0
+        for addition in self._additions.items_in(additions):
+            if self._ctx.function_of(addition) is not function or self._controls.find_rules(addition, width) != rules:
+                continue
+            headers = self._find_loops_around(addition) - own_loops
+            if headers and all(header in trips for header in headers):
+                iterations = prod(trips[header].count for header in headers)
+                if iterations <= _MAX_UNROLLED:
+                    steps += iterations
+            if steps >= _MAX_UNROLLED:
+                return _MAX_UNROLLED
+        return steps
+
+    def _describe_value(self, id: int) -> tuple[int, list[int]]:
+        """Return the bit of a value that is an addition in a loop, or else the values that it may be a copy of.
+
+        A negative id stands for all that the dependence graph says may be assigned to the variable of that id.
+        """
+        if id < 0:
+            return 0, self._flow.assigned.get(-id, [])
+        definition = self._ctx.definition(id)
+        if definition.opcode == Op.Load:
+            (pointer, *_) = definition.operand_ids()
+            return 0, [-self._flow.origin(pointer).root.id]
+        if definition.opcode == Op.Phi:
+            return 0, list(choices_of(definition))
+        if definition.opcode in _SUMS and self._find_loops_around(definition):
+            return self._additions.bit_of(definition), []
+        return 0, []
+
+    def _find_loops_around(self, instruction: Instruction) -> frozenset[int]:
+        """Return the headers of the loops that hold an instruction."""
+        function, block = self._ctx.function_of(instruction), self._ctx.block_of(instruction)
+        assert function and block
+        return frozenset(loop.header for loop in self._ctx.analysis(Loops, function).around(block.id))

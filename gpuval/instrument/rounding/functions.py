@@ -1,234 +1,300 @@
-"""Vulkan's table of precisions: each operation with its own bound, or with the formula that it inherits one from."""
+"""Vulkan's table of precisions: each operation with its own bound, or with the formula that it inherits one from.
+
+The table is in "Precision and Operation of SPIR-V Instructions" in the Vulkan specification. A method that is named
+after a GLSL function emits that function, with its result moved as far as the table allows.
+"""
 
 from collections.abc import Callable
 from math import inf, log2, pi
-from typing import Any
 
+from gpuval.instrument.rounding.floats import constant_like, to_float
 from gpuval.instrument.rounding.precision import FORMATS
-from gpuval.instrument.rounding.sums import Addend, RoundedArithmetic
-from gpuval.instrument.rounding.terms import Operand, Term
+from gpuval.instrument.rounding.sums import Product, RoundedArithmetic
+from gpuval.spirv.edit.values import Operand, Value
 from gpuval.spirv.enums import Glsl, Op
 
-Matrix = list[Term]  # its columns
+Columns = list[Value]  # a matrix, taken apart
 
 
 class RoundedFunctions(RoundedArithmetic):
-    """The operations of SPIR-V and GLSL.std.450 whose results Vulkan lets a device choose."""
+    """An emitter of the operations of SPIR-V and GLSL.std.450 whose results Vulkan lets a device choose."""
 
     @property
     def _ulp(self) -> float:
-        """Doubles need be no more precise than singles."""
+        """The ULP of 1 for these operations, in which doubles need be no more precise than singles."""
         return max(self.rules.ulp, FORMATS[32].ulp)
 
-    def off_by(self, result: Term, ulps: Operand, source: Term | None = None) -> Term:
-        """`source` is given where the result can underflow, and is zero only where the true result is."""
-        bound = self.size(result) * (ulps * self._ulp)
-        return self.within(result, bound + self.near_underflow(result, source) if source else bound)
+    def move_by_ulps(self, result: Value, ulps: Operand, source: Value | None = None) -> Value:
+        """Move a result by up to so many ULP.
 
-    def divide(self, a: Term, b: Term) -> Term:
-        # Beyond this, the reciprocal is a denormal and there is no bound.
-        vast = (abs(b) > 1 / self.rules.tiny) & (self.mover.setting("small") > 0.0)
-        return self._near_pole(self.off_by(a / b, a.like(1 / self._ulp).where(vast, 2.5), a), b)
+        Give `source` if the result can underflow: a value that is zero only where the true result is.
+        """
+        bound = self.measure(result) * (ulps * self._ulp)
+        if source:
+            bound += self.bound_near_underflow(result, source)
+        return self.move_within(result, bound)
 
-    def _near_pole(self, result: Term, divisor: Term) -> Term:
-        """A denormal that was raised to the smallest normal number stands for all below, which give up to infinity."""
-        raised = abs(divisor).equals(self.rules.tiny) & (self.mover.setting("raised") > 0.0)
-        return (result * inf).where(raised & result.differs(0.0), result)
+    # Division
 
-    def remainder(self, x: Term, y: Term, whole: int) -> Term:
-        return self.total([(x,), (-y, self.divide(x, y).glsl(whole))])
+    def divide(self, dividend: Value, divisor: Value) -> Value:
+        """Emit a division, which is good to 2.5 ULP unless the divisor's reciprocal is a denormal."""
+        has_no_bound = (abs(divisor) > 1 / self.rules.tiny) & self.mover.is_on("small")
+        ulps = self.emit.select(has_no_bound, constant_like(dividend, 1 / self._ulp), 2.5)
+        return self._allow_pole(self.move_by_ulps(dividend / divisor, ulps, dividend), divisor)
 
-    def exponential(self, x: Term, number: int = Glsl.Exp) -> Term:
+    def _allow_pole(self, result: Value, divisor: Value) -> Value:
+        """Give infinity where the divisor may be a denormal that this run raised, as it stands for all smaller ones."""
+        was_raised = abs(divisor).equals(self.rules.tiny) & self.mover.is_on("raised")
+        return self.emit.select(was_raised & result.differs(0.0), result * inf, result)
+
+    def take_remainder(self, x: Value, y: Value, to_integer: int) -> Value:
+        """Emit `x - y * to_integer(x / y)`, where `to_integer` is Floor or Trunc."""
+        return self.add_up([x, Product(-y, self.emit.glsl(to_integer, self.divide(x, y)))])
+
+    # Exponentials and roots
+
+    def exp(self, x: Value, function: int = Glsl.Exp) -> Value:
+        """Emit Exp or Exp2, which are good to 3 + 2|x| ULP, or to 1 + 2|x| in 16 bits."""
         ulps = abs(x).at_most(256.0) * 2.0 + (1.0 if self.rules.narrow else 3.0)
-        return self.off_by(x.glsl(number), ulps, self._unless_vanishing(x.like(1.0), x))
+        source = self._zero_if_vanishing(constant_like(x, 1.0), x)
+        return self.move_by_ulps(self.emit.glsl(function, x), ulps, source)
 
-    def _unless_vanishing(self, source: Term, exponent: Term) -> Term:
-        """A power of two that is far below the least denormal is zero on any device."""
-        return source.where(exponent > 2 * log2(self.rules.tiny), 0.0)
+    def _zero_if_vanishing(self, source: Value, exponent: Value) -> Value:
+        """Emit `source`, or zero where 2 ** exponent is so far below the least denormal that any device gives 0."""
+        return self.emit.select(exponent > 2 * log2(self.rules.tiny), source, 0.0)
 
-    def _log_bound(self, x: Term, result: Term) -> Term:
-        near_one = abs(x - 1.25).test(Op.FOrdLessThanEqual, 0.75)
-        return x.like(2.0**-7 if self.rules.narrow else 2.0**-21).where(near_one, abs(result) * (3 * self._ulp))
+    def log(self, x: Value, function: int = Glsl.Log) -> Value:
+        """Emit Log or Log2."""
+        result = self.emit.glsl(function, x)
+        return self.move_within(result, self._bound_log(x, result))
 
-    def logarithm(self, x: Term, number: int = Glsl.Log) -> Term:
-        result = x.glsl(number)
-        return self.within(result, self._log_bound(x, result))
+    def _bound_log(self, x: Value, result: Value) -> Value:
+        """Emit the error of a logarithm: an absolute one for x from 0.5 to 2, and 3 ULP elsewhere."""
+        absolute_error = 2.0**-7 if self.rules.narrow else 2.0**-21
+        return self.emit.select(abs(x - 1.25) <= 0.75, absolute_error, abs(result) * (3 * self._ulp))
 
-    def power(self, x: Term, y: Term) -> Term:
-        """That of exp2(y * log2(x)), in one move. The logarithm of 0 need not be infinite, but is below any other."""
-        raised = self.mover.setting("raised").as_float(x.scalar) * FORMATS[32].tiny
-        x = raised.where(x.equals(0.0), x)
-        log = x.at_least(FORMATS[32].tiny).glsl(Glsl.Log2)
-        ulps = abs(y) * self._log_bound(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
+    def pow(self, x: Value, y: Value) -> Value:
+        """Emit Pow with the error of `exp2(y * log2(x))`, in one move."""
+        emit, tiny = self.emit, FORMATS[32].tiny
+        # The logarithm of 0 need not be infinite, but is below any other.
+        x = emit.select(x.equals(0.0), to_float(self.mover.load_setting("raised"), x.scalar) * tiny, x)
+        log = emit.glsl(Glsl.Log2, x.at_least(tiny))
+        ulps = abs(y) * self._bound_log(x, log) * (0.7 / self._ulp) + abs(y * log) * 2.7 + 3.0
         # At the pole lavapipe gives 0 and SwiftShader infinity. Screening misses it where only rounding leads there.
-        result = x.like(inf).where(x.equals(0.0) & (y < 0.0), x.glsl(Glsl.Pow, y))
-        return self.off_by(result, ulps.at_most(2.0**64), self._unless_vanishing(x, y * log))
+        result = emit.select(x.equals(0.0) & (y < 0.0), inf, emit.glsl(Glsl.Pow, x, y))
+        return self.move_by_ulps(result, ulps.at_most(2.0**64), self._zero_if_vanishing(x, y * log))
 
-    def root(self, x: Term) -> Term:
-        return self.off_by(x.glsl(Glsl.Sqrt), 4.5)
+    def sqrt(self, x: Value) -> Value:
+        """Emit Sqrt with the error of `1 / inversesqrt(x)`."""
+        return self.move_by_ulps(self.emit.glsl(Glsl.Sqrt, x), 4.5)
 
-    def inverse_root(self, x: Term) -> Term:
-        return self._near_pole(self.off_by(x.glsl(Glsl.InverseSqrt), 2.0), x)
+    def inverse_sqrt(self, x: Value) -> Value:
+        """Emit InverseSqrt, which is good to 2 ULP."""
+        return self._allow_pole(self.move_by_ulps(self.emit.glsl(Glsl.InverseSqrt, x), 2.0), x)
 
-    def wave(self, x: Term, number: int) -> Term:
-        """Vulkan sets no bound beyond ±π. There, this allows for reducing the angle in the type's own precision."""
-        reduction = (abs(x) - pi).at_least(0.0) * (2 * self._ulp)
-        return self.within(x.glsl(number), (reduction + (2.0**-7 if self.rules.narrow else 2.0**-11)).at_most(2.0))
+    # Trigonometry
 
-    def angle(self, y: Term, x: Term | None = None) -> Term:
-        result = self.mover.either_zero(y, self.rules).glsl(Glsl.Atan2, x) if x else y.glsl(Glsl.Atan)
-        return self.off_by(result, 5.0 if self.rules.narrow else 4096.0, y)
+    def sin_or_cos(self, x: Value, function: int) -> Value:
+        """Emit Sin or Cos. Vulkan sets no bound beyond ±π, so there this allows for reducing the angle in its type."""
+        reduction_error = (abs(x) - pi).at_least(0.0) * (2 * self._ulp)
+        absolute_error = 2.0**-7 if self.rules.narrow else 2.0**-11
+        return self.move_within(self.emit.glsl(function, x), (reduction_error + absolute_error).at_most(2.0))
 
-    def other_side(self, x: Term) -> Term:
-        return self.root(self.total([(x.like(1.0),), (-x, x)]).at_least(0.0))
+    def tan(self, x: Value) -> Value:
+        """Emit Tan as `sin(x) / cos(x)`."""
+        return self.divide(self.sin_or_cos(x, Glsl.Sin), self.sin_or_cos(x, Glsl.Cos))
 
-    def hyperbolic(self, x: Term, sign: float) -> Term:
-        return self.total([(self.exponential(x) * 0.5,), (self.exponential(-x) * (0.5 * sign),)], False)
+    def atan(self, y: Value, x: Value | None = None) -> Value:
+        """Emit Atan, or Atan2 if `x` is given."""
+        if x:
+            result = self.emit.glsl(Glsl.Atan2, self.mover.flip_zeros(y, self.rules), x)
+        else:
+            result = self.emit.glsl(Glsl.Atan, y)
+        return self.move_by_ulps(result, 5.0 if self.rules.narrow else 4096.0, y)
 
-    def hyperbolic_tangent(self, x: Term) -> Term:
-        return self._quotient(self.hyperbolic(x, -1), self.hyperbolic(x, 1), x.glsl(Glsl.Tanh))
+    def asin(self, x: Value) -> Value:
+        """Emit Asin as `atan(x, sqrt(1 - x * x))`."""
+        return self.atan(x, self._find_other_leg(x))
 
-    def _quotient(self, a: Term, b: Term, limit: Term) -> Term:
-        """Where the formula overflows, a device may give anything, or the true value."""
-        overflows = abs(b) > self.rules.largest
-        return limit.where(overflows & self.mover.setting("special").equals(0.0), self.divide(a, b))
+    def acos(self, x: Value) -> Value:
+        """Emit Acos as `atan(sqrt(1 - x * x), x)`."""
+        return abs(self.atan(self._find_other_leg(x), x))
 
-    def area(self, x: Term, sign: float) -> Term:
-        square = self.total([(x, x), (x.like(sign),)])
-        return self.logarithm(self.total([(x,), (self.root(square.at_least(0.0)),)], False))
+    def _find_other_leg(self, x: Value) -> Value:
+        """Emit `sqrt(1 - x * x)`."""
+        return self.sqrt(self.add_up([constant_like(x, 1.0), Product(-x, x)]).at_least(0.0))
 
-    def area_tangent(self, x: Term) -> Term:
-        return self.logarithm(self.divide(self.add(x.like(1.0), x), self.add(x.like(1.0), -x))) * 0.5
+    def sinh_or_cosh(self, x: Value, sign: float) -> Value:
+        """Emit `(exp(x) + sign * exp(-x)) / 2`, which is Sinh for a sign of -1 and Cosh for 1."""
+        return self.add_up([self.exp(x) * 0.5, self.exp(-x) * (0.5 * sign)], may_be_exact=False)
 
-    def _square(self, x: Term) -> Term:
-        square = abs(self.dot(x, x, False))
-        if self.rules.narrow:  # worked out in 32 bits, it would not underflow where a device's does
-            square = self.mover.without_denormals(square, self.rules)
-        return self.mover.without_specials(square, self.rules)
+    def tanh(self, x: Value) -> Value:
+        """Emit Tanh as `sinh(x) / cosh(x)`. Where that overflows, a device may give anything, or the true value."""
+        sinh, cosh = self.sinh_or_cosh(x, -1.0), self.sinh_or_cosh(x, 1.0)
+        takes_true_value = (abs(cosh) > self.rules.largest) & self.mover.load_setting("special").equals(0.0)
+        return self.emit.select(takes_true_value, self.emit.glsl(Glsl.Tanh, x), self.divide(sinh, cosh))
 
-    def length(self, x: Term) -> Term:
-        return self.root(self._square(x))
+    def asinh_or_acosh(self, x: Value, sign: float) -> Value:
+        """Emit `log(x + sqrt(x * x + sign))`, which is Asinh for a sign of 1 and Acosh for -1."""
+        square = self.add_up([Product(x, x), constant_like(x, sign)])
+        return self.log(self.add_up([x, self.sqrt(square.at_least(0.0))], may_be_exact=False))
 
-    def normalize(self, x: Term) -> Term:
-        return self.off_by(x * self.inverse_root(self._square(x)), 1.0, x)
+    def atanh(self, x: Value) -> Value:
+        """Emit Atanh as `log((1 + x) / (1 - x)) / 2`."""
+        one = constant_like(x, 1.0)
+        return self.log(self.divide(self.add(one, x), self.add(one, -x))) * 0.5
 
-    def cross(self, a: Term, b: Term) -> Term:
-        (a1, a2), (b1, b2) = ([x.writer.join((x.parts * 2)[n : n + 3]) for n in (1, 2)] for x in (a, b))
-        return self.total([(a1, b2), (-a2, b1)])
+    # Geometry
 
-    def face_forward(self, normal: Term, incident: Term, reference: Term) -> Term:
-        return normal.where(self.dot(reference, incident) < 0.0, -normal)
+    def _square_length(self, x: Value) -> Value:
+        square = abs(self.dot(x, x, may_be_exact=False))
+        if self.rules.narrow:  # computed in 32 bits, it has not underflowed where a device's does
+            square = self.mover.replace_denormals(square, self.rules)
+        return self.mover.replace_non_finite(square, self.rules)
 
-    def reflect(self, incident: Term, normal: Term) -> Term:
-        return self.total([(incident,), (self.dot(normal, incident) * -2.0, normal)])
+    def length(self, x: Value) -> Value:
+        """Emit Length as `sqrt(dot(x, x))`."""
+        return self.sqrt(self._square_length(x))
 
-    def refract(self, incident: Term, normal: Term, eta: Term) -> Term:
-        eta = eta.as_float(normal.scalar)
-        cosine, ratio = self.dot(normal, incident), self.multiply(eta, eta)
-        k = self.total([(eta.like(1.0),), (-ratio,), (ratio, self.multiply(cosine, cosine))])
-        k = self.mover.without_specials(k, self.rules)
-        bent = self.total([(eta, incident), (-eta * cosine, normal), (-self.root(k), normal)], False)
-        return bent.like(0.0).where(k < 0.0, bent)
+    def normalize(self, x: Value) -> Value:
+        """Emit Normalize as `x * inversesqrt(dot(x, x))`."""
+        return self.move_by_ulps(x * self.inverse_sqrt(self._square_length(x)), 1.0, x)
 
-    def mix(self, x: Term, y: Term, share: Term) -> Term:
-        """Its terms are those of x + (y - x) * a, which errs the most of the formulas that devices use."""
-        return self.total([(x,), (-x, share), (y, share)])
+    def cross(self, a: Value, b: Value) -> Value:
+        """Emit Cross as `a.yzx * b.zxy - a.zxy * b.yzx`."""
+        join = self.emit.join
+        (ax, ay, az), (bx, by, bz) = self.emit.components(a), self.emit.components(b)
+        first, second = (
+            Product(join([ay, az, ax]), join([bz, bx, by])),
+            Product(-join([az, ax, ay]), join([by, bz, bx])),
+        )
+        return self.add_up([first, second])
 
-    def smooth_step(self, low: Term, high: Term, x: Term) -> Term:
-        t = self.divide(self.total([(x,), (-low,)]), self.total([(high,), (-low,)]))
-        t = self.mover.without_specials(t, self.rules).glsl(Glsl.FClamp, 0.0, 1.0)
-        result = t * t * (t.like(3.0) - t * 2.0)
-        return result.where(t.equals(1.0), self.off_by(result, 4.0, t))
+    def face_forward(self, normal: Value, incident: Value, reference: Value) -> Value:
+        """Emit FaceForward, whose choice the rounding of its dot product may tip."""
+        return self.emit.select(self.dot(reference, incident) < 0.0, normal, -normal)
 
-    def fraction(self, x: Term) -> Term:
-        """Just below a whole negative number, it rounds to 1 or stays below."""
-        result = self.add(x, -x.glsl(Glsl.Floor))
-        return result.like(1.0).where(result > 1.0, result)
+    def reflect(self, incident: Value, normal: Value) -> Value:
+        """Emit Reflect as `incident - 2 * dot(normal, incident) * normal`."""
+        return self.add_up([incident, Product(self.dot(normal, incident) * -2.0, normal)])
 
-    def nearest(self, x: Term) -> Term:
-        tie = x.glsl(Glsl.Fract).equals(0.5)
-        return self.mover.move(x, x.like(0.25).where(tie, 0.0)).glsl(Glsl.Round)
+    def refract(self, incident: Value, normal: Value, eta: Value) -> Value:
+        """Emit Refract by GLSL's formula, in which a negative `k` means total internal reflection."""
+        eta = to_float(eta, normal.scalar)
+        cosine, eta_squared = self.dot(normal, incident), self.multiply(eta, eta)
+        k = self.add_up([constant_like(eta, 1.0), -eta_squared, Product(eta_squared, self.multiply(cosine, cosine))])
+        k = self.mover.replace_non_finite(k, self.rules)
+        addends = [Product(eta, incident), Product(-eta * cosine, normal), Product(-self.sqrt(k), normal)]
+        return self.emit.select(k < 0.0, 0.0, self.add_up(addends, may_be_exact=False))
 
-    def transform(self, matrix: Matrix, vector: Term) -> Term:
-        addends: list[Addend] = list(zip(matrix, vector.parts, strict=True))
-        return self.total(addends)
+    # Common functions
 
-    def backward(self, matrix: Matrix) -> Matrix:
-        """Vulkan sets no bound for a determinant or an inverse. This allows those of a matrix a few ULP away."""
-        return [self.off_by(column, 2.0 * len(matrix)) for column in matrix]
+    def fma(self, a: Value, b: Value, c: Value) -> Value:
+        """Emit `a * b + c`, which a device need not fuse."""
+        return self.add_up([Product(a, b), c])
 
-    def determinant(self, matrix: Matrix) -> Term:
-        return self.off_by(self._of_matrix(Glsl.Determinant, matrix)[0], 2.0 * len(matrix))
+    def mix(self, x: Value, y: Value, weight: Value) -> Value:
+        """Emit FMix with the terms of `x + (y - x) * weight`, which errs the most of the formulas that devices use."""
+        return self.add_up([x, Product(-x, weight), Product(y, weight)])
 
-    def inverse(self, matrix: Matrix) -> Matrix:
-        return self.backward(self._of_matrix(Glsl.MatrixInverse, matrix))
+    def smooth_step(self, low: Value, high: Value, x: Value) -> Value:
+        """Emit SmoothStep as `t * t * (3 - 2 * t)`, which is exactly 1 where `t` is clamped to 1."""
+        t = self.divide(self.add_up([x, -low]), self.add_up([high, -low]))
+        t = self.emit.glsl(Glsl.FClamp, self.mover.replace_non_finite(t, self.rules), 0.0, 1.0)
+        result = t * t * (3.0 - t * 2.0)
+        return self.emit.select(t.equals(1.0), result, self.move_by_ulps(result, 4.0, t))
 
-    def _of_matrix(self, number: int, matrix: Matrix) -> Matrix:
-        emit, writer, column = self.mover.emit, self.mover.writer, matrix[0]
-        type_id = emit.ctx.types.get(Op.TypeMatrix, column.type, len(matrix))
-        whole = emit(Op.CompositeConstruct, type_id, *(each.id for each in self.backward(matrix)))
-        if number == Glsl.Determinant:
-            return [writer.term(emit.glsl(number, column.scalar, whole), column.scalar)]
-        return [writer.term(id, column.type) for id in emit.components(emit.glsl(number, type_id, whole), type_id)]
+    def fract(self, x: Value) -> Value:
+        """Emit Fract as `x - floor(x)`. Just below a whole negative number, that rounds to 1 or stays below it."""
+        result = self.add(x, -self.emit.glsl(Glsl.Floor, x))
+        return self.emit.select(result > 1.0, 1.0, result)
+
+    def round(self, x: Value) -> Value:
+        """Emit Round, which may take a tie either way."""
+        is_tie = self.emit.glsl(Glsl.Fract, x).equals(0.5)
+        bound = self.emit.select(is_tie, constant_like(x, 0.25), 0.0)
+        return self.emit.glsl(Glsl.Round, self.mover.move(x, bound))
+
+    # Matrices
+
+    def transform(self, matrix: Columns, vector: Value) -> Value:
+        """Emit `matrix * vector`, as a sum of scaled columns."""
+        return self.add_up(list(map(Product, matrix, self.emit.components(vector))))
+
+    def determinant(self, matrix: Columns) -> Value:
+        """Emit Determinant. Vulkan sets no bound, so this allows that of a matrix a few ULP away."""
+        nearby = self._join_columns(self._move_columns(matrix))
+        return self.move_by_ulps(self.emit.glsl(Glsl.Determinant, nearby, type=nearby.scalar), 2.0 * len(matrix))
+
+    def invert(self, matrix: Columns) -> Columns:
+        """Emit MatrixInverse. Vulkan sets no bound, so this allows that of a matrix a few ULP away."""
+        nearby = self._join_columns(self._move_columns(matrix))
+        return self._move_columns(self.emit.components(self.emit.glsl(Glsl.MatrixInverse, nearby)))
+
+    def _move_columns(self, matrix: Columns) -> Columns:
+        return [self.move_by_ulps(column, 2.0 * len(matrix)) for column in matrix]
+
+    def _join_columns(self, matrix: Columns) -> Value:
+        return self.emit.construct(self.emit.type(Op.TypeMatrix, matrix[0].type, len(matrix)), matrix)
 
 
-Formula = Callable[..., Any]  # from RoundedFunctions and the operands to a Term or a Matrix
-_F = RoundedFunctions
+# Takes a RoundedFunctions and then the instruction's operands, and emits its moved result.
+Formula = Callable[..., Value | Columns]
 
-# NaN and infinity go through these into the result.
+# The opcodes that pass NaN and infinity on into their result. The others may turn one into a number.
 PROPAGATING: dict[int, Formula] = {
-    Op.FAdd: _F.add,
-    Op.FSub: lambda f, a, b: f.add(a, -b),
-    Op.FMul: _F.multiply,
-    Op.VectorTimesScalar: _F.multiply,
-    Op.MatrixTimesScalar: lambda f, matrix, x: [f.multiply(column, x) for column in matrix],
-    Op.OuterProduct: lambda f, a, b: [f.multiply(a, x) for x in b.parts],
-    Op.Dot: _F.dot,
-    Op.MatrixTimesVector: _F.transform,
-    Op.VectorTimesMatrix: lambda f, x, matrix: x.writer.join([f.dot(x, column) for column in matrix]),
-    Op.MatrixTimesMatrix: lambda f, left, right: [f.transform(left, column) for column in right],
-    Op.FmaKHR: lambda f, a, b, c: f.total([(a, b), (c,)]),
+    Op.FAdd: RoundedFunctions.add,
+    Op.FSub: lambda rounded, a, b: rounded.add(a, -b),
+    Op.FMul: RoundedFunctions.multiply,
+    Op.VectorTimesScalar: RoundedFunctions.multiply,
+    Op.MatrixTimesScalar: lambda rounded, matrix, x: [rounded.multiply(column, x) for column in matrix],
+    Op.OuterProduct: lambda rounded, a, b: [rounded.multiply(a, x) for x in rounded.emit.components(b)],
+    Op.Dot: RoundedFunctions.dot,
+    Op.MatrixTimesVector: RoundedFunctions.transform,
+    Op.VectorTimesMatrix: lambda rounded, x, matrix: rounded.emit.join([rounded.dot(x, column) for column in matrix]),
+    Op.MatrixTimesMatrix: lambda rounded, left, right: [rounded.transform(left, column) for column in right],
+    Op.FmaKHR: RoundedFunctions.fma,
 }
-CORE: dict[int, Formula] = PROPAGATING | {
-    Op.FDiv: _F.divide,
-    Op.FMod: lambda f, x, y: f.remainder(x, y, Glsl.Floor),
-    Op.FRem: lambda f, x, y: f.remainder(x, y, Glsl.Trunc),
+CORE_FORMULAS: dict[int, Formula] = PROPAGATING | {
+    Op.FDiv: RoundedFunctions.divide,
+    Op.FMod: lambda rounded, x, y: rounded.take_remainder(x, y, Glsl.Floor),
+    Op.FRem: lambda rounded, x, y: rounded.take_remainder(x, y, Glsl.Trunc),
 }
-EXTENDED: dict[int, Formula] = {
-    Glsl.Fma: PROPAGATING[Op.FmaKHR],
-    Glsl.Exp: _F.exponential,
-    Glsl.Exp2: lambda f, x: f.exponential(x, Glsl.Exp2),
-    Glsl.Log: _F.logarithm,
-    Glsl.Log2: lambda f, x: f.logarithm(x, Glsl.Log2),
-    Glsl.Pow: _F.power,
-    Glsl.Sqrt: _F.root,
-    Glsl.InverseSqrt: _F.inverse_root,
-    Glsl.Radians: lambda f, x: f.off_by(x * (pi / 180), 2.0, x),
-    Glsl.Degrees: lambda f, x: f.off_by(x * (180 / pi), 2.0),
-    Glsl.Sin: lambda f, x: f.wave(x, Glsl.Sin),
-    Glsl.Cos: lambda f, x: f.wave(x, Glsl.Cos),
-    Glsl.Tan: lambda f, x: f.divide(f.wave(x, Glsl.Sin), f.wave(x, Glsl.Cos)),
-    Glsl.Asin: lambda f, x: f.angle(x, f.other_side(x)),
-    Glsl.Acos: lambda f, x: abs(f.angle(f.other_side(x), x)),
-    Glsl.Atan: _F.angle,
-    Glsl.Atan2: _F.angle,
-    Glsl.Sinh: lambda f, x: f.hyperbolic(x, -1),
-    Glsl.Cosh: lambda f, x: f.hyperbolic(x, 1),
-    Glsl.Tanh: _F.hyperbolic_tangent,
-    Glsl.Asinh: lambda f, x: f.area(x, 1.0),
-    Glsl.Acosh: lambda f, x: f.area(x, -1.0),
-    Glsl.Atanh: _F.area_tangent,
-    Glsl.Length: _F.length,
-    Glsl.Distance: lambda f, a, b: f.length(f.add(a, -b)),
-    Glsl.Cross: _F.cross,
-    Glsl.Normalize: _F.normalize,
-    Glsl.FaceForward: _F.face_forward,
-    Glsl.Reflect: _F.reflect,
-    Glsl.Refract: _F.refract,
-    Glsl.FMix: _F.mix,
-    Glsl.SmoothStep: _F.smooth_step,
-    Glsl.Fract: _F.fraction,
-    Glsl.Round: _F.nearest,
-    Glsl.Determinant: _F.determinant,
-    Glsl.MatrixInverse: _F.inverse,
+GLSL_FORMULAS: dict[int, Formula] = {
+    Glsl.Fma: RoundedFunctions.fma,
+    Glsl.Exp: RoundedFunctions.exp,
+    Glsl.Exp2: lambda rounded, x: rounded.exp(x, Glsl.Exp2),
+    Glsl.Log: RoundedFunctions.log,
+    Glsl.Log2: lambda rounded, x: rounded.log(x, Glsl.Log2),
+    Glsl.Pow: RoundedFunctions.pow,
+    Glsl.Sqrt: RoundedFunctions.sqrt,
+    Glsl.InverseSqrt: RoundedFunctions.inverse_sqrt,
+    Glsl.Radians: lambda rounded, x: rounded.move_by_ulps(x * (pi / 180), 2.0, x),
+    Glsl.Degrees: lambda rounded, x: rounded.move_by_ulps(x * (180 / pi), 2.0),
+    Glsl.Sin: lambda rounded, x: rounded.sin_or_cos(x, Glsl.Sin),
+    Glsl.Cos: lambda rounded, x: rounded.sin_or_cos(x, Glsl.Cos),
+    Glsl.Tan: RoundedFunctions.tan,
+    Glsl.Asin: RoundedFunctions.asin,
+    Glsl.Acos: RoundedFunctions.acos,
+    Glsl.Atan: RoundedFunctions.atan,
+    Glsl.Atan2: RoundedFunctions.atan,
+    Glsl.Sinh: lambda rounded, x: rounded.sinh_or_cosh(x, -1.0),
+    Glsl.Cosh: lambda rounded, x: rounded.sinh_or_cosh(x, 1.0),
+    Glsl.Tanh: RoundedFunctions.tanh,
+    Glsl.Asinh: lambda rounded, x: rounded.asinh_or_acosh(x, 1.0),
+    Glsl.Acosh: lambda rounded, x: rounded.asinh_or_acosh(x, -1.0),
+    Glsl.Atanh: RoundedFunctions.atanh,
+    Glsl.Length: RoundedFunctions.length,
+    Glsl.Distance: lambda rounded, a, b: rounded.length(rounded.add(a, -b)),
+    Glsl.Cross: RoundedFunctions.cross,
+    Glsl.Normalize: RoundedFunctions.normalize,
+    Glsl.FaceForward: RoundedFunctions.face_forward,
+    Glsl.Reflect: RoundedFunctions.reflect,
+    Glsl.Refract: RoundedFunctions.refract,
+    Glsl.FMix: RoundedFunctions.mix,
+    Glsl.SmoothStep: RoundedFunctions.smooth_step,
+    Glsl.Fract: RoundedFunctions.fract,
+    Glsl.Round: RoundedFunctions.round,
+    Glsl.Determinant: RoundedFunctions.determinant,
+    Glsl.MatrixInverse: RoundedFunctions.invert,
 }

@@ -1,40 +1,54 @@
-"""What the copy must be told of a Job's images and samplers: sizes, filters and the steps of their formats."""
+"""Works out what a rounding copy must be told of a Job's images and samplers: sizes, filters and formats."""
 
-from collections.abc import Iterator, Sequence
-from math import inf
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.instrument.rounding.mover import NEARLY_HALF
-from gpuval.instrument.rounding.precision import FORMATS, PrecisionBits, channel_bits
+from gpuval.instrument.rounding.precision import FORMATS, NEARLY_HALF, PrecisionBits, channel_bits, is_normalised
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
 from gpuval.spirv.reflect.places import Place
 
-_FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small floats, by their width
-_SINGLE = FORMATS[32].ulp
+_FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small float formats, by their width
+_SINGLE = FORMATS[32]
+
+
+class FormatErrors(NamedTuple):
+    """How far a texel of one format may be off, by an absolute amount and by a fraction of its value."""
+
+    read_absolute: float = 0.0
+    read_relative: float = 0.0
+    filter_absolute: float = 0.0
+    filter_relative: float = 0.0
+    write_absolute: float = 0.0
+    write_alpha: float = 0.0  # the same as `write_absolute`, for the alpha channel
+    write_relative: float = 0.0
 
 
 class ImageFacts(NamedTuple):
-    """Of the images and samplers that one instruction may use. A bound is the loosest that any of them needs."""
+    """The facts about the images and samplers that one instruction may use, and about the draw around it.
 
-    width: float  # in units of the coordinate
+    A bound is the loosest that any of them needs. Each field is a float parameter of the copy, so a flag is 0 or 1.
+    """
+
+    width: float  # in texels for each unit of the coordinate
     height: float
     depth: float
     last_level: float
-    texel_step: float  # as a share of a texel
-    level_step: float
-    pixel_step: float
+    texel_step: float  # the precision of a coordinate, as a fraction of a texel
+    level_step: float  # that of a level of detail
+    pixel_step: float  # that of a vertex, as a fraction of a pixel
     sample_step: float  # the same, for an input that may be taken at the pixel's centre or at a sample
-    snap_across: float  # that step in clip space, or 0 if nothing is drawn
+    snap_across: float  # `pixel_step` in clip space, or 0 if nothing is drawn
     snap_down: float
-    filtered: float  # 1 if a sampler blends texels
-    faint: float  # 1 if a texel is so small that a weight can make it underflow
-    wild: float  # 1 if a texel is NaN or infinite
-    own_sampler: float
+    filtered: float  # whether a sampler blends texels
+    has_tiny_texels: float  # whether a texel is so small that a filter's weight can make it underflow
+    has_non_finite_texels: float
+    own_sampler: float  # as in PrecisionBits
     least_bias: float
     most_bias: float
-    normalised: float  # 1 if a format holds neither NaN nor infinity
+    normalised: float  # whether a format holds neither NaN nor infinity
+    # The fields of FormatErrors:
     read_absolute: float
     read_relative: float
     filter_absolute: float
@@ -44,67 +58,83 @@ class ImageFacts(NamedTuple):
     write_relative: float
 
 
-def _bound_at(job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place]) -> Iterator[Image | Sampler | str]:
-    """A texel buffer has only a format."""
-    for step in steps:
-        bindings = (each for each in step.bindings if ("binding", each.set, each.binding) in places)
-        descriptors = [descriptor for each in bindings for descriptor in each.descriptors]
-        names = [name for each in descriptors for name in (each.resource, each.sampler) if name]
-        if isinstance(step, Draw):
-            names += [each.image for each in step.targets if ("output", each.location, 0) in places]
-        yield from (each.format for each in descriptors if each.format)
-        yield from (each for name in names if isinstance(each := job.resources[name], Image | Sampler))
-
-
-def image_facts(
+def find_image_facts(
     job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place], bits: PrecisionBits
 ) -> ImageFacts:
-    bound = list(_bound_at(job, steps, places))
-    images, samplers = [x for x in bound if isinstance(x, Image)], [x for x in bound if isinstance(x, Sampler)]
-    sizes = [image.size if all(each.normalized for each in samplers) else (1, 1, 1) for image in images]
-    width, height, depth = (float(min(axis)) for axis in zip(*sizes or [(1, 1, 1)], strict=True))
-    formats = [image.format for image in images] + [each for each in bound if isinstance(each, str)]
-    errors = map(max, zip(*map(_format_errors, formats or [""]), strict=True))
+    """Return the facts about what these steps bind at these places."""
+    images, samplers, formats = _find_bound_resources(job, steps, places)
+    counts_in_texels = any(not sampler.normalized for sampler in samplers)
+    sizes = [(1, 1, 1)] if counts_in_texels or not images else [image.size for image in images]
+    width, height, depth = (min(along_axis) for along_axis in zip(*sizes, strict=True))
+    errors = [_find_format_errors(format) for format in formats or [""]]
+    largest_errors = FormatErrors(*(max(of_one_kind) for of_one_kind in zip(*errors, strict=True)))
+    magnitudes = [np.abs(np.frombuffer(each.data, "<f4")) for each in images if each.format.endswith("32_SFLOAT")]
+
     draws = [step for step in steps if isinstance(step, Draw) and (step.targets or step.depth)]
-    targets = (job.resources[draw.depth or draw.targets[0].image] for draw in draws)
-    multisampled = any(isinstance(each, Image) and each.samples > 1 for each in targets)
-    drawn = (draw.size for draw in draws)
-    across, down = (2.0 ** (1 - bits.pixel) / side for side in min(drawn, default=(inf, inf)))
-    floats = (image for image in images if image.format.endswith("32_SFLOAT"))
-    sizes_of_texels = [np.abs(np.frombuffer(image.data, "<f4")) for image in floats]
+    targets = [job.resources[draw.depth or draw.targets[0].image] for draw in draws]
+    multisampled = any(isinstance(target, Image) and target.samples > 1 for target in targets)
+    pixel_step = 2.0**-bits.pixel
+    snap_across = snap_down = 0.0
+    if draws:
+        pixels_across, pixels_down = min(draw.size for draw in draws)
+        snap_across, snap_down = 2 * pixel_step / pixels_across, 2 * pixel_step / pixels_down  # clip space is 2 wide
+    least_bias, most_bias = bits.bias
     return ImageFacts(
-        width,
-        height,
-        depth,
-        max((image.mips for image in images), default=1) - 1.0,
-        2.0**-bits.texel,
-        2.0**-bits.mipmap,
-        2.0**-bits.pixel,
-        0.5 if multisampled and not bits.own_sampler else 2.0**-bits.pixel,
-        across,
-        down,
-        float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
-        float(any(((each > 0) & (each < FORMATS[32].tiny / _SINGLE)).any() for each in sizes_of_texels)),
-        float(not all(np.isfinite(each).all() for each in sizes_of_texels)),
-        float(bits.own_sampler),
-        float(bits.bias[0]),
-        float(bits.bias[1]),
-        float(any("NORM" in format or "SRGB" in format for format in formats)),
-        *errors,
+        width=width,
+        height=height,
+        depth=depth,
+        last_level=max((image.mips for image in images), default=1) - 1,
+        texel_step=2.0**-bits.texel,
+        level_step=2.0**-bits.mipmap,
+        pixel_step=pixel_step,
+        sample_step=0.5 if multisampled and not bits.own_sampler else pixel_step,
+        snap_across=snap_across,
+        snap_down=snap_down,
+        filtered=float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
+        has_tiny_texels=float(any(((each > 0) & (each < _SINGLE.tiny / _SINGLE.ulp)).any() for each in magnitudes)),
+        has_non_finite_texels=float(not all(np.isfinite(each).all() for each in magnitudes)),
+        own_sampler=float(bits.own_sampler),
+        least_bias=least_bias,
+        most_bias=most_bias,
+        normalised=float(any(map(is_normalised, formats))),
+        **largest_errors._asdict(),
     )
 
 
-def _format_errors(format: str) -> tuple[float, ...]:
-    """The last fields of ImageFacts. A filter may work at the precision of the format."""
-    bits = channel_bits(format)
-    if "NORM" in format or "SRGB" in format:
-        steps = [1 / (2 ** (each - ("SNORM" in format)) - 1 or 1) for each in bits]
-        alpha = steps.pop(0) if format.startswith("A") and steps[1:] else steps[-1]
-        step, curved = max(steps), "SRGB" in format
-        # The steps of sRGB are uneven, so the host allows for writing it.
-        written = (0.0, 0.0) if curved else (step * NEARLY_HALF, alpha * NEARLY_HALF)
-        return step / 2 * curved, 2.5 * _SINGLE, step, 0.0, *written, 0.0
-    if "FLOAT" in format and min(bits) in _FRACTION_BITS:
-        ulp = 2.0 ** -_FRACTION_BITS[min(bits)]
-        return 0.0, 0.0, 0.0, ulp, 0.0, 0.0, ulp * NEARLY_HALF
-    return 0.0, 0.0, 0.0, 4 * _SINGLE, 0.0, 0.0, 0.0
+def _find_bound_resources(
+    job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place]
+) -> tuple[list[Image], list[Sampler], list[str]]:
+    """Return the images and samplers at these places, and the formats of those images and of any texel buffers."""
+    names: list[str] = []
+    formats: list[str] = []
+    for step in steps:
+        bindings = [each for each in step.bindings if ("binding", each.set, each.binding) in places]
+        for descriptor in (descriptor for binding in bindings for descriptor in binding.descriptors):
+            names += [name for name in (descriptor.resource, descriptor.sampler) if name]
+            if descriptor.format:
+                formats.append(descriptor.format)
+        if isinstance(step, Draw):
+            names += [target.image for target in step.targets if ("output", target.location, 0) in places]
+    resources = [job.resources[name] for name in names]
+    images = [each for each in resources if isinstance(each, Image)]
+    samplers = [each for each in resources if isinstance(each, Sampler)]
+    return images, samplers, formats + [image.format for image in images]
+
+
+def _find_format_errors(format: str) -> FormatErrors:
+    """Return the errors that Vulkan allows for one format. A filter may work at the format's own precision."""
+    widths = channel_bits(format)
+    if is_normalised(format):
+        sign_bits = 1 if "SNORM" in format else 0
+        steps = [1 / max(2 ** (width - sign_bits) - 1, 1) for width in widths]
+        alpha_comes_first = format.startswith("A") and len(steps) > 1
+        alpha_step = steps.pop(0) if alpha_comes_first else steps[-1]
+        step = max(steps)
+        errors = FormatErrors(read_relative=2.5 * _SINGLE.ulp, filter_absolute=step)
+        if "SRGB" in format:  # its steps are uneven, so the host allows for writing it
+            return errors._replace(read_absolute=step / 2)
+        return errors._replace(write_absolute=step * NEARLY_HALF, write_alpha=alpha_step * NEARLY_HALF)
+    if "FLOAT" in format and min(widths) in _FRACTION_BITS:
+        ulp = 2.0 ** -_FRACTION_BITS[min(widths)]
+        return FormatErrors(filter_relative=ulp, write_relative=ulp * NEARLY_HALF)
+    return FormatErrors(filter_relative=4 * _SINGLE.ulp)

@@ -1,137 +1,168 @@
-"""Moves a fragment shader's interpolated inputs, and its derivatives."""
+"""The instrument that moves a fragment shader's interpolated inputs and its derivatives."""
 
+from typing import NamedTuple
+
+from gpuval.instrument.control import PrivateWord
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.numbering import shades_by_sample
-from gpuval.instrument.rounding.mover import ONE_STEP, Mover
-from gpuval.instrument.rounding.precision import FORMATS
-from gpuval.instrument.rounding.terms import Term
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.rounding.floats import to_float, to_float32
+from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.operations import find_glsl_function
+from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP
 from gpuval.instrument.undefined_values import computes_with
-from gpuval.spirv.analysis.flow import Flow
+from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.effects import CHAIN_OPS
-from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Glsl, Op, StorageClass
+from gpuval.spirv.ir.types import Type
+from gpuval.spirv.memory import operand_position
 
-_ULPS = 4  # Vulkan sets no bound; this covers three weighted corners and the division by w
-_FINE = (Op.DPdxFine, Op.DPdyFine)
-# The axes of each derivative, and whether it must come from the pixel's own row or column.
+X_AXIS, Y_AXIS = 0, 1
+
+
+class _Derivative(NamedTuple):
+    """What one derivative instruction computes. With two axes, it is the sum of both magnitudes."""
+
+    axes: tuple[int, ...]
+    fine: bool = False  # whether it must come from the pixel's own row or column
+
+
 _DERIVATIVES = {
-    **dict.fromkeys((Op.DPdx, Op.DPdxCoarse), ((0,), False)),
-    **dict.fromkeys((Op.DPdy, Op.DPdyCoarse), ((1,), False)),
-    **dict.fromkeys((Op.Fwidth, Op.FwidthCoarse), ((0, 1), False)),
-    Op.DPdxFine: ((0,), True),
-    Op.DPdyFine: ((1,), True),
-    Op.FwidthFine: ((0, 1), True),
+    Op.DPdx: _Derivative((X_AXIS,)),
+    Op.DPdxCoarse: _Derivative((X_AXIS,)),
+    Op.DPdxFine: _Derivative((X_AXIS,), fine=True),
+    Op.DPdy: _Derivative((Y_AXIS,)),
+    Op.DPdyCoarse: _Derivative((Y_AXIS,)),
+    Op.DPdyFine: _Derivative((Y_AXIS,), fine=True),
+    Op.Fwidth: _Derivative((X_AXIS, Y_AXIS)),
+    Op.FwidthCoarse: _Derivative((X_AXIS, Y_AXIS)),
+    Op.FwidthFine: _Derivative((X_AXIS, Y_AXIS), fine=True),
 }
+_FINE_OPCODES = (Op.DPdxFine, Op.DPdyFine)  # by axis
 _INTERPOLATED_BUILT_INS = (BuiltIn.FragCoord, BuiltIn.PointCoord, BuiltIn.BaryCoordKHR, BuiltIn.BaryCoordNoPerspKHR)
 _INTERPOLATE_AT = (Glsl.InterpolateAtCentroid, Glsl.InterpolateAtSample, Glsl.InterpolateAtOffset)
-_PLACED = (
-    Decoration.Sample,
-    Decoration.Centroid,
-    Decoration.BuiltIn,
-)  # any other input may be taken anywhere in a pixel
-_OFFSET_STEP = 2.0**-4  # by subPixelInterpolationOffsetBits
+# An input with none of these may be interpolated anywhere in its pixel, if the shader runs once for each sample.
+_FIX_THE_POSITION = (Decoration.Sample, Decoration.Centroid, Decoration.BuiltIn)
+_INTERPOLATION_ULPS = 4  # Vulkan sets no bound; this covers three weighted corners and the division by w
+_OFFSET_STEP = 2.0**-4  # of a pixel, by subPixelInterpolationOffsetBits
 
 
-class Interpolation:
-    """The instrument that gives each interpolated input a moved twin, which the shader then reads.
+class Interpolation(Instrument):
+    """The instrument that makes a fragment shader read a moved copy of each interpolated input, and moves derivatives.
 
-    The twins are filled before the shader starts, while each quad is whole and can tell how steep an input is.
+    The copies are private variables. They are filled before the shader starts, while each quad is whole and can tell
+    how steep an input is.
     """
 
-    def __init__(self, mover: Mover, flow: Flow) -> None:
-        self.mover, self.emit, self.flow = mover, mover.emit, flow
-        self._fragment = flow.interface.entry.model == ExecutionModel.Fragment
-        self._odd = [self.emit.counter() for _ in range(2 * self._fragment)]  # the pixel's place in its quad
-        ctx, builtins = flow.ctx, flow.interface.builtins
-        inputs = [each.variable for each in flow.interface.inputs]
-        inputs += [builtins[which] for which in _INTERPOLATED_BUILT_INS if which in builtins]
-        self._inputs = [id for id in inputs if self._fragment and self._varies(id, None, ctx.type_of(id).element)]
-        self._twins = {id: self.emit.variable(StorageClass.Private, ctx.type_of(id).element) for id in self._inputs}
-        if self._fragment:
-            self._pixel = self.emit.ctx.builtin_input(BuiltIn.FragCoord, self.emit.vector(self.emit.float, 4))
-            self.emit.ctx.add_capability(Capability.DerivativeControl)
+    def __init__(self, copy: InstrumentedCopy, mover: Mover) -> None:
+        super().__init__(copy)
+        self._mover, emit, interface = mover, self.emit, self.flow.interface
+        self._is_odd = [PrivateWord(emit), PrivateWord(emit)]  # by axis: the pixel's place in its quad
+        variables = [each.variable for each in interface.inputs]
+        variables += [interface.builtins[which] for which in _INTERPOLATED_BUILT_INS if which in interface.builtins]
+        self._inputs: list[Value] = []
+        self._moved_pointers: dict[int, Value] = {}  # by the id of each such input, and of each access chain into one
+        for variable in map(emit.value, variables):
+            held = emit.element_of(variable.type)
+            if self._is_interpolated(variable.id, None, held):
+                self._inputs.append(variable)
+                self._moved_pointers[variable.id] = emit.global_variable(StorageClass.Private, held)
+        self._frag_coord = emit.builtin_input(BuiltIn.FragCoord, emit.vector(emit.float32, 4))
+        emit.ctx.add_capability(Capability.DerivativeControl)
 
-    def _varies(self, id: int, member: int | None, type_id: int) -> bool:
-        ctx, type_ = self.flow.ctx, self.flow.ctx.types[type_id]
-        if any(ctx.decoration(id, kind, member) is not None for kind in (Decoration.Flat, Decoration.PerVertexKHR)):
-            return False
-        if type_.members or type_.element:
-            return all(self._can_hold(part) for part in type_.members or (type_.element,))
-        return type_.opcode == Op.TypeFloat and computes_with(ctx, type_)
+    def _is_interpolated(self, id: int, member: int | None, type_: Type) -> bool:
+        """Tell whether an input variable, or a member of the struct type with this id, may hold interpolated floats."""
+        for kind in (Decoration.Flat, Decoration.PerVertexKHR):
+            if self.flow.ctx.decoration(id, kind, member) is not None:
+                return False
+        is_composite = bool(type_.members or type_.element)
+        return (is_composite or type_.opcode == Op.TypeFloat) and self._fits_private_variable(type_)
 
-    def _can_hold(self, type_id: int) -> bool:
-        """A type that is declared for storage alone cannot be in a variable of the copy's own."""
-        type_ = self.flow.ctx.types[type_id]
+    def _fits_private_variable(self, type_: Type) -> bool:
+        """Tell whether a private variable can have this type. A small number may be declared for storage alone."""
         if type_.width:
             return computes_with(self.flow.ctx, type_)
-        return all(map(self._can_hold, type_.members or (type_.element,)))
+        return all(self._fits_private_variable(self.emit.type_by_id(id)) for id in type_.members or (type_.element,))
 
-    def begin(self) -> None:
+    def begin_invocation(self) -> None:
         emit, ctx = self.emit, self.flow.ctx
-        pixel = self.mover.writer.op(Op.Load, emit.vector(emit.float, 4), self._pixel)
-        for odd, place in zip(self._odd, pixel.parts, strict=False):
-            emit(Op.Store, 0, odd, (place.cast(Op.ConvertFToU, emit.uint) & 1).id)
+        pixel = emit.load(self._frag_coord)
+        for axis, is_odd in enumerate(self._is_odd):
+            is_odd.store(emit.convert(Op.ConvertFToU, emit.extract(pixel, axis), emit.uint) & 1)
+        by_sample = shades_by_sample(self.flow)
         for variable in self._inputs:
-            type_id = ctx.type_of(variable).element
-            value = emit(Op.Load, type_id, variable)
-            placed = any(ctx.decoration(variable, kind) is not None for kind in _PLACED)
-            step = "sample_step" if shades_by_sample(self.flow) and not placed else "pixel_step"
-            moved = self._moved(value, type_id, self.mover.setting(step, frozenset()))
-            if variable == self.flow.interface.builtins.get(BuiltIn.FragCoord):
-                moved = emit(Op.VectorShuffle, type_id, value, moved, 0, 1, 6, 7)
-            emit(Op.Store, 0, self._twins[variable], moved)
+            has_position = any(ctx.decoration(variable.id, kind) is not None for kind in _FIX_THE_POSITION)
+            step = self._mover.load_image_fact("sample_step" if by_sample and not has_position else "pixel_step")
+            value = emit.load(variable)
+            moved = self._move_input(value, step)
+            if variable.id == self.flow.interface.builtins.get(BuiltIn.FragCoord):
+                moved = emit(Op.VectorShuffle, value, moved, 0, 1, 6, 7, type=value.type)  # x and y are exact
+            emit.store(self._moved_pointers[variable.id], moved)
 
-    def _moved(self, id: int, type_id: int, step: Term) -> int:
-        emit, ctx, type_ = self.emit, self.flow.ctx, self.flow.ctx.types[type_id]
-        if type_.opcode in (Op.TypeStruct, Op.TypeArray, Op.TypeMatrix):
-            parts = []
-            for at, part in enumerate(type_.members or [type_.element] * self.flow.layout.length(type_id)):
-                value = emit(Op.CompositeExtract, part, id, at)
-                flat = type_.members and not self._varies(type_id, at, part)
-                parts.append(value if flat else self._moved(value, part, step))
-            return emit(Op.CompositeConstruct, type_id, *parts)
-        if ctx.types.scalar(type_id).opcode != Op.TypeFloat:
-            return id
-        return self._interpolated(self.mover.writer.term(id, type_id), step).id
+    def _move_input(self, value: Value, step: Value) -> Value:
+        """Move every interpolated float in a value of any type."""
+        emit, type_ = self.emit, value.type
+        if type_.opcode not in (Op.TypeStruct, Op.TypeArray, Op.TypeMatrix):
+            return self._move_floats(value, step) if value.scalar.opcode == Op.TypeFloat else value
+        parts = []
+        for index in range(len(type_.members) or self.flow.layout.length(type_.id)):
+            part = emit.extract(value, index)
+            if not type_.members or self._is_interpolated(type_.id, index, part.type):
+                part = self._move_input(part, step)
+            parts.append(part)
+        return emit.construct(type_, parts)
 
-    def _interpolated(self, given: Term, pixel_step: Term) -> Term:
-        """Snapping the corners to the subpixel grid moves the triangle, and so the value by its slope."""
-        value = given.as_float()
-        steepness = abs(value.op(Op.DPdxFine)) + abs(value.op(Op.DPdyFine))
-        bound = abs(value) * (_ULPS * FORMATS[given.width].ulp) + steepness * pixel_step
-        return self.mover.move(value, bound).as_float(given.scalar)
+    def _move_floats(self, given: Value, step: Value) -> Value:
+        """Move interpolated floats by their rounding, and by their slope over `step`, a fraction of a pixel.
 
-    def slope(self, value: Term, axis: int, fine: bool = False) -> Term:
-        """A derivative that is not fine may come from the quad's other row or column."""
-        if not self._fragment:
-            return value.op((Op.DPdx, Op.DPdy)[axis])
-        own = value.op(_FINE[axis])
+        Snapping the corners to the subpixel grid moves the whole triangle by up to that step.
+        """
+        value = to_float32(given)
+        slope = abs(self.emit(Op.DPdxFine, value)) + abs(self.emit(Op.DPdyFine, value))
+        bound = abs(value) * (_INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp) + slope * step
+        return to_float(self._mover.move(value, bound), given.scalar)
+
+    def differentiate(self, value: Value, axis: int, fine: bool = False) -> Value:
+        """Emit a derivative. Unless it is fine, some runs take it from the quad's other row or column."""
+        emit, other_axis = self.emit, 1 - axis
+        own = emit(_FINE_OPCODES[axis], value)
         if fine:
             return own
-        change = own.op(_FINE[1 - axis])
-        odd = self.mover.writer.op(Op.Load, self.emit.uint, self._odd[1 - axis]).equals(1)
-        return (own + (-change).where(odd, change)).where(self.mover.share() > 0.0, own)
+        change = emit(_FINE_OPCODES[other_axis], own)
+        neighbours = own + emit.select(self._is_odd[other_axis].load().equals(1), -change, change)
+        return emit.select(self._mover.toss_coin(), neighbours, own)
 
-    def before(self, original: Instruction, copy: Instruction) -> None:
-        if original.opcode == Op.Load:
-            copy.args[0] = self._twins.get(original.args[0], copy.args[0])
-        elif original.opcode == Op.CopyMemory:
-            copy.args[1] = self._twins.get(original.args[1], copy.args[1])
+    def before(self, visit: Visit) -> None:
+        for access in self.copy.accesses.get(visit.original, ()):
+            # InterpolateAt has no such position, and must keep the real input.
+            if access.target in self._moved_pointers and (at := operand_position(visit.original, "target")) is not None:
+                visit.set_operand(at, self._moved_pointers[access.target])
 
-    def after(self, original: Instruction, copy: Instruction) -> int:
-        """The id to use in place of the result, or 0."""
-        emit, ctx, term = self.emit, self.flow.ctx, self.mover.writer.term
-        if original.opcode in CHAIN_OPS and original.args[0] in self._twins:
-            pointer = emit.pointer(StorageClass.Private, ctx.types[original.type].element)
-            self._twins[original.id] = emit(original.opcode, pointer, self._twins[original.args[0]], *copy.args[1:])
-        elif original.opcode in _DERIVATIVES and self._fragment:
-            (axes, fine), given = _DERIVATIVES[original.opcode], term(copy.args[0], original.type)
-            value = self.mover.without_denormals(given.as_float(), FORMATS[given.width])
-            first, *second = (self.slope(value, axis, fine) for axis in axes)
-            result = abs(first) + abs(second[0]) if second else first
-            moved = self.mover.move(result, result * (len(axes) * ONE_STEP * FORMATS[given.width].ulp))
-            return moved.as_float(given.scalar).id
-        elif (extended := ctx.extended(original)) and extended[0] == "GLSL.std.450" and extended[1] in _INTERPOLATE_AT:
-            step = self.mover.setting("pixel_step", frozenset())
-            at_offset = extended[1] == Glsl.InterpolateAtOffset
-            return self._interpolated(term(original.id, original.type), step + _OFFSET_STEP * at_offset).id
-        return 0
+    def after(self, visit: Visit) -> None:
+        if visit.opcode in CHAIN_OPS:
+            self._follow_chain(visit)
+        elif visit.opcode in _DERIVATIVES:
+            visit.replace_result(self._move_derivative(visit.operand(0), _DERIVATIVES[visit.opcode]))
+        elif (function := find_glsl_function(self.flow.ctx, visit.original)) in _INTERPOLATE_AT:
+            step = self._mover.load_image_fact("pixel_step")
+            if function == Glsl.InterpolateAtOffset:
+                step += _OFFSET_STEP
+            visit.replace_result(self._move_floats(visit.result, step))
+
+    def _follow_chain(self, chain: Visit) -> None:
+        """Repeat an access chain into an input on the input's moved copy."""
+        emit, base = self.emit, chain.original.operand_ids()[0]
+        if base in self._moved_pointers:
+            _base, *indices = chain.operands
+            pointer_type = emit.pointer(StorageClass.Private, emit.element_of(chain.result.type))
+            moved = emit(chain.opcode, self._moved_pointers[base], *indices, type=pointer_type)
+            self._moved_pointers[chain.original.id] = moved
+
+    def _move_derivative(self, operand: Value, derivative: _Derivative) -> Value:
+        rules = FORMATS[operand.scalar.width]
+        value = self._mover.replace_denormals(to_float32(operand), rules)
+        slopes = [self.differentiate(value, axis, derivative.fine) for axis in derivative.axes]
+        result = abs(slopes[0]) + abs(slopes[1]) if len(slopes) == 2 else slopes[0]
+        moved = self._mover.move(result, result * (len(slopes) * ONE_STEP * rules.ulp))
+        return to_float(moved, operand.scalar)

@@ -1,69 +1,84 @@
 """Puts rounding copies into a Job, in as many of its steps as are asked for, and sets their moves for each run."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from gpuval.instrument.control import InvocationLog, LogRoom
 from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.images import find_image_facts
 from gpuval.instrument.rounding.modes import Moves
+from gpuval.instrument.rounding.mover import ImageParameter, MoveParameter
 from gpuval.instrument.rounding.precision import PrecisionBits
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read
 
 CopyInStep = tuple[RoundingCopy, Launch]
 
 
-class _CopyInJob(NamedTuple):
-    """Where a launch has put its copy."""
+class _PlacedCopy:
+    """One copy in the Job that its own launch makes, with the parameters that are the same in every run."""
 
-    job: Job
-    control: str  # the name of the control buffer
-    steps: dict[int, Dispatch | Draw]  # those that run the copy, by their number among the dispatches and draws
+    def __init__(self, copy: RoundingCopy, launch: Launch, inputs: Inputs, bits: PrecisionBits) -> None:
+        self.copy, self._launch = copy, launch
+        self.job = job = launch.job(copy.binary, inputs, bytes(4))  # each run brings the real control buffer
+        self.control = next(step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL)
+        self.steps: dict[int, Dispatch | Draw] = {}  # that run the copy, by their number among dispatches and draws
+        for number, (_, step) in enumerate(_list_shader_steps(job)):
+            if any(binding.descriptors == (Descriptor(self.control),) for binding in step.bindings):
+                self.steps[number] = step
+        keys = copy.control_block.parameters
+        self._move_keys = [key for key in keys if isinstance(key, MoveParameter)]
+        image_keys = [key for key in keys if isinstance(key, ImageParameter)]
+        all_places = {key.places for key in image_keys}
+        facts = {places: find_image_facts(job, list(self.steps.values()), places, bits) for places in all_places}
+        self._image_parameters = {key: getattr(facts[key.places], key.field) for key in image_keys}
 
-    @classmethod
-    def of(cls, copy: RoundingCopy, launch: Launch, inputs: Inputs) -> "_CopyInJob":
-        job = launch.job(copy.binary, inputs, bytes(4))
-        control = next(step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL)
-        shaded = enumerate(step for step in job.steps if isinstance(step, Dispatch | Draw))
-        bound = (Descriptor(control),)
-        return cls(
-            job, control, {at: step for at, step in shaded if any(b.descriptors == bound for b in step.bindings)}
-        )
+    def pack_control(self, moves: Moves, rooms: Mapping[InvocationLog, LogRoom] | None) -> bytes:
+        """Return the copy's control buffer for one run."""
+        parameters: dict[Hashable, float] = {key: getattr(moves, key.field) for key in self._move_keys}
+        parameters.update(self._image_parameters.items())
+        return self.copy.pack_control(parameters, rooms, self._launch)
 
 
 class MovedJob:
-    """One input's Job, with each copy in its step. The launches must all be of that Job."""
+    """One input's Job, with each rounding copy in its step. The launches must all be of that Job."""
 
     def __init__(self, copies: Sequence[CopyInStep], inputs: Inputs, bits: PrecisionBits) -> None:
-        self._controls: dict[str, Callable[[Moves], bytes]] = {}  # by the name of each control buffer
-        for copy, launch in copies:
-            placed = _CopyInJob.of(copy, launch, inputs)
-            name = f"gpuval moves {len(self._controls)}" if self._controls else placed.control
-            self.job: Job = self._joined(placed, copy, name) if self._controls else placed.job
-            self._controls[name] = copy.controller(launch, placed.job, list(placed.steps.values()), bits)
+        first, *others = (_PlacedCopy(copy, launch, inputs, bits) for copy, launch in copies)
+        self.job = first.job
+        self._copies = {first.control: first}  # by the name of each one's control buffer in the Job
+        for number, placed in enumerate(others, 1):
+            name = f"gpuval moves {number}"
+            self.job = _add_copy(self.job, placed, name)
+            self._copies[name] = placed
 
-    def with_moves(self, moves: Moves, tail: Callable[[bytes], bytes] = bytes) -> Job:
-        """`tail` may add to the control buffer."""
-        controls = {name: Buffer(tail(control(moves))) for name, control in self._controls.items()}
+    def make_run(self, moves: Moves, rooms: Mapping[InvocationLog, LogRoom] | None = None) -> Job:
+        """Return the Job for one run. `rooms` is for the log of a Job's only copy."""
+        controls = {name: Buffer(placed.pack_control(moves, rooms)) for name, placed in self._copies.items()}
         return replace(self.job, resources=self.job.resources | controls)
 
-    def _joined(self, placed: _CopyInJob, copy: RoundingCopy, name: str) -> Job:
-        """The Job so far, with one more copy. `name` is for its module and its control buffer."""
-        steps, stage = list(self.job.steps), copy.flow.interface.entry.stage
-        shaded = [(at, step) for at, step in enumerate(steps) if isinstance(step, Dispatch | Draw)]
-        # The other shader of a draw may have taken the binding that the copy was made with.
-        taken = {each.binding for number in placed.steps for each in shaded[number][1].bindings if each.set == 0}
-        binding = copy.launch.control_binding
-        if binding in taken:
-            binding = 1 + max(*taken, *(each.binding for each in copy.flow.interface.resources), 0)
-        for at, step in (shaded[number] for number in placed.steps):
-            slot = "shader" if isinstance(step, Dispatch) else stage
-            bindings = (*step.bindings, Binding(0, binding, "storage_buffer", (Descriptor(name),)))
-            steps[at] = replace(step, bindings=bindings, **{slot: replace(getattr(step, slot), module=name)})
-        return replace(
-            self.job,
-            modules=self.job.modules | {name: copy.bound_at(binding)},
-            steps=tuple(steps),
-            features=tuple(dict.fromkeys(self.job.features + placed.job.features)),
-        )
+
+def _list_shader_steps(job: Job) -> list[tuple[int, Dispatch | Draw]]:
+    """Return the dispatches and draws of a Job, each with its index among all the steps."""
+    return [(index, step) for index, step in enumerate(job.steps) if isinstance(step, Dispatch | Draw)]
+
+
+def _add_copy(job: Job, placed: _PlacedCopy, name: str) -> Job:
+    """Return the Job with one more copy in it, whose module and control buffer both get this name."""
+    copy, shader_steps = placed.copy, _list_shader_steps(job)
+    own_steps = [shader_steps[number] for number in placed.steps]
+    # The other shader of a draw may have taken the binding that the copy was made with.
+    taken = {each.binding for _, step in own_steps for each in step.bindings if each.set == 0}
+    binding = copy.launch.control_binding
+    if binding in taken:
+        binding = 1 + max(*taken, *(each.binding for each in copy.flow.interface.resources), 0)
+    steps = list(job.steps)
+    for index, step in own_steps:
+        shader_field = "shader" if isinstance(step, Dispatch) else copy.flow.interface.entry.stage
+        shader = replace(getattr(step, shader_field), module=name)
+        bindings = (*step.bindings, Binding(0, binding, "storage_buffer", (Descriptor(name),)))
+        steps[index] = replace(step, bindings=bindings, **{shader_field: shader})
+    features = tuple(dict.fromkeys(job.features + placed.job.features))
+    modules = job.modules | {name: copy.rebind_control(binding)}
+    return replace(job, modules=modules, steps=tuple(steps), features=features)

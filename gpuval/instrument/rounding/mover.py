@@ -1,101 +1,149 @@
-"""Moves values at random within a bound, and takes Vulkan's liberties with special ones."""
+"""Emits code that moves a value at random within a bound, and that takes Vulkan's liberties with special values.
+
+A liberty is something that Vulkan permits besides rounding: to flush a denormal, to ignore the sign of a zero, or to
+assume that there is no NaN or infinity. Parameters in the control block say which moves and liberties a run takes.
+"""
 
 from math import inf
 from random import Random
+from typing import NamedTuple
 
-from gpuval.instrument.emit import IdEmitter
+from gpuval.instrument.control import ControlBlock
+from gpuval.instrument.rounding.floats import (
+    float32_bits,
+    is_finer_than_half,
+    is_nan_or_above,
+    power_of_two_below,
+    to_float,
+)
 from gpuval.instrument.rounding.modes import Moves
-from gpuval.instrument.rounding.precision import FloatRules
-from gpuval.instrument.rounding.terms import Operand, Term, TermWriter
+from gpuval.instrument.rounding.precision import NEARLY_HALF, FloatRules
+from gpuval.spirv.edit.values import Operand, Value
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.reflect.places import Place
 
-Ask = tuple[str, frozenset[Place] | None]  # a field of Moves, or one of ImageFacts and the resources that it is about
-ONE_STEP = 0.7  # times the ULP of 1 and a float's size, this rounds to one step from that float
-NEARLY_HALF = 0.49  # of a step: rounding then gives either neighbour of a value, but keeps one that fits
-_BEYOND_HALF = 0x1FFF  # the bits of a float that a 16-bit one lacks
+_SIGN_BIT, _MAGNITUDE_BITS = 0x80000000, 0x7FFFFFFF
+_SHARED_MULTIPLIER = 0x9E3779B1  # hashes the moves that must be the same at every instruction
+
+
+class MoveParameter(NamedTuple):
+    """The key of a parameter that holds one field of Moves."""
+
+    field: str
+
+
+class ImageParameter(NamedTuple):
+    """The key of a parameter that holds one field of ImageFacts, for the resources at these places."""
+
+    field: str
+    places: frozenset[Place]
 
 
 class Mover:
-    """The source of every move.
+    """The source of every random move in one copy, which all of its rounding instruments share.
 
     A move depends on the run, the instruction and the value, and never on the invocation. So what is uniform stays
     uniform: barriers are still met by all, and the derivative of a constant is still zero.
     """
 
-    def __init__(self, emit: IdEmitter) -> None:
-        self.emit, self.writer = emit, TermWriter(emit)
-        self.asked: dict[Ask, int] = {}  # the variable that holds each word of the control buffer
-        self._dice = Random(0)
+    def __init__(self, control: ControlBlock) -> None:
+        self.emit, self._control = control.emit, control
+        self.emit.precise = True  # the tests of whether a result is exact rest on how each step rounds
+        self._random = Random(0)  # gives each move in the code a hash multiplier of its own
 
-    def setting(self, name: str, about: frozenset[Place] | None = None) -> Term:
-        emit = self.emit
-        if (name, about) not in self.asked:
-            self.asked[name, about] = emit.counter()
-        word = self.writer.op(Op.Load, emit.uint, self.asked[name, about])
-        return word if isinstance(Moves._field_defaults.get(name), int) else word.cast(Op.Bitcast, emit.float)
+    def load_setting(self, field: str) -> Value:
+        """Emit a load of one field of this run's Moves."""
+        is_integer = isinstance(Moves._field_defaults[field], int)
+        return self._control.parameter(MoveParameter(field), self.emit.uint if is_integer else self.emit.float32).load()
 
-    def share(self, of: Term | None = None, anywhere: bool = False) -> Term:
-        """From -1 to 1, for each component of a value. With `anywhere`, the same at all instructions."""
-        emit, word = self.emit, self.setting("key")
-        if of:
-            word = (of.bits & self.setting("by_value")).op(Op.BitwiseXor, word)
-        odd = [0x9E3779B1 if anywhere else int(self._dice.random() * 2**32) | 1 for _ in range(word.count)]
-        word *= self.writer.term(emit.ctx.constants.id_of(word.type, odd if odd[1:] else odd[0]), word.type)
-        share = word.cast(Op.ConvertSToF, emit.float) * (self.setting("gain") * 2.0**-31)
-        return share.glsl(Glsl.FClamp, -1.0, 1.0).as_float(of.scalar if of else 0)
+    def is_on(self, field: str) -> Value:
+        """Emit the test of whether a field of Moves that acts as a switch is on in this run."""
+        return self.load_setting(field) > 0.0
 
-    def move(self, value: Term, bound: Operand, anywhere: bool = False) -> Term:
-        """NaN, infinity and a zero that is not moved keep their bits."""
-        step = self.share(value, anywhere) * bound
-        return (value + step).where((abs(value) < inf) & step.differs(0.0), value)
+    def load_image_fact(self, field: str, places: frozenset[Place] = frozenset()) -> Value:
+        """Emit a load of one field of the ImageFacts of some resources. A fact about the draw needs no places."""
+        return self._control.parameter(ImageParameter(field, places), self.emit.float32).load()
 
-    def underflow(self, result: Term, source: Term, rules: FloatRules) -> Term:
-        """How far a result may be off because it is too small for its format, unless `source` is zero.
+    def draw_fraction(self, value: Value | None = None, same_everywhere: bool = False) -> Value:
+        """Emit a pseudo-random number from -1 to 1: one for each component of `value`, or else one 32-bit float.
 
-        The device that runs the copy may flush it, so the copy cannot tell what another would keep.
+        It is a hash of the run's key, of the value, and of the place in the code unless `same_everywhere` is set.
         """
-        reach = self.setting("small").as_float(result.scalar) * (0.0 if rules.keeps_denormals else rules.tiny)
-        return reach.where((abs(result) < rules.tiny) & source.differs(0.0), 0.0)
+        emit, seed = self.emit, self.load_setting("key")
+        if value:
+            seed = (float32_bits(value) & self.load_setting("by_value")) ^ seed
+        multipliers = [self._choose_multiplier(same_everywhere) for _ in range(seed.type.count or 1)]
+        hashed = seed * emit.constant(seed.type, multipliers if seed.type.count else multipliers[0])
+        fraction = emit.convert(Op.ConvertSToF, hashed, emit.float32) * (self.load_setting("gain") * 2.0**-31)
+        fraction = emit.glsl(Glsl.FClamp, fraction, -1.0, 1.0)
+        return to_float(fraction, value.scalar) if value else fraction
 
-    def without_denormals(self, value: Term, rules: FloatRules) -> Term:
-        """Each becomes zero or the smallest normal number, between which lies all that a device can make of it."""
+    def _choose_multiplier(self, same_everywhere: bool) -> int:
+        """Return an odd number of 32 bits, by which a multiplication loses none of the seed."""
+        return _SHARED_MULTIPLIER if same_everywhere else int(self._random.random() * 2**32) | 1
+
+    def toss_coin(self) -> Value:
+        """Emit a bool that is true in about half of the runs, for a choice that Vulkan leaves to the device."""
+        return self.draw_fraction() > 0.0
+
+    def move(self, value: Value, bound: Operand, same_everywhere: bool = False) -> Value:
+        """Add a random fraction of `bound` to the value. NaN, infinity and a zero that is not moved keep their bits."""
+        step = self.draw_fraction(value, same_everywhere) * bound
+        return self.emit.select((abs(value) < inf) & step.differs(0.0), value + step, value)
+
+    def bound_underflow(self, result: Value, source: Value, rules: FloatRules) -> Value:
+        """Emit how far a result may be off because it is too small for its format.
+
+        The device that runs the copy may have flushed the result, so `source` is needed: a value that is zero only
+        where the true result is.
+        """
+        largest_error = 0.0 if rules.keeps_denormals else rules.tiny
+        bound = to_float(self.load_setting("small"), result.scalar) * largest_error
+        underflows = (abs(result) < rules.tiny) & source.differs(0.0)
+        return self.emit.select(underflows, self.emit.splat(bound, result.type), 0.0)
+
+    def replace_denormals(self, value: Value, rules: FloatRules) -> Value:
+        """Turn each denormal into zero or the smallest normal number. All that a device can make of it lies between."""
         if rules.keeps_denormals:
             return value
-        limit = self.setting("small").as_float(value.scalar) * rules.tiny
-        raised = self.setting("raised").as_float(value.scalar) * rules.tiny
-        if value.width == 64:
-            return (value.glsl(Glsl.FSign) * raised).where(abs(value) < limit, value)
-        # By the bits, as a device that flushes takes a denormal for zero. Less 1, a zero is the largest word.
-        bits = value.bits
-        small = (bits & 0x7FFFFFFF).op(Op.ISub, 1) < limit.bits.glsl(Glsl.UMax, 1).op(Op.ISub, 1)
-        return ((bits & 0x80000000) | raised.bits).cast(Op.Bitcast, value.scalar).where(small, value)
+        emit = self.emit
+        limit = to_float(self.load_setting("small"), value.scalar) * rules.tiny
+        replacement = to_float(self.load_setting("raised"), value.scalar) * rules.tiny
+        if value.scalar.width == 64:
+            return emit.select(abs(value) < limit, emit.glsl(Glsl.FSign, value) * replacement, value)
+        # Compare the bits, as a device that flushes takes a denormal for zero. Less 1, a zero is the largest word.
+        bits = float32_bits(value)
+        is_denormal = (bits & _MAGNITUDE_BITS) - 1 < float32_bits(limit).at_least(1) - 1
+        with_sign = emit.bitcast((bits & _SIGN_BIT) | float32_bits(replacement), value.scalar)
+        return emit.select(is_denormal, with_sign, value)
 
-    def without_specials(self, value: Term, rules: FloatRules) -> Term:
-        """A compiler may assume that there is no NaN and no infinity, so any number can stand in for one."""
+    def replace_non_finite(self, value: Value, rules: FloatRules) -> Value:
+        """Turn NaN and infinity into the run's stand-in. A compiler may assume there are none, so any number may do."""
         if rules.keeps_specials:
             return value
-        special = abs(value).test(Op.FUnordGreaterThan, rules.largest) & (self.setting("special") > 0.0)
-        return self.setting("stand_in").as_float(value.scalar).where(special, value)
+        is_replaced = is_nan_or_above(value, rules.largest) & self.is_on("special")
+        return self.emit.select(is_replaced, to_float(self.load_setting("stand_in"), value.scalar), value)
 
-    def either_zero(self, value: Term, rules: FloatRules) -> Term:
+    def replace_denormals_and_non_finite(self, value: Value, rules: FloatRules) -> Value:
+        """Take the liberties of both `replace_denormals` and `replace_non_finite`."""
+        return self.replace_non_finite(self.replace_denormals(value, rules), rules)
+
+    def flip_zeros(self, value: Value, rules: FloatRules) -> Value:
+        """Give each zero the other sign in some runs, unless the rules preserve that sign."""
         if rules.keeps_specials:
             return value
-        return (value * self.setting("zero_sign").as_float(value.scalar)).where(value.equals(0.0), value)
+        flipped = value * to_float(self.load_setting("zero_sign"), value.scalar)
+        return self.emit.select(value.equals(0.0), flipped, value)
 
-    def relaxed(self, value: Term, rules: FloatRules) -> Term:
-        """A 32-bit value as RelaxedPrecision may hold it."""
-        value = self.without_specials(self.without_denormals(value, rules), rules)
-        return self.move(value, (value.binade * rules.ulp).where(exceeds_half(value), 0.0))
+    def relax(self, value: Value, rules: FloatRules) -> Value:
+        """Turn a 32-bit value into one that RelaxedPrecision may hold in its place."""
+        value = self.replace_denormals_and_non_finite(value, rules)
+        bound = self.emit.select(is_finer_than_half(value), power_of_two_below(value) * rules.ulp, 0.0)
+        return self.move(value, bound)
 
-    def before_narrowing(self, value: Term, rules: FloatRules) -> Term:
-        """A value that is about to be rounded to the format of `rules`, so that it can round either way."""
-        value = self.without_denormals(value, rules)
+    def move_before_narrowing(self, value: Value, rules: FloatRules) -> Value:
+        """Move a value that is about to be rounded to the format of `rules`, so that it can round either way."""
+        value = self.replace_denormals(value, rules)
         if rules.fixed_rounding:
             return value
-        return self.move(value, value.binade.at_least(rules.tiny) * (NEARLY_HALF * rules.ulp))
-
-
-def exceeds_half(value: Term) -> Term:
-    """Whether it has more significant bits than a 16-bit float."""
-    return (value.bits & _BEYOND_HALF).differs(0)
+        return self.move(value, power_of_two_below(value).at_least(rules.tiny) * (NEARLY_HALF * rules.ulp))

@@ -1,206 +1,274 @@
-"""Puts a moved result in place of that of each float instruction."""
+"""The instrument that puts a moved result in place of that of each float instruction."""
 
+from functools import cache
 from math import inf
 
 from msgspec.structs import replace
 
+from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.domains import PACKS
 from gpuval.instrument.mediump import keep_low_half
-from gpuval.instrument.rounding.expressions import SumFinder
-from gpuval.instrument.rounding.functions import CORE, EXTENDED, PROPAGATING, Formula, Matrix, RoundedFunctions
+from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.rounding.expressions import LoopSums, SumFinder
+from gpuval.instrument.rounding.floats import constant_like, to_float, to_float32
+from gpuval.instrument.rounding.functions import (
+    CORE_FORMULAS,
+    GLSL_FORMULAS,
+    PROPAGATING,
+    Columns,
+    Formula,
+    RoundedFunctions,
+)
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import RELAXED, FloatControls, FloatRules
-from gpuval.instrument.rounding.sums import Addend
-from gpuval.instrument.rounding.terms import Term
+from gpuval.instrument.rounding.sums import Addend, Product
 from gpuval.instrument.undefined_values import computes_with
-from gpuval.instrument.untraced import Renamed
-from gpuval.spirv.analysis.flow import Flow
+from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.relations import COMPARES
+from gpuval.spirv.edit.context import GLSL, Context
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.constants import is_ieee
 from gpuval.spirv.ir.module import Instruction
 
-# These have one correct result, so only their operands are touched.
-_EXACT = {*COMPARES, Op.IsNan, Op.IsInf, Op.ConvertFToS, Op.ConvertFToU, Op.GroupNonUniformFMin, Op.GroupNonUniformFMax}
+# The copy keeps these instructions, and changes only their operands.
+_KEPT_OPCODES = {
+    *COMPARES,
+    *(Op.IsNan, Op.IsInf, Op.GroupNonUniformFMin, Op.GroupNonUniformFMax),
+    *(Op.ConvertFToS, Op.ConvertFToU, Op.Bitcast, Op.FConvert, Op.QuantizeToF16),
+}
 _UNPACKS = (Glsl.UnpackUnorm4x8, Glsl.UnpackSnorm4x8, Glsl.UnpackUnorm2x16, Glsl.UnpackSnorm2x16)
-# The extended instructions that must respect DenormPreserve.
+# The instructions of GLSL.std.450 that must respect DenormPreserve.
 _KEEP_DENORMALS = (
     *(Glsl.FAbs, Glsl.FSign, Glsl.Radians, Glsl.Degrees, Glsl.FMin, Glsl.FMax, Glsl.FClamp, Glsl.FMix, Glsl.Fma),
     *(Glsl.NMin, Glsl.NMax, Glsl.NClamp, Glsl.PackHalf2x16, Glsl.UnpackHalf2x16),
 )
 
 
-class FloatOperations:
-    """The instrument for arithmetic, conversions and RelaxedPrecision."""
+def find_glsl_function(ctx: Context, instruction: Instruction) -> int:
+    """Return which instruction of GLSL.std.450 this is, or 0 if it is none."""
+    set_name, function = ctx.extended(instruction) or ("", 0)
+    return function if set_name == GLSL else 0
 
-    def __init__(self, mover: Mover, flow: Flow, controls: FloatControls, moves_all: bool) -> None:
-        self.mover, self.emit, self.ctx, self.controls = mover, mover.emit, flow.ctx, controls
-        self._finder = SumFinder(flow, controls, absorbs=not moves_all)
-        self._moved: set[int] = set()  # results of the original for which underflow has been allowed
 
-    def _width(self, type_id: int) -> int:
-        """Of a float, or a vector or matrix of them, that the module can compute with; else 0."""
-        scalar = self.ctx.types.scalar(type_id) if type_id else None
-        return scalar.width if scalar and is_ieee(scalar) and computes_with(self.ctx, scalar) else 0
+class FloatOperations(Instrument):
+    """The instrument that moves the results of float arithmetic and conversions, and applies RelaxedPrecision.
 
-    def _rules(self, original: Instruction, width: int) -> FloatRules:
-        """A module's float controls bind only the instructions that Vulkan lists."""
-        rules = self.controls.of(original, width)
+    Where Vulkan gives a formula, `after` computes the result afresh by that. An instruction with one right result
+    stays, and `before` takes liberties with its operands.
+    """
+
+    def __init__(self, copy: InstrumentedCopy, mover: Mover, controls: FloatControls, moves_inner_sums: bool) -> None:
+        """With `moves_inner_sums`, even the parts of a sum that nothing else uses get a move of their own."""
+        super().__init__(copy)
+        self._mover, self._controls, self._ctx = mover, controls, self.flow.ctx
+        self._sum_finder = SumFinder(self.flow, controls, absorbs=not moves_inner_sums)
+        self._loop_sums = LoopSums(self.flow, controls)
+        self._allow_for_underflow: set[int] = set()  # the ids of the results whose move does so already
+        self._float_width = cache(self._find_float_width)
+
+    def _find_float_width(self, type_id: int) -> int:
+        """Return the width of a float, vector or matrix type that the module can compute with, and 0 for any other."""
+        scalar = self._ctx.types.scalar(type_id)
+        return scalar.width if is_ieee(scalar) and computes_with(self._ctx, scalar) else 0
+
+    def _find_rules(self, original: Instruction, width: int) -> FloatRules:
+        """Return an instruction's rules. A module's float controls bind only the instructions that Vulkan lists."""
+        rules = self._controls.find_rules(original, width)
         if original.opcode == Op.ExtInst:
-            keeps = rules.keeps_denormals and original.args[1] in _KEEP_DENORMALS
-            return replace(rules, keeps_denormals=keeps, keeps_specials=False)
-        return replace(rules, keeps_denormals=False) if original.opcode in (Op.FDiv, Op.FMod, Op.FRem) else rules
+            keeps_denormals = rules.keeps_denormals and find_glsl_function(self._ctx, original) in _KEEP_DENORMALS
+            return replace(rules, keeps_denormals=keeps_denormals, keeps_specials=False)
+        if original.opcode in (Op.FDiv, Op.FMod, Op.FRem):
+            return replace(rules, keeps_denormals=False)
+        return rules
 
-    def _number(self, original: Instruction) -> int:
-        extended = self.ctx.extended(original)
-        return extended[1] if extended and extended[0] == "GLSL.std.450" else 0
+    # Operands
 
-    def before(self, original: Instruction, copy: Instruction) -> None:
-        """Changes the operands of an instruction that stays."""
-        opcode, number = original.opcode, self._number(original)
-        if opcode == Op.Store:
-            type_id = self.ctx.type_of(original.args[1]).id
-            if self._is_single(type_id) and self.controls.holds_relaxed(original.args[0]):
-                copy.args[1] = self.mover.relaxed(self.mover.writer.term(copy.args[1], type_id), RELAXED).id
-            elif self._is_word(type_id) and self.controls.holds_relaxed(original.args[0]):
-                copy.args[1] = self._relaxed_integer(copy.args[1], type_id)
-        elif opcode in (*_EXACT, Op.Bitcast, Op.FConvert, Op.QuantizeToF16) or (number and number not in EXTENDED):
-            for at in original.id_positions[bool(number) :]:
-                type_id = self.ctx.type_of(original.args[at]).id
-                if width := self._width(type_id):
-                    value = self.mover.writer.term(copy.args[at], type_id)
-                    changed = self._exact_operand(original, original.args[at], value, self._rules(original, width))
-                    copy.args[at] = changed.as_float(value.scalar).id
+    def before(self, visit: Visit) -> None:
+        if visit.opcode == Op.Store:
+            self._relax_stored_value(visit)
+            return
+        original = visit.original
+        function = find_glsl_function(self._ctx, original)
+        if visit.opcode in _KEPT_OPCODES or (function and function not in GLSL_FORMULAS):
+            for position in original.id_positions:
+                operand = visit.operand(position)
+                if operand.instruction.type and (width := self._float_width(operand.type.id)):
+                    rules = self._find_rules(original, width)
+                    changed = self._change_operand(original, original.args[position], operand, rules)
+                    visit.set_operand(position, to_float(changed, operand.scalar))
 
-    def _exact_operand(self, original: Instruction, id: int, value: Term, rules: FloatRules) -> Term:
-        mover, opcode, number = self.mover, original.opcode, self._number(original)
+    def _relax_stored_value(self, store: Visit) -> None:
+        """Make a store to a RelaxedPrecision variable lose what that may lose."""
+        pointer, value_position = store.original.operand_ids()[0], 1
+        value = store.operand(value_position)
+        is_float = self._float_width(value.type.id) == 32 and value.type.opcode != Op.TypeMatrix
+        if (is_float or _is_int32(value)) and self._controls.holds_relaxed(pointer):
+            relaxed = self._mover.relax(value, RELAXED) if is_float else self._relax_integer(value)
+            store.set_operand(value_position, relaxed)
+
+    def _change_operand(self, original: Instruction, id: int, value: Value, rules: FloatRules) -> Value:
+        """Return what a kept instruction is to take in place of `value`, which has this id in the original."""
+        mover, opcode, function = self._mover, original.opcode, find_glsl_function(self._ctx, original)
         if opcode == Op.Bitcast:
-            return mover.either_zero(mover.without_specials(value, rules), rules)
-        width, value = value.width, self._operand(id, value, rules, absorbs=opcode != Op.FConvert)
-        if number in PACKS:
-            return RoundedFunctions(mover, rules).off_by(value, 2.0)
-        if number == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:
-            half = replace(self.controls.by_width[16], fixed_rounding=False)
-            return mover.either_zero(mover.before_narrowing(value, half), rules)
-        target = self.ctx.types.scalar(original.type)
+            return mover.flip_zeros(mover.replace_non_finite(value, rules), rules)
+        width = value.scalar.width
+        value = self._take_liberties(id, value, rules, hides_non_finite=opcode != Op.FConvert)
+        if function in PACKS:
+            return RoundedFunctions(mover, rules).move_by_ulps(value, 2.0)
+        if function == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:
+            half_rules = replace(self._controls.by_width[16], fixed_rounding=False)
+            return mover.flip_zeros(mover.move_before_narrowing(value, half_rules), rules)
+        target = self._ctx.types.scalar(original.type)
         if opcode == Op.FConvert and is_ieee(target) and target.width < width:
-            return mover.before_narrowing(value, self.controls.of(original, target.width))
+            return mover.move_before_narrowing(value, self._controls.find_rules(original, target.width))
         return value
 
-    def _operand(self, id: int, value: Term, rules: FloatRules, absorbs: bool) -> Term:
-        """`absorbs` says that the instruction can turn NaN or infinity into a number."""
-        value = value.as_float() if value.width == 16 else value
+    def _take_liberties(self, id: int, value: Value, rules: FloatRules, hides_non_finite: bool = False) -> Value:
+        """Return an operand as a device may see it, in at least 32 bits. `id` is its id in the original.
+
+        `hides_non_finite` says that the instruction can turn NaN or infinity into a number.
+        """
+        if value.scalar.width == 16:
+            value = to_float32(value)
         if rules.relaxed:
-            return self.mover.relaxed(value, rules)
-        if constant := self.ctx.constants.get(id):
-            scalars = [leaf for part in constant.components or (constant,) for leaf in part.components or (part,)]
-            if all(each.is_zero or rules.tiny <= abs(each.value) <= rules.largest for each in scalars):
-                return value
-        if absorbs:
-            return self.mover.without_specials(self.mover.without_denormals(value, rules), rules)
-        return value if id in self._moved else self.mover.without_denormals(value, rules)
-
-    def _take(self, id: int, renamed: Renamed, rules: FloatRules, absorbs: bool = False) -> Term | Matrix:
-        type_, now, term = self.ctx.type_of(id), renamed.get(id, id), self.mover.writer.term
-        if type_.opcode != Op.TypeMatrix:
-            return self._operand(id, term(now, type_.id), rules, absorbs)
-        columns = self.emit.components(now, type_.id)
-        return [self._operand(id, term(column, type_.element), rules, absorbs) for column in columns]
-
-    def _is_single(self, type_id: int) -> bool:
-        return self._width(type_id) == 32 and self.ctx.types[type_id].opcode != Op.TypeMatrix
-
-    def _is_word(self, type_id: int) -> bool:
-        scalar = self.ctx.types.scalar(type_id)
-        return scalar.opcode == Op.TypeInt and scalar.width == 32
-
-    def _relaxed_integer(self, value: int, type_id: int) -> int:
-        """Beyond 16 bits it is as loose as a float that overflows. Any other type of value stays."""
-        if not self._is_word(type_id):
+            return self._mover.relax(value, rules)
+        if self._is_ordinary_constant(id, rules):
             return value
-        emit = self.emit
-        special = emit.splat((self.mover.setting("special") > 0.0).id, emit.like(emit.bool, type_id))
-        return emit(Op.Select, type_id, special, keep_low_half(emit.typed.value(value)).id, value)
+        if hides_non_finite:
+            return self._mover.replace_denormals_and_non_finite(value, rules)
+        return value if id in self._allow_for_underflow else self._mover.replace_denormals(value, rules)
 
-    def after(self, original: Instruction, result: int, renamed: Renamed) -> int:
-        """The id to use in place of `result`."""
-        if original.type and original.opcode != Op.Phi:
-            held = original.opcode == Op.Load and self._is_word(original.type)
-            if self.controls.is_relaxed(original.id) or (held and self.controls.holds_relaxed(original.args[0])):
-                result = self._relaxed_integer(result, original.type)
-        if not (width := self._width(original.type)) or original in self._finder.absorbed:
-            return result
-        opcode, number = original.opcode, self._number(original)
-        f = RoundedFunctions(self.mover, self._rules(original, width))
-        formula: Formula | None = EXTENDED.get(number) if number else CORE.get(opcode)
-        moved: Term | Matrix
-        if original in self._finder.sums:
-            moved = f.total(self._addends(original, renamed, f.rules), hidden=self._finder.hidden_steps(original))
+    def _is_ordinary_constant(self, id: int, rules: FloatRules) -> bool:
+        """Tell whether the id is that of a constant with no denormal, NaN or infinity in it."""
+        constant = self._ctx.constants.get(id)
+        if not constant:
+            return False
+        scalars = [scalar for column in constant.components or (constant,) for scalar in column.components or (column,)]
+        return all(each.is_zero or rules.tiny <= abs(each.value) <= rules.largest for each in scalars)
+
+    def _load_operand(self, id: int, rules: FloatRules, hides_non_finite: bool) -> Value | Columns:
+        """Return what now stands for an operand of the original, with liberties taken. A matrix comes as columns."""
+        value = self.copy.walker.current(id)
+        if value.type.opcode == Op.TypeMatrix:
+            return [self._take_liberties(id, each, rules, hides_non_finite) for each in self.emit.components(value)]
+        return self._take_liberties(id, value, rules, hides_non_finite)
+
+    def _relax_integer(self, value: Value) -> Value:
+        """Keep only the low 16 bits in some runs. Beyond those, it is as loose as a float that overflows."""
+        return self.emit.select(self._mover.is_on("special"), keep_low_half(value), value)
+
+    # Results
+
+    def after(self, visit: Visit) -> None:
+        original = visit.original
+        if not original.type:
+            return
+        if width := self._float_width(original.type):
+            if original not in self._sum_finder.absorbed:
+                self._move_result(visit, RoundedFunctions(self._mover, self._find_rules(original, width)))
+        elif self._ctx.types.scalar(original.type).opcode == Op.TypeInt:
+            is_relaxed = self._controls.is_relaxed(original.id) or self._loads_relaxed(original)
+            if is_relaxed and _is_int32(visit.result):
+                visit.replace_result(self._relax_integer(visit.result))
+
+    def _loads_relaxed(self, instruction: Instruction) -> bool:
+        """Tell whether it is a load from a RelaxedPrecision variable."""
+        return instruction.opcode == Op.Load and self._controls.holds_relaxed(instruction.operand_ids()[0])
+
+    def _move_result(self, visit: Visit, rounded: RoundedFunctions) -> None:
+        original, result = visit.original, visit.result
+        function = find_glsl_function(self._ctx, original)
+        formula = GLSL_FORMULAS.get(function) if function else CORE_FORMULAS.get(visit.opcode)
+        moved: Value | Columns
+        if original in self._sum_finder.sums:
+            moved = self._add_up_tree(original, rounded)
         elif formula:
-            operands = original.args[2:] if number else original.args
-            moved = formula(f, *(self._take(id, renamed, f.rules, opcode not in PROPAGATING) for id in operands))
-            if isinstance(moved, Term) and self._finder.is_chained(original):
-                moved = f.rearranged(moved, abs(moved))
-        elif self.ctx.types[original.type].opcode == Op.TypeMatrix:
-            return result
+            moved = self._apply_formula(original, formula, rounded)
+        elif result.type.opcode == Op.TypeMatrix:
+            return
         else:
-            moved = self._other(original, self.mover.writer.term(result, original.type), renamed, f)
-        if formula and opcode not in (Op.FAdd, Op.FSub):
-            self._moved.add(original.id)
-        scalar = self.ctx.types.scalar(original.type).id
-        if isinstance(moved, Term):
-            return moved.as_float(scalar).id
-        return self.emit(Op.CompositeConstruct, original.type, *(column.as_float(scalar).id for column in moved))
+            moved = self._move_without_formula(visit, rounded)
+        if formula and visit.opcode not in (Op.FAdd, Op.FSub):
+            self._allow_for_underflow.add(original.id)
+        if isinstance(moved, Value):
+            visit.replace_result(to_float(moved, result.scalar))
+        else:
+            visit.replace_result(self.emit.construct(result.type, [to_float(each, result.scalar) for each in moved]))
 
-    def _addends(self, original: Instruction, renamed: Renamed, rules: FloatRules) -> list[Addend]:
+    def _add_up_tree(self, root: Instruction, rounded: RoundedFunctions) -> Value:
+        """Emit a whole tree of additions and products as one sum in any order."""
+        summands, rules = self._sum_finder.sums[root], rounded.rules
         addends: list[Addend] = []
-        for negative, ids in self._finder.sums[original]:
-            first, *second = (
-                self._operand(id, self.mover.writer.term(renamed.get(id, id), self.ctx.type_of(id).id), rules, False)
-                for id in ids
-            )
-            first = -first if negative else first
-            addends.append((first, second[0]) if second else (first,))
-        return addends
+        for negative, ids in summands:
+            factors = [self._take_liberties(id, self.copy.walker.current(id), rules) for id in ids]
+            if negative:
+                factors[0] = -factors[0]
+            addends.append(Product(*factors) if len(factors) == 2 else factors[0])
+        return rounded.add_up(addends, earlier_steps=self._loop_sums.count_earlier_steps(root, summands, rules))
 
-    def _other(self, original: Instruction, result: Term, renamed: Renamed, f: RoundedFunctions) -> Term:
-        """For the instructions that the copy cannot work out by a formula."""
-        opcode, number, rules = original.opcode, self._number(original), f.rules
-        if opcode in (Op.ConvertSToF, Op.ConvertUToF):
-            result = result.as_float() if rules.narrow else result
-            return f.rounded(result, abs(result).test(Op.FOrdGreaterThanEqual, 2 / rules.ulp))
-        if opcode in (Op.GroupNonUniformFAdd, Op.GroupNonUniformFMul):
-            return self._across_subgroup(original, result, renamed, f)
-        if opcode == Op.AtomicFAddEXT and not rules.narrow:
-            self._round_in_memory(original, result, renamed, f)
-        if number == Glsl.Ldexp:
-            source = self.mover.writer.term(renamed.get(original.args[2], original.args[2]), original.type)
-            return self.mover.move(result, self.mover.underflow(result, source, rules))
-        if number in _UNPACKS:
-            return f.off_by(result, 2.5)
-        if number == Glsl.UnpackHalf2x16:
-            return self.mover.without_denormals(result, self.controls.by_width[16])
-        held_relaxed = opcode == Op.Load and result.width == 32 and self.controls.holds_relaxed(original.args[0])
-        return self.mover.relaxed(result, RELAXED) if rules.relaxed or held_relaxed else result
+    def _apply_formula(self, original: Instruction, formula: Formula, rounded: RoundedFunctions) -> Value | Columns:
+        ids = original.operand_ids()
+        if self._ctx.extended(original):
+            _instruction_set, *ids = ids
+        hides_non_finite = original.opcode not in PROPAGATING
+        moved = formula(rounded, *(self._load_operand(id, rounded.rules, hides_non_finite) for id in ids))
+        if isinstance(moved, Value) and self._sum_finder.is_chained(original):
+            return rounded.allow_early_overflow(moved, abs(moved))
+        return moved
 
-    def _round_in_memory(self, original: Instruction, old: Term, renamed: Renamed, f: RoundedFunctions) -> None:
-        """A second atomic adds what the first one's rounding may."""
-        *where, id = (renamed.get(id, id) for id in original.args)
-        value = self.mover.writer.term(id, original.type)
-        error = f.add(old, value) - (old + value)
-        self.emit(Op.AtomicFAddEXT, original.type, *where, error.where(abs(error) < inf, -0.0).id)
+    def _move_without_formula(self, visit: Visit, rounded: RoundedFunctions) -> Value:
+        """Move the device's own result, for an instruction that the copy cannot compute afresh."""
+        mover, rules, result = self._mover, rounded.rules, visit.result
+        function = find_glsl_function(self._ctx, visit.original)
+        if visit.opcode in (Op.ConvertSToF, Op.ConvertUToF):
+            if rules.narrow:
+                result = to_float32(result)
+            return rounded.round_either_way(result, inexact=abs(result) >= 2 / rules.ulp)
+        if visit.opcode in (Op.GroupNonUniformFAdd, Op.GroupNonUniformFMul):
+            return self._move_subgroup_result(visit, rounded)
+        if visit.opcode == Op.AtomicFAddEXT and not rules.narrow:
+            self._round_in_memory(visit, rounded)
+        if function == Glsl.Ldexp:
+            _instruction_set, significand, _exponent = visit.original.operand_ids()
+            return mover.move(result, mover.bound_underflow(result, self.copy.walker.current(significand), rules))
+        if function in _UNPACKS:
+            return rounded.move_by_ulps(result, 2.5)
+        if function == Glsl.UnpackHalf2x16:
+            return mover.replace_denormals(result, self._controls.by_width[16])
+        if rules.relaxed or (result.scalar.width == 32 and self._loads_relaxed(visit.original)):
+            return mover.relax(result, RELAXED)
+        return result
 
-    def _across_subgroup(self, original: Instruction, result: Term, renamed: Renamed, f: RoundedFunctions) -> Term:
-        scope, operation, id, *cluster = original.args
-        value = self.mover.writer.term(renamed.get(id, id), original.type)
-        value, result = (each.as_float() if f.rules.narrow else each for each in (value, result))
+    def _round_in_memory(self, atomic: Visit, rounded: RoundedFunctions) -> None:
+        """Emit a second atomic, which adds the error that the first one's rounding may make."""
+        pointer, scope, semantics, added = atomic.operands
+        old_value = atomic.result
+        error = rounded.add(old_value, added) - (old_value + added)
+        finite_error = self.emit.select(abs(error) < inf, error, -0.0)  # adding -0 changes nothing
+        self.emit(Op.AtomicFAddEXT, pointer, scope, semantics, finite_error, type=old_value.type)
 
-        def summed(each: Term) -> Term:
-            return self.mover.writer.op(Op.GroupNonUniformFAdd, each.type, scope, operation, each.id, *cluster)
+    def _move_subgroup_result(self, visit: Visit, rounded: RoundedFunctions) -> Value:
+        """Move a sum or product across a subgroup by an ULP for each step, as its order is the device's choice."""
+        emit, result = self.emit, visit.result
+        scope, value, *cluster_size = visit.operands
+        _scope, group_operation, *_ = visit.original.args
+        if rounded.rules.narrow:
+            value, result = to_float32(value), to_float32(result)
 
-        steps = (summed(value.like(1.0)) - 1.0).at_least(0.0) * f.rules.ulp
-        if original.opcode == Op.GroupNonUniformFMul:
-            return f.within(result, abs(result) * steps)
-        whole = summed(abs(value))
-        inexact = summed(value.like(1.0).where(f.finer_than(whole, [abs(value)])[0], 0.0)) > 0.0
-        return f.within(result, (whole * steps).where(inexact, 0.0))
+        def add_across_lanes(addend: Value) -> Value:
+            return emit(Op.GroupNonUniformFAdd, scope, group_operation, addend, *cluster_size, type=addend.type)
+
+        one = constant_like(value, 1.0)
+        relative_error = (add_across_lanes(one) - 1.0).at_least(0.0) * rounded.rules.ulp
+        if visit.opcode == Op.GroupNonUniformFMul:
+            return rounded.move_within(result, abs(result) * relative_error)
+        total_magnitude = add_across_lanes(abs(value))
+        (loses_bits,) = rounded.find_lost_bits(total_magnitude, [abs(value)])
+        inexact = add_across_lanes(emit.select(loses_bits, one, 0.0)) > 0.0
+        return rounded.move_within(result, emit.select(inexact, total_magnitude * relative_error, 0.0))
+
+
+def _is_int32(value: Value) -> bool:
+    """Tell whether it is a scalar or vector of 32-bit integers."""
+    return value.scalar.opcode == Op.TypeInt and value.scalar.width == 32

@@ -1,4 +1,4 @@
-"""How precise each operation of a module must be: by its type, its decorations and the module's float controls."""
+"""Says how precise each operation must be: by its type, its decorations and the module's float controls."""
 
 import re
 from collections.abc import Sequence
@@ -11,8 +11,17 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionMode, Op
 from gpuval.spirv.ir.module import Instruction
 
+ONE_STEP = 0.7  # a move by this, times the ULP of 1, times a float's magnitude, rounds to that float's neighbour
+NEARLY_HALF = 0.49  # of a step: rounding then gives either neighbour of a value, but keeps one that fits exactly
 _IGNORES_SPECIALS = 0x7  # of FPFastMathMode: NotNaN, NotInf and NSZ
 _REARRANGES = 0x70010  # Fast, AllowContract, AllowReassoc and AllowTransform
+# The field of FloatRules that each execution mode sets, for the width that it names.
+_FIELD_BY_MODE = {
+    ExecutionMode.DenormPreserve: "keeps_denormals",
+    ExecutionMode.SignedZeroInfNanPreserve: "keeps_specials",
+    ExecutionMode.RoundingModeRTE: "fixed_rounding",
+    ExecutionMode.RoundingModeRTZ: "fixed_rounding",
+}
 
 
 class PrecisionBits(Struct, frozen=True):
@@ -35,16 +44,16 @@ class FloatRules(Struct, frozen=True):
 
     ulp: float  # of 1
     tiny: float  # the smallest normal number
-    largest: float
+    largest: float  # the largest finite number
     precise: bool = False  # it may be neither fused nor reordered
-    fixed_rounding: bool = False
+    fixed_rounding: bool = False  # the module names its rounding mode
     keeps_denormals: bool = False
     keeps_specials: bool = False  # NaN, infinity and the sign of zero
-    relaxed: bool = False
+    relaxed: bool = False  # it is decorated RelaxedPrecision
 
     @property
     def narrow(self) -> bool:
-        """The copy works out such an operation in 32 bits."""
+        """Whether it has the precision of 16 bits. The copy computes such an operation in 32."""
         return self.ulp == FORMATS[16].ulp
 
 
@@ -57,67 +66,84 @@ RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)
 
 
 def channel_bits(format: str) -> list[int]:
-    """In the order of the format's name."""
+    """Return the width of each channel of a Vulkan format, in the order of its name."""
     return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
 
 
+def is_normalised(format: str) -> bool:
+    """Tell whether a Vulkan format stores integers that stand for fractions."""
+    return "NORM" in format or "SRGB" in format
+
+
 class FloatControls:
-    """The rules of one entry point."""
+    """The float rules of one entry point: its defaults `by_width`, and those of each instruction."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow, self.by_width = flow, dict(FORMATS)
-        flags = {
-            ExecutionMode.DenormPreserve: "keeps_denormals",
-            ExecutionMode.SignedZeroInfNanPreserve: "keeps_specials",
-            ExecutionMode.RoundingModeRTE: "fixed_rounding",
-            ExecutionMode.RoundingModeRTZ: "fixed_rounding",
-        }
-        for function, mode, *operands in (each.args for each in flow.ctx.module.modes):
+        for declaration in flow.ctx.module.modes:
+            function, mode, *operands = declaration.args
             if function != flow.interface.entry.function:
                 continue
-            if mode in flags:
-                self.by_width[operands[0]] = replace(self.by_width[operands[0]], **{flags[mode]: True})
+            if mode in _FIELD_BY_MODE:
+                (width,) = operands
+                self.by_width[width] = replace(self.by_width[width], **{_FIELD_BY_MODE[mode]: True})
             elif mode == ExecutionMode.FPFastMathDefault:
-                width = flow.ctx.types[operands[0]].width
-                self.by_width[width] = _under(self.by_width[width], flow.layout.integer(operands[1]))
+                type_id, flags = operands
+                width = flow.ctx.types[type_id].width
+                self.by_width[width] = _apply_fast_math(self.by_width[width], flow.layout.integer(flags))
 
-    def of(self, instruction: Instruction, width: int) -> FloatRules:
+    def find_rules(self, instruction: Instruction, width: int) -> FloatRules:
+        """Return the rules for floats of this width in one instruction, whose decorations override the defaults."""
         ctx, rules = self._flow.ctx, self.by_width[width]
+        if instruction.id not in ctx.decorations:
+            return rules
         if width == 32 and self.is_relaxed(instruction.id):
             rules = RELAXED
         if fast_math := ctx.decoration(instruction.id, Decoration.FPFastMathMode):
-            rules = _under(rules, fast_math[0])
+            rules = _apply_fast_math(rules, fast_math[0])
         if ctx.decoration(instruction.id, Decoration.FPRoundingMode):
             rules = replace(rules, fixed_rounding=True)
-        precise = ctx.decoration(instruction.id, Decoration.NoContraction) is not None
-        return replace(rules, precise=True) if precise else rules
+        if ctx.decoration(instruction.id, Decoration.NoContraction) is not None:
+            rules = replace(rules, precise=True)
+        return rules
 
     def is_relaxed(self, id: int) -> bool:
+        """Tell whether a result or a variable is decorated RelaxedPrecision."""
         return self._flow.ctx.decoration(id, Decoration.RelaxedPrecision) is not None
 
     def holds_relaxed(self, pointer: int) -> bool:
-        """Whether the variable, or a member on the way to the pointer, is RelaxedPrecision."""
-        ctx, (root, indices) = self._flow.ctx, self._flow.origin(pointer)
-        found, type_id = self.is_relaxed(root.id), ctx.types[root.type].element
+        """Tell whether the variable behind a pointer, or a struct member on the way to it, is RelaxedPrecision."""
+        ctx = self._flow.ctx
+        root, indices = self._flow.origin(pointer)
+        if self.is_relaxed(root.id):
+            return True
+        type_id = ctx.types[root.type].element
         for index in indices:
             if not type_id:
                 break
             type_ = ctx.types[type_id]
             if type_.opcode == Op.TypeStruct:
                 member = self._flow.layout.integer(index)
-                found |= ctx.decoration(type_id, Decoration.RelaxedPrecision, member) is not None
-            type_id = type_.members[member] if type_.members else type_.element
-        return found
+                if ctx.decoration(type_id, Decoration.RelaxedPrecision, member) is not None:
+                    return True
+                type_id = type_.members[member]
+            else:
+                type_id = type_.element
+        return False
 
 
-def loosest(shaders: Sequence[FloatControls], values: Array) -> FloatRules | None:
-    """The rules for values that these shaders have stored. Integers have none."""
+def find_loosest_rules(shaders: Sequence[FloatControls], values: Array) -> FloatRules | None:
+    """Return the rules for values that any of these shaders may have stored, or None for integers."""
     if values.dtype.kind != "f":
         return None
     rules = [each.by_width[8 * values.itemsize] for each in shaders]
-    denormals, specials = all(each.keeps_denormals for each in rules), all(each.keeps_specials for each in rules)
-    return replace(rules[0], keeps_denormals=denormals, keeps_specials=specials)
+    return replace(
+        rules[0],
+        keeps_denormals=all(each.keeps_denormals for each in rules),
+        keeps_specials=all(each.keeps_specials for each in rules),
+    )
 
 
-def _under(rules: FloatRules, fast_math: int) -> FloatRules:
-    return replace(rules, precise=not fast_math & _REARRANGES, keeps_specials=not fast_math & _IGNORES_SPECIALS)
+def _apply_fast_math(rules: FloatRules, flags: int) -> FloatRules:
+    """Return the rules as a mask of FPFastMathMode changes them."""
+    return replace(rules, precise=not flags & _REARRANGES, keeps_specials=not flags & _IGNORES_SPECIALS)

@@ -10,15 +10,18 @@ from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, by_trial
-from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, loosest
+from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, run_batches
+from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, find_loosest_rules
 from gpuval.runtime.job import Draw, Image, Read
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.reflect.layout import Field
 
 
 class Spread:
-    """What Vulkan allows for the outputs of one input. Raises TraceFailedError if the driver dies on the copy."""
+    """The values that Vulkan allows for the outputs of one input. Index it by an output to get its OutputBounds.
+
+    Making it and widening it raise TraceFailedError if the driver dies on the copy.
+    """
 
     def __init__(
         self,
@@ -30,7 +33,7 @@ class Spread:
         bits: PrecisionBits = USUAL_BITS,
         others: Sequence[CopyInStep] = (),
     ) -> None:
-        """Makes the first round of runs. `others` are the copies for the Job's other shaders, each with its launch."""
+        """Make the first round of runs. `others` are the copies for the Job's other shaders, each with its launch."""
         launch = launch or copy.launch
         copies = [copy, *(each for each, _ in others)]
         self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
@@ -39,14 +42,14 @@ class Spread:
         reads = {step.label: step for step in job.steps if isinstance(step, Read)}
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
         rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
-        (plain,) = self._outputs([Moves()])
+        (unmoved,) = self._run_all([Moves()])
         self._bounds: dict[TypedOutput, OutputBounds] = {}
         for label, field in outputs:
-            values, read = values_of(plain, label, field), reads[label]
+            values, read = values_of(unmoved, label, field), reads[label]
             source = job.resources[read.resource]
             self._bounds[label, field] = OutputBounds(
                 values,
-                loosest([each.controls for each in copies], values),
+                find_loosest_rules([each.float_controls for each in copies], values),
                 source.format if isinstance(source, Image) and not read.stencil else "",
                 read.resource in rasterised,
             )
@@ -56,22 +59,29 @@ class Spread:
         return self._bounds[output]
 
     def widen(self) -> bool:
-        """Makes the next, larger round of runs. Returns False if there is none. Ask before calling a value wrong."""
+        """Make the next, larger round of runs, or return False if there is none. Try it before calling a fault."""
         batches = next(self._rounds, range(0))
         if batches is LAST_ROUND and (self._large or not any(each.may_yet_excuse() for each in self._bounds.values())):
             return False
-        for rounded, small, special in by_trial(batches, self._outputs):
+        for rounded, small, special in run_batches(batches, self._run_all):
             for output, bounds in self._bounds.items():
-                twins = (values_of(each, *output) if each else None for each in (small, special))
-                bounds.add(values_of(rounded, *output), *twins)
+                bounds.add_trial(
+                    values_of(rounded, *output),
+                    values_of(small, *output) if small else None,
+                    values_of(special, *output) if special else None,
+                )
         return bool(batches)
 
-    def _outputs(self, runs: Sequence[Moves]) -> Iterator[JobData]:
-        """Large outputs are held one run at a time."""
-        jobs = map(self._moved.with_moves, runs)
-        for some in ([job] for job in jobs) if self._large else [list(jobs)]:
-            yield from data_from(self._run, some)
+    def _run_all(self, runs: Sequence[Moves]) -> Iterator[JobData]:
+        """Yield the outputs of each run. Large ones are held one run at a time."""
+        jobs = map(self._moved.make_run, runs)
+        if self._large:
+            for job in jobs:
+                yield from data_from(self._run, [job])
+        else:
+            yield from data_from(self._run, list(jobs))
 
 
 def values_of(data: JobData, label: str, field: Field) -> Array:
+    """Return a view of one typed field of what a Job read back."""
     return np.ndarray(field.shape, field.dtype, data[label], field.offset, field.strides)

@@ -1,116 +1,150 @@
-"""Sums and products: correctly rounded, or fused and reordered. A result that is exact in any order is not moved."""
+"""Emits sums and products with the error that Vulkan allows: correctly rounded, or fused and reordered.
 
-from collections.abc import Iterable, Sequence
+A result that is exact in any order is not moved.
+"""
+
+from collections.abc import Sequence
 from functools import reduce
 from math import inf
 from operator import add, or_
+from typing import NamedTuple
 
-from gpuval.instrument.rounding.mover import ONE_STEP, Mover, exceeds_half
-from gpuval.instrument.rounding.precision import FORMATS, FloatRules
-from gpuval.instrument.rounding.terms import Operand, Term
-from gpuval.spirv.enums import Glsl, Op
+from gpuval.instrument.rounding.floats import constant_like, float32_bits, is_finer_than_half
+from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP, FloatRules
+from gpuval.spirv.edit.values import Value
 
-Addend = tuple[Term] | tuple[Term, Term]  # a value, or the factors of a product
-_LEADING_BIT = 1 << 23
-_NEAR_OVERFLOW = 2.0**-8  # of the largest number
+_LEADING_BIT = 1 << 23  # of a 32-bit float's significand, which its bits leave out
+_FRACTION_BITS = _LEADING_BIT - 1
+_NEAR_OVERFLOW = 2.0**-8  # as a fraction of the largest number
+
+
+class Product(NamedTuple):
+    """An addend whose multiplication a device may fuse with the addition."""
+
+    left: Value
+    right: Value
+
+
+Addend = Value | Product
 
 
 class RoundedArithmetic:
-    """Adds and multiplies under one set of rules."""
+    """An emitter of additions and multiplications whose results are moved as far as one set of rules allows."""
 
     def __init__(self, mover: Mover, rules: FloatRules) -> None:
-        self.mover, self.rules = mover, rules
+        self.mover, self.emit, self.rules = mover, mover.emit, rules
 
-    def within(self, result: Term, bound: Term, anywhere: bool = False) -> Term:
-        moved = self.mover.move(result, bound, anywhere)
-        # Worked out in 32 bits, it would not overflow where a device's result does.
-        return self.mover.without_specials(moved, self.rules) if self.rules.narrow else moved
+    def move_within(self, result: Value, bound: Value, same_everywhere: bool = False) -> Value:
+        """Move a result by up to `bound`."""
+        moved = self.mover.move(result, bound, same_everywhere)
+        if self.rules.narrow:  # computed in 32 bits, it has not overflowed where a device's result does
+            return self.mover.replace_non_finite(moved, self.rules)
+        return moved
 
-    def size(self, value: Term) -> Term:
-        """Its magnitude, for a bound in ULP. Denormals are as far apart as the smallest normal numbers."""
+    def measure(self, value: Value) -> Value:
+        """Emit the magnitude on which a bound in ULP rests. Denormals are spaced as the smallest normal numbers are."""
         if self.rules.narrow or self.rules.keeps_denormals:
-            return abs(value).at_least(self.rules.tiny).where(value.differs(0.0), 0.0)
+            return self.emit.select(value.differs(0.0), abs(value).at_least(self.rules.tiny), 0.0)
         return abs(value)
 
-    def rounded(self, result: Term, inexact: Term, source: Term | None = None) -> Term:
-        """To either neighbour. `source` is zero only where the true result is."""
-        rules = self.rules
+    def round_either_way(self, result: Value, inexact: Value, source: Value | None = None) -> Value:
+        """Move a correctly rounded result to either neighbour where it is `inexact`.
+
+        Give `source` if the result can underflow: a value that is zero only where the true result is.
+        """
+        emit, rules = self.emit, self.rules
         if rules.narrow:
-            inexact |= exceeds_half(result)
-        either_way = not (rules.fixed_rounding and rules.precise)
-        bound = (self.size(result) * (ONE_STEP * rules.ulp * either_way)).where(inexact, 0.0)
+            inexact |= is_finer_than_half(result)
+        relative_step = 0.0 if rules.fixed_rounding and rules.precise else ONE_STEP * rules.ulp
+        bound = emit.select(inexact, self.measure(result) * relative_step, 0.0)
         if source:
-            faint = self.near_underflow(result, source)
-            bound += faint.where(inexact, self.mover.underflow(result, source, rules))
-        # Where nothing is fused, a device rounds the same result the same way wherever it comes up.
-        return self.within(result, (-bound).where(result < 0.0, bound) if rules.precise else bound, rules.precise)
+            if_inexact = self.bound_near_underflow(result, source)
+            bound += emit.select(inexact, if_inexact, self.mover.bound_underflow(result, source, rules))
+        if rules.precise:
+            # Where nothing is fused, a device rounds the same result the same way wherever it comes up.
+            return self.move_within(result, emit.select(result < 0.0, -bound, bound), same_everywhere=True)
+        return self.move_within(result, bound)
 
-    def near_underflow(self, result: Term, source: Term) -> Term:
-        """Where an ULP is a denormal, the copy's device may flush a move, so it is that of an underflow."""
-        return self.mover.underflow(result if self.rules.narrow else result * self.rules.ulp, source, self.rules)
+    def bound_near_underflow(self, result: Value, source: Value) -> Value:
+        """Emit the bound of an underflow wherever the result's ULP is a denormal, as a smaller move may be flushed."""
+        smallest_move = result if self.rules.narrow else result * self.rules.ulp
+        return self.mover.bound_underflow(smallest_move, source, self.rules)
 
-    def rearranged(self, result: Term, size: Term) -> Term:
-        """Another order may overflow on the way to a result that is nearly too large."""
+    def allow_early_overflow(self, result: Value, magnitude: Value) -> Value:
+        """Give infinity in some runs where `magnitude` is nearly too large, as another order of steps may overflow."""
         if self.rules.precise or self.rules.narrow:
             return result
-        near = (size > self.rules.largest * _NEAR_OVERFLOW) & (self.mover.setting("special") > 0.0)
-        return result.like(inf).where(near, result)
+        overflows = (magnitude > self.rules.largest * _NEAR_OVERFLOW) & self.mover.is_on("special")
+        return self.emit.select(overflows, inf, result)
 
-    def add(self, a: Term, b: Term) -> Term:
-        result = a + b
-        return self.rounded(result, (result - a).differs(b) | (result - b).differs(a))
+    def add(self, left: Value, right: Value) -> Value:
+        """Emit one correctly rounded addition."""
+        result = left + right
+        return self.round_either_way(result, (result - left).differs(right) | (result - right).differs(left))
 
-    def multiply(self, a: Term, b: Operand) -> Term:
-        b = b if isinstance(b, Term) else a.like(b)
-        result = a * b
-        return self.rounded(result, _product_is_inexact(a, b, result), abs(a).at_most(abs(b)))
+    def multiply(self, left: Value, right: Value) -> Value:
+        """Emit one correctly rounded multiplication."""
+        factors, result = Product(left, right), left * right
+        return self.round_either_way(result, _is_inexact(factors, result), _smaller_factor(factors))
 
-    def total(self, addends: Sequence[Addend], may_be_exact: bool = True, hidden: int = 0) -> Term:
-        """In any order, with any product fused: each step may be off by an ULP of the sum of the magnitudes.
+    def add_up(self, addends: Sequence[Addend], may_be_exact: bool = True, earlier_steps: int = 0) -> Value:
+        """Emit a sum in any order, with any product fused. Each step may be off by an ULP of the sum of magnitudes.
 
-        Where an inexact operation follows, `may_be_exact=False` spares the tests. `hidden` counts the steps that made
-        the addends, where those may be reordered with these.
+        Where an inexact operation follows, `may_be_exact=False` spares the tests of exactness. `earlier_steps` counts
+        the additions that made the addends, if those may be reordered with these.
         """
-        values = [each[0] * each[1] if len(each) == 2 else each[0] for each in addends]
-        products = [(*each, value) for each, value in zip(addends, values, strict=True) if len(each) == 2]
-        sizes = [abs(value) for value in values]
-        whole = reduce(add, sizes)
-        bound = self.size(whole) * ((len(values) - 1 + bool(products) + hidden) * self.rules.ulp)
+        values = [each.left * each.right if isinstance(each, Product) else each for each in addends]
+        products = [(each, value) for each, value in zip(addends, values, strict=True) if isinstance(each, Product)]
+        magnitudes = [abs(value) for value in values]
+        total_magnitude = reduce(add, magnitudes)
+        steps = len(values) - 1 + earlier_steps
+        if products:
+            steps += 1  # the products' own errors add up to one ULP of the total
+        bound = self.measure(total_magnitude) * (steps * self.rules.ulp)
         if may_be_exact:
-            tests = [*(_product_is_inexact(*each) for each in products), *self.finer_than(whole, sizes)]
-            bound = bound.where(reduce(or_, tests), 0.0)
+            inexact = [_is_inexact(factors, result) for factors, result in products]
+            inexact += self.find_lost_bits(total_magnitude, magnitudes)
+            bound = self.emit.select(reduce(or_, inexact), bound, 0.0)
         if products and self.rules.narrow:
-            bound = reduce(add, (self._underflow(*each) for each in products), bound)
+            for factors, result in products:
+                bound += self.mover.bound_underflow(result, _smaller_factor(factors), self.rules)
         elif products:  # one that underflows matters only if the whole sum is within rounding's reach of doing so
-            bound += self.near_underflow(whole, reduce(add, (abs(a).at_most(abs(b)) for a, b, _ in products)))
-        return self.rearranged(self.within(reduce(add, values), bound), whole)
+            source = reduce(add, (_smaller_factor(factors) for factors, _ in products))
+            bound += self.bound_near_underflow(total_magnitude, source)
+        return self.allow_early_overflow(self.move_within(reduce(add, values), bound), total_magnitude)
 
-    def _underflow(self, a: Term, b: Term, product: Term) -> Term:
-        return self.mover.underflow(product, abs(a).at_most(abs(b)), self.rules)
-
-    def finer_than(self, whole: Term, sizes: Iterable[Term]) -> list[Term]:
-        """For each size, whether it has bits that a sum as large as `whole` would lose."""
+    def find_lost_bits(self, total: Value, magnitudes: Sequence[Value]) -> list[Value]:
+        """Emit, for each magnitude, the test of whether it has bits that a sum as large as `total` would lose."""
         if self.rules.narrow:
-            whole *= self.rules.ulp / FORMATS[32].ulp
-        return [((whole + size) - whole).differs(size) for size in sizes]
+            total *= self.rules.ulp / FORMATS[32].ulp
+        return [((total + magnitude) - total).differs(magnitude) for magnitude in magnitudes]
 
-    def dot(self, a: Term, b: Term, may_be_exact: bool = True) -> Term:
-        return self.total(list(zip(a.parts, b.parts, strict=True)), may_be_exact)
+    def dot(self, left: Value, right: Value, may_be_exact: bool = True) -> Value:
+        """Emit a dot product, as a sum in any order."""
+        return self.add_up(list(map(Product, self.emit.components(left), self.emit.components(right))), may_be_exact)
 
 
-def _product_is_inexact(a: Term, b: Term, result: Term) -> Term:
-    if result.width == 64:
-        (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-        return (a_high * b_high - result + a_high * b_low + a_low * b_high + a_low * b_low).differs(0.0)
+def _smaller_factor(product: Product) -> Value:
+    """Emit the smaller magnitude of the two factors, which is zero only where the true product is."""
+    return abs(product.left).at_most(abs(product.right))
+
+
+def _is_inexact(product: Product, result: Value) -> Value:
+    """Emit the test of whether `result`, the rounded product, differs from the true one."""
+    if result.scalar.width == 64:
+        (left_high, left_low), (right_high, right_low) = _split_double(product.left), _split_double(product.right)
+        error = left_high * right_high - result + left_high * right_low + left_low * right_high + left_low * right_low
+        return error.differs(0.0)
     # Of the significands' product, rounding drops the low 23 bits, or 24 if it carried.
-    x, y = a.bits, b.bits
-    carried = (result.bits & _LEADING_BIT - 1) < (x & _LEADING_BIT - 1).glsl(Glsl.UMin, y & _LEADING_BIT - 1)
-    dropped = x.like(2 * _LEADING_BIT - 1).where(carried, _LEADING_BIT - 1)
-    return ((x | _LEADING_BIT) * (y | _LEADING_BIT) & dropped).test(Op.INotEqual, 0)
+    left, right = float32_bits(product.left), float32_bits(product.right)
+    carried = (float32_bits(result) & _FRACTION_BITS) < (left & _FRACTION_BITS).at_most(right & _FRACTION_BITS)
+    dropped_bits = result.emitter.select(carried, constant_like(left, 2 * _LEADING_BIT - 1), _FRACTION_BITS)
+    return (((left | _LEADING_BIT) * (right | _LEADING_BIT)) & dropped_bits).differs(0)
 
 
-def _halves(value: Term) -> tuple[Term, Term]:
-    """Veltkamp's split of a double into two whose products are exact."""
+def _split_double(value: Value) -> tuple[Value, Value]:
+    """Emit Veltkamp's split of a double into a high and a low part, whose products are exact."""
     scaled = value * (2.0**27 + 1)
     high = scaled - (scaled - value)
     return high, value - high
