@@ -4,10 +4,10 @@ import struct
 from collections.abc import Sequence
 from typing import Protocol
 
-from gpuval.probe.emitter import GROUP, ROW
 from gpuval.probe.questions import Question, Stage, Subject
 from gpuval.probe.samples import Sample
 from gpuval.probe.shaders import COUNTERS, NO, OPERANDS, RAN, YES, module_for, run_length, vertex_module
+from gpuval.probe.stages import GROUP, ROW
 from gpuval.runtime.errors import CrashError
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Outputs, Read, Shader, Target
 

@@ -1,15 +1,24 @@
-"""The shader for each question. Rewritten forms come from the real passes."""
+"""Writes the shader for each question about floats. Rewritten forms come from the real passes."""
 
-from functools import cache, reduce
+from functools import cache
 
 from msgspec.structs import replace
 
 from gpuval.passes.pipeline import apply_passes, parse_passes
-from gpuval.probe.emitter import ProbeEmitter
 from gpuval.probe.floats import Precision
 from gpuval.probe.questions import Question, Stage, Subject
+from gpuval.probe.stages import (
+    declare_float,
+    declare_word_output,
+    define_entry_point,
+    load_invocation_index,
+    to_clip_coordinate,
+)
 from gpuval.probe.truth import LANDMARKS
-from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionModel, Glsl, Op, Scope, StorageClass
+from gpuval.spirv.edit.buffers import ArrayBuffer
+from gpuval.spirv.edit.new_shader import NewShader
+from gpuval.spirv.edit.values import Value
+from gpuval.spirv.enums import BuiltIn, Decoration, Glsl, Op, StorageClass
 from gpuval.spirv.ir.binary import write_module
 
 OPERANDS = 3  # for each sample in the input buffer
@@ -19,140 +28,136 @@ RAN = 1 << 20  # what an invocation of a sweep adds to its counter, beside its c
 
 
 def run_length(precision: Precision) -> int:
-    """How many floats one invocation of a sweep tries. It has no loop, since some drivers cut loops short."""
+    """Return how many floats one invocation of a sweep tries. It has no loop, since some drivers cut loops short."""
     return 4 if precision is Precision.HALF else 128
 
 
 @cache
 def module_for(question: Question) -> bytes:
+    """Return the shader that asks a question about floats."""
     if question.rewrite:
         original = module_for(replace(question, epsilon=None, unified=False))
         # With the epsilon already rounded, the pass and the host's IEEE 754 answers cannot take it differently.
         rounded = replace(question, epsilon=question.epsilon and question.precision.epsilon_in_effect(question.epsilon))
         return apply_passes(original, parse_passes([rounded.rewrite]), "the probe's shader").binary
-    shader = _Shader(question)
-    if question.subject is Subject.EVERY:
-        shader.count_answers()
-    else:
-        shader.give_answer()
-    return write_module(shader.finish())
+    emit = NewShader()
+    with define_entry_point(emit, question.stage):
+        writer = _QuestionWriter(emit, question)
+        if question.subject is Subject.EVERY:
+            writer.count_answers()
+        else:
+            writer.give_answer()
+    return write_module(emit.ctx.module)
 
 
 @cache
 def vertex_module() -> bytes:
-    """One triangle that covers the target. It has none of the constructs that the probe asks about."""
-    shader = ProbeEmitter(ExecutionModel.Vertex)
-    real, index = shader.real(32), shader.invocation()
-    x, y = (shader.scaled(shader.integer(opcode, index, 2), 4.0, -1.0) for opcode in (Op.UMod, Op.UDiv))
-    vec4 = shader.vector(real, 4)
-    position = shader.interface(StorageClass.Output, vec4, Decoration.BuiltIn, BuiltIn.Position)
-    shader.ctx.decorate(position, Decoration.Invariant)
-    z, w = (shader.constant(real, each) for each in (0.0, 1.0))
-    shader.emit(Op.Store, 0, position, shader.emit(Op.CompositeConstruct, vec4, x, y, z, w))
-    return write_module(shader.finish())
+    """Return the shader of one triangle that covers the target. It has no construct that the probe asks about."""
+    emit = NewShader()
+    with define_entry_point(emit, Stage.VERTEX):
+        index = load_invocation_index(emit, Stage.VERTEX)
+        x, y = to_clip_coordinate(index % 2, 4.0, -1.0), to_clip_coordinate(index // 2, 4.0, -1.0)
+        vec4 = emit.vector(emit.float32, 4)
+        position = emit.stage_variable(StorageClass.Output, vec4, Decoration.BuiltIn, BuiltIn.Position)
+        emit.ctx.decorate(position.id, Decoration.Invariant)
+        emit.store(position, emit.join([x, y, emit.constant(emit.float32, 0.0), emit.constant(emit.float32, 1.0)]))
+    return write_module(emit.ctx.module)
 
 
-class _Shader(ProbeEmitter):
-    """A builder of the shader that evaluates one question."""
+class _QuestionWriter:
+    """A writer of the code that evaluates one question about floats."""
 
-    def __init__(self, question: Question) -> None:
-        super().__init__(ExecutionModel.GLCompute if question.stage is Stage.COMPUTE else ExecutionModel.Fragment)
-        self.question = question
-        self.width = question.precision.width
-        self.number = self.real(self.width)
-        self.index = self.invocation()
+    def __init__(self, emit: NewShader, question: Question) -> None:
+        self._emit, self._question, self._width = emit, question, question.precision.width
+        self._float = declare_float(emit, self._width)
+        self._index = load_invocation_index(emit, question.stage)
 
     def give_answer(self) -> None:
+        """Emit code that loads this invocation's operands, and writes YES or NO."""
+        emit, question = self._emit, self._question
         # Halves travel in words, since 16-bit storage is a feature apart from 16-bit arithmetic.
-        stored = self.uint if self.width == 16 else self.number
-        operands, base = self.buffer(0, stored, writable=False), self.integer(Op.IMul, self.index, OPERANDS)
-
-        def load(place: int) -> int:
-            value = self._math(Op.Load, stored, self.element(operands, stored, self.integer(Op.IAdd, base, place)))
-            return self._from_word(value) if self.width == 16 else value
-
-        used = {Subject.CANCELLATION: 3, Subject.RESIDUE: 2}.get(self.question.subject, 1)
-        answer = self._answer(*map(load, range(used)))
-        if self.question.stage is Stage.COMPUTE:
-            target = self.element(self.buffer(1, self.uint, writable=True), self.uint, self.index)
-        else:
-            target = self.interface(StorageClass.Output, self.uint, Decoration.Location, 0)
-        self.emit(Op.Store, 0, target, self.word(NO))
-        # A branch, since a select has a question of its own.
-        after = self.begin_if(answer)
-        self.emit(Op.Store, 0, target, self.word(YES))
-        self.end_if(after)
+        inputs = ArrayBuffer(emit, 0, emit.uint if self._width == 16 else self._float, writable=False)
+        first, operands = self._index * OPERANDS, []
+        for offset in range({Subject.CANCELLATION: 3, Subject.RESIDUE: 2}.get(question.subject, 1)):
+            loaded = self._relax(inputs.load(first + offset))
+            operands.append(self._from_word(loaded) if self._width == 16 else loaded)
+        answer = self._evaluate(*operands)
+        in_kernel = question.stage is Stage.COMPUTE
+        target = ArrayBuffer(emit, 1).point_at(self._index) if in_kernel else declare_word_output(emit)
+        emit.store(target, NO)
+        with emit.if_(answer):  # a branch, since a select has a question of its own
+            emit.store(target, YES)
 
     def count_answers(self) -> None:
-        """The input buffer holds the bits of the first float, and how many floats to count."""
-        span = self.buffer(0, self.uint, writable=False)
-        first, size = (self.emit(Op.Load, self.uint, self.element(span, self.uint, self.word(at))) for at in (0, 1))
-        length = run_length(self.question.precision)
-        base, total = self.integer(Op.IMul, self.index, length), self.word(RAN)
+        """Emit code that tries a run of consecutive floats, and adds the number of true answers to a counter.
+
+        The input buffer holds the bits of the first float, and how many floats to count.
+        """
+        emit, length = self._emit, run_length(self._question.precision)
+        inputs = ArrayBuffer(emit, 0, writable=False)
+        first_bits, count = inputs.load(0), inputs.load(1)
+        start, total = self._index * length, emit.word(RAN)
         for step in range(length):
-            offset = self.integer(Op.IAdd, base, step)
-            answer = self._answer(self._from_word(self.emit(Op.IAdd, self.uint, first, offset)))
-            counts = self.emit(Op.LogicalAnd, self.boolean, answer, self.emit(Op.ULessThan, self.boolean, offset, size))
-            total = self.emit(
-                Op.IAdd, self.uint, total, self.emit(Op.Select, self.uint, counts, *map(self.word, (1, 0)))
-            )
-        slot = self.integer(Op.BitwiseAnd, self.index, COUNTERS - 1)
-        counter = self.element(self.buffer(1, self.uint, writable=True), self.uint, slot)
-        self.emit(Op.AtomicIAdd, self.uint, counter, self.word(Scope.Device), self.word(0), total)
+            offset = start + step
+            answer = self._evaluate(self._from_word(first_bits + offset))
+            total += emit.select(answer & (offset < count), 1, 0)
+        emit.atomic(Op.AtomicIAdd, ArrayBuffer(emit, 1).point_at(self._index & (COUNTERS - 1)), total)
 
-    def _math(self, opcode: int, type_id: int, *args: int) -> int:
-        result = self.emit(opcode, type_id, *args)
-        if self.question.precision is Precision.RELAXED:
-            self.ctx.decorate(result, Decoration.RelaxedPrecision)
-        return result
+    def _relax(self, value: Value) -> Value:
+        """Decorate a result as RelaxedPrecision if the question is about that, and return it."""
+        if self._question.precision is Precision.RELAXED:
+            self._emit.ctx.decorate(value.id, Decoration.RelaxedPrecision)
+        return value
 
-    def _from_word(self, word: int) -> int:
-        if self.width == 32:
-            return self.emit(Op.Bitcast, self.number, word)
-        return self.emit(Op.CompositeExtract, self.number, self.emit(Op.Bitcast, self.vector(self.number, 2), word), 0)
+    def _from_word(self, word: Value) -> Value:
+        """Emit the float of 32 or 16 bits whose bits start a word."""
+        emit = self._emit
+        if self._width == 32:
+            return emit.bitcast(word, self._float)
+        return emit.extract(emit(Op.Bitcast, word, type=emit.vector(self._float, 2)), 0)
 
-    def _words(self, value: int) -> list[int]:
-        """The bits, low word first, with the sign at the top of the last."""
-        if self.width == 64:
-            pair = self.emit(Op.Bitcast, self.vector(self.uint, 2), value)
-            return [self.emit(Op.CompositeExtract, self.uint, pair, at) for at in (0, 1)]
-        if self.width == 32:
-            return [self.emit(Op.Bitcast, self.uint, value)]
-        pair = self.emit(Op.CompositeConstruct, self.vector(self.number, 2), value, value)
-        return [self.integer(Op.BitwiseAnd, self.emit(Op.Bitcast, self.uint, pair), 0xFFFF0000)]
+    def _to_words(self, value: Value) -> list[Value]:
+        """Emit a float's bits, low word first, with the sign at the top of the last."""
+        emit = self._emit
+        if self._width == 16:
+            return [emit(Op.Bitcast, emit.join([value, value]), type=emit.uint) & 0xFFFF0000]
+        return emit.to_words(value)
 
-    def _answer(self, x: int, y: int = 0, z: int = 0) -> int:
-        subject, number, math = self.question.subject, self.number, self._math
+    def _evaluate(self, x: Value, *others: Value) -> Value:
+        """Emit the question's expression, which gives a bool."""
+        emit, relax, subject = self._emit, self._relax, self._question.subject
         if subject is Subject.CONSTANTS:
             return self._is_landmark(x)
         if subject is Subject.NAN:
-            return math(Op.FUnordNotEqual, self.boolean, x, x)
+            return relax(x.differs(x))
         if subject is Subject.DENORMAL:
-            *low, high = self._words(math(Op.FAdd, number, x, x))
-            magnitude = self.integer(Op.BitwiseAnd, high, 0x7FFFFFFF)
-            merged = reduce(lambda a, b: self.emit(Op.BitwiseOr, self.uint, a, b), low, magnitude)
-            return self.emit(Op.UGreaterThan, self.boolean, merged, self.word(0))
-        zero = self.ctx.constants.id_of(number, 0.0)
-        if not self.question.compare:
-            high = self._words(math(Op.FAdd, number, x, zero))[-1]
-            return self.emit(Op.UGreaterThan, self.boolean, high, self.word(0x7FFFFFFF))
+            *low_words, high_word = self._to_words(relax(x + x))
+            magnitude_bits = high_word & 0x7FFFFFFF
+            for word in low_words:
+                magnitude_bits |= word
+            return magnitude_bits > 0
+        if not self._question.compare:  # it asks for the sign of x + 0
+            return self._to_words(relax(x + 0.0))[-1] > 0x7FFFFFFF
         if subject is Subject.CANCELLATION:
-            x = math(Op.FSub, number, math(Op.FSub, number, math(Op.FAdd, number, x, y), x), z)
+            y, z = others
+            x = relax(relax(relax(x + y) - x) - z)
         elif subject is Subject.RESIDUE:
-            product = math(Op.FNegate, number, math(Op.FMul, number, x, y))
-            x = math(Op.ExtInst, number, self.ctx.glsl(), Glsl.Fma, x, y, product)
-        return math(getattr(Op, self.question.compare.removeprefix("Op")), self.boolean, x, zero)
+            (y,) = others
+            x = relax(emit.glsl(Glsl.Fma, x, y, relax(-relax(x * y))))
+        return relax(emit.compare(getattr(Op, self._question.compare.removeprefix("Op")), x, 0.0))
 
-    def _is_landmark(self, x: int) -> int:
-        """Compares with two copies of a vector, each made of scalars of its own. All four scalars decide."""
-        ctx, pair, flags = self.ctx, self.vector(self.number, 2), self.vector(self.boolean, 2)
-        both = self._math(Op.CompositeConstruct, pair, x, x)
+    def _is_landmark(self, x: Value) -> Value:
+        """Emit the test of whether x is one of LANDMARKS. It declares them twice, and all four constants decide."""
+        emit = self._emit
+        both = self._relax(emit.join([x, x]))
+        below = self._relax(both < self._declare_landmarks())
+        at_most = self._relax(both <= self._declare_landmarks())
+        return emit.any(below ^ at_most)
 
-        def compared(opcode: int) -> int:
-            bits = map(self.question.precision.bits, LANDMARKS)
-            literals = ([each >> shift & 0xFFFFFFFF for shift in range(0, self.width, 32)] for each in bits)
-            scalars = [ctx.declare(Op.Constant, self.number, *literal) for literal in literals]
-            return self._math(opcode, flags, both, ctx.declare(Op.ConstantComposite, pair, *scalars))
-
-        between = self.emit(Op.LogicalNotEqual, flags, compared(Op.FOrdLessThan), compared(Op.FOrdLessThanEqual))
-        return self.emit(Op.Any, self.boolean, between)
+    def _declare_landmarks(self) -> Value:
+        """Declare a vector of LANDMARKS from new scalar constants, even if equal ones exist."""
+        emit, scalars = self._emit, []
+        for bits in map(self._question.precision.bits, LANDMARKS):
+            words = [(bits >> shift) & 0xFFFFFFFF for shift in range(0, self._width, 32)]
+            scalars.append(emit.ctx.declare(Op.Constant, self._float.id, *words))
+        return emit.value(emit.ctx.declare(Op.ConstantComposite, emit.vector(self._float, 2).id, *scalars))

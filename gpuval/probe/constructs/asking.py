@@ -7,15 +7,21 @@ import numpy as np
 
 from gpuval.probe.constructs import arithmetic, control, memory
 from gpuval.probe.constructs.shader import MARK, SAMPLES, AskedTerm, ConstructShader, Values
-from gpuval.probe.emitter import GROUP, ProbeEmitter
 from gpuval.probe.jobs import Runner
 from gpuval.probe.questions import Question, Stage, Subject
 from gpuval.probe.record import AnswerCounts, summed
 from gpuval.probe.shaders import vertex_module
+from gpuval.probe.stages import (
+    GROUP,
+    declare_word_output,
+    define_entry_point,
+    load_builtin,
+)
 from gpuval.probe.truth import Liberty
 from gpuval.runtime.errors import CrashError
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Resource, Shader, Target
-from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionModel, Op, StorageClass
+from gpuval.spirv.edit.new_shader import NewShader
+from gpuval.spirv.enums import BuiltIn, Decoration, StorageClass
 from gpuval.spirv.ir.binary import write_module
 
 _WRITERS: dict[Subject, Callable[[ConstructShader], None]] = {
@@ -38,20 +44,20 @@ _WRITERS: dict[Subject, Callable[[ConstructShader], None]] = {
 
 @lru_cache(maxsize=256)
 def written(question: Question, seed: int) -> tuple[Job, tuple[AskedTerm, ...]]:
-    """The Job, whose module "probe" is the question's shader, and what it must deliver."""
+    """Return the Job, whose module "probe" is the question's shader, and what it must deliver."""
     shader = ConstructShader(question, seed)
-    _WRITERS[question.subject](shader)
-    modules, size = {"probe": shader.binary()}, (SAMPLES, shader.rows)
+    modules = {"probe": shader.build(_WRITERS[question.subject])}
+    size = SAMPLES, shader.rows
     resources: dict[str, Resource] = {
-        "input": Buffer(shader.input),
+        "input": Buffer(shader.pack_input()),
         "output": Buffer(bytes(4 * SAMPLES * shader.rows)) if shader.stores else Image("R32_UINT", (*size, 1)),
     }
-    bindings = [Binding(0, at, "storage_buffer", (Descriptor(name),)) for at, name in enumerate(resources)]
-    bindings = bindings[: 1 + shader.stores]
+    buffers = ["input", "output"] if shader.stores else ["input"]
+    bindings = [Binding(0, at, "storage_buffer", (Descriptor(name),)) for at, name in enumerate(buffers)]
     if shader.uniforms:
         resources["uniforms"] = Buffer(shader.uniforms)
         bindings.append(Binding(0, memory.UNIFORMS, "uniform_buffer", (Descriptor("uniforms"),)))
-    own, targets = Shader("probe", spec=tuple(shader.spec.items())), (Target(0, "output"),) * (not shader.stores)
+    own, targets = Shader("probe", spec=tuple(shader.spec.items())), () if shader.stores else (Target(0, "output"),)
     step: Dispatch | Draw = Dispatch(own, tuple(bindings), (SAMPLES * shader.rows // GROUP, 1, 1))
     if question.stage is Stage.FRAGMENT:
         modules["vertex"] = vertex_module()
@@ -64,20 +70,21 @@ def written(question: Question, seed: int) -> tuple[Job, tuple[AskedTerm, ...]]:
 
 @cache
 def _fragment_module(by_depth: bool) -> bytes:
-    """Passes on a vertex's word, or gives the bits of its depth."""
-    shader = ProbeEmitter(ExecutionModel.Fragment)
-    varying = shader.interface(StorageClass.Input, shader.uint, Decoration.Location, 0)
-    shader.ctx.decorate(varying, Decoration.Flat)
-    word = shader.emit(Op.Load, shader.uint, varying)
-    if by_depth:
-        real = shader.real(32)
-        depth = shader.emit(Op.CompositeExtract, real, shader.builtin(BuiltIn.FragCoord, shader.vector(real, 4)), 2)
-        word = shader.integer(Op.IAdd, shader.emit(Op.Bitcast, shader.uint, depth), MARK)
-    shader.emit(Op.Store, 0, shader.interface(StorageClass.Output, shader.uint, Decoration.Location, 0), word)
-    return write_module(shader.finish())
+    """Return the fragment shader that passes on a vertex's word, or else gives the bits of its depth."""
+    emit = NewShader()
+    with define_entry_point(emit, Stage.FRAGMENT):
+        varying = emit.stage_variable(StorageClass.Input, emit.uint, Decoration.Location, 0)
+        emit.ctx.decorate(varying.id, Decoration.Flat)
+        word = emit.load(varying)
+        if by_depth:
+            depth = emit.extract(load_builtin(emit, BuiltIn.FragCoord, emit.vector(emit.float32, 4)), 2)
+            word = emit.bitcast(depth, emit.uint) + MARK
+        emit.store(declare_word_output(emit), word)
+    return write_module(emit.ctx.module)
 
 
 def ask_construct(runner: Runner, question: Question, seed: int) -> tuple[AnswerCounts, ...]:
+    """Run a construct's shader, and return the counts of right and wrong results for each of its terms."""
     job, terms = written(question, seed)
     words = np.frombuffer(runner.run(job).data["output"], "<u4").reshape(-1, SAMPLES)
     if not words.any():
@@ -88,11 +95,12 @@ def ask_construct(runner: Runner, question: Question, seed: int) -> tuple[Answer
         rows = count * (2 if dtype.itemsize == 8 else 1)
         own, row = np.ascontiguousarray((words[row : row + rows] - np.uint32(MARK)).T), row + rows
         given = own != 0 if dtype.kind == "b" else own.view(dtype)[:, :: max(4 // dtype.itemsize, 1)]
-        tallies += _counted(term, given)
+        tallies += _count_answers(term, given)
     return summed(tallies)
 
 
-def _counted(term: AskedTerm, given: Values) -> Iterator[AnswerCounts]:
+def _count_answers(term: AskedTerm, given: Values) -> Iterator[AnswerCounts]:
+    """Yield the count of wrong results under each liberty that excuses some, and then of those that none does."""
     expected, excuses = term.expected, dict[Liberty | None, Values]()
     with np.errstate(all="ignore"):
         off = abs(given.astype(float) - expected.astype(float))
@@ -109,11 +117,15 @@ def _counted(term: AskedTerm, given: Values) -> Iterator[AnswerCounts]:
     for liberty, where in (*excuses.items(), (None, wrong)):
         if (these := wrong & where).any():
             sample, _ = np.argwhere(these)[0]
-            yield AnswerCounts(term.name, liberty, wrong.size, 0, int(these.sum()), _example(term, given, sample))
+            yield AnswerCounts(
+                term.name, liberty, wrong.size, 0, int(these.sum()), _describe_sample(term, given, sample)
+            )
             wrong = wrong & ~these
 
 
-def _example(term: AskedTerm, given: Values, sample: int) -> str:
+def _describe_sample(term: AskedTerm, given: Values, sample: int) -> str:
+    """Return one sample's operands, result and right result, for a message."""
+
     def shown(values: Values) -> str:
         if term.discards and values[sample, 0] == (1 << 32) - MARK:
             return "nothing"

@@ -1,4 +1,4 @@
-"""Constructs of control flow."""
+"""Writes the terms that ask about control flow: switches and discards."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.probe.constructs.shader import MARK, SAMPLES, AskedTerm, ConstructShader, Operand
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 
 _TRIPS = 3
@@ -35,33 +36,32 @@ _SWITCHES = {
 
 
 def switch(shader: ConstructShader) -> None:
-    """Each arm that runs leaves its number in a trail."""
+    """Ask for switches of many shapes. Each arm that runs appends its number, as a digit, to a trail."""
+    emit = shader.emit
     continuing = shader.question.variant == _CONTINUING
     for dtype in shader.dtypes:
         for name, every in (each for each in _SWITCHES.items() if (each[0] == _CONTINUING) == continuing):
             arms = [arm for arm in every if all(each < 1 << shader.width for each in arm.literals)]
             literals = np.array([each + near for arm in arms for each in arm.literals for near in (0, 0, -1, 1)])
             values = shader.dice.choice(literals, (SAMPLES, 1)).astype(dtype)
-            selector = shader.operand(np.where(np.arange(SAMPLES)[:, None] % 8, values, shader.numbers(dtype)))
-            early, trail, trips = (
-                shader.flags(),
-                shader.cell(shader.word(0)),
-                _TRIPS if name in ("in a loop", _CONTINUING) else 0,
-            )
+            selector = shader.load(np.where(np.arange(SAMPLES)[:, None] % 8, values, shader.draw_numbers(dtype)))
+            early, trail = shader.load_random_bools(), emit.local(emit.uint, 0)
+            trips = _TRIPS if name in ("in a loop", _CONTINUING) else 0
             if trips:
                 _switch_in_loop(shader, selector, arms, early, trail)
             else:
-                _emit_switch(shader, selector, arms, early.id, trail)
+                _emit_switch(shader, selector, arms, early.value, trail)
             steps = [selector.values + dtype.type(trip) for trip in range(trips or 1)]
             chosen = np.concatenate(steps, axis=1).view(f"u{dtype.itemsize}").tolist()
             trails = [
                 [_trail(row, arms, flag, shader.width)] for row, (flag,) in zip(chosen, early.values, strict=True)
             ]
             term = AskedTerm(f"a switch {name}", np.array(trails, np.uint64).astype(np.uint32), (selector.values,))
-            shader.expect(shader.emit(Op.Load, shader.uint, trail), term)
+            shader.expect(emit.load(trail), term)
 
 
 def _trail(selectors: Sequence[int], arms: Sequence[SwitchCase], early: bool, width: int) -> int:
+    """Return the trail, in base 11, that a switch must leave when it runs on each selector in turn."""
     trail = 0
     default = next((at for at, arm in enumerate(arms) if not arm.literals), len(arms))
     starts = {each % (1 << width): at for at, arm in enumerate(arms) for each in arm.literals}
@@ -75,65 +75,66 @@ def _trail(selectors: Sequence[int], arms: Sequence[SwitchCase], early: bool, wi
     return trail
 
 
-def _leave_mark(shader: ConstructShader, trail: int, number: int) -> None:
-    before = shader.integer(Op.IMul, shader.emit(Op.Load, shader.uint, trail), 11)
-    shader.emit(Op.Store, 0, trail, shader.integer(Op.IAdd, before, number))
+def _leave_mark(shader: ConstructShader, trail: Value, digit: int) -> None:
+    """Emit code that appends a digit to the trail."""
+    shader.emit.store(trail, shader.emit.load(trail) * 11 + digit)
 
 
 def _emit_switch(
-    shader: ConstructShader, selector: Operand, arms: Sequence[SwitchCase], early: int, trail: int, again: int = 0
+    shader: ConstructShader, selector: Operand, arms: Sequence[SwitchCase], early: Value, trail: Value, again: int = 0
 ) -> None:
-    *labels, after = (shader.ctx.fresh_id() for _ in range(len(arms) + 1))
+    """Emit a switch. `early` is the condition of a "may break", and `again` the label of a "continue"."""
+    *labels, after = (shader.emit.ctx.fresh_id() for _ in range(len(arms) + 1))
     default = next((label for label, arm in zip(labels, arms, strict=True) if not arm.literals), after)
     targets = [(each, label) for label, arm in zip(labels, arms, strict=True) for each in arm.literals]
     shader.begin_switch(selector, default, after, targets)
     for at, (label, arm) in enumerate(zip(labels, arms, strict=True)):
-        shader.begin_block(label)
+        shader.emit.builder.begin_block(label)
         _leave_mark(shader, trail, at + 1)
         if arm.ends == "may break":
-            with shader.when(early):
-                shader.jump(after)
+            with shader.emit.if_(early):
+                shader.emit.jump(after)
         elif arm.ends != "falls":
-            shader.jump(again if arm.ends == "continue" else after)
-    shader.begin_block(after)
+            shader.emit.jump(again if arm.ends == "continue" else after)
+    shader.emit.builder.begin_block(after)
     _leave_mark(shader, trail, 10)
 
 
 def _switch_in_loop(
-    shader: ConstructShader, selector: Operand, arms: Sequence[SwitchCase], early: Operand, trail: int
+    shader: ConstructShader, selector: Operand, arms: Sequence[SwitchCase], early: Operand, trail: Value
 ) -> None:
-    type_id, one = shader.type_like(selector.values), shader.literal(1, selector.values).id
-    shader.emit(Op.Store, 0, moving := shader.local(type_id), selector.id)
-    with shader.repeated(shader.word(_TRIPS)) as loop:
-        now = shader.emit(Op.Load, type_id, moving)
-        shader.emit(Op.Store, 0, moving, shader.emit(Op.IAdd, type_id, now, one))
-        _emit_switch(shader, selector._replace(id=now), arms, early.id, trail, loop.again)
+    """Emit a loop around the switch, whose selector grows by one on each trip."""
+    emit = shader.emit
+    variable = emit.local(selector.value.type, selector.value)
+    with shader.repeat(emit.word(_TRIPS)) as loop:
+        current = emit.load(variable)
+        emit.store(variable, current + 1)
+        _emit_switch(shader, selector._replace(value=current), arms, early.value, trail, loop.again)
 
 
 def discard(shader: ConstructShader) -> None:
-    """A fragment that is discarded leaves the zero that its place had."""
-    variant, ctx, doomed = shader.question.variant, shader.ctx, shader.flags()
-    x = shader.operand(shader.numbers(np.dtype("u4")))
+    """Ask for a discard of half the fragments. Each of those must leave the zero that its pixel had."""
+    variant, emit, doomed = shader.question.variant, shader.emit, shader.load_random_bools()
+    x = shader.load(shader.draw_numbers(np.dtype("u4")))
     shader.expect(
-        x.id, AskedTerm("the output", np.where(doomed.values, np.uint32((1 << 32) - MARK), x.values), discards=True)
+        x.value, AskedTerm("the output", np.where(doomed.values, np.uint32((1 << 32) - MARK), x.values), discards=True)
     )
     if variant == "before a store":
         shader.stores, shader.features = True, ("fragmentStoresAndAtomics",)
     elif variant != "before the output":
         shader.deliver()
     if variant == "in a function":
-        main, function = shader.code, ctx.fresh_id()
-        (condition,) = shader.begin_function(function, shader.boolean)
-        with shader.when(condition):
-            shader.emit(Op.Kill, 0)
-        shader.end_function()
-        shader.code = main
-        shader.emit(Op.FunctionCall, ctx.types.get(Op.TypeVoid), function, doomed.id)
+        function = emit.declare_function(emit.boolean)
+        with emit.define(function) as (condition,), emit.if_(condition):
+            emit(Op.Kill)
+        emit.call(function, doomed.value)
     elif variant == "in a loop":
-        with shader.repeated(shader.word(_TRIPS)), shader.when(doomed.id):
-            shader.emit(Op.Kill, 0)
+        with shader.repeat(emit.word(_TRIPS)), emit.if_(doomed.value):
+            emit(Op.Kill)
+    elif variant == "as terminate":
+        emit.ctx.add_extension("SPV_KHR_terminate_invocation")
+        with emit.if_(doomed.value):
+            emit(Op.TerminateInvocation)
     else:
-        if terminates := variant == "as terminate":
-            ctx.add_extension("SPV_KHR_terminate_invocation")
-        with shader.when(doomed.id):
-            shader.emit(Op.TerminateInvocation if terminates else Op.Kill, 0)
+        with emit.if_(doomed.value):
+            emit(Op.Kill)
