@@ -1,4 +1,4 @@
-"""Whether a workaround is needed, and which epsilon makes devices agree."""
+"""Writes the probe's advice: whether a device needs a workaround, and which epsilon makes devices agree."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +10,7 @@ from gpuval.probe.questions import COMPUTED, UNIFY, WORKAROUND, Subject, epsilon
 from gpuval.probe.record import ProbeRecord, Trial
 from gpuval.probe.truth import Liberty
 
+_NOT_NEEDED = "is not needed"
 _OPERANDS = {"loaded": (Subject.LOADED,), "computed": COMPUTED}
 
 
@@ -25,29 +26,32 @@ class Agreement(Struct, frozen=True):
 
 
 def agreements(records: Sequence[ProbeRecord]) -> list[Agreement]:
-    """Only where there were two or more to compare."""
+    """Return, for each precision and kind of operand, whether the answers agree. It needs two or more to compare."""
     answered = [trial for record in records for trial in record.trials if trial.answers]
     found = []
     for precision, trials in grouped(answered, lambda trial: trial.question.precision).items():
         for operands, subjects in _OPERANDS.items():
             forms = grouped((t for t in trials if t.question.subject in subjects), lambda t: t.question.epsilon)
             originals = forms.pop(None, [])
-            if any(len(alike) > 1 for alike in _by_expression(originals)):
-                found.append(_agreement(precision, operands, originals, forms))
+            if any(len(alike) > 1 for alike in _group_by_expression(originals)):
+                found.append(_find_agreement(precision, operands, originals, forms))
     return found
 
 
-def _by_expression(trials: Sequence[Trial]) -> list[list[Trial]]:
+def _group_by_expression(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """Group the trials that ask about the same expression with the same opcode."""
     return list(grouped(trials, lambda trial: (trial.question.subject, trial.question.compare)).values())
 
 
 def _agree(trials: Sequence[Trial]) -> bool:
-    return all(len({trial.answers for trial in alike}) == 1 for alike in _by_expression(trials))
+    """Tell whether all devices and stages gave the same answers to each expression."""
+    return all(len({trial.answers for trial in alike}) == 1 for alike in _group_by_expression(trials))
 
 
-def _agreement(
+def _find_agreement(
     precision: Precision, operands: str, originals: list[Trial], forms: dict[float | None, list[Trial]]
 ) -> Agreement:
+    """Return whether the original shaders agree, or else the smallest epsilon whose rewritten `forms` do."""
     if _agree(originals):
         return Agreement(precision, operands, already=True)
     # A form that some device did not answer proves nothing.
@@ -57,36 +61,51 @@ def _agreement(
 
 
 def advice(records: Sequence[ProbeRecord]) -> list[str]:
-    lines = [f"{record.device}: {line}" for record in records for line in _for_device(record)]
-    return [*lines, *_on_agreement(records)]
+    """Return the lines of advice: those for each device, and then those on whether the devices agree."""
+    lines = [f"{record.device}: {line}" for record in records for line in _advise_device(record)]
+    return [*lines, *_advise_on_agreement(records)]
 
 
-def _for_device(record: ProbeRecord) -> Iterator[str]:
+def _advise_device(record: ProbeRecord) -> Iterator[str]:
+    """Yield the advice for one device: the passes that it needs, its uncured bugs, and its liberties."""
     constructs = [trial for trial in record.trials if trial.question.variant]
+    # The faulty constructs, by the passes that cure them.
     needed = grouped((trial for trial in constructs if trial.faulty and trial.cure), lambda trial: trial.cure)
     # An expression may hold a construct too, and its fault is then told once.
     floats = [trial for trial in record.trials if not (trial.question.variant or trial.cure in needed)]
     compares = [trial for trial in floats if trial.question.compare]
     constants = [trial for trial in floats if trial.question.subject is Subject.CONSTANTS]
-    needs = {name: _need(trials) for name, trials in ((WORKAROUND, compares), (UNIFY, constants)) if trials}
+    needs = {name: _describe_need(trials) for name, trials in ((WORKAROUND, compares), (UNIFY, constants)) if trials}
     uncured = [t for t in record.trials if t.faulty and t.cure not in needed and t not in compares + constants]
     unasked = [trial for trial in constructs if trial.trouble == "error"]
-    if not (needed or uncured or unasked) and all(need == "is not needed" for need in needs.values()):
+    if not (needed or uncured or unasked) and all(need == _NOT_NEEDED for need in needs.values()):
         if needs:
             yield "no workaround is needed: it compares with zero and treats constants as Vulkan requires."
         if ran := {trial.question.subject for trial in constructs if trial.tallies}:
             yield f"it compiles the {len(ran)} constructs that were tried as Vulkan requires."
     else:
-        yield from (f"{name} {need}." for name, need in needs.items() if need != "is not needed" or not needed)
-    for passes, trials in needed.items():
-        where = " and ".join(dict.fromkeys(trial.question.stage for trial in trials))
-        verdict = f"{'are' if passes[1:] else 'is'} needed in {where} shaders, and -p {' -p '.join(passes)} cures it"
-        yield f"{' and '.join(passes)} {verdict}. The fault is {fault(trials[0])}."
+        yield from (f"{name} {need}." for name, need in needs.items() if need != _NOT_NEEDED or not needed)
+    yield from _describe_cures(needed)
     for first, *_ in grouped(uncured, lambda trial: trial.question.subject).values():
         yield f"a bug that no pass cures: {fault(first)}."
     if unasked:
         yield f"{len(unasked)} questions about constructs got no answer: {unasked[0].reason}."
-    for passes, (first, *_) in grouped((t for t in constructs if t.cure and not t.faulty), lambda t: t.cure).items():
+    yield from _describe_liberties(constructs, compares)
+
+
+def _describe_cures(needed: dict[tuple[str, ...], list[Trial]]) -> Iterator[str]:
+    """Yield a sentence for each list of passes that cures some faulty constructs."""
+    for passes, trials in needed.items():
+        where = " and ".join(dict.fromkeys(trial.question.stage for trial in trials))
+        verb = "are" if len(passes) > 1 else "is"
+        verdict = f"{verb} needed in {where} shaders, and -p {' -p '.join(passes)} cures it"
+        yield f"{' and '.join(passes)} {verdict}. The fault is {fault(trials[0])}."
+
+
+def _describe_liberties(constructs: Sequence[Trial], compares: Sequence[Trial]) -> Iterator[str]:
+    """Yield a sentence for each departure from IEEE 754 that Vulkan permits, but that may matter to the user."""
+    avoidable = [trial for trial in constructs if trial.cure and not trial.faulty]
+    for passes, (first, *_) in grouped(avoidable, lambda trial: trial.cure).items():
         liberty = next(tally.liberty for tally in first.tallies if tally.wrong)
         yield f"it takes a liberty in {first.question.subject}: {liberty}. If that matters, -p {passes[0]} avoids it."
     tallies = (tally for trial in compares for tally in trial.tallies)
@@ -94,7 +113,8 @@ def _for_device(record: ProbeRecord) -> Iterator[str]:
         yield "it compares NaN or infinity loosely, as Vulkan permits. No epsilon changes that."
 
 
-def _need(trials: Sequence[Trial]) -> str:
+def _describe_need(trials: Sequence[Trial]) -> str:
+    """Return the end of a sentence that says whether the pass for these trials is needed."""
     faulty = [trial for trial in trials if trial.faulty]
     if wrong := [trial for trial in faulty if not trial.question.rewrite]:
         remedy = cure(trials)
@@ -105,10 +125,11 @@ def _need(trials: Sequence[Trial]) -> str:
     unanswered = [trial for trial in trials if trial.trouble == "error"]
     if unanswered or not any(trial.tallies for trial in trials):
         return f"could not be judged: {(unanswered or trials)[0].reason}"
-    return "is not needed"
+    return _NOT_NEEDED
 
 
-def _on_agreement(records: Sequence[ProbeRecord]) -> Iterator[str]:
+def _advise_on_agreement(records: Sequence[ProbeRecord]) -> Iterator[str]:
+    """Yield the advice on which epsilon makes the devices, or one device's stages, agree."""
     who = "these devices" if len(records) > 1 else "this device's stages"
     found = agreements(records)
     split = [agreement for agreement in found if not agreement.already]

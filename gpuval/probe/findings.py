@@ -1,4 +1,4 @@
-"""What a device's answers come to: what is right, what Vulkan permits, and what is a bug."""
+"""Judges a device's answers: what is right, what Vulkan permits, and what is a bug."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import StrEnum
@@ -54,6 +54,7 @@ class Departure(Struct, frozen=True, kw_only=True):
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Return the items in lists by their key, in the order of first appearance."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -61,15 +62,19 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def checks(record: ProbeRecord) -> list[Check]:
-    return [Check(*place, *_judged(trials)) for place, trials in grouped(record.trials, _place).items()]
+    """Return the verdict on each subject at each stage and precision."""
+    return [Check(*place, *_judge(trials)) for place, trials in grouped(record.trials, _place).items()]
 
 
 def _place(trial: Trial) -> tuple[Stage, Precision, Subject]:
+    """Return what identifies the check that a trial belongs to."""
     return trial.question.stage, trial.question.precision, trial.question.subject
 
 
-def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
+def _judge(trials: Sequence[Trial]) -> tuple[Status, str, str]:
+    """Return the status of one check's trials, with its reason and its cure."""
     if faulty := [trial for trial in trials if trial.faulty]:
+        # Show the worst: one with no cure before one with, and an original before a rewrite.
         first = min(faulty, key=lambda trial: (bool(trial.cure), bool(trial.question.rewrite)))
         remedy = ("" if first.question.rewrite else cure(trials)) or " -p ".join(cures_of(faulty))
         return Status.CURED if remedy else Status(first.trouble or "bug"), fault(first), remedy
@@ -84,35 +89,36 @@ def _judged(trials: Sequence[Trial]) -> tuple[Status, str, str]:
 
 
 def cures_of(trials: Sequence[Trial]) -> tuple[str, ...]:
-    """The passes that these need between them. Empty unless each has a cure."""
+    """Return the passes that these trials need between them, or none unless each trial has a cure."""
     names = (name for trial in trials for name in trial.cure)
     return tuple(dict.fromkeys(names)) if all(trial.cure for trial in trials) else ()
 
 
 def passes_for(record: ProbeRecord, check: Check) -> tuple[str, ...]:
-    """By name, those that cure it, or at least some of its shaders."""
+    """Return the names of the passes that cure a check, or at least some of its shaders."""
     own = (trial for trial in record.trials if _place(trial) == (check.stage, check.precision, check.subject))
     named = [spec.partition(":")[0] for spec in check.cure.split(" -p ") if spec]
     return tuple(dict.fromkeys(named or (name for trial in own for name in trial.cure)))
 
 
 def needs(record: ProbeRecord) -> list[str]:
-    """The passes that cure a fault of this device."""
+    """Return the passes that cure a fault of this device."""
     faulty = (check for check in checks(record) if check.status is not Status.PERMITTED)
     return list(dict.fromkeys(name for check in faulty for name in passes_for(record, check)))
 
 
 def fault(trial: Trial) -> str:
-    return _instance(trial.question, trial.reason or trial.bugs[0].example)
+    """Describe a faulty trial by its expression and one wrong outcome."""
+    return _describe_outcome(trial.question, trial.reason or trial.bugs[0].example)
 
 
-def _instance(question: Question, outcome: str) -> str:
+def _describe_outcome(question: Question, outcome: str) -> str:
     opcode = f" ({question.compare})" if question.compare else ""
     return f"{question.precision} {question.expression}{opcode}: {outcome}"
 
 
 def cure(trials: Sequence[Trial]) -> str:
-    """The mildest rewrite that answers rightly wherever an original did not, and spoils nothing; or ""."""
+    """Return the mildest rewrite that is right wherever an original was wrong, and spoils nothing, or else ""."""
     wrong = {trial.question.precision for trial in trials if trial.faulty and not trial.question.rewrite}
     for form in sorted((trial.question for trial in trials if trial.question.rewrite), key=lambda q: q.epsilon or 0):
         alike = [trial for trial in trials if _is_form(trial.question, form) and trial.trouble != "unsupported"]
@@ -122,14 +128,14 @@ def cure(trials: Sequence[Trial]) -> str:
 
 
 def _is_form(question: Question, form: Question) -> bool:
-    """Whether the rewrite of `form` gives this question, at this question's own precision."""
+    """Tell whether the rewrite of `form` gives this question, at this question's own precision."""
     if form.epsilon is None or question.epsilon is None:
         return question.rewrite == form.rewrite == UNIFY
     return question.precision.epsilon_in_effect(question.epsilon) == question.precision.epsilon_in_effect(form.epsilon)
 
 
 def departures(record: ProbeRecord) -> list[Departure]:
-    """Bugs first, each expression apart, since a vendor needs to know just which is wrong."""
+    """Group a device's wrong answers by cause. Bugs come first, each expression apart, as a vendor needs that."""
 
     def cause(pair: tuple[Question, AnswerCounts]) -> Hashable:
         question, tally = pair
@@ -137,11 +143,12 @@ def departures(record: ProbeRecord) -> list[Departure]:
         return question.subject, kind, tally.liberty or question.expression
 
     wrong = [(trial.question, tally) for trial in record.trials for tally in trial.tallies if tally.wrong]
-    found = [_departure(pairs) for pairs in grouped(wrong, cause).values()]
+    found = [_merge_counts(pairs) for pairs in grouped(wrong, cause).values()]
     return sorted(found, key=lambda departure: bool(departure.liberty))
 
 
-def _departure(pairs: Sequence[tuple[Question, AnswerCounts]]) -> Departure:
+def _merge_counts(pairs: Sequence[tuple[Question, AnswerCounts]]) -> Departure:
+    """Merge the counts of wrong answers that have one cause."""
     question, tally = pairs[0]
     return Departure(
         subject=question.subject,
@@ -152,5 +159,5 @@ def _departure(pairs: Sequence[tuple[Question, AnswerCounts]]) -> Departure:
         places=tuple(dict.fromkeys((each.stage, each.precision) for each, _ in pairs)),
         wrong=sum(each.wrong for _, each in pairs),
         tried=sum(each.tried for _, each in pairs),
-        example=_instance(question, tally.example),
+        example=_describe_outcome(question, tally.example),
     )

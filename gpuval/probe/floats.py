@@ -25,22 +25,27 @@ class Precision(StrEnum):
 
     @property
     def sign(self) -> int:
-        return 1 << self.width - 1
+        """The mask of the sign bit."""
+        return 1 << (self.width - 1)
 
     @property
     def least_normal(self) -> int:
+        """The bits of the smallest normal number."""
         return 1 << self.fraction_bits
 
     @property
     def infinity(self) -> int:
+        """The bits of positive infinity."""
         return self.sign - self.least_normal
 
     @property
     def narrow(self) -> bool:
+        """Whether a device may compute with only 16 bits."""
         return self in (Precision.HALF, Precision.RELAXED)
 
     @cached_property
     def flushable_below(self) -> float:
+        """The magnitude below which a device may take a value for zero."""
         return 2.0**-14 if self.narrow else self.number(self.least_normal)
 
     @property
@@ -49,15 +54,19 @@ class Precision(StrEnum):
         return 2.0**-10 if self.narrow else 2.0**-23
 
     def bits(self, value: float) -> int:
+        """Round a number to this format, and return its bits."""
         return float_bits(value, self.width)
 
     def number(self, bits: int) -> float:
+        """Return the number that these bits stand for."""
         return bits_float(bits, self.width)
 
     def rounded(self, value: float) -> float:
+        """Round a number to this format."""
         return self.number(self.bits(value))
 
     def kind(self, bits: int) -> str:
+        """Name the class of a float: +0, -0, denormal, normal, infinity or NaN."""
         magnitude = bits & ~self.sign
         if not magnitude:
             return "-0" if bits else "+0"
@@ -66,18 +75,19 @@ class Precision(StrEnum):
         return "denormal" if magnitude < self.least_normal else "normal"
 
     def show(self, bits: int) -> str:
+        """Format a float with the fewest digits that give its bits, and with those bits."""
         value = self.number(bits)
         texts = (f"{value:.{digits}g}" for digits in range(1, 18))
         text = "NaN" if math.isnan(value) else next(text for text in texts if self.bits(float(text)) == bits)
         return f"{text} ({bits:#0{2 + self.width // 4}x})"
 
     def epsilon_in_effect(self, epsilon: float) -> float:
-        """As the workaround takes it: at this width, and exact where a device might flush it."""
+        """Return an epsilon as the workaround takes it: rounded to this width, and 0 if a device might flush it."""
         rounded = self.rounded(epsilon)
         return rounded if rounded >= self.flushable_below else 0.0
 
     def moved_by(self, epsilon: float) -> tuple[int, int]:
-        """How many normal and denormal numbers `abs(x) < epsilon` takes for zero."""
+        """Return how many normal and how many denormal numbers `abs(x) < epsilon` takes for zero."""
         if not (bound := self.bits(self.epsilon_in_effect(epsilon))):
             return 0, 0
         return 2 * (bound - self.least_normal), 2 * (self.least_normal - 1)

@@ -1,7 +1,8 @@
-"""Puts a question to a device."""
+"""Builds and runs the Job for a question about floats."""
 
 import struct
 from collections.abc import Sequence
+from math import ceil
 from typing import Protocol
 
 from gpuval.probe.questions import Question, Stage, Subject
@@ -19,6 +20,7 @@ class Runner(Protocol):
 
 
 def ask(runner: Runner, question: Question, samples: Sequence[Sample]) -> list[bool]:
+    """Return the device's answer for each sample. Raise CrashError if it leaves one unanswered."""
     words = [bits for sample in samples for bits in (*sample.operands, 0, 0)[:OPERANDS]]
     operands = struct.pack(f"<{len(words)}{'Q' if question.precision.width == 64 else 'I'}", *words)
     answers = _run(runner, question, operands, len(samples), len(samples))
@@ -28,8 +30,9 @@ def ask(runner: Runner, question: Question, samples: Sequence[Sample]) -> list[b
 
 
 def count_true(runner: Runner, question: Question, floats: range) -> int:
-    """For how many of the floats with these bits the device says yes."""
-    invocations = -(-len(floats) // (run_length(question.precision) * ROW)) * ROW
+    """Return for how many of the floats with these bit patterns the device answers true."""
+    rows = ceil(len(floats) / (run_length(question.precision) * ROW))
+    invocations = rows * ROW
     counters = _run(runner, question, struct.pack("<2I", floats.start, len(floats)), invocations, COUNTERS)
     if (ran := sum(counter // RAN for counter in counters)) != invocations:
         raise CrashError(f"the driver ran {ran:,} of {invocations:,} invocations")
@@ -37,6 +40,7 @@ def count_true(runner: Runner, question: Question, floats: range) -> int:
 
 
 def _run(runner: Runner, question: Question, inputs: bytes, invocations: int, results: int) -> tuple[int, ...]:
+    """Run the question's shader with this input buffer, and return the `results` words of its output."""
     modules, size = {"probe": module_for(question)}, (ROW, invocations // ROW)
     drawn = question.stage is Stage.FRAGMENT
     # Only a sweep needs the device to let a fragment shader write to a buffer.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import chain, zip_longest
+from math import ceil
 from threading import Event
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ def probe_devices(
     start: Callable[[Device], Worker],
     advance: Callable[[], None],
 ) -> list[ProbeRecord]:
-    """Where there are more jobs than devices, several workers share a local device's questions."""
+    """Return each device's record. With more jobs than devices, workers share a local device's questions."""
     stopped = Event()
 
     def step() -> None:
@@ -35,12 +36,12 @@ def probe_devices(
         with start(device) as worker:
             return probe_device(worker, replace(options, share=share), step)
 
-    counts = [1 if device.remote else min(MAX_SHARES, -(-jobs // len(devices))) for device in devices]
+    counts = [1 if device.remote else min(MAX_SHARES, ceil(jobs / len(devices))) for device in devices]
     pool = ThreadPoolExecutor(jobs)
     try:
-        shares = [
-            [pool.submit(work, device, (k, n)) for k in range(n)] for device, n in zip(devices, counts, strict=True)
-        ]
+        shares = []
+        for device, count in zip(devices, counts, strict=True):
+            shares.append([pool.submit(work, device, (number, count)) for number in range(count)])
         return [merged([future.result() for future in futures]) for futures in shares]
     finally:
         stopped.set()  # after Ctrl-C, threads end at their next shader
@@ -48,6 +49,6 @@ def probe_devices(
 
 
 def merged(shares: Sequence[ProbeRecord]) -> ProbeRecord:
-    """One device's shares, given in order, as if one worker had done them all."""
+    """Merge one device's shares, given in order, into the record that a single worker would have made."""
     trials = chain.from_iterable(zip_longest(*(share.trials for share in shares)))
     return replace(shares[0], trials=tuple(filter(None, trials)))

@@ -94,10 +94,12 @@ class Compare(StrEnum):
 
     @property
     def equal(self) -> bool:
+        """Whether it tests for equality, and not for inequality."""
         return "Not" not in self
 
     @property
     def ordered(self) -> bool:
+        """Whether it is false for NaN."""
         return "Unord" not in self
 
 
@@ -115,6 +117,7 @@ _EXPRESSIONS = {
 
 
 def epsilon_text(epsilon: float) -> str:
+    """Format an epsilon as a user would type it."""
     return "1e-4" if epsilon == 1e-4 else repr(epsilon).removesuffix(".0")
 
 
@@ -131,13 +134,14 @@ class Question(Struct, frozen=True):
 
     @property
     def rewrite(self) -> str:
-        """As -p takes it, or "" for an original."""
+        """The pass that makes this question's shader, as -p takes it, or "" for an original."""
         if self.epsilon is not None:
             return f"{WORKAROUND}:epsilon={epsilon_text(self.epsilon)}"
         return UNIFY if self.unified else ""
 
     @property
     def expression(self) -> str:
+        """What the question asks, in GLSL-like notation for a message."""
         if self.variant:
             return f"{self.subject} ({self.variant})"
         operand = _EXPRESSIONS[self.subject]
@@ -145,8 +149,8 @@ class Question(Struct, frozen=True):
             return f"{operand}, unified" if self.unified else operand
         if self.epsilon is None:
             return f"{operand} {'==' if self.compare.equal else '!='} 0"
-        signs = ("<", ">=") if self.epsilon else ("<=", ">")
-        return f"abs({operand}) {signs[not self.compare.equal]} {epsilon_text(self.epsilon)}"
+        if_equal, if_unequal = ("<", ">=") if self.epsilon else ("<=", ">")
+        return f"abs({operand}) {if_equal if self.compare.equal else if_unequal} {epsilon_text(self.epsilon)}"
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -165,8 +169,10 @@ class Options(Struct, frozen=True, kw_only=True):
                 raise InputError(f"an epsilon must be from 0 to {MAX_EPSILON:g}, not {epsilon}")
 
     def ladder(self, precision: Precision) -> list[float]:
-        """The epsilons to try, smallest first, without those that come to the same shader."""
-        usual = (0.0, LEAST_NORMAL, 1e-4, *([1e-2] if precision.narrow else []))
+        """Return the epsilons to try, smallest first, without those that come to the same shader."""
+        usual = [0.0, LEAST_NORMAL, 1e-4]
+        if precision.narrow:
+            usual.append(1e-2)
         distinct: dict[float, float] = {}
         for epsilon in (*usual, *self.epsilons):
             distinct.setdefault(precision.epsilon_in_effect(epsilon), epsilon)
@@ -174,22 +180,30 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def questions(options: Options) -> list[Question]:
+    """Return this worker's share of the questions: those about floats, and then those about constructs."""
     first, step = options.share
     places = list(product(dict.fromkeys(options.stages), dict.fromkeys(options.precisions)))
-    floats = [each for stage, width in places if stage is not Stage.VERTEX for each in _at(stage, width, options)]
-    return [*floats, *(question for place in places for question in _constructs_at(*place))][first::step]
+    floats = [
+        each
+        for stage, width in places
+        if stage is not Stage.VERTEX
+        for each in _list_float_questions(stage, width, options)
+    ]
+    return [*floats, *(question for place in places for question in _list_constructs(*place))][first::step]
 
 
-def _constructs_at(stage: Stage, precision: Precision) -> Iterator[Question]:
+def _list_constructs(stage: Stage, precision: Precision) -> Iterator[Question]:
+    """Yield the questions about constructs for one stage and precision."""
     for subject, construct in CONSTRUCTS.items():
         if stage in construct.stages and precision in construct.precisions:
             variants = (each for each in construct.variants if each != BYTES or precision is Precision.HALF)
             yield from (Question(stage, precision, subject, variant=variant) for variant in variants)
 
 
-def _at(stage: Stage, precision: Precision, options: Options) -> Iterator[Question]:
+def _list_float_questions(stage: Stage, precision: Precision, options: Options) -> Iterator[Question]:
+    """Yield the questions about floats for one stage and precision, each compare also in its rewritten forms."""
     forms = (None, *options.ladder(precision))
-    for subject, compares in _compares(precision, options.exhaustive).items():
+    for subject, compares in _choose_compares(precision, options.exhaustive).items():
         for compare, epsilon in product(compares, forms):
             yield Question(stage, precision, subject, compare, epsilon)
     # Relaxed precision promises nothing about these.
@@ -200,8 +214,8 @@ def _at(stage: Stage, precision: Precision, options: Options) -> Iterator[Questi
         yield Question(stage, precision, Subject.CONSTANTS, unified=unified)
 
 
-def _compares(precision: Precision, exhaustive: bool) -> dict[Subject, tuple[Compare, ...]]:
-    """Where it is dear, only the two opcodes of GLSL's == and !=. The others differ from them only on NaN."""
+def _choose_compares(precision: Precision, exhaustive: bool) -> dict[Subject, tuple[Compare, ...]]:
+    """Return the opcodes to try by subject. Costly ones get only GLSL's == and !=; the rest differ only on NaN."""
     every, usual = tuple(Compare), (Compare.ORD_EQUAL, Compare.UNORD_NOT_EQUAL)
     computed = dict.fromkeys(COMPUTED, every if exhaustive else usual)
     swept = {Precision.HALF: every, Precision.SINGLE: usual} if exhaustive else {}

@@ -35,10 +35,12 @@ class Trial(Struct, frozen=True, omit_defaults=True):
 
     @property
     def bugs(self) -> list[AnswerCounts]:
+        """The counts with wrong answers that no liberty excuses."""
         return [tally for tally in self.tallies if tally.wrong and not tally.liberty]
 
     @property
     def faulty(self) -> bool:
+        """Whether the device answered wrongly with no excuse, crashed or hung."""
         return bool(self.bugs) or self.trouble in ("crash", "timeout")
 
 
@@ -51,7 +53,7 @@ class ProbeRecord(Struct, frozen=True):
 
 
 def summed(tallies: Iterable[AnswerCounts]) -> tuple[AnswerCounts, ...]:
-    """One for each kind and liberty, with its first example."""
+    """Add up the counts of each kind of operand and liberty, and keep the first example of each."""
     sums: dict[tuple[str, Liberty | None], AnswerCounts] = {}
     for new in tallies:
         key = (new.kind, new.liberty)

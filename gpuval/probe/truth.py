@@ -30,13 +30,14 @@ class Liberty(StrEnum):
 
 
 def answer(question: Question, sample: Sample) -> bool:
-    return _answer_for(question, _operand(question.subject, question.precision, sample))
+    """Return IEEE 754's answer to a question on one sample."""
+    return _answer_for(question, _compute_operand(question.subject, question.precision, sample))
 
 
 def liberty(question: Question, sample: Sample) -> Liberty | None:
-    """None where the answer is fixed. A zero of either sign must compare equal to zero."""
+    """Return the rule that permits another answer, or None. A zero of either sign must compare equal to zero."""
     precision, subject = question.precision, question.subject
-    value = _operand(subject, precision, sample)
+    value = _compute_operand(subject, precision, sample)
     if not math.isfinite(precision.rounded(2 * value) if subject is Subject.DENORMAL else value):
         return Liberty.NOT_FINITE
     if subject in COMPUTED and sample.kind == INEXACT:
@@ -46,13 +47,13 @@ def liberty(question: Question, sample: Sample) -> Liberty | None:
         return Liberty.FLUSH if value else Liberty.SIGN
     if tiny and _answer_for(question, 0.0) != _answer_for(question, value):
         return Liberty.RELAXED_TINY if precision is Precision.RELAXED else Liberty.FLUSH
-    if precision is Precision.RELAXED and _too_fine(question, value):
+    if precision is Precision.RELAXED and _is_too_fine(question, value):
         return Liberty.RELAXED_COARSE
     return None
 
 
-def _too_fine(question: Question, value: float) -> bool:
-    """Whether rounding the operand and the constant to 10 bits could change the answer."""
+def _is_too_fine(question: Question, value: float) -> bool:
+    """Tell whether rounding the operand and the constant to 10 bits could change the answer."""
     if question.subject is Subject.CONSTANTS and value in LANDMARKS:
         return False
     edges = LANDMARKS if question.subject is Subject.CONSTANTS else (_epsilon(question),)
@@ -61,11 +62,13 @@ def _too_fine(question: Question, value: float) -> bool:
 
 
 def _epsilon(question: Question) -> float:
+    """Return the question's epsilon as its shader has it, or 0 for an original."""
     return question.precision.epsilon_in_effect(question.epsilon) if question.epsilon else 0.0
 
 
 @cache
-def _operand(subject: Subject, precision: Precision, sample: Sample) -> float:
+def _compute_operand(subject: Subject, precision: Precision, sample: Sample) -> float:
+    """Return the value that the question tests, with each step rounded as IEEE 754 says."""
     values = [precision.number(bits) for bits in sample.operands]
     rounded = precision.rounded
     if subject is Subject.CANCELLATION:
@@ -78,6 +81,7 @@ def _operand(subject: Subject, precision: Precision, sample: Sample) -> float:
 
 
 def _answer_for(question: Question, value: float) -> bool:
+    """Return IEEE 754's answer when the tested value is this one."""
     if compare := question.compare:
         if math.isnan(value):
             return not compare.ordered

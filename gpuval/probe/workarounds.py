@@ -30,7 +30,7 @@ class Rewriting:
 
 
 def rewritten(job: Job, passes: tuple[str, ...]) -> bytes:
-    """Specialisation constants are baked at the Job's values."""
+    """Return the Job's probe shader after these passes. Specialisation constants are baked at the Job's values."""
     step = job.steps[0]
     assert isinstance(step, Dispatch | Draw)
     shaders = (step.shader,) if isinstance(step, Dispatch) else (step.vertex, step.fragment)
@@ -41,18 +41,17 @@ def rewritten(job: Job, passes: tuple[str, ...]) -> bytes:
 
 
 def workarounds_for(trial: Trial, seed: int) -> Iterator[tuple[str, ...]]:
-    """What to try, if anything is amiss. A hang costs the whole time limit, so it gets one more try at most."""
+    """Yield the lists of passes to try on a trial. A hang costs the whole time limit, so it gets one at most."""
     question = trial.question
     if not question.variant:
-        held = {
-            Subject.SIGN: question.subject is Subject.RESIDUE,
-            Subject.RELAXED: question.precision is Precision.RELAXED,
-        }
-        if trial.faulty and trial.trouble != "timeout":
-            yield from ((CONSTRUCTS[subject].workaround,) for subject in held if held[subject])
+        if trial.faulty and trial.trouble != "timeout":  # the expression may hold a construct that is at fault
+            if question.subject is Subject.RESIDUE:
+                yield (CONSTRUCTS[Subject.SIGN].workaround,)
+            if question.precision is Precision.RELAXED:
+                yield (CONSTRUCTS[Subject.RELAXED].workaround,)
         return
     own = CONSTRUCTS[question.subject].workaround
-    if trial.faulty or _liberties(trial):
+    if trial.faulty or _takes_liberty(trial):
         yield (own,)
     if trial.faulty and trial.trouble != "timeout":
         # What its own pass makes may meet a second fault, and so may the shader itself.
@@ -63,8 +62,10 @@ def workarounds_for(trial: Trial, seed: int) -> Iterator[tuple[str, ...]]:
 
 
 def cures(again: Trial, trial: Trial) -> bool:
-    return bool(again.tallies) and not again.faulty and (trial.faulty or not _liberties(again))
+    """Tell whether `again`, the answers of the rewritten shader, are rid of what was amiss in `trial`."""
+    return bool(again.tallies) and not again.faulty and (trial.faulty or not _takes_liberty(again))
 
 
-def _liberties(trial: Trial) -> bool:
+def _takes_liberty(trial: Trial) -> bool:
+    """Tell whether the device took a liberty that a pass can avoid."""
     return any(tally.wrong and tally.liberty in _AVOIDABLE for tally in trial.tallies)

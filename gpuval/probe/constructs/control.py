@@ -20,18 +20,57 @@ class SwitchCase(NamedTuple):
     ends: str = "break"  # or "falls" through, "may break" and else falls through, or "continue"
 
 
-_C = SwitchCase
 _SWITCHES = {
-    "dense": [_C((0,)), _C((1,)), _C((2,)), _C((3,)), _C((4,)), _C((5,)), _C((6,)), _C((7,)), _C(())],
-    "with one case": [_C((1,)), _C(())],
-    "with no default": [_C((2,)), _C((0,)), _C((5,))],
-    "sparse": [_C((-1,)), _C((100,)), _C((-30_000,)), _C((32_767,)), _C((1 << 31,)), _C((1 << 40,)), _C(())],
-    "with shared arms": [_C((0, 3, 4)), _C((1, 7)), _C(())],
-    "falling through": [_C((0,), "falls"), _C((1,), "falls"), _C((2,)), _C((3,), "falls"), _C(())],
-    "falling through its default": [_C((1,), "falls"), _C((), "falls"), _C((2,)), _C((4,))],
-    "with an early break": [_C((0, 2), "may break"), _C((1,), "may break"), _C((3,)), _C(())],
-    "in a loop": [_C((1,), "may break"), _C((2,), "falls"), _C((3,)), _C(())],
-    _CONTINUING: [_C((1,), "continue"), _C((2,), "falls"), _C((3,)), _C((4,), "continue"), _C(())],
+    "dense": [
+        SwitchCase((0,)),
+        SwitchCase((1,)),
+        SwitchCase((2,)),
+        SwitchCase((3,)),
+        SwitchCase((4,)),
+        SwitchCase((5,)),
+        SwitchCase((6,)),
+        SwitchCase((7,)),
+        SwitchCase(()),
+    ],
+    "with one case": [SwitchCase((1,)), SwitchCase(())],
+    "with no default": [SwitchCase((2,)), SwitchCase((0,)), SwitchCase((5,))],
+    "sparse": [
+        SwitchCase((-1,)),
+        SwitchCase((100,)),
+        SwitchCase((-30_000,)),
+        SwitchCase((32_767,)),
+        SwitchCase((1 << 31,)),
+        SwitchCase((1 << 40,)),
+        SwitchCase(()),
+    ],
+    "with shared arms": [SwitchCase((0, 3, 4)), SwitchCase((1, 7)), SwitchCase(())],
+    "falling through": [
+        SwitchCase((0,), "falls"),
+        SwitchCase((1,), "falls"),
+        SwitchCase((2,)),
+        SwitchCase((3,), "falls"),
+        SwitchCase(()),
+    ],
+    "falling through its default": [
+        SwitchCase((1,), "falls"),
+        SwitchCase((), "falls"),
+        SwitchCase((2,)),
+        SwitchCase((4,)),
+    ],
+    "with an early break": [
+        SwitchCase((0, 2), "may break"),
+        SwitchCase((1,), "may break"),
+        SwitchCase((3,)),
+        SwitchCase(()),
+    ],
+    "in a loop": [SwitchCase((1,), "may break"), SwitchCase((2,), "falls"), SwitchCase((3,)), SwitchCase(())],
+    _CONTINUING: [
+        SwitchCase((1,), "continue"),
+        SwitchCase((2,), "falls"),
+        SwitchCase((3,)),
+        SwitchCase((4,), "continue"),
+        SwitchCase(()),
+    ],
 }
 
 
@@ -40,10 +79,13 @@ def switch(shader: ConstructShader) -> None:
     emit = shader.emit
     continuing = shader.question.variant == _CONTINUING
     for dtype in shader.dtypes:
-        for name, every in (each for each in _SWITCHES.items() if (each[0] == _CONTINUING) == continuing):
+        for name, every in _SWITCHES.items():
+            if (name == _CONTINUING) != continuing:  # that one has a shader to itself
+                continue
             arms = [arm for arm in every if all(each < 1 << shader.width for each in arm.literals)]
             literals = np.array([each + near for arm in arms for each in arm.literals for near in (0, 0, -1, 1)])
             values = shader.dice.choice(literals, (SAMPLES, 1)).astype(dtype)
+            # Most selectors are at or beside a case, and every eighth is any number.
             selector = shader.load(np.where(np.arange(SAMPLES)[:, None] % 8, values, shader.draw_numbers(dtype)))
             early, trail = shader.load_random_bools(), emit.local(emit.uint, 0)
             trips = _TRIPS if name in ("in a loop", _CONTINUING) else 0
@@ -54,13 +96,14 @@ def switch(shader: ConstructShader) -> None:
             steps = [selector.values + dtype.type(trip) for trip in range(trips or 1)]
             chosen = np.concatenate(steps, axis=1).view(f"u{dtype.itemsize}").tolist()
             trails = [
-                [_trail(row, arms, flag, shader.width)] for row, (flag,) in zip(chosen, early.values, strict=True)
+                [_predict_trail(row, arms, flag, shader.width)]
+                for row, (flag,) in zip(chosen, early.values, strict=True)
             ]
             term = AskedTerm(f"a switch {name}", np.array(trails, np.uint64).astype(np.uint32), (selector.values,))
             shader.expect(emit.load(trail), term)
 
 
-def _trail(selectors: Sequence[int], arms: Sequence[SwitchCase], early: bool, width: int) -> int:
+def _predict_trail(selectors: Sequence[int], arms: Sequence[SwitchCase], early: bool, width: int) -> int:
     """Return the trail, in base 11, that a switch must leave when it runs on each selector in turn."""
     trail = 0
     default = next((at for at, arm in enumerate(arms) if not arm.literals), len(arms))
