@@ -7,6 +7,7 @@ from gpuval.compare.arrays import mismatches
 from gpuval.harness.options import PLAIN, Variation
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
+from gpuval.instrument.launch import CONTROL
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.passes.sites.align import Alignment
 from gpuval.spirv.enums import Glsl, Op
@@ -113,6 +114,21 @@ def test_an_element_that_nothing_writes_has_no_departure(honest):
     side = ComparedSide(example.flow, example.builder, honest.run_all)
     report = first_departure(side, side, example.inputs, OutputElement(*example.output, (100,)))
     assert (report.lane, report.departure) == (None, None)
+
+
+def test_a_driver_that_overwrites_the_logs_layout_still_has_its_log_read(honest):
+    def overwriting(jobs):
+        for outputs in honest.run_all(jobs):
+            outputs.data[CONTROL] = b"\xff" * 48 + bytes(outputs.data[CONTROL])[48:]  # the header, and the log's room
+            yield outputs
+
+    example = Example(compute("dst[i] = floor(x);"), "dst", groups=(1, 1, 1))
+    sound, faulty = (
+        ComparedSide(example.flow, example.builder, run).log_values(example.inputs, 3, 64, None)[0]
+        for run in (honest.run_all, lambda jobs: list(overwriting(jobs)))
+    )
+    assert len(sound.rows) > 0
+    assert (faulty.entries == sound.entries).all()
 
 
 def test_it_names_a_replaced_instruction_in_both_modules(honest):
