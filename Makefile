@@ -21,8 +21,10 @@ demo: install
 	$(GPUVAL) check shaders/exact-zero.comp shaders/highlight.frag -p eliminate-float-equals-zero:epsilon=0
 	@printf '\n== Unifying constants changes no bit\n'
 	$(GPUVAL) check shaders/twin-constants.spvasm -p unify-const
-	@printf '\n== The default epsilon changes the picture, and only where it says it may\n'
-	$(GPUVAL) check shaders/highlight.frag -p eliminate-float-equals-zero
+	@printf '\n== The default epsilon changes a result only where it says it may\n'
+	$(GPUVAL) check shaders/exact-zero.comp -p eliminate-float-equals-zero
+	@printf '\n== Here it swallows a faint highlight, so this check must fail\n'
+	$(GPUVAL) check shaders/highlight.frag -p eliminate-float-equals-zero; test $$? = 1
 	@printf '\n== Two drivers disagree on x == 0, and the workaround cures it\n'
 	@$(BIN)/python scripts/demo_fixed.py
 

@@ -6,13 +6,13 @@ python -m bench.cost [ROUNDS]
 import sys
 from statistics import median
 
-from gpuval.commands.cost.timing import TimedCheck
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
-from gpuval.engine.flow import run_checks
+from gpuval.commands.cost.timing import InputToTime
+from gpuval.engine.flow import CheckInputs, run_checks
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.job_builder import SHADER
 from gpuval.pairs.modules import paired
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.runtime.devices import select_devices
 from gpuval.spirv.tools.glsl import GlslSource, build
 
@@ -40,8 +40,9 @@ def main() -> None:
                 costs = []
                 for rewrite in (_module(stage, 400), _module(stage, 40, "renamed")):
                     modules = paired(stage, _module(stage, 40), rewrite, ("original", "rewrite"))
-                    (check,) = run_checks(stage, {SHADER: modules}, (), True, pool, TimedCheck)
-                    costs.append([check.cost(device) for _ in range(rounds)])
+                    inputs, kept = CheckInputs(stage, {SHADER: modules}, (), True), InputToTime()
+                    (check,) = run_checks(inputs, pool, {device: [kept.consider]}).checks
+                    costs.append([kept.measure_cost(check.ledger, pool, device) for _ in range(rounds)])
                 slower, same = (f"{sum(cost.significant for cost in each)} of {rounds}" for each in costs)
                 ratio = median(cost.ratio or 0 for cost in costs[0])
                 print(f"{device.driver} {device.driver_version} | {stage} | {ratio:.1f}, {slower} | {same}")

@@ -18,10 +18,9 @@ from msgspec.structs import replace
 from rounding import first_element, sample_arguments, sampled, scenarios_for
 
 from gpuval.base.errors import GpuvalError
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.engine.differences import differences
-from gpuval.engine.execute import ScenarioRunner, first_fault, union_of
+from gpuval.engine.observation import first_fault, union_of
+from gpuval.engine.observe import ScenarioRunner
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.definedness import data_from
 from gpuval.instrument.departure.search import first_departure
@@ -30,6 +29,8 @@ from gpuval.instrument.entry import validated
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.spread import Spread
 from gpuval.passes.sites.align import Alignment
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.runtime.devices import find_devices
 from gpuval.spirv.edit.builder import Builder
 from gpuval.spirv.edit.context import Context

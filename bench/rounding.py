@@ -20,13 +20,12 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import EXACT
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.engine.differences import differences
-from gpuval.engine.execute import ScenarioRunner, first_fault, union_of
-from gpuval.goldens.choosing import choose
-from gpuval.goldens.staging import Stager, sample_of
-from gpuval.goldens.stored_source import scenarios_of
+from gpuval.engine.observation import first_fault, union_of
+from gpuval.engine.observe import ScenarioRunner
+from gpuval.goldens.choosing import InputWishes, choose_inputs
+from gpuval.goldens.scenarios import make_scenarios
+from gpuval.goldens.staging import Stager, make_sample
 from gpuval.harness.inputs.values import VARIED_STYLES, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.instrument.departure.search import first_departure
@@ -37,6 +36,8 @@ from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS
 from gpuval.instrument.rounding.spread import Spread
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pairs.modules import paired
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.runtime.devices import find_devices
 from gpuval.spirv.tools.programs import run_tool
 
@@ -48,16 +49,16 @@ def sloped(plain):
     variations = (each for each in plain.stage.variations([plain.flow]) if each.slopes or each.sampling)
     for variation, style in zip(variations, cycle(VARIED_STYLES)):
         builder = JobBuilder(plain.flow, plain.pins, replace(plain.options, variation=variation))
-        yield sample_of(builder, InputGenerator(builder, 0, False, 0).make(style))
+        yield make_sample(builder, InputGenerator(builder, 0, False, 0).make(style))
 
 
 def scenarios_for(name, binary, pool):
     """Each input that `compare` would choose, and some with slopes, as a Scenario and as its builder and bytes."""
     pairs = pairs_of(paired(name, binary, binary, (name, name)))
     stager = Stager(pairs)
-    staged = stager.all(stored := choose(pairs, pool, INPUTS))
-    staged = stager.all(stored + tuple(sloped(staged[0].builder)))
-    return list(zip(scenarios_of(staged, EXACT, traced=True, given=False), staged, strict=True))
+    staged = stager.stage(stored := choose_inputs(pairs, pool, InputWishes(INPUTS)))
+    staged = stager.stage(stored + tuple(sloped(staged[0].builder)))
+    return list(zip(make_scenarios(staged, EXACT, traced=True, given=False), staged, strict=True))
 
 
 def first_element(difference):

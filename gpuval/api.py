@@ -18,8 +18,6 @@ from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import build_options, read_case, typed
 from gpuval.commands.check.cases import case_plan
 from gpuval.compare.arrays import Array, Tolerance
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.goldens.staging import members_of
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.values import InputGenerator
@@ -27,6 +25,8 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import DispatchOptions
 from gpuval.loaders.case_binding import bind
 from gpuval.pairs.entry_points import pairs_of
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import VerdictError, failure
 from gpuval.results.result import Result, Verdict
 from gpuval.runtime.devices import Device, select_devices
@@ -38,6 +38,7 @@ __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "ch
 
 Shader = str | os.PathLike[str] | bytes  # a shader's or a case's file, or SPIR-V
 Named = Mapping[str, ArrayLike | Random | Path | Mapping[str, Any]]
+_KEEP_THE_GOLDEN = {"passes", "rewrite", "tolerance", "golden", "includes", "waive"}
 
 
 class RunOptions(TypedDict, total=False):
@@ -98,6 +99,7 @@ class Gpu:
             search=Search(seed),
             timeout=timeout,
             goldens=None if goldens is None else Path(goldens),
+            goldens_required=goldens is not None,
             root=Path(root),
             cost=cost,
         )
@@ -147,7 +149,7 @@ class Gpu:
         blank = InputGenerator(builder, 0, False, 0).blank
         with self._lock:
             data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
-        return {name: column.get(data).copy() for name, column in members_of(builder).items() if column.memory.output}
+        return {name: member.get(data).copy() for name, member in members_of(builder).items() if member.memory.output}
 
     def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
         """Check the shader as `gpuval check` does a case. Raise GpuvalError where that would say `error`."""
@@ -156,8 +158,10 @@ class Gpu:
         path = None if isinstance(shader, bytes) else Path(shader)
         if case.golden and not path:
             raise InputError("a golden is found by the shader's file, so give its path")
-        # A bare shader's golden was made with other inputs, and counts only where it is asked for.
-        if path and path.suffix.lower() != CASE_SUFFIX and not (case.golden or self._settings.goldens):
+        # A bare shader's golden was made without these arguments, so with any of them it counts only if asked for.
+        is_another_test = bool(inputs) or not options.keys() <= _KEEP_THE_GOLDEN
+        is_bare = path is not None and path.suffix.lower() != CASE_SUFFIX
+        if is_bare and is_another_test and not (case.golden or self._settings.goldens_required):
             path = None
         try:
             plan = case_plan(case, name, path, self._settings)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuval.commands.tasks import Task, pairs_in
+from gpuval.commands.check.pairing import pairs_in
+from gpuval.commands.tasks import Task
 from gpuval.loaders.search import SHADERS, find_inputs
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.job import Job

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+import gpuval
 from tests.support import ROOT
 
 ROW = re.compile(r"^\| `(\w+)` \| [^|]+ \| ([^|]+) \|$", re.MULTILINE)
@@ -78,3 +79,8 @@ def test_each_class_has_a_docstring_and_a_name_of_its_own():
     classes = nodes(ast.ClassDef)
     assert [f"{path}: {node.name}" for path, node in classes if not ast.get_docstring(node)] == []
     assert [name for name, count in Counter(node.name for _, node in classes).items() if count > 1] == []
+
+
+def test_no_package_hides_a_name_of_the_public_api():
+    """Importing `gpuval.x` sets the attribute `x`, which would replace a function of that name."""
+    assert {path.stem for path in (ROOT / "gpuval").iterdir()}.isdisjoint(gpuval.__all__)

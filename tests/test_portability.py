@@ -47,8 +47,7 @@ def test_the_rule_can_object(source):
 def test_process_control_lives_in_one_package():
     outside = [path for path in (ROOT / "gpuval").rglob("*.py") if not path.is_relative_to(HOME)]
     found = {(str(path.relative_to(ROOT)), name) for path in outside for name in platform_uses(path.read_text())}
-    # The lock on a golden is no matter of processes.
-    assert found <= {("gpuval/goldens/store.py", "fcntl")}
+    assert found == set()
 
 
 def test_one_module_starts_and_kills_processes():

@@ -21,6 +21,7 @@ def command(
     options: RunFlags,
 ) -> None:
     """Find what a shader relies on that Vulkan does not promise."""
-    options.warn_of_ignored("audit", "reference", "goldens", "backend", "tolerance", "ulp", "atol", "rtol", "nan_bits")
+    options.warn_of_ignored("audit", "reference", "goldens", "no_goldens", "backend")
+    options.warn_of_ignored("audit", "tolerance", "ulp", "atol", "rtol", "nan_bits")
     settings, found = options.settings(), options.find(inputs, SHADERS_AND_CASES)
     run("audit", list(map(AuditTask, found.inputs)), found, settings, options)

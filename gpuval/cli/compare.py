@@ -16,9 +16,10 @@ from gpuval.cli.source_flags import Passes, with_options
 from gpuval.commands.compare.peers import judge_peers
 from gpuval.commands.compare.plan import CompareTask
 from gpuval.commands.tasks import Task
-from gpuval.goldens.saved_results import find_saved, load_saved, saved_devices, saved_name
+from gpuval.goldens.saved_results import find_saved, list_saved_devices, load_saved, make_saved_name
 from gpuval.loaders.search import SHADERS_AND_CASES
 from gpuval.passes.pipeline import NO_PASS, parse_passes
+from gpuval.pool.devices import DeviceRoles
 from gpuval.report.console import print_lines
 from gpuval.report.terminal import print_as_they_come
 from gpuval.report.text import plural
@@ -38,15 +39,15 @@ def command(
     options: RunFlags,
 ) -> None:
     """Run the same inputs on several devices, and name the odd one out."""
-    parse_passes(passes := options.passes_or_projects(passes))
-    settings, found = (
-        options.settings([spec for spec in passes if spec != NO_PASS]),
-        options.find(inputs, SHADERS_AND_CASES),
-    )
+    passes = options.passes_or_projects(passes)
+    parse_passes(passes)
+    settings = options.settings([spec for spec in passes if spec != NO_PASS])
+    found = options.find(inputs, SHADERS_AND_CASES)
+    options.check_ranges(found, settings)
     options.check_reports(source.path for source in found.inputs)
-    options.warn_of_ignored("compare", "goldens")
+    options.warn_of_ignored("compare", "goldens", "no_goldens")
     saved, problems = find_saved(inputs or ())
-    elsewhere = list(saved_devices(path for manifests in saved.values() for path in manifests))
+    elsewhere = list(list_saved_devices(path for manifests in saved.values() for path in manifests))
     if not (found.inputs or saved or problems):
         raise InputError("found no shader, case or saved result to compare")
     # A reference among the saved results need not be here.
@@ -55,20 +56,26 @@ def command(
     )
     may_be_alone = bool(save or saved)
     tasks = [
-        CompareTask(source, saved=tuple(saved.pop(saved_name(source), ())), save_to=save, reference=options.reference)
+        CompareTask(
+            source, saved=tuple(saved.pop(make_saved_name(source), ())), save_to=save, reference=options.reference
+        )
         for source in found.inputs
     ]
 
     def finish(task: Task, results: list[Result]) -> list[Result]:
         command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, passes, options)
-        print_as_they_come(results, options.strict)
         choosing = {device.name: choosing_flags(device, choice) for device in pool.devices}
-        return [with_next_steps(replace(result, command=command), task, choosing, options) for result in results]
+        results = [
+            with_next_steps(replace(result, command=command), task, choosing, options, peers=True) for result in results
+        ]
+        print_as_they_come(results, options.strict)
+        return results
 
     finished = Finished([])
     if tasks:
-        with choice.pool(settings) as pool:
-            pool.devices = tuple(dict.fromkeys([*pool.devices, *filter(None, [pool.reference])]))
+        with choice.pool(settings) as chosen:
+            peers = (*chosen.devices, chosen.reference) if chosen.reference else chosen.devices
+            pool = chosen.view(DeviceRoles(tuple(dict.fromkeys(peers)), chosen.reference))
             if len(pool.devices) < 2 and not may_be_alone:
                 raise InputError(f"{pool.devices[0].name} is the only device; add -d, saved results, or --save DIR")
             finished = run_together(tasks, pool, options, "comparing", finish)

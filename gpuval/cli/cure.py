@@ -32,7 +32,10 @@ def command(
     parse_passes(options.passes_or_projects(passes))
     settings, found = replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
     options.check_reports(source.path for source in found.inputs)
-    project = ("--project", str(options.loaded.file)) if options.loaded else ("--no-project",) * options.no_project
+    options.check_ranges(found, settings)
+    project: tuple[str, ...] = ("--no-project",) if options.no_project else ()
+    if options.loaded:
+        project = ("--project", str(options.loaded.file))
     tasks = [CureTask(source, project_flags=project) for source in found.inputs]
     given = (("-p", passes), ("-d", options.device))
     flags = [*(word for flag, values in given for each in values or () for word in (flag, each)), *options.repeating()]

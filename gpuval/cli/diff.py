@@ -9,7 +9,7 @@ from gpuval.cli.cost_flag import CostFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import with_options
-from gpuval.commands.tasks import pairs_in
+from gpuval.commands.check.pairing import pairs_in
 from gpuval.loaders.search import SHADERS
 
 

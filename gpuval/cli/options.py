@@ -1,4 +1,4 @@
-"""The options that every command that runs shaders takes."""
+"""Defines the options that every command that runs shaders takes."""
 
 import math
 import sys
@@ -13,9 +13,11 @@ from typer import Option
 from gpuval.base.errors import InputError
 from gpuval.cli.source_flags import SourceFlags, option
 from gpuval.compare.arrays import EXACT, Tolerance
-from gpuval.devices.pool import DevicePool, told_apart
-from gpuval.devices.settings import Settings
+from gpuval.goldens.places import find_blessed_root
 from gpuval.harness.inputs.search import DEFAULT_BUDGET, Search
+from gpuval.loaders.search import Found
+from gpuval.pool.devices import DevicePool, told_apart
+from gpuval.pool.settings import EXACT_PASSES, WORKAROUND_PASSES, BetweenDevices, Settings
 from gpuval.report.files import check_report_paths
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
@@ -25,6 +27,11 @@ if TYPE_CHECKING:
 
 TOLERANCES = ("exact", "vulkan")
 _BOUNDS = ("ulp", "atol", "rtol", "nan_bits")
+_DECIDING = (
+    *("reference", "goldens", "no_goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol"),
+    *("tolerance", "nan_bits", "timeout", "validate", "define", "include", "entry", "waive", "range"),
+    *("no_robust_access", "project", "no_project"),
+)
 FarmAddress = Annotated[str | None, option("--farm", value="ADDRESS", help="Use the devices of this farm.")]
 Tls = Annotated[
     Path | None, option("--tls", value="DIR", envvar="GPUVAL_TLS", help="The certificates of `gpuval farm certify`.")
@@ -32,6 +39,7 @@ Tls = Annotated[
 
 
 def join_farm(address: str, tls: Path | None) -> "Farm":
+    """Connect to a farm. A scheduler that is not there is found out before Dask is loaded, which takes long."""
     from gpuval.farm.link import Link, require_dask
 
     link = Link.parse(address, tls, "client")
@@ -52,6 +60,7 @@ class RunFlags(SourceFlags):
     ] = None
     reference: Annotated[str | None, option(value="DEVICE", help="The device whose results are taken as right.")] = None
     goldens: Annotated[Path | None, option(value="DIR", help="Where the goldens are.")] = None
+    no_goldens: Annotated[bool, Option("--no-goldens", help="Hold no shader to its golden.")] = False
     backend: Annotated[str, option(value="|".join(BACKENDS), help="What runs the two modules.")] = BACKENDS[0]
     seed: Annotated[int, option(value="N", help="Chooses the generated inputs.")] = 0
     budget: Annotated[int, option(value="N", min=0, help="Runs to spend on steering one shader's inputs.")] = (
@@ -60,8 +69,12 @@ class RunFlags(SourceFlags):
     finite: Annotated[bool, Option("--finite", help="Generate no NaN, infinity or denormal.")] = False
     range: Annotated[list[str] | None, option(value="NAME=LOW:HIGH", help="Keep an input within this range.")] = None
     tolerance: Annotated[
-        str, option(value="|".join(TOLERANCES), help="With vulkan, values agree where Vulkan allows a device both.")
-    ] = TOLERANCES[0]
+        str | None,
+        option(
+            value="|".join(TOLERANCES),
+            help="With vulkan, values agree where Vulkan allows both. That is the default between devices only.",
+        ),
+    ] = None
     ulp: Annotated[int, option(value="N", min=0, help="Floats this many steps apart agree.")] = 0
     atol: Annotated[float, option(value="X", min=0, help="Floats this far apart agree.")] = 0.0
     rtol: Annotated[float, option(value="X", min=0, help="Floats this share of their size apart agree.")] = 0.0
@@ -83,52 +96,81 @@ class RunFlags(SourceFlags):
     html: Annotated[Path | None, option(value="DIR", help="Write the results as a web page.")] = None
 
     def settings(self, passes: list[str] | None = None) -> Settings:
-        for flag, value, choices in (
-            ("backend", self.backend, BACKENDS),
-            ("tolerance", self.tolerance, TOLERANCES),
-        ):
-            if value not in choices:
-                raise InputError(f"unknown --{flag} {value!r}; choose from {', '.join(choices)}")
-        if not 0 < self.timeout < 1e6 or not math.isfinite(self.atol + self.rtol):
-            raise InputError("--timeout must be above 0 and below 1e6, and --atol and --rtol must be finite")
-        project, tolerance = self.loaded, self._tolerance()
+        """Check the flags, and return the Settings that they and the project file make."""
+        self._check_values()
+        project, tolerance = self.loaded, self._make_tolerance()
         tolerances = {name: each for name, each in project.tolerances.items() if name} if project else {}
+        if tolerance != tolerance.for_buffers():  # it has bounds that apply to images alone
+            tolerances[""] = tolerance
         return Settings(
             passes=tuple(passes or ()),
             project_passes=project.passes if project else (),
+            default_passes=WORKAROUND_PASSES if self.reference else EXACT_PASSES,
             build=self.build,
             search=Search(self.seed, self.budget, self.finite),
             tolerance=tolerance.for_buffers(),
-            tolerances=tolerances | ({"": tolerance} if tolerance != tolerance.for_buffers() else {}),
-            ranges={**(project.ranges if project else {}), **dict(map(_range, self.range or ()))},
+            between_devices=BetweenDevices.USER_TOLERANCE if self._names_a_tolerance else BetweenDevices.VULKAN,
+            tolerances=tolerances,
+            ranges={**(project.ranges if project else {}), **self.typed_ranges},
             timeout=self.timeout,
             backend=self.backend,
             validate=self.validate,
             robust=not self.no_robust_access,
             goldens=self.goldens,
-            root=project.folder if project else Path(),
+            # The two trees of a `diff` cannot both lie where the project keeps its shaders.
+            goldens_required=self.goldens is not None and not (self.trees and self.from_project("goldens")),
+            goldens_ignored=self.no_goldens,
+            root=project.folder if project else Path() if self.goldens else find_blessed_root(),
             details=self.html is not None,
         )
 
-    def _tolerance(self) -> Tolerance:
-        """Each bound that was typed replaces the project's, and `--tolerance exact` all of them."""
-        typed = {name for name in (*_BOUNDS, "tolerance") if name in self.typed or not self.loaded}
+    def _check_values(self) -> None:
+        for flag, value, choices in (("backend", self.backend, BACKENDS), ("tolerance", self.tolerance, TOLERANCES)):
+            if value is not None and value not in choices:
+                raise InputError(f"unknown --{flag} {value!r}; choose from {', '.join(choices)}")
+        if not 0 < self.timeout < 1e6 or not math.isfinite(self.atol + self.rtol):
+            raise InputError("--timeout must be above 0 and below 1e6, and --atol and --rtol must be finite")
+        if self.no_goldens and "goldens" in self.typed:
+            raise InputError("give --goldens or --no-goldens, not both")
+
+    @property
+    def typed_ranges(self) -> dict[str, tuple[float, float]]:
+        return dict(map(_parse_range, self.range or ()))
+
+    @property
+    def _names_a_tolerance(self) -> bool:
+        """Tell whether the user said how far any two values may be apart, by a flag or in the project file."""
+        in_project = self.loaded is not None and "" in self.loaded.tolerances
+        return in_project or not self.typed.isdisjoint((*_BOUNDS, "tolerance"))
+
+    def _make_tolerance(self) -> Tolerance:
+        """Return the run's tolerance. A typed bound replaces the project's, and `--tolerance exact` replaces all."""
         base = self.loaded.tolerances.get("", EXACT) if self.loaded else EXACT
-        if "tolerance" in typed:
+        if self.tolerance:
             base = replace(base, vulkan=True) if self.tolerance == "vulkan" else EXACT
-        return replace(base, **{name: getattr(self, name) for name in _BOUNDS if name in typed})
+        bounds = {name: getattr(self, name) for name in _BOUNDS if name in self.typed or not self.loaded}
+        return replace(base, **bounds)
+
+    def check_ranges(self, found: Found, settings: Settings) -> None:
+        """Refuse a range that matches no input of the run. A project's ranges must match only if all of it is run."""
+        ranges = settings.ranges if found.is_whole_project else self.typed_ranges
+        if ranges:
+            from gpuval.loaders.ranges import require_ranges_to_match
+
+            require_ranges_to_match(ranges, found.inputs, settings)
 
     def check_reports(self, inputs: Iterable[Path]) -> None:
         check_report_paths(self.json, self.junit, self.html, inputs)
 
     def devices(self, farm: "Farm | None" = None) -> tuple[list[Device], Device | None]:
-        """Those under test, and the reference."""
+        """Return the devices under test, and the reference."""
         select = farm.select if farm else select_devices
         reference = select([self.reference])[:1] if self.reference else []
         named = told_apart([*reference, *select(self.device or [])])
         return named[len(reference) :], named[0] if reference else None
 
     def pool(self, settings: Settings) -> DevicePool:
+        """Return the pool of the chosen devices, on this host or on the farm."""
         if self.farm is None:
             devices, reference = self.devices()
             return DevicePool(devices, settings, reference)
@@ -146,30 +188,23 @@ class RunFlags(SourceFlags):
                 print(f"gpuval: warning: {command} ignores --{name.replace('_', '-')}", file=sys.stderr)
 
     def repeating(self) -> list[str]:
-        """The flags, other than the device, that decide a verdict."""
-        names: tuple[str, ...] = (
-            "reference",
-            "goldens",
-            "backend",
-            "target_env",
-            "seed",
-            "budget",
-            "finite",
-            "ulp",
-            "atol",
-            "rtol",
-        )
-        names += ("tolerance", "nan_bits", "timeout", "validate", "define", "include", "entry", "waive", "range")
-        flags = []
-        for name in (*names, "no_robust_access", "project", "no_project", *(("farm", "tls") if self.farm else ())):
-            value, overrides = getattr(self, name), self.loaded and name in self.typed - {"project"}
-            if overrides or (value != getattr(RunFlags, name) and not self.from_project(name)):
+        """Return the flags, other than the device, that another run needs to come to the same verdict."""
+        words = []
+        for name in (*_DECIDING, "farm", "tls") if self.farm else _DECIDING:
+            value, flag = getattr(self, name), f"--{name.replace('_', '-')}"
+            # A flag that was typed with its default value still replaces the project's, or what Vulkan allows.
+            overrides = name in self.typed and name != "project" and (self.loaded or name in _BOUNDS)
+            if not overrides and (value == getattr(RunFlags, name) or self.from_project(name)):
+                continue
+            if value is True:
+                words.append(flag)
+            else:
                 for each in value if isinstance(value, list) else [value]:
-                    flags += [f"--{name.replace('_', '-')}", *([] if each is True else [str(each)])]
-        return flags
+                    words += [flag, str(each)]
+        return words
 
 
-def _range(text: str) -> tuple[str, tuple[float, float]]:
+def _parse_range(text: str) -> tuple[str, tuple[float, float]]:
     name, _, ends = text.rpartition("=")
     with suppress(ValueError):
         low, high = map(float, ends.split(":"))

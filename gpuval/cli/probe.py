@@ -9,7 +9,7 @@ import typer
 from gpuval.base.errors import InputError
 from gpuval.base.processes.cores import count_usable_cores
 from gpuval.cli.options import FarmAddress, RunFlags, Tls
-from gpuval.devices.settings import Settings
+from gpuval.pool.settings import Settings
 from gpuval.probe.floats import Precision
 from gpuval.probe.local import probe_devices
 from gpuval.probe.measure import steps

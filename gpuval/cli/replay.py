@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Run a saved finding again."""
     ignored = "reference", "goldens", "target_env", "seed", "budget", "finite", "jobs", "resume", "findings"
-    options.warn_of_ignored("replay", *ignored, "define", "include", "entry", "range")
+    options.warn_of_ignored("replay", *ignored, "define", "include", "entry", "range", "no_goldens")
     options.check_reports([bundle])
     with dataclasses.replace(options, reference=None).pool(options.settings()) as pool:
         results = bundle_plan(bundle, options.build.waived).carry_out(pool)

@@ -1,4 +1,4 @@
-"""`--resume`: the journal of a run, and the devices that it began with."""
+"""Carries out `--resume`, with the journal of a run and the devices that it began with."""
 
 import shlex
 import sys
@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from gpuval.cli.options import RunFlags
 from gpuval.commands.tasks import Task
-from gpuval.devices.settings import Settings
+from gpuval.pool.settings import Settings
 from gpuval.report.text import plural, printable
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import DeviceDetails
@@ -30,7 +30,7 @@ class Resumable:
             lineup = Lineup(tuple(devices), reference)
         elif not self._on_farm:  # a farm waits for a device that is gone, and then gives `error` for it
             devices, reference = select()
-            lineup = lineup.found_again([*devices, *filter(None, [reference])])
+            lineup = lineup.find_again([*devices, *filter(None, [reference])])
         self.devices, self.reference, self._details = lineup.devices, lineup.reference, lineup.details
         self.journal = Journal(tasks, self.devices, self.reference, settings)
         if not options.resume:
@@ -41,18 +41,19 @@ class Resumable:
             print("gpuval: no journal has these inputs, options and devices, so all is run", file=sys.stderr)
 
     def remember(self, details: Sequence[DeviceDetails]) -> list[DeviceDetails]:
-        """Notes where the devices are, and returns that with where they were before."""
+        """Note where the devices are, and return that with where they were before."""
         self._details = tuple(dict.fromkeys((*self._details, *details)))
         Lineup(self.devices, self.reference, self._details).save(self._path)
         return list(self._details)
 
     def close(self, results: Sequence[Result], written: bool) -> None:
-        """An `error` is tried again by `--resume`, so the journal stays while there is one."""
+        """Remove the journal of a finished run. It stays while there is an `error`, which `--resume` tries again."""
         errors = [result for result in results if result.verdict is Verdict.ERROR]
         if written and not errors:
             self.journal.discard()
             with suppress(OSError):
                 self._path.unlink()
         elif any(not each.known for each in errors) and (self._on_farm or any(each.remote for each in self.devices)):
-            line = shlex.join(["gpuval", *sys.argv[1:], *["--resume"] * ("--resume" not in sys.argv)])
+            arguments = sys.argv[1:] if "--resume" in sys.argv else [*sys.argv[1:], "--resume"]
+            line = shlex.join(["gpuval", *arguments])
             print(printable(f"gpuval: to try only the {plural(len(errors), 'error')} again: {line}"), file=sys.stderr)

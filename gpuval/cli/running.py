@@ -19,15 +19,16 @@ from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.cli.resuming import Resumable
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.loaders.search import Found
+from gpuval.pool.devices import DevicePool, DeviceRoles
+from gpuval.pool.settings import Settings
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
 from gpuval.report.terminal import print_results
 from gpuval.report.text import plural
-from gpuval.results.result import Result, exit_code
+from gpuval.results.failures import NOTHING_COMPARED
+from gpuval.results.result import Result, compared_nothing, exit_code
 from gpuval.results.run_record import DeviceDetails, RunRecord, this_run
 from gpuval.runner.suite import run_in_pool, run_suite
 from gpuval.runtime.devices import Device
@@ -57,8 +58,9 @@ class Finished(Struct):
 
 
 def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, options: RunFlags) -> NoReturn:
-    """For Tasks that each device can check by itself."""
+    """Run Tasks that each device can check by itself, report them, and exit."""
     options.check_reports(path for task in tasks for path in task.paths)
+    options.check_ranges(found, settings)
     with ExitStack() as stack:
         suite, farm = run_suite, None
         if options.farm is not None:
@@ -75,7 +77,7 @@ def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, o
 
         def finish(task: Task, results: list[Result]) -> list[Result]:
             line = [command, *task.arguments, *passes]
-            results = [_finished(result, [*line, *choosing.get(result.device, ())], options) for result in results]
+            results = [_with_command(result, [*line, *choosing.get(result.device, ())], options) for result in results]
             return [with_next_steps(result, task, choosing, options) for result in results]
 
         coming = suite(tasks, devices, reference, settings, options.jobs, resumable.journal)
@@ -91,9 +93,9 @@ def run_together(
     label: str,
     finish: Callable[[Task, list[Result]], list[Result]],
 ) -> Finished:
-    """For Tasks that need all devices at once. `finish` gets each one's Results, with their bundles saved."""
+    """Run Tasks that need all devices at once. `finish` gets each one's Results, with their bundles saved."""
     resumable = Resumable(tasks, pool.settings, options, lambda: (pool.devices, pool.reference))
-    pool.devices, pool.reference, journal = resumable.devices, resumable.reference, resumable.journal
+    pool, journal = pool.view(DeviceRoles(resumable.devices, resumable.reference)), resumable.journal
     if options.farm is None:
         coming = run_suite(tasks, pool.devices, pool.reference, pool.settings, options.jobs, journal)
     else:
@@ -112,6 +114,7 @@ def _gather(
     settings: Settings,
     options: RunFlags,
 ) -> Finished:
+    """Collect the Results as they come, and put them in the order of the Tasks."""
     resumable.remember(details())
     by_task: dict[int, list[Result]] = {}
     left_out: dict[int, NotChecked] = {}
@@ -132,16 +135,15 @@ def _gather(
 
 
 def choosing_flags(device: Device, options: RunFlags) -> list[str]:
-    """On one host, a name that was made to tell namesakes apart selects nothing."""
+    """Return the flags that choose this device again."""
     if not options.device:
         return []
-    return [
-        "-d",
-        str(device.index) if not options.farm and device.name.startswith(f"{device.model} [") else device.name,
-    ]
+    # On one host, a name that was made to tell namesakes apart selects nothing.
+    is_made_up = not options.farm and device.name.startswith(f"{device.model} [")
+    return ["-d", str(device.index) if is_made_up else device.name]
 
 
-def _finished(result: Result, line: list[str], options: RunFlags) -> Result:
+def _with_command(result: Result, line: list[str], options: RunFlags) -> Result:
     return replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
 
 
@@ -159,8 +161,10 @@ def _with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], 
 
 
 def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoReturn:
-    """`streamed` says that each result has had its one line already."""
+    """Print the results, write the reports, and exit. With `streamed`, each result has had its one line already."""
     results = finished.results
+    if options.strict and not exit_code(results, strict=True) and compared_nothing(results):
+        results.append(NOTHING_COMPARED)
     print_results(
         results, strict=options.strict, not_checked=finished.not_checked, verbose=options.verbose, streamed=streamed
     )
@@ -171,7 +175,7 @@ def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoR
 
 
 def write_reports(finished: Finished, options: RunFlags) -> bool:
-    """Whether every report was written."""
+    """Write the reports that the flags ask for, and tell whether all were written."""
     results = finished.results
 
     def junit(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The options that say where shaders come from and how they are built, with the project file behind them."""
+"""Defines the options that say where shaders come from and how they are built, with the project file behind them."""
 
 import inspect
 import os
@@ -52,7 +52,7 @@ class SourceFlags:
     trees: TreePair | None = None  # of `diff`
 
     def in_project(self, inputs: Sequence[str]) -> Self:
-        """With the nearest project file. A single input may be another, or the folder that holds one."""
+        """Add the nearest project file. A single input may name another, or the folder that holds one."""
         if self.no_project:
             return self
         named = self.project or (_project_named(inputs[0]) if len(inputs) == 1 else None)
@@ -65,12 +65,12 @@ class SourceFlags:
         return replace(self, project=None if is_nearest else file).under(read_project(Path(os.path.relpath(file))))
 
     def between(self, original: str, rewrite: str) -> Self:
-        """For `diff`. A project file in the rewrite's folder, or else in the original's, comes before the nearest."""
+        """Add the two trees of a `diff`. A project file in the rewrite's or the original's comes before the nearest."""
         holders = [typed for typed in (rewrite, original) if os.path.isdir(typed) and project_file_in(Path(typed))]
         return replace(self, trees=TreePair.of(file_named(original), file_named(rewrite))).in_project(holders[:1])
 
     def under(self, project: "Project") -> Self:
-        """A flag that was typed wins over the project file."""
+        """Take from a project file each flag that was not typed."""
         open_ = {field.name for field in fields(self)} - self.typed
         return replace(self, loaded=project, **{name: value for name, value in project.flags.items() if name in open_})
 
@@ -108,7 +108,7 @@ def _project_named(typed: str) -> Path | None:
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of the flags' class in place of the command's `options` parameter."""
+    """Show Typer the fields of the flags' class in place of the command's `options` parameter."""
     own = dict(inspect.signature(command).parameters)
     kind: type[SourceFlags] = own.pop("options").annotation
     shared = [

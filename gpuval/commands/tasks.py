@@ -1,163 +1,135 @@
-"""One input of a run. Preparing it needs the host's files and tools; examining it needs only devices."""
+"""Defines a Task: one input of a run. Preparing it needs the host's files and tools, and gives a Plan."""
 
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.errors import GpuvalError
 from gpuval.base.not_checked import NotChecked
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.commands.check.plan import plan_for
+from gpuval.commands.check.plan import CheckPlan, plan_for
 from gpuval.commands.plan import FailedPlan, Plan
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import DEFAULT_PASSES, Settings
-from gpuval.goldens.places import KNOWN_FAILURES, manifest_of, orphans
-from gpuval.loaders.search import EXCLUDED, Found
+from gpuval.goldens.places import KNOWN_FAILURES, find_orphans, has_golden
+from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
+from gpuval.loaders.search import Found
 from gpuval.loaders.shaders import load_bare_shader
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import Failed, OtherStageError, failure
 from gpuval.results.result import Result, Verdict
-from gpuval.spirv.tools.sources import VARIANT_MARK, Input, file_named
+from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 
 @dataclass(frozen=True)
 class Task:
-    """A file that the user named, or that a folder holds."""
+    """A file that the user named, or that a folder holds. Other commands than `check` and `diff` have subclasses."""
 
     source: Input
     rewrite: Path | None = None  # for `diff`
 
     @property
     def paths(self) -> list[Path]:
-        return [self.source.path, *([self.rewrite] if self.rewrite else [])]
+        return [self.source.path, self.rewrite] if self.rewrite else [self.source.path]
 
     @property
     def arguments(self) -> list[str]:
-        """What names it on a command line."""
+        """Return the words that name this input on a command line."""
+        if not self.rewrite:
+            return [str(self.source.key)]
         label = self.source.rewrite_label
-        return [str(self.source.key), *(f"{path}{VARIANT_MARK * bool(label)}{label}" for path in self.paths[1:])]
+        return [str(self.source.key), f"{self.rewrite}{VARIANT_MARK}{label}" if label else str(self.rewrite)]
 
     def prepare(self, settings: Settings) -> Plan:
+        """Read, rewrite and validate the input, and return its Plan with the known failures that name it."""
         if not os.path.lexists(settings.goldens_folder / KNOWN_FAILURES):
-            return self._plan(settings)
-        from gpuval.goldens.known import failures_of
+            return self.make_plan(settings)
+        from gpuval.goldens.known import find_known_failures
 
         names = self.source.key, self.source.path  # a file that is listed stands for all its variants
-        known = tuple(dict.fromkeys(each for name in names for each in failures_of(name, settings)))
+        known = tuple(dict.fromkeys(each for name in names for each in find_known_failures(name, settings)))
         try:
-            return dataclasses.replace(self._plan(settings), known=known)
+            return dataclasses.replace(self.make_plan(settings), known=known)
         except OtherStageError:
             raise
         except GpuvalError as error:
             return FailedPlan(name=self.source.name, failed=Failed.of(error), known=known)
 
-    def _plan(self, settings: Settings) -> Plan:
-        """A bare shader, the commonest input, loads nothing that it does not need."""
-        name, path = self.source.name, self.source.path
-        if path.suffix.lower() == ".amber" and not self.rewrite:
+    def make_plan(self, settings: Settings) -> Plan:
+        """Return the Plan for this kind of file. The imports wait, so that a bare shader loads only what it needs."""
+        suffix = "" if self.rewrite else self.source.path.suffix.lower()
+        if suffix == SCRIPT_SUFFIX:
             from gpuval.commands.check.scripts import script_plan
 
             return script_plan(self.source, settings)
-        if path.suffix.lower() == CASE_SUFFIX and not self.rewrite:
+        if suffix == CASE_SUFFIX:
             from gpuval.commands.check.cases import case_plan
             from gpuval.loaders.originals import case_of
 
-            return case_plan(case_of(self.source), name, self.source.key, settings)
-        passes = settings.passes or settings.project_passes or DEFAULT_PASSES
-        modules = load_bare_shader(self.source, self.rewrite, passes, settings)
-        if settings.goldens:
-            from gpuval.commands.check.cases import golden_plan
+            return case_plan(case_of(self.source), self.source.name, self.source.key, settings)
+        return self._make_shader_plan(settings)
 
-            return golden_plan(modules, self.source, settings)
-        if os.path.lexists(manifest_of(self.source.key, settings)):
-            note = f"its golden was not used; add --goldens {settings.goldens_folder}"
-            return dataclasses.replace(plan_for(modules), notes=(note,), partial=True)
-        return plan_for(modules)
+    def _make_shader_plan(self, settings: Settings) -> CheckPlan:
+        def make_plan() -> CheckPlan:
+            passes = settings.passes or settings.project_passes or settings.default_passes
+            return plan_for(load_bare_shader(self.source, self.rewrite, passes, settings))
 
+        if not (settings.goldens_required or os.path.lexists(settings.goldens_folder)):
+            return make_plan()
+        from gpuval.cases.case import Case
+        from gpuval.commands.check.goldens import holding_to_golden
 
-def pairs_in(original: str, rewrite: str, search: Callable[[str], Found]) -> tuple[list[Task], Found]:
-    """The Tasks of `diff`. A file that only one folder has becomes one too, which reports its partner as missing."""
-    if Path(original).is_dir() != Path(rewrite).is_dir():
-        absent = next((path for path in (original, rewrite) if not Path(path).exists()), None)
-        raise InputError(f"{absent}: no such file or folder" if absent else "give two files or two folders")
-    found = search(original)
-    if not Path(original).is_dir():
-        if os.path.isfile(original) and Path(original).suffix.lower() == Path(rewrite).suffix.lower():
-            ours = {_part(source) for source in found.inputs}
-            added = [each for each in search(rewrite).inputs if each.label and _part(each) not in ours]
-            found.not_checked += (NotChecked(each.name, "that only the rewrite has") for each in added)
-        return _file_pairs(found.inputs, rewrite, search), found
-    by_name, theirs = {source.name: source for source in found.inputs}, search(rewrite)
-    files = {source.path.relative_to(original) for source in found.inputs}
-    parts = {(source.path.relative_to(original), _part(source)) for source in found.inputs}
-    for source in theirs.inputs:
-        file = source.path.relative_to(rewrite)
-        if file not in files or (source.label and (file, _part(source)) not in parts):
-            by_name.setdefault(source.name, replace(source, path=Path(original, file)))
-    excluded = {each.name for each in found.not_checked if each.reason == EXCLUDED}
-    inputs = [by_name[name] for name in sorted(by_name.keys() - excluded)]
-    left = [
-        each
-        for each in dict.fromkeys(found.not_checked + theirs.not_checked)
-        if each.name not in by_name.keys() - excluded
-    ]
-    tasks = [Task(source, Path(rewrite, source.path.relative_to(original))) for source in inputs]
-    return tasks, Found(inputs, left, found.folders)
+        # In a `diff` against an older tree, the golden is the rewrite's, and says nothing of the original.
+        is_rewrites = self.rewrite is not None and has_golden(self.rewrite.with_name(self._rewrite_key_name), settings)
+        case = Case(self.source.path, build=self.source.build)
+        return holding_to_golden(
+            make_plan, case, self.source.key, settings, settings.goldens_required and not is_rewrites
+        )
 
-
-def _part(source: Input) -> tuple[str, str]:
-    return source.build.entry, source.build.array
-
-
-def _file_pairs(sources: Sequence[Input], rewrite: str, search: Callable[[str], Found]) -> list[Task]:
-    """Either file may name a variant, which then holds for both."""
-    if file_named(rewrite) == Path(rewrite):
-        if sources[1:] and sources[0].path.suffix.lower() != Path(rewrite).suffix.lower():
-            raise InputError(f"{sources[0].path}: has several variants; name one, such as {sources[0].name}")
-        return [Task(source, Path(rewrite)) for source in sources]
-    theirs = search(rewrite).inputs[0]
-    if not any(source.label for source in sources):
-        build = sources[0].build.under(theirs.build)
-        return [Task(replace(sources[0], build=build, rewrite_label=theirs.label), theirs.path)]
-    if not (alike := [source for source in sources if source.label == theirs.label]):
-        raise InputError(f"{rewrite}: is another variant than {sources[0].name}; write one out with `gpuval opt`")
-    return [Task(alike[0], theirs.path)]
+    @property
+    def _rewrite_key_name(self) -> str:
+        """Return the name of the rewrite's file with the label of its variant, as its golden is named."""
+        assert self.rewrite
+        label = self.source.rewrite_label or self.source.label
+        return f"{self.rewrite.name}{VARIANT_MARK}{label}" if label else self.rewrite.name
 
 
 def not_checked(task: Task, results: Sequence[Result], settings: Settings, strict: bool) -> NotChecked | None:
-    """Whether these Results only mean that the file is to be counted. One that has a golden must build."""
+    """Say why a file is only to be counted, and its Results dropped. Return None if they stand.
+
+    A file that only looks like a shader or a case may fail to load without failing the run, unless it has a golden.
+    """
     source = task.source
+    is_case = source.path.suffix.lower() == CASE_SUFFIX
     if not results:
-        is_case = source.path.suffix.lower() == CASE_SUFFIX
-        return NotChecked(source.name, f"of a stage that gpuval does not run{', or with golden = false' * is_case}")
+        why = "of a stage that gpuval does not run"
+        return NotChecked(source.name, f"{why}, or with golden = false" if is_case else why)
     if strict or not source.tentative or any(result.verdict is not Verdict.ERROR for result in results):
         return None
-    if os.path.lexists(manifest_of(source.key, settings)):
+    if has_golden(source.key, settings):
         return None
-    if source.path.suffix.lower() == CASE_SUFFIX:
-        return NotChecked(source.name, "like a case, but with a mistake", results[0].reason)
-    return NotChecked(source.name, "failing to build, or with no golden", results[0].reason)
+    why = "like a case, but with a mistake" if is_case else "failing to build, or with no golden"
+    return NotChecked(source.name, why, results[0].reason)
 
 
 def orphaned_goldens(found: Found, settings: Settings) -> list[NotChecked]:
-    gone = dict.fromkeys(each for folder in found.folders for each in orphans(folder, settings, found.inputs))
+    """List the goldens whose files are gone from the folders of a run."""
+    gone = dict.fromkeys(each for folder in found.folders for each in find_orphans(folder, settings, found.inputs))
     return [NotChecked(str(manifest.parent), "with a golden, but gone") for manifest in gone]
 
 
 def perform(task: Task, pool: DevicePool) -> list[Result]:
-    """One Result for each device, or none for a module of another stage that a folder happened to hold."""
-    started, in_driver = time.perf_counter(), pool.driver_seconds
+    """Prepare a Task and carry it out. A module of another stage that a folder happened to hold gives no Results."""
+    started, driver_before = time.perf_counter(), pool.driver_seconds
     try:
         results = task.prepare(pool.settings).carry_out(pool)
     except GpuvalError as error:
         if isinstance(error, OtherStageError) and task.source.from_folder:
             return []
         results = [failure(task.source.name, device, error) for device in pool.devices]
-    seconds, in_driver = time.perf_counter() - started, pool.driver_seconds - in_driver
-    return [
-        replace(result, seconds=seconds / len(results), driver_seconds=in_driver / len(results)) for result in results
-    ]
+    seconds, in_driver = time.perf_counter() - started, pool.driver_seconds - driver_before
+    return [replace(each, seconds=seconds / len(results), driver_seconds=in_driver / len(results)) for each in results]

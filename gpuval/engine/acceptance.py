@@ -1,29 +1,44 @@
-"""Counts what `--tolerance vulkan` let pass, for the ledger."""
+"""Counts the differences that were accepted because Vulkan allows them, as facts for the Ledger."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
 import numpy as np
 
 from gpuval.compare.arrays import Mask
-from gpuval.instrument.rounding.bounds import Classed, Leeway
+from gpuval.engine.observation import Observation
+from gpuval.instrument.rounding.bounds import Classed, Leeway, TypedOutput
 from gpuval.spirv.reflect.layout import Field
 from gpuval.verdict.ledger import Accepted
 
-_MAX_COMPONENTS = 16  # a matrix
+_MAX_COMPONENTS = 16  # those of a matrix
 
 
-def tally(field: Field, written: Mask, accepted: Classed | None) -> Iterator[Accepted]:
-    """By component, so that a hash in one channel does not hide behind three plain ones."""
+def count_accepted(seen: Observation, accepted: Mapping[TypedOutput, Classed]) -> list[Accepted]:
+    """Count, for each component of each output, the elements that were written and those that were accepted."""
+    written = dict(seen.find_written())
+    counts: list[Accepted] = []
+    for output in seen.outputs:
+        own = written[output] if output in written else np.zeros(output.field.shape, np.bool_)
+        counts += _count_by_component(output.field, own, accepted.get(output.key))
+    return counts
+
+
+def _count_by_component(field: Field, written: Mask, accepted: Classed | None) -> Iterator[Accepted]:
+    """Count each component apart, so that a hash in one channel does not hide behind three plain channels."""
     components = prod(field.shape[field.array_axes :])
+    if components > _MAX_COMPONENTS:
+        components = 1
     masks = [written]
     if accepted:
-        rounded, special = (accepted.leeway == kind for kind in (Leeway.ROUNDING, Leeway.LIBERTY))
+        rounded = accepted.leeway == Leeway.ROUNDING
+        special = accepted.leeway == Leeway.LIBERTY
         masks = [written | rounded | special, rounded, special, accepted.wide]
-    counts = [np.reshape(mask, (-1, components if components <= _MAX_COMPONENTS else 1)).sum(axis=0) for mask in masks]
-    for component, own in enumerate(zip(*counts, strict=True)):
-        yield Accepted(field.name, component, *map(int, own))
+    counts = [np.reshape(mask, (-1, components)).sum(axis=0) for mask in masks]
+    for component in range(components):
+        yield Accepted(field.name, component, *(int(count[component]) for count in counts))
 
 
-def mostly_wide(counts: Sequence[Accepted]) -> bool:
+def is_mostly_wide(counts: Sequence[Accepted]) -> bool:
+    """Tell whether most written elements passed by a bound that any value would meet."""
     return 2 * sum(each.wide for each in counts) > sum(each.written for each in counts)

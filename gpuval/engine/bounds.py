@@ -1,4 +1,4 @@
-"""What Vulkan allows for each output element of a scenario. It is worked out only once two values differ."""
+"""Tells what Vulkan allows for each output element of a scenario. That is worked out only once two values differ."""
 
 import copy
 from collections.abc import Iterable
@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import Array, Mask
-from gpuval.devices.pool import DevicePool, likeness
-from gpuval.engine.differences import Difference, Output, differing
+from gpuval.compare.arrays import Array, Mask, mismatches
+from gpuval.engine.differences import FAR_OFF, Difference, Output, differing, not_empty
 from gpuval.engine.scenario import Scenario
 from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, TypedOutput
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
+from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
 from gpuval.runtime.devices import Device
 
 if TYPE_CHECKING:
@@ -21,118 +21,172 @@ if TYPE_CHECKING:
 
 
 class Bounds:
-    """Classes no difference, and so accepts none. For a quick look."""
+    """What Vulkan allows for the outputs of one scenario. This base class knows nothing, and so accepts nothing."""
 
     def __init__(self) -> None:
-        self.failures: list[str] = []  # why differences could not be classed
-        self.accepted: dict[TypedOutput, Classed] = {}  # the elements that were let pass
+        self.failures: list[str] = []  # why some differences could not be classed
+        self.left_open: list[str] = []  # the failures for which a difference was neither accepted nor accused
+        self.accepted: dict[TypedOutput, Classed] = {}  # the differences that were let pass
 
     @property
     def between_modules(self) -> "Bounds":
-        """For two modules on one device, which samples and rasterises alike for both."""
+        """Return the tighter bounds for two modules on one device, which samples and rasterises alike for both."""
         return self
 
-    def classed(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
-        """Of the chosen elements, which are unequal. All others are EQUAL."""
+    @property
+    def timed_out(self) -> bool:
+        """Tell whether the device ran out of time while working out the bounds."""
+        return False
+
+    def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
+        """Say what it takes to explain each unequal element that `where` picks. Return None if that is not known."""
         return None
 
     def of_output(self, output: Output) -> OutputBounds | None:
+        """Return the bounds of one output, if they can be measured. This raises if measuring fails."""
         return None
 
-    def differing(self, output: Output, first: Array, second: Array, ignored: Mask) -> Mask:
-        """The elements that miss the output's tolerance, with what Vulkan allows if that is part of it."""
+    def find_misses(self, output: Output, first: Array, second: Array, ignored: Mask) -> Mask:
+        """Return the elements that miss the output's tolerance, which may include all that Vulkan allows."""
         where = differing(output, first, second, ignored)
-        if not (output.tolerance.vulkan and where.any() and (classed := self.classed(output, first, second, where))):
+        if not (output.tolerance.vulkan and where.any()):
             return where
-        accepted, key = where & ~classed.beyond, (output.label, output.field)
-        own = Classed(classed.leeway * accepted, classed.wide)
-        self.accepted[key] = Classed(*map(np.maximum, self.accepted.get(key, own), own))
+        classed = self.classify(output, first, second, where)
+        if not classed:
+            return where & ~self.leave_open(first, second, where)
+        accepted = where & ~classed.beyond
+        leeway, wide = classed.leeway * accepted, classed.wide
+        if earlier := self.accepted.get(output.key):
+            leeway, wide = np.maximum(earlier.leeway, leeway), earlier.wide | wide
+        self.accepted[output.key] = Classed(leeway, wide)
         return differing(output, first, second, ignored | accepted)
 
-    def unaccepted(self, found: Iterable[Difference]) -> list[Difference]:
-        """Of differences between the two modules."""
-        rest = (
-            each.within(self.between_modules.differing(each.output, each.original, each.rewrite, ~each.where))
-            if each.output.tolerance.vulkan
-            else each
-            for each in found
-        )
-        return list(filter(None, rest))
+    def leave_open(self, first: Array, second: Array, where: Mask) -> Mask:
+        """Of unequal elements whose bounds failed, return those that must become a doubt and not an accusation.
 
-    def with_classes(self, found: Iterable[Difference]) -> list[Difference]:
-        """The rewrite's values are held to the expected ones if there are any, and else to the original's."""
-        bounds = [(each, self.between_modules if each.expected is None else self) for each in found]
-        every = [(each, own.classed(each.output, each.wanted, each.rewrite, each.where)) for each, own in bounds]
-        return [replace(each, leeway=classed.leeway) if classed else each for each, classed in every]
+        That is all of them if time ran out, since a busy machine must not turn a shader red. A failure that would
+        repeat, as where the shader cannot be instrumented, must not hide a gross fault for good.
+        """
+        if not self.failures:
+            return np.zeros_like(where)
+        undecided = where if self.timed_out else where & ~mismatches(first, second, FAR_OFF)
+        if undecided.any():
+            self.left_open.append(self.failures[-1])
+        return undecided
+
+    def drop_accepted(self, found: Iterable[Difference]) -> list[Difference]:
+        """Of differences between the two modules, return those that the tolerance does not accept."""
+        rest = []
+        for each in found:
+            if each.output.tolerance.vulkan:
+                each = each.within(
+                    self.between_modules.find_misses(each.output, each.original, each.rewrite, ~each.where)
+                )
+            rest.append(each)
+        return not_empty(rest)
+
+    def add_leeway(self, found: Iterable[Difference]) -> list[Difference]:
+        """Return these differences, each with what it takes to explain its elements, where that is known."""
+        with_leeway = []
+        for each in found:
+            bounds = self.between_modules if each.expected is None else self
+            classed = bounds.classify(each.output, each.wanted, each.rewrite, each.where)
+            with_leeway.append(replace(each, leeway=classed.leeway) if classed else each)
+        return with_leeway
 
 
-def _fewest_bits(devices: Iterable[Device]) -> PrecisionBits:
-    """Values may also come from a golden, whose device is taken to have the usual ones."""
+def _find_fewest_bits(devices: Iterable[Device]) -> PrecisionBits:
+    """Return the lowest precision of sampling and rasterising among these devices, and at most the usual one.
+
+    Values may also come from a golden, whose device is taken to have the usual precision.
+    """
     usual = USUAL_BITS.texel, USUAL_BITS.mipmap, USUAL_BITS.pixel
     texel, mipmap, pixel = map(min, zip(usual, *(device.fraction_bits for device in devices), strict=True))
     return PrecisionBits(texel, mipmap, pixel)
 
 
 class MeasuredBounds(Bounds):
-    """The spread of one version of the modules under random rounding.
+    """Bounds that are measured by running a copy of the shader many times, with its results rounded at random.
 
-    A device with a fault would put that fault into its own bounds, so they are measured on the pool's trusted one.
+    A device with a fault would put that fault into its own bounds, so they are measured on the pool's trusted device.
     """
 
     def __init__(self, pool: DevicePool, device: Device, scenario: Scenario, of_rewrite: bool = False) -> None:
-        """`device` stands in where the trusted one cannot run the shader."""
+        """`device` is the one under test. It measures the bounds itself if the trusted one cannot run the shader."""
         super().__init__()
-        self._pool, self._devices, self._scenario = pool, dict.fromkeys((pool.trusted, device)), scenario
-        self._of_rewrite = of_rewrite and scenario.workload.rewrites != scenario.workload.originals
-        self._device, self._bits = device, _fewest_bits([device, *pool.devices, pool.trusted])
-        if (builder := scenario.workload.builder) and not builder.pins.vertex:  # its vertices need no snapping
-            self._bits = replace(self._bits, pixel=USUAL_BITS.pixel)
+        workload = scenario.workload
+        self._pool, self._device, self._scenario = pool, device, scenario
+        self._of_rewrite = of_rewrite and workload.rewrites != workload.originals
+        self._tighter = False
 
     @property
     def between_modules(self) -> Bounds:
         if likeness(self._device) != likeness(self._pool.trusted):
             return self
-        tighter = copy.copy(self)
-        tighter._bits = ONE_DEVICE
+        tighter = copy.copy(self)  # it shares the lists of failures and of accepted elements
+        tighter._tighter = True
         return tighter
 
-    def classed(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
+    @property
+    def timed_out(self) -> bool:
+        return any(run.timed_out for run in self._scenario.measured.runs)
+
+    def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
         second = np.where(where, second, first)
         try:
-            spread = self._spread(output)
-            classed = spread[output.label, output.field].between(first, second)
+            spread = self._get_spread(output)
+            classed = spread[output.key].between(first, second)
             while classed.beyond.any() and spread.widen():
-                classed = spread[output.label, output.field].between(first, second)
+                classed = spread[output.key].between(first, second)
         except GpuvalError as error:
+            # A spread that failed while it was being widened is too narrow to accuse anything later.
+            self._scenario.measured.spreads[self._find_key(output)] = error
             self.failures.append(str(error))
             return None
-        # What is unequal to the caller alone is two NaNs with other bits.
+        # Two NaNs with other bits are equal to the bounds, and unequal to a caller that compares NaN's bits.
         leeway = np.where(where & (classed.leeway == Leeway.EQUAL), np.uint8(Leeway.LIBERTY), classed.leeway)
         return Classed(leeway, classed.wide & where)
 
     def of_output(self, output: Output) -> OutputBounds | None:
-        return self._spread(output)[output.label, output.field]
+        return self._get_spread(output)[output.key]
 
-    def _spread(self, output: Output) -> "Spread":
-        """Kept with the scenario, so that all devices and a second look share it."""
-        kept, wanted = self._scenario.spreads, (output.label, output.field)
-        outputs = [(each.label, each.field) for each in self._scenario.workload.outputs_read]
-        key = self._of_rewrite, None if wanted in outputs else wanted, self._bits
-        if key not in kept:
-            kept[key] = self._measured([wanted] if key[1] else outputs)
-        if isinstance(spread := kept[key], GpuvalError):
+    def _find_precision(self) -> PrecisionBits:
+        if self._tighter:
+            return ONE_DEVICE
+        bits = _find_fewest_bits([self._device, *self._pool.devices, self._pool.trusted])
+        builder = self._scenario.workload.builder
+        if builder and not builder.pins.vertex:  # generated vertices lie on the grid, so no device snaps them
+            return replace(bits, pixel=USUAL_BITS.pixel)
+        return bits
+
+    def _list_outputs_measured_with(self, output: Output) -> list[TypedOutput]:
+        """Return all that the Job reads back. An output that is another view of those bytes is measured alone."""
+        usual = [each.key for each in self._scenario.workload.outputs_read]
+        return usual if output.key in usual else [output.key]
+
+    def _find_key(self, output: Output) -> tuple[object, ...]:
+        return self._of_rewrite, self._find_precision(), *self._list_outputs_measured_with(output)
+
+    def _get_spread(self, output: Output) -> "Spread":
+        """Return the measurements, which the scenario keeps so that all devices and a second look share them."""
+        spreads, key = self._scenario.measured.spreads, self._find_key(output)
+        if key not in spreads:
+            spreads[key] = self._measure(self._list_outputs_measured_with(output))
+        spread = spreads[key]
+        if isinstance(spread, GpuvalError):
             raise spread
         return spread
 
-    def _measured(self, outputs: list[TypedOutput]) -> "Spread | GpuvalError":
+    def _measure(self, outputs: list[TypedOutput]) -> "Spread | GpuvalError":
         from gpuval.instrument.rounding.spread import Spread  # a run with no difference starts sooner without
 
-        for device in self._devices:
+        for device in dict.fromkeys((self._pool.trusted, self._device)):
             try:
                 shaders = self._scenario.workload.shaders(self._of_rewrite)
-                (moved, launch), *others = ((version.rounding_copy(launch), launch) for version, launch in shaders)
-                run = self._pool.tracing(device)
-                return Spread(moved, run, self._scenario.inputs, outputs, launch, self._bits, others)
+                (first_copy, launch), *others = ((version.rounding_copy(launch), launch) for version, launch in shaders)
+                run: InstrumentedRuns = self._pool.tracing(device)
+                self._scenario.measured.runs.append(run)
+                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, self._find_precision(), others)
             except GpuvalError as error:
                 failure = error
         return failure

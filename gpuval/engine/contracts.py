@@ -1,160 +1,216 @@
-"""Which output elements the passes' contracts let change. That is by a compare near zero, or by rounding."""
+"""Works out which output elements the passes' contracts let a rewrite change.
 
-from dataclasses import replace
+A pass can have two kinds of contract. With an epsilon, it may *flip* a compare whose operand is inside that epsilon.
+With a contract of rounding, it may change results as far as Vulkan allows.
+"""
+
+import dataclasses
+from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask, Tolerance, mismatches
 from gpuval.engine.bounds import Bounds, MeasuredBounds
 from gpuval.engine.differences import Data, Difference, Output, differences
-from gpuval.engine.execute import Observation, union_of
-from gpuval.engine.scenario import Binaries, Use
-from gpuval.instrument.definedness import STAND_INS, ByteMasks, mark_changes
+from gpuval.engine.observation import Observation, union_of
+from gpuval.engine.scenario import Binaries, Use, Workload
+from gpuval.instrument.definedness import STAND_INS, ByteMasks, DefinednessCheck, mark_changes
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flips import FLIPS, MORE_FLIPS
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.pairs.modules import little_endian
 from gpuval.passes.sites.site import PassOutput
 
-_ROUNDING = Tolerance(atol=1e-3, rtol=1e-3)  # between an instrumented copy and the module itself
+_COPY_ROUNDING = Tolerance(atol=1e-3, rtol=1e-3)  # an instrumented copy may round this much otherwise than its module
+_NO_FLIP = 0
 
 
-class _FlipReach(Struct):
-    """What follows from forcing the compares whose operands are inside their epsilon."""
+class EpsilonStage(NamedTuple):
+    """One pass with an epsilon, in one step that uses the module which it rewrote."""
 
-    changed: ByteMasks = {}
-    undefined: ByteMasks = {}
-    unsteady: ByteMasks = {}  # changes with no flip at all
-    outcomes: list[Data] = []
-    faults: bool = False
+    use: Use
+    output: PassOutput
+    tracer: Tracer  # of the module as this pass was given it
+
+
+def list_epsilon_stages(workload: Workload) -> Iterator[EpsilonStage]:
+    """Yield each pass of a workload that may flip a compare."""
+    binaries = workload.originals
+    for module, stage in _list_stages(workload):
+        for use in workload.uses:
+            if stage.epsilons and use.module == module:
+                yield EpsilonStage(use, stage, _get_tracer(workload, use, binaries, stage))
+        binaries = {**binaries, module: little_endian(stage.binary)}
+
+
+def _list_stages(workload: Workload) -> list[tuple[str, PassOutput]]:
+    """Return the output of each pass that changed something, with the name of its module."""
+    return [(name, stage) for name, pair in workload.modules.items() for stage in pair.rewrite.stages if stage.sites]
+
+
+def _get_tracer(workload: Workload, use: Use, binaries: Binaries, stage: PassOutput) -> Tracer:
+    """Return the instrumented copy of the module as the passes before this one left it."""
+    if binaries == workload.originals:
+        return use.instrumented.tracer
+    made, key = use.instrumented.of_stages, tuple(binaries.values())
+    if key not in made:
+        flow = use.pair.flow_in(little_endian(stage.given))
+        made[key] = validated(Tracer(flow, workload.launch(use, binaries), stage.epsilons, steering=False))
+    return made[key]
+
+
+class _FlipEffects(Struct):
+    """What happens when the compares whose operands are inside their epsilon are forced the other way."""
+
+    changed: ByteMasks = {}  # the output bytes that change
+    undefined: ByteMasks = {}  # those that become undefined
+    unsteady: ByteMasks = {}  # those that change with no flip at all
+    outputs: list[Data] = []  # of each forced run
+    causes_faults: bool = False  # the shader then races or goes out of bounds
 
 
 class _Ruling(Struct):
-    """What the contracts of a chain of passes say of one observation."""
+    """What the contracts of a chain of passes say of the output bytes of one observation."""
 
-    near_zero: ByteMasks = {}  # a flipped compare reaches it
-    rounded: ByteMasks = {}  # it changed under a rounding contract, as far as Vulkan allows
-    forbidden: ByteMasks = {}  # a pass changed it otherwise
-    faults: bool = False
+    by_epsilon: ByteMasks = {}  # a flipped compare reaches it
+    by_rounding: ByteMasks = {}  # it changed under a contract of rounding, as far as Vulkan allows
+    forbidden: ByteMasks = {}  # some pass changed it outside its contract
+    flips_cause_faults: bool = False
 
 
 class Allowance:
     """The elements of one observation that some pass may change by its contract, and that no pass changes otherwise.
 
-    It goes through the chain pass by pass, so that each change is laid to the pass that made it. That costs compiles,
-    so it waits until it is asked.
+    It follows the chain pass by pass, so that each change is laid to the pass that made it. That costs compiles, so
+    nothing runs until an element is asked about.
     """
 
     def __init__(self, seen: Observation, bounded: bool = True) -> None:
-        self.bounded, self.bounds = bounded, seen.bounds if bounded else Bounds()
-        self._seen, self._workload = seen, seen.scenario.workload
-        self._stages = [
-            (name, stage)
-            for name, modules in self._workload.modules.items()
-            for stage in modules.rewrite.stages
-            if stage.sites
-        ]
+        """With `bounded` false, what Vulkan allows is not worked out, and so excuses nothing."""
+        self.bounded = bounded
+        self.bounds = seen.bounds if bounded else Bounds()
+        self._seen = seen
+        self._workload = seen.scenario.workload
+        self._stages = _list_stages(self._workload)
+        self._has_epsilon = any(stage.epsilons for _, stage in self._stages)
+        self._rounding_passes = dict.fromkeys(stage.name for _, stage in self._stages if stage.contract.rounding)
 
     def of(self, output: Output) -> Mask:
-        return self.near_zero(output) | self.rounded(output)
+        """Return the elements of an output that any contract lets change."""
+        return self.by_epsilon(output) | self.by_rounding(output)
 
-    def near_zero(self, output: Output) -> Mask:
-        if not any(stage.epsilons for _, stage in self._stages):
+    def by_epsilon(self, output: Output) -> Mask:
+        """Return the elements that a flipped compare reaches."""
+        if not self._has_epsilon:
             return np.zeros(output.field.shape, np.bool_)
-        return output.any_byte(self._ruling.near_zero) & ~output.any_byte(self._ruling.forbidden)
+        return output.any_byte(self._ruling.by_epsilon) & ~output.any_byte(self._ruling.forbidden)
 
-    def rounded(self, output: Output) -> Mask:
-        return output.any_byte(self._ruling.rounded) & ~output.any_byte(self._ruling.forbidden)
+    def by_rounding(self, output: Output) -> Mask:
+        """Return the elements that changed within a contract of rounding."""
+        return output.any_byte(self._ruling.by_rounding) & ~output.any_byte(self._ruling.forbidden)
 
     @property
-    def terms(self) -> str:
-        """How the contracts let values differ, in words."""
-        rounding = dict.fromkeys(stage.name for _, stage in self._stages if stage.contract.rounding)
-        terms = ["where an operand is inside the epsilon"] * any(stage.epsilons for _, stage in self._stages)
-        terms += [f"as far as Vulkan allows, under the rounding contract of {', '.join(rounding)}"] * bool(rounding)
+    def flips_cause_faults(self) -> bool:
+        """Tell whether the original itself races or goes out of bounds once its compares are flipped."""
+        return self._has_epsilon and self._ruling.flips_cause_faults
+
+    def describe(self) -> str:
+        """Say in words how the contracts let values differ."""
+        terms = []
+        if self._has_epsilon:
+            terms.append("where an operand is inside the epsilon")
+        if self._rounding_passes:
+            terms.append(f"as far as Vulkan allows, under the rounding contract of {', '.join(self._rounding_passes)}")
         return "only " + " or ".join(terms)
-
-    @property
-    def leads_to_faults(self) -> bool:
-        """Whether the original itself races or goes out of bounds once its compares are flipped."""
-        return any(stage.epsilons for _, stage in self._stages) and self._ruling.faults
 
     @cached_property
     def _ruling(self) -> _Ruling:
-        seen, stages, ruling = self._seen, self._stages, _Ruling()
-        binaries, data, ignored = self._workload.originals, seen.original, seen.ignored
-        for at, (name, stage) in enumerate(stages if any(s.epsilons or s.contract.rounding for _, s in stages) else ()):
-            reach = self._flip_reach(binaries, name, stage) if stage.epsilons else _FlipReach()
-            binaries, last = {**binaries, name: little_endian(stage.binary)}, at == len(stages) - 1
-            if not last and _judged_together(stage, stages[at + 1][1]):
+        seen, ruling = self._seen, _Ruling()
+        if not (self._has_epsilon or self._rounding_passes):
+            return ruling
+        binaries, before, ignored = self._workload.originals, seen.original, seen.ignored
+        for index, (module, stage) in enumerate(self._stages):
+            flips = self._force_flips(binaries, module, stage) if stage.epsilons else _FlipEffects()
+            binaries = {**binaries, module: little_endian(stage.binary)}
+            if index == len(self._stages) - 1:
+                after = seen.rewrite
+            elif _are_judged_together(stage, self._stages[index + 1][1]):
                 continue
-            after = seen.rewrite if last else seen.runner.run(seen.scenario, binaries, f"output of {stage.spec}")
-            ignored, ruling.faults = union_of(ignored, reach.undefined), ruling.faults or reach.faults
-            for each in differences(seen.outputs, data, after, ignored):
-                excused, size = each.output.any_byte(reach.changed), len(data[each.output.label])
-                if stage.sites > stage.sites_with_epsilon:
-                    # The pass changed more than compares, so its value must be one that flips alone can give.
-                    misses = [
-                        mismatches(each.output.of(outcome), each.rewrite, _ROUNDING) for outcome in reach.outcomes
-                    ]
-                    excused &= ~np.logical_and.reduce(misses, initial=True)
-                for rest in self.bounds.unaccepted([each.within(~excused)]):
-                    beyond = self._beyond_rounding(rest, ruling) if stage.contract.rounding else rest.where
-                    rest.output.mark(ruling.rounded, rest.where & ~beyond, size)
-                    rest.output.mark(ruling.forbidden, beyond, size)
-            ruling.near_zero = union_of(ruling.near_zero, reach.changed, reach.undefined)
-            ruling.forbidden = union_of(ruling.forbidden, reach.unsteady)
-            data = after
+            else:
+                after = seen.runner.run(seen.scenario, binaries, f"output of {stage.spec}")
+            ignored = union_of(ignored, flips.undefined)
+            for change in differences(seen.outputs, before, after, ignored):
+                self._rule_on_change(change, stage, flips, ruling)
+            ruling.by_epsilon = union_of(ruling.by_epsilon, flips.changed, flips.undefined)
+            ruling.forbidden = union_of(ruling.forbidden, flips.unsteady)
+            ruling.flips_cause_faults |= flips.causes_faults
+            before = after
         return ruling
 
-    def _beyond_rounding(self, found: Difference, so_far: _Ruling) -> Mask:
+    def _rule_on_change(self, change: Difference, stage: PassOutput, flips: _FlipEffects, ruling: _Ruling) -> None:
+        """Mark the elements that one pass changed, and that no flip explains, as rounded or as forbidden."""
+        output = change.output
+        by_flips = output.any_byte(flips.changed)
+        if stage.sites > stage.sites_with_epsilon:
+            # The pass changed more than compares, so its value must be one that flips alone can give.
+            misses = [mismatches(output.of(data), change.rewrite, _COPY_ROUNDING) for data in flips.outputs]
+            by_flips &= ~np.logical_and.reduce(misses, initial=True)
+        size = len(self._seen.original[output.label])
+        for rest in self.bounds.drop_accepted([change.within(~by_flips)]):
+            forbidden = self._find_beyond_rounding(rest, ruling) if stage.contract.rounding else rest.where
+            output.mark(ruling.by_rounding, rest.where & ~forbidden, size)
+            output.mark(ruling.forbidden, forbidden, size)
+
+    def _find_beyond_rounding(self, change: Difference, so_far: _Ruling) -> Mask:
         seen = self._seen
-        output = structs.replace(found.output, tolerance=replace(found.output.tolerance, vulkan=True))
-        beyond = self.bounds.differing(output, found.original, found.rewrite, ~found.where)
-        # Where an earlier pass tipped a compare, the original's bounds are those of another path.
-        if self.bounded and (flipped := beyond & output.any_byte(so_far.near_zero)).any():
-            theirs = MeasuredBounds(seen.runner.pool, seen.runner.device, seen.scenario, of_rewrite=True)
-            beyond = beyond & ~flipped | theirs.differing(output, found.original, found.rewrite, ~flipped)
-        return beyond
+        output = replace(change.output, tolerance=dataclasses.replace(change.output.tolerance, vulkan=True))
+        beyond = self.bounds.find_misses(output, change.original, change.rewrite, ~change.where)
+        # Where an earlier pass flipped a compare, the original's bounds are those of another path.
+        flipped = beyond & output.any_byte(so_far.by_epsilon)
+        if not (self.bounded and flipped.any()):
+            return beyond
+        of_rewrite = MeasuredBounds(seen.runner.pool, seen.runner.device, seen.scenario, of_rewrite=True)
+        still_beyond = of_rewrite.find_misses(output, change.original, change.rewrite, ~flipped)
+        self.bounds.left_open += of_rewrite.left_open
+        return (beyond & ~flipped) | still_beyond
 
-    def _flip_reach(self, binaries: Binaries, module: str, stage: PassOutput) -> _FlipReach:
-        seen, reach = self._seen, _FlipReach()
-        flips = (0, *FLIPS, *MORE_FLIPS * seen.thorough, 0)
+    def _force_flips(self, binaries: Binaries, module: str, stage: PassOutput) -> _FlipEffects:
+        """Run the input of one pass with its compares flipped, in each step that uses the module."""
+        effects = _FlipEffects()
         for use in self._workload.uses:
-            if use.module != module:
-                continue
-            tracer = (
-                use.instrumented.tracer if binaries == self._workload.originals else self._tracer(use, binaries, stage)
-            )
-            check = seen.runner.definedness(tracer)
-            flipped = [Controls(flip=flip, logging=True, stores_nan=True) for flip in flips]
-            runs = check.runs(seen.scenario.inputs, flipped)
-            first, plain = next(runs)
-            before, marked = first.faults_in_logs(), check.with_nan_marked(seen.scenario.inputs)
-            for flip, (trace, data) in zip(flips[1:], runs, strict=True):
-                mark_changes(reach.changed if flip else reach.unsteady, plain, data)
-                if flip:  # a NaN may be stored as the very number that it replaces
-                    mark_changes(reach.changed, marked, check.with_nan_marked(seen.scenario.inputs, flip))
-                reach.outcomes.append({**seen.original, **data})
-                races = any(new and not old for old, new in zip(before, trace.faults_in_logs(), strict=True))
-                reach.faults |= races or trace.overruns > first.overruns
-                if trace.met_undefined and data != plain:
-                    controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
-                    for _, other in check.runs(seen.scenario.inputs, controls):
-                        mark_changes(reach.undefined, data, other)
-        return reach
+            if use.module == module:
+                tracer = _get_tracer(self._workload, use, binaries, stage)
+                self._add_flip_effects(self._seen.runner.definedness(tracer), effects)
+        return effects
 
-    def _tracer(self, use: Use, binaries: Binaries, stage: PassOutput) -> Tracer:
-        """Of the module as earlier passes left it."""
-        made, key = use.instrumented.of_stages, tuple(binaries.values())
-        if key not in made:
-            flow, launch = use.pair.flow_in(little_endian(stage.given)), self._workload.launch(use, binaries)
-            made[key] = validated(Tracer(flow, launch, stage.epsilons, steering=False))
-        return made[key]
+    def _add_flip_effects(self, check: DefinednessCheck, effects: _FlipEffects) -> None:
+        seen, inputs = self._seen, self._seen.scenario.inputs
+        # The last run has no flip either, and so shows what changes by itself.
+        flips = (*FLIPS, *MORE_FLIPS, _NO_FLIP) if seen.thorough else (*FLIPS, _NO_FLIP)
+        runs = check.runs(inputs, [Controls(flip=flip, logging=True, stores_nan=True) for flip in (_NO_FLIP, *flips)])
+        plain_trace, plain = next(runs)
+        plain_faults = plain_trace.faults_in_logs()
+        plain_with_nan_marked = check.with_nan_marked(inputs)
+        for flip, (trace, data) in zip(flips, runs, strict=True):
+            if flip == _NO_FLIP:
+                mark_changes(effects.unsteady, plain, data)
+            else:
+                mark_changes(effects.changed, plain, data)
+                # In a normalised image, a NaN may be stored as the very number that it replaces.
+                mark_changes(effects.changed, plain_with_nan_marked, check.with_nan_marked(inputs, flip))
+            effects.outputs.append({**seen.original, **data})
+            new_race = any(new and not old for old, new in zip(plain_faults, trace.faults_in_logs(), strict=True))
+            effects.causes_faults |= new_race or trace.overruns > plain_trace.overruns
+            if trace.met_undefined and data != plain:
+                controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
+                for _, with_stand_ins in check.runs(inputs, controls):
+                    mark_changes(effects.undefined, data, with_stand_ins)
 
 
-def _judged_together(stage: PassOutput, following: PassOutput) -> bool:
-    """Passes in a row that are all exact, or that all may round, need no run between them."""
+def _are_judged_together(stage: PassOutput, following: PassOutput) -> bool:
+    """Tell whether two passes in a row need no run between them: both are exact, or both may round."""
     return not (stage.epsilons or following.epsilons) and stage.contract.rounding == following.contract.rounding

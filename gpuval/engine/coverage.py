@@ -1,4 +1,4 @@
-"""What must run before a check may pass, and what the instrumented copies saw there."""
+"""Works out which code must run before a check may pass, and follows which of it the instrumented copies saw run."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
-from gpuval.engine.execute import Observation
-from gpuval.engine.scenario import EntryKey, key_of_entry
+from gpuval.engine.observation import Observation
+from gpuval.engine.scenario import EntryKey, Use, key_of_entry
 from gpuval.instrument.accesses import BUFFERS
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.probes import CLASS_NAMES, FALSE, TRUE, Watch
@@ -19,16 +19,18 @@ from gpuval.results.result import Doubt, DoubtKind, SiteEvidence
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
+from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.reflect.interface import EntryPoint, entry_points
-from gpuval.verdict.ledger import MustRun
+from gpuval.verdict.ledger import MustRun, all_targets
 
-ORIGINAL, REWRITE = 0, 1
+ORIGINAL, REWRITE = 0, 1  # the two sides
+SiteInEntry = tuple[EntryPoint, LiveSite]
 
 
 class CompareTally(Struct):
-    """What one compare saw, over all runs."""
+    """What one compare instruction saw, over all runs."""
 
-    seen: int = 0
+    seen: int = 0  # a bit for each kind of operand and each outcome
     executions: int = 0
     flips: int = 0
 
@@ -39,129 +41,166 @@ class CompareTally(Struct):
 
 
 class Coverage:
-    """Numbers the targets: each site or block, in each version of each entry point that can run it."""
+    """Gives a number, called a target, to each site or block in each version of each entry point that can run it."""
 
     def __init__(self, pairs: Mapping[str, Sequence[EntryPointPair]], name_modules: bool = False) -> None:
-        """`pairs` holds the entry points that are run, by module."""
+        """`pairs` holds the entry points that are run, by module. `name_modules` puts that name in each site."""
         self._pairs, self._name_modules = pairs, name_modules
         self.must_run: list[MustRun] = []
         self.doubts: list[Doubt] = []
-        self._sites: dict[MustRun, tuple[str, Site]] = {}
-        self._numbers = count()
+        self._reading_blocks: dict[Flow, set[Block | None]] = {}
+        self._sites: dict[MustRun, tuple[str, Site]] = {}  # each with its module
+        self._next_number = count()
+        # By entry point and side: each target, with the origins of which any one counts as running it.
         self._targets: dict[tuple[EntryKey, int], list[tuple[int, Sequence[int]]]] = defaultdict(list)
-        self._ran: dict[tuple[str, int], set[int | None]] = defaultdict(set)
-        self._compares: dict[tuple[str, int, int | None], CompareTally] = defaultdict(CompareTally)
+        self._origins_run: dict[tuple[str, int], set[int | None]] = defaultdict(set)  # by module and side
+        self._tallies: dict[tuple[str, int, int | None], CompareTally] = defaultdict(CompareTally)  # and by origin
         for module, entries in pairs.items():
             if entries and entries[0].modules.rewrite.sites:
-                self._require(module, entries)
+                self._require_sites(module, entries)
+                if entries[0].modules.rewrite.mostly_rewritten:
+                    self._require_blocks(module, entries)
 
-    def _target(self, module: str, entry: EntryPoint, side: int, anchors: Sequence[int]) -> frozenset[int]:
-        if not anchors:
+    def _add_target(self, module: str, entry: EntryPoint, side: int, origins: Sequence[int]) -> frozenset[int]:
+        """Number a new target. Code that only the other module has gets none."""
+        if not origins:
             return frozenset()
-        self._targets[key_of_entry(module, entry), side].append((number := next(self._numbers), anchors))
+        number = next(self._next_number)
+        self._targets[key_of_entry(module, entry), side].append((number, origins))
         return frozenset([number])
 
-    def _require(self, module: str, pairs: Sequence[EntryPointPair]) -> None:
-        rewrite = pairs[0].modules.rewrite
-        found: dict[int, list[tuple[EntryPoint, LiveSite]]] = defaultdict(list)
-        for pair in pairs if not rewrite.mostly_rewritten else ():
-            for site in pair.sites:
-                found[site.number].append((pair.entry, site))
-        in_those_run = {site.number for pair in pairs for site in pair.sites}
-        for entry, sites in _other_entries(pairs, self._pairs.values()):
-            if sites and not entry.runnable:
+    def _require_sites(self, module: str, pairs: Sequence[EntryPointPair]) -> None:
+        by_number = self._find_sites_to_run(pairs)
+        for number, places in sorted(by_number.items()):
+            site = pairs[0].modules.rewrite.sites[number]
+            old = all_targets([self._add_target(module, entry, ORIGINAL, live.original) for entry, live in places])
+            new = all_targets([self._add_target(module, entry, REWRITE, live.rewrite) for entry, live in places])
+            reads_data = any(self._reads_data(pair.rewrite.flow, site.rewrite) for pair in pairs)
+            code = MustRun(site.location or site.description, old, new, may_be_guard=not reads_data)
+            self.must_run.append(code)
+            self._sites[code] = module, site
+
+    def _find_sites_to_run(self, pairs: Sequence[EntryPointPair]) -> dict[int, list[SiteInEntry]]:
+        """Return, by each site's number, the entry points in which it must run.
+
+        A site that only an untested entry point has is among them. It can never run, and so leaves a doubt.
+        """
+        found: dict[int, list[SiteInEntry]] = defaultdict(list)
+        if not pairs[0].modules.rewrite.mostly_rewritten:
+            for pair in pairs:
+                for site in pair.sites:
+                    found[site.number].append((pair.entry, site))
+        in_tested_entries = {site.number for pair in pairs for site in pair.sites}
+        for entry, sites in _find_untested_entries(pairs, self._pairs.values()):
+            if entry.runnable:
+                for site in sites:
+                    if site.number not in in_tested_entries:
+                        found[site.number].append((entry, site))
+            elif sites:
                 text = f"the {entry.stage} entry point {entry.name} changed, and gpuval does not run that stage"
                 self.doubts.append(Doubt(DoubtKind.UNSUPPORTED, text))
-            for site in sites if entry.runnable else ():
-                found[site.number] += [(entry, site)] * (site.number not in in_those_run)
-        for number in sorted(filter(found.get, found)):
-            old = [self._target(module, entry, ORIGINAL, site.original) for entry, site in found[number]]
-            new = [self._target(module, entry, REWRITE, site.rewrite) for entry, site in found[number]]
-            whole = rewrite.sites[number]
-            targets = frozenset[int]().union(*old), frozenset[int]().union(*new)
-            reads = any(_reads_data(pair.rewrite.flow, whole.rewrite) for pair in pairs)
-            self.must_run.append(MustRun(whole.location or whole.description, *targets, may_be_guard=not reads))
-            self._sites[self.must_run[-1]] = module, whole
-        for pair in pairs if rewrite.mostly_rewritten else ():
-            for anchors in pair.original.anchors:
-                self.must_run.append(MustRun("", self._target(module, pair.entry, ORIGINAL, anchors), is_block=True))
-            for anchors in pair.rewrite.anchors:
-                targets = frozenset(), self._target(module, pair.entry, REWRITE, anchors)
-                self.must_run.append(MustRun("", *targets, True, not _reads_data(pair.rewrite.flow, anchors)))
+        return found
 
-    def reached(self, key: EntryKey, side: int, ran: Collection[int | None]) -> frozenset[int]:
-        """The targets among these origins."""
-        return frozenset(
-            number for number, anchors in self._targets.get((key, side), ()) if any(at in ran for at in anchors)
-        )
+    def _require_blocks(self, module: str, pairs: Sequence[EntryPointPair]) -> None:
+        for pair in pairs:
+            for origins in pair.original.anchors:
+                self.must_run.append(
+                    MustRun("", self._add_target(module, pair.entry, ORIGINAL, origins), is_block=True)
+                )
+            for origins in pair.rewrite.anchors:
+                new = self._add_target(module, pair.entry, REWRITE, origins)
+                may_be_guard = not self._reads_data(pair.rewrite.flow, origins)
+                self.must_run.append(MustRun("", frozenset(), new, is_block=True, may_be_guard=may_be_guard))
+
+    def _reads_data(self, flow: Flow, origins: Sequence[int]) -> bool:
+        """Tell whether the blocks that hold these origins read an image, or a buffer at an index that varies."""
+        if flow not in self._reading_blocks:
+            self._reading_blocks[flow] = {flow.ctx.block_of(each) for each in flow.code if _is_data_read(flow, each)}
+        blocks = (flow.ctx.block_of(flow.live_code[origin]) for origin in origins if origin in flow.live_code)
+        return not self._reading_blocks[flow].isdisjoint(blocks)
+
+    def find_targets(self, key: EntryKey, side: int, ran: Collection[int | None]) -> frozenset[int]:
+        """Return the targets that count as run if the instructions with these origins ran."""
+        targets = self._targets.get((key, side), ())
+        return frozenset(number for number, origins in targets if any(origin in ran for origin in origins))
 
     def add(self, seen: Observation) -> frozenset[int]:
-        """Takes a comparison that concluded, and gives the targets that ran in it."""
+        """Take note of a comparison that concluded, and return the targets that ran in it."""
         reached = frozenset[int]()
-        sides: tuple[Sequence[Screening | None], ...] = seen.screenings, seen.rewrite_screenings
-        for side, screenings in enumerate(sides):
-            for use, screening in zip(seen.scenario.workload.uses, screenings, strict=True):
-                if not (screening and (trace := screening.trace)):
-                    continue
-                ran = trace.origins(np.asarray(screening.bits.any(axis=0)))
-                self._ran[use.module, side] |= ran
-                reached |= self.reached(use.entry_key, side, ran)
-                for compare, watch in trace.tracer.probes.watches.items():
-                    lanes = screening.bits[:, trace.tracer.bit_at[compare.origin]]
-                    self._compares[use.module, side, compare.origin].add(watch, trace.records[lanes])
+        for use, old, new in zip(seen.scenario.workload.uses, seen.screenings, seen.rewrite_screenings, strict=True):
+            reached |= self._add_screening(use, ORIGINAL, old) | self._add_screening(use, REWRITE, new)
         return reached
 
-    def sites(self, missed: Collection[MustRun]) -> tuple[SiteEvidence, ...]:
-        return tuple(self._evidence(module, site, each not in missed) for each, (module, site) in self._sites.items())
+    def _add_screening(self, use: Use, side: int, screening: Screening | None) -> frozenset[int]:
+        if not (screening and screening.trace):
+            return frozenset()
+        trace = screening.trace
+        ran = trace.origins(np.asarray(screening.bits.any(axis=0)))
+        self._origins_run[use.module, side] |= ran
+        for compare, watch in trace.tracer.probes.watches.items():
+            invocations = screening.bits[:, trace.tracer.bit_at[compare.origin]]
+            self._tallies[use.module, side, compare.origin].add(watch, trace.records[invocations])
+        return self.find_targets(use.entry_key, side, ran)
 
-    def _evidence(self, module: str, site: Site, executed: bool) -> SiteEvidence:
-        old, new = (
-            [self._compares[module, side, at] for at in anchors if (module, side, at) in self._compares]
-            for side, anchors in enumerate((site.original, site.rewrite))
-        )
-        tallies = old or new
-        seen = int(np.bitwise_or.reduce([0, *(tally.seen for tally in tallies)]))
+    def describe_sites(self, missed: Collection[MustRun]) -> tuple[SiteEvidence, ...]:
+        """Return what was seen at each site, for the Result."""
+        return tuple(self._describe(module, site, code not in missed) for code, (module, site) in self._sites.items())
+
+    def _get_tallies(self, module: str, side: int, origins: Sequence[int]) -> list[CompareTally]:
+        return [self._tallies[module, side, origin] for origin in origins if (module, side, origin) in self._tallies]
+
+    def _describe(self, module: str, site: Site, executed: bool) -> SiteEvidence:
+        in_original = self._get_tallies(module, ORIGINAL, site.original)
+        tallies = in_original or self._get_tallies(module, REWRITE, site.rewrite)
+        seen = 0
+        for tally in tallies:
+            seen |= tally.seen
         return SiteEvidence(
-            description=f"{module}: " * self._name_modules + site.description,
+            description=f"{module}: {site.description}" if self._name_modules else site.description,
             pass_name=site.pass_name,
             location=site.location,
             executed=executed,
             executions=sum(tally.executions for tally in tallies),
             operands=tuple(name for bit, name in CLASS_NAMES.items() if seen & bit),
             outcomes=tuple(outcome for bit, outcome in ((FALSE, False), (TRUE, True)) if seen & bit),
-            flips=sum(tally.flips for tally in old) if site.epsilon else None,
+            flips=sum(tally.flips for tally in in_original) if site.epsilon else None,
         )
 
-    def blocks(self) -> tuple[int, int] | None:
-        """How many ran, of how many: in the original, and in the rewrite too where it is new throughout."""
+    def count_blocks(self) -> tuple[int, int] | None:
+        """Return how many blocks ran, of how many. The rewrite's count too where it is new throughout."""
         ran = total = 0
         for module, pairs in self._pairs.items():
-            both = any(pair.modules.rewrite.mostly_rewritten and pair.modules.changed for pair in pairs)
-            for side in (ORIGINAL, REWRITE)[: 1 + both]:
-                flows = [(pair.original, pair.rewrite)[side].flow for pair in pairs]
+            flows_by_side = {ORIGINAL: [pair.original.flow for pair in pairs]}
+            if any(pair.modules.rewrite.mostly_rewritten and pair.modules.changed for pair in pairs):
+                flows_by_side[REWRITE] = [pair.rewrite.flow for pair in pairs]
+            for side, flows in flows_by_side.items():
                 labels = {block.label.origin for flow in flows for block in flow.live_blocks}
-                ran, total = ran + len(labels & self._ran[module, side]), total + len(labels)
+                ran += len(labels & self._origins_run[module, side])
+                total += len(labels)
         return (ran, total) if ran else None
 
 
-def _reads_data(flow: Flow, anchors: Sequence[int]) -> bool:
-    """Whether the blocks of these origins read an image, or a buffer at an index that is no constant."""
-    ctx = flow.ctx
-    blocks = {ctx.block_of(flow.live_code[at]) for at in anchors if at in flow.live_code}
-    code = [i for block in blocks if block for i in block.body]
-    loads = (i.args[0] for i in code if i.opcode == Op.Load and ctx.type_of(i.args[0]).storage in BUFFERS)
-    indexed = any(not all(map(ctx.constants.get, flow.origin(pointer)[1])) for pointer in loads)
-    return indexed or any(OP_CLASSES[i.opcode] == "Image" and "Query" not in i.name for i in code)
+def _is_data_read(flow: Flow, instruction: Instruction) -> bool:
+    if instruction.opcode != Op.Load:
+        return OP_CLASSES[instruction.opcode] == "Image" and "Query" not in instruction.name
+    pointer, *_memory_operands = instruction.args
+    if flow.ctx.type_of(pointer).storage not in BUFFERS:
+        return False
+    _, indices = flow.origin(pointer)
+    return not all(flow.ctx.constants.get(index) for index in indices)
 
 
-def _other_entries(
+def _find_untested_entries(
     pairs: Sequence[EntryPointPair], tested: Iterable[Sequence[EntryPointPair]]
 ) -> Iterator[tuple[EntryPoint, list[LiveSite]]]:
-    """The entry points that are not run under any name of the module, new ones too, with their sites."""
-    old, new, sites = pairs[0].original.flow.ctx, pairs[0].rewrite.flow.ctx, pairs[0].modules.rewrite.sites
-    before = {(entry.name, entry.model): entry for entry in entry_points(old)}
-    alike = (pair for each in tested for pair in each if pair.modules.original == pairs[0].modules.original)
-    run = {(pair.entry.name, pair.entry.model) for pair in alike}
+    """Yield each entry point of the rewrite that this check does not run, with the sites that it holds."""
+    modules = pairs[0].modules
+    old, new = pairs[0].original.flow.ctx, pairs[0].rewrite.flow.ctx
+    in_original = {(entry.name, entry.model): entry for entry in entry_points(old)}
+    # A script or a case may run one module under several names.
+    of_this_module = (pair for entries in tested for pair in entries if pair.modules.original == modules.original)
+    run = {(pair.entry.name, pair.entry.model) for pair in of_this_module}
     for entry in entry_points(new):
-        if (key := (entry.name, entry.model)) not in run:
-            yield entry, live_sites(sites, (old, before.get(key)), (new, entry))
+        key = entry.name, entry.model
+        if key not in run:
+            yield entry, live_sites(modules.rewrite.sites, (old, in_original.get(key)), (new, entry))

@@ -1,4 +1,4 @@
-"""The classes that output elements fall into."""
+"""Defines a group of output elements that one piece of evidence puts into one class."""
 
 from collections.abc import Sequence
 
@@ -15,16 +15,20 @@ class Elements(Struct, frozen=True, eq=False):
     kind: ElementClass
     reason: str = ""
     found: Sequence[Difference] = ()
-    workaround: str = ""  # what the rewrite does for this device, by a reference
-    witness: Witness | None = None  # where `found` cannot tell it
-    rows: tuple[Row, ...] = ()
-    undefined_at: str | None = None  # where the rewrite's behaviour is undefined, if that is the finding
+    workaround: str = ""  # with a reference: what the rewrite does for this device
+    witness: Witness | None = None  # only where it cannot be worked out from `found`
+    rows: tuple[Row, ...] = ()  # the same
+    undefined_at: str | None = None  # the line at which the rewrite's behaviour is undefined, if that is the finding
+    location: str = ""  # the line at fault, where the evidence itself tells it
 
     @property
     def unexplained(self) -> bool:
-        """Whether it is more than rounding or a liberty with special values."""
+        """Tell whether the difference is more than Vulkan allows a device."""
         return not self.found or unexplained(self.found)
 
     @property
     def severity(self) -> float:
-        return severity(self.found) if self.found and self.undefined_at is None and not self.witness else GROSS
+        """Return how far apart the worst element's values are. A finding that is not about values counts as gross."""
+        if not self.found or self.undefined_at is not None or self.witness:
+            return GROSS
+        return severity(self.found)

@@ -1,4 +1,4 @@
-"""Lets the instruments into a Job that the harness did not make."""
+"""Makes a workload of a Job that the harness did not build, such as a script's or a bundle's."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -21,7 +21,7 @@ MAX_SCREENED_STEPS = 32  # each costs a compile, and a few runs of the whole Job
 
 
 class FixedWorkload(Workload):
-    """A whole Job, of which some modules are under test."""
+    """A whole Job with all its inputs, of which some modules are under test."""
 
     def __init__(
         self,
@@ -32,21 +32,28 @@ class FixedWorkload(Workload):
         given: Data,
         screened: bool,
     ) -> None:
-        """`given` holds outputs that no step touches."""
-        self.name, self._job, self.modules, self.outputs, self._given = name, job, modules, outputs, given
-        steps = dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep) and all(_extent(step)))
-        shaders = [(step, *each) for step in steps for each in shaders_of(step).items() if each[1].module in modules]
-        self._shaders, self.unscreened = shaders[:MAX_SCREENED_STEPS], len(shaders[MAX_SCREENED_STEPS:]) * screened
-        self.steps = self._steps if screened else {}
-        self.uses = list(self.steps)
+        """`given` holds the outputs that no step touches. With `screened`, each step that is under test is a Use."""
+        self.name, self.modules, self.outputs = name, modules, outputs
+        self._job, self._given = job, given
+        distinct_steps = dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep) and _does_work(step))
+        under_test = [
+            (step, stage, shader)
+            for step in distinct_steps
+            for stage, shader in shaders_of(step).items()
+            if shader.module in modules
+        ]
+        self._under_test = under_test[:MAX_SCREENED_STEPS]
+        self.has_unscreened_steps = screened and len(under_test) > MAX_SCREENED_STEPS
+        self.screened_steps = self._steps_by_use if screened else {}
+        self.uses = list(self.screened_steps)
 
     @cached_property
-    def _steps(self) -> dict[Use, ShadedStep]:
+    def _steps_by_use(self) -> dict[Use, ShadedStep]:
         steps = {}
-        for step, stage, shader in self._shaders:
-            if pair := _pair_in(shader, stage, self.modules[shader.module]):
-                flow = pair.original.flow
-                old, new = (StepLaunch(self.job(each, {}), step, flow) for each in (self.originals, self.rewrites))
+        for step, stage, shader in self._under_test:
+            if pair := _find_specialised_pair(shader, stage, self.modules[shader.module]):
+                old = StepLaunch(self.job(self.originals, {}), step, pair.original.flow)
+                new = StepLaunch(self.job(self.rewrites, {}), step, pair.original.flow)
                 entry = InstrumentedEntry(pair.original, pair.rewrite, (old, new), steering=False)
                 steps[Use(shader.module, pair, entry)] = step
         return steps
@@ -57,38 +64,46 @@ class FixedWorkload(Workload):
         return [output for output in self.outputs if output.label in labels]
 
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
-        if not self._steps:
+        if not self._steps_by_use:
             raise UnsupportedError("no step runs a shader under test")
-        binaries = self.rewrites if of_rewrite else self.originals
-        return [
-            (use.pair.rewrite if of_rewrite else use.pair.original, self.launch(use, binaries)) for use in self._steps
-        ]
+        if of_rewrite:
+            return [(use.pair.rewrite, self.launch(use, self.rewrites)) for use in self._steps_by_use]
+        return [(use.pair.original, self.launch(use, self.originals)) for use in self._steps_by_use]
 
     def job(self, binaries: Binaries, inputs: Inputs) -> Job:
         return replace(self._job, modules={**self._job.modules, **binaries})
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        return StepLaunch(self.job(binaries, {}), self._steps[use], use.pair.original.flow)
+        return StepLaunch(self.job(binaries, {}), self._steps_by_use[use], use.pair.original.flow)
 
     def untouched(self, inputs: Inputs) -> Data:
-        reads = (step for step in self._job.steps if isinstance(step, Read))
-        return {**self._given, **{r.label: getattr(self._job.resources[r.resource], "data", b"") for r in reads}}
+        data = dict(self._given)
+        for step in self._job.steps:
+            if isinstance(step, Read):
+                data[step.label] = getattr(self._job.resources[step.resource], "data", b"")
+        return data
 
 
-def _extent(step: ShadedStep) -> tuple[int, ...]:
-    return step.groups if isinstance(step, Dispatch) else (*step.size, step.vertices, step.instances)
+def _does_work(step: ShadedStep) -> bool:
+    """Tell whether a step starts any invocation."""
+    if isinstance(step, Dispatch):
+        return all(step.groups)
+    return all((*step.size, step.vertices, step.instances))
 
 
-def _pair_in(shader: Shader, stage: str, modules: ModulePair) -> EntryPointPair | None:
-    """With the step's specialisation constants in force, as they may size arrays and the workgroup."""
+def _find_specialised_pair(shader: Shader, stage: str, modules: ModulePair) -> EntryPointPair | None:
+    """Return the entry point that a step runs, under its specialisation constants, as those may size arrays."""
 
-    def find(modules: ModulePair) -> EntryPointPair | None:
-        return next(
-            (each for each in pairs_of(modules) if (each.entry.name, each.entry.stage) == (shader.entry, stage)), None
-        )
+    def find_in(modules: ModulePair) -> EntryPointPair | None:
+        pairs = (pair for pair in pairs_of(modules) if pair.entry.name == shader.entry and pair.entry.stage == stage)
+        return next(pairs, None)
 
-    if not (pair := find(modules)) or not (spec := dict(shader.spec)):
+    pair, bytes_by_id = find_in(modules), dict(shader.spec)
+    if not (pair and bytes_by_id):
         return pair
-    constants = (constant for constant in pair.original.flow.interface.spec if constant.spec_id in spec)
-    values = {each.name: np.array(int.from_bytes(spec[each.spec_id], "little")) for each in constants}
-    return find(replace(modules, pins=Pins(values=values)))
+    values = {
+        constant.name: np.array(int.from_bytes(bytes_by_id[constant.spec_id], "little"))
+        for constant in pair.original.flow.interface.spec
+        if constant.spec_id in bytes_by_id
+    }
+    return find_in(replace(modules, pins=Pins(values=values)))

@@ -1,4 +1,4 @@
-"""Notes on what the outputs were like: dull, or partly undefined."""
+"""Watches the original's outputs over a check, and notes if they were constant, all NaN, or partly undefined."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,87 +8,98 @@ import numpy as np
 
 from gpuval.compare.arrays import Array, Mask, bits
 from gpuval.engine.differences import Output
-from gpuval.engine.execute import Observation
-from gpuval.instrument.definedness import ByteMasks
+from gpuval.engine.observation import Observation
+from gpuval.instrument.definedness import ByteMasks, Screening
 
 _SAMPLE = 1 << 16  # elements of one output that are looked at for variety
-_UNDEFINED_SHARE = 8  # a run counts if it has one defined element to this many undefined ones
+_UNDEFINED_PER_DEFINED = 8  # a run counts if it has at least one defined element to this many undefined ones
 _MAX_CAUSES_SOUGHT = 4  # each takes a few runs
 
 
 class OutputNotes:
-    """Watches the original's outputs over the runs on one device."""
+    """What the original's outputs have been like in the runs on one device."""
 
     def __init__(self) -> None:
         self._runs = 0
-        self._values: set[bytes] = set()  # up to two of those written, to tell whether they ever vary
-        self._numbers = False
-        self._undefined: Counter[str] = Counter()  # by output: runs in which part of it was
-        self._causes: dict[str, str] = {}
+        self._values: set[bytes] = set()  # a few of those written, to tell whether they ever vary
+        self._wrote_a_number = False  # anything but NaN
+        self._undefined_runs: Counter[str] = Counter()  # by output: the runs in which part of it was undefined
+        self._causes: dict[str, str] = {}  # by output
 
     def add(self, seen: Observation) -> bool:
-        """Returns whether the original wrote defined elements, and not just a few among undefined ones."""
+        """Take note of one run. Return whether it wrote defined elements, and not just a few among undefined ones."""
         self._runs += 1
-        self._add_undefined(seen)
+        undefined = {name for screening in seen.screenings for name in self._find_undefined(seen, screening)}
+        self._undefined_runs.update(sorted(undefined))
         wrote = False
-        for output, written in seen.written():
+        for output, written in seen.find_written():
             wrote = True
-            if len(self._values) > 1 and self._numbers:
+            if len(self._values) > 1 and self._wrote_a_number:
                 break
             self._add_values(output, output.of(seen.original), written)
-        return wrote and not _mostly_undefined(seen)
+        return wrote and not _is_mostly_undefined(seen)
 
     def _add_values(self, output: Output, values: Array, written: Mask) -> None:
+        """Keep the first value that was written, and one that differs from it. A whole colour counts as one value."""
         if values.size > _SAMPLE:
-            start = int(np.argmax(written.any(axis=tuple(range(1, written.ndim)))))
-            part = slice(start, start + 1 + _SAMPLE * len(values) // values.size)
-            values, written = values[part], written[part]
-        self._numbers = self._numbers or bool((written & ~np.isnan(values)).any())
-        # A colour counts as one value.
-        width = values.shape[-1] if output.field.kind == "texel" else 1
-        rows, written = bits(values).reshape(-1, width), written.reshape(-1, width)
-        written = reduce(np.logical_or, written.T)  # many times as fast as any(axis=1) on short rows
-        first = rows[np.argmax(written)]
-        odd = written & reduce(np.logical_or, (channel != own for channel, own in zip(rows.T, first, strict=True)))
-        self._values |= {first.tobytes(), (rows[np.argmax(odd)] if odd.any() else first).tobytes()}
+            first_row = int(np.argmax(written.any(axis=tuple(range(1, written.ndim)))))
+            rows = slice(first_row, first_row + 1 + _SAMPLE * len(values) // values.size)
+            values, written = values[rows], written[rows]
+        self._wrote_a_number = self._wrote_a_number or bool((written & ~np.isnan(values)).any())
+        channels = values.shape[-1] if output.field.kind == "texel" else 1
+        colours = bits(values).reshape(-1, channels)
+        # Going channel by channel is many times as fast as any(axis=1) on such short rows.
+        is_written = reduce(np.logical_or, written.reshape(-1, channels).T)
+        first = colours[np.argmax(is_written)]
+        is_other = reduce(np.logical_or, (channel != own for channel, own in zip(colours.T, first, strict=True)))
+        self._values.add(first.tobytes())
+        if (others := is_written & is_other).any():
+            self._values.add(colours[np.argmax(others)].tobytes())
 
-    def _add_undefined(self, seen: Observation) -> None:
-        names = set()
-        for screening in seen.screenings:
-            for output in seen.outputs if screening.undefined and screening.trace else ():
-                if not (where := output.any_byte(screening.undefined)).any():
-                    continue
-                names.add(name := output.field.name)
-                if name not in self._causes and len(self._causes) < _MAX_CAUSES_SOUGHT:
-                    assert screening.trace
-                    output.mark(marks := ByteMasks(), where, len(seen.original[output.label]))
-                    cause = seen.runner.definedness(screening.trace.tracer).cause_of(screening.inputs, marks)
-                    self._causes |= {name: cause.text} if cause else {}
-        self._undefined.update(sorted(names))
+    def _find_undefined(self, seen: Observation, screening: Screening) -> Iterator[str]:
+        """Yield the names of the outputs that are partly undefined, and look for the cause of the first few."""
+        if not (screening.undefined and screening.trace):
+            return
+        for output in seen.outputs:
+            where, name = output.any_byte(screening.undefined), output.field.name
+            if not where.any():
+                continue
+            yield name
+            if name not in self._causes and len(self._causes) < _MAX_CAUSES_SOUGHT:
+                marks = ByteMasks()
+                output.mark(marks, where, len(seen.original[output.label]))
+                if cause := seen.runner.definedness(screening.trace.tracer).cause_of(screening.inputs, marks):
+                    self._causes[name] = cause.text
 
     @property
     def first_cause(self) -> str:
+        """Return the first cause of an undefined output that was found, or ""."""
         return next(iter(self._causes.values()), "")
 
-    def dull(self) -> Iterator[str]:
-        if self._values and not self._numbers:
+    def describe_dull(self) -> Iterator[str]:
+        """Yield a note if the outputs were so uniform that they say little."""
+        if self._values and not self._wrote_a_number:
             yield "every output was NaN"
         elif len(self._values) == 1:
             yield "the output was constant"
 
-    def undefined(self) -> Iterator[str]:
+    def describe_undefined(self) -> Iterator[str]:
+        """Yield a note for each cause of undefined outputs."""
         by_cause: dict[str, list[str]] = defaultdict(list)
-        for name in self._undefined:
+        for name in self._undefined_runs:
             by_cause[self._causes.get(name, "")].append(name)
         for cause, names in by_cause.items():
-            share = f"in {max(self._undefined[name] for name in names):,} of {self._runs:,} runs"
-            yield f"part of {', '.join(names)} was left out as undefined {share}" + f": {cause}" * bool(cause)
+            runs = max(self._undefined_runs[name] for name in names)
+            note = f"part of {', '.join(names)} was left out as undefined in {runs:,} of {self._runs:,} runs"
+            yield f"{note}: {cause}" if cause else note
 
 
-def _mostly_undefined(seen: Observation) -> bool:
-    """An infinity or a NaN does not count as defined here, as it swallows whatever is added to it."""
+def _is_mostly_undefined(seen: Observation) -> bool:
+    """Tell whether a run left too few numbers to count. An infinity or a NaN swallows what is added, so it is none."""
     if not any(screening.undefined for screening in seen.screenings):
         return False
     undefined = sum(int(output.any_byte(seen.ignored).sum()) for output in seen.outputs)
-    defined = sum(int((written & np.isfinite(output.of(seen.original))).sum()) for output, written in seen.written())
-    return defined * _UNDEFINED_SHARE < undefined
+    defined = 0
+    for output, written in seen.find_written():
+        defined += int((written & np.isfinite(output.of(seen.original))).sum())
+    return defined * _UNDEFINED_PER_DEFINED < undefined

@@ -1,6 +1,7 @@
 """Cuts an image that differs down to what a report can carry, without hiding a difference or altering a value."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,32 +15,38 @@ MOST_AREAS = 3
 
 
 def picture_of(name: str, sides: Sequence[Array], where: Mask, worst: tuple[int, int]) -> Picture:
-    """`sides` are the original's, the rewrite's and perhaps the expected texels. `worst` is a pixel's x and y."""
+    """Make the picture of one image. A large one is scaled down, and gets a few areas at full size.
+
+    `sides` are the original's, the rewrite's and perhaps the expected texels. `worst` is the x and y of a pixel that
+    must be shown.
+    """
     marks = np.packbits(where, axis=-1, bitorder="little")[..., 0]
     height, width = marks.shape
-    if (step := -(-max(height, width) // WHOLE_SIDE)) == 1:
-        return _picture(name, sides, marks)
-    badness = _badness(sides, where)
+    step = ceil(max(height, width) / WHOLE_SIDE)
+    if step == 1:
+        return _make_unscaled(name, sides, marks)
+    badness = _rate_pixels(sides, where)
     badness[worst[1], worst[0]] = np.inf
+    # Of each square of step by step pixels, keep the worst one, so that no difference is averaged away.
     padded = np.pad(badness, ((0, -height % step), (0, -width % step)))
     squares = padded.reshape(len(padded) // step, step, -1, step).swapaxes(1, 2)
     places = squares.reshape(*squares.shape[:2], -1).argmax(axis=-1)
     rows, columns = np.indices(places.shape) * step
-    at = rows + places // step, columns + places % step
+    kept = rows + places // step, columns + places % step
     return replace(
-        _picture(name, [side[at] for side in sides], marks[at]),
+        _make_unscaled(name, [side[kept] for side in sides], marks[kept]),
         size=(width, height),
         step=step,
         places=places.astype("<u2").tobytes(),
         differing=int(np.count_nonzero(marks)),
         areas=tuple(
-            replace(_picture(name, [side[y, x] for side in sides], marks[y, x]), corner=(x.start, y.start))
-            for y, x in _areas(badness)
+            replace(_make_unscaled(name, [side[y, x] for side in sides], marks[y, x]), corner=(x.start, y.start))
+            for y, x in _choose_areas(badness)
         ),
     )
 
 
-def _picture(name: str, sides: Sequence[Array], marks: Array) -> Picture:
+def _make_unscaled(name: str, sides: Sequence[Array], marks: Array) -> Picture:
     original, rewrite, *expected = map(Pixels.of, sides)
     return Picture(
         name=name,
@@ -52,8 +59,8 @@ def _picture(name: str, sides: Sequence[Array], marks: Array) -> Picture:
     )
 
 
-def _badness(sides: Sequence[Array], where: Mask) -> Array:
-    """For each pixel: zero if it does not differ, and else a finite number that grows with the difference."""
+def _rate_pixels(sides: Sequence[Array], where: Mask) -> Array:
+    """Give each pixel zero if it does not differ, and else a finite number that grows with the difference."""
     differs, limits = where.any(axis=-1), np.finfo(np.float32)
     with np.errstate(all="ignore"):
         values = [side[differs] for side in sides]
@@ -63,21 +70,21 @@ def _badness(sides: Sequence[Array], where: Mask) -> Array:
     return badness
 
 
-def _areas(badness: Array) -> Iterator[tuple[slice, slice]]:
-    """The rows and columns of each: first about the worst pixel, then about the worst that is still left out."""
+def _choose_areas(badness: Array) -> Iterator[tuple[slice, slice]]:
+    """Yield the rows and columns of each area: first around the worst pixel, then around the worst one left out."""
     left = badness.copy()
     for _ in range(MOST_AREAS):
         if not left.any():
             return
         y, x = map(int, np.unravel_index(left.argmax(), left.shape))
         rows, columns = np.flatnonzero(left.any(axis=1)), np.flatnonzero(left.any(axis=0))
-        area = _span(rows, y, left.shape[0]), _span(columns, x, left.shape[1])
+        area = _choose_span(rows, y, left.shape[0]), _choose_span(columns, x, left.shape[1])
         left[area] = 0
         yield area
 
 
-def _span(lines: Array, worst: int, length: int) -> slice:
-    """Takes in as many of these rows or columns near the worst as it can, with those in its middle."""
+def _choose_span(lines: Array, worst: int, length: int) -> slice:
+    """Choose the rows or columns of an area. It holds the worst, and as many of the differing `lines` as it can."""
     starts = lines[(lines <= worst) & (lines > worst - AREA_SIDE)]
     ends = np.searchsorted(lines, starts + AREA_SIDE)
     counts = ends - np.searchsorted(lines, starts)

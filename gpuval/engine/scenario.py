@@ -1,4 +1,4 @@
-"""One input on any Job, whether the harness made it, or a script or a bundle brought it."""
+"""Defines a scenario: one set of inputs for one Job, whether the harness made the Job or a script brought it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -21,6 +21,7 @@ from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.modules import ModulePair
+from gpuval.pool.devices import InstrumentedRuns
 from gpuval.runtime.job import Job
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.interface import EntryPoint
@@ -28,23 +29,9 @@ from gpuval.spirv.reflect.interface import EntryPoint
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.spread import Spread
 
-Binaries = Mapping[str, bytes]  # a version of each module under test, by the Job's name for it
-PlacedShader = tuple[EntryVersion, Launch]
-
-
-class Use(Struct, frozen=True, eq=False):
-    """One step of a Job that runs an entry point under test."""
-
-    module: str
-    pair: EntryPointPair
-    instrumented: InstrumentedEntry
-
-    @property
-    def entry_key(self) -> "EntryKey":
-        return key_of_entry(self.module, self.pair.entry)
-
-
-EntryKey = tuple[str, str, str]  # the module, the stage and the name
+Binaries = Mapping[str, bytes]  # one version of each module under test, by the Job's name for it
+PlacedShader = tuple[EntryVersion, Launch]  # an entry point, and the dispatch or draw that runs it
+EntryKey = tuple[str, str, str]  # the module, the stage and the name of an entry point
 
 
 def key_of_entry(module: str, entry: EntryPoint) -> EntryKey:
@@ -52,52 +39,69 @@ def key_of_entry(module: str, entry: EntryPoint) -> EntryKey:
 
 
 def entry_name(module: str, entry: EntryPoint) -> str:
-    return f"the {entry.stage} entry point {entry.name}" + f" of {module}" * (module not in (SHADER, VERTEX))
+    """Name an entry point for a message. Only a script's modules have names that the user knows."""
+    name = f"the {entry.stage} entry point {entry.name}"
+    return name if module in (SHADER, VERTEX) else f"{name} of {module}"
+
+
+class Use(Struct, frozen=True, eq=False):
+    """One step of a Job that runs an entry point under test, with the instrumented copies for that step."""
+
+    module: str
+    pair: EntryPointPair
+    instrumented: InstrumentedEntry
+
+    @property
+    def entry_key(self) -> EntryKey:
+        return key_of_entry(self.module, self.pair.entry)
 
 
 class Workload(ABC):
-    """A Job but for the values of its inputs and the versions of its modules."""
+    """A Job with two things left open: the values of its inputs, and which version of each module runs."""
 
     name: str
-    modules: Mapping[str, ModulePair]
-    uses: Sequence[Use]  # those to screen
+    modules: Mapping[str, ModulePair]  # those under test
+    uses: Sequence[Use]  # the steps to screen
     outputs: Sequence[Output]
-    builder: JobBuilder | None = None  # where the inputs have names, and so can be shrunk
+    builder: JobBuilder | None = None  # if the harness made the Job; its inputs then have names, and can be shrunk
 
     @property
     def originals(self) -> Binaries:
-        return {name: modules.original for name, modules in self.modules.items()}
+        return {name: pair.original for name, pair in self.modules.items()}
 
     @property
     def rewrites(self) -> Binaries:
-        return {name: modules.rewrite.binary for name, modules in self.modules.items()}
+        return {name: pair.rewrite.binary for name, pair in self.modules.items()}
 
     @property
     def states(self) -> frozenset[PipelineState]:
+        """Return the pipeline states that it has beyond those of a plain draw."""
         return self.builder.options.variation.states if self.builder else frozenset()
 
     @property
     def outputs_read(self) -> Sequence[Output]:
-        """Those that the Job reads back."""
+        """Return the outputs that the Job reads back. A script can also expect things of a buffer that no step uses."""
         return self.outputs
 
     def name_in_job(self, module: str) -> str:
+        """Return the key of a module under test in the Job's `modules`."""
         return module
 
     @abstractmethod
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
-        """The user's shaders in each step that runs them, whether or not they are screened. There is at least one."""
+        """Return the user's shaders in each step that runs them, screened or not. There is at least one."""
 
     @abstractmethod
-    def job(self, binaries: Binaries, inputs: Inputs) -> Job: ...
+    def job(self, binaries: Binaries, inputs: Inputs) -> Job:
+        """Build the Job that runs these versions of the modules on these inputs."""
 
     @abstractmethod
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        """For an instrumented copy in this step, with these versions in the others."""
+        """Return what runs an instrumented copy in the step of `use`, with these versions in the other steps."""
 
     @abstractmethod
     def untouched(self, inputs: Inputs) -> Data:
-        """What each output holds before the Job runs. Empty bytes stand for zeros."""
+        """Return what each output holds before the Job runs. Empty bytes stand for zeros."""
 
 
 class GeneratedWorkload(Workload):
@@ -114,15 +118,17 @@ class GeneratedWorkload(Workload):
         module: str = SHADER,
         vertex: EntryPointPair | None = None,
     ) -> None:
-        """`module` is the Plan's name for the pair's. `vertex` is the draw's vertex shader, if that is under test."""
-        self.pair, self.builder, self.name, self._module = pair, builder, pair.modules.name, module
-        self._vertex = vertex
-        self.modules = {module: pair.modules} | ({VERTEX: vertex.modules} if vertex else {})
-        self.uses = [Use(module, pair, entry)] if entry else []
+        """With no `entry`, nothing is screened. `vertex` is the draw's vertex shader, if that is under test too."""
+        self.name, self.pair, self.builder = pair.modules.name, pair, builder
+        self._module, self._vertex = module, vertex
         self.outputs = outputs_of(builder, tolerance, pair.modules.tolerances)
+        self.modules = {module: pair.modules, VERTEX: vertex.modules} if vertex else {module: pair.modules}
+        self.uses = [Use(module, pair, entry)] if entry else []
         if vertex:
-            old, new = (self._in_draw(vertex.original.flow, each) for each in (self.originals, self.rewrites))
-            self.uses.append(Use(VERTEX, vertex, InstrumentedEntry(vertex.original, vertex.rewrite, (old, new), False)))
+            old = self._launch_vertex(vertex.original.flow, self.originals)
+            new = self._launch_vertex(vertex.original.flow, self.rewrites)
+            instrumented = InstrumentedEntry(vertex.original, vertex.rewrite, (old, new), steering=False)
+            self.uses.append(Use(VERTEX, vertex, instrumented))
 
     def name_in_job(self, module: str) -> str:
         return SHADER if module == self._module else module
@@ -133,28 +139,36 @@ class GeneratedWorkload(Workload):
         return replace(job, modules=job.modules | others) if others else job
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
-        return self.builder if use.module == self._module else self._in_draw(use.pair.original.flow, binaries)
+        if use.module == self._module:
+            return self.builder
+        return self._launch_vertex(use.pair.original.flow, binaries)
 
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
-        own, *vertex = (
-            each.rewrite if of_rewrite else each.original for each in filter(None, (self.pair, self._vertex))
-        )
+        own = self.pair.rewrite if of_rewrite else self.pair.original
+        vertex_shaders = self._unchanged_vertex_shaders
+        if self._vertex:
+            vertex_shaders = [self._vertex.rewrite if of_rewrite else self._vertex.original]
         binaries = self.rewrites if of_rewrite else self.originals
-        return [
-            (own, self.builder),
-            *((each, self._in_draw(each.flow, binaries)) for each in vertex or self._unchanged_vertex),
-        ]
+        return [(own, self.builder), *((each, self._launch_vertex(each.flow, binaries)) for each in vertex_shaders)]
 
     @cached_property
-    def _unchanged_vertex(self) -> list[EntryVersion]:
+    def _unchanged_vertex_shaders(self) -> list[EntryVersion]:
+        """Return the vertex shader that a case draws with, if it names one. Its rounding reaches the picture too."""
         return [EntryVersion(flow) for flow in self.builder.stage.flows[1:]]
 
-    def _in_draw(self, vertex: Flow, binaries: Binaries) -> Launch:
-        blank = {memory.name: memory.default or bytes(memory.size) for memory in self.builder.memories}
+    def _launch_vertex(self, vertex: Flow, binaries: Binaries) -> Launch:
+        blank = {block.name: block.default or bytes(block.size) for block in self.builder.memories}
         return VertexInDraw(partial(self.job, binaries), blank, vertex)
 
     def untouched(self, inputs: Inputs) -> Data:
-        return {memory.name: inputs[memory.name] for memory in self.builder.memories if memory.output}
+        return {block.name: inputs[block.name] for block in self.builder.memories if block.output}
+
+
+class Measurements(Struct):
+    """What has been measured of one scenario's bounds. All devices share it, and so does a second look."""
+
+    spreads: "dict[Hashable, Spread | GpuvalError]" = {}
+    runs: list[InstrumentedRuns] = []  # that measured them
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +177,7 @@ class Scenario:
 
     workload: Workload
     inputs: Inputs = field(default_factory=dict)
-    given: bool = False  # by the user, so it is run even where the original is undefined
-    ignored: ByteMasks = field(default_factory=dict)  # what is known beforehand not to count
+    given: bool = False  # by the user or a golden, so it is run even where the original is undefined
+    ignored: ByteMasks = field(default_factory=dict)  # output bytes that are known beforehand not to count
     replayed: bool = False  # it comes from a bundle, so a finding needs no new one
-    spreads: "dict[Hashable, Spread | GpuvalError]" = field(default_factory=dict, init=False)  # its bounds, so far
+    measured: Measurements = field(default_factory=Measurements, init=False)

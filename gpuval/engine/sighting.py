@@ -1,4 +1,4 @@
-"""Keeps the evidence for a finding, so that it can be explained later."""
+"""Keeps the evidence for a finding, so that a command can explain it once the verdict is known."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpuval.engine.differences import Difference
 from gpuval.engine.elements import Elements
-from gpuval.engine.execute import Observation
+from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.verdict.element_class import ACCUSING
 
@@ -16,18 +16,16 @@ class Sighting(Struct, frozen=True, eq=False):
 
     seen: Observation
     elements: Elements
-    classes: Sequence[Elements]  # all of that observation
-    oracles: Sequence[Oracle]
+    classes: Sequence[Elements]  # all the classes of that observation
+    oracles: Sequence[Oracle]  # that it was judged by
 
     @property
     def differing(self) -> Sequence[Difference]:
-        """Undefined behaviour is shown by the wrong values beside it, if there are any."""
+        """Return the values to show. For undefined behaviour, those are any wrong values of the same run."""
         if self.elements.undefined_at is None:
             return self.elements.found
-        wrong = [
-            each
-            for other in self.classes
-            if other.kind in ACCUSING and other.undefined_at is None
-            for each in other.found
-        ]
+        wrong: list[Difference] = []
+        for other in self.classes:
+            if other.kind in ACCUSING and other.undefined_at is None:
+                wrong += other.found
         return wrong or self.elements.found

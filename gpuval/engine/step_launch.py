@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
-from math import prod
+from math import ceil, prod
 
 from msgspec.structs import replace
 
@@ -13,18 +13,19 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.places import Place
 
 _TRACE = "gpuval trace"  # no script or bundle has a resource of this name
+_UNKNOWN_LENGTH = 1 << 24  # of an array behind a buffer address: so long that no index is taken for wrong
 ShadedStep = Dispatch | Draw
 
 
 def shaders_of(step: ShadedStep) -> dict[str, Shader]:
-    """By stage."""
-    return (
-        {"compute": step.shader} if isinstance(step, Dispatch) else {"vertex": step.vertex, "fragment": step.fragment}
-    )
+    """Return the shaders that a dispatch or a draw runs, by stage."""
+    if isinstance(step, Dispatch):
+        return {"compute": step.shader}
+    return {"vertex": step.vertex, "fragment": step.fragment}
 
 
 class StepLaunch(Launch):
-    """One shader of one step of a fixed Job, however often the Job repeats that step."""
+    """Runs an instrumented copy as one shader of one step of a fixed Job, however often the Job repeats that step."""
 
     repeats = True
 
@@ -34,9 +35,12 @@ class StepLaunch(Launch):
         x, y, z = (n * size for n, size in zip(self.groups, flow.interface.local_size, strict=True))
         self.grid = x, y, z
         if isinstance(step, Draw):
-            self._number(step)
+            self._number_invocations(step)
         self.lanes = prod(self.grid)
-        self._sizes: dict[Place, int] = {("binding", b.set, b.binding): self._size(b) for b in step.bindings}
+        self._sizes: dict[Place, int] = {
+            ("binding", binding.set, binding.binding): self._measure_largest_buffer(binding)
+            for binding in step.bindings
+        }
         taken = {binding.binding for binding in step.bindings} | {each.binding for each in flow.interface.resources}
         self.control_binding = next(number for number in count() if number not in taken)
         self.total_bytes = sum(len(getattr(resource, "data", b"")) for resource in job.resources.values())
@@ -44,36 +48,42 @@ class StepLaunch(Launch):
         self.descriptors = max((len(binding.descriptors) for binding in step.bindings), default=1)
         self.samples = max((each.samples for each in job.resources.values() if isinstance(each, Image)), default=1)
 
-    def _number(self, draw: Draw) -> None:
-        """The samples of a pixel share its lane."""
-        by_vertex, self.multiview = self._stage == "vertex", draw.multiview
-        width, height = (draw.vertices, draw.instances) if by_vertex else draw.size
-        first = (draw.first_vertex, draw.first_instance) if by_vertex else (0, 0)
+    def _number_invocations(self, draw: Draw) -> None:
+        """Lay a draw out as a grid of vertices by instances, or of pixels. A pixel's samples share its place."""
+        self.multiview = draw.multiview
+        (width, height), first = draw.size, (0, 0)
+        if self._stage == "vertex":
+            width, height = draw.vertices, draw.instances
+            first = draw.first_vertex, draw.first_instance
         self.grid = width, height, draw.layers if draw.multiview else 1
         self.header = Header(0, *first, row_stride=width, view_stride=width * height)
 
-    def _size(self, binding: Binding) -> int:
-        resources = self._job.resources
-        sizes = (d.size or len(getattr(resources.get(d.resource), "data", b"")) - d.offset for d in binding.descriptors)
+    def _measure_largest_buffer(self, binding: Binding) -> int:
+        sizes = []
+        for descriptor in binding.descriptors:
+            data = getattr(self._job.resources.get(descriptor.resource), "data", b"")
+            sizes.append(descriptor.size or len(data) - descriptor.offset)
         return max(sizes, default=0)
 
     def length_of(self, array: RuntimeArray) -> int:
-        """Behind an address it is unknown, and no index is taken for wrong."""
-        size = self._sizes.get(array.place)
-        return 1 << 24 if size is None else max(1, -(-(size - array.offset) // array.stride))
+        """Return how many elements of a runtime array its buffer holds."""
+        if array.place not in self._sizes:
+            return _UNKNOWN_LENGTH
+        return max(1, ceil((self._sizes[array.place] - array.offset) / array.stride))
 
-    def _job_on(self, inputs: Inputs) -> tuple[Job, ShadedStep]:
+    def _find_job_and_step(self, inputs: Inputs) -> tuple[Job, ShadedStep]:
         return self._job, self._step
 
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
+        """Return the Job with `module` in this shader's place, and the control buffer bound and read back."""
         assert control
-        job, chosen = self._job_on(inputs)
+        job, chosen = self._find_job_and_step(inputs)
         extra = Binding(0, self.control_binding, "storage_buffer", (Descriptor(_TRACE),))
         shader = replace(shaders_of(chosen)[self._stage], module=_TRACE)
         slot = "shader" if isinstance(chosen, Dispatch) else self._stage
         traced = replace(chosen, bindings=(*chosen.bindings, extra), **{slot: shader})
         steps = [traced if step == chosen else step for step in job.steps]
-        if steps.count(traced) > 1:
+        if steps.count(traced) > 1:  # the log of a repeated step would show races between its runs
             steps.insert(steps.index(traced) + 1, Read(_TRACE, FIRST_CONTROL))
         return replace(
             job,
@@ -89,8 +99,8 @@ class VertexInDraw(StepLaunch):
 
     def __init__(self, job_of: Callable[[Inputs], Job], blank: Inputs, flow: Flow) -> None:
         self._job_of = job_of
-        super().__init__(*self._job_on(blank), flow)
+        super().__init__(*self._find_job_and_step(blank), flow)
 
-    def _job_on(self, inputs: Inputs) -> tuple[Job, ShadedStep]:
+    def _find_job_and_step(self, inputs: Inputs) -> tuple[Job, ShadedStep]:
         job = self._job_of(inputs)
         return job, next(step for step in job.steps if isinstance(step, Draw))

@@ -7,13 +7,13 @@ import threading
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.devices.pool import DevicePool, worker_class
-from gpuval.devices.settings import Settings
 from gpuval.farm.client import Farm
 from gpuval.farm.link import Link
 from gpuval.farm.pools import ProxyPool, Send, sender
 from gpuval.farm.requests import Batch, FarmReply
 from gpuval.farm.roster import FarmDevice, serves
+from gpuval.pool.devices import DevicePool, worker_class
+from gpuval.pool.settings import Settings
 from gpuval.runner.work import describe_bug
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceError, DeviceTimeoutError

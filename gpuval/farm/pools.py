@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.farm.client import Farm
 from gpuval.farm.requests import Batch
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Job, Outputs

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from distributed import get_worker
 
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.farm.roster import FarmDevice
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.result import Result
 from gpuval.runner.work import Work, carry_out
 from gpuval.runtime.devices import Device

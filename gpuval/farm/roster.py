@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.release import VERSION, build
-from gpuval.devices.pool import likeness, told_apart
+from gpuval.pool.devices import likeness, told_apart
 from gpuval.runtime.devices import Device, matching_devices
 from gpuval.runtime.errors import DeviceError
 from gpuval.runtime.wire import Route

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.farm.client import Farm, FarmLostError
 from gpuval.farm.requests import CheckRequest
 from gpuval.farm.roster import FarmDevice
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.result import Result, Verdict
 from gpuval.runner.journal import Journal
 from gpuval.runner.suite import spread

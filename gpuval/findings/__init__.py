@@ -1,1 +1,1 @@
-"""Explains a difference: shrinks its inputs, blames a line, and saves it."""
+"""Explains a confirmed difference, saves it as a bundle, and replays it."""

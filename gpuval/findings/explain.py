@@ -1,171 +1,117 @@
-"""Turns a confirmed difference into a finding that a vendor can act on: shrunk, blamed and bundled."""
+"""Turns a confirmed difference into a finding that a vendor can act on: shrunk, blamed on a line, and bundled."""
 
-import dataclasses
 from collections.abc import Sequence
-from contextlib import suppress
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import Array, bits
-from gpuval.engine.classify import classify
-from gpuval.engine.differences import GROSS, SLIGHT, pictures, rows, witness_of, worst_first, wrong_outputs
-from gpuval.engine.elements import Elements
+from gpuval.compare.arrays import Array
+from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.sighting import Sighting
-from gpuval.findings.blame import blamed_line
-from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats, shrink
+from gpuval.engine.witnesses import make_pictures, make_rows, make_witness, summarise_outputs
+from gpuval.findings.blame import find_blamed_line, find_first_wrong_pass
+from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import columns
-from gpuval.instrument.definedness import TraceFailedError
-from gpuval.instrument.launch import Inputs
-from gpuval.pairs.modules import little_endian
-from gpuval.results.failures import VerdictError
-from gpuval.results.result import DifferenceClass, Witness
-from gpuval.spirv.ir.binary import read_module
-from gpuval.spirv.tools.validation import validate
+from gpuval.results.result import DifferenceClass, Result, Witness
 from gpuval.verdict.conclude import Account
-from gpuval.verdict.element_class import ElementClass
+from gpuval.verdict.decide import decide, find_heaviest
+from gpuval.verdict.element_class import ACCUSING, ElementClass
+from gpuval.verdict.ledger import Finding
 
-_COST_OF_BOUNDS = 5  # of a try that asks for them, against one that does not
+
+def report_check(check: DeviceCheck) -> Result:
+    """Close a check, decide on it, and return its Result with the finding explained."""
+    decision = decide(check.close())
+    account = explain(check.get_sighting(decision.basis)) if isinstance(decision.basis, Finding) else None
+    result = check.make_result(decision, account)
+    legal = find_heaviest(check.ledger, ElementClass.LEGAL)
+    if legal and not find_heaviest(check.ledger, *ACCUSING):
+        from gpuval.findings.legal import explain_legal
+
+        return replace(result, legal_difference=explain_legal(check.get_sighting(legal)))
+    return result
 
 
 def explain(sighting: Sighting) -> Account:
     """Return what a report shows of a finding."""
-    return _Explanation(*astuple(sighting)).account
+    seen, elements = sighting.seen, sighting.elements
+    # The rows and pictures are as first seen, since shrunk inputs make dull ones.
+    rows = elements.rows or make_rows(sighting.differing)
+    pictures = make_pictures(sighting.differing) if seen.runner.pool.settings.details else ()
+    if elements.kind is ElementClass.ALLOWED:
+        return Account(_describe_values(sighting), rows, pictures)
+    # Most runs have no finding, and start sooner without these.
+    from gpuval.findings.bundle import pack
+    from gpuval.findings.bundling import make_bundle
+    from gpuval.findings.departure import departure_of
+    from gpuval.findings.shrinking import shrink_inputs
+
+    builder = seen.scenario.workload.builder
+    small = shrink_inputs(sighting, builder) if builder and not seen.scenario.given else sighting
+    witness, notes = _describe_values(small), list[str]()
+    if small is not sighting:
+        witness = replace(witness, outputs=summarise_outputs(sighting.differing), shrunk=True)
+    if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
+        other_device = next((oracle.device for oracle in sighting.oracles if oracle.device), None)
+        witness = replace(witness, departure=departure_of(small.seen, small.elements, other_device))
+    if builder:
+        witness, notes = _add_inputs(witness, small, builder)
+    if elements.kind is ElementClass.CURED or seen.scenario.replayed:
+        return Account(witness, rows, pictures)
+    if elements.kind is ElementClass.BROKEN and not elements.workaround:
+        witness = replace(witness, first_pass=find_first_wrong_pass(small))
+    bundle = make_bundle(small.seen, small.differing, witness, undefined=elements.undefined_at is not None)
+    if bundle and not builder:
+        notes = [f"the rewrite of {bundle.module} alone shows it"]
+    return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))
 
 
-class _Explanation(Sighting, frozen=True, eq=False):
-    """A Sighting that can be shrunk, blamed and bundled."""
-
-    @property
-    def account(self) -> Account:
-        seen, elements, builder = self.seen, self.elements, self.seen.scenario.workload.builder
-        # The rows and pictures are as first seen, since shrunk inputs make dull ones.
-        table = elements.rows or rows(self.differing)
-        shown = pictures(self.differing) if seen.runner.pool.settings.details else ()
-        if elements.kind is ElementClass.ALLOWED:
-            return Account(self._witness(), table, shown)
-        # Most runs have no finding, and start sooner without these.
-        from gpuval.findings.bundle import bundle_of, pack
-        from gpuval.findings.departure import departure_of
-
-        small = self._shrunk(builder) if builder and not seen.scenario.given else self
-        witness, notes = small._witness(), tuple[str, ...]()
-        if small is not self:
-            witness = replace(witness, outputs=wrong_outputs(self.differing))
-        if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
-            other = next(filter(None, (oracle.device for oracle in self.oracles)), None)
-            witness = replace(witness, departure=departure_of(small.seen, small.elements, other))
-        if builder:
-            inputs, free = small.seen.scenario.inputs, builder.free
-            if seen.scenario.given:
-                free = list(columns(builder.memories))
-                notes = odd_note([column.get(inputs) for column in free])
-            needs = () if seen.scenario.given else odd_floats(inputs, free)
-            named = builder.choices() | name_inputs(inputs, free)
-            witness = replace(witness, inputs=named, needs=needs, shrunk=small is not self)
-        if elements.kind is ElementClass.CURED or seen.scenario.replayed:
-            return Account(witness, table, shown)
-        if elements.kind is ElementClass.BROKEN and not elements.workaround:
-            witness = replace(witness, first_pass=_first_pass(small))
-        bundle = bundle_of(small.seen, small.differing, witness, elements.undefined_at is not None)
-        if bundle and not builder:
-            notes = (f"the rewrite of {bundle.module} alone shows it",)
-        return Account(witness, table, shown, pack(bundle) if bundle else b"", notes)
-
-    def _witness(self) -> Witness:
-        """Says where each value is from, and gives none for a rewrite that did not run."""
-        witness, alone = self._values(), self.seen.rewrite is self.seen.original
-        if alone and witness.expected:
-            witness = replace(witness, rewrite="")
-        for oracle in self.oracles if witness.expected else ():
-            if oracle.device:
-                own = self.seen.runner.device.name * alone
-                return replace(witness, original_from=own, expected_from=oracle.device.name, between_devices=True)
-            if oracle.what:
-                return replace(witness, expected_from=oracle.what)
-        return witness
-
-    def _values(self) -> Witness:
-        seen, elements, found = self.seen, self.elements, self.differing
-        if elements.witness:
-            return elements.witness
-        if not found:
-            return Witness(
-                element="the run", original="defined", rewrite="undefined", location=elements.undefined_at or ""
-            )
-        witness = witness_of(found, seen.outputs)
-        if seen.rewrite is seen.original:
-            return replace(witness, rewrite="")
-        if elements.undefined_at is not None and witness.original == witness.rewrite:
-            witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
-        return replace(witness, location=elements.undefined_at or blamed_line(seen, elements.kind, found))
-
-    def _shrunk(self, builder: JobBuilder) -> "_Explanation":
-        """Bounds cost too many runs for each try, so they are asked for only if the quick way goes astray."""
-        best, first, steps = self, self.elements, list[Inputs]()
-        numbers = any(each.between_numbers.any() for each in first.found)
-        least = min(first.severity, GROSS) / 2 if first.severity > SLIGHT else 0
-
-        def alike(other: Elements) -> bool:
-            if (other.kind, other.workaround, other.undefined_at) != (first.kind, first.workaround, first.undefined_at):
-                return False
-            if first.unexplained and not other.unexplained:
-                return False
-            return other.severity >= least and (not numbers or any(each.between_numbers.any() for each in other.found))
-
-        def sighting_on(inputs: Inputs, bounded: bool) -> _Explanation | None:
-            with suppress(VerdictError, TraceFailedError):  # a crash would be another finding
-                if seen := self.seen.runner.look(dataclasses.replace(self.seen.scenario, inputs=inputs)):
-                    classes = classify(seen, self.oracles, bounded)
-                    if elements := next(filter(alike, classes), None):
-                        return _Explanation(seen, elements, classes, self.oracles)
-            return None
-
-        def still_shows(inputs: Inputs) -> bool:
-            steps.extend([inputs] * (shows := sighting_on(inputs, bounded=False) is not None))
-            return shows
-
-        def surely_shows(inputs: Inputs) -> bool:
-            nonlocal best
-            best = (found := sighting_on(inputs, bounded=True)) or best
-            return found is not None
-
-        trace = self.seen.screenings[0].trace
-        assert trace
-        cost = trace.cost + 8 * self.seen.runner.device.remote
-        shrink(self.seen.scenario.inputs, builder.free, still_shows, cost)
-        if steps and not surely_shows(steps[-1]):
-            shrink(self.seen.scenario.inputs, builder.free, surely_shows, cost * _COST_OF_BOUNDS)
-        return best
+def _add_inputs(witness: Witness, sighting: Sighting, builder: JobBuilder) -> tuple[Witness, list[str]]:
+    """Name the inputs in a witness. Special values among shrunk inputs are needed; among given ones, only noted."""
+    scenario = sighting.seen.scenario
+    if not scenario.given:
+        named = builder.choices() | name_inputs(scenario.inputs, builder.free)
+        return replace(witness, inputs=named, needs=odd_floats(scenario.inputs, builder.free)), []
+    fields = list(columns(builder.memories))
+    named = builder.choices() | name_inputs(scenario.inputs, fields)
+    return replace(witness, inputs=named, needs=()), note_special_values([each.get(scenario.inputs) for each in fields])
 
 
-def odd_note(inputs: Sequence[Array]) -> tuple[str, ...]:
+def note_special_values(inputs: Sequence[Array]) -> list[str]:
+    """Return a note if these inputs hold a NaN, an infinity or a denormal."""
     floats = [values for values in inputs if values.dtype.kind == "f"]
-    odd = [name for name, is_odd in ODD_FLOATS.items() if any(is_odd(values).any() for values in floats)]
-    return (f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(odd)}",) if odd else ()
+    present = [name for name, is_special in ODD_FLOATS.items() if any(is_special(each).any() for each in floats)]
+    if not present:
+        return []
+    return [f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(present)}"]
 
 
-def _first_pass(sighting: Sighting) -> str:
-    """The first of a chain, other than one that only flips compares, after which the wrong elements have changed."""
-    seen, workload = sighting.seen, sighting.seen.scenario.workload
-    (name, modules), *others = workload.modules.items()
-    suspects = [stage for stage in modules.rewrite.stages if stage.sites]
-    if others or len(modules.rewrite.stages) < 2 or not (suspects and sighting.differing):
-        return ""
-    if sighting.elements.undefined_at is not None and len(suspects) > 1:
-        return ""
-    before = seen.original
-    for stage in suspects[:-1]:
-        if validate(stage.binary, like=read_module(modules.original)):
-            continue
-        try:
-            after = seen.runner.run(seen.scenario, {name: little_endian(stage.binary)}, stage.spec)
-        except GpuvalError:
-            return stage.spec
-        worst = worst_first(sighting.differing)[0]
-        old, new = (bits(worst.output.of(data)).flat[worst.worst[1]] for data in (before, after))
-        if old != new and (stage.sites > stage.sites_with_epsilon or new == bits(worst.rewrite).flat[worst.worst[1]]):
-            return stage.spec
-        before = after
-    return suspects[-1].spec
+def _describe_values(sighting: Sighting) -> Witness:
+    """Make the witness, and say in it where the expected value comes from."""
+    seen, witness = sighting.seen, _make_bare_witness(sighting)
+    if not witness.expected:
+        return witness
+    if not seen.has_rewrite:
+        witness = replace(witness, rewrite="")
+    for oracle in sighting.oracles:
+        if oracle.device:
+            own = "" if seen.has_rewrite else seen.runner.device.name
+            return replace(witness, original_from=own, expected_from=oracle.device.name, between_devices=True)
+        if oracle.what:
+            return replace(witness, expected_from=oracle.what)
+    return witness
+
+
+def _make_bare_witness(sighting: Sighting) -> Witness:
+    seen, elements, found = sighting.seen, sighting.elements, sighting.differing
+    if elements.witness:
+        return elements.witness
+    if not found:
+        return Witness(element="the run", original="defined", rewrite="undefined", location=elements.undefined_at or "")
+    witness = make_witness(found, seen.outputs)
+    if not seen.has_rewrite:
+        return replace(witness, rewrite="")
+    if elements.undefined_at is not None and witness.original == witness.rewrite:
+        witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
+    location = elements.undefined_at or elements.location
+    return replace(witness, location=location or find_blamed_line(seen, elements.kind, found))

@@ -1,4 +1,4 @@
-"""A saved finding. The question is only whether it shows on this device, so no site has to run."""
+"""Makes the one trial of a saved finding. The question is only whether it shows here, so no site has to run."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.base.errors import InputError
+from gpuval.base.errors import GpuvalError, InputError
 from gpuval.compare.arrays import EXACT
 from gpuval.engine.contracts import Allowance
-from gpuval.engine.device_check import DeviceCheck
-from gpuval.engine.differences import Difference, differences, witness_of
+from gpuval.engine.differences import Difference, differences
 from gpuval.engine.elements import Elements
-from gpuval.engine.execute import Observation
 from gpuval.engine.fixed_jobs import FixedWorkload
+from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Scenario
-from gpuval.engine.sources.base import InputSource, Pairs
+from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource, Pairs
+from gpuval.engine.witnesses import make_witness
 from gpuval.findings.bundle import Bundle
 from gpuval.pairs.modules import ModulePair
 from gpuval.verdict.element_class import ElementClass
@@ -30,46 +30,54 @@ class BundleInput(InputSource):
     bundle: Bundle
     path: Path  # for messages
 
-    def to_test(self, modules: Mapping[str, ModulePair]) -> Pairs:
+    def needs_output(self, modules: Mapping[str, ModulePair]) -> bool:
+        return False
+
+    def find_pairs(self, modules: Mapping[str, ModulePair]) -> Pairs:
         return {}
 
-    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
-        bundle, tolerance = self.bundle, check.pool.settings.tolerance
-        check.ledger.asked, check.ledger.must_write = True, False
-        outputs = [output if tolerance == EXACT else replace(output, tolerance=tolerance) for output in bundle.outputs]
+    def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial]:
+        bundle, tolerance = self.bundle, subject.pool.settings.tolerance
+        outputs = bundle.outputs
+        if tolerance != EXACT:  # one that the user gives now replaces the bundle's own
+            outputs = tuple(replace(output, tolerance=tolerance) for output in outputs)
         ignored = {label: np.frombuffer(marks, np.uint8) for label, marks in bundle.ignored.items()}
-        try:
-            workload = FixedWorkload(bundle.name, bundle.job, modules, outputs, {}, screened=bundle.undefined_rewrite)
-            check.examine(Scenario(workload, given=True, ignored=ignored, replayed=True), [_SavedFinding(bundle)])
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
+        workload = FixedWorkload(
+            bundle.name, bundle.job, subject.modules, outputs, {}, screened=bundle.undefined_rewrite
+        )
+        yield GivenTrial(Scenario(workload, given=True, ignored=ignored, replayed=True), [_SavedFinding(bundle)])
+
+    def explain_failure(self, error: GpuvalError, subject: CheckedShader) -> GpuvalError:
+        return InputError(f"{self.path}: {error}") if isinstance(error, InputError) else error
 
 
 class _SavedFinding(Oracle):
-    """Holds the rewrite to the bundle's expected values, or else to the original."""
+    """Holds the rewrite to the bundle's expected values, or else to the original, and reports in the bundle's words."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self.met = bundle, f"the difference found on {bundle.device} does not show here"
+        self._bundle = bundle
+        self.met = f"the difference found on {bundle.device} does not show here"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
         bundle, bounds = self._bundle, allowance.bounds
         if bundle.expected:
-            yield Elements(ElementClass.AGREE, found=seen.unequal)
-            missed = differences(seen.outputs, {**seen.rewrite, **bundle.expected}, seen.rewrite, seen.ignored)
+            yield Elements(ElementClass.AGREE, found=seen.unequal)  # the original is not what the rewrite must meet
+            misses = differences(seen.outputs, {**seen.rewrite, **bundle.expected}, seen.rewrite, seen.ignored)
             found = [
-                Difference(each.output, each.where, each.output.of(seen.original), each.rewrite, each.original)
-                for each in bounds.unaccepted(missed)
+                Difference(miss.output, miss.where, miss.output.of(seen.original), miss.rewrite, expected=miss.original)
+                for miss in bounds.drop_accepted(misses)
             ]
         else:
-            found = bounds.unaccepted(seen.unequal)
-        if found := bounds.with_classes(found):
-            saved = bundle.witness
-            told = {
-                "location": saved.location,
-                "inputs": saved.inputs,
-                "needs": saved.needs,
-                "first_pass": saved.first_pass,
-            }
-            witness = replace(witness_of(found, seen.outputs), **told)
-            reason = f"{witness.element} differs, as found on {bundle.device}"
-            yield Elements(ElementClass.BROKEN, reason, found, witness=witness)
+            found = bounds.drop_accepted(seen.unequal)
+        if not found:
+            return
+        found, saved = bounds.add_leeway(found), bundle.witness
+        witness = replace(
+            make_witness(found, seen.outputs),
+            location=saved.location,
+            inputs=saved.inputs,
+            needs=saved.needs,
+            first_pass=saved.first_pass,
+        )
+        reason = f"{witness.element} differs, as found on {bundle.device}"
+        yield Elements(ElementClass.BROKEN, reason, found, witness=witness)

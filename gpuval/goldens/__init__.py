@@ -1,1 +1,1 @@
-"""Inputs and outputs kept for later: goldens, and the saved results that devices are compared by."""
+"""Keeps inputs and outputs for later: goldens, and the saved results that devices are compared by."""

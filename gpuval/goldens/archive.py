@@ -1,4 +1,4 @@
-"""A Recording's values as one xz stream: the length of an index, that index as JSON, and the arrays."""
+"""Packs a Recording's values into one xz stream: the length of an index, that index as JSON, and then the arrays."""
 
 import hashlib
 import lzma
@@ -20,7 +20,7 @@ _GUESSES = 32  # an array is tried against this many of those before it
 
 
 class Contents(Struct, frozen=True):
-    """The bulk of a Recording."""
+    """The part of a Recording that is too large for its manifest."""
 
     samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
     answers: tuple[tuple[DeviceScope, tuple[StoredOutputs | None, ...]], ...]  # of each record, and who gave them
@@ -41,25 +41,29 @@ class _ArchiveIndex(Struct):
 
 
 class Archive:
-    """Contents, packed. `digest` is of the bytes before compression, which may differ with the version of xz."""
+    """Contents that are ready to write. `digest` is of the plain bytes, as the packed ones vary with xz's version."""
 
     def __init__(self, contents: Contents) -> None:
-        """Raises a ValueError for what could not be read again."""
-        self._limit, self._arrays, self._blobs = SizeLimit(), list[Array](), list[bytes]()
+        """Pack the contents, or raise a ValueError if they are too large to be read again."""
+        self._limit = SizeLimit()
+        # These three have an item for each distinct array, in the order that they are stored.
+        self._arrays: list[Array] = []
+        self._blobs: list[bytes] = []
         self._packings: list[tuple[str, Packing]] = []
-        self._by_digest: dict[str, int] = {}
-        self._by_member: dict[tuple[str, str], list[int]] = defaultdict(list)
-        members = msgspec.Raw(msgspec.json.encode(contents, enc_hook=self._entry))
+        self._by_digest: dict[str, int] = {}  # the number of each array
+        self._by_member: dict[tuple[str, str], list[int]] = defaultdict(list)  # those of one path and type
+        members = msgspec.Raw(msgspec.json.encode(contents, enc_hook=self._add_member))
         index = msgspec.json.encode(_ArchiveIndex(self._packings, members))
         if len(index) > MAX_INDEX_BYTES:
             raise ValueError(f"its index is over the limit of {MAX_INDEX_BYTES >> 20} MiB")
         self._data = b"".join([len(index).to_bytes(4, "little"), index, *self._blobs])
         self.digest = hashlib.sha256(self._data).hexdigest()[:16]
 
-    def compressed(self) -> bytes:
+    def compress(self) -> bytes:
         return lzma.compress(self._data, preset=1 if len(self._data) > _QUICK_ABOVE else 6)
 
-    def _entry(self, member: StoredMember) -> _ArchiveEntry:
+    def _add_member(self, member: StoredMember) -> _ArchiveEntry:
+        """Pack a member's values unless an equal array is stored already, and return its entry for the index."""
         self._limit.take(member.type)
         field, digest = member.field, member.digest
         namesakes = self._by_member[field.path, member.type]
@@ -69,30 +73,32 @@ class Archive:
             self._arrays.append(member.values)
             self._packings.append((member.type, packing))
             self._blobs.append(blob)
-        if (at := self._by_digest[digest]) not in namesakes:
-            namesakes.append(at)
+        number = self._by_digest[digest]
+        if number not in namesakes:
+            namesakes.append(number)
         kind = "number" if field.kind == "pointer" else field.kind
-        return _ArchiveEntry(field.path, member.type, kind, field.grid, array=at)
+        return _ArchiveEntry(field.path, member.type, kind, field.grid, array=number)
 
 
 class _XzStream:
-    """Gives no more bytes than are asked for, so that a small file cannot fill the memory."""
+    """An xz stream that unpacks no more bytes than are asked for, so that a small file cannot fill the memory."""
 
     def __init__(self, compressed: bytes) -> None:
         self._decoder, self._left = lzma.LZMADecompressor(lzma.FORMAT_XZ, _DECODER_BYTES), compressed
         self._hash = hashlib.sha256()
 
     def read(self, size: int) -> bytes:
-        if len(data := self._up_to(size)) < size:
+        if len(data := self._unpack_at_most(size)) < size:
             raise ValueError("it is cut short")
         self._hash.update(data)
         return data
 
     def finish(self, digest: str) -> None:
-        if self._up_to(1) or not self._decoder.eof or self._hash.hexdigest()[:16] != digest:
+        """Raise a ValueError unless the stream ends here, and what was read has this digest."""
+        if self._unpack_at_most(1) or not self._decoder.eof or self._hash.hexdigest()[:16] != digest:
             raise ValueError("it is not what was recorded")
 
-    def _up_to(self, size: int) -> bytes:
+    def _unpack_at_most(self, size: int) -> bytes:
         given, self._left = self._left, b""
         try:
             return b"" if self._decoder.eof else self._decoder.decompress(given, size)
@@ -102,26 +108,27 @@ class _XzStream:
 
 
 def read_archive(compressed: bytes, digest: str) -> Contents:
-    """Raises a ValueError for any damage."""
+    """Unpack an archive whose name holds this digest. Raise a ValueError for any damage."""
     stream = _XzStream(compressed)
     if (size := int.from_bytes(stream.read(4), "little")) > MAX_INDEX_BYTES:
         raise ValueError("its index is over the limit on size")
-    index, limit, arrays = msgspec.json.decode(stream.read(size), type=_ArchiveIndex), SizeLimit(), list[Array]()
+    index = msgspec.json.decode(stream.read(size), type=_ArchiveIndex)
+    limit, arrays = SizeLimit(), list[Array]()
     for type_name, _ in index.arrays:
         limit.take(type_name)
     for type_name, way in index.arrays:
         dtype, shape = parse_type(type_name)
         if not way.fits(dtype, shape, arrays):
             raise ValueError(f"{type_name} cannot be packed that way")
-        arrays.append(unpack(way, stream.read(way.size(dtype, shape)), dtype, shape, arrays))
+        arrays.append(unpack(way, stream.read(way.count_bytes(dtype, shape)), dtype, shape, arrays))
     stream.finish(digest)
     uses = SizeLimit()  # each use of an array is work to do
 
-    def member(_: type, document: Any) -> StoredMember:
+    def read_member(_: type, document: Any) -> StoredMember:
         entry = msgspec.convert(document, _ArchiveEntry)
         if entry.array >= len(arrays) or index.arrays[entry.array][0] != entry.type:
             raise ValueError(f"it has no array for {entry.path!r}")
         uses.take(entry.type)
-        return StoredMember(entry.field(), arrays[entry.array])
+        return StoredMember(entry.make_field(), arrays[entry.array])
 
-    return msgspec.json.decode(index.contents, type=Contents, dec_hook=member)
+    return msgspec.json.decode(index.contents, type=Contents, dec_hook=read_member)

@@ -1,17 +1,16 @@
-"""Chooses a few inputs on which a shader is defined, to be stored."""
+"""Chooses a few inputs on which a shader is defined, to be stored in a golden or a saved result."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.devices.pool import DevicePool
 from gpuval.goldens.recording import StoredInput
-from gpuval.goldens.staging import sample_of
+from gpuval.goldens.staging import make_sample
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
 from gpuval.harness.inputs.values import VARIED_STYLES
@@ -21,130 +20,167 @@ from gpuval.harness.resources.formats import ANY_PHONE
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
 from gpuval.harness.versions import Versions
-from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import EntryVersion
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import VerdictError, run_twice
 from gpuval.runtime.devices import Device
-from gpuval.verdict.decide import decide
+from gpuval.verdict.decide import decide_recording
 from gpuval.verdict.ledger import Ledger, Rejected
 
-_MORE_FOR_COVERAGE = 4
+_MORE_FOR_COVERAGE = 4  # inputs beyond the plain ones
 _MORE_FOR_SITES = 24
-_STORED_SLOPES = 2  # these both magnify and minify
+_STORED_SLOPES = 2  # the variation whose triangles both magnify and minify a texture
 
 
-def choose(
-    pairs: Sequence[EntryPointPair], pool: DevicePool, plain: int, portable: bool = False
-) -> tuple[StoredInput, ...]:
-    """For each entry point: the first `plain` of the generator's inputs, and a few that reach more of the code.
+class InputWishes(NamedTuple):
+    """What kind of inputs to store."""
 
-    `portable` is for a golden. It passes over those with a NaN or an infinity, of which Vulkan lets a driver make what
-    it likes, and adds one with slopes. Only the recording driver can be held to that, but for Vulkan's bounds.
+    plain: int  # how many to take as the generator gives them
+    finite: bool = False  # pass over those with a NaN or an infinity, of which a driver may make what it likes
+    sloped: bool = False  # add one with slopes, which only Vulkan's bounds can hold another driver to
+
+
+def choose_inputs(pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: InputWishes) -> tuple[StoredInput, ...]:
+    """Return, for each entry point, the generator's first inputs and a few that reach more of the code.
+
     The formats are always ones that a phone has, as what is stored may be taken to one.
     """
-    devices = list(dict.fromkeys([pool.steering, *pool.devices]))
     points = [pair.under(replace(pins, fit=ANY_PHONE)) for pair in pairs for pins in pair.modules.all_pins]
-    each = max(1, plain * len(pairs) // len(points))
-    while True:
-        try:
-            trials = [trial for pair in points for trial in _chosen(pair, pool, devices[0], each, portable)]
-            return tuple(sample_of(trial.builder, trial.screening.inputs) for trial in trials)
-        except GpuvalError:
-            # What the steering driver cannot run, another device may.
-            del devices[0]
-            if not devices:
-                raise
+    for_each_point = wishes._replace(plain=max(1, wishes.plain * len(pairs) // len(points)))
+
+    def choose_on(device: Device) -> tuple[StoredInput, ...]:
+        chosen = [found for pair in points for found in _Chooser(pair, pool, device, for_each_point).choose()]
+        return tuple(make_sample(found.builder, found.screening.inputs) for found in chosen)
+
+    *others, last = dict.fromkeys([pool.steering, *pool.devices])
+    for device in others:
+        with suppress(GpuvalError):  # what the steering driver cannot run, another device may
+            return choose_on(device)
+    return choose_on(last)
 
 
-def _chosen(pair: EntryPointPair, pool: DevicePool, device: Device, plain: int, portable: bool) -> list[ScreenedInput]:
-    flow, search, run = pair.original.flow, replace(pool.settings.search, to_store=True), pool.tracing(device)
-    # With nothing to steer to, the first inputs owe nothing to the device, so every machine makes the same.
-    for pins in dict.fromkeys((_compact(pair), pair.modules.pins)):
-        explorer = Explorer(EntryVersion(flow), None, run, search, [pins])
-        trials = _defined(explorer)
-        first = list(islice(trials, 1))
-        if first and _in_bounds(first[0]):
-            break
-    if not first:
-        raise _why_none(explorer, pair, pool, device)
-    sound = (trial for trial in trials if _in_bounds(trial) or not _in_bounds(first[0]))
-    sound = (trial for trial in sound if not portable or _finite(trial))
-    chosen = [*first, *islice(sound, plain - 1)]
-    sites = [at for site in pair.original.anchors for at in site]
-    wanted = [*sites, *sorted(block.label.origin or 0 for block in flow.live_blocks)]
-    unreached = set[int | None](wanted).difference(*(_ran(trial.screening) for trial in chosen))
+class _Chooser:
+    """Chooses the inputs for one entry point, at one point of a case's sweep, by running it on one device."""
 
-    def steered() -> Iterator[ScreenedInput]:
-        anchors = [(origin,) for origin in dict.fromkeys(wanted) if origin in unreached]
-        yield from filter(_in_bounds, _defined(Explorer(EntryVersion(flow, anchors), None, run, search, [pins])))
+    def __init__(self, pair: EntryPointPair, pool: DevicePool, device: Device, wishes: InputWishes) -> None:
+        self._pair, self._pool, self._device, self._wishes = pair, pool, device, wishes
+        self._flow = pair.original.flow
 
-    for trial in chain(sound, steered()) if unreached else ():
-        if unreached & _ran(trial.screening):
-            unreached -= _ran(trial.screening)
-            chosen.append(trial)
-        if not unreached or len(chosen) == plain + (_MORE_FOR_SITES if sites else _MORE_FOR_COVERAGE):
-            break
-    return chosen + list(_varied(first[0], explorer.progress, portable or pool.settings.tolerance.vulkan))
+    def _explore(self, pins: Pins, aims: Sequence[int] = ()) -> Explorer:
+        """Start a search. With no origins to aim at, its first inputs are the same on every machine."""
+        version = EntryVersion(self._flow, [(origin,) for origin in aims])
+        search = replace(self._pool.settings.search, to_store=True)
+        return Explorer(version, None, self._pool.tracing(self._device), search, [pins])
+
+    def choose(self) -> list[ScreenedInput]:
+        # Short arrays keep the files small, but only if the shader stays within them.
+        for pins in dict.fromkeys((_shorten_arrays(self._pair), self._pair.modules.pins)):
+            explorer = self._explore(pins)
+            defined = _keep_defined(explorer)
+            first = next(defined, None)
+            if first and _is_in_bounds(first):
+                break
+        if not first:
+            raise self._explain_none(explorer)
+        usable = (found for found in defined if self._is_usable(found, first))
+        chosen = [first, *islice(usable, self._wishes.plain - 1)]
+        self._add_for_coverage(chosen, usable, pins)
+        return [*chosen, *_vary(first, explorer.progress, self._wishes.sloped)]
+
+    def _is_usable(self, found: ScreenedInput, first: ScreenedInput) -> bool:
+        if _is_in_bounds(first) and not _is_in_bounds(found):
+            return False
+        return not self._wishes.finite or _is_finite(found)
+
+    def _add_for_coverage(self, chosen: list[ScreenedInput], more: Iterator[ScreenedInput], pins: Pins) -> None:
+        """Add inputs that reach a site or a block which those chosen miss: first generated ones, then steered ones."""
+        sites = [origin for site in self._pair.original.anchors for origin in site]
+        wanted = dict.fromkeys([*sites, *sorted(block.label.origin or 0 for block in self._flow.live_blocks)])
+        unreached = set[int | None](wanted).difference(*map(_find_origins_run, chosen))
+        if not unreached:
+            return
+        most = self._wishes.plain + (_MORE_FOR_SITES if sites else _MORE_FOR_COVERAGE)
+
+        def steer_to_the_rest() -> Iterator[ScreenedInput]:
+            aims = [origin for origin in wanted if origin in unreached]
+            yield from filter(_is_in_bounds, _keep_defined(self._explore(pins, aims)))
+
+        for found in chain(more, steer_to_the_rest()):
+            ran = _find_origins_run(found)
+            if unreached & ran:
+                unreached -= ran
+                chosen.append(found)
+            if not unreached or len(chosen) == most:
+                return
+
+    def _explain_none(self, explorer: Explorer) -> VerdictError:
+        """Return the error for a shader that is defined on no input that was tried."""
+        dropped, first = explorer.progress.dropped, explorer.first
+        if first and dropped.most_common(1)[0][0].kind == "driver":
+            # The instrumented copy may have died of what the original dies of. If so, this raises.
+            module = self._pair.under(first.builder.pins).runnable(first.builder, self._pair.modules.original)
+            run_twice(self._pool.worker(self._device), first.builder.job(module, first.screening.inputs), "original")
+        decision = decide_recording(Ledger(facts=[Rejected(fault, count) for fault, count in dropped.items()]))
+        return VerdictError(decision.verdict, decision.reason)
 
 
-def _varied(plain: ScreenedInput, progress: Progress, sloped: bool) -> Iterator[ScreenedInput]:
-    """One small input for each pipeline state that the shader can tell. With `sloped`, one more where it samples."""
-    builder, picks = plain.builder, (0, _STORED_SLOPES) if sloped else (0,)
+def _vary(plain: ScreenedInput, progress: Progress, sloped: bool) -> Iterator[ScreenedInput]:
+    """Yield one small input for each pipeline state that the shader can tell from a plain draw."""
+    builder = plain.builder
+    if builder.large or builder.pins.point:
+        return
     versions = Versions(EntryVersion(builder.flow), None, builder.pins)
-    for variation in builder.stage.variations([builder.flow]) if not (builder.large or builder.pins.point) else ():
-        if variation.slopes in picks and variation.sampling in picks:
-            options = replace(builder.options, variation=structs.replace(variation, zoom=min(variation.zoom, 1)))
+    stored = (0, _STORED_SLOPES) if sloped else (0,)
+    for variation in builder.stage.variations([builder.flow]):
+        if variation.slopes in stored and variation.sampling in stored:
+            options = replace(builder.options, variation=replace(variation, zoom=min(variation.zoom, 1)))
             with suppress(UnsupportedError):
-                trials = Round(progress, versions, options).unsteered(VARIED_STYLES)
-                yield from islice((each for each in trials if not each.screening.fault and _in_bounds(each)), 1)
+                tried = Round(progress, versions, options).unsteered(VARIED_STYLES)
+                yield from islice((found for found in tried if not found.screening.fault and _is_in_bounds(found)), 1)
 
 
-def _compact(pair: EntryPointPair) -> Pins:
-    """One element for each invocation is all that most shaders touch, and keeps the files small."""
+def _shorten_arrays(pair: EntryPointPair) -> Pins:
+    """Give each runtime array one element for each invocation, which is all that most shaders touch."""
     pins = pair.modules.pins
     builder = JobBuilder(pair.original.flow, pins)
     if pair.entry.has_workgroups and Roles(builder.flow, builder.free).has_extents:  # a shape has its own lengths
         return pins
-    open_ended = [m.name for m in builder.memories if runtime_length(builder, m) and m.name not in pins.sizes]
-    return replace(pins, sizes={**dict.fromkeys(open_ended, (builder.lanes,)), **pins.sizes}) if open_ended else pins
+    sizes = {block.name: (builder.lanes,) for block in builder.memories if runtime_length(builder, block)}
+    if sizes.keys() <= pins.sizes.keys():
+        return pins
+    return replace(pins, sizes={**sizes, **pins.sizes})
 
 
-def _in_bounds(trial: ScreenedInput) -> bool:
-    return not (trial.screening.trace and trial.screening.trace.overruns)
+def _is_in_bounds(found: ScreenedInput) -> bool:
+    return not (found.screening.trace and found.screening.trace.overruns)
 
 
-def _finite(trial: ScreenedInput) -> bool:
-    return all(np.isfinite(column.get(trial.screening.inputs)).all() for column in trial.builder.free)
+def _is_finite(found: ScreenedInput) -> bool:
+    return all(np.isfinite(field.get(found.screening.inputs)).all() for field in found.builder.free)
 
 
-def _why_none(explorer: Explorer, pair: EntryPointPair, pool: DevicePool, device: Device) -> GpuvalError:
-    ledger = Ledger(
-        asked=True, outcomes=[Rejected(fault, number) for fault, number in explorer.progress.dropped.items()]
-    )
-    if explorer.first and explorer.progress.dropped.most_common(1)[0][0].kind == "driver":
-        # The instrumented copy may have died of what the original dies of.
-        job = explorer.first.builder.job(
-            pair.under(explorer.first.builder.pins).runnable(explorer.first.builder, pair.modules.original),
-            explorer.first.screening.inputs,
-        )
-        run_twice(pool.worker(device), job, "original")
-    decision = decide(ledger)
-    return VerdictError(decision.verdict, decision.reason)
+def _keep_defined(explorer: Explorer) -> Iterator[ScreenedInput]:
+    """Yield the inputs on which the shader is defined.
+
+    Drivers differ on a barrier that only some invocations reach, so such inputs are given only if there are no others.
+    """
+    with_uneven_barrier: list[ScreenedInput] = []
+    found_any = False
+    for found in explorer.trials():
+        screening = found.screening
+        if screening.fault:
+            continue
+        if not (screening.trace and screening.trace.uneven_barrier):
+            found_any = True
+            yield found
+        elif not found_any and len(with_uneven_barrier) < _MORE_FOR_COVERAGE:
+            with_uneven_barrier.append(found)
+    if not found_any:
+        yield from with_uneven_barrier
 
 
-def _defined(explorer: Explorer) -> Iterator[ScreenedInput]:
-    """Drivers differ on a barrier that only some invocations reach, so such inputs are the last resort."""
-    uneven, found = list[ScreenedInput](), False
-    for trial in (trial for trial in explorer.trials() if not trial.screening.fault):
-        if not (trial.screening.trace and trial.screening.trace.uneven_barrier):
-            found = True
-            yield trial
-        elif not found and len(uneven) < _MORE_FOR_COVERAGE:
-            uneven.append(trial)
-    yield from () if found else uneven
-
-
-def _ran(screening: Screening) -> set[int | None]:
+def _find_origins_run(found: ScreenedInput) -> set[int | None]:
+    screening = found.screening
     assert screening.trace
     return screening.trace.origins(np.asarray(screening.bits.any(axis=0)))

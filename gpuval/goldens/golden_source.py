@@ -1,119 +1,183 @@
-"""A golden's inputs, with the outputs that were recorded for them."""
+"""Makes the trials of a golden: its stored inputs, each held to the outputs that were recorded for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
-from gpuval.compare.arrays import Tolerance
-from gpuval.engine.device_check import DeviceCheck
-from gpuval.engine.oracles.stored import StoredValues
-from gpuval.engine.sources.base import InputSource
-from gpuval.goldens.missed_code import MissedCode, code_digest
-from gpuval.goldens.recording import DeviceRecord, DeviceScope, Recording, StoredInput, StoredOutputs, serving
+from gpuval.engine.observation import Observation
+from gpuval.engine.oracles.base import Oracle
+from gpuval.engine.oracles.stored import Expected, StoredValues
+from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource
+from gpuval.goldens.missed_code import MissedCode, digest_code
+from gpuval.goldens.recorded import Strictness
+from gpuval.goldens.recording import (
+    DeviceRecord,
+    DeviceScope,
+    Recording,
+    StoredInput,
+    StoredOutputs,
+    find_serving_record,
+)
+from gpuval.goldens.scenarios import find_named_outputs, find_vertex_under_test, make_scenarios
 from gpuval.goldens.staging import Staged, Stager, check_outputs
-from gpuval.goldens.stored_source import named_outputs, scenarios_of, vertex_under_test
+from gpuval.goldens.still_sound import StillSound, no_longer_runs
 from gpuval.harness.job_builder import SHADER
 from gpuval.pairs.entry_points import EntryPointPair
-from gpuval.pairs.modules import ModulePair
 from gpuval.results.failures import Failed, VerdictError
 from gpuval.results.result import Doubt, DoubtKind
-from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.verdict.element_class import ElementClass
-from gpuval.verdict.ledger import Finding, Outcome
-
-
-def no_golden_yet(what: str) -> str:
-    return f"{what} has no golden yet; run `gpuval bless`"
+from gpuval.verdict.ledger import Fact, Finding, Note, StoredCoverage
 
 
 @dataclass(frozen=True, eq=False)
 class MissingGolden(InputSource):
-    """A golden that was asked for and cannot be read. The other inputs are still examined."""
+    """A golden that is needed and cannot be read. It gives an error, and the other inputs are still examined."""
 
     problem: str
-    blessable: bool = True
+    blessable: bool = True  # whether a plain `gpuval bless` would mend it
 
-    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
+    def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial]:
         raise InputError(self.problem)
 
-    def wants_blessing(self, check: DeviceCheck, outcomes: Sequence[Outcome]) -> bool:
-        return self.blessable and bool(outcomes)
+    def wants_blessing(self, subject: CheckedShader, facts: Sequence[Fact]) -> bool:
+        return self.blessable
+
+
+class _AnsweredInput(NamedTuple):
+    """A stored input that is ready to run, with the outputs that were recorded for it."""
+
+    sample: StoredInput
+    staged: Staged
+    answer: StoredOutputs
 
 
 @dataclass(frozen=True, eq=False)
 class GoldenInputs(InputSource):
-    """Holds both modules to the record that serves the device."""
+    """A golden. Both modules are held to the record that serves the device."""
 
     golden: Recording
     manifest: Path  # for messages
-    source_edited: bool
+    source_edited: bool  # the shader's own file is not the one that was blessed
 
-    def feed(self, check: DeviceCheck, modules: Mapping[str, ModulePair]) -> None:
-        check.ledger.asked = True
-        golden, tolerance, record = self.golden, check.pool.settings.tolerance, self._record(check.device)
-        answered = self._answered(record, check.pairs[SHADER], DeviceScope.of(check.device), tolerance)
-        lacking = Stager(check.pairs[SHADER]).without_inputs(golden.samples)
-        check.ledger.notes += (no_golden_yet(f"the vertex entry point {pair.entry.name}") for pair in lacking)
-        pairs = [pair for pair in check.pairs[SHADER] if pair not in lacking]
-        edited = self.source_edited or golden.code not in ("", code_digest(pairs))
-        traced = edited or modules[SHADER].changed or any(answer.undefined for _, _, answer in answered)
-        inputs, vertex = [staged for _, staged, _ in answered], vertex_under_test(check)
-        scenarios = scenarios_of(inputs, tolerance, traced, given=True, by_choice=edited, vertex=vertex)
-        what = "the golden" if record.scope == "all" else f"the golden's {record.scope} override"
-        check.blocks, missed = None if edited else record.blocks, MissedCode(pairs)
-        for (sample, staged, answer), scenario in zip(answered, scenarios, strict=True):
-            wanted = [
-                (output, member.values, answer.mask(name, output.field.shape))
-                for name, output in named_outputs(staged, tolerance).items()
-                if (member := answer.output(name, sample))
-            ]
-            try:
-                seen = check.examine(scenario, [StoredValues(what, wanted)])
-            except FilterUnsupportedError as error:
-                raise UnsupportedError(f"{error}; `gpuval bless --fresh` picks formats that phones have") from None
-            if seen and edited:
-                missed.add(seen.screenings[0])
-                if seen.fault and seen.fault.kind != "driver":
-                    check.ledger.add(Doubt(DoubtKind.UNDEFINED, f"on an input of the golden, {seen.fault.text}"))
-            if check.done:
-                return
-        if edited and (places := missed.new_places(golden.missed, record.blocks)):
-            text = f"the golden's inputs miss new code at {places[0]}; run `gpuval bless`"
-            check.ledger.add(Doubt(DoubtKind.UNREACHED, text))
+    def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:
+        record = self._get_record(subject)
+        strictness = _find_strictness(subject, record)
+        inputs = self._stage(subject, record)
+        pairs = self._find_stored_pairs(subject)
+        for pair in subject.pairs[SHADER]:
+            if pair not in pairs:
+                yield Note(f"the vertex entry point {pair.entry.name} has no golden yet; run `gpuval bless`")
+        edited = self._is_edited(subject)
+        if not edited:
+            yield StoredCoverage(record.blocks)
+        # Screening costs a compile, which the plainest check does without: the same shader on the same device.
+        traced = edited or strictness.other_device or subject.modules[SHADER].changed
+        traced = traced or any(each.answer.undefined for each in inputs)
+        scenarios = make_scenarios(
+            [each.staged for each in inputs],
+            subject.pool.settings.tolerance,
+            traced,
+            given=True,
+            by_choice=edited,
+            vertex=find_vertex_under_test(subject),
+        )
+        missed = MissedCode(pairs)
 
-    def wants_blessing(self, check: DeviceCheck, outcomes: Sequence[Outcome]) -> bool:
-        """Not where only the rewrite is wrong, or only the original: blessing would record the fault, or nothing."""
-        if any(isinstance(each, Failed) for each in outcomes):
+        def note_coverage(seen: Observation) -> Sequence[Fact]:
+            missed.add(seen.screenings[0])
+            return ()
+
+        for each, scenario in zip(inputs, scenarios, strict=True):
+            oracles = self._make_oracles(subject, record, each, edited)
+            is_own_record = not (edited or strictness.other_device)
+            yield GivenTrial(scenario, oracles, note_coverage if edited else None, is_own_record)
+        if edited and (places := missed.find_new_places(self.golden.missed, record.blocks)):
+            yield Doubt(DoubtKind.UNREACHED, f"the golden's inputs miss new code at {places[0]}; run `gpuval bless`")
+
+    def _make_oracles(
+        self, subject: CheckedShader, record: DeviceRecord, given: _AnsweredInput, edited: bool
+    ) -> list[Oracle]:
+        strictness = _find_strictness(subject, record)
+        expected = []
+        for name, output in find_named_outputs(given.staged).items():
+            if member := given.answer.get_output(name, given.sample):
+                held = replace(output, tolerance=strictness.get_tolerance(output.field))
+                expected.append(Expected(held, member.values, given.answer.get_undefined(name, output.field.shape)))
+        values = StoredValues(
+            "the golden" if record.scope == "all" else f"the golden's {record.scope} override",
+            expected,
+            # Rounding can leave a value undefined on one device alone, as the root of a sum that is nearly zero.
+            skips_undefined=strictness.other_device and not edited,
+            can_cure=not (self.source_edited and self._has_other_code(subject)),
+            far_but_legal=strictness.classify_far_but_legal(given.sample),
+        )
+        if not edited:
+            return [values]
+        return [values, StillSound(expected, record.uneven_barrier, same_device=not strictness.other_device)]
+
+    def explain_failure(self, error: GpuvalError, subject: CheckedShader) -> GpuvalError:
+        if not isinstance(error, UnsupportedError):
+            return error
+        device = DeviceScope.of(subject.device)
+        ran_here = any(each.made_on.is_like(device, "device") and not each.failure for each in self.golden.records)
+        if ran_here and self._is_edited(subject):
+            return no_longer_runs(error)
+        if isinstance(error, FilterUnsupportedError):
+            return UnsupportedError(f"{error}; `gpuval bless --fresh` picks formats that phones have")
+        return error
+
+    def wants_blessing(self, subject: CheckedShader, facts: Sequence[Fact]) -> bool:
+        """Tell whether the golden is out of date. If only one module misses it, blessing would hide a fault."""
+        if any(isinstance(fact, Failed) for fact in facts):
             try:
-                record, device = self._record(check.device), DeviceScope.of(check.device)
-                self._answered(record, check.pairs[SHADER], device, check.pool.settings.tolerance)
+                self._stage(subject, self._get_record(subject))
             except GpuvalError as error:
                 return isinstance(error, InputError)
-        return any(
-            (isinstance(each, Finding) and each.kind is ElementClass.BOTH_WRONG)
-            or (isinstance(each, Doubt) and each.kind is DoubtKind.UNREACHED)
-            for each in outcomes
-        )
+        both_miss = any(isinstance(fact, Finding) and fact.kind is ElementClass.BOTH_WRONG for fact in facts)
+        return both_miss or any(isinstance(fact, Doubt) and fact.kind is DoubtKind.UNREACHED for fact in facts)
 
-    def _record(self, device: Device) -> DeviceRecord:
-        if not (record := serving(self.golden.records, DeviceScope.of(device))):
+    def _find_stored_pairs(self, subject: CheckedShader) -> list[EntryPointPair]:
+        """Return the entry points that the golden has inputs for."""
+        pairs = subject.pairs.get(SHADER, ())
+        lacking = Stager(pairs).find_pairs_without_inputs(self.golden.samples)
+        return [pair for pair in pairs if pair not in lacking]
+
+    def _has_other_code(self, subject: CheckedShader) -> bool:
+        """Tell whether the shader builds to other code than was blessed. A golden of version 1 cannot tell."""
+        return self.golden.code not in ("", digest_code(self._find_stored_pairs(subject)))
+
+    def _is_edited(self, subject: CheckedShader) -> bool:
+        return self.source_edited or self._has_other_code(subject)
+
+    def _get_record(self, subject: CheckedShader) -> DeviceRecord:
+        record = find_serving_record(self.golden.records, DeviceScope.of(subject.device))
+        if not record:
             raise InputError(f"{self.manifest}: has nothing for this device; run `gpuval bless`")
         if record.failure:
             verdict, reason = record.failure
             raise VerdictError(verdict, f"it could not be blessed on {record.made_on.device}: {reason}")
         return record
 
-    def _answered(
-        self, record: DeviceRecord, pairs: Sequence[EntryPointPair], device: DeviceScope, tolerance: Tolerance
-    ) -> list[tuple[StoredInput, Staged, StoredOutputs]]:
+    def _stage(self, subject: CheckedShader, record: DeviceRecord) -> list[_AnsweredInput]:
+        """Return the inputs that this record answers, and that this device can be held to."""
         samples = self.golden.samples
         try:
-            every = zip(samples, Stager(pairs).all(samples), record.answers, strict=True)
-            answered = [(sample, staged, answer) for sample, staged, answer in every if answer]
-            for sample, staged, answer in answered:
-                check_outputs(staged.builder, sample, answer)
+            every = zip(samples, Stager(subject.pairs[SHADER]).stage(samples), record.answers, strict=True)
+            answered = [_AnsweredInput(sample, staged, answer) for sample, staged, answer in every if answer]
+            for each in answered:
+                check_outputs(each.staged.builder, each.sample, each.answer)
         except InputError as error:
-            raise InputError(f"{self.manifest}: no longer fits: {error}; run `gpuval bless`") from None
-        return [each for each in answered if each[0].counts_on(device, record.made_on, tolerance)]
+            advice = "run `gpuval bless`, or give --no-goldens"
+            raise InputError(f"{self.manifest}: no longer fits: {error}; {advice}") from None
+        strictness = _find_strictness(subject, record)
+        return [each for each in answered if strictness.counts(each.sample)]
+
+
+def _find_strictness(subject: CheckedShader, record: DeviceRecord) -> Strictness:
+    other_device = record.made_on != DeviceScope.of(subject.device)
+    return Strictness(subject.pool.settings, subject.modules[SHADER].tolerances, other_device)

@@ -1,4 +1,4 @@
-"""The checked-in list of failures that are known, and that should not turn a run red."""
+"""Reads known-failures.toml, the list of failures that should not turn a run red, and applies it to Results."""
 
 import dataclasses
 import sys
@@ -14,8 +14,8 @@ from gpuval.base.errors import InputError
 from gpuval.cases.case import check_keys
 from gpuval.cases.toml import read_toml, typed
 from gpuval.compare.arrays import Tolerance
-from gpuval.devices.settings import Settings
-from gpuval.goldens.places import KNOWN_FAILURES, keys_of
+from gpuval.goldens.places import KNOWN_FAILURES, list_keys
+from gpuval.pool.settings import Settings
 from gpuval.results.result import FINDINGS, DoubtKind, Result, Verdict
 from gpuval.runtime.devices import Device
 
@@ -39,11 +39,12 @@ class KnownFailure(Struct, frozen=True):
 
     @property
     def bound(self) -> str:
-        """Empty if it has none."""
+        """Return the entry's bound as the file spells it, or "" if it has none."""
         given = ((name, getattr(self, name)) for name in ("ulp", "atol", "rtol", "vulkan"))
         return ", ".join(f"{name} = {str(value).lower()}" for name, value in given if value)
 
     def widen(self, tolerance: Tolerance) -> Tolerance:
+        """Return a tolerance that also accepts all within this entry's bound."""
         return dataclasses.replace(
             tolerance,
             ulp=max(tolerance.ulp, self.ulp or 0),
@@ -61,13 +62,14 @@ class KnownFailure(Struct, frozen=True):
         return verdict is self.verdict if self.verdict else verdict in FINDINGS
 
 
-def failures_of(path: Path, settings: Settings) -> list[KnownFailure]:
-    keys = [key.as_posix() for key in keys_of(path, settings)]
-    listed = read_toml(settings.goldens_folder / KNOWN_FAILURES, _failures)
+def find_known_failures(path: Path, settings: Settings) -> list[KnownFailure]:
+    """Return the entries that name this file, for any device."""
+    keys = [key.as_posix() for key in list_keys(path, settings)]
+    listed = read_toml(settings.goldens_folder / KNOWN_FAILURES, _parse_list)
     return [each for each in listed if any(key == each.shader or fnmatchcase(key, each.shader) for key in keys)]
 
 
-def _failures(document: dict[str, Any]) -> list[KnownFailure]:
+def _parse_list(document: dict[str, Any]) -> list[KnownFailure]:
     if (version := document.get("version", KNOWN_VERSION)) != KNOWN_VERSION:
         raise InputError(f"version {version!r} is not one that this gpuval knows; upgrade gpuval")
     check_keys(document, ("version", "failure"))
@@ -86,28 +88,18 @@ def _failures(document: dict[str, Any]) -> list[KnownFailure]:
 Recheck = Callable[[Device, KnownFailure], list[Result]]
 
 
-def excused(
-    results: Sequence[Result],
-    failures: Sequence[KnownFailure],
-    devices: Sequence[Device],
-    partial: bool,
-    recheck: Recheck,
-) -> list[Result]:
-    """`partial` says that the check left out something that the failure may lie in."""
-    by_name = {device.name: device for device in devices}
-    return [
-        _excused(result, [each for each in failures if each.is_on(device)], partial, device, recheck)
-        if (device := by_name.get(result.device))
-        else result
-        for result in results
-    ]
+def apply_known_failures(
+    result: Result, failures: Sequence[KnownFailure], device: Device, partial: bool, recheck: Recheck
+) -> Result:
+    """Mark a Result as known if the list excuses it, or note that a listed failure passes now.
 
-
-def _excused(result: Result, listed: list[KnownFailure], partial: bool, device: Device, recheck: Recheck) -> Result:
+    `partial` says that the check left out something, such as a golden, in which the listed failure may lie.
+    """
+    listed = [each for each in failures if each.is_on(device)]
     if excuses := [each for each in listed if each.excuses(result.verdict)]:
         if unbounded := [each for each in excuses if not each.bound]:
             return replace(result, known=unbounded[0].reason)
-        return _within_bounds(result, excuses, device, recheck)
+        return _apply_bounds(result, excuses, device, recheck)
     passes = result.verdict in (Verdict.SAME, Verdict.FIXED, Verdict.INTENDED) and not (result.doubts or partial)
     if not (listed and passes):
         return result
@@ -117,15 +109,18 @@ def _excused(result: Result, listed: list[KnownFailure], partial: bool, device: 
     return replace(result, known=known, notes=(*result.notes, note))
 
 
-def _within_bounds(result: Result, excuses: list[KnownFailure], device: Device, recheck: Recheck) -> Result:
-    """The witness cannot tell: it is of one input, and a check may end at its first finding."""
-    for each in excuses:
-        again = next(iter(recheck(device, each)), result)
-        unsure = {doubt.kind for doubt in again.doubts} & {DoubtKind.UNCONFIRMED, DoubtKind.UNJUDGED}
+def _apply_bounds(result: Result, excuses: list[KnownFailure], device: Device, recheck: Recheck) -> Result:
+    """Excuse a difference if it passes a second check under an entry's bound.
+
+    The first check's witness cannot tell that: it is of one input, and a check may end at its first finding.
+    """
+    for entry in excuses:
+        again = next(iter(recheck(device, entry)), result)
+        unsure = any(doubt.kind in (DoubtKind.UNCONFIRMED, DoubtKind.UNJUDGED) for doubt in again.doubts)
         if again.runs and not unsure and again.verdict not in (*FINDINGS, Verdict.ERROR, Verdict.UNSTABLE):
-            return replace(result, known=f"{each.reason} (within {each.bound})")
+            return replace(result, known=f"{entry.reason} (within {entry.bound})")
     if again.verdict in FINDINGS:
-        result, told = again, "goes beyond that"
+        result, outcome = again, "goes beyond that"
     else:
-        told = f"could not be shown to stay within that: {again.reason}"
-    return replace(result, notes=(*result.notes, f"{KNOWN_FAILURES} lists it with {each.bound}, and it {told}"))
+        outcome = f"could not be shown to stay within that: {again.reason}"
+    return replace(result, notes=(*result.notes, f"{KNOWN_FAILURES} lists it with {entry.bound}, and it {outcome}"))

@@ -1,4 +1,4 @@
-"""How every version of the format describes an array, and the limits on their sizes."""
+"""Describes a stored array as every version of the format does, and limits the sizes of arrays."""
 
 from math import prod
 from typing import Annotated, Literal
@@ -22,16 +22,18 @@ class MemberEntry(Struct, omit_defaults=True):
     kind: Literal["number", "bool", "texel"] = "number"
     grid: Annotated[int, Meta(ge=0)] = 0
 
-    def field(self) -> Field:
+    def make_field(self) -> Field:
+        """Return the Field that this describes, or raise a ValueError if no member can be so."""
         dtype, shape = parse_type(self.type)
         field = Field(self.path, dtype.str, shape=shape, kind=self.kind, grid=self.grid)
-        picture = field.kind != "texel" or (len(shape) == field.grid + 1 and shape[-1] <= 4)
-        if field.array_axes > len(shape) or not picture:
+        is_sound_image = field.kind != "texel" or (len(shape) == field.grid + 1 and shape[-1] <= 4)
+        if field.array_axes > len(shape) or not is_sound_image:
             raise ValueError(f"{self.path!r} cannot be {self.type}")
         return field
 
 
 def parse_type(type_name: str) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
+    """Split a text such as "float32[128, 4]" into a numpy type and a shape."""
     name, _, counts = type_name[:-1].partition("[")
     return np.dtype(name), tuple(map(int, filter(None, counts.split(","))))
 
@@ -43,6 +45,7 @@ class SizeLimit:
         self._room = MAX_RECORDING_BYTES
 
     def take(self, type_name: str) -> None:
+        """Count one more array, and raise a ValueError if it is too much."""
         dtype, shape = parse_type(type_name)
         size = prod(shape) * dtype.itemsize
         self._room -= size

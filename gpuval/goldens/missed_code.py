@@ -1,7 +1,11 @@
-"""The code that a golden's inputs do not run. A golden keeps digests of it, to tell it from code that an edit adds."""
+"""Finds the code that a golden's inputs do not run.
+
+A golden keeps a digest of each such piece. After an edit, code that is missed and has no digest there must be new.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpuval.goldens.recording import digest_of
 from gpuval.instrument.definedness import Screening
@@ -11,71 +15,99 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.module import Instruction
 
+_BOTH_WAYS = frozenset({0, 1})
 
-def code_digest(pairs: Sequence[EntryPointPair]) -> str:
-    """It changes with an included file too, which the hash of the source does not."""
+
+def digest_code(pairs: Sequence[EntryPointPair]) -> str:
+    """Return a digest of all the code that can run. Unlike a hash of the source, it changes with an included file."""
     flows = (pair.original.flow for pair in pairs)
     return digest_of(*(_digest(flow, block.body).encode() for flow in flows for block in flow.live_blocks))
 
 
 def _digest(flow: Flow, code: Sequence[Instruction]) -> str:
-    """Whatever the ids and the lines."""
-    ctx, parts = flow.ctx, []
-    for i in code:
-        if not is_debug(ctx, i):
-            words = list(map(str, i.args))
-            for at in i.id_positions:
-                constant, definition = ctx.constants.get(i.args[at]), ctx.definition(i.args[at])
-                numbers = constant and [part.bits for part in constant.components or (constant,)]
-                words[at] = str(numbers or flow.places.get(definition.id) or definition.opcode)
-            parts.append(f"{i.opcode} {' '.join(words)}".encode())
+    """Return a digest of some instructions that does not depend on their ids or their source lines."""
+    parts = []
+    for instruction in code:
+        if not is_debug(flow.ctx, instruction):
+            words = list(map(str, instruction.args))
+            for position in instruction.id_positions:
+                words[position] = _describe_operand(flow, instruction.args[position])
+            parts.append(f"{instruction.opcode} {' '.join(words)}".encode())
     return digest_of(*parts)
 
 
+def _describe_operand(flow: Flow, id: int) -> str:
+    """Describe a constant by its bits, a variable by its binding or location, and anything else by its opcode."""
+    if constant := flow.ctx.constants.get(id):
+        return str([part.bits for part in constant.components or (constant,)])
+    definition = flow.ctx.definition(id)
+    return str(flow.places.get(definition.id) or definition.opcode)
+
+
+class _MissedPiece(NamedTuple):
+    """One block that never ran, or one select that went only one way."""
+
+    digest: str
+    place: str
+
+
 class MissedCode:
-    """The blocks that no input has run, and the selects that have gone only one way."""
+    """Collects what ran on a golden's inputs, to tell what did not."""
 
     def __init__(self, pairs: Sequence[EntryPointPair]) -> None:
         self._flows = [pair.original.flow for pair in pairs]
-        self._ran: set[int | None] = set()
-        self._ways: dict[Instruction, set[int]] = defaultdict(set)
+        self._origins_run: set[int | None] = set()
+        self._ways_taken: dict[Instruction, set[int]] = defaultdict(set)  # by each select that ran
 
     def add(self, screening: Screening) -> None:
-        if not (trace := screening.trace):
+        """Take note of what ran on one input."""
+        trace = screening.trace
+        if not trace:
             return
-        self._ran |= (ran := trace.origins())
+        ran = trace.origins()
+        self._origins_run |= ran
         flow, probes = trace.tracer.flow, trace.tracer.probes
-        for i in flow.code:
-            if i.opcode == Op.Select and i.origin in ran and not flow.ctx.type_of(i.args[0]).count:
-                ways = probes.choice_bits.get(i) or probes.outcome_bits.get(flow.ctx.definition(i.args[0]))
-                self._ways[i] |= {way for way, bit in enumerate(ways) if trace.ran[bit]} if ways else {0, 1}
+        for select in flow.code:
+            if select.opcode != Op.Select or select.origin not in ran:
+                continue
+            condition, _, _ = select.args
+            if flow.ctx.type_of(condition).count:  # it picks each component of a vector apart
+                continue
+            bits = probes.choice_bits.get(select) or probes.outcome_bits.get(flow.ctx.definition(condition))
+            self._ways_taken[select] |= {way for way, bit in enumerate(bits) if trace.ran[bit]} if bits else _BOTH_WAYS
 
-    def _blocks(self) -> Iterator[tuple[str, str]]:
+    def _list_blocks(self) -> Iterator[_MissedPiece]:
         for flow in self._flows:
             for block in flow.live_blocks:
-                if block.label.origin not in self._ran:
-                    first = next((i for i in block.body if flow.ctx.location(i)), block.label)
-                    yield _digest(flow, block.body), flow.where(first)
+                if block.label.origin not in self._origins_run:
+                    first_with_line = next((each for each in block.body if flow.ctx.location(each)), block.label)
+                    yield _MissedPiece(_digest(flow, block.body), flow.where(first_with_line))
 
-    def _all(self) -> Iterator[tuple[str, str]]:
-        """Each with its digest and its place."""
-        yield from self._blocks()
+    def _list_all(self) -> Iterator[_MissedPiece]:
+        yield from self._list_blocks()
         for flow in self._flows:
-            for i in flow.code:
-                if len(self._ways.get(i, (0, 1))) < 2:
-                    yield _digest(flow, [flow.ctx.definition(i.args[0]), i]), flow.where(i)
+            for select in flow.code:
+                if self._ways_taken.get(select, _BOTH_WAYS) != _BOTH_WAYS:
+                    condition, _, _ = select.args
+                    yield _MissedPiece(_digest(flow, [flow.ctx.definition(condition), select]), flow.where(select))
 
-    def digests(self) -> tuple[str, ...]:
-        return tuple(sorted(digest for digest, _ in self._all()))
+    def list_digests(self) -> tuple[str, ...]:
+        """Return the digests of what was missed, as a golden stores them."""
+        return tuple(sorted(piece.digest for piece in self._list_all()))
 
-    def new_places(self, known: Sequence[str] | None, blocks: tuple[int, int] | None) -> list[str]:
-        """Where code is missed that was not when the golden was made. One with no digests has only its counts."""
+    def find_new_places(self, known: Sequence[str] | None, blocks: tuple[int, int] | None) -> list[str]:
+        """Return the places of missed code that was not missed when the golden was made.
+
+        `known` are the golden's digests. One that has none is judged by `blocks`, its count of blocks that ran.
+        """
         if known is None:
-            missed, total = list(self._blocks()), len({block for flow in self._flows for block in flow.live_blocks})
-            return [] if blocks == (total - len(missed), total) else [place for _, place in missed]
-        spare = Counter(known)
+            missed = list(self._list_blocks())
+            total = len({block for flow in self._flows for block in flow.live_blocks})
+            return [] if blocks == (total - len(missed), total) else [piece.place for piece in missed]
+        still_unmatched = Counter(known)
         places = []
-        for digest, place in self._all():
-            spare[digest] -= 1
-            places += [place] * (spare[digest] < 0)
+        for piece in self._list_all():
+            still_unmatched[piece.digest] -= 1
+            if still_unmatched[piece.digest] < 0:
+                places.append(piece.place)
         return places

@@ -1,60 +1,85 @@
-"""Where the golden of a shader or a case lies."""
+"""Says where the golden of a shader or a case lies. Its *key* is the file's path from the project's root."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuval.devices.settings import Settings
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 MANIFEST = "golden.json"
 KNOWN_FAILURES = "known-failures.toml"
-VERTEX_MARKER = "vertex-goldens.txt"  # says that the folder was blessed by a gpuval that runs vertex shaders
-_ELSEWHERE = "_absolute"
+_ELSEWHERE = "_absolute"  # the folder for the goldens of files outside the project
 
 
-def keys_of(path: Path, settings: Settings) -> list[Path]:
-    """Its path from the project's root. Run from elsewhere, the folder that holds the goldens stands in for that."""
-    path, root = _real(path), _real(settings.root)
-    beside = _real(settings.goldens_folder).parent
+def find_blessed_root() -> Path:
+    """Return the project's root for a run that has no project file.
+
+    That is the working directory, unless it has no goldens and a folder above it in the repository has goldens for it.
+    """
+    here = Path.cwd()
+    if os.path.isdir("goldens"):
+        return Path()
+    for folder in (here, *here.parents):
+        if os.path.isdir(folder / "goldens" / here.relative_to(folder)):
+            return Path(os.path.relpath(folder))
+        if os.path.lexists(folder / ".git"):
+            break
+    return Path()
+
+
+def list_keys(path: Path, settings: Settings) -> list[Path]:
+    """Return the keys that a file's golden may have, the usual one first.
+
+    For a run from another folder, the folder that holds the goldens stands in for the project's root.
+    """
+    path, root = _make_absolute(path), _make_absolute(settings.root)
+    holder = _make_absolute(settings.goldens_folder).parent
     roots = [root] if path.is_relative_to(root) else []
-    if path.is_relative_to(beside) and (root.is_relative_to(beside) or not roots):
-        # A folder of goldens named after the current one shows that this is not the project's root.
-        below_root = root != beside and roots and os.path.isdir(settings.goldens_folder / root.relative_to(beside))
-        roots = [beside] if below_root else [*roots, beside]
+    if path.is_relative_to(holder) and (root.is_relative_to(holder) or not roots):
+        # A folder of goldens that is named after the current one shows that this is not the project's root.
+        is_subfolder = root != holder and roots and os.path.isdir(settings.goldens_folder / root.relative_to(holder))
+        roots = [holder] if is_subfolder else [*roots, holder]
     return [path.relative_to(each) for each in roots] or [Path(_ELSEWHERE, *path.parts[1:])]
 
 
-def _real(path: Path) -> Path:
-    """A link to a folder inside the project keeps its own name; a link to the project itself is followed."""
+def _make_absolute(path: Path) -> Path:
+    """Make a path absolute. A link to the project itself is followed, but a link inside it keeps its own name."""
     path, here = Path(os.path.abspath(path)), Path.cwd()
     entrance = next((parent for parent in (path, *path.parents) if os.path.realpath(parent) == str(here)), None)
     return here / path.relative_to(entrance) if entrance else path
 
 
-def manifest_of(path: Path, settings: Settings) -> Path:
-    manifests = [settings.goldens_folder / key / MANIFEST for key in keys_of(path, settings)]
+def find_manifest(path: Path, settings: Settings) -> Path:
+    """Return the manifest of a file's golden, or where it would be written if there is none."""
+    manifests = [settings.goldens_folder / key / MANIFEST for key in list_keys(path, settings)]
     return next(filter(os.path.lexists, manifests), manifests[0])
 
 
-def wants_vertex_goldens(manifest: Path, settings: Settings) -> bool:
-    """Whether a folder around it was blessed with its vertex shaders. Until then, those need no golden."""
-    folders = (each for each in manifest.parents if each.is_relative_to(settings.goldens_folder))
-    return any(os.path.lexists(folder / VERTEX_MARKER) for folder in folders)
+def has_golden(path: Path, settings: Settings) -> bool:
+    return os.path.lexists(find_manifest(path, settings))
 
 
-def orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ()) -> list[Path]:
-    """The goldens of files that were in this folder and are gone, and of variants that `inputs` no longer have."""
-    key = keys_of(folder, settings)[0]
-    below = settings.goldens_folder / key
-    manifests = sorted(path for path in below.rglob(MANIFEST) if not path.is_relative_to(below / _ELSEWHERE))
-    # One that was blessed from another folder may lie here by chance, so its file must be gone by either reading.
-    beside = _real(settings.goldens_folder).parent
-    varied, keys = ({os.path.abspath(getattr(each, part)) for each in inputs if each.label} for part in ("path", "key"))
+def find_orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ()) -> list[Path]:
+    """Return the manifests of files that were in this folder and are gone, and of variants that `inputs` lack."""
+    key = list_keys(folder, settings)[0]
+    goldens = settings.goldens_folder / key
+    holder = _make_absolute(settings.goldens_folder).parent
+    files_with_variants = {os.path.abspath(each.path) for each in inputs if each.label}
+    variants = {os.path.abspath(each.key) for each in inputs if each.label}
 
     def is_there(path: Path) -> bool:
-        file = os.path.abspath(path).rpartition(VARIANT_MARK)[0] if VARIANT_MARK in path.name else ""
-        return os.path.lexists(path) or (os.path.abspath(path) in keys if file in varied else os.path.isfile(file))
+        if os.path.lexists(path):
+            return True
+        if VARIANT_MARK not in path.name:
+            return False
+        file, _, _label = os.path.abspath(path).rpartition(VARIANT_MARK)
+        return os.path.abspath(path) in variants if file in files_with_variants else os.path.isfile(file)
 
-    files = ((path, path.parent.relative_to(below)) for path in manifests)
-    return [path for path, name in files if not any(map(is_there, (folder / name, beside / key / name)))]
+    orphans = []
+    for manifest in sorted(goldens.rglob(MANIFEST)):
+        name = manifest.parent.relative_to(goldens)
+        # One that was blessed from another folder may lie here by chance, so its file must be gone by either reading.
+        if not (name.is_relative_to(_ELSEWHERE) or is_there(folder / name) or is_there(holder / key / name)):
+            orphans.append(manifest)
+    return orphans

@@ -6,82 +6,88 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuval.base.errors import GpuvalError
-from gpuval.devices.pool import DevicePool
 from gpuval.engine.device_check import DeviceCheck
-from gpuval.engine.differences import Output
-from gpuval.engine.execute import Observation
-from gpuval.findings.explain import explain
+from gpuval.engine.observation import Observation
+from gpuval.engine.observe import ScenarioRunner
 from gpuval.goldens.missed_code import MissedCode
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, StoredMember, StoredOutputs
-from gpuval.goldens.staging import Staged, members_of
-from gpuval.goldens.stored_source import scenarios_of
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.goldens.scenarios import find_named_outputs, make_scenarios
+from gpuval.goldens.staging import Staged
+from gpuval.harness.job_builder import SHADER
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import DoubtKind, Result
 from gpuval.runtime.devices import Device
+from gpuval.verdict.decide import decide_recording
 from gpuval.verdict.ledger import Rejected
 
-# With any other doubt, the outputs are not worth keeping.
-_TOLERABLE = (DoubtKind.UNREACHED, DoubtKind.UNTRACED)
+_HARMLESS_DOUBTS = (DoubtKind.UNREACHED, DoubtKind.UNTRACED)  # with any other, the outputs are not worth keeping
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """What one device gave, and how the check went."""
+    """What one device gave, and how its runs went."""
 
     record: DeviceRecord
     result: Result
-    missed: MissedCode | None = None
+    missed: MissedCode | None = None  # None if nothing could be recorded
 
 
 def record_on(
+    runner: ScenarioRunner,
     name: str,
     pairs: Sequence[EntryPointPair],
     staged: Sequence[Staged],
-    pool: DevicePool,
-    device: Device,
     by_choice: bool = False,
 ) -> Recorded:
-    check, missed = DeviceCheck(name, {SHADER: pairs}, pool, device), MissedCode(pairs)
-    check.ledger.asked, answers = True, list[StoredOutputs | None]()
-    scenarios = scenarios_of(staged, pool.settings.tolerance, traced=True, given=False, by_choice=by_choice)
-    with check.failing():
+    """Run each input on one device, and record the outputs of those on which the shader is defined and steady."""
+    check, missed = DeviceCheck(name, {SHADER: pairs}, runner), MissedCode(pairs)
+    scenarios = make_scenarios(staged, runner.pool.settings.tolerance, traced=True, given=False, by_choice=by_choice)
+    answers: list[StoredOutputs | None] = []
+    uneven_barrier = False
+    with check.catching_failures():
         for scenario, each in zip(scenarios, staged, strict=True):
             seen = check.examine(scenario, thorough=True)
-            answers.append(_answer(seen, each.builder) if seen else None)
+            answers.append(_make_answer(seen, each) if seen else None)
             if seen:
-                missed.add(seen.screenings[0])
-        if {each.fault.kind for each in check.ledger.all(Rejected)} == {"driver"} and not any(answers):
-            # The instrumented copy may have died of what the original dies of.
-            check.runner.run(scenarios[0], scenarios[0].workload.originals, "original")
-    result = check.result(explain)
-    if check.ledger.all(Failed) or not any(answers) or any(doubt.kind not in _TOLERABLE for doubt in result.doubts):
-        return _without_answers(device, result)
-    kept = DeviceRecord(scope="driver", made_on=DeviceScope.of(device), answers=tuple(answers), blocks=result.blocks)
-    return Recorded(kept, result, missed)
+                missed.add(screening := seen.screenings[0])
+                uneven_barrier |= bool(screening.trace and screening.trace.uneven_barrier)
+        if not any(answers) and {inputs.fault.kind for inputs in check.ledger.all(Rejected)} == {"driver"}:
+            # The instrumented copy may have died of what the original dies of. If so, this raises.
+            runner.run(scenarios[0], scenarios[0].workload.originals, "original")
+    result = check.make_result(decide_recording(check.close()))
+    if check.ledger.all(Failed) or not any(answers) or any(each.kind not in _HARMLESS_DOUBTS for each in result.doubts):
+        return _record_failure(runner.device, result)
+    record = DeviceRecord(
+        scope="driver",
+        made_on=DeviceScope.of(runner.device),
+        answers=tuple(answers),
+        blocks=result.blocks,
+        uneven_barrier=uneven_barrier,
+    )
+    return Recorded(record, result, missed)
 
 
-def not_recorded(name: str, device: Device, error: GpuvalError) -> Recorded:
-    return _without_answers(device, failure(name, device, error))
+def record_error(name: str, device: Device, error: GpuvalError) -> Recorded:
+    """Return the record of a device on which nothing ran, because of this error."""
+    return _record_failure(device, failure(name, device, error))
 
 
-def _without_answers(device: Device, result: Result) -> Recorded:
-    failed = result.verdict, result.reason
-    return Recorded(DeviceRecord(scope="driver", made_on=DeviceScope.of(device), answers=(), failure=failed), result)
+def _record_failure(device: Device, result: Result) -> Recorded:
+    record = DeviceRecord(scope="driver", made_on=DeviceScope.of(device), failure=(result.verdict, result.reason))
+    return Recorded(record, result)
 
 
-def _answer(seen: Observation, builder: JobBuilder) -> StoredOutputs:
+def _make_answer(seen: Observation, staged: Staged) -> StoredOutputs:
+    """Keep the outputs of one run. Undefined elements become zero, so that blessing again gives the same file."""
     answer = StoredOutputs({}, {})
-    for name, column in members_of(builder).items():
-        if not column.memory.output:
-            continue
-        output = Output(column.memory.name, column.field)
+    targets = {block.name for block in staged.builder.outputs if block.role == "target"}
+    for name, output in find_named_outputs(staged).items():
         values, undefined = output.of(seen.original).copy(), np.asarray(output.any_byte(seen.ignored))
-        untouched = column.memory.role != "target" and values.tobytes() == output.of(seen.scenario.inputs).tobytes()
+        holds_its_input = output.label not in targets and values.tobytes() == output.of(staged.inputs).tobytes()
         if undefined.any():
             values[undefined] = 0
-            answer.undefined[name] = StoredMember(column.field, undefined)
-        if undefined.any() or not untouched:
-            answer.outputs[name] = StoredMember(column.field, values)
+            answer.undefined[name] = StoredMember(output.field, undefined)
+        if undefined.any() or not holds_its_input:
+            answer.outputs[name] = StoredMember(output.field, values)
     return answer

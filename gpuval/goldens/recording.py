@@ -1,7 +1,10 @@
-"""What a shader was given and what devices made of it, member by member, so that layouts and generators may change."""
+"""Defines a Recording: what a shader was given, and what devices made of it. Goldens and saved results are both one.
+
+Values are kept member by member, by name, so that a buffer's layout and the input generator are free to change.
+"""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -9,10 +12,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gpuval.base.errors import InputError
-from gpuval.compare.arrays import Array, Mask, Tolerance, own_or_usual
-from gpuval.engine.bounds import Bounds
-from gpuval.engine.differences import Difference, Output
+from gpuval.compare.arrays import Array, Mask, Tolerance
 from gpuval.harness.options import Variation
 from gpuval.results.result import Doubt, Verdict, Witness
 from gpuval.results.run_record import RunRecord
@@ -20,14 +20,13 @@ from gpuval.runtime.devices import Device
 from gpuval.spirv.reflect.layout import Field
 
 RECORDING_VERSION = 2
-WIDE = 4  # in a grade: the element's bound is one that any value would meet
 Scope = Literal["all", "vendor", "device", "driver"]
 SCOPES: tuple[Scope, ...] = ("all", "vendor", "device", "driver")  # the later, the more specific
 _Count = Annotated[int, Meta(ge=1, le=1 << 28)]
 
 
 class StoredMember:
-    """The values of one field. A plain class, so that msgspec leaves its storage to hooks."""
+    """The values of one member of a buffer, or of one image. It is no Struct, so that msgspec asks how to store it."""
 
     def __init__(self, field: Field, values: Array) -> None:
         self.field = Field(field.path, values.dtype.str, shape=values.shape, kind=field.kind, grid=field.grid)
@@ -43,25 +42,27 @@ class StoredMember:
 
 
 def type_name(field: Field) -> str:
+    """Write a field's type and shape as the formats store it, such as "float32[128, 4]"."""
     return f"{np.dtype(field.dtype).name}{list(field.shape)}"
 
 
 def digest_of(*parts: bytes) -> str:
+    """Return a short hash of several strings of bytes. It is part of the format."""
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
 
 
 class Setup(Struct, frozen=True, omit_defaults=True):
-    """All that the harness chose, other than values."""
+    """How the harness ran the shader for one input: all that it chose, other than values."""
 
     entry: str
     groups: tuple[_Count, _Count, _Count]
-    size: tuple[_Count, _Count]
-    sizes: dict[str, Annotated[tuple[_Count, ...], Meta(min_length=1)]] = {}
+    size: tuple[_Count, _Count]  # of the framebuffer
+    sizes: dict[str, Annotated[tuple[_Count, ...], Meta(min_length=1)]] = {}  # of runtime arrays and images
     formats: dict[str, str] = {}
-    linear: bool = True
-    stretch: _Count = 1
-    lone: bool = False
-    serial: bool = False
+    linear: bool = True  # samplers filter
+    stretch: _Count = 1  # runtime arrays are this many times their usual length
+    lone: bool = False  # one workgroup, pixel or vertex ran alone
+    serial: bool = False  # invocations ran one at a time
     spec: tuple[tuple[int, Annotated[int, Meta(ge=0, lt=1 << 32)]], ...] = ()  # ids and values that size things
     point: Annotated[int, Meta(ge=0)] = 0  # of the case's sweep
     stage: str = ""  # of the entry point, if it is a vertex shader or has a namesake
@@ -76,30 +77,37 @@ class StoredInput(Struct, frozen=True):
     inputs: dict[str, StoredMember]
     hash: str = ""
 
-    def counts_on(self, device: "DeviceScope", recorded_on: "DeviceScope", tolerance: Tolerance) -> bool:
-        """No two drivers interpolate or pick mip levels alike, so only Vulkan's bounds can hold another to that."""
+    @property
+    def interpolates(self) -> bool:
+        """Tell whether it draws slopes or picks mip levels. No two drivers do that alike to the bit."""
         variation = self.setup.variation
-        return tolerance.vulkan or device == recorded_on or not (variation and (variation.slopes or variation.sampling))
+        return bool(variation and (variation.slopes or variation.sampling))
 
-    def hashed(self) -> Self:
+    @property
+    def is_finite(self) -> bool:
+        """Tell whether it holds no NaN and no infinity."""
+        return all(np.isfinite(member.values).all() for member in self.inputs.values())
+
+    def with_hash(self) -> Self:
+        """Return a copy whose `hash` is that of its setup and its values."""
         digests = {name: member.digest for name, member in self.inputs.items()}
-        # Not the Struct itself, which may gain fields.
-        chosen = msgspec.to_builtins(self.setup)
+        chosen = msgspec.to_builtins(self.setup)  # this omits defaults, so a new field changes no old hash
         return replace(self, hash=digest_of(msgspec.json.encode((chosen, digests), order="sorted")))
 
 
 class StoredOutputs(Struct, frozen=True, omit_defaults=True):
-    """What one device gave for one input."""
+    """What one device gave for one input. The code calls this an answer."""
 
-    outputs: dict[str, StoredMember]  # but those that still hold the input
-    undefined: dict[str, StoredMember] = {}
-    # Only in saved results: each element's Leeway from the value of the record's `bounded_on`, plus WIDE.
-    grades: dict[str, StoredMember] = {}
+    outputs: dict[str, StoredMember]  # all but those that still hold their input
+    undefined: dict[str, StoredMember] = {}  # a mask for each output that is partly undefined
+    grades: dict[str, StoredMember] = {}  # only in saved results; see goldens/grades.py
 
-    def output(self, name: str, sample: StoredInput) -> StoredMember | None:
+    def get_output(self, name: str, sample: StoredInput) -> StoredMember | None:
+        """Return what an output held after the run, which is its input if the shader did not write it."""
         return self.outputs.get(name) or sample.inputs.get(name)
 
-    def mask(self, name: str, shape: tuple[int, ...]) -> Mask:
+    def get_undefined(self, name: str, shape: tuple[int, ...]) -> Mask:
+        """Return the undefined elements of an output."""
         return self.undefined[name].values != 0 if name in self.undefined else np.zeros(shape, np.bool_)
 
 
@@ -114,18 +122,21 @@ class DeviceScope(Struct, frozen=True):
     def of(cls, device: Device) -> Self:
         return cls(device.vendor, device.model or device.name, f"{device.driver} {device.driver_version}")
 
-    def within(self, scope: Scope) -> tuple[str, ...]:
-        return (self.vendor, self.device, self.driver)[: SCOPES.index(scope)]
+    def is_like(self, other: "DeviceScope", scope: Scope) -> bool:
+        """Tell whether two devices are the same as far as a scope looks. Any two are alike under "all"."""
+        parts = SCOPES.index(scope)
+        return (self.vendor, self.device, self.driver)[:parts] == (other.vendor, other.device, other.driver)[:parts]
 
 
 class DeviceRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What one device gave for all the inputs."""
+    """What one device gave for all the inputs. In a golden, the first serves all devices, and others are overrides."""
 
     scope: Scope  # how like `made_on` a device must be for this record to serve it
     made_on: DeviceScope
     answers: tuple[StoredOutputs | None, ...] = ()  # for each sample; None where it is not defined on this device
-    blocks: tuple[int, int] | None = None
+    blocks: tuple[int, int] | None = None  # how many ran, of how many
     failure: tuple[Verdict, str] | None = None  # why there are no answers
+    uneven_barrier: bool = False  # on some input, not all invocations of a workgroup reached a barrier
     # Only in saved results:
     doubts: tuple[Doubt, ...] = ()
     notes: tuple[str, ...] = ()
@@ -148,39 +159,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run
 
 
-def serving(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:
-    """The most specific that applies."""
-    fitting = [record for record in records if record.made_on.within(record.scope) == device.within(record.scope)]
+def find_serving_record(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:
+    """Return the most specific record that applies to a device."""
+    fitting = [record for record in records if record.made_on.is_like(device, record.scope)]
     return max(fitting, key=lambda record: SCOPES.index(record.scope), default=None)
-
-
-ToleranceOf = Callable[[Field], Tolerance]
-
-
-def tolerance_of(by_name: Mapping[str, Tolerance], usual: Tolerance) -> ToleranceOf:
-    return lambda field: own_or_usual(by_name.get(field.name), usual)
-
-
-def misses(
-    sample: StoredInput,
-    expected: StoredOutputs,
-    actual: StoredOutputs,
-    tolerance: ToleranceOf,
-    shared_only: bool = False,
-    bounds: Callable[[Output], tuple[Bounds, Output]] = lambda output: (Bounds(), output),
-) -> Iterator[Difference]:
-    """One for each output, and false where they agree. What either leaves undefined is not compared.
-
-    `bounds` gives what Vulkan allows for a stored output, and that output as those bounds know it.
-    """
-    for name in expected.outputs | actual.outputs:
-        wanted, got = expected.output(name, sample), actual.output(name, sample)
-        if not (wanted and got and wanted.type == got.type):
-            if shared_only:
-                continue
-            raise InputError(f"the two do not have the same output {name!r}")
-        output, shape = Output(name, got.field, tolerance(got.field)), got.field.shape
-        own, output = bounds(output)
-        where = own.differing(output, wanted.values, got.values, expected.mask(name, shape) | actual.mask(name, shape))
-        found = Difference(output, where, got.values, got.values, wanted.values)
-        yield from own.with_classes([found]) if found else [found]

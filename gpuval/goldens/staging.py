@@ -1,4 +1,7 @@
-"""From the harness's inputs to a StoredInput, and back again for a shader that may have been edited since."""
+"""Turns the harness's inputs into a StoredInput, and makes a StoredInput ready to run again.
+
+That second step is called staging. The shader may have been edited in between, so staging checks that all still fits.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,127 +34,136 @@ class Staged:
 
 
 def members_of(builder: JobBuilder) -> dict[str, InputField]:
-    """By a name that is unique, even where the shader's are not."""
-    found: dict[str, InputField] = {}
-    for memory in builder.memories:
-        for field in memory.fields:
+    """Return each member of each resource by a unique name. Where the shader repeats a name, primes are added."""
+    members: dict[str, InputField] = {}
+    for block in builder.memories:
+        for field in block.fields:
             name = field.name
-            while name in found:
+            while name in members:
                 name += "'"
             if field.kind != "pointer":
-                found[name] = InputField(memory, field)
-    return found
+                members[name] = InputField(block, field)
+    return members
 
 
-def sample_of(builder: JobBuilder, inputs: Inputs) -> StoredInput:
-    """A specialisation constant left at its default is not stored, so that an edit of the default shows."""
-    entry = builder.flow.interface.entry
+def make_sample(builder: JobBuilder, inputs: Inputs) -> StoredInput:
+    """Store one input. A specialisation constant left at its default is not stored, so that an edit of that shows."""
+    pinned = {member.memory for member, _ in builder.pinned}
+    stored = {}
+    for name, member in members_of(builder).items():
+        block = member.memory
+        if block.role != "target" and (block in pinned or inputs[block.name] != block.default):
+            stored[name] = StoredMember(member.field, member.get(inputs).copy())
+    return StoredInput(_describe_setup(builder), stored).with_hash()
+
+
+def _describe_setup(builder: JobBuilder) -> Setup:
+    entry, pins, options = builder.flow.interface.entry, builder.pins, builder.options
+    samplers = builder.resources.defaults
     namesakes = [
         each for each in runnable_entries(builder.flow.ctx) if each.name == entry.name and each.stage != "vertex"
     ]
-    setup = Setup(
+    extents = {block.name: extent for block in builder.memories if (extent := extent_of(builder, block))}
+    return Setup(
         entry=entry.name,
-        groups=builder.pins.groups or builder.groups,
-        size=builder.pins.size or builder.size,
-        sizes={memory.name: extent for memory in builder.memories if (extent := extent_of(builder, memory))}
-        | dict(builder.pins.sizes),
-        formats={memory.name: memory.format for memory in builder.memories if memory.format},
-        linear=builder.resources.defaults.linear,
-        stretch=builder.options.stretch,
-        lone=builder.options.lone,
-        serial=builder.options.serial,
-        spec=tuple(sorted(builder.pins.spec.items())),
-        point=builder.pins.point,
+        groups=pins.groups or builder.groups,
+        size=pins.size or builder.size,
+        sizes=extents | dict(pins.sizes),
+        formats={block.name: block.format for block in builder.memories if block.format},
+        linear=samplers.linear,
+        stretch=options.stretch,
+        lone=options.lone,
+        serial=options.serial,
+        spec=tuple(sorted(pins.spec.items())),
+        point=pins.point,
         stage=entry.stage if entry.stage == "vertex" or len(namesakes) > 1 else "",
-        variation=None if builder.options.variation == PLAIN else builder.options.variation,
-        linear_compare=builder.resources.defaults.linear_compares and bool(builder.resources.defaults.compared),
+        variation=None if options.variation == PLAIN else options.variation,
+        linear_compare=samplers.linear_compares and bool(samplers.compared),
     )
-    pinned = {column.memory for column, _ in builder.pinned}
-    members = {
-        name: StoredMember(column.field, column.get(inputs).copy())
-        for name, column in members_of(builder).items()
-        if column.memory.role != "target"
-        and (column.memory in pinned or inputs[column.memory.name] != column.memory.default)
-    }
-    return StoredInput(setup, members).hashed()
 
 
 class Stager:
-    """Makes stored inputs ready to run, or raises an InputError that says how they no longer fit."""
+    """Makes stored inputs ready to run on a shader's entry points."""
 
     def __init__(self, pairs: Sequence[EntryPointPair], zero_new_inputs: bool = False) -> None:
-        self._zero_new_inputs = zero_new_inputs
-        self._pairs = pairs
-        self._builders: dict[bytes, tuple[EntryPointPair, JobBuilder]] = {}
+        """With `zero_new_inputs`, an input that the shader has gained is filled with zeros, and is no error."""
+        self._pairs, self._zero_new_inputs = pairs, zero_new_inputs
+        self._builders: dict[bytes, tuple[EntryPointPair, JobBuilder]] = {}  # by the encoded Setup
 
-    def all(self, samples: tuple[StoredInput, ...]) -> list[Staged]:
-        if new := [pair.entry.name for pair in self.without_inputs(samples) if pair.entry.stage != "vertex"]:
+    def stage(self, samples: Sequence[StoredInput]) -> list[Staged]:
+        """Make each input ready, or raise an InputError that says how they no longer fit."""
+        # A vertex entry point may lack inputs, as version 1 of the format stored none for one.
+        new = [pair.entry.name for pair in self.find_pairs_without_inputs(samples) if pair.entry.stage != "vertex"]
+        if new:
             raise InputError(f"the entry point {min(new)!r} is new")
-        return [self._one(sample) for sample in samples]
+        return [self._stage_one(sample) for sample in samples]
 
-    def without_inputs(self, samples: Sequence[StoredInput]) -> list[EntryPointPair]:
-        """A vertex entry point may be among them, as the first release stored nothing for one."""
-        run = {self._pair_for(sample.setup) for sample in samples}
-        return [pair for pair in self._pairs if pair not in run]
+    def find_pairs_without_inputs(self, samples: Sequence[StoredInput]) -> list[EntryPointPair]:
+        with_inputs = {self._find_pair(sample.setup) for sample in samples}
+        return [pair for pair in self._pairs if pair not in with_inputs]
 
-    def _pair_for(self, setup: Setup) -> EntryPointPair | None:
+    def _find_pair(self, setup: Setup) -> EntryPointPair | None:
         stages = (setup.stage,) if setup.stage else ("compute", "fragment")
-        return next((p for p in self._pairs if p.entry.name == setup.entry and p.entry.stage in stages), None)
+        return next(
+            (pair for pair in self._pairs if pair.entry.name == setup.entry and pair.entry.stage in stages), None
+        )
 
-    def _one(self, sample: StoredInput) -> Staged:
-        if not (pair := self._pair_for(sample.setup)):
+    def _stage_one(self, sample: StoredInput) -> Staged:
+        pair = self._find_pair(sample.setup)
+        if not pair:
             raise InputError(f"the entry point {sample.setup.entry!r} is gone")
         if sample.setup.point >= len(pair.modules.all_pins):
             raise InputError("the case's sweep has changed")
         pins = pair.modules.all_pins[sample.setup.point]
         # A constant that shares its id with one that sizes something may be stored among the inputs.
-        constants = (
-            each for each in pair.original.flow.interface.spec if each.structural and each.name not in pins.values
-        )
-        spec = {each.spec_id: int(sample.inputs[each.name].values) for each in constants if each.name in sample.inputs}
-        setup = msgspec.structs.replace(sample.setup, spec=(*spec.items(), *sample.setup.spec))
-        if (key := msgspec.json.encode(setup)) not in self._builders:
+        sizing = {
+            constant.spec_id: int(sample.inputs[constant.name].values)
+            for constant in pair.original.flow.interface.spec
+            if constant.structural and constant.name not in pins.values and constant.name in sample.inputs
+        }
+        setup = replace(sample.setup, spec=(*sizing.items(), *sample.setup.spec))
+        key = msgspec.json.encode(setup)
+        if key not in self._builders:
             pair = pair.under(replace(pins, spec=dict(setup.spec)))
-            self._builders[key] = pair, _builder(pair, setup)
+            self._builders[key] = pair, _make_builder(pair, setup)
         pair, builder = self._builders[key]
-        return Staged(pair, builder, _inputs(builder, sample.inputs, self._zero_new_inputs))
+        return Staged(pair, builder, _fill_inputs(builder, sample.inputs, self._zero_new_inputs))
 
 
-def _builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
+def _make_builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
     pins, flow = pair.modules.pins, pair.original.flow
-    if changed := _changed_pin(pins, setup):
+    if changed := _find_changed_pin(pins, setup):
         raise InputError(f"the case's {changed} has changed")
     # What the shader no longer uses is left out: an edit that drops an input is still held to the outputs.
-    memories = JobBuilder(flow, pins).memories
-    used, sized = {memory.name for memory in memories}, {memory.name for memory in memories if memory.open_ended}
+    blocks = JobBuilder(flow, pins).memories
+    used = {block.name for block in blocks}
+    open_ended = {block.name for block in blocks if block.open_ended}
     pins = replace(
         pins,
         groups=setup.groups,
         size=setup.size,
-        sizes={name: size for name, size in setup.sizes.items() if name in sized},
+        sizes={name: size for name, size in setup.sizes.items() if name in open_ended},
         formats={name: format for name, format in setup.formats.items() if name in used},
         fit=Fit(short_depth=setup.formats.get(DEPTH_TARGET) == SHORT_DEPTH),
     )
-    return JobBuilder(
-        flow,
-        pins,
-        DispatchOptions(
-            stretch=setup.stretch,
-            linear=setup.linear,
-            lone=setup.lone,
-            serial=setup.serial,
-            nearest_compares=not setup.linear_compare,
-            variation=setup.variation or PLAIN,
-        ),
-        pair.rewrite.flow.may_write,
+    options = DispatchOptions(
+        stretch=setup.stretch,
+        linear=setup.linear,
+        lone=setup.lone,
+        serial=setup.serial,
+        nearest_compares=not setup.linear_compare,
+        variation=setup.variation or PLAIN,
     )
+    return JobBuilder(flow, pins, options, pair.rewrite.flow.may_write)
 
 
-def _changed_pin(pins: Pins, setup: Setup) -> str | None:
+def _find_changed_pin(pins: Pins, setup: Setup) -> str | None:
+    """Name something that the case now fixes otherwise than the stored input has it."""
+    vertices, instances, _ = setup.groups  # as a vertex shader's setup stores them
     agrees = {
         "dispatch": pins.groups in (None, setup.groups),
-        "number of vertices": setup.stage != "vertex" or pins.vertices in (None, setup.groups[0]) or setup.lone,
-        "number of instances": pins.instances in (None, setup.groups[1]) or setup.lone,
+        "number of vertices": setup.stage != "vertex" or pins.vertices in (None, vertices) or setup.lone,
+        "number of instances": pins.instances in (None, instances) or setup.lone,
         "framebuffer": pins.size in (None, setup.size),
         "filter": pins.filter in (None, "linear" if setup.linear else "nearest"),
         **{f"size of {name!r}": setup.sizes.get(name) == size for name, size in pins.sizes.items()},
@@ -160,32 +172,35 @@ def _changed_pin(pins: Pins, setup: Setup) -> str | None:
     return next((what for what, same in agrees.items() if not same), None)
 
 
-def _inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_new: bool) -> Inputs:
+def _fill_inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_new: bool) -> Inputs:
+    """Write the stored values into the buffers and images of the shader as it is now."""
     blank = InputGenerator(builder, 0, False, 0).blank
     data = {name: bytearray(content) for name, content in blank.items()}
-    free = {(column.memory, column.field) for column in builder.free}
-    for name, column in members_of(builder).items():
-        is_pinned = (column.memory, column.field) not in free
-        may_lack = zero_new or (column.memory.role == "spec" and not is_pinned)
-        if column.memory.role == "target" or (may_lack and name not in stored):
+    free = {(member.memory, member.field) for member in builder.free}
+    for name, member in members_of(builder).items():
+        block = member.memory
+        is_pinned = (block, member.field) not in free
+        may_be_absent = zero_new or (block.role == "spec" and not is_pinned)
+        if block.role == "target" or (may_be_absent and name not in stored):
             continue
-        _check_type("input", name, stored.get(name), column)
-        if is_pinned and (bits(column.get(blank)) != bits(stored[name].values)).any():
+        _check_type("input", name, stored.get(name), member)
+        if is_pinned and (bits(member.get(blank)) != bits(stored[name].values)).any():
             raise InputError(f"the case gives {name!r} other values now")
-        column.view(data[column.memory.name])[...] = stored[name].values
+        member.view(data[block.name])[...] = stored[name].values
     return {name: bytes(content) for name, content in data.items()}
 
 
 def check_outputs(builder: JobBuilder, sample: StoredInput, answer: StoredOutputs) -> None:
-    outputs = {name: column for name, column in members_of(builder).items() if column.memory.output}
+    """Raise an InputError unless the shader still has the outputs of an answer, with the same types, and no others."""
+    outputs = {name: member for name, member in members_of(builder).items() if member.memory.output}
     if gone := answer.outputs.keys() - outputs.keys():
         raise InputError(f"the output {min(gone)!r} is gone")
-    for name, column in outputs.items():
-        _check_type("output", name, answer.output(name, sample), column)
+    for name, member in outputs.items():
+        _check_type("output", name, answer.get_output(name, sample), member)
 
 
-def _check_type(what: str, name: str, member: StoredMember | None, column: InputField) -> None:
-    if not member:
+def _check_type(what: str, name: str, stored: StoredMember | None, now: InputField) -> None:
+    if not stored:
         raise InputError(f"the {what} {name!r} is new")
-    if member.type != type_name(column.field):
-        raise InputError(f"the {what} {name!r} was {member.type} and is now {type_name(column.field)}")
+    if stored.type != type_name(now.field):
+        raise InputError(f"the {what} {name!r} was {stored.type} and is now {type_name(now.field)}")

@@ -25,23 +25,24 @@ class _FileEntry(MemberEntry):
 
 
 def read_version_1(text: str, folder: Path) -> Recording:
-    """Raises a ValueError for any damage."""
+    """Decode a manifest, and read the arrays that it names from its folder. Raise a ValueError for any damage."""
     limit, arrays = SizeLimit(), dict[tuple[str, str], Array]()
 
-    def member(_: type, document: Any) -> StoredMember:
+    def read_member(_: type, document: Any) -> StoredMember:
         entry = msgspec.convert(document, _FileEntry)
         limit.take(entry.type)
-        field = entry.field()
+        field = entry.make_field()
         if not entry.file:
             return StoredMember(field, np.frombuffer(bytes.fromhex(entry.hex), field.dtype).reshape(field.shape))
         if (key := (entry.file, entry.type)) not in arrays:
             arrays[key] = _read(folder / entry.file, field)
         return StoredMember(field, arrays[key])
 
-    return msgspec.json.decode(text, type=Recording, dec_hook=member)
+    return msgspec.json.decode(text, type=Recording, dec_hook=read_member)
 
 
 def _read(path: Path, field: Field) -> Array:
+    """Read one array, and check it against the digest in its file's name."""
     try:
         values = read_array(path, 4 * field.size * field.itemsize)
     except InputError as error:

@@ -12,7 +12,8 @@ from gpuval.instrument.launch import Launch
 from gpuval.instrument.probes import sides_of
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
-from gpuval.spirv.analysis.flow import Flow, Source
+from gpuval.spirv.analysis.dependence import Source
+from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES

@@ -33,8 +33,9 @@ class Watch(Struct, frozen=True):
 
 
 class OperandClass(NamedTuple):
-    """Booleans that describe one component of a float compare's operand."""
+    """One component of a float compare's operand, and the booleans that describe it."""
 
+    value: Value  # the component itself
     zero: Value
     small: Value
     nan: Value
@@ -174,7 +175,7 @@ def _classify(value: Value, limit: float, zero_is_safe: bool) -> OperandClass:
     magnitude = [*words[:-1], words[-1] & (sign_bit - 1)]
     nan = ~_is_below(magnitude, float_bits(np.inf, width) + 1)
     zero, small = _is_below(magnitude, 1), _is_below(magnitude, max(float_bits(limit, width), 1))
-    return OperandClass(zero, small, nan, negative, small & ~zero if zero_is_safe else small)
+    return OperandClass(value, zero, small, nan, negative, small & ~zero if zero_is_safe else small)
 
 
 def _is_below(words: Sequence[Value], bound: int) -> Value:

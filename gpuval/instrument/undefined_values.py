@@ -15,9 +15,9 @@ from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Capability, Op, StorageClass
+from gpuval.spirv.enums import Capability, Op
 from gpuval.spirv.ir.debug import is_debug
-from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.ir.types import Type
 
 _MAX_STAND_IN_ELEMENTS = 1024
@@ -210,48 +210,3 @@ def list_uses(flow: Flow, pointer: Instruction) -> list[tuple[Instruction, Block
     ctx = flow.ctx
     uses = [(use, block) for use in ctx.users(pointer.id) if (block := ctx.block_of(use)) and not is_debug(ctx, use)]
     return sorted(uses, key=lambda pair: pair[0].origin or 0)
-
-
-def may_be_unset(flow: Flow, variable: Instruction, function: Function) -> bool:
-    """Tell whether a variable may be used, or be left as an output, before a store of the whole of it."""
-    storage, *initialiser = variable.args
-    if initialiser or not (uses := list_uses(flow, variable)):
-        return False
-    return not _is_set_first(flow, variable, uses, function, before_return=storage == StorageClass.Output)
-
-
-def _is_set_first(
-    flow: Flow, pointer: Instruction, uses: list[tuple[Instruction, Block]], function: Function, before_return: bool
-) -> bool:
-    """Tell whether every path through a function sets the pointee before any use, and if asked, before it returns."""
-    if not function.blocks or any(flow.ctx.function_of(use) is not function for use, _ in uses):
-        return False
-    first_use = {block.id: use for use, block in reversed(uses)}
-    blocks = flow.ctx.cfg(function).blocks
-    pending = [function.blocks[0].id]  # the blocks that can be entered with no store before them
-    seen = set(pending)
-    while pending:
-        block = blocks[pending.pop()]
-        if use := first_use.get(block.id):
-            if not _sets_whole(flow, use, pointer.id):
-                return False
-        elif before_return and block.terminator.opcode in (Op.Return, Op.ReturnValue):
-            return False
-        else:
-            unseen = set(block.successors()) - seen
-            seen |= unseen
-            pending += unseen
-    return True
-
-
-def _sets_whole(flow: Flow, use: Instruction, pointer: int) -> bool:
-    """Tell whether an instruction sets all of the pointee, by a store or as an `out` parameter."""
-    if use.opcode == Op.Store:
-        target, *_ = use.args
-        return target == pointer
-    if use.opcode != Op.FunctionCall:
-        return False
-    callee_id, *arguments = use.args
-    callee = flow.ctx.function(callee_id)
-    parameters = [each for each, argument in zip(callee.parameters, arguments, strict=True) if argument == pointer]
-    return all(_is_set_first(flow, each, list_uses(flow, each), callee, before_return=True) for each in parameters)

@@ -2,7 +2,8 @@
 
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.undefined_values import UndefinedValues, list_uses, may_be_unset
+from gpuval.instrument.undefined_values import UndefinedValues, list_uses
+from gpuval.spirv.analysis.local_variables import LocalVariables
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Op, StorageClass
@@ -17,13 +18,14 @@ class UnsetVariables(Instrument):
     def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues) -> None:
         super().__init__(copy)
         self._values = undefined_values
+        self._locals = self.flow.ctx.analysis(LocalVariables)
         declared = (*self.flow.ctx.module.declarations, *self.flow.code)
         self._undefs = [each for each in declared if each.opcode == Op.Undef]
 
     def begin_function(self, function: Function) -> None:
         ctx = self.flow.ctx
         for variable in function.blocks[0].body:
-            if variable.opcode == Op.Variable and may_be_unset(self.flow, variable, function):
+            if variable.opcode == Op.Variable and self._locals.may_be_unset(variable, function):
                 self._fill(variable)
         for undef in self._undefs:
             user = next((user for user in ctx.users(undef.id) if ctx.function_of(user) is function), None)
@@ -35,7 +37,7 @@ class UnsetVariables(Instrument):
                 self.copy.walker.substitute(undef.id, stand_in)
 
     def begin_invocation(self) -> None:
-        unset = [each for each in self._list_own_globals() if may_be_unset(self.flow, each, self.flow.functions[0])]
+        unset = [each for each in self._list_own_globals() if self._locals.may_be_unset(each, self.flow.functions[0])]
         if unset or self._values.unset_at:
             self._values.draw_unset_values()
         for variable in unset:

@@ -1,4 +1,4 @@
-"""What a file in a folder is to a run: something to check, something to count, or nothing."""
+"""Tells what a file in a folder is to a run: something to check, something to count, or nothing."""
 
 import os
 import re
@@ -87,15 +87,19 @@ def parts_of(path: Path, build: BuildOptions, lenient: bool) -> dict[str, BuildO
     """
     parts: dict[str, BuildOptions] = {}
     if path.suffix.lower() in SOURCE_SUFFIXES:
-        if is_hlsl(path, code := _code(path)) and (lenient or not build.entry):
+        code = _code(path)
+        if is_hlsl(path, code) and (lenient or not build.entry):
             code = hlsl.preprocessed(path, code, build)
             if not hlsl.defines_function(path, code, build.entry):
                 stages = hlsl.entry_stages(path, code)
                 parts = {name: BuildOptions(entry=name, stage=stage) for name, stage in stages.items()}
     elif path.suffix.lower() not in (*CLASSIC_SUFFIXES, CASE_SUFFIX, SCRIPT_SUFFIX):
         parts = {each.name: BuildOptions(array=each.name) for each in written_modules(_header_text(path))}
-        parts = parts if len(parts) > 1 else {}
-    return parts if len(parts) > 1 else {"": next(iter(parts.values()), PLAIN)}
+        if len(parts) == 1:  # its only array need not be named
+            return {"": PLAIN}
+    if len(parts) > 1:
+        return parts
+    return {"": next(iter(parts.values()), PLAIN)}
 
 
 def lacks_entry_point(path: Path, build: BuildOptions) -> bool:

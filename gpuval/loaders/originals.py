@@ -9,11 +9,11 @@ from gpuval.base.files import read_bytes
 from gpuval.cases.case import Case
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case
-from gpuval.devices.settings import Settings
 from gpuval.goldens.recording import digest_of
 from gpuval.loaders.case_binding import bind
 from gpuval.loaders.shaders import load_bare_shader
 from gpuval.pairs.modules import ModulePair
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import Input
 
 
@@ -27,11 +27,13 @@ class Original:
 
 
 def case_of(source: Input) -> Case:
+    """Read a case's file, and add the build options of its variant."""
     case = read_case(source.path)
     return replace(case, build=source.build.under(case.build))
 
 
 def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = ()) -> Original:
+    """Load a shader or a case. Only the `passes` given here are applied to it."""
     if source.path.suffix.lower() == ".amber":
         raise InputError(f"{source.path}: an Amber script carries its own expectations; use `gpuval check`")
     if source.path.suffix.lower() != CASE_SUFFIX:
@@ -43,7 +45,10 @@ def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = (
 
 
 def source_hash(case: Case, settings: Settings) -> str:
-    """Of the source and its defines, as its build changes with the compiler. Line endings change with git."""
+    """Return a hash that changes when the user edits the shader or its defines.
+
+    It is of the source, since the build changes with the compiler. It ignores line endings, which change with git.
+    """
     sources = (read_bytes(each) if isinstance(each, Path) else each or b"" for each in (case.shader, case.vertex))
     texts = [data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf") for data in sources]
     return digest_of(*texts, *map(os.fsencode, sorted(settings.build.under(case.build).macros)))

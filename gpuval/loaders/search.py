@@ -49,6 +49,7 @@ class Found(Struct):
     inputs: list[Input] = []
     not_checked: list[NotChecked] = []
     folders: list[Path] = []  # that were searched whole
+    is_whole_project: bool = False
 
 
 def find_inputs(
@@ -58,9 +59,10 @@ def find_inputs(
     build: BuildOptions | None = None,
     trees: TreePair | None = None,
 ) -> Found:
-    """With no paths, the project's inputs. A path that is missing or unreadable is kept, to be reported when read.
+    """Find the inputs among these files and folders, or the project's inputs if there are no paths.
 
-    `build` is the run's, and the project's if left out. `trees` are those of `diff`.
+    A path that is missing or unreadable is kept, to be reported when it is read. `build` holds the run's options, and
+    is the project's if left out. `trees` are the two trees of a `diff`.
     """
     search = _FileSearch(kinds, project, build or (project.build if project else PLAIN), trees)
     for typed in paths:
@@ -82,26 +84,30 @@ class _FileSearch:
         self._included: dict[Path, set[str]] = {}  # by a folder, the names that its shaders include
 
     def add_typed(self, typed: str) -> None:
-        path, (file, _, label) = Path(typed), typed.rpartition(VARIANT_MARK)
+        """Add what one argument names: a folder, a file with all its variants, or one variant as `FILE@LABEL`."""
+        path = Path(typed)
+        file, _, label = typed.rpartition(VARIANT_MARK)
         if os.path.isdir(path):
             self._add_folder(path, lambda each: each.relative_to(path).as_posix())
         elif file_named(typed) == path:
-            self.found.inputs += self._variants(path, typed, from_folder=False)
+            self.found.inputs += self._make_inputs(path, typed, from_folder=False)
         else:
-            variants = list(self._variants(Path(file), file, from_folder=False))
+            variants = list(self._make_inputs(Path(file), file, from_folder=False))
             if not (chosen := [each for each in variants if each.label == label]):
                 labels = ", ".join(each.label for each in variants[:20]) or "none"
                 raise InputError(f"{file}: has no variant {label!r}; it has {labels}")
             self.found.inputs += chosen
 
     def add_project(self, project: "Project") -> None:
-        """A file that is given variants is an input, even if `inputs` does not reach it."""
+        """Add the project's inputs. A file that is given variants is one, even if `inputs` does not reach it."""
+        self.found.is_whole_project = True
+        unwanted = EVERYTHING - set(self._kinds)
         for pattern in project.inputs:
             for path in project.paths(pattern):
                 if os.path.isdir(path):
                     self._add_folder(path, project.name_of)
-                elif os.path.lexists(project.folder / pattern) and kind_of(path) not in EVERYTHING - {*self._kinds}:
-                    self.found.inputs += self._variants(path, project.name_of(path), from_folder=False)
+                elif os.path.lexists(project.folder / pattern) and kind_of(path) not in unwanted:
+                    self.found.inputs += self._make_inputs(path, project.name_of(path), from_folder=False)
                 else:
                     self._add_file(path, project.name_of(path), project.folder)
         reached = {project.listed_as(each.path) for each in self.found.inputs}
@@ -112,7 +118,7 @@ class _FileSearch:
         self.found.not_checked = [each for each in dict.fromkeys(self.found.not_checked) if each.name not in taken]
 
     def add_twin_of_project(self, project: "Project", trees: TreePair) -> None:
-        """The other tree's own project file, unless the search has met it."""
+        """Account for the other tree's own project file, unless the search has met it."""
         twin = trees.twin(project.file)
         if twin and not any(twin.is_relative_to(top) for top in trees.tops):
             self._add_project_file(twin, os.path.relpath(twin))
@@ -120,32 +126,38 @@ class _FileSearch:
     def _add_folder(self, top: Path, name_of: Callable[[Path], str]) -> None:
         self.found.folders.append(top)
         unreadable: list[OSError] = []
-        files: list[tuple[Path, bool]] = []
+        has_build: dict[Path, bool] = {}  # for each file, whether FILE.spv lies beside it
         for parent, folders, names in os.walk(top, onerror=unreadable.append):
-            folders[:] = [name for name in sorted(folders) if self._enters(Path(parent, name), top, name_of)]
+            folders[:] = [name for name in sorted(folders) if self._should_enter(Path(parent, name), top, name_of)]
             present = {name.lower() for name in names}
-            files += ((Path(parent, name), f"{name.lower()}.spv" in present) for name in names if name[:2] != "._")
-        for path, built in sorted(files):
-            self._add_file(path, name_of(path), top, built)
+            for name in names:
+                if not name.startswith("._"):  # macOS keeps a file's attributes under such a name
+                    has_build[Path(parent, name)] = f"{name.lower()}.spv" in present
+        for path in sorted(has_build):
+            self._add_file(path, name_of(path), top, has_build[path])
         self.found.inputs += (Input(Path(each.filename), name_of(Path(each.filename)), True) for each in unreadable)
 
-    def _enters(self, folder: Path, top: Path, name_of: Callable[[Path], str]) -> bool:
+    def _should_enter(self, folder: Path, top: Path, name_of: Callable[[Path], str]) -> bool:
+        """Tell whether to search a folder. If not, count the shaders in it as passed over."""
         excluded, hidden = self._excludes(folder), folder.name.startswith(".")
         if folder.is_symlink():
             if not (excluded or hidden or folder.resolve().is_relative_to(top.resolve())):
                 self._pass_over(name_of(folder), "linking to a folder elsewhere")
             return False
-        for path in _shaders_by_name(folder) if excluded or hidden else ():
+        if not (excluded or hidden):
+            return True
+        for path in _list_shaders_by_ending(folder):
             self._pass_over(name_of(path), EXCLUDED if excluded else "in a hidden folder")
-        return not (excluded or hidden)
+        return False
 
     def _add_file(self, path: Path, name: str, top: Path, built: bool = False) -> None:
-        """`top` holds the shaders that may include it."""
+        """Add a file of a folder, or count it as passed over. `top` holds the shaders that may include it."""
         if not (kind := kind_of(path)):
             self._add_project_file(path, name)
             return
-        listed = self._listed(path)
-        kind = FileKind.SHADER if listed and kind not in EVERYTHING - SHADERS else kind
+        listed = self._get_variants(path)
+        if listed and kind not in EVERYTHING - SHADERS:  # the project says that it is a shader, whatever its ending
+            kind = FileKind.SHADER
         if self._excludes(path):
             self._pass_over(name, EXCLUDED)
         elif kind is FileKind.EMPTY_TOML:
@@ -158,10 +170,10 @@ class _FileSearch:
             self._pass_over(name, _WHY_NOT[FileKind.INCLUDE])
         else:
             tentative = kind in (FileKind.LIKELY_SHADER, FileKind.LIKELY_CASE)
-            self.found.inputs += self._variants(path, name, True, tentative)
+            self.found.inputs += self._make_inputs(path, name, True, tentative)
 
     def _add_project_file(self, path: Path, name: str) -> None:
-        """A run has one project file, so what another says is not checked. A copy in the other tree says no more."""
+        """Count another project's file as passed over, since a run has one. An equal copy in the other tree is fine."""
         if path.name not in (PROJECT_FILE, PYPROJECT) or project_file_in(path.parent) != path or self._excludes(path):
             return
         if self._project:
@@ -178,11 +190,12 @@ class _FileSearch:
         if not is_fragment_of_source(path):
             return False
         if top not in self._included:
-            self._included[top] = {name for each in _shaders_by_name(top) for name in names_included_by(each)}
+            self._included[top] = {name for each in _list_shaders_by_ending(top) for name in names_included_by(each)}
         return path.name in self._included[top]
 
-    def _variants(self, path: Path, name: str, from_folder: bool, tentative: bool = False) -> Iterator[Input]:
-        if not (listed := self._listed(path)) and (namesake := self._namesake(path)):
+    def _make_inputs(self, path: Path, name: str, from_folder: bool, tentative: bool = False) -> Iterator[Input]:
+        """Yield an input for each variant of a file, and for each of its entry points or arrays."""
+        if not (listed := self._get_variants(path)) and (namesake := self._find_namesake(path)):
             advice = "neither tree stands in its place; give --project a project file that lies in one of them"
             self._pass_over(namesake, "with variants that were not used", f"it has variants, but {advice}")
         for label, build in (listed or {"": PLAIN}).items():
@@ -199,15 +212,15 @@ class _FileSearch:
         twin = self._trees.twin(path) if self._trees else None
         return [path, twin] if twin and twin.suffix.lower() == path.suffix.lower() else [path]
 
-    def _listed(self, path: Path) -> Mapping[str, BuildOptions]:
-        """The variants that the project gives to it, and to its twin in the other tree."""
+    def _get_variants(self, path: Path) -> Mapping[str, BuildOptions]:
+        """Return the variants that the project gives to a file, and to its twin in the other tree."""
         if not (self._project and self._project.variants):
             return {}
         names = filter(None, map(self._project.listed_as, self._with_twin(path)))
         return {label: build for name in names for label, build in self._project.variants[name].items()}
 
-    def _namesake(self, path: Path) -> str | None:
-        """The listed source of which both trees seem to hold a copy."""
+    def _find_namesake(self, path: Path) -> str | None:
+        """Return the source with variants that lies outside both trees, and of which this file seems to be a copy."""
         if not (self._project and self._trees) or (side := self._trees.side_of(path)) is None:
             return None
         tail = Path(os.path.relpath(path, self._trees.roots[side])).as_posix()
@@ -215,7 +228,7 @@ class _FileSearch:
         return next((name for name in elsewhere if self._trees.side_of(self._project.folder / name) is None), None)
 
     def _excludes(self, path: Path) -> bool:
-        """A tree that is named on the command line is searched, even if the project excludes it."""
+        """Tell whether the project excludes a path. A tree that the command line names is searched even so."""
         project = self._project
         if not project:
             return False
@@ -229,8 +242,8 @@ class _FileSearch:
         self.found.not_checked.append(NotChecked(name, reason, detail))
 
 
-def _shaders_by_name(top: Path) -> Iterator[Path]:
-    """No file is opened, and what git or a tool keeps for itself is left alone."""
+def _list_shaders_by_ending(top: Path) -> Iterator[Path]:
+    """Yield the files with a shader's ending, and open none. What git or a tool keeps for itself is left alone."""
     for parent, folders, names in os.walk(top):
         if os.path.basename(parent) == ".git" or any(mark in names for mark in _CACHE_MARKS):
             folders.clear()

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import prod
-from typing import Any
+from math import ceil, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,119 +16,166 @@ from gpuval.cases.formulas import Formula
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField, columns, views
+from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import names, unknown_name
+from gpuval.loaders.members import list_inputs
 
 MAX_POINTS = 256
 _RANGE_POINTS = 12
+_COMPONENTS = ("x", "y", "z", "w")
 _OPEN_VALUES = (67, 130, 5, 64, 257, 31, 200, 3)  # for an input that a formula uses and the case leaves open
 
 
-def points_of(case: Case, builder: JobBuilder) -> list[Case]:
-    """`builder` is the shader's with nothing given."""
-    formulas = list(_formulas(case))
+def list_points(case: Case, blank: JobBuilder) -> list[Case]:
+    """Return a plain case for each point. `blank` is the shader's JobBuilder with none of the case's values.
+
+    Every combination of the sweeps' values is a point. Ranges take new values at each point, and the combinations are
+    repeated until there are enough points for that.
+    """
+    formulas = list(_list_formulas(case))
     sweeps = {name: each.values for name, each in case.inputs.items() if isinstance(each, Sweep)}
     ranges = {name: each for name, each in case.inputs.items() if isinstance(each, Range)}
     if not (formulas or sweeps or ranges):
         return [case]
-    inputs = _Inputs(builder)
-    given = {inputs.whole(name) for name in case.inputs}
-    used = dict.fromkeys(inputs.used(name, formula)[0] for formula in formulas for name in formula.names())
-    left_open = [column for column in used if column not in given]
-    if (swept := prod(map(len, sweeps.values()))) > MAX_POINTS:
-        raise InputError(f"the sweeps have {swept:,} points together; the limit is {MAX_POINTS}")
-    turns = -(-_RANGE_POINTS // swept) if ranges or left_open else 1
+    inputs = _InputsByName(blank)
+    given = {inputs.find(name) for name in case.inputs}
+    used = dict.fromkeys(inputs.find_number(name, formula).member for formula in formulas for name in formula.names())
+    left_open = [member for member in used if member not in given]
+    combinations = prod(map(len, sweeps.values()))
+    if combinations > MAX_POINTS:
+        raise InputError(f"the sweeps have {combinations:,} points together; the limit is {MAX_POINTS}")
+    repeats = ceil(_RANGE_POINTS / combinations) if ranges or left_open else 1
     points = []
-    for number, (_, chosen) in enumerate(product(range(turns), product(*sweeps.values()))):
-        values: dict[str, Any] = {**case.inputs, **dict(zip(sweeps, chosen, strict=True))}
-        values |= {name: _within(name, each, inputs.whole(name), number) for name, each in ranges.items()}
-        for at, column in enumerate(left_open):
-            order = np.arange(column.field.size).reshape(column.field.shape) + number + 3 * at
-            most = 256 ** min(column.field.itemsize, 2) // 2 - 1
-            values[column.field.name] = np.asarray(np.minimum(np.take(_OPEN_VALUES, order, mode="wrap"), most))
-        points.append(_worked_out(replace(case, inputs=values), inputs))
+    for number, swept in enumerate(list(product(*sweeps.values())) * repeats):
+        values: dict[str, Any] = {**case.inputs, **dict(zip(sweeps, swept, strict=True))}
+        for name, bounds in ranges.items():
+            values[name] = _choose_in_range(name, bounds, inputs.find(name), number)
+        for position, member in enumerate(left_open):
+            values[member.field.name] = _choose_open_value(member, number + 3 * position)
+        points.append(_work_out_formulas(replace(case, inputs=values), inputs))
     return points
 
 
-def _formulas(case: Case) -> Iterator[Formula]:
+def _list_formulas(case: Case) -> Iterator[Formula]:
     counts = (count for each in (case.dispatch, case.framebuffer, *case.sizes.values()) for count in each or ())
     return (each for each in (*case.inputs.values(), *counts) if isinstance(each, Formula))
 
 
-class _Inputs:
+class _Number(NamedTuple):
+    """One number that a formula uses: a scalar input, or one component of a vector."""
+
+    member: InputField
+    component: tuple[int, ...]  # empty for a scalar
+
+
+class _InputsByName:
     """The shader's inputs, by all their names."""
 
-    def __init__(self, builder: JobBuilder) -> None:
-        found = (*views(builder.memories), *columns(builder.memories), *builder.sizing_constants)
-        self._by_name = {name: column for column in found for name in names(column)}
+    def __init__(self, blank: JobBuilder) -> None:
+        members = (*list_inputs(blank), *blank.sizing_constants)
+        self._by_name = {name: member for member in members for name in names(member)}
 
-    def whole(self, name: str) -> InputField:
+    def find(self, name: str) -> InputField:
         if name not in self._by_name:
             raise unknown_name(name, "input", self._by_name)
         return self._by_name[name]
 
-    def used(self, name: str, formula: Formula) -> tuple[InputField, tuple[int, ...]]:
-        """A number, or one component of a vector, as in `size.x`."""
-        start, _, letter = name.rpartition(".")
-        of_vector = name not in self._by_name and start in self._by_name and letter in tuple("xyzw")
+    def find_number(self, name: str, formula: Formula) -> _Number:
+        """Return the number that a name in a formula stands for, as `count` or `size.x` does."""
+        vector, _, letter = name.rpartition(".")
         try:
-            column, index = (self.whole(start), ("xyzw".index(letter),)) if of_vector else (self.whole(name), ())
+            if name not in self._by_name and vector in self._by_name and letter in _COMPONENTS:
+                member, index = _Number(self.find(vector), (_COMPONENTS.index(letter),))
+            else:
+                member, index = _Number(self.find(name), ())
         except InputError as error:
             raise InputError(f"{formula.where}: {error}") from None
-        if column.field.array_axes or len(column.field.shape) != len(index) or index >= column.field.shape > ():
+        shape = member.field.shape
+        is_in_bounds = len(index) == len(shape) and all(at < length for at, length in zip(index, shape, strict=True))
+        if member.in_array or not is_in_bounds:
             raise InputError(f"{formula.where}: {name!r} is not one number")
-        return column, index
+        return _Number(member, index)
 
 
-def _within(name: str, bounds: Range, column: InputField, number: int) -> Array | Random:
-    """A number takes each end, values between, and those around a multiple of a tile. An array is filled anew."""
-    low, high, floats = bounds.low, bounds.high, column.field.dtype[1] == "f"
-    if column.field.array_axes:
-        return Random(low, high, number)
-    if not floats and (low % 1 or high % 1):
+def _choose_open_value(member: InputField, turn: int) -> Array:
+    """Choose a value for an input that a formula uses and the case leaves open. Each component gets another."""
+    turns = np.arange(member.field.size).reshape(member.field.shape) + turn
+    most = 127 if member.field.itemsize == 1 else 32767
+    return np.asarray(np.minimum(np.take(_OPEN_VALUES, turns, mode="wrap"), most))
+
+
+def _choose_in_range(name: str, bounds: Range, member: InputField, point: int) -> Array | Random:
+    """Choose the value that a ranged input has at one point.
+
+    An array is filled anew at each point. A number takes the edges of its range at some points, and a random value at
+    the others.
+    """
+    low, high = bounds.low, bounds.high
+    if member.in_array:
+        return Random(low, high, point)
+    is_float = np.dtype(member.field.dtype).kind == "f"
+    if not is_float and (low % 1 or high % 1):
         raise InputError(f"{name!r} holds integers, so its range must be whole numbers")
-    dice = Dice(number << 32 | zlib.crc32(name.encode()))
-    # Squaring favours small values, where most of the edges are.
-    between = low + dice.unit(column.field.shape) ** (1 + number % 2) * (high - low + (not floats))
-    edges = {1: high, 2: low, 4: min(max(0, low), high) if low < 0 else None}
-    if not floats and high - low > 4:
-        tile = 1 << min(int(high - low).bit_length() - 2, 10)
-        multiple = (int(low) // tile + 1 + int(dice.below(max(1, int(high - low) // tile - 1)))) * tile
+    dice = Dice(point << 32 | zlib.crc32(name.encode()))
+    share = dice.unit(member.field.shape)
+    if point % 2:
+        share = share**2  # this favours small values, where most of the edges are
+    edges = {1: high, 2: low}  # by point
+    if low < 0:
+        edges[4] = min(0, high)
+    if not is_float and high - low > 4:
+        multiple = _choose_multiple_of_tile(int(low), int(high), dice)
         edges |= {3: multiple, 5: min(multiple + 1, high), 6: multiple - 1}
-    edge = edges.get(number)
-    return np.asarray(edge if edge is not None else between if floats else np.floor(between).astype(np.int64))
+    if point in edges:
+        return np.asarray(edges[point])
+    if is_float:
+        return np.asarray(low + share * (high - low))
+    return np.asarray(np.floor(low + share * (high - low + 1)).astype(np.int64))
 
 
-def _worked_out(case: Case, inputs: _Inputs) -> Case:
+def _choose_multiple_of_tile(low: int, high: int, dice: Dice) -> int:
+    """Choose a multiple of a power of two within a range. Kernels often go wrong at the edge of a tile."""
+    tile = 1 << min((high - low).bit_length() - 2, 10)
+    return (low // tile + 1 + int(dice.below(max(1, (high - low) // tile - 1)))) * tile
+
+
+def _work_out_formulas(case: Case, inputs: _InputsByName) -> Case:
+    """Replace each formula by its value. A formula may use an input that is itself a formula."""
     values = dict(case.inputs)
-    key_of = {inputs.whole(name): name for name in values}
+    key_of = {inputs.find(name): name for name in values}  # the name by which the case gives each input
 
-    def known(formula: Formula) -> Mapping[str, float]:
+    def look_up_names(formula: Formula) -> Mapping[str, float]:
         found = {}
         for name in formula.names():
-            column, index = inputs.used(name, formula)
-            value = values[key_of[column]]
-            if not isinstance(value, np.ndarray) or value.shape not in ((), column.field.shape):
+            member, index = inputs.find_number(name, formula)
+            value = values[key_of[member]]
+            if not isinstance(value, np.ndarray) or value.shape not in ((), member.field.shape):
                 raise InputError(
                     f"{formula.where}: a formula cannot use {name!r}; give that a number, a range or a sweep"
                 )
-            found[name] = np.broadcast_to(value, column.field.shape)[index].item()
+            found[name] = np.broadcast_to(value, member.field.shape)[index].item()
         return found
 
-    def counts(given: Sequence[int | Formula]) -> tuple[int, ...]:
-        return tuple(each.count(known(each)) if isinstance(each, Formula) else each for each in given)
+    def work_out_counts(given: Sequence[int | Formula]) -> tuple[int, ...]:
+        return tuple(each.count(look_up_names(each)) if isinstance(each, Formula) else each for each in given)
 
     formulas = {name: each for name, each in values.items() if isinstance(each, Formula)}
-    needs = {name: [key_of[inputs.used(used, each)[0]] for used in each.names()] for name, each in formulas.items()}
+    needs = {
+        name: [key_of[inputs.find_number(used, formula).member] for used in formula.names()]
+        for name, formula in formulas.items()
+    }
     try:
-        for name in filter(formulas.get, graphlib.TopologicalSorter(needs).static_order()):
-            values[name] = np.asarray(formulas[name].value(known(formulas[name])))
-    except graphlib.CycleError as circle:
-        raise InputError(f"the formulas go round in a circle: {' needs '.join(reversed(circle.args[1]))}") from None
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        _, circle = error.args
+        raise InputError(f"the formulas go round in a circle: {' needs '.join(reversed(circle))}") from None
+    for name in order:
+        if name in formulas:
+            values[name] = np.asarray(formulas[name].value(look_up_names(formulas[name])))
     return replace(
         case,
         inputs=values,
-        dispatch=case.dispatch and counts(case.dispatch),
-        framebuffer=case.framebuffer and counts(case.framebuffer),
-        sizes={name: counts(size) for name, size in case.sizes.items()},
+        dispatch=case.dispatch and work_out_counts(case.dispatch),
+        framebuffer=case.framebuffer and work_out_counts(case.framebuffer),
+        sizes={name: work_out_counts(size) for name, size in case.sizes.items()},
     )

@@ -1,4 +1,7 @@
-"""The two trees that `diff` compares. What a project or a flag says of one holds at the same place in the other."""
+"""Relates the two trees that `diff` compares.
+
+What a project file or a flag says of a path in one tree holds for the same place in the other.
+"""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +15,8 @@ from gpuval.spirv.ir.binary import MAX_MODULE_BYTES, read_module
 from gpuval.spirv.ir.source_text import named_sources
 from gpuval.spirv.tools.options import BuildOptions
 
+ORIGINAL_SIDE, REWRITE_SIDE = 0, 1  # a side is an index into the pairs below
+
 
 class TreePair(Struct, frozen=True):
     """Two files or folders, and the roots that are left when the end that their paths share is cut off.
@@ -19,7 +24,7 @@ class TreePair(Struct, frozen=True):
     So `baseline/shaders/a.comp` and `shaders/a.comp` have the roots `baseline` and `.`, as their folders have.
     """
 
-    tops: tuple[Path, Path]
+    tops: tuple[Path, Path]  # the files or folders that the user named
     roots: tuple[Path, Path]
 
     @classmethod
@@ -30,15 +35,19 @@ class TreePair(Struct, frozen=True):
             old, new = old.parent, new.parent
         return cls(tops, (old, new))
 
+    @property
+    def _is_one_tree(self) -> bool:
+        return self.roots[ORIGINAL_SIDE] == self.roots[REWRITE_SIDE]
+
     def side_of(self, path: Path) -> int | None:
-        """0 for the original's tree and 1 for the rewrite's. Where one holds the other, the inner one counts."""
+        """Return the side whose tree holds a path, if any. Where one tree holds the other, the inner one counts."""
         holders = [side for side, root in enumerate(self.roots) if _absolute(path).is_relative_to(root)]
-        if self.roots[0] == self.roots[1]:
+        if self._is_one_tree:
             return None
         return max(holders, key=lambda side: len(self.roots[side].parts), default=None)
 
     def twin(self, path: Path) -> Path | None:
-        """What stands in its place in the other tree."""
+        """Return the path that stands in this one's place in the other tree."""
         if (path := _absolute(path)) in self.tops:
             return self.tops[1 - self.tops.index(path)]
         if (side := self.side_of(path)) is None:
@@ -46,15 +55,24 @@ class TreePair(Struct, frozen=True):
         return self.roots[1 - side] / path.relative_to(self.roots[side])
 
     def build_for(self, side: int | None, build: BuildOptions) -> BuildOptions:
-        """With this tree's own folders to include from. The other's come last, for what this one lacks."""
-        foreign = [folder for folder in build.includes if side is not None and self.side_of(folder) == 1 - side]
-        own = [self.twin(folder) if folder in foreign else folder for folder in build.includes]
-        folders = [folder for folder in own if folder and (folder in build.includes or os.path.isdir(folder))]
-        return replace(build, includes=tuple(dict.fromkeys([*folders, *foreign])))
+        """Return the options with which one side includes from its own tree.
 
-    def uncompared_includes(self, original: bytes, rewrite: bytes, build: BuildOptions) -> Iterator[str]:
-        """A sentence for each file that went into both builds, though the trees may not agree on it."""
-        if not build.includes or self.roots[0] == self.roots[1]:
+        The other tree's folders come last, for what this one lacks.
+        """
+        own, foreign = list[Path](), list[Path]()
+        for folder in build.includes:
+            if side is None or self.side_of(folder) != 1 - side:
+                own.append(folder)
+                continue
+            foreign.append(folder)
+            twin = self.twin(folder)
+            if twin and (twin in build.includes or os.path.isdir(twin)):
+                own.append(twin)
+        return replace(build, includes=tuple(dict.fromkeys([*own, *foreign])))
+
+    def describe_uncompared_includes(self, original: bytes, rewrite: bytes, build: BuildOptions) -> Iterator[str]:
+        """Yield a sentence for each file that went into both builds, though the trees may not agree on it."""
+        if not build.includes or self._is_one_tree:
             return
         old, new = (
             {_absolute(Path(name)) for name, _ in named_sources(read_module(binary)) if os.path.isabs(name)}
@@ -64,11 +82,11 @@ class TreePair(Struct, frozen=True):
             both = f"both were built with {os.path.relpath(file)}"
             if (twin := self.twin(file)) and not os.path.exists(twin):
                 yield f"{both}, as there is no {os.path.relpath(twin)}; a change to it is not compared"
-            elif copies := self._unlike_copies(file):
+            elif copies := self._find_unlike_copies(file):
                 yield f"{both}, and not with {' and '.join(map(os.path.relpath, copies))}, which differ; see -I"
 
-    def _unlike_copies(self, file: Path) -> list[Path]:
-        """Those of the two trees whose paths end most like this file's, if their texts differ."""
+    def _find_unlike_copies(self, file: Path) -> list[Path]:
+        """Return the file of each tree whose path ends most like this one's, if the texts of the two differ."""
         for start in range(1, len(file.parts)):
             copies = [root.joinpath(*file.parts[start:]) for root in self.roots]
             if all(map(os.path.isfile, copies)):

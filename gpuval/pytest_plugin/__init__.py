@@ -32,10 +32,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpuval-bless", action="store_true", help="record each case's golden before checking it")
     group.addoption("--gpuval-goldens", metavar="DIR", help="where the goldens are; every case must then have one")
     group.addoption("--gpuval-strict", action="store_true", help="fail on a verdict that leaves doubt")
+    group.addoption("--gpuval-no-goldens", action="store_true", help="hold no shader to its golden")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("gpuval_strict") or project_file_of(config):  # a project file can ask for a strict run too
+        from gpuval.pytest_plugin.idle_runs import IdleRunGuard
+
+        config.pluginmanager.register(IdleRunGuard())
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """A project's inputs. Where there is no project file, and among the files that are named, every case."""
+    """Collect a project's inputs. Collect any case that is named, or that is found where there is no project file."""
     if has_project := bool(project_file_of(parent.config)):
         from gpuval.pytest_plugin.items import InputFile, project_of
 
@@ -55,7 +63,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
-    """With no arguments, also the project's inputs that lie where pytest does not look."""
+    """With no arguments, add the project's inputs that lie where pytest does not look."""
     is_whole_run = config.args_source != config.ArgsSource.ARGS and config.invocation_params.dir == config.rootpath
     if is_whole_run and project_file_of(config):
         from gpuval.pytest_plugin.items import uncollected_items
@@ -82,7 +90,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def gpu(gpuval_device: "Device", pytestconfig: pytest.Config) -> Iterator["Gpu"]:
-    """A gpuval.Gpu for each device that --gpuval-device selects."""
+    """Give a gpuval.Gpu for each device that --gpuval-device selects."""
     from gpuval import Gpu
     from gpuval.pytest_plugin.items import run_of
 

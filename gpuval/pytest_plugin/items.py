@@ -1,4 +1,4 @@
-"""Each input as one test for each device."""
+"""Makes each input one test for each device."""
 
 import os
 import shlex
@@ -15,15 +15,16 @@ from gpuval.cases.project import read_project
 from gpuval.cli.options import RunFlags
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
-from gpuval.devices.pool import DevicePool
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
 from gpuval.loaders.search import EVERYTHING, Found
 from gpuval.passes.pipeline import parse_passes
+from gpuval.pool.devices import DevicePool
 from gpuval.pytest_plugin import project_file_of
+from gpuval.pytest_plugin.idle_runs import COMPARED
 from gpuval.report.describe import Standing, facts, standing
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import printable
-from gpuval.results.result import Result, Verdict
+from gpuval.results.result import Result, Verdict, compared_nothing
 from gpuval.runtime.devices import Device
 from gpuval.spirv.tools.sources import Input
 
@@ -35,6 +36,7 @@ class ProjectInputs:
         goldens, file = config.getoption("gpuval_goldens"), project_file_of(config)
         given = {
             "goldens": goldens and config.invocation_params.dir / goldens,
+            "no_goldens": config.getoption("gpuval_no_goldens"),
             "device": config.getoption("gpuval_device"),
             "strict": config.getoption("gpuval_strict"),
         }
@@ -47,6 +49,7 @@ class ProjectInputs:
             self.found = self.flags.find((), EVERYTHING)
         self.settings = self.flags.settings() if file else replace(self.flags.settings(), root=config.rootpath)
         parse_passes(self.settings.project_passes)
+        self.flags.check_ranges(self.found, self.settings)
         self.inputs: dict[str, list[Input]] = {}  # by file
         for source in self.found.inputs:
             self.inputs.setdefault(os.path.abspath(source.path), []).append(source)
@@ -136,18 +139,27 @@ class InputItem(pytest.Item):
         wants_golden = self.config.getoption("gpuval_bless") and self.path.suffix.lower() != SCRIPT_SUFFIX
         # On all devices at once, so that the golden does not depend on which test comes first.
         if wants_golden and self.source.key not in run.blessed:
-            changes = perform(BlessTask(self.source), run.pool)
-            for change in () if not_checked(task, changes, run.settings, run.flags.strict) else changes:
-                if change.verdict is Verdict.ERROR:
-                    pytest.fail(self._account(change), pytrace=False)
-            run.blessed.add(self.source.key)
+            self._bless(run)
         results = perform(task, run.pool.only([self.device]))
+        if run.flags.strict:
+            self.user_properties.append((COMPARED, not compared_nothing(results)))
         if why := not_checked(task, results, run.settings, run.flags.strict):
             pytest.skip(f"not checked: {why.detail or why.reason}")
         for result in results:
             self._conclude(result)
 
+    def _bless(self, run: SharedRun) -> None:
+        """Record the golden, and fail the test if that cannot be done."""
+        task = BlessTask(self.source)
+        changes = perform(task, run.pool)
+        if not not_checked(task, changes, run.settings, run.flags.strict):
+            for change in changes:
+                if change.action in ("", "failed") and not change.known:
+                    pytest.fail(self._account(change), pytrace=False)
+        run.blessed.add(self.source.key)
+
     def _conclude(self, result: Result) -> None:
+        """Fail, skip or pass the test by one result."""
         rank = standing(result, run_of(self.config).flags.strict)
         if rank <= Standing.ERROR:
             pytest.fail(self._account(result), pytrace=False)

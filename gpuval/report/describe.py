@@ -1,4 +1,4 @@
-"""The words for a Result that the reports share."""
+"""Puts a Result into the words that all reports share."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -39,13 +39,14 @@ class Standing(IntEnum):
 
 
 def standing(result: Result, strict: bool) -> Standing:
+    """Return what a result does to the run."""
     if result.fails(strict):
         return Standing.FAILED
-    if result.verdict not in FINDINGS | {Verdict.ERROR} and not result.in_doubt:
+    if not (result.verdict in FINDINGS or result.is_error or result.in_doubt):
         return Standing.PASSED
     if result.known:
         return Standing.KNOWN
-    return Standing.ERROR if result.verdict is Verdict.ERROR else Standing.DOUBT
+    return Standing.ERROR if result.is_error else Standing.DOUBT
 
 
 def by_urgency(results: Iterable[Result], strict: bool) -> list[Result]:
@@ -59,12 +60,12 @@ def class_of(result: Result) -> DifferenceClass | None:
 
 
 def is_allowed(result: Result) -> bool:
-    """Whether it differs only as Vulkan allows."""
+    """Tell whether it differs only as Vulkan allows."""
     return class_of(result) not in (None, DifferenceClass.BEYOND)
 
 
 def classes_line(results: Sequence[Result]) -> str:
-    """Counts the results that differ, by class. Empty if none has one."""
+    """Count the results that differ, by class. Return "" if none has a class."""
     counts = Counter(class_of(result) for result in results if result.verdict is Verdict.DIFFERS)
     if not any(counts):
         return ""
@@ -73,14 +74,15 @@ def classes_line(results: Sequence[Result]) -> str:
         (counts[DifferenceClass.LIBERTY], "by special values"),
     ]
     parts = [f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows"]
-    parts += [f"{counts[None]:,} not classed"] * bool(counts[None])
+    if counts[None]:
+        parts.append(f"{counts[None]:,} not classed")
     if accepted := " and ".join(f"{count:,} {how}" for count, how in allowed if count):
         parts.append(f"{accepted}, which {_FLAG} accepts")
     return "; ".join(parts) + "."
 
 
 def device_names(results: Iterable[Result]) -> list[str]:
-    """In order of appearance. A file that could not be read may have reached no device."""
+    """Return the devices in order of appearance. A file that could not be read may have reached no device."""
     return list(dict.fromkeys(result.device for result in results if result.device))
 
 
@@ -90,7 +92,7 @@ def tally(results: Iterable[Result]) -> str:
 
 
 def conclusion(results: Sequence[Result], strict: bool) -> str:
-    """The closing line, which agrees with the exit code."""
+    """Return the closing line, which agrees with the exit code."""
     if not results:
         return "NOTHING CHECKED: no results"
     word = ("OK", "FAILED", "ERROR")[exit_code(results, strict)]
@@ -105,11 +107,11 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     devices = device_names(results)
     where = "" if not devices else f" on {devices[0] if len(devices) == 1 else plural(len(devices), 'device')}"
     line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
-    return line + "; nothing ran" * nothing_ran
+    return f"{line}; nothing ran" if nothing_ran else line
 
 
 def evidence(result: Result) -> str:
-    """How much was tested, in one line."""
+    """Say in one line how much was tested."""
     parts = []
     if result.sites:
         ran = sum(site.executed for site in result.sites)
@@ -125,7 +127,7 @@ def evidence(result: Result) -> str:
 
 
 def is_cut_short(result: Result) -> bool:
-    """Whether a run may have ended before it could tell which code it reached."""
+    """Tell whether a run may have ended before it could tell which code it reached."""
     return result.verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.ERROR)
 
 
@@ -144,8 +146,11 @@ def site_line(site: SiteEvidence, cut_short: bool) -> str:
 
 
 def _departure_text(departure: DeparturePoint) -> str:
-    lines = [f"{departure.instruction} at {departure.location}"] * bool(departure.instruction)
-    lines += [f"operands {', '.join(departure.operands)}"] * bool(departure.operands)
+    lines = []
+    if departure.instruction:
+        lines.append(f"{departure.instruction} at {departure.location}")
+    if departure.operands:
+        lines.append(f"operands {', '.join(departure.operands)}")
     lines += (f"gives {value} ({side})" for side, value in zip(departure.sides, departure.results, strict=False))
     return "\n".join(filter(None, (*lines, departure.note)))
 
@@ -157,9 +162,12 @@ def _assignments(inputs: dict[str, str]) -> list[str]:
 def _hazard_text(hazard: Hazard) -> str:
     kind = f"{hazard.kind}, with extreme values" if hazard.extreme else hazard.kind
     lines = [": ".join(filter(None, (hazard.location, kind, hazard.text)))]
-    lines += [f"reaches {', '.join(hazard.outputs)}"] * bool(hazard.outputs)
-    lines += [f"with {', '.join(_assignments(hazard.inputs))}"] * bool(hazard.inputs)
-    lines += [f"fix: {hazard.fix}"] * bool(hazard.fix)
+    if hazard.outputs:
+        lines.append(f"reaches {', '.join(hazard.outputs)}")
+    if hazard.inputs:
+        lines.append(f"with {', '.join(_assignments(hazard.inputs))}")
+    if hazard.fix:
+        lines.append(f"fix: {hazard.fix}")
     return "\n  ".join(lines)
 
 
@@ -179,20 +187,23 @@ def cost_text(cost: Cost | None) -> str:
 
 def _remedy_text(remedy: Remedy) -> str:
     lines = [" + ".join(remedy.passes), *(f"at {site}" for site in remedy.sites)]
-    lines += [f"cost: {cost_text(remedy.cost)}"] * bool(remedy.cost)
-    lines += [pasteable(remedy.command)] * bool(remedy.command)
+    if remedy.cost:
+        lines.append(f"cost: {cost_text(remedy.cost)}")
+    if remedy.command:
+        lines.append(pasteable(remedy.command))
     return "\n  ".join(lines)
 
 
 def remedies_of(result: Result) -> list[Remedy]:
-    """The best first, and then any cure of which only the name is known."""
+    """Return the cures, the best first, and then any cure of which only the name is known."""
     told = {remedy.passes for remedy in result.remedies}
     return [*result.remedies, *(Remedy(passes=(name,)) for name in result.cures if (name,) not in told)]
 
 
 def witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
-    extent += " over all inputs" * witness.counts_all_inputs
+    if witness.counts_all_inputs:
+        extent += " over all inputs"
     if witness.max_ulp:
         extent += f", by up to {witness.max_ulp:,} ULP"
     needs = f"{', '.join(witness.needs)}; Vulkan lets drivers treat such values loosely" if witness.needs else ""
@@ -213,7 +224,7 @@ def witness_facts(witness: Witness) -> list[Fact]:
 
 
 def facts(result: Result, site_limit: int | None = None, extreme: bool = False) -> list[Fact]:
-    """All there is to say after the reason.
+    """Return all that there is to say after the reason.
 
     Sites that never ran come first, and a limit of 0 leaves sites out. Hazards that need extreme values are only
     counted, unless `extreme`.
@@ -233,14 +244,25 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
         *(("note", note) for note in result.notes),
         ("repeat", pasteable(result.command)),
         ("accept", pasteable(result.accept)),
+        ("to cure", pasteable(result.cure)),
     ]
     return [fact for fact in found if fact[1]]
 
 
 def remarks(result: Result) -> list[Fact]:
-    """The facts that have no section of their own on the page."""
+    """Return the facts that have no section of their own on the page."""
     found = [*_standing_facts(result), ("tested", evidence(result)), *(("note", note) for note in result.notes)]
     return [fact for fact in found if fact[1]]
+
+
+def _legal_text(witness: Witness) -> str:
+    lines = [
+        f"{witness.element} is {witness.original} here, and {witness.expected} by {witness.expected_from}",
+        f"Vulkan allows both; {witness.differing:,} of {plural(witness.compared, 'element')} are this far apart",
+    ]
+    if witness.location:
+        lines.append(f"decided at {witness.location}")
+    return "\n".join(lines)
 
 
 def _standing_facts(result: Result) -> list[Fact]:
@@ -248,5 +270,6 @@ def _standing_facts(result: Result) -> list[Fact]:
         ("known", result.known),
         ("flaky", "the verdict changed between tries" if result.flaky else ""),
         ("workaround", result.workaround),
+        ("legal", _legal_text(result.legal_difference) if result.legal_difference else ""),
         *(("doubt", doubt.text) for doubt in result.doubts if doubt.text not in result.reason),
     ]

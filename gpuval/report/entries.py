@@ -1,4 +1,4 @@
-"""One Result as the data that the page's script draws."""
+"""Turns one Result into the data that the page's script draws."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -45,29 +45,30 @@ def concern_of(result: Result) -> Concern:
         Concern.KNOWN: result.known and (found or result.in_doubt or result.verdict is Verdict.ERROR),
         Concern.ROUNDING: is_allowed(result),
         Concern.BEYOND: found,
-        Concern.ERROR: result.verdict is Verdict.ERROR,
+        Concern.ERROR: result.is_error,
         Concern.CHANGED: _ACTION_TONES.get(result.action) == "doubt",
         Concern.DOUBT: result.in_doubt,
         Concern.CURED: result.verdict is Verdict.FIXED,
     }
-    return next((concern for concern, holds in tests.items() if holds), Concern.NONE)
+    otherwise = Concern.ROUNDING if result.legal_difference else Concern.NONE
+    return next((concern for concern, holds in tests.items() if holds), otherwise)
 
 
 def word_of(result: Result) -> str:
-    """What `bless` did to the golden, or else the verdict."""
+    """Return what `bless` did to the golden, or else the verdict."""
     return result.action if result.action in _ACTION_TONES else result.verdict
 
 
 def entry_of(result: Result, strict: bool, blobs: Blobs) -> dict[str, Any]:
-    """Leaves out what is empty, as most results of a large run have little to say."""
+    """Return the data for one result. What is empty is left out, as most results of a large run have little to say."""
     witness, sides = result.witness, _sides(result.witness)
     blessed = result.action in _ACTION_TONES and not result.fails(strict)
-    commands = {"accept": result.accept, "replay": result.replay, "repeat": result.command}
+    commands = {"accept": result.accept, "to cure": result.cure, "replay": result.replay, "repeat": result.command}
     entry = {
         "verdict": word_of(result),
         "tone": _ACTION_TONES[result.action] if blessed else standing(result, strict).name.lower(),
         "concern": concern_of(result),
-        "tag": class_of(result) if is_allowed(result) else "doubt" * bool(result.doubts and not _says_doubt(result)),
+        "tag": _choose_tag(result),
         "reason": _lines(result.reason),
         "facts": [(label, _lines(text)) for label, text in remarks(result)],
         "cost": cost_text(result.cost),
@@ -92,8 +93,14 @@ def entry_of(result: Result, strict: bool, blobs: Blobs) -> dict[str, Any]:
     return names | {key: value for key, value in entry.items() if value}
 
 
-def _says_doubt(result: Result) -> bool:
-    return result.verdict not in (Verdict.FIXED, Verdict.SAME, Verdict.PORTABLE) and not result.action
+def _choose_tag(result: Result) -> str | None:
+    """Return a word to show beside the verdict, for what the verdict does not say by itself."""
+    if is_allowed(result):
+        return class_of(result)
+    hides_doubts = result.verdict in (Verdict.FIXED, Verdict.SAME, Verdict.PORTABLE) or result.action
+    if result.doubts and hides_doubts:
+        return "doubt"
+    return "legal difference" if result.legal_difference else None
 
 
 def _lines(text: str) -> str:
@@ -101,7 +108,7 @@ def _lines(text: str) -> str:
 
 
 def _sides(witness: Witness | None) -> dict[str, str]:
-    """The names of the sides that have values, by their field in a Witness, a Row and a Picture."""
+    """Return the names of the sides that have values, by their field in a Witness, a Row and a Picture."""
     if not witness:
         return {"original": "original", "rewrite": "rewrite"}
     expected = witness.expected_from.removeprefix("the ") or "expected"
@@ -109,8 +116,8 @@ def _sides(witness: Witness | None) -> dict[str, str]:
         expected = f"reference, {witness.expected_from}"
     names = {
         "original": witness.original_from or ("original" if witness.rewrite else "output"),
-        "rewrite": "rewrite" * bool(witness.rewrite),
-        "expected": expected * bool(witness.expected),
+        "rewrite": "rewrite" if witness.rewrite else "",
+        "expected": expected if witness.expected else "",
     }
     return {side: printable(name) for side, name in names.items() if name}
 
@@ -171,5 +178,5 @@ def _picture(picture: Picture, sides: dict[str, str], blobs: Blobs) -> dict[str,
 
 
 def _planes(pixels: Pixels) -> bytes:
-    """Each of a pixel's bytes in a plane of its own, since exponents and alpha then compress well."""
+    """Put each of a pixel's bytes in a plane of its own, since exponents and alpha then compress well."""
     return np.frombuffer(pixels.data, np.uint8).reshape(pixels.width * pixels.height, -1).T.tobytes()

@@ -1,4 +1,4 @@
-"""One page that shows every result. It holds them as data, and its script draws only what is looked at."""
+"""Writes one page that shows every result. It holds them as data, and its script draws only what is looked at."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def write_html(
     not_checked: Sequence[NotChecked] = (),
     stopped: bool = False,
 ) -> Path:
-    """Writes folder/index.html, and returns its path. The first results get their blobs first."""
+    """Write folder/index.html, and return its path. The first results get their blobs first."""
     blobs, ranks = Blobs(), list(Concern)
     ordered = sorted(by_urgency(results, strict), key=lambda result: ranks.index(concern_of(result)))
     data = {
@@ -50,12 +50,11 @@ def write_html(
 
 
 def _headline(results: Sequence[Result], strict: bool) -> tuple[str, str]:
-    """With its tone. That of `bless` tells what became of the goldens, which is no pass or failure."""
+    """Return the headline and its tone. That of `bless` tells what became of the goldens."""
     failed = bool(exit_code(results, strict))
-    if not any(result.action for result in results):
+    if all(result.action in ("", "saved") for result in results):
         return conclusion(results, strict), "failed" if failed else "passed"
     tally = ", ".join(f"{count:,} {word}" for word, count in Counter(map(word_of, results)).items())
-    failed |= all(result.action == "failed" for result in results)
     changed = any(concern_of(result) is Concern.CHANGED for result in results)
     return f"{'FAILED' if failed else 'BLESSED'}: {tally}", "failed" if failed else "doubt" if changed else "known"
 
@@ -64,6 +63,7 @@ def _passed_over(files: Sequence[NotChecked]) -> str:
     if not files:
         return ""
     items = [f"{each.name}: {printable_lines(each.detail or each.reason)[0]}" for each in files[:_MOST_NAMED]]
-    items += [f"and {len(files) - _MOST_NAMED:,} more"] * (len(files) > _MOST_NAMED)
+    if len(files) > _MOST_NAMED:
+        items.append(f"and {len(files) - _MOST_NAMED:,} more")
     summary = f"<summary>{plural(len(files), 'file')} passed over</summary>"
     return f'<details id="passed-over">{summary}<ul>{"".join(f"<li>{markup(x)}</li>" for x in items)}</ul></details>'

@@ -1,4 +1,4 @@
-"""The summary on standard output: what failed, then doubts, then what passed."""
+"""Prints the summary on standard output: what failed, then doubts, then what passed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -28,7 +28,7 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
-_IN_BRIEF = ("known", "flaky", "workaround", "cost", "extreme", "doubt", "accept")
+_IN_BRIEF = ("known", "flaky", "workaround", "legal", "cost", "extreme", "doubt", "accept", "to cure")
 _INDENT = 13  # the longest verdict and two spaces
 
 
@@ -40,7 +40,7 @@ def print_results(
     verbose: bool = False,
     streamed: bool = False,
 ) -> None:
-    """`streamed` results have had a line."""
+    """Print the results and the closing line. With `streamed`, each result has had its one line already."""
     several = len(device_names(results)) > 1
     listed = verbose or len(results) <= FEW
     lines: list[Line] = []
@@ -52,7 +52,7 @@ def print_results(
             lines += _in_full(result, twins, rank, several, verbose)
         elif streamed:
             continue
-        elif listed or rank < Standing.PASSED or result.known or result.flaky or result.cost:
+        elif listed or rank < Standing.PASSED or result.known or result.flaky or result.cost or result.legal_difference:
             lines += [line for each in (result, *twins) for line in _in_brief(each, rank, several)]
         else:
             counted += [result, *twins]
@@ -74,10 +74,10 @@ def print_as_they_come(results: Sequence[Result], strict: bool) -> None:
 
 
 def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
-    """A finding that several devices share is told once."""
+    """Group the results that say the same on several devices, so that a shared finding is told once."""
     groups: dict[object, list[Result]] = {}
     for place, result in enumerate(results):
-        told = [fact for fact in facts(result, SITES_SHOWN) if fact[0] not in ("bundle", "repeat")]
+        told = [fact for fact in facts(result, SITES_SHOWN) if fact[0] not in ("bundle", "repeat", "to cure")]
         groups.setdefault(place if verbose else (result.name, result.verdict, result.reason, *told), []).append(result)
     return groups.values()
 

@@ -23,6 +23,7 @@ class ChangeKind(StrEnum):
     UNTESTED = "no longer tested"
     GONE = "gone"
     NEW_DOUBT = "new doubt"
+    LEGAL = "legal difference"
     CURED = "cured"
     OTHER = "other verdict"
     NEW = "new"
@@ -187,7 +188,9 @@ def _kind(old: Result | None, new: Result | None) -> ChangeKind:
         return ChangeKind.NEW_DOUBT if _other_options(old, new) else ChangeKind.CURED
     if new.in_doubt and (not old.in_doubt or old.verdict is not new.verdict):
         return ChangeKind.NEW_DOUBT
-    return ChangeKind.AS_BEFORE if old.verdict is new.verdict else ChangeKind.OTHER
+    if old.verdict is not new.verdict:
+        return ChangeKind.OTHER
+    return ChangeKind.LEGAL if new.legal_difference and not old.legal_difference else ChangeKind.AS_BEFORE
 
 
 def _growth(old: Result, new: Result) -> str:

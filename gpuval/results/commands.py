@@ -1,4 +1,4 @@
-"""What the command that repeats a Result says of how it was checked."""
+"""Reads how a Result was checked from the command that repeats it."""
 
 import os
 import shlex
@@ -7,13 +7,13 @@ from itertools import pairwise
 from gpuval.results.result import Result
 
 # These choose the inputs, or what counts as right. Other passes or defines make other code, which may be a real cure.
-_SWITCHES = ("--finite", "--nan-bits", "--validate", "--no-robust-access")
+_SWITCHES = ("--finite", "--nan-bits", "--validate", "--no-robust-access", "--no-goldens")
 _TOLERANCES = ("--tolerance", "--ulp", "--atol", "--rtol")
 _VALUED = (*_TOLERANCES, "--goldens", "--reference", "--seed", "--budget", "--range", "--timeout", "--waive")
 
 
 def input_of(result: Result) -> str:
-    """Its path, however the run was told to find it. Empty if the Result does not tell."""
+    """Return its input's path, however the run was told to find it. Return "" if the Result does not tell."""
     words = _words(result)[2:3]
     return os.path.normpath(words[0]) if words and not words[0].startswith("-") else ""
 

@@ -71,3 +71,9 @@ def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
             raise UnsupportedError(f"on the original: {error}") from None
         verdict = Verdict.CRASH if isinstance(error, CrashError) else Verdict.TIMEOUT
         raise VerdictError(verdict, f"on the {which}: {error}") from None
+
+
+# The result that fails a strict run in which no shader was held to anything.
+NOTHING_COMPARED = Failed(
+    Verdict.ERROR, "nothing was compared: no pass changes any of these shaders, and none has a golden or an expectation"
+).result("the run", "")

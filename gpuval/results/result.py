@@ -1,4 +1,4 @@
-"""What gpuval found for one shader on one device. Every report is made from these alone."""
+"""Defines what gpuval found for one shader on one device. Every report is made from these alone."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -179,6 +179,7 @@ class Result(Struct, frozen=True, kw_only=True):
     doubts: tuple[Doubt, ...] = ()
     sites: tuple[SiteEvidence, ...] = ()
     witness: Witness | None = None
+    legal_difference: Witness | None = None  # a large difference from another device, which Vulkan allows
     notes: tuple[str, ...] = ()
     runs: int = 0  # inputs on which both modules ran and were compared
     blocks: tuple[int, int] | None = None  # (ran, of)
@@ -192,11 +193,13 @@ class Result(Struct, frozen=True, kw_only=True):
     action: str = ""  # what `bless` did to the golden
     command: str = ""  # a shell line that repeats this check
     accept: str = ""  # the `gpuval bless` line that brings the golden up to date, where that would help
+    cure: str = ""  # the `gpuval cure` line that looks for a way around the legal difference
     replay: str = ""  # the `gpuval replay` line for the bundle, in the folder that holds it
     seconds: float = 0.0
     driver_seconds: float = 0.0
     # The rest are in NOT_IN_JSON.
     golden_stale: bool = False  # the original does not meet its golden, or has none
+    written: dict[str, str] = {}  # the digest of each file that this result reports as written, by its path
     excerpts: tuple[Excerpt, ...] = ()
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
@@ -207,18 +210,31 @@ class Result(Struct, frozen=True, kw_only=True):
     def in_doubt(self) -> bool:
         return self.verdict in DOUBTS or bool(self.doubts)
 
+    @property
+    def is_error(self) -> bool:
+        """Tell whether gpuval could not do what it was asked. For `bless`, that is any shader left unrecorded."""
+        return self.verdict is Verdict.ERROR or self.action == "failed"
+
     def fails(self, strict: bool = False) -> bool:
-        """Whether this is a finding that should turn a run red."""
+        """Tell whether this is a finding that should turn a run red."""
         return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
 
 
-NOT_IN_JSON = ("golden_stale", "excerpts", "rows", "pictures", "disassembly_diff", "bundle")
+NOT_IN_JSON = ("golden_stale", "written", "excerpts", "rows", "pictures", "disassembly_diff", "bundle")
 
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:
-    """A green run must mean that something was checked."""
+    """Return 1 for a run with a finding, 2 for one with an error or in which nothing could run, and else 0."""
     if all(result.verdict is Verdict.UNSUPPORTED and not result.runs for result in results):
         return 2
     if any(result.fails(strict) for result in results):
         return 1
-    return 2 if any(result.verdict is Verdict.ERROR and not result.known for result in results) else 0
+    return 2 if any(result.is_error and not result.known for result in results) else 0
+
+
+def compared_nothing(results: Sequence[Result]) -> bool:
+    """Tell whether no shader of a run was held to anything: not to a rewrite, a golden or an expectation."""
+    idle = (Verdict.UNSUPPORTED, Verdict.ERROR)
+    if any(result.action == "saved" for result in results):  # to be compared on another machine
+        return False
+    return all(each.verdict is Verdict.UNCHANGED or (each.verdict in idle and not each.runs) for each in results)

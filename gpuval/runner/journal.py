@@ -1,4 +1,4 @@
-"""Results written down as they come, so that a run that was cut short can go on.
+"""Writes Results down as they come, so that a run that was cut short can go on.
 
 A record is filed under a digest of its Plan, which holds the modules after the passes and all that they are
 checked against. So whatever changed since, be it an included file, a golden or a pass's tool, misses its old record.
@@ -21,10 +21,11 @@ import gpuval
 from gpuval.base.cache import cache_dir
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
-from gpuval.devices.pool import likeness
-from gpuval.devices.settings import Settings
+from gpuval.pool.devices import likeness
+from gpuval.pool.settings import Settings
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import RunRecord
+from gpuval.results.written import are_unchanged
 from gpuval.runtime.devices import Device
 
 JOURNAL_VERSION = 1
@@ -53,6 +54,7 @@ class Journal:
         self._offsets: dict[tuple[str, Device], int] = {}
 
     def start(self) -> None:
+        """Begin anew, and remove the journals of other runs that have lain unused for long."""
         self.discard()
         for path in self._folder.glob("*.json*"):
             with suppress(OSError):
@@ -60,20 +62,23 @@ class Journal:
                     path.unlink()
 
     def resume(self) -> int:
-        """How many records there are."""
+        """Read what the earlier run wrote, and return how many records that is."""
         for device, path in self._paths.items():
             self._offsets |= {(record.key, device): offset for offset, record in read_records(path)}
         return len(self._offsets)
 
     def recall(self, key: str, device: Device) -> list[Result] | None:
+        """Return the earlier run's Results for a Plan. They count only while the files that they wrote are still so."""
         if (offset := self._offsets.get((key, device))) is None:
             return None
         # Another run of the same command may have started the file anew.
         _, record = next(read_records(self._paths[device], offset), (0, None))
-        return record.results if record and record.key == key else None
+        if not record or record.key != key:
+            return None
+        return record.results if all(are_unchanged(result.written) for result in record.results) else None
 
     def record(self, key: str, device: Device, results: list[Result]) -> None:
-        """An `error` says nothing of the shader, so it is left to be tried again."""
+        """Write down a Plan's Results. An `error` says nothing of the shader, so it is left to be tried again."""
         if any(result.verdict is Verdict.ERROR for result in results):
             return
         # The standard encoder, as it takes file names that are not UTF-8.
@@ -90,7 +95,7 @@ class Journal:
 
 
 def lineup_path(tasks: Sequence[Task], settings: Settings, choice: object) -> Path:
-    """Where the Lineup of a run lies. `choice` is how the user named the devices."""
+    """Return where the Lineup of a run lies. `choice` is how the user named the devices."""
     return _folder() / f"{_digest((_run_of(tasks, settings), choice))}.json"
 
 
@@ -103,6 +108,7 @@ def _run_of(tasks: Sequence[Task], settings: Settings) -> object:
 
 
 def key_of(plan: Plan) -> str:
+    """Return the digest under which a Plan's Results are filed."""
     digest = hashlib.sha256()
     pickler = pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
     pickler.fast = True  # by value: which equal objects are also identical varies from run to run
@@ -112,7 +118,7 @@ def key_of(plan: Plan) -> str:
 
 
 def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, JournalEntry]]:
-    """Each with its offset. A line that is torn, damaged or of another version is passed over."""
+    """Yield each record with its offset. A line that is torn, damaged or of another version is passed over."""
     with suppress(OSError), path.open("rb") as file:
         file.seek(offset)
         for line in file:
@@ -123,13 +129,13 @@ def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, JournalEntr
 
 
 def _roots(tasks: Sequence[Task]) -> list[str]:
-    """The files and folders as the user gave them, so that a file added to a folder leaves the journal valid."""
-    paths = {
-        Path(*path.parts[: len(path.parts) - task.source.from_folder * len(Path(task.source.name).parts)])
-        for task in tasks
-        for path in task.paths
-    }
-    return sorted(map(os.path.abspath, paths))
+    """Return the files and folders as the user gave them, so that a file added to a folder leaves the journal valid."""
+    roots = set()
+    for task in tasks:
+        depth_in_folder = len(Path(task.source.name).parts) if task.source.from_folder else 0
+        for path in task.paths:
+            roots.add(os.path.abspath(Path(*path.parts[: len(path.parts) - depth_in_folder])))
+    return sorted(roots)
 
 
 def _digest(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The devices that a run began with, kept beside its journal.
+"""Keeps the devices that a run began with, beside its journal.
 
 An index or a part of a name can come to mean other devices, and a resumed run must not pass without one that it lost.
 """
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes, write_atomic
-from gpuval.devices.pool import likeness
+from gpuval.pool.devices import likeness
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, find_devices
 from gpuval.runtime.errors import DeviceError
@@ -31,11 +31,11 @@ class Lineup(Struct, frozen=True):
         with suppress(GpuvalError):  # as with the journal, a full disk does not stop the run
             write_atomic(path, json.dumps(msgspec.to_builtins(self)).encode())
 
-    def found_again(self, selected: Sequence[Device]) -> "Lineup":
-        """The same devices as this machine has them now. `selected` are looked at first, which spares asking adb."""
+    def find_again(self, selected: Sequence[Device]) -> "Lineup":
+        """Return the same devices as this machine has them now. Looking among `selected` first spares asking adb."""
 
         def again(old: Device) -> Device:
-            if not (new := _same(old, selected) or _same(old, find_devices())):
+            if not (new := _find_same(old, selected) or _find_same(old, find_devices())):
                 raise DeviceError(f"cannot resume without {old.name}, which is gone; bring it back, or start anew")
             return replace(new, name=old.name)
 
@@ -48,8 +48,11 @@ def load_lineup(path: Path) -> Lineup | None:
     return None
 
 
-def _same(old: Device, devices: Sequence[Device]) -> Device | None:
-    """A device whose driver was updated is still that device, as is a phone that did not answer the first time."""
+def _find_same(old: Device, devices: Sequence[Device]) -> Device | None:
+    """Find a device again, or else one of the same model and driver.
+
+    One whose driver was updated is still that device, as is a phone that did not answer the first time.
+    """
     alike = [new for new in devices if (new.route.serial or new.uuid) == (old.route.serial or old.uuid)]
     updated = (new for new in alike if new.route == old.route and (new.model == old.model or old.route.serial))
     return next(updated, None) or next((new for new in alike if likeness(new) == likeness(old)), None)

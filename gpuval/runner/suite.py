@@ -1,4 +1,4 @@
-"""Many Tasks on one host, in as many processes as pay."""
+"""Runs many Tasks on one host, in as many processes as pay."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -8,8 +8,8 @@ from typing import TypeVar
 from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import failure
 from gpuval.results.result import Result
 from gpuval.runner.journal import Journal

@@ -1,4 +1,4 @@
-"""A Task in two halves, the host's and the devices', so that each may run elsewhere. Neither ever raises."""
+"""Does a Task in two halves, the host's and the devices', so that each may run elsewhere. Neither ever raises."""
 
 import time
 import traceback
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task, perform
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import OtherStageError, failure
 from gpuval.results.result import Result
 from gpuval.runner.journal import key_of
@@ -30,7 +30,7 @@ class Work(Task):
 
 
 def prepare(task: Task, pool: DevicePool) -> Work | list[Result]:
-    """Results at once, where it fails. No device is used."""
+    """Do the host's half, which uses no device. If that fails, return the Results at once."""
     started = time.perf_counter()
     try:
         plan = task.prepare(pool.settings)
@@ -41,7 +41,7 @@ def prepare(task: Task, pool: DevicePool) -> Work | list[Result]:
 
 
 def carry_out(work: Work, pool: DevicePool, sharers: int) -> list[Result]:
-    """`sharers` devices share the time spent on preparing."""
+    """Do the devices' half. The time spent on preparing is divided among `sharers` devices."""
     try:
         return [replace(result, seconds=result.seconds + work.seconds / sharers) for result in perform(work, pool)]
     except Exception as error:
@@ -49,6 +49,7 @@ def carry_out(work: Work, pool: DevicePool, sharers: int) -> list[Result]:
 
 
 def failed(task: Task, pool: DevicePool, error: Exception) -> list[Result]:
+    """Return the Results of a Task that raised an error. A module of another stage in a folder gets none."""
     if isinstance(error, OtherStageError) and task.source.from_folder:
         return []
     if not isinstance(error, GpuvalError):
@@ -57,6 +58,7 @@ def failed(task: Task, pool: DevicePool, error: Exception) -> list[Result]:
 
 
 def describe_bug(error: Exception) -> str:
+    """Describe an exception that gpuval did not expect, in one line that says where it was raised."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = "/".join(Path(frame.filename).parts[-2:])
     said = " ".join(str(error).split())

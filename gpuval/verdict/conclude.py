@@ -1,5 +1,7 @@
 """Puts a decision and its evidence into a Result."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -7,7 +9,7 @@ from gpuval.results.failures import Failed
 from gpuval.results.result import Picture, Result, Row, Witness
 from gpuval.verdict.decide import Decision
 from gpuval.verdict.element_class import ACCUSING
-from gpuval.verdict.ledger import Compared, Finding, Ledger
+from gpuval.verdict.ledger import Compared, Finding, Ledger, Note
 
 
 class Account(Struct, frozen=True):
@@ -20,11 +22,11 @@ class Account(Struct, frozen=True):
     notes: tuple[str, ...] = ()
 
 
-def conclude(name: str, device: str, ledger: Ledger, decision: Decision, account: Account | None = None) -> Result:
+def make_result(
+    name: str, device: str, decision: Decision, notes: Iterable[str] = (), account: Account | None = None
+) -> Result:
+    """Make the Result for a decision. `account` explains the finding that the decision rests on."""
     basis = decision.basis
-    others = [each.reason for each in ledger.outcomes if isinstance(each, Failed) and not each.doubts]
-    others += [each.reason for each in ledger.all(Finding) if each.kind in ACCUSING]
-    notes = [*ledger.notes, *(f"also: {reason}" for reason in others if reason not in decision.reason)]
     result = Result(
         name=name,
         device=device,
@@ -32,12 +34,18 @@ def conclude(name: str, device: str, ledger: Ledger, decision: Decision, account
         reason=decision.reason,
         doubts=decision.doubts,
         witness=basis.witness if isinstance(basis, Failed) else None,
-        runs=len(ledger.all(Compared)),
         workaround=basis.workaround if isinstance(basis, Finding) else "",
+        notes=tuple(dict.fromkeys((*notes, *(account.notes if account else ())))),
     )
-    if account:
-        notes += account.notes
-        result = replace(
-            result, witness=account.witness, rows=account.rows, pictures=account.pictures, bundle=account.bundle
-        )
-    return replace(result, notes=tuple(dict.fromkeys(notes)))
+    if not account:
+        return result
+    return replace(result, witness=account.witness, rows=account.rows, pictures=account.pictures, bundle=account.bundle)
+
+
+def conclude(name: str, device: str, ledger: Ledger, decision: Decision, account: Account | None = None) -> Result:
+    """Make the Result for a Ledger. Each failure or finding that the reason does not tell of becomes a note."""
+    problems = [failed.reason for failed in ledger.all(Failed) if not failed.doubts]
+    problems += [finding.reason for finding in ledger.all(Finding) if finding.kind in ACCUSING]
+    notes = [note.text for note in ledger.all(Note)]
+    notes += [f"also: {problem}" for problem in problems if problem not in decision.reason]
+    return replace(make_result(name, device, decision, notes, account), runs=len(ledger.all(Compared)))

@@ -1,18 +1,28 @@
-"""From a ledger to a verdict. This is pure, and nothing else makes a passing verdict."""
+"""Turns facts into a verdict. These functions are pure, and nothing else makes a passing verdict.
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+There is one for each question that a command asks: `decide` for a comparison, `decide_recording` for a golden or a
+saved result, `decide_cure` for `cure`, and `decide_audit` for `audit`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
+from gpuval.results.hazards import Hazard
 from gpuval.results.result import Doubt, DoubtKind, Verdict
 from gpuval.verdict.element_class import ACCUSING, ElementClass
-from gpuval.verdict.ledger import Accepted, Compared, Extent, Finding, Ledger, Rejected, Wanted
+from gpuval.verdict.guards import (
+    COVERAGE_GUARDS,
+    MISHAP_GUARDS,
+    Guard,
+    explain_lost_inputs,
+    explain_no_run,
+    in_order,
+)
+from gpuval.verdict.ledger import Accepted, Compared, Finding, Ledger, Rejected, Remark
 
-_VERDICT_OF = {
+_VERDICT_OF_DOUBT = {
     DoubtKind.UNSUPPORTED: Verdict.UNSUPPORTED,
     DoubtKind.UNDEFINED: Verdict.UNSTABLE,
     DoubtKind.UNCONFIRMED: Verdict.UNSTABLE,
@@ -21,171 +31,141 @@ _VERDICT_OF = {
 
 
 class Decision(Struct, frozen=True):
-    """A verdict, why, and what it leaves in doubt."""
+    """A verdict, the reason for it, and what it leaves in doubt."""
 
     verdict: Verdict
     reason: str = ""
     doubts: tuple[Doubt, ...] = ()
-    basis: Finding | Failed | None = None
+    basis: Finding | Failed | None = None  # the fact that gave the verdict, if one did
+
+
+NOTHING_RAN = Decision(Verdict.UNCHANGED)  # for a result that only reports on a file, such as a golden's removal
 
 
 def decide(ledger: Ledger) -> Decision:
-    failed = min(ledger.all(Failed), key=lambda each: list(Verdict).index(each.verdict), default=None)
-    if finding := _heaviest(ledger, *ACCUSING):
+    """Decide whether the modules agree with each other and with their oracles."""
+    if not ledger.asked:
+        return _decide(ledger, MISHAP_GUARDS, Verdict.UNCHANGED)
+    return _decide(ledger, (*COVERAGE_GUARDS, *MISHAP_GUARDS), Verdict.SAME)
+
+
+def decide_recording(ledger: Ledger) -> Decision:
+    """Decide whether one module wrote defined outputs, and the same ones each time that it ran."""
+    return _decide(ledger, (*COVERAGE_GUARDS, *MISHAP_GUARDS), Verdict.SAME)
+
+
+def _decide(ledger: Ledger, guards: Sequence[Guard], passing: Verdict) -> Decision:
+    if finding := find_heaviest(ledger, *ACCUSING):
         return Decision(Verdict.DIFFERS, finding.reason, basis=finding)
-    hazards = [each for each in ledger.hazards or () if not each.extreme]
-    if failed and not failed.doubts and not hazards:
+    failed = _find_worst(ledger.all(Failed))
+    if failed and not failed.doubts:
         return Decision(failed.verdict, failed.reason, basis=failed)
-    found = dict.fromkeys(doubt for guard in GUARDS for doubt in guard(ledger))
-    doubts = tuple(sorted(found, key=lambda doubt: list(DoubtKind).index(doubt.kind)))
-    if hazards:
-        more = f", and {len(hazards) - 1} more" * (len(hazards) > 1)
-        return Decision(Verdict.FRAGILE, f"{hazards[0].kind} at {hazards[0].location}{more}", doubts)
-    if finding := _heaviest(ledger, ElementClass.CURED):
+    doubts = _gather_doubts(ledger, guards)
+    if finding := find_heaviest(ledger, ElementClass.CURED):
         return Decision(Verdict.FIXED, finding.reason, doubts, finding)
     if failed:
         return Decision(failed.verdict, failed.reason, doubts, failed)
-    if finding := _heaviest(ledger, ElementClass.ALLOWED):
-        counts = [each.allowed for each in ledger.all(Compared)]
-        share = f"{sum(counts):,} output values in {sum(map(bool, counts))} of {len(counts)} runs"
-        allowed = f"{share} differ, {finding.reason}"
-        return Decision(Verdict.INTENDED, "; ".join([allowed, *(doubt.text for doubt in doubts[:1])]), doubts, finding)
+    if finding := find_heaviest(ledger, ElementClass.ALLOWED):
+        return Decision(Verdict.INTENDED, _describe_intended(ledger, finding, doubts), doubts, finding)
     if doubts:
-        return Decision(_VERDICT_OF.get(doubts[0].kind, Verdict.UNEXERCISED), doubts[0].text, doubts)
-    remarks = dict.fromkeys([*ledger.remarks, *_accepted(ledger)])
-    passing = Verdict.SAME if ledger.hazards is None else Verdict.PORTABLE
-    return Decision(passing if ledger.asked else Verdict.UNCHANGED, "; ".join(remarks))
+        return _decide_by_doubts(doubts)
+    remarks = [*(remark.text for remark in ledger.all(Remark)), *_describe_accepted(ledger)]
+    return Decision(passing, "; ".join(dict.fromkeys(remarks)))
 
 
-def _accepted(ledger: Ledger) -> Iterator[str]:
-    rounded, special = (sum(getattr(each, kind) for each in ledger.all(Accepted)) for kind in ("rounded", "special"))
-    if counts := [f"{rounded:,} by rounding"] * bool(rounded) + [f"{special:,} by special values"] * bool(special):
+class ProvenCure(Struct, frozen=True):
+    """A rewrite with which the device was right on every input of a `cure`."""
+
+    reason: str  # what was wrong, and which passes cure it
+    runs: int  # the inputs that it was judged on
+    doubts: tuple[Doubt, ...] = ()  # of the rewrite's own check on a sound device
+
+
+def decide_cure(original: Ledger, cure: ProvenCure) -> Decision:
+    """Decide on a device that was wrong with the original, and is right with a rewrite.
+
+    The findings and crashes in the original's Ledger are what was cured. Its errors and doubts still stand.
+    """
+    errors = [failed for failed in original.all(Failed) if failed.verdict is Verdict.ERROR]
+    if errors:
+        return Decision(Verdict.ERROR, errors[0].reason, basis=errors[0])
+    if not cure.runs:
+        return _decide_by_doubts((explain_no_run("the cure", ()),))
+    return Decision(Verdict.FIXED, cure.reason, in_order((*_gather_doubts(original, MISHAP_GUARDS), *cure.doubts)))
+
+
+class AuditFacts(Struct):
+    """What an audit found in one shader, and how much of the shader it ran."""
+
+    hazards: list[Hazard] = []
+    failures: list[Failed] = []
+    doubts: list[Doubt] = []
+    rejected: list[Rejected] = []  # the inputs that did not run to their end
+    runs: int = 0  # the likely inputs that did
+    idle_entries: list[str] = []  # the entry points that have no such run
+    blocks: int = 0
+    missed_blocks: list[str] = []  # the place of each block that no such run reached
+
+
+def decide_audit(facts: AuditFacts) -> Decision:
+    """Decide whether a shader gives the same results on every GPU."""
+    hazards = [hazard for hazard in facts.hazards if not hazard.extreme]
+    doubts = in_order(_find_audit_doubts(facts))
+    if hazards:
+        reason = f"{hazards[0].kind} at {hazards[0].location}"
+        if len(hazards) > 1:
+            reason += f", and {len(hazards) - 1} more"
+        return Decision(Verdict.FRAGILE, reason, doubts)
+    if failed := _find_worst(facts.failures):
+        return Decision(failed.verdict, failed.reason, doubts, failed)
+    return _decide_by_doubts(doubts) if doubts else Decision(Verdict.PORTABLE)
+
+
+def _find_audit_doubts(facts: AuditFacts) -> Iterator[Doubt]:
+    for failed in facts.failures:
+        yield from failed.doubts
+    idle = facts.idle_entries or ([] if facts.runs else ["the shader"])
+    if idle and not facts.failures:
+        yield explain_no_run(idle[0], facts.rejected)
+    yield from facts.doubts
+    if not idle:
+        yield from explain_lost_inputs(facts.rejected)
+    if facts.runs and facts.missed_blocks:
+        ran = facts.blocks - len(facts.missed_blocks)
+        yield Doubt(DoubtKind.UNREACHED, f"{ran} of {facts.blocks} blocks ran, but not {facts.missed_blocks[0]}")
+
+
+def find_heaviest(ledger: Ledger, *kinds: ElementClass) -> Finding | None:
+    """Return the finding of these kinds that is the most worth reporting."""
+    findings = (finding for finding in ledger.all(Finding) if finding.kind in kinds)
+    return max(findings, key=lambda finding: finding.weight, default=None)
+
+
+def _find_worst(failures: Iterable[Failed]) -> Failed | None:
+    return min(failures, key=lambda failed: list(Verdict).index(failed.verdict), default=None)
+
+
+def _gather_doubts(ledger: Ledger, guards: Sequence[Guard]) -> tuple[Doubt, ...]:
+    return in_order(doubt for guard in guards for doubt in guard(ledger))
+
+
+def _decide_by_doubts(doubts: tuple[Doubt, ...]) -> Decision:
+    first = doubts[0]
+    return Decision(_VERDICT_OF_DOUBT.get(first.kind, Verdict.UNEXERCISED), first.text, doubts)
+
+
+def _describe_intended(ledger: Ledger, finding: Finding, doubts: Sequence[Doubt]) -> str:
+    counts = [run.allowed for run in ledger.all(Compared)]
+    runs_with_any = sum(count > 0 for count in counts)
+    reason = f"{sum(counts):,} output values in {runs_with_any} of {len(counts)} runs differ, {finding.reason}"
+    return f"{reason}; {doubts[0].text}" if doubts else reason
+
+
+def _describe_accepted(ledger: Ledger) -> Iterator[str]:
+    counts = []
+    if rounded := sum(accepted.rounded for accepted in ledger.all(Accepted)):
+        counts.append(f"{rounded:,} by rounding")
+    if special := sum(accepted.special for accepted in ledger.all(Accepted)):
+        counts.append(f"{special:,} by special values")
+    if counts:
         yield f"values differ as Vulkan allows, {' and '.join(counts)}"
-
-
-def _heaviest(ledger: Ledger, *kinds: ElementClass) -> Finding | None:
-    return max((each for each in ledger.all(Finding) if each.kind in kinds), key=lambda each: each.weight, default=None)
-
-
-def _commonest_fault(ledger: Ledger) -> Fault | None:
-    counts = Counter[Fault]()
-    for each in ledger.all(Rejected):
-        counts[each.fault] += each.count
-    return counts.most_common(1)[0][0] if counts else None
-
-
-def _never_compared(ledger: Ledger) -> list[str]:
-    ran = {entry for each in ledger.all(Compared) for entry in each.entries}
-    return [entry for entry in ledger.entries if entry not in ran] or ["the shader"] * (not ledger.all(Compared))
-
-
-def parts_that_failed(ledger: Ledger) -> Iterator[Doubt]:
-    yield from (doubt for failed in ledger.all(Failed) for doubt in failed.doubts)
-
-
-def doubts_on_record(ledger: Ledger) -> Iterator[Doubt]:
-    """What was unconfirmed, unjudged or unobservable, as the engine came upon it."""
-    yield from ledger.all(Doubt)
-
-
-def entries_never_compared(ledger: Ledger) -> Iterator[Doubt]:
-    if not ledger.asked or ledger.all(Failed) or not (idle := _never_compared(ledger)):
-        return
-    if not (fault := _commonest_fault(ledger)):
-        yield Doubt(DoubtKind.UNREACHED, f"{idle[0]} never ran to a comparison")
-    elif fault.kind == "driver":
-        yield Doubt(DoubtKind.UNSUPPORTED, f"the instrumented copy does not run: {fault.text}")
-    else:
-        kind = DoubtKind.UNSUPPORTED if fault.kind == "loop" else DoubtKind.UNDEFINED
-        yield Doubt(kind, f"on every input tried, {fault.text}")
-
-
-def inputs_not_traced(ledger: Ledger) -> Iterator[Doubt]:
-    lost = [each for each in ledger.all(Rejected) if each.fault.kind == "driver"]
-    if lost and not _never_compared(ledger):
-        yield Doubt(DoubtKind.UNTRACED, f"some inputs were lost, as the instrumented copy failed: {lost[0].fault.text}")
-
-
-def nothing_written(ledger: Ledger) -> Iterator[Doubt]:
-    compared = ledger.all(Compared)
-    by_entry = [[each for each in compared if entry in each.entries] for entry in ledger.entries]
-    for runs in (compared, *by_entry) if ledger.asked and ledger.must_write else ():
-        if runs and not any(each.wrote for each in runs):
-            if any(each.all_undefined for each in runs):
-                causes = [f": {each.undefined_by}" for each in runs if each.undefined_by][:1]
-                yield Doubt(
-                    DoubtKind.UNDEFINED, "all that the original writes depends on undefined values" + "".join(causes)
-                )
-            elif (fault := _commonest_fault(ledger)) and any(each.writers for each in ledger.all(Extent)):
-                yield Doubt(DoubtKind.UNDEFINED, f"on every input that writes, {fault.text}")
-            else:
-                yield Doubt(DoubtKind.UNWRITTEN, "the shader wrote nothing")
-
-
-def little_written(ledger: Ledger) -> Iterator[Doubt]:
-    for extent in ledger.all(Extent):
-        runs = [each for each in ledger.all(Compared) if each.wrote and extent.entry in each.entries]
-        if runs and (text := extent.shortfall(runs)):
-            yield Doubt(DoubtKind.UNWRITTEN, text)
-
-
-def sites_not_run(ledger: Ledger) -> Iterator[Doubt]:
-    sites, idle = ([each for each in among if not each.is_block] for among in (ledger.must_run, ledger.missed()))
-    if not idle or not any(each.wrote for each in ledger.all(Compared)):
-        return
-    text = f"{len(idle)} of {len(sites)} sites never ran, the first at {idle[0].place}"
-    reached, fault = ledger.reached(), _commonest_fault(ledger)
-
-    def ran_only_in(outcomes: Sequence[Compared | Rejected]) -> bool:
-        there = frozenset[int]().union(*(each.reached for each in outcomes)) - reached
-        return all(there & site.in_original for site in idle)
-
-    if fault and ran_only_in(ledger.all(Rejected)):
-        yield Doubt(DoubtKind.UNDEFINED, f"{text}, but on inputs where {fault.text}")
-    elif ran_only_in([each for each in ledger.all(Compared) if each.all_wide]):
-        yield Doubt(DoubtKind.UNJUDGED, f"{text}, but on inputs where Vulkan allows nearly any result")
-    elif ran_only_in(ledger.all(Compared)):
-        yield Doubt(DoubtKind.UNDEFINED, f"{text}, but on inputs where all that the original writes is undefined")
-    else:
-        yield Doubt(DoubtKind.UNREACHED, text)
-
-
-def blocks_not_run(ledger: Ledger) -> Iterator[Doubt]:
-    blocks, idle = (sum(each.is_block for each in among) for among in (ledger.must_run, ledger.missed()))
-    if idle and any(each.wrote for each in ledger.all(Compared)):
-        ran, first = f"{blocks - idle} of {blocks} blocks ran", ledger.missed()[0].place
-        text = f"most of the module was rewritten, and {ran}" if ledger.hazards is None else f"{ran}, but not {first}"
-        yield Doubt(DoubtKind.UNREACHED, text)
-
-
-def states_not_run(ledger: Ledger) -> Iterator[Doubt]:
-    compared = ledger.all(Compared)
-    for wanted in ledger.all(Wanted):
-        # A site that ran nowhere has a doubt already.
-        if not replace(wanted, targets=wanted.targets & ledger.reached()).met_by(compared):
-            yield Doubt(DoubtKind.UNOBSERVABLE, wanted.text)
-
-
-def bounds_too_wide(ledger: Ledger) -> Iterator[Doubt]:
-    written, wide = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
-    for each in ledger.all(Accepted):
-        written[each.output, each.component] += each.written
-        wide[each.output, each.component] += each.wide
-    if names := dict.fromkeys(key[0] for key in wide if 2 * wide[key] > written[key]):
-        text = f"most values of {', '.join(names)} differ where Vulkan allows nearly any, so they were not compared"
-        yield Doubt(DoubtKind.UNJUDGED, text)
-
-
-# A verdict is `same` only when none of these objects.
-GUARDS: tuple[Callable[[Ledger], Iterator[Doubt]], ...] = (
-    parts_that_failed,
-    entries_never_compared,
-    doubts_on_record,
-    bounds_too_wide,
-    inputs_not_traced,
-    nothing_written,
-    little_written,
-    sites_not_run,
-    blocks_not_run,
-    states_not_run,
-)

@@ -47,7 +47,7 @@ def test_cases_fail_are_blessed_under_xdist_and_then_catch_an_edit(run, tmp_path
     (tmp_path / "goldens" / "known-failures.toml").write_text(listed)
     output = run(*both, cwd=shaders)
     assert "1 failed, 2 passed, 1 xfailed, 1 warning" in output
-    assert "differs: both modules miss the golden" in output
+    assert "differs: " in output and "expected: " in output
     assert "repeat: gpuval check shaders/cutout.toml" in output
 
 
@@ -61,3 +61,10 @@ def test_an_absent_device_is_an_error(run, tmp_path):
 def test_another_project_pays_nothing_and_keeps_its_own_gpu(run, tmp_path):
     (tmp_path / "test_theirs.py").write_text(FOREIGN)
     assert "1 passed" in run()
+
+
+def test_a_strict_run_that_compared_nothing_fails(tmp_path):
+    shutil.copy(ROOT / "shaders" / "sin-pow.comp", tmp_path)
+    (tmp_path / "gpuval.toml").write_text("")
+    lines = ([sys.executable, "-m", "pytest", *flags] for flags in ((), ["--gpuval-strict"]))
+    assert [subprocess.run(line, cwd=tmp_path, capture_output=True, timeout=300).returncode for line in lines] == [0, 1]

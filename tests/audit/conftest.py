@@ -3,9 +3,9 @@ from msgspec.structs import replace
 
 from gpuval.commands.audit.task import AuditTask
 from gpuval.commands.tasks import perform
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.loaders.search import find_inputs
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.options import BuildOptions
 
 
@@ -19,9 +19,8 @@ def pool(lavapipe):
 def audit(pool):
     def run(path, mended=False, device=None, **ranges):
         part = pool.only([device] if device else pool.devices)
-        part.settings = replace(
-            pool.settings, ranges=ranges, build=BuildOptions(defines={"MENDED": "1"} if mended else {})
-        )
+        build = BuildOptions(defines={"MENDED": "1"} if mended else {})
+        part = part.view(settings=replace(pool.settings, ranges=ranges, build=build))
         (result,) = perform(AuditTask(*find_inputs([str(path)]).inputs), part)
         return result
 

@@ -10,8 +10,8 @@ import gpuval
 from gpuval.base.errors import InputError
 from gpuval.cases.formulas import Formula
 from gpuval.cases.toml import read_case
-from gpuval.devices.settings import Settings
 from gpuval.loaders.case_binding import bind
+from gpuval.pool.settings import Settings
 
 SHADER = """#version 450
 layout(constant_id = 3) const uint LANES = 8;

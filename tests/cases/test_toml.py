@@ -11,9 +11,9 @@ from PIL import Image
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.datafiles import read_array
 from gpuval.cases.toml import read_case
-from gpuval.devices.settings import Settings
 from gpuval.loaders.case_binding import bind
 from gpuval.loaders.search import find_inputs
+from gpuval.pool.settings import Settings
 from tests.support import ROOT
 
 COMPUTE, DRAW = 'shader = "exact-zero.comp"\n', 'shader = "cutout.frag"\n'

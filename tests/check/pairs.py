@@ -4,10 +4,10 @@ import re
 
 from gpuval.commands.check.bundles import bundle_plan
 from gpuval.commands.check.plan import plan_for
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.harness.inputs.search import Search
 from gpuval.pairs.modules import paired
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.glsl import GlslSource, build, prebuild
 
 COMPUTE = """#version 460

@@ -31,7 +31,7 @@ def planted(name, act=str, early=False):
 class PlantedPlan(Plan):
     act: object
 
-    def _results(self, pool):
+    def make_results(self, pool):
         return [
             Result(name=self.name, device=each.name, verdict=Verdict(self.act() or "same")) for each in pool.devices
         ]

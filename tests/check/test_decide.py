@@ -8,9 +8,10 @@ import pytest
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
+from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Verdict
 from gpuval.verdict import decide as deciding
-from gpuval.verdict.decide import decide
+from gpuval.verdict.decide import AuditFacts, ProvenCure, decide, decide_audit, decide_cure
 from gpuval.verdict.element_class import ElementClass
 from gpuval.verdict.ledger import Accepted, Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
 
@@ -28,7 +29,7 @@ LACKING = Failed(Verdict.UNSUPPORTED, "no float64")
 
 
 def ledger(*outcomes, **changes):
-    return Ledger(**{"asked": True, "entries": ["main"], "must_run": [SITE], "outcomes": list(outcomes), **changes})
+    return Ledger(**{"asked": True, "entries": ["main"], "must_run": [SITE], "facts": list(outcomes), **changes})
 
 
 # The ledger, the verdict, and the kinds of doubt.
@@ -102,14 +103,17 @@ def decided(given):
 @pytest.mark.parametrize("name", TABLE)
 def test_the_table(name):
     given, verdict, doubts = TABLE[name]
-    before = copy.copy(given.outcomes)
+    before = copy.copy(given.facts)
     assert decided(given) == (verdict, doubts)
-    assert given.outcomes == before
+    assert given.facts == before
 
 
-@pytest.mark.parametrize("guard", deciding.GUARDS, ids=lambda guard: guard.__name__)
+@pytest.mark.parametrize(
+    "guard", [*deciding.COVERAGE_GUARDS, *deciding.MISHAP_GUARDS], ids=lambda guard: guard.__name__
+)
 def test_without_any_one_guard_a_row_loses_all_its_doubts(guard, monkeypatch):
-    monkeypatch.setattr(deciding, "GUARDS", tuple(each for each in deciding.GUARDS if each is not guard))
+    for name in ("COVERAGE_GUARDS", "MISHAP_GUARDS"):
+        monkeypatch.setattr(deciding, name, tuple(each for each in getattr(deciding, name) if each is not guard))
     assert any(doubts and not decide(given).doubts for given, _, doubts in TABLE.values())
 
 
@@ -120,7 +124,7 @@ def test_the_heaviest_finding_is_the_one_reported():
 
 def test_any_mix_of_outcomes_is_same_only_if_it_was_earned_and_in_any_order():
     dice = random.Random(0)
-    every = list(dict.fromkeys(outcome for given, _, _ in TABLE.values() for outcome in given.outcomes))
+    every = list(dict.fromkeys(outcome for given, _, _ in TABLE.values() for outcome in given.facts))
     verdicts = set()
     for _ in range(3000):
         outcomes = dice.sample(every, dice.randint(0, 5))
@@ -133,3 +137,42 @@ def test_any_mix_of_outcomes_is_same_only_if_it_was_earned_and_in_any_order():
             assert any(isinstance(each, Compared) and each.wrote and each.entries for each in outcomes)
             assert any(isinstance(each, Compared) and each.reached >= OLD for each in outcomes)
     assert verdicts >= {"same", "fixed", "intended", "unexercised", "unstable", "differs"}
+
+
+@pytest.mark.parametrize(
+    ("original", "cure", "verdict", "doubts"),
+    [
+        (ledger(RAN, BROKEN), ProvenCure("cured", 3), "fixed", []),
+        (ledger(Failed(Verdict.CRASH, "died")), ProvenCure("cured", 3), "fixed", []),
+        (ledger(RAN, BROKEN), ProvenCure("cured", 3, (UNSEEN,)), "fixed", ["unobservable"]),
+        (ledger(RAN, BROKEN, Rejected(DIED)), ProvenCure("cured", 3), "fixed", ["untraced"]),
+        (ledger(RAN, BROKEN), ProvenCure("cured", 0), "unexercised", ["unreached"]),
+        (ledger(RAN, BROKEN, Failed(Verdict.ERROR, "no golden")), ProvenCure("cured", 3), "error", []),
+    ],
+)
+def test_a_cure_answers_findings_and_leaves_errors_and_doubts(original, cure, verdict, doubts):
+    decision = decide_cure(original, cure)
+    assert (decision.verdict, [doubt.kind for doubt in decision.doubts]) == (verdict, doubts)
+
+
+def hazard(extreme):
+    return Hazard(kind=HazardKind.UNDEFINED, location="a.comp:3", text="pow of a negative number", extreme=extreme)
+
+
+@pytest.mark.parametrize(
+    ("facts", "verdict"),
+    [
+        (AuditFacts(runs=1), "portable"),
+        (AuditFacts(runs=1, hazards=[hazard(extreme=True)]), "portable"),
+        (AuditFacts(runs=1, hazards=[hazard(extreme=False)]), "fragile"),
+        (AuditFacts(hazards=[hazard(extreme=False)], failures=[LACKING]), "fragile"),
+        (AuditFacts(), "unexercised"),
+        (AuditFacts(runs=1, idle_entries=["other"]), "unexercised"),
+        (AuditFacts(runs=1, blocks=2, missed_blocks=["a.comp:3"]), "unexercised"),
+        (AuditFacts(runs=1, rejected=[Rejected(DIED)]), "unexercised"),
+        (AuditFacts(rejected=[Rejected(LONG)]), "unsupported"),
+        (AuditFacts(runs=1, failures=[LACKING]), "unsupported"),
+    ],
+)
+def test_an_audit_is_portable_only_if_all_of_the_shader_ran(facts, verdict):
+    assert decide_audit(facts).verdict == verdict

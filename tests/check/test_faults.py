@@ -88,14 +88,14 @@ def test_an_unused_input_hides_no_change_from_bless(cli, run, tmp_path, lavapipe
 
 def test_damage_costs_no_other_device_its_record(cli, run, tmp_path, lavapipe, swiftshader):
     shader = "fixed-with-dead-site.comp"
-    cli("bless", shader, "-d", lavapipe.index, "-d", swiftshader.index)
+    cli("bless", shader, "-d", lavapipe.index, "-d", swiftshader.index, "--tolerance", "exact")
     manifest = tmp_path / "goldens" / shader / "golden.json"
     before = manifest.read_text()
     assert "SwiftShader" in before
     min(manifest.parent.glob("values.*")).write_bytes(b"")
     done = cli("bless", shader, "-d", lavapipe.index)
     assert "SwiftShader" in manifest.read_text()
-    assert done.returncode == 0 or "SwiftShader" in done.stdout
+    assert done.returncode == 2
 
 
 def test_a_flag_is_honoured_or_gets_a_warning(cli, run, tmp_path, swiftshader):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuval.devices.settings import Settings
+from gpuval.pool.settings import Settings
 from gpuval.results.result import Picture, Pixels, Result, Verdict, Witness
 from gpuval.runner import journal as module
 from gpuval.runner.journal import Journal, read_records

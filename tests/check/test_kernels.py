@@ -5,10 +5,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from gpuval.devices.pool import DevicePool
 from gpuval.instrument.tracer import Tracer
 from gpuval.pairs.modules import rewritten
 from gpuval.pairs.unrolling import without_long_unrolls
+from gpuval.pool.devices import DevicePool
 from gpuval.spirv.tools.glsl import GlslSource
 from tests.check.pairs import binary, compile_all, compute, diff, examine, pool_for, sides
 from tests.support import DATA

@@ -9,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 import gpuval
-from gpuval.devices.pool import DevicePool
 from gpuval.pairs.modules import paired
+from gpuval.pool.devices import DevicePool
 from gpuval.runtime.devices import select_devices
 from gpuval.runtime.errors import DeviceLostError
 from gpuval.spirv.tools.sources import load_shader

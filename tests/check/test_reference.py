@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuval.devices.pool import DevicePool
 from gpuval.pairs.modules import rewritten
+from gpuval.pool.devices import DevicePool
 from gpuval.spirv.tools.sources import load_shader
 from tests.check.pairs import binary, compute, diff, examine, pool_for
 from tests.probe.faulty import Miscompiling, compares_bits, folds_exact_form, ignores_abs

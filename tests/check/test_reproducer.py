@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from gpuval.commands.check.scripts import script_plan
-from gpuval.devices.settings import Settings
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import compile_all, compute, diff, fragment, pool_for
 

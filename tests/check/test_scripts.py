@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from gpuval.commands.check.scripts import preload_scripts, script_plan
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.findings.bundle import load, save
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools import glsl
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import replay
@@ -157,7 +157,7 @@ def test_with_no_pass_nothing_is_rewritten(check):
         (ZERO_TEST, "1e-6 0", "EXPECT values IDX 0 EQ 1", "fixed"),
         (ZERO_TEST, "1e-6 0", "EXPECT values IDX 0 EQ 2", "differs"),
         (ZERO_TEST, "0 0", "EXPECT values IDX 0 EQ 3", "differs"),
-        (ZERO_TEST, "1e-6 0", "EXPECT values IDX 0 GT 0", "intended"),
+        (ZERO_TEST, "1e-6 0", "EXPECT values IDX 0 GT 0", "differs"),  # the epsilon swallows the script's own value
         (f"values[1] += 1.0; if (values[1] > 5.0) {ZERO_TEST}", "0 0", "EXPECT values IDX 4 EQ 1", "unexercised"),
         ("if (values[0] == 0.0) values[1] = 1.0;", "3 0", "EXPECT values IDX 4 EQ 0", "unexercised"),
         ("values[0] = 1.0;", "0 0", "EXPECT values IDX 0 EQ 1", "same"),

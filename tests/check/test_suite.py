@@ -10,8 +10,8 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from gpuval.devices.pool import told_apart
-from gpuval.devices.settings import Settings
+from gpuval.pool.devices import told_apart
+from gpuval.pool.settings import Settings
 from gpuval.runner.suite import default_jobs, run_suite
 from tests.check.planted import bug, die, once, planted
 from tests.processes import Background, copies, ended, eventually, journalled, own_cache
@@ -47,7 +47,7 @@ def test_an_unreadable_file_costs_its_own_result(cli, tmp_path):
     os.mkfifo(folder / "pipe.spv")
     done = cli("check", folder, "-j2", env=own_cache(tmp_path / "cache"), report=True)
     assert done.returncode == 2
-    assert done.results.pop("00.comp")["verdict"] == "intended"
+    assert done.results.pop("00.comp")["verdict"] == "same"
     assert {name: name in result["reason"] for name, result in done.results.items()} == dict.fromkeys(
         ["dangling.spv", "loop.comp", "pipe.spv"], True
     )

@@ -58,9 +58,7 @@ def _compiled():
 
 
 def under(pool, tolerance):
-    other = pool.only(pool.devices)
-    other.settings = replace(pool.settings, tolerance=tolerance)
-    return other
+    return pool.view(settings=replace(pool.settings, tolerance=tolerance))
 
 
 @pytest.mark.parametrize("name", PAIRS)

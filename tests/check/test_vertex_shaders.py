@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 import gpuval
 from gpuval.base.errors import UnsupportedError
-from gpuval.devices.pool import DevicePool
 from gpuval.findings.bundle import save
+from gpuval.pool.devices import DevicePool
 from gpuval.spirv.tools.glsl import GlslSource
 from tests.check.pairs import binary, compile_all, diff, pool_for, replay, sides, vertex
 from tests.check.test_reproducer import first_expect_of_rewrite, first_miss, member

@@ -7,8 +7,8 @@ import pytest
 import gpuval
 from gpuval.base.errors import InputError
 from gpuval.commands.cost.enlarging import TimedJobs
-from gpuval.commands.cost.timing import TimedCheck
-from gpuval.engine.flow import run_checks
+from gpuval.commands.cost.timing import InputToTime
+from gpuval.engine.flow import CheckInputs, run_checks
 from gpuval.pairs.modules import paired
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Job, Read, Timestamp, Write
 from gpuval.runtime.worker import Worker
@@ -56,14 +56,15 @@ def pool(swiftshader):
 @pytest.mark.sampled
 def test_work_grows_only_where_the_shader_cannot_see(source, grown, pool):
     modules = paired("shader", *map(binary, sides(source)), ("original", "rewrite"))
-    (check,) = run_checks("shader", {"shader": modules}, (), True, pool, TimedCheck)
-    scenario = check.best[1]
-    job, reached = TimedJobs(scenario).job(scenario.workload.rewrites, 16)
+    (device,), kept = pool.devices, InputToTime()
+    run_checks(CheckInputs("shader", {"shader": modules}, (), True), pool, {device: [kept.consider]})
+    scenario = kept.scenario
+    job, reached = TimedJobs(scenario).make_job(scenario.workload.rewrites, 16)
     steps = [step for step in job.steps if isinstance(step, Dispatch | Draw)]
     facts = {"reached": reached, "repeats": len(steps)}
     for name, wanted in ({"reached": 16, "repeats": 1} | grown).items():
         assert facts.get(name, getattr(steps[0], name, None)) == wanted
-    assert len(pool.worker(check.device).run(job).data) == 2
+    assert len(pool.worker(device).run(job).data) == 2
 
 
 def test_the_flag_adds_a_cost_and_changes_no_verdict(cli, swiftshader):

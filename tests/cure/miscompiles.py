@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from gpuval.devices.pool import DevicePool
 from gpuval.harness.stages.capture import has_invariant
+from gpuval.pool.devices import DevicePool
 from gpuval.spirv.enums import BuiltIn, Decoration, Glsl, Op, StorageClass
 from tests.check.pairs import pool_for
 from tests.probe.faulty import Miscompiling

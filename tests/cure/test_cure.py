@@ -319,7 +319,7 @@ def test_a_driver_that_dies_of_any_switch_is_cured_of_one_that_continues(cure):
 
 def test_nothing_to_go_by_is_an_error(cure):
     result = cure(compute(MAX), reference=False)
-    assert (result.verdict, "give --reference, --goldens" in result.reason) == ("error", True)
+    assert (result.verdict, "--reference" in result.reason) == ("error", True)
 
 
 @pytest.mark.slow

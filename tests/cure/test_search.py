@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuval.commands.cure.search import all_together, combined, fewest
+from gpuval.commands.cure.search import chain_all, find_combinations, find_fewest
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -15,19 +15,19 @@ def test_fewest_keeps_just_what_is_needed(seed):
         tries.append(part)
         return needed <= set(part)
 
-    assert fewest(items, works) == tuple(sorted(needed))
+    assert find_fewest(items, works) == tuple(sorted(needed))
     assert len(tries) <= 50
 
 
 def test_a_pass_that_is_needed_only_for_another_goes_with_it():
-    assert fewest("abc", lambda part: "c" in part and ("a" not in part or "b" in part)) == ("c",)
+    assert find_fewest("abc", lambda part: "c" in part and ("a" not in part or "b" in part)) == ("c",)
 
 
 def test_a_pass_comes_again_where_a_later_one_makes_work_for_it():
     def apply(spec, text):
         return text.replace(*{"scalarize": ("clamp", "c c"), "expand": ("pack", "clamp"), "idle": ("x", "y")}[spec])
 
-    assert all_together(("scalarize", "expand", "idle"), "clamp pack", apply) == ("scalarize", "expand", "scalarize")
+    assert chain_all(("scalarize", "expand", "idle"), "clamp pack", apply) == ("scalarize", "expand", "scalarize")
 
 
 @pytest.mark.parametrize("spoilers", ["", "c", "cf"])
@@ -35,4 +35,4 @@ def test_a_combination_is_found_though_other_passes_spoil_it(spoilers):
     def works(specs):
         return {"a", "d", "e"} <= set(specs) and set(spoilers).isdisjoint(specs)
 
-    assert next(combined(tuple("abcdef"), works)) == ("a", "d", "e")
+    assert next(find_combinations(tuple("abcdef"), works)) == ("a", "d", "e")

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from gpuval.cli.options import RunFlags, join_farm
-from gpuval.devices.settings import Settings
 from gpuval.farm.suite import run_on_farm
+from gpuval.pool.settings import Settings
 from gpuval.runtime.errors import DeviceTimeoutError
 from tests.check.planted import bug, on_host, once, planted
 from tests.farm.farms import Site, assert_needs_a_certificate, report, timeless

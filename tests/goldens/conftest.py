@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuval.commands.bless.plan import BlessTask, Policy
+from gpuval.commands.bless.blessing import Policy
+from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, perform
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import BetweenDevices, Settings
 from gpuval.spirv.tools.sources import Input
 from tests.support import ROOT
 
@@ -24,11 +25,16 @@ class Project:
 
     def __init__(self, pool):
         self._pool = pool
+        self._usual = Settings(goldens=Path("goldens"))
+
+    def hold_exactly(self):
+        """From now on, as with `--tolerance exact`."""
+        self._usual = replace(self._usual, between_devices=BetweenDevices.USER_TOLERANCE)
 
     def pool(self, devices=(), **settings):
         pool = self._pool.only(devices or self._pool.devices)
-        pool.settings = replace(Settings(goldens=Path("goldens")), **settings)
-        return pool
+        settings = replace(self._usual, **settings)
+        return pool.view(settings=replace(settings, goldens_required=settings.goldens is not None))
 
     def bless(self, name, *devices, **policy):
         task = BlessTask(Input(Path("shaders", name), name, True), policy=Policy(**policy))

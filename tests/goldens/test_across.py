@@ -23,6 +23,7 @@ def verdicts(results):
 
 
 def test_the_outlier_is_named_and_a_pass_cures_it(project, lavapipe, system_lavapipe, swiftshader):
+    project.hold_exactly()
     devices = [lavapipe, system_lavapipe, swiftshader]
     results = compared(project, "fma-residue.comp", devices)
     assert verdicts(results) == ["differs", "same", "same"]
@@ -34,6 +35,7 @@ def test_the_outlier_is_named_and_a_pass_cures_it(project, lavapipe, system_lava
 
 
 def test_two_that_disagree_have_no_majority_until_a_tolerance_allows_it(project, lavapipe, swiftshader):
+    project.hold_exactly()
     devices = [lavapipe, swiftshader]
     assert verdicts(compared(project, "sin-pow.toml", devices)) == ["same", "same"]
     project.write("exact.toml", Path("shaders/sin-pow.toml").read_text().partition("[tolerance]")[0])
@@ -61,7 +63,12 @@ def test_results_from_machines_with_one_driver_each_merge_with_none(project, cli
         assert cli("compare", shader, "--save", folder, env=alone).returncode == 0
     assert "the only device" in cli("compare", shader, env=alone).stderr
     none = os.environ | {"VK_DRIVER_FILES": "/no/driver.json"}
-    assert cli("compare", "a", "b", "a", "--reference", "mesa", "--json", "r.json", env=none).returncode == 1
+    assert (
+        cli(
+            "compare", "a", "b", "a", "--reference", "mesa", "--tolerance", "exact", "--json", "r.json", env=none
+        ).returncode
+        == 1
+    )
     results = json.loads(Path("r.json").read_text())["results"]
     assert [(r["device"], r["verdict"], r["runs"]) for r in results] == [
         (lavapipe.name, "same", PLAIN_INPUTS),

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuval.goldens import store
-from gpuval.goldens.recording import DeviceRecord, DeviceScope, serving
+from gpuval.goldens.recording import DeviceRecord, DeviceScope, find_serving_record
 
 DENORMAL, RATIO, NONE = "denormal-zero.comp", "exact-zero.comp", ("unify-const",)
 GPUVAL = [sys.executable, "-m", "gpuval"]
@@ -28,11 +28,14 @@ def test_the_most_specific_record_wins():
     phone = DeviceScope("Qualcomm", "Adreno 740", "v1")
     records = [DeviceRecord(scope=scope, made_on=phone, answers=()) for scope in ("driver", "all", "device", "vendor")]
     others = [("Qualcomm", "Adreno 740", "v2"), ("Qualcomm", "Adreno 650", "v1"), ("Arm", "Mali", "v1")]
-    chosen = [serving(records, device).scope for device in (phone, *(DeviceScope(*other) for other in others))]
+    chosen = [
+        find_serving_record(records, device).scope for device in (phone, *(DeviceScope(*other) for other in others))
+    ]
     assert chosen == ["driver", "device", "vendor", "all"]
 
 
 def test_an_override_is_stored_only_where_a_device_differs(project, lavapipe, system_lavapipe, swiftshader):
+    project.hold_exactly()
     devices = lavapipe, system_lavapipe, swiftshader
     assert project.bless(DENORMAL, *devices) == ["recorded", "kept", "override"]
     assert scopes(DENORMAL) == [("all", "Mesa"), ("device", "Google")]
@@ -47,11 +50,13 @@ def test_an_override_is_stored_only_where_a_device_differs(project, lavapipe, sy
 
 
 def test_a_wide_override_never_takes_the_base_from_its_device(project, lavapipe, system_lavapipe, swiftshader):
+    project.hold_exactly()
     project.bless("fma-residue.comp", lavapipe, system_lavapipe, swiftshader, scope="vendor")
     assert scopes("fma-residue.comp") == [("all", "Mesa"), ("device", "Mesa"), ("vendor", "Google")]
 
 
 def test_an_edit_drops_overrides_only_if_it_changes_the_outputs(project, lavapipe, swiftshader):
+    project.hold_exactly()
     project.bless(DENORMAL, lavapipe, swiftshader)
     project.edit(DENORMAL, "// Is", "// So, is")
     assert project.bless(DENORMAL) == ["kept"]
@@ -92,15 +97,16 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_golden_says_so_and_can_be_blessed_again(project, damage):
+def test_a_damaged_golden_says_so_and_only_fresh_replaces_it(project, damage):
     project.bless(RATIO)
     before, (values,) = project.files(), manifest(RATIO).parent.glob("*.xz")
     DAMAGE[damage](values, manifest(RATIO))
     result = project.check(RATIO, passes=NONE)
-    assert (result.verdict, "golden.json: damaged" in result.reason) == ("error", True)
+    assert (result.verdict, "golden.json: " in result.reason) == ("error", True)
     assert (values.name in result.reason) == (manifest(RATIO).read_bytes() == before[manifest(RATIO)])
-    assert project.bless(RATIO) == ["recorded"]
-    assert project.files() == before
+    damaged = project.files()
+    assert (project.bless(RATIO), project.files()) == (["failed"], damaged)
+    assert (project.bless(RATIO, fresh=True), project.files()) == (["recorded"], before)
 
 
 def test_line_endings_and_a_newer_version(project):
@@ -126,17 +132,16 @@ def test_a_link_does_not_lead_a_write_outside(project, tmp_path):
 @pytest.mark.parametrize("room", [0, 1])
 def test_a_full_disk_changes_nothing(project, monkeypatch, room):
     project.bless(RATIO)
-    before, writes, write = project.files(), iter(range(99)), Path.write_bytes
+    before, writes, write = project.files(), iter(range(99)), os.replace
     project.edit(RATIO, "pairs[i].x /", "-pairs[i].x /")
     project.check(RATIO, passes=NONE)  # compiles it
 
-    def limited(path, data):
+    def limited(draft, path):
         if next(writes) < room:
-            return write(path, data)
-        write(path, data[:10])
+            return write(draft, path)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(Path, "write_bytes", limited)
+    monkeypatch.setattr(os, "replace", limited)
     assert project.bless(RATIO) == ["failed"]
     assert project.files() == before
 
@@ -160,8 +165,12 @@ main()"""
 
 
 def test_two_runs_at_once_both_count(project, lavapipe, swiftshader):
+    project.hold_exactly()
     devices = lavapipe, swiftshader
-    runs = [subprocess.Popen([*GPUVAL, "bless", f"shaders/{DENORMAL}", "-d", device.name]) for device in devices]
+    runs = [
+        subprocess.Popen([*GPUVAL, "bless", f"shaders/{DENORMAL}", "--tolerance", "exact", "-d", device.name])
+        for device in devices
+    ]
     assert [run.wait(120) for run in runs] == [0, 0]
     assert [project.check(DENORMAL, device, passes=NONE).verdict for device in devices] == ["same", "same"]
 
@@ -176,7 +185,7 @@ def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     project.edit(RATIO, " / ", " * ")
     done = cli("check", "shaders", "--goldens", "goldens", "--html", "report", report=True)
     assert (done.returncode, done.results[RATIO]["verdict"]) == (1, "differs")
-    assert "both modules miss the golden" in Path("report/index.html").read_text()
+    assert done.results[RATIO]["reason"] in Path("report/index.html").read_text()
     Path("shaders", DENORMAL).unlink()
     done = cli("bless", "shaders", "--prune", "--json", "changes.json")
     assert "the shader was edited: 128 of 128 elements" in done.stdout

@@ -9,8 +9,9 @@ from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.compare.plan import CompareTask
 from gpuval.commands.tasks import perform
 from gpuval.compare.arrays import Tolerance
-from gpuval.devices.pool import DevicePool
 from gpuval.findings.bundle import save
+from gpuval.instrument.definedness import TraceFailedError
+from gpuval.pool.devices import DevicePool
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import pool_for, replay
@@ -28,7 +29,9 @@ def cosine_for_sine(ctx, inst):
 
 def test_honest_rounding_between_drivers_is_classed_and_accepted(project, lavapipe, system_lavapipe, swiftshader):
     devices = [lavapipe, system_lavapipe, swiftshader]
-    exact, loose = (compared(project, SINES, devices, **how) for how in ({}, {"tolerance": VULKAN}))
+    loose = compared(project, SINES, devices)
+    project.hold_exactly()
+    exact = compared(project, SINES, devices)
     assert {result.witness.difference for result in exact if result.witness} in (
         {"rounding"},
         {"liberty"},
@@ -57,10 +60,7 @@ def test_the_devices_out_of_bounds_are_named_though_they_are_most(project, lavap
 def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):
     for device in (lavapipe, swiftshader):
         assert cli("compare", f"shaders/{SINES}", "-d", device.index, "--save", "saved").returncode == 0
-    assert [cli("compare", "saved", *flags).returncode for flags in ((), ("--tolerance", "vulkan", "--strict"))] == [
-        1,
-        0,
-    ]
+    assert [cli("compare", "saved", *flags).returncode for flags in (("--tolerance", "exact"), ("--strict",))] == [1, 0]
 
 
 def test_one_record_serves_every_driver_and_still_catches_an_edit(project, lavapipe, system_lavapipe, swiftshader):
@@ -72,3 +72,14 @@ def test_one_record_serves_every_driver_and_still_catches_an_edit(project, lavap
     assert project.check(SINES, swiftshader, **how).verdict == "same"
     project.edit(SINES, "sin(", "1.01 * sin(")
     assert project.check(SINES, swiftshader, **how).witness.difference == "beyond"
+
+
+def test_bounds_that_run_out_of_time_leave_a_doubt_and_accuse_nobody(project, monkeypatch, lavapipe, swiftshader):
+    def out_of_time(copy, run, *rest):
+        run.timed_out = True
+        raise TraceFailedError("no answer")
+
+    project.bless(SINES, lavapipe)
+    monkeypatch.setattr("gpuval.instrument.rounding.spread.Spread", out_of_time)
+    results = [project.check(SINES, swiftshader, passes=("none",)), *compared(project, SINES, [lavapipe, swiftshader])]
+    assert [(result.verdict, result.doubts[0].kind) for result in results] == [("unstable", "unjudged")] * 3

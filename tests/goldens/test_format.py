@@ -49,6 +49,15 @@ def test_a_stored_golden_still_holds_its_shader(project, sample):
     assert project.check("cutout.frag", **loose).verdict == "differs"
 
 
+@pytest.mark.parametrize("sample", [FIRST, SECOND], ids=["1", "2"])
+def test_a_released_golden_holds_by_default_and_blessing_it_unedited_changes_nothing(project, sample):
+    shutil.copytree(FIRST / "shaders", "shaders", dirs_exist_ok=True)
+    shutil.copytree(sample / "goldens", "goldens")
+    for path in Path("goldens/shaders").iterdir():
+        assert project.check(path.name, goldens=None).verdict == "same"
+        assert project.bless(path.name) == ["kept"]
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -113,7 +122,7 @@ def test_any_array_comes_back_bit_for_bit(dtype):
         for values in (wild, *(np.where(dice.random(shape) < 0.3, wild, each) for each in (run, blended)), run):
             for array in (np.asarray(values), np.resize(values.ravel()[:999], shape)):
                 way, data = pack(array, earlier, range(len(earlier)))
-                assert way.fits(dtype, shape, earlier) and len(data) == way.size(dtype, shape)
+                assert way.fits(dtype, shape, earlier) and len(data) == way.count_bytes(dtype, shape)
                 assert unpack(way, data, dtype, shape, earlier).tobytes() == array.tobytes()
                 earlier.append(array)
 

@@ -12,6 +12,7 @@ from tests.check.pairs import replay
 from tests.support import ROOT, check_tasks, diff_tasks
 
 RATIO, NONE, EXACT = "exact-zero.comp", ("unify-const",), ("eliminate-float-equals-zero:epsilon=0",)
+EPSILON = ("eliminate-float-equals-zero",)
 COMPUTE = "#version 450\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
 
 
@@ -50,16 +51,16 @@ def test_a_golden_that_is_met_gives_same_with_any_seed(project):
         result = project.check(RATIO, passes=passes, search=Search(seed=9))
         assert (result.verdict, result.reason) == ("same", "meets the golden")
     assert [site.executed for site in result.sites] == [True]
-    assert "--goldens goldens" in project.check(RATIO, goldens=None, passes=NONE).notes[0]
+    assert project.check(RATIO, goldens=None, passes=NONE).verdict == "same"
+    assert project.check(RATIO, goldens=None, goldens_ignored=True, passes=NONE).verdict == "unchanged"
 
 
 def test_the_epsilon_is_intended_but_hides_no_edit(project):
     project.bless(RATIO)
-    assert project.check(RATIO).verdict == "intended"
+    assert project.check(RATIO, passes=EPSILON).verdict == "intended"
     project.edit(RATIO, "? 0.0 :", "? 1.0 :")
-    result = project.check(RATIO)
-    assert (result.verdict, result.reason) == ("differs", "both modules miss the golden")
-    assert (result.witness.original, result.witness.expected) == ("1.0", "0.0")
+    result = project.check(RATIO, passes=EPSILON)
+    assert (result.verdict, result.witness.original, result.witness.expected) == ("differs", "1.0", "0.0")
 
 
 def test_a_miss_has_pictures_and_a_bundle_that_replays(project, tmp_path):
@@ -74,8 +75,9 @@ def test_a_miss_has_pictures_and_a_bundle_that_replays(project, tmp_path):
 
 
 def test_fixed_where_only_the_rewrite_meets_the_golden(project, swiftshader):
+    project.hold_exactly()
     project.bless("fma-residue.comp", swiftshader)
-    result = project.check("fma-residue.comp")
+    result = project.check("fma-residue.comp", passes=EPSILON)
     assert (result.verdict, result.witness.original, result.witness.rewrite) == ("fixed", "0", "1")
     assert project.check("fma-residue.comp", passes=EXACT).verdict == "differs"
 
@@ -195,6 +197,8 @@ def test_what_is_prepared_needs_no_file(project):
 
 
 def test_known_failures(project, swiftshader):
+    project.hold_exactly()
+
     def listed(**more):
         entry = {"shader": "shaders/denormal-*", "device": "swiftshader", "reason": "flushes", **more}
         text = "".join(f"{key} = {value!r}\n" for key, value in entry.items())
@@ -206,6 +210,7 @@ def test_known_failures(project, swiftshader):
     for other in ({"device": "adreno"}, {"verdict": "crash"}, {"shader": "shaders/x.comp"}):
         assert listed(**other).fails()
     assert "the nearest is 'failure.reason'" in listed(raeson="x").reason
+    listed()
     project.bless("denormal-zero.comp", swiftshader)
     assert "passes now" in listed().notes[-1]
     project.write("denormal-zero.comp", "nonsense")

@@ -13,6 +13,7 @@ def rename(old, new):
 
 
 def test_it_is_held_to_its_golden_and_bless_moves_that(project, lavapipe, swiftshader):
+    project.hold_exactly()
     assert project.bless("denormal-zero.comp", lavapipe, swiftshader) == ["recorded", "override"]
     rename("denormal-zero.comp", "math/tiny.comp")
     before = project.files()

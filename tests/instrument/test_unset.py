@@ -3,7 +3,7 @@
 import pytest
 
 from gpuval.harness.job_builder import flow_of, runnable_entries
-from gpuval.instrument.undefined_values import may_be_unset
+from gpuval.spirv.analysis.local_variables import LocalVariables
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
@@ -49,5 +49,7 @@ def test_a_variable_is_set_only_if_it_is_on_every_path(name):
     flow = flow_of(ctx, runnable_entries(ctx)[0])
     variables = (each for each in ctx.module.instructions() if each.opcode == Op.Variable)
     named = [each for each in variables if ctx.name(each.id) in ("v", "color", "param")]
-    unset = [may_be_unset(flow, each, ctx.function_of(each) or flow.functions[0]) for each in named]
+    unset = [
+        ctx.analysis(LocalVariables).may_be_unset(each, ctx.function_of(each) or flow.functions[0]) for each in named
+    ]
     assert named and any(unset) == (name in MAY_BE_UNSET)

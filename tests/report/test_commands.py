@@ -127,7 +127,12 @@ def test_blessing_is_offered_for_a_missing_golden_and_not_for_a_wrong_rewrite(cl
 
 def test_compare_names_its_panes_after_the_devices(cli, visit, tmp_path, lavapipe, swiftshader):
     (tmp_path / "sine.frag").write_text(TINT.replace("uvec4", "vec4").replace("0xFF000000u", "sin(uv.y)"))
-    assert cli("compare", "sine.frag", "-d", lavapipe.name, "-d", swiftshader.name, *QUICK).returncode == 1
+    assert (
+        cli(
+            "compare", "sine.frag", "-d", lavapipe.name, "-d", swiftshader.name, "--tolerance", "exact", *QUICK
+        ).returncode
+        == 1
+    )
     page = visit(tmp_path / "page" / "index.html")
     page.check("#disagree")
     assert names(page) == ["sine.frag"]

@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import show
-from gpuval.engine.differences import Difference, Output, pictures
+from gpuval.engine.differences import Difference, Output
 from gpuval.engine.picturing import MOST_AREAS, picture_of
+from gpuval.engine.witnesses import make_pictures
 from gpuval.harness.resources.formats import texel_field
 from gpuval.results.result import Witness
 from tests.report.reading import COLOR, rows
@@ -112,7 +113,7 @@ def test_the_layer_with_the_worst_element_is_shown_and_named(report):
     rewrite = original.copy()
     rewrite[0, 0, 0], rewrite[2, 1, 0] = 1.25, 9
     output = Output("volume", texel_field("volume", "R32_SFLOAT", (3, 2, 2)))
-    page = report([finding(*pictures([Difference(output, original != rewrite, original, rewrite)]))])
+    page = report([finding(*make_pictures([Difference(output, original != rewrite, original, rewrite)]))])
     assert page.inner_text(".picture h3").startswith("volume, layer 2")
     assert rows(page, ".readout") == [["pixel (0, 1)", "r"], ["original", "1.0"], ["rewrite", "9.0"]]
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.cli.main import build_app
 from gpuval.commands.tasks import perform
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
 from gpuval.harness.inputs.search import Search
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.options import BuildOptions
 from tests.support import check_tasks, diff_tasks
 
@@ -42,8 +42,7 @@ def check(warm_pool):
     """The one Result for a file, or for a file and its rewrite."""
 
     def check(*paths, passes=BRIEF.passes, **build):
-        pool = warm_pool.only(warm_pool.devices)
-        pool.settings = replace(BRIEF, passes=passes, build=BuildOptions(**build))
+        pool = warm_pool.view(settings=replace(BRIEF, passes=passes, build=BuildOptions(**build)))
         (task,) = diff_tasks(*map(str, paths)) if paths[1:] else check_tasks([str(paths[0])])
         return perform(task, pool)[0]
 

@@ -8,8 +8,7 @@ from gpuval.commands.audit.evidence import HazardKey, RiskEvidence
 from gpuval.commands.audit.inputs import TrialMaker
 from gpuval.commands.audit.races import find_races, race_hazards
 from gpuval.commands.audit.showing import describe_inputs
-from gpuval.commands.audit.size_dependence import SizeDependence, outputs_differ
-from gpuval.commands.audit.size_dependence import in_words as in_words
+from gpuval.commands.audit.size_dependence import SizeDependence, in_words, outputs_differ
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.engine.differences import Output
 from gpuval.harness.inputs.plausible import words_of

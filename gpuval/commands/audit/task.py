@@ -1,12 +1,12 @@
-"""From a shader or a case to the Plan of `audit`."""
+"""Defines the Task of `audit`."""
 
 from dataclasses import dataclass
 
 from gpuval.commands.audit.plan import AuditPlan
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
-from gpuval.devices.settings import Settings
 from gpuval.loaders.originals import load_original
+from gpuval.pool.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The Plan that runs a saved finding again."""
+"""Makes the Plan that runs a saved finding again."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +12,10 @@ from gpuval.passes.sites.site import Rewrite
 
 
 def bundle_plan(path: Path, waived: Sequence[str] = ()) -> CheckPlan:
+    """Read a bundle and return its Plan. `waived` names the rules of validation that its modules may break."""
     bundle = load(path, waived)
     original = bundle.job.modules[bundle.module]
+    # A rewrite is screened only if it has sites, so they are worked out only where the finding is undefined behaviour.
     rewrite = compare_modules(original, bundle.rewrite) if bundle.undefined_rewrite else Rewrite(bundle.rewrite)
     modules = {bundle.module: ModulePair(bundle.name, original, rewrite)}
     return CheckPlan(name=bundle.name, modules=modules, sources=(BundleInput(bundle, path),), generates=False)

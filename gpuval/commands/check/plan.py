@@ -1,4 +1,4 @@
-"""Defines the Plan that compares modules with their rewrites."""
+"""Defines the Plan of `check`, `diff` and `replay`, which compares modules with their rewrites and their oracles."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,69 +7,85 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.commands.plan import Plan
-from gpuval.devices.pool import DevicePool
-from gpuval.engine.device_check import DeviceCheck
-from gpuval.engine.flow import run_checks
+from gpuval.engine.flow import CheckInputs, run_checks
 from gpuval.engine.oracles.reference import NOT_NEEDED
-from gpuval.engine.sources.base import InputSource
-from gpuval.findings.explain import explain
+from gpuval.engine.sources.base import CheckedShader, InputSource
+from gpuval.findings.explain import report_check
 from gpuval.harness.job_builder import SHADER
 from gpuval.harness.stages.fragment import VERTEX
 from gpuval.pairs.disassembly import disassembly_diff
 from gpuval.pairs.modules import ModulePair
+from gpuval.pool.devices import DevicePool
+from gpuval.results.failures import failure
 from gpuval.results.result import FINDINGS, Result, Verdict
+from gpuval.runtime.devices import Device
 
 if TYPE_CHECKING:
+    from gpuval.commands.cost.timing import InputToTime
     from gpuval.goldens.known import KnownFailure
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CheckPlan(Plan):
-    """Modules to compare with their rewrites, the inputs to do it on, and with those their oracles."""
+    """Modules to compare with their rewrites, and the sources of the inputs to do it on."""
 
     modules: Mapping[str, ModulePair]  # by the Job's name for each
     sources: tuple[InputSource, ...] = ()
     generates: bool = True  # whether the harness adds inputs of its own
 
     @property
+    def inputs(self) -> CheckInputs:
+        return CheckInputs(self.name, self.modules, self.sources, self.generates)
+
+    @property
     def quoted(self) -> Sequence[ModulePair]:
         return list(self.modules.values())
 
-    def _widened(self, known: "KnownFailure") -> Plan:
+    def widen(self, known: "KnownFailure") -> Plan:
         modules = {
-            name: replace(pair, tolerances={key: known.widen(own) for key, own in pair.tolerances.items()})
+            name: replace(pair, tolerances={output: known.widen(own) for output, own in pair.tolerances.items()})
             for name, pair in self.modules.items()
         }
         return dataclasses.replace(self, modules=modules)
 
-    def _results(self, pool: DevicePool) -> list[Result]:
-        return examine(self.name, self.modules, self.sources, self.generates, pool)
+    def make_results(self, pool: DevicePool) -> list[Result]:
+        to_time: dict[Device, InputToTime] = {}
+        if pool.settings.cost:
+            from gpuval.commands.cost import timing
+
+            to_time = {device: timing.InputToTime() for device in pool.devices}
+        try:
+            finished = run_checks(self.inputs, pool, {device: [each.consider] for device, each in to_time.items()})
+        except UnsupportedError as error:  # no device was reached, so it is gpuval that cannot take the shader
+            return [failure(self.name, device, self._explain(error, pool, device)) for device in pool.devices]
+        results = []
+        for check in finished.checks:
+            result = replace(report_check(check), golden_stale=check.device in finished.stale_goldens)
+            if to_time and check.ledger.entries:
+                result = replace(result, cost=to_time[check.device].measure_cost(check.ledger, pool, check.device))
+            if pool.reference and self.inputs.needs_generated and result.verdict in (Verdict.SAME, Verdict.INTENDED):
+                result = replace(result, workaround=NOT_NEEDED)
+            results.append(result)
+        if pool.settings.details and any(result.sites or result.verdict in FINDINGS for result in results):
+            diff = self.make_disassembly_diff()
+            results = [replace(result, disassembly_diff=diff) for result in results]
+        return results
+
+    def _explain(self, error: GpuvalError, pool: DevicePool, device: Device) -> GpuvalError:
+        for source in self.sources:
+            error = source.explain_failure(error, CheckedShader(self.name, self.modules, {}, pool, device))
+        return error
+
+    def make_disassembly_diff(self) -> str:
+        """Return the changes to all modules as one diff, for the HTML page."""
+        return "\n".join(filter(None, map(disassembly_diff, self.modules.values())))
 
 
 def plan_for(modules: ModulePair, *sources: InputSource) -> CheckPlan:
-    """For a shader that the harness runs."""
-    vertex = {VERTEX: modules.vertex} if modules.vertex and modules.vertex.changed else {}
-    return CheckPlan(name=modules.name, modules={SHADER: modules, **vertex}, sources=sources)
-
-
-def examine(
-    name: str, modules: Mapping[str, ModulePair], sources: Sequence[InputSource], generates: bool, pool: DevicePool
-) -> list[Result]:
-    """One Result for each device."""
-    kind, stale = DeviceCheck, list[DeviceCheck]()
-    if pool.settings.cost:
-        from gpuval.commands.cost.timing import TimedCheck
-
-        kind = TimedCheck
-    checks = run_checks(name, modules, sources, generates, pool, kind, stale.append)
-    results = [replace(check.result(explain), golden_stale=check in stale) for check in checks]
-    if pool.reference and generates and any(each.changed for each in modules.values()):
-        results = [
-            replace(result, workaround=NOT_NEEDED) if result.verdict in (Verdict.SAME, Verdict.INTENDED) else result
-            for result in results
-        ]
-    if pool.settings.details and any(result.sites or result.verdict in FINDINGS for result in results):
-        text = "\n".join(filter(None, map(disassembly_diff, modules.values())))
-        results = [replace(result, disassembly_diff=text) for result in results]
-    return results
+    """Return the Plan for a shader that the harness runs. A case's vertex shader is checked too, if it changed."""
+    under_test = {SHADER: modules}
+    if modules.vertex and modules.vertex.changed:
+        under_test[VERTEX] = modules.vertex
+    return CheckPlan(name=modules.name, modules=under_test, sources=sources)

@@ -1,51 +1,59 @@
-"""The other devices as an oracle: their records of the same inputs, from here or from other machines."""
+"""Sets the records of several devices against each other, groups those that agree, and takes one group as right.
+
+The records may have been made just now, or on other machines. Each two are compared by the engine's `judge`.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
-from msgspec import structs
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
-from gpuval.compare.arrays import bits
-from gpuval.devices.settings import Settings
-from gpuval.engine.acceptance import tally
+from gpuval.engine.acceptance import count_accepted
+from gpuval.engine.bookkeeping import list_open_questions
 from gpuval.engine.bounds import Bounds
-from gpuval.engine.differences import Difference, pictures, rows, severity, unexplained, witness_of
+from gpuval.engine.differences import Difference, severity, unexplained, worst_first
 from gpuval.engine.oracles.reference import PASS_IS_WRONG
-from gpuval.findings.explain import odd_note
-from gpuval.goldens.grades import StoredBounds, grades_of
-from gpuval.goldens.recording import (
-    DeviceRecord,
-    Recording,
-    StoredInput,
-    StoredOutputs,
-    ToleranceOf,
-    misses,
-    tolerance_of,
-)
+from gpuval.engine.witnesses import make_pictures, make_rows, make_witness
+from gpuval.findings.explain import note_special_values
+from gpuval.goldens.grades import GradedBounds, find_out_of_bounds
+from gpuval.goldens.recorded import JudgedRecord, Strictness, judge_record
+from gpuval.goldens.recording import DeviceRecord, Recording, StoredInput, StoredOutputs
 from gpuval.instrument.rounding.bounds import Classed
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import Failed
-from gpuval.results.result import Result, Verdict
+from gpuval.results.result import Result, Verdict, Witness
 from gpuval.verdict.conclude import Account, conclude
 from gpuval.verdict.decide import decide
 from gpuval.verdict.element_class import ElementClass
-from gpuval.verdict.ledger import Accepted, Compared, Finding, Ledger
+from gpuval.verdict.ledger import Compared, Fact, Finding, Ledger, Note, Remark
 
-# Shrinks and bundles what one device gave for an input, against another. Both go by their labels.
-Explain = Callable[[str, str, StoredInput], Account | None]
 _UNGRADED = "an older gpuval saved this result without what Vulkan allows; give the shaders too"
+
+
+class ShaderAtHand(Protocol):
+    """Runs the shader again to explain a difference. Devices go by their labels."""
+
+    def explain_miss(self, odd: str, right: str, sample: StoredInput) -> Account | None:
+        """Shrink and bundle what one device gave for an input, against another device."""
+
+    def find_deciding_line(self, sample: StoredInput, found: Difference) -> str:
+        """Return the line at which two legal values part."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Peer:
     """One device's record."""
 
-    label: str
+    label: str  # its name in the results
     record: DeviceRecord
-    answers: dict[str, tuple[StoredInput, StoredOutputs]]  # by the hash of the sample
+    answers: dict[str, tuple[StoredInput, StoredOutputs]]  # by the hash of the input
+
+
+Group = list[_Peer]
 
 
 def judge_peers(
@@ -53,222 +61,293 @@ def judge_peers(
     settings: Settings,
     reference: str | None = None,
     labels: Sequence[str] = (),
-    explain: Explain | None = None,
+    shader: ShaderAtHand | None = None,
 ) -> list[Result]:
-    """Of one name. `labels` name the first records' devices."""
-    by_version: dict[str, list[_Peer]] = defaultdict(list)
-    pairs = [(recording, record) for recording in recordings for record in recording.records]
-    for label, (recording, record) in zip(_labels([record for _, record in pairs], labels), pairs, strict=True):
-        answers = {s.hash: (s, answer) for s, answer in zip(recording.samples, record.answers, strict=False) if answer}
-        by_version[recording.shader].append(_Peer(label, record, answers))
-    tolerance = tolerance_of(recordings[0].tolerances, settings.tolerance)
-    jury = _Jury(recordings[0].name, tolerance, settings.details, reference, explain)
-    return [result for runs in by_version.values() for result in jury.results(runs)]
+    """Return a Result for each record of one shader. `labels` name the first records' devices, which ran here.
 
-
-def _labels(records: Sequence[DeviceRecord], given: Sequence[str]) -> list[str]:
-    """Namesakes are told apart by their driver, or else by number."""
-    devices = [record.made_on for record in records]
-    drivers = Counter(each.device for each in set(devices))
-    labels = [each.device if drivers[each.device] == 1 else f"{each.device} [{each.driver}]" for each in devices]
-    labels[: len(given)] = given
-    return [f"{label} #{n + 1}" if (n := labels[:at].count(label)) else label for at, label in enumerate(labels)]
-
-
-@dataclass(frozen=True)
-class _Jury:
-    """Sorts the devices into groups that agree, and takes one as right.
-
-    That is the reference's. Or else the largest, but first of those within Vulkan's bounds, where those are asked for.
+    Only records of the same source and passes are compared with each other.
     """
+    every = [(recording, record) for recording in recordings for record in recording.records]
+    by_version: dict[str, Group] = defaultdict(list)
+    for label, (recording, record) in zip(_make_labels([record for _, record in every], labels), every, strict=True):
+        answered = zip(recording.samples, record.answers, strict=False)
+        answers = {sample.hash: (sample, answer) for sample, answer in answered if answer}
+        by_version[recording.shader].append(_Peer(label, record, answers))
+    strictness = Strictness(settings, recordings[0].tolerances, other_device=True)
+    comparisons = (_Comparison(peers, strictness, reference, shader) for peers in by_version.values())
+    return [result for comparison in comparisons for result in comparison.make_results(recordings[0].name)]
 
-    name: str
-    tolerance: ToleranceOf
-    details: bool
-    reference: str | None
-    explain: Explain | None
 
-    def results(self, runs: list[_Peer]) -> list[Result]:
-        ran = [run for run in runs if not run.record.failure]
-        ledgers = {run: _ledger_of(run.record) for run in runs}
-        accounts: dict[Finding, Account] = {}
+def _make_labels(records: Sequence[DeviceRecord], given: Sequence[str]) -> list[str]:
+    """Name each record's device. Devices of one name are told apart by their driver, or else by a number."""
+    devices = [record.made_on for record in records]
+    drivers_by_name = Counter(each.device for each in set(devices))
+    names = [each.device if drivers_by_name[each.device] == 1 else f"{each.device} [{each.driver}]" for each in devices]
+    names[: len(given)] = given
+    labels, seen = [], Counter[str]()
+    for name in names:
+        seen[name] += 1
+        labels.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return labels
+
+
+class _Comparison:
+    """The comparison of all devices on one version of a shader."""
+
+    def __init__(
+        self, peers: Group, strictness: Strictness, reference: str | None, shader: ShaderAtHand | None
+    ) -> None:
+        self._peers, self._strictness, self._reference, self._shader = peers, strictness, reference, shader
+        self._ran = [peer for peer in peers if not peer.record.failure]
+        self._ledgers = {peer: Ledger(asked=True, facts=list(_list_recorded_facts(peer.record))) for peer in peers}
+        self._accounts: dict[Finding, Account] = {}
+        self._legal: dict[_Peer, Witness] = {}
+        self._judged: dict[tuple[_Peer, _Peer], list[JudgedRecord]] = {}
+
+    def make_results(self, name: str) -> list[Result]:
         try:
-            for run, finding, account in self._findings(ran, len(runs), ledgers):
-                ledgers[run].add(finding)
-                accounts[finding] = account
+            self._compare()
         except GpuvalError as error:
-            for run in ran:
-                ledgers[run].add(Failed.of(error))
+            for peer in self._ran:
+                self._ledgers[peer].add(Failed.of(error))
         results = []
-        for run, ledger in ledgers.items():
+        for peer, ledger in self._ledgers.items():
             decision = decide(ledger)
-            told = accounts[decision.basis] if isinstance(decision.basis, Finding) else None
-            results.append(
-                structs.replace(conclude(self.name, run.label, ledger, decision, told), blocks=run.record.blocks)
-            )
+            account = self._accounts[decision.basis] if isinstance(decision.basis, Finding) else None
+            result = conclude(name, peer.label, ledger, decision, account)
+            results.append(replace(result, blocks=peer.record.blocks, legal_difference=self._legal.get(peer)))
         return results
 
-    def _findings(
-        self, ran: list[_Peer], asked: int, ledgers: Mapping[_Peer, Ledger]
-    ) -> Iterator[tuple[_Peer, Finding, Account]]:
-        if asked == 1:
+    def _compare(self) -> None:
+        if len(self._peers) == 1:
             raise InputError("no other device has a result for this shader, with this source and these passes")
-        if len(ran) < 2:
+        if len(self._ran) < 2:
             raise UnsupportedError("no other device could run it")
-        groups = self._groups(ran)
-        right = self._right(groups)
+        groups = self._form_groups()
+        right = self._choose_right_group(groups)
         for group in groups:
-            for run in group:
-                others = [other for other in ran if other is not run]
-                shared = [key for key in run.answers if any(key in other.answers for other in others)]
-                ledgers[run].add(*(Compared() for _ in shared))
-                if len(shared) < len(run.answers) and ledgers[run].all(Compared):
-                    ledgers[run].notes.append(
-                        f"{len(run.answers) - len(shared)} inputs were defined on no other device"
-                    )
-                if group is not right:
-                    yield run, *self._miss(run, group, right or next(g for g in groups if g is not group), bool(right))
-                    continue
-                ledgers[run].add(*self._accepted(run, [each for each in others if each in group]))
-                company, odd = (
-                    _names([each for each in others if each in group]),
-                    _names([each for each in others if each not in group]),
-                )
-                alone = (
-                    "is the reference, and disagrees" if self.reference else "is within Vulkan's bounds, and disagrees"
-                )
-                told = f"agrees with {company}, not with {odd}" if company else f"{alone} with {odd}"
-                ledgers[run].remarks.append(told if odd else f"all {len(ran)} devices agree")
-        # Where only some devices tell the two modules apart, the rewrite may be a cure.
-        for run in ran if all(run.record.departure for run in ran) else ():
-            assert run.record.departure
-            reason, witness = run.record.departure
-            finding = Finding(
-                ElementClass.BROKEN, f"original against rewrite, on every device: {reason}", (1,), PASS_IS_WRONG
-            )
-            yield run, finding, Account(witness)
+            for peer in group:
+                self._ledgers[peer].add(*self._list_comparisons(peer))
+                if group is right:
+                    self._record_agreement(peer, group)
+                else:
+                    others = right or next(other for other in groups if other is not group)
+                    self._record_miss(peer, group, others, outvoted=right is not None)
+        if right:
+            self._find_legal_differences(right)
+        # Where only some devices tell the original from the rewrite, the rewrite may be a cure.
+        if all(peer.record.departure for peer in self._ran):
+            for peer in self._ran:
+                assert peer.record.departure
+                reason, witness = peer.record.departure
+                reason = f"original against rewrite, on every device: {reason}"
+                self._keep(peer, Finding(ElementClass.BROKEN, reason, (1,), PASS_IS_WRONG), Account(witness))
 
-    def _groups(self, ran: list[_Peer]) -> list[list[_Peer]]:
-        """Largest first. Within one, every two agree."""
-        groups: list[list[_Peer]] = []
-        for run in ran:
-            agreeing = (group for group in groups if all(self._agree(other, run) for other in group))
-            if group := next(agreeing, None):
-                group.append(run)
+    def _keep(self, peer: _Peer, finding: Finding, account: Account) -> None:
+        self._ledgers[peer].add(finding)
+        self._accounts[finding] = account
+
+    def _judge(self, actual: _Peer, expected: _Peer) -> list[JudgedRecord]:
+        """Hold one device's values to another's, on each input that both ran."""
+        if (actual, expected) not in self._judged:
+            shared = [key for key in actual.answers if key in expected.answers]
+            if not shared:
+                advice = "give the saved results together with the shaders, so that their inputs are used"
+                raise InputError(f"{expected.label} and {actual.label} did not run the same inputs; {advice}")
+            self._judged[actual, expected] = [self._judge_input(actual, expected, key) for key in shared]
+        return self._judged[actual, expected]
+
+    def _judge_input(self, actual: _Peer, expected: _Peer, key: str) -> JudgedRecord:
+        (sample, wanted), (_, got) = expected.answers[key], actual.answers[key]
+        if actual.record.bounded_on and expected.record.bounded_on:
+            return judge_record(sample, got, wanted, self._strictness, GradedBounds(wanted, got))
+        ungraded = Bounds()
+        ungraded.failures.append(_UNGRADED)
+        return judge_record(sample, got, wanted, self._strictness, ungraded)
+
+    def _misses(self, actual: _Peer, expected: _Peer) -> bool:
+        return any(judged.misses for judged in self._judge(actual, expected))
+
+    def _form_groups(self) -> list[Group]:
+        """Return groups in which every two devices agree, the largest first."""
+
+        def agree(one: _Peer, other: _Peer) -> bool:
+            # A relative tolerance is not symmetric, and either way round will do.
+            return not self._misses(one, other) or not self._misses(other, one)
+
+        groups: list[Group] = []
+        for peer in self._ran:
+            if group := next((group for group in groups if all(agree(peer, member) for member in group)), None):
+                group.append(peer)
             else:
-                groups.append([run])
+                groups.append([peer])
         return sorted(groups, key=len, reverse=True)
 
-    def _agree(self, one: _Peer, other: _Peer) -> bool:
-        """A relative tolerance is not symmetric, and either way round will do."""
-        return any(not any(any(found) for _, found in self._both(*pair)) for pair in ((one, other), (other, one)))
-
-    def _right(self, groups: list[list[_Peer]]) -> list[_Peer] | None:
-        if not self.reference:
-            everyone = [run for group in groups for run in group]
-            sound = [g for g in groups if len(groups) == 1 or not any(self._out_of_bounds(run, everyone) for run in g)]
-            return sound[0] if len(sound) == 1 or (sound and len(sound[0]) > len(sound[1])) else None
-        for group in groups:
-            for run in group:
-                texts = (run.label, *structs.astuple(run.record.made_on))
-                if any(self.reference.casefold() in text.casefold() for text in texts):
+    def _choose_right_group(self, groups: list[Group]) -> Group | None:
+        """Return the reference's group, or else the largest of those within Vulkan's bounds. A tie gives None."""
+        if self._reference:
+            for group in groups:
+                if any(map(self._is_reference, group)):
                     return group
-        raise InputError(f"the reference {self.reference!r} has no result for it")
+            raise InputError(f"the reference {self._reference!r} has no result for it")
+        if len(groups) == 1:
+            return groups[0]
+        sound = [group for group in groups if not any(self._is_out_of_bounds(peer, self._ran) for peer in group)]
+        if len(sound) == 1 or (sound and len(sound[0]) > len(sound[1])):
+            return sound[0]
+        return None
 
-    def _out_of_bounds(self, run: _Peer, others: Sequence[_Peer]) -> bool:
-        """Whether its own value is beyond what Vulkan allows, somewhere that it disagrees with one of these."""
-        return any(
-            (grades_of(run.answers[sample.hash][1], each.output).beyond & each.where).any()
-            for other in others
-            if other is not run
-            for sample, found in self._both(other, run)
-            for each in found
-            if each.output.tolerance.vulkan
-        )
+    def _is_reference(self, peer: _Peer) -> bool:
+        texts = (peer.label, *astuple(peer.record.made_on))
+        return bool(self._reference) and any((self._reference or "").casefold() in text.casefold() for text in texts)
 
-    def _accepted(self, run: _Peer, fellows: Sequence[_Peer]) -> Iterator[Accepted]:
-        """An element was compared if that holds against any one of the others."""
-        for key, (sample, answer) in run.answers.items():
-            others = [each.answers[key][1] for each in fellows if key in each.answers]
-            every = [StoredBounds(other, answer) for other in others]
-            for other, bounds in zip(others, every, strict=True):
-                list(_compared(sample, other, answer, self.tolerance, bounds))
-            for name, member in answer.outputs.items() if others else ():
-                if self.tolerance(member.field).vulkan:
-                    none = Classed(np.zeros(member.field.shape, np.uint8), np.zeros(member.field.shape, np.bool_))
-                    leeways, wides = zip(
-                        *(each.accepted.get((name, member.field), none) for each in every), strict=True
-                    )
-                    written = ~answer.mask(name, member.field.shape)
-                    if before := sample.inputs.get(name):
-                        written &= bits(before.values) != bits(member.values)
-                    yield from tally(member.field, written, Classed(np.max(leeways, axis=0), np.all(wides, axis=0)))
+    def _is_out_of_bounds(self, peer: _Peer, others: Group) -> bool:
+        """Tell whether a device's own value is beyond what Vulkan allows, somewhere that it disagrees with another."""
+        for other in others:
+            if other is peer:
+                continue
+            for judged in self._judge(peer, other):
+                _, answer = peer.answers[judged.sample.hash]
+                for miss in judged.misses:
+                    if miss.output.tolerance.vulkan and (find_out_of_bounds(answer, miss.output) & miss.where).any():
+                        return True
+        return False
 
-    def _both(self, expected: _Peer, actual: _Peer) -> list[tuple[StoredInput, list[Difference]]]:
-        shared = [(*expected.answers[key], each[1]) for key, each in actual.answers.items() if key in expected.answers]
-        graded = expected.record.bounded_on and actual.record.bounded_on
-        compared = [
-            (
-                sample,
-                list(_compared(sample, wanted, got, self.tolerance, StoredBounds(wanted, got) if graded else Bounds())),
-            )
-            for sample, wanted, got in shared
-        ]
-        if not any(found for _, found in compared):
-            advice = "give the saved results together with the shaders, so that their inputs are used"
-            raise InputError(f"{expected.label} and {actual.label} did not run the same inputs; {advice}")
-        return compared
+    def _gather_by_input(self, peer: _Peer, others: Group) -> list[list[JudgedRecord]]:
+        """Return, for each input that a device shares with any of the others, its judgement against each of them."""
+        by_input: dict[str, list[JudgedRecord]] = defaultdict(list)
+        for other in others:
+            if other is not peer and not other.answers.keys().isdisjoint(peer.answers):
+                for judged in self._judge(peer, other):
+                    by_input[judged.sample.hash].append(judged)
+        return list(by_input.values())
 
-    def _miss(self, run: _Peer, group: list[_Peer], others: list[_Peer], outvoted: bool) -> tuple[Finding, Account]:
+    def _list_comparisons(self, peer: _Peer) -> Iterator[Fact]:
+        compared = self._gather_by_input(peer, self._ran)
+        for first, *_ in compared:
+            yield Compared(wrote=any(first.seen.find_written()))
+        if compared and len(compared) < len(peer.answers):
+            yield Note(f"{len(peer.answers) - len(compared)} inputs were defined on no other device")
+
+    def _record_agreement(self, peer: _Peer, group: Group) -> None:
+        ledger = self._ledgers[peer]
+        for judgements in self._gather_by_input(peer, group):
+            ledger.add(*_list_accepted(judgements))
+            for judged in judgements:
+                ledger.add(*list_open_questions(judged.classes))
+        fellows = _list_names([other for other in group if other is not peer])
+        outliers = _list_names([other for other in self._ran if other not in group])
+        if not outliers:
+            ledger.add(Remark(f"all {len(self._ran)} devices agree"))
+        elif fellows:
+            ledger.add(Remark(f"agrees with {fellows}, not with {outliers}"))
+        else:
+            standing = "the reference" if self._reference else "within Vulkan's bounds"
+            ledger.add(Remark(f"is {standing}, and disagrees with {outliers}"))
+
+    def _find_legal_differences(self, group: Group) -> None:
+        """Show each device that is far from the most ordinary one of its group, though Vulkan allows both."""
+
+        def count_far_fellows(peer: _Peer) -> int:
+            fellows = (other for other in group if other is not peer)
+            return sum(any(each.find(ElementClass.LEGAL) for each in self._judge(peer, other)) for other in fellows)
+
+        ordinary = min(group, key=lambda peer: (not self._is_reference(peer), count_far_fellows(peer)))
+        for peer in group:
+            if peer is ordinary:
+                continue
+            judged = next((each for each in self._judge(peer, ordinary) if each.find(ElementClass.LEGAL)), None)
+            if judged:
+                found = judged.find(ElementClass.LEGAL)
+                self._legal[peer] = replace(
+                    make_witness(found, judged.seen.outputs),
+                    rewrite="",
+                    expected_from=ordinary.label,
+                    between_devices=True,
+                    location=self._shader.find_deciding_line(judged.sample, worst_first(found)[0])
+                    if self._shader
+                    else "",
+                )
+
+    def _record_miss(self, peer: _Peer, group: Group, others: Group, outvoted: bool) -> None:
+        """Record why a device is not among the `others`, which are right if it was `outvoted`."""
         # Under a tolerance, it may be only a fellow that keeps the two groups apart.
-        options = ((other, each, self._both(other, each)) for each in (run, *group) for other in others)
-        other, odd, compared = next(option for option in options if any(any(found) for _, found in option[2]))
-        every = [difference for _, found in compared for difference in found]
-        differing = ((sample, list(filter(None, found))) for sample, found in compared if any(found))
-        sample, first = max(differing, key=lambda each: (unexplained(each[1]), severity(each[1])))
-        whole = witness_of([each for each in every if each], [each.output for each in every])
-        extent = {
-            "differing": whole.differing,
-            "compared": whole.compared,
-            "max_ulp": whole.max_ulp,
-            "outputs": whole.outputs,
-            "difference": whole.difference,
-        }
-        fellows = _names([other for other in group if other is not run])
-        reason = f"{'the outlier: ' * (outvoted and not fellows)}disagrees with {_names(others)}"
-        reason += f", by up to {whole.max_ulp:,} ULP" if whole.max_ulp else ""
-        reason += f"; agrees with {fellows}" * bool(fellows)
-        notes = [_UNGRADED] * (first[0].output.tolerance.vulkan and first[0].leeway is None)
-        if self._out_of_bounds(odd, others):
-            reason = f"out of Vulkan's bounds: {reason.removeprefix('the outlier: ')}"
-            notes += [f"the bounds were measured on {run.record.bounded_on}; to trust another, give --reference"] * (
-                len(group) > len(others) and not self.reference
-            )
+        odd, other = next((odd, other) for odd in (peer, *group) for other in others if self._misses(odd, other))
+        judgements = self._judge(odd, other)
+        whole = make_witness(
+            [miss for judged in judgements for miss in judged.misses],
+            [output for judged in judgements for output in judged.seen.outputs],
+        )
+        missing = [judged for judged in judgements if judged.misses]
+        worst = max(missing, key=lambda judged: (unexplained(judged.misses), severity(judged.misses)))
+        fellows = _list_names([member for member in group if member is not peer])
+        reason, notes = f"disagrees with {_list_names(others)}", []
+        if whole.max_ulp:
+            reason += f", by up to {whole.max_ulp:,} ULP"
+        if fellows:
+            reason += f"; agrees with {fellows}"
+        if worst.misses[0].output.tolerance.vulkan:
+            notes += worst.seen.bounds.failures[:1]
+        if self._is_out_of_bounds(odd, others):
+            reason = f"out of Vulkan's bounds: {reason}"
+            if len(group) > len(others) and not self._reference:
+                notes.append(
+                    f"the bounds were measured on {peer.record.bounded_on}; to trust another, give --reference"
+                )
         elif not outvoted:
             reason += "; there is no majority"
-        account = self.explain and self.explain(odd.label, other.label, sample)
+        elif not fellows:
+            reason = f"the outlier: {reason}"
+        account = self._explain_miss(odd, other, worst, whole)
+        self._keep(peer, Finding(ElementClass.BROKEN, reason), replace(account, notes=(*account.notes, *notes)))
+
+    def _explain_miss(self, odd: _Peer, other: _Peer, worst: JudgedRecord, whole: Witness) -> Account:
+        """Explain the worst input, by running it again if possible. The counts are `whole`'s, over all inputs."""
+        account = self._shader.explain_miss(odd.label, other.label, worst.sample) if self._shader else None
         if not account:
-            notes += odd_note([member.values for member in sample.inputs.values()])
-            account = Account(witness_of(first, []), rows(first), pictures(first) if self.details else ())
-        witness = structs.replace(account.witness, rewrite="", counts_all_inputs=True, between_devices=True, **extent)
+            pictures = make_pictures(worst.misses) if self._strictness.settings.details else ()
+            notes = note_special_values([member.values for member in worst.sample.inputs.values()])
+            account = Account(make_witness(worst.misses, []), make_rows(worst.misses), pictures, notes=tuple(notes))
+        witness = replace(
+            account.witness,
+            rewrite="",
+            counts_all_inputs=True,
+            between_devices=True,
+            differing=whole.differing,
+            compared=whole.compared,
+            max_ulp=whole.max_ulp,
+            outputs=whole.outputs,
+            difference=whole.difference,
+        )
         if not witness.expected_from:
-            witness = structs.replace(witness, original_from=odd.label, expected_from=other.label)
-        return Finding(ElementClass.BROKEN, reason), replace(account, witness=witness, notes=(*account.notes, *notes))
+            witness = replace(witness, original_from=odd.label, expected_from=other.label)
+        return replace(account, witness=witness)
 
 
-def _compared(
-    sample: StoredInput, expected: StoredOutputs, actual: StoredOutputs, tolerance: ToleranceOf, bounds: Bounds
-) -> Iterator[Difference]:
-    return misses(sample, expected, actual, tolerance, bounds=lambda output: (bounds, output))
+def _list_accepted(judgements: Sequence[JudgedRecord]) -> list[Fact]:
+    """Count what was accepted on one input. An element was compared if its bound is narrow against any one device."""
+    seen = judgements[0].seen
+    if not any(output.tolerance.vulkan for output in seen.outputs):
+        return []
+    accepted = {}
+    for output in seen.outputs:
+        nothing = Classed(np.zeros(output.field.shape, np.uint8), np.zeros(output.field.shape, np.bool_))
+        each = [judged.seen.bounds.accepted.get(output.key, nothing) for judged in judgements]
+        accepted[output.key] = Classed(
+            np.max([one.leeway for one in each], axis=0), np.all([one.wide for one in each], axis=0)
+        )
+    return list(count_accepted(seen, accepted))
 
 
-def _names(runs: Sequence[_Peer]) -> str:
-    return " and ".join(run.label for run in runs)
+def _list_names(peers: Group) -> str:
+    return " and ".join(peer.label for peer in peers)
 
 
-def _ledger_of(record: DeviceRecord) -> Ledger:
-    ledger = Ledger(asked=True, outcomes=list(record.doubts), notes=list(record.notes))
-    ledger.add(*([Failed(*record.failure)] if record.failure else []))
-    if record.failure and record.departure:  # the rewrite cannot be recorded, as only it is undefined
-        ledger.add(Failed(Verdict.DIFFERS, *record.departure))
-    return ledger
+def _list_recorded_facts(record: DeviceRecord) -> Iterator[Fact]:
+    """Yield what the runs that made a record showed."""
+    yield from record.doubts
+    yield from map(Note, record.notes)
+    if record.failure:
+        yield Failed(*record.failure)
+        if record.departure:  # the rewrite could not be recorded, because only it is undefined
+            yield Failed(Verdict.DIFFERS, *record.departure)

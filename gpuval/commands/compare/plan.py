@@ -1,13 +1,11 @@
-"""The Plan of `compare`: the same inputs on each device, and the other devices as the oracle."""
+"""Defines the Task and the Plan of `compare`, which records the same inputs on each device."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
-from msgspec import structs
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
@@ -15,29 +13,33 @@ from gpuval.commands.check.plan import plan_for
 from gpuval.commands.compare.peers import judge_peers
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
-from gpuval.devices.pool import DevicePool
-from gpuval.devices.settings import Settings
-from gpuval.engine.classify import classify, worst_accusation
-from gpuval.engine.execute import ScenarioRunner
+from gpuval.engine.differences import Difference
+from gpuval.engine.judge import find_worst_accusation, judge
+from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.other_device import OtherDevice
+from gpuval.engine.scenario import Scenario
 from gpuval.engine.sighting import Sighting
 from gpuval.findings.explain import explain
-from gpuval.goldens.choosing import choose
-from gpuval.goldens.grades import graded
-from gpuval.goldens.record import Recorded, not_recorded, record_on
+from gpuval.findings.legal import find_deciding_line
+from gpuval.goldens.choosing import InputWishes, choose_inputs
+from gpuval.goldens.grades import add_grades
+from gpuval.goldens.record import Recorded, record_error, record_on
+from gpuval.goldens.recorded import Strictness
 from gpuval.goldens.recording import RECORDING_VERSION, DeviceRecord, Recording, StoredInput, digest_of
-from gpuval.goldens.saved_results import load_saved, save_results, saved_name
+from gpuval.goldens.saved_results import load_saved, make_saved_name, save_results
+from gpuval.goldens.scenarios import find_named_outputs, make_scenarios
 from gpuval.goldens.staging import Staged, Stager
-from gpuval.goldens.stored_source import scenarios_of
 from gpuval.loaders.originals import load_original
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pairs.modules import ModulePair
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
 from gpuval.results.failures import Failed
 from gpuval.results.result import DoubtKind, Result, Verdict
 from gpuval.results.run_record import RunRecord, this_run
-from gpuval.verdict.conclude import Account, conclude
-from gpuval.verdict.decide import decide
-from gpuval.verdict.ledger import Ledger
+from gpuval.results.written import digest_files
+from gpuval.verdict.conclude import Account, make_result
+from gpuval.verdict.decide import NOTHING_RAN
 
 PLAIN_INPUTS = 12
 
@@ -52,7 +54,7 @@ class CompareTask(Task):
     run: RunRecord = field(default_factory=this_run)
 
     def prepare(self, settings: Settings) -> Plan:
-        original, name = load_original(self.source, settings, settings.passes), saved_name(self.source)
+        original, name = load_original(self.source, settings, settings.passes), make_saved_name(self.source)
         earlier, problems = load_saved(name, self.saved)
         return ComparePlan(
             name=name,
@@ -69,15 +71,15 @@ class CompareTask(Task):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ComparePlan(Plan):
-    """Records the module, or its rewrite if there is one, on each device. It takes the inputs of an earlier run."""
+    """Records the module, or its rewrite if there is one, on each device, and sets the records against each other."""
 
     all_devices_at_once = True
 
     modules: ModulePair
     shader: str  # a hash of the source and the passes
     run: RunRecord
-    earlier: tuple[Recording, ...] = ()
-    problems: tuple[Result, ...] = ()  # saved results that do not open
+    earlier: tuple[Recording, ...] = ()  # saved results, whose inputs this run takes
+    problems: tuple[Result, ...] = ()  # for the saved results that do not open
     save_to: Path | None = None
     reference: str | None = None
 
@@ -85,85 +87,111 @@ class ComparePlan(Plan):
     def quoted(self) -> Sequence[ModulePair]:
         return [self.modules]
 
-    def _results(self, pool: DevicePool) -> list[Result]:
-        (recording, staged), labels = self._recording(pool), [device.name for device in pool.devices]
+    def make_results(self, pool: DevicePool) -> list[Result]:
+        labels = [device.name for device in pool.devices]
         alike = [each for each in self.earlier if each.shader == self.shader]
-        others = [each for each in self.earlier if each.shader != self.shader]
+        of_other_versions = [each for each in self.earlier if each.shader != self.shader]
+        recording, staged = self._record(pool, alike[0].samples if alike else ())
         if staged:
-            recording, *alike = graded([recording, *alike], staged, pool, to_save=bool(self.save_to))
+            recording, *alike = add_grades([recording, *alike], staged, pool, to_save=bool(self.save_to))
+        written = {}
         if self.save_to:
-            save_results(self.save_to, recording, [self.run.on(pool.details()).only(label) for label in labels])
+            runs = [self.run.on(pool.details()).only(label) for label in labels]
+            written = digest_files(save_results(self.save_to, recording, runs))
         if self.save_to and len(labels) == 1 and not self.earlier:
-            failed = recording.records[0].failure
-            ledger = Ledger(outcomes=[Failed(*failed)] if failed else [], remarks=["saved, and not compared yet"])
-            return [
-                structs.replace(
-                    conclude(self.name, labels[0], ledger, decide(ledger)), runs=len(recording.records[0].answers)
-                ),
-                *self.problems,
-            ]
-        reference = pool.reference.name if pool.reference else self.reference
-        explained = partial(
-            _explained, pool, dict(zip((each.hash for each in recording.samples), staged, strict=False))
-        )
-        return [*judge_peers([recording, *alike, *others], pool.settings, reference, labels, explained), *self.problems]
+            results = [self._report_save(labels[0], recording.records[0])]
+        else:
+            reference = pool.reference.name if pool.reference else self.reference
+            shader = _RunnableShader(pool, self._find_strictness(pool), recording.samples, staged)
+            results = judge_peers([recording, *alike, *of_other_versions], pool.settings, reference, labels, shader)
+        return [*(replace(result, written=written) for result in results), *self.problems]
 
-    def _recording(self, pool: DevicePool) -> tuple[Recording, list[Staged]]:
-        pairs, staged = pairs_of(_rewrite_alone(self.modules)), []
-        samples = next((each.samples for each in self.earlier if each.shader == self.shader), ())
+    def _find_strictness(self, pool: DevicePool) -> Strictness:
+        return Strictness(pool.settings, self.modules.tolerances, other_device=True)
+
+    def _report_save(self, device: str, record: DeviceRecord) -> Result:
+        if record.failure:
+            return Failed(*record.failure).result(self.name, device)
+        result = make_result(self.name, device, NOTHING_RAN)
+        return replace(result, reason="saved, and not compared yet", runs=len(record.answers), action="saved")
+
+    def _record(self, pool: DevicePool, samples: tuple[StoredInput, ...]) -> tuple[Recording, list[Staged]]:
+        """Run these inputs on each device, or new ones if there are none."""
+        pairs, staged = pairs_of(_put_rewrite_first(self.modules)), []
         try:
-            samples = samples or choose(pairs, pool, PLAIN_INPUTS)
-            staged = Stager(pairs).all(samples)
-            made = [record_on(self.name, pairs, staged, pool, device) for device in pool.devices]
+            wishes = InputWishes(PLAIN_INPUTS, sloped=self._find_strictness(pool).accepts_vulkan)
+            samples = samples or choose_inputs(pairs, pool, wishes)
+            staged = Stager(pairs).stage(samples)
+            made = [record_on(ScenarioRunner(pool, device), self.name, pairs, staged) for device in pool.devices]
         except GpuvalError as error:
-            made = [not_recorded(self.name, device, error) for device in pool.devices]
-        alone = pool.only(pool.devices)
-        alone.reference = None
+            made = [record_error(self.name, device, error) for device in pool.devices]
+        against_original = plan_for(self.modules).carry_out(pool.with_reference(None))
         recording = Recording(
             version=RECORDING_VERSION,
             name=self.name,
             shader=self.shader,
             samples=samples,
-            records=tuple(map(_with_evidence, made, plan_for(self.modules).carry_out(alone))),
+            records=tuple(map(_add_evidence, made, against_original)),
             tolerances=dict(self.modules.tolerances),
         )
         return recording, staged
 
 
-def _explained(
-    pool: DevicePool, staged: Mapping[str, Staged], odd: str, right: str, sample: StoredInput
-) -> Account | None:
-    """None if the odd device is not here. The trusted one stands in for a right one that is not."""
-    here = {device.name: device for device in pool.devices}
-    if odd not in here or sample.hash not in staged:
+class _RunnableShader:
+    """The shader of a ComparePlan on this machine's devices, which can run an input again to explain it."""
+
+    def __init__(
+        self, pool: DevicePool, strictness: Strictness, samples: Sequence[StoredInput], staged: Sequence[Staged]
+    ) -> None:
+        self._pool = pool
+        self._tolerance = pool.settings.tolerance_of(None, other_device=strictness.accepts_vulkan)
+        self._staged = {sample.hash: each for sample, each in zip(samples, staged, strict=False)}
+
+    def _make_scenario(self, sample: StoredInput) -> Scenario:
+        return make_scenarios([self._staged[sample.hash]], self._tolerance, traced=True, given=False)[0]
+
+    def explain_miss(self, odd: str, right: str, sample: StoredInput) -> Account | None:
+        """Return None if the odd device is not here. The trusted device stands in for a right one that is not."""
+        pool = self._pool
+        here = {device.name: device for device in pool.devices}
+        if odd not in here or sample.hash not in self._staged:
+            return None
+        oracles = [OtherDevice(ScenarioRunner(pool, here.get(right, pool.trusted)))]
+        with suppress(GpuvalError):
+            if seen := ScenarioRunner(pool, here[odd]).observe_thoroughly(self._make_scenario(sample)):
+                classes = judge(seen, oracles)
+                if worst := find_worst_accusation(classes):
+                    return explain(Sighting(seen, worst, classes, oracles))
         return None
-    (scenario,) = scenarios_of([staged[sample.hash]], pool.settings.tolerance, traced=True, given=False)
-    oracles = [OtherDevice(ScenarioRunner(pool, here.get(right, pool.trusted)))]
-    with suppress(GpuvalError):
-        seen = ScenarioRunner(pool, here[odd]).look(scenario)
-        if seen and (worst := worst_accusation(classes := classify(seen, oracles))):
-            return explain(Sighting(seen, worst, classes, oracles))
-    return None
+
+    def find_deciding_line(self, sample: StoredInput, found: Difference) -> str:
+        if sample.hash in self._staged:
+            with suppress(GpuvalError):
+                seen = ScenarioRunner(self._pool, self._pool.trusted).observe(self._make_scenario(sample), ())
+                in_job = find_named_outputs(self._staged[sample.hash])[found.output.label]
+                return find_deciding_line(seen, replace(found, output=in_job))
+        return ""
 
 
-def _rewrite_alone(modules: ModulePair) -> ModulePair:
-    """The rewrite in the original's place, with its sites, which must run before devices can be said to agree."""
+def _put_rewrite_first(modules: ModulePair) -> ModulePair:
+    """Put the rewrite in the original's place. It keeps its sites, which must run before devices can agree."""
     rewrite = modules.rewrite
     sites = tuple(replace(site, original=site.rewrite, rewrite=(), epsilon=0.0) for site in rewrite.sites)
-    pins, *more = (replace(each, vertex=modules.vertex_rewrite) for each in modules.all_pins)
-    alone = replace(rewrite, sites=sites, stages=())
-    return replace(modules, original=rewrite.binary, rewrite=alone, pins=pins, more_pins=tuple(more), vertex=None)
-
-
-def _with_evidence(made: Recorded, against_original: Result) -> DeviceRecord:
-    """Devices that agree on a wrong rewrite must not make it pass."""
-    untestable = [doubt for doubt in against_original.doubts if doubt.kind is DoubtKind.UNOBSERVABLE]
-    differs = against_original.verdict is Verdict.DIFFERS and against_original.witness
-    departure = (against_original.reason, differs) if differs else None
-    if made.record.failure:
-        return structs.replace(made.record, departure=departure)
-    notes = (
-        *made.result.notes,
-        *([f"the rewrite differs from the original here, in {differs.element}"] if differs else []),
+    pins, *more_pins = (replace(each, vertex=modules.vertex_rewrite) for each in modules.all_pins)
+    unchanged = replace(rewrite, sites=sites, stages=())
+    return replace(
+        modules, original=rewrite.binary, rewrite=unchanged, pins=pins, more_pins=tuple(more_pins), vertex=None
     )
-    return structs.replace(made.record, doubts=(*made.result.doubts, *untestable), notes=notes, departure=departure)
+
+
+def _add_evidence(made: Recorded, against_original: Result) -> DeviceRecord:
+    """Add to a record how the rewrite fared against its original, since devices can agree on a wrong rewrite."""
+    witness = against_original.witness if against_original.verdict is Verdict.DIFFERS else None
+    record = replace(made.record, departure=(against_original.reason, witness) if witness else None)
+    if record.failure:
+        return record
+    notes = list(made.result.notes)
+    if witness:
+        notes.append(f"the rewrite differs from the original here, in {witness.element}")
+    unobservable = [doubt for doubt in against_original.doubts if doubt.kind is DoubtKind.UNOBSERVABLE]
+    return replace(record, doubts=(*made.result.doubts, *unobservable), notes=tuple(notes))

@@ -1,1 +1,1 @@
-"""What a rewrite costs: both modules timed on the device."""
+"""Measures what a rewrite costs, by timing both modules on the device."""

@@ -1,1 +1,1 @@
-"""`gpuval cure`: which passes make a wrong device right."""
+"""Finds the passes that make a wrong device right, for `gpuval cure`."""

@@ -1,61 +1,89 @@
-"""The reference as the oracle for one version of the modules on another device."""
+"""Holds one version of the modules on the device under test to the same version on the sound device."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from gpuval.compare.arrays import Mask, mismatches
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import FAR_OFF, Data, Output, differing
 from gpuval.engine.elements import Elements
-from gpuval.engine.execute import Observation, ScenarioRunner
+from gpuval.engine.observation import Observation
+from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle, Sorter
 from gpuval.verdict.element_class import ElementClass
 
-IsDrift = Callable[[Observation, Elements], bool]
 _DRIFT = "some sampled values drift further from the reference's than Vulkan allows, and no pass changes that"
 
 
-def unequal(output: Output, right: Data, values: Data, ignored: Mask, far: bool = False) -> Mask:
-    """The elements that miss the output's tolerance. With `far`, only those too far off to be rounding."""
+def find_unequal(output: Output, right: Data, values: Data, ignored: Mask, only_far: bool = False) -> Mask:
+    """Return the elements that miss the output's tolerance. With `only_far`, just those too far off to be rounding."""
     first, second = output.of(right), output.of(values)
     where = differing(output, first, second, ignored, replace(output.tolerance, nan_bits=False))
-    return where & mismatches(first, second, FAR_OFF) if far and where.any() else where
+    return where & mismatches(first, second, FAR_OFF) if only_far and where.any() else where
 
 
-class WithinVulkan(Oracle):
-    """Accuses the values that are further from the reference's than both the tolerance and Vulkan allow."""
+@dataclass(frozen=True, eq=False)
+class LegalFault:
+    """Elements that Vulkan lets a device get otherwise, but that `check --reference` calls fixed by some pass."""
 
-    def __init__(
-        self, reference: ScenarioRunner, counts: Callable[[Output], bool], unlike: str, is_drift: IsDrift | None
-    ) -> None:
-        """`unlike` says why the two devices need not agree at all, if that is so.
+    output: Output
+    where: Mask
+    only_far: bool  # the pass brings them near the sound device's values, and not to those very values
 
-        `is_drift` tells a difference that starts in a sampler, which is no accusation.
-        """
-        self._reference, self.device, self._counts = reference, reference.device, counts
-        self._unlike, self._is_drift = unlike, is_drift
-        self.met = f"agrees with {self.device.name} as far as Vulkan requires" + ", sampling aside" * bool(is_drift)
+
+@dataclass(eq=False)
+class HeldToSoundDevice(Oracle):
+    """Accuses values that are further from the sound device's than both the tolerance and Vulkan allow."""
+
+    runner: ScenarioRunner  # of the sound device
+    counts: Callable[[Output], bool]  # whether an output is held to it at all
+    why_unlike: str = ""  # why the two devices need not agree, if that is so
+    is_drift: Callable[[Observation, Elements], bool] | None = None  # tells a difference that starts in a sampler
+    legal_faults: Sequence[LegalFault] = ()  # these are accused too
+
+    def __post_init__(self) -> None:
+        self.device = self.runner.device
+        self.met = f"agrees with {self.runner.device.name} as far as Vulkan requires"
+        if self.is_drift:
+            self.met += ", sampling aside"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        right = self._reference.run(seen.scenario, seen.scenario.workload.originals, "reference")
-        sorter, name = Sorter(seen), self._reference.device.name
-        for output in filter(self._counts, seen.outputs):
-            if right[output.label] == seen.original[output.label]:
-                continue
-            ignored, expected = output.any_byte(seen.ignored), output.of(right)
-            if not (where := unequal(output, right, seen.original, ignored)).any():
-                continue
-            if classed := allowance.bounds.classed(output, expected, output.of(seen.original), where):
-                kind, where = ElementClass.BOTH_WRONG, classed.beyond
-            else:
-                kind = ElementClass.UNJUDGED if allowance.bounded else ElementClass.BOTH_WRONG
-                where = unequal(output, right, seen.original, ignored, far=True)
-            sorter.add(output, expected, {ElementClass.UNJUDGED if self._unlike else kind: where})
-        why = self._unlike or "what Vulkan allows could not be worked out"
-        reasons = {ElementClass.BOTH_WRONG: f"the original disagrees with {name}, beyond what Vulkan allows"}
+        right = self.runner.run(seen.scenario, seen.scenario.workload.originals, "reference")
+        yield from self._rule_by_bounds(seen, allowance, right)
+        sorter = Sorter(seen)
+        for fault in self.legal_faults:
+            unequal = find_unequal(
+                fault.output, right, seen.original, fault.output.any_byte(seen.ignored), fault.only_far
+            )
+            sorter.add(fault.output, fault.output.of(right), {ElementClass.BOTH_WRONG: unequal & fault.where})
         for kind, found in sorter.found.items():
-            elements = Elements(kind, reasons.get(kind, f"some outputs differ from those of {name}, but {why}"), found)
-            asks = allowance.bounded and kind is ElementClass.BOTH_WRONG
-            if asks and self._is_drift and self._is_drift(seen, elements):
-                elements = Elements(ElementClass.DRIFT, _DRIFT, found)
-            yield elements
+            yield Elements(kind, f"the original disagrees with {self.runner.device.name}", found)
+
+    def _rule_by_bounds(self, seen: Observation, allowance: Allowance, right: Data) -> Iterator[Elements]:
+        sorter, name = Sorter(seen), self.runner.device.name
+        for output in filter(self.counts, seen.outputs):
+            if right[output.label] != seen.original[output.label]:
+                kind, where = self._classify(seen, allowance, output, right)
+                sorter.add(output, output.of(right), {ElementClass.UNJUDGED if self.why_unlike else kind: where})
+        for kind, found in sorter.found.items():
+            if kind is ElementClass.UNJUDGED:
+                why = self.why_unlike or "what Vulkan allows could not be worked out"
+                yield Elements(kind, f"some outputs differ from those of {name}, but {why}", found)
+                continue
+            wrong = Elements(kind, f"the original disagrees with {name}, beyond what Vulkan allows", found)
+            if allowance.bounded and self.is_drift and self.is_drift(seen, wrong):
+                yield Elements(ElementClass.DRIFT, _DRIFT, found)
+            else:
+                yield wrong
+
+    def _classify(
+        self, seen: Observation, allowance: Allowance, output: Output, right: Data
+    ) -> tuple[ElementClass, Mask]:
+        ignored = output.any_byte(seen.ignored)
+        unequal = find_unequal(output, right, seen.original, ignored)
+        if not unequal.any():
+            return ElementClass.BOTH_WRONG, unequal
+        if classed := allowance.bounds.classify(output, output.of(right), output.of(seen.original), unequal):
+            return ElementClass.BOTH_WRONG, classed.beyond
+        far = find_unequal(output, right, seen.original, ignored, only_far=True)
+        return ElementClass.UNJUDGED if allowance.bounded else ElementClass.BOTH_WRONG, far

@@ -4,102 +4,114 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gpuval.commands.cure.candidates import Candidate, Candidates, pass_name
-from gpuval.commands.cure.search import Specs, all_together, combined, fewest
-from gpuval.commands.cure.trial import DeviceTrial
+from gpuval.commands.cure.search import Specs, chain_all, find_combinations, find_fewest
+from gpuval.commands.cure.suspect import SuspectDevice
 from gpuval.passes.base import PassError
 from gpuval.passes.pipeline import apply_passes, limited_to
 from gpuval.passes.registry import parse_pass
 
 
 class RemedySearch:
-    """The search for one input on one device."""
+    """The search for one shader on one device."""
 
-    def __init__(self, trial: DeviceTrial, candidates: Candidates, specs: Specs) -> None:
-        self._trial, self._candidates, self._specs = trial, candidates, specs
-        self._objections: dict[Candidate, str] = {}
+    def __init__(self, suspect: SuspectDevice, candidates: Candidates, specs: Specs) -> None:
+        """`specs` are the passes to try."""
+        self._suspect, self._candidates, self._specs = suspect, candidates, specs
+        self._works_cache: dict[Candidate, bool] = {}
         self._singles: list[Candidate] | None = None
-        self._failing: list[Candidate] = []
+        self._failing: list[Candidate] = []  # those that fail their ordinary check
         self.notes: list[str] = []
 
     @property
     def singles(self) -> list[Candidate]:
-        """The passes that apply, and pass their ordinary checks."""
+        """Return the single passes that change the shader, and pass their ordinary checks."""
         return self.check_singles() if self._singles is None else self._singles
 
     def check_singles(self) -> list[Candidate]:
-        """Their checks also give the referee inputs that reach their sites."""
-        passing = []
+        """Give each pass its ordinary check. That also finds inputs which reach its sites."""
+        sound, passing = self._suspect.sound, []
         for spec in self._specs:
-            if candidate := self._candidates.of((spec,)):
-                if why := self._trial.referee.check(candidate).objection:
-                    self._failing.append(candidate)
-                    self.notes.append(f"{spec} fails its own check on {self._trial.referee.device.name}: {why}")
-                else:
-                    passing.append(candidate)
-            elif why := self._candidates.failures.get((spec,), ""):
-                self.notes.append(f"{spec} could not be tried: {why}")
+            candidate = self._candidates.prepare((spec,))
+            if not candidate:
+                if why := self._candidates.failures.get((spec,)):
+                    self.notes.append(f"{spec} could not be tried: {why}")
+            elif why := sound.check(candidate).objection:
+                self._failing.append(candidate)
+                self.notes.append(f"{spec} fails its own check on {sound.device.name}: {why}")
+            else:
+                passing.append(candidate)
         self._singles = passing
         return passing
 
     @cached_property
     def together(self) -> Candidate | None:
-        """Of two forms of one pass, it has the first."""
+        """Return the candidate that applies every usable pass. A pass that is listed twice keeps its first options."""
         originals = {name: modules.original for each in self.singles for name, modules in each.plan.modules.items()}
-        failed = {*self._candidates.failures, *(each.specs for each in self._failing)}
-        usable = {pass_name(spec): spec for spec in reversed(self._specs) if (spec,) not in failed}
-        # Those that do not apply may yet find work in what another makes, as a clamp in an expanded pack.
-        specs = [spec for spec in self._specs if spec in usable.values()]
-        specs.sort(key=lambda spec: not self._candidates.of((spec,)))
-        together = all_together(tuple(specs), list(originals.values()), _applied)
-        return self._candidates.of(together) if together else None
+        failed = {*self._candidates.failures, *(candidate.specs for candidate in self._failing)}
+        usable: dict[str, str] = {}
+        for spec in self._specs:
+            if (spec,) not in failed:
+                usable.setdefault(pass_name(spec), spec)
+        # Those that change nothing go last. They may yet find work in the code that another pass makes.
+        specs = sorted(usable.values(), key=lambda spec: not self._candidates.prepare((spec,)))
+        chain = chain_all(tuple(specs), list(originals.values()), _apply_to_all)
+        return self._candidates.prepare(chain) if chain else None
 
-    def cures(self) -> list[Candidate]:
-        """Each pass that cures alone, or else one combination."""
-        self._objections.clear()  # the trial may ask for something else by now
-        if alone := [each for each in self.singles if self._works(each.specs)]:
+    def find_cures(self) -> list[Candidate]:
+        """Return each pass that cures alone, or else one combination that does."""
+        self._works_cache.clear()  # more may count as wrong than at the last call
+        if alone := [candidate for candidate in self.singles if self._works(candidate.specs)]:
             return alone
-        for specs in combined(self.together.specs, self._works) if self.together else ():
-            if found := self._confirmed(specs):
-                return [found]
+        if self.together:
+            for specs in find_combinations(self.together.specs, self._works):
+                if confirmed := self._confirm(specs):
+                    return [confirmed]
         return []
 
-    def near_misses(self) -> list[Candidate]:
-        """The passes that meet the stored values, which the original misses, and are still wrong on other inputs."""
-        trial = self._trial
-        return [each for each in self.singles if trial.missed and not trial.objection(each, trial.stored)]
+    def find_near_misses(self) -> list[Candidate]:
+        """Return the passes that meet the stored values which the original misses, and are wrong on other inputs."""
+        suspect = self._suspect
+        if not suspect.missed_outputs:
+            return []
+        return [candidate for candidate in self.singles if suspect.is_right_with(candidate, suspect.stored)]
 
-    def narrowed(self, cure: Candidate) -> Candidate:
-        """The first pass goes first, since what it leaves decides how the next one's sites are numbered."""
+    def narrow(self, cure: Candidate) -> Candidate:
+        """Limit each pass of a cure to the sites that it needs.
+
+        The first pass goes first, since what it leaves decides how the next one's sites are numbered.
+        """
         specs = cure.specs
-        for at in range(len(specs)):
-            specs = self._narrowed_at(specs, at)
-        return self._confirmed(specs) or cure
+        for index in range(len(specs)):
+            specs = self._narrow_pass(specs, index)
+        return self._confirm(specs) or cure
 
-    def _narrowed_at(self, specs: Specs, at: int) -> Specs:
-        def limited(sites: Sequence[int]) -> Specs:
-            return (*specs[:at], limited_to(parse_pass(specs[at]), sites).spec, *specs[at + 1 :])
+    def _narrow_pass(self, specs: Specs, index: int) -> Specs:
+        def limit_to(sites: Sequence[int]) -> Specs:
+            return (*specs[:index], limited_to(parse_pass(specs[index]), sites).spec, *specs[index + 1 :])
 
-        candidate = self._candidates.of(specs)
-        every = candidate.site_numbers(at) if candidate else ()
-        needed = fewest(every, lambda sites: self._works(limited(sites)))
-        return limited(needed) if len(needed) < len(every) else specs
+        candidate = self._candidates.prepare(specs)
+        every = candidate.list_site_numbers(index) if candidate else ()
+        needed = find_fewest(every, lambda sites: self._works(limit_to(sites)))
+        return limit_to(needed) if len(needed) < len(every) else specs
 
     def _works(self, specs: Specs) -> bool:
-        if not (candidate := self._candidates.of(specs)):
+        candidate = self._candidates.prepare(specs)
+        if not candidate:
             return False
-        if candidate not in self._objections:
-            self._objections[candidate] = self._trial.objection(candidate)
-        return not self._objections[candidate]
+        if candidate not in self._works_cache:
+            self._works_cache[candidate] = self._suspect.is_right_with(candidate)
+        return self._works_cache[candidate]
 
-    def _confirmed(self, specs: Specs) -> Candidate | None:
-        """By its own ordinary check, and then on the device again, with the inputs which that check adds."""
-        candidate = self._candidates.of(specs)
-        if not candidate or self._trial.referee.check(candidate).objection or self._trial.objection(candidate):
+    def _confirm(self, specs: Specs) -> Candidate | None:
+        """Return the candidate if it passes its ordinary check, and still cures on the inputs which that check adds."""
+        candidate = self._candidates.prepare(specs)
+        if not candidate or self._suspect.sound.check(candidate).objection:
             return None
-        return candidate
+        return candidate if self._suspect.is_right_with(candidate) else None
 
 
-def _applied(spec: str, binaries: list[bytes]) -> list[bytes]:
+def _apply_to_all(spec: str, binaries: list[bytes]) -> list[bytes]:
+    """Apply one pass to each module. If it fails, leave them as they are."""
     try:
         return [apply_passes(binary, [parse_pass(spec)]).binary for binary in binaries]
     except PassError:

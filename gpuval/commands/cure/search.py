@@ -1,4 +1,4 @@
-"""Which passes, and which of their sites, it takes. This is pure: the caller says what works."""
+"""Searches for the passes, and the sites of those, that a cure takes. The caller tells it what works."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations, islice
@@ -10,34 +10,45 @@ Specs = tuple[str, ...]  # passes in order, each as -p takes it
 MAX_COMBINATIONS = 60
 
 
-def fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:
-    """Of items that work together, a part that works and can spare none. Halves go first, then smaller runs."""
+def find_fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:
+    """Of items that work together, return a part that still works and from which no single item can be dropped.
+
+    It tries dropping halves first, then quarters, and so on down to single items.
+    """
     kept, size = tuple(items), max(len(items) // 2, 1)
     while True:
         before = kept
         for start in reversed(range(0, len(kept), size)):
-            if (rest := kept[:start] + kept[start + size :]) and works(rest):
+            rest = kept[:start] + kept[start + size :]
+            if rest and works(rest):
                 kept = rest
         if size == 1 and kept == before:
             return kept
         size = max(size // 2, 1)
 
 
-def all_together(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> Specs:
-    """Each pass that finds work, and then again any that finds more in what the rest made."""
-    together: Specs = ()
-    for spec in specs * 2:
-        if together[-1:] != (spec,) and (made := apply(spec, start)) != start:
-            together, start = (*together, spec), made
-    return together
+def chain_all(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> Specs:
+    """Return each pass that changes something when all are applied in turn, and then each that finds more work."""
+    chained: Specs = ()
+    current = start
+    for spec in (*specs, *specs):
+        if chained and chained[-1] == spec:
+            continue
+        changed = apply(spec, current)
+        if changed != current:
+            chained, current = (*chained, spec), changed
+    return chained
 
 
-def combined(together: Specs, works: Callable[[Specs], bool]) -> Iterator[Specs]:
-    """Combinations that work, the likeliest first. All together may fail where one pass meets a fault of its own."""
-    if together[1:] and works(together):
-        yield fewest(together, works)
-    some = chain(*(combinations(together, count) for count in (2, 3)))
-    but_one = combinations(together, len(together) - 1) if together[4:] else ()
-    for specs in islice(dict.fromkeys(chain(but_one, some)), MAX_COMBINATIONS):
+def find_combinations(every: Specs, works: Callable[[Specs], bool]) -> Iterator[Specs]:
+    """Yield combinations of these passes that work, each cut down to its fewest, and the likeliest first.
+
+    All together may fail where one pass meets a fault of its own, so smaller combinations are tried too.
+    """
+    if len(every) > 1 and works(every):
+        yield find_fewest(every, works)
+    all_but_one = combinations(every, len(every) - 1) if len(every) > 4 else ()
+    smaller = dict.fromkeys(chain(all_but_one, combinations(every, 2), combinations(every, 3)))
+    for specs in islice(smaller, MAX_COMBINATIONS):
         if works(specs):
-            yield fewest(specs, works)
+            yield find_fewest(specs, works)

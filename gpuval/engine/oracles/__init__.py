@@ -1,1 +1,1 @@
-"""What says which value is right: stored values, a script's expectations, a reference, or other devices."""
+"""Says which output values are right: stored values, a script's expectations, or another device."""

@@ -1,12 +1,13 @@
-"""What a cure on stored inputs says about other inputs, for which nothing is stored."""
+"""Judges generated inputs once stored values have shown that the original is wrong on this device."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gpuval.engine.contracts import Allowance
+from gpuval.engine.differences import not_empty
 from gpuval.engine.elements import Elements
-from gpuval.engine.execute import Observation
+from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import EntryKey, Use
 from gpuval.instrument.definedness import ByteMasks, mark_changes
@@ -16,73 +17,84 @@ from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.verdict.element_class import ElementClass
 
+SiteKey = tuple[EntryKey, int]  # with the site's number
+CompareOutcome = tuple[EntryKey, int, bool]  # with the compare's origin, and how it came out
+
 
 class AfterCure(Oracle):
-    """Where the original is known to be wrong on this device, the rewrite ought to differ from it.
+    """What a cure on stored inputs says about other inputs, for which nothing is stored.
 
-    That leaves a difference unjudged only in an output that was cured, and only where the rewrite does nothing that
-    the stored values have not vouched for.
+    Where the original is known to be wrong on this device, the rewrite ought to differ from it. Such a difference is a
+    doubt and not a finding, if it is in an output that was cured, and the rewrite takes only paths that the stored
+    inputs took.
     """
 
     def __init__(self) -> None:
-        self._cured: set[str] = set()
-        self._sites: set[tuple[EntryKey, int]] = set()
-        self._outcomes: set[tuple[EntryKey, int, bool]] = set()
-        self._forcing: dict[Use, Tracer] = {}
+        self.cured_outputs: set[str] = set()
+        self._known_sites: set[SiteKey] = set()
+        self._known_outcomes: set[CompareOutcome] = set()
+        self._forcing_copies: dict[Use, Tracer] = {}
 
     def learn(self, seen: Observation, classes: Sequence[Elements]) -> None:
-        """From a scenario that was held to stored values."""
-        for use, trace in _rewrite_traces(seen):
-            self._sites |= _sites_run(use, trace)
-            self._outcomes |= _outcomes(use, trace)
-        cured = (elements for elements in classes if elements.kind is ElementClass.CURED)
-        self._cured |= {each.output.field.name for elements in cured for each in elements.found}
+        """Note the cures and the paths of a scenario that was held to stored values."""
+        for use, trace in _list_rewrite_traces(seen):
+            self._known_sites |= _find_sites_run(use, trace)
+            self._known_outcomes |= _find_outcomes(use, trace)
+        for elements in classes:
+            if elements.kind is ElementClass.CURED:
+                self.cured_outputs |= {found.output.field.name for found in elements.found}
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        found = [each for each in seen.unequal if each.output.field.name in self._cured]
-        if not found or not all(_sites_run(*each) <= self._sites for each in _rewrite_traces(seen)):
+        in_cured = [found for found in seen.unequal if found.output.field.name in self.cured_outputs]
+        if not in_cured:
             return
-        reached = self._reached_by_new_outcomes(seen)
-        rest = (each.within(~allowance.of(each.output) & ~each.output.any_byte(reached)) for each in found)
-        if found := allowance.bounds.unaccepted(filter(None, rest)):
-            names = ", ".join(each.output.field.name for each in found)
+        if not all(_find_sites_run(use, trace) <= self._known_sites for use, trace in _list_rewrite_traces(seen)):
+            return
+        on_new_paths = self._mark_effects_of_new_outcomes(seen)
+        on_known_paths = not_empty(
+            found.within(~allowance.of(found.output) & ~found.output.any_byte(on_new_paths)) for found in in_cured
+        )
+        if unjudged := allowance.bounds.drop_accepted(on_known_paths):
+            names = ", ".join(found.output.field.name for found in unjudged)
             reason = f"the rewrite also changes {names} on inputs for which nothing says what is right; see --reference"
-            yield Elements(ElementClass.UNJUDGED, reason, found)
+            yield Elements(ElementClass.UNJUDGED, reason, unjudged)
 
-    def _reached_by_new_outcomes(self, seen: Observation) -> ByteMasks:
-        """What changes when a changed compare is kept from an outcome that it never had on the stored inputs."""
-        marks, workload = ByteMasks(), seen.scenario.workload
-        for use, trace in _rewrite_traces(seen):
-            if not (new := sorted(_outcomes(use, trace) - self._outcomes)):
+    def _mark_effects_of_new_outcomes(self, seen: Observation) -> ByteMasks:
+        """Mark the outputs that change when a changed compare is kept from an outcome that no stored input gave it."""
+        marks = ByteMasks()
+        workload = seen.scenario.workload
+        for use, trace in _list_rewrite_traces(seen):
+            new_outcomes = sorted(_find_outcomes(use, trace) - self._known_outcomes)
+            if not new_outcomes:
                 continue
             numbers = {origin: number for number, origin in enumerate(use.pair.rewrite.watched, 1)}
-            if use not in self._forcing:
+            if use not in self._forcing_copies:
                 launch = workload.launch(use, workload.rewrites)
-                self._forcing[use] = validated(Tracer(use.pair.rewrite.flow, launch, {}, False, numbers))
-            forced = [Controls(suspect=numbers[origin], integer_stand_in=not outcome) for _, origin, outcome in new]
-            runs = seen.runner.definedness(self._forcing[use]).runs(seen.scenario.inputs, [Controls(), *forced])
-            _, plain = next(runs)
+                self._forcing_copies[use] = validated(Tracer(use.pair.rewrite.flow, launch, {}, False, numbers))
+            forced = [Controls(suspect=numbers[origin], integer_stand_in=not came) for _, origin, came in new_outcomes]
+            runs = seen.runner.definedness(self._forcing_copies[use]).runs(seen.scenario.inputs, [Controls(), *forced])
+            _, unforced = next(runs)
             for _, data in runs:
-                mark_changes(marks, plain, data)
+                mark_changes(marks, unforced, data)
         return marks
 
 
-def _rewrite_traces(seen: Observation) -> Iterator[tuple[Use, Trace]]:
+def _list_rewrite_traces(seen: Observation) -> Iterator[tuple[Use, Trace]]:
     for use, screening in zip(seen.scenario.workload.uses, seen.rewrite_screenings, strict=True):
         if screening and screening.trace:
             yield use, screening.trace
 
 
-def _sites_run(use: Use, trace: Trace) -> set[tuple[EntryKey, int]]:
+def _find_sites_run(use: Use, trace: Trace) -> set[SiteKey]:
     ran = trace.origins()
     return {(use.entry_key, site.number) for site in use.pair.sites if not ran.isdisjoint(site.rewrite)}
 
 
-def _outcomes(use: Use, trace: Trace) -> set[tuple[EntryKey, int, bool]]:
-    """How each changed compare came out, by its origin."""
-    return {
-        (use.entry_key, compare.origin or 0, bit == TRUE)
-        for compare, watch in trace.tracer.probes.watches.items()
-        for bit in (TRUE, FALSE)
-        if np.any(trace.records[:, watch.seen] & bit)
-    }
+def _find_outcomes(use: Use, trace: Trace) -> set[CompareOutcome]:
+    """Return each way that each changed compare came out in this run."""
+    outcomes = set()
+    for compare, watch in trace.tracer.probes.watches.items():
+        for bit, outcome in ((TRUE, True), (FALSE, False)):
+            if np.any(trace.records[:, watch.seen] & bit):
+                outcomes.add((use.entry_key, compare.origin or 0, outcome))
+    return outcomes

@@ -1,1 +1,1 @@
-"""Where inputs come from: the generator, a case, a golden, a script or a bundle."""
+"""Yields the scenarios of a check. Goldens, cases and bundles have their sources in their own packages."""

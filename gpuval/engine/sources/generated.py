@@ -1,164 +1,94 @@
-"""Inputs that the harness makes up and steers, once for all the devices of a check."""
+"""Yields the scenarios that the harness makes up for one entry point. They are made once, for all devices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.engine.coverage import ORIGINAL, REWRITE
-from gpuval.engine.device_check import DeviceCheck
-from gpuval.engine.oracles.base import Oracle
-from gpuval.engine.oracles.reference import ReferenceDevice
+from gpuval.engine.coverage import ORIGINAL, REWRITE, Coverage
 from gpuval.engine.scenario import GeneratedWorkload, Scenario, entry_name, key_of_entry
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import ScreenedInput
-from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import PipelineState
 from gpuval.harness.stages.extent import tells_groups_apart
+from gpuval.instrument.definedness import Screening
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.states import code_needing
+from gpuval.pool.devices import DevicePool
 from gpuval.runtime.devices import Device
-from gpuval.runtime.errors import LimitError
-from gpuval.verdict.ledger import Compared, Extent, Finding, Guarded, Rejected, Wanted
-
-_ENOUGH_RUNS = 4  # where there is no site to test
+from gpuval.verdict.ledger import Extent, Fact, Guarded, Rejected, Wanted
 
 
-def feed_generated(
-    module: str, pair: EntryPointPair, checks: Sequence[DeviceCheck], referee: DeviceCheck | None, steering: Device
-) -> None:
-    """`referee` is the same check on the reference device."""
-    if not (checks := [check for check in checks if not check.done]):
-        return
-    pool = checks[0].pool
-    exploration = _Exploration(module, pair, checks, referee, steering)
-    try:
-        exploration.run()
-        stuck, failure = exploration.only_died, None
-    except GpuvalError as error:
-        stuck, failure = isinstance(error, UnsupportedError), error
-    for check in (check for check in checks if not check.done):
-        if stuck and steering == pool.steering != check.device:
-            # What the steering driver cannot run, another device may.
-            feed_generated(module, pair, [check], referee, check.device)
-            continue
-        with check.failing(ends=not isinstance(failure, UnsupportedError)):  # another entry point may still run
-            if failure:
-                raise failure
-            exploration.close(check)
+class GeneratedInputs:
+    """The inputs for one entry point, as one device steers them."""
 
-
-class _Exploration:
-    """One entry point's inputs, as one device steers them."""
-
-    def __init__(
-        self,
-        module: str,
-        pair: EntryPointPair,
-        checks: Sequence[DeviceCheck],
-        referee: DeviceCheck | None,
-        steering: Device,
-    ) -> None:
-        self._pair, self._checks, self._referee, self._steering = pair, checks, referee, steering
-        self._module, self._entry = module, entry_name(module, pair.entry)
-        self._pool = pool = checks[0].pool
+    def __init__(self, module: str, pair: EntryPointPair, pool: DevicePool, steering: Device) -> None:
+        self.pair, self.steering = pair, steering
+        self._module, self._pool = module, pool
+        self._entry = entry_name(module, pair.entry)
+        self._key = key_of_entry(module, pair.entry)
         points = [replace(pins, fit=pool.fit) for pins in pair.modules.all_pins]
         self._explorer = Explorer(pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, points)
-        self._too_large: dict[DeviceCheck, LimitError] = {}
-        self._workloads: dict[JobBuilder, GeneratedWorkload] = {}
-        self._compared: set[DeviceCheck] = set()
-        self._untraced: dict[DeviceCheck, Scenario] = {}
+        self._workload: GeneratedWorkload | None = None  # only the latest is kept, as its buffers may be large
+
+    def make_scenarios(self) -> Iterator[tuple[Scenario, Screening]]:
+        """Yield each scenario, with the original's screening on the steering device."""
+        return map(self._with_screening, self._explorer.trials())
+
+    def _with_screening(self, found: ScreenedInput) -> tuple[Scenario, Screening]:
+        return self._make_scenario(found), found.screening
+
+    def _make_scenario(self, found: ScreenedInput) -> Scenario:
+        if not self._workload or self._workload.builder is not found.builder:
+            self._workload = None
+            pair = replace(
+                self.pair,
+                modules=replace(self.pair.modules, pins=found.builder.pins),
+                original=found.entry.original,
+                rewrite=found.entry.rewrite or self.pair.rewrite,
+            )
+            tolerance = self._pool.settings.tolerance
+            self._workload = GeneratedWorkload(pair, found.builder, found.entry, tolerance, self._module)
+        return Scenario(self._workload, found.screening.inputs)
 
     @property
-    def only_died(self) -> bool:
-        return not self._compared and {fault.kind for fault in self._explorer.progress.dropped} == {"driver"}
+    def only_lost_inputs(self) -> bool:
+        """Tell whether inputs were dropped, and all of them because the driver failed on the instrumented copy."""
+        return {fault.kind for fault in self._explorer.progress.dropped} == {"driver"}
 
-    def run(self) -> None:
-        # Through map, so that no input outlives its turn: its buffers may be large.
-        for runs, _ in enumerate(map(self._examine, self._explorer.trials()), 1):
-            active = [check for check in self._checks if not check.done]
-            if not active or (self._referee and self._referee.done and self._referee.ledger.all(Finding)):
-                return
-            if runs >= _ENOUGH_RUNS and not self._pair.sites and all(map(self._wrote, active)):
-                return
+    def make_first_dropped(self) -> Scenario | None:
+        """Return the scenario for the plainest input, if that input was dropped."""
+        first = self._explorer.first
+        return self._make_scenario(first) if first else None
 
-    def _wrote(self, check: DeviceCheck) -> bool:
-        """Also whether the inputs so far have filled the dispatch, and every point of a sweep has had its turn."""
-        extent = self._extent()
-        runs = [each for each in check.ledger.all(Compared) if each.wrote and extent.entry in each.entries]
-        return bool(runs) and not extent.shortfall(runs) and not self._pair.modules.more_pins
-
-    def _extent(self) -> Extent:
-        explorer, pair = self._explorer, self._pair
-        name, progress = self._entry, explorer.progress
+    def measure_extent(self) -> Extent:
+        """Return how much of the dispatch any input so far has filled."""
+        explorer, pair = self._explorer, self.pair
         if pair.entry.stage != "compute" or pair.modules.pins.groups:
-            return Extent(name)
+            return Extent(self._entry)
         several = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
-        return Extent(name, progress.most_writers, several, several and progress.most_groups > 1)
+        progress = explorer.progress
+        return Extent(self._entry, progress.most_writers, several, several and progress.most_groups > 1)
 
-    def _scenario(self, found: ScreenedInput) -> Scenario:
-        if found.builder not in self._workloads:
-            tolerance = self._pool.settings.tolerance
-            modules = replace(self._pair.modules, pins=found.builder.pins)
-            pair = replace(
-                self._pair,
-                modules=modules,
-                original=found.entry.original,
-                rewrite=found.entry.rewrite or self._pair.rewrite,
-            )
-            self._workloads = {}  # an earlier one is not used again, and its buffers may be large
-            self._workloads[found.builder] = GeneratedWorkload(
-                pair, found.builder, found.entry, tolerance, self._module
-            )
-        return Scenario(self._workloads[found.builder], found.screening.inputs)
+    def list_search_facts(self, coverage: Coverage) -> Iterator[Fact]:
+        """Yield what the search learnt on inputs that it did not hand out."""
+        progress = self._explorer.progress
+        reached = coverage.find_targets(self._key, ORIGINAL, progress.dropped_origins)
+        for fault, count in progress.dropped.items():
+            yield Rejected(fault, count, reached)
+        yield Guarded(coverage.find_targets(self._key, REWRITE, progress.ran_where_undefined))
+        yield self.measure_extent()
 
-    def _examine(self, found: ScreenedInput) -> None:
-        scenario, oracles = self._scenario(found), list[Oracle]()
-        for check in filter(None, (self._referee, *self._checks)):
-            if check.done:
+    def list_wanted_states(self, coverage: Coverage, refused: Mapping[PipelineState, str]) -> Iterator[Wanted]:
+        """Yield the pipeline states that must have been compared. `refused` has those that the device cannot run."""
+        flows = self.pair.original.flow, self.pair.rewrite.flow
+        for state, why_not in self._explorer.wanted.items():
+            # A shader that indexes a short array by vertex is undefined at any other first vertex.
+            if state is PipelineState.OFFSETS:
                 continue
-            with check.failing():
-                before = len(check.ledger.outcomes)
-                try:
-                    seen = check.examine(scenario, oracles, found.screening if check.device == self._steering else None)
-                except LimitError as error:
-                    if check is self._referee or check.device == self._steering:
-                        raise
-                    self._too_large.setdefault(check, error)
-                    continue
-                if seen and check is self._referee:
-                    oracles = [ReferenceDevice(check.runner, seen)]
-                elif seen:
-                    self._compared.add(check)
-                elif any(
-                    isinstance(each, Rejected) and each.fault.kind == "driver"
-                    for each in check.ledger.outcomes[before:]
-                ):
-                    self._untraced.setdefault(check, scenario)
-
-    def _wanted(self, check: DeviceCheck) -> Iterator[Wanted]:
-        key, flows = key_of_entry(self._module, self._pair.entry), (self._pair.original.flow, self._pair.rewrite.flow)
-        for state, why in self._explorer.wanted.items():
-            why = check.lacking.get(state, why)
-            # A shader that indexes a short array by vertex is undefined at any other first one.
-            if state is not PipelineState.OFFSETS and check in self._compared:
-                yield Wanted(self._entry, state, f"nothing was compared with {state}" + f": {why}" * bool(why))
-                for side, i in code_needing(self._pair, state) if not why else ():
-                    text = f"changed code at {flows[side].where(i)} never ran with {state}"
-                    yield Wanted(self._entry, state, text, check.coverage.reached(key, side, {i.origin}))
-
-    def close(self, check: DeviceCheck) -> None:
-        """Records the inputs that were rejected, and what ran on them."""
-        if error := self._too_large.get(check):
-            if check not in self._compared:
-                raise error
-            check.ledger.notes.append(f"some inputs could not run: {error}")
-        explorer, key = self._explorer, key_of_entry(self._module, self._pair.entry)
-        reached = check.coverage.reached(key, ORIGINAL, explorer.progress.dropped_origins)
-        check.ledger.add(*(Rejected(fault, number, reached) for fault, number in explorer.progress.dropped.items()))
-        check.ledger.add(Guarded(check.coverage.reached(key, REWRITE, explorer.progress.ran_where_undefined)))
-        check.ledger.add(self._extent(), *self._wanted(check))
-        # An instrumented copy that never ran may have died of what the original dies of.
-        first = self._scenario(explorer.first) if self.only_died and explorer.first else None
-        if check not in self._compared and (scenario := self._untraced.get(check, first)):
-            check.runner.run(scenario, scenario.workload.originals, "original")
+            if why_not := refused.get(state, why_not):
+                yield Wanted(self._entry, state, f"nothing was compared with {state}: {why_not}")
+                continue
+            yield Wanted(self._entry, state, f"nothing was compared with {state}")
+            for side, instruction in code_needing(self.pair, state):
+                text = f"changed code at {flows[side].where(instruction)} never ran with {state}"
+                yield Wanted(self._entry, state, text, coverage.find_targets(self._key, side, {instruction.origin}))

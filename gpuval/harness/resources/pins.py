@@ -22,6 +22,7 @@ class Pins(Struct, frozen=True, eq=False):
     size: tuple[int, int] | None = None  # of the framebuffer
     # One number fills a member. An array also sets the length of a runtime array, or the size of an image.
     values: Mapping[str, Array] = {}
+    ranges: Mapping[str, tuple[float, float]] = {}  # for those of the values that were drawn, by the member's name
     sizes: Mapping[str, tuple[int, ...]] = {}  # (length,), or (width, height[, depth])
     formats: Mapping[str, str] = {}
     filter: str | None = None  # "nearest" or "linear"

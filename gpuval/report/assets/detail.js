@@ -34,7 +34,7 @@ function downloadButton({ name, blob }) {
 function nextSteps({ commands = {}, bundle, witness }) {
   const line = (label) => commands[label] && [label, commandLine(commands[label])];
   const file = bundle ? downloadButton(bundle) : witness?.bundle;
-  const steps = [line("accept"), file && ["bundle", file], line("replay"), line("repeat")].filter(Boolean);
+  const steps = [line("accept"), line("to cure"), file && ["bundle", file], line("replay"), line("repeat")].filter(Boolean);
   return steps.length > 0 && el("section", { className: "steps" }, factList(steps));
 }
 

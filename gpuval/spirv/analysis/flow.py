@@ -4,9 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
 from gpuval.spirv.analysis.control import live_blocks
-from gpuval.spirv.analysis.dependence import Source as Source
-from gpuval.spirv.analysis.dependence import graph_of
-from gpuval.spirv.analysis.pointers import POINTER_CHAINS as POINTER_CHAINS
+from gpuval.spirv.analysis.dependence import Source, graph_of
 from gpuval.spirv.analysis.pointers import PointerOrigin, choices_of, members_along, origin_of, storage_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context

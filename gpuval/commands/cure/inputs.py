@@ -1,4 +1,4 @@
-"""The inputs that a device is tried on, each of which can be run with any version of the modules."""
+"""Keeps the inputs that a device is tried on. Each can run with any version of the modules in the original's place."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,41 +21,50 @@ from gpuval.runtime.job import Job
 
 
 @dataclass(eq=False)
-class Exhibit:
-    """One input. It has oracles if values were stored for it; otherwise the reference says what is right."""
+class KeptInput:
+    """One input. It has oracles if values were stored for it; otherwise the sound device says what is right."""
 
     scenario: Scenario
     oracles: Sequence[Oracle] = ()
     ignored: ByteMasks = field(default_factory=dict)  # what the original leaves undefined
-    subgroup_size: int = 0  # on the reference, if the shader can tell
+    subgroup_size: int = 0  # on the sound device, if the shader can tell
 
     @cached_property
     def original(self) -> Scenario:
-        """With no rewrite beside the original."""
-        return Scenario(alone(self.scenario.workload, {}), self.scenario.inputs, self.scenario.given)
+        """Return the scenario with the original alone, and no rewrite beside it."""
+        return self.run_with(with_modules(self.scenario.workload, {}))
+
+    def run_with(self, workload: Workload) -> Scenario:
+        """Return the scenario that gives this input to another workload."""
+        return Scenario(workload, self.scenario.inputs, self.scenario.given)
 
     @cached_property
     def constants(self) -> dict[int, int]:
+        """Return the bits that this input gives to specialisation constants, by SpecId."""
         workload = self.scenario.workload
-        return constants_given(workload.job(workload.originals, self.scenario.inputs))
+        return find_constants(workload.job(workload.originals, self.scenario.inputs))
 
 
-def constants_given(job: Job) -> dict[int, int]:
-    """The bits that a Job gives to specialisation constants, by SpecId."""
+def find_constants(job: Job) -> dict[int, int]:
+    """Return the bits that a Job gives to specialisation constants, by SpecId."""
     shaders = (each for step in job.steps if isinstance(step, ShadedStep) for each in shaders_of(step).values())
     return {id: int.from_bytes(value, "little") for shader in shaders for id, value in shader.spec}
 
 
-def alone(workload: Workload, binaries: Binaries) -> Workload:
-    """With these modules in place of the originals, and no rewrite. Its bounds and screening are then theirs."""
+def with_modules(workload: Workload, binaries: Binaries) -> Workload:
+    """Return a workload that has these modules in place of the originals, and no rewrite.
+
+    Its screening and its bounds are then those of these modules.
+    """
     if not isinstance(workload, GeneratedWorkload):
         job = workload.job({**workload.originals, **binaries}, {})
         return FixedWorkload(workload.name, job, {}, workload.outputs, workload.untouched({}), screened=False)
     module, builder = next(iter(workload.modules)), workload.builder
-    pair = _unchanged(workload.pair, binaries.get(module))
-    entry = InstrumentedEntry(pair.original, None, (builder, builder), steering=False)
+    pair = _pair_with_itself(workload.pair, binaries.get(module))
     if workload.uses and module not in binaries:
-        entry = workload.uses[0].instrumented  # which is compiled already
+        entry = workload.uses[0].instrumented  # its copies are compiled already
+    else:
+        entry = InstrumentedEntry(pair.original, None, (builder, builder), steering=False)
     made = GeneratedWorkload(pair, builder, entry, EXACT, module)
     made.outputs = workload.outputs
     if builder.pins.vertex and module != VERTEX and (vertex := binaries.get(VERTEX)):
@@ -63,7 +72,8 @@ def alone(workload: Workload, binaries: Binaries) -> Workload:
     return made
 
 
-def _unchanged(pair: EntryPointPair, binary: bytes | None) -> EntryPointPair:
+def _pair_with_itself(pair: EntryPointPair, binary: bytes | None) -> EntryPointPair:
+    """Return a pair whose two sides are both this module, or both the original if it is None."""
     version = EntryVersion(pair.flow_in(binary)) if binary else pair.original
     binary = binary or pair.modules.original
     return EntryPointPair(replace(pair.modules, original=binary, rewrite=Rewrite(binary)), version, version, [])

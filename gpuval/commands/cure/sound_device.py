@@ -1,0 +1,162 @@
+"""Works with the device that `cure` takes as sound.
+
+That is the reference, or else the lavapipe of `gpuval setup`, or else the device under test itself. Each candidate gets
+its ordinary check there. The inputs of those checks are kept, and the device under test is then tried on all of them.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuval.base.errors import GpuvalError
+from gpuval.commands.check.plan import CheckPlan
+from gpuval.commands.cost.timing import InputToTime
+from gpuval.commands.cure.candidates import Candidate
+from gpuval.commands.cure.inputs import KeptInput
+from gpuval.engine.device_check import DeviceCheck
+from gpuval.engine.flow import run_checks
+from gpuval.engine.observation import Observation, union_of
+from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.witnesses import find_worst_class
+from gpuval.goldens.choosing import InputWishes, choose_inputs
+from gpuval.goldens.scenarios import make_scenarios
+from gpuval.goldens.staging import Staged, Stager
+from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, WRAPPING, InputGenerator
+from gpuval.harness.job_builder import SHADER
+from gpuval.instrument.launch import Inputs
+from gpuval.pairs.entry_points import pairs_of
+from gpuval.pool.devices import DevicePool, DeviceRoles
+from gpuval.results.cures import Cost
+from gpuval.results.failures import Failed
+from gpuval.results.result import FINDINGS, DifferenceClass, Doubt, DoubtKind
+from gpuval.runtime.devices import Device
+from gpuval.verdict.decide import Decision, decide
+from gpuval.verdict.element_class import ElementClass
+from gpuval.verdict.ledger import Compared, Finding, Ledger
+
+_PLAIN_INPUTS = 12
+_INPUTS_AT_EDGES = 8
+_MAX_KEPT_BYTES = 64 << 20  # of the inputs of one check
+
+
+class _InputKeeper:
+    """Listens to a check, and keeps the generated inputs on which the original is defined."""
+
+    def __init__(self) -> None:
+        self.inputs: list[KeptInput] = []
+        self._bytes = 0
+
+    def keep(self, seen: Observation, compared: Compared) -> None:
+        if seen.scenario.given or self._bytes >= _MAX_KEPT_BYTES:
+            return
+        trace = seen.screenings[0].trace
+        self.inputs.append(KeptInput(seen.scenario, (), union_of(seen.ignored), trace.subgroup_size if trace else 0))
+        self._bytes += sum(map(len, seen.scenario.inputs.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class OrdinaryCheck:
+    """How a candidate fared in `gpuval check` on the sound device."""
+
+    objection: str = ""  # empty if it passed
+    doubts: tuple[Doubt, ...] = ()
+    ledger: Ledger | None = None  # these two only if it ran and passed
+    to_time: InputToTime | None = None
+
+    def measure_cost(self, pool: DevicePool, device: Device) -> Cost | None:
+        return self.to_time.measure_cost(self.ledger, pool, device) if self.ledger and self.to_time else None
+
+
+class SoundDevice:
+    """The device whose results `cure` takes as right, and the inputs that have been found on it."""
+
+    def __init__(self, pool: DevicePool, device: Device) -> None:
+        # A device under test steers only if it is setup's own lavapipe, and not one that merely has its name.
+        steering = device if pool.steering in pool.devices and not pool.steering.pinned else pool.steering
+        self.device = device
+        self.pool = pool.view(DeviceRoles((device,), steering=steering, given_inputs_later=pool.devices))
+        self.runner = ScenarioRunner(self.pool, device)
+        self.runs_original = True  # false where it is the device under test, and that fails on the original
+        self._inputs: dict[object, KeptInput] = {}  # by the content of their Jobs
+        self._checked: dict[Candidate, OrdinaryCheck] = {}
+        self._failures_of_exploring: list[Failed] | None = None
+
+    @property
+    def inputs(self) -> list[KeptInput]:
+        return list(self._inputs.values())
+
+    def explore(self, original: Candidate) -> list[Failed]:
+        """Add inputs that reach all the code that they can, whatever passes apply. Return what went wrong."""
+        if self._failures_of_exploring is None:
+            self._failures_of_exploring = []
+            try:
+                self._explore(original.plan)
+            except GpuvalError as error:
+                self._failures_of_exploring.append(Failed.of(error))
+        return self._failures_of_exploring
+
+    def _explore(self, plan: CheckPlan) -> None:
+        settings, pairs = self.pool.settings, pairs_of(plan.modules[SHADER])
+        wishes = InputWishes(_PLAIN_INPUTS, sloped=settings.tolerance.vulkan)
+        staged = Stager(pairs).stage(choose_inputs(pairs, self.pool, wishes))
+        # A miscompile may show on few values, and a uniform has only one in each input, so add many more.
+        first_by_entry = {each.pair.entry: each for each in reversed(staged)}
+        for first in first_by_entry.values():
+            if not first.builder.large:
+                values = InputGenerator(first.builder, settings.search.seed + 1, settings.search.finite, 0)
+                staged += [Staged(first.pair, first.builder, inputs) for inputs in _make_more_inputs(values)]
+        check, keeper = DeviceCheck(plan.name, {SHADER: pairs}, ScenarioRunner(self.pool, self.device)), _InputKeeper()
+        check.listeners.append(keeper.keep)
+        for scenario in make_scenarios(staged, settings.tolerance, traced=True, given=False):
+            check.examine(scenario)
+        self._add_inputs(keeper)
+
+    def check(self, candidate: Candidate) -> OrdinaryCheck:
+        """Give a candidate its ordinary check, once."""
+        if not self.runs_original:
+            text = "no device here runs the original, so the cure was not checked against it; give --reference"
+            return OrdinaryCheck("", (Doubt(DoubtKind.UNJUDGED, text),))
+        if candidate not in self._checked:
+            try:
+                self._checked[candidate] = self._check(candidate.plan)
+            except GpuvalError as error:
+                self._checked[candidate] = OrdinaryCheck(str(error))
+        return self._checked[candidate]
+
+    def _check(self, plan: CheckPlan) -> OrdinaryCheck:
+        keeper, to_time = _InputKeeper(), InputToTime()
+        (check,) = run_checks(plan.inputs, self.pool, {self.device: [keeper.keep, to_time.consider]}).checks
+        ledger = check.close()
+        decision = decide(ledger)
+        if plan.sources and plan.generates and _was_stopped_by_stored_values(ledger, decision):
+            return self._check(dataclasses.replace(plan, sources=()))
+        self._add_inputs(keeper)
+        if decision.verdict not in FINDINGS and ledger.all(Compared):
+            return OrdinaryCheck("", decision.doubts, ledger, to_time)
+        found = check.get_sighting(decision.basis).elements.found if isinstance(decision.basis, Finding) else ()
+        if found and find_worst_class(found) in (DifferenceClass.LIBERTY, DifferenceClass.ROUNDING):
+            return OrdinaryCheck(f"{decision.reason}, but only as Vulkan allows; try --tolerance vulkan")
+        return OrdinaryCheck(decision.reason)
+
+    def _add_inputs(self, keeper: _InputKeeper) -> None:
+        """Add the inputs that are new. The checks of two passes begin with the same ones."""
+        for kept in keeper.inputs:
+            workload = kept.scenario.workload
+            job = workload.job(workload.originals, kept.scenario.inputs)
+            self._inputs.setdefault((tuple(job.modules.values()), job.steps, tuple(job.resources.items())), kept)
+
+
+def _was_stopped_by_stored_values(ledger: Ledger, decision: Decision) -> bool:
+    """Tell whether this device missed values that another stored, or has none of its own. No pass is to blame."""
+    kinds = {finding.kind for finding in ledger.all(Finding)}
+    has_no_values = isinstance(decision.basis, Failed) and decision.basis.verdict not in FINDINGS
+    return (has_no_values or ElementClass.BOTH_WRONG in kinds) and ElementClass.BROKEN not in kinds
+
+
+def _make_more_inputs(values: InputGenerator) -> Iterator[Inputs]:
+    """Yield the generator's rarer styles, and then plain floats beside integers at the edges of their types."""
+    yield from map(values.make, MORE_STYLES)
+    integers = [each for each in values.free if "f" not in each.field.dtype]
+    if integers:
+        for _ in range(_INPUTS_AT_EDGES):
+            yield values.make(WRAPPING, keep=values.make(BASIC_STYLES[1]), change=integers)

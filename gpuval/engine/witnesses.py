@@ -1,0 +1,99 @@
+"""Describes differences for a report: one witness, a table of the first few elements, and pictures."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from math import prod
+
+import numpy as np
+
+from gpuval.compare.arrays import show
+from gpuval.engine.differences import Difference, Output, not_empty, worst_first
+from gpuval.engine.picturing import picture_of
+from gpuval.instrument.rounding.bounds import Leeway
+from gpuval.results.result import DifferenceClass, Picture, Row, Witness, WrongOutput
+
+MAX_ROWS = 32
+_CLASS_OF_LEEWAY = {
+    Leeway.ROUNDING: DifferenceClass.ROUNDING,
+    Leeway.LIBERTY: DifferenceClass.LIBERTY,
+    Leeway.BEYOND: DifferenceClass.BEYOND,
+}
+
+
+def make_witness(found: Sequence[Difference], compared: Sequence[Output]) -> Witness:
+    """Describe the worst element, and count the rest. `compared` are all the outputs that were looked at."""
+    worst = next(_list_rows(worst_first(found)[0]))
+    return Witness(
+        element=worst.element,
+        original=worst.original,
+        rewrite=worst.rewrite,
+        expected=worst.expected,
+        differing=sum(each.count for each in found),
+        compared=sum(output.field.size for output in compared),
+        max_ulp=max(filter(None, (each.max_ulp for each in found)), default=None),
+        outputs=summarise_outputs(found),
+        difference=find_worst_class(found),
+    )
+
+
+def find_worst_class(found: Sequence[Difference]) -> DifferenceClass | None:
+    """Return what it takes to explain the worst element, or None if some have not been classed."""
+    if any(each.leeway is None for each in found):
+        return None
+    return _CLASS_OF_LEEWAY[max(each.most_leeway for each in found)]
+
+
+def make_rows(found: Sequence[Difference]) -> tuple[Row, ...]:
+    """List the first few elements that differ, with the worst at the top."""
+    rows = (row for difference in worst_first(found) for row in _list_rows(difference))
+    return tuple(islice(rows, MAX_ROWS))
+
+
+def _list_rows(found: Difference) -> Iterator[Row]:
+    """Yield the worst element, then those between numbers, then those with a NaN or an infinity."""
+    numbers = found.between_numbers
+    indices = [found.worst_index]
+    for mask in (numbers, found.worth_showing & ~numbers):
+        indices += np.flatnonzero(mask)[:MAX_ROWS].tolist()
+    for index in dict.fromkeys(indices):
+        position = tuple(map(int, np.unravel_index(index, found.where.shape)))
+        yield Row(found.output.field.element(position), *(show(side[position]) for side in found.sides))
+
+
+def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
+    """Say how much of each output is wrong, by its name."""
+    by_name: dict[str, WrongOutput] = {}
+    for each in not_empty(found):
+        sides = [side[each.where] for side in each.sides]
+        if each.original.dtype.kind == "f":
+            distance = each.max_ulp
+            not_finite = int((~np.isfinite(sides)).any(axis=0).sum())
+        else:
+            # Unsigned arithmetic wraps to the true distance, which a signed type may not hold.
+            high = np.maximum.reduce(sides).astype(np.uint64)
+            low = np.minimum.reduce(sides).astype(np.uint64)
+            distance, not_finite = int((high - low).max()), 0
+        name = each.output.field.name or each.output.label
+        before = by_name.get(name, WrongOutput(differing=0))
+        by_name[name] = WrongOutput(
+            differing=before.differing + each.count,
+            distance=max(filter(None, [before.distance, distance]), default=None),
+            not_finite=before.not_finite + not_finite,
+        )
+    return by_name
+
+
+def make_pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
+    """Make a picture of each image that differs. Of a layered image, it shows the layer with the worst element."""
+    pictures = []
+    for each in worst_first(found):
+        field = each.output.field
+        if field.kind != "texel" or field.grid <= 1:
+            continue
+        *layer, y, x, _channel = each.worst_position
+        name = field.name
+        if prod(each.where.shape[:-3]) > 1:
+            name += f", layer {', '.join(map(str, layer))}"
+        sides = [side[tuple(layer)] for side in each.sides]
+        pictures.append(picture_of(name, sides, each.where[tuple(layer)], (x, y)))
+    return tuple(pictures)

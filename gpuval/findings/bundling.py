@@ -1,0 +1,87 @@
+"""Makes a bundle from the observation in which a finding showed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError
+from gpuval.compare.arrays import unequal_bits
+from gpuval.engine.contracts import Allowance
+from gpuval.engine.differences import Difference, differences
+from gpuval.engine.observation import Observation
+from gpuval.findings.bundle import Bundle
+from gpuval.findings.reproducer import write_reproducer
+from gpuval.instrument.definedness import ByteMasks
+from gpuval.results.result import Witness
+
+
+def make_bundle(seen: Observation, found: Sequence[Difference], witness: Witness, undefined: bool) -> Bundle | None:
+    """Bundle a finding. `undefined` says that it is undefined behaviour in the rewrite, which values need not show.
+
+    A bundle holds one rewritten module: the first that shows the finding by itself. Return None if none does.
+    """
+    workload, inputs = seen.scenario.workload, seen.scenario.inputs
+    if not workload.modules or not (found or undefined):
+        return None
+    ignored = _mark_what_replay_ignores(seen, found)
+    for module, rewrite in workload.rewrites.items():
+        only_this_rewritten = {**workload.originals, module: rewrite}
+        if len(workload.modules) > 1:
+            data = seen.runner.run(seen.scenario, only_this_rewritten, "rewrite")
+            if not differences(seen.outputs, seen.original, data, ignored):
+                continue
+        name_in_job = workload.name_in_job(module)
+        bundle = Bundle(
+            name=workload.name,
+            device=seen.runner.device.name,
+            witness=witness,
+            job=workload.job(workload.originals, inputs),
+            module=name_in_job,
+            rewrite=workload.job(only_this_rewritten, inputs).modules[name_in_job],
+            outputs=tuple(seen.outputs),
+            ignored={label: marks.tobytes() for label, marks in ignored.items() if marks.any()},
+            expected=_make_expected_data(seen, found),
+            undefined_rewrite=undefined,
+        )
+        if undefined and not differences(seen.outputs, seen.original, seen.rewrite, ignored):
+            return replace(bundle, no_reproducer="the values agree on this device, so no EXPECT can show it")
+        return _add_reproducer(bundle, found)
+    return None
+
+
+def _mark_what_replay_ignores(seen: Observation, found: Sequence[Difference]) -> ByteMasks:
+    """Mark the output bytes that must not count when the bundle is replayed, on whatever device."""
+    ignored = {label: marks.copy() for label, marks in seen.ignored.items()}
+    # An oracle vouches only for the wrong elements, and an original that is undefined for no others.
+    only_wrong_ones_count = seen.fault or any(each.expected is not None for each in found)
+    allowance = Allowance(seen)
+    for output in seen.outputs:
+        wrong = np.zeros(output.field.shape, np.bool_)
+        for each in found:
+            if each.output.key == output.key:
+                wrong |= each.where
+        excused = ~wrong
+        if not only_wrong_ones_count:
+            excused &= allowance.of(output) | unequal_bits(output.of(seen.original), output.of(seen.rewrite))
+        output.mark(ignored, excused, len(seen.original[output.label]))
+    return ignored
+
+
+def _make_expected_data(seen: Observation, found: Sequence[Difference]) -> dict[str, bytes]:
+    """Return the rewrite's outputs with an oracle's values in the wrong elements. It is empty with no oracle."""
+    expected: dict[str, bytearray] = {}
+    keys = {output.key for output in seen.outputs}
+    for each in found:
+        if each.expected is not None and each.output.key in keys:
+            expected.setdefault(each.output.label, bytearray(seen.rewrite[each.output.label]))
+            np.copyto(each.output.of(expected), each.expected, where=each.where)
+    return {label: bytes(data) for label, data in expected.items()}
+
+
+def _add_reproducer(bundle: Bundle, found: Sequence[Difference]) -> Bundle:
+    title = f"gpuval's finding for {bundle.name} on {bundle.device}"
+    try:
+        return replace(bundle, reproducer=write_reproducer(title, bundle.job, bundle.rewrite_job, found))
+    except GpuvalError as error:
+        return replace(bundle, no_reproducer=str(error))

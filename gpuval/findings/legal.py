@@ -1,0 +1,77 @@
+"""Explains a large difference between two devices that Vulkan allows, such as a branch that rounding tipped."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError
+from gpuval.engine.differences import Difference, worst_first
+from gpuval.engine.observation import Observation
+from gpuval.engine.sighting import Sighting
+from gpuval.engine.witnesses import make_witness
+from gpuval.findings.blame import MAX_SUSPECTS, make_spoiling_copy
+from gpuval.instrument.tracer import Controls
+from gpuval.results.result import Witness
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
+from gpuval.spirv.ir.module import Instruction
+
+
+def explain_legal(sighting: Sighting) -> Witness:
+    """Return the witness for the legal elements of a sighting, with the line at which the two values part."""
+    seen, found = sighting.seen, sighting.elements.found
+    other = next(oracle.what for oracle in sighting.oracles if oracle.what)
+    witness = replace(make_witness(found, seen.outputs), rewrite="", expected_from=other, between_devices=True)
+    return replace(witness, location=find_deciding_line(seen, worst_first(found)[0]))
+
+
+def find_deciding_line(seen: Observation, found: Difference) -> str:
+    """Return the line that decides between the two values of the worst element, or "" if the shader is not at hand.
+
+    That is the first compare of floats that gives the other value when it is forced. If there is none, as where
+    `floor` or a conversion to an integer tipped, it is the line that writes the element.
+    """
+    uses = seen.scenario.workload.uses
+    if not uses:
+        return ""
+    flow = uses[0].pair.original.flow
+    writes = _find_writes(seen, flow, found)
+    behind = flow.behind(writes)
+    compares = [
+        each for each in flow.code if each in behind and each.opcode in COMPARES and COMPARES[each.opcode].floating
+    ]
+    compares = compares[:MAX_SUSPECTS]
+    with suppress(GpuvalError):
+        if compares and (tipping := _find_tipping_compare(seen, found, compares)):
+            return flow.where(tipping)
+    return flow.where(writes[-1]) if writes else ""
+
+
+def _find_tipping_compare(seen: Observation, found: Difference, compares: list[Instruction]) -> Instruction | None:
+    """Return the first compare that turns the worst element from one of its two values to the other when forced."""
+    numbers = {compare.origin or 0: number for number, compare in enumerate(compares, 1)}
+    check = make_spoiling_copy(seen, seen.scenario.workload.uses[0], numbers)
+
+    def is_near_expected(controls: Controls) -> bool:
+        ((_, data),) = check.runs(seen.scenario.inputs, [controls])
+        value = float(found.output.of({**seen.original, **data})[found.worst_position])
+        expected, actual = (float(side[found.worst_position]) for side in (found.wanted, found.original))
+        return abs(value - expected) < abs(value - actual)
+
+    unforced = is_near_expected(Controls())
+    for number, compare in enumerate(compares, 1):
+        if any(is_near_expected(Controls(suspect=number, integer_stand_in=way)) != unforced for way in (0, 1)):
+            return compare
+    return None
+
+
+def _find_writes(seen: Observation, flow: Flow, found: Difference) -> list[Instruction]:
+    """Return the instructions that may write the output's buffer or image. For a target, return all writes."""
+    builder = seen.scenario.workload.builder
+    places = {block.place for block in builder.outputs if block.name == found.output.label} if builder else set()
+    own = []
+    for write in flow.output_writes:
+        pointer, *_ = write.args
+        if not places.isdisjoint(flow.places_of(pointer)):
+            own.append(write)
+    return own or list(flow.output_writes)

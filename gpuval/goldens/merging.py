@@ -1,0 +1,88 @@
+"""Joins the two sides of a golden that git could not merge, so that no device's record is lost.
+
+Two branches that each bless one device conflict in golden.json. Their archives of values have different names, so
+both are still there.
+"""
+
+import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuval.goldens.recording import DeviceRecord, Recording, StoredInput, StoredOutputs
+
+# With git's diff3 style, the common ancestor's lines stand between the two sides.
+_CONFLICT = re.compile(
+    r"^<{7,}.*\n(?P<ours>(?s:.*?))(?:^\|{7,}.*\n(?s:.*?))?^={7,}\r?\n(?P<theirs>(?s:.*?))^>{7,}.*\n?", re.MULTILINE
+)
+
+
+def has_conflict(text: str) -> bool:
+    """Tell whether a text holds any of git's conflict markers."""
+    return re.search(r"^(<{7}|={7}|>{7})", text, re.MULTILINE) is not None
+
+
+def split_conflict(text: str) -> tuple[str, str]:
+    """Return the text as each of the two branches has it."""
+    return _CONFLICT.sub(r"\g<ours>", text), _CONFLICT.sub(r"\g<theirs>", text)
+
+
+class Merged(NamedTuple):
+    """A golden with the records of both sides."""
+
+    golden: Recording
+    outdated: list[DeviceRecord]  # those of a side that was blessed before an edit which changed the outputs
+    contested: list[DeviceRecord]  # of devices for which the two sides have different values; the golden has one side's
+
+
+def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
+    """Join two goldens of one shader. `shader` is the hash of its source as it is now."""
+    if not ours.samples or (theirs.samples and theirs.shader == shader != ours.shader):
+        ours, theirs = theirs, ours  # start from the side that has values for the present source
+    same_shader = (ours.shader, ours.code) == (theirs.shader, theirs.code)
+    if not (same_shader or _give_same_values(ours, ours.records[0], theirs, theirs.records[0])):
+        devices = {record.made_on for record in ours.records}
+        return Merged(ours, [each for each in theirs.records if each.made_on not in devices and not each.failure], [])
+    known = {sample.hash for sample in ours.samples}
+    samples = (*ours.samples, *(sample for sample in theirs.samples if sample.hash not in known))
+    records = {record.made_on: _align(record, ours, samples) for record in ours.records}
+    contested = []
+    for record in theirs.records:
+        if record.failure:
+            continue
+        own = next((each for each in ours.records if each.made_on == record.made_on), None)
+        if own and not _give_same_values(ours, own, theirs, record):
+            contested.append(own)
+        elif not own:
+            # Two records of one scope cannot both serve a device, so the newcomer keeps just its own driver.
+            clashes = any(
+                each.scope == record.scope and each.made_on.is_like(record.made_on, each.scope)
+                for each in records.values()
+            )
+            records[record.made_on] = replace(
+                _align(record, theirs, samples), scope="driver" if clashes else record.scope
+            )
+    return Merged(replace(ours, samples=samples, records=tuple(records.values())), [], contested)
+
+
+def _get_answers_by_input(golden: Recording, record: DeviceRecord) -> dict[str, StoredOutputs | None]:
+    return {sample.hash: answer for sample, answer in zip(golden.samples, record.answers, strict=False)}
+
+
+def _align(record: DeviceRecord, golden: Recording, samples: tuple[StoredInput, ...]) -> DeviceRecord:
+    """Return the record with an answer for each of these inputs, and None for those that its own golden lacked."""
+    if record.failure:
+        return record
+    answers = _get_answers_by_input(golden, record)
+    return replace(record, answers=tuple(answers.get(sample.hash) for sample in samples))
+
+
+def _give_same_values(ours: Recording, first: DeviceRecord, theirs: Recording, second: DeviceRecord) -> bool:
+    """Tell whether two records share an input, and are the same to the bit on all that they share."""
+    one, other = _get_answers_by_input(ours, first), _get_answers_by_input(theirs, second)
+    shared = one.keys() & other.keys()
+    return bool(shared) and all(_digest(one[key]) == _digest(other[key]) for key in shared)
+
+
+def _digest(answer: StoredOutputs | None) -> dict[str, str]:
+    return {name: member.digest for name, member in answer.outputs.items()} if answer else {}

@@ -1,0 +1,205 @@
+"""Holds the devices of a run, the role of each, and a warm worker for each."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.harness.resources.formats import Fit
+from gpuval.pool.settings import Settings
+from gpuval.results.run_record import DeviceDetails
+from gpuval.runtime.devices import Device, setup_lavapipe
+from gpuval.runtime.errors import CrashError, DeviceLostError, DeviceTimeoutError
+from gpuval.runtime.job import FORMAT_QUESTIONS, Job, Outputs
+from gpuval.runtime.worker import Worker
+
+_INSTRUMENTED_TIME_FACTOR = 3  # an instrumented copy takes about this many times as long to compile
+
+
+def likeness(device: Device) -> tuple[object, ...]:
+    """Return a key that is equal for two devices of the same model and driver, which can stand in for each other."""
+    return device.model, device.vendor, device.driver, device.driver_version, device.api_version, device.remote
+
+
+def worker_class(device: Device) -> type[Worker]:
+    """Return the kind of Worker that runs Jobs on this device. The emulated phone has its own."""
+    if not device.route.as_phone:
+        return Worker
+    from gpuval.pool.emulation import EmulatingWorker
+
+    return EmulatingWorker
+
+
+def told_apart(devices: Sequence[Device]) -> list[Device]:
+    """Give each device a name of its own, since a Result knows its device by name alone.
+
+    Devices that share a name get their driver added to it, or their index if they share the driver too.
+    """
+
+    def unique_name(device: Device) -> str:
+        namesakes = {other for other in devices if other.name == device.name}
+        if len(namesakes) == 1:
+            return device.name
+        if len({(other.driver, other.driver_version) for other in namesakes}) == len(namesakes):
+            return f"{device.name} [{device.driver} {device.driver_version}]"
+        return f"{device.name} [{device.index}]"
+
+    return [replace(device, name=unique_name(device)) for device in devices]
+
+
+class DeviceRoles(Struct, frozen=True):
+    """The part that each device plays in a run."""
+
+    under_test: tuple[Device, ...]
+    reference: Device | None = None  # its results are taken as right
+    steering: Device | None = None  # it searches for inputs; None lets the pool choose
+    given_inputs_later: tuple[Device, ...] = ()  # the inputs must use formats that these have too
+
+
+class DevicePool:
+    """The devices of a run, with a worker for each. Its roles and settings never change; `view` gives other ones."""
+
+    def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
+        self._roles = DeviceRoles(tuple(devices), reference)
+        self._settings = settings
+        self._workers: dict[tuple[Device, str, bool], Worker] = {}
+        self._fits: dict[Device, Fit] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._stack.__exit__(*failure)  # type: ignore[arg-type]
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """Return the devices under test."""
+        return self._roles.under_test
+
+    @property
+    def reference(self) -> Device | None:
+        return self._roles.reference
+
+    @cached_property
+    def own_lavapipe(self) -> Device | None:
+        """Return the lavapipe that `gpuval setup` installs, if it is there."""
+        return setup_lavapipe()
+
+    @property
+    def steering(self) -> Device:
+        """Return the device that searches for inputs.
+
+        That is setup's lavapipe where possible. It gives a seed the same inputs for every device, and spares a phone
+        hundreds of round trips.
+        """
+        if self._roles.steering:
+            return self._roles.steering
+        if not (lavapipe := self.own_lavapipe):
+            return self.reference or self.devices[0]
+        # If the run has that driver already, use it, so that it is loaded only once.
+        in_run = [device for device in (*self.devices, self.reference) if device]
+        alike = [device for device in in_run if likeness(device) == likeness(lavapipe)]
+        return max(alike, key=lambda device: device.pinned, default=lavapipe)
+
+    @property
+    def trusted(self) -> Device:
+        """Return the device on which the bounds on rounding are measured."""
+        return self.reference or self.steering
+
+    def view(self, roles: DeviceRoles | None = None, settings: Settings | None = None) -> Self:
+        """Return a pool that shares this one's workers, and has other roles or settings."""
+        other = copy.copy(self)
+        other._roles = roles or self._roles
+        other._settings = settings or self._settings
+        return other
+
+    def only(self, devices: Sequence[Device]) -> Self:
+        """Return a view that tests only these devices, and steers on the same one as before."""
+        return self.view(replace(self._roles, under_test=tuple(devices), steering=self.steering))
+
+    def with_reference(self, reference: Device | None) -> Self:
+        """Return a view that has another reference or none, and steers on the same device as before."""
+        return self.view(replace(self._roles, reference=reference, steering=self.steering))
+
+    def details(self) -> list[DeviceDetails]:
+        """Describe the devices under test and the reference, for the record of the run."""
+        return [DeviceDetails.of(device) for device in (*self.devices, self.reference) if device]
+
+    @property
+    def fit(self) -> Fit:
+        """Return which of the usual formats some device of the run lacks, so that inputs can avoid them."""
+        everyone = (*self.devices, *self._roles.given_inputs_later, self.reference)
+        devices = [device for device in everyone if device and not device.pinned]
+        for device in devices:
+            if device not in self._fits:
+                self._fits[device] = Fit(*(self._lacks(device, feature) for feature in FORMAT_QUESTIONS))
+        answers_by_feature = zip(*(self._fits[device] for device in devices), strict=True)
+        return Fit(*(any(answers) for answers in answers_by_feature))
+
+    def _lacks(self, device: Device, feature: str) -> bool:
+        """Ask whether a device lacks a feature. One that cannot answer will report its failure when it is checked."""
+        try:
+            self.worker(device, "vulkan").run(Job({}, {}, (), (feature,)))
+        except GpuvalError as error:
+            return isinstance(error, UnsupportedError)
+        return False
+
+    def worker(self, device: Device, backend: str | None = None) -> Worker:
+        """Return the device's worker, and start it if need be.
+
+        Leave `backend` out to run the user's own modules. Only those may run without robust buffer access.
+        """
+        robust = backend is not None or self.settings.robust
+        key = device, backend or self.settings.backend, robust
+        if key not in self._workers:
+            self._workers[key] = self._stack.enter_context(self.open(*key))
+        return self._workers[key]
+
+    def open(self, device: Device, backend: str, robust: bool = True) -> Worker:
+        """Make a new worker. A farm's pool overrides this to reach devices on other hosts."""
+        settings = self.settings
+        kind = worker_class(device)
+        return kind(device, backend=backend, timeout=settings.timeout, validate=settings.validate, robust=robust)
+
+    def warm_up(self) -> None:
+        """Start loading the drivers, which can happen while the host compiles and validates."""
+        for device in self.devices:
+            self.worker(device).start()
+
+    def tracing(self, device: Device) -> "InstrumentedRuns":
+        """Return a function that runs instrumented copies on this device."""
+        return InstrumentedRuns(self.worker(device, "vulkan"), self.settings.timeout)
+
+    @property
+    def driver_seconds(self) -> float:
+        return sum(worker.driver_seconds for worker in self._workers.values())
+
+
+class InstrumentedRuns:
+    """A function that runs Jobs with instrumented copies. A crash or a hang there is no finding against the shader."""
+
+    def __init__(self, worker: Worker, timeout: float) -> None:
+        self._worker = worker
+        self._timeout = timeout
+        self.timed_out = False  # whether any of its runs did
+
+    def __call__(self, jobs: list[Job]) -> list[Outputs] | str:
+        """Return the outputs of the Jobs, or the cause if the driver died or hung."""
+        self._worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
+        try:
+            return self._worker.run_all(jobs)
+        except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
+            self.timed_out |= isinstance(error, DeviceTimeoutError)
+            return str(error)
+        finally:
+            self._worker.timeout = self._timeout

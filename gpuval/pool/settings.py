@@ -1,0 +1,63 @@
+"""Defines the choices that apply to a whole run."""
+
+import dataclasses
+from collections.abc import Mapping
+from enum import Enum
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from gpuval.compare.arrays import EXACT, Tolerance, own_or_usual
+from gpuval.harness.inputs.search import Search
+from gpuval.spirv.tools.options import PLAIN, BuildOptions
+
+# Where the user names no pass, the rewrite is exact, so that nobody is red for an epsilon that they did not choose.
+EXACT_PASSES = ("eliminate-float-equals-zero:epsilon=0", "unify-const")
+# With a reference device the question is whether the device needs the workaround, so that keeps its epsilon.
+WORKAROUND_PASSES = ("eliminate-float-equals-zero", "unify-const")
+
+
+class BetweenDevices(Enum):
+    """How a value is held to one that another device or driver gave."""
+
+    USER_TOLERANCE = "user"  # the user named a tolerance, or asked for exact values
+    VULKAN = "vulkan"  # all that Vulkan allows is accepted, and a large legal difference is shown
+    SMALL_ROUNDING = "small"  # as VULKAN, but a large legal difference counts as wrong; `cure` looks for those
+
+
+class Settings(Struct, frozen=True):
+    """The options of one run."""
+
+    passes: tuple[str, ...] = ()  # those of -p, which replace all others
+    project_passes: tuple[str, ...] = ()  # for whatever names no rewrite of its own
+    default_passes: tuple[str, ...] = EXACT_PASSES  # for a bare shader, if neither of those has any
+    build: BuildOptions = PLAIN
+    search: Search = field(default_factory=Search)
+    tolerance: Tolerance = EXACT
+    between_devices: BetweenDevices = BetweenDevices.VULKAN
+    # These two hold for any shader that has the name. The tolerance under "" is for all outputs.
+    tolerances: Mapping[str, Tolerance] = {}
+    ranges: Mapping[str, tuple[float, float]] = {}
+    timeout: float = 10.0
+    backend: str = "vulkan"
+    validate: bool = False  # with the Khronos validation layer
+    robust: bool = True  # the two modules run with robust buffer access
+    goldens: Path | None = None  # the folder, if it is not the usual one
+    goldens_required: bool = False  # a shader with no golden is an error
+    goldens_ignored: bool = False  # no shader is held to its golden
+    root: Path = Path()  # the project's: goldens are named by paths from here
+    details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
+    cost: bool = False  # time both modules on the device
+
+    @property
+    def goldens_folder(self) -> Path:
+        return self.goldens or self.root / "goldens"
+
+    def tolerance_of(self, own: Tolerance | None, other_device: bool = False) -> Tolerance:
+        """Return the tolerance for an output. `own` is the one that a case or the project gives it by name.
+
+        Against the values of another device, an output that the user gave no tolerance accepts what Vulkan allows.
+        """
+        if other_device and not own and self.between_devices is not BetweenDevices.USER_TOLERANCE:
+            return dataclasses.replace(self.tolerance, vulkan=True)
+        return own_or_usual(own, self.tolerance)
