@@ -137,6 +137,13 @@ def test_a_denormal_may_be_flushed(honest):
     assert between(0 * x, 0 * x + 1e-6).beyond.all()
 
 
+def test_products_next_to_the_denormals_may_all_be_flushed(honest):
+    """As on an NVIDIA H200, which multiplies a chain of matrices and a vector in another order."""
+    x = np.resize([2.0**-126, 1e-30], N)
+    between = kernel("dst[i] = dot(vec4(x), vec4(0.9, 0.8, 2.5, 3.5));", x).judge(honest)
+    assert between(x * 7.7, 0 * x).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
 def test_a_device_that_keeps_a_denormal_may_divide_by_it(honest):
     between = kernel("dst[i] = x == 0.0 ? 0.0 : 0.125 / x;", [1e-39, 0.0]).judge(honest)
     assert between(np.zeros(N), np.full(N, 1.25e38)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]

@@ -85,6 +85,26 @@ def test_a_tie_between_a_cubes_faces_goes_to_one_that_meets_there(honest):
     assert allowed == [1]
 
 
+def test_a_filter_of_halves_may_round_to_their_denormals(honest):
+    """As on an NVIDIA H200."""
+    step = 2.0**-24
+    source = fragment("color = texture(t, vec2(0.4, 0.5));", PLANE)
+    pins = {"formats": {"t": "R16G16B16A16_SFLOAT"}, "filter": "linear", "size": (1, 1)}
+    between = Example(source, "color", {"t": np.array([[[0.0] * 4, [step] * 4]])}, **pins).judge(honest)
+    classed = between(np.full((1, 1, 4), 0.3 * step), [[[0, step, 8 * step, 1e-4]]])
+    assert classed.beyond.ravel().tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("length", "is_beyond"), [(2.0**-126, False), (1e-20, True)])
+def test_a_direction_next_to_the_denormals_may_give_any_texel(honest, length, is_beyond):
+    faces = np.arange(6.0).reshape(6, 1, 1, 1) * np.ones((6, 2, 2, 4))
+    source = fragment(
+        "color = texture(t, vec3(0.1, 0.1, 1.0) * d);", f"{CUBE} layout(binding = 1) uniform U {{ float d; }};"
+    )
+    between = Example(source, "color", {"t": faces, "d": length}, filter="linear", size=(1, 1)).judge(honest)
+    assert between(np.full((1, 1, 4), 4), np.full((1, 1, 4), 3.5)).beyond.all() == is_beyond
+
+
 def test_a_discard_tips_only_on_the_edge(honest):
     source = fragment("if (floor(gl_FragCoord.x + 3.0) / 3.0 <= 1.0) discard; color = vec4(1.0);")
     example = Example(source, "color", size=(2, 1))

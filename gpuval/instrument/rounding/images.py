@@ -20,6 +20,7 @@ class FormatErrors(NamedTuple):
     read_relative: float = 0.0
     filter_absolute: float = 0.0
     filter_relative: float = 0.0
+    filter_least: float = 0.0  # the step between the format's denormals, below which no relative error goes
     write_absolute: float = 0.0
     write_alpha: float = 0.0  # the same as `write_absolute`, for the alpha channel
     write_relative: float = 0.0
@@ -53,6 +54,7 @@ class ImageFacts(NamedTuple):
     read_relative: float
     filter_absolute: float
     filter_relative: float
+    filter_least: float
     write_absolute: float
     write_alpha: float
     write_relative: float
@@ -136,5 +138,6 @@ def _find_format_errors(format: str) -> FormatErrors:
         return errors._replace(write_absolute=step * NEARLY_HALF, write_alpha=alpha_step * NEARLY_HALF)
     if "FLOAT" in format and min(widths) in _FRACTION_BITS:
         ulp = 2.0 ** -_FRACTION_BITS[min(widths)]
-        return FormatErrors(filter_relative=ulp, write_relative=ulp * NEARLY_HALF)
+        # All three of the small formats have the exponents of a half.
+        return FormatErrors(filter_relative=ulp, filter_least=ulp * FORMATS[16].tiny, write_relative=ulp * NEARLY_HALF)
     return FormatErrors(filter_relative=4 * _SINGLE.ulp)

@@ -184,12 +184,18 @@ class ImageLookup:
             beyond_edge = ((abs(self._coordinate) / self._major_axis - 1.0) * self._texels + 1.0).at_least(0.0) * 0.5
             weight_error += reduce(mul, emit.components(beyond_edge)) * 4.0
         bound = abs(other_value - value) * weight_error + abs(value) * fact("filter_relative") + fact("filter_absolute")
+        bound += emit.select(
+            (abs(value) + abs(other_value)).equals(0.0), 0.0, emit.splat(fact("filter_least"), value.type)
+        )
         bound += fact("has_tiny_texels") * mover.load_setting("small") * (2 * _SINGLE.tiny)
         return mover.move(value, emit.select(fact("filtered") > 0.0, bound, 0.0))
 
     def replace_if_no_direction(self, texel: Value) -> Value:
-        """Give the run's stand-in for a cube lookup whose direction has no length, as its face coordinates are NaN."""
+        """Give the run's stand-in for a cube lookup whose direction has no length, as its face coordinates are NaN.
+
+        A direction that is nearly a denormal counts as that too, since a device may flush what it computes from it.
+        """
         if not self._major_axis:
             return texel
-        is_replaced = (self._major_axis < _SINGLE.tiny) & self._mover.is_on("special")
+        is_replaced = (self._major_axis < _SINGLE.tiny / _SINGLE.ulp) & self._mover.is_on("special")
         return self._emit.select(is_replaced, to_float(self._mover.load_setting("stand_in"), texel.scalar), texel)

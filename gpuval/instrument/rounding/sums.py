@@ -17,6 +17,7 @@ from gpuval.spirv.edit.values import Value
 _LEADING_BIT = 1 << 23  # of a 32-bit float's significand, which its bits leave out
 _FRACTION_BITS = _LEADING_BIT - 1
 _NEAR_OVERFLOW = 2.0**-8  # as a fraction of the largest number
+_NEAR_UNDERFLOW = 2.0**8  # as a multiple of the smallest normal number
 
 
 class Product(NamedTuple):
@@ -78,6 +79,13 @@ class RoundedArithmetic:
         overflows = (magnitude > self.rules.largest * _NEAR_OVERFLOW) & self.mover.is_on("special")
         return self.emit.select(overflows, inf, result)
 
+    def _bound_early_underflow(self, magnitude: Value) -> Value:
+        """Emit a bound that reaches zero where `magnitude` is nearly too small, as another order may flush a step."""
+        if self.rules.precise or self.rules.keeps_denormals:
+            return constant_like(magnitude, 0.0)
+        underflows = (magnitude < self.rules.tiny * _NEAR_UNDERFLOW) & self.mover.is_on("small")
+        return self.emit.select(underflows, magnitude, 0.0)
+
     def add(self, left: Value, right: Value) -> Value:
         """Emit one correctly rounded addition."""
         result = left + right
@@ -111,7 +119,8 @@ class RoundedArithmetic:
                 bound += self.mover.bound_underflow(result, _smaller_factor(factors), self.rules)
         elif products:  # one that underflows matters only if the whole sum is within rounding's reach of doing so
             source = reduce(add, (_smaller_factor(factors) for factors, _ in products))
-            bound += self.bound_near_underflow(total_magnitude, source)
+            bound += self.bound_near_underflow(total_magnitude, source) * float(len(products))
+            bound += self._bound_early_underflow(total_magnitude)
         return self.allow_early_overflow(self.move_within(reduce(add, values), bound), total_magnitude)
 
     def find_lost_bits(self, total: Value, magnitudes: Sequence[Value]) -> list[Value]:
