@@ -117,7 +117,7 @@ def test_a_kernel_is_same_with_no_doubt_and_runs_around_no_race(name, each_pool)
 
 @pytest.mark.parametrize(
     "bug",
-    [BUGS[0], *(pytest.param(bug, marks=pytest.mark.slow) for bug in BUGS[1:])],
+    [pytest.param(bug, marks=pytest.mark.slow if row % 4 else ()) for row, bug in enumerate(BUGS)],
     ids=lambda bug: f"{bug[0]}: {bug[2]}",
 )
 def test_a_bug_that_needs_a_shape_is_found(bug, pool):

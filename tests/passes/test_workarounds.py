@@ -88,31 +88,35 @@ BUGS = [
     ("scalarize-bitwise", "r.by_component(operation)", "r.emit(Op.BitwiseAnd, r.by_component(operation), 0x7FFFFFFF)"),
     ("expand-pack-4x8", "Glsl.RoundEven", "Glsl.Floor"),
     ("expand-pack-4x8", "r.glsl(Glsl.FClamp, scaled, -1, 1) if signed else scaled", "scaled"),
-    ("expand-matrix-times-vector", "Op.FAdd), terms)", "Op.FAdd), terms[:3])"),
+    ("expand-matrix-times-vector", "reduce(add, terms)", "reduce(add, terms[:3])"),
     ("switch-to-if", "conditions[at - 1]", "conditions[0]"),
-    ("select-to-branch", "_choose(r, *select.operands)", "_choose(r, *select.operands[:2], select.operands[1])"),
-    ("float-sign-by-bits", "Op.BitwiseXor", "Op.BitwiseOr"),
-    ("unsigned-equals-zero", "Op.UGreaterThanEqual", "Op.SGreaterThanEqual"),
+    ("select-to-branch", "_choose(r, condition, if_true, if_false)", "_choose(r, condition, if_true, if_true)"),
+    ("float-sign-by-bits", "bits ^ mask", "bits | mask"),
+    ("unsigned-equals-zero", "else x >= 1", "else r.emit(Op.SGreaterThanEqual, x, 1)"),
     ("atomic-store-to-exchange", "Op.AtomicExchange", "Op.AtomicOr"),
     ("load-whole-vectors", "whole, fixed.bits", "whole, min(fixed.bits, 1)"),
     ("discard-to-demote", "r.emit(Op.DemoteToHelperInvocation)", "pass"),
     ("full-precision", "== Decoration.RelaxedPrecision", "in (Decoration.RelaxedPrecision, Decoration.NoPerspective)"),
     (
         "bake-spec-constants",
-        "specialise(ctx, self._bits(ctx))",
-        "specialise(ctx, {i: bits ^ (bits > 99) for i, bits in self._bits(ctx).items()})",
+        "specialise(ctx, self._choose_bits(ctx))",
+        "specialise(ctx, {i: bits ^ (bits > 99) for i, bits in self._choose_bits(ctx).items()})",
     ),
     ("invariant-position", "Decoration.Invariant, member=member", "Decoration.RelaxedPrecision, member=member"),
 ]
 
 
-@pytest.mark.slow
+def test_each_planted_bug_has_its_place():
+    assert [
+        name for name, right, _ in BUGS if inspect.getsource(inspect.getmodule(built_in(name))).count(right) != 1
+    ] == []
+
+
 @pytest.mark.table
 @pytest.mark.sampled
 @pytest.mark.parametrize(("name", "right", "wrong"), BUGS, ids=[name for name, _, _ in BUGS])
 def test_a_planted_bug_is_caught(name, right, wrong, gpu, tmp_path):
     source = inspect.getsource(inspect.getmodule(built_in(name)))
-    assert source.count(right) == 1
     (path := tmp_path / "planted.py").write_text(source.replace(right, wrong))
     result = gpu.check(shader(name), passes=str(path))
     # A decoration that no driver here acts on cannot change a value, so that one is read from the module.
