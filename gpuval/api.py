@@ -149,7 +149,7 @@ class Gpu:
         blank = InputGenerator(builder, 0, False, 0).blank
         with self._lock:
             data = blank | self._pool.worker(self.device).run(builder.job(modules.rewrite.binary, blank)).data
-        return {name: member.get(data).copy() for name, member in members_of(builder).items() if member.memory.output}
+        return {name: member.get(data).copy() for name, member in members_of(builder).items() if member.block.output}
 
     def check(self, shader: Shader, inputs: Named | None = None, **options: Unpack[CheckOptions]) -> Result:
         """Check the shader as `gpuval check` does a case. Raise GpuvalError where that would say `error`."""

@@ -104,9 +104,7 @@ def _overlap(member: InputField, source: Source) -> bool:
     """Tell whether an input is the member that a source names, or lies within it."""
     place, members = source
     # Through another view of the buffer, the source may stand for any of its bytes.
-    return member.memory.place == place and (
-        bool(member.memory.views) or member.field.members[: len(members)] == members
-    )
+    return member.block.place == place and (bool(member.block.views) or member.field.members[: len(members)] == members)
 
 
 def _draw_inputs(builder: JobBuilder, flow: Flow, compares: Sequence[Instruction], start: Inputs) -> Iterator[Inputs]:
@@ -166,4 +164,4 @@ def _measure_unpacked_float(flow: Flow, instruction: Instruction) -> int:
 
 def _holds_floats(member: InputField) -> bool:
     """Tell whether the shader reads an input as floats, as it does a normalised or packed image."""
-    return "f" in member.field.dtype or member.memory.format.endswith(("NORM", "SRGB", "UFLOAT_PACK32"))
+    return "f" in member.field.dtype or member.block.format.endswith(("NORM", "SRGB", "UFLOAT_PACK32"))

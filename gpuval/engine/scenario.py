@@ -157,11 +157,11 @@ class GeneratedWorkload(Workload):
         return [EntryVersion(flow) for flow in self.builder.stage.flows[1:]]
 
     def _launch_vertex(self, vertex: Flow, binaries: Binaries) -> Launch:
-        blank = {block.name: block.default or bytes(block.size) for block in self.builder.memories}
+        blank = {block.name: block.default or bytes(block.size) for block in self.builder.blocks}
         return VertexInDraw(partial(self.job, binaries), blank, vertex)
 
     def untouched(self, inputs: Inputs) -> Data:
-        return {block.name: inputs[block.name] for block in self.builder.memories if block.output}
+        return {block.name: inputs[block.name] for block in self.builder.blocks if block.output}
 
 
 class Measurements(Struct):

@@ -11,7 +11,7 @@ from gpuval.engine.witnesses import make_pictures, make_rows, make_witness, summ
 from gpuval.findings.blame import find_blamed_line, find_first_wrong_pass
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import columns
+from gpuval.harness.resources.blocks import input_fields
 from gpuval.results.result import DifferenceClass, Result, Witness
 from gpuval.verdict.conclude import Account
 from gpuval.verdict.decide import decide, find_heaviest
@@ -72,7 +72,7 @@ def _add_inputs(witness: Witness, sighting: Sighting, builder: JobBuilder) -> tu
     if not scenario.given:
         named = builder.choices() | name_inputs(scenario.inputs, builder.free)
         return replace(witness, inputs=named, needs=odd_floats(scenario.inputs, builder.free)), []
-    fields = list(columns(builder.memories))
+    fields = list(input_fields(builder.blocks))
     named = builder.choices() | name_inputs(scenario.inputs, fields)
     return replace(witness, inputs=named, needs=()), note_special_values([each.get(scenario.inputs) for each in fields])
 

@@ -69,9 +69,5 @@ def _find_writes(seen: Observation, flow: Flow, found: Difference) -> list[Instr
     """Return the instructions that may write the output's buffer or image. For a target, return all writes."""
     builder = seen.scenario.workload.builder
     places = {block.place for block in builder.outputs if block.name == found.output.label} if builder else set()
-    own = []
-    for write in flow.output_writes:
-        pointer, *_ = write.args
-        if not places.isdisjoint(flow.places_of(pointer)):
-            own.append(write)
+    own = [write for place in places for write in flow.graph.writes_by_place.get(place, ())]
     return own or list(flow.output_writes)

@@ -29,7 +29,7 @@ class CaseInput(InputSource):
     def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial]:
         settings, staged = subject.pool.settings, self._stage(subject)
         outputs = list(find_named_outputs(staged).values())
-        outputs += (Output(view.memory.name, view.field) for view in views(staged.builder.outputs))
+        outputs += (Output(view.block.name, view.field) for view in views(staged.builder.outputs))
         expected = []
         for output in outputs:
             values, shape = self.expect.get(output.field.name), output.field.shape

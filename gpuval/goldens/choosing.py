@@ -146,7 +146,7 @@ def _shorten_arrays(pair: EntryPointPair) -> Pins:
     builder = JobBuilder(pair.original.flow, pins)
     if pair.entry.has_workgroups and Roles(builder.flow, builder.free).has_extents:  # a shape has its own lengths
         return pins
-    sizes = {block.name: (builder.lanes,) for block in builder.memories if runtime_length(builder, block)}
+    sizes = {block.name: (builder.lanes,) for block in builder.blocks if runtime_length(builder, block)}
     if sizes.keys() <= pins.sizes.keys():
         return pins
     return replace(pins, sizes={**sizes, **pins.sizes})

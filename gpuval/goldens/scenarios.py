@@ -47,4 +47,4 @@ def find_vertex_under_test(subject: CheckedShader) -> EntryPointPair | None:
 def find_named_outputs(staged: Staged) -> dict[str, Output]:
     """Return the outputs of an input's Job, by the names that records know them by. They have no tolerance."""
     members = members_of(staged.builder)
-    return {name: Output(member.memory.name, member.field) for name, member in members.items() if member.memory.output}
+    return {name: Output(member.block.name, member.field) for name, member in members.items() if member.block.output}

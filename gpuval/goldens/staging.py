@@ -36,7 +36,7 @@ class Staged:
 def members_of(builder: JobBuilder) -> dict[str, InputField]:
     """Return each member of each resource by a unique name. Where the shader repeats a name, primes are added."""
     members: dict[str, InputField] = {}
-    for block in builder.memories:
+    for block in builder.blocks:
         for field in block.fields:
             name = field.name
             while name in members:
@@ -48,10 +48,10 @@ def members_of(builder: JobBuilder) -> dict[str, InputField]:
 
 def make_sample(builder: JobBuilder, inputs: Inputs) -> StoredInput:
     """Store one input. A specialisation constant left at its default is not stored, so that an edit of that shows."""
-    pinned = {member.memory for member, _ in builder.pinned}
+    pinned = {member.block for member, _ in builder.pinned}
     stored = {}
     for name, member in members_of(builder).items():
-        block = member.memory
+        block = member.block
         if block.role != "target" and (block in pinned or inputs[block.name] != block.default):
             stored[name] = StoredMember(member.field, member.get(inputs).copy())
     return StoredInput(_describe_setup(builder), stored).with_hash()
@@ -63,13 +63,13 @@ def _describe_setup(builder: JobBuilder) -> Setup:
     namesakes = [
         each for each in runnable_entries(builder.flow.ctx) if each.name == entry.name and each.stage != "vertex"
     ]
-    extents = {block.name: extent for block in builder.memories if (extent := extent_of(builder, block))}
+    extents = {block.name: extent for block in builder.blocks if (extent := extent_of(builder, block))}
     return Setup(
         entry=entry.name,
         groups=pins.groups or builder.groups,
         size=pins.size or builder.size,
         sizes=extents | dict(pins.sizes),
-        formats={block.name: block.format for block in builder.memories if block.format},
+        formats={block.name: block.format for block in builder.blocks if block.format},
         linear=samplers.linear,
         stretch=options.stretch,
         lone=options.lone,
@@ -135,7 +135,7 @@ def _make_builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
     if changed := _find_changed_pin(pins, setup):
         raise InputError(f"the case's {changed} has changed")
     # What the shader no longer uses is left out: an edit that drops an input is still held to the outputs.
-    blocks = JobBuilder(flow, pins).memories
+    blocks = JobBuilder(flow, pins).blocks
     used = {block.name for block in blocks}
     open_ended = {block.name for block in blocks if block.open_ended}
     pins = replace(
@@ -176,9 +176,9 @@ def _fill_inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_n
     """Write the stored values into the buffers and images of the shader as it is now."""
     blank = InputGenerator(builder, 0, False, 0).blank
     data = {name: bytearray(content) for name, content in blank.items()}
-    free = {(member.memory, member.field) for member in builder.free}
+    free = {(member.block, member.field) for member in builder.free}
     for name, member in members_of(builder).items():
-        block = member.memory
+        block = member.block
         is_pinned = (block, member.field) not in free
         may_be_absent = zero_new or (block.role == "spec" and not is_pinned)
         if block.role == "target" or (may_be_absent and name not in stored):
@@ -192,7 +192,7 @@ def _fill_inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_n
 
 def check_outputs(builder: JobBuilder, sample: StoredInput, answer: StoredOutputs) -> None:
     """Raise an InputError unless the shader still has the outputs of an answer, with the same types, and no others."""
-    outputs = {name: member for name, member in members_of(builder).items() if member.memory.output}
+    outputs = {name: member for name, member in members_of(builder).items() if member.block.output}
     if gone := answer.outputs.keys() - outputs.keys():
         raise InputError(f"the output {min(gone)!r} is gone")
     for name, member in outputs.items():

@@ -14,7 +14,7 @@ from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.compare.arrays import Array
 from gpuval.harness.options import USUAL_OPTIONS, DispatchOptions
 from gpuval.harness.resources.bindings import FREE_SIZES, Bindings, Defaults
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, input_fields
 from gpuval.harness.resources.image_sizes import image_sizes
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
 from gpuval.harness.resources.texels import all_texels
@@ -72,7 +72,7 @@ def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
 class JobBuilder(Launch):
     """The resources that were made up for one entry point, from which it builds a Job for any module and inputs.
 
-    `memories` are the blocks of all resources, and `outputs` those that are read back. Of their fields, the user's
+    `blocks` are the blocks of all resources, and `outputs` those that are read back. Of their fields, the user's
     values are `pinned`, and the rest are `free`.
     """
 
@@ -104,34 +104,32 @@ class JobBuilder(Launch):
         self.sizing_constants: list[InputField] = []  # those of them that the user left open
         self._add_spec_constants()
 
-        self.memories, self.lengths = self.resources.memories, self.resources.lengths
-        self.total_bytes = sum(block.size for block in self.memories)
+        self.blocks, self.lengths = self.resources.blocks, self.resources.lengths
+        self.total_bytes = sum(block.size for block in self.blocks)
         self.large = self.total_bytes > LARGE_BYTES
-        self.outputs = [block for block in self.memories if block.output]
+        self.outputs = [block for block in self.blocks if block.output]
         if self.large:
             written = {*flow.may_write, *also_written}
             self.outputs = [block for block in self.outputs if block.role == "target" or block.place in written]
-        self.pinned = resolve(pins, self.memories)
+        self.pinned = resolve(pins, self.blocks)
         self.free = self._find_free()
         self._last_texels: dict[ResourceBlock, tuple[bytes, bytes]] = {}
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _has_unfilterable_texture(self) -> bool:
         """Tell whether the user gave a texture of 32-bit floats, which no phone need filter."""
-        for block in self.resources.memories:
+        for block in self.resources.blocks:
             is_given = block.name in self.pins.values or block.name in self.pins.formats
             if is_given and block.role == "image" and not block.output and re.fullmatch(r"R32\w*_SFLOAT", block.format):
                 return True
         return False
 
     def _find_free(self) -> list[InputField]:
-        pinned = {(each.memory, each.field) for each, _ in self.pinned}
+        pinned = {(each.block, each.field) for each, _ in self.pinned}
         # A value in a second view of a buffer leaves nothing free in the first.
         pinned_by_view = {block for block, field in pinned if field in block.views}
-        fields = columns(self.memories)
-        return [
-            each for each in fields if each.memory not in pinned_by_view and (each.memory, each.field) not in pinned
-        ]
+        fields = input_fields(self.blocks)
+        return [each for each in fields if each.block not in pinned_by_view and (each.block, each.field) not in pinned]
 
     def _bind(self, linear: bool) -> Bindings:
         """Return a resource for every descriptor of the user's shaders in this stage."""
@@ -179,7 +177,7 @@ class JobBuilder(Launch):
     @cached_property
     def image_sizes(self) -> list[tuple[InputField, Array]]:
         """The uniforms that are to agree with the sizes of the images, each with the value that does."""
-        return list(image_sizes(self.flow, self.memories, self.free)) if self.options.variation.sampling else []
+        return list(image_sizes(self.flow, self.blocks, self.free)) if self.options.variation.sampling else []
 
     def _add_spec_constants(self) -> None:
         """Make one block for each SpecId. A constant that sizes something is an input only if the user gave it."""
@@ -207,7 +205,7 @@ class JobBuilder(Launch):
         for flow in self.stage.flows:
             if flow.writes_resources:
                 yield from STORE_FEATURES[flow.interface.entry.stage]
-        for block in self.memories:
+        for block in self.blocks:
             if block.role in ("uniform", "storage") and any(map(_needs_scalar_layout, block.fields)):
                 yield "scalarBlockLayout"
             elif block.role == "uniform" and block.place != PUSH:
@@ -219,7 +217,7 @@ class JobBuilder(Launch):
         """Return the number of elements in a runtime array: the least, where there is an array of buffers."""
         if array.place == POINTED:
             return self.resources.defaults.length
-        size = min(block.size for block in self.memories if block.place == array.place)
+        size = min(block.size for block in self.blocks if block.place == array.place)
         return (size - array.offset) // array.stride
 
     def job(self, module: bytes, inputs: Inputs, control: bytes | None = None) -> Job:
@@ -228,7 +226,7 @@ class JobBuilder(Launch):
         An instrumented module takes `control`. In serial runs, any other module must come from `take_turns`.
         """
         resources, spec = dict(self.resources.templates), list(self._sizing_values)
-        for block in self.memories:
+        for block in self.blocks:
             data, template = inputs[block.name], resources.get(block.name)
             if isinstance(template, Image):
                 data = self._texels_for(block, data, template)
@@ -285,7 +283,7 @@ class JobBuilder(Launch):
             if constant.spec_id is not None and constant.spec_id in self.flow.layout.spec:
                 choices[constant.field.name] = str(self.flow.layout.spec[constant.spec_id])
         sizes = []
-        for block in self.memories:
+        for block in self.blocks:
             for field in block.open_ended[:1]:
                 extent = field.shape[: field.grid or 1][::-1]
                 sizes.append(f"{field.name} {'x'.join(map(str, extent))}")
@@ -301,7 +299,7 @@ class JobBuilder(Launch):
     @property
     def has_runtime_arrays(self) -> bool:
         """Whether some storage buffer has an array of the default length, which `stretch` would make longer."""
-        fields = (field for block in self.memories if block.role == "storage" for field in block.fields)
+        fields = (field for block in self.blocks if block.role == "storage" for field in block.fields)
         return any(self.resources.defaults.length in field.shape for field in fields)
 
 

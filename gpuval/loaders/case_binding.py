@@ -177,7 +177,7 @@ def _bind_expectations(expect: Mapping[str, Array], builder: JobBuilder) -> dict
 def _bind_tolerances(case: Case, builder: JobBuilder) -> dict[str, Tolerance]:
     """Return the tolerance of each output that has one of its own, by the member's full name."""
     outputs = list_outputs(builder)
-    known = {name: member for member in outputs for name in (member.field.name, member.memory.name)}
+    known = {name: member for member in outputs for name in (member.field.name, member.block.name)}
     for name, tolerance in case.tolerances.items():
         if name not in known:
             raise unknown_name(name, "output", known)
@@ -192,7 +192,7 @@ def _bind_tolerances(case: Case, builder: JobBuilder) -> dict[str, Tolerance]:
 
 def _find_tolerance(member: InputField, tolerances: Mapping[str, Tolerance]) -> Tolerance | None:
     """Return the tolerance that is given for a member, or else for its whole block."""
-    return tolerances.get(member.field.name) or tolerances.get(member.memory.name)
+    return tolerances.get(member.field.name) or tolerances.get(member.block.name)
 
 
 def _fit_tolerance(member: InputField, tolerance: Tolerance) -> Tolerance:

@@ -68,7 +68,7 @@ def _add_implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
     if flow.interface.entry.has_workgroups and pins.sizes and not pins.groups:
         pins = _add_dispatch(pins, builder)
     # One expected value stands for an element for each invocation, and not for the spare elements beyond those.
-    expected_blocks = {find_member(name, "output", list_outputs(builder)).memory for name in expect}
+    expected_blocks = {find_member(name, "output", list_outputs(builder)).block for name in expect}
     filled = sorted(block.name for block in expected_blocks if runtime_length(builder, block))
     return replace(pins, sizes=dict.fromkeys(filled, (JobBuilder(flow, pins).lanes,)) | dict(pins.sizes))
 
@@ -79,7 +79,7 @@ def _add_framebuffer(pins: Pins, given: Mapping[str, Array], blank: JobBuilder) 
     is_fragment = blank.flow.interface.entry.stage == "fragment"
     for member in list_outputs(blank) + list_inputs(blank):
         for name in given.keys() & names(member):
-            value, block = given[name], member.memory
+            value, block = given[name], member.block
             if is_fragment and block.role in ("target", "varying") and value.ndim == len(member.field.shape):
                 height, width = value.shape[:2]
                 size = size or (width, height)
@@ -90,10 +90,10 @@ def _add_framebuffer(pins: Pins, given: Mapping[str, Array], blank: JobBuilder) 
 
 def _add_sizes(pins: Pins, builder: JobBuilder) -> Pins:
     """Fix the size of each buffer and image that was given a whole array or a size, and the format of such an image."""
-    sized = {member.memory for member, value in builder.pinned if value.shape == member.field.shape}
-    sized |= {member.memory for member in list_inputs(builder) if pins.sizes.keys() & set(names(member))}
-    sized |= {block for block in builder.memories if block.name in pins.sizes}
-    extents = {block.name: extent_of(builder, block) for block in builder.memories if block in sized}
+    sized = {member.block for member, value in builder.pinned if value.shape == member.field.shape}
+    sized |= {member.block for member in list_inputs(builder) if pins.sizes.keys() & set(names(member))}
+    sized |= {block for block in builder.blocks if block.name in pins.sizes}
+    extents = {block.name: extent_of(builder, block) for block in builder.blocks if block in sized}
     formats = {block.name: block.format for block in sized if block.role == "image"}
     sizes = {name: extent for name, extent in extents.items() if extent}
     return replace(pins, sizes=sizes, formats={**pins.formats, **formats})
@@ -103,7 +103,7 @@ def _add_dispatch(pins: Pins, builder: JobBuilder) -> Pins:
     """Dispatch an invocation for each element of the largest given array or image. Others of its kind get its size."""
     _, rows, layers = builder.grid
     axes = 1 + (rows > 1) + (layers > 1)
-    alike = [block.name for block in builder.memories if len(extent_of(builder, block)) == axes]
+    alike = [block.name for block in builder.blocks if len(extent_of(builder, block)) == axes]
     largest = max((pins.sizes[name] for name in alike if name in pins.sizes), key=np.prod, default=None)
     if not largest:
         return pins
@@ -122,12 +122,12 @@ def _pad_to_whole_workgroups(pins: Pins, flow: Flow) -> Pins:
         return pins
     group_width, _, _ = flow.interface.local_size
     last_group = range(builder.lanes - group_width + 1, builder.lanes)
-    short = {block for block in builder.memories if runtime_length(builder, block) in last_group}
+    short = {block for block in builder.blocks if runtime_length(builder, block) in last_group}
     sizes = {**pins.sizes, **{block.name: (builder.lanes,) for block in short}}
     longer = list_inputs(JobBuilder(flow, replace(pins, values={}, sizes=sizes)))
     values = dict(pins.values)
     for name, (member, value) in zip(pins.values, builder.pinned, strict=True):
-        if member.memory in short and value.shape == member.field.shape:
+        if member.block in short and value.shape == member.field.shape:
             values[name] = extended(value, find_member(name, "input", longer).field.shape)
     return replace(pins, values=values, sizes=sizes)
 
@@ -136,7 +136,7 @@ def _draw(name: str, random: Random, builder: JobBuilder) -> Array:
     """Draw an input's values. Its name is part of the seed, so no two inputs are alike, and a new one changes none."""
     member = find_member(name, "input", list_inputs(builder))
     dice, shape = Dice(random.seed << 32 | zlib.crc32(name.encode())), member.field.shape
-    if np.dtype(member.field.dtype).kind == "f" or member.memory.format.endswith(("NORM", "SRGB")):
+    if np.dtype(member.field.dtype).kind == "f" or member.block.format.endswith(("NORM", "SRGB")):
         return fit(name, np.asarray(random.low + dice.unit(shape) * (random.high - random.low)), member)
     if random.low % 1 or random.high % 1 or not -(2**62) <= random.low <= random.high <= 2**62:
         raise InputError(f"{name!r} holds integers, so its random range must be whole numbers within 2**62")

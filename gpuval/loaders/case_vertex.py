@@ -57,7 +57,7 @@ def bind_vertex_shader(modules: ModulePair, given: ModulePair | None) -> ModuleP
     entry = runnable_entries(ctx, alone)[0]
     alone = replace(alone, entry=entry.name, vertices=modules.pins.vertices or USUAL_VERTICES)
     blank = JobBuilder(flow_of(ctx, entry), alone)
-    known = {name for member in list_inputs(blank) for name in (*names(member), member.memory.name)}
+    known = {name for member in list_inputs(blank) for name in (*names(member), member.block.name)}
 
     def keep_known(by_name: Mapping[str, _Setting]) -> dict[str, _Setting]:
         return {name: value for name, value in by_name.items() if name in known}

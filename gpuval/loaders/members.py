@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField, columns, views
+from gpuval.harness.resources.blocks import InputField, input_fields, views
 from gpuval.harness.resources.pins import names, unknown_name
 
 
 def list_inputs(builder: JobBuilder) -> list[InputField]:
     """Return every member that a case can give a value to, but for the constants that size an array."""
-    return [*views(builder.memories), *columns(builder.memories)]
+    return [*views(builder.blocks), *input_fields(builder.blocks)]
 
 
 def list_outputs(builder: JobBuilder) -> list[InputField]:

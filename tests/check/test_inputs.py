@@ -34,7 +34,7 @@ def outputs(worker, original, module, run):
     given = {("binding", 0, 0): run.get("src"), ("binding", 0, 2): run.get("ubo"), ("push", 0, 0): run.get("push")}
     given |= {("spec", int(id), 0): [value] for id, value in run.get("spec", {}).items()}
     inputs = InputGenerator(builder, 0, False, 0).blank
-    inputs |= {m.name: words(given[m.place]).ljust(m.size, b"\0") for m in builder.memories if given.get(m.place)}
+    inputs |= {m.name: words(given[m.place]).ljust(m.size, b"\0") for m in builder.blocks if given.get(m.place)}
     place = ("output", 0, 0) if picture else ("binding", 0, run.get("dst_binding", 1))
     name = next(memory.name for memory in builder.outputs if memory.place == place)
     return np.frombuffer(worker.run(builder.job(module, inputs)).data[name], "<u4")

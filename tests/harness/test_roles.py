@@ -64,5 +64,5 @@ def test_a_constant_of_zero_leaves_its_value_to_an_input():
 def test_an_array_that_bounds_a_loop_is_data_and_no_parameter():
     roles = roles_in(SPARSE)
     assert (roles.parameters, roles.has_extents) == ([], False)
-    assert [each.memory.place for each in roles.loop_data] == [("binding", 0, 2)]
+    assert [each.block.place for each in roles.loop_data] == [("binding", 0, 2)]
     assert roles.index_data == roles.loop_data

@@ -8,7 +8,7 @@ from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.shrink import odd_floats
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
-from gpuval.harness.resources.blocks import columns
+from gpuval.harness.resources.blocks import input_fields
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pairs.modules import rewritten
 from gpuval.spirv.edit.context import Context
@@ -53,7 +53,7 @@ def test_the_band_has_runs_of_its_own():
 
 def test_padding_is_left_alone():
     values = values_for(input_binary("rt_std140_padding"))
-    block = next(each.memory for each in columns(values.builder.memories) if each.field.name == "tail")
+    block = next(each.block for each in input_fields(values.builder.blocks) if each.field.name == "tail")
     filled = np.frombuffer(values.make(STYLES[0])[block.name], "<u4") != 0
     assert np.flatnonzero(filled).tolist() == [0, 1, 4, 5, 8, 12, 16, 17, 18, 19]
 

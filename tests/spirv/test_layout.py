@@ -39,7 +39,7 @@ def test_names_and_places_agree_with_the_compiler_on_random_blocks(lavapipe):
     prebuild(probes)
     picks = []
     for probe in probes:
-        fields = next(memory for memory in builder_of(probe).memories if memory.name == "b").fields
+        fields = next(memory for memory in builder_of(probe).blocks if memory.name == "b").fields
         picks.append([(field, [dice.randrange(n) for n in field.shape]) for field in fields])
     bodies = [" ".join(f"dst[{n}] = {f.element(at)};" for n, (f, at) in enumerate(each)) for each in picks]
     readers = [
@@ -73,8 +73,8 @@ def test_the_interface_lists_only_what_is_used():
 def test_an_array_is_sized_by_a_specialisation_expression():
     block = "layout(constant_id = 0) const int N = 3; layout(std430, binding = 3) buffer B { float v[N * 2 + 1]; } b;"
     builder = builder_of(compute("b.v[0] = x;", block))
-    assert next(memory for memory in builder.memories if memory.name == "b").fields[0].shape == (7,)
-    assert not any(memory.role == "spec" for memory in builder.memories)
+    assert next(memory for memory in builder.blocks if memory.name == "b").fields[0].shape == (7,)
+    assert not any(memory.role == "spec" for memory in builder.blocks)
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def _shows_often_enough(shown: Mapping[AuditTrial, Occurrence], ran: list[AuditT
         # Nothing says which of two inputs is the larger.
         lanes_met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in shown_on_fair)
         return lanes_met >= NEARLY_ALL * sum(int(each.lanes_at(risk.at).sum()) for each in fair)
-    uniforms = {each.memory.place for each in guessed if each.memory.role == "uniform"}
+    uniforms = {each.block.place for each in guessed if each.block.role == "uniform"}
     if uniforms and all(place in uniforms for place, _ in flow.sources(deciding)):
         return len(shown_on_fair) >= NEARLY_ALL * len(fair)
     if len(shown_on_fair) >= FAIR_SHARE * len(fair):
@@ -136,9 +136,9 @@ def _find_mode_blocks(trial: AuditTrial) -> Iterator[Instruction]:
     """Yield the labels of the blocks that integers or flags switch on for a whole dispatch or draw."""
     flow = trial.flow
     switches = {
-        (each.memory.place, each.field.members)
+        (each.block.place, each.field.members)
         for each in trial.setup.values.free
-        if each.memory.role in ("uniform", "spec") and not holds_floats(each)
+        if each.block.role in ("uniform", "spec") and not holds_floats(each)
     }
     if not switches:
         return

@@ -27,8 +27,8 @@ def find_measured_buffers(trial: AuditTrial, conditions: Iterable[int]) -> list[
     queries = (each for each in tested if each.opcode == Op.ArrayLength)
     places = {place for query in queries for place in flow.places_of(query.operand_ids()[0])}
     found = []
-    for buffer in builder.memories:
-        has_values = any(input.memory is buffer for input, _ in builder.pinned)
+    for buffer in builder.blocks:
+        has_values = any(input.block is buffer for input, _ in builder.pinned)
         names = {buffer.name, *(array.name for array in buffer.open_ended)}
         if buffer.place in places and not has_values and names.isdisjoint(builder.pins.sizes):
             found.append(buffer.name)
@@ -112,6 +112,6 @@ def _list_values_behind_faults(trial: AuditTrial) -> list[int]:
 
 def _is_adjustable(input: InputField) -> bool:
     """Tell whether an input may be an index, a count or a scale whose range only the application knows."""
-    meaning, role = meaning_of(input.field.name), input.memory.role
+    meaning, role = meaning_of(input.field.name), input.block.role
     unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
     return role != "spec" and (not holds_floats(input) or meaning is Meaning.INDEX or unknown_scale)

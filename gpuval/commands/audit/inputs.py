@@ -251,7 +251,7 @@ class TrialMaker:
 
     def _vary_in_same_mode(self, trial: AuditTrial, held: frozenset[InputField]) -> Iterator[AuditTrial]:
         """Yield two fresh inputs that keep the uniforms and constants which were steered."""
-        modes = [each for each in held if each.memory.role in ("uniform", "spec")]
+        modes = [each for each in held if each.block.role in ("uniform", "spec")]
         if not modes:
             return
         setup = self._set_up_slopes(trial, trial.setup.builder.pins) or trial.setup

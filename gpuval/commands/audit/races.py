@@ -75,7 +75,7 @@ def _is_absent_in_a_fitting_shape(trial: AuditTrial, race: Race, races_by_trial:
     flow = trial.flow
     addresses = [*_list_address_values(flow, race.write), *_list_address_values(flow, race.other)]
     feeding = trial.setup.values.feeding(flow, addresses)
-    if not any(each.memory.role == "uniform" and not holds_floats(each) for each in feeding):
+    if not any(each.block.role == "uniform" and not holds_floats(each) for each in feeding):
         return False
     for shaped, races in races_by_trial.items():
         is_free_of_it = shaped.setup.shape and all(other.write is not race.write for other in races)

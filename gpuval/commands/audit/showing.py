@@ -76,7 +76,7 @@ def describe_inputs(trial: AuditTrial, ids: Iterable[int], lane: int) -> dict[st
         each
         for place, members in trial.flow.sources(ids)
         for each in fields
-        if each.memory.place == place and each.field.members[: len(members)] == members
+        if each.block.place == place and each.field.members[: len(members)] == members
     ]
     z, y, x = map(int, np.unravel_index(lane, builder.grid[::-1]))
     described = {
@@ -93,11 +93,11 @@ def describe_inputs(trial: AuditTrial, ids: Iterable[int], lane: int) -> dict[st
 def _describe_input(trial: AuditTrial, input: InputField, x: int, y: int) -> str:
     """Return an input's value at one pixel or vertex, or all of it if it is the same for each."""
     values, zoom = input.get(trial.inputs), trial.setup.builder.options.variation.zoom
-    if input.memory.role == "varying" and zoom:  # it is interpolated across a triangle of several pixels
+    if input.block.role == "varying" and zoom:  # it is interpolated across a triangle of several pixels
         return f"about {_format_values(values[y // zoom, x // zoom])}"
-    if input.memory.role == "varying":
+    if input.block.role == "varying":
         return _format_values(values[y, x])
-    if input.memory.role == "attribute" and trial.flow.interface.entry.stage == "vertex":
+    if input.block.role == "attribute" and trial.flow.interface.entry.stage == "vertex":
         return _format_values(values[x])
     return _format_values(values)
 

@@ -102,8 +102,8 @@ def _find_given_constants(plan: CheckPlan) -> dict[int, int]:
         return {}
     constants = {}
     for member, value in JobBuilder(pairs_of(modules)[0].original.flow, modules.pins).pinned:
-        if member.memory.role == "spec":
-            spec_id = member.memory.place[1]
+        if member.block.role == "spec":
+            spec_id = member.block.place[1]
             constants[spec_id] = int.from_bytes(value.tobytes(), "little")
     return constants
 

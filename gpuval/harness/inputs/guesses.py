@@ -37,7 +37,7 @@ def specialisations(values: InputGenerator, flow: Flow, ids: Sequence[int], inpu
 
 def _combined_with(flow: Flow, constant: InputField) -> list[int]:
     """Return the integers in the constant expressions that use a specialisation constant. 0 counts only by itself."""
-    declarations = [flow.ctx.definition(id) for id, place in flow.places.items() if place == constant.memory.place]
+    declarations = [flow.ctx.definition(id) for id, place in flow.places.items() if place == constant.block.place]
     expressions = flow.graph.forward_slice(declarations, by_control=False, only=[Op.SpecConstantOp])
     in_order = sorted(expressions, key=lambda expression: expression.origin or 0)
     numbers = [number for expression in in_order for number in _integer_operands(flow, expression)]

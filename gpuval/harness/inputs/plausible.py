@@ -90,11 +90,11 @@ class PlausibleInputs:
         """The inputs in `kept` stay as they come."""
         self._builder = builder = values.builder
         self._fields = [
-            each for each in values.free if each not in kept and each.role != "spec" and not each.memory.views
+            each for each in values.free if each not in kept and each.role != "spec" and not each.block.views
         ]
         self._modes = _find_modes(values, builder.flow)
         self._normalised = _find_normalised(values, builder.flow)
-        self._image_sizes = dict(image_sizes(builder.flow, builder.memories, self._fields))
+        self._image_sizes = dict(image_sizes(builder.flow, builder.blocks, self._fields))
 
     def over(self, inputs: Inputs, dice: Dice, number: int) -> Inputs:
         """Return the inputs with plausible values laid over them. `number` counts the sets, to give modes turns."""

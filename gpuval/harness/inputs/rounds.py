@@ -302,4 +302,4 @@ def _hash_of(state: State) -> int:
 
 def _is_at_default(input_field: InputField, inputs: Inputs) -> bool:
     """Tell whether it is a specialisation constant that has the value which the module gives it."""
-    return input_field.role == "spec" and inputs[input_field.memory.name] == input_field.memory.default
+    return input_field.role == "spec" and inputs[input_field.block.name] == input_field.block.default

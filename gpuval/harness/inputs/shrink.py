@@ -136,7 +136,7 @@ def name_inputs(inputs: Inputs, input_fields: Sequence[InputField]) -> dict[str,
 def _name_values(input_field: InputField, values: Array) -> Iterator[tuple[str, str]]:
     field = input_field.field
     if input_field.role == "spec":
-        if values.tobytes() != input_field.memory.default:
+        if values.tobytes() != input_field.block.default:
             yield field.name, str(values[()])
         return
     indices = np.argwhere(_is_nonzero(values))

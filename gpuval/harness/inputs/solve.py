@@ -44,7 +44,7 @@ class Budget(Struct):
         if trace is None:
             self.left -= 4 * _COMPILE_COST
             return
-        constants = tuple(inputs[block.name] for block in builder.memories if block.role == "spec")
+        constants = tuple(inputs[block.name] for block in builder.blocks if block.role == "spec")
         compile_cost = 0 if constants in self._compiled else _compile_cost(builder)
         self.left -= trace.cost + compile_cost
         self._compiled.add(constants)

@@ -120,7 +120,7 @@ class InputGenerator:
         self.epsilon = epsilon or DEFAULT_EPSILON
         self.float_constants, self.integer_constants = _constants_of(builder.flow)
         self._special_values: dict[tuple[str, Spice], Array] = {}  # by dtype and spice
-        self.blank = {block.name: _blank_bytes(block) for block in builder.memories}
+        self.blank = {block.name: _blank_bytes(block) for block in builder.blocks}
         for input_field, value in builder.pinned:
             self.blank = input_field.set(self.blank, value)
 
@@ -132,15 +132,15 @@ class InputGenerator:
             for input_field in self.free if change is None else change:
                 if input_field.role == "spec" and not style.specialise:
                     continue
-                name = input_field.memory.name
+                name = input_field.block.name
                 if name not in changed:
                     changed[name] = bytearray(start[name])
                 # Bits that are random as integers would be wild in a view that takes them for floats.
                 for filled in (input_field, *_float_views_over(input_field)):
                     self._fill(filled, changed[name], style)
             for uniform, size in self.builder.image_sizes:
-                if uniform.memory.name in changed and (change is None or uniform in change):
-                    uniform.view(changed[uniform.memory.name])[...] = size
+                if uniform.block.name in changed and (change is None or uniform in change):
+                    uniform.view(changed[uniform.block.name])[...] = size
         return start | {name: bytes(changed.pop(name)) for name in list(changed)}  # frees each as it is copied
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
@@ -150,12 +150,12 @@ class InputGenerator:
         """
         by_place = defaultdict(list)
         for input_field in self.free:
-            by_place[input_field.memory.place].append(input_field)
+            by_place[input_field.block.place].append(input_field)
         found = []
         for place, members in flow.sources(ids):
             for input_field in by_place[place]:
                 # Through another view of the buffer, the members may stand for any of its bytes.
-                if input_field.memory.views or input_field.field.members[: len(members)] == members:
+                if input_field.block.views or input_field.field.members[: len(members)] == members:
                     found.append(input_field)
         return sorted(dict.fromkeys(found), key=lambda input_field: input_field.role == "spec")
 
@@ -166,7 +166,7 @@ class InputGenerator:
             return value in (0, 1)
         if not input_field.is_float:
             return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
-        if input_field.memory.format == DEPTH and not 0 <= value <= 1:
+        if input_field.block.format == DEPTH and not 0 <= value <= 1:
             return False
         return not self.finite or value == 0 or float(np.finfo(dtype).tiny) <= abs(value) <= float(np.finfo(dtype).max)
 
@@ -181,7 +181,7 @@ class InputGenerator:
             target[start : start + len(values)] = values[: len(target) - start]
 
     def _values_for(self, input_field: InputField, dtype: np.dtype[Any], style: Style) -> Array:
-        dice, shape, format = self.dice, input_field.field.shape, input_field.memory.format
+        dice, shape, format = self.dice, input_field.field.shape, input_field.block.format
         if input_field.is_bool:
             return dice.below(2, shape)
         if format.endswith(("NORM", "SRGB", "PACK32")):
@@ -310,7 +310,7 @@ def _is_picture(input_field: InputField) -> bool:
 
 def _float_views_over(input_field: InputField) -> list[InputField]:
     """Return the floats in other views of a block of integers, once its last field has been filled."""
-    block = input_field.memory
+    block = input_field.block
     if any(map(holds_floats, block.fields)) or input_field.field != block.fields[-1]:
         return []
     return [InputField(block, field) for field in block.views if holds_floats(field)]
@@ -323,7 +323,7 @@ def _shortened(input_field: InputField) -> InputField:
         return input_field
     length, *inner = field.shape
     rows = max(1, _MAX_DISTINCT * length // field.size) | 1  # odd, so that the period fits no tile
-    return InputField(input_field.memory, replace(field, shape=(min(rows, length), *inner)))
+    return InputField(input_field.block, replace(field, shape=(min(rows, length), *inner)))
 
 
 def _constants_of(flow: Flow) -> tuple[list[float], list[int]]:

@@ -61,4 +61,4 @@ def _carry_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
 
 def _name_of(input_field: InputField) -> tuple[str, str]:
     """Return a name that the input has in every round."""
-    return input_field.memory.name, input_field.field.path
+    return input_field.block.name, input_field.field.path

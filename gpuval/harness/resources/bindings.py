@@ -66,7 +66,7 @@ class Bindings(Struct):
 
     defaults: Defaults
     pins: Pins
-    memories: list[ResourceBlock] = []
+    blocks: list[ResourceBlock] = []
     templates: dict[str, Buffer | Image | Sampler] = {}  # all of each resource but its bytes, by name
     bindings: list[Binding] = []
     push: str | None = None  # the name of the push constants' block
@@ -95,7 +95,7 @@ class Bindings(Struct):
         else:
             descriptors = [self._add_image(layout, resource, label) for label in labels]
         if kind == "combined_image_sampler":
-            holds_integers = self.memories[-1].format.endswith("INT")
+            holds_integers = self.blocks[-1].format.endswith("INT")
             sampler = self._add_sampler(resource_place(resource), can_filter=not holds_integers)
             descriptors = [replace(descriptor, sampler=sampler) for descriptor in descriptors]
         (attachment,) = layout.ctx.decoration(resource.variable, Decoration.InputAttachmentIndex) or (0,)
@@ -104,16 +104,16 @@ class Bindings(Struct):
 
     def remember(self, block: ResourceBlock, template: Buffer | Image | None) -> None:
         """Add a block, with the resource that its bytes go into if it is one by itself."""
-        if block.size + sum(other.size for other in self.memories) > MAX_RESOURCE_BYTES:
+        if block.size + sum(other.size for other in self.blocks) > MAX_RESOURCE_BYTES:
             limit = MAX_RESOURCE_BYTES >> 20
             raise UnsupportedError(f"with {block.name}, the resources are over the limit of {limit} MiB")
-        self.memories.append(block)
+        self.blocks.append(block)
         if template:
             self.templates[block.name] = template
 
     def unique(self, name: str) -> str:
         """Return the name in printable form, with primes added until no block has it."""
-        name, taken = printable(name), {block.name for block in self.memories}
+        name, taken = printable(name), {block.name for block in self.blocks}
         while name in taken:
             name += "'"
         return name
@@ -247,7 +247,7 @@ class Bindings(Struct):
 
     def _varied_texture_size(self, resource: Resource, image: ImageType) -> tuple[int, int] | None:
         """Return, where sampling varies, a size for a texture that is neither square nor that of the one before."""
-        defaults, number = self.defaults, len(self.memories) + self.defaults.sampling
+        defaults, number = self.defaults, len(self.blocks) + self.defaults.sampling
         if not defaults.sampling or resource.kind.startswith("storage") or image.dim == Dim.SubpassData:
             return None
         if resource_place(resource) in defaults.fetched:
@@ -263,7 +263,7 @@ class Bindings(Struct):
             return 12 if image.arrayed else 6, side, side
         width, height = defaults.framebuffer if image.dim == Dim.SubpassData else varied or defaults.extent
         if defaults.uneven >= FREE_SIZES:
-            dice = Random(defaults.uneven * 64 + len(self.memories))
+            dice = Random(defaults.uneven * 64 + len(self.blocks))
             width, height = _random_side(width, dice), _random_side(height, dice)
         by_dim = {Dim.Buffer: (defaults.length,), Dim._1D: (width,), Dim._3D: (LAYERS, height, width)}
         grid = by_dim.get(image.dim, (height, width))

@@ -37,28 +37,28 @@ class InputField(Struct, frozen=True, eq=False):
     In `buffer { Light lights[]; }`, the `color` of all the lights is one InputField.
     """
 
-    memory: ResourceBlock  # the block that holds it
+    block: ResourceBlock  # the block that holds it
     field: Field  # its type, and its layout in that block
     component: tuple[int, ...] | None = None  # one component of a vector or a matrix, or None for all
 
     @property
     def role(self) -> Role:
-        return self.memory.role
+        return self.block.role
 
     @property
     def source(self) -> Source:
         """Its name in the dependence graph."""
-        return self.memory.place, self.field.members
+        return self.block.place, self.field.members
 
     @property
     def spec_id(self) -> int | None:
         """Its SpecId, if it is a specialisation constant."""
-        return self.memory.place[1] if self.role == "spec" else None
+        return self.block.place[1] if self.role == "spec" else None
 
     @property
     def default(self) -> Any:
         """The value that the module gives a specialisation constant, and 0 for any other input."""
-        return np.frombuffer(self.memory.default, self.field.dtype)[0] if self.role == "spec" else 0
+        return np.frombuffer(self.block.default, self.field.dtype)[0] if self.role == "spec" else 0
 
     @property
     def is_float(self) -> bool:
@@ -84,18 +84,18 @@ class InputField(Struct, frozen=True, eq=False):
 
     def get(self, inputs: Inputs) -> Array:
         """Return its values in these inputs."""
-        return self.view(inputs[self.memory.name])
+        return self.view(inputs[self.block.name])
 
     def set(self, inputs: Inputs, values: Any, where: Any = True) -> Inputs:
         """Return a copy of the inputs in which it has these values, in the elements that the mask `where` picks."""
-        data = bytearray(inputs[self.memory.name])
+        data = bytearray(inputs[self.block.name])
         with np.errstate(all="ignore"):
             np.copyto(self.view(data), values, casting="unsafe", where=where)
-        return inputs | {self.memory.name: bytes(data)}
+        return inputs | {self.block.name: bytes(data)}
 
     def components(self) -> list["InputField"]:
         """Return an InputField for each of its scalar components."""
-        return [InputField(self.memory, self.field, index) for index in np.ndindex(self.element_shape)]
+        return [InputField(self.block, self.field, index) for index in np.ndindex(self.element_shape)]
 
 
 def holds_floats(field: Field) -> bool:
@@ -107,7 +107,7 @@ def view(field: Field, data: bytes | bytearray) -> Array:
     return np.ndarray(field.shape, field.dtype, data, field.offset, field.strides)
 
 
-def columns(blocks: Iterable[ResourceBlock]) -> Iterator[InputField]:
+def input_fields(blocks: Iterable[ResourceBlock]) -> Iterator[InputField]:
     """Yield all that can be given a value. Targets start from a fixed one, and the device fills in addresses."""
     for block in blocks:
         if block.role != "target":

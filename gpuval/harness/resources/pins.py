@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.compare.arrays import Array
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, columns, views
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, input_fields, views
 from gpuval.harness.resources.formats import USUAL_FORMATS, Fit, texel
 
 
@@ -47,7 +47,7 @@ def unknown_name(name: str, what: str, choices: Iterable[str]) -> InputError:
 
 def names(input_field: InputField) -> tuple[str, ...]:
     """Return the names that a user may call an input by. The only member of a block has the block's names too."""
-    block, field = input_field.memory, input_field.field
+    block, field = input_field.block, input_field.field
     return (field.name, block.name, *block.aliases) if block.fields == (field,) else (field.name,)
 
 
@@ -56,8 +56,8 @@ def resolve(pins: Pins, blocks: Sequence[ResourceBlock]) -> list[tuple[InputFiel
 
     Raise an InputError for any value, size or format whose name does not fit the shader.
     """
-    by_name = {name: each for each in (*views(blocks), *columns(blocks)) for name in names(each)}
-    resizable = [name for name, each in by_name.items() if each.field in each.memory.open_ended]
+    by_name = {name: each for each in (*views(blocks), *input_fields(blocks)) for name in names(each)}
+    resizable = [name for name, each in by_name.items() if each.field in each.block.open_ended]
     resizable += [name for block in blocks if block.open_ended for name in (block.name, *block.aliases)]
     for name in pins.sizes:
         if name not in resizable and (name in by_name or any(block.name == name for block in blocks)):
@@ -103,7 +103,7 @@ def fit(name: str, value: Array, input_field: InputField) -> Array:
 
 def _as_texels(name: str, value: Array, image: InputField) -> Array:
     """Convert colours to an image's format. They mean the same whether given as bytes or as floats from 0 to 1."""
-    dtype, format, channels = np.dtype(image.field.dtype), image.memory.format, image.field.shape[-1]
+    dtype, format, channels = np.dtype(image.field.dtype), image.block.format, image.field.shape[-1]
     is_bytes, is_normalised = value.dtype == "u1", format.endswith(("NORM", "SRGB"))
     if is_bytes and value.ndim > 2 and value.shape[-1] == 4:  # a picture, which always comes as RGBA
         value = value[..., :channels]

@@ -63,7 +63,7 @@ class Parameter(Struct, eq=False):
     @property
     def default(self) -> int:
         """The value that the module gives a specialisation constant, and 0 for any other input."""
-        return int.from_bytes(self.input.memory.default, "little")
+        return int.from_bytes(self.input.block.default, "little")
 
     @property
     def is_extent(self) -> bool:
@@ -131,12 +131,12 @@ class Roles:
         if input_field.role == "spec":
             return input_field.field.itemsize == 4
         if input_field.role == "storage":
-            return input_field.memory.place not in self._flow.written
+            return input_field.block.place not in self._flow.written
         return input_field.role == "uniform"
 
     def _find_loop_data(self, free: Sequence[InputField]) -> list[InputField]:
         places = {place for place, _ in self._flow.graph.source_set(self._flow.loop_conditions)}
-        return [each for each in free if each.in_array and not each.is_float and each.memory.place in places]
+        return [each for each in free if each.in_array and not each.is_float and each.block.place in places]
 
     def _find_index_data(self, free: Sequence[InputField], indices: list[int]) -> list[InputField]:
         """Return the inputs behind indices and loops, and all other integers in the same buffers but uniform ones."""
@@ -145,7 +145,7 @@ class Roles:
         return [
             each
             for each in free
-            if each.source in sources or (each.memory.place in places and each.role != "uniform" and not each.is_float)
+            if each.source in sources or (each.block.place in places and each.role != "uniform" and not each.is_float)
         ]
 
     def _parameters_of(self, value: int) -> Iterator[Parameter]:

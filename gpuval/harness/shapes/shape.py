@@ -175,7 +175,7 @@ class ShapeTrials:
         changed: dict[str, bytearray] = {}
 
         def writable(input_field: InputField) -> Array:
-            name = input_field.memory.name
+            name = input_field.block.name
             if name not in changed:
                 changed[name] = bytearray(inputs[name])
             return input_field.view(changed[name])
@@ -214,8 +214,8 @@ def round_up(value: int, multiple: int) -> int:
 
 def same_inputs(free: Iterable[InputField], input_fields: Iterable[InputField]) -> frozenset[InputField]:
     """Return those of `free` that are the same members as these, which belong to another shape's resources."""
-    wanted = {(each.memory.name, each.field.members) for each in input_fields}
-    return frozenset(each for each in free if (each.memory.name, each.field.members) in wanted)
+    wanted = {(each.block.name, each.field.members) for each in input_fields}
+    return frozenset(each for each in free if (each.block.name, each.field.members) in wanted)
 
 
 def _plain_inputs(builder: JobBuilder) -> Inputs:
@@ -230,8 +230,8 @@ def _measured_by_kernel(flow: Flow) -> set[Place]:
 
 def _sized_by_user(builder: JobBuilder) -> set[Place]:
     """Return the buffers for which the user gave a size, or the values of a whole array."""
-    places = {each.memory.place for each, value in builder.pinned if value.ndim and each.in_array}
-    for block in builder.memories:
+    places = {each.block.place for each, value in builder.pinned if value.ndim and each.in_array}
+    for block in builder.blocks:
         names = [block.name, *(field.name for field in block.open_ended)]
         if any(name in builder.pins.sizes for name in names):
             places.add(block.place)

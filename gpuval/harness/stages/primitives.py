@@ -40,7 +40,7 @@ def _pack_fields(layout: Layout, variable: StageVariable, name: str) -> tuple[tu
 def add_varyings(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> list[ResourceBlock]:
     """Add a block of values for each input of a fragment shader, with one value for each pixel, and return them."""
     width, height = size
-    memories = []
+    blocks = []
     for variable in flow.interface.inputs:
         if flow.ctx.decoration(variable.variable, Decoration.PerVertexKHR) is not None:
             raise UnsupportedError(f"gpuval cannot feed the per-vertex input {variable.name}")
@@ -50,9 +50,9 @@ def add_varyings(bindings: Bindings, flow: Flow, size: tuple[int, int]) -> list[
             replace(field, shape=(height, width, *field.shape), strides=(width * step, step, *field.strides), grid=2)
             for field in fields
         )
-        memories.append(ResourceBlock(name, "varying", flow.places[variable.variable], grid, height * width * step))
-        bindings.remember(memories[-1], None)
-    return memories
+        blocks.append(ResourceBlock(name, "varying", flow.places[variable.variable], grid, height * width * step))
+        bindings.remember(blocks[-1], None)
+    return blocks
 
 
 def vertex_module(layout: Layout, interface: Interface, record_words: int, binding: int, layers: int = 0) -> bytes:

@@ -9,7 +9,6 @@ from gpuval.spirv.analysis.pointers import PointerOrigin, choices_of, members_al
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
-from gpuval.spirv.ir.debug import EXTENDED_OPS
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.liveness import Liveness
@@ -132,13 +131,10 @@ class Flow:
 
     @cached_property
     def effects(self) -> list[Instruction]:
-        """The discards, and the writes that the host or another invocation can see, whose first operand is the target.
-
-        That leaves out modf and frexp.
-        """
+        """The discards, and the writes that the host or another invocation can see."""
         effects = []
         for instruction in self.code:
-            write = None if instruction.opcode in EXTENDED_OPS else write_by(self.ctx, instruction)
+            write = write_by(self.ctx, instruction)
             is_visible = write and self.ctx.type_of(write.target).storage not in _OWN_MEMORY
             if is_visible or instruction.opcode in ENDS_INVOCATION:
                 effects.append(instruction)

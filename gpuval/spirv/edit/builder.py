@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import id_positions, signature
-from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 TERMINATORS = frozenset(
     {Op.Branch, Op.BranchConditional, Op.Switch, Op.Return, Op.ReturnValue, Op.Unreachable}
@@ -129,9 +129,6 @@ class CodeBuilder(BaseBuilder):
         self.begin_block(inside)
         return after
 
-    def end_if(self, after: int) -> None:
-        self.begin_block(after)
-
     @contextmanager
     def loop(self, step: Callable[[], object] = lambda: None, after: int = 0, control: int = 0) -> Iterator[LoopLabels]:
         """Repeat what is emitted inside until it leaves the loop. `step` emits what runs between two trips.
@@ -153,22 +150,6 @@ class CodeBuilder(BaseBuilder):
         """Leave the loop where the condition fails. It must not stand inside an `if`."""
         self.emit(Op.BranchConditional, 0, condition, onward := self.ctx.fresh_id(), loop.after)
         self.begin_block(onward)
-
-    def begin_function(self, id: int, *parameter_types: int) -> list[int]:
-        """Start afresh on a function that returns nothing. Gives its parameters."""
-        void = self.ctx.types.get(Op.TypeVoid)
-        signature_id = self.ctx.types.get(Op.TypeFunction, void, *parameter_types)
-        self.code = []
-        self.emit(Op.Function, void, 0, signature_id, result=id)
-        parameters = [self.emit(Op.FunctionParameter, type_id) for type_id in parameter_types]
-        self.emit(Op.Label, 0)
-        return parameters
-
-    def end_function(self) -> None:
-        self.emit(Op.Return, 0)
-        first = next(at for at, instruction in enumerate(self.code) if instruction.opcode == Op.Label)
-        end = Instruction(Op.FunctionEnd, 0, 0, [])
-        self.ctx.module.functions.append(Function(self.code[:first], into_blocks(self.code[first:]), [end]))
 
 
 def into_blocks(code: list[Instruction]) -> list[Block]:
