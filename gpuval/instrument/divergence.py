@@ -4,6 +4,7 @@ A derivative cannot tell that itself. So each branch that decides whether it run
 whole, if all four pixels agree.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
@@ -12,7 +13,7 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
-from gpuval.spirv.analysis.cfg import reverse_post_order
+from gpuval.spirv.analysis.reachability import BitNumbering, ReachableBits
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Capability, ExecutionModel, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
@@ -41,6 +42,8 @@ class Divergence(Instrument):
         super().__init__(copy)
         self._values = undefined_values
         self._known: dict[Block, _Branches] = {}
+        self._block_bits = BitNumbering[int]()
+        self._later_blocks = ReachableBits(self._describe_block)  # the blocks that each one leads to, by its label
         self._ahead = self._find_branches_ahead()  # by the block of each derivative
         branches = {branch for found in self._ahead.values() for branch in found}
         self._split = {branch: PrivateWord(self.emit) for branch in sorted(branches, key=lambda block: block.id)}
@@ -69,16 +72,23 @@ class Divergence(Instrument):
         function = flow.ctx.function_of(block.label)
         assert function
         direct = flow.deciders_of(block)
-        leading_here = set(reverse_post_order(block.id, flow.ctx.cfg(function).predecessors))
+        own_bit = self._block_bits.bit_of(block.id)
         pending = list(direct)
         while pending:
             if (branch := pending.pop()) not in found:
-                found[branch] = branch in direct or not leading_here.issuperset(branch.successors())
+                always_leads_here = all(self._later_blocks[label] & own_bit for label in branch.successors())
+                found[branch] = branch in direct or not always_leads_here
                 pending += flow.deciders_of(branch)
         calls = flow.calls[function.id]
         for caller in filter(None, map(flow.ctx.block_of, calls)):
             found |= {branch: sure and len(calls) == 1 for branch, sure in self._find_deciding_branches(caller).items()}
         return found
+
+    def _describe_block(self, label: int) -> tuple[int, Sequence[int]]:
+        """Return a block's own bit, and the labels of its successors."""
+        block = self.flow.ctx.block_of(self.flow.ctx.definition(label))
+        assert block
+        return self._block_bits.bit_of(label), block.successors()
 
     def before(self, visit: Visit) -> None:
         if visit.block not in self._split or takes_derivative(visit.original):
