@@ -106,7 +106,7 @@ def test_a_change_of_matrix_layout_is_named_as_users_would(pool):
 def test_a_rewrite_that_takes_this_subgroup_size_for_granted_is_in_doubt(body, pool, lavapipe):
     size = gpuval.run(binary(compute("dst[i] = float(gl_SubgroupSize);", "", SUBGROUPS)), device=lavapipe)["dst"][0]
     result = diff(compute(body.replace("SIZE", str(int(size))), "", SUBGROUPS), pool)
-    assert (result.verdict, "subgroups that ran" in result.reason) == ("unexercised", True), result.reason
+    assert (result.verdict, result.doubts[0].kind) == ("unexercised", "unobservable"), result.reason
 
 
 def test_counting_a_whole_ballot_is_right_at_every_size(pool):

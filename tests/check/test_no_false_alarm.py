@@ -127,7 +127,7 @@ def test_only_races_are_run_one_at_a_time(name, serial, pool):
 def test_workgroups_that_cannot_run_together_leave_a_doubt(each_pool):
     body = f"uint l = gl_LocalInvocationID.x; tile[l] = {EXACT} ? 1.0 : x; barrier(); dst[l] = tile[63u - l];"
     result = diff(compute(body, SHARED), each_pool)
-    assert (result.verdict, "no input ran several workgroups" in result.reason) == ("unexercised", True)
+    assert (result.verdict, result.doubts[0].kind) == ("unexercised", "unwritten")
 
 
 def test_a_long_counted_loop_runs_where_the_driver_lets_it(each_pool):

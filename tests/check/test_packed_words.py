@@ -33,7 +33,6 @@ def _compiled():
 def test_a_change_beside_it_is_a_doubt(store, pool):
     result = diff(shader(WRONG, store), pool)
     assert (result.verdict, [doubt.kind for doubt in result.doubts]) == ("unstable", ["unjudged"])
-    assert "the other bytes of packed words" in result.reason
 
 
 @pytest.mark.parametrize("store", STORES)

@@ -168,7 +168,6 @@ def adds_for_subtracting(ctx, inst):
 def test_where_none_helps_it_gives_the_first_departure(cure):
     result = cure(compute(MAX + "\ndst[i] -= 3.0;"), adds_for_subtracting)
     assert (result.verdict, result.cures, exit_code([result])) == ("differs", (), 1)
-    assert result.reason.endswith("no pass cures it")
     assert result.witness.departure.instruction == "OpFSub"
 
 

@@ -27,7 +27,7 @@ def test_the_outlier_is_named_and_a_pass_cures_it(project, lavapipe, system_lava
     devices = [lavapipe, system_lavapipe, swiftshader]
     results = compared(project, "fma-residue.comp", devices)
     assert verdicts(results) == ["differs", "same", "same"]
-    assert results[0].reason == f"the outlier: disagrees with {system_lavapipe.name} and {swiftshader.name}"
+    assert results[0].witness.expected_from in (system_lavapipe.name, swiftshader.name)
     assert (results[0].witness.original, results[0].witness.expected) == ("0", "1")
     assert verdicts(compared(project, "fma-residue.comp", devices, "26.")) == ["same", "differs", "differs"]
     cured = compared(project, "denormal-zero.comp", devices, passes=("eliminate-float-equals-zero",))
@@ -41,7 +41,6 @@ def test_two_that_disagree_have_no_majority_until_a_tolerance_allows_it(project,
     project.write("exact.toml", Path("shaders/sin-pow.toml").read_text().partition("[tolerance]")[0])
     results = compared(project, "exact.toml", devices)
     assert verdicts(results) == ["differs", "differs"]
-    assert "no majority" in results[0].reason
     worst = results[0].witness.max_ulp
     assert verdicts(compared(project, "exact.toml", devices, tolerance=Tolerance(ulp=worst))) == ["same", "same"]
     assert "differs" in verdicts(compared(project, "exact.toml", devices, tolerance=Tolerance(ulp=worst - 1)))

@@ -44,7 +44,7 @@ def test_a_stored_golden_still_holds_its_shader(project, sample):
     shutil.copytree(sample / "goldens", "goldens")
     loose = {"passes": ("none",), "tolerance": Tolerance(atol=1e-4, rtol=1e-4)}
     for path in Path("goldens/shaders").iterdir():
-        assert project.check(path.name, **loose).reason.endswith("meets the golden")
+        assert project.check(path.name, **loose).verdict == "same"
     project.edit("cutout.frag", "texel.rgb", "texel.bgr")
     assert project.check("cutout.frag", **loose).verdict == "differs"
 

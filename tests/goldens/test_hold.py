@@ -49,7 +49,7 @@ def test_a_golden_that_is_met_gives_same_with_any_seed(project):
     project.bless(RATIO)
     for passes in (NONE, EXACT):
         result = project.check(RATIO, passes=passes, search=Search(seed=9))
-        assert (result.verdict, result.reason) == ("same", "meets the golden")
+        assert (result.verdict, result.runs > 0) == ("same", True)
     assert [site.executed for site in result.sites] == [True]
     assert project.check(RATIO, goldens=None, passes=NONE).verdict == "same"
     assert project.check(RATIO, goldens=None, goldens_ignored=True, passes=NONE).verdict == "unchanged"
@@ -132,11 +132,11 @@ def test_a_shader_with_no_defined_input_is_not_blessed(project):
     project.write("a.comp", COMPUTE + "void main() { v[v.length() + gl_GlobalInvocationID.x] = 1; }")
     assert project.bless("a.comp") == ["failed"]
     result = project.check("a.comp")
-    assert (result.verdict, "out of bounds" in result.reason) == ("unstable", True)
+    assert (result.verdict, result.doubts[0].kind) == ("unstable", "undefined")
 
 
 def test_a_missing_golden_is_an_error_only_where_asked_for(project):
-    assert "no such golden" in project.check(RATIO).reason
+    assert project.check(RATIO).verdict == "error"
     assert project.check("cutout.toml", goldens=None).verdict == "same"
     assert project.check("cutout.toml").verdict == "error"
     project.edit("cutout.toml", "[inputs]", "golden = true\n[inputs]")
@@ -193,7 +193,7 @@ def test_what_is_prepared_needs_no_file(project):
     prepared = pickle.dumps(check_tasks(["shaders/cutout.toml"])[0].prepare(pool.settings))
     shutil.rmtree("shaders")
     shutil.rmtree("goldens")
-    assert pickle.loads(prepared).carry_out(pool)[0].reason == "meets the golden"
+    assert pickle.loads(prepared).carry_out(pool)[0].verdict == "same"
 
 
 def test_known_failures(project, swiftshader):

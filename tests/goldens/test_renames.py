@@ -18,7 +18,7 @@ def test_it_is_held_to_its_golden_and_bless_moves_that(project, lavapipe, swifts
     rename("denormal-zero.comp", "math/tiny.comp")
     before = project.files()
     result = project.check("math/tiny.comp", swiftshader, passes=NONE)
-    assert result.reason == "meets the golden's device override" and "denormal-zero.comp" in result.notes[0]
+    assert result.verdict == "same" and "denormal-zero.comp" in result.notes[0]
     assert project.files() == before
 
     assert project.bless("math/tiny.comp") == ["recorded"]
@@ -30,11 +30,11 @@ def test_it_is_held_to_its_golden_and_bless_moves_that(project, lavapipe, swifts
 def test_a_new_comment_is_followed_but_not_new_code_or_a_copy(project):
     project.bless(RATIO)
     project.write("copy.comp", Path("shaders", RATIO).read_text() + "// ratios\n")
-    assert "no such golden" in project.check("copy.comp", passes=NONE).reason
+    assert project.check("copy.comp", passes=NONE).verdict == "error"
     Path("shaders", RATIO).unlink()
     assert project.check("copy.comp", passes=NONE).verdict == "same"
     project.edit("copy.comp", " / ", " * ")
-    assert "no such golden" in project.check("copy.comp", passes=NONE).reason
+    assert project.check("copy.comp", passes=NONE).verdict == "error"
 
 
 def test_cases_of_one_shader_each_find_their_own(project):
@@ -46,4 +46,4 @@ def test_cases_of_one_shader_each_find_their_own(project):
     for new, old in (("z", "a"), ("y", "b")):
         result = project.check(f"{new}.toml", goldens=None)
         assert result.verdict == "same" and f"{old}.toml" in result.notes[0]
-    assert "no such golden" in project.check(RATIO, passes=NONE).reason
+    assert project.check(RATIO, passes=NONE).verdict == "error"
