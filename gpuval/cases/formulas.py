@@ -101,7 +101,7 @@ class Formula:
 
     def _at(self, known: Mapping[str, float]) -> str:
         values = ", ".join(f"{name} = {known[name]:g}" for name in dict.fromkeys(self.names()))
-        return f" where {values}" * bool(values)
+        return f" where {values}" if values else ""
 
 
 def _name(node: ast.expr) -> str:

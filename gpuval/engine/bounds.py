@@ -62,7 +62,7 @@ class Bounds:
         return differing(output, first, second, ignored | accepted)
 
     def leave_open(self, first: Array, second: Array, where: Mask) -> Mask:
-        """Of unequal elements whose bounds failed, return those that must become a doubt and not an accusation.
+        """Return those unequal elements whose bounds failed, and that must become a doubt and not an accusation.
 
         That is all of them if time ran out, since a busy machine must not turn a shader red. A failure that would
         repeat, as where the shader cannot be instrumented, must not hide a gross fault for good.
@@ -75,7 +75,7 @@ class Bounds:
         return undecided
 
     def drop_accepted(self, found: Iterable[Difference]) -> list[Difference]:
-        """Of differences between the two modules, return those that the tolerance does not accept."""
+        """Return those differences between the two modules that the tolerance does not accept."""
         rest = []
         for each in found:
             if each.output.tolerance.vulkan:

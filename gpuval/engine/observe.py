@@ -85,7 +85,7 @@ class ScenarioRunner:
         return self._mark_outputs_of_unset_values(self.observe(scenario, screenings, repeats))
 
     def _mark_outputs_of_unset_values(self, seen: Observation) -> Observation:
-        """Where the modules differ, try random unset values too: fixed stand-ins can miss an output that uses one."""
+        """Try random unset values too where the modules differ: fixed stand-ins can miss an output that uses one."""
         if not (any(screening.has_unset for screening in seen.screenings) and seen.unequal):
             return seen
 

@@ -123,7 +123,7 @@ class _Grader:
     def _regrade_where_trusted_is_wrong(
         self, output: Output, trusted: Array, members: Mapping[int, StoredMember], grades: Mapping[int, Array]
     ) -> None:
-        """Where the trusted value is out of bounds and another device's is within them, grade by the bounds alone."""
+        """Grade by the bounds alone where the trusted value is out of them and another device's is within them."""
         bounds = self._bounds.of_output(output)
         if not bounds or not (trusted_is_wrong := bounds.of(trusted).beyond).any():
             return

@@ -27,7 +27,9 @@ def changes_lines(changes: Changes, runs: Mapping[str, RunRecord | None], strict
     tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.items()) or "neither run has a result"
     code = changes.exit_code(strict)
     results = columns([list(_result(each, strict)) for each in shown])
-    return [*head, [], *results, *([[]] * bool(shown)), [(f"{_OUTCOMES[code]}: {tally}", _style(bool(code)))]]
+    if shown:
+        results.append([])
+    return [*head, [], *results, [(f"{_OUTCOMES[code]}: {tally}", _style(bool(code)))]]
 
 
 def _style(red: bool) -> str:

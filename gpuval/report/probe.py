@@ -33,7 +33,10 @@ def probe_results(records: Sequence[ProbeRecord], options: Options) -> list[Resu
 
 def _result(record: ProbeRecord, check: Check, options: Options) -> Result:
     command = ["gpuval", "probe", "-d", record.device, "--stage", check.stage, "--precision", check.precision]
-    command += ["--exhaustive"] * options.exhaustive + ["--seed", str(options.seed)] * bool(options.seed)
+    if options.exhaustive:
+        command.append("--exhaustive")
+    if options.seed:
+        command += ["--seed", str(options.seed)]
     command += [f"--epsilon={epsilon_text(epsilon)}" for epsilon in options.epsilons]
     return Result(
         name=f"{check.stage}/{check.precision}/{check.subject}",
@@ -69,7 +72,8 @@ def print_probe(records: Sequence[ProbeRecord]) -> None:
             lines += [[(label[0].ljust(13), label[1]), *rest], *([(" " * 13, ""), *line] for line in details)]
         if counts := sweep_counts(record):
             lines += [[], *columns(counts)]
-        lines += [[]] * bool(lines[-1])
+        if lines[-1]:
+            lines.append([])
     print_lines([*lines, [(KEY, "dim")], [], [("Advice", "bold")], *([(f"- {line}", "")] for line in advice(records))])
 
 

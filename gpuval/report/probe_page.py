@@ -71,12 +71,14 @@ def _marks(answers: Answers) -> list[str]:
 def _cell(check: Check | None, mark: str) -> str:
     if not check:
         return "<div><small>not asked</small></div>"
-    parts = [_span(badge(check)), f" <b>{mark}</b>" * bool(mark)]
-    parts += [f"<small>{markup(check.reason)}</small>"] * (
-        bool(check.reason) and check.status is not Status.UNSUPPORTED
-    )
-    parts += [f"<code>-p {markup(check.cure)}</code>"] * bool(check.cure)
-    return f'<div class="{"odd" * bool(mark)}">{"".join(parts)}</div>'
+    parts = [_span(badge(check))]
+    if mark:
+        parts.append(f" <b>{mark}</b>")
+    if check.reason and check.status is not Status.UNSUPPORTED:
+        parts.append(f"<small>{markup(check.reason)}</small>")
+    if check.cure:
+        parts.append(f"<code>-p {markup(check.cure)}</code>")
+    return f'<div class="{"odd" if mark else ""}">{"".join(parts)}</div>'
 
 
 def _line(line: Line) -> str:

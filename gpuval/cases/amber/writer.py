@@ -139,7 +139,7 @@ def _sampler(name: str, sampler: Sampler) -> str:
     words += [f"ADDRESS_MODE_{axis} {wrap}" for axis, wrap in zip("UVW", sampler.wrap, strict=True)]
     words += [f"BORDER_COLOR {sampler.border.lower()} MIN_LOD {sampler.min_lod:f} MAX_LOD {sampler.max_lod:f}"]
     words += [f"COMPARE on COMPARE_OP {sampler.compare.lower()}"] if sampler.compare else []
-    return " ".join(words + ["UNNORMALIZED_COORDS"] * (not sampler.normalized))
+    return " ".join(words if sampler.normalized else [*words, "UNNORMALIZED_COORDS"])
 
 
 class _Writer:

@@ -11,7 +11,7 @@ MAX_COMBINATIONS = 60
 
 
 def find_fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:
-    """Of items that work together, return a part that still works and from which no single item can be dropped.
+    """Return a part of some items that works as they all do together, and from which no item can be dropped.
 
     It tries dropping halves first, then quarters, and so on down to single items.
     """

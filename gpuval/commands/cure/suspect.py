@@ -83,7 +83,7 @@ class SuspectDevice:
         self._drift = None if self.has_reference else SamplerDrift(sound.device)
 
     def let_samplers_drift(self) -> None:
-        """From now on, let a difference that starts in a sampler get a note and accuse nothing, as `check` does."""
+        """Let any later difference that starts in a sampler get a note and accuse nothing, as `check` does."""
         self._drift = SamplerDrift(self.sound.device)
         self._known_wrong.clear()
 

@@ -107,7 +107,9 @@ class Resources:
 
     def attachment_view(self, name: str, mip: int, draw: Draw, with_stencil: bool) -> CallResult:
         image = self.image(name)
-        view = ("1d" if image.view.startswith("1d") else "2d") + "_array" * (draw.layers > 1)
+        view = "1d" if image.view.startswith("1d") else "2d"
+        if draw.layers > 1:
+            view += "_array"
         return self._image_view(name, view, (aspects(image, with_stencil), mip, 1, draw.layer, draw.layers))
 
     def texel_view(self, name: str, format_name: str, offset: int, size: int) -> CallResult:

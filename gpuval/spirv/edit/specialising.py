@@ -67,7 +67,7 @@ def bits_of(text: str, type: Type) -> int:
     if not -signed << width - 1 <= number < 1 << width - signed:
         integer = "a signed integer" if type.signed else "an unsigned integer"
         kind = {Op.TypeBool: "a bool", Op.TypeInt: integer}.get(type.opcode, "a float")
-        raise InputError(f"{text} is not {kind}" + f" of {width} bits" * (width > 1))
+        raise InputError(f"{text} is not {kind} of {width} bits" if width > 1 else f"{text} is not {kind}")
     return number & (1 << width) - 1
 
 

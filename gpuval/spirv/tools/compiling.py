@@ -54,7 +54,8 @@ def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
         may_be_opengl = not (source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code))
         if not (may_be_opengl and _NOT_FOR_VULKAN.search(said.partition("error")[2])):
             told = f"{path}{said.replace(f': {Path.cwd()}{os.sep}', ': ', 1)}"  # an include has its whole path
-            told += " (built for OpenGL)" * (source.env == OPENGL)
+            if source.env == OPENGL:
+                told += " (built for OpenGL)"
             raise InputError(f"{told}{_advice(said, options)}") from None
         return compile_file(path, text, dataclasses.replace(options, env=OPENGL))
     if is_hlsl(path, code):

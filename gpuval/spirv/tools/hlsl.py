@@ -90,7 +90,8 @@ def _function_stages(path: Path, code: str) -> dict[str, str]:
             written = " ".join(structs.get(word, word) for word in outputs).lower()
             clues = [stage for word, stage in _BY_ATTRIBUTE.items() if word in attributes]
             clues += [stage for word, stage in _BY_OUTPUT.items() if word in written]
-            clues += [path.stem] * (name == "main" and path.stem in CLASSIC_STAGES)
+            if name == "main" and path.stem in CLASSIC_STAGES:
+                clues.append(path.stem)
             stages[name] = clues[0] if clues else _stage_by_name(path.stem if name == "main" else name)
     return stages
 
