@@ -12,8 +12,8 @@ from typer import Argument, Option
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run_together, write_reports
 from gpuval.cli.source_flags import with_options
-from gpuval.commands.bless.blessing import Policy
 from gpuval.commands.bless.plan import BlessTask
+from gpuval.commands.bless.policy import Policy
 from gpuval.commands.tasks import Task, orphaned_goldens
 from gpuval.goldens import store
 from gpuval.goldens.places import find_orphans

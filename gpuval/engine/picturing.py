@@ -20,7 +20,7 @@ def picture_of(name: str, sides: Sequence[Array], where: Mask, worst: tuple[int,
     `sides` are the original's, the rewrite's and perhaps the expected texels. `worst` is the x and y of a pixel that
     must be shown.
     """
-    marks = np.packbits(where, axis=-1, bitorder="little")[..., 0]
+    marks = np.packbits(where, axis=-1, bitorder="little")[..., 0]  # a byte for each pixel, with a bit for each channel
     height, width = marks.shape
     step = ceil(max(height, width) / WHOLE_SIDE)
     if step == 1:
@@ -66,7 +66,8 @@ def _rate_pixels(sides: Sequence[Array], where: Mask) -> Array:
         values = [side[differs] for side in sides]
         gaps = np.subtract(np.maximum.reduce(values), np.minimum.reduce(values), dtype=np.float32)
     badness = np.zeros(differs.shape, np.float32)
-    badness[differs] = np.fmin(np.where(where[differs], gaps, 0).max(axis=-1), limits.max).clip(limits.tiny)
+    largest_gaps = np.where(where[differs], gaps, 0).max(axis=-1)  # of the channels that count
+    badness[differs] = np.fmin(largest_gaps, limits.max).clip(limits.tiny)  # fmin turns a NaN into the greatest
     return badness
 
 
@@ -88,7 +89,9 @@ def _choose_span(lines: Array, worst: int, length: int) -> slice:
     starts = lines[(lines <= worst) & (lines > worst - AREA_SIDE)]
     ends = np.searchsorted(lines, starts + AREA_SIDE)
     counts = ends - np.searchsorted(lines, starts)
+    # Take the start that covers the most lines, and among those the one that has the worst nearest its middle.
     best = np.lexsort((abs(starts + AREA_SIDE // 2 - worst), -counts))[0]
-    start = int(starts[best] + lines[ends[best] - 1] + 1 - AREA_SIDE) // 2
+    first_line, last_line = int(starts[best]), int(lines[ends[best] - 1])
+    start = (first_line + last_line + 1 - AREA_SIDE) // 2  # this puts those lines in the middle
     start = max(0, min(start, length - AREA_SIDE))
     return slice(start, start + AREA_SIDE)

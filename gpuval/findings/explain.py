@@ -58,16 +58,20 @@ def explain(sighting: Sighting) -> Account:
         witness, notes = _add_inputs(witness, small, builder)
     if elements.kind is ElementClass.CURED or seen.scenario.replayed:
         return Account(witness, rows, pictures)
+    # A finding with a `workaround` comes from a reference device, and is the device's fault and no one pass's.
     if elements.kind is ElementClass.BROKEN and not elements.workaround:
         witness = replace(witness, first_pass=find_first_wrong_pass(small))
     bundle = make_bundle(small.seen, small.differing, witness, undefined=elements.undefined_at is not None)
-    if bundle and not builder:
+    if bundle and not builder:  # a script, which may have several rewritten shaders
         notes = [f"the rewrite of {bundle.module} alone shows it"]
     return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))
 
 
 def _add_inputs(witness: Witness, sighting: Sighting, builder: JobBuilder) -> tuple[Witness, list[str]]:
-    """Name the inputs in a witness. Special values among shrunk inputs are needed; among given ones, only noted."""
+    """Name the inputs in a witness, and return it with any notes.
+
+    A NaN or the like that survived shrinking goes into the witness's `needs`. Among given inputs it only gets a note.
+    """
     scenario = sighting.seen.scenario
     if not scenario.given:
         named = builder.choices() | name_inputs(scenario.inputs, builder.free)

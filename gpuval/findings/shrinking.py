@@ -25,7 +25,8 @@ def shrink_inputs(sighting: Sighting, builder: JobBuilder) -> Sighting:
     if the result turns out to be mere rounding.
     """
     seen = sighting.seen
-    trace = seen.screenings[0].trace
+    screening, *_ = seen.screenings  # the first is that of the shader under test
+    trace = screening.trace
     assert trace
     cost = trace.cost + (_COST_OF_A_REMOTE_RUN if seen.runner.device.remote else 0)
     latest: Inputs | None = None  # that showed the finding, without bounds
@@ -67,10 +68,12 @@ def _is_same_finding(first: Elements, other: Elements) -> bool:
         return False
     if first.unexplained and not other.unexplained:
         return False
+    # Severity is the gap between the values, as a share of the larger. A gap that was plain to see must stay so.
     if first.severity > SLIGHT and other.severity < min(first.severity, GROSS) / 2:
         return False
     return _is_between_numbers(other) or not _is_between_numbers(first)
 
 
 def _is_between_numbers(elements: Elements) -> bool:
+    """Tell whether some element differs between two ordinary numbers, which convinces more than a NaN does."""
     return any(found.between_numbers.any() for found in elements.found)

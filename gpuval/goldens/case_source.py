@@ -43,10 +43,14 @@ class CaseInput(InputSource):
 
     def _stage(self, subject: CheckedShader) -> Staged:
         search = subject.pool.settings.search
-        pair = subject.pairs[SHADER][0].under(subject.modules[SHADER].all_pins[self.point])
+        entry_point, *_ = subject.pairs[SHADER]  # a case has only one
+        pair = entry_point.under(subject.modules[SHADER].all_pins[self.point])
         # What the user expects was worked out for the usual filter and depth format, so no device may swap those.
         pins = replace(pair.modules.pins, fit=subject.pool.fit._replace(short_depth=False))
         builder = JobBuilder(
             pair.original.flow, pins, DispatchOptions(nearest_if_unfit=False), pair.rewrite.flow.may_write
         )
-        return Staged(pair, builder, InputGenerator(builder, search.seed, search.finite, 0).make(BASIC_STYLES[0]))
+        plainest_style, *_ = BASIC_STYLES
+        return Staged(
+            pair, builder, InputGenerator(builder, search.seed, search.finite, epsilon=0).make(plainest_style)
+        )

@@ -83,7 +83,7 @@ class GoldenInputs(InputSource):
             subject.pool.settings.tolerance,
             traced,
             given=True,
-            by_choice=edited,
+            follows_selects=edited,
             vertex=find_vertex_under_test(subject),
         )
         missed = MissedCode(pairs)

@@ -37,12 +37,14 @@ class Merged(NamedTuple):
 
 def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
     """Join two goldens of one shader. `shader` is the hash of its source as it is now."""
-    if not ours.samples or (theirs.samples and theirs.shader == shader != ours.shader):
+    only_theirs_is_current = theirs.shader == shader and ours.shader != shader
+    if not ours.samples or (theirs.samples and only_theirs_is_current):
         ours, theirs = theirs, ours  # start from the side that has values for the present source
     same_shader = (ours.shader, ours.code) == (theirs.shader, theirs.code)
     if not (same_shader or _give_same_values(ours, ours.records[0], theirs, theirs.records[0])):
         devices = {record.made_on for record in ours.records}
-        return Merged(ours, [each for each in theirs.records if each.made_on not in devices and not each.failure], [])
+        outdated = [each for each in theirs.records if each.made_on not in devices and not each.failure]
+        return Merged(ours, outdated, contested=[])
     known = {sample.hash for sample in ours.samples}
     samples = (*ours.samples, *(sample for sample in theirs.samples if sample.hash not in known))
     records = {record.made_on: _align(record, ours, samples) for record in ours.records}
@@ -62,7 +64,7 @@ def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
             records[record.made_on] = replace(
                 _align(record, theirs, samples), scope="driver" if clashes else record.scope
             )
-    return Merged(replace(ours, samples=samples, records=tuple(records.values())), [], contested)
+    return Merged(replace(ours, samples=samples, records=tuple(records.values())), outdated=[], contested=contested)
 
 
 def _get_answers_by_input(golden: Recording, record: DeviceRecord) -> dict[str, StoredOutputs | None]:

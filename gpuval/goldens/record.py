@@ -38,11 +38,13 @@ def record_on(
     name: str,
     pairs: Sequence[EntryPointPair],
     staged: Sequence[Staged],
-    by_choice: bool = False,
+    follows_selects: bool = False,
 ) -> Recorded:
     """Run each input on one device, and record the outputs of those on which the shader is defined and steady."""
     check, missed = DeviceCheck(name, {SHADER: pairs}, runner), MissedCode(pairs)
-    scenarios = make_scenarios(staged, runner.pool.settings.tolerance, traced=True, given=False, by_choice=by_choice)
+    scenarios = make_scenarios(
+        staged, runner.pool.settings.tolerance, traced=True, given=False, follows_selects=follows_selects
+    )
     answers: list[StoredOutputs | None] = []
     uneven_barrier = False
     with check.catching_failures():

@@ -18,12 +18,13 @@ def make_scenarios(
     tolerance: Tolerance,
     traced: bool,
     given: bool,
-    by_choice: bool = False,
+    follows_selects: bool = False,
     vertex: EntryPointPair | None = None,
 ) -> list[Scenario]:
     """Return a scenario for each input. Inputs with one JobBuilder share a workload, and so its compiled copies.
 
-    Only with `traced` are they screened. `by_choice` also records which way each select went. `vertex` is the case's
+    Only with `traced` are they screened. `follows_selects` also records which way each select went. `vertex` is
+    the case's
     vertex shader, if that is under test too.
     """
     workloads: dict[JobBuilder, GeneratedWorkload] = {}
@@ -34,7 +35,7 @@ def make_scenarios(
         drawn_with = vertex if builder.pins.vertex else None
         entry = None
         if traced or drawn_with:
-            entry = InstrumentedEntry(pair.original, pair.rewrite, (builder, builder), steering=by_choice)
+            entry = InstrumentedEntry(pair.original, pair.rewrite, (builder, builder), steering=follows_selects)
         workloads[builder] = GeneratedWorkload(pair, builder, entry, tolerance, vertex=drawn_with)
     return [Scenario(workloads[each.builder], each.inputs, given) for each in staged]
 

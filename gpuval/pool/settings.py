@@ -31,13 +31,13 @@ class Settings(Struct, frozen=True):
     passes: tuple[str, ...] = ()  # those of -p, which replace all others
     project_passes: tuple[str, ...] = ()  # for whatever names no rewrite of its own
     default_passes: tuple[str, ...] = EXACT_PASSES  # for a bare shader, if neither of those has any
-    build: BuildOptions = PLAIN
-    search: Search = field(default_factory=Search)
+    build: BuildOptions = PLAIN  # how source files are compiled
+    search: Search = field(default_factory=Search)  # how inputs are generated
     tolerance: Tolerance = EXACT
     between_devices: BetweenDevices = BetweenDevices.VULKAN
-    # These two hold for any shader that has the name. The tolerance under "" is for all outputs.
+    # By the name of an output, in any shader that has one so named. The empty name stands for all other outputs.
     tolerances: Mapping[str, Tolerance] = {}
-    ranges: Mapping[str, tuple[float, float]] = {}
+    ranges: Mapping[str, tuple[float, float]] = {}  # the least and greatest value, by the name of an input
     timeout: float = 10.0
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer

@@ -22,22 +22,24 @@ class RecordJudge:
         self._samples, self._staged, self._pool, self._own = samples, staged, pool, own
         self._scenarios = make_scenarios(staged, pool.settings.tolerance, traced=False, given=True)
 
-    def _find_strictness(self, stored: DeviceRecord, made: DeviceRecord, strictly: bool) -> Strictness:
-        return Strictness(self._pool.settings, self._own, other_device=stored.made_on != made.made_on and not strictly)
+    def _find_strictness(self, stored: DeviceRecord, made: DeviceRecord, as_one_device: bool) -> Strictness:
+        return Strictness(
+            self._pool.settings, self._own, other_device=stored.made_on != made.made_on and not as_one_device
+        )
 
     def find_miss(
-        self, stored: DeviceRecord, made: DeviceRecord, strictly: bool = False, shared_only: bool = False
+        self, stored: DeviceRecord, made: DeviceRecord, as_one_device: bool = False, shared_only: bool = False
     ) -> JudgedRecord | None:
         """Return the first input on which the new values miss the stored ones, or could not be judged.
 
-        With `strictly`, another device's record gets no more room than the run's tolerance gives. With `shared_only`,
-        outputs that only one of the records has are passed over.
+        With `as_one_device`, another device's record gets only the run's tolerance, and not what Vulkan allows. With
+        `shared_only`, outputs that only one of the records has are passed over.
         """
-        usual, strictness = self._find_strictness(stored, made, False), self._find_strictness(stored, made, strictly)
+        strictness = self._find_strictness(stored, made, as_one_device)
         inputs = zip(self._samples, self._staged, self._scenarios, stored.answers, made.answers, strict=False)
         for sample, staged, scenario, expected, actual in inputs:
             # No two drivers interpolate alike, so such an input says nothing when they are held to the bit.
-            exempt = sample.interpolates and usual.other_device and not strictness.accepts_vulkan
+            exempt = sample.interpolates and stored.made_on != made.made_on and not strictness.accepts_vulkan
             if expected and actual and not exempt:
                 measured = MeasuredBounds(self._pool, self._pool.devices[0], scenario)
                 bounds = BoundsByName(measured, find_named_outputs(staged))
@@ -48,17 +50,17 @@ class RecordJudge:
 
     def leaves_more_undefined(self, stored: DeviceRecord, made: DeviceRecord) -> bool:
         """Tell whether the stored record asks for values that are undefined on the device now."""
-        strictness = self._find_strictness(stored, made, False)
+        strictness = self._find_strictness(stored, made, as_one_device=False)
         for sample, expected, actual in zip(self._samples, stored.answers, made.answers, strict=True):
             if expected and strictness.counts(sample) and (not actual or _has_wider_masks(actual, expected)):
                 return True
         return False
 
-    def meets(self, stored: DeviceRecord | None, made: DeviceRecord, strictly: bool = False) -> bool:
+    def meets(self, stored: DeviceRecord | None, made: DeviceRecord, as_one_device: bool = False) -> bool:
         """Tell whether a stored record can serve the device that made the new one."""
         if not stored or self.leaves_more_undefined(stored, made):
             return False
-        return not self.find_miss(stored, made, strictly)
+        return not self.find_miss(stored, made, as_one_device)
 
 
 def _has_wider_masks(actual: StoredOutputs, expected: StoredOutputs) -> bool:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuval.commands.bless.blessing import Blessing, OvertakenError, Policy
+from gpuval.commands.bless.blessing import Blessing, OvertakenError
+from gpuval.commands.bless.policy import Policy
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
 from gpuval.goldens import store
