@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuval.commands.bless.blessing import Policy
 from gpuval.commands.bless.plan import BlessTask
+from gpuval.commands.bless.policy import Policy
 from gpuval.commands.tasks import Task, perform
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import BetweenDevices, Settings

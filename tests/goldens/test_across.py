@@ -10,8 +10,6 @@ from gpuval.commands.tasks import perform
 from gpuval.compare.arrays import Tolerance
 from gpuval.spirv.tools.sources import Input
 
-SAVED = Path(__file__).parent / "saved-1"
-
 
 def compared(project, name, devices, reference=None, **settings):
     task = CompareTask(Input(Path("shaders", name), name, True), reference=reference)
@@ -78,9 +76,10 @@ def test_results_from_machines_with_one_driver_each_merge_with_none(project, cli
     assert cli("compare", "a").returncode == 2
 
 
-def test_saved_results_of_version_1_open_and_damage_costs_one(cli, tmp_path):
-    shutil.copytree(SAVED, tmp_path / "saved")
-    done = cli("compare", "saved")
+@pytest.mark.parametrize(("version", "values"), [(1, "*.npy"), (2, "*.xz")])
+def test_released_saved_results_open_and_damage_costs_one(cli, tmp_path, version, values):
+    shutil.copytree(Path(__file__).parent / f"saved-{version}", tmp_path / "saved")
+    done = cli("compare", "saved", "--tolerance", "exact")
     assert (done.returncode, "1 differs, 2 same" in done.stdout) == (1, True)
-    min((tmp_path / "saved").rglob("*.npy")).write_bytes(b"")
+    min((tmp_path / "saved").rglob(values)).write_bytes(b"")
     assert "1 error" in cli("compare", "saved").stdout
