@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context
 from functools import cached_property
 
-import numpy as np
-
 from gpuval.engine.contracts import Allowance, EpsilonStage, list_epsilon_stages
 from gpuval.engine.differences import not_empty
 from gpuval.engine.elements import Elements
@@ -30,6 +28,7 @@ from gpuval.verdict.element_class import ElementClass
 
 _SURVEYS_FOR_A_COMPARE = 3  # each starts from another input that reached it
 _INPUTS_TO_EXAMINE = 3  # of those on which a compare flips too often
+_LEAST_EPSILON = 1e-30  # operands that come this near to the denormals leave only the exact form safe
 _TWO_DIGITS = Context(prec=2, rounding=ROUND_DOWN)
 
 
@@ -114,12 +113,13 @@ class SwallowedValues(Oracle):
     def _reason(self) -> str:
         count, tracer = self.count, self.stage.tracer
         flipped = f"{count.flips / count.executions:.0%} of its executions on ordinary inputs"
+        if count.flips_in_most_invocations:
+            flipped = f"in {count.invocations_with_flips / count.invocations:.0%} of invocations on ordinary inputs"
         if count.flips_users_values:
             flipped = "on the inputs that you gave"
         run = self.runner.run_instrumented
         smallest = find_smallest_operand(tracer.flow, tracer.launch, run, count.compare, self._epsilon, count.inputs)
-        # A device may flush a denormal epsilon, so that only the exact form is safe there.
-        safe = float(_TWO_DIGITS.create_decimal(smallest)) if smallest >= np.finfo(np.float32).tiny else 0.0
+        safe = float(_TWO_DIGITS.create_decimal(smallest)) if smallest >= _LEAST_EPSILON else 0.0
         return (
             f"the epsilon {self._epsilon:.3g} swallows real values: the compare at {self._location} flips {flipped}, "
             f"and changes an output beyond rounding; the largest epsilon that is safe there is {safe:g}"

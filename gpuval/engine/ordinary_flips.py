@@ -42,6 +42,7 @@ class FlipCount:
     draws: int = 0
     draws_with_flips: int = 0
     invocations: int = 0
+    invocations_with_flips: int = 0
     executions: int = 0
     flips: int = 0
     inputs: list[Inputs] = field(default_factory=list)  # on which it flipped
@@ -51,6 +52,7 @@ class FlipCount:
         flips = int(trace.records[:, watch.flips].sum())
         self.draws += 1
         self.invocations += trace.tracer.launch.lanes
+        self.invocations_with_flips += int(np.count_nonzero(trace.records[:, watch.flips]))
         self.executions += int(trace.records[:, watch.executions].sum())
         self.flips += flips
         if flips:
@@ -64,10 +66,16 @@ class FlipCount:
         return self.from_user and 0 < self.draws == self.draws_with_flips
 
     @property
+    def flips_in_most_invocations(self) -> bool:
+        return 2 * self.invocations_with_flips > self.invocations
+
+    @property
     def flips_ordinary_values(self) -> bool:
         """Tell whether it flips more often than chance would put an ordinary value inside the epsilon."""
         if self.draws_with_flips < min(2, self.draws):  # one unlucky uniform flips every invocation of its draw
             return False
+        if self.flips_in_most_invocations:  # as in a helper function that serves many harmless calls too
+            return True
         # A compare that few invocations reach may be guarded by a test for small values, so it takes more to accuse.
         mostly_flips = 2 * self.flips > self.executions
         return mostly_flips or self.flips > MAX_ORDINARY_SHARE * max(self.executions, self.invocations)

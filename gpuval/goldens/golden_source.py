@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from gpuval.goldens.recording import (
 )
 from gpuval.goldens.scenarios import find_named_outputs, find_vertex_under_test, make_scenarios
 from gpuval.goldens.staging import Staged, Stager, check_outputs
-from gpuval.goldens.still_sound import StillSound, no_longer_runs
+from gpuval.goldens.still_sound import StillSound, list_capabilities, no_longer_runs
 from gpuval.harness.job_builder import SHADER
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import Failed, VerdictError
@@ -123,13 +124,27 @@ class GoldenInputs(InputSource):
     def explain_failure(self, error: GpuvalError, subject: CheckedShader) -> GpuvalError:
         if not isinstance(error, UnsupportedError):
             return error
-        device = DeviceScope.of(subject.device)
-        ran_here = any(each.made_on.is_like(device, "device") and not each.failure for each in self.golden.records)
-        if ran_here and self._is_edited(subject):
+        if self._is_edited(subject) and (self._was_recorded_here(subject) or self._lacks_only_what_is_new(subject)):
             return no_longer_runs(error)
         if isinstance(error, FilterUnsupportedError):
             return UnsupportedError(f"{error}; `gpuval bless --fresh` picks formats that phones have")
         return error
+
+    def _was_recorded_here(self, subject: CheckedShader) -> bool:
+        device = DeviceScope.of(subject.device)
+        return any(each.made_on.is_like(device, "device") and not each.failure for each in self.golden.records)
+
+    def _lacks_only_what_is_new(self, subject: CheckedShader) -> bool:
+        """Tell whether the device has each capability of the blessed shader, and lacks one that the edit brought in.
+
+        A device that agreed with the golden has no record in it, so this is how its loss of the shader shows.
+        """
+        blessed = self.golden.capabilities
+        if blessed is None:
+            return False
+        new = set(list_capabilities(subject.modules[SHADER].original)).difference(blessed)
+        device_has = partial(subject.pool.has_capability, subject.device)
+        return not all(map(device_has, new)) and all(map(device_has, blessed))
 
     def wants_blessing(self, subject: CheckedShader, facts: Sequence[Fact]) -> bool:
         """Tell whether the golden is out of date. If only one module misses it, blessing would hide a fault."""

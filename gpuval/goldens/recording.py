@@ -157,6 +157,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Only in goldens, and not in all:
     code: str = ""  # a digest of the shader's code
     missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run
+    capabilities: tuple[int, ...] | None = None  # that the module declared, to tell which devices could run it
 
 
 def find_serving_record(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:

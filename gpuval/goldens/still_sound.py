@@ -18,6 +18,7 @@ from gpuval.engine.rewrite_faults import find_cause
 from gpuval.instrument.definedness import ByteMasks
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict, Witness
+from gpuval.runtime.declarations import declarations_of
 from gpuval.verdict.element_class import ElementClass
 
 _HEADLINE = "the shader was defined on its golden's inputs, and after the edit it is not"
@@ -48,7 +49,9 @@ class StillSound(Oracle):
             )
             if found := self._find_newly_undefined(seen, strictly.undefined):
                 cause = find_cause(seen, strictly, found[0])
-                text = f"{found[0].output.field.name} follows {cause.text if cause else 'an undefined value'}"
+                text = f"{found[0].output.field.name} is undefined"
+                if cause:
+                    text += f", because of this: {cause.text}"
                 # On another device than the golden's, rounding alone may have taken a value out of its domain.
                 if self._same_device or strictly.has_unset:
                     yield _accuse(ElementClass.BOTH_WRONG, text, cause.location if cause else "")
@@ -74,3 +77,8 @@ def no_longer_runs(error: UnsupportedError) -> VerdictError:
     """Return the finding for a shader that ran when it was blessed, and that an edit has made unsupported."""
     witness = Witness(element="the run", original="does not run", expected="runs", expected_from="the golden")
     return VerdictError(Verdict.DIFFERS, f"the shader ran when it was blessed, and no longer does: {error}", witness)
+
+
+def list_capabilities(binary: bytes) -> tuple[int, ...]:
+    """Return the SPIR-V capabilities that a module declares."""
+    return tuple(sorted(set(declarations_of(binary).capabilities)))

@@ -146,6 +146,13 @@ class DevicePool:
         answers_by_feature = zip(*(self._fits[device] for device in devices), strict=True)
         return Fit(*(any(answers) for answers in answers_by_feature))
 
+    def has_capability(self, device: Device, capability: int) -> bool:
+        """Ask whether a device has any of the features that enable a SPIR-V capability."""
+        from gpuval.runtime.registry import REGISTRY
+
+        _name, features = REGISTRY.capabilities.get(capability, ("", ()))
+        return not all(self._lacks(device, feature) for feature in features)
+
     def _lacks(self, device: Device, feature: str) -> bool:
         """Ask whether a device lacks a feature. One that cannot answer will report its failure when it is checked."""
         try:

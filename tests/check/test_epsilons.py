@@ -10,6 +10,7 @@ from tests.check.pairs import binary, compute, fragment
 
 EPSILON = "eliminate-float-equals-zero"
 WORDS = "layout(binding = 3) readonly buffer Words { uint words[]; };"
+OVER = "float over(float n, float d) { return d == 0.0 ? 0.0 : n / d; }"
 PLAIN = compute("dst[i] = x == 0.0 ? 0.0 : 1.0;")
 
 
@@ -23,6 +24,10 @@ TABLE = {
     "white to black": (fragment("color = abs(uv.x) * 1e-4 == 0.0 ? vec4(0) : vec4(1);"), "differs"),
     "a high power": (compute("float p = x * x * x * x; dst[i] = p == 0.0 ? 0.0 : 1.0;"), "differs"),
     "scaled words": (compute("dst[i] = uintBitsToFloat(words[i]) * 1e-5 == 0.0 ? 0.0 : 1.0;", WORDS), "differs"),
+    "one call of many": (
+        compute("float s = 0.0; for (int k = 1; k < 200; k++) s += over(x, k);\ndst[i] = over(s, x * 1e-6);", OVER),
+        "differs",
+    ),
     "an input as it is": (PLAIN, "intended"),
     "a guard on a division": (compute("dst[i] = x == 0.0 ? 0.0 : 1.0 / x;"), "intended"),
     "words as they are": (compute("dst[i] = uintBitsToFloat(words[i]) == 0.0 ? 0.0 : 1.0;", WORDS), "intended"),

@@ -73,6 +73,21 @@ def test_an_edit_that_spoils_a_sound_shader_is_red(run, kernel, old, new, swifts
     assert run("check", "a.comp", "-d", swiftshader.index) == (1, "differs")
 
 
+def test_a_device_that_agreed_with_the_golden_is_red_only_if_the_edit_took_the_shader_from_it(run, kernel, swiftshader):
+    in_doubles = "dst[i] = float(double(x) * double(src[0]));"
+    for blessed, outcome in (("dst[i] = x * src[0];", (1, "differs")), (f"{in_doubles} // before", (2, "unsupported"))):
+        kernel(blessed)
+        assert run("bless", "a.comp", "--fresh") == (0, "same")
+        kernel(in_doubles)
+        assert run("check", "a.comp", "-d", swiftshader.index) == outcome
+
+
+def test_a_cure_of_a_legal_difference_from_the_golden_leaves_no_doubt(run, tmp_path, swiftshader):
+    shutil.copy(ROOT / "shaders" / "fma-residue.comp", tmp_path / "a.comp")
+    run("bless", "a.comp", "-d", swiftshader.index)
+    assert run("cure", "a.comp", "-p", "eliminate-float-equals-zero", "--strict") == (0, "fixed")
+
+
 def test_a_devices_own_golden_does_not_forbid_its_cure(run, tmp_path, swiftshader):
     shutil.copy(ROOT / "shaders" / "fma-residue.comp", tmp_path / "a.comp")
     cured = (tmp_path / "a.comp").read_text().replace("fma(x, y, -(x * y)) == 0.0", "abs(fma(x, y, -(x * y))) < 1e-4")

@@ -28,6 +28,7 @@ from gpuval.goldens.recording import (
     StoredInput,
     find_serving_record,
 )
+from gpuval.goldens.still_sound import list_capabilities
 from gpuval.loaders.originals import Original
 from gpuval.pool.devices import DevicePool
 from gpuval.results.result import DOUBTS, Result, Verdict
@@ -157,10 +158,14 @@ class Blessing:
     def _save_values(self, update: _Update) -> None:
         old, runs = self._old.recording, update.runs
         if old and old.samples == runs.samples and not self._is_edited(old):
-            self._save(runs.samples, update.records, old.code, old.missed)
-            return
-        missed = runs.by_device[next(iter(runs.new_records))].missed
-        self._save(runs.samples, update.records, self._code, missed.list_digests() if missed else None)
+            # What the golden says of the shader stays as it is, so that an older one's files do not change.
+            code, missed, capabilities = old.code, old.missed, old.capabilities
+        else:
+            missed_now = runs.by_device[next(iter(runs.new_records))].missed
+            missed = missed_now.list_digests() if missed_now else None
+            code, capabilities = self._code, list_capabilities(self._original.modules.original)
+        golden = self._make_golden(runs.samples, update.records)
+        self._save(replace(golden, code=code, missed=missed, capabilities=capabilities))
 
     def _save_failure(self, runs: DeviceRuns) -> None:
         """Record why the shader cannot be blessed, so that `check` gives that doubt, and no error for a missing golden.
@@ -171,25 +176,20 @@ class Blessing:
         may_have_values = bool(old.samples) if old else self._old.manifest_bytes is not None
         verdict, _reason = record.failure or (None, "")
         if verdict in DOUBTS and not may_have_values:
-            self._save((), [replace(record, scope="all")], code="", missed=None)
+            self._save(self._make_golden((), [replace(record, scope="all")]))
 
-    def _save(
-        self,
-        samples: tuple[StoredInput, ...],
-        records: Sequence[DeviceRecord],
-        code: str,
-        missed: tuple[str, ...] | None,
-    ) -> None:
-        root = self._pool.settings.goldens_folder
-        recording = Recording(
+    def _make_golden(self, samples: tuple[StoredInput, ...], records: Sequence[DeviceRecord]) -> Recording:
+        folder = self._manifest.parent.relative_to(self._pool.settings.goldens_folder)
+        return Recording(
             version=RECORDING_VERSION,
-            name=os.fsencode(self._manifest.parent.relative_to(root)).decode(errors="replace"),
+            name=os.fsencode(folder).decode(errors="replace"),
             shader=self._original.hash,
             samples=samples,
             records=tuple(records),
-            code=code,
-            missed=missed,
         )
+
+    def _save(self, recording: Recording) -> None:
+        root = self._pool.settings.goldens_folder
         with store.locked(root):
             if read_manifest_bytes(self._manifest) != self._old.manifest_bytes:
                 raise OvertakenError

@@ -58,9 +58,11 @@ class StoredValues(Oracle):
         original, rewrite = output.of(seen.original), output.of(seen.rewrite)
         find_misses = allowance.bounds.find_misses
         restored = _find_restored(seen, expected) if self.can_cure else np.zeros_like(ignored)
-        original_misses = find_misses(output, values, original, ignored | restored)
+        legal = self._find_far_but_legal(expected, original)
+        # What counts as wrong or as cured in any case must not be booked as accepted, which could leave a doubt.
+        settled = restored | legal if self.far_but_legal is ElementClass.BOTH_WRONG else restored
+        original_misses = find_misses(output, values, original, ignored | settled)
         rewrite_misses = find_misses(output, values, rewrite, ignored) if seen.has_rewrite else original_misses
-        legal = self._find_far_but_legal(expected, original) & ~original_misses
         if self.far_but_legal is ElementClass.BOTH_WRONG:
             original_misses = original_misses | legal
             rewrite_misses = rewrite_misses | self._find_far_but_legal(expected, rewrite)
