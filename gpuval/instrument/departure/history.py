@@ -1,4 +1,10 @@
-"""Reads a log of values: what one invocation ran, with each instruction's operands and result."""
+"""Reads a log of values: what one invocation ran, with each instruction's operands and result.
+
+The log is an array with a *row* for each entry, in the order of execution. An entry is a number and four words of a
+value. The number leads to a *slot* (see `slots.py`), which has the instruction and its value's type. A large value
+takes several rows, with consecutive numbers. A row whose number is 0 is empty: the invocation had ended, or the copy
+had no *probe* (logging code) for that instruction. A *visit* counts the earlier runs of the same instruction.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +44,7 @@ class History:
 
     @property
     def is_full(self) -> bool:
+        """Whether the last row is in use, so that later values may have been lost."""
         return bool(self.numbers[-1])
 
     @cached_property
@@ -49,6 +56,7 @@ class History:
     def _visits(self) -> Array:
         """For each row in use, how many rows before it have the same number."""
         numbers = self.numbers[self.rows]
+        # A stable sort puts equal numbers together in the order of execution. A visit is the place within that group.
         order = np.argsort(numbers, kind="stable")
         first_with_same_number = np.searchsorted(numbers[order], numbers[order])
         visits = np.empty(len(order), np.int64)
@@ -70,6 +78,7 @@ class History:
         own_keys = self.make_keys(new_numbers)
         if not len(own_keys):
             return np.full(len(keys), -1)
+        # Search for where each key would be among the sorted ones, and then see whether it is there.
         order = np.argsort(own_keys)
         nearest = order[np.searchsorted(own_keys, keys, sorter=order).clip(max=len(own_keys) - 1)]
         return np.where(own_keys[nearest] == keys, self.rows[nearest], -1)
@@ -92,7 +101,7 @@ class History:
         """Return the run of an instruction that this row is part of."""
         ctx, slot = self.slots.flow.ctx, self.get_slot(row)
         instruction = slot.instruction
-        row -= int(self.numbers[row]) - slot.number  # the first of the value's entries
+        row -= int(self.numbers[row]) - slot.number  # go back to the first of the value's entries
         operands: tuple[Array | None, ...]
         if instruction.opcode in BRANCHES:
             label = self.find_branch_target(row)
@@ -131,5 +140,8 @@ def _list_value_operands(instruction: Instruction) -> list[int]:
     """Return the ids of an instruction's operands, without an instruction set, a callee or a phi's labels."""
     ids = instruction.operand_ids()
     if instruction.opcode in (Op.ExtInst, Op.FunctionCall):
-        return ids[1:]
-    return ids[::2] if instruction.opcode == Op.Phi else ids
+        _set_or_callee, *arguments = ids
+        return arguments
+    if instruction.opcode == Op.Phi:
+        return ids[::2]  # values and labels alternate
+    return ids

@@ -1,4 +1,9 @@
-"""The instrument that logs one invocation's values in the order in which it computes them."""
+"""The instrument that logs one invocation's values in the order in which it computes them.
+
+The search for a departure compares two such logs. An *entry* is a number and up to four words of a value, and an
+instruction's *slot* (see `slots.py`) says which numbers mark its entries. A *probe* is the code that logs one
+instruction. Probes change what a compiler does and can hide its fault, so a copy may have only some of them.
+"""
 
 from collections.abc import Collection
 
@@ -20,11 +25,12 @@ class ValueLog(Instrument):
     """
 
     def __init__(self, copy: InstrumentedCopy, slots: LogSlots, probes: Collection[int] | None = None) -> None:
-        """`probes` are the origins of the instructions to log, if not all."""
+        """`probes` are the origins (word offsets in the module) of the instructions to log, or None for all."""
         super().__init__(copy)
         self._slots = slots
         self._log = self.control.log(entry_words=1 + VALUE_WORDS)
         self._probed = set(slots.by_instruction) if probes is None else self._find_probed(probes)
+        # By the first block of each function, which is where they are logged.
         self._parameters = {function.blocks[0]: function.parameters for function in self.flow.functions}
         self._zero_unset_values()
 
@@ -46,18 +52,21 @@ class ValueLog(Instrument):
         code = (each for function in ctx.module.functions for block in function.blocks for each in block.body)
         for instruction in code:
             if instruction.opcode == Op.Undef and can_log(instruction.type):
+                # A constant cannot be declared inside a function.
                 instruction.opcode, instruction.args = Op.CopyObject, [ctx.constants.null(instruction.type)]
             elif instruction.opcode == Op.Variable:
-                held, has_initialiser = ctx.types[instruction.type].element, bool(instruction.id_positions)
-                if not has_initialiser and can_log(held):
-                    instruction.args.append(ctx.constants.null(held))
+                pointee, has_initialiser = ctx.types[instruction.type].element, bool(instruction.id_positions)
+                if not has_initialiser and can_log(pointee):
+                    instruction.args.append(ctx.constants.null(pointee))
 
     def begin_block(self, block: Block) -> None:
+        """Log that the block was entered, and the values that it starts with."""
         phis = [each for each in block.body if each.opcode == Op.Phi]
         for instruction in (block.label, *self._parameters.get(block, ()), *phis):
             self._log_value(instruction)
 
     def before(self, visit: Visit) -> None:
+        """Log the condition of a branch, since no code can follow it."""
         if visit.opcode in BRANCHES:
             self._log_value(visit.original)
 
@@ -74,13 +83,14 @@ class ValueLog(Instrument):
         if not slot:
             return
         if original not in self._probed:
-            self._log.count.add(slot.entries)
+            self._log.count.add(slot.entries)  # skip its entries
             return
         words = self._split_into_words(self.copy.walker.current(value_id or slot.value)) if slot.value else []
         for entry in range(slot.entries):
             self._log.append(slot.number + entry, *words[entry * VALUE_WORDS : (entry + 1) * VALUE_WORDS])
 
     def _split_into_words(self, value: Value) -> list[Value]:
+        """Emit the 32-bit words of a scalar, vector or matrix."""
         if value.type.count:
             return [word for part in self.emit.components(value) for word in self._split_into_words(part)]
         if value.type.opcode == Op.TypeBool:
@@ -89,13 +99,13 @@ class ValueLog(Instrument):
 
 
 def build_logging_copy(slots: LogSlots, launch: Launch, probes: Collection[int] | None = None) -> InstrumentedCopy:
-    """Return a copy that only logs. To change little it has no guards, so the input must be a defined one."""
+    """Return a copy that only logs. It checks no index and limits no loop, so the input must be a defined one."""
     copy = InstrumentedCopy(slots.flow, launch)
     copy.build([ValueLog(copy, slots, probes)])
     return copy
 
 
 def make_room_for_lane(copy: InstrumentedCopy, lane: int, depth: int) -> dict[InvocationLog, LogRoom]:
-    """Return the rooms of a run in which a copy's only log keeps `depth` entries of one invocation."""
+    """Return the space to give a copy's only log in a run, so that it keeps `depth` entries of one invocation."""
     (log,) = copy.control_block.logs
     return {log: LogRoom(depth, lanes=1, first=lane)}

@@ -1,6 +1,9 @@
 """Refines the matches between two modules: what stands for a replaced instruction, and which instructions changed.
 
-`matches` gives, by the origin of an instruction in the first module, the origin of its counterpart in the second.
+The search for a departure compares the values of an original (first, old) and a rewrite (second, new), instruction by
+instruction. `matches` gives, by the origin of an instruction in the first module, the origin of its counterpart in the
+second. An origin is a word offset in the module's file. Its type allows None, for instructions that were added later,
+hence `origin or 0`. An instruction is *logged* if `LogSlots.by_instruction` has it, as its value can be recorded.
 """
 
 from collections.abc import Iterable, Mapping
@@ -21,7 +24,10 @@ def _pair_up(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> d
 
 
 def match_replacements(matches: Mapping[int, int], first: LogSlots, second: LogSlots) -> dict[int, int]:
-    """Return the matches, and more: two unmatched instructions match if a matching pair takes them as one operand."""
+    """Return the matches, with each replaced instruction matched to its replacement.
+
+    If `a = x / y` became `b = x * r`, and `f(a)` matches `f(b)`, then a matches b. Their operands are tried in turn.
+    """
     extended, taken = dict(matches), set(matches.values())
     pending = list(_pair_up(matches, first, second).items())
     while pending:
@@ -43,6 +49,7 @@ def find_changed(matches: Mapping[int, int], first: LogSlots, second: LogSlots) 
     old_ctx, new_ctx = first.flow.ctx, second.flow.ctx
 
     def is_same_operand(old_id: int, new_id: int) -> bool:
+        """Tell whether two operands are equal constants or counterparts. One with no match is taken to be the same."""
         old_constant, new_constant = old_ctx.constants.get(old_id), new_ctx.constants.get(new_id)
         if old_constant or new_constant:
             return bool(old_constant and new_constant and old_constant.value == new_constant.value)

@@ -1,4 +1,10 @@
-"""Sets two logs side by side, and judges each pair of values by the same bounds as outputs."""
+"""Sets two logs side by side, and judges each pair of values by the same bounds as outputs.
+
+Each log (a `History`) has one invocation's values, a *row* for each entry. A row has the *number* of its instruction's
+*slot*, and the *words* of the value. A *pair* is one row of each log, for the same run of the same instruction, and is
+named by its index. A pair that differs gets a Leeway from the rounding copy: the first side's shader with random errors
+as large as Vulkan allows, whose logs over many runs show which values the instruction can give.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -29,6 +35,7 @@ class PairedLogs:
         self._numbers = first.numbers[self.first_rows]
 
     def _find_counterpart(self, origin: int | None) -> int | None:
+        """Return the origin in the second module of the instruction that has this one in the first."""
         return origin if self._matches is None else self._matches.get(origin or 0)
 
     def _translate_numbers(self) -> Array:
@@ -48,18 +55,27 @@ class PairedLogs:
 
     def judge(self, log_moved_runs: LogMovedRuns) -> Array:
         """Return the Leeway of each pair. A branch that goes another way on an equal condition is BEYOND."""
-        leeway = np.zeros(len(self._numbers), np.uint8)
-        if unequal := self._group_unequal_by_dtype():
-            for bounds in self._widen_bounds(unequal, log_moved_runs):
-                for dtype, pairs in unequal.items():
-                    leeway[pairs] = bounds[dtype].between(*self._decode(pairs, dtype)).leeway.max(axis=1)
-                if leeway.max() < Leeway.BEYOND:
-                    break
+        leeway = self._judge_values(log_moved_runs)
         slots = self.first.slots.by_number
-        is_branch = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])[self._numbers]
-        for pair in np.flatnonzero(is_branch & (leeway == Leeway.EQUAL)).tolist():
+        is_branch_by_number = np.array([bool(slot and slot.instruction.opcode in BRANCHES) for slot in slots])
+        equal_branches = np.flatnonzero(is_branch_by_number[self._numbers] & (leeway == Leeway.EQUAL))
+        for pair in equal_branches.tolist():
             if self._goes_another_way(pair):
                 leeway[pair] = Leeway.BEYOND
+        return leeway
+
+    def _judge_values(self, log_moved_runs: LogMovedRuns) -> Array:
+        """Return the Leeway of each pair's worst scalar. While any is BEYOND, more runs may widen the bounds."""
+        leeway = np.zeros(len(self._numbers), np.uint8)
+        unequal = self._group_unequal_by_dtype()
+        if not unequal:
+            return leeway
+        for bounds in self._widen_bounds(unequal, log_moved_runs):
+            for dtype, pairs in unequal.items():
+                first_scalars, second_scalars = self._decode(pairs, dtype)
+                leeway[pairs] = bounds[dtype].between(first_scalars, second_scalars).leeway.max(axis=1)
+            if leeway.max() < Leeway.BEYOND:
+                break
         return leeway
 
     def _decode(self, pairs: Array, dtype: str) -> tuple[Array, Array]:
@@ -67,9 +83,11 @@ class PairedLogs:
         return decode_words(self._first_words[pairs], dtype), decode_words(self._second_words[pairs], dtype)
 
     def _group_unequal_by_dtype(self) -> dict[str, Array]:
-        """Return the pairs whose values differ, by the type of their scalars. Bools count as small integers."""
+        """Return the pairs whose values differ, by the type of their scalars. Bools count as denormal integers."""
         slots = self.first.slots.by_number
-        dtypes = np.array([slot.form.dtype.replace("?", "u1") if slot else "" for slot in slots])[self._numbers]
+        dtype_by_number = np.array([slot.form.dtype if slot else "" for slot in slots], "U2")
+        dtype_by_number[dtype_by_number == "?"] = "u1"  # NumPy's codes for a bool and a byte
+        dtypes = dtype_by_number[self._numbers]
         unequal = {}
         for dtype in map(str, np.unique(dtypes)):
             pairs = np.flatnonzero(dtypes == dtype)
@@ -82,7 +100,10 @@ class PairedLogs:
         """Tell whether a pair of branches went to blocks that do not match."""
         ours = self.first.find_branch_target(int(self.first_rows[pair]))
         theirs = self.second.find_branch_target(int(self.second_rows[pair]))
-        return bool(ours and theirs and self._find_counterpart(ours.origin) not in (None, theirs.origin))
+        if not ours or not theirs:
+            return False
+        expected = self._find_counterpart(ours.origin)
+        return expected is not None and expected != theirs.origin
 
     def _widen_bounds(
         self, unequal: dict[str, Array], log_moved_runs: LogMovedRuns
@@ -90,6 +111,7 @@ class PairedLogs:
         """Yield the bounds of the unequal pairs, by dtype, after each further round of runs."""
 
         def run(runs: Sequence[Moves]) -> Iterator[dict[str, Array]]:
+            """Yield the values that each run of the rounding copy gives for the unequal pairs, by dtype."""
             for history in log_moved_runs(runs):
                 rows = history.find_rows(self._keys)
                 # A run that took another path has nothing to add to the first side's value.
@@ -102,7 +124,10 @@ class PairedLogs:
             dtype: OutputBounds(values, find_loosest_rules(controls, values)) for dtype, values in unmoved.items()
         }
         for batches in ROUNDS:
-            for rounded, small, special in run_batches(batches, run):
+            # A trial is a run that only rounds, and perhaps runs that also replace denormals, or NaN and infinity.
+            for rounded, denormal, non_finite in run_batches(batches, run):
                 for dtype, each in bounds.items():
-                    each.add_trial(rounded[dtype], small[dtype] if small else None, special[dtype] if special else None)
+                    each.add_trial(
+                        rounded[dtype], denormal[dtype] if denormal else None, non_finite[dtype] if non_finite else None
+                    )
             yield bounds

@@ -1,9 +1,19 @@
-"""Searches from an output element in which two sides differ back to the instruction at which they first part."""
+"""Searches from an output element in which two sides differ back to the instruction at which they first part.
+
+A *side* is a module on a device. "Our" side is the first and "their" side the second. A *lane* is one invocation, and a
+*probe* is code that logs one instruction's value, named by that instruction's origin (its word offset). The steps are:
+
+1. Find the lane that writes the element.
+2. For two modules, probe only what changed. If the first difference is at a change and plainly no rounding, stop.
+3. Probe everything. Probes change what a compiler does, so if the element no longer differs, try fewer at a time.
+4. Pair up the two logs, and report the first of the values that take the most to explain (the highest Leeway).
+"""
 
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +32,18 @@ from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import read_by
 
 LOG_DEPTHS = (1 << 11, 1 << 15)  # entries in a log; the larger is tried if the smaller fills up with no fault in it
-MAX_NARROWINGS = 32  # each compiles both sides
+MAX_NARROWINGS = 32  # the most subsets of probes that are tried, since each compiles both sides
 _GROSS = 2.0**-8  # a relative difference far beyond any one instruction's rounding
 # The error of these is relative to their result. That of others, such as a subtraction, may be so to an operand.
 _NEVER_CANCEL = (Op.FMul, Op.FDiv, Op.VectorTimesScalar, Op.CompositeConstruct, Op.Select, Op.Store)
 _CROSS_INVOCATION_CLASSES = ("Atomic", "Derivative", "Group", "Non-Uniform")
-Logs = tuple[History, History]
+
+
+class _Logs(NamedTuple):
+    """The logs of one lane on both sides."""
+
+    ours: History
+    theirs: History
 
 
 @dataclass(frozen=True)
@@ -82,19 +98,20 @@ def first_departure(
     if lane is None:
         lane = second.find_writer(inputs, element)
     if lane is None:
-        return DepartureReport(None)
+        return DepartureReport(lane=None)
     if matches is not None:
         matches = match_replacements(matches, first.slots, second.slots)
     for depth in LOG_DEPTHS:
         report = _LaneSearch(first, second, inputs, element, matches, bounds, lane, depth).make_report(bits)
-        if not report.cut_short or (report.departure and report.departure.leeway == Leeway.BEYOND):
+        found_fault = report.departure is not None and report.departure.leeway == Leeway.BEYOND
+        if found_fault or not report.cut_short:
             break
     return report
 
 
 @dataclass(frozen=True)
 class _LaneSearch:
-    """The search in one lane with one size of log. A probe is the logging of one instruction, named by its origin."""
+    """The search in one lane, with logs of `depth` entries. The other fields are as for `first_departure`."""
 
     first: ComparedSide
     second: ComparedSide
@@ -106,14 +123,16 @@ class _LaneSearch:
     depth: int
 
     def make_report(self, bits: PrecisionBits) -> DepartureReport:
+        """Take steps 2 to 4 of the search."""
         if departure := self._find_departure_at_a_change():
             return DepartureReport(self.lane, departure)
-        logs, still_differs = self._log_both_sides(None)
+        logs, still_differs = self._log_both_sides(probes=None)
         cut_short = any(log.is_full for log in logs)
         hiding: tuple[int, ...] = ()
         if not still_differs:
-            logs, hiding = self._log_with_fewer_probes(logs[0])
-        return DepartureReport(self.lane, self._find_departure(logs, bits), not still_differs, hiding, cut_short)
+            logs, hiding = self._log_with_fewer_probes(logs.ours)
+        departure = self._find_departure(logs, bits)
+        return DepartureReport(self.lane, departure, vanished=not still_differs, hiding=hiding, cut_short=cut_short)
 
     def _find_departure_at_a_change(self) -> FirstDeparture | None:
         """Try a shortcut for two modules, which mostly part at a changed instruction, and by far.
@@ -121,7 +140,10 @@ class _LaneSearch:
         It probes only the changed instructions and their operands, and needs no rounding copy.
         """
         matches, our_slots, their_slots = self.matches, self.first.slots, self.second.slots
-        if matches is None or not (changed := find_changed(matches, our_slots, their_slots)):
+        if matches is None:
+            return None
+        changed = find_changed(matches, our_slots, their_slots)
+        if not changed:
             return None
         their_origins = {matches[instruction.origin or 0] for instruction in changed}
         their_changed = [each for each in their_slots.by_instruction if each.origin in their_origins]
@@ -150,10 +172,11 @@ class _LaneSearch:
 
     def _log_both_sides(
         self, probes: Collection[int] | None, more_second_probes: Collection[int] = ()
-    ) -> tuple[Logs, bool]:
+    ) -> tuple[_Logs, bool]:
         """Return both sides' logs, and whether the element still differs with these probes in place.
 
-        `probes` are origins in the first module, or None for all. The second gets those that match.
+        `probes` are origins in the first module, or None for all. The second gets those that match, and
+        `more_second_probes`, which are origins in that module.
         """
         second_probes = probes
         if probes is not None and self.matches is not None:
@@ -162,18 +185,18 @@ class _LaneSearch:
         their_log, their_outputs = self.second.log_values(self.inputs, self.lane, self.depth, second_probes)
         ours, theirs = self.element.read_field(our_outputs), self.element.read_field(their_outputs)
         differs = self.bounds.between(ours, theirs).beyond if self.bounds else mismatches(ours, theirs)
-        return (our_log, their_log), bool(differs[self.element.at])
+        return _Logs(our_log, their_log), bool(differs[self.element.at])
 
-    def _log_with_fewer_probes(self, full_log: History) -> tuple[Logs, tuple[int, ...]]:
+    def _log_with_fewer_probes(self, full_log: History) -> tuple[_Logs, tuple[int, ...]]:
         """Halve the probes until the difference is back, for a fault that a full log hides.
 
         Return the overlay of all the logs in which the element differs, and the probes that are in none of them.
         """
         ran = dict.fromkeys(full_log.get_slot(row).instruction for row in full_log.rows.tolist())
         origins = [instruction.origin or 0 for instruction in ran if instruction.opcode != Op.Label]
-        (ours, theirs), still_differs = self._log_both_sides(())
-        if not still_differs:
-            return (ours, theirs), tuple(origins)
+        (ours, theirs), still_differs = self._log_both_sides(probes=())
+        if not still_differs:  # a copy with no probe at all hides it too
+            return _Logs(ours, theirs), tuple(origins)
         hiding: list[int] = []
         untried = deque(_split_in_half(origins))
         for _ in range(MAX_NARROWINGS):
@@ -188,9 +211,9 @@ class _LaneSearch:
             else:
                 hiding += group
         hiding += [origin for group in untried for origin in group]
-        return (ours, theirs), tuple(sorted(hiding))
+        return _Logs(ours, theirs), tuple(sorted(hiding))
 
-    def _find_departure(self, logs: Logs, bits: PrecisionBits) -> FirstDeparture | None:
+    def _find_departure(self, logs: _Logs, bits: PrecisionBits) -> FirstDeparture | None:
         """Return the first of the pairs of values that take the most to explain, or None if all are equal."""
         paired = PairedLogs(*logs, self.matches)
         leeway = paired.judge(partial(self.first.log_moved_values, self.inputs, self.lane, self.depth, bits))
@@ -218,21 +241,23 @@ def _takes_from_other_invocations(flow: Flow, instruction: Instruction) -> bool:
 def _differs_grossly(departure: FirstDeparture, instruction: Instruction, controls: FloatControls) -> bool:
     """Tell whether the two results are much further apart than one instruction's rounding could put them."""
     if instruction.opcode == Op.Store:
-        (ours,), (theirs, *_) = departure.first.operands, departure.second.operands
+        ours, theirs = departure.first.operands[0], departure.second.operands[0]  # the stored value
     else:
         ours, theirs = departure.first.result, departure.second.result
     if ours is None or theirs is None:
         return False
     if ours.dtype.kind != "f":
         return True
-    if controls.find_rules(instruction, 8 * ours.itemsize).narrow:
+    if controls.find_rules(instruction, 8 * ours.itemsize).is_16_bit:  # its honest rounding can look gross
         return False
     largest_operand = 0.0
     if instruction.opcode not in _NEVER_CANCEL:
         known = [each for each in departure.first.operands if each is not None]
         largest_operand = max((float(np.abs(each).max()) for each in known), default=0.0)
     with np.errstate(all="ignore"):
-        is_gross = np.abs(ours - theirs) > np.fmax(np.abs(ours), largest_operand) * _GROSS + FORMATS[32].tiny
+        magnitude = np.fmax(np.abs(ours), largest_operand)
+        flush_error = FORMATS[32].smallest_normal
+        is_gross = np.abs(ours - theirs) > magnitude * _GROSS + flush_error
     return bool((is_gross & np.isfinite(ours) & np.isfinite(theirs)).any())
 
 

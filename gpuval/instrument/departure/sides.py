@@ -1,4 +1,12 @@
-"""Runs the copies of one of the two things compared: a module on a device."""
+"""Runs the copies of one *side*, which is one of the two things compared: a module on a device.
+
+`search.py` asks each side which invocation (*lane*) wrote an element, and then for the values that it computed. A side
+answers with three instrumented copies of its shader:
+
+- the muted copy, in which only the first few lanes write outputs, finds the lane;
+- the logging copy records the first `depth` values of that lane, in the *control buffer* that every copy adds;
+- the logging rounding copy does so with random errors in its results, to show which values Vulkan allows.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -69,6 +77,7 @@ class ComparedSide:
         """Return the first lane that changes the element, or None if none does."""
         field = element.field
         if self._has_element_for_each_lane(field):
+            # The field's first `grid` axes are the place of the pixel or vertex, and lanes count those row by row.
             return int(np.ravel_multi_index(element.at[: field.grid], field.shape[: field.grid]))
 
         def read_element(writers: int) -> bytes:
@@ -109,11 +118,11 @@ class ComparedSide:
     def _read_log(self, copy: InstrumentedCopy, data: JobData, lane: int, depth: int) -> History:
         """Return the log in a run's control buffer, in which a faulty driver may have written anything anywhere."""
         rooms = make_room_for_lane(copy, lane, depth)
-        layout_bytes = (
-            4 * copy.control_block.records_start
-        )  # these say where the log lies, so take them as they were sent
+        # The words ahead of the records say where the log lies, so take those as they were sent.
+        layout_bytes = 4 * copy.control_block.records_start
         repaired = copy.pack_control(rooms=rooms)[:layout_bytes] + bytes(data[CONTROL][layout_bytes:])
         (log,) = rooms
         (entries,) = copy.unpack_control(repaired).entries(log)
+        # An entry starts with its slot's number. One with a number that no slot has is made empty.
         has_known_number = entries[:, :1] < len(self.slots.by_number)
         return History(self.slots, np.where(has_known_number, entries, 0))

@@ -1,4 +1,10 @@
-"""Says which instructions have entries in the log of values, and what those entries hold."""
+"""Says which instructions have entries in the log of values, and what those entries hold.
+
+To find where two runs of a shader part, a copy of it logs the values that one invocation computes. An *entry* of that
+log is a number and four words. An instruction's *slot* is the numbers that mark its entries: one, or several for a
+value of more than four words. A block that a conditional branch leads to has a slot too, so the log shows the path.
+`log.py` writes entries by these slots, and `history.py` reads them.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -58,7 +64,7 @@ class LogSlots:
         value = _find_logged_id(instruction)
         form = self.find_form(self.flow.ctx.type_of(value).id) if value else None
         if instruction.opcode == Op.Label:
-            form = ValueForm()
+            form = ValueForm()  # one entry, of which only the number counts
         if form:
             slot = LogSlot(instruction, len(self.by_number), value, form, form.count_entries())
             self.by_instruction[instruction] = slot
@@ -75,7 +81,11 @@ class LogSlots:
             return ValueForm("?", tuple(shape))
         if not computes_with(ctx, type_):
             return None
-        kind = "f" if type_.opcode == Op.TypeFloat else "i" if type_.signed else "u"
+        kind = "u"  # NumPy's code for it
+        if type_.opcode == Op.TypeFloat:
+            kind = "f"
+        elif type_.signed:
+            kind = "i"
         return ValueForm(f"{kind}{type_.width // 8}", tuple(shape))
 
 

@@ -1,4 +1,8 @@
-"""Finds the invocation that writes an output element, by letting only the first few invocations write."""
+"""Finds the invocation that writes an output element, by letting only the first few invocations write.
+
+A *lane* is an invocation's number in its dispatch or draw. In the *muted copy* of a shader, only the lanes below the
+parameter WRITERS write to outputs. Bisecting that parameter finds the first lane with which the element changes.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -43,7 +47,10 @@ class MutedWrites(Instrument):
 
 
 def build_muted_copy(flow: Flow, launch: Launch) -> InstrumentedCopy:
-    """Return a copy in which only the first WRITERS lanes write. It has guards, as reads then give other values."""
+    """Return a copy in which only the first WRITERS lanes write.
+
+    Reads of an output then give other values, so Guards keep its indices in bounds and its loops finite.
+    """
     copy = InstrumentedCopy(flow, launch)
     copy.build([Guards(copy), MutedWrites(copy)])
     return copy
@@ -61,5 +68,6 @@ def find_first_writer(read_element: Callable[[int], bytes]) -> int | None:
 
     for lanes in _LANE_COUNTS:
         if changes_element(lanes):
-            return bisect_left(range(1, lanes), True, key=changes_element)  # index n stands for lanes 0 to n
+            # Index n of this range is n + 1 writers, the last of which is lane n.
+            return bisect_left(range(1, lanes), True, key=changes_element)
     return None

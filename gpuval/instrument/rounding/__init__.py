@@ -1,5 +1,8 @@
 """Works out what Vulkan allows for each output element, by running a copy whose results are moved at random.
 
+To *move* a result is to add a random error to it, as large as Vulkan allows. A *liberty* is what Vulkan permits besides
+rounding: to flush a denormal, to ignore the sign of a zero, or to assume that there is no NaN or infinity.
+
     copy = validated(RoundingCopy(flow, launch))  # once for each entry point; it costs one compile on a device
     spread = Spread(copy, pool.tracing(device), inputs, [(label, field), ...], launch)  # once for each input
     classed = spread[label, field].between(a, b)  # or .of(a); the arrays have the field's shape and type
@@ -23,10 +26,10 @@ out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFa
 
 The modules, from the shader's side to the host's:
 
-    copy                                          assembles the instruments
-    operations, interpolation, sampling, outputs  the instruments
-    functions, sums, lookup, mover, floats        the code that they emit
-    precision, expressions                        what they ask about the original
-    modes, images, jobs                           the parameters of each run
-    spread, bounds, outcomes                      run the copy, and judge values by its results
+    copy                                                               assembles the instruments
+    operations, interpolation, sampling, outputs                       the instruments
+    formulas, functions, sums, lookup, level_of_detail, mover, floats  the code that they emit
+    precision, expressions, loop_sums                                  what they ask about the original
+    modes, images, jobs                                                the parameters of each run
+    spread, bounds, explanations, outcomes                             run the copy, and judge values by its results
 """

@@ -1,4 +1,10 @@
-"""Says of each element of one output whether rounding explains its value, by what the rounding copy's runs gave."""
+"""Keeps the values that the rounding copy gave for one output, and classes a device's values by them.
+
+The rounding copy is a shader that is run many times, with a random error in each float result. A *trial* is one run
+that only rounds, perhaps repeated with a *liberty*: replacing denormals and flipping zeros (a *denormal run*), or
+replacing NaN and infinity. `Spread` adds trials with `add_trial`, and the engine then asks `between` or `of` for the
+Leeway of each element. `explanations.py` has the rules by which that is decided.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -6,24 +12,22 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from gpuval.compare.arrays import Array, Mask, bits, mismatches
+from gpuval.compare.arrays import Array, Mask, mismatches
+from gpuval.instrument.rounding.explanations import Evidence, explain, to_doubles
 from gpuval.instrument.rounding.outcomes import Outcomes
 from gpuval.instrument.rounding.precision import FloatRules, channel_bits, is_normalised
 from gpuval.spirv.reflect.layout import Field
 
 TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
 
+# An element's scale is its own magnitude, or that of its output's typical element if that is more. The typical
+# magnitude is held within these limits, so that neither tiny nor huge neighbours decide what is wide.
+_FLOAT_SCALE_LIMITS, _INTEGER_SCALE_LIMITS = (2.0**-10, 1.0), (1.0, 16.0)
 _WIDE = 1 / 8  # of an element's scale: a bound this wide, with its margins, would let a quarter of that scale pass
-# A small element has the scale of its output's typical one, within these limits.
-_FLOAT_SCALES, _INTEGER_SCALES = (2.0**-10, 1.0), (1.0, 16.0)
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are kept
 _CHUNK = 1 << 16  # elements that are judged at once
 _LATEST_RUNS = 32  # that `may_yet_excuse` compares with the earlier ones
-# For `_find_crowded_margin`:
-_NOISY_SPREAD = 2.0**-12  # of an element's scale
-_NARROW_MARGIN = 1 / 16  # of the spread
-_LEAST_CROWD = 64  # elements
-_RASTER_ERROR = 1e-5  # Vulkan asks fixed-function arithmetic for about 1 part in 10^5
+_RASTER_ERROR = 1e-5  # "Floating-Point Computation" asks fixed-function arithmetic for about 1 part in 10^5
 
 
 class Leeway(IntEnum):
@@ -53,11 +57,13 @@ class _Runs(Struct):
     complete: bool = True  # False once runs have been merged to save memory
 
     def add(self, values: Array) -> None:
+        """Add one run. If the runs take too much memory, replace them with three that have the same extremes."""
         self.values.append(values)
         if len(self.values) > 3 and len(self.values) * values.size > _MAX_KEPT:
             kept = np.stack(self.values)
-            # Unlike fmax, max keeps a NaN.
-            self.values, self.complete = [np.fmin.reduce(kept), np.fmax.reduce(kept), kept.max(axis=0)], False
+            least, greatest = np.fmin.reduce(kept), np.fmax.reduce(kept)
+            nan_or_greatest = kept.max(axis=0)  # unlike fmax, max keeps a NaN
+            self.values, self.complete = [least, greatest, nan_or_greatest], False
 
 
 class OutputBounds:
@@ -71,22 +77,24 @@ class OutputBounds:
         """
         self._rules, self._format, self._rasterised = rules, format, rasterised
         flat = self._flatten(unmoved)
-        self._rounded_runs, self._small_runs = _Runs([flat]), _Runs([flat])
-        self._size, self._channels = flat.size, flat.size // max(1, unmoved.size)
+        self._rounded_runs, self._denormal_runs = _Runs([flat]), _Runs([flat])
+        self._size = flat.size
+        self._channels = flat.size // max(1, unmoved.size)  # of a packed texel, and otherwise 1
         # Whether a liberty with denormals and zeros, or one with NaN and infinity, has changed each element.
-        self._changed_by_small = np.zeros(flat.size, np.bool_)
-        self._changed_by_special = np.zeros(flat.size, np.bool_)
-        self._most_beyond = 0  # the most elements that one question found BEYOND, since the last trial
-        self._scale = self._find_scale(flat)
+        self._changed_by_denormals = np.zeros(flat.size, np.bool_)
+        self._changed_by_non_finite = np.zeros(flat.size, np.bool_)
+        self._most_beyond = 0  # the most elements that a call of `between` or `of` found BEYOND since the last trial
+        self._typical_scale = self._find_typical_scale(flat)
 
-    def _find_scale(self, values: Array) -> float:
+    def _find_typical_scale(self, values: Array) -> float:
         """Return the magnitude against which the bound of a small element counts as wide."""
         if not self._rules and is_normalised(self._format):
-            return float(2 ** max(channel_bits(self._format)))
+            return float(2 ** max(channel_bits(self._format)))  # the integer that stands for 1
         magnitudes = np.abs(values[:_CHUNK].astype(np.float64))
         usable = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
         typical = np.median(usable) if usable.size else 1.0
-        return float(np.clip(typical, *(_FLOAT_SCALES if self._rules else _INTEGER_SCALES)))
+        lowest, highest = _FLOAT_SCALE_LIMITS if self._rules else _INTEGER_SCALE_LIMITS
+        return float(np.clip(typical, lowest, highest))
 
     def _flatten(self, values: Array) -> Array:
         """Return the values in one dimension. A packed texel becomes one element for each channel."""
@@ -96,41 +104,43 @@ class OutputBounds:
         shifts, masks = widths.cumsum(dtype=np.uint32) - widths, (1 << widths) - 1
         return np.asarray((values.reshape(-1, 1) >> shifts) & masks).ravel()
 
-    def add_trial(self, rounded: Array, small: Array | None, special: Array | None) -> None:
-        """Add the values that the runs of one MovedTrial gave."""
+    def add_trial(self, rounded: Array, denormal: Array | None, non_finite: Array | None) -> None:
+        """Add the values that the runs of one trial gave. Each run takes one more liberty than the one before it."""
         previous = self._flatten(rounded)
         self._rounded_runs.add(previous)
         self._most_beyond = 0
-        if small is not None:
-            small = self._flatten(small)
-            self._small_runs.add(small)
-            self._changed_by_small |= mismatches(previous, small)
-            previous = small
-        if special is not None:
-            self._changed_by_special |= mismatches(previous, self._flatten(special))
+        if denormal is not None:
+            denormal = self._flatten(denormal)
+            self._denormal_runs.add(denormal)
+            self._changed_by_denormals |= mismatches(previous, denormal)
+            previous = denormal
+        if non_finite is not None:  # its values are arbitrary, so it only matters which elements it changed
+            self._changed_by_non_finite |= mismatches(previous, self._flatten(non_finite))
 
     def may_yet_excuse(self) -> bool:
         """Tell whether more runs may explain the elements that have been found BEYOND.
 
-        They may if the latest runs left the bounds of the earlier ones at least as often. That is so where an outcome
-        is rare, as when a hash passes a high threshold.
+        Count how often the latest runs fell outside the intervals of the earlier ones. If that is at least the number
+        of such elements, the runs are still finding new outcomes, as they do when a hash rarely passes a threshold.
         """
         runs = self._rounded_runs.values
-        if not (self._most_beyond and self._rounded_runs.complete and len(runs) > 2 * _LATEST_RUNS):
+        has_enough_runs = self._rounded_runs.complete and len(runs) > 2 * _LATEST_RUNS
+        if self._most_beyond == 0 or not has_enough_runs:
             return False
         with np.errstate(all="ignore"):
-            values = _to_doubles(np.stack(runs), runs[0])
-            earlier = Outcomes.from_runs(values[:-_LATEST_RUNS], not self._rules)
-            surprises = sum(int((~earlier.contain(run) & np.isfinite(run)).sum()) for run in values[-_LATEST_RUNS:])
-        return self._most_beyond <= surprises
+            values = to_doubles(np.stack(runs), unmoved=runs[0])
+            earlier = Outcomes.from_runs(values[:-_LATEST_RUNS], are_integers=self._rules is None)
+            new_outcomes = sum(int((~earlier.contain(run) & np.isfinite(run)).sum()) for run in values[-_LATEST_RUNS:])
+        return self._most_beyond <= new_outcomes
 
     def between(self, first: Array, second: Array) -> Classed:
         """Say what explains the difference in each element of two arrays."""
-        return self._classify(first, second, np.flatnonzero(mismatches(self._flatten(first), self._flatten(second))))
+        differing = np.flatnonzero(mismatches(self._flatten(first), self._flatten(second)))
+        return self._classify(first, second, differing)
 
     def of(self, values: Array) -> Classed:
         """Say what explains the value of each element of one array. No element is EQUAL."""
-        return self._classify(values, values, np.arange(self._size))
+        return self._classify(first=values, second=values, chosen=np.arange(self._size))
 
     def _classify(self, first: Array, second: Array, chosen: Array) -> Classed:
         """Judge the flattened elements whose indices are `chosen`, and call the others EQUAL."""
@@ -148,85 +158,30 @@ class OutputBounds:
 
     def _judge(self, first: Array, second: Array, indices: Array) -> tuple[Array, Mask]:
         """Return the Leeway of each pair of values at these flattened indices, and whether its bound is wide."""
-        rules, may_group = self._rules, self._rounded_runs.complete
+        evidence = self._gather_evidence(indices)
+        by_rounding, by_liberty, width = explain(first, second, evidence)
+        leeway = np.select([by_rounding, by_liberty], [Leeway.ROUNDING, Leeway.LIBERTY], default=Leeway.BEYOND)
+        return leeway, width > evidence.scale * _WIDE
+
+    def _gather_evidence(self, indices: Array) -> Evidence:
+        """Return what the runs showed of the elements at these flattened indices."""
         rounded_runs = np.stack([run[indices] for run in self._rounded_runs.values])
-        all_runs = np.vstack([rounded_runs, *(run[indices] for run in self._small_runs.values)])
-        origin = rounded_runs[0]
-        rounded = Outcomes.from_runs(_to_doubles(rounded_runs, origin), not rules, may_group)
-        with_small = Outcomes.from_runs(_to_doubles(all_runs, origin), not rules, may_group)
-        x, y = _to_doubles(first, origin), _to_doubles(second, origin)
-        slack = self._find_slack(origin)
-        scale = np.fmax(np.abs(np.nan_to_num(origin.astype(np.float64), posinf=0, neginf=0)), self._scale)
-        changed_by_small, unbounded = self._changed_by_small[indices], self._changed_by_special[indices]
+        unmoved = rounded_runs[0]
+        magnitude = np.abs(np.nan_to_num(unmoved.astype(np.float64), posinf=0, neginf=0))
+        return Evidence(
+            rounded_runs=rounded_runs,
+            all_runs=np.vstack([rounded_runs, *(run[indices] for run in self._denormal_runs.values)]),
+            may_group=self._rounded_runs.complete,
+            changed_by_denormals=self._changed_by_denormals[indices],
+            changed_by_non_finite=self._changed_by_non_finite[indices],
+            slack=self._find_slack(unmoved),
+            scale=np.fmax(magnitude, self._typical_scale),
+            rules=self._rules,
+        )
 
-        # Rounding explains two values that are both in its bounds. Both may also be off the copy's values, as on a
-        # device with a fault of its own, and yet only rounding apart.
-        x_is_rounded, y_is_rounded = rounded.contain(x, slack), rounded.contain(y, slack)
-        by_rounding = (x_is_rounded & y_is_rounded) | ((np.abs(x - y) <= rounded.spread) & (x != y))
-        x_is_allowed = x_is_rounded | (with_small.contain(x, slack) & changed_by_small)
-        y_is_allowed = y_is_rounded | (with_small.contain(y, slack) & changed_by_small)
-
-        if rules:
-            believable = ~_find_crowded_margin(rounded, x, y, slack, scale) | changed_by_small
-            x_is_allowed = _apply_special_rules(first, all_runs, x_is_allowed & believable, rules)
-            y_is_allowed = _apply_special_rules(second, all_runs, y_is_allowed & believable, rules)
-            differ_in_sign_of_zero = (x == 0) & (y == 0) & (bits(first) != bits(second))
-            by_rounding &= believable & ~differ_in_sign_of_zero
-            if rules.keeps_specials:
-                by_rounding &= (x_is_allowed & y_is_allowed) | ((x != 0) & (y != 0))
-                by_rounding |= _was_seen(first, rounded_runs) & _was_seen(second, rounded_runs)
-            else:
-                unbounded = unbounded | ~np.isfinite(all_runs).all(axis=0)
-            if not rules.keeps_denormals:  # two different denormals take a liberty
-                by_rounding &= ~((np.abs(x) < rules.tiny) & (np.abs(y) < rules.tiny) & (x != y))
-
-        by_liberty = x_is_allowed & y_is_allowed
-        # The runs tried only the ends of what a denormal may become, so what lies between is allowed too.
-        hull = with_small.hull
-        in_hull = changed_by_small & hull.contain(x, slack) & hull.contain(y, slack) & (x != y)
-        by_any_liberty = by_liberty | in_hull | unbounded
-        leeway = np.select([by_rounding, by_any_liberty], [Leeway.ROUNDING, Leeway.LIBERTY], Leeway.BEYOND)
-        spread = np.select([by_rounding, by_liberty, in_hull], [rounded.spread, with_small.spread, hull.spread], np.inf)
-        # Where a decision tipped, each outcome is tight, but the wrong decision would pass too.
-        return leeway, np.fmax(spread, np.abs(x - y)) > scale * _WIDE
-
-    def _find_slack(self, origin: Array) -> Array | float:
+    def _find_slack(self, unmoved: Array) -> Array | float:
         """Return the error that a value may gain outside the shader: in sRGB encoding, or in the rasteriser."""
         if not self._rules:
             is_srgb_or_depth = "SRGB" in self._format or self._format.startswith("D")
-            return 1.0 if is_srgb_or_depth else 0.0
-        return np.abs(origin.astype(np.float64)) * _RASTER_ERROR if self._rasterised else 0.0
-
-
-def _apply_special_rules(values: Array, runs: Array, is_allowed: Mask, rules: FloatRules) -> Mask:
-    """Return `is_allowed`, corrected by the rules for denormals, zeros, NaN and infinity."""
-    if not rules.keeps_denormals:  # where a run gave a denormal or zero, any other will do
-        is_allowed = is_allowed | ((np.abs(values) < rules.tiny) & (np.abs(runs) < rules.tiny).any(axis=0))
-    if rules.keeps_specials:  # some run must have given this very zero or infinity, or a NaN
-        always_zero = (values == 0) & (runs == 0).all(axis=0)
-        is_allowed = np.where(always_zero | ~np.isfinite(values), _was_seen(values, runs), is_allowed)
-    return is_allowed
-
-
-def _find_crowded_margin(outcomes: Outcomes, x: Array, y: Array, slack: Array | float, scale: Array) -> Mask:
-    """Return the elements that only the margin excuses, if they are far more than an honest device's few.
-
-    Where a hash gives each run another value, the runs find the whole range, and noise of twice that would fit.
-    """
-    is_noisy = (outcomes.spread > scale * _NOISY_SPREAD) & (x != y)
-    in_margin = is_noisy & (outcomes.contain(x, slack, _NARROW_MARGIN) != outcomes.contain(y, slack, _NARROW_MARGIN))
-    is_crowded = in_margin.sum() >= max(_LEAST_CROWD, is_noisy.sum() / 5)
-    return np.asarray(in_margin & is_crowded)
-
-
-def _to_doubles(values: Array, origin: Array) -> Array:
-    """Convert values to doubles. Integers count from `origin`, as a double cannot hold every one of 64 bits."""
-    if values.dtype.kind == "f":
-        return values.astype(np.float64)
-    ahead, behind = bits(values - origin).astype(np.float64), bits(origin - values).astype(np.float64)
-    return np.where(values >= origin, ahead, -behind)
-
-
-def _was_seen(values: Array, runs: Array) -> Mask:
-    """Tell for each element whether some run gave its very bits. Any NaN matches any other."""
-    return np.asarray(((bits(runs) == bits(values)) | (np.isnan(runs) & np.isnan(values))).any(axis=0))
+            return 1.0 if is_srgb_or_depth else 0.0  # one step of the format
+        return np.abs(unmoved.astype(np.float64)) * _RASTER_ERROR if self._rasterised else 0.0

@@ -1,4 +1,8 @@
-"""Assembles the rounding copy: an entry point whose results are moved at random within what Vulkan allows."""
+"""Assembles the rounding copy: an entry point whose results are moved at random within what Vulkan allows.
+
+To *move* a result is to add a random error to it. `Spread` runs the copy many times, to see which values each output
+can take. The settings of each run reach it through its *control buffer*, a storage buffer that the copy adds.
+"""
 
 from collections.abc import Callable
 
@@ -32,8 +36,12 @@ class RoundingCopy(InstrumentedCopy):
         interpolation = Interpolation(self, mover) if stage == "fragment" else None
         if interpolation:
             instruments.append(interpolation)
-        instruments += [ImageReads(self, mover, interpolation), TexelWrites(self, mover, controls)]
-        instruments += [FloatOperations(self, mover, controls, make_observer is not None), _FullPrecision(self)]
+        instruments += [
+            ImageReads(self, mover, interpolation),
+            TexelWrites(self, mover, controls),
+            FloatOperations(self, mover, controls, moves_inner_sums=make_observer is not None),
+            _FullPrecision(self),
+        ]
         if stage == "vertex":
             instruments.append(PositionSnapping(self, mover))
         if make_observer:
@@ -49,7 +57,7 @@ class RoundingCopy(InstrumentedCopy):
             module, variable = self.emit.ctx.module.copy(), self.control_block.buffer.variable.id
             for annotation in module.annotations:
                 if _is_decoration(annotation, Decoration.Binding) and annotation.operand_ids() == [variable]:
-                    annotation.args[-1] = binding
+                    annotation.args[-1] = binding  # OpDecorate %variable Binding <binding>
             self._binaries[binding] = write_module(module, big_endian=False)
         return self._binaries[binding]
 

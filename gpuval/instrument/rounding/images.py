@@ -1,106 +1,134 @@
-"""Works out what a rounding copy must be told of a Job's images and samplers: sizes, filters and formats."""
+"""Works out what a rounding copy must be told of a Job's images and samplers: sizes, filters and formats.
+
+The rounding copy is a shader that adds to each sample and each written texel a random error, as large as Vulkan allows.
+It is compiled before its images are known, so it loads each ImageFact as a parameter, which `jobs.py` fills in.
+A *place* is where a resource is attached: `("binding", set, binding)` or `("output", location, 0)`.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from enum import Enum, auto
 
 import numpy as np
 
-from gpuval.instrument.rounding.precision import FORMATS, NEARLY_HALF, PrecisionBits, channel_bits, is_normalised
+from gpuval.instrument.rounding.precision import (
+    DIVISION_ULPS,
+    FORMATS,
+    NEARLY_HALF,
+    PrecisionBits,
+    channel_bits,
+    is_normalised,
+)
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
 from gpuval.spirv.reflect.places import Place
 
 _FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small float formats, by their width
 _SINGLE = FORMATS[32]
+_SINGLE_FILTER_ULPS = 4  # for the weighted sum of four texels
+_CLIP_SPACE_WIDTH = 2  # from -1 to 1
+_HALF_A_PIXEL = 0.5  # the furthest that a sample lies from its pixel's centre
 
 
-class FormatErrors(NamedTuple):
-    """How far a texel of one format may be off, by an absolute amount and by a fraction of its value."""
+class ImageFact(Enum):
+    """A fact about the images and samplers that one instruction may use, or about the draw around it.
 
-    read_absolute: float = 0.0
-    read_relative: float = 0.0
-    filter_absolute: float = 0.0
-    filter_relative: float = 0.0
-    filter_least: float = 0.0  # the step between the format's denormals, below which no relative error goes
-    write_absolute: float = 0.0
-    write_alpha: float = 0.0  # the same as `write_absolute`, for the alpha channel
-    write_relative: float = 0.0
-
-
-class ImageFacts(NamedTuple):
-    """The facts about the images and samplers that one instruction may use, and about the draw around it.
-
-    A bound is the loosest that any of them needs. Each field is a float parameter of the copy, so a flag is 0 or 1.
+    Each is a float parameter of the copy, so a flag is 0 or 1. An error is the largest that any of the images has.
     """
 
-    width: float  # in texels for each unit of the coordinate
-    height: float
-    depth: float
-    last_level: float
-    texel_step: float  # the precision of a coordinate, as a fraction of a texel
-    level_step: float  # that of a level of detail
-    pixel_step: float  # that of a vertex, as a fraction of a pixel
-    sample_step: float  # the same, for an input that may be taken at the pixel's centre or at a sample
-    snap_across: float  # `pixel_step` in clip space, or 0 if nothing is drawn
-    snap_down: float
-    filtered: float  # whether a sampler blends texels
-    has_tiny_texels: float  # whether a texel is so small that a filter's weight can make it underflow
-    has_non_finite_texels: float
-    own_sampler: float  # as in PrecisionBits
-    least_bias: float
-    most_bias: float
-    normalised: float  # whether a format holds neither NaN nor infinity
-    # The fields of FormatErrors:
-    read_absolute: float
-    read_relative: float
-    filter_absolute: float
-    filter_relative: float
-    filter_least: float
-    write_absolute: float
-    write_alpha: float
-    write_relative: float
+    WIDTH = auto()  # of level 0, in texels for each unit of the coordinate
+    HEIGHT = auto()
+    DEPTH = auto()
+    LAST_LEVEL = auto()
+    IS_FILTERED = auto()  # a sampler blends texels
+    IS_NORMALISED = auto()  # a format holds neither NaN nor infinity
+    HAS_TINY_TEXELS = auto()  # a texel is so small that a filter's weight can make it underflow
+    HAS_NON_FINITE_TEXELS = auto()
+
+    # From the limits of the devices:
+    USES_OWN_SAMPLER = auto()  # the values to judge were sampled by the device that runs the copy
+    SUBTEXEL_STEP = auto()  # the precision of a coordinate, as a fraction of a texel
+    LOD_STEP = auto()  # that of a level of detail
+    SUBPIXEL_STEP = auto()  # that of a vertex, as a fraction of a pixel
+    SAMPLE_POSITION_STEP = auto()  # the same, for an input that may be taken at the pixel's centre or at a sample
+    CLIP_STEP_X = auto()  # SUBPIXEL_STEP in clip space, or 0 if nothing is drawn
+    CLIP_STEP_Y = auto()
+    LOWEST_BIAS_LIMIT = auto()  # the range of maxSamplerLodBias among devices
+    HIGHEST_BIAS_LIMIT = auto()
+
+    # From the format. A relative error is a fraction of the texel's value.
+    READ_ABSOLUTE_ERROR = auto()
+    READ_RELATIVE_ERROR = auto()
+    FILTER_ABSOLUTE_ERROR = auto()
+    FILTER_RELATIVE_ERROR = auto()
+    FILTER_DENORMAL_STEP = auto()  # the step between the format's denormals, below which no relative error goes
+    WRITE_ABSOLUTE_ERROR = auto()
+    WRITE_ALPHA_ERROR = auto()  # the same, for the alpha channel
+    WRITE_RELATIVE_ERROR = auto()
+
+
+ImageFacts = dict[ImageFact, float]
 
 
 def find_image_facts(
     job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place], bits: PrecisionBits
 ) -> ImageFacts:
-    """Return the facts about what these steps bind at these places."""
+    """Return every fact about what these steps bind at these places. One that does not apply is 0."""
     images, samplers, formats = _find_bound_resources(job, steps, places)
+    facts = dict.fromkeys(ImageFact, 0.0)
+    facts |= _describe_images(images, samplers)
+    facts |= _describe_sampler_limits(bits)
+    facts |= _describe_rasteriser(job, steps, bits)
+    facts[ImageFact.IS_NORMALISED] = float(any(map(is_normalised, formats)))
+    for format in formats or ["R32_SFLOAT"]:
+        for fact, error in _find_format_errors(format).items():
+            facts[fact] = max(facts[fact], error)
+    return facts
+
+
+def _describe_images(images: list[Image], samplers: list[Sampler]) -> ImageFacts:
+    """Return the facts about size, filtering and contents. The smallest image has the loosest coordinates."""
     counts_in_texels = any(not sampler.normalized for sampler in samplers)
     sizes = [(1, 1, 1)] if counts_in_texels or not images else [image.size for image in images]
     width, height, depth = (min(along_axis) for along_axis in zip(*sizes, strict=True))
-    errors = [_find_format_errors(format) for format in formats or [""]]
-    largest_errors = FormatErrors(*(max(of_one_kind) for of_one_kind in zip(*errors, strict=True)))
+    is_filtered = any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)
     magnitudes = [np.abs(np.frombuffer(each.data, "<f4")) for each in images if each.format.endswith("32_SFLOAT")]
+    tiny = _SINGLE.smallest_normal / _SINGLE.ulp  # below this, a value's ULP is a denormal
+    return {
+        ImageFact.WIDTH: width,
+        ImageFact.HEIGHT: height,
+        ImageFact.DEPTH: depth,
+        ImageFact.LAST_LEVEL: max((image.mips for image in images), default=1) - 1,
+        ImageFact.IS_FILTERED: float(is_filtered),
+        ImageFact.HAS_TINY_TEXELS: float(any(((each > 0) & (each < tiny)).any() for each in magnitudes)),
+        ImageFact.HAS_NON_FINITE_TEXELS: float(not all(np.isfinite(each).all() for each in magnitudes)),
+    }
 
+
+def _describe_sampler_limits(bits: PrecisionBits) -> ImageFacts:
+    """Return the facts about how precisely the devices sample."""
+    return {
+        ImageFact.USES_OWN_SAMPLER: float(bits.own_sampler),
+        ImageFact.SUBTEXEL_STEP: 2.0**-bits.texel,
+        ImageFact.LOD_STEP: 2.0**-bits.mipmap,
+        ImageFact.LOWEST_BIAS_LIMIT: bits.lowest_bias_limit,
+        ImageFact.HIGHEST_BIAS_LIMIT: bits.highest_bias_limit,
+    }
+
+
+def _describe_rasteriser(job: Job, steps: Sequence[Dispatch | Draw], bits: PrecisionBits) -> ImageFacts:
+    """Return the facts about how precisely the devices place vertices and samples in these steps."""
     draws = [step for step in steps if isinstance(step, Draw) and (step.targets or step.depth)]
     targets = [job.resources[draw.depth or draw.targets[0].image] for draw in draws]
     multisampled = any(isinstance(target, Image) and target.samples > 1 for target in targets)
-    pixel_step = 2.0**-bits.pixel
-    snap_across = snap_down = 0.0
+    subpixel_step = 2.0**-bits.pixel
+    facts = {
+        ImageFact.SUBPIXEL_STEP: subpixel_step,
+        ImageFact.SAMPLE_POSITION_STEP: _HALF_A_PIXEL if multisampled and not bits.own_sampler else subpixel_step,
+    }
     if draws:
         pixels_across, pixels_down = min(draw.size for draw in draws)
-        snap_across, snap_down = 2 * pixel_step / pixels_across, 2 * pixel_step / pixels_down  # clip space is 2 wide
-    least_bias, most_bias = bits.bias
-    return ImageFacts(
-        width=width,
-        height=height,
-        depth=depth,
-        last_level=max((image.mips for image in images), default=1) - 1,
-        texel_step=2.0**-bits.texel,
-        level_step=2.0**-bits.mipmap,
-        pixel_step=pixel_step,
-        sample_step=0.5 if multisampled and not bits.own_sampler else pixel_step,
-        snap_across=snap_across,
-        snap_down=snap_down,
-        filtered=float(any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)),
-        has_tiny_texels=float(any(((each > 0) & (each < _SINGLE.tiny / _SINGLE.ulp)).any() for each in magnitudes)),
-        has_non_finite_texels=float(not all(np.isfinite(each).all() for each in magnitudes)),
-        own_sampler=float(bits.own_sampler),
-        least_bias=least_bias,
-        most_bias=most_bias,
-        normalised=float(any(map(is_normalised, formats))),
-        **largest_errors._asdict(),
-    )
+        facts[ImageFact.CLIP_STEP_X] = _CLIP_SPACE_WIDTH * subpixel_step / pixels_across
+        facts[ImageFact.CLIP_STEP_Y] = _CLIP_SPACE_WIDTH * subpixel_step / pixels_down
+    return facts
 
 
 def _find_bound_resources(
@@ -123,7 +151,7 @@ def _find_bound_resources(
     return images, samplers, formats + [image.format for image in images]
 
 
-def _find_format_errors(format: str) -> FormatErrors:
+def _find_format_errors(format: str) -> ImageFacts:
     """Return the errors that Vulkan allows for one format. A filter may work at the format's own precision."""
     widths = channel_bits(format)
     if is_normalised(format):
@@ -132,12 +160,21 @@ def _find_format_errors(format: str) -> FormatErrors:
         alpha_comes_first = format.startswith("A") and len(steps) > 1
         alpha_step = steps.pop(0) if alpha_comes_first else steps[-1]
         step = max(steps)
-        errors = FormatErrors(read_relative=2.5 * _SINGLE.ulp, filter_absolute=step)
-        if "SRGB" in format:  # its steps are uneven, so the host allows for writing it
-            return errors._replace(read_absolute=step / 2)
-        return errors._replace(write_absolute=step * NEARLY_HALF, write_alpha=alpha_step * NEARLY_HALF)
+        errors = {
+            ImageFact.READ_RELATIVE_ERROR: DIVISION_ULPS * _SINGLE.ulp,  # a read divides by the largest integer
+            ImageFact.FILTER_ABSOLUTE_ERROR: step,
+        }
+        if "SRGB" in format:  # its steps are uneven, so `bounds.py` allows for writing it
+            errors[ImageFact.READ_ABSOLUTE_ERROR] = step / 2
+        else:
+            errors[ImageFact.WRITE_ABSOLUTE_ERROR] = step * NEARLY_HALF
+            errors[ImageFact.WRITE_ALPHA_ERROR] = alpha_step * NEARLY_HALF
+        return errors
     if "FLOAT" in format and min(widths) in _FRACTION_BITS:
         ulp = 2.0 ** -_FRACTION_BITS[min(widths)]
-        # All three of the small formats have the exponents of a half.
-        return FormatErrors(filter_relative=ulp, filter_least=ulp * FORMATS[16].tiny, write_relative=ulp * NEARLY_HALF)
-    return FormatErrors(filter_relative=4 * _SINGLE.ulp)
+        return {
+            ImageFact.FILTER_RELATIVE_ERROR: ulp,
+            ImageFact.FILTER_DENORMAL_STEP: ulp * FORMATS[16].smallest_normal,  # all three have the exponents of a half
+            ImageFact.WRITE_RELATIVE_ERROR: ulp * NEARLY_HALF,
+        }
+    return {ImageFact.FILTER_RELATIVE_ERROR: _SINGLE_FILTER_ULPS * _SINGLE.ulp}

@@ -1,4 +1,12 @@
-"""The instrument that moves a fragment shader's interpolated inputs and its derivatives."""
+"""The instrument that moves a fragment shader's interpolated inputs and its derivatives.
+
+The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
+add a random error to it, of at most a *bound*. An input is moved by the rounding of interpolation, and by how much it
+changes over a `step`: the fraction of a pixel by which devices may differ in where they evaluate it.
+
+`begin_invocation` fills a moved copy of each input. `before` sends loads to those copies, and `after` repeats access
+chains on them. `after` also moves derivatives and the results of InterpolateAt, which reads the real input.
+"""
 
 from typing import NamedTuple
 
@@ -7,6 +15,7 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.numbering import shades_by_sample
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.floats import to_float, to_float32
+from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.operations import find_glsl_function
 from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP
@@ -43,9 +52,10 @@ _FINE_OPCODES = (Op.DPdxFine, Op.DPdyFine)  # by axis
 _INTERPOLATED_BUILT_INS = (BuiltIn.FragCoord, BuiltIn.PointCoord, BuiltIn.BaryCoordKHR, BuiltIn.BaryCoordNoPerspKHR)
 _INTERPOLATE_AT = (Glsl.InterpolateAtCentroid, Glsl.InterpolateAtSample, Glsl.InterpolateAtOffset)
 # An input with none of these may be interpolated anywhere in its pixel, if the shader runs once for each sample.
-_FIX_THE_POSITION = (Decoration.Sample, Decoration.Centroid, Decoration.BuiltIn)
+_POSITION_DECORATIONS = (Decoration.Sample, Decoration.Centroid, Decoration.BuiltIn)
 _INTERPOLATION_ULPS = 4  # Vulkan sets no bound; this covers three weighted corners and the division by w
 _OFFSET_STEP = 2.0**-4  # of a pixel, by subPixelInterpolationOffsetBits
+_FIRST_XY_SECOND_ZW = (0, 1, 6, 7)  # the components of an OpVectorShuffle of two vec4s
 
 
 class Interpolation(Instrument):
@@ -58,20 +68,21 @@ class Interpolation(Instrument):
     def __init__(self, copy: InstrumentedCopy, mover: Mover) -> None:
         super().__init__(copy)
         self._mover, emit, interface = mover, self.emit, self.flow.interface
-        self._is_odd = [PrivateWord(emit), PrivateWord(emit)]  # by axis: the pixel's place in its quad
+        # By axis: 1 if the pixel is in the second column, or the second row, of its quad.
+        self._is_odd = [PrivateWord(emit), PrivateWord(emit)]
         variables = [each.variable for each in interface.inputs]
         variables += [interface.builtins[which] for which in _INTERPOLATED_BUILT_INS if which in interface.builtins]
         self._inputs: list[Value] = []
         self._moved_pointers: dict[int, Value] = {}  # by the id of each such input, and of each access chain into one
         for variable in map(emit.value, variables):
-            held = emit.element_of(variable.type)
-            if self._is_interpolated(variable.id, None, held):
+            pointee = emit.element_of(variable.type)
+            if self._is_interpolated(variable.id, pointee):
                 self._inputs.append(variable)
-                self._moved_pointers[variable.id] = emit.global_variable(StorageClass.Private, held)
+                self._moved_pointers[variable.id] = emit.global_variable(StorageClass.Private, pointee)
         self._frag_coord = emit.builtin_input(BuiltIn.FragCoord, emit.vector(emit.float32, 4))
         emit.ctx.add_capability(Capability.DerivativeControl)
 
-    def _is_interpolated(self, id: int, member: int | None, type_: Type) -> bool:
+    def _is_interpolated(self, id: int, type_: Type, member: int | None = None) -> bool:
         """Tell whether an input variable, or a member of the struct type with this id, may hold interpolated floats."""
         for kind in (Decoration.Flat, Decoration.PerVertexKHR):
             if self.flow.ctx.decoration(id, kind, member) is not None:
@@ -86,18 +97,22 @@ class Interpolation(Instrument):
         return all(self._fits_private_variable(self.emit.type_by_id(id)) for id in type_.members or (type_.element,))
 
     def begin_invocation(self) -> None:
+        """Emit the code that finds the pixel's place in its quad, and fills the moved copy of each input."""
         emit, ctx = self.emit, self.flow.ctx
         pixel = emit.load(self._frag_coord)
         for axis, is_odd in enumerate(self._is_odd):
             is_odd.store(emit.convert(Op.ConvertFToU, emit.extract(pixel, axis), emit.uint) & 1)
         by_sample = shades_by_sample(self.flow)
         for variable in self._inputs:
-            has_position = any(ctx.decoration(variable.id, kind) is not None for kind in _FIX_THE_POSITION)
-            step = self._mover.load_image_fact("sample_step" if by_sample and not has_position else "pixel_step")
+            has_position = any(ctx.decoration(variable.id, kind) is not None for kind in _POSITION_DECORATIONS)
+            if by_sample and not has_position:
+                step = self._mover.load_image_fact(ImageFact.SAMPLE_POSITION_STEP)
+            else:
+                step = self._mover.load_image_fact(ImageFact.SUBPIXEL_STEP)
             value = emit.load(variable)
             moved = self._move_input(value, step)
             if variable.id == self.flow.interface.builtins.get(BuiltIn.FragCoord):
-                moved = emit(Op.VectorShuffle, value, moved, 0, 1, 6, 7, type=value.type)  # x and y are exact
+                moved = emit(Op.VectorShuffle, value, moved, *_FIRST_XY_SECOND_ZW, type=value.type)  # x, y are exact
             emit.store(self._moved_pointers[variable.id], moved)
 
     def _move_input(self, value: Value, step: Value) -> Value:
@@ -108,7 +123,7 @@ class Interpolation(Instrument):
         parts = []
         for index in range(len(type_.members) or self.flow.layout.length(type_.id)):
             part = emit.extract(value, index)
-            if not type_.members or self._is_interpolated(type_.id, index, part.type):
+            if not type_.members or self._is_interpolated(type_.id, part.type, member=index):
                 part = self._move_input(part, step)
             parts.append(part)
         return emit.construct(type_, parts)
@@ -120,8 +135,9 @@ class Interpolation(Instrument):
         """
         value = to_float32(given)
         slope = abs(self.emit(Op.DPdxFine, value)) + abs(self.emit(Op.DPdyFine, value))
-        bound = abs(value) * (_INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp) + slope * step
-        return to_float(self._mover.move(value, bound), given.scalar)
+        rounding_error = abs(value) * (_INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp)
+        position_error = slope * step
+        return to_float(self._mover.move(value, rounding_error + position_error), given.scalar)
 
     def differentiate(self, value: Value, axis: int, fine: bool = False) -> Value:
         """Emit a derivative. Unless it is fine, some runs take it from the quad's other row or column."""
@@ -129,15 +145,20 @@ class Interpolation(Instrument):
         own = emit(_FINE_OPCODES[axis], value)
         if fine:
             return own
+        # `change` is the derivative in the quad's second row or column, less that in its first. Adding it in the first,
+        # or subtracting it in the second, gives the other one's derivative.
         change = emit(_FINE_OPCODES[other_axis], own)
         neighbours = own + emit.select(self._is_odd[other_axis].load().equals(1), -change, change)
         return emit.select(self._mover.toss_coin(), neighbours, own)
 
     def before(self, visit: Visit) -> None:
+        """Make a read of an interpolated input read its moved copy."""
         for access in self.copy.accesses.get(visit.original, ()):
-            # InterpolateAt has no such position, and must keep the real input.
-            if access.target in self._moved_pointers and (at := operand_position(visit.original, "target")) is not None:
-                visit.set_operand(at, self._moved_pointers[access.target])
+            if access.target not in self._moved_pointers:
+                continue
+            pointer_position = operand_position(visit.original, "target")
+            if pointer_position is not None:  # it is None for InterpolateAt, which must keep the real input
+                visit.set_operand(pointer_position, self._moved_pointers[access.target])
 
     def after(self, visit: Visit) -> None:
         if visit.opcode in CHAIN_OPS:
@@ -145,7 +166,7 @@ class Interpolation(Instrument):
         elif visit.opcode in _DERIVATIVES:
             visit.replace_result(self._move_derivative(visit.operand(0), _DERIVATIVES[visit.opcode]))
         elif (function := find_glsl_function(self.flow.ctx, visit.original)) in _INTERPOLATE_AT:
-            step = self._mover.load_image_fact("pixel_step")
+            step = self._mover.load_image_fact(ImageFact.SUBPIXEL_STEP)
             if function == Glsl.InterpolateAtOffset:
                 step += _OFFSET_STEP
             visit.replace_result(self._move_floats(visit.result, step))
@@ -160,6 +181,7 @@ class Interpolation(Instrument):
             self._moved_pointers[chain.original.id] = moved
 
     def _move_derivative(self, operand: Value, derivative: _Derivative) -> Value:
+        """Emit a derivative afresh, and move it by one rounding for each axis."""
         rules = FORMATS[operand.scalar.width]
         value = self._mover.replace_denormals(to_float32(operand), rules)
         slopes = [self.differentiate(value, axis, derivative.fine) for axis in derivative.axes]

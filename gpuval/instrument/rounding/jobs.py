@@ -1,4 +1,9 @@
-"""Puts rounding copies into a Job, in as many of its steps as are asked for, and sets their moves for each run."""
+"""Puts rounding copies into a Job, in as many of its steps as are asked for, and sets their moves for each run.
+
+A rounding copy is a shader whose float results get a random error. It reads its parameters from a *control buffer*:
+the run's `Moves`, which say how to err, and facts about the images that it uses. A *launch* knows how to build the Job
+around one shader. `MovedJob` merges the Jobs of several launches, for a script or a draw in which all shaders round.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -8,8 +13,8 @@ from gpuval.instrument.control import InvocationLog, LogRoom
 from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.images import find_image_facts
-from gpuval.instrument.rounding.modes import Moves
-from gpuval.instrument.rounding.mover import ImageParameter, MoveParameter
+from gpuval.instrument.rounding.modes import Moves, Setting
+from gpuval.instrument.rounding.mover import ImageParameter
 from gpuval.instrument.rounding.precision import PrecisionBits
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read
 
@@ -21,22 +26,24 @@ class _PlacedCopy:
 
     def __init__(self, copy: RoundingCopy, launch: Launch, inputs: Inputs, bits: PrecisionBits) -> None:
         self.copy, self._launch = copy, launch
-        self.job = job = launch.job(copy.binary, inputs, bytes(4))  # each run brings the real control buffer
-        self.control = next(step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL)
+        self.job = job = launch.job(copy.binary, inputs, control=bytes(4))  # a placeholder, as each run brings its own
+        self.control_name = next(
+            step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL
+        )
         self.steps: dict[int, Dispatch | Draw] = {}  # that run the copy, by their number among dispatches and draws
         for number, (_, step) in enumerate(_list_shader_steps(job)):
-            if any(binding.descriptors == (Descriptor(self.control),) for binding in step.bindings):
+            if any(binding.descriptors == (Descriptor(self.control_name),) for binding in step.bindings):
                 self.steps[number] = step
         keys = copy.control_block.parameters
-        self._move_keys = [key for key in keys if isinstance(key, MoveParameter)]
+        self._settings = [key for key in keys if isinstance(key, Setting)]
         image_keys = [key for key in keys if isinstance(key, ImageParameter)]
         all_places = {key.places for key in image_keys}
         facts = {places: find_image_facts(job, list(self.steps.values()), places, bits) for places in all_places}
-        self._image_parameters = {key: getattr(facts[key.places], key.field) for key in image_keys}
+        self._image_parameters = {key: facts[key.places][key.fact] for key in image_keys}
 
     def pack_control(self, moves: Moves, rooms: Mapping[InvocationLog, LogRoom] | None) -> bytes:
         """Return the copy's control buffer for one run."""
-        parameters: dict[Hashable, float] = {key: getattr(moves, key.field) for key in self._move_keys}
+        parameters: dict[Hashable, float] = {setting: getattr(moves, setting.value) for setting in self._settings}
         parameters.update(self._image_parameters.items())
         return self.copy.pack_control(parameters, rooms, self._launch)
 
@@ -47,14 +54,14 @@ class MovedJob:
     def __init__(self, copies: Sequence[CopyInStep], inputs: Inputs, bits: PrecisionBits) -> None:
         first, *others = (_PlacedCopy(copy, launch, inputs, bits) for copy, launch in copies)
         self.job = first.job
-        self._copies = {first.control: first}  # by the name of each one's control buffer in the Job
+        self._copies = {first.control_name: first}  # by the name of each one's control buffer in the Job
         for number, placed in enumerate(others, 1):
             name = f"gpuval moves {number}"
             self.job = _add_copy(self.job, placed, name)
             self._copies[name] = placed
 
     def make_run(self, moves: Moves, rooms: Mapping[InvocationLog, LogRoom] | None = None) -> Job:
-        """Return the Job for one run. `rooms` is for the log of a Job's only copy."""
+        """Return the Job for one run. If it has only one copy, `rooms` may give that copy's logs their space."""
         controls = {name: Buffer(placed.pack_control(moves, rooms)) for name, placed in self._copies.items()}
         return replace(self.job, resources=self.job.resources | controls)
 
@@ -68,7 +75,8 @@ def _add_copy(job: Job, placed: _PlacedCopy, name: str) -> Job:
     """Return the Job with one more copy in it, whose module and control buffer both get this name."""
     copy, shader_steps = placed.copy, _list_shader_steps(job)
     own_steps = [shader_steps[number] for number in placed.steps]
-    # The other shader of a draw may have taken the binding that the copy was made with.
+    # The other shader of a draw may have taken the binding that the copy was made with. Control buffers are in
+    # descriptor set 0.
     taken = {each.binding for _, step in own_steps for each in step.bindings if each.set == 0}
     binding = copy.launch.control_binding
     if binding in taken:

@@ -1,6 +1,12 @@
-"""Chooses the settings of each run of a rounding copy. Runs come in batches, and batches in ever larger rounds."""
+"""Chooses the settings of each run of a rounding copy, the shader whose float results are moved at random.
+
+A *run* executes the copy once, with one `Moves`. A *trial* is a run that only rounds, perhaps repeated with liberties:
+what Vulkan permits with denormals, the sign of zero, NaN and infinity. A *batch* is about 16 trials that go to the
+device together. A *round* is the batches that `Spread.widen` adds when a value still lies outside its bound.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
 from random import Random
 from typing import NamedTuple, TypeVar
 
@@ -8,69 +14,90 @@ ROUNDS = (range(1), range(1, 6))  # the numbers of the batches in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
 RunResult = TypeVar("RunResult")
 
-_EXTREME = 2.0**20  # a gain at which nearly every move is as large as it may be
-_EVERY_BIT = 0x7FFFFFFF  # of a float but its sign
-_STAND_INS = (1234.567, -1234.567, 0.0, 0.6283)  # for NaN and infinity
-_ONLY_FLUSHING = (1, 2)  # the batches with a run that flushes denormals and moves nothing
+_EXTREME_GAIN = 2.0**20  # nearly every move is then as large as it may be
+_BY_VALUE = 0x7FFFFFFF  # a value mask with every bit of a float but its sign
+_BY_INSTRUCTION = 0  # a value mask with which an instruction errs the same way on every value
+# Arbitrary numbers to put in place of NaN and infinity, on both sides of what shaders commonly compare with.
+_LARGE_POSITIVE, _LARGE_NEGATIVE, _FRACTION = 1234.567, -1234.567, 0.6283
+# By its number, each batch that starts with a trial which only flushes denormals, and the stand-in of that trial.
+_FLUSHING_BATCHES = {1: _LARGE_NEGATIVE, 2: 0.0}
 
 
 class Moves(NamedTuple):
     """The settings of one run, which are parameters of the copy. With none given, nothing is moved."""
 
-    key: int = 0  # the seed of every move
-    by_value: int = 0  # the bits of a result that its move depends on; with none, an instruction always errs one way
+    seed: int = 0  # of every move
+    value_mask: int = 0  # the bits of a result that its move depends on
     gain: float = 0.0  # a move is a random fraction of its bound, from -1 to 1, times this, and at most the bound
-    small: float = 0.0  # 1 where denormals are replaced, and results that underflow are moved
-    raised: float = 0.0  # what replaces a denormal, as a fraction of the smallest normal number
+    replace_denormals: float = 0.0  # 1 to replace denormals, and to move results that underflow
+    raise_denormals: float = 0.0  # 1 if what replaces a denormal is the smallest normal number, and 0 if it is zero
     zero_sign: float = 1.0  # multiplies a zero, where its sign can show
-    special: float = 0.0  # 1 where NaN and infinity are replaced
+    replace_non_finite: float = 0.0  # 1 to replace NaN and infinity
     stand_in: float = 0.0  # what replaces them
+
+
+class Setting(Enum):
+    """A field of Moves, as the copy's code refers to it. It is the key of that parameter in the control block."""
+
+    SEED = "seed"
+    VALUE_MASK = "value_mask"
+    GAIN = "gain"
+    REPLACE_DENORMALS = "replace_denormals"
+    RAISE_DENORMALS = "raise_denormals"
+    ZERO_SIGN = "zero_sign"
+    REPLACE_NON_FINITE = "replace_non_finite"
+    STAND_IN = "stand_in"
 
 
 class MovedTrial(NamedTuple):
     """One run that only rounds, and perhaps the same run with liberties taken, to tell the two causes apart."""
 
     rounded: Moves
-    small: Moves | None = None  # with the liberties on denormals and zeros
-    special: Moves | None = None  # with those on NaN and infinity, on top of `small` if there is that
+    denormal: Moves | None = None  # with the liberties on denormals and zeros
+    non_finite: Moves | None = None  # with those on NaN and infinity, on top of `denormal` if there is that
 
 
-class _RunPair(NamedTuple):
-    """Two runs that move the opposite way, so that a lone operation shows both ends of its bound."""
+class _TrialPair(NamedTuple):
+    """Two trials that move the opposite way, so that a lone operation shows both ends of its bound."""
 
     gain: float
-    by_value: int
-    raised: float | None = None  # if given, each run is repeated with denormals replaced by this
-    stand_ins: tuple[float, ...] = ()  # if given, each run is repeated with its own stand-in for NaN and infinity
+    value_mask: int
+    raise_denormals: float | None = None  # if given, each trial has a run that replaces denormals, with this setting
+    stand_ins: tuple[float, ...] = ()  # if given, each trial has a run with its own stand-in for NaN and infinity
 
 
 # Every other pair is at the extremes. The rest fill in between, so that a gap in the outcomes means something.
 _PAIRS_IN_BATCH = (
-    _RunPair(_EXTREME, _EVERY_BIT, raised=0.0),
-    _RunPair(1.0, _EVERY_BIT),
-    _RunPair(_EXTREME, 0, raised=1.0),
-    _RunPair(1.0, 0),
-    _RunPair(_EXTREME, _EVERY_BIT, stand_ins=_STAND_INS[:2]),
-    _RunPair(0.3, _EVERY_BIT),
-    _RunPair(_EXTREME, 0, stand_ins=_STAND_INS[2:]),
-    _RunPair(1.0, _EVERY_BIT),
+    _TrialPair(_EXTREME_GAIN, _BY_VALUE, raise_denormals=0.0),
+    _TrialPair(gain=1.0, value_mask=_BY_VALUE),
+    _TrialPair(_EXTREME_GAIN, _BY_INSTRUCTION, raise_denormals=1.0),
+    _TrialPair(gain=1.0, value_mask=_BY_INSTRUCTION),
+    _TrialPair(_EXTREME_GAIN, _BY_VALUE, stand_ins=(_LARGE_POSITIVE, _LARGE_NEGATIVE)),
+    _TrialPair(gain=0.3, value_mask=_BY_VALUE),
+    _TrialPair(_EXTREME_GAIN, _BY_INSTRUCTION, stand_ins=(0.0, _FRACTION)),
+    _TrialPair(gain=1.0, value_mask=_BY_VALUE),
 )
 
 
 def plan_batch(number: int) -> Iterator[MovedTrial]:
     """Yield the trials of one batch, whose number seeds its moves."""
     random = Random(number)
-    if number in _ONLY_FLUSHING:  # a move may lift a tiny result out of the denormals, so that no other run flushes it
-        # What was flushed may be divided by, which gives an infinity.
-        yield MovedTrial(Moves(), Moves(small=1.0), Moves(small=1.0, special=1.0, stand_in=_STAND_INS[number]))
+    if number in _FLUSHING_BATCHES:
+        # This trial moves nothing, since a move may lift a tiny result out of the denormals before it is flushed.
+        # What was flushed may be divided by, which gives an infinity, so the trial has a run for that too.
+        flushing = Moves(replace_denormals=1.0)
+        with_stand_in = flushing._replace(replace_non_finite=1.0, stand_in=_FLUSHING_BATCHES[number])
+        yield MovedTrial(Moves(), denormal=flushing, non_finite=with_stand_in)
     for pair in _PAIRS_IN_BATCH:
-        key = int(random.random() * 2**32)
+        seed = int(random.random() * 2**32)
         for side, sign in enumerate((1.0, -1.0)):
-            moves = Moves(key, pair.by_value, sign * pair.gain)
-            if pair.raised is not None:
-                yield MovedTrial(moves, small=moves._replace(small=1.0, raised=pair.raised, zero_sign=sign))
+            moves = Moves(seed, pair.value_mask, gain=sign * pair.gain)
+            if pair.raise_denormals is not None:
+                denormal = moves._replace(replace_denormals=1.0, raise_denormals=pair.raise_denormals, zero_sign=sign)
+                yield MovedTrial(moves, denormal=denormal)
             elif pair.stand_ins:
-                yield MovedTrial(moves, special=moves._replace(special=1.0, stand_in=pair.stand_ins[side]))
+                non_finite = moves._replace(replace_non_finite=1.0, stand_in=pair.stand_ins[side])
+                yield MovedTrial(moves, non_finite=non_finite)
             else:
                 yield MovedTrial(moves)
 
@@ -84,6 +111,6 @@ def run_batches(
         results = run([moves for trial in trials for moves in trial if moves])
         for trial in trials:
             rounded = next(results)
-            small = next(results) if trial.small else None
-            special = next(results) if trial.special else None
-            yield rounded, small, special
+            denormal = next(results) if trial.denormal else None
+            non_finite = next(results) if trial.non_finite else None
+            yield rounded, denormal, non_finite

@@ -1,7 +1,11 @@
 """Emits code that moves a value at random within a bound, and that takes Vulkan's liberties with special values.
 
-A liberty is something that Vulkan permits besides rounding: to flush a denormal, to ignore the sign of a zero, or to
-assume that there is no NaN or infinity. Parameters in the control block say which moves and liberties a run takes.
+To *move* a value is to add a random error to it, of at most its *bound*. A *liberty* is something that Vulkan permits
+besides rounding: to flush a denormal, to ignore the sign of a zero, or to assume that there is no NaN or infinity.
+
+The rounding copy is compiled once and run many times. So the code emitted here loads parameters from the control block,
+a buffer that the host fills for each run. A `Setting` says which moves and liberties the run takes (see `modes.Moves`),
+and an `ImageFact` describes the images that it binds.
 """
 
 from math import inf
@@ -16,7 +20,8 @@ from gpuval.instrument.rounding.floats import (
     power_of_two_below,
     to_float,
 )
-from gpuval.instrument.rounding.modes import Moves
+from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.precision import NEARLY_HALF, FloatRules
 from gpuval.spirv.edit.values import Operand, Value
 from gpuval.spirv.enums import Glsl, Op
@@ -26,21 +31,15 @@ _SIGN_BIT, _MAGNITUDE_BITS = 0x80000000, 0x7FFFFFFF
 _SHARED_MULTIPLIER = 0x9E3779B1  # hashes the moves that must be the same at every instruction
 
 
-class MoveParameter(NamedTuple):
-    """The key of a parameter that holds one field of Moves."""
-
-    field: str
-
-
 class ImageParameter(NamedTuple):
-    """The key of a parameter that holds one field of ImageFacts, for the resources at these places."""
+    """The key of a parameter that holds one fact about the resources at these places (bindings or locations)."""
 
-    field: str
+    fact: ImageFact
     places: frozenset[Place]
 
 
 class Mover:
-    """The source of every random move in one copy, which all of its rounding instruments share.
+    """The zero_indicator of every random move in one copy, which all of its rounding instruments share.
 
     A move depends on the run, the instruction and the value, and never on the invocation. So what is uniform stays
     uniform: barriers are still met by all, and the derivative of a constant is still zero.
@@ -51,30 +50,31 @@ class Mover:
         self.emit.precise = True  # the tests of whether a result is exact rest on how each step rounds
         self._random = Random(0)  # gives each move in the code a hash multiplier of its own
 
-    def load_setting(self, field: str) -> Value:
-        """Emit a load of one field of this run's Moves."""
-        is_integer = isinstance(Moves._field_defaults[field], int)
-        return self._control.parameter(MoveParameter(field), self.emit.uint if is_integer else self.emit.float32).load()
+    def load_setting(self, setting: Setting) -> Value:
+        """Emit a load of one of this run's settings."""
+        is_integer = setting in (Setting.SEED, Setting.VALUE_MASK)
+        return self._control.parameter(setting, self.emit.uint if is_integer else self.emit.float32).load()
 
-    def is_on(self, field: str) -> Value:
-        """Emit the test of whether a field of Moves that acts as a switch is on in this run."""
-        return self.load_setting(field) > 0.0
+    def is_on(self, switch: Setting) -> Value:
+        """Emit the test of whether a setting that is either 0 or 1 is 1 in this run."""
+        return self.load_setting(switch) > 0.0
 
-    def load_image_fact(self, field: str, places: frozenset[Place] = frozenset()) -> Value:
-        """Emit a load of one field of the ImageFacts of some resources. A fact about the draw needs no places."""
-        return self._control.parameter(ImageParameter(field, places), self.emit.float32).load()
+    def load_image_fact(self, fact: ImageFact, places: frozenset[Place] = frozenset()) -> Value:
+        """Emit a load of a fact about the resources at these places. A fact about the draw needs no places."""
+        return self._control.parameter(ImageParameter(fact, places), self.emit.float32).load()
 
     def draw_fraction(self, value: Value | None = None, same_everywhere: bool = False) -> Value:
         """Emit a pseudo-random number from -1 to 1: one for each component of `value`, or else one 32-bit float.
 
-        It is a hash of the run's key, of the value, and of the place in the code unless `same_everywhere` is set.
+        It is a hash of the run's seed, of the value, and of the place in the code unless `same_everywhere` is set.
         """
-        emit, seed = self.emit, self.load_setting("key")
+        emit, seed = self.emit, self.load_setting(Setting.SEED)
         if value:
-            seed = (float32_bits(value) & self.load_setting("by_value")) ^ seed
+            seed = (float32_bits(value) & self.load_setting(Setting.VALUE_MASK)) ^ seed
         multipliers = [self._choose_multiplier(same_everywhere) for _ in range(seed.type.count or 1)]
         hashed = seed * emit.constant(seed.type, multipliers if seed.type.count else multipliers[0])
-        fraction = emit.convert(Op.ConvertSToF, hashed, emit.float32) * (self.load_setting("gain") * 2.0**-31)
+        # Read as a signed integer and divided by 2 ** 31, the hash lies between -1 and 1.
+        fraction = emit.convert(Op.ConvertSToF, hashed, emit.float32) * (self.load_setting(Setting.GAIN) * 2.0**-31)
         fraction = emit.glsl(Glsl.FClamp, fraction, -1.0, 1.0)
         return to_float(fraction, value.scalar) if value else fraction
 
@@ -91,15 +91,15 @@ class Mover:
         step = self.draw_fraction(value, same_everywhere) * bound
         return self.emit.select((abs(value) < inf) & step.differs(0.0), value + step, value)
 
-    def bound_underflow(self, result: Value, source: Value, rules: FloatRules) -> Value:
+    def bound_underflow(self, result: Value, zero_indicator: Value, rules: FloatRules) -> Value:
         """Emit how far a result may be off because it is too small for its format.
 
-        The device that runs the copy may have flushed the result, so `source` is needed: a value that is zero only
-        where the true result is.
+        It is zero but in runs that replace denormals. The device that runs the copy may have flushed the result, so a
+        `zero_indicator` tells an underflow from a true zero: any value that is zero only where the true result is.
         """
-        largest_error = 0.0 if rules.keeps_denormals else rules.tiny
-        bound = to_float(self.load_setting("small"), result.scalar) * largest_error
-        underflows = (abs(result) < rules.tiny) & source.differs(0.0)
+        largest_error = 0.0 if rules.keeps_denormals else rules.smallest_normal
+        bound = to_float(self.load_setting(Setting.REPLACE_DENORMALS), result.scalar) * largest_error
+        underflows = (abs(result) < rules.smallest_normal) & zero_indicator.differs(0.0)
         return self.emit.select(underflows, self.emit.splat(bound, result.type), 0.0)
 
     def replace_denormals(self, value: Value, rules: FloatRules) -> Value:
@@ -107,11 +107,13 @@ class Mover:
         if rules.keeps_denormals:
             return value
         emit = self.emit
-        limit = to_float(self.load_setting("small"), value.scalar) * rules.tiny
-        replacement = to_float(self.load_setting("raised"), value.scalar) * rules.tiny
+        # In a run that leaves denormals alone, the limit is zero and no value is below it.
+        limit = to_float(self.load_setting(Setting.REPLACE_DENORMALS), value.scalar) * rules.smallest_normal
+        replacement = to_float(self.load_setting(Setting.RAISE_DENORMALS), value.scalar) * rules.smallest_normal
         if value.scalar.width == 64:
             return emit.select(abs(value) < limit, emit.glsl(Glsl.FSign, value) * replacement, value)
-        # Compare the bits, as a device that flushes takes a denormal for zero. Less 1, a zero is the largest word.
+        # Compare the bits, as a device that flushes takes a denormal for zero. The test is 0 < magnitude < limit, in
+        # one unsigned compare: subtracting 1 wraps a zero around to the largest word.
         bits = float32_bits(value)
         is_denormal = (bits & _MAGNITUDE_BITS) - 1 < float32_bits(limit).at_least(1) - 1
         with_sign = emit.bitcast((bits & _SIGN_BIT) | float32_bits(replacement), value.scalar)
@@ -121,8 +123,8 @@ class Mover:
         """Turn NaN and infinity into the run's stand-in. A compiler may assume there are none, so any number may do."""
         if rules.keeps_specials:
             return value
-        is_replaced = is_nan_or_above(value, rules.largest) & self.is_on("special")
-        return self.emit.select(is_replaced, to_float(self.load_setting("stand_in"), value.scalar), value)
+        is_replaced = is_nan_or_above(value, rules.largest) & self.is_on(Setting.REPLACE_NON_FINITE)
+        return self.emit.select(is_replaced, to_float(self.load_setting(Setting.STAND_IN), value.scalar), value)
 
     def replace_denormals_and_non_finite(self, value: Value, rules: FloatRules) -> Value:
         """Take the liberties of both `replace_denormals` and `replace_non_finite`."""
@@ -132,7 +134,7 @@ class Mover:
         """Give each zero the other sign in some runs, unless the rules preserve that sign."""
         if rules.keeps_specials:
             return value
-        flipped = value * to_float(self.load_setting("zero_sign"), value.scalar)
+        flipped = value * to_float(self.load_setting(Setting.ZERO_SIGN), value.scalar)
         return self.emit.select(value.equals(0.0), flipped, value)
 
     def relax(self, value: Value, rules: FloatRules) -> Value:
@@ -146,4 +148,4 @@ class Mover:
         value = self.replace_denormals(value, rules)
         if rules.fixed_rounding:
             return value
-        return self.move(value, power_of_two_below(value).at_least(rules.tiny) * (NEARLY_HALF * rules.ulp))
+        return self.move(value, power_of_two_below(value).at_least(rules.smallest_normal) * (NEARLY_HALF * rules.ulp))

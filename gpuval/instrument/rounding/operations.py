@@ -1,4 +1,17 @@
-"""The instrument that puts a moved result in place of that of each float instruction."""
+"""The instrument that puts a moved result in place of that of each float instruction.
+
+The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
+add a random error to it, of at most a *bound*. A *liberty* is what Vulkan permits besides rounding: to flush a
+denormal, to ignore the sign of a zero, or to assume that there is no NaN or infinity. Some runs *take* a liberty, by
+replacing such operands. To *relax* a value is to lose what RelaxedPrecision may lose.
+
+The walker calls `before` and `after` for each instruction of the original. A float instruction is one of:
+
+- the root of a tree of additions and products, which is computed afresh as one sum in any order;
+- an inner part of such a tree that nothing else uses, which is left alone;
+- one with an entry in `formulas.py`, by which it is computed afresh;
+- a *kept* instruction, such as a compare or a conversion, whose operands are changed and whose result may be moved.
+"""
 
 from functools import cache
 from math import inf
@@ -9,18 +22,14 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.domains import PACKS
 from gpuval.instrument.mediump import keep_low_half
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.rounding.expressions import LoopSums, SumFinder
+from gpuval.instrument.rounding.expressions import SumFinder
 from gpuval.instrument.rounding.floats import constant_like, to_float, to_float32
-from gpuval.instrument.rounding.functions import (
-    CORE_FORMULAS,
-    GLSL_FORMULAS,
-    PROPAGATING,
-    Columns,
-    Formula,
-    RoundedFunctions,
-)
+from gpuval.instrument.rounding.formulas import CORE_FORMULAS, GLSL_FORMULAS, NAN_PROPAGATING_FORMULAS, Formula
+from gpuval.instrument.rounding.functions import Columns, RoundedFunctions
+from gpuval.instrument.rounding.loop_sums import LoopSums
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
-from gpuval.instrument.rounding.precision import RELAXED, FloatControls, FloatRules
+from gpuval.instrument.rounding.precision import DIVISION_ULPS, RELAXED, FloatControls, FloatRules
 from gpuval.instrument.rounding.sums import Addend, Product
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
@@ -37,6 +46,7 @@ _KEPT_OPCODES = {
     *(Op.IsNan, Op.IsInf, Op.GroupNonUniformFMin, Op.GroupNonUniformFMax),
     *(Op.ConvertFToS, Op.ConvertFToU, Op.Bitcast, Op.FConvert, Op.QuantizeToF16),
 }
+_PACK_ULPS = 2.0  # of the operand, so that rounding it to an integer may go either way at a tie
 _UNPACKS = (Glsl.UnpackUnorm4x8, Glsl.UnpackSnorm4x8, Glsl.UnpackUnorm2x16, Glsl.UnpackSnorm2x16)
 # The instructions of GLSL.std.450 that must respect DenormPreserve.
 _KEEP_DENORMALS = (
@@ -52,19 +62,16 @@ def find_glsl_function(ctx: Context, instruction: Instruction) -> int:
 
 
 class FloatOperations(Instrument):
-    """The instrument that moves the results of float arithmetic and conversions, and applies RelaxedPrecision.
-
-    Where Vulkan gives a formula, `after` computes the result afresh by that. An instruction with one right result
-    stays, and `before` takes liberties with its operands.
-    """
+    """The instrument that moves the results of float arithmetic and conversions, and applies RelaxedPrecision."""
 
     def __init__(self, copy: InstrumentedCopy, mover: Mover, controls: FloatControls, moves_inner_sums: bool) -> None:
         """With `moves_inner_sums`, even the parts of a sum that nothing else uses get a move of their own."""
         super().__init__(copy)
         self._mover, self._controls, self._ctx = mover, controls, self.flow.ctx
-        self._sum_finder = SumFinder(self.flow, controls, absorbs=not moves_inner_sums)
+        self._sum_finder = SumFinder(self.flow, controls, absorbs_inner_parts=not moves_inner_sums)
         self._loop_sums = LoopSums(self.flow, controls)
-        self._allow_for_underflow: set[int] = set()  # the ids of the results whose move does so already
+        # The ids of results whose own move allows for underflow, so that their users need not replace denormals.
+        self._moved_for_underflow: set[int] = set()
         self._float_width = cache(self._find_float_width)
 
     def _find_float_width(self, type_id: int) -> int:
@@ -85,22 +92,27 @@ class FloatOperations(Instrument):
     # Operands
 
     def before(self, visit: Visit) -> None:
+        """Change the float operands of a kept instruction, and what is stored to a RelaxedPrecision variable."""
+        function = find_glsl_function(self._ctx, visit.original)
         if visit.opcode == Op.Store:
             self._relax_stored_value(visit)
-            return
+        elif visit.opcode in _KEPT_OPCODES or (function and function not in GLSL_FORMULAS):
+            self._change_float_operands(visit)
+
+    def _change_float_operands(self, visit: Visit) -> None:
         original = visit.original
-        function = find_glsl_function(self._ctx, original)
-        if visit.opcode in _KEPT_OPCODES or (function and function not in GLSL_FORMULAS):
-            for position in original.id_positions:
-                operand = visit.operand(position)
-                if operand.instruction.type and (width := self._float_width(operand.type.id)):
-                    rules = self._find_rules(original, width)
-                    changed = self._change_operand(original, original.args[position], operand, rules)
-                    visit.set_operand(position, to_float(changed, operand.scalar))
+        for position in original.id_positions:
+            operand = visit.operand(position)
+            is_value = bool(operand.instruction.type)  # an instruction set is not
+            if is_value and (width := self._float_width(operand.type.id)):
+                rules = self._find_rules(original, width)
+                changed = self._change_operand(original, original.args[position], operand, rules)
+                visit.set_operand(position, to_float(changed, operand.scalar))
 
     def _relax_stored_value(self, store: Visit) -> None:
         """Make a store to a RelaxedPrecision variable lose what that may lose."""
-        pointer, value_position = store.original.operand_ids()[0], 1
+        pointer, *_ = store.original.operand_ids()
+        value_position = 1
         value = store.operand(value_position)
         is_float = self._float_width(value.type.id) == 32 and value.type.opcode != Op.TypeMatrix
         if (is_float or _is_int32(value)) and self._controls.holds_relaxed(pointer):
@@ -110,13 +122,13 @@ class FloatOperations(Instrument):
     def _change_operand(self, original: Instruction, id: int, value: Value, rules: FloatRules) -> Value:
         """Return what a kept instruction is to take in place of `value`, which has this id in the original."""
         mover, opcode, function = self._mover, original.opcode, find_glsl_function(self._ctx, original)
-        if opcode == Op.Bitcast:
+        if opcode == Op.Bitcast:  # it must keep a denormal, and it shows the sign of a zero
             return mover.flip_zeros(mover.replace_non_finite(value, rules), rules)
         width = value.scalar.width
         value = self._take_liberties(id, value, rules, hides_non_finite=opcode != Op.FConvert)
         if function in PACKS:
-            return RoundedFunctions(mover, rules).move_by_ulps(value, 2.0)
-        if function == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:
+            return RoundedFunctions(mover, rules).move_result_by_ulps(value, _PACK_ULPS)
+        if function == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:  # the rounding mode does not bind these
             half_rules = replace(self._controls.by_width[16], fixed_rounding=False)
             return mover.flip_zeros(mover.move_before_narrowing(value, half_rules), rules)
         target = self._ctx.types.scalar(original.type)
@@ -127,7 +139,8 @@ class FloatOperations(Instrument):
     def _take_liberties(self, id: int, value: Value, rules: FloatRules, hides_non_finite: bool = False) -> Value:
         """Return an operand as a device may see it, in at least 32 bits. `id` is its id in the original.
 
-        `hides_non_finite` says that the instruction can turn NaN or infinity into a number.
+        `hides_non_finite` says that the instruction can turn NaN or infinity into a number. Only then are they
+        replaced here. Otherwise they reach the result, and are dealt with where that is used.
         """
         if value.scalar.width == 16:
             value = to_float32(value)
@@ -137,15 +150,16 @@ class FloatOperations(Instrument):
             return value
         if hides_non_finite:
             return self._mover.replace_denormals_and_non_finite(value, rules)
-        return value if id in self._allow_for_underflow else self._mover.replace_denormals(value, rules)
+        return value if id in self._moved_for_underflow else self._mover.replace_denormals(value, rules)
 
     def _is_ordinary_constant(self, id: int, rules: FloatRules) -> bool:
         """Tell whether the id is that of a constant with no denormal, NaN or infinity in it."""
         constant = self._ctx.constants.get(id)
         if not constant:
             return False
-        scalars = [scalar for column in constant.components or (constant,) for scalar in column.components or (column,)]
-        return all(each.is_zero or rules.tiny <= abs(each.value) <= rules.largest for each in scalars)
+        columns = constant.components or (constant,)  # a scalar counts as its own only component
+        scalars = [scalar for column in columns for scalar in column.components or (column,)]
+        return all(each.is_zero or rules.smallest_normal <= abs(each.value) <= rules.largest for each in scalars)
 
     def _load_operand(self, id: int, rules: FloatRules, hides_non_finite: bool) -> Value | Columns:
         """Return what now stands for an operand of the original, with liberties taken. A matrix comes as columns."""
@@ -155,18 +169,19 @@ class FloatOperations(Instrument):
         return self._take_liberties(id, value, rules, hides_non_finite)
 
     def _relax_integer(self, value: Value) -> Value:
-        """Keep only the low 16 bits in some runs. Beyond those, it is as loose as a float that overflows."""
-        return self.emit.select(self._mover.is_on("special"), keep_low_half(value), value)
+        """Keep only the low 16 bits, in the runs that replace infinity. So an overflow counts as a liberty here too."""
+        return self.emit.select(self._mover.is_on(Setting.REPLACE_NON_FINITE), keep_low_half(value), value)
 
     # Results
 
     def after(self, visit: Visit) -> None:
+        """Move a float result, and relax an integer that has RelaxedPrecision."""
         original = visit.original
         if not original.type:
             return
         if width := self._float_width(original.type):
             if original not in self._sum_finder.absorbed:
-                self._move_result(visit, RoundedFunctions(self._mover, self._find_rules(original, width)))
+                self._replace_float_result(visit, RoundedFunctions(self._mover, self._find_rules(original, width)))
         elif self._ctx.types.scalar(original.type).opcode == Op.TypeInt:
             is_relaxed = self._controls.is_relaxed(original.id) or self._loads_relaxed(original)
             if is_relaxed and _is_int32(visit.result):
@@ -176,7 +191,8 @@ class FloatOperations(Instrument):
         """Tell whether it is a load from a RelaxedPrecision variable."""
         return instruction.opcode == Op.Load and self._controls.holds_relaxed(instruction.operand_ids()[0])
 
-    def _move_result(self, visit: Visit, rounded: RoundedFunctions) -> None:
+    def _replace_float_result(self, visit: Visit, rounded: RoundedFunctions) -> None:
+        """Put a moved value in place of a float result. `rounded` emits arithmetic under the instruction's rules."""
         original, result = visit.original, visit.result
         function = find_glsl_function(self._ctx, original)
         formula = GLSL_FORMULAS.get(function) if function else CORE_FORMULAS.get(visit.opcode)
@@ -186,11 +202,11 @@ class FloatOperations(Instrument):
         elif formula:
             moved = self._apply_formula(original, formula, rounded)
         elif result.type.opcode == Op.TypeMatrix:
-            return
+            return  # it only loads, builds or transposes one
         else:
             moved = self._move_without_formula(visit, rounded)
-        if formula and visit.opcode not in (Op.FAdd, Op.FSub):
-            self._allow_for_underflow.add(original.id)
+        if formula and visit.opcode not in (Op.FAdd, Op.FSub):  # a sum that is a denormal is exact, and not moved
+            self._moved_for_underflow.add(original.id)
         if isinstance(moved, Value):
             visit.replace_result(to_float(moved, result.scalar))
         else:
@@ -208,10 +224,11 @@ class FloatOperations(Instrument):
         return rounded.add_up(addends, earlier_steps=self._loop_sums.count_earlier_steps(root, summands, rules))
 
     def _apply_formula(self, original: Instruction, formula: Formula, rounded: RoundedFunctions) -> Value | Columns:
+        """Emit an instruction's formula on its operands. A product that may be regrouped may also overflow early."""
         ids = original.operand_ids()
         if self._ctx.extended(original):
             _instruction_set, *ids = ids
-        hides_non_finite = original.opcode not in PROPAGATING
+        hides_non_finite = original.opcode not in NAN_PROPAGATING_FORMULAS
         moved = formula(rounded, *(self._load_operand(id, rounded.rules, hides_non_finite) for id in ids))
         if isinstance(moved, Value) and self._sum_finder.is_chained(original):
             return rounded.allow_early_overflow(moved, abs(moved))
@@ -222,18 +239,19 @@ class FloatOperations(Instrument):
         mover, rules, result = self._mover, rounded.rules, visit.result
         function = find_glsl_function(self._ctx, visit.original)
         if visit.opcode in (Op.ConvertSToF, Op.ConvertUToF):
-            if rules.narrow:
+            if rules.is_16_bit:
                 result = to_float32(result)
-            return rounded.round_either_way(result, inexact=abs(result) >= 2 / rules.ulp)
+            last_exact_integer = 2 / rules.ulp  # 2 ** 24 in 32 bits, where floats begin to be 2 apart
+            return rounded.round_either_way(result, inexact=abs(result) >= last_exact_integer)
         if visit.opcode in (Op.GroupNonUniformFAdd, Op.GroupNonUniformFMul):
             return self._move_subgroup_result(visit, rounded)
-        if visit.opcode == Op.AtomicFAddEXT and not rules.narrow:
+        if visit.opcode == Op.AtomicFAddEXT and not rules.is_16_bit:
             self._round_in_memory(visit, rounded)
         if function == Glsl.Ldexp:
             _instruction_set, significand, _exponent = visit.original.operand_ids()
             return mover.move(result, mover.bound_underflow(result, self.copy.walker.current(significand), rules))
         if function in _UNPACKS:
-            return rounded.move_by_ulps(result, 2.5)
+            return rounded.move_result_by_ulps(result, DIVISION_ULPS)  # it divides by the largest integer
         if function == Glsl.UnpackHalf2x16:
             return mover.replace_denormals(result, self._controls.by_width[16])
         if rules.relaxed or (result.scalar.width == 32 and self._loads_relaxed(visit.original)):
@@ -244,8 +262,10 @@ class FloatOperations(Instrument):
         """Emit a second atomic, which adds the error that the first one's rounding may make."""
         pointer, scope, semantics, added = atomic.operands
         old_value = atomic.result
-        error = rounded.add(old_value, added) - (old_value + added)
-        finite_error = self.emit.select(abs(error) < inf, error, -0.0)  # adding -0 changes nothing
+        moved_sum = rounded.add(old_value, added)
+        error = moved_sum - (old_value + added)
+        # An infinite sum makes the error NaN, which would spoil the memory. Adding -0 changes no value at all.
+        finite_error = self.emit.select(abs(error) < inf, error, -0.0)
         self.emit(Op.AtomicFAddEXT, pointer, scope, semantics, finite_error, type=old_value.type)
 
     def _move_subgroup_result(self, visit: Visit, rounded: RoundedFunctions) -> Value:
@@ -253,20 +273,22 @@ class FloatOperations(Instrument):
         emit, result = self.emit, visit.result
         scope, value, *cluster_size = visit.operands
         _scope, group_operation, *_ = visit.original.args
-        if rounded.rules.narrow:
+        if rounded.rules.is_16_bit:
             value, result = to_float32(value), to_float32(result)
 
         def add_across_lanes(addend: Value) -> Value:
             return emit(Op.GroupNonUniformFAdd, scope, group_operation, addend, *cluster_size, type=addend.type)
 
         one = constant_like(value, 1.0)
-        relative_error = (add_across_lanes(one) - 1.0).at_least(0.0) * rounded.rules.ulp
+        steps = (add_across_lanes(one) - 1.0).at_least(0.0)  # one fewer than the lanes that take part
+        relative_error = steps * rounded.rules.ulp
         if visit.opcode == Op.GroupNonUniformFMul:
-            return rounded.move_within(result, abs(result) * relative_error)
+            return rounded.move_result(result, abs(result) * relative_error)
+        # A sum is exact in any order if no lane has bits below the ULP of the sum of all magnitudes.
         total_magnitude = add_across_lanes(abs(value))
         (loses_bits,) = rounded.find_lost_bits(total_magnitude, [abs(value)])
         inexact = add_across_lanes(emit.select(loses_bits, one, 0.0)) > 0.0
-        return rounded.move_within(result, emit.select(inexact, total_magnitude * relative_error, 0.0))
+        return rounded.move_result(result, emit.select(inexact, total_magnitude * relative_error, 0.0))
 
 
 def _is_int32(value: Value) -> bool:

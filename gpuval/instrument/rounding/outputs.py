@@ -1,8 +1,16 @@
-"""The instruments that move what a shader hands to fixed-function hardware: texels, colours and positions."""
+"""The instruments that move what a shader hands to fixed-function hardware: texels, colours and positions.
+
+The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
+add a random error to it, of at most a *bound*. An `ImageFact` is a parameter that describes the image at some `places`
+(bindings or output locations), or the draw. Runs with `Setting.REPLACE_NON_FINITE` turn NaN and infinity into an
+arbitrary number, their `Setting.STAND_IN`.
+"""
 
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.floats import is_nan_or_above, power_of_two_below, to_float, to_float32
+from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS, FloatControls
 from gpuval.instrument.stored_nan import NAN_MARK
@@ -14,7 +22,7 @@ from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.places import Place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
-_BOUND_BY_CHANNEL = ("write_absolute", "write_absolute", "write_absolute", "write_alpha")  # fields of ImageFacts
+_BOUND_BY_CHANNEL = (*[ImageFact.WRITE_ABSOLUTE_ERROR] * 3, ImageFact.WRITE_ALPHA_ERROR)  # red, green, blue and alpha
 
 
 class TexelWrites(Instrument):
@@ -45,25 +53,30 @@ class TexelWrites(Instrument):
     def _move_output(self, pointer: Value, location: int, first_channel: int) -> None:
         """Move a fragment output in place. Each element of an array or struct goes to a target of its own."""
         emit = self.emit
-        held = emit.element_of(pointer.type)
-        if held.length or held.members:
-            for index in range(len(held.members) or self.flow.layout.length(held.id)):
+        pointee = emit.element_of(pointer.type)
+        if pointee.length or pointee.members:
+            for index in range(len(pointee.members) or self.flow.layout.length(pointee.id)):
                 self._move_output(emit.access(pointer, index), location + index, first_channel)
-        elif self._holds_floats(held):
+        elif self._holds_floats(pointee):
             target = frozenset({("output", location, 0)})
             emit.store(pointer, self._move_texel(emit.load(pointer), target, first_channel))
 
     def _move_texel(self, texel: Value, places: frozenset[Place], first_channel: int = 0) -> Value:
         """Move a texel by nearly half a step of the format of the images at these places."""
         emit, mover, value = self.emit, self._mover, to_float32(texel)
-        fields = _BOUND_BY_CHANNEL[first_channel : first_channel + (value.type.count or 1)]
-        bound = emit.join([mover.load_image_fact(field, places) for field in fields])
-        bound += power_of_two_below(value).at_least(FORMATS[16].tiny) * mover.load_image_fact("write_relative", places)
+        facts = _BOUND_BY_CHANNEL[first_channel : first_channel + (value.type.count or 1)]
+        bound = emit.join([mover.load_image_fact(fact, places) for fact in facts])
+        # The step of a small float format grows with the value's exponent, and is constant among its denormals.
+        magnitude = power_of_two_below(value).at_least(FORMATS[16].smallest_normal)
+        bound += magnitude * mover.load_image_fact(ImageFact.WRITE_RELATIVE_ERROR, places)
         moved = mover.move(value, bound)
         if not self._controls.by_width[texel.scalar.width].keeps_specials:
             # Once a format has clamped them, NaN and infinity could not be told from numbers, so replace them here.
-            replacement = emit.select(mover.is_on("special"), mover.load_setting("stand_in"), NAN_MARK)
-            is_clamped = mover.load_image_fact("normalised", places) > 0.0
+            # Runs with no stand-in write a fixed mark, so that the texel is sure to differ in those that have one.
+            replacement = emit.select(
+                mover.is_on(Setting.REPLACE_NON_FINITE), mover.load_setting(Setting.STAND_IN), NAN_MARK
+            )
+            is_clamped = mover.load_image_fact(ImageFact.IS_NORMALISED, places) > 0.0
             moved = emit.select(is_nan_or_above(value, FORMATS[32].largest) & is_clamped, replacement, moved)
         return to_float(moved, texel.scalar)
 
@@ -83,9 +96,12 @@ class PositionSnapping(Instrument):
                 if output.member is not None:
                     pointer = emit.access(pointer, output.member)
                 x, y, z, w = emit.components(emit.load(pointer))
-                emit.store(pointer, emit.join([self._snap(x, w, "snap_across"), self._snap(y, w, "snap_down"), z, w]))
+                emit.store(
+                    pointer,
+                    emit.join([self._snap(x, w, ImageFact.CLIP_STEP_X), self._snap(y, w, ImageFact.CLIP_STEP_Y), z, w]),
+                )
 
-    def _snap(self, coordinate: Value, w: Value, step_field: str) -> Value:
+    def _snap(self, coordinate: Value, w: Value, step_fact: ImageFact) -> Value:
         """Move one clip coordinate. The step is zero in a draw with no target, where the position is read back."""
-        step = self._mover.load_image_fact(step_field)
+        step = self._mover.load_image_fact(step_fact)
         return self._mover.move(coordinate, self.emit.select(step > 0.0, abs(w) * step, 0.0))

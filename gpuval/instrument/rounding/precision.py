@@ -1,4 +1,9 @@
-"""Says how precise each operation must be: by its type, its decorations and the module's float controls."""
+"""Says how precise each operation must be: by its type, its decorations and the module's float controls.
+
+The instruments of the rounding copy ask `FloatControls.find_rules` for each float instruction. The rules are those of
+"Precision and Operation of SPIR-V Instructions" in the Vulkan specification. A *liberty* is what that permits besides
+rounding: to flush a denormal, to ignore the sign of a zero, or to assume that there is no NaN or infinity.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,10 +16,14 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Decoration, ExecutionMode, Op
 from gpuval.spirv.ir.module import Instruction
 
-ONE_STEP = 0.7  # a move by this, times the ULP of 1, times a float's magnitude, rounds to that float's neighbour
-NEARLY_HALF = 0.49  # of a step: rounding then gives either neighbour of a value, but keeps one that fits exactly
-_IGNORES_SPECIALS = 0x7  # of FPFastMathMode: NotNaN, NotInf and NSZ
-_REARRANGES = 0x70010  # Fast, AllowContract, AllowReassoc and AllowTransform
+# |x| times the ULP of 1 is from one to two ULP of x. This fraction of it is from 0.7 to 1.4 ULP, so adding it to x
+# always rounds to the next float.
+ONE_STEP = 0.7
+# A value that is moved by this fraction of a format's step rounds to either neighbour, but stays if it fits exactly.
+NEARLY_HALF = 0.49
+DIVISION_ULPS = 2.5  # the error of OpFDiv
+_IGNORES_SPECIALS = 0x1 | 0x2 | 0x4  # of FPFastMathMode: NotNaN, NotInf and NSZ
+_REARRANGES = 0x10 | 0x10000 | 0x20000 | 0x40000  # Fast, AllowContract, AllowReassoc and AllowTransform
 # The field of FloatRules that each execution mode sets, for the width that it names.
 _FIELD_BY_MODE = {
     ExecutionMode.DenormPreserve: "keeps_denormals",
@@ -30,20 +39,23 @@ class PrecisionBits(Struct, frozen=True):
     texel: int = 8  # subTexelPrecisionBits
     mipmap: int = 4  # mipmapPrecisionBits
     pixel: int = 8  # subPixelPrecisionBits
-    bias: tuple[float, float] = (15.0, 16.0)  # maxSamplerLodBias: the least and the greatest
+    # maxSamplerLodBias, to which a device clamps a bias. Devices differ in it, so runs try both ends of its range.
+    lowest_bias_limit: float = 15.0
+    highest_bias_limit: float = 16.0
     own_sampler: bool = False  # the values to judge were sampled by the device that runs the copy
 
 
 USUAL_BITS = PrecisionBits()
-# For two modules on the device that runs the copy. Its rasteriser and its samplers treat both alike.
+# For two modules on the device that runs the copy. Its rasteriser and its samplers treat both alike,
+# and 64 bits for a pixel make the error of snapping vanish.
 ONE_DEVICE = PrecisionBits(pixel=64, own_sampler=True)
 
 
 class FloatRules(Struct, frozen=True):
     """The format in which an operation may work, and the liberties that it is denied."""
 
-    ulp: float  # of 1
-    tiny: float  # the smallest normal number
+    ulp: float  # the distance from 1 to the next float
+    smallest_normal: float
     largest: float  # the largest finite number
     precise: bool = False  # it may be neither fused nor reordered
     fixed_rounding: bool = False  # the module names its rounding mode
@@ -52,21 +64,21 @@ class FloatRules(Struct, frozen=True):
     relaxed: bool = False  # it is decorated RelaxedPrecision
 
     @property
-    def narrow(self) -> bool:
+    def is_16_bit(self) -> bool:
         """Whether it has the precision of 16 bits. The copy computes such an operation in 32."""
         return self.ulp == FORMATS[16].ulp
 
 
-FORMATS = {
-    16: FloatRules(2.0**-10, 2.0**-14, 65504.0),
-    32: FloatRules(2.0**-23, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
-    64: FloatRules(2.0**-52, 2.0**-1022, (2 - 2.0**-52) * 2.0**1023),
+FORMATS = {  # the default rules, by width
+    16: FloatRules(ulp=2.0**-10, smallest_normal=2.0**-14, largest=65504.0),
+    32: FloatRules(ulp=2.0**-23, smallest_normal=2.0**-126, largest=(2 - 2.0**-23) * 2.0**127),
+    64: FloatRules(ulp=2.0**-52, smallest_normal=2.0**-1022, largest=(2 - 2.0**-52) * 2.0**1023),
 }
-RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)
+RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)  # RelaxedPrecision has a smaller range than a half
 
 
 def channel_bits(format: str) -> list[int]:
-    """Return the width of each channel of a Vulkan format, in the order of its name."""
+    """Return the width of each channel of a Vulkan format, in the order of its name. With none, it is [32]."""
     return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
 
 

@@ -1,11 +1,18 @@
-"""The instrument that moves what a shader samples or reads from an image."""
+"""The instrument that moves what a shader samples or reads from an image.
+
+The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
+add a random error to it, of at most a *bound*. Any read is moved by the error of its format's conversion. A sample or
+gather is first made again at a moved coordinate and level of detail, by `ImageLookup`. An `ImageFact` is a parameter
+that describes the bound image, and `places` are the bindings of that image and its sampler.
+"""
 
 from msgspec.structs import replace
 
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.floats import to_float, to_float32
-from gpuval.instrument.rounding.interpolation import Interpolation
+from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.interpolation import X_AXIS, Interpolation
 from gpuval.instrument.rounding.lookup import GATHERS, ImageLookup
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS
@@ -17,6 +24,9 @@ from gpuval.spirv.memory import Footprint, MemoryAccess, operand_position
 from gpuval.spirv.reflect.places import Place
 
 _COORDINATE_RULES = replace(FORMATS[32], largest=2.0**23)  # a larger coordinate has no fraction to pick a texel by
+# Vulkan allows a scale factor from max(du, dv) to √2 * (du + dv). The ends are up to 2√2 apart, which is 1.5 levels.
+_SCALE_FACTOR_LEVELS = 1.5
+_ALWAYS_MAGNIFIED = -2.0  # no move lifts a level of detail below this off level 0
 
 
 class ImageReads(Instrument):
@@ -35,7 +45,7 @@ class ImageReads(Instrument):
         self.opcodes = {Op.ImageQueryLod, *(instruction.opcode for instruction in self._reads)}
 
     def before(self, visit: Visit) -> None:
-        """Take Vulkan's liberties with the coordinate of a sample or gather."""
+        """In some runs, replace a sample's or gather's coordinate if it is denormal, huge or not finite."""
         read = self._reads.get(visit.original)
         if read and read.footprint is Footprint.FILTERED:
             position = operand_position(visit.original, "coordinate")
@@ -53,12 +63,13 @@ class ImageReads(Instrument):
             visit.replace_result(self._move_texel(visit, self._reads[visit.original]))
 
     def _move_texel(self, visit: Visit, read: MemoryAccess) -> Value:
+        """Emit what a device may return for a read. Where only one device is judged, its own sample is kept."""
         emit, mover, texel = self.emit, self._mover, visit.result
         places = frozenset(self.flow.places_of(read.target))
         holds_floats = texel.scalar.opcode == Op.TypeFloat and computes_with(self.flow.ctx, texel.scalar)
         if read.footprint is Footprint.FILTERED:
             lookup = ImageLookup(mover, visit, places, self._differentiate)
-            keeps_own_texel = mover.load_image_fact("own_sampler", places) > 0.0
+            keeps_own_texel = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER, places) > 0.0
             if not holds_floats:
                 return emit.select(keeps_own_texel, texel, lookup.look_up_nearby())
             nearby = to_float32(lookup.look_up_nearby()) if visit.opcode in GATHERS else lookup.filter_nearby()
@@ -66,20 +77,22 @@ class ImageReads(Instrument):
         elif not holds_floats:
             return texel
         value = to_float32(texel)
-        relative, absolute = (mover.load_image_fact(name, places) for name in ("read_relative", "read_absolute"))
+        relative = mover.load_image_fact(ImageFact.READ_RELATIVE_ERROR, places)
+        absolute = mover.load_image_fact(ImageFact.READ_ABSOLUTE_ERROR, places)
         return to_float(mover.move(value, abs(value) * relative + absolute), visit.result.scalar)
 
     def _differentiate(self, value: Value, axis: int) -> Value:
+        """Emit a derivative along the screen's x (axis 0) or y (axis 1)."""
         if self._interpolation:
             return self._interpolation.differentiate(value, axis)
-        return self.emit((Op.DPdx, Op.DPdy)[axis], value)  # a kernel may have derivative groups
+        return self.emit(Op.DPdx if axis == X_AXIS else Op.DPdy, value)  # a kernel may have derivative groups
 
     def _move_queried_level(self, result: Value, places: frozenset[Place]) -> Value:
         """Move the answer of OpImageQueryLod by as much as two approximations of the scale factor can differ."""
         emit, mover = self.emit, self._mover
         level, unclamped_level = emit.components(to_float32(result))
-        step = mover.draw_fraction() * (mover.load_image_fact("level_step", places) + 1.5)
-        step = emit.select(mover.load_image_fact("own_sampler", places).equals(0.0), step, 0.0)
-        level = emit.glsl(Glsl.FClamp, level + step, 0.0, mover.load_image_fact("last_level", places))
-        level = emit.select(unclamped_level > -2.0, level, 0.0)  # no move lifts a strong magnification off level 0
+        step = mover.draw_fraction() * (mover.load_image_fact(ImageFact.LOD_STEP, places) + _SCALE_FACTOR_LEVELS)
+        step = emit.select(mover.load_image_fact(ImageFact.USES_OWN_SAMPLER, places).equals(0.0), step, 0.0)
+        level = emit.glsl(Glsl.FClamp, level + step, 0.0, mover.load_image_fact(ImageFact.LAST_LEVEL, places))
+        level = emit.select(unclamped_level > _ALWAYS_MAGNIFIED, level, 0.0)
         return to_float(emit.join([level, unclamped_level + step]), result.scalar)

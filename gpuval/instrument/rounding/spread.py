@@ -1,4 +1,9 @@
-"""Runs the rounding copy on one input, and keeps the bounds of each output."""
+"""Runs the rounding copy on one input, and keeps the bounds of each output.
+
+The rounding copy is a shader whose float results get a random error, as large as Vulkan allows. The values that an
+element takes over many runs are its bound. Runs come in *rounds* (see `modes.py`): one at the start, a larger one when
+the caller finds a value outside its bound and calls `widen`, and a last one only while runs still find new values.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -41,6 +46,7 @@ class Spread:
         job = self._moved.job
         reads = {step.label: step for step in job.steps if isinstance(step, Read)}
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
+        # The depth images whose values come from the rasteriser, and not from a shader.
         rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
         (unmoved,) = self._run_all([Moves()])
         self._bounds: dict[TypedOutput, OutputBounds] = {}
@@ -50,8 +56,8 @@ class Spread:
             self._bounds[label, field] = OutputBounds(
                 values,
                 find_loosest_rules([each.float_controls for each in copies], values),
-                source.format if isinstance(source, Image) and not read.stencil else "",
-                read.resource in rasterised,
+                format=source.format if isinstance(source, Image) and not read.stencil else "",
+                rasterised=read.resource in rasterised,
             )
         self.widen()
 
@@ -61,16 +67,20 @@ class Spread:
     def widen(self) -> bool:
         """Make the next, larger round of runs, or return False if there is none. Try it before calling a fault."""
         batches = next(self._rounds, range(0))
-        if batches is LAST_ROUND and (self._large or not any(each.may_yet_excuse() for each in self._bounds.values())):
+        if batches is LAST_ROUND and not self._is_last_round_worthwhile():
             return False
-        for rounded, small, special in run_batches(batches, self._run_all):
+        for rounded, denormal, non_finite in run_batches(batches, self._run_all):
             for output, bounds in self._bounds.items():
                 bounds.add_trial(
                     values_of(rounded, *output),
-                    values_of(small, *output) if small else None,
-                    values_of(special, *output) if special else None,
+                    values_of(denormal, *output) if denormal else None,
+                    values_of(non_finite, *output) if non_finite else None,
                 )
         return bool(batches)
+
+    def _is_last_round_worthwhile(self) -> bool:
+        """Tell whether the outputs are small enough for many more runs, and those may change a verdict."""
+        return not self._large and any(each.may_yet_excuse() for each in self._bounds.values())
 
     def _run_all(self, runs: Sequence[Moves]) -> Iterator[JobData]:
         """Yield the outputs of each run. Large ones are held one run at a time."""

@@ -1,6 +1,13 @@
 """Emits sums and products with the error that Vulkan allows: correctly rounded, or fused and reordered.
 
-A result that is exact in any order is not moved.
+This is code for the rounding copy, a shader that is run many times to see which values each output can take. To *move*
+a result is to add a random error to it, of at most its *bound*. A result that is exact in any order is not moved.
+The rules are in "Evaluation of Expressions" and "Correctly Rounded", in Vulkan's appendix on SPIR-V.
+
+- A `zero_indicator` is any value that is zero only where the true result is zero. It tells a result that underflowed,
+  which a device may flush or keep, from a true zero.
+- Under 16-bit rules (`rules.is_16_bit`) the copy computes in 32 bits, so it has to imitate a half's rounding and range.
+- A `Setting` is a parameter of the run. Only some runs replace denormals, and others NaN and infinity.
 """
 
 from collections.abc import Sequence
@@ -10,14 +17,17 @@ from operator import add, or_
 from typing import NamedTuple
 
 from gpuval.instrument.rounding.floats import constant_like, float32_bits, is_finer_than_half
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP, FloatRules
 from gpuval.spirv.edit.values import Value
 
 _LEADING_BIT = 1 << 23  # of a 32-bit float's significand, which its bits leave out
 _FRACTION_BITS = _LEADING_BIT - 1
+# A result within 8 binades of the end of its range is taken to leave that range in some order of its steps.
 _NEAR_OVERFLOW = 2.0**-8  # as a fraction of the largest number
 _NEAR_UNDERFLOW = 2.0**8  # as a multiple of the smallest normal number
+_VELTKAMP_FACTOR = 2.0**27 + 1  # splits the 53 bits of a double's significand into halves
 
 
 class Product(NamedTuple):
@@ -36,60 +46,70 @@ class RoundedArithmetic:
     def __init__(self, mover: Mover, rules: FloatRules) -> None:
         self.mover, self.emit, self.rules = mover, mover.emit, rules
 
-    def move_within(self, result: Value, bound: Value, same_everywhere: bool = False) -> Value:
-        """Move a result by up to `bound`."""
+    def move_result(self, result: Value, bound: Value, same_everywhere: bool = False) -> Value:
+        """Move a result by up to `bound`. Unlike `Mover.move`, this also lets a 16-bit result overflow."""
         moved = self.mover.move(result, bound, same_everywhere)
-        if self.rules.narrow:  # computed in 32 bits, it has not overflowed where a device's result does
+        if self.rules.is_16_bit:  # computed in 32 bits, it has not overflowed where a device's result does
             return self.mover.replace_non_finite(moved, self.rules)
         return moved
 
-    def measure(self, value: Value) -> Value:
-        """Emit the magnitude on which a bound in ULP rests. Denormals are spaced as the smallest normal numbers are."""
-        if self.rules.narrow or self.rules.keeps_denormals:
-            return self.emit.select(value.differs(0.0), abs(value).at_least(self.rules.tiny), 0.0)
+    def find_ulp_magnitude(self, value: Value) -> Value:
+        """Emit the magnitude that, times `rules.ulp`, gives the value's ULP or up to twice that.
+
+        Denormals are spaced as the smallest normal numbers are, so where they are kept, they count as that large.
+        """
+        if self.rules.is_16_bit or self.rules.keeps_denormals:
+            return self.emit.select(value.differs(0.0), abs(value).at_least(self.rules.smallest_normal), 0.0)
         return abs(value)
 
-    def round_either_way(self, result: Value, inexact: Value, source: Value | None = None) -> Value:
+    def round_either_way(self, result: Value, inexact: Value, zero_indicator: Value | None = None) -> Value:
         """Move a correctly rounded result to either neighbour where it is `inexact`.
 
-        Give `source` if the result can underflow: a value that is zero only where the true result is.
+        Give a `zero_indicator` if the result can underflow.
         """
         emit, rules = self.emit, self.rules
-        if rules.narrow:
+        if rules.is_16_bit:
             inexact |= is_finer_than_half(result)
         relative_step = 0.0 if rules.fixed_rounding and rules.precise else ONE_STEP * rules.ulp
-        bound = emit.select(inexact, self.measure(result) * relative_step, 0.0)
-        if source:
-            if_inexact = self.bound_near_underflow(result, source)
-            bound += emit.select(inexact, if_inexact, self.mover.bound_underflow(result, source, rules))
+        bound = emit.select(inexact, self.find_ulp_magnitude(result) * relative_step, 0.0)
+        if zero_indicator:
+            if_inexact = self.bound_near_underflow(result, zero_indicator)
+            bound += emit.select(inexact, if_inexact, self.mover.bound_underflow(result, zero_indicator, rules))
         if rules.precise:
-            # Where nothing is fused, a device rounds the same result the same way wherever it comes up.
-            return self.move_within(result, emit.select(result < 0.0, -bound, bound), same_everywhere=True)
-        return self.move_within(result, bound)
+            # Where nothing is fused, a device rounds the same result the same way wherever it comes up. The bound
+            # takes the result's sign, so that x and -x are moved to opposite values.
+            return self.move_result(result, emit.select(result < 0.0, -bound, bound), same_everywhere=True)
+        return self.move_result(result, bound)
 
-    def bound_near_underflow(self, result: Value, source: Value) -> Value:
-        """Emit the bound of an underflow wherever the result's ULP is a denormal, as a smaller move may be flushed."""
-        smallest_move = result if self.rules.narrow else result * self.rules.ulp
-        return self.mover.bound_underflow(smallest_move, source, self.rules)
+    def bound_near_underflow(self, result: Value, zero_indicator: Value) -> Value:
+        """Emit the error of an underflow, also for a normal result that is so small that its ULP is a denormal.
+
+        A move by that ULP would be lost, as the device that runs the copy may flush it.
+        """
+        smallest_move = result if self.rules.is_16_bit else result * self.rules.ulp
+        return self.mover.bound_underflow(smallest_move, zero_indicator, self.rules)
 
     def allow_early_overflow(self, result: Value, magnitude: Value) -> Value:
         """Give infinity in some runs where `magnitude` is nearly too large, as another order of steps may overflow."""
-        if self.rules.precise or self.rules.narrow:
+        if self.rules.precise or self.rules.is_16_bit:
             return result
-        overflows = (magnitude > self.rules.largest * _NEAR_OVERFLOW) & self.mover.is_on("special")
+        overflows = (magnitude > self.rules.largest * _NEAR_OVERFLOW) & self.mover.is_on(Setting.REPLACE_NON_FINITE)
         return self.emit.select(overflows, inf, result)
 
     def _bound_early_underflow(self, magnitude: Value) -> Value:
         """Emit a bound that reaches zero where `magnitude` is nearly too small, as another order may flush a step."""
         if self.rules.precise or self.rules.keeps_denormals:
             return constant_like(magnitude, 0.0)
-        underflows = (magnitude < self.rules.tiny * _NEAR_UNDERFLOW) & self.mover.is_on("small")
+        underflows = (magnitude < self.rules.smallest_normal * _NEAR_UNDERFLOW) & self.mover.is_on(
+            Setting.REPLACE_DENORMALS
+        )
         return self.emit.select(underflows, magnitude, 0.0)
 
     def add(self, left: Value, right: Value) -> Value:
         """Emit one correctly rounded addition."""
         result = left + right
-        return self.round_either_way(result, (result - left).differs(right) | (result - right).differs(left))
+        inexact = (result - left).differs(right) | (result - right).differs(left)
+        return self.round_either_way(result, inexact)
 
     def multiply(self, left: Value, right: Value) -> Value:
         """Emit one correctly rounded multiplication."""
@@ -109,24 +129,33 @@ class RoundedArithmetic:
         steps = len(values) - 1 + earlier_steps
         if products:
             steps += 1  # the products' own errors add up to one ULP of the total
-        bound = self.measure(total_magnitude) * (steps * self.rules.ulp)
+        bound = self.find_ulp_magnitude(total_magnitude) * (steps * self.rules.ulp)
         if may_be_exact:
             inexact = [_is_inexact(factors, result) for factors, result in products]
             inexact += self.find_lost_bits(total_magnitude, magnitudes)
             bound = self.emit.select(reduce(or_, inexact), bound, 0.0)
-        if products and self.rules.narrow:
+        if products:
+            bound = self._widen_for_underflow(bound, products, total_magnitude)
+        moved_sum = self.move_result(reduce(add, values), bound)
+        return self.allow_early_overflow(moved_sum, total_magnitude)
+
+    def _widen_for_underflow(
+        self, bound: Value, products: list[tuple[Product, Value]], total_magnitude: Value
+    ) -> Value:
+        """Emit a sum's bound plus the error of each product that may underflow. A product comes with its result."""
+        if self.rules.is_16_bit:
             for factors, result in products:
                 bound += self.mover.bound_underflow(result, _smaller_factor(factors), self.rules)
-        elif products:  # one that underflows matters only if the whole sum is within rounding's reach of doing so
-            source = reduce(add, (_smaller_factor(factors) for factors, _ in products))
-            bound += self.bound_near_underflow(total_magnitude, source) * float(len(products))
-            bound += self._bound_early_underflow(total_magnitude)
-        return self.allow_early_overflow(self.move_within(reduce(add, values), bound), total_magnitude)
+            return bound
+        # The rounding of a larger sum covers a flushed product already, so only the total needs a test.
+        zero_indicator = reduce(add, (_smaller_factor(factors) for factors, _ in products))
+        bound += self.bound_near_underflow(total_magnitude, zero_indicator) * float(len(products))
+        return bound + self._bound_early_underflow(total_magnitude)
 
     def find_lost_bits(self, total: Value, magnitudes: Sequence[Value]) -> list[Value]:
         """Emit, for each magnitude, the test of whether it has bits that a sum as large as `total` would lose."""
-        if self.rules.narrow:
-            total *= self.rules.ulp / FORMATS[32].ulp
+        if self.rules.is_16_bit:
+            total *= self.rules.ulp / FORMATS[32].ulp  # its 32-bit ULP is then the 16-bit ULP of the true total
         return [((total + magnitude) - total).differs(magnitude) for magnitude in magnitudes]
 
     def dot(self, left: Value, right: Value, may_be_exact: bool = True) -> Value:
@@ -141,11 +170,12 @@ def _smaller_factor(product: Product) -> Value:
 
 def _is_inexact(product: Product, result: Value) -> Value:
     """Emit the test of whether `result`, the rounded product, differs from the true one."""
-    if result.scalar.width == 64:
+    if result.scalar.width == 64:  # Dekker's exact product: the partial products add up to the true one
         (left_high, left_low), (right_high, right_low) = _split_double(product.left), _split_double(product.right)
         error = left_high * right_high - result + left_high * right_low + left_low * right_high + left_low * right_low
         return error.differs(0.0)
-    # Of the significands' product, rounding drops the low 23 bits, or 24 if it carried.
+    # Of the significands' product, rounding drops the low 23 bits, or 24 if it carried into the exponent. It
+    # carried if the result's fraction is below both factors'. An integer multiplication gives those low bits exactly.
     left, right = float32_bits(product.left), float32_bits(product.right)
     carried = (float32_bits(result) & _FRACTION_BITS) < (left & _FRACTION_BITS).at_most(right & _FRACTION_BITS)
     dropped_bits = result.emitter.select(carried, constant_like(left, 2 * _LEADING_BIT - 1), _FRACTION_BITS)
@@ -154,6 +184,6 @@ def _is_inexact(product: Product, result: Value) -> Value:
 
 def _split_double(value: Value) -> tuple[Value, Value]:
     """Emit Veltkamp's split of a double into a high and a low part, whose products are exact."""
-    scaled = value * (2.0**27 + 1)
+    scaled = value * _VELTKAMP_FACTOR
     high = scaled - (scaled - value)
     return high, value - high
