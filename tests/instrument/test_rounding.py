@@ -5,9 +5,14 @@ import pytest
 
 from gpuval.harness.inputs.values import Style
 from gpuval.instrument.rounding.bounds import Leeway
+from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.jobs import MovedJob
+from gpuval.instrument.rounding.modes import Moves
+from gpuval.instrument.rounding.precision import USUAL_BITS
+from gpuval.instrument.rounding.spread import values_of
 from gpuval.spirv.enums import Capability, ExecutionMode, Op
 from tests.check.pairs import compute
-from tests.instrument.shaders import Example, worst
+from tests.instrument.shaders import Example, flow_in, worst
 from tests.probe.faulty import Miscompiling
 
 N = 64
@@ -238,6 +243,22 @@ def test_sums_outside_the_invocation_are_rounded_too(honest, body, extensions):
     between, given = example.judge(honest), example.on(honest)
     assert worst(between(given, np.nextafter(given, np.float32(0)))) == Leeway.ROUNDING
     assert between(given, given * 1.0001).beyond.all()
+
+
+def test_an_atomic_sum_whose_error_is_not_finite_adds_minus_zero(honest):
+    """The copy adds each atomic's rounding error with a second atomic. For an infinite sum that error is NaN."""
+    body = "dst[i] = 1.0; atomicAdd(dst[i], x);"
+    example = kernel(body, [np.inf, -np.inf, 2.0], extensions="EXT_shader_atomic_float")
+    copy = RoundingCopy(example.flow, example.builder)
+    job = MovedJob([(copy, example.builder)], example.inputs, USUAL_BITS).make_run(Moves(seed=1, gain=1.0))
+    assert values_of(honest.run(job).data, *example.output)[:3].tolist() == [np.inf, -np.inf, 3.0]
+
+    # The sum cannot show which zero was added to it, so look at the code.
+    flow = flow_in(copy.binary)
+    _original, correction = (each for each in flow.code if each.opcode == Op.AtomicFAddEXT)
+    *_, added = correction.operand_ids()
+    _is_finite, _error, otherwise = flow.ctx.definition(added).operand_ids()
+    assert np.float32(flow.ctx.constants.get(otherwise).value).tobytes() == np.float32(-0.0).tobytes()
 
 
 @pytest.mark.table
