@@ -71,6 +71,7 @@ def test_exact_passes_raise_no_alarm(name, each_pool):
 
 @pytest.mark.parametrize("name", EXPECTED)
 @pytest.mark.sampled
-def test_default_passes_raise_no_alarm(name, pool):
+def test_the_epsilon_raises_no_alarm_but_where_it_swallows_a_faint_glow(name, pool):
     result = examine(rewritten(name, input_binary(name), ["eliminate-float-equals-zero", "unify-const"]), pool)[0]
-    assert result.verdict in ("same", "intended", "unchanged"), result.reason
+    right = ("differs",) if name == "fz_faint_glow" else ("same", "intended", "unchanged")
+    assert result.verdict in right, result.reason

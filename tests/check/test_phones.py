@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 import gpuval
+from gpuval.engine.epsilons import EpsilonSurvey
 from gpuval.pairs.modules import paired
 from gpuval.pool.devices import DevicePool
 from gpuval.runtime.devices import select_devices
@@ -100,7 +101,9 @@ def test_lowering_precision_is_tested_there_and_only_doubted_elsewhere(phone, la
 
 
 @pytest.mark.slow
-def test_sixteen_bits_are_no_fault_of_the_device(phone, lavapipe):
+def test_sixteen_bits_are_no_fault_of_the_device(phone, lavapipe, monkeypatch):
+    """The epsilon also swallows this shader's highlight, which would end the check before the phone is judged."""
+    monkeypatch.setattr(EpsilonSurvey, "propose_trials", lambda *_: ())
     with pool_for(phone, reference=lavapipe) as pool:
         result = check(load_shader(PHONES / "mediump-highlight.frag"), pool, EPSILON)
     assert (result.verdict, result.workaround) == ("intended", "not needed here")

@@ -38,11 +38,11 @@ def check(source, pool, *passes):
 
 @pytest.mark.parametrize("name", PAIR_VERDICTS)
 @pytest.mark.slow
-def test_pairs_for_several_seeds(name, pool, monkeypatch):
+def test_pairs_for_several_seeds(name, pool):
     modules = pair(name)
     for seed in (0, 1, 2, -5, 2**70):
-        monkeypatch.setattr(pool, "settings", replace(pool.settings, search=Search(seed)))
-        assert examine(modules, pool)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
+        seeded = pool.view(settings=replace(pool.settings, search=Search(seed)))
+        assert examine(modules, seeded)[0].verdict in PAIR_VERDICTS[name]["verdicts"], seed
 
 
 @pytest.mark.slow

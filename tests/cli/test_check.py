@@ -84,9 +84,9 @@ def test_a_green_run_means_that_something_was_checked(cli, tmp_path):
 
 @pytest.mark.slow
 def test_strict_fails_on_the_intended_effect(cli):
-    shader = ROOT / "shaders" / "highlight.frag"
-    assert cli("check", shader, report=True).results[str(shader)]["verdict"] == "intended"
-    assert [cli("check", shader, *flags).returncode for flags in ([], ["--strict"])] == [0, 1]
+    line = "check", ROOT / "shaders" / "exact-zero.comp", "-p", "eliminate-float-equals-zero"
+    assert [result["verdict"] for result in cli(*line, report=True).results.values()] == ["intended"]
+    assert [cli(*line, *flags).returncode for flags in ([], ["--strict"])] == [0, 1]
 
 
 def test_a_file_without_its_partner_is_an_error(cli, tmp_path):

@@ -101,7 +101,7 @@ def test_bless_and_compare_equal_the_local_ones(site):
         return {path.name: path.read_bytes() for path in (site.folder / folder).rglob("*.*") if path.is_file()}
 
     shutil.copy(ROOT / "shaders" / "fma-residue.comp", site.folder)
-    line = ("fma-residue.comp", "-d", 0, "-d", "swift")
+    line = ("fma-residue.comp", "-d", 0, "-d", "swift", "--tolerance", "exact")
     report(site.ask("bless", *line, "--goldens", "there"))
     locally(site, "bless", *line, "--goldens", "here")
     assert "golden.json" in files("there") and files("there") == files("here")
@@ -163,7 +163,7 @@ def test_a_broken_device_stands_aside_and_comes_back(site, tmp_path):
     for driver in server.children():
         driver.kill()
     results = report(site.ask("check", copies(tmp_path / "in", 4), "-d", "swift"))
-    assert [(result["verdict"], result["flaky"]) for result in results] == [("intended", False)] * 4
+    assert [(result["verdict"], result["flaky"]) for result in results] == [("same", False)] * 4
     site.two.says("set aside")
     states = {row["host"]: row["state"] for row in report(site.ask("farm", "status"), part="devices")}
     assert states["one"] == "idle" and states["two"].startswith("set aside: ")
@@ -190,5 +190,5 @@ def test_a_dead_host_s_work_moves_to_a_like_device(site, tmp_path):
     eventually(lambda: journalled(site.env) > before)
     family = site.two.family()
     site.two.process.kill()
-    assert [result["verdict"] for result in report(run)] == ["intended"] * 12
+    assert [result["verdict"] for result in report(run)] == ["same"] * 12
     assert ended(family)

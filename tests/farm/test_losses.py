@@ -36,7 +36,7 @@ def test_a_killed_scheduler_and_then_a_lost_host_cost_no_result_that_came(tmp_pa
 
     assert len(came) == len(recorded()), "a result was repeated"
     assert [result["name"] for result in results] == [f"{n:02}.comp" for n in range(30)]
-    assert {result["name"]: result["seconds"] for result in results if result["verdict"] == "intended"} == came
+    assert {result["name"]: result["seconds"] for result in results if result["verdict"] == "same"} == came
     lost = {(result["verdict"], result["reason"]) for result in results if result["name"] not in came}
     assert lost == {("error", f"no device like {swiftshader.name} came within 1 s; its host left the farm")}
 

@@ -190,7 +190,7 @@ def test_from_a_folder_to_a_red_run_and_its_page(cli, tmp_path, project):
     done = cli("bless", "shaders", "--prune", "--json", "changes.json")
     assert "the shader was edited: 128 of 128 elements" in done.stdout
     assert json.loads(Path("changes.json").read_text())["results"][0]["witness"]["element"].startswith("ratios[")
-    assert sorted(os.listdir("goldens/shaders")) == [RATIO, "fullscreen.vert", "vertex-goldens.txt"]
+    assert sorted(os.listdir("goldens/shaders")) == [RATIO, "fullscreen.vert"]
     assert cli("bless", "absent.comp").returncode == 2
 
 

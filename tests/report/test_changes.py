@@ -185,7 +185,7 @@ def test_a_driver_update_on_real_drivers(cli, tmp_path, lavapipe, system_lavapip
     (tmp_path / "in" / "fma.comp").write_bytes((ROOT / "shaders" / "fma-residue.comp").read_bytes())
     assert cli("bless", "in", "--finite", "-d", system_lavapipe.index).returncode == 0
     for path, device in (("old.json", system_lavapipe), ("new.json", lavapipe)):
-        cli("check", "in", "--goldens", "goldens", "-p", "none", "-d", device.index, "--json", path)
+        cli("check", "in", "--tolerance", "exact", "-p", "none", "-d", device.index, "--json", path)
 
     done = cli("changes", "old.json", "new.json", "--json", "changes.json")
     assert done.returncode == 1 and done.stdout.endswith("FAILED: 1 newly failing, 1 as before\n")
