@@ -1,6 +1,14 @@
-"""Logs each access to memory that invocations share, so that the host can look for races."""
+"""Logs each access to memory that invocations share, so that the host can look for races (races.py).
 
-from math import prod
+An entry of the log says which access it was, how many barriers the invocation had passed, and the address. What is the
+same each time that an instruction runs stays on the host, in a SharedAccess.
+
+A space is one variable or resource, and has addresses of its own. They count scalars and not bytes, since workgroup
+memory has no layout. Where several variables are views of one buffer, they count its smallest scalar: the unit.
+Memory that is reached by device addresses is the one space POINTED, whose addresses count 32-bit words.
+"""
+
+from math import ceil, prod
 
 from msgspec import Struct
 
@@ -25,8 +33,10 @@ from gpuval.spirv.reflect.places import POINTED, Place
 TAG, ADDRESS, DETAIL = range(3)
 ENTRY_WORDS = 3
 NOT_LEADER = 0xFFFF_FFFF  # all of a subgroup access a matrix together, and only its first invocation's entry counts
-MAX_ENTRIES = 1 << 17
-# The kinds of access. Any other is the opcode of an atomic whose order among its like does not matter.
+MAX_ENTRIES = 1 << 17  # of one log, over all invocations
+_MAX_QUICK_ENTRIES = MAX_ENTRIES // 8  # for workgroup memory in the shape probe, which runs very often
+# The kinds of access. An ORDERED_ATOMIC gives other results in another order, as an exchange does. Any further kind is
+# the opcode of an atomic that commutes with its like, as an addition whose result is not used does.
 READ, WRITE, ATOMIC_READ, ORDERED_ATOMIC = range(4)
 _COMMUTING_KINDS: dict[int, int] = {
     **dict.fromkeys((Op.AtomicIAdd, Op.AtomicISub, Op.AtomicIIncrement, Op.AtomicIDecrement), Op.AtomicIAdd),
@@ -34,10 +44,12 @@ _COMMUTING_KINDS: dict[int, int] = {
     **{opcode: opcode for opcode in (Op.AtomicSMin, Op.AtomicSMax, Op.AtomicUMin, Op.AtomicUMax)},
 }
 BUFFERS = (StorageClass.Uniform, StorageClass.StorageBuffer, StorageClass.PhysicalStorageBuffer)
-_MAX_SPAN = 64
+_MAX_SPAN = 64  # the addresses that count of one load or store of a large struct or array
 _DESCRIPTORS_APART = 1 << 26  # the addresses of the buffers of one array
 _TEXELS_ACROSS = 4096  # on each axis, in the address of a texel
-_FEWEST_GROUPS = 16  # that are logged, for buffers; races there may be between any two
+_HASH_FACTOR = 0x9E3779B1  # a prime near 2**32 over the golden ratio, as in multiplicative hashing
+# A race in a buffer may be between any two workgroups, so its log covers at least so many, of at least this size.
+_FEWEST_GROUPS, _SMALLEST_GROUP = 16, 16
 
 
 class SharedAccess(Struct, frozen=True):
@@ -45,8 +57,8 @@ class SharedAccess(Struct, frozen=True):
 
     instruction: Instruction
     space: int  # the number of the variable or resource
-    kind: int
-    reads: bool  # what may never have been written
+    kind: int  # READ, WRITE and so on
+    reads: bool  # whether it would see memory that nothing has written
     span: int  # the addresses in a row that it covers
     lines: int = 0  # for a cooperative matrix: how many such spans, a stride apart
 
@@ -64,10 +76,7 @@ def trace_to_variable(flow: Flow, pointer: int) -> tuple[Instruction, list[int]]
 
 
 class AccessLog(Instrument):
-    """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written.
-
-    Addresses count scalars and not bytes, since workgroup memory has no layout.
-    """
+    """The instrument that logs accesses either to workgroup memory, or to buffers and images that are written."""
 
     def __init__(self, copy: InstrumentedCopy, barriers: Barriers, of_workgroup: bool, hashes: bool = True) -> None:
         """Without `hashes`, it does not log what is stored."""
@@ -76,18 +85,22 @@ class AccessLog(Instrument):
         self.entries = self.control.log(ENTRY_WORDS, by_workgroup=True, loops_over_stores=True)
         self.accesses: list[SharedAccess] = []
         self.unfollowed: list[Instruction] = []  # these may touch the memory too, but it is not known where
-        self._spaces: dict[Place | int, int] = {}
-        self._writers: dict[int, Callee] = {}
-        self._units: dict[Place | int, int] = {}
+        # A space is known by its resource's Place, or else by its variable's id.
+        self._spaces: dict[Place | int, int] = {}  # the number of each
+        self._units: dict[Place | int, int] = {}  # the cache of `_find_unit`
+        self._writers: dict[int, Callee] = {}  # the cache of `_find_writer`
+        # Whether the shader has any memory of this log's kind.
         self.has_memory = self.flow.has_workgroup_memory if of_workgroup else bool(self.flow.written)
-        self._unknown = set(self.flow.graph.unknown if self.has_memory else ())
+        self._unknown = set(self.flow.graph.unknown if self.has_memory else ())  # their effect on memory is not known
         self.opcodes = {each.opcode for each in (*copy.accesses, *self._unknown)} if self.has_memory else ()
 
     def before(self, visit: Visit) -> None:
         original = visit.original
         for access in self.copy.accesses.get(original, ()):
-            if self._is_shared(access.target) and not self._log(access):
-                self.unfollowed.append(original)
+            if self._is_shared(access.target):
+                was_logged = self._log(access)
+                if not was_logged:
+                    self.unfollowed.append(original)
         if original in self._unknown:
             operands = self.emit.wrap(original).operands
             if any(self._is_shared(operand.id) for operand in operands):
@@ -107,7 +120,7 @@ class AccessLog(Instrument):
         space: Place | int = min(self.flow.places_of(access.target), default=root.id)
         unit = self._find_unit(space)
         if access.footprint is Footprint.TEXEL:
-            self._append(access, space, 1, self._emit_texel_address(access.coordinate))
+            self._append(access, space, span=1, address=self._emit_texel_address(access.coordinate))
             return True
         if access.footprint not in (Footprint.POINTEE, Footprint.MATRIX):
             return False
@@ -135,7 +148,7 @@ class AccessLog(Instrument):
         emit.ctx.add_capability(Capability.GroupNonUniform)
         is_leader = emit.load(emit.builtin_input(BuiltIn.SubgroupLocalInvocationId, emit.uint)).equals(0)
         stride = emit.to_uint(self.copy.walker.current(access.stride)) * pointee_span
-        span = -(-lines.line_bytes * pointee_span // lines.pointee_bytes)
+        span = ceil(lines.line_bytes * pointee_span / lines.pointee_bytes)
         self._append(access, space, span, address, lines.number, emit.select(is_leader, stride, NOT_LEADER))
         return True
 
@@ -148,6 +161,7 @@ class AccessLog(Instrument):
         lines: int = 0,
         detail: Value | None = None,
     ) -> None:
+        """Add a SharedAccess, and emit the writing of its entry. The detail is by default a hash of what it stores."""
         kind, reads = self._classify(access)
         number = self._spaces.setdefault(space, len(self._spaces))
         self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines))
@@ -157,7 +171,7 @@ class AccessLog(Instrument):
         self.emit.call(self._find_writer(len(words)), len(self.accesses), *words)
 
     def _find_writer(self, words_after_tag: int) -> Callee:
-        """Return the function that makes a tag of an access's number, and appends an entry."""
+        """Return the shader function that appends an entry, given an access's number and the words after the tag."""
         emit = self.emit
         if words_after_tag not in self._writers:
             self._writers[words_after_tag] = emit.declare_function(*[emit.uint] * (1 + words_after_tag))
@@ -189,7 +203,7 @@ class AccessLog(Instrument):
             return emit.word(0)
         total = emit.word(1)
         for part in emit.components(value):
-            total = total * 0x9E3779B1 + emit.to_uint(part)
+            total = total * _HASH_FACTOR + emit.to_uint(part)
         return total
 
     # Addresses
@@ -219,13 +233,17 @@ class AccessLog(Instrument):
         return address
 
     def _emit_device_address(self, pointer: int) -> Value:
-        """Emit the address of a pointer into a physical storage buffer, from its low word."""
+        """Emit the address, in words, of a pointer into a physical storage buffer. Only its low 32 bits count."""
         emit = self.emit
-        return emit.extract(emit(Op.Bitcast, emit.value(pointer), type=emit.vector(emit.uint, 2)), 0) >> 2
+        halves = emit(Op.Bitcast, emit.value(pointer), type=emit.vector(emit.uint, 2))
+        return emit.extract(halves, 0) >> 2
 
     def _emit_address(self, variable: Instruction, indices: list[int], unit: int) -> Value:
+        """Emit the address that the indices of an access chain lead to, as if the variable were tightly packed."""
         emit = self.emit
-        indexed, address, fixed = emit.element_of(emit.type_by_id(variable.type)), emit.word(0), 0
+        indexed = emit.element_of(emit.type_by_id(variable.type))  # the type that the next index goes into
+        address = emit.word(0)  # what arrays and vectors add, at run time
+        fixed = 0  # what struct members add
         for depth, index in enumerate(indices):
             if indexed.opcode == Op.TypeStruct:
                 member = self.flow.layout.integer(index)
@@ -239,13 +257,20 @@ class AccessLog(Instrument):
         return address + fixed if fixed else address
 
     def make_room(self, depth: int, launch: Launch) -> LogRoom:
-        """Return room that is as deep as asked, if that fits. Otherwise it is the last workgroups that go unlogged."""
+        """Return room for `depth` entries for each invocation, as far as the limit on entries allows.
+
+        To stay within it, the last workgroups go unlogged. Only when few are left does the log get shallower.
+        """
         if not (self.accesses and depth):
             return LogRoom()
         group_size = prod(self.flow.interface.local_size)
-        fewest_lanes = min(launch.lanes, group_size if self.of_workgroup else max(group_size, 16) * _FEWEST_GROUPS)
-        most_entries = MAX_ENTRIES
-        if self.of_workgroup and not self._hashes:  # as in the shape probe, which runs very often
-            most_entries //= 8
-        depth = max(1, min(depth, most_entries // fewest_lanes))
-        return LogRoom(depth, min(launch.lanes, max(1, most_entries // depth // group_size) * group_size))
+        if self.of_workgroup:
+            fewest_lanes = group_size
+            most_entries = MAX_ENTRIES if self._hashes else _MAX_QUICK_ENTRIES
+        else:
+            fewest_lanes = max(group_size, _SMALLEST_GROUP) * _FEWEST_GROUPS
+            most_entries = MAX_ENTRIES
+        deepest = most_entries // min(fewest_lanes, launch.lanes)
+        depth = max(1, min(depth, deepest))
+        groups = max(1, most_entries // depth // group_size)
+        return LogRoom(depth, lanes=min(launch.lanes, groups * group_size))

@@ -1,6 +1,8 @@
-"""Records which blocks each invocation ran, one bit for each. Other instruments can add bits of their own."""
+"""Records which blocks each invocation ran, one bit for each. Other instruments can add bits of their own.
 
-from collections.abc import Iterator
+In a shader that discards, an invocation may end in the middle of a block. A block is then cut into stretches, with a
+bit for each: a stretch ends at a demote, or at a call, as the function may discard.
+"""
 
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
@@ -11,11 +13,11 @@ from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
+_MAY_END_INVOCATION = (Op.FunctionCall, Op.DemoteToHelperInvocation)
+
 
 class BlockCoverage(Instrument):
     """The instrument that owns a copy's bits of coverage."""
-
-    opcodes: tuple[int, ...]
 
     def __init__(self, copy: InstrumentedCopy) -> None:
         super().__init__(copy)
@@ -23,10 +25,10 @@ class BlockCoverage(Instrument):
         self.bit_at: dict[int | None, int] = {}  # by origin: the bit that says an instruction or a label ran
         self.columns: list[int] = []  # of the counters that hold them, 32 in each
         self._words: list[PrivateWord] = []
-        self._rest_of_block: Iterator[Instruction] = iter(())
-        # In a shader that discards, an invocation may end in the middle of a block, so what follows needs its own bit.
         discards = not self.flow.opcodes.isdisjoint(ENDS_INVOCATION)
-        self.opcodes = (Op.FunctionCall, Op.DemoteToHelperInvocation) if discards else ()
+        self._stretch_ends = _MAY_END_INVOCATION if discards else ()
+        self._stretch_after: dict[Instruction, list[Instruction]] = {}  # by the end of the stretch before it
+        self.opcodes = self._stretch_ends  # so that `after` is called where the next stretch starts
 
     def mark(self, condition: Value | None = None) -> int:
         """Emit the setting of a new bit, always or where a condition holds, and return the bit's number."""
@@ -39,16 +41,18 @@ class BlockCoverage(Instrument):
         return self.bits - 1
 
     def begin_block(self, block: Block) -> None:
-        self._rest_of_block = iter([block.label, *block.body])
-        self._mark_next_stretch()
+        first = stretch = [block.label]
+        for instruction in block.body:
+            stretch.append(instruction)
+            if instruction.opcode in self._stretch_ends:
+                stretch = self._stretch_after[instruction] = []
+        self._mark_stretch(first)
 
     def after(self, visit: Visit) -> None:
-        self._mark_next_stretch()
+        self._mark_stretch(self._stretch_after.pop(visit.original))
 
-    def _mark_next_stretch(self) -> None:
-        """Give one bit to the block's instructions up to the next one that may end the invocation."""
+    def _mark_stretch(self, stretch: list[Instruction]) -> None:
+        """Emit the setting of one new bit, which stands for all these instructions."""
         bit = self.mark()
-        for instruction in self._rest_of_block:
+        for instruction in stretch:
             self.bit_at[instruction.origin] = bit
-            if instruction.opcode in self.opcodes:
-                break

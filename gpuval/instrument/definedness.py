@@ -1,9 +1,20 @@
-"""Asks the instrumented copy whether a module is defined on an input, and which of its outputs are."""
+"""Asks the instrumented copy whether a module is defined on an input, and which of its outputs are.
+
+The engine and the search for inputs call `DefinednessCheck.screen` before they compare outputs. It works in two steps:
+
+1. One run looks for a Fault, such as a race or a store out of bounds, which makes the whole run undefined.
+2. If that run made undefined values, further runs put stand-ins in their place: numbers that the host chooses.
+   An output byte that differs from the plain run, which has no stand-ins, is undefined, and gets a mark.
+
+A cause is one place in the module that can make an undefined value, and `Controls` say how many causes take the
+stand-ins. undefined_values.py defines the three kinds of undefined value: STRICT, LOOSE and UNSET.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -26,16 +37,18 @@ from gpuval.spirv.ir.module import Instruction
 
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
-MoreStandIns = Callable[[], Sequence[StandIns]]
+MoreStandIns = Callable[[], Sequence[StandIns]]  # works out further stand-ins, which is slow, only when asked
 JobData = dict[str, bytes]  # what a Job read back, by label
-ByteMasks = dict[str, Array]  # by output: 1 for each byte that is meant
+ByteMasks = dict[str, Array]  # by the label of an output: 1 for each byte that is marked, and else 0
 
-STAND_INS = ((1234.5, 3), (-0.375, 1))  # a float and an integer
-MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # the last is for a negative threshold
+# Each pair is a float and an integer. The numbers are arbitrary, but for being large and small, and of either sign.
+STAND_INS = ((1234.5, 3), (-0.375, 1))
+MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # a thorough screening adds these
 _MAX_FAILURES = 3  # each costs a restart of the driver, and perhaps the whole time limit
-_FIRST_DRAWS = 24  # runs with unset values at random; a large shader gets fewer
-_DRAWS_BUDGET = 2000  # in runs of a small shader
-_GIVE_UP_AFTER = 128  # such runs times the elements sought, if none of those has been marked
+# The limits on runs with random unset values. Work is in the unit of `Trace.cost`: one run of a small shader.
+_RANDOM_BATCH = 24  # the work between two looks at the marks
+_RANDOM_BUDGET = 2000  # the work in all
+_GIVE_UP_AFTER = 128  # the work times the number of elements to explain, while none of them has been marked
 
 
 class TraceFailedError(GpuvalError):
@@ -54,10 +67,11 @@ class Screening(Struct, frozen=True, eq=False):
     """How far a module is defined on one input."""
 
     inputs: Inputs
-    trace: Trace | None
-    fault: Fault | None
-    bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))  # what surely ran, by lane
-    undefined: ByteMasks = {}
+    trace: Trace | None  # of the plain run; None if the driver failed
+    fault: Fault | None  # what makes the whole run undefined
+    # The bits of coverage, by lane, that were set in the plain run and with every stand-in.
+    bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))
+    undefined: ByteMasks = {}  # the output bytes that follow a stand-in
     logged: LoggedFaults = field(default_factory=LoggedFaults)  # also those that need not spoil the run
 
     @property
@@ -66,16 +80,29 @@ class Screening(Struct, frozen=True, eq=False):
         return bool(self.trace and (self.trace.met_undefined & UNSET or self.logged.unset_read))
 
 
+class _StandInRun(NamedTuple):
+    """One run with stand-ins, and which of the guards that trip in it make the input undefined."""
+
+    controls: Controls
+    indices_count: bool
+    loops_count: bool
+
+    def is_spoilt_by(self, fault: Fault) -> bool:
+        if fault.contained:  # as an undefined index that only reads: the marks on its invocation's outputs cover it
+            return False
+        return self.loops_count if fault.kind == "loop" else self.indices_count
+
+
 class DefinednessCheck:
     """The runs of one Tracer on one device."""
 
     def __init__(self, tracer: Tracer, run: Run, strict_only: bool = False) -> None:
-        """`strict_only` is for a rewrite, which a loosely undefined value does not accuse."""
+        """With `strict_only`, LOOSE values get no stand-ins. That is for a rewrite, in which they are no fault."""
         self.tracer, self.run, self._strict_only = tracer, run, strict_only
-        self._kinds = STRICT | UNSET if strict_only else STRICT | UNSET | LOOSE
-        self.failures: list[str] = []
+        self._kinds = STRICT | UNSET if strict_only else STRICT | UNSET | LOOSE  # those that get stand-ins
+        self.failures: list[str] = []  # the cause of each crash or hang of the driver
         self._tried_lighter = False
-        self._log_faults: dict[tuple[int, ...], LoggedFaults] = {}
+        self._log_faults: dict[tuple[int, ...], LoggedFaults] = {}  # by the hashes of the logged addresses
 
     @property
     def broken(self) -> bool:
@@ -97,7 +124,7 @@ class DefinednessCheck:
             if isinstance(outputs, str):
                 self.failures.append(outputs)
                 raise TraceFailedError(outputs)
-            while outputs:
+            while outputs:  # each is popped, so that it is freed once the caller is done with it
                 data = outputs.pop(0).data
                 yield self.tracer.read(data), data
 
@@ -109,26 +136,35 @@ class DefinednessCheck:
         return outputs
 
     def _run_batch(self, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
-        """Run the copy. If the driver fails, and has never got through this copy, go on with the light one."""
+        """Run the copy, and return the outputs or the cause of a failure.
 
-        def run_with(tracer: Tracer) -> list[Outputs] | str:
-            return self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
-
+        A driver that has never got through this copy may just be unable to compile so many instruments. So it gets one
+        try with the light Tracer, which takes the place of `self.tracer` for good if that works.
+        """
         history = self.tracer.history
         if history.too_heavy and not self.tracer.light:
             self.tracer = self.tracer.lighten()
-        outputs = run_with(self.tracer)
-        if isinstance(outputs, str) and not (self.tracer.light or history.has_run or self._tried_lighter):
-            self._tried_lighter, lighter = True, self.tracer.lighten()
-            outputs = run_with(lighter)
-            history.too_heavy = not isinstance(outputs, str)
+        outputs = self._run_tracer(self.tracer, inputs, batch)
+        lighter_may_help = not (self.tracer.light or history.has_run or self._tried_lighter)
+        if isinstance(outputs, str) and lighter_may_help:
+            self._tried_lighter = True
+            lighter = self.tracer.lighten()
+            outputs = self._run_tracer(lighter, inputs, batch)
+            history.too_heavy = isinstance(outputs, list)
             if history.too_heavy:
                 self.tracer = lighter
-        history.has_run |= not isinstance(outputs, str)
+        if isinstance(outputs, list):
+            history.has_run = True
         return outputs
 
+    def _run_tracer(self, tracer: Tracer, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
+        return self.run([tracer.launch.job(tracer.binary, inputs, tracer.control(each)) for each in batch])
+
     def trace(self, inputs: Inputs, focus: Instruction | None = None) -> Trace | None:
-        """Run once, and look for neither races nor undefined values. Return None if the driver fails."""
+        """Run once, and look for neither races nor undefined values. Return None if the driver fails.
+
+        The trace keeps the operands of the instruction in `focus`, for steering.
+        """
         try:
             trace, _ = self._run_once(inputs, Controls(focus=self.tracer.probes.numbers[focus] if focus else 0))
         except TraceFailedError:
@@ -149,6 +185,7 @@ class DefinednessCheck:
     def screen(self, inputs: Inputs, thorough: bool = False, also: MoreStandIns = list) -> Screening:
         """Find whether the module is defined on an input, and which output bytes are not.
 
+        A `thorough` screening tries more stand-ins, and more orders of the invocations.
         `also` gives the stand-ins that another version of the module gets. It is called only if any are needed.
         """
         try:
@@ -157,10 +194,7 @@ class DefinednessCheck:
             return Screening(inputs, None, Fault("driver", str(error)))
 
     def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns) -> Screening:
-        trace, plain = self._run_once(inputs, Controls(logging=True))
-        while not trace.tripped and self.tracer.deepen_logs(trace):
-            del plain  # it may be large
-            trace, plain = self._run_once(inputs, Controls(logging=True))
+        trace, plain = self._run_logged(inputs)
         logged = LoggedFaults() if trace.tripped else self._find_faults_in_logs(trace)
         # A read of unset workgroup memory spoils the whole run only if that memory could not be given stand-ins.
         unset_read = None if self.tracer.workgroup_fill.fills_all else logged.unset_read
@@ -168,39 +202,61 @@ class DefinednessCheck:
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
         screening = Screening(inputs, trace, fault, trace.bits, logged=logged)
+        if fault and not fault.depends_on_order:  # otherwise the input may yet run with one invocation at a time
+            return screening
         kinds_met = trace.met_undefined & self._kinds
         if logged.unset_read:
             kinds_met |= UNSET
-        if (fault and not fault.depends_on_order) or not kinds_met:
+        if not kinds_met:
             return screening
-        return self._try_stand_ins(screening, plain, kinds_met, thorough, also)
+        return self._try_stand_ins(screening, plain, self._plan_stand_ins(kinds_met, thorough, also))
 
-    def _try_stand_ins(
-        self, screening: Screening, plain: JobData, kinds_met: int, thorough: bool, also: MoreStandIns
-    ) -> Screening:
-        """Mark the output bytes that change when undefined values take stand-ins. `plain` has the outputs without."""
-        tracer = self.tracer
+    def _run_logged(self, inputs: Inputs) -> tuple[Trace, JobData]:
+        """Do the plain run with the access logs on, and repeat it until they are deep enough."""
+        trace, plain = self._run_once(inputs, Controls(logging=True))
+        while not trace.tripped and self.tracer.deepen_logs(trace):
+            del plain  # it may be large, so free it before the next run
+            trace, plain = self._run_once(inputs, Controls(logging=True))
+        return trace, plain
+
+    def _plan_stand_ins(self, kinds_met: int, thorough: bool, also: MoreStandIns) -> list[_StandInRun]:
+        """List the runs to make: the usual stand-ins, and then those that are aimed at the shader's compares.
+
+        An aimed value may be of any size, so the guards that it trips do not count. A loop that does not end counts
+        only with the two STAND_INS, as one of NaN or zero may well keep any loop going.
+        """
         usual = STAND_INS + MORE_STAND_INS if thorough else STAND_INS
-        stand_ins = [*usual, *tracer.undefined_values.telling_stand_ins(kinds_met), *also()]
-        controls = list(dict.fromkeys(map(self.with_stand_ins, stand_ins)))
-        distinct = len(controls)
+        aimed = [*self.tracer.undefined_values.telling_stand_ins(kinds_met), *also()]
+        distinct_controls = dict.fromkeys(map(self.with_stand_ins, [*usual, *aimed]))
+        planned = [
+            _StandInRun(controls, indices_count=position < len(usual), loops_count=position < len(STAND_INS))
+            for position, controls in enumerate(distinct_controls)
+        ]
         if thorough and kinds_met & LOOSE:
             # One stand-in can mask another, so the original also gets just those that the rewrite gets.
-            controls += [each._replace(loose_causes=0) for each in controls]
-        for index, (trace, data) in enumerate(self.runs(screening.inputs, controls)):
-            # A value that was chosen for one compare may be of any size, so it may well be no index.
-            faults = trace.faults(tracer.tripped_word) if index % distinct < len(usual) else []
-            for fault in faults:
-                # An undefined index that only reads spoils no more than its own invocation's outputs.
-                if not (fault.contained or (fault.kind == "loop" and index >= len(STAND_INS))):
-                    return replace(screening, fault=fault)
-            mark_changes(screening.undefined, plain, data)
-            screening = replace(screening, bits=screening.bits & trace.bits)
-        return screening
+            planned += [
+                _StandInRun(each.controls._replace(loose_causes=0), each.indices_count, loops_count=False)
+                for each in planned
+            ]
+        return planned
+
+    def _try_stand_ins(self, screening: Screening, plain: JobData, planned: Sequence[_StandInRun]) -> Screening:
+        """Return the screening with marks on the output bytes in which these runs differ from the `plain` one."""
+        marks, bits = ByteMasks(), screening.bits
+        tripped_word = self.tracer.tripped_word
+        results = self.runs(screening.inputs, [each.controls for each in planned])
+        for run, (trace, data) in zip(planned, results, strict=True):
+            for fault in trace.faults(tripped_word):
+                if run.is_spoilt_by(fault):
+                    return replace(screening, fault=fault, bits=bits, undefined=marks)
+            mark_changes(marks, plain, data)
+            bits = bits & trace.bits
+        return replace(screening, bits=bits, undefined=marks)
 
     def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Return the faults in a trace's logs. They are cached, as other data mostly gives the same accesses."""
         key = tuple(log.hash_addresses() for log in trace.logs)
+        # Whether a race does harm depends on the values stored, which the key leaves out.
         if key not in self._log_faults or self._log_faults[key].any_race:
             self._log_faults[key] = trace.faults_in_logs()
         return self._log_faults[key]
@@ -214,45 +270,56 @@ class DefinednessCheck:
 
     # Unset values at random
 
-    def _draw_controls(self) -> Iterator[Controls]:
-        """Yield controls with one seed after another, without end. Every input gets the same, so one can shrink."""
+    def _generate_random_controls(self) -> Iterator[Controls]:
+        """Yield, without end, controls with which the shader draws its unset values at random: see scatter.py.
+
+        The seeds are the same for every input, so that the marks stay put while a finding's input is shrunk.
+        """
         # Values of their own could part the invocations of a workgroup at a barrier, and hang the device.
         lanes_may_differ = Op.ControlBarrier not in self.tracer.flow.opcodes
         for number in count(1):
-            seed = number << 1
-            if lanes_may_differ and (number <= _FIRST_DRAWS or number % 2):  # later, every other one serves all lanes
+            seed = number << 1  # the lowest bit is BY_LANE
+            # After the first batch, every other seed gives all lanes the same values.
+            if lanes_may_differ and (number <= _RANDOM_BATCH or number % 2 == 1):
                 seed |= BY_LANE
             yield self.with_stand_ins(STAND_INS[0])._replace(scatter=seed)
 
     def scattered(self, screening: Screening, sought: Callable[[ByteMasks], int] | None = None) -> Screening:
-        """Return the screening with marks also on what follows unset values that are drawn at random.
+        """Return the screening with marks also on the output bytes that follow random unset values.
 
-        `sought` counts the elements of interest that have no mark. Once a draw marks some, it goes on for the rest.
+        Without `sought` it runs one batch. `sought` takes the marks, and counts the elements that the caller wants
+        explained and that have none yet. It then goes on until all have a mark, or that looks hopeless.
         """
         if not (screening.has_unset and screening.trace) or screening.fault:
             return screening
-        marks, inputs, spent = dict(screening.undefined), screening.inputs, 0.0
-        draws, unmarked_at_first = self._draw_controls(), sought(marks) if sought else 0
-        batch = max(2, int(_FIRST_DRAWS / screening.trace.cost))
-        with suppress(TraceFailedError):
+        marks, inputs = dict(screening.undefined), screening.inputs
+        random_controls = self._generate_random_controls()
+        unmarked_at_first = sought(marks) if sought else 0
+        runs_per_batch = max(2, int(_RANDOM_BATCH / screening.trace.cost))
+        spent = 0.0
+        with suppress(TraceFailedError):  # the marks so far still hold
             plain = self._read_outputs(inputs, Controls())
-            while spent < _DRAWS_BUDGET:
-                for trace, data in self.runs(inputs, list(islice(draws, batch))):
+            while spent < _RANDOM_BUDGET:
+                for trace, data in self.runs(inputs, list(islice(random_controls, runs_per_batch))):
                     mark_changes(marks, plain, data)
                     spent += trace.cost
                 unmarked = sought(marks) if sought else 0
-                if not unmarked or (unmarked == unmarked_at_first and unmarked * spent > _GIVE_UP_AFTER):
+                is_hopeless = unmarked == unmarked_at_first and unmarked * spent > _GIVE_UP_AFTER
+                if unmarked == 0 or is_hopeless:
                     break
         return replace(screening, undefined=marks)
 
-    # NaN in images
+    # NaN in images: see stored_nan.py
 
     def with_nan_marked(self, inputs: Inputs, flip: int = 0) -> JobData:
-        """Return the outputs with NAN_MARK for each NaN, or nothing if no image that is written could hide one."""
+        """Return the outputs with NAN_MARK for each NaN, or nothing if no image that is written could hide one.
+
+        `flip` is handed on as `Controls.flip`.
+        """
         return self._read_outputs(inputs, Controls(flip=flip)) if self.tracer.stored_nan.used else {}
 
     def stored_nan(self, inputs: Inputs) -> tuple[ByteMasks, JobData]:
-        """Return where a NaN went into an image that cannot hold one, and the outputs with a mark in its place."""
+        """Return where a NaN went into an image that cannot hold one, and the outputs with NAN_MARK in its place."""
         marks = ByteMasks()
         if marked := self.with_nan_marked(inputs):
             mark_changes(marks, self._read_outputs(inputs, Controls(stores_nan=True)), marked)
@@ -267,18 +334,20 @@ class DefinednessCheck:
         if len(causes) < 2:
             return next(iter(causes), None)
         stand_ins = [*STAND_INS, *MORE_STAND_INS, *values.telling_stand_ins(self._kinds)]
-        candidates = [*map(self.with_stand_ins, stand_ins), *islice(self._draw_controls(), _FIRST_DRAWS)]
+        candidates = [*map(self.with_stand_ins, stand_ins), *islice(self._generate_random_controls(), _RANDOM_BATCH)]
 
-        def reaches(controls: Controls) -> bool:
+        def changes_the_bytes(controls: Controls) -> bool:
             marks: ByteMasks = {}
             mark_changes(marks, plain, self._read_outputs(inputs, controls))
             return any((marks[label] & bytes_[label]).any() for label in marks.keys() & bytes_.keys())
 
         with suppress(TraceFailedError):
             plain = self._read_outputs(inputs, Controls())
-            if telling := next(filter(reaches, candidates), None):
-                counts = range(1, len(causes))
-                return causes[bisect_left(counts, True, key=lambda count: reaches(_limit_causes(telling, count)))]
+            if telling := next(filter(changes_the_bytes, candidates), None):
+                # Give the stand-in to ever more causes. The last is not tried, as all together are known to do it.
+                indices = range(len(causes) - 1)
+                first = bisect_left(indices, True, key=lambda last: changes_the_bytes(_limit_causes(telling, last + 1)))
+                return causes[first]
         return None
 
 

@@ -1,6 +1,16 @@
-"""The operands for which SPIR-V, GLSL.std.450 and Vulkan leave the result of an operation undefined."""
+"""Tests for the operands with which SPIR-V, GLSL.std.450 and Vulkan leave the result of an operation undefined.
+
+Where a test holds, UndefinedValues puts a stand-in in place of the result. Each test is a Condition with two parts:
+
+- `strict` is for a result that is plainly undefined, such as the square root of a negative number.
+- `loose` is for one that involves NaN or infinity, such as log(0), which Vulkan lets a driver assume away. It excuses
+  the original's outputs, but is never held against a rewrite.
+
+Operators on a Value emit SPIR-V. A Value is always true in Python, so `if value` asks only whether there is one.
+"""
 
 from collections.abc import Callable, Iterator
+from math import isnan
 from typing import Any, NamedTuple
 
 from gpuval.instrument.copies import InstrumentedCopy
@@ -12,7 +22,7 @@ from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import ExecutionMode, Glsl, Op
 
-Undefined = tuple[str, Condition]  # in words, and as a test
+Undefined = tuple[str, Condition]  # when a result is undefined: in the words of a message, and as a test
 
 
 class _Domain(NamedTuple):
@@ -36,15 +46,18 @@ _DOMAINS: dict[int, _Domain] = {
 }
 _CLAMP_COMPARES = {Glsl.SClamp: Op.SGreaterThan, Glsl.UClamp: Op.UGreaterThan, Glsl.NClamp: Op.FOrdGreaterThan}
 PACKS = (Glsl.PackUnorm4x8, Glsl.PackSnorm4x8, Glsl.PackUnorm2x16, Glsl.PackSnorm2x16)
-_PACKED_STEP = 0.13  # times a small integer, it is within the range of every packing
+_PACKED_STEP = 0.13  # scales the usual integer stand-ins, 0 to 7, into the range 0 to 1, which every packing holds
 _SHIFTS = (Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic)
 _BIT_FIELDS = (Op.BitFieldInsert, Op.BitFieldSExtract, Op.BitFieldUExtract)
 _TO_INTEGER = (Op.ConvertFToU, Op.ConvertFToS)
 _DIVISIONS = (Op.SMod, Op.SRem, Op.UDiv, Op.UMod, Op.SDiv, Op.FMod, Op.FRem, Op.FDiv)
+# Below the first exponent ldexp may flush to zero, and above the second it is undefined.
 _LDEXP_EXPONENTS = {16: (-14, 16), 32: (-126, 128), 64: (-1022, 1024)}  # by the float's width
 _LARGEST_HALF = 65504.0
-_NEARLY_SINGULAR = 2.0**-20  # the determinant, as a share of the most that columns of such lengths can give
-_NOT_NAN = 1  # of FPFastMathMode
+# A determinant is at most the product of its columns' lengths (Hadamard's inequality). Below this share of that, which
+# is a few roundings of a 32-bit float, it cannot be told from zero.
+_NEARLY_SINGULAR = 2.0**-20
+_NOT_NAN = 1  # the bit NotNaN of FPFastMathMode
 
 
 class Domains(Instrument):
@@ -91,38 +104,39 @@ class Domains(Instrument):
     def _check_bit_field(self, offset: Value, count: Value, width: int) -> Undefined:
         offset, count = self.emit.to_uint(offset), self.emit.to_uint(count)
         furthest = offset.at_least(count).at_least(offset + count)  # the sum alone could wrap around
-        return "a bit field beyond its integer", Condition(furthest > width)
+        return "a bit field beyond its integer", Condition(strict=furthest > width)
 
     def _check_conversion(self, opcode: int, x: Value, width: int) -> Undefined:
         signed = opcode == Op.ConvertFToS
         top = 2.0 ** (width - 1 if signed else width)
         if x.scalar.width == 16:
             top = min(top, _LARGEST_HALF)
-        too_low = x < -top if signed else x <= -1.0
-        return "a float that its integer type cannot hold", Condition((x >= top) | too_low, is_nan(x))
+        too_low = x < -top if signed else x <= -1.0  # it rounds toward zero, so -0.5 still fits an unsigned integer
+        return "a float that its integer type cannot hold", Condition(strict=(x >= top) | too_low, loose=is_nan(x))
 
     def _check_shift(self, base: Value, shift: Value) -> Undefined | None:
         width = base.scalar.width
         if _always(shift, lambda value: 0 <= value < width):
             return None
-        return f"a shift by {width} or more", Condition(self.emit.compare(Op.UGreaterThanEqual, shift, width))
+        return f"a shift by {width} or more", Condition(strict=self.emit.compare(Op.UGreaterThanEqual, shift, width))
 
     def _check_division(self, opcode: int, dividend: Value, divisor: Value) -> Undefined | None:
         compare, width = self.emit.compare, dividend.scalar.width
         if opcode in (Op.SMod, Op.SRem):
             negative = compare(Op.SLessThan, dividend, 0) | compare(Op.SLessThanEqual, divisor, 0)
-            return "% of a negative number or by zero", Condition(negative)
+            return "% of a negative number or by zero", Condition(strict=negative)
         if opcode == Op.SDiv:
             if _always(divisor, lambda value: value > 0):
                 return None
             overflows = dividend.equals(-(2 ** (width - 1))) & divisor.equals(-1)
-            return "a division by zero, or INT_MIN / -1", Condition(divisor.equals(0) | overflows)
+            return "a division by zero, or INT_MIN / -1", Condition(strict=divisor.equals(0) | overflows)
         if _is_never_zero(divisor):
             return None
         if opcode in (Op.UDiv, Op.UMod):
-            return "a division by zero", Condition(divisor.equals(0))
+            return "a division by zero", Condition(strict=divisor.equals(0))
         if opcode in (Op.FMod, Op.FRem):
             return "mod by zero", Condition(loose=divisor.equals(0))
+        # What is left is OpFDiv. Any other number over zero is infinite, and only 0/0 is NaN.
         if width in self._widths_keeping_nan or _is_never_zero(dividend):
             return None
         return "0/0", Condition(loose=dividend.equals(0) & divisor.equals(0))
@@ -136,10 +150,11 @@ class Domains(Instrument):
             return "min or max of NaN", Condition(loose=either(*map(is_nan, operands)))
         if number == Glsl.FClamp:
             _, low, high = operands
-            return "clamp of NaN or with reversed bounds", Condition(low > high, either(*map(is_nan, operands)))
+            condition = Condition(strict=low > high, loose=either(*map(is_nan, operands)))
+            return "clamp of NaN or with reversed bounds", condition
         if number in _CLAMP_COMPARES:
             _, low, high = operands
-            return "clamp with reversed bounds", Condition(emit.compare(_CLAMP_COMPARES[number], low, high))
+            return "clamp with reversed bounds", Condition(strict=emit.compare(_CLAMP_COMPARES[number], low, high))
         if number == Glsl.SmoothStep:  # reversed edges are undefined too, but an idiom that every driver follows
             low, high, x = operands
             undefined = either(emit.compare(Op.FUnordEqual, low, high), is_nan(x))
@@ -150,7 +165,7 @@ class Domains(Instrument):
         if number == Glsl.Pow:
             _, exponent = operands
             what = "pow of a negative number, or of zero to no positive power"
-            return what, Condition(x < 0, x.equals(0) & (exponent <= 0))
+            return what, Condition(strict=x < 0, loose=x.equals(0) & (exponent <= 0))
         if number == Glsl.Ldexp:
             return self._check_ldexp(result, *operands)
         if number == Glsl.FSign:
@@ -168,10 +183,14 @@ class Domains(Instrument):
         emit = self.emit
         lowest, highest = _LDEXP_EXPONENTS[x.scalar.width]
         loose = emit.compare(Op.SLessThan, exponent, lowest) | emit(Op.IsInf, result)
-        return "ldexp beyond the range of its type", Condition(emit.compare(Op.SGreaterThan, exponent, highest), loose)
+        strict = emit.compare(Op.SGreaterThan, exponent, highest)
+        return "ldexp beyond the range of its type", Condition(strict, loose)
 
     def _repack(self, number: int, result: Value, vector: Value, nan: Value) -> Value:
-        """Emit a packing again, with a stand-in for each NaN alone. It is the integer one: the float may be NaN."""
+        """Emit a packing again with a stand-in for each NaN component, so that the other components keep their bits.
+
+        The stand-in is made from the host's integer, since the host's float may itself be NaN.
+        """
         emit = self.emit
         stand_in = emit.convert(Op.ConvertUToF, self._values.make_stand_in(emit.uint), vector.scalar) * _PACKED_STEP
         return emit.glsl(number, emit.select(nan, stand_in, vector), type=result.type)
@@ -190,7 +209,7 @@ def _check_domain(domain: _Domain, x: Value) -> Undefined:
     if domain.limits_magnitude:
         x = abs(x)
     beyond = x > domain.bound if domain.limits_magnitude else x < domain.bound
-    return domain.violation, Condition(beyond, x.equals(domain.bound) if domain.has_pole else None)
+    return domain.violation, Condition(strict=beyond, loose=x.equals(domain.bound) if domain.has_pole else None)
 
 
 def _always(value: Value, holds: Callable[[Any], bool]) -> bool:
@@ -205,7 +224,9 @@ def _is_never_zero(value: Value) -> bool:
 
 def is_nan(value: Value) -> Value | None:
     """Emit the test for NaN in each component. Return None for a constant that has none."""
-    return None if _always(value, lambda number: number == number) else value.emitter(Op.IsNan, value)
+    if _always(value, lambda number: not isnan(number)):
+        return None
+    return value.emitter(Op.IsNan, value)
 
 
 def either(*tests: Value | None) -> Value | None:

@@ -34,8 +34,10 @@ class EntryVersion:
     """An entry point in one of the two modules, with what to look for in it."""
 
     flow: Flow
-    anchors: Sequence[Sequence[int]] = ()  # for each site: origins, any of which counts as the site
-    watched: Mapping[int, float] = field(default_factory=dict)  # the compares among them, with their epsilons
+    # For each site, the origins of some instructions. The site counts as reached when any of them runs.
+    anchors: Sequence[Sequence[int]] = ()
+    # The rewritten compares, whose outcomes a Tracer records: the epsilon of each, by its origin.
+    watched: Mapping[int, float] = field(default_factory=dict)
     _tracers: dict[Hashable, Tracer] = field(default_factory=dict, init=False, compare=False)
     _rounding: "dict[Hashable, RoundingCopy]" = field(default_factory=dict, init=False, compare=False)
 
@@ -76,7 +78,7 @@ class EntryVersion:
         """Return a Tracer for this launch, built only if none that serves it has been."""
         if (key := (steering, Tracer.built_in(launch))) not in self._tracers:
             aimed_at = self._worth_aiming_at[:_MAX_AIMS] if steering else []
-            self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, None, aimed_at))
+            self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, aimed_at=aimed_at))
         return self._tracers[key].on(launch)
 
     def rounding_copy(self, launch: Launch) -> "RoundingCopy":

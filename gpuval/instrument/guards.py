@@ -1,4 +1,13 @@
-"""Checks indices and loops. Past a guard the instrumented copy stays harmless, and it records which one tripped."""
+"""Checks indices and loops, so that an instrumented copy neither runs off an array nor hangs.
+
+A guard is one such check. It trips when it fails: the invocation notes the number of a Fault, which makes the run
+undefined, and goes on harmlessly, with an index of 0 or by leaving the loop.
+
+An overrun is milder. It is a load out of bounds that robust buffer access keeps safe, so that only the loaded value is
+undefined. It trips no guard; OutsideReads calls `note_overrun` for it.
+
+RiskGuards (for `audit`) and MeasuringGuards (for a kernel's shapes) override some of the public methods.
+"""
 
 from math import prod
 from typing import NamedTuple
@@ -26,8 +35,9 @@ from gpuval.spirv.trips import TripCounts
 LOOP_BUDGET = 50_000
 MAX_COUNTED_ITERATIONS = 1_000_000  # on top of that, for loops whose trip count is known
 
-_ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)
+_ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)  # what robust buffer access covers
 _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
+_WORD_BYTES = 4
 _DYNAMIC_COMPONENTS = (Op.VectorExtractDynamic, Op.VectorInsertDynamic)
 
 
@@ -57,19 +67,20 @@ class _ForcedExit(NamedTuple):
 class Guards(Instrument):
     """The instrument that checks each index and counts each loop's iterations.
 
-    An index that is out of bounds becomes 0. That trips a guard only once the pointer is used, and never for a load
-    that robust buffer access makes safe: such a load is an overrun, which `note_overrun` notes.
+    An access chain may point out of bounds as long as nothing uses it. So its indices are checked where the chain is,
+    and the guard trips where the pointer is used.
     """
 
     def __init__(self, copy: InstrumentedCopy, loop_budget: int = 0) -> None:
         super().__init__(copy)
+        # The iterations that one invocation may run, in all its loops together.
         self.loop_budget = loop_budget or LOOP_BUDGET + min(_count_known_iterations(self.flow), MAX_COUNTED_ITERATIONS)
-        self.faults: list[Fault] = []
+        self.faults: list[Fault] = []  # all that can happen, one for each guard
         self.tripped = PrivateWord(self.emit)  # 1 + the index in `faults` of the first guard that tripped
         self.overran = PrivateWord(self.emit)  # the same for the last overrun
         self.iterations = PrivateWord(self.emit)
         self.limits: dict[RuntimeArray, PrivateWord] = {}  # the parameters that hold their lengths
-        self._exits: dict[Instruction, _ForcedExit] = {}
+        self._exits: dict[Instruction, _ForcedExit] = {}  # by branch; `begin_iteration` adds them ahead of `before`
         self._checks: dict[int, BoundsCheck] = {}  # by the id of each pointer that may be out of bounds
         self._elements: dict[int, _ArrayElement] = {}  # by the id of each pointer to one
 
@@ -77,29 +88,42 @@ class Guards(Instrument):
         """Emit code that notes a fault where the condition holds, unless the invocation has had one."""
         self.faults.append(fault)
         earlier = self.tripped.load()
-        self.tripped.store(
-            self.emit.select(earlier.equals(0), self.emit.select(condition, len(self.faults), 0), earlier)
-        )
+        is_first = earlier.equals(0)
+        number = self.emit.select(condition, len(self.faults), 0)
+        self.tripped.store(self.emit.select(is_first, number, earlier))
 
     def before(self, visit: Visit) -> None:
-        original = visit.original
         if visit.opcode in ALL_CHAINS:
             self._check_chain(visit)
         elif visit.opcode in _DYNAMIC_COMPONENTS:
-            vector, index_position = visit.operand(0), -1
-            if outside := self._clamp_index(visit, index_position, vector.type.count):
-                self._trip_on_index(original, BoundsCheck(outside, (original.args[index_position],)))
-        elif original in self._exits:
-            budget_spent, leaves_if_true = self._exits[original]
-            visit.set_operand(0, self.emit.select(budget_spent, leaves_if_true, visit.operand(0)))
+            self._check_component(visit)
+        elif visit.original in self._exits:
+            self._force_exit(visit)
         else:
-            for access in self.copy.accesses.get(original, ()):
-                self._refuse_forged_address(access)
-                if access.footprint is Footprint.MATRIX:
-                    self._check_matrix(visit, access)
-            for id in original.operand_ids():
-                if id in self._checks and not self.is_safe_load(original):
-                    self._trip_on_index(original, self._checks[id])
+            self._check_pointer_uses(visit)
+
+    def _check_component(self, visit: Visit) -> None:
+        """Emit the check of a dynamic index into a vector, which is the instruction's last operand."""
+        vector, index_position = visit.operand(0), -1
+        if outside := self._clamp_index(visit, index_position, vector.type.count):
+            self._trip_on_index(visit.original, BoundsCheck(outside, (visit.original.args[index_position],)))
+
+    def _force_exit(self, branch: Visit) -> None:
+        """Change the condition of a loop's test, so that it leaves the loop once the budget is spent."""
+        budget_spent, leaves_if_true = self._exits[branch.original]
+        condition = branch.operand(0)
+        branch.set_operand(0, self.emit.select(budget_spent, leaves_if_true, condition))
+
+    def _check_pointer_uses(self, visit: Visit) -> None:
+        """Emit a guard for each pointer that an instruction uses and that may be out of bounds."""
+        original = visit.original
+        for access in self.copy.accesses.get(original, ()):
+            self._refuse_forged_address(access)
+            if access.footprint is Footprint.MATRIX:
+                self._check_matrix(visit, access)
+        for id in original.operand_ids():
+            if id in self._checks and not self.is_safe_load(original):
+                self._trip_on_index(original, self._checks[id])
 
     # Indices
 
@@ -111,7 +135,10 @@ class Guards(Instrument):
         return ctx.type_of(pointer).storage in _ROBUST and can_replace(ctx, instruction.type)
 
     def note_overrun(self, load: Instruction) -> BoundsCheck | None:
-        """Emit code that notes whether a safe load was out of bounds. Return None if it is none, or never can be."""
+        """Emit code that notes whether a load overran its buffer, and return the check of its indices.
+
+        Return None for any instruction but a safe load that can be out of bounds.
+        """
         check = self._checks.get(load.operand_ids()[0])
         if not (check and self.is_safe_load(load)):
             return None
@@ -123,15 +150,15 @@ class Guards(Instrument):
         self.trip(at, check.outside, self._describe_index_fault(at, check.indices))
 
     def _describe_index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
-        ctx = self.flow.ctx
-        if at.opcode == Op.FunctionCall:
-            contained = False
-        else:
-            storage = ctx.type_of(at.operand_ids()[0]).storage if at.opcode != Op.ExtInst else StorageClass.Generic
-            contained = at.opcode == Op.Load or storage in (None, StorageClass.Function, StorageClass.Private)
-        return Fault(
-            "index", f"an index is out of bounds at {self.flow.where(at)}", indices, ctx.location(at), contained
-        )
+        text = f"an index is out of bounds at {self.flow.where(at)}"
+        return Fault("index", text, indices, self.flow.ctx.location(at), contained=self._is_contained(at))
+
+    def _is_contained(self, at: Instruction) -> bool:
+        """Tell whether an index out of bounds here can spoil only the values of its own invocation."""
+        if at.opcode in (Op.FunctionCall, Op.ExtInst):  # these may write through the pointer
+            return False
+        storage = self.flow.ctx.type_of(at.operand_ids()[0]).storage  # None for a vector, which is no pointer
+        return at.opcode == Op.Load or storage in (None, StorageClass.Function, StorageClass.Private)
 
     def _refuse_forged_address(self, access: MemoryAccess) -> None:
         """Raise UnsupportedError for an access through an address that was made from an integer."""
@@ -146,11 +173,12 @@ class Guards(Instrument):
         emit, flow, original = self.emit, self.flow, chain.original
         base, *indices = original.args
         pointer_type = emit.value(base).type
-        indexed = emit.element_of(pointer_type)
-        check = self._checks.get(base)
-        for position, index in enumerate(indices, 1):
+        indexed = emit.element_of(pointer_type)  # the type that the next index goes into
+        check = self._checks.get(base)  # of all indices so far, with those of an earlier chain
+        for position, index in enumerate(indices, 1):  # the position in `args`
+            # The first index of an OpPtrAccessChain steps over whole pointees, and does not go into the type.
             offsets_base = position == 1 and chain.opcode in POINTER_CHAINS
-            if indexed.opcode == Op.TypeStruct and not offsets_base:
+            if indexed.opcode == Op.TypeStruct and not offsets_base:  # a member's number is constant and valid
                 indexed = emit.element_of(indexed, flow.layout.integer(index))
                 continue
             picks_descriptor = position == 1 and pointer_type.storage in _DESCRIPTORS and base in flow.places
@@ -160,14 +188,12 @@ class Guards(Instrument):
                 outside = self.check_runtime_index(chain, position, array)
             elif length := flow.layout.length(indexed.id, self.copy.launch.descriptors):
                 outside = self._clamp_index(chain, position, length)
-            if position == len(indices) and (array or length):
+            if position == len(indices) and (array or length):  # for `_check_matrix`
                 self._elements[original.id] = _ArrayElement(original, chain.operand(position), length, array)
-            if outside and picks_descriptor:
+            if outside and picks_descriptor:  # robust access does not cover an array of descriptors, so trip at once
                 self._trip_on_index(original, BoundsCheck(outside, (index,)))
-            elif outside and check:
-                check = BoundsCheck(check.outside | outside, (*check.indices, index))
             elif outside:
-                check = BoundsCheck(outside, (index,))
+                check = _extend_check(check, outside, index)
             if not offsets_base:
                 indexed = emit.element_of(indexed)
         if check:
@@ -177,7 +203,9 @@ class Guards(Instrument):
         """Emit a check that the last element of a cooperative matrix lies in the array in which its first does."""
         emit, lines, first = self.emit, find_matrix_lines(self.flow, access), self._elements.get(access.target)
         stride_position = operand_position(visit.original, "stride")
-        if not (lines and first and stride_position) or (first.runtime_array and not self.counts_far_end(first.chain)):
+        if not (lines and first and stride_position):  # it is not known what the matrix covers
+            return
+        if first.runtime_array and not self.counts_far_end(first.chain):
             return
         length = self.limits[first.runtime_array].load() if first.runtime_array else emit.word(first.length)
         stride = visit.operand(stride_position)
@@ -203,7 +231,7 @@ class Guards(Instrument):
         offset = ctx.decoration(block.id, Decoration.Offset, len(block.members) - 1) if block.members else None
         stride = ctx.decoration(array_type, Decoration.ArrayStride)
         place = min(flow.places_of(pointer), default=POINTED)
-        return RuntimeArray(place, offset[0] if offset else 0, stride[0] if stride else 4)
+        return RuntimeArray(place, offset=offset[0] if offset else 0, stride=stride[0] if stride else _WORD_BYTES)
 
     def check_runtime_index(self, chain: Visit, position: int, array: RuntimeArray) -> Value:
         """Emit the check of an index into a runtime array, and return whether it was out of bounds."""
@@ -227,18 +255,20 @@ class Guards(Instrument):
         index = visit.operand(position)
         if (constant := index.constant) and constant.bits < length:
             return None
+        # Compared as unsigned, a negative index is too large, as long as the limit is below the sign bit.
         largest_positive = 2 ** (index.type.width - 1) - 1
         outside = self.emit.compare(Op.UGreaterThanEqual, index, min(length, largest_positive))
         return self._zero_index_where(visit, position, outside)
 
     def _zero_index_where(self, visit: Visit, position: int, outside: Value) -> Value:
+        """Make an index 0 where it is `outside`, and return that condition."""
         visit.set_operand(position, self.emit.select(outside, 0, visit.operand(position)))
         return outside
 
     # Loops
 
     def begin_function(self, function: Function) -> None:
-        self._function = function
+        self._function = function  # the one whose loops are being visited
 
     def begin_iteration(self, header: Block) -> None:
         """Count the iteration, and leave the loop once the budget is spent.
@@ -256,7 +286,7 @@ class Guards(Instrument):
         self.trip(branch, budget_spent, Fault("loop", text, conditions, self.flow.ctx.location(branch)))
         if test := self._find_loop_test(header, exits):
             _condition, label_if_true, _label_if_false = test.operand_ids()
-            self._exits[test] = _ForcedExit(budget_spent, label_if_true == merge_label)
+            self._exits[test] = _ForcedExit(budget_spent, leaves_if_true=label_if_true == merge_label)
         else:
             with self.emit.if_(budget_spent):
                 self._emit_return()
@@ -265,6 +295,7 @@ class Guards(Instrument):
         """Return a conditional branch out of the loop that every iteration passes, if there is one."""
         ctx = self.flow.ctx
         dominates = ctx.dominators(self._function).dominates
+        # A latch is a block that branches back to the header.
         latches = [label for label in ctx.cfg(self._function).predecessors[header.id] if dominates(header.id, label)]
         for block in exits:
             is_plain_test = block.terminator.opcode == Op.BranchConditional and block.merge in (None, header.merge)
@@ -281,6 +312,13 @@ class Guards(Instrument):
             emit(Op.ReturnValue, emit.value(emit.ctx.declare(Op.Undef, returns.id)))
 
 
+def _extend_check(earlier: BoundsCheck | None, outside: Value, index: int) -> BoundsCheck:
+    """Emit the check that covers one more index of a pointer."""
+    if not earlier:
+        return BoundsCheck(outside, (index,))
+    return BoundsCheck(earlier.outside | outside, (*earlier.indices, index))
+
+
 def _count_known_iterations(flow: Flow) -> int:
     """Return how many iterations the loops with a known trip count run in all."""
     if Op.LoopMerge not in flow.opcodes:
@@ -288,6 +326,6 @@ def _count_known_iterations(flow: Flow) -> int:
     total = 0
     for function in flow.functions:
         loops, trips = flow.ctx.analysis(Loops, function), flow.ctx.analysis(TripCounts, function).by_header
-        for header in trips:
+        for header in trips:  # a header runs once more than its loop's body, and again for each trip of outer loops
             total += prod(trips[loop.header].count + 1 for loop in loops.around(header) if loop.header in trips)
     return total

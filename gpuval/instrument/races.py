@@ -1,6 +1,16 @@
 """Finds races in a log of accesses, and reads of workgroup memory that nothing has written.
 
-A race seldom shows by running twice: a software driver takes the invocations in the same order each time.
+A race seldom shows by running twice: a software driver takes the invocations in the same order each time. So the
+shader logs its accesses (accesses.py), and this file looks for two that nothing orders. Its terms are:
+
+- A touch is one invocation reading or writing one address. An access to a vector is several touches.
+- A cell is one address of one variable or resource. Each workgroup has its own cells of workgroup memory.
+- A phase is the stretch between two workgroup barriers. Touches of one workgroup in different phases are in order.
+- An actor is whoever makes a touch, usually an invocation. The touches of one actor are in order.
+- A plain access is one that is not atomic.
+
+The work is done on arrays with an element for each touch. Touches are grouped by giving them keys, numbered from 0, so
+that an array with an element for each key, indexed as `by_key[keys]`, again has one for each touch.
 """
 
 from collections.abc import Iterator
@@ -18,7 +28,10 @@ from gpuval.instrument.faults import Fault
 from gpuval.spirv.ir.module import Instruction
 
 _RACE = "invocations race on the write"
-_LAST_PHASE = (1 << BARRIER_SHIFT) - 1
+_ACCESS_BITS = (1 << BARRIER_SHIFT) - 1  # of an entry's tag; the bits above them hold the phase
+_LAST_PHASE = (1 << (32 - BARRIER_SHIFT)) - 1
+_GROUP_SHIFT, _SPACE_SHIFT = 33, 56  # a cell's 64 bits hold its address, then its workgroup, then its variable
+_MAX_PARTNERS = 64  # the touches that are looked at, to find the one that shows a race best
 _SUBGROUP_ACTOR = 1 << 32  # added to a leader's lane, it stands for that whole subgroup
 _MAX_MATRIX_TOUCHES = 1 << 22  # for the buffers of one run, after which further workgroups are left out
 
@@ -26,9 +39,9 @@ _MAX_MATRIX_TOUCHES = 1 << 22  # for the buffers of one run, after which further
 class LoggedFaults(NamedTuple):
     """The first fault of each kind in some logs."""
 
-    race: Fault | None = None
-    unset_read: Fault | None = None
-    order: Fault | None = None
+    race: Fault | None = None  # one that can change a value
+    unset_read: Fault | None = None  # of workgroup memory
+    order: Fault | None = None  # atomics whose results depend on which invocation comes first
     any_race: Fault | None = None  # also one in which all store the same value, as shipping kernels let them
 
 
@@ -59,7 +72,7 @@ class _Touches(NamedTuple):
     phase: Array  # the number of barriers that the invocation had passed
     lane: Array  # counted workgroup by workgroup
     address: Array
-    detail: Array
+    detail: Array  # the entry's DETAIL word: a hash of the value stored, or a cooperative matrix's stride
 
     def take(self, indices: Array) -> "_Touches":
         return _Touches(*(each[indices] for each in self))
@@ -67,27 +80,28 @@ class _Touches(NamedTuple):
     def repeat(self, counts: Array, steps: Array | int) -> "_Touches":
         """Return each touch so many times, with its address advancing by its step each time."""
         repeated = self.take(np.repeat(np.arange(len(counts)), counts))
+        # This counts 0, 1, 2 and so on within the repeats of each touch.
         repetition = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         advance = repetition * (steps if isinstance(steps, int) else np.repeat(steps, counts))
         return repeated._replace(address=(repeated.address + advance) % 2**32)
 
 
 class _Conflicts(NamedTuple):
-    """What is true of each set of touches that nothing orders against each other."""
+    """What is true of each set of touches that share a key. Each mask has an element for each key."""
 
-    clash: Mask  # several invocations make them, and their order matters
-    racing: Mask  # and one is no atomic
-    unlike: Mask  # and they are not all stores of one value
-    any_reads: Mask
+    clash: Mask  # several actors make them, and their order matters
+    racing: Mask  # they clash, and one is plain
+    harmful: Mask  # they race, and are not all stores of the same value
+    any_reads: Mask  # one is a read or an atomic
 
 
 class _ClashingWrites(NamedTuple):
-    """Which touches are writes that nothing orders against another invocation's touch."""
+    """Which touches are writes in a set with a conflict. Each mask has an element for each touch."""
 
-    any: Mask
-    racing: Mask  # one of the two is no atomic
-    unlike: Mask  # and they are not all stores of one value
-    apart: Mask  # it is racing, and they are not all one store in one workgroup
+    clash: Mask  # these three are as in _Conflicts
+    racing: Mask
+    harmful: Mask
+    beyond_one_store: Mask  # the set races, and is more than one store instruction run within one workgroup
 
 
 class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
@@ -113,9 +127,10 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def _touches(self) -> _Touches:
         """The log's entries, with one element for each address that they cover."""
-        lane, depth = np.nonzero(self.entries[..., TAG])
+        lane, depth = np.nonzero(self.entries[..., TAG])  # an entry that was never written has a tag of 0
         tag, address, detail = self.entries[lane, depth].astype(np.int64).T
-        touches = _Touches((tag & _LAST_PHASE) - 1, tag >> BARRIER_SHIFT, lane, address, detail)
+        access, phase = (tag & _ACCESS_BITS) - 1, tag >> BARRIER_SHIFT
+        touches = _Touches(access, phase, lane, address, detail)
         if self.log.of_workgroup:
             touches = self._keep_complete_phases(touches)
         if self._table.lines.any():
@@ -125,11 +140,12 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         granule = max(int(np.gcd.reduce(spans, initial=0)), 1)
         if not (touches.address % granule).any():
             spans, touches = spans // granule, touches._replace(address=touches.address // granule)
-        return touches.repeat(spans, 1) if (spans > 1).any() else touches
+        return touches.repeat(spans, steps=1) if (spans > 1).any() else touches
 
     def _keep_complete_phases(self, touches: _Touches) -> _Touches:
         """Sort by phase, and drop those after the one in which an invocation's log filled up, as they lack writes."""
-        last_tags = self.entries[:, -1, TAG].reshape(-1, self._group_size)
+        last_tags = self.entries[:, -1, TAG].reshape(-1, self._group_size)  # by workgroup; not 0 where a log is full
+        # For each workgroup, this is the earliest phase in which any of its logs filled up.
         filled_in = np.where(last_tags, last_tags >> BARRIER_SHIFT, _LAST_PHASE).min(axis=1, initial=_LAST_PHASE)
         kept = np.flatnonzero(touches.phase <= filled_in[touches.lane // self._group_size])
         return touches.take(kept[np.argsort(touches.phase[kept], kind="stable")])
@@ -137,14 +153,20 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
     def _expand_matrices(self, touches: _Touches) -> _Touches:
         """Replace each subgroup's entries for a cooperative matrix by one touch for each row or column of it."""
         is_matrix = self._table.lines[touches.access] > 0
-        touches = touches.take(np.flatnonzero(~is_matrix | (touches.detail != NOT_LEADER)))
+        is_duplicate = is_matrix & (touches.detail == NOT_LEADER)  # the entry of the subgroup's first lane is enough
+        touches = touches.take(np.flatnonzero(~is_duplicate))
+
+        # Keep as many workgroups as fit, but at least two, so that a race between workgroups can show.
         group = touches.lane // self._group_size
         sizes = (self._table.lines * self._table.span)[touches.access]
-        groups_that_fit = max(2, int((np.bincount(group, sizes).cumsum() <= _MAX_MATRIX_TOUCHES).sum()))
+        running_total = np.bincount(group, sizes).cumsum()
+        groups_that_fit = max(2, int((running_total <= _MAX_MATRIX_TOUCHES).sum()))
         touches = touches.take(np.flatnonzero(group < groups_that_fit))
-        lines = self._table.lines[touches.access]
-        strides, hashes = np.where(lines, touches.detail, 0), np.where(lines, 0, touches.detail)
-        return touches._replace(detail=hashes).repeat(np.maximum(lines, 1), strides)
+
+        lines = self._table.lines[touches.access]  # 0 for what is no matrix
+        strides = np.where(lines > 0, touches.detail, 0)
+        hashes = np.where(lines > 0, 0, touches.detail)
+        return touches._replace(detail=hashes).repeat(np.maximum(lines, 1), steps=strides)
 
     @cached_property
     def _kinds(self) -> Array:
@@ -160,10 +182,10 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def _cells(self) -> Array:
-        """A number for each touch, from 0 on, which is equal for those of the same memory."""
-        memory = self._table.space[self._touches.access] << 56 | self._touches.address
+        """The number of each touch's cell. They count from 0, with no gaps."""
+        memory = self._table.space[self._touches.access] << _SPACE_SHIFT | self._touches.address
         if self.log.of_workgroup:
-            memory |= self._groups << 33
+            memory |= self._groups << _GROUP_SHIFT
         return _rank(memory)
 
     @cached_property
@@ -177,40 +199,55 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         is_matrix = self._table.lines[touches.access] > 0
         if not is_matrix.any():
             return touches.lane
-        order, keys = np.arange(len(is_matrix)), _rank(_rank(self._cells << 16 | touches.phase) << 24 | touches.lane)
-        first_store = np.full(keys.max() + 1, len(order))
+        position = np.arange(len(is_matrix))  # one lane's touches are in the order in which it made them
+        keys = _key_by(self._cells, touches.phase, touches.lane)
+        first_store = np.full(keys.max() + 1, len(position))  # by key; past the end where there is none
         stores = is_matrix & self._writes
-        np.minimum.at(first_store, keys[stores], order[stores])
-        loads_own_store = is_matrix & ~self._writes & (first_store[keys] < order)
-        return np.asarray(touches.lane + _SUBGROUP_ACTOR * (is_matrix.astype(np.int64) + loads_own_store))
+        np.minimum.at(first_store, keys[stores], position[stores])
+        loads_own_store = is_matrix & ~self._writes & (first_store[keys] < position)
+        actors = touches.lane.astype(np.int64)
+        actors[is_matrix] += _SUBGROUP_ACTOR
+        actors[loads_own_store] += _SUBGROUP_ACTOR  # yet another actor, so that the load races with that store
+        return actors
 
     @cached_property
     def _clashes(self) -> _ClashingWrites:
+        """The writes that nothing orders against another actor's touch of the same cell."""
         touches, cells = self._touches, self._cells
-        found = _ClashingWrites(*np.zeros((4, len(cells)), np.bool_))
-        if not len(cells) or cells.max() == len(cells) - 1:  # no memory was touched twice
-            return found
-        # Two touches are ordered by one invocation making both, or by a barrier of their workgroup between them.
-        if not touches.phase.any():
-            unordered = [(cells, self._actors)]
-        else:
-            unordered = [(_rank(cells << 16 | touches.phase), self._actors)]
-            if not self.log.of_workgroup:
-                unordered.append((cells, self._groups))
-        for keys, actors in unordered:
-            clash, racing, unlike, any_reads = _find_conflicts(keys, actors, self._kinds, touches.detail)
-            apart = racing & (any_reads | _varies(keys, self._groups) | _varies(keys, touches.access))
-            for mask, by_key in zip(found, (clash, racing, unlike, apart), strict=True):
-                mask |= by_key[keys] & self._writes
-        return found
+        clash, racing, harmful, beyond_one_store = np.zeros((4, len(cells)), np.bool_)
+        is_touched_twice = len(cells) > 0 and cells.max() + 1 < len(cells)
+        if is_touched_twice:
+            for keys, actors in self._list_unordered_sets():
+                conflicts = _find_conflicts(keys, actors, self._kinds, touches.detail)
+                is_mixed = conflicts.any_reads | _varies(keys, self._groups) | _varies(keys, touches.access)
+                clash |= conflicts.clash[keys] & self._writes
+                racing |= conflicts.racing[keys] & self._writes
+                harmful |= conflicts.harmful[keys] & self._writes
+                beyond_one_store |= (conflicts.racing & is_mixed)[keys] & self._writes
+        return _ClashingWrites(clash, racing, harmful, beyond_one_store)
+
+    def _list_unordered_sets(self) -> list[tuple[Array, Array]]:
+        """Return pairs of keys and actors, such that nothing orders two touches with one key and different actors."""
+        phases, cells = self._touches.phase, self._cells
+        if not phases.any():  # no barrier was passed
+            return [(cells, self._actors)]
+        within_a_phase = _key_by(cells, phases), self._actors
+        if self.log.of_workgroup:
+            return [within_a_phase]
+        between_workgroups = cells, self._groups  # no barrier orders these
+        return [within_a_phase, between_workgroups]
 
     def races(self, team: int = 1, barriers_order: bool = True) -> Iterator[Race]:
-        """Yield a race for each instruction that writes in one. Each `team` invocations in a row count as in step."""
+        """Yield a race for each instruction that writes in one, for `audit` to report.
+
+        Each `team` invocations in a row count as one actor, as a subgroup with barriers of its own does.
+        Without `barriers_order`, the shader's barriers do not cover this log's memory, so phases do not count.
+        """
         touches, cells = self._touches, self._cells
         if not len(cells):
             return
-        phases = touches.phase if barriers_order else 0
-        by_phase_and_group = _rank(_rank(cells << 16 | phases) << 24 | self._groups)
+        phases = touches.phase if barriers_order else np.zeros_like(touches.phase)
+        by_phase_and_group = _key_by(cells, phases, self._groups)
         teams = self._actors if team == 1 else touches.lane % self._group_size // team
         yield from self._pair_up(by_phase_and_group, teams, within_group=True)
         yield from self._pair_up(cells, self._groups, within_group=False)
@@ -218,42 +255,43 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
     def _pair_up(self, keys: Array, actors: Array, within_group: bool) -> Iterator[Race]:
         """Yield a race for each write that shares its key with another actor, unless all store the same value."""
         touches, kinds = self._touches, self._kinds
-        writes = np.flatnonzero(_find_conflicts(keys, actors, kinds, touches.detail).unlike[keys] & self._writes)
+        writes = np.flatnonzero(_find_conflicts(keys, actors, kinds, touches.detail).harmful[keys] & self._writes)
         _, first_of_each_access = np.unique(touches.access[writes], return_index=True)
         for write in writes[first_of_each_access]:
             others = np.flatnonzero((keys == keys[write]) & (actors != actors[write]))
-            other = min(others[:64], key=kinds.__getitem__)  # a plain read shows the race best, then a plain write
-            if min(kinds[write], kinds[other]) <= WRITE:
+            # A plain read shows the race best, then a plain write, and the kinds are numbered in that order.
+            other = min(others[:_MAX_PARTNERS], key=lambda touch: kinds[touch])
+            if _is_plain(kinds[[write, other]]).any():
                 yield Race(
-                    self.log.accesses[touches.access[write]].instruction,
-                    self.log.accesses[touches.access[other]].instruction,
-                    bool(kinds[write] == kinds[other] == WRITE),
-                    within_group,
-                    (int(touches.lane[write]), int(touches.lane[other])),
+                    write=self.log.accesses[touches.access[write]].instruction,
+                    other=self.log.accesses[touches.access[other]].instruction,
+                    both_store=bool(kinds[write] == WRITE and kinds[other] == WRITE),
+                    within_group=within_group,
+                    lanes=(int(touches.lane[write]), int(touches.lane[other])),
                 )
 
     def racing_writes(self, alike_within_groups: bool) -> int:
         """Count the writes that race. `alike_within_groups` excuses one store that races only within a workgroup."""
-        return int((self._clashes.apart if alike_within_groups else self._clashes.racing).sum())
+        return int((self._clashes.beyond_one_store if alike_within_groups else self._clashes.racing).sum())
 
     @cached_property
     def unset_reads(self) -> Array:
         """For each cell of workgroup memory that is read before it is written, the index of the access that reads."""
         if not self.log.of_workgroup:
             return np.zeros(0, np.int64)
-        _, first_touches = np.unique(self._cells, return_index=True)
+        _, first_touches = np.unique(self._cells, return_index=True)  # the touches are sorted by phase
         accesses = self._touches.access[first_touches]
         return np.asarray(accesses[self._table.reads[accesses] == 1])
 
     def faults(self) -> LoggedFaults:
+        """Return the first fault of each kind in this log."""
         access, clashes = self._touches.access, self._clashes
+        only_atomics_clash = clashes.clash & ~clashes.racing
         return LoggedFaults(
-            self._describe("race", _RACE, access[clashes.unlike]),
-            self._describe("unset", "workgroup memory is read before it is written", self.unset_reads),
-            self._describe(
-                "order", "the order of invocations decides the atomic", access[clashes.any & ~clashes.racing]
-            ),
-            self._describe("race", _RACE, access[clashes.racing]),
+            race=self._describe("race", _RACE, access[clashes.harmful]),
+            unset_read=self._describe("unset", "workgroup memory is read before it is written", self.unset_reads),
+            order=self._describe("order", "the order of invocations decides the atomic", access[only_atomics_clash]),
+            any_race=self._describe("race", _RACE, access[clashes.racing]),
         )
 
     def _describe(self, kind: Literal["race", "unset", "order"], what: str, accesses: Array) -> Fault | None:
@@ -266,11 +304,25 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
 
 def _find_conflicts(keys: Array, actors: Array, kinds: Array, hashes: Array) -> _Conflicts:
     """Judge each set of touches that share a key."""
+    # The order does not matter if all are reads, or all are the same commuting atomic.
     order_matters = _varies(keys, kinds) | _any(keys, (kinds == WRITE) | (kinds == ORDERED_ATOMIC))
     clash = _varies(keys, actors) & order_matters
-    racing, any_reads = clash & _any(keys, kinds <= WRITE), _any(keys, kinds != WRITE)
-    unlike = racing & (any_reads | _varies(keys, hashes) | _any(keys, hashes == 0))
-    return _Conflicts(clash, racing, unlike, any_reads)
+    racing = clash & _any(keys, _is_plain(kinds))
+    any_reads = _any(keys, kinds != WRITE)
+    values_may_differ = _varies(keys, hashes) | _any(keys, hashes == 0)  # a hash of 0 is an unknown value
+    harmful = racing & (any_reads | values_may_differ)
+    return _Conflicts(clash, racing, harmful, any_reads)
+
+
+def _is_plain(kinds: Array) -> Mask:
+    return np.asarray((kinds == READ) | (kinds == WRITE))
+
+
+def _key_by(keys: Array, *further: Array) -> Array:
+    """Return keys that are equal for the touches which agree in all these arrays. Their values must fit in 32 bits."""
+    for values in further:
+        keys = _rank(keys << 32 | values)
+    return keys
 
 
 def _rank(keys: Array) -> Array:
@@ -281,7 +333,7 @@ def _rank(keys: Array) -> Array:
 def _varies(keys: Array, values: Array) -> Array:
     """Tell, for each key, whether its touches hold more than one value."""
     sample = np.zeros(keys.max() + 1, np.int64)
-    sample[keys] = values
+    sample[keys] = values  # any one of each key's values
     return np.asarray(np.bincount(keys, values != sample[keys]) > 0)
 
 

@@ -1,4 +1,8 @@
-"""Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there."""
+"""Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there.
+
+Both instruments are part of the Tracer, and run on the device's own subgroups. In this file a lane is an invocation's
+place in its subgroup. risks/subgroup_log.py emulates other sizes.
+"""
 
 from gpuval.instrument.control import Merge
 from gpuval.instrument.copies import InstrumentedCopy
@@ -10,8 +14,8 @@ from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import barrier_of
 
-# The opcode by which each works out the lane that it reads, from its own lane and its last operand. With None, that
-# operand is the lane.
+# For each shuffle, the operation that gives the lane which it reads: ShuffleUp reads `own lane - last operand`.
+# With None, the last operand is that lane itself.
 SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffle: None,
     Op.GroupNonUniformBroadcast: None,
@@ -20,7 +24,7 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
 ABSENT_LANE = "a shuffle from a lane that is inactive or not there"
-MAX_SUBGROUP = 128
+MAX_SUBGROUP = 128  # the bits of a ballot
 WITH_SUBGROUPS = (1, 3)  # the first version of SPIR-V that has them
 
 
@@ -71,10 +75,9 @@ class AbsentLanes(Instrument):
         source = emit.to_uint(source)
         if opcode := SHUFFLES[visit.opcode]:
             source = emit.compute(opcode, emit.to_uint(emit.load(self._own_lane)), source)
-        active = emit(
-            Op.GroupNonUniformBallot, scope, emit.constant(emit.boolean, True), type=emit.vector(emit.uint, 4)
-        )
+        true = emit.constant(emit.boolean, True)
+        active_lanes = emit(Op.GroupNonUniformBallot, scope, true, type=emit.vector(emit.uint, 4))
         inside = source < self._size.load()
-        source = emit.select(inside, source, 0)
-        is_active = emit(Op.GroupNonUniformBallotBitExtract, scope, active, source, type=emit.boolean)
-        self._values.replace(visit, ABSENT_LANE, Condition(~(inside & is_active)))
+        source = emit.select(inside, source, 0)  # to extract a bit beyond the subgroup is itself undefined
+        is_active = emit(Op.GroupNonUniformBallotBitExtract, scope, active_lanes, source, type=emit.boolean)
+        self._values.replace(visit, ABSENT_LANE, Condition(strict=~(inside & is_active)))

@@ -2,6 +2,7 @@
 
 An undefined value that is only compared shows in no output, unless a stand-in lies on the other side of that compare.
 For `if (2 * x > 10)`, this finds that `x` should be tried just above 5 and just below it.
+UndefinedValues and `audit` ask for these stand-ins. They are guesses: a wrong one only costs a run.
 """
 
 from collections import defaultdict, deque
@@ -19,12 +20,13 @@ from gpuval.spirv.ir.constants import is_ieee
 from gpuval.spirv.ir.module import Instruction
 
 StandIns = tuple[float, int]  # one for undefined floats, and one for integers and booleans
-_MAX_STEPS = 64  # back from one compare
-_MAX_STAND_INS = 8
-_LARGEST = 3e38
-_FLOAT_STEP = 2.0**-6  # of a threshold, which is enough in 16 bits too
+_MAX_STEPS = 64  # the instructions that are visited on the way back from one compare
+_MAX_STAND_INS = 8  # each costs a run
+_LARGEST = 3e38  # a little below the largest float of 32 bits
+_FLOAT_STEP = 2.0**-6  # how far beside a threshold to try, as a share of it; a float of 16 bits can still tell
 _SHIFTS_RIGHT = (Op.ShiftRightLogical, Op.ShiftRightArithmetic)
-# Each returns the other operand, given the result, the constant operand `c`, and whether the constant comes first.
+# How to undo an operation that has one constant operand. Each function returns a value for the other operand, given
+# the result, the constant `c`, and whether the constant comes first.
 _INVERSES: dict[int, Callable[[float, float, bool], float]] = {
     **dict.fromkeys((Op.IAdd, Op.FAdd), lambda result, c, _: result - c),
     **dict.fromkeys((Op.ISub, Op.FSub), lambda result, c, first: c - result if first else result + c),
@@ -32,7 +34,7 @@ _INVERSES: dict[int, Callable[[float, float, bool], float]] = {
     **dict.fromkeys((Op.UDiv, Op.SDiv, Op.FDiv), lambda result, c, first: c / result if first else result * c),
     **dict.fromkeys(_SHIFTS_RIGHT, lambda result, c, _: result * 2.0**c),
     Op.ShiftLeftLogical: lambda result, c, _: result / 2.0**c,
-    Op.BitwiseAnd: lambda result, c, _: result or c,
+    Op.BitwiseAnd: lambda result, c, _: result or c,  # for a test of `x & c` against 0, try the mask's bits
     Op.BitwiseXor: lambda result, c, _: int(result) ^ int(c),
 }
 
@@ -44,19 +46,30 @@ class _WantedValue(NamedTuple):
     number: float
 
 
+class _Step(NamedTuple):
+    """One step on the way back from a compare: the values that are wanted of some instructions' results."""
+
+    instructions: list[Instruction]
+    values: list[float]
+    user_is_float: bool  # whether the instruction that uses these gives a float
+
+
 class Thresholds:
     """The values worth standing in for each result and variable of one entry point."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow, self._ctx = flow, flow.ctx
         self._wanted: dict[int, dict[_WantedValue, None]] = defaultdict(dict)  # an ordered set for each id
-        self._feeders: dict[Instruction, list[Instruction]] = {}
+        self._feeders: dict[Instruction, list[Instruction]] = {}  # the cache of `_feeders_of`
         for instruction in flow.code:
             for operand, values in self._deciding_values(instruction):
                 self._trace_back(operand, values)
 
     def stand_ins(self, places: Iterable[Instruction], unset: bool) -> list[StandIns]:
-        """Return stand-ins for the results of these instructions, or with `unset` for the variables that they use."""
+        """Return stand-ins for the results of the instructions in `places`.
+
+        With `unset`, those instructions use a value that was never set, and the stand-ins are for its variable.
+        """
         if unset:
             roots = (self._flow.origin(operand).root for use in places for operand in use.operand_ids())
             places = (root for root in roots if root.opcode in (Op.Variable, Op.Undef))
@@ -65,9 +78,9 @@ class Thresholds:
 
     def constants_in(self, code: Iterable[Instruction]) -> list[StandIns]:
         """Return the constants that this code stores or chooses, as it would to give a value to what was unset."""
-        setters = (i for i in code if i.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable))
+        setters = (each for each in code if each.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable))
         numbers = (number for setter in setters for id in setter.operand_ids() for number in self._numbers_in(id))
-        return _pair_up(_WantedValue(isinstance(n, float), n) for n in numbers if abs(n) < _LARGEST)
+        return _pair_up(_WantedValue(isinstance(each, float), each) for each in numbers if abs(each) < _LARGEST)
 
     def _numbers_in(self, id: int) -> list[float]:
         """Return the components of a constant of integers or floats, and none for any other id."""
@@ -87,8 +100,8 @@ class Thresholds:
             selector = instruction.args[0]
             yield selector, list(switch_cases(instruction))
         elif instruction.opcode in COMPARES or self._ctx.extended(instruction) == (GLSL, Glsl.Step):
-            relation = COMPARES.get(instruction.opcode, COMPARES[Op.FOrdLessThan])
-            left, right = instruction.args[-2:]
+            relation = COMPARES.get(instruction.opcode, COMPARES[Op.FOrdLessThan])  # step(edge, x) tests x < edge
+            *_, left, right = instruction.args
             for operand, other in ((left, right), (right, left)):
                 values = self._numbers_in(other)
                 if relation.test not in ("Equal", "NotEqual"):
@@ -101,10 +114,10 @@ class Thresholds:
 
         Arithmetic with a constant is undone. Any other instruction is taken to hand its operands on as they are.
         """
-        pending = deque([(self._traceable([operand]), values, False)])
+        pending = deque([_Step(self._traceable([operand]), values, user_is_float=False)])
         seen: set[Instruction] = set()
         while pending:
-            instructions, values, was_float = pending.popleft()
+            instructions, values, user_is_float = pending.popleft()
             for instruction in instructions:
                 if len(seen) >= _MAX_STEPS:
                     return
@@ -115,16 +128,16 @@ class Thresholds:
                 if scalar.opcode == Op.TypeBool:
                     continue
                 # A pointer has no width. It takes the kind of what was loaded from it.
-                is_float = scalar.opcode == Op.TypeFloat if scalar.width else was_float
+                is_float = scalar.opcode == Op.TypeFloat if scalar.width else user_is_float
                 wanted = (_WantedValue(is_float, value) for value in values if abs(value) < _LARGEST)
                 self._wanted[instruction.id].update(dict.fromkeys(wanted))
-                pending.append((self._feeders_of(instruction), self._undo(instruction, values), is_float))
+                pending.append(_Step(self._feeders_of(instruction), self._undo(instruction, values), is_float))
 
     def _feeders_of(self, instruction: Instruction) -> list[Instruction]:
         """Return what the instruction takes its value from: what is assigned to it, and its operands."""
         if instruction not in self._feeders:
             feeders = list(self._flow.graph.assigned.get(instruction.id, ()))
-            if instruction.opcode != Op.Function:
+            if instruction.opcode != Op.Function:  # what a function returns is among the assigned values
                 feeders += instruction.operand_ids()
             self._feeders[instruction] = self._traceable(feeders)
         return self._feeders[instruction]
@@ -135,7 +148,10 @@ class Thresholds:
         return [root for root in roots if root.type and not self._ctx.constants.get(root.id)]
 
     def _undo(self, instruction: Instruction, results: list[float]) -> list[float]:
-        """Return the values of the operand that is no constant for which the instruction gives these results."""
+        """Return the values that the variable operand must have, for the instruction to give these results.
+
+        For `x + 3` and the result 10, that is 7. Where it cannot be undone, return the results themselves.
+        """
         if instruction.opcode in (Op.SNegate, Op.FNegate):
             return [-result for result in results]
         if not (inverse := _INVERSES.get(instruction.opcode)):
@@ -157,5 +173,6 @@ def _pair_up(values: Iterable[_WantedValue]) -> list[StandIns]:
 
 
 def _either_side_of(threshold: float, floating: bool) -> tuple[float, float]:
+    """Return a value just above a threshold, and one just below."""
     step = max(abs(threshold), 1) * _FLOAT_STEP if floating else 1
     return threshold + step, threshold - step

@@ -1,4 +1,8 @@
-"""What a Tracer recorded in one run."""
+"""Gives names to what a Tracer recorded in one run. `Tracer.read` makes a Trace, and screening and steering read it.
+
+A guard is a check of an index or of a loop's length. It trips when that check fails, which makes the run undefined.
+An overrun is milder: a load out of bounds that robust buffer access keeps safe. guards.py has both.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,6 +26,12 @@ if TYPE_CHECKING:
     from gpuval.instrument.tracer import Tracer
 
 _ENTRY_BLOCK = 0  # its bit of coverage, which every invocation sets
+_MAX_COMPONENTS = 4  # of an operand, that Probes keeps
+# Rough weights for `Trace.cost`: each of these amounts counts as much as one run of a small shader.
+_ITERATIONS_PER_RUN = 20_000
+_LANES_PER_RUN = 4096
+_BYTES_PER_RUN = 1 << 18
+_SERIAL_RUN_COST = 8  # in place of 1, for a launch whose invocations take turns
 
 
 class Trace(Struct, frozen=True, eq=False, dict=True):
@@ -33,7 +43,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def bits(self) -> Array:
-        """The coverage, by lane and bit."""
+        """The coverage, by lane and bit. `tracer.bit_at` says which bit stands for an instruction."""
         words = np.ascontiguousarray(self.records[:, self.tracer.coverage.columns])
         return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
 
@@ -53,9 +63,10 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
         return next(iter(self.faults(self.tracer.tripped_word)), None)
 
     def faults(self, word: int, rows: Array | slice = slice(None)) -> list[Fault]:
-        """Return the guards' faults that one column of the records names, in the order of the lanes."""
-        numbers = self.records[rows, word]
-        return [self.tracer.guards.faults[number - 1] for number in dict.fromkeys(numbers[numbers > 0].tolist())]
+        """Return the distinct faults in the column `tracer.tripped_word` or `overran_word`, in the order of lanes."""
+        numbers = self.records[rows, word]  # 0 for none, and else 1 + an index into the guards' faults
+        distinct = dict.fromkeys(numbers[numbers > 0].tolist())
+        return [self.tracer.guards.faults[number - 1] for number in distinct]
 
     @property
     def uneven_barrier(self) -> Fault | None:
@@ -64,8 +75,10 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
 
     def faults_in_logs(self) -> LoggedFaults:
         """Return the first fault of each kind that any access log shows."""
-        by_kind = zip(*(log.faults() for log in self.logs), strict=True)
-        return LoggedFaults(*(next(filter(None, found), None) for found in by_kind))
+        found = LoggedFaults()
+        for log in self.logs:
+            found = LoggedFaults(*(earlier or later for earlier, later in zip(found, log.faults(), strict=True)))
+        return found
 
     @cached_property
     def writers(self) -> Array:
@@ -85,6 +98,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def subgroup_size(self) -> int:
+        """The size of the device's subgroups, or 0 if the module has no use for them."""
         return int(self.records[:, self.tracer.subgroup.size.column].max())
 
     @property
@@ -94,7 +108,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def overruns(self) -> int:
-        """The number of lanes that went out of bounds."""
+        """The number of records in which a guard tripped or a read overran its buffer."""
         return int(self.out_of_bounds.sum())
 
     @property
@@ -111,26 +125,34 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
     def cost(self) -> float:
         """The work of this run, in runs of a small shader. It holds no time, so it is the same on every machine."""
         launch = self.tracer.launch
-        fixed = 8 if launch.serial else 1
-        return fixed + self.iterations / 20_000 + launch.lanes / 4096 + launch.total_bytes / (1 << 18)
+        submitting = _SERIAL_RUN_COST if launch.serial else 1
+        looping = self.iterations / _ITERATIONS_PER_RUN
+        invoking = launch.lanes / _LANES_PER_RUN
+        copying = launch.total_bytes / _BYTES_PER_RUN
+        return submitting + looping + invoking + copying
 
     def operands(self, focus: Instruction) -> tuple[Array, Array, Array]:
-        """Return the lanes that reached the instruction in focus, and each of its two sides by lane and component."""
+        """Return the lanes that reached an instruction, and its left and right operands by lane and component.
+
+        It must have been the run's `Controls.focus`. If it has only one operand, the right one is all zeros.
+        """
         flow, probes = self.tracer.flow, self.tracer.probes
         operand_type = flow.ctx.type_of(sides_of(focus)[0])
         scalar = flow.ctx.types.scalar(operand_type.id)
+        # A lane clears its focus word once it has kept the operands. One that never ran has zeros too.
         cleared_focus = self.records[:, probes.focus.column] == 0
         lanes = np.flatnonzero((cleared_focus & self.bits[:, _ENTRY_BLOCK])[:OWN_ROWS])
-        components = min(operand_type.count or 1, 4)
+        components = min(operand_type.count or 1, _MAX_COMPONENTS)
         sides = np.zeros((2, len(lanes), components), np.uint64)
         for side, operand in enumerate(sides_of(focus)):
-            if (bits := read_constant_bits(flow, operand)) is not None:
-                sides[side] = bits[:4]
+            if (bits := read_constant_bits(flow, operand)) is not None:  # the shader does not record a constant
+                sides[side] = bits[:_MAX_COMPONENTS]
                 continue
             for component in range(components):
-                for half in range(2 if scalar.width == 64 else 1):
+                for half in range(2 if scalar.width == 64 else 1):  # the low word, and then the high one
                     word = self.records[lanes, probes.operand_words[side, component, half].column]
                     sides[side, :, component] |= word.astype(np.uint64) << np.uint64(32 * half)
+        # Cut the bits to the scalar's size, and read them as its type.
         size = scalar.width // 8
         left, right = sides.astype(f"<u{size}").view(f"<{_choose_numpy_kind(focus, scalar)}{size}")
         return lanes, left, right
@@ -140,6 +162,7 @@ def _choose_numpy_kind(instruction: Instruction, scalar: Type) -> str:
     """Return "f", "i" or "u" for how an instruction reads operands of this type. A compare may overrule their sign."""
     if scalar.opcode == Op.TypeFloat:
         return "f"
+    # The family is the letter in the opcode's name: S for OpSLessThan, U for OpULessThan, and I for OpIEqual.
     family = COMPARES[instruction.opcode].family if instruction.opcode in COMPARES else "I"
     signed = scalar.signed if family == "I" else family == "S"
     return "i" if signed else "u"

@@ -1,4 +1,9 @@
-"""Assembles the instrumented copy that screens and steers inputs. No verdict rests on its outputs."""
+"""Assembles the Tracer: the instrumented copy that screens and steers inputs. No verdict rests on its outputs.
+
+DefinednessCheck runs it. For each run, `Tracer.control` packs some Controls into the control buffer, and `Tracer.read`
+unpacks what comes back into a Trace. That has a record for each lane, which is a row with a column for each counter,
+and the two access logs, in which the host looks for races. docs/instruments.md says how instruments work.
+"""
 
 from collections.abc import Collection, Hashable, Mapping
 from copy import copy as shallow_copy
@@ -36,30 +41,31 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
-_FIRST_DEPTH = 4  # of each access log
+_FIRST_DEPTH = 4  # the entries that each invocation has in an access log, until a run needs more
 
 
 class Controls(NamedTuple):
     """What the host asks of a Tracer in one run. Each field but `logging` is the key of an instrument's parameter."""
 
-    focus: int = 0  # the number of the compare whose operands are kept
-    strict_causes: int = 0  # how many causes of undefined values give a stand-in
+    focus: int = 0  # for Probes: the number of the compare whose operands are kept
+    # For UndefinedValues: how many of its causes, from the first on, give the stand-ins under each kind of condition.
+    strict_causes: int = 0
     loose_causes: int = 0
     float_stand_in: float = 0.0
     integer_stand_in: int = 0
-    flip: int = 0
-    order: int = 0
-    suspect: int = 0
+    flip: int = 0  # for Flips: one of its FLIPS, which force the compares near zero; 0 leaves them alone
+    order: int = 0  # for Reordering: one of its ORDERS; 0 leaves each invocation its own ids
+    suspect: int = 0  # for Suspects: the number of the site whose values give way to the stand-ins
     logging: bool = False  # whether the access logs get room
-    scatter: int = 0  # the seed from which unset values are drawn, in place of the stand-ins
-    stores_nan: bool = False  # in a normalised image too, and no mark in its place
+    scatter: int = 0  # for Scatter: the seed from which unset values are drawn, in place of the stand-ins
+    stores_nan: bool = False  # for StoredNan: store a NaN as it is, and not NAN_MARK in its place
 
 
 class CopyHistory(Struct):
     """How drivers have fared with one instrumented copy, on any launch."""
 
-    has_run: bool = False
-    too_heavy: bool = False
+    has_run: bool = False  # a run of it, or of its light version, has ended
+    too_heavy: bool = False  # a driver failed on it, and then got through its light version
 
 
 class UndefinedChecks(NamedTuple):
@@ -84,12 +90,17 @@ class Tracer(InstrumentedCopy):
         aimed_at: Collection[Instruction] = (),
         light: bool = False,
     ) -> None:
-        """`watched`, `steering` and `aimed_at` are for Probes, and `suspects` is for Suspects.
+        """Build the copy.
 
-        A `light` one looks for neither races nor undefined operations. Its records have the same columns.
+        `watched` has the rewritten compares whose outcomes are recorded: the epsilon of each, by its origin.
+        With `steering`, the host can ask for the operands of any compare, and of the instructions in `aimed_at`.
+        `suspects` has the number of the site that an instruction belongs to, by its origin, for finding which to blame.
+        A `light` copy looks for neither races nor undefined operations. It is for a driver that fails on the full one,
+        and its records have the same columns.
         """
         super().__init__(flow, launch)
         self.aimed_at, self.light, self.history = aimed_at, light, CopyHistory()
+        # The light version is built on first use, and once for all the Tracers that `on` makes of this one.
         self._make_lighter = cache(partial(Tracer, flow, launch, watched, steering, suspects, aimed_at, light=True))
         self.coverage = BlockCoverage(self)
         self.bit_at = self.coverage.bit_at
@@ -101,17 +112,21 @@ class Tracer(InstrumentedCopy):
         self.suspects = Suspects(self, self.undefined_values, suspects or {})
         self.stored_nan = StoredNan(self)
         self.barriers = Barriers(self)
-        self.logs = [AccessLog(self, self.barriers, of_workgroup) for of_workgroup in (False, True)]
-        self.workgroup_fill = WorkgroupFill(self, self.undefined_values, self.logs[1])
+        resource_log = AccessLog(self, self.barriers, of_workgroup=False)
+        workgroup_log = AccessLog(self, self.barriers, of_workgroup=True)
+        self.logs = [resource_log, workgroup_log]
+        self.workgroup_fill = WorkgroupFill(self, self.undefined_values, workgroup_log)
         self.depths = [_FIRST_DEPTH] * len(self.logs)  # of each log; they grow to what the shader needs
         self._record_what_the_host_reads()
         self.build(self.list_instruments())
 
     def make_checks(self) -> UndefinedChecks:
+        """Make the instruments for undefined behaviour. RiskTracer overrides this."""
         values, guards = UndefinedValues(self), Guards(self)
         return UndefinedChecks(values, guards, OutsideReads(self, guards, values), Domains(self, values))
 
     def make_subgroup_check(self) -> Instrument:
+        """Make the instrument for subgroup operations. SubgroupTracer overrides this."""
         return AbsentLanes(self, self.subgroup, self.undefined_values)
 
     def list_instruments(self) -> list[Instrument]:
@@ -122,12 +137,16 @@ class Tracer(InstrumentedCopy):
         if not self.light:
             instruments += [self._checks.domains, Divergence(self, values), self.make_subgroup_check()]
         instruments += [self.suspects, self.stored_nan, self.barriers]
-        if not (self.light or self.launch.serial):
+        if not (self.light or self.launch.serial):  # invocations that take turns cannot race
             instruments += [*self.logs, self.workgroup_fill]
         return instruments
 
     def _record_what_the_host_reads(self) -> None:
-        """Add to the records those private words that other copies keep to themselves."""
+        """Give a column of the records to each word of the guards, barriers and logs that the host reads.
+
+        Those instruments do not do so themselves, as other copies use them too, and each column costs a store.
+        The attributes that end in `_word` are column numbers.
+        """
         record = self.control_block.record
         self.met_word = self.undefined_values.met.column
         self.tripped_word = record(self.guards.tripped, Merge.MAX)
@@ -168,7 +187,10 @@ class Tracer(InstrumentedCopy):
         return self.light or any(log.unfollowed for log in self.logs)
 
     def by_lane(self, by_row: Array) -> Array:
-        """Expand an array with an element for each record to one for each lane."""
+        """Expand an array with an element for each record to one for each lane.
+
+        The first OWN_ROWS lanes have a record each, and further lanes share the other records in rotation.
+        """
         if self.rows == self.launch.lanes:
             return by_row
         return np.concatenate([by_row[:OWN_ROWS], np.resize(by_row[OWN_ROWS:], self.launch.lanes - OWN_ROWS)])
@@ -178,6 +200,7 @@ class Tracer(InstrumentedCopy):
         return {key: value for key, value in controls._asdict().items() if key in self.control_block.parameters}
 
     def make_rooms(self, logging: bool) -> dict[InvocationLog, LogRoom]:
+        """Return the space that each access log gets in the control buffer, which is none unless `logging`."""
         if not logging:
             return {}
         depths = zip(self.logs, self.depths, strict=True)
@@ -192,7 +215,11 @@ class Tracer(InstrumentedCopy):
         control = data.pop(CONTROL)
         # The log of a step that runs again would show races between its runs.
         first_run = self.unpack_control(data.pop(FIRST_CONTROL, control))
-        logs = [LoggedAccesses(log, entries) for log in self.logs if len(entries := first_run.entries(log.entries))]
+        logs = []
+        for log in self.logs:
+            entries = first_run.entries(log.entries)
+            if len(entries):  # the log had room
+                logs.append(LoggedAccesses(log, entries))
         return Trace(self, self.unpack_control(control).records, logs)
 
     def deepen_logs(self, trace: Trace) -> bool:
@@ -201,5 +228,5 @@ class Tracer(InstrumentedCopy):
         for index, log in enumerate(self.logs):
             needed = int(trace.records[:, log.entries.count.column].max()) if log.has_memory else 0
             if needed >= self.depths[index]:
-                self.depths[index] = needed + needed // 4 + 1
+                self.depths[index] = needed + needed // 4 + 1  # with a quarter to spare for the next input
         return self.make_rooms(logging=True) != before

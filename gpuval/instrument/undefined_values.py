@@ -21,7 +21,9 @@ from gpuval.spirv.ir.module import Block, Instruction
 from gpuval.spirv.ir.types import Type
 
 _MAX_STAND_IN_ELEMENTS = 1024
-STRICT, LOOSE, UNSET = 1, 2, 4  # the bits of `UndefinedValues.met`
+# The kinds of undefined value, as bits of `UndefinedValues.met`: a result under a strict or a loose Condition, and
+# memory that is read before it is set.
+STRICT, LOOSE, UNSET = 1, 2, 4
 _ARITHMETIC_CAPABILITIES = {
     (Op.TypeFloat, 16): Capability.Float16,
     (Op.TypeInt, 16): Capability.Int16,
@@ -72,11 +74,11 @@ class UndefinedValues:
 
     @cached_property
     def _telling_for_unset(self) -> list[StandIns]:
-        return self.thresholds.stand_ins(self.unset_at, True)
+        return self.thresholds.stand_ins(self.unset_at, unset=True)
 
     @cached_property
     def _telling_for_computed(self) -> list[StandIns]:
-        return self.thresholds.stand_ins(self._replaced, False)
+        return self.thresholds.stand_ins(self._replaced, unset=False)
 
     def telling_stand_ins(self, kinds: int) -> list[StandIns]:
         """Return stand-ins that change the outcome of the compares which undefined values of these kinds reach."""

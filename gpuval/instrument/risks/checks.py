@@ -1,4 +1,12 @@
-"""The instruments for undefined behaviour, changed to note where each condition holds and to spoil one at a time."""
+"""Changes the Tracer's instruments for undefined behaviour into those that `audit` needs.
+
+A check only asks whether an output is undefined, but an audit must say which place makes it so. Each such place is a
+Risk. It has a bit of coverage, which an invocation sets where the result is undefined, and a number. The host selects
+one risk by that number, and only its result then takes the host's stand-in, which shows the outputs that it reaches.
+
+The application chooses how large buffers and images are. So an access past the far end is a risk only if it is
+measured: if it depends on the shader's own query of that size. One below index 0 always is.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -31,7 +39,7 @@ class Risk:
 
     at: Instruction
     what: str
-    number: int = 0  # by which the host has its value spoilt; 0 where it gives no value
+    number: int = 0  # by which the host selects it; 0 where it has no result, as a store has none
     bit: int | None = None  # set by each invocation in which it is undefined; None for memory that may be unset
     indices: tuple[int, ...] = ()  # of an access out of bounds
 
@@ -46,40 +54,50 @@ class RiskValues(UndefinedValues):
         super().__init__(copy)
         self.risks: list[Risk] = []
         self._coverage = coverage
-        self._latest_is_named: Value | None = None  # for the risk whose result is being replaced
+        self._latest_is_selected: Value | None = None  # for the risk whose result is being replaced
 
-    def _is_named(self, number: int) -> Value:
+    def _is_selected(self, number: int) -> Value:
         return self.strict_causes.load().equals(number)
 
     def name_variable(self, variable: Instruction) -> str:
+        """Return a variable's name, or "a variable" where its id would tell the shader's author nothing."""
         is_output = self.flow.ctx.types[variable.type].storage == StorageClass.Output
         return super().name_variable(variable) if is_output or self.flow.ctx.name(variable.id) else "a variable"
 
     def is_in_use(self, cause: int, kind: int) -> Value:
+        """Emit true: every undefined result is replaced, and `choose_word` decides by what."""
         return self.emit.constant(self.emit.boolean, True)
 
     def draw_unset_values(self) -> None:
         """Emit nothing, as no unset value is drawn at random here."""
 
     def choose_word(self, is_float: bool, in_use: Value | None) -> Value:
-        is_named = in_use or self._latest_is_named
-        assert is_named
+        """Emit the host's stand-in if this risk is selected, and else a harmless value.
+
+        An unset value brings that test as `in_use`. For a result, `replace` has just emitted it.
+        """
+        is_selected = in_use or self._latest_is_selected
+        assert is_selected
         harmless = _HARMLESS_FLOAT if is_float else _HARMLESS_INTEGER
-        return self.emit.select(is_named, self.load_host_word(is_float), harmless)
+        return self.emit.select(is_selected, self.load_host_word(is_float), harmless)
 
     def add_unset_cause(self, what: str, used_at: Instruction) -> Value:
-        self.risks.append(Risk(used_at, what, len(self.risks) + 1))
-        return self._is_named(len(self.risks)) | self._is_named(ALL_UNSET)
+        """Add the risk of an unset value, and emit the test of whether it is selected."""
+        number = len(self.risks) + 1
+        self.risks.append(Risk(used_at, what, number))
+        return self._is_selected(number) | self._is_selected(ALL_UNSET)
 
     def replace(self, visit: Visit, what: str, condition: Condition, indices: tuple[int, ...] = ()) -> None:
+        """Add the risk of a result that is undefined where the condition holds, and replace the result there."""
         holds = either(*(self.emit.any(each) for each in (condition.strict, condition.loose) if each))
-        self.risks.append(Risk(visit.original, what, len(self.risks) + 1, self._coverage.mark(holds), indices))
-        self._latest_is_named = self._is_named(len(self.risks))
-        super().replace(visit, what, condition)
+        number = len(self.risks) + 1
+        self.risks.append(Risk(visit.original, what, number, bit=self._coverage.mark(holds), indices=indices))
+        self._latest_is_selected = self._is_selected(number)
+        super().replace(visit, what, condition)  # this calls `choose_word`
 
     def add_risk_without_value(self, at: Instruction, what: str, condition: Value, indices: tuple[int, ...]) -> None:
         """Add a risk that is undefined as a whole, as a store out of bounds is, and so has no value to spoil."""
-        self.risks.append(Risk(at, what, 0, self._coverage.mark(condition), indices))
+        self.risks.append(Risk(at, what, number=0, bit=self._coverage.mark(condition), indices=indices))
 
 
 class RiskDomains(Domains):
@@ -95,10 +113,7 @@ class RiskDomains(Domains):
 
 
 class RiskGuards(Guards):
-    """Guards that make a risk of each index.
-
-    The application sizes buffers, so their far end counts only where the shader has asked for it.
-    """
+    """Guards that make a risk of each index, and trip only for a loop that does not end."""
 
     def __init__(self, copy: InstrumentedCopy, values: RiskValues) -> None:
         super().__init__(copy)
@@ -134,6 +149,7 @@ class RiskReads(OutsideReads):
     undefined_values: RiskValues
 
     def before(self, visit: Visit) -> None:
+        """Wrap a sample's number around to the samples that the generated image has, which are a power of two."""
         if visit.opcode in TEXEL_READS and (position := find_image_operands(visit.original).get(ImageOperands.Sample)):
             visit.set_operand(position, visit.operand(position) & (self.copy.launch.samples - 1))
 
@@ -144,15 +160,20 @@ class RiskReads(OutsideReads):
             self.undefined_values.replace(visit, _OUT_OF_BOUNDS, Condition(check.outside), check.indices)
 
     def _replace_texel(self, read: Visit) -> None:
-        """Give a read beyond an end that does not count a harmless value, and not the zero that a driver gives."""
+        """Make a risk of a read outside an image.
+
+        A read past the far end that is not measured is no risk. It gets a harmless value, since the zero that a driver
+        gives could make a later operation undefined.
+        """
         if not (outside := self.check_texel(read)):
             return
         emit, values = self.emit, self.undefined_values
         _image, coordinate, *_ = read.operands
-        counts = outside if read.original in self.guards.measured else outside & _is_negative(coordinate)
-        values.replace(read, "a read outside an image", Condition(counts))
+        is_risk = outside if read.original in self.guards.measured else outside & _is_negative(coordinate)
+        values.replace(read, "a read outside an image", Condition(is_risk))
         harmless = values.make_stand_in(read.result.type, in_use=emit.constant(emit.boolean, False))
-        read.replace_result(emit.select(outside ^ counts, harmless, read.result))
+        is_outside_but_no_risk = outside ^ is_risk
+        read.replace_result(emit.select(is_outside_but_no_risk, harmless, read.result))
 
 
 def _is_negative(index: Value) -> Value:

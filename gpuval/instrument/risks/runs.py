@@ -1,4 +1,9 @@
-"""Runs the copies of `audit`."""
+"""Runs the instrumented copies of `audit` on a device.
+
+RiskRunner runs one as it is. SubgroupRunner emulates subgroups of another size, in rounds: the shader logs the operands
+of its subgroup operations, and the host works out their results, the answers, for the shader to read in the next round.
+Each round gets at least one more operation right. subgroup_log.py has the layout of the log.
+"""
 
 from math import prod
 
@@ -16,7 +21,9 @@ from gpuval.instrument.tracer import Controls
 from gpuval.spirv.ir.module import Instruction
 
 _MAX_ROUNDS = 300
-_MAX_ENTRIES = 1 << 17
+_MAX_ENTRIES = 1 << 17  # of the log, over all invocations
+_MAX_GROWTH = 8  # the factor by which the log may get deeper in one step
+_ALL_BUT_LOWEST_BIT = 0xFFFF_FFFE
 
 
 class RiskRunner:
@@ -49,10 +56,11 @@ class SubgroupRunner(RiskRunner):
     def __init__(self, tracer: SubgroupTracer, run: Run, size: int) -> None:
         super().__init__(tracer, run)
         self.size = size
-        self.flipped: tuple[Instruction, int] | None = None  # a ballot, and a word of it that is to be wrong
+        self.flipped: tuple[Instruction, int] | None = None  # a ballot, and a word of its result to invert
         self._answers: Array = np.zeros((tracer.launch.lanes, 1, ENTRY), "<u4")  # by invocation, entry and word
 
     def run(self, inputs: Inputs, controls: Controls) -> tuple[Trace, JobData]:
+        """Run rounds until the answers stay the same and the log has held every operation."""
         tracer, log = self.tracer, self.tracer.subgroups.entries
         for _ in range(_MAX_ROUNDS):
             data = self._run_job(inputs, tracer.control_with_answers(controls, self.size, self._answers))
@@ -73,7 +81,8 @@ class SubgroupRunner(RiskRunner):
         most = _MAX_ENTRIES // lanes
         if depth >= most:
             raise UnsupportedError(f"an invocation runs over {most:,} subgroup operations, too many to emulate")
-        self._answers = np.pad(self._answers, ((0, 0), (0, min(needed, 8 * depth, most) - depth), (0, 0)))
+        added = min(needed, _MAX_GROWTH * depth, most) - depth
+        self._answers = np.concatenate([self._answers, np.zeros((lanes, added, ENTRY), "<u4")], axis=1)
 
     def _answer(self, log: Array) -> Array:
         """Return the entries for the next run, with the results of the operations in this one's log."""
@@ -83,5 +92,5 @@ class SubgroupRunner(RiskRunner):
         if self.flipped:
             ballot, word = self.flipped
             number = [site.at for site in sites].index(ballot) + 1
-            answers[answers[..., ANSWER + SITE] == number, RESULT + word] ^= 0xFFFF_FFFE
+            answers[answers[..., ANSWER + SITE] == number, RESULT + word] ^= _ALL_BUT_LOWEST_BIT
         return answers

@@ -1,4 +1,9 @@
-"""Works out the results of subgroup operations from a log of their operands, at any size."""
+"""Works out the results of subgroup operations from a log of their operands, at any size.
+
+SubgroupRunner calls `answer_operations` after each run; subgroup_log.py has the layout of an entry. Here a site is one
+subgroup instruction, a lane is a place in a subgroup, and an execution is one subgroup running one site once.
+All executions of a site are worked out together, in arrays that are indexed by execution, lane and word.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,14 +34,15 @@ def answer_operations(log: Array, sites: Sequence[SubgroupSite], size: int, grou
     invocations, entries = np.nonzero(log[..., SITE])
     logged = log[invocations, entries]
     groups, places = np.divmod(invocations, group_size)
-    subgroups, lanes = groups * group_size + places // size, places % size
+    subgroups = groups * group_size + places // size  # a distinct number for each, with gaps
+    lanes = places % size
     answers = np.zeros_like(logged)
     answers[:, ANSWER + SITE], answers[:, ANSWER + CONTEXT] = logged[:, SITE], logged[:, CONTEXT]
     for number in np.unique(logged[:, SITE]).tolist():
         rows = np.flatnonzero(logged[:, SITE] == number)
         # The lanes of one subgroup that reach a site in the same context execute it together.
         _, executions = np.unique(subgroups[rows] << 32 | logged[rows, CONTEXT], return_inverse=True)
-        table = np.zeros((executions.max() + 1, size, ANSWER), "<u4")
+        table = np.zeros((executions.max() + 1, size, ANSWER), "<u4")  # the shader's half is the words before ANSWER
         table[executions, lanes[rows]] = logged[rows, :ANSWER]
         with np.errstate(all="ignore"):
             results, undefined = _execute(sites[number - 1], table)
@@ -52,17 +58,22 @@ def _execute(site: SubgroupSite, table: Array) -> tuple[Array, Mask]:
 
     `table` has the shader's half of each entry by execution and lane, and zeros for a lane that is not active.
     """
-    active, lane_operand = table[..., SITE] > 0, table[..., LANE].astype(np.int64)
-    operand, size = np.ascontiguousarray(table[..., OPERAND:]), table.shape[1]
-    lane, first_active = np.broadcast_to(np.arange(size), active.shape), active.argmax(axis=1)[:, None]
-    cluster, undefined = site.cluster or size, np.zeros(active.shape, np.bool_)
+    size = table.shape[1]
+    active = table[..., SITE] > 0
+    operand = np.ascontiguousarray(table[..., OPERAND:])  # the value, as four words
+    lane_operand = table[..., LANE].astype(np.int64)  # a shuffle's id, mask or delta, or a ballot's bit index
+    lane = np.broadcast_to(np.arange(size), active.shape)
+    first_active = active.argmax(axis=1)[:, None]
+    cluster = site.cluster or size
+    undefined = np.zeros(active.shape, np.bool_)
     if cluster > size:
         return operand, np.ones(active.shape, np.bool_)
     if site.opcode in _FUNCTIONS:
         return _reduce_or_scan(site, operand.view(site.dtype), active, cluster).view("<u4"), undefined
     if (source := _find_source_lanes(site.opcode, lane, lane_operand, first_active, cluster)) is not None:
         execution, inside = np.arange(len(table))[:, None], source.clip(0, size - 1)
-        return operand[execution, inside], (source != inside) | ~active[execution, inside]
+        source_is_absent = (source != inside) | ~active[execution, inside]
+        return operand[execution, inside], source_is_absent
     results = np.zeros_like(operand)
     if site.opcode == Op.GroupNonUniformBallot:
         votes = np.pad(operand[..., 0] > 0, ((0, 0), (0, _BALLOT_BITS - size)))
@@ -120,6 +131,7 @@ def _inspect_ballots(site: SubgroupSite, ballots: Array, lane: Array, lane_opera
     """Return the result of an operation on the bits of each lane's own ballot, and whether it is undefined."""
     size = ballots.shape[2]
     if site.opcode == Op.GroupNonUniformBallotBitCount:
+        # Each lane counts the bits below `end`.
         end = {_INCLUSIVE: lane + 1, _EXCLUSIVE: lane}.get(site.scan, np.full_like(lane, size))
         return (ballots * (np.arange(size) < end[..., None])).sum(axis=2), np.zeros(lane.shape, np.bool_)
     is_empty = ballots.sum(axis=2) == 0

@@ -11,7 +11,7 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.subgroups import ABSENT_LANE, SHUFFLES, find_subgroup_barriers
+from gpuval.instrument.subgroups import ABSENT_LANE, MAX_SUBGROUP, SHUFFLES, find_subgroup_barriers
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
@@ -22,10 +22,16 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.ir.types import Type
 
-# The words of an entry. The shader writes one half and the host the other. Each starts with a site and a context.
-SITE, CONTEXT, LANE, OPERAND = 0, 1, 2, 3
-ANSWER, ABSENT, RESULT = 7, 9, 10
-ENTRY = 14
+# The words of an entry. The shader writes the first half:
+SITE = 0  # 1 + the operation's index in `SubgroupLog.sites`
+CONTEXT = 1  # see SubgroupLog
+LANE = 2  # a shuffle's id, mask or delta, or a ballot's bit index
+OPERAND = 3  # four words
+# The host writes the second half:
+ANSWER = 7  # two words: the SITE and the CONTEXT that it answers
+ABSENT = 9  # whether the result is undefined
+RESULT = 10  # four words
+ENTRY = 14  # the words in all
 
 SIZE_BUILTINS = (BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.SubgroupId)
 MASK_BUILTINS = (
@@ -93,7 +99,8 @@ class SubgroupLog(Instrument):
         self.entries = self.control.log(ENTRY, by_workgroup=True)
         self.control.record(self.entries.count, Merge.MAX)
         self._size = self.control.parameter("subgroup_size")
-        self._context, self._absent = PrivateWord(emit), PrivateWord(emit)
+        self._context = PrivateWord(emit)
+        self._absent = PrivateWord(emit)  # the ABSENT word of the latest answer
         self._uvec4 = emit.vector(emit.uint, 4)
         self._exchange = emit.declare_function(emit.uint, emit.uint, self._uvec4, returns=self._uvec4)
         self._define_exchange()
@@ -107,6 +114,7 @@ class SubgroupLog(Instrument):
         self._loop_shares = {
             each.operand_ids()[0]: PrivateWord(emit) for each in flow.code if each.opcode == Op.LoopMerge
         }
+        # An emulated subgroup may be larger than the device's, so its barriers become the workgroup's where they can.
         self._widened_barriers = {each for each in find_subgroup_barriers(flow) if is_reached_by_all(flow, each)}
 
     # The context
@@ -122,6 +130,7 @@ class SubgroupLog(Instrument):
                 share.store(0)
 
     def begin_block(self, block: Block) -> None:
+        """Add to the context at each iteration, and take it all off after the loop, where invocations meet again."""
         if share := self._loop_shares.get(block.id):  # a loop ends here
             self._context.store(self._context.load() - share.load())
             share.store(0)
@@ -239,7 +248,9 @@ class SubgroupLog(Instrument):
         if interface.entry.has_workgroups:
             place %= group_size
         lane = place % size
-        below, through, every = self._emit_low_bits(lane), self._emit_low_bits(lane + 1), self._emit_low_bits(size)
+        below = self._emit_low_bits(lane)  # the lanes below this one
+        through = self._emit_low_bits(lane + 1)  # those, and this one
+        every = self._emit_low_bits(size)
         values = {
             BuiltIn.SubgroupSize: size,
             BuiltIn.NumSubgroups: (size + (group_size - 1)) // size,
@@ -257,13 +268,14 @@ class SubgroupLog(Instrument):
     def _emit_low_bits(self, count: Value) -> Value:
         """Emit a ballot in which so many of the lowest bits are set."""
         emit, words = self.emit, []
-        for first in range(0, 128, 32):
+        for first in range(0, MAX_SUBGROUP, 32):
             in_this_word = emit.glsl(Glsl.UClamp, count, first, first + 32) - first
             words.append(emit(Op.BitFieldInsert, emit.word(0), 0xFFFF_FFFF, 0, in_this_word))
         return emit.join(words)
 
 
 def _hash_id(id: int) -> int:
+    """Return a well-mixed word for an id, so that different sums of such words are unlikely to be equal."""
     return pow(0x9E3779B1, id, 1 << 32)
 
 

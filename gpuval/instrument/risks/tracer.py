@@ -14,7 +14,7 @@ class RiskTracer(Tracer):
     """A Tracer that notes which risks each invocation meets. `Controls.strict_causes` names the one to spoil."""
 
     def __init__(self, flow: Flow, launch: Launch) -> None:
-        super().__init__(flow, launch, {}, steering=False)
+        super().__init__(flow, launch, watched={}, steering=False)
 
     def make_checks(self) -> UndefinedChecks:
         values = RiskValues(self, self.coverage)
@@ -33,7 +33,6 @@ class SubgroupTracer(RiskTracer):
     def control_with_answers(self, controls: Controls, size: int, answers: Array) -> bytes:
         """Return the control buffer of one run with subgroups of this size. `answers` is what their log starts with."""
         lanes, depth, _ = answers.shape
-        rooms = self.make_rooms(controls.logging) | {
-            self.subgroups.entries: LogRoom(depth, lanes, 0, answers.tobytes())
-        }
+        rooms = self.make_rooms(controls.logging)
+        rooms[self.subgroups.entries] = LogRoom(depth, lanes, contents=answers.tobytes())
         return self.pack_control(self.choose_parameters(controls) | {"subgroup_size": size}, rooms)
