@@ -1,7 +1,11 @@
 """Finds the changes that running cannot show: a guarantee that was weakened, and outputs that are not captured.
 
-One device may honour a guarantee that nobody asked for, so these are read from the modules. Any decoration, mode or
-built-in that is not known here counts when it changes.
+A rewrite that drops `coherent` or `precise` may give the right results on this device and wrong ones on the next. So
+the engine calls `weakened_guarantees`, which reads such changes from the two modules and makes a doubt of each.
+
+A trait is a decoration, an execution mode, or a memory scope or semantic: see traits.py. A change to one counts unless
+the tables below say that it is tested or harmless, so one that gpuval has never heard of counts too.
+Each `_check` function yields a phrase for each change that it finds, `old` being the original and `new` the rewrite.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -28,7 +32,7 @@ from gpuval.pairs.traits import (
     traits_of,
     variable_name,
 )
-from gpuval.pairs.unknown_effects import changes_near_unknown_effects
+from gpuval.pairs.unknown_effects import changes_affecting_unknown_effects
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
 from gpuval.spirv.enums import BuiltIn, StorageClass
@@ -54,7 +58,7 @@ _GUARANTEES = {
     *("SignedZeroInfNanPreserve", "MaximallyReconvergesKHR", "SubgroupUniformControlFlowKHR"),
 }
 # What the driver may take advantage of, so that dropping one does no harm.
-_LIBERTIES = {
+_PERMISSIONS = {
     *("RelaxedPrecision", "Restrict", "RestrictPointer", "NonWritable", "NonReadable"),
     *("NoSignedWrap", "NoUnsignedWrap", "Uniform", "UniformId", "Alignment"),
 }
@@ -89,24 +93,24 @@ def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False)
     old, new = pair.original.flow, pair.rewrite.flow
     tested_here = ["RelaxedPrecision"] if relaxes else []
     dropped = dropped_constants(old, new, pair.modules.rewrite.baked, surely=False)
-    in_any_state = [
+    never_shown = [
         *_check_variables(old, new, tested_here),
         *_check_vertex_outputs(old, new, tested_here),
         *_check_code(pair, tested_here),
         *_check_descriptors(old, new),
-        *islice(_check_barriers(old, new), 1),
+        *islice(_check_barriers(old, new), 1),  # one changed barrier gives many phrases, and the first is enough
         *(f"the specialisation constant {constant.name} was dropped" for constant in dropped),
-        *changes_near_unknown_effects(pair),
+        *changes_affecting_unknown_effects(pair),
     ]
-    # Each change, with the state that would show it, if there is one.
-    changes = dict(_check_modes(old, new)) | dict.fromkeys(in_any_state) | dict(_check_builtins(old, new))
-    changes = {f"{text}, which these runs cannot test": state for text, state in changes.items()}
+    changes = [*_check_modes(old, new), *((phrase, None) for phrase in never_shown), *_check_builtins(old, new)]
+    # By the text of each doubt: the pipeline state in which a run would settle it, if there is one.
+    states = {f"{phrase}, which these runs cannot test": state for phrase, state in changes}
     if pair.entry.stage == "fragment":
-        for (kind, number, _), name in outputs_reached(pair):
-            if kind == "builtin" and number != BuiltIn.FragDepth:
-                changes[not_captured(name)] = STATE_OF_BUILTIN.get(number)
+        for (kind, builtin, _), name in outputs_reached(pair):
+            if kind == "builtin" and builtin != BuiltIn.FragDepth:
+                states[not_captured(name)] = STATE_OF_BUILTIN.get(builtin)
     return [
-        Wanted(entry, state, text) if state else Doubt(DoubtKind.UNOBSERVABLE, text) for text, state in changes.items()
+        Wanted(entry, state, text) if state else Doubt(DoubtKind.UNOBSERVABLE, text) for text, state in states.items()
     ]
 
 
@@ -119,8 +123,8 @@ def outputs_reached(pair: EntryPointPair) -> Iterator[tuple[Place, str]]:
     """Yield each output that changed code can reach, in either module, with its name."""
     for flow, changed in pair.changed_code():
         affected = flow.graph.forward_slice(changed)
-        for place, name, givers in _outputs(flow):
-            if not affected.isdisjoint(givers):
+        for place, name, producers in _outputs(flow):
+            if not affected.isdisjoint(producers):
                 yield place, name
 
 
@@ -134,18 +138,22 @@ def _outputs(flow: Flow) -> Iterator[tuple[Place, str, list[Instruction]]]:
         return
     for output in vertex_outputs(flow.layout, flow.interface.entry):
         if output.member is None:
-            givers = [ctx.definition(output.variable)]
+            producers = [ctx.definition(output.variable)]
         else:
-            givers = list(_values_stored_in_member(flow, output.variable, output.member))
+            producers = list(_values_stored_in_member(flow, output.variable, output.member))
         if output.scalars:
-            yield next(iter(output.scalars)), output.name, givers
+            first_place = next(iter(output.scalars))
+            yield first_place, output.name, producers
 
 
 def _values_stored_in_member(flow: Flow, block_variable: int, member: int) -> Iterator[Instruction]:
     """Yield what is stored in one member of an output block, by itself or with the whole block."""
     for write in flow.graph.possible_writes:
         root, indices = flow.origin(write.target)
-        if root.id == block_variable and flow.members(root, indices)[:1] in ((), (member,)):
+        if root.id != block_variable:
+            continue
+        members = flow.members(root, indices)  # the outermost first, and none for a store of the whole block
+        if not members or members[0] == member:
             yield from map(flow.ctx.definition, write.stored_ids)
 
 
@@ -156,9 +164,10 @@ def _is_output(flow: Flow, variable: int) -> bool:
 def _describe_weakening(changes: Iterable[_TraitChange], tested_here: Collection[str] = ()) -> Iterator[str]:
     """Yield a phrase for each change that could do harm unseen. This device acts on the traits in `tested_here`."""
     for trait, how in changes:
-        harmless = _LIBERTIES if how == "dropped" else _GUARANTEES
-        if trait.name not in _TESTED and trait.name not in tested_here and trait.name not in harmless:
-            yield f"{trait.name} was {how}"
+        harmless = _PERMISSIONS if how == "dropped" else _GUARANTEES
+        if trait.name in _TESTED or trait.name in tested_here or trait.name in harmless:
+            continue
+        yield f"{trait.name} was {how}"
 
 
 def _changes_between(old: Collection[Trait], new: Collection[Trait]) -> Iterator[_TraitChange]:
@@ -167,6 +176,7 @@ def _changes_between(old: Collection[Trait], new: Collection[Trait]) -> Iterator
 
 
 def _check_modes(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:
+    """Compare the execution modes and the memory model. Each phrase comes with the state that would test it, if any."""
     for change in _changes_between(modes_of(old), modes_of(new)):
         # For a shader that only gives colours, a draw with a depth test shows all that early tests change.
         testable = change.trait.name == "EarlyFragmentTests" and _only_gives_colours(old) and _only_gives_colours(new)
@@ -181,6 +191,7 @@ def _memory_model(flow: Flow) -> list[int]:
 
 
 def _only_gives_colours(flow: Flow) -> bool:
+    """Tell whether a fragment shader neither discards nor writes a resource or a built-in."""
     return not flow.written and flow.opcodes.isdisjoint(ENDS_INVOCATION)
 
 
@@ -212,23 +223,25 @@ def _check_variables(old: Flow, new: Flow, tested_here: Collection[str]) -> Iter
     """Compare the decorations of the interface variables that both modules have, member by member."""
     in_rewrite = interface_variables(new)
     for place, variable in interface_variables(old).items():
-        if place not in in_rewrite or (old.interface.entry.stage == "vertex" and _is_output(old, variable)):
+        is_vertex_output = old.interface.entry.stage == "vertex" and _is_output(old, variable)  # compared elsewhere
+        if is_vertex_output or place not in in_rewrite:
             continue
         before, after = member_traits(old, variable), member_traits(new, in_rewrite[place])
         shared_members = before.keys() & after.keys()
         changes = {change for member in shared_members for change in _changes_between(before[member], after[member])}
-        in_doubt = (change for change in sorted(changes) if not _plainly_holds(new, place, change.trait))
+        in_doubt = (change for change in sorted(changes) if not _is_redundant(new, place, change.trait))
         for text in _describe_weakening(in_doubt, tested_here):
             yield f"on {variable_name(old, variable)}, {text}"
 
 
-def _plainly_holds(flow: Flow, place: Place, trait: Trait) -> bool:
-    """Tell whether the trait is a promise about the shader's own code, which that code keeps."""
+def _is_redundant(flow: Flow, place: Place, trait: Trait) -> bool:
+    """Tell whether a variable's trait makes no difference, as NonWritable on a buffer that the code never writes."""
     if trait.name == "NonWritable":
         return place not in flow.may_write
     if trait.name == "NonReadable":
         return not _may_read(flow, place)
-    return trait.name == "Flat" and place[0] == "builtin"
+    kind, _, _ = place
+    return trait.name == "Flat" and kind == "builtin"
 
 
 def _may_read(flow: Flow, place: Place) -> bool:
@@ -266,35 +279,42 @@ def _changes_in_counts(old: Census, new: Census) -> Iterator[_TraitChange]:
     Removing or repeating code moves the count of those with a trait, or of those without it. Dropping or adding the
     trait moves both, in opposite directions.
     """
-    had = {trait for _, traits in old for trait in traits}
-    has = {trait for _, traits in new for trait in traits}
-    for trait in sorted(had | has):
-        if trait not in had:
+    in_old = {trait for _family, traits in old for trait in traits}
+    in_new = {trait for _family, traits in new for trait in traits}
+    for trait in sorted(in_old | in_new):
+        if trait not in in_old:
             yield _TraitChange(trait, "added")
-        elif trait not in has and trait.name not in _GUARANTEES:
+        elif trait not in in_new and trait.name not in _GUARANTEES:  # a guarantee may have gone with its code
             yield _TraitChange(trait, "dropped")
         for family in {family for family, traits in (*old, *new) if trait in traits}:
-            if family == OTHER and trait.name == "RelaxedPrecision":
+            if family == OTHER and trait.name == "RelaxedPrecision":  # optimisers make and remove such moves freely
                 continue
-            more_with = _count(new, family, trait, True) - _count(old, family, trait, True)
-            more_without = _count(new, family, trait, False) - _count(old, family, trait, False)
-            if more_with > 0 > more_without:
+            before, after = _count(old, family, trait), _count(new, family, trait)
+            if after.having > before.having and after.lacking < before.lacking:
                 yield _TraitChange(trait, "added")
-            elif more_with < 0 < more_without:
+            elif after.having < before.having and after.lacking > before.lacking:
                 yield _TraitChange(trait, "dropped")
 
 
-def _count(counts: Census, family: str, trait: Trait, with_trait: bool) -> int:
-    """Count the instructions of a family that have the trait, or those that lack it."""
-    return sum(n for (own, traits), n in counts.items() if own == family and (trait in traits) == with_trait)
+class _TraitCount(NamedTuple):
+    """How many instructions of one family have a trait, and how many lack it."""
+
+    having: int
+    lacking: int
+
+
+def _count(counts: Census, family: str, trait: Trait) -> _TraitCount:
+    in_family = {traits: number for (own_family, traits), number in counts.items() if own_family == family}
+    having = sum(number for traits, number in in_family.items() if trait in traits)
+    return _TraitCount(having, lacking=sum(in_family.values()) - having)
 
 
 def _check_descriptors(old: Flow, new: Flow) -> Iterator[str]:
     """Check that NonUniform stays with each index that had it."""
     before = descriptor_uses(old)
-    for (sources, marked), instruction in descriptor_uses(new).items():
-        was_always_marked = (sources, True) in before and (sources, False) not in before
-        if was_always_marked and not marked:
+    for use, instruction in descriptor_uses(new).items():
+        is_newly_unmarked = not use.non_uniform and use not in before
+        if is_newly_unmarked and use._replace(non_uniform=True) in before:
             yield f"at {new.where(instruction)}, NonUniform was dropped"
 
 
@@ -303,6 +323,7 @@ def _check_barriers(old: Flow, new: Flow) -> Iterator[str]:
     (old_orders, old_waits), (new_orders, new_waits) = barrier_census(old), barrier_census(new)
     removed_waits = max(old_waits - new_waits, 0)
     for order, count in sorted(old_orders.items()):
+        # Each barrier that went altogether may have taken one order at Workgroup scope with it.
         needed = count if order.scope == "Device scope" else count - removed_waits
         if new_orders[order] < needed:
             yield f"a barrier on {order.memory} at {order.scope} was dropped or weakened"

@@ -1,4 +1,11 @@
-"""Checks that a rewrite still fits the pipeline that the original was made for."""
+"""Checks that a rewrite still fits the pipeline that the original was made for.
+
+Each aspect of the interface, such as a binding's kind or an input's type, is described in words for the original
+(`old`) and for the rewrite (`new`). The `_compare` functions yield an InterfaceChange for every aspect, also where the
+two descriptions are the same, and `interface_change` returns the first in which they differ.
+
+A view is one of the variables at a binding, as a shader may declare one buffer several times with different types.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +23,8 @@ from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import Place, resource_place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
+_RUNTIME_LENGTH = 2  # that a runtime array is taken to have, so that its stride is part of its layout
+
 
 class InterfaceChange(NamedTuple):
     """One thing that a pipeline must know, as it is in the original and in the rewrite."""
@@ -30,14 +39,11 @@ class InterfaceChange(NamedTuple):
         return f"{self.what} was {self.before} and is now {self.after}"
 
 
-# The functions below yield an InterfaceChange for each aspect that they compare, also where both sides are the same.
-
-
 def interface_change(original: Flow, rewrite: Flow, baked: Collection[int] = ()) -> InterfaceChange | None:
     """Return the first change that would break a pipeline made for the original, or None.
 
     Names may change, and an input may fall out of use: if the result needed it, running shows that. `baked` are the
-    SpecIds of the constants that a pass's contract lets go.
+    SpecIds of the constants that a pass was asked to replace by their values, which may therefore be gone.
     """
     return next((aspect for aspect in _compare(original, rewrite, baked) if aspect.before != aspect.after), None)
 
@@ -54,9 +60,9 @@ def _compare(old: Flow, new: Flow, baked: Collection[int]) -> Iterator[Interface
         yield from _compare_fragment_outputs(old, new)
     yield InterfaceChange("the workgroup size", _workgroup_constants(old, baked), _workgroup_constants(new, baked))
     # Constants that share an id may differ in sign.
-    old_types = {each.spec_id: _signless(_type_name(old, each.type)) for each in old.interface.spec}
+    old_types = {each.spec_id: _without_sign(_type_name(old, each.type)) for each in old.interface.spec}
     for constant in new.interface.spec:
-        before, after = old_types.get(constant.spec_id, "absent"), _signless(_type_name(new, constant.type))
+        before, after = old_types.get(constant.spec_id, "absent"), _without_sign(_type_name(new, constant.type))
         yield InterfaceChange(f"specialisation constant {constant.spec_id}", before, after)
     for constant in dropped_constants(old, new, baked, surely=True):
         yield InterfaceChange(f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent")
@@ -70,8 +76,10 @@ def _workgroup_constants(flow: Flow, baked: Collection[int]) -> str:
     """Describe which specialisation constants size the workgroup."""
     named = []
     for axis, id in zip("xyz", flow.interface.local_size_ids, strict=False):
-        if id in flow.places and (spec_id := flow.places[id][1]) not in baked:
-            named.append(f"constant {spec_id} in {axis}")
+        if id in flow.places:  # it is a specialisation constant
+            _kind, spec_id, _ = flow.places[id]
+            if spec_id not in baked:
+                named.append(f"constant {spec_id} in {axis}")
     return f"specialised by {' and '.join(named)}" if named else "fixed"
 
 
@@ -84,7 +92,9 @@ def _compare_resource(old: Flow, new: Flow, resource: Resource) -> InterfaceChan
     if not old_views:
         return InterfaceChange(f"{resource.name} at {where}", "unused", "used")
     new_views = [resource]
-    if resource.kind == old_views[0].kind == "storage_buffer" and resource.count == old_views[0].count:
+    first_old_view = old_views[0]
+    both_are_buffers = resource.kind == "storage_buffer" and first_old_view.kind == "storage_buffer"
+    if both_are_buffers and resource.count == first_old_view.count:
         # One more view of a buffer changes nothing for the host, as long as an old view stays.
         new_views = [each for each in new.interface.resources if resource_place(each) == place]
     for new_view in new_views:
@@ -92,7 +102,7 @@ def _compare_resource(old: Flow, new: Flow, resource: Resource) -> InterfaceChan
             aspect = _compare_views(old, old_view, new, new_view, where)
             if aspect.before == aspect.after:
                 return aspect
-    return _compare_views(old, old_views[0], new, resource, where)
+    return _compare_views(old, first_old_view, new, resource, where)
 
 
 def _compare_views(old: Flow, before: Resource, new: Flow, after: Resource, where: str) -> InterfaceChange:
@@ -100,27 +110,33 @@ def _compare_views(old: Flow, before: Resource, new: Flow, after: Resource, wher
     kinds = InterfaceChange(f"{before.name} at {where}", _describe_kind(old, before), _describe_kind(new, after))
     if kinds.before != kinds.after or old.ctx.types[before.type].opcode != Op.TypeStruct:
         return kinds
-    old_fields = old.layout.fields(before.type, before.name, 2)
+    old_fields = old.layout.fields(before.type, before.name, _RUNTIME_LENGTH)
     old_layouts = set(map(_describe_layout, old_fields))
-    for field in new.layout.fields(after.type, before.name, 2):
+    for field in new.layout.fields(after.type, before.name, _RUNTIME_LENGTH):
         if _describe_layout(field) in old_layouts:
             continue
-        twin = next((each for each in old_fields if each.members == field.members), None)
-        if not twin:
+        old_field = next((each for each in old_fields if each.members == field.members), None)
+        if not old_field:
             return InterfaceChange(f"{field.path} at {where}", "absent", _describe_layout(field))
-        if _matrix_order(twin) != _matrix_order(field) and twin.shape == field.shape:
-            return InterfaceChange(f"{twin.path} at {where}", _matrix_order(twin), _matrix_order(field))
-        return InterfaceChange(f"{twin.path} at {where}", _describe_layout(twin), _describe_layout(field))
+        if _matrix_order(old_field) != _matrix_order(field) and old_field.shape == field.shape:
+            return InterfaceChange(f"{old_field.path} at {where}", _matrix_order(old_field), _matrix_order(field))
+        return InterfaceChange(f"{old_field.path} at {where}", _describe_layout(old_field), _describe_layout(field))
     return kinds
 
 
 def _describe_layout(field: Field) -> str:
-    return f"{field.dtype[1:]} {list(field.shape)} at byte {field.offset}, strides {list(field.strides)}"
+    return f"{_scalar_name(field)} {list(field.shape)} at byte {field.offset}, strides {list(field.strides)}"
+
+
+def _scalar_name(field: Field) -> str:
+    """Return NumPy's name for a field's scalars without the byte order, such as "f4" for a float of four bytes."""
+    return field.dtype[1:]
 
 
 def _matrix_order(field: Field) -> str:
     """Return "row major" or "column major", and an empty string for what is no matrix."""
-    if len(field.shape) - field.array_axes != 2:
+    axes_of_one_element = len(field.shape) - field.array_axes  # 0 for a scalar, 1 for a vector
+    if axes_of_one_element != 2:
         return ""
     return "column major" if field.strides[-1] == field.itemsize else "row major"
 
@@ -143,12 +159,12 @@ def _compare_samplers(old: Flow, new: Flow) -> Iterator[InterfaceChange]:
     ways = {False: "sampled", True: "sampled with a depth compare"}
     old_uses = _sampler_uses(old)
     for place, compares in sorted(_sampler_uses(new) - old_uses):
-        if (place, not compares) not in old_uses:
-            continue
-        for resource in old.interface.resources:
-            if resource_place(resource) == place and resource.kind != "sampled_image":
-                what = f"{resource.name} at set {resource.set} binding {resource.binding}"
-                yield InterfaceChange(what, ways[not compares], ways[compares])
+        former_way = not compares
+        if (place, former_way) in old_uses:
+            for resource in old.interface.resources:
+                if resource_place(resource) == place and resource.kind != "sampled_image":  # which has no sampler
+                    what = f"{resource.name} at set {resource.set} binding {resource.binding}"
+                    yield InterfaceChange(what, ways[former_way], ways[compares])
 
 
 def _sampler_uses(flow: Flow) -> set[tuple[Place, bool]]:
@@ -178,7 +194,7 @@ def _compare_fragment_outputs(old: Flow, new: Flow) -> Iterator[InterfaceChange]
     yield from _compare_stage_variables(old, new, "output", old.interface.outputs, new.interface.outputs)
     still_written = _written_locations(new)
     for location, name in _written_locations(old).items():
-        if location not in still_written and not _is_left_to_running(old, new, location):
+        if location not in still_written and not _may_lose_its_store(old, new, location):
             yield InterfaceChange(f"the output {name} at location {location}", "written", "unused")
     if BuiltIn.FragDepth in new.interface.builtins and BuiltIn.FragDepth not in old.interface.builtins:
         yield InterfaceChange("gl_FragDepth", "unused", "used")
@@ -206,7 +222,9 @@ def _compare_vertex_outputs(old: Flow, new: Flow) -> Iterator[InterfaceChange]:
         if place in after:
             _, new_type = after[place]
             yield InterfaceChange(what, old_type, new_type)
-        elif kind != "output" or not _is_left_to_running(old, new, location):
+            continue
+        is_excused = kind == "output" and _may_lose_its_store(old, new, location)
+        if not is_excused:
             yield InterfaceChange(what, "written", "unused")
     for place, (what, _) in after.items():
         kind, builtin, _ = place
@@ -222,13 +240,13 @@ def _vertex_output_scalars(flow: Flow) -> dict[Place, tuple[str, str]]:
             kind, location, _ = place
             type_name = _type_name(flow, scalar.type.id)
             if kind == "builtin":
-                scalars[place] = f"the output {output.name}", _signless(type_name)
+                scalars[place] = f"the output {output.name}", _without_sign(type_name)
             else:
                 scalars[place] = f"the output {output.name} at location {location}", type_name
     return scalars
 
 
-def _is_left_to_running(old: Flow, new: Flow, location: int) -> bool:
+def _may_lose_its_store(old: Flow, new: Flow, location: int) -> bool:
     """Tell whether the output stays declared, and the original may only ever give it an undefined value.
 
     An optimiser drops such a store. If the value was defined after all, running shows that.
@@ -263,8 +281,9 @@ def dropped_constants(old: Flow, new: Flow, baked: Collection[int], surely: bool
 
 def _type_name(flow: Flow, type_id: int) -> str:
     """Return a short name such as "f4[3]", with the bytes of a scalar and the shape."""
-    return ", ".join(f"{field.dtype[1:]}{list(field.shape) or ''}" for field in flow.layout.fields(type_id, ""))
+    return ", ".join(f"{_scalar_name(field)}{list(field.shape) or ''}" for field in flow.layout.fields(type_id, ""))
 
 
-def _signless(type_name: str) -> str:
+def _without_sign(type_name: str) -> str:
+    """Return a type's name with its unsigned integers as signed ones: "u4" becomes "i4"."""
     return type_name.replace("u", "i")

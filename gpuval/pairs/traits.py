@@ -1,6 +1,8 @@
 """Reads what a module promises or permits beyond its values: decorations, modes, and memory scopes and semantics.
 
-Each of those is a Trait. `guarantees` compares the traits of an original with those of its rewrite.
+Each of those is a Trait. This file reads them from one module, and `guarantees` compares an original's with its
+rewrite's. After an optimiser, instructions no longer match one to one, so there is also the Census: a count of
+instructions by their traits and their family. A family is the instructions that may take each other's place.
 """
 
 from collections import Counter
@@ -9,12 +11,22 @@ from functools import cache
 from itertools import groupby, product
 from typing import NamedTuple
 
-from gpuval.pairs.fences import BEYOND_WORKGROUP
+from gpuval.pairs.memory_bits import BEYOND_WORKGROUP, MemoryOperands, Semantics
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.pointers import storage_of
 from gpuval.spirv.edit.context import GLSL
-from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Glsl, Op, Scope, StorageClass
+from gpuval.spirv.enums import (
+    BuiltIn,
+    Capability,
+    Decoration,
+    ExecutionMode,
+    Glsl,
+    ImageOperands,
+    Op,
+    Scope,
+    StorageClass,
+)
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import OP_CLASSES, enum_name
 from gpuval.spirv.ir.module import Block, Function, Instruction
@@ -33,9 +45,16 @@ class Trait(NamedTuple):
 class BarrierOrder(NamedTuple):
     """One thing that a barrier orders, in the words of a message."""
 
-    memory: str
-    scope: str
-    ordering: str
+    memory: str  # such as "buffer memory"
+    scope: str  # "Device scope" or "Workgroup scope"
+    ordering: str  # "Acquire" or "Release"
+
+
+class DescriptorUse(NamedTuple):
+    """A use of a descriptor, in terms that are the same in an original and its rewrite."""
+
+    sources: frozenset[Source]  # the resource, and the inputs that its index is computed from
+    non_uniform: bool  # whether it has that decoration
 
 
 Census = Counter[tuple[str, frozenset[Trait]]]  # how many instructions of each family have exactly these traits
@@ -47,12 +66,31 @@ IMPLIED = {
     "RoundEven": "rounding of ties to even",
 }
 
-# The names of bits in SPIR-V's memory operands, image operands and memory semantics. Any bit of a key counts.
-_POINTER_OPERANDS = {0x1: "Volatile", 0x8: "MakeAvailable", 0x10: "MakeVisible", 0x20: "NonPrivate"}
-_TEXEL_OPERANDS = {0x800: "Volatile", 0x100: "MakeAvailable", 0x200: "MakeVisible", 0x400: "NonPrivate"}
-_ORDERINGS = {0x2 | 0x8 | 0x10: "Acquire", 0x4 | 0x8 | 0x10: "Release"}
-_MEMORIES = {0x40: "buffer memory", 0x100: "workgroup memory", 0x800: "image memory"}
-_SEMANTICS = {0x2000: "MakeAvailable", 0x4000: "MakeVisible", 0x8000: "Volatile"}
+# The traits that the bits of a mask stand for. Where a key has several bits, any of them counts.
+_POINTER_OPERANDS = {
+    MemoryOperands.Volatile: "Volatile",
+    MemoryOperands.MakePointerAvailable: "MakeAvailable",
+    MemoryOperands.MakePointerVisible: "MakeVisible",
+    MemoryOperands.NonPrivatePointer: "NonPrivate",
+}
+_TEXEL_OPERANDS = {
+    ImageOperands.VolatileTexel: "Volatile",
+    ImageOperands.MakeTexelAvailable: "MakeAvailable",
+    ImageOperands.MakeTexelVisible: "MakeVisible",
+    ImageOperands.NonPrivateTexel: "NonPrivate",
+}
+_BOTH_WAYS = Semantics.AcquireRelease | Semantics.SequentiallyConsistent
+_ORDERINGS = {Semantics.Acquire | _BOTH_WAYS: "Acquire", Semantics.Release | _BOTH_WAYS: "Release"}
+_MEMORIES = {
+    Semantics.UniformMemory: "buffer memory",
+    Semantics.WorkgroupMemory: "workgroup memory",
+    Semantics.ImageMemory: "image memory",
+}
+_SEMANTICS = {
+    Semantics.MakeAvailable: "MakeAvailable",
+    Semantics.MakeVisible: "MakeVisible",
+    Semantics.Volatile: "Volatile",
+}
 
 _COMPUTING_CLASSES = ("Arithmetic", "Bit", "Conversion", "Extension", "Relational_and_Logical")
 _ROUNDINGS = ((GLSL, Glsl.Round), (GLSL, Glsl.RoundEven))
@@ -62,14 +100,19 @@ _RELAXED = Trait("RelaxedPrecision")
 
 def decorations_of(flow: Flow, id: int, member: int | None = None) -> set[Trait]:
     """Return the decorations of an id, or of one member of a struct type."""
-    return {
-        Trait(enum_name(Decoration, decoration.args[kind_at]), _comparable_operands(flow, decoration, kind_at + 1))
-        for decoration, kind_at in flow.ctx.decorations.of(id, member)
-    }
+    traits = set()
+    for decoration, kind_position in flow.ctx.decorations.of(id, member):
+        name = enum_name(Decoration, decoration.args[kind_position])
+        traits.add(Trait(name, _comparable_operands(flow, decoration, start=kind_position + 1)))
+    return traits
 
 
 def _comparable_operands(flow: Flow, instruction: Instruction, start: int) -> tuple[int, ...]:
-    """Return the operands from `start` on. An id differs between modules, so it gives way to its value or opcode."""
+    """Return the operands from `start` on, in a form that two modules can agree in.
+
+    Ids differ between modules. So that of a plain constant is replaced by the sum of its literal words, which for 32
+    bits is its value, and that of anything built from other ids by its opcode.
+    """
     words = list(instruction.args)
     for position in instruction.id_positions:
         definition = flow.ctx.definition(words[position])
@@ -89,7 +132,11 @@ def modes_of(flow: Flow) -> set[Trait]:
 
 def interface_variables(flow: Flow) -> dict[Place, int]:
     """Return the id of each input, output, resource and built-in, by its place."""
-    variables = {place: id for id, place in flow.places.items() if place[0] != "spec"}
+    variables = {}
+    for id, place in flow.places.items():
+        kind, _, _ = place
+        if kind != "spec":  # a specialisation constant is no variable
+            variables[place] = id
     return variables | {("output", each.location, each.component): each.variable for each in flow.interface.outputs}
 
 
@@ -103,10 +150,14 @@ def variable_name(flow: Flow, variable: int) -> str:
 
 
 def member_traits(flow: Flow, variable: int) -> dict[tuple[int, ...], set[Trait]]:
-    """Return the decorations of each innermost member and of all around it, by the offsets that lead to the member."""
+    """Return the decorations of each innermost member of a variable, with those of the structs and variable around it.
+
+    A member's key is its path: the Offset of each member on the way to it, or its number where it has none.
+    """
     types = flow.ctx.types
     found: dict[tuple[int, ...], set[Trait]] = {}
-    pending = [(tuple[int, ...](), flow.ctx.type_of(variable).element, decorations_of(flow, variable))]
+    empty_path: tuple[int, ...] = ()
+    pending = [(empty_path, flow.ctx.type_of(variable).element, decorations_of(flow, variable))]
     while pending and len(found) < MAX_FIELDS:
         path, type_id, traits = pending.pop()
         while types[type_id].opcode in (Op.TypeArray, Op.TypeRuntimeArray):
@@ -139,6 +190,7 @@ def traits_of(flow: Flow, instruction: Instruction) -> frozenset[Trait]:
 
 
 def _access_trait_names(flow: Flow, access: MemoryAccess) -> list[str]:
+    """Name the traits of an access: its memory or image operands, or an atomic's scope and semantics."""
     if not access.atomic:
         return _names_of_bits(_TEXEL_OPERANDS if access.through_image else _POINTER_OPERANDS, access.mask)
     scope, semantics = flow.layout.integer(access.scope), flow.layout.integer(access.semantics)
@@ -150,14 +202,17 @@ def _access_trait_names(flow: Flow, access: MemoryAccess) -> list[str]:
 
 
 def _fits_mediump(flow: Flow, instruction: Instruction) -> bool:
-    """Tell whether the result is a lane's number or as small. GLSL makes those mediump, which does no harm."""
+    """Tell whether the result is an integer made from just a lane's number or the subgroup's size.
+
+    GLSL declares those built-ins mediump, which does no harm unless a product or a shift makes them large.
+    """
     if not instruction.type or flow.ctx.types.scalar(instruction.type).opcode == Op.TypeFloat:
         return False
     return instruction.opcode not in (Op.IMul, Op.ShiftLeftLogical) and flow.is_lane_number([instruction.id])
 
 
-def descriptor_uses(flow: Flow) -> dict[tuple[frozenset[Source], bool], Instruction]:
-    """Return a use of each descriptor, by the sources of it and its index, and by whether it is marked NonUniform."""
+def descriptor_uses(flow: Flow) -> dict[DescriptorUse, Instruction]:
+    """Return each distinct use of a descriptor, with one instruction that makes it."""
     if not flow.ctx.has_capability(Capability.ShaderNonUniform):
         return {}
     uses = {}
@@ -165,7 +220,7 @@ def descriptor_uses(flow: Flow) -> dict[tuple[frozenset[Source], bool], Instruct
         for handle in _handles_used(flow, instruction):
             if flow.places_of(handle):
                 marked = flow.ctx.decoration(handle, Decoration.NonUniform) is not None
-                uses[frozenset(flow.graph.source_set([handle])), marked] = instruction
+                uses[DescriptorUse(frozenset(flow.graph.source_set([handle])), marked)] = instruction
     return uses
 
 
@@ -190,7 +245,7 @@ def _scopes_within(scope: int, in_workgroup_memory: bool) -> list[str]:
     return []
 
 
-def _weighted_blocks(flow: Flow) -> Iterator[tuple[Block, int]]:
+def _blocks_with_copies(flow: Flow) -> Iterator[tuple[Block, int]]:
     """Yield each block that can run, with the number of copies that inlining would make of it."""
     ctx, live = flow.ctx, set(flow.live_blocks)
 
@@ -205,7 +260,7 @@ def _weighted_blocks(flow: Flow) -> Iterator[tuple[Block, int]]:
 def census(flow: Flow) -> Census:
     """Count the instructions that can run, as if every call were inlined, by their family and their traits."""
     counts = Census()
-    for block, copies in _weighted_blocks(flow):
+    for block, copies in _blocks_with_copies(flow):
         for instruction in block.body:
             if instruction.opcode != Op.Variable and not is_debug(flow.ctx, instruction):
                 counts[_family_of(flow, instruction), traits_of(flow, instruction)] += copies
@@ -225,22 +280,29 @@ def _family_of(flow: Flow, instruction: Instruction) -> str:
 
 
 def barrier_census(flow: Flow) -> tuple[Counter[BarrierOrder], int]:
-    """Count the barriers that give each order, and those that make the workgroup wait.
+    """Return how many barriers give each BarrierOrder, and how many make the whole workgroup wait.
 
     Barriers that directly follow each other count as one.
     """
     orders, waits = Counter[BarrierOrder](), 0
     if flow.opcodes.isdisjoint((Op.ControlBarrier, Op.MemoryBarrier)):
         return orders, waits
-    for block, copies in _weighted_blocks(flow):
+    for block, copies in _blocks_with_copies(flow):
         code = (instruction for instruction in block.body if not is_debug(flow.ctx, instruction))
-        for _, group in groupby(map(barrier_of, code), key=bool):
-            barriers = list(filter(None, group))
-            orders.update(dict.fromkeys(_orders_of(flow, barriers), copies))
+        for barriers in _group_adjacent_barriers(code):
+            for order in set(_orders_of(flow, barriers)):
+                orders[order] += copies
             waiting_scopes = (barrier.execution_scope for barrier in barriers if barrier.execution_scope)
             if Scope.Workgroup in map(flow.layout.integer, waiting_scopes):
                 waits += copies
     return orders, waits
+
+
+def _group_adjacent_barriers(code: Iterable[Instruction]) -> Iterator[list[Barrier]]:
+    """Yield each run of barriers that have no other instruction between them."""
+    for are_barriers, run in groupby(map(barrier_of, code), key=lambda barrier: barrier is not None):
+        if are_barriers:
+            yield [barrier for barrier in run if barrier]
 
 
 def _orders_of(flow: Flow, barriers: Iterable[Barrier]) -> Iterator[BarrierOrder]:

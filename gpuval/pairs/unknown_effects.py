@@ -12,7 +12,8 @@ from gpuval.spirv.enums import StorageClass
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import accesses_of, barrier_of
 
-_READ_ONLY_OR_OWN = (
+# No other invocation can write these: they are read-only, or each invocation has its own.
+_NEVER_SHARED = (
     StorageClass.Function,
     StorageClass.Private,
     StorageClass.Input,
@@ -22,10 +23,10 @@ _READ_ONLY_OR_OWN = (
 )
 
 
-def changes_near_unknown_effects(pair: EntryPointPair) -> Iterator[str]:
+def changes_affecting_unknown_effects(pair: EntryPointPair) -> Iterator[str]:
     """Yield a sentence on the first unknown instruction that a change could matter to, if there is one."""
     for flow, changed in pair.changed_code():
-        unknown = [i for i in flow.graph.unknown if i.origin in flow.live_code]
+        unknown = [each for each in flow.graph.unknown if each.origin in flow.live_code]
         if unknown and (found := _first_affected(flow, changed, unknown)):
             instruction, how = found
             name = flow.ctx.mnemonic(instruction)
@@ -43,7 +44,7 @@ def _first_affected(
     ):
         if instruction := next((each for each in unknown if each in affected), None):
             return instruction, how
-    # It may touch or order any shared memory, at any distance.
+    # An unknown instruction may touch or order any shared memory, so each barrier and shared access bears on it.
     for instruction in changed:
         if barrier_of(instruction):
             return unknown[0], f"the barrier at {flow.where(instruction)} was changed"
@@ -58,6 +59,8 @@ def _accesses_shared_memory(flow: Flow, instruction: Instruction) -> bool:
         storage = flow.ctx.type_of(access.target).storage
         if storage == StorageClass.Workgroup:
             return True
-        if storage not in _READ_ONLY_OR_OWN and not flow.written.isdisjoint(flow.places_of(access.target)):
+        if storage in _NEVER_SHARED:
+            continue
+        if flow.places_of(access.target) & flow.written:
             return True
     return False

@@ -1,4 +1,12 @@
-"""Finds which risks reach an output, and on how many of the inputs that an application would give."""
+"""Finds which risks reach an output, and on how many of the inputs that an application would give.
+
+A risk is a place in the shader that can be undefined, and a trial is one input with what its run showed. The audit's
+plan adds each trial to a RiskEvidence. For each risk that the trial meets, that runs the input again with a stand-in
+for the risk's value: if an output changes, that is an Occurrence. `hazards` then makes a Hazard of each risk that
+occurred, and calls it extreme unless it occurred often enough. docs/audit.md has the table of how often that is.
+
+A risk whose `bit` is None is a value that may be unset. One whose `number` is 0 has no value, as a store has none.
+"""
 
 import re
 from collections import defaultdict
@@ -24,11 +32,16 @@ from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import read_by
 
 HazardKey = tuple[Instruction, str]  # the place, and what is wrong there
+# Shares of the plausible inputs, on which a risk must show to count.
 FAIR_SHARE = 1 / 4
 NEARLY_ALL = 9 / 10
+# A float and an integer to try for each risk: an ordinary pair, NaN and zero, and a negative float with a huge integer.
 _STAND_INS = ((1234.5, 3), (float("nan"), 0), (-0.375, 0x7FFF_FFF2))
 # The functions that take a lower and an upper bound, each with the place of those among its operands.
-_BOUNDS = {"SmoothStep": slice(0, 2), **dict.fromkeys(("FClamp", "SClamp", "UClamp", "NClamp"), slice(1, 3))}
+_BOUNDS = {
+    "SmoothStep": slice(0, 2),  # smoothstep(low, high, x)
+    **dict.fromkeys(("FClamp", "SClamp", "UClamp", "NClamp"), slice(1, 3)),  # clamp(x, low, high)
+}
 _DECIDED_BY_SECOND_OPERAND = (
     *(Op.UDiv, Op.SDiv, Op.UMod, Op.ImageFetch, Op.ImageRead),
     *(Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic),
@@ -55,18 +68,22 @@ class RiskEvidence:
     def add(self, trial: AuditTrial) -> None:
         """Try each risk that this input meets, to see whether it reaches an output."""
         self.trials.append(trial)
-        # Two unset values may cancel, so on the first input each is tried by itself whatever they do together.
-        has_unset = any(risk.bit is None for risk in trial.risks)
-        tries_unset = has_unset and (len(self.trials) == 1 or bool(_find_outputs_reached(trial, ALL_UNSET)))
+        tries_unset = self._is_worth_trying_unset(trial)
         for risk in trial.risks:
-            if trial.likelihood is Likelihood.EXTREME and (risk.at, risk.what) in self._seen:
+            key = risk.at, risk.what
+            if trial.likelihood is Likelihood.EXTREME and key in self._seen:  # it would add nothing
                 continue
-            is_met = tries_unset and not _is_unset_by_race(trial, risk) if risk.bit is None else trial.meets(risk)
-            if not is_met:
-                continue
-            outputs = _find_outputs_reached(trial, risk.number) if risk.number else name_outputs_after(trial, risk.at)
-            if outputs:
-                self._seen[risk.at, risk.what].append(Occurrence(trial, risk, outputs))
+            if _is_met(trial, risk, tries_unset) and (outputs := _name_outputs_of(trial, risk)):
+                self._seen[key].append(Occurrence(trial, risk, outputs))
+
+    def _is_worth_trying_unset(self, trial: AuditTrial) -> bool:
+        """Tell whether to try each unset value by itself, which is only if all of them together reach an output.
+
+        Two of them may cancel, so on the first input each is tried in any case.
+        """
+        if all(risk.bit is not None for risk in trial.risks):
+            return False
+        return len(self.trials) == 1 or bool(_mark_outputs_reached(trial, ALL_UNSET))
 
     def hazards(self) -> Iterator[tuple[HazardKey, Hazard]]:
         """Yield a hazard for each risk that reached an output, shown on the likeliest input on which it did."""
@@ -84,6 +101,20 @@ class RiskEvidence:
             return True  # only the path matters, and a path that the author wrote is meant to be taken
         usable = (each for each in self.trials if each.likelihood is not Likelihood.EXTREME)
         return _shows_often_enough(shown, [each for each in usable if each.lanes_at(risk.at).any()])
+
+
+def _is_met(trial: AuditTrial, risk: Risk, tries_unset: bool) -> bool:
+    """Tell whether a risk is undefined on this input. A value that may be unset is taken to be, if `tries_unset`."""
+    if risk.bit is None:
+        return tries_unset and not _is_unset_by_race(trial, risk)
+    return trial.meets(risk)
+
+
+def _name_outputs_of(trial: AuditTrial, risk: Risk) -> tuple[str, ...]:
+    """Name the outputs that follow a risk's stand-ins. If it has no value, name all that the code can carry it to."""
+    if risk.number:
+        return _mark_outputs_reached(trial, risk.number)
+    return name_outputs_after(trial, risk.at)
 
 
 def _make_hazard(occurrence: Occurrence, extreme: bool) -> Hazard:
@@ -106,26 +137,44 @@ def _make_hazard(occurrence: Occurrence, extreme: bool) -> Hazard:
 
 
 def _shows_often_enough(shown: Mapping[AuditTrial, Occurrence], ran: list[AuditTrial]) -> bool:
-    """Tell whether a risk reached outputs on so many of the inputs that ran it that this is no accident."""
+    """Tell whether a risk reached outputs on so many inputs that this is no accident of the generated values.
+
+    `ran` has the trials that ran the risk's instruction, and `shown` those of them on which it reached an output.
+    """
     first = next(iter(shown.values()))
-    trial, risk, flow, values = first.trial, first.risk, first.trial.flow, first.trial.setup.values
+    trial, risk = first.trial, first.risk
+    flow, values = trial.flow, trial.setup.values
     deciding = _list_deciding_operands(flow, risk)
-    fair = [each for each in ran if each.likelihood is Likelihood.PLAUSIBLE] or ran
-    shown_on_fair = [shown[each] for each in fair if each in shown]
-    guessed = values.feeding(flow, deciding)
+    guessed = values.feeding(flow, deciding)  # the inputs behind those operands that gpuval made up
     if not guessed and (trial.setup.builder.pinned or flow.sources(deciding)):
         return True  # the values are built-ins, or the user said that they occur
-    inputs_of_bounds = [set(values.feeding(flow, [id])) for id in deciding]
-    if flow.ctx.mnemonic(risk.at) in _BOUNDS and all(inputs_of_bounds) and inputs_of_bounds[0] != inputs_of_bounds[1]:
-        # Nothing says which of two inputs is the larger.
-        lanes_met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in shown_on_fair)
-        return lanes_met >= NEARLY_ALL * sum(int(each.lanes_at(risk.at).sum()) for each in fair)
+
+    # Steered inputs are made to reach odd cases, so they count only if no plausible one ran the instruction.
+    counted = [each for each in ran if each.likelihood is Likelihood.PLAUSIBLE] or ran
+    occurrences = [shown[each] for each in counted if each in shown]
+    if _has_unrelated_bounds(trial, risk):  # gpuval cannot know which is meant to be the larger
+        lanes_met = sum(int(each.trial.trace.bits[:, each.risk.bit].sum()) for each in occurrences)
+        lanes_run = sum(int(each.lanes_at(risk.at).sum()) for each in counted)
+        return lanes_met >= NEARLY_ALL * lanes_run
     uniforms = {each.block.place for each in guessed if each.block.role == "uniform"}
-    if uniforms and all(place in uniforms for place, _ in flow.sources(deciding)):
-        return len(shown_on_fair) >= NEARLY_ALL * len(fair)
-    if len(shown_on_fair) >= FAIR_SHARE * len(fair):
-        return True
-    for label in _find_mode_blocks(trial):  # it is enough that it always shows in one mode of the shader
+    rests_only_on_uniforms = bool(uniforms) and all(place in uniforms for place, _ in flow.sources(deciding))
+    if rests_only_on_uniforms:  # the application chooses those, and would avoid the bad values
+        return len(occurrences) >= NEARLY_ALL * len(counted)
+    return len(occurrences) >= FAIR_SHARE * len(counted) or _always_shows_in_one_mode(trial, shown, ran)
+
+
+def _has_unrelated_bounds(trial: AuditTrial, risk: Risk) -> bool:
+    """Tell whether it is a clamp or a smoothstep whose two bounds come from different generated inputs."""
+    flow = trial.flow
+    if flow.ctx.mnemonic(risk.at) not in _BOUNDS:
+        return False
+    low, high = (set(trial.setup.values.feeding(flow, [id])) for id in _list_deciding_operands(flow, risk))
+    return bool(low and high) and low != high
+
+
+def _always_shows_in_one_mode(trial: AuditTrial, shown: Mapping[AuditTrial, Occurrence], ran: list[AuditTrial]) -> bool:
+    """Tell whether a risk showed on all the inputs, and at least two, that put the shader in some one mode."""
+    for label in _find_mode_blocks(trial):
         in_mode = [each for each in ran if each.lanes_at(label).any()]
         if len(in_mode) > 1 and all(each in shown for each in in_mode):
             return True
@@ -175,26 +224,30 @@ def _is_unset_by_race(trial: AuditTrial, risk: Risk) -> bool:
     read = read_by(trial.flow.ctx, risk.at)
     if not read or read.atomic or trial.flow.ctx.type_of(read.target).storage != StorageClass.Workgroup:
         return False
-    races = (log.faults().race for log in trial.trace.logs if log.log.of_workgroup)
+    races = (logged.faults().race for logged in trial.trace.logs if logged.log.of_workgroup)
     return bool(trial.trace.uneven_barrier or any(races))
 
 
 def _choose_lane_to_show(trial: AuditTrial, lanes: Mask) -> int:
     """Return one of these lanes, and if it can be told, one whose own output is undefined."""
     for output, undefined in trial.undefined.items():
-        has_element_per_lane = output.field.grid and not undefined.size % len(lanes)
+        has_element_per_lane = output.field.grid and undefined.size % len(lanes) == 0
         candidates = lanes & undefined.reshape(len(lanes), -1).any(axis=1) if has_element_per_lane else lanes
         if candidates.any():
             return int(np.argmax(candidates))
     return int(np.argmax(lanes))
 
 
-def _find_outputs_reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
+def _mark_outputs_reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
     """Name the outputs that follow the stand-ins of the risk with this number, and mark them in `trial.undefined`."""
-    named = [risk for risk in trial.risks if risk.number == number or (number == ALL_UNSET and risk.bit is None)]
-    all_unset = all(risk.bit is None for risk in named)
+    if number == ALL_UNSET:
+        selected = [risk for risk in trial.risks if risk.bit is None]
+    else:
+        selected = [risk for risk in trial.risks if risk.number == number]
+    are_unset = all(risk.bit is None for risk in selected)
     thresholds = trial.setup.runner.tracer.undefined_values.thresholds
-    for float_value, integer in (*_STAND_INS, *thresholds.stand_ins([risk.at for risk in named], all_unset)):
+    aimed_at_compares = thresholds.stand_ins([risk.at for risk in selected], unset=are_unset)
+    for float_value, integer in (*_STAND_INS, *aimed_at_compares):  # until one shows
         controls = Controls(strict_causes=number, float_stand_in=float_value, integer_stand_in=integer)
         names = []
         for output, changed in _find_steady_changes(trial, controls).items():
@@ -217,6 +270,7 @@ def _find_steady_changes(trial: AuditTrial, controls: Controls) -> dict[Output, 
     spoilt_data, changed = run_and_compare(controls, trial.data)
     if not changed:
         return {}
+    # Repeat both the run with the stand-in and the plain one, and drop what differs from its first time.
     for same_controls, before in (controls, spoilt_data), (Controls(), trial.data):
         _, unsteady = run_and_compare(same_controls, before)
         for output, elements in unsteady.items():
@@ -231,4 +285,6 @@ def _name_components(output: Output, elements: Mask) -> str:
     affected = elements.reshape(-1, field.shape[-1] if is_vector else 1).any(axis=0)
     if affected.all():
         return field.name
-    return f"{field.name}.{''.join(compress('rgba' if field.kind == 'texel' else 'xyzw', np.ravel(affected)))}"
+    letters = "rgba" if field.kind == "texel" else "xyzw"
+    swizzle = "".join(compress(letters, np.ravel(affected)))
+    return f"{field.name}.{swizzle}"

@@ -47,6 +47,7 @@ def end_buffers_early(trial: AuditTrial, pins: Pins, turn: int) -> Pins | None:
     if turn:
         names.reverse()
     width = trial.setup.builder.grid[0]
+    # Each ends a few elements short of the dispatch, and no two at the same place.
     sizes = {name: (max(width - 3 - 2 * index, 1),) for index, name in enumerate(names)}
     return replace(pins, sizes={**sizes, **pins.sizes})
 

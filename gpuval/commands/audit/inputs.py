@@ -1,4 +1,15 @@
-"""Makes the inputs of an audit, and runs each on the instrumented copy: plausible ones, then steered, then extreme."""
+"""Makes the inputs of an audit, and runs each on the instrumented copy. docs/audit.md has the rules for users.
+
+The audit's plan asks a TrialMaker for three kinds of trial, which is one input with what its run showed:
+
+1. `plausible`: values that an application might give, guessed from names and types.
+2. `steered`: the same, but changed as far as it takes to run the blocks that those missed.
+3. `extreme`: values of any sign and size.
+
+A setup is one dispatch or draw, on which many inputs can run. A shape is a kernel's extents and strides, chosen to fit
+each other. A finish is a setting of a material, such as roughness. Each new setup and input takes the next seed, so
+the order of the calls decides the values.
+"""
 
 import copy
 import dataclasses
@@ -44,16 +55,23 @@ from gpuval.spirv.ir.module import Block
 
 PLAUSIBLE_INPUTS = 12
 _FEW_INPUTS = 4  # where each is costly
+_INPUTS_PER_FINISH = 3
+_INPUTS_PER_MODE = 2  # fresh ones, for each mode that steering finds
+_SHORT_BUFFER_TURNS = 2  # `end_buffers_early` has two ways to end them
+_SCREEN_DRAWS = 2  # at most, one for each point of a sweep
 _MAX_STEERED = 48
+_MAX_STEERED_SETUPS = 3
+_SEEDS_PER_SEARCH = 1 << 16  # so that the searches for two values of --seed share none
 _PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
-_STRETCH = 8
+_STRETCH = 8  # multiplies the usual length of runtime arrays
 _SHORT_LIST = 13  # elements, as of lights, where a shader loops over a whole buffer
-_TOP_ROWS, _LEFT_COLUMNS = (1920, 2), (2, 1080)  # of a screen
+# Sizes of framebuffer: two strips of a 1080p screen, and one with enough pixels that some are in a highlight.
+_TOP_ROWS, _LEFT_COLUMNS = (1920, 2), (2, 1080)
 _MANY_PIXELS = (128, 64)
-_INPUTS_PER_FINISH = 3
-_MAX_STEERED_SETUPS = 3
-_LONG_RUN = 100_000  # loop iterations, over all invocations
+# In loop iterations, over all invocations. A long run is made smaller, and one that is still costly gets few inputs.
+_LONG_RUN = 100_000
+_COSTLY_RUN = 400_000
 
 
 def blocks_to_run(flow: Flow) -> list[Block]:
@@ -66,7 +84,7 @@ class _Found(NamedTuple):
     """An input that may run new code, with the fields that steering set in it."""
 
     trial: AuditTrial
-    held: frozenset[InputField] = frozenset()
+    held: frozenset[InputField] = frozenset()  # nothing may change these, or the new code would no longer run
 
 
 class TrialMaker:
@@ -75,13 +93,15 @@ class TrialMaker:
     def __init__(self, flow: Flow, all_pins: Sequence[Pins], run: Run, search: Search) -> None:
         """`all_pins` has what the user gave, once for each point of a sweep."""
         self.flow, self.run, self._all_pins, self._search = flow, run, all_pins, search
+        # Four caches. `_run_first` may also replace `_all_pins` and `_options`; nothing else changes them.
         self._tracers: dict[Hashable, RiskTracer] = {}
         self._setups: dict[Hashable, TrialSetup] = {}
         self._shapes: dict[Hashable, ShapedInputs | None] = {}
         self._specialised: dict[Pins, tuple[Flow, Pins]] = {}
-        self._seeds = count(search.seed << 16)
+        self._seeds = count(search.seed * _SEEDS_PER_SEARCH)
         self._is_kernel = flow.interface.entry.has_workgroups
         self._is_fragment = flow.interface.entry.stage == "fragment"
+        # If a kernel never asks which workgroup it is in, a second one would only race with the first.
         one_group = self._is_kernel and not tells_groups_apart(flow) and not all_pins[0].groups
         self._options = DispatchOptions(stretch=_STRETCH, groups=(1, 1, 1) if one_group else None)
 
@@ -96,6 +116,7 @@ class TrialMaker:
         return self._specialised[pins]
 
     def _make_tracer(self, kind: type[RiskTracer], builder: JobBuilder) -> RiskTracer:
+        """Return the instrumented copy for a dispatch or draw. It is built only if none that serves it has been."""
         key = kind.__name__, tuple(builder.flow.layout.spec.items()), Tracer.built_in(builder)
         if key not in self._tracers:
             self._tracers[key] = validated(kind(builder.flow, builder))
@@ -109,7 +130,7 @@ class TrialMaker:
         key = pins, options, shape
         if key not in self._setups:
             builder = JobBuilder(*self._specialise(pins), options)
-            values = InputGenerator(builder, next(self._seeds), True, 0)
+            values = InputGenerator(builder, next(self._seeds), finite=True, epsilon=0)
             self._setups[key] = TrialSetup(RiskRunner(self._make_tracer(RiskTracer, builder), self.run), values, shape)
         return self._setups[key]
 
@@ -118,7 +139,8 @@ class TrialMaker:
         is_generated = not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
         if not (is_generated and any(takes_derivative(risk.at) for risk in trial.risks)):
             return None
-        variation = Variation(zoom=1 if pins.size or self._options.small else TILE, slopes=1, sampling=1)
+        keeps_size = pins.size or self._options.small
+        variation = Variation(zoom=1 if keeps_size else TILE, slopes=1, sampling=1)  # the first choice of each
         return self._set_up(pins, replace(self._options, variation=variation))
 
     def _find_shape(self, pins: Pins) -> ShapedInputs | None:
@@ -135,6 +157,7 @@ class TrialMaker:
         return self._shapes[key]
 
     def _set_up_shape(self, pins: Pins, shape: ShapedInputs) -> TrialSetup:
+        """Return the dispatch of a shape. Its `reach` has the bytes that the kernel needs of each buffer."""
         # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
         factor = 2 if uses_subgroups(self.flow) else 1
         reach = tuple((place, size * factor) for place, size in shape.options.reach)
@@ -143,49 +166,64 @@ class TrialMaker:
     # Plausible inputs
 
     def _run_plausible(self, setup: TrialSetup, number: int, high_finish: bool | None = None) -> AuditTrial:
-        """Run one more plausible input. `high_finish` puts a material's settings at their high or their low end."""
+        """Run one more plausible input.
+
+        Successive values of `number` give each of the shader's modes a turn. `high_finish` puts a material's settings
+        at their high or their low end.
+        """
         inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number)
         if high_finish is not None:
             inputs = setup.plausible.with_finishes(inputs, high_finish)
         return bring_in_bounds(run_trial(setup, inputs, Likelihood.PLAUSIBLE))
 
     def plausible(self) -> Iterator[AuditTrial]:
-        """Yield inputs that an application might give."""
+        """Yield inputs that an application might give. It must be called before any other method.
+
+        Each round takes the next point of the user's sweep, and runs the usual dispatch or draw. Where the shader has
+        a use for them, the first two rounds also run with short buffers, the first four in a kernel's shape, and the
+        first half and every other one after that with inputs that slope across the triangles.
+        """
         first = self._run_first()
         yield first
-        costly = first.setup.builder.large or first.trace.iterations > 4 * _LONG_RUN
-        total = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
-        for number in range(total):
+        costly = first.setup.builder.large or first.trace.iterations > _COSTLY_RUN
+        rounds = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
+        for number in range(rounds):
             pins = self._all_pins[number % len(self._all_pins)]
-            if number:
+            if number > 0:  # `first` was that of round 0
                 yield self._run_plausible(self._set_up(pins), number)
-            if (number < total // 2 or number % 2) and (sloping := self._set_up_slopes(first, pins)):
+            tries_slopes = number < rounds // 2 or number % 2 == 1
+            if tries_slopes and (sloping := self._set_up_slopes(first, pins)):
                 yield self._run_plausible(sloping, number)
-            if number < 2 and (short_buffers := end_buffers_early(first, pins, number)):
+            if number < _SHORT_BUFFER_TURNS and (short_buffers := end_buffers_early(first, pins, turn=number)):
                 yield self._run_plausible(self._set_up(short_buffers), number)
             if number < _FEW_INPUTS and (shape := self._find_shape(pins)):
                 with suppress(UnsupportedError):
                     yield self._run_plausible(self._set_up_shape(pins, shape), number)
 
     def _run_first(self) -> AuditTrial:
-        """Run the first input, and settle the size of the dispatch or draw by it."""
-        first = self._run_plausible(self._set_up(self._all_pins[0]), 0)
-        lists = dict.fromkeys(find_measured_buffers(first, self.flow.loop_conditions), (_SHORT_LIST,))
-        if first.trace.iterations > _LONG_RUN and lists:
-            self._all_pins = [replace(each, sizes={**lists, **each.sizes}) for each in self._all_pins]
-            first = self._run_plausible(self._set_up(self._all_pins[0]), 0)
-        pins = self._all_pins[0]
-        if first.trace.iterations > _LONG_RUN and self._is_fragment:
+        """Run the first input, and settle by it the sizes that all later ones use. Each change takes a new run."""
+
+        def run() -> AuditTrial:
+            return self._run_plausible(self._set_up(self._all_pins[0]), number=0)
+
+        first = run()
+        looped_over = find_measured_buffers(first, self.flow.loop_conditions)
+        if first.trace.iterations > _LONG_RUN and looped_over:  # shorten the buffers that the shader loops over
+            short_lists = dict.fromkeys(looped_over, (_SHORT_LIST,))
+            self._all_pins = [replace(each, sizes={**short_lists, **each.sizes}) for each in self._all_pins]
+            first = run()
+        if first.trace.iterations > _LONG_RUN and self._is_fragment:  # draw fewer pixels
             self._options = replace(self._options, small=True)
-        elif (beyond := find_lanes_past_the_end(first)).any() and not (pins.groups or pins.vertices):
-            self._options = first.setup.builder.stage.smaller(first.trace.tracer.by_lane(beyond))[0]
-        else:
-            return first
-        return self._run_plausible(self._set_up(pins), 0)
+            return run()
+        pins, beyond = self._all_pins[0], find_lanes_past_the_end(first)
+        if beyond.any() and not (pins.groups or pins.vertices):  # stop short of the end of a fixed array
+            self._options, *_ = first.setup.builder.stage.smaller(first.trace.tracer.by_lane(beyond))
+            return run()
+        return first
 
     def across_a_screen(self) -> Iterator[AuditTrial]:
         """Yield draws of the top rows of a real framebuffer, for a shader that asks where its pixel is."""
-        for number, pins in enumerate(self._all_pins[:2]):
+        for number, pins in enumerate(self._all_pins[:_SCREEN_DRAWS]):
             if BuiltIn.FragCoord in self.flow.interface.builtins and not (pins.size or self._options.small):
                 with suppress(InputError):  # values that were given for each pixel of the usual draw
                     yield self._run_plausible(self._set_up(replace(pins, size=_TOP_ROWS)), number)
@@ -229,20 +267,24 @@ class TrialMaker:
         for other_pins, other_options in launches:
             with suppress(UnsupportedError, InputError):  # too large, or not of the size of the values given
                 if list_missed():
-                    yield _Found(self._run_plausible(self._set_up(other_pins, other_options), 0))
+                    yield _Found(self._run_plausible(self._set_up(other_pins, other_options), number=0))
 
     def _steer(self, earlier: Sequence[AuditTrial], list_missed: Callable[[], list[int]]) -> Iterator[_Found]:
         """Yield the inputs that steering finds for missed blocks, starting from the earlier inputs."""
         budget = Budget(self._search.budget)
-        flat = dict.fromkeys(each.setup for each in earlier if not each.setup.builder.options.variation.slopes)
-        for setup in sorted(flat, key=lambda each: not each.shape)[:_MAX_STEERED_SETUPS]:
-            sites = [(origin,) for origin in list_missed()]
+        without_slopes = dict.fromkeys(
+            each.setup for each in earlier if not each.setup.builder.options.variation.slopes
+        )
+        shaped_first = sorted(without_slopes, key=lambda each: not each.shape)
+        for setup in shaped_first[:_MAX_STEERED_SETUPS]:
+            sites = [(origin,) for origin in list_missed()]  # each missed block is a site for steering to reach
             if not sites or budget.left <= 0:
                 return
-            check = DefinednessCheck(EntryVersion(setup.builder.flow).tracer(setup.builder, True), self.run)
+            tracer = EntryVersion(setup.builder.flow).tracer(setup.builder, steering=True)
+            check = DefinednessCheck(tracer, self.run)
             steering = Steering(check, setup.values, budget, sites, set())
-            seeds = (State(each.inputs) for each in earlier if each.setup is setup)
-            for state in chain(seeds, steering.to_sites(edges=False)):
+            starting_points = (State(each.inputs) for each in earlier if each.setup is setup)
+            for state in chain(starting_points, steering.to_sites(edges=False)):
                 if trace := check.trace(state.inputs):
                     steering.learn(state, trace)
                     if not trace.origins().isdisjoint(list_missed()):
@@ -250,13 +292,13 @@ class TrialMaker:
                         yield _Found(bring_in_bounds(trial, state.held), state.held)
 
     def _vary_in_same_mode(self, trial: AuditTrial, held: frozenset[InputField]) -> Iterator[AuditTrial]:
-        """Yield two fresh inputs that keep the uniforms and constants which were steered."""
+        """Yield fresh inputs that keep the uniforms and constants which were steered, and so run the same mode."""
         modes = [each for each in held if each.block.role in ("uniform", "spec")]
         if not modes:
             return
         setup = self._set_up_slopes(trial, trial.setup.builder.pins) or trial.setup
-        for _ in range(2):
-            inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), PLAUSIBLE_INPUTS)
+        for _ in range(_INPUTS_PER_MODE):
+            inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number=PLAUSIBLE_INPUTS)
             for mode in modes:
                 inputs = mode.set(inputs, mode.get(trial.inputs))
             yield bring_in_bounds(run_trial(setup, inputs, Likelihood.STEERED), held)
@@ -272,7 +314,10 @@ class TrialMaker:
             yield run_trial(setup, setup.make(style), Likelihood.EXTREME)
 
     def again(self, trial: AuditTrial, size: int = 0, run: Run | None = None) -> AuditTrial:
-        """Run an input again in an order that repeats, with subgroups of `size` emulated, or on another device."""
+        """Run a trial's input again: with subgroups of `size` emulated, or else through `run` on another device.
+
+        If the order of invocations decides a kernel's outputs, only one workgroup runs, so that they are repeatable.
+        """
         builder = trial.setup.builder
         if self._is_kernel and trial.by_order:
             builder = _keep_one_workgroup(builder)

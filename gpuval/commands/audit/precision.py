@@ -1,4 +1,9 @@
-"""Finds mediump values that overflow or lose visible precision, and the fewest variables to make highp."""
+"""Finds mediump values that overflow or lose visible precision, and the fewest variables to make highp.
+
+Each of the audit's trials runs twice: with the module as it is, and with its RelaxedPrecision operations rounded to
+16 bits. A loss is an output that visibly differs between the two. A cure is a set of ids which, kept at full precision,
+leave no loss. The search for one goes by declarations, which are what the shader's author can mark highp: see highp.py.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -31,6 +36,7 @@ _WIDESPREAD = 1 / 32  # of the pixels, vertices or elements; fewer differ at any
 _MAX_SUBSETS = 24  # each is a compile
 _COMPUTING = ("Arithmetic", "Extension", "Conversion", "Derivative", "Image")
 _NOTHING = frozenset[int]()
+_LARGEST_BYTE = 255
 
 
 class Loss(NamedTuple):
@@ -52,7 +58,7 @@ class PrecisionAudit:
 
     def __init__(self, binary: bytes, flow: Flow, run: Run) -> None:
         self._binary, self._flow, self._run = binary, flow, run
-        self._halve = cache(lambda highp: in_half_precision(binary, highp))
+        self._in_half_precision = cache(lambda highp: in_half_precision(binary, highp))  # but for the ids in `highp`
         self._full_outputs: dict[AuditTrial, Data] = {}
 
     def hazards(self, trials: Sequence[AuditTrial], sure: Sequence[Sequence[AuditTrial]]) -> Iterator[Hazard]:
@@ -62,14 +68,13 @@ class PrecisionAudit:
         """
         shown = [each for each in trials if self._find_losses(each)]
         plausible = [each for each in trials if each.likelihood is Likelihood.PLAUSIBLE]
-        likely = [each for each in shown if each in plausible]
-        stated = any(each.setup.builder.pinned for each in likely)  # the user said that these values occur
-        if not stated and len(likely) < FAIR_SHARE * len(plausible):
-            likely = []
+        likely = _keep_if_common([each for each in shown if each in plausible], len(plausible))
         for group in sure:
             if all(self._find_losses(each) for each in group):
                 likely += group
-        if likely := likely or self._find_losses_in_rare_code(shown, plausible):
+        if not likely:
+            likely = self._find_losses_in_rare_code(shown, plausible)
+        if likely:
             yield self._make_hazard_with_cure(likely)
         elif shown:
             fix = "if such values occur, state them with --range, to learn what to make highp"
@@ -78,13 +83,20 @@ class PrecisionAudit:
     def _find_losses_in_rare_code(
         self, shown: Sequence[AuditTrial], plausible: Sequence[AuditTrial]
     ) -> list[AuditTrial]:
-        """Return the inputs whose loss lies in code that no plausible input runs without a loss."""
+        """Return the inputs whose loss lies in rare code: code that no plausible input runs without a loss.
+
+        However few inputs reach such code, it goes wrong whenever it runs.
+        """
         sound_code = set[int | None]().union(*(each.trace.origins() for each in plausible if each not in shown))
         rare_values = frozenset(each.id for each in self._flow.code if each.origin not in sound_code)
-        usable = (each for each in shown if each.likelihood is not Likelihood.EXTREME)
-        return [
-            each for each in usable if each.trace.origins() - sound_code and not self._find_losses(each, rare_values)
-        ]
+        found = []
+        for trial in shown:
+            if trial.likelihood is Likelihood.EXTREME:
+                continue
+            runs_rare_code = bool(trial.trace.origins() - sound_code)
+            if runs_rare_code and not self._find_losses(trial, highp=rare_values):
+                found.append(trial)
+        return found
 
     def _run_module(self, trial: AuditTrial, binary: bytes) -> Data:
         return data_from(self._run, [trial.setup.builder.job(binary, trial.inputs)])[0]
@@ -93,14 +105,17 @@ class PrecisionAudit:
         """Run an input in 16 bits, but for the ids in `highp`. Return a loss for each output that visibly changes."""
         if trial not in self._full_outputs:
             self._full_outputs[trial] = self._run_module(trial, self._binary)
-        full_data, half_data = self._full_outputs[trial], self._run_module(trial, self._halve(highp))
+        full_data, half_data = self._full_outputs[trial], self._run_module(trial, self._in_half_precision(highp))
         losses = []
         for output in trial.setup.outputs:
             full, half = output.of(full_data).astype(np.float64), output.of(half_data).astype(np.float64)
-            gaps = np.where(trial.undefined.get(output, False), 0, _measure_gaps(output, full, half))
+            is_undefined = trial.undefined.get(output, False)  # such elements are another hazard's
+            gaps = np.where(is_undefined, 0, _measure_gaps(output, full, half))
             visible = _merge_components(output, gaps > 1)
             written = _merge_components(output, output.of(full_data) != output.of(trial.inputs)) | visible
-            if visible.any() and (np.isinf(gaps).any() or visible.sum() >= _WIDESPREAD * written.sum()):
+            overflows = np.isinf(gaps).any()
+            is_widespread = visible.sum() >= _WIDESPREAD * written.sum()
+            if visible.any() and (overflows or is_widespread):
                 worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
                 losses.append(Loss(output, worst, full[worst], half[worst]))
         return losses
@@ -115,7 +130,7 @@ class PrecisionAudit:
 
         declarations = list_declarations(flow)
         if not cures(declarations):
-            declarations += list_lines(flow)
+            declarations += list_lines(flow)  # some operations use no named variable, so offer whole lines too
             if not cures(declarations):
                 return self._make_hazard(shown, self._find_first_to_lose(shown[0]), "compute it at full precision")
         fewest = _minimise(declarations, cures)
@@ -123,9 +138,11 @@ class PrecisionAudit:
         return self._make_hazard(shown, self._find_first_to_lose(shown[0], raise_to_highp(flow, fewest)), fix)
 
     def _find_first_to_lose(self, trial: AuditTrial, cure: frozenset[int] = _NOTHING) -> Instruction:
-        """Return the end of the first line of the cure, or of all code, whose computing in 16 bits shows a loss.
+        """Return the instruction to report a loss at.
 
-        Where no computing does, return the first instruction that reads such a value.
+        Start with the cure at full precision, or all the code if there is no cure, so that there is no loss. Put its
+        source lines back in 16 bits from the top down, and return the last instruction of the line that brings the loss
+        back. If none does, the loss is in reading a value, so return the cure's first instruction.
         """
         flow = self._flow
         cure = cure or frozenset(each.id for each in flow.ctx.module.instructions() if each.id)
@@ -138,18 +155,17 @@ class PrecisionAudit:
         lines = list(by_line.values())
 
         def loses_up_to(last: int) -> bool:
-            return bool(self._find_losses(trial, cure - {each.id for line in lines[: last + 1] for each in line}))
+            in_16_bits = {each.id for line in lines[: last + 1] for each in line}
+            return bool(self._find_losses(trial, highp=cure - in_16_bits))
 
         first = bisect_left(range(len(lines)), True, key=loses_up_to)
         return lines[first][-1] if first < len(lines) else (cured or flow.code)[0]
 
     def _make_hazard(self, shown: Sequence[AuditTrial], at: Instruction, fix: str) -> Hazard:
+        """Return the hazard that names each output with a loss, and quotes the first loss of the first input."""
         trial, losses = shown[0], [loss for each in shown for loss in self._find_losses(each)]
         output, element, full, half = losses[0]
-        axes = output.field.grid  # the leading ones, which follow the pixels, vertices or invocations
-        grid = trial.setup.builder.grid[::-1][-axes:]
-        has_element_per_lane = axes and output.field.shape[:axes] == grid
-        lane = int(np.ravel_multi_index(element[:axes], grid)) if has_element_per_lane else 0
+        lane = _find_lane_of(trial, output, element)
         return Hazard(
             kind=HazardKind.PRECISION,
             location=self._flow.where(at),
@@ -158,6 +174,21 @@ class PrecisionAudit:
             inputs=describe_inputs(trial, [at.id] if at.id else at.operand_ids(), lane),
             fix=fix,
         )
+
+
+def _keep_if_common(with_loss: list[AuditTrial], plausible_count: int) -> list[AuditTrial]:
+    """Return the plausible inputs with a loss if they are a fair share of all, or if the user gave their values."""
+    stated = any(each.setup.builder.pinned for each in with_loss)
+    return with_loss if stated or len(with_loss) >= FAIR_SHARE * plausible_count else []
+
+
+def _find_lane_of(trial: AuditTrial, output: Output, element: tuple[int, ...]) -> int:
+    """Return the lane that wrote an element, if the output has one for each pixel or vertex, and else 0."""
+    axes = output.field.grid  # how many of the output's leading axes are a place, in the order z, y, x
+    grid = trial.setup.builder.grid[:axes][::-1]  # the launch has them as x, y, z
+    if axes and output.field.shape[:axes] == grid:
+        return int(np.ravel_multi_index(element[:axes], grid))
+    return 0
 
 
 def _merge_components(output: Output, elements: Mask) -> Mask:
@@ -170,18 +201,26 @@ def _measure_gaps(output: Output, full: Array, half: Array) -> Array:
     field, dtype = output.field, np.dtype(output.field.dtype)
     if dtype.kind != "f":
         is_8_bit_colour = field.kind == "texel" and dtype.itemsize == 1
-        return np.asarray(np.abs(full - half) / (255 * _VISIBLE if is_8_bit_colour else 0.5))
+        allowed = _LARGEST_BYTE * _VISIBLE if is_8_bit_colour else 0.5  # any change to another integer is visible
+        return np.asarray(np.abs(full - half) / allowed)
     scale = np.abs(full)
-    if field.kind != "texel" and field.shape[field.array_axes :]:  # a vector's components share one scale
+    has_components = len(field.shape) > field.array_axes
+    if has_components and field.kind != "texel":  # a vector's components share one scale
         scale = scale.max(axis=-1, keepdims=True)
     is_position = field.name.lower().endswith(("gl_position", "sv_position"))
     with np.errstate(all="ignore"):
-        gaps = np.abs(full - half) / np.fmax(scale, 1) / (_VISIBLE_POSITION if is_position else _VISIBLE)
-    return np.where(np.isfinite(full), np.where(np.isfinite(half), gaps, np.inf), 0)
+        relative = np.abs(full - half) / np.fmax(scale, 1)  # below 1, the difference itself counts
+        gaps = relative / (_VISIBLE_POSITION if is_position else _VISIBLE)
+    gaps = np.where(np.isfinite(half), gaps, np.inf)
+    return np.where(np.isfinite(full), gaps, 0)  # what overflows at full precision too is no loss
 
 
 def _minimise(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
-    """Return few items that suffice. It drops all that it can, and then looks for a smaller set among all the items."""
+    """Return a small set of the items that suffices, given that all of them do.
+
+    First drop runs of items, halving the length of a run each time, as delta debugging does. What is left need not be
+    the smallest set, so then try a few smaller ones from among all the items.
+    """
     kept, step = list(items), max(len(items) // 2, 1)
     while step:
         for start in reversed(range(0, len(kept), step)):

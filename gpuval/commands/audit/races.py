@@ -19,20 +19,20 @@ from gpuval.commands.audit.trial import AuditTrial, Likelihood, holds_floats
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.races import Race
 from gpuval.instrument.subgroups import find_subgroup_barriers
+from gpuval.pairs.memory_bits import BUFFERS_OR_IMAGES
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import StorageClass
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import barrier_of
 
-_BUFFERS_OR_IMAGES = 0x40 | 0x800  # of a barrier's semantics
 _ENOUGH_WRITERS = 3
 
 
 def find_races(trial: AuditTrial, team: int) -> Iterator[Race]:
     """Yield the races in a trial's logs. Each `team` invocations in a row count as in step."""
     barriers = filter(None, map(barrier_of, trial.flow.code))
-    orders_buffers = any(trial.flow.layout.integer(barrier.semantics) & _BUFFERS_OR_IMAGES for barrier in barriers)
+    orders_buffers = any(trial.flow.layout.integer(barrier.semantics) & BUFFERS_OR_IMAGES for barrier in barriers)
     for log in trial.trace.logs:
         yield from log.races(team, barriers_order=log.log.of_workgroup or orders_buffers)
 

@@ -1,4 +1,12 @@
-"""Tells an output that goes wrong at some sizes of subgroup from one that is meant to follow the size."""
+"""Tells an output that goes wrong at some sizes of subgroup from one that is meant to follow the size.
+
+SubgroupAudit has run the same inputs with each size emulated, and makes a SizeDependence for each output. A plateau is
+two or more neighbouring sizes at which the output is the same. An output with a plateau was meant to be the same at
+every size, so the sizes off it are wrong. One with none, such as a partial sum for each subgroup, is taken to be
+intended if the code asks for the size, unless it shows one of a few known mistakes.
+
+The code behind an output is all that the output may depend on.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -18,6 +26,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
 _ROUNDING = {2: 2e-2, 4: 1e-3, 8: 1e-9}  # by the bytes of a float: sums in another order may differ by this share
+_ABSOLUTE_SHARE = 1 / 8  # of that, as the tolerance near zero
 _BALLOT_WORD = 32  # bits
 _COMMONEST_SIZE = 32
 _DESKTOP_SIZES = (32, 64)
@@ -45,8 +54,9 @@ class SizeDependence:
 
     def __init__(self, native: AuditTrial, trials: Mapping[int, Sequence[AuditTrial]], output: Output) -> None:
         """`trials` has the same inputs at each size, and `native` is one of them on the device's own subgroups."""
-        self._flow, self._trials, self._sizes, self._name = native.flow, trials, list(trials), output.field.name
-        flow = self._flow
+        self._flow = flow = native.flow
+        self._trials, self._sizes = trials, list(trials)  # the sizes are in rising order
+        self._name = output.field.name
         self._writes = [each for each in flow.output_writes if may_write(native, each, output)]
         behind = flow.behind(self._writes)
         self._behind = [each for each in flow.code if each in behind]  # in the order of the code
@@ -64,26 +74,31 @@ class SizeDependence:
             groups[-1].append(size)
         return groups
 
-    def _count_telling(self, sizes: list[int]) -> int:
-        """Count the sizes that tell something. Those that hold a whole workgroup all act alike, so only one counts."""
+    def _count_distinct(self, sizes: list[int]) -> int:
+        """Count these sizes. All that hold a whole workgroup act alike, so of those only the smallest counts."""
         return sum(size < 2 * self._group_size for size in sizes)
 
     def find_fault(self) -> SizeFault | None:
         """Return what is wrong with an output that varies, or None if the shader seems to intend that."""
-        usual = max(self.agreeing, key=lambda sizes: (self._count_telling(sizes), _COMMONEST_SIZE in sizes))
-        has_plateau = self._count_telling(usual) > 1  # an output that is meant to follow the size differs at each
         if fault := next(self._find_ignored_ballot_words(), None):
             return fault
+        # Take the shader to be written for the longest run of sizes that agree, and in a tie for the commonest size.
+        usual = max(self.agreeing, key=lambda sizes: (self._count_distinct(sizes), _COMMONEST_SIZE in sizes))
+        has_plateau = self._count_distinct(usual) > 1
         if not has_plateau and self._allows_for_size():
             return self._find_colliding_stores() or next(self._find_fixed_means(), None)
-        values = [each for each in self._operations if each.opcode != Op.GroupNonUniformElect]
-        at = (values or self._operations or self._list_loads(SUBGROUP_BUILTINS) or self._writes or self._flow.code)[-1]
         wrong = [size for size in self._sizes if size not in usual]
-        if not has_plateau and usual[0] < self._group_size:
+        if not has_plateau and min(usual) < self._group_size:
             text = f"{self._name} changes with the size of the subgroup, and nothing behind it asks for that size"
         else:
             text = f"with subgroups of {in_words(wrong)}, {self._name} is not what it is with {in_words(usual)}"
-        return SizeFault(at, wrong, text)
+        return SizeFault(self._choose_place_to_report(), wrong, text)
+
+    def _choose_place_to_report(self) -> Instruction:
+        """Return the last instruction behind the output, of the kind that is likeliest to be at fault."""
+        with_values = [each for each in self._operations if each.opcode != Op.GroupNonUniformElect]
+        suspects = with_values or self._operations or self._list_loads(SUBGROUP_BUILTINS) or self._writes
+        return (suspects or self._flow.code)[-1]
 
     def _list_loads(self, builtins: Sequence[int]) -> list[Instruction]:
         """Return the loads of these built-ins that the output depends on."""
@@ -105,13 +120,14 @@ class SizeDependence:
             wrong = []
             for size in self._sizes:
                 last_word = min(size, self._group_size) // _BALLOT_WORD - 1
-                if last_word > 0 and self._follows(ballot, size, 0) and not self._follows(ballot, size, last_word):
+                uses_first_word = last_word > 0 and self._depends_on_word(ballot, size, word=0)
+                if uses_first_word and not self._depends_on_word(ballot, size, last_word):
                     wrong.append(size)
             if wrong:
                 text = f"with subgroups of {in_words(wrong)}, {self._name} ignores the upper words of a ballot"
                 yield SizeFault(ballot, wrong, text)
 
-    def _follows(self, ballot: Instruction, size: int, word: int) -> bool:
+    def _depends_on_word(self, ballot: Instruction, size: int, word: int) -> bool:
         """Tell whether the output changes on any input when one word of a ballot is flipped."""
         for trial in self._trials[size]:
             runner, output = trial.setup.runner, _find_output(trial, self._name)
@@ -126,9 +142,9 @@ class SizeDependence:
         return False
 
     def _find_colliding_stores(self) -> SizeFault | None:
-        """Return a fault if places that are made for one size collide at another, even with the same value stored."""
+        """Return a fault if stores to a buffer collide at some sizes and not at others, even with equal values."""
         wrong = [size for size in self._sizes if any(map(_has_racing_buffer_stores, self._trials[size]))]
-        if not 0 < len(wrong) < len(self._sizes):
+        if not wrong or wrong == self._sizes:
             return None
         text = f"with subgroups of {in_words(wrong)}, stores to {self._name} fall on the same places"
         return SizeFault((self._writes or self._flow.code)[-1], wrong, text)
@@ -162,7 +178,8 @@ def _sums_whole_subgroup(instruction: Instruction) -> bool:
 
 
 def _has_racing_buffer_stores(trial: AuditTrial) -> bool:
-    return any(log.racing_writes(False) for log in trial.trace.logs if not log.log.of_workgroup)
+    of_buffers = (logged for logged in trial.trace.logs if not logged.log.of_workgroup)
+    return any(logged.racing_writes(alike_within_groups=False) for logged in of_buffers)
 
 
 def _find_output(trial: AuditTrial, name: str) -> Output | None:
@@ -179,4 +196,4 @@ def outputs_differ(first: AuditTrial, second: AuditTrial, name: str) -> bool:
     if left.dtype.kind != "f":
         return bool((left != right).any())
     tolerance = _ROUNDING[left.itemsize]
-    return not np.allclose(left, right, tolerance, tolerance / 8, equal_nan=True)
+    return not np.allclose(left, right, rtol=tolerance, atol=tolerance * _ABSOLUTE_SHARE, equal_nan=True)
