@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 
+from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.control import LogRoom, Merge
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.entry import validated
@@ -15,7 +16,8 @@ from gpuval.instrument.launch import CONTROL
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.spread import values_of
 from gpuval.passes.pipeline import apply_passes, parse_passes
-from gpuval.spirv.enums import Op
+from gpuval.spirv.edit.context import GLSL
+from gpuval.spirv.enums import Glsl, Op
 from tests.check.pairs import binary, compute, fragment
 from tests.instrument.shaders import Example
 from tests.support import ROOT
@@ -39,10 +41,17 @@ def test_the_manual_s_example_runs(lavapipe, tmp_path, monkeypatch, capsys):
     (tmp_path / "try_it.py").write_text(script)
     shader = tmp_path / "shader.spv"
     shader.write_bytes(binary(compute("dst[i] = x / (i % 4u == 0u ? 0.25 : 2.0) + x / float(i + 1u);")))
-    runpy.run_path(str(tmp_path / "try_it.py"))["report"](shader, lavapipe)
+    report = runpy.run_path(str(tmp_path / "try_it.py"))["report"]
+    report(shader, lavapipe)
     total, *places = capsys.readouterr().out.splitlines()
     small, invocations = map(int, re.findall(r"\d+", total))
     assert (4 * small, len(places)) == (invocations, 1)
+
+    shader.write_bytes(binary(compute("dst[i] = x / p.gain;")))
+    for gain, expected in (0.25, 128), (2.0, 0):
+        report(shader, lavapipe, Pins(groups=(2, 1, 1), values={"p.gain": np.array(gain)}))
+        total, *_ = capsys.readouterr().out.splitlines()
+        assert re.findall(r"\d+", total) == [str(expected), "128"]
 
 
 class Clamping(Instrument):
@@ -118,3 +127,21 @@ def test_operators_follow_the_type(honest):
     integers, floats = reading.records[0, :10].view("<i4"), reading.records[0, 10:]
     assert integers.tolist() == [-4, 15, -3, 7, 1, 9, 1, 0, 1, 15]
     assert floats.tobytes() == np.array([3.0, -0.0, 0.0], "<f4").tobytes()
+
+
+def test_the_manual_s_way_to_keep_the_largest_operand_of_a_glsl_function(honest):
+    class LargestExponent(Instrument):
+        opcodes = (Op.ExtInst,)
+
+        def __init__(self, copy):
+            super().__init__(copy)
+            self.peak = self.control.counter(Merge.MAX)
+
+        def before(self, visit):
+            if self.flow.ctx.extended(visit.original) == (GLSL, Glsl.Pow):
+                _base, exponent = visit.operands
+                self.peak.store(self.peak.load().at_least(self.emit.bitcast(abs(exponent), self.emit.uint)))
+
+    example = Example(compute("dst[i] = pow(x, -float(i)) + pow(x, 1.5) + sin(x);"), "dst")
+    instrument, reading, _ = run(example, honest, LargestExponent)
+    assert reading.counts(instrument.peak).view(np.float32)[:4].tolist() == [1.5, 1.5, 2, 3]
