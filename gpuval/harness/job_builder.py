@@ -1,4 +1,10 @@
-"""Builds the Jobs for a shader that has no test of its own."""
+"""Builds the Jobs for a shader that has no test of its own.
+
+A JobBuilder makes up the resources once, with `resources/bindings` for the descriptors and an adapter from `stages` for
+the rest. `job` then fills them with one set of inputs. A *lane* is an invocation. A *place* is where the shader finds a
+resource, such as a set and a binding. The *control* buffer is gpuval's own: an instrumented module records into it, and
+in a *serial* run, which has one invocation at a time, it says whose turn it is.
+"""
 
 import re
 from collections import defaultdict
@@ -42,6 +48,8 @@ MAX_TURNS = 64  # the invocations that a serial run takes one at a time
 LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back
 _MIN_LENGTH, _MIN_UNEVEN_LENGTH = 1024, 16  # of a runtime array
 _MAX_EXTENT = 2040  # twice this is within what every device takes
+_TURNS_IN_SECOND_GROUP = 16
+_LANES_SEARCHED_FOR_TURNS = 1 << 16
 
 
 def flow_of(ctx: Context, entry: EntryPoint, pins: Pins = NO_PINS) -> Flow:
@@ -125,6 +133,7 @@ class JobBuilder(Launch):
         return False
 
     def _find_free(self) -> list[InputField]:
+        """Return the inputs that the user gave no value."""
         pinned = {(each.block, each.field) for each, _ in self.pinned}
         # A value in a second view of a buffer leaves nothing free in the first.
         pinned_by_view = {block for block, field in pinned if field in block.views}
@@ -143,6 +152,7 @@ class JobBuilder(Launch):
         return resources
 
     def _choose_defaults(self, linear: bool) -> Defaults:
+        """Return the sizes and the sampling for the resources that the user left open."""
         options, variation, flows = self.options, self.options.variation, self.stage.flows
         if self.pins.filter:
             linear = self.pins.filter == "linear"
@@ -170,7 +180,7 @@ class JobBuilder(Launch):
         (width, height), uneven = self.stage.image_extent, self.options.uneven
         if not uneven:
             return width, height
-        if uneven < FREE_SIZES and uneven % 4 > 1:
+        if uneven < FREE_SIZES and uneven % 4 in (2, 3):  # the options that also shorten runtime arrays
             width, height = max(1, width - 3), max(1, height - 1)
         return min(width, _MAX_EXTENT), min(height, _MAX_EXTENT)
 
@@ -190,7 +200,8 @@ class JobBuilder(Launch):
             aliases = tuple(name for each in constants for name in _names_of(each))
             name = self.resources.unique(constant.name)
             (field,) = self.flow.layout.fields(constant.type, name)
-            default = (chosen.get(spec_id, constant.bits) % 256**field.itemsize).to_bytes(field.itemsize, "little")
+            unsigned = chosen.get(spec_id, constant.bits) % 2 ** (8 * field.itemsize)
+            default = unsigned.to_bytes(field.itemsize, "little")
             if spec_id in chosen:
                 self._sizing_values.append((spec_id, default))
             place = self.flow.places[constant.id]
@@ -268,10 +279,10 @@ class JobBuilder(Launch):
         """The invocations of a serial run: the first few, or with `spread` half a workgroup and some of the next."""
         if not self.options.spread or self.lanes <= MAX_TURNS:
             return list(range(min(self.lanes, MAX_TURNS)))
-        workgroup = workgroups_of(np.arange(min(self.lanes, 1 << 16)), self.flow, self)
+        workgroup = workgroups_of(np.arange(min(self.lanes, _LANES_SEARCHED_FOR_TURNS)), self.flow, self)
         over_half = max(MAX_TURNS, prod(self.flow.interface.local_size) // 2 + 1)
         of_first = np.argsort(workgroup, kind="stable")[:over_half].tolist()
-        of_second = np.flatnonzero(workgroup == 1)[:16].tolist()
+        of_second = np.flatnonzero(workgroup == 1)[:_TURNS_IN_SECOND_GROUP].tolist()
         return list(dict.fromkeys(of_first + of_second))
 
     def choices(self) -> dict[str, str]:
@@ -337,12 +348,14 @@ def _users_vertex_shader(pins: Pins) -> Flow | None:
 
 
 def _has_separate_integer_texture(flow: Flow) -> bool:
+    """Tell whether the shader has a texture of integers that is bound apart from its sampler."""
     types = flow.ctx.types
     images = (types[resource.type] for resource in flow.interface.resources if resource.kind == "sampled_image")
     return any(types[image.element].opcode != Op.TypeFloat for image in images)
 
 
 def _fetched_images(flow: Flow) -> set[Place]:
+    """Return the images that the shader reads by texel coordinates."""
     fetches = (access for access in flow.graph.accesses if access.instruction.opcode == Op.ImageFetch)
     return {place for fetch in fetches for place in flow.places_of(fetch.target)}
 

@@ -1,8 +1,12 @@
 """Chooses the dispatches or draws for one entry point, and runs a Round of inputs on each.
 
-A kernel whose integers must fit together gets its shapes first. Every shader gets a plain round, which is made smaller,
-larger or serial until the shader is defined in it. The round that did best is then repeated with each pipeline state
-that the shader can tell from the plain one.
+A *trial* is one screened input to compare the modules on. The rounds come in this order, for each point of a sweep:
+
+1. A kernel whose integers must fit together runs in its shapes (see `harness/shapes`).
+2. Every shader gets a *plain* round, whose integers are merely small. It is made smaller, larger or serial until the
+   shader is defined in it. A kernel with no extents has this round before its shapes.
+3. A changed kernel runs with other sizes of its workgroup and arrays, and perhaps in one very large dispatch.
+4. The round that did best is repeated with each pipeline state that a changed shader can tell from the plain one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,9 +17,16 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
+from gpuval.harness.inputs.schedule import full_trials
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget
-from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SHAPED_STYLES
+from gpuval.harness.inputs.values import (
+    MORE_STYLES,
+    SHAPED_STYLES,
+    WITH_NAN_AND_LIMITS,
+    WITH_TINY_VALUES,
+    WITH_ZEROS,
+)
 from gpuval.harness.inputs.varied import round_with, varied_trials
 from gpuval.harness.options import DispatchOptions, PipelineState
 from gpuval.harness.resources.pins import NO_PINS, Pins
@@ -31,10 +42,13 @@ from gpuval.spirv.enums import Op
 
 _STRETCH = 32  # how many times longer runtime arrays are made for a shader that runs off their ends
 _LONG_RUN = 100_000  # loop iterations, over all pixels
-_MAX_SHAPES = 24
+_MAX_SHAPES = 24  # of each kind, shared among the points of a sweep
+_MAX_LONG_SHAPES = 3
+_OTHER_SHAPES_FOR_EACH_SIZE = 3
 _MAX_OTHER_SIZES = 8
 _MAX_VARIED_POINTS = 8  # of a sweep
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other sizes of a kernel
+_BRIEF_STYLES = (WITH_ZEROS, WITH_NAN_AND_LIMITS, WITH_TINY_VALUES, *MORE_STYLES[:2])  # for a round with no steering
 
 
 class Explorer:
@@ -54,25 +68,27 @@ class Explorer:
         """`pins` has a set for each point of a case's sweep."""
         self._given, self._pins = Versions(original, rewrite, pins[0]), pins
         self._is_kernel = original.flow.interface.entry.stage == "compute"
+        # A version's anchors are the instructions of its sites.
         has_sites = any(version.anchors for version in self._given.both)
         self._changed = has_sites and rewrite is not None
         self.progress = Progress(run, search, steers=has_sites and search.budget > 0, budget=Budget(search.budget))
         self.first: ScreenedInput | None = None  # the plainest input, if the original was undefined on that
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
-        self.wanted: dict[PipelineState, str] = {}  # what was to be varied, each with why it could not be, if so
+        self.wanted: dict[PipelineState, str] = {}  # each state that a variation needed: why it could not run, or ""
         self._best_round: Round | None = None  # its inputs are run again with each variation
 
     def trials(self) -> Iterator[ScreenedInput]:
         """Yield every input to compare the two modules on."""
-        versions = self._given
+        versions = self._given  # handed from point to point, which keeps a kernel's instrumented copies
         for point, pins in enumerate(self._pins):
             self._best_round = None
             if self._is_kernel:
-                as_given, kept_before = self._given.under(pins).original.flow, self.progress.kept
-                versions = versions.under(replace(pins, spec=usual_sizes(as_given)))
+                with_own_defaults = self._given.under(pins).original.flow
+                kept_before = self.progress.kept
+                versions = versions.under(replace(pins, spec=usual_sizes(with_own_defaults)))
                 yield from self._kernel_trials(versions)
-                # A case's arrays may be made for the module's own defaults.
-                if self.progress.kept == kept_before and versions.pins.spec != as_given.layout.spec:
+                # If our sizes gave no usable input, a case's arrays may be made for the module's own defaults.
+                if self.progress.kept == kept_before and versions.pins.spec != with_own_defaults.layout.spec:
                     versions = versions.under(pins)
                     yield from self._kernel_trials(versions)
             else:
@@ -89,10 +105,12 @@ class Explorer:
         self.progress.dropped.update(Fault("driver", text) for text in round_.failures)
 
     def _note_first(self, round_: Round) -> None:
+        """Remember the earliest round's first input that had a fault, to show the user if nothing can be tested."""
         if round_.first.fault and not self.first:
             self.first = ScreenedInput(round_.builder, round_.entry, round_.first)
 
     def _varied_trials(self, plain: Round) -> Iterator[ScreenedInput]:
+        """Yield the inputs of a round again with each variation, and note in `wanted` which of those could run."""
         flows = [version.flow for version in plain.versions.both]
         for variation in plain.builder.stage.variations(flows):
             self.wanted = dict.fromkeys(variation.states, "") | self.wanted
@@ -105,14 +123,18 @@ class Explorer:
     # Kernels
 
     def _kernel_trials(self, versions: Versions) -> Iterator[ScreenedInput]:
+        """Yield all the inputs of a kernel: in shapes, in the plain round, with other sizes, and in a large grid."""
         kernel = self._new_kernel(versions)
-        if kernel.has_extents or len(self._pins) > 1:
+        is_sweep = len(self._pins) > 1
+        if kernel.has_extents or is_sweep:
             if versions.original.flow.has_workgroup_memory and self._races_in_best_shape(versions, kernel):
                 kernel = self._new_kernel(versions, workgroup_memory=True)
             found_shape = False
             for trial in self._shaped_trials(versions, kernel, steered=True):
-                found_shape |= not trial.screening.fault
+                if not trial.screening.fault:
+                    found_shape = True
                 yield trial
+            # Once a shape has tested the kernel, the plain round only adds odd values such as an extent of 0.
             briefly = found_shape and not kernel.is_small
             yield from self._plain_trials(versions, avoid_races=not found_shape, briefly=briefly)
         else:
@@ -143,7 +165,9 @@ class Explorer:
         if not (best := kernel.best()):
             return
         progress, to_store = self.progress, self.progress.search.to_store
-        yield from self._trials_in_shape(versions, best, len(SHAPED_STYLES) if steered and not to_store else 1)
+        # Inputs that go into a golden take room there, so they come in fewer styles.
+        styles_in_best = len(SHAPED_STYLES) if steered and not to_store else 1
+        yield from self._trials_in_shape(versions, best, styles=styles_in_best)
         progress.note_writers(*kernel.most_writers)
         share = _MAX_SHAPES // min(len(self._pins), _MAX_VARIED_POINTS)
         others = []
@@ -151,13 +175,13 @@ class Explorer:
             others.append(islice(kernel.other_shapes(), share))
         if self._changed and versions.rewrite:
             others.append(islice(kernel.shapes_parting_from(versions.rewrite), share))
-            others.append(islice(kernel.longest_shapes(), 3))
+            others.append(islice(kernel.longest_shapes(), _MAX_LONG_SHAPES))
         for shaped in chain(*others):
             yield from self._trials_in_shape(versions, shaped, styles=0 if to_store else 1)
         if steered and progress.steers:
             with suppress(UnsupportedError):
                 round_ = Round(progress, versions, best.options, best)
-                yield from self._run_round(round_, round_.trials())
+                yield from self._run_round(round_, full_trials(round_))
 
     def _trials_in_shape(self, versions: Versions, shaped: ShapedInputs, styles: int) -> Iterator[ScreenedInput]:
         """Yield the plainest input in a shape, and so many more in other styles."""
@@ -175,7 +199,7 @@ class Explorer:
             versions = usual.under(replace(usual.pins, spec=spec))
             kernel = self._new_kernel(versions)
             if best := kernel.best():
-                for shaped in (best, *islice(kernel.other_shapes(), 3)):
+                for shaped in (best, *islice(kernel.other_shapes(), _OTHER_SHAPES_FOR_EACH_SIZE)):
                     yield from self._trials_in_shape(versions, shaped, styles=1)
 
     # The plain round
@@ -186,20 +210,25 @@ class Explorer:
         With `avoid_races`, a shader that races is run again with fewer invocations at a time. `briefly` leaves out
         steering.
         """
-        options: DispatchOptions | None = DispatchOptions()
+        options: DispatchOptions | None = DispatchOptions()  # of the next round, if there is to be one
         while options:
             round_ = self._open_round(versions, options)
             used, fault = round_.builder.options, round_.first.fault
-            options = self._without_races(replace(used, wide=False)) if avoid_races else None
-            if options and fault and fault.depends_on_order:
+            race_free = self._without_races(replace(used, wide=False)) if avoid_races else None
+            if race_free and fault and fault.depends_on_order:  # even the plainest input races
                 yield from round_.decided_by_order()
+                options = race_free
             elif briefly:
-                yield from self._run_round(round_, round_.unsteered(BASIC_STYLES[1:] + MORE_STYLES[:2]))
+                yield from self._run_round(round_, round_.unsteered(_BRIEF_STYLES))
+                options = race_free
             else:
-                yield from self._run_round(round_, round_.trials())
-                if not any(dropped.depends_on_order for dropped in self.progress.dropped):
-                    is_done = round_.defined and round_.reached_all
-                    options = None if is_done else self._wider(used, versions.pins)
+                yield from self._run_round(round_, full_trials(round_))
+                if any(dropped.depends_on_order for dropped in self.progress.dropped):
+                    options = race_free
+                elif round_.defined and round_.reached_all:
+                    options = None
+                else:
+                    options = self._wider(used, versions.pins)
 
     def _wider(self, options: DispatchOptions, pins: Pins) -> DispatchOptions | None:
         """Return options with more invocations, if only far ones may reach a site and the usual number ran."""
@@ -225,7 +254,7 @@ class Explorer:
             options = replace(options, small=True)
             round_ = Round(self.progress, versions, options)
         self._note_first(round_)
-        if options.stretch == 1 and round_.overruns and round_.builder.has_runtime_arrays:
+        if options.stretch == 1 and round_.first_out_of_bounds and round_.builder.has_runtime_arrays:
             round_ = self._with_fewer_overruns(versions, round_, replace(options, stretch=_STRETCH))
         for smaller in _smaller_options(round_):
             if round_.first.fault:
@@ -239,7 +268,10 @@ class Explorer:
             other = Round(self.progress, versions, options)
         except UnsupportedError:
             return current
-        is_better = other.overruns * current.builder.lanes < current.overruns * other.builder.lanes
+        # This compares the two shares with their denominators multiplied out.
+        is_better = (
+            other.first_out_of_bounds * current.builder.lanes < current.first_out_of_bounds * other.builder.lanes
+        )
         return other if is_better else current
 
     def _without_races(self, options: DispatchOptions) -> DispatchOptions | None:
@@ -261,11 +293,11 @@ def _smaller_options(round_: Round) -> list[DispatchOptions]:
     is_fixed = builder.pins.groups or builder.pins.size or builder.options.lone
     if is_fixed or not (fault and trace and fault.kind == "index"):
         return []
-    tripped = trace.records[:, trace.tracer.tripped_word] > 0
-    return builder.stage.smaller(trace.tracer.by_lane(tripped))
+    failed_a_bounds_check = trace.records[:, trace.tracer.tripped_word] > 0
+    return builder.stage.smaller(trace.tracer.by_lane(failed_a_bounds_check))
 
 
 def _worth(round_: Round) -> tuple[bool, bool, bool, int]:
     """Return a key by which the round that is best to repeat with variations is the greatest."""
     builder = round_.builder
-    return round_.defined, not builder.large, not builder.options.wide, len(round_.telling)
+    return round_.defined, not builder.large, not builder.options.wide, len(round_.with_new_coverage)

@@ -1,4 +1,8 @@
-"""The goals that steering can set for the operands of one compare, switch or arithmetic instruction."""
+"""Defines the goals that steering can set for the operands of one compare, switch or arithmetic instruction.
+
+Steering makes a Goal with one of the functions here, and the Solver changes inputs until some invocation meets it. The
+two operands are the *sides*. An *aim* is a value for one side that would meet the goal if the other side stayed put.
+"""
 
 from collections.abc import Callable
 
@@ -11,7 +15,10 @@ from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
-_MAX_LABELS = 64
+LEFT, RIGHT = 0, 1  # the sides
+_MAX_LABELS = 64  # of a switch, that each get a goal
+_FLOAT_STEP = 1 / 64  # of a value's size: far enough that rounding does not undo it
+_FAR_INTEGER_STEP = 17  # to get past a run of cases in a switch
 
 
 class Goal(Struct, frozen=True):
@@ -24,19 +31,19 @@ class Goal(Struct, frozen=True):
     flipped: int = 0  # bits in which it is worth trying to have integer sides differ
 
     def aims(self, other: Array, side: int) -> list[Array]:
-        """Return values for one side (0 is the left) that meet the goal against the other's, the nearest first."""
+        """Return values for one side, LEFT or RIGHT, that meet the goal against the other side's, the best first."""
         with np.errstate(all="ignore"):
             if other.dtype.kind == "f":
-                step = np.maximum(np.abs(other), 1) / 64
-                near = [other + self.margin, other + step, other - step, np.full_like(other, np.nan)]
-                near += [np.nextafter(other, other.dtype.type(end)) for end in (np.inf, -np.inf)]
+                step = np.maximum(np.abs(other), 1) * _FLOAT_STEP
+                candidates = [other + self.margin, other + step, other - step, np.full_like(other, np.nan)]
+                candidates += [np.nextafter(other, other.dtype.type(end)) for end in (np.inf, -np.inf)]
             elif self.flipped:
-                near = [other ^ np.array(self.flipped, np.uint64).astype(other.dtype)]
+                candidates = [other ^ np.array(self.flipped, np.uint64).astype(other.dtype)]
             else:
-                near = [other, other + 1, other - 1, other + 2, other + 17]
-        if side == 0:
-            return [aim for aim in near if self.met(aim, other).any()]
-        return [aim for aim in near if self.met(other, aim).any()]
+                candidates = [other, other + 1, other - 1, other + 2, other + _FAR_INTEGER_STEP]
+        if side == LEFT:
+            return [aim for aim in candidates if self.met(aim, other).any()]
+        return [aim for aim in candidates if self.met(other, aim).any()]
 
 
 def outcome(compare: Instruction, wanted: bool) -> Goal:
@@ -100,5 +107,6 @@ def extremes(at: Instruction, width: int) -> list[Goal]:
         literals = list(switch_cases(at))[:_MAX_LABELS]
     else:
         sign_bit = 1 << (width - 1)
-        literals = [sign_bit - 1, sign_bit, 2 * sign_bit - 1]
+        largest_signed, smallest_signed, largest_unsigned = sign_bit - 1, sign_bit, 2 * sign_bit - 1
+        literals = [largest_signed, smallest_signed, largest_unsigned]
     return [Goal(at, np.equal, literal) for literal in literals]

@@ -1,4 +1,7 @@
-"""Guesses input values for steering, where no logged operand shows the way."""
+"""Guesses input values for steering, where no logged operand shows the way.
+
+Steering tries these one at a time, once the Solver has failed to turn a branch or cannot see its compare.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,13 +33,14 @@ def specialisations(values: InputGenerator, flow: Flow, ids: Sequence[int], inpu
             yield constant, 1 - current
             continue
         near = [number + step for number in _combined_with(flow, constant)[:_MAX_CONSTANTS] for step in (0, 1, -1)]
-        for value in dict.fromkeys([current * 2 + 1, *near]):
+        larger = current * 2 + 1  # also where it is 0
+        for value in dict.fromkeys([larger, *near]):
             if value != current:
                 yield constant, value
 
 
 def _combined_with(flow: Flow, constant: InputField) -> list[int]:
-    """Return the integers in the constant expressions that use a specialisation constant. 0 counts only by itself."""
+    """Return the integers in the constant expressions that use a specialisation constant: 0 only if no other."""
     declarations = [flow.ctx.definition(id) for id, place in flow.places.items() if place == constant.block.place]
     expressions = flow.graph.forward_slice(declarations, by_control=False, only=[Op.SpecConstantOp])
     in_order = sorted(expressions, key=lambda expression: expression.origin or 0)
@@ -64,7 +68,7 @@ def for_branch(
     if limits:
         for loop_bound in values.feeding(flow, flow.loop_conditions)[:_MAX_FIELDS]:
             for limit in limits[:_MAX_CONSTANTS]:
-                yield loop_bound, limit + 2
+                yield loop_bound, limit + 2  # so that the counter gets to limit + 1, and `counter > limit` holds
 
 
 def equalities(values: InputGenerator, flow: Flow, compares: Sequence[Instruction]) -> Iterator[Guess]:

@@ -1,4 +1,9 @@
-"""Makes inputs such as an application gives, from their types, their names and what the shader tests them for."""
+"""Makes inputs such as an application gives, from their types, their names and what the shader tests them for.
+
+The audit uses these to tell a hazard that ordinary values show from one that needs extreme ones. It asks for several
+numbered sets. A *mode* is an integer input that the shader compares with constants, and it takes each in turn. A
+*finish* is a setting of a material, such as roughness. The ranges below are guesses at what is usual, and no limits.
+"""
 
 import re
 from collections import defaultdict
@@ -21,7 +26,10 @@ from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.module import Instruction
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
-_MAX_MODE = 1 << 16
+_MAX_MODE = 1 << 16  # a larger constant is taken for a mask or a sentinel
+_CAMERA_DISTANCE = 4  # from the origin, so that positions lie in front of it
+_ALPHA_PATCH = 4  # the side of a square of texels that is all clear or all opaque
+_INDEX_LIMIT = 3  # an index below this fits nearly any array
 _NEAR, _FAR, _FOCAL = 0.1, 64.0, 1.25  # of a perspective projection
 
 
@@ -129,31 +137,40 @@ class PlausibleInputs:
         field, element_shape = input_field.field, input_field.element_shape
         meaning = meaning_of(field.name)
         if field.kind == "texel":
-            return _cut_out_texture(dice, field.shape) if input_field.is_float and number % 4 < 2 else None
+            is_turn_of_cut_outs = number % 4 < 2  # two sets with them, then two without
+            return _cut_out_texture(dice, field.shape) if input_field.is_float and is_turn_of_cut_outs else None
         if input_field.is_bool:
             return None
         if input_field in self._image_sizes:
             return self._image_sizes[input_field]
         if input_field in self._modes:
-            modes = np.array(self._modes[input_field])
-            at_random = dice.below(len(modes), field.shape)
-            all_had_a_turn = number >= len(modes)
-            if input_field.in_array or all_had_a_turn:
-                return np.asarray(modes[at_random])
-            return np.asarray(modes[(number + position) % len(modes)])
-        if meaning is Meaning.SIZE and not input_field.in_array and len(element_shape) < 2 and element_shape != (3,):
+            return self._choose_mode(input_field, dice, number, position)
+        is_matrix, is_vec3 = len(element_shape) == 2, element_shape == (3,)
+        can_hold_screen_size = not (input_field.in_array or is_matrix or is_vec3)
+        if meaning is Meaning.SIZE and can_hold_screen_size:
             return self._screen_size(input_field)
         if not input_field.is_float:
             return self._integers(input_field, meaning, dice)
-        if len(element_shape) == 2:
+        if is_matrix:
             return _transforms(dice, input_field)
         if element_shape == (4,) and (meaning is Meaning.ROTATION or words_of(field.name) == ["q"]):
             return _unit_vectors(dice, field.shape)  # a quaternion
-        if element_shape == (3,) and meaning in (Meaning.UNKNOWN, Meaning.COUNT) and self._is_direction(input_field):
+        # A vector that is named `n` reads as a count, but is a normal.
+        if is_vec3 and meaning in (Meaning.UNKNOWN, Meaning.COUNT) and self._is_direction(input_field):
             meaning = Meaning.DIRECTION
         return _floats(dice, input_field, meaning)
 
+    def _choose_mode(self, input_field: InputField, dice: Dice, number: int, position: int) -> Array:
+        """Return the mode whose turn it is in this set. Arrays get random ones, as do the sets after the last turn."""
+        modes = np.array(self._modes[input_field])
+        at_random = dice.below(len(modes), input_field.field.shape)
+        all_had_a_turn = number >= len(modes)
+        if input_field.in_array or all_had_a_turn:
+            return np.asarray(modes[at_random])
+        return np.asarray(modes[(number + position) % len(modes)])
+
     def _is_direction(self, vector: InputField) -> bool:
+        """Tell whether the shader normalises a vector, or it has a name that lighting code gives to directions."""
         last_word = words_of(vector.field.name)[-1:]
         return vector in self._normalised or not _POINTING.isdisjoint(last_word)
 
@@ -161,7 +178,7 @@ class PlausibleInputs:
         """Return the width and height of the dispatch or draw, or their reciprocals, in the input's shape."""
         words, shape = words_of(input_field.field.name), input_field.field.shape
         width, height, _ = self._builder.grid
-        if self._builder.flow.interface.entry.stage == "fragment":  # a flat draw is the top of a screen
+        if self._builder.flow.interface.entry.stage == "fragment":  # a low framebuffer is the top of a 16:9 screen
             height = max(height, width * 9 // 16)
         size = np.array([width, height], np.float64)
         if input_field.is_float and not {"inv", "inverse", "rcp"}.isdisjoint(words):
@@ -171,15 +188,19 @@ class PlausibleInputs:
         return np.asarray(size[1 if "height" in words else 0])
 
     def _integers(self, input_field: InputField, meaning: Meaning, dice: Dice) -> Array:
+        """Return small integers. Only an index or a lower limit may be 0, since the others may be divisors."""
         shape, builder = input_field.field.shape, self._builder
         if meaning is Meaning.INDEX:
-            return dice.below(3, shape)
+            return dice.below(_INDEX_LIMIT, shape)
         if input_field.role in ("varying", "attribute"):
             return 1 + dice.below(3, shape)
         if input_field.in_array:
             return 1 + dice.below(15, shape)
         if meaning is Meaning.COUNT and builder.flow.interface.entry.has_workgroups and not shape:
-            return np.asarray(max(1, builder.grid[0] - dice.pick((0, 3))))
+            dispatch_width, _, _ = builder.grid
+            idle_invocations = dice.pick((0, 3))
+            return np.asarray(max(1, dispatch_width - idle_invocations))
+        # A minimum is from 0 to 2, a maximum from 4 to 6, and anything else between them.
         least = {Meaning.LOW: 0, Meaning.HIGH: 4}.get(meaning, 2)
         return least + dice.below(3, shape)
 
@@ -247,7 +268,8 @@ def _cut_out_texture(dice: Dice, shape: tuple[int, ...]) -> Array:
     """Return noise, with patches whose alpha is wholly clear or wholly opaque."""
     texels = dice.unit(shape)
     if len(shape) > 2 and shape[-1] == 4:
-        rows, across = (np.arange(side) // 4 for side in shape[-3:-1])
+        rows, across = (np.arange(side) // _ALPHA_PATCH for side in shape[-3:-1])
+        # Each patch draws from 0 to 3. A 0 or a 1 becomes its alpha, and the others leave the noise.
         patches = dice.below(4, shape[:-1])[..., rows[:, None], across]
         texels[..., 3] = np.where(patches < 2, patches, texels[..., 3])
     return texels
@@ -262,7 +284,7 @@ def _floats(dice: Dice, input_field: InputField, meaning: Meaning) -> Array:
     """Return scalars or vectors in the range that suits their meaning."""
     shape, element_shape = input_field.field.shape, input_field.element_shape
     if meaning is Meaning.INDEX:
-        return dice.below(3, shape)
+        return dice.below(_INDEX_LIMIT, shape)
     low, high = _RANGES.get(meaning, _USUAL_RANGE)
     values = np.asarray(low + dice.unit(shape) * (high - low))
     if meaning is Meaning.DIRECTION and element_shape:
@@ -280,11 +302,12 @@ def _transforms(dice: Dice, input_field: InputField) -> Array:
     matrices = _rigid_motions(dice, tuple(outer))
     projects = _PROJECTING.search(name) and "inv" not in name and column_count == row_count == 4
     if projects or "view" in name:
-        matrices[..., 3, 2] -= 4  # the camera stands back
+        matrices[..., 3, 2] -= _CAMERA_DISTANCE  # the z of the translation
     if not projects:
         return matrices[..., :column_count, :row_count]
     if name.startswith(("proj", "persp")) and "view" not in name:
         matrices[...] = np.eye(4)
+    # Multiply, row by row, by a right-handed perspective that maps depth from _NEAR and _FAR to 0 and 1.
     x, y, z, w = np.moveaxis(matrices, -1, 0)
     return np.stack([_FOCAL * x, _FOCAL * y, (z + _NEAR * w) * _FAR / (_NEAR - _FAR), -z], axis=-1)
 

@@ -1,7 +1,11 @@
-"""Tries inputs on one dispatch or draw: generated ones first, and then steered ones.
+"""Screens candidate inputs on one dispatch or draw, and passes on those on which two modules can be compared.
 
-Each input is screened on the instrumented original. One that goes out of bounds or loops too long is repaired if it can
-be, and one on which the original is still undefined is dropped.
+A *round* is all the inputs that are tried under one set of DispatchOptions. `explore` chooses the rounds, and
+`schedule` the candidates of each. A candidate runs on the instrumented original, and is repaired if it has a fault. It
+is then *kept* if the original is defined on it, and otherwise *dropped*. Steering starts from the kept ones.
+
+An input field is *held* if its value was set on purpose, by a shape or by steering, so that a repair must leave it. A
+module's `anchors` are the instructions of its sites.
 """
 
 from collections import Counter
@@ -12,15 +16,13 @@ import numpy as np
 from msgspec import Struct, field
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.harness.inputs.repair import Repairer
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
 from gpuval.harness.inputs.values import (
     BASIC_STYLES,
-    MORE_STYLES,
-    SPECIALISED_STYLES,
-    TAME_STYLES,
-    WRAPPING,
+    PLAIN_STYLE,
     InputGenerator,
     Style,
 )
@@ -33,13 +35,9 @@ from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
 from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
-from gpuval.spirv.enums import Op
+from gpuval.instrument.trace import Trace
 
-_MAX_WASTED_ITERATIONS = 500_000_000
-_MAX_REPAIRS = 8  # of one input
-_TAMING_LEVELS = 5  # for one fault
-_TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
-_ORIGINAL, _REWRITE = 0, 1
+_USER_SEED_BITS = 32  # a shape's number goes above these, so that each shape has data of its own
 
 
 class ScreenedInput(Struct, frozen=True, eq=False):
@@ -58,9 +56,11 @@ class Progress(Struct):
     steers: bool  # whether there are sites to steer to, and a budget for it
     budget: Budget
     dropped: Counter[Fault] = field(default_factory=Counter)  # how many inputs each fault ruled out
-    dropped_origins: set[int | None] = set()  # what ran on the inputs that were dropped
-    ran_where_undefined: set[int | None] = set()  # of the rewrite, where the original is out of bounds
-    ran_in_shapes: tuple[set[int | None], ...] = field(default_factory=lambda: (set(), set()))  # of each module
+    # The origins of the instructions that ran:
+    dropped_origins: set[int | None] = set()  # in the original, on the inputs that were dropped
+    ran_where_undefined: set[int | None] = set()  # in the rewrite, where the original is out of bounds
+    original_ran_in_shapes: set[int | None] = set()  # in the original, in any of a kernel's shapes
+    rewrite_ran_in_shapes: set[int | None] = set()  # in the rewrite, in those shapes
     kept: int = 0  # inputs on which the original is defined
     most_writers: int = 0  # in one workgroup, on any input, kept or not
     most_groups: int = 0  # that wrote
@@ -72,7 +72,7 @@ class Progress(Struct):
 
 
 class Round:
-    """The search for inputs under one set of DispatchOptions. Making it runs the `first` input, the plainest one."""
+    """The inputs tried under one set of DispatchOptions. Making it screens the `first` input, the plainest one."""
 
     def __init__(
         self, progress: Progress, versions: Versions, options: DispatchOptions, shaped: ShapedInputs | None = None
@@ -80,144 +80,143 @@ class Round:
         """With `shaped`, every generated input keeps the integers of that shape."""
         self.progress, self.versions, self.shaped = progress, versions, shaped
         original, rewrite, search = versions.original, versions.rewrite, progress.search
-        self._rewrite = rewrite
         self.builder = JobBuilder(original.flow, versions.pins, options, rewrite.flow.may_write if rewrite else ())
-        self.entry = InstrumentedEntry(original, rewrite, (self.builder, self.builder), progress.steers)
+        launch_of_each_module = (self.builder, self.builder)  # both run with the same resources
+        self.entry = InstrumentedEntry(original, rewrite, launch_of_each_module, steering=progress.steers)
         self.definedness = DefinednessCheck(self.entry.tracer, progress.run)
-        seed = search.seed + (shaped.number << 32 if shaped else 0)
-        epsilon = max(original.watched.values(), default=0)
-        self.values = InputGenerator(self.builder, seed, search.finite, epsilon, search.to_store)
-        self._in_original = self._new_steering(self.definedness, original.anchors, _ORIGINAL)
-        self._in_rewrite: Steering | None = None  # made once the original's sites have had their turn
-        self._wasted_iterations = 0  # on inputs whose loops ran too long
-        self._held = shaped.held(self.values) if shaped else frozenset()
+
+        seed = search.seed
+        if shaped:
+            seed += shaped.number << _USER_SEED_BITS
+        largest_epsilon = max(original.watched.values(), default=0)  # of the compares that a pass changed
+        self.values = InputGenerator(self.builder, seed, search.finite, largest_epsilon, search.to_store)
+        self._repairer = Repairer(self.definedness, self.values)
+        self._held_by_shape = shaped.held(self.values) if shaped else frozenset()
+
+        self.original_steering = Steering(
+            self.definedness, self.values, progress.budget, original.anchors, progress.original_ran_in_shapes
+        )
+        self.rewrite_steering: Steering | None = None  # until `start_steering_rewrite`
         self._seen: set[int] = set()  # the hash of each input so far
+        self._kept: list[State] = []  # for the rewrite's steering to catch up on
         self.defined = False  # whether the original was defined on any input
-        self.kept: list[State] = []
-        self.first = self._screen_and_repair(self._generate(BASIC_STYLES[0]), self._held)
-        self.overruns = self.first.trace.overruns if self.first.trace else 0
+        self.first = self._screen_and_repair(self._generate(PLAIN_STYLE), self._held_by_shape)
 
-    def _new_steering(self, check: DefinednessCheck, anchors: Sequence[Sequence[int]], side: int) -> Steering:
-        return Steering(check, self.values, self.progress.budget, anchors, self.progress.ran_in_shapes[side])
-
-    def _generate(self, style: Style) -> Inputs:
-        return self.shaped.make(self.values, style) if self.shaped else self.values.make(style)
+    # What the round has shown
 
     @property
-    def _steerings(self) -> list[Steering]:
-        return [self._in_original, self._in_rewrite] if self._in_rewrite else [self._in_original]
+    def first_out_of_bounds(self) -> int:
+        """The number of invocations that went out of bounds on the first input."""
+        return self.first.trace.overruns if self.first.trace else 0
+
+    @property
+    def has_free_constants(self) -> bool:
+        """Whether there is a specialisation constant that neither the user nor the shape has fixed."""
+        return any(each.role == "spec" and each not in self._held_by_shape for each in self.values.free)
+
+    @property
+    def steerings(self) -> list[Steering]:
+        """The original's steering, and the rewrite's once that has started."""
+        if self.rewrite_steering:
+            return [self.original_steering, self.rewrite_steering]
+        return [self.original_steering]
 
     @property
     def reached_all(self) -> bool:
         """Whether every site has run."""
-        return all(steering.reached_all for steering in self._steerings)
+        return all(steering.reached_all for steering in self.steerings)
 
     @property
-    def telling(self) -> list[State]:
+    def with_new_coverage(self) -> list[State]:
         """The kept inputs that first reached a site, and then those that first reached other code."""
-        at_sites = [state for steering in self._steerings for state in steering.first_at_sites]
-        elsewhere = [state for steering in self._steerings for state in steering.first_elsewhere]
+        at_sites = [state for steering in self.steerings for state in steering.first_at_sites]
+        elsewhere = [state for steering in self.steerings for state in steering.first_elsewhere]
         return list(dict.fromkeys(at_sites + elsewhere))
-
-    @property
-    def _is_futile(self) -> bool:
-        """Whether to give up. A loop over all of a long array is too long on any input, and each try takes seconds."""
-        return self._wasted_iterations > _MAX_WASTED_ITERATIONS
 
     @property
     def failures(self) -> list[str]:
         """What the driver said each time that it failed on an instrumented copy."""
-        return [text for steering in self._steerings for text in steering.definedness.failures]
+        return [text for steering in self.steerings for text in steering.definedness.failures]
 
-    def decided_by_order(self) -> Iterator[ScreenedInput]:
-        """Yield plain inputs on which the order of atomics decides the outputs.
+    # Trying inputs
 
-        Their outputs cannot be compared, but they can show a race that only the rewrite has.
-        """
-        if not (self._rewrite and self._rewrite.anchors):
-            return
-        for number, style in enumerate(BASIC_STYLES):
-            screening = self._screen_and_repair(self.values.make(style)) if number else self.first
-            if screening.fault and screening.fault.kind == "order":
-                yield ScreenedInput(self.builder, self.entry, screening)
+    def try_first(self) -> Iterator[ScreenedInput]:
+        """Count the first input, which is screened already, and yield it if it can be compared."""
+        yield from self._keep_or_drop(State(self.first.inputs, self._held_by_shape), self.first)
 
-    def unsteered(self, styles: Sequence[Style]) -> Iterator[ScreenedInput]:
-        """Yield the first input, and one in each of these styles. Large buffers get only one of those."""
-        yield from self._account_for(State(self.first.inputs, self._held), self.first)
-        yield from self._try_styles(styles[:1] if self.builder.large else styles)
+    def release_first(self) -> None:
+        """Free the buffers of the first input. Only its fault is still known afterwards."""
+        self.first = Screening(inputs={}, trace=None, fault=self.first.fault)
 
-    def trials(self) -> Iterator[ScreenedInput]:
-        """Yield all the inputs of a full round, the most telling first."""
-        steers = self.progress.steers
-        yield from self._account_for(State(self.first.inputs, self._held), self.first)
-        if self.builder.large:
-            del self.first  # frees its buffers
-            yield from self._try_styles(BASIC_STYLES[2:])
-            if steers:
-                yield from self.try_states(self._in_original.to_sites(edges=False))
-            return
-        has_open_constants = any(each.role == "spec" and each not in self._held for each in self.values.free)
-        specialised = SPECIALISED_STYLES if has_open_constants else ()
-        yield from self._try_styles(BASIC_STYLES[1:3] + specialised[:1] + BASIC_STYLES[3:])
-        if self.first.undefined and not self.builder.flow.opcodes.isdisjoint(_TEXEL_READS):
-            yield from self._try_styles(TAME_STYLES)
-        if steers:
-            yield from self._steered_trials(specialised[1:])
-        else:
-            yield from self._try_styles(MORE_STYLES)
-
-    def _steered_trials(self, specialised: Sequence[Style]) -> Iterator[ScreenedInput]:
-        yield from self.try_states(self._in_original.to_sites())
-        yield from self._try_styles(MORE_STYLES)
-        if self.progress.budget.affords_compiles(self.builder):
-            yield from self._try_styles(specialised)
-        self._start_steering_rewrite()
-        if self._in_rewrite:
-            yield from self.try_states(self._in_rewrite.to_sites())
-        for steering in self._steerings:
-            yield from self.try_states(steering.to_other_constants())
-        if any(version and version.integer_sites for version in (self.entry.original, self._rewrite)):
-            yield from self._try_styles((WRAPPING, WRAPPING))
-        for steering in self._steerings:
-            yield from self.try_states(steering.to_extremes())
-        yield from self.try_states(self._in_original.to_other_code())
-        # Other code may have set the flag that a site waits for.
-        for steering in self._steerings:
-            yield from self.try_states(steering.to_sites())
-
-    def _start_steering_rewrite(self) -> None:
-        """Begin to steer the rewrite too, from the inputs so far, if it has sites of its own."""
-        if not (self._rewrite and self._rewrite.anchors and self.kept):
-            return
-        try:
-            check = DefinednessCheck(self.entry.rewrite_tracer, self.progress.run)
-            check.trace(self.kept[0].inputs)
-        except UnsupportedError:
-            return  # screening the rewrite has already made that a doubt
-        self._in_rewrite = self._new_steering(check, self._rewrite.anchors, _REWRITE)
-        for state in self.kept:
-            self._teach_rewrite(state)
-
-    def _try_styles(self, styles: Sequence[Style]) -> Iterator[ScreenedInput]:
+    def try_styles(self, styles: Iterable[Style]) -> Iterator[ScreenedInput]:
+        """Generate one input in each style, and yield those that can be compared."""
         for style in styles:
-            yield from self._try_state(State(self._generate(style), self._held))
+            yield from self._try_state(State(self._generate(style), self._held_by_shape))
 
     def try_states(self, states: Iterable[State]) -> Iterator[ScreenedInput]:
         """Screen each of these inputs that is new, and yield those that can be compared."""
         for state in states:
             yield from self._try_state(state)
 
+    def unsteered(self, styles: Sequence[Style]) -> Iterator[ScreenedInput]:
+        """Yield the first input, and one in each of these styles. Large buffers get only one of those."""
+        yield from self.try_first()
+        yield from self.try_styles(styles[:1] if self.builder.large else styles)
+
+    def decided_by_order(self) -> Iterator[ScreenedInput]:
+        """Yield plain inputs on which the order of atomics decides the outputs.
+
+        Their outputs cannot be compared, but they can show a race that only the rewrite has.
+        """
+        rewrite = self.versions.rewrite
+        if not rewrite or not rewrite.anchors:
+            return
+        for style in BASIC_STYLES:
+            screening = self.first if style is PLAIN_STYLE else self._screen_and_repair(self.values.make(style))
+            if screening.fault and screening.fault.kind == "order":
+                yield ScreenedInput(self.builder, self.entry, screening)
+
+    def start_steering_rewrite(self) -> None:
+        """Begin to steer the rewrite too, from the inputs so far, if it has sites of its own."""
+        rewrite, progress = self.versions.rewrite, self.progress
+        if not rewrite or not rewrite.anchors or not self._kept:
+            return
+        try:
+            check = DefinednessCheck(self.entry.rewrite_tracer, progress.run)
+            check.trace(self._kept[0].inputs)  # only to learn whether the device can run it
+        except UnsupportedError:
+            return  # screening the rewrite has already made that a doubt
+        self.rewrite_steering = Steering(
+            check, self.values, progress.budget, rewrite.anchors, progress.rewrite_ran_in_shapes
+        )
+        for state in self._kept:
+            self._teach_rewrite(state)
+
+    # One input
+
+    def _generate(self, style: Style) -> Inputs:
+        return self.shaped.make(self.values, style) if self.shaped else self.values.make(style)
+
     def _try_state(self, state: State) -> Iterator[ScreenedInput]:
-        if _hash_of(state) in self._seen or self.definedness.broken or self._is_futile:
+        """Screen an input, unless it is a repeat, the driver keeps failing, or loops have wasted too much."""
+        if _hash_of(state) in self._seen or self.definedness.broken or self._repairer.has_given_up:
             return
         screening = self._screen_and_repair(state.inputs, state.held)
-        yield from self._account_for(State(screening.inputs, state.held), screening)
+        yield from self._keep_or_drop(State(screening.inputs, state.held), screening)
 
-    def _account_for(self, state: State, screening: Screening) -> Iterator[ScreenedInput]:
-        """Enter a screened input in the tallies, teach it to steering, and yield it unless it is dropped."""
+    def _screen_and_repair(self, inputs: Inputs, held: frozenset[InputField] = frozenset()) -> Screening:
+        screening = self.definedness.screen(inputs)
+        self._note_new_bounds_checks(screening)
+        return self._repairer.repair(screening, held)
+
+    def _keep_or_drop(self, state: State, screening: Screening) -> Iterator[ScreenedInput]:
+        """Enter a screened input in the tallies, and yield it if it is kept.
+
+        One whose only fault is the order of atomics counts as dropped but is yielded, as in `decided_by_order`.
+        """
         progress, trace = self.progress, screening.trace
         self._seen.add(_hash_of(state))
-        if trace and not trace.tripped:
+        if trace and not trace.tripped:  # no index or loop went wrong, so every invocation ran to its end
             progress.note_writers(int(trace.writers.max()), int(np.count_nonzero(trace.writers)))
         if screening.fault:
             progress.dropped[screening.fault] += 1
@@ -230,76 +229,49 @@ class Round:
         self.defined = True
         progress.kept += 1
         if progress.steers:
-            if self.shaped:
-                self._note_reached_in_shape(state, trace.origins())
-            self._in_original.learn(state, trace)
-            if not self.builder.large:
-                self.kept.append(state)
-                self._teach_rewrite(state)
+            self._teach_steering(state, trace)
         yield ScreenedInput(self.builder, self.entry, screening)
 
-    def _note_reached_in_shape(self, state: State, ran: set[int | None]) -> None:
-        """Note what ran, so that no later round spends its budget on sites that only this shape reaches."""
-        in_original, in_rewrite = self.progress.ran_in_shapes
-        in_original.update(ran)
-        if self._rewrite and any(in_rewrite.isdisjoint(site) for site in self._rewrite.anchors):
-            with suppress(UnsupportedError):
-                if trace := DefinednessCheck(self.entry.rewrite_tracer, self.progress.run).trace(state.inputs):
-                    in_rewrite.update(trace.origins())
+    def _teach_steering(self, state: State, trace: Trace) -> None:
+        """Give steering a kept input to start from, with the code that it reached."""
+        if self.shaped:
+            self._note_reached_in_shape(state, trace)
+        self.original_steering.learn(state, trace)
+        if not self.builder.large:
+            self._kept.append(state)
+            self._teach_rewrite(state)
 
     def _teach_rewrite(self, state: State) -> None:
-        if self._in_rewrite and (trace := self._in_rewrite.definedness.trace(state.inputs)):
-            self._in_rewrite.learn(state, trace)
+        steering = self.rewrite_steering
+        if steering and (trace := steering.definedness.trace(state.inputs)):
+            steering.learn(state, trace)
 
-    def _screen_and_repair(self, inputs: Inputs, held: frozenset[InputField] = frozenset()) -> Screening:
-        """Screen an input. While an index or a loop is at fault, retry with tamer values for the inputs behind it."""
-        screening, attempts = self.definedness.screen(inputs), Counter[Fault]()
-        self._note_guards(screening)
-        for _ in range(_MAX_REPAIRS):
-            fault = screening.fault
-            if not fault or attempts[fault] == _TAMING_LEVELS:
-                break
-            if fault.kind == "loop" and screening.trace:
-                self._wasted_iterations += screening.trace.iterations
-            if self._is_futile:
-                break
-            behind = self.values.feeding(self.builder.flow, fault.values)
-            suspects = [each for each in behind if each not in held and not _is_at_default(each, inputs)]
-            if not suspects:
-                break
-            for suspect in suspects:
-                inputs = suspect.set(inputs, self._tame_values(suspect, attempts[fault]))
-            attempts[fault] += 1
-            screening = self.definedness.screen(inputs)
-        return screening
+    def _note_reached_in_shape(self, state: State, trace: Trace) -> None:
+        """Note what ran, so that no later round spends its budget on sites that only this shape reaches."""
+        self.progress.original_ran_in_shapes.update(trace.origins())
+        rewrite, ran_in_rewrite = self.versions.rewrite, self.progress.rewrite_ran_in_shapes
+        has_unreached_site = rewrite and any(ran_in_rewrite.isdisjoint(site) for site in rewrite.anchors)
+        if has_unreached_site:
+            with suppress(UnsupportedError):
+                check = DefinednessCheck(self.entry.rewrite_tracer, self.progress.run)
+                if rewrite_trace := check.trace(state.inputs):
+                    ran_in_rewrite.update(rewrite_trace.origins())
 
-    def _note_guards(self, screening: Screening) -> None:
-        """Note what the rewrite runs where the original is out of bounds, as only there can a new guard run."""
-        steering = self._in_rewrite
-        if not (screening.trace and screening.fault and screening.fault.kind == "index"):
+    def _note_new_bounds_checks(self, screening: Screening) -> None:
+        """Note what the rewrite runs in the invocations in which the original is out of bounds.
+
+        A bounds check that a pass has added takes its other branch only there, and so on no kept input.
+        """
+        steering = self.rewrite_steering
+        if not screening.trace or not screening.fault or screening.fault.kind != "index":
             return
         if not steering or steering.reached_all:
             return
         trace = steering.definedness.trace(screening.inputs)
-        if trace and not trace.tripped:
+        if trace and not trace.tripped:  # the rewrite stayed in bounds
             ran = np.asarray(trace.bits[screening.trace.out_of_bounds].any(axis=0))
             self.progress.ran_where_undefined |= trace.origins(ran)
-
-    def _tame_values(self, input_field: InputField, level: int) -> object:
-        """Return values that are likely to keep an index or a loop small. Each level is another try."""
-        dice, shape = self.values.dice, input_field.field.shape
-        if input_field.role == "spec":
-            return input_field.default
-        # All levels are drawn whichever is wanted, which is part of what a seed means.
-        if input_field.is_float:
-            return (0.25 + dice.unit(shape) / 2, dice.unit(shape) / 16, 1.0, 0.0, 0.5)[level]
-        return (dice.below(4, shape), dice.below(2, shape), 1, 0, self.builder.grid[0])[level]
 
 
 def _hash_of(state: State) -> int:
     return hash(tuple(state.inputs.values()))
-
-
-def _is_at_default(input_field: InputField, inputs: Inputs) -> bool:
-    """Tell whether it is a specialisation constant that has the value which the module gives it."""
-    return input_field.role == "spec" and inputs[input_field.block.name] == input_field.block.default

@@ -1,4 +1,8 @@
-"""Makes the inputs of a finding few and simple, and names them."""
+"""Makes the inputs of a finding few and simple, and names them for its witness.
+
+Each step simplifies some values, runs the modules again, and is undone if the finding no longer shows. An *odd* float
+is a NaN, an infinity or a denormal, which devices may treat as they like.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,8 +13,9 @@ from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.launch import Inputs
 
-_MAX_TRIES = 200
-_MAX_SHOWN = 16
+_MAX_TRIES = 200  # for a shader that is quick to run
+_MIN_TRIES = 20  # for the slowest
+_MAX_SHOWN = 16  # values that a witness lists by name
 
 Simplify = Callable[[InputField, Array], object]  # takes an input and its values, and returns simpler ones
 
@@ -91,7 +96,7 @@ def shrink(
     inputs: Inputs, input_fields: Sequence[InputField], still_fails: Callable[[Inputs], bool], cost: float
 ) -> Inputs:
     """Return simpler inputs on which a finding still shows. `cost` is one try in plain runs: slow shaders get fewer."""
-    shrinker = _Shrinker(inputs, still_fails, max(20, int(_MAX_TRIES / cost)))
+    shrinker = _Shrinker(inputs, still_fails, max(_MIN_TRIES, int(_MAX_TRIES / cost)))
     # A witness that needs no odd float is one that no vendor can wave away.
     floats = [input_field for input_field in input_fields if input_field.is_float]
     for is_odd in ODD_FLOATS.values():

@@ -2,6 +2,10 @@
 
 It first does as a fuzzer's compare logging does: where an operand is some input's very value, it puts the wanted value
 there. For computed operands it then searches along one input at a time, by secants, likely values and bisection.
+
+Steering makes one Solver for each try at a Goal. A *lane* is an invocation's number. The *sides* are the compare's two
+operands, an *aim* is a value for one of them that would meet the goal, and the *gap* is the left side less its aim.
+Every changed input is run by `_try`, which ends the whole search with an exception as soon as one meets the goal.
 """
 
 from collections.abc import Iterator
@@ -11,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
-from gpuval.harness.inputs.goals import Goal
+from gpuval.harness.inputs.goals import LEFT, RIGHT, Goal
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.inputs.zero_finder import ZeroFinder
 from gpuval.harness.job_builder import JobBuilder
@@ -24,6 +28,13 @@ from gpuval.instrument.trace import Trace
 _MAX_FIELDS = 12  # of those that feed a compare, the nearest
 _COMPILE_COST = 25  # in runs
 _PLAIN_SIZE = 500  # instructions, up to which a compile costs just that
+_FAILED_RUN_COST = 4 * _COMPILE_COST  # a driver that crashed or hung has to start and compile again
+_MAX_AFFORDABLE_COMPILE = 4 * _COMPILE_COST
+_SUBSTITUTED_ROW_STEP = 5  # every fifth row only, so that the other inputs stay distinct for the next compare
+_MAX_AIMS = 2  # to substitute for one input
+_MAX_CONSTANTS = 8  # of the shader's own integers, to try as an input's value
+_LIKELY_FLOAT_SCALES = (0.5, 4, 64, -64, 1e4)
+_BIT_FIELD_STARTS = (4, 8, 16, 24)  # where a number that is packed into an integer often begins
 
 
 class State(Struct, frozen=True, eq=False):
@@ -42,7 +53,7 @@ class Budget(Struct):
     def charge(self, builder: JobBuilder, inputs: Inputs, trace: Trace | None) -> None:
         """Take off the cost of a run, and of its compile if it needed one. A run that failed has no trace."""
         if trace is None:
-            self.left -= 4 * _COMPILE_COST
+            self.left -= _FAILED_RUN_COST
             return
         constants = tuple(inputs[block.name] for block in builder.blocks if block.role == "spec")
         compile_cost = 0 if constants in self._compiled else _compile_cost(builder)
@@ -51,10 +62,11 @@ class Budget(Struct):
 
     def affords_compiles(self, builder: JobBuilder) -> bool:
         """Tell whether the shader is small enough to be compiled for many values of its constants."""
-        return _compile_cost(builder) < 4 * _COMPILE_COST
+        return _compile_cost(builder) < _MAX_AFFORDABLE_COMPILE
 
 
 def _compile_cost(builder: JobBuilder) -> float:
+    """Return what one compile of the shader costs, in runs."""
     return _COMPILE_COST * max(1, builder.flow.size / _PLAIN_SIZE)
 
 
@@ -78,9 +90,9 @@ class _SearchEndedError(Exception):
 class _Direction(NamedTuple):
     """What one search gives a single value to: all or one component of an input, in all or some of its elements."""
 
-    whole: InputField
-    part: InputField
-    elements: Array | bool = True
+    whole: InputField  # the input
+    part: InputField  # the same input, or one component of it
+    elements: Array | bool = True  # a mask of the array elements to change; True is all
 
 
 class Solver:
@@ -92,7 +104,7 @@ class Solver:
         self.definedness, self.values, self.budget, self.goal = definedness, values, budget, goal
         self._stop_at = max(budget.left - runs, 0)
         self._component = 0  # of a vector compare: the one being solved, while those before it must stay met
-        self._among: Array | None = None
+        self._among: Array | None = None  # the lanes that count, or None for all
 
     def solve(self, state: State, among: Array | None = None) -> Attempt | None:
         """Return a run in which some invocation, of those `among` if given, meets the goal in every component."""
@@ -106,6 +118,7 @@ class Solver:
         return attempt
 
     def _solve_component(self, start: Attempt) -> Attempt | None:
+        """Return a run that meets the goal in the current component too, or None."""
         try:
             self._substitute(start)
             self._descend(start)
@@ -117,7 +130,7 @@ class Solver:
         """Run the shader. Return None if it went out of bounds, or no wanted invocation reached the compare."""
         trace = self.definedness.trace(state.inputs, self.goal.at)
         self.budget.charge(self.values.builder, state.inputs, trace)
-        if not trace or trace.tripped:
+        if not trace or trace.tripped:  # the driver failed, or a check on an index or a loop did
             return None
         lanes, left, right = trace.operands(self.goal.at)
         if self._among is not None:
@@ -128,6 +141,7 @@ class Solver:
         return Attempt(state, trace, lanes, (left, right), self.goal.met(left, right)) if len(lanes) else None
 
     def _meets_goal(self, attempt: Attempt) -> bool:
+        """Tell whether some invocation meets the goal in the current component and in all before it."""
         return bool(attempt.met[:, : self._component + 1].all(axis=1).any())
 
     def _try(self, base: Attempt, changed: InputField, inputs: Inputs) -> Attempt | None:
@@ -150,7 +164,7 @@ class Solver:
 
     def _substitute(self, base: Attempt) -> None:
         """Find input elements that equal a logged operand, and put there what would meet the goal in that row."""
-        rows = self._candidate_rows(base)[::5]  # only some, so that the other inputs stay distinct for the next compare
+        rows = self._candidate_rows(base)[::_SUBSTITUTED_ROW_STEP]
         for side, operand in enumerate(sides_of(self.goal.at)):
             logged = base.sides[side][rows, self._component]
             opposite = base.sides[1 - side][rows, self._component]
@@ -158,11 +172,13 @@ class Solver:
             for input_field in self._inputs_behind([operand], base):
                 with np.errstate(all="ignore"):
                     elements = input_field.get(base.state.inputs).astype(logged.dtype)
-                row_of_element = order[np.minimum(np.searchsorted(logged[order], elements), len(logged) - 1)]
+                # Look each element up among the logged operands, by binary search.
+                position = np.minimum(np.searchsorted(logged[order], elements), len(logged) - 1)
+                row_of_element = order[position]
                 matches = logged[row_of_element] == elements
                 if not matches.any():
                     continue
-                for aim in self.goal.aims(opposite, side)[:2]:
+                for aim in self.goal.aims(opposite, side)[:_MAX_AIMS]:
                     wanted = aim[row_of_element]
                     if all(self.values.allowed(input_field, value) for value in set(wanted[matches].tolist())):
                         self._try(base, input_field, input_field.set(base.state.inputs, wanted, matches))
@@ -175,7 +191,7 @@ class Solver:
         if not rows.size or not attempt.met[rows[0], : self._component].all():
             return np.nan
         left, right = (side[rows[:1], self._component] for side in attempt.sides)
-        aims = self.goal.aims(right, 0)
+        aims = self.goal.aims(right, LEFT)
         target = aims[0] if aims else right
         return float(left[0].item() - target[0].item())
 
@@ -184,7 +200,8 @@ class Solver:
         rows = self._candidate_rows(base)
         with np.errstate(all="ignore"):
             left, right = (side[rows, self._component].astype(np.float64) for side in base.sides)
-            lane = int(base.lanes[rows[np.argsort(np.abs(left - right), kind="stable")[0]]])
+            closest_first = np.argsort(np.abs(left - right), kind="stable")  # unlike argmin, this puts NaN last
+        lane = int(base.lanes[rows[closest_first[0]]])
         input_fields = self._inputs_behind(sides_of(self.goal.at), base)
         # Zero is the commonest operand to want, and most often comes from a zero.
         for input_field in input_fields:
@@ -192,8 +209,7 @@ class Solver:
                 self._try(base, input_field, input_field.set(base.state.inputs, 0))
         for direction in _directions(input_fields):
             closest = self._search_along(base, direction, lane)
-            # Go on from a miss that halves the gap. Written so that an unknown gap in hand counts as halved.
-            if closest and not abs(self._gap(closest, lane)) > 0.5 * abs(self._gap(base, lane)):
+            if closest and _is_progress(self._gap(base, lane), self._gap(closest, lane)):
                 base = closest
 
     def _search_along(self, base: Attempt, direction: _Direction, lane: int) -> Attempt | None:
@@ -212,7 +228,9 @@ class Solver:
         if not np.isfinite(start):
             start = 1.0
         left, right = (side[base.lanes == lane, self._component] for side in base.sides)
-        aims = [aim[0].item() for aim in self.goal.aims(right, 0)[:1] + self.goal.aims(left, 1)[:1]]
+        # The input may be either side itself, so the best aim for each is worth trying as its value.
+        best_aims = self.goal.aims(right, LEFT)[:1] + self.goal.aims(left, RIGHT)[:1]
+        aims = [aim[0].item() for aim in best_aims]
 
         finder = ZeroFinder(dtype, measure)
         if not finder.finds_effect(start, aims[:1]):
@@ -227,13 +245,21 @@ class Solver:
     def _likely_values(self, dtype: np.dtype[Any], start: Any, aims: list[Any], operand: Any) -> list[float]:
         """Return values that often meet a goal when the operand does not follow the input smoothly."""
         if dtype.kind == "f":
-            return [0, 1, -1, *aims, 0.5, 4, 64, -64, 1e4]
+            return [0, 1, -1, *aims, *_LIKELY_FLOAT_SCALES]
         as_bit_fields = []
         if aims and isinstance(aims[0], int) and isinstance(operand, int):
             aim = aims[0]
-            as_bit_fields = [start ^ operand ^ aim, aim << 4, aim << 8, aim << 16, aim << 24]
-        largest_constants = self.values.integer_constants[::-1][:8]
+            wrong_bits = operand ^ aim  # flipping these in the input helps if the operand is a mask of it
+            as_bit_fields = [start ^ wrong_bits, *(aim << shift for shift in _BIT_FIELD_STARTS)]
+        largest_constants = self.values.integer_constants[::-1][:_MAX_CONSTANTS]
         return [0, 1, 2, 3, *aims, *as_bit_fields, *largest_constants, -1, np.iinfo(dtype).max]
+
+
+def _is_progress(old_gap: float, new_gap: float) -> bool:
+    """Tell whether a miss is worth going on from: it at least halves the gap, or a gap is unknown."""
+    if np.isnan(old_gap) or np.isnan(new_gap):
+        return True
+    return abs(new_gap) <= abs(old_gap) / 2
 
 
 def _directions(input_fields: list[InputField]) -> Iterator[_Direction]:

@@ -1,14 +1,20 @@
 """Steers inputs through one module: to its sites, to the edge cases of their compares, then through the rest.
 
-It works as a coverage-guided fuzzer does. The instrumented copy sets a coverage bit for each block, and for each
-outcome of a compare or a select. To set a new bit, it starts from a kept input that got near, and has the Solver turn
-the branches on the way. A "remix" then gives new random values to all that steering did not set, so that code which was
-hard to reach sees more than one input.
+It works as a coverage-guided fuzzer does. The instrumented copy sets a coverage *bit* for each block, and for each
+outcome of a compare or a select. To set a new bit, it starts from a *seed*, a kept input that got near, and has the
+Solver turn the branches on the way. `schedule` calls the stages, whose names begin with `to_`.
+
+- An input field is *held* once steering has set it. Later steps leave it alone where they can.
+- A *remix* gives new random values to all that is not held, so that code which was hard to reach sees several inputs.
+- A *graft* copies the held fields of one input into another, to get the effects of both.
+- The probes *watch* each compare that a pass changed: they record which of its edge cases came up.
+- `ran` is an array with a flag for each coverage bit. `learn` updates it in place, so it changes across a `yield`.
+- `runs` is how many runs of the shader the Solver may spend on one goal.
 """
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -30,10 +36,10 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
 _SITE_RUNS = 200  # for one goal on the way to a site, or at one
-_OTHER_RUNS = 30
-_MAX_GRAFTS = 3
+_OTHER_RUNS = 30  # for any other goal
+_MAX_GRAFTS = 3  # for one new path
 _MAX_COMPARES = 8  # behind one condition
-_FEW_SITES = 8
+_FEW_SITES = 8  # so many changed compares can each be given goals that are seldom needed
 _REMIXES = (Style("signed", "small", "zeros"), Style("unit", "few", "edges"), *MORE_STYLES[:3])
 
 WantedOutcome = tuple[Instruction, bool | None]  # a compare, and the outcome that helps if that is plain
@@ -80,9 +86,10 @@ class Steering:
         self._block_at_bit = {self._bit_of(block.label): block for block in blocks}
         self._block_bits = sorted(self._block_at_bit)
 
-        self._anchors = {origin for site in anchors for origin in site}
+        self._site_origins = {origin for site in anchors for origin in site}
+        # For each site, its coverage bits.
         self._sites = [bits for site in anchors if (bits := sorted(self._bits_of(site)))]
-        self._site_bits = sorted(self._bits_of(self._anchors))
+        self._site_bits = sorted(self._bits_of(self._site_origins))
         self._ran_elsewhere = self._bits_of(ran_elsewhere)
 
         self._kept: list[_KeptInput] = []
@@ -92,7 +99,7 @@ class Steering:
         self._cases_seen = dict.fromkeys(self._probes.watches, 0)  # for each changed compare: TRUE, ZERO, NAN and so on
         self._at_edge_cases: list[State] = []
         self._tried_edges: set[_Edge] = set()
-        self._tried_goals: set[tuple[Instruction, int]] = set()
+        self._tried_goals: set[tuple[Instruction, Hashable]] = set()
         self.first_at_sites: list[State] = []  # each ran some part of a site that none before it did
         self.first_elsewhere: list[State] = []  # each went a new way in an invocation that ran a site
 
@@ -109,10 +116,12 @@ class Steering:
         ran_a_site = by_invocation[:, self._site_bits].any(axis=1)
         with_site = by_invocation[ran_a_site].any(axis=0)
         self._kept.append(_KeptInput(state, trace.ran, bool(ran_a_site.any())))
-        new = with_site & ~self._ran_with_site
-        if new.any() and not is_large:
-            firsts = self.first_at_sites if new[self._site_bits].any() else self.first_elsewhere
-            firsts.append(state)
+        new_bits = with_site & ~self._ran_with_site
+        if not is_large:  # large inputs take too much memory to keep
+            if new_bits[self._site_bits].any():
+                self.first_at_sites.append(state)
+            elif new_bits.any():
+                self.first_elsewhere.append(state)
         self._ran |= trace.ran[: len(self._ran)]
         self._ran_with_site |= with_site
         for compare, watch in self._probes.watches.items():
@@ -145,7 +154,7 @@ class Steering:
 
     def to_other_constants(self) -> Iterator[State]:
         """Yield inputs in which each specialisation constant that a site reads has another value."""
-        changed = [i for i in self._flow.code if i.origin in self._anchors and self._ran[self._bit_of(i)]]
+        changed = [i for i in self._flow.code if i.origin in self._site_origins and self._ran[self._bit_of(i)]]
         if not changed:
             return
         bit = self._bit_of(changed[0])
@@ -154,26 +163,28 @@ class Steering:
         for state in self._apply_each(seed, guesses.specialisations(self.values, self._flow, operands, seed.inputs)):
             self._trace(state)  # charges the compile
             yield state
-            yield from self._remix(bit, 1, state)
+            yield from self._remix(bit, count=1, state=state)
 
     def to_extremes(self) -> Iterator[State]:
         """Yield inputs for each case of a changed switch, each side of `min` or `max`, wrap-around, and high bits."""
         ctx = self._flow.ctx
-        switches = [i for i in self._flow.code if i.opcode == Op.Switch and i.origin in self._anchors]
+        switches = [i for i in self._flow.code if i.opcode == Op.Switch and i.origin in self._site_origins]
         integer_compares = [i for i in self._probes.watches if not COMPARES[i.opcode].floating][:_FEW_SITES]
-        for instruction in (*switches, *self._tracer.aimed_at, *integer_compares):
+        arithmetic = self._tracer.aimed_at  # changed min, max and clamp, and changed arithmetic that can wrap
+        for instruction in (*switches, *arithmetic, *integer_compares):
             width = ctx.types.scalar(ctx.type_of(sides_of(instruction)[0]).id).width
             make_goals = goals.one_bit_apart if instruction in integer_compares else goals.extremes
-            # The keys start after those of a compare's outcomes, which are their coverage bits.
-            for key, goal in enumerate(make_goals(instruction, width), start=self._probes.bits):
-                if state := self._aim_once(goal, key, _OTHER_RUNS):
+            for number, goal in enumerate(make_goals(instruction, width)):
+                if state := self._aim_once(goal, ("extreme", number), _OTHER_RUNS):
                     yield state
 
     def to_other_code(self) -> Iterator[State]:
         """Yield inputs for the blocks and outcomes that have not yet run in an invocation that ran a site."""
         ran = self._ran_with_site if self._ran_with_site.any() else self._ran
         selects = self._probes.choice_bits
-        yield from self._to_both_choices([each for each in selects if each.origin in self._anchors], ran, _SITE_RUNS)
+        yield from self._to_both_choices(
+            [each for each in selects if each.origin in self._site_origins], ran, _SITE_RUNS
+        )
         for bit in self._block_at_bit:
             if not ran[bit] and self.budget.left > 0:
                 yield from self._reach(bit, ran, _OTHER_RUNS)
@@ -181,13 +192,16 @@ class Steering:
                     yield from self._revisit(bit, self._kept[-1].state)
         for compare, bits in self._probes.outcome_bits.items():
             for wanted, bit in zip((False, True), bits, strict=True):
-                if not ran[bit] and (state := self._aim_once(goals.outcome(compare, wanted), bit, _OTHER_RUNS)):
+                if ran[bit]:
+                    continue
+                if state := self._aim_once(goals.outcome(compare, wanted), ("outcome", bit), _OTHER_RUNS):
                     yield state
                     yield from self._revisit(bit, state)
-        unchanged_selects = [each for each in selects if each.origin not in self._anchors]
+        unchanged_selects = [each for each in selects if each.origin not in self._site_origins]
         yield from self._to_both_choices(unchanged_selects, ran, _OTHER_RUNS)
 
     def _to_both_choices(self, selects: Iterable[Instruction], ran: Array, runs: float) -> Iterator[State]:
+        """Yield inputs on which each OpSelect takes the operand that it has not taken yet."""
         for select in selects:
             condition = select.args[0]
             for wanted, bit in zip((False, True), self._probes.choice_bits[select], strict=True):
@@ -211,17 +225,16 @@ class Steering:
             worth_repeating = case in (ZERO, INSIDE, NAN) and len(self._cases_seen) <= _FEW_SITES
             if self._cases_seen[compare] & case and not worth_repeating:
                 continue
-            if state := self._aim_once(goal, -case, runs):  # a negative key is no coverage bit
+            if state := self._aim_once(goal, ("edge case", case), runs):
                 self._at_edge_cases.append(state)
                 yield state
-                yield from self._remix(self._bit_of(compare), 1, state)
+                yield from self._remix(self._bit_of(compare), count=1, state=state)
 
     # Reaching a block
 
     def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
         """Yield inputs that each take one more branch towards a coverage bit, until `ran` has it."""
-        # A block's bits follow that of its label.
-        target = self._block_at_bit[self._block_bits[bisect_right(self._block_bits, bit) - 1]]
+        target = self._block_with_bit(bit)
         while not ran[bit] and self.budget.left > 0:
             edge = next((edge for edge in self._edges_towards(target, ran) if edge not in self._tried_edges), None)
             if not edge:
@@ -232,6 +245,11 @@ class Steering:
                     yield state
                     if ran[self._bit_of(edge.target.label)]:
                         break
+
+    def _block_with_bit(self, bit: int) -> Block:
+        """Return the block that a coverage bit belongs to. A block's bits follow that of its label."""
+        label_bit = self._block_bits[bisect_right(self._block_bits, bit) - 1]
+        return self._block_at_bit[label_bit]
 
     def _edges_towards(self, target: Block, ran: Array) -> Iterator[_Edge]:
         """Yield the branches that lead from code that ran towards the target, the nearest first."""
@@ -251,7 +269,7 @@ class Steering:
         """Return the input changed so that some invocation goes along the edge, or None."""
         branch = edge.source.terminator
         if branch.opcode == Op.Switch:
-            attempt = self._solve(goals.case(branch, edge.target.id), state, None, runs)
+            attempt = self._solve(goals.case(branch, edge.target.id), state, runs)
             return attempt.state if attempt else None
         condition, if_true, *_ = branch.args
         return self._satisfy(condition, if_true == edge.target.id, self._bit_of(edge.target.label), state, runs)
@@ -267,7 +285,8 @@ class Steering:
         ):
             if (trace := self._trace(guess)) and trace.ran[bit]:
                 return guess
-        # A later compare cannot be watched once meeting it has undone an earlier one, so meet it blind first.
+        # In `a && b`, changing an input for b may make a false, and then b no longer runs or logs its operands.
+        # So guess a value that meets b first, and solve a from there.
         for guess in self._apply_each(state, guesses.equalities(self.values, self._flow, compares[1:])):
             if found := self._meet_in_turn(outcomes, bit, guess, runs):
                 return found
@@ -277,10 +296,10 @@ class Steering:
         """Meet the compares one after another in the same invocations, until the coverage bit is set."""
         passes = 2 if len(outcomes) > 1 else 1  # meeting one may undo another
         for _ in range(passes):
-            lanes = None
+            lanes = None  # the invocations that have met all compares so far; at first, any will do
             for compare, wanted in outcomes:
                 for outcome in (True, False) if wanted is None else (wanted,):
-                    attempt = self._solve(goals.outcome(compare, outcome), state, lanes, runs)
+                    attempt = self._solve(goals.outcome(compare, outcome), state, runs, among=lanes)
                     if attempt and attempt.trace.ran[bit]:
                         return attempt.state
                     if attempt and wanted is not None:
@@ -300,18 +319,19 @@ class Steering:
         second = steered[-1:] or states[1:2]
         return list(dict.fromkeys(states[:1] + second))
 
-    def _aim_once(self, goal: Goal, key: int, runs: float) -> State | None:
+    def _aim_once(self, goal: Goal, key: Hashable, runs: float) -> State | None:
         """Return an input that meets the goal, or None. Each goal of an instruction, by its `key`, is tried once."""
         bit = self._bit_of(goal.at)
         if not self._ran[bit] or (goal.at, key) in self._tried_goals:
             return None
         self._tried_goals.add((goal.at, key))
         for seed in self._seeds_for(bit):
-            if attempt := self._solve(goal, seed, None, runs):
+            if attempt := self._solve(goal, seed, runs):
                 return attempt.state
         return None
 
-    def _solve(self, goal: Goal, state: State, among: Array | None, runs: float) -> Attempt | None:
+    def _solve(self, goal: Goal, state: State, runs: float, among: Array | None = None) -> Attempt | None:
+        """Return a run that meets the goal, in one of the invocations `among` if those are given, or None."""
         if self.budget.left <= 0:
             return None
         return Solver(self.definedness, self.values, self.budget, goal, runs).solve(state, among)
@@ -323,13 +343,14 @@ class Steering:
                 yield State(input_field.set(state.inputs, value), state.held | {input_field})
 
     def _trace(self, state: State) -> Trace | None:
+        """Run the instrumented copy on an input, and charge the budget. Return None if the driver failed."""
         trace = self.definedness.trace(state.inputs)
         self.budget.charge(self.values.builder, state.inputs, trace)
         return trace
 
     def _revisit(self, bit: int, state: State) -> Iterator[State]:
         """Yield inputs that take a new path again: with other values, and with those that gave edge cases at sites."""
-        yield from self._remix(bit, 1, state)
+        yield from self._remix(bit, count=1, state=state)
         for edge_case in self._at_edge_cases[:_MAX_GRAFTS]:
             inputs = edge_case.inputs
             for input_field in state.held - edge_case.held:
@@ -351,6 +372,7 @@ class Steering:
         """
         state = state or next(each.state for each in reversed(self._kept) if each.ran[bit])
         for style in _REMIXES[:count]:
+            # If new values lose the bit, try once more with the uniforms that decide branches left as they are.
             for fixed in (state.held, state.held | self._branching_uniforms):
                 change = [input_field for input_field in self.values.free if input_field not in fixed]
                 mixed = State(self.values.make(style, state.inputs, change), state.held)

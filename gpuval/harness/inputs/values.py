@@ -1,6 +1,9 @@
 """Generates the values of a shader's inputs from a seed.
 
-It uses only a fixed bit generator and exactly rounded arithmetic, so a seed means the same on every machine. Goldens
+A *style* says what kinds of number one set of inputs holds. Its *spice* is a kind of special value, such as NaN, that
+replaces some of the ordinary ones. An input is *free* if the user did not pin it.
+
+This uses only a fixed bit generator and exactly rounded arithmetic, so a seed means the same on every machine. Goldens
 rest on that: the number and the order of the draws from the Dice must not change.
 """
 
@@ -30,6 +33,11 @@ _MIN_NOISE = 16  # in a golden, fewer values take less room than pointing to the
 _FINITE_PACKED_FLOATS = 0xBFDFFBFF  # clears the top bit of each exponent in B10G11R11
 _PATCH = 4  # the side of a square of texels that take the same special value
 
+_FLOAT64_DIGITS = 53  # the bits of a double's significand
+_SPECIAL_SHARE_IN_DATA = 0.3  # of the values in a spiced array or image
+_SPECIAL_SHARE_IN_UNIFORMS = 0.08  # lower, as one special uniform touches every invocation
+_ZERO_SHARE_IN_PACKED_TEXELS = 0.2  # a normalised or packed format has no other special value
+
 # unit: within 0 to 1. signed: within -1 to 1. wide: either sign, 1/16 to 32. large: 1/2 to 256. mixed: one of those.
 Floats = Literal["unit", "signed", "wide", "large", "mixed"]
 # few: below 5. small: below 16. count: such as the number of invocations. any: of any width. bit: 0 or 1.
@@ -47,12 +55,12 @@ class Style(Struct, frozen=True):
     specialise: bool = False  # whether specialisation constants get values too, which costs a compile of each module
 
 
-BASIC_STYLES = (
-    Style("unit", "few"),
-    Style("signed", "small", "zeros"),
-    Style("unit", "count", "edges"),
-    Style("mixed", "small", "tiny"),
-)
+PLAIN_STYLE = Style("unit", "few")  # the one on which a shader is likeliest to be defined
+WITH_ZEROS = Style("signed", "small", "zeros")
+WITH_NAN_AND_LIMITS = Style("unit", "count", "edges")
+WITH_TINY_VALUES = Style("mixed", "small", "tiny")
+BASIC_STYLES = (PLAIN_STYLE, WITH_ZEROS, WITH_NAN_AND_LIMITS, WITH_TINY_VALUES)
+# Further mixtures. A caller that can afford only a few takes the first ones.
 MORE_STYLES = (
     Style("mixed", "few", "constants"),
     Style("wide", "any"),
@@ -69,12 +77,14 @@ SHAPED_STYLES = (Style("signed", "few"), Style("mixed", "small", "zeros"), Style
 VARIED_STYLES = (Style("signed", "small"), Style("mixed", "few"), Style("wide", "small"))
 # For a shader that adds its uniforms to a texel's coordinates, and so mostly reads outside the image.
 TAME_STYLES = (Style("unit", "zero"), Style("signed", "bit"))
-WRAPPING = Style("signed", "any", "wraps")
-_WRAPS = (0x7F, 0x80, 0xFF, 0x100, 0x7FFF, 0x8000, 0xFFFF, 0x10000, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, -1)
+WRAPPING = Style("signed", "any", "wraps")  # for integer arithmetic that may overflow
+# The numbers on both sides of where signed and unsigned integers wrap around.
+_NARROW_WRAPS = (0x7F, 0x80, 0xFF, 0x100, 0x7FFF, 0x8000, 0xFFFF, 0x10000)
+_WRAPS = (*_NARROW_WRAPS, 2**31 - 1, 2**31, 2**32 - 1, 2**63 - 1, 2**63, -1)
 SPECIALISED_STYLES = (
-    Style("unit", "few", "zeros", True),
-    Style("mixed", "small", "constants", True),
-    Style("large", "small", "zeros", True),
+    Style("unit", "few", "zeros", specialise=True),
+    Style("mixed", "small", "constants", specialise=True),
+    Style("large", "small", "zeros", specialise=True),
 )
 
 
@@ -90,7 +100,8 @@ class Dice:
 
     def unit(self, shape: tuple[int, ...] = ()) -> Array:
         """Return random floats from 0 up to, but without, 1."""
-        return np.asarray((self.bits(shape) >> np.uint64(11)) * 2.0**-53)
+        top_bits = self.bits(shape) >> np.uint64(64 - _FLOAT64_DIGITS)
+        return np.asarray(top_bits * 2.0**-_FLOAT64_DIGITS)
 
     def below(self, limit: int, shape: tuple[int, ...] = ()) -> Array:
         """Return random integers from 0 up to, but without, the limit."""
@@ -101,6 +112,7 @@ class Dice:
         return self.pick(range(odds)) == 0
 
     def pick(self, choices: Sequence[T]) -> T:
+        """Return one of the choices, each as likely as the others."""
         return choices[int(self._bits.random_raw()) % len(choices)]
 
 
@@ -181,12 +193,13 @@ class InputGenerator:
             target[start : start + len(values)] = values[: len(target) - start]
 
     def _values_for(self, input_field: InputField, dtype: np.dtype[Any], style: Style) -> Array:
+        """Return new values for one input, in this style as far as its type or its image format allows."""
         dice, shape, format = self.dice, input_field.field.shape, input_field.block.format
         if input_field.is_bool:
             return dice.below(2, shape)
         if format.endswith(("NORM", "SRGB", "PACK32")):
             texels = dice.bits(shape) & np.uint64(_FINITE_PACKED_FLOATS if "UFLOAT" in format else 2**32 - 1)
-            share_of_zeros = 0.2 if style.spice else 0
+            share_of_zeros = _ZERO_SHARE_IN_PACKED_TEXELS if style.spice else 0
             return np.where(dice.unit(shape) < share_of_zeros, 0, texels).astype(dtype)
         if format == DEPTH:
             depths = dice.unit(shape)
@@ -198,26 +211,32 @@ class InputGenerator:
         return self._sprinkle(input_field, plain, self._specials(dtype, style.spice)) if style.spice else plain
 
     def _floats(self, input_field: InputField, kind: Floats) -> Array:
+        """Return floats of this kind, with no special values."""
         dice, shape, element_shape = self.dice, input_field.field.shape, input_field.element_shape
         if kind == "mixed":
             kind = dice.pick(("unit", "unit", "signed", "signed", "wide", "large"))
         unit = smooth(self._unit, shape) if kind == "unit" and _is_picture(input_field) else self._unit(shape)
         if kind == "wide":
             sign = dice.below(2, shape) * 2 - 1
-            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - 4) * sign)
+            exponent = dice.below(9, shape) - 4  # from -4 to 4
+            return np.asarray(np.ldexp(1 + unit, exponent) * sign)
         if kind == "large":
-            return np.asarray(np.ldexp(1 + unit, dice.below(9, shape) - 1))
-        if kind == "unit" and len(element_shape) == 2:  # a matrix near the identity
-            return np.eye(*element_shape) * 0.75 + (unit - 0.375) / 4
+            exponent = dice.below(9, shape) - 1  # from -1 to 7
+            return np.asarray(np.ldexp(1 + unit, exponent))
+        if kind == "unit" and len(element_shape) == 2:
+            # A matrix near the identity, so that it can be inverted.
+            jitter = (unit - 0.375) / 4  # from about -0.1 to 0.15
+            return np.eye(*element_shape) * 0.75 + jitter
         if kind == "unit":
-            return 0.0625 + unit * 0.875
+            return 1 / 16 + unit * (14 / 16)  # clear of 0 and 1, where many functions are undefined
         signed = unit * 2 - 1
-        if element_shape == (3,) and dice.pick((False, True)):  # a direction
+        if element_shape == (3,) and dice.pick((False, True)):  # half of all vec3 inputs are directions
             x, y, z = (signed[..., axis : axis + 1] for axis in range(3))
             return np.asarray(signed / np.sqrt(x * x + y * y + z * z))
         return np.asarray(signed)
 
     def _unit(self, shape: tuple[int, ...]) -> Array:
+        """Return floats from 0 up to 1. For a golden, a long run of them comes from the fixed noise."""
         if self._to_store and prod(shape) >= _MIN_NOISE:
             return noise(self.dice.pick(range(CYCLE)), shape)
         return self.dice.unit(shape)
@@ -229,8 +248,10 @@ class InputGenerator:
             words = dice.bits(shape)
             shifts = dice.below(64, shape) * dice.below(2, shape)  # half of them keep their full width
             return np.asarray(words >> shifts.astype(np.uint64))
+        if kind == "zero" and not in_array:
+            return dice.below(1, shape)  # all 0, but drawn, as later values depend on the number of draws
         if kind in ("zero", "bit"):
-            return dice.below(2 if in_array or kind == "bit" else 1, shape)
+            return dice.below(2, shape)
         if kind == "count" and not in_array:
             width = self.builder.grid[0]
             return np.full(shape, dice.pick((width, width, self.builder.lanes, 8, 16)))
@@ -241,18 +262,19 @@ class InputGenerator:
     def _sprinkle(self, input_field: InputField, values: Array, specials: Array) -> Array:
         """Return the values with some replaced by special ones: whole elements, and single components."""
         dice, field = self.dice, input_field.field
-        # One special uniform touches every invocation, so those are rarer.
-        rate = 0.3 if input_field.in_array and input_field.role not in ("uniform", "spec") else 0.08
+        is_data = input_field.in_array and input_field.role not in ("uniform", "spec")
+        rate = _SPECIAL_SHARE_IN_DATA if is_data else _SPECIAL_SHARE_IN_UNIFORMS
         shape = field.shape
         if _is_picture(input_field):  # by patches, so that filtering gives the value back
             *layers, height, width, channels = shape
             shape = (*layers, ceil(height / _PATCH), ceil(width / _PATCH), channels)
+        # Half of the rate goes to whole vectors and matrices, which get one draw for all their components.
         by_element = shape[: field.array_axes] + (1,) * (len(shape) - field.array_axes)
         whole_element = dice.unit(by_element) < rate / 2
         replaced = whole_element | (dice.unit(shape) < rate / 2)
         picks = np.where(whole_element, dice.below(len(specials), by_element), dice.below(len(specials), shape))
         special = specials[picks]
-        if shape != field.shape:
+        if shape != field.shape:  # give each texel what its patch drew
             rows, across = (np.arange(side) // _PATCH for side in field.shape[-3:-1])
             replaced, special = (patches[..., rows[:, None], across, :] for patches in (replaced, special))
         return np.where(replaced, special, values)
@@ -265,9 +287,10 @@ class InputGenerator:
         return self._special_values[dtype.str, spice]
 
     def _special_floats(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        """Return the floats of a spice, with both signs. Thresholds come with their nearest neighbours."""
         limits = np.finfo(dtype)
         if spice == "wraps":  # in the low bits of a number near 1, and as numbers to convert
-            mantissas = np.array(_WRAPS[:8], np.uint64).astype(f"<u{dtype.itemsize}") & ((1 << limits.nmant) - 1)
+            mantissas = np.array(_NARROW_WRAPS, np.uint64).astype(f"<u{dtype.itemsize}") & ((1 << limits.nmant) - 1)
             near_one = (np.ones(1, dtype).view(mantissas.dtype) | mantissas).view(dtype)
             numbers = np.array([number for number in _WRAPS if abs(number) <= limits.max], np.float64).astype(dtype)
             return np.concatenate([near_one, numbers])
@@ -288,6 +311,7 @@ class InputGenerator:
         return np.asarray(specials[(specials == 0) | is_normal])
 
     def _special_integers(self, dtype: np.dtype[Any], spice: Spice) -> Array:
+        """Return the integers of a spice. A spice that is only about floats gives 0 and 1."""
         sign_bit = 1 << (8 * dtype.itemsize - 1)
         by_spice = {
             "edges": [0, 0, 1, -1, sign_bit - 1, sign_bit],
@@ -298,6 +322,7 @@ class InputGenerator:
 
 
 def _blank_bytes(block: ResourceBlock) -> bytes:
+    """Return what a block holds before any input is given a value."""
     if block.role == "target":
         return background(block)
     return block.default or bytes(block.size)
@@ -309,7 +334,10 @@ def _is_picture(input_field: InputField) -> bool:
 
 
 def _float_views_over(input_field: InputField) -> list[InputField]:
-    """Return the floats in other views of a block of integers, once its last field has been filled."""
+    """Return the float fields through which other variables at the same binding read a block of integers.
+
+    They are returned only for the block's last field, so that they are filled once, and after all the integers.
+    """
     block = input_field.block
     if any(map(holds_floats, block.fields)) or input_field.field != block.fields[-1]:
         return []

@@ -1,18 +1,23 @@
-"""Runs an entry point again with real triangles, other samplers and other pipeline state."""
+"""Repeats a Round with a variation: real triangles, other samplers or other pipeline state.
+
+`explore` calls this with the *plain* round that did best. The *varied* one has resources of its own, so the plain
+round's inputs are carried over to it field by field, by name.
+"""
 
 from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
 from gpuval.harness.inputs.rounds import Round, ScreenedInput
+from gpuval.harness.inputs.schedule import full_trials
 from gpuval.harness.inputs.solve import Budget, State
-from gpuval.harness.inputs.values import BASIC_STYLES, VARIED_STYLES
+from gpuval.harness.inputs.values import PLAIN_STYLE, VARIED_STYLES
 from gpuval.harness.options import PipelineState, Variation
 from gpuval.harness.resources.blocks import InputField
 
-_MAX_REPLAYED = 10
+_MAX_REPLAYED = 10  # of the plain round's inputs
 _UNSTEERED = {PipelineState.SLOPES, PipelineState.SAMPLING}  # these change values, and seldom the way to a site
-_BUDGET_DIVISOR = 4
+_BUDGET_DIVISOR = 4  # each varied round may steer for this fraction of the user's budget
 
 
 def round_with(plain: Round, variation: Variation) -> Round:
@@ -33,10 +38,10 @@ def varied_trials(plain: Round, varied: Round) -> Iterator[ScreenedInput]:
     steers = varied.progress.steers and varied.builder.options.variation.states.isdisjoint(_UNSTEERED)
     if not steers:
         yield from varied.unsteered(VARIED_STYLES)
-    for state in plain.telling[:_MAX_REPLAYED]:
+    for state in plain.with_new_coverage[:_MAX_REPLAYED]:
         yield from varied.try_states(_carry_over(state, plain, varied))
     if steers:
-        yield from varied.trials()
+        yield from full_trials(varied)
 
 
 def _carry_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
@@ -47,7 +52,7 @@ def _carry_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
     image_sizes = {uniform for uniform, _ in varied.builder.image_sizes}  # these must agree with the new images
 
     def with_old_values(carried: Collection[InputField]) -> State:
-        inputs = varied.values.make(BASIC_STYLES[0])
+        inputs = varied.values.make(PLAIN_STYLE)
         for new in varied.builder.free:
             old = old_fields.get((_name_of(new), new.field.shape))
             if old and new in carried:

@@ -1,4 +1,8 @@
-"""Searches for the value of one input at which the gap between a compare's operands closes."""
+"""Searches for the value of one input at which the gap between a compare's operands closes.
+
+This is root finding on a function that is costly and may jump: each measurement runs the shader. The Solver calls the
+steps in turn. None of them reports success, as the Solver's `measure` raises once the goal is met.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -48,7 +52,8 @@ class ZeroFinder:
         self.try_values([start, start + (0.25 if self._is_float else 1), *guesses])
         if not self._gap_varies():
             huge = 1e4 if self._is_float else np.iinfo(self._dtype).max // 3
-            self.try_values([0, -1 - start, 16 * start + 7, huge])
+            of_other_sign, much_larger = -1 - start, 16 * start + 7  # the offsets make both differ from a start of 0
+            self.try_values([0, of_other_sign, much_larger, huge])
         # An integer that sometimes keeps the compare from running may be a mode, of which another value helps.
         sometimes_unknown = len(self._gaps) > len(self._points())
         return self._gap_varies() or (sometimes_unknown and not self._is_float)
@@ -84,6 +89,7 @@ class ZeroFinder:
             return (low + high) // 2
         if low < 0 < high:
             return 0.0
+        # Floats of one sign are in the same order as their bits, so take the mean of those.
         magnitudes = np.abs(np.array([low, high], self._dtype)).view(f"u{self._dtype.itemsize}")
         middle = float(np.array(sum(magnitudes.tolist()) // 2, magnitudes.dtype).view(self._dtype))
         return -middle if low < 0 else middle

@@ -1,4 +1,11 @@
-"""Makes up a buffer, an image or a sampler for each descriptor of a shader, and a ResourceBlock for its bytes."""
+"""Makes up a buffer, an image or a sampler for each descriptor of a shader, and a ResourceBlock for its bytes.
+
+A JobBuilder calls `Bindings.add` for each binding. A *place* is a set and a binding, or the push constants. Variables
+that share one are *aliases*, and each has its own *view* of a buffer. A *pointee* is where a device address leads.
+
+Sizes and sampler states are made to differ from one resource to the next, so that a rewrite which mixes two up shows.
+The small offsets and moduli that do so have no other meaning, but stored inputs depend on them.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
@@ -33,6 +40,7 @@ from gpuval.spirv.reflect.places import POINTED, Place, resource_place
 MAX_RESOURCE_BYTES = 256 << 20
 MAX_DESCRIPTORS = 4096
 MAX_POINTEES = 256  # of one array of addresses, after which they repeat
+_CUBE_FACES = 6
 LAYERS = 4  # of an image array, and the depth of a 3D image
 FREE_SIZES = 8  # from this `uneven` on, each array and image takes a size of its own at random
 
@@ -42,6 +50,7 @@ _LINEAR = Sampler("linear", "linear", "linear")
 _WRAPS: tuple[Wrap, ...] = ("repeat", "clamp_to_edge", "mirrored_repeat")
 _IMAGE_AND_SAMPLER_KINDS = {"sampler", "sampled_image", "combined_image_sampler"}
 _VIEWS = {Dim._1D: "1d", Dim._2D: "2d", Dim._3D: "3d", Dim.Cube: "cube", Dim.SubpassData: "2d"}
+_LENGTH_FOR_RANKING = 1024  # of runtime arrays, when views are compared by their size
 
 
 class Defaults(Struct, frozen=True):
@@ -156,9 +165,9 @@ class Bindings(Struct):
             if place in defaults.reach:
                 return main.length_for(defaults.reach[place]) + (2 * number + defaults.uneven) % 7
         if defaults.uneven >= FREE_SIZES:
-            factor = 0.125 + 2 * Random(defaults.uneven * 64 + number).random() ** 2
+            factor = 0.125 + 2 * _dice_for(defaults, number).random() ** 2  # from 1/8 to about 2, and mostly short
             return max(1, int(defaults.length * factor))
-        # All alike; ever longer; ever shorter; or short but ever less so.
+        # `uneven` picks how lengths go from one buffer to the next: alike, longer, shorter, or short but less so.
         differences = (0, 5 + 2 * number, -5 - 2 * number, min(-1, 2 * number - 15))
         return max(1, defaults.length + differences[defaults.uneven % 4])
 
@@ -260,10 +269,11 @@ class Bindings(Struct):
         defaults, varied = self.defaults, self._varied_texture_size(resource, image)
         if image.dim == Dim.Cube:
             side = 16 if varied else 8
-            return 12 if image.arrayed else 6, side, side
+            cubes = 2 if image.arrayed else 1
+            return cubes * _CUBE_FACES, side, side
         width, height = defaults.framebuffer if image.dim == Dim.SubpassData else varied or defaults.extent
         if defaults.uneven >= FREE_SIZES:
-            dice = Random(defaults.uneven * 64 + len(self.blocks))
+            dice = _dice_for(defaults, len(self.blocks))
             width, height = _random_side(width, dice), _random_side(height, dice)
         by_dim = {Dim.Buffer: (defaults.length,), Dim._1D: (width,), Dim._3D: (LAYERS, height, width)}
         grid = by_dim.get(image.dim, (height, width))
@@ -294,7 +304,8 @@ class Bindings(Struct):
         # Each turn takes another bit of the sampler's number, so any two of eight differ in their filter in some turn.
         if not self.pins.filter and ((number >> turn) ^ turn) % 2:
             linear = False
-        u, v, w = (_WRAPS[(number + turn + axis * (number // 3 + turn // 2)) % 3] for axis in range(3))
+        step_between_axes = number // 3 + turn // 2  # where this is 0, a sampler wraps alike along all axes
+        u, v, w = (_WRAPS[(number + turn + axis * step_between_axes) % len(_WRAPS)] for axis in range(3))
         name = f"gpuval.sampler{number}"
         self.templates[name] = replace(_LINEAR if linear else Sampler(), wrap=(u, v, w), compare=compare)
         return name
@@ -311,7 +322,7 @@ def _precedence(alias: Alias) -> tuple[bool, int]:
     """Return a key by which an image goes before its sampler, and the largest view of a buffer before the others."""
     layout, resource = alias
     is_block = layout.ctx.types[resource.type].opcode == Op.TypeStruct
-    fields = layout.fields(resource.type, "", 1024) if is_block else ()
+    fields = layout.fields(resource.type, "", _LENGTH_FOR_RANKING) if is_block else ()
     return resource.kind != "sampler", max((field.end for field in fields), default=0)
 
 
@@ -326,6 +337,11 @@ def _descriptor_kind(resource: Resource, aliases: Sequence[Alias]) -> str:
     if resource.kind in ("acceleration_structure", "unknown_resource"):
         raise UnsupportedError(f"gpuval cannot make the {resource.kind.replace('_', ' ')} {resource.name}")
     return resource.kind
+
+
+def _dice_for(defaults: Defaults, resource_number: int) -> Random:
+    """Return the source of one resource's random size, which is another for each resource and each `uneven`."""
+    return Random(defaults.uneven * 64 + resource_number)
 
 
 def _random_side(side: int, dice: Random) -> int:

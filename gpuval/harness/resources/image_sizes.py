@@ -32,6 +32,7 @@ def image_sizes(
     flow: Flow, blocks: Sequence[ResourceBlock], free: Sequence[InputField]
 ) -> Iterator[tuple[InputField, Array]]:
     """Yield each such uniform with the value that agrees. Its name gives it away, or how it scales a coordinate."""
+    # A field's `grid` is its number of axes before the channels, so these are the images that have rows.
     images = {block.place: block for block in blocks if block.role == "image" and block.fields[0].grid > 1}
     if not images:
         return
@@ -50,7 +51,7 @@ def image_sizes(
             size = 1 / size
         if shape == (2,) and (use.scales or _NAMES_BOTH_SIDES.search(name)):
             yield uniform, size
-        elif shape == (4,) and _NAMES_BOTH_SIDES.search(name):
+        elif shape == (4,) and _NAMES_BOTH_SIDES.search(name):  # engines pack a size with its reciprocal
             yield uniform, np.concatenate([size, 1 / size])
         elif not shape and (side := _NAMES_ONE_SIDE.search(name)):
             yield uniform, size[1 if side[1].lower() == "height" else 0]
@@ -90,4 +91,5 @@ class _Scalers:
         self._bits = flow.graph.marks_behind(marks)
 
     def behind(self, value: int) -> set[Source]:
+        """Return the inputs that scale something from which this value is computed."""
         return set(self._numbers.items_in(self._bits[self._ctx.definition(value)]))

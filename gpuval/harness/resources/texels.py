@@ -12,11 +12,13 @@ def all_texels(block: ResourceBlock, data: bytes, image: Image, copies: int) -> 
         return data[: len(data) // image.samples]  # one sample stands for all
     texels = view(block.fields[0], data)
     if copies > 1:
-        shifted = (np.roll(texels, (number, 3 * number), axis=(-3, -2)) for number in range(copies))
+        # Each layer or sample is the one before, moved down by one row and along by three columns.
+        rows_and_columns = (-3, -2)  # the last axis is the channel
+        shifted = (np.roll(texels, (number, 3 * number), axis=rows_and_columns) for number in range(copies))
         return b"".join(copy.tobytes() for copy in shifted)
     width, height, depth = image.size
     level, levels = texels.reshape(image.layers, depth, height, width, -1), [data]
-    for _ in range(image.mips - 1):
+    for _ in range(image.mips - 1):  # each level takes every other texel along the depth, height and width
         every_other = [slice(1, None, 2) if side > 1 else slice(None) for side in level.shape[1:4]]
         level = level[(slice(None), *every_other)]
         levels.append(level.tobytes())

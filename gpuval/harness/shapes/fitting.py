@@ -1,4 +1,10 @@
-"""Mends a shape in which invocations race or go out of bounds."""
+"""Mends a shape in which invocations race or go out of bounds.
+
+The usual fault is a stride that is too small, so that rows overlap. ShapeSearch and Variations hand each candidate to
+`Fitting.fit`. A parameter goes by its *slot*, its index in a shape's values. Its *granule* is the constant that the
+kernel divides it by. The *span* of a stride is how far the kernel reaches while that stride is 0: the length of a row.
+The probe's reading counts the invocations that overran or did not end (`stuck`), and lesser faults (`sloppy`).
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +19,10 @@ from gpuval.spirv.reflect.places import Place
 MAX_WORK = 3_000_000  # invocations, loop iterations and writes, together
 _MAX_READ_STRIDE = 4096
 _REPAIR_STEPS = 10
+_VECTOR_WIDTH = 4  # a kernel may take a faster path for a stride that is a multiple of this
+_MERIT_FOR_READ_STRIDES = 2  # what a shape may lose by getting them
+_READ_STRIDES_SHARE = 4  # they may grow the buffers to a quarter of the limit
+_TAG_WORD, _ADDRESS_WORD = 0, 1  # of an entry in an access log
 
 
 class _Flaws(NamedTuple):
@@ -33,7 +43,7 @@ class Fitting:
     def __init__(self, trials: ShapeTrials, movable: Sequence[int], max_bytes: int) -> None:
         """`movable` has the slots of the parameters that it may change. `max_bytes` limits all buffers together."""
         self.trials, self._parameters, self._movable, self._max_bytes = trials, trials.parameters, movable, max_bytes
-        self.write_strides: list[int] = []
+        self.write_strides: list[int] = []  # the slots of the strides into buffers that the kernel writes
         self._read_strides: list[int] = []
         for slot in movable:
             parameter = self._parameters[slot]
@@ -46,6 +56,7 @@ class Fitting:
             self._element_bytes[array.place] = min(array.stride, self._element_bytes.get(array.place, array.stride))
 
     def is_affordable(self, tried: TriedShape) -> bool:
+        """Tell whether a shape's work and its buffers are within the limits."""
         return tried.work <= MAX_WORK and _bytes_needed(tried) <= self._max_bytes
 
     def _is_sound(self, shape: Shape) -> bool:
@@ -71,6 +82,7 @@ class Fitting:
         return best_of(map(self._try_with_any_strides, flattened))
 
     def _try_with_any_strides(self, shape: Shape) -> TriedShape | None:
+        """Return the shape if it fits with its own strides, or with new ones by the cheap measure or the exact one."""
         found = self.try_as_is(shape)
         for by_log in (False, True):
             if not found and self.write_strides:
@@ -80,7 +92,8 @@ class Fitting:
     def _with_write_strides(self, shape: Shape, by_log: bool) -> Shape:
         """Return the shape with strides large enough that rows, planes and so on do not overlap.
 
-        All start at 0. Then each in turn is made larger than what the kernel reaches with those before it.
+        All start at 0. Then each in turn is made larger than what the kernel reaches with those before it. `by_log`
+        measures that in the access log, which is slower, but right also where a stride does not count elements.
         """
         result = shape.with_values(dict.fromkeys(self.write_strides, 0))
         for slot in self.write_strides:
@@ -99,7 +112,11 @@ class Fitting:
         return max((reach[place] // self._element_bytes[place] for place in places), default=1)
 
     def _span_by_log(self, shape: Shape, slot: int) -> int:
-        """Return the same in the stride's own unit, which is measured by how far the writes move when it grows."""
+        """Return the span in the stride's own unit, or 1 if that cannot be told.
+
+        It logs the accesses with the stride at 0 and at one step. The least that an access moves is then one step, and
+        the span is the range that the moving instructions covered, in such steps.
+        """
         step = self._parameters[slot].granule
         logs = self.trials.try_shape(shape, races=True).reading.logs
         grown_logs = self.trials.try_shape(shape.with_values({slot: step}), races=True).reading.logs
@@ -119,17 +136,17 @@ class Fitting:
         shape = tried.shape.with_values(dict.fromkeys(self._read_strides, 0))
         for slot in self._read_strides:
             old, granule = tried.shape.values[slot], self._parameters[slot].granule
-            span = self._span(shape, slot) + 2 + slot % 5
-            least = span * granule if granule > 4 else span
+            span = self._span(shape, slot) + 2 + slot % 5  # padded, and by other amounts than its neighbours
+            least = span * granule if self._parameters[slot].is_counted_in_blocks else span
             larger = shape.with_values({slot: _aligned_like(old, least, granule)})
             stays_small = (
                 span <= _MAX_READ_STRIDE
                 and self._is_sound(larger)
-                and _bytes_needed(self.trials.try_shape(larger)) <= self._max_bytes // 4
+                and _bytes_needed(self.trials.try_shape(larger)) <= self._max_bytes // _READ_STRIDES_SHARE
             )
             shape = larger if stays_small else shape.with_values({slot: old})
         found = self.try_as_is(shape)
-        return found if found and found.merit >= tried.merit - 2 else tried
+        return found if found and found.merit >= tried.merit - _MERIT_FOR_READ_STRIDES else tried
 
     def repair(self, shape: Shape) -> TriedShape | None:
         """Return a shape that fits, starting from one that is far off. Each step makes the change that helps most."""
@@ -147,6 +164,7 @@ class Fitting:
         return best
 
     def _best_neighbour(self, shape: Shape, count_races: bool) -> Shape:
+        """Return the neighbour with the least flaws, among those for which there are runs left."""
         flaws = {}
         for neighbour in self._neighbours(shape):
             if self.trials.runs_left <= 0:
@@ -155,6 +173,7 @@ class Fitting:
         return min(flaws, key=lambda neighbour: flaws[neighbour], default=shape)
 
     def _flaws_of(self, shape: Shape, count_races: bool) -> _Flaws:
+        """Return what is wrong with a shape. A race counts only if no choice of strides removes it."""
         tried = self.trials.try_shape(shape)
         reading = tried.reading
         if not self._is_sound(shape):
@@ -163,7 +182,8 @@ class Fitting:
         if count_races:
             strided = (self._with_write_strides(shape, by_log) for by_log in (False, True))
             races = min((self.trials.count_races(each) for each in strided if self._is_sound(each)), default=0)
-        return _Flaws(not reading.writes, 0, reading.sloppy / tried.lanes, races / max(reading.writes, 1))
+        racing = races / max(reading.writes, 1)
+        return _Flaws(not reading.writes, unsound=0, sloppy=reading.sloppy / tried.lanes, racing=racing)
 
     def _neighbours(self, shape: Shape) -> Iterator[Shape]:
         """Yield the shapes that differ from this one along one axis of the dispatch, or in one value."""
@@ -172,7 +192,8 @@ class Fitting:
         for slot in self._movable:
             if slot not in self.write_strides:
                 parameter, current = self._parameters[slot], shape.values[slot]
-                values = [1, 8 * current + 3] if parameter.is_extent else [0, 1, *parameter.constants]
+                much_larger = 8 * current + 3  # and odd
+                values = [1, much_larger] if parameter.is_extent else [0, 1, *parameter.constants]
                 yield from (shape.with_values({slot: value}) for value in dict.fromkeys(values) if value != current)
 
 
@@ -187,12 +208,12 @@ def _bytes_needed(tried: TriedShape) -> int:
 
 def _tags_and_addresses(entries: Array) -> tuple[Array, Array]:
     """Return two words of each entry in an access log: which instruction made it, and where."""
-    return entries[..., 0].astype(np.int64), entries[..., 1].astype(np.int64)
+    return entries[..., _TAG_WORD].astype(np.int64), entries[..., _ADDRESS_WORD].astype(np.int64)
 
 
 def _aligned_like(old: int, least: int, granule: int) -> int:
     """Return a value from `least` on that is aligned only if the old one was, as a kernel may branch on that."""
-    alignment = max(granule, 4)
+    alignment = max(granule, _VECTOR_WIDTH)
     if old and old % alignment == 0:
         return round_up(least, alignment)
-    return least + 1 if least % 4 == 0 else least
+    return least + 1 if least % _VECTOR_WIDTH == 0 else least

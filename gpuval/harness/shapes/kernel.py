@@ -1,4 +1,9 @@
-"""Hands the shapes of one kernel to the explorer, each as the options and the inputs of a real dispatch."""
+"""Hands the shapes of one kernel to the explorer, each as the options and the inputs of a real dispatch.
+
+This is the front of the package. The search runs on the *probe*, a light instrumented copy, when a shape is first asked
+for. Most of a shape's integers go into buffers, but each new set of specialisation constants costs a compile of the
+real modules, so those are rationed.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -23,7 +28,8 @@ from gpuval.instrument.definedness import Run, TraceFailedError
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.launch import Inputs
 
-_MAX_BYTES, _MAX_STORED_BYTES = 3 << 20, 192 << 10
+_MAX_BYTES, _MAX_STORED_BYTES = 3 << 20, 192 << 10  # of all buffers; the second where they go into a golden
+_MIN_COMPILES = 3  # for each kind of shape, however large the kernel
 _SMALL_KERNEL = 250  # instructions
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other specialisation constants, for each kind of shape
 
@@ -47,14 +53,15 @@ class ShapedInputs(Struct, frozen=True, eq=False):
         inputs = values.make(style)
         # Arrays of integers that are only data take all their bits.
         data = [each for each in values.free if each.in_array and not each.is_float and each not in indices]
-        inputs = values.make(Style("unit", "any"), inputs, data)
+        inputs = values.make(Style("unit", "any"), keep=inputs, change=data)
         # Indices stay as small as they were on the probe. A negative scale or exponent often leaves all undefined.
         tame = [each for each in values.free if each in indices or (each.role == "uniform" and not style.spice)]
-        inputs = values.make(Style("unit", "few"), inputs, tame)
+        inputs = values.make(Style("unit", "few"), keep=inputs, change=tame)
         # A float constant's default is mostly 0, which hides what it scales. It gets one value, as each is a compile.
         for constant in values.free:
             if constant.spec_id is not None and constant.is_float:
-                inputs = constant.set(inputs, 0.375 + (constant.spec_id % 8) / 16)
+                sixteenths = 6 + constant.spec_id % 8  # so it is between 0 and 1, and unlike its neighbours
+                inputs = constant.set(inputs, sixteenths / 16)
         return self._trials.apply_shape(self._shape, values.builder, inputs)
 
 
@@ -64,11 +71,11 @@ class Kernel:
     def __init__(self, version: EntryVersion, pins: Pins, run: Run, search: Search, workgroup_memory: bool) -> None:
         """With `workgroup_memory`, a shape must also be free of races there, which is slower to tell."""
         self._version, self._run, self._settings, self._workgroup_memory = version, run, search, workgroup_memory
-        self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))
+        self._builder = JobBuilder(version.flow, pins, DispatchOptions(uneven=1))  # as a Shape has it at first
         self._roles = Roles(version.flow, self._builder.free)
         self._numbers = count(1)
         self._compiled: set[tuple[int, ...]] = set()  # the values of the specialisation constants in each shape so far
-        self._compiles_each = max(3, _COMPILED_INSTRUCTIONS // version.flow.size)
+        self._compiles_each = max(_MIN_COMPILES, _COMPILED_INSTRUCTIONS // version.flow.size)
         self._compiles_left = self._compiles_each
 
     @property
@@ -101,9 +108,13 @@ class Kernel:
 
     @cached_property
     def _variations(self) -> Variations:
+        """The source of all shapes but the best."""
         assert self._search and self._search.best
         bit_at = self._search.trials.probe.bit_at
-        masks = (sum({1 << bit_at[origin] for origin in site if origin in bit_at}) for site in self._version.anchors)
+        masks = []  # for each site, the probe's coverage bits of its instructions
+        for origins in self._version.anchors:
+            bits = {bit_at[origin] for origin in origins if origin in bit_at}
+            masks.append(sum(1 << bit for bit in bits))
         sites = [mask for mask in dict.fromkeys(masks) if mask]
         return Variations(self._search, self._search.best, sites, self._settings.seed)
 

@@ -1,9 +1,12 @@
 """Looks for shapes in which a rewrite acts otherwise than its original, by running the probes of both on many.
 
 A probe costs a hundredth of a comparison. No verdict rests on it: a shape that it finds is compared like any other.
+The candidates are made from the *leaders*, the best shapes that run the sites: first with each bound in rising steps,
+and then at random. A parameter goes by its *slot*, its index in a shape's values.
 """
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,11 +21,26 @@ from gpuval.instrument.shape_probe import ShapeProbe
 _TRIES_EACH = 50  # random shapes for each thing that can vary
 _MAX_TRIES = 400
 _DISPATCHES = 6  # random ones, for each leader
-_LEADERS = 2
-_FINE_STEP = 1.05
-_LONGEST = 40_000
+_LEADERS = 2  # the most to start from
+_FINE_STEP, _COARSE_STEP = 1.05, 2  # factors from one value of a bound to the next
+_LONGEST = 40_000  # the steps end at this value, or at this much work:
 _MAX_WORK = 500_000
-_MAX_LANES = 4096
+_MAX_LANES = 4096  # a random dispatch grows to about this, and at most by this factor:
+_MAX_GROWTH = 12
+_SIZES_COUNT_AS = 3  # things that vary, in a kernel that asks for the sizes of its arrays or images
+_SIZE_SEEDS = 1 << 20  # random choices of those sizes
+_VECTOR_WIDTH, _WARP_WIDTH = 4, 32  # the alignments that kernels test for
+_LEAST_RANGE_OF_A_BOUND = 160
+_OFFSETS = (0, 0, 1, 3, 4, 8, 37)
+
+
+class _Agreement(NamedTuple):
+    """The ways in which the rewrite's probe did as the original's in one shape."""
+
+    same_elements: bool  # each invocation used the same ones
+    same_write_count: bool
+    same_buffer_lengths: bool
+    stays_in_bounds: bool  # and ends
 
 
 def parting_shapes(
@@ -32,11 +50,11 @@ def parting_shapes(
 
     `deciding` are the parameters that changed code computes with.
     """
-    trials, dice, leaders = search.trials, Dice(seed + 1), variations.leaders[:_LEADERS]
+    trials, dice, leaders = search.trials, Dice(seed + 1), variations.leaders[:_LEADERS]  # Variations has `seed` itself
     stages = [(leaders[0], _step_extents(search, leaders[0], deciding))]
     stages += [(leader, _random_shapes(search, leader, dice, len(leaders))) for leader in leaders]
-    covered = 0  # in the rewrite
-    agreements: set[tuple[bool, ...]] = set()
+    covered = 0  # the rewrite's coverage bits, in the shapes so far that ran a site
+    agreements: set[_Agreement] = set()  # each kind that has been seen
     for leader, shapes in stages:
         trials.runs_left = 2 * RUNS / len(leaders)
         for shape in shapes:
@@ -44,11 +62,17 @@ def parting_shapes(
                 break
             tried = trials.try_shape(shape)
             old = tried.reading
+            # The original must stay in bounds and end, with no more divisions by zero and the like than the leader.
             is_sound = not old.stuck and old.sloppy <= leader.reading.sloppy and search.fitting.is_affordable(tried)
             if not (is_sound and old.writes):
                 continue
             new = trials.run_probe(rewrite, shape)
-            agreement = old.checksum == new.checksum, old.writes == new.writes, old.reach == new.reach, not new.stuck
+            agreement = _Agreement(
+                same_elements=old.checksum == new.checksum,
+                same_write_count=old.writes == new.writes,
+                same_buffer_lengths=old.reach == new.reach,
+                stays_in_bounds=not new.stuck,
+            )
             beside_a_site = new.bits if variations.runs_a_site(tried) else 0
             is_new = beside_a_site & ~covered or agreement not in agreements
             if is_new and (fitted := search.fitting.fit(shape)):
@@ -67,7 +91,7 @@ def _step_extents(search: ShapeSearch, leader: TriedShape, deciding: Collection[
     yield leader.shape
     start = trials.with_few_groups(leader.shape)
     for slot in sorted(search.slots_with(Role.BOUND), key=lambda slot: trials.parameters[slot] not in deciding):
-        step = _FINE_STEP if trials.parameters[slot] in deciding else 2
+        step = _FINE_STEP if trials.parameters[slot] in deciding else _COARSE_STEP
         value = 1
         while value < _LONGEST:
             shape = start.with_values({slot: value})
@@ -83,28 +107,29 @@ def _random_shapes(search: ShapeSearch, leader: TriedShape, dice: Dice, leader_c
     dispatches = [leader.shape.groups]
     if not trials.pins.groups:
         dispatches += [_random_groups(leader, dice) for _ in range(_DISPATCHES)]
-    things_that_vary = len(search.movable) + (3 if trials.asks_for_sizes else 0)
+    things_that_vary = len(search.movable) + (_SIZES_COUNT_AS if trials.asks_for_sizes else 0)
     for _ in range(min(_TRIES_EACH * things_that_vary, _MAX_TRIES) // leader_count):
-        odds, aligned = dice.pick((1, 2, 4)), dice.one_in(4)
+        odds = dice.pick((1, 2, 4))  # one value in so many changes
+        aligned = dice.one_in(4)  # whether all strides, bounds and offsets become multiples of a vector's width
         values = {}
         for slot in search.movable:
             parameter, value = trials.parameters[slot], leader.shape.values[slot]
             if dice.one_in(odds):
                 value = _random_value(parameter, value, dice)
             if aligned and (parameter.is_stride or Role.BOUND in parameter.roles or parameter.roles == Role.INDEX):
-                value = round_up(value, 4)
+                value = round_up(value, _VECTOR_WIDTH)
             values[slot] = value
         yield replace(
             leader.shape.with_values(values),
             groups=dice.pick(dispatches),
-            uneven=FREE_SIZES + int(dice.below(1 << 20)) if trials.asks_for_sizes else leader.shape.uneven,
+            uneven=FREE_SIZES + int(dice.below(_SIZE_SEEDS)) if trials.asks_for_sizes else leader.shape.uneven,
             loop_data=dice.pick(list(LoopData)) if trials.has_loop_data else LoopData.SMALL,
         )
 
 
 def _random_groups(leader: TriedShape, dice: Dice) -> Groups:
     """Return the leader's dispatch made longer along one axis that it uses, and perhaps shorter along the others."""
-    most = min(max(2, _MAX_LANES // leader.lanes), 12)
+    most = min(max(2, _MAX_LANES // leader.lanes), _MAX_GROWTH)
     longer = dice.pick([axis for axis in range(3) if leader.spans[axis] > 1] or [0])
     groups = []
     for axis, count in enumerate(leader.shape.groups):
@@ -117,17 +142,24 @@ def _random_groups(leader: TriedShape, dice: Dice) -> Groups:
 
 
 def _random_value(parameter: Parameter, current: int, dice: Dice) -> int:
-    """Return a value that suits the parameter's roles."""
-    if parameter.roles & (Role.SHIFT | Role.MAGIC):
+    """Return a value that suits the parameter's roles. A choice that is listed twice is picked twice as often."""
+    if parameter.roles & (Role.SHIFT | Role.MAGIC):  # these must go on dividing exactly
         return current
     if Role.BOUND in parameter.roles:
-        any_length = int(max(3 * current, 160) ** dice.unit())  # evenly spread in its logarithm
-        tile = dice.pick([tile for tile in TILES if tile <= 2 * any_length] or [1])
-        whole_tiles = dice.pick(TILES) * dice.pick(range(1, 8))
-        near_an_edge = round_up(any_length, tile) + dice.pick((0, 0, 0, 1, -1))
-        return max(1, dice.pick((any_length, any_length, whole_tiles, near_an_edge)))
+        return _random_bound(current, dice)
     if parameter.is_stride:
-        return dice.pick((round_up(current, 4), round_up(current, 32), current + 1, current + 2))
+        return dice.pick((round_up(current, _VECTOR_WIDTH), round_up(current, _WARP_WIDTH), current + 1, current + 2))
     if parameter.modes and (dice.one_in(2) or Role.INDEX not in parameter.roles):
         return dice.pick(parameter.modes) if dice.one_in(3) else current  # most other modes lead away from the site
-    return dice.pick(range(1, 10)) if parameter.is_extent else dice.pick((0, 0, 1, 3, 4, 8, 37))
+    if parameter.is_extent:  # a divisor or a factor
+        return dice.pick(range(1, 10))
+    return dice.pick(_OFFSETS)
+
+
+def _random_bound(current: int, dice: Dice) -> int:
+    """Return any length up to about three times the current one, a few whole tiles, or one near the edge of a tile."""
+    any_length = int(max(3 * current, _LEAST_RANGE_OF_A_BOUND) ** dice.unit())  # evenly spread in its logarithm
+    tile = dice.pick([tile for tile in TILES if tile <= 2 * any_length] or [1])
+    whole_tiles = dice.pick(TILES) * dice.pick(range(1, 8))
+    near_an_edge = round_up(any_length, tile) + dice.pick((0, 0, 0, 1, -1))
+    return max(1, dice.pick((any_length, any_length, whole_tiles, near_an_edge)))

@@ -3,6 +3,9 @@
 A position is a value that differs from one invocation or loop iteration to the next, such as the `i` of `i < count`.
 This is narrower than the dependence graph's sources: a load does not come from its index, nor a select from its
 condition, since a number that picks a value is not a part of that value.
+
+Roles asks this about the operands of each instruction. The answer for a value is a mask with one bit for each input and
+one for "is a position". ReachableBits works it out, as the value's own bits with those of all that flows into it.
 """
 
 from collections import defaultdict
@@ -25,8 +28,9 @@ class Ingredients:
     def __init__(self, flow: Flow, inputs: Iterable[Source]) -> None:
         self._flow, self._ctx = flow, flow.ctx
         self._numbers = BitNumbering[Source | None]()
-        self._position = self._numbers.bit_of(None)
-        self._bits_within: dict[Source, int] = defaultdict(int)  # also for each struct around an input
+        self._position = self._numbers.bit_of(None)  # None stands for "is a position"
+        # The bit of each input, and for each struct around inputs the bits of all of them.
+        self._bits_within: dict[Source, int] = defaultdict(int)
         for source in inputs:
             place, members = source
             for depth in range(len(members) + 1):
@@ -34,6 +38,7 @@ class Ingredients:
         self._bits = ReachableBits(self._describe)
 
     def is_position(self, value: int) -> bool:
+        """Tell whether the value may differ by invocation or by loop iteration."""
         return bool(self._bits[value] & self._position)
 
     def inputs_of(self, value: int) -> list[Source]:
@@ -50,30 +55,44 @@ class Ingredients:
             callee = instruction.args[0]
             return 0, [callee]
         if opcode in (Op.Phi, Op.Select):
-            return self._position if self._is_loop_phi(instruction) else 0, choices_of(instruction)
+            own_bits = self._position if self._is_loop_phi(instruction) else 0
+            return own_bits, choices_of(instruction)
         if OP_CLASSES[opcode] in ("Image", "Atomic"):
-            return 0 if "Query" in instruction.name else self._position, ()
+            if "Query" in instruction.name:  # an image's size is the same for all
+                return 0, ()
+            return self._position, ()
+        # What is assigned to an id is, for a function, what it returns, and for a parameter, its arguments.
         operands = instruction.operand_ids() if instruction.type else []
         return 0, [*self._flow.graph.assigned.get(value, ()), *operands]
 
     def _describe_storage(self, instruction: Instruction) -> tuple[int, Sequence[int]]:
-        """Do the same for a variable, an access chain or a specialisation constant."""
+        """Return the own bits of a variable, an access chain or a specialisation constant, and what flows into it."""
         flow = self._flow
         root, indices = flow.origin(instruction.id)
-        if place := flow.places.get(root.id):
-            members = flow.members(root, indices) if root.opcode == Op.Variable else ()
-            if bits := self._bits_within.get((place, members)):
-                return bits, ()
-            kind, number, _ = place
-            same_for_all = number in _SAME_FOR_ALL if kind == "builtin" else all(map(self._ctx.constants.get, indices))
-            return 0 if same_for_all else self._position, ()
-        if root is not instruction:
+        if root.id in flow.places:
+            return self._bits_of_input(root, indices), ()
+        if root is not instruction:  # a part of a local variable counts as the whole
             return 0, [root.id]
         stored = flow.graph.assigned.get(root.id, [])
-        varies = storage_of(self._ctx, root) == StorageClass.Workgroup or self._is_counter(root, stored)
-        return self._position if varies else 0, stored
+        if storage_of(self._ctx, root) == StorageClass.Workgroup or self._is_counter(root, stored):
+            return self._position, stored
+        return 0, stored
+
+    def _bits_of_input(self, root: Instruction, indices: Sequence[int]) -> int:
+        """Return the bits of a resource, a built-in or a specialisation constant, or of the part at these indices."""
+        place = self._flow.places[root.id]
+        members = self._flow.members(root, indices) if root.opcode == Op.Variable else ()
+        if bits := self._bits_within.get((place, members)):
+            return bits
+        kind, number, _ = place
+        if kind == "builtin":
+            is_same_for_all = number in _SAME_FOR_ALL
+        else:
+            is_same_for_all = all(self._ctx.constants.get(index) for index in indices)
+        return 0 if is_same_for_all else self._position
 
     def _is_loop_phi(self, instruction: Instruction) -> bool:
+        """Tell whether the instruction is an OpPhi in a loop's header, and so changes with each iteration."""
         block = self._ctx.block_of(instruction)
         merge = block.merge if block and instruction.opcode == Op.Phi else None
         return merge is not None and merge.opcode == Op.LoopMerge

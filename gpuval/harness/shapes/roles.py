@@ -2,11 +2,16 @@
 
 In `if (x < width) dst[y * pitch + x] = ...`, `width` is a bound and `pitch` is a stride. The shape search needs to know
 that, as random values for them would make the kernel do nothing, race, or go out of bounds.
+
+`x` and `y` are *positions*: values that differ by invocation or by loop iteration. An *extent* is a size of the data:
+a bound, a divisor, or a factor of a stride. A *mode* is tested for constants. Roles are given in one pass over the
+code, each to all the inputs that an operand is computed from. They are only hints: the probe checks every shape.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Flag, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -25,7 +30,10 @@ from gpuval.spirv.memory import Footprint, accesses_of
 from gpuval.spirv.reflect.places import Place
 
 MAX_PARAMETERS = 96
-_MAX_MODES = 24
+_MAX_MODES = 24  # to try, of one parameter
+_BYTE_STARTS = (0, 8, 16, 24)  # of a 32-bit integer, in bits
+_DISTINCT_BYTES = 0x010203
+_SMALL_GRANULE = 4  # up to this, a divisor is taken for a vector's width, and not for the size of a block
 _MAX_GRANULE = 1 << 16
 _QUOTIENTS = (Op.UDiv, Op.SDiv)
 _REMAINDERS = (Op.UMod, Op.SMod, Op.SRem)
@@ -53,7 +61,7 @@ class Parameter(Struct, eq=False):
     roles: Role = Role(0)
     places: set[Place] = set()  # the buffers that it helps to index
     constants: dict[int, None] = {}  # an ordered set of those that it is tested for
-    granule: int = 1  # the largest constant that it is divided by
+    granule: int = 1  # the largest constant that it is divided by, such as the 32 of `count / 32`
     replaces: "Parameter | None" = None  # a specialisation constant that is 0 may leave its value to this other input
 
     @property
@@ -74,9 +82,15 @@ class Parameter(Struct, eq=False):
         return Role.STRIDE in self.roles and Role.INDEX in self.roles and not self.is_extent
 
     @property
+    def is_counted_in_blocks(self) -> bool:
+        """Whether the kernel divides it by a block's size, so that a small change to it has no effect."""
+        return self.granule > _SMALL_GRANULE
+
+    @property
     def field_shifts(self) -> tuple[int, ...]:
         """The bit at which each number in it starts. Some inputs pack one number into each byte."""
-        return (0, 8, 16, 24) if self.granule >= 256 or 0xFF in self.constants else (0,)
+        is_taken_apart = self.granule >= 1 << 8 or 0xFF in self.constants  # by `>> 8` or by `& 0xFF`
+        return _BYTE_STARTS if is_taken_apart else (0,)
 
     @property
     def modes(self) -> list[int]:
@@ -86,10 +100,17 @@ class Parameter(Struct, eq=False):
         tested = [value for value in self.constants if 0 <= value < 1 << 31][:_MAX_MODES]
         modes = list(tested)
         if len(self.field_shifts) > 1 and not self.is_extent and not self.is_stride:
-            modes.append(0x010203)  # each packed field gets a value of its own
+            modes.append(_DISTINCT_BYTES)  # each packed field gets a value of its own
         if tested:
             modes += [max(tested) + 1, 0]
         return list(dict.fromkeys(modes))
+
+
+class _Product(NamedTuple):
+    """The ids of the two operands of `position * multiplier`."""
+
+    position: int
+    multiplier: int
 
 
 class Roles:
@@ -102,6 +123,7 @@ class Roles:
     def __init__(self, flow: Flow, free: Sequence[InputField]) -> None:
         """`free` are the inputs that the user left open."""
         self._flow, self._ctx = flow, flow.ctx
+        # For each input that can be a parameter: a Parameter for each of its components.
         self._candidates: dict[Source, list[Parameter]] = defaultdict(list)
         for input_field in filter(self._can_be_parameter, free):
             self._candidates[input_field.source] += map(Parameter, input_field.components())
@@ -115,6 +137,7 @@ class Roles:
         self._mark_factors()
 
         used = [parameter for group in self._candidates.values() for parameter in group if parameter.roles]
+        # Specialisation constants go last, by their ids.
         used.sort(key=lambda parameter: -1 if parameter.spec_id is None else parameter.spec_id)
         self.parameters = used[:MAX_PARAMETERS]
         self._pair_replacements()
@@ -126,6 +149,7 @@ class Roles:
         return any(parameter.is_extent or parameter.is_stride for parameter in self.parameters)
 
     def _can_be_parameter(self, input_field: InputField) -> bool:
+        """Tell whether an input is an integer or a boolean that all invocations see alike."""
         if input_field.in_array or input_field.is_float:
             return False
         if input_field.role == "spec":
@@ -135,6 +159,7 @@ class Roles:
         return input_field.role == "uniform"
 
     def _find_loop_data(self, free: Sequence[InputField]) -> list[InputField]:
+        """Return the arrays of integers in the buffers that loop conditions read."""
         places = {place for place, _ in self._flow.graph.source_set(self._flow.loop_conditions)}
         return [each for each in free if each.in_array and not each.is_float and each.block.place in places]
 
@@ -154,11 +179,16 @@ class Roles:
             yield from self._candidates[source]
 
     def _give(self, role: Role, value: int, beside: int | None = None) -> None:
-        """Give a role to the parameters of a value that is no position, if the operand `beside` it is one."""
-        is_position = self._ingredients.is_position
-        if not is_position(value) and (beside is None or is_position(beside)):
-            for parameter in self._parameters_of(value):
-                parameter.roles |= role
+        """Give a role to the parameters behind a value, unless the value is a position.
+
+        With `beside`, the instruction's other operand, do so only if that one is a position.
+        """
+        if self._ingredients.is_position(value):
+            return
+        if beside is not None and not self._ingredients.is_position(beside):
+            return
+        for parameter in self._parameters_of(value):
+            parameter.roles |= role
 
     def _note_use(self, instruction: Instruction) -> None:
         """Give out the roles that this instruction shows."""
@@ -169,7 +199,7 @@ class Roles:
         if extended and extended[0] == GLSL and extended[1] in CHOOSING:  # min, max and clamp
             _set, _number, *sides = operands
             self._note_order(sides)
-        elif opcode in COMPARES and COMPARES[opcode].family != "I":
+        elif opcode in COMPARES and opcode not in (Op.IEqual, Op.INotEqual):  # less, greater, and any compare of floats
             self._note_order(operands)
             self._note_tests(operands, steps=(0, 1))
         elif opcode in (Op.IEqual, Op.INotEqual):
@@ -200,9 +230,10 @@ class Roles:
             shifted, shift = operands
             self._give(Role.SHIFT, shift, beside=shifted)
             if constant := self._integer_constant(shift):
-                self._note_granule(shifted, 1 << constant % 32)
+                self._note_granule(shifted, 1 << (constant % 32))
 
     def _note_order(self, sides: Sequence[int]) -> None:
+        """Note a compare of order, a `min`, a `max` or a `clamp`. A side that stands against a position is a bound."""
         for side in sides:
             for parameter in self._parameters_of(side):
                 parameter.roles |= Role.COMPARED
@@ -217,17 +248,20 @@ class Roles:
                 self._note_constants(side, [constant + step for step in steps])
 
     def _note_constants(self, value: int, constants: Iterable[int]) -> None:
+        """Make modes of the parameters behind a value that is tested for these constants."""
         for parameter in self._parameters_of(value):
             parameter.roles |= Role.MODE
             parameter.constants.update(dict.fromkeys(constants))
 
     def _note_condition(self, condition: int) -> None:
+        """Make modes of the boolean parameters behind a condition."""
         for parameter in self._parameters_of(condition):
             if parameter.input.is_bool:
                 parameter.roles |= Role.MODE
                 parameter.constants = dict.fromkeys((0, 1))
 
     def _note_granule(self, dividend: int, divisor: int) -> None:
+        """Note that the parameters behind a value are divided by a constant."""
         for parameter in self._parameters_of(dividend):
             parameter.granule = max(parameter.granule, min(divisor, _MAX_GRANULE))
 
@@ -261,32 +295,31 @@ class Roles:
         return False
 
     def _mark_factors(self) -> None:
-        """Tell apart the two inputs of `position * a * b`, of which one is the stride and the other a small count.
+        """Tell apart the two inputs of `(position * a) * b`, of which one is the stride and the other a small count.
 
-        The stride is the one that elsewhere multiplies a position by itself, or else the later one.
+        The stride is the one that elsewhere multiplies a position by itself, or else `b`. The other gets FACTOR.
         """
-        products = {i.id: factors for i in self._flow.code if (factors := self._as_position_times_input(i))}
-        inner_products = {position for position, _ in products.values() if position in products}
-        lone_multipliers: set[Parameter] = set()
-        for product, (position, multiplier) in products.items():
-            if product not in inner_products and position not in inner_products:
-                lone_multipliers.update(self._parameters_of(multiplier))
-        for position, later_multiplier in products.values():
-            if position in products:
-                _, earlier_multiplier = products[position]
-                earlier = set(self._parameters_of(earlier_multiplier))
-                counts = set(self._parameters_of(later_multiplier)) if earlier & lone_multipliers else earlier
-                for parameter in counts - lone_multipliers:
+        products = {i.id: product for i in self._flow.code if (product := self._as_position_times_input(i))}
+        inner_ids = {outer.position for outer in products.values() if outer.position in products}
+        known_strides: set[Parameter] = set()  # those in a product that is not nested
+        for id, product in products.items():
+            if id not in inner_ids and product.position not in inner_ids:
+                known_strides.update(self._parameters_of(product.multiplier))
+        for outer in products.values():
+            if inner := products.get(outer.position):
+                a, b = set(self._parameters_of(inner.multiplier)), set(self._parameters_of(outer.multiplier))
+                counts = b if a & known_strides else a
+                for parameter in counts - known_strides:
                     parameter.roles |= Role.FACTOR
 
-    def _as_position_times_input(self, instruction: Instruction) -> tuple[int, int] | None:
+    def _as_position_times_input(self, instruction: Instruction) -> _Product | None:
         """Return the position and the multiplier, if the instruction multiplies a position by parameters alone."""
         if instruction.opcode != Op.IMul:
             return None
         is_position = self._ingredients.is_position
         for position, multiplier in _both_ways(instruction.args):
             if is_position(position) and not is_position(multiplier) and self._ingredients.inputs_of(multiplier):
-                return position, multiplier
+                return _Product(position, multiplier)
         return None
 
     def _pair_replacements(self) -> None:
@@ -302,11 +335,13 @@ class Roles:
                         constant.replaces = given
 
     def _can_replace(self, constant: Parameter, given: Parameter) -> bool:
+        """Tell whether `constant` is a specialisation constant whose default 0 is tested for, and acts as `given`."""
         is_off_by_default = constant.spec_id is not None and constant.default == 0 and 0 in constant.constants
-        used_alike = constant.roles | Role.MODE == given.roles | Role.MODE
+        used_alike = (constant.roles & ~Role.MODE) == (given.roles & ~Role.MODE)  # apart from that test
         return is_off_by_default and used_alike and given.spec_id is None and given in self.parameters
 
 
 def _both_ways(operands: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return two operands in both orders."""
     left, right = operands
     return (left, right), (right, left)

@@ -1,4 +1,10 @@
-"""Looks for the shape in which a kernel does the most, by hill climbing on one parameter at a time."""
+"""Looks for the shape in which a kernel does the most, by hill climbing on one parameter at a time.
+
+Kernel asks for the `best` shape, and Variations climbs on from there. A parameter goes by its *slot*, its index in a
+shape's values. It is *movable* unless it is a specialisation constant that has to keep its default. An extent climbs a
+ladder of values, the *rungs*. A shape *fits* if it has no race, stays in bounds and ends; Fitting changes strides until
+it does. Shapes are ranked by `TriedShape.merit`. One is *sloppy* if it divides by zero or reads before a buffer.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,13 +15,19 @@ from gpuval.harness.shapes.roles import Parameter, Role
 from gpuval.harness.shapes.shape import Groups, Shape, ShapeTrials, TriedShape
 from gpuval.harness.stages.extent import ample_groups
 
-_FIRST_VALUES = (3, 5, 2, 7, 4, 6)
+_FIRST_VALUES = (3, 5, 2, 7, 4, 6)  # for the slots in turn, so that neighbours differ
 # The values that an extent climbs through. Each is about twice the last, and none but the first few fills a tile.
 _RUNGS = (1, 2, 3, 5, 9, 19, 37, 75, 150, 299, 599, 1201, 2411, 4817, 9643, 19301, 38603, 77213, 154417)
 HIGHEST_RUNG = _RUNGS[-1]
 _HIGHEST_RUNG_AT_FIRST = 150
-_SQUARE_SIDE = 5
-_LARGEST_DIVISOR = 40
+_SQUARE_SIDE = 5  # for every bound, in a kernel that needs them equal
+_DISTINCT_ABOVE = 9  # a higher rung gets an offset by its slot, so that two large extents differ
+_REFINED_ABOVE = 5  # up to here, the rungs are close enough together
+_EIGHTHS_AROUND_A_RUNG = (5, 6, 7, 10, 12, 14)  # from 5/8 to 14/8 of its value
+# So many rungs in a row may change nothing before an extent stops growing.
+_PATIENCE_AT_FIRST, _PATIENCE_IN_BLOCKS, _PATIENCE = 10, 8, 2
+_MAX_FAILED_FITS = 3  # for one step of the climb, as each takes many runs
+_LARGEST_DIVISOR = 40  # in granules: the highest that an extent goes if it is neither a bound nor a stride of writes
 _WIDE_SHIFT = 13  # leaves nothing of any position
 RUNS = 4000  # of the probe, for each stage of a search
 
@@ -53,7 +65,7 @@ class ShapeSearch:
             for axis in range(3):
                 if tried.shape.groups[axis] < groups[axis]:  # given up to avoid a race, which may now be gone
                     tried = self._improve(tried, [tried.shape.with_groups(axis, groups[axis])])
-            if tried is before and highest == HIGHEST_RUNG:
+            if tried is before and highest == HIGHEST_RUNG:  # a full climb gained nothing
                 break
         return self.finish(self._with_distinct_extents(tried)) if tried.reading.writes else None
 
@@ -68,6 +80,7 @@ class ShapeSearch:
         plain = distinct.with_values(dict.fromkeys(self.slots_with(Role.DIVISOR | Role.FACTOR), 1))
         square = distinct.with_values(dict.fromkeys(self.slots_with(Role.BOUND), _SQUARE_SIDE))
         fallbacks: list[TriedShape] = []
+        # If every start races, try again and let a workgroup race on one store, which may be harmless.
         for lenient in (False, True):
             self.trials.lenient, self.trials.runs_left = lenient, RUNS
             for tried in filter(None, map(self.fitting.fit, (distinct, plain, square))):
@@ -92,7 +105,9 @@ class ShapeSearch:
             unused = (value for value in count(current + 1) if value not in taken)
             for value in islice(unused, 2):
                 shape = tried.shape.with_values({slot: value})
-                if self.trials.try_shape(shape).merit >= tried.merit and (fitted := self.fitting.fit(shape)):
+                if self.trials.try_shape(shape).merit < tried.merit:
+                    continue
+                if fitted := self.fitting.fit(shape):
                     if fitted.merit >= tried.merit:
                         tried = fitted
                     break
@@ -108,7 +123,7 @@ class ShapeSearch:
         shape = tried.shape
         for axis in range(3):
             if tried.spans[axis] == 1 and shape.groups[axis] > 1 and not self.trials.pins.groups:
-                shape = shape.with_groups(axis, 2 if axis == 0 else 1)
+                shape = shape.with_groups(axis, 2 if axis == 0 else 1)  # x keeps one workgroup beyond the data
         trimmed = self.fitting.try_as_is(shape)
         if trimmed and trimmed.reading.writes >= tried.reading.writes:
             tried = trimmed
@@ -130,6 +145,7 @@ class ShapeSearch:
         return tried
 
     def _climb_shift(self, tried: TriedShape, slot: int) -> TriedShape:
+        """Return the shape with the best count for a shift, or for each count that is packed into its bytes."""
         for field_start in self._parameters[slot].field_shifts:
             other_fields = tried.shape.values[slot] & ~(0xFF << field_start)
             values = (other_fields | (shift << field_start) for shift in range(1, _WIDE_SHIFT))
@@ -137,11 +153,12 @@ class ShapeSearch:
         return tried
 
     def _climb_extent(self, tried: TriedShape, slot: int, highest: int) -> TriedShape:
+        """Return the shape with the best rung for an extent, or for a bound an odd value near that rung."""
         tried = self._improve(tried, self.grow(tried.shape, slot, highest))
         current = tried.shape.values[slot]
-        if Role.BOUND not in self._parameters[slot].roles or current <= 5:
+        if Role.BOUND not in self._parameters[slot].roles or current <= _REFINED_ABOVE:
             return tried
-        between_rungs = ((current * eighths // 8) | 1 for eighths in (5, 6, 7, 10, 12, 14))
+        between_rungs = ((current * eighths // 8) | 1 for eighths in _EIGHTHS_AROUND_A_RUNG)
         return self._improve(tried, [tried.shape.with_values({slot: value}) for value in between_rungs])
 
     def grow(self, shape: Shape, slot: int, highest: int) -> Iterator[Shape]:
@@ -149,19 +166,21 @@ class ShapeSearch:
         parameter = self._parameters[slot]
         if Role.BOUND not in parameter.roles and slot not in self.fitting.write_strides:
             highest = min(highest, _LARGEST_DIVISOR * parameter.granule)
-        last_outcome, idle_rungs, patience = None, 0, 10
+        last_outcome = None
+        idle_rungs, patience = 0, _PATIENCE_AT_FIRST
         for rung in _RUNGS:
             if rung > highest or idle_rungs > patience:
                 return
-            offset = 2 * (slot % 4) if rung > 9 else 0  # keeps large extents distinct
+            offset = 2 * (slot % 4) if rung > _DISTINCT_ABOVE else 0
             tried = self.trials.try_shape(shape.with_values({slot: rung + offset}))
             if not self.fitting.is_affordable(tried):
                 return
             outcome = tried.reading.bits, tried.merit
-            idle_rungs = idle_rungs + 1 if outcome == last_outcome else 0
-            if last_outcome not in (None, outcome):
-                # A count that is divided by a block's size does nothing for many rungs.
-                patience = 8 if parameter.granule > 4 else 2
+            if outcome == last_outcome:
+                idle_rungs += 1
+            elif last_outcome is not None:  # the extent has begun to have an effect
+                idle_rungs = 0
+                patience = _PATIENCE_IN_BLOCKS if parameter.is_counted_in_blocks else _PATIENCE
             last_outcome = outcome
             yield tried.shape
 
@@ -170,7 +189,7 @@ class ShapeSearch:
         options = [option for option in map(self.trials.try_shape, shapes) if not option.reading.stuck]
         best, failures = tried, 0
         for option in sorted(options, key=lambda option: -option.merit):
-            if option.merit <= best.merit or failures > 2 or (self.spent and failures):
+            if option.merit <= best.merit or failures >= _MAX_FAILED_FITS or (self.spent and failures):
                 break
             fitted = self.fit_and_keep(option.shape)
             if fitted and fitted.merit > best.merit:
@@ -195,8 +214,8 @@ def _first_value(parameter: Parameter, slot: int) -> int:
         return sum(_WIDE_SHIFT << field_start for field_start in parameter.field_shifts)
     lap, position = divmod(slot, len(_FIRST_VALUES))
     if parameter.is_stride and parameter.spec_id is None:
-        unit = parameter.granule if parameter.granule > 4 else 1
-        return (_FIRST_VALUES[position] + 6 * lap) * unit
+        unit = parameter.granule if parameter.is_counted_in_blocks else 1
+        return (_FIRST_VALUES[position] + len(_FIRST_VALUES) * lap) * unit  # no two strides are equal
     if parameter.is_extent or parameter.is_stride:
         return _FIRST_VALUES[position]
     if Role.INDEX in parameter.roles and Role.MODE not in parameter.roles:  # an offset

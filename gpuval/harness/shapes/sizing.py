@@ -1,10 +1,12 @@
 """Chooses values for the specialisation constants that size the workgroup and arrays. Each choice costs a compile.
 
-A choice is a mapping from SpecId to value.
+Reflection calls such a constant *structural*. A choice, or `spec`, is a mapping from SpecId to value, and
+`flow.layout.spec` is the one in force. The explorer runs a kernel with `usual_sizes`, and a changed one also with
+`other_sizes`. docs/kernels.md has a table of the cases in which a module's own defaults will not do.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 
 from msgspec.structs import replace
@@ -17,6 +19,7 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.pointers import storage_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.layout import Layout
 
 # The workgroup's size, by the number of axes that the module leaves at 1 for the host to fill in.
@@ -31,12 +34,13 @@ _PLACE_IN_WORKGROUP = (
 )
 _STEERING_SUBGROUP = 8  # the subgroup size of the lavapipe that steers
 _GPU_SUBGROUPS = (16, 32, 64)
+_MAX_ARRAY_LENGTH = 1 << 24  # a longer one comes from a subtraction that wrapped
 
 
 def usual_sizes(flow: Flow) -> dict[int, int]:
     """Return the values to use where the module's own defaults will not do, along with those already chosen."""
     chosen = flow.layout.spec
-    defaults: dict[int, set[int]] = defaultdict(set)
+    defaults: dict[int, set[int]] = defaultdict(set)  # by SpecId, which several constants may share
     for constant in flow.interface.spec:
         if constant.structural and constant.spec_id not in chosen:
             defaults[constant.spec_id].add(constant.bits)
@@ -60,7 +64,7 @@ def _with_valid_arrays(flow: Flow, spec: dict[int, int], current: dict[int, int]
     `current` has the value of every constant that may be changed.
     """
     for _ in range(len(current)):
-        changes: list[dict[int, int]] = [{}]
+        changes: list[dict[int, int]] = [{}]  # no change comes first, so it wins unless another does better
         for spec_id, value in current.items():
             changes += [{spec_id: other} for other in (value // 2, _doubled(value)) if other]
         best = min(changes, key=lambda change: _count_bad_arrays(Layout(flow.ctx, spec | change)))
@@ -71,11 +75,14 @@ def _with_valid_arrays(flow: Flow, spec: dict[int, int], current: dict[int, int]
 
 
 def _doubled(value: int) -> int:
+    """Return twice the value, or 1 for 0."""
     return 2 * value or 1
 
 
 def _workgroup_spec_ids(flow: Flow) -> list[int]:
-    return [flow.places[id][1] for id in flow.interface.local_size_ids if id in flow.places]
+    """Return the SpecIds of the constants that give the workgroup's size."""
+    places = [flow.places[id] for id in flow.interface.local_size_ids if id in flow.places]
+    return [spec_id for _kind, spec_id, _ in places]
 
 
 def _subgroup_size_ids(flow: Flow) -> Iterator[int]:
@@ -87,25 +94,35 @@ def _subgroup_size_ids(flow: Flow) -> Iterator[int]:
     shuffles = [instruction for instruction in flow.code if instruction.opcode in SHUFFLES]
     lane_operands = [lane for _scope, _value, lane in (shuffle.args for shuffle in shuffles)]
     sources = flow.sources(lane_operands)
-
-    tested = []
-    loop_conditions = set(flow.loop_conditions)
-    for block in filter(None, map(flow.ctx.block_of, shuffles)):
-        for decider in flow.deciders_of(block):
-            condition = decider.terminator.args[0]
-            if condition in loop_conditions:
-                for compare, _ in flow.find_compares(condition, True):
-                    tested += [operand for operand in compare.args if operand in flow.places]
-    if BuiltIn.SubgroupLocalInvocationId in flow.interface.builtins:
-        for left, right in (i.args for i in flow.code if i.opcode in COMPARES):
-            tested += [side for side, other in ((left, right), (right, left)) if flow.is_lane_number([other])]
-        if flow.interface.builtins.keys().isdisjoint(_PLACE_IN_WORKGROUP):
-            tested += flow.interface.local_size_ids
-    sources += filter(None, map(flow.graph.only_source, tested))
-
-    for (kind, number, _), _members in sources:
+    limits = [*_bounds_of_loops_around(flow, shuffles), *_limits_of_lane_numbers(flow)]
+    sources += filter(None, map(flow.graph.only_source, limits))
+    for (kind, spec_id, _), _members in sources:
         if kind == "spec":
-            yield number
+            yield spec_id
+
+
+def _bounds_of_loops_around(flow: Flow, instructions: Iterable[Instruction]) -> Iterator[int]:
+    """Yield the ids of the inputs that the loops around these instructions compare with directly."""
+    loop_conditions = set(flow.loop_conditions)
+    for block in filter(None, map(flow.ctx.block_of, instructions)):
+        for decider in flow.deciders_of(block):  # the blocks whose branches decide whether it runs
+            condition, *_ = decider.terminator.args
+            if condition in loop_conditions:
+                for compare, _outcome in flow.find_compares(condition, True):
+                    yield from (operand for operand in compare.args if operand in flow.places)
+
+
+def _limits_of_lane_numbers(flow: Flow) -> Iterator[int]:
+    """Yield the ids that a lane's number is compared with, and the workgroup's size if only lanes are told apart."""
+    if BuiltIn.SubgroupLocalInvocationId not in flow.interface.builtins:
+        return
+    for left, right in (i.args for i in flow.code if i.opcode in COMPARES):
+        if flow.is_lane_number([right]):
+            yield left
+        if flow.is_lane_number([left]):
+            yield right
+    if flow.interface.builtins.keys().isdisjoint(_PLACE_IN_WORKGROUP):
+        yield from flow.interface.local_size_ids
 
 
 def _count_bad_arrays(layout: Layout) -> int:
@@ -114,7 +131,8 @@ def _count_bad_arrays(layout: Layout) -> int:
     for declaration in layout.ctx.module.declarations:
         if declaration.opcode == Op.TypeArray:
             try:
-                if not 0 < layout.length(declaration.id) < 1 << 24:
+                length = layout.length(declaration.id)
+                if length <= 0 or length >= _MAX_ARRAY_LENGTH:
                     bad += 1
             except UnsupportedError:
                 bad += 1
@@ -135,7 +153,7 @@ def other_sizes(usual: Flow, pins: Pins, fixed: Mapping[int, int]) -> Iterator[d
 
     alternatives = []  # of each list, the first change that will do is taken
     if ones:
-        alternatives.append([{spec_id: 2 + number % 2 for number, spec_id in enumerate(ones)}])
+        alternatives.append([{spec_id: 2 + number % 2 for number, spec_id in enumerate(ones)}])  # 2 and 3 by turns
     for spec_id in free:
         if spec_id not in ones:
             value = current[spec_id]
@@ -164,6 +182,7 @@ def _is_portable(usual: Flow, pins: Pins) -> bool:
 
 
 def _shared_bytes(flow: Flow) -> int:
+    """Return the bytes of the kernel's workgroup memory, without padding."""
     ctx, total = flow.ctx, 0
     for variable in ctx.module.declarations:
         if variable.opcode == Op.Variable and storage_of(ctx, variable) == StorageClass.Workgroup:

@@ -1,6 +1,7 @@
 """Feeds the inputs of a user's vertex shader.
 
-Each input variable is a ResourceBlock. A draw needs a vertex buffer for each location, which is made from those.
+Each input variable is a ResourceBlock, in which every scalar takes one word, or two if it has 64 bits. A draw needs a
+vertex buffer for each location, and several variables may share one, so the buffers are made from the blocks.
 """
 
 from collections import defaultdict
@@ -33,7 +34,8 @@ class VertexAttributes:
     def __init__(self, resources: Bindings, flow: Flow, vertices: int, first: int = 0, steered: bool = True) -> None:
         """Add a block to the resources for each input. `first` is the draw's first vertex.
 
-        Unless `steered`, the blocks get places that no input of the shader under test has.
+        `steered` is false where this shader only feeds the fragment shader under test. The blocks then get places of
+        their own, so that steering does not take them for that shader's inputs at the same locations.
         """
         self._flow, self._vertices, self._first = flow, vertices, first
         self._by_location: dict[int, list[_FedScalar]] = defaultdict(list)
@@ -59,7 +61,7 @@ class VertexAttributes:
         """Note the location of each of a variable's scalars, and return the bytes that they take for one vertex."""
         offset = 0
         for scalar in scalars_at(self._flow.layout, variable.type, variable.location, variable.component):
-            if scalar.is_tail:  # it belongs to the attribute at the location before
+            if scalar.is_tail:  # a dvec3 or dvec4 takes two locations, but is one attribute, at the first
                 scalar = scalar._replace(location=scalar.location - 1, component=scalar.component + 4)
             self._by_location[scalar.location].append(_FedScalar(scalar, block_name, offset))
             offset += 4 * scalar.words
@@ -68,7 +70,8 @@ class VertexAttributes:
     def _attribute_at(self, location: int) -> Attribute:
         """Return the attribute for a location. It has four channels, as every device takes, unless they are 64-bit."""
         last = max((fed.scalar for fed in self._by_location[location]), key=lambda scalar: scalar.component)
-        channels = last.component // 2 + 1 if last.words == 2 else 4
+        is_64_bit = last.words == 2
+        channels = last.component // 2 + 1 if is_64_bit else 4  # a component number counts words
         format = "".join(f"{channel}{last.type.width}" for channel in "RGBA"[:channels]) + f"_{numeric_kind(last.type)}"
         return Attribute(location, f"gpuval.location{location}", format, channels * last.type.width // 8)
 

@@ -1,4 +1,8 @@
-"""Declares what the harness must do in its own way for each shader stage."""
+"""Declares what the harness must do in its own way for each shader stage.
+
+A JobBuilder makes one adapter, calls `connect` once the descriptors have their resources, and then `steps` for each
+Job. The explorer calls `smaller` and `variations` to learn which other dispatches or draws to try.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,7 +19,8 @@ from gpuval.runtime.job import Binding, Read, Resource, Shader, Step
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.ir.types import image_type_of
 
-SAMPLINGS = (1, 2, 3)  # between them, any two of eight samplers differ in their filter
+# The values of `Variation.sampling` to run. Between them, any two of eight samplers differ in their filter.
+SAMPLINGS = (1, 2, 3)
 
 
 class StageSteps(NamedTuple):
@@ -29,7 +34,7 @@ class StageSteps(NamedTuple):
 class StageAdapter(ABC):
     """The part of a JobBuilder that knows the stage: its invocations, its inputs and outputs, and its steps."""
 
-    groups = (1, 1, 1)
+    groups = (1, 1, 1)  # workgroups along each axis; or vertices, instances and 1
     grid: tuple[int, int, int]  # invocations along each axis
     header = Header()  # how they are numbered
 
@@ -75,6 +80,7 @@ class StageAdapter(ABC):
 
 
 def _framebuffer_size(pins: Pins, options: DispatchOptions) -> tuple[int, int]:
+    """Return the width and height of a draw: one pixel, the user's size, or the one that the options ask for."""
     if options.lone:
         return 1, 1
     if pins.size:

@@ -5,6 +5,7 @@ point that is never clipped. A fragment shader of ours stores them. What does no
 """
 
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
@@ -48,24 +49,28 @@ class Capture(NamedTuple):
     header_binding: int  # of a uniform buffer that holds a Header, whose `turn` is the page
     records_binding: int
     multiview: bool
-    # Then a version that has Invariant outputs gets Invariant varyings, so that the driver sees the change.
+    # Whether the original has no Invariant output. If a rewrite then has one, its varyings are made Invariant, so
+    # that the driver still sees the change although the outputs have become private variables.
     original_is_variant: bool = False
 
     @property
     def words(self) -> int:
+        """The number of words in all outputs of one vertex."""
         return sum(words for _, words in self.scalars)
 
     @property
     def vectors(self) -> int:
         """The number of uvec4 varyings in a page."""
-        return min(max(-(-self.words // 4), 1), _PAGE_VECTORS)
+        return min(max(ceil(self.words / 4), 1), _PAGE_VECTORS)
 
     @property
     def pages(self) -> int:
-        return max(-(-self.words // (4 * self.vectors)), 1)
+        """The number of draws that it takes to get all words out."""
+        return max(ceil(self.words / (4 * self.vectors)), 1)
 
     @property
     def record_words(self) -> int:
+        """The room that one vertex takes in the buffer, which is whole pages."""
         return 4 * self.vectors * self.pages
 
 
@@ -113,6 +118,7 @@ def _find_decoration(annotation: Instruction) -> int | None:
 
 
 def has_invariant(ctx: Context) -> bool:
+    """Tell whether a module decorates anything as Invariant."""
     return any(_find_decoration(annotation) == Decoration.Invariant for annotation in ctx.module.annotations)
 
 
@@ -171,9 +177,11 @@ def _write_page(emit: Emitter, capture: Capture, words: list[Value], lane: Value
         emit.store(outputs[-1], value)
 
     page_words = 4 * capture.vectors
-    write_output(Decoration.BuiltIn, BuiltIn.Position, emit.constant(emit.vector(emit.float32, 4), (0, 0, 0.5, 1)))
+    centre_of_view = emit.constant(emit.vector(emit.float32, 4), (0, 0, 0.5, 1))
+    write_output(Decoration.BuiltIn, BuiltIn.Position, centre_of_view)
     write_output(Decoration.BuiltIn, BuiltIn.PointSize, emit.constant(emit.float32, 1.0))
-    write_output(Decoration.Location, 0, (lane * capture.pages + page) * page_words)
+    write_output(Decoration.Location, 0, (lane * capture.pages + page) * page_words)  # where the page goes, in words
+    # The page is known only at run time, so each word is selected from those of all pages.
     chosen = words[:page_words]
     for number in range(1, capture.pages):
         is_this_page = page.equals(number)

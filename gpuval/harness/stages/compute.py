@@ -15,6 +15,8 @@ from gpuval.instrument.launch import Inputs
 from gpuval.runtime.job import Binding, Dispatch, Shader
 from gpuval.spirv.analysis.flow import Flow
 
+_ROWS_FOR_ONE_AXIS = 4  # of an image, where the dispatch is a single row
+
 
 class ComputeStage(StageAdapter):
     """The adapter for a compute shader, which runs as one dispatch."""
@@ -28,8 +30,11 @@ class ComputeStage(StageAdapter):
 
     @property
     def image_extent(self) -> tuple[int, int]:
+        """The size of the dispatch, so that each invocation has a texel."""
         width, height, _ = self.grid
-        return width, 4 if height == 1 else height
+        if height == 1:
+            return width, _ROWS_FOR_ONE_AXIS
+        return width, height
 
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
         self._push = resources.push

@@ -1,4 +1,7 @@
-"""Chooses how many invocations a shader gets."""
+"""Chooses how many invocations a shader gets.
+
+The *wide* sizes are for a shader whose sites only far invocations reach, and the *small* one for one that loops long.
+"""
 
 from math import ceil, prod
 
@@ -24,8 +27,12 @@ _POSITIONS = (
 # Invocations along each axis, by how many axes the shader tells apart.
 _SPANS = {1: 128, 2: 16, 3: 4}
 _WIDE_SPANS = {1: 4096, 2: 128, 3: 16}
-_LARGE_GROUP = 256
+_LARGE_GROUP = 256  # invocations; a larger workgroup may be the only one
+# The least that a kernel's shapes start with along x, y and z. The sides differ, so that swapped axes show.
+_AMPLE_GROUPS = (4, 3, 5)
+_AMPLE_LARGE_GROUPS = (3, 3, 3)  # where four along each axis would be more invocations than this:
 _MANY_LANES = 4096
+_AMPLE_ROW, _AMPLE_PLANE, _AMPLE_VOLUME = (130, 1, 1), (19, 11, 1), (9, 7, 5)  # in invocations
 
 
 def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
@@ -35,7 +42,7 @@ def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
     span = (_WIDE_SPANS if wide else _SPANS)[len(axes)]
     groups = [ceil(span / size) if axis in axes else 1 for axis, size in enumerate(local_size)]
     if groups == [1, 1, 1] and prod(local_size) <= _LARGE_GROUP:
-        groups[min(axes)] = 2
+        groups[min(axes)] = 2  # so that the workgroup's id is not always 0
     x, y, z = groups
     return x, y, z
 
@@ -43,13 +50,13 @@ def default_groups(flow: Flow, wide: bool = False) -> tuple[int, int, int]:
 def ample_groups(flow: Flow) -> tuple[int, int, int]:
     """Return a dispatch of at least three workgroups along each axis that the shader may use, but no square."""
     local_size, axes = flow.interface.local_size, _axes_used(flow, generous=True)
-    fewest_groups = (4, 3, 5) if prod(local_size) * 4 ** len(axes) <= _MANY_LANES else (3, 3, 3)
+    fewest_groups = _AMPLE_GROUPS if prod(local_size) * 4 ** len(axes) <= _MANY_LANES else _AMPLE_LARGE_GROUPS
     if axes == {0}:
-        fewest_invocations = (130, 1, 1)
+        fewest_invocations = _AMPLE_ROW
     elif len(axes) == 2:
-        fewest_invocations = (19, 11, 1)
+        fewest_invocations = _AMPLE_PLANE
     else:
-        fewest_invocations = (9, 7, 5)
+        fewest_invocations = _AMPLE_VOLUME
     groups = [1, 1, 1]
     for axis in axes.intersection(range(3)):
         groups[axis] = max(fewest_groups[axis], ceil(fewest_invocations[axis] / local_size[axis]))

@@ -1,4 +1,9 @@
-"""Runs a fragment shader, behind the generated vertex stage or the user's."""
+"""Runs a fragment shader, behind the generated vertex stage or the user's.
+
+The shader's inputs are a grid of *cells*, each with a value for every varying. In the plain draw a cell is one pixel.
+With a Variation's *zoom* it is a triangle of several pixels, across which the values may have *slopes*. The generated
+vertex stage (`primitives`) reads a *record* for each vertex from a buffer, which `geometry` fills from the cells.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -49,15 +54,17 @@ class FragmentStage(StageAdapter):
         self.framebuffer = width, height
         samples = SAMPLES if variation.multisampled else 1
         self.grid = width, height, samples * (variation.views or 1)
-        self.header = Header(0, 0, 0, width, width * height, width * height * samples)
+        self.header = Header(row_stride=width, sample_stride=width * height, view_stride=width * height * samples)
         self._points = BuiltIn.PointCoord in flow.interface.builtins
         self._has_derivatives = any(OP_CLASSES[opcode] == "Derivative" for opcode in flow.opcodes)
 
     @property
     def image_extent(self) -> tuple[int, int]:
+        """The usual size, or that of a zoomed framebuffer, so that an image covers every pixel."""
         return self.framebuffer if self.variation.zoom > 1 else FRAMEBUFFER
 
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
+        """Add the render targets and the inputs, and prepare all of the draw that is the same in every Job."""
         flow, variation, binding = self.flow, self.variation, next(spare)
         targets, depth = add_targets(resources, flow, self.framebuffer, variation)
         draw = Draw(
@@ -75,14 +82,25 @@ class FragmentStage(StageAdapter):
             stencil=variation.stencil,
         )
         if self._vertex and self.pins.vertex:
-            self._module, vertices = self.pins.vertex, self.pins.vertices or USUAL_VERTICES
-            self._attributes = VertexAttributes(resources, self._vertex, vertices, steered=False)
-            shader = Shader(VERTEX, self._vertex.interface.entry.name)
-            self._draw = replace(draw, vertex=shader, vertices=vertices, attributes=self._attributes.attributes)
-            return
+            self._module = self.pins.vertex
+            self._connect_users_vertex_stage(resources, draw, self._vertex)
+        else:
+            self._connect_generated_vertex_stage(resources, draw, binding)
+
+    def _connect_users_vertex_stage(self, resources: Bindings, draw: Draw, vertex: Flow) -> None:
+        """Add the attributes of the user's vertex shader as inputs, and complete the draw with them."""
+        vertices = self.pins.vertices or USUAL_VERTICES
+        self._attributes = VertexAttributes(resources, vertex, vertices, steered=False)
+        shader = Shader(VERTEX, vertex.interface.entry.name)
+        self._draw = replace(draw, vertex=shader, vertices=vertices, attributes=self._attributes.attributes)
+
+    def _connect_generated_vertex_stage(self, resources: Bindings, draw: Draw, binding: int) -> None:
+        """Add the varyings as inputs, and complete the draw with a vertex stage that reads them at `binding`."""
+        flow, variation = self.flow, self.variation
         self._varyings = add_varyings(resources, flow, self.size)
-        words = POSITION_WORDS + sum(block.size // prod(self.size) // 4 for block in self._varyings)
-        self._module = vertex_module(flow.layout, flow.interface, words, binding, variation.layers)
+        bytes_in_a_cell = sum(block.size for block in self._varyings) // prod(self.size)
+        record_words = POSITION_WORDS + bytes_in_a_cell // 4
+        self._module = vertex_module(flow.layout, flow.interface, record_words, binding, variation.layers)
         self._geometry = Geometry(self.size, variation, self._points, self._has_derivatives)
         self._draw = replace(
             draw,
@@ -92,6 +110,7 @@ class FragmentStage(StageAdapter):
         )
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
+        """Return the one draw, with the vertex data that these inputs make."""
         draw = replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
         own: dict[str, Resource]
         if self._vertex:
@@ -101,14 +120,17 @@ class FragmentStage(StageAdapter):
         return StageSteps([draw], {shader.module: module, VERTEX: self._module}, own)
 
     def read(self, output: ResourceBlock) -> Read:
+        """Return the step that reads an output back. The stencil is read from the depth image."""
         if self.variation.stencil and output.name == STENCIL_TARGET:
             return Read(DEPTH_TARGET, output.name, stencil=True)
         return super().read(output)
 
     def smaller(self, out_of_bounds: Mask) -> list[DispatchOptions]:
+        """Return a small framebuffer, and then a single pixel."""
         return [replace(self.options, small=True), replace(self.options, lone=True)]
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
+        """Return which pixels of a target these invocations write, if each pixel is one independent invocation."""
         if output.role != "target" or self._has_derivatives or self._vertex or self.variation != PLAIN:
             return None
         return lanes.reshape(self.size[::-1])
@@ -121,15 +143,17 @@ class FragmentStage(StageAdapter):
 
     def variations(self, flows: Sequence[Flow]) -> list[Variation]:
         """Return a draw for each state that the shaders can tell, one with all those states, and draws with slopes."""
-        flows = [*flows, *self.flows[1:]]  # with the user's vertex shader
+        if self._vertex:
+            flows = [*flows, self._vertex]
         base = Variation(zoom=self._zoom_for_triangles())
         states = list(_states_told_apart(flows, generated=base.zoom > 0))
         all_states = _combined(states)
         found = [replace(base, **state) for state in (*states, all_states) if state]
-        if not base.zoom:
+        if not base.zoom:  # gpuval does not place the triangles, so it cannot give them slopes
             return list(dict.fromkeys(found + super().variations(flows)))
         is_textured = any(map(reads_textures, flows))
         feels_slopes = is_textured or any(takes_derivative(i) for flow in flows for i in flow.code)
+        # The same numbers pick the slopes. One draw is enough for a shader that takes no derivative.
         for number in SAMPLINGS if feels_slopes else SAMPLINGS[:1]:
             found.append(replace(base, slopes=number, sampling=number if is_textured else 0))
         if all_states:
@@ -141,7 +165,7 @@ class FragmentStage(StageAdapter):
         if self._vertex or self._points:
             return 0
         pins = self.pins
-        has_pictures = any(value.ndim > 2 for value in pins.values.values())
+        has_pictures = any(value.ndim > 2 for value in pins.values.values())  # by row, column and channel
         return 1 if pins.size or pins.sizes or has_pictures or self.options.lone else TILE
 
 
@@ -173,6 +197,7 @@ def _combined(states: Sequence[dict[str, int]]) -> dict[str, int]:
 
 
 def _tells_samples_apart(flow: Flow) -> bool:
+    """Tell whether a shader can act otherwise on a multisampled target."""
     ctx, interface = flow.ctx, flow.interface
     if interface.entry.stage != "fragment":
         return False

@@ -1,7 +1,12 @@
 """Places the generated primitives, and works out what their corners hand to a fragment shader.
 
-Each cell of the inputs has a primitive of its own, whose first corner has the cell's values. So the same inputs can be
-drawn as single pixels, which steering needs, and as triangles. No two primitives share a pixel.
+The shader's inputs are a grid of *cells*. Each cell has a primitive of its own, whose first corner has the cell's
+values. So the same inputs can be drawn as single pixels, which steering needs, and with a Variation's `zoom` as
+triangles, each in a *tile* of pixels. No two primitives share a pixel. The other two corners may *lean*: go some share
+of the way, the *slope*, towards the values of the next cells, which gives the shader derivatives.
+
+The small multipliers and moduli below only scatter a choice over the cells, so that neighbours differ. Goldens store
+what was drawn with them, so none may change.
 """
 
 from collections.abc import Collection, Sequence
@@ -33,7 +38,7 @@ class Geometry(NamedTuple):
 
     cells: tuple[int, int]  # the width and height of the grid of inputs
     variation: Variation
-    points: bool
+    points: bool  # whether they are points, for a shader that reads gl_PointCoord, or else triangles
     leaning: bool  # even single pixels get inputs that slope, so that derivatives are not all zero
 
     @property
@@ -118,10 +123,12 @@ def _positions(geometry: Geometry) -> Array:
     corners = _corners_in_tile(geometry, x, y)
     position = np.ones((*corners.shape[:3], 4), "<f4")
     cell = np.stack([x, y], axis=-1)[:, :, None]
-    position[..., :2] = (cell + corners) * geometry.tile / geometry.framebuffer * 2 - 1
+    in_pixels = (cell + corners) * geometry.tile
+    position[..., :2] = in_pixels / geometry.framebuffer * 2 - 1
     # Depth varies by cell. With slopes it varies by corner too, and so does w.
     corner = np.arange(corners.shape[2]) if geometry.variation.slopes else 0
-    position[..., 2] = (((x * 7 + y * 11)[..., None] + 3 * corner) % 31 + 1) / 32
+    scattered = (x * 7 + y * 11)[..., None] + 3 * corner
+    position[..., 2] = (scattered % 31 + 1) / 32  # from 1/32 to 31/32, so that nothing is clipped
     if geometry.variation.slopes:
         position *= _CLIP_W[((x + 2 * y)[..., None] + corner) % len(_CLIP_W)][..., None]
     return position.view("<u4")
@@ -130,11 +137,12 @@ def _positions(geometry: Geometry) -> Array:
 def _corners_in_tile(geometry: Geometry, x: Array, y: Array) -> Array:
     """Return where each corner lies in its tile, from 0 to 1, by row, cell and corner."""
     if geometry.points:
-        off_centre = [0.125 + (x * 3 + y) % 7 / 8, 0.125 + (x + y * 3) % 7 / 8]
+        off_centre = [0.125 + (x * 3 + y) % 7 / 8, 0.125 + (x + y * 3) % 7 / 8]  # from 1/8 to 7/8
         return np.stack(off_centre, axis=-1)[:, :, None]
     triangle = _IN_TILE if geometry.variation.zoom else _IN_PIXEL
     faces_away = (x + y) % 4 == 3
-    corners = np.where(faces_away[..., None, None], triangle[[0, 2, 1]], triangle)
+    wound_backwards = triangle[[0, 2, 1]]
+    corners = np.where(faces_away[..., None, None], wound_backwards, triangle)
     if not geometry.variation.zoom:
         return corners
     upside_down = (x // 2 + y) % 2 == 1  # so that no pixel of a tile is always left out

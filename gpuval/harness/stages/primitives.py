@@ -1,4 +1,8 @@
-"""Generates the vertex stage that hands a fragment shader its inputs from a buffer."""
+"""Generates the vertex stage that hands a fragment shader its inputs from a buffer.
+
+The buffer has a *record* for each vertex: its clip position, and then each input of the fragment shader, scalar by
+scalar. `geometry` fills it. An input that is declared but never read is *idle*: it takes no room, and gets zeros.
+"""
 
 from collections.abc import Iterator
 from itertools import count, repeat
@@ -21,6 +25,8 @@ from gpuval.spirv.reflect.interface import Interface, StageVariable
 from gpuval.spirv.reflect.layout import Field, Layout
 
 POSITION_WORDS = 4
+_CORNERS = 3  # of a triangle
+# What the types of the inputs may need. The vertex stage declares those that the fragment shader does.
 _CAPABILITIES = (
     Capability.Float16,
     Capability.Float64,
@@ -73,14 +79,14 @@ def vertex_module(layout: Layout, interface: Interface, record_words: int, bindi
     with emit.define_main(ExecutionModel.Vertex):
         vertex = emit.load(emit.stage_variable(StorageClass.Input, emit.uint, Decoration.BuiltIn, BuiltIn.VertexIndex))
         start = vertex * record_words
-        words = (records.load(start + offset) for offset in count())
+        words = (records.load(start + offset) for offset in count())  # taking one emits the load of the next word
         position = [emit.bitcast(next(words), emit.float32) for _ in range(POSITION_WORDS)]
         write_builtin(BuiltIn.Position, emit.join(position))
         write_builtin(BuiltIn.PointSize, emit.constant(emit.float32, 1.0))
         if layers:
             emit.ctx.add_capability(Capability.ShaderViewportIndexLayerEXT)
             emit.ctx.add_extension("SPV_EXT_shader_viewport_index_layer")
-            write_builtin(BuiltIn.Layer, vertex // 3 % layers)
+            write_builtin(BuiltIn.Layer, vertex // _CORNERS % layers)
         for wanted in (*interface.inputs, *interface.idle_inputs):
             output = emit.stage_variable(StorageClass.Output, _clone_type(layout, emit, wanted.type))
             _copy_decorations(source, wanted.variable, emit.ctx, output.id)
@@ -101,7 +107,7 @@ def _clone_type(layout: Layout, emit: Emitter, type_id: int) -> Type:
     if source.opcode == Op.TypeStruct:
         members = [_clone_type(layout, emit, member).id for member in source.members]
         clone = emit.ctx.declare(Op.TypeStruct, 0, *members)
-        for member in (None, *range(len(members))):
+        for member in (None, *range(len(members))):  # None is the struct itself
             _copy_decorations(layout.ctx, type_id, emit.ctx, clone, member)
         return emit.type_by_id(clone)
     if not source.element:

@@ -23,8 +23,8 @@ _MAX_OUTPUT_ARRAY = 64
 _DEPTH_LOCATION, _STENCIL_LOCATION = -1, -2  # for their places among the outputs
 _WITH_STENCIL = "D32_SFLOAT_S8_UINT"
 # No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
-_BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}
-_DEPTH_BACKGROUND = {DEPTH: 0.8125, SHORT_DEPTH: 53247}
+_BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}  # by numpy's kind: float, signed, unsigned
+_DEPTH_BACKGROUND = {DEPTH: 0.8125, SHORT_DEPTH: 53247}  # the same depth, as a float and in 16 bits
 
 
 class _OutputPart(NamedTuple):
@@ -72,6 +72,7 @@ def _add_colour_targets(bindings: Bindings, flow: Flow, image: Image) -> list[Ta
 
 
 def _add_depth_target(bindings: Bindings, image: Image, with_stencil: bool) -> None:
+    """Add the depth target, in 16 bits if a device needs that, and perhaps with a stencil."""
     depth_format = SHORT_DEPTH if bindings.pins.fit.short_depth and not with_stencil else DEPTH
     image = replace(image, format=_WITH_STENCIL if with_stencil else depth_format)
     _add_target(bindings, DEPTH_TARGET, image, _DEPTH_LOCATION, [_OutputPart(DEPTH_TARGET, 0, 1)], read_as=depth_format)

@@ -1,4 +1,8 @@
-"""Runs a vertex shader by itself, and lists each of its outputs for each vertex."""
+"""Runs a vertex shader by itself, and lists each of its outputs for each vertex.
+
+`capture` wraps the shader so that it hands its outputs on as varyings, and the *collector*, a fragment shader, stores
+them in a buffer. That has one *record* for each vertex. A *page* is as much of a record as one draw can carry.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -40,7 +44,12 @@ class VertexStage(StageAdapter):
             self.groups = pins.groups or self._choose_counts()
         vertices, instances, _ = self.groups
         self.grid = vertices, instances, variation.views or 1
-        self.header = Header(0, variation.first_vertex, variation.first_instance, vertices, 0, vertices * instances)
+        self.header = Header(
+            first_column=variation.first_vertex,
+            first_row=variation.first_instance,
+            row_stride=vertices,
+            view_stride=vertices * instances,
+        )
 
     def _choose_counts(self) -> tuple[int, int, int]:
         """Return how many vertices and instances to draw."""
@@ -52,22 +61,33 @@ class VertexStage(StageAdapter):
         return self.pins.vertices or vertices, self.pins.instances or instances, 1
 
     def connect(self, resources: Bindings, spare: Iterator[int]) -> None:
+        """Add the vertex attributes as inputs, and the buffer of records as the output."""
         flow, variation = self.flow, self.variation
         self._push = resources.push
         self._attributes = VertexAttributes(resources, flow, self.grid[0], variation.first_vertex)
         outputs = vertex_outputs(flow.layout, flow.interface.entry)
         scalars = tuple((place, scalar.words) for output in outputs for place, scalar in output.scalars.items())
         spec = tuple(sorted(flow.layout.spec.items()))
-        bindings, variant = (next(spare), next(spare)), not has_invariant(flow.ctx)
-        self._capture = Capture(flow.interface.entry.name, spec, scalars, *bindings, variation.views > 0, variant)
+        self._capture = Capture(
+            entry=flow.interface.entry.name,
+            spec=spec,
+            scalars=scalars,
+            header_binding=next(spare),
+            records_binding=next(spare),
+            multiview=variation.views > 0,
+            original_is_variant=not has_invariant(flow.ctx),
+        )
         resources.remember(self._records_block(outputs), Buffer(b""))
 
     def _records_block(self, outputs: Sequence[VertexOutput]) -> ResourceBlock:
         """Return the block that has a record of all outputs for each vertex: by view and instance, if several."""
         _, instances, _ = self.grid
-        axes = 2 if instances > 1 else 1
         if self.variation.views:
-            axes = 3
+            axes = 3  # the fields are indexed by [view][instance][vertex]
+        elif instances > 1:
+            axes = 2  # by [instance][vertex]
+        else:
+            axes = 1
         record_bytes = 4 * self._capture.record_words
         shape = self.grid[:axes][::-1]
         strides = tuple(record_bytes * prod(self.grid[:axis]) for axis in reversed(range(axes)))
@@ -83,6 +103,7 @@ class VertexStage(StageAdapter):
         )
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
+        """Return a draw of points for each page. The `turn` of its header tells the wrapper which page to hand on."""
         capture, variation = self._capture, self.variation
         vertices, instances, views = self.grid
         pages = {f"gpuval.page{n}": Buffer(self.header._replace(turn=n).packed()) for n in range(capture.pages)}
@@ -125,8 +146,11 @@ class VertexStage(StageAdapter):
         return [replace(self.options, groups=(vertices, instances, 1))]
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
-        first = output.fields[0]
-        return lanes.reshape(first.shape[: first.grid]) if output.name == _RECORDS else None
+        """Return which records these invocations write. Of any other output they may write anything."""
+        if output.name != _RECORDS:
+            return None
+        field = output.fields[0]  # all have the same leading axes, of which there are `grid`
+        return lanes.reshape(field.shape[: field.grid])
 
     def choices(self) -> dict[str, str]:
         firsts = {"first vertex": self.variation.first_vertex, "first instance": self.variation.first_instance}
@@ -142,7 +166,8 @@ class VertexStage(StageAdapter):
         if by_vertex or by_instance:
             # Each is odd once, as a shader that uses only an index's low bits may not notice an even one.
             for vertex, instance in ((2, 1), (_FAR_INDEX, _FAR_INDEX)):
-                first_vertex, first_instance = vertex if by_vertex else 0, instance if by_instance else 0
+                first_vertex = vertex if by_vertex else 0
+                first_instance = instance if by_instance else 0
                 found.append(Variation(first_vertex=first_vertex, first_instance=first_instance))
         return found + super().variations(flows)
 
