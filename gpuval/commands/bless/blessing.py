@@ -2,6 +2,9 @@
 
 There are two ways through. If the golden's stored inputs still fit the shader, they are run again, and the old records
 stay unless an edit has changed the outputs. Otherwise new inputs are chosen, and all records are made anew.
+
+A golden's first record is its *base*, which serves every device. Any later one is an *override*, for devices that
+disagree with the base. To *place* a device's new record (see placing.py) is to decide whether it needs one.
 """
 
 import os
@@ -83,34 +86,27 @@ class Blessing:
         """Run the golden's own inputs, and any that new code needs."""
         runs, records = self._runner.run(old.samples, self._pool.devices), list(old.records)
         edited = self._is_edited(old)
-        more = self._runner.find_inputs_for_new_code(old, runs) if edited else ()
-        if more:
-            runs = self._runner.run(old.samples + more, self._pool.devices)
-            records = extend_records(old.records, runs, len(more))
-        new = runs.new_records
-        if not new:
+        added_inputs = self._runner.find_inputs_for_new_code(old, runs) if edited else ()
+        if added_inputs:
+            runs = self._runner.run(old.samples + added_inputs, self._pool.devices)
+            records = extend_records(old.records, runs, len(added_inputs))
+        if not runs.new_records:
             return _Update(runs)
         first = _choose_first_device(runs, old)
-        if edited and not all(
-            runs.judge.meets(find_serving_record(records, each.made_on), each) for each in new.values()
-        ):
-            # The edit changed the outputs, so the records of absent devices are out of date too.
-            miss = runs.judge.find_miss(records[0], new[first])
-            change = GoldenChange("changed", first.name, "the shader was edited", miss)
-            update = self._start_with(first, runs, [change, *_list_dropped(records, runs, "it was for the old shader")])
+        if edited and not _all_meet_their_records(runs, records):
+            update = self._replace_after_edit(first, runs, records)
         else:
-            devices = [
-                first,
-                *(device for device in new if device != first),
-            ]  # the base must be up to date for the rest
-            update = self._place(devices, _Update(runs, records), edited)
-        if not more:
-            return update
-        reason = f"{describe_input_count(len(more), 'more')}, for new code"
-        changes = [
-            GoldenChange("recorded", each.device, reason) if each.action == "kept" else each for each in update.changes
-        ]
-        return update._replace(changes=changes)
+            # The base must be up to date before the other devices are compared with it.
+            others = [device for device in runs.new_records if device != first]
+            update = self._place([first, *others], _Update(runs, records), edited)
+        return _tell_of_added_inputs(update, len(added_inputs)) if added_inputs else update
+
+    def _replace_after_edit(self, first: Device, runs: DeviceRuns, old_records: Sequence[DeviceRecord]) -> _Update:
+        """Drop all old records. The edit changed the outputs, so those of absent devices are out of date too."""
+        old_base = old_records[0]
+        miss = runs.judge.find_miss(old_base, runs.new_records[first])
+        change = GoldenChange("changed", first.name, "the shader was edited", miss)
+        return self._start_with(first, runs, [change, *_list_dropped(old_records, runs, "it was for the old shader")])
 
     def _record_anew(self, reason: str) -> _Update:
         """Run new inputs, and drop any old records. `reason` says why the old inputs do not serve."""
@@ -156,12 +152,14 @@ class Blessing:
         return _Update(runs, placer.records, [*so_far.changes, *changes])
 
     def _save_values(self, update: _Update) -> None:
+        """Save the records, with what the golden says of the shader: its digest, unreached code and capabilities."""
         old, runs = self._old.recording, update.runs
         if old and old.samples == runs.samples and not self._is_edited(old):
             # What the golden says of the shader stays as it is, so that an older one's files do not change.
             code, missed, capabilities = old.code, old.missed, old.capabilities
         else:
-            missed_now = runs.by_device[next(iter(runs.new_records))].missed
+            first = next(iter(runs.new_records))
+            missed_now = runs.by_device[first].missed  # the code that no input reached
             missed = missed_now.list_digests() if missed_now else None
             code, capabilities = self._code, list_capabilities(self._original.modules.original)
         golden = self._make_golden(runs.samples, update.records)
@@ -172,7 +170,8 @@ class Blessing:
 
         An older golden that has values is left as it is, and so is one that cannot be read.
         """
-        old, record = self._old.recording, next(iter(runs.by_device.values())).record
+        old = self._old.recording
+        record = next(iter(runs.by_device.values())).record  # every device failed; the first speaks for all
         may_have_values = bool(old.samples) if old else self._old.manifest_bytes is not None
         verdict, _reason = record.failure or (None, "")
         if verdict in DOUBTS and not may_have_values:
@@ -208,9 +207,11 @@ class Blessing:
             merge = GoldenChange("recorded", "", f"merged the two branches, with the records of {devices}")
             dropped = _list_dropped(self._old.outdated, runs, "it was for the shader before the other branch's edit")
             changes = [merge, *dropped, *changes]
-        of_runs = {device.name: runs.by_device[device].result for device in runs.new_records}
+        result_by_device = {device.name: runs.by_device[device].result for device in runs.new_records}
         for change in changes:
-            result = of_runs.get(change.device) or make_result(self._original.modules.name, change.device, NOTHING_RAN)
+            result = result_by_device.get(change.device)
+            if not result:
+                result = make_result(self._original.modules.name, change.device, NOTHING_RAN)
             results.append(change.report(result, with_pictures=self._pool.settings.details))
         return results
 
@@ -218,7 +219,24 @@ class Blessing:
 def _choose_first_device(runs: DeviceRuns, old: Recording) -> Device:
     """Return the device that made the old golden's base if it gave values now, or else the first that did."""
     base = old.records[0]
-    return max(runs.new_records, key=lambda device: DeviceScope.of(device) == base.made_on)
+    for device in runs.new_records:
+        if DeviceScope.of(device) == base.made_on:
+            return device
+    return next(iter(runs.new_records))
+
+
+def _all_meet_their_records(runs: DeviceRuns, records: Sequence[DeviceRecord]) -> bool:
+    """Tell whether each device's new values meet those of the record, among `records`, that serves it."""
+    return all(runs.judge.meets(find_serving_record(records, new.made_on), new) for new in runs.new_records.values())
+
+
+def _tell_of_added_inputs(update: _Update, count: int) -> _Update:
+    """Report as "recorded" each record that was otherwise kept, since it now has answers to more inputs."""
+    reason = f"{describe_input_count(count, 'more')}, for new code"
+    changes = [
+        GoldenChange("recorded", each.device, reason) if each.action == "kept" else each for each in update.changes
+    ]
+    return update._replace(changes=changes)
 
 
 def _list_dropped(dropped: Sequence[DeviceRecord], runs: DeviceRuns, why: str) -> Iterator[GoldenChange]:

@@ -1,4 +1,8 @@
-"""Defines the Task and the Plan of `compare`, which records the same inputs on each device."""
+"""Defines the Task and the Plan of `compare`, which records the same inputs on each device.
+
+The inputs are those of an earlier saved result if there is one, and are otherwise chosen now. The records are graded
+(see goldens/grades.py), saved if the user asked, and then set against each other by `peers.py`.
+"""
 
 import os
 from collections.abc import Sequence
@@ -41,7 +45,7 @@ from gpuval.results.written import digest_files
 from gpuval.verdict.conclude import Account, make_result
 from gpuval.verdict.decide import NOTHING_RAN
 
-PLAIN_INPUTS = 12
+PLAIN_INPUTS = 12  # for each entry point, taken as the generator gives them; more are added to reach more code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,21 +93,27 @@ class ComparePlan(Plan):
 
     def make_results(self, pool: DevicePool) -> list[Result]:
         labels = [device.name for device in pool.devices]
-        alike = [each for each in self.earlier if each.shader == self.shader]
+        of_this_version = [each for each in self.earlier if each.shader == self.shader]
         of_other_versions = [each for each in self.earlier if each.shader != self.shader]
-        recording, staged = self._record(pool, alike[0].samples if alike else ())
+        saved_inputs = of_this_version[0].samples if of_this_version else ()
+        recording, staged = self._record(pool, saved_inputs)
         if staged:
-            recording, *alike = add_grades([recording, *alike], staged, pool, to_save=bool(self.save_to))
+            recording, *of_this_version = add_grades(
+                [recording, *of_this_version], staged, pool, to_save=bool(self.save_to)
+            )
         written = {}
         if self.save_to:
             runs = [self.run.on(pool.details()).only(label) for label in labels]
             written = digest_files(save_results(self.save_to, recording, runs))
-        if self.save_to and len(labels) == 1 and not self.earlier:
+        has_no_peer = len(labels) == 1 and not self.earlier
+        if self.save_to and has_no_peer:
             results = [self._report_save(labels[0], recording.records[0])]
         else:
             reference = pool.reference.name if pool.reference else self.reference
             shader = _RunnableShader(pool, self._find_strictness(pool), recording.samples, staged)
-            results = judge_peers([recording, *alike, *of_other_versions], pool.settings, reference, labels, shader)
+            results = judge_peers(
+                [recording, *of_this_version, *of_other_versions], pool.settings, reference, labels, shader
+            )
         return [*(replace(result, written=written) for result in results), *self.problems]
 
     def _find_strictness(self, pool: DevicePool) -> Strictness:
@@ -151,7 +161,10 @@ class _RunnableShader:
         return make_scenarios([self._staged[sample.hash]], self._tolerance, traced=True, given=False)[0]
 
     def explain_miss(self, odd: str, right: str, sample: StoredInput) -> Account | None:
-        """Return None if the odd device is not here. The trusted device stands in for a right one that is not."""
+        """Run an input again on both devices, and explain how they differ. Return None if the odd one is not here.
+
+        The trusted device stands in for a right one that is not here.
+        """
         pool = self._pool
         here = {device.name: device for device in pool.devices}
         if odd not in here or sample.hash not in self._staged:
@@ -174,7 +187,10 @@ class _RunnableShader:
 
 
 def _put_rewrite_first(modules: ModulePair) -> ModulePair:
-    """Put the rewrite in the original's place. It keeps its sites, which must run before devices can agree."""
+    """Put the rewrite in the original's place, as it is the original of a pair that gets recorded.
+
+    The rewrite keeps its sites, since those must run before devices can be said to agree.
+    """
     rewrite = modules.rewrite
     sites = tuple(replace(site, original=site.rewrite, rewrite=(), epsilon=0.0) for site in rewrite.sites)
     pins, *more_pins = (replace(each, vertex=modules.vertex_rewrite) for each in modules.all_pins)

@@ -64,6 +64,7 @@ def with_modules(workload: Workload, binaries: Binaries) -> Workload:
     if workload.uses and module not in binaries:
         entry = workload.uses[0].instrumented  # its copies are compiled already
     else:
+        # There is no rewrite to instrument, and one builder lays out the Job for both sides.
         entry = InstrumentedEntry(pair.original, None, (builder, builder), steering=False)
     made = GeneratedWorkload(pair, builder, entry, EXACT, module)
     made.outputs = workload.outputs

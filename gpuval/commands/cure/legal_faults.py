@@ -2,12 +2,17 @@
 
 A fused multiply that tips `x == 0` is legal, and is just what a workaround is for. But most legal differences are plain
 rounding. So one counts as a fault only where `check --reference` calls some pass `fixed` for it.
+
+A *candidate* is the shader after some passes. It *mends* an element if it changes the value on the device under test
+(the suspect), so that this comes to equal the value on the reference (the sound device). Equality is tried in two
+ways: within the output's tolerance, and, with `only_far`, to within what could be rounding.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.cure.candidates import Candidate
@@ -19,6 +24,13 @@ from gpuval.engine.oracles.reference import DOES_NOT_FIX
 from gpuval.results.result import Result, Verdict
 
 FaultsByInput = dict[KeptInput, list[LegalFault]]
+
+
+class _Way(NamedTuple):
+    """An output, and one of the two ways to compare it."""
+
+    output_name: str
+    only_far: bool
 
 
 def differs_at_all(suspect: SuspectDevice, version: Candidate, only_far: bool = False) -> bool:
@@ -44,13 +56,15 @@ def add_legal_faults(suspect: SuspectDevice, best: Candidate, candidates: Sequen
     fixed: list[Result] = []
     not_fixed: list[Result] = []
     is_far_off = differs_at_all(suspect, best, only_far=True)
-    known = _find_mended(suspect, best, whole_outputs=False) if best.specs else {}
+    is_original = not best.specs
+    known = {} if is_original else _find_mended(suspect, best, whole_outputs=False)
     for candidate in candidates:
         mended = _find_mended(suspect, candidate, whole_outputs=True)
         # A pass with an epsilon may show a site that the device gets wrong, even where it mends nothing.
         may_show_a_site = candidate.has_epsilon and is_far_off and not (fixed or not_fixed)
-        if not (_has_news(mended, known) or may_show_a_site):
+        if not (_has_unknown_fault(mended, known) or may_show_a_site):
             continue
+        # Run `check --reference` on generated inputs alone, with no stored values and no known failures.
         (result,) = replace(candidate.plan, sources=(), known=()).carry_out(suspect.pool)
         if result.verdict is Verdict.FIXED and mended:
             fixed.append(result)
@@ -59,7 +73,8 @@ def add_legal_faults(suspect: SuspectDevice, best: Candidate, candidates: Sequen
                 known.setdefault(kept, []).extend(faults)
         if result.workaround == DOES_NOT_FIX:
             not_fixed.append(result)
-    return next(iter(fixed + not_fixed), None)
+    accusations = fixed + not_fixed
+    return accusations[0] if accusations else None
 
 
 def _find_mended(suspect: SuspectDevice, candidate: Candidate, whole_outputs: bool) -> FaultsByInput:
@@ -68,11 +83,12 @@ def _find_mended(suspect: SuspectDevice, candidate: Candidate, whole_outputs: bo
     Some values meet by chance. So with `whole_outputs`, an output counts only if no input leaves any of it unequal.
     That is not asked of a pass with an epsilon, for which `check` has better evidence: it follows each compare.
     """
-    found: dict[tuple[str, bool], list[tuple[KeptInput, LegalFault]]] = defaultdict(list)  # by output and `only_far`
-    left_unequal: set[tuple[str, bool]] = set()
+    found: dict[_Way, list[tuple[KeptInput, LegalFault]]] = defaultdict(list)
+    left_unequal: set[_Way] = set()
     sound = suspect.sound.runner
     for kept, scenario in suspect.make_scenarios(candidate, suspect.generated):
         try:
+            # `old` is from the original and `new` from the candidate. The `right` ones are the sound device's.
             right_old, old = run_alone(sound, kept.original), run_alone(suspect.runner, kept.original)
             right_new, new = run_alone(sound, scenario), run_alone(suspect.runner, scenario)
         except GpuvalError:
@@ -82,27 +98,36 @@ def _find_mended(suspect: SuspectDevice, candidate: Candidate, whole_outputs: bo
         for output in scenario.workload.outputs:
             if output.tolerance.vulkan:
                 continue
-            ignored, changed = output.any_byte(kept.ignored), unequal_bits(output.of(old), output.of(new))
+            ignored = output.any_byte(kept.ignored)
+            changed = unequal_bits(output.of(old), output.of(new))
             for only_far in (False, True):
+                way = _Way(output.field.name, only_far)
+                may_mend_a_part = not whole_outputs or (only_far and candidate.has_epsilon)
                 still_unequal = find_unequal(output, right_new, new, ignored, only_far)
-                if whole_outputs and still_unequal.any() and not (only_far and candidate.has_epsilon):
-                    left_unequal.add((output.field.name, only_far))
+                if still_unequal.any() and not may_mend_a_part:
+                    left_unequal.add(way)
                     continue
-                mended = find_unequal(output, right_old, old, ignored, only_far) & changed & ~still_unequal
+                was_unequal = find_unequal(output, right_old, old, ignored, only_far)
+                mended = was_unequal & changed & ~still_unequal
                 if mended.any():
-                    found[output.field.name, only_far].append((kept, LegalFault(output, mended, only_far)))
+                    found[way].append((kept, LegalFault(output, mended, only_far)))
     by_input: FaultsByInput = {}
-    for key, faults in found.items():
-        if key not in left_unequal:
+    for way, faults in found.items():
+        if way not in left_unequal:
             for kept, fault in faults:
                 by_input.setdefault(kept, []).append(fault)
     return by_input
 
 
-def _has_news(mended: FaultsByInput, known: FaultsByInput) -> bool:
-    """Tell whether any of these faults has an element that no known fault of its input has."""
+def _has_unknown_fault(mended: FaultsByInput, known: FaultsByInput) -> bool:
+    """Tell whether any of the mended faults is more than a part of one known fault of its input."""
     for kept, faults in mended.items():
-        for new in faults:
-            if not any(old.output == new.output and not (new.where & ~old.where).any() for old in known.get(kept, ())):
+        for fault in faults:
+            if not any(_covers(earlier, fault) for earlier in known.get(kept, ())):
                 return True
     return False
+
+
+def _covers(whole: LegalFault, part: LegalFault) -> bool:
+    """Tell whether one fault has every element of another."""
+    return whole.output == part.output and not (part.where & ~whole.where).any()

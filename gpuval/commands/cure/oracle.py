@@ -1,4 +1,9 @@
-"""Holds one version of the modules on the device under test to the same version on the sound device."""
+"""Compares what one version of the modules gives on the device under test with what it gives on the sound device.
+
+The *sound* device is the one whose results `cure` takes as right. The version, be it the original or a candidate, runs
+in the original's place with no rewrite beside it. So its outputs are `seen.original`, and a wrong element has the class
+BOTH_WRONG. To *accuse* an element is to give it that class.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +29,7 @@ def find_unequal(output: Output, right: Data, values: Data, ignored: Mask, only_
 
 @dataclass(frozen=True, eq=False)
 class LegalFault:
-    """Elements that Vulkan lets a device get otherwise, but that `check --reference` calls fixed by some pass."""
+    """Elements that differ only as Vulkan allows, but that some pass mends. See legal_faults.py."""
 
     output: Output
     where: Mask
@@ -33,7 +38,7 @@ class LegalFault:
 
 @dataclass(eq=False)
 class HeldToSoundDevice(Oracle):
-    """Accuses values that are further from the sound device's than both the tolerance and Vulkan allow."""
+    """An oracle that accuses values further from the sound device's than both the tolerance and Vulkan allow."""
 
     runner: ScenarioRunner  # of the sound device
     counts: Callable[[Output], bool]  # whether an output is held to it at all
@@ -48,23 +53,29 @@ class HeldToSoundDevice(Oracle):
             self.met += ", sampling aside"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        right = self.runner.run(seen.scenario, seen.scenario.workload.originals, "reference")
+        right = self.runner.run(seen.scenario, seen.scenario.workload.originals, which="reference")
         yield from self._rule_by_bounds(seen, allowance, right)
-        sorter = Sorter(seen)
+        yield from self._rule_on_legal_faults(seen, right)
+
+    def _rule_on_legal_faults(self, seen: Observation, right: Data) -> Iterator[Elements]:
+        """Accuse the elements of known legal faults that still differ from the sound device's."""
+        sorter = Sorter(seen)  # gathers elements by their class
         for fault in self.legal_faults:
-            unequal = find_unequal(
-                fault.output, right, seen.original, fault.output.any_byte(seen.ignored), fault.only_far
-            )
+            ignored = fault.output.any_byte(seen.ignored)
+            unequal = find_unequal(fault.output, right, seen.original, ignored, only_far=fault.only_far)
             sorter.add(fault.output, fault.output.of(right), {ElementClass.BOTH_WRONG: unequal & fault.where})
         for kind, found in sorter.found.items():
             yield Elements(kind, f"the original disagrees with {self.runner.device.name}", found)
 
     def _rule_by_bounds(self, seen: Observation, allowance: Allowance, right: Data) -> Iterator[Elements]:
+        """Yield the elements that differ by more than Vulkan allows, as wrong, as drift, or as not to be judged."""
         sorter, name = Sorter(seen), self.runner.device.name
         for output in filter(self.counts, seen.outputs):
             if right[output.label] != seen.original[output.label]:
                 kind, where = self._classify(seen, allowance, output, right)
-                sorter.add(output, output.of(right), {ElementClass.UNJUDGED if self.why_unlike else kind: where})
+                if self.why_unlike:
+                    kind = ElementClass.UNJUDGED
+                sorter.add(output, output.of(right), {kind: where})
         for kind, found in sorter.found.items():
             if kind is ElementClass.UNJUDGED:
                 why = self.why_unlike or "what Vulkan allows could not be worked out"
@@ -79,11 +90,14 @@ class HeldToSoundDevice(Oracle):
     def _classify(
         self, seen: Observation, allowance: Allowance, output: Output, right: Data
     ) -> tuple[ElementClass, Mask]:
+        """Return the elements of one output that differ too much, with the class that they get."""
         ignored = output.any_byte(seen.ignored)
         unequal = find_unequal(output, right, seen.original, ignored)
         if not unequal.any():
-            return ElementClass.BOTH_WRONG, unequal
+            return ElementClass.BOTH_WRONG, unequal  # an empty mask, so the class is of no account
         if classed := allowance.bounds.classify(output, output.of(right), output.of(seen.original), unequal):
             return ElementClass.BOTH_WRONG, classed.beyond
+        # With no bounds, only gross differences count. They are a doubt if there should have been bounds.
         far = find_unequal(output, right, seen.original, ignored, only_far=True)
-        return ElementClass.UNJUDGED if allowance.bounded else ElementClass.BOTH_WRONG, far
+        kind = ElementClass.UNJUDGED if allowance.bounded else ElementClass.BOTH_WRONG
+        return kind, far

@@ -1,4 +1,9 @@
-"""Finds the candidates that make a wrong device right, and narrows each to the sites that it needs."""
+"""Finds the candidates that make a wrong device right, and narrows each to the sites that it needs.
+
+A *spec* is a pass with its options, as `-p` takes it, and a *candidate* is the shader after some specs. A candidate
+*works* if the device under test is right with it on all inputs so far. To be a cure it must also pass its *ordinary
+check*, which is `gpuval check` on the sound device. Single passes are tried first, and then combinations.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,7 +25,7 @@ class RemedySearch:
         self._works_cache: dict[Candidate, bool] = {}
         self._singles: list[Candidate] | None = None
         self._failing: list[Candidate] = []  # those that fail their ordinary check
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # for the Result, on the passes that could not be used
 
     @property
     def singles(self) -> list[Candidate]:
@@ -32,12 +37,12 @@ class RemedySearch:
         sound, passing = self._suspect.sound, []
         for spec in self._specs:
             candidate = self._candidates.prepare((spec,))
-            if not candidate:
-                if why := self._candidates.failures.get((spec,)):
-                    self.notes.append(f"{spec} could not be tried: {why}")
-            elif why := sound.check(candidate).objection:
+            if not candidate:  # the pass failed, or changed nothing
+                if error := self._candidates.failures.get((spec,)):
+                    self.notes.append(f"{spec} could not be tried: {error}")
+            elif objection := sound.check(candidate).objection:
                 self._failing.append(candidate)
-                self.notes.append(f"{spec} fails its own check on {sound.device.name}: {why}")
+                self.notes.append(f"{spec} fails its own check on {sound.device.name}: {objection}")
             else:
                 passing.append(candidate)
         self._singles = passing
@@ -48,13 +53,14 @@ class RemedySearch:
         """Return the candidate that applies every usable pass. A pass that is listed twice keeps its first options."""
         originals = {name: modules.original for each in self.singles for name, modules in each.plan.modules.items()}
         failed = {*self._candidates.failures, *(candidate.specs for candidate in self._failing)}
-        usable: dict[str, str] = {}
+        usable: dict[str, str] = {}  # a spec for each pass's name
         for spec in self._specs:
             if (spec,) not in failed:
                 usable.setdefault(pass_name(spec), spec)
+        changing = [spec for spec in usable.values() if self._candidates.prepare((spec,))]
         # Those that change nothing go last. They may yet find work in the code that another pass makes.
-        specs = sorted(usable.values(), key=lambda spec: not self._candidates.prepare((spec,)))
-        chain = chain_all(tuple(specs), list(originals.values()), _apply_to_all)
+        idle = [spec for spec in usable.values() if spec not in changing]
+        chain = chain_all((*changing, *idle), list(originals.values()), _apply_to_all)
         return self._candidates.prepare(chain) if chain else None
 
     def find_cures(self) -> list[Candidate]:
@@ -86,13 +92,16 @@ class RemedySearch:
         return self._confirm(specs) or cure
 
     def _narrow_pass(self, specs: Specs, index: int) -> Specs:
+        """Return the specs, with the one at `index` limited to the fewest sites with which they still work."""
+
         def limit_to(sites: Sequence[int]) -> Specs:
-            return (*specs[:index], limited_to(parse_pass(specs[index]), sites).spec, *specs[index + 1 :])
+            limited = limited_to(parse_pass(specs[index]), sites).spec
+            return (*specs[:index], limited, *specs[index + 1 :])
 
         candidate = self._candidates.prepare(specs)
-        every = candidate.list_site_numbers(index) if candidate else ()
-        needed = find_fewest(every, lambda sites: self._works(limit_to(sites)))
-        return limit_to(needed) if len(needed) < len(every) else specs
+        all_sites = candidate.list_site_numbers(index) if candidate else ()
+        needed = find_fewest(all_sites, lambda sites: self._works(limit_to(sites)))
+        return limit_to(needed) if len(needed) < len(all_sites) else specs
 
     def _works(self, specs: Specs) -> bool:
         candidate = self._candidates.prepare(specs)

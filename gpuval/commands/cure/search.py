@@ -31,7 +31,7 @@ def chain_all(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> 
     """Return each pass that changes something when all are applied in turn, and then each that finds more work."""
     chained: Specs = ()
     current = start
-    for spec in (*specs, *specs):
+    for spec in (*specs, *specs):  # two rounds
         if chained and chained[-1] == spec:
             continue
         changed = apply(spec, current)
@@ -47,6 +47,7 @@ def find_combinations(every: Specs, works: Callable[[Specs], bool]) -> Iterator[
     """
     if len(every) > 1 and works(every):
         yield find_fewest(every, works)
+    # With four passes or fewer, leaving one out gives no more than the pairs and triples below.
     all_but_one = combinations(every, len(every) - 1) if len(every) > 4 else ()
     smaller = dict.fromkeys(chain(all_but_one, combinations(every, 2), combinations(every, 3)))
     for specs in islice(smaller, MAX_COMBINATIONS):

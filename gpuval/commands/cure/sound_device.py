@@ -1,11 +1,12 @@
-"""Works with the device that `cure` takes as sound.
+"""Works with the *sound* device, whose results `cure` takes as right.
 
-That is the reference, or else the lavapipe of `gpuval setup`, or else the device under test itself. Each candidate gets
-its ordinary check there. The inputs of those checks are kept, and the device under test is then tried on all of them.
+That is the reference, or else the lavapipe of `gpuval setup`, or else the device under test itself. Each *candidate*
+(the shader after some passes) gets its *ordinary check* there, which is `gpuval check` against the original. The inputs
+of those checks are kept, with those that `explore` finds, and the device under test is then tried on all of them.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuval.base.errors import GpuvalError
@@ -21,11 +22,12 @@ from gpuval.engine.witnesses import find_worst_class
 from gpuval.goldens.choosing import InputWishes, choose_inputs
 from gpuval.goldens.scenarios import make_scenarios
 from gpuval.goldens.staging import Staged, Stager
-from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, WRAPPING, InputGenerator
+from gpuval.harness.inputs.values import MORE_STYLES, WRAPPING, InputGenerator, Style
 from gpuval.harness.job_builder import SHADER
 from gpuval.instrument.launch import Inputs
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pool.devices import DevicePool, DeviceRoles
+from gpuval.pool.settings import Settings
 from gpuval.results.cures import Cost
 from gpuval.results.failures import Failed
 from gpuval.results.result import FINDINGS, DifferenceClass, Doubt, DoubtKind
@@ -34,8 +36,9 @@ from gpuval.verdict.decide import Decision, decide
 from gpuval.verdict.element_class import ElementClass
 from gpuval.verdict.ledger import Compared, Finding, Ledger
 
-_PLAIN_INPUTS = 12
-_INPUTS_AT_EDGES = 8
+_PLAIN_INPUTS = 12  # for each entry point, taken as the generator gives them
+_INPUTS_AT_EDGES = 8  # for each entry point, with integers at the edges of their types
+_PLAIN_FLOATS = Style(floats="signed", integers="small", spice="zeros")  # what those inputs have beside such integers
 _MAX_KEPT_BYTES = 64 << 20  # of the inputs of one check
 
 
@@ -49,8 +52,9 @@ class _InputKeeper:
     def keep(self, seen: Observation, compared: Compared) -> None:
         if seen.scenario.given or self._bytes >= _MAX_KEPT_BYTES:
             return
-        trace = seen.screenings[0].trace
-        self.inputs.append(KeptInput(seen.scenario, (), union_of(seen.ignored), trace.subgroup_size if trace else 0))
+        screening, *_ = seen.screenings  # there is one for each use of a shader in the Job
+        subgroup_size = screening.trace.subgroup_size if screening.trace else 0
+        self.inputs.append(KeptInput(seen.scenario, ignored=union_of(seen.ignored), subgroup_size=subgroup_size))
         self._bytes += sum(map(len, seen.scenario.inputs.values()))
 
 
@@ -72,14 +76,15 @@ class SoundDevice:
 
     def __init__(self, pool: DevicePool, device: Device) -> None:
         # A device under test steers only if it is setup's own lavapipe, and not one that merely has its name.
-        steering = device if pool.steering in pool.devices and not pool.steering.pinned else pool.steering
+        steering_is_suspect = pool.steering in pool.devices and not pool.steering.pinned
+        steering = device if steering_is_suspect else pool.steering
         self.device = device
         self.pool = pool.view(DeviceRoles((device,), steering=steering, given_inputs_later=pool.devices))
         self.runner = ScenarioRunner(self.pool, device)
         self.runs_original = True  # false where it is the device under test, and that fails on the original
         self._inputs: dict[object, KeptInput] = {}  # by the content of their Jobs
         self._checked: dict[Candidate, OrdinaryCheck] = {}
-        self._failures_of_exploring: list[Failed] | None = None
+        self._failures_of_exploring: list[Failed] | None = None  # None until `explore` has run
 
     @property
     def inputs(self) -> list[KeptInput]:
@@ -99,13 +104,9 @@ class SoundDevice:
         settings, pairs = self.pool.settings, pairs_of(plan.modules[SHADER])
         wishes = InputWishes(_PLAIN_INPUTS, sloped=settings.tolerance.vulkan)
         staged = Stager(pairs).stage(choose_inputs(pairs, self.pool, wishes))
-        # A miscompile may show on few values, and a uniform has only one in each input, so add many more.
-        first_by_entry = {each.pair.entry: each for each in reversed(staged)}
-        for first in first_by_entry.values():
-            if not first.builder.large:
-                values = InputGenerator(first.builder, settings.search.seed + 1, settings.search.finite, 0)
-                staged += [Staged(first.pair, first.builder, inputs) for inputs in _make_more_inputs(values)]
-        check, keeper = DeviceCheck(plan.name, {SHADER: pairs}, ScenarioRunner(self.pool, self.device)), _InputKeeper()
+        staged += _stage_more_inputs(staged, settings)
+        check = DeviceCheck(plan.name, {SHADER: pairs}, ScenarioRunner(self.pool, self.device))
+        keeper = _InputKeeper()
         check.listeners.append(keeper.keep)
         for scenario in make_scenarios(staged, settings.tolerance, traced=True, given=False):
             check.examine(scenario)
@@ -115,12 +116,12 @@ class SoundDevice:
         """Give a candidate its ordinary check, once."""
         if not self.runs_original:
             text = "no device here runs the original, so the cure was not checked against it; give --reference"
-            return OrdinaryCheck("", (Doubt(DoubtKind.UNJUDGED, text),))
+            return OrdinaryCheck(doubts=(Doubt(DoubtKind.UNJUDGED, text),))
         if candidate not in self._checked:
             try:
                 self._checked[candidate] = self._check(candidate.plan)
             except GpuvalError as error:
-                self._checked[candidate] = OrdinaryCheck(str(error))
+                self._checked[candidate] = OrdinaryCheck(objection=str(error))
         return self._checked[candidate]
 
     def _check(self, plan: CheckPlan) -> OrdinaryCheck:
@@ -129,21 +130,22 @@ class SoundDevice:
         ledger = check.close()
         decision = decide(ledger)
         if plan.sources and plan.generates and _was_stopped_by_stored_values(ledger, decision):
-            return self._check(dataclasses.replace(plan, sources=()))
+            return self._check(dataclasses.replace(plan, sources=()))  # again, on generated inputs alone
         self._add_inputs(keeper)
         if decision.verdict not in FINDINGS and ledger.all(Compared):
-            return OrdinaryCheck("", decision.doubts, ledger, to_time)
+            return OrdinaryCheck(doubts=decision.doubts, ledger=ledger, to_time=to_time)
         found = check.get_sighting(decision.basis).elements.found if isinstance(decision.basis, Finding) else ()
         if found and find_worst_class(found) in (DifferenceClass.LIBERTY, DifferenceClass.ROUNDING):
-            return OrdinaryCheck(f"{decision.reason}, but only as Vulkan allows; try --tolerance vulkan")
-        return OrdinaryCheck(decision.reason)
+            return OrdinaryCheck(objection=f"{decision.reason}, but only as Vulkan allows; try --tolerance vulkan")
+        return OrdinaryCheck(objection=decision.reason)
 
     def _add_inputs(self, keeper: _InputKeeper) -> None:
         """Add the inputs that are new. The checks of two passes begin with the same ones."""
         for kept in keeper.inputs:
             workload = kept.scenario.workload
             job = workload.job(workload.originals, kept.scenario.inputs)
-            self._inputs.setdefault((tuple(job.modules.values()), job.steps, tuple(job.resources.items())), kept)
+            content = tuple(job.modules.values()), job.steps, tuple(job.resources.items())
+            self._inputs.setdefault(content, kept)
 
 
 def _was_stopped_by_stored_values(ledger: Ledger, decision: Decision) -> bool:
@@ -153,10 +155,26 @@ def _was_stopped_by_stored_values(ledger: Ledger, decision: Decision) -> bool:
     return (has_no_values or ElementClass.BOTH_WRONG in kinds) and ElementClass.BROKEN not in kinds
 
 
+def _stage_more_inputs(staged: Sequence[Staged], settings: Settings) -> list[Staged]:
+    """Return more inputs for each entry point, laid out as its first input is.
+
+    A miscompile may show on few values, and a uniform has only one in each input, so a golden's handful is too few.
+    """
+    more = []
+    first_by_entry = {each.pair.entry: each for each in reversed(staged)}
+    for first in first_by_entry.values():
+        if first.builder.large:
+            continue
+        seed = settings.search.seed + 1  # not the seed of the inputs that are there already
+        values = InputGenerator(first.builder, seed=seed, finite=settings.search.finite, epsilon=0)
+        more += [Staged(first.pair, first.builder, inputs) for inputs in _make_more_inputs(values)]
+    return more
+
+
 def _make_more_inputs(values: InputGenerator) -> Iterator[Inputs]:
     """Yield the generator's rarer styles, and then plain floats beside integers at the edges of their types."""
     yield from map(values.make, MORE_STYLES)
     integers = [each for each in values.free if "f" not in each.field.dtype]
     if integers:
         for _ in range(_INPUTS_AT_EDGES):
-            yield values.make(WRAPPING, keep=values.make(BASIC_STYLES[1]), change=integers)
+            yield values.make(WRAPPING, keep=values.make(_PLAIN_FLOATS), change=integers)

@@ -1,7 +1,11 @@
 """Tries the device under test with the original and with each candidate, and gives what it saw to `judge`.
 
 That device runs only modules as they would ship. An instrumented copy is full of the very constructs that it may
-miscompile, so those run on the sound device.
+miscompile, so those run on the *sound* device, whose results are taken as right.
+
+A *candidate* is the shader after some passes. It runs in the original's place, with no rewrite beside it, so an
+Observation's `original` holds the candidate's outputs. There are two kinds of KeptInput: a *stored* one has its own
+right values, from a case, a golden or a script, and a *generated* one is compared with the sound device.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,11 +53,15 @@ class _SuspectRunner(ScenarioRunner):
         return self._sound.definedness(tracer, of_rewrite)
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
-        """Run a module. One that will not compile or loses the device counts as a crash, which a pass may cure."""
+        """Run a module. One that will not compile or loses the device counts as a crash, which a pass may cure.
+
+        `which` is ignored, since whatever runs here is in the original's place, and messages call it so.
+        """
         try:
             return super().run(scenario, binaries, "original")
         except DeviceLostError as error:
-            self.pool.worker(self.device).run(Job({}, {}, ()))  # a device that has broken down blames no module
+            # If the device cannot even run an empty Job, this raises, and the module is not blamed.
+            self.pool.worker(self.device).run(Job({}, {}, ()))
             raise VerdictError(Verdict.CRASH, f"on the original: {error}") from None
         except UnsupportedError as error:
             if isinstance(error.__context__, CompileError):
@@ -63,7 +71,7 @@ class _SuspectRunner(ScenarioRunner):
 
 def run_alone(runner: ScenarioRunner, scenario: Scenario) -> Data:
     """Return the outputs of a scenario that has only one version of its modules."""
-    return runner.run(scenario, scenario.workload.originals, "rewrite")
+    return runner.run(scenario, scenario.workload.originals, which="rewrite")
 
 
 class SuspectDevice:
@@ -75,11 +83,14 @@ class SuspectDevice:
         self.pool = sound.pool.only([device]).with_reference(sound.device)  # bounds are measured on the reference
         self.runner = _SuspectRunner(self.pool, device, sound.runner)
         self.has_reference = pool.reference is not None and self._given.generates
-        self.missed_outputs: set[str] = set()  # in which the original misses stored values
+        # These three are filled in as the search goes on, here and by treatment.py and legal_faults.py.
+        self.missed_outputs: set[str] = set()  # the names of the outputs in which the original misses stored values
         self.legal_faults: dict[KeptInput, list[LegalFault]] = {}  # that a cure must mend as well
         self.failed_on: list[KeptInput] = []  # the inputs on which some version was wrong, the latest first
-        self._known_wrong: dict[KeptInput, tuple[Data, Data]] = {}  # values on this device and on the sound one
-        self._subgroup_size: int | None = None
+        # For an input, the outputs of this device and of the sound one when they were last judged wrong.
+        self._known_wrong: dict[KeptInput, tuple[Data, Data]] = {}
+        self._subgroup_size: int | None = None  # None until it is measured, and 0 if that failed
+        # With a reference, a difference that starts in a sampler is a fault too, until `let_samplers_drift`.
         self._drift = None if self.has_reference else SamplerDrift(sound.device)
 
     def let_samplers_drift(self) -> None:
@@ -105,7 +116,11 @@ class SuspectDevice:
         for source in self._given.sources:
             with suppress(GpuvalError):  # check_stored_values reports it
                 for item in source.make_trials(subject):
-                    if isinstance(item, GivenTrial) and not (item.is_own_record and self.has_reference):
+                    if not isinstance(item, GivenTrial):
+                        continue
+                    # What this very device recorded may hold its fault, so a reference overrules that.
+                    is_overruled = item.is_own_record and self.has_reference
+                    if not is_overruled:
                         inputs.append(KeptInput(item.scenario, item.oracles))
         return inputs
 
@@ -129,15 +144,20 @@ class SuspectDevice:
 
     def _explain_other_subgroups(self, kept: KeptInput) -> str:
         """Say why the two devices need not agree, if the shader can tell that their subgroups differ in size."""
-        if kept.subgroup_size and self._subgroup_size is None:
-            trace = ScenarioRunner(self.pool, self.device).screen(kept.original)[0].trace
-            self._subgroup_size = trace.subgroup_size if trace else 0
-        if kept.subgroup_size and self._subgroup_size and kept.subgroup_size != self._subgroup_size:
+        if not kept.subgroup_size:
+            return ""
+        if self._subgroup_size is None:
+            screening, *_ = ScenarioRunner(self.pool, self.device).screen(kept.original)
+            self._subgroup_size = screening.trace.subgroup_size if screening.trace else 0
+        if self._subgroup_size and self._subgroup_size != kept.subgroup_size:
             return f"its subgroups have {kept.subgroup_size} lanes and these {self._subgroup_size}"
         return ""
 
     def make_scenarios(self, candidate: Candidate, inputs: Sequence[KeptInput]) -> Iterator[tuple[KeptInput, Scenario]]:
-        """Yield each input with the scenario that runs the candidate's modules on it."""
+        """Yield each input with the scenario that runs the candidate's modules on it.
+
+        A candidate that bakes specialisation constants is made anew for the values that each input gives them.
+        """
         workloads: dict[tuple[Workload, Candidate], Workload] = {}
         for kept in inputs:
             workload, baked = kept.scenario.workload, self._candidates.bake_for(candidate, kept.constants)
@@ -155,7 +175,7 @@ class SuspectDevice:
             try:
                 is_wrong = self._is_wrong_on(kept, scenario)
             except UnsupportedError:
-                is_wrong = self._can_run_original(kept)
+                is_wrong = self._supports_original(kept)  # if so, it is the passes that made it unsupported
             except VerdictError:
                 is_wrong = True
             if is_wrong:
@@ -163,7 +183,8 @@ class SuspectDevice:
                 return False
         return True
 
-    def _can_run_original(self, kept: KeptInput) -> bool:
+    def _supports_original(self, kept: KeptInput) -> bool:
+        """Tell whether the device has all that the original needs for an input. A crash still counts as support."""
         try:
             run_alone(self.runner, kept.original)
         except GpuvalError as error:
@@ -171,22 +192,34 @@ class SuspectDevice:
         return True
 
     def _is_wrong_on(self, kept: KeptInput, scenario: Scenario) -> bool:
+        """Run a candidate's scenario on this device, and tell whether its outputs are wrong."""
         seen = self.runner.observe(scenario, screenings=())
         if kept.scenario.given:
-            misses = _find_accusations(seen, kept.oracles)
-            return any(each.witness or not self._is_intended(kept, scenario, each.found) for each in misses)
-        here, there = seen.original, run_alone(self.sound.runner, scenario)
-        if (here, there) == self._known_wrong.get(kept):
+            return self._misses_stored_values(kept, scenario, seen)
+        return self._misses_sound_device(kept, scenario, seen)
+
+    def _misses_stored_values(self, kept: KeptInput, scenario: Scenario, seen: Observation) -> bool:
+        misses = _find_accusations(seen, kept.oracles)
+        return any(each.witness or not self._is_intended(kept, scenario, each.found) for each in misses)
+
+    def _misses_sound_device(self, kept: KeptInput, scenario: Scenario, seen: Observation) -> bool:
+        """Tell whether the two devices differ in bytes that are defined. The cheapest tests go first."""
+        here, on_sound = seen.original, run_alone(self.sound.runner, scenario)
+        if (here, on_sound) == self._known_wrong.get(kept):
             return True
-        if here == there or not self._is_accused(kept, seen, kept.ignored):
+        if here == on_sound:
             return False
+        if not self._is_accused(kept, seen, kept.ignored):
+            return False
+        # A thorough screening may show that more bytes are undefined than the input's first screening did.
         undefined = self._screen_thoroughly(kept, scenario)
         if undefined is None or not self._is_accused(kept, seen, undefined):
             return False
-        self._known_wrong[kept] = here, there
+        self._known_wrong[kept] = here, on_sound
         return True
 
     def _is_accused(self, kept: KeptInput, seen: Observation, undefined: ByteMasks) -> bool:
+        """Tell whether the sound device's oracle finds a wrong element, outside those that are undefined or drift."""
         ignored = union_of(undefined, self._drift.marks.get(kept, {}) if self._drift else {})
         return bool(_find_accusations(replace(seen, ignored=ignored), [self.make_oracle(kept)]))
 
@@ -200,14 +233,14 @@ class SuspectDevice:
         if run_alone(runner, scenario) != run_alone(runner, kept.original):
             screenings += runner.screen(scenario, thorough=True)
         fault = first_fault(screenings)
-        if fault and fault.kind != "driver":
+        if fault and fault.kind != "driver":  # a driver that fails on the instrumented copy says nothing of the input
             return None
         return union_of(kept.ignored, *(screening.undefined for screening in screenings))
 
     def _is_intended(self, kept: KeptInput, scenario: Scenario, misses: Sequence[Difference]) -> bool:
-        """Tell whether the candidate makes these very misses of right values on the sound device too.
+        """Tell whether, on the sound device, the original is right in these elements and the candidate misses alike.
 
-        They are then the pass's doing and not the device's, and its own check says if its contract allows them.
+        The misses are then the pass's doing and not the device's, and its own check says if its contract allows them.
         """
         try:
             before, after = run_alone(self.sound.runner, kept.original), run_alone(self.sound.runner, scenario)
