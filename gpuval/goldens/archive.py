@@ -1,4 +1,9 @@
-"""Packs a Recording's values into one xz stream: the length of an index, that index as JSON, and then the arrays."""
+"""Packs a Recording's values into one xz stream, and reads them back. `store.py` keeps that beside the manifest.
+
+The stream holds the length of an index, that index as JSON, and then each array as `packing.py` packs it. A *member* is
+one named input or output. Members with equal values share one array, and point to it by its number. msgspec cannot
+write a StoredMember by itself, so it calls a hook for each, and that is where arrays are stored and looked up.
+"""
 
 import hashlib
 import lzma
@@ -14,8 +19,11 @@ from gpuval.goldens.packing import Packing, pack, unpack
 from gpuval.goldens.recording import DeviceScope, StoredInput, StoredMember, StoredOutputs
 
 MAX_INDEX_BYTES = 16 << 20
-_DECODER_BYTES = 128 << 20
-_QUICK_ABOVE = 4 << 20  # the usual preset takes about a second for this much
+_LENGTH_BYTES = 4  # of the index's length, which is little-endian
+_DIGEST_DIGITS = 16  # in hexadecimal, of a SHA-256
+_DECODER_BYTES = 128 << 20  # the most memory that xz may take to unpack
+_USUAL_PRESET, _QUICK_PRESET = 6, 1  # of xz
+_QUICK_ABOVE = 4 << 20  # bytes; the usual preset takes about a second for this much
 _GUESSES = 32  # an array is tried against this many of those before it
 
 
@@ -24,13 +32,13 @@ class Contents(Struct, frozen=True):
 
     samples: Annotated[tuple[StoredInput, ...], Meta(max_length=1024)]
     answers: tuple[tuple[DeviceScope, tuple[StoredOutputs | None, ...]], ...]  # of each record, and who gave them
-    missed: tuple[str, ...] | None
+    missed: tuple[str, ...] | None  # digests of the code that no input reached; see missed_code.py
 
 
 class _ArchiveEntry(MemberEntry, kw_only=True):
     """One member, whose values other members may share."""
 
-    array: Annotated[int, Meta(ge=0)]
+    array: Annotated[int, Meta(ge=0)]  # its place in the index's `arrays`
 
 
 class _ArchiveIndex(Struct):
@@ -56,17 +64,17 @@ class Archive:
         index = msgspec.json.encode(_ArchiveIndex(self._packings, members))
         if len(index) > MAX_INDEX_BYTES:
             raise ValueError(f"its index is over the limit of {MAX_INDEX_BYTES >> 20} MiB")
-        self._data = b"".join([len(index).to_bytes(4, "little"), index, *self._blobs])
-        self.digest = hashlib.sha256(self._data).hexdigest()[:16]
+        self._data = b"".join([len(index).to_bytes(_LENGTH_BYTES, "little"), index, *self._blobs])
+        self.digest = hashlib.sha256(self._data).hexdigest()[:_DIGEST_DIGITS]
 
     def compress(self) -> bytes:
-        return lzma.compress(self._data, preset=1 if len(self._data) > _QUICK_ABOVE else 6)
+        return lzma.compress(self._data, preset=_QUICK_PRESET if len(self._data) > _QUICK_ABOVE else _USUAL_PRESET)
 
     def _add_member(self, member: StoredMember) -> _ArchiveEntry:
         """Pack a member's values unless an equal array is stored already, and return its entry for the index."""
         self._limit.take(member.type)
         field, digest = member.field, member.digest
-        namesakes = self._by_member[field.path, member.type]
+        namesakes = self._by_member[field.path, member.type]  # this member's arrays for other inputs, as guesses
         if digest not in self._by_digest:
             packing, blob = pack(member.values, self._arrays, namesakes[-_GUESSES:])
             self._by_digest[digest] = len(self._arrays)
@@ -76,6 +84,7 @@ class Archive:
         number = self._by_digest[digest]
         if number not in namesakes:
             namesakes.append(number)
+        # The format has no kind for a pointer.
         kind = "number" if field.kind == "pointer" else field.kind
         return _ArchiveEntry(field.path, member.type, kind, field.grid, array=number)
 
@@ -84,7 +93,8 @@ class _XzStream:
     """An xz stream that unpacks no more bytes than are asked for, so that a small file cannot fill the memory."""
 
     def __init__(self, compressed: bytes) -> None:
-        self._decoder, self._left = lzma.LZMADecompressor(lzma.FORMAT_XZ, _DECODER_BYTES), compressed
+        self._decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=_DECODER_BYTES)
+        self._unfed = compressed  # the decoder is given all of it at the first read, and keeps what it has not used
         self._hash = hashlib.sha256()
 
     def read(self, size: int) -> bytes:
@@ -95,11 +105,11 @@ class _XzStream:
 
     def finish(self, digest: str) -> None:
         """Raise a ValueError unless the stream ends here, and what was read has this digest."""
-        if self._unpack_at_most(1) or not self._decoder.eof or self._hash.hexdigest()[:16] != digest:
+        if self._unpack_at_most(1) or not self._decoder.eof or self._hash.hexdigest()[:_DIGEST_DIGITS] != digest:
             raise ValueError("it is not what was recorded")
 
     def _unpack_at_most(self, size: int) -> bytes:
-        given, self._left = self._left, b""
+        given, self._unfed = self._unfed, b""
         try:
             return b"" if self._decoder.eof else self._decoder.decompress(given, size)
         except lzma.LZMAError:
@@ -110,25 +120,35 @@ class _XzStream:
 def read_archive(compressed: bytes, digest: str) -> Contents:
     """Unpack an archive whose name holds this digest. Raise a ValueError for any damage."""
     stream = _XzStream(compressed)
-    if (size := int.from_bytes(stream.read(4), "little")) > MAX_INDEX_BYTES:
+    size = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+    if size > MAX_INDEX_BYTES:
         raise ValueError("its index is over the limit on size")
     index = msgspec.json.decode(stream.read(size), type=_ArchiveIndex)
-    limit, arrays = SizeLimit(), list[Array]()
-    for type_name, _ in index.arrays:
-        limit.take(type_name)
-    for type_name, way in index.arrays:
-        dtype, shape = parse_type(type_name)
-        if not way.fits(dtype, shape, arrays):
-            raise ValueError(f"{type_name} cannot be packed that way")
-        arrays.append(unpack(way, stream.read(way.count_bytes(dtype, shape)), dtype, shape, arrays))
+    arrays = _read_arrays(stream, index)
     stream.finish(digest)
-    uses = SizeLimit()  # each use of an array is work to do
+    type_names = [type_name for type_name, _ in index.arrays]
+    uses = SizeLimit()  # many members may point to one array, and each is work to do, so each counts
 
     def read_member(_: type, document: Any) -> StoredMember:
         entry = msgspec.convert(document, _ArchiveEntry)
-        if entry.array >= len(arrays) or index.arrays[entry.array][0] != entry.type:
+        if entry.array >= len(arrays) or type_names[entry.array] != entry.type:
             raise ValueError(f"it has no array for {entry.path!r}")
         uses.take(entry.type)
         return StoredMember(entry.make_field(), arrays[entry.array])
 
     return msgspec.json.decode(index.contents, type=Contents, dec_hook=read_member)
+
+
+def _read_arrays(stream: _XzStream, index: _ArchiveIndex) -> list[Array]:
+    """Unpack the arrays that an index lists. Their total size is checked before any is unpacked."""
+    limit = SizeLimit()
+    for type_name, _ in index.arrays:
+        limit.take(type_name)
+    arrays: list[Array] = []
+    for type_name, packing in index.arrays:
+        dtype, shape = parse_type(type_name)
+        if not packing.fits(dtype, shape, arrays):
+            raise ValueError(f"{type_name} cannot be packed that way")
+        data = stream.read(packing.count_bytes(dtype, shape))
+        arrays.append(unpack(packing, data, dtype, shape, arrays))
+    return arrays

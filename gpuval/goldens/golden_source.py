@@ -1,4 +1,12 @@
-"""Makes the trials of a golden: its stored inputs, each held to the outputs that were recorded for it."""
+"""Gives `check` the trials of a golden: its stored inputs, each with the outputs that were recorded for it.
+
+A golden has a base record, and may have overrides for some devices. The record that *serves* a device is the most
+specific one that fits it. The shader counts as *edited* if its source, or the code that it builds to, is not what was
+blessed. An edited shader must still give the stored outputs, and is also checked for what the edit may have brought
+in: undefined values (see still_sound.py), and new code that no stored input reaches (see missed_code.py).
+
+A `subject` is the shader under check, with its modules, its entry points and the device.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -59,13 +67,17 @@ class _AnsweredInput(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GoldenInputs(InputSource):
-    """A golden. Both modules are held to the record that serves the device."""
+    """A golden. Both modules are with_tolerance to the record that serves the device."""
 
     golden: Recording
     manifest: Path  # for messages
     source_edited: bool  # the shader's own file is not the one that was blessed
 
     def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:
+        """Yield a trial for each stored input, and facts on what they cover.
+
+        The caller runs each trial before it asks for the next, so the coverage is whole when the last has been taken.
+        """
         record = self._get_record(subject)
         strictness = _find_strictness(subject, record)
         inputs = self._stage(subject, record)
@@ -77,12 +89,13 @@ class GoldenInputs(InputSource):
         if not edited:
             yield StoredCoverage(record.blocks)
         # Screening costs a compile, which the plainest check does without: the same shader on the same device.
-        traced = edited or strictness.other_device or subject.modules[SHADER].changed
-        traced = traced or any(each.answer.undefined for each in inputs)
+        is_own_record = not (edited or strictness.other_device)
+        has_undefined = any(each.answer.undefined for each in inputs)
+        traced = not is_own_record or subject.modules[SHADER].changed or has_undefined
         scenarios = make_scenarios(
             [each.staged for each in inputs],
             subject.pool.settings.tolerance,
-            traced,
+            traced=traced,
             given=True,
             follows_selects=edited,
             vertex=find_vertex_under_test(subject),
@@ -90,12 +103,12 @@ class GoldenInputs(InputSource):
         missed = MissedCode(pairs)
 
         def note_coverage(seen: Observation) -> Sequence[Fact]:
-            missed.add(seen.screenings[0])
+            screening, *_ = seen.screenings  # that of the shader under check
+            missed.add(screening)
             return ()
 
         for each, scenario in zip(inputs, scenarios, strict=True):
             oracles = self._make_oracles(subject, record, each, edited)
-            is_own_record = not (edited or strictness.other_device)
             yield GivenTrial(scenario, oracles, note_coverage if edited else None, is_own_record)
         if edited and (places := missed.find_new_places(self.golden.missed, record.blocks)):
             yield Doubt(DoubtKind.UNREACHED, f"the golden's inputs miss new code at {places[0]}; run `gpuval bless`")
@@ -103,17 +116,20 @@ class GoldenInputs(InputSource):
     def _make_oracles(
         self, subject: CheckedShader, record: DeviceRecord, given: _AnsweredInput, edited: bool
     ) -> list[Oracle]:
+        """Return the oracle with one input's recorded outputs. After an edit, add one that asks if they are defined."""
         strictness = _find_strictness(subject, record)
         expected = []
         for name, output in find_named_outputs(given.staged).items():
             if member := given.answer.get_output(name, given.sample):
-                held = replace(output, tolerance=strictness.get_tolerance(output.field))
-                expected.append(Expected(held, member.values, given.answer.get_undefined(name, output.field.shape)))
+                with_tolerance = replace(output, tolerance=strictness.get_tolerance(output.field))
+                undefined = given.answer.get_undefined(name, output.field.shape)
+                expected.append(Expected(with_tolerance, member.values, undefined))
         values = StoredValues(
             "the golden" if record.scope == "all" else f"the golden's {record.scope} override",
             expected,
             # Rounding can leave a value undefined on one device alone, as the root of a sum that is nearly zero.
             skips_undefined=strictness.other_device and not edited,
+            # After an edit, a miss of the original's need not be the device's fault, so no rewrite counts as a cure.
             can_cure=not (self.source_edited and self._has_other_code(subject)),
             far_but_legal=strictness.classify_far_but_legal(given.sample),
         )
@@ -122,6 +138,7 @@ class GoldenInputs(InputSource):
         return [values, StillSound(expected, record.uneven_barrier, same_device=not strictness.other_device)]
 
     def explain_failure(self, error: GpuvalError, subject: CheckedShader) -> GpuvalError:
+        """Return the error to report in place of this one. If an edit made the shader unsupported, that is a fault."""
         if not isinstance(error, UnsupportedError):
             return error
         if self._is_edited(subject) and (self._was_recorded_here(subject) or self._lacks_only_what_is_new(subject)):
@@ -149,12 +166,14 @@ class GoldenInputs(InputSource):
     def wants_blessing(self, subject: CheckedShader, facts: Sequence[Fact]) -> bool:
         """Tell whether the golden is out of date. If only one module misses it, blessing would hide a fault."""
         if any(isinstance(fact, Failed) for fact in facts):
+            # Stage the inputs again, to see whether the failure was that they no longer fit.
             try:
                 self._stage(subject, self._get_record(subject))
             except GpuvalError as error:
                 return isinstance(error, InputError)
+        misses_code = any(isinstance(fact, Doubt) and fact.kind is DoubtKind.UNREACHED for fact in facts)
         both_miss = any(isinstance(fact, Finding) and fact.kind is ElementClass.BOTH_WRONG for fact in facts)
-        return both_miss or any(isinstance(fact, Doubt) and fact.kind is DoubtKind.UNREACHED for fact in facts)
+        return both_miss or misses_code
 
     def _find_stored_pairs(self, subject: CheckedShader) -> list[EntryPointPair]:
         """Return the entry points that the golden has inputs for."""
@@ -170,6 +189,7 @@ class GoldenInputs(InputSource):
         return self.source_edited or self._has_other_code(subject)
 
     def _get_record(self, subject: CheckedShader) -> DeviceRecord:
+        """Return the record that serves the device. Raise if there is none, or if it only says why blessing failed."""
         record = find_serving_record(self.golden.records, DeviceScope.of(subject.device))
         if not record:
             raise InputError(f"{self.manifest}: has nothing for this device; run `gpuval bless`")
@@ -179,7 +199,7 @@ class GoldenInputs(InputSource):
         return record
 
     def _stage(self, subject: CheckedShader, record: DeviceRecord) -> list[_AnsweredInput]:
-        """Return the inputs that this record answers, and that this device can be held to."""
+        """Return the inputs that this record answers, and that this device can be with_tolerance to."""
         samples = self.golden.samples
         try:
             every = zip(samples, Stager(subject.pairs[SHADER]).stage(samples), record.answers, strict=True)

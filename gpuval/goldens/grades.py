@@ -1,13 +1,18 @@
 """Stores what Vulkan allows beside each device's values, so that records can be compared later with no device at hand.
 
-Each element gets a *grade*: what it takes to explain its difference from the trusted device's value. That is a Leeway,
-plus WIDE if its bound is one that any value would meet. Two devices' values are then as far apart as the worse of their
-grades. Where the trusted value is itself out of bounds and another device's is not, the trusted one gets the worst
-grade.
+Each element of an answer gets a *grade*: one byte that says what it takes to explain its difference from the value of
+the pool's trusted device. Its two low bits are a Leeway (equal, rounding, a liberty, or beyond Vulkan's bounds). The
+next bit, WIDE, is set if the bound is one that nearly any value would meet.
+
+Two devices' values are then as far apart as the worse of their grades. Where the trusted value is itself out of bounds
+and another device's is not, the trusted one gets the worst grade.
+
+`compare` writes grades with `add_grades`, and reads them through `GradedBounds`. They are part of the stored format.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,8 +30,17 @@ from gpuval.instrument.rounding.bounds import Classed, Leeway
 from gpuval.instrument.rounding.precision import FloatControls
 from gpuval.pool.devices import DevicePool
 
-WIDE = 4
+WIDE = 0b100
+_LEEWAY_BITS = 0b011
 _UNKNOWN = Leeway.EQUAL | WIDE  # the value differs, and its bound could not be measured
+
+
+class _AnswerIndex(NamedTuple):
+    """Where one answer is, among several recordings."""
+
+    recording: int
+    record: int
+    sample: int
 
 
 def add_grades(
@@ -36,27 +50,42 @@ def add_grades(
 
     An input on which all devices agree needs no grades, unless it is saved for others to be compared with later.
     """
-    records = [record for recording in recordings for record in recording.records]
-    hashes = [[sample.hash for sample in recording.samples] for recording in recordings for _ in recording.records]
-    answers = [list(record.answers) for record in records]
+    graded = [[list(record.answers) for record in recording.records] for recording in recordings]
     scenarios = make_scenarios(staged, EXACT, traced=False, given=True)
     for sample, ready in zip(recordings[0].samples, staged, strict=True):
         scenario = scenarios.pop(0)  # drop it after use, as its bounds may be large
-        found = {
-            (record, index): answer
-            for record, own in enumerate(answers)
-            for index, answer in enumerate(own)
-            if answer and hashes[record][index] == sample.hash
-        }
-        if to_save or len(set(map(_digest_values, found.values()))) > 1:
-            grades = _Grader(sample, ready, scenario, pool).grade(list(found.values()))
-            for ((record, index), answer), own_grades in zip(found.items(), grades, strict=True):
-                answers[record][index] = replace(answer, grades=own_grades)
-    graded = (
-        replace(record, answers=tuple(own), bounded_on=pool.trusted.name)
-        for record, own in zip(records, answers, strict=True)
+        answers = _find_answers(recordings, sample)
+        devices_differ = len(set(map(_digest_values, answers.values()))) > 1
+        if to_save or devices_differ:
+            grades = _Grader(sample, ready, scenario, pool).grade(list(answers.values()))
+            for (at, answer), own_grades in zip(answers.items(), grades, strict=True):
+                graded[at.recording][at.record][at.sample] = replace(answer, grades=own_grades)
+    return [
+        _with_answers(recording, by_record, bounded_on=pool.trusted.name)
+        for recording, by_record in zip(recordings, graded, strict=True)
+    ]
+
+
+def _find_answers(recordings: Sequence[Recording], sample: StoredInput) -> dict[_AnswerIndex, StoredOutputs]:
+    """Return every device's answer to one input, by where it is."""
+    found = {}
+    for recording_index, recording in enumerate(recordings):
+        for record_index, record in enumerate(recording.records):
+            for sample_index, answer in enumerate(record.answers):
+                if answer and recording.samples[sample_index].hash == sample.hash:
+                    found[_AnswerIndex(recording_index, record_index, sample_index)] = answer
+    return found
+
+
+def _with_answers(
+    recording: Recording, by_record: Sequence[Sequence[StoredOutputs | None]], bounded_on: str
+) -> Recording:
+    """Return a recording whose records have these answers, and name the device that they were graded against."""
+    records = tuple(
+        replace(record, answers=tuple(answers), bounded_on=bounded_on)
+        for record, answers in zip(recording.records, by_record, strict=True)
     )
-    return [replace(each, records=tuple(next(graded) for _ in each.records)) for each in recordings]
+    return replace(recording, records=records)
 
 
 def _digest_values(answer: StoredOutputs) -> tuple[tuple[str, str], ...]:
@@ -64,7 +93,7 @@ def _digest_values(answer: StoredOutputs) -> tuple[tuple[str, str], ...]:
 
 
 class _Grader:
-    """Grades several devices' answers to one input."""
+    """The trusted values and the bounds for one input, by which each device's answer to it is graded."""
 
     def __init__(self, sample: StoredInput, staged: Staged, scenario: Scenario, pool: DevicePool) -> None:
         self._sample = sample
@@ -72,7 +101,8 @@ class _Grader:
         rules = FloatControls(staged.pair.original.flow).by_width.values()
         self._nan_may_spread = not sample.is_finite and not any(each.keeps_specials for each in rules)
         self._bounds: Bounds = Bounds()
-        self._trusted: Data | None = None
+        self._trusted: Data | None = None  # stays None if no device here can run the input
+        # Where the trusted device cannot run it, the first device that can stands in.
         for device in dict.fromkeys((pool.trusted, *pool.devices)):
             with suppress(GpuvalError):
                 self._trusted = ScenarioRunner(pool, device).run(scenario, scenario.workload.originals, "original")
@@ -100,6 +130,7 @@ class _Grader:
         return by_answer
 
     def _grade_values(self, output: Output, values: Array, undefined: Mask) -> Array:
+        """Return the grade of each element of one device's output. An undefined element is graded as equal."""
         grades = np.zeros(output.field.shape, np.uint8)
         if not self._trusted:
             grades[~undefined] = Leeway.BEYOND
@@ -109,7 +140,7 @@ class _Grader:
         if not unequal.any():
             return grades
         classed = self._bounds.classify(output, trusted, values, unequal)
-        if not classed:
+        if not classed:  # the bounds could not be measured
             grades[unequal] = Leeway.BEYOND
             grades[self._bounds.leave_open(trusted, values, unequal)] = _UNKNOWN
             return grades
@@ -123,9 +154,15 @@ class _Grader:
     def _regrade_where_trusted_is_wrong(
         self, output: Output, trusted: Array, members: Mapping[int, StoredMember], grades: Mapping[int, Array]
     ) -> None:
-        """Grade by the bounds alone where the trusted value is out of them and another device's is within them."""
+        """Change `grades` in place, where the trusted value is out of bounds and another device's is within them.
+
+        There, each value is graded by whether it is within the bounds, and not by its distance from the trusted one.
+        """
         bounds = self._bounds.of_output(output)
-        if not bounds or not (trusted_is_wrong := bounds.of(trusted).beyond).any():
+        if not bounds:
+            return
+        trusted_is_wrong = bounds.of(trusted).beyond
+        if not trusted_is_wrong.any():
             return
         legal = {index: ~bounds.of(member.values).beyond for index, member in members.items()}
         another_is_right = np.logical_or.reduce([legal[index] & (grades[index] == Leeway.BEYOND) for index in members])
@@ -141,7 +178,7 @@ def _get_grades(answer: StoredOutputs, output: Output) -> Array:
 
 def find_out_of_bounds(answer: StoredOutputs, output: Output) -> Mask:
     """Return the elements of a graded answer that Vulkan does not allow. `output` is labelled by its member's name."""
-    return np.asarray(_get_grades(answer, output) % WIDE == Leeway.BEYOND)
+    return np.asarray((_get_grades(answer, output) & _LEEWAY_BITS) == Leeway.BEYOND)
 
 
 class GradedBounds(Bounds):
@@ -153,14 +190,22 @@ class GradedBounds(Bounds):
 
     @property
     def timed_out(self) -> bool:
-        return True  # an element has no grade only if the grader left it open, so none of those may be accused
+        """Claim a timeout, which makes `leave_open` turn every unclassed element into a doubt and accuse none.
+
+        That is right here, as an element is _UNKNOWN only if the grader left it open.
+        """
+        return True
 
     def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
+        """Class the unequal elements that `where` picks by the two answers' grades. The values are not looked at."""
         ours, theirs = _get_grades(self._first, output), _get_grades(self._second, output)
-        worse = np.maximum(ours % WIDE, theirs % WIDE)
-        leeway = np.where(where, np.maximum(worse, np.uint8(Leeway.ROUNDING)), np.uint8(Leeway.EQUAL))
+        worse = np.maximum(ours & _LEEWAY_BITS, theirs & _LEEWAY_BITS)
+        at_least_rounding = np.maximum(worse, np.uint8(Leeway.ROUNDING))  # since the two values do differ
+        leeway = np.where(where, at_least_rounding, np.uint8(Leeway.EQUAL))
         beyond = leeway == Leeway.BEYOND
-        if not beyond.any() and (where & ((ours == _UNKNOWN) | (theirs == _UNKNOWN))).any():
+        unknown = where & ((ours == _UNKNOWN) | (theirs == _UNKNOWN))
+        if unknown.any() and not beyond.any():
             self.failures.append("its bounds could not be measured when it was recorded")
             return None
-        return Classed(leeway, ((ours >= WIDE) | (theirs >= WIDE)) & where & ~beyond)
+        either_is_wide = (ours >= WIDE) | (theirs >= WIDE)
+        return Classed(leeway, wide=either_is_wide & where & ~beyond)

@@ -5,11 +5,12 @@ both are still there.
 """
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuval.goldens.recording import DeviceRecord, Recording, StoredInput, StoredOutputs
+from gpuval.goldens.recording import DeviceRecord, Recording, Scope, StoredInput, StoredOutputs
 
 # With git's diff3 style, the common ancestor's lines stand between the two sides.
 _CONFLICT = re.compile(
@@ -41,6 +42,7 @@ def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
     if not ours.samples or (theirs.samples and only_theirs_is_current):
         ours, theirs = theirs, ours  # start from the side that has values for the present source
     same_shader = (ours.shader, ours.code) == (theirs.shader, theirs.code)
+    # If the two sides blessed different shaders, their records go together only if their base records agree.
     if not (same_shader or _give_same_values(ours, ours.records[0], theirs, theirs.records[0])):
         devices = {record.made_on for record in ours.records}
         outdated = [each for each in theirs.records if each.made_on not in devices and not each.failure]
@@ -53,18 +55,23 @@ def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
         if record.failure:
             continue
         own = next((each for each in ours.records if each.made_on == record.made_on), None)
-        if own and not _give_same_values(ours, own, theirs, record):
+        if not own:
+            scope = _choose_scope(record, records.values())
+            records[record.made_on] = replace(_align(record, theirs, samples), scope=scope)
+        elif not _give_same_values(ours, own, theirs, record):
             contested.append(own)
-        elif not own:
-            # Two records of one scope cannot both serve a device, so the newcomer keeps just its own driver.
-            clashes = any(
-                each.scope == record.scope and each.made_on.is_like(record.made_on, each.scope)
-                for each in records.values()
-            )
-            records[record.made_on] = replace(
-                _align(record, theirs, samples), scope="driver" if clashes else record.scope
-            )
     return Merged(replace(ours, samples=samples, records=tuple(records.values())), outdated=[], contested=contested)
+
+
+def _choose_scope(newcomer: DeviceRecord, present: Iterable[DeviceRecord]) -> Scope:
+    """Return the scope for a record of the other side. It is narrowed to its own driver if its scope is taken.
+
+    Two records of one scope cannot both serve a device.
+    """
+    is_taken = any(
+        each.scope == newcomer.scope and each.made_on.is_like(newcomer.made_on, each.scope) for each in present
+    )
+    return "driver" if is_taken else newcomer.scope
 
 
 def _get_answers_by_input(golden: Recording, record: DeviceRecord) -> dict[str, StoredOutputs | None]:

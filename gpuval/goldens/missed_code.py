@@ -15,7 +15,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.module import Instruction
 
-_BOTH_WAYS = frozenset({0, 1})
+_BOTH_WAYS = frozenset({0, 1})  # a select's *way* is its condition: 0 for false, and 1 for true
 
 
 def digest_code(pairs: Sequence[EntryPointPair]) -> str:
@@ -73,8 +73,12 @@ class MissedCode:
             condition, _, _ = select.args
             if flow.ctx.type_of(condition).count:  # it picks each component of a vector apart
                 continue
+            # The trace has a coverage bit for each way, either of the select or of the compare that feeds it.
             bits = probes.choice_bits.get(select) or probes.outcome_bits.get(flow.ctx.definition(condition))
-            self._ways_taken[select] |= {way for way, bit in enumerate(bits) if trace.ran[bit]} if bits else _BOTH_WAYS
+            if bits:
+                self._ways_taken[select] |= {way for way, bit in enumerate(bits) if trace.ran[bit]}
+            else:  # it was not traced, so it must not count as missed
+                self._ways_taken[select] |= _BOTH_WAYS
 
     def _list_blocks(self) -> Iterator[_MissedPiece]:
         for flow in self._flows:
@@ -84,6 +88,7 @@ class MissedCode:
                     yield _MissedPiece(_digest(flow, block.body), flow.where(first_with_line))
 
     def _list_all(self) -> Iterator[_MissedPiece]:
+        """Yield the blocks that never ran, and then the selects that ran and went only one way."""
         yield from self._list_blocks()
         for flow in self._flows:
             for select in flow.code:
@@ -104,7 +109,7 @@ class MissedCode:
             missed = list(self._list_blocks())
             total = len({block for flow in self._flows for block in flow.live_blocks})
             return [] if blocks == (total - len(missed), total) else [piece.place for piece in missed]
-        still_unmatched = Counter(known)
+        still_unmatched = Counter(known)  # like pieces share a digest, so each stored one excuses just one piece
         places = []
         for piece in self._list_all():
             still_unmatched[piece.digest] -= 1

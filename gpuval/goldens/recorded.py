@@ -1,4 +1,9 @@
-"""Makes an Observation of a stored record, so that `bless` and `compare` can give records to the engine's `judge`."""
+"""Compares one stored answer with another, for `bless` and `compare`, with no device.
+
+A *sample* is a stored input, and an *answer* is what one device gave for it. The engine's `judge` takes an Observation
+of a run, so `observe_record` makes one of an answer. `judge_record` then gives it the other answer as its oracle.
+`Strictness` says how close the two must be, and serves a golden's check as well.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -46,11 +51,19 @@ class Strictness(Struct, frozen=True):
         return self.settings.tolerance_of(None, self.other_device).vulkan
 
     def counts(self, sample: StoredInput) -> bool:
-        """Tell whether an input can be held to the record. Interpolated values take Vulkan's bounds, or one driver."""
-        return not (sample.interpolates and self.other_device) or self.accepts_vulkan
+        """Tell whether the outputs for an input can be compared with the record at all.
+
+        No two drivers interpolate alike to the bit, so on another device such an input needs Vulkan's bounds.
+        """
+        if sample.interpolates and self.other_device:
+            return self.accepts_vulkan
+        return True
 
     def classify_far_but_legal(self, sample: StoredInput) -> ElementClass | None:
-        """Return the class for a large difference that Vulkan allows. With NaN or infinity as input, it is no news."""
+        """Return the class for a large difference that Vulkan allows, or None if it is to pass without a word.
+
+        It is worth telling of only between devices, and only if the input has no NaN and no infinity.
+        """
         if not (self.other_device and sample.is_finite):
             return None
         counts_as_wrong = self.settings.between_devices is BetweenDevices.SMALL_ROUNDING
@@ -81,7 +94,8 @@ def observe_record(
     sample: StoredInput, answer: StoredOutputs, names: Sequence[str], strictness: Strictness, bounds: Bounds
 ) -> Observation:
     """Return what a device gave for one input, as its record tells. `names` picks the outputs."""
-    outputs, data, before, undefined = [], {}, {}, ByteMasks()
+    outputs, undefined = [], ByteMasks()
+    data, before = {}, {}  # the bytes of each output after the run, and before it
     for name in names:
         member = answer.get_output(name, sample)
         assert member
@@ -89,12 +103,14 @@ def observe_record(
         output = Output(name, replace(member.field, strides=values.strides), strictness.get_tolerance(member.field))
         outputs.append(output)
         data[name] = values.tobytes()
-        # A record does not say what a target held before the draw, so all of it counts as written.
+        # A record does not say what a target held before the draw, so all of it counts as written: with every bit
+        # flipped, `before` differs from the result in each element.
         given = sample.inputs.get(name)
         before[name] = given.values.tobytes() if given else np.asarray(~bits(values)).tobytes()
         if name in answer.undefined:
             output.mark(undefined, answer.get_undefined(name, values.shape), len(data[name]))
     scenario = Scenario(_RecordedWorkload(outputs, before), given=True)
+    # A record is of one module, which so stands for both the original and the rewrite.
     return Observation(scenario=scenario, original=data, rewrite=data, ignored=undefined, bounds=bounds)
 
 
@@ -106,10 +122,12 @@ class JudgedRecord(NamedTuple):
     classes: list[Elements]
 
     def find(self, *kinds: ElementClass) -> list[Difference]:
+        """Return the differences whose elements were put in any of these classes."""
         return [found for elements in self.classes if elements.kind in kinds for found in elements.found]
 
     @property
     def misses(self) -> list[Difference]:
+        """Return the differences that count as wrong."""
         return self.find(*ACCUSING)
 
 
@@ -121,7 +139,7 @@ def judge_record(
     bounds: Bounds,
     shared_only: bool = False,
 ) -> JudgedRecord:
-    """Hold one answer to another. What either leaves undefined is not compared.
+    """Compare an answer with the one that is expected. What either leaves undefined is not compared.
 
     An output that only one of them has is an error, or with `shared_only` is passed over.
     """
@@ -135,7 +153,10 @@ def judge_record(
     seen = observe_record(sample, actual, list(right_values), strictness, bounds)
     oracle = StoredValues(
         "the record",
-        [Expected(o, right_values[o.label], expected.get_undefined(o.label, o.field.shape)) for o in seen.outputs],
+        [
+            Expected(output, right_values[output.label], expected.get_undefined(output.label, output.field.shape))
+            for output in seen.outputs
+        ],
         skips_undefined=True,
         far_but_legal=strictness.classify_far_but_legal(sample),
     )

@@ -1,6 +1,9 @@
 """Turns the harness's inputs into a StoredInput, and makes a StoredInput ready to run again.
 
-That second step is called staging. The shader may have been edited in between, so staging checks that all still fits.
+A StoredInput (a *sample*) has values by member name, and a Setup with all else that the harness chose, such as the
+dispatch size and the formats. To *stage* it is to make a JobBuilder from the Setup, and to lay the values out in that
+builder's buffers and images. The shader or its case may have been edited in between, so staging checks that all still
+fits, and raises an InputError that says what does not.
 """
 
 from collections.abc import Mapping, Sequence
@@ -52,17 +55,21 @@ def make_sample(builder: JobBuilder, inputs: Inputs) -> StoredInput:
     stored = {}
     for name, member in members_of(builder).items():
         block = member.block
-        if block.role != "target" and (block in pinned or inputs[block.name] != block.default):
+        if block.role == "target":  # the harness fills a render target itself
+            continue
+        if block in pinned or inputs[block.name] != block.default:
             stored[name] = StoredMember(member.field, member.get(inputs).copy())
     return StoredInput(_describe_setup(builder), stored).with_hash()
 
 
 def _describe_setup(builder: JobBuilder) -> Setup:
+    """Return all that the harness chose for a Job, other than values. `_make_builder` does the reverse."""
     entry, pins, options = builder.flow.interface.entry, builder.pins, builder.options
     samplers = builder.resources.defaults
     namesakes = [
         each for each in runnable_entries(builder.flow.ctx) if each.name == entry.name and each.stage != "vertex"
     ]
+    needs_stage = entry.stage == "vertex" or len(namesakes) > 1  # else `Stager._find_pair` finds it by its name
     extents = {block.name: extent for block in builder.blocks if (extent := extent_of(builder, block))}
     return Setup(
         entry=entry.name,
@@ -76,14 +83,14 @@ def _describe_setup(builder: JobBuilder) -> Setup:
         serial=options.serial,
         spec=tuple(sorted(pins.spec.items())),
         point=pins.point,
-        stage=entry.stage if entry.stage == "vertex" or len(namesakes) > 1 else "",
+        stage=entry.stage if needs_stage else "",
         variation=None if options.variation == PLAIN else options.variation,
         linear_compare=samplers.linear_compares and bool(samplers.compared),
     )
 
 
 class Stager:
-    """Makes stored inputs ready to run on a shader's entry points."""
+    """A shader's entry points, on which stored inputs are staged. Inputs with one Setup share a JobBuilder."""
 
     def __init__(self, pairs: Sequence[EntryPointPair], zero_new_inputs: bool = False) -> None:
         """With `zero_new_inputs`, an input that the shader has gained is filled with zeros, and is no error."""
@@ -99,10 +106,12 @@ class Stager:
         return [self._stage_one(sample) for sample in samples]
 
     def find_pairs_without_inputs(self, samples: Sequence[StoredInput]) -> list[EntryPointPair]:
+        """Return the entry points that none of these inputs is for."""
         with_inputs = {self._find_pair(sample.setup) for sample in samples}
         return [pair for pair in self._pairs if pair not in with_inputs]
 
     def _find_pair(self, setup: Setup) -> EntryPointPair | None:
+        """Return the entry point that a Setup is for, if the shader still has it."""
         stages = (setup.stage,) if setup.stage else ("compute", "fragment")
         return next(
             (pair for pair in self._pairs if pair.entry.name == setup.entry and pair.entry.stage in stages), None
@@ -115,13 +124,7 @@ class Stager:
         if sample.setup.point >= len(pair.modules.all_pins):
             raise InputError("the case's sweep has changed")
         pins = pair.modules.all_pins[sample.setup.point]
-        # A constant that shares its id with one that sizes something may be stored among the inputs.
-        sizing = {
-            constant.spec_id: int(sample.inputs[constant.name].values)
-            for constant in pair.original.flow.interface.spec
-            if constant.structural and constant.name not in pins.values and constant.name in sample.inputs
-        }
-        setup = replace(sample.setup, spec=(*sizing.items(), *sample.setup.spec))
+        setup = replace(sample.setup, spec=(*_find_sizing_constants(pair, pins, sample).items(), *sample.setup.spec))
         key = msgspec.json.encode(setup)
         if key not in self._builders:
             pair = pair.under(replace(pins, spec=dict(setup.spec)))
@@ -130,7 +133,20 @@ class Stager:
         return Staged(pair, builder, _fill_inputs(builder, sample.inputs, self._zero_new_inputs))
 
 
+def _find_sizing_constants(pair: EntryPointPair, pins: Pins, sample: StoredInput) -> dict[int, int]:
+    """Return, by SpecId, the values of specialisation constants that size something and are stored as inputs.
+
+    Such values are usually in the Setup. But a constant that shares its id with a sizing one may be among the inputs.
+    """
+    return {
+        constant.spec_id: int(sample.inputs[constant.name].values)
+        for constant in pair.original.flow.interface.spec
+        if constant.structural and constant.name not in pins.values and constant.name in sample.inputs
+    }
+
+
 def _make_builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
+    """Return a builder of Jobs for the shader as it is now, with the sizes, formats and options of a stored Setup."""
     pins, flow = pair.modules.pins, pair.original.flow
     if changed := _find_changed_pin(pins, setup):
         raise InputError(f"the case's {changed} has changed")
@@ -154,12 +170,13 @@ def _make_builder(pair: EntryPointPair, setup: Setup) -> JobBuilder:
         nearest_compares=not setup.linear_compare,
         variation=setup.variation or PLAIN,
     )
-    return JobBuilder(flow, pins, options, pair.rewrite.flow.may_write)
+    return JobBuilder(flow, pins, options, also_written=pair.rewrite.flow.may_write)
 
 
 def _find_changed_pin(pins: Pins, setup: Setup) -> str | None:
     """Name something that the case now fixes otherwise than the stored input has it."""
     vertices, instances, _ = setup.groups  # as a vertex shader's setup stores them
+    # A pin of None fixes nothing. A `lone` input ran one vertex alone, whatever numbers the case gives.
     agrees = {
         "dispatch": pins.groups in (None, setup.groups),
         "number of vertices": setup.stage != "vertex" or pins.vertices in (None, vertices) or setup.lone,
@@ -174,13 +191,14 @@ def _find_changed_pin(pins: Pins, setup: Setup) -> str | None:
 
 def _fill_inputs(builder: JobBuilder, stored: Mapping[str, StoredMember], zero_new: bool) -> Inputs:
     """Write the stored values into the buffers and images of the shader as it is now."""
-    blank = InputGenerator(builder, 0, False, 0).blank
+    # `blank` has the case's pinned values, and else defaults and zeros. It draws nothing, so the seed is of no account.
+    blank = InputGenerator(builder, seed=0, finite=False, epsilon=0).blank
     data = {name: bytearray(content) for name, content in blank.items()}
     free = {(member.block, member.field) for member in builder.free}
     for name, member in members_of(builder).items():
         block = member.block
         is_pinned = (block, member.field) not in free
-        may_be_absent = zero_new or (block.role == "spec" and not is_pinned)
+        may_be_absent = zero_new or (block.role == "spec" and not is_pinned)  # see `make_sample`
         if block.role == "target" or (may_be_absent and name not in stored):
             continue
         _check_type("input", name, stored.get(name), member)

@@ -16,6 +16,7 @@ from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.stored import Expected
 from gpuval.engine.rewrite_faults import find_cause
 from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.tracer import Tracer
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict, Witness
 from gpuval.runtime.declarations import declarations_of
@@ -31,32 +32,38 @@ class StillSound(Oracle):
         self._expected, self._had_uneven_barrier, self._same_device = expected, had_uneven_barrier, same_device
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
+        """Yield the first way, if any, in which the edited shader is less defined on this input than it was."""
         screenings = seen.screenings or seen.runner.screen(seen.scenario)
-        fault, trace = first_fault(screenings), screenings[0].trace
+        screening, *_ = screenings  # that of the shader under check
+        fault, trace = first_fault(screenings), screening.trace
         if fault and fault.kind == "loop":  # a long loop is defined, but not every driver will finish it
             yield Elements(ElementClass.UNJUDGED, f"on an input of the golden, {fault.text}")
         elif fault and fault.kind != "driver":
             yield _accuse(ElementClass.BROKEN, fault.text, fault.location)
-        elif fault or not trace:
+        elif fault or not trace:  # the instrumented copy did not run, so nothing is known
             return
-        # `gpuval bless` can record the next two, so they are of the class that offers it.
+        # `gpuval bless` can record the next two, so they get BOTH_WRONG, the class for which it is offered.
         elif trace.uneven_barrier and not self._had_uneven_barrier:
             yield _accuse(ElementClass.BOTH_WRONG, trace.uneven_barrier.text, trace.uneven_barrier.location)
-        elif self._find_newly_undefined(seen, screenings[0].undefined):
-            # As for a rewrite, only a strictly undefined value accuses.
-            strictly = seen.runner.definedness(trace.tracer, of_rewrite=True).screen(
-                seen.scenario.inputs, seen.thorough
-            )
-            if found := self._find_newly_undefined(seen, strictly.undefined):
-                cause = find_cause(seen, strictly, found[0])
-                text = f"{found[0].output.field.name} is undefined"
-                if cause:
-                    text += f", because of this: {cause.text}"
-                # On another device than the golden's, rounding alone may have taken a value out of its domain.
-                if self._same_device or strictly.has_unset:
-                    yield _accuse(ElementClass.BOTH_WRONG, text, cause.location if cause else "")
-                else:
-                    yield Elements(ElementClass.UNJUDGED, f"on an input of the golden, {text}")
+        elif self._find_newly_undefined(seen, screening.undefined):
+            yield from self._rule_on_undefined_outputs(seen, trace.tracer)
+
+    def _rule_on_undefined_outputs(self, seen: Observation, tracer: Tracer) -> Iterator[Elements]:
+        """Screen again as a rewrite is screened, where only a strictly undefined value counts, and accuse those."""
+        strictly = seen.runner.definedness(tracer, of_rewrite=True).screen(seen.scenario.inputs, seen.thorough)
+        found = self._find_newly_undefined(seen, strictly.undefined)
+        if not found:
+            return
+        first = found[0]
+        cause = find_cause(seen, strictly, first)
+        text = f"{first.output.field.name} is undefined"
+        if cause:
+            text += f", because of this: {cause.text}"
+        # On another device than the golden's, rounding alone may have taken a value out of its domain.
+        if self._same_device or strictly.has_unset:
+            yield _accuse(ElementClass.BOTH_WRONG, text, cause.location if cause else "")
+        else:
+            yield Elements(ElementClass.UNJUDGED, f"on an input of the golden, {text}")
 
     def _find_newly_undefined(self, seen: Observation, undefined: ByteMasks) -> list[Difference]:
         """Return the undefined elements for which the golden holds a number."""

@@ -26,9 +26,8 @@ from gpuval.results.run_record import RunRecord
 
 MAX_MANIFEST_BYTES = 16 << 20
 _ARCHIVE = r"values\.[0-9a-f]{16}\.xz"
-_OWN_FILE = re.compile(
-    rf"{_ARCHIVE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp"
-)  # any other file in a golden's folder is left alone
+# Any other file in a golden's folder is left alone.
+_OWN_FILE = re.compile(rf"{_ARCHIVE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
 _LOCK = ".lock"
 
 
@@ -104,6 +103,7 @@ def _decode(manifest: Path, text: str) -> Recording:
 
 
 def _read_version_2(text: str, folder: Path) -> Recording:
+    """Join a manifest, whose Recording is bare of samples and answers, with the archive that holds those."""
     bare = msgspec.json.decode(text, type=Recording)
     contents = _read_contents(folder / msgspec.json.decode(text, type=_ArchiveName).values)
     if [record.made_on for record in bare.records] != [device for device, _ in contents.answers]:
@@ -114,7 +114,7 @@ def _read_version_2(text: str, folder: Path) -> Recording:
 
 def _read_contents(archive: Path) -> Contents:
     """Read an archive, or raise a ValueError that names it."""
-    _, digest, _ = archive.name.split(".")
+    _stem, digest, _ending = archive.name.split(".")
     try:
         return read_archive(read_bytes(archive, 2 * MAX_RECORDING_BYTES), digest)
     except InputError as error:
@@ -135,6 +135,7 @@ def _check(recording: Recording) -> None:
 
 
 def _check_record(record: DeviceRecord, samples: int) -> None:
+    """Raise a ValueError unless a record has either a real failure, or answers to this many samples."""
     if record.failure:
         verdict, _ = record.failure
         if record.answers or verdict in ("same", "fixed", "unchanged", "intended"):

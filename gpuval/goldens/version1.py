@@ -14,7 +14,8 @@ from gpuval.goldens.members import MemberEntry, SizeLimit
 from gpuval.goldens.recording import Recording, StoredMember
 from gpuval.spirv.reflect.layout import Field
 
-ARRAY_FILE = r"[A-Za-z0-9_-]{1,48}\.[0-9a-f]{16}\.(?:npy|png)"
+ARRAY_FILE = r"[A-Za-z0-9_-]{1,48}\.[0-9a-f]{16}\.(?:npy|png)"  # NAME.DIGEST.npy or NAME.DIGEST.png
+_PNG_CHANNELS = 4  # a PNG is read as RGBA, however few channels its member has
 
 
 class _FileEntry(MemberEntry):
@@ -26,7 +27,8 @@ class _FileEntry(MemberEntry):
 
 def read_version_1(text: str, folder: Path) -> Recording:
     """Decode a manifest, and read the arrays that it names from its folder. Raise a ValueError for any damage."""
-    limit, arrays = SizeLimit(), dict[tuple[str, str], Array]()
+    limit = SizeLimit()
+    arrays: dict[tuple[str, str], Array] = {}  # by file and type, since members may share a file
 
     def read_member(_: type, document: Any) -> StoredMember:
         entry = msgspec.convert(document, _FileEntry)
@@ -44,12 +46,13 @@ def read_version_1(text: str, folder: Path) -> Recording:
 def _read(path: Path, field: Field) -> Array:
     """Read one array, and check it against the digest in its file's name."""
     try:
-        values = read_array(path, 4 * field.size * field.itemsize)
+        values = read_array(path, _PNG_CHANNELS * field.size * field.itemsize)
     except InputError as error:
         raise ValueError(str(error)) from None
     if path.suffix == ".png" and field.shape:
         values = values[..., : field.shape[-1]]
     fits = (values.dtype.str, values.shape) == (field.dtype, field.shape)
-    if not fits or StoredMember(field, values).digest != path.suffixes[0][1:]:
+    _name, digest, _ending = path.name.split(".")
+    if not fits or StoredMember(field, values).digest != digest:
         raise ValueError(f"{path.name} is not what was recorded")
     return values

@@ -1,5 +1,8 @@
 """Binds a Case to its shader: names become members, and every value gets the shape and type that it has there.
 
+A *member* is one named input or output of the shader, and a *point* is one combination of the case's sweeps. *Shared*
+settings are the ranges and tolerances that the project or the command line gives to every shader.
+
 In this file, `blank` is the shader's JobBuilder with none of the case's values, which serves to list its members.
 """
 
@@ -87,22 +90,24 @@ def _naming_errors(name: str) -> Iterator[None]:
 def _bind_values(
     case: Case, modules: ModulePair, vertex: ModulePair | None, settings: Settings, pad: bool
 ) -> BoundCase:
+    """Return the modules with Pins for each point. `vertex` is the shader that a fragment shader is drawn with."""
     drawn_with = vertex.original if vertex else None
-    shared = Pins(entry=case.entry, vertex=drawn_with, vertices=case.vertices, instances=case.instances)
+    # `common` gathers the pins that all points have alike.
+    common = Pins(entry=case.entry, vertex=drawn_with, vertices=case.vertices, instances=case.instances)
     ctx = Context(read_module(modules.original))
-    entry = _find_only_entry(ctx, shared)
+    entry = _find_only_entry(ctx, common)
     for key in _KEYS_OF_OTHER_STAGES[entry.stage]:
         if getattr(case, key):
             raise InputError(f"{key} means nothing to a {entry.stage} shader")
-    shared = replace(shared, stage=entry.stage)
+    common = replace(common, stage=entry.stage)
     if entry.stage == "vertex" and not case.vertices:
-        shared = replace(shared, vertices=count_given_vertices(case, JobBuilder(flow_of(ctx, entry), shared)))
-    blank = JobBuilder(flow_of(ctx, entry), shared)
+        common = replace(common, vertices=count_given_vertices(case, JobBuilder(flow_of(ctx, entry), common)))
+    blank = JobBuilder(flow_of(ctx, entry), common)
     case = _add_shared_settings(_read_keys_as_members(case, blank), blank, settings)
-    shared = replace(shared, ranges=_list_ranges(case, blank))
+    common = replace(common, ranges=_list_ranges(case, blank))
     all_pins, builders, expected = [], [], []
     for number, point in enumerate(list_points(case, blank)):
-        pins, builder = pin_point(point, replace(shared, point=number), ctx, entry, pad)
+        pins, builder = pin_point(point, replace(common, point=number), ctx, entry, pad)
         all_pins.append(pins)
         builders.append(builder)
         if point.expect:
@@ -152,7 +157,8 @@ def _add_shared_settings(case: Case, blank: JobBuilder, settings: Settings) -> C
         shared = _find_tolerance(member, settings.tolerances)
         if shared and not _find_tolerance(member, case.tolerances):
             tolerances[member.field.name] = _fit_tolerance(member, shared)
-    return dataclasses.replace(case, inputs=inputs, tolerances=tolerances, tolerance=settings.tolerances.get(""))
+    for_all_outputs = settings.tolerances.get("")
+    return dataclasses.replace(case, inputs=inputs, tolerances=tolerances, tolerance=for_all_outputs)
 
 
 def _list_ranges(case: Case, blank: JobBuilder) -> dict[str, tuple[float, float]]:

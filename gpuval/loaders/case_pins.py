@@ -34,11 +34,14 @@ def pin_point(case: Case, shared: Pins, ctx: Context, entry: EntryPoint, pad: bo
     builder = JobBuilder(flow, pins)
     drawn = {name: _draw(name, value, builder) for name, value in case.inputs.items() if isinstance(value, Random)}
     pins = replace(pins, values={**pins.values, **drawn})
-    return _pad_to_whole_workgroups(pins, flow) if pad else pins, builder
+    if pad:
+        pins = _pad_to_whole_workgroups(pins, flow)
+    return pins, builder
 
 
 def _pin_given(case: Case, shared: Pins) -> Pins:
-    x, y, z = (*_list_numbers(case.dispatch), 1, 1, 1)[:3]
+    """Return the Pins with just what the case says outright. An axis that its dispatch leaves out has one workgroup."""
+    x, y, z, *_ = (*_list_numbers(case.dispatch), 1, 1, 1)
     width, height = _list_numbers(case.framebuffer) or (0, 0)
     return replace(
         shared,
@@ -52,6 +55,7 @@ def _pin_given(case: Case, shared: Pins) -> Pins:
 
 
 def _list_numbers(counts: Counts | None) -> tuple[int, ...]:
+    """Return a point's counts as plain numbers. Its formulas have been worked out, so none is really left out."""
     return tuple(count for count in counts or () if not isinstance(count, Formula))
 
 
@@ -59,7 +63,7 @@ def _add_implied(pins: Pins, expect: Mapping[str, Array], flow: Flow) -> Pins:
     """Add the sizes, the formats and the dispatch that follow from the arrays of inputs and of expected outputs."""
     blank = JobBuilder(flow, replace(pins, values={}, sizes={}))
     for name in expect:
-        find_member(name, "output", list_outputs(blank))
+        find_member(name, "output", list_outputs(blank))  # this raises for a name that is no output
     given = {**expect, **pins.values}
     pins = _add_framebuffer(pins, given, blank)
     targets = {name for member in list_outputs(blank) if member.role == "target" for name in names(member)}
@@ -102,7 +106,7 @@ def _add_sizes(pins: Pins, builder: JobBuilder) -> Pins:
 def _add_dispatch(pins: Pins, builder: JobBuilder) -> Pins:
     """Dispatch an invocation for each element of the largest given array or image. Others of its kind get its size."""
     _, rows, layers = builder.grid
-    axes = 1 + (rows > 1) + (layers > 1)
+    axes = 1 + sum(length > 1 for length in (rows, layers))  # of the grid of invocations
     alike = [block.name for block in builder.blocks if len(extent_of(builder, block)) == axes]
     largest = max((pins.sizes[name] for name in alike if name in pins.sizes), key=np.prod, default=None)
     if not largest:
@@ -121,7 +125,7 @@ def _pad_to_whole_workgroups(pins: Pins, flow: Flow) -> Pins:
     if not flow.interface.entry.has_workgroups or Op.ArrayLength in flow.opcodes:
         return pins
     group_width, _, _ = flow.interface.local_size
-    last_group = range(builder.lanes - group_width + 1, builder.lanes)
+    last_group = range(builder.lanes - group_width + 1, builder.lanes)  # `lanes` counts all invocations
     short = {block for block in builder.blocks if runtime_length(builder, block) in last_group}
     sizes = {**pins.sizes, **{block.name: (builder.lanes,) for block in short}}
     longer = list_inputs(JobBuilder(flow, replace(pins, values={}, sizes=sizes)))

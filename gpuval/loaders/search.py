@@ -1,4 +1,12 @@
-"""Finds the inputs that a user means, and accounts for every other file that looks like one."""
+"""Finds the inputs that a user means, and accounts for every other file that looks like one.
+
+A file that the user names is always an input. A file in a folder is one only if its kind (see file_kinds.py) suits the
+command. Otherwise it is *passed over*: listed in `Found.not_checked` with a reason, so that no shader goes unmentioned.
+One file gives several inputs if the project lists variants for it, or if it has several entry points or arrays.
+
+`diff` searches two *trees* (see trees.py), and a file's *twin* is the file in its place in the other tree. What the
+project says of a file, such as its variants or its exclusion, holds for its twin too.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -31,6 +39,7 @@ SHADERS = frozenset({FileKind.SHADER, FileKind.LIKELY_SHADER})
 SHADERS_AND_CASES = SHADERS | {FileKind.CASE, FileKind.LIKELY_CASE}
 EVERYTHING = SHADERS_AND_CASES | {FileKind.SCRIPT}
 
+# Each reason ends a phrase such as "3 files ...".
 _WHY_NOT = {
     FileKind.INCLUDE: "with no entry point",
     FileKind.FOREIGN: "with an unknown ending",
@@ -40,7 +49,8 @@ EXCLUDED = "excluded"
 _OTHER_COMMAND = "of a kind that this command does not take"
 _OTHER_PROJECT = "with the settings of another project"
 _MAX_PROJECT_BYTES = 16 << 20
-_CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_CACHE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")  # files that mark a virtual environment or a cache
+_MAX_LABELS_SHOWN = 20
 
 
 class Found(Struct):
@@ -80,7 +90,8 @@ class _FileSearch:
     def __init__(
         self, kinds: Collection[FileKind], project: "Project | None", build: BuildOptions, trees: TreePair | None
     ) -> None:
-        self.found, self._kinds, self._project, self._build, self._trees = Found(), kinds, project, build, trees
+        self.found = Found()
+        self._kinds, self._project, self._build, self._trees = kinds, project, build, trees
         self._included: dict[Path, set[str]] = {}  # by a folder, the names that its shaders include
 
     def add_typed(self, typed: str) -> None:
@@ -94,28 +105,35 @@ class _FileSearch:
         else:
             variants = list(self._make_inputs(Path(file), file, from_folder=False))
             if not (chosen := [each for each in variants if each.label == label]):
-                labels = ", ".join(each.label for each in variants[:20]) or "none"
+                labels = ", ".join(each.label for each in variants[:_MAX_LABELS_SHOWN]) or "none"
                 raise InputError(f"{file}: has no variant {label!r}; it has {labels}")
             self.found.inputs += chosen
 
     def add_project(self, project: "Project") -> None:
         """Add the project's inputs. A file that is given variants is one, even if `inputs` does not reach it."""
         self.found.is_whole_project = True
-        unwanted = EVERYTHING - set(self._kinds)
         for pattern in project.inputs:
-            for path in project.paths(pattern):
-                if os.path.isdir(path):
-                    self._add_folder(path, project.name_of)
-                elif os.path.lexists(project.folder / pattern) and kind_of(path) not in unwanted:
-                    self.found.inputs += self._make_inputs(path, project.name_of(path), from_folder=False)
-                else:
-                    self._add_file(path, project.name_of(path), project.folder)
+            self._add_pattern(project, pattern)
         reached = {project.listed_as(each.path) for each in self.found.inputs}
-        for name in (each for each in project.variants if each not in reached):
-            self._add_file(project.path_of(name), name, project.folder)
+        for name in project.variants:
+            if name not in reached:
+                self._add_file(project.path_of(name), name, project.folder)
+        # Patterns may overlap. Keep each input once, and do not list as passed over what another pattern took.
         self.found.inputs = list({each.name: each for each in self.found.inputs}.values())
         taken = {project.name_of(each.path) for each in self.found.inputs}
         self.found.not_checked = [each for each in dict.fromkeys(self.found.not_checked) if each.name not in taken]
+
+    def _add_pattern(self, project: "Project", pattern: str) -> None:
+        """Add what one of the project's `inputs` matches. A file named outright counts as typed, unlike a glob's."""
+        is_named_outright = os.path.lexists(project.folder / pattern)
+        for_other_commands = EVERYTHING - set(self._kinds)
+        for path in project.paths(pattern):
+            if os.path.isdir(path):
+                self._add_folder(path, project.name_of)
+            elif is_named_outright and kind_of(path) not in for_other_commands:
+                self.found.inputs += self._make_inputs(path, project.name_of(path), from_folder=False)
+            else:
+                self._add_file(path, project.name_of(path), project.folder)
 
     def add_twin_of_project(self, project: "Project", trees: TreePair) -> None:
         """Account for the other tree's own project file, unless the search has met it."""
@@ -124,6 +142,7 @@ class _FileSearch:
             self._add_project_file(twin, os.path.relpath(twin))
 
     def _add_folder(self, top: Path, name_of: Callable[[Path], str]) -> None:
+        """Add each file under a folder, in path order. `name_of` gives the name by which a report shows a path."""
         self.found.folders.append(top)
         unreadable: list[OSError] = []
         has_build: dict[Path, bool] = {}  # for each file, whether FILE.spv lies beside it
@@ -134,8 +153,10 @@ class _FileSearch:
                 if not name.startswith("._"):  # macOS keeps a file's attributes under such a name
                     has_build[Path(parent, name)] = f"{name.lower()}.spv" in present
         for path in sorted(has_build):
-            self._add_file(path, name_of(path), top, has_build[path])
-        self.found.inputs += (Input(Path(each.filename), name_of(Path(each.filename)), True) for each in unreadable)
+            self._add_file(path, name_of(path), top, has_build=has_build[path])
+        for error in unreadable:  # such a folder becomes an input, so that reading it reports the error
+            folder = Path(error.filename)
+            self.found.inputs.append(Input(folder, name_of(folder), from_folder=True))
 
     def _should_enter(self, folder: Path, top: Path, name_of: Callable[[Path], str]) -> bool:
         """Tell whether to search a folder. If not, count the shaders in it as passed over."""
@@ -150,13 +171,14 @@ class _FileSearch:
             self._pass_over(name_of(path), EXCLUDED if excluded else "in a hidden folder")
         return False
 
-    def _add_file(self, path: Path, name: str, top: Path, built: bool = False) -> None:
+    def _add_file(self, path: Path, name: str, top: Path, has_build: bool = False) -> None:
         """Add a file of a folder, or count it as passed over. `top` holds the shaders that may include it."""
         if not (kind := kind_of(path)):
             self._add_project_file(path, name)
             return
-        listed = self._get_variants(path)
-        if listed and kind not in EVERYTHING - SHADERS:  # the project says that it is a shader, whatever its ending
+        variants = self._get_variants(path)
+        is_case_or_script = kind in EVERYTHING - SHADERS
+        if variants and not is_case_or_script:  # the project says that it is a shader, whatever its ending
             kind = FileKind.SHADER
         if self._excludes(path):
             self._pass_over(name, EXCLUDED)
@@ -164,17 +186,18 @@ class _FileSearch:
             self._pass_over(name, "with nothing in it", "it is empty; if it was a case, restore it")
         elif kind not in self._kinds:
             self._pass_over(name, _WHY_NOT.get(kind, _OTHER_COMMAND))
-        elif built and not listed:
+        elif has_build and not variants:
             self._pass_over(name, "with a build beside it, which is checked instead")
-        elif self._is_only_included(path, top) or (not listed and lacks_entry_point(path, self._build_of(path))):
+        elif self._is_only_included(path, top) or (not variants and lacks_entry_point(path, self._build_of(path))):
             self._pass_over(name, _WHY_NOT[FileKind.INCLUDE])
         else:
-            tentative = kind in (FileKind.LIKELY_SHADER, FileKind.LIKELY_CASE)
-            self.found.inputs += self._make_inputs(path, name, True, tentative)
+            tentative = kind in (FileKind.LIKELY_SHADER, FileKind.LIKELY_CASE)  # so it need not build
+            self.found.inputs += self._make_inputs(path, name, from_folder=True, tentative=tentative)
 
     def _add_project_file(self, path: Path, name: str) -> None:
         """Count another project's file as passed over, since a run has one. An equal copy in the other tree is fine."""
-        if path.name not in (PROJECT_FILE, PYPROJECT) or project_file_in(path.parent) != path or self._excludes(path):
+        is_project_file = path.name in (PROJECT_FILE, PYPROJECT) and project_file_in(path.parent) == path
+        if not is_project_file or self._excludes(path):
             return
         if self._project:
             own = self._project.file
@@ -187,6 +210,7 @@ class _FileSearch:
         self._pass_over(name, _OTHER_PROJECT, f"nothing in it was used; run again with --project {path}")
 
     def _is_only_included(self, path: Path, top: Path) -> bool:
+        """Tell whether a file is no whole shader, and some shader under `top` includes a file of its name."""
         if not is_fragment_of_source(path):
             return False
         if top not in self._included:
@@ -195,20 +219,24 @@ class _FileSearch:
 
     def _make_inputs(self, path: Path, name: str, from_folder: bool, tentative: bool = False) -> Iterator[Input]:
         """Yield an input for each variant of a file, and for each of its entry points or arrays."""
-        if not (listed := self._get_variants(path)) and (namesake := self._find_namesake(path)):
+        variants = self._get_variants(path)
+        if not variants and (namesake := self._find_namesake(path)):
             advice = "neither tree stands in its place; give --project a project file that lies in one of them"
             self._pass_over(namesake, "with variants that were not used", f"it has variants, but {advice}")
-        for label, build in (listed or {"": PLAIN}).items():
-            for part, own in parts_of(path, self._build_of(path, build), from_folder and not build.entry).items():
-                both = ",".join(filter(None, (label, part)))
-                shown = f"{name}{VARIANT_MARK}{both}" if both else name
-                yield Input(path, shown, from_folder, both, build.under(own), tentative)
+        for variant_label, variant in (variants or {"": PLAIN}).items():
+            parts = parts_of(path, self._build_of(path, variant), lenient=from_folder and not variant.entry)
+            for part_label, part in parts.items():
+                label = ",".join(filter(None, (variant_label, part_label)))
+                shown = f"{name}{VARIANT_MARK}{label}" if label else name
+                yield Input(path, shown, from_folder, label, build=variant.under(part), tentative=tentative)
 
     def _build_of(self, path: Path, variant: BuildOptions = PLAIN) -> BuildOptions:
+        """Return the options that build one variant of a file. In a `diff`, it includes from its own tree."""
         build = self._build.under(variant)
         return self._trees.build_for(self._trees.side_of(path), build) if self._trees else build
 
     def _with_twin(self, path: Path) -> list[Path]:
+        """Return a path, and its twin too if it has one with the same ending."""
         twin = self._trees.twin(path) if self._trees else None
         return [path, twin] if twin and twin.suffix.lower() == path.suffix.lower() else [path]
 
@@ -221,11 +249,17 @@ class _FileSearch:
 
     def _find_namesake(self, path: Path) -> str | None:
         """Return the source with variants that lies outside both trees, and of which this file seems to be a copy."""
-        if not (self._project and self._trees) or (side := self._trees.side_of(path)) is None:
+        project, trees = self._project, self._trees
+        if not (project and trees):
             return None
-        tail = Path(os.path.relpath(path, self._trees.roots[side])).as_posix()
-        elsewhere = (name for name in self._project.variants if f"/{name}".endswith(f"/{tail}"))
-        return next((name for name in elsewhere if self._trees.side_of(self._project.folder / name) is None), None)
+        side = trees.side_of(path)
+        if side is None:
+            return None
+        within_tree = Path(os.path.relpath(path, trees.roots[side])).as_posix()
+        for name in project.variants:
+            if f"/{name}".endswith(f"/{within_tree}") and trees.side_of(project.folder / name) is None:
+                return name
+        return None
 
     def _excludes(self, path: Path) -> bool:
         """Tell whether the project excludes a path. A tree that the command line names is searched even so."""
@@ -234,6 +268,7 @@ class _FileSearch:
             return False
         if not self._trees:
             return project.excludes(path)
+        # A baseline tree is often excluded as a whole. The path's place in the other tree then decides.
         tops = [top for top in self._trees.tops if not project.excludes(top)] or self._trees.tops
         places = (Path(os.path.abspath(each)) for each in self._with_twin(path))
         return any(project.excludes(each) for each in places if any(map(each.is_relative_to, tops)))

@@ -1,4 +1,8 @@
-"""Turns a case with ranges, sweeps and formulas into plain cases, one for each point."""
+"""Turns a case with ranges, sweeps and formulas into plain cases, one for each point.
+
+A *sweep* lists values for an input, and a *range* gives its least and its greatest. A *point* gives each of those one
+value, and has its formulas worked out. Points are numbered from 0, and each one's values follow from its number alone.
+"""
 
 import graphlib
 import zlib
@@ -21,9 +25,16 @@ from gpuval.harness.resources.pins import names, unknown_name
 from gpuval.loaders.members import list_inputs
 
 MAX_POINTS = 256
-_RANGE_POINTS = 12
+_RANGE_POINTS = 12  # the fewest points of a case that has a range
 _COMPONENTS = ("x", "y", "z", "w")
-_OPEN_VALUES = (67, 130, 5, 64, 257, 31, 200, 3)  # for an input that a formula uses and the case leaves open
+# For an input that a formula uses and the case leaves open: sizes below, at and just beyond those of usual workgroups.
+_OPEN_VALUES = (67, 130, 5, 64, 257, 31, 200, 3)
+_OPEN_STRIDE = 3  # each such input starts this much further on in those values, so that they differ at each point
+_MAX_INT8, _MAX_INT16 = 127, 32767
+# The points at which a number takes an edge of its range.
+_AT_HIGH, _AT_LOW, _AT_TILE, _AT_ZERO, _AFTER_TILE, _BEFORE_TILE = 1, 2, 3, 4, 5, 6
+_MIN_SPAN_FOR_TILES = 5
+_MAX_TILE = 1024
 
 
 def list_points(case: Case, blank: JobBuilder) -> list[Case]:
@@ -51,7 +62,7 @@ def list_points(case: Case, blank: JobBuilder) -> list[Case]:
         for name, bounds in ranges.items():
             values[name] = _choose_in_range(name, bounds, inputs.find(name), number)
         for position, member in enumerate(left_open):
-            values[member.field.name] = _choose_open_value(member, number + 3 * position)
+            values[member.field.name] = _choose_open_value(member, number + _OPEN_STRIDE * position)
         points.append(_work_out_formulas(replace(case, inputs=values), inputs))
     return points
 
@@ -100,7 +111,7 @@ class _InputsByName:
 def _choose_open_value(member: InputField, turn: int) -> Array:
     """Choose a value for an input that a formula uses and the case leaves open. Each component gets another."""
     turns = np.arange(member.field.size).reshape(member.field.shape) + turn
-    most = 127 if member.field.itemsize == 1 else 32767
+    most = _MAX_INT8 if member.field.itemsize == 1 else _MAX_INT16
     return np.asarray(np.minimum(np.take(_OPEN_VALUES, turns, mode="wrap"), most))
 
 
@@ -116,16 +127,16 @@ def _choose_in_range(name: str, bounds: Range, member: InputField, point: int) -
     is_float = np.dtype(member.field.dtype).kind == "f"
     if not is_float and (low % 1 or high % 1):
         raise InputError(f"{name!r} holds integers, so its range must be whole numbers")
-    dice = Dice(point << 32 | zlib.crc32(name.encode()))
-    share = dice.unit(member.field.shape)
+    dice = Dice(point << 32 | zlib.crc32(name.encode()))  # a seed of its own for each point and input
+    share = dice.unit(member.field.shape)  # how far into the range the random value is
     if point % 2:
         share = share**2  # this favours small values, where most of the edges are
-    edges = {1: high, 2: low}  # by point
+    edges = {_AT_HIGH: high, _AT_LOW: low}  # by point
     if low < 0:
-        edges[4] = min(0, high)
-    if not is_float and high - low > 4:
+        edges[_AT_ZERO] = min(0, high)
+    if not is_float and high - low >= _MIN_SPAN_FOR_TILES:
         multiple = _choose_multiple_of_tile(int(low), int(high), dice)
-        edges |= {3: multiple, 5: min(multiple + 1, high), 6: multiple - 1}
+        edges |= {_AT_TILE: multiple, _AFTER_TILE: min(multiple + 1, high), _BEFORE_TILE: multiple - 1}
     if point in edges:
         return np.asarray(edges[point])
     if is_float:
@@ -135,8 +146,11 @@ def _choose_in_range(name: str, bounds: Range, member: InputField, point: int) -
 
 def _choose_multiple_of_tile(low: int, high: int, dice: Dice) -> int:
     """Choose a multiple of a power of two within a range. Kernels often go wrong at the edge of a tile."""
-    tile = 1 << min((high - low).bit_length() - 2, 10)
-    return (low // tile + 1 + int(dice.below(max(1, (high - low) // tile - 1)))) * tile
+    span = high - low
+    tile = min(1 << (span.bit_length() - 2), _MAX_TILE)  # the largest power of two that fits twice
+    first_above_low = low // tile + 1
+    choices = max(1, span // tile - 1)
+    return (first_above_low + int(dice.below(choices))) * tile
 
 
 def _work_out_formulas(case: Case, inputs: _InputsByName) -> Case:
