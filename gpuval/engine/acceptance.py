@@ -29,14 +29,25 @@ def _count_by_component(field: Field, written: Mask, accepted: Classed | None) -
     components = prod(field.shape[field.array_axes :])
     if components > _MAX_COMPONENTS:
         components = 1
-    masks = [written]
+    rounded = special = wide = np.zeros_like(written)
     if accepted:
         rounded = accepted.leeway == Leeway.ROUNDING
         special = accepted.leeway == Leeway.LIBERTY
-        masks = [written | rounded | special, rounded, special, accepted.wide]
-    counts = [np.reshape(mask, (-1, components)).sum(axis=0) for mask in masks]
+        wide = accepted.wide
+        written = written | rounded | special
+
+    def count(mask: Mask, component: int) -> int:
+        return int(np.count_nonzero(np.reshape(mask, (-1, components))[:, component]))
+
     for component in range(components):
-        yield Accepted(field.name, component, *(int(count[component]) for count in counts))
+        yield Accepted(
+            field.name,
+            component,
+            written=count(written, component),
+            rounded=count(rounded, component),
+            special=count(special, component),
+            wide=count(wide, component),
+        )
 
 
 def is_mostly_wide(counts: Sequence[Accepted]) -> bool:

@@ -1,4 +1,10 @@
-"""Tells what Vulkan allows for each output element of a scenario. That is worked out only once two values differ."""
+"""Tells what Vulkan allows for each output element of a scenario. That is worked out only once two values differ.
+
+`judge` and the oracles ask `Observation.bounds`. A *Spread* (`instrument/rounding/`) holds the values that an element
+took over many runs with rounding at random, and can *widen* by more runs. An element's *leeway* says what it takes to
+explain a difference: rounding, a special value such as a denormal (LIBERTY), or more than Vulkan allows (BEYOND). A
+bound is *wide* if nearly any value would meet it.
+"""
 
 import copy
 from collections.abc import Iterable
@@ -47,7 +53,10 @@ class Bounds:
         return None
 
     def find_misses(self, output: Output, first: Array, second: Array, ignored: Mask) -> Mask:
-        """Return the elements that miss the output's tolerance, which may include all that Vulkan allows."""
+        """Return the elements that miss the output's tolerance, which may include all that Vulkan allows.
+
+        Those that only Vulkan's bounds let pass are added to `accepted`.
+        """
         where = differing(output, first, second, ignored)
         if not (output.tolerance.vulkan and where.any()):
             return where
@@ -55,7 +64,7 @@ class Bounds:
         if not classed:
             return where & ~self.leave_open(first, second, where)
         accepted = where & ~classed.beyond
-        leeway, wide = classed.leeway * accepted, classed.wide
+        leeway, wide = np.where(accepted, classed.leeway, np.uint8(Leeway.EQUAL)), classed.wide
         if earlier := self.accepted.get(output.key):
             leeway, wide = np.maximum(earlier.leeway, leeway), earlier.wide | wide
         self.accepted[output.key] = Classed(leeway, wide)
@@ -117,7 +126,7 @@ class MeasuredBounds(Bounds):
         workload = scenario.workload
         self._pool, self._device, self._scenario = pool, device, scenario
         self._of_rewrite = of_rewrite and workload.rewrites != workload.originals
-        self._tighter = False
+        self._tighter = False  # set in the copy that `between_modules` makes
 
     @property
     def between_modules(self) -> Bounds:
@@ -151,6 +160,7 @@ class MeasuredBounds(Bounds):
         return self._get_spread(output)[output.key]
 
     def _find_precision(self) -> PrecisionBits:
+        """Return how many bits of precision sampling and rasterising are taken to have."""
         if self._tighter:
             return ONE_DEVICE
         bits = _find_fewest_bits([self._device, *self._pool.devices, self._pool.trusted])
@@ -165,6 +175,7 @@ class MeasuredBounds(Bounds):
         return usual if output.key in usual else [output.key]
 
     def _find_key(self, output: Output) -> tuple[object, ...]:
+        """Return the key under which the scenario keeps the Spread that has this output."""
         return self._of_rewrite, self._find_precision(), *self._list_outputs_measured_with(output)
 
     def _get_spread(self, output: Output) -> "Spread":
@@ -178,12 +189,14 @@ class MeasuredBounds(Bounds):
         return spread
 
     def _measure(self, outputs: list[TypedOutput]) -> "Spread | GpuvalError":
+        """Start a Spread on the trusted device, or else on the one under test. Return the error if neither can."""
         from gpuval.instrument.rounding.spread import Spread  # a run with no difference starts sooner without
 
         for device in dict.fromkeys((self._pool.trusted, self._device)):
             try:
                 shaders = self._scenario.workload.shaders(self._of_rewrite)
-                (first_copy, launch), *others = ((version.rounding_copy(launch), launch) for version, launch in shaders)
+                copies = [(version.rounding_copy(launch), launch) for version, launch in shaders]
+                (first_copy, launch), *others = copies
                 run: InstrumentedRuns = self._pool.tracing(device)
                 self._scenario.measured.runs.append(run)
                 return Spread(first_copy, run, self._scenario.inputs, outputs, launch, self._find_precision(), others)

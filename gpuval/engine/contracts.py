@@ -2,6 +2,10 @@
 
 A pass can have two kinds of contract. With an epsilon, it may *flip* a compare whose operand is inside that epsilon.
 With a contract of rounding, it may change results as far as Vulkan allows.
+
+`judge` makes an Allowance for each observation, and asks it about the elements that differ. A *stage* here is one pass
+of a chain with the module that it made, and no shader stage. A `Use` is one step of the Job that runs a module under
+test. To learn what flips can reach, an instrumented copy of a pass's input runs with those compares forced.
 """
 
 import dataclasses
@@ -21,12 +25,13 @@ from gpuval.engine.scenario import Binaries, Use, Workload
 from gpuval.instrument.definedness import STAND_INS, ByteMasks, DefinednessCheck, mark_changes
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flips import FLIPS, MORE_FLIPS
+from gpuval.instrument.launch import Inputs
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.pairs.modules import little_endian
 from gpuval.passes.sites.site import PassOutput
 
 _COPY_ROUNDING = Tolerance(atol=1e-3, rtol=1e-3)  # an instrumented copy may round this much otherwise than its module
-_NO_FLIP = 0
+_NO_FLIP = 0  # the value of `Controls.flip` that forces no compare
 
 
 class EpsilonStage(NamedTuple):
@@ -56,11 +61,11 @@ def _get_tracer(workload: Workload, use: Use, binaries: Binaries, stage: PassOut
     """Return the instrumented copy of the module as the passes before this one left it."""
     if binaries == workload.originals:
         return use.instrumented.tracer
-    made, key = use.instrumented.of_stages, tuple(binaries.values())
-    if key not in made:
+    cache, key = use.instrumented.of_stages, tuple(binaries.values())
+    if key not in cache:
         flow = use.pair.flow_in(little_endian(stage.given))
-        made[key] = validated(Tracer(flow, workload.launch(use, binaries), stage.epsilons, steering=False))
-    return made[key]
+        cache[key] = validated(Tracer(flow, workload.launch(use, binaries), stage.epsilons, steering=False))
+    return cache[key]
 
 
 class _FlipEffects(Struct):
@@ -73,13 +78,22 @@ class _FlipEffects(Struct):
     causes_faults: bool = False  # the shader then races or goes out of bounds
 
 
-class _Ruling(Struct):
-    """What the contracts of a chain of passes say of the output bytes of one observation."""
+class _Ruling(Struct, frozen=True):
+    """What the contracts of some passes say of the output bytes of one observation."""
 
     by_epsilon: ByteMasks = {}  # a flipped compare reaches it
     by_rounding: ByteMasks = {}  # it changed under a contract of rounding, as far as Vulkan allows
     forbidden: ByteMasks = {}  # some pass changed it outside its contract
     flips_cause_faults: bool = False
+
+    def merge(self, other: "_Ruling") -> "_Ruling":
+        """Return a ruling that has the marks of both."""
+        return _Ruling(
+            by_epsilon=union_of(self.by_epsilon, other.by_epsilon),
+            by_rounding=union_of(self.by_rounding, other.by_rounding),
+            forbidden=union_of(self.forbidden, other.forbidden),
+            flips_cause_faults=self.flips_cause_faults or other.flips_cause_faults,
+        )
 
 
 class Allowance:
@@ -129,69 +143,89 @@ class Allowance:
 
     @cached_property
     def _ruling(self) -> _Ruling:
+        """Run the module as each pass left it, and hold what each pass changed to that pass's contract."""
         seen, ruling = self._seen, _Ruling()
         if not (self._has_epsilon or self._rounding_passes):
             return ruling
         binaries, before, ignored = self._workload.originals, seen.original, seen.ignored
         for index, (module, stage) in enumerate(self._stages):
-            flips = self._force_flips(binaries, module, stage) if stage.epsilons else _FlipEffects()
+            flips = _force_flips(seen, binaries, module, stage) if stage.epsilons else _FlipEffects()
             binaries = {**binaries, module: little_endian(stage.binary)}
             if index == len(self._stages) - 1:
                 after = seen.rewrite
-            elif _are_judged_together(stage, self._stages[index + 1][1]):
-                continue
             else:
+                _, next_stage = self._stages[index + 1]
+                if _are_judged_together(stage, next_stage):
+                    continue
                 after = seen.runner.run(seen.scenario, binaries, f"output of {stage.spec}")
             ignored = union_of(ignored, flips.undefined)
-            for change in differences(seen.outputs, before, after, ignored):
-                self._rule_on_change(change, stage, flips, ruling)
-            ruling.by_epsilon = union_of(ruling.by_epsilon, flips.changed, flips.undefined)
-            ruling.forbidden = union_of(ruling.forbidden, flips.unsteady)
-            ruling.flips_cause_faults |= flips.causes_faults
+            changes = differences(seen.outputs, before, after, ignored)
+            ruling = ruling.merge(self._rule_on_pass(stage, changes, flips, flipped_earlier=ruling.by_epsilon))
             before = after
         return ruling
 
-    def _rule_on_change(self, change: Difference, stage: PassOutput, flips: _FlipEffects, ruling: _Ruling) -> None:
-        """Mark the elements that one pass changed, and that no flip explains, as rounded or as forbidden."""
-        output = change.output
-        by_flips = output.any_byte(flips.changed)
-        if stage.sites > stage.sites_with_epsilon:
-            # The pass changed more than compares, so its value must be one that flips alone can give.
-            misses = [mismatches(output.of(data), change.rewrite, _COPY_ROUNDING) for data in flips.outputs]
-            by_flips &= ~np.logical_and.reduce(misses, initial=True)
-        size = len(self._seen.original[output.label])
-        for rest in self.bounds.drop_accepted([change.within(~by_flips)]):
-            forbidden = self._find_beyond_rounding(rest, ruling) if stage.contract.rounding else rest.where
-            output.mark(ruling.by_rounding, rest.where & ~forbidden, size)
-            output.mark(ruling.forbidden, forbidden, size)
+    def _rule_on_pass(
+        self, stage: PassOutput, changes: list[Difference], flips: _FlipEffects, flipped_earlier: ByteMasks
+    ) -> _Ruling:
+        """Rule on what one pass changed. An element that its flips do not explain is either rounded or forbidden."""
+        rounded: ByteMasks = {}
+        forbidden: ByteMasks = {}
+        for change in changes:
+            output = change.output
+            size = len(self._seen.original[output.label])
+            not_by_flips = change.within(~_find_explained_by_flips(change, stage, flips))
+            for rest in self.bounds.drop_accepted([not_by_flips]):
+                outside_contract = rest.where
+                if stage.contract.rounding:
+                    outside_contract = self._find_beyond_rounding(rest, flipped_earlier)
+                output.mark(rounded, rest.where & ~outside_contract, size)
+                output.mark(forbidden, outside_contract, size)
+        return _Ruling(
+            by_epsilon=union_of(flips.changed, flips.undefined),
+            by_rounding=rounded,
+            forbidden=union_of(forbidden, flips.unsteady),
+            flips_cause_faults=flips.causes_faults,
+        )
 
-    def _find_beyond_rounding(self, change: Difference, so_far: _Ruling) -> Mask:
+    def _find_beyond_rounding(self, change: Difference, flipped_earlier: ByteMasks) -> Mask:
+        """Return the elements that changed by more than Vulkan allows."""
         seen = self._seen
         output = replace(change.output, tolerance=dataclasses.replace(change.output.tolerance, vulkan=True))
-        beyond = self.bounds.find_misses(output, change.original, change.rewrite, ~change.where)
-        # Where an earlier pass flipped a compare, the original's bounds are those of another path.
-        flipped = beyond & output.any_byte(so_far.by_epsilon)
+        beyond = self.bounds.find_misses(output, change.original, change.rewrite, ignored=~change.where)
+        # Where an earlier pass flipped a compare, the original's bounds are those of another path. Try the rewrite's.
+        flipped = beyond & output.any_byte(flipped_earlier)
         if not (self.bounded and flipped.any()):
             return beyond
         of_rewrite = MeasuredBounds(seen.runner.pool, seen.runner.device, seen.scenario, of_rewrite=True)
-        still_beyond = of_rewrite.find_misses(output, change.original, change.rewrite, ~flipped)
-        self.bounds.left_open += of_rewrite.left_open
+        still_beyond = of_rewrite.find_misses(output, change.original, change.rewrite, ignored=~flipped)
+        self.bounds.left_open += of_rewrite.left_open  # so that a failure to measure them becomes a doubt
         return (beyond & ~flipped) | still_beyond
 
-    def _force_flips(self, binaries: Binaries, module: str, stage: PassOutput) -> _FlipEffects:
-        """Run the input of one pass with its compares flipped, in each step that uses the module."""
-        effects = _FlipEffects()
-        for use in self._workload.uses:
-            if use.module == module:
-                tracer = _get_tracer(self._workload, use, binaries, stage)
-                self._add_flip_effects(self._seen.runner.definedness(tracer), effects)
-        return effects
 
-    def _add_flip_effects(self, check: DefinednessCheck, effects: _FlipEffects) -> None:
-        seen, inputs = self._seen, self._seen.scenario.inputs
-        # The last run has no flip either, and so shows what changes by itself.
-        flips = (*FLIPS, *MORE_FLIPS, _NO_FLIP) if seen.thorough else (*FLIPS, _NO_FLIP)
-        runs = check.runs(inputs, [Controls(flip=flip, logging=True, stores_nan=True) for flip in (_NO_FLIP, *flips)])
+def _find_explained_by_flips(change: Difference, stage: PassOutput, flips: _FlipEffects) -> Mask:
+    """Return the elements of an output whose change by this pass can be laid to its flipped compares."""
+    reached = change.output.any_byte(flips.changed)
+    if stage.sites <= stage.sites_with_epsilon:
+        return reached
+    # The pass changed more than compares, so its value must be one that flips alone gave in some forced run.
+    given_by_some_run = np.zeros_like(reached)
+    for data in flips.outputs:
+        given_by_some_run |= ~mismatches(change.output.of(data), change.rewrite, _COPY_ROUNDING)
+    return reached & given_by_some_run
+
+
+def _force_flips(seen: Observation, binaries: Binaries, module: str, stage: PassOutput) -> _FlipEffects:
+    """Run the input of one pass with its compares flipped in each way, in each step that uses the module."""
+    workload, inputs = seen.scenario.workload, seen.scenario.inputs
+    effects = _FlipEffects()
+    # The last run has no flip, like the plain one before them all, and so shows what changes by itself.
+    flips = (*FLIPS, *MORE_FLIPS, _NO_FLIP) if seen.thorough else (*FLIPS, _NO_FLIP)
+    controls = [Controls(flip=flip, logging=True, stores_nan=True) for flip in (_NO_FLIP, *flips)]
+    for use in workload.uses:
+        if use.module != module:
+            continue
+        check = seen.runner.definedness(_get_tracer(workload, use, binaries, stage))
+        runs = check.runs(inputs, controls)
         plain_trace, plain = next(runs)
         plain_faults = plain_trace.faults_in_logs()
         plain_with_nan_marked = check.with_nan_marked(inputs)
@@ -206,9 +240,17 @@ class Allowance:
             new_race = any(new and not old for old, new in zip(plain_faults, trace.faults_in_logs(), strict=True))
             effects.causes_faults |= new_race or trace.overruns > plain_trace.overruns
             if trace.met_undefined and data != plain:
-                controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
-                for _, with_stand_ins in check.runs(inputs, controls):
-                    mark_changes(effects.undefined, data, with_stand_ins)
+                effects.undefined = union_of(effects.undefined, _find_undefined_with_flip(check, inputs, flip, data))
+    return effects
+
+
+def _find_undefined_with_flip(check: DefinednessCheck, inputs: Inputs, flip: int, flipped: Data) -> ByteMasks:
+    """Return the bytes of a flipped run's outputs that change when undefined values are given stand-ins."""
+    undefined: ByteMasks = {}
+    controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
+    for _, with_stand_ins in check.runs(inputs, controls):
+        mark_changes(undefined, flipped, with_stand_ins)
+    return undefined
 
 
 def _are_judged_together(stage: PassOutput, following: PassOutput) -> bool:

@@ -1,8 +1,18 @@
-"""Works out which code must run before a check may pass, and follows which of it the instrumented copies saw run."""
+"""Works out which code must run before a check may pass, and follows which of it the instrumented copies saw run.
+
+A DeviceCheck has one Coverage. It makes a MustRun for each site, or for each block if the module was rewritten
+throughout, and turns each comparison into the set of targets that ran. The Ledger sets the two against each other.
+
+- A *side* is the original or the rewrite.
+- A *target* is a number for one site or block, on one side, in one entry point.
+- A *guard* is new code that only checks for an undefined case, such as a zero divisor. It can run only where the
+  original is undefined, so the Ledger excuses it. Code that reads data is never taken for one.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -14,7 +24,7 @@ from gpuval.instrument.accesses import BUFFERS
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.probes import CLASS_NAMES, FALSE, TRUE, Watch
 from gpuval.pairs.entry_points import EntryPointPair, LiveSite, live_sites
-from gpuval.passes.sites.site import Site
+from gpuval.passes.sites.site import Rewrite, Site
 from gpuval.results.result import Doubt, DoubtKind, SiteEvidence
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
@@ -30,63 +40,75 @@ SiteInEntry = tuple[EntryPoint, LiveSite]
 class CompareTally(Struct):
     """What one compare instruction saw, over all runs."""
 
-    seen: int = 0  # a bit for each kind of operand and each outcome
+    seen: int = 0  # the bits of `instrument/probes.py`: one for each kind of operand, and each outcome
     executions: int = 0
-    flips: int = 0
+    flips: int = 0  # the executions whose outcome a pass with an epsilon would change
 
     def add(self, watch: Watch, records: Array) -> None:
+        """Add some invocations. `records` has a row for each, and `watch` names the columns of this compare."""
         self.seen |= int(np.bitwise_or.reduce(records[:, watch.seen]))
         self.executions += int(records[:, watch.executions].sum())
         self.flips += int(records[:, watch.flips].sum())
 
 
+class _Target(NamedTuple):
+    """One site or block, on one side, in one entry point."""
+
+    number: int
+    origins: Sequence[int]  # it counts as run if any of these instructions ran
+
+
 class Coverage:
-    """Gives a number, called a target, to each site or block in each version of each entry point that can run it."""
+    """The code that one check must run, and what its comparisons have run so far."""
 
     def __init__(self, pairs: Mapping[str, Sequence[EntryPointPair]], name_modules: bool = False) -> None:
         """`pairs` holds the entry points that are run, by module. `name_modules` puts that name in each site."""
         self._pairs, self._name_modules = pairs, name_modules
         self.must_run: list[MustRun] = []
         self.doubts: list[Doubt] = []
-        self._reading_blocks: dict[Flow, set[Block | None]] = {}
+        self._reading_blocks: dict[Flow, set[Block | None]] = {}  # a cache for `_reads_data`
         self._sites: dict[MustRun, tuple[str, Site]] = {}  # each with its module
         self._next_number = count()
-        # By entry point and side: each target, with the origins of which any one counts as running it.
-        self._targets: dict[tuple[EntryKey, int], list[tuple[int, Sequence[int]]]] = defaultdict(list)
+        self._targets: dict[tuple[EntryKey, int], list[_Target]] = defaultdict(list)  # by entry point and side
         self._origins_run: dict[tuple[str, int], set[int | None]] = defaultdict(set)  # by module and side
-        self._tallies: dict[tuple[str, int, int | None], CompareTally] = defaultdict(CompareTally)  # and by origin
+        # By module, side and the compare's origin.
+        self._tallies: dict[tuple[str, int, int | None], CompareTally] = defaultdict(CompareTally)
         for module, entries in pairs.items():
-            if entries and entries[0].modules.rewrite.sites:
+            if entries and _get_rewrite(entries).sites:
                 self._require_sites(module, entries)
-                if entries[0].modules.rewrite.mostly_rewritten:
+                if _get_rewrite(entries).mostly_rewritten:
                     self._require_blocks(module, entries)
 
     def _add_target(self, module: str, entry: EntryPoint, side: int, origins: Sequence[int]) -> frozenset[int]:
-        """Number a new target. Code that only the other module has gets none."""
+        """Number a new target, and return a set of just it. The set is empty if this side has no such code."""
         if not origins:
             return frozenset()
         number = next(self._next_number)
-        self._targets[key_of_entry(module, entry), side].append((number, origins))
+        self._targets[key_of_entry(module, entry), side].append(_Target(number, origins))
         return frozenset([number])
 
     def _require_sites(self, module: str, pairs: Sequence[EntryPointPair]) -> None:
+        """Add a MustRun for each site of a module, with its targets on both sides in each entry point that has it."""
         by_number = self._find_sites_to_run(pairs)
         for number, places in sorted(by_number.items()):
-            site = pairs[0].modules.rewrite.sites[number]
+            site = _get_rewrite(pairs).sites[number]
             old = all_targets([self._add_target(module, entry, ORIGINAL, live.original) for entry, live in places])
             new = all_targets([self._add_target(module, entry, REWRITE, live.rewrite) for entry, live in places])
             reads_data = any(self._reads_data(pair.rewrite.flow, site.rewrite) for pair in pairs)
-            code = MustRun(site.location or site.description, old, new, may_be_guard=not reads_data)
+            code = MustRun(
+                site.location or site.description, in_original=old, in_rewrite=new, may_be_guard=not reads_data
+            )
             self.must_run.append(code)
             self._sites[code] = module, site
 
     def _find_sites_to_run(self, pairs: Sequence[EntryPointPair]) -> dict[int, list[SiteInEntry]]:
         """Return, by each site's number, the entry points in which it must run.
 
-        A site that only an untested entry point has is among them. It can never run, and so leaves a doubt.
+        A site that only an untested entry point has is among them. It can never run, and so leaves a doubt. In a
+        module that was rewritten throughout, those are the only sites, as blocks stand in for the others.
         """
         found: dict[int, list[SiteInEntry]] = defaultdict(list)
-        if not pairs[0].modules.rewrite.mostly_rewritten:
+        if not _get_rewrite(pairs).mostly_rewritten:
             for pair in pairs:
                 for site in pair.sites:
                     found[site.number].append((pair.entry, site))
@@ -102,15 +124,17 @@ class Coverage:
         return found
 
     def _require_blocks(self, module: str, pairs: Sequence[EntryPointPair]) -> None:
+        """Add a MustRun for each block of either side. Here, `anchors` has the origin of each block's label."""
         for pair in pairs:
             for origins in pair.original.anchors:
-                self.must_run.append(
-                    MustRun("", self._add_target(module, pair.entry, ORIGINAL, origins), is_block=True)
-                )
+                old = self._add_target(module, pair.entry, ORIGINAL, origins)
+                self.must_run.append(MustRun(place="", in_original=old, is_block=True))
             for origins in pair.rewrite.anchors:
                 new = self._add_target(module, pair.entry, REWRITE, origins)
                 may_be_guard = not self._reads_data(pair.rewrite.flow, origins)
-                self.must_run.append(MustRun("", frozenset(), new, is_block=True, may_be_guard=may_be_guard))
+                self.must_run.append(
+                    MustRun(place="", in_original=frozenset(), in_rewrite=new, is_block=True, may_be_guard=may_be_guard)
+                )
 
     def _reads_data(self, flow: Flow, origins: Sequence[int]) -> bool:
         """Tell whether the blocks that hold these origins read an image, or a buffer at an index that varies."""
@@ -132,6 +156,10 @@ class Coverage:
         return reached
 
     def _add_screening(self, use: Use, side: int, screening: Screening | None) -> frozenset[int]:
+        """Take note of what ran in one step on one side, and return its targets.
+
+        `screening.bits` has a row for each invocation, and a column for each stretch of code that it may have run.
+        """
         if not (screening and screening.trace):
             return frozenset()
         trace = screening.trace
@@ -150,6 +178,7 @@ class Coverage:
         return [self._tallies[module, side, origin] for origin in origins if (module, side, origin) in self._tallies]
 
     def _describe(self, module: str, site: Site, executed: bool) -> SiteEvidence:
+        """Sum up the compares of one site: the original's, or the rewrite's where the original has none."""
         in_original = self._get_tallies(module, ORIGINAL, site.original)
         tallies = in_original or self._get_tallies(module, REWRITE, site.rewrite)
         seen = 0
@@ -167,7 +196,10 @@ class Coverage:
         )
 
     def count_blocks(self) -> tuple[int, int] | None:
-        """Return how many blocks ran, of how many. The rewrite's count too where it is new throughout."""
+        """Return how many blocks ran and how many there are, or None if none ran.
+
+        These are the original's blocks, and the rewrite's too where the module was rewritten throughout.
+        """
         ran = total = 0
         for module, pairs in self._pairs.items():
             flows_by_side = {ORIGINAL: [pair.original.flow for pair in pairs]}
@@ -180,13 +212,19 @@ class Coverage:
         return (ran, total) if ran else None
 
 
+def _get_rewrite(pairs: Sequence[EntryPointPair]) -> Rewrite:
+    """Return the rewritten module that these entry points are all part of."""
+    return pairs[0].modules.rewrite
+
+
 def _is_data_read(flow: Flow, instruction: Instruction) -> bool:
+    """Tell whether an instruction reads an image, or loads from a buffer at an index that is no constant."""
     if instruction.opcode != Op.Load:
         return OP_CLASSES[instruction.opcode] == "Image" and "Query" not in instruction.name
     pointer, *_memory_operands = instruction.args
     if flow.ctx.type_of(pointer).storage not in BUFFERS:
         return False
-    _, indices = flow.origin(pointer)
+    _variable, indices = flow.origin(pointer)
     return not all(flow.ctx.constants.get(index) for index in indices)
 
 

@@ -1,7 +1,14 @@
-"""Compares two sets of outputs element by element. It goes by their reflected types, so padding never counts."""
+"""Compares two sets of outputs element by element. It goes by their reflected types, so padding never counts.
+
+A Job reads back bytes under *labels*. An Output is a typed view of some of them, and a Difference picks elements of one
+Output. There are two kinds of mask: a `Mask` has a boolean for each element of an output, and *byte masks* have, by
+label, a 0 or 1 for each byte. `Output.any_byte` and `Output.mark` convert between the two. An element's *leeway* says
+what it takes to explain it: rounding, a special value such as a denormal, or more than Vulkan allows (BEYOND).
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -20,7 +27,9 @@ SLIGHT = 1e-3  # a smaller gap may be rounding; a NaN or an infinity counts as t
 PLAIN_TO_SEE = 1 / 16  # a legal difference of this size is worth showing
 GROSS = 0.5  # no worse witness is worth a search
 FAR_OFF = Tolerance(atol=SLIGHT, rtol=SLIGHT)  # what this does not allow is more than slight
-_ULP_SAMPLE = 1 << 18  # elements
+_LEAST_INTEGER_GAP = 2 * SLIGHT  # integers do not round, so no difference between them is slight
+_UNORM8_ONE = 255  # what stands for 1 in a texel of bytes
+_ULP_SAMPLE = 1 << 18  # the most elements that are looked at for the largest distance in ULP
 
 
 class Output(Struct, frozen=True):
@@ -52,6 +61,7 @@ class Output(Struct, frozen=True):
         marks[...] |= elements * one_in_each_byte
 
     def _view_as_integers(self, marks: Array) -> Array:
+        """View a byte mask as one unsigned integer for each element, made of the marks of that element's bytes."""
         field = self.field
         return np.ndarray(field.shape, f"u{field.itemsize}", marks, field.offset, field.strides)
 
@@ -66,6 +76,13 @@ def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, 
     ]
 
 
+class _WorstElement(NamedTuple):
+    """The element of a Difference whose values are the furthest apart."""
+
+    gap: float
+    flat_index: int
+
+
 class Difference(Struct, frozen=True, eq=False, dict=True):
     """Some elements of one output, with the values that the two modules and perhaps an oracle gave.
 
@@ -73,7 +90,7 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
     """
 
     output: Output
-    where: Mask
+    where: Mask  # picks the elements; it and the arrays below have the shape of the whole output
     original: Array
     rewrite: Array
     expected: Array | None = None
@@ -124,18 +141,19 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
         """Return the largest distance in ULP from the wanted value. Among millions of elements, it takes a sample."""
         sample = np.append(np.flatnonzero(self.where)[:_ULP_SAMPLE], self.worst_index)
         all_of_sample = np.ones(len(sample), np.bool_)
-        held_to_it = [self.rewrite] if self.expected is None else [self.original, self.rewrite]
-        distances = (max_ulp(self.wanted.flat[sample], side.flat[sample], all_of_sample) for side in held_to_it)
-        return max(filter(None, distances), default=None)
+        judged_sides = [self.rewrite] if self.expected is None else [self.original, self.rewrite]
+        distances = (max_ulp(self.wanted.flat[sample], side.flat[sample], all_of_sample) for side in judged_sides)
+        return max((distance for distance in distances if distance), default=None)
 
     @property
     def worst_gap(self) -> float:
-        return self._worst[0]
+        """Return the largest gap among the elements worth showing."""
+        return self._worst.gap
 
     @property
     def worst_index(self) -> int:
         """Return the flat index of the element with the largest gap."""
-        return self._worst[1]
+        return self._worst.flat_index
 
     @property
     def worst_position(self) -> tuple[int, ...]:
@@ -143,22 +161,23 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
         return tuple(map(int, np.unravel_index(self.worst_index, self.where.shape)))
 
     @cached_property
-    def _worst(self) -> tuple[float, int]:
+    def _worst(self) -> _WorstElement:
         indices = np.flatnonzero(self.worth_showing)
         gaps = _measure_gaps(self.output, [side.flat[indices] for side in self.sides])
         if self.original.dtype.kind != "f":
-            gaps = np.maximum(gaps, 2 * SLIGHT)  # integers do not round, so no difference between them is slight
+            gaps = np.maximum(gaps, _LEAST_INTEGER_GAP)
         gaps = np.where(np.isfinite(gaps), gaps, SLIGHT)
-        return float(gaps.max()), int(indices[gaps.argmax()])
+        return _WorstElement(gap=float(gaps.max()), flat_index=int(indices[gaps.argmax()]))
 
 
 def _measure_gaps(output: Output, sides: Sequence[Array]) -> Array:
     """Return the gap between the least and the greatest side, for each element. It is NaN beside a NaN or infinity."""
-    unit = 255 if output.field.kind == "texel" and sides[0].dtype == "u1" else 1
+    one = _UNORM8_ONE if output.field.kind == "texel" and sides[0].dtype == "u1" else 1
     with np.errstate(all="ignore"):
         low = np.minimum.reduce(sides).astype(np.float64)
         high = np.maximum.reduce(sides).astype(np.float64)
-        return np.asarray((high - low) / np.maximum(np.maximum(-low, high), unit))
+        largest_magnitude = np.maximum(-low, high)
+        return np.asarray((high - low) / np.maximum(largest_magnitude, one))
 
 
 def find_far_apart(output: Output, first: Array, second: Array) -> Mask:
@@ -172,7 +191,10 @@ def not_empty(found: Iterable[Difference]) -> list[Difference]:
 
 
 def differing(output: Output, first: Array, second: Array, ignored: Mask, tolerance: Tolerance | None = None) -> Mask:
-    """Return the elements that miss the numbers of the output's tolerance, or of the one given."""
+    """Return the elements that differ by more than the output's tolerance, or than the one given.
+
+    Only the tolerance's numbers count here. `Bounds.find_misses` also applies what Vulkan allows.
+    """
     if ignored.any():  # make these equal first, since an image's tolerance looks at the whole image
         second = np.where(ignored, first, second)
     return mismatches(first, second, tolerance or output.tolerance)

@@ -2,7 +2,7 @@
 
 A pass with an epsilon may flip a compare whose operand is inside it. That is `intended` for the inputs that gpuval put
 there on purpose. It is a fault where the user's own inputs, or ordinary ones, flip the compare and change an output by
-more than rounding.
+more than rounding. A *survey* draws such inputs for one compare, and counts its flips (`engine/ordinary_flips.py`).
 """
 
 from collections import Counter
@@ -36,7 +36,8 @@ class EpsilonSurvey:
     """Looks into each flip that changed an output, on one device."""
 
     def __init__(self) -> None:
-        self._surveys = Counter[tuple[EntryKey, str, int | None, int]]()  # by pass, compare and point of a sweep
+        # How often each was surveyed: by entry point, pass, the compare's origin, and point of a sweep.
+        self._surveys = Counter[tuple[EntryKey, str, int | None, int]]()
 
     def propose_trials(self, seen: Observation, cured_outputs: Collection[str]) -> Iterator[tuple[Scenario, Oracle]]:
         """Yield scenarios on which a compare flips real values, each with the oracle that accuses what that changes.
@@ -55,7 +56,9 @@ class EpsilonSurvey:
                 if trace.records[:, watch.flips].any() and self._surveys[key] < _SURVEYS_FOR_A_COMPARE:
                     self._surveys[key] += 1
                     flipped.append(compare)
-            for count in count_flips(scenario, check, trace, flipped) if flipped else ():
+            if not flipped:
+                continue
+            for count in count_flips(scenario, check, trace, flipped):
                 if count.flips_users_values or count.flips_ordinary_values:
                     oracle = SwallowedValues(seen.runner, stage, count, cured_outputs)
                     for inputs in count.inputs[:_INPUTS_TO_EXAMINE]:
@@ -79,7 +82,8 @@ class SwallowedValues(Oracle):
     def _flipping_copy(self) -> Tracer:
         """Return a copy that can flip this compare, and no other."""
         tracer = self.stage.tracer
-        return validated(Tracer(tracer.flow, tracer.launch, {self.count.compare.origin or 0: self._epsilon}, False))
+        only_this_compare = {self.count.compare.origin or 0: self._epsilon}
+        return validated(Tracer(tracer.flow, tracer.launch, only_this_compare, steering=False))
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
         unequal = [found for found in seen.unequal if found.output.field.name not in self.cured_outputs]
@@ -98,6 +102,7 @@ class SwallowedValues(Oracle):
             yield Elements(ElementClass.BROKEN, self._reason, wrong, location=self._location)
 
     def _mark_effects_of_flips(self, seen: Observation) -> ByteMasks:
+        """Mark the output bytes that change when this compare is forced either way. The first run forces nothing."""
         controls = [Controls(flip=flip, stores_nan=True) for flip in (0, *FLIPS)]
         (_, plain), *flipped = self.runner.definedness(self._flipping_copy).runs(seen.scenario.inputs, controls)
         marks = ByteMasks()
@@ -111,6 +116,7 @@ class SwallowedValues(Oracle):
 
     @cached_property
     def _reason(self) -> str:
+        """Say how often the compare flips, and find the largest epsilon that would have left these inputs alone."""
         count, tracer = self.count, self.stage.tracer
         flipped = f"{count.flips / count.executions:.0%} of its executions on ordinary inputs"
         if count.flips_in_most_invocations:

@@ -99,6 +99,7 @@ def examine_given(inputs: CheckInputs, check: DeviceCheck) -> bool:
 
 
 def _examine_trials(trials: Iterable[GivenTrial | Fact], check: DeviceCheck, reference_judges: bool) -> None:
+    """Examine the trials of one source, and record the facts that it yields between them."""
     for item in trials:
         if not isinstance(item, GivenTrial):
             check.ledger.add(item)
@@ -113,6 +114,7 @@ def _examine_trials(trials: Iterable[GivenTrial | Fact], check: DeviceCheck, ref
 
 
 def _examine_generated(inputs: CheckInputs, pairs: Pairs, checks: Sequence[DeviceCheck], pool: DevicePool) -> None:
+    """Examine generated inputs for each entry point that was rewritten, on the reference too if there is one."""
     from gpuval.engine.generated_runs import examine_generated  # a script starts sooner without the search for inputs
 
     on_reference = DeviceCheck(inputs.name, pairs, ScenarioRunner(pool, pool.reference)) if pool.reference else None
@@ -130,7 +132,8 @@ def _pass_on_trouble(on_reference: DeviceCheck, check: DeviceCheck) -> None:
     lead = f"on the reference, {on_reference.device.name}: "
     basis = decide(on_reference.ledger).basis
     if isinstance(basis, Finding) and basis.kind in ACCUSING:
-        finding = Finding(basis.kind, lead + basis.reason, (inf,), PASS_IS_WRONG)
+        # An infinite weight puts it before any finding of this device's own.
+        finding = Finding(basis.kind, lead + basis.reason, weight=(inf,), workaround=PASS_IS_WRONG)
         check.keep(on_reference.get_sighting(basis), finding)
     elif isinstance(basis, Failed):
         check.ledger.add(Failed(basis.verdict, lead + basis.reason, basis.witness))

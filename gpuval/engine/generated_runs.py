@@ -1,4 +1,8 @@
-"""Examines the generated inputs of one entry point on every device of a check."""
+"""Examines the generated inputs of one entry point on every device of a check.
+
+`engine/flow.py` calls `examine_generated`. Inputs are searched for on one device, the *steering* device, and each is
+handed to the DeviceCheck of every device. An input is *lost* if the driver dies or hangs on the instrumented copy.
+"""
 
 from collections.abc import Sequence
 
@@ -35,37 +39,40 @@ def examine_generated(
         runs.examine_all()
     except GpuvalError as error:
         failure = error
-    cannot_steer = isinstance(failure, UnsupportedError) if failure else runs.only_lost_inputs
+    is_unsupported = isinstance(failure, UnsupportedError)
+    could_not_steer = is_unsupported if failure else runs.only_lost_inputs
     for check in checks:
         if check.done:
             continue
-        if cannot_steer and steering == pool.steering and check.device != steering:
+        if could_not_steer and steering == pool.steering and check.device != steering:
             # What the usual steering device cannot run, the device under test may.
-            examine_generated(module, pair, [check], on_reference, check.device)
+            examine_generated(module, pair, [check], on_reference, steering=check.device)
             continue
         # If this entry point is not supported, another one may still run.
-        with check.catching_failures(ends_check=not isinstance(failure, UnsupportedError)):
+        with check.catching_failures(ends_check=not is_unsupported):
             if failure:
-                raise failure
+                raise failure  # the search failed for all devices, so each check records it
             runs.finish(check)
 
 
 class _GeneratedRuns:
-    """Hands each generated input to every check, and remembers how each check fared."""
+    """The generated inputs of one entry point on their way to every check, and how each check fared."""
 
     def __init__(
         self, source: GeneratedInputs, checks: Sequence[DeviceCheck], on_reference: DeviceCheck | None
     ) -> None:
         self._source, self._checks, self._on_reference = source, checks, on_reference
         self._compared: set[DeviceCheck] = set()  # the checks that compared some input
-        self._too_large: dict[DeviceCheck, LimitError] = {}
-        self._untraced: dict[DeviceCheck, Scenario] = {}  # the first on which the instrumented copy failed
+        self._too_large: dict[DeviceCheck, LimitError] = {}  # the first input that was over a device's limits
+        self._first_lost: dict[DeviceCheck, Scenario] = {}  # the first input that each check lost
 
     @property
     def only_lost_inputs(self) -> bool:
+        """Tell whether nothing was compared, because the steering device lost every input."""
         return not self._compared and self._source.only_lost_inputs
 
     def examine_all(self) -> None:
+        """Examine one input after another, until the search ends or more would tell nothing."""
         runs = 0
         for scenario, screening in self._source.make_scenarios():
             self._examine_everywhere(scenario, screening)
@@ -75,25 +82,30 @@ class _GeneratedRuns:
                 return
 
     def _has_seen_enough(self, runs: int) -> bool:
+        """Tell whether the search can stop early, after this many inputs."""
         open_checks = [check for check in self._checks if not check.done]
-        reference = self._on_reference
-        if not open_checks or (reference and reference.done and reference.ledger.all(Finding)):
+        if not open_checks:
             return True
-        # With no site to reach, a few runs that fill the dispatch do. Each point of a sweep must have its turn.
+        reference = self._on_reference
+        if reference and reference.done and reference.ledger.all(Finding):
+            return True  # the pass is wrong on the reference, which is the result for every device
         pair = self._source.pair
-        if pair.sites or pair.modules.more_pins or runs < _ENOUGH_RUNS:
-            return False
-        return all(map(self._has_filled_dispatch, open_checks))
+        has_sweep = bool(pair.modules.more_pins)
+        if pair.sites or has_sweep:
+            return False  # each site must be steered to, and each point of a sweep must have its turn
+        return runs >= _ENOUGH_RUNS and all(map(self._has_filled_dispatch, open_checks))
 
     def _has_filled_dispatch(self, check: DeviceCheck) -> bool:
+        """Tell whether the compared runs had about as many workgroups and invocations writing as the kernel can."""
         extent = self._source.measure_extent()
         runs = [run for run in check.ledger.all(Compared) if run.wrote and extent.entry in run.entries]
         return bool(runs) and not extent.describe_shortfall(runs)
 
     def _examine_everywhere(self, scenario: Scenario, screening: Screening) -> None:
+        """Examine one input on the reference, if there is one, and then in each check with that as its oracle."""
         oracles: list[Oracle] = []
         reference = self._on_reference
-        if reference and (seen := self._examine_in(reference, scenario, screening, ())):
+        if reference and (seen := self._examine_in(reference, scenario, screening, oracles=())):
             oracles = [ReferenceDevice(seen)]
         for check in self._checks:
             if self._examine_in(check, scenario, screening, oracles):
@@ -102,20 +114,26 @@ class _GeneratedRuns:
     def _examine_in(
         self, check: DeviceCheck, scenario: Scenario, screening: Screening, oracles: Sequence[Oracle]
     ) -> Observation | None:
+        """Examine one input in one check, and return what was seen if it was compared.
+
+        `screening` was made on the steering device, so any other device must make its own.
+        """
         if check.done:
             return None
-        steers = check.device == self._source.steering
+        is_steering_device = check.device == self._source.steering
         rejected_before = len(check.ledger.all(Rejected))
         seen = None
         with check.catching_failures():
             try:
-                seen = check.examine(scenario, oracles, screening if steers else None)
+                seen = check.examine(scenario, oracles, known=screening if is_steering_device else None)
             except LimitError as error:
-                if steers or check is self._on_reference:
+                # A device with lower limits may skip an input. Those that the others depend on may not.
+                if is_steering_device or check is self._on_reference:
                     raise
                 self._too_large.setdefault(check, error)
-        if any(inputs.fault.kind == "driver" for inputs in check.ledger.all(Rejected)[rejected_before:]):
-            self._untraced.setdefault(check, scenario)
+        newly_rejected = check.ledger.all(Rejected)[rejected_before:]
+        if any(rejected.fault.kind == "driver" for rejected in newly_rejected):
+            self._first_lost.setdefault(check, scenario)
         return seen
 
     def finish(self, check: DeviceCheck) -> None:
@@ -128,8 +146,13 @@ class _GeneratedRuns:
         check.ledger.add(*source.list_search_facts(check.coverage))
         if compared:
             check.ledger.add(*source.list_wanted_states(check.coverage, check.refused_states))
-            return
-        # An instrumented copy that never ran may have died of what the original dies of. If so, this raises.
-        scenario = self._untraced.get(check) or (source.make_first_dropped() if self.only_lost_inputs else None)
+        else:
+            self._run_original_on_lost_input(check)
+
+    def _run_original_on_lost_input(self, check: DeviceCheck) -> None:
+        """Raise the driver's failure if the plain original dies too, since that is a finding and no mere doubt."""
+        scenario = self._first_lost.get(check)
+        if not scenario and self.only_lost_inputs:
+            scenario = self._source.make_first_dropped()
         if scenario:
             check.runner.run(scenario, scenario.workload.originals, "original")

@@ -1,7 +1,8 @@
 """Runs a scenario on one device, and returns what it saw. Nothing here says whether a value is right.
 
 A scenario is first *screened*: an instrumented copy of the original tells whether the shader is defined on the input.
-Then the two modules run as they are, since instrumenting can hide a driver's bug.
+Then the two modules run as they are, since instrumenting can hide a driver's bug. A *use* is one step of the Job that
+runs a shader under test. An *unset* value is one that is read before anything was written to it.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from gpuval.engine.bounds import MeasuredBounds
 from gpuval.engine.differences import Data, differences
 from gpuval.engine.observation import Observation, first_fault, union_of
 from gpuval.engine.scenario import Binaries, Scenario, Use
-from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, MoreStandIns, Screening
+from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
 from gpuval.instrument.thresholds import StandIns
@@ -131,10 +132,13 @@ class ScenarioRunner:
         return screening
 
     def _screen_use(self, scenario: Scenario, use: Use, thorough: bool, of_rewrite: bool = False) -> Screening:
+        """Screen one module in one step. If no copy can be built, only a generated input's original raises."""
         try:
             tracer = use.instrumented.rewrite_tracer if of_rewrite else use.instrumented.tracer
-            more: MoreStandIns = partial(_find_stand_ins_of_rewrite, use) if thorough and not of_rewrite else list
-            return self.definedness(tracer, of_rewrite).screen(scenario.inputs, thorough, more)
+            check = self.definedness(tracer, of_rewrite)
+            if thorough and not of_rewrite:
+                return check.screen(scenario.inputs, thorough, partial(_find_stand_ins_of_rewrite, use))
+            return check.screen(scenario.inputs, thorough)
         except (UnsupportedError, InputError) as error:
             if not (scenario.given or of_rewrite):
                 raise
@@ -155,7 +159,8 @@ class ScenarioRunner:
         """Return the object that runs this instrumented copy on this device."""
         if (tracer, of_rewrite) not in self._checks:
             while len(self._checks) >= _MAX_KEPT_CHECKS:
-                del self._checks[next(iter(self._checks))]
+                oldest = next(iter(self._checks))
+                del self._checks[oldest]
             self._checks[tracer, of_rewrite] = DefinednessCheck(tracer, self.run_instrumented, of_rewrite)
         return self._checks[tracer, of_rewrite]
 

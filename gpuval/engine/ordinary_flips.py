@@ -28,7 +28,8 @@ from gpuval.spirv.ir.module import Instruction
 
 MAX_ORDINARY_SHARE = 0.01  # of executions that an epsilon may flip
 _ORDINARY_STYLES = (Style("unit", "any"), Style("signed", "any"), Style("mixed", "any"))
-_BUDGET = 256  # in runs of a small shader
+_BUDGET = 256  # for all draws of one count, in runs of a small shader
+_STYLE_SEED, _DICE_SEED = 1, 2  # fixed, so that a count repeats
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 128
 _MAX_KEPT_BYTES = 64 << 20  # of the inputs on which one compare flipped
 
@@ -117,6 +118,8 @@ def _overlap(member: InputField, source: Source) -> bool:
 
 def _draw_inputs(builder: JobBuilder, flow: Flow, compares: Sequence[Instruction], start: Inputs) -> Iterator[Inputs]:
     """Yield `start` with ever new values behind the compares. If there is nothing to draw, yield it once as it is."""
+    # Three kinds of input are drawn: free ones, those with a range of the user's, and integers that hold floats.
+    # Specialisation constants stay, as each new value would cost a compile.
     ranges = builder.pins.ranges
     free = [member for member in _find_feeding(flow, compares, builder.free) if member.role != "spec"]
     ranged = _find_feeding(flow, compares, [member for member, _ in builder.pinned if member.field.name in ranges])
@@ -128,7 +131,7 @@ def _draw_inputs(builder: JobBuilder, flow: Flow, compares: Sequence[Instruction
     if not (free or ranged or packed):
         yield start
         return
-    generator, dice = InputGenerator(builder, seed=1, finite=True, epsilon=0), Dice(2)
+    generator, dice = InputGenerator(builder, seed=_STYLE_SEED, finite=True, epsilon=0), Dice(_DICE_SEED)
     for style in cycle(_ORDINARY_STYLES):
         inputs = generator.make(style, keep=start, change=free)
         for member in ranged:
@@ -136,7 +139,8 @@ def _draw_inputs(builder: JobBuilder, flow: Flow, compares: Sequence[Instruction
             values = np.asarray(low + dice.unit(member.field.shape) * (high - low))
             inputs = member.set(inputs, fit(member.field.name, values, member))
         for member, float_bytes in packed.items():
-            floats = dice.unit((*member.field.shape, member.field.itemsize // float_bytes)) * 2 - 1
+            floats_per_word = member.field.itemsize // float_bytes
+            floats = dice.unit((*member.field.shape, floats_per_word)) * 2 - 1  # from -1 to 1
             inputs = member.set(inputs, floats.astype(f"f{float_bytes}").view(member.field.dtype)[..., 0])
         yield inputs
 

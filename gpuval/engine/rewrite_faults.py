@@ -1,4 +1,14 @@
-"""Finds where the rewrite is undefined on an input on which the original is not, even if their values agree."""
+"""Finds where the rewrite is undefined on an input on which the original is not, even if their values agree.
+
+`judge` calls `find_rewrite_faults`, which sets the screening of the original (`before`) against that of the rewrite
+(`after`). A screening's Trace has a record for each invocation. These are its words:
+
+- A guard *trips* where an index is out of range, or a loop does not end. That makes the whole run undefined.
+- A read *overruns* where it is outside its buffer, which robust access makes safe.
+- A STRICT undefined value, such as the quotient of an integer by zero, can accuse a rewrite. A LOOSE one, such as a
+  result for a NaN, can only excuse the original.
+- A copy that `misses_accesses` did not log every access to shared memory, so it proves no absence of races.
+"""
 
 from collections.abc import Iterator
 
@@ -18,32 +28,46 @@ from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
 from gpuval.verdict.element_class import ElementClass
 
 _HEADLINE = "only the rewrite is undefined"
+# A rewrite that hits the limit on loops is in doubt only if the original stayed below this many iterations. An
+# original that comes nearer to the limit leaves a rewrite no room for a few more.
+_FAR_BELOW_LOOP_BUDGET = LOOP_BUDGET / 4
 
 
 def find_rewrite_faults(seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-    """Compare the screenings of the two modules, and yield a finding for each use in which the rewrite fares worse."""
+    """Yield a finding for each step of the Job in which the rewrite is less defined than the original."""
     for before, after in zip(seen.screenings, seen.rewrite_screenings, strict=True):
-        if not (after and after.trace and before.trace):
-            continue
-        if before.fault and before.fault.kind != "order":
-            continue
-        if fault := _find_new_fault(before, after):
-            if not allowance.flips_cause_faults:
-                yield Elements(ElementClass.BROKEN, f"{_HEADLINE}: {fault.text}", undefined_at=fault.location)
-        elif before.fault:
-            continue
-        elif found := _find_newly_undefined(seen, after, allowance):
-            reason = f"{_HEADLINE} in {found[0].output.field.name}"
-            if cause := find_cause(seen, after, found[0]):
-                reason += f": {cause.text}"
-            yield Elements(ElementClass.BROKEN, reason, found, undefined_at=cause.location if cause else "")
-        elif not after.fault and (found := _find_new_nan(seen, before.trace, after.trace, allowance)):
-            reason = f"only the rewrite stores NaN in {found[0].output.field.name}, which drivers make 0 or 1"
-            yield Elements(ElementClass.BROKEN, reason, found, undefined_at="")
+        if after and (finding := _compare_screenings(seen, before, after, allowance)):
+            yield finding
+
+
+def _compare_screenings(
+    seen: Observation, before: Screening, after: Screening, allowance: Allowance
+) -> Elements | None:
+    """Return the first of these that only the rewrite has: a fault, an undefined output, or a NaN in an image."""
+    if not (before.trace and after.trace):
+        return None
+    # An undefined original excuses everything. One whose values only depend on the order of atomics is still defined.
+    if before.fault and before.fault.kind != "order":
+        return None
+    if fault := _find_new_fault(before, after):
+        if allowance.flips_cause_faults:  # the original does the same once its compares flip, as the contract lets them
+            return None
+        return Elements(ElementClass.BROKEN, f"{_HEADLINE}: {fault.text}", undefined_at=fault.location)
+    if before.fault:  # the original's values are not fixed, and the rest is about values
+        return None
+    if found := _find_newly_undefined(seen, after, allowance):
+        reason, location = f"{_HEADLINE} in {found[0].output.field.name}", ""
+        if cause := find_cause(seen, after, found[0]):
+            reason, location = f"{reason}: {cause.text}", cause.location
+        return Elements(ElementClass.BROKEN, reason, found, undefined_at=location)
+    if not after.fault and (found := _find_new_nan(seen, before.trace, after.trace, allowance)):
+        reason = f"only the rewrite stores NaN in {found[0].output.field.name}, which drivers make 0 or 1"
+        return Elements(ElementClass.BROKEN, reason, found, undefined_at="")  # undefined, at no known line
+    return None
 
 
 def find_cause(seen: Observation, screening: Screening, undefined: Difference) -> Cause | None:
-    """Return what makes these elements strictly undefined. That costs runs, so only a second look asks."""
+    """Return what makes these elements of the rewrite undefined. That costs runs, so only a thorough look asks."""
     if not (seen.thorough and screening.trace):
         return None
     marks: ByteMasks = {}
@@ -54,10 +78,11 @@ def find_cause(seen: Observation, screening: Screening, undefined: Difference) -
 def explain_untraced_rewrite(seen: Observation) -> str:
     """Say why the rewrite could not be screened on this input. Return "" if it could."""
     for before, after in zip(seen.screenings, seen.rewrite_screenings, strict=True):
-        if not (after and after.fault and before.trace) or before.fault:
+        if before.fault or not before.trace:  # the original fared no better
             continue
-        # An original that comes near the limit on loops leaves a rewrite no room for a few more iterations.
-        runs_much_longer = after.fault.kind == "loop" and 4 * before.trace.longest < LOOP_BUDGET
+        if not (after and after.fault):
+            continue
+        runs_much_longer = after.fault.kind == "loop" and before.trace.longest < _FAR_BELOW_LOOP_BUDGET
         original_may_race_too = after.fault.depends_on_order and before.trace.tracer.misses_accesses
         if after.fault.kind == "driver" or runs_much_longer or original_may_race_too:
             return after.fault.text
@@ -68,27 +93,43 @@ def _find_new_fault(before: Screening, after: Screening) -> Fault | None:
     """Return an index out of bounds, an uneven barrier, a race or an unset read that only the rewrite has."""
     old, new = before.trace, after.trace
     assert old and new
-    sound = _find_sound_invocations(old, new)
-    for fault in (*new.faults(new.tracer.tripped_word, sound), *new.faults(new.tracer.overran_word, sound)):
-        if fault.kind == "index":
-            return fault
-    # Shaders that ship let invocations leave before a barrier, so that counts only where it is new.
-    barriers_were_even = not (old.met_undefined & (STRICT | LOOSE) or old.uneven_barrier)
-    if barriers_were_even and not new.tripped and new.uneven_barrier:
-        return new.uneven_barrier
-    # The original may get away with these two, and only a rewrite that brings one in is at fault.
-    if not old.tracer.misses_accesses:
+    if fault := _find_new_bad_index(old, new) or _find_new_uneven_barrier(old, new):
+        return fault
+    # A race or an unset read need not spoil the original's run, so only a rewrite that brings one in is at fault.
+    original_was_fully_logged = not old.tracer.misses_accesses
+    if original_was_fully_logged:
         if after.logged.any_race and not before.logged.any_race:
             return after.logged.any_race
         if after.logged.unset_read and not before.logged.unset_read:
             return after.logged.unset_read
-    if not after.fault or after.fault.kind == "loop":
+    # What is left is the fault for which the screening gave up on the rewrite as a whole.
+    fault = after.fault
+    if not fault or fault.kind == "loop":  # a long loop is at most a doubt; see `explain_untraced_rewrite`
         return None
-    if after.fault.kind == "index":  # in an invocation that is excused, or by an undefined index
-        return None if new.tripped or old.met_undefined else after.fault
-    if old.tracer.misses_accesses or (after.fault.kind == "order" and before.fault):
+    if fault.kind == "index":
+        # A guard that tripped did so in an invocation that the original excuses, or it was returned above. If none
+        # did, the index is an undefined value, which is new only if the original had no such value.
+        is_excused = new.tripped or old.met_undefined
+        return None if is_excused else fault
+    both_depend_on_order = fault.kind == "order" and before.fault is not None
+    return fault if original_was_fully_logged and not both_depend_on_order else None
+
+
+def _find_new_bad_index(old: Trace, new: Trace) -> Fault | None:
+    """Return an index of the rewrite that is out of bounds, in an invocation in which the original is sound."""
+    sound = _find_sound_invocations(old, new)
+    faults = [*new.faults(new.tracer.tripped_word, sound), *new.faults(new.tracer.overran_word, sound)]
+    return next((fault for fault in faults if fault.kind == "index"), None)
+
+
+def _find_new_uneven_barrier(old: Trace, new: Trace) -> Fault | None:
+    """Return the fault if only part of a workgroup reaches a barrier, and only in the rewrite.
+
+    Shaders that ship let invocations leave before a barrier, so that counts only where it is new.
+    """
+    if old.met_undefined & (STRICT | LOOSE) or old.uneven_barrier or new.tripped:
         return None
-    return after.fault
+    return new.uneven_barrier
 
 
 def _find_sound_invocations(old: Trace, new: Trace) -> Mask:
@@ -96,7 +137,8 @@ def _find_sound_invocations(old: Trace, new: Trace) -> Mask:
     met_undefined = old.records[:, old.tracer.met_word] & (STRICT | LOOSE)
     sound: Mask = ~old.out_of_bounds & (met_undefined == 0)
     flow, launch = new.tracer.flow, new.tracer.launch
-    if flow.interface.entry.has_workgroups and flow.shares_values and len(sound) == launch.lanes:
+    each_has_own_record = len(sound) == launch.lanes  # in a very large launch, invocations share records
+    if flow.interface.entry.has_workgroups and flow.shares_values and each_has_own_record:
         # One invocation may then do another's reads, so what excuses one excuses its whole workgroup.
         groups = workgroups_of(np.arange(len(sound)), flow, launch)
         return ~np.isin(groups, groups[~sound])
@@ -122,21 +164,25 @@ def _find_new_nan(seen: Observation, old: Trace, new: Trace, allowance: Allowanc
     The driver turns that NaN into a number, which may equal the original's. One that Vulkan allows accuses nothing.
     """
     inputs = seen.scenario.inputs
-    in_rewrite, with_nan_marked = seen.runner.definedness(new.tracer, of_rewrite=True).stored_nan(inputs)
-    if not in_rewrite:
+    # An instrumented copy stores a mark in the place of each NaN, which the image could not hold.
+    nan_in_rewrite, with_nan_marked = seen.runner.definedness(new.tracer, of_rewrite=True).stored_nan(inputs)
+    if not nan_in_rewrite:
         return []
-    in_original, _ = seen.runner.definedness(old.tracer).stored_nan(inputs)
+    nan_in_original, _ = seen.runner.definedness(old.tracer).stored_nan(inputs)
     found = []
     for output in seen.outputs:
         original = output.of(seen.original)
-        if output.label not in in_rewrite or original.dtype.kind == "f":
+        if output.label not in nan_in_rewrite or original.dtype.kind == "f":
             continue
-        where = output.any_byte(in_rewrite) & ~output.any_byte(in_original) & ~output.any_byte(seen.ignored)
-        if where.any():
+        where = output.any_byte(nan_in_rewrite) & ~output.any_byte(nan_in_original) & ~output.any_byte(seen.ignored)
+        if where.any():  # asking the contract costs runs
             where &= ~allowance.by_epsilon(output)
         if not where.any():
             continue
         classed = allowance.bounds.between_modules.classify(output, original, output.of(with_nan_marked), where)
-        if classed or not allowance.bounded:
-            found.append(Difference(output, classed.beyond if classed else where, original, output.of(seen.rewrite)))
+        if classed:
+            where = classed.beyond
+        elif allowance.bounded:  # the bounds were wanted and could not be measured, so nothing is proved
+            continue
+        found.append(Difference(output, where, original, output.of(seen.rewrite)))
     return not_empty(found)

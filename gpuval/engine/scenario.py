@@ -1,4 +1,8 @@
-"""Defines a scenario: one set of inputs for one Job, whether the harness made the Job or a script brought it."""
+"""Defines a scenario: one set of inputs for one Job, whether the harness made the Job or a script brought it.
+
+A Workload is what stays the same from one input to the next, and a Scenario adds the values. `engine/observe.py` runs
+scenarios. There are two kinds of Workload: GeneratedWorkload here, and FixedWorkload for scripts and bundles.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -47,8 +51,8 @@ def entry_name(module: str, entry: EntryPoint) -> str:
 class Use(Struct, frozen=True, eq=False):
     """One step of a Job that runs an entry point under test, with the instrumented copies for that step."""
 
-    module: str
-    pair: EntryPointPair
+    module: str  # its key in the workload's `modules`
+    pair: EntryPointPair  # the entry point, in the original and in the rewrite
     instrumented: InstrumentedEntry
 
     @property
@@ -61,7 +65,7 @@ class Workload(ABC):
 
     name: str
     modules: Mapping[str, ModulePair]  # those under test
-    uses: Sequence[Use]  # the steps to screen
+    uses: Sequence[Use]  # the steps to screen; in a generated workload, the shader under test is first
     outputs: Sequence[Output]
     builder: JobBuilder | None = None  # if the harness made the Job; its inputs then have names, and can be shrunk
 
@@ -118,16 +122,22 @@ class GeneratedWorkload(Workload):
         module: str = SHADER,
         vertex: EntryPointPair | None = None,
     ) -> None:
-        """With no `entry`, nothing is screened. `vertex` is the draw's vertex shader, if that is under test too."""
+        """Make the workload for the entry point `pair`, whose module is called `module`.
+
+        `entry` has its instrumented copies; with None, it is not screened. `vertex` is the vertex shader that a
+        fragment shader is drawn with, if that is under test too.
+        """
         self.name, self.pair, self.builder = pair.modules.name, pair, builder
         self._module, self._vertex = module, vertex
         self.outputs = outputs_of(builder, tolerance, pair.modules.tolerances)
-        self.modules = {module: pair.modules, VERTEX: vertex.modules} if vertex else {module: pair.modules}
+        self.modules = {module: pair.modules}
         self.uses = [Use(module, pair, entry)] if entry else []
         if vertex:
+            self.modules = {**self.modules, VERTEX: vertex.modules}
+            # Both versions have the same interface, so the original's flow describes the launch of either.
             old = self._launch_vertex(vertex.original.flow, self.originals)
             new = self._launch_vertex(vertex.original.flow, self.rewrites)
-            instrumented = InstrumentedEntry(vertex.original, vertex.rewrite, (old, new), steering=False)
+            instrumented = InstrumentedEntry(vertex.original, vertex.rewrite, launches=(old, new), steering=False)
             self.uses.append(Use(VERTEX, vertex, instrumented))
 
     def name_in_job(self, module: str) -> str:
@@ -135,28 +145,34 @@ class GeneratedWorkload(Workload):
 
     def job(self, binaries: Binaries, inputs: Inputs) -> Job:
         job = self.builder.job(self.pair.runnable(self.builder, binaries[self._module]), inputs)
+        # The builder has put in the original vertex shader, so put the version that was asked for in its place.
         others = {name: binary for name, binary in binaries.items() if name != self._module}
         return replace(job, modules=job.modules | others) if others else job
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
         if use.module == self._module:
-            return self.builder
+            return self.builder  # a JobBuilder is the Launch of the shader that it builds around
         return self._launch_vertex(use.pair.original.flow, binaries)
 
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
-        own = self.pair.rewrite if of_rewrite else self.pair.original
+        main_shader = self.pair.rewrite if of_rewrite else self.pair.original
         vertex_shaders = self._unchanged_vertex_shaders
         if self._vertex:
             vertex_shaders = [self._vertex.rewrite if of_rewrite else self._vertex.original]
         binaries = self.rewrites if of_rewrite else self.originals
-        return [(own, self.builder), *((each, self._launch_vertex(each.flow, binaries)) for each in vertex_shaders)]
+        placed: list[PlacedShader] = [(main_shader, self.builder)]
+        for shader in vertex_shaders:
+            placed.append((shader, self._launch_vertex(shader.flow, binaries)))
+        return placed
 
     @cached_property
     def _unchanged_vertex_shaders(self) -> list[EntryVersion]:
         """Return the vertex shader that a case draws with, if it names one. Its rounding reaches the picture too."""
-        return [EntryVersion(flow) for flow in self.builder.stage.flows[1:]]
+        _main_flow, *vertex_flows = self.builder.stage.flows
+        return [EntryVersion(flow) for flow in vertex_flows]
 
     def _launch_vertex(self, vertex: Flow, binaries: Binaries) -> Launch:
+        """Return what runs an instrumented copy of the vertex shader in this workload's draw."""
         blank = {block.name: block.default or bytes(block.size) for block in self.builder.blocks}
         return VertexInDraw(partial(self.job, binaries), blank, vertex)
 
@@ -165,9 +181,12 @@ class GeneratedWorkload(Workload):
 
 
 class Measurements(Struct):
-    """What has been measured of one scenario's bounds. All devices share it, and so does a second look."""
+    """What has been measured of the values that Vulkan allows for one scenario; see `engine/bounds.py`.
 
-    spreads: "dict[Hashable, Spread | GpuvalError]" = {}
+    All devices share it, and so does a second run of the scenario.
+    """
+
+    spreads: "dict[Hashable, Spread | GpuvalError]" = {}  # or why measuring failed; by what was measured
     runs: list[InstrumentedRuns] = []  # that measured them
 
 

@@ -1,7 +1,14 @@
-"""Picks the source line, and the pass, that is most likely at fault for a wrong element."""
+"""Picks the source line, and the pass, that is most likely at fault for a wrong element.
+
+`findings/explain.py` calls this for the witness. The *suspects* are the sites that ran. To *spoil* a site is to run an
+instrumented copy of the original in which that site's results are replaced by fixed stand-in values. If the wrong
+element then changes, the site can reach it. The first suspect that can is blamed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import bits
@@ -20,7 +27,25 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools.validation import validate
 from gpuval.verdict.element_class import ElementClass
 
-MAX_SUSPECTS = 64
+MAX_SUSPECTS = 64  # each costs a few runs
+_NO_SUSPECT = 0  # the value of `Controls.suspect` that spoils nothing
+
+
+class _Reach(Enum):
+    """Whether spoiling a site changed the wrong element."""
+
+    REACHES = auto()
+    DOES_NOT_REACH = auto()
+    UNKNOWN = auto()  # nothing changed, but some of the site's results are of a type that cannot be replaced
+
+
+class _Rank(NamedTuple):
+    """The key by which suspects are sorted, field by field. The likeliest has the least."""
+
+    # A site with an epsilon is likely for a cure, and unlikely for a fault, which its contract would have excused.
+    contract_speaks_against: bool
+    saw_only_plain_operands: bool  # its compares saw no zero, tiny number or NaN
+    invocations: int  # that ran it
 
 
 def find_blamed_line(seen: Observation, kind: ElementClass, found: Sequence[Difference]) -> str:
@@ -31,100 +56,109 @@ def find_blamed_line(seen: Observation, kind: ElementClass, found: Sequence[Diff
         suspects = _rank_sites(use, screening.trace, kind)[:MAX_SUSPECTS] if screening.trace else []
         if not suspects:
             continue
-        if len({site.location for site in suspects}) == 1 and len(seen.screenings) == 1:
+        suspect_lines = {site.location for site in suspects}
+        if len(suspect_lines) == 1 and len(seen.screenings) == 1:  # one line in the only shader, so nothing need run
             return suspects[0].location
         with suppress(GpuvalError):
-            for site, reaches in _try_spoiling(seen, use, suspects, worst):
-                if reaches:
+            for site, reach in _try_spoiling(seen, use, suspects, worst):
+                if reach is _Reach.REACHES:
                     return site.location
-                if reaches is None:
-                    untested = untested or site.location
+                if reach is _Reach.UNKNOWN and not untested:
+                    untested = site.location
     return untested
 
 
 def _rank_sites(use: Use, trace: Trace, kind: ElementClass) -> list[Site]:
-    """Return the sites that ran and have a line, the likeliest first.
-
-    A site with an epsilon is likely for a cure, and unlikely for a fault, which its contract would have excused. Then
-    come those whose compare saw a zero, a tiny number or a NaN, and those that ran in few invocations.
-    """
-    watches = {compare.origin: watch for compare, watch in trace.tracer.probes.watches.items()}
-    order: list[tuple[tuple[bool, bool, int], Site]] = []
+    """Return the sites that ran and have a source line, the likeliest first."""
+    # For each changed compare, by origin: the column of the records that says which kinds of operand it saw.
+    operand_columns = {compare.origin: watch.seen for compare, watch in trace.tracer.probes.watches.items()}
+    ranked: list[tuple[_Rank, Site]] = []
     for live in use.pair.sites:
         site = use.pair.modules.rewrite.sites[live.number]
         coverage_bits = [trace.tracer.bit_at[origin] for origin in live.original]
         invocations = int(trace.bits[:, coverage_bits].any(axis=1).sum())
         if not (site.location and invocations):
             continue
-        operands = (trace.records[:, watches[origin].seen] for origin in live.original if origin in watches)
-        saw_special = any((kinds & (ZERO | INSIDE | NAN)).any() for kinds in operands)
-        is_unlikely = bool(site.epsilon) == (kind is ElementClass.BROKEN)
-        order.append(((is_unlikely, not saw_special, invocations), site))
-    return [site for _, site in sorted(order, key=lambda entry: entry[0])]
+        columns = [operand_columns[origin] for origin in live.original if origin in operand_columns]
+        saw_special = any((trace.records[:, column] & (ZERO | INSIDE | NAN)).any() for column in columns)
+        has_epsilon = bool(site.epsilon)
+        rank = _Rank(
+            contract_speaks_against=has_epsilon if kind is ElementClass.BROKEN else not has_epsilon,
+            saw_only_plain_operands=not saw_special,
+            invocations=invocations,
+        )
+        ranked.append((rank, site))
+    return [site for _, site in sorted(ranked, key=lambda rank_and_site: rank_and_site[0])]
 
 
 def make_spoiling_copy(seen: Observation, use: Use, numbers: Mapping[int, int]) -> DefinednessCheck:
     """Make a copy of the original in which a run can replace the results of one group of instructions.
 
-    `numbers` gives each such instruction, by its origin, the number of its group, from 1.
+    `numbers` gives each such instruction, by its origin, the number of its group, from 1. A run picks one group by
+    `Controls.suspect`.
     """
     workload = seen.scenario.workload
-    tracer = Tracer(use.pair.original.flow, workload.launch(use, workload.originals), {}, False, numbers)
+    launch = workload.launch(use, workload.originals)
+    tracer = Tracer(use.pair.original.flow, launch, watched={}, steering=False, suspects=numbers)
     return seen.runner.definedness(validated(tracer))
 
 
-def _try_spoiling(
-    seen: Observation, use: Use, sites: list[Site], wrong: Difference
-) -> Iterator[tuple[Site, bool | None]]:
-    """Yield each site, and whether replacing its values changes the wrong element. None means that it is not known."""
-    numbers = {origin: number for number, site in enumerate(sites, 1) for origin in site.original}
+def _try_spoiling(seen: Observation, use: Use, sites: list[Site], wrong: Difference) -> Iterator[tuple[Site, _Reach]]:
+    """Spoil one site after another, and yield each with whether that changes the wrong element."""
+    numbers = {origin: number for number, site in enumerate(sites, start=1) for origin in site.original}
     check = make_spoiling_copy(seen, use, numbers)
+    # The stand-ins go to the suspect alone, and to no cause of undefined values.
+    stand_ins = [check.with_stand_ins(each, causes=0) for each in STAND_INS + MORE_STAND_INS]
 
     def run_with_spoiled(number: int) -> list[int]:
-        controls = [check.with_stand_ins(each, 0)._replace(suspect=number) for each in STAND_INS + MORE_STAND_INS]
-        return [
-            _get_worst_bits(wrong, {**seen.original, **data}) for _, data in check.runs(seen.scenario.inputs, controls)
-        ]
+        """Return the bits of the wrong element under each stand-in."""
+        runs = check.runs(seen.scenario.inputs, [controls._replace(suspect=number) for controls in stand_ins])
+        return [_get_worst_bits(wrong, {**seen.original, **data}) for _, data in runs]
 
-    unspoiled = run_with_spoiled(0)
+    unspoiled = run_with_spoiled(_NO_SUSPECT)
     for site in sites:
-        if any(run_with_spoiled(number) != unspoiled for number in {numbers[origin] for origin in site.original}):
-            yield site, True
+        # An instruction that two sites share has the number of the later one, so a site may have several.
+        own_numbers = {numbers[origin] for origin in site.original}
+        if any(run_with_spoiled(number) != unspoiled for number in own_numbers):
+            yield site, _Reach.REACHES
         elif check.tracer.suspects.spoiled.issuperset(site.original):
-            yield site, False
+            yield site, _Reach.DOES_NOT_REACH
         else:
-            yield site, None
+            yield site, _Reach.UNKNOWN
 
 
 def _get_worst_bits(wrong: Difference, data: Data) -> int:
+    """Return the bits that some run's outputs have in the worst of the wrong elements."""
     return int(bits(wrong.output.of(data)).flat[wrong.worst_index])
 
 
 def find_first_wrong_pass(sighting: Sighting) -> str:
-    """Return the first pass of a chain after which the worst element has changed, or "" if there is no chain.
+    """Return the first pass of a chain after which the worst element has changed, or "" if that cannot be told.
 
     A pass that only flips compares is named only if it gives the very value that is wrong in the end.
     """
     seen = sighting.seen
     (name, modules), *other_modules = seen.scenario.workload.modules.items()
-    suspects = [stage for stage in modules.rewrite.stages if stage.sites]
-    if other_modules or len(modules.rewrite.stages) < 2 or not (suspects and sighting.differing):
+    is_one_chain = not other_modules and len(modules.rewrite.stages) > 1
+    suspects = [stage for stage in modules.rewrite.stages if stage.sites]  # each is one pass, with what it made
+    if not (is_one_chain and suspects and sighting.differing):
         return ""
     if sighting.elements.undefined_at is not None and len(suspects) > 1:
-        return ""
+        return ""  # values do not show which pass brought undefined behaviour in
     worst = worst_first(sighting.differing)[0]
     before, in_the_end = _get_worst_bits(worst, seen.original), _get_worst_bits(worst, seen.rewrite)
-    for stage in suspects[:-1]:
-        if validate(stage.binary, like=read_module(modules.original)):
+    *earlier_suspects, last_suspect = suspects
+    for stage in earlier_suspects:
+        complaint = validate(stage.binary, like=read_module(modules.original))
+        if complaint:  # an invalid module must not reach a driver
             continue
         try:
-            after = _get_worst_bits(
-                worst, seen.runner.run(seen.scenario, {name: little_endian(stage.binary)}, stage.spec)
-            )
-        except GpuvalError:
+            outputs = seen.runner.run(seen.scenario, {name: little_endian(stage.binary)}, stage.spec)
+        except GpuvalError:  # the original ran, and this pass's output does not
             return stage.spec
+        after = _get_worst_bits(worst, outputs)
         only_flips = stage.sites <= stage.sites_with_epsilon
         if after != before and (not only_flips or after == in_the_end):
             return stage.spec
         before = after
-    return suspects[-1].spec
+    return last_suspect.spec

@@ -1,4 +1,8 @@
-"""Writes and reads a bundle: a finding saved whole, as a zip file that `gpuval replay` runs. It holds data only."""
+"""Writes and reads a bundle: a finding saved whole, as a zip file that `gpuval replay` runs. It holds data only.
+
+The zip has the two modules, perhaps an Amber script, and a *manifest*: the rest of the Bundle, as JSON. A bundle may
+come from anyone, so `load` checks each size, offset and type in it. `findings/bundling.py` makes a Bundle.
+"""
 
 import hashlib
 import io
@@ -22,16 +26,23 @@ from gpuval.runtime.job import Image, Job, Read
 from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.tools.validation import unwaived
 
 BUNDLE_VERSION = 1
 MAX_BUNDLE_BYTES = 512 << 20  # unpacked
 MAX_MODULES = 256
 MAX_OUTPUTS = 65_536
-_MAX_AXES = 40
+_MAX_AXES = 40  # of one output: its nested arrays, and those of a matrix or an image
+_STRIDE_LIMIT = 1 << 32  # a stride in SPIR-V is one word
+_ULP_LIMIT = 1 << 64  # distances in ULP are 64-bit integers
+_MAX_CHANNELS = 4
+_MAX_STEM_LENGTH, _HASH_LENGTH = 60, 8  # the two parts of a bundle's file name, in characters
+_MAX_CAUSE_LENGTH = 200  # of a library's message that an error quotes
 _MANIFEST, _ORIGINAL, _REWRITE, _RUN = "bundle.json", "original.spv", "rewrite.spv", "run.json"
+# What zipfile and msgspec raise for a file that is cut short, corrupt or of another kind.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OSError, OverflowError)
-_DTYPES = {f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)} - {"<f1"}
+_DTYPES = {"<f2", "<f4", "<f8", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8"}  # as numpy spells them
 
 
 class Bundle(Struct, frozen=True, kw_only=True):
@@ -65,8 +76,8 @@ class _BundleHeader(Struct):
 def pack(bundle: Bundle) -> bytes:
     """Return the bundle as a zip file. The two modules and the script are files of their own, for other tools."""
     others = {name: binary for name, binary in bundle.job.modules.items() if name != bundle.module}
-    name = bundle.name.encode(errors="replace").decode()
-    manifest = replace(bundle, name=name, job=replace(bundle.job, modules=others), rewrite=b"", reproducer="")
+    utf8_name = bundle.name.encode(errors="replace").decode()  # a file's name can hold bytes that JSON cannot
+    manifest = replace(bundle, name=utf8_name, job=replace(bundle.job, modules=others), rewrite=b"", reproducer="")
     files = {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))}
     files |= {_ORIGINAL: bundle.job.modules[bundle.module], _REWRITE: bundle.rewrite}
     if bundle.reproducer:
@@ -74,6 +85,7 @@ def pack(bundle: Bundle) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in files.items():
+            # A bare ZipInfo has a fixed date, so the same finding always gives the same bytes.
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
@@ -83,8 +95,8 @@ def save(packed: bytes, name: str, folder: Path, run: RunRecord | None = None) -
 
     The file is named after the finding alone, so that each run which sees it does not leave one more.
     """
-    stem = re.sub(r"[^\w.-]+", "_", Path(name).name)[:60].lstrip(".")
-    path = folder / f"{stem}-{hashlib.sha256(packed).hexdigest()[:8]}.zip"
+    stem = re.sub(r"[^\w.-]+", "_", Path(name).name)[:_MAX_STEM_LENGTH].lstrip(".")
+    path = folder / f"{stem}-{hashlib.sha256(packed).hexdigest()[:_HASH_LENGTH]}.zip"
     stream = io.BytesIO(packed)
     if run:
         with zipfile.ZipFile(stream, "a") as archive:
@@ -94,14 +106,18 @@ def save(packed: bytes, name: str, folder: Path, run: RunRecord | None = None) -
 
 
 def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
-    """Read a bundle, and check all of it before a driver sees it. Nothing is unpacked to disk."""
+    """Read a bundle, and check all of it before a driver sees it. Nothing is unpacked to disk.
+
+    `waived` names the rules of the SPIR-V validator that the user lets a module break.
+    """
     try:
         manifest, original, rewrite = _unpack(path)
         if (version := msgspec.json.decode(manifest, type=_BundleHeader).version) != BUNDLE_VERSION:
             raise InputError(f"{path}: bundle version {version} is not one that this gpuval knows; upgrade gpuval")
         bundle = msgspec.json.decode(manifest, type=Bundle)
     except _DAMAGE as error:
-        raise InputError(f"{path}: not a whole gpuval bundle: {' '.join(str(error).split())[:200]}") from None
+        cause = " ".join(str(error).split())[:_MAX_CAUSE_LENGTH]
+        raise InputError(f"{path}: not a whole gpuval bundle: {cause}") from None
     job = replace(bundle.job, modules=bundle.job.modules | {bundle.module: original})
     if len(job.modules) > MAX_MODULES:
         raise InputError(f"{path}: {len(job.modules):,} modules is over the limit of {MAX_MODULES}")
@@ -109,7 +125,7 @@ def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
         _check_module(binary, f"{path}: {name!r}", waived)
     bundle = replace(bundle, job=job, rewrite=rewrite)
     try:
-        shape_of(job)
+        shape_of(job)  # called for its checks: it raises if the Job is malformed
         _check_outputs(bundle)
     except GpuvalError as error:
         raise InputError(f"{path}: {error}") from None
@@ -128,6 +144,7 @@ def _unpack(path: Path) -> list[bytes]:
 
 
 def _check_module(binary: bytes, name: str, waived: Sequence[str]) -> None:
+    """Raise an InputError unless a module is valid little-endian SPIR-V."""
     if read_module(binary, name).big_endian:
         raise InputError(f"{name}: invalid: big-endian")
     if complaint := unwaived(binary, waived):
@@ -139,10 +156,12 @@ def _check_outputs(bundle: Bundle) -> None:
     if not 0 < len(bundle.outputs) <= MAX_OUTPUTS:
         raise InputError(f"a bundle has 1 to {MAX_OUTPUTS:,} outputs to compare")
     sizes = _measure_reads(bundle.job)
-    misfits = [
-        label for label, data in (*bundle.ignored.items(), *bundle.expected.items()) if len(data) != sizes.get(label)
-    ]
-    room = dict(sizes)  # outputs do not overlap, which bounds the work of comparing them
+    misfits = []
+    for label, data in (*bundle.ignored.items(), *bundle.expected.items()):
+        if len(data) != sizes.get(label):
+            misfits.append(label)
+    # The outputs of a label may not add up to more bytes than it has, which bounds the work of comparing them.
+    room = dict(sizes)
     for output in bundle.outputs:
         if output.label in sizes and _fits(output, sizes[output.label]):
             room[output.label] -= output.field.size * output.field.itemsize
@@ -159,24 +178,38 @@ def _measure_reads(job: Job) -> dict[str, int]:
     for step in job.steps:
         if isinstance(step, Read):
             resource = job.resources[step.resource]
-            sizes[step.label] = (
-                read_size(resource, step) if isinstance(resource, Image) else len(getattr(resource, "data", b""))
-            )
+            if isinstance(resource, Image):
+                sizes[step.label] = read_size(resource, step)
+            else:
+                sizes[step.label] = len(getattr(resource, "data", b""))
     return sizes
 
 
 def _fits(output: Output, size: int) -> bool:
-    """Tell whether an output is a sound view of `size` bytes."""
-    field, axes = output.field, len(output.field.shape)
-    if field.dtype not in _DTYPES or not 0 <= output.tolerance.ulp < 1 << 64:
+    """Tell whether an output is well formed, and lies within `size` bytes."""
+    field = output.field
+    if not _is_well_formed(field) or not 0 <= output.tolerance.ulp < _ULP_LIMIT:
         return False
-    if not 0 <= field.grid <= field.array_axes <= axes == len(field.strides) <= _MAX_AXES:
-        return False
-    if any(count <= 0 for count in field.shape) or any(abs(stride) >= 1 << 32 for stride in field.strides):
-        return False
-    if field.kind == "texel" and (axes != field.array_axes + 1 or field.shape[-1] > 4):
-        return False
-    reaches = [(count - 1) * stride for count, stride in zip(field.shape, field.strides, strict=True)]
-    start = field.offset + sum(min(reach, 0) for reach in reaches)
-    end = field.offset + sum(max(reach, 0) for reach in reaches) + field.itemsize
+    # The distance in bytes from the first element of each axis to its last. A stride may be negative.
+    spans = [(count - 1) * stride for count, stride in zip(field.shape, field.strides, strict=True)]
+    start = field.offset + sum(span for span in spans if span < 0)
+    end = field.offset + sum(span for span in spans if span > 0) + field.itemsize
     return start >= 0 and end <= size
+
+
+def _is_well_formed(field: Field) -> bool:
+    """Tell whether numpy can make the strided view that a field describes, and a report can name its elements.
+
+    Its axes are first the `grid` ones, which place a pixel, then the shader's arrays, and then those of a vector or a
+    matrix. `array_axes` counts the first two kinds.
+    """
+    axes = len(field.shape)
+    if field.dtype not in _DTYPES or axes != len(field.strides) or axes > _MAX_AXES:
+        return False
+    if field.grid < 0 or field.array_axes > axes:
+        return False
+    if any(count <= 0 for count in field.shape) or any(abs(stride) >= _STRIDE_LIMIT for stride in field.strides):
+        return False
+    if field.kind == "texel":  # it has one more axis, for the channels
+        return axes == field.array_axes + 1 and field.shape[-1] <= _MAX_CHANNELS
+    return True

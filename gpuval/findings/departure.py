@@ -1,6 +1,8 @@
 """Finds the first instruction at which the two sides of a finding give different results.
 
-The two sides are two modules on one device, or one module on two devices.
+The two *sides* are two modules on one device, or one module on two devices. One is trusted, and the other is suspect.
+`findings/explain.py` calls `departure_of`. This file chooses the sides and puts the answer into words. The search is in
+`instrument/departure/`: it puts a *probe* after each instruction, which logs its values in one invocation.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,6 +13,7 @@ import numpy as np
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array, mismatches, show
+from gpuval.engine.bounds import Bounds
 from gpuval.engine.differences import Difference, worst_first
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
@@ -24,6 +27,8 @@ from gpuval.runtime.devices import Device
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.verdict.element_class import ElementClass
 
+_MAX_PLACES_NAMED = 3  # in one note
+
 
 class _ShaderOnBothSides(NamedTuple):
     """One shader of the Job, as each side runs it."""
@@ -33,37 +38,54 @@ class _ShaderOnBothSides(NamedTuple):
     matches: Mapping[int, int] | None  # for two modules: the origin in the rewrite of each instruction that they share
 
 
+class _Sides(NamedTuple):
+    """The two sides to compare."""
+
+    names: tuple[str, str]  # of the trusted one and the suspect one, for the report
+    shaders: Iterator[_ShaderOnBothSides]
+    bounds: Bounds  # how far the two may differ
+
+
 def departure_of(seen: Observation, elements: Elements, other: Device | None) -> DeparturePoint | None:
     """Find where the worst element first goes wrong. `other` is the device that gave the expected values, if one did.
 
     Return None if there are no two sides to run, as where every device misses a stored value.
     """
     worst = worst_first(elements.found)[0]
-    own, trusted = seen.runner.device, other or seen.runner.pool.trusted
-    rewrite_is_wrong = elements.kind is ElementClass.BROKEN and seen.has_rewrite
-    if rewrite_is_wrong and not elements.workaround:
-        names, shaders, bounds = ("original", "rewrite"), _pair_modules(seen), seen.bounds.between_modules
-    elif trusted != own and (other or _gives_other_value(seen, trusted, rewrite_is_wrong, worst)):
-        names, shaders, bounds = (trusted.name, own.name), _pair_devices(seen, trusted, rewrite_is_wrong), seen.bounds
-    else:
+    sides = _choose_sides(seen, elements, worst, other)
+    if not sides:
         return None
     element = OutputElement(worst.output.label, worst.output.field, worst.worst_position)
-    first_point = None
+    first_note = None  # if no shader has a departure, report why the first has none
     try:
-        for first, second, matches in shaders:
-            report = first_departure(
-                first, second, seen.scenario.inputs, element, matches, bounds.of_output(worst.output)
-            )
-            point = _describe(report, names, first.flow)
+        for trusted, suspect, matches in sides.shaders:
+            bounds = sides.bounds.of_output(worst.output)
+            report = first_departure(trusted, suspect, seen.scenario.inputs, element, matches, bounds)
+            point = _describe(report, sides.names, trusted.flow)
             if point.instruction:
                 return point
-            first_point = first_point or point
+            first_note = first_note or point
     except GpuvalError as error:
-        return DeparturePoint(sides=names, note=f"values could not be logged: {error}")
-    return first_point
+        return DeparturePoint(sides=sides.names, note=f"values could not be logged: {error}")
+    return first_note
 
 
-def _gives_other_value(seen: Observation, other: Device, of_rewrite: bool, found: Difference) -> bool:
+def _choose_sides(seen: Observation, elements: Elements, worst: Difference, other: Device | None) -> _Sides | None:
+    """Compare the two modules if the rewrite is at fault, and else this device with one that gives another value."""
+    rewrite_is_wrong = elements.kind is ElementClass.BROKEN and seen.has_rewrite
+    is_right_on_reference = bool(elements.workaround)  # then this device is at fault, and not the rewrite
+    if rewrite_is_wrong and not is_right_on_reference:
+        return _Sides(("original", "rewrite"), _pair_modules(seen), seen.bounds.between_modules)
+    own, trusted = seen.runner.device, other or seen.runner.pool.trusted
+    if trusted == own:
+        return None
+    # Stored values name no device to run, so the trusted one must be asked whether it disagrees at all.
+    if other or _gives_other_value(seen, trusted, worst, of_rewrite=rewrite_is_wrong):
+        return _Sides((trusted.name, own.name), _pair_devices(seen, trusted, of_rewrite=rewrite_is_wrong), seen.bounds)
+    return None
+
+
+def _gives_other_value(seen: Observation, other: Device, found: Difference, of_rewrite: bool) -> bool:
     """Tell whether another device gives the worst element a value that is beyond rounding from this device's."""
     workload = seen.scenario.workload
     binaries, ours = (workload.rewrites, found.rewrite) if of_rewrite else (workload.originals, found.original)
@@ -76,28 +98,35 @@ def _gives_other_value(seen: Observation, other: Device, of_rewrite: bool, found
 
 
 def _pair_modules(seen: Observation) -> Iterator[_ShaderOnBothSides]:
+    """Yield each shader of the Job in the original and in the rewrite, both on this device."""
     workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
     originals, rewrites = workload.shaders(of_rewrite=False), workload.shaders(of_rewrite=True)
     for (old, old_launch), (new, new_launch) in zip(originals, rewrites, strict=True):
         matches = Alignment(old.flow.ctx, new.flow.ctx).origins()
         yield _ShaderOnBothSides(
-            ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run), matches
+            trusted=ComparedSide(old.flow, old_launch, run),
+            suspect=ComparedSide(new.flow, new_launch, run),
+            matches=matches,
         )
 
 
 def _pair_devices(seen: Observation, other: Device, of_rewrite: bool) -> Iterator[_ShaderOnBothSides]:
+    """Yield each shader of one version of the Job, on the other device and on this one."""
     there, here = seen.runner.pool.tracing(other), seen.runner.pool.tracing(seen.runner.device)
     for version, launch in seen.scenario.workload.shaders(of_rewrite):
         yield _ShaderOnBothSides(
-            ComparedSide(version.flow, launch, there), ComparedSide(version.flow, launch, here), None
+            trusted=ComparedSide(version.flow, launch, there),
+            suspect=ComparedSide(version.flow, launch, here),
+            matches=None,
         )
 
 
 def _describe(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> DeparturePoint:
+    """Put what the search found into words. `flow` is the trusted side's shader, for its source lines."""
     note = "; ".join(_list_caveats(report, flow))
     if not report.departure:
         return DeparturePoint(sides=sides, note=note or "no logged value of its invocation differs")
-    first, second = report.departure.first, report.departure.second
+    first, second = report.departure.first, report.departure.second  # the trusted side, and the suspect one
     has_operands = any(operand is not None for operand in first.operands)
     return DeparturePoint(
         sides=sides,
@@ -113,14 +142,14 @@ def _list_caveats(report: DepartureReport, flow: Flow) -> Iterator[str]:
     """Yield each reason for which the instruction that was found may not be the cause."""
     if report.vanished:
         yield "the difference vanishes when every value is logged, as a fault in an optimiser would"
-        if places := dict.fromkeys(flow.where(flow.live_code[origin]) for origin in report.hiding[:3]):
+        if places := dict.fromkeys(flow.where(flow.live_code[origin]) for origin in report.hiding[:_MAX_PLACES_NAMED]):
             yield f"it shows only without a probe at {', '.join(places)}"
     departure = report.departure
     if not departure:
         if report.cut_short:
             yield "the invocation runs on beyond the end of the log"
         return
-    if departure.first.visit:
+    if departure.first.visit:  # how often the instruction had run before, as in a loop
         yield f"on its run {departure.first.visit + 1:,} in this invocation"
     if departure.leeway != Leeway.BEYOND:
         yield "no value is beyond its own bound, so this is only the first that differs"

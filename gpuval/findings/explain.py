@@ -1,4 +1,7 @@
-"""Turns a confirmed difference into a finding that a vendor can act on: shrunk, blamed on a line, and bundled."""
+"""Turns a confirmed difference into a finding that a vendor can act on: shrunk, blamed on a line, and bundled.
+
+A Sighting holds the wrong elements and the run in which they were seen. An Account is what a report shows of them.
+"""
 
 from collections.abc import Sequence
 
@@ -47,21 +50,21 @@ def explain(sighting: Sighting) -> Account:
     from gpuval.findings.shrinking import shrink_inputs
 
     builder = seen.scenario.workload.builder
-    small = shrink_inputs(sighting, builder) if builder and not seen.scenario.given else sighting
-    witness, notes = _describe_values(small), list[str]()
-    if small is not sighting:
+    shrunk = shrink_inputs(sighting, builder) if builder and not seen.scenario.given else sighting
+    witness, notes = _describe_values(shrunk), list[str]()
+    if shrunk is not sighting:
         witness = replace(witness, outputs=summarise_outputs(sighting.differing), shrunk=True)
     if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
         other_device = next((oracle.device for oracle in sighting.oracles if oracle.device), None)
-        witness = replace(witness, departure=departure_of(small.seen, small.elements, other_device))
+        witness = replace(witness, departure=departure_of(shrunk.seen, shrunk.elements, other_device))
     if builder:
-        witness, notes = _add_inputs(witness, small, builder)
+        witness, notes = _add_inputs(witness, shrunk, builder)
     if elements.kind is ElementClass.CURED or seen.scenario.replayed:
         return Account(witness, rows, pictures)
     # A finding with a `workaround` comes from a reference device, and is the device's fault and no one pass's.
     if elements.kind is ElementClass.BROKEN and not elements.workaround:
-        witness = replace(witness, first_pass=find_first_wrong_pass(small))
-    bundle = make_bundle(small.seen, small.differing, witness, undefined=elements.undefined_at is not None)
+        witness = replace(witness, first_pass=find_first_wrong_pass(shrunk))
+    bundle = make_bundle(shrunk.seen, shrunk.differing, witness, undefined=elements.undefined_at is not None)
     if bundle and not builder:  # a script, which may have several rewritten shaders
         notes = [f"the rewrite of {bundle.module} alone shows it"]
     return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))
@@ -107,6 +110,7 @@ def _describe_values(sighting: Sighting) -> Witness:
 
 
 def _make_bare_witness(sighting: Sighting) -> Witness:
+    """Make a witness with its element, its values and the line at fault, and nothing yet of inputs or oracles."""
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
     if elements.witness:
         return elements.witness

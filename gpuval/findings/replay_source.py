@@ -43,7 +43,7 @@ class BundleInput(InputSource):
             outputs = tuple(replace(output, tolerance=tolerance) for output in outputs)
         ignored = {label: np.frombuffer(marks, np.uint8) for label, marks in bundle.ignored.items()}
         workload = FixedWorkload(
-            bundle.name, bundle.job, subject.modules, outputs, {}, screened=bundle.undefined_rewrite
+            bundle.name, bundle.job, subject.modules, outputs, given={}, screened=bundle.undefined_rewrite
         )
         yield GivenTrial(Scenario(workload, given=True, ignored=ignored, replayed=True), [_SavedFinding(bundle)])
 

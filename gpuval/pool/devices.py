@@ -1,4 +1,7 @@
-"""Holds the devices of a run, the role of each, and a warm worker for each."""
+"""Holds the devices of a run, the role of each, and a warm worker for each.
+
+A device is *pinned* if it is the lavapipe that `gpuval setup` installs.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -67,8 +70,8 @@ class DevicePool:
     def __init__(self, devices: Sequence[Device], settings: Settings, reference: Device | None = None) -> None:
         self._roles = DeviceRoles(tuple(devices), reference)
         self._settings = settings
-        self._workers: dict[tuple[Device, str, bool], Worker] = {}
-        self._fits: dict[Device, Fit] = {}
+        self._workers: dict[tuple[Device, str, bool], Worker] = {}  # by device, back end and robust access
+        self._fits: dict[Device, Fit] = {}  # which of the usual formats each device lacks
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -156,7 +159,7 @@ class DevicePool:
     def _lacks(self, device: Device, feature: str) -> bool:
         """Ask whether a device lacks a feature. One that cannot answer will report its failure when it is checked."""
         try:
-            self.worker(device, "vulkan").run(Job({}, {}, (), (feature,)))
+            self.worker(device, "vulkan").run(Job(modules={}, resources={}, steps=(), features=(feature,)))
         except GpuvalError as error:
             return isinstance(error, UnsupportedError)
         return False

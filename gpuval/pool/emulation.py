@@ -1,4 +1,9 @@
-"""The emulated phone's arithmetic. Its limits are in `runtime/vulkan/baseline.py`."""
+"""Gives a desktop driver the arithmetic of a phone, for the emulated phone.
+
+A phone computes `mediump` (RelaxedPrecision) values in 16 bits and flushes denormals to zero, and a desktop driver need
+do neither. So each module is rewritten to do both, just before the driver gets it. `pool/devices.py` picks this worker
+for that device. The phone's lower limits and fewer features are in `runtime/vulkan/baseline.py`.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -10,16 +15,23 @@ from gpuval.instrument.mediump import in_half_precision
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.worker import Worker
 
+_CACHED_MODULES = 32  # a check runs the same few modules hundreds of times
+
 
 class EmulatingWorker(Worker):
-    """Rewrites each module on its way to the driver, to compute RelaxedPrecision in 16 bits and flush denormals."""
+    """A Worker that rewrites every module of every Job to compute as a phone does."""
 
     def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
-        return super().run_all(
-            replace(job, modules={name: _as_on_phone(binary) for name, binary in job.modules.items()}) for job in jobs
-        )
+        """Run the Jobs with their modules rewritten. `Worker.run` comes through here too."""
+        return super().run_all(_emulate_job(job) for job in jobs)
 
 
-@lru_cache(maxsize=32)
-def _as_on_phone(binary: bytes) -> bytes:
+def _emulate_job(job: Job) -> Job:
+    """Return the same Job with each of its modules rewritten."""
+    return replace(job, modules={name: _emulate_module(binary) for name, binary in job.modules.items()})
+
+
+@lru_cache(maxsize=_CACHED_MODULES)
+def _emulate_module(binary: bytes) -> bytes:
+    """Return a module that computes RelaxedPrecision values in 16 bits, and flushes denormals."""
     return with_denormals_flushed(in_half_precision(binary))

@@ -1,6 +1,12 @@
-"""Judges generated inputs once stored values have shown that the original is wrong on this device."""
+"""Judges generated inputs once stored values have shown that the original is wrong on this device.
+
+A *cure* is an element in which only the rewrite meets a golden or a case. Each DeviceCheck has one AfterCure. It calls
+`learn` for each given input, and then adds it to the oracles of each generated one. A *path* here is which sites of the
+rewrite ran, and how each changed compare came out.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +24,14 @@ from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.verdict.element_class import ElementClass
 
 SiteKey = tuple[EntryKey, int]  # with the site's number
-CompareOutcome = tuple[EntryKey, int, bool]  # with the compare's origin, and how it came out
+
+
+class CompareOutcome(NamedTuple):
+    """One way in which a changed compare came out."""
+
+    entry: EntryKey
+    origin: int  # of the compare
+    result: bool
 
 
 class AfterCure(Oracle):
@@ -30,10 +43,10 @@ class AfterCure(Oracle):
     """
 
     def __init__(self) -> None:
-        self.cured_outputs: set[str] = set()
-        self._known_sites: set[SiteKey] = set()
-        self._known_outcomes: set[CompareOutcome] = set()
-        self._forcing_copies: dict[Use, Tracer] = {}
+        self.cured_outputs: set[str] = set()  # by name
+        self._known_sites: set[SiteKey] = set()  # that ran on stored inputs
+        self._known_outcomes: set[CompareOutcome] = set()  # that stored inputs gave
+        self._forcing_copies: dict[Use, Tracer] = {}  # a cache, as each costs a compile
 
     def learn(self, seen: Observation, classes: Sequence[Elements]) -> None:
         """Note the cures and the paths of a scenario that was held to stored values."""
@@ -45,11 +58,13 @@ class AfterCure(Oracle):
                 self.cured_outputs |= {found.output.field.name for found in elements.found}
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
+        """Class as unjudged the differences in cured outputs that come from paths which the stored inputs took."""
         in_cured = [found for found in seen.unequal if found.output.field.name in self.cured_outputs]
         if not in_cured:
             return
-        if not all(_find_sites_run(use, trace) <= self._known_sites for use, trace in _list_rewrite_traces(seen)):
-            return
+        for use, trace in _list_rewrite_traces(seen):
+            if _find_sites_run(use, trace) - self._known_sites:
+                return  # nothing vouches for that site, so every difference stays broken
         on_new_paths = self._mark_effects_of_new_outcomes(seen)
         on_known_paths = not_empty(
             found.within(~allowance.of(found.output) & ~found.output.any_byte(on_new_paths)) for found in in_cured
@@ -60,18 +75,24 @@ class AfterCure(Oracle):
             yield Elements(ElementClass.UNJUDGED, reason, unjudged)
 
     def _mark_effects_of_new_outcomes(self, seen: Observation) -> ByteMasks:
-        """Mark the outputs that change when a changed compare is kept from an outcome that no stored input gave it."""
+        """Mark the output bytes that depend on an outcome of a compare which no stored input gave.
+
+        For each such outcome, it runs the rewrite with that compare forced the other way, and sees what changes.
+        """
         marks = ByteMasks()
         workload = seen.scenario.workload
         for use, trace in _list_rewrite_traces(seen):
             new_outcomes = sorted(_find_outcomes(use, trace) - self._known_outcomes)
             if not new_outcomes:
                 continue
-            numbers = {origin: number for number, origin in enumerate(use.pair.rewrite.watched, 1)}
+            # In this copy, the compare whose number is a run's `suspect` gives its `integer_stand_in` as the result.
+            changed_compares = use.pair.rewrite.watched
+            numbers = {origin: number for number, origin in enumerate(changed_compares, start=1)}
             if use not in self._forcing_copies:
                 launch = workload.launch(use, workload.rewrites)
-                self._forcing_copies[use] = validated(Tracer(use.pair.rewrite.flow, launch, {}, False, numbers))
-            forced = [Controls(suspect=numbers[origin], integer_stand_in=not came) for _, origin, came in new_outcomes]
+                tracer = Tracer(use.pair.rewrite.flow, launch, watched={}, steering=False, suspects=numbers)
+                self._forcing_copies[use] = validated(tracer)
+            forced = [Controls(suspect=numbers[new.origin], integer_stand_in=not new.result) for new in new_outcomes]
             runs = seen.runner.definedness(self._forcing_copies[use]).runs(seen.scenario.inputs, [Controls(), *forced])
             _, unforced = next(runs)
             for _, data in runs:
@@ -80,12 +101,14 @@ class AfterCure(Oracle):
 
 
 def _list_rewrite_traces(seen: Observation) -> Iterator[tuple[Use, Trace]]:
+    """Yield each step of the Job that runs changed code, with what its instrumented copy recorded."""
     for use, screening in zip(seen.scenario.workload.uses, seen.rewrite_screenings, strict=True):
         if screening and screening.trace:
             yield use, screening.trace
 
 
 def _find_sites_run(use: Use, trace: Trace) -> set[SiteKey]:
+    """Return the sites of which some instruction in the rewrite ran."""
     ran = trace.origins()
     return {(use.entry_key, site.number) for site in use.pair.sites if not ran.isdisjoint(site.rewrite)}
 
@@ -95,6 +118,6 @@ def _find_outcomes(use: Use, trace: Trace) -> set[CompareOutcome]:
     outcomes = set()
     for compare, watch in trace.tracer.probes.watches.items():
         for bit, outcome in ((TRUE, True), (FALSE, False)):
-            if np.any(trace.records[:, watch.seen] & bit):
-                outcomes.add((use.entry_key, compare.origin or 0, outcome))
+            if np.any(trace.records[:, watch.seen] & bit):  # that column has a bit for each outcome
+                outcomes.add(CompareOutcome(use.entry_key, compare.origin or 0, outcome))
     return outcomes

@@ -1,4 +1,8 @@
-"""Holds both versions of the modules to the EXPECT lines of an Amber script."""
+"""Holds both versions of the modules to the EXPECT lines of an Amber script.
+
+`engine/sources/scripts.py` makes this oracle. A *Miss* says how one EXPECT failed. The script's Job reads a buffer back
+at each moment that an EXPECT looks at it; each such *snapshot* has a label of its own, and is a separate output.
+"""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -18,7 +22,7 @@ from gpuval.results.result import Row, Witness, WrongOutput
 from gpuval.verdict.element_class import ElementClass
 
 Misses = list[tuple[int, Miss]]  # each with the line of its EXPECT
-_LINES_LISTED = 10
+_LINES_LISTED = 10  # in a reason
 
 
 class ScriptExpectations(Oracle):
@@ -29,6 +33,7 @@ class ScriptExpectations(Oracle):
         self.met = f"{len(expectations):,} of {len(expectations):,} expectations hold"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
+        """Yield one finding for the whole script, if either version misses any expectation."""
         before = self._find_misses(seen.original)
         after = self._find_misses(seen.rewrite) if seen.has_rewrite else before
         if before and after:
@@ -43,18 +48,20 @@ class ScriptExpectations(Oracle):
         return [(expectation.line, miss) for expectation in self._expectations if (miss := expectation.miss(data))]
 
     def _describe(self, kind: ElementClass, who: str, misses: Misses, seen: Observation) -> Elements:
+        """Make the finding for some misses, with its own witness and rows. `who` starts the sentence of its reason."""
         rows = []
         for _, miss in misses[:MAX_ROWS]:
             in_rewrite = miss.value_in(seen.rewrite) if seen.has_rewrite else ""
             rows.append(Row(miss.element, miss.value_in(seen.original), in_rewrite, miss.expected))
-        first_line, first = misses[0]
+        first_line, first_miss = misses[0]
+        first_row = rows[0]
         witness = Witness(
-            element=rows[0].element,
-            original=rows[0].original,
-            rewrite=rows[0].rewrite,
-            expected=rows[0].expected,
-            differing=first.wrong,
-            compared=first.compared,
+            element=first_row.element,
+            original=first_row.original,
+            rewrite=first_row.rewrite,
+            expected=first_row.expected,
+            differing=first_miss.wrong,
+            compared=first_miss.compared,
             outputs={f"the EXPECT on line {line}": WrongOutput(differing=miss.wrong) for line, miss in misses},
             location=f"{self._file}:{first_line}",
         )
@@ -63,6 +70,7 @@ class ScriptExpectations(Oracle):
 
 
 def _list_lines(misses: Misses) -> str:
+    """Name the lines of the missed EXPECTs, as in "lines 3, 7"."""
     lines = [str(line) for line in dict.fromkeys(line for line, _ in misses)]
     if len(lines) == 1:
         return f"line {lines[0]}"
@@ -70,24 +78,32 @@ def _list_lines(misses: Misses) -> str:
     return f"{listed} and {len(lines) - _LINES_LISTED:,} more" if len(lines) > _LINES_LISTED else listed
 
 
+def _mark_missed(misses: Misses, seen: Observation) -> dict[str, bytearray]:
+    """Return a buffer of zeros for each snapshot that has a miss, by label, with a 1 in each scalar that is wrong."""
+    missed: dict[str, bytearray] = {}
+    for _, miss in misses:
+        for snapshot, component, indices in miss.cells:
+            marks = missed.setdefault(snapshot.label, bytearray(len(seen.original[snapshot.label])))
+            views_by_component = snapshot.type.columns(marks, prod(snapshot.size))
+            views_by_component[component][indices] = 1
+    return missed
+
+
 def _find_unequal_among(misses: Misses, seen: Observation) -> list[Difference]:
     """Return the missed elements in which the two versions differ.
 
-    A script may read one buffer several times. An element of a later reading counts too, if neither version has
-    changed it since, so that a cure of it is not taken for a new difference.
+    A missed element counts in every snapshot in which both versions have the same values for it as where it was missed.
+    Otherwise a cure of it would be taken for a new difference when the buffer is read again.
     """
-    missed: dict[str, bytearray] = {}
-    for _, miss in misses:
-        for buffer, scalar, elements in miss.cells:
-            marks = missed.setdefault(buffer.label, bytearray(len(seen.original[buffer.label])))
-            buffer.type.columns(marks, prod(buffer.size))[scalar][elements] = 1
+    missed = _mark_missed(misses, seen)
+    with_misses = [unequal for unequal in seen.unequal if unequal.output.label in missed]
     found = []
     for unequal in seen.unequal:
         where = np.zeros_like(unequal.where)
-        for reading in seen.unequal:
-            if reading.output.label in missed and reading.output.field == unequal.output.field:
-                unchanged = bits(reading.original) == bits(unequal.original)
-                unchanged &= bits(reading.rewrite) == bits(unequal.rewrite)
-                where |= unchanged & (reading.output.of(missed) != 0)
+        for snapshot in with_misses:
+            if snapshot.output.field == unequal.output.field:  # the same part of the same buffer
+                same_values = bits(snapshot.original) == bits(unequal.original)
+                same_values &= bits(snapshot.rewrite) == bits(unequal.rewrite)
+                where |= same_values & (snapshot.output.of(missed) != 0)
         found.append(unequal.within(where))
     return not_empty(found)

@@ -1,4 +1,8 @@
-"""Holds both modules to values that were stored beforehand: a golden's, a case's, or another device's record."""
+"""Holds both modules to values that were stored beforehand: a golden's, a case's, or another device's record.
+
+A module *misses* an element if its value is outside the tolerance around the stored one. An element is *far but legal*
+if the tolerance accepts all that Vulkan allows, and the value is yet so far off that anyone would see it.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -27,7 +31,7 @@ class Expected(NamedTuple):
 class StoredValues(Oracle):
     """Stored values that both modules must meet."""
 
-    what: str = dataclasses.field()  # with no default, unlike that of Oracle
+    what: str = dataclasses.field()  # such as "the golden"; `field()` drops the default that Oracle has
     expected: Sequence[Expected]
     skips_undefined: bool = False  # an element that is undefined in this observation does not count either
     can_cure: bool = True  # the original is the shader that gave them, so a miss of its own is the device's fault
@@ -54,34 +58,41 @@ class StoredValues(Oracle):
             yield Elements(kind, reasons.get(kind, ""), found)
 
     def _classify(self, seen: Observation, allowance: Allowance, expected: Expected) -> dict[ElementClass, Mask]:
+        """Return the elements of one output that fall into each class."""
         output, values, ignored = expected
         original, rewrite = output.of(seen.original), output.of(seen.rewrite)
         find_misses = allowance.bounds.find_misses
         restored = _find_restored(seen, expected) if self.can_cure else np.zeros_like(ignored)
-        legal = self._find_far_but_legal(expected, original)
-        # What counts as wrong or as cured in any case must not be booked as accepted, which could leave a doubt.
-        settled = restored | legal if self.far_but_legal is ElementClass.BOTH_WRONG else restored
+        far = self._find_far_but_legal(expected, original)
+        far_is_wrong = self.far_but_legal is ElementClass.BOTH_WRONG
+
+        # `find_misses` counts what it accepts, and too many of those leave a doubt. So keep from it the elements that
+        # are cured or wrong in any case.
+        settled = restored | far if far_is_wrong else restored
         original_misses = find_misses(output, values, original, ignored | settled)
         rewrite_misses = find_misses(output, values, rewrite, ignored) if seen.has_rewrite else original_misses
-        if self.far_but_legal is ElementClass.BOTH_WRONG:
-            original_misses = original_misses | legal
+        if far_is_wrong:
+            original_misses = original_misses | far
             rewrite_misses = rewrite_misses | self._find_far_but_legal(expected, rewrite)
+
+        # A pass's contract can excuse only a miss that the original does not have.
         unexcused = rewrite_misses
         if (rewrite_misses & ~original_misses).any():
             by_contract = allowance.of(output) & ~original_misses
             unexcused = rewrite_misses & find_misses(output, values, rewrite, ignored | by_contract)
-        cured = original_misses & ~rewrite_misses
-        both_wrong = unexcused & original_misses
+
         if self.can_cure:
-            cured = cured | restored
+            cured = (original_misses & ~rewrite_misses) | restored
+            both_wrong = unexcused & original_misses
         else:
-            cured, both_wrong = np.zeros_like(cured), original_misses
+            cured = np.zeros_like(original_misses)
+            both_wrong = original_misses
         return {
             ElementClass.BOTH_WRONG: both_wrong,
             ElementClass.BROKEN: unexcused & ~original_misses,
             ElementClass.CURED: cured,
             ElementClass.ALLOWED: rewrite_misses & ~unexcused,
-            ElementClass.LEGAL: legal & ~original_misses & ~cured,
+            ElementClass.LEGAL: far & ~original_misses & ~cured,
         }
 
     def _find_far_but_legal(self, expected: Expected, actual: Array) -> Mask:
@@ -101,6 +112,7 @@ def _find_restored(seen: Observation, expected: Expected) -> Mask:
     output, values, ignored = expected
     restored = np.zeros(output.field.shape, np.bool_)
     for unequal in seen.unequal:
-        if output.tolerance.vulkan and unequal.output.key == output.key and not unequal.output.tolerance.vulkan:
+        bounds_apply_only_to_stored = output.tolerance.vulkan and not unequal.output.tolerance.vulkan
+        if unequal.output.key == output.key and bounds_apply_only_to_stored:
             restored = unequal.where & ~ignored & ~differing(output, values, unequal.rewrite, ignored)
     return restored

@@ -39,7 +39,7 @@ class GeneratedInputs:
 
     def _make_scenario(self, found: ScreenedInput) -> Scenario:
         if not self._workload or self._workload.builder is not found.builder:
-            self._workload = None
+            self._workload = None  # free its buffers before the next is built
             pair = replace(
                 self.pair,
                 modules=replace(self.pair.modules, pins=found.builder.pins),
@@ -65,9 +65,14 @@ class GeneratedInputs:
         explorer, pair = self._explorer, self.pair
         if pair.entry.stage != "compute" or pair.modules.pins.groups:
             return Extent(self._entry)
-        several = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
+        needs_several_groups = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
         progress = explorer.progress
-        return Extent(self._entry, progress.most_writers, several, several and progress.most_groups > 1)
+        return Extent(
+            self._entry,
+            writers=progress.most_writers,
+            tells_groups_apart=needs_several_groups,
+            several_groups_write=needs_several_groups and progress.most_groups > 1,
+        )
 
     def list_search_facts(self, coverage: Coverage) -> Iterator[Fact]:
         """Yield what the search learnt on inputs that it did not hand out."""
