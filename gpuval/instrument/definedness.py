@@ -232,7 +232,7 @@ class DefinednessCheck:
             _StandInRun(controls, indices_count=position < len(usual), loops_count=position < len(STAND_INS))
             for position, controls in enumerate(distinct_controls)
         ]
-        if thorough and kinds_met & LOOSE:
+        if thorough and not self._strict_only:  # even if no value was LOOSE so far, a stand-in may make one so
             # One stand-in can mask another, so the original also gets just those that the rewrite gets.
             planned += [
                 _StandInRun(each.controls._replace(loose_causes=0), each.indices_count, loops_count=False)

@@ -123,6 +123,15 @@ def test_one_stand_in_that_masks_another_accuses_no_rewrite(each_pool):
     assert diff(compute(body), each_pool).verdict == "same"
 
 
+def test_a_masking_nan_that_only_a_stand_in_brings_accuses_no_rewrite(pool):
+    body = (
+        "float unset; if (i < 64u) unset = 0.0;"
+        "float n = unset > 1000.0 ? uintBitsToFloat(0x7FC00000u | i) : 2000.0, low = min(n, 5.0);"
+        "dst[i] = i < 64u ? <<float(i + i)|float(i * 2u)>> : low > 900.0 || !isnan(n) ? 1.0 : 2.0;"
+    )
+    assert diff(compute(body), pool).verdict == "same"
+
+
 def test_an_undefined_value_may_be_below_a_negative_threshold(pool):
     body = "float unset; if (i >= 64u) unset = x; dst[i] = <<unset < -0.75|(i < 64u ? true : x < -0.75)>> ? 1.0 : 2.0;"
     assert diff(compute(body), pool).verdict == "same"
