@@ -206,6 +206,11 @@ def test_rounding_tips_a_decision_only_on_the_edge(honest, text):
     assert between(np.ones(N), np.full(N, 0.5)).beyond.all()
 
 
+def test_a_sum_that_is_zero_but_for_rounding_may_equal_zero(honest):
+    between = kernel("dst[i] = x * 0.7 + x * 0.3 - 0.1 == 0.0 ? 1.0 : 0.0;", [0.10000001, 0.1001]).judge(honest)
+    assert between(np.ones(N), np.zeros(N)).leeway[:2].tolist() == [Leeway.ROUNDING, Leeway.BEYOND]
+
+
 def test_an_integer_that_follows_from_floats_has_a_bound(honest):
     source = compute("whole[i] = int(sin(x) * 1e5);", "layout(binding = 3) buffer Whole { int whole[]; };")
     between = Example(source, "whole", {"src": X}, groups=(1, 1, 1), sizes={"whole": (N,)}).judge(honest)

@@ -136,8 +136,18 @@ class RoundedArithmetic:
             bound = self.emit.select(reduce(or_, inexact), bound, 0.0)
         if products:
             bound = self._widen_for_underflow(bound, products, total_magnitude)
-        moved_sum = self.move_result(reduce(add, values), bound)
+        plain_sum = reduce(add, values)
+        moved_sum = self._allow_exact_zero(self.move_result(plain_sum, bound), may_be_zero=abs(plain_sum) < bound)
         return self.allow_early_overflow(moved_sum, total_magnitude)
+
+    def _allow_exact_zero(self, moved_sum: Value, may_be_zero: Value) -> Value:
+        """Give zero in a few runs where the addends may cancel. Devices often do, and a random move never would.
+
+        The runs that move by the whole bound, with a fraction of 1 or -1, are never among them.
+        """
+        fraction = self.mover.draw_fraction(same_everywhere=True)
+        zero_in_this_run = (fraction > 0.5) & (fraction < 1.0)
+        return self.emit.select(may_be_zero & zero_in_this_run, 0.0, moved_sum)
 
     def _widen_for_underflow(
         self, bound: Value, products: list[tuple[Product, Value]], total_magnitude: Value
