@@ -19,13 +19,14 @@ from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask, Tolerance, mismatches
 from gpuval.engine.bounds import Bounds, MeasuredBounds
-from gpuval.engine.differences import Data, Difference, Output, differences
+from gpuval.engine.differences import Data, Difference, Output, differences, find_far_apart
 from gpuval.engine.observation import Observation, union_of
 from gpuval.engine.scenario import Binaries, Use, Workload
 from gpuval.instrument.definedness import STAND_INS, ByteMasks, DefinednessCheck, mark_changes
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flips import FLIPS, MORE_FLIPS
 from gpuval.instrument.launch import Inputs
+from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.pairs.modules import little_endian
 from gpuval.passes.sites.site import PassOutput
@@ -169,6 +170,7 @@ class Allowance:
     ) -> _Ruling:
         """Rule on what one pass changed. An element that its flips do not explain is either rounded or forbidden."""
         rounded: ByteMasks = {}
+        tipped: ByteMasks = {}
         forbidden: ByteMasks = {}
         for change in changes:
             output = change.output
@@ -178,14 +180,29 @@ class Allowance:
                 outside_contract = rest.where
                 if stage.contract.rounding:
                     outside_contract = self._find_beyond_rounding(rest, flipped_earlier)
-                output.mark(rounded, rest.where & ~outside_contract, size)
+                    output.mark(rounded, rest.where & ~outside_contract, size)
+                elif stage.epsilons and stage.sites <= stage.sites_with_epsilon:
+                    outside_contract = rest.where & ~self._find_tipped_by_rounding(rest)
+                    output.mark(tipped, rest.where & ~outside_contract, size)
                 output.mark(forbidden, outside_contract, size)
         return _Ruling(
-            by_epsilon=union_of(flips.changed, flips.undefined),
+            by_epsilon=union_of(flips.changed, flips.undefined, tipped),
             by_rounding=rounded,
             forbidden=union_of(forbidden, flips.unsteady),
             flips_cause_faults=flips.causes_faults,
         )
+
+    def _find_tipped_by_rounding(self, change: Difference) -> Mask:
+        """Return the elements that jumped between two outcomes which the original's own rounding can each give.
+
+        An operand that is zero but for rounding may be exactly zero in the instrumented copy, where nothing flips it,
+        and inside the epsilon in the modules themselves.
+        """
+        jumped = change.where & find_far_apart(change.output, change.original, change.rewrite)
+        if not jumped.any():
+            return jumped
+        classed = self.bounds.between_modules.classify(change.output, change.original, change.rewrite, jumped)
+        return jumped & (classed.leeway == Leeway.ROUNDING) if classed else np.zeros_like(jumped)
 
     def _find_beyond_rounding(self, change: Difference, flipped_earlier: ByteMasks) -> Mask:
         """Return the elements that changed by more than Vulkan allows."""

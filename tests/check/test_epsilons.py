@@ -11,6 +11,7 @@ from tests.check.pairs import binary, compute, fragment
 EPSILON = "eliminate-float-equals-zero"
 WORDS = "layout(binding = 3) readonly buffer Words { uint words[]; };"
 OVER = "float over(float n, float d) { return d == 0.0 ? 0.0 : n / d; }"
+IS_WHOLE = "dst[i] = v.x + v.y + v.z - 1.0 == 0.0 ? 1.0 : 0.0;"
 PLAIN = compute("dst[i] = x == 0.0 ? 0.0 : 1.0;")
 
 
@@ -32,6 +33,10 @@ TABLE = {
     "a guard on a division": (compute("dst[i] = x == 0.0 ? 0.0 : 1.0 / x;"), "intended"),
     "words as they are": (compute("dst[i] = uintBitsToFloat(words[i]) == 0.0 ? 0.0 : 1.0;", WORDS), "intended"),
     "packed halves": (compute("dst[i] = unpackHalf2x16(words[i]).x == 0.0 ? 0.0 : 1.0;", WORDS), "intended"),
+    "a residue": (
+        compute("vec3 v = clamp(abs(x * vec3(1, 2, 3)), 0.1, 9.0); v /= v.x + v.y + v.z;" + IS_WHOLE),
+        "intended",
+    ),
     "a flip that rounding hides": (compute("float t = x * 1e-9; dst[i] = t == 0.0 ? 1.0 : 1.0 + t;"), "same intended"),
 }
 
