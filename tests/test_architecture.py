@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -83,4 +84,6 @@ def test_each_class_has_a_docstring_and_a_name_of_its_own():
 
 def test_no_package_hides_a_name_of_the_public_api():
     """Importing `gpuval.x` sets the attribute `x`, which would replace a function of that name."""
-    assert {path.stem for path in (ROOT / "gpuval").iterdir()}.isdisjoint(gpuval.__all__)
+    assert {Path(source).relative_to("gpuval").parts[0].removesuffix(".py") for source in SOURCES}.isdisjoint(
+        gpuval.__all__
+    )

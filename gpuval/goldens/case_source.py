@@ -12,7 +12,7 @@ from gpuval.engine.oracles.stored import Expected, StoredValues
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource
 from gpuval.goldens.scenarios import find_named_outputs, find_vertex_under_test, make_scenarios
 from gpuval.goldens.staging import Staged
-from gpuval.harness.inputs.values import BASIC_STYLES, InputGenerator
+from gpuval.harness.inputs.values import PLAIN_STYLE, InputGenerator
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import views
@@ -50,7 +50,4 @@ class CaseInput(InputSource):
         builder = JobBuilder(
             pair.original.flow, pins, DispatchOptions(nearest_if_unfit=False), pair.rewrite.flow.may_write
         )
-        plainest_style, *_ = BASIC_STYLES
-        return Staged(
-            pair, builder, InputGenerator(builder, search.seed, search.finite, epsilon=0).make(plainest_style)
-        )
+        return Staged(pair, builder, InputGenerator(builder, search.seed, search.finite, epsilon=0).make(PLAIN_STYLE))
