@@ -53,13 +53,14 @@ class Observation(Struct, frozen=True, eq=False, dict=True, kw_only=True):
 
     @cached_property
     def unequal(self) -> list[Difference]:
-        """Return the defined elements in which the two modules differ by more than the tolerance's numbers."""
+        """Return the defined elements in which the two modules differ by more than each output's ULP, atol or rtol."""
         return differences(self.outputs, self.original, self.rewrite, self.ignored)
 
     @cached_property
     def rewrite_screenings(self) -> list[Screening | None]:
         """Screen the rewrite for each use. A use whose code is that of the original gets None."""
         screenings: list[Screening | None] = []
+        # There may be no screenings at all, as for a stored record.
         for use, of_original in zip(self.scenario.workload.uses, self.screenings, strict=False):
             if use.pair.runs_changed_code:
                 screenings.append(self.runner.screen_rewrite(self.scenario, use, of_original, self.thorough))

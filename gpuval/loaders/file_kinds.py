@@ -1,4 +1,19 @@
-"""Tells what a file in a folder is to a run: something to check, something to count, or nothing."""
+"""Tells what a file in a folder is to a run: something to check, something to count, or nothing.
+
+A file's ending puts it in one or two of these groups:
+
+- CLASSIC_SUFFIXES, such as `.spv` and `.frag`, are surely shaders, and so must build.
+- SOURCE_SUFFIXES are all of GLSL and HLSL. They include the classic source endings, and others such as `.glsl`.
+- WORDS_SUFFIXES are of headers and logs, which may hold SPIR-V as numbers.
+
+Three tests find a source that is only for including. They differ in what they need to know:
+
+- `_is_include` needs only the text. `kind_of` asks it of sources whose ending is not classic.
+- `lacks_entry_point` is for `.hlsl`, and needs the run's defines.
+- `is_incomplete_source` is for a file such as `types.comp`. The search asks it, and also whether another includes it.
+
+The first two say no for a file that is unreadable or holds a NUL, as UTF-16 does, so that loading it names the cause.
+"""
 
 import os
 import re
@@ -83,12 +98,14 @@ def kind_of(path: Path) -> FileKind | None:
 def parts_of(path: Path, build: BuildOptions, lenient: bool) -> dict[str, BuildOptions]:
     """Return by label the entry points of an HLSL file or the arrays of a header. A file of one part has no label.
 
-    With `lenient`, an entry point that the file lacks gives way to those that it has.
+    If `build` names an entry point, an HLSL file is one part. But with `lenient`, a file that lacks that entry point is
+    split into those that it has.
     """
     parts: dict[str, BuildOptions] = {}
     if path.suffix.lower() in SOURCE_SUFFIXES:
         code = _code(path)
-        if is_hlsl(path, code) and (lenient or not build.entry):
+        may_choose_entries = lenient or not build.entry
+        if is_hlsl(path, code) and may_choose_entries:
             code = hlsl.preprocessed(path, code, build)
             if not hlsl.defines_function(path, code, build.entry):
                 stages = hlsl.entry_stages(path, code)
@@ -115,8 +132,8 @@ def lacks_entry_point(path: Path, build: BuildOptions) -> bool:
     return not (hlsl.entry_stages(path, code) or stated_stage(path, code))
 
 
-def is_fragment_of_source(path: Path) -> bool:
-    """Tell whether it has a stage's ending, and yet cannot be a whole shader."""
+def is_incomplete_source(path: Path) -> bool:
+    """Tell whether a source that is not `.hlsl` lacks what a whole shader has: `#version`, or an entry point."""
     if path.suffix.lower() not in SOURCE_SUFFIXES or path.suffix.lower() == ".hlsl":
         return False
     code = _code(path)

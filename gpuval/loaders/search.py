@@ -22,7 +22,7 @@ from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, project_file_in
 from gpuval.loaders.file_kinds import (
     FileKind,
     has_shader_ending,
-    is_fragment_of_source,
+    is_incomplete_source,
     kind_of,
     lacks_entry_point,
     names_included_by,
@@ -211,7 +211,7 @@ class _FileSearch:
 
     def _is_only_included(self, path: Path, top: Path) -> bool:
         """Tell whether a file is no whole shader, and some shader under `top` includes a file of its name."""
-        if not is_fragment_of_source(path):
+        if not is_incomplete_source(path):
             return False
         if top not in self._included:
             self._included[top] = {name for each in _list_shaders_by_ending(top) for name in names_included_by(each)}

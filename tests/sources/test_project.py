@@ -15,7 +15,7 @@ from gpuval.cli.options import RunFlags
 from gpuval.compare.arrays import Tolerance
 from gpuval.loaders.search import find_inputs
 from tests.sources.samples import GLSL, SCALED
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 PROJECT = """inputs = ["ombré"]
 exclude = ["old"]
@@ -48,6 +48,18 @@ def test_it_reads_the_same_however_it_is_saved(project, write):
     project.unlink()
     write("pyproject.toml", "[tool.gpuval]\n" + PROJECT.replace("[[", "[[tool.gpuval."))
     assert found_by(find_project_file(Path("ombré"))) == clean
+
+
+def test_version_1_opens_whole(write):
+    for name in ("shaders/add.comp", "shaders/mul.comp", "shaders/lib/a.glsl", "tests/a.toml"):
+        write(name, GLSL)
+    project = read_project(write("gpuval.toml", (DATA / "project-1.toml").read_text()))
+    assert (project.tolerances[""].ulp, project.ranges) == (2, {"eyePos": (-70, 70)})
+    assert (project.passes, project.flags["device"]) == (("eliminate-float-equals-zero:epsilon=0",), ["lavapipe"])
+    assert (project.build.macros, list(project.variants["shaders/add.comp"])) == (
+        ["GROUP=64"],
+        ["TYPE=float", "TYPE=float16_t"],
+    )
 
 
 def test_with_no_arguments_it_is_the_whole_job_from_any_folder(project, gpuval, write, monkeypatch):

@@ -1,4 +1,9 @@
-"""Yields the scenarios that the harness makes up for one entry point. They are made once, for all devices."""
+"""Yields the scenarios that the harness makes up for one entry point. They are made once, for all devices.
+
+The harness's Explorer searches for inputs, and screens each on the steering device. It hands out those on which the
+original is defined, and *drops* the others. This file turns the first into Scenarios. It also tells the Ledger what the
+search learnt besides, so that `decide` can say whether the inputs that were compared were enough.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -26,6 +31,7 @@ class GeneratedInputs:
         self._module, self._pool = module, pool
         self._entry = entry_name(module, pair.entry)
         self._key = key_of_entry(module, pair.entry)
+        # `fit` keeps the images to formats that every device of the run has.
         points = [replace(pins, fit=pool.fit) for pins in pair.modules.all_pins]
         self._explorer = Explorer(pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, points)
         self._workload: GeneratedWorkload | None = None  # only the latest is kept, as its buffers may be large
@@ -40,6 +46,7 @@ class GeneratedInputs:
     def _make_scenario(self, found: ScreenedInput) -> Scenario:
         if not self._workload or self._workload.builder is not found.builder:
             self._workload = None  # free its buffers before the next is built
+            # The search may have changed the modules, as to make invocations take turns. `found.entry` has those.
             pair = replace(
                 self.pair,
                 modules=replace(self.pair.modules, pins=found.builder.pins),
@@ -57,14 +64,19 @@ class GeneratedInputs:
 
     def make_first_dropped(self) -> Scenario | None:
         """Return the scenario for the plainest input, if that input was dropped."""
-        first = self._explorer.first
-        return self._make_scenario(first) if first else None
+        dropped = self._explorer.first  # it is kept only if the original was undefined on it
+        return self._make_scenario(dropped) if dropped else None
 
     def measure_extent(self) -> Extent:
-        """Return how much of the dispatch any input so far has filled."""
+        """Return how much of the dispatch any input so far has filled, even one that was dropped.
+
+        Compared inputs that fill much less leave a doubt. An empty Extent asks for nothing: a draw has no dispatch,
+        and one that the user fixed is theirs to choose.
+        """
         explorer, pair = self._explorer, self.pair
         if pair.entry.stage != "compute" or pair.modules.pins.groups:
             return Extent(self._entry)
+        # If the kernel has arrays of a fixed length that end with the first workgroup, no more are asked for.
         needs_several_groups = tells_groups_apart(pair.original.flow) and not explorer.needs_one_group
         progress = explorer.progress
         return Extent(
@@ -77,20 +89,26 @@ class GeneratedInputs:
     def list_search_facts(self, coverage: Coverage) -> Iterator[Fact]:
         """Yield what the search learnt on inputs that it did not hand out."""
         progress = self._explorer.progress
+        # If a site ran only on dropped inputs, the doubt can then name the fault that they had.
         reached = coverage.find_targets(self._key, ORIGINAL, progress.dropped_origins)
         for fault, count in progress.dropped.items():
             yield Rejected(fault, count, reached)
+        # New code such as a test for a zero divisor can run only where the original is undefined, and counts even so.
         yield Guarded(coverage.find_targets(self._key, REWRITE, progress.ran_where_undefined))
         yield self.measure_extent()
 
     def list_wanted_states(self, coverage: Coverage, refused: Mapping[PipelineState, str]) -> Iterator[Wanted]:
-        """Yield the pipeline states that must have been compared. `refused` has those that the device cannot run."""
+        """Yield the pipeline states, such as several views, in which the modules must have been compared.
+
+        Each comes with the doubt to give if they were not. `refused` has those that the device cannot run, with why.
+        """
         flows = self.pair.original.flow, self.pair.rewrite.flow
-        for state, why_not in self._explorer.wanted.items():
+        for state, why_not_made in self._explorer.wanted.items():
             # A shader that indexes a short array by vertex is undefined at any other first vertex.
             if state is PipelineState.OFFSETS:
                 continue
-            if why_not := refused.get(state, why_not):
+            why_not = refused.get(state, why_not_made)  # empty if the state could be both made and run
+            if why_not:
                 yield Wanted(self._entry, state, f"nothing was compared with {state}: {why_not}")
                 continue
             yield Wanted(self._entry, state, f"nothing was compared with {state}")
