@@ -48,11 +48,15 @@ class EpsilonSurvey:
         scenario, builder = seen.scenario, seen.scenario.workload.builder
         point = builder.pins.point if builder else 0
         for stage in list_epsilon_stages(scenario.workload):
+            origins = (compare.origin for compare in stage.tracer.probes.watches)
+            keys = {origin: (stage.use.entry_key, stage.output.spec, origin, point) for origin in origins}
+            if all(self._surveys[key] >= _SURVEYS_FOR_A_COMPARE for key in keys.values()):
+                continue
             check = seen.runner.definedness(stage.tracer)
             ((trace, _),) = check.runs(scenario.inputs, [Controls()])
             flipped = []
             for compare, watch in trace.tracer.probes.watches.items():
-                key = stage.use.entry_key, stage.output.spec, compare.origin, point
+                key = keys[compare.origin]
                 if trace.records[:, watch.flips].any() and self._surveys[key] < _SURVEYS_FOR_A_COMPARE:
                     self._surveys[key] += 1
                     flipped.append(compare)
