@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.compare.arrays import Tolerance
-from gpuval.harness.job_builder import runnable_entries
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.pairs.adapting import Adaptation
 from gpuval.pairs.pass_failures import pass_failure
@@ -51,12 +50,6 @@ class ModulePair(Struct, frozen=True):
     @property
     def changed(self) -> bool:
         return self.original != self.rewrite.binary
-
-
-def is_vertex_only(modules: ModulePair) -> bool:
-    """Tell whether all the entry points that would be run are vertex shaders."""
-    entries = runnable_entries(Context(read_module(modules.original)), modules.pins)
-    return {entry.stage for entry in entries} == {"vertex"}
 
 
 class _CheckedOriginal:
