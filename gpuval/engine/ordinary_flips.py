@@ -20,7 +20,6 @@ from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls
-from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
@@ -106,14 +105,7 @@ def count_flips(
 def _find_feeding(flow: Flow, users: Sequence[Instruction], among: Sequence[InputField]) -> list[InputField]:
     """Return those of some inputs that the operands of these instructions come from."""
     sources = flow.graph.source_set(operand for user in users for operand in user.operand_ids())
-    return [member for member in among if any(_overlap(member, source) for source in sources)]
-
-
-def _overlap(member: InputField, source: Source) -> bool:
-    """Tell whether an input is the member that a source names, or lies within it."""
-    place, members = source
-    # Through another view of the buffer, the source may stand for any of its bytes.
-    return member.block.place == place and (bool(member.block.views) or member.field.members[: len(members)] == members)
+    return [member for member in among if any(map(member.is_part_of, sources))]
 
 
 def _draw_inputs(builder: JobBuilder, flow: Flow, compares: Sequence[Instruction], start: Inputs) -> Iterator[Inputs]:
@@ -176,4 +168,4 @@ def _measure_unpacked_float(flow: Flow, instruction: Instruction) -> int:
 
 def _holds_floats(member: InputField) -> bool:
     """Tell whether the shader reads an input as floats, as it does a normalised or packed image."""
-    return "f" in member.field.dtype or member.block.format.endswith(("NORM", "SRGB", "UFLOAT_PACK32"))
+    return member.is_float or member.block.format.endswith(("NORM", "SRGB", "UFLOAT_PACK32"))

@@ -140,7 +140,7 @@ def _draw(name: str, random: Random, builder: JobBuilder) -> Array:
     """Draw an input's values. Its name is part of the seed, so no two inputs are alike, and a new one changes none."""
     member = find_member(name, "input", list_inputs(builder))
     dice, shape = Dice(random.seed << 32 | zlib.crc32(name.encode())), member.field.shape
-    if np.dtype(member.field.dtype).kind == "f" or member.block.format.endswith(("NORM", "SRGB")):
+    if member.is_float or member.block.format.endswith(("NORM", "SRGB")):
         return fit(name, np.asarray(random.low + dice.unit(shape) * (random.high - random.low)), member)
     if random.low % 1 or random.high % 1 or not -(2**62) <= random.low <= random.high <= 2**62:
         raise InputError(f"{name!r} holds integers, so its random range must be whole numbers within 2**62")

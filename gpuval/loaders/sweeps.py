@@ -124,7 +124,7 @@ def _choose_in_range(name: str, bounds: Range, member: InputField, point: int) -
     low, high = bounds.low, bounds.high
     if member.in_array:
         return Random(low, high, point)
-    is_float = np.dtype(member.field.dtype).kind == "f"
+    is_float = member.is_float
     if not is_float and (low % 1 or high % 1):
         raise InputError(f"{name!r} holds integers, so its range must be whole numbers")
     dice = Dice(point << 32 | zlib.crc32(name.encode()))  # a seed of its own for each point and input

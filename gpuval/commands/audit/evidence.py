@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuval.commands.audit.advice import advise_on
 from gpuval.commands.audit.showing import describe_inputs, list_conditions, name_outputs_after
-from gpuval.commands.audit.trial import AuditTrial, Likelihood, holds_floats
+from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.compare.arrays import EXACT, Mask, mismatches
 from gpuval.engine.differences import Data, Output
 from gpuval.harness.inputs.plausible import words_of
@@ -187,7 +187,7 @@ def _find_mode_blocks(trial: AuditTrial) -> Iterator[Instruction]:
     switches = {
         (each.block.place, each.field.members)
         for each in trial.setup.values.free
-        if each.block.role in ("uniform", "spec") and not holds_floats(each)
+        if each.block.role in ("uniform", "spec") and not each.is_float
     }
     if not switches:
         return

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.commands.audit.showing import list_conditions
-from gpuval.commands.audit.trial import AuditTrial, holds_floats, run_trial
+from gpuval.commands.audit.trial import AuditTrial, run_trial
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import Meaning, meaning_of
 from gpuval.harness.resources.blocks import InputField
@@ -78,7 +78,7 @@ def bring_in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()
     for most, fraction in _SMALLER_VALUES:
         inputs = trial.inputs
         for input in adjustable:
-            is_real_number = holds_floats(input) and meaning_of(input.field.name) is not Meaning.INDEX
+            is_real_number = input.is_float and meaning_of(input.field.name) is not Meaning.INDEX
             inputs = input.set(inputs, fraction if is_real_number else np.clip(input.get(inputs), 0, most))
         smaller = run_trial(trial.setup, inputs, trial.likelihood)
         # A count of 0 hides a fault by not running it.
@@ -115,4 +115,4 @@ def _is_adjustable(input: InputField) -> bool:
     """Tell whether an input may be an index, a count or a scale whose range only the application knows."""
     meaning, role = meaning_of(input.field.name), input.block.role
     unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
-    return role != "spec" and (not holds_floats(input) or meaning is Meaning.INDEX or unknown_scale)
+    return role != "spec" and (not input.is_float or meaning is Meaning.INDEX or unknown_scale)

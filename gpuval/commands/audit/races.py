@@ -15,7 +15,7 @@ from gpuval.commands.audit.showing import (
     name_memory,
     name_outputs_after,
 )
-from gpuval.commands.audit.trial import AuditTrial, Likelihood, holds_floats
+from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.races import Race
 from gpuval.instrument.subgroups import find_subgroup_barriers
@@ -75,7 +75,7 @@ def _is_absent_in_a_fitting_shape(trial: AuditTrial, race: Race, races_by_trial:
     flow = trial.flow
     addresses = [*_list_address_values(flow, race.write), *_list_address_values(flow, race.other)]
     feeding = trial.setup.values.feeding(flow, addresses)
-    if not any(each.block.role == "uniform" and not holds_floats(each) for each in feeding):
+    if not any(each.block.role == "uniform" and not each.is_float for each in feeding):
         return False
     for shaped, races in races_by_trial.items():
         is_free_of_it = shaped.setup.shape and all(other.write is not race.write for other in races)

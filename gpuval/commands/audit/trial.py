@@ -100,7 +100,3 @@ def run_trial(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> Audi
     """Run the instrumented copy on one input, with its accesses logged."""
     trace, data = setup.runner.run_logged(inputs)
     return AuditTrial(setup, inputs, trace, data, likelihood)
-
-
-def holds_floats(input: InputField) -> bool:
-    return np.dtype(input.field.dtype).kind == "f"

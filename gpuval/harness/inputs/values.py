@@ -163,12 +163,10 @@ class InputGenerator:
         by_place = defaultdict(list)
         for input_field in self.free:
             by_place[input_field.block.place].append(input_field)
-        found = []
-        for place, members in flow.sources(ids):
-            for input_field in by_place[place]:
-                # Through another view of the buffer, the members may stand for any of its bytes.
-                if input_field.block.views or input_field.field.members[: len(members)] == members:
-                    found.append(input_field)
+        found: list[InputField] = []
+        for source in flow.sources(ids):
+            place, _members = source
+            found += (input_field for input_field in by_place[place] if input_field.is_part_of(source))
         return sorted(dict.fromkeys(found), key=lambda input_field: input_field.role == "spec")
 
     def allowed(self, input_field: InputField, value: float) -> bool:

@@ -77,6 +77,14 @@ class InputField(Struct, frozen=True, eq=False):
         """The shape of one element: empty for a scalar, one number for a vector, and two for a matrix."""
         return self.field.shape[self.field.array_axes :]
 
+    def is_part_of(self, source: Source) -> bool:
+        """Tell whether it is the input that a source of the dependence graph names, or lies within that."""
+        place, members = source
+        if self.block.place != place:
+            return False
+        # Through another view of the buffer, the members may stand for any of its bytes.
+        return bool(self.block.views) or self.field.members[: len(members)] == members
+
     def view(self, data: bytes | bytearray) -> Array:
         """Return its values as an array that shares the bytes of its block."""
         index: tuple[Any, ...] = (..., *(self.component or ()))
