@@ -9,34 +9,38 @@ A *trial* is one screened input to compare the modules on. The rounds come in th
 4. The round that did best is repeated with each pipeline state that a changed shader can tell from the plain one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
+from gpuval.harness.inputs.rounds import FindUnobserved, Progress, Round, ScreenedInput
 from gpuval.harness.inputs.schedule import full_trials
 from gpuval.harness.inputs.search import Search
-from gpuval.harness.inputs.solve import Budget
+from gpuval.harness.inputs.solve import Budget, State
+from gpuval.harness.inputs.steer import Steering
 from gpuval.harness.inputs.values import (
     MORE_STYLES,
     SHAPED_STYLES,
+    VARIED_STYLES,
     WITH_NAN_AND_LIMITS,
     WITH_TINY_VALUES,
     WITH_ZEROS,
+    InputGenerator,
 )
 from gpuval.harness.inputs.varied import round_with, varied_trials
-from gpuval.harness.options import DispatchOptions, PipelineState
+from gpuval.harness.options import DispatchOptions, PipelineState, Variation
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import other_sizes, usual_sizes
 from gpuval.harness.stages.extent import branches_on_position
 from gpuval.harness.versions import Versions
-from gpuval.instrument.definedness import Run
+from gpuval.instrument.definedness import DefinednessCheck, Run
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.faults import Fault
+from gpuval.instrument.launch import Inputs
 from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.spirv.enums import Op
 
@@ -64,18 +68,28 @@ class Explorer:
         run: Run,
         search: Search,
         pins: Sequence[Pins] = (NO_PINS,),
+        unobserved: FindUnobserved = lambda of_rewrite: frozenset(),
     ) -> None:
-        """`pins` has a set for each point of a case's sweep."""
+        """`pins` has a set for each point of a case's sweep.
+
+        `unobserved` is asked again after each input, so the caller must have examined one before it takes the next.
+        """
         self._given, self._pins = Versions(original, rewrite, pins[0]), pins
         self._is_kernel = original.flow.interface.entry.stage == "compute"
         # A version's anchors are the instructions of its sites.
         has_sites = any(version.anchors for version in self._given.both)
         self._changed = has_sites and rewrite is not None
-        self.progress = Progress(run, search, steers=has_sites and search.budget > 0, budget=Budget(search.budget))
+        steers = has_sites and search.budget > 0
+        self.progress = Progress(run, search, steers, Budget(search.budget), unobserved)
         self.first: ScreenedInput | None = None  # the plainest input, if the original was undefined on that
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
         self.wanted: dict[PipelineState, str] = {}  # each state that a variation needed: why it could not run, or ""
         self._best_round: Round | None = None  # its inputs are run again with each variation
+
+    @property
+    def open_goals(self) -> list[str]:
+        """What the search had yet to try when its budget ended, each with its line. It is empty if nothing was left."""
+        return list(self.progress.open_goals)
 
     def trials(self) -> Iterator[ScreenedInput]:
         """Yield every input to compare the two modules on."""
@@ -95,6 +109,33 @@ class Explorer:
                 yield from self._plain_trials(versions.under(pins), avoid_races=True)
             if self._best_round and self._changed and point < _MAX_VARIED_POINTS:
                 yield from self._varied_trials(self._best_round)
+
+    def trials_with(self, plain: ScreenedInput, variation: Variation) -> Iterator[ScreenedInput]:
+        """Yield a few unsteered inputs for the draw of an earlier input, but with this variation.
+
+        Raise UnsupportedError if it cannot run.
+        """
+        builder = plain.builder
+        versions = Versions(plain.entry.original, plain.entry.rewrite, builder.pins)
+        yield from Round(self.progress, versions, replace(builder.options, variation=variation)).unsteered(
+            VARIED_STYLES
+        )
+
+    def steer_from(self, values: InputGenerator, starts: Iterable[Inputs], wanted: Iterable[int]) -> Iterator[State]:
+        """Yield inputs that run the instructions or blocks with the `wanted` origins, starting from given inputs.
+
+        The dispatch or draw is that of `values`. The inputs are not screened, so they may race or be undefined.
+        """
+        builder, progress = values.builder, self.progress
+        check = DefinednessCheck(EntryVersion(builder.flow).tracer(builder, steering=True), progress.run)
+        steering = Steering(check, values, progress.budget, [(origin,) for origin in wanted], set())
+        for state in map(State, starts):
+            if trace := check.trace(state.inputs):
+                steering.learn(state, trace)
+        for state in steering.to_sites(edges=False):
+            if trace := check.trace(state.inputs):
+                steering.learn(state, trace)
+                yield state
 
     def _run_round(self, round_: Round, trials: Iterator[ScreenedInput]) -> Iterator[ScreenedInput]:
         """Yield a round's trials, and then note how it did."""

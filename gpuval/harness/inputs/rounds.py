@@ -9,7 +9,7 @@ module's `anchors` are the instructions of its sites.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 
 import numpy as np
@@ -39,6 +39,10 @@ from gpuval.instrument.trace import Trace
 
 _USER_SEED_BITS = 32  # a shape's number goes above these, so that each shape has data of its own
 
+# Takes whether the rewrite is meant, and else the original. Returns the origins of its instructions that have run, but
+# whose values have not yet changed an output that was compared.
+FindUnobserved = Callable[[bool], Set[int]]
+
 
 class ScreenedInput(Struct, frozen=True, eq=False):
     """One generated input, and how far the original is defined on it on the device that steered."""
@@ -55,6 +59,8 @@ class Progress(Struct):
     search: Search
     steers: bool  # whether there are sites to steer to, and a budget for it
     budget: Budget
+    unobserved: FindUnobserved
+    open_goals: list[str] = []  # what was still untried when the budget ended
     dropped: Counter[Fault] = field(default_factory=Counter)  # how many inputs each fault ruled out
     # The origins of the instructions that ran:
     dropped_origins: set[int | None] = set()  # in the original, on the inputs that were dropped
