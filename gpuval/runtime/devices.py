@@ -13,6 +13,7 @@ from gpuval.base.installs import require_finished_setup, require_whole_setup
 from gpuval.runtime import drivers
 from gpuval.runtime.android import adb
 from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.limits import ANDROID_BASELINE, ShaderLimits
 from gpuval.runtime.process import Process
 from gpuval.runtime.wire import Hello, Identity, Route
 
@@ -45,6 +46,7 @@ class Device(Struct, frozen=True):
     problem: str = ""  # why a phone or a driver could not be used when it was listed
     uuid: str = ""  # Vulkan's deviceUUID, of hardware
     fraction_bits: tuple[int, int, int] = (8, 4, 8)  # subTexelPrecisionBits, mipmapPrecisionBits, subPixelPrecisionBits
+    limits: ShaderLimits = ShaderLimits()
 
     @property
     def is_broken_driver(self) -> bool:
@@ -128,7 +130,7 @@ def _emulated_phone(devices: list[Device]) -> Device:
         raise DeviceError(f"{EMULATED_PHONE} runs on lavapipe; run `gpuval setup` to install that")
     route = replace(host.route, as_phone=True)
     names = {"name": _EMULATION, "model": _EMULATION, "vendor": "gpuval"}
-    return replace(host, index=-1, pinned=False, api_version="1.1.0", route=route, **names)
+    return replace(host, index=-1, pinned=False, api_version="1.1.0", route=route, limits=ANDROID_BASELINE, **names)
 
 
 def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:

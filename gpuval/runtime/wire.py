@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuval.runtime.job import Job
+from gpuval.runtime.limits import ShaderLimits
 
 Header = TypeVar("Header")
 OWN_FAULT = 70  # the exit status of a worker process whose own code has failed, and not its driver
@@ -41,6 +42,7 @@ class Identity(Struct, frozen=True):
     api_version: str
     uuid: str = ""  # tells two GPUs of one model apart; a software driver's says nothing, and is left out
     fraction_bits: tuple[int, int, int] = (8, 4, 8)  # of a place in a texture, of its level, and of a vertex in a pixel
+    limits: ShaderLimits = ShaderLimits()
 
 
 class Hello(Struct, frozen=True):

@@ -99,6 +99,15 @@ def test_adb_is_asked_only_when_a_phone_could_match(lavapipe, monkeypatch, tmp_p
     assert "unauthorised" in phone.problem
 
 
+def test_each_device_has_its_own_limits(lavapipe, swiftshader):
+    (phone,) = select_devices(["emulated-phone"])
+    limits = [device.limits for device in (lavapipe, swiftshader, phone)]
+    assert [each.max_sampler_lod_bias for each in limits] == [16, 15, 2]
+    assert [each.gather_offsets for each in limits] == [(-32, 31), (-8, 7), (-8, 7)]
+    assert [each.interpolation_offsets for each in limits] == [(-2, 2), (-0.5, 0.5), (-0.5, 0.4375)]
+    assert ["sampled_image" in each.non_uniform_indexing for each in limits] == [True, True, False]
+
+
 def test_the_devices_command(cli, lavapipe, tmp_path):
     done = cli("devices", "--json", "devices.json")
     assert done.returncode == 0

@@ -2,6 +2,7 @@
 
 import re
 
+from gpuval.runtime.limits import ANDROID_BASELINE
 from gpuval.runtime.vulkan.api import Api
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.marshal import Fields
@@ -44,6 +45,10 @@ _LIMITS = {
     "maxFramebufferWidth": 4096,
     "maxFramebufferHeight": 4096,
     "maxFramebufferLayers": 256,
+    "minTexelOffset": ANDROID_BASELINE.texel_offsets[0],
+    "maxTexelOffset": ANDROID_BASELINE.texel_offsets[1],
+    "minTexelGatherOffset": ANDROID_BASELINE.gather_offsets[0],
+    "maxTexelGatherOffset": ANDROID_BASELINE.gather_offsets[1],
     **{f"min{kind}BufferOffsetAlignment": 256 for kind in ("Texel", "Uniform", "Storage")},
 }
 _SIDE, _SIDE_IN_3D, _LAYERS = 4096, 512, 256

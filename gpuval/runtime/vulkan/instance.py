@@ -4,10 +4,11 @@ from typing import Any
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.errors import DeviceError
+from gpuval.runtime.limits import INDEXING_FEATURE_WORDS, ShaderLimits
 from gpuval.runtime.vulkan.api import Api
 from gpuval.runtime.vulkan.binding import constant, ffi
 from gpuval.runtime.vulkan.marshal import Fields, Next
-from gpuval.runtime.vulkan.physical import NEWEST_MINOR, Physical, extensions_of, property_struct
+from gpuval.runtime.vulkan.physical import NEWEST_MINOR, Physical, extensions_of, feature_struct, property_struct
 from gpuval.runtime.vulkan.port import CallError, Port
 from gpuval.runtime.wire import Identity, Route
 
@@ -111,7 +112,7 @@ class Instance:
         vendor = _VENDORS.get(properties.vendorID, f"{properties.vendorID:#x}")
         api_version = _version(properties.apiVersion)
         driver, version = vendor, ""
-        if api_version >= (1, 2) or "VK_KHR_driver_properties" in extensions_of(self.api, handle):
+        if self._has(handle, api_version, "VK_KHR_driver_properties"):
             about = property_struct(self.api, handle, "VkPhysicalDeviceDriverProperties")
             lavapipe = about.driverID == constant("DRIVER_ID_MESA_LLVMPIPE")  # which calls itself llvmpipe
             driver = "lavapipe" if lavapipe else _text(about.driverName).removesuffix(" driver")
@@ -130,7 +131,27 @@ class Instance:
             api_version=_dotted(api_version),
             uuid=uuid.hex() if kind != "cpu" else "",
             fraction_bits=(limits.subTexelPrecisionBits, limits.mipmapPrecisionBits, limits.subPixelPrecisionBits),
+            limits=ShaderLimits(
+                max_sampler_lod_bias=limits.maxSamplerLodBias,
+                texel_offsets=(limits.minTexelOffset, limits.maxTexelOffset),
+                gather_offsets=(limits.minTexelGatherOffset, limits.maxTexelGatherOffset),
+                interpolation_offsets=(limits.minInterpolationOffset, limits.maxInterpolationOffset),
+                interpolation_offset_bits=limits.subPixelInterpolationOffsetBits,
+                non_uniform_indexing=self._list_non_uniform_indexing(handle, api_version),
+            ),
         )
+
+    def _has(self, handle: int, api_version: tuple[int, int, int], extension: str) -> bool:
+        """Tell whether a device has the structs of an extension that became part of Vulkan 1.2."""
+        return api_version >= (1, 2) or extension in extensions_of(self.api, handle)
+
+    def _list_non_uniform_indexing(self, handle: int, api_version: tuple[int, int, int]) -> tuple[str, ...]:
+        """Return the kinds of descriptor whose arrays this device lets a shader index non-uniformly."""
+        if not self._has(handle, api_version, "VK_EXT_descriptor_indexing"):
+            return ()
+        features = feature_struct(self.api, handle, "VkPhysicalDeviceDescriptorIndexingFeatures")
+        words = INDEXING_FEATURE_WORDS.items()
+        return tuple(kind for kind, word in words if getattr(features, f"shader{word}ArrayNonUniformIndexing"))
 
 
 def _version(packed: int) -> tuple[int, int, int]:

@@ -43,8 +43,18 @@ def extensions_of(api: Api, handle: int) -> set[str]:
 
 
 def property_struct(api: Api, handle: int, type_name: str) -> Any:
+    """Return one of the structs that extend VkPhysicalDeviceProperties2."""
+    return _query_extension_struct(api, "GetPhysicalDeviceProperties2", handle, type_name)
+
+
+def feature_struct(api: Api, handle: int, type_name: str) -> Any:
+    """Return one of the structs that extend VkPhysicalDeviceFeatures2."""
+    return _query_extension_struct(api, "GetPhysicalDeviceFeatures2", handle, type_name)
+
+
+def _query_extension_struct(api: Api, function: str, handle: int, type_name: str) -> Any:
     out = Out(struct.pack("<I", structure_type(type_name)).ljust(ffi.sizeof(type_name), b"\0"))
-    api.call("GetPhysicalDeviceProperties2", handle, {"pNext": out})
+    api.call(function, handle, {"pNext": out})
     return ffi.new(f"{type_name} *", out.view(type_name)[0])
 
 
