@@ -8,6 +8,7 @@ from gpuval.spirv.analysis.dependence import Source, graph_of
 from gpuval.spirv.analysis.pointers import PointerOrigin, choices_of, members_along, origin_of, storage_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import is_removable
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Instruction
@@ -50,6 +51,12 @@ class Flow:
     def live_code(self) -> dict[int, Instruction]:
         """The instructions and labels that can run, by origin."""
         return {i.origin or 0: i for block in self.live_blocks for i in (block.label, *block.body)}
+
+    @cached_property
+    def idle(self) -> frozenset[Instruction]:
+        """The instructions that can run, but whose result or effect provably cannot change any output."""
+        needed = self.behind(i for i in self.code if not is_removable(self.ctx, i))
+        return frozenset(i for block in self.live_blocks for i in block.body if i not in needed)
 
     @cached_property
     def size(self) -> int:
