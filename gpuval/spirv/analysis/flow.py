@@ -53,6 +53,11 @@ class Flow:
         return {i.origin or 0: i for block in self.live_blocks for i in (block.label, *block.body)}
 
     @cached_property
+    def components_used(self) -> dict[Instruction, int]:
+        """For each instruction that can change an output, a bit mask of the vector components that can."""
+        return {i: 0b1111 for block in self.live_blocks for i in block.body if i not in self.idle}
+
+    @cached_property
     def idle(self) -> frozenset[Instruction]:
         """The instructions that can run, but whose result or effect provably cannot change any output."""
         needed = self.behind(i for i in self.code if not is_removable(self.ctx, i))
