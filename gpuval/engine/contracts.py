@@ -22,9 +22,10 @@ from gpuval.engine.bounds import Bounds, MeasuredBounds
 from gpuval.engine.differences import Data, Difference, Output, differences, find_far_apart
 from gpuval.engine.observation import Observation, union_of
 from gpuval.engine.scenario import Binaries, Use, Workload
-from gpuval.instrument.definedness import STAND_INS, ByteMasks, DefinednessCheck, mark_changes
+from gpuval.instrument.definedness import STAND_INS, DefinednessCheck
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flips import FLIPS, MORE_FLIPS
+from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.instrument.tracer import Controls, Tracer

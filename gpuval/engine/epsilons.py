@@ -19,9 +19,9 @@ from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.ordinary_flips import FlipCount, count_flips
 from gpuval.engine.scenario import EntryKey, Scenario
-from gpuval.instrument.definedness import ByteMasks, mark_changes
 from gpuval.instrument.entry import validated
 from gpuval.instrument.flips import FLIPS
+from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.smallest_operand import find_smallest_operand
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.verdict.element_class import ElementClass

@@ -11,8 +11,9 @@ from gpuval.compare.arrays import Mask, unequal_bits
 from gpuval.engine.bounds import Bounds
 from gpuval.engine.differences import Data, Difference, Output, differences
 from gpuval.engine.scenario import Scenario
-from gpuval.instrument.definedness import ByteMasks, Screening
+from gpuval.instrument.definedness import Screening
 from gpuval.instrument.faults import Fault
+from gpuval.instrument.influence import ByteMasks
 
 if TYPE_CHECKING:
     from gpuval.engine.observe import ScenarioRunner

@@ -17,9 +17,10 @@ from gpuval.engine.bounds import MeasuredBounds
 from gpuval.engine.differences import Data, differences
 from gpuval.engine.observation import Observation, first_fault, union_of
 from gpuval.engine.scenario import Binaries, Scenario, Use
-from gpuval.instrument.definedness import ByteMasks, DefinednessCheck, Screening
+from gpuval.instrument.definedness import DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.thresholds import StandIns
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import STRICT, UNSET

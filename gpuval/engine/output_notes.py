@@ -9,7 +9,8 @@ import numpy as np
 from gpuval.compare.arrays import Array, Mask, bits
 from gpuval.engine.differences import Output
 from gpuval.engine.observation import Observation
-from gpuval.instrument.definedness import ByteMasks, Screening
+from gpuval.instrument.definedness import Screening
+from gpuval.instrument.influence import ByteMasks
 
 _SAMPLE = 1 << 16  # elements of one output that are looked at for variety
 _UNDEFINED_PER_DEFINED = 8  # a run counts if it has at least one defined element to this many undefined ones

@@ -10,8 +10,8 @@ from gpuval.compare.arrays import Mask
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import Difference, differences, not_empty
 from gpuval.engine.observation import Observation, union_of
-from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.domains import PACKS
+from gpuval.instrument.influence import ByteMasks
 from gpuval.runtime.job import Image
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl

@@ -20,9 +20,10 @@ from gpuval.engine.differences import Difference, not_empty
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.instrument.barriers import workgroups_of
-from gpuval.instrument.definedness import ByteMasks, Screening
+from gpuval.instrument.definedness import Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
 from gpuval.verdict.element_class import ElementClass

@@ -20,8 +20,8 @@ from gpuval.engine.step_launch import VertexInDraw
 from gpuval.harness.job_builder import SHADER, JobBuilder
 from gpuval.harness.options import PipelineState
 from gpuval.harness.stages.fragment import VERTEX
-from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.modules import ModulePair

@@ -12,7 +12,7 @@ from gpuval.engine.differences import Difference, differences
 from gpuval.engine.observation import Observation
 from gpuval.findings.bundle import Bundle
 from gpuval.findings.reproducer import write_reproducer
-from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.influence import ByteMasks
 from gpuval.results.result import Witness
 
 

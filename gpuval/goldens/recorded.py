@@ -22,7 +22,7 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.stored import Expected, StoredValues
 from gpuval.engine.scenario import Binaries, PlacedShader, Scenario, Use, Workload
 from gpuval.goldens.recording import StoredInput, StoredOutputs
-from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import Classed
 from gpuval.pool.settings import BetweenDevices, Settings

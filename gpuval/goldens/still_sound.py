@@ -15,7 +15,7 @@ from gpuval.engine.observation import Observation, first_fault
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.stored import Expected
 from gpuval.engine.rewrite_faults import find_cause
-from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.tracer import Tracer
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict, Witness

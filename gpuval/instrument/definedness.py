@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array
 from gpuval.instrument.faults import Fault
+from gpuval.instrument.influence import ByteMasks, Influence, JobData, mark_changes
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.order import MORE_ORDERS, ORDERS
 from gpuval.instrument.races import LoggedFaults
@@ -38,8 +39,6 @@ from gpuval.spirv.ir.module import Instruction
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
 MoreStandIns = Callable[[], Sequence[StandIns]]  # works out further stand-ins, which is slow, only when asked
-JobData = dict[str, bytes]  # what a Job read back, by label
-ByteMasks = dict[str, Array]  # by the label of an output: 1 for each byte that is marked, and else 0
 
 # Each pair is a float and an integer. The numbers are arbitrary, but for being large and small, and of either sign.
 STAND_INS = ((1234.5, 3), (-0.375, 1))
@@ -134,6 +133,10 @@ class DefinednessCheck:
     def _read_outputs(self, inputs: Inputs, controls: Controls) -> JobData:
         _, outputs = self._run_once(inputs, controls)
         return outputs
+
+    def influence(self, inputs: Inputs, plain: Controls = Controls()) -> Influence[Controls]:  # noqa: B008
+        """Return the query for which outputs other controls move on one input, against a run with the `plain` ones."""
+        return Influence(lambda controls: (outputs for _, outputs in self.runs(inputs, controls)), plain)
 
     def _run_batch(self, inputs: Inputs, batch: Sequence[Controls]) -> list[Outputs] | str:
         """Run the copy, and return the outputs or the cause of a failure.
@@ -354,14 +357,3 @@ class DefinednessCheck:
 def _limit_causes(controls: Controls, count: int) -> Controls:
     """Return the same controls for only the first few causes."""
     return controls._replace(strict_causes=count, loose_causes=min(count, controls.loose_causes))
-
-
-def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
-    """Add to `marks` a 1 for each byte that changed, and return whether any of those is new."""
-    grew = False
-    for name, data in after.items():
-        if data != before[name]:
-            changed = (np.frombuffer(data, np.uint8) != np.frombuffer(before[name], np.uint8)).view(np.uint8)
-            grew |= bool((changed > marks.get(name, 0)).any())
-            marks[name] = changed | marks.get(name, 0)
-    return grew

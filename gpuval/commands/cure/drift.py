@@ -9,7 +9,7 @@ from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.findings.departure import departure_of
 from gpuval.harness.stages.base import reads_textures
-from gpuval.instrument.definedness import ByteMasks
+from gpuval.instrument.influence import ByteMasks
 from gpuval.runtime.devices import Device
 
 _SAMPLING = ("OpImageSample", "OpImageGather", "OpImageDrefGather")  # how the names of those instructions start

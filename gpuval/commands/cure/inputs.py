@@ -12,8 +12,8 @@ from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Binaries, GeneratedWorkload, Scenario, Workload
 from gpuval.engine.step_launch import ShadedStep, shaders_of
 from gpuval.harness.stages.fragment import VERTEX
-from gpuval.instrument.definedness import ByteMasks
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
+from gpuval.instrument.influence import ByteMasks
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.site import Rewrite

@@ -31,7 +31,8 @@ from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Binaries, Scenario, Workload
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, Pairs
-from gpuval.instrument.definedness import ByteMasks, DefinednessCheck
+from gpuval.instrument.definedness import DefinednessCheck
+from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.tracer import Tracer
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import VerdictError

@@ -16,8 +16,8 @@ from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import EntryKey, Use
-from gpuval.instrument.definedness import ByteMasks, mark_changes
 from gpuval.instrument.entry import validated
+from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.probes import FALSE, TRUE
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls, Tracer

@@ -17,12 +17,13 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.definedness import JobData, Run, data_from
+from gpuval.instrument.definedness import Run, data_from
 from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.log import ValueLog, build_logging_copy, make_room_for_lane
 from gpuval.instrument.departure.slots import LogSlots
 from gpuval.instrument.departure.writers import WRITERS, build_muted_copy, find_first_writer
 from gpuval.instrument.entry import validated
+from gpuval.instrument.influence import JobData
 from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import MovedJob

@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import JobData, Run, data_from
+from gpuval.instrument.definedness import Run, data_from
+from gpuval.instrument.influence import JobData
 from gpuval.instrument.launch import CONTROL, Inputs
 from gpuval.instrument.risks.subgroup_answers import answer_operations
 from gpuval.instrument.risks.subgroup_log import ANSWER, ENTRY, RESULT, SITE

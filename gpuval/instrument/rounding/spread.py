@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.definedness import JobData, Run, data_from
+from gpuval.instrument.definedness import Run, data_from
+from gpuval.instrument.influence import JobData
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
