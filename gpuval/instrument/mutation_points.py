@@ -102,7 +102,7 @@ class PointChooser:
 
     def _find_components(self, instruction: Instruction) -> int:
         """Return the components of an instruction's value that can be mutated, and can change an output."""
-        used = self._flow.components_used.get(instruction, 0)
+        used = 0 if instruction in self._flow.idle else ALL_COMPONENTS
         type = _find_type(self._ctx, instruction) if used and can_mutate(self._ctx, instruction) else None
         if not type:
             return 0

@@ -201,6 +201,14 @@ def remedies_of(result: Result) -> list[Remedy]:
     return [*result.remedies, *(Remedy(passes=(name,)) for name in result.cures if (name,) not in told)]
 
 
+def describe_outputs(witness: Witness) -> str:
+    """List the outputs that differ, one to a line. Return "" if the witness's own element tells all."""
+    wrong = witness.outputs
+    if len(wrong) <= 1 and sum(each.differing for each in wrong.values()) <= witness.differing:
+        return ""
+    return "\n".join(f"{name}: {plural(each.differing, 'element')}; {each.example}" for name, each in wrong.items())
+
+
 def witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
     if witness.counts_all_inputs:
@@ -214,6 +222,7 @@ def witness_facts(witness: Witness) -> list[Fact]:
         ("rewrite", witness.rewrite),
         ("expected", witness.expected),
         ("differing", extent),
+        ("outputs", describe_outputs(witness)),
         ("class", _CLASS_TEXTS[witness.difference] if witness.difference else ""),
         ("source", witness.location),
         ("departs", _departure_text(witness.departure) if witness.departure else ""),

@@ -44,6 +44,8 @@ class DoubtKind(StrEnum):
     UNTRACED = "untraced"  # an instrumented copy failed or ran out of time
     UNWRITTEN = "unwritten"  # there was nothing to compare
     UNREACHED = "unreached"  # changed code did not run
+    UNOBSERVED = "unobserved"  # changed code ran, and a fault in it would have moved no output that was compared
+    UNFINISHED = "unfinished"  # the search for inputs was cut short
     UNOBSERVABLE = "unobservable"  # a change that these runs cannot show
 
 
@@ -61,10 +63,19 @@ class SiteEvidence(Struct, frozen=True, kw_only=True):
     pass_name: str = ""
     location: str = ""  # file:line:column, where the module tells
     executed: bool = False
+    observed: bool = False  # a fault in it would have moved an output that was compared
     executions: int = 0  # counted for compares only, as are the fields below
     operands: tuple[str, ...] = ()  # of "zero", "inside epsilon", "outside", "nan"
     outcomes: tuple[bool, ...] = ()
     flips: int | None = None  # executions whose outcome the rewrite changes, where the pass's contract tells
+
+
+class LineMark(StrEnum):
+    """How far a check tested one line of source, from the least to the most. A line is as weak as its weakest part."""
+
+    NEVER_RAN = "never ran"
+    RAN = "ran only"
+    OBSERVED = "observed"
 
 
 class DifferenceClass(StrEnum):
@@ -92,6 +103,7 @@ class WrongOutput(Struct, frozen=True, kw_only=True):
     differing: int
     distance: int | None = None  # the largest, in ULP for floats
     not_finite: int = 0  # elements that are NaN or infinite on one side
+    example: str = ""  # its largest change, such as "color(3, 5).g is 1.0, not 0.0"
 
 
 class Witness(Struct, frozen=True, kw_only=True):
@@ -105,7 +117,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     compared: int = 1
     counts_all_inputs: bool = False  # in `differing` and `compared`, and not this one alone
     max_ulp: int | None = None
-    outputs: dict[str, WrongOutput] = {}  # by name, on the input that first showed it
+    outputs: dict[str, WrongOutput] = {}  # by name, the largest change first; against a golden, over all its inputs
     location: str = ""  # of the site most likely at fault
     inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
@@ -183,6 +195,10 @@ class Result(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     runs: int = 0  # inputs on which both modules ran and were compared
     blocks: tuple[int, int] | None = None  # (ran, of)
+    observed: tuple[int, int] | None = None  # (observed, of) among the values that had to be
+    compared_share: float | None = None  # of the output elements that were written, from 0 to 1
+    never_ran: tuple[str, ...] = ()  # the lines of the blocks that did not run, such as "a.frag:7-9"
+    unobserved: tuple[str, ...] = ()  # the lines of the values that had to be observed, and that only ran
     workaround: str = ""  # with a reference device: what the rewrite does for this device
     hazards: tuple[Hazard, ...] = ()  # of `audit`
     cures: tuple[str, ...] = ()  # of `cure`: the passes that each cure alone
@@ -201,6 +217,7 @@ class Result(Struct, frozen=True, kw_only=True):
     golden_stale: bool = False  # the original does not meet its golden, or has none
     written: dict[str, str] = {}  # the digest of each file that this result reports as written, by its path
     excerpts: tuple[Excerpt, ...] = ()
+    source_marks: dict[str, dict[int, LineMark]] = {}  # of the original, by file and line
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
     disassembly_diff: str = ""
@@ -220,7 +237,7 @@ class Result(Struct, frozen=True, kw_only=True):
         return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
 
 
-NOT_IN_JSON = ("golden_stale", "written", "excerpts", "rows", "pictures", "disassembly_diff", "bundle")
+NOT_IN_JSON = ("golden_stale", "written", "excerpts", "source_marks", "rows", "pictures", "disassembly_diff", "bundle")
 
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:
