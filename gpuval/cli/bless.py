@@ -22,10 +22,12 @@ from gpuval.pool.settings import Settings
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
 from gpuval.report.not_checked import not_checked_lines
-from gpuval.report.text import plural
+from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, exit_code
 from gpuval.verdict.conclude import make_result
 from gpuval.verdict.decide import NOTHING_RAN
+
+_FACTS_SHOWN = ("outputs", "source", "doubt", "note")
 
 
 @with_options
@@ -85,7 +87,7 @@ def _as_blessed(result: Result) -> Result:
 
 
 def _describe(result: Result) -> Iterator[Line]:
-    """Yield the line that says what became of one golden on one device, and those for its doubts and notes."""
+    """Yield the line that says what became of one golden on one device, and those that say what changed."""
     told = result.reason
     if witness := result.witness:
         told += f": {witness.differing:,} of {plural(witness.compared, 'element')}"
@@ -98,8 +100,9 @@ def _describe(result: Result) -> Iterator[Line]:
     where = f"  on {result.device}" if result.device else ""
     yield [(word.ljust(13), style), (result.name, "bold"), (where, "cyan"), (f"  {told}".rstrip(), "dim")]
     for label, text in facts(result, site_limit=0):
-        if label in ("doubt", "note"):
-            yield [(f"  {label}".ljust(13), "dim"), (text, "")]
+        if label in _FACTS_SHOWN:
+            for number, line in enumerate(printable_lines(text)):
+                yield [(("" if number else f"  {label}").ljust(13), "dim"), (line, "")]
 
 
 def _prune(found: Found, settings: Settings) -> Iterator[Result]:

@@ -61,9 +61,9 @@ def _list_rows(found: Difference) -> Iterator[Row]:
 
 
 def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
-    """Say how much of each output is wrong, by its name."""
+    """Say how much of each output is wrong, by its name, with the largest change first."""
     by_name: dict[str, WrongOutput] = {}
-    for each in not_empty(found):
+    for each in sorted(not_empty(found), key=measure_change, reverse=True):
         sides = [side[each.where] for side in each.sides]
         if each.original.dtype.kind == "f":
             distance = each.max_ulp
@@ -74,13 +74,27 @@ def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
             low = np.minimum.reduce(sides).astype(np.uint64)
             distance, not_finite = int((high - low).max()), 0
         name = each.output.field.name or each.output.label
-        before = by_name.get(name, WrongOutput(differing=0))
+        before = by_name.get(name, WrongOutput(differing=0, example=_describe_worst(each)))
         by_name[name] = WrongOutput(
             differing=before.differing + each.count,
             distance=max(filter(None, [before.distance, distance]), default=None),
             not_finite=before.not_finite + not_finite,
+            example=before.example,
         )
     return by_name
+
+
+def _describe_worst(found: Difference) -> str:
+    """Describe the element with the largest gap, as in "color(3, 5).g is 1.0, not 0.0"."""
+    worst = next(_list_rows(found))
+    wanted = worst.expected or worst.original
+    actual = worst.original if worst.rewrite == wanted else worst.rewrite
+    return f"{worst.element} is {actual}, not {wanted}"
+
+
+def measure_change(found: Difference) -> tuple[float, int]:
+    """Return a key by which the larger change is the greater: its widest gap, and then how many elements it has."""
+    return found.worst_gap, found.count
 
 
 def make_pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:

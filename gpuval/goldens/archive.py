@@ -48,6 +48,11 @@ class _ArchiveIndex(Struct):
     contents: msgspec.Raw
 
 
+def digest_content(data: bytes) -> str:
+    """Return the digest by which a golden names a file. It is of the bytes before they are compressed."""
+    return hashlib.sha256(data).hexdigest()[:_DIGEST_DIGITS]
+
+
 class Archive:
     """Contents that are ready to write. `digest` is of the plain bytes, as the packed ones vary with xz's version."""
 
@@ -65,7 +70,7 @@ class Archive:
         if len(index) > MAX_INDEX_BYTES:
             raise ValueError(f"its index is over the limit of {MAX_INDEX_BYTES >> 20} MiB")
         self._data = b"".join([len(index).to_bytes(_LENGTH_BYTES, "little"), index, *self._blobs])
-        self.digest = hashlib.sha256(self._data).hexdigest()[:_DIGEST_DIGITS]
+        self.digest = digest_content(self._data)
 
     def compress(self) -> bytes:
         return lzma.compress(self._data, preset=_QUICK_PRESET if len(self._data) > _QUICK_ABOVE else _USUAL_PRESET)
@@ -98,8 +103,12 @@ class _XzStream:
         self._hash = hashlib.sha256()
 
     def read(self, size: int) -> bytes:
-        if len(data := self._unpack_at_most(size)) < size:
+        if len(data := self.read_at_most(size)) < size:
             raise ValueError("it is cut short")
+        return data
+
+    def read_at_most(self, size: int) -> bytes:
+        data = self._unpack_at_most(size)
         self._hash.update(data)
         return data
 
@@ -115,6 +124,14 @@ class _XzStream:
         except lzma.LZMAError:
             pointer = ", but a Git LFS pointer" if given.startswith(b"version https://git-lfs") else ""
             raise ValueError(f"it is not a sound xz file{pointer}") from None
+
+
+def read_whole(compressed: bytes, digest: str, max_bytes: int) -> bytes:
+    """Unpack a file whose name holds this digest. Raise a ValueError for any damage, or if it is too large."""
+    stream = _XzStream(compressed)
+    data = stream.read_at_most(max_bytes)
+    stream.finish(digest)
+    return data
 
 
 def read_archive(compressed: bytes, digest: str) -> Contents:

@@ -1,13 +1,14 @@
 """Gives `check` the trials of a golden: its stored inputs, each with the outputs that were recorded for it.
 
 A golden has a base record, and may have overrides for some devices. The record that *serves* a device is the most
-specific one that fits it. The shader counts as *edited* if its source, or the code that it builds to, is not what was
+specific one that fits it. The shader counts as *edited* if the code that it builds to is not what was
 blessed. An edited shader must still give the stored outputs, and is also checked for what the edit may have brought
 in: undefined values (see still_sound.py), and new code that no stored input reaches (see missed_code.py).
 
 A `subject` is the shader under check, with its modules, its entry points and the device.
 """
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -60,18 +61,32 @@ class MissingGolden(InputSource):
 class _AnsweredInput(NamedTuple):
     """A stored input that is ready to run, with the outputs that were recorded for it."""
 
+    number: int  # its place in the golden
     sample: StoredInput
     staged: Staged
     answer: StoredOutputs
 
 
+@dataclass(eq=False)
+class GoldenValues(StoredValues):
+    """The outputs that a golden holds for one of its inputs."""
+
+    input_number: int = 0  # that input's place in the golden
+
+
 @dataclass(frozen=True, eq=False)
 class GoldenInputs(InputSource):
-    """A golden. Both modules are with_tolerance to the record that serves the device."""
+    """A golden. Both modules are held to the record that serves the device."""
 
     golden: Recording
     manifest: Path  # for messages
     source_edited: bool  # the shader's own file is not the one that was blessed
+    code_edited: bool | None = None  # nor is its code; None if the golden keeps no module to tell that by
+    only_input: int | None = None  # the number of the one stored input to run, if not all
+
+    def for_blessed_module(self, only_input: int | None = None) -> "GoldenInputs":
+        """Return the same golden as a source for a check whose original is the module that was blessed."""
+        return dataclasses.replace(self, source_edited=False, code_edited=False, only_input=only_input)
 
     def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:
         """Yield a trial for each stored input, and facts on what they cover.
@@ -124,7 +139,7 @@ class GoldenInputs(InputSource):
                 with_tolerance = replace(output, tolerance=strictness.get_tolerance(output.field))
                 undefined = given.answer.get_undefined(name, output.field.shape)
                 expected.append(Expected(with_tolerance, member.values, undefined))
-        values = StoredValues(
+        values = GoldenValues(
             "the golden" if record.scope == "all" else f"the golden's {record.scope} override",
             expected,
             # Rounding can leave a value undefined on one device alone, as the root of a sum that is nearly zero.
@@ -132,6 +147,7 @@ class GoldenInputs(InputSource):
             # After an edit, a miss of the original's need not be the device's fault, so no rewrite counts as a cure.
             can_cure=not (self.source_edited and self._has_other_code(subject)),
             far_but_legal=strictness.classify_far_but_legal(given.sample),
+            input_number=given.number,
         )
         if not edited:
             return [values]
@@ -183,10 +199,13 @@ class GoldenInputs(InputSource):
 
     def _has_other_code(self, subject: CheckedShader) -> bool:
         """Tell whether the shader builds to other code than was blessed. A golden of version 1 cannot tell."""
+        if self.code_edited is not None:
+            return self.code_edited
         return self.golden.code not in ("", digest_code(self._find_stored_pairs(subject)))
 
     def _is_edited(self, subject: CheckedShader) -> bool:
-        return self.source_edited or self._has_other_code(subject)
+        """Tell whether the shader may not be the blessed one. With no module to go by, any new text counts."""
+        return (self.source_edited and self.code_edited is None) or self._has_other_code(subject)
 
     def _get_record(self, subject: CheckedShader) -> DeviceRecord:
         """Return the record that serves the device. Raise if there is none, or if it only says why blessing failed."""
@@ -199,11 +218,15 @@ class GoldenInputs(InputSource):
         return record
 
     def _stage(self, subject: CheckedShader, record: DeviceRecord) -> list[_AnsweredInput]:
-        """Return the inputs that this record answers, and that this device can be with_tolerance to."""
+        """Return the inputs that this record answers, and that this device can be held to."""
         samples = self.golden.samples
         try:
             every = zip(samples, Stager(subject.pairs[SHADER]).stage(samples), record.answers, strict=True)
-            answered = [_AnsweredInput(sample, staged, answer) for sample, staged, answer in every if answer]
+            answered = [
+                _AnsweredInput(number, sample, staged, answer)
+                for number, (sample, staged, answer) in enumerate(every)
+                if answer and self.only_input in (None, number)
+            ]
             for each in answered:
                 check_outputs(each.staged.builder, each.sample, each.answer)
         except InputError as error:

@@ -138,10 +138,12 @@ def judge_record(
     strictness: Strictness,
     bounds: Bounds,
     shared_only: bool = False,
+    with_leeway: bool = True,
 ) -> JudgedRecord:
     """Compare an answer with the one that is expected. What either leaves undefined is not compared.
 
-    An output that only one of them has is an error, or with `shared_only` is passed over.
+    An output that only one of them has is an error, or with `shared_only` is passed over. `with_leeway` is as for
+    `judge`.
     """
     right_values = {}
     for name in expected.outputs | actual.outputs:
@@ -160,7 +162,7 @@ def judge_record(
         skips_undefined=True,
         far_but_legal=strictness.classify_far_but_legal(sample),
     )
-    return JudgedRecord(sample, seen, judge(seen, [oracle]))
+    return JudgedRecord(sample, seen, judge(seen, [oracle], with_leeway=with_leeway))
 
 
 class BoundsByName(Bounds):

@@ -22,6 +22,7 @@ from gpuval.spirv.reflect.layout import Field
 RECORDING_VERSION = 2
 Scope = Literal["all", "vendor", "device", "driver"]
 SCOPES: tuple[Scope, ...] = ("all", "vendor", "device", "driver")  # the later, the more specific
+ModuleRole = Literal["shader", "vertex"]  # the latter is the vertex shader that a case names
 _Count = Annotated[int, Meta(ge=1, le=1 << 28)]
 
 
@@ -158,6 +159,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     code: str = ""  # a digest of the shader's code
     missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run
     capabilities: tuple[int, ...] | None = None  # that the module declared, to tell which devices could run it
+    blessed: dict[ModuleRole, bytes] = {}  # the modules themselves; see blessed_modules.py
 
 
 def find_serving_record(records: Sequence[DeviceRecord], device: DeviceScope) -> DeviceRecord | None:

@@ -38,7 +38,7 @@ def find_former_golden(manifest: Path, modules: ModulePair, shader: str, setting
     for path in sorted(orphans, key=rank):
         with suppress(GpuvalError):
             if orphans[path].shader == shader or orphans[path].code == get_code():
-                if samples := store.load(path).samples:
+                if samples := store.load(path, require_modules=False).samples:
                     Stager(get_pairs()).stage(samples)
                 return path
     return None

@@ -1,14 +1,17 @@
-"""Reads and writes a Recording on disk: a short manifest, and an archive of values that is named by its content.
+"""Reads and writes a Recording on disk: a short manifest, an archive of values, and a golden's modules.
 
-The archive is written first and the manifest last, in one step, so a write that is cut short leaves the old one whole.
+The archive and the modules are named by their content. They are written first and the manifest last, in one step, so a
+write that is cut short leaves the old golden whole.
 """
 
+import lzma
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,18 +20,21 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes, read_text, write_atomic
-from gpuval.goldens.archive import Archive, Contents, read_archive
+from gpuval.goldens.archive import Archive, Contents, digest_content, read_archive, read_whole
 from gpuval.goldens.members import MAX_RECORDING_BYTES
 from gpuval.goldens.merging import has_conflict, split_conflict
-from gpuval.goldens.recording import RECORDING_VERSION, DeviceRecord, Recording, StoredInput, StoredOutputs
+from gpuval.goldens.recording import RECORDING_VERSION, DeviceRecord, ModuleRole, Recording, StoredInput, StoredOutputs
 from gpuval.goldens.version1 import ARRAY_FILE, read_version_1
 from gpuval.results.run_record import RunRecord
+from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 
 MAX_MANIFEST_BYTES = 16 << 20
 _ARCHIVE = r"values\.[0-9a-f]{16}\.xz"
+_MODULE = r"module\.[0-9a-f]{16}\.xz"
 # Any other file in a golden's folder is left alone.
-_OWN_FILE = re.compile(rf"{_ARCHIVE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
+_OWN_FILE = re.compile(rf"{_ARCHIVE}|{_MODULE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
 _LOCK = ".lock"
+_Content = TypeVar("_Content")
 
 
 class NewerVersionError(InputError):
@@ -37,6 +43,10 @@ class NewerVersionError(InputError):
 
 class MergeConflictError(InputError):
     """A manifest that holds git's conflict markers."""
+
+
+class DamagedModuleError(InputError):
+    """A golden whose records are whole, and whose module cannot be read. Blessing it again loses nothing."""
 
 
 class _ManifestHeader(Struct):
@@ -60,6 +70,12 @@ class _ArchiveName(Struct):
     values: Annotated[str, Meta(pattern=rf"\A{_ARCHIVE}\Z")]
 
 
+class _ModuleNames(Struct):
+    """What a manifest has in place of the Recording's modules. An earlier release neither writes nor reads it."""
+
+    modules: dict[ModuleRole, Annotated[str, Meta(pattern=rf"\A{_MODULE}\Z")]] = {}
+
+
 @contextmanager
 def _decoding(manifest: Path, text: str) -> Iterator[int]:
     """Give the version of a manifest, and turn any damage that is met while decoding it into an InputError."""
@@ -81,9 +97,12 @@ def read_summary(manifest: Path) -> ManifestSummary:
         return msgspec.json.decode(text, type=ManifestSummary)
 
 
-def load(manifest: Path) -> Recording:
-    """Read a golden or a saved result of any version, and check that it is whole."""
-    return _decode(manifest, read_text(manifest, MAX_MANIFEST_BYTES))
+def load(manifest: Path, require_modules: bool = True) -> Recording:
+    """Read a golden or a saved result of any version, and check that it is whole.
+
+    With `require_modules` false, a golden whose modules cannot be read counts as one that keeps none.
+    """
+    return _decode(manifest, read_text(manifest, MAX_MANIFEST_BYTES), require_modules)
 
 
 def load_both_sides(manifest: Path) -> tuple[Recording, Recording]:
@@ -91,15 +110,23 @@ def load_both_sides(manifest: Path) -> tuple[Recording, Recording]:
     ours, theirs = split_conflict(read_text(manifest, MAX_MANIFEST_BYTES))
     if has_conflict(ours + theirs):
         raise InputError(f"{manifest}: its merge conflict was partly edited; restore it with `git checkout --merge`")
-    return _decode(manifest, ours), _decode(manifest, theirs)
+    # git removes a module that one branch replaced, though the other still names it.
+    return _decode(manifest, ours, require_modules=False), _decode(manifest, theirs, require_modules=False)
 
 
-def _decode(manifest: Path, text: str) -> Recording:
+def _decode(manifest: Path, text: str, require_modules: bool) -> Recording:
     with _decoding(manifest, text) as version:
         read = read_version_1 if version == 1 else _read_version_2
         recording = read(text, manifest.parent)
         _check(recording)
-    return recording
+        names = msgspec.json.decode(text, type=_ModuleNames).modules
+    try:
+        blessed = {role: _read_module(manifest.parent / name) for role, name in names.items()}
+    except ValueError as error:
+        if require_modules:
+            raise DamagedModuleError(f"{manifest}: damaged: {error}; restore it, or run `gpuval bless`") from None
+        blessed = {}
+    return replace(recording, blessed=blessed)
 
 
 def _read_version_2(text: str, folder: Path) -> Recording:
@@ -113,14 +140,22 @@ def _read_version_2(text: str, folder: Path) -> Recording:
 
 
 def _read_contents(archive: Path) -> Contents:
-    """Read an archive, or raise a ValueError that names it."""
-    _stem, digest, _ending = archive.name.split(".")
+    return _read_by_digest(archive, 2 * MAX_RECORDING_BYTES, read_archive)
+
+
+def _read_module(path: Path) -> bytes:
+    return _read_by_digest(path, 2 * MAX_MODULE_BYTES, partial(read_whole, max_bytes=MAX_MODULE_BYTES))
+
+
+def _read_by_digest(path: Path, max_bytes: int, unpack: Callable[[bytes, str], _Content]) -> _Content:
+    """Unpack a file and check it against the digest in its name, or raise a ValueError that names it."""
+    _stem, digest, _ending = path.name.split(".")
     try:
-        return read_archive(read_bytes(archive, 2 * MAX_RECORDING_BYTES), digest)
+        return unpack(read_bytes(path, max_bytes), digest)
     except InputError as error:
         raise ValueError(str(error)) from None
     except ValueError as error:
-        raise ValueError(f"{archive.name}: {error}") from None
+        raise ValueError(f"{path.name}: {error}") from None
 
 
 def _check(recording: Recording) -> None:
@@ -164,26 +199,44 @@ def save(root: Path, manifest: Path, recording: Recording) -> None:
         archive = Archive(Contents(recording.samples, answers, recording.missed))
     except ValueError as error:
         raise InputError(f"{manifest}: cannot be stored: {error}") from None
-    path = folder / f"values.{archive.digest}.xz"
-    records = tuple(replace(record, answers=()) for record in recording.records)
-    bare = replace(recording, version=RECORDING_VERSION, samples=(), records=records, missed=None)
-    text = msgspec.json.format(msgspec.json.encode({**msgspec.to_builtins(bare), "values": path.name}), indent=1)
-    archive_is_new = not os.path.lexists(path)
+    values = f"values.{archive.digest}.xz"
+    modules = {role: f"module.{digest_content(binary)}.xz" for role, binary in recording.blessed.items()}
+    names = [values, *modules.values()]
+    new_files = [folder / name for name in names if not os.path.lexists(folder / name)]
     try:
-        try:
-            _read_contents(path)  # a sound file is left alone, since another xz might compress it to other bytes
-        except ValueError:
-            write_atomic(path, archive.compress())
-        write_atomic(manifest, text + b"\n")
+        _write_unless_sound(folder / values, _read_contents, archive.compress)
+        for role, name in modules.items():
+            _write_unless_sound(folder / name, _read_module, partial(lzma.compress, recording.blessed[role]))
+        write_atomic(manifest, _encode_manifest(recording, values, modules))
     except InputError:
-        if archive_is_new:
+        for path in new_files:
             _unlink(path)
         raise
-    _remove_own_files(folder, keep=path.name)
+    _remove_own_files(folder, keep=names)
+
+
+def _encode_manifest(recording: Recording, values: str, modules: dict[ModuleRole, str]) -> bytes:
+    """Return the text of a manifest that names these files of values and of modules."""
+    records = tuple(replace(record, answers=()) for record in recording.records)
+    bare = replace(recording, version=RECORDING_VERSION, samples=(), records=records, missed=None, blessed={})
+    # The modules stand far from the values, so that git can merge one branch's edit with another's new device.
+    document = {"version": bare.version, "name": bare.name, "shader": bare.shader, "modules": modules}
+    if not modules:
+        del document["modules"]
+    document |= {**msgspec.to_builtins(bare), "values": values}
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def _write_unless_sound(path: Path, read: Callable[[Path], object], compress: Callable[[], bytes]) -> None:
+    """Write a file that is named by its content. A sound one stays, as another xz might compress it to other bytes."""
+    try:
+        read(path)
+    except ValueError:
+        write_atomic(path, compress())
 
 
 def list_files(manifest: Path) -> list[Path]:
-    """Return the manifest and the files of values that lie beside it."""
+    """Return the manifest and the files of values and modules that lie beside it."""
     return [manifest, *sorted(path for path in manifest.parent.glob("*") if _OWN_FILE.fullmatch(path.name))]
 
 
@@ -192,7 +245,7 @@ def move(root: Path, former: Path, manifest: Path) -> bool:
     with locked(root):
         if os.path.lexists(manifest) or not os.path.lexists(former):
             return False
-        save(root, manifest, load(former))
+        save(root, manifest, load(former, require_modules=False))
         remove(root, former)
     return True
 
@@ -217,9 +270,9 @@ def _require_inside(root: Path, folder: Path) -> Path:
     return folder
 
 
-def _remove_own_files(folder: Path, keep: str = "") -> None:
+def _remove_own_files(folder: Path, keep: Collection[str] = ()) -> None:
     for path in folder.iterdir():
-        if _OWN_FILE.fullmatch(path.name) and path.name != keep:
+        if _OWN_FILE.fullmatch(path.name) and path.name not in keep:
             _unlink(path)
 
 

@@ -72,11 +72,11 @@ def test_code_that_cannot_run_is_no_site(run):
     assert (code, result["verdict"]) == (0, "same")
 
 
-def test_new_code_that_a_golden_misses_is_a_doubt(run, tmp_path):
+def test_new_code_that_the_stored_inputs_miss_is_compared_with_the_blessed_module(run, tmp_path):
     run("bless", "plain.comp")
     shutil.copy(tmp_path / "new-branch.comp", tmp_path / "plain.comp")
     code, result = run("check", "plain.comp", "--goldens", "goldens", "--strict", "-p", "unify-const")
-    assert (code, result["verdict"]) == (1, "unexercised")
+    assert (code, result["verdict"]) == (1, "differs")
     assert run("check", "plain.comp", "--goldens", "goldens", "--strict")[0] == 1
 
 

@@ -40,6 +40,10 @@ class Project:
         task = BlessTask(Input(Path("shaders", name), name, True), policy=Policy(**policy))
         return [change.action or "failed" for change in perform(task, self.pool(devices))]
 
+    def review(self, name, **settings):
+        """Bless a shader, and return the Results that show what changed."""
+        return perform(BlessTask(Input(Path("shaders", name), name, True)), self.pool(**settings))
+
     def check(self, name, device=None, **settings):
         (result,) = perform(Task(Input(Path("shaders", name), name, True)), self.pool(device and [device], **settings))
         return result

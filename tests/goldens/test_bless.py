@@ -45,7 +45,7 @@ def test_an_override_is_stored_only_where_a_device_differs(project, lavapipe, sy
     assert project.files() == before
     assert {project.check(DENORMAL, device, passes=NONE).verdict for device in devices} == {"same"}
     assert project.bless(DENORMAL, lavapipe, prune=True) == ["kept", "removed"]
-    assert scopes(DENORMAL) == [("all", "Mesa")] and len(project.files()) == 2
+    assert scopes(DENORMAL) == [("all", "Mesa")] and len(project.files()) == 3
     assert project.check(DENORMAL, swiftshader, passes=NONE).verdict == "differs"
 
 
@@ -66,11 +66,11 @@ def test_an_edit_drops_overrides_only_if_it_changes_the_outputs(project, lavapip
     assert project.check(DENORMAL, passes=NONE).verdict == "same"
 
 
-def test_a_golden_is_two_files_and_a_fraction_of_its_values(project):
+def test_a_golden_is_three_files_and_a_fraction_of_its_values(project):
     head = "#version 450\nlayout(local_size_x = 1024) in;\nlayout(binding = 0) buffer B { float v[]; };\n"
     project.write("one.comp", head + "void main() { uint i = gl_GlobalInvocationID.x; if (i % 64 == 0) v[i] += 1; }")
     assert project.bless("one.comp") == ["recorded"]
-    assert sorted(path.suffix for path in project.files()) == [".json", ".xz"]
+    assert sorted(path.suffix for path in project.files()) == [".json", ".xz", ".xz"]
     raw = sum(sample.inputs["v"].values.nbytes for sample in store.load(manifest("one.comp")).samples)
     assert sum(map(len, project.files().values())) < raw / 3
 
@@ -99,7 +99,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_golden_says_so_and_only_fresh_replaces_it(project, damage):
     project.bless(RATIO)
-    before, (values,) = project.files(), manifest(RATIO).parent.glob("*.xz")
+    before, (values,) = project.files(), manifest(RATIO).parent.glob("values.*")
     DAMAGE[damage](values, manifest(RATIO))
     result = project.check(RATIO, passes=NONE)
     assert (result.verdict, "golden.json: " in result.reason) == ("error", True)
@@ -129,7 +129,7 @@ def test_a_link_does_not_lead_a_write_outside(project, tmp_path):
     assert not list((tmp_path / "elsewhere").iterdir())
 
 
-@pytest.mark.parametrize("room", [0, 1])
+@pytest.mark.parametrize("room", [0, 1, 2])
 def test_a_full_disk_changes_nothing(project, monkeypatch, room):
     project.bless(RATIO)
     before, writes, write = project.files(), iter(range(99)), os.replace

@@ -40,7 +40,7 @@ def test_one_ulp_is_excused_and_nothing_worse(check):
 
 def test_a_flipped_sign_on_a_later_input_is_found_and_shown(check):
     value = f"x[i] == 0.0 ? -r : {NEXT.format(1)}"
-    assert check(value).witness.max_ulp == 1  # as the check ends at the first stored input
+    assert check(value).witness.original == "-1.5"
     result = check(value, "ulp = 1")
     assert result.fails() and (result.witness.original, result.witness.expected) == ("-1.5", "1.5")
 

@@ -16,17 +16,22 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.commands.bless.changes import GoldenChange, describe_input_count
+from gpuval.commands.bless.comparing import RecordMiss
+from gpuval.commands.bless.edit_review import review_edit
 from gpuval.commands.bless.old_golden import find_reason_for_new_inputs, read_manifest_bytes, read_old_golden
 from gpuval.commands.bless.placing import RecordPlacer
 from gpuval.commands.bless.policy import Policy
 from gpuval.commands.bless.runs import DeviceRuns, GoldenRunner, extend_records
+from gpuval.commands.check.edits import find_edit
 from gpuval.goldens import store
+from gpuval.goldens.blessed_modules import list_originals, strip_for_golden
+from gpuval.goldens.golden_source import GoldenInputs
 from gpuval.goldens.missed_code import digest_code
-from gpuval.goldens.recorded import JudgedRecord
 from gpuval.goldens.recording import (
     RECORDING_VERSION,
     DeviceRecord,
     DeviceScope,
+    ModuleRole,
     Recording,
     StoredInput,
     find_serving_record,
@@ -60,6 +65,7 @@ class Blessing:
         self._runner = GoldenRunner(original.modules, pool)
         self._code = digest_code(self._runner.pairs)
         self._old = read_old_golden(manifest, original.hash, pool, policy)
+        self._edit = find_edit(self._old.recording, original.modules) if self._old.recording else None
 
     def carry_out(self) -> list[Result]:
         """Return a Result for each change, and for each device that could not record."""
@@ -71,7 +77,7 @@ class Blessing:
         elif (reason := find_reason_for_new_inputs(old, self._runner.pairs, self._policy)) is not None:
             update = self._record_anew(reason)
         else:
-            update = self._record_again(old)
+            update = self._review_edit(self._record_again(old), old)
         if update.records:
             self._save_values(update)
         else:
@@ -80,7 +86,20 @@ class Blessing:
 
     def _is_edited(self, old: Recording) -> bool:
         """Tell whether the shader's source or its code is not what was blessed. Version 1 has no digest of the code."""
-        return old.shader != self._original.hash or old.code not in ("", self._code)
+        return old.shader != self._original.hash or old.code not in ("", self._code) or self._edit is not None
+
+    def _review_edit(self, update: _Update, old: Recording) -> _Update:
+        """Compare the shader with the blessed module before that is replaced, and add what shows to the changes."""
+        if not (self._edit and update.records):
+            return update
+        device = _choose_first_device(update.runs, old)
+        golden = GoldenInputs(old, self._manifest, source_edited=False)
+        pool = self._pool.only([device])
+        changes = [
+            review_edit(change, self._edit, golden, pool) if change.device == device.name else change
+            for change in update.changes
+        ]
+        return update._replace(changes=changes)
 
     def _record_again(self, old: Recording) -> _Update:
         """Run the golden's own inputs, and any that new code needs."""
@@ -126,7 +145,7 @@ class Blessing:
             changes=[*update.changes, *_list_dropped(old.records, runs, "it was for the old golden")]
         )
 
-    def _find_miss_on_old_inputs(self, old: Recording, device: Device) -> JudgedRecord | None:
+    def _find_miss_on_old_inputs(self, old: Recording, device: Device) -> RecordMiss | None:
         """Run the old inputs once more before they are given up, to show whether the outputs have changed."""
         try:
             runs = self._runner.run(old.samples, [device], zero_new=True)
@@ -152,7 +171,7 @@ class Blessing:
         return _Update(runs, placer.records, [*so_far.changes, *changes])
 
     def _save_values(self, update: _Update) -> None:
-        """Save the records, with what the golden says of the shader: its digest, unreached code and capabilities."""
+        """Save the records, with what the golden says of the shader: its modules, its digest, and so on."""
         old, runs = self._old.recording, update.runs
         if old and old.samples == runs.samples and not self._is_edited(old):
             # What the golden says of the shader stays as it is, so that an older one's files do not change.
@@ -163,7 +182,15 @@ class Blessing:
             missed = missed_now.list_digests() if missed_now else None
             code, capabilities = self._code, list_capabilities(self._original.modules.original)
         golden = self._make_golden(runs.samples, update.records)
-        self._save(replace(golden, code=code, missed=missed, capabilities=capabilities))
+        blessed = self._choose_modules(runs.samples)
+        self._save(replace(golden, code=code, missed=missed, capabilities=capabilities, blessed=blessed))
+
+    def _choose_modules(self, samples: tuple[StoredInput, ...]) -> dict[ModuleRole, bytes]:
+        """Return the modules to keep. The old ones stay while they have the same code, whatever compiler built them."""
+        old, originals = self._old.recording, list_originals(self._original.modules)
+        if old and old.samples == samples and old.blessed.keys() == originals.keys() and not self._edit:
+            return old.blessed
+        return {role: strip_for_golden(binary) for role, binary in originals.items()}
 
     def _save_failure(self, runs: DeviceRuns) -> None:
         """Record why the shader cannot be blessed, so that `check` gives that doubt, and no error for a missing golden.

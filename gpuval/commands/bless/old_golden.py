@@ -46,7 +46,7 @@ def read_old_golden(manifest: Path, shader_hash: str, pool: DevicePool, policy: 
         if not os.path.lexists(manifest):
             return OldGolden(manifest_bytes)
         try:
-            return OldGolden(manifest_bytes, store.load(manifest))
+            return OldGolden(manifest_bytes, store.load(manifest, require_modules=False))
         except store.NewerVersionError:
             raise
         except InputError as error:

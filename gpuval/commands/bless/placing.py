@@ -52,7 +52,7 @@ class RecordPlacer:
         """Bring a device's own record up to date."""
         judge = self._judge
         miss = judge.find_miss(own, new)
-        values_changed = bool(miss or judge.find_miss(new, own))  # a relative tolerance is not symmetric
+        values_changed = bool(miss) or judge.has_miss(new, own)  # a relative tolerance is not symmetric
         masks_changed = judge.leaves_more_undefined(own, new) or judge.leaves_more_undefined(new, own)
         if values_changed or masks_changed:
             renewed = replace(new, scope=own.scope)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.cases.case import Case
+from gpuval.commands.check.edits import find_edit
+from gpuval.commands.check.golden_plan import GoldenPlan
 from gpuval.commands.check.plan import CheckPlan
 from gpuval.goldens import store
 from gpuval.goldens.golden_source import GoldenInputs, MissingGolden
@@ -37,8 +39,8 @@ def holding_to_golden(
     try:
         return _add_golden(plan, manifest, source_hash(case, settings), settings, required)
     except InputError as error:
-        # `bless` refuses to replace a golden that it cannot read, so it would mend only a missing or an empty one.
-        missing = MissingGolden(str(error), blessable=isinstance(error, _NotBlessedError))
+        # `bless` refuses to replace a golden that it cannot read, unless only the module is lost.
+        missing = MissingGolden(str(error), blessable=isinstance(error, _NotBlessedError | store.DamagedModuleError))
         return replace(plan, sources=(*plan.sources, missing))
 
 
@@ -60,9 +62,16 @@ def _add_golden(plan: CheckPlan, manifest: Path, shader: str, settings: Settings
     edited = golden.shader != shader
     if edited and not golden.samples:
         raise _NotBlessedError(f"{manifest}: holds no outputs, and the shader has changed; run `gpuval bless`")
+    edit = find_edit(golden, plan.modules[SHADER])
     if edited:
         notes.append("the shader has changed since it was blessed")
-    return replace(plan, sources=(*plan.sources, GoldenInputs(golden, manifest, edited)), notes=tuple(notes))
+    elif edit:
+        notes.append("an included file or the compiler has changed the shader's code since it was blessed")
+    source = GoldenInputs(golden, manifest, edited, code_edited=edit is not None if golden.blessed else None)
+    sources = (*plan.sources, source)
+    return GoldenPlan(
+        name=plan.name, modules=plan.modules, sources=sources, notes=tuple(notes), golden=source, edit=edit
+    )
 
 
 def _was_sound_before_an_edit(manifest: Path, case: Case, settings: Settings) -> bool:

@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.commands.plan import Plan
+from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.flow import CheckInputs, run_checks
 from gpuval.engine.oracles.reference import NOT_NEEDED
 from gpuval.engine.sources.base import CheckedShader, InputSource
@@ -43,11 +44,8 @@ class CheckPlan(Plan):
     def quoted(self) -> Sequence[ModulePair]:
         return list(self.modules.values())
 
-    def widen(self, known: "KnownFailure") -> Plan:
-        modules = {
-            name: replace(pair, tolerances={output: known.widen(own) for output, own in pair.tolerances.items()})
-            for name, pair in self.modules.items()
-        }
+    def widen(self, known: "KnownFailure") -> Self:
+        modules = {name: widen_tolerances(pair, known) for name, pair in self.modules.items()}
         return dataclasses.replace(self, modules=modules)
 
     def make_results(self, pool: DevicePool) -> list[Result]:
@@ -61,8 +59,9 @@ class CheckPlan(Plan):
         except UnsupportedError as error:  # no device was reached, so it is gpuval that cannot take the shader
             return [failure(self.name, device, self._explain(error, pool, device)) for device in pool.devices]
         results = []
-        for check in finished.checks:
-            result = replace(report_check(check), golden_stale=check.device in finished.stale_goldens)
+        for check, result in zip(finished.checks, self.report_checks(finished.checks, pool), strict=True):
+            if check.device in finished.stale_goldens:
+                result = replace(result, golden_stale=True)
             if to_time and check.ledger.entries:
                 result = replace(result, cost=to_time[check.device].measure_cost(check.ledger, pool, check.device))
             if pool.reference and self.inputs.needs_generated and result.verdict in (Verdict.SAME, Verdict.INTENDED):
@@ -72,6 +71,10 @@ class CheckPlan(Plan):
             diff = self.make_disassembly_diff()
             results = [replace(result, disassembly_diff=diff) for result in results]
         return results
+
+    def report_checks(self, checks: Sequence[DeviceCheck], pool: DevicePool) -> list[Result]:
+        """Return the Result of each device's check, whose inputs have all been examined."""
+        return [report_check(check) for check in checks]
 
     def _explain(self, error: GpuvalError, pool: DevicePool, device: Device) -> GpuvalError:
         for source in self.sources:
@@ -84,8 +87,18 @@ class CheckPlan(Plan):
 
 
 def plan_for(modules: ModulePair, *sources: InputSource) -> CheckPlan:
-    """Return the Plan for a shader that the harness runs. A case's vertex shader is checked too, if it changed."""
+    """Return the Plan for a shader that the harness runs."""
+    return CheckPlan(name=modules.name, modules=list_under_test(modules), sources=sources)
+
+
+def list_under_test(modules: ModulePair) -> dict[str, ModulePair]:
+    """Return a shader by its name in the Job, and its case's vertex shader too if that changed."""
     under_test = {SHADER: modules}
     if modules.vertex and modules.vertex.changed:
         under_test[VERTEX] = modules.vertex
-    return CheckPlan(name=modules.name, modules=under_test, sources=sources)
+    return under_test
+
+
+def widen_tolerances(modules: ModulePair, known: "KnownFailure") -> ModulePair:
+    """Return the modules with the bound of a known failure added to each output's own tolerance."""
+    return replace(modules, tolerances={output: known.widen(own) for output, own in modules.tolerances.items()})
