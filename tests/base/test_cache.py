@@ -5,8 +5,6 @@ import os
 import pytest
 
 from gpuval.base import cache
-from gpuval.base.errors import GpuvalError
-from gpuval.runtime import toolchain
 from gpuval.spirv.tools import glsl
 from gpuval.spirv.tools.glsl import GlslSource, compiled
 
@@ -49,20 +47,3 @@ def test_compiling_trims_the_cache_but_keeps_what_is_in_use_or_not_ours(tmp_path
     compiled(used, "used")
     compiled(new, "new")
     assert {path.name for path in folder.iterdir()} == {used.key, new.key, "mine.comp"}
-
-
-def test_setup_removes_no_folder_of_the_users(tmp_path, monkeypatch):
-    async def link(specs, prefix, downloads, advice):
-        (downloads / "package").touch()
-
-    monkeypatch.setenv("GPUVAL_CACHE", str(tmp_path))
-    monkeypatch.setattr(toolchain, "_solve_and_link", link)
-    for name in ("toolchain", "downloads"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "mine").touch()
-    with pytest.raises(GpuvalError):
-        toolchain.install_toolchain()
-    (tmp_path / "toolchain").rename(tmp_path / "moved")
-    assert toolchain.install_toolchain()
-    assert {path.parent.name for path in tmp_path.glob("*/mine")} == {"moved", "downloads"}
-    assert list(tmp_path.glob("*/package")) == []

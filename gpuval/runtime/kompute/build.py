@@ -31,8 +31,8 @@ _DEFINES = (
 )
 
 
-def build_kompute() -> bool:
-    """Returns whether there was anything to build."""
+def build_kompute(mirror: str = "") -> bool:
+    """Build it, and return whether there was anything to do. `mirror` stands in for conda-forge."""
     if library_path().is_file():
         return False
     compiler = shlex.split(os.environ.get("CXX") or "c++")
@@ -42,7 +42,7 @@ def build_kompute() -> bool:
     with scratch() as folder:
         source = _fetch_source(folder)
         pip(folder, "install", "--target", folder / "python", _PYBIND11)
-        install(_HEADERS, folder / "conda", "Kompute cannot be built here")
+        install(_HEADERS, folder / "conda", "Kompute cannot be built here", mirror)
         for header in source.glob("src/shaders/glsl/*.hpp.in"):
             shutil.copy(header, folder / header.stem)
         parts = [*sorted(source.glob("src/*.cpp")), source / "python/src/main.cpp"]
