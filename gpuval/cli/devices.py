@@ -31,6 +31,6 @@ def _row(device: Device) -> tuple[str, ...]:
     if device.pinned:
         note = "from gpuval setup"
     elif device.remote and not device.problem:
-        note = device.model
+        note = ", also ".join((device.model, *device.other_names))
     driver = f"{device.driver} {device.driver_version}"
     return str(device.index), device.name, driver, device.kind, device.api_version, note

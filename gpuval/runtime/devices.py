@@ -47,6 +47,7 @@ class Device(Struct, frozen=True):
     uuid: str = ""  # Vulkan's deviceUUID, of hardware
     fraction_bits: tuple[int, int, int] = (8, 4, 8)  # subTexelPrecisionBits, mipmapPrecisionBits, subPixelPrecisionBits
     limits: ShaderLimits = ShaderLimits()
+    other_names: tuple[str, ...] = ()  # of a phone that adb reaches in several ways, such as by USB and by Wi-Fi
 
     @property
     def is_broken_driver(self) -> bool:
@@ -55,7 +56,7 @@ class Device(Struct, frozen=True):
 
     def matches(self, text: str) -> bool:
         """Tell whether its name, model, driver or vendor holds this text, in any case."""
-        fields = (self.name, self.model, f"{self.driver} {self.driver_version}", self.vendor)
+        fields = (self.name, *self.other_names, self.model, f"{self.driver} {self.driver_version}", self.vendor)
         return any(text.casefold() in field.casefold() for field in fields)
 
 
@@ -140,7 +141,7 @@ def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:
     # A short number is an index even when no device has it, as it would match some version. "4090" is a name.
     if pattern.isdecimal() and len(pattern) <= 2:
         return [device for device in devices if device.index == int(pattern)]
-    named = [device for device in devices if device.name == pattern]
+    named = [device for device in devices if pattern in (device.name, *device.other_names)]
     return named or [device for device in devices if pattern and device.matches(pattern)]
 
 
@@ -175,12 +176,19 @@ def _adb_devices(first_index: int, patterns: list[str]) -> list[Device]:
         return []
     # Asking a phone who it is starts its driver, so where phones are named, the others are left in peace.
     named = [_serial_in(pattern).casefold() for pattern in patterns]
+    states = adb.states()
+    serials = sorted(states, key=lambda serial: (adb.is_on_network(serial), serial))  # a cable is the better way
+    wanted = {serial: states[serial] for serial in serials if any(part in serial.casefold() for part in named)}
+    other_serials = adb.group_by_phone(wanted)
     asked = {
-        index: (serial, adb.complaint(serial, state) or Process(Hello(Route(serial=serial), None)))
-        for index, (serial, state) in enumerate(sorted(adb.states().items()), first_index)
-        if any(part in serial.casefold() for part in named)
+        serial: adb.complaint(serial, states[serial]) or Process(Hello(Route(serial=serial), None))
+        for serial in other_serials
     }
-    return [_adb_device(index, serial, source) for index, (serial, source) in asked.items()]
+    phones = []
+    for serial, source in asked.items():
+        phone = _adb_device(first_index + serials.index(serial), serial, source)
+        phones.append(replace(phone, other_names=tuple(_ADB + other for other in other_serials[serial])))
+    return phones
 
 
 def _adb_device(index: int, serial: str, source: Process | str) -> Device:

@@ -14,13 +14,19 @@ from gpuval.runtime.errors import DeviceError
 READY = "device"
 _SECONDS = 20.0
 _PING_SECONDS = 5.0
-# Prints the machine, the system, the folder for relays and what is in it.
+# Prints the machine and the system. If that has 64 bits, it then prints the folder for relays and what is in it.
 # adbd's umask is 0, which would let any user of the device put a program in the relay's place.
 _SURVEY = (
     "uname -m; if [ -e /system/bin/linker64 ]; then echo android; d=/data/local/tmp/gpuval; "
+    "elif [ -e /system/bin/linker ] || command -v getprop >/dev/null; then echo 32-bit Android; exit; "
+    'elif [ "$(getconf LONG_BIT 2>/dev/null)" = 32 ]; then echo 32-bit Linux; exit; '
     'else echo linux; d="${XDG_CACHE_HOME:-$HOME/.cache}/gpuval"; fi; echo "$d"; '
     'umask 077; mkdir -p "$d" && chmod 700 "$d" && ls "$d"'
 )
+# The 64-bit machine for each 32-bit one. `uname` also gives these names in a 32-bit shell of a 64-bit Android.
+_WIDER_MACHINES = {"armv6l": "aarch64", "armv7l": "aarch64", "armv8l": "aarch64", "i686": "x86_64"}
+# Prints a serial number, which emulators and cheap phones share, and a number that the kernel drew when it started.
+_IDENTIFY = "getprop ro.serialno 2>/dev/null || echo; cat /proc/sys/kernel/random/boot_id 2>/dev/null; true"
 _LOADERS = {"android": "libvulkan.so", "linux": "libvulkan.so.1"}
 
 
@@ -37,6 +43,41 @@ def parse_states(listing: str) -> dict[str, str]:
     return {
         serial: state.strip() for serial, tab, state in (line.partition("\t") for line in listing.splitlines()) if tab
     }
+
+
+def is_on_network(serial: str) -> bool:
+    """Tell whether adb reaches a phone over the network: its serial is then an address and port, or an mDNS name."""
+    return ":" in serial or "._tcp" in serial
+
+
+def group_by_phone(states: dict[str, str]) -> dict[str, list[str]]:
+    """Return one serial for each phone, with its other serials. adb lists a phone once for each way to reach it.
+
+    The first of a phone's serials in `states` stands for it. Two cables are two phones, whatever they say they are.
+    """
+    ready = [serial for serial, state in states.items() if state == READY]
+    may_repeat = len(ready) > 1 and any(map(is_on_network, ready))
+    groups: dict[str, list[str]] = {}
+    first_by_identity: dict[str, str] = {}
+    for serial in states:
+        identity = _identify(serial) if may_repeat and serial in ready else ""
+        if identity in first_by_identity and is_on_network(serial):
+            groups[first_by_identity[identity]].append(serial)
+            continue
+        groups[serial] = []
+        if identity:
+            first_by_identity.setdefault(identity, serial)
+    return groups
+
+
+def _identify(serial: str) -> str:
+    """Return a text that is equal for all ways to one running phone, or "" if it does not tell."""
+    try:
+        answer = _shell(serial, _IDENTIFY, _PING_SECONDS)
+    except DeviceError:
+        return ""  # it is listed by itself, with its problem
+    serial_number, _, _boot_id = answer.partition("\n")
+    return answer if serial_number.strip() else ""
 
 
 def complaint(serial: str, state: str | None) -> str:
@@ -69,11 +110,19 @@ def relay_command(serial: str) -> tuple[str, ...]:
     if problem := complaint(serial, states().get(serial)):
         raise DeviceError(problem)
     answer = _shell(serial, _SURVEY).splitlines()
-    if len(answer) < 3:
+    if len(answer) < 2:
         raise DeviceError(trouble(serial) or f"adb:{serial} has no working shell")
-    machine, system, folder, *present = answer
+    machine, system, *listing = answer
+    if system == "linux" and machine in _WIDER_MACHINES:
+        system = "32-bit Linux"
+    if system.startswith("32-bit"):
+        raise DeviceError(f"adb:{serial} runs {system}, and gpuval needs a 64-bit system")
+    machine = _WIDER_MACHINES.get(machine, machine)
     if machine not in MACHINES or system not in _LOADERS:
         raise DeviceError(f"adb:{serial} is a {machine} machine, and the relay runs on {' and '.join(MACHINES)}")
+    if not listing:
+        raise DeviceError(trouble(serial) or f"adb:{serial} has no working shell")
+    folder, *present = listing
     built = relay_path(machine, system)
     if not built.is_file():
         raise DeviceError(f"the relay for adb:{serial} is not built; run `gpuval setup --android`")
