@@ -30,6 +30,7 @@ from gpuval.runtime.faults import explain_signal
 from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, Reply
 
 START_SECONDS = 60.0
+STALL_SECONDS = 60.0  # for each part of an upload to a remote device, or of a download
 _ERRORS = {
     kind.__name__: kind
     for kind in (
@@ -115,9 +116,22 @@ class Process:
         self._channel.send(header, blobs)
 
     def receive(self, seconds: float) -> tuple[Reply, list[bytes]]:
-        """Return the next reply and its blobs, which the process has `seconds` to give."""
-        self._limit_next_message(seconds)
-        return self._channel.receive(Reply)
+        """Return the next reply and its blobs, which the process has `seconds` to give.
+
+        A slow link is no fault of a shader, so those seconds do not run during a transfer, and start anew after it.
+        """
+        is_transferring = False
+        while True:
+            self._limit_next_message(STALL_SECONDS if is_transferring else seconds)
+            try:
+                reply, blobs = self._channel.receive(Reply)
+            except OutOfTimeError:
+                if is_transferring:
+                    raise DeviceError(f"the connection was lost: a transfer stalled for {STALL_SECONDS:g} s") from None
+                raise
+            if reply.transferring is None:
+                return reply, blobs
+            is_transferring = reply.transferring
 
     def hang_up(self) -> None:
         """Tell the process that no more Jobs will come, so that it destroys its Vulkan objects and replies."""

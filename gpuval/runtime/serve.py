@@ -45,7 +45,7 @@ def main() -> None:
 
 def _serve(channel: Channel) -> None:
     hello, _ = channel.receive(Hello)
-    port = _open_port(hello)
+    port = _open_port(hello, channel)
     instance = Instance(port, hello.validate)
     if hello.backend is None:
         devices = instance.identities()
@@ -79,11 +79,11 @@ def _serve(channel: Channel) -> None:
     channel.send(Reply())
 
 
-def _open_port(hello: Hello) -> Port:
+def _open_port(hello: Hello, channel: Channel) -> Port:
     if hello.route.remote:
         from gpuval.runtime.android.remote import RemotePort
 
-        return RemotePort(hello.route)
+        return RemotePort(hello.route, lambda transferring: channel.send(Reply(transferring=transferring)))
     return LocalPort(hello.route.loader, shared=hello.backend == "kompute")
 
 

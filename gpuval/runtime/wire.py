@@ -77,6 +77,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     round_trips: int = 0
     error: tuple[str, str] | None = None  # the name of its class, and its message
     fatal: bool = False  # the process is of no more use
+    # If set, this is no answer yet, but a notice that bytes move to or from a remote device, or have ceased to.
+    transferring: bool | None = None
 
 
 class _PatientSocket(io.RawIOBase):

@@ -35,8 +35,8 @@ def worker(device, reach, lavapipe):
         yield worker
 
 
-@pytest.fixture(scope="session")
-def weak_phone(lavapipe, over_pipe, tmp_path_factory):
+def compile_loader(name, lavapipe, folder):
+    """Return lavapipe behind one of the libraries in native/ that stand in for the Vulkan loader."""
     headers = importlib.util.find_spec("vulkan").submodule_search_locations[0]
     flags = (
         "-shared",
@@ -45,5 +45,21 @@ def weak_phone(lavapipe, over_pipe, tmp_path_factory):
         f"-I{headers}",
         f"-DLOADER={json.dumps(lavapipe.route.loader, ensure_ascii=False)}",
     )
-    loader = compile_c(ROOT / "tests/runtime/native/weak_phone.c", tmp_path_factory.mktemp("weak") / "weak.so", *flags)
-    return over_pipe(replace(lavapipe, route=replace(lavapipe.route, loader=loader)))
+    loader = compile_c(ROOT / f"tests/runtime/native/{name}.c", folder / f"{name}.so", *flags)
+    return replace(lavapipe, route=replace(lavapipe.route, loader=loader))
+
+
+@pytest.fixture(scope="session")
+def weak_phone(lavapipe, over_pipe, tmp_path_factory):
+    return over_pipe(compile_loader("weak_phone", lavapipe, tmp_path_factory.mktemp("weak")))
+
+
+@pytest.fixture(scope="session")
+def faulty_driver(lavapipe, tmp_path_factory):
+    return compile_loader("faulty_driver", lavapipe, tmp_path_factory.mktemp("faulty"))
+
+
+@pytest.fixture
+def faulty(faulty_driver, monkeypatch):
+    """Gives lavapipe with one of the faults in native/faulty_driver.c."""
+    return lambda fault: monkeypatch.setenv("FAULT", fault) or faulty_driver

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.child import PIPE, ChildProcess
@@ -19,12 +19,17 @@ _HELLO = struct.Struct("<8sQQQ")
 _REQUEST = struct.Struct("<QQQ")
 _WRITE, _READ, _CALL, _CHECKED_CALL, _SYNC = range(1, 6)
 _EXIT_SECONDS = 3.0
+_BULK_BYTES = 32 << 10  # fewer take no time worth telling apart from the driver's, on any link
+_PART_BYTES = 1 << 20  # of a transfer; after each part the port reports that the link still moves
 
 
 class RemotePort:
     """A Port to a driver on another device, such as a phone, through the relay program that runs there."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, report_transfer: Callable[[bool], None]) -> None:
+        """`report_transfer` gets True before each part of a large upload or download, and False after the last."""
+        self._report_transfer = report_transfer
+        self._unsynced_bytes = 0
         self._serial = route.serial
         self._name = f"the relay on adb:{route.serial}" if route.serial else "the relay"
         command = adb.relay_command(route.serial) if route.serial else route.relay
@@ -45,7 +50,20 @@ class RemotePort:
             raise DeviceError(f"{self._name} found no Vulkan loader")
 
     def write(self, address: int, data: bytes) -> None:
-        self._send(_WRITE, address, len(data), data)
+        """Queue a write. Once many bytes are queued, wait until they have arrived, and report that as a transfer."""
+        self._unsynced_bytes += len(data)
+        if self._unsynced_bytes < _BULK_BYTES:
+            self._send(_WRITE, address, len(data), data)
+            return
+        if self._awaited:  # the calls before it may take long, and that is the driver's time
+            self.sync()
+        for start in range(0, len(data), _PART_BYTES):
+            self._report_transfer(True)
+            part = data[start : start + _PART_BYTES]
+            self._send(_WRITE, address + start, len(part), part)
+            self.read(address + start, 1)  # its answer shows that the part has arrived
+            self.sync()
+        self._report_transfer(False)
 
     def read(self, address: int, size: int) -> CallResult:
         self._send(_READ, address, size)
@@ -62,10 +80,14 @@ class RemotePort:
         with contextlib.suppress(BrokenPipeError):
             self._requests.flush()
         self.round_trips += 1
+        self._unsynced_bytes = 0
+        is_download = sum(size for _, size, _ in awaited) >= _BULK_BYTES
         for answer, size, checked in awaited:
-            answer.received = self._receive(size)
+            answer.received = self._download(size) if is_download else self._receive(size)
             if checked:
                 check_result(checked, answer.value)
+        if is_download:
+            self._report_transfer(False)
 
     def driver_seconds(self) -> float:
         """Return 0, as a remote driver uses none of this machine's CPU."""
@@ -87,6 +109,14 @@ class RemotePort:
         if len(data) < size:
             raise self._death()
         return data
+
+    def _download(self, size: int) -> bytes:
+        """Receive one answer of a large batch. The relay is silent until the batch is done, so a byte shows it is."""
+        parts = [self._receive(min(size, 1))]
+        for start in range(1, size, _PART_BYTES):
+            self._report_transfer(True)
+            parts.append(self._receive(min(size - start, _PART_BYTES)))
+        return b"".join(parts)
 
     def _death(self) -> GpuvalError:
         """Return the error for a relay whose stream has ended. adb exits with 0 even if the phone went away."""

@@ -11,7 +11,7 @@ from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
 from gpuval.runtime.vulkan.api import Api, Call
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline
-from gpuval.runtime.vulkan.resources import Resources, aspects
+from gpuval.runtime.vulkan.resources import Resources, Staging, aspects, is_timed
 from gpuval.runtime.vulkan.timestamps import TimestampQueries
 from gpuval.runtime.wire import JobShape
 
@@ -20,6 +20,9 @@ _ALL_ACCESS = "ACCESS_MEMORY_READ_BIT|ACCESS_MEMORY_WRITE_BIT"
 _WRITES = "ACCESS_MEMORY_WRITE_BIT"
 _NO_FAMILY = 0xFFFF_FFFF
 _FLOAT_MAX = 3.4028234663852886e38
+# A Job's last command writes this mark into a buffer of its own. A lost device's fence may succeed without it.
+END_BUFFER = object()  # its key, which no resource can have
+END_MARK = b"done"
 
 
 class Push(NamedTuple):
@@ -30,9 +33,11 @@ class Push(NamedTuple):
 
 
 def read_places(shape: JobShape) -> dict[Read, Hashable]:
-    """The buffer in which each Read's bytes end up. At the Job's end, that is the resource's own."""
+    """The buffer in which each Read's bytes end up. At the Job's end, that is the resource's own, if it is mapped."""
     steps = shape.job.steps
     last_change = max((index for index, step in enumerate(steps) if not isinstance(step, Read)), default=-1)
+    if is_timed(shape.job):
+        last_change = len(steps)
     return {
         step: step.resource if index > last_change and not step.stencil else step
         for index, step in enumerate(steps)
@@ -43,7 +48,7 @@ def read_places(shape: JobShape) -> dict[Read, Hashable]:
 def transfer_buffers(shape: JobShape) -> dict[Hashable, int]:
     """The sizes of the buffers that carry bytes to and from the Job's own resources."""
     names = list(shape.sizes)
-    sizes: dict[Hashable, int] = {}
+    sizes: dict[Hashable, int] = {END_BUFFER: len(END_MARK)}
     for read, place in read_places(shape).items():
         names += [read.resource] if place != read else []
         sizes |= {read: size_read(shape, read)} if place == read else {}
@@ -81,6 +86,8 @@ class CommandRecorder:
     def commands(self) -> list[Call | Push]:
         if labels := self._timestamps.labels:
             self._add("CmdResetQueryPool", self._timestamps.pool.value, 0, len(labels))
+        for name in self._resources.staged:
+            self._copy_buffer(Staging(name), name)
         self._start_images()
         laid_out: dict[Step, list[Call | Push]] = {}
         for step in self._shape.job.steps:
@@ -91,6 +98,8 @@ class CommandRecorder:
             start = len(self._commands)
             self._step(step)
             laid_out[step] = self._commands[start:]
+        end_buffer = self._resources.buffers[END_BUFFER].value
+        self._add_after_all("CmdFillBuffer", end_buffer, 0, len(END_MARK), int.from_bytes(END_MARK, "little"))
         return [*self._commands, self._memory_barrier("PIPELINE_STAGE_HOST_BIT", "ACCESS_HOST_READ_BIT")]
 
     def _add(self, name: str, *values: Any) -> None:
@@ -150,7 +159,7 @@ class CommandRecorder:
 
     def _bind(self, step: Dispatch | Draw) -> None:
         pipeline = self._pipelines[step]
-        self._add("CmdBindPipeline", pipeline.bind_point, pipeline.handle.value)
+        self._add("CmdBindPipeline", pipeline.bind_point, pipeline.handle)
         if sets := self._descriptors.sets(step):
             self._add("CmdBindDescriptorSets", pipeline.bind_point, pipeline.layout, 0, len(sets), sets, 0, 0)
         self._commands.append(Push(pipeline, step.push))

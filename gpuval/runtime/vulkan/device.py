@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpuval.runtime.vulkan.marshal import Fields
+from gpuval.runtime.vulkan.marshal import Fields, Out
 from gpuval.runtime.vulkan.physical import Physical
-from gpuval.runtime.vulkan.port import CallResult
+from gpuval.runtime.vulkan.port import CallError, CallResult
 
 _KINDS = (
     "Buffer BufferView CommandPool DescriptorPool DescriptorSetLayout Fence Framebuffer Image ImageView PipelineLayout "
@@ -14,11 +14,11 @@ _FUNCTIONS = (
     "AllocateCommandBuffers AllocateDescriptorSets AllocateMemory BeginCommandBuffer BindBufferMemory BindImageMemory "
     "CmdBeginRenderPass CmdBindDescriptorSets CmdBindPipeline CmdBindVertexBuffers CmdClearColorImage "
     "CmdClearDepthStencilImage CmdCopyBuffer CmdCopyBufferToImage CmdCopyImageToBuffer CmdDispatch CmdDraw "
-    "CmdEndRenderPass CmdPipelineBarrier CmdPushConstants CmdSetScissor CmdSetViewport CreateComputePipelines "
-    "CreateGraphicsPipelines DestroyDevice DestroyPipeline EndCommandBuffer FlushMappedMemoryRanges FreeMemory "
-    "GetBufferDeviceAddress GetBufferDeviceAddressKHR GetBufferMemoryRequirements GetDeviceQueue "
-    "GetImageMemoryRequirements InvalidateMappedMemoryRanges MapMemory QueueSubmit ResetCommandPool ResetFences "
-    "UpdateDescriptorSets WaitForFences"
+    "CmdEndRenderPass CmdFillBuffer CmdPipelineBarrier CmdPushConstants CmdSetScissor CmdSetViewport "
+    "CreateComputePipelines CreateGraphicsPipelines DestroyDevice DestroyPipeline EndCommandBuffer "
+    "FlushMappedMemoryRanges FreeMemory GetBufferDeviceAddress GetBufferDeviceAddressKHR GetBufferMemoryRequirements "
+    "GetDeviceQueue GetImageMemoryRequirements InvalidateMappedMemoryRanges MapMemory QueueSubmit ResetCommandPool "
+    "ResetFences UpdateDescriptorSets WaitForFences"
 )
 # A module may rely on these without saying so. From the version given, they are part of Vulkan itself.
 _ALWAYS = {
@@ -63,6 +63,19 @@ class Owner:
     def adopt(self, destructor: str, function: str, *values: Any) -> CallResult:
         handle = self.device.api.get(function, self.device.handle, *values)
         self._made.append((destructor, handle))
+        return handle
+
+    def compile(self, destructor: str, function: str, *values: Any) -> int:
+        """Make a shader module or a pipeline, wait for it, and return its handle.
+
+        Some drivers, such as older Adrenos, refuse a shader with a code that means success and a null handle.
+        """
+        out = Out(bytes(8))
+        result = self.device.api.call(function, self.device.handle, *values, out)
+        code, handle = result.value & 0xFFFF_FFFF, out.answer.value
+        if code or not handle:
+            raise CallError(f"vk{function}", code, "" if handle else " and a null handle")
+        self._made.append((destructor, out.answer))
         return handle
 
     def destroy(self) -> None:

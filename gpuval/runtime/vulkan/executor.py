@@ -15,7 +15,7 @@ from gpuval.runtime.vulkan.usage import Usage
 from gpuval.runtime.wire import JobShape
 
 _KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it is done
-_COMPILING_CALLS = ("vkCreateComputePipelines", "vkCreateGraphicsPipelines")
+_COMPILING_CALLS = ("vkCreateShaderModule", "vkCreateComputePipelines", "vkCreateGraphicsPipelines")
 
 
 class Executor:

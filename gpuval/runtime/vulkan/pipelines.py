@@ -125,7 +125,8 @@ class Pipeline:
         self.bind_point = "PIPELINE_BIND_POINT_GRAPHICS" if recipe.raster else "PIPELINE_BIND_POINT_COMPUTE"
         sets = range(recipe.bindings[-1][0] + 1 if recipe.bindings else 0)
         set_layouts = [owner.create("DescriptorSetLayout", self._set_layout(recipe, number)) for number in sets]
-        modules = [owner.create("ShaderModule", {"codeSize": len(s.code), "pCode": s.code}) for s in recipe.stages]
+        sources = [{"codeSize": len(stage.code), "pCode": stage.code} for stage in recipe.stages]
+        modules = [owner.compile("DestroyShaderModule", "CreateShaderModule", source, 0) for source in sources]
         self.render_pass = owner.create("RenderPass", _render_pass(recipe.raster)).value if recipe.raster else 0
         self.set_layouts = [layout.value for layout in set_layouts]
         layout = {
@@ -135,14 +136,14 @@ class Pipeline:
             "pPushConstantRanges": {"stageFlags": self.stages, "size": recipe.push_bytes},
         }
         self.layout = owner.create("PipelineLayout", layout).value
-        stages = [_stage_info(stage, module.value) for stage, module in zip(recipe.stages, modules, strict=True)]
+        stages = [_stage_info(stage, module) for stage, module in zip(recipe.stages, modules, strict=True)]
         info: Fields
         if recipe.raster:
             function = "CreateGraphicsPipelines"
             info = {"stageCount": 2, "pStages": stages, "renderPass": self.render_pass, **_fixed_state(recipe.raster)}
         else:
             function, info = "CreateComputePipelines", {"stage": stages[0]}
-        self.handle = owner.adopt("DestroyPipeline", function, 0, 1, info | {"layout": self.layout}, 0)
+        self.handle = owner.compile("DestroyPipeline", function, 0, 1, info | {"layout": self.layout}, 0)
 
     def _set_layout(self, recipe: Recipe, number: int) -> Fields:
         bindings = [

@@ -1,8 +1,9 @@
 """All the Vulkan objects for one shape of Job. Running another Job of that shape only writes, submits and reads."""
 
+from gpuval.runtime.errors import DeviceLostError
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Write
 from gpuval.runtime.vulkan.api import Call
-from gpuval.runtime.vulkan.commands import CommandRecorder, Push, read_places, transfer_buffers
+from gpuval.runtime.vulkan.commands import END_BUFFER, END_MARK, CommandRecorder, Push, read_places, transfer_buffers
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.pipelines import Pipeline
@@ -42,6 +43,8 @@ class PreparedJob:
             api.prepare("EndCommandBuffer", allocated.value),
         ]
         self._submission = self._lay_out_submission(device, resources, fence.value)
+        self._end_address = resources.host_address(END_BUFFER)
+        self._empty_submission = api.prepare("QueueSubmit", device.queue, 0, 0, 0)
         self._recorded: dict[str, bytes] | None = None  # the push constants that the command buffer holds
         self._pushed = {step.push for step in pipelines if step.push in shape.sizes}
         self._inputs = [(name, resources.host_address(name)) for name in shape.sizes]
@@ -58,16 +61,28 @@ class PreparedJob:
                 api.port.write(resources.host_address(step), step.data)
 
     def run(self, blobs: list[bytes]) -> dict[str, bytes]:
+        """Run the Job with these bytes in its resources, and return its outputs.
+
+        A wait may succeed on a lost device, whose memory is then undefined. So the outputs count only if the Job's last
+        command has left its mark, and the queue still takes a submission after they were read.
+        """
+        port = self._api.port
         pushed, hidden = self._write(blobs)
         blobs.clear()
+        port.write(self._end_address, bytes(len(END_MARK)))
         if pushed != self._recorded:
             self._record(pushed)
         for call in self._submission:
             self._api.make(call)
-        port = self._api.port
         answers = [(read, port.read(address, size)) for read, address, size in self._outputs]
-        times = self._timestamps.read()
+        end_mark = port.read(self._end_address, len(END_MARK))
+        self._api.make(self._empty_submission)
         port.sync()
+        if end_mark.data != END_MARK:
+            raise DeviceLostError(
+                "the device was lost, as after a reset or its watchdog (the Job did not run to its end)"
+            )
+        times = self._timestamps.read()
         return {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers} | times
 
     def _write(self, blobs: list[bytes]) -> tuple[dict[str, bytes], dict[str, list[tuple[int, bytes]]]]:

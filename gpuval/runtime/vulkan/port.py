@@ -19,9 +19,9 @@ ARENA_BYTES = 64 << 20  # untouched pages cost nothing
 class CallError(GpuvalError):
     """An error code that a Vulkan function returned. The operations queued after that call did not happen."""
 
-    def __init__(self, function: str, code: int) -> None:
+    def __init__(self, function: str, code: int, remark: str = "") -> None:
         self.function, self.result = function, result_name(code)
-        super().__init__(f"{function} gave {self.result}")
+        super().__init__(f"{function} gave {self.result}{remark}")
 
 
 def check_result(function: str, register: int) -> None:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuval.runtime.job import Buffer, Draw, Image, Sampler
+from gpuval.runtime.job import Buffer, Draw, Image, Job, Sampler, Timestamp
 from gpuval.runtime.registry import format_of
 from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.device import Owner
@@ -14,11 +14,30 @@ from gpuval.runtime.vulkan.usage import TRANSFER, Usage
 from gpuval.runtime.wire import JobShape
 
 WHOLE_SIZE = (1 << 64) - 1
-# The memory properties that are required, and those that are preferred.
+# By whether memory is mapped: the properties that are required of it, and those that are preferred.
 _MEMORY = {
-    "Buffer": (constant("MEMORY_PROPERTY_HOST_VISIBLE_BIT"), constant("MEMORY_PROPERTY_HOST_CACHED_BIT")),
-    "Image": (0, constant("MEMORY_PROPERTY_DEVICE_LOCAL_BIT")),
+    True: (constant("MEMORY_PROPERTY_HOST_VISIBLE_BIT"), constant("MEMORY_PROPERTY_HOST_CACHED_BIT")),
+    False: (0, constant("MEMORY_PROPERTY_DEVICE_LOCAL_BIT")),
 }
+
+
+def is_timed(job: Job) -> bool:
+    """Tell whether a Job measures its own time. Its buffers must then be where an application would put them."""
+    return any(isinstance(step, Timestamp) for step in job.steps)
+
+
+class Staging(NamedTuple):
+    """The key of the mapped buffer through which a device-local buffer gets its initial bytes."""
+
+    of_buffer: str
+
+
+class _Allocation(NamedTuple):
+    """What the objects that share one memory allocation have in common."""
+
+    kind: str  # "Buffer" or "Image"; they never share one, so bufferImageGranularity does not matter
+    is_mapped: bool
+    memory_type: int
 
 
 class _Placed(NamedTuple):
@@ -32,7 +51,8 @@ class _Placed(NamedTuple):
 class Resources:
     """The Vulkan buffers, images and samplers of one JobShape.
 
-    Buffers live in mapped memory. One that has an image's name is that image's staging buffer.
+    Buffers live in mapped memory. One that has an image's name is that image's staging buffer. On a discrete GPU
+    mapped memory is the host's, across a bus, so a timed Job's own buffers are device-local, and are staged too.
     """
 
     def __init__(self, owner: Owner, shape: JobShape, usage: Usage, extra: dict[Hashable, int]) -> None:
@@ -40,9 +60,10 @@ class Resources:
         self._device = owner.device
         self._api = owner.device.api
         self.shape = shape
-        self.sizes = extra | {
-            name: shape.sizes.get(name, 0) for name, made in shape.job.resources.items() if isinstance(made, Buffer)
-        }
+        own = {name: shape.sizes.get(name, 0) for name, made in shape.job.resources.items() if isinstance(made, Buffer)}
+        self.staged = own if is_timed(shape.job) else {}  # the device-local buffers, with their sizes
+        extra = extra | {Staging(name): size for name, size in self.staged.items()}
+        self.sizes = extra | own
         self.buffers = {
             key: owner.create(
                 "Buffer", {"size": max(size, 4), "usage": TRANSFER if key in extra else usage.flags[str(key)]}
@@ -68,27 +89,28 @@ class Resources:
             for kind, objects in (("Buffer", self.buffers), ("Image", self.images))
             for key, made in objects.items()
         ]
-        # Buffers and images never share an allocation, so bufferImageGranularity does not matter.
-        heaps: dict[tuple[str, int], list[_Placed]] = {}
-        ends: dict[tuple[str, int], int] = {}
-        chosen: dict[tuple[str, int], int] = {}
+        heaps: dict[_Allocation, list[_Placed]] = {}
+        ends: dict[_Allocation, int] = {}
+        chosen: dict[tuple[bool, int], int] = {}
         for kind, key, made, out in asked:
             size, alignment, allowed = struct.unpack_from("<QQI", out.answer.data)
-            if (kind, allowed) not in chosen:
-                chosen[kind, allowed] = physical.memory_type(allowed, *_MEMORY[kind])
-            heap = kind, chosen[kind, allowed]
+            is_mapped = kind == "Buffer" and key not in self.staged
+            if (is_mapped, allowed) not in chosen:
+                chosen[is_mapped, allowed] = physical.memory_type(allowed, *_MEMORY[is_mapped])
+            heap = _Allocation(kind, is_mapped, chosen[is_mapped, allowed])
             offset = -(-ends.get(heap, 0) // alignment) * alignment
             heaps.setdefault(heap, []).append(_Placed(key, made, offset))
             ends[heap] = offset + size
-        memories = {heap: self._allocate(*heap, size) for heap, size in ends.items()}
-        for (kind, memory_type), memory in memories.items():
-            self._bind(kind, memory_type, memory.value, heaps[kind, memory_type])
+        memories = {heap: self._allocate(heap, size) for heap, size in ends.items()}
+        for heap, memory in memories.items():
+            self._bind(heap, memory.value, heaps[heap])
         function = "GetBufferDeviceAddress" if physical.minor >= 2 else "GetBufferDeviceAddressKHR"
         for name in self._addressed:
             self.addresses[name] = self._api.call(function, handle, {"buffer": self.buffers[name].value})
 
     def host_address(self, key: Hashable) -> int:
-        mapping, offset = self._mapped[key]
+        """Return where the host reaches a buffer's bytes, or those of its staging buffer."""
+        mapping, offset = self._mapped[Staging(str(key)) if key in self.staged else key]
         return mapping.value + offset
 
     def image(self, name: str) -> Image:
@@ -135,19 +157,19 @@ class Resources:
     def _requirements(self, kind: str, handle: int) -> Out:
         return self._api.query(f"Get{kind}MemoryRequirements", "VkMemoryRequirements", self._device.handle, handle)
 
-    def _allocate(self, kind: str, memory_type: int, size: int) -> CallResult:
-        info: Fields = {"allocationSize": size, "memoryTypeIndex": memory_type}
-        if kind == "Buffer" and self._addressed:
+    def _allocate(self, heap: _Allocation, size: int) -> CallResult:
+        info: Fields = {"allocationSize": size, "memoryTypeIndex": heap.memory_type}
+        if heap.kind == "Buffer" and self._addressed:
             info["pNext"] = Next("VkMemoryAllocateFlagsInfo", {"flags": "MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT"})
         return self._owner.adopt("FreeMemory", "AllocateMemory", info, 0)
 
-    def _bind(self, kind: str, memory_type: int, memory: int, placed: list[_Placed]) -> None:
+    def _bind(self, heap: _Allocation, memory: int, placed: list[_Placed]) -> None:
         for _, handle, offset in placed:
-            self._api.call(f"Bind{kind}Memory", self._device.handle, handle, memory, offset)
-        if kind == "Buffer":
+            self._api.call(f"Bind{heap.kind}Memory", self._device.handle, handle, memory, offset)
+        if heap.is_mapped:
             mapping = self._api.get("MapMemory", self._device.handle, memory, 0, WHOLE_SIZE, 0)
             self._mapped |= {key: (mapping, offset) for key, _, offset in placed}
-            if not self._device.physical.is_coherent(memory_type):
+            if not self._device.physical.is_coherent(heap.memory_type):
                 self.incoherent.append({"memory": memory, "size": WHOLE_SIZE})
 
 
