@@ -1,0 +1,238 @@
+"""Lists the rules on invocations that work together, on how often a shader runs, and on its inputs and outputs."""
+
+from gpuval.spirv.rules.rule import Rule, Status, Text
+
+INVOCATION_RULES = (
+    # Workgroups and subgroups
+    Rule(
+        "All invocations of a workgroup must reach the same barrier together.",
+        Text.SPIRV,
+        ("OpControlBarrier",),
+        Status.SCREENED,
+        code=("gpuval.instrument.barriers.Barriers.find_uneven",),
+        risk="Barriers are only counted, so invocations that wait at two different ones pass. An uneven count is held "
+        "only against a rewrite that brings it in.",
+    ),
+    Rule(
+        "The halves of a split barrier must alternate, in uniform control flow, and they take some shared memory.",
+        Text.ENVIRONMENT,
+        (
+            "VUID-RuntimeSpirv-OpControlBarrierArriveEXT-13558",
+            "VUID-RuntimeSpirv-OpControlBarrierWaitEXT-13559",
+            "VUID-RuntimeSpirv-OpControlBarrierWaitEXT-13560",
+            "VUID-RuntimeSpirv-OpControlBarrierArriveEXT-13561",
+            "VUID-RuntimeSpirv-OpControlBarrierArriveEXT-13562",
+        ),
+        Status.NOT_CHECKED,
+        code=("gpuval.pairs.unknown_effects.changes_affecting_unknown_effects",),
+        risk="A change that could matter to them gets a doubt.",
+    ),
+    Rule(
+        "A value from a lane that is inactive, or beyond the subgroup, is undefined.",
+        Text.SPIRV,
+        (
+            "OpGroupNonUniformShuffle",
+            "OpGroupNonUniformShuffleXor",
+            "OpGroupNonUniformShuffleUp",
+            "OpGroupNonUniformShuffleDown",
+            "OpGroupNonUniformBroadcast",
+        ),
+        Status.SCREENED,
+        code=("gpuval.instrument.subgroups.AbsentLanes",),
+    ),
+    Rule(
+        "A value from an inactive lane of a quad is undefined.",
+        Text.SPIRV,
+        ("OpGroupNonUniformQuadBroadcast", "OpGroupNonUniformQuadSwap"),
+        Status.NOT_CHECKED,
+        risk="A rewrite that moves the operation into a branch may be `same`.",
+    ),
+    Rule(
+        "The first or last bit of an empty ballot is undefined, and so is a bit beyond the subgroup.",
+        Text.SPIRV,
+        ("OpGroupNonUniformBallotFindLSB", "OpGroupNonUniformBallotFindMSB", "OpGroupNonUniformBallotBitExtract"),
+        Status.NOT_CHECKED,
+        risk="A rewrite that drops the test for it may be `same`.",
+    ),
+    Rule(
+        "The lane to broadcast from, and a ballot that is inverted, must be the same in all lanes.",
+        Text.SPIRV,
+        ("OpGroupNonUniformBroadcast", "OpGroupNonUniformQuadBroadcast", "OpGroupNonUniformInverseBallot"),
+        Status.NOT_CHECKED,
+        risk="A rewrite that turns a shuffle into a broadcast may be `same`.",
+    ),
+    Rule(
+        "A cluster must be no larger than the subgroup.",
+        Text.SPIRV,
+        ("OpGroupNonUniformIAdd",),
+        Status.NOT_CHECKED,
+        risk="A device with small subgroups may be blamed for the result.",
+    ),
+    Rule(
+        "The least or greatest of values that are all NaN is undefined.",
+        Text.SPIRV,
+        ("OpGroupNonUniformFMin", "OpGroupNonUniformFMax"),
+        Status.NOT_CHECKED,
+        risk="Such a result is excused only as any other NaN is.",
+    ),
+    Rule(
+        "The size of a subgroup is the device's choice.",
+        Text.INTERFACES,
+        ("interfaces-builtin-variables-sgs",),
+        Status.NOT_CHECKED,
+        code=("gpuval.pairs.subgroup_sizes.beyond_subgroup_size",),
+        risk="Between devices, an output that depends on the size is called wrong. Changed code for sizes that did "
+        "not run gets a doubt, and `audit` tries other sizes.",
+    ),
+    # Derivatives and helper invocations
+    Rule(
+        "A derivative or an implicit level of detail is undefined unless the whole quad computes it.",
+        Text.SHADERS,
+        ("shaders-derivative-operations",),
+        Status.SCREENED,
+        code=("gpuval.instrument.divergence.Divergence",),
+        risk="Derivatives in compute shaders are not screened.",
+    ),
+    Rule(
+        "A plain derivative may be fine or coarse, and a coarse one may come from either row or column of the quad.",
+        Text.SHADERS,
+        ("shaders-derivative-operations",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.interpolation.Interpolation.differentiate",),
+    ),
+    Rule(
+        "A helper invocation, also one that was demoted, runs on. Only its stores have no effect.",
+        Text.SHADERS,
+        ("shaders-helper-invocations",),
+        Status.NOT_CHECKED,
+        risk="What it does after a demote is not screened, so an endless loop or a bad index there is missed.",
+    ),
+    Rule(
+        "In a helper invocation an atomic returns an undefined value, and subgroup operations may leave helpers out.",
+        Text.SHADERS,
+        ("shaders-helper-invocations",),
+        Status.NOT_CHECKED,
+        risk="A device may be blamed for a difference at a triangle's edge.",
+    ),
+    Rule(
+        "After a demote, HelperInvocation is undefined unless its load is volatile.",
+        Text.SPIRV,
+        ("OpDemoteToHelperInvocation",),
+        Status.NOT_CHECKED,
+        risk="A shader that reads it is judged by what this driver gives.",
+    ),
+    # How often a shader runs
+    Rule(
+        "A vertex may be shaded more than once.",
+        Text.SHADERS,
+        ("shaders-vertex-execution",),
+        Status.NOT_CHECKED,
+        risk="What a vertex shader counts in a buffer is compared as if it ran once.",
+    ),
+    Rule(
+        "A fragment may be shaded more than once, or not at all if a later one overwrites its results.",
+        Text.FRAGMENT_OPERATIONS,
+        ("fragops-shader",),
+        Status.NOT_CHECKED,
+        risk="What a fragment shader counts in a buffer is compared as if it ran once, so a device may be blamed for "
+        "it.",
+    ),
+    # Inputs and outputs
+    Rule(
+        "A channel of a target that the shader does not write is undefined.",
+        Text.INTERFACES,
+        ("interfaces-fragmentoutput",),
+        Status.SCREENED,
+        code=("gpuval.instrument.unset_variables.UnsetVariables", "gpuval.harness.stages.targets._add_target"),
+    ),
+    Rule(
+        "An output is undefined if its target's format has another numeric type, or cannot hold the integer.",
+        Text.INTERFACES,
+        ("interfaces-fragmentoutput",),
+        Status.NOT_CHECKED,
+        code=("gpuval.harness.resources.formats.widest_format",),
+        risk="Generated targets always fit. In a format that a case or a script chose, a device may be blamed for it.",
+    ),
+    Rule(
+        "A fragment's depth is undefined outside the viewport's range, unless it is clamped.",
+        Text.FRAGMENT_OPERATIONS,
+        ("fragops-depth",),
+        Status.NOT_CHECKED,
+        risk="A rewrite that drops a clamp on gl_FragDepth may be `same`.",
+    ),
+    Rule(
+        "With DepthGreater, DepthLess or DepthUnchanged, a device may test the depth early, trusting the shader to "
+        "keep to that.",
+        Text.SPIRV,
+        ("Execution Mode",),
+        Status.NOT_CHECKED,
+        code=("gpuval.pairs.guarantees._check_modes",),
+        risk="A shader that breaks the promise is not found. A rewrite that changes the mode gets a doubt.",
+    ),
+    Rule(
+        "Each input of a fragment shader needs an output of the vertex shader that matches it.",
+        Text.ENVIRONMENT,
+        (
+            "VUID-RuntimeSpirv-OpEntryPoint-08743",
+            "VUID-RuntimeSpirv-OpEntryPoint-07754",
+            "VUID-RuntimeSpirv-OpVariable-08746",
+            "VUID-RuntimeSpirv-OpTypeVector-06816",
+            "VUID-RuntimeSpirv-maintenance4-06817",
+        ),
+        Status.NOT_CHECKED,
+        code=("gpuval.harness.stages.primitives.vertex_module",),
+        risk="A generated vertex shader always matches. A pair in a case or a script is run as it is.",
+    ),
+    Rule(
+        "A primitive must name one layer, which the framebuffer has.",
+        Text.INTERFACES,
+        ("interfaces-builtin-variables-layer",),
+        Status.NOT_CHECKED,
+        risk="In a draw with the user's own vertex shader, a device may be blamed for the picture.",
+    ),
+    Rule(
+        "A shader that writes the point size on one path must write it on all.",
+        Text.ENVIRONMENT,
+        ("VUID-RuntimeSpirv-maintenance5-09190",),
+        Status.NOT_CHECKED,
+        code=("gpuval.instrument.unset_variables.UnsetVariables",),
+        risk="It is screened only as any other output that is left unwritten.",
+    ),
+    Rule(
+        "The offset of interpolateAtOffset must be within the device's limits.",
+        Text.ENVIRONMENT,
+        (
+            "VUID-RuntimeSpirv-Offset-06344",
+            "VUID-RuntimeSpirv-Offset-06345",
+            "VUID-RuntimeSpirv-Offset-06346",
+            "VUID-RuntimeSpirv-Offset-06347",
+        ),
+        Status.NOT_CHECKED,
+        risk="Generated inputs exceed them, and a device may be blamed for the result.",
+    ),
+    Rule(
+        "interpolateAtSample is undefined for a sample that does not exist.",
+        Text.GLSL,
+        ("InterpolateAtSample",),
+        Status.NOT_CHECKED,
+        risk="Generated inputs can name one, and a device may be blamed for the result.",
+    ),
+    Rule(
+        "With several samples, an input is interpolated anywhere in its pixel, and with `centroid` anywhere that the "
+        "primitive covers too.",
+        Text.SHADERS,
+        ("shaders-interpolation-decorations",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.interpolation.Interpolation.begin_invocation",),
+        risk="Only a shader that runs for each sample gets that bound. In others a device may be blamed for its "
+        "position.",
+    ),
+    Rule(
+        "Arithmetic outside shaders, such as interpolation, need only be good to about 1 part in 100,000.",
+        Text.FUNDAMENTALS,
+        ("fundamentals-floating-point",),
+        Status.OWN_BOUND,
+        code=("gpuval.instrument.rounding.interpolation.Interpolation._move_floats",),
+        risk="The bound is 4 ULP, which is tighter.",
+    ),
+)

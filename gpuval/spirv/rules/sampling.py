@@ -1,0 +1,134 @@
+"""Lists what a device may choose, and what is undefined, when a shader samples or queries an image."""
+
+from gpuval.spirv.rules.rule import Rule, Status, Text
+
+SAMPLING_RULES = (
+    # The level of detail
+    Rule(
+        "The size of a pixel in texels may be estimated, within limits that the derivatives set.",
+        Text.TEXTURES,
+        ("textures-scale-factor",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.level_of_detail.LevelOfDetail._choose_scale_factor",),
+    ),
+    Rule(
+        "A bias is clamped to maxSamplerLodBias, which may be as low as 2.",
+        Text.TEXTURES,
+        ("textures-level-of-detail-operation",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.level_of_detail.LevelOfDetail._clamp_bias",),
+        risk="The limit is taken to be 15 or 16, so a device with a lower one may be blamed.",
+    ),
+    Rule(
+        "The level is undefined if the shader's least level is above the sampler's greatest.",
+        Text.TEXTURES,
+        ("textures-level-of-detail-operation",),
+        Status.NOT_CHECKED,
+        risk="A device may be blamed for the sample.",
+    ),
+    Rule(
+        "A level keeps only mipmapPrecisionBits of fraction, and one halfway between two may select either.",
+        Text.TEXTURES,
+        ("textures-image-level-selection",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.level_of_detail.LevelOfDetail.choose",),
+    ),
+    Rule(
+        "A queried level is as rough as that of a sample, and a device may limit one that is far out of range.",
+        Text.TEXTURES,
+        ("textures-lod-query",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.sampling.ImageReads._move_queried_level",),
+        risk="That limit is not allowed for, so a device may be blamed where the coordinate is constant.",
+    ),
+    Rule(
+        "An implicit level is undefined if the image or sampler differs within the quad, unless the device has "
+        "quadDivergentImplicitLod.",
+        Text.TEXTURES,
+        ("textures-derivative-image-operations",),
+        Status.NOT_CHECKED,
+        risk="A device may be blamed for the sample.",
+    ),
+    Rule(
+        "The size of a level that the image lacks is undefined.",
+        Text.IMAGES,
+        ("images-spirv-queries",),
+        Status.NOT_CHECKED,
+        risk="A rewrite that asks for one may be `same`.",
+    ),
+    # Choosing texels
+    Rule(
+        "A coordinate keeps only subTexelPrecisionBits of fraction.",
+        Text.TEXTURES,
+        ("textures-unnormalized-to-integer",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup._move_coordinate",),
+    ),
+    Rule(
+        "An array layer halfway between two may be rounded to the even one, or up.",
+        Text.TEXTURES,
+        ("textures-unnormalized-to-integer",),
+        Status.NOT_CHECKED,
+        risk="A device may be blamed for its choice.",
+    ),
+    Rule(
+        "Where a direction is as near to two faces of a cube, the device chooses.",
+        Text.TEXTURES,
+        ("textures-cubemap-face-selection",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup._move_coordinate",),
+    ),
+    Rule(
+        "The texel beyond a cube's corner is the device's choice.",
+        Text.TEXTURES,
+        ("textures-cubemapedge",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup._bound_weights",),
+        risk="A gather does not get that bound, so a device may be blamed for it.",
+    ),
+    Rule(
+        "The offset of a gather must be within the device's limits.",
+        Text.ENVIRONMENT,
+        ("VUID-RuntimeSpirv-OpImage-06376", "VUID-RuntimeSpirv-OpImage-06377"),
+        Status.NOT_CHECKED,
+        risk="Generated inputs exceed them, and a device may be blamed for the result.",
+    ),
+    Rule(
+        "The constant offset of a sample or a fetch must be within the device's limits.",
+        Text.ENVIRONMENT,
+        ("VUID-RuntimeSpirv-OpImageSample-06435", "VUID-RuntimeSpirv-OpImageSample-06436"),
+        Status.NOT_CHECKED,
+        risk="The module reaches the driver all the same.",
+    ),
+    Rule(
+        "With mirrored repeat, some devices give undefined values for an offset as large as the mip level.",
+        Text.TEXTURES,
+        ("textures-operation-validation",),
+        Status.NOT_CHECKED,
+        risk="Such a device may be blamed for the sample.",
+    ),
+    Rule(
+        "A sample is undefined if its instruction, sampler and image do not suit each other, as with a depth compare "
+        "on a plain sampler.",
+        Text.TEXTURES,
+        ("textures-operation-validation",),
+        Status.NOT_CHECKED,
+        risk="Generated resources follow the shader's declarations. Those of a script are bound as they are.",
+    ),
+    # Filtering
+    Rule(
+        "Texels are blended by weights of few bits. The precision of the blend itself is not stated.",
+        Text.TEXTURES,
+        ("textures-texel-linear-filtering",),
+        Status.OWN_BOUND,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup.filter_nearby",),
+    ),
+    Rule(
+        "A filtered depth compare may be computed in any way that gives a value from 0 to 1.",
+        Text.TEXTURES,
+        ("textures-depth-compare-operation",),
+        Status.BOUNDED,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup.filter_nearby",),
+        risk="It is bounded as a bilinear filter, so a device that filters otherwise may be blamed.",
+    ),
+)
