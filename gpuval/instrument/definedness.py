@@ -72,6 +72,7 @@ class Screening(Struct, frozen=True, eq=False):
     bits: Array = field(default_factory=lambda: np.zeros((0, 0), np.bool_))
     undefined: ByteMasks = {}  # the output bytes that follow a stand-in
     logged: LoggedFaults = field(default_factory=LoggedFaults)  # also those that need not spoil the run
+    outputs: JobData = {}  # of the plain run, unless they are large
 
     @property
     def has_unset(self) -> bool:
@@ -196,6 +197,17 @@ class DefinednessCheck:
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
+    def screen_roughly(self, inputs: Inputs) -> Screening:
+        """Screen an input in at most two runs, to guide a search. It looks for no races, and tries one stand-in."""
+        try:
+            trace, plain = self._run_once(inputs, Controls())
+            marks: ByteMasks = {}
+            if trace.met_undefined & self._kinds and not trace.tripped:
+                mark_changes(marks, plain, self._read_outputs(inputs, self.with_stand_ins(STAND_INS[0])))
+        except TraceFailedError as error:
+            return Screening(inputs, None, Fault("driver", str(error)))
+        return Screening(inputs, trace, trace.tripped, trace.bits, marks, outputs=plain)
+
     def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns) -> Screening:
         trace, plain = self._run_logged(inputs)
         logged = LoggedFaults() if trace.tripped else self._find_faults_in_logs(trace)
@@ -204,7 +216,8 @@ class DefinednessCheck:
         fault = trace.tripped or logged.race or unset_read or logged.order
         if fault and fault.kind == "order" and not self._order_matters(inputs, plain, thorough):
             fault = None
-        screening = Screening(inputs, trace, fault, trace.bits, logged=logged)
+        kept_outputs = {} if self.tracer.launch.large else plain
+        screening = Screening(inputs, trace, fault, trace.bits, logged=logged, outputs=kept_outputs)
         if fault and not fault.depends_on_order:  # otherwise the input may yet run with one invocation at a time
             return screening
         kinds_met = trace.met_undefined & self._kinds

@@ -5,9 +5,11 @@ from functools import cached_property
 from itertools import cycle, islice
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
-from gpuval.instrument.control import Merge
+from gpuval.compare.arrays import Array, Mask
+from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.scatter import Scatter
 from gpuval.instrument.thresholds import StandIns, Thresholds
@@ -48,6 +50,16 @@ class Cause(Struct, frozen=True):
 
     text: str  # what and where
     location: str
+    at: Instruction | None = None  # the instruction whose result is undefined; None for a value that was never set
+
+    @property
+    def operands(self) -> list[int]:
+        """The ids of the values that decide whether the result is undefined."""
+        if not self.at:
+            return []
+        # Of an extended instruction the first is its set, and of a read from an image the first is the image.
+        has_leading_handle = self.at.opcode in (Op.ExtInst, Op.ImageFetch, Op.ImageRead)
+        return self.at.operand_ids()[1:] if has_leading_handle else self.at.operand_ids()
 
 
 class UndefinedValues:
@@ -67,6 +79,9 @@ class UndefinedValues:
         self._scatter = Scatter(copy)
         self.unset_at: list[Instruction] = []  # the users of values that may be unset
         self._replaced: list[Instruction] = []
+        self._control = control
+        self._noted_causes: list[int] = []  # the indices of the causes that have a bit in `_cause_words`, in order
+        self._cause_words: list[PrivateWord] = []
 
     @cached_property
     def thresholds(self) -> Thresholds:
@@ -93,10 +108,25 @@ class UndefinedValues:
         """Return what a message calls a variable."""
         return self.flow.ctx.name(variable.id) or f"%{variable.id}"
 
-    def add_cause(self, what: str, at: Instruction) -> int:
-        """Add to `causes`, and return the new one's index."""
-        self.causes.append(Cause(f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)))
+    def add_cause(self, what: str, at: Instruction, is_result: bool = False) -> int:
+        """Add to `causes`, and return the new one's index. `is_result` says that the instruction's own result is it."""
+        text, location = f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)
+        self.causes.append(Cause(text, location, at if is_result else None))
         return len(self.causes) - 1
+
+    def note_cause(self, cause: int, holds: Value) -> None:
+        """Emit the setting of a bit for this cause, in the invocations in which its result is undefined."""
+        bit = len(self._noted_causes) % 32
+        if bit == 0:
+            self._cause_words.append(self._control.counter(Merge.OR))
+        self._cause_words[-1].set_bits(self.emit.select(holds, 1 << bit, 0))
+        self._noted_causes.append(cause)
+
+    def find_causes_met(self, records: Array) -> dict[int, Mask]:
+        """Return, by the index of each cause whose result was undefined in a run, the lanes in which it was."""
+        words = np.ascontiguousarray(records[:, [word.column for word in self._cause_words]])
+        bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+        return {self._noted_causes[bit]: bits[:, bit] for bit in np.flatnonzero(bits.any(axis=0))}
 
     def is_in_use(self, cause: int, kind: int) -> Value:
         """Emit the test of whether the host wants a stand-in for a cause, under a STRICT or a LOOSE condition."""
@@ -176,15 +206,19 @@ class UndefinedValues:
     def replace(self, visit: Visit, what: str, condition: Condition) -> None:
         """Replace an instruction's result by a stand-in wherever the condition holds."""
         emit, result = self.emit, visit.result
-        cause = self.add_cause(what, visit.original)
+        cause = self.add_cause(what, visit.original, is_result=True)
         self._replaced.append(visit.original)
         chosen: Value | None = None
+        is_met: Value | None = None
         for kind, holds in (STRICT, condition.strict), (LOOSE, condition.loose):
             if holds:
-                self.met.set_bits(emit.select(emit.any(holds), kind, 0))
+                in_any_component = emit.any(holds)
+                is_met = is_met | in_any_component if is_met else in_any_component
+                self.met.set_bits(emit.select(in_any_component, kind, 0))
                 wanted = holds & self.is_in_use(cause, kind)
                 chosen = chosen | wanted if chosen else wanted
-        assert chosen
+        assert chosen and is_met
+        self.note_cause(cause, is_met)
         if result.type.opcode in (Op.TypeStruct, Op.TypeMatrix):  # a select takes only scalars and vectors
             parts = [emit.extract(result, index) for index in range(len(result.type.members) or result.type.count)]
             replaced = [emit.select(chosen, self.make_stand_in(part.type), part) for part in parts]

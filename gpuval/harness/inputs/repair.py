@@ -1,21 +1,36 @@
-"""Repairs a generated input on which an index goes out of bounds or a loop runs too long.
+"""Repairs a generated input on which the shader is undefined, as a whole or in most of its outputs.
 
-The fault names the values to blame, such as the index. The inputs that those are computed from are the suspects. They
-get smaller values, and the input is screened again. A Round does this for each input before it gives up on it.
+- `repair` is for an index that goes out of bounds, or a loop that runs too long. The fault names the values to blame,
+  such as the index. The inputs that those are computed from are the suspects, and get smaller values.
+- `recover_outputs` is for outputs that are undefined, NaN, infinite or saturated, and so would hide a fault. It decides
+  when a search is worth its cost, and recovery.py does the search.
+- `enlarge_images` is for a shader that reads beyond the edges of the usual small images: see image_growth.py.
+
+What the last two learn is kept in the generator's SafeRanges, for all later inputs.
 """
 
 from collections import Counter
 from collections.abc import Set
 
+import numpy as np
+
+from gpuval.compare.arrays import Mask
+from gpuval.harness.inputs.image_growth import find_larger_sizes
+from gpuval.harness.inputs.recovery import RatedRun, Recovery, rate_run
+from gpuval.harness.inputs.solve import Budget
+from gpuval.harness.inputs.usable import find_limits, list_written_outputs
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck, Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
+from gpuval.instrument.outside_reads import TEXEL_READS
 
 _MAX_WASTED_ITERATIONS = 500_000_000
 _MAX_REPAIRS = 8  # of one input, which may have several faults in a row
 _TRIES_FOR_ONE_FAULT = 5  # one for each of the choices in `_safer_values`
+_BUDGET_PER_RUN_OF_RECOVERY = 2  # recovery stops once it has spent half as much as the budget has left
+_WORTH_OF_SEEN_CODE = 1 / 8  # against that of code which has not yet run in an invocation with usable outputs
 
 
 class Repairer:
@@ -24,6 +39,8 @@ class Repairer:
     def __init__(self, definedness: DefinednessCheck, values: InputGenerator) -> None:
         self._definedness, self._values = definedness, values
         self._wasted_iterations = 0
+        self._values_for_recovery = values.with_own_dice()
+        self._seen: Mask | None = None  # for each bit of coverage, whether a lane with usable outputs has set it
 
     @property
     def has_given_up(self) -> bool:
@@ -50,6 +67,66 @@ class Repairer:
             tries[fault] += 1
             screening = self._definedness.screen(inputs)
         return screening
+
+    def recover_outputs(self, screening: Screening, held: Set[InputField], budget: Budget) -> Screening | None:
+        """Return the screening of a like input on which more outputs are usable. Inputs in `held` keep their values.
+
+        Return None if the search finds none, or if the input loses too little for a search.
+        """
+        if screening.fault or not screening.outputs or not self._can_afford(budget):
+            return None
+        values = self._values_for_recovery
+        limits = find_limits(list_written_outputs(values.builder, screening), values.float_constants)
+        start = rate_run(values, screening, limits)
+        unseen = start.trace.ran & ~self._note_seen(start)
+        # Half of what recovery may spend is kept for inputs that run new code.
+        if not unseen.any() and not (start.spoilt and self._can_afford(budget, share=1 / 2)):
+            return None
+
+        def pay(tried: Screening) -> bool:
+            self._charge(tried, budget)
+            return self._can_afford(budget)
+
+        bit_worth = np.where(unseen, 1, _WORTH_OF_SEEN_CODE)
+        inputs = Recovery(self._definedness, values, start, limits, bit_worth, held, pay).search()
+        if not inputs or (recovered := self._definedness.screen(inputs)).fault:
+            return None
+        self._note_seen(rate_run(values, recovered, limits))
+        return recovered
+
+    def enlarge_images(self, first: Screening, budget: Budget) -> bool:
+        """Learn larger sizes for the images that a round's first input mostly reads outside of.
+
+        Tell whether there are any. The round should then be made again, with `SafeRanges.add_image_sizes`.
+        """
+        values = self._values
+        if first.fault or not first.outputs or values.builder.flow.opcodes.isdisjoint(TEXEL_READS):
+            return False
+        sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, first, limits={}))
+        # The reads may lie behind an early return, which only other values get past.
+        if not sizes and (recovered := self.recover_outputs(first, frozenset(), budget)):
+            sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, recovered, limits={}))
+        if sizes:
+            values.safe_ranges.image_sizes.update(sizes)
+            values.safe_ranges.failures.clear()  # what failed with small images may work with these
+        self._seen = None  # those runs are not handed out
+        return bool(sizes)
+
+    def _note_seen(self, run: RatedRun) -> Mask:
+        """Note the code that ran in lanes whose outputs are all usable, and return all such code so far."""
+        seen = np.asarray(run.trace.bits[run.usable == 1].any(axis=0))
+        if self._seen is not None and len(self._seen) == len(seen):  # a lighter copy may have taken over
+            seen |= self._seen
+        self._seen = seen
+        return seen
+
+    def _can_afford(self, budget: Budget, share: float = 1) -> bool:
+        """Tell whether recovery has spent less than this share of its part of the budget."""
+        return self._values.safe_ranges.spent * _BUDGET_PER_RUN_OF_RECOVERY < budget.left * share
+
+    def _charge(self, tried: Screening, budget: Budget) -> None:
+        budget.charge(self._values.builder, tried.inputs, tried.trace)
+        self._values.safe_ranges.spent += tried.trace.cost if tried.trace else 1
 
     def _safer_values(self, input_field: InputField, earlier_tries: int) -> object:
         """Return values that are likely to keep an index or a loop small. Each try takes the next choice."""

@@ -1,12 +1,14 @@
 """Generates the values of a shader's inputs from a seed.
 
 A *style* says what kinds of number one set of inputs holds. Its *spice* is a kind of special value, such as NaN, that
-replaces some of the ordinary ones. An input is *free* if the user did not pin it.
+replaces some of the ordinary ones. An input is *free* if the user did not pin it. Where a repair
+has found that an input loses the outputs unless it is in some range, most sets of inputs keep it there, in any style.
 
 This uses only a fixed bit generator and exactly rounded arithmetic, so a seed means the same on every machine. Goldens
 rest on that: the number and the order of the draws from the Dice must not change.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import ceil, prod
@@ -18,6 +20,7 @@ from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.noise import CYCLE, noise, smooth
+from gpuval.harness.inputs.safe_ranges import SafeRanges, ValueRange
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, holds_floats
 from gpuval.harness.resources.formats import DEPTH
@@ -31,6 +34,7 @@ T = TypeVar("T")
 _MAX_DISTINCT = 1 << 16  # values in one array, after which they repeat
 _MIN_NOISE = 16  # in a golden, fewer values take less room than pointing to them in the noise
 _FINITE_PACKED_FLOATS = 0xBFDFFBFF  # clears the top bit of each exponent in B10G11R11
+_UNRESTRICTED_EVERY = 4  # every so many sets of inputs ignore the safe ranges, as a fault may show only outside them
 _PATCH = 4  # the side of a square of texels that take the same special value
 
 _FLOAT64_DIGITS = 53  # the bits of a double's significand
@@ -122,13 +126,23 @@ class InputGenerator:
     `blank` holds what the user pinned, the defaults of constants, the backgrounds of targets, and else zeros.
     """
 
-    def __init__(self, builder: JobBuilder, seed: int, finite: bool, epsilon: float, to_store: bool = False) -> None:
+    def __init__(
+        self,
+        builder: JobBuilder,
+        seed: int,
+        finite: bool,
+        epsilon: float,
+        to_store: bool = False,
+        safe_ranges: SafeRanges | None = None,
+    ) -> None:
         """`finite` rules out NaN, infinity and denormals. `epsilon` is the size of the "tiny" values.
 
         With `to_store`, long runs of floats come from the fixed noise, which a golden need only point to.
         """
         self.builder, self.free = builder, builder.free
         self.dice, self.finite, self._to_store = Dice(seed), finite, to_store
+        self.seed, self.safe_ranges = seed, safe_ranges or SafeRanges()
+        self._sets_made = 0  # in other styles than the plain one
         self.epsilon = epsilon or DEFAULT_EPSILON
         self.float_constants, self.integer_constants = _constants_of(builder.flow)
         self._special_values: dict[tuple[str, Spice], Array] = {}  # by dtype and spice
@@ -140,6 +154,10 @@ class InputGenerator:
         """Return fresh inputs, or the inputs in `keep` with new values in the fields to `change`."""
         start = keep or self.blank
         changed: dict[str, bytearray] = {}
+        keeps_to_safe_ranges = True
+        if style != PLAIN_STYLE:
+            self._sets_made += 1
+            keeps_to_safe_ranges = self._sets_made % _UNRESTRICTED_EVERY != 0
         with np.errstate(all="ignore"):
             for input_field in self.free if change is None else change:
                 if input_field.role == "spec" and not style.specialise:
@@ -150,10 +168,82 @@ class InputGenerator:
                 # Bits that are random as integers would be wild in a view that takes them for floats.
                 for filled in (input_field, *_float_views_over(input_field)):
                     self._fill(filled, changed[name], style)
+                if keeps_to_safe_ranges:
+                    for part, value_range in self.safe_ranges.list_ranges(input_field):
+                        part.view(changed[name])[...] = self._values_within(part, value_range, style.spice)
             for uniform, size in self.builder.image_sizes:
                 if uniform.block.name in changed and (change is None or uniform in change):
                     uniform.view(changed[uniform.block.name])[...] = size
         return start | {name: bytes(changed.pop(name)) for name in list(changed)}  # frees each as it is copied
+
+    def with_own_dice(self) -> "InputGenerator":
+        """Return a generator like this one, whose draws leave the later values of this one as they are."""
+        other = copy.copy(self)
+        other.dice = Dice(~self.seed)
+        return other
+
+    # Ranges
+
+    def takes_ranges(self, input_field: InputField) -> bool:
+        """Tell whether an input holds plain numbers, which cost no compile and can be drawn from any range."""
+        format = input_field.block.format
+        has_fixed_range = input_field.is_bool or format == DEPTH or format.endswith(("NORM", "SRGB", "PACK32"))
+        return not (has_fixed_range or input_field.role == "spec" or input_field.block.views)
+
+    def fits(self, part: InputField, value_range: ValueRange) -> bool:
+        """Tell whether a range has a meaning for an input, or for one component of it."""
+        shape = () if part.component else part.element_shape
+        if value_range.kind == "direction":
+            return part.is_float and shape == (3,)
+        if value_range.kind == "frame":
+            return part.role == "uniform" and shape == (2,) and (part.is_float or value_range.scale > 0)
+        if value_range.kind == "exactly":
+            return not part.is_float
+        if value_range.kind == "octave" and not part.is_float:
+            return value_range.scale >= 1 and self.allowed(part, 2 * value_range.scale)
+        return True
+
+    def lies_in(self, part: InputField, value_range: ValueRange, inputs: Inputs) -> bool:
+        """Tell whether all of an input's values are in a range."""
+        values, scale = part.get(inputs), value_range.scale
+        with np.errstate(all="ignore"):
+            if value_range.kind == "direction":
+                return bool(np.allclose((values * values).sum(axis=-1), 1))
+            if value_range.kind == "octave":
+                return bool(((values / scale >= 1) & (values / scale <= 2)).all())
+            if value_range.kind != "usual":
+                return bool((values == self._values_within(part, value_range).astype(values.dtype)).all())
+            if not part.is_float:
+                return bool(((values >= 0) & (values < 5)).all())
+            if len(part.element_shape) == 2 and not part.component:
+                return bool((np.abs(values - np.eye(*part.element_shape) * 0.75) < 1 / 4).all())
+            return bool(((values >= 1 / 16) & (values <= 15 / 16)).all())
+
+    def draw_within(self, part: InputField, value_range: ValueRange, inputs: Inputs) -> Inputs:
+        """Return the inputs with new values from a range in one input, or in one component of it."""
+        return part.set(inputs, self._values_within(part, value_range))
+
+    def _values_within(self, part: InputField, value_range: ValueRange, spice: Spice = "") -> Array:
+        """Return values from a range. Only data gets the spice, as one special uniform may lose every output."""
+        whole, dtype = InputField(part.block, part.field), np.dtype(part.field.dtype)
+        shape, scale = whole.field.shape, value_range.scale
+        if value_range.kind == "usual":
+            values = self._floats(whole, "unit") if whole.is_float else self._integers(whole, "few")
+        elif value_range.kind == "octave":
+            values = (1 + self._unit(shape)) * scale
+        elif value_range.kind == "exactly":
+            values = np.full(shape, scale)
+        elif value_range.kind == "direction":
+            values = _normalise(self._unit(shape) * 2 - 1)
+        else:
+            size = np.array(self.builder.grid[:2], np.float64)
+            values = np.resize(size if scale > 0 else 1 / size, shape)
+        if spice and whole.role != "uniform":
+            values = self._sprinkle(whole, values.astype(dtype), self._specials(dtype, spice))
+        index: tuple[Any, ...] = (..., *(part.component or ()))
+        return np.asarray(values[index])
+
+    # Single inputs
 
     def feeding(self, flow: Flow, ids: Iterable[int]) -> list[InputField]:
         """Return the free inputs that these values are computed from, the nearest first.
@@ -229,8 +319,7 @@ class InputGenerator:
             return 1 / 16 + unit * (14 / 16)  # clear of 0 and 1, where many functions are undefined
         signed = unit * 2 - 1
         if element_shape == (3,) and dice.pick((False, True)):  # half of all vec3 inputs are directions
-            x, y, z = (signed[..., axis : axis + 1] for axis in range(3))
-            return np.asarray(signed / np.sqrt(x * x + y * y + z * z))
+            return _normalise(signed)
         return np.asarray(signed)
 
     def _unit(self, shape: tuple[int, ...]) -> Array:
@@ -317,6 +406,12 @@ class InputGenerator:
             "wraps": list(_WRAPS),
         }
         return np.array([number % 2**64 for number in by_spice.get(spice, [0, 0, 1])], np.uint64).astype(dtype)
+
+
+def _normalise(vectors: Array) -> Array:
+    """Return vectors of three components scaled to a length of 1."""
+    x, y, z = (vectors[..., axis : axis + 1] for axis in range(3))
+    return np.asarray(vectors / np.sqrt(x * x + y * y + z * z))
 
 
 def _blank_bytes(block: ResourceBlock) -> bytes:

@@ -280,10 +280,14 @@ class Bindings(Struct):
         return (LAYERS, *grid) if image.arrayed else grid
 
     def _pinned_grid(self, name: str, grid: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the grid as the user's texels have it, or with the sides that the user gave, or else as it is."""
+        """Return the grid as the user's texels have it, or with the sides that the user gave or the shader needs."""
         value = self.pins.values.get(name)
         if value is not None and value.ndim > 1 and value.ndim >= len(grid):
             return value.shape[: len(grid)]
+        if name in self.pins.least_sizes:
+            *outer, height, width = grid
+            least_width, least_height = self.pins.least_sizes[name]
+            grid = (*outer, max(height, least_height), max(width, least_width))
         given = self.pins.sizes.get(name, ())[: len(grid)][::-1]  # the user puts the width first
         return grid[: len(grid) - len(given)] + given
 

@@ -24,6 +24,7 @@ class Pins(Struct, frozen=True, eq=False):
     values: Mapping[str, Array] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # for those of the values that were drawn, by the member's name
     sizes: Mapping[str, tuple[int, ...]] = {}  # (length,), or (width, height[, depth])
+    least_sizes: Mapping[str, tuple[int, int]] = {}  # not the user's: the width and height that a repair found needed
     formats: Mapping[str, str] = {}
     filter: str | None = None  # "nearest" or "linear"
     vertex: bytes | None = None  # a vertex shader to use instead of the generated one
