@@ -294,6 +294,10 @@ class Explorer:
         if trace and trace.iterations > _LONG_RUN and not (options.small or self._is_kernel):
             options = replace(options, small=True)
             round_ = Round(self.progress, versions, options)
+        for _ in range(2):
+            if not round_.enlarge_images():
+                break
+            round_ = Round(self.progress, versions, options)
         self._note_first(round_)
         if options.stretch == 1 and round_.first_out_of_bounds and round_.builder.has_runtime_arrays:
             round_ = self._with_fewer_overruns(versions, round_, replace(options, stretch=_STRETCH))

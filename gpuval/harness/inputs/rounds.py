@@ -17,6 +17,7 @@ from msgspec import Struct, field
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.repair import Repairer
+from gpuval.harness.inputs.safe_ranges import SafeRanges
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
@@ -62,6 +63,7 @@ class Progress(Struct):
     unobserved: FindUnobserved
     open_goals: list[str] = []  # what was still untried when the budget ended
     dropped: Counter[Fault] = field(default_factory=Counter)  # how many inputs each fault ruled out
+    safe_ranges: SafeRanges = field(default_factory=SafeRanges)  # what repairs have learnt
     # The origins of the instructions that ran:
     dropped_origins: set[int | None] = set()  # in the original, on the inputs that were dropped
     ran_where_undefined: set[int | None] = set()  # in the rewrite, where the original is out of bounds
@@ -86,7 +88,12 @@ class Round:
         """With `shaped`, every generated input keeps the integers of that shape."""
         self.progress, self.versions, self.shaped = progress, versions, shaped
         original, rewrite, search = versions.original, versions.rewrite, progress.search
-        self.builder = JobBuilder(original.flow, versions.pins, options, rewrite.flow.may_write if rewrite else ())
+        self.builder = JobBuilder(
+            original.flow,
+            progress.safe_ranges.add_image_sizes(versions.pins),
+            options,
+            rewrite.flow.may_write if rewrite else (),
+        )
         launch_of_each_module = (self.builder, self.builder)  # both run with the same resources
         self.entry = InstrumentedEntry(original, rewrite, launch_of_each_module, steering=progress.steers)
         self.definedness = DefinednessCheck(self.entry.tracer, progress.run)
@@ -95,7 +102,9 @@ class Round:
         if shaped:
             seed += shaped.number << _USER_SEED_BITS
         largest_epsilon = max(original.watched.values(), default=0)  # of the compares that a pass changed
-        self.values = InputGenerator(self.builder, seed, search.finite, largest_epsilon, search.to_store)
+        self.values = InputGenerator(
+            self.builder, seed, search.finite, largest_epsilon, search.to_store, progress.safe_ranges
+        )
         self._repairer = Repairer(self.definedness, self.values)
         self._held_by_shape = shaped.held(self.values) if shaped else frozenset()
 
@@ -148,7 +157,7 @@ class Round:
 
     def try_first(self) -> Iterator[ScreenedInput]:
         """Count the first input, which is screened already, and yield it if it can be compared."""
-        yield from self._keep_or_drop(State(self.first.inputs, self._held_by_shape), self.first)
+        yield from self._recover_and_keep(self.first, self._held_by_shape)
 
     def release_first(self) -> None:
         """Free the buffers of the first input. Only its fault is still known afterwards."""
@@ -208,7 +217,17 @@ class Round:
         if _hash_of(state) in self._seen or self.definedness.broken or self._repairer.has_given_up:
             return
         screening = self._screen_and_repair(state.inputs, state.held)
-        yield from self._keep_or_drop(State(screening.inputs, state.held), screening)
+        yield from self._recover_and_keep(screening, state.held)
+
+    def _recover_and_keep(self, screening: Screening, held: frozenset[InputField]) -> Iterator[ScreenedInput]:
+        """Yield a screened input, and before it a like one with usable outputs if it has lost its own."""
+        if recovered := self._repairer.recover_outputs(screening, held, self.progress.budget):
+            yield from self._keep_or_drop(State(recovered.inputs, held), recovered)
+        yield from self._keep_or_drop(State(screening.inputs, held), screening)
+
+    def enlarge_images(self) -> bool:
+        """Tell whether the first input shows that the shader needs larger images, which the next Round then has."""
+        return self._repairer.enlarge_images(self.first, self.progress.budget)
 
     def _screen_and_repair(self, inputs: Inputs, held: frozenset[InputField] = frozenset()) -> Screening:
         screening = self.definedness.screen(inputs)
