@@ -3,8 +3,9 @@
 A copy reads the sizes of the dispatch or draw and of its buffers at run time, so one compile serves them all.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 from gpuval.instrument.control import ControlBlock, ControlReading, InvocationLog, LogRoom, PrivateWord
 from gpuval.instrument.launch import Launch
@@ -43,7 +44,7 @@ class InstrumentedCopy:
             by_instruction.setdefault(access.instruction, []).append(access)
         return by_instruction
 
-    def build(self, instruments: Sequence[Instrument], records: type[LaneRecords] = LaneRecords) -> None:
+    def build(self, instruments: Sequence[Instrument], records: Callable[[Self], LaneRecords] = LaneRecords) -> None:
         """Make `binary`. Each hook is called on the instruments in this order. `records` writes their counters."""
         emit = self.emit
         self._records = records(self)

@@ -9,13 +9,16 @@ undefined. It trips no guard; OutsideReads calls `note_overrun` for it.
 RiskGuards (for `audit`) and MeasuringGuards (for a kernel's shapes) override some of the public methods.
 """
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.control import PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.faults import Fault
+from gpuval.instrument.helpers import is_skipped_by_helpers
 from gpuval.instrument.launch import RuntimeArray
 from gpuval.instrument.matrices import find_matrix_lines
 from gpuval.instrument.protocol import Instrument
@@ -39,6 +42,7 @@ _ROBUST = (StorageClass.Uniform, StorageClass.StorageBuffer)  # what robust buff
 _DESCRIPTORS = (*_ROBUST, StorageClass.UniformConstant)
 _WORD_BYTES = 4
 _DYNAMIC_COMPONENTS = (Op.VectorExtractDynamic, Op.VectorInsertDynamic)
+MarkRecords = Callable[[Array, Mask], None]  # notes a fault in those rows of a run's records
 
 
 class BoundsCheck(NamedTuple):
@@ -79,6 +83,7 @@ class Guards(Instrument):
         self.tripped = PrivateWord(self.emit)  # 1 + the index in `faults` of the first guard that tripped
         self.overran = PrivateWord(self.emit)  # the same for the last overrun
         self.iterations = PrivateWord(self.emit)
+        self.is_helper: PrivateWord | None = None  # for a copy to set, if it puts a demote off: see helpers.py
         self.limits: dict[RuntimeArray, PrivateWord] = {}  # the parameters that hold their lengths
         self._exits: dict[Instruction, _ForcedExit] = {}  # by branch; `begin_iteration` adds them ahead of `before`
         self._checks: dict[int, BoundsCheck] = {}  # by the id of each pointer that may be out of bounds
@@ -91,6 +96,17 @@ class Guards(Instrument):
         is_first = earlier.equals(0)
         number = self.emit.select(condition, len(self.faults), 0)
         self.tripped.store(self.emit.select(is_first, number, earlier))
+
+    def declare_on_host(self, at: Instruction, what: str, fault: Fault) -> MarkRecords:
+        """Add a guard that only the host can test, and return the function that trips it in records."""
+        self.faults.append(fault)
+        number = len(self.faults)
+
+        def mark(records: Array, rows: Mask) -> None:
+            tripped = records[:, self.tripped.column]
+            tripped[rows & (tripped == 0)] = number
+
+        return mark
 
     def before(self, visit: Visit) -> None:
         if visit.opcode in ALL_CHAINS:
@@ -147,7 +163,10 @@ class Guards(Instrument):
         return check
 
     def _trip_on_index(self, at: Instruction, check: BoundsCheck) -> None:
-        self.trip(at, check.outside, self._describe_index_fault(at, check.indices))
+        outside = check.outside
+        if self.is_helper and is_skipped_by_helpers(self.flow, at):
+            outside &= self.is_helper.load().equals(0)
+        self.trip(at, outside, self._describe_index_fault(at, check.indices))
 
     def _describe_index_fault(self, at: Instruction, indices: tuple[int, ...]) -> Fault:
         text = f"an index is out of bounds at {self.flow.where(at)}"

@@ -1,4 +1,7 @@
-"""Gives a stand-in to each read beyond the end of a buffer or outside an image. Such a read is safe, but undefined."""
+"""Gives a stand-in to each read beyond the end of a buffer or outside an image. Such a read is safe, but undefined.
+
+So is the size of a mip level that the image lacks, and the result of an atomic on a texel that it lacks.
+"""
 
 from functools import reduce
 from operator import or_
@@ -10,63 +13,87 @@ from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_r
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Capability, Dim, ImageOperands, Op
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import Footprint, MemoryAccess, find_image_operands
 
 TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
+OUTSIDE_IMAGE = "a read outside an image"
+MISSING_LEVEL = "the size of a mip level that the image lacks"
 _AXES: dict[int, int] = {Dim._1D: 1, Dim.Buffer: 1, Dim._2D: 2, Dim.Cube: 2, Dim._3D: 3}
 _WITH_SAMPLER = 1  # of an image type's operand Sampled
 _HIGHEST_LEVEL = 15
+_FACES_OF_A_CUBE = 6
 
 
 class OutsideReads(Instrument):
     """The instrument that makes the result of a read out of bounds an undefined value."""
 
-    opcodes = (Op.Load, *TEXEL_READS)
-
     def __init__(self, copy: InstrumentedCopy, guards: Guards, undefined_values: UndefinedValues) -> None:
         super().__init__(copy)
         self.guards, self.undefined_values = guards, undefined_values
+        # By instruction: the reads of one texel, among them the atomics.
+        self._texel_reads = {
+            access.instruction: access
+            for access in self.flow.graph.accesses
+            if access.reads and access.footprint is Footprint.TEXEL
+        }
+        self.opcodes = {Op.Load, Op.ImageQuerySizeLod, *(read.opcode for read in self._texel_reads)}
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.Load:
             if check := self.guards.note_overrun(visit.original):
                 self.undefined_values.replace(visit, "a read beyond the end of a buffer", Condition(check.outside))
+        elif visit.opcode == Op.ImageQuerySizeLod:
+            if missing := self.check_level(visit):
+                self.undefined_values.replace(visit, MISSING_LEVEL, Condition(missing))
         elif outside := self.check_texel(visit):
-            self.undefined_values.replace(visit, "a read outside an image", Condition(outside))
+            self.undefined_values.replace(visit, OUTSIDE_IMAGE, Condition(outside))
+
+    def check_level(self, query: Visit) -> Value | None:
+        """Emit the test of whether the level that a size is asked of is missing. Return None if it is level 0."""
+        emit = self.emit
+        image, level = query.operands
+        if level.constant and level.constant.bits == 0:
+            return None
+        return emit.to_uint(level) >= emit(Op.ImageQueryLevels, image, type=emit.uint)
 
     def check_texel(self, read: Visit) -> Value | None:
-        """Emit the test of whether a read's texel, level or sample is outside its image. Return None if it cannot."""
-        emit = self.emit
-        image, coordinate, *_ = read.operands
-        _, dim, _, arrayed, multisampled, sampled = image.type.args[:6]
-        if dim not in _AXES or not can_replace(self.flow.ctx, read.original.type):
+        """Emit the test of whether a read is outside its image. Return None if it cannot, or has no stand-in."""
+        access = self._texel_reads.get(read.original)
+        if not (access and can_replace(self.flow.ctx, read.original.type)):
             return None
-        emit.ctx.add_capability(Capability.ImageQuery)
-        optional = {bit: read.operand(position) for bit, position in find_image_operands(read.original).items()}
-        bounded: list[tuple[Value, Value]] = []  # each index with its limit
-        size_type = emit.vector(emit.uint, _AXES[dim] + arrayed)
-        if sampled == _WITH_SAMPLER and not multisampled and dim != Dim.Buffer:
-            level = emit.to_uint(optional.get(ImageOperands.Lod, emit.word(0)))
-            bounded.append((level, emit(Op.ImageQueryLevels, image, type=emit.uint)))
-            size = emit(Op.ImageQuerySizeLod, image, level.at_most(_HIGHEST_LEVEL), type=size_type)
-        else:
-            size = emit(Op.ImageQuerySize, image, type=size_type)
-        if sample := optional.get(ImageOperands.Sample):
-            bounded.append((emit.to_uint(sample), emit.word(self.copy.launch.samples)))
-        texel = emit.components(emit.to_uint(coordinate))
-        if offset := optional.get(ImageOperands.ConstOffset):
-            for axis, step in enumerate(emit.components(offset)):
-                texel[axis] += step
-        extents = emit.components(size)
-        if dim == Dim.Cube:  # the third coordinate counts faces, and the third extent whole cubes
-            extents = extents[:2]
-        bounded += zip(texel, extents, strict=False)
-        return reduce(or_, [index >= limit for index, limit in bounded])
+        return is_outside_image(self.copy, read, access)
 
 
-def find_image_operands(read: Instruction) -> dict[int, int]:
-    """Return the position in `args` of each optional operand of a texel read, by its bit of ImageOperands."""
-    _image, _coordinate, *optional = read.args
-    mask = optional[0] if optional else 0
-    bits = [bit for bit in (1 << number for number in range(7)) if mask & bit]  # up to Sample
-    return {bit: position for position, bit in enumerate(bits, 3)}
+def is_outside_image(copy: InstrumentedCopy, visit: Visit, access: MemoryAccess) -> Value | None:
+    """Emit the test of whether an access's texel, level or sample is outside its image. Return None if it cannot be."""
+    emit = copy.emit
+    if access.atomic:
+        variable, *_ = copy.flow.ctx.definition(access.target).operand_ids()  # those of its OpImageTexelPointer
+        image = emit.load(copy.walker.current(variable))
+    else:
+        image = visit.operand(0)
+    _, dim, _, arrayed, multisampled, sampled = image.type.args[:6]
+    if dim not in _AXES:
+        return None
+    emit.ctx.add_capability(Capability.ImageQuery)
+    optional = {bit: visit.operand(position) for bit, position in find_image_operands(visit.original).items()}
+    bounded: list[tuple[Value, Value]] = []  # each index with its limit
+    size_type = emit.vector(emit.uint, _AXES[dim] + arrayed)
+    if sampled == _WITH_SAMPLER and not multisampled and dim != Dim.Buffer:
+        level = emit.to_uint(optional.get(ImageOperands.Lod, emit.word(0)))
+        bounded.append((level, emit(Op.ImageQueryLevels, image, type=emit.uint)))
+        size = emit(Op.ImageQuerySizeLod, image, level.at_most(_HIGHEST_LEVEL), type=size_type)
+    else:
+        size = emit(Op.ImageQuerySize, image, type=size_type)
+    if sample := optional.get(ImageOperands.Sample):
+        bounded.append((emit.to_uint(sample), emit.word(copy.launch.samples)))
+    texel = emit.components(emit.to_uint(copy.walker.current(access.coordinate)))
+    if offset := optional.get(ImageOperands.ConstOffset) or optional.get(ImageOperands.Offset):
+        for axis, step in enumerate(emit.components(offset)):
+            texel[axis] += step
+    extents = emit.components(size)
+    if dim == Dim.Cube:  # the third coordinate counts faces, and the third extent whole cubes
+        width, height, *cubes = extents
+        extents = [width, height, cubes[0] * _FACES_OF_A_CUBE if cubes else emit.word(_FACES_OF_A_CUBE)]
+    bounded += zip(texel, extents, strict=False)
+    return reduce(or_, [index >= limit for index, limit in bounded])

@@ -3,6 +3,7 @@
 A store at every point of interest would be simpler, but each takes lavapipe milliseconds to compile.
 """
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from gpuval.instrument.control import Merge
@@ -29,7 +30,7 @@ def shares_rows(launch: Launch) -> bool:
 class LaneRecords(Instrument):
     """The instrument that writes a record for each lane. It comes last in a copy."""
 
-    opcodes = ENDS_INVOCATION
+    opcodes: Collection[int] = ENDS_INVOCATION
 
     def __init__(self, copy: "InstrumentedCopy") -> None:
         super().__init__(copy)

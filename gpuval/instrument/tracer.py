@@ -17,24 +17,31 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import AccessLog
 from gpuval.instrument.barriers import Barriers
 from gpuval.instrument.block_coverage import BlockCoverage
-from gpuval.instrument.control import InvocationLog, LogRoom, Merge
+from gpuval.instrument.coarse_derivatives import CoarseDerivatives
+from gpuval.instrument.control import InvocationLog, LogRoom, Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.depth import DepthRange
 from gpuval.instrument.divergence import Divergence
 from gpuval.instrument.domains import Domains
 from gpuval.instrument.flips import Flips
 from gpuval.instrument.guards import Guards
+from gpuval.instrument.helpers import ALL_BITS, HelperRecords
 from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Launch
+from gpuval.instrument.offsets import Offsets
 from gpuval.instrument.order import Reordering
 from gpuval.instrument.outside_reads import OutsideReads
 from gpuval.instrument.probes import Probes
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.races import LoggedAccesses
 from gpuval.instrument.records import OWN_ROWS, shares_rows
+from gpuval.instrument.repeated_vertices import RepeatedVertices
 from gpuval.instrument.stored_nan import StoredNan
 from gpuval.instrument.subgroups import AbsentLanes, SubgroupSize
 from gpuval.instrument.suspects import Suspects
+from gpuval.instrument.tolerated import ToleratedFaults
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.instrument.uniformity import UniformIndices
 from gpuval.instrument.unset_variables import UnsetVariables
 from gpuval.instrument.workgroup_memory import WorkgroupFill
 from gpuval.spirv.analysis.flow import Flow
@@ -75,6 +82,7 @@ class UndefinedChecks(NamedTuple):
     guards: Guards
     outside_reads: OutsideReads
     domains: Domains
+    offsets: Offsets
 
 
 class Tracer(InstrumentedCopy):
@@ -105,11 +113,13 @@ class Tracer(InstrumentedCopy):
         self.coverage = BlockCoverage(self)
         self.bit_at = self.coverage.bit_at
         self.probes = Probes(self, self.coverage, watched, steering, aimed_at)
+        self.tolerated = ToleratedFaults(self.control_block)
         self._checks = self.make_checks()
         self.undefined_values, self.guards = self._checks.values, self._checks.guards
         self.subgroup = SubgroupSize(self)
         self.reordering = Reordering(self)
         self.suspects = Suspects(self, self.undefined_values, suspects or {})
+        self.uniform_indices = UniformIndices(self, self.guards, self.tolerated)
         self.stored_nan = StoredNan(self)
         self.barriers = Barriers(self)
         resource_log = AccessLog(self, self.barriers, of_workgroup=False)
@@ -118,12 +128,18 @@ class Tracer(InstrumentedCopy):
         self.workgroup_fill = WorkgroupFill(self, self.undefined_values, workgroup_log)
         self.depths = [_FIRST_DEPTH] * len(self.logs)  # of each log; they grow to what the shader needs
         self._record_what_the_host_reads()
-        self.build(self.list_instruments())
+        if Op.DemoteToHelperInvocation in flow.opcodes:
+            self.guards.is_helper = is_helper = PrivateWord(self.emit)
+            records = partial(HelperRecords, is_helper=is_helper, find_live_bits=self.find_bits_that_helpers_set)
+            self.build(self.list_instruments(), records)
+        else:
+            self.build(self.list_instruments())
 
     def make_checks(self) -> UndefinedChecks:
         """Make the instruments for undefined behaviour. RiskTracer overrides this."""
         values, guards = UndefinedValues(self), Guards(self)
-        return UndefinedChecks(values, guards, OutsideReads(self, guards, values), Domains(self, values))
+        offsets = Offsets(self, values, self.tolerated)
+        return UndefinedChecks(values, guards, OutsideReads(self, guards, values), Domains(self, values), offsets)
 
     def make_subgroup_check(self) -> Instrument:
         """Make the instrument for subgroup operations. SubgroupTracer overrides this."""
@@ -136,10 +152,21 @@ class Tracer(InstrumentedCopy):
         instruments += [UnsetVariables(self, values), self.guards, self._checks.outside_reads]
         if not self.light:
             instruments += [self._checks.domains, Divergence(self, values), self.make_subgroup_check()]
+            instruments += [self._checks.offsets, CoarseDerivatives(self, values), DepthRange(self, values)]
+            instruments += [RepeatedVertices(self, values), *self.list_uniformity_checks()]
         instruments += [self.suspects, self.stored_nan, self.barriers]
         if not (self.light or self.launch.serial):  # invocations that take turns cannot race
             instruments += [*self.logs, self.workgroup_fill]
         return instruments
+
+    def list_uniformity_checks(self) -> list[Instrument]:
+        """Return the instruments for indices that must be uniform, if there are any. SubgroupTracer overrides this."""
+        instances = self.uniform_indices.instances
+        return [self.uniform_indices, instances] if instances else []
+
+    def find_bits_that_helpers_set(self) -> dict[int, int]:
+        """Return, by column, the bits of a record that tell also of what came after a demote. RiskTracer adds some."""
+        return dict.fromkeys((self.tripped_word, self.overran_word, self.iterations_word, self.met_word), ALL_BITS)
 
     def _record_what_the_host_reads(self) -> None:
         """Give a column of the records to each word of the guards, barriers and logs that the host reads.
@@ -220,7 +247,8 @@ class Tracer(InstrumentedCopy):
             entries = first_run.entries(log.entries)
             if len(entries):  # the log had room
                 logs.append(LoggedAccesses(log, entries))
-        return Trace(self, self.unpack_control(control).records, logs)
+        records = self.uniform_indices.mark_faults(self.launch, self.unpack_control(control).records)
+        return Trace(self, records, logs)
 
     def deepen_logs(self, trace: Trace) -> bool:
         """Make the logs as deep as this run needed, and return whether that gives them more room."""

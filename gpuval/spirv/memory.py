@@ -14,7 +14,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuval.spirv.edit.context import GLSL, Context
-from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.enums import Glsl, ImageOperands, Op
 from gpuval.spirv.ir.debug import EXTENDED_OPS, is_non_semantic_set
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.ir.module import Instruction
@@ -163,6 +163,16 @@ _GLSL_ACCESSES: dict[int, tuple[_Row, ...]] = {
     Glsl.InterpolateAtSample: (_load("_ _ target"),),
     Glsl.InterpolateAtOffset: (_load("_ _ target"),),
 }
+# How many words each optional operand of an image instruction takes, in their order, as far as any is asked for.
+_IMAGE_OPERAND_WORDS = {
+    ImageOperands.Bias: 1,
+    ImageOperands.Lod: 1,
+    ImageOperands.Grad: 2,
+    ImageOperands.ConstOffset: 1,
+    ImageOperands.Offset: 1,
+    ImageOperands.ConstOffsets: 1,
+    ImageOperands.Sample: 1,
+}
 _SETS_WITHOUT_ACCESSES = ("SPV_AMD_shader_trinary_minmax", "SPV_AMD_shader_ballot", "SPV_AMD_gcn_shader")
 
 # Classes of Khronos's grammar. Nothing in the first list is executed. The second is trusted for Khronos's own opcodes.
@@ -276,6 +286,20 @@ def operand_position(instruction: Instruction, name: str) -> int | None:
         if name in names:
             return names.index(name)
     return None
+
+
+def find_image_operands(instruction: Instruction) -> dict[int, int]:
+    """Return the position in `args` of an image instruction's optional operands, by their bit of ImageOperands."""
+    is_on_image = any(row.through_image for row in _ACCESSES.get(instruction.opcode, ()))
+    position = operand_position(instruction, "mask") if is_on_image else None
+    if position is None:
+        return {}
+    mask, positions = instruction.args[position], {}
+    for bit, words in _IMAGE_OPERAND_WORDS.items():
+        if mask & bit:
+            positions[bit] = position + 1
+            position += words
+    return positions
 
 
 def barrier_of(instruction: Instruction) -> Barrier | None:

@@ -11,26 +11,42 @@ measured: if it depends on the shader's own query of that size. One below index 
 from collections import defaultdict
 from dataclasses import dataclass
 
+from gpuval.compare.arrays import Array, Mask
 from gpuval.instrument.block_coverage import BlockCoverage
+from gpuval.instrument.coarse_derivatives import MAY_BE_COARSE
 from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.depth import DEPTH_OUT_OF_RANGE
 from gpuval.instrument.domains import Domains, Undefined, either
 from gpuval.instrument.faults import Fault
-from gpuval.instrument.guards import Guards
+from gpuval.instrument.guards import Guards, MarkRecords
 from gpuval.instrument.launch import RuntimeArray
-from gpuval.instrument.outside_reads import TEXEL_READS, OutsideReads, find_image_operands
+from gpuval.instrument.offsets import PIXEL_OFFSET, TEXEL_OFFSET
+from gpuval.instrument.outside_reads import MISSING_LEVEL, OUTSIDE_IMAGE, TEXEL_READS, OutsideReads
+from gpuval.instrument.repeated_vertices import SHADED_TWICE
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
+from gpuval.instrument.uniformity import NOT_UNIFORM
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.pointers import ALL_CHAINS
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import find_image_operands
 from gpuval.spirv.reflect.places import Place
 
 ALL_UNSET = 0xFFFF_FFFF  # in place of a risk's number: every variable that may be unset
 _HARMLESS_FLOAT, _HARMLESS_INTEGER = 0x3F00_0000, 1  # the bits of 0.5, and 1
 _OUT_OF_BOUNDS = "an index is out of bounds"
-_SIZE_QUERIES = (Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod)
+_SIZE_QUERIES = (Op.ArrayLength, Op.ImageQuerySize, Op.ImageQuerySizeLod, Op.ImageQueryLevels)
+_FIXES = {
+    MAY_BE_COARSE: "ask for a fine derivative, as with dFdxFine",
+    DEPTH_OUT_OF_RANGE: "clamp it to 0 to 1",
+    MISSING_LEVEL: "keep the level from 0 to one below the number of levels",
+    PIXEL_OFFSET: "clamp the offset; not every device takes more",
+    TEXEL_OFFSET: "add it to the coordinate instead; not every device takes more",
+    NOT_UNIFORM: "mark the index with nonuniformEXT or NonUniformResourceIndex, and declare the capability",
+    SHADED_TWICE: "make the write one that can be repeated, or move it to a compute shader",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,11 @@ class Risk:
     number: int = 0  # by which the host selects it; 0 where it has no result, as a store has none
     bit: int | None = None  # set by each invocation in which it is undefined; None for memory that may be unset
     indices: tuple[int, ...] = ()  # of an access out of bounds
+
+    @property
+    def fix(self) -> str:
+        """How to mend it, or "" where that depends on the instruction."""
+        return next((fix for what, fix in _FIXES.items() if self.what.startswith(what)), "")
 
 
 class RiskValues(UndefinedValues):
@@ -99,6 +120,22 @@ class RiskValues(UndefinedValues):
         """Add a risk that is undefined as a whole, as a store out of bounds is, and so has no value to spoil."""
         self.risks.append(Risk(at, what, number=0, bit=self._coverage.mark(condition), indices=indices))
 
+    def add_risk_on_host(self, at: Instruction, what: str) -> MarkRecords:
+        """Add a risk without a value that only the host can find. Return the function that sets its bit in records."""
+        bit = self._coverage.mark(self.emit.constant(self.emit.boolean, False))
+        self.risks.append(Risk(at, what, number=0, bit=bit))
+
+        def mark(records: Array, rows: Mask) -> None:
+            column, mask = self.locate_bit(bit)
+            records[rows, column] |= mask
+
+        return mark
+
+    def locate_bit(self, bit: int) -> tuple[int, int]:
+        """Return the column of the records that has a risk's bit, and the mask of that bit."""
+        word, place = divmod(bit, 32)
+        return self._coverage.columns[word], 1 << place
+
 
 class RiskDomains(Domains):
     """Domains that also hold a shader to the order of smoothstep's edges."""
@@ -125,6 +162,9 @@ class RiskGuards(Guards):
             self._values.add_risk_without_value(at, _OUT_OF_BOUNDS, condition, fault.values)
         else:
             super().trip(at, condition, fault)
+
+    def declare_on_host(self, at: Instruction, what: str, fault: Fault) -> MarkRecords:
+        return self._values.add_risk_on_host(at, what)
 
     def is_safe_load(self, instruction: Instruction) -> bool:
         """Take any load of numbers for safe, so that the host can see whether its value reaches an output."""
@@ -156,6 +196,11 @@ class RiskReads(OutsideReads):
     def after(self, visit: Visit) -> None:
         if visit.opcode in TEXEL_READS:
             self._replace_texel(visit)
+        elif visit.opcode == Op.ImageQuerySizeLod:
+            if missing := self.check_level(visit):
+                _image, level = visit.operands
+                is_risk = missing if visit.original in self.guards.measured else missing & _is_negative(level)
+                self.undefined_values.replace(visit, MISSING_LEVEL, Condition(is_risk))
         elif check := self.guards.note_overrun(visit.original):
             self.undefined_values.replace(visit, _OUT_OF_BOUNDS, Condition(check.outside), check.indices)
 
@@ -170,7 +215,7 @@ class RiskReads(OutsideReads):
         emit, values = self.emit, self.undefined_values
         _image, coordinate, *_ = read.operands
         is_risk = outside if read.original in self.guards.measured else outside & _is_negative(coordinate)
-        values.replace(read, "a read outside an image", Condition(is_risk))
+        values.replace(read, OUTSIDE_IMAGE, Condition(is_risk))
         harmless = values.make_stand_in(read.result.type, in_use=emit.constant(emit.boolean, False))
         is_outside_but_no_risk = outside ^ is_risk
         read.replace_result(emit.select(is_outside_but_no_risk, harmless, read.result))
@@ -182,7 +227,7 @@ def _is_negative(index: Value) -> Value:
 
 
 def _find_measured_accesses(flow: Flow) -> set[Instruction]:
-    """Return the access chains and texel reads that depend on a query of the size of that same buffer or image."""
+    """Return the access chains, texel reads and sizes of levels that depend on a query of that same resource."""
     queries_by_place: dict[Place, list[Instruction]] = defaultdict(list)
     for query in flow.code:
         if query.opcode in _SIZE_QUERIES:
@@ -190,8 +235,9 @@ def _find_measured_accesses(flow: Flow) -> set[Instruction]:
                 queries_by_place[place].append(query)
     measured = set()
     for place, queries in queries_by_place.items():
-        for dependent in flow.graph.forward_slice(queries):
-            is_access = dependent.opcode in ALL_CHAINS or dependent.opcode in TEXEL_READS
+        users = (user for query in queries for user in flow.ctx.users(query.id))
+        for dependent in flow.graph.forward_slice(users):
+            is_access = dependent.opcode in (*ALL_CHAINS, *TEXEL_READS, Op.ImageQuerySizeLod)
             if is_access and place in flow.places_of(dependent.operand_ids()[0]):
                 measured.add(dependent)
     return measured

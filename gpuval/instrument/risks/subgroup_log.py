@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.dynamic_instances import DynamicInstances
 from gpuval.instrument.subgroups import ABSENT_LANE, MAX_SUBGROUP, SHUFFLES, find_subgroup_barriers
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
@@ -19,12 +19,12 @@ from gpuval.spirv.edit.values import Value
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Glsl, Op, Scope, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
-from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
 # The words of an entry. The shader writes the first half:
 SITE = 0  # 1 + the operation's index in `SubgroupLog.sites`
-CONTEXT = 1  # see SubgroupLog
+CONTEXT = 1  # see DynamicInstances
 LANE = 2  # a shuffle's id, mask or delta, or a ballot's bit index
 OPERAND = 3  # four words
 # The host writes the second half:
@@ -84,12 +84,13 @@ class SubgroupSite(NamedTuple):
     cluster: int = 0
 
 
-class SubgroupLog(Instrument):
+class SubgroupLog(DynamicInstances):
     """The instrument that stands in for subgroup operations and built-ins, at the parameter "subgroup_size".
 
-    Invocations meet at an operation if their contexts are equal. A context is a hash of the calls and the iterations
-    that an invocation is in.
+    Invocations meet at an operation if their contexts are equal.
     """
+
+    opcodes = None
 
     def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues) -> None:
         super().__init__(copy)
@@ -99,7 +100,6 @@ class SubgroupLog(Instrument):
         self.entries = self.control.log(ENTRY, by_workgroup=True)
         self.control.record(self.entries.count, Merge.MAX)
         self._size = self.control.parameter("subgroup_size")
-        self._context = PrivateWord(emit)
         self._absent = PrivateWord(emit)  # the ABSENT word of the latest answer
         self._uvec4 = emit.vector(emit.uint, 4)
         self._exchange = emit.declare_function(emit.uint, emit.uint, self._uvec4, returns=self._uvec4)
@@ -110,40 +110,14 @@ class SubgroupLog(Instrument):
             for which, variable in flow.interface.builtins.items()
             if which in SUBGROUP_BUILTINS
         }
-        # What each loop has added to the context, by the label of its merge block.
-        self._loop_shares = {
-            each.operand_ids()[0]: PrivateWord(emit) for each in flow.code if each.opcode == Op.LoopMerge
-        }
         # An emulated subgroup may be larger than the device's, so its barriers become the workgroup's where they can.
         self._widened_barriers = {each for each in find_subgroup_barriers(flow) if is_reached_by_all(flow, each)}
-
-    # The context
-
-    def _find_loop_share(self, block: Block) -> PrivateWord | None:
-        """Return the share of the loop whose header this block is."""
-        merge = block.merge
-        return self._loop_shares[merge.operand_ids()[0]] if merge and merge.opcode == Op.LoopMerge else None
-
-    def begin_function(self, function: Function) -> None:
-        for block in function.blocks:
-            if share := self._find_loop_share(block):
-                share.store(0)
-
-    def begin_block(self, block: Block) -> None:
-        """Add to the context at each iteration, and take it all off after the loop, where invocations meet again."""
-        if share := self._loop_shares.get(block.id):  # a loop ends here
-            self._context.store(self._context.load() - share.load())
-            share.store(0)
-        if share := self._find_loop_share(block):
-            self._context.add(_hash_id(block.id))
-            share.add(_hash_id(block.id))
 
     def before(self, visit: Visit) -> None:
         if is_subgroup_operation(visit.original):
             self._emulate(visit)
         elif visit.opcode == Op.FunctionCall:
-            self._context_of_caller = self._context.load()
-            self._context.store(self._context_of_caller + _hash_id(visit.original.id))
+            super().before(visit)
         elif visit.original in self._widened_barriers:
             for position in _EXECUTION_SCOPE, _MEMORY_SCOPE:
                 visit.set_operand(position, self.emit.word(Scope.Workgroup))
@@ -152,7 +126,7 @@ class SubgroupLog(Instrument):
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.FunctionCall:
-            self._context.store(self._context_of_caller)
+            super().after(visit)
         elif is_subgroup_operation(visit.original):
             what = self._describe_undefined(self.sites[-1])
             if what and can_replace(self.flow.ctx, visit.original.type):
@@ -222,7 +196,7 @@ class SubgroupLog(Instrument):
         """Define the function that logs an operand and returns the host's answer, or else that operand."""
         emit, buffer = self.emit, self.control.buffer
         with emit.define(self._exchange) as (site, lane, value):
-            entry, context, operand = self.entries.claim_entry(), self._context.load(), emit.components(value)
+            entry, context, operand = self.entries.claim_entry(), self.context.load(), emit.components(value)
             for offset, word in enumerate((site, context, lane, *operand)):
                 buffer.store(entry + offset, word)
             answered = buffer.load(entry + (ANSWER + SITE)).equals(site)
@@ -272,11 +246,6 @@ class SubgroupLog(Instrument):
             in_this_word = emit.glsl(Glsl.UClamp, count, first, first + 32) - first
             words.append(emit(Op.BitFieldInsert, emit.word(0), 0xFFFF_FFFF, 0, in_this_word))
         return emit.join(words)
-
-
-def _hash_id(id: int) -> int:
-    """Return a well-mixed word for an id, so that different sums of such words are unlikely to be equal."""
-    return pow(0x9E3779B1, id, 1 << 32)
 
 
 def _choose_dtype(scalar: Type, opcode: int) -> str:

@@ -3,6 +3,7 @@
 from gpuval.compare.arrays import Array
 from gpuval.instrument.control import LogRoom
 from gpuval.instrument.launch import Launch
+from gpuval.instrument.offsets import Offsets
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.risks.checks import Risk, RiskDomains, RiskGuards, RiskReads, RiskValues
 from gpuval.instrument.risks.subgroup_log import SubgroupLog
@@ -18,9 +19,19 @@ class RiskTracer(Tracer):
 
     def make_checks(self) -> UndefinedChecks:
         values = RiskValues(self, self.coverage)
+        self._risk_values = values
         self.risks: list[Risk] = values.risks
         guards = RiskGuards(self, values)
-        return UndefinedChecks(values, guards, RiskReads(self, guards, values), RiskDomains(self, values))
+        offsets = Offsets(self, values, tolerated=None)  # a constant offset is a hazard too
+        return UndefinedChecks(values, guards, RiskReads(self, guards, values), RiskDomains(self, values), offsets)
+
+    def find_bits_that_helpers_set(self) -> dict[int, int]:
+        bits = super().find_bits_that_helpers_set()
+        for risk in self.risks:
+            if risk.bit is not None:
+                column, mask = self._risk_values.locate_bit(risk.bit)
+                bits[column] = bits.get(column, 0) | mask
+        return bits
 
 
 class SubgroupTracer(RiskTracer):
@@ -29,6 +40,10 @@ class SubgroupTracer(RiskTracer):
     def make_subgroup_check(self) -> Instrument:
         self.subgroups = SubgroupLog(self, self.undefined_values)
         return self.subgroups
+
+    def list_uniformity_checks(self) -> list[Instrument]:
+        """Return none: they ask the device's own subgroups, which are not those that the shader is told of."""
+        return []
 
     def control_with_answers(self, controls: Controls, size: int, answers: Array) -> bytes:
         """Return the control buffer of one run with subgroups of this size. `answers` is what their log starts with."""
