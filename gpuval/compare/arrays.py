@@ -26,6 +26,11 @@ class Tolerance:
     flip: float = 0.0  # the largest mean FLIP error, from 0 to 1
     vulkan: bool = False  # whether all that Vulkan allows a device is accepted, which only running the shader can tell
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether two numbers must have the same bits."""
+        return replace(self, nan_bits=False) == EXACT
+
     def for_buffers(self) -> "Tolerance":
         return replace(self, threshold=0.0, outliers=0, flip=0.0)
 

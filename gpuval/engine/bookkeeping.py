@@ -41,7 +41,7 @@ class Bookkeeper:
                 yield Note(_TOOK_TURNS)
             if builder.options.lone:
                 yield Note(_RAN_ALONE)
-        accepted = count_accepted(seen, seen.bounds.accepted) if _may_accept_rounding(seen, oracles) else []
+        accepted = count_accepted(seen, seen.bounds.accepted) if may_accept_rounding(seen, oracles) else []
         yield from accepted
         if seen.bounds.failures:
             yield Note(f"what Vulkan allows could not be worked out for some inputs: {seen.bounds.failures[0]}")
@@ -102,7 +102,7 @@ def list_open_questions(classes: Sequence[Elements]) -> Iterator[Fact]:
             yield Note(elements.reason)
 
 
-def _may_accept_rounding(seen: Observation, oracles: Sequence[Oracle]) -> bool:
+def may_accept_rounding(seen: Observation, oracles: Sequence[Oracle]) -> bool:
     """Tell whether a tolerance, an oracle or a pass's contract accepts what Vulkan allows. Counting costs time."""
     if any(output.tolerance.vulkan for output in seen.outputs) or any(oracle.accepts_rounding for oracle in oracles):
         return True

@@ -10,12 +10,13 @@ throughout, and turns each comparison into the set of targets that ran. The Ledg
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array
 from gpuval.engine.observation import Observation
@@ -25,6 +26,7 @@ from gpuval.instrument.definedness import Screening
 from gpuval.instrument.probes import CLASS_NAMES, FALSE, TRUE, Watch
 from gpuval.pairs.entry_points import EntryPointPair, LiveSite, live_sites
 from gpuval.passes.sites.site import Rewrite, Site
+from gpuval.results.places import merge_places
 from gpuval.results.result import Doubt, DoubtKind, SiteEvidence
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
@@ -67,7 +69,7 @@ class Coverage:
         self.must_run: list[MustRun] = []
         self.doubts: list[Doubt] = []
         self._reading_blocks: dict[Flow, set[Block | None]] = {}  # a cache for `_reads_data`
-        self._sites: dict[MustRun, tuple[str, Site]] = {}  # each with its module
+        self._sites: dict[MustRun, tuple[str, int, Site]] = {}  # each with its module and its number there
         self._next_number = count()
         self._targets: dict[tuple[EntryKey, int], list[_Target]] = defaultdict(list)  # by entry point and side
         self._origins_run: dict[tuple[str, int], set[int | None]] = defaultdict(set)  # by module and side
@@ -99,7 +101,7 @@ class Coverage:
                 site.location or site.description, in_original=old, in_rewrite=new, may_be_guard=not reads_data
             )
             self.must_run.append(code)
-            self._sites[code] = module, site
+            self._sites[code] = module, number, site
 
     def _find_sites_to_run(self, pairs: Sequence[EntryPointPair]) -> dict[int, list[SiteInEntry]]:
         """Return, by each site's number, the entry points in which it must run.
@@ -128,13 +130,12 @@ class Coverage:
         for pair in pairs:
             for origins in pair.original.anchors:
                 old = self._add_target(module, pair.entry, ORIGINAL, origins)
-                self.must_run.append(MustRun(place="", in_original=old, is_block=True))
+                self.must_run.append(MustRun(_find_place(pair.original.flow, origins), old, is_block=True))
             for origins in pair.rewrite.anchors:
                 new = self._add_target(module, pair.entry, REWRITE, origins)
                 may_be_guard = not self._reads_data(pair.rewrite.flow, origins)
-                self.must_run.append(
-                    MustRun(place="", in_original=frozenset(), in_rewrite=new, is_block=True, may_be_guard=may_be_guard)
-                )
+                place = _find_place(pair.rewrite.flow, origins)
+                self.must_run.append(MustRun(place, frozenset(), new, is_block=True, may_be_guard=may_be_guard))
 
     def _reads_data(self, flow: Flow, origins: Sequence[int]) -> bool:
         """Tell whether the blocks that hold these origins read an image, or a buffer at an index that varies."""
@@ -170,9 +171,17 @@ class Coverage:
             self._tallies[use.module, side, compare.origin].add(watch, trace.records[invocations])
         return self.find_targets(use.entry_key, side, ran)
 
-    def describe_sites(self, missed: Collection[MustRun]) -> tuple[SiteEvidence, ...]:
-        """Return what was seen at each site, for the Result."""
-        return tuple(self._describe(module, site, code not in missed) for code, (module, site) in self._sites.items())
+    def describe_sites(
+        self, missed: Collection[MustRun], unobserved: Set[tuple[str, int]] | None
+    ) -> tuple[SiteEvidence, ...]:
+        """Return what was seen at each site. `unobserved` has sites by module and number, if that was measured."""
+        described = []
+        for code, (module, number, site) in self._sites.items():
+            evidence = self._describe(module, site, executed=code not in missed)
+            if unobserved is not None:
+                evidence = replace(evidence, observed=evidence.executed and (module, number) not in unobserved)
+            described.append(evidence)
+        return tuple(described)
 
     def _get_tallies(self, module: str, side: int, origins: Sequence[int]) -> list[CompareTally]:
         return [self._tallies[module, side, origin] for origin in origins if (module, side, origin) in self._tallies]
@@ -196,20 +205,41 @@ class Coverage:
         )
 
     def count_blocks(self) -> tuple[int, int] | None:
-        """Return how many blocks ran and how many there are, or None if none ran.
+        """Return how many blocks ran and how many there are, or None if none ran."""
+        have_run = [has_run for _, _, has_run in self._list_blocks()]
+        return (sum(have_run), len(have_run)) if any(have_run) else None
+
+    def list_missed_lines(self) -> tuple[str, ...]:
+        """Return the lines of the blocks that never ran, if any block ran."""
+        places = []
+        for flow, block, has_run in self._list_blocks() if self._origins_run else ():
+            if not has_run:
+                lines = [flow.ctx.location(each) for each in block.body if each.opcode != Op.Branch]
+                places += list(filter(None, lines)) or [_find_place(flow, [block.label.origin or 0])]
+        return merge_places(places)
+
+    def _list_blocks(self) -> Iterator[tuple[Flow, Block, bool]]:
+        """Yield each block that can run, and whether it has.
 
         These are the original's blocks, and the rewrite's too where the module was rewritten throughout.
         """
-        ran = total = 0
         for module, pairs in self._pairs.items():
             flows_by_side = {ORIGINAL: [pair.original.flow for pair in pairs]}
             if any(pair.modules.rewrite.mostly_rewritten and pair.modules.changed for pair in pairs):
                 flows_by_side[REWRITE] = [pair.rewrite.flow for pair in pairs]
             for side, flows in flows_by_side.items():
-                labels = {block.label.origin for flow in flows for block in flow.live_blocks}
-                ran += len(labels & self._origins_run[module, side])
-                total += len(labels)
-        return (ran, total) if ran else None
+                blocks = {block.label.origin: (flow, block) for flow in flows for block in flow.live_blocks}
+                for origin, (flow, block) in blocks.items():
+                    yield flow, block, origin in self._origins_run.get((module, side), ())
+
+
+def _find_place(flow: Flow, origins: Sequence[int]) -> str:
+    """Return where a block is, given its label. One with no line of its own takes that of the branch to it."""
+    label = flow.live_code[origins[0]]
+    block = flow.ctx.block_of(label)
+    assert block
+    lines = (flow.ctx.location(each) for each in (label, *(decider.terminator for decider in flow.deciders_of(block))))
+    return next(filter(None, lines), "") or flow.where(label)
 
 
 def _get_rewrite(pairs: Sequence[EntryPointPair]) -> Rewrite:

@@ -11,13 +11,15 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.engine.bookkeeping import Bookkeeper
+from gpuval.engine.bookkeeping import Bookkeeper, may_accept_rounding
 from gpuval.engine.confirming import Confirmer
 from gpuval.engine.coverage import Coverage
 from gpuval.engine.elements import Elements
 from gpuval.engine.epsilons import EpsilonSurvey
 from gpuval.engine.observation import Observation, first_fault
 from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.observed.sites import ObservedSites
+from gpuval.engine.observed.source_marks import SourceMarks
 from gpuval.engine.oracles.after_cure import AfterCure
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Scenario, entry_name
@@ -29,11 +31,12 @@ from gpuval.pairs.guarantees import weakened_guarantees
 from gpuval.pairs.subgroup_sizes import beyond_subgroup_size
 from gpuval.pairs.unrolling import MAX_UNROLLED_TRIPS
 from gpuval.results.failures import Failed, VerdictError
+from gpuval.results.places import merge_places
 from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result
 from gpuval.verdict.conclude import Account, conclude
 from gpuval.verdict.decide import Decision, find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
-from gpuval.verdict.ledger import Compared, Finding, Ledger, Note, Rejected, StoredCoverage
+from gpuval.verdict.ledger import Accepted, Compared, Finding, Ledger, Note, Rejected, StoredCoverage, Unobserved
 
 # A listener is told of each comparison that concluded. `--cost` and `cure` use one to keep inputs for later.
 Listener = Callable[[Observation, Compared], None]
@@ -63,6 +66,8 @@ class DeviceCheck:
         self.name, self.pairs, self.runner = name, pairs, runner
         self.device = runner.device
         self.coverage = Coverage(pairs, name_modules)
+        self.observed = ObservedSites(pairs)
+        self._source_marks = SourceMarks(pairs) if runner.pool.settings.details else None
         self.listeners: list[Listener] = []
         self.refused_states: dict[PipelineState, str] = {}  # that the device cannot run, each with the cause
         self._bookkeeper = Bookkeeper(self.coverage)
@@ -168,6 +173,12 @@ class DeviceCheck:
             if isinstance(fact, Compared):
                 for listener in self.listeners:
                     listener(seen, fact)
+        if find_heaviest(self.ledger, *ACCUSING):  # a fault has shown, so it no longer matters whether one could
+            return
+        accepts_rounding = may_accept_rounding(seen, oracles)
+        self.observed.add(seen, accepts_rounding)
+        if self._source_marks:
+            self._source_marks.add(seen, accepts_rounding)
 
     def _survey_epsilons(self, seen: Observation) -> None:
         """Examine more inputs, to see whether a compare that an epsilon flipped here also flips on ordinary values.
@@ -225,6 +236,7 @@ class DeviceCheck:
             ledger.add(Note(f"inputs were screened on {runner.pool.steering.name}, as {runner.screened_elsewhere}"))
         if ledger.find_guards():
             ledger.add(Note("some new code ran only where the original is undefined, so nothing was compared there"))
+        ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
         ledger.add(*map(Note, self._bookkeeper.output_notes.describe_undefined()))
         return ledger
 
@@ -238,11 +250,24 @@ class DeviceCheck:
         stored = self.ledger.all(StoredCoverage)
         if stored and not blocks:  # nothing was traced now, so go by what was recorded with the stored inputs
             blocks = stored[-1].blocks
-        return replace(
+        wide = sum(accepted.wide for accepted in self.ledger.all(Accepted))
+        is_finding = decision.verdict in FINDINGS  # that ends the measuring of what is observed
+        unobserved_sites = None if is_finding else self.observed.find_unobserved_sites()
+        result = replace(
             result,
             notes=tuple(notes),
-            sites=self.coverage.describe_sites(set(self.ledger.find_missed())),
+            sites=self.coverage.describe_sites(set(self.ledger.find_missed()), unobserved_sites),
             blocks=blocks,
+            compared_share=self._bookkeeper.output_notes.find_share_compared(wide),
+            never_ran=self.coverage.list_missed_lines(),
+        )
+        if is_finding:
+            return result
+        return replace(
+            result,
+            observed=self.observed.count(),
+            unobserved=merge_places(each.place for each in self.ledger.all(Unobserved)),
+            source_marks=self._source_marks.by_line() if self._source_marks else {},
         )
 
 

@@ -33,7 +33,7 @@ def examine_generated(
     if not checks:
         return
     pool = checks[0].runner.pool
-    runs = _GeneratedRuns(GeneratedInputs(module, pair, pool, steering), checks, on_reference)
+    runs = _GeneratedRuns(GeneratedInputs(module, pair, pool, steering, checks[0].observed), checks, on_reference)
     failure = None
     try:
         runs.examine_all()

@@ -31,6 +31,7 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.interface import EntryPoint
 
 if TYPE_CHECKING:
+    from gpuval.instrument.mutants import PointComponent
     from gpuval.instrument.rounding.spread import Spread
 
 Binaries = Mapping[str, bytes]  # one version of each module under test, by the Job's name for it
@@ -181,13 +182,14 @@ class GeneratedWorkload(Workload):
 
 
 class Measurements(Struct):
-    """What has been measured of the values that Vulkan allows for one scenario; see `engine/bounds.py`.
+    """What has been measured for one scenario: the values that Vulkan allows, and which values are observed.
 
     All devices share it, and so does a second run of the scenario.
     """
 
     spreads: "dict[Hashable, Spread | GpuvalError]" = {}  # or why measuring failed; by what was measured
     runs: list[InstrumentedRuns] = []  # that measured them
+    mutants: "dict[Hashable, tuple[int, bool, set[PointComponent]]]" = {}  # see `engine/observed/values.py`
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,7 @@ ALL_COMPONENTS = (1 << COMPONENTS) - 1
 Points = dict[int, int]  # by origin: the components to mutate, with a bit for each
 
 _HAND_ON_FIRST_OPERAND = (Op.ReturnValue, Op.BranchConditional, Op.Switch)
+_STRUCTURE = (Op.Label, Op.Branch, Op.SelectionMerge, Op.LoopMerge, Op.Variable, Op.Return, Op.Unreachable)
 _ONLY_MOVE = (Op.Phi, Op.FunctionCall, Op.Undef)  # and so do the instructions of the class Composite
 _BY_COMPONENT = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Derivative")
 _MIX_COMPONENTS = (Op.MatrixTimesVector, Op.VectorTimesMatrix)
@@ -63,6 +64,18 @@ class PointChooser:
         self._flow, self._ctx = flow, flow.ctx
         code = (each for each in flow.code if not is_debug(flow.ctx, each))
         self._uses = Counter(operand for each in code for operand in each.operand_ids())
+        self._spared_by: dict[int, int] = {}  # by origin: that of an operand which spares it
+
+    def find_point_for(self, origin: int) -> int:
+        """Return the origin of the point that answers for an instruction. That is its own, unless it was spared."""
+        while origin in self._spared_by:
+            origin = self._spared_by[origin]
+        return origin
+
+    def can_matter(self, instruction: Instruction) -> bool:
+        """Tell whether an instruction does something that can change an output."""
+        is_structure = instruction.opcode in _STRUCTURE or is_debug(self._ctx, instruction)
+        return not is_structure and instruction not in self._flow.idle
 
     def for_all_code(self) -> Points:
         """Return the points for everything that the entry point reads, computes, stores or branches on."""
@@ -94,11 +107,14 @@ class PointChooser:
     def _spare(self, instructions: list[Instruction]) -> Points:
         """Return those of the instructions that can matter and that no other one spares."""
         wanted = {each: components for each in instructions if (components := self._find_components(each))}
-        return {
-            each.origin or 0: components
-            for each, components in wanted.items()
-            if not any(self._is_spared_by(each, self._ctx.definition(id), wanted) for id in each.operand_ids())
-        }
+        points: Points = {}
+        for user, components in wanted.items():
+            operands = map(self._ctx.definition, user.operand_ids())
+            if sparing := next((each for each in operands if self._is_spared_by(user, each, wanted)), None):
+                self._spared_by[user.origin or 0] = sparing.origin or 0
+            else:
+                points[user.origin or 0] = components
+        return points
 
     def _find_components(self, instruction: Instruction) -> int:
         """Return the components of an instruction's value that can be mutated, and can change an output."""

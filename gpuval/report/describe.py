@@ -8,6 +8,7 @@ from gpuval.report.text import pasteable, plural
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.failures import NOTHING_COMPARED
 from gpuval.results.hazards import Hazard
+from gpuval.results.places import list_places
 from gpuval.results.result import (
     FINDINGS,
     DeparturePoint,
@@ -17,11 +18,13 @@ from gpuval.results.result import (
     Verdict,
     Witness,
     exit_code,
+    format_share,
 )
 
 Fact = tuple[str, str]  # a label and its text
 _VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _FLAG = "--tolerance vulkan"
+_PLACES_SHOWN = 12  # of the lines that never ran or were not observed; -v shows all
 _CLASS_TEXTS = {
     DifferenceClass.BEYOND: "beyond what Vulkan allows",
     DifferenceClass.LIBERTY: f"a liberty with denormals, zeros, NaN or infinity, which {_FLAG} accepts",
@@ -122,6 +125,10 @@ def evidence(result: Result) -> str:
         parts.append(f"{flips:,} of {plural(sum(site.executions for site in counted), 'outcome')} flipped")
     if result.blocks:
         parts.append(f"{result.blocks[0]:,} of {plural(result.blocks[1], 'block')} ran")
+    if result.observed:
+        parts.append(f"{result.observed[0]:,} of {plural(result.observed[1], 'value')} observed")
+    if result.compared_share is not None:
+        parts.append(f"{format_share(result.compared_share)} of written outputs compared")
     if result.runs:
         parts.append(plural(result.runs, "run"))
     return ", ".join(parts)
@@ -137,6 +144,8 @@ def site_line(site: SiteEvidence, cut_short: bool) -> str:
     if not site.executed:
         return f"{place}; {'not seen to run' if cut_short else 'never ran'}"
     parts = [f"ran {plural(site.executions, 'time')}" if site.executions else "ran"]
+    if site.observed is False:
+        parts.append("not observed")
     if site.operands:
         parts.append(f"operands {', '.join(site.operands)}")
     if site.outcomes:
@@ -250,6 +259,7 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
         *_hazard_facts(result.hazards, extreme),
         *(witness_facts(result.witness) if result.witness else []),
         ("tested", evidence(result)),
+        *_missed_facts(result, None if site_limit is None else _PLACES_SHOWN),
         ("sites", "\n".join(sites)),
         *(("note", note) for note in result.notes),
         ("repeat", pasteable(result.command)),
@@ -261,8 +271,16 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
 
 def remarks(result: Result) -> list[Fact]:
     """Return the facts that have no section of their own on the page."""
-    found = [*_standing_facts(result), ("tested", evidence(result)), *(("note", note) for note in result.notes)]
+    found = [*_standing_facts(result), ("tested", evidence(result)), *_missed_facts(result, _PLACES_SHOWN)]
+    found += (("note", note) for note in result.notes)
     return [fact for fact in found if fact[1]]
+
+
+def _missed_facts(result: Result, most: int | None) -> list[Fact]:
+    """Name the lines that never ran, and those that ran unobserved. A finding ends the search, so it has neither."""
+    if result.verdict in FINDINGS:
+        return []
+    return [("never ran", list_places(result.never_ran, most)), ("unobserved", list_places(result.unobserved, most))]
 
 
 def _legal_text(witness: Witness) -> str:

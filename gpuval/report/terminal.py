@@ -28,7 +28,7 @@ STYLES = {
     Standing.DOUBT: "yellow",
     Standing.PASSED: "green",
 }
-_IN_BRIEF = ("known", "flaky", "workaround", "legal", "cost", "extreme", "doubt", "accept", "to cure")
+_IN_BRIEF = ("known", "flaky", "workaround", "legal", "cost", "extreme", "doubt", "never ran", "accept", "to cure")
 _INDENT = 13  # the longest verdict and two spaces
 
 

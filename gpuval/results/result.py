@@ -63,7 +63,7 @@ class SiteEvidence(Struct, frozen=True, kw_only=True):
     pass_name: str = ""
     location: str = ""  # file:line:column, where the module tells
     executed: bool = False
-    observed: bool = False  # a fault in it would have moved an output that was compared
+    observed: bool | None = None  # whether a fault in it would have moved a compared output; None after a finding
     executions: int = 0  # counted for compares only, as are the fields below
     operands: tuple[str, ...] = ()  # of "zero", "inside epsilon", "outside", "nan"
     outcomes: tuple[bool, ...] = ()
@@ -238,6 +238,13 @@ class Result(Struct, frozen=True, kw_only=True):
 
 
 NOT_IN_JSON = ("golden_stale", "written", "excerpts", "source_marks", "rows", "pictures", "disassembly_diff", "bundle")
+
+
+def format_share(share: float) -> str:
+    """Write a share in per cent. Only all is 100%, and only nothing is 0%."""
+    if 0 < share < 0.01:
+        return "under 1%"
+    return f"{int(100 * share + 1e-9)}%"
 
 
 def exit_code(results: Sequence[Result], strict: bool = False) -> int:

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
+from gpuval.results.places import list_places, merge_places
 from gpuval.results.result import Doubt, DoubtKind
-from gpuval.verdict.ledger import Accepted, Compared, Extent, Ledger, Rejected, Wanted, all_targets
+from gpuval.verdict.ledger import Accepted, Compared, Extent, Ledger, Rejected, Unobserved, Wanted, all_targets
 
 Guard = Callable[[Ledger], Iterator[Doubt]]
+_PLACES_NAMED = 6  # in one doubt; the Result lists them all
 
 
 def in_order(doubts: Iterable[Doubt]) -> tuple[Doubt, ...]:
@@ -136,10 +138,25 @@ def doubt_missed_sites(ledger: Ledger) -> Iterator[Doubt]:
 def doubt_missed_blocks(ledger: Ledger) -> Iterator[Doubt]:
     """Doubt a module that was rewritten throughout, if any of its blocks never ran."""
     blocks = sum(code.is_block for code in ledger.must_run)
-    missed = sum(code.is_block for code in ledger.find_missed())
+    missed = [code for code in ledger.find_missed() if code.is_block]
     if missed and _wrote_anything(ledger):
-        text = f"most of the module was rewritten, and {blocks - missed} of {blocks} blocks ran"
+        places = list_places(merge_places(code.place for code in missed), _PLACES_NAMED)
+        text = f"most of the module was rewritten, and {len(missed)} of {blocks} blocks never ran, at {places}"
         yield Doubt(DoubtKind.UNREACHED, text)
+
+
+def doubt_unobserved_values(ledger: Ledger) -> Iterator[Doubt]:
+    """Doubt changed code that ran, if a fault in it would not have shown."""
+    unobserved = ledger.all(Unobserved)
+    if not unobserved or not _wrote_anything(ledger):
+        return
+    first = unobserved[0]
+    text = f"a fault at {first.place} would not show: it {first.cause}"
+    (own_line,) = merge_places([first.place])
+    others = merge_places(each.place for each in unobserved if merge_places([each.place]) != (own_line,))
+    if others:
+        text += f"; nor would one at {list_places(others, _PLACES_NAMED)}"
+    yield Doubt(DoubtKind.UNOBSERVED, text)
 
 
 def doubt_missed_states(ledger: Ledger) -> Iterator[Doubt]:
@@ -180,5 +197,6 @@ COVERAGE_GUARDS: tuple[Guard, ...] = (
     doubt_unfilled_dispatch,
     doubt_missed_sites,
     doubt_missed_blocks,
+    doubt_unobserved_values,
     doubt_missed_states,
 )

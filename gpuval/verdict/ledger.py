@@ -114,6 +114,13 @@ class Guarded(Struct, frozen=True):
     reached: frozenset[int]
 
 
+class Unobserved(Struct, frozen=True):
+    """A value in changed code that ran, and in which a fault would have moved no output that was compared."""
+
+    place: str
+    cause: str = ""  # such as "reaches only `colour`, which is undefined where u_Ior < 1"
+
+
 class Finding(Struct, frozen=True, eq=False):
     """Confirmed output elements of a class that the result must tell of."""
 
@@ -148,6 +155,7 @@ Fact = (
     | Wanted
     | Rejected
     | Guarded
+    | Unobserved
     | Finding
     | StoredCoverage
     | Remark

@@ -6,10 +6,12 @@ search learnt besides, so that `decide` can say whether the inputs that were com
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from gpuval.engine.coverage import ORIGINAL, REWRITE, Coverage
+from gpuval.engine.observed.sites import ObservedSites
 from gpuval.engine.scenario import GeneratedWorkload, Scenario, entry_name, key_of_entry
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.rounds import ScreenedInput
@@ -19,6 +21,7 @@ from gpuval.instrument.definedness import Screening
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.states import code_needing
 from gpuval.pool.devices import DevicePool
+from gpuval.results.result import Doubt, DoubtKind
 from gpuval.runtime.devices import Device
 from gpuval.verdict.ledger import Extent, Fact, Guarded, Rejected, Wanted
 
@@ -26,14 +29,18 @@ from gpuval.verdict.ledger import Extent, Fact, Guarded, Rejected, Wanted
 class GeneratedInputs:
     """The inputs for one entry point, as one device steers them."""
 
-    def __init__(self, module: str, pair: EntryPointPair, pool: DevicePool, steering: Device) -> None:
+    def __init__(
+        self, module: str, pair: EntryPointPair, pool: DevicePool, steering: Device, observed: ObservedSites
+    ) -> None:
+        """The search aims at the values that `observed` still lacks."""
         self.pair, self.steering = pair, steering
         self._module, self._pool = module, pool
         self._entry = entry_name(module, pair.entry)
         self._key = key_of_entry(module, pair.entry)
         # `fit` keeps the images to formats that every device of the run has.
         points = [replace(pins, fit=pool.fit) for pins in pair.modules.all_pins]
-        self._explorer = Explorer(pair.original, pair.rewrite, pool.tracing(steering), pool.settings.search, points)
+        run, unobserved = pool.tracing(steering), partial(observed.find_unobserved, self._key)
+        self._explorer = Explorer(pair.original, pair.rewrite, run, pool.settings.search, points, unobserved)
         self._workload: GeneratedWorkload | None = None  # only the latest is kept, as its buffers may be large
 
     def make_scenarios(self) -> Iterator[tuple[Scenario, Screening]]:
@@ -96,6 +103,10 @@ class GeneratedInputs:
         # New code such as a test for a zero divisor can run only where the original is undefined, and counts even so.
         yield Guarded(coverage.find_targets(self._key, REWRITE, progress.ran_where_undefined))
         yield self.measure_extent()
+        if open_goals := self._explorer.open_goals:
+            more = f", and {len(open_goals) - 1:,} more" if len(open_goals) > 1 else ""
+            text = f"the budget ended before the search had tried {open_goals[0]}{more}; raise --budget"
+            yield Doubt(DoubtKind.UNFINISHED, text)
 
     def list_wanted_states(self, coverage: Coverage, refused: Mapping[PipelineState, str]) -> Iterator[Wanted]:
         """Yield the pipeline states, such as several views, in which the modules must have been compared.

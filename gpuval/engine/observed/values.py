@@ -1,0 +1,178 @@
+"""Follows which values of one entry point, in one of the two modules, have been observed on the inputs so far.
+
+The mutants run on the steering device, whatever device is under test. So all devices share the runs, a phone is spared
+hundreds of them, and no GPU is handed a kernel whose invocations part at a barrier.
+"""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.compare.arrays import Array
+from gpuval.engine.observation import Observation
+from gpuval.engine.observed.compared import ComparedOutputs
+from gpuval.engine.observed.mutant_search import MutantSearch, Teams
+from gpuval.engine.scenario import Use
+from gpuval.instrument.definedness import Screening
+from gpuval.instrument.entry import validated
+from gpuval.instrument.launch import Launch
+from gpuval.instrument.mutants import MutantCopy, PointComponent
+from gpuval.instrument.mutation_points import COMPONENTS, Points, can_mutate
+from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Tracer
+from gpuval.runtime.devices import Device
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.ir.module import Instruction
+
+# The budget, in the unit of `Trace.cost`: one run of a small shader.
+_BASIC_BUDGET = 3000
+_BUDGET_FOR_EACH_COMPONENT = 4
+_LEAST_RUNS = 2 * COMPONENTS  # that any input may have, if it runs a point which none before it has
+_MOST_LANES_IN_TEAMS = 4096
+
+
+class ObservedValues:
+    """Some points of one entry point, and what the compared inputs have shown of each. Points go by their origins."""
+
+    def __init__(self, points: Points, of_rewrite: bool = False) -> None:
+        self.of_rewrite = of_rewrite
+        self.wanted = frozenset(_list_components(points))
+        self.pending = set(self.wanted)  # not yet observed
+        self.ran: set[int] = set()  # in a compared run
+        self.ran_defined: set[int] = set()  # in an invocation that lost no output as undefined
+        self.failure = ""  # why the mutant copy could not run on some input
+        self.was_cut_short = False  # whether the budget ended while mutants still moved outputs
+        self._budget = float(_BASIC_BUDGET + _BUDGET_FOR_EACH_COMPONENT * len(self.wanted))
+        self._copies: dict[Hashable, MutantCopy] = {}
+
+    @property
+    def unobserved(self) -> set[int]:
+        """The points that ran, and that have a component which no input has observed."""
+        return {each.origin for each in self.pending} & self.ran
+
+    def add(self, seen: Observation, use: Use, accepts_rounding: bool = False) -> set[PointComponent]:
+        """Take note of one compared input, and return what it is the first to observe.
+
+        With `accepts_rounding`, an output must move further than Vulkan allows.
+        """
+        screenings = seen.rewrite_screenings if self.of_rewrite else seen.screenings
+        screening = screenings[seen.scenario.workload.uses.index(use)]
+        if not (self.pending and screening and screening.trace):
+            return set()
+        runs_new_point = self._note_what_ran(screening, screening.trace, has_undefined=bool(seen.ignored))
+        ran_here = screening.trace.origins(np.asarray(screening.bits.any(axis=0)))
+        candidates = sorted(each for each in self.pending if each.origin in ran_here)
+        most_runs = max(self._budget / screening.trace.cost, _LEAST_RUNS if runs_new_point else 0)
+        if not candidates or most_runs < 1:
+            return set()
+        searches, key = seen.scenario.measured.mutants, (use, self.of_rewrite, accepts_rounding, *candidates)
+        try:
+            if key not in searches:
+                compared = ComparedOutputs(seen, accepts_rounding)
+                searches[key] = self._search(seen, use, screening.trace, candidates, compared, most_runs)
+        except GpuvalError as error:
+            self.failure, self._budget = str(error), self._budget / 4  # a driver that dies on it may take long to
+            return set()
+        runs, was_cut_short, observed = searches[key]
+        self._budget -= runs * screening.trace.cost
+        self.was_cut_short |= was_cut_short
+        self.pending -= observed
+        return observed
+
+    def _note_what_ran(self, screening: Screening, trace: Trace, has_undefined: bool) -> bool:
+        """Add to `ran` and `ran_defined`, and return whether any point ran for the first time."""
+        origins = {each.origin for each in self.pending}
+        is_defined = trace.records[:, trace.tracer.met_word] == 0
+        defined_bits = screening.bits[is_defined] if has_undefined else screening.bits
+        self.ran_defined |= origins & trace.origins(np.asarray(defined_bits.any(axis=0)))
+        new = (origins & trace.origins(np.asarray(screening.bits.any(axis=0)))) - self.ran
+        self.ran |= new
+        return bool(new)
+
+    def _search(
+        self,
+        seen: Observation,
+        use: Use,
+        trace: Trace,
+        candidates: list[PointComponent],
+        compared: ComparedOutputs,
+        most_runs: float,
+    ) -> tuple[int, bool, set[PointComponent]]:
+        """Run the mutants. Return the number of runs, whether those were too few, and what they observed."""
+        workload, pool = seen.scenario.workload, seen.runner.pool
+        launch = workload.launch(use, workload.rewrites if self.of_rewrite else workload.originals)
+        copy = self._get_copy(trace.tracer.flow, launch, workload.states)
+        teams = _TeamMaker(copy, trace).make(candidates) if launch is workload.builder else None
+
+        def search_on(device: Device) -> MutantSearch:
+            run = pool.tracing(device)
+            search = MutantSearch(copy.influence(run, seen.scenario.inputs, trace.longest), compared, most_runs)
+            search.search(candidates, teams)
+            return search
+
+        try:
+            search = search_on(pool.steering)
+        except UnsupportedError:  # what the steering device cannot run, the device under test may
+            search = search_on(seen.runner.device)
+        return search.runs, search.was_cut_short, search.observed
+
+    def _get_copy(self, flow: Flow, launch: Launch, states: Hashable) -> MutantCopy:
+        """Return a copy with every pending point. Another pipeline state costs a compile anyway, so it gets its own."""
+        key = flow, Tracer.built_in(launch), states
+        if key not in self._copies:
+            origins = sorted({each.origin for each in self.pending})
+            by_origin = {each.origin: each for each in flow.code}
+            points = dict.fromkeys([*(by_origin[origin] for origin in origins), *_list_mutable_writes(flow)])
+            self._copies[key] = validated(MutantCopy(flow, launch, list(points)))
+        return self._copies[key].on(launch)
+
+
+def _list_components(points: Points) -> Iterator[PointComponent]:
+    for origin, components in points.items():
+        yield from (PointComponent(origin, component) for component in range(COMPONENTS) if components >> component & 1)
+
+
+def _list_mutable_writes(flow: Flow) -> list[Instruction]:
+    return [write for write in flow.output_writes if can_mutate(flow.ctx, write)]
+
+
+class _TeamMaker:
+    """The division of a generated dispatch or draw into teams of invocations."""
+
+    def __init__(self, copy: MutantCopy, trace: Trace) -> None:
+        self._flow, self._launch, self._trace = copy.flow, copy.launch, trace
+
+    def make(self, candidates: list[PointComponent]) -> Teams | None:
+        """Return the teams, or None if any invocation may affect any other."""
+        flow, launch = self._flow, self._launch
+        has_atomics = any(access.atomic for access in flow.graph.accesses)
+        if flow.shares_values or has_atomics or launch.serial or not 8 < launch.lanes <= _MOST_LANES_IN_TEAMS:
+            return None
+        of_lane = self._number_teams()
+        running_by_bit: dict[int, Array] = {}
+        running = {}
+        for origin in {each.origin for each in candidates} - self._placing_origins:
+            bit = self._trace.tracer.bit_at[origin]
+            if bit not in running_by_bit:
+                running_by_bit[bit] = np.unique(of_lane[self._trace.bits[:, bit]])
+            running[origin] = running_by_bit[bit]
+        return Teams(of_lane, [write.origin or 0 for write in _list_mutable_writes(flow)], running)
+
+    def _number_teams(self) -> Array:
+        """Return each lane's team. In a fragment shader that is its quad, with all samples and views of it."""
+        lanes = np.arange(self._launch.lanes)
+        if self._flow.interface.entry.stage != "fragment":
+            return lanes
+        width, height, _ = self._launch.grid
+        x, y = lanes % width, lanes // width % height
+        return np.asarray(y // 2 * ((width + 1) // 2) + x // 2)
+
+    @cached_property
+    def _placing_origins(self) -> set[int | None]:
+        """The code that says where a buffer or an image is written. Its mutants may write another team's elements."""
+        flow = self._flow
+        writes = [access for access in flow.graph.accesses if access.writes and flow.places_of(access.target)]
+        addresses = [id for each in writes for id in (each.coordinate, *flow.origin(each.target).indices) if id]
+        return {each.origin for each in flow.behind(map(flow.ctx.definition, addresses))}
