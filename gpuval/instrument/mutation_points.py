@@ -75,7 +75,7 @@ class PointChooser:
     def can_matter(self, instruction: Instruction) -> bool:
         """Tell whether an instruction does something that can change an output."""
         is_structure = instruction.opcode in _STRUCTURE or is_debug(self._ctx, instruction)
-        return not is_structure and instruction not in self._flow.idle
+        return not is_structure and bool(self._flow.components_used.get(instruction))
 
     def for_all_code(self) -> Points:
         """Return the points for everything that the entry point reads, computes, stores or branches on."""
@@ -118,7 +118,7 @@ class PointChooser:
 
     def _find_components(self, instruction: Instruction) -> int:
         """Return the components of an instruction's value that can be mutated, and can change an output."""
-        used = 0 if instruction in self._flow.idle else ALL_COMPONENTS
+        used = self._flow.components_used.get(instruction, 0)
         type = _find_type(self._ctx, instruction) if used and can_mutate(self._ctx, instruction) else None
         if not type:
             return 0

@@ -77,7 +77,13 @@ def classes_line(results: Sequence[Result]) -> str:
         (counts[DifferenceClass.ROUNDING], "by rounding"),
         (counts[DifferenceClass.LIBERTY], "by special values"),
     ]
-    parts = [f"{counts[DifferenceClass.BEYOND]:,} beyond what Vulkan allows"]
+    own = sum(1 for each in results if class_of(each) and each.witness and each.witness.own_bounds)
+    beyond_vulkan = counts[DifferenceClass.BEYOND] - own
+    parts = []
+    if beyond_vulkan or not own:
+        parts.append(f"{beyond_vulkan:,} beyond what Vulkan allows")
+    if own:
+        parts.append(f"{own:,} beyond gpuval's own bound, where Vulkan sets none")
     if counts[None]:
         parts.append(f"{counts[None]:,} not classed")
     if accepted := " and ".join(f"{count:,} {how}" for count, how in allowed if count):
@@ -218,6 +224,13 @@ def describe_outputs(witness: Witness) -> str:
     return "\n".join(f"{name}: {plural(each.differing, 'element')}; {each.example}" for name, each in wrong.items())
 
 
+def _class_text(witness: Witness) -> str:
+    """Say what explains a difference. Where the bound that it misses is not Vulkan's, say whose it is."""
+    if witness.own_bounds:
+        return f"beyond gpuval's own bound; Vulkan sets none for {' or '.join(witness.own_bounds)}"
+    return _CLASS_TEXTS[witness.difference] if witness.difference else ""
+
+
 def witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
     if witness.counts_all_inputs:
@@ -232,7 +245,7 @@ def witness_facts(witness: Witness) -> list[Fact]:
         ("expected", witness.expected),
         ("differing", extent),
         ("outputs", describe_outputs(witness)),
-        ("class", _CLASS_TEXTS[witness.difference] if witness.difference else ""),
+        ("class", _class_text(witness)),
         ("source", witness.location),
         ("departs", _departure_text(witness.departure) if witness.departure else ""),
         ("inputs", "\n".join(_assignments(witness.inputs))),

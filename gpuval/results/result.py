@@ -123,6 +123,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
     first_pass: str = ""
     difference: DifferenceClass | None = None  # the worst class among all that differ, where that is known
+    own_bounds: tuple[str, ...] = ()  # for BEYOND: what the values came through that only gpuval bounds, not Vulkan
     departure: DeparturePoint | None = None
     shrunk: bool = False  # its input was made smaller, while the Result's rows and pictures are as first seen
     original_from: str = ""  # what gave `original`, where that is not set against a rewrite
