@@ -234,8 +234,8 @@ class DeviceCheck:
             ledger.add(Note(_HINT_DROPPED))
         if runner.screened_elsewhere:
             ledger.add(Note(f"inputs were screened on {runner.pool.steering.name}, as {runner.screened_elsewhere}"))
-        if ledger.find_guards():
-            ledger.add(Note("some new code ran only where the original is undefined, so nothing was compared there"))
+        if ledger.find_guards() or self.observed.has_repairs:
+            ledger.add(Note("some new code acts only where the original is undefined, so nothing was compared there"))
         ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
         ledger.add(*map(Note, self._bookkeeper.output_notes.describe_undefined()))
         return ledger

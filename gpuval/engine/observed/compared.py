@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Mask, mismatches
-from gpuval.engine.differences import FAR_OFF, Difference, Output, differences
+from gpuval.engine.differences import FAR_OFF, Difference, Output, differences, not_empty
 from gpuval.engine.observation import Observation
+from gpuval.instrument.definedness import Screening
 from gpuval.instrument.influence import JobData
+from gpuval.instrument.undefined_values import LOOSE
 
 
 class ComparedOutputs:
@@ -14,7 +16,7 @@ class ComparedOutputs:
 
     def __init__(self, seen: Observation, accepts_rounding: bool) -> None:
         """With `accepts_rounding`, the check lets pass all that Vulkan allows, whatever the outputs' own tolerances."""
-        self._seen, self._accepts_rounding = seen, accepts_rounding
+        self._seen, self.accepts_rounding = seen, accepts_rounding
 
     def find_changed(self, plain: JobData, mutated: JobData) -> list[Difference]:
         """Return the defined elements that differ between two runs by more than the numbers of their tolerance."""
@@ -25,7 +27,7 @@ class ComparedOutputs:
         """Yield each output that has elements which the check would not let pass, with those elements."""
         for changed in self.find_changed(plain, mutated):
             where = changed.where
-            if self._accepts_rounding or changed.output.tolerance.vulkan:
+            if self.accepts_rounding or changed.output.tolerance.vulkan:
                 where = where & self._find_beyond_vulkan(changed)
             if where.any():
                 yield changed.output, where
@@ -36,3 +38,31 @@ class ComparedOutputs:
         except GpuvalError:  # with no bounds, the check accuses only what is far off
             return mismatches(changed.original, changed.rewrite, FAR_OFF)
         return bounds.between(changed.original, changed.rewrite).beyond if bounds else changed.where
+
+
+class RepairedOutputs(ComparedOutputs):
+    """The elements that the original leaves undefined and the rewrite does not.
+
+    They are not compared. But any value is right there, so new code that acts only on them cannot be at fault.
+    """
+
+    def __init__(self, seen: Observation, of_rewrite: Screening) -> None:
+        super().__init__(seen, accepts_rounding=False)
+        self.repaired = self._find_repaired(of_rewrite)
+        if self.repaired and of_rewrite.trace and of_rewrite.trace.met_undefined & LOOSE:
+            # A rewrite's own screening leaves out what is loosely undefined.
+            whole = seen.runner.definedness(of_rewrite.trace.tracer).screen(seen.scenario.inputs)
+            self.repaired = {} if whole.fault else self._find_repaired(whole)
+
+    def _find_repaired(self, of_rewrite: Screening) -> dict[Output, Mask]:
+        ignored, still_undefined = self._seen.ignored, of_rewrite.undefined
+        outputs = (output for output in self._seen.outputs if output.label in ignored)
+        repaired = {output: output.any_byte(ignored) & ~output.any_byte(still_undefined) for output in outputs}
+        return {output: where for output, where in repaired.items() if where.any()}
+
+    def find_changed(self, plain: JobData, mutated: JobData) -> list[Difference]:
+        changed = differences([output for output in self.repaired if output.label in plain], plain, mutated, {})
+        return not_empty(each.within(self.repaired[each.output]) for each in changed)
+
+    def _find_beyond_vulkan(self, changed: Difference) -> Mask:
+        return changed.where  # an undefined element has no bound

@@ -11,9 +11,13 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.observed.values import ObservedValues
 from gpuval.engine.output_notes import OutputNotes
 from gpuval.engine.scenario import EntryKey, key_of_entry
+from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.mutation_points import PointChooser, Points
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.local_variables import LocalVariables
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
 from gpuval.verdict.ledger import Unobserved
 
@@ -57,9 +61,14 @@ class ObservedSites:
         return {
             (side.module, number)
             for side in self._sides.values()
-            for pending in side.values.pending
-            for number in side.sites.get(pending.origin, ())
+            for origin in side.values.unobserved
+            for number in side.sites.get(origin, ())
         }
+
+    @property
+    def has_repairs(self) -> bool:
+        """Whether some new code was seen to act only where the original is undefined."""
+        return any(side.values.repairs for side in self._sides.values())
 
     def count(self) -> tuple[int, int] | None:
         """Return how many values were observed and how many had to be, or None if none had to."""
@@ -101,21 +110,51 @@ def _make_sides(module: str, pair: EntryPointPair) -> Iterator[_Side]:
     in_old, in_new = PointChooser(old), PointChooser(new)
     if pair.modules.rewrite.mostly_rewritten:
         yield _Side(module, old, ObservedValues(in_old.for_all_code()), {})
-        yield _Side(module, new, ObservedValues(in_new.for_all_code(), of_rewrite=True), {})
+        points = in_new.for_all_code()
+        yield _Side(module, new, ObservedValues(points, of_rewrite=True, may_repair=points.keys()), {})
         return
     new_points = {site.number: in_new.for_site(site.rewrite) for site in pair.sites}
     old_points = {site.number: in_old.for_site(site.original) for site in pair.sites}
     # A single value that new code replaces is observed when that code is, which spares a copy of the original.
-    old_points = {number: points for number, points in old_points.items() if len(points) > 1 or not new_points[number]}
-    yield _make_side(module, old, old_points, of_rewrite=False)
-    yield _make_side(module, new, new_points, of_rewrite=True)
+    replaced = {number for number, points in old_points.items() if len(points) == 1 and new_points[number]}
+    # The new code must then move a compared output, unless what it replaces may itself be undefined.
+    removes_undefined = {site.number for site in pair.sites if _may_be_undefined(old, site.original)}
+    must_be_compared = replaced - removes_undefined
+    may_repair = {origin for number in new_points.keys() - must_be_compared for origin in new_points[number]}
+    old_points = {number: points for number, points in old_points.items() if number not in replaced}
+    never_defined = {origin for number in old_points.keys() & removes_undefined for origin in old_points[number]}
+    old_values = ObservedValues(_join(old_points), may_be_undefined=never_defined)
+    new_values = ObservedValues(_join(new_points), of_rewrite=True, may_repair=may_repair)
+    yield _Side(module, old, old_values, _list_sites_by_point(old_points))
+    yield _Side(module, new, new_values, _list_sites_by_point(new_points))
 
 
-def _make_side(module: str, flow: Flow, by_site: Mapping[int, Points], of_rewrite: bool) -> _Side:
-    points: Points = {}
+def _may_be_undefined(flow: Flow, origins: Sequence[int]) -> bool:
+    """Tell whether some code may be undefined on every input, as a derivative in divergent flow or an unset value is.
+
+    An operand outside a function's domain is not among these, as the search can find inputs that avoid it.
+    """
+    ctx = flow.ctx
+    for instruction in filter(None, map(flow.live_code.get, origins)):
+        if takes_derivative(instruction) or OP_CLASSES[instruction.opcode] == "Non-Uniform":
+            return True
+        if any(ctx.definition(operand).opcode == Op.Undef for operand in instruction.operand_ids()):
+            return True
+        if instruction.opcode == Op.Load:
+            variable = flow.origin(instruction.args[0]).root
+            function = ctx.function_of(variable) if variable.opcode == Op.Variable else None
+            if function and ctx.analysis(LocalVariables).may_be_unset(variable, function):
+                return True
+    return False
+
+
+def _join(by_site: Mapping[int, Points]) -> Points:
+    return {origin: components for points in by_site.values() for origin, components in points.items()}
+
+
+def _list_sites_by_point(by_site: Mapping[int, Points]) -> dict[int, list[int]]:
     sites: dict[int, list[int]] = {}
-    for number, own in by_site.items():
-        points |= own
-        for origin in own:
+    for number, points in by_site.items():
+        for origin in points:
             sites.setdefault(origin, []).append(number)
-    return _Side(module, flow, ObservedValues(points, of_rewrite), sites)
+    return sites

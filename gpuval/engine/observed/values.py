@@ -4,7 +4,7 @@ The mutants run on the steering device, whatever device is under test. So all de
 hundreds of them, and no GPU is handed a kernel whose invocations part at a barrier.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.compare.arrays import Array
 from gpuval.engine.observation import Observation
-from gpuval.engine.observed.compared import ComparedOutputs
+from gpuval.engine.observed.compared import ComparedOutputs, RepairedOutputs
 from gpuval.engine.observed.mutant_search import MutantSearch, Teams
 from gpuval.engine.scenario import Use
 from gpuval.instrument.definedness import Screening
@@ -29,15 +29,27 @@ from gpuval.spirv.ir.module import Instruction
 # The budget, in the unit of `Trace.cost`: one run of a small shader.
 _BASIC_BUDGET = 3000
 _BUDGET_FOR_EACH_COMPONENT = 4
-_LEAST_RUNS = 2 * COMPONENTS  # that any input may have, if it runs a point which none before it has
+_LEAST_RUNS = 2 * COMPONENTS  # that an input may have beyond the budget, if it runs a point which none before it has
 _MOST_LANES_IN_TEAMS = 4096
 
 
 class ObservedValues:
     """Some points of one entry point, and what the compared inputs have shown of each. Points go by their origins."""
 
-    def __init__(self, points: Points, of_rewrite: bool = False) -> None:
-        self.of_rewrite = of_rewrite
+    def __init__(
+        self,
+        points: Points,
+        of_rewrite: bool = False,
+        may_repair: Set[int] = frozenset(),
+        may_be_undefined: Set[int] = frozenset(),
+    ) -> None:
+        """Two kinds of point need not move a compared output.
+
+        One in `may_repair` is also settled by moving an output that only the original leaves undefined. One in
+        `may_be_undefined` is asked about only once it has run in an invocation that is defined.
+        """
+        self.of_rewrite, self._may_repair, self._may_be_undefined = of_rewrite, may_repair, may_be_undefined
+        self.repairs: set[PointComponent] = set()  # those that were settled so
         self.wanted = frozenset(_list_components(points))
         self.pending = set(self.wanted)  # not yet observed
         self.ran: set[int] = set()  # in a compared run
@@ -50,7 +62,8 @@ class ObservedValues:
     @property
     def unobserved(self) -> set[int]:
         """The points that ran, and that have a component which no input has observed."""
-        return {each.origin for each in self.pending} & self.ran
+        never_defined = self._may_be_undefined - self.ran_defined
+        return ({each.origin for each in self.pending} & self.ran) - never_defined
 
     def add(self, seen: Observation, use: Use, accepts_rounding: bool = False) -> set[PointComponent]:
         """Take note of one compared input, and return what it is the first to observe.
@@ -61,33 +74,45 @@ class ObservedValues:
         screening = screenings[seen.scenario.workload.uses.index(use)]
         if not (self.pending and screening and screening.trace):
             return set()
-        runs_new_point = self._note_what_ran(screening, screening.trace, has_undefined=bool(seen.ignored))
         ran_here = screening.trace.origins(np.asarray(screening.bits.any(axis=0)))
         candidates = sorted(each for each in self.pending if each.origin in ran_here)
-        most_runs = max(self._budget / screening.trace.cost, _LEAST_RUNS if runs_new_point else 0)
-        if not candidates or most_runs < 1:
+        runs_new_point = self._note_what_ran(candidates, screening, screening.trace, has_undefined=bool(seen.ignored))
+        if not candidates or (self._budget <= 0 and not runs_new_point):
             return set()
-        searches, key = seen.scenario.measured.mutants, (use, self.of_rewrite, accepts_rounding, *candidates)
+        observed: set[PointComponent] = set()
         try:
-            if key not in searches:
-                compared = ComparedOutputs(seen, accepts_rounding)
-                searches[key] = self._search(seen, use, screening.trace, candidates, compared, most_runs)
+            observed = self._settle(seen, use, screening.trace, candidates, ComparedOutputs(seen, accepts_rounding))
+            guards = [each for each in candidates if each.origin in self._may_repair and each not in observed]
+            if guards and (repaired := RepairedOutputs(seen, screening)).repaired:
+                self.repairs |= self._settle(seen, use, screening.trace, guards, repaired)
         except GpuvalError as error:
-            self.failure, self._budget = str(error), self._budget / 4  # a driver that dies on it may take long to
-            return set()
+            self.failure, self._budget = str(error), 0  # a driver may take the whole time limit to fail again
+        return observed
+
+    def _settle(
+        self, seen: Observation, use: Use, trace: Trace, candidates: list[PointComponent], outputs: ComparedOutputs
+    ) -> set[PointComponent]:
+        """Return the candidates that move these outputs, which are then no longer pending."""
+        searches = seen.scenario.measured.mutants  # the checks of all devices ask the same
+        key = use, self.of_rewrite, type(outputs), outputs.accepts_rounding, *candidates
+        if key not in searches:
+            most_runs = max(self._budget / trace.cost, _LEAST_RUNS)
+            searches[key] = self._search(seen, use, trace, candidates, outputs, most_runs)
         runs, was_cut_short, observed = searches[key]
-        self._budget -= runs * screening.trace.cost
+        self._budget -= runs * trace.cost
         self.was_cut_short |= was_cut_short
         self.pending -= observed
         return observed
 
-    def _note_what_ran(self, screening: Screening, trace: Trace, has_undefined: bool) -> bool:
+    def _note_what_ran(
+        self, candidates: list[PointComponent], screening: Screening, trace: Trace, has_undefined: bool
+    ) -> bool:
         """Add to `ran` and `ran_defined`, and return whether any point ran for the first time."""
-        origins = {each.origin for each in self.pending}
+        origins = {each.origin for each in candidates}
         is_defined = trace.records[:, trace.tracer.met_word] == 0
         defined_bits = screening.bits[is_defined] if has_undefined else screening.bits
         self.ran_defined |= origins & trace.origins(np.asarray(defined_bits.any(axis=0)))
-        new = (origins & trace.origins(np.asarray(screening.bits.any(axis=0)))) - self.ran
+        new = origins - self.ran
         self.ran |= new
         return bool(new)
 
