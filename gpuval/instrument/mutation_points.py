@@ -9,11 +9,12 @@ through that user, whose value is thereby observed too. Such a user is *spared*.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import GLSL, Context
-from gpuval.spirv.enums import Glsl, Op, StorageClass
+from gpuval.spirv.enums import BuiltIn, Glsl, Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
@@ -29,6 +30,7 @@ _STRUCTURE = (Op.Label, Op.Branch, Op.SelectionMerge, Op.LoopMerge, Op.Variable,
 _ONLY_MOVE = (Op.Phi, Op.FunctionCall, Op.Undef)  # and so do the instructions of the class Composite
 _BY_COMPONENT = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Derivative")
 _MIX_COMPONENTS = (Op.MatrixTimesVector, Op.VectorTimesMatrix)
+_LANE_MASKS = range(BuiltIn.SubgroupEqMask, BuiltIn.SubgroupLtMask + 1)
 _FUNCTIONS_THAT_MIX = (Glsl.Normalize, Glsl.Cross, Glsl.Reflect, Glsl.Refract, Glsl.FaceForward)
 
 
@@ -122,9 +124,24 @@ class PointChooser:
         type = _find_type(self._ctx, instruction) if used and can_mutate(self._ctx, instruction) else None
         if not type:
             return 0
-        if type.opcode == Op.TypeVector and type.count <= COMPONENTS:
-            return used & (1 << type.count) - 1
-        return 1  # of a matrix, the first row stands for all
+        if type.opcode != Op.TypeVector or type.count > COMPONENTS:
+            return 1  # of a matrix, the first row stands for all
+        is_ballot = type.count == 4 and self._ctx.types.scalar(type.id).opcode == Op.TypeInt
+        if is_ballot and instruction in self._after_ballots:
+            return used & 1  # only a larger subgroup has the other words, which `pairs/subgroup_sizes.py` asks about
+        return used & (1 << type.count) - 1
+
+    @cached_property
+    def _after_ballots(self) -> set[Instruction]:
+        """The code that computes with a bit for each invocation of a subgroup."""
+        flow = self._flow
+        masks = [
+            self._ctx.definition(id)
+            for id, (kind, number, _) in flow.places.items()
+            if kind == "builtin" and number in _LANE_MASKS
+        ]
+        ballots = [each for each in flow.code if each.opcode in (Op.GroupNonUniformBallot, Op.SubgroupBallotKHR)]
+        return flow.graph.forward_slice([*masks, *ballots], by_control=False) if masks or ballots else set()
 
     def _is_spared_by(self, user: Instruction, operand: Instruction, wanted: dict[Instruction, int]) -> bool:
         """Tell whether all of a user's value is observed once all of this operand is."""
