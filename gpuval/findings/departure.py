@@ -131,18 +131,23 @@ def _describe(report: DepartureReport, sides: tuple[str, str], flow: Flow) -> De
     return DeparturePoint(
         sides=sides,
         instruction=first.name if first.name == second.name else f"{first.name}, now {second.name}",
-        location=first.location or flow.where(flow.live_code[first.origin]),
+        location=first.location or _find_place(flow, first.origin),
         operands=tuple(map(_show_value, first.operands)) if has_operands else (),
         results=() if first.result is None else (_show_value(first.result), _show_value(second.result)),
         note=note,
     )
 
 
+def _find_place(flow: Flow, origin: int) -> str:
+    """Return where an instruction is. It need not be live, as a faulty driver may run code that cannot run."""
+    return flow.where(next(each for each in flow.code if each.origin == origin))
+
+
 def _list_caveats(report: DepartureReport, flow: Flow) -> Iterator[str]:
     """Yield each reason for which the instruction that was found may not be the cause."""
     if report.vanished:
         yield "the difference vanishes when every value is logged, as a fault in an optimiser would"
-        if places := dict.fromkeys(flow.where(flow.live_code[origin]) for origin in report.hiding[:_MAX_PLACES_NAMED]):
+        if places := dict.fromkeys(_find_place(flow, origin) for origin in report.hiding[:_MAX_PLACES_NAMED]):
             yield f"it shows only without a probe at {', '.join(places)}"
     departure = report.departure
     if not departure:

@@ -17,8 +17,8 @@ from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.site import Site
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict, Witness
-from gpuval.spirv.analysis.control import live_blocks
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.ranges.proofs import proofs_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
@@ -128,7 +128,7 @@ def live_sites(sites: Sequence[Site], *versions: tuple[Context, EntryPoint | Non
 
 
 def _live_origins(ctx: Context, entry: EntryPoint | None) -> set[int | None]:
-    blocks = live_blocks(ctx, entry.function) if entry else ()
+    blocks = proofs_of(ctx, entry).live_blocks if entry else ()
     return {instruction.origin for block in blocks for instruction in (block.label, *block.body)}
 
 

@@ -21,7 +21,7 @@ def is_pure(ctx: Context, inst: Instruction) -> bool:
     """Tell whether the instruction has no side effect, and gives the same result whenever its operands are the same."""
     if inst.opcode == Op.Load:
         pointer, *memory_operands = inst.args
-        return not memory_operands and _never_changes(ctx, pointer)
+        return not memory_operands and never_changes(ctx, pointer)
     if extended := ctx.extended(inst):
         set_name, _ = extended
         return set_name == GLSL and effect_of(ctx, inst) is MemoryEffect.NONE
@@ -45,7 +45,7 @@ def base_pointer(ctx: Context, pointer: int) -> Instruction:
     return inst
 
 
-def _never_changes(ctx: Context, pointer: int) -> bool:
+def never_changes(ctx: Context, pointer: int) -> bool:
     """Tell whether what the pointer points to keeps its value throughout an invocation."""
     variable = base_pointer(ctx, pointer)
     if variable.opcode != Op.Variable or ctx.decoration(variable.id, Decoration.Volatile) is not None:

@@ -113,7 +113,7 @@ def test_a_right_rewrite_leaves_no_doubt(name, validating):
 
 
 def test_code_that_never_ran_is_not_the_same(pool):
-    assert diff(vertex("if (p.gain * p.gain < -1.0) shade.x = <<1.0|2.0>>;"), pool).verdict == "unexercised"
+    assert diff(vertex("if (p.gain * p.gain + 1.0 < p.gain) shade.x = <<1.0|2.0>>;"), pool).verdict == "unexercised"
 
 
 @pytest.mark.parametrize("name", ["position", "the last of many varyings", "a matrix attribute"])

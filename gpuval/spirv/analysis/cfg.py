@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 Graph = Mapping[int, Sequence[int]]
 
 _FLOW_OPS = frozenset(op for op, group in OP_CLASSES.items() if group == "Control-Flow") - {Op.Phi}
-_ROOT = 0  # no id is 0
+ROOT = 0  # no id is 0
 
 
 def reverse_post_order(start: int, edges: Graph) -> list[int]:
@@ -57,9 +58,9 @@ class Cfg(FlowAnalysis):
         self.order = reverse_post_order(function.blocks[0].id, self.successors) if function.blocks else []
 
 
-def _immediate_dominators(edges: Graph) -> dict[int, int]:
-    """By Cooper, Harvey and Kennedy's iteration, from _ROOT."""
-    order = reverse_post_order(_ROOT, edges)
+def immediate_dominators(edges: Graph) -> dict[int, int]:
+    """Return each node's immediate dominator, from ROOT, by Cooper, Harvey and Kennedy's iteration."""
+    order = reverse_post_order(ROOT, edges)
     rank = {node: index for index, node in enumerate(order)}
     # Latest first, so that many early exits to one block each climb a single step.
     sources: list[list[int]] = [[] for _ in order]
@@ -80,18 +81,33 @@ def _immediate_dominators(edges: Graph) -> dict[int, int]:
     return {order[node]: order[parent[node]] for node in range(1, len(order))}
 
 
+def find_deciders(successors: Graph, post_dominators: Mapping[int, int]) -> dict[int, list[int]]:
+    """Return, for each node, the nodes whose branch directly decides whether it runs.
+
+    `post_dominators` has each node's immediate post-dominator.
+    """
+    deciders: dict[int, list[int]] = defaultdict(list)
+    for node, targets in successors.items():
+        if len(targets) > 1:
+            for at in targets:
+                while at != ROOT and at != post_dominators.get(node):
+                    deciders[at].append(node)
+                    at = post_dominators.get(at, ROOT)
+    return deciders
+
+
 class _Tree(FlowAnalysis):
     """A dominator tree over a function's blocks, in either direction of control flow."""
 
     built_on = (Cfg,)
 
     def _grow(self, edges: Graph) -> None:
-        self.parents = _immediate_dominators(edges)
+        self.parents = immediate_dominators(edges)
         # A subtree is a run of numbers, which makes `dominates` two comparisons.
-        self._size = dict.fromkeys([_ROOT, *self.parents], 1)
+        self._size = dict.fromkeys([ROOT, *self.parents], 1)
         for node, parent in reversed(self.parents.items()):
             self._size[parent] += self._size[node]
-        self._first, free = {}, {_ROOT: 1}
+        self._first, free = {}, {ROOT: 1}
         for node, parent in self.parents.items():
             self._first[node] = free[parent]
             free[node] = free[parent] + 1
@@ -113,7 +129,7 @@ class Dominators(_Tree):
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         cfg = ctx.cfg(function)
-        self._grow({_ROOT: cfg.order[:1], **cfg.successors})
+        self._grow({ROOT: cfg.order[:1], **cfg.successors})
 
 
 class PostDominators(_Tree):
@@ -122,4 +138,4 @@ class PostDominators(_Tree):
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         cfg = ctx.cfg(function)
-        self._grow({_ROOT: [label for label, onward in cfg.successors.items() if not onward], **cfg.predecessors})
+        self._grow({ROOT: [label for label, onward in cfg.successors.items() if not onward], **cfg.predecessors})

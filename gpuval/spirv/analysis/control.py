@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuval.spirv.analysis.cfg import Cfg, FlowAnalysis, PostDominators
+from gpuval.spirv.analysis.cfg import Cfg, FlowAnalysis, PostDominators, find_deciders
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.debug import is_debug
@@ -19,22 +19,17 @@ class ControlDependence(FlowAnalysis):
     def __init__(self, ctx: Context, function: Function) -> None:
         super().__init__(ctx, function)
         cfg, tree = ctx.cfg(function), ctx.post_dominators(function)
-        self.deciders: dict[int, list[int]] = {label: [] for label in cfg.blocks}
-        for label in cfg.order:
-            for successor in cfg.successors[label] if len(cfg.successors[label]) > 1 else ():
-                at: int | None = successor
-                while at and at != tree.parent(label):
-                    self.deciders[at].append(label)
-                    at = tree.parent(at)
+        deciders = find_deciders({label: cfg.successors[label] for label in cfg.order}, tree.parents)
+        self.deciders = {label: deciders[label] for label in cfg.blocks}
 
 
-def live_blocks(ctx: Context, entry_function: int) -> Iterator[Block]:
-    """The blocks that some input could reach, as far as constant branches and OpUnreachable tell."""
+def reachable_blocks(ctx: Context, entry_function: int) -> Iterator[Block]:
+    """Yield the blocks that a path leads to, minding constant branches and OpUnreachable. Some may still never run."""
     start = ctx.function(entry_function)
     pending, seen = [(start, block) for block in start.blocks[:1]], set()
     while pending:
         function, block = pending.pop()
-        if block in seen or _is_only_unreachable(ctx, block):
+        if block in seen or is_only_unreachable(ctx, block):
             continue
         seen.add(block)
         yield block
@@ -43,7 +38,8 @@ def live_blocks(ctx: Context, entry_function: int) -> Iterator[Block]:
         pending += [(callee, first) for callee in callees for first in callee.blocks[:1]]
 
 
-def _is_only_unreachable(ctx: Context, block: Block) -> bool:
+def is_only_unreachable(ctx: Context, block: Block) -> bool:
+    """Tell whether the block does nothing but declare that it never runs."""
     idle = (Op.Unreachable, Op.Phi, Op.Undef, Op.Nop)
     return block.terminator.opcode == Op.Unreachable and all(i.opcode in idle or is_debug(ctx, i) for i in block.body)
 

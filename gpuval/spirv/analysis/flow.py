@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 
-from gpuval.spirv.analysis.control import live_blocks
+from gpuval.spirv.analysis.control import reachable_blocks
 from gpuval.spirv.analysis.dependence import Source, graph_of
 from gpuval.spirv.analysis.pointers import PointerOrigin, choices_of, members_along, origin_of, storage_of
+from gpuval.spirv.analysis.ranges.proofs import Proofs, proofs_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.effects import is_removable
 from gpuval.spirv.enums import BuiltIn, Op, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Block, Instruction
@@ -43,25 +43,34 @@ class Flow:
         return self.ctx.location(instruction) or self.ctx.describe(instruction)
 
     @cached_property
+    def reachable_blocks(self) -> list[Block]:
+        """The blocks that a path leads to. Unlike `live_blocks`, they do not depend on what gpuval can prove."""
+        return list(reachable_blocks(self.ctx, self.interface.entry.function))
+
+    @cached_property
+    def proofs(self) -> Proofs:
+        """What an analysis of ranges proves about the code."""
+        return proofs_of(self.ctx, self.interface.entry)
+
+    @property
     def live_blocks(self) -> list[Block]:
-        """The blocks that some input could reach."""
-        return list(live_blocks(self.ctx, self.interface.entry.function))
+        """The blocks that are not proved never to run."""
+        return self.proofs.live_blocks
 
     @cached_property
     def live_code(self) -> dict[int, Instruction]:
         """The instructions and labels that can run, by origin."""
         return {i.origin or 0: i for block in self.live_blocks for i in (block.label, *block.body)}
 
-    @cached_property
+    @property
     def components_used(self) -> dict[Instruction, int]:
-        """For each instruction that can change an output, a bit mask of the vector components that can."""
-        return {i: 0b1111 for block in self.live_blocks for i in block.body if i not in self.idle}
+        """For each instruction and label that can change an output, a bit for each component of its value that can."""
+        return self.proofs.components_used
 
     @cached_property
     def idle(self) -> frozenset[Instruction]:
-        """The instructions that can run, but whose result or effect provably cannot change any output."""
-        needed = self.behind(i for i in self.code if not is_removable(self.ctx, i))
-        return frozenset(i for block in self.live_blocks for i in block.body if i not in needed)
+        """The instructions and labels that can run, but provably cannot change any output."""
+        return frozenset(self.live_code.values()).difference(self.components_used)
 
     @cached_property
     def size(self) -> int:

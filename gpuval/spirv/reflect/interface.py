@@ -206,7 +206,22 @@ def descriptor_kind(ctx: Context, storage: int, type_id: int) -> str:
 
 def _local_size(layout: Layout, entry: EntryPoint) -> tuple[list[int], tuple[int, int, int]]:
     """The constants that give the workgroup's size, if any do, and the size."""
-    ctx = layout.ctx
+    ids, size = _declared_local_size(layout.ctx, entry)
+    x, y, z = [layout.integer(id) for id in ids] or size
+    return ids, (x, y, z)
+
+
+def fixed_local_size(ctx: Context, entry: EntryPoint) -> list[int] | None:
+    """Return the size of a kernel's workgroup, or None for another stage or if specialisation can change it."""
+    ids, size = _declared_local_size(ctx, entry)
+    extents = [constant.bits for id in ids if (constant := ctx.constants.get(id))]
+    if not entry.has_workgroups or len(extents) < len(ids):
+        return None
+    return extents or size
+
+
+def _declared_local_size(ctx: Context, entry: EntryPoint) -> tuple[list[int], list[int]]:
+    """Return the ids of the constants that give the workgroup's size, and the size that holds if there are none."""
     ids: list[int] = []
     size = [1, 1, 1]
     for mode in ctx.module.modes:
@@ -218,8 +233,7 @@ def _local_size(layout: Layout, entry: EntryPoint) -> tuple[list[int], tuple[int
         composite = constant.opcode in (Op.ConstantComposite, Op.SpecConstantComposite)
         if composite and ctx.decoration(constant.id, Decoration.BuiltIn) == (BuiltIn.WorkgroupSize,):
             ids = constant.args
-    x, y, z = [layout.integer(id) for id in ids] or size
-    return ids, (x, y, z)
+    return ids, size
 
 
 def _spec_constants(ctx: Context, size_ids: list[int]) -> tuple[SpecConstant, ...]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.spirv.analysis.control import live_blocks
+from gpuval.spirv.analysis.control import reachable_blocks
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import BuiltIn, Decoration, Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
@@ -71,7 +71,7 @@ def _vectors(layout: Layout, type_: Type, indices: tuple[int, ...]) -> Iterator[
 def vertex_outputs(layout: Layout, entry: EntryPoint) -> list[VertexOutput]:
     """Those that code which can run writes. The built-in ones come first."""
     ctx = layout.ctx
-    code = [i for block in live_blocks(ctx, entry.function) for i in block.body if not is_debug(ctx, i)]
+    code = [i for block in reachable_blocks(ctx, entry.function) for i in block.body if not is_debug(ctx, i)]
     used = {id for i in code for id in i.operand_ids()}
     listed = listed_variables(ctx, entry)
     found = []

@@ -1,0 +1,1 @@
+"""Proves which code cannot run, and which cannot change an output. `proofs.py` is the way in, and explains the rest."""
