@@ -29,8 +29,11 @@ OTHER_FEATURES = {
 # Its features have the names of the KHR extension's, which cannot be enabled beside it.
 SUPERSEDED = "VK_EXT_buffer_device_address"
 OPCODES = re.compile(
-    r"Op(Capability|Extension|EntryPoint|ExecutionMode(Id)?|Decorate|Function|Variable|(Spec)?Constant(Composite)?"
-    r"|Type(Bool|Int|Float|Vector|Matrix|Array|Struct|Pointer))"
+    r"Op(Capability|Extension|EntryPoint|ExecutionMode(Id)?|(Member)?Decorate|Function(Call)?|Variable"
+    r"|(Spec)?Constant(Composite)?|SpecConstantOp|ConstantNull"
+    r"|Type(Bool|Int|Float|Vector|Matrix|(Runtime)?Array|Struct|Pointer|(Sampled)?Image|Sampler|CooperativeMatrixKHR)"
+    r"|Load|Store|Copy(Memory|Object)|(InBounds)?AccessChain|ArrayLength|Atomic\w+|GroupNonUniform\w+|ReadClockKHR|FmaKHR"
+    r"|Image(Sparse)?(Sample\w*Lod|Fetch|(Dref)?Gather|Read|Write|TexelPointer))"
 )
 
 

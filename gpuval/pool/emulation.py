@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from gpuval.instrument.flushing import with_denormals_flushed
 from gpuval.instrument.mediump import in_half_precision
+from gpuval.pool.lod_bias import with_bias_clamped
 from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.limits import ANDROID_BASELINE
 from gpuval.runtime.worker import Worker
 
 _CACHED_MODULES = 32  # a check runs the same few modules hundreds of times
@@ -33,5 +35,6 @@ def _emulate_job(job: Job) -> Job:
 
 @lru_cache(maxsize=_CACHED_MODULES)
 def _emulate_module(binary: bytes) -> bytes:
-    """Return a module that computes RelaxedPrecision values in 16 bits, and flushes denormals."""
-    return with_denormals_flushed(in_half_precision(binary))
+    """Return a module that computes RelaxedPrecision values in 16 bits, flushes denormals, and clamps biases."""
+    narrowed = with_denormals_flushed(in_half_precision(binary))
+    return with_bias_clamped(narrowed, ANDROID_BASELINE.max_sampler_lod_bias)

@@ -59,7 +59,7 @@ class Declarations(Struct):
 
     def workgroup_size(self, shader: Shader) -> Words:
         """A side that is computed from specialisation constants counts as 1."""
-        values = self._constants(shader)
+        values = self.constants(shader)
         built_in = {target for target, which in self.decorated(_BUILT_IN).items() if which == _WORKGROUP_SIZE}
         for _, result, *parts in self.all("OpConstantComposite") + self.all("OpSpecConstantComposite"):
             if result in built_in:
@@ -81,7 +81,7 @@ class Declarations(Struct):
 
     def _variables(self, shader: Shader, storage: int, measure: Callable[[int, int], int]) -> dict[int, int]:
         """The size of each variable of a storage class, given that of a vector by its scalar's bytes and its length."""
-        values = self._constants(shader)
+        values = self.constants(shader)
         scalars: dict[int, int] = {}
         sizes: dict[int, int] = {}
         for opcode, (result, *operands) in self.in_order:
@@ -98,7 +98,8 @@ class Declarations(Struct):
         pointees = {pointer: sizes.get(pointee, 0) for pointer, _, pointee, *_ in self.all("OpTypePointer")}
         return {name: pointees.get(kind, 0) for kind, name, where, *_ in self.all("OpVariable") if where == storage}
 
-    def _constants(self, shader: Shader) -> dict[int, int]:
+    def constants(self, shader: Shader) -> dict[int, int]:
+        """Return the first word of each scalar constant by its id, as this shader specialises it."""
         values = {name: value for _, name, value, *_ in self.all("OpConstant") + self.all("OpSpecConstant")}
         given = {number: int.from_bytes(value, "little") for number, value in shader.spec}
         return values | {target: given[n] for target, n in self.decorated(SPEC_ID).items() if n in given}
@@ -109,7 +110,7 @@ def text_in(words: Words) -> str:
 
 
 def instructions(module: bytes) -> Iterator[tuple[str | None, int, int]]:
-    """The opcode of each, if it is a declaration's, and the words at which it starts and ends."""
+    """The opcode of each, if the runtime's table names it, and the words at which it starts and ends."""
     words = memoryview(module).cast("I")
     start = 5
     while start < len(words):

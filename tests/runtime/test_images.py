@@ -87,7 +87,8 @@ def test_separate_samplers_and_an_array_of_images(worker):
     source = f"""{OUT}
     layout(binding = 1) uniform texture2D t[2];
     layout(binding = 2) uniform sampler s;
-    void main() {{ for (int i = 0; i < 2; i++) o[i] = textureLod(sampler2D(t[i], s), vec2(0), 0).r; }}"""
+    #define TEXEL(index) textureLod(sampler2D(t[index], s), vec2(0), 0).r
+    void main() {{ o[0] = TEXEL(0); o[1] = TEXEL(1); }}"""
     resources = {"a": counting((2, 1, 1), 3, mips=2), "b": counting((2, 2, 1), 5, mips=2), "s": Sampler()}
     bindings = bind(1, "sampled_image", "a", "b", base_mip=1), bind(2, "sampler", "s")
     assert result(worker, compute(source, 2, resources, *bindings)) == [2, 4]

@@ -28,7 +28,11 @@ class Out:
 
     @classmethod
     def of(cls, type_name: str, count: int = 1) -> "Out":
-        return cls(bytes(ffi.sizeof(type_name) * count))
+        """Return memory for `count` values of a C type. It is zeros, but for the sType of a struct that has one."""
+        ctype = ffi.typeof(type_name)
+        has_stype = ctype.kind == "struct" and ctype.fields[0][0] == "sType"
+        head = struct.pack("<I", structure_type(type_name)) if has_stype else b""
+        return cls(head.ljust(ffi.sizeof(ctype), b"\0") * count)
 
     def view(self, type_name: str) -> Any:
         """The answer as an array of that C type."""

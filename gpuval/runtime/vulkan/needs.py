@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.declarations import COMPUTE, FRAGMENT, VERTEX, Declarations, declarations_of
+from gpuval.runtime.entry_code import read_entry_code
 from gpuval.runtime.job import FORMAT_QUESTIONS, Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
 from gpuval.runtime.registry import REGISTRY, format_of
 from gpuval.runtime.vulkan.binding import constant
+from gpuval.runtime.vulkan.code_needs import check_constant_offsets, check_images_without_format, list_needs
+from gpuval.runtime.vulkan.matrix_needs import list_matrix_needs
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import stages_of
 from gpuval.runtime.wire import JobShape
@@ -79,7 +82,7 @@ class _Needs:
             self.any_of(f"sampler {name!r}", "samplerMirrorClampToEdge", "VK_KHR_sampler_mirror_clamp_to_edge")
 
     def dispatch(self, step: Dispatch) -> None:
-        module = self._shader(step.shader, COMPUTE)
+        module = self._shader(step.shader, COMPUTE, step.bindings)
         size = module.workgroup_size(step.shader)
         for axis, side in enumerate(size):
             self.within("maxComputeWorkGroupSize", side, "the workgroup's size", axis)
@@ -90,12 +93,12 @@ class _Needs:
         self._bindings(step, 0)
 
     def draw(self, step: Draw) -> None:
-        self._shader(step.vertex, VERTEX)
+        self._shader(step.vertex, VERTEX, step.bindings)
         if step.multiview:
             self.any_of("a draw with several views", "multiview")
         else:
             self.within("maxFramebufferLayers", step.layers, "the draw's layers")
-        components = 4 * self._shader(step.fragment, FRAGMENT).input_locations(step.fragment)
+        components = 4 * self._shader(step.fragment, FRAGMENT, step.bindings).input_locations(step.fragment)
         self.within("maxFragmentInputComponents", components, "components of the fragment shader's inputs")
         self.within("maxVertexOutputComponents", components, "components of the fragment shader's inputs")
         self.within("maxFramebufferWidth", step.size[0], "the draw's width")
@@ -105,12 +108,9 @@ class _Needs:
         for attribute in step.attributes:
             self.within("maxVertexInputAttributes", attribute.location + 1, "vertex attributes")
             self.within("maxVertexInputBindingStride", attribute.stride, "a vertex's stride")
-        stored = (binding for binding in step.bindings if binding.kind.startswith("storage"))
-        if any("FRAGMENT" in stages_of(self.shape.job, step, binding) for binding in stored):
-            self.any_of("a draw with a storage buffer or image", "fragmentStoresAndAtomics")
         self._bindings(step, len(step.targets))
 
-    def _shader(self, shader: Shader, model: int) -> Declarations:
+    def _shader(self, shader: Shader, model: int, bindings: tuple[Binding, ...]) -> Declarations:
         module = declarations_of(self.shape.job.modules[shader.module])
         modes = module.modes(module.entry_point(shader, model))
         bound = int.from_bytes(self.shape.job.modules[shader.module][12:16], "little")
@@ -121,6 +121,8 @@ class _Needs:
         for number in module.capabilities:
             name, ways = REGISTRY.capabilities.get(number, (str(number), ()))
             self.any_of(f"capability {name}", *ways)
+            if name == "InterpolationFunction" and self.physical.is_subset:
+                self.any_of(f"capability {name}", "shaderSampleRateInterpolationFunctions")
             stage = constant(f"SHADER_STAGE_{_STAGES[model]}_BIT")
             if name.startswith("GroupNonUniform") and not self.physical.subgroup_stages & stage:
                 raise UnsupportedError(f"the device lacks subgroup operations in {_STAGES[model].lower()} shaders")
@@ -131,7 +133,18 @@ class _Needs:
                 self.any_of(f"execution mode {mode}", f"shader{mode}Float{operands[0]}")
             elif mode == "LocalSizeId":
                 self.any_of(f"execution mode {mode}", "maintenance4")
+            elif mode == "SubgroupUniformControlFlowKHR":
+                self.any_of(f"execution mode {mode}", "shaderSubgroupUniformControlFlow")
+        self._code(shader, module.entry_point(shader, model), _STAGES[model], bindings)
         return module
+
+    def _code(self, shader: Shader, entry_function: int, stage: str, bindings: tuple[Binding, ...]) -> None:
+        """Check what the instructions of an entry point need, once its capabilities are known to be there."""
+        code = read_entry_code(self.shape.job.modules[shader.module], entry_function)
+        for need in (*sorted(list_needs(code, stage)), *list_matrix_needs(code, shader, stage, self.physical)):
+            self.any_of(need.purpose, need.feature)
+        check_constant_offsets(code, self.physical)
+        check_images_without_format(code, self.physical, self.shape.job, bindings)
 
     def _bindings(self, step: Dispatch | Draw, targets: int) -> None:
         if step.push:

@@ -9,12 +9,13 @@ from gpuval.runtime.errors import LimitError
 from gpuval.runtime.registry import REGISTRY, FeatureStruct
 from gpuval.runtime.vulkan.api import Api
 from gpuval.runtime.vulkan.binding import constant, ffi
-from gpuval.runtime.vulkan.marshal import Chain, Fields, Out, structure_type
+from gpuval.runtime.vulkan.marshal import Chain, Fields, Out
 
 NEWEST_MINOR = 3  # what 1.4 adds for shaders is reached through its extensions
 _HEADER = 16  # sType and pNext
 # These cost speed or memory, and do nothing for a shader. UpdateAfterBind may also rule out robust buffer access.
 _NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice", "UpdateAfterBind")
+_WITHOUT_FORMAT_BITS = {"READ": 1 << 31, "WRITE": 1 << 32}  # of VkFormatFeatureFlagBits2, which the binding lacks
 _PORTABILITY = "VK_KHR_portability_subset"  # a device that has it must have it enabled
 _PORTABILITY_FEATURES = FeatureStruct(
     type=1000163000,
@@ -53,7 +54,7 @@ def feature_struct(api: Api, handle: int, type_name: str) -> Any:
 
 
 def _query_extension_struct(api: Api, function: str, handle: int, type_name: str) -> Any:
-    out = Out(struct.pack("<I", structure_type(type_name)).ljust(ffi.sizeof(type_name), b"\0"))
+    out = Out.of(type_name)
     api.call(function, handle, {"pNext": out})
     return ffi.new(f"{type_name} *", out.view(type_name)[0])
 
@@ -83,6 +84,7 @@ class Physical:
         self._core_features = self._read_features()
         self._read_properties()
         self._formats: dict[str, Out] = {}
+        self._wide_format_features: dict[str, Any] = {}
         self._images: dict[tuple[Any, ...], tuple[Any, Out]] = {}
 
     def need(self, ways: Iterable[str], purpose: str) -> set[str]:
@@ -153,6 +155,19 @@ class Physical:
         features = answer[0].bufferFeatures if feature.endswith("BUFFER") else answer[0].optimalTilingFeatures
         return bool(features & constant(f"FORMAT_FEATURE_{feature}_BIT"))
 
+    def allows_access_without_format(self, format: str, access: str, is_image: bool) -> bool:
+        """Tell whether a shader may "READ" or "WRITE" a storage image or texel buffer without declaring this format."""
+        if self.minor < 3 and "VK_KHR_format_feature_flags2" not in self._extensions:
+            return f"shaderStorageImage{access.title()}WithoutFormat" in self.offers  # one answer for all formats
+        if format not in self._wide_format_features:
+            out = Out.of("VkFormatProperties3")
+            self.api.call("GetPhysicalDeviceFormatProperties2", self.handle, f"FORMAT_{format}", {"pNext": out})
+            self._wide_format_features[format] = out.view("VkFormatProperties3")
+        answer = self._wide_format_features[format][0]
+        return bool(
+            (answer.optimalTilingFeatures if is_image else answer.bufferFeatures) & _WITHOUT_FORMAT_BITS[access]
+        )
+
     def image_limits(self, info: Fields) -> ImageLimits | None:
         """None if there can be no such image."""
         result, out = self.ask_image(info)
@@ -208,6 +223,8 @@ class Physical:
     def _read_properties(self) -> None:
         subgroups = property_struct(self.api, self.handle, "VkPhysicalDeviceSubgroupProperties")
         self.subgroup_stages: int = subgroups.supportedStages
+        if subgroups.quadOperationsInAllStages:
+            self.offers["quadOperationsInAllStages"] = None
         for name, bit in ffi.typeof("VkSubgroupFeatureFlagBits").relements.items():
             if name.endswith("_BIT") and subgroups.supportedOperations & bit:
                 self.offers[name] = None

@@ -6,9 +6,10 @@
  *   lost                        a dispatch does nothing and its fence succeeds, but the next submission fails
  *   discrete                    mapped memory is not device-local, and a timestamp aborts if a shader's buffer is in it
  *   bare                        the features and properties in `strip` are missing
+ *   subset                      it is a portability driver, with none of that extension's features
  */
 void *dlopen(const char *, int), *dlsym(void *, const char *), abort(void);
-char *getenv(const char *);
+char *getenv(const char *), *strcpy(char *, const char *);
 int strcmp(const char *, const char *);
 #include <stddef.h>
 #include <stdint.h>
@@ -18,7 +19,8 @@ int strcmp(const char *, const char *);
     X(GetDeviceProcAddr) X(CreateComputePipelines) X(CreateGraphicsPipelines) X(CreateShaderModule) X(QueueSubmit)  \
     X(CmdDispatch) X(GetPhysicalDeviceMemoryProperties) X(GetBufferMemoryRequirements) X(AllocateMemory)            \
     X(MapMemory) X(BindBufferMemory) X(UpdateDescriptorSets) X(CmdWriteTimestamp) X(GetPhysicalDeviceFeatures)      \
-    X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFormatProperties2)
+    X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFormatProperties2)           \
+    X(EnumerateDeviceExtensionProperties) X(CreateDevice)
 #define DECLARE(name) static PFN_vk##name real##name;
 WRAPPED(DECLARE)
 
@@ -104,6 +106,18 @@ static void UpdateDescriptorSets(VkDevice device, uint32_t count, const VkWriteD
 static void CmdWriteTimestamp(VkCommandBuffer commands, VkPipelineStageFlagBits stage, VkQueryPool pool, uint32_t query) {
     if (shader_uses_host_memory) abort();
     realCmdWriteTimestamp(commands, stage, pool, query);
+}
+
+static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice device, const char *layer, uint32_t *count, VkExtensionProperties *list) {
+    if (!has("subset")) return realEnumerateDeviceExtensionProperties(device, layer, count, list);
+    *count = 1;
+    if (list) strcpy(list->extensionName, "VK_KHR_portability_subset");
+    return VK_SUCCESS;
+}
+
+static VkResult CreateDevice(VkPhysicalDevice physical, VkDeviceCreateInfo *info, void *hooks, VkDevice *device) {
+    if (has("subset")) info->enabledExtensionCount = 0;
+    return realCreateDevice(physical, info, hooks, device);
 }
 
 static void strip(VkBaseOutStructure *link) {
