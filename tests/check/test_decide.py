@@ -13,7 +13,18 @@ from gpuval.results.result import Doubt, DoubtKind, Verdict
 from gpuval.verdict import decide as deciding
 from gpuval.verdict.decide import AuditFacts, ProvenCure, decide, decide_audit, decide_cure
 from gpuval.verdict.element_class import ElementClass
-from gpuval.verdict.ledger import Accepted, Compared, Extent, Finding, Guarded, Ledger, MustRun, Rejected, Wanted
+from gpuval.verdict.ledger import (
+    Accepted,
+    Compared,
+    Extent,
+    Finding,
+    Guarded,
+    Ledger,
+    MustRun,
+    Rejected,
+    Unobserved,
+    Wanted,
+)
 
 OLD, NEW, BOTH = frozenset({0}), frozenset({1}), frozenset({0, 1})
 MAIN = frozenset({"main"})
@@ -68,6 +79,7 @@ TABLE = {
     "every input loops": (ledger(Rejected(LONG, 5), Rejected(RACE)), "unsupported", ["unsupported"]),
     "the instrumented copy never ran": (ledger(Rejected(DIED)), "unsupported", ["unsupported"]),
     "the instrumented copy failed once": (ledger(RAN, Rejected(DIED)), "unexercised", ["untraced"]),
+    "a value ran and was not observed": (ledger(RAN, Unobserved("a.comp:3")), "unexercised", ["unobserved"]),
     "a guarantee was weakened": (ledger(RAN, UNSEEN), "unexercised", ["unobservable"]),
     "the site ran in the state that it needs": (ledger(Compared(MAIN, BOTH, states=IN_VIEWS), VIEWS), "same", []),
     "that state never ran": (ledger(RAN, VIEWS), "unexercised", ["unobservable"]),
