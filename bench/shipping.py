@@ -1,4 +1,4 @@
-"""Measures, on large shaders with no case and no range, how often a wrong opcode is caught and a right rewrite is green.
+"""Measures how often a wrong opcode is caught, and a right rewrite is green, in large shaders with no case or range.
 
 Usage: python -m bench.shipping FOLDER WORK [--faults N] [--seed N] [--every N] [--parts PART...] [-- gpuval's options]
 

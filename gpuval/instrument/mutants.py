@@ -115,14 +115,15 @@ class Mutations(Instrument):
         is_on = (self._switches[index].load() & 1 << bit).differs(0)
         if value.type.opcode != Op.TypeMatrix:
             return emit.select(is_on, self._mutate(value), value)
-        columns = [emit.select(is_on, self._mutate(column), column) for column in emit.components(value)]
+        columns = [emit.select(is_on, self._mutate(column, as_one=True), column) for column in emit.components(value)]
         return emit.construct(value.type, columns)
 
-    def _mutate(self, value: Value) -> Value:
-        """Emit `value * scale + offset` for a scalar or a vector."""
+    def _mutate(self, value: Value, as_one: bool = False) -> Value:
+        """Emit `value * scale + offset`. A long vector counts as one component, and with `as_one` any does."""
         emit, scalar = self.emit, value.scalar
         by_component = self._for_floats if scalar.opcode == Op.TypeFloat else self._for_integers
-        numbers = [by_component[component % COMPONENTS] for component in range(value.type.count or 1)]
+        count = value.type.count or 1
+        numbers = by_component[:count] if count <= COMPONENTS and not as_one else [by_component[0]] * count
         scale = emit.join([each.load() for each, _ in numbers])
         offset = emit.join([each.load() for _, each in numbers])
         if scalar.opcode == Op.TypeBool:

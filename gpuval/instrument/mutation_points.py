@@ -125,7 +125,7 @@ class PointChooser:
         if not type:
             return 0
         if type.opcode != Op.TypeVector or type.count > COMPONENTS:
-            return 1  # of a matrix, the first row stands for all
+            return 1  # a matrix counts as one component
         is_ballot = type.count == 4 and self._ctx.types.scalar(type.id).opcode == Op.TypeInt
         if is_ballot and instruction in self._after_ballots:
             return used & 1  # only a larger subgroup has the other words, which `pairs/subgroup_sizes.py` asks about

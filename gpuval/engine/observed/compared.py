@@ -24,10 +24,14 @@ class ComparedOutputs:
         return differences(outputs, plain, mutated, self._seen.ignored)
 
     def find_moved(self, plain: JobData, mutated: JobData) -> Iterator[tuple[Output, Mask]]:
-        """Yield each output that has elements which the check would not let pass, with those elements."""
+        """Yield each output that has elements which the check would not let pass, with those elements.
+
+        A NaN and the sign of a zero do not count. They get through a factor of zero, which hides nearly every fault.
+        """
         for changed in self.find_changed(plain, mutated):
-            where = changed.where
-            if self.accepts_rounding or changed.output.tolerance.vulkan:
+            before, after = changed.original, changed.rewrite
+            where = changed.where & ((before < after) | (before > after))
+            if where.any() and (self.accepts_rounding or changed.output.tolerance.vulkan):
                 where = where & self._find_beyond_vulkan(changed)
             if where.any():
                 yield changed.output, where

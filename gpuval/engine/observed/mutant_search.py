@@ -50,7 +50,8 @@ class Teams(NamedTuple):
 class MutantSearch:
     """The search on one input."""
 
-    def __init__(self, influence: Influence[Mutant], compared: ComparedOutputs, most_runs: float) -> None:
+    def __init__(self, influence: Influence[Mutant], compared: ComparedOutputs, most_runs: float, seed: int) -> None:
+        self._dice = np.random.default_rng(seed)
         self._influence, self._compared, self._most_runs = influence, compared, most_runs
         self.runs = 0
         self.observed: set[PointComponent] = set()
@@ -59,10 +60,7 @@ class MutantSearch:
     def search(self, candidates: Sequence[PointComponent], teams: Teams | None) -> None:
         """Add to `observed` each of these candidates for which some mutation moves a compared output."""
         for mutation in MUTATIONS:
-            by_component = defaultdict(list)
-            for candidate in self._drop_observed(candidates):
-                by_component[candidate.component].append(candidate)
-            groups = self._keep_moving(list(by_component.values()), mutation)
+            groups = self._keep_moving(self._group(candidates, in_halves=mutation is MUTATIONS[0]), mutation)
             promising = [candidate for group in groups for candidate in group]
             if teams and len(promising) > _FEW_CANDIDATES:
                 self._search_by_team([each for each in promising if each.origin in teams.running], teams)
@@ -70,6 +68,14 @@ class MutantSearch:
             while groups:
                 parts = [part for group in groups for part in _split(self._drop_observed(group))]
                 groups = self._keep_moving(parts, mutation)
+
+    def _group(self, candidates: Sequence[PointComponent], in_halves: bool) -> list[list[PointComponent]]:
+        """Return a group for each component, or two at random: two mutations can cancel, as in `a - b`."""
+        groups = defaultdict(list)
+        for candidate in self._drop_observed(candidates):
+            half = self._dice.integers(2) if in_halves else 0
+            groups[candidate.component, half].append(candidate)
+        return list(groups.values())
 
     def _drop_observed(self, candidates: Sequence[PointComponent]) -> list[PointComponent]:
         return [each for each in candidates if each not in self.observed]
@@ -95,9 +101,8 @@ class MutantSearch:
         """Give each candidate to some team, again and again, for as long as that finds more than whole runs would."""
         if len(candidates) <= _FEW_CANDIDATES or not (owners := self._find_owners(teams)):
             return
-        dice = np.random.default_rng(0)
         for mutation in cycle(MUTATIONS):
-            deals = _deal(self._drop_observed(candidates), teams, dice)
+            deals = _deal(self._drop_observed(candidates), teams, self._dice)
             mutants = [Mutant(mutation, by_lane=[deal[team] for team in teams.of_lane.tolist()]) for deal in deals]
             observed_before = len(self.observed)
             for deal, moved in zip(deals, self._find_moved(mutants), strict=False):

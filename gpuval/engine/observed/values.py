@@ -29,7 +29,7 @@ from gpuval.spirv.ir.module import Instruction
 # The budget, in the unit of `Trace.cost`: one run of a small shader.
 _BASIC_BUDGET = 3000
 _BUDGET_FOR_EACH_COMPONENT = 4
-_LEAST_RUNS = 2 * COMPONENTS  # that an input may have beyond the budget, if it runs a point which none before it has
+_LEAST_RUNS = 3 * COMPONENTS  # that an input may have beyond the budget, if it runs a point which none before it has
 _MOST_LANES_IN_TEAMS = 4096
 
 
@@ -57,6 +57,7 @@ class ObservedValues:
         self.failure = ""  # why the mutant copy could not run on some input
         self.was_cut_short = False  # whether the budget ended while mutants still moved outputs
         self._budget = float(_BASIC_BUDGET + _BUDGET_FOR_EACH_COMPONENT * len(self.wanted))
+        self._inputs = 0  # that had something to observe
         self._copies: dict[Hashable, MutantCopy] = {}
 
     @property
@@ -79,6 +80,7 @@ class ObservedValues:
         runs_new_point = self._note_what_ran(candidates, screening, screening.trace, has_undefined=bool(seen.ignored))
         if not candidates or (self._budget <= 0 and not runs_new_point):
             return set()
+        self._inputs += 1
         observed: set[PointComponent] = set()
         try:
             observed = self._settle(seen, use, screening.trace, candidates, ComparedOutputs(seen, accepts_rounding))
@@ -132,8 +134,8 @@ class ObservedValues:
         teams = _TeamMaker(copy, trace).make(candidates) if launch is workload.builder else None
 
         def search_on(device: Device) -> MutantSearch:
-            run = pool.tracing(device)
-            search = MutantSearch(copy.influence(run, seen.scenario.inputs, trace.longest), compared, most_runs)
+            influence = copy.influence(pool.tracing(device), seen.scenario.inputs, trace.longest)
+            search = MutantSearch(influence, compared, most_runs, seed=self._inputs)
             search.search(candidates, teams)
             return search
 
