@@ -94,7 +94,7 @@ def _find_new_fault(before: Screening, after: Screening) -> Fault | None:
     """Return an index out of bounds, an uneven barrier, a race or an unset read that only the rewrite has."""
     old, new = before.trace, after.trace
     assert old and new
-    if fault := _find_new_bad_index(old, new) or _find_new_uneven_barrier(old, new):
+    if fault := _find_new_bad_index(old, new) or _find_new_uneven_barrier(old, new) or _find_new_tolerated(old, new):
         return fault
     # A race or an unset read need not spoil the original's run, so only a rewrite that brings one in is at fault.
     original_was_fully_logged = not old.tracer.misses_accesses
@@ -131,6 +131,14 @@ def _find_new_uneven_barrier(old: Trace, new: Trace) -> Fault | None:
     if old.met_undefined & (STRICT | LOOSE) or old.uneven_barrier or new.tripped:
         return None
     return new.uneven_barrier
+
+
+def _find_new_tolerated(old: Trace, new: Trace) -> Fault | None:
+    """Return a fault that shipping shaders get away with, if only the rewrite has one of its kind."""
+    if old.met_undefined & (STRICT | LOOSE) or new.tripped:
+        return None
+    old_kinds = {fault.kind for fault in old.tracer.tolerated.find(old.records)}
+    return next((fault for fault in new.tracer.tolerated.find(new.records) if fault.kind not in old_kinds), None)
 
 
 def _find_sound_invocations(old: Trace, new: Trace) -> Mask:

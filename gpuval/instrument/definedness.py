@@ -10,7 +10,6 @@ A cause is one place in the module that can make an undefined value, and `Contro
 stand-ins. undefined_values.py defines the three kinds of undefined value: STRICT, LOOSE and UNSET.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
@@ -42,7 +41,8 @@ MoreStandIns = Callable[[], Sequence[StandIns]]  # works out further stand-ins, 
 
 # Each pair is a float and an integer. The numbers are arbitrary, but for being large and small, and of either sign.
 STAND_INS = ((1234.5, 3), (-0.375, 1))
-MORE_STAND_INS = ((float("nan"), 2), (0.0, 0), (0.625, 7), (-4321.5, 1))  # a thorough screening adds these
+NAN_STAND_INS = (float("nan"), 2)  # only NaN gets through a product with 0, as in a blend
+MORE_STAND_INS = (NAN_STAND_INS, (0.0, 0), (0.625, 7), (-4321.5, 1))  # a thorough screening adds these
 _MAX_FAILURES = 3  # each costs a restart of the driver, and perhaps the whole time limit
 # The limits on runs with random unset values. Work is in the unit of `Trace.cost`: one run of a small shader.
 _RANDOM_BATCH = 24  # the work between two looks at the marks
@@ -225,7 +225,7 @@ class DefinednessCheck:
             kinds_met |= UNSET
         if not kinds_met:
             return screening
-        return self._try_stand_ins(screening, plain, self._plan_stand_ins(kinds_met, thorough, also))
+        return self._try_stand_ins(screening, plain, self._plan_stand_ins(trace, kinds_met, thorough, also))
 
     def _run_logged(self, inputs: Inputs) -> tuple[Trace, JobData]:
         """Do the plain run with the access logs on, and repeat it until they are deep enough."""
@@ -235,14 +235,16 @@ class DefinednessCheck:
             trace, plain = self._run_once(inputs, Controls(logging=True))
         return trace, plain
 
-    def _plan_stand_ins(self, kinds_met: int, thorough: bool, also: MoreStandIns) -> list[_StandInRun]:
-        """List the runs to make: the usual stand-ins, and then those that are aimed at the shader's compares.
+    def _plan_stand_ins(self, trace: Trace, kinds_met: int, thorough: bool, also: MoreStandIns) -> list[_StandInRun]:
+        """List the runs to make: the usual stand-ins, and then NaN and those that are aimed at the shader's compares.
 
         An aimed value may be of any size, so the guards that it trips do not count. A loop that does not end counts
         only with the two STAND_INS, as one of NaN or zero may well keep any loop going.
         """
         usual = STAND_INS + MORE_STAND_INS if thorough else STAND_INS
-        aimed = [*self.tracer.undefined_values.telling_stand_ins(kinds_met), *also()]
+        values = self.tracer.undefined_values
+        telling = values.telling_stand_ins(kinds_met) if thorough else values.telling_in(trace.records, kinds_met)
+        aimed = [NAN_STAND_INS, *telling, *also()]
         distinct_controls = dict.fromkeys(map(self.with_stand_ins, [*usual, *aimed]))
         planned = [
             _StandInRun(controls, indices_count=position < len(usual), loops_count=position < len(STAND_INS))
@@ -351,19 +353,12 @@ class DefinednessCheck:
             return next(iter(causes), None)
         stand_ins = [*STAND_INS, *MORE_STAND_INS, *values.telling_stand_ins(self._kinds)]
         candidates = [*map(self.with_stand_ins, stand_ins), *islice(self._generate_random_controls(), _RANDOM_BATCH)]
-
-        def changes_the_bytes(controls: Controls) -> bool:
-            marks: ByteMasks = {}
-            mark_changes(marks, plain, self._read_outputs(inputs, controls))
-            return any((marks[label] & bytes_[label]).any() for label in marks.keys() & bytes_.keys())
-
+        influence = self.influence(inputs)
         with suppress(TraceFailedError):
-            plain = self._read_outputs(inputs, Controls())
-            if telling := next(filter(changes_the_bytes, candidates), None):
+            if telling := next((controls for controls in candidates if influence.moves(controls, bytes_)), None):
                 # Give the stand-in to ever more causes. The last is not tried, as all together are known to do it.
                 indices = range(len(causes) - 1)
-                first = bisect_left(indices, True, key=lambda last: changes_the_bytes(_limit_causes(telling, last + 1)))
-                return causes[first]
+                return causes[influence.find_first(indices, lambda last: _limit_causes(telling, last + 1), bytes_)]
         return None
 
 

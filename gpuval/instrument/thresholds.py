@@ -76,6 +76,11 @@ class Thresholds:
         ids = dict.fromkeys(place.id for place in places)
         return _pair_up(wanted for id in ids for wanted in self._wanted.get(id, ()))
 
+    def collect_wanted(self, places: Iterable[Instruction]) -> set[float]:
+        """Return all the numbers, as StandIns hold them, that are worth trying for these instructions' results."""
+        wanted = (value for place in places for value in self._wanted.get(place.id, ()))
+        return {number if is_float else round(number) % 2**32 for is_float, number in wanted}
+
     def constants_in(self, code: Iterable[Instruction]) -> list[StandIns]:
         """Return the constants that this code stores or chooses, as it would to give a value to what was unset."""
         setters = (each for each in code if each.opcode in (Op.Store, Op.Phi, Op.Select, Op.Variable))

@@ -104,6 +104,13 @@ class UndefinedValues:
             found += self._telling_for_computed
         return found
 
+    def telling_in(self, records: Array, kinds: int) -> list[StandIns]:
+        """Return those of the `telling_stand_ins` that are aimed at a cause which the run with these records met."""
+        met = (self.causes[index].at for index in self.find_causes_met(records))
+        wanted = self.thresholds.collect_wanted(each for each in met if each)
+        found = self.telling_stand_ins(kinds & UNSET)
+        return found + [each for each in self.telling_stand_ins(kinds & ~UNSET) if not wanted.isdisjoint(each)]
+
     def name_variable(self, variable: Instruction) -> str:
         """Return what a message calls a variable."""
         return self.flow.ctx.name(variable.id) or f"%{variable.id}"

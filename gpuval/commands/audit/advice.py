@@ -23,6 +23,8 @@ _BY_MNEMONIC = {
 
 def advise_on(flow: Flow, risk: Risk) -> str:
     """Return the fix for a risk in words, or "" if there is no general one."""
+    if risk.fix:
+        return risk.fix
     if risk.bit is None:
         return "give it a value on every path, in every component"
     if risk.indices:

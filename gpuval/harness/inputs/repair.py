@@ -29,6 +29,7 @@ from gpuval.instrument.outside_reads import TEXEL_READS
 _MAX_WASTED_ITERATIONS = 500_000_000
 _MAX_REPAIRS = 8  # of one input, which may have several faults in a row
 _TRIES_FOR_ONE_FAULT = 5  # one for each of the choices in `_safer_values`
+_TRIES_WITH_OWN_VALUE = 2  # for an index that must be the same in all invocations
 _BUDGET_PER_RUN_OF_RECOVERY = 2  # recovery stops once it has spent half as much as the budget has left
 _WORTH_OF_SEEN_CODE = 1 / 8  # against that of code which has not yet run in an invocation with usable outputs
 
@@ -63,7 +64,10 @@ class Repairer:
             if not suspects:
                 break
             for suspect in suspects:
-                inputs = suspect.set(inputs, self._safer_values(suspect, tries[fault]))
+                safer = self._safer_values(suspect, tries[fault])
+                if fault.needs_uniform_values and tries[fault] < _TRIES_WITH_OWN_VALUE:
+                    safer = np.ravel(suspect.get(inputs))[-1]  # the same in all elements, and not always 0 or 1
+                inputs = suspect.set(inputs, safer)
             tries[fault] += 1
             screening = self._definedness.screen(inputs)
         return screening

@@ -30,7 +30,11 @@ MAX_CUTS = 200
 _SLOT_DIGITS = 3  # of a digest, which name its file in the cache, so there are at most 4,096
 # Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
 _LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
-_SWITCHES = {"10213": "--allow-offset-texture-operand", "04781": "--allow-vulkan-32-bit-bitwise"}  # spare the cuts
+_SWITCHES = {  # by the number of a rule: the switch that waives it, which spares the cuts
+    "10213": "--allow-offset-texture-operand",
+    "04781": "--allow-vulkan-32-bit-bitwise",
+    "10824": "--allow-vulkan-32-bit-bitwise",  # the same rule, as newer versions number it
+}
 
 
 class Breach(Struct, frozen=True):
