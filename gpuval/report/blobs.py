@@ -1,4 +1,4 @@
-"""The bulky parts of a page: pictures, diffs and bundles. The page unpacks each only when it is shown."""
+"""The bulky parts of a page: pictures, sources, diffs and bundles. The page unpacks each only when it is shown."""
 
 import zlib
 from base64 import b64encode

@@ -18,6 +18,7 @@ from gpuval.report.describe import (
     standing,
     witness_facts,
 )
+from gpuval.report.marked_source import pack_marked_files
 from gpuval.report.text import pasteable, printable, printable_lines
 from gpuval.results.result import FINDINGS, Picture, Pixels, Result, Verdict, Witness
 
@@ -140,10 +141,11 @@ def _witness(witness: Witness, sides: dict[str, str]) -> dict[str, Any]:
 def _bulky(result: Result, sides: dict[str, str], blobs: Blobs) -> dict[str, Any]:
     bundle = result.witness.bundle if result.witness and result.bundle else ""
     if blobs.full:
-        return {"leftOut": bool(result.pictures or result.disassembly_diff or bundle)}
+        return {"leftOut": bool(result.pictures or result.disassembly_diff or result.source_marks or bundle)}
     return {
         "bundle": bundle and {"name": printable(Path(bundle).name), "blob": blobs.add(result.bundle)},
         "pictures": [_picture(picture, sides, blobs) for picture in result.pictures],
+        "markedFiles": pack_marked_files(result, blobs),
         "diff": result.disassembly_diff and {"blob": blobs.add(_shortened(result.disassembly_diff).encode())},
     }
 

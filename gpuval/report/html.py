@@ -17,7 +17,7 @@ from gpuval.report.text import plural, printable, printable_lines
 from gpuval.results.result import Result, exit_code
 from gpuval.results.run_record import RunRecord
 
-_SCRIPTS = ("dom.js", "texels.js", "pictures.js", "detail.js", "matrix.js")
+_SCRIPTS = ("dom.js", "texels.js", "pictures.js", "source.js", "detail.js", "matrix.js")
 _MOST_NAMED = 1000  # of the files that were passed over
 
 

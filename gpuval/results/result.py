@@ -219,6 +219,7 @@ class Result(Struct, frozen=True, kw_only=True):
     written: dict[str, str] = {}  # the digest of each file that this result reports as written, by its path
     excerpts: tuple[Excerpt, ...] = ()
     source_marks: dict[str, dict[int, LineMark]] = {}  # of the original, by file and line
+    source_texts: dict[str, bytes] = {}  # of those files, as `SourceLines.pack` makes them
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
     disassembly_diff: str = ""
@@ -238,7 +239,17 @@ class Result(Struct, frozen=True, kw_only=True):
         return not self.known and (self.verdict in FINDINGS or (strict and self.in_doubt))
 
 
-NOT_IN_JSON = ("golden_stale", "written", "excerpts", "source_marks", "rows", "pictures", "disassembly_diff", "bundle")
+NOT_IN_JSON = (
+    "golden_stale",
+    "written",
+    "excerpts",
+    "source_marks",
+    "source_texts",
+    "rows",
+    "pictures",
+    "disassembly_diff",
+    "bundle",
+)
 
 
 def format_share(share: float) -> str:

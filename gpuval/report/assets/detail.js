@@ -125,6 +125,7 @@ async function diffView({ blob }) {
 async function detailView(result) {
   const { witness } = result;
   const input = witness?.shrunk ? "on the input that first showed it, not the smallest" : witness && "on the same input";
+  const disassembly = result.diff && section("disassembly", "Disassembly", "", await diffView(result.diff));
   return el("article", {},
     el("h2", {}, badge(result), el("span", {}, result.name), el("small", {}, result.device)),
     result.reason && el("p", { className: "reason" }, result.reason),
@@ -134,12 +135,13 @@ async function detailView(result) {
     result.hazards && hazardsView(result),
     witness && witnessView(witness),
     result.leftOut && el("p", { className: "tone doubt" },
-      "Pictures, disassembly and the bundle are left out, to keep this page small. Check this shader alone with --html to get them."),
+      "Pictures, disassembly and the bundle are left out, as is the marked source, to keep this page small. Check this shader alone with --html to get them."),
     await Promise.all((result.pictures ?? []).map((picture) => pictureView(picture, input))),
     witness && sourceView(result, witness.location),
     witness?.departure && departureView(result),
     result.rows && section("elements", "Elements that differ", input,
       foldedTable("grid values stacks", result.rows[0], result.rows.slice(1), "rows")),
     result.sites && sitesView(result),
-    result.diff && section("disassembly", "Disassembly", "", await diffView(result.diff)));
+    result.markedFiles && await markedSourceView(result.markedFiles),
+    disassembly);
 }
