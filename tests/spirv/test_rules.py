@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.rules.rule import Status, Text
+from gpuval.spirv.rules.rule import RuleStatus, Text
 from gpuval.spirv.rules.table import RULES, describe_rule, find_rules
 from tests.support import ROOT
 
@@ -33,8 +33,8 @@ def test_all_code_that_is_named_exists():
 
 
 def test_a_rule_names_its_code_or_else_its_risk():
-    assert [rule.says for rule in RULES if rule.status != Status.NOT_CHECKED and not rule.code] == []
-    assert [rule.says for rule in RULES if rule.status == Status.NOT_CHECKED and not rule.risk] == []
+    assert [rule.says for rule in RULES if rule.status != RuleStatus.NOT_CHECKED and not rule.code] == []
+    assert [rule.says for rule in RULES if rule.status == RuleStatus.NOT_CHECKED and not rule.risk] == []
 
 
 def test_each_rule_is_there_once_and_has_a_source():

@@ -1,6 +1,6 @@
 """Lists how far a float result may be from the true one, and what a device may do with special values."""
 
-from gpuval.spirv.rules.rule import Rule, Status, Text
+from gpuval.spirv.rules.rule import Rule, RuleStatus, Text
 
 PRECISION_RULES = (
     # Single operations
@@ -9,7 +9,7 @@ PRECISION_RULES = (
         "module names a rounding mode.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.sums.RoundedArithmetic.round_either_way",
             "gpuval.instrument.rounding.mover.Mover.move_before_narrowing",
@@ -19,7 +19,7 @@ PRECISION_RULES = (
         "A dot product or a product of matrices is as good as its sum of products.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.sums.RoundedArithmetic.dot",
             "gpuval.instrument.rounding.functions.RoundedFunctions.transform",
@@ -29,7 +29,7 @@ PRECISION_RULES = (
         "A division is good to 2.5 ULP, and a remainder is as good as x - y * floor(x / y), or the same with trunc.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.divide",
             "gpuval.instrument.rounding.functions.RoundedFunctions.take_remainder",
@@ -39,14 +39,14 @@ PRECISION_RULES = (
         "A division has no bound if the divisor is a denormal, or so large that its reciprocal is one.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.OWN_BOUND,
+        RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.functions.RoundedFunctions.divide",),
     ),
     Rule(
         "OpFmaKHR rounds once.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.functions.RoundedFunctions.fma",),
         risk="It is bounded as if it could round twice, so a device that does not fuse it passes.",
     ),
@@ -54,7 +54,7 @@ PRECISION_RULES = (
         "A float atomic rounds the sum that it leaves in memory.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.operations.FloatOperations._round_in_memory",),
         risk="A 16-bit one gets no bound, so a device may be blamed for its rounding.",
     ),
@@ -62,7 +62,7 @@ PRECISION_RULES = (
         "A conversion to bfloat16 or to a float of 8 bits or fewer gives either neighbour.",
         Text.ENVIRONMENT,
         ("spirvenv-correctly-rounded",),
-        Status.NOT_CHECKED,
+        RuleStatus.NOT_CHECKED,
         risk="A device may be blamed for its rounding.",
     ),
     Rule(
@@ -70,7 +70,7 @@ PRECISION_RULES = (
         "exp2(y * log2(x)).",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.exp",
             "gpuval.instrument.rounding.functions.RoundedFunctions.log",
@@ -81,7 +81,7 @@ PRECISION_RULES = (
         "inversesqrt is good to 2 ULP, and sqrt is as good as its reciprocal.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.inverse_sqrt",
             "gpuval.instrument.rounding.functions.RoundedFunctions.sqrt",
@@ -91,7 +91,7 @@ PRECISION_RULES = (
         "From -π to π, sin and cos are good to 2^-11, and tan is as good as their quotient.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.sin_or_cos",
             "gpuval.instrument.rounding.functions.RoundedFunctions.tan",
@@ -101,14 +101,14 @@ PRECISION_RULES = (
         "Beyond ±π, sin and cos have no bound.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.OWN_BOUND,
+        RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.functions.RoundedFunctions.sin_or_cos",),
     ),
     Rule(
         "atan is good to 4,096 ULP, and asin and acos are as good as their formulas with it.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.atan",
             "gpuval.instrument.rounding.functions.RoundedFunctions.asin",
@@ -119,7 +119,7 @@ PRECISION_RULES = (
         "The hyperbolic functions and their inverses are as good as their formulas with exp and log.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.sinh_or_cosh",
             "gpuval.instrument.rounding.functions.RoundedFunctions.tanh",
@@ -131,14 +131,14 @@ PRECISION_RULES = (
         "fma, mix, smoothstep, fract, radians, degrees and the geometric functions are as good as their formulas.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.formulas.GLSL_FORMULAS",),
     ),
     Rule(
         "determinant, inverse and the unpacking of normalised values have no stated bound.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        Status.OWN_BOUND,
+        RuleStatus.OWN_BOUND,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.determinant",
             "gpuval.instrument.rounding.functions.RoundedFunctions.invert",
@@ -149,7 +149,7 @@ PRECISION_RULES = (
         "round, and the packings that use it, may take a tie either way.",
         Text.GLSL,
         ("Round", "PackUnorm4x8", "PackSnorm4x8", "PackUnorm2x16", "PackSnorm2x16"),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.round",
             "gpuval.instrument.rounding.operations.FloatOperations._change_operand",
@@ -159,14 +159,14 @@ PRECISION_RULES = (
         "A sum or product across a subgroup is taken in any order.",
         Text.SHADERS,
         ("shaders-group-operations-arithmetic",),
-        Status.OWN_BOUND,
+        RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.operations.FloatOperations._move_subgroup_result",),
     ),
     Rule(
         "A product of cooperative matrices has the order and the inner precision that the device likes.",
         Text.ENVIRONMENT,
         ("spirvenv-op-prec",),
-        Status.NOT_CHECKED,
+        RuleStatus.NOT_CHECKED,
         risk="A device may be blamed for its rounding.",
     ),
     # Expressions
@@ -174,7 +174,7 @@ PRECISION_RULES = (
         "Without NoContraction, a device may fuse, reorder and multiply out as if the arithmetic were exact.",
         Text.ENVIRONMENT,
         ("spirvenv-evaluation-expressions",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.expressions.SumFinder", "gpuval.instrument.rounding.loop_sums.LoopSums"),
         risk="Multiplying out is not bounded, so a device that does it may be blamed.",
     ),
@@ -182,7 +182,7 @@ PRECISION_RULES = (
         "With NoContraction, an operation must not be rearranged.",
         Text.ENVIRONMENT,
         ("spirvenv-evaluation-expressions",),
-        Status.NOT_CHECKED,
+        RuleStatus.NOT_CHECKED,
         code=("gpuval.pairs.guarantees._check_code",),
         risk="A rewrite that drops it gets a doubt, unless it drops it only on copies of an instruction.",
     ),
@@ -190,7 +190,7 @@ PRECISION_RULES = (
         "With RelaxedPrecision, a float may have 10 bits of fraction and a range of 2^14, and an integer 16 bits.",
         Text.SPIRV,
         ("Relaxed Precision",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.mover.Mover.relax",
             "gpuval.instrument.rounding.operations.FloatOperations._relax_integer",
@@ -204,7 +204,7 @@ PRECISION_RULES = (
         "DenormPreserve binds.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-operation",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.mover.Mover.replace_denormals",
             "gpuval.instrument.rounding.operations.FloatOperations._find_rules",
@@ -214,7 +214,7 @@ PRECISION_RULES = (
         "With DenormFlushToZero, a denormal result must be flushed.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-operation",),
-        Status.NOT_CHECKED,
+        RuleStatus.NOT_CHECKED,
         risk="A device that keeps it passes.",
     ),
     Rule(
@@ -222,7 +222,7 @@ PRECISION_RULES = (
         "instructions that SignedZeroInfNanPreserve binds.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-operation",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.mover.Mover.flip_zeros",
             "gpuval.instrument.rounding.mover.Mover.replace_non_finite",
@@ -233,7 +233,7 @@ PRECISION_RULES = (
         "Each flag of FPFastMathMode grants one freedom, and an operation that breaks NotNaN or NotInf is undefined.",
         Text.SPIRV,
         ("FP Fast Math Mode",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.precision._apply_fast_math",),
         risk="One flag counts as granting its whole group, and extended instructions keep every freedom, so a device "
         "that takes too many passes.",
@@ -244,28 +244,28 @@ PRECISION_RULES = (
         "largest value or infinity.",
         Text.FUNDAMENTALS,
         ("fundamentals-fp-conversion",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.outputs.TexelWrites",),
     ),
     Rule(
         "A value that is stored in a normalised format becomes either neighbour.",
         Text.FUNDAMENTALS,
         ("fundamentals-fpfixedconv",),
-        Status.BOUNDED,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.outputs.TexelWrites",),
     ),
     Rule(
         "Fixed-function hardware may make anything of a NaN, as when it stores one in a normalised format.",
         Text.FUNDAMENTALS,
         ("fundamentals-general",),
-        Status.SCREENED,
+        RuleStatus.SCREENED,
         code=("gpuval.instrument.stored_nan.StoredNan",),
     ),
     Rule(
         "A normalised texel is read as its integer divided by the largest one, with no stated precision.",
         Text.FUNDAMENTALS,
         ("fundamentals-fixedfpconv",),
-        Status.OWN_BOUND,
+        RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.images._find_format_errors",),
     ),
 )

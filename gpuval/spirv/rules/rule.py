@@ -23,7 +23,7 @@ class Text(Enum):
     GLSL = "GLSL.std.450 1.00, revision 16"
 
 
-class Status(Enum):
+class RuleStatus(Enum):
     """What gpuval does about a rule."""
 
     # An instrumented copy finds where a run breaks it. That excuses the original, or else accuses the rewrite.
@@ -45,6 +45,6 @@ class Rule(NamedTuple):
     text: Text
     # Where in the text: VUIDs or the anchors of sections in Vulkan's, and instructions or headings in the other two.
     places: tuple[str, ...]
-    status: Status
+    status: RuleStatus
     code: tuple[str, ...] = ()  # the dotted names of what does it. For a rule that is not checked, of what helps.
     risk: str = ""  # what can go wrong for a user. With any status but NOT_CHECKED, it is the part that is left out.
