@@ -98,14 +98,19 @@ INVOCATION_RULES = (
         Text.SHADERS,
         ("shaders-derivative-operations",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.interpolation.Interpolation.differentiate",),
+        code=(
+            "gpuval.instrument.rounding.interpolation.Interpolation.differentiate",
+            "gpuval.instrument.coarse_derivatives.CoarseDerivatives",
+        ),
+        risk="A rewrite that needs a fine one and asks for a plain one is found in only three uses: with the pixel's "
+        "parity, of a step, and of another derivative.",
     ),
     Rule(
         "A helper invocation, also one that was demoted, runs on. Only its stores have no effect.",
         Text.SHADERS,
         ("shaders-helper-invocations",),
-        RuleStatus.NOT_CHECKED,
-        risk="What it does after a demote is not screened, so an endless loop or a bad index there is missed.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.helpers.HelperRecords",),
     ),
     Rule(
         "In a helper invocation an atomic returns an undefined value, and subgroup operations may leave helpers out.",
@@ -126,8 +131,8 @@ INVOCATION_RULES = (
         "A vertex may be shaded more than once.",
         Text.SHADERS,
         ("shaders-vertex-execution",),
-        RuleStatus.NOT_CHECKED,
-        risk="What a vertex shader counts in a buffer is compared as if it ran once.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.repeated_vertices.RepeatedVertices",),
     ),
     Rule(
         "A fragment may be shaded more than once, or not at all if a later one overwrites its results.",
@@ -157,8 +162,8 @@ INVOCATION_RULES = (
         "A fragment's depth is undefined outside the viewport's range, unless it is clamped.",
         Text.FRAGMENT_OPERATIONS,
         ("fragops-depth",),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that drops a clamp on gl_FragDepth may be `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.depth.DepthRange",),
     ),
     Rule(
         "With DepthGreater, DepthLess or DepthUnchanged, a device may test the depth early, trusting the shader to "
@@ -207,8 +212,10 @@ INVOCATION_RULES = (
             "VUID-RuntimeSpirv-Offset-06346",
             "VUID-RuntimeSpirv-Offset-06347",
         ),
-        RuleStatus.NOT_CHECKED,
-        risk="Generated inputs exceed them, and a device may be blamed for the result.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.offsets.Offsets",),
+        risk="The limits are the least that Vulkan allows a device. An offset that no input decides excuses no "
+        "original.",
     ),
     Rule(
         "interpolateAtSample is undefined for a sample that does not exist.",

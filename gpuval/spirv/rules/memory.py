@@ -29,12 +29,11 @@ MEMORY_RULES = (
         risk="A read close to the end, which may then count as outside too, is taken to be defined.",
     ),
     Rule(
-        "A texel that is read must lie within its image, with its layer, sample and level.",
+        "A texel that is read, also by an atomic, must lie within its image, with its layer, sample and level.",
         Text.IMAGES,
         ("images-reads",),
         RuleStatus.SCREENED,
-        code=("gpuval.instrument.outside_reads.OutsideReads.check_texel",),
-        risk="An atomic outside the image, and a fetch's offset that is not constant, are not screened.",
+        code=("gpuval.instrument.outside_reads.is_outside_image",),
     ),
     Rule(
         "A write outside an image is discarded.",
@@ -104,16 +103,17 @@ MEMORY_RULES = (
             "VUID-RuntimeSpirv-None-10148",
             "VUID-RuntimeSpirv-subgroupSize-10149",
         ),
-        RuleStatus.NOT_CHECKED,
-        code=("gpuval.pairs.guarantees._check_descriptors",),
-        risk="A rewrite that brings in such an index is `same`. One that drops the decoration gets a doubt.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.uniformity.UniformIndices", "gpuval.pairs.guarantees._check_descriptors"),
+        risk="Only an index that the shader derives from its subgroup is let differ between subgroups.",
     ),
     Rule(
         "An array in push constants takes only an index that is dynamically uniform.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-None-04745",),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that brings in another index is `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.uniformity.UniformIndices",),
+        risk="Shipping shaders break it, so it excuses no original, and only accuses a rewrite that brings it in.",
     ),
     # Races
     Rule(

@@ -53,8 +53,8 @@ SAMPLING_RULES = (
         "The size of a level that the image lacks is undefined.",
         Text.IMAGES,
         ("images-spirv-queries",),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that asks for one may be `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.outside_reads.OutsideReads.check_level",),
     ),
     # Choosing texels
     Rule(
@@ -90,15 +90,17 @@ SAMPLING_RULES = (
         "The offset of a gather must be within the device's limits.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-OpImage-06376", "VUID-RuntimeSpirv-OpImage-06377"),
-        RuleStatus.NOT_CHECKED,
-        risk="Generated inputs exceed them, and a device may be blamed for the result.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.offsets.Offsets", "gpuval.runtime.vulkan.code_needs.check_constant_offsets"),
+        risk="A computed offset is held to the least limits that Vulkan allows a device, and a constant one to this "
+        "device's.",
     ),
     Rule(
         "The constant offset of a sample or a fetch must be within the device's limits.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-OpImageSample-06435", "VUID-RuntimeSpirv-OpImageSample-06436"),
-        RuleStatus.NOT_CHECKED,
-        risk="The module reaches the driver all the same.",
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.code_needs.check_constant_offsets",),
     ),
     Rule(
         "With mirrored repeat, some devices give undefined values for an offset as large as the mip level.",
