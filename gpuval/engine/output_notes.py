@@ -9,6 +9,7 @@ import numpy as np
 from gpuval.compare.arrays import Array, Mask, bits
 from gpuval.engine.differences import Output
 from gpuval.engine.observation import Observation
+from gpuval.harness.inputs.wording import describe_cause
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.influence import ByteMasks
 from gpuval.results.result import format_share
@@ -32,6 +33,7 @@ class OutputNotes:
         self._undefined: Counter[str] = Counter()  # and those that were left out as undefined
         self._places: dict[Place, list[str]] = {}  # the names of the outputs in each buffer, image and target
         self._causes: dict[str, str] = {}  # by output
+        self._with_inputs: dict[str, str] = {}  # the same, in words that name the inputs behind each cause
 
     def add(self, seen: Observation) -> bool:
         """Take note of one run. Return whether it wrote defined elements, and not just a few among undefined ones."""
@@ -79,6 +81,10 @@ class OutputNotes:
                 output.mark(marks, where, len(seen.original[output.label]))
                 if cause := seen.runner.definedness(screening.trace.tracer).cause_of(screening.inputs, marks):
                     self._causes[name] = cause.text
+                    builder = seen.scenario.workload.builder
+                    is_its_own = builder and screening is seen.screenings[0]  # and not of a case's vertex shader
+                    described = describe_cause(cause, builder, screening.inputs) if builder and is_its_own else ""
+                    self._with_inputs[name] = described or f"after {cause.text}"
 
     @property
     def first_cause(self) -> str:
@@ -105,7 +111,7 @@ class OutputNotes:
 
     def describe_cause(self, output: str) -> str:
         """Return words that can follow "is undefined", or "" if the cause is not known."""
-        return f"because of {self._causes[output]}" if output in self._causes else ""
+        return self._with_inputs.get(output, "")
 
     def describe_dull(self) -> Iterator[str]:
         """Yield a note if the outputs were so uniform that they say little."""

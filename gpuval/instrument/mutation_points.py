@@ -8,7 +8,7 @@ through that user, whose value is thereby observed too. Such a user is *spared*.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from gpuval.instrument.undefined_values import computes_with
@@ -62,8 +62,10 @@ def can_mutate(ctx: Context, instruction: Instruction) -> bool:
 class PointChooser:
     """The choice of points in one entry point."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, used: Mapping[Instruction, int] | None = None) -> None:
+        """`used` has the components that can matter, if those are more than the module alone tells."""
         self._flow, self._ctx = flow, flow.ctx
+        self._used = flow.components_used if used is None else used
         code = (each for each in flow.code if not is_debug(flow.ctx, each))
         self._uses = Counter(operand for each in code for operand in each.operand_ids())
         self._spared_by: dict[int, int] = {}  # by origin: that of an operand which spares it
@@ -77,7 +79,7 @@ class PointChooser:
     def can_matter(self, instruction: Instruction) -> bool:
         """Tell whether an instruction does something that can change an output."""
         is_structure = instruction.opcode in _STRUCTURE or is_debug(self._ctx, instruction)
-        return not is_structure and bool(self._flow.components_used.get(instruction))
+        return not is_structure and instruction in self._used
 
     def for_all_code(self) -> Points:
         """Return the points for everything that the entry point reads, computes, stores or branches on."""
@@ -120,7 +122,7 @@ class PointChooser:
 
     def _find_components(self, instruction: Instruction) -> int:
         """Return the components of an instruction's value that can be mutated, and can change an output."""
-        used = self._flow.components_used.get(instruction, 0)
+        used = self._used.get(instruction, 0)
         type = _find_type(self._ctx, instruction) if used and can_mutate(self._ctx, instruction) else None
         if not type:
             return 0

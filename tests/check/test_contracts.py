@@ -81,8 +81,10 @@ BAKED = SHADERS / "bake-spec-constants.comp"
 
 
 def test_the_original_runs_at_the_baked_values(gpu):
-    result = gpu.check(BAKED, passes="bake-spec-constants:values=COUNT:2+SCALE:-3+FANCY:true+3:16")
+    result = gpu.check(BAKED, passes="bake-spec-constants:values=COUNT:2+SCALE:-3+3:16")
     assert (result.verdict, result.doubts) == ("same", ())
+    overwritten = gpu.check(BAKED, passes="bake-spec-constants:values=COUNT:2+FANCY:true")
+    assert [doubt.kind for doubt in overwritten.doubts] == ["unobserved"]
 
 
 def test_a_case_that_gives_a_baked_constant_another_value_differs(gpu):

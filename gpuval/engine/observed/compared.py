@@ -68,5 +68,6 @@ class RepairedOutputs(ComparedOutputs):
         changed = differences([output for output in self.repaired if output.label in plain], plain, mutated, {})
         return not_empty(each.within(self.repaired[each.output]) for each in changed)
 
-    def _find_beyond_vulkan(self, changed: Difference) -> Mask:
-        return changed.where  # an undefined element has no bound
+    def find_moved(self, plain: JobData, mutated: JobData) -> Iterator[tuple[Output, Mask]]:
+        """Yield the repaired elements that change at all. A guard that is switched off brings the NaN back."""
+        return ((changed.output, changed.where) for changed in self.find_changed(plain, mutated))

@@ -14,6 +14,7 @@ from gpuval.engine.scenario import EntryKey, key_of_entry
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.mutation_points import PointChooser, Points
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.pairs.idle_code import find_used_components
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.local_variables import LocalVariables
 from gpuval.spirv.enums import Op
@@ -107,7 +108,7 @@ class ObservedSites:
 def _make_sides(module: str, pair: EntryPointPair) -> Iterator[_Side]:
     """Yield the original and the rewrite of an entry point, each with the points that must be observed in it."""
     old, new = pair.original.flow, pair.rewrite.flow
-    in_old, in_new = PointChooser(old), PointChooser(new)
+    in_old, in_new = map(PointChooser, (old, new), find_used_components(pair))
     if pair.modules.rewrite.mostly_rewritten:
         yield _Side(module, old, ObservedValues(in_old.for_all_code()), {})
         points = in_new.for_all_code()
@@ -136,10 +137,9 @@ def _may_be_undefined(flow: Flow, origins: Sequence[int]) -> bool:
     """
     ctx = flow.ctx
     for instruction in filter(None, map(flow.live_code.get, origins)):
-        if takes_derivative(instruction) or OP_CLASSES[instruction.opcode] == "Non-Uniform":
-            return True
-        if any(ctx.definition(operand).opcode == Op.Undef for operand in instruction.operand_ids()):
-            return True
+        for each in (instruction, *map(ctx.definition, instruction.operand_ids())):
+            if takes_derivative(each) or OP_CLASSES[each.opcode] == "Non-Uniform" or each.opcode == Op.Undef:
+                return True
         if instruction.opcode == Op.Load:
             variable = flow.origin(instruction.args[0]).root
             function = ctx.function_of(variable) if variable.opcode == Op.Variable else None

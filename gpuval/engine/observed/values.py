@@ -30,6 +30,7 @@ from gpuval.spirv.ir.module import Instruction
 _BASIC_BUDGET = 3000
 _BUDGET_FOR_EACH_COMPONENT = 4
 _LEAST_RUNS = 3 * COMPONENTS  # that an input may have beyond the budget, if it runs a point which none before it has
+_CORNER_SHARE = 1 / 32  # of the invocations
 _MOST_LANES_IN_TEAMS = 4096
 
 
@@ -87,9 +88,25 @@ class ObservedValues:
             guards = [each for each in candidates if each.origin in self._may_repair and each not in observed]
             if guards and (repaired := RepairedOutputs(seen, screening)).repaired:
                 self.repairs |= self._settle(seen, use, screening.trace, guards, repaired)
+            if not self.of_rewrite and seen.ignored:
+                self._settle_corner_cases(seen, use, screening)
         except GpuvalError as error:
             self.failure, self._budget = str(error), 0  # a driver may take the whole time limit to fail again
         return observed
+
+    def _settle_corner_cases(self, seen: Observation, use: Use, screening: Screening) -> None:
+        """Settle the original's code that only a few undefined invocations run, if the rewrite repairs their outputs.
+
+        Such code leads up to an undefined case that the rewrite has taken out, as one of `INT_MIN / -1`.
+        """
+        assert screening.trace
+        share_running, bit_at = screening.bits.mean(axis=0), screening.trace.tracer.bit_at
+        only_undefined = (each for each in self.pending if each.origin not in self.ran_defined)
+        corners = {each for each in only_undefined if 0 < share_running[bit_at[each.origin]] <= _CORNER_SHARE}
+        of_rewrite = seen.rewrite_screenings[seen.scenario.workload.uses.index(use)] if corners else None
+        if of_rewrite and RepairedOutputs(seen, of_rewrite).repaired:
+            self.pending -= corners
+            self.repairs |= corners
 
     def _settle(
         self, seen: Observation, use: Use, trace: Trace, candidates: list[PointComponent], outputs: ComparedOutputs
