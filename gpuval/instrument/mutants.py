@@ -115,8 +115,10 @@ class Mutations(Instrument):
         is_on = (self._switches[index].load() & 1 << bit).differs(0)
         if value.type.opcode != Op.TypeMatrix:
             return emit.select(is_on, self._mutate(value), value)
-        columns = [emit.select(is_on, self._mutate(column, as_one=True), column) for column in emit.components(value)]
-        return emit.construct(value.type, columns)
+        columns = emit.components(value)
+        mutated = [self._mutate(column, as_one=True) for column in columns]
+        mutated[0] = self._mutate(mutated[0], as_one=True)  # twice, so that equal columns do not stay equal
+        return emit.construct(value.type, [emit.select(is_on, *pair) for pair in zip(mutated, columns, strict=True)])
 
     def _mutate(self, value: Value, as_one: bool = False) -> Value:
         """Emit `value * scale + offset`. A long vector counts as one component, and with `as_one` any does."""

@@ -81,9 +81,14 @@ class PointChooser:
         is_structure = instruction.opcode in _STRUCTURE or is_debug(self._ctx, instruction)
         return not is_structure and instruction in self._used
 
-    def for_all_code(self) -> Points:
-        """Return the points for everything that the entry point reads, computes, stores or branches on."""
-        return self._spare([each for each in self._flow.live_code.values() if not self._only_moves(each)])
+    def for_all_code(self, with_assignments: bool = False) -> Points:
+        """Return the points for all that the entry point reads, computes, branches on, or writes for others to see.
+
+        Assignments to the shader's own variables are left out unless asked for. They hand on a constant, or a value
+        that has its own point, and an optimiser turns them into the operands of phis.
+        """
+        code = (each for each in self._flow.live_code.values() if not self._only_moves(each))
+        return self._spare([each for each in code if with_assignments or not self._is_assignment(each)])
 
     def for_site(self, origins: Iterable[int]) -> Points:
         """Return the points for some changed instructions. A pointer or the like shows only in what is done with it."""
@@ -105,8 +110,17 @@ class PointChooser:
     def _only_moves(self, instruction: Instruction) -> bool:
         """Tell whether an instruction only passes on values that the shader has made, which have their own points."""
         if instruction.opcode == Op.Load:
-            return self._ctx.type_of(instruction.args[0]).storage in (StorageClass.Function, StorageClass.Private)
+            return self._uses_own_variable(instruction)
         return instruction.opcode in _ONLY_MOVE or OP_CLASSES[instruction.opcode] == "Composite"
+
+    def _is_assignment(self, instruction: Instruction) -> bool:
+        if instruction.opcode == Op.Store:
+            return self._uses_own_variable(instruction)
+        return instruction.opcode == Op.ReturnValue
+
+    def _uses_own_variable(self, load_or_store: Instruction) -> bool:
+        pointer, *_ = load_or_store.args
+        return self._ctx.type_of(pointer).storage in (StorageClass.Function, StorageClass.Private)
 
     def _spare(self, instructions: list[Instruction]) -> Points:
         """Return those of the instructions that can matter and that no other one spares."""

@@ -20,7 +20,9 @@ class SourceMarks:
             key_of_entry(module, pair.entry): pair.original.flow for module, each in pairs.items() for pair in each
         }
         self._choosers = {key: PointChooser(flow) for key, flow in self._flows.items()}
-        self._values = {key: ObservedValues(chooser.for_all_code()) for key, chooser in self._choosers.items()}
+        self._values = {
+            key: ObservedValues(chooser.for_all_code(with_assignments=True)) for key, chooser in self._choosers.items()
+        }
         self._ran: dict[EntryKey, set[int | None]] = defaultdict(set)
 
     def add(self, seen: Observation, accepts_rounding: bool) -> None:
