@@ -7,8 +7,8 @@ bound is *wide* if nearly any value would meet it.
 """
 
 import copy
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference, Output, differing, not_empty
 from gpuval.engine.scenario import Scenario
-from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, TypedOutput
+from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, TypedOutput, Undecided
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
 from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
 from gpuval.runtime.devices import Device
@@ -25,13 +25,18 @@ from gpuval.runtime.devices import Device
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.spread import Spread
 
+_WHY_UNDECIDED = {
+    Undecided.RARE_OUTCOME: "rounding tips so many decisions that runs kept finding new outcomes",
+    Undecided.SUBGROUP_SIZE: "the devices' subgroups differ in size; `gpuval audit` tells whether that matters",
+}
+
 
 class Bounds:
     """What Vulkan allows for the outputs of one scenario. This base class knows nothing, and so accepts nothing."""
 
     def __init__(self) -> None:
         self.failures: list[str] = []  # why some differences could not be classed
-        self.left_open: list[str] = []  # the failures for which a difference was neither accepted nor accused
+        self.left_open: list[str] = []  # the reasons for which a difference was neither accepted nor accused
         self.accepted: dict[TypedOutput, Classed] = {}  # the differences that were let pass
 
     @property
@@ -64,6 +69,9 @@ class Bounds:
         if not classed:
             return where & ~self.leave_open(first, second, where)
         accepted = where & ~classed.beyond
+        if classed.undecided is not None:
+            reasons = np.unique(classed.undecided[accepted])
+            self.left_open += [_WHY_UNDECIDED[reason] for reason in Undecided if reason in reasons]
         leeway, wide = np.where(accepted, classed.leeway, np.uint8(Leeway.EQUAL)), classed.wide
         if earlier := self.accepted.get(output.key):
             leeway, wide = np.maximum(earlier.leeway, leeway), earlier.wide | wide
@@ -100,24 +108,35 @@ class Bounds:
         for each in found:
             bounds = self.between_modules if each.expected is None else self
             classed = bounds.classify(each.output, each.wanted, each.rewrite, each.where)
-            with_leeway.append(replace(each, leeway=classed.leeway) if classed else each)
+            with_leeway.append(replace(each, leeway=classed.leeway, own_bounds=classed.own_bounds) if classed else each)
         return with_leeway
 
 
-def _find_fewest_bits(devices: Iterable[Device]) -> PrecisionBits:
+def _find_fewest_bits(devices: Sequence[Device]) -> PrecisionBits:
     """Return the lowest precision of sampling and rasterising among these devices, and at most the usual one.
 
     Values may also come from a golden, whose device is taken to have the usual precision.
     """
     usual = USUAL_BITS.texel, USUAL_BITS.mipmap, USUAL_BITS.pixel
     texel, mipmap, pixel = map(min, zip(usual, *(device.fraction_bits for device in devices), strict=True))
-    return PrecisionBits(texel, mipmap, pixel)
+    bias_limits = [device.limits.max_sampler_lod_bias for device in devices]
+    bias_limits += [USUAL_BITS.lowest_bias_limit, USUAL_BITS.highest_bias_limit]
+    return PrecisionBits(texel, mipmap, pixel, lowest_bias_limit=min(bias_limits), highest_bias_limit=max(bias_limits))
+
+
+class _Setup(NamedTuple):
+    """One way to measure bounds."""
+
+    devices: tuple[Device, ...]  # the first of them that can run the copy does so
+    bits: PrecisionBits
 
 
 class MeasuredBounds(Bounds):
     """Bounds that are measured by running a copy of the shader many times, with its results rounded at random.
 
     A device with a fault would put that fault into its own bounds, so they are measured on the pool's trusted device.
+    But how a device samples and interpolates excuses nothing between two modules that both ran on it. So if that is not
+    the trusted one, their difference must also meet the bounds that it gives with its own sampler and rasteriser.
     """
 
     def __init__(self, pool: DevicePool, device: Device, scenario: Scenario, of_rewrite: bool = False) -> None:
@@ -130,8 +149,6 @@ class MeasuredBounds(Bounds):
 
     @property
     def between_modules(self) -> Bounds:
-        if likeness(self._device) != likeness(self._pool.trusted):
-            return self
         tighter = copy.copy(self)  # it shares the lists of failures and of accepted elements
         tighter._tighter = True
         return tighter
@@ -142,27 +159,55 @@ class MeasuredBounds(Bounds):
 
     def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
         second = np.where(where, second, first)
-        try:
-            spread = self._get_spread(output)
-            classed = spread[output.key].between(first, second)
-            while classed.beyond.any() and spread.widen():
-                classed = spread[output.key].between(first, second)
-        except GpuvalError as error:
-            # A spread that failed while it was being widened is too narrow to accuse anything later.
-            self._scenario.measured.spreads[self._find_key(output)] = error
-            self.failures.append(str(error))
-            return None
+        worst = None
+        for setup in self._list_setups():
+            try:
+                classed = self._classify_by(self._get_spread(output, setup), output, first, second)
+            except GpuvalError as error:
+                # A spread that failed while it was being widened is too narrow to accuse anything later.
+                self._scenario.measured.spreads[self._find_key(output, setup)] = error
+                self.failures.append(str(error))
+                return None
+            worst = _take_worse(worst, classed) if worst else classed
+        assert worst
         # Two NaNs with other bits are equal to the bounds, and unequal to a caller that compares NaN's bits.
-        leeway = np.where(where & (classed.leeway == Leeway.EQUAL), np.uint8(Leeway.LIBERTY), classed.leeway)
-        return Classed(leeway, classed.wide & where)
+        leeway = np.where(where & (worst.leeway == Leeway.EQUAL), np.uint8(Leeway.LIBERTY), worst.leeway)
+        return worst._replace(leeway=leeway, wide=worst.wide & where)
+
+    def _classify_by(self, spread: "Spread", output: Output, first: Array, second: Array) -> Classed:
+        """Class the differences by one Spread, with all the runs that it has before any is called BEYOND."""
+        bounds = spread[output.key]
+        classed = bounds.between(first, second)
+        while classed.beyond.any() and spread.widen():
+            classed = bounds.between(first, second)
+        if classed.beyond.any() and bounds.may_be_chance():
+            return _leave_undecided(classed, classed.beyond, Undecided.RARE_OUTCOME)
+        if classed.beyond.any():
+            return classed._replace(own_bounds=spread.find_own_bounds(output.key) * classed.beyond)
+        return classed
 
     def of_output(self, output: Output) -> OutputBounds | None:
-        return self._get_spread(output)[output.key]
+        tightest = self._list_setups()[-1]
+        return self._get_spread(output, tightest)[output.key]
+
+    def _list_setups(self) -> list[_Setup]:
+        """Return the ways to measure the bounds, the tightest last. A value must meet the bounds of each."""
+        trusted_first = tuple(dict.fromkeys((self._pool.trusted, self._device)))
+        if self._tighter and likeness(self._device) == likeness(self._pool.trusted):
+            return [_Setup(trusted_first, ONE_DEVICE)]
+        between_devices = _Setup(trusted_first, self._find_precision())
+        if self._tighter and self._samples_or_interpolates():
+            return [between_devices, _Setup((self._device,), ONE_DEVICE)]
+        return [between_devices]
+
+    def _samples_or_interpolates(self) -> bool:
+        """Tell whether any shader of the workload takes values from the rasteriser or from an image."""
+        flows = [version.flow for version, _launch in self._scenario.workload.shaders(self._of_rewrite)]
+        reads_images = any(access.through_image and access.reads for flow in flows for access in flow.graph.accesses)
+        return reads_images or any(flow.interface.entry.stage == "fragment" for flow in flows)
 
     def _find_precision(self) -> PrecisionBits:
-        """Return how many bits of precision sampling and rasterising are taken to have."""
-        if self._tighter:
-            return ONE_DEVICE
+        """Return how many bits of precision sampling and rasterising are taken to have between devices."""
         bits = _find_fewest_bits([self._device, *self._pool.devices, self._pool.trusted])
         builder = self._scenario.workload.builder
         if builder and not builder.pins.vertex:  # generated vertices lie on the grid, so no device snaps them
@@ -174,32 +219,54 @@ class MeasuredBounds(Bounds):
         usual = [each.key for each in self._scenario.workload.outputs_read]
         return usual if output.key in usual else [output.key]
 
-    def _find_key(self, output: Output) -> tuple[object, ...]:
+    def _find_key(self, output: Output, setup: _Setup) -> tuple[object, ...]:
         """Return the key under which the scenario keeps the Spread that has this output."""
-        return self._of_rewrite, self._find_precision(), *self._list_outputs_measured_with(output)
+        return self._of_rewrite, likeness(setup.devices[0]), setup.bits, *self._list_outputs_measured_with(output)
 
-    def _get_spread(self, output: Output) -> "Spread":
+    def _get_spread(self, output: Output, setup: _Setup) -> "Spread":
         """Return the measurements, which the scenario keeps so that all devices and a second look share them."""
-        spreads, key = self._scenario.measured.spreads, self._find_key(output)
+        spreads, key = self._scenario.measured.spreads, self._find_key(output, setup)
         if key not in spreads:
-            spreads[key] = self._measure(self._list_outputs_measured_with(output))
+            spreads[key] = self._measure(self._list_outputs_measured_with(output), setup)
         spread = spreads[key]
         if isinstance(spread, GpuvalError):
             raise spread
         return spread
 
-    def _measure(self, outputs: list[TypedOutput]) -> "Spread | GpuvalError":
-        """Start a Spread on the trusted device, or else on the one under test. Return the error if neither can."""
+    def _measure(self, outputs: list[TypedOutput], setup: _Setup) -> "Spread | GpuvalError":
+        """Start a Spread on the first of the setup's devices that can run it. Return the error if none can."""
         from gpuval.instrument.rounding.spread import Spread  # a run with no difference starts sooner without
 
-        for device in dict.fromkeys((self._pool.trusted, self._device)):
+        for device in setup.devices:
             try:
                 shaders = self._scenario.workload.shaders(self._of_rewrite)
                 copies = [(version.rounding_copy(launch), launch) for version, launch in shaders]
                 (first_copy, launch), *others = copies
                 run: InstrumentedRuns = self._pool.tracing(device)
                 self._scenario.measured.runs.append(run)
-                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, self._find_precision(), others)
+                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, setup.bits, others)
             except GpuvalError as error:
                 failure = error
         return failure
+
+
+def _leave_undecided(classed: Classed, elements: Mask, reason: Undecided) -> Classed:
+    """Take back the accusation of these elements. Whoever accepts them must raise a doubt."""
+    leeway = np.where(elements, np.uint8(Leeway.ROUNDING), classed.leeway)
+    return classed._replace(leeway=leeway, wide=classed.wide | elements, undecided=elements * np.uint8(reason))
+
+
+def _take_worse(looser: Classed, tighter: Classed) -> Classed:
+    """Combine the classes that two bounds gave. An element must meet both, so its bound is wide only if both are."""
+
+    def take_greater(one: Array | None, other: Array | None) -> Array | None:
+        if one is None or other is None:
+            return other if one is None else one
+        return np.asarray(np.maximum(one, other))
+
+    return Classed(
+        leeway=np.maximum(looser.leeway, tighter.leeway),
+        wide=looser.wide & tighter.wide,
+        own_bounds=take_greater(looser.own_bounds, tighter.own_bounds),
+        undecided=take_greater(looser.undecided, tighter.undecided),
+    )

@@ -7,7 +7,8 @@ what it takes to explain it: rounding, a special value such as a denormal, or mo
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, o
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
 from gpuval.instrument.rounding.bounds import Leeway, TypedOutput
+from gpuval.instrument.rounding.own_bounds import OwnBound, describe_own_bounds
 from gpuval.spirv.reflect.layout import Field
 
 Data = Mapping[str, bytes]  # what a Job reads back, by label
@@ -95,6 +97,7 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
     rewrite: Array
     expected: Array | None = None
     leeway: Array | None = None  # what it takes to explain each element, once that has been worked out
+    own_bounds: Array | None = None  # for each that is BEYOND, the OwnBound flags of the operations behind it
 
     def __bool__(self) -> bool:
         return bool(self.where.any())
@@ -126,10 +129,20 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def worth_showing(self) -> Mask:
-        """Return the elements that are beyond what Vulkan allows, or all of them if none is."""
+        """Return the elements that are beyond Vulkan's bounds, or else beyond gpuval's own, or else all of them."""
         if self.leeway is None or self.most_leeway is not Leeway.BEYOND:
             return self.where
-        return np.asarray(self.where & (self.leeway == Leeway.BEYOND))
+        beyond = self.where & (self.leeway == Leeway.BEYOND)
+        if self.own_bounds is not None and (beyond_vulkan := beyond & (self.own_bounds == 0)).any():
+            return np.asarray(beyond_vulkan)
+        return np.asarray(beyond)
+
+    @property
+    def missed_own_bounds(self) -> OwnBound:
+        """Return the bounds of gpuval's own that it misses. There are none if any element misses one of Vulkan's."""
+        if self.own_bounds is None or self.most_leeway is not Leeway.BEYOND:
+            return OwnBound(0)
+        return OwnBound(int(np.bitwise_or.reduce(self.own_bounds[self.worth_showing])))
 
     @property
     def between_numbers(self) -> Mask:
@@ -212,8 +225,18 @@ def differences(outputs: Sequence[Output], first: Data, second: Data, ignored: M
 
 
 def worst_first(found: Sequence[Difference]) -> list[Difference]:
-    """Sort differences: those beyond what Vulkan allows first, and then by their largest gap."""
-    return sorted(found, key=lambda each: (each.most_leeway is Leeway.BEYOND, each.worst_gap), reverse=True)
+    """Sort differences: those beyond Vulkan's bounds first, then those beyond gpuval's own, each by largest gap."""
+
+    def rank(each: Difference) -> tuple[bool, bool, float]:
+        return each.most_leeway is Leeway.BEYOND, not each.missed_own_bounds, each.worst_gap
+
+    return sorted(found, key=rank, reverse=True)
+
+
+def list_own_bounds(found: Iterable[Difference]) -> tuple[str, ...]:
+    """Name the operations for which these differences miss gpuval's own bound, unless some element misses Vulkan's."""
+    missed = [each.missed_own_bounds for each in found if each.most_leeway is Leeway.BEYOND]
+    return describe_own_bounds(reduce(or_, missed)) if missed and all(missed) else ()
 
 
 def unexplained(found: Sequence[Difference]) -> bool:

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from gpuval.compare.arrays import show
-from gpuval.engine.differences import Difference, Output, not_empty, worst_first
+from gpuval.engine.differences import Difference, Output, list_own_bounds, not_empty, worst_first
 from gpuval.engine.picturing import picture_of
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.results.result import DifferenceClass, Picture, Row, Witness, WrongOutput
@@ -33,6 +33,7 @@ def make_witness(found: Sequence[Difference], compared: Sequence[Output]) -> Wit
         max_ulp=max(filter(None, (each.max_ulp for each in found)), default=None),
         outputs=summarise_outputs(found),
         difference=find_worst_class(found),
+        own_bounds=list_own_bounds(found),
     )
 
 

@@ -2,7 +2,8 @@
 
 Each element of an answer gets a *grade*: one byte that says what it takes to explain its difference from the value of
 the pool's trusted device. Its two low bits are a Leeway (equal, rounding, a liberty, or beyond Vulkan's bounds). The
-next bit, WIDE, is set if the bound is one that nearly any value would meet.
+next bit, WIDE, is set if the bound is one that nearly any value would meet. The bits above that are a *detail*: for a
+value that is beyond its bound, the OwnBound flags of what it depends on, and for any other an Undecided or 0.
 
 Two devices' values are then as far apart as the worse of their grades. Where the trusted value is itself out of bounds
 and another device's is not, the trusted one gets the worst grade.
@@ -32,6 +33,7 @@ from gpuval.pool.devices import DevicePool
 
 WIDE = 0b100
 _LEEWAY_BITS = 0b011
+_DETAIL_SHIFT = 3
 _UNKNOWN = Leeway.EQUAL | WIDE  # the value differs, and its bound could not be measured
 
 
@@ -121,7 +123,7 @@ class _Grader:
                     grades[index] = self._grade_values(
                         output, member.values, answer.get_undefined(name, output.field.shape)
                     )
-            if self._trusted and any((each == Leeway.BEYOND).any() for each in grades.values()):
+            if self._trusted and any(_is_beyond(each).any() for each in grades.values()):
                 with suppress(GpuvalError):
                     self._regrade_where_trusted_is_wrong(output, output.of(self._trusted), members, grades)
             for index, member in members.items():
@@ -146,6 +148,10 @@ class _Grader:
             return grades
         grades[...] = classed.leeway
         grades[classed.wide] |= WIDE
+        if classed.own_bounds is not None:
+            grades[classed.beyond] |= classed.own_bounds[classed.beyond] << _DETAIL_SHIFT
+        if classed.undecided is not None:
+            grades[~classed.beyond] |= classed.undecided[~classed.beyond] << _DETAIL_SHIFT
         if self._nan_may_spread and values.dtype.kind == "f":
             # One device makes NaN of 0 times infinity, or of a texel with no weight, where another folds it away.
             grades[classed.beyond & (np.isnan(values) != np.isnan(trusted))] = Leeway.LIBERTY | WIDE
@@ -165,10 +171,15 @@ class _Grader:
         if not trusted_is_wrong.any():
             return
         legal = {index: ~bounds.of(member.values).beyond for index, member in members.items()}
-        another_is_right = np.logical_or.reduce([legal[index] & (grades[index] == Leeway.BEYOND) for index in members])
+        another_is_right = np.logical_or.reduce([legal[index] & _is_beyond(grades[index]) for index in members])
         regraded = trusted_is_wrong & another_is_right
+        beyond_grades = np.bitwise_or.reduce([each * _is_beyond(each) for each in grades.values()])  # with details
         for index in members:
-            grades[index][regraded] = np.where(legal[index], Leeway.ROUNDING, Leeway.BEYOND)[regraded]
+            grades[index][regraded] = np.where(legal[index], Leeway.ROUNDING, beyond_grades)[regraded]
+
+
+def _is_beyond(grades: Array) -> Mask:
+    return np.asarray((grades & _LEEWAY_BITS) == Leeway.BEYOND)
 
 
 def _get_grades(answer: StoredOutputs, output: Output) -> Array:
@@ -178,7 +189,7 @@ def _get_grades(answer: StoredOutputs, output: Output) -> Array:
 
 def find_out_of_bounds(answer: StoredOutputs, output: Output) -> Mask:
     """Return the elements of a graded answer that Vulkan does not allow. `output` is labelled by its member's name."""
-    return np.asarray((_get_grades(answer, output) & _LEEWAY_BITS) == Leeway.BEYOND)
+    return _is_beyond(_get_grades(answer, output))
 
 
 class GradedBounds(Bounds):
@@ -207,5 +218,11 @@ class GradedBounds(Bounds):
         if unknown.any() and not beyond.any():
             self.failures.append("its bounds could not be measured when it was recorded")
             return None
-        either_is_wide = (ours >= WIDE) | (theirs >= WIDE)
-        return Classed(leeway, wide=either_is_wide & where & ~beyond)
+        either_is_wide = ((ours | theirs) & WIDE) != 0
+        our_details, their_details = ours >> _DETAIL_SHIFT, theirs >> _DETAIL_SHIFT
+        return Classed(
+            leeway,
+            wide=either_is_wide & where & ~beyond,
+            own_bounds=our_details * _is_beyond(ours) | their_details * _is_beyond(theirs),
+            undecided=np.maximum(our_details, their_details) * ~beyond,
+        )

@@ -204,7 +204,8 @@ def _growth(old: Result, new: Result) -> str:
         return new.reason if new.witness or old.witness else ""
     now = new.witness
     if now.difference is DifferenceClass.BEYOND and was.difference not in (None, DifferenceClass.BEYOND):
-        return f"now beyond what Vulkan allows, and was {was.difference}"
+        bound = "gpuval's own bound" if now.own_bounds else "what Vulkan allows"
+        return f"now beyond {bound}, and was {was.difference}"
     if was.max_ulp is not None and (now.max_ulp is None or now.max_ulp > was.max_ulp):
         return f"was within {was.max_ulp:,} ULP, and is " + (f"{now.max_ulp:,} apart" if now.max_ulp else "no longer")
     # A report of the first release does not tell its outputs.

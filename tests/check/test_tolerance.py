@@ -72,6 +72,18 @@ def test_the_class_tells_what_the_flag_will_accept(name, pool):
     assert ("differ as Vulkan allows" in loose.reason) == (verdict == "same")
 
 
+@pytest.mark.parametrize(("angle", "count"), [("clamp(x, -3.0, 3.0)", 0), ("clamp(x, 4.0, 9.0)", 1)])
+def test_the_witness_tells_when_the_bound_is_gpuvals_own(angle, count, pool):
+    witness = diff(compute(f"dst[i] = sin({angle}) + <<0.0|0.01>>;"), under(pool, VULKAN)).witness
+    assert (witness.difference, len(witness.own_bounds)) == ("beyond", count)
+
+
+def test_a_devices_sampler_excuses_nothing_between_two_modules_on_it(swiftshader):
+    source = fragment("color = texture(t, uv + <<0.0|5e-5>>);", TEXTURE)
+    with pool_for(swiftshader, tolerance=VULKAN, finite=True) as pool:
+        assert diff(source, pool).verdict == "differs"
+
+
 def test_the_witness_is_the_fault_and_not_the_rounding_beside_it(pool):
     assert diff(PAIRS["a fault beside rounding"][0], pool).witness.inputs["p.mode"] == "7331"
 

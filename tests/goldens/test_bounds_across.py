@@ -14,7 +14,7 @@ from gpuval.instrument.definedness import TraceFailedError
 from gpuval.pool.devices import DevicePool
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.tools.sources import Input
-from tests.check.pairs import pool_for, replay
+from tests.check.pairs import compute, pool_for, replay
 from tests.goldens.test_across import compared, verdicts
 from tests.probe.faulty import Miscompiling
 
@@ -55,6 +55,19 @@ def test_the_devices_out_of_bounds_are_named_though_they_are_most(project, lavap
     assert (witness.difference, witness.inputs) == ("beyond", {"every input": "0"})
     assert (witness.departure.instruction, witness.departure.results) == ("Sin", ("0.0", "1.0"))
     assert witness.departure.sides == (lavapipe.name, "faulty 1")
+
+
+def test_a_device_that_misses_only_gpuvals_own_bound_is_told_so(project, lavapipe):
+    class OneFaulty(DevicePool):
+        def worker(self, device, backend=None):
+            worker = super().worker(lavapipe, backend)
+            return Miscompiling(worker, cosine_for_sine, only="shader") if device.name == "faulty" else worker
+
+    path = Path("shaders", "large-angle.comp")
+    path.write_text(compute("dst[i] = sin(float(i & 7u) + 4.0);").text)
+    with pool_for(replace(lavapipe, name="faulty", model="faulty"), lavapipe, kind=OneFaulty, tolerance=VULKAN) as pool:
+        faulty, _sound = perform(CompareTask(Input(path, path.name, True)), pool)
+    assert (faulty.verdict, len(faulty.witness.own_bounds)) == ("differs", 1)
 
 
 def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):

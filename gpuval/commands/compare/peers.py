@@ -167,7 +167,7 @@ class _Comparison:
         elif fellows:
             ledger.add(Remark(f"agrees with {fellows}, not with {outliers}"))
         else:
-            standing = "the reference" if self._reference else "within Vulkan's bounds"
+            standing = "the reference" if self._reference else "within its bounds"
             ledger.add(Remark(f"is {standing}, and disagrees with {outliers}"))
 
     def _record_legal_differences(self, group: Group) -> None:
@@ -222,7 +222,8 @@ class _Comparison:
         if fellows:
             reason += f"; agrees with {fellows}"
         if self._vote.is_out_of_bounds(odd, opponents):
-            reason = f"out of Vulkan's bounds: {reason}"
+            whose = "gpuval's own" if totals.own_bounds else "Vulkan's"
+            reason = f"out of {whose} bounds: {reason}"
             bounds_overruled_majority = len(group) > len(opponents) and not self._reference
             if bounds_overruled_majority:
                 measured_on = peer.record.bounded_on
@@ -252,6 +253,7 @@ class _Comparison:
             max_ulp=totals.max_ulp,
             outputs=totals.outputs,
             difference=totals.difference,
+            own_bounds=totals.own_bounds,
         )
         if not witness.expected_from:
             witness = replace(witness, original_from=odd.label, expected_from=other.label)

@@ -41,7 +41,7 @@ class ComparedOutputs:
             bounds = self._seen.bounds.between_modules.of_output(changed.output)
         except GpuvalError:  # with no bounds, the check accuses only what is far off
             return mismatches(changed.original, changed.rewrite, FAR_OFF)
-        return bounds.between(changed.original, changed.rewrite).beyond if bounds else changed.where
+        return bounds.outside(changed.rewrite) if bounds else changed.where
 
 
 class RepairedOutputs(ComparedOutputs):

@@ -26,10 +26,12 @@ out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFa
 
 The modules, from the shader's side to the host's:
 
-    copy                                                               assembles the instruments
-    operations, interpolation, sampling, outputs                       the instruments
-    formulas, functions, sums, lookup, level_of_detail, mover, floats  the code that they emit
-    precision, expressions, loop_sums                                  what they ask about the original
-    modes, images, jobs                                                the parameters of each run
-    spread, bounds, explanations, outcomes                             run the copy, and judge values by its results
+    copy                                                             assembles the instruments
+    operations, cooperative, interpolation, sampling, outputs        the instruments
+    formulas, functions, sums, distribution, neighbours              the arithmetic that they emit
+    lookup, level_of_detail                                          the samples that they emit
+    mover, floats                                                    the pieces of both
+    precision, float_modes, expressions, loop_sums                   what they ask about the original
+    modes, images, jobs                                              the parameters of each run
+    spread, bounds, explanations, outcomes, own_bounds               run the copy, and judge values by its results
 """

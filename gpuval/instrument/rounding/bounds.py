@@ -13,9 +13,9 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask, mismatches
-from gpuval.instrument.rounding.explanations import Evidence, explain, to_doubles
+from gpuval.instrument.rounding.explanations import WIDE, Evidence, explain, to_doubles
 from gpuval.instrument.rounding.outcomes import Outcomes
-from gpuval.instrument.rounding.precision import FloatRules, channel_bits, is_normalised
+from gpuval.instrument.rounding.precision import FIXED_FUNCTION_ERROR, FloatRules, channel_bits, is_normalised
 from gpuval.spirv.reflect.layout import Field
 
 TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
@@ -23,11 +23,11 @@ TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and
 # An element's scale is its own magnitude, or that of its output's typical element if that is more. The typical
 # magnitude is held within these limits, so that neither tiny nor huge neighbours decide what is wide.
 _FLOAT_SCALE_LIMITS, _INTEGER_SCALE_LIMITS = (2.0**-10, 1.0), (1.0, 16.0)
-_WIDE = 1 / 8  # of an element's scale: a bound this wide, with its margins, would let a quarter of that scale pass
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are kept
 _CHUNK = 1 << 16  # elements that are judged at once
-_LATEST_RUNS = 32  # that `may_yet_excuse` compares with the earlier ones
-_RASTER_ERROR = 1e-5  # "Floating-Point Computation" asks fixed-function arithmetic for about 1 part in 10^5
+_LEAST_RUNS_TO_SPLIT = 64  # for `_count_late_outcomes`
+_EARLY_ONE_IN = 3  # runs, which it compares the later ones with
+_MAX_COMPONENTS = 4  # a longer last axis is an array, and no vector or texel
 
 
 class Leeway(IntEnum):
@@ -39,11 +39,20 @@ class Leeway(IntEnum):
     BEYOND = 3
 
 
+class Undecided(IntEnum):
+    """Why a value that misses its bound may be right all the same. Saved results store these numbers."""
+
+    RARE_OUTCOME = 1
+    SUBGROUP_SIZE = 2
+
+
 class Classed(NamedTuple):
     """The verdict on each element of one output, in that output's shape."""
 
     leeway: Array  # of Leeway
     wide: Mask  # excused, but by a bound that nearly any value would meet
+    own_bounds: Array | None = None  # for each that is BEYOND, the OwnBound flags of what it depends on, if known
+    undecided: Array | None = None  # an Undecided for each that is excused for want of proof, and 0 for the others
 
     @property
     def beyond(self) -> Mask:
@@ -80,16 +89,19 @@ class OutputBounds:
         self._rounded_runs, self._denormal_runs = _Runs([flat]), _Runs([flat])
         self._size = flat.size
         self._channels = flat.size // max(1, unmoved.size)  # of a packed texel, and otherwise 1
+        is_vector = unmoved.ndim > 1 and unmoved.shape[-1] <= _MAX_COMPONENTS
+        self._components = self._channels * (unmoved.shape[-1] if is_vector else 1)
         # Whether a liberty with denormals and zeros, or one with NaN and infinity, has changed each element.
         self._changed_by_denormals = np.zeros(flat.size, np.bool_)
         self._changed_by_non_finite = np.zeros(flat.size, np.bool_)
-        self._most_beyond = 0  # the most elements that a call of `between` or `of` found BEYOND since the last trial
+        self._found_beyond = np.zeros(flat.size, np.bool_)  # by the latest call of `between` or `of` that found any
+        self._limits: tuple[Array, Array] | None = None  # that `outside` has worked out since the last trial
         self._typical_scale = self._find_typical_scale(flat)
 
     def _find_typical_scale(self, values: Array) -> float:
         """Return the magnitude against which the bound of a small element counts as wide."""
         if not self._rules and is_normalised(self._format):
-            return float(2 ** max(channel_bits(self._format)))  # the integer that stands for 1
+            return float(2 ** max(channel_bits(self._format).values()))  # the integer that stands for 1
         magnitudes = np.abs(values[:_CHUNK].astype(np.float64))
         usable = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
         typical = np.median(usable) if usable.size else 1.0
@@ -100,7 +112,7 @@ class OutputBounds:
         """Return the values in one dimension. A packed texel becomes one element for each channel."""
         if not self._format.endswith("PACK32"):
             return values.flatten()
-        widths = np.array(channel_bits(self._format)[::-1], np.uint32)  # from the lowest bits up
+        widths = np.array(list(channel_bits(self._format).values())[::-1], np.uint32)  # from the lowest bits up
         shifts, masks = widths.cumsum(dtype=np.uint32) - widths, (1 << widths) - 1
         return np.asarray((values.reshape(-1, 1) >> shifts) & masks).ravel()
 
@@ -108,7 +120,7 @@ class OutputBounds:
         """Add the values that the runs of one trial gave. Each run takes one more liberty than the one before it."""
         previous = self._flatten(rounded)
         self._rounded_runs.add(previous)
-        self._most_beyond = 0
+        self._found_beyond[:], self._limits = False, None
         if denormal is not None:
             denormal = self._flatten(denormal)
             self._denormal_runs.add(denormal)
@@ -118,20 +130,60 @@ class OutputBounds:
             self._changed_by_non_finite |= mismatches(previous, self._flatten(non_finite))
 
     def may_yet_excuse(self) -> bool:
-        """Tell whether more runs may explain the elements that have been found BEYOND.
-
-        Count how often the latest runs fell outside the intervals of the earlier ones. If that is at least the number
-        of such elements, the runs are still finding new outcomes, as they do when a hash rarely passes a threshold.
-        """
-        runs = self._rounded_runs.values
-        has_enough_runs = self._rounded_runs.complete and len(runs) > 2 * _LATEST_RUNS
-        if self._most_beyond == 0 or not has_enough_runs:
+        """Tell whether more runs may explain the elements that have been found BEYOND."""
+        if not self._found_beyond.any():
             return False
         with np.errstate(all="ignore"):
+            evidence = self._gather_evidence(np.flatnonzero(self._found_beyond)[:_CHUNK])
+            runs = to_doubles(evidence.rounded_runs, unmoved=evidence.rounded_runs[0])
+            spread = Outcomes.from_runs(runs, are_integers=self._rules is None).spread
+        all_may_be_poles = bool(self._rules and evidence.may_group and (spread > self._typical_scale).all())
+        return all_may_be_poles or self.may_be_chance()
+
+    def may_be_chance(self) -> bool:
+        """Tell whether a sound device might miss these bounds in as many elements as have been found BEYOND.
+
+        That is so where runs keep finding new outcomes, as they do when a hash rarely passes a threshold. Each later
+        run is a sound device too, and the bounds of the early runs are no wider than the final ones. So if a later run
+        missed those in as many elements, for each component, then a miss proves nothing.
+        """
+        runs = self._rounded_runs
+        if not (self._found_beyond.any() and runs.complete and len(runs.values) >= _LEAST_RUNS_TO_SPLIT):
+            return False
+        missed = self._found_beyond.reshape(-1, self._components).sum(axis=0)
+        return bool((missed <= self._count_late_outcomes()).all())
+
+    def _count_late_outcomes(self) -> Array:
+        """Return, for each component, the most elements in which one later run fell outside the early runs' bounds."""
+        runs = self._rounded_runs.values
+        early_runs = len(runs) // _EARLY_ONE_IN
+        with np.errstate(all="ignore"):
             values = to_doubles(np.stack(runs), unmoved=runs[0])
-            earlier = Outcomes.from_runs(values[:-_LATEST_RUNS], are_integers=self._rules is None)
-            new_outcomes = sum(int((~earlier.contain(run) & np.isfinite(run)).sum()) for run in values[-_LATEST_RUNS:])
-        return self._most_beyond <= new_outcomes
+            early = Outcomes.from_runs(values[:early_runs], are_integers=self._rules is None)
+            has_bound = np.isfinite(values).all(axis=0) & ~self._changed_by_non_finite
+            misses = [has_bound & ~early.contain(run) for run in values[early_runs:]]
+        return np.asarray(np.reshape(misses, (len(misses), -1, self._components)).sum(axis=1).max(axis=0))
+
+    def outside(self, values: Array) -> Mask:
+        """Return elements that the runs so far put BEYOND the unmoved run's. It is quick, but misses some."""
+        with np.errstate(all="ignore"):
+            if self._limits is None:
+                self._limits = self._find_outer_limits()
+            lowest, highest = self._limits
+            numbers = to_doubles(self._flatten(values), unmoved=self._rounded_runs.values[0])
+            is_outside = np.isfinite(lowest) & ~((lowest <= numbers) & (numbers <= highest))
+        return np.asarray(is_outside.reshape(*values.shape, self._channels).any(axis=-1))
+
+    def _find_outer_limits(self) -> tuple[Array, Array]:
+        """Return for each element two values beyond which no explanation reaches, or NaN where a liberty frees it."""
+        unmoved = self._rounded_runs.values[0]
+        runs = to_doubles(np.stack(self._rounded_runs.values + self._denormal_runs.values), unmoved)
+        least, most = runs.min(axis=0), runs.max(axis=0)
+        is_free = self._changed_by_non_finite | ~np.isfinite(most - least)
+        margin = np.where(is_free, np.nan, most - least) + self._find_slack(unmoved)
+        if self._rules:
+            margin += self._rules.smallest_normal
+        return least - margin, most + margin
 
     def between(self, first: Array, second: Array) -> Classed:
         """Say what explains the difference in each element of two arrays."""
@@ -150,7 +202,8 @@ class OutputBounds:
             for start in range(0, len(chosen), _CHUNK):
                 indices = chosen[start : start + _CHUNK]
                 leeway[indices], wide[indices] = self._judge(flat_first[indices], flat_second[indices], indices)
-        self._most_beyond = max(self._most_beyond, int((leeway == Leeway.BEYOND).sum()))
+        if (beyond := leeway == Leeway.BEYOND).any():
+            self._found_beyond = beyond
         # A packed texel is as bad as its worst channel.
         leeway = leeway.reshape(*first.shape, self._channels).max(axis=-1)
         wide = np.asarray(wide.reshape(*first.shape, self._channels).any(axis=-1))
@@ -161,7 +214,7 @@ class OutputBounds:
         evidence = self._gather_evidence(indices)
         by_rounding, by_liberty, width = explain(first, second, evidence)
         leeway = np.select([by_rounding, by_liberty], [Leeway.ROUNDING, Leeway.LIBERTY], default=Leeway.BEYOND)
-        return leeway, width > evidence.scale * _WIDE
+        return leeway, width > evidence.scale * WIDE
 
     def _gather_evidence(self, indices: Array) -> Evidence:
         """Return what the runs showed of the elements at these flattened indices."""
@@ -176,6 +229,7 @@ class OutputBounds:
             changed_by_non_finite=self._changed_by_non_finite[indices],
             slack=self._find_slack(unmoved),
             scale=np.fmax(magnitude, self._typical_scale),
+            typical_scale=self._typical_scale,
             rules=self._rules,
         )
 
@@ -184,4 +238,4 @@ class OutputBounds:
         if not self._rules:
             is_srgb_or_depth = "SRGB" in self._format or self._format.startswith("D")
             return 1.0 if is_srgb_or_depth else 0.0  # one step of the format
-        return np.abs(unmoved.astype(np.float64)) * _RASTER_ERROR if self._rasterised else 0.0
+        return np.abs(unmoved.astype(np.float64)) * FIXED_FUNCTION_ERROR if self._rasterised else 0.0

@@ -10,6 +10,7 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.rounding.cooperative import CooperativeMatrices
 from gpuval.instrument.rounding.interpolation import Interpolation
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.operations import FloatOperations
@@ -17,9 +18,11 @@ from gpuval.instrument.rounding.outputs import PositionSnapping, TexelWrites
 from gpuval.instrument.rounding.precision import FloatControls
 from gpuval.instrument.rounding.sampling import ImageReads
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Decoration, Op
+from gpuval.spirv.enums import Capability, Decoration, ExecutionMode, Op
 from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.ir.module import Instruction
+
+_IMITATED_CAPABILITIES = (Capability.DenormFlushToZero, Capability.FMAKHR)
 
 
 class RoundingCopy(InstrumentedCopy):
@@ -37,10 +40,11 @@ class RoundingCopy(InstrumentedCopy):
         if interpolation:
             instruments.append(interpolation)
         instruments += [
-            ImageReads(self, mover, interpolation),
+            ImageReads(self, mover, controls, interpolation),
             TexelWrites(self, mover, controls),
             FloatOperations(self, mover, controls, moves_inner_sums=make_observer is not None),
-            _FullPrecision(self),
+            CooperativeMatrices(self, mover, controls),
+            _ImitatedFeatures(self),
         ]
         if stage == "vertex":
             instruments.append(PositionSnapping(self, mover))
@@ -49,6 +53,7 @@ class RoundingCopy(InstrumentedCopy):
         else:  # so that a fragment or vertex shader needs no feature for stores
             self.emit.ctx.decorate(self.control_block.buffer.variable.id, Decoration.NonWritable)
         self.build(instruments)
+        self.own_bounds = mover.own_bounds  # those of its operations that Vulkan does not bound
         self._binaries = {launch.control_binding: self.binary}
 
     def rebind_control(self, binding: int) -> bytes:
@@ -62,12 +67,25 @@ class RoundingCopy(InstrumentedCopy):
         return self._binaries[binding]
 
 
-class _FullPrecision(Instrument):
-    """The instrument that strips RelaxedPrecision. The copy allows for it, and a device's own would blur the moves."""
+class _ImitatedFeatures(Instrument):
+    """The instrument that strips RelaxedPrecision, DenormFlushToZero and the capability for OpFmaKHR.
+
+    The copy imitates these. A device's own would blur the moves, and the device that runs the copy may lack them.
+    """
 
     def finish_module(self) -> None:
-        annotations = self.emit.ctx.module.annotations
-        annotations[:] = [each for each in annotations if not _is_decoration(each, Decoration.RelaxedPrecision)]
+        module = self.emit.ctx.module
+        module.annotations[:] = [
+            each for each in module.annotations if not _is_decoration(each, Decoration.RelaxedPrecision)
+        ]
+        module.modes[:] = [each for each in module.modes if not _is_flushing_mode(each)]
+        module.capabilities[:] = [each for each in module.capabilities if each.args[0] not in _IMITATED_CAPABILITIES]
+        self.emit.ctx.remove_extension("SPV_KHR_fma")
+
+
+def _is_flushing_mode(declaration: Instruction) -> bool:
+    _function, mode, *_ = declaration.args
+    return mode == ExecutionMode.DenormFlushToZero
 
 
 def _is_decoration(annotation: Instruction, kind: int) -> bool:

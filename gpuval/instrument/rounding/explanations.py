@@ -21,6 +21,12 @@ _NOISY_SPREAD = 2.0**-12  # an element is noisy if its spread is more than this 
 _NARROW_MARGIN = 1 / 16  # of the spread
 _LEAST_CROWD = 64  # elements
 _CROWD_ONE_IN = 5  # a crowd is also at least one in so many of the noisy elements
+# For `_find_poles`:
+_TAIL_ONE_IN = 10  # runs on each side are the tail, and the others the bulk
+_LEAST_RUNS_FOR_A_TAIL = 64
+_LEAST_TAIL_TO_BULK = 3.0  # how many times wider than the bulk all the values range
+
+WIDE = 1 / 8  # of an element's scale: a bound this wide, with its margins, would let a quarter of that scale pass
 
 
 class Evidence(NamedTuple):
@@ -33,6 +39,7 @@ class Evidence(NamedTuple):
     changed_by_non_finite: Mask  # likewise for replacing NaN and infinity
     slack: Array | float  # the error that a value may gain outside the shader
     scale: Array  # the magnitude against which a spread counts as large
+    typical_scale: float  # that of the whole output, which no element's is less than
     rules: FloatRules | None  # None for integers
 
 
@@ -86,14 +93,52 @@ def explain(first_values: Array, second_values: Array, evidence: Evidence) -> Ex
 
     # Where a compiler may assume that there is no NaN or infinity, an element that one reaches may have any value.
     unbounded = evidence.changed_by_non_finite
-    if rules and not rules.keeps_specials:
-        unbounded = unbounded | ~np.isfinite(evidence.all_runs).all(axis=0)
+    if rules and not rules.keeps_nan:
+        unbounded = unbounded | np.isnan(evidence.all_runs).any(axis=0)
+    if rules and not rules.keeps_infinity:
+        unbounded = unbounded | np.isinf(evidence.all_runs).any(axis=0)
+    by_liberty = both_allowed | in_hull
+
+    if rules and rules.flushes_denormals:
+        is_unflushed = _is_unflushed(first, evidence.all_runs, rules) | _is_unflushed(second, evidence.all_runs, rules)
+        by_rounding, by_liberty = by_rounding & ~is_unflushed, by_liberty & ~is_unflushed
 
     spread = np.select(
         [by_rounding, both_allowed, in_hull], [rounded.spread, with_denormals.spread, hull.spread], default=np.inf
     )
+    if rules:
+        are_numbers = np.isfinite(first.number) & np.isfinite(second.number)
+        at_pole = _find_poles(evidence, among=are_numbers & ~(by_rounding | by_liberty | unbounded))
+        by_rounding = by_rounding | at_pole  # their spread is infinite already
     # Where a decision tipped, each outcome is tight, but the wrong decision would pass too. So the distance counts.
-    return Explanations(by_rounding, by_liberty=both_allowed | in_hull | unbounded, width=np.fmax(spread, distance))
+    return Explanations(by_rounding, by_liberty | unbounded, width=np.fmax(spread, distance))
+
+
+def _is_unflushed(value: _Value, runs: Array, rules: FloatRules) -> Mask:
+    """Tell which values are denormals where every run flushed its own. A mere copy of a denormal need not be."""
+
+    def is_denormal(numbers: Array) -> Mask:
+        return np.asarray((numbers != 0) & (np.abs(numbers) < rules.smallest_normal))
+
+    return np.asarray(is_denormal(value.number) & ~is_denormal(runs).any(axis=0))
+
+
+def _find_poles(evidence: Evidence, among: Mask) -> Mask:
+    """Return those of these elements that have no bound, as where a divisor cancels to within its own error.
+
+    The quotient can then be as large as any number, though no run shows that. What the runs do show is a value that
+    has lost all its digits, with a few outcomes that lie far beyond the rest.
+    """
+    poles = np.zeros_like(among)
+    if len(evidence.rounded_runs) < _LEAST_RUNS_FOR_A_TAIL or not among.any():
+        return poles
+    ordered = np.sort(evidence.rounded_runs[:, among].astype(np.float64), axis=0)
+    tail = len(ordered) // _TAIL_ONE_IN
+    bulk_width, whole_width = ordered[-1 - tail] - ordered[tail], ordered[-1] - ordered[0]
+    median = ordered[len(ordered) // 2]
+    has_lost_its_digits = bulk_width > np.fmax(np.abs(median), evidence.typical_scale)
+    poles[among] = has_lost_its_digits & (whole_width > bulk_width * _LEAST_TAIL_TO_BULK)
+    return poles
 
 
 def _correct_allowed(is_allowed: Mask, values: Array, runs: Array, rules: FloatRules) -> Mask:
@@ -101,10 +146,15 @@ def _correct_allowed(is_allowed: Mask, values: Array, runs: Array, rules: FloatR
     if not rules.keeps_denormals:  # where a run gave a denormal or zero, any other will do
         is_tiny, run_was_tiny = np.abs(values) < rules.smallest_normal, np.abs(runs) < rules.smallest_normal
         is_allowed = is_allowed | (is_tiny & run_was_tiny.any(axis=0))
-    if rules.keeps_specials:  # some run must have given this very zero or infinity, or a NaN
-        always_zero = (values == 0) & (runs == 0).all(axis=0)
-        is_allowed = np.where(always_zero | ~np.isfinite(values), _was_seen(values, runs), is_allowed)
-    return is_allowed
+    # Where the rules keep it, some run must have given this very zero or infinity, or a NaN.
+    must_match = np.zeros_like(is_allowed)
+    if rules.keeps_zero_sign:
+        must_match |= (values == 0) & (runs == 0).all(axis=0)
+    if rules.keeps_infinity:
+        must_match |= np.isinf(values)
+    if rules.keeps_nan:
+        must_match |= np.isnan(values)
+    return np.where(must_match, _was_seen(values, runs), is_allowed) if must_match.any() else is_allowed
 
 
 def _correct_rounding(
@@ -114,10 +164,10 @@ def _correct_rounding(
     x, y = first.number, second.number
     differ_in_sign_of_zero = (x == 0) & (y == 0) & (bits(first.stored) != bits(second.stored))
     by_rounding = by_rounding & ~differ_in_sign_of_zero
-    if rules.keeps_specials:
-        # A zero must be allowed as it is, sign and all. And rounding explains any two values that its runs gave.
+    if rules.keeps_zero_sign:  # a zero must be allowed as it is, sign and all
         neither_is_zero = (x != 0) & (y != 0)
         by_rounding &= both_allowed | neither_is_zero
+    if rules.keeps_zero_sign or rules.keeps_nan or rules.keeps_infinity:  # any two values that rounding gave will do
         by_rounding |= _was_seen(first.stored, evidence.rounded_runs) & _was_seen(second.stored, evidence.rounded_runs)
     if not rules.keeps_denormals:  # two different denormals take a liberty
         both_are_tiny = (np.abs(x) < rules.smallest_normal) & (np.abs(y) < rules.smallest_normal)

@@ -5,7 +5,7 @@ bounded as a whole. The instructions of such an expression form a *tree*, whose 
 flattens each tree into its addends, here `+a*b, -c, -d`, and `operations.py` computes their sum with a random error.
 """
 
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from gpuval.instrument.rounding.precision import FloatControls
@@ -18,6 +18,7 @@ from gpuval.spirv.ir.module import Instruction
 SUM_OPCODES = (Op.FAdd, Op.FSub)
 _PRODUCTS = (Op.FMul, Op.VectorTimesScalar)
 _SCALINGS = (*_PRODUCTS, Op.FDiv)
+_MERGEABLE = (*SUM_OPCODES, *_SCALINGS, Op.FNegate, Op.Dot)
 # Memory that may hold what this shader computed.
 _COMPUTED_MEMORY = (StorageClass.Function, StorageClass.Private, StorageClass.Workgroup, StorageClass.Output)
 _MAX_ADDENDS = 8  # a longer sum is taken in parts
@@ -38,7 +39,7 @@ class SumFinder:
     """
 
     def __init__(self, flow: Flow, controls: FloatControls, absorbs_inner_parts: bool) -> None:
-        self._ctx, self._controls = flow.ctx, controls
+        self._ctx, self._code, self._controls = flow.ctx, flow.code, controls
         self._forwarded: dict[int, int] = {}  # the value that a load of a local variable is sure to get
         for function in flow.functions:
             self._forwarded |= flow.ctx.analysis(LocalVariables).forwarded_values(function)
@@ -59,6 +60,28 @@ class SumFinder:
             return False
         sources = map(self._find_source, instruction.operand_ids())
         return any(each.opcode in (*_SCALINGS, *SUM_OPCODES) and self._may_merge(each, instruction) for each in sources)
+
+    def find_sum_behind(self, factor: int, product: Instruction) -> Instruction | None:
+        """Return the addition whose result is this factor, if a compiler may multiply the product out over it."""
+        source = self._find_source(factor)
+        if source.opcode == Op.FNegate:
+            (negated,) = source.operand_ids()
+            source = self._find_source(negated)
+        is_sum = source.opcode in SUM_OPCODES and self._may_merge(source, product)
+        return source if is_sum and self._may_reorder(product) else None
+
+    @cached_property
+    def intermediates(self) -> set[Instruction]:
+        """The arithmetic that a compiler may merge with later arithmetic, so that its own result need never exist."""
+        found = set()
+        for user in self._code:
+            if user.opcode in _MERGEABLE:
+                sources = map(self._find_source, user.operand_ids())
+                found |= {each for each in sources if each.opcode in _MERGEABLE and self._may_merge(each, user)}
+        return found
+
+    def _may_reorder(self, instruction: Instruction) -> bool:
+        return not self._controls.find_rules(instruction, self._ctx.types.scalar(instruction.type).width).keeps_order
 
     def _may_rearrange(self, instruction: Instruction) -> bool:
         """Tell whether an instruction's rules let a compiler fuse and reorder it."""
@@ -102,7 +125,7 @@ class SumFinder:
     def _joins_tree(self, source: Instruction, root: Instruction) -> bool:
         """Tell whether the instruction behind an operand is flattened too, rather than taken as one addend."""
         if source.opcode in SUM_OPCODES:
-            return self._additions_left > 0 and self._may_merge(source, root)
+            return self._additions_left > 0 and self._may_merge(source, root) and self._may_reorder(root)
         return source.opcode in (*_PRODUCTS, Op.FNegate) and self._may_merge(source, root)
 
     def _find_source(self, id: int) -> Instruction:

@@ -5,7 +5,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.types import Type
 
 _EXPONENT_BITS = 0x7F800000
-_BITS_THAT_HALF_LACKS = 0x1FFF  # the low 13 bits of a 32-bit float's fraction
+BITS_THAT_HALF_LACKS = 0x1FFF  # the low 13 bits of a 32-bit float's fraction
 
 
 def constant_like(value: Value, number: float) -> Value:
@@ -36,7 +36,7 @@ def power_of_two_below(value: Value) -> Value:
 
 def is_finer_than_half(value: Value) -> Value:
     """Emit the test of whether the value has more significant bits than a 16-bit float can hold."""
-    return (float32_bits(value) & _BITS_THAT_HALF_LACKS).differs(0)
+    return (float32_bits(value) & BITS_THAT_HALF_LACKS).differs(0)
 
 
 def is_nan_or_above(value: Value, largest: float) -> Value:

@@ -28,7 +28,7 @@ NAN_PROPAGATING_FORMULAS: dict[int, Formula] = {
     Op.MatrixTimesVector: RoundedFunctions.transform,
     Op.VectorTimesMatrix: lambda rounded, x, matrix: rounded.emit.join([rounded.dot(x, column) for column in matrix]),
     Op.MatrixTimesMatrix: lambda rounded, left, right: [rounded.transform(left, column) for column in right],
-    Op.FmaKHR: RoundedFunctions.fma,
+    Op.FmaKHR: RoundedFunctions.fuse,
 }
 CORE_FORMULAS: dict[int, Formula] = NAN_PROPAGATING_FORMULAS | {
     Op.FDiv: RoundedFunctions.divide,

@@ -21,6 +21,7 @@ from math import inf, log2, pi
 
 from gpuval.instrument.rounding.floats import constant_like, to_float
 from gpuval.instrument.rounding.modes import Setting
+from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import DIVISION_ULPS, FORMATS
 from gpuval.instrument.rounding.sums import Product, RoundedArithmetic
 from gpuval.spirv.edit.values import Operand, Value
@@ -70,6 +71,8 @@ class RoundedFunctions(RoundedArithmetic):
 
     def divide(self, dividend: Value, divisor: Value) -> Value:
         """Emit a division, which is good to 2.5 ULP unless the divisor's reciprocal is a denormal."""
+        if self.rules.keeps_infinity:  # then the sign of a zero divisor shows, as that of the infinity
+            divisor = self.mover.flip_zeros(divisor, self.rules)
         has_no_bound = (abs(divisor) > 1 / self.rules.smallest_normal) & self.mover.is_on(Setting.REPLACE_DENORMALS)
         whole_quotient = constant_like(dividend, 1 / self._ulp)  # in ULP: a flushed reciprocal makes the quotient zero
         ulps = self.emit.select(has_no_bound, whole_quotient, DIVISION_ULPS)
@@ -90,10 +93,13 @@ class RoundedFunctions(RoundedArithmetic):
 
     # Exponentials and roots
 
+    @property
+    def _exp_base_ulps(self) -> float:
+        return _HALF_EXP_BASE_ULPS if self.rules.is_16_bit else _EXP_BASE_ULPS
+
     def exp(self, x: Value, function: int = Glsl.Exp) -> Value:
         """Emit Exp or Exp2, which are good to 3 + 2|x| ULP, or to 1 + 2|x| in 16 bits."""
-        base_ulps = _HALF_EXP_BASE_ULPS if self.rules.is_16_bit else _EXP_BASE_ULPS
-        ulps = abs(x).at_most(_MAX_EXPONENT) * _EXP_ULPS_PER_UNIT + base_ulps
+        ulps = abs(x).at_most(_MAX_EXPONENT) * _EXP_ULPS_PER_UNIT + self._exp_base_ulps
         zero_indicator = self._zero_if_far_below_denormals(constant_like(x, 1.0), exponent=x)
         return self.move_result_by_ulps(self.emit.glsl(function, x), ulps, zero_indicator)
 
@@ -129,7 +135,7 @@ class RoundedFunctions(RoundedArithmetic):
         log = emit.glsl(Glsl.Log2, x.at_least(smallest_normal))
         ulps_from_log = abs(y) * self._bound_log(x, log) * (_LN_2 / self._ulp)
         ulps_growing_with_t = abs(y * log) * (_LN_2 + _EXP_ULPS_PER_UNIT)
-        ulps = ulps_from_log + ulps_growing_with_t + _EXP_BASE_ULPS
+        ulps = ulps_from_log + ulps_growing_with_t + self._exp_base_ulps
         # Zero to a negative power is undefined: lavapipe gives 0 and SwiftShader infinity. Screening drops such
         # inputs, but a move can still lead here. Infinity then marks the result as having no bound.
         result = emit.select(x.equals(0.0) & (y < 0.0), inf, emit.glsl(Glsl.Pow, x, y))
@@ -149,9 +155,11 @@ class RoundedFunctions(RoundedArithmetic):
 
     def sin_or_cos(self, x: Value, function: int) -> Value:
         """Emit Sin or Cos. Vulkan sets no bound beyond ±π, so reducing the angle may cost 2 ULP of the excess."""
-        reduction_error = (abs(x) - pi).at_least(0.0) * (2 * self._ulp)
+        excess = (abs(x) - pi).at_least(0.0)
         absolute_error = _HALF_SINE_ERROR if self.rules.is_16_bit else _SINE_ERROR
-        return self.move_result(self.emit.glsl(function, x), (reduction_error + absolute_error).at_most(_SINE_RANGE))
+        bound = (excess * (2 * self._ulp) + absolute_error).at_most(_SINE_RANGE)
+        moved = self.move_result(self.emit.glsl(function, x), bound)
+        return self.mover.mark_own_bound(moved, OwnBound.LARGE_ANGLE, where=excess > 0.0)
 
     def tan(self, x: Value) -> Value:
         """Emit Tan as `sin(x) / cos(x)`."""
@@ -286,12 +294,14 @@ class RoundedFunctions(RoundedArithmetic):
         """Emit Determinant. Vulkan sets no bound, so this allows that of a matrix a few ULP away."""
         nearby = self._join_columns(self._move_columns(matrix))
         result = self.emit.glsl(Glsl.Determinant, nearby, type=nearby.scalar)
-        return self.move_result_by_ulps(result, _MATRIX_ULPS_PER_COLUMN * len(matrix))
+        moved = self.move_result_by_ulps(result, _MATRIX_ULPS_PER_COLUMN * len(matrix))
+        return self.mover.mark_own_bound(moved, OwnBound.MATRIX_FUNCTION)
 
     def invert(self, matrix: Columns) -> Columns:
         """Emit MatrixInverse. Vulkan sets no bound, so this allows that of a matrix a few ULP away."""
         nearby = self._join_columns(self._move_columns(matrix))
-        return self._move_columns(self.emit.components(self.emit.glsl(Glsl.MatrixInverse, nearby)))
+        moved = self._move_columns(self.emit.components(self.emit.glsl(Glsl.MatrixInverse, nearby)))
+        return [self.mover.mark_own_bound(column, OwnBound.MATRIX_FUNCTION) for column in moved]
 
     def _move_columns(self, matrix: Columns) -> Columns:
         return [self.move_result_by_ulps(column, _MATRIX_ULPS_PER_COLUMN * len(matrix)) for column in matrix]

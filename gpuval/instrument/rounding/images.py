@@ -7,19 +7,21 @@ A *place* is where a resource is attached: `("binding", set, binding)` or `("out
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuval.instrument.rounding.precision import (
     DIVISION_ULPS,
     FORMATS,
-    NEARLY_HALF,
     PrecisionBits,
     channel_bits,
     is_normalised,
 )
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
 from gpuval.spirv.reflect.places import Place
+
+CHANNELS = "RGBA"
 
 _FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small float formats, by their width
 _SINGLE = FORMATS[32]
@@ -44,11 +46,11 @@ class ImageFact(Enum):
     HAS_NON_FINITE_TEXELS = auto()
 
     # From the limits of the devices:
-    USES_OWN_SAMPLER = auto()  # the values to judge were sampled by the device that runs the copy
+    USES_OWN_SAMPLER = auto()  # the values to judge were sampled and interpolated by the device that runs the copy
     SUBTEXEL_STEP = auto()  # the precision of a coordinate, as a fraction of a texel
     LOD_STEP = auto()  # that of a level of detail
     SUBPIXEL_STEP = auto()  # that of a vertex, as a fraction of a pixel
-    SAMPLE_POSITION_STEP = auto()  # the same, for an input that may be taken at the pixel's centre or at a sample
+    POSITION_FREEDOM = auto()  # how far from a pixel's centre an input may be interpolated, as a fraction of a pixel
     CLIP_STEP_X = auto()  # SUBPIXEL_STEP in clip space, or 0 if nothing is drawn
     CLIP_STEP_Y = auto()
     LOWEST_BIAS_LIMIT = auto()  # the range of maxSamplerLodBias among devices
@@ -60,9 +62,20 @@ class ImageFact(Enum):
     FILTER_ABSOLUTE_ERROR = auto()
     FILTER_RELATIVE_ERROR = auto()
     FILTER_DENORMAL_STEP = auto()  # the step between the format's denormals, below which no relative error goes
-    WRITE_ABSOLUTE_ERROR = auto()
-    WRITE_ALPHA_ERROR = auto()  # the same, for the alpha channel
-    WRITE_RELATIVE_ERROR = auto()
+
+
+class WriteSteps(Enum):
+    """How finely the images that one instruction may write store a channel. It is 0 where none has such a channel."""
+
+    PER_UNIT = auto()  # the steps from 0 to 1 of a normalised channel
+    PER_DOUBLING = auto()  # the steps from one power of two to the next, of a float of 16 bits or fewer
+
+
+class ChannelFact(NamedTuple):
+    """A fact about one channel of the images that an instruction may write."""
+
+    steps: WriteSteps
+    channel: str  # one of CHANNELS
 
 
 ImageFacts = dict[ImageFact, float]
@@ -70,7 +83,7 @@ ImageFacts = dict[ImageFact, float]
 
 def find_image_facts(
     job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place], bits: PrecisionBits
-) -> ImageFacts:
+) -> dict[ImageFact | ChannelFact, float]:
     """Return every fact about what these steps bind at these places. One that does not apply is 0."""
     images, samplers, formats = _find_bound_resources(job, steps, places)
     facts = dict.fromkeys(ImageFact, 0.0)
@@ -81,7 +94,33 @@ def find_image_facts(
     for format in formats or ["R32_SFLOAT"]:
         for fact, error in _find_format_errors(format).items():
             facts[fact] = max(facts[fact], error)
+    return dict([*facts.items(), *_describe_channels(formats).items()])
+
+
+def _describe_channels(formats: list[str]) -> dict[ChannelFact, float]:
+    """Return how finely each channel is stored. Of several formats, the coarsest counts."""
+    facts = {}
+    for steps in WriteSteps:
+        for channel in CHANNELS:
+            counts = [_count_steps(format, channel, steps) for format in formats]
+            facts[ChannelFact(steps, channel)] = float(min(filter(None, counts), default=0))
     return facts
+
+
+def _count_steps(format: str, channel: str, steps: WriteSteps) -> int:
+    """Return how many steps of this kind one channel of a format has, or 0 if it is of another kind or missing."""
+    width = channel_bits(format).get(channel, 0)
+    if steps is WriteSteps.PER_DOUBLING:
+        return 1 << _FRACTION_BITS[width] if "FLOAT" in format and width in _FRACTION_BITS else 0
+    if "NORM" in format and width:  # the steps of sRGB are uneven, so `bounds.py` allows for writing that
+        return _find_largest_integer(format, width)
+    return 0
+
+
+def _find_largest_integer(format: str, width: int) -> int:
+    """Return the integer that stands for 1 in a normalised channel."""
+    sign_bits = 1 if "SNORM" in format else 0
+    return max((1 << (width - sign_bits)) - 1, 1)
 
 
 def _describe_images(images: list[Image], samplers: list[Sampler]) -> ImageFacts:
@@ -122,7 +161,7 @@ def _describe_rasteriser(job: Job, steps: Sequence[Dispatch | Draw], bits: Preci
     subpixel_step = 2.0**-bits.pixel
     facts = {
         ImageFact.SUBPIXEL_STEP: subpixel_step,
-        ImageFact.SAMPLE_POSITION_STEP: _HALF_A_PIXEL if multisampled and not bits.own_sampler else subpixel_step,
+        ImageFact.POSITION_FREEDOM: _HALF_A_PIXEL if multisampled and not bits.own_sampler else 0.0,
     }
     if draws:
         pixels_across, pixels_down = min(draw.size for draw in draws)
@@ -154,27 +193,19 @@ def _find_bound_resources(
 def _find_format_errors(format: str) -> ImageFacts:
     """Return the errors that Vulkan allows for one format. A filter may work at the format's own precision."""
     widths = channel_bits(format)
+    colour_widths = [width for channel, width in widths.items() if channel != "A"]
+    narrowest = min(colour_widths or widths.values())
     if is_normalised(format):
-        sign_bits = 1 if "SNORM" in format else 0
-        steps = [1 / max(2 ** (width - sign_bits) - 1, 1) for width in widths]
-        alpha_comes_first = format.startswith("A") and len(steps) > 1
-        alpha_step = steps.pop(0) if alpha_comes_first else steps[-1]
-        step = max(steps)
-        errors = {
+        step = 1 / _find_largest_integer(format, narrowest)
+        return {
             ImageFact.READ_RELATIVE_ERROR: DIVISION_ULPS * _SINGLE.ulp,  # a read divides by the largest integer
+            ImageFact.READ_ABSOLUTE_ERROR: step / 2 if "SRGB" in format else 0.0,
             ImageFact.FILTER_ABSOLUTE_ERROR: step,
         }
-        if "SRGB" in format:  # its steps are uneven, so `bounds.py` allows for writing it
-            errors[ImageFact.READ_ABSOLUTE_ERROR] = step / 2
-        else:
-            errors[ImageFact.WRITE_ABSOLUTE_ERROR] = step * NEARLY_HALF
-            errors[ImageFact.WRITE_ALPHA_ERROR] = alpha_step * NEARLY_HALF
-        return errors
-    if "FLOAT" in format and min(widths) in _FRACTION_BITS:
-        ulp = 2.0 ** -_FRACTION_BITS[min(widths)]
+    if "FLOAT" in format and narrowest in _FRACTION_BITS:
+        ulp = 2.0 ** -_FRACTION_BITS[narrowest]
         return {
             ImageFact.FILTER_RELATIVE_ERROR: ulp,
             ImageFact.FILTER_DENORMAL_STEP: ulp * FORMATS[16].smallest_normal,  # all three have the exponents of a half
-            ImageFact.WRITE_RELATIVE_ERROR: ulp * NEARLY_HALF,
         }
     return {ImageFact.FILTER_RELATIVE_ERROR: _SINGLE_FILTER_ULPS * _SINGLE.ulp}

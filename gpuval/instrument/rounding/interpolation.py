@@ -2,7 +2,8 @@
 
 The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
 add a random error to it, of at most a *bound*. An input is moved by the rounding of interpolation, and by how much it
-changes over a `step`: the fraction of a pixel by which devices may differ in where they evaluate it.
+changes over a `step`: the fraction of a pixel by which devices may differ in where they evaluate it. Both are the
+device's freedoms, so where two modules are judged on one device, no input is moved.
 
 `begin_invocation` fills a moved copy of each input. `before` sends loads to those copies, and `after` repeats access
 chains on them. `after` also moves derivatives and the results of InterpolateAt, which reads the real input.
@@ -12,13 +13,13 @@ from typing import NamedTuple
 
 from gpuval.instrument.control import PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.numbering import shades_by_sample
 from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.rounding.float_modes import find_glsl_function
 from gpuval.instrument.rounding.floats import to_float, to_float32
 from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
-from gpuval.instrument.rounding.operations import find_glsl_function
-from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP
+from gpuval.instrument.rounding.precision import FIXED_FUNCTION_ERROR, FORMATS, ONE_STEP
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
@@ -51,9 +52,9 @@ _DERIVATIVES = {
 _FINE_OPCODES = (Op.DPdxFine, Op.DPdyFine)  # by axis
 _INTERPOLATED_BUILT_INS = (BuiltIn.FragCoord, BuiltIn.PointCoord, BuiltIn.BaryCoordKHR, BuiltIn.BaryCoordNoPerspKHR)
 _INTERPOLATE_AT = (Glsl.InterpolateAtCentroid, Glsl.InterpolateAtSample, Glsl.InterpolateAtOffset)
-# An input with none of these may be interpolated anywhere in its pixel, if the shader runs once for each sample.
-_POSITION_DECORATIONS = (Decoration.Sample, Decoration.Centroid, Decoration.BuiltIn)
-_INTERPOLATION_ULPS = 4  # Vulkan sets no bound; this covers three weighted corners and the division by w
+# With several samples, an input that has neither of these may be interpolated anywhere in its pixel.
+_POSITION_DECORATIONS = (Decoration.Sample, Decoration.BuiltIn)
+_INTERPOLATION_ULPS = 4  # of a 16-bit input, for three weighted corners and the division by w
 _OFFSET_STEP = 2.0**-4  # of a pixel, by subPixelInterpolationOffsetBits
 _FIRST_XY_SECOND_ZW = (0, 1, 6, 7)  # the components of an OpVectorShuffle of two vec4s
 
@@ -98,33 +99,40 @@ class Interpolation(Instrument):
 
     def begin_invocation(self) -> None:
         """Emit the code that finds the pixel's place in its quad, and fills the moved copy of each input."""
-        emit, ctx = self.emit, self.flow.ctx
+        emit = self.emit
         pixel = emit.load(self._frag_coord)
         for axis, is_odd in enumerate(self._is_odd):
             is_odd.store(emit.convert(Op.ConvertFToU, emit.extract(pixel, axis), emit.uint) & 1)
-        by_sample = shades_by_sample(self.flow)
         for variable in self._inputs:
-            has_position = any(ctx.decoration(variable.id, kind) is not None for kind in _POSITION_DECORATIONS)
-            if by_sample and not has_position:
-                step = self._mover.load_image_fact(ImageFact.SAMPLE_POSITION_STEP)
-            else:
-                step = self._mover.load_image_fact(ImageFact.SUBPIXEL_STEP)
             value = emit.load(variable)
-            moved = self._move_input(value, step)
+            moved = self._move_input(value, self._has_fixed_position(variable.id))
             if variable.id == self.flow.interface.builtins.get(BuiltIn.FragCoord):
                 moved = emit(Op.VectorShuffle, value, moved, *_FIRST_XY_SECOND_ZW, type=value.type)  # x, y are exact
             emit.store(self._moved_pointers[variable.id], moved)
 
-    def _move_input(self, value: Value, step: Value) -> Value:
+    def _has_fixed_position(self, id: int, member: int | None = None) -> bool:
+        """Tell whether Vulkan says where in the pixel an input, or a member of a struct type, is interpolated."""
+        return any(self.flow.ctx.decoration(id, kind, member) is not None for kind in _POSITION_DECORATIONS)
+
+    def _find_step(self, has_fixed_position: bool) -> Value:
+        """Emit the fraction of a pixel by which devices may differ in where they interpolate an input."""
+        mover = self._mover
+        step = mover.load_image_fact(ImageFact.SUBPIXEL_STEP)
+        if has_fixed_position:
+            return step
+        return step + mover.load_image_fact(ImageFact.POSITION_FREEDOM) * mover.load_setting(Setting.RARE_FREEDOMS)
+
+    def _move_input(self, value: Value, has_fixed_position: bool) -> Value:
         """Move every interpolated float in a value of any type."""
         emit, type_ = self.emit, value.type
         if type_.opcode not in (Op.TypeStruct, Op.TypeArray, Op.TypeMatrix):
-            return self._move_floats(value, step) if value.scalar.opcode == Op.TypeFloat else value
+            is_float = value.scalar.opcode == Op.TypeFloat
+            return self._move_floats(value, self._find_step(has_fixed_position)) if is_float else value
         parts = []
         for index in range(len(type_.members) or self.flow.layout.length(type_.id)):
             part = emit.extract(value, index)
             if not type_.members or self._is_interpolated(type_.id, part.type, member=index):
-                part = self._move_input(part, step)
+                part = self._move_input(part, has_fixed_position or self._has_fixed_position(type_.id, member=index))
             parts.append(part)
         return emit.construct(type_, parts)
 
@@ -135,9 +143,10 @@ class Interpolation(Instrument):
         """
         value = to_float32(given)
         slope = abs(self.emit(Op.DPdxFine, value)) + abs(self.emit(Op.DPdyFine, value))
-        rounding_error = abs(value) * (_INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp)
-        position_error = slope * step
-        return to_float(self._mover.move(value, rounding_error + position_error), given.scalar)
+        relative_error = max(FIXED_FUNCTION_ERROR, _INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp)
+        bound = abs(value) * relative_error + slope * step
+        is_one_device = self._mover.load_image_fact(ImageFact.USES_OWN_SAMPLER) > 0.0
+        return to_float(self._mover.move(value, self.emit.select(is_one_device, 0.0, bound)), given.scalar)
 
     def differentiate(self, value: Value, axis: int, fine: bool = False) -> Value:
         """Emit a derivative. Unless it is fine, some runs take it from the quad's other row or column."""
@@ -166,7 +175,7 @@ class Interpolation(Instrument):
         elif visit.opcode in _DERIVATIVES:
             visit.replace_result(self._move_derivative(visit.operand(0), _DERIVATIVES[visit.opcode]))
         elif (function := find_glsl_function(self.flow.ctx, visit.original)) in _INTERPOLATE_AT:
-            step = self._mover.load_image_fact(ImageFact.SUBPIXEL_STEP)
+            step = self._find_step(has_fixed_position=function != Glsl.InterpolateAtCentroid)
             if function == Glsl.InterpolateAtOffset:
                 step += _OFFSET_STEP
             visit.replace_result(self._move_floats(visit.result, step))

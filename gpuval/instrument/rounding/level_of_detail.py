@@ -74,11 +74,10 @@ class LevelOfDetail:
         return emit.select(is_exact, emit.select(is_tie, step * _TIE_NUDGE, 0.0), step)
 
     def _clamp_bias(self, bias: Value) -> Value:
-        """Clamp a bias to maxSamplerLodBias. Devices differ in that limit, so a run takes the highest or the lowest."""
-        takes_highest = self._mover.toss_coin()
+        """Clamp a bias to maxSamplerLodBias. Devices differ in that limit, so each run takes one from their range."""
         highest = self._mover.load_image_fact(ImageFact.HIGHEST_BIAS_LIMIT, self._places)
         lowest = self._mover.load_image_fact(ImageFact.LOWEST_BIAS_LIMIT, self._places)
-        limit = self._emit.select(takes_highest, highest, lowest)
+        limit = self._emit.glsl(Glsl.FMix, lowest, highest, self._mover.draw_weight())
         return self._emit.glsl(Glsl.FClamp, bias, -limit, limit)
 
     def _choose_scale_factor(self, gradients: list[Value] | None) -> Value:
@@ -98,8 +97,7 @@ class LevelOfDetail:
             upper_bounds.append(reduce(add, emit.components(texels + error)) * sqrt(2))
         lowest = reduce(Value.at_least, lower_bounds).at_least(_LEAST_SCALE_FACTOR)
         highest = reduce(Value.at_least, upper_bounds).at_least(_LEAST_SCALE_FACTOR)
-        weight = self._mover.draw_fraction() * 0.5 + 0.5  # from 0 to 1
-        return emit.glsl(Glsl.FMix, lowest, highest, weight).at_least(lowest)
+        return emit.glsl(Glsl.FMix, lowest, highest, self._mover.draw_weight()).at_least(lowest)
 
     def _find_slope(self, axis: int, gradient: Value | None) -> Value:
         """Emit the coordinate's derivative along an axis of the screen. That of a cube lies along its face.

@@ -17,6 +17,7 @@ from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.level_of_detail import LEVEL_OPERANDS, Differentiate, LevelOfDetail, SamplePoint
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import DIVISION_ULPS, FORMATS
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
@@ -62,7 +63,7 @@ class ImageLookup:
         # After its axes, a coordinate has either an array layer or the divisor of a projective sample.
         parts, axes = emit.components(to_float32(given_coordinate)), _AXES[dim]
         coordinate = emit.join(parts[:axes])
-        self._layer = [parts[axes]] if arrayed else []
+        self._layer = [self._choose_layer(parts[axes])] if arrayed else []
         self._depth_reference = None
         if "Dref" in visit.original.name:
             self._depth_reference = self._replace_special_values(further_operands[0])
@@ -83,6 +84,13 @@ class ImageLookup:
     def _replace_special_values(self, operand: Value) -> Value:
         """Emit an operand in 32 bits, with denormals, NaN and infinity replaced in the runs that do so."""
         return self._mover.replace_denormals_and_non_finite(to_float32(operand), _SINGLE)
+
+    def _choose_layer(self, layer: Value) -> Value:
+        """Round an array layer in either of the two ways that Vulkan allows, which differ at a tie."""
+        emit = self._emit
+        return emit.select(
+            self._mover.toss_coin(), emit.glsl(Glsl.Floor, layer + 0.5), emit.glsl(Glsl.RoundEven, layer)
+        )
 
     def _read_image_operands(self) -> dict[int, list[Value]]:
         """Return the values of the instruction's optional image operands, by the bit of each in its mask."""
@@ -181,7 +189,19 @@ class ImageLookup:
         bound += may_flush * _FLUSH_ERROR
 
         is_filtered = self._load_fact(ImageFact.IS_FILTERED) > 0.0
-        return mover.move(value, emit.select(is_filtered, bound, 0.0))
+        moved = mover.move(value, emit.select(is_filtered, bound, 0.0))
+        return self._reweigh_compares(value, moved, is_filtered) if self._depth_reference else moved
+
+    def _reweigh_compares(self, value: Value, moved: Value, is_filtered: Value) -> Value:
+        """Give any value from 0 to 1 for a filtered depth compare whose texels disagree, as a rare freedom.
+
+        Vulkan asks only that the result lie in that range, and that it "should" follow the number of texels that pass
+        ("Depth Compare Operation"). So to hold it to 0 or 1 where they all agree is gpuval's own bound.
+        """
+        mover = self._mover
+        is_reweighed = is_filtered & (value > 0.0) & (value < 1.0) & mover.is_on(Setting.RARE_FREEDOMS)
+        result = self._emit.select(is_reweighed, mover.draw_weight(value), moved)
+        return mover.mark_own_bound(result, OwnBound.FILTERED_COMPARE, where=is_filtered)
 
     def _sample_neighbour(self, coordinate: Value) -> Value:
         """Emit a sample up to half a texel away from the coordinate, in a random direction.
@@ -205,16 +225,31 @@ class ImageLookup:
         """
         error = self._load_fact(ImageFact.SUBTEXEL_STEP) * _CONTRAST_GAIN
         major_axis = self._point.major_axis
-        if not major_axis:
-            return error
+        return error + self._weigh_corner(major_axis) * _CONTRAST_GAIN if major_axis else error
+
+    def _weigh_corner(self, major_axis: Value) -> Value:
+        """Emit the weight that a linear filter gives the texel beyond a cube's corner. It is 0 away from corners."""
         # Along each axis, |coordinate| / major_axis runs from 0 at the face's centre to 1 at its edge. So this is minus
         # the distance from the edge, in half texels.
         from_edge = (abs(self._point.coordinate) / major_axis - 1.0) * self._level_size
         # The texel beyond an edge has a weight of 1/2 on that edge, which falls to 0 half a texel inside.
         edge_weights = (from_edge + 1.0).at_least(0.0) * 0.5
         # The corner's weight is the product of those for the face's two axes. The major axis always gives 1/2.
-        half_corner_weight = reduce(mul, self._emit.components(edge_weights))
-        return error + half_corner_weight * (2 * _CONTRAST_GAIN)
+        return reduce(mul, self._emit.components(edge_weights)) * 2.0
+
+    def gather_nearby(self) -> Value:
+        """Emit the gather at a moved coordinate. At a cube's corner, give each texel any value among the four.
+
+        Only three texels meet there. The fourth is the device's choice, and so is its place among them.
+        """
+        emit, texels = self._emit, to_float32(self.look_up_nearby())
+        major_axis = self._point.major_axis
+        if not major_axis:
+            return texels
+        least = emit.splat(reduce(Value.at_most, emit.components(texels)), texels.type)
+        most = emit.splat(reduce(Value.at_least, emit.components(texels)), texels.type)
+        is_free = (self._weigh_corner(major_axis) > 0.0) & self._mover.is_on(Setting.RARE_FREEDOMS)
+        return emit.select(is_free, emit.glsl(Glsl.FMix, least, most, self._mover.draw_weight(texels)), texels)
 
     def replace_if_no_direction(self, texel: Value) -> Value:
         """Give the run's stand-in for a cube lookup whose direction has no length, as its face coordinates are NaN.

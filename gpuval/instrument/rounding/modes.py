@@ -3,12 +3,19 @@
 A *run* executes the copy once, with one `Moves`. A *trial* is a run that only rounds, perhaps repeated with liberties:
 what Vulkan permits with denormals, the sign of zero, NaN and infinity. A *batch* is about 16 trials that go to the
 device together. A *round* is the batches that `Spread.widen` adds when a value still lies outside its bound.
+
+Some freedoms are *rare*: Vulkan grants them, but few devices use them, and they make bounds much wider. Multiplying a
+product out is one. Only later batches take them, so a value that needs none of them is held to the tighter bound.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from math import inf
 from random import Random
 from typing import NamedTuple, TypeVar
+
+from gpuval.instrument.rounding.floats import BITS_THAT_HALF_LACKS
+from gpuval.instrument.rounding.own_bounds import OwnBound
 
 ROUNDS = (range(1), range(1, 6))  # the numbers of the batches in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
@@ -21,6 +28,8 @@ _BY_INSTRUCTION = 0  # a value mask with which an instruction errs the same way 
 _LARGE_POSITIVE, _LARGE_NEGATIVE, _FRACTION = 1234.567, -1234.567, 0.6283
 # By its number, each batch that starts with a trial which only flushes denormals, and the stand-in of that trial.
 _FLUSHING_BATCHES = {1: _LARGE_NEGATIVE, 2: 0.0}
+_HALF_PRECISION_BATCH = 1  # the batch with the trials that compute RelaxedPrecision as a device with halves does
+_HALF_A_STEP = (BITS_THAT_HALF_LACKS + 1) // 2  # of a half, in the bits of a 32-bit float
 
 
 class Moves(NamedTuple):
@@ -34,6 +43,10 @@ class Moves(NamedTuple):
     zero_sign: float = 1.0  # multiplies a zero, where its sign can show
     replace_non_finite: float = 0.0  # 1 to replace NaN and infinity
     stand_in: float = 0.0  # what replaces them
+    rare_freedoms: float = 0.0  # 1 to take them
+    relaxed_increment: int = 0  # is added to the bits of a RelaxedPrecision value
+    relaxed_mask: int = 0xFFFFFFFF  # the bits of it that are then kept
+    replaced_own_bound: int = 0  # an OwnBound, the results of whose operations give way to the stand-in
 
 
 class Setting(Enum):
@@ -47,6 +60,14 @@ class Setting(Enum):
     ZERO_SIGN = "zero_sign"
     REPLACE_NON_FINITE = "replace_non_finite"
     STAND_IN = "stand_in"
+    RARE_FREEDOMS = "rare_freedoms"
+    RELAXED_INCREMENT = "relaxed_increment"
+    RELAXED_MASK = "relaxed_mask"
+    REPLACED_OWN_BOUND = "replaced_own_bound"
+
+    @property
+    def is_integer(self) -> bool:
+        return isinstance(getattr(Moves(), self.value), int)
 
 
 class MovedTrial(NamedTuple):
@@ -88,10 +109,13 @@ def plan_batch(number: int) -> Iterator[MovedTrial]:
         flushing = Moves(replace_denormals=1.0)
         with_stand_in = flushing._replace(replace_non_finite=1.0, stand_in=_FLUSHING_BATCHES[number])
         yield MovedTrial(Moves(), denormal=flushing, non_finite=with_stand_in)
+    if number == _HALF_PRECISION_BATCH:
+        yield from _plan_half_precision_trials()
+    rare_freedoms = float(number % 2)
     for pair in _PAIRS_IN_BATCH:
         seed = int(random.random() * 2**32)
         for side, sign in enumerate((1.0, -1.0)):
-            moves = Moves(seed, pair.value_mask, gain=sign * pair.gain)
+            moves = Moves(seed, pair.value_mask, gain=sign * pair.gain, rare_freedoms=rare_freedoms)
             if pair.raise_denormals is not None:
                 denormal = moves._replace(replace_denormals=1.0, raise_denormals=pair.raise_denormals, zero_sign=sign)
                 yield MovedTrial(moves, denormal=denormal)
@@ -100,6 +124,23 @@ def plan_batch(number: int) -> Iterator[MovedTrial]:
                 yield MovedTrial(moves, non_finite=non_finite)
             else:
                 yield MovedTrial(moves)
+
+
+def _plan_half_precision_trials() -> Iterator[MovedTrial]:
+    """Yield trials that truncate relaxed values to halves, or round them to the nearest, and let them overflow.
+
+    Random moves never make two values equal, as such rounding does. And no finite stand-in shows that an overflow
+    times zero is NaN.
+    """
+    for increment, overflow in ((0, -inf), (_HALF_A_STEP, inf)):
+        in_halves = Moves(relaxed_increment=increment, relaxed_mask=~BITS_THAT_HALF_LACKS)
+        yield MovedTrial(in_halves, non_finite=in_halves._replace(replace_non_finite=1.0, stand_in=overflow))
+
+
+def plan_own_bound_runs(bound: OwnBound) -> list[Moves]:
+    """Return runs that move nothing, but give arbitrary results to the operations that have this bound."""
+    stand_ins = (_LARGE_POSITIVE, _LARGE_NEGATIVE, _FRACTION)
+    return [Moves(replaced_own_bound=bound, stand_in=stand_in) for stand_in in stand_ins]
 
 
 def run_batches(

@@ -20,9 +20,10 @@ from gpuval.instrument.rounding.floats import (
     power_of_two_below,
     to_float,
 )
-from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.images import ChannelFact, ImageFact
 from gpuval.instrument.rounding.modes import Setting
-from gpuval.instrument.rounding.precision import NEARLY_HALF, FloatRules
+from gpuval.instrument.rounding.own_bounds import OwnBound
+from gpuval.instrument.rounding.precision import FloatRules
 from gpuval.spirv.edit.values import Operand, Value
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.reflect.places import Place
@@ -34,12 +35,12 @@ _SHARED_MULTIPLIER = 0x9E3779B1  # hashes the moves that must be the same at eve
 class ImageParameter(NamedTuple):
     """The key of a parameter that holds one fact about the resources at these places (bindings or locations)."""
 
-    fact: ImageFact
+    fact: ImageFact | ChannelFact
     places: frozenset[Place]
 
 
 class Mover:
-    """The zero_indicator of every random move in one copy, which all of its rounding instruments share.
+    """The source of every random move in one copy, which all of its rounding instruments share.
 
     A move depends on the run, the instruction and the value, and never on the invocation. So what is uniform stays
     uniform: barriers are still met by all, and the derivative of a constant is still zero.
@@ -49,17 +50,17 @@ class Mover:
         self.emit, self._control = control.emit, control
         self.emit.precise = True  # the tests of whether a result is exact rest on how each step rounds
         self._random = Random(0)  # gives each move in the code a hash multiplier of its own
+        self.own_bounds = OwnBound(0)  # those that the code has been marked with
 
     def load_setting(self, setting: Setting) -> Value:
         """Emit a load of one of this run's settings."""
-        is_integer = setting in (Setting.SEED, Setting.VALUE_MASK)
-        return self._control.parameter(setting, self.emit.uint if is_integer else self.emit.float32).load()
+        return self._control.parameter(setting, self.emit.uint if setting.is_integer else self.emit.float32).load()
 
     def is_on(self, switch: Setting) -> Value:
         """Emit the test of whether a setting that is either 0 or 1 is 1 in this run."""
         return self.load_setting(switch) > 0.0
 
-    def load_image_fact(self, fact: ImageFact, places: frozenset[Place] = frozenset()) -> Value:
+    def load_image_fact(self, fact: ImageFact | ChannelFact, places: frozenset[Place] = frozenset()) -> Value:
         """Emit a load of a fact about the resources at these places. A fact about the draw needs no places."""
         return self._control.parameter(ImageParameter(fact, places), self.emit.float32).load()
 
@@ -81,6 +82,10 @@ class Mover:
     def _choose_multiplier(self, same_everywhere: bool) -> int:
         """Return an odd number of 32 bits, by which a multiplication loses none of the seed."""
         return _SHARED_MULTIPLIER if same_everywhere else int(self._random.random() * 2**32) | 1
+
+    def draw_weight(self, value: Value | None = None) -> Value:
+        """Like `draw_fraction`, but emit a number from 0 to 1."""
+        return self.draw_fraction(value) * 0.5 + 0.5
 
     def toss_coin(self) -> Value:
         """Emit a bool that is true in about half of the runs, for a choice that Vulkan leaves to the device."""
@@ -119,11 +124,23 @@ class Mover:
         with_sign = emit.bitcast((bits & _SIGN_BIT) | float32_bits(replacement), value.scalar)
         return emit.select(is_denormal, with_sign, value)
 
+    def flush_if_required(self, result: Value, rules: FloatRules) -> Value:
+        """Turn a denormal result into zero in every run, if the rules leave a device no choice."""
+        if not rules.flushes_denormals:
+            return result
+        return self.emit.select(abs(result) < rules.smallest_normal, result * 0.0, result)
+
     def replace_non_finite(self, value: Value, rules: FloatRules) -> Value:
         """Turn NaN and infinity into the run's stand-in. A compiler may assume there are none, so any number may do."""
         if rules.keeps_specials:
             return value
-        is_replaced = is_nan_or_above(value, rules.largest) & self.is_on(Setting.REPLACE_NON_FINITE)
+        if rules.keeps_nan:
+            is_free = abs(value) > rules.largest
+        elif rules.keeps_infinity:
+            is_free = value.differs(value)
+        else:
+            is_free = is_nan_or_above(value, rules.largest)
+        is_replaced = is_free & self.is_on(Setting.REPLACE_NON_FINITE)
         return self.emit.select(is_replaced, to_float(self.load_setting(Setting.STAND_IN), value.scalar), value)
 
     def replace_denormals_and_non_finite(self, value: Value, rules: FloatRules) -> Value:
@@ -132,7 +149,7 @@ class Mover:
 
     def flip_zeros(self, value: Value, rules: FloatRules) -> Value:
         """Give each zero the other sign in some runs, unless the rules preserve that sign."""
-        if rules.keeps_specials:
+        if rules.keeps_zero_sign:
             return value
         flipped = value * to_float(self.load_setting(Setting.ZERO_SIGN), value.scalar)
         return self.emit.select(value.equals(0.0), flipped, value)
@@ -140,12 +157,15 @@ class Mover:
     def relax(self, value: Value, rules: FloatRules) -> Value:
         """Turn a 32-bit value into one that RelaxedPrecision may hold in its place."""
         value = self.replace_denormals_and_non_finite(value, rules)
+        bits = float32_bits(value) + self.load_setting(Setting.RELAXED_INCREMENT)
+        value = self.emit.bitcast(bits & self.load_setting(Setting.RELAXED_MASK), value.scalar)
         bound = self.emit.select(is_finer_than_half(value), power_of_two_below(value) * rules.ulp, 0.0)
         return self.move(value, bound)
 
-    def move_before_narrowing(self, value: Value, rules: FloatRules) -> Value:
-        """Move a value that is about to be rounded to the format of `rules`, so that it can round either way."""
-        value = self.replace_denormals(value, rules)
-        if rules.fixed_rounding:
-            return value
-        return self.move(value, power_of_two_below(value).at_least(rules.smallest_normal) * (NEARLY_HALF * rules.ulp))
+    def mark_own_bound(self, result: Value, bound: OwnBound, where: Value | None = None) -> Value:
+        """Give the stand-in for a result that Vulkan does not bound, in the runs that ask what depends on such."""
+        self.own_bounds |= bound
+        is_replaced = self.load_setting(Setting.REPLACED_OWN_BOUND).equals(int(bound))
+        if where:
+            is_replaced &= where
+        return self.emit.select(is_replaced, to_float(self.load_setting(Setting.STAND_IN), result.scalar), result)

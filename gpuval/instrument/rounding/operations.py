@@ -13,6 +13,7 @@ The walker calls `before` and `after` for each instruction of the original. A fl
 - a *kept* instruction, such as a compare or a conversion, whose operands are changed and whose result may be moved.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from math import inf
 
@@ -22,19 +23,22 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.domains import PACKS
 from gpuval.instrument.mediump import keep_low_half
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.rounding.expressions import SumFinder
+from gpuval.instrument.rounding.distribution import Factor, bound_multiplying_out, move_as_multiplied_out
+from gpuval.instrument.rounding.expressions import SUM_OPCODES, SumFinder
+from gpuval.instrument.rounding.float_modes import find_glsl_function, limit_to_bound_instructions
 from gpuval.instrument.rounding.floats import constant_like, to_float, to_float32
 from gpuval.instrument.rounding.formulas import CORE_FORMULAS, GLSL_FORMULAS, NAN_PROPAGATING_FORMULAS, Formula
 from gpuval.instrument.rounding.functions import Columns, RoundedFunctions
 from gpuval.instrument.rounding.loop_sums import LoopSums
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.neighbours import round_to_narrower_float
+from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import DIVISION_ULPS, RELAXED, FloatControls, FloatRules
-from gpuval.instrument.rounding.sums import Addend, Product
+from gpuval.instrument.rounding.sums import Addend, Product, evaluate
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.relations import COMPARES
-from gpuval.spirv.edit.context import GLSL, Context
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.constants import is_ieee
@@ -48,17 +52,7 @@ _KEPT_OPCODES = {
 }
 _PACK_ULPS = 2.0  # of the operand, so that rounding it to an integer may go either way at a tie
 _UNPACKS = (Glsl.UnpackUnorm4x8, Glsl.UnpackSnorm4x8, Glsl.UnpackUnorm2x16, Glsl.UnpackSnorm2x16)
-# The instructions of GLSL.std.450 that must respect DenormPreserve.
-_KEEP_DENORMALS = (
-    *(Glsl.FAbs, Glsl.FSign, Glsl.Radians, Glsl.Degrees, Glsl.FMin, Glsl.FMax, Glsl.FClamp, Glsl.FMix, Glsl.Fma),
-    *(Glsl.NMin, Glsl.NMax, Glsl.NClamp, Glsl.PackHalf2x16, Glsl.UnpackHalf2x16),
-)
-
-
-def find_glsl_function(ctx: Context, instruction: Instruction) -> int:
-    """Return which instruction of GLSL.std.450 this is, or 0 if it is none."""
-    set_name, function = ctx.extended(instruction) or ("", 0)
-    return function if set_name == GLSL else 0
+_PRODUCTS_OF_TWO = (Op.FMul, Op.VectorTimesScalar, Op.Dot, Op.FDiv)  # that may be multiplied out
 
 
 class FloatOperations(Instrument):
@@ -72,6 +66,7 @@ class FloatOperations(Instrument):
         self._loop_sums = LoopSums(self.flow, controls)
         # The ids of results whose own move allows for underflow, so that their users need not replace denormals.
         self._moved_for_underflow: set[int] = set()
+        self._terms: dict[Instruction, Sequence[Addend]] = {}  # of each sum so far, for a later product to multiply out
         self._float_width = cache(self._find_float_width)
 
     def _find_float_width(self, type_id: int) -> int:
@@ -81,13 +76,7 @@ class FloatOperations(Instrument):
 
     def _find_rules(self, original: Instruction, width: int) -> FloatRules:
         """Return an instruction's rules. A module's float controls bind only the instructions that Vulkan lists."""
-        rules = self._controls.find_rules(original, width)
-        if original.opcode == Op.ExtInst:
-            keeps_denormals = rules.keeps_denormals and find_glsl_function(self._ctx, original) in _KEEP_DENORMALS
-            return replace(rules, keeps_denormals=keeps_denormals, keeps_specials=False)
-        if original.opcode in (Op.FDiv, Op.FMod, Op.FRem):
-            return replace(rules, keeps_denormals=False)
-        return rules
+        return limit_to_bound_instructions(self._ctx, original, self._controls.find_rules(original, width))
 
     # Operands
 
@@ -96,6 +85,8 @@ class FloatOperations(Instrument):
         function = find_glsl_function(self._ctx, visit.original)
         if visit.opcode == Op.Store:
             self._relax_stored_value(visit)
+        elif visit.opcode == Op.FmaKHR:  # `after` computes it afresh, so the copy's device need not have it
+            visit.drop(visit.operands[0])
         elif visit.opcode in _KEPT_OPCODES or (function and function not in GLSL_FORMULAS):
             self._change_float_operands(visit)
 
@@ -114,10 +105,16 @@ class FloatOperations(Instrument):
         pointer, *_ = store.original.operand_ids()
         value_position = 1
         value = store.operand(value_position)
-        is_float = self._float_width(value.type.id) == 32 and value.type.opcode != Op.TypeMatrix
+        is_float = self._float_width(value.type.id) == 32
         if (is_float or _is_int32(value)) and self._controls.holds_relaxed(pointer):
-            relaxed = self._mover.relax(value, RELAXED) if is_float else self._relax_integer(value)
+            relaxed = self._relax_floats(value) if is_float else self._relax_integer(value)
             store.set_operand(value_position, relaxed)
+
+    def _relax_floats(self, value: Value) -> Value:
+        """Make a scalar, vector or matrix of 32-bit floats lose what RelaxedPrecision may lose."""
+        if value.type.opcode == Op.TypeMatrix:
+            return self.emit.construct(value.type, [self._relax_floats(each) for each in self.emit.components(value)])
+        return self._mover.relax(value, RELAXED)
 
     def _change_operand(self, original: Instruction, id: int, value: Value, rules: FloatRules) -> Value:
         """Return what a kept instruction is to take in place of `value`, which has this id in the original."""
@@ -130,10 +127,10 @@ class FloatOperations(Instrument):
             return RoundedFunctions(mover, rules).move_result_by_ulps(value, _PACK_ULPS)
         if function == Glsl.PackHalf2x16 or opcode == Op.QuantizeToF16:  # the rounding mode does not bind these
             half_rules = replace(self._controls.by_width[16], fixed_rounding=False)
-            return mover.flip_zeros(mover.move_before_narrowing(value, half_rules), rules)
+            return mover.flip_zeros(round_to_narrower_float(mover, value, half_rules), rules)
         target = self._ctx.types.scalar(original.type)
         if opcode == Op.FConvert and is_ieee(target) and target.width < width:
-            return mover.move_before_narrowing(value, self._controls.find_rules(original, target.width))
+            return round_to_narrower_float(mover, value, self._controls.find_rules(original, target.width))
         return value
 
     def _take_liberties(self, id: int, value: Value, rules: FloatRules, hides_non_finite: bool = False) -> Value:
@@ -148,7 +145,7 @@ class FloatOperations(Instrument):
             return self._mover.relax(value, rules)
         if self._is_ordinary_constant(id, rules):
             return value
-        if hides_non_finite:
+        if hides_non_finite or rules.keeps_nan != rules.keeps_infinity:  # an infinity may turn into a NaN
             return self._mover.replace_denormals_and_non_finite(value, rules)
         return value if id in self._moved_for_underflow else self._mover.replace_denormals(value, rules)
 
@@ -201,27 +198,63 @@ class FloatOperations(Instrument):
             moved = self._add_up_tree(original, rounded)
         elif formula:
             moved = self._apply_formula(original, formula, rounded)
-        elif result.type.opcode == Op.TypeMatrix:
-            return  # it only loads, builds or transposes one
+        elif result.type.opcode == Op.TypeMatrix:  # it only loads, builds or transposes one
+            if rounded.rules.relaxed or (result.scalar.width == 32 and self._loads_relaxed(original)):
+                visit.replace_result(self._relax_floats(result))
+            return
         else:
             moved = self._move_without_formula(visit, rounded)
         if formula and visit.opcode not in (Op.FAdd, Op.FSub):  # a sum that is a denormal is exact, and not moved
             self._moved_for_underflow.add(original.id)
-        if isinstance(moved, Value):
-            visit.replace_result(to_float(moved, result.scalar))
-        else:
-            visit.replace_result(self.emit.construct(result.type, [to_float(each, result.scalar) for each in moved]))
+        columns = [moved] if isinstance(moved, Value) else moved
+        if formula and result.scalar.width == 64:
+            columns = [self._mover.mark_own_bound(each, OwnBound.DOUBLE_PRECISION) for each in columns]
+        columns = [self._apply_float_modes(original, each, rounded.rules) for each in columns]
+        visit.replace_result(self.emit.construct(result.type, [to_float(each, result.scalar) for each in columns]))
+
+    def _apply_float_modes(self, original: Instruction, result: Value, rules: FloatRules) -> Value:
+        """Flush a result that must be flushed, and free a NaN or infinity that only this instruction need not keep."""
+        default_rules = self._controls.by_width[self._float_width(original.type)]
+        loses_nan = default_rules.keeps_nan and not rules.keeps_nan
+        loses_infinity = default_rules.keeps_infinity and not rules.keeps_infinity
+        if loses_nan or loses_infinity:
+            result = self._mover.replace_non_finite(result, rules)
+        if rules.flushes_denormals and original in self._sum_finder.intermediates:
+            return result
+        return self._mover.flush_if_required(result, rules)
 
     def _add_up_tree(self, root: Instruction, rounded: RoundedFunctions) -> Value:
         """Emit a whole tree of additions and products as one sum in any order."""
         summands, rules = self._sum_finder.sums[root], rounded.rules
         addends: list[Addend] = []
+        distribution_errors = []
         for negative, ids in summands:
             factors = [self._take_liberties(id, self.copy.walker.current(id), rules) for id in ids]
+            if len(factors) == 2:
+                distribution_errors += self._bound_distribution(root, Op.FMul, ids, factors, rounded)
             if negative:
                 factors[0] = -factors[0]
             addends.append(Product(*factors) if len(factors) == 2 else factors[0])
-        return rounded.add_up(addends, earlier_steps=self._loop_sums.count_earlier_steps(root, summands, rules))
+        self._terms[root] = addends
+        moved = rounded.add_up(addends, earlier_steps=self._loop_sums.count_earlier_steps(root, summands, rules))
+        return move_as_multiplied_out(rounded, moved, distribution_errors)
+
+    def _bound_distribution(
+        self, user: Instruction, opcode: int, ids: Sequence[int], values: Sequence[Value], rounded: RoundedFunctions
+    ) -> list[Value]:
+        """Emit the error of multiplying out a product in `user`, or nothing if neither of its factors is a sum.
+
+        The factors come as their `ids` in the original and their `values` in the copy.
+        """
+        sums = [self._sum_finder.find_sum_behind(id, user) for id in ids]
+        if opcode == Op.FDiv:
+            sums[-1] = None  # a divisor cannot be taken apart
+        if not any(sums):
+            return []
+        factors = []
+        for sum_, value in zip(sums, values, strict=True):
+            factors.append(Factor([evaluate(term) for term in self._terms[sum_]] if sum_ else [value]))
+        return [bound_multiplying_out(rounded, opcode, *factors)]
 
     def _apply_formula(self, original: Instruction, formula: Formula, rounded: RoundedFunctions) -> Value | Columns:
         """Emit an instruction's formula on its operands. A product that may be regrouped may also overflow early."""
@@ -229,7 +262,17 @@ class FloatOperations(Instrument):
         if self._ctx.extended(original):
             _instruction_set, *ids = ids
         hides_non_finite = original.opcode not in NAN_PROPAGATING_FORMULAS
-        moved = formula(rounded, *(self._load_operand(id, rounded.rules, hides_non_finite) for id in ids))
+        operands = [self._load_operand(id, rounded.rules, hides_non_finite) for id in ids]
+        moved = formula(rounded, *operands)
+        values = [each for each in operands if isinstance(each, Value)]
+        if original.opcode in SUM_OPCODES:
+            self._terms[original] = values
+        elif original.opcode in _PRODUCTS_OF_TWO and isinstance(moved, Value):
+            errors = self._bound_distribution(original, original.opcode, ids, values, rounded)
+            moved = move_as_multiplied_out(rounded, moved, errors)
+        elif formula is RoundedFunctions.fma and isinstance(moved, Value):
+            errors = self._bound_distribution(original, Op.FMul, ids[:2], values[:2], rounded)
+            moved = move_as_multiplied_out(rounded, moved, errors)
         if isinstance(moved, Value) and self._sum_finder.is_chained(original):
             return rounded.allow_early_overflow(moved, abs(moved))
         return moved
@@ -253,7 +296,8 @@ class FloatOperations(Instrument):
         if function in _UNPACKS:
             return rounded.move_result_by_ulps(result, DIVISION_ULPS)  # it divides by the largest integer
         if function == Glsl.UnpackHalf2x16:
-            return mover.replace_denormals(result, self._controls.by_width[16])
+            half_rules = self._controls.by_width[16]
+            return mover.flush_if_required(mover.replace_denormals(result, half_rules), half_rules)
         if rules.relaxed or (result.scalar.width == 32 and self._loads_relaxed(visit.original)):
             return mover.relax(result, RELAXED)
         return result

@@ -6,12 +6,15 @@ add a random error to it, of at most a *bound*. An `ImageFact` is a parameter th
 arbitrary number, their `Setting.STAND_IN`.
 """
 
+from math import inf
+
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.rounding.floats import is_nan_or_above, power_of_two_below, to_float, to_float32
-from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.floats import constant_like, is_nan_or_above, to_float, to_float32
+from gpuval.instrument.rounding.images import CHANNELS, ChannelFact, ImageFact, WriteSteps
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
+from gpuval.instrument.rounding.neighbours import count_float_steps, round_overflow, round_to_grid
 from gpuval.instrument.rounding.precision import FORMATS, FloatControls
 from gpuval.instrument.stored_nan import NAN_MARK
 from gpuval.instrument.undefined_values import computes_with
@@ -22,11 +25,11 @@ from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.places import Place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
-_BOUND_BY_CHANNEL = (*[ImageFact.WRITE_ABSOLUTE_ERROR] * 3, ImageFact.WRITE_ALPHA_ERROR)  # red, green, blue and alpha
+_HIGHEST_DOUBLING = 2.0**15  # the last power of two that a half, or a float of 10 or 11 bits, can hold
 
 
 class TexelWrites(Instrument):
-    """The instrument that moves each texel written to an image or a colour target, so it can round either way."""
+    """The instrument that rounds each texel of an image or a colour target to either neighbour in its format."""
 
     opcodes = (Op.ImageWrite,)
 
@@ -62,14 +65,9 @@ class TexelWrites(Instrument):
             emit.store(pointer, self._move_texel(emit.load(pointer), target, first_channel))
 
     def _move_texel(self, texel: Value, places: frozenset[Place], first_channel: int = 0) -> Value:
-        """Move a texel by nearly half a step of the format of the images at these places."""
+        """Round a texel to the format of the images at these places."""
         emit, mover, value = self.emit, self._mover, to_float32(texel)
-        facts = _BOUND_BY_CHANNEL[first_channel : first_channel + (value.type.count or 1)]
-        bound = emit.join([mover.load_image_fact(fact, places) for fact in facts])
-        # The step of a small float format grows with the value's exponent, and is constant among its denormals.
-        magnitude = power_of_two_below(value).at_least(FORMATS[16].smallest_normal)
-        bound += magnitude * mover.load_image_fact(ImageFact.WRITE_RELATIVE_ERROR, places)
-        moved = mover.move(value, bound)
+        moved = self._round_to_format(value, places, CHANNELS[first_channel : first_channel + (value.type.count or 1)])
         if not self._controls.by_width[texel.scalar.width].keeps_specials:
             # Once a format has clamped them, NaN and infinity could not be told from numbers, so replace them here.
             # Runs with no stand-in write a fixed mark, so that the texel is sure to differ in those that have one.
@@ -79,6 +77,24 @@ class TexelWrites(Instrument):
             is_clamped = mover.load_image_fact(ImageFact.IS_NORMALISED, places) > 0.0
             moved = emit.select(is_nan_or_above(value, FORMATS[32].largest) & is_clamped, replacement, moved)
         return to_float(moved, texel.scalar)
+
+    def _round_to_format(self, value: Value, places: frozenset[Place], channels: str) -> Value:
+        """Round each of these channels up or down. A channel of 32-bit floats has no steps, and stays as it is."""
+        emit, mover = self.emit, self._mover
+
+        def load_steps(kind: WriteSteps) -> Value:
+            return emit.join([mover.load_image_fact(ChannelFact(kind, channel), places) for channel in channels])
+
+        per_unit, per_doubling = load_steps(WriteSteps.PER_UNIT), load_steps(WriteSteps.PER_DOUBLING)
+        is_small_float = per_doubling > 0.0
+        per_unit = emit.select(
+            is_small_float, count_float_steps(value, per_doubling, FORMATS[16].smallest_normal), per_unit
+        )
+        direction = mover.draw_fraction(value)
+        rounded = round_to_grid(mover, value, per_unit, direction)
+        last_step = constant_like(value, _HIGHEST_DOUBLING) / per_doubling.at_least(1.0)
+        largest = emit.select(is_small_float, 2 * _HIGHEST_DOUBLING - last_step, inf)
+        return round_overflow(mover, value, rounded, largest, direction)
 
 
 class PositionSnapping(Instrument):

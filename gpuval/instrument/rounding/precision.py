@@ -19,17 +19,18 @@ from gpuval.spirv.ir.module import Instruction
 # |x| times the ULP of 1 is from one to two ULP of x. This fraction of it is from 0.7 to 1.4 ULP, so adding it to x
 # always rounds to the next float.
 ONE_STEP = 0.7
-# A value that is moved by this fraction of a format's step rounds to either neighbour, but stays if it fits exactly.
-NEARLY_HALF = 0.49
 DIVISION_ULPS = 2.5  # the error of OpFDiv
-_IGNORES_SPECIALS = 0x1 | 0x2 | 0x4  # of FPFastMathMode: NotNaN, NotInf and NSZ
-_REARRANGES = 0x10 | 0x10000 | 0x20000 | 0x40000  # Fast, AllowContract, AllowReassoc and AllowTransform
-# The field of FloatRules that each execution mode sets, for the width that it names.
-_FIELD_BY_MODE = {
-    ExecutionMode.DenormPreserve: "keeps_denormals",
-    ExecutionMode.SignedZeroInfNanPreserve: "keeps_specials",
-    ExecutionMode.RoundingModeRTE: "fixed_rounding",
-    ExecutionMode.RoundingModeRTZ: "fixed_rounding",
+FIXED_FUNCTION_ERROR = 1e-5  # "Floating-Point Computation" asks arithmetic outside shaders for about 1 part in 10^5
+# The flags of FPFastMathMode. Fast stands for all the others.
+_NOT_NAN, _NOT_INF, _NO_SIGNED_ZERO, _FAST = 0x1, 0x2, 0x4, 0x10
+_ALLOW_CONTRACT, _ALLOW_REASSOC, _ALLOW_TRANSFORM = 0x10000, 0x20000, 0x40000
+# The fields of FloatRules that each execution mode sets, for the width that it names.
+_FIELDS_BY_MODE = {
+    ExecutionMode.DenormPreserve: ("keeps_denormals",),
+    ExecutionMode.DenormFlushToZero: ("flushes_denormals",),
+    ExecutionMode.SignedZeroInfNanPreserve: ("keeps_nan", "keeps_infinity", "keeps_zero_sign"),
+    ExecutionMode.RoundingModeRTE: ("fixed_rounding",),
+    ExecutionMode.RoundingModeRTZ: ("fixed_rounding",),
 }
 
 
@@ -39,10 +40,10 @@ class PrecisionBits(Struct, frozen=True):
     texel: int = 8  # subTexelPrecisionBits
     mipmap: int = 4  # mipmapPrecisionBits
     pixel: int = 8  # subPixelPrecisionBits
-    # maxSamplerLodBias, to which a device clamps a bias. Devices differ in it, so runs try both ends of its range.
+    # maxSamplerLodBias, to which a device clamps a bias. Devices differ in it, so runs try its whole range.
     lowest_bias_limit: float = 15.0
     highest_bias_limit: float = 16.0
-    own_sampler: bool = False  # the values to judge were sampled by the device that runs the copy
+    own_sampler: bool = False  # the values to judge were sampled and interpolated by the device that runs the copy
 
 
 USUAL_BITS = PrecisionBits()
@@ -58,10 +59,24 @@ class FloatRules(Struct, frozen=True):
     smallest_normal: float
     largest: float  # the largest finite number
     precise: bool = False  # it may be neither fused nor reordered
+    keeps_order: bool = False  # it may not be reordered or multiplied out, though perhaps fused
     fixed_rounding: bool = False  # the module names its rounding mode
     keeps_denormals: bool = False
-    keeps_specials: bool = False  # NaN, infinity and the sign of zero
+    flushes_denormals: bool = False  # a denormal result must become zero
+    keeps_nan: bool = False
+    keeps_infinity: bool = False
+    keeps_zero_sign: bool = False
+    has_fast_math_flags: bool = False  # FPFastMathMode says what it keeps, which binds every instruction
     relaxed: bool = False  # it is decorated RelaxedPrecision
+
+    @property
+    def keeps_specials(self) -> bool:
+        """Whether it keeps both NaN and infinity."""
+        return self.keeps_nan and self.keeps_infinity
+
+    def ignoring_specials(self) -> "FloatRules":
+        """Return these rules with the liberties on NaN, infinity and the sign of zero."""
+        return replace(self, keeps_nan=False, keeps_infinity=False, keeps_zero_sign=False)
 
     @property
     def is_16_bit(self) -> bool:
@@ -77,9 +92,10 @@ FORMATS = {  # the default rules, by width
 RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)  # RelaxedPrecision has a smaller range than a half
 
 
-def channel_bits(format: str) -> list[int]:
-    """Return the width of each channel of a Vulkan format, in the order of its name. With none, it is [32]."""
-    return [int(bits) for bits in re.findall(r"[RGBAD](\d+)", format.partition("_")[0])] or [32]
+def channel_bits(format: str) -> dict[str, int]:
+    """Return the width of each channel of a Vulkan format by its letter, in the order of the format's name."""
+    channels = re.findall(r"([RGBADE])(\d+)", format.partition("_")[0])
+    return {letter: int(bits) for letter, bits in channels} or {"R": 32}
 
 
 def is_normalised(format: str) -> bool:
@@ -96,9 +112,9 @@ class FloatControls:
             function, mode, *operands = declaration.args
             if function != flow.interface.entry.function:
                 continue
-            if mode in _FIELD_BY_MODE:
+            if mode in _FIELDS_BY_MODE:
                 (width,) = operands
-                self.by_width[width] = replace(self.by_width[width], **{_FIELD_BY_MODE[mode]: True})
+                self.by_width[width] = replace(self.by_width[width], **dict.fromkeys(_FIELDS_BY_MODE[mode], True))
             elif mode == ExecutionMode.FPFastMathDefault:
                 type_id, flags = operands
                 width = flow.ctx.types[type_id].width
@@ -116,7 +132,7 @@ class FloatControls:
         if ctx.decoration(instruction.id, Decoration.FPRoundingMode):
             rules = replace(rules, fixed_rounding=True)
         if ctx.decoration(instruction.id, Decoration.NoContraction) is not None:
-            rules = replace(rules, precise=True)
+            rules = replace(rules, precise=True, keeps_order=True)
         return rules
 
     def is_relaxed(self, id: int) -> bool:
@@ -152,10 +168,22 @@ def find_loosest_rules(shaders: Sequence[FloatControls], values: Array) -> Float
     return replace(
         rules[0],
         keeps_denormals=all(each.keeps_denormals for each in rules),
-        keeps_specials=all(each.keeps_specials for each in rules),
+        flushes_denormals=all(each.flushes_denormals for each in rules),
+        keeps_nan=all(each.keeps_nan for each in rules),
+        keeps_infinity=all(each.keeps_infinity for each in rules),
+        keeps_zero_sign=all(each.keeps_zero_sign for each in rules),
     )
 
 
 def _apply_fast_math(rules: FloatRules, flags: int) -> FloatRules:
     """Return the rules as a mask of FPFastMathMode changes them."""
-    return replace(rules, precise=not flags & _REARRANGES, keeps_specials=not flags & _IGNORES_SPECIALS)
+    may_reorder = bool(flags & (_ALLOW_REASSOC | _ALLOW_TRANSFORM | _FAST))
+    return replace(
+        rules,
+        precise=not (may_reorder or flags & _ALLOW_CONTRACT),
+        keeps_order=not may_reorder,
+        keeps_nan=not flags & (_NOT_NAN | _FAST),
+        keeps_infinity=not flags & (_NOT_INF | _FAST),
+        keeps_zero_sign=not flags & (_NO_SIGNED_ZERO | _FAST),
+        has_fast_math_flags=True,
+    )

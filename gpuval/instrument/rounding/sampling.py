@@ -14,8 +14,9 @@ from gpuval.instrument.rounding.floats import to_float, to_float32
 from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.interpolation import X_AXIS, Interpolation
 from gpuval.instrument.rounding.lookup import GATHERS, ImageLookup
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
-from gpuval.instrument.rounding.precision import FORMATS
+from gpuval.instrument.rounding.precision import FORMATS, RELAXED, FloatControls
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
@@ -27,15 +28,19 @@ _COORDINATE_RULES = replace(FORMATS[32], largest=2.0**23)  # a larger coordinate
 # Vulkan allows a scale factor from max(du, dv) to √2 * (du + dv). The ends are up to 2√2 apart, which is 1.5 levels.
 _SCALE_FACTOR_LEVELS = 1.5
 _ALWAYS_MAGNIFIED = -2.0  # no move lifts a level of detail below this off level 0
+_LARGEST_QUERIED_LEVEL = 16.0  # a device may clamp a "very large" answer of OpImageQueryLod; no image has more levels
+_LARGEST_LOGARITHM = 128.0  # of a 32-bit float
 
 
 class ImageReads(Instrument):
     """The instrument that moves texels by the precision of the sampler and of the image's format."""
 
-    def __init__(self, copy: InstrumentedCopy, mover: Mover, interpolation: Interpolation | None) -> None:
+    def __init__(
+        self, copy: InstrumentedCopy, mover: Mover, controls: FloatControls, interpolation: Interpolation | None
+    ) -> None:
         """`interpolation` is that of a fragment shader, which takes the derivatives for implicit levels of detail."""
         super().__init__(copy)
-        self._mover, self._interpolation = mover, interpolation
+        self._mover, self._controls, self._interpolation = mover, controls, interpolation
         # A sparse read gives a struct. It is left as it is.
         self._reads = {
             access.instruction: access
@@ -54,6 +59,18 @@ class ImageReads(Instrument):
             coordinate = self._mover.replace_denormals_and_non_finite(to_float32(given), FORMATS[32])
             coordinate = self._mover.replace_non_finite(coordinate, _COORDINATE_RULES)
             visit.set_operand(position, to_float(coordinate, given.scalar))
+            if self._controls.is_relaxed(visit.original.id):
+                self._relax_operands(visit)
+
+    def _relax_operands(self, visit: Visit) -> None:
+        """Let a sample that has RelaxedPrecision lose bits of its coordinate and other floats, as a rare freedom."""
+        for position in visit.original.id_positions:
+            operand = visit.operand(position)
+            if operand.scalar == self.emit.float32:
+                relaxed = self._mover.relax(operand, RELAXED)
+                visit.set_operand(
+                    position, self.emit.select(self._mover.is_on(Setting.RARE_FREEDOMS), relaxed, operand)
+                )
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.ImageQueryLod:
@@ -63,23 +80,25 @@ class ImageReads(Instrument):
             visit.replace_result(self._move_texel(visit, self._reads[visit.original]))
 
     def _move_texel(self, visit: Visit, read: MemoryAccess) -> Value:
-        """Emit what a device may return for a read. Where only one device is judged, its own sample is kept."""
+        """Emit what a device may return for a read. Where only one device is judged, its own texel is kept."""
         emit, mover, texel = self.emit, self._mover, visit.result
         places = frozenset(self.flow.places_of(read.target))
         holds_floats = texel.scalar.opcode == Op.TypeFloat and computes_with(self.flow.ctx, texel.scalar)
+        keeps_own_texel = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER) > 0.0
         if read.footprint is Footprint.FILTERED:
             lookup = ImageLookup(mover, visit, places, self._differentiate)
-            keeps_own_texel = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER, places) > 0.0
             if not holds_floats:
                 return emit.select(keeps_own_texel, texel, lookup.look_up_nearby())
-            nearby = to_float32(lookup.look_up_nearby()) if visit.opcode in GATHERS else lookup.filter_nearby()
+            nearby = lookup.gather_nearby() if visit.opcode in GATHERS else lookup.filter_nearby()
             texel = lookup.replace_if_no_direction(emit.select(keeps_own_texel, to_float32(texel), nearby))
         elif not holds_floats:
             return texel
         value = to_float32(texel)
         relative = mover.load_image_fact(ImageFact.READ_RELATIVE_ERROR, places)
         absolute = mover.load_image_fact(ImageFact.READ_ABSOLUTE_ERROR, places)
-        return to_float(mover.move(value, abs(value) * relative + absolute), visit.result.scalar)
+        is_exact = keeps_own_texel | abs(value).equals(1.0)  # the largest integer of a format gives exactly 1
+        bound = emit.select(is_exact, 0.0, abs(value) * relative + absolute)
+        return to_float(mover.move(value, bound), visit.result.scalar)
 
     def _differentiate(self, value: Value, axis: int) -> Value:
         """Emit a derivative along the screen's x (axis 0) or y (axis 1)."""
@@ -92,7 +111,13 @@ class ImageReads(Instrument):
         emit, mover = self.emit, self._mover
         level, unclamped_level = emit.components(to_float32(result))
         step = mover.draw_fraction() * (mover.load_image_fact(ImageFact.LOD_STEP, places) + _SCALE_FACTOR_LEVELS)
-        step = emit.select(mover.load_image_fact(ImageFact.USES_OWN_SAMPLER, places).equals(0.0), step, 0.0)
+        is_between_devices = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER).equals(0.0)
+        step = emit.select(is_between_devices, step, 0.0)
         level = emit.glsl(Glsl.FClamp, level + step, 0.0, mover.load_image_fact(ImageFact.LAST_LEVEL, places))
         level = emit.select(unclamped_level > _ALWAYS_MAGNIFIED, level, 0.0)
-        return to_float(emit.join([level, unclamped_level + step]), result.scalar)
+        may_be_clamped = is_between_devices & (abs(unclamped_level) > _LARGEST_QUERIED_LEVEL)
+        any_large_level = emit.glsl(Glsl.FMix, _LARGEST_QUERIED_LEVEL, _LARGEST_LOGARITHM, mover.draw_weight())
+        clamped_level = emit.glsl(Glsl.FSign, unclamped_level) * any_large_level
+        return to_float(
+            emit.join([level, emit.select(may_be_clamped, clamped_level, unclamped_level + step)]), result.scalar
+        )

@@ -6,17 +6,20 @@ the caller finds a value outside its bound and calls `widen`, and a last one onl
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
-from gpuval.compare.arrays import Array
+from gpuval.compare.arrays import Array, mismatches
 from gpuval.instrument.definedness import Run, data_from
 from gpuval.instrument.influence import JobData
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, run_batches
+from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
+from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, find_loosest_rules
 from gpuval.runtime.job import Draw, Image, Read
 from gpuval.spirv.enums import BuiltIn
@@ -43,13 +46,15 @@ class Spread:
         launch = launch or copy.launch
         copies = [copy, *(each for each, _ in others)]
         self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
-        self._large, self._rounds = launch.large, iter((*ROUNDS, LAST_ROUND))
+        self._large, self._rounds = launch.large, [*ROUNDS, LAST_ROUND]
         job = self._moved.job
         reads = {step.label: step for step in job.steps if isinstance(step, Read)}
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
         # The depth images whose values come from the rasteriser, and not from a shader.
         rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
         (unmoved,) = self._run_all([Moves()])
+        self._own_bounds = OwnBound(reduce(or_, (each.own_bounds for each in copies)))
+        self._own_bounds_by_output: dict[TypedOutput, Array] = {}
         self._bounds: dict[TypedOutput, OutputBounds] = {}
         for label, field in outputs:
             values, read = values_of(unmoved, label, field), reads[label]
@@ -67,9 +72,9 @@ class Spread:
 
     def widen(self) -> bool:
         """Make the next, larger round of runs, or return False if there is none. Try it before calling a fault."""
-        batches = next(self._rounds, range(0))
-        if batches is LAST_ROUND and not self._is_last_round_worthwhile():
+        if not self._rounds or (self._rounds[0] is LAST_ROUND and not self._is_last_round_worthwhile()):
             return False
+        batches = self._rounds.pop(0)
         for rounded, denormal, non_finite in run_batches(batches, self._run_all):
             for output, bounds in self._bounds.items():
                 bounds.add_trial(
@@ -77,7 +82,19 @@ class Spread:
                     values_of(denormal, *output) if denormal else None,
                     values_of(non_finite, *output) if non_finite else None,
                 )
-        return bool(batches)
+        return True
+
+    def find_own_bounds(self, output: TypedOutput) -> Array:
+        """Return, for each element, the OwnBound flags of the operations that it depends on. It takes a few runs."""
+        if output not in self._own_bounds_by_output:
+            _label, field = output
+            flags = np.zeros(field.shape, np.uint8)
+            for bound in self._own_bounds:
+                unmoved, *replaced = self._run_all([Moves(), *plan_own_bound_runs(bound)])
+                for data in replaced:
+                    flags[mismatches(values_of(unmoved, *output), values_of(data, *output))] |= np.uint8(bound)
+            self._own_bounds_by_output[output] = flags
+        return self._own_bounds_by_output[output]
 
     def _is_last_round_worthwhile(self) -> bool:
         """Tell whether the outputs are small enough for many more runs, and those may change a verdict."""

@@ -22,12 +22,12 @@ from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS, ONE_STEP, FloatRules
 from gpuval.spirv.edit.values import Value
 
-_LEADING_BIT = 1 << 23  # of a 32-bit float's significand, which its bits leave out
-_FRACTION_BITS = _LEADING_BIT - 1
+LEADING_BIT = 1 << 23  # of a 32-bit float's significand, which its bits leave out
+FRACTION_BITS = LEADING_BIT - 1
 # A result within 8 binades of the end of its range is taken to leave that range in some order of its steps.
 _NEAR_OVERFLOW = 2.0**-8  # as a fraction of the largest number
 _NEAR_UNDERFLOW = 2.0**8  # as a multiple of the smallest normal number
-_VELTKAMP_FACTOR = 2.0**27 + 1  # splits the 53 bits of a double's significand into halves
+_VELTKAMP_FACTORS = {32: 2.0**12 + 1, 64: 2.0**27 + 1}  # by the width of the float that they split
 
 
 class Product(NamedTuple):
@@ -91,7 +91,7 @@ class RoundedArithmetic:
 
     def allow_early_overflow(self, result: Value, magnitude: Value) -> Value:
         """Give infinity in some runs where `magnitude` is nearly too large, as another order of steps may overflow."""
-        if self.rules.precise or self.rules.is_16_bit:
+        if self.rules.keeps_order or self.rules.is_16_bit:
             return result
         overflows = (magnitude > self.rules.largest * _NEAR_OVERFLOW) & self.mover.is_on(Setting.REPLACE_NON_FINITE)
         return self.emit.select(overflows, inf, result)
@@ -108,13 +108,25 @@ class RoundedArithmetic:
     def add(self, left: Value, right: Value) -> Value:
         """Emit one correctly rounded addition."""
         result = left + right
-        inexact = (result - left).differs(right) | (result - right).differs(left)
-        return self.round_either_way(result, inexact)
+        return self.round_either_way(result, _is_inexact_sum(left, right, result))
 
     def multiply(self, left: Value, right: Value) -> Value:
         """Emit one correctly rounded multiplication."""
         factors, result = Product(left, right), left * right
         return self.round_either_way(result, _is_inexact(factors, result), _smaller_factor(factors))
+
+    def fuse(self, left: Value, right: Value, addend: Value) -> Value:
+        """Emit OpFmaKHR, which rounds `left * right + addend` only once.
+
+        The copy's device need not have that instruction, so this adds back what the two plain operations round away.
+        """
+        factors, product = Product(left, right), left * right
+        plain_sum = product + addend
+        lost = _find_product_error(factors, product) + _find_sum_error(product, addend, plain_sum)
+        has_lost_bits = (abs(lost) > 0.0) & (abs(lost) < inf)
+        result = self.emit.select(has_lost_bits, plain_sum + lost, plain_sum)
+        inexact = has_lost_bits & _is_inexact_sum(plain_sum, lost, result)
+        return self.round_either_way(result, inexact, zero_indicator=_smaller_factor(factors))
 
     def add_up(self, addends: Sequence[Addend], may_be_exact: bool = True, earlier_steps: int = 0) -> Value:
         """Emit a sum in any order, with any product fused. Each step may be off by an ULP of the sum of magnitudes.
@@ -122,7 +134,7 @@ class RoundedArithmetic:
         Where an inexact operation follows, `may_be_exact=False` spares the tests of exactness. `earlier_steps` counts
         the additions that made the addends, if those may be reordered with these.
         """
-        values = [each.left * each.right if isinstance(each, Product) else each for each in addends]
+        values = [evaluate(each) for each in addends]
         products = [(each, value) for each, value in zip(addends, values, strict=True) if isinstance(each, Product)]
         magnitudes = [abs(value) for value in values]
         total_magnitude = reduce(add, magnitudes)
@@ -173,27 +185,48 @@ class RoundedArithmetic:
         return self.add_up(list(map(Product, self.emit.components(left), self.emit.components(right))), may_be_exact)
 
 
+def evaluate(addend: Addend) -> Value:
+    """Emit the value of an addend, with no move."""
+    return addend.left * addend.right if isinstance(addend, Product) else addend
+
+
 def _smaller_factor(product: Product) -> Value:
     """Emit the smaller magnitude of the two factors, which is zero only where the true product is."""
     return abs(product.left).at_most(abs(product.right))
 
 
+def _is_inexact_sum(left: Value, right: Value, result: Value) -> Value:
+    """Emit the test of whether `result`, the rounded sum, differs from the true one."""
+    return (result - left).differs(right) | (result - right).differs(left)
+
+
 def _is_inexact(product: Product, result: Value) -> Value:
     """Emit the test of whether `result`, the rounded product, differs from the true one."""
-    if result.scalar.width == 64:  # Dekker's exact product: the partial products add up to the true one
-        (left_high, left_low), (right_high, right_low) = _split_double(product.left), _split_double(product.right)
-        error = left_high * right_high - result + left_high * right_low + left_low * right_high + left_low * right_low
-        return error.differs(0.0)
+    if result.scalar.width == 64:
+        return _find_product_error(product, result).differs(0.0)
     # Of the significands' product, rounding drops the low 23 bits, or 24 if it carried into the exponent. It
     # carried if the result's fraction is below both factors'. An integer multiplication gives those low bits exactly.
     left, right = float32_bits(product.left), float32_bits(product.right)
-    carried = (float32_bits(result) & _FRACTION_BITS) < (left & _FRACTION_BITS).at_most(right & _FRACTION_BITS)
-    dropped_bits = result.emitter.select(carried, constant_like(left, 2 * _LEADING_BIT - 1), _FRACTION_BITS)
-    return (((left | _LEADING_BIT) * (right | _LEADING_BIT)) & dropped_bits).differs(0)
+    carried = (float32_bits(result) & FRACTION_BITS) < (left & FRACTION_BITS).at_most(right & FRACTION_BITS)
+    dropped_bits = result.emitter.select(carried, constant_like(left, 2 * LEADING_BIT - 1), FRACTION_BITS)
+    return (((left | LEADING_BIT) * (right | LEADING_BIT)) & dropped_bits).differs(0)
 
 
-def _split_double(value: Value) -> tuple[Value, Value]:
-    """Emit Veltkamp's split of a double into a high and a low part, whose products are exact."""
-    scaled = value * _VELTKAMP_FACTOR
+def _find_sum_error(left: Value, right: Value, result: Value) -> Value:
+    """Emit the true sum less `result`, the rounded one. This is Knuth's TwoSum."""
+    right_part = result - left
+    left_part = result - right_part
+    return (left - left_part) + (right - right_part)
+
+
+def _find_product_error(product: Product, result: Value) -> Value:
+    """Emit the true product less `result`, the rounded one. This is Dekker's method: the partial products are exact."""
+    (left_high, left_low), (right_high, right_low) = _split(product.left), _split(product.right)
+    return left_high * right_high - result + left_high * right_low + left_low * right_high + left_low * right_low
+
+
+def _split(value: Value) -> tuple[Value, Value]:
+    """Emit Veltkamp's split of a float into a high and a low part, each with half of its significand's bits."""
+    scaled = value * _VELTKAMP_FACTORS[value.scalar.width]
     high = scaled - (scaled - value)
     return high, value - high
