@@ -243,32 +243,30 @@ def _force_flips(seen: Observation, binaries: Binaries, module: str, stage: Pass
         if use.module != module:
             continue
         check = seen.runner.definedness(_get_tracer(workload, use, binaries, stage))
-        runs = check.runs(inputs, controls)
+        runs = check.runs(inputs, controls)  # these are read for their traces too, which an Influence does not give
         plain_trace, plain = next(runs)
         plain_faults = plain_trace.faults_in_logs()
-        plain_with_nan_marked = check.with_nan_marked(inputs)
         for flip, (trace, data) in zip(flips, runs, strict=True):
             if flip == _NO_FLIP:
                 mark_changes(effects.unsteady, plain, data)
             else:
                 mark_changes(effects.changed, plain, data)
-                # In a normalised image, a NaN may be stored as the very number that it replaces.
-                mark_changes(effects.changed, plain_with_nan_marked, check.with_nan_marked(inputs, flip))
             effects.outputs.append({**seen.original, **data})
             new_race = any(new and not old for old, new in zip(plain_faults, trace.faults_in_logs(), strict=True))
             effects.causes_faults |= new_race or trace.overruns > plain_trace.overruns
             if trace.met_undefined and data != plain:
-                effects.undefined = union_of(effects.undefined, _find_undefined_with_flip(check, inputs, flip, data))
+                effects.undefined = union_of(effects.undefined, _find_undefined_with_flip(check, inputs, flip))
+        if check.tracer.stored_nan.used:
+            # In a normalised image, a NaN may be stored as the very number that it replaces. These runs mark it.
+            moved = check.influence(inputs).moved_by(*(Controls(flip=flip) for flip in flips if flip != _NO_FLIP))
+            effects.changed = union_of(effects.changed, moved)
     return effects
 
 
-def _find_undefined_with_flip(check: DefinednessCheck, inputs: Inputs, flip: int, flipped: Data) -> ByteMasks:
+def _find_undefined_with_flip(check: DefinednessCheck, inputs: Inputs, flip: int) -> ByteMasks:
     """Return the bytes of a flipped run's outputs that change when undefined values are given stand-ins."""
-    undefined: ByteMasks = {}
-    controls = [check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS]
-    for _, with_stand_ins in check.runs(inputs, controls):
-        mark_changes(undefined, flipped, with_stand_ins)
-    return undefined
+    with_stand_ins = (check.with_stand_ins(each)._replace(flip=flip, stores_nan=True) for each in STAND_INS)
+    return check.influence(inputs, plain=Controls(flip=flip, stores_nan=True)).moved_by(*with_stand_ins)
 
 
 def _are_judged_together(stage: PassOutput, following: PassOutput) -> bool:

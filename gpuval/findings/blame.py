@@ -1,11 +1,11 @@
 """Picks the source line, and the pass, that is most likely at fault for a wrong element.
 
-`findings/explain.py` calls this for the witness. The *suspects* are the sites that ran. To *spoil* a site is to run an
-instrumented copy of the original in which that site's results are replaced by fixed stand-in values. If the wrong
-element then changes, the site can reach it. The first suspect that can is blamed.
+`findings/explain.py` calls this for the witness. The *suspects* are the sites that ran. A copy of the original sets the
+values of one suspect after another to fixed numbers. If that moves the wrong element, the site can reach it. The first
+suspect that can is blamed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
@@ -16,27 +16,29 @@ from gpuval.engine.differences import Data, Difference, worst_first
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Use
 from gpuval.engine.sighting import Sighting
-from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS, DefinednessCheck
+from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS
 from gpuval.instrument.entry import validated
+from gpuval.instrument.influence import Influence
+from gpuval.instrument.mutants import Mutant, MutantCopy, set_to
+from gpuval.instrument.mutation_points import can_mutate
 from gpuval.instrument.probes import INSIDE, NAN, ZERO
 from gpuval.instrument.trace import Trace
-from gpuval.instrument.tracer import Tracer
 from gpuval.pairs.modules import little_endian
 from gpuval.passes.sites.site import Site
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.tools.validation import validate
 from gpuval.verdict.element_class import ElementClass
 
 MAX_SUSPECTS = 64  # each costs a few runs
-_NO_SUSPECT = 0  # the value of `Controls.suspect` that spoils nothing
 
 
 class _Reach(Enum):
-    """Whether spoiling a site changed the wrong element."""
+    """Whether mutating a site moved the wrong element."""
 
     REACHES = auto()
     DOES_NOT_REACH = auto()
-    UNKNOWN = auto()  # nothing changed, but some of the site's results are of a type that cannot be replaced
+    UNKNOWN = auto()  # it did not move, but some of the site's instructions have no value that can be mutated
 
 
 class _Rank(NamedTuple):
@@ -60,7 +62,7 @@ def find_blamed_line(seen: Observation, kind: ElementClass, found: Sequence[Diff
         if len(suspect_lines) == 1 and len(seen.screenings) == 1:  # one line in the only shader, so nothing need run
             return suspects[0].location
         with suppress(GpuvalError):
-            for site, reach in _try_spoiling(seen, use, suspects, worst):
+            for site, reach in _try_sites(seen, use, suspects, worst):
                 if reach is _Reach.REACHES:
                     return site.location
                 if reach is _Reach.UNKNOWN and not untested:
@@ -91,37 +93,26 @@ def _rank_sites(use: Use, trace: Trace, kind: ElementClass) -> list[Site]:
     return [site for _, site in sorted(ranked, key=lambda rank_and_site: rank_and_site[0])]
 
 
-def make_spoiling_copy(seen: Observation, use: Use, numbers: Mapping[int, int]) -> DefinednessCheck:
-    """Make a copy of the original in which a run can replace the results of one group of instructions.
-
-    `numbers` gives each such instruction, by its origin, the number of its group, from 1. A run picks one group by
-    `Controls.suspect`.
-    """
+def mutate_original(seen: Observation, use: Use, points: Iterable[Instruction]) -> Influence[Mutant]:
+    """Return the query for which outputs of an observation move when these values of the original are mutated."""
     workload = seen.scenario.workload
     launch = workload.launch(use, workload.originals)
-    tracer = Tracer(use.pair.original.flow, launch, watched={}, steering=False, suspects=numbers)
-    return seen.runner.definedness(validated(tracer))
+    copy = validated(MutantCopy(use.pair.original.flow, launch, list(points)))
+    return copy.influence(seen.runner.run_instrumented, seen.scenario.inputs)
 
 
-def _try_spoiling(seen: Observation, use: Use, sites: list[Site], wrong: Difference) -> Iterator[tuple[Site, _Reach]]:
-    """Spoil one site after another, and yield each with whether that changes the wrong element."""
-    numbers = {origin: number for number, site in enumerate(sites, start=1) for origin in site.original}
-    check = make_spoiling_copy(seen, use, numbers)
-    # The stand-ins go to the suspect alone, and to no cause of undefined values.
-    stand_ins = [check.with_stand_ins(each, causes=0) for each in STAND_INS + MORE_STAND_INS]
-
-    def run_with_spoiled(number: int) -> list[int]:
-        """Return the bits of the wrong element under each stand-in."""
-        runs = check.runs(seen.scenario.inputs, [controls._replace(suspect=number) for controls in stand_ins])
-        return [_get_worst_bits(wrong, {**seen.original, **data}) for _, data in runs]
-
-    unspoiled = run_with_spoiled(_NO_SUSPECT)
+def _try_sites(seen: Observation, use: Use, sites: list[Site], wrong: Difference) -> Iterator[tuple[Site, _Reach]]:
+    """Mutate one site after another, and yield each with whether that moves the wrong element."""
+    flow = use.pair.original.flow
+    origins = {origin for site in sites for origin in site.original}
+    points = {each.origin: each for each in flow.code if each.origin in origins and can_mutate(flow.ctx, each)}
+    influence = mutate_original(seen, use, points.values())
     for site in sites:
-        # An instruction that two sites share has the number of the later one, so a site may have several.
-        own_numbers = {numbers[origin] for origin in site.original}
-        if any(run_with_spoiled(number) != unspoiled for number in own_numbers):
+        own_points = [origin for origin in site.original if origin in points]
+        moved = influence.moved_by(*(Mutant(set_to(*each), own_points) for each in STAND_INS + MORE_STAND_INS))
+        if wrong.output.any_byte(moved).flat[wrong.worst_index]:
             yield site, _Reach.REACHES
-        elif check.tracer.suspects.spoiled.issuperset(site.original):
+        elif len(own_points) == len(site.original):
             yield site, _Reach.DOES_NOT_REACH
         else:
             yield site, _Reach.UNKNOWN

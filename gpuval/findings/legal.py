@@ -9,8 +9,9 @@ from gpuval.engine.differences import Difference, worst_first
 from gpuval.engine.observation import Observation
 from gpuval.engine.sighting import Sighting
 from gpuval.engine.witnesses import make_witness
-from gpuval.findings.blame import MAX_SUSPECTS, make_spoiling_copy
-from gpuval.instrument.tracer import Controls
+from gpuval.findings.blame import MAX_SUSPECTS, mutate_original
+from gpuval.instrument.influence import JobData
+from gpuval.instrument.mutants import Mutant, set_to
 from gpuval.results.result import Witness
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
@@ -49,18 +50,17 @@ def find_deciding_line(seen: Observation, found: Difference) -> str:
 
 def _find_tipping_compare(seen: Observation, found: Difference, compares: list[Instruction]) -> Instruction | None:
     """Return the first compare that turns the worst element from one of its two values to the other when forced."""
-    numbers = {compare.origin or 0: number for number, compare in enumerate(compares, 1)}
-    check = make_spoiling_copy(seen, seen.scenario.workload.uses[0], numbers)
+    influence = mutate_original(seen, seen.scenario.workload.uses[0], compares)
 
-    def is_near_expected(controls: Controls) -> bool:
-        ((_, data),) = check.runs(seen.scenario.inputs, [controls])
+    def is_near_expected(data: JobData) -> bool:
         value = float(found.output.of({**seen.original, **data})[found.worst_position])
         expected, actual = (float(side[found.worst_position]) for side in (found.wanted, found.original))
         return abs(value - expected) < abs(value - actual)
 
-    unforced = is_near_expected(Controls())
-    for number, compare in enumerate(compares, 1):
-        if any(is_near_expected(Controls(suspect=number, integer_stand_in=way)) != unforced for way in (0, 1)):
+    unforced = is_near_expected(influence.plain)
+    for compare in compares:
+        forced = [Mutant(set_to(0.0, outcome), [compare.origin or 0]) for outcome in (False, True)]
+        if any(is_near_expected(data) != unforced for data in influence.outputs_with(forced)):
             return compare
     return None
 

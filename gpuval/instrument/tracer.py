@@ -37,7 +37,6 @@ from gpuval.instrument.records import OWN_ROWS, shares_rows
 from gpuval.instrument.repeated_vertices import RepeatedVertices
 from gpuval.instrument.stored_nan import StoredNan
 from gpuval.instrument.subgroups import AbsentLanes, SubgroupSize
-from gpuval.instrument.suspects import Suspects
 from gpuval.instrument.tolerated import ToleratedFaults
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import UndefinedValues
@@ -62,7 +61,6 @@ class Controls(NamedTuple):
     integer_stand_in: int = 0
     flip: int = 0  # for Flips: one of its FLIPS, which force the compares near zero; 0 leaves them alone
     order: int = 0  # for Reordering: one of its ORDERS; 0 leaves each invocation its own ids
-    suspect: int = 0  # for Suspects: the number of the site whose values give way to the stand-ins
     logging: bool = False  # whether the access logs get room
     scatter: int = 0  # for Scatter: the seed from which unset values are drawn, in place of the stand-ins
     stores_nan: bool = False  # for StoredNan: store a NaN as it is, and not NAN_MARK in its place
@@ -94,7 +92,6 @@ class Tracer(InstrumentedCopy):
         launch: Launch,
         watched: Mapping[int, float],
         steering: bool,
-        suspects: Mapping[int, int] | None = None,
         aimed_at: Collection[Instruction] = (),
         light: bool = False,
     ) -> None:
@@ -102,14 +99,13 @@ class Tracer(InstrumentedCopy):
 
         `watched` has the rewritten compares whose outcomes are recorded: the epsilon of each, by its origin.
         With `steering`, the host can ask for the operands of any compare, and of the instructions in `aimed_at`.
-        `suspects` has the number of the site that an instruction belongs to, by its origin, for finding which to blame.
         A `light` copy looks for neither races nor undefined operations. It is for a driver that fails on the full one,
         and its records have the same columns.
         """
         super().__init__(flow, launch)
         self.aimed_at, self.light, self.history = aimed_at, light, CopyHistory()
         # The light version is built on first use, and once for all the Tracers that `on` makes of this one.
-        self._make_lighter = cache(partial(Tracer, flow, launch, watched, steering, suspects, aimed_at, light=True))
+        self._make_lighter = cache(partial(Tracer, flow, launch, watched, steering, aimed_at, light=True))
         self.coverage = BlockCoverage(self)
         self.bit_at = self.coverage.bit_at
         self.probes = Probes(self, self.coverage, watched, steering, aimed_at)
@@ -118,7 +114,6 @@ class Tracer(InstrumentedCopy):
         self.undefined_values, self.guards = self._checks.values, self._checks.guards
         self.subgroup = SubgroupSize(self)
         self.reordering = Reordering(self)
-        self.suspects = Suspects(self, self.undefined_values, suspects or {})
         self.uniform_indices = UniformIndices(self, self.guards, self.tolerated)
         self.stored_nan = StoredNan(self)
         self.barriers = Barriers(self)
@@ -154,7 +149,7 @@ class Tracer(InstrumentedCopy):
             instruments += [self._checks.domains, Divergence(self, values), self.make_subgroup_check()]
             instruments += [self._checks.offsets, CoarseDerivatives(self, values), DepthRange(self, values)]
             instruments += [RepeatedVertices(self, values), *self.list_uniformity_checks()]
-        instruments += [self.suspects, self.stored_nan, self.barriers]
+        instruments += [self.stored_nan, self.barriers]
         if not (self.light or self.launch.serial):  # invocations that take turns cannot race
             instruments += [*self.logs, self.workgroup_fill]
         return instruments

@@ -13,14 +13,14 @@ import numpy as np
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import not_empty
 from gpuval.engine.elements import Elements
-from gpuval.engine.observation import Observation
+from gpuval.engine.observation import Observation, union_of
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import EntryKey, Use
 from gpuval.instrument.entry import validated
-from gpuval.instrument.influence import ByteMasks, mark_changes
+from gpuval.instrument.influence import ByteMasks
+from gpuval.instrument.mutants import Mutant, MutantCopy, set_to
 from gpuval.instrument.probes import FALSE, TRUE
 from gpuval.instrument.trace import Trace
-from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.verdict.element_class import ElementClass
 
 SiteKey = tuple[EntryKey, int]  # with the site's number
@@ -46,7 +46,7 @@ class AfterCure(Oracle):
         self.cured_outputs: set[str] = set()  # by name
         self._known_sites: set[SiteKey] = set()  # that ran on stored inputs
         self._known_outcomes: set[CompareOutcome] = set()  # that stored inputs gave
-        self._forcing_copies: dict[Use, Tracer] = {}  # a cache, as each costs a compile
+        self._forcing_copies: dict[Use, MutantCopy] = {}  # a cache, as each costs a compile
 
     def learn(self, seen: Observation, classes: Sequence[Elements]) -> None:
         """Note the cures and the paths of a scenario that was held to stored values."""
@@ -85,18 +85,14 @@ class AfterCure(Oracle):
             new_outcomes = sorted(_find_outcomes(use, trace) - self._known_outcomes)
             if not new_outcomes:
                 continue
-            # In this copy, the compare whose number is a run's `suspect` gives its `integer_stand_in` as the result.
-            changed_compares = use.pair.rewrite.watched
-            numbers = {origin: number for number, origin in enumerate(changed_compares, start=1)}
             if use not in self._forcing_copies:
+                rewrite = use.pair.rewrite
+                changed_compares = [each for each in rewrite.flow.code if each.origin in rewrite.watched]
                 launch = workload.launch(use, workload.rewrites)
-                tracer = Tracer(use.pair.rewrite.flow, launch, watched={}, steering=False, suspects=numbers)
-                self._forcing_copies[use] = validated(tracer)
-            forced = [Controls(suspect=numbers[new.origin], integer_stand_in=not new.result) for new in new_outcomes]
-            runs = seen.runner.definedness(self._forcing_copies[use]).runs(seen.scenario.inputs, [Controls(), *forced])
-            _, unforced = next(runs)
-            for _, data in runs:
-                mark_changes(marks, unforced, data)
+                self._forcing_copies[use] = validated(MutantCopy(rewrite.flow, launch, changed_compares))
+            influence = self._forcing_copies[use].influence(seen.runner.run_instrumented, seen.scenario.inputs)
+            forced = (Mutant(set_to(0.0, not new.result), [new.origin]) for new in new_outcomes)
+            marks = union_of(marks, influence.moved_by(*forced))
         return marks
 
 

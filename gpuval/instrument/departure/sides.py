@@ -23,7 +23,7 @@ from gpuval.instrument.departure.log import ValueLog, build_logging_copy, make_r
 from gpuval.instrument.departure.slots import LogSlots
 from gpuval.instrument.departure.writers import WRITERS, build_muted_copy, find_first_writer
 from gpuval.instrument.entry import validated
-from gpuval.instrument.influence import JobData
+from gpuval.instrument.influence import Influence, JobData
 from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import MovedJob
@@ -81,11 +81,12 @@ class ComparedSide:
             # The field's first `grid` axes are the place of the pixel or vertex, and lanes count those row by row.
             return int(np.ravel_multi_index(element.at[: field.grid], field.shape[: field.grid]))
 
-        def read_element(writers: int) -> bytes:
-            data = self._run_copy(self._muted_copy, inputs, self._muted_copy.pack_control({WRITERS: writers}))
-            return bytes(element.read_field(data)[element.at].tobytes())
+        def read_element(writer_counts: Sequence[int]) -> Iterator[JobData]:
+            for writers in writer_counts:
+                data = self._run_copy(self._muted_copy, inputs, self._muted_copy.pack_control({WRITERS: writers}))
+                yield {element.label: element.read_field(data)[element.at].tobytes()}
 
-        return find_first_writer(read_element)
+        return find_first_writer(Influence(read_element, no_change=0))
 
     def _has_element_for_each_lane(self, field: Field) -> bool:
         """Tell whether the field is an output of a plain draw, where each lane writes only its pixel or vertex."""

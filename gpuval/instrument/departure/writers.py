@@ -4,11 +4,11 @@ A *lane* is an invocation's number in its dispatch or draw. In the *muted copy* 
 parameter WRITERS write to outputs. Bisecting that parameter finds the first lane with which the element changes.
 """
 
-from bisect import bisect_left
-from collections.abc import Callable
+import numpy as np
 
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.guards import Guards
+from gpuval.instrument.influence import Influence
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.walker import Visit
@@ -56,18 +56,13 @@ def build_muted_copy(flow: Flow, launch: Launch) -> InstrumentedCopy:
     return copy
 
 
-def find_first_writer(read_element: Callable[[int], bytes]) -> int | None:
+def find_first_writer(element: Influence[int]) -> int | None:
     """Return the first lane that changes an element, or None if none does.
 
-    `read_element` runs the muted copy with so many writers, and returns the element's bytes.
+    The changes of `element` are numbers of writers, and its only output is the element.
     """
-    untouched = read_element(0)
-
-    def changes_element(writers: int) -> bool:
-        return read_element(writers) != untouched
-
+    all_of_it = {label: np.ones(len(data), np.uint8) for label, data in element.plain.items()}
     for lanes in _LANE_COUNTS:
-        if changes_element(lanes):
-            # Index n of this range is n + 1 writers, the last of which is lane n.
-            return bisect_left(range(1, lanes), True, key=changes_element)
+        if element.moves(lanes, all_of_it):
+            return element.find_first(range(lanes - 1), lambda last_lane: last_lane + 1, all_of_it)
     return None
