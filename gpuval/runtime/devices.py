@@ -130,8 +130,9 @@ def _emulated_phone(devices: list[Device]) -> Device:
     if not (host := next((device for device in devices if device.driver == "lavapipe"), None)):
         raise DeviceError(f"{EMULATED_PHONE} runs on lavapipe; run `gpuval setup` to install that")
     route = replace(host.route, as_phone=True)
+    limits = replace(ANDROID_BASELINE, subgroup_size=host.limits.subgroup_size)
     names = {"name": _EMULATION, "model": _EMULATION, "vendor": "gpuval"}
-    return replace(host, index=-1, pinned=False, api_version="1.1.0", route=route, limits=ANDROID_BASELINE, **names)
+    return replace(host, index=-1, pinned=False, api_version="1.1.0", route=route, limits=limits, **names)
 
 
 def matching_devices(pattern: str, devices: list[Device]) -> list[Device]:

@@ -30,7 +30,7 @@ _GPU_NODES = ("dri", "nvidia", "mali", "kgsl", "dxg", "galcore", "nvhost", "nvgp
 # These change what a software driver says of itself.
 _DRIVER_SETTINGS = ("LP_", "GALLIUM_", "GALLIVM_", "MESA_VK_", "LD_LIBRARY_PATH", "VK_LOADER_")
 _CACHE_FILE = "drivers.json"
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 # By manifest and fingerprint, the drivers that hung as they loaded. One wait for each is enough for a process.
 _hung: dict[tuple[str, str], str] = {}
 

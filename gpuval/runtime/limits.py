@@ -18,6 +18,7 @@ class ShaderLimits(Struct, frozen=True):
     interpolation_offset_bits: int = 4  # an interpolation offset may be rounded to this many bits of fraction
     # The kinds of descriptor, as a Job names them, whose arrays may take an index that differs between invocations.
     non_uniform_indexing: tuple[str, ...] = ()
+    subgroup_size: int = 0  # the device's usual one, or 0 if it is not known
 
 
 # Android's 2022 baseline profile promises nothing beyond Vulkan's least.

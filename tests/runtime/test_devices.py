@@ -105,6 +105,7 @@ def test_each_device_has_its_own_limits(lavapipe, swiftshader):
     assert [each.max_sampler_lod_bias for each in limits] == [16, 15, 2]
     assert [each.gather_offsets for each in limits] == [(-32, 31), (-8, 7), (-8, 7)]
     assert [each.interpolation_offsets for each in limits] == [(-2, 2), (-0.5, 0.5), (-0.5, 0.4375)]
+    assert (phone.limits.subgroup_size, swiftshader.limits.subgroup_size) == (lavapipe.limits.subgroup_size, 4)
     assert ["sampled_image" in each.non_uniform_indexing for each in limits] == [True, True, False]
 
 

@@ -121,9 +121,11 @@ class Instance:
             version = _text(about.driverInfo).removeprefix("Mesa ")
         limits = properties.limits
         kind, uuid = _KINDS.get(properties.deviceType, "other"), b""
+        subgroup_size = 0
         if api_version >= (1, 1):
             ids = property_struct(self.api, handle, "VkPhysicalDeviceIDProperties")
             uuid = bytes(ids.deviceUUID)
+            subgroup_size = property_struct(self.api, handle, "VkPhysicalDeviceSubgroupProperties").subgroupSize
         return Identity(
             model=_text(properties.deviceName),
             driver=driver,
@@ -140,6 +142,7 @@ class Instance:
                 interpolation_offsets=(limits.minInterpolationOffset, limits.maxInterpolationOffset),
                 interpolation_offset_bits=limits.subPixelInterpolationOffsetBits,
                 non_uniform_indexing=self._list_non_uniform_indexing(handle, api_version),
+                subgroup_size=subgroup_size,
             ),
         )
 
