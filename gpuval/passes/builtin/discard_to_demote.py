@@ -1,5 +1,6 @@
 """The discard-to-demote pass."""
 
+from gpuval.passes.builtin.helper_risks import HelperRisks
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
 from gpuval.spirv.edit.context import Context
@@ -17,14 +18,19 @@ class DiscardToDemote(PatternPass):
 
     @matches(Op.Kill, Op.TerminateInvocation)
     def rewrite(self, kill: Value, r: Rewriter) -> None:
+        """Let the helper go on after the `if`, or else return. Keep the discard if both could reach risky code."""
         function, block = r.ctx.function_of(kill.instruction), r.ctx.block_of(kill.instruction)
         assert function and block
+        risks = r.ctx.analysis(HelperRisks)
+        if not risks.is_safe_to_return(function):
+            return
         r.ctx.add_capability(Capability.DemoteToHelperInvocation)
         if r.ctx.module.version < (1, 6):
             r.ctx.add_extension("SPV_EXT_demote_to_helper_invocation")
         r.emit(Op.DemoteToHelperInvocation)
         returned = r.value(function.id).type
-        if _needs_neighbours(r.ctx) and (merge := _find_block_to_go_on_at(r.ctx, function, block)):
+        merge = _find_block_to_go_on_at(r.ctx, function, block)
+        if merge and risks.is_safe_to_go_on(function, merge) and _needs_neighbours(r.ctx):
             r.jump(merge)
         elif returned.opcode == Op.TypeVoid:
             r.emit(Op.Return)

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from msgspec import Struct
 
 from gpuval.passes.base import Change
+from gpuval.passes.builtin.modes import has_float_mode
 from gpuval.passes.contract import near_zero
 from gpuval.passes.selective import SelectivePass
 from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Decoration, Glsl, Op
+from gpuval.spirv.enums import Decoration, ExecutionMode, Glsl, Op
 from gpuval.spirv.ir.constants import Constant, bits_float, float_bits, is_ieee
 from gpuval.spirv.ir.module import Block, Function, Instruction
 from gpuval.spirv.values import ValueNumbers
@@ -103,23 +105,36 @@ def _measure(constant: Constant) -> float:
 def _emit_magnitudes(ctx: Context, function: Function, compares: list[_Compare]) -> list[int]:
     """Return the id of each compare's abs(x). It shares the latest one of the same value, if that has surely run."""
     latest: dict[object, tuple[Block, int]] = {}
-    made: dict[Instruction, Instruction] = {}
+    made: dict[Instruction, list[Instruction]] = {}
     ids = []
     for compare in compares:
         key = compare.value_number, compare.decorations
         home, magnitude = latest.get(key, (None, 0))
         if not home or not ctx.dominators(function).dominates(home.id, compare.block.id):
-            type_id = ctx.type_of(compare.zero).id
-            made[compare.inst] = ctx.make(Op.ExtInst, type_id, ctx.glsl(), Glsl.FAbs, compare.operand)
-            magnitude = made[compare.inst].id
+            made[compare.inst] = _make_magnitude(ctx, compare)
+            magnitude = made[compare.inst][-1].id
             latest[key] = compare.block, magnitude
         ids.append(magnitude)
-    ctx.insert_all(made)
+    for step in range(max(map(len, made.values()), default=0)):
+        ctx.insert_all({inst: code[step] for inst, code in made.items() if step < len(code)})
     for compare in compares:
-        if compare.inst in made:
-            for decoration in compare.decorations:
-                ctx.decorate(made[compare.inst].id, *decoration)
+        for inst, decoration in product(made.get(compare.inst, ()), compare.decorations):
+            ctx.decorate(inst.id, *decoration)
     return ids
+
+
+def _make_magnitude(ctx: Context, compare: _Compare) -> list[Instruction]:
+    """Return the code for abs(x), whose last instruction has the result.
+
+    Under SignedZeroInfNanPreserve a compare must respect NaN and infinity, but FAbs need not. So it is then written as
+    `x < 0 ? -x : x`, of which every part must.
+    """
+    x, type_id = compare.operand, ctx.type_of(compare.zero).id
+    if not has_float_mode(ctx, ExecutionMode.SignedZeroInfNanPreserve, ctx.types.scalar(type_id).width):
+        return [ctx.make(Op.ExtInst, type_id, ctx.glsl(), Glsl.FAbs, x)]
+    is_negative = ctx.make(Op.FOrdLessThan, compare.inst.type, x, ctx.constants.id_of(type_id, 0.0))
+    negated = ctx.make(Op.FNegate, type_id, x)
+    return [is_negative, negated, ctx.make(Op.Select, type_id, is_negative.id, negated.id, x)]
 
 
 def _rewrite(ctx: Context, compare: _Compare, magnitude: int) -> Change:

@@ -1,10 +1,11 @@
 """The float-sign-by-bits pass."""
 
+from gpuval.passes.builtin.modes import has_float_mode
 from gpuval.passes.contract import ROUNDING
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.enums import ExecutionMode, Glsl, Op
 from gpuval.spirv.ir.constants import is_ieee
 
 
@@ -18,6 +19,8 @@ class FloatSignByBits(PatternPass):
     def rewrite(self, operation: Value, r: Rewriter) -> None:
         if not is_ieee(operation.scalar):
             return
+        if has_float_mode(r.ctx, ExecutionMode.DenormFlushToZero, operation.scalar.width):
+            return  # the operation must then flush a denormal, which a change of one bit does not
         (x,) = operation.operands
         uint, width = r.type(Op.TypeInt, 32, 0), x.scalar.width
         # Integers of 16 and 64 bits need a capability, so all is done in words.

@@ -1,5 +1,6 @@
 """The select-to-branch pass."""
 
+from gpuval.passes.builtin.reconvergence import Reconvergence
 from gpuval.passes.rewriter.pattern import PatternPass, matches
 from gpuval.passes.rewriter.rewriter import Rewriter
 from gpuval.spirv.edit.values import Value
@@ -16,6 +17,8 @@ class SelectToBranch(PatternPass):
     @matches(Op.Select)
     def rewrite(self, select: Value, r: Rewriter) -> None:
         condition, if_true, if_false = select.operands
+        if not r.ctx.analysis(Reconvergence).may_branch(select.instruction):
+            return
         if condition.type.count:
             triples = zip(*map(r.components, select.operands), strict=True)
             r.replace(select, r.construct(select.type, [_choose(r, *triple) for triple in triples]))
