@@ -146,6 +146,19 @@ def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
         assert cure(source, relaxes_to_halves, finite=True, tolerance=Tolerance(vulkan=vulkan)).cures == cures
 
 
+def test_a_cure_for_an_overflow_leaves_no_visible_loss(cure):
+    """Only `big` overflows, and `lost` merely loses its fraction, as Vulkan allows. Rounding `fine` does not show."""
+    body = """mediump float t = fract(x);
+    mediump float big = fract(t * 70000.0);
+    mediump float lost = fract(t * 777.7);
+    mediump float fine = t * 0.5;
+    dst[i] = float[](big, lost, fine)[i % 3];"""
+    (remedy,) = cure(compute(body), relaxes_to_halves, finite=True, passes=("full-precision",)).remedies
+    lines = {site.split(":")[1] for site in remedy.sites if "OpFMul" in site}
+    first = compute(body).text.split("float big")[0].count("\n") + 1
+    assert lines == {str(first), str(first + 1)}
+
+
 @slow
 def test_a_sampler_that_drifts_is_a_note_and_hides_no_cure(cure):
     def samples_elsewhere(ctx, inst):

@@ -19,11 +19,12 @@ from gpuval.commands.cure.candidates import Candidate
 from gpuval.commands.cure.inputs import KeptInput
 from gpuval.commands.cure.oracle import LegalFault, find_unequal
 from gpuval.commands.cure.suspect import SuspectDevice, run_alone
-from gpuval.compare.arrays import unequal_bits
+from gpuval.compare.arrays import Tolerance, unequal_bits
 from gpuval.engine.oracles.reference import DOES_NOT_FIX
 from gpuval.results.result import Result, Verdict
 
 FaultsByInput = dict[KeptInput, list[LegalFault]]
+_INVISIBLE = Tolerance(atol=1 / 256, rtol=1 / 256)  # one step of an 8-bit colour
 
 
 class _Way(NamedTuple):
@@ -75,6 +76,22 @@ def add_legal_faults(suspect: SuspectDevice, best: Candidate, candidates: Sequen
             not_fixed.append(result)
     accusations = fixed + not_fixed
     return accusations[0] if accusations else None
+
+
+def add_visible_losses(suspect: SuspectDevice, cures: Sequence[Candidate]) -> None:
+    """Give the suspect device, as legal faults, the large differences that the most thorough of these cures mends.
+
+    Vulkan may allow them, as it does a loss of precision in `mediump`. But a cure that is cut down to the sites which
+    remove an overflow, and leaves the picture visibly wrong, is not the line to ship.
+    """
+
+    def find_large(cure: Candidate) -> list[tuple[KeptInput, LegalFault]]:
+        mended = _find_mended(suspect, cure, whole_outputs=False)
+        return [(kept, fault) for kept, faults in mended.items() for fault in faults if fault.only_far]
+
+    most = max(map(find_large, cures), key=lambda found: sum(int(fault.where.sum()) for _, fault in found))
+    for kept, fault in most:
+        suspect.legal_faults.setdefault(kept, []).append(replace(fault, slack=_INVISIBLE))
 
 
 def _find_mended(suspect: SuspectDevice, candidate: Candidate, whole_outputs: bool) -> FaultsByInput:

@@ -8,7 +8,7 @@ BOTH_WRONG. To *accuse* an element is to give it that class.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpuval.compare.arrays import Mask, mismatches
+from gpuval.compare.arrays import Mask, Tolerance, mismatches
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import FAR_OFF, Data, Output, differing
 from gpuval.engine.elements import Elements
@@ -34,6 +34,7 @@ class LegalFault:
     output: Output
     where: Mask
     only_far: bool  # the pass brings them near the sound device's values, and not to those very values
+    slack: Tolerance | None = None  # a difference within this is left alone too
 
 
 @dataclass(eq=False)
@@ -63,6 +64,8 @@ class HeldToSoundDevice(Oracle):
         for fault in self.legal_faults:
             ignored = fault.output.any_byte(seen.ignored)
             unequal = find_unequal(fault.output, right, seen.original, ignored, only_far=fault.only_far)
+            if fault.slack:
+                unequal = unequal & mismatches(fault.output.of(right), fault.output.of(seen.original), fault.slack)
             sorter.add(fault.output, fault.output.of(right), {ElementClass.BOTH_WRONG: unequal & fault.where})
         for kind, found in sorter.found.items():
             yield Elements(kind, f"the original disagrees with {self.runner.device.name}", found)
@@ -81,7 +84,7 @@ class HeldToSoundDevice(Oracle):
                 why = self.why_unlike or "what Vulkan allows could not be worked out"
                 yield Elements(kind, f"some outputs differ from those of {name}, but {why}", found)
                 continue
-            wrong = Elements(kind, f"the original disagrees with {name}, beyond what Vulkan allows", found)
+            wrong = Elements(kind, f"the original disagrees with {name}, beyond its bound", found)
             if allowance.bounded and self.is_drift and self.is_drift(seen, wrong):
                 yield Elements(ElementClass.DRIFT, _DRIFT, found)
             else:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gpuval.commands.cure.candidates import Candidate, Candidates, pass_name
+from gpuval.commands.cure.legal_faults import add_visible_losses
 from gpuval.commands.cure.search import Specs, chain_all, find_combinations, find_fewest
 from gpuval.commands.cure.suspect import SuspectDevice
 from gpuval.passes.base import PassError
@@ -80,6 +81,14 @@ class RemedySearch:
         if not suspect.missed_outputs:
             return []
         return [candidate for candidate in self.singles if suspect.is_right_with(candidate, suspect.stored)]
+
+    def keep_thorough(self, cures: Sequence[Candidate]) -> list[Candidate]:
+        """Return the cures that leave no large difference which another removes. Narrowing will then leave none."""
+        add_visible_losses(self._suspect, cures)
+        self._works_cache.clear()
+        if len(cures) == 1:
+            return list(cures)
+        return [cure for cure in cures if self._works(cure.specs)] or list(cures)
 
     def narrow(self, cure: Candidate) -> Candidate:
         """Limit each pass of a cure to the sites that it needs.

@@ -4,7 +4,7 @@
 2. If it is wrong, search for *cures*: candidates, each the shader after some passes, with which it is right.
 3. If none was found and the shader samples textures, set aside differences that start in a sampler, and try again.
 4. Look for *legal faults*: differences that Vulkan allows and a pass mends. If there are any, search again.
-5. Narrow each cure to the sites that it needs, time it, and report the cheapest first.
+5. Narrow each cure to the sites that it needs to mend all that is visible, time it, and report the cheapest first.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,7 +65,7 @@ class Treatment:
             if accusation and self._suspect.legal_faults:
                 cures = self._search.find_cures()
         if cures:
-            return self._report_cured(cures, before, check)
+            return self._report_cured(self._search.keep_thorough(cures), before, check)
         if before.verdict in FINDINGS or self._suspect.legal_faults:
             return self._report_uncured(before, check)
         workaround = NOT_NEEDED if before.verdict in (Verdict.SAME, Verdict.UNCHANGED) else ""
