@@ -6,6 +6,9 @@ same each time that an instruction runs stays on the host, in a SharedAccess.
 A space is one variable or resource, and has addresses of its own. They count scalars and not bytes, since workgroup
 memory has no layout. Where several variables are views of one buffer, they count its smallest scalar: the unit.
 Memory that is reached by device addresses is the one space POINTED, whose addresses count 32-bit words.
+
+If some barrier makes invocations wait but does not release this log's memory (releases.py), the log also has an entry
+for the first barrier that releases each write.
 """
 
 from math import ceil, prod
@@ -13,11 +16,13 @@ from math import ceil, prod
 from msgspec import Struct
 
 from gpuval.instrument.barriers import Barriers
-from gpuval.instrument.control import LogRoom
+from gpuval.instrument.control import LogRoom, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.matrices import find_matrix_lines
+from gpuval.instrument.outside_reads import is_outside_image
 from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.releases import find_releases, find_storage_bit, is_released_at_every_wait, to_all_scopes
 from gpuval.instrument.subgroups import WITH_SUBGROUPS
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
@@ -29,15 +34,17 @@ from gpuval.spirv.memory import Footprint, MemoryAccess
 from gpuval.spirv.reflect.places import POINTED, Place
 
 # The words of an entry. The tag is 1 + the access's index in `accesses`, plus `Barriers.passed`. The detail is a hash
-# of the value stored, or 0 for unknown. For a cooperative matrix it is the stride, or NOT_LEADER.
-TAG, ADDRESS, DETAIL = range(3)
-ENTRY_WORDS = 3
+# of the value stored, or 0 for unknown. For a cooperative matrix it is the stride, or NOT_LEADER. Only a shader with
+# subgroup barriers has the last word, which `Barriers.emit_subgroup_word` gives.
+TAG, ADDRESS, DETAIL, SUBGROUP = range(4)
+OUTSIDE_IMAGE = 0xFFFF_FFFF  # the address of any texel that the image lacks. A write to one is discarded.
 NOT_LEADER = 0xFFFF_FFFF  # all of a subgroup access a matrix together, and only its first invocation's entry counts
 MAX_ENTRIES = 1 << 17  # of one log, over all invocations
 _MAX_QUICK_ENTRIES = MAX_ENTRIES // 8  # for workgroup memory in the shape probe, which runs very often
 # The kinds of access. An ORDERED_ATOMIC gives other results in another order, as an exchange does. Any further kind is
-# the opcode of an atomic that commutes with its like, as an addition whose result is not used does.
-READ, WRITE, ATOMIC_READ, ORDERED_ATOMIC = range(4)
+# the opcode of an atomic that commutes with its like, as an addition whose result is not used does. A RELEASE is
+# a barrier, and touches nothing.
+READ, WRITE, ATOMIC_READ, ORDERED_ATOMIC, RELEASE = range(5)
 _COMMUTING_KINDS: dict[int, int] = {
     **dict.fromkeys((Op.AtomicIAdd, Op.AtomicISub, Op.AtomicIIncrement, Op.AtomicIDecrement), Op.AtomicIAdd),
     **{opcode: opcode for opcode in (Op.AtomicAnd, Op.AtomicOr, Op.AtomicXor)},
@@ -61,6 +68,8 @@ class SharedAccess(Struct, frozen=True):
     reads: bool  # whether it would see memory that nothing has written
     span: int  # the addresses in a row that it covers
     lines: int = 0  # for a cooperative matrix: how many such spans, a stride apart
+    storage_bit: int = 0  # of Semantics
+    releases: int = 0  # of a RELEASE
 
 
 def trace_to_variable(flow: Flow, pointer: int) -> tuple[Instruction, list[int]]:
@@ -82,7 +91,9 @@ class AccessLog(Instrument):
         """Without `hashes`, it does not log what is stored."""
         super().__init__(copy)
         self.of_workgroup, self._barriers, self._hashes = of_workgroup, barriers, hashes
-        self.entries = self.control.log(ENTRY_WORDS, by_workgroup=True, loops_over_stores=True)
+        self.has_subgroup_words = barriers.counts_subgroup_barriers
+        entry_words = 1 + (SUBGROUP if self.has_subgroup_words else DETAIL)
+        self.entries = self.control.log(entry_words, by_workgroup=True, loops_over_stores=True)
         self.accesses: list[SharedAccess] = []
         self.unfollowed: list[Instruction] = []  # these may touch the memory too, but it is not known where
         # A space is known by its resource's Place, or else by its variable's id.
@@ -92,13 +103,36 @@ class AccessLog(Instrument):
         # Whether the shader has any memory of this log's kind.
         self.has_memory = self.flow.has_workgroup_memory if of_workgroup else bool(self.flow.written)
         self._unknown = set(self.flow.graph.unknown if self.has_memory else ())  # their effect on memory is not known
-        self.opcodes = {each.opcode for each in (*copy.accesses, *self._unknown)} if self.has_memory else ()
+        self.opcodes = {each.opcode for each in (*copy.accesses, *self._unknown)} if self.has_memory else set()
+        self._written_bits = self._find_written_storage() if Op.ControlBarrier in self.flow.opcodes else 0
+        self.has_releases = not is_released_at_every_wait(self.flow, self._written_bits)
+        if self.has_releases:
+            self._unreleased = PrivateWord(self.emit)  # the releases that this invocation's writes still lack
+            self.opcodes |= {Op.ControlBarrier, Op.MemoryBarrier}
+
+    def _find_written_storage(self) -> int:
+        """Return the bits of Semantics for the storage classes of this log that the shader writes."""
+        writes = (each for each in self.flow.graph.accesses if each.writes and self._is_shared(each.target))
+        return sum({find_storage_bit(self.flow, write) for write in writes})
+
+    def _log_release(self, barrier: Instruction) -> None:
+        """Emit an entry for a barrier, but only where it releases a write. A loop's barriers would fill the log."""
+        releases = find_releases(self.flow, barrier) & to_all_scopes(self._written_bits)
+        if not releases:
+            return
+        self.accesses.append(SharedAccess(barrier, space=0, kind=RELEASE, reads=False, span=0, releases=releases))
+        unreleased = self._unreleased.load()
+        with self.emit.if_((unreleased & releases).differs(0)):
+            self._write_entry(self.emit.word(0))
+            self._unreleased.store(unreleased & ~releases)
 
     def before(self, visit: Visit) -> None:
         original = visit.original
+        if visit.opcode in (Op.ControlBarrier, Op.MemoryBarrier):
+            self._log_release(original)
         for access in self.copy.accesses.get(original, ()):
             if self._is_shared(access.target):
-                was_logged = self._log(access)
+                was_logged = self._log(visit, access)
                 if not was_logged:
                     self.unfollowed.append(original)
         if original in self._unknown:
@@ -114,13 +148,13 @@ class AccessLog(Instrument):
         is_resource = type.opcode == Op.TypeImage or type.storage in (*BUFFERS, StorageClass.Image)
         return is_resource and not self.flow.places_of(target).isdisjoint(self.flow.written)
 
-    def _log(self, access: MemoryAccess) -> bool:
+    def _log(self, visit: Visit, access: MemoryAccess) -> bool:
         """Emit the entry for an access. Return False if the addresses that it covers cannot be worked out."""
         root, indices = trace_to_variable(self.flow, access.target)
         space: Place | int = min(self.flow.places_of(access.target), default=root.id)
         unit = self._find_unit(space)
         if access.footprint is Footprint.TEXEL:
-            self._append(access, space, span=1, address=self._emit_texel_address(access.coordinate))
+            self._append(access, space, span=1, address=self._emit_texel_address(visit, access))
             return True
         if access.footprint not in (Footprint.POINTEE, Footprint.MATRIX):
             return False
@@ -164,10 +198,19 @@ class AccessLog(Instrument):
         """Add a SharedAccess, and emit the writing of its entry. The detail is by default a hash of what it stores."""
         kind, reads = self._classify(access)
         number = self._spaces.setdefault(space, len(self._spaces))
-        self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines))
+        storage_bit = find_storage_bit(self.flow, access)
+        self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines, storage_bit))
         if self._hashes and not detail:
             detail = self._emit_hash(access)
+        self._write_entry(address, detail)
+        if self.has_releases and access.writes:
+            self._unreleased.set_bits(to_all_scopes(storage_bit))
+
+    def _write_entry(self, address: Value, detail: Value | None = None) -> None:
+        """Emit the writing of an entry for the latest of `accesses`."""
         words = [address, detail] if detail else [address]
+        if self.has_subgroup_words:
+            words = [address, detail or self.emit.word(0), self._barriers.emit_subgroup_word()]
         self.emit.call(self._find_writer(len(words)), len(self.accesses), *words)
 
     def _find_writer(self, words_after_tag: int) -> Callee:
@@ -225,11 +268,13 @@ class AccessLog(Instrument):
         fields = self.flow.layout.fields(type_id, "")
         return sum(field.size * (field.itemsize // unit if unit else 1) for field in fields)
 
-    def _emit_texel_address(self, coordinate: int) -> Value:
+    def _emit_texel_address(self, visit: Visit, access: MemoryAccess) -> Value:
         emit = self.emit
-        address, *further_axes = emit.components(emit.to_uint(emit.value(coordinate)))[:3]
+        address, *further_axes = emit.components(emit.to_uint(emit.value(access.coordinate)))[:3]
         for axis, part in enumerate(further_axes, 1):
             address += part * _TEXELS_ACROSS**axis
+        if access.writes and (outside := is_outside_image(self.copy, visit, access)):
+            return emit.select(outside, OUTSIDE_IMAGE, address)
         return address
 
     def _emit_device_address(self, pointer: int) -> Value:

@@ -1,20 +1,29 @@
-"""Tells when the invocations of a workgroup do not all pass the same number of barriers."""
+"""Counts barriers for the access logs, and tells when the invocations of a workgroup do not pass the same ones."""
 
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.control import PrivateWord
+from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.dynamic_instances import DynamicInstances, mix
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.subgroups import REDUCE, WITH_SUBGROUPS, find_subgroup_barriers
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op, Scope
+from gpuval.spirv.edit.values import Value
+from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import barrier_of
 
 BARRIER_SHIFT = 16  # barriers are counted above this bit, so that an access log can put a number below
+SUBGROUP_SHIFT = 22  # a workgroup has at most 1,024 subgroups
+
+
+def may_diverge_at_barrier(flow: Flow) -> bool:
+    """Tell whether the code leaves open that only part of a workgroup reaches some control barrier."""
+    return any(each.opcode == Op.ControlBarrier and not flow.graph.runs_uniformly(each) for each in flow.code)
 
 
 def workgroups_of(lanes: Array, flow: Flow, launch: Launch) -> Array:
@@ -25,22 +34,56 @@ def workgroups_of(lanes: Array, flow: Flow, launch: Launch) -> Array:
 
 
 class Barriers(Instrument):
-    """The instrument that counts the workgroup barriers which each invocation passes."""
+    """The instrument that counts the barriers which each invocation passes: the workgroup's, and its subgroup's."""
 
     opcodes = (Op.ControlBarrier,)
 
-    def __init__(self, copy: InstrumentedCopy) -> None:
+    def __init__(self, copy: InstrumentedCopy, instances: DynamicInstances | None = None) -> None:
+        """With `instances`, it also tells whether a workgroup waits at one barrier, and not at several."""
         super().__init__(copy)
-        self.found: list[Instruction] = []
+        self.found: list[Instruction] = []  # the workgroup barriers
         self.passed = PrivateWord(self.emit)  # their number, shifted by BARRIER_SHIFT
         self.last = PrivateWord(self.emit)  # the index in `found` of the latest
+        self._instances = instances
+        self._path = self.control.counter(Merge.OR) if instances else None  # a hash of their dynamic instances
+        flow = self.flow
+        can_tell_subgroups = flow.interface.entry.has_workgroups and flow.ctx.module.version >= WITH_SUBGROUPS
+        self._subgroup_barriers = find_subgroup_barriers(flow) if can_tell_subgroups else []
+        self.counts_subgroup_barriers = bool(self._subgroup_barriers)
+        if self.counts_subgroup_barriers:
+            self._subgroup_phase = PrivateWord(self.emit)  # those passed since the last workgroup barrier
+            self._counts_may_part = not all(map(flow.graph.runs_uniformly, self._subgroup_barriers))
 
-    def before(self, visit: Visit) -> None:
+    def after(self, visit: Visit) -> None:
         barrier = barrier_of(visit.original)
-        if barrier and self.flow.layout.integer(barrier.execution_scope) == Scope.Workgroup:
-            self.passed.add(1 << BARRIER_SHIFT)
-            self.last.store(len(self.found))
-            self.found.append(visit.original)
+        if visit.original in self._subgroup_barriers:
+            self._pass_subgroup_barrier()
+        elif barrier and self.flow.layout.integer(barrier.execution_scope) == Scope.Workgroup:
+            self._pass_workgroup_barrier(visit.original)
+
+    def _pass_workgroup_barrier(self, barrier: Instruction) -> None:
+        self.passed.add(1 << BARRIER_SHIFT)
+        self.last.store(len(self.found))
+        self.found.append(barrier)
+        if self._path and self._instances:
+            self._path.store(mix(self._path.load() + self._instances.context.load() + len(self.found)))
+        if self.counts_subgroup_barriers:
+            self._subgroup_phase.store(0)
+
+    def _pass_subgroup_barrier(self) -> None:
+        """Count it. Only the active invocations meet at it, so those that missed earlier ones must catch up."""
+        emit, phase = self.emit, self._subgroup_phase.load()
+        if self._counts_may_part:
+            emit.ctx.add_capability(Capability.GroupNonUniformArithmetic)
+            phase = emit(Op.GroupNonUniformUMax, emit.word(Scope.Subgroup), REDUCE, phase)
+        self._subgroup_phase.store(phase + 1)
+
+    def emit_subgroup_word(self) -> Value:
+        """Emit the subgroup's id, shifted by SUBGROUP_SHIFT, plus its barriers since the last one of the workgroup."""
+        emit = self.emit
+        emit.ctx.add_capability(Capability.GroupNonUniform)
+        subgroup = emit.to_uint(emit.load(emit.builtin_input(BuiltIn.SubgroupId, emit.uint)))
+        return (subgroup << SUBGROUP_SHIFT) + self._subgroup_phase.load()
 
     def find_uneven(self, launch: Launch, records: Array) -> Fault | None:
         """Return the fault if part of a workgroup missed a barrier. The records must hold `passed` and `last`."""
@@ -53,6 +96,10 @@ class Barriers(Instrument):
         # Lavapipe may drop those that wait at a barrier once the others have returned, and they leave no record.
         dropped = ~records.any(axis=1)
         ahead = np.flatnonzero((passed > fewest[group]) | dropped)
+        if self._path and not ahead.size:  # all passed as many, but perhaps not the same
+            paths = records[:, self._path.column]
+            _, first_of_group = np.unique(group, return_index=True)
+            ahead = np.flatnonzero(paths != paths[first_of_group[group]])
         if not ahead.size:
             return None
         barrier = self.found[last[ahead[0]]]

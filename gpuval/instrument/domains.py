@@ -57,6 +57,7 @@ _LARGEST_HALF = 65504.0
 # A determinant is at most the product of its columns' lengths (Hadamard's inequality). Below this share of that, which
 # is a few roundings of a 32-bit float, it cannot be told from zero.
 _NEARLY_SINGULAR = 2.0**-20
+_NO_COMPONENT = 0xFFFF_FFFF  # among the literals of OpVectorShuffle
 _NOT_NAN = 1  # the bit NotNaN of FPFastMathMode
 
 
@@ -66,18 +67,30 @@ class Domains(Instrument):
     Each `_check` method emits the test, and returns None where the result is always defined.
     """
 
-    opcodes = frozenset({Op.ExtInst, *_SHIFTS, *_BIT_FIELDS, *_TO_INTEGER, *_DIVISIONS})
+    opcodes = frozenset({Op.ExtInst, Op.VectorShuffle, *_SHIFTS, *_BIT_FIELDS, *_TO_INTEGER, *_DIVISIONS})
 
     def __init__(self, copy: InstrumentedCopy, undefined_values: UndefinedValues) -> None:
         super().__init__(copy)
         self._values = undefined_values
-        self._widths_keeping_nan = set(_find_widths_keeping_nan(self.flow))
+        self._widths_keeping_nan = dict(_find_widths_keeping_nan(self.flow))
 
     def after(self, visit: Visit) -> None:
-        if undefined := self._check(visit):
+        if visit.opcode == Op.VectorShuffle:
+            self._fill_open_components(visit)
+        elif undefined := self._check(visit):
             what, condition = undefined
             if condition.strict or condition.loose:
                 self._values.replace(visit, what, condition)
+
+    def _fill_open_components(self, shuffle: Visit) -> None:
+        """Give a stand-in to each component that a shuffle takes from neither of its vectors."""
+        emit, result = self.emit, shuffle.result
+        _first, _second, *sources = shuffle.original.args
+        if _NO_COMPONENT not in sources:
+            return
+        if stand_in := self._values.make_unset(result.type, "an undefined component is used", shuffle.original):
+            is_open = emit.constant(emit.like(emit.boolean, result.type), [each == _NO_COMPONENT for each in sources])
+            shuffle.replace_result(emit.select(is_open, stand_in, result))
 
     def _check(self, visit: Visit) -> Undefined | None:
         ctx = self.flow.ctx
@@ -174,7 +187,7 @@ class Domains(Instrument):
             return "packing of NaN", Condition(
                 loose=emit.any(nan), instead=lambda: self._repack(number, result, x, nan)
             )
-        if number == Glsl.Normalize and x.scalar.width not in self._widths_keeping_nan:
+        if number == Glsl.Normalize and not self._widths_keeping_nan.get(x.scalar.width):
             square = emit(Op.Dot, x, x) if x.type.count else x * x
             return "normalize(0)", Condition(loose=square.equals(0))
         return None
@@ -238,15 +251,18 @@ def either(*tests: Value | None) -> Value | None:
     return found
 
 
-def _find_widths_keeping_nan(flow: Flow) -> Iterator[int]:
-    """Yield the widths of float for which the entry point's execution modes make NaN a defined result."""
+def _find_widths_keeping_nan(flow: Flow) -> Iterator[tuple[int, bool]]:
+    """Yield the widths of float for which the entry point's execution modes make NaN a defined result.
+
+    With each comes whether that holds for GLSL.std.450 too, which SignedZeroInfNanPreserve does not bind.
+    """
     for function, mode, *operands in (each.args for each in flow.ctx.module.modes):
         if function != flow.interface.entry.function:
             continue
         if mode == ExecutionMode.SignedZeroInfNanPreserve:
             (width,) = operands
-            yield width
+            yield width, False
         elif mode == ExecutionMode.FPFastMathDefault:
             float_type, flags = operands
             if not flow.layout.integer(flags) & _NOT_NAN:
-                yield flow.ctx.types[float_type].width
+                yield flow.ctx.types[float_type].width, True

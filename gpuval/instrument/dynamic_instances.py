@@ -1,13 +1,16 @@
 """Tells apart the dynamic instances of an instruction: its runs in different calls and in different iterations."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 from gpuval.instrument.control import PrivateWord
-from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.walker import Visit
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Function
+
+_HASH_FACTOR = 0x9E3779B1  # a prime near 2**32 over the golden ratio
 
 
 class DynamicInstances(Instrument):
@@ -18,13 +21,14 @@ class DynamicInstances(Instrument):
 
     opcodes: Collection[int] | None = (Op.FunctionCall,)
 
-    def __init__(self, copy: InstrumentedCopy) -> None:
-        super().__init__(copy)
-        self.context = PrivateWord(self.emit)
-        # What each loop has added to the context, by the label of its merge block.
-        self._loop_shares = {
-            each.operand_ids()[0]: PrivateWord(self.emit) for each in self.flow.code if each.opcode == Op.LoopMerge
-        }
+    @cached_property
+    def context(self) -> PrivateWord:
+        return PrivateWord(self.emit)
+
+    @cached_property
+    def _loop_shares(self) -> dict[int, PrivateWord]:
+        """What each loop has added to the context, by the label of its merge block."""
+        return {each.operand_ids()[0]: PrivateWord(self.emit) for each in self.flow.code if each.opcode == Op.LoopMerge}
 
     def _find_loop_share(self, block: Block) -> PrivateWord | None:
         """Return the share of the loop whose header this block is."""
@@ -55,4 +59,10 @@ class DynamicInstances(Instrument):
 
 def hash_id(id: int) -> int:
     """Return a well-mixed word for an id, so that different sums of such words are unlikely to be equal."""
-    return pow(0x9E3779B1, id, 1 << 32)
+    return pow(_HASH_FACTOR, id, 1 << 32)
+
+
+def mix(word: Value) -> Value:
+    """Emit a well-mixed hash of a word, so that different sums of such hashes are unlikely to be equal."""
+    product = (word + 1) * _HASH_FACTOR
+    return (product ^ (product >> 15)) * _HASH_FACTOR

@@ -10,7 +10,7 @@ class Fault(Struct, frozen=True):
 
     # "order" is defined behaviour, but which atomic comes first decides the outputs. "driver" is a crash or a hang.
     # An "index" is out of bounds, or is not uniform where it must be. An "offset" is only ever tolerated.
-    kind: Literal["index", "loop", "race", "order", "unset", "barrier", "offset", "driver"]
+    kind: Literal["index", "loop", "race", "order", "unset", "barrier", "offset", "unreachable", "driver"]
     text: str
     values: tuple[int, ...] = ()  # the ids that decide it
     location: str = ""

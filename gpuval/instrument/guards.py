@@ -20,7 +20,7 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.helpers import is_skipped_by_helpers
 from gpuval.instrument.launch import RuntimeArray
-from gpuval.instrument.matrices import find_matrix_lines
+from gpuval.instrument.matrices import MISALIGNED, MatrixLines, find_matrix_lines
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.undefined_values import can_replace
 from gpuval.instrument.walker import Visit
@@ -113,6 +113,8 @@ class Guards(Instrument):
             self._check_chain(visit)
         elif visit.opcode in _DYNAMIC_COMPONENTS:
             self._check_component(visit)
+        elif visit.opcode == Op.Unreachable:
+            self._check_unreachable(visit)
         elif visit.original in self._exits:
             self._force_exit(visit)
         else:
@@ -123,6 +125,21 @@ class Guards(Instrument):
         vector, index_position = visit.operand(0), -1
         if outside := self._clamp_index(visit, index_position, vector.type.count):
             self._trip_on_index(visit.original, BoundsCheck(outside, (visit.original.args[index_position],)))
+
+    def _check_unreachable(self, visit: Visit) -> None:
+        """Trip and return ahead of an OpUnreachable that some path leads to."""
+        emit, flow, at = self.emit, self.flow, visit.original
+        cfg = flow.ctx.cfg(self._function)
+        if not any(
+            cfg.blocks[label].label.origin in flow.live_code for label in cfg.predecessors.get(visit.block.id, ())
+        ):
+            return
+        conditions = tuple(branch.terminator.operand_ids()[0] for branch in flow.deciders_of(visit.block))
+        text = f"code that is marked unreachable runs at {flow.where(at)}"
+        true = emit.constant(emit.boolean, True)
+        self.trip(at, true, Fault("unreachable", text, conditions, flow.ctx.location(at)))
+        with emit.if_(true):  # the walker still adds the instruction itself, so this must not end the block
+            self._emit_return()
 
     def _force_exit(self, branch: Visit) -> None:
         """Change the condition of a loop's test, so that it leaves the loop once the budget is spent."""
@@ -235,6 +252,20 @@ class Guards(Instrument):
         visit.set_operand(stride_position, emit.select(outside, 0, stride))
         if first.runtime_array:
             self.note_index(first.runtime_array, emit.select(outside, 0, last))
+        elif emit.value(access.target).type.storage == StorageClass.Workgroup:
+            self._check_alignment(access, lines, first, stride)
+
+    def _check_alignment(self, access: MemoryAccess, lines: MatrixLines, first: _ArrayElement, stride: Value) -> None:
+        """Emit a check that a matrix's lines start where Vulkan asks. In a buffer, the application sees to that."""
+        emit, flow, at = self.emit, self.flow, access.instruction
+        if lines.alignment <= lines.pointee_bytes:
+            return
+        start, step = (
+            emit.to_uint(count) * lines.pointee_bytes % lines.alignment for count in (first.position, stride)
+        )
+        text = f"{MISALIGNED} to {lines.alignment} bytes at {flow.where(at)}"
+        values = (first.chain.args[-1], access.stride)
+        self.trip(at, (start | step).differs(0), Fault("index", text, values, flow.ctx.location(at)))
 
     def counts_far_end(self, chain: Instruction) -> bool:
         """Tell whether it is a fault for this access chain to go past the end of its runtime array."""

@@ -5,7 +5,9 @@ from typing import NamedTuple
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.memory import MemoryAccess
 
+MISALIGNED = "a cooperative matrix's start or stride is not aligned"
 _ROW_MAJOR, _COLUMN_MAJOR = 0, 1
+_LARGEST_ALIGNMENT = 16  # bytes
 
 
 class MatrixLines(NamedTuple):
@@ -18,6 +20,11 @@ class MatrixLines(NamedTuple):
     line_bytes: int
     pointee_bytes: int
     scope: int  # the Scope of the invocations that make the access together
+
+    @property
+    def alignment(self) -> int:
+        """The bytes that the matrix's start and its stride must be multiples of."""
+        return min(self.line_bytes, _LARGEST_ALIGNMENT)
 
     @property
     def line_pointees(self) -> int:

@@ -6,6 +6,8 @@ shader logs its accesses (accesses.py), and this file looks for two that nothing
 - A touch is one invocation reading or writing one address. An access to a vector is several touches.
 - A cell is one address of one variable or resource. Each workgroup has its own cells of workgroup memory.
 - A phase is the stretch between two workgroup barriers. Touches of one workgroup in different phases are in order.
+- A time is a phase, and within it the stretch between two subgroup barriers. It orders the touches of one subgroup.
+- A write, unlike a read, comes before later phases and times only once a barrier has released it: see releases.py.
 - An actor is whoever makes a touch, usually an invocation. The touches of one actor are in order.
 - A plain access is one that is not atomic.
 
@@ -22,14 +24,30 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask
-from gpuval.instrument.accesses import ATOMIC_READ, DETAIL, NOT_LEADER, ORDERED_ATOMIC, READ, TAG, WRITE, AccessLog
-from gpuval.instrument.barriers import BARRIER_SHIFT
+from gpuval.instrument.accesses import (
+    ADDRESS,
+    ATOMIC_READ,
+    DETAIL,
+    NOT_LEADER,
+    ORDERED_ATOMIC,
+    OUTSIDE_IMAGE,
+    READ,
+    RELEASE,
+    SUBGROUP,
+    TAG,
+    WRITE,
+    AccessLog,
+)
+from gpuval.instrument.barriers import BARRIER_SHIFT, SUBGROUP_SHIFT
 from gpuval.instrument.faults import Fault
+from gpuval.instrument.releases import TO_SUBGROUP
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory_bits import Semantics
 
 _RACE = "invocations race on the write"
 _ACCESS_BITS = (1 << BARRIER_SHIFT) - 1  # of an entry's tag; the bits above them hold the phase
-_LAST_PHASE = (1 << (32 - BARRIER_SHIFT)) - 1
+_SUBGROUP_BARRIER_BITS = (1 << SUBGROUP_SHIFT) - 1  # of an entry's SUBGROUP word, and of a time
+_NEVER = 1 << 62  # a time after all others
 _GROUP_SHIFT, _SPACE_SHIFT = 33, 56  # a cell's 64 bits hold its address, then its workgroup, then its variable
 _MAX_PARTNERS = 64  # the touches that are looked at, to find the one that shows a race best
 _SUBGROUP_ACTOR = 1 << 32  # added to a leader's lane, it stands for that whole subgroup
@@ -63,16 +81,24 @@ class _AccessTable(NamedTuple):
     reads: Array
     span: Array
     lines: Array
+    storage_bit: Array
+    releases: Array
 
 
 class _Touches(NamedTuple):
     """Arrays with one element for each time that an invocation touched an address."""
 
+    entry: Array  # the index among all the entries of the log
     access: Array  # the index in the log's `accesses`
-    phase: Array  # the number of barriers that the invocation had passed
+    time: Array  # the phase, shifted by SUBGROUP_SHIFT, plus the subgroup barriers since it began
     lane: Array  # counted workgroup by workgroup
     address: Array
     detail: Array  # the entry's DETAIL word: a hash of the value stored, or a cooperative matrix's stride
+
+    @property
+    def phase(self) -> Array:
+        """The number of workgroup barriers that the invocation had passed."""
+        return self.time >> SUBGROUP_SHIFT
 
     def take(self, indices: Array) -> "_Touches":
         return _Touches(*(each[indices] for each in self))
@@ -116,23 +142,27 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def _table(self) -> _AccessTable:
-        rows = [(each.space, each.kind, each.reads, each.span, each.lines) for each in self.log.accesses]
+        rows = [[getattr(each, name) for name in _AccessTable._fields] for each in self.log.accesses]
         return _AccessTable(*np.array(rows, np.int64).reshape(-1, len(_AccessTable._fields)).T)
 
     def hash_addresses(self) -> int:
         """Return a hash of who touched what and when. It leaves out the values stored, but not a matrix's stride."""
-        words = self.entries if self._table.lines.any() else self.entries[..., :DETAIL]
+        words = self.entries if self._table.lines.any() else np.delete(self.entries, DETAIL, axis=-1)
         return hash(words.tobytes())
 
     @cached_property
     def _touches(self) -> _Touches:
         """The log's entries, with one element for each address that they cover."""
         lane, depth = np.nonzero(self.entries[..., TAG])  # an entry that was never written has a tag of 0
-        tag, address, detail = self.entries[lane, depth].astype(np.int64).T
-        access, phase = (tag & _ACCESS_BITS) - 1, tag >> BARRIER_SHIFT
-        touches = _Touches(access, phase, lane, address, detail)
+        words = self.entries[lane, depth].astype(np.int64)
+        entry, access = lane * self.entries.shape[1] + depth, (words[:, TAG] & _ACCESS_BITS) - 1
+        touches = _Touches(entry, access, self._read_times(words), lane, words[:, ADDRESS], words[:, DETAIL])
+        is_discarded = (self._table.storage_bit[access] == Semantics.ImageMemory) & (touches.address == OUTSIDE_IMAGE)
+        touches_nothing = is_discarded | (self._table.kind[access] == RELEASE)
+        if touches_nothing.any():
+            touches = touches.take(np.flatnonzero(~touches_nothing))
         if self.log.of_workgroup:
-            touches = self._keep_complete_phases(touches)
+            touches = self._keep_complete_times(touches)
         if self._table.lines.any():
             touches = self._expand_matrices(touches)
         spans = self._table.span[touches.access]
@@ -142,13 +172,24 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
             spans, touches = spans // granule, touches._replace(address=touches.address // granule)
         return touches.repeat(spans, steps=1) if (spans > 1).any() else touches
 
-    def _keep_complete_phases(self, touches: _Touches) -> _Touches:
-        """Sort by phase, and drop those after the one in which an invocation's log filled up, as they lack writes."""
-        last_tags = self.entries[:, -1, TAG].reshape(-1, self._group_size)  # by workgroup; not 0 where a log is full
-        # For each workgroup, this is the earliest phase in which any of its logs filled up.
-        filled_in = np.where(last_tags, last_tags >> BARRIER_SHIFT, _LAST_PHASE).min(axis=1, initial=_LAST_PHASE)
-        kept = np.flatnonzero(touches.phase <= filled_in[touches.lane // self._group_size])
-        return touches.take(kept[np.argsort(touches.phase[kept], kind="stable")])
+    def _read_times(self, entries: Array) -> Array:
+        """Return the time of each of these entries, whose last axis is their words."""
+        times = entries[..., TAG].astype(np.int64) >> BARRIER_SHIFT << SUBGROUP_SHIFT
+        if self.log.has_subgroup_words:
+            times |= entries[..., SUBGROUP] & _SUBGROUP_BARRIER_BITS
+        return times
+
+    @cached_property
+    def _filled_at(self) -> Array:
+        """For each invocation, the time at which its log filled up, or _NEVER."""
+        last_entries = self.entries[:, -1]
+        return np.where(last_entries[:, TAG], self._read_times(last_entries), _NEVER)
+
+    def _keep_complete_times(self, touches: _Touches) -> _Touches:
+        """Sort by time, and drop those after the one at which an invocation's log filled up, as they lack writes."""
+        earliest_in_group = self._filled_at.reshape(-1, self._group_size).min(axis=1, initial=_NEVER)
+        kept = np.flatnonzero(touches.time <= earliest_in_group[touches.lane // self._group_size])
+        return touches.take(kept[np.argsort(touches.time[kept], kind="stable")])
 
     def _expand_matrices(self, touches: _Touches) -> _Touches:
         """Replace each subgroup's entries for a cooperative matrix by one touch for each row or column of it."""
@@ -181,6 +222,11 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         return self._touches.lane // self._group_size
 
     @cached_property
+    def _subgroups(self) -> Array:
+        """The id of each touch's subgroup within its workgroup. Only a log that `has_subgroup_words` tells."""
+        return self.entries[..., SUBGROUP].ravel()[self._touches.entry].astype(np.int64) >> SUBGROUP_SHIFT
+
+    @cached_property
     def _cells(self) -> Array:
         """The number of each touch's cell. They count from 0, with no gaps."""
         memory = self._table.space[self._touches.access] << _SPACE_SHIFT | self._touches.address
@@ -200,7 +246,7 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         if not is_matrix.any():
             return touches.lane
         position = np.arange(len(is_matrix))  # one lane's touches are in the order in which it made them
-        keys = _key_by(self._cells, touches.phase, touches.lane)
+        keys = _key_by(self._cells, _rank(touches.time), touches.lane)
         first_store = np.full(keys.max() + 1, len(position))  # by key; past the end where there is none
         stores = is_matrix & self._writes
         np.minimum.at(first_store, keys[stores], position[stores])
@@ -224,32 +270,85 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
                 racing |= conflicts.racing[keys] & self._writes
                 harmful |= conflicts.harmful[keys] & self._writes
                 beyond_one_store |= (conflicts.racing & is_mixed)[keys] & self._writes
+            writes, others = self._find_unreleased(self._actors, self.log.has_subgroup_words)
+            clash[writes] = racing[writes] = beyond_one_store[writes] = True
+            harmful[writes[~self._store_same_value(writes, others)]] = True
         return _ClashingWrites(clash, racing, harmful, beyond_one_store)
 
     def _list_unordered_sets(self) -> list[tuple[Array, Array]]:
         """Return pairs of keys and actors, such that nothing orders two touches with one key and different actors."""
-        phases, cells = self._touches.phase, self._cells
-        if not phases.any():  # no barrier was passed
-            return [(cells, self._actors)]
-        within_a_phase = _key_by(cells, phases), self._actors
+        if not self._touches.time.any():  # no barrier was passed
+            return [(self._cells, self._actors)]
+        within_a_phase = self._split_by_subgroup(_key_by(self._cells, self._touches.phase))
         if self.log.of_workgroup:
-            return [within_a_phase]
-        between_workgroups = cells, self._groups  # no barrier orders these
-        return [within_a_phase, between_workgroups]
+            return within_a_phase
+        between_workgroups = self._cells, self._groups  # no barrier orders these
+        return [*within_a_phase, between_workgroups]
 
-    def races(self, team: int = 1, barriers_order: bool = True) -> Iterator[Race]:
+    def _split_by_subgroup(self, by_phase: Array) -> list[tuple[Array, Array]]:
+        """Return the unordered sets within a phase: those of different subgroups, and those of one at one time."""
+        if not self.log.has_subgroup_words:
+            return [(by_phase, self._actors)]
+        at_one_time = _key_by(by_phase, self._touches.time & _SUBGROUP_BARRIER_BITS, self._subgroups)
+        return [(by_phase, self._subgroups), (at_one_time, self._actors)]
+
+    def _find_unreleased(self, actors: Array, by_subgroup: bool) -> tuple[Array, Array]:
+        """Return writes, and for each a touch by another actor that waits for it at a barrier, and need not see it.
+
+        Subgroup barriers count only with `by_subgroup`. It is enough to hold each touch to the write just before it.
+        """
+        touches = self._touches
+        if not self.log.has_releases:
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        writes, others = _pair_with_last_write(_key_by(self._cells, self._groups), touches.time, self._writes)
+        phases = touches.phase
+        waits = phases[others] > phases[writes]
+        sees = phases[others] > self._find_release_times(writes, shift=0) >> SUBGROUP_SHIFT
+        if by_subgroup:
+            together = self._subgroups[writes] == self._subgroups[others]
+            waits |= together & (touches.time[others] > touches.time[writes])
+            sees |= together & (touches.time[others] > self._find_release_times(writes, shift=TO_SUBGROUP))
+        one_is_plain = _is_plain(self._kinds[writes]) | _is_plain(self._kinds[others])
+        races = waits & ~sees & one_is_plain & (actors[writes] != actors[others])
+        return writes[races], others[races]
+
+    def _find_release_times(self, writes: Array, shift: int) -> Array:
+        """Return when each of these writes was released: to the workgroup, or with TO_SUBGROUP to the subgroup."""
+        touches, tags = self._touches, self.entries[..., TAG].astype(np.int64)
+        releases = np.where(tags, self._table.releases[(tags & _ACCESS_BITS) - 1], 0)  # by invocation and entry
+        times, needed = self._read_times(self.entries), self._table.storage_bit[touches.access[writes]] << shift
+        released_at = self._filled_at[touches.lane[writes]]  # a log that is full may have lost the release
+        for bit in np.unique(needed):
+            candidates = np.where(releases & bit, times, _NEVER)
+            next_release = np.minimum.accumulate(candidates[:, ::-1], axis=1)[:, ::-1].ravel()
+            sooner = np.minimum(released_at, next_release[touches.entry[writes]])
+            released_at = np.where(needed == bit, sooner, released_at)
+        return np.asarray(released_at)
+
+    def _store_same_value(self, writes: Array, others: Array) -> Mask:
+        """Tell, for each pair of touches, whether both are plain stores of one known value."""
+        kinds, hashes = self._kinds, self._touches.detail
+        both_store = (kinds[writes] == WRITE) & (kinds[others] == WRITE)
+        return np.asarray(both_store & (hashes[writes] == hashes[others]) & (hashes[writes] != 0))
+
+    def races(self, team: int = 0) -> Iterator[Race]:
         """Yield a race for each instruction that writes in one, for `audit` to report.
 
-        Each `team` invocations in a row count as one actor, as a subgroup with barriers of its own does.
-        Without `barriers_order`, the shader's barriers do not cover this log's memory, so phases do not count.
+        With a `team`, the device's own subgroups and their barriers do not count. Instead, so many invocations in a row
+        count as one actor, as an emulated subgroup with barriers of its own does.
         """
         touches, cells = self._touches, self._cells
         if not len(cells):
             return
-        phases = touches.phase if barriers_order else np.zeros_like(touches.phase)
-        by_phase_and_group = _key_by(cells, phases, self._groups)
-        teams = self._actors if team == 1 else touches.lane % self._group_size // team
-        yield from self._pair_up(by_phase_and_group, teams, within_group=True)
+        by_phase = _key_by(cells, touches.phase, self._groups)
+        teams = self._actors if team <= 1 else touches.lane % self._group_size // team
+        for keys, actors in [(by_phase, teams)] if team else self._split_by_subgroup(by_phase):
+            yield from self._pair_up(keys, actors, within_group=True)
+        writes, others = self._find_unreleased(teams, by_subgroup=self.log.has_subgroup_words and not team)
+        harmful = np.flatnonzero(~self._store_same_value(writes, others))
+        _, first_of_each_access = np.unique(touches.access[writes[harmful]], return_index=True)
+        for pair in harmful[first_of_each_access]:
+            yield self._make_race(writes[pair], others[pair], within_group=True)
         yield from self._pair_up(cells, self._groups, within_group=False)
 
     def _pair_up(self, keys: Array, actors: Array, within_group: bool) -> Iterator[Race]:
@@ -262,13 +361,18 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
             # A plain read shows the race best, then a plain write, and the kinds are numbered in that order.
             other = min(others[:_MAX_PARTNERS], key=lambda touch: kinds[touch])
             if _is_plain(kinds[[write, other]]).any():
-                yield Race(
-                    write=self.log.accesses[touches.access[write]].instruction,
-                    other=self.log.accesses[touches.access[other]].instruction,
-                    both_store=bool(kinds[write] == WRITE and kinds[other] == WRITE),
-                    within_group=within_group,
-                    lanes=(int(touches.lane[write]), int(touches.lane[other])),
-                )
+                yield self._make_race(write, other, within_group)
+
+    def _make_race(self, write: int, other: int, within_group: bool) -> Race:
+        """Return the race between two touches, given by their indices."""
+        touches, kinds = self._touches, self._kinds
+        return Race(
+            write=self.log.accesses[touches.access[write]].instruction,
+            other=self.log.accesses[touches.access[other]].instruction,
+            both_store=bool(kinds[write] == WRITE and kinds[other] == WRITE),
+            within_group=within_group,
+            lanes=(int(touches.lane[write]), int(touches.lane[other])),
+        )
 
     def racing_writes(self, alike_within_groups: bool) -> int:
         """Count the writes that race. `alike_within_groups` excuses one store that races only within a workgroup."""
@@ -279,7 +383,7 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
         """For each cell of workgroup memory that is read before it is written, the index of the access that reads."""
         if not self.log.of_workgroup:
             return np.zeros(0, np.int64)
-        _, first_touches = np.unique(self._cells, return_index=True)  # the touches are sorted by phase
+        _, first_touches = np.unique(self._cells, return_index=True)  # the touches are sorted by time
         accesses = self._touches.access[first_touches]
         return np.asarray(accesses[self._table.reads[accesses] == 1])
 
@@ -312,6 +416,15 @@ def _find_conflicts(keys: Array, actors: Array, kinds: Array, hashes: Array) -> 
     values_may_differ = _varies(keys, hashes) | _any(keys, hashes == 0)  # a hash of 0 is an unknown value
     harmful = racing & (any_reads | values_may_differ)
     return _Conflicts(clash, racing, harmful, any_reads)
+
+
+def _pair_with_last_write(keys: Array, times: Array, writes: Mask) -> tuple[Array, Array]:
+    """Return the index of the last write with the same key before each touch that has one, and that touch's index."""
+    order = np.lexsort((times, keys))
+    last_write = np.maximum.accumulate(np.where(writes[order], np.arange(len(order)), -1))[:-1]
+    earlier, later = order[last_write], order[1:]
+    has_one = (last_write >= 0) & (keys[earlier] == keys[later])
+    return earlier[has_one], later[has_one]
 
 
 def _is_plain(kinds: Array) -> Mask:

@@ -1,4 +1,4 @@
-"""Notes the size of the subgroup, and tells when a shuffle reads a lane that is not there.
+"""Notes the size of the subgroup, and tells when an operation needs a lane that is not there.
 
 Both instruments are part of the Tracer, and run on the device's own subgroups. In this file a lane is an invocation's
 place in its subgroup. risks/subgroup_log.py emulates other sizes.
@@ -10,6 +10,7 @@ from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import BuiltIn, Capability, Op, Scope
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import barrier_of
@@ -24,6 +25,12 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
 ABSENT_LANE = "a shuffle from a lane that is inactive or not there"
+ABSENT_BIT = "a bit that a ballot does not have"
+LARGE_CLUSTER = "a cluster that is larger than the subgroup"
+_FINDING_A_BIT = (Op.GroupNonUniformBallotFindLSB, Op.GroupNonUniformBallotFindMSB)
+COMBINING = range(Op.GroupNonUniformIAdd, Op.GroupNonUniformLogicalXor + 1)  # the reductions and scans
+REDUCE, _CLUSTERED_REDUCE = 0, 3  # of SPIR-V's GroupOperation
+_QUAD = 4
 MAX_SUBGROUP = 128  # the bits of a ballot
 WITH_SUBGROUPS = (1, 3)  # the first version of SPIR-V that has them
 
@@ -56,28 +63,54 @@ class SubgroupSize(Instrument):
 
 
 class AbsentLanes(Instrument):
-    """The instrument that makes a shuffle's result an undefined value where the lane that it reads is not active."""
-
-    opcodes = SHUFFLES
+    """The instrument that makes a result an undefined value where it needs a lane that is not active, or not there."""
 
     def __init__(self, copy: InstrumentedCopy, subgroup: SubgroupSize, undefined_values: UndefinedValues) -> None:
         super().__init__(copy)
         self._size, self._values = subgroup.size, undefined_values
-        if not self.flow.opcodes.isdisjoint(SHUFFLES):
+        self._reading_a_lane = {*SHUFFLES, Op.GroupNonUniformRotateKHR}
+        if self.flow.interface.entry.has_workgroups:  # helpers serve a quad, though a ballot may leave them out
+            self._reading_a_lane |= {Op.GroupNonUniformQuadSwap, Op.GroupNonUniformQuadBroadcast}
+        self.opcodes = {*self._reading_a_lane, *_FINDING_A_BIT, *COMBINING}
+        if not self.flow.opcodes.isdisjoint(self._reading_a_lane):
             self.emit.ctx.add_capability(Capability.GroupNonUniformBallot)
             self._own_lane = self.emit.builtin_input(BuiltIn.SubgroupLocalInvocationId, self.emit.uint)
 
     def after(self, visit: Visit) -> None:
         if not can_replace(self.flow.ctx, visit.original.type):
             return
-        emit = self.emit
-        scope, _value, source = visit.operands
-        source = emit.to_uint(source)
-        if opcode := SHUFFLES[visit.opcode]:
-            source = emit.compute(opcode, emit.to_uint(emit.load(self._own_lane)), source)
+        if visit.opcode in self._reading_a_lane:
+            self._values.replace(visit, ABSENT_LANE, Condition(self._is_source_absent(visit)))
+        elif visit.opcode in _FINDING_A_BIT:
+            scope, ballot = visit.operands
+            bits = self.emit(Op.GroupNonUniformBallotBitCount, scope, REDUCE, ballot, type=self.emit.uint)
+            self._values.replace(visit, ABSENT_BIT, Condition(bits.equals(0)))
+        else:
+            _scope, operation, _value, *cluster = visit.original.args
+            if operation == _CLUSTERED_REDUCE and (lanes := self.flow.layout.integer(cluster[0])) > 1:
+                self._values.replace(visit, LARGE_CLUSTER, Condition(self._size.load() < lanes))
+
+    def _is_source_absent(self, visit: Visit) -> Value:
+        """Emit the test of whether the lane that an operation reads is inactive, or beyond the subgroup."""
+        emit, scope, source = self.emit, visit.operand(0), self._emit_source(visit)
         true = emit.constant(emit.boolean, True)
         active_lanes = emit(Op.GroupNonUniformBallot, scope, true, type=emit.vector(emit.uint, 4))
         inside = source < self._size.load()
         source = emit.select(inside, source, 0)  # to extract a bit beyond the subgroup is itself undefined
         is_active = emit(Op.GroupNonUniformBallotBitExtract, scope, active_lanes, source, type=emit.boolean)
-        self._values.replace(visit, ABSENT_LANE, Condition(strict=~(inside & is_active)))
+        return ~(inside & is_active)
+
+    def _emit_source(self, visit: Visit) -> Value:
+        """Emit the lane that an operation reads."""
+        emit = self.emit
+        _scope, _value, which, *cluster = visit.operands
+        which, own_lane = emit.to_uint(which), emit.to_uint(emit.load(self._own_lane))
+        if visit.opcode == Op.GroupNonUniformQuadSwap:  # the directions 0, 1 and 2 are across, down and diagonal
+            return own_lane ^ (which + 1)
+        if visit.opcode == Op.GroupNonUniformQuadBroadcast:
+            return emit.select(which < _QUAD, own_lane - own_lane % _QUAD + which, MAX_SUBGROUP)
+        if visit.opcode == Op.GroupNonUniformRotateKHR:
+            ring = emit.to_uint(cluster[0]) if cluster else self._size.load()
+            return own_lane - own_lane % ring + (own_lane + which) % ring
+        opcode = SHUFFLES[visit.opcode]
+        return emit.compute(opcode, own_lane, which) if opcode else which

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.accesses import AccessLog
-from gpuval.instrument.barriers import Barriers
+from gpuval.instrument.barriers import Barriers, may_diverge_at_barrier
 from gpuval.instrument.block_coverage import BlockCoverage
 from gpuval.instrument.coarse_derivatives import CoarseDerivatives
 from gpuval.instrument.control import InvocationLog, LogRoom, Merge, PrivateWord
@@ -23,11 +23,13 @@ from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.depth import DepthRange
 from gpuval.instrument.divergence import Divergence
 from gpuval.instrument.domains import Domains
+from gpuval.instrument.dynamic_instances import DynamicInstances
 from gpuval.instrument.flips import Flips
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.helpers import ALL_BITS, HelperRecords
 from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Launch
 from gpuval.instrument.offsets import Offsets
+from gpuval.instrument.opaque_factors import OpaqueFactors
 from gpuval.instrument.order import Reordering
 from gpuval.instrument.outside_reads import OutsideReads
 from gpuval.instrument.probes import Probes
@@ -114,9 +116,11 @@ class Tracer(InstrumentedCopy):
         self.undefined_values, self.guards = self._checks.values, self._checks.guards
         self.subgroup = SubgroupSize(self)
         self.reordering = Reordering(self)
-        self.uniform_indices = UniformIndices(self, self.guards, self.tolerated)
+        self._instances = DynamicInstances(self)
+        self.uniform_indices = UniformIndices(self, self.guards, self.tolerated, self._instances)
         self.stored_nan = StoredNan(self)
-        self.barriers = Barriers(self)
+        self._tells_barriers_apart = may_diverge_at_barrier(flow)
+        self.barriers = Barriers(self, self._instances if self._tells_barriers_apart else None)
         resource_log = AccessLog(self, self.barriers, of_workgroup=False)
         workgroup_log = AccessLog(self, self.barriers, of_workgroup=True)
         self.logs = [resource_log, workgroup_log]
@@ -148,16 +152,17 @@ class Tracer(InstrumentedCopy):
         if not self.light:
             instruments += [self._checks.domains, Divergence(self, values), self.make_subgroup_check()]
             instruments += [self._checks.offsets, CoarseDerivatives(self, values), DepthRange(self, values)]
-            instruments += [RepeatedVertices(self, values), *self.list_uniformity_checks()]
+            instruments += [RepeatedVertices(self, values), *self.list_uniformity_checks(), OpaqueFactors(self)]
         instruments += [self.stored_nan, self.barriers]
+        if self.uniform_indices.used or self._tells_barriers_apart:
+            instruments.append(self._instances)
         if not (self.light or self.launch.serial):  # invocations that take turns cannot race
             instruments += [*self.logs, self.workgroup_fill]
         return instruments
 
     def list_uniformity_checks(self) -> list[Instrument]:
-        """Return the instruments for indices that must be uniform, if there are any. SubgroupTracer overrides this."""
-        instances = self.uniform_indices.instances
-        return [self.uniform_indices, instances] if instances else []
+        """Return the instruments for indices that must be uniform, of which SubgroupTracer has none."""
+        return [self.uniform_indices]
 
     def find_bits_that_helpers_set(self) -> dict[int, int]:
         """Return, by column, the bits of a record that tell also of what came after a demote. RiskTracer adds some."""

@@ -19,7 +19,7 @@ from gpuval.compare.arrays import Array
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
-from gpuval.instrument.dynamic_instances import DynamicInstances
+from gpuval.instrument.dynamic_instances import DynamicInstances, mix
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import Guards, MarkRecords
 from gpuval.instrument.launch import Launch
@@ -49,13 +49,13 @@ _CAPABILITIES = {
 }  # glslang declares none for an array of samplers alone
 _MAKING_HANDLES = (*ALL_CHAINS, Op.Load, Op.CopyObject, Op.Image, Op.SampledImage, Op.ImageTexelPointer)
 _HANDLE_TYPES = (Op.TypePointer, Op.TypeImage, Op.TypeSampler, Op.TypeSampledImage)
-_HASH_FACTOR = 0x9E3779B1
 
 
 class _IndexUse(NamedTuple):
     """An index that must be uniform wherever some instruction runs."""
 
     index_id: int
+    chain: Instruction  # the access chain that has it
     what: str  # is wrong if it is not, in the words of a message
     in_push_constants: bool = False
 
@@ -71,14 +71,16 @@ class _Sums(NamedTuple):
 class UniformIndices(Instrument):
     """The instrument that records what the host needs to compare such indices between invocations."""
 
-    def __init__(self, copy: InstrumentedCopy, guards: Guards, tolerated: ToleratedFaults) -> None:
+    def __init__(
+        self, copy: InstrumentedCopy, guards: Guards, tolerated: ToleratedFaults, instances: DynamicInstances
+    ) -> None:
         super().__init__(copy)
-        self._guards, self._tolerated = guards, tolerated
+        self._guards, self._tolerated, self._instances = guards, tolerated, instances
         self._uses = _find_uses(self.flow)
         self.opcodes = {instruction.opcode for instruction in self._uses}
         self._sums: list[_Sums] = []
         self._seen: set[tuple[Block, int]] = set()  # the indices that each block has recorded already
-        self.instances = DynamicInstances(copy) if self._uses else None  # for the copy to apply too
+        self.used = bool(self._uses)
 
     def before(self, visit: Visit) -> None:
         for use in self._uses.get(visit.original, ()):
@@ -87,16 +89,15 @@ class UniformIndices(Instrument):
                 self._record(visit.original, use)
 
     def _record(self, at: Instruction, use: _IndexUse) -> None:
-        assert self.instances
-        emit, instance = self.emit, self.instances.context.load()
+        emit, instance = self.emit, self._instances.context.load()
         if _follows_subgroup(self.flow, at, use.index_id):
             if emit.ctx.module.version < WITH_SUBGROUPS:
                 return
-            instance = _mix(instance) + self._emit_first_active_lane()
-        instance = _mix(instance)
+            instance = mix(instance) + self._emit_first_active_lane()
+        instance = mix(instance)
         sums = _Sums(self.control.counter(Merge.SUM), self.control.counter(Merge.SUM), self._declare_fault(at, use))
         sums.instances.add(instance)
-        sums.indices.add(_mix(instance + emit.to_uint(self.copy.walker.current(use.index_id))))
+        sums.indices.add(mix(instance + emit.to_uint(self.copy.walker.current(use.index_id))))
         self._sums.append(sums)
 
     def _emit_first_active_lane(self) -> Value:
@@ -108,13 +109,15 @@ class UniformIndices(Instrument):
 
     def _declare_fault(self, at: Instruction, use: _IndexUse) -> MarkRecords:
         flow = self.flow
-        text = f"{use.what} at {flow.where(at)}"
+        text = f"{use.what} at {flow.where(use.chain)}"
         only_reads = not any(access.writes for access in self.copy.accesses.get(at, ()))
         contained = only_reads and at.opcode != Op.FunctionCall
-        fault = Fault("index", text, (use.index_id,), flow.ctx.location(at), contained, needs_uniform_values=True)
+        fault = Fault(
+            "index", text, (use.index_id,), flow.ctx.location(use.chain), contained, needs_uniform_values=True
+        )
         if use.in_push_constants:
             return self._tolerated.declare_on_host(fault)
-        return self._guards.declare_on_host(at, use.what, fault)
+        return self._guards.declare_on_host(use.chain, use.what, fault)
 
     def mark_faults(self, launch: Launch, records: Array) -> Array:
         """Return the records with a fault in each whose index differs from that of the first invocation like it."""
@@ -137,19 +140,16 @@ class UniformIndices(Instrument):
         return lanes // launch.header.view_stride if launch.multiview else np.zeros_like(lanes)
 
 
-def _mix(word: Value) -> Value:
-    """Emit a hash of a word, such that different sums of hashes are unlikely to be equal."""
-    product = (word + 1) * _HASH_FACTOR
-    return (product ^ (product >> 15)) * _HASH_FACTOR
-
-
 def _find_uses(flow: Flow) -> dict[Instruction, list[_IndexUse]]:
     """Return the instructions that access memory through an index which must be uniform, and may not be."""
     if not any(each.count is not None or each.kind == "push_constant" for each in flow.interface.resources):
         return {}
     found = {}
     for instruction in flow.code:
-        handles = _list_handles_used(flow, instruction)
+        handles = list_handles_used(flow, instruction)
+        if instruction.opcode == Op.FunctionCall:  # the function is taken to use those that it is given
+            _function, *arguments = instruction.args
+            handles = [argument for argument in arguments if flow.ctx.type_of(argument).opcode in _HANDLE_TYPES]
         uses = [use for handle in handles for use in _trace_indices(flow, handle) if _may_differ(flow, use.index_id)]
         if uses:
             found[instruction] = uses
@@ -160,12 +160,9 @@ def _may_differ(flow: Flow, index: int) -> bool:
     return not (flow.ctx.constants.get(index) or flow.graph.is_uniform(index))
 
 
-def _list_handles_used(flow: Flow, instruction: Instruction) -> list[int]:
-    """Return the pointers and images that an instruction accesses, queries or hands to a function."""
+def list_handles_used(flow: Flow, instruction: Instruction) -> list[int]:
+    """Return the pointers and images that an instruction accesses or queries."""
     ctx = flow.ctx
-    if instruction.opcode == Op.FunctionCall:
-        _function, *arguments = instruction.args
-        return [argument for argument in arguments if ctx.type_of(argument).opcode in _HANDLE_TYPES]
     if OP_CLASSES[instruction.opcode] == "Image" and instruction.opcode not in _MAKING_HANDLES:
         return instruction.operand_ids()[:1]
     targets = (access.target for access in accesses_of(ctx, instruction))
@@ -191,15 +188,19 @@ def _trace_indices(flow: Flow, handle: int, is_marked: bool = False) -> Iterator
         yield from _trace_indices(flow, further[0], is_marked)
     elif definition.opcode in ALL_CHAINS and ctx.type_of(base).storage == StorageClass.PushConstant:
         what = "an index into push constants is not dynamically uniform"
-        yield from (_IndexUse(index, what, in_push_constants=True) for index in _list_array_indices(flow, definition))
+        yield from (
+            _IndexUse(index, definition, what, in_push_constants=True)
+            for index in _list_array_indices(flow, definition)
+        )
     elif definition.opcode in ALL_CHAINS and further:
         arrays = (each for each in flow.interface.resources if each.variable == base and each.count is not None)
         if array := next(arrays, None):
             index, capability = further[0], _CAPABILITIES.get(array.kind)
             if not (is_marked or _is_non_uniform(flow, index)):
-                yield _IndexUse(index, f"{NOT_UNIFORM}, and lacks NonUniform")
+                yield _IndexUse(index, definition, f"{NOT_UNIFORM}, and lacks NonUniform")
             elif capability and not ctx.has_capability(capability):
-                yield _IndexUse(index, f"{NOT_UNIFORM}, and the module lacks {enum_name(Capability, capability)}")
+                lacking = enum_name(Capability, capability)
+                yield _IndexUse(index, definition, f"{NOT_UNIFORM}, and the module lacks {lacking}")
 
 
 def _is_non_uniform(flow: Flow, id: int) -> bool:

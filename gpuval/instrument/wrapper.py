@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.launch import Header, Launch
 from gpuval.instrument.numbering import LoadHeaderWord, choose_numbering
 from gpuval.spirv.analysis.flow import Flow
@@ -46,6 +47,8 @@ class Wrapper:
 
     def __init__(self, flow: Flow, launch: Launch) -> None:
         self._entry, self._takes_turns = flow.interface.entry, launch.serial
+        if self._takes_turns and Op.ControlBarrier in flow.opcodes:
+            raise UnsupportedError("invocations must run one at a time here, which a barrier does not let them")
         self.emit = Emitter(Context(copy_with_one_entry(flow.ctx, self._entry)))
         self.numbering = choose_numbering(self.emit, flow, launch.multiview)
         self.shader = Callee(self._entry.function, self.emit.void)

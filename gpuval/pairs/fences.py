@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from gpuval.pairs.memory_bits import BEYOND_WORKGROUP, BUFFERS_OR_IMAGES
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.reachability import BitNumbering, ReachableBits
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import accesses_of, barrier_of
+from gpuval.spirv.memory_bits import BEYOND_WORKGROUP, BUFFERS_OR_IMAGES
 from gpuval.spirv.reflect.places import Place
 
 

@@ -13,6 +13,8 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from gpuval.harness.options import PipelineState
+from gpuval.instrument.subgroups import find_subgroup_barriers
+from gpuval.pairs.copied_code import find_losses_on_copies
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.fences import lost_orderings
 from gpuval.pairs.interfaces import dropped_constants
@@ -57,6 +59,8 @@ _GUARANTEES = {
     *IMPLIED.values(),
     *("SignedZeroInfNanPreserve", "MaximallyReconvergesKHR", "SubgroupUniformControlFlowKHR"),
 }
+# NonUniform counts only on a descriptor, which has checks of its own.
+_KEPT_BY_COPIES = _GUARANTEES - {"NonUniform"}
 # What the driver may take advantage of, so that dropping one does no harm.
 _PERMISSIONS = {
     *("RelaxedPrecision", "Restrict", "RestrictPointer", "NonWritable", "NonReadable"),
@@ -255,7 +259,7 @@ def _may_read(flow: Flow, place: Place) -> bool:
 
 
 def _check_code(pair: EntryPointPair, tested_here: Collection[str]) -> Iterator[str]:
-    """Compare the traits of instructions: site by site where the opcodes are the same, and then by their counts."""
+    """Compare the traits of instructions: site by site where the opcodes are the same, by count, and on copies."""
     old, new = pair.original.flow, pair.rewrite.flow
     reported: set[str] = set()
     for site in pair.sites:
@@ -268,9 +272,16 @@ def _check_code(pair: EntryPointPair, tested_here: Collection[str]) -> Iterator[
                 if text not in reported:
                     reported.add(text)
                     yield f"at {old.where(old_instruction)}, {text}"
-    for text in _describe_weakening(_changes_in_counts(census(old), census(new)), tested_here):
+    old_census = census(old)
+    for text in _describe_weakening(_changes_in_counts(old_census, census(new)), tested_here):
         if text not in reported:
+            reported.add(text)
             yield text
+    guarantees = {trait for _family, traits in old_census for trait in traits if trait.name in _KEPT_BY_COPIES}
+    for trait, instruction in find_losses_on_copies(old, new, guarantees):
+        if (text := f"{trait.name} was dropped") not in reported:
+            reported.add(text)
+            yield f"at {new.where(instruction)}, {text}"
 
 
 def _changes_in_counts(old: Census, new: Census) -> Iterator[_TraitChange]:
@@ -327,6 +338,8 @@ def _check_barriers(old: Flow, new: Flow) -> Iterator[str]:
         needed = count if order.scope == "Device scope" else count - removed_waits
         if new_orders[order] < needed:
             yield f"a barrier on {order.memory} at {order.scope} was dropped or weakened"
+    if removed_waits and find_subgroup_barriers(new):  # the race log knows only the size of subgroup that ran
+        yield "a workgroup's barrier was dropped, and a subgroup's may be enough only where subgroups are large"
     for barrier, place in lost_orderings(old, new):
         variable = interface_variables(old).get(place)
         name = variable_name(old, variable) if variable else "a buffer"

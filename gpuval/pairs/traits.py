@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import groupby, product
+from math import prod
 from typing import NamedTuple
 
-from gpuval.pairs.memory_bits import BEYOND_WORKGROUP, MemoryOperands, Semantics
+from gpuval.instrument.uniformity import list_handles_used
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.pointers import storage_of
@@ -30,9 +31,12 @@ from gpuval.spirv.enums import (
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.grammar import OP_CLASSES, enum_name
 from gpuval.spirv.ir.module import Block, Function, Instruction
+from gpuval.spirv.loops import Loops
 from gpuval.spirv.memory import Barrier, MemoryAccess, accesses_of, barrier_of
+from gpuval.spirv.memory_bits import BEYOND_WORKGROUP, MemoryOperands, Semantics
 from gpuval.spirv.reflect.layout import MAX_FIELDS
 from gpuval.spirv.reflect.places import Place
+from gpuval.spirv.trips import TripCounts
 
 
 class Trait(NamedTuple):
@@ -217,19 +221,11 @@ def descriptor_uses(flow: Flow) -> dict[DescriptorUse, Instruction]:
         return {}
     uses = {}
     for instruction in flow.live_code.values():
-        for handle in _handles_used(flow, instruction):
+        for handle in list_handles_used(flow, instruction):
             if flow.places_of(handle):
                 marked = flow.ctx.decoration(handle, Decoration.NonUniform) is not None
                 uses[DescriptorUse(frozenset(flow.graph.source_set([handle])), marked)] = instruction
     return uses
-
-
-def _handles_used(flow: Flow, instruction: Instruction) -> list[int]:
-    """Return the pointers and images that the instruction accesses or queries. Loading an image is not yet a use."""
-    if OP_CLASSES[instruction.opcode] == "Image" and instruction.opcode not in (Op.SampledImage, Op.Image):
-        return instruction.operand_ids()[:1]
-    targets = (access.target for access in accesses_of(flow.ctx, instruction))
-    return [target for target in targets if flow.ctx.type_of(target).storage != StorageClass.UniformConstant]
 
 
 def _names_of_bits(names: Mapping[int, str], mask: int) -> list[str]:
@@ -245,29 +241,42 @@ def _scopes_within(scope: int, in_workgroup_memory: bool) -> list[str]:
     return []
 
 
-def _blocks_with_copies(flow: Flow) -> Iterator[tuple[Block, int]]:
-    """Yield each block that can run, with the number of copies that inlining would make of it."""
+def blocks_with_copies(flow: Flow, unrolled: bool = False) -> Iterator[tuple[Block, int]]:
+    """Yield each block that can run, with the number of copies that inlining would make of it.
+
+    With `unrolled`, the loops whose trip count is known are taken to be unrolled too.
+    """
     ctx, live = flow.ctx, set(flow.live_blocks)
 
     @cache
-    def copies_of(function: Function | None) -> int:
-        calls = [call for call in flow.calls[function.id] if ctx.block_of(call) in live] if function else []
-        return sum(copies_of(ctx.function_of(call)) for call in calls) or 1
+    def copies_of_function(function: Function) -> int:
+        callers = (ctx.block_of(call) for call in flow.calls[function.id])
+        return sum(copies_of_block(caller) for caller in callers if caller and caller in live) or 1
 
-    return ((block, copies_of(ctx.function_of(block.label))) for block in flow.live_blocks)
+    def copies_of_block(block: Block) -> int:
+        function = ctx.function_of(block.label)
+        assert function
+        copies = copies_of_function(function)
+        if unrolled:
+            trips = ctx.analysis(TripCounts, function).by_header
+            loops = ctx.analysis(Loops, function).around(block.id)
+            copies *= prod(trips[loop.header].count for loop in loops if loop.header in trips)
+        return copies
+
+    return ((block, copies_of_block(block)) for block in flow.live_blocks)
 
 
 def census(flow: Flow) -> Census:
     """Count the instructions that can run, as if every call were inlined, by their family and their traits."""
     counts = Census()
-    for block, copies in _blocks_with_copies(flow):
+    for block, copies in blocks_with_copies(flow):
         for instruction in block.body:
             if instruction.opcode != Op.Variable and not is_debug(flow.ctx, instruction):
-                counts[_family_of(flow, instruction), traits_of(flow, instruction)] += copies
+                counts[family_of(flow, instruction), traits_of(flow, instruction)] += copies
     return counts
 
 
-def _family_of(flow: Flow, instruction: Instruction) -> str:
+def family_of(flow: Flow, instruction: Instruction) -> str:
     """Return a name that the instruction shares with those that an optimiser may put in its place."""
     if flow.ctx.extended(instruction) in _ROUNDINGS:
         return "rounding"
@@ -287,7 +296,7 @@ def barrier_census(flow: Flow) -> tuple[Counter[BarrierOrder], int]:
     orders, waits = Counter[BarrierOrder](), 0
     if flow.opcodes.isdisjoint((Op.ControlBarrier, Op.MemoryBarrier)):
         return orders, waits
-    for block, copies in _blocks_with_copies(flow):
+    for block, copies in blocks_with_copies(flow):
         code = (instruction for instruction in block.body if not is_debug(flow.ctx, instruction))
         for barriers in _group_adjacent_barriers(code):
             for order in set(_orders_of(flow, barriers)):

@@ -50,6 +50,20 @@ PAIRS = {
             <<barrier();|>> o[gl_GlobalInvocationID.x] = tile[127 - i];"""),
         "differs",
     ),
+    "a subgroup barrier orders a store of its own subgroup": (
+        copied_out(
+            "barrier(); if (i == 9) tile[3] = a[start]; subgroupBarrier();", start="<<start|(gl_WorkGroupID.x << 6)>>"
+        ),
+        "same",
+    ),
+    "that subgroup barrier is removed": (
+        copied_out("barrier(); if (i == 9) tile[3] = a[start]; <<subgroupBarrier();|>>"),
+        "differs",
+    ),
+    "a load is not aligned, and is not used": (
+        copied_out("barrier(); <<|coopMatLoad(m, tile, 0, 9, ROWS);>>"),
+        "differs",
+    ),
     "a load runs past the end, and is not used": (
         copied_out("barrier(); <<|coopMatLoad(m, tile, 72, 8, ROWS);>>"),
         "differs",

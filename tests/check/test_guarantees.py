@@ -113,3 +113,23 @@ def test_counting_a_whole_ballot_is_right_at_every_size(pool):
     counted = "uint n = subgroupBallotBitCount(subgroupBallot(x > 0.5)); if (subgroupElect()) atomicAdd(count, n);"
     body = f"<<if (x > 0.5) atomicAdd(count, 1u);|{counted}>>"
     assert diff(compute(body, SHARED.format(""), SUBGROUPS), pool).verdict == "same"
+
+
+def unroll(precise):
+    """Return three steps of the loop below, of which so many are precise."""
+    steps = (f"{'precise' if k < precise else ''} float s{k + 1} = s{k} * p.gain + p.bias;" for k in range(3))
+    return " ".join(steps)
+
+
+@pytest.mark.parametrize(
+    "trips, precise_copies, elsewhere, doubts",
+    [
+        ("3u", 1, "+ x * p.gain * p.bias", ["unobservable"]),  # only the counts tell
+        ("max(3u, p.count & 1u)", 1, "", ["unobservable"]),  # only the inputs tell
+        ("3u", 3, "+ x * p.gain * p.bias", []),
+    ],
+)
+def test_the_copies_of_a_precise_loop_must_be_precise(trips, precise_copies, elsewhere, doubts, pool):
+    loop = f"precise float s3 = s0; for (uint k = 0u; k < {trips}; k++) s3 = s3 * p.gain + p.bias;"
+    result = diff(compute(f"float s0 = x; <<{loop}|{unroll(precise_copies)}>> dst[i] = s3 {elsewhere};"), pool)
+    assert [doubt.kind for doubt in result.doubts] == doubts

@@ -1,5 +1,7 @@
 """What Vulkan leaves undefined accuses a rewrite that brings it in, and excuses an original that has it."""
 
+import re
+
 import pytest
 
 from gpuval.pairs.modules import paired
@@ -36,6 +38,8 @@ BROUGHT_IN = {
         TEXTURES + "vec4 look(sampler2D image) { return textureLod(image, uv, 0.0); }",
         NONUNIFORM,
     ),
+    "push constants by invocation": compute("dst[i] = <<(i & 1u) == 0u ? table[0] : table[1]|table[i & 1u]>>;", PUSHED),
+    "a constant gather offset": compute("dst[i] = textureGatherOffset(image, vec2(0.5), ivec2(<<7|8>>)).x;", TEXTURE),
     "a missing level": compute("dst[i] = float(textureSize(image, textureQueryLevels(image) <<- 1|>>).x);", TEXTURE),
     "a depth that is not clamped": fragment(
         "color = uv.xyxy; gl_FragDepth = <<clamp(float(n), 0.0, 1.0)|float(n)>>;", FLAT
@@ -47,6 +51,17 @@ BROUGHT_IN = {
     "a neighbour from a plain derivative": fragment(NEIGHBOUR, TEXTURE),
     "a vertex that adds": vertex(
         "marks[gl_VertexIndex] = <<marks[gl_VertexIndex] & ~1u|marks[gl_VertexIndex] ^ 1u>>;", COUNTER
+    ),
+    "a quad that lacks a lane": compute(
+        "<<float y = subgroupQuadSwapHorizontal(x);|>> if (i % 2u == 0u) dst[i] = <<y|subgroupQuadSwapHorizontal(x)>>;",
+        extensions="KHR_shader_subgroup_quad",
+    ),
+    "an empty ballot": compute(
+        "dst[i] = float(subgroupBallotFindLSB(subgroupBallot(<<i < 1u << 30|i > 1u << 30>>)));", extensions=BALLOT
+    ),
+    "an atomic outside an image": compute(
+        "dst[i] = float(imageAtomicOr(words, ivec2(i, <<0|-1>>), 0u));",
+        "layout(binding = 3, r32ui) uniform uimage2D words;",
     ),
     "a helper's index": fragment(
         "if (n < 0 || n > 1) <<discard|demote>>; float pair[2] = float[](uv.x, uv.y); color = vec4(pair[n]);",
@@ -123,6 +138,20 @@ def test_a_rewrite_that_brings_it_in_is_accused(name, pool):
 def test_a_rewrite_that_does_not_is_the_same(name, pool):
     result = diff(SOUND[name], pool)
     assert result.verdict == "same", result.reason
+
+
+@pytest.mark.parametrize(
+    "body, pattern, replacement",
+    [
+        ("dst[i] = length(p.dir.zx * x);", r"(OpVectorShuffle .*) 0", r"\1 4294967295"),
+        ("if (x > 0.5) return; dst[i] = x;", r"OpReturn\n(?! *OpFunctionEnd)", "OpUnreachable\n"),
+    ],
+)
+def test_what_only_an_optimiser_writes_is_accused(body, pattern, replacement, pool):
+    original = binary(compute(body))
+    rewrite = assemble(re.sub(pattern, replacement, disassemble(original)), "vulkan1.1")
+    (result,) = examine(paired("shader", original, rewrite, ("original", "rewrite")), pool)
+    assert is_undefined_at_a_line(result), result.reason
 
 
 def test_non_uniform_is_not_enough_without_its_capability(pool):

@@ -19,22 +19,18 @@ from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.races import Race
 from gpuval.instrument.subgroups import find_subgroup_barriers
-from gpuval.pairs.memory_bits import BUFFERS_OR_IMAGES
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import StorageClass
 from gpuval.spirv.ir.module import Instruction
-from gpuval.spirv.memory import barrier_of
 
 _ENOUGH_WRITERS = 3
 
 
 def find_races(trial: AuditTrial, team: int) -> Iterator[Race]:
-    """Yield the races in a trial's logs. Each `team` invocations in a row count as in step."""
-    barriers = filter(None, map(barrier_of, trial.flow.code))
-    orders_buffers = any(trial.flow.layout.integer(barrier.semantics) & BUFFERS_OR_IMAGES for barrier in barriers)
+    """Yield the races in a trial's logs. Each `team` invocations in a row count as in step; 0 is the real subgroups."""
     for log in trial.trace.logs:
-        yield from log.races(team, barriers_order=log.log.of_workgroup or orders_buffers)
+        yield from log.races(team)
 
 
 def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey, Hazard]:
@@ -58,10 +54,8 @@ def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey,
 
 
 def _count_lanes_in_step(trial: AuditTrial, emulated_size: int) -> int:
-    """Return the size of the subgroup if the shader has barriers for it, or else 1."""
-    if not find_subgroup_barriers(trial.flow):
-        return 1
-    return emulated_size or trial.trace.subgroup_size or 1
+    """Return the size of the emulated subgroup if the shader has barriers for it, or else 0."""
+    return emulated_size if find_subgroup_barriers(trial.flow) else 0
 
 
 def _list_address_values(flow: Flow, instruction: Instruction) -> list[int]:

@@ -20,6 +20,7 @@ from gpuval.instrument.domains import Domains, Undefined, either
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import Guards, MarkRecords
 from gpuval.instrument.launch import RuntimeArray
+from gpuval.instrument.matrices import MISALIGNED
 from gpuval.instrument.offsets import PIXEL_OFFSET, TEXEL_OFFSET
 from gpuval.instrument.outside_reads import MISSING_LEVEL, OUTSIDE_IMAGE, TEXEL_READS, OutsideReads
 from gpuval.instrument.repeated_vertices import SHADED_TWICE
@@ -44,6 +45,7 @@ _FIXES = {
     MISSING_LEVEL: "keep the level from 0 to one below the number of levels",
     PIXEL_OFFSET: "clamp the offset; not every device takes more",
     TEXEL_OFFSET: "add it to the coordinate instead; not every device takes more",
+    MISALIGNED: "start at, and pad each row to, a multiple of 16 bytes",
     NOT_UNIFORM: "mark the index with nonuniformEXT or NonUniformResourceIndex, and declare the capability",
     SHADED_TWICE: "make the write one that can be repeated, or move it to a compute shader",
 }
@@ -158,7 +160,9 @@ class RiskGuards(Guards):
         self.measured = _find_measured_accesses(self.flow)
 
     def trip(self, at: Instruction, condition: Value, fault: Fault) -> None:
-        if fault.kind == "index":
+        if fault.text.startswith(MISALIGNED):
+            self._values.add_risk_without_value(at, MISALIGNED, condition, indices=())
+        elif fault.kind == "index":
             self._values.add_risk_without_value(at, _OUT_OF_BOUNDS, condition, fault.values)
         else:
             super().trip(at, condition, fault)

@@ -11,7 +11,15 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.dynamic_instances import DynamicInstances
-from gpuval.instrument.subgroups import ABSENT_LANE, MAX_SUBGROUP, SHUFFLES, find_subgroup_barriers
+from gpuval.instrument.subgroups import (
+    ABSENT_BIT,
+    ABSENT_LANE,
+    COMBINING,
+    LARGE_CLUSTER,
+    MAX_SUBGROUP,
+    SHUFFLES,
+    find_subgroup_barriers,
+)
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
@@ -51,8 +59,7 @@ _OLDER: dict[int, int] = {
     Op.SubgroupAnyKHR: Op.GroupNonUniformAny,
     Op.SubgroupAllEqualKHR: Op.GroupNonUniformAllEqual,
 }
-_COMBINING = range(Op.GroupNonUniformIAdd, Op.GroupNonUniformLogicalXor + 1)
-_EMULATED = frozenset({*range(Op.GroupNonUniformElect, _COMBINING.stop), Op.GroupNonUniformRotateKHR, *_OLDER})
+_EMULATED = frozenset({*range(Op.GroupNonUniformElect, COMBINING.stop), Op.GroupNonUniformRotateKHR, *_OLDER})
 _READING_A_LANE = (Op.SubgroupReadInvocationKHR, Op.GroupNonUniformRotateKHR, *SHUFFLES)
 _OF_BALLOTS = (Op.GroupNonUniformBallotFindLSB, Op.GroupNonUniformBallotFindMSB, Op.GroupNonUniformBallotBitExtract)
 _EXECUTION_SCOPE, _MEMORY_SCOPE = 0, 1  # among the operands of OpControlBarrier
@@ -139,8 +146,8 @@ class SubgroupLog(DynamicInstances):
         if site.at.opcode in _READING_A_LANE:
             return ABSENT_LANE
         if site.at.opcode in _OF_BALLOTS:
-            return "a bit that a ballot does not have"
-        return "a cluster that is larger than the subgroup" if site.cluster else ""
+            return ABSENT_BIT
+        return LARGE_CLUSTER if site.cluster else ""
 
     def _emulate(self, visit: Visit) -> None:
         """Replace an operation by an exchange with the host."""
@@ -151,7 +158,7 @@ class SubgroupLog(DynamicInstances):
         operands = visit.operands if visit.opcode in _OLDER else visit.operands[1:]  # without the scope
         value, *further = operands or [emit.constant(emit.boolean, True)]  # OpGroupNonUniformElect has none
         scan, lane = 0, emit.word(0)
-        if opcode in _COMBINING or opcode == Op.GroupNonUniformBallotBitCount:
+        if opcode in COMBINING or opcode == Op.GroupNonUniformBallotBitCount:
             _scope, scan, *_ = original.args
         elif further:
             lane = emit.to_uint(further.pop(0))

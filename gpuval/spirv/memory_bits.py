@@ -1,4 +1,4 @@
-"""Names the values of SPIR-V that say how memory is accessed and ordered, for the code that compares barriers."""
+"""Names the values of SPIR-V that say how memory is accessed and ordered."""
 
 from gpuval.spirv.enums import Scope
 
