@@ -23,11 +23,11 @@ from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import plural, printable_lines
-from gpuval.results.result import Result, exit_code
+from gpuval.results.result import Result, exit_code, format_share
 from gpuval.verdict.conclude import make_result
 from gpuval.verdict.decide import NOTHING_RAN
 
-_FACTS_SHOWN = ("outputs", "source", "doubt", "note")
+_FACTS_SHOWN = ("outputs", "source", "doubt", "never ran", "unobserved", "note")
 
 
 @with_options
@@ -94,11 +94,19 @@ def _describe(result: Result) -> Iterator[Line]:
         if witness.max_ulp:
             told += f", by up to {witness.max_ulp:,} ULP"
         told += f"; {witness.element} is {witness.original}, not {witness.expected}"
+    if result.observed and result.action not in ("failed", "skipped"):
+        observed, of = result.observed
+        told += f"; {observed:,} of {plural(of, 'value')} observed ({format_share(observed / of)})"
     word, style = result.action, "green"
     if result.action in ("failed", "skipped"):
         word, style = result.verdict, "bold red" if result.action == "failed" else "yellow"
     where = f"  on {result.device}" if result.device else ""
-    yield [(word.ljust(13), style), (result.name, "bold"), (where, "cyan"), (f"  {told}".rstrip(), "dim")]
+    yield [
+        (word.ljust(13), style),
+        (result.name, "bold"),
+        (where, "cyan"),
+        (f"  {told.removeprefix('; ')}".rstrip(), "dim"),
+    ]
     for label, text in facts(result, site_limit=0):
         if label in _FACTS_SHOWN:
             for number, line in enumerate(printable_lines(text)):

@@ -1,13 +1,14 @@
 """Chooses a few inputs on which a shader is defined, to be stored in a golden or a saved result.
 
-For each entry point it takes, in this order:
+For each entry point it takes:
 
-1. *plain* inputs, which are the first that the generator gives;
-2. inputs that reach a site or a block which those miss, steered there if need be;
-3. one small input for each variation of the draw.
+1. *plain* inputs, which are the first that the Explorer gives;
+2. one small input for each variation of the draw;
+3. those of the Explorer's later inputs that show something new (see cover.py), up to a limit on their number and size.
 
-An Explorer makes the inputs, and screens each by running an instrumented copy of the shader. That tells whether the
-input is defined, whether it stays in bounds, and which instructions it ran. An instruction is known by its *origin*.
+The Explorer steers to every block, and screens each input by running an instrumented copy of the shader. That tells
+whether the input is defined, whether it stays in bounds, and which instructions it ran. An instruction is known by its
+*origin*.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,28 +20,42 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.scenario import GeneratedWorkload, Scenario
+from gpuval.goldens.cover import InputCover, OfferedInput
 from gpuval.goldens.recording import StoredInput
-from gpuval.goldens.staging import make_sample
+from gpuval.goldens.scenarios import make_scenarios
+from gpuval.goldens.sight import Sight
+from gpuval.goldens.staging import Stager, make_sample
 from gpuval.harness.inputs.explore import Explorer
-from gpuval.harness.inputs.rounds import Progress, Round, ScreenedInput
-from gpuval.harness.inputs.values import VARIED_STYLES
+from gpuval.harness.inputs.rounds import ScreenedInput
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.extents import runtime_length
 from gpuval.harness.resources.formats import ANY_PHONE
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.shapes.roles import Roles
-from gpuval.harness.versions import Versions
+from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import EntryVersion
+from gpuval.instrument.guards import LOOP_BUDGET
+from gpuval.instrument.launch import Inputs
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import VerdictError, run_twice
 from gpuval.runtime.devices import Device
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.verdict.decide import decide_recording
 from gpuval.verdict.ledger import Ledger, Rejected
 
-_MORE_FOR_COVERAGE = 4  # the most inputs that step 2 adds
-_MORE_FOR_SITES = 24  # the same, for a shader that has sites
+# The limits on the inputs that step 3 adds.
+_MORE_FOR_COVERAGE = 4  # there is always room for so many
+_MORE_FOR_SITES = 24  # for a shader that has sites
+_MORE_FOR_OBSERVING = 32
+_MAX_OUTPUT_BYTES = 1 << 20  # of those last together; generated inputs take next to no room
+
+_MAX_WATCHED_COMPARES = 12
 _MAX_WITH_UNEVEN_BARRIER = 4
+_IN_PLACE_OF_NAN = 0.375  # and of an infinity; any ordinary number would do
 # These two are values of a Variation's `slopes` and `sampling`.
 _FLAT = 0
 _STORED_SLOPES = 2  # the variation whose triangles both magnify and minify a texture
@@ -49,23 +64,40 @@ _STORED_SLOPES = 2  # the variation whose triangles both magnify and minify a te
 class InputWishes(NamedTuple):
     """What kind of inputs to store."""
 
-    plain: int  # how many to take as the generator gives them
-    finite: bool = False  # pass over those with a NaN or an infinity, of which a driver may make what it likes
+    plain: int  # how many to take as the Explorer gives them
+    finite: bool = False  # avoid NaN and infinity, of which a driver may make what it likes
     sloped: bool = False  # add one with slopes, which only Vulkan's bounds can hold another driver to
+    observing: bool = False  # choose the others to observe values, and not only to reach code
+
+
+class ChosenInputs(NamedTuple):
+    """Inputs to store, and how much of the shader they observe, if that was asked for."""
+
+    samples: tuple[StoredInput, ...]
+    sight: Sight
 
 
 def choose_inputs(pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: InputWishes) -> tuple[StoredInput, ...]:
-    """Return, for each entry point, the generator's first inputs and a few that reach more of the code.
+    """Return inputs for each entry point. Their formats are ones that a phone has, as they may be taken to one."""
+    return choose_more_inputs(pairs, pool, wishes, stored=()).samples
 
-    The formats are always ones that a phone has, as what is stored may be taken to one.
-    """
-    # A case may sweep its pins. The points of that sweep then share their entry point's number of plain inputs.
-    points = [pair.under(replace(pins, fit=ANY_PHONE)) for pair in pairs for pins in pair.modules.all_pins]
-    for_each_point = wishes._replace(plain=max(1, wishes.plain * len(pairs) // len(points)))
 
-    def choose_on(device: Device) -> tuple[StoredInput, ...]:
-        chosen = [found for pair in points for found in _Chooser(pair, pool, device, for_each_point).choose()]
-        return tuple(make_sample(found.builder, found.screening.inputs) for found in chosen)
+def choose_more_inputs(
+    pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: InputWishes, stored: Sequence[StoredInput]
+) -> ChosenInputs:
+    """Return the inputs to add to some that are stored already. The Sight is that of all of them together."""
+    aiming_pairs = [_aim_at_all_code(pair, wishes) for pair in pairs]
+
+    def choose_on(device: Device) -> ChosenInputs:
+        runner = ScenarioRunner(pool, device)
+        staged = Stager(aiming_pairs).stage(stored) if stored else []
+        parts = []
+        for pair in aiming_pairs:
+            own = [each for each in staged if each.pair.entry == pair.entry]
+            scenarios = make_scenarios(own, pool.settings.tolerance, traced=True, given=False, follows_selects=True)
+            parts.append(_Chooser(pair, runner, wishes).choose(scenarios))
+        samples = tuple(sample for part in parts for sample in part.samples)
+        return ChosenInputs(samples, Sight.add_up([part.sight for part in parts]))
 
     *others, last = dict.fromkeys([pool.steering, *pool.devices])
     for device in others:
@@ -74,66 +106,121 @@ def choose_inputs(pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: Inp
     return choose_on(last)
 
 
+def _aim_at_all_code(pair: EntryPointPair, wishes: InputWishes) -> EntryPointPair:
+    """Return the original of an entry point with every block as a site, which the Explorer then steers to."""
+    flow = pair.original.flow
+    site_origins = [origin for site in pair.original.anchors for origin in site]
+    block_origins = sorted(block.label.origin or 0 for block in flow.live_blocks)
+    anchors = [(origin,) for origin in dict.fromkeys([*site_origins, *block_origins])]
+    watched = dict.fromkeys(_find_integer_thresholds(flow), 0.0) if wishes.observing else {}
+    version = EntryVersion(flow, anchors, watched)
+    return replace(pair, original=version, rewrite=version)
+
+
+def _find_integer_thresholds(flow: Flow) -> list[int]:
+    """Return the origins of the first few compares that order integers which come from an input.
+
+    Being off by one shows there only where the sides are equal. A loop's own test meets that edge by itself.
+    """
+    origins = []
+    for origin, instruction in flow.live_code.items():
+        relation = COMPARES.get(instruction.opcode)
+        if not relation or relation.floating or relation.test in ("Equal", "NotEqual"):
+            continue
+        if instruction.id not in flow.loop_conditions and flow.graph.source_set(instruction.operand_ids()):
+            origins.append(origin)
+    return origins[:_MAX_WATCHED_COMPARES]
+
+
 class _Chooser:
-    """The choice of inputs for one entry point, at one point of a case's sweep, made by running it on one device."""
+    """The choice of inputs for one entry point, made by running it on one device."""
 
-    def __init__(self, pair: EntryPointPair, pool: DevicePool, device: Device, wishes: InputWishes) -> None:
-        self._pair, self._pool, self._device, self._wishes = pair, pool, device, wishes
-        self._flow = pair.original.flow
+    def __init__(self, pair: EntryPointPair, runner: ScenarioRunner, wishes: InputWishes) -> None:
+        self._pair, self._runner, self._wishes = pair, runner, wishes
+        self._pool, self._device = runner.pool, runner.device
+        aims = [origin for (origin,) in pair.original.anchors]
+        self._cover = InputCover(pair.original.flow, runner, wishes.observing, aims)
+        self._workloads: dict[JobBuilder, GeneratedWorkload] = {}
+        self._with_special_values: list[OfferedInput] = []  # put aside, in case no finite input reaches their code
 
-    def _explore(self, pins: Pins, aims: Sequence[int] = ()) -> Explorer:
-        """Start a search. With no origins to aim at, its first inputs are the same on every machine."""
-        version = EntryVersion(self._flow, anchors=[(origin,) for origin in aims])  # it steers to each as to a site
-        search = replace(self._pool.settings.search, to_store=True)
-        return Explorer(version, None, self._pool.tracing(self._device), search, [pins])
+    def choose(self, stored: Sequence[Scenario]) -> ChosenInputs:
+        """Return the inputs to store beside those that are stored already. If none is, start with plain ones."""
+        for scenario in stored:
+            (screening,) = self._runner.screen(scenario)
+            if not screening.fault:
+                self._cover.require(OfferedInput(scenario, screening))
+        # A case may sweep its pins. The points of that sweep then share the number of plain inputs.
+        points = [replace(pins, fit=ANY_PHONE) for pins in self._pair.modules.all_pins]
+        plain = 0 if stored else max(1, self._wishes.plain // len(points))
+        chosen = [each for pins in points for each in self._choose_at_point(pins, plain)]
+        for each in self._with_special_values:
+            if self._cover.reaches_new_code(each.screening):
+                self._cover.offer(each)
+        chosen += self._cover.pick(self._count_room(len(stored)))
+        samples = tuple(make_sample(_get_builder(each), each.scenario.inputs) for each in chosen)
+        return ChosenInputs(samples, self._cover.describe(is_pinned=any(pins.values for pins in points)))
 
-    def choose(self) -> list[ScreenedInput]:
+    def _count_room(self, stored: int) -> int:
+        """Return how many inputs step 3 may add, if so many are stored already."""
+        if not self._wishes.observing:
+            return _MORE_FOR_SITES if self._pair.sites else _MORE_FOR_COVERAGE
+        output_bytes = max(sum(block.size for block in builder.outputs) for builder in self._workloads)
+        most = min(_MORE_FOR_OBSERVING, _MAX_OUTPUT_BYTES // max(output_bytes, 1))
+        # Edits may let a golden grow to about twice its first size, and from then on only slowly.
+        return max(_MORE_FOR_COVERAGE, min(most, 2 * most - stored))
+
+    def _explore(self, pins: Pins) -> Explorer:
+        search = self._pool.settings.search
+        search = replace(search, to_store=True, budget=search.budget // len(self._pair.modules.all_pins))
+        run = self._pool.tracing(self._device)
+        return Explorer(self._pair.original, None, run, search, [pins], lambda of_rewrite: self._cover.unobserved)
+
+    def _choose_at_point(self, pins: Pins, plain: int) -> list[OfferedInput]:
+        """Return the inputs of steps 1 and 2 for one point of a sweep, and offer all later ones to the cover."""
         # Short arrays keep the files small, but only if the shader stays within them.
-        for pins in dict.fromkeys((_shorten_arrays(self._pair), self._pair.modules.pins)):
-            explorer = self._explore(pins)
+        for tried_pins in dict.fromkeys((_shorten_arrays(self._pair.under(pins)), pins)):
+            explorer = self._explore(tried_pins)
             defined = _keep_defined(explorer)
             first = next(defined, None)
-            if first and _is_in_bounds(first):
+            if first and _is_in_bounds(first.screening):
                 break
         if not first:
             raise self._explain_none(explorer)
-        usable = (found for found in defined if self._is_usable(found, first))
-        chosen = [first, *islice(usable, self._wishes.plain - 1)]
-        chosen += self._find_more_for_coverage(chosen, usable, pins)
-        return [*chosen, *_vary(first, explorer.progress, self._wishes.sloped)]
+        # An input may go out of bounds only if the first does, as then all may have to.
+        later = (found for found in defined if _is_in_bounds(found.screening) or not _is_in_bounds(first.screening))
+        required = []
+        if plain:
+            usable = (found for found in later if not self._wishes.finite or _is_finite(found))
+            for found in chain([first], islice(usable, plain - 1), _vary(first, explorer, self._wishes.sloped)):
+                required.append(self._make_offer(found))
+                self._cover.require(required[-1])
+        else:
+            self._offer(first)
+        while self._cover.wants_more and (further := next(later, None)):
+            self._offer(further)
+        return required
 
-    def _is_usable(self, found: ScreenedInput, first: ScreenedInput) -> bool:
-        """Tell whether to store an input. It may go out of bounds only if the first does, as then all may have to."""
-        if _is_in_bounds(first) and not _is_in_bounds(found):
-            return False
-        return not self._wishes.finite or _is_finite(found)
+    def _offer(self, found: ScreenedInput) -> None:
+        """Offer an input to the cover, with ordinary numbers in place of any NaN or infinity."""
+        offered = self._make_offer(found)
+        if self._wishes.finite and not _is_finite(found):
+            if self._cover.reaches_new_code(found.screening):
+                self._with_special_values.append(offered)
+            scenario = Scenario(offered.scenario.workload, _make_finite(found))
+            (screening,) = self._runner.screen(scenario)
+            if screening.fault or not _is_in_bounds(screening):
+                return
+            offered = OfferedInput(scenario, screening)
+        trace = offered.screening.trace
+        if trace and trace.longest <= LOOP_BUDGET:  # not every driver finishes a longer loop
+            self._cover.offer(offered)
 
-    def _find_more_for_coverage(
-        self, chosen: Sequence[ScreenedInput], generated: Iterator[ScreenedInput], pins: Pins
-    ) -> list[ScreenedInput]:
-        """Return inputs that reach a site or a block which those chosen miss: first generated ones, then steered."""
-        site_origins = [origin for site in self._pair.original.anchors for origin in site]
-        block_origins = sorted(block.label.origin or 0 for block in self._flow.live_blocks)
-        wanted = dict.fromkeys([*site_origins, *block_origins])
-        unreached = set[int | None](wanted).difference(*map(_find_origins_run, chosen))
-        if not unreached:
-            return []
-        most_in_all = self._wishes.plain + (_MORE_FOR_SITES if site_origins else _MORE_FOR_COVERAGE)
-
-        def steer_to_the_rest() -> Iterator[ScreenedInput]:
-            # This starts only once `generated` is used up, and so aims at what is unreached by then.
-            aims = [origin for origin in wanted if origin in unreached]
-            yield from filter(_is_in_bounds, _keep_defined(self._explore(pins, aims)))
-
-        added = []
-        for found in chain(generated, steer_to_the_rest()):
-            ran = _find_origins_run(found)
-            if unreached & ran:
-                unreached -= ran
-                added.append(found)
-            if not unreached or len(chosen) + len(added) == most_in_all:
-                break
-        return added
+    def _make_offer(self, found: ScreenedInput) -> OfferedInput:
+        builder = found.builder
+        if builder not in self._workloads:
+            pair = replace(self._pair.under(builder.pins), original=found.entry.original)
+            self._workloads[builder] = GeneratedWorkload(pair, builder, found.entry, self._pool.settings.tolerance)
+        return OfferedInput(Scenario(self._workloads[builder], found.screening.inputs), found.screening)
 
     def _explain_none(self, explorer: Explorer) -> VerdictError:
         """Return the error for a shader that is defined on no input that was tried."""
@@ -149,21 +236,24 @@ class _Chooser:
         return VerdictError(decision.verdict, decision.reason)
 
 
-def _vary(plain: ScreenedInput, progress: Progress, sloped: bool) -> Iterator[ScreenedInput]:
+def _get_builder(offered: OfferedInput) -> JobBuilder:
+    builder = offered.scenario.workload.builder
+    assert builder  # the harness made every workload here
+    return builder
+
+
+def _vary(plain: ScreenedInput, explorer: Explorer, sloped: bool) -> Iterator[ScreenedInput]:
     """Yield one small input for each pipeline state that the shader can tell from a plain draw."""
     builder = plain.builder
     if builder.large or builder.pins.point:  # of a sweep, only the first point is varied
         return
-    versions = Versions(EntryVersion(builder.flow), None, builder.pins)
     stored = (_FLAT, _STORED_SLOPES) if sloped else (_FLAT,)
     for variation in builder.stage.variations([builder.flow]):
         if variation.slopes in stored and variation.sampling in stored:
             small = replace(variation, zoom=min(variation.zoom, 1))  # on a framebuffer of the plain size
-            options = replace(builder.options, variation=small)
             with suppress(UnsupportedError):
-                tried = Round(progress, versions, options).unsteered(VARIED_STYLES)
-                for found in tried:
-                    if not found.screening.fault and _is_in_bounds(found):
+                for found in explorer.trials_with(plain, small):
+                    if not found.screening.fault and _is_in_bounds(found.screening):
                         yield found
                         break
 
@@ -180,13 +270,23 @@ def _shorten_arrays(pair: EntryPointPair) -> Pins:
     return replace(pins, sizes={**sizes, **pins.sizes})
 
 
-def _is_in_bounds(found: ScreenedInput) -> bool:
+def _is_in_bounds(screening: Screening) -> bool:
     """Tell whether no invocation went out of bounds on this input."""
-    return not (found.screening.trace and found.screening.trace.overruns)
+    return not (screening.trace and screening.trace.overruns)
 
 
 def _is_finite(found: ScreenedInput) -> bool:
     return all(np.isfinite(field.get(found.screening.inputs)).all() for field in found.builder.free)
+
+
+def _make_finite(found: ScreenedInput) -> Inputs:
+    """Return an input with an ordinary number in place of each NaN and infinity that the user did not pin."""
+    inputs = found.screening.inputs
+    for field in found.builder.free:
+        values = field.get(inputs)
+        if not np.isfinite(values).all():
+            inputs = field.set(inputs, np.where(np.isfinite(values), values, _IN_PLACE_OF_NAN).astype(values.dtype))
+    return inputs
 
 
 def _keep_defined(explorer: Explorer) -> Iterator[ScreenedInput]:
@@ -207,10 +307,3 @@ def _keep_defined(explorer: Explorer) -> Iterator[ScreenedInput]:
             with_uneven_barrier.append(found)
     if not found_any:
         yield from with_uneven_barrier
-
-
-def _find_origins_run(found: ScreenedInput) -> set[int | None]:
-    """Return the origins of the code that any invocation ran. `bits` has a row of coverage for each invocation."""
-    screening = found.screening
-    assert screening.trace
-    return screening.trace.origins(np.asarray(screening.bits.any(axis=0)))

@@ -59,7 +59,7 @@ def record_on(
             runner.run(scenarios[0], scenarios[0].workload.originals, "original")
     result = check.make_result(decide_recording(check.close()))
     if check.ledger.all(Failed) or not any(answers) or any(each.kind not in _HARMLESS_DOUBTS for each in result.doubts):
-        return _record_failure(runner.device, result)
+        return record_failure(runner.device, result)
     record = DeviceRecord(
         scope="driver",
         made_on=DeviceScope.of(runner.device),
@@ -72,10 +72,11 @@ def record_on(
 
 def record_error(name: str, device: Device, error: GpuvalError) -> Recorded:
     """Return the record of a device on which nothing ran, because of this error."""
-    return _record_failure(device, failure(name, device, error))
+    return record_failure(device, failure(name, device, error))
 
 
-def _record_failure(device: Device, result: Result) -> Recorded:
+def record_failure(device: Device, result: Result) -> Recorded:
+    """Return the record of a device that has no values to keep. The Result says why."""
     record = DeviceRecord(scope="driver", made_on=DeviceScope.of(device), failure=(result.verdict, result.reason))
     return Recorded(record, result)
 

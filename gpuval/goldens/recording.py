@@ -159,6 +159,7 @@ class Recording(Struct, frozen=True, kw_only=True, omit_defaults=True):
     code: str = ""  # a digest of the shader's code
     missed: tuple[str, ...] | None = None  # digests of the code that the samples do not run
     capabilities: tuple[int, ...] | None = None  # that the module declared, to tell which devices could run it
+    observed: tuple[int, int] | None = None  # how many of the shader's values the samples observe, of how many
     blessed: dict[ModuleRole, bytes] = {}  # the modules themselves; see blessed_modules.py
 
 

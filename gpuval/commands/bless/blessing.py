@@ -103,14 +103,16 @@ class Blessing:
 
     def _record_again(self, old: Recording) -> _Update:
         """Run the golden's own inputs, and any that new code needs."""
-        runs, records = self._runner.run(old.samples, self._pool.devices), list(old.records)
         edited = self._is_edited(old)
-        added_inputs = self._runner.find_inputs_for_new_code(old, runs) if edited else ()
-        if added_inputs:
-            runs = self._runner.run(old.samples + added_inputs, self._pool.devices)
-            records = extend_records(old.records, runs, len(added_inputs))
+        may_have_new_code = self._edit is not None if old.blessed else edited
+        if may_have_new_code:
+            runs = self._runner.run_with_more_inputs(old.samples)
+        else:
+            runs = self._runner.run(old.samples, self._pool.devices)
         if not runs.new_records:
             return _Update(runs)
+        added_inputs = len(runs.samples) - len(old.samples)
+        records = extend_records(old.records, runs, added_inputs) if added_inputs else list(old.records)
         first = _choose_first_device(runs, old)
         if edited and not _all_meet_their_records(runs, records):
             update = self._replace_after_edit(first, runs, records)
@@ -118,7 +120,7 @@ class Blessing:
             # The base must be up to date before the other devices are compared with it.
             others = [device for device in runs.new_records if device != first]
             update = self._place([first, *others], _Update(runs, records), edited)
-        return _tell_of_added_inputs(update, len(added_inputs)) if added_inputs else update
+        return _tell_of_added_inputs(update, added_inputs) if added_inputs else update
 
     def _replace_after_edit(self, first: Device, runs: DeviceRuns, old_records: Sequence[DeviceRecord]) -> _Update:
         """Drop all old records. The edit changed the outputs, so those of absent devices are out of date too."""
@@ -183,7 +185,11 @@ class Blessing:
             code, capabilities = self._code, list_capabilities(self._original.modules.original)
         golden = self._make_golden(runs.samples, update.records)
         blessed = self._choose_modules(runs.samples)
-        self._save(replace(golden, code=code, missed=missed, capabilities=capabilities, blessed=blessed))
+        observed_before = old.observed if old and not self._edit else None
+        observed = runs.sight.count if runs.sight else observed_before
+        self._save(
+            replace(golden, code=code, missed=missed, capabilities=capabilities, blessed=blessed, observed=observed)
+        )
 
     def _choose_modules(self, samples: tuple[StoredInput, ...]) -> dict[ModuleRole, bytes]:
         """Return the modules to keep. The old ones stay while they have the same code, whatever compiler built them."""

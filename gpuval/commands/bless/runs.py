@@ -1,5 +1,6 @@
 """Runs a golden's inputs on the devices of a `bless`, and adds inputs where an edit has brought in new code."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,22 +9,24 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.bless.comparing import RecordJudge
 from gpuval.engine.observe import ScenarioRunner
-from gpuval.goldens.choosing import InputWishes, choose_inputs
-from gpuval.goldens.record import Recorded, record_error, record_on
+from gpuval.goldens.choosing import InputWishes, choose_more_inputs
+from gpuval.goldens.record import Recorded, record_error, record_failure, record_on
 from gpuval.goldens.recording import (
     DeviceRecord,
-    Recording,
     StoredInput,
     find_serving_record,
 )
+from gpuval.goldens.sight import Sight
 from gpuval.goldens.staging import Staged, Stager
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
+from gpuval.results.places import merge_places
+from gpuval.results.result import Doubt, DoubtKind, Result, Verdict
 from gpuval.runtime.devices import Device
 
 # The four plain inputs hold ordinary values, zeros, values next to zero, and the shader's constants.
-_GOLDEN_INPUTS = InputWishes(plain=4, finite=True, sloped=True)
+_GOLDEN_INPUTS = InputWishes(plain=4, finite=True, sloped=True, observing=True)
 
 
 class DeviceRuns(NamedTuple):
@@ -32,6 +35,7 @@ class DeviceRuns(NamedTuple):
     samples: tuple[StoredInput, ...]
     by_device: Mapping[Device, Recorded]
     judge: RecordJudge  # which sets any two records of these inputs against each other
+    sight: Sight | None = None  # how much the inputs observe, if they were chosen or added to just now
 
     @property
     def new_records(self) -> dict[Device, DeviceRecord]:
@@ -49,11 +53,11 @@ class GoldenRunner:
     def run_new_inputs(self) -> DeviceRuns:
         """Choose inputs, and run them on every device. If none can be found, each device's run is that failure."""
         try:
-            samples = choose_inputs(self.pairs, self._pool, _GOLDEN_INPUTS)
+            chosen = choose_more_inputs(self.pairs, self._pool, _GOLDEN_INPUTS, stored=())
         except GpuvalError as error:
             failures = {device: record_error(self._modules.name, device, error) for device in self._pool.devices}
             return DeviceRuns((), failures, self._make_judge((), ()))
-        return self.run(samples, self._pool.devices)
+        return _add_sight(self.run(chosen.samples, self._pool.devices), chosen.sight)
 
     def run(self, samples: tuple[StoredInput, ...], devices: Sequence[Device], zero_new: bool = False) -> DeviceRuns:
         """Run these inputs. With `zero_new`, a member that the shader has gained is zero, and not an InputError."""
@@ -68,21 +72,36 @@ class GoldenRunner:
     def _make_judge(self, samples: Sequence[StoredInput], staged: Sequence[Staged]) -> RecordJudge:
         return RecordJudge(samples, staged, self._pool, self._modules.tolerances)
 
-    def find_inputs_for_new_code(self, old: Recording, runs: DeviceRuns) -> tuple[StoredInput, ...]:
-        """Return further inputs, if the stored ones miss code that an edit brought in, and these miss less.
+    def run_with_more_inputs(self, stored: tuple[StoredInput, ...]) -> DeviceRuns:
+        """Run the stored inputs of an edited shader, and after them any that observe what they miss of it."""
+        try:
+            chosen = choose_more_inputs(self.pairs, self._pool, _GOLDEN_INPUTS, stored)
+        except GpuvalError:  # running the stored ones will tell what is wrong with the shader
+            return self.run(stored, self._pool.devices)
+        return _add_sight(self.run(stored + chosen.samples, self._pool.devices), chosen.sight)
 
-        `runs` are those of the edited shader on the old golden's inputs.
-        """
-        device = next(iter(runs.new_records), None)
-        missed_now = runs.by_device[device].missed if device else None
-        if not (device and missed_now and missed_now.find_new_places(old.missed, old.records[0].blocks)):
-            return ()
-        stored = {sample.hash for sample in runs.samples}
-        chosen = choose_inputs(self.pairs, self._pool, _GOLDEN_INPUTS._replace(plain=1))
-        more = tuple(sample for sample in chosen if sample.hash not in stored)
-        missed_then = self.run(runs.samples + more, [device]).by_device[device].missed
-        reaches_more = missed_then and len(missed_then.list_digests()) < len(missed_now.list_digests())
-        return more if reaches_more else ()
+
+def _add_sight(runs: DeviceRuns, sight: Sight) -> DeviceRuns:
+    """Tell in each Result how much the inputs observe. If that is next to nothing, every device's run is a failure."""
+    by_device = dict(runs.by_device)
+    for device in runs.new_records:
+        run = by_device[device]
+        result = replace(run.result, observed=sight.count, unobserved=merge_places(sight.unobserved))
+        if sight.is_next_to_nothing:
+            by_device[device] = record_failure(device, _refuse(result, sight))
+        else:
+            by_device[device] = dataclasses.replace(run, result=result)
+    return runs._replace(by_device=by_device, sight=sight)
+
+
+def _refuse(result: Result, sight: Sight) -> Result:
+    reason = (
+        f"a golden would see next to nothing: on the best inputs found, a fault would show in only "
+        f"{sight.computed_observed:,} of the {sight.computed_wanted:,} values that the shader computes; "
+        "give its inputs the values that it is meant for, with --range or in a case"
+    )
+    doubts = (Doubt(DoubtKind.UNOBSERVED, reason), *result.doubts)
+    return replace(result, verdict=Verdict.UNEXERCISED, reason=reason, doubts=doubts)
 
 
 def extend_records(old: Sequence[DeviceRecord], runs: DeviceRuns, added: int) -> list[DeviceRecord]:

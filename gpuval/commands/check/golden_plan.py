@@ -51,6 +51,8 @@ class GoldenPlan(CheckPlan):
             result = _report_with_edit(check, outcome) if outcome else report_check(check)
             if review:
                 result = self._name_edit(review.add_to(result, pool.settings.details), check)
+            elif not (result.observed or result.sites or result.verdict in FINDINGS or self.golden.code_edited):
+                result = replace(result, observed=self.golden.golden.observed)  # as `bless` measured it
             results.append(result)
         return results
 
