@@ -5,6 +5,7 @@ import pytest
 from gpuval.base.errors import UnsupportedError
 from gpuval.pool.emulation import EmulatingWorker
 from gpuval.runtime.devices import select_devices
+from gpuval.runtime.errors import CompileError
 from gpuval.runtime.job import Buffer, Image, Sampler, Target
 from gpuval.runtime.worker import Worker
 from tests.runtime.jobs import OUT, bind, compute, draw, glsl
@@ -54,10 +55,10 @@ def sampling(call):
     return kernel("", "layout(binding = 1) uniform sampler2D t[2];", f"o[0] = {call}.x;", resources, binding)
 
 
-def matrix(type, side):
+def matrix(type, side, env="vulkan1.3"):
     body = f"coopMatStore(coopmat<{type}, gl_ScopeSubgroup, {side}, {side}, gl_MatrixUseAccumulator>(1), o, 0, 16, 0);"
     extensions = "KHR_cooperative_matrix KHR_memory_scope_semantics"
-    return kernel(extensions, "layout(local_size_x = 16) in;", body, env="vulkan1.3")
+    return kernel(extensions, "layout(local_size_x = 16) in;", body, env=env)
 
 
 def clock(call):
@@ -112,6 +113,13 @@ def test_a_computed_index_into_samplers_needs_its_feature(system_lavapipe):
         worker.run(sampling("textureLod(t[1], vec2(0), 0)"))
         with pytest.raises(UnsupportedError, match="shaderSampledImageArrayDynamicIndexing"):
             worker.run(sampling("textureLod(t[int(o[1])], vec2(0), 0)"))
+
+
+def test_matrices_ask_for_full_subgroups_where_their_spirv_does_not_imply_them(faulty):
+    with Worker(faulty("partial"), timeout=60) as worker:
+        worker.run(matrix("float", 8, env="vulkan1.2"))
+        with pytest.raises(CompileError):
+            worker.run(matrix("float", 8))
 
 
 def test_a_portability_driver_may_lack_the_interpolation_functions(faulty):

@@ -223,6 +223,7 @@ class Physical:
     def _read_properties(self) -> None:
         subgroups = property_struct(self.api, self.handle, "VkPhysicalDeviceSubgroupProperties")
         self.subgroup_stages: int = subgroups.supportedStages
+        self.subgroup_size: int = subgroups.subgroupSize
         if subgroups.quadOperationsInAllStages:
             self.offers["quadOperationsInAllStages"] = None
         for name, bit in ffi.typeof("VkSubgroupFeatureFlagBits").relements.items():

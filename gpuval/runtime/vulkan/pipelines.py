@@ -8,6 +8,7 @@ from gpuval.runtime.declarations import declarations_of
 from gpuval.runtime.job import Binding, Dispatch, Draw, Image, Job, Shader
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.marshal import Fields, Next
+from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.wire import JobShape
 
 KEPT_PIPELINES = 64
@@ -143,6 +144,8 @@ class Pipeline:
             info = {"stageCount": 2, "pStages": stages, "renderPass": self.render_pass, **_fixed_state(recipe.raster)}
         else:
             function, info = "CreateComputePipelines", {"stage": stages[0]}
+            if _needs_full_subgroups(device.physical, recipe.stages[0]):
+                info["stage"]["flags"] = "PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT"
         self.handle = owner.compile("DestroyPipeline", function, 0, 1, info | {"layout": self.layout}, 0)
 
     def _set_layout(self, recipe: Recipe, number: int) -> Fields:
@@ -178,6 +181,19 @@ class Pipelines:
             idle = [recipe for recipe, pipeline in self._kept.items() if pipeline not in held]
             for recipe in idle[: len(self._kept) - keep]:
                 self._kept.pop(recipe).owner.destroy()
+
+
+def _needs_full_subgroups(physical: Physical, stage: _Stage) -> bool:
+    """Tell whether a kernel must ask for full subgroups, and can.
+
+    Cooperative matrices need them, and only from SPIR-V 1.6 on is that implied (VUID-RuntimeSpirv 10770).
+    """
+    module = declarations_of(stage.code)
+    if module.minor >= 6 or not module.all("OpTypeCooperativeMatrixKHR"):
+        return False
+    width, *_ = module.workgroup_size(Shader("", stage.entry, stage.spec))
+    is_enabled = physical.minor >= 3 and "computeFullSubgroups" in physical.offers
+    return is_enabled and width % physical.subgroup_size == 0
 
 
 def _stage_info(stage: _Stage, module: int) -> Fields:

@@ -6,6 +6,7 @@
  *   lost                        a dispatch does nothing and its fence succeeds, but the next submission fails
  *   discrete                    mapped memory is not device-local, and a timestamp aborts if a shader's buffer is in it
  *   bare                        the features and properties in `strip` are missing
+ *   partial                     a compute pipeline is refused unless it asks for full subgroups
  *   subset                      it is a portability driver, with none of that extension's features
  */
 void *dlopen(const char *, int), *dlsym(void *, const char *), abort(void);
@@ -38,8 +39,9 @@ static int refuses(VkPipeline *pipeline, VkResult *result) {
     return has("incomplete") || has("null") || has("garbage");
 }
 
-static VkResult CreateComputePipelines(VkDevice device, void *cache, uint32_t count, void *info, void *hooks, VkPipeline *out) {
+static VkResult CreateComputePipelines(VkDevice device, void *cache, uint32_t count, VkComputePipelineCreateInfo *info, void *hooks, VkPipeline *out) {
     VkResult result;
+    if (has("partial") && !(info->stage.flags & VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT)) return VK_ERROR_UNKNOWN;
     return refuses(out, &result) ? result : realCreateComputePipelines(device, cache, count, info, hooks, out);
 }
 
