@@ -18,7 +18,7 @@ from gpuval.instrument.definedness import Run, data_from
 from gpuval.instrument.guards import Guards
 from gpuval.instrument.influence import Influence, JobData
 from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, Inputs, Launch
-from gpuval.instrument.mutation_points import ALL_COMPONENTS, COMPONENTS, find_operand_handed_on
+from gpuval.instrument.mutation_points import ALL_COMPONENTS, COMPONENTS, find_operand_handed_on, is_condition
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
@@ -152,6 +152,7 @@ class MutantCopy(InstrumentedCopy):
     def __init__(self, flow: Flow, launch: Launch, points: Sequence[Instruction]) -> None:
         """Each point must be one for which `can_mutate` holds."""
         super().__init__(flow, launch)
+        self.conditions = {point.origin or 0 for point in points if is_condition(flow.ctx, point)}
         self._guards = Guards(self)
         self._mutations = Mutations(self, points)
         self.emit.ctx.decorate(self.control_block.buffer.variable.id, Decoration.NonWritable)

@@ -59,6 +59,12 @@ def can_mutate(ctx: Context, instruction: Instruction) -> bool:
     return scalar.opcode == Op.TypeBool or computes_with(ctx, scalar)
 
 
+def is_condition(ctx: Context, point: Instruction) -> bool:
+    """Tell whether the value at a point is made of booleans."""
+    type = _find_type(ctx, point)
+    return type is not None and ctx.types.scalar(type.id).opcode == Op.TypeBool
+
+
 class PointChooser:
     """The choice of points in one entry point."""
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Mask, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference, Output, differences, not_empty
@@ -23,14 +25,17 @@ class ComparedOutputs:
         outputs = [output for output in self._seen.outputs if output.label in plain]
         return differences(outputs, plain, mutated, self._seen.ignored)
 
-    def find_moved(self, plain: JobData, mutated: JobData) -> Iterator[tuple[Output, Mask]]:
+    def find_moved(self, plain: JobData, mutated: JobData, nan_counts: bool) -> Iterator[tuple[Output, Mask]]:
         """Yield each output that has elements which the check would not let pass, with those elements.
 
-        A NaN and the sign of a zero do not count. They get through a factor of zero, which hides nearly every fault.
+        The sign of a zero does not count, and nor does a NaN without `nan_counts`. They get through a factor of zero,
+        which hides nearly every fault in a number.
         """
         for changed in self.find_changed(plain, mutated):
             before, after = changed.original, changed.rewrite
-            where = changed.where & ((before < after) | (before > after))
+            where = changed.where & (before != after)
+            if not nan_counts:
+                where &= ~(np.isnan(before) | np.isnan(after))
             if where.any() and (self.accepts_rounding or changed.output.tolerance.vulkan):
                 where = where & self._find_beyond_vulkan(changed)
             if where.any():
@@ -68,6 +73,6 @@ class RepairedOutputs(ComparedOutputs):
         changed = differences([output for output in self.repaired if output.label in plain], plain, mutated, {})
         return not_empty(each.within(self.repaired[each.output]) for each in changed)
 
-    def find_moved(self, plain: JobData, mutated: JobData) -> Iterator[tuple[Output, Mask]]:
+    def find_moved(self, plain: JobData, mutated: JobData, nan_counts: bool) -> Iterator[tuple[Output, Mask]]:
         """Yield the repaired elements that change at all. A guard that is switched off brings the NaN back."""
         return ((changed.output, changed.where) for changed in self.find_changed(plain, mutated))

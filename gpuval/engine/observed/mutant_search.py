@@ -10,7 +10,7 @@ for a large shader, so two shortcuts come first:
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -50,7 +50,14 @@ class Teams(NamedTuple):
 class MutantSearch:
     """The search on one input."""
 
-    def __init__(self, influence: Influence[Mutant], compared: ComparedOutputs, most_runs: float, seed: int) -> None:
+    def __init__(
+        self, influence: Influence[Mutant], compared: ComparedOutputs, most_runs: float, seed: int, conditions: Set[int]
+    ) -> None:
+        """`conditions` are the points whose values are booleans.
+
+        A real fault in one is just like its mutant. So a NaN counts for it, as the 0/0 after a loop that never ran.
+        """
+        self._conditions = conditions
         self._dice = np.random.default_rng(seed)
         self._influence, self._compared, self._most_runs = influence, compared, most_runs
         self.runs = 0
@@ -74,7 +81,7 @@ class MutantSearch:
         groups = defaultdict(list)
         for candidate in self._drop_observed(candidates):
             half = self._dice.integers(2) if in_halves else 0
-            groups[candidate.component, half].append(candidate)
+            groups[candidate.component, half, candidate.origin in self._conditions].append(candidate)
         return list(groups.values())
 
     def _drop_observed(self, candidates: Sequence[PointComponent]) -> list[PointComponent]:
@@ -87,8 +94,9 @@ class MutantSearch:
         self.runs += len(affordable)
         if affordable:
             plain = self._influence.plain
-            for outputs in self._influence.outputs_with(affordable):
-                yield self._compared.find_moved(plain, outputs)
+            for mutant, outputs in zip(affordable, self._influence.outputs_with(affordable), strict=True):
+                nan_counts = bool(mutant.points) and all(origin in self._conditions for origin in mutant.points)
+                yield self._compared.find_moved(plain, outputs, nan_counts)
 
     def _keep_moving(self, groups: list[list[PointComponent]], mutation: Mutation) -> list[list[PointComponent]]:
         """Mutate each group in a run of its own. Return those that move an output, but for the single candidates."""

@@ -4,7 +4,7 @@ A DeviceCheck has one ObservedSites. For a rewrite with sites, the values of eac
 that was rewritten throughout, all values of both modules must be.
 """
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from gpuval.engine.observation import Observation
@@ -29,7 +29,11 @@ class _Side(NamedTuple):
     module: str
     flow: Flow
     values: ObservedValues
-    sites: dict[int, list[int]]  # by the origin of a point, the numbers of its sites; empty if rewritten throughout
+    sites: dict[int, Points]  # by the number of each site; empty if the module was rewritten throughout
+
+    def find_sites(self, origins: Set[int]) -> list[int]:
+        """Return the numbers of the sites that hold any of these points."""
+        return [number for number, points in self.sites.items() if not origins.isdisjoint(points)]
 
 
 class ObservedSites:
@@ -48,9 +52,14 @@ class ObservedSites:
         """Take note of a comparison that concluded."""
         self._has_tolerance |= accepts_rounding or not all(output.tolerance.is_exact for output in seen.outputs)
         for use in seen.scenario.workload.uses:
-            for of_rewrite in (False, True):
-                if side := self._sides.get((use.entry_key, of_rewrite)):
-                    side.values.add(seen, use, accepts_rounding)
+            if (use.entry_key, True) not in self._sides:
+                continue
+            old, new = self._sides[use.entry_key, False], self._sides[use.entry_key, True]
+            new.values.add(seen, use, accepts_rounding)
+            # Code that only moved undefined outputs does not vouch for the value that it replaces.
+            for number in new.find_sites({each.origin for each in new.values.repairs}):
+                old.values.require(old.sites[number])
+            old.values.add(seen, use, accepts_rounding)
 
     def find_unobserved(self, key: EntryKey, of_rewrite: bool) -> Set[int]:
         """Return the origins of the values that ran and have not been observed, for the search to aim at."""
@@ -59,12 +68,8 @@ class ObservedSites:
 
     def find_unobserved_sites(self) -> set[tuple[str, int]]:
         """Return the module and the number of each site that has a value which has not been observed."""
-        return {
-            (side.module, number)
-            for side in self._sides.values()
-            for origin in side.values.unobserved
-            for number in side.sites.get(origin, ())
-        }
+        sides = self._sides.values()
+        return {(side.module, number) for side in sides for number in side.find_sites(side.values.unobserved)}
 
     @property
     def has_repairs(self) -> bool:
@@ -73,9 +78,9 @@ class ObservedSites:
 
     def count(self) -> tuple[int, int] | None:
         """Return how many values were observed and how many had to be, or None if none had to."""
-        wanted = sum(len(side.values.wanted) for side in self._sides.values())
-        pending = sum(len(side.values.pending) for side in self._sides.values())
-        return (wanted - pending, wanted) if wanted else None
+        counts = [side.values.count() for side in self._sides.values()]
+        observed, wanted = sum(each for each, _ in counts), sum(each for _, each in counts)
+        return (observed, wanted) if wanted else None
 
     def list_facts(self, outputs: OutputNotes) -> Iterator[Unobserved]:
         """Yield a fact for each value that ran and was not observed. Only the first of each side gets its cause."""
@@ -105,29 +110,24 @@ class ObservedSites:
         return f"did not change {target}{by_how_much} on any input that was tried"
 
 
-def _make_sides(module: str, pair: EntryPointPair) -> Iterator[_Side]:
-    """Yield the original and the rewrite of an entry point, each with the points that must be observed in it."""
+def _make_sides(module: str, pair: EntryPointPair) -> tuple[_Side, _Side]:
+    """Return the original and the rewrite of an entry point, each with the points that must be observed in it."""
     old, new = pair.original.flow, pair.rewrite.flow
     in_old, in_new = map(PointChooser, (old, new), find_used_components(pair))
     if pair.modules.rewrite.mostly_rewritten:
-        yield _Side(module, old, ObservedValues(in_old.for_all_code()), {})
-        points = in_new.for_all_code()
-        yield _Side(module, new, ObservedValues(points, of_rewrite=True, may_repair=points.keys()), {})
-        return
-    new_points = {site.number: in_new.for_site(site.rewrite) for site in pair.sites}
+        old_values, new_values = (
+            ObservedValues(in_old.for_all_code()),
+            ObservedValues(in_new.for_all_code(), of_rewrite=True),
+        )
+        return _Side(module, old, old_values, {}), _Side(module, new, new_values, {})
     old_points = {site.number: in_old.for_site(site.original) for site in pair.sites}
+    new_points = {site.number: in_new.for_site(site.rewrite) for site in pair.sites}
     # A single value that new code replaces is observed when that code is, which spares a copy of the original.
-    replaced = {number for number, points in old_points.items() if len(points) == 1 and new_points[number]}
-    # The new code must then move a compared output, unless what it replaces may itself be undefined.
-    removes_undefined = {site.number for site in pair.sites if _may_be_undefined(old, site.original)}
-    must_be_compared = replaced - removes_undefined
-    may_repair = {origin for number in new_points.keys() - must_be_compared for origin in new_points[number]}
-    old_points = {number: points for number, points in old_points.items() if number not in replaced}
-    never_defined = {origin for number in old_points.keys() & removes_undefined for origin in old_points[number]}
-    old_values = ObservedValues(_join(old_points), may_be_undefined=never_defined)
-    new_values = ObservedValues(_join(new_points), of_rewrite=True, may_repair=may_repair)
-    yield _Side(module, old, old_values, _list_sites_by_point(old_points))
-    yield _Side(module, new, new_values, _list_sites_by_point(new_points))
+    at_once = [points for number, points in old_points.items() if len(points) > 1 or not new_points[number]]
+    maybe_undefined = [old_points[site.number] for site in pair.sites if _may_be_undefined(old, site.original)]
+    old_values = ObservedValues(_join(at_once), may_be_undefined=_join(maybe_undefined).keys())
+    new_values = ObservedValues(_join(new_points.values()), of_rewrite=True)
+    return _Side(module, old, old_values, old_points), _Side(module, new, new_values, new_points)
 
 
 def _may_be_undefined(flow: Flow, origins: Sequence[int]) -> bool:
@@ -148,13 +148,5 @@ def _may_be_undefined(flow: Flow, origins: Sequence[int]) -> bool:
     return False
 
 
-def _join(by_site: Mapping[int, Points]) -> Points:
-    return {origin: components for points in by_site.values() for origin, components in points.items()}
-
-
-def _list_sites_by_point(by_site: Mapping[int, Points]) -> dict[int, list[int]]:
-    sites: dict[int, list[int]] = {}
-    for number, points in by_site.items():
-        for origin in points:
-            sites.setdefault(origin, []).append(number)
-    return sites
+def _join(of_sites: Iterable[Points]) -> Points:
+    return {origin: components for points in of_sites for origin, components in points.items()}

@@ -37,19 +37,12 @@ _MOST_LANES_IN_TEAMS = 4096
 class ObservedValues:
     """Some points of one entry point, and what the compared inputs have shown of each. Points go by their origins."""
 
-    def __init__(
-        self,
-        points: Points,
-        of_rewrite: bool = False,
-        may_repair: Set[int] = frozenset(),
-        may_be_undefined: Set[int] = frozenset(),
-    ) -> None:
-        """Two kinds of point need not move a compared output.
+    def __init__(self, points: Points, of_rewrite: bool = False, may_be_undefined: Set[int] = frozenset()) -> None:
+        """A point in `may_be_undefined` is asked about only once it has run in an invocation that is defined.
 
-        One in `may_repair` is also settled by moving an output that only the original leaves undefined. One in
-        `may_be_undefined` is asked about only once it has run in an invocation that is defined.
+        A point of the rewrite is also settled if it moves an output that only the original leaves undefined.
         """
-        self.of_rewrite, self._may_repair, self._may_be_undefined = of_rewrite, may_repair, may_be_undefined
+        self.of_rewrite, self._may_be_undefined = of_rewrite, may_be_undefined
         self.repairs: set[PointComponent] = set()  # those that were settled so
         self.wanted = frozenset(_list_components(points))
         self.pending = set(self.wanted)  # not yet observed
@@ -61,11 +54,25 @@ class ObservedValues:
         self._inputs = 0  # that had something to observe
         self._copies: dict[Hashable, MutantCopy] = {}
 
+    def require(self, points: Points) -> None:
+        """Ask for more points from now on."""
+        new = frozenset(_list_components(points)) - self.wanted
+        if new:
+            self.wanted |= new
+            self.pending |= new
+            self._copies.clear()
+
     @property
     def unobserved(self) -> set[int]:
         """The points that ran, and that have a component which no input has observed."""
         never_defined = self._may_be_undefined - self.ran_defined
         return ({each.origin for each in self.pending} & self.ran) - never_defined
+
+    def count(self) -> tuple[int, int]:
+        """Return how many values were observed, and how many had to be. Each component of a vector is one."""
+        never_defined = self._may_be_undefined - self.ran_defined
+        excused = self.repairs | {each for each in self.pending if each.origin in never_defined}
+        return len(self.wanted - self.pending - excused), len(self.wanted - excused)
 
     def add(self, seen: Observation, use: Use, accepts_rounding: bool = False) -> set[PointComponent]:
         """Take note of one compared input, and return what it is the first to observe.
@@ -85,9 +92,9 @@ class ObservedValues:
         observed: set[PointComponent] = set()
         try:
             observed = self._settle(seen, use, screening.trace, candidates, ComparedOutputs(seen, accepts_rounding))
-            guards = [each for each in candidates if each.origin in self._may_repair and each not in observed]
-            if guards and (repaired := RepairedOutputs(seen, screening)).repaired:
-                self.repairs |= self._settle(seen, use, screening.trace, guards, repaired)
+            rest = [each for each in candidates if each not in observed]
+            if self.of_rewrite and rest and (repaired := RepairedOutputs(seen, screening)).repaired:
+                self.repairs |= self._settle(seen, use, screening.trace, rest, repaired)
             if not self.of_rewrite and seen.ignored:
                 self._settle_corner_cases(seen, use, screening)
         except GpuvalError as error:
@@ -152,7 +159,7 @@ class ObservedValues:
 
         def search_on(device: Device) -> MutantSearch:
             influence = copy.influence(pool.tracing(device), seen.scenario.inputs, trace.longest)
-            search = MutantSearch(influence, compared, most_runs, seed=self._inputs)
+            search = MutantSearch(influence, compared, most_runs, self._inputs, copy.conditions)
             search.search(candidates, teams)
             return search
 
