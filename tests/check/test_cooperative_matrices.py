@@ -43,7 +43,8 @@ PAIRS = {
     "the barrier is removed": (copied_out("<<barrier();|>>"), "differs"),
     "a harmless rewrite": (copied_out("barrier();", start="<<start|(gl_WorkGroupID.x << 6)>>"), "same"),
     "a store into the last column": (beside_a_store(119), "differs"),
-    "a store between two columns": (beside_a_store(104), "same"),
+    # It races with nothing. Nothing reads it either, so it is not observed.
+    "a store between two columns": (beside_a_store(104), "unexercised"),
     "the barrier after a matrix store is removed": (
         kernel("""barrier();
             if (gl_SubgroupID == 0) { coopMatLoad(m, a, start, 8, ROWS); coopMatStore(m, tile, 64, 8, COLUMNS); }

@@ -63,17 +63,17 @@ def test_a_new_nan_differs_though_it_is_stored_as_the_same_white(vulkan, lavapip
 
 
 @pytest.mark.parametrize(
-    "value",
-    ["<<x * 2.0|x + x>>", "isinf(x) && x > 0.0 ? <<x * 2.0|x * 3.0 - x>> : 0.5"],
+    ("value", "doubts"),
+    [("<<x * 2.0|x + x>>", []), ("isinf(x) && x > 0.0 ? <<x * 2.0|x * 3.0 - x>> : 0.5", ["unobserved"])],
     ids=["both store it", "it comes of the original's infinity"],
 )
-def test_a_nan_that_is_no_news_accuses_nothing(value, lavapipe):
+def test_a_nan_that_is_no_news_accuses_nothing(value, doubts, lavapipe):
     with pool_for(lavapipe) as pool:
         result = diff(compute(STORE.format(value), IMAGE), pool)
-    assert result.verdict == "same", result.reason
+    assert (result.fails(), [doubt.kind for doubt in result.doubts]) == (False, doubts), result.reason
 
 
 def test_a_nan_behind_a_flipped_compare_is_the_passs_to_make(lavapipe):
-    source = compute(STORE.format("x == 0.0 ? uintBitsToFloat(0x7fc00000u | i) : 2.0"), IMAGE)
+    source = compute(STORE.format("x == 0.0 ? uintBitsToFloat(0x7fc00000u | i) : 0.5"), IMAGE)
     with pool_for(lavapipe) as pool:
         assert check(binary(source), pool, EPSILON).verdict in ("same", "intended")
