@@ -90,6 +90,8 @@ def _describe_worst(found: Difference) -> str:
     worst = next(_list_rows(found))
     wanted = worst.expected or worst.original
     actual = worst.original if worst.rewrite == wanted else worst.rewrite
+    if actual == wanted:  # the finding is not about the value, which only happens to be right on this device
+        return f"{worst.element} is undefined, though {actual} here"
     return f"{worst.element} is {actual}, not {wanted}"
 
 

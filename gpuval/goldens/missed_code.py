@@ -21,7 +21,7 @@ _BOTH_WAYS = frozenset({0, 1})  # a select's *way* is its condition: 0 for false
 def digest_code(pairs: Sequence[EntryPointPair]) -> str:
     """Return a digest of all the code that can run. Unlike a hash of the source, it changes with an included file."""
     flows = (pair.original.flow for pair in pairs)
-    return digest_of(*(_digest(flow, block.body).encode() for flow in flows for block in flow.live_blocks))
+    return digest_of(*(_digest(flow, block.body).encode() for flow in flows for block in flow.reachable_blocks))
 
 
 def _digest(flow: Flow, code: Sequence[Instruction]) -> str:
@@ -42,6 +42,12 @@ def _describe_operand(flow: Flow, id: int) -> str:
         return str([part.bits for part in constant.components or (constant,)])
     definition = flow.ctx.definition(id)
     return str(flow.places.get(definition.id) or definition.opcode)
+
+
+def _both_ways_matter(flow: Flow, select: Instruction) -> bool:
+    """Tell whether a select can change an output, and is not proved always to go one way."""
+    is_settled = any(outcome is not None for outcome in flow.proofs.outcomes.get(select, ()))
+    return select not in flow.idle and not is_settled
 
 
 class _MissedPiece(NamedTuple):
@@ -92,7 +98,7 @@ class MissedCode:
         yield from self._list_blocks()
         for flow in self._flows:
             for select in flow.code:
-                if self._ways_taken.get(select, _BOTH_WAYS) != _BOTH_WAYS:
+                if self._ways_taken.get(select, _BOTH_WAYS) != _BOTH_WAYS and _both_ways_matter(flow, select):
                     condition, _, _ = select.args
                     yield _MissedPiece(_digest(flow, [flow.ctx.definition(condition), select]), flow.where(select))
 
@@ -106,9 +112,9 @@ class MissedCode:
         `known` are the golden's digests. One that has none is judged by `blocks`, its count of blocks that ran.
         """
         if known is None:
-            missed = list(self._list_blocks())
-            total = len({block for flow in self._flows for block in flow.live_blocks})
-            return [] if blocks == (total - len(missed), total) else [piece.place for piece in missed]
+            labels = {block.label.origin for flow in self._flows for block in flow.reachable_blocks}
+            is_as_before = blocks == (len(labels & self._origins_run), len(labels))
+            return [] if is_as_before else [piece.place for piece in self._list_blocks()]
         still_unmatched = Counter(known)  # like pieces share a digest, so each stored one excuses just one piece
         places = []
         for piece in self._list_all():

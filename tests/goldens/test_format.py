@@ -21,6 +21,7 @@ from gpuval.harness.inputs.noise import CYCLE, noise, smooth
 from tests.support import DATA
 
 FIRST, SECOND = DATA / "goldens-1", DATA / "goldens-2"
+WITH_MODULE = DATA / "goldens-2-with-module"
 SLIPS = ("0", "-1", "null", '""', "[]", '"uint8[]"', "99999999999", "true", '"float32[999999999, 999999999]"')
 
 
@@ -50,12 +51,26 @@ def test_a_stored_golden_still_holds_its_shader(project, sample):
 
 
 @pytest.mark.parametrize("sample", [FIRST, SECOND], ids=["1", "2"])
-def test_a_released_golden_holds_by_default_and_blessing_it_unedited_changes_nothing(project, sample):
+def test_a_released_golden_holds_by_default_and_blessing_it_unedited_only_adds_the_module(project, sample):
     shutil.copytree(FIRST / "shaders", "shaders", dirs_exist_ok=True)
     shutil.copytree(sample / "goldens", "goldens")
     for path in Path("goldens/shaders").iterdir():
         assert project.check(path.name, goldens=None).verdict == "same"
+        before = content(store.load(path / "golden.json"))
         assert project.bless(path.name) == ["kept"]
+        after = content(store.load(path / "golden.json"))
+        assert after["blessed"] and after["samples"] == before["samples"]
+        assert [each["answers"] for each in after["records"]] == [each["answers"] for each in before["records"]]
+
+
+def test_a_stored_module_still_shows_an_edit_that_the_stored_inputs_miss(project):
+    shutil.copytree(WITH_MODULE, ".", dirs_exist_ok=True)
+    assert project.check("levels.comp", passes=("none",)).verdict == "same"
+    project.edit("levels.comp", "level < 700", "level == 123 || level < 700")
+    assert not project.check("levels.comp", passes=("none",)).fails()
+    project.edit("levels.comp", "level == 123", "level == 7331")
+    result = project.check("levels.comp", passes=("none",))
+    assert (result.verdict, result.witness.location) == ("differs", "levels.comp:8")
 
 
 @pytest.mark.parametrize(
