@@ -246,8 +246,10 @@ FEATURE_RULES = (
         "Before SPIR-V 1.6, a pipeline with cooperative matrices must ask for full subgroups.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-OpTypeCooperativeMatrixKHR-10770",),
-        RuleStatus.NOT_CHECKED,
-        risk="The pipeline is made without that flag.",
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.pipelines._needs_full_subgroups",),
+        risk="Before Vulkan 1.3, or if the workgroup's width is no multiple of the subgroup's size, the pipeline is "
+        "made without that flag.",
     ),
     Rule(
         "Cooperative matrices of workgroup scope, of flexible size or of NVIDIA's own kind have lists and limits of "

@@ -10,8 +10,8 @@ INVOCATION_RULES = (
         ("OpControlBarrier",),
         RuleStatus.SCREENED,
         code=("gpuval.instrument.barriers.Barriers.find_uneven",),
-        risk="Barriers are only counted, so invocations that wait at two different ones pass. An uneven count is held "
-        "only against a rewrite that brings it in.",
+        risk="Shipping shaders let invocations leave early, so it excuses no original, and only accuses a rewrite "
+        "that brings it in.",
     ),
     Rule(
         "The halves of a split barrier must alternate, in uniform control flow, and they take some shared memory.",
@@ -44,15 +44,17 @@ INVOCATION_RULES = (
         "A value from an inactive lane of a quad is undefined.",
         Text.SPIRV,
         ("OpGroupNonUniformQuadBroadcast", "OpGroupNonUniformQuadSwap"),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that moves the operation into a branch may be `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.subgroups.AbsentLanes._emit_source",),
+        risk="It is screened only in compute shaders.",
     ),
     Rule(
         "The first or last bit of an empty ballot is undefined, and so is a bit beyond the subgroup.",
         Text.SPIRV,
         ("OpGroupNonUniformBallotFindLSB", "OpGroupNonUniformBallotFindMSB", "OpGroupNonUniformBallotBitExtract"),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that drops the test for it may be `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.subgroups.AbsentLanes",),
+        risk="Only `audit` looks for a bit beyond the subgroup.",
     ),
     Rule(
         "The lane to broadcast from, and a ballot that is inverted, must be the same in all lanes.",
@@ -65,8 +67,8 @@ INVOCATION_RULES = (
         "A cluster must be no larger than the subgroup.",
         Text.SPIRV,
         ("OpGroupNonUniformIAdd",),
-        RuleStatus.NOT_CHECKED,
-        risk="A device with small subgroups may be blamed for the result.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.subgroups.AbsentLanes",),
     ),
     Rule(
         "The least or greatest of values that are all NaN is undefined.",
@@ -111,6 +113,7 @@ INVOCATION_RULES = (
         ("shaders-helper-invocations",),
         RuleStatus.SCREENED,
         code=("gpuval.instrument.helpers.HelperRecords",),
+        risk="The helpers that fill a quad at a triangle's edge are not screened.",
     ),
     Rule(
         "In a helper invocation an atomic returns an undefined value, and subgroup operations may leave helpers out.",
@@ -230,16 +233,13 @@ INVOCATION_RULES = (
         Text.SHADERS,
         ("shaders-interpolation-decorations",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.interpolation.Interpolation.begin_invocation",),
-        risk="Only a shader that runs for each sample gets that bound. In others a device may be blamed for its "
-        "position.",
+        code=("gpuval.instrument.rounding.interpolation.Interpolation._find_step",),
     ),
     Rule(
         "Arithmetic outside shaders, such as interpolation, need only be good to about 1 part in 100,000.",
         Text.FUNDAMENTALS,
         ("fundamentals-floating-point",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.interpolation.Interpolation._move_floats",),
-        risk="The bound is 4 ULP, which is tighter.",
     ),
 )

@@ -36,11 +36,11 @@ MEMORY_RULES = (
         code=("gpuval.instrument.outside_reads.is_outside_image",),
     ),
     Rule(
-        "A write outside an image is discarded.",
+        "A write outside an image is discarded, and so races with nothing.",
         Text.IMAGES,
         ("images-writes",),
-        RuleStatus.NOT_CHECKED,
-        risk="Two such writes to one coordinate are reported as a race.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.accesses.AccessLog._emit_texel_address",),
     ),
     Rule(
         "A null pointer must not be followed, and two pointers that are subtracted must lead into one array.",
@@ -105,7 +105,8 @@ MEMORY_RULES = (
         ),
         RuleStatus.SCREENED,
         code=("gpuval.instrument.uniformity.UniformIndices", "gpuval.pairs.guarantees._check_descriptors"),
-        risk="Only an index that the shader derives from its subgroup is let differ between subgroups.",
+        risk="An index may differ between subgroups only if the shader derives it from its subgroup. A descriptor "
+        "that OpPhi or OpSelect chooses is not followed.",
     ),
     Rule(
         "An array in push constants takes only an index that is dynamically uniform.",
@@ -132,19 +133,27 @@ MEMORY_RULES = (
         code=("gpuval.instrument.order.Reordering", "gpuval.instrument.races.LoggedAccesses.faults"),
     ),
     Rule(
-        "A barrier orders only the storage classes that its semantics name.",
+        "A barrier orders only the storage classes that its semantics name, within its memory scope.",
         Text.MEMORY_MODEL,
         ("memory-model-memory-semantics",),
-        RuleStatus.NOT_CHECKED,
-        code=("gpuval.pairs.guarantees._check_barriers",),
-        risk="Any workgroup barrier counts as ordering all memory. A rewrite that weakens one gets a doubt.",
+        RuleStatus.SCREENED,
+        code=(
+            "gpuval.instrument.releases.find_releases",
+            "gpuval.instrument.races.LoggedAccesses._find_unreleased",
+            "gpuval.pairs.guarantees._check_barriers",
+        ),
+        risk="Only the release is asked for, and not the matching acquire. A rewrite that weakens a barrier gets a "
+        "doubt.",
     ),
     Rule(
         "A subgroup's barrier orders the accesses of that subgroup.",
         Text.MEMORY_MODEL,
         ("memory-model-scope",),
-        RuleStatus.NOT_CHECKED,
-        risk="Accesses that only such a barrier orders are reported as a race.",
+        RuleStatus.SCREENED,
+        code=(
+            "gpuval.instrument.barriers.Barriers._pass_subgroup_barrier",
+            "gpuval.instrument.races.LoggedAccesses._split_by_subgroup",
+        ),
     ),
     Rule(
         "An atomic release and an acquire that sees it order the plain accesses around them.",
@@ -182,7 +191,8 @@ MEMORY_RULES = (
         "The pointer and stride of a cooperative matrix must be aligned to a row or column, or to 16 bytes.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-OpCooperativeMatrixLoadKHR-08986", "VUID-RuntimeSpirv-OpCooperativeMatrixLoadNV-06324"),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that pads its rows wrongly may be `same` here, and fail on a GPU.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.guards.Guards._check_alignment",),
+        risk="It is screened only in workgroup memory, and not in buffers.",
     ),
 )

@@ -135,7 +135,6 @@ OPERATION_RULES = (
         ("spirvenv-ulp",),
         RuleStatus.SCREENED,
         code=("gpuval.instrument.domains.Domains._check_division", "gpuval.instrument.domains.Domains.check_glsl"),
-        risk="normalize(0) counts as defined under SignedZeroInfNanPreserve, which does not bind it.",
     ),
     Rule(
         "Packing the bits of a NaN or an infinity into a double gives an unspecified value.",
@@ -157,8 +156,8 @@ OPERATION_RULES = (
         "A component that a vector shuffle takes from index 0xFFFFFFFF is undefined.",
         Text.SPIRV,
         ("OpVectorShuffle",),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that lets it reach an output is judged by what this driver leaves there.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.domains.Domains._fill_open_components",),
     ),
     Rule(
         "A branch on OpUndef makes the whole run undefined.",
@@ -172,7 +171,7 @@ OPERATION_RULES = (
         "OpUnreachable must not be executed.",
         Text.SPIRV,
         ("OpUnreachable",),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that reaches it is judged by what this driver happens to do.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.guards.Guards._check_unreachable",),
     ),
 )

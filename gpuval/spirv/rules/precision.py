@@ -12,7 +12,7 @@ PRECISION_RULES = (
         RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.sums.RoundedArithmetic.round_either_way",
-            "gpuval.instrument.rounding.mover.Mover.move_before_narrowing",
+            "gpuval.instrument.rounding.neighbours.round_to_narrower_float",
         ),
     ),
     Rule(
@@ -41,14 +41,15 @@ PRECISION_RULES = (
         ("spirvenv-precision-core-table",),
         RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.functions.RoundedFunctions.divide",),
+        risk="The result may be anything from zero to twice the quotient for a large divisor. A message does not say "
+        "that this bound is ours.",
     ),
     Rule(
         "OpFmaKHR rounds once.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.functions.RoundedFunctions.fma",),
-        risk="It is bounded as if it could round twice, so a device that does not fuse it passes.",
+        code=("gpuval.instrument.rounding.sums.RoundedArithmetic.fuse",),
     ),
     Rule(
         "A float atomic rounds the sum that it leaves in memory.",
@@ -102,7 +103,10 @@ PRECISION_RULES = (
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
         RuleStatus.OWN_BOUND,
-        code=("gpuval.instrument.rounding.functions.RoundedFunctions.sin_or_cos",),
+        code=(
+            "gpuval.instrument.rounding.functions.RoundedFunctions.sin_or_cos",
+            "gpuval.instrument.rounding.own_bounds.OwnBound.LARGE_ANGLE",
+        ),
     ),
     Rule(
         "atan is good to 4,096 ULP, and asin and acos are as good as their formulas with it.",
@@ -135,15 +139,30 @@ PRECISION_RULES = (
         code=("gpuval.instrument.rounding.formulas.GLSL_FORMULAS",),
     ),
     Rule(
-        "determinant, inverse and the unpacking of normalised values have no stated bound.",
+        "determinant and inverse have no bound.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
         RuleStatus.OWN_BOUND,
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.determinant",
             "gpuval.instrument.rounding.functions.RoundedFunctions.invert",
-            "gpuval.instrument.rounding.operations.FloatOperations._move_without_formula",
+            "gpuval.instrument.rounding.own_bounds.OwnBound.MATRIX_FUNCTION",
         ),
+    ),
+    Rule(
+        "The unpacking of normalised values has no stated bound.",
+        Text.ENVIRONMENT,
+        ("precision-of-glsl-std-450-instructions",),
+        RuleStatus.OWN_BOUND,
+        code=("gpuval.instrument.rounding.operations.FloatOperations._move_without_formula",),
+        risk="It is bounded as a division, and a message does not say that this bound is ours.",
+    ),
+    Rule(
+        "A double need be no more precise than a 32-bit float.",
+        Text.ENVIRONMENT,
+        ("spirvenv-precision-operation",),
+        RuleStatus.OWN_BOUND,
+        code=("gpuval.instrument.rounding.own_bounds.OwnBound.DOUBLE_PRECISION",),
     ),
     Rule(
         "round, and the packings that use it, may take a tie either way.",
@@ -159,15 +178,19 @@ PRECISION_RULES = (
         "A sum or product across a subgroup is taken in any order.",
         Text.SHADERS,
         ("shaders-group-operations-arithmetic",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.operations.FloatOperations._move_subgroup_result",),
     ),
     Rule(
         "A product of cooperative matrices has the order and the inner precision that the device likes.",
         Text.ENVIRONMENT,
         ("spirvenv-op-prec",),
-        RuleStatus.NOT_CHECKED,
-        risk="A device may be blamed for its rounding.",
+        RuleStatus.OWN_BOUND,
+        code=(
+            "gpuval.instrument.rounding.cooperative.CooperativeMatrices",
+            "gpuval.instrument.rounding.own_bounds.OwnBound.COOPERATIVE_MATRIX",
+        ),
+        risk="Matrices of bfloat16 or of 8-bit floats get no bound, so a device may be blamed for their rounding.",
     ),
     # Expressions
     Rule(
@@ -175,16 +198,20 @@ PRECISION_RULES = (
         Text.ENVIRONMENT,
         ("spirvenv-evaluation-expressions",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.expressions.SumFinder", "gpuval.instrument.rounding.loop_sums.LoopSums"),
-        risk="Multiplying out is not bounded, so a device that does it may be blamed.",
+        code=(
+            "gpuval.instrument.rounding.expressions.SumFinder",
+            "gpuval.instrument.rounding.loop_sums.LoopSums",
+            "gpuval.instrument.rounding.distribution.bound_multiplying_out",
+        ),
+        risk="A product is multiplied out over its own sums only, and no deeper.",
     ),
     Rule(
         "With NoContraction, an operation must not be rearranged.",
         Text.ENVIRONMENT,
         ("spirvenv-evaluation-expressions",),
         RuleStatus.NOT_CHECKED,
-        code=("gpuval.pairs.guarantees._check_code",),
-        risk="A rewrite that drops it gets a doubt, unless it drops it only on copies of an instruction.",
+        code=("gpuval.pairs.guarantees._check_code", "gpuval.pairs.copied_code.find_losses_on_copies"),
+        risk="No run shows that a rewrite dropped it. One that does, also on copies of an instruction, gets a doubt.",
     ),
     Rule(
         "With RelaxedPrecision, a float may have 10 bits of fraction and a range of 2^14, and an integer 16 bits.",
@@ -194,9 +221,10 @@ PRECISION_RULES = (
         code=(
             "gpuval.instrument.rounding.mover.Mover.relax",
             "gpuval.instrument.rounding.operations.FloatOperations._relax_integer",
+            "gpuval.instrument.rounding.sampling.ImageReads._relax_operands",
         ),
-        risk="The decoration has no effect on a matrix variable, a function's parameter or an image variable alone, "
-        "so a device may be blamed there.",
+        risk="The decoration has no effect on a parameter that is passed by value, a function's own result or an "
+        "image variable alone, so a device may be blamed there.",
     ),
     # Special values
     Rule(
@@ -207,15 +235,15 @@ PRECISION_RULES = (
         RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.mover.Mover.replace_denormals",
-            "gpuval.instrument.rounding.operations.FloatOperations._find_rules",
+            "gpuval.instrument.rounding.float_modes.limit_to_bound_instructions",
         ),
     ),
     Rule(
         "With DenormFlushToZero, a denormal result must be flushed.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-operation",),
-        RuleStatus.NOT_CHECKED,
-        risk="A device that keeps it passes.",
+        RuleStatus.BOUNDED,
+        code=("gpuval.instrument.rounding.mover.Mover.flush_if_required",),
     ),
     Rule(
         "A device may ignore the sign of a zero and assume that there is no NaN or infinity, except in the "
@@ -227,7 +255,7 @@ PRECISION_RULES = (
             "gpuval.instrument.rounding.mover.Mover.flip_zeros",
             "gpuval.instrument.rounding.mover.Mover.replace_non_finite",
         ),
-        risk="A few that the mode does not bind, such as OpFMod and OpBitcast, are held to it.",
+        risk="OpBitcast and the load of a fragment shader's input are held to the mode, which does not bind them.",
     ),
     Rule(
         "Each flag of FPFastMathMode grants one freedom, and an operation that breaks NotNaN or NotInf is undefined.",
@@ -235,8 +263,7 @@ PRECISION_RULES = (
         ("FP Fast Math Mode",),
         RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.precision._apply_fast_math",),
-        risk="One flag counts as granting its whole group, and extended instructions keep every freedom, so a device "
-        "that takes too many passes.",
+        risk="AllowRecip is not told apart, so a device that takes that freedom unasked passes.",
     ),
     # Formats
     Rule(
@@ -245,7 +272,7 @@ PRECISION_RULES = (
         Text.FUNDAMENTALS,
         ("fundamentals-fp-conversion",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.outputs.TexelWrites",),
+        code=("gpuval.instrument.rounding.outputs.TexelWrites", "gpuval.instrument.rounding.neighbours.round_overflow"),
     ),
     Rule(
         "A value that is stored in a normalised format becomes either neighbour.",
@@ -267,5 +294,6 @@ PRECISION_RULES = (
         ("fundamentals-fixedfpconv",),
         RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.images._find_format_errors",),
+        risk="It is bounded as a division, and a message does not say that this bound is ours.",
     ),
 )

@@ -17,7 +17,6 @@ SAMPLING_RULES = (
         ("textures-level-of-detail-operation",),
         RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.level_of_detail.LevelOfDetail._clamp_bias",),
-        risk="The limit is taken to be 15 or 16, so a device with a lower one may be blamed.",
     ),
     Rule(
         "The level is undefined if the shader's least level is above the sampler's greatest.",
@@ -39,7 +38,6 @@ SAMPLING_RULES = (
         ("textures-lod-query",),
         RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.sampling.ImageReads._move_queried_level",),
-        risk="That limit is not allowed for, so a device may be blamed where the coordinate is constant.",
     ),
     Rule(
         "An implicit level is undefined if the image or sampler differs within the quad, unless the device has "
@@ -68,8 +66,8 @@ SAMPLING_RULES = (
         "An array layer halfway between two may be rounded to the even one, or up.",
         Text.TEXTURES,
         ("textures-unnormalized-to-integer",),
-        RuleStatus.NOT_CHECKED,
-        risk="A device may be blamed for its choice.",
+        RuleStatus.BOUNDED,
+        code=("gpuval.instrument.rounding.lookup.ImageLookup._choose_layer",),
     ),
     Rule(
         "Where a direction is as near to two faces of a cube, the device chooses.",
@@ -83,8 +81,10 @@ SAMPLING_RULES = (
         Text.TEXTURES,
         ("textures-cubemapedge",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.lookup.ImageLookup._bound_weights",),
-        risk="A gather does not get that bound, so a device may be blamed for it.",
+        code=(
+            "gpuval.instrument.rounding.lookup.ImageLookup._bound_weights",
+            "gpuval.instrument.rounding.lookup.ImageLookup.gather_nearby",
+        ),
     ),
     Rule(
         "The offset of a gather must be within the device's limits.",
@@ -124,13 +124,17 @@ SAMPLING_RULES = (
         ("textures-texel-linear-filtering",),
         RuleStatus.OWN_BOUND,
         code=("gpuval.instrument.rounding.lookup.ImageLookup.filter_nearby",),
+        risk="The blend is held to the precision of the image's format, and a message does not say that this bound is "
+        "ours.",
     ),
     Rule(
         "A filtered depth compare may be computed in any way that gives a value from 0 to 1.",
         Text.TEXTURES,
         ("textures-depth-compare-operation",),
-        RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.lookup.ImageLookup.filter_nearby",),
-        risk="It is bounded as a bilinear filter, so a device that filters otherwise may be blamed.",
+        RuleStatus.OWN_BOUND,
+        code=(
+            "gpuval.instrument.rounding.lookup.ImageLookup._reweigh_compares",
+            "gpuval.instrument.rounding.own_bounds.OwnBound.FILTERED_COMPARE",
+        ),
     ),
 )
