@@ -41,6 +41,7 @@ from gpuval.spirv.memory import operand_position
 from gpuval.spirv.reflect.interface import EntryPoint, Resource, SpecConstant, entry_points, reflect
 from gpuval.spirv.reflect.layout import Field, Layout
 from gpuval.spirv.reflect.places import POINTED, PUSH, Place, resource_place
+from gpuval.spirv.tools.declared_ranges import DeclaredRanges
 
 SHADER = "shader"  # the Job's name for the module under test
 MAX_INVOCATIONS = 1 << 24
@@ -137,8 +138,15 @@ class JobBuilder(Launch):
         pinned = {(each.block, each.field) for each, _ in self.pinned}
         # A value in a second view of a buffer leaves nothing free in the first.
         pinned_by_view = {block for block, field in pinned if field in block.views}
-        fields = input_fields(self.blocks)
+        fields = map(self._with_declared_range, input_fields(self.blocks))
         return [each for each in fields if each.block not in pinned_by_view and (each.block, each.field) not in pinned]
+
+    def _with_declared_range(self, input_field: InputField) -> InputField:
+        """Return the input with the range that the source declares for it, if it is a parameter that has one."""
+        if input_field.role != "uniform" or input_field.field.shape or input_field.is_bool:
+            return input_field
+        own_name = input_field.field.name.rpartition(".")[2]
+        return replace(input_field, declared=self.flow.ctx.analysis(DeclaredRanges).by_name.get(own_name))
 
     def _bind(self, linear: bool) -> Bindings:
         """Return a resource for every descriptor of the user's shaders in this stage."""

@@ -25,3 +25,5 @@ class Hazard(Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}  # values that show it, by their names in the shader
     fix: str = ""
     extreme: bool = False  # it needs values that an application is unlikely to give, and so fails nothing
+    guessed: str = ""  # an input whose range gpuval guessed, and on which it rests; `fix` says so in words
+    settled_by: str = ""  # a value for --range, as NAME=LOW:HIGH, with which it did not show

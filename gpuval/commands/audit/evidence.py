@@ -17,12 +17,15 @@ from itertools import compress
 import numpy as np
 
 from gpuval.commands.audit.advice import advise_on
+from gpuval.commands.audit.guessed_ranges import add_guesses, list_guessed
 from gpuval.commands.audit.showing import describe_inputs, list_conditions, name_outputs_after
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
-from gpuval.compare.arrays import EXACT, Mask, mismatches
-from gpuval.engine.differences import Data, Output
+from gpuval.compare.arrays import Mask
+from gpuval.engine.differences import Output
+from gpuval.engine.observation import union_of
 from gpuval.harness.inputs.plausible import words_of
 from gpuval.instrument.divergence import takes_derivative
+from gpuval.instrument.launch import Inputs
 from gpuval.instrument.risks.checks import ALL_UNSET, Risk
 from gpuval.instrument.tracer import Controls
 from gpuval.results.hazards import Hazard, HazardKind
@@ -89,18 +92,42 @@ class RiskEvidence:
         """Yield a hazard for each risk that reached an output, shown on the likeliest input on which it did."""
         for key, occurrences in self._seen.items():
             likeliest = min(occurrences, key=lambda each: each.trial.likelihood.value)
-            yield key, _make_hazard(likeliest, extreme=not self._is_likely(occurrences))
+            hazard = _make_hazard(likeliest, extreme=not self._is_likely(occurrences))
+            yield key, hazard if hazard.extreme else self._add_guesses(hazard, likeliest)
+
+    def _add_guesses(self, hazard: Hazard, shown: Occurrence) -> Hazard:
+        """Return the hazard with the guessed range that it rests on. Where only the path matters, there is none."""
+        risk = shown.risk
+        if risk.bit is None or _is_about_derivative(risk):
+            return hazard
+
+        def is_clear(trial: AuditTrial, inputs: Inputs) -> bool:
+            trace, data = trial.setup.runner.run(inputs, Controls())
+            changed = AuditTrial(trial.setup, inputs, trace, data, trial.likelihood)
+            return not trace.tripped and bool(changed.lanes_at(risk.at).any()) and not changed.meets(risk)
+
+        others = (each for each in self._list_likely_trials_at(risk) if each is not shown.trial)
+        return add_guesses(hazard, [shown.trial, *others], _list_deciding_operands(shown.trial.flow, risk), is_clear)
+
+    def _list_likely_trials_at(self, risk: Risk) -> list[AuditTrial]:
+        """Return the trials that are not extreme, and that ran a risk's instruction."""
+        likely = (each for each in self.trials if each.likelihood is not Likelihood.EXTREME)
+        return [each for each in likely if each.lanes_at(risk.at).any()]
 
     def _is_likely(self, occurrences: list[Occurrence]) -> bool:
         """Tell whether an application would meet a risk, as opposed to only an extreme input."""
         risk, flow = occurrences[0].risk, occurrences[0].trial.flow
         shown = {each.trial: each for each in occurrences if each.trial.likelihood is not Likelihood.EXTREME}
-        if not shown or (takes_derivative(risk.at) and _samples_one_level(flow, risk.at)):
+        if not shown or (_is_about_derivative(risk) and _samples_one_level(flow, risk.at)):
             return False
-        if risk.bit is None or takes_derivative(risk.at):
+        if risk.bit is None or _is_about_derivative(risk):
             return True  # only the path matters, and a path that the author wrote is meant to be taken
-        usable = (each for each in self.trials if each.likelihood is not Likelihood.EXTREME)
-        return _shows_often_enough(shown, [each for each in usable if each.lanes_at(risk.at).any()])
+        return _shows_often_enough(shown, self._list_likely_trials_at(risk))
+
+
+def _is_about_derivative(risk: Risk) -> bool:
+    """Tell whether a risk is that of a derivative. A look-up that takes one may also be undefined by its index."""
+    return takes_derivative(risk.at) and not risk.indices
 
 
 def _is_met(trial: AuditTrial, risk: Risk, tries_unset: bool) -> bool:
@@ -120,7 +147,7 @@ def _name_outputs_of(trial: AuditTrial, risk: Risk) -> tuple[str, ...]:
 def _make_hazard(occurrence: Occurrence, extreme: bool) -> Hazard:
     trial, risk, flow = occurrence.trial, occurrence.risk, occurrence.trial.flow
     lanes = trial.lanes_at(risk.at) if risk.bit is None else trial.trace.bits[:, risk.bit]
-    derivative = takes_derivative(risk.at)
+    derivative = _is_about_derivative(risk)
     if derivative or risk.bit is None:  # the path decides, and its last branch most of all
         deciding = list_conditions(sorted(flow.behind([risk.at]), key=lambda each: each.origin or 0, reverse=True))
     else:
@@ -143,11 +170,13 @@ def _shows_often_enough(shown: Mapping[AuditTrial, Occurrence], ran: list[AuditT
     """
     first = next(iter(shown.values()))
     trial, risk = first.trial, first.risk
-    flow, values = trial.flow, trial.setup.values
+    flow = trial.flow
     deciding = _list_deciding_operands(flow, risk)
-    guessed = values.feeding(flow, deciding)  # the inputs behind those operands that gpuval made up
+    guessed = list_guessed(trial, deciding)
     if not guessed and (trial.setup.builder.pinned or flow.sources(deciding)):
-        return True  # the values are built-ins, or the user said that they occur
+        return True  # the values are built-ins, or the user or the source said that they occur
+    if _always_shows_at_one_setting(trial, deciding, shown, ran):
+        return True
 
     # Steered inputs are made to reach odd cases, so they count only if no plausible one ran the instruction.
     counted = [each for each in ran if each.likelihood is Likelihood.PLAUSIBLE] or ran
@@ -163,12 +192,31 @@ def _shows_often_enough(shown: Mapping[AuditTrial, Occurrence], ran: list[AuditT
     return len(occurrences) >= FAIR_SHARE * len(counted) or _always_shows_in_one_mode(trial, shown, ran)
 
 
+def _always_shows_at_one_setting(
+    trial: AuditTrial, deciding: list[int], shown: Mapping[AuditTrial, Occurrence], ran: list[AuditTrial]
+) -> bool:
+    """Tell whether a risk showed on all the inputs, and at least two, that give one setting the same value.
+
+    A setting is a declared parameter or a screen's size, whose values are sure to occur. No other uniform may matter.
+    """
+    uniforms = [each for each in trial.setup.values.feeding(trial.flow, deciding) if each.role == "uniform"]
+    if not all(each.declared or each in trial.setup.plausible.sizes for each in uniforms):
+        return False
+    for setting in uniforms:
+        by_value = defaultdict[bytes, list[AuditTrial]](list)
+        for each in ran:
+            by_value[setting.get(each.inputs).tobytes()].append(each)
+        if any(len(alike) > 1 and all(each in shown for each in alike) for alike in by_value.values()):
+            return True
+    return False
+
+
 def _has_unrelated_bounds(trial: AuditTrial, risk: Risk) -> bool:
     """Tell whether it is a clamp or a smoothstep whose two bounds come from different generated inputs."""
     flow = trial.flow
     if flow.ctx.mnemonic(risk.at) not in _BOUNDS:
         return False
-    low, high = (set(trial.setup.values.feeding(flow, [id])) for id in _list_deciding_operands(flow, risk))
+    low, high = (set(list_guessed(trial, [id])) for id in _list_deciding_operands(flow, risk))
     return bool(low and high) and low != high
 
 
@@ -260,22 +308,12 @@ def _mark_outputs_reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
 
 
 def _find_steady_changes(trial: AuditTrial, controls: Controls) -> dict[Output, Mask]:
-    """Return the elements that these controls change. Those that change from one run to the next are no evidence."""
-
-    def run_and_compare(controls: Controls, before: Data) -> tuple[Data, dict[Output, Mask]]:
-        _, data = trial.setup.runner.run(trial.inputs, controls)
-        unequal = (each for each in trial.setup.outputs if before[each.label] != data[each.label])
-        return data, {each: mismatches(each.of(before), each.of(data), EXACT) for each in unequal}
-
-    spoilt_data, changed = run_and_compare(controls, trial.data)
-    if not changed:
+    """Return the elements that these controls move. Those that change from one run to the next are no evidence."""
+    moved = trial.influence().moved_by(controls)
+    if not moved:
         return {}
-    # Repeat both the run with the stand-in and the plain one, and drop what differs from its first time.
-    for same_controls, before in (controls, spoilt_data), (Controls(), trial.data):
-        _, unsteady = run_and_compare(same_controls, before)
-        for output, elements in unsteady.items():
-            changed[output] = changed.get(output, elements) & ~elements
-    return changed
+    unsteady = union_of(*(trial.influence(each).moved_by(each) for each in (controls, Controls())))
+    return {output: output.any_byte(moved) & ~output.any_byte(unsteady) for output in trial.setup.outputs}
 
 
 def _name_components(output: Output, elements: Mask) -> str:

@@ -9,13 +9,13 @@ from gpuval.commands.audit.showing import list_conditions
 from gpuval.commands.audit.trial import AuditTrial, run_trial
 from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.plausible import Meaning, meaning_of
+from gpuval.harness.inputs.repair import TRIES_FOR_ONE_FAULT, make_smaller
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.risks.checks import Risk
 from gpuval.spirv.enums import BuiltIn, Op
 
 _POSITION_BUILTINS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.VertexIndex, BuiltIn.InstanceIndex)
-_SMALLER_VALUES = ((2, 0.25), (1, 0.0625), (0, 1.0))  # to try in turn: the most for an integer, and a float
 
 
 def find_measured_buffers(trial: AuditTrial, conditions: Iterable[int]) -> list[str]:
@@ -28,7 +28,7 @@ def find_measured_buffers(trial: AuditTrial, conditions: Iterable[int]) -> list[
     places = {place for query in queries for place in flow.places_of(query.operand_ids()[0])}
     found = []
     for buffer in builder.blocks:
-        has_values = any(input.block is buffer for input, _ in builder.pinned)
+        has_values = any(pinned.block is buffer for pinned, _ in builder.pinned)
         names = {buffer.name, *(array.name for array in buffer.open_ended)}
         if buffer.place in places and not has_values and names.isdisjoint(builder.pins.sizes):
             found.append(buffer.name)
@@ -75,11 +75,8 @@ def bring_in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()
     if not adjustable:
         return trial
     best = trial
-    for most, fraction in _SMALLER_VALUES:
-        inputs = trial.inputs
-        for input in adjustable:
-            is_real_number = input.is_float and meaning_of(input.field.name) is not Meaning.INDEX
-            inputs = input.set(inputs, fraction if is_real_number else np.clip(input.get(inputs), 0, most))
+    for earlier_tries in range(TRIES_FOR_ONE_FAULT):
+        inputs = make_smaller(trial.setup.values, adjustable, trial.inputs, earlier_tries)
         smaller = run_trial(trial.setup, inputs, trial.likelihood)
         # A count of 0 hides a fault by not running it.
         still_runs = all(smaller.lanes_at(risk.at).any() for risk in _list_overruns(trial)) or smaller.trace.tripped
@@ -111,8 +108,12 @@ def _list_values_behind_faults(trial: AuditTrial) -> list[int]:
     return values
 
 
-def _is_adjustable(input: InputField) -> bool:
+def _is_adjustable(input_field: InputField) -> bool:
     """Tell whether an input may be an index, a count or a scale whose range only the application knows."""
-    meaning, role = meaning_of(input.field.name), input.block.role
+    meaning, role = meaning_of(input_field.field.name), input_field.block.role
     unknown_scale = role == "uniform" and meaning in (Meaning.UNKNOWN, Meaning.SCALE, Meaning.COUNT, Meaning.TIME)
-    return role != "spec" and (not input.is_float or meaning is Meaning.INDEX or unknown_scale)
+    return (
+        role != "spec"
+        and not input_field.declared
+        and (not input_field.is_float or meaning is Meaning.INDEX or unknown_scale)
+    )

@@ -29,22 +29,23 @@ from gpuval.commands.audit.fitting import (
     find_measured_buffers,
 )
 from gpuval.commands.audit.trial import AuditTrial, Likelihood, TrialSetup, run_trial
+from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.search import Search
-from gpuval.harness.inputs.solve import Budget, State
-from gpuval.harness.inputs.steer import Steering
-from gpuval.harness.inputs.values import Dice, InputGenerator, Style
+from gpuval.harness.inputs.values import PLAIN_STYLE, Dice, InputGenerator, Style
 from gpuval.harness.job_builder import JobBuilder, flow_of
 from gpuval.harness.options import DispatchOptions, Variation
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
+from gpuval.harness.resources.screen_sizes import SCREENS
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import usual_sizes
 from gpuval.harness.stages.compute import ComputeStage
 from gpuval.harness.stages.extent import branches_on_position, tells_groups_apart
 from gpuval.harness.stages.geometry import TILE
-from gpuval.instrument.definedness import DefinednessCheck, Run
+from gpuval.instrument.definedness import Run
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.entry import EntryVersion, validated
+from gpuval.instrument.launch import Inputs
 from gpuval.instrument.risks.runs import RiskRunner, SubgroupRunner
 from gpuval.instrument.risks.subgroup_log import uses_subgroups
 from gpuval.instrument.risks.tracer import RiskTracer, SubgroupTracer
@@ -56,13 +57,13 @@ from gpuval.spirv.ir.module import Block
 PLAUSIBLE_INPUTS = 12
 _FEW_INPUTS = 4  # where each is costly
 _INPUTS_PER_FINISH = 3
+_INPUTS_PER_SCREEN = 2
 _INPUTS_PER_MODE = 2  # fresh ones, for each mode that steering finds
 _SHORT_BUFFER_TURNS = 2  # `end_buffers_early` has two ways to end them
 _SCREEN_DRAWS = 2  # at most, one for each point of a sweep
 _MAX_STEERED = 48
 _MAX_STEERED_SETUPS = 3
 _SEEDS_PER_SEARCH = 1 << 16  # so that the searches for two values of --seed share none
-_PLAIN = Style("unit", "few")
 _EXTREME = (Style("signed", "small"), Style("wide", "small", "zeros"), Style("large", "any"))
 _STRETCH = 8  # multiplies the usual length of runtime arrays
 _SHORT_LIST = 13  # elements, as of lights, where a shader loops over a whole buffer
@@ -165,13 +166,16 @@ class TrialMaker:
 
     # Plausible inputs
 
+    def _make_plausible(self, setup: TrialSetup, number: int) -> Inputs:
+        return setup.plausible.over(setup.make(PLAIN_STYLE), Dice(next(self._seeds)), number)
+
     def _run_plausible(self, setup: TrialSetup, number: int, high_finish: bool | None = None) -> AuditTrial:
         """Run one more plausible input.
 
         Successive values of `number` give each of the shader's modes a turn. `high_finish` puts a material's settings
         at their high or their low end.
         """
-        inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number)
+        inputs = self._make_plausible(setup, number)
         if high_finish is not None:
             inputs = setup.plausible.with_finishes(inputs, high_finish)
         return bring_in_bounds(run_trial(setup, inputs, Likelihood.PLAUSIBLE))
@@ -228,6 +232,15 @@ class TrialMaker:
                 with suppress(InputError):  # values that were given for each pixel of the usual draw
                     yield self._run_plausible(self._set_up(replace(pins, size=_TOP_ROWS)), number)
 
+    def at_each_screen_size(self) -> Iterator[list[AuditTrial]]:
+        """Yield, for each real screen, inputs that have its size in the uniforms that hold one."""
+        setup = self._set_up(self._all_pins[0])
+        if not setup.plausible.sizes:
+            return
+        for screen in SCREENS:
+            sets = (self._make_plausible(setup, number) for number in range(_INPUTS_PER_SCREEN))
+            yield [run_trial(setup, setup.plausible.with_screen(each, screen), Likelihood.PLAUSIBLE) for each in sets]
+
     def at_each_finish(self) -> Iterator[list[AuditTrial]]:
         """Yield draws with a material at each end of its settings, on enough pixels that some are in a highlight."""
         pins = self._all_pins[0]
@@ -271,25 +284,19 @@ class TrialMaker:
 
     def _steer(self, earlier: Sequence[AuditTrial], list_missed: Callable[[], list[int]]) -> Iterator[_Found]:
         """Yield the inputs that steering finds for missed blocks, starting from the earlier inputs."""
-        budget = Budget(self._search.budget)
+        explorer = Explorer(EntryVersion(self.flow), None, self.run, self._search)
         without_slopes = dict.fromkeys(
             each.setup for each in earlier if not each.setup.builder.options.variation.slopes
         )
         shaped_first = sorted(without_slopes, key=lambda each: not each.shape)
         for setup in shaped_first[:_MAX_STEERED_SETUPS]:
-            sites = [(origin,) for origin in list_missed()]  # each missed block is a site for steering to reach
-            if not sites or budget.left <= 0:
+            if not (missed := list_missed()):
                 return
-            tracer = EntryVersion(setup.builder.flow).tracer(setup.builder, steering=True)
-            check = DefinednessCheck(tracer, self.run)
-            steering = Steering(check, setup.values, budget, sites, set())
-            starting_points = (State(each.inputs) for each in earlier if each.setup is setup)
-            for state in chain(starting_points, steering.to_sites(edges=False)):
-                if trace := check.trace(state.inputs):
-                    steering.learn(state, trace)
-                    if not trace.origins().isdisjoint(list_missed()):
-                        trial = run_trial(setup, state.inputs, Likelihood.STEERED)
-                        yield _Found(bring_in_bounds(trial, state.held), state.held)
+            starts = [each.inputs for each in earlier if each.setup is setup]
+            for state in explorer.steer_from(setup.values, starts, missed):
+                trial = run_trial(setup, state.inputs, Likelihood.STEERED)
+                if not trial.trace.origins().isdisjoint(list_missed()):
+                    yield _Found(bring_in_bounds(trial, state.held), state.held)
 
     def _vary_in_same_mode(self, trial: AuditTrial, held: frozenset[InputField]) -> Iterator[AuditTrial]:
         """Yield fresh inputs that keep the uniforms and constants which were steered, and so run the same mode."""
@@ -298,7 +305,7 @@ class TrialMaker:
             return
         setup = self._set_up_slopes(trial, trial.setup.builder.pins) or trial.setup
         for _ in range(_INPUTS_PER_MODE):
-            inputs = setup.plausible.over(setup.make(_PLAIN), Dice(next(self._seeds)), number=PLAUSIBLE_INPUTS)
+            inputs = self._make_plausible(setup, number=PLAUSIBLE_INPUTS)
             for mode in modes:
                 inputs = mode.set(inputs, mode.get(trial.inputs))
             yield bring_in_bounds(run_trial(setup, inputs, Likelihood.STEERED), held)

@@ -1,6 +1,6 @@
 """Defines the Plan of `audit`, which looks for all that a shader relies on and that Vulkan does not promise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -77,6 +77,7 @@ class _EntryAudit:
         self._maker = TrialMaker(flow, modules.all_pins, pool.tracing(pool.steering), pool.settings.search)
         self._evidence = RiskEvidence()
         self._trials: list[AuditTrial] = []  # those that ran to their end
+        self._on_screens: list[list[AuditTrial]] = []  # for each real screen, the trials that have its size
         self._reached: set[int | None] = set()  # the origins of the blocks that a likely input ran
 
     def carry_out(self) -> None:
@@ -95,6 +96,8 @@ class _EntryAudit:
         with self._looking_for("undefined behaviour"):
             self._examine(maker.plausible())
             self._examine(maker.steered(list(self._trials)))
+            self._on_screens = list(maker.at_each_screen_size())
+            self._examine(chain(*self._on_screens))
             self._examine(maker.extreme())
         found = dict(self._evidence.hazards()) | race_hazards(self._trials)
         has_likely_input = any(trial.likelihood is not Likelihood.EXTREME for trial in self._trials)
@@ -116,7 +119,7 @@ class _EntryAudit:
         except UnsupportedError as error:
             self._facts.failures.append(Failed.of(error))
 
-    def _examine(self, trials: Iterator[AuditTrial]) -> None:
+    def _examine(self, trials: Iterable[AuditTrial]) -> None:
         for trial in trials:
             self._count(trial)
             if not trial.trace.tripped:
@@ -160,10 +163,11 @@ class _EntryAudit:
 
     def _find_lost_precision(self) -> list[Hazard]:
         maker = self._maker
-        groups = [*([trial] for trial in maker.across_a_screen()), *maker.at_each_finish()]
+        groups = [*([trial] for trial in maker.across_a_screen()), *maker.at_each_finish(), *self._on_screens]
         groups = [group for group in groups if not any(trial.trace.tripped for trial in group)]
         for trial in chain(*groups):
-            RiskEvidence().add(trial)  # this marks the trial's undefined outputs
+            if trial not in self._trials:
+                RiskEvidence().add(trial)  # this marks the trial's undefined outputs
         precision = PrecisionAudit(self._modules.original, self._flow, maker.run)
         return list(precision.hazards(self._evidence.trials, groups))
 

@@ -5,6 +5,7 @@ Each of the audit's trials runs twice: with the module as it is, and with its Re
 leave no loss. The search for one goes by declarations, which are what the shader's author can mark highp: see highp.py.
 """
 
+import dataclasses
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,12 +17,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.commands.audit.evidence import FAIR_SHARE
+from gpuval.commands.audit.guessed_ranges import add_guesses
 from gpuval.commands.audit.highp import Declaration, is_relaxed, list_declarations, list_lines, raise_to_highp
 from gpuval.commands.audit.showing import describe_inputs
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.compare.arrays import Array, Mask
 from gpuval.engine.differences import Data, Output
 from gpuval.instrument.definedness import Run, data_from
+from gpuval.instrument.launch import Inputs
 from gpuval.instrument.mediump import in_half_precision
 from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.spirv.analysis.flow import Flow
@@ -135,7 +138,12 @@ class PrecisionAudit:
                 return self._make_hazard(shown, self._find_first_to_lose(shown[0]), "compute it at full precision")
         fewest = _minimise(declarations, cures)
         fix = f"make {', '.join(dict.fromkeys(each.name for each in fewest))} highp; a run with that shows no loss"
-        return self._make_hazard(shown, self._find_first_to_lose(shown[0], raise_to_highp(flow, fewest)), fix)
+        at = self._find_first_to_lose(shown[0], raise_to_highp(flow, fewest))
+
+        def is_clear(trial: AuditTrial, inputs: Inputs) -> bool:
+            return not self._find_losses(dataclasses.replace(trial, inputs=inputs))
+
+        return add_guesses(self._make_hazard(shown, at, fix), shown, at.operand_ids(), is_clear)
 
     def _find_first_to_lose(self, trial: AuditTrial, cure: frozenset[int] = _NOTHING) -> Instruction:
         """Return the instruction to report a loss at.
@@ -177,8 +185,9 @@ class PrecisionAudit:
 
 
 def _keep_if_common(with_loss: list[AuditTrial], plausible_count: int) -> list[AuditTrial]:
-    """Return the plausible inputs with a loss if they are a fair share of all, or if the user gave their values."""
-    stated = any(each.setup.builder.pinned for each in with_loss)
+    """Return the plausible inputs with a loss if they are a fair share of all, or if their values were stated."""
+    builders = (trial.setup.builder for trial in with_loss)
+    stated = any(builder.pinned or any(each.declared for each in builder.free) for builder in builders)
     return with_loss if stated or len(with_loss) >= FAIR_SHARE * plausible_count else []
 
 

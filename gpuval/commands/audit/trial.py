@@ -1,5 +1,6 @@
 """One input of an audit, with what the instrumented copy made of it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -14,10 +15,12 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.shapes.kernel import ShapedInputs
 from gpuval.harness.shapes.roles import Roles
+from gpuval.instrument.influence import Influence, JobData
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.risks.checks import Risk
 from gpuval.instrument.risks.runs import RiskRunner
 from gpuval.instrument.trace import Trace
+from gpuval.instrument.tracer import Controls
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.ir.module import Instruction
 
@@ -88,6 +91,17 @@ class AuditTrial:
     def meets(self, risk: Risk) -> bool:
         """Tell whether any lane had operands that make this risk undefined."""
         return risk.bit is not None and bool(self.trace.ran[risk.bit])
+
+    def influence(self, against: Controls | None = None) -> Influence[Controls]:
+        """Return the query for which outputs other controls move: against this trial, or a new run with `against`."""
+
+        def run(all_controls: Sequence[Controls]) -> Iterator[JobData]:
+            return (self.setup.runner.run(self.inputs, controls)[1] for controls in all_controls)
+
+        influence = Influence(run, against or Controls())
+        if not against:
+            influence.plain = dict(self.data)
+        return influence
 
     @cached_property
     def by_order(self) -> bool:

@@ -13,9 +13,10 @@ from enum import Enum
 import numpy as np
 
 from gpuval.compare.arrays import Array
-from gpuval.harness.inputs.values import Dice, InputGenerator
+from gpuval.harness.inputs.values import Dice, InputGenerator, draw_declared
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.image_sizes import image_sizes
+from gpuval.harness.resources.screen_sizes import Size, SizeUniform, find_size_uniforms
 from gpuval.instrument.launch import Inputs
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
@@ -24,6 +25,7 @@ from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.tools.declared_ranges import DeclaredRange
 
 _MAX_VALUES = 1 << 20  # a longer array keeps the values that it has
 _MAX_MODE = 1 << 16  # a larger constant is taken for a mask or a sentinel
@@ -103,6 +105,7 @@ class PlausibleInputs:
         self._modes = _find_modes(values, builder.flow)
         self._normalised = _find_normalised(values, builder.flow)
         self._image_sizes = dict(image_sizes(builder.flow, builder.blocks, self._fields))
+        self.sizes = {each.input_field: each for each in find_size_uniforms(builder.flow, self._fields)}
 
     def over(self, inputs: Inputs, dice: Dice, number: int) -> Inputs:
         """Return the inputs with plausible values laid over them. `number` counts the sets, to give modes turns."""
@@ -132,6 +135,12 @@ class PlausibleInputs:
             inputs = finish.set(inputs, np.full(finish.field.shape, highest if high else lowest))
         return inputs
 
+    def with_screen(self, inputs: Inputs, screen: Size) -> Inputs:
+        """Return the inputs with a screen's size in each uniform that holds a size."""
+        for uniform in self.sizes.values():
+            inputs = uniform.input_field.set(inputs, uniform.make_values(screen))
+        return inputs
+
     def _values_for(self, input_field: InputField, dice: Dice, number: int, position: int) -> Array | None:
         """Return values for one input, or None to leave it. `position` keeps two modes from moving in step."""
         field, element_shape = input_field.field, input_field.element_shape
@@ -141,14 +150,16 @@ class PlausibleInputs:
             return _cut_out_texture(dice, field.shape) if input_field.is_float and is_turn_of_cut_outs else None
         if input_field.is_bool:
             return None
+        if input_field.declared:
+            return _choose_declared(input_field.declared, dice, number)
         if input_field in self._image_sizes:
             return self._image_sizes[input_field]
         if input_field in self._modes:
             return self._choose_mode(input_field, dice, number, position)
         is_matrix, is_vec3 = len(element_shape) == 2, element_shape == (3,)
         can_hold_screen_size = not (input_field.in_array or is_matrix or is_vec3)
-        if meaning is Meaning.SIZE and can_hold_screen_size:
-            return self._screen_size(input_field)
+        if input_field in self.sizes or (meaning is Meaning.SIZE and can_hold_screen_size):
+            return SizeUniform(input_field, field.name.rpartition(".")[2]).make_values(self._own_size())
         if not input_field.is_float:
             return self._integers(input_field, meaning, dice)
         if is_matrix:
@@ -174,18 +185,12 @@ class PlausibleInputs:
         last_word = words_of(vector.field.name)[-1:]
         return vector in self._normalised or not _POINTING.isdisjoint(last_word)
 
-    def _screen_size(self, input_field: InputField) -> Array:
-        """Return the width and height of the dispatch or draw, or their reciprocals, in the input's shape."""
-        words, shape = words_of(input_field.field.name), input_field.field.shape
+    def _own_size(self) -> Size:
+        """Return the width and height of the dispatch or draw."""
         width, height, _ = self._builder.grid
         if self._builder.flow.interface.entry.stage == "fragment":  # a low framebuffer is the top of a 16:9 screen
             height = max(height, width * 9 // 16)
-        size = np.array([width, height], np.float64)
-        if input_field.is_float and not {"inv", "inverse", "rcp"}.isdisjoint(words):
-            size = 1 / size
-        if shape:
-            return np.resize(size, shape)
-        return np.asarray(size[1 if "height" in words else 0])
+        return width, height
 
     def _integers(self, input_field: InputField, meaning: Meaning, dice: Dice) -> Array:
         """Return small integers. Only an index or a lower limit may be 0, since the others may be divisors."""
@@ -203,6 +208,14 @@ class PlausibleInputs:
         # A minimum is from 0 to 2, a maximum from 4 to 6, and anything else between them.
         least = {Meaning.LOW: 0, Meaning.HIGH: 4}.get(meaning, 2)
         return least + dice.below(3, shape)
+
+
+def _choose_declared(declared: DeclaredRange, dice: Dice, number: int) -> Array:
+    """Return a parameter's value in one set: its default and each end twice, and from then on any in its range."""
+    first_values = 2 * (declared.default, declared.high, declared.low)
+    if number < len(first_values):
+        return np.asarray(first_values[number])
+    return draw_declared(declared, dice, with_ends=True)
 
 
 def _find_normalised(values: InputGenerator, flow: Flow) -> set[InputField]:

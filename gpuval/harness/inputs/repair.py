@@ -10,7 +10,7 @@ What the last two learn is kept in the generator's SafeRanges, for all later inp
 """
 
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from gpuval.instrument.outside_reads import TEXEL_READS
 
 _MAX_WASTED_ITERATIONS = 500_000_000
 _MAX_REPAIRS = 8  # of one input, which may have several faults in a row
-_TRIES_FOR_ONE_FAULT = 5  # one for each of the choices in `_safer_values`
+TRIES_FOR_ONE_FAULT = 5  # one for each of the choices in `_choose_safer_values`
 _TRIES_WITH_OWN_VALUE = 2  # for an index that must be the same in all invocations
 _BUDGET_PER_RUN_OF_RECOVERY = 2  # recovery stops once it has spent half as much as the budget has left
 _WORTH_OF_SEEN_CODE = 1 / 8  # against that of code which has not yet run in an invocation with usable outputs
@@ -53,7 +53,7 @@ class Repairer:
         inputs, tries = screening.inputs, Counter[Fault]()
         for _ in range(_MAX_REPAIRS):
             fault = screening.fault
-            if not fault or tries[fault] == _TRIES_FOR_ONE_FAULT:
+            if not fault or tries[fault] == TRIES_FOR_ONE_FAULT:
                 break
             if fault.kind == "loop" and screening.trace:
                 self._wasted_iterations += screening.trace.iterations
@@ -63,11 +63,11 @@ class Repairer:
             suspects = [each for each in behind_fault if each not in held and not _is_at_default(each, inputs)]
             if not suspects:
                 break
-            for suspect in suspects:
-                safer = self._safer_values(suspect, tries[fault])
-                if fault.needs_uniform_values and tries[fault] < _TRIES_WITH_OWN_VALUE:
-                    safer = np.ravel(suspect.get(inputs))[-1]  # the same in all elements, and not always 0 or 1
-                inputs = suspect.set(inputs, safer)
+            if fault.needs_uniform_values and tries[fault] < _TRIES_WITH_OWN_VALUE:
+                for suspect in suspects:  # the same in all elements, and not always 0 or 1
+                    inputs = suspect.set(inputs, np.ravel(suspect.get(inputs))[-1])
+            else:
+                inputs = make_smaller(self._values, suspects, inputs, tries[fault])
             tries[fault] += 1
             screening = self._definedness.screen(inputs)
         return screening
@@ -132,23 +132,33 @@ class Repairer:
         budget.charge(self._values.builder, tried.inputs, tried.trace)
         self._values.safe_ranges.spent += tried.trace.cost if tried.trace else 1
 
-    def _safer_values(self, input_field: InputField, earlier_tries: int) -> object:
-        """Return values that are likely to keep an index or a loop small. Each try takes the next choice."""
-        if input_field.role == "spec":
-            return input_field.default
-        # Both random choices are drawn on every try. Skipping one would change all later values of a seed.
-        dice, shape = self._values.dice, input_field.field.shape
-        choices: tuple[object, ...]
-        if input_field.is_float:
-            around_one_half = 0.25 + dice.unit(shape) / 2
-            near_zero = dice.unit(shape) / 16
-            choices = (around_one_half, near_zero, 1.0, 0.0, 0.5)
-        else:
-            below_four = dice.below(4, shape)
-            zero_or_one = dice.below(2, shape)
-            dispatch_width, _, _ = self._values.builder.grid  # in case the input is a row's length
-            choices = (below_four, zero_or_one, 1, 0, dispatch_width)
-        return choices[earlier_tries]
+
+def make_smaller(values: InputGenerator, suspects: Iterable[InputField], inputs: Inputs, earlier_tries: int) -> Inputs:
+    """Return the inputs with values in the suspects that are likely to keep an index or a loop small.
+
+    Each of the TRIES_FOR_ONE_FAULT takes another choice of values.
+    """
+    for suspect in suspects:
+        inputs = suspect.set(inputs, _choose_safer_values(values, suspect, earlier_tries))
+    return inputs
+
+
+def _choose_safer_values(values: InputGenerator, input_field: InputField, earlier_tries: int) -> object:
+    if input_field.role == "spec":
+        return input_field.default
+    # Both random choices are drawn on every try. Skipping one would change all later values of a seed.
+    dice, shape = values.dice, input_field.field.shape
+    choices: tuple[object, ...]
+    if input_field.is_float:
+        around_one_half = 0.25 + dice.unit(shape) / 2
+        near_zero = dice.unit(shape) / 16
+        choices = (around_one_half, near_zero, 1.0, 0.0, 0.5)
+    else:
+        below_four = dice.below(4, shape)
+        zero_or_one = dice.below(2, shape)
+        dispatch_width, _, _ = values.builder.grid  # in case the input is a row's length
+        choices = (below_four, zero_or_one, 1, 0, dispatch_width)
+    return choices[earlier_tries]
 
 
 def _is_at_default(input_field: InputField, inputs: Inputs) -> bool:

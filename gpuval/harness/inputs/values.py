@@ -22,19 +22,22 @@ from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.noise import CYCLE, noise, smooth
 from gpuval.harness.inputs.safe_ranges import SafeRanges, ValueRange
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField, ResourceBlock, holds_floats
+from gpuval.harness.resources.blocks import InputField, ResourceBlock, holds_floats, keep_within
 from gpuval.harness.resources.formats import DEPTH
+from gpuval.harness.resources.screen_sizes import SCREENS, find_size_uniforms
 from gpuval.harness.stages.targets import background
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.probes import DEFAULT_EPSILON
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
+from gpuval.spirv.tools.declared_ranges import DeclaredRange
 
 T = TypeVar("T")
 _MAX_DISTINCT = 1 << 16  # values in one array, after which they repeat
 _MIN_NOISE = 16  # in a golden, fewer values take less room than pointing to them in the noise
 _FINITE_PACKED_FLOATS = 0xBFDFFBFF  # clears the top bit of each exponent in B10G11R11
 _UNRESTRICTED_EVERY = 4  # every so many sets of inputs ignore the safe ranges, as a fault may show only outside them
+_SCREEN_EVERY = 3  # every so many sets of inputs have the size of a real screen in the uniforms that hold a size
 _PATCH = 4  # the side of a square of texels that take the same special value
 
 _FLOAT64_DIGITS = 53  # the bits of a double's significand
@@ -142,6 +145,7 @@ class InputGenerator:
         self.builder, self.free = builder, builder.free
         self.dice, self.finite, self._to_store = Dice(seed), finite, to_store
         self.seed, self.safe_ranges = seed, safe_ranges or SafeRanges()
+        self._sizes = find_size_uniforms(builder.flow, self.free)
         self._sets_made = 0  # in other styles than the plain one
         self.epsilon = epsilon or DEFAULT_EPSILON
         self.float_constants, self.integer_constants = _constants_of(builder.flow)
@@ -155,9 +159,11 @@ class InputGenerator:
         start = keep or self.blank
         changed: dict[str, bytearray] = {}
         keeps_to_safe_ranges = True
+        sizes = dict(self.builder.image_sizes)
         if style != PLAIN_STYLE:
             self._sets_made += 1
             keeps_to_safe_ranges = self._sets_made % _UNRESTRICTED_EVERY != 0
+            sizes = self._choose_screen_sizes() | sizes
         with np.errstate(all="ignore"):
             for input_field in self.free if change is None else change:
                 if input_field.role == "spec" and not style.specialise:
@@ -171,10 +177,17 @@ class InputGenerator:
                 if keeps_to_safe_ranges:
                     for part, value_range in self.safe_ranges.list_ranges(input_field):
                         part.view(changed[name])[...] = self._values_within(part, value_range, style.spice)
-            for uniform, size in self.builder.image_sizes:
+            for uniform, size in sizes.items():
                 if uniform.block.name in changed and (change is None or uniform in change):
                     uniform.view(changed[uniform.block.name])[...] = size
         return start | {name: bytes(changed.pop(name)) for name in list(changed)}  # frees each as it is copied
+
+    def _choose_screen_sizes(self) -> dict[InputField, Array]:
+        """Return values for the uniforms that hold a size, if it is this set's turn to have those of a real screen."""
+        turn, remainder = divmod(self._sets_made - 1, _SCREEN_EVERY)
+        if remainder:
+            return {}
+        return {each.input_field: each.make_values(SCREENS[turn % len(SCREENS)]) for each in self._sizes}
 
     def with_own_dice(self) -> "InputGenerator":
         """Return a generator like this one, whose draws leave the later values of this one as they are."""
@@ -188,7 +201,7 @@ class InputGenerator:
         """Tell whether an input holds plain numbers, which cost no compile and can be drawn from any range."""
         format = input_field.block.format
         has_fixed_range = input_field.is_bool or format == DEPTH or format.endswith(("NORM", "SRGB", "PACK32"))
-        return not (has_fixed_range or input_field.role == "spec" or input_field.block.views)
+        return not (has_fixed_range or input_field.declared or input_field.role == "spec" or input_field.block.views)
 
     def fits(self, part: InputField, value_range: ValueRange) -> bool:
         """Tell whether a range has a meaning for an input, or for one component of it."""
@@ -262,6 +275,8 @@ class InputGenerator:
     def allowed(self, input_field: InputField, value: float) -> bool:
         """Tell whether an input may be given this value."""
         dtype = np.dtype(input_field.field.dtype)
+        if input_field.declared:
+            return bool(keep_within(input_field.declared, value) == value)
         if input_field.is_bool:
             return value in (0, 1)
         if not input_field.is_float:
@@ -283,6 +298,8 @@ class InputGenerator:
     def _values_for(self, input_field: InputField, dtype: np.dtype[Any], style: Style) -> Array:
         """Return new values for one input, in this style as far as its type or its image format allows."""
         dice, shape, format = self.dice, input_field.field.shape, input_field.block.format
+        if input_field.declared:
+            return draw_declared(input_field.declared, dice, with_ends=style != PLAIN_STYLE)
         if input_field.is_bool:
             return dice.below(2, shape)
         if format.endswith(("NORM", "SRGB", "PACK32")):
@@ -406,6 +423,16 @@ class InputGenerator:
             "wraps": list(_WRAPS),
         }
         return np.array([number % 2**64 for number in by_spice.get(spice, [0, 0, 1])], np.uint64).astype(dtype)
+
+
+def draw_declared(declared: DeclaredRange, dice: Dice, with_ends: bool) -> Array:
+    """Return a value for a parameter. `with_ends` makes half of them its default or one end of its range."""
+    # Half a step of room beyond each end gives the ends of a whole-numbered range their fair share.
+    margin = declared.whole_step / 2
+    inside = declared.low - margin + float(dice.unit()) * (declared.high - declared.low + 2 * margin)
+    if with_ends and dice.one_in(2):
+        return np.asarray(dice.pick((declared.default, declared.low, declared.high)))
+    return keep_within(declared, inside)
 
 
 def _normalise(vectors: Array) -> Array:

@@ -11,6 +11,7 @@ from gpuval.instrument.launch import Inputs
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import Place
+from gpuval.spirv.tools.declared_ranges import DeclaredRange
 
 Role = Literal["uniform", "storage", "image", "varying", "attribute", "spec", "target"]
 
@@ -40,6 +41,7 @@ class InputField(Struct, frozen=True, eq=False):
     block: ResourceBlock  # the block that holds it
     field: Field  # its type, and its layout in that block
     component: tuple[int, ...] | None = None  # one component of a vector or a matrix, or None for all
+    declared: DeclaredRange | None = None  # what the source allows; only an input that the user left free has one
 
     @property
     def role(self) -> Role:
@@ -95,7 +97,12 @@ class InputField(Struct, frozen=True, eq=False):
         return self.view(inputs[self.block.name])
 
     def set(self, inputs: Inputs, values: Any, where: Any = True) -> Inputs:
-        """Return a copy of the inputs in which it has these values, in the elements that the mask `where` picks."""
+        """Return a copy of the inputs in which it has these values, in the elements that the mask `where` picks.
+
+        A value outside its declared range becomes the nearest inside, so no search or repair can leave that.
+        """
+        if self.declared:
+            values = keep_within(self.declared, values)
         data = bytearray(inputs[self.block.name])
         with np.errstate(all="ignore"):
             np.copyto(self.view(data), values, casting="unsafe", where=where)
@@ -103,7 +110,16 @@ class InputField(Struct, frozen=True, eq=False):
 
     def components(self) -> list["InputField"]:
         """Return an InputField for each of its scalar components."""
-        return [InputField(self.block, self.field, index) for index in np.ndindex(self.element_shape)]
+        return [InputField(self.block, self.field, index, self.declared) for index in np.ndindex(self.element_shape)]
+
+
+def keep_within(declared: DeclaredRange, values: Any) -> Array:
+    """Return the nearest values that a parameter can have. NaN becomes its default."""
+    inside = np.clip(np.nan_to_num(np.asarray(values, np.float64), nan=declared.default), declared.low, declared.high)
+    if not declared.whole_step:
+        return np.asarray(inside)
+    on_step = declared.low + np.rint((inside - declared.low) / declared.whole_step) * declared.whole_step
+    return np.asarray(np.where(inside == declared.default, inside, np.minimum(on_step, declared.high)))
 
 
 def holds_floats(field: Field) -> bool:

@@ -16,9 +16,9 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.memory import Footprint, accesses_of
 from gpuval.spirv.reflect.places import Place
 
-_NAMES_BOTH_SIDES = re.compile(r"size|resolution|dim(s|ensions?)?$|extent", re.IGNORECASE)
+NAMES_BOTH_SIDES = re.compile(r"size|resolution|dim(s|ensions?)?$|extent", re.IGNORECASE)
 _NAMES_ONE_SIDE = re.compile(r"(width|height)$", re.IGNORECASE)
-_NAMES_RECIPROCAL = re.compile(r"inv|rcp|recip|(texel|pixel)_?(size|width|height)", re.IGNORECASE)
+NAMES_RECIPROCAL = re.compile(r"inv|rcp|recip|(texel|pixel)_?(size|width|height)", re.IGNORECASE)
 
 
 class _CoordinateUse(NamedTuple):
@@ -47,11 +47,11 @@ def image_sizes(
             continue
         *_, height, width, _channels = image.fields[0].shape
         size = np.array([width, height], np.float64)
-        if uniform.is_float and _NAMES_RECIPROCAL.search(name):
+        if uniform.is_float and NAMES_RECIPROCAL.search(name):
             size = 1 / size
-        if shape == (2,) and (use.scales or _NAMES_BOTH_SIDES.search(name)):
+        if shape == (2,) and (use.scales or NAMES_BOTH_SIDES.search(name)):
             yield uniform, size
-        elif shape == (4,) and _NAMES_BOTH_SIDES.search(name):  # engines pack a size with its reciprocal
+        elif shape == (4,) and NAMES_BOTH_SIDES.search(name):  # engines pack a size with its reciprocal
             yield uniform, np.concatenate([size, 1 / size])
         elif not shape and (side := _NAMES_ONE_SIDE.search(name)):
             yield uniform, size[1 if side[1].lower() == "height" else 0]
