@@ -18,7 +18,14 @@ from msgspec import Struct
 
 from gpuval.compare.arrays import Array, Mask
 from gpuval.harness.inputs.safe_ranges import USUAL, ValueRange
-from gpuval.harness.inputs.usable import Limits, OutputName, list_written_outputs, measure_losses, rate_lanes
+from gpuval.harness.inputs.usable import (
+    Limits,
+    OutputName,
+    find_limits,
+    list_written_outputs,
+    measure_losses,
+    rate_lanes,
+)
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck, Screening
@@ -67,6 +74,7 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
     trace: Trace
     usable: Array  # by lane
     lost_shares: dict[OutputName, float]  # of the rows of each output that was written
+    limits: Limits
 
     @property
     def spoilt(self) -> list[OutputName]:
@@ -105,12 +113,13 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
         return harmful
 
 
-def rate_run(values: InputGenerator, screening: Screening, limits: Limits) -> RatedRun:
-    """Rate a screened run that has no fault. `limits` are those of the outputs that count as saturated."""
+def rate_run(values: InputGenerator, screening: Screening, earlier_limits: Limits = ()) -> RatedRun:
+    """Rate a screened run that has no fault. A row at one of the `earlier_limits` is saturated, however few are."""
     assert screening.trace
     outputs = list_written_outputs(values.builder, screening)
+    limits = [*earlier_limits, *find_limits(outputs, values.float_constants)]
     usable = rate_lanes(outputs, limits, len(screening.trace.records))
-    return RatedRun(screening, screening.trace, usable, measure_losses(outputs, limits))
+    return RatedRun(screening, screening.trace, usable, measure_losses(outputs, limits), limits)
 
 
 class _Loss(NamedTuple):
@@ -130,7 +139,6 @@ class Recovery:
         definedness: DefinednessCheck,
         values: InputGenerator,
         start: RatedRun,
-        limits: Limits,
         bit_worth: Array,
         held: Set[InputField],
         pay: Callable[[Screening], bool],
@@ -139,7 +147,7 @@ class Recovery:
 
         `pay` charges a try to the budget, and tells whether another can be afforded.
         """
-        self._definedness, self._values, self._limits, self._bit_worth = definedness, values, limits, bit_worth
+        self._definedness, self._values, self._bit_worth = definedness, values, bit_worth
         self._held, self._pay, self._learnt = held, pay, values.safe_ranges
         self._start = self._best = start
         self._changes: dict[InputField, ValueRange] = {}
@@ -330,4 +338,4 @@ class Recovery:
         """Run an input, and pay for that. Return None if the whole run is undefined."""
         screening = self._definedness.screen_roughly(inputs)
         self._can_afford = self._pay(screening)
-        return None if screening.fault else rate_run(self._values, screening, self._limits)
+        return None if screening.fault else rate_run(self._values, screening, self._start.limits)

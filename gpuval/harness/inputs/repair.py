@@ -18,7 +18,6 @@ from gpuval.compare.arrays import Mask
 from gpuval.harness.inputs.image_growth import find_larger_sizes
 from gpuval.harness.inputs.recovery import RatedRun, Recovery, rate_run
 from gpuval.harness.inputs.solve import Budget
-from gpuval.harness.inputs.usable import find_limits, list_written_outputs
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck, Screening
@@ -80,8 +79,7 @@ class Repairer:
         if screening.fault or not screening.outputs or not self._can_afford(budget):
             return None
         values = self._values_for_recovery
-        limits = find_limits(list_written_outputs(values.builder, screening), values.float_constants)
-        start = rate_run(values, screening, limits)
+        start = rate_run(values, screening)
         unseen = start.trace.ran & ~self._note_seen(start)
         # Half of what recovery may spend is kept for inputs that run new code.
         if not unseen.any() and not (start.spoilt and self._can_afford(budget, share=1 / 2)):
@@ -92,10 +90,10 @@ class Repairer:
             return self._can_afford(budget)
 
         bit_worth = np.where(unseen, 1, _WORTH_OF_SEEN_CODE)
-        inputs = Recovery(self._definedness, values, start, limits, bit_worth, held, pay).search()
+        inputs = Recovery(self._definedness, values, start, bit_worth, held, pay).search()
         if not inputs or (recovered := self._definedness.screen(inputs)).fault:
             return None
-        self._note_seen(rate_run(values, recovered, limits))
+        self._note_seen(rate_run(values, recovered, start.limits))
         return recovered
 
     def enlarge_images(self, first: Screening, budget: Budget) -> bool:
@@ -106,10 +104,10 @@ class Repairer:
         values = self._values
         if first.fault or not first.outputs or values.builder.flow.opcodes.isdisjoint(TEXEL_READS):
             return False
-        sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, first, limits={}))
+        sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, first))
         # The reads may lie behind an early return, which only other values get past.
         if not sizes and (recovered := self.recover_outputs(first, frozenset(), budget)):
-            sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, recovered, limits={}))
+            sizes = find_larger_sizes(self._definedness, values.builder, rate_run(values, recovered))
         if sizes:
             values.safe_ranges.image_sizes.update(sizes)
             values.safe_ranges.failures.clear()  # what failed with small images may work with these

@@ -5,7 +5,7 @@ was written is *lost*: most faults leave it as it is. An output is *saturated* i
 limit in nearly all invocations, as a colour does that is clamped to 1.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,16 @@ _FEWEST_ROWS = 8  # with fewer, equal values are no sign of saturation
 _NEAR_LIMIT = 1 / 1024  # as a share of the limit, since a tone map comes near 1 and never reaches it
 
 OutputName = tuple[str, str]  # the names of the block and of the member
-Limits = Mapping[OutputName, Array]  # of each saturated output: the limit of each component, or NaN if it has none
+
+
+class Limit(NamedTuple):
+    """The values at which one output is saturated."""
+
+    output: OutputName
+    components: Array  # NaN for a component that is not saturated
+
+
+Limits = Collection[Limit]
 
 
 class WrittenOutput(NamedTuple):
@@ -58,10 +67,10 @@ def _read_output(block: ResourceBlock, field: Field, screening: Screening) -> Wr
     return WrittenOutput((block.name, field.path), values, written | undefined, undefined)
 
 
-def find_limits(outputs: Collection[WrittenOutput], constants: Collection[float]) -> dict[OutputName, Array]:
+def find_limits(outputs: Collection[WrittenOutput], constants: Collection[float]) -> list[Limit]:
     """Return the limits at which outputs are saturated. Only 0, 1 and the shader's own constants can be limits."""
     candidates = np.array([0.0, 1.0, -1.0, *constants])
-    found = {}
+    found = []
     for output in outputs:
         rows = output.values[output.written.any(axis=1) & ~output.undefined.any(axis=1)]
         if output.values.dtype.kind != "f" or len(rows) < _FEWEST_ROWS:
@@ -70,7 +79,7 @@ def find_limits(outputs: Collection[WrittenOutput], constants: Collection[float]
         is_limit = _is_at(medians[:, None], candidates).any(axis=1)
         is_saturated = is_limit & (_is_at(rows, medians).mean(axis=0) >= _NEARLY_ALL)
         if is_saturated.mean() > 1 / 2:
-            found[output.name] = np.where(is_saturated, medians, np.nan)
+            found.append(Limit(output.name, np.where(is_saturated, medians, np.nan)))
     return found
 
 
@@ -81,12 +90,13 @@ def _is_at(values: Array, limits: Array) -> Mask:
 
 def _find_lost(output: WrittenOutput, limits: Limits) -> Mask:
     """Return the elements that are undefined or not finite, and the rows that are at their limits throughout."""
-    if output.name not in limits:
-        return output.undefined
-    limit = limits[output.name]
-    # One component that has left its limit will do, as another may be a constant, such as an alpha of 1.
-    is_saturated = _is_at(output.values, limit)[:, ~np.isnan(limit)].all(axis=1, keepdims=True)
-    return np.asarray(output.undefined | (output.written & is_saturated))
+    lost = output.undefined
+    for name, components in limits:
+        if name == output.name:
+            # One component that has left its limit will do, as another may be a constant, such as an alpha of 1.
+            at_limit = _is_at(output.values, components)[:, ~np.isnan(components)]
+            lost = lost | (output.written & at_limit.all(axis=1, keepdims=True))
+    return lost
 
 
 def rate_lanes(outputs: Collection[WrittenOutput], limits: Limits, lanes: int) -> Array:
