@@ -97,7 +97,7 @@ def mutate_original(seen: Observation, use: Use, points: Iterable[Instruction]) 
     """Return the query for which outputs of an observation move when these values of the original are mutated."""
     workload = seen.scenario.workload
     launch = workload.launch(use, workload.originals)
-    copy = validated(MutantCopy(use.pair.original.flow, launch, list(points)))
+    copy = validated(MutantCopy(use.pair.original.flow, launch, list(points), replaces_nan=True))
     return copy.influence(seen.runner.run_instrumented, seen.scenario.inputs)
 
 

@@ -66,8 +66,9 @@ class Mutant(NamedTuple):
 class Mutations(Instrument):
     """The instrument that mutates the value at each point whose switch is on."""
 
-    def __init__(self, copy: InstrumentedCopy, points: Sequence[Instruction]) -> None:
+    def __init__(self, copy: InstrumentedCopy, points: Sequence[Instruction], replaces_nan: bool) -> None:
         super().__init__(copy)
+        self._replaces_nan = replaces_nan
         emit, control = self.emit, self.control
         self.numbers = {point.origin or 0: number for number, point in enumerate(points)}
         self.opcodes = {point.opcode for point in points}
@@ -132,7 +133,10 @@ class Mutations(Instrument):
             return (value & (scale & 1).differs(0)) ^ (offset & 1).differs(0)
         for_integers = Op.Bitcast if scalar.width == 32 else Op.SConvert
         conversion = Op.FConvert if scalar.opcode == Op.TypeFloat else for_integers
-        return value * emit.convert(conversion, scale, scalar) + emit.convert(conversion, offset, scalar)
+        scale, offset = emit.convert(conversion, scale, scalar), emit.convert(conversion, offset, scalar)
+        if self._replaces_nan and scalar.opcode == Op.TypeFloat:
+            return emit.select(scale.equals(0), offset, value * scale + offset)
+        return value * scale + offset
 
 
 class _LoopLimit(Instrument):
@@ -149,12 +153,15 @@ class _LoopLimit(Instrument):
 class MutantCopy(InstrumentedCopy):
     """A copy of one entry point in which each of some points can be mutated. It stays in bounds and always ends."""
 
-    def __init__(self, flow: Flow, launch: Launch, points: Sequence[Instruction]) -> None:
-        """Each point must be one for which `can_mutate` holds."""
+    def __init__(self, flow: Flow, launch: Launch, points: Sequence[Instruction], replaces_nan: bool = False) -> None:
+        """Each point must be one for which `can_mutate` holds.
+
+        With `replaces_nan`, which makes the copy larger, `set_to` also replaces a NaN or an infinity.
+        """
         super().__init__(flow, launch)
         self.conditions = {point.origin or 0 for point in points if is_condition(flow.ctx, point)}
         self._guards = Guards(self)
-        self._mutations = Mutations(self, points)
+        self._mutations = Mutations(self, points, replaces_nan)
         self.emit.ctx.decorate(self.control_block.buffer.variable.id, Decoration.NonWritable)
         # A branch's condition is mutated first, so that the guard on a loop has the last word.
         self.build([self._mutations, self._guards, _LoopLimit(self, self._guards)])

@@ -156,6 +156,14 @@ def test_changed_code_under_a_proof_is_excused_only_if_both_sides_prove_the_same
         assert used.keys().isdisjoint(changed) == is_excused
 
 
+def test_a_component_that_is_never_set_is_used_only_by_arithmetic():
+    loop = "vec4 c; c.rg = uv; for (int k = 0; k < int(uv.y); k++) { c.r *= 0.5; c.b += uv.x; } color = c;"
+    module = binary(fragment(loop))
+    for flow in map(flow_in, (module, optimise(module))):
+        (store,) = flow.output_writes
+        assert flow.components_used[store] == 0b0111
+
+
 def _truncate(a, b):
     return int(a / b)
 

@@ -20,7 +20,7 @@ from operator import attrgetter
 from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.analysis.cfg import ROOT, find_deciders, immediate_dominators
 from gpuval.spirv.analysis.control import reachable_blocks
-from gpuval.spirv.analysis.ranges.scalars import Node
+from gpuval.spirv.analysis.ranges.scalars import UNDEFINED, Node
 from gpuval.spirv.analysis.ranges.state import BlockRun, CannotProve
 from gpuval.spirv.analysis.ranges.walker import RangeWalker
 from gpuval.spirv.analysis.reachability import reachable
@@ -67,7 +67,8 @@ class Proofs:
         """For each live instruction and label that is used, a bit for each scalar of its value that is.
 
         The value of a store, an image write or a return is the one that it hands on. An instruction that has a value
-        and is used only for its effect, such as an atomic whose result is dropped, has no bit set.
+        and is used only for its effect, such as an atomic whose result is dropped, has no bit set. Nor is there
+        a bit for a scalar that only moves a value which was never set.
         """
         return self._find_used(lambda visit: visit.effects)
 
@@ -92,7 +93,7 @@ class Proofs:
             for instruction, nodes in visit.results:
                 for position, node in enumerate(nodes):
                     if node in needed:
-                        masks[instruction] |= 1 << position
+                        masks[instruction] |= 0 if node.symbol is UNDEFINED.symbol else 1 << position
                         matters = True
             for instruction, action in visit.actions:
                 if action in needed:

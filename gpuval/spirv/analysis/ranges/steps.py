@@ -9,7 +9,7 @@ from gpuval.spirv.analysis.ranges.composites import Composites
 from gpuval.spirv.analysis.ranges.floats import at_half_precision
 from gpuval.spirv.analysis.ranges.intervals import ANY, Interval, contains
 from gpuval.spirv.analysis.ranges.logic import Logic
-from gpuval.spirv.analysis.ranges.scalars import FlatType, ScalarNode, Symbol, Value
+from gpuval.spirv.analysis.ranges.scalars import UNDEFINED, FlatType, ScalarNode, Symbol, Value
 from gpuval.spirv.analysis.ranges.state import Step, WalkState
 from gpuval.spirv.enums import Decoration, Op
 from gpuval.spirv.ir.debug import is_debug
@@ -90,7 +90,9 @@ class Steps(dict[Block, BlockSteps]):
         blurred = []
         for scalar in value:
             values = self._state.range_of(scalar)
-            if shape.scalar == Op.TypeFloat:
+            if scalar.symbol is UNDEFINED.symbol:
+                symbol = scalar.symbol
+            elif shape.scalar == Op.TypeFloat:
                 symbol = Symbol(at_half_precision(values))
             else:
                 symbol = scalar.symbol if contains(_RELAXED_INTEGERS, values) else Symbol(ANY)

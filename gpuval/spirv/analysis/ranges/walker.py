@@ -14,7 +14,7 @@ from gpuval.spirv.analysis.ranges.accesses import Accesses
 from gpuval.spirv.analysis.ranges.conditions import range_at
 from gpuval.spirv.analysis.ranges.edges import Edge, deciding_node, find_ways_on, join_facts, join_memory, join_values
 from gpuval.spirv.analysis.ranges.intervals import Interval, contains, union, widen
-from gpuval.spirv.analysis.ranges.scalars import Node, ScalarNode, Symbol, Value, copy_of
+from gpuval.spirv.analysis.ranges.scalars import Facts, Node, ScalarNode, Symbol, Value, copy_of
 from gpuval.spirv.analysis.ranges.state import BlockRun, CannotProve, WalkState
 from gpuval.spirv.analysis.ranges.steps import Steps
 from gpuval.spirv.edit.context import Context
@@ -30,6 +30,9 @@ _BRANCHES = (Op.Branch, Op.BranchConditional, Op.Switch)
 
 _Pending = defaultdict[int, list[Edge]]  # the edges into the blocks that are still to be walked, by label
 _Slot = tuple[int, int]  # the id of a variable or a phi, and the position of one scalar in it
+# The scalars that one iteration of a loop may replace for the next. Each has the range that it may then have, or None
+# if it is only ever replaced by a copy of itself.
+_Guesses = dict[_Slot, Interval | None]
 
 
 class _Frame(NamedTuple):
@@ -51,8 +54,7 @@ class RangeWalker:
         self._accesses = Accesses(self.state, entry)
         self._steps = Steps(self.state, self._accesses)
         self._regions: dict[Function, dict[int | None, list[int]]] = {}
-        # For each loop in each call: the ranges of the scalars that one iteration may leave changed for the next.
-        self._carried: dict[tuple[int, ...], dict[_Slot, Interval]] = defaultdict(dict)
+        self._carried: dict[tuple[int, ...], _Guesses] = defaultdict(dict)  # by the path of calls, and the header
         self._steps_left = _MAX_STEPS
         self._nesting = 0
 
@@ -208,13 +210,14 @@ class RangeWalker:
         for label, edges in inner.items():
             pending[label] += edges
 
-    def _guess_at_top(self, on_entry: dict[int, Value], carried: dict[_Slot, Interval]) -> dict[int, Value]:
+    def _guess_at_top(self, on_entry: dict[int, Value], carried: _Guesses) -> dict[int, Value]:
         """Return the variables and phis as they may be at the top of any iteration."""
         at_top = on_entry.copy()
         for (id, position), values in carried.items():
             value = at_top[id]
             first = value[position]
-            scalar = ScalarNode(Symbol(union(self.state.range_of(first), values)), (first,))
+            symbol = Symbol(union(self.state.range_of(first), values)) if values else first.symbol
+            scalar = ScalarNode(symbol, (first,))
             at_top[id] = (*value[:position], scalar, *value[position + 1 :])
         return at_top
 
@@ -237,15 +240,17 @@ def _list_changes(edge: Edge, phis: list[int], at_top: dict[int, Value]) -> Iter
                     yield _LoopChange(edge, (id, position), before, after)
 
 
-def _widen_guesses(
-    carried: dict[_Slot, Interval], changes: list[_LoopChange], facts_at_top: dict[Symbol, Interval]
-) -> bool:
+def _widen_guesses(carried: _Guesses, changes: list[_LoopChange], facts_at_top: Facts) -> bool:
     """Widen the guesses to hold what an iteration has made of them, and tell whether any had to be."""
     has_grown = False
     for edge, slot, before, after in changes:
         guess, found = range_at(facts_at_top, before.symbol), range_at(edge.facts, after.symbol)
-        if slot not in carried or not contains(guess, found):
-            carried[slot] = union(carried.get(slot, guess), widen(guess, found))
+        earlier = carried.get(slot)
+        if after.symbol is before.symbol:
+            has_grown |= slot not in carried
+            carried[slot] = earlier
+        elif not (earlier and contains(guess, found)):
+            carried[slot] = union(earlier or guess, widen(guess, found))
             has_grown = True
     return has_grown
 
