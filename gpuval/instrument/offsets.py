@@ -1,4 +1,4 @@
-"""Tells when a texel offset or an interpolation offset is beyond what every device takes.
+"""Tells when a texel offset or an interpolation offset is beyond what every device takes, or a sample is missing.
 
 The ranges are the least that Vulkan requires of minTexelOffset, minTexelGatherOffset, minInterpolationOffset and their
 maxima. A device may take more, but a result that needs more is another result on the next device.
@@ -42,10 +42,16 @@ class Offsets(Instrument):
     def after(self, visit: Visit) -> None:
         if visit.opcode != Op.ExtInst:
             self._check_texel_offset(visit)
-        elif self.flow.ctx.extended(visit.original) == (GLSL, Glsl.InterpolateAtOffset):
+            return
+        extended = self.flow.ctx.extended(visit.original)
+        if extended == (GLSL, Glsl.InterpolateAtOffset):
             _input, offset = visit.operands
             outside = self.emit.any((offset < _LEAST_OF_A_PIXEL) | (offset > _MOST_OF_A_PIXEL))
             self._note(visit, PIXEL_OFFSET, visit.original.args[-1], outside)
+        elif extended == (GLSL, Glsl.InterpolateAtSample) and self._tolerated:  # to `audit`, a draw may have more
+            _input, sample = visit.operands
+            is_missing = self.emit.to_uint(sample) >= self.copy.launch.samples
+            self._note(visit, "an interpolation at a sample that is not there", visit.original.args[-1], is_missing)
 
     def _check_texel_offset(self, visit: Visit) -> None:
         emit, positions = self.emit, find_image_operands(visit.original)

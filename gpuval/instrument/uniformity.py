@@ -3,7 +3,10 @@
 An index into an array of descriptors must be the same in a whole workgroup or draw, or else in each subgroup, unless it
 is decorated NonUniform and the module declares the capability. A device's subgroups may be large, and may mix
 primitives or instances. So only an index that the shader itself derives from its subgroup is held to the subgroup
-alone. An index into an array in push constants must always be uniform, but shipping shaders get away with that.
+alone. An index into an array in push constants must always be uniform.
+
+Shipping shaders get away with two of these faults, which are only tolerated (tolerated.py): the index into push
+constants, and the lack of the capability, which some compilers leave out.
 
 An invocation cannot see another's index, so the host compares them. For each use, an invocation sums a hash of the
 dynamic instances in which it ran, and the same with the index mixed in. Two that agree in the first sum must agree in
@@ -57,7 +60,7 @@ class _IndexUse(NamedTuple):
     index_id: int
     chain: Instruction  # the access chain that has it
     what: str  # is wrong if it is not, in the words of a message
-    in_push_constants: bool = False
+    is_tolerated: bool = False
 
 
 class _Sums(NamedTuple):
@@ -115,7 +118,7 @@ class UniformIndices(Instrument):
         fault = Fault(
             "index", text, (use.index_id,), flow.ctx.location(use.chain), contained, needs_uniform_values=True
         )
-        if use.in_push_constants:
+        if use.is_tolerated:
             return self._tolerated.declare_on_host(fault)
         return self._guards.declare_on_host(use.chain, use.what, fault)
 
@@ -189,8 +192,7 @@ def _trace_indices(flow: Flow, handle: int, is_marked: bool = False) -> Iterator
     elif definition.opcode in ALL_CHAINS and ctx.type_of(base).storage == StorageClass.PushConstant:
         what = "an index into push constants is not dynamically uniform"
         yield from (
-            _IndexUse(index, definition, what, in_push_constants=True)
-            for index in _list_array_indices(flow, definition)
+            _IndexUse(index, definition, what, is_tolerated=True) for index in _list_array_indices(flow, definition)
         )
     elif definition.opcode in ALL_CHAINS and further:
         arrays = (each for each in flow.interface.resources if each.variable == base and each.count is not None)
@@ -200,7 +202,7 @@ def _trace_indices(flow: Flow, handle: int, is_marked: bool = False) -> Iterator
                 yield _IndexUse(index, definition, f"{NOT_UNIFORM}, and lacks NonUniform")
             elif capability and not ctx.has_capability(capability):
                 lacking = enum_name(Capability, capability)
-                yield _IndexUse(index, definition, f"{NOT_UNIFORM}, and the module lacks {lacking}")
+                yield _IndexUse(index, definition, f"{NOT_UNIFORM}, and the module lacks {lacking}", is_tolerated=True)
 
 
 def _is_non_uniform(flow: Flow, id: int) -> bool:

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from gpuval.harness.options import PipelineState
+from gpuval.instrument.repeated_vertices import find_reads_of_own_writes
 from gpuval.instrument.subgroups import find_subgroup_barriers
 from gpuval.pairs.copied_code import find_losses_on_copies
 from gpuval.pairs.entry_points import EntryPointPair
@@ -105,6 +106,7 @@ def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False)
         *islice(_check_barriers(old, new), 1),  # one changed barrier gives many phrases, and the first is enough
         *(f"the specialisation constant {constant.name} was dropped" for constant in dropped),
         *changes_affecting_unknown_effects(pair),
+        *islice(_check_vertex_counts(pair), 1),
     ]
     changes = [*_check_modes(old, new), *((phrase, None) for phrase in never_shown), *_check_builtins(old, new)]
     # By the text of each doubt: the pipeline state in which a run would settle it, if there is one.
@@ -344,6 +346,16 @@ def _check_barriers(old: Flow, new: Flow) -> Iterator[str]:
         variable = interface_variables(old).get(place)
         name = variable_name(old, variable) if variable else "a buffer"
         yield f"the barrier at {old.where(barrier)} no longer orders an access to {name}"
+
+
+def _check_vertex_counts(pair: EntryPointPair) -> Iterator[str]:
+    """Find changes to what a vertex shader accumulates. That is not compared, as a vertex may be shaded twice."""
+    for flow, changed in pair.changed_code():
+        if reads := find_reads_of_own_writes(flow):
+            accumulating = flow.graph.forward_slice(reads) & flow.graph.forward_slice(changed)
+            for write in flow.output_writes:
+                if write in accumulating:
+                    yield f"changed code reaches what a vertex shader accumulates at {flow.where(write)}"
 
 
 def _check_builtins(old: Flow, new: Flow) -> Iterator[tuple[str, PipelineState | None]]:

@@ -99,3 +99,12 @@ def test_stores_outside_an_image_do_not_race(pool):
     result = diff(compute(store, IMAGE), pool)
     assert result.verdict in ("same", "unexercised"), result.reason
     assert {doubt.kind for doubt in result.doubts} <= {"unobserved"}  # no output shows which texel was missed
+
+
+def test_a_rewrite_with_barriers_is_not_made_to_take_turns(pool):
+    """The order of the original's atomics decides its output, so it could run only one invocation at a time."""
+    by_workgroup = "if (i % 64u == 0u) first = atomicAdd(count, 64u); barrier(); uint at = first + i % 64u;"
+    append = "layout(binding = 3) buffer Count { uint count; };"
+    body = f"<<uint at = atomicAdd(count, 1u);|{by_workgroup}>> dst[at % 256u] = x;"
+    result = diff(compute(body, f"{append} <<|shared uint first;>>"), pool)
+    assert result.verdict in ("unstable", "unsupported"), result.reason

@@ -48,6 +48,7 @@ BROUGHT_IN = {
         "dst[i] = textureGatherOffset(image, vec2(0.5), ivec2(<<0|1024 * int(i & 1u)>>, 0)).x;", TEXTURE
     ),
     "an interpolation offset": fragment("color = interpolateAtOffset(uv, vec2(n & 1) * <<0.25|0.75>>).xyxy;", FLAT),
+    "a missing sample": fragment("color = interpolateAtSample(uv, <<n & 3|n & 7>>).xyxy;", FLAT),
     "a neighbour from a plain derivative": fragment(NEIGHBOUR, TEXTURE),
     "a vertex that adds": vertex(
         "marks[gl_VertexIndex] = <<marks[gl_VertexIndex] & ~1u|marks[gl_VertexIndex] ^ 1u>>;", COUNTER
@@ -152,6 +153,11 @@ def test_what_only_an_optimiser_writes_is_accused(body, pattern, replacement, po
     rewrite = assemble(re.sub(pattern, replacement, disassemble(original)), "vulkan1.1")
     (result,) = examine(paired("shader", original, rewrite, ("original", "rewrite")), pool)
     assert is_undefined_at_a_line(result), result.reason
+
+
+def test_a_changed_count_of_vertices_is_in_doubt(pool):
+    result = diff(vertex("atomicAdd(count, <<1u|2u>>);", COUNTER), pool)
+    assert (result.verdict, result.doubts[0].kind) == ("unexercised", "unobservable")
 
 
 def test_non_uniform_is_not_enough_without_its_capability(pool):

@@ -46,7 +46,7 @@ _FIXES = {
     PIXEL_OFFSET: "clamp the offset; not every device takes more",
     TEXEL_OFFSET: "add it to the coordinate instead; not every device takes more",
     MISALIGNED: "start at, and pad each row to, a multiple of 16 bytes",
-    NOT_UNIFORM: "mark the index with nonuniformEXT or NonUniformResourceIndex, and declare the capability",
+    NOT_UNIFORM: "mark the index with nonuniformEXT or NonUniformResourceIndex, unless each draw has one value",
     SHADED_TWICE: "make the write one that can be repeated, or move it to a compute shader",
 }
 
