@@ -65,6 +65,11 @@ def is_condition(ctx: Context, point: Instruction) -> bool:
     return type is not None and ctx.types.scalar(type.id).opcode == Op.TypeBool
 
 
+def _is_splat(instruction: Instruction) -> bool:
+    """Tell whether an instruction repeats one value to fill a vector, of which its user may well need only a part."""
+    return instruction.opcode == Op.CompositeConstruct and len(set(instruction.args)) == 1
+
+
 class PointChooser:
     """The choice of points in one entry point."""
 
@@ -106,7 +111,7 @@ class PointChooser:
         seen = set(pending)
         while pending:
             instruction = pending.pop()
-            if can_mutate(self._ctx, instruction):
+            if can_mutate(self._ctx, instruction) and not _is_splat(instruction):
                 yield instruction
             elif instruction.type and instruction.opcode != Op.Variable:
                 users = {user for user in self._ctx.users(instruction.id) if user.origin in self._flow.live_code} - seen
