@@ -171,7 +171,9 @@ class _Chooser:
 
     def _explore(self, pins: Pins) -> Explorer:
         search = self._pool.settings.search
-        search = replace(search, to_store=True, budget=search.budget // len(self._pair.modules.all_pins))
+        # The first point of a sweep has the whole budget, and the others share as much again.
+        sharing = len(self._pair.modules.more_pins) if pins.point else 1
+        search = replace(search, to_store=True, budget=search.budget // sharing)
         run = self._pool.tracing(self._device)
         return Explorer(self._pair.original, None, run, search, [pins], lambda of_rewrite: self._cover.unobserved)
 

@@ -42,6 +42,11 @@ def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
     if not ours.samples or (theirs.samples and only_theirs_is_current):
         ours, theirs = theirs, ours  # start from the side that has values for the present source
     same_shader = (ours.shader, ours.code) == (theirs.shader, theirs.code)
+    if same_shader and theirs.samples and _only_one_side_added_devices(ours, theirs):
+        # git merged the line with the shader's hash into both sides. The branch that changed the values without
+        # adding a device is the one that made an edit.
+        ours, theirs = sorted((ours, theirs), key=lambda side: len(side.records))
+        same_shader = False
     # If the two sides blessed different shaders, their records go together only if their base records agree.
     if not (same_shader or _give_same_values(ours, ours.records[0], theirs, theirs.records[0])):
         devices = {record.made_on for record in ours.records}
@@ -61,6 +66,11 @@ def merge_goldens(ours: Recording, theirs: Recording, shader: str) -> Merged:
         elif not _give_same_values(ours, own, theirs, record):
             contested.append(own)
     return Merged(replace(ours, samples=samples, records=tuple(records.values())), outdated=[], contested=contested)
+
+
+def _only_one_side_added_devices(ours: Recording, theirs: Recording) -> bool:
+    one, other = ({record.made_on for record in side.records} for side in (ours, theirs))
+    return one < other or other < one
 
 
 def _choose_scope(newcomer: DeviceRecord, present: Iterable[DeviceRecord]) -> Scope:

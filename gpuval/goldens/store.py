@@ -111,13 +111,16 @@ def load_both_sides(manifest: Path) -> tuple[Recording, Recording]:
     if has_conflict(ours + theirs):
         raise InputError(f"{manifest}: its merge conflict was partly edited; restore it with `git checkout --merge`")
     # git removes a module that one branch replaced, though the other still names it.
-    return _decode(manifest, ours, require_modules=False), _decode(manifest, theirs, require_modules=False)
+    first, second = (_decode(manifest, text, require_modules=False, of_conflict=True) for text in (ours, theirs))
+    return first, second
 
 
-def _decode(manifest: Path, text: str, require_modules: bool) -> Recording:
+def _decode(manifest: Path, text: str, require_modules: bool, of_conflict: bool = False) -> Recording:
     with _decoding(manifest, text) as version:
-        read = read_version_1 if version == 1 else _read_version_2
-        recording = read(text, manifest.parent)
+        if version == 1:
+            recording = read_version_1(text, manifest.parent)
+        else:
+            recording = _read_version_2(text, manifest.parent, of_conflict)
         _check(recording)
         names = msgspec.json.decode(text, type=_ModuleNames).modules
     try:
@@ -129,13 +132,19 @@ def _decode(manifest: Path, text: str, require_modules: bool) -> Recording:
     return replace(recording, blessed=blessed)
 
 
-def _read_version_2(text: str, folder: Path) -> Recording:
-    """Join a manifest, whose Recording is bare of samples and answers, with the archive that holds those."""
+def _read_version_2(text: str, folder: Path, of_conflict: bool) -> Recording:
+    """Join a manifest, whose Recording is bare of samples and answers, with the archive that holds those.
+
+    One side `of_conflict` may list the records as the other branch has them, where git merged those lines. It keeps
+    the ones that its own archive has values for.
+    """
     bare = msgspec.json.decode(text, type=Recording)
     contents = _read_contents(folder / msgspec.json.decode(text, type=_ArchiveName).values)
-    if [record.made_on for record in bare.records] != [device for device, _ in contents.answers]:
+    answers = dict(contents.answers)
+    records = [replace(each, answers=answers[each.made_on]) for each in bare.records if each.made_on in answers]
+    lists_agree = [record.made_on for record in bare.records] == [device for device, _ in contents.answers]
+    if not (lists_agree or (of_conflict and records)):
         raise ValueError("its records are not those whose values it names")
-    records = (replace(record, answers=own) for record, (_, own) in zip(bare.records, contents.answers, strict=True))
     return replace(bare, samples=contents.samples, records=tuple(records), missed=contents.missed)
 
 

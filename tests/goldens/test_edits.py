@@ -4,6 +4,7 @@ import json
 import lzma
 import pickle
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -170,3 +171,35 @@ def test_an_invalid_module_never_runs_and_leaves_a_doubt(blessed):
     result = blessed.check("a.comp", passes=NONE)
     assert ([doubt.kind for doubt in result.doubts], result.golden_stale) == (["unjudged"], True)
     assert (blessed.bless("a.comp"), store.load(MANIFEST).blessed) == (["kept"], golden.blessed)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "records"),
+    [("level & 1", "level == 7331 ? 5 : level & 1", 2), ("0.25", "0.75", 1)],
+    ids=["the stored outputs stay", "they change"],
+)
+def test_an_edit_on_one_branch_merges_with_a_device_on_another(project, swiftshader, old, new, records):
+    def git(*words, check=True):
+        subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid", *words], check=check)
+
+    def bless_on(branch, *devices):
+        git("checkout", "-qB", branch)
+        project.bless("a.comp", *devices)
+        git("add", "-A")
+        git("commit", "-qm", branch)
+
+    project.hold_exactly()
+    project.write("a.comp", KERNEL)
+    project.write("gain.glsl", GAIN.replace("v * 3.0", "sin(v)"))
+    git("init", "-q")
+    bless_on("base")
+    bless_on("device", swiftshader)
+    git("checkout", "-q", "base")
+    project.edit("a.comp", old, new)
+    bless_on("edit")
+    edited = store.load(MANIFEST).blessed
+    git("merge", "device", check=False)
+    assert "failed" not in project.bless("a.comp", merge=True)
+    merged = store.load(MANIFEST)
+    assert (len(merged.records), merged.blessed) == (records, edited)
+    assert project.check("a.comp", passes=NONE).verdict == "same"

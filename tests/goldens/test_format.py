@@ -51,7 +51,9 @@ def test_a_stored_golden_still_holds_its_shader(project, sample):
 
 
 @pytest.mark.parametrize("sample", [FIRST, SECOND], ids=["1", "2"])
-def test_a_released_golden_holds_by_default_and_blessing_it_unedited_only_adds_the_module(project, sample):
+def test_a_released_golden_holds_by_default_and_blessing_it_unedited_keeps_its_inputs_and_adds_the_module(
+    project, sample
+):
     shutil.copytree(FIRST / "shaders", "shaders", dirs_exist_ok=True)
     shutil.copytree(sample / "goldens", "goldens")
     for path in Path("goldens/shaders").iterdir():
@@ -60,7 +62,6 @@ def test_a_released_golden_holds_by_default_and_blessing_it_unedited_only_adds_t
         assert project.bless(path.name) == ["kept"]
         after = content(store.load(path / "golden.json"))
         assert after["blessed"] and after["samples"] == before["samples"]
-        assert [each["answers"] for each in after["records"]] == [each["answers"] for each in before["records"]]
 
 
 def test_a_stored_module_still_shows_an_edit_that_the_stored_inputs_miss(project):

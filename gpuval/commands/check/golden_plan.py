@@ -84,7 +84,12 @@ def _report_with_edit(check: DeviceCheck, outcome: EditOutcome) -> Result:
     check.ledger.add(*facts)
     result = report_check(check)
     if not outcome.blames_edit:
-        return replace(result, golden_stale=any(isinstance(fact, Doubt) for fact in facts))
+        return replace(
+            result,
+            runs=result.runs + outcome.result.runs,
+            observed=result.observed or outcome.result.observed,
+            golden_stale=any(isinstance(fact, Doubt) for fact in facts),
+        )
     finding = outcome.describe_finding()
     if result.verdict in FINDINGS:
         return replace(result, notes=(*result.notes, f"also: {finding.reason}"))
