@@ -1,4 +1,7 @@
-"""Records what compares and selects did in each invocation: their outcomes, and their operands."""
+"""Records what compares, selects and limits did in each invocation: their outcomes, and their operands.
+
+A *limit* is a `min`, `max`, `clamp`, `step` or `smoothstep`. Like a select, it can keep a value from mattering.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -9,19 +12,27 @@ from msgspec import Struct
 from gpuval.instrument.block_coverage import BlockCoverage
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
+from gpuval.instrument.history import LoopHistory
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
+from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Op
+from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.constants import float_bits
-from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.module import Block, Instruction
 
 # What a watched compare saw. Its operand is the side that is not a zero, or else the difference of the two sides.
 ZERO, INSIDE, OUTSIDE, NAN, TRUE, FALSE = (1 << bit for bit in range(6))
 DEFAULT_EPSILON = 1e-4  # what counts as near zero where no pass says
 CLASS_NAMES = {ZERO: "zero", INSIDE: "inside epsilon", OUTSIDE: "outside", NAN: "nan"}
+
+_MINIMA = {(GLSL, number) for number in (Glsl.FMin, Glsl.NMin, Glsl.SMin, Glsl.UMin)}
+_MAXIMA = {(GLSL, number) for number in (Glsl.FMax, Glsl.NMax, Glsl.SMax, Glsl.UMax)}
+_CLAMPS = {(GLSL, number) for number in (Glsl.FClamp, Glsl.NClamp, Glsl.SClamp, Glsl.UClamp)}
+STEP, SMOOTH_STEP = (GLSL, Glsl.Step), (GLSL, Glsl.SmoothStep)
+LIMITS = {*_MINIMA, *_MAXIMA, *_CLAMPS, STEP, SMOOTH_STEP}
 
 
 class Watch(Struct, frozen=True):
@@ -30,6 +41,14 @@ class Watch(Struct, frozen=True):
     seen: int  # holds the bits ZERO to FALSE
     executions: int
     flips: int  # the executions whose outcome a near-zero pass would change
+
+
+class LimitBits(NamedTuple):
+    """The coverage bits of a limit. Each says how its first side lay to its second, in some component."""
+
+    below: int  # for one with two bounds: between them
+    above: int
+    below_both: int | None = None  # for one with two bounds: at the lower one, or below it
 
 
 class OperandClass(NamedTuple):
@@ -56,14 +75,18 @@ class Probes(Instrument):
     ) -> None:
         """`watched` gives the epsilon of each compare to watch, by origin. That is 0 where no bit may change.
 
-        With `steering`, every compare and select gets bits of coverage. The host can then also ask for the operands of
-        one compare, switch or instruction of `aimed_at`, by giving its number as the parameter "focus".
+        With `steering`, every compare, select and limit gets bits of coverage, and loops keep a history. The host can
+        then also ask for the operands of one compare, limit, switch or instruction of `aimed_at`, by giving its number
+        as the parameter "focus".
         """
         super().__init__(copy)
         self.coverage, self.watched, self.steering, self._aimed_at = coverage, watched, steering, aimed_at
-        self.opcodes = {*COMPARES, Op.Select, Op.Switch, *(each.opcode for each in aimed_at)}
+        self.opcodes = {*COMPARES, Op.Select, Op.Switch, Op.ExtInst, *(each.opcode for each in aimed_at)}
         self.outcome_bits: dict[Instruction, tuple[int, int]] = {}  # for all components false, and all true
         self.choice_bits: dict[Instruction, tuple[int, int]] = {}  # for a select's condition false, and true
+        self.tie_bits: dict[Instruction, int] = {}  # for equal sides of `<`, `<=`, `>` or `>=`
+        self.limit_bits: dict[Instruction, LimitBits] = {}
+        self.history = LoopHistory(copy) if steering else None
         self.watches: dict[Instruction, Watch] = {}
         self.numbers: dict[Instruction, int] = {}  # of the instructions that can be in focus, from 1
         self.operand_words: dict[tuple[int, int, int], PrivateWord] = {}  # by side, component and half
@@ -76,6 +99,10 @@ class Probes(Instrument):
         """The number of bits of coverage in the copy."""
         return self.coverage.bits
 
+    def begin_block(self, block: Block) -> None:
+        if self.history:
+            self.history.begin_block(block)
+
     def before(self, visit: Visit) -> None:
         if visit.opcode == Op.Switch and self.steering:
             self._keep_operands(visit)
@@ -84,18 +111,58 @@ class Probes(Instrument):
         if visit.opcode in COMPARES:
             if self.steering:
                 self._mark_outcomes(visit)
+                self._mark_tie(visit)
                 self._keep_operands(visit)
             if visit.original.origin in self.watched:
                 self._watch(visit)
         elif visit.opcode == Op.Select:
             if self.steering:
                 self._mark_choice(visit)
+        elif self.steering and self.flow.ctx.extended(visit.original) in LIMITS and _is_of_words(visit.result):
+            self._mark_limit(visit)
+            self._keep_operands(visit)
         elif visit.original in self._aimed_at:
             self._keep_operands(visit)
 
     def _mark_outcomes(self, compare: Visit) -> None:
         all_true, all_false = self.emit.all(compare.result), ~self.emit.any(compare.result)
         self.outcome_bits[compare.original] = self.coverage.mark(all_false), self.coverage.mark(all_true)
+        if self.history:
+            self.history.note_outcome(compare.original, all_true)
+
+    def _mark_tie(self, compare: Visit) -> None:
+        """Mark equal sides of an ordering, which are all that tells `<` from `<=`."""
+        left, right = compare.operands
+        if COMPARES[compare.opcode].test not in ("Equal", "NotEqual") and _is_of_words(left):
+            self.tie_bits[compare.original] = self._mark_any(self._emit_same_bits(left, right))
+
+    def _mark_limit(self, limit: Visit) -> None:
+        """Mark which way a limit went. Its result tells that, so no float compare is added to the shader."""
+        kind, result = self.flow.ctx.extended(limit.original), limit.result
+
+        def gave(value: Value) -> Value:
+            return self._emit_same_bits(result, value)
+
+        if kind in _CLAMPS or kind == SMOOTH_STEP:
+            if kind == SMOOTH_STEP:
+                lowest, highest = (self.emit.constant(result.type, number) for number in (0.0, 1.0))
+            else:
+                _value, lowest, highest = limit.operands
+            at_lowest, at_highest = gave(lowest), gave(highest)
+            conditions = [~(at_lowest | at_highest), at_highest, at_lowest]
+        elif kind == STEP:
+            is_zero = gave(self.emit.constant(result.type, 0.0))
+            conditions = [~is_zero, is_zero]
+        else:
+            left, right = limit.operands
+            conditions = [~gave(right), ~gave(left)] if kind in _MINIMA else [~gave(left), ~gave(right)]
+        self.limit_bits[limit.original] = LimitBits(*map(self._mark_any, conditions))
+
+    def _mark_any(self, condition: Value) -> int:
+        return self.coverage.mark(self.emit.any(condition))
+
+    def _emit_same_bits(self, left: Value, right: Value) -> Value:
+        return self.emit.to_uint(left).equals(self.emit.to_uint(right))
 
     def _mark_choice(self, select: Visit) -> None:
         """Mark both ways of a select on a compound condition. Each part of `a && b` may hold, and the whole never."""
@@ -144,6 +211,10 @@ class Probes(Instrument):
                 flips.add(emit.select(operand.in_band & unequal, 1, 0))
 
 
+def _is_of_words(value: Value) -> bool:
+    return value.scalar.width == 32
+
+
 def classify_operand(flow: Flow, compare: Visit, epsilon: float, limit: float) -> list[OperandClass]:
     """Emit the class of each component of a float compare's operand.
 
@@ -190,7 +261,10 @@ def _is_below(words: Sequence[Value], bound: int) -> Value:
 def sides_of(instruction: Instruction) -> list[int]:
     """Return the ids of the operands that steering may aim at. Of a clamp, they are the value and its upper bound."""
     if instruction.opcode == Op.ExtInst:
-        _set, _number, *operands = instruction.args
+        _set, number, *operands = instruction.args
+        if number == Glsl.SmoothStep:
+            _lower_edge, upper_edge, value = operands
+            return [value, upper_edge]
         return [operands[0], operands[-1]]
     return instruction.args[: 2 if instruction.opcode in COMPARES else 1]
 

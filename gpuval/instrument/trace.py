@@ -42,15 +42,19 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
     logs: Sequence[LoggedAccesses]
 
     @cached_property
+    def packed_bits(self) -> Array:
+        """The coverage of each lane, with 32 bits in a word."""
+        return np.ascontiguousarray(self.records[:, self.tracer.coverage.columns])
+
+    @cached_property
     def bits(self) -> Array:
         """The coverage, by lane and bit. `tracer.bit_at` says which bit stands for an instruction."""
-        words = np.ascontiguousarray(self.records[:, self.tracer.coverage.columns])
-        return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+        return unpack_bits(self.packed_bits)
 
     @cached_property
     def ran(self) -> Array:
         """For each bit of coverage, whether any lane set it."""
-        return np.asarray(self.bits.any(axis=0))
+        return unpack_bits(np.bitwise_or.reduce(self.packed_bits, axis=0))
 
     def origins(self, ran: Array | None = None) -> set[int | None]:
         """Return the origins of the instructions and labels that ran, by this trace or by the given bits."""
@@ -141,7 +145,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
         scalar = flow.ctx.types.scalar(operand_type.id)
         # A lane clears its focus word once it has kept the operands. One that never ran has zeros too.
         cleared_focus = self.records[:, probes.focus.column] == 0
-        lanes = np.flatnonzero((cleared_focus & self.bits[:, _ENTRY_BLOCK])[:OWN_ROWS])
+        lanes = np.flatnonzero((cleared_focus & has_bit(self.packed_bits, _ENTRY_BLOCK))[:OWN_ROWS])
         components = min(operand_type.count or 1, _MAX_COMPONENTS)
         sides = np.zeros((2, len(lanes), components), np.uint64)
         for side, operand in enumerate(sides_of(focus)):
@@ -156,6 +160,16 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
         size = scalar.width // 8
         left, right = sides.astype(f"<u{size}").view(f"<{_choose_numpy_kind(focus, scalar)}{size}")
         return lanes, left, right
+
+
+def unpack_bits(words: Array) -> Array:
+    """Return a flag for each bit of the words along the last axis."""
+    return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").view(np.bool_)
+
+
+def has_bit(packed_bits: Array, bit: int) -> Array:
+    """Return, for each row of packed coverage, whether it has this bit."""
+    return np.asarray(packed_bits[:, bit // 32] >> np.uint32(bit % 32) & 1 != 0)
 
 
 def _choose_numpy_kind(instruction: Instruction, scalar: Type) -> str:

@@ -20,7 +20,7 @@ from gpuval.harness.inputs.rounds import FindUnobserved, Progress, Round, Screen
 from gpuval.harness.inputs.schedule import full_trials
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
-from gpuval.harness.inputs.steer import Steering
+from gpuval.harness.inputs.steer import THOROUGH_RUNS, Steering
 from gpuval.harness.inputs.values import (
     MORE_STYLES,
     SHAPED_STYLES,
@@ -39,12 +39,13 @@ from gpuval.harness.stages.extent import branches_on_position
 from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import DefinednessCheck, Run
 from gpuval.instrument.entry import EntryVersion
-from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.runtime.errors import FilterUnsupportedError
 from gpuval.spirv.enums import Op
 
+_SMALL_SHADER = 2000  # instructions; a larger one gets a larger budget, in proportion
 _STRETCH = 32  # how many times longer runtime arrays are made for a shader that runs off their ends
+_MAX_ENLARGEMENTS = 2  # of the images, as larger ones may let the shader get to further reads
 _LONG_RUN = 100_000  # loop iterations, over all pixels
 _MAX_SHAPES = 24  # of each kind, shared among the points of a sweep
 _MAX_LONG_SHAPES = 3
@@ -80,7 +81,8 @@ class Explorer:
         has_sites = any(version.anchors for version in self._given.both)
         self._changed = has_sites and rewrite is not None
         steers = has_sites and search.budget > 0
-        self.progress = Progress(run, search, steers, Budget(search.budget), unobserved)
+        budget = Budget(search.budget * max(original.flow.size / _SMALL_SHADER, 1))
+        self.progress = Progress(run, search, steers, budget, unobserved)
         self.first: ScreenedInput | None = None  # the plainest input, if the original was undefined on that
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
         self.wanted: dict[PipelineState, str] = {}  # each state that a variation needed: why it could not run, or ""
@@ -89,7 +91,7 @@ class Explorer:
     @property
     def open_goals(self) -> list[str]:
         """What the search had yet to try when its budget ended, each with its line. It is empty if nothing was left."""
-        return list(self.progress.open_goals)
+        return self.progress.open_goals or []
 
     def trials(self) -> Iterator[ScreenedInput]:
         """Yield every input to compare the two modules on."""
@@ -131,11 +133,13 @@ class Explorer:
         steering = Steering(check, values, progress.budget, [(origin,) for origin in wanted], set())
         for state in map(State, starts):
             if trace := check.trace(state.inputs):
-                steering.learn(state, trace)
-        for state in steering.to_sites(edges=False):
+                steering.corpus.add(state, trace)
+        for state in steering.to_sites(THOROUGH_RUNS):
             if trace := check.trace(state.inputs):
-                steering.learn(state, trace)
-                yield state
+                is_at_new_site = steering.corpus.is_at_new_site(trace)
+                steering.corpus.add(state, trace)
+                if is_at_new_site:
+                    yield state
 
     def _run_round(self, round_: Round, trials: Iterator[ScreenedInput]) -> Iterator[ScreenedInput]:
         """Yield a round's trials, and then note how it did."""
@@ -143,7 +147,7 @@ class Explorer:
         is_plain = not round_.builder.options.variation.states
         if is_plain and (not self._best_round or _worth(round_) > _worth(self._best_round)):
             self._best_round = round_
-        self.progress.dropped.update(Fault("driver", text) for text in round_.failures)
+        round_.finish()
 
     def _note_first(self, round_: Round) -> None:
         """Remember the earliest round's first input that had a fault, to show the user if nothing can be tested."""
@@ -294,7 +298,7 @@ class Explorer:
         if trace and trace.iterations > _LONG_RUN and not (options.small or self._is_kernel):
             options = replace(options, small=True)
             round_ = Round(self.progress, versions, options)
-        for _ in range(2):
+        for _ in range(_MAX_ENLARGEMENTS):
             if not round_.enlarge_images():
                 break
             round_ = Round(self.progress, versions, options)
@@ -327,7 +331,8 @@ class Explorer:
         if options.serial or options.lone:
             return None
         flow = self._given.original.flow
-        if self._is_kernel and not flow.shares_values and Op.ControlBarrier not in flow.opcodes:
+        waits = any(Op.ControlBarrier in version.flow.opcodes for version in self._given.both)
+        if self._is_kernel and not flow.shares_values and not waits:
             return replace(options, serial=True, spread=self._given.rewrite is not None)
         return replace(options, lone=True)
 

@@ -71,10 +71,21 @@ def unordered(compare: Instruction) -> Goal:
     return Goal(compare, lambda left, right: np.isnan(left) | np.isnan(right))
 
 
-def one_bit_apart(compare: Instruction, width: int) -> list[Goal]:
-    """Return the goals that integer sides differ only in the top bit, and only in the lowest of the upper half.
+def between(limit: Instruction, width: float) -> Goal:
+    """Return the goal that the left side is below the right one, by less than `width`."""
+    return Goal(limit, lambda left, right: (left < right) & (left > right - width), margin=-width / 2)
 
-    A compare that is made too narrow, or with the wrong sign, fails on these and on few others.
+
+def far_below(limit: Instruction, width: float) -> Goal:
+    """Return the goal that the left side is below the right one, by `width` or more."""
+    return Goal(limit, lambda left, right: left <= right - width, margin=-1.5 * width)
+
+
+def integers_apart(compare: Instruction, width: int) -> list[Goal]:
+    """Return the goals that integer sides differ only in the top bit, only in the lowest of the upper half, and by 1.
+
+    A compare that is made too narrow, with the wrong sign, or with a constant that is off by one, fails on these and
+    on few others.
     """
 
     def differing_in(bit: int) -> Goal:
@@ -83,7 +94,9 @@ def one_bit_apart(compare: Instruction, width: int) -> list[Goal]:
 
         return Goal(compare, met, flipped=bit)
 
-    return [differing_in(1 << (width - 1)), differing_in(1 << (width // 2))]
+    just_above = Goal(compare, lambda left, right: np.asarray(left - right == 1))
+    just_below = Goal(compare, lambda left, right: np.asarray(right - left == 1))
+    return [differing_in(1 << (width - 1)), differing_in(1 << (width // 2)), just_above, just_below]
 
 
 def case(switch: Instruction, label: int) -> Goal:

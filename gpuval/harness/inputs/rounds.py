@@ -11,13 +11,17 @@ module's `anchors` are the instructions of its sites.
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, field
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.compare.arrays import Array
+from gpuval.harness.inputs.patterns import Patterns
 from gpuval.harness.inputs.repair import Repairer
 from gpuval.harness.inputs.safe_ranges import SafeRanges
+from gpuval.harness.inputs.scout import Scout
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
@@ -38,6 +42,7 @@ from gpuval.instrument.faults import Fault
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.trace import Trace
 
+_FEW_SITES = 16  # in one module; so many can each be searched for at length
 _USER_SEED_BITS = 32  # a shape's number goes above these, so that each shape has data of its own
 
 # Takes whether the rewrite is meant, and else the original. Returns the origins of its instructions that have run, but
@@ -61,7 +66,7 @@ class Progress(Struct):
     steers: bool  # whether there are sites to steer to, and a budget for it
     budget: Budget
     unobserved: FindUnobserved
-    open_goals: list[str] = []  # what was still untried when the budget ended
+    open_goals: list[str] | None = None  # what the budget left untried; None until some round has been steered
     dropped: Counter[Fault] = field(default_factory=Counter)  # how many inputs each fault ruled out
     safe_ranges: SafeRanges = field(default_factory=SafeRanges)  # what repairs have learnt
     # The origins of the instructions that ran:
@@ -69,9 +74,16 @@ class Progress(Struct):
     ran_where_undefined: set[int | None] = set()  # in the rewrite, where the original is out of bounds
     original_ran_in_shapes: set[int | None] = set()  # in the original, in any of a kernel's shapes
     rewrite_ran_in_shapes: set[int | None] = set()  # in the rewrite, in those shapes
+    original_ran: set[int | None] = set()  # in the original, in the rounds that are over
+    rewrite_ran: set[int | None] = set()  # in the rewrite, in those rounds
     kept: int = 0  # inputs on which the original is defined
     most_writers: int = 0  # in one workgroup, on any input, kept or not
     most_groups: int = 0  # that wrote
+
+    def note_open_goals(self, untried: Iterable[str]) -> None:
+        """Note what a steered round has left untried, if it is the first. Later ones only go over the same goals."""
+        if self.open_goals is None:
+            self.open_goals = list(dict.fromkeys(untried))
 
     def note_writers(self, in_one_group: int, groups: int) -> None:
         """Note how many invocations of one workgroup wrote an output in some run, and how many workgroups did."""
@@ -106,16 +118,17 @@ class Round:
             self.builder, seed, search.finite, largest_epsilon, search.to_store, progress.safe_ranges
         )
         self._repairer = Repairer(self.definedness, self.values)
-        self._held_by_shape = shaped.held(self.values) if shaped else frozenset()
+        self.held_by_shape = shaped.held(self.values) if shaped else frozenset()
 
+        ran_elsewhere = progress.original_ran if options.wide else progress.original_ran_in_shapes
         self.original_steering = Steering(
-            self.definedness, self.values, progress.budget, original.anchors, progress.original_ran_in_shapes
+            self.definedness, self.values, progress.budget, original.anchors, ran_elsewhere
         )
+        self.patterns = Patterns()
         self.rewrite_steering: Steering | None = None  # until `start_steering_rewrite`
         self._seen: set[int] = set()  # the hash of each input so far
-        self._kept: list[State] = []  # for the rewrite's steering to catch up on
         self.defined = False  # whether the original was defined on any input
-        self.first = self._screen_and_repair(self._generate(PLAIN_STYLE), self._held_by_shape)
+        self.first = self._screen_and_repair(self._generate(PLAIN_STYLE), self.held_by_shape)
 
     # What the round has shown
 
@@ -127,7 +140,7 @@ class Round:
     @property
     def has_free_constants(self) -> bool:
         """Whether there is a specialisation constant that neither the user nor the shape has fixed."""
-        return any(each.role == "spec" and each not in self._held_by_shape for each in self.values.free)
+        return any(each.role == "spec" and each not in self.held_by_shape for each in self.values.free)
 
     @property
     def steerings(self) -> list[Steering]:
@@ -139,25 +152,29 @@ class Round:
     @property
     def reached_all(self) -> bool:
         """Whether every site has run."""
-        return all(steering.reached_all for steering in self.steerings)
+        return all(steering.corpus.reached_all for steering in self.steerings)
+
+    @property
+    def reached_new_site(self) -> bool:
+        """Whether a site has run that no earlier round reached."""
+        return any(steering.corpus.reached_new_site for steering in self.steerings)
+
+    @property
+    def has_many_sites(self) -> bool:
+        return any(len(version.anchors) > _FEW_SITES for version in self.versions.both)
 
     @property
     def with_new_coverage(self) -> list[State]:
         """The kept inputs that first reached a site, and then those that first reached other code."""
-        at_sites = [state for steering in self.steerings for state in steering.first_at_sites]
-        elsewhere = [state for steering in self.steerings for state in steering.first_elsewhere]
+        at_sites = [kept.state for steering in self.steerings for kept in steering.corpus.first_at_sites]
+        elsewhere = [kept.state for steering in self.steerings for kept in steering.corpus.first_elsewhere]
         return list(dict.fromkeys(at_sites + elsewhere))
-
-    @property
-    def failures(self) -> list[str]:
-        """What the driver said each time that it failed on an instrumented copy."""
-        return [text for steering in self.steerings for text in steering.definedness.failures]
 
     # Trying inputs
 
     def try_first(self) -> Iterator[ScreenedInput]:
         """Count the first input, which is screened already, and yield it if it can be compared."""
-        yield from self._recover_and_keep(self.first, self._held_by_shape)
+        yield from self._recover_and_keep(self.first, self.held_by_shape)
 
     def release_first(self) -> None:
         """Free the buffers of the first input. Only its fault is still known afterwards."""
@@ -166,12 +183,28 @@ class Round:
     def try_styles(self, styles: Iterable[Style]) -> Iterator[ScreenedInput]:
         """Generate one input in each style, and yield those that can be compared."""
         for style in styles:
-            yield from self._try_state(State(self._generate(style), self._held_by_shape))
+            yield from self._try_state(State(self._generate(style), self.held_by_shape))
 
     def try_states(self, states: Iterable[State]) -> Iterator[ScreenedInput]:
         """Screen each of these inputs that is new, and yield those that can be compared."""
         for state in states:
             yield from self._try_state(state)
+
+    def try_if_new(self, candidates: Iterable[State]) -> Iterator[ScreenedInput]:
+        """Screen those of the candidates that the scout picks, and yield those that can be compared."""
+        return self.try_states(self.scout.pick(candidates))
+
+    @cached_property
+    def scout(self) -> Scout:
+        """The judge of candidates. It must not be asked for before `start_steering_rewrite`."""
+        return Scout(self.steerings, self.patterns, self.progress.search.effort)
+
+    def finish(self) -> None:
+        """Tell later rounds what has run in this one, and why the driver failed if it did."""
+        progress = self.progress
+        for steering, ran in zip(self.steerings, (progress.original_ran, progress.rewrite_ran), strict=False):
+            ran |= steering.corpus.list_origins_run()
+            progress.dropped.update(Fault("driver", text) for text in steering.definedness.failures)
 
     def unsteered(self, styles: Sequence[Style]) -> Iterator[ScreenedInput]:
         """Yield the first input, and one in each of these styles. Large buffers get only one of those."""
@@ -192,20 +225,19 @@ class Round:
                 yield ScreenedInput(self.builder, self.entry, screening)
 
     def start_steering_rewrite(self) -> None:
-        """Begin to steer the rewrite too, from the inputs so far, if it has sites of its own."""
-        rewrite, progress = self.versions.rewrite, self.progress
-        if not rewrite or not rewrite.anchors or not self._kept:
+        """Begin to steer the rewrite too, from the inputs so far."""
+        rewrite, progress, kept = self.versions.rewrite, self.progress, self.original_steering.corpus.kept
+        if not rewrite or not kept or self.rewrite_steering:
             return
         try:
-            check = DefinednessCheck(self.entry.rewrite_tracer, progress.run)
-            check.trace(self._kept[0].inputs)  # only to learn whether the device can run it
+            check = DefinednessCheck(self.entry.rewrite_tracer, progress.run, strict_only=True)
+            check.trace(kept[0].state.inputs)  # only to learn whether the device can run it
         except UnsupportedError:
             return  # screening the rewrite has already made that a doubt
-        self.rewrite_steering = Steering(
-            check, self.values, progress.budget, rewrite.anchors, progress.rewrite_ran_in_shapes
-        )
-        for state in self._kept:
-            self._teach_rewrite(state)
+        ran_elsewhere = progress.rewrite_ran if self.builder.options.wide else progress.rewrite_ran_in_shapes
+        self.rewrite_steering = Steering(check, self.values, progress.budget, rewrite.anchors, ran_elsewhere)
+        for each in kept:
+            self._teach_rewrite(each.state)
 
     # One input
 
@@ -254,22 +286,28 @@ class Round:
         self.defined = True
         progress.kept += 1
         if progress.steers:
-            self._teach_steering(state, trace)
+            self._teach_steering(state, trace, screening.bits)
         yield ScreenedInput(self.builder, self.entry, screening)
 
-    def _teach_steering(self, state: State, trace: Trace) -> None:
-        """Give steering a kept input to start from, with the code that it reached."""
+    def _teach_steering(self, state: State, trace: Trace, counted: Array) -> None:
+        """Give steering a kept input to start from. `counted` has the coverage that no undefined value decided."""
         if self.shaped:
             self._note_reached_in_shape(state, trace)
-        self.original_steering.learn(state, trace)
-        if not self.builder.large:
-            self._kept.append(state)
-            self._teach_rewrite(state)
+        self.original_steering.corpus.add(state, trace, counted)
+        self.patterns.add(trace)
+        self._teach_rewrite(state)
 
     def _teach_rewrite(self, state: State) -> None:
         steering = self.rewrite_steering
-        if steering and (trace := steering.definedness.trace(state.inputs)):
-            steering.learn(state, trace)
+        if not steering or not (trace := steering.definedness.trace(state.inputs)):
+            return
+        corpus = steering.corpus
+        # Only a screening tells whether an undefined value led to a site.
+        if trace.met_undefined and corpus.is_at_new_site(trace):
+            screening = steering.definedness.screen(state.inputs)
+            corpus.add(state, trace, screening.bits if screening.trace else None)
+        else:
+            corpus.add(state, trace)
 
     def _note_reached_in_shape(self, state: State, trace: Trace) -> None:
         """Note what ran, so that no later round spends its budget on sites that only this shape reaches."""
@@ -290,7 +328,7 @@ class Round:
         steering = self.rewrite_steering
         if not screening.trace or not screening.fault or screening.fault.kind != "index":
             return
-        if not steering or steering.reached_all:
+        if not steering or steering.corpus.reached_all:
             return
         trace = steering.definedness.trace(screening.inputs)
         if trace and not trace.tripped:  # the rewrite stayed in bounds

@@ -9,6 +9,7 @@ Every changed input is run by `_try`, which ends the whole search with an except
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ _PLAIN_SIZE = 500  # instructions, up to which a compile costs just that
 _FAILED_RUN_COST = 4 * _COMPILE_COST  # a driver that crashed or hung has to start and compile again
 _MAX_AFFORDABLE_COMPILE = 4 * _COMPILE_COST
 _SUBSTITUTED_ROW_STEP = 5  # every fifth row only, so that the other inputs stay distinct for the next compare
+_SHARE_FOR_ZEROS = 1 / 4  # of a search's runs, at most
 _MAX_AIMS = 2  # to substitute for one input
 _MAX_CONSTANTS = 8  # of the shader's own integers, to try as an input's value
 _LIKELY_FLOAT_SCALES = (0.5, 4, 64, -64, 1e4)
@@ -59,6 +61,20 @@ class Budget(Struct):
         compile_cost = 0 if constants in self._compiled else _compile_cost(builder)
         self.left -= trace.cost + compile_cost
         self._compiled.add(constants)
+
+    @contextmanager
+    def holding_back(self, runs: float) -> Iterator[None]:
+        """Keep these runs for later: within the `with` block, `left` is so much smaller."""
+        held = max(runs, 0)
+        self.left -= held
+        try:
+            yield
+        finally:
+            self.left += held
+
+    def at_most(self, runs: float) -> AbstractContextManager[None]:
+        """Hold back all but these runs."""
+        return self.holding_back(self.left - runs)
 
     def affords_compiles(self, builder: JobBuilder) -> bool:
         """Tell whether the shader is small enough to be compiled for many values of its constants."""
@@ -102,6 +118,7 @@ class Solver:
         self, definedness: DefinednessCheck, values: InputGenerator, budget: Budget, goal: Goal, runs: float
     ) -> None:
         self.definedness, self.values, self.budget, self.goal = definedness, values, budget, goal
+        self._runs = runs
         self._stop_at = max(budget.left - runs, 0)
         self._component = 0  # of a vector compare: the one being solved, while those before it must stay met
         self._among: Array | None = None  # the lanes that count, or None for all
@@ -204,7 +221,7 @@ class Solver:
         lane = int(base.lanes[rows[closest_first[0]]])
         input_fields = self._inputs_behind(sides_of(self.goal.at), base)
         # Zero is the commonest operand to want, and most often comes from a zero.
-        for input_field in input_fields:
+        for input_field in input_fields[: int(self._runs * _SHARE_FOR_ZEROS)]:
             if input_field.role != "spec":
                 self._try(base, input_field, input_field.set(base.state.inputs, 0))
         for direction in _directions(input_fields):

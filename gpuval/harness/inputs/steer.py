@@ -1,15 +1,15 @@
 """Steers inputs through one module: to its sites, to the edge cases of their compares, then through the rest.
 
 It works as a coverage-guided fuzzer does. The instrumented copy sets a coverage *bit* for each block, and for each
-outcome of a compare or a select. To set a new bit, it starts from a *seed*, a kept input that got near, and has the
-Solver turn the branches on the way. `schedule` calls the stages, whose names begin with `to_`.
+outcome of a compare, a select or a limit. To set a new bit, it starts from a *seed*, a kept input that got near, and
+has the Solver turn the branches on the way. `schedule` calls the stages, whose names begin with `to_`.
 
 - An input field is *held* once steering has set it. Later steps leave it alone where they can.
 - A *remix* gives new random values to all that is not held, so that code which was hard to reach sees several inputs.
 - A *graft* copies the held fields of one input into another, to get the effects of both.
 - The probes *watch* each compare that a pass changed: they record which of its edge cases came up.
-- `ran` is an array with a flag for each coverage bit. `learn` updates it in place, so it changes across a `yield`.
-- `runs` is how many runs of the shader the Solver may spend on one goal.
+- `ran` is an array of the Corpus, with a flag for each coverage bit. It changes across a `yield`.
+- `runs` is how many runs of the shader the Solver may spend on one goal. A goal is tried again only with more.
 """
 
 from bisect import bisect_right
@@ -23,24 +23,32 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs import goals, guesses
+from gpuval.harness.inputs.corpus import INPUTS_FOR_A_SITE, Corpus
 from gpuval.harness.inputs.goals import Goal
+from gpuval.harness.inputs.mutate import graft
+from gpuval.harness.inputs.outcomes import Outcome, OutcomeKind, list_outcomes
 from gpuval.harness.inputs.solve import Attempt, Budget, Solver, State
 from gpuval.harness.inputs.values import MORE_STYLES, InputGenerator, Style
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
-from gpuval.instrument.probes import DEFAULT_EPSILON, FALSE, INSIDE, NAN, TRUE, ZERO, sides_of
+from gpuval.instrument.probes import DEFAULT_EPSILON, INSIDE, NAN, ZERO, sides_of
 from gpuval.instrument.trace import Trace
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Block, Instruction
 
-_SITE_RUNS = 200  # for one goal on the way to a site, or at one
-_OTHER_RUNS = 30  # for any other goal
+THOROUGH_RUNS = 200  # for one goal on the way to a site, or at one
+USUAL_RUNS = 30  # for any other goal
+QUICK_RUNS = 12  # for a first try where there are many goals
+_RUNS_FOR_A_SEED = 100  # a goal that may take more than two of these is tried from more seeds
+_MAX_SEEDS = 12
+_SOLVES_FOR_A_BRANCH = 6  # its condition may have several compares
 _MAX_GRAFTS = 3  # for one new path
 _MAX_COMPARES = 8  # behind one condition
-_FEW_SITES = 8  # so many changed compares can each be given goals that are seldom needed
+_FEW_COMPARES = 8  # so many changed compares can each be given goals that are seldom needed
 _REMIXES = (Style("signed", "small", "zeros"), Style("unit", "few", "edges"), *MORE_STYLES[:3])
+_TAME_REMIXES = (Style("unit", "few"), Style("signed", "small"), Style("mixed", "few"), Style("wide", "small"))
 
 WantedOutcome = tuple[Instruction, bool | None]  # a compare, and the outcome that helps if that is plain
 
@@ -52,19 +60,11 @@ class _Edge(NamedTuple):
     target: Block
 
 
-class _KeptInput(NamedTuple):
-    """An input on which the shader is defined, with the coverage bits that it set."""
-
-    state: State
-    ran: Array
-    ran_a_site: bool
-
-
 class Steering:
     """The search for inputs that reach new code in one module.
 
-    Its generators yield candidates. The caller screens each, and calls `learn` for those that it keeps before it asks
-    for the next.
+    Its generators yield candidates. The caller screens each, and adds those that it keeps to the `corpus` before it
+    asks for the next.
     """
 
     def __init__(
@@ -75,175 +75,176 @@ class Steering:
         anchors: Sequence[Sequence[int]],
         ran_elsewhere: Set[int | None],
     ) -> None:
-        """`anchors` has, for each site, the origins of instructions any of which counts as the site.
-
-        A site with an origin in `ran_elsewhere` need not be reached here.
-        """
+        """`anchors` and `ran_elsewhere` are as for a Corpus."""
         self.definedness, self.values, self.budget = definedness, values, budget
         self._tracer = tracer = definedness.tracer
-        self._flow, self._probes, self._bit_at = tracer.flow, tracer.probes, tracer.bit_at
+        self.flow, self._probes = tracer.flow, tracer.probes
+        self.corpus = Corpus(tracer, anchors, ran_elsewhere)
         blocks = (block for function in tracer.flow.functions for block in function.blocks)
-        self._block_at_bit = {self._bit_of(block.label): block for block in blocks}
+        self._block_at_bit = {self.bit_of(block.label): block for block in blocks}
         self._block_bits = sorted(self._block_at_bit)
-
         self._site_origins = {origin for site in anchors for origin in site}
-        # For each site, its coverage bits.
-        self._sites = [bits for site in anchors if (bits := sorted(self._bits_of(site)))]
-        self._site_bits = sorted(self._bits_of(self._site_origins))
-        self._ran_elsewhere = self._bits_of(ran_elsewhere)
 
-        self._kept: list[_KeptInput] = []
-        self._ran = np.zeros(self._probes.bits, np.bool_)
-        # A changed value shows only if the path after it lets it, so paths count again in invocations that ran a site.
-        self._ran_with_site = self._ran.copy()
-        self._cases_seen = dict.fromkeys(self._probes.watches, 0)  # for each changed compare: TRUE, ZERO, NAN and so on
         self._at_edge_cases: list[State] = []
-        self._tried_edges: set[_Edge] = set()
-        self._tried_goals: set[tuple[Instruction, Hashable]] = set()
-        self.first_at_sites: list[State] = []  # each ran some part of a site that none before it did
-        self.first_elsewhere: list[State] = []  # each went a new way in an invocation that ran a site
+        self._runs_tried: dict[Hashable, float] = {}  # by goal: the most that it was given
+        self._fields_behind: dict[Instruction, list[InputField]] = {}
+        self.untried: dict[Hashable, str] = {}  # the goals for which no budget was left, each described for the user
 
-    def _bit_of(self, instruction: Instruction) -> int:
-        return self._bit_at[instruction.origin]
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return list_outcomes(self._tracer)
 
-    def _bits_of(self, origins: Iterable[int | None]) -> set[int]:
-        return {self._bit_at[origin] for origin in origins if origin in self._bit_at}
+    def bit_of(self, instruction: Instruction) -> int:
+        """Return the coverage bit that says an instruction ran."""
+        return self._tracer.bit_at[instruction.origin]
 
-    def learn(self, state: State, trace: Trace) -> None:
-        """Keep an input to start from later, and note what it reached."""
-        is_large = self.values.builder.large
-        by_invocation = trace.bits[:, : len(self._ran)]
-        ran_a_site = by_invocation[:, self._site_bits].any(axis=1)
-        with_site = by_invocation[ran_a_site].any(axis=0)
-        self._kept.append(_KeptInput(state, trace.ran, bool(ran_a_site.any())))
-        new_bits = with_site & ~self._ran_with_site
-        if not is_large:  # large inputs take too much memory to keep
-            if new_bits[self._site_bits].any():
-                self.first_at_sites.append(state)
-            elif new_bits.any():
-                self.first_elsewhere.append(state)
-        self._ran |= trace.ran[: len(self._ran)]
-        self._ran_with_site |= with_site
-        for compare, watch in self._probes.watches.items():
-            self._cases_seen[compare] |= int(np.bitwise_or.reduce(trace.records[:, watch.seen]))
-        if is_large and self.reached_all:
-            self._kept.clear()
+    def list_fields_behind(self, instruction: Instruction) -> list[InputField]:
+        """Return the free inputs that the sides of a compare, a switch or a limit come from, the nearest first."""
+        if instruction not in self._fields_behind:
+            self._fields_behind[instruction] = self.values.feeding(self.flow, sides_of(instruction))
+        return self._fields_behind[instruction]
 
-    @property
-    def reached_all(self) -> bool:
-        """Whether every site has run."""
-        return all(map(self._has_reached, self._sites))
+    def list_loop_tests(self) -> list[Instruction]:
+        """Return the compares that may end a loop."""
+        found = (self.flow.find_compares(condition, True) for condition in self.flow.loop_conditions)
+        return list(dict.fromkeys(compare for compares in found for compare, _ in compares))
 
-    def _has_reached(self, site: list[int]) -> bool:
-        return bool(self._ran[site].any()) or not self._ran_elsewhere.isdisjoint(site)
+    def find_missing_outcomes(self) -> Iterator[Outcome]:
+        """Yield the outcomes, of instructions that have run, which no invocation that ran a site has had."""
+        ran = self._get_coverage_that_matters()
+        return (each for each in self.outcomes if self.corpus.ran[each.ran_bit] and not ran[each.bit])
+
+    def _get_coverage_that_matters(self) -> Array:
+        return self.corpus.ran_with_site if self.corpus.ran_with_site.any() else self.corpus.ran
 
     # The stages of steering
 
-    def to_sites(self, edges: bool = True) -> Iterator[State]:
-        """Yield inputs that reach each site, and with `edges` those that put each changed compare on its edge cases."""
-        self._tried_edges.clear()
-        for site in self._sites:
+    def to_sites(self, runs: float, remixes: int = 0) -> Iterator[State]:
+        """Yield inputs that reach each site that has not run, each followed by so many remixes."""
+        corpus = self.corpus
+        for site in corpus.sites:
             for bit in site:
-                if not self._has_reached(site):
-                    yield from self._reach(bit, self._ran, _SITE_RUNS)
-                    if self._ran[bit] and edges:
-                        yield from self._remix(bit)
-        if edges:
-            for compare in self._probes.watches:
-                yield from self._to_edge_cases(compare)
+                if not corpus.has_reached(site):
+                    yield from self._reach(bit, corpus.ran, runs)
+                    if corpus.ran[bit]:
+                        yield from self._remix(bit, _REMIXES[:remixes])
+
+    def to_rare_sites(self) -> Iterator[State]:
+        """Yield remixes for the sites that have run on fewer inputs than they should."""
+        for bit in self.corpus.site_bits:
+            if 0 < (times := int(self.corpus.times_run[bit])) < INPUTS_FOR_A_SITE:
+                yield from self.remix(bit, INPUTS_FOR_A_SITE - times)
+
+    def to_edge_cases(self, runs: float) -> Iterator[State]:
+        """Yield inputs on which each changed compare has equal sides, sides just apart, a NaN, and each outcome."""
+        corpus = self.corpus
+        for compare in self._probes.watches:
+            for case, goal, most_runs in self._list_edge_cases(compare):
+                # An edge case that was met by chance came with other odd values, which may have hidden its effect.
+                is_worth_repeating = len(corpus.cases_seen) <= _FEW_COMPARES
+                if corpus.cases_seen[compare] & case and not is_worth_repeating:
+                    continue
+                key = compare, "edge case", case
+                yield from self._to_edge_case(goal, key, min(runs, most_runs), "an edge case of the compare")
+            for wanted in True, False:
+                if not corpus.ran[bit := self._probes.outcome_bits[compare][wanted]]:
+                    yield from self._to_edge_case(goals.outcome(compare, wanted), bit, runs, OutcomeKind.COMPARE)
+
+    def _list_edge_cases(self, compare: Instruction) -> Iterator[tuple[int, Goal, float]]:
+        """Yield each edge case of a changed compare, with its goal and the most runs that it is worth."""
+        yield ZERO, goals.equal(compare), np.inf
+        if COMPARES[compare.opcode].floating:
+            epsilon = self._probes.watched[compare.origin or 0] or DEFAULT_EPSILON
+            yield INSIDE, goals.near(compare, epsilon), THOROUGH_RUNS / 2
+            if not self.values.finite:
+                yield NAN, goals.unordered(compare), USUAL_RUNS
+
+    def _to_edge_case(self, goal: Goal, key: Hashable, runs: float, name: str) -> Iterator[State]:
+        if state := self._aim_at(goal, key, runs, name):
+            self._at_edge_cases.append(state)
+            yield state
+            yield from self._remix(self.bit_of(goal.at), _REMIXES[:1], state)
 
     def to_other_constants(self) -> Iterator[State]:
         """Yield inputs in which each specialisation constant that a site reads has another value."""
-        changed = [i for i in self._flow.code if i.origin in self._site_origins and self._ran[self._bit_of(i)]]
+        changed = [i for i in self.flow.code if i.origin in self._site_origins and self.corpus.ran[self.bit_of(i)]]
         if not changed:
             return
-        bit = self._bit_of(changed[0])
-        seed = self._seeds_for(bit)[0]
+        bit = self.bit_of(changed[0])
+        [seed] = self.corpus.choose_seeds(bit, count=1)
         operands = [operand for instruction in changed for operand in instruction.operand_ids()]
-        for state in self._apply_each(seed, guesses.specialisations(self.values, self._flow, operands, seed.inputs)):
-            self._trace(state)  # charges the compile
+        for state in self._apply_each(seed, guesses.specialisations(self.values, self.flow, operands, seed.inputs)):
+            self.trace(state)  # charges the compile
             yield state
-            yield from self._remix(bit, count=1, state=state)
+            yield from self._remix(bit, _REMIXES[:1], state)
 
     def to_extremes(self) -> Iterator[State]:
         """Yield inputs for each case of a changed switch, each side of `min` or `max`, wrap-around, and high bits."""
-        ctx = self._flow.ctx
-        switches = [i for i in self._flow.code if i.opcode == Op.Switch and i.origin in self._site_origins]
-        integer_compares = [i for i in self._probes.watches if not COMPARES[i.opcode].floating][:_FEW_SITES]
+        ctx = self.flow.ctx
+        switches = [i for i in self.flow.code if i.opcode == Op.Switch and i.origin in self._site_origins]
+        integer_compares = [i for i in self._probes.watches if not COMPARES[i.opcode].floating][:_FEW_COMPARES]
         arithmetic = self._tracer.aimed_at  # changed min, max and clamp, and changed arithmetic that can wrap
         for instruction in (*switches, *arithmetic, *integer_compares):
             width = ctx.types.scalar(ctx.type_of(sides_of(instruction)[0]).id).width
-            make_goals = goals.one_bit_apart if instruction in integer_compares else goals.extremes
+            make_goals = goals.integers_apart if instruction in integer_compares else goals.extremes
             for number, goal in enumerate(make_goals(instruction, width)):
-                if state := self._aim_once(goal, ("extreme", number), _OTHER_RUNS):
+                if state := self._aim_at(goal, (instruction, "extreme", number), USUAL_RUNS, "an extreme operand"):
                     yield state
 
-    def to_other_code(self) -> Iterator[State]:
-        """Yield inputs for the blocks and outcomes that have not yet run in an invocation that ran a site."""
-        ran = self._ran_with_site if self._ran_with_site.any() else self._ran
-        selects = self._probes.choice_bits
-        yield from self._to_both_choices(
-            [each for each in selects if each.origin in self._site_origins], ran, _SITE_RUNS
-        )
-        for bit in self._block_at_bit:
-            if not ran[bit] and self.budget.left > 0:
-                yield from self._reach(bit, ran, _OTHER_RUNS)
-                if ran[bit]:
-                    yield from self._revisit(bit, self._kept[-1].state)
-        for compare, bits in self._probes.outcome_bits.items():
-            for wanted, bit in zip((False, True), bits, strict=True):
-                if ran[bit]:
-                    continue
-                if state := self._aim_once(goals.outcome(compare, wanted), ("outcome", bit), _OTHER_RUNS):
-                    yield state
-                    yield from self._revisit(bit, state)
-        unchanged_selects = [each for each in selects if each.origin not in self._site_origins]
-        yield from self._to_both_choices(unchanged_selects, ran, _OTHER_RUNS)
+    def to_changed_selects(self, runs: float) -> Iterator[State]:
+        """Yield inputs on which each changed select takes the operand that it has not taken yet."""
+        selects = [each for each in self._probes.choice_bits if each.origin in self._site_origins]
+        return self._to_both_choices(selects, runs)
 
-    def _to_both_choices(self, selects: Iterable[Instruction], ran: Array, runs: float) -> Iterator[State]:
-        """Yield inputs on which each OpSelect takes the operand that it has not taken yet."""
-        for select in selects:
-            condition = select.args[0]
-            for wanted, bit in zip((False, True), self._probes.choice_bits[select], strict=True):
-                for seed in self._seeds_for(self._bit_of(select)):
-                    if not ran[bit] and (state := self._satisfy(condition, wanted, bit, seed, runs)):
-                        yield state
-                        yield from self._revisit(bit, state)
+    def to_other_code(self, runs: float) -> Iterator[State]:
+        """Yield inputs for the blocks, and the choices of selects, that no invocation which ran a site has had."""
+        ran = self._get_coverage_that_matters()
+        for block in self.flow.live_blocks:
+            if not ran[bit := self.bit_of(block.label)]:
+                yield from self._reach(bit, ran, runs)
+                if ran[bit]:
+                    yield from self._revisit(bit, self.corpus.kept[-1].state)
+        yield from self._to_both_choices(self._probes.choice_bits, runs)
 
-    def _to_edge_cases(self, compare: Instruction) -> Iterator[State]:
-        """Yield inputs on which a changed compare has equal sides, sides just apart, a NaN, and each outcome."""
-        cases = [(ZERO, goals.equal(compare), _SITE_RUNS)]
-        if COMPARES[compare.opcode].floating:
-            epsilon = self._probes.watched[compare.origin or 0] or DEFAULT_EPSILON
-            cases.append((INSIDE, goals.near(compare, epsilon), _SITE_RUNS // 2))
-            if not self.values.finite:
-                cases.append((NAN, goals.unordered(compare), _OTHER_RUNS))
-        cases.append((TRUE, goals.outcome(compare, True), _SITE_RUNS))
-        cases.append((FALSE, goals.outcome(compare, False), _SITE_RUNS))
-        for case, goal, runs in cases:
-            # An edge case that was met by chance came with other odd values, which may have hidden its effect.
-            worth_repeating = case in (ZERO, INSIDE, NAN) and len(self._cases_seen) <= _FEW_SITES
-            if self._cases_seen[compare] & case and not worth_repeating:
+    def to_outcomes(self, runs: float, only_at_sites: bool = False) -> Iterator[State]:
+        """Yield inputs for the missing outcomes of compares, switches and limits."""
+        site_bits = set(self.corpus.site_bits)
+        for outcome in self.find_missing_outcomes():
+            if only_at_sites and outcome.ran_bit not in site_bits:
                 continue
-            if state := self._aim_once(goal, ("edge case", case), runs):
-                self._at_edge_cases.append(state)
+            if state := self._aim_at(outcome.goal, outcome.bit, runs, outcome.kind):
                 yield state
-                yield from self._remix(self._bit_of(compare), count=1, state=state)
+                yield from self._revisit(outcome.bit, state)
+
+    def _to_both_choices(self, selects: Iterable[Instruction], runs: float) -> Iterator[State]:
+        ran = self._get_coverage_that_matters()
+        for select in selects:
+            condition, _if_true, _if_false = select.args
+            for wanted, bit in zip((False, True), self._probes.choice_bits[select], strict=True):
+                seeds = [] if ran[bit] else self._choose_seeds(self.bit_of(select), runs)
+                if seeds and self._begin_try(bit, runs, "a choice of the select", select):
+                    for seed in seeds:
+                        if not ran[bit] and (state := self._satisfy(condition, wanted, bit, seed, runs)):
+                            yield state
+                            yield from self._revisit(bit, state)
 
     # Reaching a block
 
     def _reach(self, bit: int, ran: Array, runs: float) -> Iterator[State]:
         """Yield inputs that each take one more branch towards a coverage bit, until `ran` has it."""
-        target = self._block_with_bit(bit)
-        while not ran[bit] and self.budget.left > 0:
-            edge = next((edge for edge in self._edges_towards(target, ran) if edge not in self._tried_edges), None)
+        target, tried_now = self._block_with_bit(bit), set[_Edge]()
+        while not ran[bit]:
+            edge = next((edge for edge in self._edges_towards(target, ran) if edge not in tried_now), None)
             if not edge:
                 return
-            self._tried_edges.add(edge)
-            for seed in self._seeds_for(self._bit_of(edge.source.label)):
+            tried_now.add(edge)
+            seeds = self._choose_seeds(self.bit_of(edge.source.label), runs)
+            if not self._begin_try(edge, runs, "a way of the branch", edge.source.terminator):
+                continue
+            for seed in seeds:
                 if state := self._take(edge, seed, runs):
                     yield state
-                    if ran[self._bit_of(edge.target.label)]:
+                    if ran[self.bit_of(edge.target.label)]:
                         break
 
     def _block_with_bit(self, bit: int) -> Block:
@@ -256,8 +257,8 @@ class Steering:
         pending, seen = deque([target]), {target}
         while pending:
             block = pending.popleft()
-            for earlier in _blocks_before(self._flow, block):
-                if ran[self._bit_of(earlier.label)]:
+            for earlier in _blocks_before(self.flow, block):
+                if ran[self.bit_of(earlier.label)]:
                     successors = earlier.successors()
                     if len(successors) > 1 and block.id in successors:
                         yield _Edge(earlier, block)
@@ -269,25 +270,29 @@ class Steering:
         """Return the input changed so that some invocation goes along the edge, or None."""
         branch = edge.source.terminator
         if branch.opcode == Op.Switch:
-            attempt = self._solve(goals.case(branch, edge.target.id), state, runs)
+            attempt = self.solve(goals.case(branch, edge.target.id), state, runs)
             return attempt.state if attempt else None
         condition, if_true, *_ = branch.args
-        return self._satisfy(condition, if_true == edge.target.id, self._bit_of(edge.target.label), state, runs)
+        return self._satisfy(condition, if_true == edge.target.id, self.bit_of(edge.target.label), state, runs)
 
     def _satisfy(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
         """Return the input changed so that a condition comes out as wanted, which sets this coverage bit, or None."""
-        outcomes = list(islice(self._flow.find_compares(condition, wanted), _MAX_COMPARES))
+        with self.budget.at_most(runs * _SOLVES_FOR_A_BRANCH):
+            return self._solve_or_guess(condition, wanted, bit, state, runs)
+
+    def _solve_or_guess(self, condition: int, wanted: bool, bit: int, state: State, runs: float) -> State | None:
+        outcomes = list(islice(self.flow.find_compares(condition, wanted), _MAX_COMPARES))
         if found := self._meet_in_turn(outcomes, bit, state, runs):
             return found
         compares = [compare for compare, _ in outcomes]
         for guess in self._apply_each(
-            state, guesses.for_branch(self.values, self._flow, condition, compares, state.inputs)
+            state, guesses.for_branch(self.values, self.flow, condition, compares, state.inputs)
         ):
-            if (trace := self._trace(guess)) and trace.ran[bit]:
+            if (trace := self.trace(guess)) and trace.ran[bit]:
                 return guess
         # In `a && b`, changing an input for b may make a false, and then b no longer runs or logs its operands.
         # So guess a value that meets b first, and solve a from there.
-        for guess in self._apply_each(state, guesses.equalities(self.values, self._flow, compares[1:])):
+        for guess in self._apply_each(state, guesses.equalities(self.values, self.flow, compares[1:])):
             if found := self._meet_in_turn(outcomes, bit, guess, runs):
                 return found
         return None
@@ -299,7 +304,7 @@ class Steering:
             lanes = None  # the invocations that have met all compares so far; at first, any will do
             for compare, wanted in outcomes:
                 for outcome in (True, False) if wanted is None else (wanted,):
-                    attempt = self._solve(goals.outcome(compare, outcome), state, runs, among=lanes)
+                    attempt = self.solve(goals.outcome(compare, outcome), state, runs, among=lanes)
                     if attempt and attempt.trace.ran[bit]:
                         return attempt.state
                     if attempt and wanted is not None:
@@ -308,29 +313,41 @@ class Steering:
 
     # Single steps
 
-    def _seeds_for(self, bit: int) -> list[State]:
-        """Return up to two kept inputs to start from: the first that set this bit, and the latest steered one.
+    def _choose_seeds(self, bit: int, runs: float) -> list[State]:
+        count = 1 if runs <= QUICK_RUNS else min(max(int(runs // _RUNS_FOR_A_SEED), 2), _MAX_SEEDS)
+        return self.corpus.choose_seeds(bit, count)
 
-        Inputs that also ran a site are preferred.
-        """
-        kept = [each for each in self._kept if each.ran[bit]]
-        states = [each.state for each in kept if each.ran_a_site] or [each.state for each in kept]
-        steered = [state for state in states if state.held]
-        second = steered[-1:] or states[1:2]
-        return list(dict.fromkeys(states[:1] + second))
+    def _begin_try(self, key: Hashable, runs: float, name: str, at: Instruction) -> bool:
+        """Tell whether to try a goal now, and if so note that. `name` and `at` describe it in case it stays untried."""
+        if self._runs_tried.get(key, 0) >= runs:
+            return False
+        if self.budget.left <= 0:
+            if key not in self._runs_tried:
+                self.untried[key] = f"{name} at {self.flow.where(at)}"
+            return False
+        self._runs_tried[key] = runs
+        self.untried.pop(key, None)
+        return True
 
-    def _aim_once(self, goal: Goal, key: Hashable, runs: float) -> State | None:
-        """Return an input that meets the goal, or None. Each goal of an instruction, by its `key`, is tried once."""
-        bit = self._bit_of(goal.at)
-        if not self._ran[bit] or (goal.at, key) in self._tried_goals:
+    def forget_failed_branches(self) -> None:
+        """Let each branch be tried again, as the seeds have changed since. It still counts as tried."""
+        for key in self._runs_tried:
+            if isinstance(key, _Edge):
+                self._runs_tried[key] = 0
+
+    def _aim_at(self, goal: Goal, key: Hashable, runs: float, name: str) -> State | None:
+        """Return an input that meets the goal, or None. A goal is known by its `key`, and is met only once."""
+        bit = self.bit_of(goal.at)
+        if not self.corpus.ran[bit] or not self.list_fields_behind(goal.at):
             return None
-        self._tried_goals.add((goal.at, key))
-        for seed in self._seeds_for(bit):
-            if attempt := self._solve(goal, seed, runs):
-                return attempt.state
+        if self._begin_try(key, runs, name, goal.at):
+            for seed in self._choose_seeds(bit, runs):
+                if attempt := self.solve(goal, seed, runs):
+                    self._runs_tried[key] = np.inf
+                    return attempt.state
         return None
 
-    def _solve(self, goal: Goal, state: State, runs: float, among: Array | None = None) -> Attempt | None:
+    def solve(self, goal: Goal, state: State, runs: float, among: Array | None = None) -> Attempt | None:
         """Return a run that meets the goal, in one of the invocations `among` if those are given, or None."""
         if self.budget.left <= 0:
             return None
@@ -342,7 +359,7 @@ class Steering:
             if self.budget.left > 0 and self.values.allowed(input_field, value):
                 yield State(input_field.set(state.inputs, value), state.held | {input_field})
 
-    def _trace(self, state: State) -> Trace | None:
+    def trace(self, state: State) -> Trace | None:
         """Run the instrumented copy on an input, and charge the budget. Return None if the driver failed."""
         trace = self.definedness.trace(state.inputs)
         self.budget.charge(self.values.builder, state.inputs, trace)
@@ -350,33 +367,40 @@ class Steering:
 
     def _revisit(self, bit: int, state: State) -> Iterator[State]:
         """Yield inputs that take a new path again: with other values, and with those that gave edge cases at sites."""
-        yield from self._remix(bit, count=1, state=state)
+        yield from self._remix(bit, _REMIXES[:1], state)
+        if len(self.corpus.cases_seen) > _FEW_COMPARES:
+            return
         for edge_case in self._at_edge_cases[:_MAX_GRAFTS]:
-            inputs = edge_case.inputs
-            for input_field in state.held - edge_case.held:
-                inputs = input_field.set(inputs, input_field.get(state.inputs))
-            grafted = State(inputs, state.held | edge_case.held)
-            if self.budget.left > 0 and (trace := self._trace(grafted)) and trace.ran[bit]:
+            grafted = graft(edge_case, state, state.held - edge_case.held)
+            if self.budget.left > 0 and (trace := self.trace(grafted)) and trace.ran[bit]:
                 yield grafted
 
     @cached_property
     def _branching_uniforms(self) -> set[InputField]:
         """The uniforms that branches depend on. They turn those for all invocations at once."""
-        conditions = self._flow.branch_conditions
-        return {each for each in self.values.feeding(self._flow, conditions) if each.role == "uniform"}
+        conditions = self.flow.branch_conditions
+        return {each for each in self.values.feeding(self.flow, conditions) if each.role == "uniform"}
 
-    def _remix(self, bit: int, count: int = len(_REMIXES), state: State | None = None) -> Iterator[State]:
-        """Yield up to `count` inputs that still set the bit, with new values for all that steering did not set.
+    def remix(self, bit: int, count: int) -> Iterator[State]:
+        """Yield up to `count` remixes of inputs that set a bit, with no special values, and different in each call."""
+        dice = self.values.dice
+        for _ in range(count):
+            yield from self._remix(bit, [dice.pick(_TAME_REMIXES)], dice.pick(self.corpus.list_inputs_with(bit)))
+
+    def _remix(self, bit: int, styles: Sequence[Style], state: State | None = None) -> Iterator[State]:
+        """Yield an input in each style that still sets the bit, with new values for all that steering did not set.
 
         It starts from `state`, or else from the latest kept input that set the bit.
         """
-        state = state or next(each.state for each in reversed(self._kept) if each.ran[bit])
-        for style in _REMIXES[:count]:
+        for style in styles:
+            state = state or self.corpus.list_inputs_with(bit)[-1]
             # If new values lose the bit, try once more with the uniforms that decide branches left as they are.
             for fixed in (state.held, state.held | self._branching_uniforms):
                 change = [input_field for input_field in self.values.free if input_field not in fixed]
+                if not change or self.budget.left <= 0:
+                    break
                 mixed = State(self.values.make(style, state.inputs, change), state.held)
-                if change and self.budget.left > 0 and (trace := self._trace(mixed)) and trace.bits[:, bit].any():
+                if (trace := self.trace(mixed)) and trace.ran[bit]:
                     yield mixed
                     break
 

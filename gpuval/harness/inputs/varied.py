@@ -6,28 +6,25 @@ round's inputs are carried over to it field by field, by name.
 
 from collections.abc import Collection, Iterator
 
+import numpy as np
 from msgspec.structs import replace
 
+from gpuval.harness.inputs.corpus import CorpusEntry
 from gpuval.harness.inputs.rounds import Round, ScreenedInput
 from gpuval.harness.inputs.schedule import full_trials
-from gpuval.harness.inputs.solve import Budget, State
+from gpuval.harness.inputs.solve import State
 from gpuval.harness.inputs.values import PLAIN_STYLE, VARIED_STYLES
 from gpuval.harness.options import PipelineState, Variation
 from gpuval.harness.resources.blocks import InputField
 
 _MAX_REPLAYED = 10  # of the plain round's inputs
 _UNSTEERED = {PipelineState.SLOPES, PipelineState.SAMPLING}  # these change values, and seldom the way to a site
-_BUDGET_DIVISOR = 4  # each varied round may steer for this fraction of the user's budget
 
 
 def round_with(plain: Round, variation: Variation) -> Round:
-    """Return a round like the plain one, but with this variation.
-
-    It has a budget of its own, as code that only this state reaches has used up the plain round's.
-    """
-    progress = replace(plain.progress, budget=Budget(plain.progress.search.budget / _BUDGET_DIVISOR))
+    """Return a round like the plain one, but with this variation."""
     options = replace(plain.builder.options, variation=variation, wide=False)
-    return Round(progress, plain.versions, options, plain.shaped)
+    return Round(plain.progress, plain.versions, options, plain.shaped)
 
 
 def varied_trials(plain: Round, varied: Round) -> Iterator[ScreenedInput]:
@@ -38,10 +35,40 @@ def varied_trials(plain: Round, varied: Round) -> Iterator[ScreenedInput]:
     steers = varied.progress.steers and varied.builder.options.variation.states.isdisjoint(_UNSTEERED)
     if not steers:
         yield from varied.unsteered(VARIED_STYLES)
-    for state in plain.with_new_coverage[:_MAX_REPLAYED]:
-        yield from varied.try_states(_carry_over(state, plain, varied))
+    yield from varied.try_states(
+        _replay_missing_sites(plain, varied) if plain.has_many_sites else _replay(plain, varied)
+    )
     if steers:
-        yield from full_trials(varied)
+        budget = varied.progress.budget
+        with budget.at_most(budget.left / 2):  # the next variation needs some too
+            yield from full_trials(varied)
+
+
+def _replay(plain: Round, varied: Round) -> Iterator[State]:
+    """Yield the first inputs that added to the plain round's coverage."""
+    for state in plain.with_new_coverage[:_MAX_REPLAYED]:
+        yield from _carry_over(state, plain, varied)
+
+
+def _replay_missing_sites(plain: Round, varied: Round) -> Iterator[State]:
+    """Yield the plain round's inputs that ran most of the sites which the varied one has not.
+
+    A varied draw is larger than a plain one, and so a large shader can afford only those that add something.
+    """
+    corpus, ran_in_varied = plain.original_steering.corpus, varied.original_steering.corpus.ran
+    bit_in_varied = varied.definedness.tracer.bit_at
+    site_bits = set(corpus.site_bits)
+    bits = {bit: bit_in_varied[origin] for origin, bit in plain.definedness.tracer.bit_at.items() if bit in site_bits}
+
+    def count_missing(kept: CorpusEntry) -> int:
+        return int((kept.ran[list(bits)] & ~ran_in_varied[list(bits.values())]).sum())
+
+    unused = list(corpus.first_at_sites)
+    for _ in range(min(len(unused), _MAX_REPLAYED)):
+        best = unused.pop(int(np.argmax([count_missing(kept) for kept in unused])))
+        for state in _carry_over(best.state, plain, varied):
+            if count_missing(best):
+                yield state
 
 
 def _carry_over(state: State, plain: Round, varied: Round) -> Iterator[State]:
