@@ -21,10 +21,19 @@ from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, Typ
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
 from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
 from gpuval.runtime.devices import Device
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.ir.grammar import OP_CLASSES
 
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.spread import Spread
 
+_QUAD_OPCODES = {Op.GroupNonUniformQuadBroadcast, Op.GroupNonUniformQuadSwap}
+_SUBGROUP_BUILT_INS = {
+    *(BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.SubgroupId, BuiltIn.SubgroupLocalInvocationId),
+    *(BuiltIn.SubgroupEqMask, BuiltIn.SubgroupGeMask, BuiltIn.SubgroupGtMask),
+    *(BuiltIn.SubgroupLeMask, BuiltIn.SubgroupLtMask),
+}
 _WHY_UNDECIDED = {
     Undecided.RARE_OUTCOME: "rounding tips so many decisions that runs kept finding new outcomes",
     Undecided.SUBGROUP_SIZE: "the devices' subgroups differ in size; `gpuval audit` tells whether that matters",
@@ -180,8 +189,12 @@ class MeasuredBounds(Bounds):
         classed = bounds.between(first, second)
         while classed.beyond.any() and spread.widen():
             classed = bounds.between(first, second)
-        if classed.beyond.any() and bounds.may_be_chance():
-            return _leave_undecided(classed, classed.beyond, Undecided.RARE_OUTCOME)
+        if classed.beyond.any() and self._subgroups_may_differ():
+            # Where both values miss the bounds, neither device has the subgroups of the one that measured them.
+            one_is_inside = ~(bounds.of(first).beyond & bounds.of(second).beyond)
+            classed = _leave_undecided(classed, classed.beyond & one_is_inside, Undecided.SUBGROUP_SIZE)
+        elif classed.beyond.any() and bounds.may_be_chance():
+            classed = _leave_undecided(classed, classed.beyond, Undecided.RARE_OUTCOME)
         if classed.beyond.any():
             return classed._replace(own_bounds=spread.find_own_bounds(output.key) * classed.beyond)
         return classed
@@ -200,9 +213,17 @@ class MeasuredBounds(Bounds):
             return [between_devices, _Setup((self._device,), ONE_DEVICE)]
         return [between_devices]
 
+    def _list_flows(self) -> list[Flow]:
+        return [version.flow for version, _launch in self._scenario.workload.shaders(self._of_rewrite)]
+
+    def _subgroups_may_differ(self) -> bool:
+        """Tell whether the values to judge may come from subgroups of different sizes, in a shader that can tell."""
+        sizes = {device.limits.subgroup_size for device in (self._device, *self._pool.devices, self._pool.trusted)}
+        return not self._tighter and len(sizes) > 1 and any(map(_can_tell_subgroup_size, self._list_flows()))
+
     def _samples_or_interpolates(self) -> bool:
         """Tell whether any shader of the workload takes values from the rasteriser or from an image."""
-        flows = [version.flow for version, _launch in self._scenario.workload.shaders(self._of_rewrite)]
+        flows = self._list_flows()
         reads_images = any(access.through_image and access.reads for flow in flows for access in flow.graph.accesses)
         return reads_images or any(flow.interface.entry.stage == "fragment" for flow in flows)
 
@@ -248,6 +269,12 @@ class MeasuredBounds(Bounds):
             except GpuvalError as error:
                 failure = error
         return failure
+
+
+def _can_tell_subgroup_size(flow: Flow) -> bool:
+    """Tell whether a shader has a subgroup operation or built-in. Those on quads work alike at every size."""
+    has_operation = any(OP_CLASSES[each] in ("Group", "Non-Uniform") for each in flow.opcodes - _QUAD_OPCODES)
+    return has_operation or not _SUBGROUP_BUILT_INS.isdisjoint(flow.interface.builtins)
 
 
 def _leave_undecided(classed: Classed, elements: Mask, reason: Undecided) -> Classed:

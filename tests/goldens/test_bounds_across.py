@@ -70,6 +70,15 @@ def test_a_device_that_misses_only_gpuvals_own_bound_is_told_so(project, lavapip
     assert (faulty.verdict, len(faulty.witness.own_bounds)) == ("differs", 1)
 
 
+def test_another_size_of_subgroup_is_a_doubt_and_no_fault(project, lavapipe, swiftshader):
+    path = Path("shaders", "lanes.comp")
+    path.write_text(compute("dst[i] = float(gl_SubgroupSize);", extensions="KHR_shader_subgroup_basic").text)
+    with pool_for(lavapipe, swiftshader, tolerance=VULKAN) as pool:
+        results = perform(CompareTask(Input(path, path.name, True)), pool)
+    assert [{doubt.kind for doubt in result.doubts} for result in results] == [{"unjudged"}] * 2
+    assert "differs" not in verdicts(results)
+
+
 def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):
     for device in (lavapipe, swiftshader):
         assert cli("compare", f"shaders/{SINES}", "-d", device.index, "--save", "saved").returncode == 0

@@ -77,6 +77,14 @@ def test_a_value_too_large_for_a_half_becomes_the_largest_or_infinity(honest):
     assert classed.leeway[:2].tolist() == [Leeway.ROUNDING, Leeway.BEYOND]
 
 
+def test_a_texel_too_large_for_a_half_has_only_two_values(honest):
+    example = stored("r16f", np.full(N, 1e6))
+    between, shape = example.judge(honest), example.output[1].shape
+    classed = between(np.full(shape, 65504), np.full(shape, np.inf))
+    assert (worst(classed), classed.wide.any()) == (Leeway.ROUNDING, False)
+    assert between(np.full(shape, 65504), np.full(shape, 60000)).beyond.all()
+
+
 def test_a_relaxed_overflow_times_zero_may_be_nan(honest):
     body = "mediump float large = x, zero = src[0] - src[0]; dst[i] = large * zero;"
     classed = kernel(body, [1.0, 1e6]).judge(honest)(np.zeros(N), np.full(N, np.nan))

@@ -23,6 +23,7 @@ TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and
 # An element's scale is its own magnitude, or that of its output's typical element if that is more. The typical
 # magnitude is held within these limits, so that neither tiny nor huge neighbours decide what is wide.
 _FLOAT_SCALE_LIMITS, _INTEGER_SCALE_LIMITS = (2.0**-10, 1.0), (1.0, 16.0)
+_PAST_LARGEST_HALF = 2.0**16
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are kept
 _CHUNK = 1 << 16  # elements that are judged at once
 _LEAST_RUNS_TO_SPLIT = 64  # for `_count_late_outcomes`
@@ -109,7 +110,12 @@ class OutputBounds:
         return float(np.clip(typical, lowest, highest))
 
     def _flatten(self, values: Array) -> Array:
-        """Return the values in one dimension. A packed texel becomes one element for each channel."""
+        """Return the values in one dimension. A packed texel becomes one element for each channel.
+
+        In a texel of halves, infinity becomes the number after the largest, as rounding may give either of the two.
+        """
+        if self._format.endswith("16_SFLOAT") and values.dtype == np.float16:
+            return np.clip(values.astype(np.float32), -_PAST_LARGEST_HALF, _PAST_LARGEST_HALF).ravel()
         if not self._format.endswith("PACK32"):
             return values.flatten()
         widths = np.array(list(channel_bits(self._format).values())[::-1], np.uint32)  # from the lowest bits up

@@ -54,17 +54,24 @@ class RoundingCopy(InstrumentedCopy):
             self.emit.ctx.decorate(self.control_block.buffer.variable.id, Decoration.NonWritable)
         self.build(instruments)
         self.own_bounds = mover.own_bounds  # those of its operations that Vulkan does not bound
-        self._binaries = {launch.control_binding: self.binary}
+        self._one_device_id = mover.is_one_device.id
+        self._binaries = {(launch.control_binding, False): self.binary}
 
-    def rebind_control(self, binding: int) -> bytes:
-        """Return the copy's module with its control buffer at this binding."""
-        if binding not in self._binaries:
+    def specialise(self, control_binding: int, one_device: bool) -> bytes:
+        """Return the copy's module with its control buffer at this binding.
+
+        With `one_device`, it keeps the texels and the interpolated inputs that the device gives it.
+        """
+        if (control_binding, one_device) not in self._binaries:
             module, variable = self.emit.ctx.module.copy(), self.control_block.buffer.variable.id
             for annotation in module.annotations:
                 if _is_decoration(annotation, Decoration.Binding) and annotation.operand_ids() == [variable]:
-                    annotation.args[-1] = binding  # OpDecorate %variable Binding <binding>
-            self._binaries[binding] = write_module(module, big_endian=False)
-        return self._binaries[binding]
+                    annotation.args[-1] = control_binding  # OpDecorate %variable Binding <binding>
+            if one_device:
+                switch = next(each for each in module.declarations if each.id == self._one_device_id)
+                switch.opcode = Op.SpecConstantTrue
+            self._binaries[control_binding, one_device] = write_module(module, big_endian=False)
+        return self._binaries[control_binding, one_device]
 
 
 class _ImitatedFeatures(Instrument):

@@ -46,7 +46,6 @@ class ImageFact(Enum):
     HAS_NON_FINITE_TEXELS = auto()
 
     # From the limits of the devices:
-    USES_OWN_SAMPLER = auto()  # the values to judge were sampled and interpolated by the device that runs the copy
     SUBTEXEL_STEP = auto()  # the precision of a coordinate, as a fraction of a texel
     LOD_STEP = auto()  # that of a level of detail
     SUBPIXEL_STEP = auto()  # that of a vertex, as a fraction of a pixel
@@ -145,7 +144,6 @@ def _describe_images(images: list[Image], samplers: list[Sampler]) -> ImageFacts
 def _describe_sampler_limits(bits: PrecisionBits) -> ImageFacts:
     """Return the facts about how precisely the devices sample."""
     return {
-        ImageFact.USES_OWN_SAMPLER: float(bits.own_sampler),
         ImageFact.SUBTEXEL_STEP: 2.0**-bits.texel,
         ImageFact.LOD_STEP: 2.0**-bits.mipmap,
         ImageFact.LOWEST_BIAS_LIMIT: bits.lowest_bias_limit,
@@ -161,7 +159,7 @@ def _describe_rasteriser(job: Job, steps: Sequence[Dispatch | Draw], bits: Preci
     subpixel_step = 2.0**-bits.pixel
     facts = {
         ImageFact.SUBPIXEL_STEP: subpixel_step,
-        ImageFact.POSITION_FREEDOM: _HALF_A_PIXEL if multisampled and not bits.own_sampler else 0.0,
+        ImageFact.POSITION_FREEDOM: _HALF_A_PIXEL if multisampled else 0.0,
     }
     if draws:
         pixels_across, pixels_down = min(draw.size for draw in draws)

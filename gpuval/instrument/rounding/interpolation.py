@@ -145,8 +145,9 @@ class Interpolation(Instrument):
         slope = abs(self.emit(Op.DPdxFine, value)) + abs(self.emit(Op.DPdyFine, value))
         relative_error = max(FIXED_FUNCTION_ERROR, _INTERPOLATION_ULPS * FORMATS[given.scalar.width].ulp)
         bound = abs(value) * relative_error + slope * step
-        is_one_device = self._mover.load_image_fact(ImageFact.USES_OWN_SAMPLER) > 0.0
-        return to_float(self._mover.move(value, self.emit.select(is_one_device, 0.0, bound)), given.scalar)
+        return self.emit.select(
+            self._mover.is_one_device, given, to_float(self._mover.move(value, bound), given.scalar)
+        )
 
     def differentiate(self, value: Value, axis: int, fine: bool = False) -> Value:
         """Emit a derivative. Unless it is fine, some runs take it from the quad's other row or column."""

@@ -25,8 +25,9 @@ class _PlacedCopy:
     """One copy in the Job that its own launch makes, with the parameters that are the same in every run."""
 
     def __init__(self, copy: RoundingCopy, launch: Launch, inputs: Inputs, bits: PrecisionBits) -> None:
-        self.copy, self._launch = copy, launch
-        self.job = job = launch.job(copy.binary, inputs, control=bytes(4))  # a placeholder, as each run brings its own
+        self.copy, self._launch, self.one_device = copy, launch, bits.own_sampler
+        binary = copy.specialise(copy.launch.control_binding, self.one_device)
+        self.job = job = launch.job(binary, inputs, control=bytes(4))  # a placeholder, as each run brings its own
         self.control_name = next(
             step.resource for step in job.steps if isinstance(step, Read) and step.label == CONTROL
         )
@@ -88,5 +89,5 @@ def _add_copy(job: Job, placed: _PlacedCopy, name: str) -> Job:
         bindings = (*step.bindings, Binding(0, binding, "storage_buffer", (Descriptor(name),)))
         steps[index] = replace(step, bindings=bindings, **{shader_field: shader})
     features = tuple(dict.fromkeys(job.features + placed.job.features))
-    modules = job.modules | {name: copy.rebind_control(binding)}
+    modules = job.modules | {name: copy.specialise(binding, placed.one_device)}
     return replace(job, modules=modules, steps=tuple(steps), features=features)

@@ -51,6 +51,9 @@ class Mover:
         self.emit.precise = True  # the tests of whether a result is exact rest on how each step rounds
         self._random = Random(0)  # gives each move in the code a hash multiplier of its own
         self.own_bounds = OwnBound(0)  # those that the code has been marked with
+        # Whether the values to judge were sampled and interpolated by the device that runs the copy. It is a constant,
+        # which `RoundingCopy.specialise` sets, so that a driver need not compile the lookups that are then not used.
+        self.is_one_device = self.emit.value(self.emit.ctx.declare(Op.SpecConstantFalse, self.emit.boolean.id))
 
     def load_setting(self, setting: Setting) -> Value:
         """Emit a load of one of this run's settings."""

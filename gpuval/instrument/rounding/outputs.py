@@ -67,15 +67,16 @@ class TexelWrites(Instrument):
     def _move_texel(self, texel: Value, places: frozenset[Place], first_channel: int = 0) -> Value:
         """Round a texel to the format of the images at these places."""
         emit, mover, value = self.emit, self._mover, to_float32(texel)
-        moved = self._round_to_format(value, places, CHANNELS[first_channel : first_channel + (value.type.count or 1)])
-        if not self._controls.by_width[texel.scalar.width].keeps_specials:
-            # Once a format has clamped them, NaN and infinity could not be told from numbers, so replace them here.
-            # Runs with no stand-in write a fixed mark, so that the texel is sure to differ in those that have one.
-            replacement = emit.select(
-                mover.is_on(Setting.REPLACE_NON_FINITE), mover.load_setting(Setting.STAND_IN), NAN_MARK
-            )
+        rules = self._controls.by_width[texel.scalar.width]
+        channels = CHANNELS[first_channel : first_channel + (value.type.count or 1)]
+        # An infinity of the shader's own is a liberty, and one that rounding to the format gives is not.
+        moved = self._round_to_format(mover.replace_non_finite(value, rules), places, channels)
+        if not rules.keeps_specials:
+            # Once a format has clamped them, NaN and infinity could not be told from numbers. So runs with no stand-in
+            # write a fixed mark, and the texel is sure to differ in those that have one.
             is_clamped = mover.load_image_fact(ImageFact.IS_NORMALISED, places) > 0.0
-            moved = emit.select(is_nan_or_above(value, FORMATS[32].largest) & is_clamped, replacement, moved)
+            is_marked = is_clamped & ~mover.is_on(Setting.REPLACE_NON_FINITE)
+            moved = emit.select(is_nan_or_above(value, FORMATS[32].largest) & is_marked, NAN_MARK, moved)
         return to_float(moved, texel.scalar)
 
     def _round_to_format(self, value: Value, places: frozenset[Place], channels: str) -> Value:

@@ -84,21 +84,20 @@ class ImageReads(Instrument):
         emit, mover, texel = self.emit, self._mover, visit.result
         places = frozenset(self.flow.places_of(read.target))
         holds_floats = texel.scalar.opcode == Op.TypeFloat and computes_with(self.flow.ctx, texel.scalar)
-        keeps_own_texel = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER) > 0.0
         if read.footprint is Footprint.FILTERED:
             lookup = ImageLookup(mover, visit, places, self._differentiate)
             if not holds_floats:
-                return emit.select(keeps_own_texel, texel, lookup.look_up_nearby())
+                return emit.select(mover.is_one_device, texel, lookup.look_up_nearby())
             nearby = lookup.gather_nearby() if visit.opcode in GATHERS else lookup.filter_nearby()
-            texel = lookup.replace_if_no_direction(emit.select(keeps_own_texel, to_float32(texel), nearby))
+            texel = lookup.replace_if_no_direction(emit.select(mover.is_one_device, to_float32(texel), nearby))
         elif not holds_floats:
             return texel
         value = to_float32(texel)
         relative = mover.load_image_fact(ImageFact.READ_RELATIVE_ERROR, places)
         absolute = mover.load_image_fact(ImageFact.READ_ABSOLUTE_ERROR, places)
-        is_exact = keeps_own_texel | abs(value).equals(1.0)  # the largest integer of a format gives exactly 1
-        bound = emit.select(is_exact, 0.0, abs(value) * relative + absolute)
-        return to_float(mover.move(value, bound), visit.result.scalar)
+        is_exact = abs(value).equals(1.0)  # the largest integer of a format gives exactly 1
+        moved = mover.move(value, emit.select(is_exact, 0.0, abs(value) * relative + absolute))
+        return to_float(emit.select(mover.is_one_device, value, moved), visit.result.scalar)
 
     def _differentiate(self, value: Value, axis: int) -> Value:
         """Emit a derivative along the screen's x (axis 0) or y (axis 1)."""
@@ -111,7 +110,7 @@ class ImageReads(Instrument):
         emit, mover = self.emit, self._mover
         level, unclamped_level = emit.components(to_float32(result))
         step = mover.draw_fraction() * (mover.load_image_fact(ImageFact.LOD_STEP, places) + _SCALE_FACTOR_LEVELS)
-        is_between_devices = mover.load_image_fact(ImageFact.USES_OWN_SAMPLER).equals(0.0)
+        is_between_devices = ~mover.is_one_device
         step = emit.select(is_between_devices, step, 0.0)
         level = emit.glsl(Glsl.FClamp, level + step, 0.0, mover.load_image_fact(ImageFact.LAST_LEVEL, places))
         level = emit.select(unclamped_level > _ALWAYS_MAGNIFIED, level, 0.0)
