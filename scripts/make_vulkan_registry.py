@@ -19,6 +19,8 @@ AGGREGATES = [f"VkPhysicalDeviceVulkan1{minor}Features" for minor in (1, 2, 3)]
 # Features that bear on a shader, though no SPIR-V capability or extension leads to them.
 OTHER_FEATURES = {
     "maintenance4",
+    "maintenance8",
+    "maintenance9",
     "robustImageAccess",
     "scalarBlockLayout",
     "shaderSubgroupExtendedTypes",
@@ -33,6 +35,7 @@ OPCODES = re.compile(
     r"|(Spec)?Constant(Composite)?|SpecConstantOp|ConstantNull"
     r"|Type(Bool|Int|Float|Vector|Matrix|(Runtime)?Array|Struct|Pointer|(Sampled)?Image|Sampler|CooperativeMatrixKHR)"
     r"|Load|Store|Copy(Memory|Object)|(InBounds)?AccessChain|ArrayLength|Atomic\w+|GroupNonUniform\w+|ReadClockKHR|FmaKHR"
+    r"|Bit(Count|Reverse|Field\w+)|CooperativeMatrixMulAddKHR"
     r"|Image(Sparse)?(Sample\w*Lod|Fetch|(Dref)?Gather|Read|Write|TexelPointer))"
 )
 

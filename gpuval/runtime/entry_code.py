@@ -121,7 +121,10 @@ class EntryCode:
                 value = operands[2]
         if value in self.descriptors:
             return [self.descriptors[value]]
-        return [each for each in self.descriptors.values() if self.get_type(each.type) == self.get_type_of(image)]
+        type = self.get_type_of(image)
+        if type.opcode == "OpTypePointer":
+            type = self.get_type(type.operands[2])
+        return [each for each in self.descriptors.values() if self.get_type(each.type) == type]
 
     def _find_descriptors(self) -> dict[int, DescriptorVariable]:
         used = {

@@ -35,17 +35,16 @@ def worker(device, reach, lavapipe):
         yield worker
 
 
+def compile_stand_in(name, folder, macro, library):
+    """Build one of the libraries in native/, in which the macro is the path of the library that it wraps."""
+    headers = importlib.util.find_spec("vulkan").submodule_search_locations[0]
+    flags = ("-shared", "-fPIC", "-w", f"-I{headers}", f"-D{macro}={json.dumps(library, ensure_ascii=False)}")
+    return compile_c(ROOT / f"tests/runtime/native/{name}.c", folder / f"{name}.so", *flags)
+
+
 def compile_loader(name, lavapipe, folder):
     """Return lavapipe behind one of the libraries in native/ that stand in for the Vulkan loader."""
-    headers = importlib.util.find_spec("vulkan").submodule_search_locations[0]
-    flags = (
-        "-shared",
-        "-fPIC",
-        "-w",
-        f"-I{headers}",
-        f"-DLOADER={json.dumps(lavapipe.route.loader, ensure_ascii=False)}",
-    )
-    loader = compile_c(ROOT / f"tests/runtime/native/{name}.c", folder / f"{name}.so", *flags)
+    loader = compile_stand_in(name, folder, "LOADER", lavapipe.route.loader)
     return replace(lavapipe, route=replace(lavapipe.route, loader=loader))
 
 

@@ -1,14 +1,18 @@
+import json
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.cli.main import build_app
+from gpuval.runtime.errors import DeviceLostError
 from gpuval.runtime.job import Buffer, Image
 from gpuval.runtime.kompute.place import library_path
 from gpuval.runtime.worker import Worker
 from tests.runtime import test_compute
-from tests.runtime.conftest import has_layer
+from tests.runtime.conftest import compile_stand_in, has_layer
 from tests.runtime.jobs import OUT, bind, compute, doubling, draw, f32, result, u32
 from tests.support import INPUTS, ROOT, missing
 
@@ -88,6 +92,19 @@ DECLINED = {
 def test_what_kompute_cannot_do_is_declined(kompute, reason):
     with pytest.raises(UnsupportedError, match=reason):
         kompute.run(DECLINED[reason]())
+
+
+@pytest.mark.usefixtures("built")
+def test_a_lost_device_gives_no_outputs(lavapipe, tmp_path, monkeypatch):
+    manifest = json.loads(Path(lavapipe.route.icd).read_text())
+    driver = Path(lavapipe.route.icd).parent / manifest["ICD"]["library_path"]
+    manifest["ICD"]["library_path"] = compile_stand_in("faulty_driver", tmp_path, "DRIVER", str(driver))
+    (tmp_path / "icd.json").write_text(json.dumps(manifest))
+    faulty = replace(lavapipe, route=replace(lavapipe.route, icd=str(tmp_path / "icd.json")))
+    for fault in ("skipped", "lost"):
+        monkeypatch.setenv("FAULT", fault)
+        with Worker(faulty, backend="kompute", timeout=60) as worker, pytest.raises(DeviceLostError):
+            worker.run(doubling(1))
 
 
 def test_a_remote_device_is_declined(kompute, over_pipe):

@@ -1,13 +1,15 @@
 """What a shader needs beyond its capabilities is checked before a driver sees it, and nothing more is asked."""
 
 import pytest
+from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.pool.emulation import EmulatingWorker
 from gpuval.runtime.devices import select_devices
-from gpuval.runtime.errors import CompileError
+from gpuval.runtime.errors import CompileError, CrashError
 from gpuval.runtime.job import Buffer, Image, Sampler, Target
 from gpuval.runtime.worker import Worker
+from gpuval.spirv.tools.programs import assemble, disassemble
 from tests.runtime.jobs import OUT, bind, compute, draw, glsl
 
 TYPES = "#extension GL_EXT_shader_explicit_arithmetic_types : require\n"
@@ -61,6 +63,50 @@ def matrix(type, side, env="vulkan1.3"):
     return kernel(extensions, "layout(local_size_x = 16) in;", body, env=env)
 
 
+def matrix_product(accumulator):
+    """The driver has each of these matrices, but multiplies halves only into floats."""
+    declarations = "".join(
+        f"coopmat<{type}, gl_ScopeSubgroup, 8, 8, gl_MatrixUse{use}> {name} = "
+        f"coopmat<{type}, gl_ScopeSubgroup, 8, 8, gl_MatrixUse{use}>(1);"
+        for name, type, use in (("a", "float16_t", "A"), ("b", "float16_t", "B"), ("c", accumulator, "Accumulator"))
+    )
+    body = f"{declarations} coopMatStore(coopMatMulAdd(a, b, c), o, 0, 8, 0);"
+    extensions = "KHR_cooperative_matrix KHR_memory_scope_semantics"
+    return kernel(extensions, "layout(local_size_x = 16) in;", body, env="vulkan1.3")
+
+
+def image_atomic(prefix, format):
+    declaration = f"layout(binding = 1, r32{'ui' if prefix == 'u' else 'i'}) uniform {prefix}image2D i;"
+    image, binding = {"i": Image(format, (1, 1, 1))}, bind(1, "storage_image", "i")
+    return kernel("", declaration, "imageAtomicAdd(i, ivec2(0), 1);", image, binding)
+
+
+def assembled(head, body="", capabilities=""):
+    """Return a Job whose module has these modes or decorations, and this code, which may use halves and floats."""
+    text = f"""OpCapability Shader OpCapability Float16 OpCapability Int16 OpCapability FloatControls2
+    {capabilities} OpExtension "SPV_KHR_float_controls2"
+    OpMemoryModel Logical GLSL450 OpEntryPoint GLCompute %main "main" OpExecutionMode %main LocalSize 1 1 1 {head}
+    %void = OpTypeVoid %function = OpTypeFunction %void %bool = OpTypeBool %uint = OpTypeInt 32 0
+    %half = OpTypeFloat 16 %float = OpTypeFloat 32 %short = OpTypeInt 16 0
+    %keep_all = OpConstant %uint 0 %keep_none = OpConstant %uint 7
+    %a_half = OpConstant %half 1 %a_float = OpConstant %float 1 %a_short = OpConstant %short 1
+    %main = OpFunction %void None %function %start = OpLabel {body} OpReturn OpFunctionEnd"""
+    return compute(assemble(text, "vulkan1.2"), 1)
+
+
+def rounding(other_width):
+    modes = f"OpExecutionMode %main RoundingModeRTZ 16 OpExecutionMode %main RoundingModeRTE {other_width}"
+    return assembled(modes, capabilities="OpCapability RoundingModeRTE OpCapability RoundingModeRTZ")
+
+
+def fast_math_default(flags):
+    return assembled(f"OpExecutionModeId %main FPFastMathDefault %half {flags}")
+
+
+def fast_compare(value):
+    return assembled("OpDecorate %less FPFastMathMode NotNaN|NSZ", f"%less = OpFOrdLessThan %bool {value} {value}")
+
+
 def clock(call):
     return kernel("EXT_shader_realtime_clock ARB_shader_clock", "", f"o[0] = {call}().x;")
 
@@ -79,6 +125,11 @@ PAIRS = {
         in_a_vertex_shader("subgroupShuffle(1.0, 0)"),
     ),
     "shaderDeviceClock": lambda: (clock("clockRealtime2x32EXT"), clock("clock2x32ARB")),
+    "atomics on R32_SINT": lambda: (image_atomic("i", "R32_SINT"), image_atomic("u", "R32_UINT")),
+    "roundingModeIndependence": lambda: (rounding(64), rounding(32)),
+    "SignedZeroInfNanPreserveFloat16": lambda: (fast_math_default("%keep_all"), fast_math_default("%keep_none")),
+    "fast math": lambda: (fast_compare("%a_half"), fast_compare("%a_float")),
+    "plus 8 by 8 Int32": lambda: (matrix_product("int"), matrix_product("float")),
     "4 by 4 Float32": lambda: (matrix("float", 4), matrix("float", 16)),
 }
 
@@ -96,6 +147,21 @@ def test_a_missing_feature_refuses_only_the_shader_that_needs_it(bare, name):
     with pytest.raises(UnsupportedError, match=name):
         bare.run(refused)
     bare.run(accepted)
+
+
+@pytest.mark.parametrize("extension", ["VK_KHR_maintenance8", "VK_KHR_maintenance9"])
+def test_the_feature_that_makes_a_waived_rule_legal_is_enabled(faulty, extension):
+    """This driver aborts when the extension is enabled."""
+    if extension.endswith("8"):
+        plain = sampling("textureLodOffset(t[0], vec2(0), 0, ivec2(1))")
+        text = disassemble(plain.modules["cs"]).replace("ConstOffset", "Offset")
+        waived = replace(plain, modules={"cs": assemble(text)})
+    else:
+        plain, waived = (assembled("", f"%count = OpBitCount %uint {value}") for value in ("%keep_none", "%a_short"))
+    with Worker(faulty(extension), timeout=60) as worker:
+        worker.run(plain)
+        with pytest.raises(CrashError):
+            worker.run(waived)
 
 
 def test_constant_offsets_are_held_to_the_devices_limits(lavapipe):

@@ -4,14 +4,17 @@ import importlib.util
 import os
 import time
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuval.runtime.errors import CrashError, DeviceError
+from gpuval.runtime.errors import CrashError, DeviceError, DeviceLostError
 from gpuval.runtime.job import Copy, Dispatch, Read, Write
 from gpuval.runtime.kompute.mapping import Span, check_fits, renumbered, spans_of
 from gpuval.runtime.kompute.place import library_path
+from gpuval.runtime.vulkan.commands import END_MARK
 from gpuval.runtime.vulkan.needs import extensions_for
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import push_bytes
@@ -50,6 +53,8 @@ class Kompute:
         self._manager = self._kp.Manager(hello.route.ordinal, [], [e for e in _EXTENSIONS if e in physical.offers])
         self._programs: OrderedDict[object, _Program] = OrderedDict()
         self._checked: dict[int, JobShape] = {}
+        self._mark = self._manager.tensor_t(_words(END_MARK))
+        self._manager.sequence().eval(self._kp.OpTensorSyncDevice([self._mark]))
 
     def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         if self._checked.get(slot) is not shape:
@@ -70,18 +75,38 @@ class Kompute:
                     buffers[step.buffer][step.offset : step.offset + len(step.data)] = step.data
                 case Read():
                     outputs[step.label] = bytes(buffers[step.resource])
+        self._require_live_device()
         return outputs
 
     def close(self) -> None:
         self._programs.clear()
         self._manager.destroy()
 
-    def _dispatch(self, shape: JobShape, step: Dispatch, buffers: dict[str, bytearray], push: bytes) -> None:
+    @contextmanager
+    def _calling_driver(self) -> Iterator[None]:
+        """Count the time of calls into Kompute as the driver's, and give their errors the types of ours."""
         start = time.thread_time()
+        try:
+            yield
+        except RuntimeError as error:
+            if "DeviceLost" in str(error):
+                raise DeviceLostError("the device was lost") from None
+            raise CrashError(f"Kompute failed: {error}") from None
+        self._port.seconds_in_calls += time.thread_time() - start
+
+    def _require_live_device(self) -> None:
+        """Fetch a word from the device, which a lost one cannot do. Kompute ignores what a submit or a wait returns."""
+        with self._calling_driver():
+            self._mark.data()[:] = 0
+            self._manager.sequence().eval(self._kp.OpTensorSyncLocal([self._mark]))
+        if self._mark.data().tobytes() != END_MARK:
+            raise DeviceLostError("the device was lost, as after a reset or its watchdog (it runs no more commands)")
+
+    def _dispatch(self, shape: JobShape, step: Dispatch, buffers: dict[str, bytearray], push: bytes) -> None:
         constants = _words(push.ljust(push_bytes(shape, step), b"\0"))
         spans = spans_of(shape, step)
         key = (shape.job.modules[step.shader.module], step, tuple(spans), len(constants))
-        try:
+        with self._calling_driver():
             program = self._programs.pop(key, None) or self._program(shape, step, spans, constants)
             parts = [
                 (np.frombuffer(buffers[n], np.uint32, size // 4, at), t) for (n, at, size), t in program.tensors.items()
@@ -89,16 +114,12 @@ class Kompute:
             for part, tensor in parts:
                 tensor.data()[:] = part
             self._evaluate(program, constants)
-        except RuntimeError as error:
-            lost = "DeviceLost" in str(error)
-            raise DeviceError("the device was lost") if lost else CrashError(f"Kompute failed: {error}") from None
         for part, tensor in parts:
             part[:] = tensor.data()
         if sum(size for _, _, size in spans) <= _KEPT_BYTES:
             self._programs[key] = program
         if len(self._programs) > _KEPT_PROGRAMS:
             self._programs.popitem(last=False)
-        self._port.seconds_in_calls += time.thread_time() - start
 
     def _program(self, shape: JobShape, step: Dispatch, spans: list[Span], constants: Any) -> _Program:
         tensors = {span: self._manager.tensor_t(np.zeros(span[2] // 4, np.uint32)) for span in dict.fromkeys(spans)}

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.entry_code import CHAINS, IMAGE, WORKGROUP, EntryCode, Operation
-from gpuval.runtime.job import Binding, Image, Job
 from gpuval.runtime.limits import INDEXING_FEATURE_WORDS
 from gpuval.runtime.vulkan.physical import Physical
 
@@ -21,7 +20,7 @@ _BROADCASTS = ("OpGroupNonUniformBroadcast", "OpGroupNonUniformQuadBroadcast")
 _FLOAT_ATOMICS = {"OpAtomicFAddEXT": "AtomicAdd", "OpAtomicFMinEXT": "AtomicMinMax", "OpAtomicFMaxEXT": "AtomicMinMax"}
 _ATOMIC_MEMORY = {WORKGROUP: "Shared", IMAGE: "Image"}  # any other storage class is a "Buffer"
 _DEVICE_SCOPE = 1
-_UNKNOWN_FORMAT = 0
+_BIT_OPERATIONS = ("OpBitCount", "OpBitReverse", "OpBitFieldInsert", "OpBitFieldSExtract", "OpBitFieldUExtract")
 # The first bits of an image instruction's mask, in the order of their operands, with the number of operands of each.
 _BIAS, _LOD, _GRAD, _CONST_OFFSET, _OFFSET, _CONST_OFFSETS = 1, 2, 4, 8, 16, 32
 _IMAGE_OPERAND_COUNTS = {_BIAS: 1, _LOD: 1, _GRAD: 2, _CONST_OFFSET: 1, _OFFSET: 1, _CONST_OFFSETS: 1}
@@ -100,53 +99,46 @@ def _list_needs_of_subgroup_operation(code: EntryCode, operation: Operation, sta
             yield Need("a clustered rotate", "shaderSubgroupRotateClustered")
 
 
+def list_waivable_features(code: EntryCode) -> Iterator[str]:
+    """Yield the features that make legal what spirv-val refuses: 10213 and 10824.
+
+    Such a module runs only where the user has waived the rule, so a device that lacks the feature is not refused.
+    """
+    for operation in code.operations:
+        opcode, operands = operation
+        if opcode in _BIT_OPERATIONS and code.describe_number(code.get_type_of(operands[2])) != "Int32":
+            yield "maintenance9"
+        elif "Gather" not in opcode and _OFFSET in _find_image_operands(operation):
+            yield "maintenance8"
+
+
 def check_constant_offsets(code: EntryCode, physical: Physical) -> None:
     """Refuse a constant texel offset that is beyond the device's limits: 06376, 06377, 06435 and 06436."""
-    for opcode, operands in code.operations:
-        if not (opcode.startswith("OpImage") and any(word in opcode for word in ("Sample", "Fetch", "Gather"))):
-            continue
-        limit = "TexelGatherOffset" if "Gather" in opcode else "TexelOffset"
-        least, most = getattr(physical.limits, f"min{limit}"), getattr(physical.limits, f"max{limit}")
-        # After the type, the result, the image and the coordinate, some have a depth or a component, and then the mask.
-        mask_position = 5 if "Dref" in opcode or "Gather" in opcode else 4
-        for constant in _list_offset_operands(operands[mask_position:]):
-            for offset in code.list_integers(constant):
-                if not least <= offset <= most:
-                    limits = f"min{limit} and max{limit} of {least} and {most}"
-                    raise UnsupportedError(f"{opcode}: the offset {offset} is outside the device's {limits}")
-
-
-def _list_offset_operands(mask_and_operands: list[int]) -> Iterator[int]:
-    mask, *operands = mask_and_operands or [0]
-    for bit, count in _IMAGE_OPERAND_COUNTS.items():
-        if mask & bit:
-            own, operands = operands[:count], operands[count:]
+    for operation in code.operations:
+        for bit, (constant, *_) in _find_image_operands(operation).items():
             if bit in (_CONST_OFFSET, _OFFSET, _CONST_OFFSETS):
-                yield from own
+                _check_offsets(operation.opcode, code.list_integers(constant), physical)
 
 
-def check_images_without_format(code: EntryCode, physical: Physical, job: Job, bindings: tuple[Binding, ...]) -> None:
-    """Refuse a storage image that the shader gives no format, unless its real format allows that: 07027 to 07030."""
-    by_place = {(binding.set, binding.binding): binding for binding in bindings}
-    for access, place in sorted(set(_list_accesses_without_format(code))):
-        binding = by_place.get(place)
-        for descriptor in binding.descriptors if binding else ():
-            resource = job.resources[descriptor.resource]
-            is_image = isinstance(resource, Image)
-            format = resource.format if isinstance(resource, Image) else descriptor.format or ""
-            if not physical.allows_access_without_format(format, access, is_image):
-                what = f"{descriptor.resource!r}, which the shader declares without a format"
-                raise UnsupportedError(f"the device lacks STORAGE_{access}_WITHOUT_FORMAT for {format}, as in {what}")
+def _check_offsets(opcode: str, offsets: list[int], physical: Physical) -> None:
+    limit = "TexelGatherOffset" if "Gather" in opcode else "TexelOffset"
+    least, most = getattr(physical.limits, f"min{limit}"), getattr(physical.limits, f"max{limit}")
+    for offset in offsets:
+        if not least <= offset <= most:
+            limits = f"min{limit} and max{limit} of {least} and {most}"
+            raise UnsupportedError(f"{opcode}: the offset {offset} is outside the device's {limits}")
 
 
-def _list_accesses_without_format(code: EntryCode) -> Iterator[tuple[str, tuple[int, int]]]:
-    """Yield "READ" or "WRITE", with the set and the binding of the storage image."""
-    for opcode, operands in code.operations:
-        if opcode not in ("OpImageRead", "OpImageSparseRead", "OpImageWrite"):
-            continue
-        access, image = ("WRITE", operands[0]) if opcode == "OpImageWrite" else ("READ", operands[2])
-        for variable in code.find_descriptors_behind(image):
-            if variable.kind in ("storage_image", "storage_texel_buffer"):
-                format = code.get_type(variable.type).operands[7]
-                if format == _UNKNOWN_FORMAT:
-                    yield access, variable.place
+def _find_image_operands(operation: Operation) -> dict[int, list[int]]:
+    """Return the optional operands of a sample, a fetch or a gather, by their bit in its mask. Others have none."""
+    opcode, operands = operation
+    if not (opcode.startswith("OpImage") and any(word in opcode for word in ("Sample", "Fetch", "Gather"))):
+        return {}
+    # After the type, the result, the image and the coordinate, some have a depth or a component, and then the mask.
+    mask_position = 5 if "Dref" in opcode or "Gather" in opcode else 4
+    mask, *operands = operands[mask_position:] or [0]
+    found = {}
+    for bit, count in _IMAGE_OPERAND_COUNTS.items():
+        if mask & bit and operands:
+            found[bit], operands = operands[:count], operands[count:]
+    return found

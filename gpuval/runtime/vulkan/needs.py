@@ -9,7 +9,9 @@ from gpuval.runtime.entry_code import read_entry_code
 from gpuval.runtime.job import FORMAT_QUESTIONS, Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
 from gpuval.runtime.registry import REGISTRY, format_of
 from gpuval.runtime.vulkan.binding import constant
-from gpuval.runtime.vulkan.code_needs import check_constant_offsets, check_images_without_format, list_needs
+from gpuval.runtime.vulkan.code_needs import check_constant_offsets, list_needs, list_waivable_features
+from gpuval.runtime.vulkan.float_needs import Modes, check_independence, list_fast_math_needs
+from gpuval.runtime.vulkan.format_needs import check_bound_formats
 from gpuval.runtime.vulkan.matrix_needs import list_matrix_needs
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import stages_of
@@ -135,16 +137,22 @@ class _Needs:
                 self.any_of(f"execution mode {mode}", "maintenance4")
             elif mode == "SubgroupUniformControlFlowKHR":
                 self.any_of(f"execution mode {mode}", "shaderSubgroupUniformControlFlow")
-        self._code(shader, module.entry_point(shader, model), _STAGES[model], bindings)
+        check_independence(modes, self.physical)
+        self._code(shader, module.entry_point(shader, model), _STAGES[model], modes, bindings)
         return module
 
-    def _code(self, shader: Shader, entry_function: int, stage: str, bindings: tuple[Binding, ...]) -> None:
+    def _code(
+        self, shader: Shader, entry_function: int, stage: str, modes: Modes, bindings: tuple[Binding, ...]
+    ) -> None:
         """Check what the instructions of an entry point need, once its capabilities are known to be there."""
         code = read_entry_code(self.shape.job.modules[shader.module], entry_function)
-        for need in (*sorted(list_needs(code, stage)), *list_matrix_needs(code, shader, stage, self.physical)):
+        needs = list_needs(code, stage).union(list_fast_math_needs(code, modes))
+        for need in (*sorted(needs), *list_matrix_needs(code, shader, stage, self.physical)):
             self.any_of(need.purpose, need.feature)
+        for feature in self.physical.offers.keys() & list_waivable_features(code):
+            self.any_of("a waived rule", feature)
         check_constant_offsets(code, self.physical)
-        check_images_without_format(code, self.physical, self.shape.job, bindings)
+        check_bound_formats(code, self.physical, self.shape.job, bindings)
 
     def _bindings(self, step: Dispatch | Draw, targets: int) -> None:
         if step.push:

@@ -152,7 +152,7 @@ class Physical:
     def format_has(self, format: str, feature: str) -> bool:
         """`feature` is a VkFormatFeatureFlagBits without its prefix and its ending."""
         answer = self.ask_format(format).view("VkFormatProperties")
-        features = answer[0].bufferFeatures if feature.endswith("BUFFER") else answer[0].optimalTilingFeatures
+        features = answer[0].bufferFeatures if "BUFFER" in feature else answer[0].optimalTilingFeatures
         return bool(features & constant(f"FORMAT_FEATURE_{feature}_BIT"))
 
     def allows_access_without_format(self, format: str, access: str, is_image: bool) -> bool:
@@ -229,8 +229,11 @@ class Physical:
         for name, bit in ffi.typeof("VkSubgroupFeatureFlagBits").relements.items():
             if name.endswith("_BIT") and subgroups.supportedOperations & bit:
                 self.offers[name] = None
+        self.float_independence: dict[str, int] = {}  # each VkShaderFloatControlsIndependence, by its name
         if self.minor >= 2 or "VK_KHR_shader_float_controls" in self._extensions:
             controls = property_struct(self.api, self.handle, "VkPhysicalDeviceFloatControlsProperties")
             for name in dir(controls):
                 if name.startswith("shader") and getattr(controls, name):
                     self.offers[name] = None if self.minor >= 2 else "VK_KHR_shader_float_controls"
+                elif name.endswith("Independence"):
+                    self.float_independence[name] = getattr(controls, name)

@@ -25,7 +25,6 @@ FEATURE_RULES = (
         "with their capabilities.",
         Text.ENVIRONMENT,
         (
-            "VUID-RuntimeSpirv-vulkanMemoryModel-06265",
             "VUID-RuntimeSpirv-vulkanMemoryModel-06266",
             "VUID-RuntimeSpirv-storageBuffer8BitAccess-06328",
             "VUID-RuntimeSpirv-uniformAndStorageBuffer8BitAccess-06329",
@@ -39,6 +38,15 @@ FEATURE_RULES = (
         ),
         RuleStatus.CHECKED_FIRST,
         code=("gpuval.runtime.vulkan.needs._Needs._shader",),
+    ),
+    Rule(
+        "Once vulkanMemoryModel is enabled, a memory scope of Device needs vulkanMemoryModelDeviceScope.",
+        Text.ENVIRONMENT,
+        ("VUID-RuntimeSpirv-vulkanMemoryModel-06265",),
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.needs._Needs._shader",),
+        risk="Only a module with the Vulkan memory model declares it as a capability. One with GLSL's model is not "
+        "checked, and reaches a device that has the first feature without the second.",
     ),
     Rule(
         "Each mode of float controls needs a property of the device, for its width.",
@@ -72,8 +80,9 @@ FEATURE_RULES = (
             "VUID-RuntimeSpirv-roundingModeIndependence-06291",
             "VUID-RuntimeSpirv-roundingModeIndependence-06292",
         ),
-        RuleStatus.NOT_CHECKED,
-        risk="The module reaches the driver all the same.",
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.float_needs.check_independence",),
+        risk="A width for which the module names no mode is taken to agree with the others.",
     ),
     Rule(
         "Fast-math flags that keep NaN, infinity or the sign of zero need the property that SignedZeroInfNanPreserve "
@@ -87,8 +96,9 @@ FEATURE_RULES = (
             "VUID-RuntimeSpirv-shaderSignedZeroInfNanPreserveFloat64-09563",
             "VUID-RuntimeSpirv-shaderSignedZeroInfNanPreserveFloat64-09564",
         ),
-        RuleStatus.NOT_CHECKED,
-        risk="A device that lacks it may be blamed for such a value.",
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.float_needs.list_fast_math_needs",),
+        risk="Of a decorated instruction, only the result and the first operand are looked at.",
     ),
     Rule(
         "OpFmaKHR needs a feature for each width.",
@@ -129,8 +139,9 @@ FEATURE_RULES = (
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-Offset-10213", "VUID-RuntimeSpirv-None-10824"),
         RuleStatus.VALIDATOR,
-        code=("gpuval.spirv.tools.validation.unwaived",),
-        risk="Once the rule is waived, the feature is not asked for.",
+        code=("gpuval.spirv.tools.validation.unwaived", "gpuval.runtime.vulkan.code_needs.list_waivable_features"),
+        risk="Once the rule is waived, the feature is enabled where the device has it. Elsewhere the module runs "
+        "without it.",
     ),
     Rule(
         "A clock needs a feature for its scope.",
@@ -239,8 +250,9 @@ FEATURE_RULES = (
         "The four matrices of one multiplication must be a combination that the device lists.",
         Text.ENVIRONMENT,
         ("VUID-RuntimeSpirv-OpCooperativeMatrixMulAddKHR-10060",),
-        RuleStatus.NOT_CHECKED,
-        risk="Each is checked by itself, so a combination that the device lacks can reach the driver.",
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.matrix_needs.list_matrix_needs",),
+        risk="A multiplication is not checked if one of its matrices is not.",
     ),
     Rule(
         "Before SPIR-V 1.6, a pipeline with cooperative matrices must ask for full subgroups.",
@@ -305,11 +317,11 @@ FEATURE_RULES = (
         risk="For vectors of 16-bit floats, only the capability is asked for.",
     ),
     Rule(
-        "An atomic on an image needs a format that supports atomics.",
+        "An atomic on an image or a texel buffer needs a format that supports atomics.",
         Text.DRAW_VALIDITY,
-        ("VUID-vkCmdDraw-None-02691",),
-        RuleStatus.NOT_CHECKED,
-        risk="The module reaches the driver all the same.",
+        ("VUID-vkCmdDraw-None-02691", "VUID-vkCmdDraw-None-07888"),
+        RuleStatus.CHECKED_FIRST,
+        code=("gpuval.runtime.vulkan.format_needs.check_bound_formats",),
     ),
     Rule(
         "On older devices, a storage image that declares no format needs a feature unless it is NonWritable, and "
@@ -326,7 +338,7 @@ FEATURE_RULES = (
             "VUID-RuntimeSpirv-shaderStorageImageReadWithoutFormat-07957",
         ),
         RuleStatus.CHECKED_FIRST,
-        code=("gpuval.runtime.vulkan.code_needs.check_images_without_format",),
+        code=("gpuval.runtime.vulkan.format_needs.check_bound_formats",),
         risk="They are asked for only if the shader does read or write it.",
     ),
     Rule(
@@ -340,7 +352,7 @@ FEATURE_RULES = (
             "VUID-vkCmdDraw-OpTypeImage-07030",
         ),
         RuleStatus.CHECKED_FIRST,
-        code=("gpuval.runtime.vulkan.code_needs.check_images_without_format",),
+        code=("gpuval.runtime.vulkan.format_needs.check_bound_formats",),
     ),
     # Resources and stages
     Rule(
@@ -404,7 +416,9 @@ FEATURE_RULES = (
         Text.DEVICES,
         ("devsandqueues-lost-device",),
         RuleStatus.CHECKED_FIRST,
-        code=("gpuval.runtime.vulkan.plan.PreparedJob.run",),
-        risk="The Kompute back end does not check it.",
+        code=(
+            "gpuval.runtime.vulkan.plan.PreparedJob.run",
+            "gpuval.runtime.kompute.backend.Kompute._require_live_device",
+        ),
     ),
 )

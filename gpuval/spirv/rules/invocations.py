@@ -82,9 +82,12 @@ INVOCATION_RULES = (
         Text.INTERFACES,
         ("interfaces-builtin-variables-sgs",),
         RuleStatus.NOT_CHECKED,
-        code=("gpuval.pairs.subgroup_sizes.beyond_subgroup_size",),
-        risk="Between devices, an output that depends on the size is called wrong. Changed code for sizes that did "
-        "not run gets a doubt, and `audit` tries other sizes.",
+        code=(
+            "gpuval.pairs.subgroup_sizes.beyond_subgroup_size",
+            "gpuval.engine.bounds.MeasuredBounds._subgroups_may_differ",
+        ),
+        risk="Between devices of different sizes, a difference in a shader that can tell the size is only a doubt. So "
+        "is changed code for sizes that did not run. `audit` tries other sizes.",
     ),
     # Derivatives and helper invocations
     Rule(
@@ -224,8 +227,9 @@ INVOCATION_RULES = (
         "interpolateAtSample is undefined for a sample that does not exist.",
         Text.GLSL,
         ("InterpolateAtSample",),
-        RuleStatus.NOT_CHECKED,
-        risk="Generated inputs can name one, and a device may be blamed for the result.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.offsets.Offsets",),
+        risk="`audit` does not report it, and a sample that no input decides excuses no original.",
     ),
     Rule(
         "With several samples, an input is interpolated anywhere in its pixel, and with `centroid` anywhere that the "

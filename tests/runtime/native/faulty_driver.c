@@ -1,4 +1,5 @@
-/* Stands in for the Vulkan loader, and gives a real driver the one fault that $FAULT names.
+/* Stands in for the Vulkan loader, and gives a real driver the one fault that $FAULT names. If DRIVER is defined, it
+ * stands in for that driver's library, for a client that opens the loader itself.
  *
  *   incomplete, null, garbage   compiling a pipeline gives a code of success, and no usable handle
  *   module                      so does making a shader module
@@ -8,6 +9,7 @@
  *   bare                        the features and properties in `strip` are missing
  *   partial                     a compute pipeline is refused unless it asks for full subgroups
  *   subset                      it is a portability driver, with none of that extension's features
+ *   an extension's name         enabling that extension aborts
  */
 void *dlopen(const char *, int), *dlsym(void *, const char *), abort(void);
 char *getenv(const char *), *strcpy(char *, const char *);
@@ -21,7 +23,7 @@ int strcmp(const char *, const char *);
     X(CmdDispatch) X(GetPhysicalDeviceMemoryProperties) X(GetBufferMemoryRequirements) X(AllocateMemory)            \
     X(MapMemory) X(BindBufferMemory) X(UpdateDescriptorSets) X(CmdWriteTimestamp) X(GetPhysicalDeviceFeatures)      \
     X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFormatProperties2)           \
-    X(EnumerateDeviceExtensionProperties) X(CreateDevice)
+    X(EnumerateDeviceExtensionProperties) X(CreateDevice) X(GetPhysicalDeviceFormatProperties)
 #define DECLARE(name) static PFN_vk##name real##name;
 WRAPPED(DECLARE)
 
@@ -60,7 +62,7 @@ static void CmdDispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32
 }
 
 static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submissions, VkFence fence) {
-    if (lost) return VK_ERROR_DEVICE_LOST;
+    if (lost) return realQueueSubmit(queue, 0, submissions, fence), VK_ERROR_DEVICE_LOST; /* a wait still ends */
     lost = doomed;
     return realQueueSubmit(queue, has("skipped") ? 0 : count, submissions, fence);
 }
@@ -119,6 +121,8 @@ static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice device, cons
 
 static VkResult CreateDevice(VkPhysicalDevice physical, VkDeviceCreateInfo *info, void *hooks, VkDevice *device) {
     if (has("subset")) info->enabledExtensionCount = 0;
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        if (has(info->ppEnabledExtensionNames[i])) abort();
     return realCreateDevice(physical, info, hooks, device);
 }
 
@@ -130,6 +134,10 @@ static void strip(VkBaseOutStructure *link) {
         CLEAR(PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT, PhysicalDeviceShaderAtomicFloatFeaturesEXT, shaderSharedFloat32AtomicAdd)
         CLEAR(PHYSICAL_DEVICE_SHADER_CLOCK_FEATURES_KHR, PhysicalDeviceShaderClockFeaturesKHR, shaderDeviceClock)
         CLEAR(PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, PhysicalDeviceSubgroupProperties, quadOperationsInAllStages)
+        CLEAR(PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES, PhysicalDeviceFloatControlsProperties, shaderSignedZeroInfNanPreserveFloat16)
+        CLEAR(PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES, PhysicalDeviceFloatControlsProperties, roundingModeIndependence) /* 32-bit only */
+        if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES)
+            ((VkPhysicalDeviceFloatControlsProperties *)link)->shaderRoundingModeRTZFloat16 = 1;
         if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES)
             ((VkPhysicalDeviceSubgroupProperties *)link)->supportedStages |= VK_SHADER_STAGE_VERTEX_BIT;
     }
@@ -151,6 +159,11 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDevi
     strip(properties->pNext);
 }
 
+static void GetPhysicalDeviceFormatProperties(VkPhysicalDevice device, VkFormat format, VkFormatProperties *properties) {
+    realGetPhysicalDeviceFormatProperties(device, format, properties);
+    if (has("bare") && format == VK_FORMAT_R32_SINT) properties->optimalTilingFeatures &= ~VK_FORMAT_FEATURE_STORAGE_IMAGE_ATOMIC_BIT;
+}
+
 static void GetPhysicalDeviceFormatProperties2(VkPhysicalDevice device, VkFormat format, VkFormatProperties2 *properties) {
     realGetPhysicalDeviceFormatProperties2(device, format, properties);
     VkFormatProperties3 *more = properties->pNext;
@@ -170,7 +183,18 @@ static PFN_vkVoidFunction wrap(const char *wanted, PFN_vkVoidFunction real) {
     return real;
 }
 
+#ifdef DRIVER
+VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {
+    return ((VkResult (*)(uint32_t *))dlsym(dlopen(DRIVER, 2), __func__))(version);
+}
+
+PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char *name) {
+    PFN_vkVoidFunction real = ((PFN_vkGetInstanceProcAddr)dlsym(dlopen(DRIVER, 2), __func__))(instance, name);
+    return real ? wrap(name, real) : real;
+}
+#else
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) {
     PFN_vkGetInstanceProcAddr real = dlsym(dlopen(LOADER, 2), "vkGetInstanceProcAddr");
     return wrap(name, real(instance, name));
 }
+#endif
