@@ -82,7 +82,7 @@ def test_nan_bits_and_tolerances_are_choices(lavapipe):
     payload = compute("dst[i] = uintBitsToFloat(<<0x7FC00000u|0x7FC00001u>> + (p.mode & 2u));")
     nudged = compute("dst[i] = uintBitsToFloat(<<0x40000000u|0x40000002u>> + i);")
     for source, tolerance, verdict in (
-        (payload, Tolerance(), "same"),
+        (payload, Tolerance(), "unexercised"),  # all NaNs are alike, and so the changed sum never shows
         (payload, Tolerance(nan_bits=True), "differs"),
         (nudged, Tolerance(ulp=1), "differs"),
         (nudged, Tolerance(ulp=2), "same"),
