@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,7 +30,19 @@ from gpuval.harness.stages.compute import ComputeStage
 from gpuval.harness.stages.fragment import FragmentStage
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.launch import CONTROL, STORE_FEATURES, Inputs, Launch, RuntimeArray
-from gpuval.runtime.job import Binding, Buffer, Descriptor, DescriptorKind, Image, Job, Read, Shader, Step, Write
+from gpuval.runtime.job import (
+    Binding,
+    Buffer,
+    Descriptor,
+    DescriptorKind,
+    Image,
+    Job,
+    Read,
+    Sampler,
+    Shader,
+    Step,
+    Write,
+)
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.pointers import storage_of
 from gpuval.spirv.edit.context import Context
@@ -78,6 +91,13 @@ def runnable_entries(ctx: Context, pins: Pins = NO_PINS) -> list[EntryPoint]:
     return chosen
 
 
+class _Filled(NamedTuple):
+    """What one set of inputs puts in a Job."""
+
+    resources: dict[str, Buffer | Image | Sampler]
+    spec: tuple[tuple[int, bytes], ...]
+
+
 class JobBuilder(Launch):
     """The resources that were made up for one entry point, from which it builds a Job for any module and inputs.
 
@@ -123,6 +143,7 @@ class JobBuilder(Launch):
         self.pinned = resolve(pins, self.blocks)
         self.free = self._find_free()
         self._last_texels: dict[ResourceBlock, tuple[bytes, bytes]] = {}
+        self._last_filled: tuple[Inputs, _Filled] | None = None
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _has_unfilterable_texture(self) -> bool:
@@ -244,6 +265,25 @@ class JobBuilder(Launch):
 
         An instrumented module takes `control`. In serial runs, any other module must come from `take_turns`.
         """
+        filled, spec = self._fill_resources(inputs)
+        resources = dict(filled)
+        entry, bindings = self.flow.interface.entry, tuple(self.resources.bindings)
+        reads, features = list(map(self.stage.read, self.outputs)), self._features
+        if control or self.serial:
+            resources[CONTROL] = Buffer(control or bytes(4))
+            kind: DescriptorKind = "storage_buffer" if control else "uniform_buffer"
+            bindings += (Binding(0, self.control_binding, kind, (Descriptor(CONTROL),)),)
+        if control:
+            reads.append(Read(CONTROL, CONTROL))
+            features += STORE_FEATURES[entry.stage]
+        stage = self.stage.steps(Shader(SHADER, entry.name, spec), module, bindings, inputs)
+        steps = list(self._once_for_each_turn(stage.steps) if self.serial else stage.steps)
+        return Job(stage.modules, {**resources, **stage.resources}, (*steps, *reads), features)
+
+    def _fill_resources(self, inputs: Inputs) -> _Filled:
+        """Return the resources and the constants for these inputs. The next Job often has the same again."""
+        if self._last_filled and self._last_filled[0] is inputs:
+            return self._last_filled[1]
         resources, spec = dict(self.resources.templates), list(self._sizing_values)
         for block in self.blocks:
             data, template = inputs[block.name], resources.get(block.name)
@@ -254,18 +294,10 @@ class JobBuilder(Launch):
             elif block.role == "spec" and data != block.default:
                 _, spec_id, _ = block.place
                 spec.append((spec_id, data))
-        entry, bindings = self.flow.interface.entry, tuple(self.resources.bindings)
-        reads, features = list(map(self.stage.read, self.outputs)), self._features
-        if control or self.serial:
-            resources[CONTROL] = Buffer(control or bytes(4))
-            kind: DescriptorKind = "storage_buffer" if control else "uniform_buffer"
-            bindings += (Binding(0, self.control_binding, kind, (Descriptor(CONTROL),)),)
-        if control:
-            reads.append(Read(CONTROL, CONTROL))
-            features += STORE_FEATURES[entry.stage]
-        stage = self.stage.steps(Shader(SHADER, entry.name, tuple(spec)), module, bindings, inputs)
-        steps = list(self._once_for_each_turn(stage.steps) if self.serial else stage.steps)
-        return Job(stage.modules, resources | stage.resources, (*steps, *reads), features)
+        filled = _Filled(resources, tuple(spec))
+        if not self.large:
+            self._last_filled = inputs, filled
+        return filled
 
     def _texels_for(self, block: ResourceBlock, data: bytes, image: Image) -> bytes:
         """Return an image's bytes with its mip levels. Most Jobs have the last one's images, so those are kept."""

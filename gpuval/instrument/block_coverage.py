@@ -4,6 +4,7 @@ In a shader that discards, an invocation may end in the middle of a block. A blo
 bit for each: a stretch ends at a demote, or at a call, as the function may discard.
 """
 
+from gpuval.compare.arrays import Array
 from gpuval.instrument.control import Merge, PrivateWord
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
@@ -24,6 +25,7 @@ class BlockCoverage(Instrument):
         self.bits = 0  # how many there are
         self.bit_at: dict[int | None, int] = {}  # by origin: the bit that says an instruction or a label ran
         self.columns: list[int] = []  # of the counters that hold them, 32 in each
+        self._origins_by_bit: dict[int, set[int | None]] = {}
         self._words: list[PrivateWord] = []
         discards = not self.flow.opcodes.isdisjoint(ENDS_INVOCATION)
         self._stretch_ends = _MAY_END_INVOCATION if discards else ()
@@ -56,3 +58,11 @@ class BlockCoverage(Instrument):
         bit = self.mark()
         for instruction in stretch:
             self.bit_at[instruction.origin] = bit
+
+    def find_origins(self, ran: Array) -> set[int | None]:
+        """Return the origins of the instructions and labels that ran, given a flag for each bit."""
+        if not self._origins_by_bit:
+            for origin, bit in self.bit_at.items():
+                self._origins_by_bit.setdefault(bit, set()).add(origin)
+        flags = ran.tolist()
+        return set[int | None]().union(*(origins for bit, origins in self._origins_by_bit.items() if flags[bit]))

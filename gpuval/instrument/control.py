@@ -5,6 +5,7 @@ Instruments declare what they need, and the layout follows from that:
     the Header | parameters, and each log's room and spare entry | one record of counters for each row | the logs
 """
 
+import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -238,15 +239,18 @@ class ControlBlock:
         for key, (position, variable, default) in self.parameters.items():
             value = parameters[key] if key in parameters else default(launch) if default else 0
             words[position] = float_bits(value, 32) if variable.type.opcode == Op.TypeFloat else int(value) % 2**32
-        parts = [bytes(4 * rows * len(self.counters))]
+        contents = []  # of the logs, each with its offset in bytes
         start = self.records_start + rows * len(self.counters)
         for log, room in rooms.items():
             placed = _PlacedRoom(start, room.depth, room.lanes, room.first)
             words[log.room_word : log.room_word + len(placed)] = placed
-            size = room.depth * room.lanes * log.entry_words
-            parts.append(room.contents.ljust(4 * size, b"\0"))
-            start += size
-        return b"".join([np.array(words, "<u4").tobytes(), *parts])
+            if room.contents:
+                contents.append((4 * start, room.contents))
+            start += room.depth * room.lanes * log.entry_words
+        data = struct.pack(f"<{len(words)}I", *words)
+        for offset, content in contents:
+            data = data.ljust(offset, b"\0") + content
+        return data.ljust(4 * start, b"\0")
 
     def unpack(self, data: bytes, rows: int) -> ControlReading:
         words = np.frombuffer(data, "<u4")

@@ -28,7 +28,7 @@ from gpuval.instrument.order import MORE_ORDERS, ORDERS
 from gpuval.instrument.races import LoggedFaults
 from gpuval.instrument.scatter import BY_LANE
 from gpuval.instrument.thresholds import StandIns
-from gpuval.instrument.trace import Trace
+from gpuval.instrument.trace import Trace, unpack_bits
 from gpuval.instrument.tracer import Controls, Tracer
 from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.runtime.job import Job, Outputs
@@ -260,16 +260,17 @@ class DefinednessCheck:
 
     def _try_stand_ins(self, screening: Screening, plain: JobData, planned: Sequence[_StandInRun]) -> Screening:
         """Return the screening with marks on the output bytes in which these runs differ from the `plain` one."""
-        marks, bits = ByteMasks(), screening.bits
+        assert screening.trace
+        marks, packed_bits = ByteMasks(), screening.trace.packed_bits
         tripped_word = self.tracer.tripped_word
         results = self.runs(screening.inputs, [each.controls for each in planned])
         for run, (trace, data) in zip(planned, results, strict=True):
             for fault in trace.faults(tripped_word):
                 if run.is_spoilt_by(fault):
-                    return replace(screening, fault=fault, bits=bits, undefined=marks)
+                    return replace(screening, fault=fault, bits=unpack_bits(packed_bits), undefined=marks)
             mark_changes(marks, plain, data)
-            bits = bits & trace.bits
-        return replace(screening, bits=bits, undefined=marks)
+            packed_bits = packed_bits & trace.packed_bits
+        return replace(screening, bits=unpack_bits(packed_bits), undefined=marks)
 
     def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Return the faults in a trace's logs. They are cached, as other data mostly gives the same accesses."""

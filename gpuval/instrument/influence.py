@@ -52,12 +52,9 @@ class Influence(Generic[Change]):
         return numbers.start + bisect_left(numbers, True, key=lambda last: self.moves(change_up_to(last), wanted))
 
 
-def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> bool:
-    """Add to `marks` a 1 for each byte that changed, and return whether any of those is new."""
-    grew = False
+def mark_changes(marks: ByteMasks, before: Mapping[str, bytes], after: Mapping[str, bytes]) -> None:
+    """Add to `marks` a 1 for each byte that changed."""
     for name, data in after.items():
         if data != before[name]:
             changed = (np.frombuffer(data, np.uint8) != np.frombuffer(before[name], np.uint8)).view(np.uint8)
-            grew |= bool((changed > marks.get(name, 0)).any())
-            marks[name] = changed | marks.get(name, 0)
-    return grew
+            marks[name] = changed | marks[name] if name in marks else changed

@@ -44,7 +44,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def packed_bits(self) -> Array:
         """The coverage of each lane, with 32 bits in a word."""
-        return np.ascontiguousarray(self.records[:, self.tracer.coverage.columns])
+        return self.records.take(self.tracer.coverage.columns, axis=1)
 
     @cached_property
     def bits(self) -> Array:
@@ -58,8 +58,7 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
 
     def origins(self, ran: Array | None = None) -> set[int | None]:
         """Return the origins of the instructions and labels that ran, by this trace or by the given bits."""
-        bits = (self.ran if ran is None else ran).tolist()
-        return {origin for origin, bit in self.tracer.bit_at.items() if bits[bit]}
+        return self.tracer.coverage.find_origins(self.ran if ran is None else ran)
 
     @property
     def tripped(self) -> Fault | None:
@@ -69,6 +68,8 @@ class Trace(Struct, frozen=True, eq=False, dict=True):
     def faults(self, word: int, rows: Array | slice = slice(None)) -> list[Fault]:
         """Return the distinct faults in the column `tracer.tripped_word` or `overran_word`, in the order of lanes."""
         numbers = self.records[rows, word]  # 0 for none, and else 1 + an index into the guards' faults
+        if not np.count_nonzero(numbers):
+            return []
         distinct = dict.fromkeys(numbers[numbers > 0].tolist())
         return [self.tracer.guards.faults[number - 1] for number in distinct]
 

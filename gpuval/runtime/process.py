@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.base.processes.child import ChildProcess
+from gpuval.base.processes.heap import keep_freed_memory
 from gpuval.base.processes.streams import quote_last_line
 from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError, TimeLimit
 from gpuval.runtime.errors import (
@@ -27,7 +28,7 @@ from gpuval.runtime.errors import (
     ValidationLayerError,
 )
 from gpuval.runtime.faults import explain_signal
-from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, Reply
+from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, LastPayload, Reply
 
 START_SECONDS = 60.0
 STALL_SECONDS = 60.0  # for each part of an upload to a remote device, or of a download
@@ -67,7 +68,9 @@ class Process:
 
     def __init__(self, hello: Hello) -> None:
         """Start the process, which begins to load the driver. Do not wait for that."""
+        keep_freed_memory()
         self.hello = hello
+        self.last_payload = LastPayload()
         environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices
         if hello.route.icd:
             environment |= {"VK_DRIVER_FILES": hello.route.icd, "VK_ICD_FILENAMES": hello.route.icd}

@@ -14,7 +14,7 @@ from gpuval.runtime.errors import ValidationLayerError
 from gpuval.runtime.vulkan.executor import Executor, blame
 from gpuval.runtime.vulkan.instance import Instance
 from gpuval.runtime.vulkan.port import CallError, LocalPort, Port
-from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, JobShape, Reply, Request
+from gpuval.runtime.wire import OWN_FAULT, Channel, Hello, JobShape, LastPayload, Reply, Request
 
 _LAYER_ERROR = re.compile(r"Validation Error: (.*(?:\n(?!.*Validation Error).+)?)")
 _LAYER_NOISE = re.compile(r"Object \d+: [^;]*;|\| MessageID = \w+( \|)?|Objects: \d+")
@@ -58,6 +58,7 @@ def _serve(channel: Channel) -> None:
     backend = _open_backend(hello, port, instance)
     channel.send(Reply(devices=() if hello.route.remote else instance.identities()))
     shapes: dict[int, JobShape] = {}
+    last_payload = LastPayload()
     seconds = 0.0
     while True:
         try:
@@ -66,6 +67,7 @@ def _serve(channel: Channel) -> None:
             break
         if shape := msgspec.msgpack.decode(request.shape, type=JobShape | None):
             shapes[request.slot] = shape
+        blobs = last_payload.restore(shapes[request.slot].sizes, blobs)
         trips = port.round_trips
         reply, outputs = _run(backend, request.slot, shapes[request.slot], blobs)
         if hello.validate:

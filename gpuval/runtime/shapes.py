@@ -9,8 +9,10 @@ from gpuval.runtime.job import Job, Resource, Sampler
 from gpuval.runtime.wire import JobShape
 
 
-def payload(job: Job) -> list[bytes]:
-    return [resource.data for resource in job.resources.values() if not isinstance(resource, Sampler) and resource.data]
+def payload(job: Job) -> dict[str, bytes]:
+    """Return the bytes of each resource that has any. A bytearray is copied, as its owner may change it later."""
+    resources = job.resources.items()
+    return {name: bytes(each.data) for name, each in resources if not isinstance(each, Sampler) and each.data}
 
 
 def shape_key(job: Job) -> object:

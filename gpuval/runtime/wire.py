@@ -2,7 +2,7 @@
 
 import io
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,7 +13,8 @@ from gpuval.runtime.limits import ShaderLimits
 
 Header = TypeVar("Header")
 OWN_FAULT = 70  # the exit status of a worker process whose own code has failed, and not its driver
-_JOIN_BELOW = 1 << 16
+_JOIN_BELOW = 1 << 18
+_MOST_BYTES_KEPT = 4 << 20  # a larger Job's bytes are freed as soon as it is done
 
 
 class Route(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +82,31 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     transferring: bool | None = None
 
 
+class LastPayload:
+    """The bytes that each resource had in the last Job. Most of the next Job's are the same, and need not be sent.
+
+    A Worker and its process each have one, and pass every Job through it. An empty blob stands for the last bytes.
+    """
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, bytes] = {}
+
+    def shorten(self, payload: dict[str, bytes]) -> list[bytes]:
+        """Return the blobs to send for the bytes of a Job's resources."""
+        last = self._by_name
+        self._keep(payload)
+        return [b"" if last.get(name) == data else data for name, data in payload.items()]
+
+    def restore(self, names: Iterable[str], blobs: list[bytes]) -> list[bytes]:
+        """Return the bytes of these resources, from the blobs that `shorten` gave."""
+        payload = {name: blob or self._by_name[name] for name, blob in zip(names, blobs, strict=True)}
+        self._keep(payload)
+        return list(payload.values())
+
+    def _keep(self, payload: dict[str, bytes]) -> None:
+        self._by_name = payload if sum(map(len, payload.values())) <= _MOST_BYTES_KEPT else {}
+
+
 class _PatientSocket(io.RawIOBase):
     """A socket that calls `on_wait` whenever its timeout passes, and then waits on."""
 
@@ -129,14 +155,14 @@ class Channel:
         parts = [len(encoded).to_bytes(4, "little") + encoded, *blobs]
         if sum(sizes) < _JOIN_BELOW:
             parts = [b"".join(parts)]
-        for part in parts:
+        for part in filter(None, parts):
             self._socket.send_all(part)
 
     def receive(self, kind: type[Header]) -> tuple[Header, list[bytes]]:
         """Return the next message's header and blobs. Raise EOFError if the other end has closed."""
         header_size = int.from_bytes(self._read(4), "little")
         header, sizes = self._decoder.decode(self._read(header_size))
-        return msgspec.msgpack.decode(header, type=kind), [self._read(size) for size in sizes]
+        return msgspec.msgpack.decode(header, type=kind), [self._read(size) if size else b"" for size in sizes]
 
     def close(self) -> None:
         """Close this process's copy of the socket."""

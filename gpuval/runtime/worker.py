@@ -155,7 +155,7 @@ class Worker:
         refusal = None
         for job in jobs:
             try:
-                request, blobs = self._request(job), payload(job)
+                request, blobs = self._request(job), process.last_payload.shorten(payload(job))
             except GpuvalError as error:
                 refusal = error
                 break

@@ -16,6 +16,22 @@ def test_jobs_of_one_shape_do_not_see_each_other(worker):
     assert [numbers(output.data["out"]) for output in outputs] == [[2 * n, -2 * n] for n in range(40)]
 
 
+def test_a_job_that_is_sent_again_starts_from_its_own_bytes(worker):
+    """Bytes that the last Job had too are not sent again, though the shader has changed the buffer since."""
+    same, large = doubling(1, 2), compute(OUT + "void main() {}", 1_200_000)
+    outputs = worker.run_all([same, same, doubling(1, 2, 3), same, large, same, same])
+    doubled = [numbers(output.data["out"][:8]) for output in outputs]
+    assert doubled == [[2, 4], [2, 4], [2, 4], [2, 4], [0, 0], [2, 4], [2, 4]]
+
+
+def test_a_bytearray_may_change_between_jobs(worker):
+    job, data = doubling(0), bytearray(4)
+    job.resources["out"] = Buffer(data)
+    for value in (1, 2):
+        data[:] = f32(value)
+        assert result(worker, job) == [2 * value]
+
+
 def test_more_shapes_than_are_kept(worker):
     for _ in range(2):
         outputs = worker.run_all([doubling(*range(n)) for n in range(1, 21)])

@@ -125,8 +125,7 @@ class Corpus:
         return any(self.ran[site].any() and self._ran_elsewhere.isdisjoint(site) for site in self.sites)
 
     def list_origins_run(self) -> set[int | None]:
-        ran = self.ran.tolist()
-        return {origin for origin, bit in self._tracer.bit_at.items() if ran[bit]}
+        return self._tracer.coverage.find_origins(self.ran)
 
     def has_reached(self, site: list[int]) -> bool:
         return bool(self.ran[site].any()) or not self._ran_elsewhere.isdisjoint(site)

@@ -9,7 +9,6 @@ rest on that: the number and the order of the draws from the Dice must not chang
 """
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import ceil, prod
 from typing import Any, Literal, TypeVar
@@ -28,6 +27,7 @@ from gpuval.harness.resources.screen_sizes import SCREENS, find_size_uniforms
 from gpuval.harness.stages.targets import background
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.probes import DEFAULT_EPSILON
+from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.tools.declared_ranges import DeclaredRange
@@ -145,6 +145,7 @@ class InputGenerator:
         self.builder, self.free = builder, builder.free
         self.dice, self.finite, self._to_store = Dice(seed), finite, to_store
         self.seed, self.safe_ranges = seed, safe_ranges or SafeRanges()
+        self._free_in_source: dict[Source, list[InputField]] = {}  # the cache of `feeding`
         self._sizes = find_size_uniforms(builder.flow, self.free)
         self._sets_made = 0  # in other styles than the plain one
         self.epsilon = epsilon or DEFAULT_EPSILON
@@ -263,13 +264,11 @@ class InputGenerator:
 
         Specialisation constants come last, as each new value for one costs a compile.
         """
-        by_place = defaultdict(list)
-        for input_field in self.free:
-            by_place[input_field.block.place].append(input_field)
         found: list[InputField] = []
         for source in flow.sources(ids):
-            place, _members = source
-            found += (input_field for input_field in by_place[place] if input_field.is_part_of(source))
+            if source not in self._free_in_source:
+                self._free_in_source[source] = [each for each in self.free if each.is_part_of(source)]
+            found += self._free_in_source[source]
         return sorted(dict.fromkeys(found), key=lambda input_field: input_field.role == "spec")
 
     def allowed(self, input_field: InputField, value: float) -> bool:

@@ -5,7 +5,7 @@ Job. The explorer calls `smaller` and `variations` to learn which other dispatch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuval.compare.arrays import Mask
@@ -28,7 +28,7 @@ class StageSteps(NamedTuple):
 
     steps: Sequence[Step]
     modules: dict[str, bytes]
-    resources: dict[str, Resource]
+    resources: Mapping[str, Resource]
 
 
 class StageAdapter(ABC):

@@ -18,13 +18,13 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.harness.stages.attributes import VertexAttributes
 from gpuval.harness.stages.base import SAMPLINGS, StageAdapter, StageSteps, reads_textures, uses_builtin
 from gpuval.harness.stages.extent import FRAMEBUFFER, LAYERS_DRAWN, VIEWS
-from gpuval.harness.stages.geometry import TILE, Geometry, vertex_records
+from gpuval.harness.stages.geometry import TILE, Geometry, VertexRecords
 from gpuval.harness.stages.primitives import POSITION_WORDS, add_varyings, vertex_module
 from gpuval.harness.stages.targets import DEPTH_TARGET, STENCIL_TARGET, add_targets
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.launch import SAMPLES, Header, Inputs
 from gpuval.instrument.numbering import shades_by_sample
-from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Read, Resource, Shader
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Read, Shader
 from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Glsl
 from gpuval.spirv.ir.grammar import OP_CLASSES
@@ -97,26 +97,23 @@ class FragmentStage(StageAdapter):
     def _connect_generated_vertex_stage(self, resources: Bindings, draw: Draw, binding: int) -> None:
         """Add the varyings as inputs, and complete the draw with a vertex stage that reads them at `binding`."""
         flow, variation = self.flow, self.variation
-        self._varyings = add_varyings(resources, flow, self.size)
-        bytes_in_a_cell = sum(block.size for block in self._varyings) // prod(self.size)
+        varyings = add_varyings(resources, flow, self.size)
+        bytes_in_a_cell = sum(block.size for block in varyings) // prod(self.size)
         record_words = POSITION_WORDS + bytes_in_a_cell // 4
         self._module = vertex_module(flow.layout, flow.interface, record_words, binding, variation.layers)
-        self._geometry = Geometry(self.size, variation, self._points, self._has_derivatives)
+        geometry = Geometry(self.size, variation, self._points, self._has_derivatives)
+        self._records = VertexRecords(geometry, varyings, self.pins.values.keys())
         self._draw = replace(
             draw,
             bindings=(Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),)),),
-            vertices=self._geometry.vertices,
+            vertices=geometry.vertices,
             topology="point_list" if self._points else "triangle_list",
         )
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
         """Return the one draw, with the vertex data that these inputs make."""
         draw = replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
-        own: dict[str, Resource]
-        if self._vertex:
-            own = self._attributes.buffers(inputs)
-        else:
-            own = {_RECORDS: Buffer(vertex_records(self._geometry, self._varyings, inputs, self.pins.values.keys()))}
+        own = self._attributes.buffers(inputs) if self._vertex else {_RECORDS: Buffer(self._records.pack(inputs))}
         return StageSteps([draw], {shader.module: module, VERTEX: self._module}, own)
 
     def read(self, output: ResourceBlock) -> Read:

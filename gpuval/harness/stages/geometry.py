@@ -31,6 +31,7 @@ _LEAN = 0.125  # the slope of single pixels
 # Beyond 1 it leaves the range of the inputs.
 _SLOPES = np.array([[1 / 64, 1 / 8, 1 / 2, 1], [1 / 4, 1, 2, 4], [1 / 16, 1, 16, 128]])
 _CLIP_W = np.array([1.0, 2.0, 0.5, 3.0, 1.0, 1.5, 8.0])  # for corners in perspective
+_MOST_BYTES_KEPT = 1 << 20  # of varyings, for which VertexRecords remembers its work
 
 
 class Geometry(NamedTuple):
@@ -66,18 +67,43 @@ class Geometry(NamedTuple):
         return prod(self.drawn) * (1 if self.points else 3)
 
 
-def vertex_records(
-    geometry: Geometry, varyings: Sequence[ResourceBlock], inputs: Inputs, pinned: Collection[str]
-) -> bytes:
-    """Return the position and the varyings of each vertex. `pinned` names those that must stay within their values."""
-    (width, height), (across, down) = geometry.cells, geometry.drawn
-    parts = [_positions(geometry)]  # each by row, cell, corner and word
-    for block in varyings:
-        is_pinned = any(name in pinned for name in (block.name, *(field.name for field in block.fields)))
-        corners = _corner_values(geometry, block, inputs[block.name], is_pinned)
-        words = [np.frombuffer(data, "<u4").reshape(height, width, -1)[:down, :across] for data in corners]
-        parts.append(np.stack(words, axis=2))
-    return np.concatenate(parts, axis=3).tobytes()
+class VertexRecords:
+    """The position and the varyings of each vertex of one draw.
+
+    Most Jobs have the last one's varyings, or all but one of them. So a small draw keeps what it last worked out.
+    """
+
+    def __init__(self, geometry: Geometry, varyings: Sequence[ResourceBlock], pinned: Collection[str]) -> None:
+        """`pinned` names the varyings that must stay within their values."""
+        self._geometry, self._varyings, self._pinned = geometry, varyings, pinned
+        self._is_small = sum(block.size for block in varyings) <= _MOST_BYTES_KEPT
+        self._last_values: list[bytes] | None = None
+        self._last_records = b""
+        self._last_words: dict[ResourceBlock, tuple[bytes, Array]] = {}  # each with the values that it was made from
+
+    def pack(self, inputs: Inputs) -> bytes:
+        """Return the records for these inputs."""
+        values = [inputs[block.name] for block in self._varyings]
+        if values == self._last_values:
+            return self._last_records
+        parts = [_positions(self._geometry), *map(self._find_words, self._varyings, values)]
+        records = np.concatenate(parts, axis=3).tobytes()
+        if self._is_small:
+            self._last_values, self._last_records = values, records
+        return records
+
+    def _find_words(self, block: ResourceBlock, data: bytes) -> Array:
+        """Return one varying's part of the records, by row, cell, corner and word."""
+        if (last := self._last_words.get(block)) and last[0] == data:
+            return last[1]
+        (width, height), (across, down) = self._geometry.cells, self._geometry.drawn
+        is_pinned = any(name in self._pinned for name in (block.name, *(field.name for field in block.fields)))
+        corners = _corner_values(self._geometry, block, data, is_pinned)
+        by_corner = [np.frombuffer(each, "<u4").reshape(height, width, -1)[:down, :across] for each in corners]
+        words = np.stack(by_corner, axis=2)
+        if self._is_small:
+            self._last_words[block] = data, words
+        return words
 
 
 def _corner_values(geometry: Geometry, block: ResourceBlock, data: bytes, within_range: bool) -> list[bytes]:

@@ -13,7 +13,7 @@ The graph is built once, in time linear in the module's size, and must not outli
 its own size, so to ask one question of many instructions, take one forward slice and not a backward slice of each.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
@@ -62,6 +62,8 @@ class DependenceGraph:
         self._place_bits = ReachableBits(self._describe_handle)
         self._source_numbers = BitNumbering[Source]()
         self._source_bits = ReachableBits(self._describe_value)
+        self._nearest: dict[tuple[int, ...], list[Source]] = {}  # the cache of `nearest_sources`
+        self._steps_back: dict[int, tuple[int, int, list[int]]] = {}  # the cache of `_step_back`
 
     # Calls and branches
 
@@ -306,18 +308,29 @@ class DependenceGraph:
 
     def nearest_sources(self, values: Iterable[int]) -> list[Source]:
         """Return the same inputs as `source_set`, the nearest first. Where there are several, that takes a search."""
-        pending = deque(values)
-        missing = self._joined_source_bits(pending)
+        key = tuple(values)
+        if key not in self._nearest:
+            self._nearest[key] = self._search_for_sources(key)
+        return list(self._nearest[key])
+
+    def _search_for_sources(self, values: Sequence[int]) -> list[Source]:
+        """Search breadth first, through only those values behind which some input is still to be found."""
+        missing = self._joined_source_bits(values)
         found: list[Source] = []
         seen: set[int] = set()
-        while missing.bit_count() > 1:
-            value = pending.popleft()
-            if value in seen or not self._source_bits[value] & missing:
+        pending = list(values) if missing.bit_count() > 1 else []
+        for value in pending:  # the list grows as it is read
+            if value in seen:
                 continue
             seen.add(value)
-            own_bit, feeders = self._describe_value(value)
-            found += self._source_numbers.items_in(own_bit & missing)
-            missing &= ~own_bit
+            all_bits, own_bit, feeders = self._steps_back.get(value) or self._step_back(value)
+            if not all_bits & missing:
+                continue
+            if own_bit & missing:
+                found += self._source_numbers.items_in(own_bit)
+                missing ^= own_bit
+                if missing.bit_count() == 1:
+                    break
             for feeder in feeders:
                 if feeder > 0:
                     pending.append(feeder)
@@ -325,6 +338,13 @@ class DependenceGraph:
                     seen.add(feeder)
                     pending += self.assigned.get(-feeder, ())
         return [*found, *self._source_numbers.items_in(missing)]
+
+    def _step_back(self, value: int) -> tuple[int, int, list[int]]:
+        """Return the bits of all the inputs behind a value, its own bit, and those of its feeders that have inputs."""
+        own_bit, feeders = self._describe_value(value)
+        with_inputs = [feeder for feeder in feeders if self._source_bits[feeder]]
+        self._steps_back[value] = step = self._source_bits[value], own_bit, with_inputs
+        return step
 
     def _joined_source_bits(self, values: Iterable[int]) -> int:
         bits = 0
