@@ -142,7 +142,10 @@ def test_nan_from_infinity_times_zero_is_a_liberty_between_devices(cli, tmp_path
     assert (done.returncode, "by special values" in done.stdout) == (0, True), done.stdout
 
 
-@pytest.mark.parametrize("name", ["cube-corner.toml", "indexed-sampler.amber", "atan-of-minus-zero.amber"])
+REPRODUCERS = "cube-corner.toml indexed-sampler.amber atan-of-minus-zero.amber size-by-lane.toml large-float.amber"
+
+
+@pytest.mark.parametrize("name", REPRODUCERS.split())
 def test_the_reproducers_of_other_drivers_bugs_pass_on_a_sound_one(name, cli, lavapipe):
     assert cli("check", DATA / "driver-bugs" / name, "-p", "none", "-d", lavapipe.index, "--strict").returncode == 0
 

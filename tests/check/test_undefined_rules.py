@@ -15,7 +15,7 @@ FLAT = "layout(location = 1) flat in int n;"
 PUSHED = "layout(push_constant) uniform Pushed { float table[2]; };"
 COUNTER = "layout(binding = 1) buffer Counter { uint count; uint marks[]; };"
 NONUNIFORM, BALLOT = "EXT_nonuniform_qualifier", "KHR_shader_subgroup_ballot"
-DEMOTE = "EXT_demote_to_helper_invocation"
+DEMOTE, SHUFFLE = "EXT_demote_to_helper_invocation", "KHR_shader_subgroup_shuffle"
 NEIGHBOUR = """float here = step(0.5, texture(image, uv).r), side = 1.0 - 2.0 * float(int(gl_FragCoord.x) & 1);
     color = vec4(here + <<dFdxFine|dFdx>>(here) * side, uv, 1.0);"""
 
@@ -57,6 +57,9 @@ BROUGHT_IN = {
         "<<float y = subgroupQuadSwapHorizontal(x);|>> if (i % 2u == 0u) dst[i] = <<y|subgroupQuadSwapHorizontal(x)>>;",
         extensions="KHR_shader_subgroup_quad",
     ),
+    "a shuffle becomes a broadcast": compute(
+        "dst[i] = <<subgroupShuffle|subgroupBroadcast>>(x, i & 1u);", extensions=f"{BALLOT} {SHUFFLE} {NONUNIFORM}"
+    ),
     "an empty ballot": compute(
         "dst[i] = float(subgroupBallotFindLSB(subgroupBallot(<<i < 1u << 30|i > 1u << 30>>)));", extensions=BALLOT
     ),
@@ -83,6 +86,10 @@ SOUND = {
         "dst[i] = many[subgroupBroadcastFirst(i / 8u <<% 2u|& 1u>>)].v[i];",
         BUFFERS,
         f"{NONUNIFORM} {BALLOT}",
+    ),
+    "a shuffle from one lane becomes a broadcast": compute(
+        "dst[i] = <<subgroupShuffle|subgroupBroadcast>>(x, gl_WorkGroupID.x & 1u);",
+        extensions=f"{BALLOT} {SHUFFLE} {NONUNIFORM}",
     ),
     "a texture by a flat input in both": fragment("color = texture(images[n & 1], uv) <<* 2.0|/ 0.5>>;", TEXTURES),
     "NonUniform is added": fragment("color = texture(images[<<|nonuniformEXT>>(n & 1)], uv);", TEXTURES, NONUNIFORM),

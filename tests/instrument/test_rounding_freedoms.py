@@ -141,6 +141,30 @@ def test_a_divisor_that_cancels_within_its_error_bounds_nothing(honest):
     assert classed.wide[0]
 
 
+def test_a_pole_bounds_nothing_even_if_it_is_scaled_down_and_added_to(honest):
+    between = kernel("dst[i] = 1.0 + 1e-7 / (sin(x) - 0.4794);", [0.5, 0.6]).judge(honest)
+    is_at_pole = np.arange(N) % 2 == 0
+    assert worst(between(np.ones(N), np.where(is_at_pole, 30.0, 1.0))) == Leeway.ROUNDING
+    assert worst(between(np.ones(N), np.where(is_at_pole, np.inf, 1.0))) == Leeway.ROUNDING
+    assert between(np.ones(N), np.full(N, 1.001)).beyond[~is_at_pole].all()
+
+
+def test_a_decision_that_seldom_tips_is_no_pole(honest):
+    between = kernel("float s = sin(x); dst[i] = s + (s > 0.47991 ? 100.0 : 0.0);", [0.5]).judge(honest)
+    assert not between(np.full(N, 0.4794), np.full(N, 100.4799)).beyond.any()
+    assert between(np.full(N, 0.4794), np.full(N, 200.0)).beyond.all()
+
+
+def test_the_sine_of_an_angle_with_no_fraction_may_be_anything(honest):
+    between = kernel("dst[i] = sin(x);", [3e38, 1e3]).judge(honest)
+    assert between(np.zeros(N), np.full(N, 77.0)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
+def test_an_infinity_frees_both_halves_of_a_packed_word(honest):
+    between = kernel("dst[i] = unpackHalf2x16(packHalf2x16(vec2(x, 1.0))).y;", [-np.inf, 2.0]).judge(honest)
+    assert between(np.ones(N), np.full(N, 1.5)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
 def test_a_few_misses_prove_nothing_where_runs_keep_finding_outcomes(honest):
     example = kernel("dst[i] = fract(sin(x) * 43758.5453) > 0.998 ? 1.0 : 0.0;")
     spread, zeros = example.spread(honest), np.zeros(N, "f4")
@@ -281,6 +305,13 @@ def test_a_filtered_compare_may_weigh_its_texels_in_any_way(honest, reference, e
     candidates = [0.0, 0.2, 0.9, 3.0] if len(expected) > 1 else [0.0, 0.9, 1.0]
     assert list_allowed(example, honest, candidates) == expected
     assert not {0.2, 0.9} & set(list_allowed(example, honest, candidates, ONE_DEVICE))
+
+
+@pytest.mark.parametrize(("u", "expected"), [(np.inf, [1, 5]), (0.25, [1])])
+def test_a_sample_at_no_finite_coordinate_may_be_anything(honest, u, expected):
+    declarations = "layout(binding = 0) uniform sampler2D t; layout(location = 1) flat in float u;"
+    example = one_pixel("textureLod(t, vec2(u), 0)", declarations, {"t": np.ones((2, 2, 4)), "u": u})
+    assert list_allowed(example, honest, [1, 5]) == expected
 
 
 def test_a_bias_is_clamped_to_the_lowest_limit_of_the_devices(honest):

@@ -15,6 +15,7 @@ from msgspec import Struct
 from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.instrument.rounding.explanations import WIDE, Evidence, explain, to_doubles
 from gpuval.instrument.rounding.outcomes import Outcomes
+from gpuval.instrument.rounding.poles import may_be_poles
 from gpuval.instrument.rounding.precision import FIXED_FUNCTION_ERROR, FloatRules, channel_bits, is_normalised
 from gpuval.spirv.reflect.layout import Field
 
@@ -141,10 +142,9 @@ class OutputBounds:
             return False
         with np.errstate(all="ignore"):
             evidence = self._gather_evidence(np.flatnonzero(self._found_beyond)[:_CHUNK])
-            runs = to_doubles(evidence.rounded_runs, unmoved=evidence.rounded_runs[0])
-            spread = Outcomes.from_runs(runs, are_integers=self._rules is None).spread
-        all_may_be_poles = bool(self._rules and evidence.may_group and (spread > self._typical_scale).all())
-        return all_may_be_poles or self.may_be_chance()
+            if self._rules and evidence.may_group and may_be_poles(evidence.rounded_runs, self._typical_scale).all():
+                return True
+        return self.may_be_chance()
 
     def may_be_chance(self) -> bool:
         """Tell whether a sound device might miss these bounds in as many elements as have been found BEYOND.

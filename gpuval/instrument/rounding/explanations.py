@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuval.compare.arrays import Array, Mask, bits
 from gpuval.instrument.rounding.outcomes import Outcomes
+from gpuval.instrument.rounding.poles import find_poles
 from gpuval.instrument.rounding.precision import FloatRules
 
 # For `_find_crowded_margin`:
@@ -21,10 +22,6 @@ _NOISY_SPREAD = 2.0**-12  # an element is noisy if its spread is more than this 
 _NARROW_MARGIN = 1 / 16  # of the spread
 _LEAST_CROWD = 64  # elements
 _CROWD_ONE_IN = 5  # a crowd is also at least one in so many of the noisy elements
-# For `_find_poles`:
-_TAIL_ONE_IN = 10  # runs on each side are the tail, and the others the bulk
-_LEAST_RUNS_FOR_A_TAIL = 64
-_LEAST_TAIL_TO_BULK = 3.0  # how many times wider than the bulk all the values range
 
 WIDE = 1 / 8  # of an element's scale: a bound this wide, with its margins, would let a quarter of that scale pass
 
@@ -107,8 +104,11 @@ def explain(first_values: Array, second_values: Array, evidence: Evidence) -> Ex
         [by_rounding, both_allowed, in_hull], [rounded.spread, with_denormals.spread, hull.spread], default=np.inf
     )
     if rules:
-        are_numbers = np.isfinite(first.number) & np.isfinite(second.number)
-        at_pole = _find_poles(evidence, among=are_numbers & ~(by_rounding | by_liberty | unbounded))
+        at_pole = ~(by_rounding | by_liberty | unbounded)
+        if rules.keeps_nan:
+            at_pole &= ~np.isnan(first.number) & ~np.isnan(second.number)
+        if at_pole.any():
+            at_pole[at_pole] = find_poles(evidence.rounded_runs[:, at_pole], evidence.typical_scale)
         by_rounding = by_rounding | at_pole  # their spread is infinite already
     # Where a decision tipped, each outcome is tight, but the wrong decision would pass too. So the distance counts.
     return Explanations(by_rounding, by_liberty | unbounded, width=np.fmax(spread, distance))
@@ -121,24 +121,6 @@ def _is_unflushed(value: _Value, runs: Array, rules: FloatRules) -> Mask:
         return np.asarray((numbers != 0) & (np.abs(numbers) < rules.smallest_normal))
 
     return np.asarray(is_denormal(value.number) & ~is_denormal(runs).any(axis=0))
-
-
-def _find_poles(evidence: Evidence, among: Mask) -> Mask:
-    """Return those of these elements that have no bound, as where a divisor cancels to within its own error.
-
-    The quotient can then be as large as any number, though no run shows that. What the runs do show is a value that
-    has lost all its digits, with a few outcomes that lie far beyond the rest.
-    """
-    poles = np.zeros_like(among)
-    if len(evidence.rounded_runs) < _LEAST_RUNS_FOR_A_TAIL or not among.any():
-        return poles
-    ordered = np.sort(evidence.rounded_runs[:, among].astype(np.float64), axis=0)
-    tail = len(ordered) // _TAIL_ONE_IN
-    bulk_width, whole_width = ordered[-1 - tail] - ordered[tail], ordered[-1] - ordered[0]
-    median = ordered[len(ordered) // 2]
-    has_lost_its_digits = bulk_width > np.fmax(np.abs(median), evidence.typical_scale)
-    poles[among] = has_lost_its_digits & (whole_width > bulk_width * _LEAST_TAIL_TO_BULK)
-    return poles
 
 
 def _correct_allowed(is_allowed: Mask, values: Array, runs: Array, rules: FloatRules) -> Mask:

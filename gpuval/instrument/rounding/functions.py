@@ -19,7 +19,7 @@ is on as well, into the smallest normal number. Runs with REPLACE_NON_FINITE tur
 
 from math import inf, log2, pi
 
-from gpuval.instrument.rounding.floats import constant_like, to_float
+from gpuval.instrument.rounding.floats import constant_like, to_float, to_float32
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import DIVISION_ULPS, FORMATS
@@ -43,6 +43,7 @@ _LN_2 = 0.7  # rounded up
 _MAX_EXPONENT = 256.0  # exp2 of any larger magnitude is 0 or infinite, so a bound need not grow beyond it
 _MAX_POW_ULPS = 2.0**64  # keeps the bound finite
 _SINE_RANGE = 2.0  # from -1 to 1, so no error is larger
+_LARGEST_ANGLE = 2.0**23  # beyond it a 32-bit float has no fraction, and drivers' sines are constant, or no number
 _SMOOTH_STEP_ULPS = 4.0  # one for each operation in t * t * (3 - 2 * t)
 _TIE_NUDGE = 0.25  # takes n + 0.5 off the tie, and not past a whole number
 _MATRIX_ULPS_PER_COLUMN = 2.0
@@ -159,6 +160,7 @@ class RoundedFunctions(RoundedArithmetic):
         absolute_error = _HALF_SINE_ERROR if self.rules.is_16_bit else _SINE_ERROR
         bound = (excess * (2 * self._ulp) + absolute_error).at_most(_SINE_RANGE)
         moved = self.move_result(self.emit.glsl(function, x), bound)
+        moved = self.mover.replace_arbitrary(moved, to_float32(excess) > _LARGEST_ANGLE)
         return self.mover.mark_own_bound(moved, OwnBound.LARGE_ANGLE, where=excess > 0.0)
 
     def tan(self, x: Value) -> Value:

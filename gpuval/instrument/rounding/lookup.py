@@ -12,7 +12,7 @@ smallest normal number. Runs with REPLACE_NON_FINITE turn NaN and infinity into 
 from functools import reduce
 from operator import mul, or_
 
-from gpuval.instrument.rounding.floats import to_float, to_float32
+from gpuval.instrument.rounding.floats import to_float32
 from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.level_of_detail import LEVEL_OPERANDS, Differentiate, LevelOfDetail, SamplePoint
 from gpuval.instrument.rounding.modes import Setting
@@ -256,8 +256,5 @@ class ImageLookup:
 
         A direction that is nearly a denormal counts as that too, since a device may flush what it computes from it.
         """
-        mover, major_axis = self._mover, self._point.major_axis
-        if not major_axis:
-            return texel
-        is_replaced = (major_axis < _SHORTEST_DIRECTION) & mover.is_on(Setting.REPLACE_NON_FINITE)
-        return self._emit.select(is_replaced, to_float(mover.load_setting(Setting.STAND_IN), texel.scalar), texel)
+        major_axis = self._point.major_axis
+        return self._mover.replace_arbitrary(texel, major_axis < _SHORTEST_DIRECTION) if major_axis else texel

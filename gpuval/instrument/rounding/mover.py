@@ -143,7 +143,11 @@ class Mover:
             is_free = value.differs(value)
         else:
             is_free = is_nan_or_above(value, rules.largest)
-        is_replaced = is_free & self.is_on(Setting.REPLACE_NON_FINITE)
+        return self.replace_arbitrary(value, is_free)
+
+    def replace_arbitrary(self, value: Value, where: Value) -> Value:
+        """Give the stand-in, in the runs that have one, where a device may give anything. What it reaches is free."""
+        is_replaced = where & self.is_on(Setting.REPLACE_NON_FINITE)
         return self.emit.select(is_replaced, to_float(self.load_setting(Setting.STAND_IN), value.scalar), value)
 
     def replace_denormals_and_non_finite(self, value: Value, rules: FloatRules) -> Value:

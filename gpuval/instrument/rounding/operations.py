@@ -26,7 +26,7 @@ from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.distribution import Factor, bound_multiplying_out, move_as_multiplied_out
 from gpuval.instrument.rounding.expressions import SUM_OPCODES, SumFinder
 from gpuval.instrument.rounding.float_modes import find_glsl_function, limit_to_bound_instructions
-from gpuval.instrument.rounding.floats import constant_like, to_float, to_float32
+from gpuval.instrument.rounding.floats import constant_like, is_nan_or_above, to_float, to_float32
 from gpuval.instrument.rounding.formulas import CORE_FORMULAS, GLSL_FORMULAS, NAN_PROPAGATING_FORMULAS, Formula
 from gpuval.instrument.rounding.functions import Columns, RoundedFunctions
 from gpuval.instrument.rounding.loop_sums import LoopSums
@@ -122,6 +122,9 @@ class FloatOperations(Instrument):
         if opcode == Op.Bitcast:  # it must keep a denormal, and it shows the sign of a zero
             return mover.flip_zeros(mover.replace_non_finite(value, rules), rules)
         width = value.scalar.width
+        if function == Glsl.PackHalf2x16 and not rules.keeps_nan and not rules.keeps_infinity:
+            # One NaN or infinity frees the whole word, and not only its own half.
+            value = mover.replace_arbitrary(value, self.emit.any(is_nan_or_above(value, rules.largest)))
         value = self._take_liberties(id, value, rules, hides_non_finite=opcode != Op.FConvert)
         if function in PACKS:
             return RoundedFunctions(mover, rules).move_result_by_ulps(value, _PACK_ULPS)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
-from gpuval.instrument.rounding.floats import to_float, to_float32
+from gpuval.instrument.rounding.floats import is_nan_or_above, to_float, to_float32
 from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.interpolation import X_AXIS, Interpolation
 from gpuval.instrument.rounding.lookup import GATHERS, ImageLookup
@@ -90,6 +90,7 @@ class ImageReads(Instrument):
                 return emit.select(mover.is_one_device, texel, lookup.look_up_nearby())
             nearby = lookup.gather_nearby() if visit.opcode in GATHERS else lookup.filter_nearby()
             texel = lookup.replace_if_no_direction(emit.select(mover.is_one_device, to_float32(texel), nearby))
+            texel = self._replace_if_nowhere(texel, coordinate=visit.operands[1])
         elif not holds_floats:
             return texel
         value = to_float32(texel)
@@ -98,6 +99,14 @@ class ImageReads(Instrument):
         is_exact = abs(value).equals(1.0)  # the largest integer of a format gives exactly 1
         moved = mover.move(value, emit.select(is_exact, 0.0, abs(value) * relative + absolute))
         return to_float(emit.select(mover.is_one_device, value, moved), visit.result.scalar)
+
+    def _replace_if_nowhere(self, texel: Value, coordinate: Value) -> Value:
+        """Free a texel whose coordinate is not finite, as the few that stand in for it may all find the same one.
+
+        `before` has replaced such a coordinate, so this takes effect in the runs whose stand-in is infinite too.
+        """
+        is_nowhere = self.emit.any(is_nan_or_above(to_float32(coordinate), FORMATS[32].largest))
+        return self._mover.replace_arbitrary(texel, is_nowhere)
 
     def _differentiate(self, value: Value, axis: int) -> Value:
         """Emit a derivative along the screen's x (axis 0) or y (axis 1)."""

@@ -60,8 +60,9 @@ INVOCATION_RULES = (
         "The lane to broadcast from, and a ballot that is inverted, must be the same in all lanes.",
         Text.SPIRV,
         ("OpGroupNonUniformBroadcast", "OpGroupNonUniformQuadBroadcast", "OpGroupNonUniformInverseBallot"),
-        RuleStatus.NOT_CHECKED,
-        risk="A rewrite that turns a shuffle into a broadcast may be `same`.",
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.subgroups.AbsentLanes._is_source_uneven",),
+        risk="Only a broadcast across the subgroup is screened, and not one in a quad, nor an inverted ballot.",
     ),
     Rule(
         "A cluster must be no larger than the subgroup.",

@@ -33,7 +33,9 @@ PRECISION_RULES = (
         code=(
             "gpuval.instrument.rounding.functions.RoundedFunctions.divide",
             "gpuval.instrument.rounding.functions.RoundedFunctions.take_remainder",
+            "gpuval.instrument.rounding.poles.find_poles",
         ),
+        risk="A divisor that cancels within its error is told from the values of many runs, so one can be missed.",
     ),
     Rule(
         "A division has no bound if the divisor is a denormal, or so large that its reciprocal is one.",
