@@ -4,6 +4,7 @@ import dataclasses
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -11,12 +12,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
+from gpuval.base.deadline import limited_to
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.processes.forks import reset_in_forks
 from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import build_options, read_case, typed
 from gpuval.commands.check.cases import case_plan
+from gpuval.commands.plan import prepare_in_time
 from gpuval.compare.arrays import Array, Tolerance
 from gpuval.goldens.staging import members_of
 from gpuval.harness.inputs.search import Search
@@ -84,6 +87,7 @@ class Gpu:
         device: Device | str | int | None = None,
         *,
         timeout: float = 10.0,
+        time: float | None = None,
         seed: int = 0,
         target_env: str = DEFAULT_ENV,
         goldens: str | os.PathLike[str] | None = None,
@@ -98,6 +102,7 @@ class Gpu:
             build=BuildOptions(target_env),
             search=Search(seed),
             timeout=timeout,
+            time=time,
             goldens=None if goldens is None else Path(goldens),
             goldens_required=goldens is not None,
             root=Path(root),
@@ -164,9 +169,10 @@ class Gpu:
         if is_bare and is_another_test and not (case.golden or self._settings.goldens_required):
             path = None
         try:
-            plan = case_plan(case, name, path, self._settings)
-            with self._lock:
-                (result,) = plan.carry_out(self._pool)
+            with limited_to(self._pool.seconds_per_shader):
+                plan = prepare_in_time(partial(case_plan, case, name, path, self._settings), name)
+                with self._lock:
+                    (result,) = plan.carry_out(self._pool)
         except VerdictError as error:
             result = failure(name, self.device, error)
         if result.verdict is Verdict.ERROR:
@@ -191,10 +197,11 @@ def check(
     inputs: Named | None = None,
     *,
     device: Device | str | int | None = None,
+    time: float | None = None,
     **options: Unpack[CheckOptions],
 ) -> Result:
     """Do `Gpu.check` on a device that is opened for this call."""
-    with Gpu(device) as gpu:
+    with Gpu(device, time=time) as gpu:
         return gpu.check(shader, inputs, **options)
 
 

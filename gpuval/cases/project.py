@@ -38,6 +38,7 @@ _FLAGS: dict[str, Any] = {
     "seed": int,
     "budget": Annotated[int, Meta(ge=0)],
     "timeout": Annotated[float, Meta(gt=0, lt=1e6)],
+    "time": Annotated[float, Meta(gt=0)],
     "finite": bool,
     "strict": bool,
 }

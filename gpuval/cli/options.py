@@ -17,7 +17,7 @@ from gpuval.goldens.places import find_blessed_root
 from gpuval.harness.inputs.search import DEFAULT_BUDGET, Search
 from gpuval.loaders.search import Found
 from gpuval.pool.devices import DevicePool, told_apart
-from gpuval.pool.settings import EXACT_PASSES, WORKAROUND_PASSES, BetweenDevices, Settings
+from gpuval.pool.settings import DEFAULT_TIME, EXACT_PASSES, WORKAROUND_PASSES, BetweenDevices, Settings
 from gpuval.report.files import check_report_paths
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
@@ -29,7 +29,7 @@ TOLERANCES = ("exact", "vulkan")
 _BOUNDS = ("ulp", "atol", "rtol", "nan_bits")
 _DECIDING = (
     *("reference", "goldens", "no_goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol"),
-    *("tolerance", "nan_bits", "timeout", "validate", "define", "include", "entry", "waive", "range"),
+    *("tolerance", "nan_bits", "timeout", "time", "validate", "define", "include", "entry", "waive", "range"),
     *("no_robust_access", "project", "no_project"),
 )
 FarmAddress = Annotated[str | None, option("--farm", value="ADDRESS", help="Use the devices of this farm.")]
@@ -80,6 +80,10 @@ class RunFlags(SourceFlags):
     rtol: Annotated[float, option(value="X", min=0, help="Floats this share of their size apart agree.")] = 0.0
     nan_bits: Annotated[bool, Option("--nan-bits", help="NaNs with different bits differ.")] = False
     timeout: Annotated[float, option(value="SECONDS", help="The limit for one run on a device.")] = 10.0
+    time: Annotated[
+        float | None,
+        option(value="SECONDS", help=f"The limit for one shader.  [default: {DEFAULT_TIME:g} for each device]"),
+    ] = None
     jobs: Annotated[int | None, option("-j", "--jobs", value="N", min=1, help="Shaders checked at once.")] = None
     farm: FarmAddress = None
     tls: Tls = None
@@ -113,6 +117,7 @@ class RunFlags(SourceFlags):
             tolerances=tolerances,
             ranges={**(project.ranges if project else {}), **self.typed_ranges},
             timeout=self.timeout,
+            time=self.time,
             backend=self.backend,
             validate=self.validate,
             robust=not self.no_robust_access,

@@ -11,7 +11,7 @@ from gpuval.pool.settings import Settings
 from gpuval.report.text import plural, printable
 from gpuval.results.result import Result, Verdict
 from gpuval.results.run_record import DeviceDetails
-from gpuval.runner.journal import Journal, lineup_path
+from gpuval.runner.journal import Journal, is_worth_another_try, lineup_path
 from gpuval.runner.lineup import Lineup, load_lineup
 from gpuval.runtime.devices import Device
 
@@ -47,9 +47,9 @@ class Resumable:
         return list(self._details)
 
     def close(self, results: Sequence[Result], written: bool) -> None:
-        """Remove the journal of a finished run. It stays while there is an `error`, which `--resume` tries again."""
+        """Remove the journal of a finished run. It stays while there is anything that `--resume` tries again."""
         errors = [result for result in results if result.verdict is Verdict.ERROR]
-        if written and not errors:
+        if written and not any(map(is_worth_another_try, results)):
             self.journal.discard()
             with suppress(OSError):
                 self._path.unlink()

@@ -5,24 +5,28 @@ A Plan can cross to another process or host, and its digest is its key in the jo
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError, limited_to
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import Result
 from gpuval.runtime.devices import Device
+from gpuval.verdict.unfinished import make_unfinished, mark_if_cut_short
 
 if TYPE_CHECKING:
     from gpuval.goldens.known import KnownFailure
 
 PLAN_VERSION = 1
+_PREPARING = "building and rewriting the shader"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +34,7 @@ class Plan(ABC):
     """The part that the Plans of all commands share."""
 
     all_devices_at_once: ClassVar[bool] = False  # its result on one device depends on the others
+    if_unfinished: ClassVar[str] = ""  # what the user does not get if the time runs out
 
     version: int = PLAN_VERSION
     name: str
@@ -51,13 +56,26 @@ class Plan(ABC):
         return self
 
     def carry_out(self, pool: DevicePool) -> list[Result]:
-        """Do the work on the pool's devices, and return the Results, with notes, excerpts and known failures."""
+        """Do the work on the pool's devices, and return the Results, with notes, excerpts and known failures.
+
+        If the time ran out anywhere in that work, every Result says so, and none passes.
+        """
+        with limited_to(pool.seconds_per_shader) as deadline:
+            results = mark_if_cut_short(self._make_results_in_full(pool), deadline, self.if_unfinished)
+            if self.known:
+                results = [self._apply_known_failures(result, pool) for result in results]
+            return mark_if_cut_short(results, deadline)  # a known failure may have been checked again
+
+    def _make_results_in_full(self, pool: DevicePool) -> list[Result]:
         try:
             if self.version != PLAN_VERSION:
                 raise InputError(
                     f"this gpuval knows plans of version {PLAN_VERSION}, and was sent version {self.version}"
                 )
-            results = self.make_results(pool)
+            with doing("analysing the shader", self.name):
+                results = self.make_results(pool)
+        except TimeUpError:
+            results = [make_unfinished(self.name, device.name) for device in pool.devices]
         except GpuvalError as error:
             results = [failure(self.name, device, error) for device in pool.devices]
         results = [replace(result, notes=(*self.notes, *result.notes)) for result in results]
@@ -65,7 +83,7 @@ class Plan(ABC):
             from gpuval.findings.excerpts import with_excerpts
 
             results = with_excerpts(results, self.quoted)
-        return [self._apply_known_failures(result, pool) for result in results] if self.known else results
+        return results
 
     def _apply_known_failures(self, result: Result, pool: DevicePool) -> Result:
         from gpuval.goldens.known import apply_known_failures
@@ -88,3 +106,24 @@ class FailedPlan(Plan):
 
     def make_results(self, pool: DevicePool) -> list[Result]:
         return [self.failed.result(self.name, device.name) for device in pool.devices]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UnpreparedPlan(Plan):
+    """An input whose time ran out before it needed a device."""
+
+    if_unfinished = "nothing was run"
+
+    def make_results(self, pool: DevicePool) -> list[Result]:
+        # This may be another host, whose own deadline does not know of the cut.
+        with limited_to(pool.seconds_per_shader) as deadline, doing(_PREPARING):
+            deadline.cut_short()
+
+
+def prepare_in_time(make_plan: Callable[[], Plan], name: str) -> Plan:
+    """Return the Plan that `make_plan` makes for the input of this name, or an UnpreparedPlan if the time runs out."""
+    try:
+        with doing(_PREPARING, name):
+            return make_plan()
+    except TimeUpError:
+        return UnpreparedPlan(name=name)

@@ -5,15 +5,17 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import limited_to
 from gpuval.base.errors import GpuvalError
 from gpuval.base.not_checked import NotChecked
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.check.plan import CheckPlan, plan_for
-from gpuval.commands.plan import FailedPlan, Plan
+from gpuval.commands.plan import FailedPlan, Plan, prepare_in_time
 from gpuval.goldens.places import KNOWN_FAILURES, find_orphans, has_golden
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
 from gpuval.loaders.search import Found
@@ -126,7 +128,8 @@ def perform(task: Task, pool: DevicePool) -> list[Result]:
     """Prepare a Task and carry it out. A module of another stage that a folder happened to hold gives no Results."""
     started, driver_before = time.perf_counter(), pool.driver_seconds
     try:
-        results = task.prepare(pool.settings).carry_out(pool)
+        with limited_to(pool.seconds_per_shader):
+            results = prepare_in_time(partial(task.prepare, pool.settings), task.source.name).carry_out(pool)
     except GpuvalError as error:
         if isinstance(error, OtherStageError) and task.source.from_folder:
             return []

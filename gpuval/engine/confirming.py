@@ -8,6 +8,7 @@ input thoroughly and runs the original several times. Only what the second look 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuval.base.deadline import using_reserve
 from gpuval.engine.differences import GROSS, differences
 from gpuval.engine.elements import Elements
 from gpuval.engine.judge import find_worst_accusation, judge, weigh
@@ -48,9 +49,11 @@ class Confirmer:
 
     def judge_and_confirm(self, first_look: Observation, oracles: Sequence[Oracle]) -> Judged | None:
         """Judge an observation, and take a second look if it shows news. Return None if that leaves a doubt."""
-        classes = self._judge_first_look(first_look, oracles)
+        with using_reserve("judging the outputs"):
+            classes = self._judge_first_look(first_look, oracles)
         if news := self._find_news(first_look, classes):
-            return self._take_second_look(first_look, news, oracles)
+            with using_reserve("confirming a difference"):
+                return self._take_second_look(first_look, news, oracles)
         if first_look.unsteady:
             self.add_doubt(_UNSTEADY)
             return None

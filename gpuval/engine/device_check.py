@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.engine.bookkeeping import Bookkeeper, may_accept_rounding
 from gpuval.engine.confirming import Confirmer
@@ -126,7 +127,8 @@ class DeviceCheck:
         stand-ins, and runs the original twice.
         """
         try:
-            return self._examine(scenario, oracles, known, thorough)
+            with doing(f"running input {len(self.ledger.all(Compared)) + 1:,}"):
+                return self._examine(scenario, oracles, known, thorough)
         except UnsupportedError as error:
             # A device that lacks some pipeline state, such as multiview, can still be checked on plain draws.
             states = scenario.workload.states

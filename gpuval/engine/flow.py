@@ -1,10 +1,13 @@
 """Takes one check through the flow on every device of a pool: first the given inputs, and then generated ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from math import inf
 
 from msgspec import Struct
 
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError
 from gpuval.base.errors import GpuvalError
 from gpuval.engine.device_check import DeviceCheck, Listener
 from gpuval.engine.observe import ScenarioRunner
@@ -67,16 +70,20 @@ class FinishedChecks(Struct, frozen=True):
 def run_checks(
     inputs: CheckInputs, pool: DevicePool, listeners: Mapping[Device, Sequence[Listener]] = {}
 ) -> FinishedChecks:
-    """Examine all inputs on each device under test. `listeners` are told of each comparison on their device."""
+    """Examine all inputs on each device under test. `listeners` are told of each comparison on their device.
+
+    If the time runs out, return the checks as far as they got.
+    """
     pairs = inputs.find_pairs()
     checks = [inputs.start_check(pairs, ScenarioRunner(pool, device)) for device in pool.devices]
     stale_goldens = set()
-    for check in checks:
-        check.listeners += listeners.get(check.device, ())
-        if examine_given(inputs, check):
-            stale_goldens.add(check.device)
-    if inputs.needs_generated:
-        _examine_generated(inputs, pairs, checks, pool)
+    with suppress(TimeUpError):
+        for check in checks:
+            check.listeners += listeners.get(check.device, ())
+            if examine_given(inputs, check):
+                stale_goldens.add(check.device)
+        if inputs.needs_generated:
+            _examine_generated(inputs, pairs, checks, pool)
     return FinishedChecks(checks, stale_goldens)
 
 
@@ -89,7 +96,7 @@ def examine_given(inputs: CheckInputs, check: DeviceCheck) -> bool:
         if check.done:
             break
         facts_before = len(check.ledger.facts)
-        with check.catching_failures(ends_check=False):
+        with doing("running the given inputs"), check.catching_failures(ends_check=False):
             try:
                 _examine_trials(source.make_trials(subject), check, reference_judges)
             except GpuvalError as error:
@@ -118,10 +125,11 @@ def _examine_generated(inputs: CheckInputs, pairs: Pairs, checks: Sequence[Devic
     from gpuval.engine.generated_runs import examine_generated  # a script starts sooner without the search for inputs
 
     on_reference = DeviceCheck(inputs.name, pairs, ScenarioRunner(pool, pool.reference)) if pool.reference else None
-    for module, entries in pairs.items():
-        if inputs.modules[module].changed:
-            for pair in entries:
-                examine_generated(module, pair, checks, on_reference, pool.steering)
+    with suppress(TimeUpError), doing("searching for inputs"):
+        for module, entries in pairs.items():
+            if inputs.modules[module].changed:
+                for pair in entries:
+                    examine_generated(module, pair, checks, on_reference, pool.steering)
     if on_reference:
         for check in checks:
             _pass_on_trouble(on_reference, check)

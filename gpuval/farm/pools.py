@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from gpuval.base.deadline import charge_wait, check_deadline
 from gpuval.farm.client import Farm
 from gpuval.farm.requests import Batch
 from gpuval.pool.devices import DevicePool
@@ -38,7 +39,10 @@ def sender(farm: Farm) -> Send:
 
     def send(batch: Batch) -> list[Outputs]:
         nonlocal last
+        check_deadline()
         unit, outputs = farm.start(farm.ask(batch, lambda unit: unit.address == last)).result()
+        # The wait itself does not count, as most of it may have been for other users' work.
+        charge_wait(sum(each.driver_seconds for each in outputs))
         last = unit.address
         return outputs
 

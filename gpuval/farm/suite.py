@@ -106,6 +106,8 @@ class _FarmRun:
             raise
         except GpuvalError:
             return first
+        if any(result.out_of_time for result in second):  # that neither confirms the first try nor speaks against it
+            return first
         results = [_reconciled((unit, one), (other, two)) for one, two in zip(first, second, strict=False)]
         self._strikes[unit.address] += any(result.flaky for result in results)
         return results or first

@@ -4,9 +4,11 @@ A Sighting holds the wrong elements and the run in which they were seen. An Acco
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.compare.arrays import Array
 from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.sighting import Sighting
@@ -31,12 +33,38 @@ def report_check(check: DeviceCheck) -> Result:
     if legal and not find_heaviest(check.ledger, *ACCUSING):
         from gpuval.findings.legal import explain_legal
 
-        return replace(result, legal_difference=explain_legal(check.get_sighting(legal)))
+        with suppress(TimeUpError), using_reserve("explaining a difference that Vulkan allows"):
+            return replace(result, legal_difference=explain_legal(check.get_sighting(legal)))
     return result
 
 
 def explain(sighting: Sighting) -> Account:
-    """Return what a report shows of a finding."""
+    """Return what a report shows of a finding. If the time runs out, that is the finding as it was first seen."""
+    try:
+        with using_reserve("explaining the finding"):
+            return _explain_in_full(sighting)
+    except TimeUpError:
+        return _explain_without_device(sighting)
+
+
+def _explain_without_device(sighting: Sighting) -> Account:
+    """Return the account of a finding that is neither shrunk nor blamed on a line."""
+    from gpuval.findings.bundle import pack
+    from gpuval.findings.bundling import make_bundle
+
+    seen, elements, found = sighting.seen, sighting.elements, sighting.differing
+    witness, builder = _describe_values(sighting, blames=False), seen.scenario.workload.builder
+    if builder:
+        witness, _notes = _add_inputs(witness, sighting, builder)
+    bundle = None
+    if elements.kind in ACCUSING and not seen.scenario.replayed:
+        with suppress(TimeUpError):  # of several rewritten modules, only a run can tell which to bundle
+            bundle = make_bundle(seen, found, witness, undefined=elements.undefined_at is not None)
+    pictures = make_pictures(found) if seen.runner.pool.settings.details else ()
+    return Account(witness, elements.rows or make_rows(found), pictures, pack(bundle) if bundle else b"")
+
+
+def _explain_in_full(sighting: Sighting) -> Account:
     seen, elements = sighting.seen, sighting.elements
     # The rows and pictures are as first seen, since shrunk inputs make dull ones.
     rows = elements.rows or make_rows(sighting.differing)
@@ -93,9 +121,9 @@ def note_special_values(inputs: Sequence[Array]) -> list[str]:
     return [f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(present)}"]
 
 
-def _describe_values(sighting: Sighting) -> Witness:
+def _describe_values(sighting: Sighting, blames: bool = True) -> Witness:
     """Make the witness, and say in it where the expected value comes from."""
-    seen, witness = sighting.seen, _make_bare_witness(sighting)
+    seen, witness = sighting.seen, _make_bare_witness(sighting, blames)
     if not witness.expected:
         return witness
     if not seen.has_rewrite:
@@ -109,7 +137,7 @@ def _describe_values(sighting: Sighting) -> Witness:
     return witness
 
 
-def _make_bare_witness(sighting: Sighting) -> Witness:
+def _make_bare_witness(sighting: Sighting, blames: bool) -> Witness:
     """Make a witness with its element, its values and the line at fault, and nothing yet of inputs or oracles."""
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
     if elements.witness:
@@ -122,4 +150,6 @@ def _make_bare_witness(sighting: Sighting) -> Witness:
     if elements.undefined_at is not None and witness.original == witness.rewrite:
         witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
     location = elements.undefined_at or elements.location
-    return replace(witness, location=location or find_blamed_line(seen, elements.kind, found))
+    if blames and not location:
+        location = find_blamed_line(seen, elements.kind, found)
+    return replace(witness, location=location)

@@ -117,7 +117,8 @@ def _apply_bounds(result: Result, excuses: list[KnownFailure], device: Device, r
     for entry in excuses:
         again = next(iter(recheck(device, entry)), result)
         unsure = any(doubt.kind in (DoubtKind.UNCONFIRMED, DoubtKind.UNJUDGED) for doubt in again.doubts)
-        if again.runs and not unsure and again.verdict not in (*FINDINGS, Verdict.ERROR, Verdict.UNSTABLE):
+        is_complete = again.runs and not (unsure or again.out_of_time)
+        if is_complete and again.verdict not in (*FINDINGS, Verdict.ERROR, Verdict.UNSTABLE):
             return replace(result, known=f"{entry.reason} (within {entry.bound})")
     if again.verdict in FINDINGS:
         result, outcome = again, "goes beyond that"

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuval.base.cache import toolchain_dir
+from gpuval.base.deadline import check_deadline
 from gpuval.base.errors import GpuvalError
 from gpuval.base.files import read_bytes
 from gpuval.base.processes.programs import run_program
@@ -64,13 +65,14 @@ def _program(name: str) -> str:
 def _run_until_written(command: list[str], target: Path, timeout: float) -> None:
     """Run a pass's program, and raise PassError unless it succeeds and writes `target`."""
 
-    def check_size() -> None:
+    def check_limits() -> None:
+        check_deadline()
         with suppress(OSError):
             if target.stat().st_size > MAX_MODULE_BYTES:
                 raise PassError(f"its output is over the limit of {MAX_MODULE_BYTES >> 20} MiB")
 
     try:
-        done = run_program(command, seconds=timeout, kept_bytes=_STDERR_BYTES, watch=check_size)
+        done = run_program(command, seconds=timeout, kept_bytes=_STDERR_BYTES, watch=check_limits)
     except OSError as error:
         raise PassError(f"cannot start {command[0]}: {error.strerror}") from None
     except OutOfTimeError as error:

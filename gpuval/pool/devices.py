@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.harness.resources.formats import Fit
-from gpuval.pool.settings import Settings
+from gpuval.pool.settings import DEFAULT_TIME, Settings
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceLostError, DeviceTimeoutError
@@ -133,6 +133,11 @@ class DevicePool:
     def with_reference(self, reference: Device | None) -> Self:
         """Return a view that has another reference or none, and steers on the same device as before."""
         return self.view(replace(self._roles, reference=reference, steering=self.steering))
+
+    @property
+    def seconds_per_shader(self) -> float:
+        """Return the time limit for all the work on one shader."""
+        return self.settings.time or DEFAULT_TIME * max(1, len(self.devices))
 
     def details(self) -> list[DeviceDetails]:
         """Describe the devices under test and the reference, for the record of the run."""

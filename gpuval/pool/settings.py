@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from gpuval.base.errors import InputError
 from gpuval.compare.arrays import EXACT, Tolerance, own_or_usual
 from gpuval.harness.inputs.search import Search
 from gpuval.spirv.tools.options import PLAIN, BuildOptions
@@ -15,6 +16,7 @@ from gpuval.spirv.tools.options import PLAIN, BuildOptions
 EXACT_PASSES = ("eliminate-float-equals-zero:epsilon=0", "unify-const")
 # With a reference device the question is whether the device needs the workaround, so that keeps its epsilon.
 WORKAROUND_PASSES = ("eliminate-float-equals-zero", "unify-const")
+DEFAULT_TIME = 900.0  # seconds; several times what `check` takes on a shader of 20,000 instructions
 
 
 class BetweenDevices(Enum):
@@ -38,7 +40,8 @@ class Settings(Struct, frozen=True):
     # By the name of an output, in any shader that has one so named. The empty name stands for all other outputs.
     tolerances: Mapping[str, Tolerance] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # the least and greatest value, by the name of an input
-    timeout: float = 10.0
+    timeout: float = 10.0  # for one run on a device
+    time: float | None = None  # for all the work on one shader; None gives DEFAULT_TIME for each device under test
     backend: str = "vulkan"
     validate: bool = False  # with the Khronos validation layer
     robust: bool = True  # the two modules run with robust buffer access
@@ -48,6 +51,10 @@ class Settings(Struct, frozen=True):
     root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
     cost: bool = False  # time both modules on the device
+
+    def __post_init__(self) -> None:
+        if self.time is not None and not self.time > 0:
+            raise InputError(f"the time limit for a shader (--time) must be above 0, not {self.time:g}")
 
     @property
     def goldens_folder(self) -> Path:

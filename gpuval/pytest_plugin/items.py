@@ -41,6 +41,8 @@ class ProjectInputs:
             "strict": config.getoption("gpuval_strict"),
         }
         typed: dict[str, Any] = {name: value for name, value in given.items() if value}
+        if (seconds := config.getoption("gpuval_time")) is not None:
+            typed["time"] = seconds
         self.flags = RunFlags(**typed, typed=frozenset(typed))
         self.found = Found()
         if file:

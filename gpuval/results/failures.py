@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from gpuval.base.deadline import using_reserve
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.results.result import Doubt, DoubtKind, Result, Verdict, Witness
 from gpuval.runtime.devices import Device
@@ -64,7 +65,8 @@ def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
     with suppress(CrashError, DeviceTimeoutError, DeviceLostError):
         return worker.run(job).data
     try:
-        return worker.run(job).data
+        with using_reserve(f"confirming a crash or a hang of the {which}"):
+            return worker.run(job).data
     except (CrashError, DeviceTimeoutError) as error:
         # Nothing died, and no rewrite is to blame: this driver cannot take the shader at all.
         if isinstance(error, CompileError) and which == "original":

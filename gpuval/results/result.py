@@ -45,7 +45,7 @@ class DoubtKind(StrEnum):
     UNWRITTEN = "unwritten"  # there was nothing to compare
     UNREACHED = "unreached"  # changed code did not run
     UNOBSERVED = "unobserved"  # changed code ran, and a fault in it would have moved no output that was compared
-    UNFINISHED = "unfinished"  # the search for inputs was cut short
+    UNFINISHED = "unfinished"  # the budget of runs or the time limit cut the work short
     UNOBSERVABLE = "unobservable"  # a change that these runs cannot show
 
 
@@ -207,6 +207,7 @@ class Result(Struct, frozen=True, kw_only=True):
     cost: Cost | None = None
     known: str = ""  # the reason from the list of known failures, where this one is listed
     flaky: bool = False
+    out_of_time: bool = False  # the time limit cut the work short, as the first doubt says
     action: str = ""  # what `bless` did to the golden
     command: str = ""  # a shell line that repeats this check
     accept: str = ""  # the `gpuval bless` line that brings the golden up to date, where that would help

@@ -78,8 +78,8 @@ class Journal:
         return record.results if all(are_unchanged(result.written) for result in record.results) else None
 
     def record(self, key: str, device: Device, results: list[Result]) -> None:
-        """Write down a Plan's Results. An `error` says nothing of the shader, so it is left to be tried again."""
-        if any(result.verdict is Verdict.ERROR for result in results):
+        """Write down a Plan's Results. An `error`, or work that ran out of time, is left to be tried again."""
+        if any(map(is_worth_another_try, results)):
             return
         # The standard encoder, as it takes file names that are not UTF-8.
         line = json.dumps(msgspec.to_builtins(JournalEntry(JOURNAL_VERSION, key, results)))
@@ -94,6 +94,11 @@ class Journal:
                 path.unlink()
 
 
+def is_worth_another_try(result: Result) -> bool:
+    """Tell whether a Result says less of its shader than a resumed run might."""
+    return result.verdict is Verdict.ERROR or result.out_of_time
+
+
 def lineup_path(tasks: Sequence[Task], settings: Settings, choice: object) -> Path:
     """Return where the Lineup of a run lies. `choice` is how the user named the devices."""
     return _folder() / f"{_digest((_run_of(tasks, settings), choice))}.json"
@@ -104,7 +109,8 @@ def _folder() -> Path:
 
 
 def _run_of(tasks: Sequence[Task], settings: Settings) -> object:
-    return [type(task).__name__ for task in tasks[:1]], _roots(tasks), settings
+    """Return what tells one run from another. The time limit does not, so that a run can be resumed with more."""
+    return [type(task).__name__ for task in tasks[:1]], _roots(tasks), msgspec.structs.replace(settings, time=None)
 
 
 def key_of(plan: Plan) -> str:

@@ -3,12 +3,14 @@
 import time
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import limited_to
 from gpuval.base.errors import GpuvalError
-from gpuval.commands.plan import Plan
+from gpuval.commands.plan import Plan, prepare_in_time
 from gpuval.commands.tasks import Task, perform
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
@@ -24,6 +26,7 @@ class Work(Task):
     plan: Plan
     key: str = ""  # in the journal
     seconds: float = 0.0  # spent on preparing
+    charged_seconds: float = 0.0  # what that counts against the time limit
 
     def prepare(self, settings: Settings) -> Plan:
         return self.plan
@@ -33,17 +36,21 @@ def prepare(task: Task, pool: DevicePool) -> Work | list[Result]:
     """Do the host's half, which uses no device. If that fails, return the Results at once."""
     started = time.perf_counter()
     try:
-        plan = task.prepare(pool.settings)
+        with limited_to(pool.seconds_per_shader) as deadline:
+            plan = prepare_in_time(partial(task.prepare, pool.settings), task.source.name)
         key = key_of(plan)
     except Exception as error:
         return failed(task, pool, error)
-    return Work(task.source, task.rewrite, plan=plan, key=key, seconds=time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    return Work(task.source, task.rewrite, plan=plan, key=key, seconds=seconds, charged_seconds=deadline.spent)
 
 
 def carry_out(work: Work, pool: DevicePool, sharers: int) -> list[Result]:
     """Do the devices' half. The time spent on preparing is divided among `sharers` devices."""
     try:
-        return [replace(result, seconds=result.seconds + work.seconds / sharers) for result in perform(work, pool)]
+        with limited_to(pool.seconds_per_shader, spent=work.charged_seconds):
+            results = perform(work, pool)
+        return [replace(result, seconds=result.seconds + work.seconds / sharers) for result in results]
     except Exception as error:
         return failed(work, pool, error)
 

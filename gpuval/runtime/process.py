@@ -1,6 +1,7 @@
 """The child process that holds a driver, as its parent sees it."""
 
 import contextlib
+import math
 import os
 import socket
 import sys
@@ -11,6 +12,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from gpuval.base.deadline import check_deadline
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.base.processes.child import ChildProcess
 from gpuval.base.processes.heap import keep_freed_memory
@@ -125,13 +127,15 @@ class Process:
         """
         is_transferring = False
         while True:
-            self._limit_next_message(STALL_SECONDS if is_transferring else seconds)
+            limit = self._limit_next_message(STALL_SECONDS if is_transferring else seconds)
             try:
                 reply, blobs = self._channel.receive(Reply)
             except OutOfTimeError:
                 if is_transferring:
                     raise DeviceError(f"the connection was lost: a transfer stalled for {STALL_SECONDS:g} s") from None
                 raise
+            # A remote device needs none of this machine's cores, so all of the wait for it counts.
+            limit.finish(math.inf if self.hello.route.remote else reply.driver_seconds)
             if reply.transferring is None:
                 return reply, blobs
             is_transferring = reply.transferring
@@ -157,9 +161,15 @@ class Process:
             return CrashError(f"the driver ended its process with status {status}{last_line}")
         return DeviceError(f"the worker process failed{last_line}")
 
-    def _limit_next_message(self, seconds: float) -> None:
+    def _limit_next_message(self, seconds: float) -> TimeLimit:
         limit = TimeLimit(self.child.pid, seconds)
-        self._channel.call_while_waiting(limit.check, limit.interval)
+
+        def check_limits() -> None:
+            limit.check()
+            check_deadline()
+
+        self._channel.call_while_waiting(check_limits, limit.interval)
+        return limit
 
 
 def _close_all(*files: Channel | IO[bytes]) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 
 import msgspec
 
+from gpuval.base.deadline import check_deadline
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.processes.forks import reset_in_forks
 from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
@@ -93,6 +94,7 @@ class Worker:
             raise DeviceError(self.device.problem)
         if not self.timeout > 0:
             raise InputError(f"the time limit must be above zero, not {self.timeout}")
+        check_deadline()
         with self._lock, self._supervised(self._running()) as process:
             outputs, error = self._exchange(process, jobs)
         if error:

@@ -7,12 +7,15 @@ each interval is charged as follows:
 - If all its threads are asleep, it waits for a GPU or a phone, or it is deadlocked. It is charged the whole interval.
 - Otherwise it is charged the CPU time of its busiest thread, or that of all threads divided by the number of cores if
   that is more. It is never charged more than the interval.
+
+What is measured so also counts against the deadline of the shader in hand; see `base/deadline.py`.
 """
 
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpuval.base.deadline import charge_wait
 from gpuval.base.processes.cores import count_usable_cores
 
 CLOCK_FACTOR = 30  # the limit on the clock is this many times the limit on the time that is charged
@@ -80,7 +83,8 @@ class TimeLimit:
         self._seconds = seconds
         self._charged = 0.0
         self._waited = 0.0
-        self._checked_at = time.monotonic()
+        self._started = self._checked_at = time.monotonic()
+        self._charged_to_shader = 0.0
         self._usage: CpuUsage | None = None
 
     def check(self) -> None:
@@ -95,10 +99,17 @@ class TimeLimit:
         if before is None:  # nothing was measured at the start, so that quick work pays nothing for its limit
             self._charged += self.interval
         else:
-            self._charged += charge_for_interval(before, after, elapsed, count_usable_cores())
+            seconds = charge_for_interval(before, after, elapsed, count_usable_cores())
+            self._charged += seconds
+            self._charged_to_shader += seconds
+            charge_wait(seconds)
         if self._charged >= self._seconds:
             raise OutOfTimeError
         if self._waited >= max(CLOCK_FACTOR * self._seconds, _LEAST_CLOCK_SECONDS):
             raise StarvedError(
                 f"got only {self._charged:.1f} s of CPU in {self._waited:.0f} s; the machine is too busy"
             )
+
+    def finish(self, busy_seconds: float) -> None:
+        """Charge the shader for the part of the wait that was too short to measure. The child says how busy it was."""
+        charge_wait(max(0.0, min(busy_seconds, time.monotonic() - self._started) - self._charged_to_shader))

@@ -11,11 +11,13 @@ A risk whose `bit` is None is a value that may be unset. One whose `number` is 0
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
 
+from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.commands.audit.advice import advise_on
 from gpuval.commands.audit.guessed_ranges import add_guesses, list_guessed
 from gpuval.commands.audit.showing import describe_inputs, list_conditions, name_outputs_after
@@ -93,7 +95,10 @@ class RiskEvidence:
         for key, occurrences in self._seen.items():
             likeliest = min(occurrences, key=lambda each: each.trial.likelihood.value)
             hazard = _make_hazard(likeliest, extreme=not self._is_likely(occurrences))
-            yield key, hazard if hazard.extreme else self._add_guesses(hazard, likeliest)
+            if not hazard.extreme:
+                with suppress(TimeUpError), using_reserve("explaining a hazard"):
+                    hazard = self._add_guesses(hazard, likeliest)
+            yield key, hazard
 
     def _add_guesses(self, hazard: Hazard, shown: Occurrence) -> Hazard:
         """Return the hazard with the guessed range that it rests on. Where only the path matters, there is none."""

@@ -7,6 +7,8 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError, was_cut_short
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.commands.audit.evidence import HazardKey, RiskEvidence
 from gpuval.commands.audit.inputs import TrialMaker, blocks_to_run
@@ -19,7 +21,7 @@ from gpuval.commands.plan import Plan
 from gpuval.engine.scenario import entry_name
 from gpuval.harness.job_builder import SHADER, flow_of, runnable_entries
 from gpuval.instrument.definedness import TraceFailedError
-from gpuval.instrument.risks.subgroup_log import uses_subgroups
+from gpuval.instrument.risks.subgroup_log import is_subgroup_operation, uses_subgroups
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import Failed
@@ -93,17 +95,25 @@ class _EntryAudit:
 
     def _find_hazards(self) -> list[Hazard]:
         flow, maker = self._flow, self._maker
+        has_all_plausible_trials = False
         with self._looking_for("undefined behaviour"):
             self._examine(maker.plausible())
+            has_all_plausible_trials = True
             self._examine(maker.steered(list(self._trials)))
             self._on_screens = list(maker.at_each_screen_size())
             self._examine(chain(*self._on_screens))
             self._examine(maker.extreme())
-        found = dict(self._evidence.hazards()) | race_hazards(self._trials)
+        found: dict[HazardKey, Hazard] = {}
+        # A risk counts by the share of the plausible inputs on which it shows, so the first few of those say nothing.
+        if has_all_plausible_trials or not was_cut_short():
+            found |= self._evidence.hazards()
+        found |= race_hazards(self._trials)
         has_likely_input = any(trial.likelihood is not Likelihood.EXTREME for trial in self._trials)
         if has_likely_input and uses_subgroups(flow):
             with self._looking_for("sizes of subgroup that go wrong"):
                 found = self._add_subgroup_hazards(found)
+            if was_cut_short():  # the device's own size may be one that the shader is not meant for
+                found = {(at, what): each for (at, what), each in found.items() if not is_subgroup_operation(at)}
         hazards = [*found.values(), *_find_unwritten_outputs(flow)]
         if has_likely_input and has_mediump(flow):
             with self._looking_for("lost precision"):
@@ -113,7 +123,10 @@ class _EntryAudit:
     @contextmanager
     def _looking_for(self, what: str) -> Iterator[None]:
         try:
-            yield
+            with doing(f"looking for {what}"):
+                yield
+        except TimeUpError:
+            self._facts.doubts.append(Doubt(DoubtKind.UNFINISHED, f"the search for {what} did not end"))
         except TraceFailedError as error:
             self._facts.doubts.append(Doubt(DoubtKind.UNTRACED, f"the search for {what} failed: {error}"))
         except UnsupportedError as error:

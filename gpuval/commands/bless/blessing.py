@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import require_not_cut_short
 from gpuval.base.errors import InputError
 from gpuval.commands.bless.changes import GoldenChange, describe_input_count
 from gpuval.commands.bless.comparing import RecordMiss
@@ -78,6 +79,7 @@ class Blessing:
             update = self._record_anew(reason)
         else:
             update = self._review_edit(self._record_again(old), old)
+        require_not_cut_short()  # the review of an edit may have been, and then the user is not told all that changed
         if update.records:
             self._save_values(update)
         else:

@@ -48,6 +48,7 @@ class BlessPlan(Plan):
     """Brings one golden up to date. It gives a Result for each change, and none for a case that wants no golden."""
 
     all_devices_at_once = True
+    if_unfinished = "no values were recorded"
 
     original: Original
     manifest: Path

@@ -6,17 +6,20 @@ And a shader whose code has been edited is compared with the blessed module too 
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.commands.check.edits import EditOutcome, ShaderEdit, compare_across_edit
 from gpuval.commands.check.golden_review import find_missed_input, review_stored_inputs
 from gpuval.commands.check.plan import CheckPlan, widen_tolerances
 from gpuval.engine.device_check import DeviceCheck
 from gpuval.findings.explain import report_check
 from gpuval.goldens.golden_source import GoldenInputs
+from gpuval.goldens.review import Review
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import Failed
 from gpuval.results.result import FINDINGS, Doubt, Result, Verdict
@@ -43,7 +46,10 @@ class GoldenPlan(CheckPlan):
         return dataclasses.replace(super().widen(known), edit=edit)
 
     def report_checks(self, checks: Sequence[DeviceCheck], pool: DevicePool) -> list[Result]:
-        reviews = {check: review_stored_inputs(self.golden, self.inputs, check) for check in checks}
+        reviews: dict[DeviceCheck, Review | None] = dict.fromkeys(checks)
+        with suppress(TimeUpError), using_reserve("finding all that differs from the golden"):
+            for check in checks:
+                reviews[check] = review_stored_inputs(self.golden, self.inputs, check)
         outcomes = self._compare_across_edit([check.device for check in checks if _leaves_edit_open(check)], pool)
         results = []
         for check, review in reviews.items():

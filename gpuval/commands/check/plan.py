@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.commands.plan import Plan
 from gpuval.engine.device_check import DeviceCheck
@@ -63,7 +66,8 @@ class CheckPlan(Plan):
             if check.device in finished.stale_goldens:
                 result = replace(result, golden_stale=True)
             if to_time and check.ledger.entries:
-                result = replace(result, cost=to_time[check.device].measure_cost(check.ledger, pool, check.device))
+                with suppress(TimeUpError), doing("timing the two modules"):
+                    result = replace(result, cost=to_time[check.device].measure_cost(check.ledger, pool, check.device))
             if pool.reference and self.inputs.needs_generated and result.verdict in (Verdict.SAME, Verdict.INTENDED):
                 result = replace(result, workaround=NOT_NEEDED)
             results.append(result)

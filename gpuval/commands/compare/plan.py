@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import TimeUpError, require_not_cut_short, using_reserve, was_cut_short
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.check.plan import plan_for
 from gpuval.commands.compare.peers import judge_peers
@@ -98,15 +99,17 @@ class ComparePlan(Plan):
         saved_inputs = of_this_version[0].samples if of_this_version else ()
         recording, staged = self._record(pool, saved_inputs)
         if staged:
-            recording, *of_this_version = add_grades(
-                [recording, *of_this_version], staged, pool, to_save=bool(self.save_to)
-            )
+            with using_reserve("working out what Vulkan allows"):
+                recording, *of_this_version = add_grades(
+                    [recording, *of_this_version], staged, pool, to_save=bool(self.save_to)
+                )
         written = {}
-        if self.save_to:
+        if self.save_to and not was_cut_short():
             runs = [self.run.on(pool.details()).only(label) for label in labels]
             written = digest_files(save_results(self.save_to, recording, runs))
         has_no_peer = len(labels) == 1 and not self.earlier
         if self.save_to and has_no_peer:
+            require_not_cut_short()
             results = [self._report_save(labels[0], recording.records[0])]
         else:
             reference = pool.reference.name if pool.reference else self.reference
@@ -170,7 +173,7 @@ class _RunnableShader:
         if odd not in here or sample.hash not in self._staged:
             return None
         oracles = [OtherDevice(ScenarioRunner(pool, here.get(right, pool.trusted)))]
-        with suppress(GpuvalError):
+        with suppress(GpuvalError, TimeUpError), using_reserve("explaining the finding"):
             if seen := ScenarioRunner(pool, here[odd]).observe_thoroughly(self._make_scenario(sample)):
                 classes = judge(seen, oracles)
                 if worst := find_worst_accusation(classes):
@@ -179,7 +182,7 @@ class _RunnableShader:
 
     def find_deciding_line(self, sample: StoredInput, found: Difference) -> str:
         if sample.hash in self._staged:
-            with suppress(GpuvalError):
+            with suppress(GpuvalError, TimeUpError):
                 seen = ScenarioRunner(self._pool, self._pool.trusted).observe(self._make_scenario(sample), ())
                 in_job = find_named_outputs(self._staged[sample.hash])[found.output.label]
                 return find_deciding_line(seen, replace(found, output=in_job))

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpuval.base.deadline import require_not_cut_short
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.cure.candidates import Candidate
 from gpuval.commands.cure.inputs import KeptInput
@@ -67,6 +68,7 @@ def add_legal_faults(suspect: SuspectDevice, best: Candidate, candidates: Sequen
             continue
         # Run `check --reference` on generated inputs alone, with no stored values and no known failures.
         (result,) = replace(candidate.plan, sources=(), known=()).carry_out(suspect.pool)
+        require_not_cut_short()
         if result.verdict is Verdict.FIXED and mended:
             fixed.append(result)
             for kept, faults in mended.items():

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gpuval.base.deadline import TimeUpError
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.commands.cure.candidates import Candidate, Candidates
 from gpuval.commands.cure.search import Specs
@@ -24,6 +25,7 @@ from gpuval.pool.settings import BetweenDevices, Settings
 from gpuval.results.failures import failure
 from gpuval.results.result import Result
 from gpuval.runtime.devices import Device
+from gpuval.verdict.unfinished import make_unfinished
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class CureTask(Task):
 class CurePlan(Plan):
     """The search for a cure. What to try next depends on the device, so this Plan needs its host's files and passes."""
 
+    if_unfinished = "the search for a cure did not end"
+
     task: CureTask
     candidates: Candidates
     specs: Specs  # the passes to try
@@ -77,6 +81,8 @@ class CurePlan(Plan):
             try:
                 suspect = SuspectDevice(pool, device, sound_devices[sound], self.candidates)
                 results.append(Treatment(self.name, suspect, self.candidates, self.specs, self._write_command).run())
+            except TimeUpError:
+                results.append(make_unfinished(self.name, device.name))
             except GpuvalError as error:
                 results.append(failure(self.name, device, error))
         return results

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpuval.base.deadline import require_not_cut_short
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.check.plan import CheckPlan
 from gpuval.commands.cost.timing import InputToTime
@@ -127,6 +128,7 @@ class SoundDevice:
     def _check(self, plan: CheckPlan) -> OrdinaryCheck:
         keeper, to_time = _InputKeeper(), InputToTime()
         (check,) = run_checks(plan.inputs, self.pool, {self.device: [keeper.keep, to_time.consider]}).checks
+        require_not_cut_short()  # half a check neither passes a candidate nor objects to it
         ledger = check.close()
         decision = decide(ledger)
         if plan.sources and plan.generates and _was_stopped_by_stored_values(ledger, decision):

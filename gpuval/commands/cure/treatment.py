@@ -12,6 +12,8 @@ from math import inf
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError, require_not_cut_short
 from gpuval.base.errors import InputError
 from gpuval.commands.cost.ratios import not_measured
 from gpuval.commands.cure.candidates import Candidate, Candidates, pass_name
@@ -54,8 +56,26 @@ class Treatment:
         self._original, self._write_command = candidates.original, write_command
         self._search = RemedySearch(suspect, candidates, specs)
         self._disagrees = f"the original disagrees with {suspect.sound.device.name}"
+        self._last_check: DeviceCheck | None = None  # of the original
 
     def run(self) -> Result:
+        """Take all the steps. If the time runs out, return the finding that the original has shown, or else raise."""
+        try:
+            with doing("searching for a cure"):
+                result = self._take_steps()
+            require_not_cut_short()
+        except TimeUpError:
+            if not (self._last_check and self._has_sure_finding(self._last_check)):
+                raise
+            return report_check(self._last_check)
+        return result
+
+    def _has_sure_finding(self, check: DeviceCheck) -> bool:
+        """Tell whether a check of the original has a finding that step 3 cannot set aside."""
+        may_be_drift = self._suspect.has_reference and _was_accused_while_sampling(check)
+        return decide(check.ledger).verdict in FINDINGS and not may_be_drift
+
+    def _take_steps(self) -> Result:
         check, cures = self._check_and_search()
         before = _add_departure(report_check(check), check)
         if self._should_seek_legal_faults(before, cures):
@@ -109,7 +129,7 @@ class Treatment:
     def _check_original(self) -> DeviceCheck:
         """Compare the original with stored values. Compare it with any reference too, on all generated inputs."""
         suspect, sound = self._suspect, self._sound
-        check = suspect.check_stored_values()
+        check = self._last_check = suspect.check_stored_values()
         for sighting in _list_accusations(check):
             suspect.missed_outputs |= {found.output.field.name for found in sighting.differing}
         if not suspect.has_reference:
