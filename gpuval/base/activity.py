@@ -24,7 +24,7 @@ class Watcher:
         """Take note that a shader has entered another step."""
 
     def paused(self) -> AbstractContextManager[None]:
-        """Return a context in which this watcher runs no thread, so that the process can be forked."""
+        """Return a context in which this watcher runs no thread and draws nothing, as for forking or printing."""
         return nullcontext()
 
 

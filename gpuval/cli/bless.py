@@ -10,7 +10,7 @@ from msgspec import structs
 from typer import Argument, Option
 
 from gpuval.cli.options import RunFlags
-from gpuval.cli.running import run_together, write_reports
+from gpuval.cli.running import keeping_results, run_together, write_reports
 from gpuval.cli.source_flags import with_options
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.bless.policy import Policy
@@ -61,7 +61,7 @@ def command(
         return results
 
     with dataclasses.replace(options, reference=None).pool(settings) as pool:
-        finished = run_together(tasks, pool, options, "blessing", finish)
+        finished = run_together(tasks, pool, options, "blessing", finish, streamed=True)
     results = finished.results
     pruned = list(_prune(found, settings)) if prune else []
     print_lines(line for result in pruned for line in _describe(result))
@@ -71,7 +71,8 @@ def command(
     counts = Counter(result.action for result in results)
     tally = ", ".join(f"{count:,} {action}" for action, count in counts.items()) or "nothing to bless"
     print_lines([[(f"{settings.goldens_folder}: {tally}", "bold")]])
-    written = write_reports(finished, options)
+    with keeping_results(finished, options):
+        written = write_reports(finished, options)
     finished.close(written)
     raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
 

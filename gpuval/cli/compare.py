@@ -11,7 +11,7 @@ from typer import Argument, Option
 from gpuval.base.errors import InputError
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
-from gpuval.cli.running import Finished, choosing_flags, report, run_together
+from gpuval.cli.running import Finished, choosing_flags, keeping_results, report, run_together
 from gpuval.cli.source_flags import Passes, with_options
 from gpuval.commands.compare.peers import judge_peers
 from gpuval.commands.compare.plan import CompareTask
@@ -21,6 +21,7 @@ from gpuval.loaders.search import SHADERS_AND_CASES
 from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.pool.devices import DeviceRoles
 from gpuval.report.console import print_lines
+from gpuval.report.progress import progress
 from gpuval.report.terminal import print_as_they_come
 from gpuval.report.text import plural
 from gpuval.results.result import Result
@@ -78,16 +79,17 @@ def command(
             pool = chosen.view(DeviceRoles(tuple(dict.fromkeys(peers)), chosen.reference))
             if len(pool.devices) < 2 and not may_be_alone:
                 raise InputError(f"{pool.devices[0].name} is the only device; add -d, saved results, or --save DIR")
-            finished = run_together(tasks, pool, options, "comparing", finish)
-    for name, manifests in saved.items():
-        recordings, damaged = load_saved(name, manifests)
-        results = judge_peers(recordings, settings, options.reference) if recordings else []
-        print_as_they_come(results, options.strict)
-        finished.results += [*results, *damaged]
+            finished = run_together(tasks, pool, options, "comparing", finish, streamed=True)
+    saved_now = len({result.name for result in finished.results if result.written})
+    with keeping_results(finished, options), progress(len(saved), "comparing saved results") as advance:
+        for name, manifests in saved.items():
+            recordings, damaged = load_saved(name, manifests)
+            results = judge_peers(recordings, settings, options.reference) if recordings else []
+            print_as_they_come(results, options.strict)
+            finished.results += [*results, *damaged]
+            advance()
     if save and tasks:
-        print_lines(
-            [[(f"Saved the results for {plural(len(tasks) - len(finished.not_checked), 'shader')} in {save}", "dim")]]
-        )
+        print_lines([[(f"Saved the results for {plural(saved_now, 'shader')} in {save}", "dim")]])
     finished.results += problems
     finished.devices += elsewhere
     finished.not_checked += found.not_checked

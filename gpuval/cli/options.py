@@ -19,6 +19,7 @@ from gpuval.loaders.search import Found
 from gpuval.pool.devices import DevicePool, told_apart
 from gpuval.pool.settings import DEFAULT_TIME, EXACT_PASSES, WORKAROUND_PASSES, BetweenDevices, Settings
 from gpuval.report.files import check_report_paths
+from gpuval.report.progress import progress
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
 
@@ -162,7 +163,8 @@ class RunFlags(SourceFlags):
         if ranges:
             from gpuval.loaders.ranges import require_ranges_to_match
 
-            require_ranges_to_match(ranges, found.inputs, settings)
+            with progress(1, "matching the ranges to inputs"):  # that compiles every source
+                require_ranges_to_match(ranges, found.inputs, settings)
 
     def check_reports(self, inputs: Iterable[Path]) -> None:
         check_report_paths(self.json, self.junit, self.html, inputs)

@@ -10,6 +10,7 @@ from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, report
 from gpuval.cli.source_flags import with_options
 from gpuval.commands.check.bundles import bundle_plan
+from gpuval.report.progress import progress
 
 
 @with_options
@@ -20,6 +21,6 @@ def command(
     ignored = "reference", "goldens", "target_env", "seed", "budget", "finite", "jobs", "resume", "findings"
     options.warn_of_ignored("replay", *ignored, "define", "include", "entry", "range", "no_goldens")
     options.check_reports([bundle])
-    with dataclasses.replace(options, reference=None).pool(options.settings()) as pool:
+    with dataclasses.replace(options, reference=None).pool(options.settings()) as pool, progress(1, "replaying"):
         results = bundle_plan(bundle, options.build.waived).carry_out(pool)
     report(Finished(results, devices=pool.details()), options)

@@ -2,8 +2,8 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes
 from gpuval.base.not_checked import NotChecked
+from gpuval.base.processes.signals import INTERRUPTED
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.cli.resuming import Resumable
@@ -25,17 +26,14 @@ from gpuval.pool.settings import Settings
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
-from gpuval.report.terminal import print_results
+from gpuval.report.terminal import list_headlines, print_results
 from gpuval.report.text import plural
-from gpuval.results.failures import NOTHING_COMPARED
+from gpuval.results.failures import NOTHING_COMPARED, THE_RUN, make_stopped
 from gpuval.results.result import Result, compared_nothing, exit_code
 from gpuval.results.run_record import DeviceDetails, RunRecord, this_run
 from gpuval.runner.suite import run_in_pool, run_suite
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceError
-
-_INTERRUPTED = 130
-
 
 Coming = Generator[tuple[int, list[Result]], None, None]  # each Task's index and Results, as they are done
 
@@ -80,8 +78,9 @@ def run(command: str, tasks: Sequence[Task], found: Found, settings: Settings, o
             results = [_with_command(result, [*line, *choosing.get(result.device, ())], options) for result in results]
             return [with_next_steps(result, task, choosing, options) for result in results]
 
+        label = "auditing" if command == "audit" else "checking"
         coming = suite(tasks, devices, reference, settings, options.jobs, resumable.journal)
-        finished = _gather(tasks, coming, resumable, details, "checking", finish, settings, options)
+        finished = _gather(tasks, coming, resumable, details, label, finish, settings, options)
     finished.not_checked += [*found.not_checked, *orphaned_goldens(found, settings)]
     report(finished, options)
 
@@ -92,8 +91,12 @@ def run_together(
     options: RunFlags,
     label: str,
     finish: Callable[[Task, list[Result]], list[Result]],
+    streamed: bool = False,
 ) -> Finished:
-    """Run Tasks that need all devices at once. `finish` gets each one's Results, with their bundles saved."""
+    """Run Tasks that need all devices at once. `finish` gets each one's Results, with their bundles saved.
+
+    With `streamed`, `finish` prints them too.
+    """
     resumable = Resumable(tasks, pool.settings, options, lambda: (pool.devices, pool.reference))
     pool, journal = pool.view(DeviceRoles(resumable.devices, resumable.reference)), resumable.journal
     if options.farm is None:
@@ -101,7 +104,7 @@ def run_together(
     else:
         options.warn_of_ignored(f"{label} on a farm", "jobs")
         coming = run_in_pool(tasks, pool, journal)
-    return _gather(tasks, coming, resumable, pool.details, label, finish, pool.settings, options)
+    return _gather(tasks, coming, resumable, pool.details, label, finish, pool.settings, options, streamed)
 
 
 def _gather(
@@ -113,11 +116,22 @@ def _gather(
     finish: Callable[[Task, list[Result]], list[Result]],
     settings: Settings,
     options: RunFlags,
+    streamed: bool = False,
 ) -> Finished:
-    """Collect the Results as they come, and put them in the order of the Tasks."""
+    """Collect and show the Results as they come, and put them in the order of the Tasks.
+
+    If the run is stopped, report those that have come, and exit.
+    """
     resumable.remember(details())
     by_task: dict[int, list[Result]] = {}
     left_out: dict[int, NotChecked] = {}
+
+    def collect() -> Finished:
+        results = [result for index in sorted(by_task) for result in by_task[index]]
+        passed_over = [left_out[index] for index in sorted(left_out)]
+        return Finished(results, passed_over, resumable, resumable.remember(details()))
+
+    is_listed = len(tasks) > 1 and not streamed  # the summary follows a lone result at once
     try:
         with progress(len(tasks), label) as advance, closing(coming):
             for index, results in coming:
@@ -125,13 +139,34 @@ def _gather(
                     left_out[index] = why
                 saved = [_with_bundle_saved(result, options, details) for result in results]
                 by_task[index] = [] if why else finish(tasks[index], saved)
-                advance()
+                advance(list_headlines(by_task[index], options.strict) if is_listed else ())
     except (KeyboardInterrupt, DeviceError) as stop:
         done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"
-        print(f"gpuval: {str(stop) or 'interrupted'}, with {done}; add --resume to go on", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(stop, DeviceError) else _INTERRUPTED) from None
-    results = [result for index in sorted(by_task) for result in by_task[index]]
-    return Finished(results, [left_out[index] for index in sorted(left_out)], resumable, resumable.remember(details()))
+        reason = f"{str(stop) or 'interrupted'}, with {done}; add --resume to go on"
+        status = 2 if isinstance(stop, DeviceError) else INTERRUPTED
+        _report_stopped(collect(), options, reason, status, summarise=bool(by_task) and not streamed)
+    return collect()
+
+
+def _report_stopped(finished: Finished, options: RunFlags, reason: str, status: int, summarise: bool) -> NoReturn:
+    """Report the Results that a stopped run has, with an `error` that says why there are no more, and exit."""
+    finished.results.append(make_stopped(reason))
+    write_reports(finished, options)  # first, as whoever stopped the run may soon kill it
+    if summarise:
+        print_results(
+            finished.results, strict=options.strict, not_checked=finished.not_checked, verbose=options.verbose
+        )
+    print(f"gpuval: {reason}", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+@contextmanager
+def keeping_results(finished: Finished, options: RunFlags) -> Iterator[None]:
+    """Write the reports of `finished` even if the work inside the context, which follows the Tasks, is interrupted."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _report_stopped(finished, options, "interrupted near the end of the run", INTERRUPTED, summarise=False)
 
 
 def choosing_flags(device: Device, options: RunFlags) -> list[str]:
@@ -165,10 +200,12 @@ def report(finished: Finished, options: RunFlags, streamed: bool = False) -> NoR
     results = finished.results
     if options.strict and not exit_code(results, strict=True) and compared_nothing(results):
         results.append(NOTHING_COMPARED)
-    print_results(
-        results, strict=options.strict, not_checked=finished.not_checked, verbose=options.verbose, streamed=streamed
-    )
-    finished.close(written := write_reports(finished, options))
+    with keeping_results(finished, options):
+        print_results(
+            results, strict=options.strict, not_checked=finished.not_checked, verbose=options.verbose, streamed=streamed
+        )
+        written = write_reports(finished, options)
+    finished.close(written)
     if not results:
         print("gpuval: found no compute, vertex or fragment shader to check", file=sys.stderr)
     raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
@@ -186,7 +223,15 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
     def html(path: Path) -> None:
         from gpuval.report.html import write_html
 
-        write_html(path, results, strict=options.strict, run=finished.record, not_checked=finished.not_checked)
+        has_no_results = [(result.name, result.device) for result in results] == [(THE_RUN, "")]
+        write_html(
+            path,
+            results,
+            strict=options.strict,
+            run=finished.record,
+            not_checked=finished.not_checked,
+            stopped=has_no_results,
+        )
 
     return write_each(
         (options.json, lambda path: write_json(path, results, finished.not_checked, finished.record)),

@@ -94,10 +94,10 @@ def _cause(stop: BaseException) -> str:
 def _replace(stale: Mapping[str, Path], cause: str) -> None:
     """Write a report of one `error` over each of these, which are given by their flags."""
     from gpuval.report.json import write_json
-    from gpuval.results.result import Result, Verdict
+    from gpuval.results.failures import make_stopped
     from gpuval.results.run_record import this_run
 
-    results = [Result(name="the run", device="", verdict=Verdict.ERROR, reason=f"it stopped with no results: {cause}")]
+    results = [make_stopped(f"it stopped with no results: {cause}")]
 
     def replace_junit(path: Path) -> None:
         from gpuval.report.junit import write_junit

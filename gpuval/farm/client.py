@@ -78,11 +78,15 @@ class Farm:
         return details
 
     async def ask(
-        self, request: FarmRequest[Answer], prefer: Callable[[FarmDevice], bool]
+        self,
+        request: FarmRequest[Answer],
+        prefer: Callable[[FarmDevice], bool],
+        on_step: Callable[[str], None] = lambda _: None,
     ) -> tuple[FarmDevice, Answer]:
         """Have a request carried out, and return the device that did it and the answer.
 
-        Raise what the request raised, or a DeviceError. `prefer` counts while any device meets it.
+        Raise what the request raised, or a DeviceError. `prefer` counts while any device meets it. `on_step` is told
+        about once a second what is being done for the request, and where.
         """
         if request.device.is_broken_driver:
             hosts = ", ".join(unit.host for unit in self.roster.serving(request.device))
@@ -90,7 +94,7 @@ class Farm:
         packed, casualties = pickle.dumps(request), 0
         while True:
             units = await self._await_units(request.device)
-            reply = await self._submit(packed, request, list(filter(prefer, units)) or units)
+            reply = await self._submit(packed, request, list(filter(prefer, units)) or units, on_step)
             if reply and not reply.unit.aside:
                 if isinstance(reply.outcome, GpuvalError):
                     raise reply.outcome
@@ -112,7 +116,9 @@ class Farm:
                 raise DeviceError(f"no device like {device.name} came within {self.roster.patience:g} s; {cause}")
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _submit(self, packed: bytes, request: FarmRequest[Any], units: list[FarmDevice]) -> FarmReply | None:
+    async def _submit(
+        self, packed: bytes, request: FarmRequest[Any], units: list[FarmDevice], on_step: Callable[[str], None]
+    ) -> FarmReply | None:
         """Dask picks among these devices, and moves the work if that one dies. None if all of them have gone."""
         addresses = {unit.address for unit in units}
         key = f"{request.lane}-{uuid.uuid4().hex}"
@@ -123,6 +129,9 @@ class Farm:
                 await self._refresh()
                 if addresses.isdisjoint(unit.address for unit in self.roster.units):
                     return None
+                for unit in self.roster.units:
+                    if step := dict(unit.steps).get(key):
+                        on_step(f"{step}, at {unit}")
             reply: FarmReply = pickle.loads(answer.result())
         except KilledWorker as error:
             raise DeviceError(f"{error.allowed_failures + 1} workers of the farm died while they had this") from None

@@ -43,6 +43,7 @@ class DeviceServer:
 
     def __init__(self, unit: FarmDevice, link: Link) -> None:
         self.unit, self.done, self._link = unit, 0, link
+        self.steps: dict[str, str] = {}  # what is being done for each request in hand, by its key
         self._lavapipe = setup_lavapipe()
         self._workers: dict[tuple[Device, str, bool, bool], Worker] = {}
         self._busy = threading.RLock()

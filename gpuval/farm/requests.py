@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from distributed import get_worker
 
+from gpuval.base.activity import Activity, Watcher, watched_by
 from gpuval.farm.roster import FarmDevice
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
@@ -80,7 +81,21 @@ class FarmReply:
     outcome: Any  # the request's answer, or a GpuvalError
 
 
+class _StepKeeper(Watcher):
+    """Keeps the step that one request is in, which the worker's heartbeat takes to the roster and so to the client."""
+
+    def __init__(self, steps: dict[str, str], key: str) -> None:
+        self._steps, self._key = steps, key
+
+    def notice(self, activity: Activity) -> None:
+        if activity.step:
+            self._steps[self._key] = activity.step
+        else:
+            self._steps.pop(self._key, None)
+
+
 def attend(packed: bytes) -> bytes:
     """The one function that Dask runs."""
     worker: Any = get_worker()
-    return pickle.dumps(worker.server.attend(packed))
+    with watched_by(_StepKeeper(worker.server.steps, worker.get_current_task())):
+        return pickle.dumps(worker.server.attend(packed))

@@ -27,6 +27,7 @@ class FarmDevice(Struct, frozen=True):
     aside: str = ""  # why it takes no work
     queued: int = 0
     done: int = 0
+    steps: tuple[tuple[str, str], ...] = ()  # the key of each request in hand, and what is being done for it
     left: str = ""  # when it left the farm, if it has
 
     def replaces(self, other: "FarmDevice") -> bool:

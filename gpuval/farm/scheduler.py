@@ -77,6 +77,7 @@ async def _serve(link: Link, patience: float, listening: Callable[[Link], None])
 def _unit(worker: WorkerState) -> FarmDevice | None:
     if "gpuval" not in worker.extra:
         return None
-    aside, done = worker.metrics.get("gpuval", ("", 0))
+    aside, done, steps = worker.metrics.get("gpuval", ("", 0, ()))
     unit = msgspec.msgpack.decode(worker.extra["gpuval"], type=FarmDevice)
-    return msgspec.structs.replace(unit, address=worker.address, aside=aside, queued=len(worker.processing), done=done)
+    load = len(worker.processing)
+    return msgspec.structs.replace(unit, address=worker.address, aside=aside, queued=load, done=done, steps=steps)

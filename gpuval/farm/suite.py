@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import Activity, get_watcher
 from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
@@ -47,12 +48,16 @@ def run_on_farm(
 
     def collect(room: int) -> Iterator[tuple[int, list[Result]]]:
         while out and (done := wait(out, None if len(out) > room else 0, FIRST_COMPLETED).done):
-            yield from ((out.pop(future), future.result()) for future in done)
+            for future in done:
+                index = out.pop(future)
+                run.tell(tasks[index], "")
+                yield index, future.result()
 
     try:
         with closing(spread(partial(_preparing, devices, settings), tasks, pool, jobs)) as prepared:
             for index, work in prepared:
                 if isinstance(work, Work):
+                    run.tell(work, "waiting for a device of the farm")
                     out[farm.start(run.everywhere(work))] = index
                 else:
                     yield index, work
@@ -75,6 +80,11 @@ class _FarmRun:
         self.farm, self.pool, self.journal = farm, pool, journal
         self._settings = replace(pool.settings, passes=())  # a worker has no business with them
         self._strikes: Counter[str] = Counter()  # by unit: failures that did not repeat
+        self._watcher = get_watcher()  # that of this thread, as the coroutines run on another
+
+    def tell(self, task: Task, step: str) -> None:
+        """Tell the run's watcher what is being done to a Task. An empty step says that it is done."""
+        self._watcher.notice(Activity(task.source.name, step))
 
     async def everywhere(self, work: Work) -> list[Result]:
         each = await asyncio.gather(*(self._on(work, device) for device in self.pool.devices))
@@ -97,11 +107,14 @@ class _FarmRun:
 
     async def _confirmed(self, check: CheckRequest) -> list[Result]:
         """A failure is tried again, on another like device if there is one."""
-        unit, first = await self.farm.ask(check, self._trusted)
+        tell = partial(self.tell, check.work)
+        unit, first = await self.farm.ask(check, self._trusted, tell)
         if not any(result.verdict in (*_SUSPECT, Verdict.DIFFERS) for result in first):
             return first
         try:
-            other, second = await self.farm.ask(check, lambda it: self._trusted(it) and it.address != unit.address)
+            other, second = await self.farm.ask(
+                check, lambda it: self._trusted(it) and it.address != unit.address, tell
+            )
         except FarmLostError:
             raise
         except GpuvalError:

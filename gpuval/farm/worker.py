@@ -50,7 +50,7 @@ async def _serve(parent: Connection, server: DeviceServer, link: Link, host: str
         death_timeout=SILENT_SECONDS,
         local_directory=scratch,
         startup_information={"gpuval": lambda _: msgspec.msgpack.encode(server.unit)},
-        metrics={"gpuval": lambda _: (server.unit.aside, server.done)},
+        metrics={"gpuval": lambda _: (server.unit.aside, server.done, tuple(server.steps.copy().items()))},
     )
     worker.server = server
     try:

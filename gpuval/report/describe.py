@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from gpuval.report.text import pasteable, plural
 from gpuval.results.cures import Cost, Remedy
-from gpuval.results.failures import NOTHING_COMPARED
+from gpuval.results.failures import THE_RUN
 from gpuval.results.hazards import Hazard
 from gpuval.results.places import list_places
 from gpuval.results.result import (
@@ -113,10 +113,12 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     if nothing_ran and not any(result.verdict is Verdict.ERROR for result in results):
         word = "NOTHING CHECKED" if word != "FAILED" else word
     known = sum(standing(result, strict) is Standing.KNOWN for result in results)
-    shaders = plural(len({result.name for result in results if result is not NOTHING_COMPARED}), "shader")
+    shaders = plural(len({result.name for result in results if result.device or result.name != THE_RUN}), "shader")
     devices = device_names(results)
     where = "" if not devices else f" on {devices[0] if len(devices) == 1 else plural(len(devices), 'device')}"
     line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
+    if out_of_time := len({result.name for result in results if result.out_of_time}):
+        line += f"; {out_of_time:,} ran out of time"
     return f"{line}; nothing ran" if nothing_ran else line
 
 

@@ -73,6 +73,16 @@ def print_as_they_come(results: Sequence[Result], strict: bool) -> None:
     print_lines(line for result in results for line in _in_brief(result, standing(result, strict), with_device=True))
 
 
+def list_headlines(results: Sequence[Result], strict: bool) -> list[Line]:
+    """Return one line for each Result of a shader, to show while the run goes on."""
+    lines: list[Line] = []
+    for result in results:
+        reason = printable_lines(result.reason)[0]
+        heading = _heading(result, standing(result, strict), with_device=len(results) > 1)
+        lines.append([*heading, (f"  {reason}", "dim")] if reason else heading)
+    return lines
+
+
 def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
     """Group the results that say the same on several devices, so that a shared finding is told once."""
     groups: dict[object, list[Result]] = {}

@@ -75,7 +75,15 @@ def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
         raise VerdictError(verdict, f"on the {which}: {error}") from None
 
 
+THE_RUN = "the run"  # the name of a Result that is about no one shader
+
+
+def make_stopped(reason: str) -> Result:
+    """Return the `error` that keeps the report of a run that was stopped from looking green."""
+    return Failed(Verdict.ERROR, reason).result(THE_RUN, "")
+
+
 # The result that fails a strict run in which no shader was held to anything.
 NOTHING_COMPARED = Failed(
     Verdict.ERROR, "nothing was compared: no pass changes any of these shaders, and none has a golden or an expectation"
-).result("the run", "")
+).result(THE_RUN, "")

@@ -5,12 +5,13 @@ The standard pools lose all their work with one process, cannot say which item i
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from gpuval.base.activity import Activity, Watcher, get_watcher, watched_by
 from gpuval.base.processes.helpers import Helper, can_fork, end_helpers, wait_for_messages
 from gpuval.base.processes.signals import describe_exit
 from gpuval.runtime.spares import end_spares, hand_over_spare
@@ -31,18 +32,31 @@ class Died(Struct, frozen=True):
         return describe_exit(self.status) if self.status < 0 else f"ended with status {self.status}"
 
 
+class _ActivitySender(Watcher):
+    """The watcher in a process of the pool, which passes each activity on to the parent."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def notice(self, activity: Activity) -> None:
+        with suppress(ConnectionError):  # the parent is gone, and this process is being ended
+            self._connection.send(activity)
+
+
 def pooled(
     opening: Opening[Item, Answer], items: Iterable[Item], jobs: int
 ) -> Generator[tuple[int, Answer | Died], None, None]:
     """Answer the items in `jobs` processes, and yield each item's index and answer as they come.
 
     Each process enters `opening()` once, which gives it the function that answers an item. It gets its next item only
-    when its last answer is taken, so memory stays flat. An item whose process dies is tried once more.
+    when its last answer is taken, so memory stays flat. An item whose process dies is tried once more. This thread's
+    watcher is told what the processes are doing.
     """
     waiting = deque(enumerate(items))
     in_hand: dict[Helper, tuple[int, Item]] = {}
     retried: set[int] = set()
     helpers: list[Helper] = []
+    watcher = get_watcher()
 
     def hand_out(helper: Helper) -> None:
         if waiting:
@@ -53,17 +67,19 @@ def pooled(
             helper.send([])  # it closes its devices while the others finish
 
     try:
-        for _ in range(min(jobs, len(waiting))):
-            helpers.append(_start_helper(opening))
+        with watcher.paused():
+            for _ in range(min(jobs, len(waiting))):
+                helpers.append(_start_helper(opening))
         for helper in helpers:
             hand_out(helper)
         end_spares()
         while in_hand:
             helper = wait_for_messages(in_hand)[0]
-            index, item = in_hand.pop(helper)
+            index, item = in_hand[helper]
             try:
                 answer = helper.connection.recv()
             except (EOFError, OSError):
+                del in_hand[helper]
                 helpers.remove(helper)
                 end_helpers([helper])
                 if index in retried:
@@ -72,9 +88,14 @@ def pooled(
                     retried.add(index)
                     waiting.appendleft((index, item))
                 if waiting:
-                    helpers.append(_start_helper(opening))
+                    with watcher.paused():
+                        helpers.append(_start_helper(opening))
                     hand_out(helpers[-1])
+                continue
+            if isinstance(answer, Activity):
+                watcher.notice(answer)
             else:
+                del in_hand[helper]
                 hand_out(helper)
                 yield index, answer
         for helper in helpers:
@@ -93,7 +114,7 @@ def _start_helper(opening: Opening[Item, Answer]) -> Helper:
 
 def _answer_items(connection: Connection, opening: Opening[Any, Any]) -> None:
     """Answer each item that the parent sends in a list of one, until it sends an empty list."""
-    with opening() as answer:
+    with opening() as answer, watched_by(_ActivitySender(connection)):
         while message := connection.recv():
             (item,) = message
             connection.send(answer(item))

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import partial
 from typing import TypeVar
 
+from gpuval.base.activity import Activity, doing, get_watcher
 from gpuval.base.errors import GpuvalError
 from gpuval.base.processes.cores import count_usable_cores
 from gpuval.commands.tasks import Task
@@ -62,6 +63,7 @@ def spread(
     jobs: int,
 ) -> Generator[tuple[int, Answer | list[Result]], None, None]:
     """Give each Task to `opening()`, here or in `jobs` processes. One that kills them is an `error` on `pool`."""
+    opening = partial(_naming_shaders, opening)
     if min(jobs, len(tasks)) < 2:
         end_spares(keep=1)
         with opening() as answer:
@@ -76,9 +78,24 @@ def spread(
     with closing(pooled(opening, [tasks[index] for index in order], jobs)) as answers:
         for index, given in ((order[at], given) for at, given in answers):
             if isinstance(given, Died):
+                get_watcher().notice(Activity(tasks[index].source.name, ""))
                 yield index, failed(tasks[index], pool, GpuvalError(f"the process that had it {given}, twice"))
             else:
                 yield index, given
+
+
+@contextmanager
+def _naming_shaders(
+    opening: Callable[[], AbstractContextManager[Callable[[Task], Answer]]],
+) -> Iterator[Callable[[Task], Answer]]:
+    """Do as `opening` does, and have all the steps of each Task shown under its name."""
+    with opening() as answer:
+
+        def answer_by_name(task: Task) -> Answer:
+            with doing("starting", task.source.name):
+                return answer(task)
+
+        yield answer_by_name
 
 
 def _size(task: Task) -> int:
@@ -89,7 +106,8 @@ def _size(task: Task) -> int:
 
 def _compile_all(tasks: Sequence[Task], settings: Settings) -> None:
     paths = [path for task in tasks for path in task.paths]
-    with suppress(Exception):  # this only saves time: the file at fault reports it in its turn
+    # This only saves time: the file at fault reports it in its turn.
+    with suppress(Exception), doing("compiling the sources"):
         preload((path, settings.build.under(task.source.build)) for task in tasks for path in task.paths)
         if any(path.suffix.lower() == ".amber" for path in paths):
             from gpuval.commands.check.scripts import preload_scripts, script_env

@@ -9,6 +9,7 @@ from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
 from gpuval.results.result import Result, Verdict
 from gpuval.spirv.tools.sources import Input
+from tests.processes import eventually
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,10 @@ def once(marker, act):
     if not marker.exists():
         marker.touch()
         return act()
+
+
+def wait_for(marker):
+    eventually(marker.exists)
 
 
 def on_host(host, verdict):

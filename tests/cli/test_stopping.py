@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -48,6 +49,24 @@ def test_a_stopped_run_leaves_nothing_behind(tmp_path, env, sent, jobs):
         assert ended(family)
     assert_reports_replaced(tmp_path)
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize(("sent", "jobs"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+def test_results_print_as_they_come_and_a_stopped_run_keeps_them(tmp_path, env, sent, jobs):
+    (tmp_path / "pass.sh").write_text('if grep -q 01.comp "$1"; then sleep 300; fi; cp "$1" "$2"')
+    line = ["check", copies(tmp_path / "in", 2), f"-j{jobs}", "-p", "exec:sh pass.sh {in} {out}", *REPORTS]
+    with Background(tmp_path / "log", *line, env=env) as run:
+        run.says("[1/2] unchanged    00.comp")
+        os.kill(run.process.pid, sent)
+        assert run.finish() == 128 + sent
+    assert "ERROR: 1 error, 1 unchanged; 1 shader on" in run.said
+    kept, stop = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert (kept["name"], stop["verdict"]) == ("00.comp", "error")
+    assert "interrupted, with 1 of 2 inputs done" in stop["reason"]
+    junit = ElementTree.parse(tmp_path / "r.xml").getroot()
+    assert (junit.get("tests"), junit.get("errors")) == ("2", "1")
+    page = (tmp_path / "page/index.html").read_text()
+    assert "00.comp" in page and "<title>gpuval: ERROR" in page
 
 
 def test_a_run_under_nohup_goes_on(tmp_path, env):

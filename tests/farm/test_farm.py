@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from gpuval.base.activity import Watcher, watched_by
 from gpuval.cli.options import RunFlags, join_farm
 from gpuval.farm.suite import run_on_farm
 from gpuval.pool.settings import Settings
 from gpuval.runtime.errors import DeviceTimeoutError
-from tests.check.planted import bug, on_host, once, planted
+from tests.check.planted import bug, on_host, once, planted, wait_for
 from tests.farm.farms import Site, assert_needs_a_certificate, report, timeless
 from tests.processes import copies, ended, eventually, journalled
 from tests.runtime.jobs import OUT, compute, doubling, result
@@ -54,6 +55,24 @@ def locally(site, *arguments, code=0, part="results"):
 def on_swiftshader(farm, *tasks):
     found = sorted(run_on_farm(farm, tasks, farm.select(["swift"]), None, Settings(), 1), key=lambda pair: pair[0])
     return [result for _, (result,) in found]
+
+
+@pytest.mark.slow
+def test_the_time_limit_holds_at_the_host(site):
+    (result,) = report(site.ask("diff", *sorted(copies(site.folder / "pair", 2).iterdir()), "--time", 1e-6))
+    assert (result["verdict"], result["out_of_time"]) == ("unexercised", True)
+
+
+@pytest.mark.slow
+def test_the_client_is_told_what_a_host_is_doing(farm, tmp_path):
+    class Releaser(Watcher):
+        def notice(self, activity):
+            if activity.shader == "slow" and activity.step.startswith("analysing the shader, at "):
+                (tmp_path / "go").touch()
+
+    with watched_by(Releaser()):
+        (result,) = on_swiftshader(farm, planted("slow", partial(wait_for, tmp_path / "go")))
+    assert result.verdict == "same"
 
 
 @pytest.mark.slow
@@ -179,7 +198,7 @@ def test_ctrl_c_ends_a_client_cleanly(site, tmp_path):
     family = run.family()
     os.killpg(run.process.pid, signal.SIGINT)
     assert run.finish() == 130
-    assert run.said.startswith("gpuval: interrupted") and run.said.count("\n") == 1
+    assert run.said.splitlines()[-1].startswith("gpuval: interrupted")
     assert ended(family)
 
 

@@ -206,15 +206,16 @@ def test_an_ascii_pipe_gets_escapes_and_does_not_load_rich():
     assert b"caf\\xe9.comp" in done.stdout
 
 
-def test_the_bar_shows_only_once_a_run_is_long():
+def test_the_bar_shows_only_once_a_run_is_long_and_says_what_is_being_done():
     code = (
-        "import time, gpuval.report.progress as module; module.QUIET_SECONDS = {}\n"
-        "with module.progress(3, '[red]work') as advance: advance(); time.sleep(0.2); advance()"
+        "from gpuval.report.progress import *\n"
+        "now = 0; display = ProgressDisplay(3, '[red]work', lambda: now)\n"
+        "display.notice(Activity('[b]a.frag', 'searching')); display.advance([[('same b.frag', '')]])\n"
+        "now = {}; display.tick(); display.stop()"
     )
-    assert on_terminal(code.format(60)) == ""
-    shown = on_terminal(code.format(0))
-    assert "[red]work" in shown
-    assert "2/3" in shown
+    assert on_terminal(code.format(0.5)) == ""
+    shown = on_terminal(code.format(7))
+    assert all(text in shown for text in ("same b.frag", "[red]work", "1/3", "[b]a.frag: searching (7 s)"))
 
 
 def test_a_site_of_a_run_that_hung_is_not_said_never_to_have_run(printed):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.bless.comparing import RecordJudge
 from gpuval.engine.observe import ScenarioRunner
@@ -50,6 +51,7 @@ class GoldenRunner:
         self._modules, self._pool = modules, pool
         self.pairs = pairs_of(modules)
 
+    @doing("choosing inputs")
     def run_new_inputs(self) -> DeviceRuns:
         """Choose inputs, and run them on every device. If none can be found, each device's run is that failure."""
         try:
@@ -59,6 +61,7 @@ class GoldenRunner:
             return DeviceRuns((), failures, self._make_judge((), ()))
         return _add_sight(self.run(chosen.samples, self._pool.devices), chosen.sight)
 
+    @doing("recording the outputs")
     def run(self, samples: tuple[StoredInput, ...], devices: Sequence[Device], zero_new: bool = False) -> DeviceRuns:
         """Run these inputs. With `zero_new`, a member that the shader has gained is zero, and not an InputError."""
         staged = Stager(self.pairs, zero_new_inputs=zero_new).stage(samples)
@@ -72,6 +75,7 @@ class GoldenRunner:
     def _make_judge(self, samples: Sequence[StoredInput], staged: Sequence[Staged]) -> RecordJudge:
         return RecordJudge(samples, staged, self._pool, self._modules.tolerances)
 
+    @doing("choosing inputs for the edit")
     def run_with_more_inputs(self, stored: tuple[StoredInput, ...]) -> DeviceRuns:
         """Run the stored inputs of an edited shader, and after them any that observe what they miss of it."""
         try:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
 from gpuval.base.deadline import TimeUpError, require_not_cut_short, using_reserve, was_cut_short
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.check.plan import plan_for
@@ -133,7 +134,8 @@ class ComparePlan(Plan):
         pairs, staged = pairs_of(_put_rewrite_first(self.modules)), []
         try:
             wishes = InputWishes(PLAIN_INPUTS, sloped=self._find_strictness(pool).accepts_vulkan)
-            samples = samples or choose_inputs(pairs, pool, wishes)
+            with doing("choosing inputs"):
+                samples = samples or choose_inputs(pairs, pool, wishes)
             staged = Stager(pairs).stage(samples)
             made = [record_on(ScenarioRunner(pool, device), self.name, pairs, staged) for device in pool.devices]
         except GpuvalError as error:
