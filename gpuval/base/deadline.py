@@ -3,21 +3,22 @@
 A shader is charged what it would take on an idle machine: the CPU time of the thread that works on it, and what
 `processes/time_limits.py` charges for each wait on a driver or a tool. So a busy machine cuts nothing short.
 
-The limit is tested before each run on a device, and while waiting for a driver or for a pass's program. There,
-`check_deadline` raises TimeUpError. Code that has something worth keeping catches that and goes on without a device.
-It need do no more, since `Plan.carry_out` marks every Result of a shader that was cut short. Code that stores anything
-must first ask `was_cut_short`.
+The limit is tested all through the preparing of a shader, before each run on a device, and while waiting for a driver.
+There, `check_deadline` raises TimeUpError. Code that has something worth keeping catches that and goes on without a
+device. It need do no more, since `Plan.carry_out` marks every Result of a shader that was cut short. Code that stores
+anything must first ask `was_cut_short`.
 
 The last part of the time is a *reserve*, which only confirming and explaining a finding may use.
 """
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NoReturn
 
 from gpuval.base.activity import doing, get_step
+from gpuval.base.processes.cpu_timer import calling_while_computing
 
 RESERVE_SHARE = 0.2
 
@@ -85,6 +86,14 @@ def using_reserve(step: str) -> Iterator[None]:
             yield
     finally:
         deadline.may_use_reserve = before
+
+
+def interruptible() -> AbstractContextManager[None]:
+    """Return a context that tests the deadline at any point of its code, such as in a user's pass that never ends.
+
+    This is only for work that is thrown away whole if it is cut.
+    """
+    return calling_while_computing(check_deadline)
 
 
 def check_deadline() -> None:

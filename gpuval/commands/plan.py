@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec.structs import replace
 
 from gpuval.base.activity import doing
-from gpuval.base.deadline import TimeUpError, limited_to
+from gpuval.base.deadline import TimeUpError, interruptible, limited_to
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
@@ -123,7 +123,7 @@ class UnpreparedPlan(Plan):
 def prepare_in_time(make_plan: Callable[[], Plan], name: str) -> Plan:
     """Return the Plan that `make_plan` makes for the input of this name, or an UnpreparedPlan if the time runs out."""
     try:
-        with doing(_PREPARING, name):
+        with doing(_PREPARING, name), interruptible():
             return make_plan()
     except TimeUpError:
         return UnpreparedPlan(name=name)

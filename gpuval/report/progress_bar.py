@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console, Group
 from rich.live import Live
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from gpuval.report.text import printable
@@ -16,7 +16,7 @@ class TerminalBar:
     def __init__(self, total: int, label: str) -> None:
         self._console = Console(stderr=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        self._bar = Progress(*columns, TimeRemainingColumn(), console=self._console)
+        self._bar = Progress(*columns, TimeElapsedColumn(), console=self._console)
         self._task = self._bar.add_task(printable(label), total=total)
         self._live: Live | None = None
 

@@ -22,6 +22,7 @@ from gpuval.runner.suite import run_in_pool
 from gpuval.runtime import process
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import compute, diff, sides
+from tests.check.planted import planted
 from tests.cure import miscompiles as faults
 from tests.cure.miscompiles import miscompiling_pool
 
@@ -197,6 +198,15 @@ def test_a_pass_that_is_cut_is_not_blamed(limited, clock):
     ((_, (result,)),) = run_in_pool([Task(write(RIGHT))], pool, None)
     assert_unfinished(result)
     assert "while building and rewriting the shader; nothing was run" in result.reason
+
+
+def test_python_code_that_never_ends_is_cut_while_preparing(limited, clock):
+    def spin():
+        while True:
+            pass
+
+    clock.set(at=1)
+    assert_unfinished(*perform(planted("endless", spin, early=True), limited))
 
 
 def test_the_api_takes_the_limit(limited, lavapipe, clock):
