@@ -34,6 +34,7 @@ def pytest_configure():
     """An `exec:` pass takes its program from PATH, so setup's tools go before any that the machine has."""
     os.environ["PATH"] = f"{toolchain_dir() / 'bin'}{os.pathsep}{os.environ['PATH']}"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of child processes compiles gpuval anew
+    os.environ["GPUVAL_NO_CACHE"] = "1"  # no test may use another's search; tests/cache has folders of its own
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, as its children would
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup ignores the signal by which adbd ends a relay
 

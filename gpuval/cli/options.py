@@ -89,6 +89,7 @@ class RunFlags(SourceFlags):
     farm: FarmAddress = None
     tls: Tls = None
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was cut short.")] = False
+    no_cache: Annotated[bool, Option("--no-cache", help="Search for inputs afresh, and keep none.")] = False
     validate: Annotated[bool, Option("--validate", help="Fail on any message of the validation layer.")] = False
     no_robust_access: Annotated[
         bool, Option("--no-robust-access", help="Run both modules without robust buffer access, as apps ship.")
@@ -128,6 +129,7 @@ class RunFlags(SourceFlags):
             goldens_ignored=self.no_goldens,
             root=project.folder if project else Path() if self.goldens else find_blessed_root(),
             details=self.html is not None,
+            cache=not self.no_cache,
         )
 
     def _check_values(self) -> None:

@@ -129,7 +129,7 @@ def _examine_generated(inputs: CheckInputs, pairs: Pairs, checks: Sequence[Devic
         for module, entries in pairs.items():
             if inputs.modules[module].changed:
                 for pair in entries:
-                    examine_generated(module, pair, checks, on_reference, pool.steering)
+                    examine_generated(module, pair, checks, on_reference, pool.steering, inputs.sources)
     if on_reference:
         for check in checks:
             _pass_on_trouble(on_reference, check)

@@ -12,28 +12,39 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.reference import ReferenceDevice
 from gpuval.engine.scenario import Scenario
+from gpuval.engine.sources.base import InputSource
 from gpuval.engine.sources.generated import GeneratedInputs
 from gpuval.instrument.definedness import Screening
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.results.failures import Failed
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import LimitError
+from gpuval.verdict.decide import find_heaviest
+from gpuval.verdict.element_class import ACCUSING
 from gpuval.verdict.ledger import Compared, Finding, Note, Rejected
 
 _ENOUGH_RUNS = 4  # where there is no site to test
 
 
 def examine_generated(
-    module: str, pair: EntryPointPair, checks: Sequence[DeviceCheck], on_reference: DeviceCheck | None, steering: Device
+    module: str,
+    pair: EntryPointPair,
+    checks: Sequence[DeviceCheck],
+    on_reference: DeviceCheck | None,
+    steering: Device,
+    given: Sequence[InputSource],
 ) -> None:
     """Generate inputs on the steering device, and examine each in every check that is still open.
 
-    `on_reference` is the same check on the reference device. What it sees is the oracle for the others.
+    `on_reference` is the same check on the reference device. What it sees is the oracle for the others. `given` are the
+    sources whose inputs the checks have examined already.
     """
     checks = [check for check in checks if not check.done]
     if not checks:
         return
     pool = checks[0].runner.pool
-    runs = _GeneratedRuns(GeneratedInputs(module, pair, pool, steering, checks[0].observed), checks, on_reference)
+    source = GeneratedInputs(module, pair, pool, steering, checks[0].observed, given)
+    runs = _GeneratedRuns(source, checks, on_reference)
     failure = None
     try:
         runs.examine_all()
@@ -46,7 +57,7 @@ def examine_generated(
             continue
         if could_not_steer and steering == pool.steering and check.device != steering:
             # What the usual steering device cannot run, the device under test may.
-            examine_generated(module, pair, [check], on_reference, steering=check.device)
+            examine_generated(module, pair, [check], on_reference, check.device, given)
             continue
         # If this entry point is not supported, another one may still run.
         with check.catching_failures(ends_check=not is_unsupported):
@@ -80,6 +91,16 @@ class _GeneratedRuns:
             runs += 1  # noqa: SIM113, as enumerate would keep those buffers
             if self._has_seen_enough(runs):
                 return
+        if self._has_guided_search(self._checks[0]):
+            self._source.keep_whole_search(self._checks[0].coverage)
+
+    def _has_guided_search(self, check: DeviceCheck) -> bool:
+        """Tell whether the check that says what is still unobserved said so to the end, and took every input.
+
+        If it did not, the search may have ended sooner than it would for another device.
+        """
+        has_stopped = check.done or find_heaviest(check.ledger, *ACCUSING) or check.ledger.all(Failed)
+        return check in self._compared and not (has_stopped or check in self._too_large or check.refused_states)
 
     def _has_seen_enough(self, runs: int) -> bool:
         """Tell whether the search can stop early, after this many inputs."""
@@ -101,7 +122,7 @@ class _GeneratedRuns:
         runs = [run for run in check.ledger.all(Compared) if run.wrote and extent.entry in run.entries]
         return bool(runs) and not extent.describe_shortfall(runs)
 
-    def _examine_everywhere(self, scenario: Scenario, screening: Screening) -> None:
+    def _examine_everywhere(self, scenario: Scenario, screening: Screening | None) -> None:
         """Examine one input on the reference, if there is one, and then in each check with that as its oracle."""
         oracles: list[Oracle] = []
         reference = self._on_reference
@@ -112,11 +133,11 @@ class _GeneratedRuns:
                 self._compared.add(check)
 
     def _examine_in(
-        self, check: DeviceCheck, scenario: Scenario, screening: Screening, oracles: Sequence[Oracle]
+        self, check: DeviceCheck, scenario: Scenario, screening: Screening | None, oracles: Sequence[Oracle]
     ) -> Observation | None:
         """Examine one input in one check, and return what was seen if it was compared.
 
-        `screening` was made on the steering device, so any other device must make its own.
+        `screening`, if there is one, was made on the steering device, so any other device must make its own.
         """
         if check.done:
             return None

@@ -26,7 +26,7 @@ from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import STRICT, UNSET
 from gpuval.pairs.unrolling import as_run_on
 from gpuval.pool.devices import DevicePool
-from gpuval.results.failures import VerdictError, run_twice
+from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict
 from gpuval.runtime.devices import Device
 from gpuval.runtime.errors import DeviceLostError
@@ -107,7 +107,7 @@ class ScenarioRunner:
         workload = scenario.workload
         binaries, self.hints_dropped[which] = as_run_on(self.device, binaries)
         try:
-            data = run_twice(self.pool.worker(self.device), workload.job(binaries, scenario.inputs), which)
+            data = self.pool.run_modules(self.device, workload.job(binaries, scenario.inputs), which)
         except DeviceLostError as error:
             if which == "original":
                 raise

@@ -31,7 +31,6 @@ from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.interface import EntryPoint
 
 if TYPE_CHECKING:
-    from gpuval.instrument.mutants import PointComponent
     from gpuval.instrument.rounding.spread import Spread
 
 Binaries = Mapping[str, bytes]  # one version of each module under test, by the Job's name for it
@@ -181,6 +180,17 @@ class GeneratedWorkload(Workload):
         return {block.name: inputs[block.name] for block in self.builder.blocks if block.output}
 
 
+class MutantAnswer(Struct, frozen=True, array_like=True):
+    """What one search with mutants found; see `engine/observed/values.py`. The cache keeps it, so it is plain data."""
+
+    runs: int
+    was_cut_short: bool
+    observed: list[tuple[int, int]]  # the origin and the component of each value
+
+
+MutantAnswers = dict[str, MutantAnswer]  # by a digest of all that was asked
+
+
 class Measurements(Struct):
     """What has been measured for one scenario: the values that Vulkan allows, and which values are observed.
 
@@ -189,7 +199,7 @@ class Measurements(Struct):
 
     spreads: "dict[Hashable, Spread | GpuvalError]" = {}  # or why measuring failed; by what was measured
     runs: list[InstrumentedRuns] = []  # that measured them
-    mutants: "dict[Hashable, tuple[int, bool, set[PointComponent]]]" = {}  # see `engine/observed/values.py`
+    mutants: MutantAnswers = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.engine.cached.entries import CacheEntry, describe_device
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.scenario import GeneratedWorkload, Scenario
+from gpuval.goldens.chosen import ChosenInputs
 from gpuval.goldens.cover import InputCover, OfferedInput
 from gpuval.goldens.recording import StoredInput
 from gpuval.goldens.scenarios import make_scenarios
@@ -70,13 +72,6 @@ class InputWishes(NamedTuple):
     observing: bool = False  # choose the others to observe values, and not only to reach code
 
 
-class ChosenInputs(NamedTuple):
-    """Inputs to store, and how much of the shader they observe, if that was asked for."""
-
-    samples: tuple[StoredInput, ...]
-    sight: Sight
-
-
 def choose_inputs(pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: InputWishes) -> tuple[StoredInput, ...]:
     """Return inputs for each entry point. Their formats are ones that a phone has, as they may be taken to one."""
     return choose_more_inputs(pairs, pool, wishes, stored=()).samples
@@ -86,6 +81,12 @@ def choose_more_inputs(
     pairs: Sequence[EntryPointPair], pool: DevicePool, wishes: InputWishes, stored: Sequence[StoredInput]
 ) -> ChosenInputs:
     """Return the inputs to add to some that are stored already. The Sight is that of all of them together."""
+    entries = [(replace(pair.modules, name=""), pair.entry.stage, pair.entry.name) for pair in pairs]
+    # With a reference, the bounds that a mutant must pass allow for every device. With none, only steering counts.
+    devices = [describe_device(each) for each in (pool.reference, *pool.devices)] if pool.reference else []
+    entry = CacheEntry(ChosenInputs, pool, (entries, wishes, tuple(stored), devices))
+    if earlier := entry.load():
+        return earlier
     aiming_pairs = [_aim_at_all_code(pair, wishes) for pair in pairs]
 
     def choose_on(device: Device) -> ChosenInputs:
@@ -97,7 +98,10 @@ def choose_more_inputs(
             scenarios = make_scenarios(own, pool.settings.tolerance, traced=True, given=False, follows_selects=True)
             parts.append(_Chooser(pair, runner, wishes).choose(scenarios))
         samples = tuple(sample for part in parts for sample in part.samples)
-        return ChosenInputs(samples, Sight.add_up([part.sight for part in parts]))
+        chosen = ChosenInputs(samples, Sight.add_up([part.sight for part in parts]))
+        if device == pool.steering:
+            entry.save(chosen)
+        return chosen
 
     *others, last = dict.fromkeys([pool.steering, *pool.devices])
     for device in others:

@@ -96,17 +96,17 @@ class InstrumentedEntry:
     def __init__(
         self, original: EntryVersion, rewrite: EntryVersion | None, launches: tuple[Launch, Launch], steering: bool
     ) -> None:
-        self.original, self.rewrite, self._launches, self._steering = original, rewrite, launches, steering
+        self.original, self.rewrite, self._launches, self.steering = original, rewrite, launches, steering
         self.of_stages: dict[tuple[bytes, ...], Tracer] = {}  # of versions between the two
 
     @cached_property
     def tracer(self) -> Tracer:
-        return self.original.tracer(self._launches[0], self._steering)
+        return self.original.tracer(self._launches[0], self.steering)
 
     @cached_property
     def rewrite_tracer(self) -> Tracer:
         assert self.rewrite
-        return self.rewrite.tracer(self._launches[1], self._steering)
+        return self.rewrite.tracer(self._launches[1], self.steering)
 
 
 def validated(copy: Copy) -> Copy:

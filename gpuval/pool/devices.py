@@ -15,6 +15,8 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.harness.resources.formats import Fit
 from gpuval.pool.settings import DEFAULT_TIME, Settings
+from gpuval.pool.tape import TapeRecorder
+from gpuval.results.failures import run_twice
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceLostError, DeviceTimeoutError
@@ -72,6 +74,7 @@ class DevicePool:
         self._settings = settings
         self._workers: dict[tuple[Device, str, bool], Worker] = {}  # by device, back end and robust access
         self._fits: dict[Device, Fit] = {}  # which of the usual formats each device lacks
+        self._recorder: TapeRecorder | None = None
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -83,6 +86,10 @@ class DevicePool:
     @property
     def settings(self) -> Settings:
         return self._settings
+
+    @property
+    def roles(self) -> DeviceRoles:
+        return self._roles
 
     @property
     def devices(self) -> tuple[Device, ...]:
@@ -129,6 +136,12 @@ class DevicePool:
     def only(self, devices: Sequence[Device]) -> Self:
         """Return a view that tests only these devices, and steers on the same one as before."""
         return self.view(replace(self._roles, under_test=tuple(devices), steering=self.steering))
+
+    def recording_to(self, recorder: TapeRecorder) -> Self:
+        """Return a view that tells the recorder of each call of `run_modules`, on it or on any view of it."""
+        other = self.view()
+        other._recorder = recorder
+        return other
 
     def with_reference(self, reference: Device | None) -> Self:
         """Return a view that has another reference or none, and steers on the same device as before."""
@@ -191,6 +204,18 @@ class DevicePool:
         for device in self.devices:
             self.worker(device).start()
 
+    def run_modules(self, device: Device, job: Job, which: str) -> dict[str, bytes]:
+        """Run a Job with the user's own modules, and return what it read back. `which` names them in errors."""
+        try:
+            data = run_twice(self.worker(device), job, which)
+        except UnsupportedError as error:
+            if self._recorder:
+                self._recorder.add(device, job, error)
+            raise
+        if self._recorder:
+            self._recorder.add(device, job, data)
+        return data
+
     def tracing(self, device: Device) -> "InstrumentedRuns":
         """Return a function that runs instrumented copies on this device."""
         return InstrumentedRuns(self.worker(device, "vulkan"), self.settings.timeout)
@@ -198,6 +223,11 @@ class DevicePool:
     @property
     def driver_seconds(self) -> float:
         return sum(worker.driver_seconds for worker in self._workers.values())
+
+    @property
+    def failures(self) -> int:
+        """Return how many runs have crashed, hung or failed so far, whether or not that was reported."""
+        return sum(worker.failures for worker in self._workers.values())
 
 
 class InstrumentedRuns:
@@ -212,7 +242,8 @@ class InstrumentedRuns:
         """Return the outputs of the Jobs, or the cause if the driver died or hung."""
         self._worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
         try:
-            return self._worker.run_all(jobs)
+            with self._worker.counting_failures():
+                return self._worker.run_all(jobs)
         except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
             self.timed_out |= isinstance(error, DeviceTimeoutError)
             return str(error)

@@ -51,6 +51,7 @@ class Settings(Struct, frozen=True):
     root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
     cost: bool = False  # time both modules on the device
+    cache: bool = True  # searches are looked up in gpuval's cache, and kept there
 
     def __post_init__(self) -> None:
         if self.time is not None and not self.time > 0:

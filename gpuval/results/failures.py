@@ -62,7 +62,7 @@ def failure(name: str, device: Device, error: GpuvalError) -> Result:
 
 def run_twice(worker: Worker, job: Job, which: str) -> dict[str, bytes]:
     """A crash, a hang or a lost device must repeat to count, since the cause may lie outside the Job."""
-    with suppress(CrashError, DeviceTimeoutError, DeviceLostError):
+    with suppress(CrashError, DeviceTimeoutError, DeviceLostError), worker.counting_failures():
         return worker.run(job).data
     try:
         with using_reserve(f"confirming a crash or a hang of the {which}"):

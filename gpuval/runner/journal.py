@@ -7,18 +7,17 @@ checked against. So whatever changed since, be it an included file, a golden or 
 import hashlib
 import json
 import os
-import pickle
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 from msgspec import Struct
 
 import gpuval
 from gpuval.base.cache import cache_dir
+from gpuval.base.digests import digest_of_value
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
 from gpuval.pool.devices import likeness
@@ -115,12 +114,7 @@ def _run_of(tasks: Sequence[Task], settings: Settings) -> object:
 
 def key_of(plan: Plan) -> str:
     """Return the digest under which a Plan's Results are filed."""
-    digest = hashlib.sha256()
-    pickler = pickle.Pickler(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True  # by value: which equal objects are also identical varies from run to run
-    pickler.dispatch_table = {RunRecord: lambda _: (tuple, ())}  # a resumed run has another time and command
-    pickler.dump(plan)
-    return digest.hexdigest()[:32]
+    return digest_of_value(plan, ignoring=[RunRecord])  # a resumed run has another time and command
 
 
 def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, JournalEntry]]:

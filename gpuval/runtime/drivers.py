@@ -3,6 +3,7 @@
 import contextlib
 import os
 from fnmatch import fnmatch
+from functools import cache
 from glob import glob
 
 import msgspec
@@ -28,7 +29,8 @@ _SWIFTSHADER = [
 ]
 _GPU_NODES = ("dri", "nvidia", "mali", "kgsl", "dxg", "galcore", "nvhost", "nvgpu", "pvr")
 # These change what a software driver says of itself.
-_DRIVER_SETTINGS = ("LP_", "GALLIUM_", "GALLIVM_", "MESA_VK_", "LD_LIBRARY_PATH", "VK_LOADER_")
+_COMPILER_SETTINGS = ("LP_", "GALLIUM_", "GALLIVM_", "MESA_VK_")
+_DRIVER_SETTINGS = (*_COMPILER_SETTINGS, "LD_LIBRARY_PATH", "VK_LOADER_")
 _CACHE_FILE = "drivers.json"
 _CACHE_VERSION = 5
 # By manifest and fingerprint, the drivers that hung as they loaded. One wait for each is enough for a process.
@@ -153,6 +155,21 @@ def _expand(paths: list[str], keep_missing: bool = False) -> list[str]:
         elif keep_missing or os.path.isfile(path):
             files.append(path)
     return list(dict.fromkeys(os.path.realpath(file) for file in files if not os.path.isdir(file)))
+
+
+@cache
+def describe_build(route: Route) -> tuple[object, ...]:
+    """Return what tells apart two builds of a local driver that give one version, and the settings that it reads.
+
+    Unlike a fingerprint, it stays the same when CI restores the driver from an archive on another machine.
+    """
+    if not route.icd:
+        return ()
+    marks = []
+    with contextlib.suppress(GpuvalError, OSError):  # a library that is given by name has no path to look at
+        library = os.stat(find_library(route.icd))
+        marks = [library.st_size, int(library.st_mtime)]
+    return *marks, *sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_SETTINGS))
 
 
 def _fingerprint(icd: str, loader: str, has_gpu: bool) -> str:

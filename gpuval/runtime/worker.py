@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 
 from gpuval.base.deadline import check_deadline
-from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 from gpuval.base.processes.forks import reset_in_forks
 from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 from gpuval.runtime.android import adb
@@ -54,6 +54,7 @@ class Worker:
         self.backend = backend
         self.timeout = timeout  # seconds for one Job, compiling included, as a TimeLimit counts them
         self.driver_seconds = 0.0
+        self.failures = 0  # that its users have counted, with `counting_failures`
         self._hello = Hello(device.route, backend, validate, robust)
         self._process: Process | None = None
         self._slots: OrderedDict[object, int] = OrderedDict()  # the shapes that the process holds
@@ -100,6 +101,15 @@ class Worker:
         if error:
             raise error
         return outputs
+
+    @contextlib.contextmanager
+    def counting_failures(self) -> Iterator[None]:
+        """Count an error inside the context, such as a crash or a hang. A refusal, which would repeat, is none."""
+        try:
+            yield
+        except GpuvalError as error:
+            self.failures += not isinstance(error, UnsupportedError)
+            raise
 
     def close(self) -> None:
         """End the driver process. With `validate`, raise if the layer names a Vulkan object that was leaked."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpuval.base.activity import doing
 from gpuval.base.deadline import TimeUpError
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.commands.check.repeating import Checked, repeat_or_check
 from gpuval.commands.plan import Plan
 from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.flow import CheckInputs, run_checks
@@ -52,6 +53,11 @@ class CheckPlan(Plan):
         return dataclasses.replace(self, modules=modules)
 
     def make_results(self, pool: DevicePool) -> list[Result]:
+        if pool.settings.cost:  # times must be measured anew
+            return [each.result for each in self._check_in_full(pool)]
+        return repeat_or_check(self, self.modules.values(), pool, self._check_in_full)
+
+    def _check_in_full(self, pool: DevicePool) -> list[Checked]:
         to_time: dict[Device, InputToTime] = {}
         if pool.settings.cost:
             from gpuval.commands.cost import timing
@@ -60,7 +66,7 @@ class CheckPlan(Plan):
         try:
             finished = run_checks(self.inputs, pool, {device: [each.consider] for device, each in to_time.items()})
         except UnsupportedError as error:  # no device was reached, so it is gpuval that cannot take the shader
-            return [failure(self.name, device, self._explain(error, pool, device)) for device in pool.devices]
+            return [Checked(failure(self.name, device, self._explain(error, pool, device))) for device in pool.devices]
         results = []
         for check, result in zip(finished.checks, self.report_checks(finished.checks, pool), strict=True):
             if check.device in finished.stale_goldens:
@@ -74,7 +80,7 @@ class CheckPlan(Plan):
         if pool.settings.details and any(result.sites or result.verdict in FINDINGS for result in results):
             diff = self.make_disassembly_diff()
             results = [replace(result, disassembly_diff=diff) for result in results]
-        return results
+        return [Checked(result, check.ledger) for result, check in zip(results, finished.checks, strict=True)]
 
     def report_checks(self, checks: Sequence[DeviceCheck], pool: DevicePool) -> list[Result]:
         """Return the Result of each device's check, whose inputs have all been examined."""

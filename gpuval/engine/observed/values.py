@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuval.base.digests import digest_of_value
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.compare.arrays import Array
 from gpuval.engine.observation import Observation
 from gpuval.engine.observed.compared import ComparedOutputs, RepairedOutputs
 from gpuval.engine.observed.mutant_search import MutantSearch, Teams
-from gpuval.engine.scenario import Use
+from gpuval.engine.scenario import MutantAnswer, Use
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.entry import validated
 from gpuval.instrument.launch import Launch
@@ -120,13 +121,16 @@ class ObservedValues:
     ) -> set[PointComponent]:
         """Return the candidates that move these outputs, which are then no longer pending."""
         searches = seen.scenario.measured.mutants  # the checks of all devices ask the same
-        key = use, self.of_rewrite, type(outputs), outputs.accepts_rounding, *candidates
+        step = seen.scenario.workload.uses.index(use)
+        asked = step, self.of_rewrite, type(outputs).__name__, outputs.accepts_rounding
+        key = digest_of_value((*asked, *map(tuple, candidates)))
         if key not in searches:
             most_runs = max(self._budget / trace.cost, _LEAST_RUNS)
             searches[key] = self._search(seen, use, trace, candidates, outputs, most_runs)
-        runs, was_cut_short, observed = searches[key]
-        self._budget -= runs * trace.cost
-        self.was_cut_short |= was_cut_short
+        answer = searches[key]
+        observed = {PointComponent(*each) for each in answer.observed}
+        self._budget -= answer.runs * trace.cost
+        self.was_cut_short |= answer.was_cut_short
         self.pending -= observed
         return observed
 
@@ -150,8 +154,8 @@ class ObservedValues:
         candidates: list[PointComponent],
         compared: ComparedOutputs,
         most_runs: float,
-    ) -> tuple[int, bool, set[PointComponent]]:
-        """Run the mutants. Return the number of runs, whether those were too few, and what they observed."""
+    ) -> MutantAnswer:
+        """Run the mutants, and return what they observed."""
         workload, pool = seen.scenario.workload, seen.runner.pool
         launch = workload.launch(use, workload.rewrites if self.of_rewrite else workload.originals)
         copy = self._get_copy(trace.tracer.flow, launch, workload.states)
@@ -167,7 +171,7 @@ class ObservedValues:
             search = search_on(pool.steering)
         except UnsupportedError:  # what the steering device cannot run, the device under test may
             search = search_on(seen.runner.device)
-        return search.runs, search.was_cut_short, search.observed
+        return MutantAnswer(search.runs, search.was_cut_short, sorted(search.observed))
 
     def _get_copy(self, flow: Flow, launch: Launch, states: Hashable) -> MutantCopy:
         """Return a copy with every pending point. Another pipeline state costs a compile anyway, so it gets its own."""

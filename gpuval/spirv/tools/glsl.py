@@ -10,16 +10,14 @@ from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 
-from gpuval.base.cache import cache_dir, mark_used, trim_cache
+from gpuval.base.cache import cache_dir, read_entry, trim_cache, write_entry
 from gpuval.base.errors import InputError
-from gpuval.base.files import write_atomic
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.module import encode_string
 from gpuval.spirv.tools.programs import DEFAULT_ENV, complaint, find_tool, glslc_target, run_tool
 
 _BATCH = 100
-_DIGEST_BYTES = 32  # a cached module ends with its SHA-256
 
 
 class GlslSource(Struct, frozen=True):
@@ -76,13 +74,9 @@ def prebuild(sources: Iterable[GlslSource]) -> None:
 
 def _cached(source: GlslSource) -> bytes | None:
     """Return the module that the cache holds for a source, or None if it has none that is whole."""
-    with suppress(OSError):
-        entry = cache_dir() / "glsl" / source.key
-        kept = entry.read_bytes()
-        binary, digest = kept[:-_DIGEST_BYTES], kept[-_DIGEST_BYTES:]
-        if hashlib.sha256(binary).digest() == digest:
-            mark_used(entry)
-            return binary
+    with suppress(OSError):  # from looking at the compiler; running it will say what is wrong
+        if binary := read_entry(cache_dir() / "glsl" / source.key):
+            return bytes(binary)
     return None
 
 
@@ -105,8 +99,7 @@ def _compile(sources: list[GlslSource]) -> tuple[dict[GlslSource, bytes], str]:
         return {}, "it has no such entry point; name one with --entry"
     for source, binary in built.items():
         if source.cacheable:
-            with suppress(InputError):  # a cache that cannot be written only costs time
-                write_atomic(cache_dir() / "glsl" / source.key, binary + hashlib.sha256(binary).digest())
+            write_entry(cache_dir() / "glsl" / source.key, binary)
     if any(source.cacheable for source in built):
         trim_cache(cache_dir() / "glsl")
     return built, complaint(done)
