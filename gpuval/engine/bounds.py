@@ -54,6 +54,11 @@ class Bounds:
         return self
 
     @property
+    def at_a_glance(self) -> "Bounds":
+        """Return bounds from a few runs. They are too narrow to accuse a value, and only guide a search."""
+        return self
+
+    @property
     def timed_out(self) -> bool:
         """Tell whether the device ran out of time while working out the bounds."""
         return False
@@ -155,12 +160,19 @@ class MeasuredBounds(Bounds):
         self._pool, self._device, self._scenario = pool, device, scenario
         self._of_rewrite = of_rewrite and workload.rewrites != workload.originals
         self._tighter = False  # set in the copy that `between_modules` makes
+        self._glance = False  # set in the copy that `at_a_glance` makes
 
     @property
     def between_modules(self) -> Bounds:
         tighter = copy.copy(self)  # it shares the lists of failures and of accepted elements
         tighter._tighter = True
         return tighter
+
+    @property
+    def at_a_glance(self) -> Bounds:
+        rough = copy.copy(self)
+        rough._glance = True
+        return rough
 
     @property
     def timed_out(self) -> bool:
@@ -242,7 +254,8 @@ class MeasuredBounds(Bounds):
 
     def _find_key(self, output: Output, setup: _Setup) -> tuple[object, ...]:
         """Return the key under which the scenario keeps the Spread that has this output."""
-        return self._of_rewrite, likeness(setup.devices[0]), setup.bits, *self._list_outputs_measured_with(output)
+        outputs = self._list_outputs_measured_with(output)
+        return self._of_rewrite, self._glance, likeness(setup.devices[0]), setup.bits, *outputs
 
     def _get_spread(self, output: Output, setup: _Setup) -> "Spread":
         """Return the measurements, which the scenario keeps so that all devices and a second look share them."""
@@ -265,7 +278,7 @@ class MeasuredBounds(Bounds):
                 (first_copy, launch), *others = copies
                 run: InstrumentedRuns = self._pool.tracing(device)
                 self._scenario.measured.runs.append(run)
-                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, setup.bits, others)
+                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, setup.bits, others, self._glance)
             except GpuvalError as error:
                 failure = error
         return failure

@@ -19,6 +19,7 @@ from gpuval.instrument.rounding.own_bounds import OwnBound
 
 ROUNDS = (range(1), range(1, 6))  # the numbers of the batches in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
+GLANCE = range(-1, 0)  # a round of its own, of three trials: too few to accuse, but enough to guide a search
 RunResult = TypeVar("RunResult")
 
 _EXTREME_GAIN = 2.0**20  # nearly every move is then as large as it may be
@@ -102,6 +103,9 @@ _PAIRS_IN_BATCH = (
 
 def plan_batch(number: int) -> Iterator[MovedTrial]:
     """Yield the trials of one batch, whose number seeds its moves."""
+    if number in GLANCE:
+        yield from _plan_glance()
+        return
     random = Random(number)
     if number in _FLUSHING_BATCHES:
         # This trial moves nothing, since a move may lift a tiny result out of the denormals before it is flushed.
@@ -124,6 +128,14 @@ def plan_batch(number: int) -> Iterator[MovedTrial]:
                 yield MovedTrial(moves, non_finite=non_finite)
             else:
                 yield MovedTrial(moves)
+
+
+def _plan_glance() -> Iterator[MovedTrial]:
+    """Yield trials that move either way or not at all, each with every freedom and liberty."""
+    for sign, stand_in in ((1.0, _FRACTION), (-1.0, _LARGE_NEGATIVE), (0.0, inf)):
+        rounded = Moves(seed=1, value_mask=_BY_VALUE, gain=sign * _EXTREME_GAIN, rare_freedoms=1.0)
+        denormal = rounded._replace(replace_denormals=1.0, raise_denormals=float(sign > 0), zero_sign=sign or 1.0)
+        yield MovedTrial(rounded, denormal, denormal._replace(replace_non_finite=1.0, stand_in=stand_in))
 
 
 def _plan_half_precision_trials() -> Iterator[MovedTrial]:

@@ -18,7 +18,7 @@ from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
+from gpuval.instrument.rounding.modes import GLANCE, LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
 from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, find_loosest_rules
 from gpuval.runtime.job import Draw, Image, Read
@@ -41,12 +41,16 @@ class Spread:
         launch: Launch | None = None,
         bits: PrecisionBits = USUAL_BITS,
         others: Sequence[CopyInStep] = (),
+        glance: bool = False,
     ) -> None:
-        """Make the first round of runs. `others` are the copies for the Job's other shaders, each with its launch."""
+        """Make the first round of runs. `others` are the copies for the Job's other shaders, each with its launch.
+
+        With `glance`, a few runs take the place of all the rounds.
+        """
         launch = launch or copy.launch
         copies = [copy, *(each for each, _ in others)]
         self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
-        self._large, self._rounds = launch.large, [*ROUNDS, LAST_ROUND]
+        self._large, self._rounds = launch.large, [GLANCE] if glance else [*ROUNDS, LAST_ROUND]
         job = self._moved.job
         reads = {step.label: step for step in job.steps if isinstance(step, Read)}
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
