@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +12,7 @@ from typing import Annotated
 import msgspec
 from typer import Argument, Exit, Option
 
+from gpuval.base.activity import doing
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_head, write_output
 from gpuval.base.not_checked import NotChecked
@@ -24,6 +25,7 @@ from gpuval.passes.pipeline import EXEC_SECONDS, apply_passes, parse_passes
 from gpuval.report.console import print_lines
 from gpuval.report.files import check_report_paths
 from gpuval.report.not_checked import not_checked_lines
+from gpuval.report.progress import progress
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import Input, is_binary, load_shader, preload
@@ -75,16 +77,19 @@ def command(
         raise InputError(f"no shader found in {', '.join(inputs or ['the project'])}")
     plan = _plan(sources, output, out_dir)
     check_report_paths(report, spared=[path for source, target, _ in plan for path in (source.path, target)])
-    preload((source.path, recipe.build.under(source.build)) for source in sources)
     outcomes, passed_over = [], found.not_checked
-    for source, target, clash in _with_progress(plan):
-        outcome = _Optimised(source.name, "error", clash) if clash else _rewrite(source, target, recipe)
-        if isinstance(outcome, NotChecked):
-            passed_over.append(outcome)
-            continue
-        if outcome.reason:
-            print(f"gpuval: {outcome.reason}", file=sys.stderr)
-        outcomes.append(outcome)
+    with progress(len(plan), "rewriting") as advance:
+        preload((source.path, recipe.build.under(source.build)) for source in sources)
+        for source, target, clash in plan:
+            with doing("applying the passes", source.name):
+                outcome = _Optimised(source.name, "error", clash) if clash else _rewrite(source, target, recipe)
+            advance()
+            if isinstance(outcome, NotChecked):
+                passed_over.append(outcome)
+                continue
+            if outcome.reason:
+                print(f"gpuval: {outcome.reason}", file=sys.stderr)
+            outcomes.append(outcome)
     if report:
         document = msgspec.to_builtins({"schema": 1, "results": outcomes, "not_checked": passed_over})
         write_output(report, json.dumps(document, indent=1).encode())
@@ -142,15 +147,6 @@ def _output_name(source: Input) -> str:
     if name.lower().endswith(".spvasm"):
         return name[: -len("asm")]
     return f"{name}.spv" if source.label or _is_source(source.path) else name
-
-
-def _with_progress(plan: list[tuple[Input, Path, str]]) -> Iterable[tuple[Input, Path, str]]:
-    if len(plan) == 1 or not sys.stderr.isatty():
-        return plan
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(plan, "Rewriting", console=Console(stderr=True), transient=True)
 
 
 def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised | NotChecked:

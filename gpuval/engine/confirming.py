@@ -8,7 +8,8 @@ input thoroughly and runs the original several times. Only what the second look 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuval.base.deadline import using_reserve
+from gpuval.base.activity import doing
+from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.engine.differences import GROSS, differences
 from gpuval.engine.elements import Elements
 from gpuval.engine.judge import find_worst_accusation, judge, weigh
@@ -49,10 +50,19 @@ class Confirmer:
 
     def judge_and_confirm(self, first_look: Observation, oracles: Sequence[Oracle]) -> Judged | None:
         """Judge an observation, and take a second look if it shows news. Return None if that leaves a doubt."""
-        with using_reserve("judging the outputs"):
-            classes = self._judge_first_look(first_look, oracles)
+        try:
+            with using_reserve("judging the outputs"):
+                return self._judge_and_confirm(first_look, oracles)
+        except TimeUpError:
+            if found := differences(first_look.outputs, first_look.original, first_look.rewrite, first_look.ignored):
+                text = f"`{found[0].output.field.name}` differed on one input, and there was no time to judge that"
+                self._ledger.add(Doubt(DoubtKind.UNFINISHED, text))
+            raise
+
+    def _judge_and_confirm(self, first_look: Observation, oracles: Sequence[Oracle]) -> Judged | None:
+        classes = self._judge_first_look(first_look, oracles)
         if news := self._find_news(first_look, classes):
-            with using_reserve("confirming a difference"):
+            with doing("confirming a difference"):
                 return self._take_second_look(first_look, news, oracles)
         if first_look.unsteady:
             self.add_doubt(_UNSTEADY)

@@ -144,7 +144,7 @@ def evidence(result: Result) -> str:
 
 def is_cut_short(result: Result) -> bool:
     """Tell whether a run may have ended before it could tell which code it reached."""
-    return result.verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.ERROR)
+    return result.out_of_time or result.verdict in (Verdict.CRASH, Verdict.TIMEOUT, Verdict.ERROR)
 
 
 def site_line(site: SiteEvidence, cut_short: bool) -> str:

@@ -86,7 +86,9 @@ def test_a_stopped_run_leaves_no_process_and_resumes(cli, tmp_path, jobs, sent):
         assert ended(family)
     if sent == signal.SIGINT:
         assert code == 130
-        assert "\ngpuval: interrupted" in run.said and run.said.endswith("add --resume to go on\n")
+        assert run.said.splitlines()[-1].startswith("gpuval: interrupted") and run.said.endswith(
+            "add --resume to go on\n"
+        )
     (journal,) = (tmp_path / "cache" / "journals").glob("*.jsonl")
     before = {
         r["name"]: r["seconds"] for text in journal.read_text().split("\n")[1:] for r in json.loads(text)["results"]

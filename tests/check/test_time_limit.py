@@ -117,6 +117,7 @@ def test_a_difference_that_could_not_be_confirmed_is_told_of(limited, clock):
     result = diff(WRONG, limited)
     assert_unfinished(result)
     assert "while confirming a difference" in result.reason
+    assert "`dst` differed on one input, and there was no time to judge that" in [each.text for each in result.doubts]
 
 
 def test_a_cut_during_a_compile_is_not_the_hang_of_the_driver(limited, clock, monkeypatch):

@@ -23,7 +23,7 @@ def test_a_killed_scheduler_and_then_a_lost_host_cost_no_result_that_came(tmp_pa
         eventually(lambda: journalled(site.env) >= 2)
         site.scheduler.kill()
         assert run.finish() == 2
-        assert run.said.startswith("gpuval: lost the farm's scheduler") and run.said.count("\n") == 1
+        assert run.said.splitlines()[-1].startswith("gpuval: lost the farm's scheduler")
         first = recorded()
 
         site.schedule(site.address, "--patience", 1)

@@ -80,6 +80,7 @@ class ComparePlan(Plan):
     """Records the module, or its rewrite if there is one, on each device, and sets the records against each other."""
 
     all_devices_at_once = True
+    if_unfinished = "the comparison of the devices did not end"
 
     modules: ModulePair
     shader: str  # a hash of the source and the passes
