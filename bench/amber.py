@@ -33,8 +33,8 @@ EXPECT src IDX 0 EQ -1.0
 """
 # What is measured, gpuval's run, Amber's run and the most that their ratio should be
 ROWS = (
-    ("all scripts, nothing cached", "all cold", "all", 0.5),
-    ("all scripts, run again", "all warm", "all", 0.25),
+    ("all scripts, nothing cached", "all cold", "all", 0.3),
+    ("all scripts, run again", "all warm", "all", 0.2),
     ("one GLSL shader, nothing cached", "shader cold", "one", 2),
     ("one GLSL shader, run again", "shader warm", "one", 2),
     ("one script, run again", "script warm", "one", 2),
@@ -54,7 +54,7 @@ def timed(line, environment, folder):
 def empty_cache(folder):
     folder.mkdir()
     (folder / "toolchain").symlink_to(toolchain_dir())
-    return {"GPUVAL_CACHE": str(folder)}
+    return {"GPUVAL_CACHE": str(folder), "GPUVAL_NO_CACHE": ""}
 
 
 def one_round(scripts, amber, scratch, bytecode):

@@ -9,7 +9,7 @@ from statistics import median
 from gpuval.commands.cost.timing import InputToTime
 from gpuval.engine.flow import CheckInputs, run_checks
 from gpuval.harness.inputs.search import Search
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.pairs.modules import paired
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings

@@ -21,7 +21,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.engine.differences import differences
 from gpuval.engine.observation import first_fault, union_of
 from gpuval.engine.observe import ScenarioRunner
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.instrument.definedness import data_from
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide

@@ -27,7 +27,8 @@ from gpuval.goldens.choosing import InputWishes, choose_inputs
 from gpuval.goldens.scenarios import make_scenarios
 from gpuval.goldens.staging import Stager, make_sample
 from gpuval.harness.inputs.values import VARIED_STYLES, InputGenerator
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.module_names import SHADER
 from gpuval.instrument.departure.search import first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.entry import validated

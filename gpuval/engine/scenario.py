@@ -17,9 +17,9 @@ from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Tolerance
 from gpuval.engine.differences import Data, Output, outputs_of
 from gpuval.engine.step_launch import VertexInDraw
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.module_names import SHADER, VERTEX
 from gpuval.harness.options import PipelineState
-from gpuval.harness.stages.fragment import VERTEX
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.launch import Inputs, Launch

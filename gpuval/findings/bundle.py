@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
 from gpuval.engine.differences import Output
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.results.result import Witness
 from gpuval.results.run_record import RunRecord
 from gpuval.runtime.job import Image, Job, Read

@@ -13,7 +13,8 @@ from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource
 from gpuval.goldens.scenarios import find_named_outputs, find_vertex_under_test, make_scenarios
 from gpuval.goldens.staging import Staged
 from gpuval.harness.inputs.values import PLAIN_STYLE, InputGenerator
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.module_names import SHADER
 from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import views
 from gpuval.harness.resources.extents import extended

@@ -35,7 +35,7 @@ from gpuval.goldens.recording import (
 from gpuval.goldens.scenarios import find_named_outputs, find_vertex_under_test, make_scenarios
 from gpuval.goldens.staging import Staged, Stager, check_outputs
 from gpuval.goldens.still_sound import StillSound, list_capabilities, no_longer_runs
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import Failed, VerdictError
 from gpuval.results.result import Doubt, DoubtKind

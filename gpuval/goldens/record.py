@@ -13,7 +13,7 @@ from gpuval.goldens.missed_code import MissedCode
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, StoredMember, StoredOutputs
 from gpuval.goldens.scenarios import find_named_outputs, make_scenarios
 from gpuval.goldens.staging import Staged
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import Failed, failure
 from gpuval.results.result import DoubtKind, Result

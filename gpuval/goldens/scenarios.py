@@ -8,7 +8,7 @@ from gpuval.engine.scenario import GeneratedWorkload, Scenario
 from gpuval.engine.sources.base import CheckedShader
 from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.stages.fragment import VERTEX
+from gpuval.harness.module_names import VERTEX
 from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.pairs.entry_points import EntryPointPair
 

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.compare.arrays import Array
+from gpuval.harness.module_names import SHADER
 from gpuval.harness.options import USUAL_OPTIONS, DispatchOptions
 from gpuval.harness.resources.bindings import FREE_SIZES, Bindings, Defaults
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, input_fields
@@ -56,7 +57,6 @@ from gpuval.spirv.reflect.layout import Field, Layout
 from gpuval.spirv.reflect.places import POINTED, PUSH, Place, resource_place
 from gpuval.spirv.tools.declared_ranges import DeclaredRanges
 
-SHADER = "shader"  # the Job's name for the module under test
 MAX_INVOCATIONS = 1 << 24
 MAX_TURNS = 64  # the invocations that a serial run takes one at a time
 LARGE_BYTES = 4 << 20  # from here on, few inputs are tried and none is kept, and what is never written is not read back

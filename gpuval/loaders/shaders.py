@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuval.harness.job_builder import runnable_entries
 from gpuval.harness.resources.pins import Pins
 from gpuval.loaders.stale_builds import find_stale_build
 from gpuval.loaders.trees import ORIGINAL_SIDE, REWRITE_SIDE, TreePair
@@ -74,6 +73,8 @@ def load_bare_shader(source: Input, rewrite: Path | None, passes: Sequence[str],
 
 
 def _choose_entry(modules: ModulePair, name: str, optional: bool) -> ModulePair:
+    from gpuval.harness.job_builder import runnable_entries  # a check that is only repeated starts sooner without
+
     ctx, pins = Context(read_module(modules.original)), Pins(entry=name)
     if optional and all(entry.name != name for entry in runnable_entries(ctx)):
         return modules

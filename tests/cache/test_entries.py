@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from functools import partial
 
 import msgspec
 import pytest
@@ -96,15 +99,20 @@ def test_nothing_is_kept_once_the_code_has_changed_under_the_process(pool, folde
     assert (examine(is_zero(), pool)[0].verdict, kinds(folder)) == ("same", [])
 
 
-def test_another_process_finds_the_entries_of_a_case_with_a_golden(cli, tmp_path, folder):
-    """A second `bless` or `check` that missed would add an entry. Each process has another seed for its hashes."""
+def environment_for(folder):
+    """Return the environment of a gpuval that keeps its searches in this folder."""
     folder.parent.mkdir()
     (folder.parent / "toolchain").symlink_to(toolchain_dir())
+    return os.environ | {"GPUVAL_CACHE": str(folder.parent)}
+
+
+def test_another_process_finds_the_entries_of_a_case_with_a_golden(cli, tmp_path, folder):
+    """A second `bless` or `check` that missed would add an entry. Each process has another seed for its hashes."""
+    environment = environment_for(folder)
     shutil.copy(ROOT / "shaders" / "highlight.frag", tmp_path)
 
     def run(seed, *arguments):
-        environment = os.environ | {"GPUVAL_CACHE": str(folder.parent), "PYTHONHASHSEED": seed}
-        done = cli(*arguments, "highlight.frag", env=environment, report=True)
+        done = cli(*arguments, "highlight.frag", env=environment | {"PYTHONHASHSEED": seed}, report=True)
         assert done.returncode == 0, done.stdout
         result = done.results["highlight.frag"]
         return {name: value for name, value in result.items() if "seconds" not in name}
@@ -118,3 +126,13 @@ def test_another_process_finds_the_entries_of_a_case_with_a_golden(cli, tmp_path
     run("2", "bless")
     run("3", "check", "--no-cache")
     assert {path: path.stat().st_ino for path in folder.iterdir()} == entries_at_first
+
+
+def test_a_check_that_is_repeated_never_loads_the_engine(tmp_path, folder):
+    environment = environment_for(folder) | {"PYTHONPROFILEIMPORTTIME": "1"}
+    line = [sys.executable, "-m", "gpuval", "check", ROOT / "shaders" / "exact-zero.comp"]
+    run = partial(subprocess.run, line, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    first, second = run(), run()
+    assert second.stdout == first.stdout
+    for module in ("engine.device_check", "instrument.tracer", "harness.job_builder"):
+        assert (module in first.stderr, module in second.stderr) == (True, False)

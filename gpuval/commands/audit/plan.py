@@ -19,7 +19,8 @@ from gpuval.commands.audit.subgroups import SubgroupAudit
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.commands.plan import Plan
 from gpuval.engine.scenario import entry_name
-from gpuval.harness.job_builder import SHADER, flow_of, runnable_entries
+from gpuval.harness.job_builder import flow_of, runnable_entries
+from gpuval.harness.module_names import SHADER
 from gpuval.instrument.definedness import TraceFailedError
 from gpuval.instrument.risks.subgroup_log import is_subgroup_operation, uses_subgroups
 from gpuval.pairs.modules import ModulePair

@@ -16,7 +16,7 @@ from gpuval.goldens.golden_source import GoldenInputs, MissingGolden
 from gpuval.goldens.places import find_manifest, has_golden
 from gpuval.goldens.renames import find_former_golden
 from gpuval.goldens.still_sound import no_longer_runs
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.loaders.originals import source_hash
 from gpuval.pool.settings import Settings
 

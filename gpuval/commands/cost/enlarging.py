@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from gpuval.engine.scenario import Binaries, GeneratedWorkload, Scenario
 from gpuval.engine.step_launch import ShadedStep, shaders_of
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.module_names import SHADER
 from gpuval.harness.stages.base import uses_builtin
 from gpuval.harness.stages.extent import ample_groups
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Read, Step, Timestamp

@@ -15,7 +15,8 @@ from gpuval.commands.plan import FailedPlan
 from gpuval.commands.tasks import Task
 from gpuval.engine.scenario import Binaries
 from gpuval.engine.sources.scripts import ScriptInput
-from gpuval.harness.job_builder import SHADER, JobBuilder
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.harness.module_names import SHADER
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.passes.builtin.eliminate_float_equals_zero import EliminateFloatEqualsZero

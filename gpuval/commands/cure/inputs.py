@@ -11,7 +11,7 @@ from gpuval.engine.fixed_jobs import FixedWorkload
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Binaries, GeneratedWorkload, Scenario, Workload
 from gpuval.engine.step_launch import ShadedStep, shaders_of
-from gpuval.harness.stages.fragment import VERTEX
+from gpuval.harness.module_names import VERTEX
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.influence import ByteMasks
 from gpuval.pairs.entry_points import EntryPointPair

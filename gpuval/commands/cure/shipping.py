@@ -8,8 +8,7 @@ from pathlib import Path
 
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.cure.candidates import Candidate
-from gpuval.harness.job_builder import SHADER
-from gpuval.harness.stages.fragment import VERTEX
+from gpuval.harness.module_names import SHADER, VERTEX
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
 from gpuval.loaders.originals import case_of
 from gpuval.spirv.tools.options import BuildOptions

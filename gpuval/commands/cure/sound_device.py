@@ -24,7 +24,7 @@ from gpuval.goldens.choosing import InputWishes, choose_inputs
 from gpuval.goldens.scenarios import make_scenarios
 from gpuval.goldens.staging import Staged, Stager
 from gpuval.harness.inputs.values import MORE_STYLES, WRAPPING, InputGenerator, Style
-from gpuval.harness.job_builder import SHADER
+from gpuval.harness.module_names import SHADER
 from gpuval.instrument.launch import Inputs
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pool.devices import DevicePool, DeviceRoles

@@ -11,6 +11,7 @@ from math import prod
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Mask
+from gpuval.harness.module_names import VERTEX
 from gpuval.harness.options import PLAIN, DispatchOptions, Variation
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
@@ -29,7 +30,6 @@ from gpuval.spirv.analysis.flow import ENDS_INVOCATION, Flow
 from gpuval.spirv.enums import BuiltIn, Decoration, ExecutionMode, Glsl
 from gpuval.spirv.ir.grammar import OP_CLASSES
 
-VERTEX = "vertex"  # the Job's name for the vertex module
 _RECORDS = "gpuval.vertices"
 USUAL_VERTICES = 3
 _INTERPOLATING_AT_SAMPLES = {("GLSL.std.450", Glsl.InterpolateAtCentroid), ("GLSL.std.450", Glsl.InterpolateAtSample)}
