@@ -13,7 +13,7 @@ The last part of the time is a *reserve*, which only confirming and explaining a
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NoReturn
 
@@ -77,12 +77,12 @@ def limited_to(seconds: float, spent: float = 0.0) -> Iterator[Deadline]:
 
 
 @contextmanager
-def using_reserve(step: str) -> Iterator[None]:
-    """Take a step that confirms or explains a finding, and so may use the reserve."""
+def using_reserve(step: str = "") -> Iterator[None]:
+    """Take a step that confirms or explains a finding, and so may use the reserve. `step` names it, as for `doing`."""
     deadline = _deadline.get() or Deadline(0.0)  # with no limit, this one is never checked
     before, deadline.may_use_reserve = deadline.may_use_reserve, True
     try:
-        with doing(step):
+        with doing(step) if step else nullcontext():
             yield
     finally:
         deadline.may_use_reserve = before

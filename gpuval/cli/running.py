@@ -224,14 +224,15 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
         from gpuval.report.html import write_html
 
         has_no_results = [(result.name, result.device) for result in results] == [(THE_RUN, "")]
-        write_html(
-            path,
-            results,
-            strict=options.strict,
-            run=finished.record,
-            not_checked=finished.not_checked,
-            stopped=has_no_results,
-        )
+        with progress(1, "writing the page"):
+            write_html(
+                path,
+                results,
+                strict=options.strict,
+                run=finished.record,
+                not_checked=finished.not_checked,
+                stopped=has_no_results,
+            )
 
     return write_each(
         (options.json, lambda path: write_json(path, results, finished.not_checked, finished.record)),

@@ -51,7 +51,7 @@ class Confirmer:
     def judge_and_confirm(self, first_look: Observation, oracles: Sequence[Oracle]) -> Judged | None:
         """Judge an observation, and take a second look if it shows news. Return None if that leaves a doubt."""
         try:
-            with using_reserve("judging the outputs"):
+            with using_reserve():
                 return self._judge_and_confirm(first_look, oracles)
         except TimeUpError:
             if found := differences(first_look.outputs, first_look.original, first_look.rewrite, first_look.ignored):
