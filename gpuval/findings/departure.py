@@ -99,7 +99,7 @@ def _gives_other_value(seen: Observation, other: Device, found: Difference, of_r
 
 def _pair_modules(seen: Observation) -> Iterator[_ShaderOnBothSides]:
     """Yield each shader of the Job in the original and in the rewrite, both on this device."""
-    workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
+    workload, run = seen.scenario.workload, seen.runner.pool.tracing_driver(seen.runner.device)
     originals, rewrites = workload.shaders(of_rewrite=False), workload.shaders(of_rewrite=True)
     for (old, old_launch), (new, new_launch) in zip(originals, rewrites, strict=True):
         matches = Alignment(old.flow.ctx, new.flow.ctx).origins()
@@ -112,7 +112,7 @@ def _pair_modules(seen: Observation) -> Iterator[_ShaderOnBothSides]:
 
 def _pair_devices(seen: Observation, other: Device, of_rewrite: bool) -> Iterator[_ShaderOnBothSides]:
     """Yield each shader of one version of the Job, on the other device and on this one."""
-    there, here = seen.runner.pool.tracing(other), seen.runner.pool.tracing(seen.runner.device)
+    there, here = seen.runner.pool.tracing_driver(other), seen.runner.pool.tracing_driver(seen.runner.device)
     for version, launch in seen.scenario.workload.shaders(of_rewrite):
         yield _ShaderOnBothSides(
             trusted=ComparedSide(version.flow, launch, there),

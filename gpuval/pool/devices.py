@@ -4,9 +4,9 @@ A device is *pinned* if it is the lavapipe that `gpuval setup` installs.
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from msgspec import Struct
@@ -20,10 +20,12 @@ from gpuval.results.failures import run_twice
 from gpuval.results.run_record import DeviceDetails
 from gpuval.runtime.devices import Device, setup_lavapipe
 from gpuval.runtime.errors import CrashError, DeviceLostError, DeviceTimeoutError
-from gpuval.runtime.job import FORMAT_QUESTIONS, Job, Outputs
+from gpuval.runtime.job import FORMAT_QUESTIONS, Dispatch, Draw, Job, Outputs
 from gpuval.runtime.worker import Worker
 
 _INSTRUMENTED_TIME_FACTOR = 3  # an instrumented copy takes about this many times as long to compile
+_LARGE_MODULE_BYTES = 64 << 10  # from here on, quick compiles repay the start of a second worker
+_LAVAPIPE_TILE = 64  # pixels along each side. One thread draws a tile, so a smaller draw has no use for more
 
 
 def likeness(device: Device) -> tuple[object, ...]:
@@ -217,8 +219,22 @@ class DevicePool:
         return data
 
     def tracing(self, device: Device) -> "InstrumentedRuns":
-        """Return a function that runs instrumented copies on this device."""
-        return InstrumentedRuns(self.worker(device, "vulkan"), self.settings.timeout)
+        """Return a function that runs instrumented copies on this device, to learn about the shader."""
+        return InstrumentedRuns(partial(self._choose_worker, device), self.settings.timeout)
+
+    def tracing_driver(self, device: Device) -> "InstrumentedRuns":
+        """Like `tracing`, but to learn about the driver, which so must compile the copies as it does any module."""
+        return InstrumentedRuns(lambda _: self.worker(device, "vulkan"), self.settings.timeout)
+
+    def _choose_worker(self, device: Device, jobs: Sequence[Job]) -> Worker:
+        """Return the worker for some instrumented copies. Setup's lavapipe has a second one, for quick compiles."""
+        if not (device.pinned and all(map(_is_mostly_compiling, jobs))):
+            return self.worker(device, "vulkan")
+        key = device, "vulkan with quick compiles", True
+        if key not in self._workers:
+            self._workers[key] = self._stack.enter_context(self.open(device, "vulkan"))
+            self._workers[key].prefer_quick_compiles()
+        return self._workers[key]
 
     @property
     def driver_seconds(self) -> float:
@@ -230,22 +246,31 @@ class DevicePool:
         return sum(worker.failures for worker in self._workers.values())
 
 
+def _is_mostly_compiling(job: Job) -> bool:
+    """Tell whether a Job draws a few pixels with a large module. That never depends on its inputs or on a clock."""
+    if sum(map(len, job.modules.values())) < _LARGE_MODULE_BYTES:
+        return False
+    runs = (step for step in job.steps if isinstance(step, Dispatch | Draw))
+    return all(isinstance(step, Draw) and max(step.size) <= _LAVAPIPE_TILE for step in runs)
+
+
 class InstrumentedRuns:
     """A function that runs Jobs with instrumented copies. A crash or a hang there is no finding against the shader."""
 
-    def __init__(self, worker: Worker, timeout: float) -> None:
-        self._worker = worker
+    def __init__(self, choose_worker: Callable[[Sequence[Job]], Worker], timeout: float) -> None:
+        self._choose_worker = choose_worker
         self._timeout = timeout
         self.timed_out = False  # whether any of its runs did
 
     def __call__(self, jobs: list[Job]) -> list[Outputs] | str:
         """Return the outputs of the Jobs, or the cause if the driver died or hung."""
-        self._worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
+        worker = self._choose_worker(jobs)
+        worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
         try:
-            with self._worker.counting_failures():
-                return self._worker.run_all(jobs)
+            with worker.counting_failures():
+                return worker.run_all(jobs)
         except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
             self.timed_out |= isinstance(error, DeviceTimeoutError)
             return str(error)
         finally:
-            self._worker.timeout = self._timeout
+            worker.timeout = self._timeout

@@ -49,6 +49,8 @@ _ERRORS = {
         ValidationLayerError,
     )
 }
+# Lavapipe then leaves out LLVM's optimisations, and draws in the thread that takes the commands.
+_QUICK_LAVAPIPE = {"GALLIVM_PERF": "nopt", "LP_NUM_THREADS": "0"}
 # The parent's path spares the child the site module's work.
 _MAIN = "import sys; sys.path[:] = sys.argv[1:]; from gpuval.runtime.serve import main; main()"
 
@@ -76,6 +78,8 @@ class Process:
         environment = os.environ | {"NODEVICE_SELECT": "1"}  # Mesa's layer would reorder the devices
         if hello.route.icd:
             environment |= {"VK_DRIVER_FILES": hello.route.icd, "VK_ICD_FILENAMES": hello.route.icd}
+        if hello.quick_compiles:
+            environment |= _QUICK_LAVAPIPE
         try:
             ours, theirs = socket.socketpair()
             self._log = tempfile.TemporaryFile()  # noqa: SIM115

@@ -53,6 +53,7 @@ class Hello(Struct, frozen=True):
     backend: str | None  # None only lists the driver's devices
     validate: bool = False
     robust: bool = True  # with robust buffer access
+    quick_compiles: bool = False  # see `Worker.prefer_quick_compiles`
 
 
 class JobShape(Struct, frozen=True):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuval.base.deadline import check_deadline
 from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
@@ -78,6 +79,13 @@ class Worker:
     @property
     def pid(self) -> int | None:
         return self._process.child.pid if self._process else None
+
+    def prefer_quick_compiles(self) -> None:
+        """Have lavapipe compile in less than half the time, to code that is slower and uses one core.
+
+        Call it before the first Job. It is not for the modules under test, as it could hide a bug of the driver's.
+        """
+        self._hello = replace(self._hello, quick_compiles=True)
 
     def start(self) -> None:
         """Begin to load the driver, and do not wait for it."""

@@ -167,7 +167,8 @@ class _EntryAudit:
         real_runs = []
         for device in dict.fromkeys((pool.steering, *pool.devices)):
             try:
-                real_runs.append(f"{audit.really_run(pool.tracing(device), device.name, is_fragile)} on {device.name}")
+                outcome = audit.really_run(pool.tracing_driver(device), device.name, is_fragile)
+                real_runs.append(f"{outcome} on {device.name}")
             except (UnsupportedError, InputError, TraceFailedError) as error:
                 self._notes.append(f"it did not run on {device.name}: {error}")
         really_run = ", ".join(real_runs) or "none"

@@ -1,7 +1,7 @@
 """Finds the instruction at which two devices, or two modules, first part, by logging one invocation on both.
 
-    first = ComparedSide(flow, launch, pool.tracing(trusted))  # keep it, as it holds the compiled copies
-    second = ComparedSide(flow, launch, pool.tracing(other))  # or the rewrite's flow and launch, on the same device
+    first = ComparedSide(flow, launch, pool.tracing_driver(trusted))  # keep it, as it holds the compiled copies
+    second = ComparedSide(flow, launch, pool.tracing_driver(other))  # or the rewrite's, on the same device
     report = first_departure(first, second, inputs, OutputElement(label, field, index), matches, spread[label, field])
 
 The element is one that is beyond the bound, and `index` is its tuple in the field's shape. `matches` is None for one
