@@ -37,13 +37,13 @@ class _Matrix(NamedTuple):
         return is_alike and self.rows % tile.rows == 0 and self.columns % tile.columns == 0
 
 
-class _Product(NamedTuple):
+class _Multiplication(NamedTuple):
     """One kind of multiplication, `result = a * b + c`."""
 
     matrices: tuple[_Matrix, ...]  # a, b, c and the result
     flags: int
 
-    def is_tiled_by(self, tile: "_Product") -> bool:
+    def is_tiled_by(self, tile: "_Multiplication") -> bool:
         return self.flags == tile.flags and all(map(_Matrix.is_tiled_by, self.matrices, tile.matrices))
 
 
@@ -87,7 +87,7 @@ def _find_declared(code: EntryCode, shader: Shader) -> dict[int, _Matrix]:
     return found
 
 
-def _list_products(code: EntryCode, matrices: dict[int, _Matrix]) -> Iterator[_Product]:
+def _list_products(code: EntryCode, matrices: dict[int, _Matrix]) -> Iterator[_Multiplication]:
     """Yield each multiplication of which all four matrices are known."""
     for opcode, operands in code.operations:
         if opcode != "OpCooperativeMatrixMulAddKHR":
@@ -96,10 +96,10 @@ def _list_products(code: EntryCode, matrices: dict[int, _Matrix]) -> Iterator[_P
         type_ids = [id for value in (a, b, c, result) for id in code.get_definition(value).operands[:1]]
         known = tuple(matrices[id] for id in type_ids if id in matrices)
         if len(known) == 4:
-            yield _Product(known, optional_flags[0] & _PRODUCT_FLAGS if optional_flags else 0)
+            yield _Multiplication(known, optional_flags[0] & _PRODUCT_FLAGS if optional_flags else 0)
 
 
-def _list_offered(physical: Physical) -> Iterator[_Product]:
+def _list_offered(physical: Physical) -> Iterator[_Multiplication]:
     function = "GetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     for product in physical.api.enumerate(function, "VkCooperativeMatrixPropertiesKHR", physical.handle):
         parts = (
@@ -110,4 +110,4 @@ def _list_offered(physical: Physical) -> Iterator[_Product]:
         )
         matrices = tuple(_Matrix(_NUMBERS.get(component, ""), product.scope, *shape) for component, *shape in parts)
         signs = sum(1 << index for index, (component, *_) in enumerate(parts) if component in _SIGNED_NUMBERS)
-        yield _Product(matrices, signs | (_SATURATING if product.saturatingAccumulation else 0))
+        yield _Multiplication(matrices, signs | (_SATURATING if product.saturatingAccumulation else 0))
