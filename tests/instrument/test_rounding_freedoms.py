@@ -133,6 +133,24 @@ def test_a_square_of_a_difference_may_be_multiplied_out(honest):
     assert between(plain, plain + 0.1).beyond.all()
 
 
+def test_fusing_inside_a_hash_may_give_any_of_its_values(honest):
+    """Doubles stand for fused operations, which round only once."""
+    stir = "float stir(float x) { x *= 29.0 * x + 0.3; return x - floor(x / 251.0) * 251.0; }"
+    example = kernel("dst[i] = fract(stir(stir(stir(x + 1.0))) * 0.03);", declarations=stir)
+
+    def hashed(inner_type):
+        x = np.resize(X, N) + np.float32(1)
+        for _ in range(3):
+            x *= (29 * x.astype(inner_type) + np.float32(0.3)).astype("f4")
+            x = (x - np.floor(x / 251).astype(inner_type) * 251).astype("f4")
+        return x * 0.03 % 1
+
+    between, plain, fused = example.judge(honest), hashed("f4"), hashed("f8")
+    assert np.abs(plain - fused).max() > 0.5
+    assert worst(between(plain, fused)) == Leeway.ROUNDING
+    assert between(plain, plain + 5).beyond.all()
+
+
 def test_a_divisor_that_cancels_within_its_error_bounds_nothing(honest):
     """The error comes from `sin`, so the subtraction's own bound does not reach zero."""
     between = kernel("dst[i] = 1.0 / (sin(x) - 0.4794);", [0.5, 0.6]).judge(honest)
