@@ -46,11 +46,12 @@ class CompareTally(Struct):
     executions: int = 0
     flips: int = 0  # the executions whose outcome a pass with an epsilon would change
 
-    def add(self, watch: Watch, records: Array) -> None:
-        """Add some invocations. `records` has a row for each, and `watch` names the columns of this compare."""
-        self.seen |= int(np.bitwise_or.reduce(records[:, watch.seen]))
-        self.executions += int(records[:, watch.executions].sum())
-        self.flips += int(records[:, watch.flips].sum())
+    def add(self, watch: Watch, records: Array, invocations: Array) -> None:
+        """Add the flagged invocations. `records` has a row for each, and `watch` names the columns of this compare."""
+        self.seen |= int(np.bitwise_or.reduce(records[invocations, watch.seen]))
+        self.executions += int(records[invocations, watch.executions].sum())
+        if watch.flips is not None:
+            self.flips += int(records[invocations, watch.flips].sum())
 
 
 class _Target(NamedTuple):
@@ -167,8 +168,9 @@ class Coverage:
         ran = trace.origins(np.asarray(screening.bits.any(axis=0)))
         self._origins_run[use.module, side] |= ran
         for compare, watch in trace.tracer.probes.watches.items():
-            invocations = screening.bits[:, trace.tracer.bit_at[compare.origin]]
-            self._tallies[use.module, side, compare.origin].add(watch, trace.records[invocations])
+            tally = self._tallies[use.module, side, compare.origin]
+            if compare.origin in ran:
+                tally.add(watch, trace.records, screening.bits[:, trace.tracer.bit_at[compare.origin]])
         return self.find_targets(use.entry_key, side, ran)
 
     def describe_sites(

@@ -57,7 +57,8 @@ class EpsilonSurvey:
             flipped = []
             for compare, watch in trace.tracer.probes.watches.items():
                 key = keys[compare.origin]
-                if trace.records[:, watch.flips].any() and self._surveys[key] < _SURVEYS_FOR_A_COMPARE:
+                has_flipped = watch.flips is not None and trace.records[:, watch.flips].any()
+                if has_flipped and self._surveys[key] < _SURVEYS_FOR_A_COMPARE:
                     self._surveys[key] += 1
                     flipped.append(compare)
             if not flipped:

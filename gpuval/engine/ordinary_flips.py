@@ -49,6 +49,7 @@ class FlipCount:
 
     def add(self, trace: Trace, inputs: Inputs) -> None:
         watch = trace.tracer.probes.watches[self.compare]
+        assert watch.flips is not None  # only a compare that has flipped is counted
         flips = int(trace.records[:, watch.flips].sum())
         self.draws += 1
         self.invocations += trace.tracer.launch.lanes

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
+from gpuval.base.garbage import collector_paused
 from gpuval.instrument.control import ControlBlock, ControlReading, InvocationLog, LogRoom, PrivateWord
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.protocol import Instrument
@@ -44,6 +45,7 @@ class InstrumentedCopy:
             by_instruction.setdefault(access.instruction, []).append(access)
         return by_instruction
 
+    @collector_paused()
     def build(self, instruments: Sequence[Instrument], records: Callable[[Self], LaneRecords] = LaneRecords) -> None:
         """Make `binary`. Each hook is called on the instruments in this order. `records` writes their counters."""
         emit = self.emit

@@ -38,6 +38,7 @@ from gpuval.spirv.ir.module import Instruction
 # Runs Jobs on some device. Where the driver dies or hangs, it gives the cause instead.
 Run = Callable[[list[Job]], list[Outputs] | str]
 MoreStandIns = Callable[[], Sequence[StandIns]]  # works out further stand-ins, which is slow, only when asked
+Enough = Callable[[ByteMasks], bool]  # tells whether these marks are all that a caller needs
 
 # Each pair is a float and an integer. The numbers are arbitrary, but for being large and small, and of either sign.
 STAND_INS = ((1234.5, 3), (-0.375, 1))
@@ -111,9 +112,14 @@ class DefinednessCheck:
 
     # Running the copy
 
-    def runs(self, inputs: Inputs, controls: Sequence[Controls]) -> Iterator[tuple[Trace, JobData]]:
-        """Run once for each of the controls, and yield the trace and the outputs. Raise TraceFailedError on a crash."""
-        if self.tracer.launch.large:  # only one run's outputs are held at a time
+    def runs(
+        self, inputs: Inputs, controls: Sequence[Controls], singly: bool = False
+    ) -> Iterator[tuple[Trace, JobData]]:
+        """Run once for each of the controls, and yield the trace and the outputs. Raise TraceFailedError on a crash.
+
+        With `singly`, each run is made only when its result is asked for.
+        """
+        if singly or self.tracer.launch.large:  # only one run's outputs are held at a time
             batches: list[Sequence[Controls]] = [[each] for each in controls]
         else:
             batches = [controls] if controls else []
@@ -186,14 +192,17 @@ class DefinednessCheck:
 
     # Screening
 
-    def screen(self, inputs: Inputs, thorough: bool = False, also: MoreStandIns = list) -> Screening:
+    def screen(
+        self, inputs: Inputs, thorough: bool = False, also: MoreStandIns = list, until: Enough | None = None
+    ) -> Screening:
         """Find whether the module is defined on an input, and which output bytes are not.
 
         A `thorough` screening tries more stand-ins, and more orders of the invocations.
         `also` gives the stand-ins that another version of the module gets. It is called only if any are needed.
+        With `until`, no further stand-in is tried once that holds of the marks so far.
         """
         try:
-            return self._screen(inputs, thorough, also)
+            return self._screen(inputs, thorough, also, until)
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
@@ -208,7 +217,7 @@ class DefinednessCheck:
             return Screening(inputs, None, Fault("driver", str(error)))
         return Screening(inputs, trace, trace.tripped, trace.bits, marks, outputs=plain)
 
-    def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns) -> Screening:
+    def _screen(self, inputs: Inputs, thorough: bool, also: MoreStandIns, until: Enough | None) -> Screening:
         trace, plain = self._run_logged(inputs)
         logged = LoggedFaults() if trace.tripped else self._find_faults_in_logs(trace)
         # A read of unset workgroup memory spoils the whole run only if that memory could not be given stand-ins.
@@ -225,7 +234,7 @@ class DefinednessCheck:
             kinds_met |= UNSET
         if not kinds_met:
             return screening
-        return self._try_stand_ins(screening, plain, self._plan_stand_ins(trace, kinds_met, thorough, also))
+        return self._try_stand_ins(screening, plain, self._plan_stand_ins(trace, kinds_met, thorough, also), until)
 
     def _run_logged(self, inputs: Inputs) -> tuple[Trace, JobData]:
         """Do the plain run with the access logs on, and repeat it until they are deep enough."""
@@ -258,18 +267,22 @@ class DefinednessCheck:
             ]
         return planned
 
-    def _try_stand_ins(self, screening: Screening, plain: JobData, planned: Sequence[_StandInRun]) -> Screening:
+    def _try_stand_ins(
+        self, screening: Screening, plain: JobData, planned: Sequence[_StandInRun], until: Enough | None
+    ) -> Screening:
         """Return the screening with marks on the output bytes in which these runs differ from the `plain` one."""
         assert screening.trace
         marks, packed_bits = ByteMasks(), screening.trace.packed_bits
         tripped_word = self.tracer.tripped_word
-        results = self.runs(screening.inputs, [each.controls for each in planned])
+        results = self.runs(screening.inputs, [each.controls for each in planned], singly=until is not None)
         for run, (trace, data) in zip(planned, results, strict=True):
             for fault in trace.faults(tripped_word):
                 if run.is_spoilt_by(fault):
                     return replace(screening, fault=fault, bits=unpack_bits(packed_bits), undefined=marks)
             mark_changes(marks, plain, data)
             packed_bits = packed_bits & trace.packed_bits
+            if until and until(marks):
+                break
         return replace(screening, bits=unpack_bits(packed_bits), undefined=marks)
 
     def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:

@@ -40,7 +40,7 @@ class Watch(Struct, frozen=True):
 
     seen: int  # holds the bits ZERO to FALSE
     executions: int
-    flips: int  # the executions whose outcome a near-zero pass would change
+    flips: int | None  # the executions whose outcome a near-zero pass would change, if it has an epsilon
 
 
 class LimitBits(NamedTuple):
@@ -190,8 +190,10 @@ class Probes(Instrument):
     def _watch(self, compare: Visit) -> None:
         """Emit code that notes a compare's outcomes, and how near to zero its operand was."""
         emit, relation = self.emit, COMPARES[compare.opcode]
-        seen, executions, flips = map(self.control.counter, (Merge.OR, Merge.SUM, Merge.SUM))
-        self.watches[compare.original] = Watch(seen.column, executions.column, flips.column)
+        epsilon = self.watched[compare.original.origin or 0]
+        seen, executions = self.control.counter(Merge.OR), self.control.counter(Merge.SUM)
+        flips = self.control.counter(Merge.SUM) if epsilon else None  # each column costs a store in every run
+        self.watches[compare.original] = Watch(seen.column, executions.column, flips.column if flips else None)
         outcomes = emit.components(compare.result)
         executions.add(len(outcomes))
         for outcome in outcomes:
@@ -201,12 +203,11 @@ class Probes(Instrument):
             for equal in emit.components(left.equals(right)):
                 seen.set_bits(emit.select(equal, ZERO, OUTSIDE))
             return
-        epsilon = self.watched[compare.original.origin or 0]
         classes = classify_operand(self.flow, compare, epsilon, epsilon or DEFAULT_EPSILON)
         for operand, outcome in zip(classes, outcomes, strict=True):
             if_small, if_large = emit.select(operand.zero, ZERO, INSIDE), emit.select(operand.nan, NAN, OUTSIDE)
             seen.set_bits(emit.select(operand.small, if_small, if_large))
-            if epsilon:
+            if flips:
                 unequal = outcome if relation.test == "NotEqual" else ~outcome
                 flips.add(emit.select(operand.in_band & unequal, 1, 0))
 

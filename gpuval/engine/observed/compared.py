@@ -9,7 +9,7 @@ from gpuval.compare.arrays import Mask, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference, Output, differences, not_empty
 from gpuval.engine.observation import Observation
 from gpuval.instrument.definedness import Screening
-from gpuval.instrument.influence import JobData
+from gpuval.instrument.influence import ByteMasks, JobData
 from gpuval.instrument.undefined_values import LOOSE
 
 
@@ -57,14 +57,15 @@ class RepairedOutputs(ComparedOutputs):
 
     def __init__(self, seen: Observation, of_rewrite: Screening) -> None:
         super().__init__(seen, accepts_rounding=False)
-        self.repaired = self._find_repaired(of_rewrite)
+        self.repaired = self._find_repaired(of_rewrite.undefined)
         if self.repaired and of_rewrite.trace and of_rewrite.trace.met_undefined & LOOSE:
             # A rewrite's own screening leaves out what is loosely undefined.
-            whole = seen.runner.definedness(of_rewrite.trace.tracer).screen(seen.scenario.inputs)
-            self.repaired = {} if whole.fault else self._find_repaired(whole)
+            check = seen.runner.definedness(of_rewrite.trace.tracer)
+            whole = check.screen(seen.scenario.inputs, until=lambda marks: not self._find_repaired(marks))
+            self.repaired = {} if whole.fault else self._find_repaired(whole.undefined)
 
-    def _find_repaired(self, of_rewrite: Screening) -> dict[Output, Mask]:
-        ignored, still_undefined = self._seen.ignored, of_rewrite.undefined
+    def _find_repaired(self, still_undefined: ByteMasks) -> dict[Output, Mask]:
+        ignored = self._seen.ignored
         outputs = (output for output in self._seen.outputs if output.label in ignored)
         repaired = {output: output.any_byte(ignored) & ~output.any_byte(still_undefined) for output in outputs}
         return {output: where for output, where in repaired.items() if where.any()}

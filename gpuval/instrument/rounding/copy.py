@@ -63,13 +63,13 @@ class RoundingCopy(InstrumentedCopy):
         With `one_device`, it keeps the texels and the interpolated inputs that the device gives it.
         """
         if (control_binding, one_device) not in self._binaries:
-            module, variable = self.emit.ctx.module.copy(), self.control_block.buffer.variable.id
+            # The module is edited in place, as a copy of a large one takes a second. Each call sets both words.
+            module, variable = self.emit.ctx.module, self.control_block.buffer.variable.id
             for annotation in module.annotations:
                 if _is_decoration(annotation, Decoration.Binding) and annotation.operand_ids() == [variable]:
                     annotation.args[-1] = control_binding  # OpDecorate %variable Binding <binding>
-            if one_device:
-                switch = next(each for each in module.declarations if each.id == self._one_device_id)
-                switch.opcode = Op.SpecConstantTrue
+            switch = next(each for each in module.declarations if each.id == self._one_device_id)
+            switch.opcode = Op.SpecConstantTrue if one_device else Op.SpecConstantFalse
             self._binaries[control_binding, one_device] = write_module(module, big_endian=False)
         return self._binaries[control_binding, one_device]
 
