@@ -54,6 +54,11 @@ class Candidate:
         return any(site.epsilon for modules in self.plan.modules.values() for site in modules.rewrite.sites)
 
     @property
+    def may_round(self) -> bool:
+        """Tell whether a pass with a contract of rounding changed something."""
+        return any(stage.contract.rounding and stage.sites for each in self._changed.values() for stage in each.stages)
+
+    @property
     def baked(self) -> dict[int, int]:
         """Return the bits of the specialisation constants that it turns into plain ones, by SpecId."""
         return {id: bits for modules in self.plan.modules.values() for id, bits in modules.rewrite.baked.items()}

@@ -62,6 +62,9 @@ def add_legal_faults(suspect: SuspectDevice, best: Candidate, candidates: Sequen
     known = {} if is_original else _find_mended(suspect, best, whole_outputs=False)
     for candidate in candidates:
         mended = _find_mended(suspect, candidate, whole_outputs=True)
+        if candidate.may_round:
+            # `check` calls such a pass `fixed` for the large differences, and not for the last bits that it also moves.
+            mended = _keep_far(mended) or mended
         # A pass with an epsilon may show a site that the device gets wrong, even where it mends nothing.
         may_show_a_site = candidate.has_epsilon and is_far_off and not (fixed or not_fixed)
         if not (_has_unknown_fault(mended, known) or may_show_a_site):
@@ -88,8 +91,8 @@ def add_visible_losses(suspect: SuspectDevice, cures: Sequence[Candidate]) -> No
     """
 
     def find_large(cure: Candidate) -> list[tuple[KeptInput, LegalFault]]:
-        mended = _find_mended(suspect, cure, whole_outputs=False)
-        return [(kept, fault) for kept, faults in mended.items() for fault in faults if fault.only_far]
+        mended = _keep_far(_find_mended(suspect, cure, whole_outputs=False))
+        return [(kept, fault) for kept, faults in mended.items() for fault in faults]
 
     most = max(map(find_large, cures), key=lambda found: sum(int(fault.where.sum()) for _, fault in found))
     for kept, fault in most:
@@ -136,6 +139,12 @@ def _find_mended(suspect: SuspectDevice, candidate: Candidate, whole_outputs: bo
             for kept, fault in faults:
                 by_input.setdefault(kept, []).append(fault)
     return by_input
+
+
+def _keep_far(mended: FaultsByInput) -> FaultsByInput:
+    """Return the faults that are too far off to be rounding, without the inputs that have none."""
+    far = {kept: [fault for fault in faults if fault.only_far] for kept, faults in mended.items()}
+    return {kept: faults for kept, faults in far.items() if faults}
 
 
 def _has_unknown_fault(mended: FaultsByInput, known: FaultsByInput) -> bool:
