@@ -17,7 +17,8 @@ from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference, Output, differing, not_empty
 from gpuval.engine.scenario import Scenario
-from gpuval.instrument.rounding.bounds import Classed, Leeway, OutputBounds, TypedOutput, Undecided
+from gpuval.engine.windows import BoundsInWindow, Window, find_window, take_sample
+from gpuval.instrument.rounding.bounds import Classed, Classifier, Leeway, OutputBounds, TypedOutput, Undecided
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
 from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
 from gpuval.runtime.devices import Device
@@ -71,6 +72,10 @@ class Bounds:
         """Return the bounds of one output, if they can be measured. This raises if measuring fails."""
         return None
 
+    def of_elements(self, output: Output, where: Mask) -> Classifier | None:
+        """Like `of_output`, but the bounds need hold only for the elements that `where` picks, which may be cheaper."""
+        return self.of_output(output)
+
     def find_misses(self, output: Output, first: Array, second: Array, ignored: Mask) -> Mask:
         """Return the elements that miss the output's tolerance, which may include all that Vulkan allows.
 
@@ -121,7 +126,11 @@ class Bounds:
         with_leeway = []
         for each in found:
             bounds = self.between_modules if each.expected is None else self
-            classed = bounds.classify(each.output, each.wanted, each.rewrite, each.where)
+            # In a large picture a sample is enough to show that some elements are beyond their bounds.
+            sample = take_sample(each)
+            classed = bounds.classify(each.output, each.wanted, each.rewrite, sample)
+            if sample is not each.where and not (classed and classed.beyond.any()):
+                classed = bounds.classify(each.output, each.wanted, each.rewrite, each.where)
             with_leeway.append(replace(each, leeway=classed.leeway, own_bounds=classed.own_bounds) if classed else each)
         return with_leeway
 
@@ -161,6 +170,7 @@ class MeasuredBounds(Bounds):
         self._of_rewrite = of_rewrite and workload.rewrites != workload.originals
         self._tighter = False  # set in the copy that `between_modules` makes
         self._glance = False  # set in the copy that `at_a_glance` makes
+        self._window: Window | None = None  # set in the copy that `_within` makes
 
     @property
     def between_modules(self) -> Bounds:
@@ -178,7 +188,16 @@ class MeasuredBounds(Bounds):
     def timed_out(self) -> bool:
         return any(run.timed_out for run in self._scenario.measured.runs)
 
+    def _within(self, window: Window) -> "MeasuredBounds":
+        """Return the bounds of `window.output`."""
+        part = copy.copy(self)
+        part._window = window
+        return part
+
     def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
+        if window := find_window(self._scenario.workload, output, where):
+            part = self._within(window).classify(window.output, *map(window.pick, (first, second, where)))
+            return window.put_back(part) if part else None
         second = np.where(where, second, first)
         worst = None
         for setup in self._list_setups():
@@ -214,6 +233,11 @@ class MeasuredBounds(Bounds):
     def of_output(self, output: Output) -> OutputBounds | None:
         tightest = self._list_setups()[-1]
         return self._get_spread(output, tightest)[output.key]
+
+    def of_elements(self, output: Output, where: Mask) -> Classifier | None:
+        window = find_window(self._scenario.workload, output, where)
+        bounds = self._within(window).of_output(window.output) if window else None
+        return BoundsInWindow(window, bounds) if window and bounds else self.of_output(output)
 
     def _list_setups(self) -> list[_Setup]:
         """Return the ways to measure the bounds, the tightest last. A value must meet the bounds of each."""
@@ -255,7 +279,8 @@ class MeasuredBounds(Bounds):
     def _find_key(self, output: Output, setup: _Setup) -> tuple[object, ...]:
         """Return the key under which the scenario keeps the Spread that has this output."""
         outputs = self._list_outputs_measured_with(output)
-        return self._of_rewrite, self._glance, likeness(setup.devices[0]), setup.bits, *outputs
+        pixels = self._window.key if self._window else None
+        return self._of_rewrite, self._glance, pixels, likeness(setup.devices[0]), setup.bits, *outputs
 
     def _get_spread(self, output: Output, setup: _Setup) -> "Spread":
         """Return the measurements, which the scenario keeps so that all devices and a second look share them."""
@@ -278,7 +303,9 @@ class MeasuredBounds(Bounds):
                 (first_copy, launch), *others = copies
                 run: InstrumentedRuns = self._pool.tracing(device)
                 self._scenario.measured.runs.append(run)
-                return Spread(first_copy, run, self._scenario.inputs, outputs, launch, setup.bits, others, self._glance)
+                launch, read = (self._window.launch, self._window.reading(run)) if self._window else (launch, run)
+                inputs = self._scenario.inputs
+                return Spread(first_copy, read, inputs, outputs, launch, setup.bits, others, self._glance)
             except GpuvalError as error:
                 failure = error
         return failure

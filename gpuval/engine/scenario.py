@@ -6,9 +6,10 @@ scenarios. There are two kinds of Workload: GeneratedWorkload here, and FixedWor
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -90,6 +91,12 @@ class Workload(ABC):
     def name_in_job(self, module: str) -> str:
         """Return the key of a module under test in the Job's `modules`."""
         return module
+
+    def built_by(self, builder: JobBuilder) -> Self:
+        """Return the workload with a builder that `JobBuilder.drawing_only` gave. It is for plain runs alone."""
+        narrowed = copy(self)
+        narrowed.builder = builder
+        return narrowed
 
     @abstractmethod
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:

@@ -37,6 +37,7 @@ _MAX_AXES = 40  # of one output: its nested arrays, and those of a matrix or an 
 _STRIDE_LIMIT = 1 << 32  # a stride in SPIR-V is one word
 _ULP_LIMIT = 1 << 64  # distances in ULP are 64-bit integers
 _MAX_CHANNELS = 4
+_LARGE_MEMBER = 4 << 20  # bytes; the usual level of compression takes seconds for a member of this kind
 _MAX_STEM_LENGTH, _HASH_LENGTH = 60, 8  # the two parts of a bundle's file name, in characters
 _MAX_CAUSE_LENGTH = 200  # of a library's message that an error quotes
 _MANIFEST, _ORIGINAL, _REWRITE, _RUN = "bundle.json", "original.spv", "rewrite.spv", "run.json"
@@ -86,7 +87,8 @@ def pack(bundle: Bundle) -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in files.items():
             # A bare ZipInfo has a fixed date, so the same finding always gives the same bytes.
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            level = zlib.Z_BEST_SPEED if len(data) > _LARGE_MEMBER else None
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, level)
     return packed.getvalue()
 
 

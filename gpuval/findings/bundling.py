@@ -1,15 +1,19 @@
 """Makes a bundle from the observation in which a finding showed."""
 
+import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
 
+from gpuval.base.deadline import TimeUpError
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import unequal_bits
 from gpuval.engine.contracts import Allowance
-from gpuval.engine.differences import Difference, differences
+from gpuval.engine.differences import Difference, differences, not_empty, worst_first
 from gpuval.engine.observation import Observation
+from gpuval.engine.windows import find_window, take_sample
 from gpuval.findings.bundle import Bundle
 from gpuval.findings.reproducer import write_reproducer
 from gpuval.instrument.influence import ByteMasks
@@ -21,10 +25,14 @@ def make_bundle(seen: Observation, found: Sequence[Difference], witness: Witness
 
     A bundle holds one rewritten module: the first that shows the finding by itself. Return None if none does.
     """
-    workload, inputs = seen.scenario.workload, seen.scenario.inputs
-    if not workload.modules or not (found or undefined):
+    if not seen.scenario.workload.modules or not (found or undefined):
         return None
-    ignored = _mark_what_replay_ignores(seen, found)
+    whole = seen
+    if not undefined:
+        with suppress(GpuvalError, TimeUpError):
+            seen, found = _draw_few_pixels(seen, found) or (seen, found)
+    workload, inputs = seen.scenario.workload, seen.scenario.inputs
+    ignored = _mark_what_replay_ignores(whole, found)
     for module, rewrite in workload.rewrites.items():
         only_this_rewritten = {**workload.originals, module: rewrite}
         if len(workload.modules) > 1:
@@ -48,6 +56,27 @@ def make_bundle(seen: Observation, found: Sequence[Difference], witness: Witness
             return replace(bundle, no_reproducer="the values agree on this device, so no EXPECT can show it")
         return _add_reproducer(bundle, found)
     return None
+
+
+def _draw_few_pixels(seen: Observation, found: Sequence[Difference]) -> tuple[Observation, list[Difference]] | None:
+    """Draw only a sample of the wrong pixels of a large picture, since the vertices of all take over 100 MB.
+
+    Return that observation with its wrong elements, or None if the picture is small or they get other values there.
+    """
+    worst = worst_first(found)[0]
+    window = find_window(seen.scenario.workload, worst.output, take_sample(worst))
+    if not window:
+        return None
+    workload = seen.scenario.workload.built_by(window.launch)
+    scenario = dataclasses.replace(seen.scenario, workload=workload)
+    original = seen.runner.run(scenario, workload.originals, "original")
+    rewrite = seen.runner.run(scenario, workload.rewrites, "rewrite") if seen.has_rewrite else original
+    inside = not_empty(map(window.limit, found))
+    for each in inside:
+        for whole, part in ((each.original, original), (each.rewrite, rewrite)):
+            if unequal_bits(whole[each.where], each.output.of(part)[each.where]).any():
+                return None
+    return replace(seen, scenario=scenario, original=original, rewrite=rewrite), inside
 
 
 def _mark_what_replay_ignores(seen: Observation, found: Sequence[Difference]) -> ByteMasks:

@@ -7,6 +7,7 @@ The two *sides* are two modules on one device, or one module on two devices. One
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpuval.engine.differences import Difference, worst_first
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.windows import find_window, take_sample
 from gpuval.instrument.departure.search import DepartureReport, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.rounding.bounds import Leeway
@@ -56,10 +58,14 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     if not sides:
         return None
     element = OutputElement(worst.output.label, worst.output.field, worst.worst_position)
+    sample = take_sample(worst)
+    window = find_window(seen.scenario.workload, worst.output, sample)
     first_note = None  # if no shader has a departure, report why the first has none
     try:
         for trusted, suspect, matches in sides.shaders:
-            bounds = sides.bounds.of_output(worst.output)
+            bounds = sides.bounds.of_elements(worst.output, sample)
+            if window:
+                trusted, suspect = (replace(side, launch=window.launch) for side in (trusted, suspect))
             report = first_departure(trusted, suspect, seen.scenario.inputs, element, matches, bounds)
             point = _describe(report, sides.names, trusted.flow)
             if point.instruction:
@@ -91,7 +97,7 @@ def _gives_other_value(seen: Observation, other: Device, found: Difference, of_r
     binaries, ours = (workload.rewrites, found.rewrite) if of_rewrite else (workload.originals, found.original)
     with suppress(GpuvalError):
         theirs = found.output.of(ScenarioRunner(seen.runner.pool, other).run(seen.scenario, binaries, "reference"))
-        bounds = seen.bounds.of_output(found.output)
+        bounds = seen.bounds.of_elements(found.output, take_sample(found))
         apart = bounds.between(theirs, ours).beyond if bounds else mismatches(theirs, ours)
         return bool(apart[found.worst_position])
     return True  # logging will say what fails

@@ -24,10 +24,10 @@ from gpuval.verdict.element_class import ACCUSING, ElementClass
 from gpuval.verdict.ledger import Finding
 
 
-def report_check(check: DeviceCheck) -> Result:
-    """Close a check, decide on it, and return its Result with the finding explained."""
+def report_check(check: DeviceCheck, bundles: bool = True) -> Result:
+    """Close a check, decide on it, and return its Result with the finding explained and, with `bundles`, bundled."""
     decision = decide(check.close())
-    account = explain(check.get_sighting(decision.basis)) if isinstance(decision.basis, Finding) else None
+    account = explain(check.get_sighting(decision.basis), bundles) if isinstance(decision.basis, Finding) else None
     result = check.make_result(decision, account)
     legal = find_heaviest(check.ledger, ElementClass.LEGAL)
     if legal and not find_heaviest(check.ledger, *ACCUSING):
@@ -38,11 +38,11 @@ def report_check(check: DeviceCheck) -> Result:
     return result
 
 
-def explain(sighting: Sighting) -> Account:
+def explain(sighting: Sighting, bundles: bool = True) -> Account:
     """Return what a report shows of a finding. If the time runs out, that is the finding as it was first seen."""
     try:
         with using_reserve("explaining the finding"):
-            return _explain_in_full(sighting)
+            return _explain_in_full(sighting, bundles)
     except TimeUpError:
         return _explain_without_device(sighting)
 
@@ -64,7 +64,7 @@ def _explain_without_device(sighting: Sighting) -> Account:
     return Account(witness, elements.rows or make_rows(found), pictures, pack(bundle) if bundle else b"")
 
 
-def _explain_in_full(sighting: Sighting) -> Account:
+def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     seen, elements = sighting.seen, sighting.elements
     # The rows and pictures are as first seen, since shrunk inputs make dull ones.
     rows = elements.rows or make_rows(sighting.differing)
@@ -87,7 +87,7 @@ def _explain_in_full(sighting: Sighting) -> Account:
         witness = replace(witness, departure=departure_of(shrunk.seen, shrunk.elements, other_device))
     if builder:
         witness, notes = _add_inputs(witness, shrunk, builder)
-    if elements.kind is ElementClass.CURED or seen.scenario.replayed:
+    if elements.kind is ElementClass.CURED or seen.scenario.replayed or not bundles:
         return Account(witness, rows, pictures)
     # A finding with a `workaround` comes from a reference device, and is the device's fault and no one pass's.
     if elements.kind is ElementClass.BROKEN and not elements.workaround:

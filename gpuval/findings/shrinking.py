@@ -15,6 +15,7 @@ from gpuval.engine.elements import Elements
 from gpuval.engine.judge import judge
 from gpuval.engine.observation import Observation, first_fault
 from gpuval.engine.sighting import Sighting
+from gpuval.engine.windows import take_sample
 from gpuval.harness.inputs.shrink import shrink
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.instrument.definedness import TraceFailedError
@@ -41,7 +42,7 @@ def shrink_inputs(sighting: Sighting, builder: JobBuilder) -> Sighting:
     instructions = len(trace.tracer.flow.code)
     cost = trace.cost * (1 + instructions / _INSTRUCTIONS_PER_RUN)
     cost += _COST_OF_A_REMOTE_RUN if seen.runner.device.remote else 0
-    is_small = instructions <= _SMALL_SHADER
+    is_small = instructions <= _SMALL_SHADER and not builder.large
     thorough = is_small or sighting.elements.undefined_at is not None  # no other screening names the cause of that
     passed: list[Inputs] = []  # at a glance, each simpler than the one before
     confirmed = sighting
@@ -95,7 +96,7 @@ def _add_rough_leeway(seen: Observation, elements: Elements) -> Elements:
     def classify(found: Difference) -> Difference:
         allowed = seen.bounds.between_modules if found.expected is None else seen.bounds
         with suppress(GpuvalError):
-            if bounds := allowed.at_a_glance.of_output(found.output):
+            if bounds := allowed.at_a_glance.of_elements(found.output, take_sample(found)):
                 return replace(found, leeway=bounds.between(found.wanted, found.rewrite).leeway)
         return found
 

@@ -9,6 +9,7 @@ in a *serial* run, which has one invocation at a time, it says whose turn it is.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import count
 from math import prod
@@ -279,6 +280,15 @@ class JobBuilder(Launch):
         stage = self.stage.steps(Shader(SHADER, entry.name, spec), module, bindings, inputs)
         steps = list(self._once_for_each_turn(stage.steps) if self.serial else stage.steps)
         return Job(stage.modules, {**resources, **stage.resources}, (*steps, *reads), features)
+
+    def drawing_only(self, rows: Array, columns: Array) -> "JobBuilder | None":
+        """Return a builder whose Jobs need draw only these pixels, or None if other invocations may affect them."""
+        stage = self.stage.drawing_only(rows, columns)
+        if not stage:
+            return None
+        builder = copy(self)
+        builder.stage = stage
+        return builder
 
     def _fill_resources(self, inputs: Inputs) -> _Filled:
         """Return the resources and the constants for these inputs. The next Job often has the same again."""

@@ -23,6 +23,7 @@ from gpuval.report.text import pasteable, printable, printable_lines
 from gpuval.results.result import FINDINGS, Picture, Pixels, Result, Verdict, Witness
 
 DIFF_LINES = 2000
+MOST_BUNDLE_BYTES = 1 << 20  # the page only names the file of a larger one
 _ACTION_TONES = {"recorded": "known", "kept": "quiet", "changed": "doubt", "override": "doubt", "removed": "doubt"}
 _IN_SECTIONS = ("departs", "bundle")  # of a witness's facts
 
@@ -139,7 +140,7 @@ def _witness(witness: Witness, sides: dict[str, str]) -> dict[str, Any]:
 
 
 def _bulky(result: Result, sides: dict[str, str], blobs: Blobs) -> dict[str, Any]:
-    bundle = result.witness.bundle if result.witness and result.bundle else ""
+    bundle = result.witness.bundle if result.witness and 0 < len(result.bundle) <= MOST_BUNDLE_BYTES else ""
     if blobs.full:
         return {"leftOut": bool(result.pictures or result.disassembly_diff or result.source_marks or bundle)}
     return {

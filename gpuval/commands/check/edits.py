@@ -118,7 +118,10 @@ class EditOutcome(NamedTuple):
 def compare_across_edit(
     edit: ShaderEdit, pool: DevicePool, sources: Sequence[InputSource] = (), generates: bool = True
 ) -> dict[Device, EditOutcome]:
-    """Compare the two versions on each device: on the inputs of `sources`, and with `generates` on new ones too."""
+    """Compare the two versions on each device: on the inputs of `sources`, and with `generates` on new ones too.
+
+    Without new inputs, the comparison only finds the line behind a miss that is known, so it makes no bundle.
+    """
     name = edit.name
     if not edit.modules:
         invalid = Failed(Verdict.ERROR, f"{BLESSED} is invalid: {edit.complaint}")
@@ -130,7 +133,7 @@ def compare_across_edit(
         return {device: EditOutcome(result, result.verdict in FINDINGS) for device, result in results.items()}
     outcomes = {}
     for check in checks:
-        result, basis = report_check(check), decide(check.ledger).basis
+        result, basis = report_check(check, bundles=generates), decide(check.ledger).basis
         if isinstance(basis, Finding):
             blames_edit = basis.kind is ElementClass.BROKEN
         else:  # if no input ran to its end, it is the blessed module that the driver cannot take

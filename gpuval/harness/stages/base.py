@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuval.compare.arrays import Mask
+from gpuval.compare.arrays import Array, Mask
 from gpuval.harness.options import DispatchOptions, Variation
 from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
@@ -66,6 +66,10 @@ class StageAdapter(ABC):
 
     def elements_of(self, lanes: Mask, output: ResourceBlock) -> Mask | None:
         """Return which pixels or vertices of an output these invocations write, or None if they may write any."""
+        return None
+
+    def drawing_only(self, rows: Array, columns: Array) -> "StageAdapter | None":
+        """Return an adapter that draws these pixels as this one does, and few others. Return None if there is none."""
         return None
 
     def choices(self) -> dict[str, str]:

@@ -6,11 +6,12 @@ vertex stage (`primitives`) reads a *record* for each vertex from a buffer, whic
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from math import prod
 
 from msgspec.structs import replace
 
-from gpuval.compare.arrays import Mask
+from gpuval.compare.arrays import Array, Mask
 from gpuval.harness.module_names import VERTEX
 from gpuval.harness.options import PLAIN, DispatchOptions, Variation
 from gpuval.harness.resources.bindings import Bindings
@@ -40,7 +41,7 @@ _DEPTH_MODES = (
 
 
 class FragmentStage(StageAdapter):
-    """The adapter for a fragment shader, which runs as one draw.
+    """The adapter for a fragment shader, which runs as a draw.
 
     `size` is that of the grid of inputs, which has a cell for each pixel, or with a zoom for each triangle.
     """
@@ -103,18 +104,31 @@ class FragmentStage(StageAdapter):
         self._module = vertex_module(flow.layout, flow.interface, record_words, binding, variation.layers)
         geometry = Geometry(self.size, variation, self._points, self._has_derivatives)
         self._records = VertexRecords(geometry, varyings, self.pins.values.keys())
-        self._draw = replace(
-            draw,
-            bindings=(Binding(0, binding, "storage_buffer", (Descriptor(_RECORDS),)),),
-            vertices=geometry.vertices,
-            topology="point_list" if self._points else "triangle_list",
-        )
+        self._records_binding, self._record_bytes = binding, 4 * record_words
+        self._draw = replace(draw, topology="point_list" if self._points else "triangle_list")
 
     def steps(self, shader: Shader, module: bytes, bindings: tuple[Binding, ...], inputs: Inputs) -> StageSteps:
-        """Return the one draw, with the vertex data that these inputs make."""
-        draw = replace(self._draw, fragment=shader, bindings=(*bindings, *self._draw.bindings))
-        own = self._attributes.buffers(inputs) if self._vertex else {_RECORDS: Buffer(self._records.pack(inputs))}
-        return StageSteps([draw], {shader.module: module, VERTEX: self._module}, own)
+        """Return the draw, with the vertex data that these inputs make. Many records take several draws."""
+        draw = replace(self._draw, fragment=shader, bindings=bindings)
+        modules = {shader.module: module, VERTEX: self._module}
+        if self._vertex:
+            return StageSteps([draw], modules, self._attributes.buffers(inputs))
+        draws, buffers = [], {}
+        for number, records in enumerate(self._records.pack(inputs)):
+            name = f"{_RECORDS}.{number}" if number else _RECORDS
+            own = Binding(0, self._records_binding, "storage_buffer", (Descriptor(name),))
+            draws.append(replace(draw, bindings=(*bindings, own), vertices=len(records) // self._record_bytes))
+            buffers[name] = Buffer(records)
+        return StageSteps(draws, modules, buffers)
+
+    def drawing_only(self, rows: Array, columns: Array) -> "FragmentStage | None":
+        flow = self.flow
+        counts_primitives = self.variation.layers or BuiltIn.PrimitiveId in flow.interface.builtins
+        if self._vertex or counts_primitives or flow.writes_resources or flow.shares_values:
+            return None
+        stage = copy(self)
+        stage._records = self._records.covering(rows, columns)
+        return stage
 
     def read(self, output: ResourceBlock) -> Read:
         """Return the step that reads an output back. The stencil is read from the depth image."""

@@ -11,7 +11,6 @@ what was drawn with them, so none may change.
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +30,8 @@ _LEAN = 0.125  # the slope of single pixels
 # Beyond 1 it leaves the range of the inputs.
 _SLOPES = np.array([[1 / 64, 1 / 8, 1 / 2, 1], [1 / 4, 1, 2, 4], [1 / 16, 1, 16, 128]])
 _CLIP_W = np.array([1.0, 2.0, 0.5, 3.0, 1.0, 1.5, 8.0])  # for corners in perspective
+MAX_BUFFER_BYTES = 1 << 27  # the least maxStorageBufferRange of any device
+_ROWS_AT_ONCE = 32  # of cells; the doubles for all of a large draw would take hundreds of megabytes
 _MOST_BYTES_KEPT = 1 << 20  # of varyings, for which VertexRecords remembers its work
 
 
@@ -62,34 +63,49 @@ class Geometry(NamedTuple):
         across, down = (min(cells, pixels // tile) for cells, pixels, tile in sides)
         return across, down
 
-    @property
-    def vertices(self) -> int:
-        return prod(self.drawn) * (1 if self.points else 3)
-
 
 class VertexRecords:
     """The position and the varyings of each vertex of one draw.
 
-    Most Jobs have the last one's varyings, or all but one of them. So a small draw keeps what it last worked out.
+    Most Jobs have the last one's varyings, or all but one of them. So it keeps the last records, and a small draw
+    keeps their parts too.
     """
 
-    def __init__(self, geometry: Geometry, varyings: Sequence[ResourceBlock], pinned: Collection[str]) -> None:
-        """`pinned` names the varyings that must stay within their values."""
-        self._geometry, self._varyings, self._pinned = geometry, varyings, pinned
+    def __init__(
+        self, geometry: Geometry, varyings: Sequence[ResourceBlock], pinned: Collection[str], cells: Array | None = None
+    ) -> None:
+        """`pinned` names the varyings that must stay within their values.
+
+        `cells` are those to draw, if not all. They are numbered row by row, among those that find room.
+        """
+        self._geometry, self._varyings, self._pinned, self._cells = geometry, varyings, pinned, cells
         self._is_small = sum(block.size for block in varyings) <= _MOST_BYTES_KEPT
         self._last_values: list[bytes] | None = None
-        self._last_records = b""
+        self._last_records: list[bytes] = []
         self._last_words: dict[ResourceBlock, tuple[bytes, Array]] = {}  # each with the values that it was made from
 
-    def pack(self, inputs: Inputs) -> bytes:
-        """Return the records for these inputs."""
+    def covering(self, rows: Array, columns: Array) -> "VertexRecords":
+        """Return the records of only the primitives in whose tiles these pixels lie."""
+        (width, height), (across, down) = self._geometry.tile, self._geometry.drawn
+        cells = np.minimum(rows // height, down - 1) * across + np.minimum(columns // width, across - 1)
+        return VertexRecords(self._geometry, self._varyings, self._pinned, np.unique(cells))
+
+    def pack(self, inputs: Inputs) -> list[bytes]:
+        """Return the records for these inputs, in buffers that every device can bind. Each has whole primitives."""
         values = [inputs[block.name] for block in self._varyings]
         if values == self._last_values:
             return self._last_records
+        self._last_values, self._last_records = None, []  # those of a large draw must go before more are made
         parts = [_positions(self._geometry), *map(self._find_words, self._varyings, values)]
-        records = np.concatenate(parts, axis=3).tobytes()
-        if self._is_small:
-            self._last_values, self._last_records = values, records
+        by_cell = [part.reshape(-1, *part.shape[2:]) for part in parts]
+        if self._cells is not None:
+            by_cell = [part[self._cells] for part in by_cell]
+        cells_in_buffer = MAX_BUFFER_BYTES // sum(part[0].nbytes for part in by_cell)
+        records = [
+            np.concatenate([part[first : first + cells_in_buffer] for part in by_cell], axis=2).tobytes()
+            for first in range(0, len(by_cell[0]), cells_in_buffer)
+        ]
+        self._last_values, self._last_records = values, records
         return records
 
     def _find_words(self, block: ResourceBlock, data: bytes) -> Array:
@@ -145,7 +161,11 @@ def _towards_next_cell(block: ResourceBlock, data: bytes, axis: int, share: Arra
 def _positions(geometry: Geometry) -> Array:
     """Return the bits of each vertex's clip position, by row, cell and corner. Users' goldens depend on them."""
     across, down = geometry.drawn
-    y, x = np.mgrid[:down, :across]
+    bands = (np.mgrid[top : min(top + _ROWS_AT_ONCE, down), :across] for top in range(0, down, _ROWS_AT_ONCE))
+    return np.concatenate([_place_cells(geometry, x, y) for y, x in bands])
+
+
+def _place_cells(geometry: Geometry, x: Array, y: Array) -> Array:
     corners = _corners_in_tile(geometry, x, y)
     position = np.ones((*corners.shape[:3], 4), "<f4")
     cell = np.stack([x, y], axis=-1)[:, :, None]

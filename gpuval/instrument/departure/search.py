@@ -23,7 +23,7 @@ from gpuval.instrument.departure.matching import find_changed, find_origins_with
 from gpuval.instrument.departure.pairing import PairedLogs
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.launch import Inputs
-from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
+from gpuval.instrument.rounding.bounds import Classifier, Leeway
 from gpuval.instrument.rounding.precision import FORMATS, USUAL_BITS, FloatControls, PrecisionBits
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
@@ -83,7 +83,7 @@ def first_departure(
     inputs: Inputs,
     element: OutputElement,
     matches: Mapping[int, int] | None = None,
-    bounds: OutputBounds | None = None,
+    bounds: Classifier | None = None,
     bits: PrecisionBits = USUAL_BITS,
 ) -> DepartureReport:
     """Log the invocation that writes an element on both sides, and report where their values first part.
@@ -118,7 +118,7 @@ class _LaneSearch:
     inputs: Inputs
     element: OutputElement
     matches: Mapping[int, int] | None
-    bounds: OutputBounds | None
+    bounds: Classifier | None
     lane: int
     depth: int
 

@@ -7,7 +7,7 @@ Leeway of each element. `explanations.py` has the rules by which that is decided
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -59,6 +59,13 @@ class Classed(NamedTuple):
     @property
     def beyond(self) -> Mask:
         return np.asarray(self.leeway == Leeway.BEYOND)
+
+
+class Classifier(Protocol):
+    """The bounds of one output, or of some of its elements."""
+
+    def between(self, first: Array, second: Array) -> Classed:
+        """Say what explains the difference in each element of two arrays."""
 
 
 class _Runs(Struct):
