@@ -119,8 +119,9 @@ def _plan(sources: list[Input], output: Path | None, out_dir: Path | None) -> li
     plan = []
     for source, target in zip(sources, targets, strict=True):
         owner = owners.setdefault(os.path.realpath(target), source)
-        clash = f"{source.path}: not written, since {target} is already taken by {owner.path}"
-        plan.append((source, target, "" if os.path.realpath(owner.key) == os.path.realpath(source.key) else clash))
+        is_own = owner is source or os.path.realpath(owner.key) == os.path.realpath(source.key)
+        clash = "" if is_own else f"{source.path}: not written, since {target} is already taken by {owner.path}"
+        plan.append((source, target, clash))
     return plan
 
 
@@ -152,14 +153,16 @@ def _output_name(source: Input) -> str:
 def _rewrite(source: Input, target: Path, recipe: _Recipe) -> _Optimised | NotChecked:
     name, build = str(source.key), recipe.build.under(source.build)
     try:
-        read_module(original := load_shader(source.path, build), name)
+        original = load_shader(source.path, build)
+        if source.tentative or recipe.validate:  # else applying the passes finds any damage, with one reading
+            read_module(original, name)
     except GpuvalError as error:
         counted = NotChecked(source.name, "failing to build", str(error))
         return counted if source.tentative else _Optimised(source.name, "error", str(error))
     try:
         if recipe.validate and (fault := fault_in_original(original, build.waived)):
             raise InputError(f"{name}: invalid before any pass: {fault}")
-        rewrite = apply_passes(original, recipe.passes, name, timeout=recipe.timeout)
+        rewrite = apply_passes(original, recipe.passes, name, timeout=recipe.timeout, checked=False)
         if recipe.validate and (fault := fault_in_rewrite(rewrite.binary, original)):
             raise PassError(f"{name}: the rewrite is invalid: {fault}")
         write_output(target, rewrite.binary)

@@ -1,6 +1,7 @@
 """Applies passes in order, and keeps track of the sites that they change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gpuval.base.errors import GpuvalError
 from gpuval.passes.base import Change, Pass, PassError
 from gpuval.passes.contract import EXACT, Contract
 from gpuval.passes.external import ExecPass, UserPass, users_code
-from gpuval.passes.registry import is_built_in, parse_pass
+from gpuval.passes.registry import WITHOUT_SITES, is_built_in, parse_pass
 from gpuval.passes.rewriter.pattern import RecordedChanges
 from gpuval.passes.selective import SelectivePass, sites_text
 from gpuval.passes.sites.align import Alignment
@@ -29,14 +30,18 @@ def parse_passes(specs: Sequence[str]) -> tuple[Pass, ...]:
 
 
 def apply_passes(
-    binary: bytes, passes: Sequence[Pass], name: str = "module", *, timeout: float = EXEC_SECONDS
+    binary: bytes, passes: Sequence[Pass], name: str = "module", *, timeout: float = EXEC_SECONDS, checked: bool = True
 ) -> Rewrite:
-    """`timeout` limits each `exec:` pass. A damaged input is an InputError, and a pass's failure a PassError."""
+    """`timeout` limits each `exec:` pass. A damaged input is an InputError, and a pass's failure a PassError.
+
+    If the rewrite will not be `checked`, a built-in pass that changes no code is trusted, and not aligned.
+    """
     run = _PipelineRun(binary, name)
     stages = []
     for each in passes:
+        is_trusted = not checked and each.name in WITHOUT_SITES and is_built_in(each)
         try:
-            stages.append(run.step(each, timeout))
+            stages.append(run.clean_up(each) if is_trusted else run.step(each, timeout))
         except GpuvalError as error:
             raise PassError(f"{name}: pass {each.spec} failed: {error}", each.spec) from error
     if run.binary == binary:
@@ -67,10 +72,8 @@ class _PipelineRun:
             made = _Made(each.run(write_module(self.ctx.module, big_endian=False), timeout))
             name = f"exec:{Path(each.command.split()[0]).name}"
         elif is_built_in(each):
-            try:
+            with _blaming_the_module():
                 name, made = each.name, self._applied(each)
-            except (LookupError, ValueError, TypeError, AssertionError) as error:  # `opt` does not validate its input
-                raise PassError(f"the module may be invalid ({type(error).__name__}: {error})") from error
         else:
             user = each if isinstance(each, UserPass) else UserPass(each, type(each).__name__)
             name, made = user.inner.name or Path(user.source).stem, self._applied(user)
@@ -81,6 +84,14 @@ class _PipelineRun:
         epsilons = {offsets[inst]: change.epsilon for change in near_zero for inst in change.instructions}
         given, sites = self.binary, self._adopt(made, name)
         return PassOutput(each.spec, self.binary, given, sites, epsilons, len(near_zero), made.contract, name)
+
+    def clean_up(self, each: Pass) -> PassOutput:
+        """Apply a pass that has no sites, in place. The sites of earlier passes keep their instructions."""
+        given, module = self.binary, self.ctx.module
+        with _blaming_the_module():
+            each.apply(self.ctx)
+        self.ctx, self.binary = Context(module), write_module(module)
+        return PassOutput(each.spec, self.binary, given, name=each.name)
 
     def _applied(self, each: Pass) -> _Made:
         """It works on a copy and its output is read afresh, so nothing rests on its having been careful."""
@@ -112,6 +123,15 @@ class _PipelineRun:
         self.tracker.follow(self.ctx, module, found.pairs)
         self.ctx, self.binary = after, write_module(module)
         return len(sites)
+
+
+@contextmanager
+def _blaming_the_module() -> Iterator[None]:
+    """Turn the crash of a built-in pass into a PassError, since `opt` does not validate its input."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AssertionError) as error:
+        raise PassError(f"the module may be invalid ({type(error).__name__}: {error})") from error
 
 
 def _epsilon(change: Change, of_pass: Contract) -> float:

@@ -33,7 +33,8 @@ WORKAROUNDS = (
     "bake-spec-constants",
     "invariant-position",
 )
-CLEAN_UPS = ("unify-const", "canonicalize-ids", "strip-debug")
+WITHOUT_SITES = ("canonicalize-ids", "strip-debug")  # they change no code
+CLEAN_UPS = ("unify-const", *WITHOUT_SITES)
 BUILT_IN = WORKAROUNDS + CLEAN_UPS
 
 

@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from gpuval.base.errors import InputError
-from gpuval.passes import Change, Op, Pass
+from gpuval.passes import Change, Op, Pass, pipeline
 from gpuval.passes.base import PassError
 from gpuval.passes.pipeline import apply_passes, parse_passes
+from gpuval.passes.sites.align import Alignment
 from gpuval.passes.sites.site import PassOutput
 from gpuval.spirv.tools.validation import validate
 from tests.spirv.modules import Named, compute, module, rewrite
@@ -171,3 +172,18 @@ def test_the_walk_through_gives_the_sites_that_it_reports(tmp_path):
     calls = [ctx.mnemonic(inst) for inst in ctx.main.instructions() if ctx.extended(inst)]
     assert calls == ["FMax", "FMin", "FMax", "FMin", "SClamp"]
     assert len(rewrite(binary, f"{tmp_path}/clamp.py:vectors_only=true").sites) == 1
+
+
+@pytest.mark.parametrize("specs", [["canonicalize-ids"], [FLOAT, "canonicalize-ids", "strip-debug", "unify-const"]])
+def test_a_rewrite_that_nobody_checks_has_the_same_bytes_and_sites(specs):
+    checked, unchecked = (apply_passes(SAMPLE, parse_passes(specs), checked=each) for each in (True, False))
+    assert (unchecked.binary, unchecked.sites) == (checked.binary, checked.sites)
+
+
+def test_only_a_rewrite_that_will_be_checked_is_aligned_after_renumbering(monkeypatch):
+    aligned = []
+    monkeypatch.setattr(pipeline, "Alignment", lambda *modules: aligned.append(modules) or Alignment(*modules))
+    apply_passes(SAMPLE, parse_passes(["canonicalize-ids", "strip-debug"]), checked=False)
+    assert not aligned
+    apply_passes(SAMPLE, parse_passes(["canonicalize-ids", "strip-debug"]))
+    assert len(aligned) == 2
