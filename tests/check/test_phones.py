@@ -15,7 +15,7 @@ from gpuval.pool.devices import DevicePool
 from gpuval.runtime.devices import select_devices
 from gpuval.runtime.errors import DeviceLostError
 from gpuval.spirv.tools.sources import load_shader
-from tests.check.pairs import binary, compute, diff, examine, fragment, pool_for
+from tests.check.pairs import binary, compute, diff, examine, fragment, pool_for, vertex
 from tests.check.test_reference import EPSILON, check
 from tests.support import DATA, ROOT
 
@@ -182,3 +182,9 @@ def test_a_portability_driver_is_seen(cli, tmp_path, lavapipe):
     environment = os.environ | {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}
     done = cli("check", ROOT / "shaders/exact-zero.toml", env=environment, report=True)
     assert [result["verdict"] for result in done.results.values()] == ["same"]
+
+
+def test_a_vertex_shaders_buffer_must_be_readonly_on_the_baseline(on_phone):
+    source = vertex("shade = <<-v[0]|v[0] * -1.0>>;", "layout(binding = 3) buffer V { vec4 v[]; };")
+    result = diff(source, on_phone)
+    assert (result.verdict, "vertexPipelineStoresAndAtomics" in result.reason) == ("unsupported", True), result.reason

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from msgspec.structs import replace
 
 from gpuval.commands.bless.plan import BlessTask
@@ -77,6 +78,27 @@ def test_another_size_of_subgroup_is_a_doubt_and_no_fault(project, lavapipe, swi
         results = perform(CompareTask(Input(path, path.name, True)), pool)
     assert [{doubt.kind for doubt in result.doubts} for result in results] == [{"unjudged"}] * 2
     assert "differs" not in verdicts(results)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        compute("dst[i] = float(textureSize(t, floatBitsToInt(x)).x);", "layout(binding = 3) uniform sampler2D t;"),
+        compute("dst[i] = textureLod(t[i & 1u], vec2(0.5), 0.0).x;", "layout(binding = 3) uniform sampler2D t[2];"),
+    ],
+    ids=["the size of a missing level", "an index that is not uniform"],
+)
+def test_no_device_is_blamed_for_what_the_shader_leaves_undefined(project, source, lavapipe, swiftshader):
+    Path("shaders", "undefined.comp").write_text(source.text)
+    results = compared(project, "undefined.comp", [lavapipe, swiftshader])
+    assert set(verdicts(results)) <= {"same", "unstable"}, [result.reason for result in results]
+
+
+def test_either_rounding_of_a_stored_half_is_right(project, lavapipe, swiftshader):
+    """Lavapipe truncates, and SwiftShader rounds to the nearest."""
+    image = "layout(binding = 3, rgba16f) writeonly uniform image2D t;"
+    Path("shaders", "halves.comp").write_text(compute("imageStore(t, ivec2(i, 0), vec4(fract(x) * 0.7));", image).text)
+    assert verdicts(compared(project, "halves.comp", [lavapipe, swiftshader])) == ["same", "same"]
 
 
 def test_saved_results_are_judged_with_no_shader_at_hand(project, cli, lavapipe, swiftshader):

@@ -178,6 +178,11 @@ def test_the_sine_of_an_angle_with_no_fraction_may_be_anything(honest):
     assert between(np.zeros(N), np.full(N, 77.0)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
 
 
+def test_a_quotient_has_no_bound_if_the_divisors_reciprocal_is_a_denormal(honest):
+    between = kernel("dst[i] = 1e37 / x;", [1e38, 5e37]).judge(honest)
+    assert between(np.resize([0.1, 0.2], N), np.full(N, -7.0)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
+
+
 def test_an_infinity_frees_both_halves_of_a_packed_word(honest):
     between = kernel("dst[i] = unpackHalf2x16(packHalf2x16(vec2(x, 1.0))).y;", [-np.inf, 2.0]).judge(honest)
     assert between(np.ones(N), np.full(N, 1.5)).leeway[:2].tolist() == [Leeway.LIBERTY, Leeway.BEYOND]
@@ -323,6 +328,15 @@ def test_a_filtered_compare_may_weigh_its_texels_in_any_way(honest, reference, e
     candidates = [0.0, 0.2, 0.9, 3.0] if len(expected) > 1 else [0.0, 0.9, 1.0]
     assert list_allowed(example, honest, candidates) == expected
     assert not {0.2, 0.9} & set(list_allowed(example, honest, candidates, ONE_DEVICE))
+
+
+@pytest.mark.parametrize(("format", "filter"), [("R8G8B8A8_UNORM", "nearest"), ("R32G32B32A32_SFLOAT", "linear")])
+def test_a_texel_is_converted_and_blended_to_one_part_in_100_000(honest, format, filter):
+    example = one_pixel(
+        "textureLod(t, vec2(0.4), 0)", PLANE, {"t": np.full((2, 2, 4), 0.6)}, formats={"t": format}, filter=filter
+    )
+    assert list_allowed(example, honest, [0.600005, 0.60005]) == [0.600005]
+    assert list_allowed(example, honest, [0.600005], ONE_DEVICE) == []
 
 
 @pytest.mark.parametrize(("u", "expected"), [(np.inf, [1, 5]), (0.25, [1])])

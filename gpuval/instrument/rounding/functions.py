@@ -71,13 +71,12 @@ class RoundedFunctions(RoundedArithmetic):
     # Division
 
     def divide(self, dividend: Value, divisor: Value) -> Value:
-        """Emit a division, which is good to 2.5 ULP unless the divisor's reciprocal is a denormal."""
+        """Emit a division, which is good to 2.5 ULP. It may give anything if the divisor's reciprocal is a denormal."""
         if self.rules.keeps_infinity:  # then the sign of a zero divisor shows, as that of the infinity
             divisor = self.mover.flip_zeros(divisor, self.rules)
-        has_no_bound = (abs(divisor) > 1 / self.rules.smallest_normal) & self.mover.is_on(Setting.REPLACE_DENORMALS)
-        whole_quotient = constant_like(dividend, 1 / self._ulp)  # in ULP: a flushed reciprocal makes the quotient zero
-        ulps = self.emit.select(has_no_bound, whole_quotient, DIVISION_ULPS)
-        quotient = self.move_result_by_ulps(dividend / divisor, ulps, zero_indicator=dividend)
+        quotient = self.move_result_by_ulps(dividend / divisor, DIVISION_ULPS, zero_indicator=dividend)
+        has_no_bound = (abs(divisor) > 1 / self.rules.smallest_normal) & (abs(divisor) < inf)
+        quotient = self.mover.replace_arbitrary(quotient, has_no_bound)
         return self._overflow_if_divisor_was_denormal(quotient, divisor)
 
     def _overflow_if_divisor_was_denormal(self, quotient: Value, divisor: Value) -> Value:

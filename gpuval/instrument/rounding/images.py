@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.instrument.rounding.precision import (
-    DIVISION_ULPS,
+    FIXED_FUNCTION_ERROR,
     FORMATS,
     PrecisionBits,
     channel_bits,
@@ -25,7 +25,6 @@ CHANNELS = "RGBA"
 
 _FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small float formats, by their width
 _SINGLE = FORMATS[32]
-_SINGLE_FILTER_ULPS = 4  # for the weighted sum of four texels
 _CLIP_SPACE_WIDTH = 2  # from -1 to 1
 _HALF_A_PIXEL = 0.5  # the furthest that a sample lies from its pixel's centre
 
@@ -196,7 +195,7 @@ def _find_format_errors(format: str) -> ImageFacts:
     if is_normalised(format):
         step = 1 / _find_largest_integer(format, narrowest)
         return {
-            ImageFact.READ_RELATIVE_ERROR: DIVISION_ULPS * _SINGLE.ulp,  # a read divides by the largest integer
+            ImageFact.READ_RELATIVE_ERROR: FIXED_FUNCTION_ERROR,  # a read divides by the largest integer
             ImageFact.READ_ABSOLUTE_ERROR: step / 2 if "SRGB" in format else 0.0,
             ImageFact.FILTER_ABSOLUTE_ERROR: step,
         }
@@ -206,4 +205,4 @@ def _find_format_errors(format: str) -> ImageFacts:
             ImageFact.FILTER_RELATIVE_ERROR: ulp,
             ImageFact.FILTER_DENORMAL_STEP: ulp * FORMATS[16].smallest_normal,  # all three have the exponents of a half
         }
-    return {ImageFact.FILTER_RELATIVE_ERROR: _SINGLE_FILTER_ULPS * _SINGLE.ulp}
+    return {ImageFact.FILTER_RELATIVE_ERROR: FIXED_FUNCTION_ERROR}

@@ -41,10 +41,8 @@ PRECISION_RULES = (
         "A division has no bound if the divisor is a denormal, or so large that its reciprocal is one.",
         Text.ENVIRONMENT,
         ("spirvenv-precision-core-table",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.functions.RoundedFunctions.divide",),
-        risk="The result may be anything from zero to twice the quotient for a large divisor. A message does not say "
-        "that this bound is ours.",
     ),
     Rule(
         "OpFmaKHR rounds once.",
@@ -152,12 +150,11 @@ PRECISION_RULES = (
         ),
     ),
     Rule(
-        "The unpacking of normalised values has no stated bound.",
+        "The unpacking of normalised values is as good as the division that defines it.",
         Text.ENVIRONMENT,
         ("precision-of-glsl-std-450-instructions",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.operations.FloatOperations._move_without_formula",),
-        risk="It is bounded as a division, and a message does not say that this bound is ours.",
     ),
     Rule(
         "A double need be no more precise than a 32-bit float.",
@@ -291,11 +288,10 @@ PRECISION_RULES = (
         code=("gpuval.instrument.stored_nan.StoredNan",),
     ),
     Rule(
-        "A normalised texel is read as its integer divided by the largest one, with no stated precision.",
+        "A normalised texel is read as its integer divided by the largest one, to about 1 part in 100,000.",
         Text.FUNDAMENTALS,
-        ("fundamentals-fixedfpconv",),
-        RuleStatus.OWN_BOUND,
+        ("fundamentals-fixedfpconv", "fundamentals-floating-point"),
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.images._find_format_errors",),
-        risk="It is bounded as a division, and a message does not say that this bound is ours.",
     ),
 )

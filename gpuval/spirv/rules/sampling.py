@@ -119,13 +119,12 @@ SAMPLING_RULES = (
     ),
     # Filtering
     Rule(
-        "Texels are blended by weights of few bits. The precision of the blend itself is not stated.",
+        "Texels are blended by weights of few bits, and as other fixed-function arithmetic to about 1 part in 100,000.",
         Text.TEXTURES,
         ("textures-texel-linear-filtering",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=("gpuval.instrument.rounding.lookup.ImageLookup.filter_nearby",),
-        risk="The blend is held to the precision of the image's format, and a message does not say that this bound is "
-        "ours.",
+        risk="A blend may also be off by one step of the image's format, as GPUs filter at that precision.",
     ),
     Rule(
         "A filtered depth compare may be computed in any way that gives a value from 0 to 1.",
