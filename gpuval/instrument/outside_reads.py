@@ -12,13 +12,14 @@ from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.undefined_values import Condition, UndefinedValues, can_replace
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Capability, Dim, ImageOperands, Op
+from gpuval.spirv.enums import Capability, Decoration, Dim, ImageOperands, Op
 from gpuval.spirv.memory import Footprint, MemoryAccess, find_image_operands
 
 TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
 OUTSIDE_IMAGE = "a read outside an image"
 MISSING_LEVEL = "the size of a mip level that the image lacks"
 _AXES: dict[int, int] = {Dim._1D: 1, Dim.Buffer: 1, Dim._2D: 2, Dim.Cube: 2, Dim._3D: 3}
+_QUERIES = (Op.ImageQuerySize, Op.ImageQuerySizeLod, Op.ImageQueryLevels, Op.ImageQuerySamples)
 _WITH_SAMPLER = 1  # of an image type's operand Sampled
 _HIGHEST_LEVEL = 15
 _FACES_OF_A_CUBE = 6
@@ -36,7 +37,11 @@ class OutsideReads(Instrument):
             for access in self.flow.graph.accesses
             if access.reads and access.footprint is Footprint.TEXEL
         }
-        self.opcodes = {Op.Load, Op.ImageQuerySizeLod, *(read.opcode for read in self._texel_reads)}
+        self.opcodes = {Op.Load, *_QUERIES, *(read.opcode for read in self._texel_reads)}
+
+    def before(self, visit: Visit) -> None:
+        if visit.opcode in _QUERIES:
+            _mark_if_non_uniform(self.copy, visit.operand(0), visit.original.operand_ids()[0])
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.Load:
@@ -76,6 +81,7 @@ def is_outside_image(copy: InstrumentedCopy, visit: Visit, access: MemoryAccess)
     if dim not in _AXES:
         return None
     emit.ctx.add_capability(Capability.ImageQuery)
+    _mark_if_non_uniform(copy, image, access.target)
     optional = {bit: visit.operand(position) for bit, position in find_image_operands(visit.original).items()}
     bounded: list[tuple[Value, Value]] = []  # each index with its limit
     size_type = emit.vector(emit.uint, _AXES[dim] + arrayed)
@@ -97,3 +103,18 @@ def is_outside_image(copy: InstrumentedCopy, visit: Visit, access: MemoryAccess)
         extents = [width, height, cubes[0] * _FACES_OF_A_CUBE if cubes else emit.word(_FACES_OF_A_CUBE)]
     bounded += zip(texel, extents, strict=False)
     return reduce(or_, [index >= limit for index, limit in bounded])
+
+
+def _mark_if_non_uniform(copy: InstrumentedCopy, image: Value, handle: int) -> None:
+    """Decorate an image NonUniform if invocations may take it from different elements of an array of descriptors.
+
+    A shader that lacks the decoration is at fault, and the copy must run to show that. But lavapipe aborts when it is
+    asked for the size of such an image. `handle` is the original's id for the image, or for a pointer to its texel.
+    """
+    flow, ctx = copy.flow, copy.emit.ctx
+    arrays = {flow.places[each.variable] for each in flow.interface.resources if each.count is not None}
+    is_from_array = bool(arrays and arrays & flow.places_of(handle))
+    if is_from_array and not flow.graph.is_uniform(handle) and ctx.decoration(image.id, Decoration.NonUniform) is None:
+        ctx.add_extension("SPV_EXT_descriptor_indexing")
+        ctx.add_capability(Capability.ShaderNonUniform)
+        ctx.decorate(image.id, Decoration.NonUniform)

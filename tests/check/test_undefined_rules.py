@@ -167,6 +167,17 @@ def test_a_changed_count_of_vertices_is_in_doubt(pool):
     assert (result.verdict, result.doubts[0].kind) == ("unexercised", "unobservable")
 
 
+@pytest.mark.parametrize(
+    "value", ["imageLoad({}, ivec2(0)).x", "imageAtomicAdd({}, ivec2(i, 0), 0u)", "imageSize({}).x"]
+)
+def test_an_image_that_is_not_uniform_is_screened_though_its_size_is_asked(value, pool):
+    """The rewrite does not use the value, so only the screening can accuse it."""
+    unused = value.format("images[i & 1u]")
+    images = "layout(binding = 3, r32ui) uniform uimage2D images[2];"
+    result = diff(compute(f"dst[i] = x + float(imageSize(images[0]).x); <<|float y = float({unused});>>", images), pool)
+    assert is_undefined_at_a_line(result), result.reason
+
+
 def test_non_uniform_is_not_enough_without_its_capability(pool):
     original = binary(sides(BROUGHT_IN["a buffer by half of a workgroup"])[0])
     text = disassemble(original).replace("OpCapability StorageBufferArrayNonUniformIndexing", "")

@@ -194,6 +194,7 @@ class RiskReads(OutsideReads):
 
     def before(self, visit: Visit) -> None:
         """Wrap a sample's number around to the samples that the generated image has, which are a power of two."""
+        super().before(visit)
         if visit.opcode in TEXEL_READS and (position := find_image_operands(visit.original).get(ImageOperands.Sample)):
             visit.set_operand(position, visit.operand(position) & (self.copy.launch.samples - 1))
 

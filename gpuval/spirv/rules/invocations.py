@@ -149,6 +149,13 @@ INVOCATION_RULES = (
         risk="What a fragment shader counts in a buffer is compared as if it ran once, so a device may be blamed for "
         "it.",
     ),
+    Rule(
+        "Where a fragment is shaded more than once, the device chooses which samples each invocation covers.",
+        Text.FRAGMENT_OPERATIONS,
+        ("fragops-shader", "fragops-shader-samplemask"),
+        RuleStatus.NOT_CHECKED,
+        risk="A device that shades each sample unasked may be blamed for the SampleMask that the shader reads.",
+    ),
     # Inputs and outputs
     Rule(
         "A channel of a target that the shader does not write is undefined.",
