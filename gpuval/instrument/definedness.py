@@ -45,6 +45,7 @@ STAND_INS = ((1234.5, 3), (-0.375, 1))
 NAN_STAND_INS = (float("nan"), 2)  # only NaN gets through a product with 0, as in a blend
 MORE_STAND_INS = (NAN_STAND_INS, (0.0, 0), (0.625, 7), (-4321.5, 1))  # a thorough screening adds these
 _MAX_FAILURES = 3  # each costs a restart of the driver, and perhaps the whole time limit
+_MOST_RECENT_RUNS, _MOST_RECENT_BYTES = 512, 24 << 20  # whose records are kept
 # The limits on runs with random unset values. Work is in the unit of `Trace.cost`: one run of a small shader.
 _RANDOM_BATCH = 24  # the work between two looks at the marks
 _RANDOM_BUDGET = 2000  # the work in all
@@ -104,6 +105,7 @@ class DefinednessCheck:
         self.failures: list[str] = []  # the cause of each crash or hang of the driver
         self._tried_lighter = False
         self._log_faults: dict[tuple[int, ...], LoggedFaults] = {}  # by the hashes of the logged addresses
+        self._recent_records: dict[tuple[int, int, Tracer], Array] = {}  # by the inputs' hash, the focus and the copy
 
     @property
     def broken(self) -> bool:
@@ -173,10 +175,24 @@ class DefinednessCheck:
     def trace(self, inputs: Inputs, focus: Instruction | None = None) -> Trace | None:
         """Run once, and look for neither races nor undefined values. Return None if the driver fails.
 
-        The trace keeps the operands of the instruction in `focus`, for steering.
+        The trace keeps the operands of the instruction in `focus`, for steering. A search often comes back to inputs
+        that it has tried, so the latest records are kept, and those inputs do not run again.
         """
+        controls = Controls(focus=self.tracer.probes.numbers[focus] if focus else 0)
+        if self.tracer.launch.large:  # few inputs are tried, and each is slow to hash
+            return self._try_to_trace(inputs, controls)
+        key = hash(tuple(inputs.items())), controls.focus, self.tracer
+        if key in self._recent_records and not self.broken:
+            return Trace(self.tracer, self._recent_records[key], ())
+        if trace := self._try_to_trace(inputs, controls):
+            self._recent_records[key] = trace.records
+            if len(self._recent_records) > min(_MOST_RECENT_RUNS, _MOST_RECENT_BYTES // trace.records.nbytes):
+                del self._recent_records[next(iter(self._recent_records))]
+        return trace
+
+    def _try_to_trace(self, inputs: Inputs, controls: Controls) -> Trace | None:
         try:
-            trace, _ = self._run_once(inputs, Controls(focus=self.tracer.probes.numbers[focus] if focus else 0))
+            trace, _ = self._run_once(inputs, controls)
         except TraceFailedError:
             return None
         return trace

@@ -1,7 +1,6 @@
 """Runs Jobs on one physical device."""
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
-from gpuval.runtime.checks import footprint
 from gpuval.runtime.errors import CompileError, CrashError, DeviceLostError
 from gpuval.runtime.job import Dispatch, Draw
 from gpuval.runtime.vulkan.device import LogicalDevice
@@ -14,7 +13,8 @@ from gpuval.runtime.vulkan.port import CallError
 from gpuval.runtime.vulkan.usage import Usage
 from gpuval.runtime.wire import JobShape
 
-_KEPT_PLAN_BYTES = 4 << 20  # a larger Job gives its memory back as soon as it is done
+_MOST_BYTES_OF_A_PLAN = 16 << 20  # a larger Job gives its memory back as soon as it is done
+_MOST_BYTES_OF_ALL_PLANS = 64 << 20
 _COMPILING_CALLS = ("vkCreateShaderModule", "vkCreateComputePipelines", "vkCreateGraphicsPipelines")
 
 
@@ -23,19 +23,22 @@ class Executor:
 
     def __init__(self, physical: Physical) -> None:
         self._physical = physical
-        self._plans: dict[int, tuple[JobShape, PreparedJob]] = {}
+        self._plans: dict[int, tuple[JobShape, PreparedJob]] = {}  # by slot, the least recently used first
         self._open(set())
 
     def run(self, slot: int, shape: JobShape, blobs: list[bytes]) -> dict[str, bytes]:
         held, plan = self._plans.get(slot, (None, None))
         if plan and held is shape:
+            self._plans[slot] = self._plans.pop(slot)
             return plan.run(blobs)
         self._drop(slot)
         plan = self._plan(with_sample_copies(shape))
         self._plans[slot] = shape, plan
         outputs = plan.run(blobs)
-        if footprint(shape) > _KEPT_PLAN_BYTES:
+        if plan.footprint > _MOST_BYTES_OF_A_PLAN:
             self._drop(slot)
+        while sum(kept.footprint for _, kept in self._plans.values()) > _MOST_BYTES_OF_ALL_PLANS:
+            self._drop(next(iter(self._plans)))
         self._pipelines.trim(used for _, kept in self._plans.values() for used in kept.pipelines.values())
         return outputs
 

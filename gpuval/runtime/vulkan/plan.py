@@ -1,5 +1,6 @@
 """All the Vulkan objects for one shape of Job. Running another Job of that shape only writes, submits and reads."""
 
+from gpuval.runtime.checks import footprint
 from gpuval.runtime.errors import DeviceLostError
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Write
 from gpuval.runtime.vulkan.api import Call
@@ -23,6 +24,7 @@ class PreparedJob:
     ) -> None:
         self.owner = owner = Owner(device)
         self.pipelines = pipelines
+        self.footprint = footprint(shape)  # in bytes
         self._api = api = device.api
         self._timestamps = timestamps = TimestampQueries(owner, shape.job)
         pool = owner.create("CommandPool", {"queueFamilyIndex": device.family})
