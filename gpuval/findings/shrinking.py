@@ -74,7 +74,8 @@ def _shows_at_a_glance(first: Sighting, inputs: Inputs, thorough: bool) -> bool:
         if seen := _observe(first, inputs, thorough):
             classes = judge(seen, first.oracles, bounded=False)
             alike = [each for each in classes if _is_same_finding(first.elements, each)]
-            if not first.elements.unexplained or first.elements.witness:
+            was_classed = any(found.leeway is not None for found in first.elements.found)  # a cure's values never are
+            if not (was_classed and first.elements.unexplained):
                 return bool(alike)
             # Zeros often lead to a NaN or a denormal, after which Vulkan allows any value.
             return any(_is_same_finding(first.elements, _add_rough_leeway(seen, each)) for each in alike)
