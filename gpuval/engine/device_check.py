@@ -37,12 +37,26 @@ from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result
 from gpuval.verdict.conclude import Account, conclude
 from gpuval.verdict.decide import Decision, find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
-from gpuval.verdict.ledger import Accepted, Compared, Finding, Ledger, Note, Rejected, StoredCoverage, Unobserved
+from gpuval.verdict.ledger import (
+    Accepted,
+    Compared,
+    ComputedAlike,
+    Finding,
+    Ledger,
+    Note,
+    Rejected,
+    StoredCoverage,
+    Unobserved,
+)
 
 # A listener is told of each comparison that concluded. `--cost` and `cure` use one to keep inputs for later.
 Listener = Callable[[Observation, Compared], None]
 
 _MAX_EXCUSED_CRASHES = 2  # on inputs that leave the original partly undefined, before one is taken for the verdict
+_COMPUTED_ALIKE = (
+    "a dry run on the host shows that both modules compute alike in lines that never ran or were not observed; "
+    "the driver was not tested there"
+)
 _HINT_DROPPED = f"a hint to unroll a loop over {MAX_UNROLLED_TRIPS} times was left out, as lavapipe takes minutes on it"
 
 
@@ -238,9 +252,23 @@ class DeviceCheck:
             ledger.add(Note(f"inputs were screened on {runner.pool.steering.name}, as {runner.screened_elsewhere}"))
         if ledger.find_guards() or self.observed.has_repairs:
             ledger.add(Note("some new code acts only where the original is undefined, so nothing was compared there"))
-        ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
+        self._add_what_is_untested()
         ledger.add(*map(Note, self._bookkeeper.output_notes.describe_undefined()))
         return ledger
+
+    def _add_what_is_untested(self) -> None:
+        """Add the values that were not observed. Excuse those, and the blocks, that a dry run vouches for."""
+        ledger = self.ledger
+        missed = ledger.find_missed()
+        # The emulated phone is there to show what RelaxedPrecision does, of which a dry run knows nothing.
+        may_excuse = not (self.device.route.as_phone or find_heaviest(ledger, *ACCUSING))
+        if may_excuse and (missed or self.observed.has_unobserved):
+            with doing("making a dry run"):
+                for key, of_rewrite, labels in self.observed.dry_run():
+                    ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels)))
+        ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
+        if len(ledger.find_missed()) < len(missed) or any(each.is_computed_alike for each in ledger.all(Unobserved)):
+            ledger.add(Note(_COMPUTED_ALIKE))
 
     def make_result(self, decision: Decision, account: Account | None = None) -> Result:
         """Make the Result of a check that is closed. `account` explains the finding that the decision rests on."""

@@ -13,7 +13,7 @@ from gpuval.spirv.loops import Loops
 from gpuval.spirv.trips import TripCounts
 
 MAX_UNROLLED_TRIPS = 128
-_UNROLL = 1  # of LoopControl
+UNROLL = 1  # of LoopControl
 _LOOP_MERGE_WORD = 4 << 16 | Op.LoopMerge  # the first of its four words; the last is the LoopControl
 
 
@@ -32,7 +32,7 @@ def without_long_unrolls(binary: bytes) -> tuple[bytes, int]:
     Only a loop with a second way out is that costly, as its unrolled copies nest.
     """
     words = np.frombuffer(binary, "<u4")
-    may_have_hint = ((words[:-3] == _LOOP_MERGE_WORD) & (words[3:] == _UNROLL)).any()  # quicker than reading it
+    may_have_hint = ((words[:-3] == _LOOP_MERGE_WORD) & (words[3:] == UNROLL)).any()  # quicker than reading it
     if not may_have_hint:
         return binary, 0
     ctx, lost = Context(read_module(binary)), 0
@@ -43,7 +43,7 @@ def without_long_unrolls(binary: bytes) -> tuple[bytes, int]:
             merge = ctx.cfg(function).blocks[header].merge
             assert merge
             merge_block, continue_target, *control = merge.args
-            if control == [_UNROLL] and trips.count > MAX_UNROLLED_TRIPS and not trips.exact:
+            if control == [UNROLL] and trips.count > MAX_UNROLLED_TRIPS and not trips.exact:
                 merge.args = [merge_block, continue_target, 0]
                 lost += 1
     if not lost:

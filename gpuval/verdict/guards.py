@@ -147,7 +147,7 @@ def doubt_missed_blocks(ledger: Ledger) -> Iterator[Doubt]:
 
 def doubt_unobserved_values(ledger: Ledger) -> Iterator[Doubt]:
     """Doubt changed code that ran, if a fault in it would not have shown."""
-    unobserved = ledger.all(Unobserved)
+    unobserved = [each for each in ledger.all(Unobserved) if not each.is_computed_alike]
     if not unobserved or not _wrote_anything(ledger):
         return
     first = unobserved[0]

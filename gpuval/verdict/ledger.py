@@ -119,6 +119,13 @@ class Unobserved(Struct, frozen=True):
 
     place: str
     cause: str = ""  # such as "reaches only `colour`, which is undefined where u_Ior < 1"
+    is_computed_alike: bool = False  # a dry run vouches for it, so it is no doubt
+
+
+class ComputedAlike(Struct, frozen=True):
+    """Targets that need not run, as a dry run shows that both modules compute alike in them."""
+
+    reached: frozenset[int]
 
 
 class Finding(Struct, frozen=True, eq=False):
@@ -156,6 +163,7 @@ Fact = (
     | Rejected
     | Guarded
     | Unobserved
+    | ComputedAlike
     | Finding
     | StoredCoverage
     | Remark
@@ -196,4 +204,5 @@ class Ledger(Struct):
     def find_missed(self) -> list[MustRun]:
         """Return the code that had to run, and did not."""
         covered = self.find_reached() | self.find_guards()
+        covered |= all_targets(each.reached for each in self.all(ComputedAlike))
         return [code for code in self.must_run if not code.targets <= covered]

@@ -5,7 +5,7 @@ that was rewritten throughout, all values of both modules must be.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuval.engine.observation import Observation
 from gpuval.engine.observed.values import ObservedValues
@@ -21,6 +21,9 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
 from gpuval.verdict.ledger import Unobserved
+
+if TYPE_CHECKING:
+    from gpuval.pairs.dry_run.agreement import Vouched
 
 
 class _Side(NamedTuple):
@@ -42,15 +45,21 @@ class ObservedSites:
     def __init__(self, pairs: Mapping[str, Sequence[EntryPointPair]]) -> None:
         self._sides: dict[tuple[EntryKey, bool], _Side] = {}  # by entry point, and whether it is the rewrite's
         self._has_tolerance = False
+        self._may_rearrange = True  # whether every comparison so far let the rewrite round otherwise
+        self._rewritten_throughout: dict[EntryKey, EntryPointPair] = {}
+        self._vouched: dict[tuple[EntryKey, bool], Vouched] = {}
         for module, entries in pairs.items():
             for pair in entries:
                 if pair.runs_changed_code:
+                    if pair.modules.rewrite.mostly_rewritten:
+                        self._rewritten_throughout[key_of_entry(module, pair.entry)] = pair
                     for side in _make_sides(module, pair):
                         self._sides[key_of_entry(module, pair.entry), side.values.of_rewrite] = side
 
     def add(self, seen: Observation, accepts_rounding: bool) -> None:
         """Take note of a comparison that concluded."""
         self._has_tolerance |= accepts_rounding or not all(output.tolerance.is_exact for output in seen.outputs)
+        self._may_rearrange &= all(output.tolerance.vulkan for output in seen.outputs)
         for use in seen.scenario.workload.uses:
             if (use.entry_key, True) not in self._sides:
                 continue
@@ -72,6 +81,10 @@ class ObservedSites:
         return {(side.module, number) for side in sides for number in side.find_sites(side.values.unobserved)}
 
     @property
+    def has_unobserved(self) -> bool:
+        return any(side.values.unobserved for side in self._sides.values())
+
+    @property
     def has_repairs(self) -> bool:
         """Whether some new code was seen to act only where the original is undefined."""
         return any(side.values.repairs for side in self._sides.values())
@@ -82,15 +95,38 @@ class ObservedSites:
         observed, wanted = sum(each for each, _ in counts), sum(each for _, each in counts)
         return (observed, wanted) if wanted else None
 
+    def dry_run(self) -> Iterator[tuple[EntryKey, bool, Set[int | None]]]:
+        """Ask a dry run about what the inputs left untested. Yield each side with the labels that it vouches for.
+
+        A dry run says nothing of the driver, so it stands in only for the lesser part of an entry point's values.
+        """
+        from gpuval.pairs.dry_run.agreement import find_computed_alike  # most checks have no need of it
+
+        for key, pair in self._rewritten_throughout.items():
+            sides = self._sides[key, False], self._sides[key, True]
+            if any(2 * observed < wanted for observed, wanted in (side.values.count() for side in sides)):
+                continue
+            both = find_computed_alike(pair.original.flow, pair.rewrite.flow, self._may_rearrange)
+            for side, vouched in zip(sides, both or (), strict=False):
+                self._vouched[key, side.values.of_rewrite] = vouched
+                left = (side.flow.live_code[origin] for origin in _find_left(side.values, vouched))
+                blocks_left = filter(None, map(side.flow.ctx.block_of, left))
+                yield key, side.values.of_rewrite, vouched.labels - {block.label.origin for block in blocks_left}
+
     def list_facts(self, outputs: OutputNotes) -> Iterator[Unobserved]:
         """Yield a fact for each value that ran and was not observed. Only the first of each side gets its cause."""
-        for side in self._sides.values():
+        for key, side in self._sides.items():
+            doubted = side.values.unobserved
+            if key in self._vouched:
+                doubted &= _find_left(side.values, self._vouched[key])
             # A value that ran only where the shader is undefined has the more useful cause, so it comes first.
-            origins = sorted(side.values.unobserved, key=lambda origin: (origin in side.values.ran_defined, origin))
+            origins = sorted(doubted, key=lambda origin: (origin in side.values.ran_defined, origin))
             for position, origin in enumerate(origins):
                 point = side.flow.live_code[origin]
                 cause = "" if position else self._explain(side, point, outputs)
                 yield Unobserved(side.flow.where(point), cause)
+            for origin in sorted(side.values.unobserved - doubted):
+                yield Unobserved(side.flow.where(side.flow.live_code[origin]), is_computed_alike=True)
 
     def _explain(self, side: _Side, point: Instruction, outputs: OutputNotes) -> str:
         """Say why a fault at a point that ran would not have shown."""
@@ -108,6 +144,11 @@ class ObservedSites:
         target = listed or "any output"
         by_how_much = " by more than the tolerance" if self._has_tolerance else ""
         return f"did not change {target}{by_how_much} on any input that was tried"
+
+
+def _find_left(values: ObservedValues, vouched: "Vouched") -> set[int]:
+    """Return the origins of the values that neither an input nor the dry run has answered for."""
+    return {origin for origin, component in values.pending if not vouched.components.get(origin, 0) >> component & 1}
 
 
 def _make_sides(module: str, pair: EntryPointPair) -> tuple[_Side, _Side]:

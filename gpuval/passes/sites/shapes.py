@@ -89,19 +89,23 @@ class Shapes:
             if inst.id:
                 self._deep[inst.id] = deep
 
+    def modes_of(self, entry: Instruction) -> Hashable:
+        """An entry point's execution modes, with its workgroup size and the memory model."""
+        ctx = self.ctx
+        modes = frozenset(tuple(self._words(mode)[1:]) for mode in ctx.module.modes if mode.args[0] == entry.args[1])
+        sized = frozenset(map(self.declared.get, ctx.analysis(Builtins).ids.get(BuiltIn.WorkgroupSize, [])))
+        return modes, sized, tuple(tuple(inst.args) for inst in ctx.module.memory_model)
+
     def setting(self, entry: Instruction) -> Hashable:
         """All outside the functions that bears on how an entry point runs, whatever its code uses."""
         ctx = self.ctx
-        modes = frozenset(tuple(self._words(mode)[1:]) for mode in ctx.module.modes if mode.args[0] == entry.args[1])
         listed = [ctx.definition(id) for id in entry.operand_ids()[1:]]
         staged = [i.id for i in listed if i.args[:1] in ([StorageClass.Input], [StorageClass.Output])]
-        sized = ctx.analysis(Builtins).ids.get(BuiltIn.WorkgroupSize, [])
         return (
             entry.args[0],
             entry.string(2),
-            modes,
-            frozenset(self.declared.get(id) for id in staged + sized),
+            self.modes_of(entry),
+            frozenset(map(self.declared.get, staged)),
             frozenset(ctx.features.capabilities),
             frozenset(ctx.features.extensions - _DEBUG_EXTENSIONS),
-            tuple(tuple(inst.args) for inst in ctx.module.memory_model),
         )
