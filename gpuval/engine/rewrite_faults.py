@@ -19,11 +19,12 @@ from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import Difference, not_empty
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
+from gpuval.engine.observed.compared import ComparedOutputs
 from gpuval.instrument.barriers import workgroups_of
 from gpuval.instrument.definedness import Screening
 from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
-from gpuval.instrument.influence import ByteMasks
+from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
 from gpuval.verdict.element_class import ElementClass
@@ -56,7 +57,10 @@ def _compare_screenings(
         return Elements(ElementClass.BROKEN, f"{_HEADLINE}: {fault.text}", undefined_at=fault.location)
     if before.fault:  # the original's values are not fixed, and the rest is about values
         return None
-    if found := _find_newly_undefined(seen, after, allowance):
+    found = _find_newly_undefined(seen, after, allowance)
+    if found and before.trace.met_undefined & STRICT:
+        found = _keep_beyond_tolerance(seen, after, found)
+    if found:
         reason, location = f"{_HEADLINE} in {found[0].output.field.name}", ""
         if cause := find_cause(seen, after, found[0]):
             reason, location = f"{reason}: {cause.text}", cause.location
@@ -165,6 +169,31 @@ def _find_newly_undefined(seen: Observation, after: Screening, allowance: Allowa
         if where.any():
             found.append(Difference(output, where & ~allowance.by_epsilon(output), original, output.of(seen.rewrite)))
     return not_empty(found)
+
+
+def _keep_beyond_tolerance(seen: Observation, after: Screening, found: list[Difference]) -> list[Difference]:
+    """Leave out those of the rewrite's undefined elements that the stand-ins move only within their tolerance.
+
+    Both modules may have an undefined value that all but cancels out, as the weights of a filter do over a flat image.
+    It is then luck in which of them the last bit follows it.
+    """
+    assert after.trace
+    if all(each.output.tolerance.is_exact for each in found):
+        return found
+    compared = ComparedOutputs(seen, accepts_rounding=False)
+    moved = {output: np.zeros(output.of(seen.original).shape, np.bool_) for output in seen.outputs}
+    moved_far = {output: where.copy() for output, where in moved.items()}
+    for plain, changed in seen.runner.definedness(after.trace.tracer, of_rewrite=True).run_stand_ins(after):
+        marks: ByteMasks = {}
+        mark_changes(marks, plain, changed)
+        for output in moved:
+            moved[output] |= output.any_byte(marks)
+        for output, where in compared.find_moved(plain, changed, nan_counts=True):
+            moved_far[output] |= where
+    return not_empty(
+        each if each.output.tolerance.is_exact else each.within(moved_far[each.output] | ~moved[each.output])
+        for each in found
+    )
 
 
 def _find_new_nan(seen: Observation, old: Trace, new: Trace, allowance: Allowance) -> list[Difference]:

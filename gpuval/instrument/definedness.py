@@ -301,6 +301,14 @@ class DefinednessCheck:
                 break
         return replace(screening, bits=unpack_bits(packed_bits), undefined=marks)
 
+    def run_stand_ins(self, screening: Screening) -> Iterator[tuple[JobData, JobData]]:
+        """Yield the outputs of the plain run with those of each run that a thorough screening makes with stand-ins."""
+        assert screening.trace
+        planned = self._plan_stand_ins(screening.trace, screening.trace.met_undefined & self._kinds, True, list)
+        plain = self._read_outputs(screening.inputs, Controls())
+        for _, outputs in self.runs(screening.inputs, [each.controls for each in planned], singly=True):
+            yield plain, outputs
+
     def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Return the faults in a trace's logs. They are cached, as other data mostly gives the same accesses."""
         key = tuple(log.hash_addresses() for log in trace.logs)

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
+from gpuval.compare.arrays import Tolerance
 from gpuval.pairs.modules import paired
 from gpuval.spirv.tools.programs import assemble, disassemble
-from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, sides, vertex
+from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, pool_for, sides, vertex
 
 BUFFERS = "layout(binding = 3) readonly buffer Many { float v[]; } many[2];"
 TEXTURE = "layout(binding = 3) uniform sampler2D image;"
@@ -160,6 +161,14 @@ def test_what_only_an_optimiser_writes_is_accused(body, pattern, replacement, po
     rewrite = assemble(re.sub(pattern, replacement, disassemble(original)), "vulkan1.1")
     (result,) = examine(paired("shader", original, rewrite, ("original", "rewrite")), pool)
     assert is_undefined_at_a_line(result), result.reason
+
+
+@pytest.mark.parametrize(("weight", "is_accused"), [("1e-6", False), ("0.125", True)])
+def test_an_undefined_value_of_both_modules_accuses_only_beyond_the_tolerance(weight, is_accused, lavapipe):
+    body = f"""int size = textureSize(image, textureQueryLevels(image)).x;
+        color = vec4(float(size), uv, 1.0 <<|+ float(size & 7) * {weight}>>);"""
+    result = diff(fragment(body, TEXTURE), pool_for(lavapipe, budget=100, tolerance=Tolerance(atol=1e-3)))
+    assert (result.verdict == "differs") == is_accused, result.reason
 
 
 def test_a_changed_count_of_vertices_is_in_doubt(pool):
