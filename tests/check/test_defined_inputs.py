@@ -133,6 +133,12 @@ def test_parameters_keep_to_their_ranges_and_sizes_reach_real_screens():
         assert packed[:2] not in seen["u.tileSize"]
 
 
+def test_a_parameter_goes_back_to_its_default_if_the_rest_of_its_range_is_undefined(pool):
+    parameter = '#pragma parameter shift "Shift" 0.0 0.0 200.0 0.5\nlayout(binding = 0) uniform U { float shift; } u;'
+    trials = explore(fragment("color = sqrt(abs(uv.xyxy) - u.shift);", parameter), pool)
+    assert sum(shift == 0 for shift in values_of("u.shift", trials)) > len(trials) / 2
+
+
 def test_a_value_of_the_user_overrules_a_declared_range():
     builder = JobBuilder(flow_for(USES_ALL), Pins(values={"u.gain": np.array(7.0)}))
     ((gain, _),) = builder.pinned

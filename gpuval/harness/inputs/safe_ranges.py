@@ -20,6 +20,7 @@ class ValueRange(NamedTuple):
     """A set of values that an input can be drawn from.
 
     - "usual": those of the plainest inputs: floats from 0 to 1, matrices near the identity, and integers below 5.
+      For a parameter with a declared range it is the default, and no other kind applies.
     - "octave": from `scale` up to twice that. Each scale is a power of two, so a golden stores such floats compactly.
     - "exactly": just `scale`.
     - "direction": vectors of length 1.
@@ -56,4 +57,4 @@ class SafeRanges(Struct):
     def list_ranges(self, whole: InputField) -> list[tuple[InputField, ValueRange]]:
         """Return the parts of an input that have a range, each with it. The whole comes before any component."""
         known = self._ranges.get((whole.block.name, whole.field.path), {})
-        return [(InputField(whole.block, whole.field, component), each) for component, each in known.items()]
+        return [(replace(whole, component=component), each) for component, each in known.items()]

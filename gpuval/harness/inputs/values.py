@@ -199,14 +199,16 @@ class InputGenerator:
     # Ranges
 
     def takes_ranges(self, input_field: InputField) -> bool:
-        """Tell whether an input holds plain numbers, which cost no compile and can be drawn from any range."""
+        """Tell whether an input holds plain numbers, which cost no compile and can be drawn from a range."""
         format = input_field.block.format
         has_fixed_range = input_field.is_bool or format == DEPTH or format.endswith(("NORM", "SRGB", "PACK32"))
-        return not (has_fixed_range or input_field.declared or input_field.role == "spec" or input_field.block.views)
+        return not (has_fixed_range or input_field.role == "spec" or input_field.block.views)
 
     def fits(self, part: InputField, value_range: ValueRange) -> bool:
         """Tell whether a range has a meaning for an input, or for one component of it."""
         shape = () if part.component else part.element_shape
+        if part.declared:
+            return value_range.kind == "usual"
         if value_range.kind == "direction":
             return part.is_float and shape == (3,)
         if value_range.kind == "frame":
@@ -225,7 +227,7 @@ class InputGenerator:
                 return bool(np.allclose((values * values).sum(axis=-1), 1))
             if value_range.kind == "octave":
                 return bool(((values / scale >= 1) & (values / scale <= 2)).all())
-            if value_range.kind != "usual":
+            if value_range.kind != "usual" or part.declared:
                 return bool((values == self._values_within(part, value_range).astype(values.dtype)).all())
             if not part.is_float:
                 return bool(((values >= 0) & (values < 5)).all())
@@ -241,7 +243,9 @@ class InputGenerator:
         """Return values from a range. Only data gets the spice, as one special uniform may lose every output."""
         whole, dtype = InputField(part.block, part.field), np.dtype(part.field.dtype)
         shape, scale = whole.field.shape, value_range.scale
-        if value_range.kind == "usual":
+        if part.declared:
+            values = np.full(shape, part.declared.default)
+        elif value_range.kind == "usual":
             values = self._floats(whole, "unit") if whole.is_float else self._integers(whole, "few")
         elif value_range.kind == "octave":
             values = (1 + self._unit(shape)) * scale
