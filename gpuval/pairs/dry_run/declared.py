@@ -6,7 +6,7 @@ from functools import cache
 
 from gpuval.pairs.dry_run.lanes import ALL_LANES, Fingerprint, GaveUpError, mix, symbol, toss
 from gpuval.pairs.dry_run.numbers import Kind, Number, exact_float, integer
-from gpuval.pairs.dry_run.values import NO_STEP, Cell, Pointer, Value
+from gpuval.pairs.dry_run.values import NO_STEP, Cell, Reference, Value
 from gpuval.passes.sites.shapes import Shapes
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Decoration, ImageOperands, Op
@@ -39,7 +39,7 @@ class Declared:
         if constant := self.ctx.constants.get(id):
             return self._make_constant(constant)
         if instruction.opcode == Op.Variable:
-            return Pointer(id)
+            return Reference(id)
         if instruction.opcode == Op.Undef:
             return self.undefined(instruction.type)
         if instruction.opcode in (Op.ConstantComposite, Op.SpecConstantComposite):

@@ -12,7 +12,7 @@ from gpuval.pairs.dry_run.declared import Declared
 from gpuval.pairs.dry_run.lanes import GaveUpError, symbol
 from gpuval.pairs.dry_run.numbers import Algebra, integer
 from gpuval.pairs.dry_run.operations import lanes_in_which
-from gpuval.pairs.dry_run.steps import Steps
+from gpuval.pairs.dry_run.steps import Stepper
 from gpuval.pairs.dry_run.values import Cell, Value
 from gpuval.pairs.unrolling import UNROLL
 from gpuval.spirv.analysis.cfg import reverse_post_order
@@ -35,7 +35,7 @@ class _Outline(NamedTuple):
     escaping: set[int]  # the ids that are used outside their own block
 
 
-class _Edge(NamedTuple):
+class _Arrival(NamedTuple):
     """Some lanes on their way to a block, with the values for its phis."""
 
     lanes: int
@@ -54,7 +54,7 @@ class Machine:
     """The dry run of one module."""
 
     def __init__(self, declared: Declared, algebra: Algebra) -> None:
-        self.declared, self.steps = declared, Steps(declared, algebra)
+        self.declared, self.steps = declared, Stepper(declared, algebra)
         self.ran: set[int | None] = set()  # the origins of the labels that some lane got to
         self.outline_of = cache(self._make_outline)
         self.global_value = cache(declared.value_of)
@@ -95,7 +95,7 @@ class _Call:
         self._predecessors = self._ctx.cfg(self._ctx.function(function)).predecessors
         parameters = self._ctx.function(function).parameters
         self._values = {each.id: value for each, value in zip(parameters, arguments, strict=True)}
-        self._waiting: dict[int, list[_Edge]] = {}  # by the label that they go to
+        self._waiting: dict[int, list[_Arrival]] = {}  # by the label that they go to
         self._loops: dict[int, _Loop] = {}  # by header
         self._closing: dict[int, set[int]] = {}  # by header: the blocks of each loop that has made all its trips
         self._result: Value = None
@@ -103,7 +103,7 @@ class _Call:
 
     def run(self, lanes: int) -> tuple[Value, int]:
         outline = self._outline
-        self._waiting[next(iter(outline.blocks))] = [_Edge(lanes, [])]
+        self._waiting[next(iter(outline.blocks))] = [_Arrival(lanes, [])]
         while self._waiting:
             label = min(self._waiting, key=outline.rank.__getitem__)
             self._run_block(outline.blocks[label], self._waiting.pop(label))
@@ -122,7 +122,7 @@ class _Call:
     def _phis_of(self, block: Block) -> list[Instruction]:
         return [each for each in self._code[block] if each.opcode == Op.Phi]
 
-    def _run_block(self, block: Block, edges: list[_Edge]) -> None:
+    def _run_block(self, block: Block, edges: list[_Arrival]) -> None:
         self._machine.note_block(block)
         lanes, values = edges[0]
         for edge in edges[1:]:
@@ -203,11 +203,11 @@ class _Call:
             values.append(self._get(by_source[source.id]))
         if self._outline.rank[label] > self._outline.rank[source.id]:
             self._loops.pop(label, None)
-            self._waiting.setdefault(label, []).append(_Edge(lanes, values))
+            self._waiting.setdefault(label, []).append(_Arrival(lanes, values))
         else:
-            self._go_round(source, target, _Edge(lanes, values))
+            self._go_round(source, target, _Arrival(lanes, values))
 
-    def _go_round(self, source: Block, header: Block, edge: _Edge) -> None:
+    def _go_round(self, source: Block, header: Block, edge: _Arrival) -> None:
         """Send lanes into the next trip of a loop."""
         assert header.merge
         _merge, _continue, control, *_ = header.merge.args
@@ -225,7 +225,9 @@ class _Call:
             before = loop.memory[variable] if variable in loop.memory else self._memory.first_value_of(variable)
             own[variable] = forget(value, before, lanes)
         phis = zip(self._phis_of(header), edge.phis, strict=True)
-        self._waiting[header.id] = [_Edge(lanes, [forget(value, self._values[phi.id], lanes) for phi, value in phis])]
+        self._waiting[header.id] = [
+            _Arrival(lanes, [forget(value, self._values[phi.id], lanes) for phi, value in phis])
+        ]
         self._loops[header.id] = _Loop(loop.trips + 1, lanes, dict(own))
         if loop.trips + 1 == _TRIPS:
             backward = {**self._predecessors, header.id: []}

@@ -11,7 +11,7 @@ import numpy as np
 from gpuval.pairs.dry_run.declared import Declared
 from gpuval.pairs.dry_run.lanes import Fingerprint, GaveUpError, digest_in, draw, flags_of, lanes_where, mix, symbol
 from gpuval.pairs.dry_run.numbers import Number
-from gpuval.pairs.dry_run.values import Cell, Pointer, Trail, Value
+from gpuval.pairs.dry_run.values import Cell, Reference, Trail, Value
 from gpuval.spirv.effects import never_changes
 from gpuval.spirv.enums import Decoration, StorageClass
 
@@ -28,7 +28,7 @@ class Memory:
         self.indexed: set[bytes] = set()  # the accesses that could be out of bounds
         self._names: dict[int, int] = {}  # by shared variable
 
-    def is_own(self, pointer: Pointer) -> bool:
+    def is_own(self, pointer: Reference) -> bool:
         return self._ctx.definition(pointer.variable).args[0] in _OWN
 
     def get_whole(self, variable: int) -> Value:
@@ -44,10 +44,10 @@ class Memory:
             return self._declared.value_of(initialiser[0])
         return self._declared.undefined(self._ctx.types[declaration.type].element)
 
-    def load(self, pointer: Pointer, lanes: int) -> Value:
+    def load(self, pointer: Reference, lanes: int) -> Value:
         return self.read_part(self.get_whole(pointer.variable), pointer.indices, lanes)
 
-    def store(self, pointer: Pointer, value: Value, lanes: int) -> None:
+    def store(self, pointer: Reference, value: Value, lanes: int) -> None:
         self.own[pointer.variable] = self.write_part(self.get_whole(pointer.variable), pointer.indices, value, lanes)
 
     def read_part(self, whole: Value, indices: Sequence[Cell], lanes: int) -> Value:
@@ -87,7 +87,7 @@ class Memory:
     def note_index(self, access: Fingerprint, lanes: int) -> None:
         self.indexed.add(digest_in(access, lanes))
 
-    def address_of(self, pointer: Pointer, lanes: int) -> Cell:
+    def address_of(self, pointer: Reference, lanes: int) -> Cell:
         """Return a hash of a place in shared memory. That of a member follows from it as `made_from` has it."""
         address = self._name(pointer.variable)
         for index in pointer.indices:
@@ -97,7 +97,7 @@ class Memory:
                 self.note_index(address, lanes)
         return Cell.of(Number(address), self._trail.add([(index.step, lanes) for index in pointer.indices]))
 
-    def may_change(self, pointer: Pointer) -> bool:
+    def may_change(self, pointer: Reference) -> bool:
         return not never_changes(self._ctx, pointer.variable)
 
     def record(self, event: Fingerprint, lanes: int) -> None:

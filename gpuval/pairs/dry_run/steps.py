@@ -9,7 +9,7 @@ from gpuval.pairs.dry_run.lanes import GaveUpError, mix, symbol, toss
 from gpuval.pairs.dry_run.memory import Memory
 from gpuval.pairs.dry_run.numbers import Algebra, Number
 from gpuval.pairs.dry_run.operations import Operations
-from gpuval.pairs.dry_run.values import Cell, Pointer, Trail, Value
+from gpuval.pairs.dry_run.values import Cell, Reference, Trail, Value
 from gpuval.spirv.effects import CHAIN_OPS, is_pure
 from gpuval.spirv.enums import Glsl, Op, StorageClass
 from gpuval.spirv.ir.grammar import OP_CLASSES
@@ -21,7 +21,7 @@ _GROUP_CLASSES = ("Non-Uniform", "Group")
 _SEE_THE_HISTORY = (Op.ImageRead, Op.ImageSparseRead, Op.IsHelperInvocationEXT)
 
 
-class Steps:
+class Stepper:
     """The state of one module's dry run, but for the values of its ids and where its lanes are."""
 
     def __init__(self, declared: Declared, algebra: Algebra) -> None:
@@ -34,9 +34,9 @@ class Steps:
         """Carry out an instruction in these lanes, and return its value."""
         opcode, memory = instruction.opcode, self.memory
         self._operations.lanes = lanes
-        if opcode in CHAIN_OPS and isinstance(operands[0], Pointer):
-            return Pointer(operands[0].variable, (*operands[0].indices, *operands[1:]))
-        if opcode in (Op.Load, Op.Store) and not isinstance(operands[0], Pointer):
+        if opcode in CHAIN_OPS and isinstance(operands[0], Reference):
+            return Reference(operands[0].variable, (*operands[0].indices, *operands[1:]))
+        if opcode in (Op.Load, Op.Store) and not isinstance(operands[0], Reference):
             raise GaveUpError("a pointer is made from a number")
         if opcode == Op.Load:
             return self._load(instruction, operands[0], lanes)
@@ -54,7 +54,7 @@ class Steps:
             return self._operations.compute(instruction, operands)
         return self._take_with_others(instruction, operands, lanes)
 
-    def _load(self, load: Instruction, pointer: Pointer, lanes: int) -> Value:
+    def _load(self, load: Instruction, pointer: Reference, lanes: int) -> Value:
         if self.memory.is_own(pointer):
             value = self.memory.load(pointer, lanes)
             return self._operations.credit(load, value) if self._is_output(pointer) else value
@@ -70,13 +70,13 @@ class Steps:
         fingerprint = mix(value.number(lanes).fingerprint, self.memory.history)
         return Cell.of(Number(fingerprint), value.step) if value.parts else Cell(true_in=toss(fingerprint))
 
-    def _is_output(self, pointer: Pointer) -> bool:
+    def _is_output(self, pointer: Reference) -> bool:
         return self._ctx.definition(pointer.variable).args[0] == StorageClass.Output
 
-    def _store_own(self, store: Instruction, pointer: Pointer, value: Value, lanes: int) -> None:
+    def _store_own(self, store: Instruction, pointer: Reference, value: Value, lanes: int) -> None:
         self.memory.store(pointer, self._operations.credit(store, value) if self._is_output(pointer) else value, lanes)
 
-    def _split_float(self, instruction: Instruction, whole: Value, pointer: Pointer, lanes: int) -> Value:
+    def _split_float(self, instruction: Instruction, whole: Value, pointer: Reference, lanes: int) -> Value:
         """Carry out `modf` or `frexp`, which return one part and store the other."""
         fingerprint, step = self._operations.digest(instruction, [whole])
         stored_type = self._ctx.type_of(instruction.args[3]).element
@@ -90,7 +90,7 @@ class Steps:
         is_followed = effect is not MemoryEffect.UNKNOWN and opcode != Op.CopyMemory
         if not is_followed or (opcode == Op.ExtInst and not accesses):
             raise GaveUpError(f"{instruction.name} is not known")
-        operands = [memory.address_of(each, lanes) if isinstance(each, Pointer) else each for each in operands]
+        operands = [memory.address_of(each, lanes) if isinstance(each, Reference) else each for each in operands]
         writes = effect is MemoryEffect.BARRIER or opcode in _FRESH_EACH_TIME
         writes |= any(each.writes or each.atomic for each in accesses)
         is_group_operation = OP_CLASSES[opcode] in _GROUP_CLASSES

@@ -1,6 +1,6 @@
 """The values of a dry run, and the trail of steps that made them.
 
-A value is a Cell, a Pointer, or a tuple of values for a vector, a matrix, an array or a struct.
+A value is a Cell, a Reference, or a tuple of values for a vector, a matrix, an array or a struct.
 """
 
 from collections import defaultdict
@@ -72,7 +72,7 @@ def split_by_constants(cells: Sequence[Cell], lanes: int) -> list[tuple[int, lis
     return [(share, [cell.number(share) for cell in cells]) for share in shares]
 
 
-class Pointer(NamedTuple):
+class Reference(NamedTuple):
     """A variable, and the indices of a part of it."""
 
     variable: int
@@ -82,7 +82,7 @@ class Pointer(NamedTuple):
 def cells_of(value: Value) -> Iterator[Cell]:
     if isinstance(value, Cell):
         yield value
-    elif isinstance(value, Pointer):
+    elif isinstance(value, Reference):
         raise GaveUpError("a pointer is used as a value")
     else:
         for each in value:
@@ -138,11 +138,11 @@ class Trail:
             return self.choose_cell(
                 lanes, chosen, other, self.add(((chosen.step, lanes), (other.step, other_than(lanes))))
             )
-        if not isinstance(chosen, Pointer):
+        if not isinstance(chosen, Reference):
             return tuple(self.choose(lanes, *pair) for pair in zip(chosen, other, strict=True))
         if chosen.variable != other.variable or len(chosen.indices) != len(other.indices):
             raise GaveUpError("a pointer is chosen at run time")
-        return Pointer(chosen.variable, self.choose(lanes, chosen.indices, other.indices))
+        return Reference(chosen.variable, self.choose(lanes, chosen.indices, other.indices))
 
     @staticmethod
     def choose_cell(lanes: int, chosen: Cell, other: Cell, step: int) -> Cell:
@@ -158,7 +158,7 @@ class Trail:
 
         A counter then stands for any trip, so that two trips can answer for all.
         """
-        if now is before or isinstance(now, Pointer):
+        if now is before or isinstance(now, Reference):
             return now
         if not isinstance(now, Cell):
             return tuple(self.forget_constants(*pair, lanes) for pair in zip(now, before, strict=True))
