@@ -1,18 +1,22 @@
 """`cure` on drivers that miscompile one construct, or several."""
 
+import gc
 import shlex
+import weakref
 
 import pytest
 
 from gpuval.commands.cure.plan import CureTask
 from gpuval.compare.arrays import Tolerance
+from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.spread import Spread
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.results.result import exit_code
 from gpuval.runtime.errors import CompileError, CrashError, DeviceLostError, DeviceTimeoutError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import Input, load_shader
-from tests.check.pairs import compute, fragment, vertex
+from tests.check.pairs import compute, fragment, pool_for, vertex
 from tests.cure import miscompiles as faults
 from tests.cure.miscompiles import CURED_BY, miscompiling_pool
 from tests.probe.faulty import relaxes_to_halves
@@ -87,6 +91,44 @@ def test_a_cases_vertex_shader_is_cured_too(cure, tmp_path):
     result = cure(source, faults.position_moves, case='vertex = "s.vert"', reference=True)
     assert (result.verdict, result.cures) == ("fixed", ("invariant-position",))
     assert shlex.split(result.remedies[0].command)[2].endswith("s.vert")
+
+
+def listen_to_new(monkeypatch, kind, listener):
+    """Call the listener with each new object of a class."""
+    make = kind.__init__
+
+    def make_and_tell(self, *arguments):
+        make(self, *arguments)
+        listener(self)
+
+    monkeypatch.setattr(kind, "__init__", make_and_tell)
+
+
+@slow
+def test_narrowing_many_sites_measures_no_bounds_for_the_tries_that_fail(cure, monkeypatch):
+    copies = []
+    listen_to_new(monkeypatch, RoundingCopy, copies.append)
+    body = "".join(f"dst[i * 30 + {n}] = -(fract(x) + {n + 1}.0);" for n in range(30))
+    result = cure(compute(body), faults.negate_ignored, passes=("float-sign-by-bits",))
+    assert (result.verdict, len(result.remedies[0].sites)) == ("fixed", 30)
+    assert len(copies) <= 4
+
+
+def test_the_bounds_of_an_input_are_freed_once_it_is_judged(swiftshader, lavapipe, tmp_path, monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    def count(spread):
+        alive.add(spread)
+        if len(alive) > 3:
+            gc.collect()
+        counts.append(len(alive))
+
+    listen_to_new(monkeypatch, Spread, count)
+    (path := tmp_path / "s.comp").write_text(compute("dst[i] = sin(x);").text)
+    with pool_for(swiftshader, reference=lavapipe, budget=200, passes=("none",)) as pool:
+        (result,) = CureTask(Input(path, path.name, False)).prepare(pool.settings).carry_out(pool)
+    assert result.verdict == "same"
+    assert len(counts) > 10 and max(counts) <= 3
 
 
 def test_a_sound_device_needs_none(cure):

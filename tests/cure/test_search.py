@@ -19,6 +19,13 @@ def test_fewest_keeps_just_what_is_needed(seed):
     assert len(tries) <= 50
 
 
+@pytest.mark.parametrize("count", [100, 1000])
+def test_a_long_list_that_is_all_needed_takes_few_tries(count):
+    tries = []
+    assert find_fewest(range(count), lambda part: bool(tries.append(part))) == tuple(range(count))
+    assert len(tries) <= 16
+
+
 def test_a_pass_that_is_needed_only_for_another_goes_with_it():
     assert find_fewest("abc", lambda part: "c" in part and ("a" not in part or "b" in part)) == ("c",)
 

@@ -29,10 +29,17 @@ class KeptInput:
     ignored: ByteMasks = field(default_factory=dict)  # what the original leaves undefined
     subgroup_size: int = 0  # on the sound device, if the shader can tell
 
-    @cached_property
+    @property
     def original(self) -> Scenario:
-        """Return the scenario with the original alone, and no rewrite beside it."""
-        return self.run_with(with_modules(self.scenario.workload, {}))
+        """Return a scenario with the original alone, and no rewrite beside it.
+
+        It is a new one each time, since a scenario keeps the bounds that are measured on it, with every run's outputs.
+        """
+        return self.run_with(self._original_workload)
+
+    @cached_property
+    def _original_workload(self) -> Workload:
+        return with_modules(self.scenario.workload, {})
 
     def run_with(self, workload: Workload) -> Scenario:
         """Return the scenario that gives this input to another workload."""

@@ -54,12 +54,17 @@ class HeldToSoundDevice(Oracle):
             self.met += ", sampling aside"
 
     def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
-        right = self.runner.run(seen.scenario, seen.scenario.workload.originals, which="reference")
-        yield from self._rule_by_bounds(seen, allowance, right)
-        yield from self._rule_on_legal_faults(seen, right)
+        yield from self._rule_by_bounds(seen, allowance, self._run_on_sound_device(seen))
+        yield from self.rule_on_legal_faults(seen)
 
-    def _rule_on_legal_faults(self, seen: Observation, right: Data) -> Iterator[Elements]:
+    def _run_on_sound_device(self, seen: Observation) -> Data:
+        return self.runner.run(seen.scenario, seen.scenario.workload.originals, which="reference")
+
+    def rule_on_legal_faults(self, seen: Observation) -> Iterator[Elements]:
         """Accuse the elements of known legal faults that still differ from the sound device's."""
+        if not self.legal_faults:
+            return
+        right = self._run_on_sound_device(seen)
         sorter = Sorter(seen)  # gathers elements by their class
         for fault in self.legal_faults:
             ignored = fault.output.any_byte(seen.ignored)

@@ -55,7 +55,8 @@ class _InputKeeper:
             return
         screening, *_ = seen.screenings  # there is one for each use of a shader in the Job
         subgroup_size = screening.trace.subgroup_size if screening.trace else 0
-        self.inputs.append(KeptInput(seen.scenario, ignored=union_of(seen.ignored), subgroup_size=subgroup_size))
+        scenario = dataclasses.replace(seen.scenario)  # without what the check has measured on it
+        self.inputs.append(KeptInput(scenario, ignored=union_of(seen.ignored), subgroup_size=subgroup_size))
         self._bytes += sum(map(len, seen.scenario.inputs.values()))
 
 

@@ -99,6 +99,12 @@ class SuspectDevice:
         self._drift = SamplerDrift(self.sound.device)
         self._known_wrong.clear()
 
+    def remember_wrong(self, kept: KeptInput, seen: Observation) -> None:
+        """Note that the original is wrong on an input. So is any candidate that gives both devices its outputs."""
+        if seen.scenario.inputs is kept.scenario.inputs:  # a check keeps one sighting of findings that are alike
+            with suppress(GpuvalError):
+                self._known_wrong[kept] = seen.original, run_alone(self.sound.runner, seen.scenario)
+
     @cached_property
     def _pairs(self) -> Pairs:
         return self._given.find_pairs()
@@ -130,7 +136,7 @@ class SuspectDevice:
         """Return the inputs that were found on the sound device. They say nothing if that is this very device."""
         return [] if self.sound.device == self.device else self.sound.inputs
 
-    def make_oracle(self, kept: KeptInput) -> Oracle:
+    def make_oracle(self, kept: KeptInput) -> HeldToSoundDevice:
         """Return the oracle for a generated input.
 
         With no --reference, it only asks whether the outputs that missed stored values are right on other inputs too.
@@ -222,7 +228,9 @@ class SuspectDevice:
     def _is_accused(self, kept: KeptInput, seen: Observation, undefined: ByteMasks) -> bool:
         """Tell whether the sound device's oracle finds a wrong element, outside those that are undefined or drift."""
         ignored = union_of(undefined, self._drift.marks.get(kept, {}) if self._drift else {})
-        return bool(_find_accusations(replace(seen, ignored=ignored), [self.make_oracle(kept)]))
+        seen, oracle = replace(seen, ignored=ignored), self.make_oracle(kept)
+        # The bounds of each candidate cost a long compile, and a legal fault that is left tells without them.
+        return any(oracle.rule_on_legal_faults(seen)) or bool(_find_accusations(seen, [oracle]))
 
     def _screen_thoroughly(self, kept: KeptInput, scenario: Scenario) -> ByteMasks | None:
         """Return the output bytes that are undefined in the original, and in the candidate if its outputs differ.

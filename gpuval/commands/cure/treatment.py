@@ -9,6 +9,7 @@
 
 from collections.abc import Callable, Sequence
 from math import inf
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
@@ -153,8 +154,11 @@ class Treatment:
                     check.examine(kept.original, [suspect.make_oracle(kept)])
                 except LimitError as error:
                     check.ledger.add(Note(f"some inputs could not run: {error}"))
-            if any(map(_shows_a_fault, check.ledger.facts[facts_before:])):
+            facts = check.ledger.facts[facts_before:]
+            if any(map(_shows_a_fault, facts)):
                 suspect.failed_on.insert(0, kept)
+            if accusation := next(filter(_is_accusation, facts), None):
+                suspect.remember_wrong(kept, check.get_sighting(accusation).seen)
             if check.done:
                 return
 
@@ -212,7 +216,11 @@ class Treatment:
 
 def _list_accusations(check: DeviceCheck) -> list[Sighting]:
     """Return the sightings of a check in which some output elements are wrong."""
-    return [check.get_sighting(finding) for finding in check.ledger.all(Finding) if finding.kind in ACCUSING]
+    return [check.get_sighting(finding) for finding in filter(_is_accusation, check.ledger.facts)]
+
+
+def _is_accusation(fact: Fact) -> TypeGuard[Finding]:
+    return isinstance(fact, Finding) and fact.kind in ACCUSING
 
 
 def _was_accused_while_sampling(check: DeviceCheck) -> bool:
