@@ -222,12 +222,15 @@ class DefinednessCheck:
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
 
-    def screen_roughly(self, inputs: Inputs) -> Screening:
-        """Screen an input in at most two runs, to guide a search. It looks for no races, and tries one stand-in."""
+    def screen_roughly(self, inputs: Inputs, needs_marks: Callable[[Trace], bool]) -> Screening:
+        """Screen an input in at most two runs, to guide a search. It looks for no races, and tries one stand-in.
+
+        That stand-in is left out too unless `needs_marks` holds of the plain run.
+        """
         try:
             trace, plain = self._run_once(inputs, Controls())
             marks: ByteMasks = {}
-            if trace.met_undefined & self._kinds and not trace.tripped:
+            if trace.met_undefined & self._kinds and not trace.tripped and needs_marks(trace):
                 mark_changes(marks, plain, self._read_outputs(inputs, self.with_stand_ins(STAND_INS[0])))
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))

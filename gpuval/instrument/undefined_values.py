@@ -135,6 +135,11 @@ class UndefinedValues:
         bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
         return {self._noted_causes[bit]: bits[:, bit] for bit in np.flatnonzero(bits.any(axis=0))}
 
+    def find_lanes_with(self, cause: int, records: Array) -> Mask:
+        """Return the lanes in which the result of one cause was undefined in a run."""
+        word, bit = divmod(self._noted_causes.index(cause), 32)
+        return np.asarray(records[:, self._cause_words[word].column] >> np.uint32(bit) & 1 != 0)
+
     def is_in_use(self, cause: int, kind: int) -> Value:
         """Emit the test of whether the host wants a stand-in for a cause, under a STRICT or a LOOSE condition."""
         return (self.strict_causes if kind == STRICT else self.loose_causes).load() > cause

@@ -9,7 +9,7 @@ for among all the inputs behind the outputs. In the end every change that made n
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck, Screening
 from gpuval.instrument.launch import Inputs
-from gpuval.instrument.trace import Trace
+from gpuval.instrument.trace import Trace, has_bit
 
 # The ranges to try, the likeliest first. No float is made 0, as that would hide all that it multiplies.
 _RANGES = (
@@ -97,11 +97,7 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
 
     def count_lanes_past(self, cause: int) -> int:
         """Return how many lanes ran a cause's instruction and got a defined result."""
-        tracer = self.trace.tracer
-        instruction = tracer.undefined_values.causes[cause].at
-        assert instruction
-        ran = self.trace.bits[:, tracer.bit_at[instruction.origin]]
-        return int(np.count_nonzero(ran & ~self.causes[cause] if cause in self.causes else ran))
+        return _count_lanes_past(self.trace, cause)
 
     def list_harmful_causes(self) -> list[int]:
         """Return the causes that are no rare accident, and whose lanes mostly have lost outputs."""
@@ -111,6 +107,14 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
             if is_common and is_lost[lanes].mean() > 1 / 2:
                 harmful.append(cause)
         return harmful
+
+
+def _count_lanes_past(trace: Trace, cause: int) -> int:
+    values = trace.tracer.undefined_values
+    instruction = values.causes[cause].at
+    assert instruction
+    ran = has_bit(trace.packed_bits, trace.tracer.bit_at[instruction.origin])
+    return int(np.count_nonzero(ran & ~values.find_lanes_with(cause, trace.records)))
 
 
 def rate_run(values: InputGenerator, screening: Screening, earlier_limits: Limits = ()) -> RatedRun:
@@ -279,8 +283,8 @@ class Recovery:
         inputs = self._best.screening.inputs
         for part, value_range in changes:
             inputs = self._values.draw_within(part, value_range, inputs)
-        run = self._run(inputs)
-        if not run or not self._eases(loss, run):
+        run = self._run(inputs, is_promising=partial(self._gets_past_cause, loss))
+        if not run or not self._regains_output(loss, run):
             return False
         does_harm = self._score(run) * _GAIN < self._score(self._best)
         # Usual values are seldom the worse for being many, and those that were not needed are undone in the end.
@@ -297,15 +301,21 @@ class Recovery:
         self._changes.update(changes)
         return True
 
-    def _eases(self, loss: _Loss, run: RatedRun) -> bool:
-        """Tell whether a run is clearly better than the best so far, as far as this one loss goes."""
-        best = self._best
+    def _gets_past_cause(self, loss: _Loss, trace: Trace) -> bool:
+        """Tell whether clearly more lanes get past a loss's cause than in the best run so far, or it has no cause."""
         if loss.cause is None:
-            regained = best.lost_shares.get(loss.output, 0) - run.lost_shares.get(loss.output, 1)
-            # Getting past an early return brings nothing back at once, if the code after it has causes of its own.
-            return regained > _CLEAR_SHARE or self._score(run) > self._score(best) * _LARGE_GAIN
-        spoilt_lanes = best.count_lanes_spoilt(loss.cause)
-        return run.count_lanes_past(loss.cause) > best.count_lanes_past(loss.cause) + spoilt_lanes / 3
+            return True
+        spoilt_lanes = self._best.count_lanes_spoilt(loss.cause)
+        return _count_lanes_past(trace, loss.cause) > self._best.count_lanes_past(loss.cause) + spoilt_lanes / 3
+
+    def _regains_output(self, loss: _Loss, run: RatedRun) -> bool:
+        """Tell whether a run has clearly more of a lost output than the best so far, or the loss is of no output."""
+        if loss.cause is not None:
+            return True
+        best = self._best
+        regained = best.lost_shares.get(loss.output, 0) - run.lost_shares.get(loss.output, 1)
+        # Getting past an early return brings nothing back at once, if the code after it has causes of its own.
+        return regained > _CLEAR_SHARE or self._score(run) > self._score(best) * _LARGE_GAIN
 
     def _is_gone(self, loss: _Loss) -> bool:
         """Tell whether the best input so far has so little of this loss that more tries would be wasted."""
@@ -334,8 +344,13 @@ class Recovery:
             self._undo_if_idle(parts[:middle], least_score)
             self._undo_if_idle(parts[middle:], least_score)
 
-    def _run(self, inputs: Inputs) -> RatedRun | None:
-        """Run an input, and pay for that. Return None if the whole run is undefined."""
-        screening = self._definedness.screen_roughly(inputs)
+    def _run(self, inputs: Inputs, is_promising: Callable[[Trace], bool] = lambda trace: True) -> RatedRun | None:
+        """Run an input, and pay for that. Return None if the whole run is undefined, or its trace is not promising.
+
+        Most tries fail by their trace alone, which spares them a second run and the rating.
+        """
+        screening = self._definedness.screen_roughly(inputs, needs_marks=is_promising)
         self._can_afford = self._pay(screening)
-        return None if screening.fault else rate_run(self._values, screening, self._start.limits)
+        if screening.fault or not screening.trace or not is_promising(screening.trace):
+            return None
+        return rate_run(self._values, screening, self._start.limits)
