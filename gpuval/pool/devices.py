@@ -7,6 +7,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from math import prod
 from typing import Self
 
 from msgspec import Struct
@@ -25,6 +26,8 @@ from gpuval.runtime.worker import Worker
 
 _INSTRUMENTED_TIME_FACTOR = 3  # an instrumented copy takes about this many times as long to compile
 _LARGE_MODULE_BYTES = 64 << 10  # from here on, quick compiles repay the start of a second worker
+_LARGE_KERNEL_BYTES = 512 << 10  # kernels loop more, so only here does LLVM's time outgrow what its work saves
+_FEW_WORKGROUPS = 64
 _LAVAPIPE_TILE = 64  # pixels along each side. One thread draws a tile, so a smaller draw has no use for more
 
 
@@ -247,11 +250,13 @@ class DevicePool:
 
 
 def _is_mostly_compiling(job: Job) -> bool:
-    """Tell whether a Job draws a few pixels with a large module. That never depends on its inputs or on a clock."""
-    if sum(map(len, job.modules.values())) < _LARGE_MODULE_BYTES:
+    """Tell whether a Job has few invocations of a large module. That never depends on its inputs or on a clock."""
+    size = sum(map(len, job.modules.values()))
+    if size < _LARGE_MODULE_BYTES:
         return False
-    runs = (step for step in job.steps if isinstance(step, Dispatch | Draw))
-    return all(isinstance(step, Draw) and max(step.size) <= _LAVAPIPE_TILE for step in runs)
+    draws_are_small = all(max(step.size) <= _LAVAPIPE_TILE for step in job.steps if isinstance(step, Draw))
+    groups = sum(prod(step.groups) for step in job.steps if isinstance(step, Dispatch))
+    return draws_are_small and (groups == 0 or (size >= _LARGE_KERNEL_BYTES and groups <= _FEW_WORKGROUPS))
 
 
 class InstrumentedRuns:
