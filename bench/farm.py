@@ -13,6 +13,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -26,6 +27,33 @@ def cpu(processes: list[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
+class Farm(NamedTuple):
+    scheduler: psutil.Popen
+    worker: psutil.Popen
+    units: int  # the devices that it offers
+    flags: tuple[object, ...]  # with which a command uses it
+
+
+def start(stack: ExitStack, *arguments: object) -> psutil.Popen:
+    """Start gpuval in a process that ends with the stack."""
+    line = [sys.executable, "-m", "gpuval", *map(str, arguments)]
+    process = stack.enter_context(psutil.Popen(line, stdout=subprocess.PIPE, text=True))
+    stack.callback(lambda: process.poll() is None and process.terminate())
+    return process
+
+
+def start_farm(stack: ExitStack, tls: Path, copies: int = 1) -> Farm:
+    """Start a scheduler and a worker on loopback, and wait until every device is ready."""
+    certify(tls, 1)
+    scheduler = start(stack, "farm", "scheduler", "127.0.0.1:0", "--tls", tls)
+    address = scheduler.stdout.readline().split()[-1]
+    worker = start(stack, "farm", "worker", address, "-j", copies, "--tls", tls)
+    units = sum(copies if device.software and not device.remote else 1 for device in find_devices())
+    for _ in range(units):
+        assert (line := worker.stdout.readline()).endswith("ready\n"), line
+    return Farm(scheduler, worker, units, ("--farm", address, "--tls", tls))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shaders", nargs="?", default=str(Path(__file__).parent.parent / "shaders"))
@@ -35,21 +63,7 @@ def main() -> None:
     given = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        certify(folder / "tls", 1)
-
-        def start(*arguments: object) -> psutil.Popen:
-            line = [sys.executable, "-m", "gpuval", *map(str, arguments), "--tls", str(folder / "tls")]
-            process = stack.enter_context(psutil.Popen(line, stdout=subprocess.PIPE, text=True))
-            stack.callback(lambda: process.poll() is None and process.terminate())
-            return process
-
-        scheduler = start("farm", "scheduler", "127.0.0.1:0")
-        address = scheduler.stdout.readline().split()[-1]
-        worker = start("farm", "worker", address, "-j", given.copies)
-        units = sum(given.copies if device.software and not device.remote else 1 for device in find_devices())
-        for _ in range(units):
-            assert (line := worker.stdout.readline()).endswith("ready\n"), line
-
+        scheduler, worker, units, flags = start_farm(stack, folder / "tls", given.copies)
         before = cpu([scheduler])
         time.sleep(IDLE_SECONDS)
         idle = (cpu([scheduler]) - before) / IDLE_SECONDS
@@ -60,7 +74,7 @@ def main() -> None:
         earlier = spent()
         inputs = [given.shaders] * given.rounds + [word for spec in given.passes for word in ("-p", spec)]
         files = ("--json", folder / "results.json", "--findings", folder)
-        start("check", *inputs, "-d", "all", "--farm", address, *files).communicate()
+        start(stack, "check", *inputs, "-d", "all", *flags, *files).communicate()
         wall, scheduling, working, client = (now - then for now, then in zip(spent(), earlier, strict=True))
         count = len(json.loads((folder / "results.json").read_text())["results"])
 
