@@ -223,15 +223,16 @@ class DefinednessCheck:
             return Screening(inputs, None, Fault("driver", str(error)))
 
     def screen_roughly(self, inputs: Inputs, needs_marks: Callable[[Trace], bool]) -> Screening:
-        """Screen an input in at most two runs, to guide a search. It looks for no races, and tries one stand-in.
+        """Screen an input in at most three runs, to guide a search. It looks for no races, and tries two stand-ins.
 
-        That stand-in is left out too unless `needs_marks` holds of the plain run.
+        Those are left out too unless `needs_marks` holds of the plain run.
         """
         try:
             trace, plain = self._run_once(inputs, Controls())
             marks: ByteMasks = {}
             if trace.met_undefined & self._kinds and not trace.tripped and needs_marks(trace):
-                mark_changes(marks, plain, self._read_outputs(inputs, self.with_stand_ins(STAND_INS[0])))
+                for _, outputs in self.runs(inputs, list(map(self.with_stand_ins, (STAND_INS[0], NAN_STAND_INS)))):
+                    mark_changes(marks, plain, outputs)
         except TraceFailedError as error:
             return Screening(inputs, None, Fault("driver", str(error)))
         return Screening(inputs, trace, trace.tripped, trace.bits, marks, outputs=plain)

@@ -27,6 +27,8 @@ layout(binding = 1) uniform sampler2D image;"""
 LOSING = {
     "one uniform": "color = uv.xyxy * pow((u.ior - 1.0) / (u.ior + 1.0), 2.0);",
     "three causes at once": "color = uv.xyxy * sqrt(u.ior - 1.0) * log(u.gain - 9.0) * sqrt(-u.near);",
+    "causes that pull one input apart": "color = uv.xyxy * sqrt(u.ior - 1.0) * sqrt(u.far - u.ior);",
+    "a clamp hides the cause": "color = uv.xyxy * (1.0 + min(pow(u.ior - 1.0, 1.5), 1.0));",
     "a relation in each element": """color = uv.xyxy;
         for (int k = 0; k < 6; k++) color *= sqrt(u.outer[k] - u.inner[k]);""",
     "a relation within a vector": "color = uv.xyxy * sqrt(u.planes.y - u.planes.x - 1.0);",

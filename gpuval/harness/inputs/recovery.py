@@ -155,20 +155,23 @@ class Recovery:
         self._held, self._pay, self._learnt = held, pay, values.safe_ranges
         self._start = self._best = start
         self._changes: dict[InputField, ValueRange] = {}
+        self._cleared: list[int] = []  # the causes that this search has got rid of
         self._tries_left = 0  # for the present loss
         self._can_afford = True
 
     def search(self) -> Inputs | None:
         """Return inputs on which more of the outputs are usable, and learn the ranges that did it. Or return None."""
-        failures, tried = self._learnt.failures, set[Hashable]()
+        failures, tried = self._learnt.failures, set[tuple[Hashable, int | None]]()
         while self._can_afford and (loss := self._choose_loss(tried)):
-            tried.add(loss.key)
+            tried.add((loss.key, loss.cause))  # the inlined copies of one line share a key, and each gets its try
             if self._ease(loss) and self._is_gone(loss):
                 failures[loss.key] = 0
+                if loss.cause is not None:
+                    self._cleared.append(loss.cause)
             else:
                 failures[loss.key] += 1
         if self._score(self._best) < self._score(self._start) * _GAIN:
-            failures.update(key for key in tried if not failures[key])  # easing these brought no output back
+            failures.update({key for key, _ in tried if not failures[key]})  # easing these brought no output back
             return None
         gain = self._score(self._best) - self._score(self._start)
         self._tries_left = _TRIES_TO_UNDO
@@ -204,11 +207,11 @@ class Recovery:
 
     # What is lost, and why
 
-    def _choose_loss(self, tried: Set[Hashable]) -> _Loss | None:
+    def _choose_loss(self, tried: Set[tuple[Hashable, int | None]]) -> _Loss | None:
         """Return the next loss of the best input so far to work on, if any is left."""
         for loss in chain(self._list_undefined_results(), self._list_spoilt_outputs()):
             is_hopeless = self._learnt.failures[loss.key] >= len(_TRIES_AFTER_FAILURES)
-            if loss.suspects and loss.key not in tried and not is_hopeless:
+            if loss.suspects and (loss.key, loss.cause) not in tried and not is_hopeless:
                 return loss
         return None
 
@@ -302,7 +305,14 @@ class Recovery:
         return True
 
     def _gets_past_cause(self, loss: _Loss, trace: Trace) -> bool:
-        """Tell whether clearly more lanes get past a loss's cause than in the best run so far, or it has no cause."""
+        """Tell whether clearly more lanes get past a loss's cause than in the best run so far, or it has no cause.
+
+        No cause that was cleared earlier may come back, or two that pull one input apart would undo each other.
+        """
+        values = trace.tracer.undefined_values
+        for cleared in self._cleared:
+            if np.count_nonzero(values.find_lanes_with(cleared, trace.records)) > _count_lanes_past(trace, cleared):
+                return False
         if loss.cause is None:
             return True
         spoilt_lanes = self._best.count_lanes_spoilt(loss.cause)
