@@ -35,6 +35,11 @@ BUSY = """
 ALIKE = {
     "operands swapped": compute("dst[i] = <<x * p.gain + p.bias|p.bias + p.gain * x>>;"),
     "a branch and a select": compute("float y = 1.0; <<if (x < p.gain) y = x|y = mix(y, x, p.gain > x)>>; dst[i] = y;"),
+    "an atomic on a texel": compute(
+        "dst[i] = float(imageAtomicAdd(counts, ivec2(i), <<i + i|2u * i>>));",
+        "layout(binding = 3, r32ui) uniform uimage2D counts;",
+    ),
+    "two shifts": compute("dst[i] = float(<<(i << 2 << 1 & 56u) & 28u|24u & i << 3>>);"),
     "integers": compute("dst[<<(i + 2u) * 3u - 6u|i * 3u>>] = x;"),
     "two kinds of loop": compute(
         "int k = 0; <<for (; k < 9; k++) x *= x;|while (!(k >= 9)) { x *= x; ++k; }>> dst[i] = x;"

@@ -9,7 +9,7 @@ from gpuval.pairs.dry_run.numbers import Kind, Number, exact_float, integer
 from gpuval.pairs.dry_run.values import NO_STEP, Cell, Reference, Value
 from gpuval.passes.sites.shapes import Shapes
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Decoration, ImageOperands, Op
+from gpuval.spirv.enums import Decoration, ImageOperands, Op, StorageClass
 from gpuval.spirv.ir.constants import Constant, is_ieee
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
@@ -56,7 +56,7 @@ class Declared:
             return tuple(self.made_from(member, mix(fingerprint, index), step) for index, member in members)
         if type.opcode == Op.TypeBool:
             return Cell(true_in=toss(fingerprint), step=step)
-        if type.opcode not in (Op.TypeInt, Op.TypeFloat, *_HANDLES):
+        if type.opcode not in (Op.TypeInt, Op.TypeFloat, *_HANDLES) and type.storage != StorageClass.Image:
             raise GaveUpError(f"a value has the type {self.ctx.definition(type_id).name}")
         return Cell.of(Number(fingerprint), step)
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from operator import and_, or_, xor
 
 import numpy as np
 
-from gpuval.pairs.dry_run.numbers import Algebra, Kind, Number, integer
+from gpuval.pairs.dry_run.lanes import symbol
+from gpuval.pairs.dry_run.numbers import Algebra, Kind, Number, commuted, hashed, integer
 from gpuval.spirv.analysis.ranges.integers import CORE_RULES, GLSL_RULES
 from gpuval.spirv.analysis.ranges.intervals import Interval
 from gpuval.spirv.analysis.relations import Relation
@@ -34,14 +36,15 @@ _ROUNDED_FUNCTIONS: dict[int, Callable[..., float]] = {
     Glsl.Sqrt: math.sqrt,
     Glsl.Pow: math.pow,
 }
+_SHIFTS = (Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic)
 # The second operand that leaves the first as it is.
 _NEUTRAL: dict[int, int] = {
-    **dict.fromkeys((Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic), 0),
+    **dict.fromkeys(_SHIFTS, 0),
     **dict.fromkeys((Op.BitwiseOr, Op.BitwiseXor), 0),
     **dict.fromkeys((Op.UDiv, Op.SDiv), 1),
     Op.BitwiseAnd: -1,
 }
-COMMUTING = (Op.BitwiseAnd, Op.BitwiseOr, Op.BitwiseXor)
+_MASKS: dict[int, Callable[[int, int], int]] = {Op.BitwiseAnd: and_, Op.BitwiseOr: or_, Op.BitwiseXor: xor}
 
 
 def fold(algebra: Algebra, operation: Operation, operands: Sequence[Number], kind: Kind, width: int) -> Number | None:
@@ -49,7 +52,7 @@ def fold(algebra: Algebra, operation: Operation, operands: Sequence[Number], kin
     opcode, function = operation
     values = [each.value for each in operands if each.value is not None]
     if len(values) < len(operands):
-        return _simplify(opcode, operands, kind)
+        return _apply_bits(opcode, operands[0], operands[1], kind) if opcode in _NEUTRAL else None
     if rule := GLSL_RULES.get(function) if function else CORE_RULES.get(opcode):
         result = rule.compute(*(rule.read(Interval(int(each), int(each)), width) for each in values))
         return integer(int(result.low), kind.width) if result.low == result.high else None
@@ -68,16 +71,25 @@ def fold(algebra: Algebra, operation: Operation, operands: Sequence[Number], kin
         return None
 
 
-def _simplify(opcode: int, operands: Sequence[Number], kind: Kind) -> Number | None:
-    """Return the result where one constant operand of two settles it."""
-    if opcode not in _NEUTRAL:
-        return None
-    a, b = operands
-    if opcode in COMMUTING and a.value is not None:
+def _apply_bits(opcode: int, a: Number, b: Number, kind: Kind) -> Number:
+    """Return a shift, a mask or a quotient of integers. Two shifts, or two masks, by constants are made one."""
+    if opcode in _MASKS and a.value is not None:
         a, b = b, a
+    if a.as_bits and a.as_bits[0] == opcode and b.value is not None:
+        _, rest, earlier = a.as_bits
+        first, second = int(earlier.value or 0), int(b.value)
+        if opcode in _MASKS:
+            a, b = rest, integer(_MASKS[opcode](first, second), kind.width)
+        elif opcode in _SHIFTS and min(first, second) >= 0 and first + second < kind.width:
+            a, b = rest, integer(first + second, kind.width)
     if b.value == _NEUTRAL[opcode]:
         return a
-    return integer(0, kind.width) if opcode == Op.BitwiseAnd and b.value == 0 else None
+    if opcode == Op.BitwiseAnd and b.value == 0:
+        return b
+    name = symbol(int(opcode), kind.width)
+    result = commuted(name, a, b) if opcode in _MASKS else hashed(name, a, b)
+    result.as_bits = None if b.value is None else (opcode, a, b)
+    return result
 
 
 def compare_known(relation: Relation, a: Number, b: Number, width: int) -> bool | None:

@@ -19,13 +19,14 @@ _FOLDING_ERROR = 2.0**-21  # relative; about what Vulkan allows a division and a
 class Number:
     """A number in each lane. A constant also has its `value`, and an integer's is read as signed."""
 
-    __slots__ = ("as_product", "as_sum", "clamped_to", "fingerprint", "value")
+    __slots__ = ("as_bits", "as_product", "as_sum", "clamped_to", "fingerprint", "value")
 
     def __init__(self, fingerprint: Fingerprint, value: float | None = None) -> None:
         self.fingerprint, self.value = fingerprint, value
         # It may be known to be the sum or the product of two numbers, of which the second is a constant.
         self.as_sum: tuple[Number, Number] | None = None
         self.as_product: tuple[Number, Number] | None = None
+        self.as_bits: tuple[int, Number, Number] | None = None  # the same for a shift or a mask, after its opcode
         self.clamped_to: tuple[float, float] | None = None
 
     def is_same_as(self, other: "Number") -> bool:
@@ -96,9 +97,9 @@ class Algebra:
     def add(self, a: Number, b: Number, kind: Kind) -> Number:
         if a.value is not None and b.value is not None:
             total = self.constant(a.value + b.value, kind, (a.fingerprint + b.fingerprint) % PRIME)
-            return total or _commuted(symbol("overflowing sum"), a, b)
+            return total or commuted(symbol("overflowing sum"), a, b)
         if kind.is_exact:
-            return _commuted(symbol("sum"), a, b)
+            return commuted(symbol("sum"), a, b)
         if a.value is not None:
             a, b = b, a
         if a.as_sum and b.as_sum:
@@ -116,13 +117,13 @@ class Algebra:
     def multiply(self, a: Number, b: Number, kind: Kind) -> Number:
         if a.value is not None and b.value is not None:
             product = self.constant(a.value * b.value, kind, a.fingerprint * b.fingerprint % PRIME)
-            return product or _commuted(symbol("overflowing product"), a, b)
+            return product or commuted(symbol("overflowing product"), a, b)
         if a.value is not None:
             a, b = b, a
         if b.value == 1:
             return a
         if kind.is_exact:
-            return _commuted(symbol("product"), a, b)
+            return commuted(symbol("product"), a, b)
         if a.as_product and b.as_product:
             rest, factor = (self.multiply(x, y, kind) for x, y in zip(a.as_product, b.as_product, strict=True))
             return self.multiply(rest, factor, kind)
@@ -157,6 +158,9 @@ class Algebra:
         if b.as_product:
             rest, factor = b.as_product
             return self.divide(self.divide(a, factor, kind), rest, kind)
+        if b.value is None and a.as_product:
+            rest, factor = a.as_product
+            return self.multiply(self.divide(rest, b, kind), factor, kind)
         if b.value is None:
             return self.multiply(a, Number(invert(b.fingerprint)), kind)
         reciprocal = invert(b.fingerprint)
@@ -167,6 +171,6 @@ class Algebra:
         return self.multiply(a, folded, kind) if folded else hashed(symbol("quotient"), a, b)
 
 
-def _commuted(name: int, a: Number, b: Number) -> Number:
+def commuted(name: int, a: Number, b: Number) -> Number:
     """Return a hash that does not depend on the order of its two operands."""
     return Number(mix(name, (mix(name, a.fingerprint) + mix(name, b.fingerprint)) % PRIME))

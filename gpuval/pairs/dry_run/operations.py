@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from gpuval.pairs.dry_run.declared import Declared
-from gpuval.pairs.dry_run.folding import COMMUTING, compare_known, fold
-from gpuval.pairs.dry_run.lanes import ALL_LANES, PRIME, Fingerprint, mix, other_than, symbol, toss
-from gpuval.pairs.dry_run.numbers import Algebra, Kind, Number, exact_float, hashed
+from gpuval.pairs.dry_run.folding import compare_known, fold
+from gpuval.pairs.dry_run.lanes import ALL_LANES, Fingerprint, mix, other_than, symbol, toss
+from gpuval.pairs.dry_run.numbers import Algebra, Kind, Number, commuted, exact_float, hashed
 from gpuval.pairs.dry_run.values import Cell, Trail, Use, Value, cells_of, split_by_constants
 from gpuval.spirv.analysis.relations import COMPARES, Relation
 from gpuval.spirv.enums import Glsl, Op
@@ -64,7 +64,7 @@ def _answer(relation: Relation, a: Number, b: Number, width: int) -> int:
     name = symbol(family, test, width)
     if test.startswith("Less"):
         return toss(mix(name, a.fingerprint, b.fingerprint))
-    return toss((mix(name, a.fingerprint) + mix(name, b.fingerprint)) % PRIME, is_equality=True)
+    return toss(commuted(name, a, b).fingerprint, is_equality=True)
 
 
 class Operations:
@@ -198,10 +198,7 @@ class Operations:
         width = self._declared.operand_kind_of(instruction).width
         if folded := fold(algebra, (opcode, function), numbers, kind, width):
             return folded
-        name = self._declared.name_of(instruction)
-        if opcode in COMMUTING:
-            return Number(mix(name, sum(mix(name, each.fingerprint) for each in numbers) % PRIME))
-        result = hashed(name, *numbers)
+        result = hashed(self._declared.name_of(instruction), *numbers)
         if function == Glsl.FClamp:
             _, least, most = (each.value for each in numbers)
             result.clamped_to = None if least is None or most is None else (least, most)
