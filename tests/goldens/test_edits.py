@@ -41,10 +41,10 @@ def blessed(project):
     return project
 
 
-def withhold_module():
-    document = json.loads(MANIFEST.read_text())
+def withhold_module(manifest=MANIFEST):
+    document = json.loads(manifest.read_text())
     del document["modules"]
-    MANIFEST.write_text(json.dumps(document))
+    manifest.write_text(json.dumps(document))
 
 
 def test_a_narrow_edit_is_red_at_its_present_line_until_it_is_blessed(blessed):
@@ -203,3 +203,11 @@ def test_an_edit_on_one_branch_merges_with_a_device_on_another(project, swiftsha
     merged = store.load(MANIFEST)
     assert (len(merged.records), merged.blessed) == (records, edited)
     assert project.check("a.comp", passes=NONE).verdict == "same"
+
+
+def test_stored_inputs_catch_a_dropped_light_though_most_values_leave_the_colour_undefined(project):
+    project.write("a.frag", (Path(__file__).parents[1] / "data/observed/undefined-colour.frag").read_text())
+    assert project.bless("a.frag") == ["recorded"]
+    withhold_module(Path("goldens/shaders/a.frag/golden.json"))
+    project.edit("a.frag", "i < 4", "i < 3")
+    assert project.check("a.frag", passes=NONE).verdict == "differs"
