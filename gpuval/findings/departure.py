@@ -105,12 +105,13 @@ def _gives_other_value(seen: Observation, other: Device, found: Difference, of_r
 
 def _pair_modules(seen: Observation) -> Iterator[_ShaderOnBothSides]:
     """Yield each shader of the Job in the original and in the rewrite, both on this device."""
-    workload, run = seen.scenario.workload, seen.runner.pool.tracing_driver(seen.runner.device)
+    workload, pool, device = seen.scenario.workload, seen.runner.pool, seen.runner.device
+    run = pool.tracing_driver(device)
     originals, rewrites = workload.shaders(of_rewrite=False), workload.shaders(of_rewrite=True)
     for (old, old_launch), (new, new_launch) in zip(originals, rewrites, strict=True):
         matches = Alignment(old.flow.ctx, new.flow.ctx).origins()
         yield _ShaderOnBothSides(
-            trusted=ComparedSide(old.flow, old_launch, run),
+            trusted=ComparedSide(old.flow, old_launch, run, pool.tracing(device)),
             suspect=ComparedSide(new.flow, new_launch, run),
             matches=matches,
         )
@@ -121,7 +122,7 @@ def _pair_devices(seen: Observation, other: Device, of_rewrite: bool) -> Iterato
     there, here = seen.runner.pool.tracing_driver(other), seen.runner.pool.tracing_driver(seen.runner.device)
     for version, launch in seen.scenario.workload.shaders(of_rewrite):
         yield _ShaderOnBothSides(
-            trusted=ComparedSide(version.flow, launch, there),
+            trusted=ComparedSide(version.flow, launch, there, seen.runner.pool.tracing(other)),
             suspect=ComparedSide(version.flow, launch, here),
             matches=None,
         )

@@ -138,6 +138,20 @@ def test_it_names_a_replaced_instruction_in_both_modules(honest):
     assert (found.first.location, found.first.result, found.second.result) == (line_of(source, "float z"), 3.5, -0.5)
 
 
+def test_a_change_beyond_the_first_log_is_found_without_probing_everything(honest, monkeypatch):
+    probed, log_values = [], ComparedSide.log_values
+
+    def note_probes(side, inputs, lane, depth, probes):
+        probed.append(probes)
+        return log_values(side, inputs, lane, depth, probes)
+
+    monkeypatch.setattr(ComparedSide, "log_values", note_probes)
+    source = compute("x = 1.0;\nfor (int k = 0; k < 400; k++) x += 0.5;\ndst[i] = x * <<2.0|3.0>>;")
+    found = between_modules(source, honest).departure
+    assert (found.first.name, found.first.location) == ("OpFMul", line_of(source, "dst[i] = x"))
+    assert len(probed) == 2 and None not in probed
+
+
 def test_it_passes_over_a_change_that_only_rounds(honest):
     source = compute("float y = x <</ 3.0|* 0.33333337>>;\ndst[i] = y * <<5.0|5.001>>;")
     found = between_modules(source, honest, values={"src": 0.7}).departure

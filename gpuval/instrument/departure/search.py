@@ -101,8 +101,12 @@ def first_departure(
         return DepartureReport(lane=None)
     if matches is not None:
         matches = match_replacements(matches, first.slots, second.slots)
-    for depth in LOG_DEPTHS:
-        report = _LaneSearch(first, second, inputs, element, matches, bounds, lane, depth).make_report(bits)
+    searches = [_LaneSearch(first, second, inputs, element, matches, bounds, lane, depth) for depth in LOG_DEPTHS]
+    # This takes the deepest log, since a change may lie beyond the end of another, and probing all is slow to compile.
+    if departure := searches[-1].find_departure_at_a_change():
+        return DepartureReport(lane, departure)
+    for search in searches:
+        report = search.make_report(bits)
         found_fault = report.departure is not None and report.departure.leeway == Leeway.BEYOND
         if found_fault or not report.cut_short:
             break
@@ -123,9 +127,7 @@ class _LaneSearch:
     depth: int
 
     def make_report(self, bits: PrecisionBits) -> DepartureReport:
-        """Take steps 2 to 4 of the search."""
-        if departure := self._find_departure_at_a_change():
-            return DepartureReport(self.lane, departure)
+        """Take steps 3 and 4 of the search."""
         logs, still_differs = self._log_both_sides(probes=None)
         cut_short = any(log.is_full for log in logs)
         hiding: tuple[int, ...] = ()
@@ -134,7 +136,7 @@ class _LaneSearch:
         departure = self._find_departure(logs, bits)
         return DepartureReport(self.lane, departure, vanished=not still_differs, hiding=hiding, cut_short=cut_short)
 
-    def _find_departure_at_a_change(self) -> FirstDeparture | None:
+    def find_departure_at_a_change(self) -> FirstDeparture | None:
         """Try a shortcut for two modules, which mostly part at a changed instruction, and by far.
 
         It probes only the changed instructions and their operands, and needs no rounding copy.

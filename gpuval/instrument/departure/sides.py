@@ -53,6 +53,7 @@ class ComparedSide:
     flow: Flow
     launch: Launch
     run: Run
+    run_rounding: Run | None = None  # for the rounding copy, which need not be compiled as the device compiles others
 
     @cached_property
     def slots(self) -> LogSlots:
@@ -114,7 +115,8 @@ class ComparedSide:
         copy = self._logging_rounding_copy
         moved = MovedJob([(copy, self.launch)], inputs, bits)
         for moves in runs:
-            (data,) = data_from(self.run, [moved.make_run(moves, make_room_for_lane(copy, lane, depth))])
+            job = moved.make_run(moves, make_room_for_lane(copy, lane, depth))
+            (data,) = data_from(self.run_rounding or self.run, [job])
             yield self._read_log(copy, data, lane, depth)
 
     def _read_log(self, copy: InstrumentedCopy, data: JobData, lane: int, depth: int) -> History:
