@@ -65,6 +65,8 @@ UNLIKE = {
     "the end of a table": compute(
         "const float t[8] = float[](1, 2, 3, 4, 5, 6, 7, <<8|9>>); for (int k = 0; k < 8; k++) x *= t[k]; dst[i] = x;"
     ),
+    "a select that becomes a blend": compute("dst[i] = <<x < 0.0 ? x : sqrt(x)|mix(sqrt(x), x, float(x < 0.0))>>;"),
+    "a select that becomes a product": compute("dst[i] = <<x > 0.0 ? log(x) : 0.0|log(x) * float(x > 0.0)>>;"),
     "a variable left unset": compute("float y; <<y = x;|if (x > 0.0) y = x;>> dst[i] = y;"),
     "a read ahead of its test": compute(
         "<<if (i < p.count) x = src[i + 9u];|float y = src[i + 9u]; if (i < p.count) x = y;>> dst[i] = x;"

@@ -79,6 +79,8 @@ class _Run:
         for name, cell in ours.items() if lanes else ():
             if np.any((cell.number(lanes).fingerprint != theirs[name].number(lanes).fingerprint) & flags_of(lanes)):
                 return False
+        if not rewrite._machine.steps.operations.zero_factors <= self._machine.steps.operations.zero_factors:
+            return False
         # An access that the original does not make may be out of bounds, even if nothing uses what it reads.
         return rewrite._memory.indexed <= self._memory.indexed
 

@@ -74,6 +74,7 @@ class Operations:
         self._declared, self._algebra, self._trail = declared, algebra, trail
         self._ctx = declared.ctx
         self.lanes = ALL_LANES
+        self.zero_factors: set[int] = set()  # the lanes of each product in which zero cancelled an unknown float
 
     def compute(self, instruction: Instruction, operands: Sequence[Value]) -> Value:
         """Return the value of an instruction that depends on nothing but its operands."""
@@ -170,6 +171,8 @@ class Operations:
     def _calculate(self, instruction: Instruction, cells: Sequence[Cell], component: int) -> Cell:
         shares = split_by_constants(cells, self.lanes)
         parts = [(lanes, self._find_number(instruction, numbers)) for lanes, numbers in shares]
+        for lanes, numbers in shares:
+            self._note_zero_factor(instruction, numbers, lanes)
         first_lanes, first_number = parts[0]
         parts[0] = first_lanes | other_than(self.lanes), first_number  # a cell has a number in every lane
         uses = self._uses(cells)
@@ -177,6 +180,17 @@ class Operations:
             a, b = cells
             uses = [(a.step, self._lanes_without_zero(b)), (b.step, self._lanes_without_zero(a))]
         return Cell(parts, step=self._trail.add(uses, instruction.origin, component))
+
+    def _note_zero_factor(self, instruction: Instruction, numbers: Sequence[Number], lanes: int) -> None:
+        """Note where algebra drops a value that would show on a device if it were undefined, as in a blend."""
+        function = instruction.args[1] if instruction.opcode == Op.ExtInst else 0
+        if function == Glsl.FMix:
+            has_zero = numbers[2].value in (0, 1)
+        else:
+            multiplies = instruction.opcode in (*_PRODUCTS, *_SUMS_OF_PRODUCTS) or function == Glsl.Fma
+            has_zero = multiplies and any(each.value == 0 for each in numbers)
+        if has_zero and any(each.value is None for each in numbers) and self._declared.kind_of(instruction).is_float:
+            self.zero_factors.add(lanes)
 
     def _lanes_without_zero(self, factor: Cell) -> int:
         """Return the lanes in which a factor lets the other through. Beside a plain zero, that one cannot matter."""
@@ -213,9 +227,10 @@ class Operations:
         kind = self._declared.kind_of(instruction)
 
         def dot(row: Sequence[Cell], column: Sequence[Cell], component: int) -> Cell:
-            numbers = ([cell.number(self.lanes) for cell in cells] for cells in (row, column))
+            a, b = ([cell.number(self.lanes) for cell in cells] for cells in (row, column))
+            self._note_zero_factor(instruction, [*a, *b], self.lanes)
             step = self._trail.add(self._uses([*row, *column]), instruction.origin, component)
-            return Cell.of(self._sum_products(next(numbers), next(numbers), kind), step)
+            return Cell.of(self._sum_products(a, b, kind), step)
 
         if instruction.opcode == Op.Dot:
             return dot(left, right, 0)

@@ -28,12 +28,12 @@ class Stepper:
         self._declared, self._ctx = declared, declared.ctx
         self.trail = Trail()
         self.memory = Memory(declared, self.trail)
-        self._operations = Operations(declared, algebra, self.trail)
+        self.operations = Operations(declared, algebra, self.trail)
 
     def take(self, instruction: Instruction, operands: Sequence[Value], lanes: int) -> Value:
         """Carry out an instruction in these lanes, and return its value."""
         opcode, memory = instruction.opcode, self.memory
-        self._operations.lanes = lanes
+        self.operations.lanes = lanes
         if opcode in CHAIN_OPS and isinstance(operands[0], Reference):
             return Reference(operands[0].variable, (*operands[0].indices, *operands[1:]))
         if opcode in (Op.Load, Op.Store) and not isinstance(operands[0], Reference):
@@ -51,18 +51,18 @@ class Stepper:
         if opcode == Op.ExtInst and instruction.args[1] in (Glsl.Modf, Glsl.Frexp) and memory.is_own(operands[1]):
             return self._split_float(instruction, operands[0], operands[1], lanes)
         if is_pure(self._ctx, instruction):
-            return self._operations.compute(instruction, operands)
+            return self.operations.compute(instruction, operands)
         return self._take_with_others(instruction, operands, lanes)
 
     def _load(self, load: Instruction, pointer: Reference, lanes: int) -> Value:
         if self.memory.is_own(pointer):
             value = self.memory.load(pointer, lanes)
-            return self._operations.credit(load, value) if self._is_output(pointer) else value
+            return self.operations.credit(load, value) if self._is_output(pointer) else value
         address = self.memory.address_of(pointer, lanes)
         value = self._declared.made_from(load.type, address.number(lanes).fingerprint, address.step)
         if self.memory.may_change(pointer):
             value = self._with_history(value, lanes)
-        return self._operations.credit(load, value)
+        return self.operations.credit(load, value)
 
     def _with_history(self, value: Value, lanes: int) -> Value:
         if not isinstance(value, Cell):
@@ -74,14 +74,14 @@ class Stepper:
         return self._ctx.definition(pointer.variable).args[0] == StorageClass.Output
 
     def _store_own(self, store: Instruction, pointer: Reference, value: Value, lanes: int) -> None:
-        self.memory.store(pointer, self._operations.credit(store, value) if self._is_output(pointer) else value, lanes)
+        self.memory.store(pointer, self.operations.credit(store, value) if self._is_output(pointer) else value, lanes)
 
     def _split_float(self, instruction: Instruction, whole: Value, pointer: Reference, lanes: int) -> Value:
         """Carry out `modf` or `frexp`, which return one part and store the other."""
-        fingerprint, step = self._operations.digest(instruction, [whole])
+        fingerprint, step = self.operations.digest(instruction, [whole])
         stored_type = self._ctx.type_of(instruction.args[3]).element
         self.memory.store(pointer, self._declared.made_from(stored_type, mix(fingerprint, 1, 1), step), lanes)
-        return self._operations.spread(instruction, fingerprint, step)
+        return self.operations.spread(instruction, fingerprint, step)
 
     def _take_with_others(self, instruction: Instruction, operands: Sequence[Value], lanes: int) -> Value:
         """Carry out an instruction that uses an image, shared memory or other invocations."""
@@ -97,7 +97,7 @@ class Stepper:
         context = [memory.history] if writes or is_group_operation or opcode in _SEE_THE_HISTORY else []
         if is_group_operation or takes_derivative(instruction) or effect is MemoryEffect.BARRIER:
             context.append(symbol("lanes", hex(lanes)))  # it matters which invocations run it together
-        fingerprint, step = self._operations.digest(instruction, operands, *context)
+        fingerprint, step = self.operations.digest(instruction, operands, *context)
         if any(each.footprint is Footprint.TEXEL for each in accesses):
             memory.note_index(fingerprint, lanes)
         if writes:
@@ -105,4 +105,4 @@ class Stepper:
             self.trail.end_at(step, lanes)
             for component in range(COMPONENTS):
                 self.trail.end_at(self.trail.add((), instruction.origin, component), lanes)
-        return self._operations.spread(instruction, fingerprint, step) if instruction.type else None
+        return self.operations.spread(instruction, fingerprint, step) if instruction.type else None
