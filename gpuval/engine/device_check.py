@@ -263,9 +263,8 @@ class DeviceCheck:
         # The emulated phone is there to show what RelaxedPrecision does, of which a dry run knows nothing.
         may_excuse = not (self.device.route.as_phone or find_heaviest(ledger, *ACCUSING))
         if may_excuse and (missed or self.observed.has_unobserved):
-            with doing("making a dry run"):
-                for key, of_rewrite, labels in self.observed.dry_run():
-                    ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels)))
+            for key, of_rewrite, labels in self.observed.dry_run():
+                ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels)))
         ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
         if len(ledger.find_missed()) < len(missed) or any(each.is_computed_alike for each in ledger.all(Unobserved)):
             ledger.add(Note(_COMPUTED_ALIKE))

@@ -27,6 +27,7 @@ from gpuval.instrument.guards import LOOP_BUDGET
 from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
+from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.verdict.element_class import ElementClass
 
 _HEADLINE = "only the rewrite is undefined"
@@ -37,13 +38,13 @@ _FAR_BELOW_LOOP_BUDGET = LOOP_BUDGET / 4
 
 def find_rewrite_faults(seen: Observation, allowance: Allowance) -> Iterator[Elements]:
     """Yield a finding for each step of the Job in which the rewrite is less defined than the original."""
-    for before, after in zip(seen.screenings, seen.rewrite_screenings, strict=True):
-        if after and (finding := _compare_screenings(seen, before, after, allowance)):
+    for use, before, after in zip(seen.scenario.workload.uses, seen.screenings, seen.rewrite_screenings, strict=True):
+        if after and (finding := _compare_screenings(seen, use.pair, before, after, allowance)):
             yield finding
 
 
 def _compare_screenings(
-    seen: Observation, before: Screening, after: Screening, allowance: Allowance
+    seen: Observation, pair: EntryPointPair, before: Screening, after: Screening, allowance: Allowance
 ) -> Elements | None:
     """Return the first of these that only the rewrite has: a fault, an undefined output, or a NaN in an image."""
     if not (before.trace and after.trace):
@@ -58,8 +59,9 @@ def _compare_screenings(
     if before.fault:  # the original's values are not fixed, and the rest is about values
         return None
     found = _find_newly_undefined(seen, after, allowance)
-    if found and before.trace.met_undefined & STRICT:
-        found = _keep_beyond_tolerance(seen, after, found)
+    if found and before.trace.met_undefined & (STRICT | LOOSE):
+        # Modules that compute alike have the same undefined outputs, even if the stand-ins found more of them in one.
+        found = [] if pair.dry_run(accepts_rounding=True) else _keep_beyond_tolerance(seen, after, found)
     if found:
         reason, location = f"{_HEADLINE} in {found[0].output.field.name}", ""
         if cause := find_cause(seen, after, found[0]):

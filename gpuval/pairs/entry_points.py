@@ -1,11 +1,12 @@
 """Pairs each entry point of an original with its namesake in the rewrite, and finds the sites that lie in it."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuval.base.activity import doing
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.versions import Versions
@@ -26,6 +27,9 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.interface import EntryPoint, entry_points
 
+if TYPE_CHECKING:
+    from gpuval.pairs.dry_run.agreement import Vouched
+
 _MAX_WATCHED_WITHOUT_CONTRACT = 64
 
 
@@ -45,6 +49,7 @@ class EntryPointPair(Struct, frozen=True, eq=False):
     rewrite: EntryVersion
     sites: list[LiveSite]
     _serial: dict[tuple[JobBuilder, bytes], bytes] = {}  # a cache for `runnable`
+    _dry_runs: dict[bool, "tuple[Vouched, Vouched] | None"] = {}  # a cache for `dry_run`
 
     @property
     def entry(self) -> EntryPoint:
@@ -60,6 +65,16 @@ class EntryPointPair(Struct, frozen=True, eq=False):
         old_code = [old.live_code[origin] for site in self.sites for origin in site.original]
         new_code = [new.live_code[origin] for site in self.sites for origin in site.rewrite]
         return [(flow, [i for i in code if i.opcode != Op.Label]) for flow, code in ((old, old_code), (new, new_code))]
+
+    def dry_run(self, accepts_rounding: bool) -> "tuple[Vouched, Vouched] | None":
+        """Return the code of each module that the two compute alike, or None unless all their outputs agree."""
+        from gpuval.pairs.dry_run.agreement import find_computed_alike  # most checks have no need of it
+
+        if accepts_rounding not in self._dry_runs:
+            with doing("making a dry run"):
+                found = find_computed_alike(self.original.flow, self.rewrite.flow, accepts_rounding)
+            self._dry_runs[accepts_rounding] = found
+        return self._dry_runs[accepts_rounding]
 
     def under(self, pins: Pins) -> "EntryPointPair":
         """Return the same pair with other values fixed."""

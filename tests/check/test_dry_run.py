@@ -5,14 +5,14 @@ import random
 import pytest
 
 from gpuval.compare.arrays import Tolerance
-from gpuval.pairs.dry_run.agreement import find_computed_alike
+from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.pairs.entry_points import pairs_of
 from gpuval.pairs.modules import paired
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools.programs import run_tool
-from tests.check.pairs import binary, compile_all, compute, examine, fragment, pool_for, sides
+from tests.check.pairs import binary, compile_all, compute, diff, examine, fragment, pool_for, sides
 
 IMAGE = "layout(binding = 3) uniform sampler2D image;"
 SHARED = "shared float a[64]; shared float b[64];"
@@ -98,7 +98,7 @@ def optimised(module):
 
 def dry_run(original, rewrite, accepts_rounding):
     (pair,) = pairs_of(paired("shader", original, rewrite, ("original", "rewrite")))
-    return find_computed_alike(pair.original.flow, pair.rewrite.flow, accepts_rounding)
+    return pair.dry_run(accepts_rounding)
 
 
 @pytest.mark.parametrize("name", ALIKE)
@@ -145,3 +145,18 @@ def test_code_that_no_input_reaches_is_a_doubt_only_if_it_changed(factor, verdic
     result = examine(modules, pool_for(lavapipe, budget=200, tolerance=Tolerance(vulkan=True)))[0]
     assert (result.verdict, bool(result.never_ran)) == (verdict, True), result.reason
     assert any("dry run" in note for note in result.notes) == (verdict == "same")
+
+
+@pytest.mark.parametrize(("factor", "is_accused"), [("size * 2", False), ("size * 2 + (size & 0x40000000)", True)])
+def test_stand_ins_that_miss_in_the_original_accuse_no_rewrite_that_computes_alike(
+    factor, is_accused, lavapipe, monkeypatch
+):
+    try_stand_ins = DefinednessCheck._try_stand_ins
+
+    def only_in_the_rewrite(check, screening, *arguments):
+        return try_stand_ins(check, screening, *arguments) if check._strict_only else screening
+
+    monkeypatch.setattr(DefinednessCheck, "_try_stand_ins", only_in_the_rewrite)
+    body = f"int size = textureSize(image, textureQueryLevels(image)).x; color = vec4(uv, 1, <<size + size|{factor}>>);"
+    result = diff(fragment(body, IMAGE), pool_for(lavapipe, budget=100))
+    assert ("only the rewrite is undefined" in result.reason) == is_accused, result.reason

@@ -100,14 +100,11 @@ class ObservedSites:
 
         A dry run says nothing of the driver, so it stands in only for the lesser part of an entry point's values.
         """
-        from gpuval.pairs.dry_run.agreement import find_computed_alike  # most checks have no need of it
-
         for key, pair in self._rewritten_throughout.items():
             sides = self._sides[key, False], self._sides[key, True]
             if any(2 * observed < wanted for observed, wanted in (side.values.count() for side in sides)):
                 continue
-            both = find_computed_alike(pair.original.flow, pair.rewrite.flow, self._may_rearrange)
-            for side, vouched in zip(sides, both or (), strict=False):
+            for side, vouched in zip(sides, pair.dry_run(self._may_rearrange) or (), strict=False):
                 self._vouched[key, side.values.of_rewrite] = vouched
                 left = (side.flow.live_code[origin] for origin in _find_left(side.values, vouched))
                 blocks_left = filter(None, map(side.flow.ctx.block_of, left))
