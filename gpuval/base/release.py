@@ -5,7 +5,7 @@ import os
 import time
 from functools import cache
 
-VERSION = "0.2.0"  # as in pyproject.toml; asking importlib.metadata would slow every start
+VERSION = "0.3.0"  # as in pyproject.toml; asking importlib.metadata would slow every start
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _CODE = (".py", ".json", ".spv", ".c")
 _LOADED_AT = time.time()
