@@ -3,9 +3,12 @@ import hashlib
 import numpy as np
 import pytest
 
+from gpuval.harness.inputs.dictionary import Dictionary
 from gpuval.harness.inputs.explore import Explorer
+from gpuval.harness.inputs.mutate import Mutator
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.shrink import odd_floats
+from gpuval.harness.inputs.solve import State
 from gpuval.harness.inputs.values import BASIC_STYLES, MORE_STYLES, SPECIALISED_STYLES, InputGenerator
 from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.blocks import input_fields
@@ -67,3 +70,13 @@ def test_steered_inputs_do_not_depend_on_the_device_under_test(lavapipe, swiftsh
             chosen.append([trial.screening.inputs for trial in explorer.trials()])
     assert chosen[0] == chosen[1]
     assert any(inputs["Params"] == (7).to_bytes(4, "little") for inputs in chosen[0])
+
+
+def test_a_constant_that_an_input_cannot_hold_still_gives_its_neighbour():
+    values = values_for(
+        binary(fragment("color = vec4(float(n) > 4294967296.0);", "layout(binding = 0) uniform U { uint n; };"))
+    )
+    (count,) = (each for each in values.free if not each.is_float)
+    mutator = Mutator(values, Dictionary(values, [values.builder.flow]))
+    filled = mutator.fill_with_words(State(values.blank), count)
+    assert count.get(filled.inputs) == 2**32 - 1

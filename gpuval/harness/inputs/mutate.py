@@ -55,7 +55,8 @@ class Mutator:
         """Return the input with a word of the dictionary in each of these elements, which is drawn for each anew."""
         dice = self._dice
         words = self._dictionary.list_words(input_field, with_neighbours=False)
-        if dice.one_in(2 * len(words)) or (len(words) == 1 and input_field.in_array):
+        # There is no word if the constants lie just outside the field's range, and only their neighbours within it.
+        if not words or dice.one_in(2 * len(words)) or (len(words) == 1 and input_field.in_array):
             words = words + self._dictionary.list_words(input_field, with_neighbours=True)
         with np.errstate(all="ignore"):  # a float may be too large for the field
             choices = np.array(words, input_field.field.dtype)
