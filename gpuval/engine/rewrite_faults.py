@@ -38,6 +38,8 @@ _FAR_BELOW_LOOP_BUDGET = LOOP_BUDGET / 4
 
 def find_rewrite_faults(seen: Observation, allowance: Allowance) -> Iterator[Elements]:
     """Yield a finding for each step of the Job in which the rewrite is less defined than the original."""
+    if not seen.screenings:  # as for a stored record, or a run of `cure`
+        return
     for use, before, after in zip(seen.scenario.workload.uses, seen.screenings, seen.rewrite_screenings, strict=True):
         if after and (finding := _compare_screenings(seen, use.pair, before, after, allowance)):
             yield finding
