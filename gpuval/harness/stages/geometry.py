@@ -10,7 +10,7 @@ what was drawn with them, so none may change.
 """
 
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ _CLIP_W = np.array([1.0, 2.0, 0.5, 3.0, 1.0, 1.5, 8.0])  # for corners in perspe
 MAX_BUFFER_BYTES = 1 << 27  # the least maxStorageBufferRange of any device
 _ROWS_AT_ONCE = 32  # of cells; the doubles for all of a large draw would take hundreds of megabytes
 _MOST_BYTES_KEPT = 1 << 20  # of varyings, for which VertexRecords remembers its work
+_KEPT_FOR_A_VARYING = 4  # sets of values, as a search keeps going back to those of a few earlier inputs
 
 
 class Geometry(NamedTuple):
@@ -79,16 +80,20 @@ class VertexRecords:
         `cells` are those to draw, if not all. They are numbered row by row, among those that find room.
         """
         self._geometry, self._varyings, self._pinned, self._cells = geometry, varyings, pinned, cells
-        self._is_small = sum(block.size for block in varyings) <= _MOST_BYTES_KEPT
+        is_small = sum(block.size for block in varyings) <= _MOST_BYTES_KEPT
         self._last_values: list[bytes] | None = None
         self._last_records: list[bytes] = []
-        self._last_words: dict[ResourceBlock, tuple[bytes, Array]] = {}  # each with the values that it was made from
+        self._recent_words = lru_cache(_KEPT_FOR_A_VARYING * len(varyings) if is_small else 0)(
+            partial(_make_words, geometry, frozenset(pinned))
+        )
 
     def covering(self, rows: Array, columns: Array) -> "VertexRecords":
         """Return the records of only the primitives in whose tiles these pixels lie."""
         (width, height), (across, down) = self._geometry.tile, self._geometry.drawn
         cells = np.minimum(rows // height, down - 1) * across + np.minimum(columns // width, across - 1)
-        return VertexRecords(self._geometry, self._varyings, self._pinned, np.unique(cells))
+        records = VertexRecords(self._geometry, self._varyings, self._pinned, np.unique(cells))
+        records._recent_words = self._recent_words
+        return records
 
     def pack(self, inputs: Inputs) -> list[bytes]:
         """Return the records for these inputs, in buffers that every device can bind. Each has whole primitives."""
@@ -96,7 +101,7 @@ class VertexRecords:
         if values == self._last_values:
             return self._last_records
         self._last_values, self._last_records = None, []  # those of a large draw must go before more are made
-        parts = [_positions(self._geometry), *map(self._find_words, self._varyings, values)]
+        parts = [_positions(self._geometry), *map(self._recent_words, self._varyings, values)]
         by_cell = [part.reshape(-1, *part.shape[2:]) for part in parts]
         if self._cells is not None:
             by_cell = [part[self._cells] for part in by_cell]
@@ -108,18 +113,14 @@ class VertexRecords:
         self._last_values, self._last_records = values, records
         return records
 
-    def _find_words(self, block: ResourceBlock, data: bytes) -> Array:
-        """Return one varying's part of the records, by row, cell, corner and word."""
-        if (last := self._last_words.get(block)) and last[0] == data:
-            return last[1]
-        (width, height), (across, down) = self._geometry.cells, self._geometry.drawn
-        is_pinned = any(name in self._pinned for name in (block.name, *(field.name for field in block.fields)))
-        corners = _corner_values(self._geometry, block, data, is_pinned)
-        by_corner = [np.frombuffer(each, "<u4").reshape(height, width, -1)[:down, :across] for each in corners]
-        words = np.stack(by_corner, axis=2)
-        if self._is_small:
-            self._last_words[block] = data, words
-        return words
+
+def _make_words(geometry: Geometry, pinned: Collection[str], block: ResourceBlock, data: bytes) -> Array:
+    """Return one varying's part of the records, by row, cell, corner and word."""
+    (width, height), (across, down) = geometry.cells, geometry.drawn
+    is_pinned = any(name in pinned for name in (block.name, *(field.name for field in block.fields)))
+    corners = _corner_values(geometry, block, data, is_pinned)
+    by_corner = [np.frombuffer(each, "<u4").reshape(height, width, -1)[:down, :across] for each in corners]
+    return np.stack(by_corner, axis=2)
 
 
 def _corner_values(geometry: Geometry, block: ResourceBlock, data: bytes, within_range: bool) -> list[bytes]:
@@ -152,7 +153,8 @@ def _towards_next_cell(block: ResourceBlock, data: bytes, axis: int, share: Arra
         values = view(field, moved)
         with np.errstate(all="ignore"):
             factor = share.astype(values.dtype).reshape(share.shape + (1,) * (values.ndim - share.ndim))
-            step = (np.roll(values, -1, axis) - values) * factor
+            next_cells = values.take(np.arange(1, values.shape[axis] + 1), axis, mode="wrap")
+            step = (next_cells - values) * factor
             np.add(values, step, out=values, where=np.isfinite(step) & (step != 0))
     return bytes(moved)
 
