@@ -11,6 +11,8 @@ from tests.check.pairs import binary, compile_all, compute, fragment
 
 SWITCH = "float v; switch (i) {{ case 0u: v = 1.0; break; case 1u: {} default: v = x; }} dst[i] = v;"
 GET = "void inner(out float r) {{ if (p.on) r = 1.0; else {} }} void get(out float r) {{ inner(r); }}"
+STRUCT = "struct S { float a; vec2 b[2]; };"
+LENGTH = "layout(constant_id = 0) const uint N = 1u;"
 ALWAYS_SET = {
     "on both branches": compute("float v; if (x > 0.5) v = x; else v = 2.0; dst[i] = v;"),
     "in every case": compute(SWITCH.format("v = 2.0; break;")),
@@ -20,6 +22,11 @@ ALWAYS_SET = {
     "as an out parameter": compute("float y; get(y); dst[i] = y;", GET.format("r = 2.0;")),
     "an output on both branches": fragment("if (uv.x > 0.5) color = uv.xyxy; else color = vec4(1.0);"),
     "an output, or else discarded": fragment("if (uv.x > 0.5) color = uv.xyxy; else discard;"),
+    "by components": compute("vec2 v; v.x = x; v.y = v.x * 2.0; dst[i] = dot(v, v);"),
+    "as far as it is read": compute("vec3 v; v.y = x; dst[i] = v.y;"),
+    "by members": compute("S v; v.a = x; v.b[1] = vec2(x); v.b[0] = v.b[1]; S w = v; dst[i] = w.b[i % 2u].x;", STRUCT),
+    "by modf": compute("vec2 v; v.x = modf(x, v.y); dst[i] = dot(v, v);"),
+    "an output by components": fragment("color.rg = uv; color.ba = uv;"),
 }
 MAY_BE_UNSET = {
     "on one branch": compute("float v; if (x > 0.5) v = x; dst[i] = v;"),
@@ -34,6 +41,13 @@ MAY_BE_UNSET = {
     "as an out parameter on one branch": compute("float y; get(y); dst[i] = y;", GET.format("return;")),
     "as an out parameter that is read": compute("float y; get(y); dst[i] = y;", GET.format("r += 2.0;")),
     "an output, or else returned": fragment("if (uv.x > 0.5) color = uv.xyxy; else if (uv.y > 0.5) discard;"),
+    "in the component that is read": compute("vec3 v; v.x = x; v.z = x; dst[i] = v.y;"),
+    "in one member of all that is read": compute("S v; v.a = x; v.b[1] = vec2(x); S w = v; dst[i] = w.a;", STRUCT),
+    "where an index may read": compute("S v; v.a = x; v.b[1] = vec2(x); dst[i] = v.b[i % 2u].x;", STRUCT),
+    "unless an index hits it": compute("vec2 v; v[i % 2u] = x; dst[i] = v.x;"),
+    "in another element of a long array": compute("float v[99]; v[3] = x; dst[i] = v[4];"),
+    "in an array of a length to come": compute("float v[N]; v[0] = x; dst[i] = v[i];", LENGTH),
+    "an output with no alpha": fragment("color.rg = uv; color.b = 1.0;"),
 }
 SHADERS = ALWAYS_SET | MAY_BE_UNSET
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.analysis.pointers import storage_of
-from gpuval.spirv.analysis.reachability import BitNumbering
+from gpuval.spirv.analysis.variable_parts import Parts, VariableParts
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.debug import is_debug
 from gpuval.spirv.ir.module import Block, Function, Instruction
@@ -13,10 +14,11 @@ from gpuval.spirv.memory import read_by, write_by
 
 
 class _UnsetPointers(NamedTuple):
-    """The variables and parameters that some path through one function leaves without a value, as sets of bits."""
+    """The variables and parameters that some path through one function leaves without a value, wholly or in part."""
 
-    at_first_use: int
-    set_on_return: int  # the others may be unset there
+    numbering: VariableParts
+    used_too_soon: set[int]  # the ids of those of which a part may be used before it is set
+    set_on_return: int  # the bits of parts; the others may be unset there
 
 
 class LocalVariables(Analysis):
@@ -25,7 +27,7 @@ class LocalVariables(Analysis):
     def __init__(self, ctx: Context) -> None:
         super().__init__(ctx)
         self._forwarded: dict[Function, dict[int, int]] = {}
-        self._unset: dict[Function, tuple[BitNumbering[int], _UnsetPointers]] = {}
+        self._unset: dict[Function, _UnsetPointers] = {}
 
     def spoiled_by(self, inst: Instruction) -> bool:
         return True
@@ -75,7 +77,7 @@ class LocalVariables(Analysis):
         return write.value if runs_first else 0
 
     def may_be_unset(self, variable: Instruction, function: Function) -> bool:
-        """Tell whether some path uses the variable, or ends with it as an output, before all of it has been stored.
+        """Tell whether some path uses a part of the variable before that is stored, or leaves an output not all set.
 
         `function` is the variable's own, or for a global variable the entry point's.
         """
@@ -89,38 +91,46 @@ class LocalVariables(Analysis):
         if not function.blocks or any(self._ctx.function_of(use) is not function for use in self._uses(pointer)):
             return False
         if function not in self._unset:
-            numbers = BitNumbering[int]()
-            self._unset[function] = numbers, self._find_unset(function, numbers)
-        numbers, unset = self._unset[function]
-        bit = numbers.bit_of(pointer)
-        if bit & unset.at_first_use:
+            self._unset[function] = self._find_unset(function)
+        unset = self._unset[function]
+        whole = unset.numbering.find(pointer)
+        if not whole or pointer in unset.used_too_soon:
             return False
-        return not before_return or bool(bit & unset.set_on_return)
+        return not (before_return and unset.numbering.bits_of(whole) & ~unset.set_on_return)
 
-    def _find_unset(self, function: Function, numbers: BitNumbering[int]) -> _UnsetPointers:
-        """Follow all pointers at once. One pass is enough, as a path round a loop has used all that a shorter has."""
-        ctx, cfg = self._ctx, self._ctx.cfg(function)
-        at_first_use, set_on_return = 0, -1
-        used_on_exit: dict[int, int] = {}  # on every path to the end of each block
+    def _find_unset(self, function: Function) -> _UnsetPointers:
+        """Follow all pointers at once. One pass is enough, as a path round a loop has set all that a shorter has."""
+        cfg, numbering = self._ctx.cfg(function), VariableParts(self._ctx)
+        used_too_soon, set_on_return = set(), -1
+        set_on_exit: dict[int, int] = {}  # the parts that every path to the end of each block has set
         for label in cfg.order:
             block = cfg.blocks[label]
-            used = 0 if block is function.blocks[0] else -1
+            is_set = 0 if block is function.blocks[0] else -1
             for predecessor in cfg.predecessors[label]:
-                used &= used_on_exit.get(predecessor, -1)
+                is_set &= set_on_exit.get(predecessor, -1)
             for instruction in block.body:
-                for operand in () if is_debug(ctx, instruction) else instruction.operand_ids():
-                    if ctx.definition(operand).opcode in (Op.Variable, Op.FunctionParameter):
-                        bit = numbers.bit_of(operand)
-                        if not used & bit and not self._sets(instruction, operand):
-                            at_first_use |= bit
-                        used |= bit
-            used_on_exit[label] = used
+                set_before = is_set  # a call may read through one pointer what it sets through another
+                for pointer, parts in self._list_pointers_used(instruction, numbering):
+                    if not self._sets(instruction, pointer):
+                        if numbering.bits_of(parts) & ~set_before:
+                            used_too_soon.add(parts.variable)
+                    elif parts.is_exact:
+                        is_set |= numbering.bits_of(parts)
+            set_on_exit[label] = is_set
             if block.terminator.opcode in (Op.Return, Op.ReturnValue):
-                set_on_return &= used
-        return _UnsetPointers(at_first_use, set_on_return)
+                set_on_return &= is_set
+        return _UnsetPointers(numbering, used_too_soon, set_on_return)
+
+    def _list_pointers_used(self, instruction: Instruction, numbering: VariableParts) -> list[tuple[int, Parts]]:
+        """Return the pointers into variables that an instruction uses. An access chain only makes another."""
+        if instruction.opcode in CHAIN_OPS or is_debug(self._ctx, instruction):
+            return []
+        return [(operand, parts) for operand in instruction.operand_ids() if (parts := numbering.find(operand))]
 
     def _sets(self, use: Instruction, pointer: int) -> bool:
-        """Tell whether the instruction sets all that the pointer points to, by a store or as an `out` parameter."""
+        """Tell whether the instruction sets all that a pointer points to, as a store, modf or an `out` argument do."""
+        if use.opcode == Op.ExtInst:
+            return (write := write_by(self._ctx, use)) is not None and write.target == pointer
         if use.opcode != Op.FunctionCall:
             return _stores_whole(self._ctx, use, pointer)
         callee_id, *arguments = use.args
