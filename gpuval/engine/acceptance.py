@@ -5,13 +5,15 @@ from math import prod
 
 import numpy as np
 
-from gpuval.compare.arrays import Mask
+from gpuval.compare.arrays import Mask, Tolerance, mismatches
+from gpuval.engine.differences import PLAIN_TO_SEE, SLIGHT
 from gpuval.engine.observation import Observation
 from gpuval.instrument.rounding.bounds import Classed, Leeway, TypedOutput
 from gpuval.spirv.reflect.layout import Field
 from gpuval.verdict.ledger import Accepted
 
 _MAX_COMPONENTS = 16  # those of a matrix
+_PLAINLY_OFF = Tolerance(atol=SLIGHT, rtol=PLAIN_TO_SEE)
 
 
 def count_accepted(seen: Observation, accepted: Mapping[TypedOutput, Classed]) -> list[Accepted]:
@@ -20,11 +22,14 @@ def count_accepted(seen: Observation, accepted: Mapping[TypedOutput, Classed]) -
     counts: list[Accepted] = []
     for output in seen.outputs:
         own = written[output] if output in written else np.zeros(output.field.shape, np.bool_)
-        counts += _count_by_component(output.field, own, accepted.get(output.key))
+        far = np.zeros_like(own)
+        if output.key in accepted and output.label in seen.rewrite:
+            far = mismatches(output.of(seen.original), output.of(seen.rewrite), _PLAINLY_OFF)
+        counts += _count_by_component(output.field, own, far, accepted.get(output.key))
     return counts
 
 
-def _count_by_component(field: Field, written: Mask, accepted: Classed | None) -> Iterator[Accepted]:
+def _count_by_component(field: Field, written: Mask, far: Mask, accepted: Classed | None) -> Iterator[Accepted]:
     """Count each component apart, so that a hash in one channel does not hide behind three plain channels."""
     components = prod(field.shape[field.array_axes :])
     if components > _MAX_COMPONENTS:
@@ -47,6 +52,7 @@ def _count_by_component(field: Field, written: Mask, accepted: Classed | None) -
             rounded=count(rounded, component),
             special=count(special, component),
             wide=count(wide, component),
+            far=count(far & rounded, component),
         )
 
 

@@ -37,6 +37,7 @@ from gpuval.results.result import FINDINGS, Doubt, DoubtKind, Result
 from gpuval.verdict.conclude import Account, conclude
 from gpuval.verdict.decide import Decision, find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
+from gpuval.verdict.guards import has_only_large_differences
 from gpuval.verdict.ledger import (
     Accepted,
     Compared,
@@ -265,7 +266,11 @@ class DeviceCheck:
         if may_excuse and (missed or self.observed.has_unobserved):
             for key, of_rewrite, labels in self.observed.dry_run():
                 ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels)))
+        if has_only_large_differences(ledger) and all(pair.dry_run(accepts_rounding=True) for _, pair in self._changed):
+            ledger.add(ComputedAlike())
         ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))
+        if not (ledger.all(Finding) or any(each.special or each.far for each in ledger.all(Accepted))):
+            ledger.add(*self.observed.list_lone_limits())
         if len(ledger.find_missed()) < len(missed) or any(each.is_computed_alike for each in ledger.all(Unobserved)):
             ledger.add(Note(_COMPUTED_ALIKE))
 

@@ -9,7 +9,7 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.arithmetic import CHOOSING
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.launch import Launch
-from gpuval.instrument.probes import sides_of
+from gpuval.instrument.probes import REMAINDERS, sides_of
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.dependence import Source
@@ -71,7 +71,8 @@ class EntryVersion:
         """The changed code whose operands steering should push to extremes: min, max, clamp, and what can wrap."""
         ctx = self.flow.ctx
         chooses = {(GLSL, number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
-        found = (each for each in self.changed if ctx.extended(each) in chooses or each.opcode in _WRAPPING)
+        wrapping = (*_WRAPPING, *REMAINDERS)
+        found = (each for each in self.changed if ctx.extended(each) in chooses or each.opcode in wrapping)
         return [each for each in found if computes_with(ctx, self._find_operand_scalar(each))]
 
     def tracer(self, launch: Launch, steering: bool) -> Tracer:

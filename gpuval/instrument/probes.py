@@ -31,6 +31,7 @@ CLASS_NAMES = {ZERO: "zero", INSIDE: "inside epsilon", OUTSIDE: "outside", NAN: 
 _MINIMA = {(GLSL, number) for number in (Glsl.FMin, Glsl.NMin, Glsl.SMin, Glsl.UMin)}
 _MAXIMA = {(GLSL, number) for number in (Glsl.FMax, Glsl.NMax, Glsl.SMax, Glsl.UMax)}
 _CLAMPS = {(GLSL, number) for number in (Glsl.FClamp, Glsl.NClamp, Glsl.SClamp, Glsl.UClamp)}
+REMAINDERS = (Op.FMod, Op.FRem, Op.UMod, Op.SMod, Op.SRem)  # below its divisor, each leaves a value as it is
 STEP, SMOOTH_STEP = (GLSL, Glsl.Step), (GLSL, Glsl.SmoothStep)
 LIMITS = {*_MINIMA, *_MAXIMA, *_CLAMPS, STEP, SMOOTH_STEP}
 
@@ -267,7 +268,7 @@ def sides_of(instruction: Instruction) -> list[int]:
             _lower_edge, upper_edge, value = operands
             return [value, upper_edge]
         return [operands[0], operands[-1]]
-    return instruction.args[: 2 if instruction.opcode in COMPARES else 1]
+    return instruction.args[: 2 if instruction.opcode in COMPARES or instruction.opcode in REMAINDERS else 1]
 
 
 def read_constant_bits(flow: Flow, id: int) -> list[int] | None:

@@ -9,7 +9,17 @@ from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.places import list_places, merge_places
 from gpuval.results.result import Doubt, DoubtKind
-from gpuval.verdict.ledger import Accepted, Compared, Extent, Ledger, Rejected, Unobserved, Wanted, all_targets
+from gpuval.verdict.ledger import (
+    Accepted,
+    Compared,
+    ComputedAlike,
+    Extent,
+    Ledger,
+    Rejected,
+    Unobserved,
+    Wanted,
+    all_targets,
+)
 
 Guard = Callable[[Ledger], Iterator[Doubt]]
 _PLACES_NAMED = 6  # in one doubt; the Result lists them all
@@ -183,6 +193,20 @@ def doubt_wide_bounds(ledger: Ledger) -> Iterator[Doubt]:
         yield Doubt(DoubtKind.UNJUDGED, text)
 
 
+def has_only_large_differences(ledger: Ledger) -> bool:
+    """Tell whether most elements that passed as rounding are plainly different. Rounding leaves many small ones too."""
+    counts = ledger.all(Accepted)
+    return 2 * sum(each.far for each in counts) > sum(each.rounded for each in counts)
+
+
+def doubt_large_differences(ledger: Ledger) -> Iterator[Doubt]:
+    """Doubt a rewrite that acts only where the bounds are loose, as a new clamp on a sharp peak does."""
+    if has_only_large_differences(ledger) and not ledger.all(ComputedAlike):
+        names = ", ".join(dict.fromkeys(each.output for each in ledger.all(Accepted) if each.far))
+        text = f"the rewrite plainly changes {names}, though only on inputs where Vulkan allows that much"
+        yield Doubt(DoubtKind.UNJUDGED, f"{text}; see them with --tolerance exact, or give the inputs a --range")
+
+
 # These guards tell of what went wrong on the way, and apply even where there was nothing to compare.
 MISHAP_GUARDS: tuple[Guard, ...] = (
     doubt_failed_parts,
@@ -199,4 +223,5 @@ COVERAGE_GUARDS: tuple[Guard, ...] = (
     doubt_missed_blocks,
     doubt_unobserved_values,
     doubt_missed_states,
+    doubt_large_differences,
 )

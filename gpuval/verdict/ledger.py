@@ -44,6 +44,7 @@ class Compared(Struct, frozen=True):
     all_undefined: bool = False  # every element that the original wrote is undefined
     undefined_by: str = ""  # a cause of that
     all_wide: bool = False  # most of what it wrote differs, within bounds that any value would meet
+    far: int = 0  # how many of those that differ by rounding are plainly different in the two modules
     allowed: int = 0  # how many elements differ within a pass's contract
     groups: int = 1  # how many workgroups ran
     writing_groups: int = 1  # how many of those wrote an output
@@ -65,6 +66,7 @@ class Accepted(Struct, frozen=True):
     rounded: int = 0  # how many of those differ by rounding
     special: int = 0  # how many differ by a denormal, the sign of a zero, a NaN or an infinity
     wide: int = 0  # how many of both kinds have a bound that any value would meet
+    far: int = 0  # how many of those that differ by rounding are plainly different in the two modules
 
 
 class Extent(Struct, frozen=True):
@@ -123,9 +125,9 @@ class Unobserved(Struct, frozen=True):
 
 
 class ComputedAlike(Struct, frozen=True):
-    """Targets that need not run, as a dry run shows that both modules compute alike in them."""
+    """A dry run shows that both modules compute alike."""
 
-    reached: frozenset[int]
+    reached: frozenset[int] = frozenset()  # the targets that it vouches for, which need not run
 
 
 class Finding(Struct, frozen=True, eq=False):

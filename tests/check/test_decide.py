@@ -16,6 +16,7 @@ from gpuval.verdict.element_class import ElementClass
 from gpuval.verdict.ledger import (
     Accepted,
     Compared,
+    ComputedAlike,
     Extent,
     Finding,
     Guarded,
@@ -84,6 +85,13 @@ TABLE = {
     "the site ran in the state that it needs": (ledger(Compared(MAIN, BOTH, states=IN_VIEWS), VIEWS), "same", []),
     "that state never ran": (ledger(RAN, VIEWS), "unexercised", ["unobservable"]),
     "it ran, but not the site": (ledger(RAN, Compared(MAIN, states=IN_VIEWS), VIEWS), "unexercised", ["unobservable"]),
+    "only large differences passed as rounding": (
+        ledger(RAN, Accepted("c", 0, 64, 3, far=2)),
+        "unstable",
+        ["unjudged"],
+    ),
+    "small ones did too": (ledger(RAN, Accepted("c", 0, 64, 9, far=2)), "same", []),
+    "a dry run explains large ones": (ledger(RAN, Accepted("c", 0, 64, 3, far=2), ComputedAlike()), "same", []),
     "some bounds were too wide": (ledger(RAN, Accepted("c", 0, 8, 8, wide=4), Accepted("c", 1, 8)), "same", []),
     "those of one channel were": (
         ledger(RAN, Accepted("c", 0, 8, 8, wide=5), Accepted("c", 1, 8)),

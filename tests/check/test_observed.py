@@ -28,6 +28,8 @@ SHOWN = {
     "an index": compute("dst[<<i ^ 1u|i + 1u - 2u * (i & 1u)>>] = x;"),
     "a loop's bound": compute("float s = 0.0; for (uint k = 0u; <<k < 3u|k <= 2u>>; ++k) s += src[k]; dst[i] = s;"),
     "a discard": fragment("if (<<uv.x > 0.5|0.5 < uv.x>>) discard; color = uv.xyxy;"),
+    "a limit that mends a domain": compute("float y = float(i) - 9.5; dst[i] = sqrt(<<y|max(y, 0.0)>>);"),
+    "a limit that cannot act": compute("dst[i] = <<max(abs(x), 0.0)|abs(x)>>;"),
     "a matrix": vertex("mat4 m = <<p.mvp|transpose(transpose(p.mvp))>>; shade = m[1] + m[2];"),
     "behind a mode": compute("float y = <<x * 2.0|x + x>>; dst[i] = p.mode == 4711u ? y : 1.0;"),
 }
@@ -48,6 +50,17 @@ def test_a_change_that_no_input_shows_is_a_doubt_with_its_line(name, pool):
     assert (result.verdict, kinds(result)) == ("unexercised", ["unobserved"]), result.reason
     assert result.unobserved[0] in result.reason
     assert any(site.executed and not site.observed for site in result.sites)
+
+
+@pytest.mark.parametrize("limit", ["<<y|min(y, 7.0)>>", "<<clamp(y, 1.0, 7.0)|y>>"])
+def test_a_limit_that_only_one_module_has_is_in_doubt_if_its_bound_never_matters(limit, pool):
+    result = diff(compute(f"float y = 2.0 + float(i & 1u) + 9.0 * {NEVER}; dst[i] = {limit};"), pool)
+    assert (kinds(result), "only one module has" in result.reason) == (["unobserved"], True), result.reason
+
+
+def test_a_new_remainder_is_tried_just_past_its_divisor(lavapipe):
+    source = compute("dst[i] = fract(<<abs(p.gain)|mod(abs(p.gain), 3600.0)>> * p.bias + x);")
+    assert diff(source, pool_for(lavapipe, tolerance=Tolerance(vulkan=True))).verdict == "differs"
 
 
 def test_the_doubt_names_the_undefined_output_and_the_result_says_how_much_was_compared(pool):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuval.engine.observation import Observation
+from gpuval.engine.observed.compared import RepairedOutputs
 from gpuval.engine.observed.values import ObservedValues
 from gpuval.engine.output_notes import OutputNotes
 from gpuval.engine.scenario import EntryKey, key_of_entry
@@ -15,6 +16,7 @@ from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.mutation_points import PointChooser, Points
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.idle_code import find_used_components
+from gpuval.pairs.lone_limits import find_lone_limits
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.local_variables import LocalVariables
 from gpuval.spirv.enums import Op
@@ -24,6 +26,8 @@ from gpuval.verdict.ledger import Unobserved
 
 if TYPE_CHECKING:
     from gpuval.pairs.dry_run.agreement import Vouched
+
+_LONE_LIMIT = "is a min, max or clamp that only one module has, and its bound changed no output on any input tried"
 
 
 class _Side(NamedTuple):
@@ -47,14 +51,21 @@ class ObservedSites:
         self._has_tolerance = False
         self._may_rearrange = True  # whether every comparison so far let the rewrite round otherwise
         self._rewritten_throughout: dict[EntryKey, EntryPointPair] = {}
+        self._lone_limits: dict[EntryKey, list[str]] = {}  # their places, until one is seen to repair an output
         self._vouched: dict[tuple[EntryKey, bool], Vouched] = {}
         for module, entries in pairs.items():
             for pair in entries:
                 if pair.runs_changed_code:
-                    if pair.modules.rewrite.mostly_rewritten:
-                        self._rewritten_throughout[key_of_entry(module, pair.entry)] = pair
-                    for side in _make_sides(module, pair):
-                        self._sides[key_of_entry(module, pair.entry), side.values.of_rewrite] = side
+                    self._require(module, pair)
+
+    def _require(self, module: str, pair: EntryPointPair) -> None:
+        key = key_of_entry(module, pair.entry)
+        if pair.modules.rewrite.mostly_rewritten:
+            self._rewritten_throughout[key] = pair
+        else:
+            self._lone_limits[key] = list(find_lone_limits(pair))
+        for side in _make_sides(module, pair):
+            self._sides[key, side.values.of_rewrite] = side
 
     def add(self, seen: Observation, accepts_rounding: bool) -> None:
         """Take note of a comparison that concluded."""
@@ -64,6 +75,9 @@ class ObservedSites:
             if (use.entry_key, True) not in self._sides:
                 continue
             old, new = self._sides[use.entry_key, False], self._sides[use.entry_key, True]
+            of_rewrite = seen.rewrite_screenings[seen.scenario.workload.uses.index(use)]
+            if self._lone_limits.get(use.entry_key) and of_rewrite and RepairedOutputs(seen, of_rewrite).repaired:
+                del self._lone_limits[use.entry_key]
             new.values.add(seen, use, accepts_rounding)
             # Code that only moved undefined outputs does not vouch for the value that it replaces.
             for number in new.find_sites({each.origin for each in new.values.repairs}):
@@ -124,6 +138,10 @@ class ObservedSites:
                 yield Unobserved(side.flow.where(point), cause)
             for origin in sorted(side.values.unobserved - doubted):
                 yield Unobserved(side.flow.where(side.flow.live_code[origin]), is_computed_alike=True)
+
+    def list_lone_limits(self) -> list[Unobserved]:
+        """Return a fact for each limit that only one module has. It holds if the modules never differed."""
+        return [Unobserved(place, _LONE_LIMIT) for places in self._lone_limits.values() for place in places]
 
     def _explain(self, side: _Side, point: Instruction, outputs: OutputNotes) -> str:
         """Say why a fault at a point that ran would not have shown."""

@@ -10,7 +10,7 @@ from gpuval.harness.inputs.solve import State
 from gpuval.harness.inputs.undoing import undo_arithmetic
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
-from gpuval.instrument.probes import LIMITS
+from gpuval.instrument.probes import LIMITS, REMAINDERS
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.relations import COMPARES
@@ -18,6 +18,7 @@ from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
+_TESTING = {*COMPARES, *REMAINDERS, Op.BitwiseAnd}
 _MAX_SOURCES = 4  # a value that is computed from more inputs has little in common with any one of them
 _MAX_WORDS = 96
 _FLOAT_STEP = 1 / 16  # of a constant's size
@@ -91,13 +92,13 @@ def _list_neighbourhood(word: float, is_float: bool) -> tuple[float, float, floa
 
 
 def _find_tests(flow: Flow) -> Iterator[_ConstantTest]:
-    """Yield each compare, switch, limit or mask that has both constants and an operand that varies."""
+    """Yield each compare, switch, limit, remainder or mask that has both constants and an operand that varies."""
     for instruction in flow.live_code.values():
         if instruction.opcode == Op.Switch:
             selector = instruction.operand_ids()[0]
             literals = _list_literals(flow, instruction, selector)
             yield _ConstantTest(flow, selector, flow.graph.source_set([selector]), literals)
-        elif instruction.opcode in COMPARES or instruction.opcode == Op.BitwiseAnd or _is_limit(flow, instruction):
+        elif instruction.opcode in _TESTING or _is_limit(flow, instruction):
             operands = instruction.args[2:] if instruction.opcode == Op.ExtInst else instruction.args
             constants = filter(None, map(flow.ctx.constants.get, operands))
             numbers = [part.value for constant in constants for part in constant.components or (constant,)]

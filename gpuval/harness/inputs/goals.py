@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
+from gpuval.instrument.probes import REMAINDERS
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
 from gpuval.spirv.enums import Op
@@ -113,8 +114,8 @@ def case(switch: Instruction, label: int) -> Goal:
 
 
 def extremes(at: Instruction, width: int) -> list[Goal]:
-    """Return goals for each side of a `min`, `max` or `clamp`, each case of a switch, or where arithmetic wraps."""
-    if at.opcode == Op.ExtInst:
+    """Return goals for each side of a `min`, `max`, `clamp` or `mod`, each case of a switch, or an overflow."""
+    if at.opcode == Op.ExtInst or at.opcode in REMAINDERS:
         return [Goal(at, np.less), Goal(at, np.greater)]
     if at.opcode == Op.Switch:
         literals = list(switch_cases(at))[:_MAX_LABELS]

@@ -58,6 +58,11 @@ def _choose_clamp(a: Interval, least: Interval, most: Interval) -> Positions:
     return tuple(positions)
 
 
+def _but_for_nan(choose: ChoiceRule) -> ChoiceRule:
+    """Return the rule for a function whose result is undefined for a NaN, so that no bound can matter to one."""
+    return lambda *operands: choose(*(each._replace(may_be_nan=False) for each in operands))
+
+
 def _choose_mix(a: Interval, b: Interval, weight: Interval) -> Positions:
     if is_zero(weight):
         return (0, 2)
@@ -76,9 +81,12 @@ CORE_RULES: dict[int, ChoiceRule] = {
     **dict.fromkeys((Op.FDiv, Op.ShiftLeftLogical, Op.ShiftRightLogical), _choose_first_if_zero),
 }
 GLSL_RULES: dict[int, ChoiceRule] = {
-    **dict.fromkeys((Glsl.FMin, Glsl.NMin, Glsl.UMin, Glsl.SMin), _choose_minimum),
-    **dict.fromkeys((Glsl.FMax, Glsl.NMax, Glsl.UMax, Glsl.SMax), _choose_maximum),
-    **dict.fromkeys((Glsl.FClamp, Glsl.NClamp, Glsl.UClamp, Glsl.SClamp), _choose_clamp),
+    **dict.fromkeys((Glsl.NMin, Glsl.UMin, Glsl.SMin), _choose_minimum),
+    **dict.fromkeys((Glsl.NMax, Glsl.UMax, Glsl.SMax), _choose_maximum),
+    **dict.fromkeys((Glsl.NClamp, Glsl.UClamp, Glsl.SClamp), _choose_clamp),
+    Glsl.FMin: _but_for_nan(_choose_minimum),
+    Glsl.FMax: _but_for_nan(_choose_maximum),
+    Glsl.FClamp: _but_for_nan(_choose_clamp),
     Glsl.Fma: _choose_multiply_add,
     Glsl.FMix: _choose_mix,
     Glsl.Step: _choose_step,
