@@ -76,10 +76,18 @@ class Thresholds:
         ids = dict.fromkeys(place.id for place in places)
         return _pair_up(wanted for id in ids for wanted in self._wanted.get(id, ()))
 
-    def collect_wanted(self, places: Iterable[Instruction]) -> set[float]:
-        """Return all the numbers, as StandIns hold them, that are worth trying for these instructions' results."""
-        wanted = (value for place in places for value in self._wanted.get(place.id, ()))
-        return {number if is_float else round(number) % 2**32 for is_float, number in wanted}
+    def keep_wanted(self, stand_ins: Iterable[StandIns], places: Iterable[Instruction]) -> list[StandIns]:
+        """Return the stand-ins that are the first with some number which is worth trying for these results."""
+        wanted = [value for place in places for value in self._wanted.get(place.id, ())]
+        floats = {number for is_float, number in wanted if is_float}
+        integers = {round(number) % 2**32 for is_float, number in wanted if not is_float}
+        kept = []
+        for float_value, integer in stand_ins:
+            if float_value in floats or integer in integers:
+                kept.append((float_value, integer))
+                floats.discard(float_value)
+                integers.discard(integer)
+        return kept
 
     def constants_in(self, code: Iterable[Instruction]) -> list[StandIns]:
         """Return the constants that this code stores or chooses, as it would to give a value to what was unset."""

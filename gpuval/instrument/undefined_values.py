@@ -107,9 +107,8 @@ class UndefinedValues:
     def telling_in(self, records: Array, kinds: int) -> list[StandIns]:
         """Return those of the `telling_stand_ins` that are aimed at a cause which the run with these records met."""
         met = (self.causes[index].at for index in self.find_causes_met(records))
-        wanted = self.thresholds.collect_wanted(each for each in met if each)
-        found = self.telling_stand_ins(kinds & UNSET)
-        return found + [each for each in self.telling_stand_ins(kinds & ~UNSET) if not wanted.isdisjoint(each)]
+        for_computed = self.thresholds.keep_wanted(self.telling_stand_ins(kinds & ~UNSET), filter(None, met))
+        return self.telling_stand_ins(kinds & UNSET) + for_computed
 
     def name_variable(self, variable: Instruction) -> str:
         """Return what a message calls a variable."""
