@@ -29,6 +29,8 @@ from gpuval.runtime.devices import Device
 # The four plain inputs hold ordinary values, zeros, values next to zero, and the shader's constants.
 _GOLDEN_INPUTS = InputWishes(plain=4, finite=True, sloped=True, observing=True)
 
+_NOT_ALL_MEASURED = "not every value could be mutated on every input, so more may be observed than are counted"
+
 
 class DeviceRuns(NamedTuple):
     """What each device gave for one list of inputs."""
@@ -91,6 +93,8 @@ def _add_sight(runs: DeviceRuns, sight: Sight) -> DeviceRuns:
     for device in runs.new_records:
         run = by_device[device]
         result = replace(run.result, observed=sight.count, unobserved=merge_places(sight.unobserved))
+        if sight.is_lower_bound:
+            result = replace(result, notes=(*result.notes, _NOT_ALL_MEASURED))
         if sight.is_next_to_nothing:
             by_device[device] = record_failure(device, _refuse(result, sight))
         else:

@@ -73,8 +73,11 @@ class MutantSearch:
                 self._search_by_team([each for each in promising if each.origin in teams.running], teams)
                 teams = None
             while groups:
-                parts = [part for group in groups for part in _split(self._drop_observed(group))]
-                groups = self._keep_moving(parts, mutation)
+                # With too few runs for all, splitting every group would settle none. So one is followed to its end.
+                is_affordable = sum(map(len, groups)) <= self._most_runs - self.runs
+                waiting, splitting = ([], groups) if is_affordable else (groups[:-1], groups[-1:])
+                parts = [part for group in splitting for part in _split(self._drop_observed(group))]
+                groups = waiting + self._keep_moving(parts, mutation)
 
     def _group(self, candidates: Sequence[PointComponent], in_halves: bool) -> list[list[PointComponent]]:
         """Return a group for each component, or two at random: two mutations can cancel, as in `a - b`."""

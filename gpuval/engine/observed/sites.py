@@ -116,7 +116,7 @@ class ObservedSites:
         """
         for key, pair in self._rewritten_throughout.items():
             sides = self._sides[key, False], self._sides[key, True]
-            if any(2 * observed < wanted for observed, wanted in (side.values.count() for side in sides)):
+            if not all(side.values.is_mostly_tested for side in sides):
                 continue
             for side, vouched in zip(sides, pair.dry_run(self._may_rearrange) or (), strict=False):
                 self._vouched[key, side.values.of_rewrite] = vouched

@@ -75,6 +75,14 @@ class ObservedValues:
         excused = self.repairs | {each for each in self.pending if each.origin in never_defined}
         return len(self.wanted - self.pending - excused), len(self.wanted - excused)
 
+    @property
+    def is_mostly_tested(self) -> bool:
+        """Whether half of the values were observed. If runs were too few to tell, those that ran defined count too."""
+        observed, wanted = self.count()
+        if self.was_cut_short:
+            observed += sum(each.origin in self.ran_defined for each in self.pending)
+        return 2 * observed >= wanted
+
     def add(self, seen: Observation, use: Use, accepts_rounding: bool = False) -> set[PointComponent]:
         """Take note of one compared input, and return what it is the first to observe.
 
