@@ -65,6 +65,11 @@ UNLIKE = {
     "the end of a table": compute(
         "const float t[8] = float[](1, 2, 3, 4, 5, 6, 7, <<8|9>>); for (int k = 0; k < 8; k++) x *= t[k]; dst[i] = x;"
     ),
+    "a table that few invocations read": compute(
+        f"const float t[200] = float[]({'1.0, ' * 199}<<2.0|3.0>>);"
+        "if (p.mode == 1u && p.level != 2 && p.count == 3u && x != 4.0 && i == 5u && p.bias != 6.0) x = t[p.level];"
+        "dst[i] = x;"
+    ),
     "a select that becomes a blend": compute("dst[i] = <<x < 0.0 ? x : sqrt(x)|mix(sqrt(x), x, float(x < 0.0))>>;"),
     "a select that becomes a product": compute("dst[i] = <<x > 0.0 ? log(x) : 0.0|log(x) * float(x > 0.0)>>;"),
     "a variable left unset": compute("float y; <<y = x;|if (x > 0.0) y = x;>> dst[i] = y;"),

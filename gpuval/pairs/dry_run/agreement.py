@@ -23,6 +23,14 @@ _FLOAT_CONTROLS = (
     Capability.RoundingModeRTZ,
     Capability.FloatControls2,
 )
+# These bring values that the dry run cannot hold.
+_OTHER_VALUES = (
+    Capability.VariablePointers,
+    Capability.VariablePointersStorageBuffer,
+    Capability.CooperativeMatrixKHR,
+    Capability.CooperativeMatrixNV,
+    Capability.CooperativeVectorNV,
+)
 
 
 class Vouched(NamedTuple):
@@ -38,7 +46,7 @@ def find_computed_alike(original: Flow, rewrite: Flow, accepts_rounding: bool) -
     With `accepts_rounding`, floats may be rearranged as Vulkan lets a driver rearrange them.
     """
     flows = original, rewrite
-    if any(flow.ctx.has_capability(each) for flow in flows for each in _FLOAT_CONTROLS):
+    if any(flow.ctx.has_capability(each) for flow in flows for each in _FLOAT_CONTROLS + _OTHER_VALUES):
         return None
     constants = (each for flow in flows for each in flow.ctx.constants.by_id.values())
     algebra = Algebra(each.value for each in constants if is_ieee(each.type))
@@ -46,7 +54,7 @@ def find_computed_alike(original: Flow, rewrite: Flow, accepts_rounding: bool) -
     try:
         old, new = (_Run(flow, Declared(flow.ctx, numbers, accepts_rounding), algebra) for flow in flows)
         return (old.find_vouched(), new.find_vouched()) if old.agrees_with(new) else None
-    except GaveUpError:
+    except (GaveUpError, RecursionError):  # calls may nest deeper than Python's
         return None
 
 

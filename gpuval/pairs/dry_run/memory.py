@@ -11,7 +11,7 @@ import numpy as np
 from gpuval.pairs.dry_run.declared import Declared
 from gpuval.pairs.dry_run.lanes import Fingerprint, GaveUpError, digest_in, draw, flags_of, lanes_where, mix, symbol
 from gpuval.pairs.dry_run.numbers import Number
-from gpuval.pairs.dry_run.values import Cell, Reference, Trail, Value
+from gpuval.pairs.dry_run.values import Cell, Reference, Trail, Value, cells_of
 from gpuval.spirv.effects import never_changes
 from gpuval.spirv.enums import Decoration, StorageClass
 
@@ -54,7 +54,7 @@ class Memory:
         if not indices:
             return whole
         result = None
-        for index, choosers in self._split_by_index(indices[0], len(whole), lanes):
+        for index, choosers in self._split_by_index(indices[0], whole, lanes):
             part = self.read_part(whole[index], indices[1:], choosers)
             result = part if result is None else self._trail.choose(choosers, part, result)
         return result
@@ -63,14 +63,14 @@ class Memory:
         if not indices:
             return self._trail.choose(lanes, value, whole)
         parts = list(whole)
-        for index, choosers in self._split_by_index(indices[0], len(whole), lanes):
+        for index, choosers in self._split_by_index(indices[0], whole, lanes):
             parts[index] = self.write_part(parts[index], indices[1:], value, choosers)
         return tuple(parts)
 
-    def _split_by_index(self, index: Cell, count: int, lanes: int) -> Iterator[tuple[int, int]]:
+    def _split_by_index(self, index: Cell, whole: Value, lanes: int) -> Iterator[tuple[int, int]]:
         """Yield each element that some of these lanes pick, with those lanes. An unknown index picks any."""
         self._trail.end_at(index.step, lanes)
-        unknown_in = 0
+        unknown_in, count = 0, len(whole)
         for holders, number in index.parts:
             if number.value is None or not 0 <= number.value < count:
                 unknown_in |= holders & lanes
@@ -78,7 +78,10 @@ class Memory:
                 yield int(number.value), holders & lanes
         if unknown_in:
             fingerprint = index.number(unknown_in).fingerprint
-            self.note_index(mix(count, fingerprint), unknown_in)
+            # A few lanes do not pick every element, so the constants of a table must agree by themselves.
+            numbers = (cell.number(unknown_in) for cell in cells_of(whole))
+            constants = (each.fingerprint if each.value is not None else 0 for each in numbers)
+            self.note_index(mix(count, *constants, fingerprint), unknown_in)
             picks = draw(fingerprint) % count
             for element in range(count):
                 if choosers := lanes_where(picks == element) & unknown_in:
