@@ -48,6 +48,7 @@ def test_one_wrong_pixel_is_explained_and_bundled_without_drawing_the_others(gpu
     assert witness.departure.instruction == "OpFMul"
     whole = draws.count(3 * WIDTH * HEIGHT)
     assert whole < 20 < len(draws) - whole
+    assert len(result.bundle) < 100_000
     path = save(result.bundle, "shader", tmp_path)
     assert [step.vertices for step in load(path).job.steps if isinstance(step, Draw)] == [3]
     (again,) = replay(path, pool)
