@@ -142,7 +142,9 @@ def test_nan_from_infinity_times_zero_is_a_liberty_between_devices(cli, tmp_path
     assert (done.returncode, "by special values" in done.stdout) == (0, True), done.stdout
 
 
-REPRODUCERS = "cube-corner.toml atan-of-minus-zero.amber size-by-lane.toml large-float.amber"
+REPRODUCERS = (
+    "cube-corner.toml atan-of-minus-zero.amber size-by-lane.toml large-float.amber cube-level.toml last-level.toml"
+)
 
 
 @pytest.mark.parametrize("name", REPRODUCERS.split())

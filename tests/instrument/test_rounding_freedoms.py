@@ -389,3 +389,20 @@ def test_a_gather_at_a_cubes_corner_may_take_any_fourth_texel(honest, direction,
 def test_a_very_low_queried_level_may_be_clamped(honest):
     example = one_pixel("textureQueryLod(t, vec2(0.5)).y", PLANE, {})
     assert list_allowed(example, honest, [-31.75, -63.5, -100.0, 50.0]) == [-31.75, -63.5, -100.0]
+
+
+@pytest.mark.parametrize(
+    ("direction", "is_free"),
+    [
+        ("vec3(0.0)", True),
+        ("vec3(at.x + at.y, 0.0, 0.0)", True),
+        ("vec3(1.0, at * 1e38)", True),
+        ("vec3(1.0, at / 1024.0)", False),
+    ],
+    ids=["none", "none in one pixel of the quad", "a huge one", "a direction"],
+)
+def test_a_cube_has_no_level_without_a_direction(honest, direction, is_free):
+    body = f"vec2 at = floor(gl_FragCoord.xy); color = vec4(textureQueryLod(t, {direction}).x);"
+    example = Example(fragment(body, CUBE), "color", size=(2, 2))
+    given = example.on(honest)
+    assert example.judge(honest)(given, np.full_like(given, 2.0)).beyond.any() != is_free

@@ -17,7 +17,7 @@ from gpuval.instrument.rounding.interpolation import X_AXIS, Y_AXIS
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Glsl, ImageOperands
+from gpuval.spirv.enums import Capability, Glsl, ImageOperands, Op
 from gpuval.spirv.reflect.places import Place
 
 LEVEL_OPERANDS = ImageOperands.Bias | ImageOperands.Lod | ImageOperands.Grad | ImageOperands.MinLod
@@ -26,6 +26,7 @@ Differentiate = Callable[[Value, int], Value]  # emits the derivative of a value
 _TIE_NUDGE = 2.0**-8  # of a step of the level: enough to break a tie, and too little to change a blend of two levels
 _DERIVATIVE_ULPS = 4  # of the coordinate: a derivative is the difference of two, and each may be off by 2 ULP
 _LEAST_SCALE_FACTOR = 2.0**-60  # keeps its logarithm finite
+SHORTEST_DIRECTION = FORMATS[32].smallest_normal / FORMATS[32].ulp  # below this, a direction's ULP is a denormal
 
 
 class SamplePoint(NamedTuple):
@@ -35,6 +36,30 @@ class SamplePoint(NamedTuple):
     image_size: Value  # in texels along each axis of level 0
     span: Value  # how much the coordinate changes across the image: 1, or for a cube's face twice the major axis
     major_axis: Value | None  # the largest magnitude in a cube's direction, and None for any other image
+
+
+def locate_on_cube(direction: Value, face_width: Value) -> SamplePoint:
+    """Emit what relates a direction to the texels of a cube."""
+    major_axis = reduce(Value.at_least, direction.emitter.components(abs(direction)))
+    return SamplePoint(direction, face_width, span=major_axis * 2.0, major_axis=major_axis)
+
+
+def lacks_direction_in_quad(major_axis: Value) -> Value:
+    """Emit the test of whether a cube's direction has no length in some pixel of the quad.
+
+    Its place on a face is then 0/0, and a device may take the level of the whole quad from that.
+    """
+    return holds_in_quad(major_axis < SHORTEST_DIRECTION)
+
+
+def holds_in_quad(test: Value) -> Value:
+    """Emit whether a test holds in any of the quad's four pixels."""
+    emit = test.emitter
+    emit.ctx.add_capability(Capability.DerivativeControl)
+    count = emit.select(test, emit.constant(emit.float32, 1.0), 0.0)
+    for derivative in Op.DPdxFine, Op.DPdyFine:
+        count += abs(emit(derivative, count))
+    return count > 0.0
 
 
 class LevelOfDetail:
@@ -54,6 +79,9 @@ class LevelOfDetail:
             error = self._bound_explicit_level(level, step=error)
         else:
             level = self._emit.glsl(Glsl.Log2, self._choose_scale_factor(operands.get(ImageOperands.Grad)))
+            if self._point.major_axis and ImageOperands.Grad not in operands:
+                any_level = self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.LAST_LEVEL, self._places)
+                level = self._emit.select(lacks_direction_in_quad(self._point.major_axis), any_level, level)
         if ImageOperands.Bias in operands:
             (bias,) = operands[ImageOperands.Bias]
             level += self._clamp_bias(bias)

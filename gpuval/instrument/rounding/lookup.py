@@ -14,7 +14,14 @@ from operator import mul, or_
 
 from gpuval.instrument.rounding.floats import to_float32
 from gpuval.instrument.rounding.images import ImageFact
-from gpuval.instrument.rounding.level_of_detail import LEVEL_OPERANDS, Differentiate, LevelOfDetail, SamplePoint
+from gpuval.instrument.rounding.level_of_detail import (
+    LEVEL_OPERANDS,
+    SHORTEST_DIRECTION,
+    Differentiate,
+    LevelOfDetail,
+    SamplePoint,
+    locate_on_cube,
+)
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.own_bounds import OwnBound
@@ -48,7 +55,6 @@ _COORDINATE_ULPS = 2  # for scaling a coordinate to texels, and subtracting half
 # A second sample half a texel away sees half of the difference between two texels, so that is scaled by this.
 _CONTRAST_GAIN = 2.0
 _FLUSH_ERROR = 2 * _SINGLE.smallest_normal  # of a filter that flushes weighted texels
-_SHORTEST_DIRECTION = _SINGLE.smallest_normal / _SINGLE.ulp  # below this, the ULP of a cube's direction is a denormal
 
 
 class ImageLookup:
@@ -112,9 +118,7 @@ class ImageLookup:
         sizes = [self._load_fact(fact) for fact in _SIZE_BY_AXIS[: _AXES[dim]]]
         if dim != Dim.Cube:
             return SamplePoint(coordinate, emit.join(sizes), span=emit.constant(emit.float32, 1.0), major_axis=None)
-        face_width = sizes[0]
-        major_axis = reduce(Value.at_least, emit.components(abs(coordinate)))
-        return SamplePoint(coordinate, face_width, span=major_axis * 2.0, major_axis=major_axis)
+        return locate_on_cube(coordinate, face_width=sizes[0])
 
     def _choose_level(self, differentiate: Differentiate) -> Value:
         """Emit a level of detail that a device may choose. A gather always reads level 0."""
@@ -257,4 +261,4 @@ class ImageLookup:
         A direction that is nearly a denormal counts as that too, since a device may flush what it computes from it.
         """
         major_axis = self._point.major_axis
-        return self._mover.replace_arbitrary(texel, major_axis < _SHORTEST_DIRECTION) if major_axis else texel
+        return self._mover.replace_arbitrary(texel, major_axis < SHORTEST_DIRECTION) if major_axis else texel

@@ -13,6 +13,12 @@ from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.floats import is_nan_or_above, to_float, to_float32
 from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.interpolation import X_AXIS, Interpolation
+from gpuval.instrument.rounding.level_of_detail import (
+    LevelOfDetail,
+    holds_in_quad,
+    lacks_direction_in_quad,
+    locate_on_cube,
+)
 from gpuval.instrument.rounding.lookup import GATHERS, ImageLookup
 from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
@@ -20,7 +26,7 @@ from gpuval.instrument.rounding.precision import FORMATS, RELAXED, FloatControls
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Glsl, Op
+from gpuval.spirv.enums import Dim, Glsl, Op
 from gpuval.spirv.memory import Footprint, MemoryAccess, operand_position
 from gpuval.spirv.reflect.places import Place
 
@@ -74,8 +80,7 @@ class ImageReads(Instrument):
 
     def after(self, visit: Visit) -> None:
         if visit.opcode == Op.ImageQueryLod:
-            image, _coordinate = visit.original.operand_ids()
-            visit.replace_result(self._move_queried_level(visit.result, frozenset(self.flow.places_of(image))))
+            visit.replace_result(self._move_query(visit))
         else:
             visit.replace_result(self._move_texel(visit, self._reads[visit.original]))
 
@@ -107,6 +112,33 @@ class ImageReads(Instrument):
         """
         is_nowhere = self.emit.any(is_nan_or_above(to_float32(coordinate), FORMATS[32].largest))
         return self._mover.replace_arbitrary(texel, is_nowhere)
+
+    def _move_query(self, visit: Visit) -> Value:
+        """Emit what a device may answer to OpImageQueryLod. A huge coordinate or NaN in the quad frees it."""
+        image, coordinate = visit.operand(0), to_float32(visit.operand(1))
+        places = frozenset(self.flow.places_of(visit.original.operand_ids()[0]))
+        levels = self._move_queried_level(visit.result, places)
+        _sampled_type, dim, *_ = self.emit.element_of(image.type).args
+        if dim == Dim.Cube:
+            levels = self._move_cube_levels(levels, coordinate, places)
+        is_nowhere = self.emit.any(is_nan_or_above(coordinate, _COORDINATE_RULES.largest))
+        return self._mover.replace_arbitrary(levels, holds_in_quad(is_nowhere))
+
+    def _move_cube_levels(self, levels: Value, coordinate: Value, places: frozenset[Place]) -> Value:
+        """In some runs, work out a cube's queried level as that of a sample. Free it where there is no direction.
+
+        Devices project onto the face before or after they take derivatives, which can be any number of levels apart.
+        """
+        emit, mover = self.emit, self._mover
+        point = locate_on_cube(
+            emit.join(emit.components(coordinate)[:3]), mover.load_image_fact(ImageFact.WIDTH, places)
+        )
+        assert point.major_axis
+        unclamped = LevelOfDetail(mover, places, point, self._differentiate).choose({})
+        level = emit.glsl(Glsl.NClamp, unclamped, 0.0, mover.load_image_fact(ImageFact.LAST_LEVEL, places))
+        afresh = to_float(emit.join([level, unclamped]), levels.scalar)
+        levels = emit.select(~mover.is_one_device & mover.toss_coin(), afresh, levels)
+        return mover.replace_arbitrary(levels, lacks_direction_in_quad(point.major_axis))
 
     def _differentiate(self, value: Value, axis: int) -> Value:
         """Emit a derivative along the screen's x (axis 0) or y (axis 1)."""

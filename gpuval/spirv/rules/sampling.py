@@ -37,7 +37,21 @@ SAMPLING_RULES = (
         Text.TEXTURES,
         ("textures-lod-query",),
         RuleStatus.BOUNDED,
-        code=("gpuval.instrument.rounding.sampling.ImageReads._move_queried_level",),
+        code=(
+            "gpuval.instrument.rounding.sampling.ImageReads._move_queried_level",
+            "gpuval.instrument.rounding.sampling.ImageReads._move_query",
+        ),
+    ),
+    Rule(
+        "A cube's coordinates and derivatives are divided by the major axis, so a direction of zero gives no texel, "
+        "and its quad no level.",
+        Text.TEXTURES,
+        ("textures-cube-map-coordinate-transform",),
+        RuleStatus.BOUNDED,
+        code=(
+            "gpuval.instrument.rounding.lookup.ImageLookup.replace_if_no_direction",
+            "gpuval.instrument.rounding.level_of_detail.lacks_direction_in_quad",
+        ),
     ),
     Rule(
         "An implicit level is undefined if the image or sampler differs within the quad, unless the device has "
