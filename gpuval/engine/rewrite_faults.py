@@ -6,7 +6,7 @@
 - A guard *trips* where an index is out of range, or a loop does not end. That makes the whole run undefined.
 - A read *overruns* where it is outside its buffer, which robust access makes safe.
 - A STRICT undefined value, such as the quotient of an integer by zero, can accuse a rewrite. A LOOSE one, such as a
-  result for a NaN, can only excuse the original.
+  result for a NaN, can only excuse the original. If it is *indeterminate*, as 0/0 is, it puts a rewrite in doubt.
 - A copy that `misses_accesses` did not log every access to shared memory, so it proves no absence of races.
 """
 
@@ -28,6 +28,7 @@ from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.spirv.enums import Capability
 from gpuval.verdict.element_class import ElementClass
 
 _HEADLINE = "only the rewrite is undefined"
@@ -48,7 +49,10 @@ def find_rewrite_faults(seen: Observation, allowance: Allowance) -> Iterator[Ele
 def _compare_screenings(
     seen: Observation, pair: EntryPointPair, before: Screening, after: Screening, allowance: Allowance
 ) -> Elements | None:
-    """Return the first of these that only the rewrite has: a fault, an undefined output, or a NaN in an image."""
+    """Return the first of these that only the rewrite has: a fault, an undefined output, or a NaN in an image.
+
+    Failing those, an output that is indeterminate only in the rewrite is left unjudged.
+    """
     if not (before.trace and after.trace):
         return None
     # An undefined original excuses everything. One whose values only depend on the order of atomics is still defined.
@@ -72,6 +76,10 @@ def _compare_screenings(
     if not after.fault and (found := _find_new_nan(seen, before.trace, after.trace, allowance)):
         reason = f"only the rewrite stores NaN in {found[0].output.field.name}, which drivers make 0 or 1"
         return Elements(ElementClass.BROKEN, reason, found, undefined_at="")  # undefined, at no known line
+    cause = None if after.fault else _find_new_indeterminate(seen, before.trace, after.trace, allowance)
+    if cause and not pair.dry_run(accepts_rounding=True):  # one that computes alike gets there by other instructions
+        reason = f"only in the rewrite does an output depend on a result that may be NaN: {cause.text}"
+        return Elements(ElementClass.UNJUDGED, reason)
     return None
 
 
@@ -111,6 +119,8 @@ def _find_new_fault(before: Screening, after: Screening) -> Fault | None:
             return after.logged.any_race
         if after.logged.unset_read and not before.logged.unset_read:
             return after.logged.unset_read
+        if handover := _find_new_private_handover(old, new):
+            return handover
     # What is left is the fault for which the screening gave up on the rewrite as a whole.
     fault = after.fault
     if not fault or fault.kind == "loop":  # a long loop is at most a doubt; see `explain_untraced_rewrite`
@@ -147,6 +157,17 @@ def _find_new_tolerated(old: Trace, new: Trace) -> Fault | None:
         return None
     old_kinds = {fault.kind for fault in old.tracer.tolerated.find(old.records)}
     return next((fault for fault in new.tracer.tolerated.find(new.records) if fault.kind not in old_kinds), None)
+
+
+def _find_new_private_handover(old: Trace, new: Trace) -> Fault | None:
+    """Return the race if only the rewrite shares memory between invocations by accesses that it leaves private.
+
+    The same accesses in an original under the older GLSL450 model excuse it, since a pass may just change the model.
+    """
+    if new.tripped or not new.tracer.flow.ctx.has_capability(Capability.VulkanMemoryModel):
+        return None
+    fault = next(filter(None, (log.find_private_handover() for log in new.logs)), None)
+    return fault if fault and not any(log.find_private_handover() for log in old.logs) else None
 
 
 def _find_sound_invocations(old: Trace, new: Trace) -> Mask:
@@ -198,6 +219,28 @@ def _keep_beyond_tolerance(seen: Observation, after: Screening, found: list[Diff
         each if each.output.tolerance.is_exact else each.within(moved_far[each.output] | ~moved[each.output])
         for each in found
     )
+
+
+def _find_new_indeterminate(seen: Observation, old: Trace, new: Trace, allowance: Allowance) -> Cause | None:
+    """Return an indeterminate result of the rewrite that moves an output for which the original gives a number.
+
+    It must arise in an invocation in which the original meets no undefined value.
+    """
+    if not new.met_undefined & LOOSE:
+        return None
+    values = new.tracer.undefined_values
+    is_new = _find_sound_invocations(old, new) & (new.records[:, new.tracer.met_word] & LOOSE != 0)
+    check = seen.runner.definedness(new.tracer, of_rewrite=True)
+    compared = ComparedOutputs(seen, accepts_rounding=False)
+    for index in values.find_causes_met(new.records[is_new]):
+        if not values.causes[index].is_indeterminate:
+            continue
+        for plain, changed in check.run_loose_cause(seen.scenario.inputs, index):
+            for output, where in compared.find_moved(plain, changed, nan_counts=True):
+                where = where & np.isfinite(output.of(seen.original))
+                if where.any() and (where & ~allowance.by_epsilon(output)).any():
+                    return values.causes[index]
+    return None
 
 
 def _find_new_nan(seen: Observation, old: Trace, new: Trace, allowance: Allowance) -> list[Difference]:

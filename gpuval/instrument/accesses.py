@@ -69,6 +69,7 @@ class SharedAccess(Struct, frozen=True):
     span: int  # the addresses in a row that it covers
     lines: int = 0  # for a cooperative matrix: how many such spans, a stride apart
     storage_bit: int = 0  # of Semantics
+    is_private: bool = False  # as MemoryAccess has it
     releases: int = 0  # of a RELEASE
 
 
@@ -199,7 +200,9 @@ class AccessLog(Instrument):
         kind, reads = self._classify(access)
         number = self._spaces.setdefault(space, len(self._spaces))
         storage_bit = find_storage_bit(self.flow, access)
-        self.accesses.append(SharedAccess(access.instruction, number, kind, reads, span, lines, storage_bit))
+        self.accesses.append(
+            SharedAccess(access.instruction, number, kind, reads, span, lines, storage_bit, access.is_private)
+        )
         if self._hashes and not detail:
             detail = self._emit_hash(access)
         self._write_entry(address, detail)

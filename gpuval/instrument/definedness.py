@@ -313,6 +313,13 @@ class DefinednessCheck:
         for _, outputs in self.runs(screening.inputs, [each.controls for each in planned], singly=True):
             yield plain, outputs
 
+    def run_loose_cause(self, inputs: Inputs, cause: int) -> Iterator[tuple[JobData, JobData]]:
+        """Yield the outputs without and with a stand-in for one cause's LOOSE values: first NaN, and then a number."""
+        for float_value, integer in NAN_STAND_INS, STAND_INS[0]:
+            without = Controls(loose_causes=cause, float_stand_in=float_value, integer_stand_in=integer)
+            (_, plain), (_, changed) = self.runs(inputs, [without, without._replace(loose_causes=cause + 1)])
+            yield plain, changed
+
     def _find_faults_in_logs(self, trace: Trace) -> LoggedFaults:
         """Return the faults in a trace's logs. They are cached, as other data mostly gives the same accesses."""
         key = tuple(log.hash_addresses() for log in trace.logs)

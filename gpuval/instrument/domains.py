@@ -4,7 +4,7 @@ Where a test holds, UndefinedValues puts a stand-in in place of the result. Each
 
 - `strict` is for a result that is plainly undefined, such as the square root of a negative number.
 - `loose` is for one that involves NaN or infinity, such as log(0), which Vulkan lets a driver assume away. It excuses
-  the original's outputs, but is never held against a rewrite.
+  the original's outputs, but accuses no rewrite. Where it `is_indeterminate`, as 0/0 is, it puts a rewrite in doubt.
 
 Operators on a Value emit SPIR-V. A Value is always true in Python, so `if value` asks only whether there is one.
 """
@@ -148,11 +148,11 @@ class Domains(Instrument):
         if opcode in (Op.UDiv, Op.UMod):
             return "a division by zero", Condition(strict=divisor.equals(0))
         if opcode in (Op.FMod, Op.FRem):
-            return "mod by zero", Condition(loose=divisor.equals(0))
+            return "mod by zero", Condition(loose=divisor.equals(0), is_indeterminate=True)
         # What is left is OpFDiv. Any other number over zero is infinite, and only 0/0 is NaN.
         if width in self._widths_keeping_nan or _is_never_zero(dividend):
             return None
-        return "0/0", Condition(loose=dividend.equals(0) & divisor.equals(0))
+        return "0/0", Condition(loose=dividend.equals(0) & divisor.equals(0), is_indeterminate=True)
 
     def check_glsl(self, number: int, result: Value, operands: list[Value]) -> Undefined | None:
         """Emit the test for an instruction of GLSL.std.450 whose result is a scalar or a vector."""
@@ -174,11 +174,11 @@ class Domains(Instrument):
             return "smoothstep of NaN or with equal edges", Condition(loose=undefined)
         if number == Glsl.Atan2:
             y, x = operands
-            return "atan(0, 0)", Condition(loose=y.equals(0) & x.equals(0))
+            return "atan(0, 0)", Condition(loose=y.equals(0) & x.equals(0), is_indeterminate=True)
         if number == Glsl.Pow:
             _, exponent = operands
             what = "pow of a negative number, or of zero to no positive power"
-            return what, Condition(strict=x < 0, loose=x.equals(0) & (exponent <= 0))
+            return what, Condition(strict=x < 0, loose=x.equals(0) & (exponent <= 0), is_indeterminate=True)
         if number == Glsl.Ldexp:
             return self._check_ldexp(result, *operands)
         if number == Glsl.FSign:
@@ -189,7 +189,7 @@ class Domains(Instrument):
             )
         if number == Glsl.Normalize and not self._widths_keeping_nan.get(x.scalar.width):
             square = emit(Op.Dot, x, x) if x.type.count else x * x
-            return "normalize(0)", Condition(loose=square.equals(0))
+            return "normalize(0)", Condition(loose=square.equals(0), is_indeterminate=True)
         return None
 
     def _check_ldexp(self, result: Value, x: Value, exponent: Value) -> Undefined:

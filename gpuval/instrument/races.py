@@ -45,6 +45,7 @@ from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory_bits import Semantics
 
 _RACE = "invocations race on the write"
+_PRIVATE_RACE = "no barrier orders accesses that lack NonPrivate (`coherent`), so invocations race on the write"
 _ACCESS_BITS = (1 << BARRIER_SHIFT) - 1  # of an entry's tag; the bits above them hold the phase
 _SUBGROUP_BARRIER_BITS = (1 << SUBGROUP_SHIFT) - 1  # of an entry's SUBGROUP word, and of a time
 _NEVER = 1 << 62  # a time after all others
@@ -82,6 +83,7 @@ class _AccessTable(NamedTuple):
     span: Array
     lines: Array
     storage_bit: Array
+    is_private: Array
     releases: Array
 
 
@@ -398,6 +400,23 @@ class LoggedAccesses(Struct, frozen=True, eq=False, dict=True):
             any_race=self._describe("race", _RACE, access[clashes.racing]),
         )
 
+    def find_private_handover(self) -> Fault | None:
+        """Return a race in which a write and another actor's touch share a cell, and one of them is private.
+
+        It is a race only under the Vulkan memory model, and there whatever barriers stand between the two.
+        """
+        touches = self._touches
+        private = np.flatnonzero(self._table.is_private[touches.access])
+        if self.log.of_workgroup or not private.size:
+            return None
+        for partners in self._writes, ~self._writes:
+            own, others = _pair_with_other_actor(self._cells, self._actors, private, np.flatnonzero(partners))
+            races = (self._writes[own] | self._writes[others]) & ~self._store_same_value(own, others)
+            writes = np.where(self._writes[own], own, others)[races]
+            if writes.size:
+                return self._describe("race", _PRIVATE_RACE, touches.access[writes])
+        return None
+
     def _describe(self, kind: Literal["race", "unset", "order"], what: str, accesses: Array) -> Fault | None:
         """Return a fault at the first of these accesses, if there is any."""
         if not accesses.size:
@@ -425,6 +444,19 @@ def _pair_with_last_write(keys: Array, times: Array, writes: Mask) -> tuple[Arra
     earlier, later = order[last_write], order[1:]
     has_one = (last_write >= 0) & (keys[earlier] == keys[later])
     return earlier[has_one], later[has_one]
+
+
+def _pair_with_other_actor(keys: Array, actors: Array, touches: Array, partners: Array) -> tuple[Array, Array]:
+    """Return those of some touches that share a key with a partner by another actor, and for each such a partner."""
+    if not partners.size:
+        return partners, partners
+    partners = partners[np.lexsort((actors[partners], keys[partners]))]
+    # If any partner with a key has another actor, then the first or the last with that key has.
+    first = np.searchsorted(keys[partners], keys[touches], side="left")
+    last = np.searchsorted(keys[partners], keys[touches], side="right") - 1
+    own, others = np.tile(touches, 2), partners.take(np.concatenate([first, last]), mode="clip")
+    is_pair = (keys[own] == keys[others]) & (actors[own] != actors[others])
+    return own[is_pair], others[is_pair]
 
 
 def _is_plain(kinds: Array) -> Mask:

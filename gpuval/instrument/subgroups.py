@@ -25,7 +25,6 @@ SHUFFLES: dict[int, int | None] = {
     Op.GroupNonUniformShuffleDown: Op.IAdd,
 }
 ABSENT_LANE = "a shuffle from a lane that is inactive or not there"
-UNEVEN_LANE = "a broadcast from a lane that is not the same for all"
 ABSENT_BIT = "a bit that a ballot does not have"
 LARGE_CLUSTER = "a cluster that is larger than the subgroup"
 _FINDING_A_BIT = (Op.GroupNonUniformBallotFindLSB, Op.GroupNonUniformBallotFindMSB)
@@ -82,8 +81,6 @@ class AbsentLanes(Instrument):
             return
         if visit.opcode in self._reading_a_lane:
             self._values.replace(visit, ABSENT_LANE, Condition(self._is_source_absent(visit)))
-            if visit.opcode == Op.GroupNonUniformBroadcast and not visit.operands[-1].constant:
-                self._values.replace(visit, UNEVEN_LANE, Condition(self._is_source_uneven(visit)))
         elif visit.opcode in _FINDING_A_BIT:
             scope, ballot = visit.operands
             bits = self.emit(Op.GroupNonUniformBallotBitCount, scope, REDUCE, ballot, type=self.emit.uint)
@@ -102,13 +99,6 @@ class AbsentLanes(Instrument):
         source = emit.select(inside, source, 0)  # to extract a bit beyond the subgroup is itself undefined
         is_active = emit(Op.GroupNonUniformBallotBitExtract, scope, active_lanes, source, type=emit.boolean)
         return ~(inside & is_active)
-
-    def _is_source_uneven(self, broadcast: Visit) -> Value:
-        """Emit the test of whether any active lane names another source than the first one does."""
-        emit, scope, source = self.emit, broadcast.operand(0), self._emit_source(broadcast)
-        first = emit(Op.GroupNonUniformBroadcastFirst, scope, source, type=emit.uint)
-        others = emit(Op.GroupNonUniformBallot, scope, source.differs(first), type=emit.vector(emit.uint, 4))
-        return emit.any(others.differs(0))
 
     def _emit_source(self, visit: Visit) -> Value:
         """Emit the lane that an operation reads."""

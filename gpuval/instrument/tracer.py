@@ -42,6 +42,7 @@ from gpuval.instrument.subgroups import AbsentLanes, SubgroupSize
 from gpuval.instrument.tolerated import ToleratedFaults
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.undefined_values import UndefinedValues
+from gpuval.instrument.uniform_operands import UniformOperands
 from gpuval.instrument.uniformity import UniformIndices
 from gpuval.instrument.unset_variables import UnsetVariables
 from gpuval.instrument.workgroup_memory import WorkgroupFill
@@ -161,8 +162,8 @@ class Tracer(InstrumentedCopy):
         return instruments
 
     def list_uniformity_checks(self) -> list[Instrument]:
-        """Return the instruments for indices that must be uniform, of which SubgroupTracer has none."""
-        return [self.uniform_indices]
+        """Return the instruments for what must be uniform, of which SubgroupTracer has none."""
+        return [self.uniform_indices, UniformOperands(self, self.undefined_values, self.tolerated)]
 
     def find_bits_that_helpers_set(self) -> dict[int, int]:
         """Return, by column, the bits of a record that tell also of what came after a demote. RiskTracer adds some."""

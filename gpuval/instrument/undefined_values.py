@@ -37,12 +37,14 @@ class Condition(NamedTuple):
     """When a result is undefined: a boolean for all of it or one for each component, and None for never.
 
     A loose condition excuses the original and never accuses a rewrite. It is for NaN, infinity and the like, where
-    the original that the rewrite came from had no firmer result either.
+    the original that the rewrite came from had no firmer result either. One that `is_indeterminate` holds for finite
+    operands for which devices do not even agree on an infinity, such as 0/0. That puts a rewrite in doubt.
     """
 
     strict: Value | None = None
     loose: Value | None = None
     instead: Callable[[], Value] | None = None  # emits the stand-in, where only some of the result's bits are undefined
+    is_indeterminate: bool = False
 
 
 class Cause(Struct, frozen=True):
@@ -51,6 +53,7 @@ class Cause(Struct, frozen=True):
     text: str  # what and where
     location: str
     at: Instruction | None = None  # the instruction whose result is undefined; None for a value that was never set
+    is_indeterminate: bool = False  # as in its Condition
 
     @property
     def operands(self) -> list[int]:
@@ -114,10 +117,10 @@ class UndefinedValues:
         """Return what a message calls a variable."""
         return self.flow.ctx.name(variable.id) or f"%{variable.id}"
 
-    def add_cause(self, what: str, at: Instruction, is_result: bool = False) -> int:
+    def add_cause(self, what: str, at: Instruction, is_result: bool = False, is_indeterminate: bool = False) -> int:
         """Add to `causes`, and return the new one's index. `is_result` says that the instruction's own result is it."""
         text, location = f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)
-        self.causes.append(Cause(text, location, at if is_result else None))
+        self.causes.append(Cause(text, location, at if is_result else None, is_indeterminate))
         return len(self.causes) - 1
 
     def note_cause(self, cause: int, holds: Value) -> None:
@@ -217,7 +220,7 @@ class UndefinedValues:
     def replace(self, visit: Visit, what: str, condition: Condition) -> None:
         """Replace an instruction's result by a stand-in wherever the condition holds."""
         emit, result = self.emit, visit.result
-        cause = self.add_cause(what, visit.original, is_result=True)
+        cause = self.add_cause(what, visit.original, is_result=True, is_indeterminate=condition.is_indeterminate)
         self._replaced.append(visit.original)
         chosen: Value | None = None
         is_met: Value | None = None

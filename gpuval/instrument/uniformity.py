@@ -166,7 +166,8 @@ def _may_differ(flow: Flow, index: int) -> bool:
 def list_handles_used(flow: Flow, instruction: Instruction) -> list[int]:
     """Return the pointers and images that an instruction accesses or queries."""
     ctx = flow.ctx
-    if OP_CLASSES[instruction.opcode] == "Image" and instruction.opcode not in _MAKING_HANDLES:
+    is_on_image = OP_CLASSES[instruction.opcode] == "Image" and instruction.opcode not in _MAKING_HANDLES
+    if is_on_image or instruction.opcode == Op.ArrayLength:
         return instruction.operand_ids()[:1]
     targets = (access.target for access in accesses_of(ctx, instruction))
     return [

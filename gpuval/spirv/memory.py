@@ -18,6 +18,7 @@ from gpuval.spirv.enums import Glsl, ImageOperands, Op
 from gpuval.spirv.ir.debug import EXTENDED_OPS, is_non_semantic_set
 from gpuval.spirv.ir.grammar import OP_CLASSES, OP_NAMES
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory_bits import MemoryOperands
 
 
 class MemoryEffect(Enum):
@@ -61,6 +62,12 @@ class MemoryAccess(NamedTuple):
     scope: int = 0  # of an atomic
     semantics: int = 0  # of an atomic
     mask: int = 0  # no id, but the bits of the memory operands or image operands
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the Vulkan memory model, if the module declares it, keeps this access from other invocations."""
+        non_private = ImageOperands.NonPrivateTexel if self.through_image else MemoryOperands.NonPrivatePointer
+        return not (self.atomic or self.mask & non_private)
 
     @property
     def stored_ids(self) -> list[int]:

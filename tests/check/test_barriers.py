@@ -108,3 +108,29 @@ def test_a_rewrite_with_barriers_is_not_made_to_take_turns(pool):
     body = f"<<uint at = atomicAdd(count, 1u);|{by_workgroup}>> dst[at % 256u] = x;"
     result = diff(compute(body, f"{append} <<|shared uint first;>>"), pool)
     assert result.verdict in ("unstable", "unsupported"), result.reason
+
+
+HANDOVER = (
+    "kept[i] = x;" + SCOPED.format("Workgroup", "Workgroup", "Buffer") + "dst[i] = {};",
+    "{}\nlayout(binding = 3) {} buffer Kept {{ float kept[]; }};",
+)
+VULKAN_MODEL = "#pragma use_vulkan_memory_model"
+
+
+@pytest.mark.parametrize(
+    ("value", "model", "qualifier", "verdict"),
+    [
+        ("<<src|kept>>[i ^ 1u]", VULKAN_MODEL, "", "differs"),
+        ("<<src|kept>>[i ^ 1u]", VULKAN_MODEL, "workgroupcoherent", "same"),
+        ("<<src|kept>>[i]", VULKAN_MODEL, "", "same"),
+        ("<<src|kept>>[i ^ 1u]", "", "", "same"),
+        ("kept[i ^ 1u] <<* 2.0|/ 0.5>>", VULKAN_MODEL, "", "same"),
+        ("kept[i ^ 1u]", f"<<|{VULKAN_MODEL}>>", "", "unexercised"),
+    ],
+    ids=["private", "coherent", "its own element", "the older model", "private in both", "only the model changes"],
+)
+def test_a_barrier_does_not_order_private_accesses(value, model, qualifier, verdict, pool):
+    body, declarations = HANDOVER
+    result = diff(compute(body.format(value), declarations.format(model, qualifier), SUBGROUPS), pool)
+    assert result.verdict == verdict, result.reason
+    assert ("lack NonPrivate" in result.reason) == (verdict == "differs")

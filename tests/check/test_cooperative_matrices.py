@@ -65,6 +65,10 @@ PAIRS = {
         copied_out("barrier(); <<|coopMatLoad(m, tile, 0, 9, ROWS);>>"),
         "differs",
     ),
+    "a load starts elsewhere in each invocation, and is not used": (
+        copied_out("barrier(); <<|coopMatLoad(m, tile, i % 2 * 8, 8, ROWS);>>"),
+        "differs",
+    ),
     "a load runs past the end, and is not used": (
         copied_out("barrier(); <<|coopMatLoad(m, tile, 72, 8, ROWS);>>"),
         "differs",

@@ -17,6 +17,8 @@ PUSHED = "layout(push_constant) uniform Pushed { float table[2]; };"
 COUNTER = "layout(binding = 1) buffer Counter { uint count; uint marks[]; };"
 NONUNIFORM, BALLOT = "EXT_nonuniform_qualifier", "KHR_shader_subgroup_ballot"
 DEMOTE, SHUFFLE = "EXT_demote_to_helper_invocation", "KHR_shader_subgroup_shuffle"
+QUAD, ROTATE = f"KHR_shader_subgroup_quad {SHUFFLE}", f"KHR_shader_subgroup_rotate {SHUFFLE}"
+IN_QUAD = "<<subgroupShuffle(x, (gl_SubgroupInvocationID & ~3u) + k)|subgroupQuadBroadcast(x, k)>>"
 NEIGHBOUR = """float here = step(0.5, texture(image, uv).r), side = 1.0 - 2.0 * float(int(gl_FragCoord.x) & 1);
     color = vec4(here + <<dFdxFine|dFdx>>(here) * side, uv, 1.0);"""
 
@@ -61,6 +63,24 @@ BROUGHT_IN = {
     "a shuffle becomes a broadcast": compute(
         "dst[i] = <<subgroupShuffle|subgroupBroadcast>>(x, i & 1u);", extensions=f"{BALLOT} {SHUFFLE} {NONUNIFORM}"
     ),
+    "a shuffle becomes a quad's broadcast": compute(f"uint k = i & 1u; dst[i] = {IN_QUAD};", extensions=QUAD),
+    "a quad's broadcast in a draw": fragment(
+        "color = subgroupQuadBroadcast(uv.xyxy, <<1u|uint(gl_FragCoord.y) & 1u>>) * 0.0;", extensions=QUAD
+    ),
+    "a shuffle becomes a rotation": compute(
+        "uint k = i & 1u;"
+        "dst[i] = <<subgroupShuffle(x, (gl_SubgroupInvocationID + k) % gl_SubgroupSize)|subgroupRotate(x, k)>>;",
+        extensions=ROTATE,
+    ),
+    "a ballot of each lane's own is inverted": compute(
+        "dst[i] = float(<<i % 2u == 0u|subgroupInverseBallot(uvec4(i % 2u - 1u))>>);", extensions=BALLOT
+    ),
+    "a read of another invocation": compute(
+        "dst[i] = <<subgroupShuffle|readInvocationARB>>(x, i & 1u);", extensions=f"ARB_shader_ballot {SHUFFLE}"
+    ),
+    "a buffer's length by invocation": compute(
+        "dst[i] = float(<<(i & 1u) == 0u ? many[0].v.length() : many[1].v.length()|many[i & 1u].v.length()>>);", BUFFERS
+    ),
     "an empty ballot": compute(
         "dst[i] = float(subgroupBallotFindLSB(subgroupBallot(<<i < 1u << 30|i > 1u << 30>>)));", extensions=BALLOT
     ),
@@ -91,6 +111,18 @@ SOUND = {
     "a shuffle from one lane becomes a broadcast": compute(
         "dst[i] = <<subgroupShuffle|subgroupBroadcast>>(x, gl_WorkGroupID.x & 1u);",
         extensions=f"{BALLOT} {SHUFFLE} {NONUNIFORM}",
+    ),
+    "each quad broadcasts from its own lane": compute(
+        f"uint k = gl_SubgroupInvocationID / 4u % 4u; dst[i] = {IN_QUAD};", extensions=QUAD
+    ),
+    "a quad's active lanes broadcast from one": compute(
+        f"uint k = gl_SubgroupInvocationID & 2u; if (k == 2u) dst[i] = {IN_QUAD};", extensions=QUAD
+    ),
+    "a buffer's length by a NonUniform index": compute(
+        "dst[i] = float(many[nonuniformEXT(i <<% 2u|& 1u>>)].v.length());", BUFFERS, NONUNIFORM
+    ),
+    "0/0 that a select drops": compute(
+        "float k = float(i % 2u); dst[i] = <<k > 0.0 ? k / k : x|mix(x, k / k, k > 0.0)>>;"
     ),
     "a texture by a flat input in both": fragment("color = texture(images[n & 1], uv) <<* 2.0|/ 0.5>>;", TEXTURES),
     "NonUniform is added": fragment("color = texture(images[<<|nonuniformEXT>>(n & 1)], uv);", TEXTURES, NONUNIFORM),
@@ -147,6 +179,18 @@ def test_a_rewrite_that_brings_it_in_is_accused(name, pool):
 def test_a_rewrite_that_does_not_is_the_same(name, pool):
     result = diff(SOUND[name], pool)
     assert result.verdict == "same", result.reason
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("<<k > 0.0 ? pow(k, k) : 0.0|pow(k, k) * k>>", "pow of"),
+        ("<<k > 0.0 ? atan(k, k) : 0.0|atan(k, k) * k>>", "atan(0, 0)"),
+    ],
+)
+def test_an_indeterminate_result_that_only_the_rewrite_uses_is_a_doubt(value, cause, pool):
+    result = diff(compute(f"float k = float(i % 2u); dst[i] = {value};"), pool)
+    assert result.verdict == "unstable" and cause in result.reason, result.reason
 
 
 @pytest.mark.parametrize(

@@ -57,12 +57,20 @@ INVOCATION_RULES = (
         risk="Only `audit` looks for a bit beyond the subgroup.",
     ),
     Rule(
-        "The lane to broadcast from, and a ballot that is inverted, must be the same in all lanes.",
+        "The lane to broadcast from, the distance of a rotation, and a ballot that is inverted, must be the same in "
+        "all active lanes.",
         Text.SPIRV,
-        ("OpGroupNonUniformBroadcast", "OpGroupNonUniformQuadBroadcast", "OpGroupNonUniformInverseBallot"),
+        ("OpGroupNonUniformBroadcast", "OpGroupNonUniformRotateKHR", "OpGroupNonUniformInverseBallot"),
         RuleStatus.SCREENED,
-        code=("gpuval.instrument.subgroups.AbsentLanes._is_source_uneven",),
-        risk="Only a broadcast across the subgroup is screened, and not one in a quad, nor an inverted ballot.",
+        code=("gpuval.instrument.uniform_operands.UniformOperands",),
+        risk="It is screened in subgroups of this device's size.",
+    ),
+    Rule(
+        "The lane to broadcast from in a quad must be the same in all active lanes of that quad.",
+        Text.SPIRV,
+        ("OpGroupNonUniformQuadBroadcast",),
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.uniform_operands.UniformOperands._differs_in_quad",),
     ),
     Rule(
         "A cluster must be no larger than the subgroup.",

@@ -106,7 +106,8 @@ MEMORY_RULES = (
         RuleStatus.SCREENED,
         code=("gpuval.instrument.uniformity.UniformIndices", "gpuval.pairs.guarantees._check_descriptors"),
         risk="An index may differ between subgroups only if the shader derives it from its subgroup. A descriptor "
-        "that OpPhi or OpSelect chooses is not followed.",
+        "that OpPhi or OpSelect chooses is not followed. To ask for the size of an image or a buffer counts as an "
+        "access, which the text leaves open.",
     ),
     Rule(
         "An array in push constants takes only an index that is dynamically uniform.",
@@ -163,6 +164,16 @@ MEMORY_RULES = (
         risk="A lock, or a counter that finds the last workgroup, is reported as a race.",
     ),
     Rule(
+        "No barrier orders a private access against another invocation's. Under the Vulkan memory model, that is any "
+        "without NonPrivatePointer or NonPrivateTexel that is not atomic.",
+        Text.MEMORY_MODEL,
+        ("memory-model-non-private", "memory-model-location-ordered"),
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.races.LoggedAccesses.find_private_handover",),
+        risk="It excuses no original, and `audit` does not report it. It only accuses a rewrite that declares that "
+        "model and brings it in, for a buffer or an image.",
+    ),
+    Rule(
         "A write reaches another invocation only if it is made available and visible, as by `coherent`, at a scope "
         "that holds both.",
         Text.MEMORY_MODEL,
@@ -186,6 +197,14 @@ MEMORY_RULES = (
         RuleStatus.SCREENED,
         code=("gpuval.instrument.guards.Guards._check_matrix", "gpuval.instrument.accesses.AccessLog._log_matrix"),
         risk="Only row-major and column-major layouts are followed, and races only at subgroup scope.",
+    ),
+    Rule(
+        "The pointer and stride of a cooperative matrix must be the same in all invocations of its scope.",
+        Text.SPIRV,
+        ("OpCooperativeMatrixLoadKHR", "OpCooperativeMatrixStoreKHR"),
+        RuleStatus.SCREENED,
+        code=("gpuval.instrument.uniform_operands.UniformOperands._check_matrix",),
+        risk="Only the stride and the indices are screened, and only at subgroup scope. It excuses no original.",
     ),
     Rule(
         "The pointer and stride of a cooperative matrix must be aligned to a row or column, or to 16 bytes.",

@@ -73,7 +73,8 @@ OPERATION_RULES = (
         Text.GLSL,
         ("Pow", "Atan2"),
         RuleStatus.SCREENED,
-        code=("gpuval.instrument.domains.Domains.check_glsl",),
+        code=("gpuval.instrument.domains.Domains.check_glsl", "gpuval.engine.rewrite_faults._find_new_indeterminate"),
+        risk="A rewrite that brings in one of the cases at zero gets only a doubt.",
     ),
     Rule(
         "A clamp is undefined if its lower bound is above its upper one.",
