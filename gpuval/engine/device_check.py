@@ -45,6 +45,7 @@ from gpuval.verdict.ledger import (
     Finding,
     Ledger,
     Note,
+    OpenGoals,
     Rejected,
     StoredCoverage,
     Unobserved,
@@ -263,9 +264,11 @@ class DeviceCheck:
         missed = ledger.find_missed()
         # The emulated phone is there to show what RelaxedPrecision does, of which a dry run knows nothing.
         may_excuse = not (self.device.route.as_phone or find_heaviest(ledger, *ACCUSING))
-        if may_excuse and (missed or self.observed.has_unobserved):
-            for key, of_rewrite, labels in self.observed.dry_run():
-                ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels)))
+        if may_excuse and (missed or self.observed.has_unobserved or ledger.all(OpenGoals)):
+            vouched = list(self.observed.dry_run())
+            everywhere = len({key for key, _, _ in vouched}) == len(self._changed)
+            for key, of_rewrite, labels in vouched:
+                ledger.add(ComputedAlike(self.coverage.find_targets(key, int(of_rewrite), labels), everywhere))
         if has_only_large_differences(ledger) and all(pair.dry_run(accepts_rounding=True) for _, pair in self._changed):
             ledger.add(ComputedAlike())
         ledger.add(*self.observed.list_facts(self._bookkeeper.output_notes))

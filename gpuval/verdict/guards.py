@@ -15,6 +15,7 @@ from gpuval.verdict.ledger import (
     ComputedAlike,
     Extent,
     Ledger,
+    OpenGoals,
     Rejected,
     Unobserved,
     Wanted,
@@ -193,6 +194,18 @@ def doubt_wide_bounds(ledger: Ledger) -> Iterator[Doubt]:
         yield Doubt(DoubtKind.UNJUDGED, text)
 
 
+def _computes_alike(ledger: Ledger) -> bool:
+    return any(each.everywhere for each in ledger.all(ComputedAlike))
+
+
+def doubt_open_goals(ledger: Ledger) -> Iterator[Doubt]:
+    """Doubt a search that left goals untried, unless a dry run has taken the paths in its place."""
+    for goals in () if _computes_alike(ledger) else ledger.all(OpenGoals):
+        more = f", and {goals.count - 1:,} more" if goals.count > 1 else ""
+        text = f"the budget ended before the search had tried {goals.first}{more}; raise --budget"
+        yield Doubt(DoubtKind.UNFINISHED, text)
+
+
 def has_only_large_differences(ledger: Ledger) -> bool:
     """Tell whether most elements that passed as rounding are plainly different. Rounding leaves many small ones too."""
     counts = ledger.all(Accepted)
@@ -201,7 +214,7 @@ def has_only_large_differences(ledger: Ledger) -> bool:
 
 def doubt_large_differences(ledger: Ledger) -> Iterator[Doubt]:
     """Doubt a rewrite that acts only where the bounds are loose, as a new clamp on a sharp peak does."""
-    if has_only_large_differences(ledger) and not ledger.all(ComputedAlike):
+    if has_only_large_differences(ledger) and not _computes_alike(ledger):
         names = ", ".join(dict.fromkeys(each.output for each in ledger.all(Accepted) if each.far))
         text = f"the rewrite plainly changes {names}, though only on inputs where Vulkan allows that much"
         yield Doubt(DoubtKind.UNJUDGED, f"{text}; see them with --tolerance exact, or give the inputs a --range")
@@ -213,6 +226,7 @@ MISHAP_GUARDS: tuple[Guard, ...] = (
     repeat_recorded_doubts,
     doubt_wide_bounds,
     doubt_untraced_inputs,
+    doubt_open_goals,
 )
 # These tell whether the comparisons were enough.
 COVERAGE_GUARDS: tuple[Guard, ...] = (

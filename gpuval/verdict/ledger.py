@@ -124,10 +124,18 @@ class Unobserved(Struct, frozen=True):
     is_computed_alike: bool = False  # a dry run vouches for it, so it is no doubt
 
 
+class OpenGoals(Struct, frozen=True):
+    """Goals of the search that had no try before its budget ended."""
+
+    first: str
+    count: int = 1
+
+
 class ComputedAlike(Struct, frozen=True):
     """A dry run shows that both modules compute alike."""
 
     reached: frozenset[int] = frozenset()  # the targets that it vouches for, which need not run
+    everywhere: bool = True  # whether it holds for every entry point that was changed
 
 
 class Finding(Struct, frozen=True, eq=False):
@@ -165,6 +173,7 @@ Fact = (
     | Rejected
     | Guarded
     | Unobserved
+    | OpenGoals
     | ComputedAlike
     | Finding
     | StoredCoverage

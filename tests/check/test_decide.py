@@ -22,6 +22,7 @@ from gpuval.verdict.ledger import (
     Guarded,
     Ledger,
     MustRun,
+    OpenGoals,
     Rejected,
     Unobserved,
     Wanted,
@@ -90,7 +91,14 @@ TABLE = {
         "unstable",
         ["unjudged"],
     ),
-    "small ones did too": (ledger(RAN, Accepted("c", 0, 64, 9, far=2)), "same", []),
+    "goals were left open": (ledger(RAN, OpenGoals("a tie")), "unexercised", ["unfinished"]),
+    "a dry run took their place": (ledger(RAN, OpenGoals("a tie"), ComputedAlike()), "same", []),
+    "only in one entry point": (
+        ledger(RAN, OpenGoals("a tie"), ComputedAlike(everywhere=False)),
+        "unexercised",
+        ["unfinished"],
+    ),
+    "most that passed as rounding were small": (ledger(RAN, Accepted("c", 0, 64, 9, far=2)), "same", []),
     "a dry run explains large ones": (ledger(RAN, Accepted("c", 0, 64, 3, far=2), ComputedAlike()), "same", []),
     "some bounds were too wide": (ledger(RAN, Accepted("c", 0, 8, 8, wide=4), Accepted("c", 1, 8)), "same", []),
     "those of one channel were": (

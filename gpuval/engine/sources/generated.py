@@ -32,9 +32,8 @@ from gpuval.instrument.launch import Inputs
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.states import code_needing
 from gpuval.pool.devices import DevicePool
-from gpuval.results.result import Doubt, DoubtKind
 from gpuval.runtime.devices import Device
-from gpuval.verdict.ledger import Extent, Fact, Guarded, Ledger, Rejected, Wanted
+from gpuval.verdict.ledger import Extent, Fact, Guarded, Ledger, OpenGoals, Rejected, Wanted
 
 
 class GeneratedInputs:
@@ -155,9 +154,7 @@ class GeneratedInputs:
         yield Guarded(coverage.find_targets(self._key, REWRITE, progress.ran_where_undefined))
         yield self.measure_extent()
         if open_goals := self._explorer.open_goals:
-            more = f", and {len(open_goals) - 1:,} more" if len(open_goals) > 1 else ""
-            text = f"the budget ended before the search had tried {open_goals[0]}{more}; raise --budget"
-            yield Doubt(DoubtKind.UNFINISHED, text)
+            yield OpenGoals(open_goals[0], len(open_goals))
 
     def list_wanted_states(self, coverage: Coverage, refused: Mapping[PipelineState, str]) -> Iterator[Wanted]:
         """Yield the pipeline states, such as several views, in which the modules must have been compared.
