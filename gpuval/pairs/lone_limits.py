@@ -17,9 +17,9 @@ from gpuval.spirv.ir.module import Instruction
 def find_lone_limits(pair: EntryPointPair) -> Iterator[str]:
     """Yield the place of each lone limit that can matter, unless the ranges prove which operand it gives."""
     old, new = pair.changed_code()
-    for (flow, code), (other_flow, other_code) in (old, new), (new, old):
-        # A choice in the other module may be the same limit in other words.
-        if not any(each.opcode in COMPARES or other_flow.ctx.extended(each) in LIMITS for each in other_code):
+    for (flow, code), (_, other_code) in (old, new), (new, old):
+        # A compare in the other module may be the same limit in other words, and a function may have it inside.
+        if not any(each.opcode in COMPARES or each.opcode == Op.ExtInst for each in other_code):
             yield from (flow.where(each) for each in code if _is_open_limit(flow, each))
 
 

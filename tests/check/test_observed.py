@@ -29,6 +29,7 @@ SHOWN = {
     "a loop's bound": compute("float s = 0.0; for (uint k = 0u; <<k < 3u|k <= 2u>>; ++k) s += src[k]; dst[i] = s;"),
     "a discard": fragment("if (<<uv.x > 0.5|0.5 < uv.x>>) discard; color = uv.xyxy;"),
     "a limit that mends a domain": compute("float y = float(i) - 9.5; dst[i] = sqrt(<<y|max(y, 0.0)>>);"),
+    "a limit inside a lowering": compute("dst[i] = <<floor(float(i * i) * 0.5)|min(float(i * i / 2u), 1e9)>>;"),
     "a limit that cannot act": compute("dst[i] = <<max(abs(x), 0.0)|abs(x)>>;"),
     "a matrix": vertex("mat4 m = <<p.mvp|transpose(transpose(p.mvp))>>; shade = m[1] + m[2];"),
     "behind a mode": compute("float y = <<x * 2.0|x + x>>; dst[i] = p.mode == 4711u ? y : 1.0;"),
