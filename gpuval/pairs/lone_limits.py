@@ -14,13 +14,13 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
 
-def find_lone_limits(pair: EntryPointPair) -> Iterator[str]:
-    """Yield the place of each lone limit that can matter, unless the ranges prove which operand it gives."""
+def find_lone_limits(pair: EntryPointPair) -> Iterator[tuple[Flow, Instruction]]:
+    """Yield each lone limit that can matter, with its entry point, unless the ranges prove which operand it gives."""
     old, new = pair.changed_code()
     for (flow, code), (_, other_code) in (old, new), (new, old):
         # A compare in the other module may be the same limit in other words, and a function may have it inside.
         if not any(each.opcode in COMPARES or each.opcode == Op.ExtInst for each in other_code):
-            yield from (flow.where(each) for each in code if _is_open_limit(flow, each))
+            yield from ((flow, each) for each in code if _is_open_limit(flow, each))
 
 
 def _is_open_limit(flow: Flow, instruction: Instruction) -> bool:

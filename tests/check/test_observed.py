@@ -29,7 +29,7 @@ SHOWN = {
     "a loop's bound": compute("float s = 0.0; for (uint k = 0u; <<k < 3u|k <= 2u>>; ++k) s += src[k]; dst[i] = s;"),
     "a discard": fragment("if (<<uv.x > 0.5|0.5 < uv.x>>) discard; color = uv.xyxy;"),
     "a limit that mends a domain": compute("float y = float(i) - 9.5; dst[i] = sqrt(<<y|max(y, 0.0)>>);"),
-    "a limit inside a lowering": compute("dst[i] = <<floor(float(i * i) * 0.5)|min(float(i * i / 2u), 1e9)>>;"),
+    "a limit inside a lowering": compute("float y = -float(i + 1u) - step(0.5, x); dst[i] = <<abs(y)|min(-y, 1e9)>>;"),
     "a limit that cannot act": compute("dst[i] = <<max(abs(x), 0.0)|abs(x)>>;"),
     "a matrix": vertex("mat4 m = <<p.mvp|transpose(transpose(p.mvp))>>; shade = m[1] + m[2];"),
     "behind a mode": compute("float y = <<x * 2.0|x + x>>; dst[i] = p.mode == 4711u ? y : 1.0;"),
@@ -55,7 +55,7 @@ def test_a_change_that_no_input_shows_is_a_doubt_with_its_line(name, pool):
 
 @pytest.mark.parametrize("limit", ["<<y|min(y, 7.0)>>", "<<clamp(y, 1.0, 7.0)|y>>"])
 def test_a_limit_that_only_one_module_has_is_in_doubt_if_its_bound_never_matters(limit, pool):
-    result = diff(compute(f"float y = 2.0 + float(i & 1u) + 9.0 * {NEVER}; dst[i] = {limit};"), pool)
+    result = diff(compute(f"float y = 2.0 + float(x > 0.5) + 9.0 * {NEVER}; dst[i] = {limit};"), pool)
     assert (kinds(result), "only one module has" in result.reason) == (["unobserved"], True), result.reason
 
 

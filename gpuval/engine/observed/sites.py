@@ -11,7 +11,7 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.observed.compared import RepairedOutputs
 from gpuval.engine.observed.values import ObservedValues
 from gpuval.engine.output_notes import OutputNotes
-from gpuval.engine.scenario import EntryKey, key_of_entry
+from gpuval.engine.scenario import EntryKey, Use, key_of_entry
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.mutation_points import PointChooser, Points
 from gpuval.pairs.entry_points import EntryPointPair
@@ -51,7 +51,7 @@ class ObservedSites:
         self._has_tolerance = False
         self._may_rearrange = True  # whether every comparison so far let the rewrite round otherwise
         self._rewritten_throughout: dict[EntryKey, EntryPointPair] = {}
-        self._lone_limits: dict[EntryKey, list[str]] = {}  # their places, until one is seen to repair an output
+        self._lone_limits: dict[EntryKey, list[tuple[Flow, Instruction]]] = {}  # those that are in doubt
         self._vouched: dict[tuple[EntryKey, bool], Vouched] = {}
         for module, entries in pairs.items():
             for pair in entries:
@@ -75,14 +75,27 @@ class ObservedSites:
             if (use.entry_key, True) not in self._sides:
                 continue
             old, new = self._sides[use.entry_key, False], self._sides[use.entry_key, True]
-            of_rewrite = seen.rewrite_screenings[seen.scenario.workload.uses.index(use)]
-            if self._lone_limits.get(use.entry_key) and of_rewrite and RepairedOutputs(seen, of_rewrite).repaired:
-                del self._lone_limits[use.entry_key]
+            if self._lone_limits.get(use.entry_key):
+                self._excuse_lone_limits(seen, use)
             new.values.add(seen, use, accepts_rounding)
             # Code that only moved undefined outputs does not vouch for the value that it replaces.
             for number in new.find_sites({each.origin for each in new.values.repairs}):
                 old.values.require(old.sites[number])
             old.values.add(seen, use, accepts_rounding)
+
+    def _excuse_lone_limits(self, seen: Observation, use: Use) -> None:
+        """Excuse all limits if the rewrite repairs an output, and else those whose inputs have no guessed range."""
+        workload, limits = seen.scenario.workload, self._lone_limits[use.entry_key]
+        of_rewrite = seen.rewrite_screenings[workload.uses.index(use)]
+        if of_rewrite and RepairedOutputs(seen, of_rewrite).repaired:
+            limits.clear()
+        if seen.scenario.given or not workload.builder:
+            return
+        guessed = [each for each in workload.builder.free if not each.declared]
+        for flow, limit in list(limits):
+            sources = flow.graph.source_set(limit.operand_ids())
+            if not any(each.is_part_of(source) for each in guessed for source in sources):
+                limits.remove((flow, limit))
 
     def find_unobserved(self, key: EntryKey, of_rewrite: bool) -> Set[int]:
         """Return the origins of the values that ran and have not been observed, for the search to aim at."""
@@ -141,7 +154,8 @@ class ObservedSites:
 
     def list_lone_limits(self) -> list[Unobserved]:
         """Return a fact for each limit that only one module has. It holds if the modules never differed."""
-        return [Unobserved(place, _LONE_LIMIT) for places in self._lone_limits.values() for place in places]
+        limits = (each for of_entry in self._lone_limits.values() for each in of_entry)
+        return [Unobserved(flow.where(limit), _LONE_LIMIT) for flow, limit in limits]
 
     def _explain(self, side: _Side, point: Instruction, outputs: OutputNotes) -> str:
         """Say why a fault at a point that ran would not have shown."""
