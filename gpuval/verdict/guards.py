@@ -214,7 +214,7 @@ def has_only_large_differences(ledger: Ledger) -> bool:
 
 def doubt_large_differences(ledger: Ledger) -> Iterator[Doubt]:
     """Doubt a rewrite that acts only where the bounds are loose, as a new clamp on a sharp peak does."""
-    if has_only_large_differences(ledger) and not _computes_alike(ledger):
+    if has_only_large_differences(ledger) and not _computes_alike(ledger) and not any(doubt_wide_bounds(ledger)):
         names = ", ".join(dict.fromkeys(each.output for each in ledger.all(Accepted) if each.far))
         text = f"the rewrite plainly changes {names}, though only on inputs where Vulkan allows that much"
         yield Doubt(DoubtKind.UNJUDGED, f"{text}; see them with --tolerance exact, or give the inputs a --range")

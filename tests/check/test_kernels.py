@@ -155,6 +155,9 @@ def test_faults_that_need_rare_shapes_long_loops_or_unlike_sizes(cli, lavapipe):
     pairs, flags = DATA / "kernel-pairs", ("--timeout", 60, "-j", 1, "-d", lavapipe.index)
     results = cli("diff", pairs / "original", pairs / "rewrite", *flags, report=True).results
     assert len(results) == 8
+    # Each tile's padding is only ever multiplied by the other's zeros, so a fault in one alone cannot show.
+    padded = results.pop("right-padded-tiles.comp")
+    assert (padded["verdict"], padded["unobserved"]) == ("unexercised", ["right-padded-tiles.comp:17-18"])
     for name, result in results.items():
         assert result["verdict"] == ("differs" if name.startswith("wrong") else "same"), name
 

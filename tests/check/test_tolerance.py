@@ -68,7 +68,7 @@ def test_the_class_tells_what_the_flag_will_accept(name, pool):
     exact, loose = diff(source, pool), diff(source, under(pool, VULKAN))
     assert (exact.verdict, loose.verdict) == ("differs", verdict), loose.reason
     assert (exact.witness.difference == "beyond") == (verdict == "differs")
-    assert [doubt.kind for doubt in loose.doubts] == ["unjudged"] * (verdict == "unstable")
+    assert [doubt.kind for doubt in loose.doubts] == ["unjudged", "unobserved"] * (verdict == "unstable")
     assert ("differ as Vulkan allows" in loose.reason) == (verdict == "same")
 
 

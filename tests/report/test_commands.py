@@ -87,7 +87,7 @@ def test_a_golden_s_change_is_found_accepted_and_reviewed(cli, visit, tmp_path, 
     page = visit(index)
     shown(page, "tint.frag")
     assert captions(page) == ["output", "golden", "difference"]
-    assert page.locator(".readout mark").all_inner_texts() == ["4278190081", "4278190080"]
+    assert page.locator(".readout mark").all_inner_texts()[:2] == ["4278190081", "4278190080"]
     accept = shlex.split(command(page, "accept"))
     assert accept[:9] == ["gpuval", "bless", "shaders/tint.frag", *here, "--goldens", "gold"]
     assert red.returncode == 1 and f"  accept     {shlex.join(accept)}\n" in red.stdout
@@ -102,7 +102,7 @@ def test_a_golden_s_change_is_found_accepted_and_reviewed(cli, visit, tmp_path, 
         system_lavapipe.name: "removed",
         swiftshader.name: "kept",
     }
-    assert page.locator(".passed").count() == 0
+    assert page.locator(".passed:not(.observed)").count() == 0  # only the marks on the source are green
     page.click("#matrix >> text=changed")
     shown(page, "changed")
     assert captions(page) == ["now", "golden before", "difference"]

@@ -104,11 +104,20 @@ class ObservedValues:
             rest = [each for each in candidates if each not in observed]
             if self.of_rewrite and rest and (repaired := RepairedOutputs(seen, screening)).repaired:
                 self.repairs |= self._settle(seen, use, screening.trace, rest, repaired)
+                self._settle_rest_of_repairs()
             if not self.of_rewrite and seen.ignored:
                 self._settle_corner_cases(seen, use, screening)
         except GpuvalError as error:
             self.failure, self._budget = str(error), 0  # a driver may take the whole time limit to fail again
         return observed
+
+    def _settle_rest_of_repairs(self) -> None:
+        """Settle all components of a value that was only ever seen to repair, as a vector's first value does."""
+        compared = {each.origin for each in self.wanted - self.pending - self.repairs}
+        only_repairing = {each.origin for each in self.repairs} - compared
+        rest = {each for each in self.pending if each.origin in only_repairing}
+        self.pending -= rest
+        self.repairs |= rest
 
     def _settle_corner_cases(self, seen: Observation, use: Use, screening: Screening) -> None:
         """Settle the original's code that only a few undefined invocations run, if the rewrite repairs their outputs.

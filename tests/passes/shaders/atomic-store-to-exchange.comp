@@ -8,7 +8,8 @@ void main() {
     uint i = gl_LocalInvocationIndex;
     atomicStore(cells[i], 3u, gl_ScopeWorkgroup, 0, 0);
     barrier();
+    uint first = cells[i];
     atomicStore(cells[i], u[i], gl_ScopeWorkgroup, 0, 0);
     barrier();
-    atomicStore(result[i], cells[i ^ 1u], gl_ScopeDevice, 0, 0);
+    atomicStore(result[i], cells[i ^ 1u] + first, gl_ScopeDevice, 0, 0);
 }
