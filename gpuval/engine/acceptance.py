@@ -23,7 +23,9 @@ def count_accepted(seen: Observation, accepted: Mapping[TypedOutput, Classed]) -
     for output in seen.outputs:
         own = written[output] if output in written else np.zeros(output.field.shape, np.bool_)
         far = np.zeros_like(own)
-        if output.key in accepted and output.label in seen.rewrite:
+        # An integer may be a packed word, in which one step of rounding is a large number.
+        is_float = np.dtype(output.field.dtype).kind == "f"
+        if is_float and output.key in accepted and output.label in seen.rewrite:
             far = mismatches(output.of(seen.original), output.of(seen.rewrite), _PLAINLY_OFF)
         counts += _count_by_component(output.field, own, far, accepted.get(output.key))
     return counts

@@ -78,6 +78,13 @@ def test_the_witness_tells_when_the_bound_is_gpuvals_own(angle, count, pool):
     assert (witness.difference, len(witness.own_bounds)) == ("beyond", count)
 
 
+def test_a_step_of_rounding_in_a_packed_word_is_no_large_difference(pool):
+    cut = "uintBitsToFloat(floatBitsToUint(v) & ~0x1FFFu)"
+    body = f"vec2 v = clamp(abs(vec2(x, src[i + 1u])), 0.01, 1000.0); words[i] = packHalf2x16(<<v|{cut}>>);"
+    result = diff(compute(body, "layout(binding = 3) buffer Words { uint words[]; };"), under(pool, VULKAN))
+    assert result.verdict == "same", result.reason
+
+
 def test_a_devices_sampler_excuses_nothing_between_two_modules_on_it(swiftshader):
     source = fragment("color = texture(t, uv + <<0.0|5e-5>>);", TEXTURE)
     with pool_for(swiftshader, tolerance=VULKAN, finite=True) as pool:
