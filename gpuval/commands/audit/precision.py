@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
+from gpuval.base.minimise import minimise
 from gpuval.commands.audit.evidence import FAIR_SHARE
 from gpuval.commands.audit.guessed_ranges import add_guesses
 from gpuval.commands.audit.highp import Declaration, is_relaxed, list_declarations, list_lines, raise_to_highp
@@ -136,7 +137,7 @@ class PrecisionAudit:
             declarations += list_lines(flow)  # some operations use no named variable, so offer whole lines too
             if not cures(declarations):
                 return self._make_hazard(shown, self._find_first_to_lose(shown[0]), "compute it at full precision")
-        fewest = _minimise(declarations, cures)
+        fewest = _find_smallest_set(declarations, cures)
         fix = f"make {', '.join(dict.fromkeys(each.name for each in fewest))} highp; a run with that shows no loss"
         at = self._find_first_to_lose(shown[0], raise_to_highp(flow, fewest))
 
@@ -224,18 +225,11 @@ def _measure_gaps(output: Output, full: Array, half: Array) -> Array:
     return np.where(np.isfinite(full), gaps, 0)  # what overflows at full precision too is no loss
 
 
-def _minimise(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
+def _find_smallest_set(items: Sequence[T], suffices: Callable[[Sequence[T]], bool]) -> Sequence[T]:
     """Return a small set of the items that suffices, given that all of them do.
 
-    First drop runs of items, halving the length of a run each time, as delta debugging does. What is left need not be
-    the smallest set, so then try a few smaller ones from among all the items.
+    A set from which no item can be dropped need not be the smallest, so a few smaller ones are tried too.
     """
-    kept, step = list(items), max(len(items) // 2, 1)
-    while step:
-        for start in reversed(range(0, len(kept), step)):
-            fewer = kept[:start] + kept[start + step :]
-            if fewer and suffices(fewer):
-                kept = fewer
-        step //= 2
+    kept = minimise(items, lambda part: bool(part) and suffices(part))
     smaller_sets = (subset for size in range(1, len(kept)) for subset in combinations(items, size))
     return next(filter(suffices, islice(smaller_sets, _MAX_SUBSETS)), kept)

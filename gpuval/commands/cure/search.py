@@ -4,30 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
+from gpuval.base.minimise import Budget, minimise
+
 Item = TypeVar("Item")
 Specs = tuple[str, ...]  # passes in order, each as -p takes it
 
 MAX_COMBINATIONS = 60
-_MANY_NEEDED = 8  # with so many pieces that must stay, a long list is not cut any finer
-_SHORT_LIST = 24
+_BUDGET = Budget(pieces=8)
 
 
 def find_fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:
-    """Return a part of some items that works as they all do together, and from which no item can be dropped.
-
-    It tries dropping halves first, then quarters, and so on down to single items. It stops early where a long list
-    needs many of its pieces, since the rest would take two tries for each item.
-    """
-    kept, size = tuple(items), max(len(items) // 2, 1)
-    while True:
-        before = kept
-        for start in reversed(range(0, len(kept), size)):
-            rest = kept[:start] + kept[start + size :]
-            if rest and works(rest):
-                kept = rest
-        if (size == 1 and kept == before) or (len(kept) > _SHORT_LIST and len(kept) >= _MANY_NEEDED * size):
-            return kept
-        size = max(size // 2, 1)
+    """Return the fewest of some passes or sites that work as they all do together. A cure has at least one."""
+    return minimise(items, lambda part: bool(part) and works(part), _BUDGET)
 
 
 def chain_all(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> Specs:

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from gpuval.base.minimise import Budget, minimise
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.launch import Inputs
@@ -16,6 +17,8 @@ from gpuval.instrument.launch import Inputs
 _MAX_TRIES = 200  # for a shader that is quick to run
 _MIN_TRIES = 20  # for the slowest
 _MAX_SHOWN = 16  # values that a witness lists by name
+_MAX_RUNS = 1024
+_THINNING = Budget(pieces=2, short_list=_MAX_SHOWN)
 
 Simplify = Callable[[InputField, Array], object]  # takes an input and its values, and returns simpler ones
 
@@ -50,32 +53,32 @@ class _Shrinker:
         if not self.attempt(floats, lambda _, values: np.where(is_odd(values), 1, values)):
             self.attempt(floats, lambda _, values: np.where(is_odd(values), 0, values))
 
-    def clear(self, input_fields: Sequence[InputField]) -> list[InputField]:
-        """Set as many of these inputs as possible to 0 or their default, by halving. Return those that are needed."""
-        if not input_fields or self.attempt(input_fields, lambda input_field, _: input_field.default):
-            return []
-        if len(input_fields) == 1:
-            return list(input_fields)
-        half = len(input_fields) // 2
-        return self.clear(input_fields[:half]) + self.clear(input_fields[half:])
+    def clear(self, input_fields: Sequence[InputField]) -> Sequence[InputField]:
+        """Set as many of these inputs as possible to 0 or their default. Return those that are needed."""
+
+        def holds(kept: Sequence[int]) -> bool:
+            others = [input_fields[at] for at in sorted(set(range(len(input_fields))).difference(kept))]
+            return self.attempt(others, lambda input_field, _: input_field.default)
+
+        needed = minimise(range(len(input_fields)), holds, Budget(tries=_MAX_TRIES))
+        return [input_fields[at] for at in needed]
 
     def thin(self, input_field: InputField) -> None:
-        """Set as many of an input's elements as possible to 0: by halves, and then the last few one by one."""
+        """Set as many of an input's elements as possible to 0. An image has too many to list, so they go in runs."""
         needed = np.flatnonzero(_is_nonzero(input_field.get(self.inputs)))
         while len(needed) > 1:
-            kept = next((half for half in np.array_split(needed, 2) if self._keep_only(input_field, half)), None)
-            if kept is None:
-                break
-            needed = kept
-        if 1 < len(needed) <= _MAX_SHOWN:
-            for element in needed.tolist():
-                others = needed[needed != element]
-                if self._keep_only(input_field, others):
-                    needed = others
+            runs = np.array_split(needed, min(len(needed), _MAX_RUNS))
+            kept = minimise(runs, partial(self._keep_only, input_field), _THINNING)
+            if len(runs) == len(needed) or len(kept) > _MAX_SHOWN:
+                return
+            needed = np.concatenate(kept)
 
-    def _keep_only(self, input_field: InputField, flat_indices: Array) -> bool:
+    def _keep_only(self, input_field: InputField, runs: Sequence[Array]) -> bool:
+        """Try setting all elements to 0 but those with these flat indices. Some are known to be needed."""
+        if not runs:
+            return False
         kept = np.zeros(input_field.field.shape, np.bool_)
-        kept.flat[flat_indices] = True
+        kept.flat[np.concatenate(runs)] = True
         return self.attempt([input_field], lambda _, values: np.where(kept, values, values.dtype.type(0)))
 
     def round_off(self, input_field: InputField) -> None:

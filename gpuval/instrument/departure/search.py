@@ -9,7 +9,6 @@ A *side* is a module on a device. "Our" side is the first and "their" side the s
 4. Pair up the two logs, and report the first of the values that take the most to explain (the highest Leeway).
 """
 
-from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuval.base.minimise import Budget, minimise
 from gpuval.compare.arrays import mismatches
 from gpuval.instrument.departure.history import Execution, History
 from gpuval.instrument.departure.matching import find_changed, find_origins_with_operands, match_replacements
@@ -190,30 +190,27 @@ class _LaneSearch:
         return _Logs(our_log, their_log), bool(differs[self.element.at])
 
     def _log_with_fewer_probes(self, full_log: History) -> tuple[_Logs, tuple[int, ...]]:
-        """Halve the probes until the difference is back, for a fault that a full log hides.
+        """Find the fewest probes to leave out so that the difference is back, for a fault that a full log hides.
 
-        Return the overlay of all the logs in which the element differs, and the probes that are in none of them.
+        Return the overlay of all the logs in which the element differs, and the probes that were left out.
         """
         ran = dict.fromkeys(full_log.get_slot(row).instruction for row in full_log.rows.tolist())
         origins = [instruction.origin or 0 for instruction in ran if instruction.opcode != Op.Label]
-        (ours, theirs), still_differs = self._log_both_sides(probes=())
+        logs, still_differs = self._log_both_sides(probes=())
         if not still_differs:  # a copy with no probe at all hides it too
-            return _Logs(ours, theirs), tuple(origins)
-        hiding: list[int] = []
-        untried = deque(_split_in_half(origins))
-        for _ in range(MAX_NARROWINGS):
-            if not untried:
-                break
-            group = untried.popleft()
-            (our_part, their_part), still_differs = self._log_both_sides(set(group))
+            return logs, tuple(origins)
+
+        def differs_without(unprobed: Collection[int]) -> bool:
+            nonlocal logs
+            if not unprobed:  # that is the full log
+                return False
+            more, still_differs = self._log_both_sides(set(origins).difference(unprobed))
             if still_differs:
-                ours, theirs = ours.overlay(our_part), theirs.overlay(their_part)
-            elif len(group) > 1:
-                untried += _split_in_half(group)
-            else:
-                hiding += group
-        hiding += [origin for group in untried for origin in group]
-        return _Logs(ours, theirs), tuple(sorted(hiding))
+                logs = _Logs(logs.ours.overlay(more.ours), logs.theirs.overlay(more.theirs))
+            return still_differs
+
+        hiding = minimise(origins, differs_without, Budget(tries=MAX_NARROWINGS))
+        return logs, tuple(sorted(hiding))
 
     def _find_departure(self, logs: _Logs, bits: PrecisionBits) -> FirstDeparture | None:
         """Return the first of the pairs of values that take the most to explain, or None if all are equal."""
@@ -261,9 +258,3 @@ def _differs_grossly(departure: FirstDeparture, instruction: Instruction, contro
         flush_error = FORMATS[32].smallest_normal
         is_gross = np.abs(ours - theirs) > magnitude * _GROSS + flush_error
     return bool((is_gross & np.isfinite(ours) & np.isfinite(theirs)).any())
-
-
-def _split_in_half(origins: list[int]) -> list[list[int]]:
-    """Return the halves of a list that are not empty."""
-    middle = len(origins) // 2
-    return [half for half in (origins[:middle], origins[middle:]) if half]
