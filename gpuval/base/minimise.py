@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 Item = TypeVar("Item")
 
 
-class Budget(NamedTuple):
+class TryBudget(NamedTuple):
     """When a search gives up, and returns the smallest part that it has so far."""
 
     tries: float = inf
@@ -20,11 +20,11 @@ class Budget(NamedTuple):
     short_list: int = 24  # a list of at most this length is not long
 
 
-UNLIMITED = Budget()
+UNLIMITED = TryBudget()
 
 
 def minimise(
-    items: Sequence[Item], holds: Callable[[tuple[Item, ...]], bool], budget: Budget = UNLIMITED
+    items: Sequence[Item], holds: Callable[[tuple[Item, ...]], bool], budget: TryBudget = UNLIMITED
 ) -> tuple[Item, ...]:
     """Return a part of the items, in their order, of which `holds` is true. It is taken to be true of them all.
 

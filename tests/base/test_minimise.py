@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuval.base.minimise import Budget, minimise
+from gpuval.base.minimise import TryBudget, minimise
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -27,7 +27,7 @@ def test_a_search_that_runs_out_of_tries_gives_the_last_part_that_held(tries):
         tried.append(part)
         return 37 in part
 
-    kept = minimise(range(100), holds, Budget(tries))
+    kept = minimise(range(100), holds, TryBudget(tries))
     assert len(tried) == tries
     assert kept == [tuple(range(100)), *(part for part in tried if 37 in part)][-1]
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
-from gpuval.base.minimise import Budget, minimise
+from gpuval.base.minimise import TryBudget, minimise
 
 Item = TypeVar("Item")
 Specs = tuple[str, ...]  # passes in order, each as -p takes it
 
 MAX_COMBINATIONS = 60
-_BUDGET = Budget(pieces=8)
+_BUDGET = TryBudget(pieces=8)
 
 
 def find_fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuval.base.minimise import Budget, minimise
+from gpuval.base.minimise import TryBudget, minimise
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.launch import Inputs
@@ -18,7 +18,7 @@ _MAX_TRIES = 200  # for a shader that is quick to run
 _MIN_TRIES = 20  # for the slowest
 _MAX_SHOWN = 16  # values that a witness lists by name
 _MAX_RUNS = 1024
-_THINNING = Budget(pieces=2, short_list=_MAX_SHOWN)
+_THINNING = TryBudget(pieces=2, short_list=_MAX_SHOWN)
 
 Simplify = Callable[[InputField, Array], object]  # takes an input and its values, and returns simpler ones
 
@@ -60,7 +60,7 @@ class _Shrinker:
             others = [input_fields[at] for at in sorted(set(range(len(input_fields))).difference(kept))]
             return self.attempt(others, lambda input_field, _: input_field.default)
 
-        needed = minimise(range(len(input_fields)), holds, Budget(tries=_MAX_TRIES))
+        needed = minimise(range(len(input_fields)), holds, TryBudget(tries=_MAX_TRIES))
         return [input_fields[at] for at in needed]
 
     def thin(self, input_field: InputField) -> None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuval.base.minimise import Budget, minimise
+from gpuval.base.minimise import TryBudget, minimise
 from gpuval.compare.arrays import mismatches
 from gpuval.instrument.departure.history import Execution, History
 from gpuval.instrument.departure.matching import find_changed, find_origins_with_operands, match_replacements
@@ -209,7 +209,7 @@ class _LaneSearch:
                 logs = _Logs(logs.ours.overlay(more.ours), logs.theirs.overlay(more.theirs))
             return still_differs
 
-        hiding = minimise(origins, differs_without, Budget(tries=MAX_NARROWINGS))
+        hiding = minimise(origins, differs_without, TryBudget(tries=MAX_NARROWINGS))
         return logs, tuple(sorted(hiding))
 
     def _find_departure(self, logs: _Logs, bits: PrecisionBits) -> FirstDeparture | None:
