@@ -112,8 +112,13 @@ def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
 
     `waived` names the rules of the SPIR-V validator that the user lets a module break.
     """
+    return parse(read_bytes(path), path, waived)
+
+
+def parse(packed: bytes, path: Path, waived: Sequence[str] = ()) -> Bundle:
+    """Do what `load` does, for the bytes of a bundle. `path` names it in errors."""
     try:
-        manifest, original, rewrite = _unpack(path)
+        manifest, original, rewrite = _unpack(packed, path)
         if (version := msgspec.json.decode(manifest, type=_BundleHeader).version) != BUNDLE_VERSION:
             raise InputError(f"{path}: bundle version {version} is not one that this gpuval knows; upgrade gpuval")
         bundle = msgspec.json.decode(manifest, type=Bundle)
@@ -134,9 +139,9 @@ def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
     return bundle
 
 
-def _unpack(path: Path) -> list[bytes]:
+def _unpack(packed: bytes, path: Path) -> list[bytes]:
     """Return the manifest and the two modules. Read no more of each than its stated size, since a size can lie."""
-    with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         members = [archive.getinfo(name) for name in (_MANIFEST, _ORIGINAL, _REWRITE)]
         if sum(member.file_size for member in members) > MAX_BUNDLE_BYTES:
             raise InputError(f"{path}: unpacks to over the limit of {MAX_BUNDLE_BYTES >> 20} MiB")

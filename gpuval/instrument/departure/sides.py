@@ -54,10 +54,11 @@ class ComparedSide:
     launch: Launch
     run: Run
     run_rounding: Run | None = None  # for the rounding copy, which need not be compiled as the device compiles others
+    logged_ids: Collection[int] | None = None  # the results that have a place in the log, if not all
 
     @cached_property
     def slots(self) -> LogSlots:
-        return LogSlots(self.flow)
+        return LogSlots(self.flow, self.logged_ids)
 
     @cached_property
     def _muted_copy(self) -> InstrumentedCopy:

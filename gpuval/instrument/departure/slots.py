@@ -6,6 +6,7 @@ value of more than four words. A block that a conditional branch leads to has a 
 `log.py` writes entries by these slots, and `history.py` reads them.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from math import ceil, prod
@@ -49,7 +50,8 @@ class LogSlot:
 class LogSlots:
     """The slots of one entry point. Every copy numbers them alike, whichever of them it logs."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, only: Collection[int] | None = None) -> None:
+        """With `only`, just the instructions with these result ids get a slot."""
         self.flow = flow
         self.find_form = cache(self._find_form)
         self.by_instruction: dict[Instruction, LogSlot] = {}
@@ -57,7 +59,8 @@ class LogSlots:
         for function in flow.functions:
             code = [each for block in function.blocks for each in block.body]
             for instruction in (*function.parameters, *_list_branch_targets(function), *code):
-                self._add_slot(instruction)
+                if only is None or instruction.id in only:
+                    self._add_slot(instruction)
 
     def _add_slot(self, instruction: Instruction) -> None:
         """Give the instruction the next numbers, if it is a label or has a value that can be logged."""
