@@ -92,8 +92,8 @@ def _describe(result: Result) -> Iterator[Line]:
     told = result.reason
     if witness := result.witness:
         told += f": {witness.differing:,} of {plural(witness.compared, 'element')}"
-        if witness.max_ulp:
-            told += f", by up to {witness.max_ulp:,} ULP"
+        if size := witness.describe_size():
+            told += f", {size}"
         told += f"; {witness.element} is {witness.original}, not {witness.expected}"
     if result.observed and result.action not in ("failed", "skipped"):
         observed, of = result.observed

@@ -127,6 +127,7 @@ def orphaned_goldens(found: Found, settings: Settings) -> list[NotChecked]:
 def perform(task: Task, pool: DevicePool) -> list[Result]:
     """Prepare a Task and carry it out. A module of another stage that a folder happened to hold gives no Results."""
     started, driver_before = time.perf_counter(), pool.driver_seconds
+    failures_before = pool.failures
     try:
         with limited_to(pool.seconds_per_shader):
             results = prepare_in_time(partial(task.prepare, pool.settings), task.source.name).carry_out(pool)
@@ -135,4 +136,6 @@ def perform(task: Task, pool: DevicePool) -> list[Result]:
             return []
         results = [failure(task.source.name, device, error) for device in pool.devices]
     seconds, in_driver = time.perf_counter() - started, pool.driver_seconds - driver_before
+    if pool.failures > failures_before:
+        results = [replace(each, driver_failed=True) for each in results]
     return [replace(each, seconds=seconds / len(results), driver_seconds=in_driver / len(results)) for each in results]

@@ -24,7 +24,7 @@ from gpuval.engine.observed.source_marks import SourceMarks
 from gpuval.engine.oracles.after_cure import AfterCure
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Scenario, entry_name
-from gpuval.engine.sighting import Sighting
+from gpuval.engine.sighting import Breakdown, Sighting
 from gpuval.harness.options import PipelineState
 from gpuval.instrument.definedness import Screening, TraceFailedError
 from gpuval.pairs.entry_points import EntryPointPair
@@ -93,6 +93,7 @@ class DeviceCheck:
         self._is_surveying = False  # a survey calls `examine`, which must not start another survey
         self._ended_by_failure = False
         self._excused_crashes = 0
+        self.breakdowns: dict[str, Breakdown] = {}  # the evidence for each crash or hang, by its reason
         # The entry points of the modules that were rewritten, each with its name for messages.
         self._changed = [
             (entry_name(module, pair.entry), pair)
@@ -226,6 +227,7 @@ class DeviceCheck:
         except VerdictError as error:
             input_is_sound = scenario.given or all(map(_is_wholly_defined, screenings))
             if input_is_sound or self._excused_crashes >= _MAX_EXCUSED_CRASHES:
+                self.breakdowns.setdefault(str(error), Breakdown(scenario, screenings, self.runner.last_version))
                 raise
             self._excused_crashes += 1
             self._confirmer.add_doubt(f"on an input that leaves the original partly undefined, {error}")

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
+from gpuval.harness.stages.targets import FLOAT_BACKGROUND, find_mark_of_discard
 from gpuval.instrument.rounding.bounds import Leeway, TypedOutput
 from gpuval.instrument.rounding.own_bounds import OwnBound, describe_own_bounds
 from gpuval.spirv.reflect.layout import Field
@@ -40,6 +41,7 @@ class Output(Struct, frozen=True):
     label: str
     field: Field
     tolerance: Tolerance = Tolerance()
+    discard_mark: float | None = None  # what each channel of a discarded pixel holds, where that is known
 
     @property
     def key(self) -> TypedOutput:
@@ -49,6 +51,25 @@ class Output(Struct, frozen=True):
     def of(self, data: Mapping[str, bytes | bytearray]) -> Array:
         """Return this output's values in some data, as a view of its bytes."""
         return view(self.field, data[self.label])
+
+    @property
+    def value_if_discarded(self) -> float | None:
+        """Return what each channel of a discarded pixel holds, or None if no value tells that a pixel was discarded.
+
+        A stored record has no mark, but a shader is unlikely to write that of floats. It may well write a single byte.
+        """
+        field = self.field
+        if field.kind != "texel" or field.itemsize * field.shape[-1] == 1:
+            return None
+        if self.discard_mark is None and field.dtype[1] == "f":
+            return FLOAT_BACKGROUND
+        return self.discard_mark
+
+    def find_discarded(self, values: Array) -> Mask:
+        """Return which of these values belong to a discarded pixel. Their last axis is the channels."""
+        if self.value_if_discarded is None:
+            return np.zeros(values.shape, np.bool_)
+        return np.broadcast_to((values == self.value_if_discarded).all(axis=-1, keepdims=True), values.shape)
 
     def any_byte(self, byte_masks: Mapping[str, Array]) -> Mask:
         """Return the elements that have at least one marked byte."""
@@ -71,7 +92,12 @@ class Output(Struct, frozen=True):
 def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, Tolerance]) -> list[Output]:
     """Return the outputs of a generated Job. `by_name` gives a member or a whole buffer a tolerance of its own."""
     return [
-        Output(block.name, field, own_or_usual(by_name.get(field.name) or by_name.get(block.name), tolerance))
+        Output(
+            block.name,
+            field,
+            own_or_usual(by_name.get(field.name) or by_name.get(block.name), tolerance),
+            find_mark_of_discard(block, builder.flow),
+        )
         for block in builder.outputs
         for field in block.fields
         if field.kind != "pointer"
@@ -157,6 +183,21 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
         judged_sides = [self.rewrite] if self.expected is None else [self.original, self.rewrite]
         distances = (max_ulp(self.wanted.flat[sample], side.flat[sample], all_of_sample) for side in judged_sides)
         return max((distance for distance in distances if distance), default=None)
+
+    @cached_property
+    def discarded(self) -> Mask:
+        """Return the elements of pixels that some side discarded."""
+        return np.asarray(self.where & np.logical_or.reduce([self.output.find_discarded(side) for side in self.sides]))
+
+    @property
+    def max_difference(self) -> float | None:
+        """Return how far apart the sides are at most. A discarded pixel, a NaN and an infinity have no distance."""
+        sample = np.flatnonzero(self.where & ~self.discarded)[:_ULP_SAMPLE]
+        if not self.discarded.flat[self.worst_index]:
+            sample = np.append(sample, self.worst_index)
+        with np.errstate(all="ignore"):
+            gaps = np.ptp([side.flat[sample].astype(np.float64) for side in self.sides], axis=0)
+        return float(gaps[np.isfinite(gaps)].max(initial=0.0)) or None
 
     @property
     def worst_gap(self) -> float:

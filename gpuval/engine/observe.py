@@ -44,6 +44,7 @@ class ScenarioRunner:
         self.device = device
         self.hints_dropped: dict[str, int] = {}  # how many hints to unroll were left out, by the version that ran
         self.screened_elsewhere = ""  # why the steering device ran an instrumented copy in place of this one
+        self.last_version = ""  # "original" or "rewrite": the one that ran last, or that failed to
         self._checks: dict[tuple[Tracer, bool], DefinednessCheck] = {}
 
     def observe(self, scenario: Scenario, screenings: Sequence[Screening], repeats: int = 0) -> Observation:
@@ -104,7 +105,7 @@ class ScenarioRunner:
 
     def run(self, scenario: Scenario, binaries: Binaries, which: str) -> Data:
         """Run one version of the modules, with no instruments, and return all outputs. `which` names it in errors."""
-        workload = scenario.workload
+        workload, self.last_version = scenario.workload, which
         binaries, self.hints_dropped[which] = as_run_on(self.device, binaries)
         try:
             data = self.pool.run_modules(self.device, workload.job(binaries, scenario.inputs), which)
@@ -112,6 +113,7 @@ class ScenarioRunner:
             if which == "original":
                 raise
             self.run(scenario, workload.originals, "original")  # a device that has broken down blames no rewrite
+            self.last_version = which
             raise VerdictError(Verdict.CRASH, f"on the {which}, and not on the original: {error}") from None
         return {**workload.untouched(scenario.inputs), **data}
 

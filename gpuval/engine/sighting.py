@@ -8,7 +8,17 @@ from gpuval.engine.differences import Difference
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
+from gpuval.engine.scenario import Scenario
+from gpuval.instrument.definedness import Screening
 from gpuval.verdict.element_class import ACCUSING
+
+
+class Breakdown(Struct, frozen=True, eq=False):
+    """The input on which a driver crashed or hung."""
+
+    scenario: Scenario
+    screenings: Sequence[Screening]  # of the original
+    version: str  # "original" or "rewrite"
 
 
 class Sighting(Struct, frozen=True, eq=False):

@@ -5,14 +5,16 @@ from itertools import islice
 from math import prod
 
 import numpy as np
+from msgspec.structs import replace
 
-from gpuval.compare.arrays import show
+from gpuval.compare.arrays import Array, show
 from gpuval.engine.differences import Difference, Output, list_own_bounds, not_empty, worst_first
 from gpuval.engine.picturing import picture_of
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.results.result import DifferenceClass, Picture, Row, Witness, WrongOutput
 
 MAX_ROWS = 32
+DISCARDED = "discarded"  # in place of a value
 _CLASS_OF_LEEWAY = {
     Leeway.ROUNDING: DifferenceClass.ROUNDING,
     Leeway.LIBERTY: DifferenceClass.LIBERTY,
@@ -31,6 +33,8 @@ def make_witness(found: Sequence[Difference], compared: Sequence[Output]) -> Wit
         differing=sum(each.count for each in found),
         compared=sum(output.field.size for output in compared),
         max_ulp=max(filter(None, (each.max_ulp for each in found)), default=None),
+        max_difference=max(filter(None, (each.max_difference for each in found)), default=None),
+        discarded=sum(int(np.count_nonzero(each.discarded)) for each in found),
         outputs=summarise_outputs(found),
         difference=find_worst_class(found),
         own_bounds=list_own_bounds(found),
@@ -58,7 +62,13 @@ def _list_rows(found: Difference) -> Iterator[Row]:
         indices += np.flatnonzero(mask)[:MAX_ROWS].tolist()
     for index in dict.fromkeys(indices):
         position = tuple(map(int, np.unravel_index(index, found.where.shape)))
-        yield Row(found.output.field.element(position), *(show(side[position]) for side in found.sides))
+        yield Row(found.output.field.element(position), *(_show_at(found, side, position) for side in found.sides))
+
+
+def _show_at(found: Difference, side: Array, position: tuple[int, ...]) -> str:
+    """Write one side's value of an element as text."""
+    is_discarded = found.output.find_discarded(side[position[:-1]]).any()
+    return DISCARDED if is_discarded else show(side[position])
 
 
 def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
@@ -112,5 +122,8 @@ def make_pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
         if prod(each.where.shape[:-3]) > 1:
             name += f", layer {', '.join(map(str, layer))}"
         sides = [side[tuple(layer)] for side in each.sides]
-        pictures.append(picture_of(name, sides, each.where[tuple(layer)], (x, y)))
+        picture = picture_of(name, sides, each.where[tuple(layer)], (x, y))
+        mark = each.output.value_if_discarded
+        areas = tuple(replace(area, discard_mark=mark) for area in picture.areas)
+        pictures.append(replace(picture, discard_mark=mark, areas=areas))
     return tuple(pictures)

@@ -9,6 +9,7 @@ from gpuval.engine.sources.base import CheckedShader
 from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.module_names import VERTEX
+from gpuval.harness.stages.targets import find_mark_of_discard
 from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.pairs.entry_points import EntryPointPair
 
@@ -47,5 +48,9 @@ def find_vertex_under_test(subject: CheckedShader) -> EntryPointPair | None:
 
 def find_named_outputs(staged: Staged) -> dict[str, Output]:
     """Return the outputs of an input's Job, by the names that records know them by. They have no tolerance."""
-    members = members_of(staged.builder)
-    return {name: Output(member.block.name, member.field) for name, member in members.items() if member.block.output}
+    flow = staged.builder.flow
+    return {
+        name: Output(member.block.name, member.field, discard_mark=find_mark_of_discard(member.block, flow))
+        for name, member in members_of(staged.builder).items()
+        if member.block.output
+    }

@@ -24,6 +24,7 @@ from gpuval.results.result import (
 Fact = tuple[str, str]  # a label and its text
 _VERDICT_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _FLAG = "--tolerance vulkan"
+_GUESS = "a guess: running did not confirm it"
 _PLACES_SHOWN = 12  # of the lines that never ran or were not observed; -v shows all
 _CLASS_TEXTS = {
     DifferenceClass.BEYOND: "beyond what Vulkan allows",
@@ -110,6 +111,8 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
         result.verdict in (Verdict.UNSUPPORTED, Verdict.UNCHANGED, Verdict.ERROR) and not result.runs
         for result in results
     )
+    # A driver that died or was lost had started on the shader, though no run came to its end.
+    ending = "no run was completed" if any(result.driver_failed for result in results) else "nothing ran"
     if nothing_ran and not any(result.verdict is Verdict.ERROR for result in results):
         word = "NOTHING CHECKED" if word != "FAILED" else word
     known = sum(standing(result, strict) is Standing.KNOWN for result in results)
@@ -119,19 +122,19 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
     if out_of_time := len({result.name for result in results if result.out_of_time}):
         line += f"; {out_of_time:,} ran out of time"
-    return f"{line}; nothing ran" if nothing_ran else line
+    return f"{line}; {ending}" if nothing_ran else line
 
 
 def evidence(result: Result) -> str:
     """Say in one line how much was tested."""
     parts = []
-    if result.sites:
-        ran = sum(site.executed for site in result.sites)
+    ran = sum(site.executed for site in result.sites)
+    if result.sites and (ran or not is_cut_short(result)):  # a run that died cannot tell what it reached
         parts.append(f"{ran:,} of {plural(len(result.sites), 'site')} ran")
     if counted := [site for site in result.sites if site.flips is not None and site.executions]:
         flips = sum(site.flips or 0 for site in counted)
         parts.append(f"{flips:,} of {plural(sum(site.executions for site in counted), 'outcome')} flipped")
-    if result.blocks:
+    if result.blocks and (result.blocks[0] or not is_cut_short(result)):
         parts.append(f"{result.blocks[0]:,} of {plural(result.blocks[1], 'block')} ran")
     if result.observed:
         parts.append(f"{result.observed[0]:,} of {plural(result.observed[1], 'value')} observed")
@@ -237,8 +240,11 @@ def witness_facts(witness: Witness) -> list[Fact]:
     extent = f"{witness.differing:,} of {plural(witness.compared, 'element')}"
     if witness.counts_all_inputs:
         extent += " over all inputs"
-    if witness.max_ulp:
-        extent += f", by up to {witness.max_ulp:,} ULP"
+    if size := witness.describe_size():
+        extent += f", {size}"
+    if witness.discarded:
+        share = "all" if witness.discarded == witness.differing else f"{witness.discarded:,}"
+        extent += f"; {share} in pixels that one side discards"
     needs = f"{', '.join(witness.needs)}; Vulkan lets drivers treat such values loosely" if witness.needs else ""
     return [
         ("element", witness.element),
@@ -248,8 +254,9 @@ def witness_facts(witness: Witness) -> list[Fact]:
         ("differing", extent),
         ("outputs", describe_outputs(witness)),
         ("class", _class_text(witness)),
-        ("source", witness.location),
+        ("source", f"{witness.location} ({_GUESS})" if witness.location_is_guess else witness.location),
         ("departs", _departure_text(witness.departure) if witness.departure else ""),
+        ("known bug", witness.known_bug),
         ("inputs", "\n".join(_assignments(witness.inputs))),
         ("needs", needs),
         ("first pass", witness.first_pass),

@@ -169,6 +169,7 @@ def _picture(picture: Picture, sides: dict[str, str], blobs: Blobs) -> dict[str,
         "corner": picture.corner,
         "step": picture.step,
         "differing": picture.differing,
+        "discardMark": picture.discard_mark,
         "marks": blobs.add(picture.marks),
         "places": blobs.add(picture.places),
         "images": [

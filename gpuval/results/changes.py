@@ -207,7 +207,7 @@ def _growth(old: Result, new: Result) -> str:
         bound = "gpuval's own bound" if now.own_bounds else "what Vulkan allows"
         return f"now beyond {bound}, and was {was.difference}"
     if was.max_ulp is not None and (now.max_ulp is None or now.max_ulp > was.max_ulp):
-        return f"was within {was.max_ulp:,} ULP, and is " + (f"{now.max_ulp:,} apart" if now.max_ulp else "no longer")
+        return f"differs {now.describe_size() or 'by more'}, and before {was.describe_size() or 'by less'}"
     # A report of the first release does not tell its outputs.
     grown = (_output_growth(name, was.outputs.get(name), each) for name, each in now.outputs.items() if was.outputs)
     return next(filter(None, grown), "")

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard
 
+_MOST_ULP_SHOWN = 10_000  # a larger distance says more as a plain difference
+
 
 class Verdict(StrEnum):
     """What a check concluded, in the order that reports list them."""
@@ -117,8 +119,11 @@ class Witness(Struct, frozen=True, kw_only=True):
     compared: int = 1
     counts_all_inputs: bool = False  # in `differing` and `compared`, and not this one alone
     max_ulp: int | None = None
+    max_difference: float | None = None  # between two finite numbers
+    discarded: int = 0  # how many of those that differ are in a pixel that some side discarded
     outputs: dict[str, WrongOutput] = {}  # by name, the largest change first; against a golden, over all its inputs
-    location: str = ""  # of the site most likely at fault
+    location: str = ""  # of the change that is at fault
+    location_is_guess: bool = False  # running did not confirm it
     inputs: dict[str, str] = {}  # the values that it takes, by their names in the shader
     needs: tuple[str, ...] = ()  # of "NaN", "infinity", "denormal"
     first_pass: str = ""
@@ -129,7 +134,18 @@ class Witness(Struct, frozen=True, kw_only=True):
     original_from: str = ""  # what gave `original`, where that is not set against a rewrite
     expected_from: str = ""  # such as "the golden", or a device's name
     between_devices: bool = False  # another device gave `expected`
+    known_bug: str = ""  # the driver's bug that the values show, if it is one that gpuval knows
+    cause: str = ""  # the same text for all findings that meet one fault of a driver
     bundle: str = ""
+
+    def describe_size(self) -> str:
+        """Say how far apart the values are, as in "by up to 3 ULP" or "by up to 0.25". Return "" if none tells."""
+        if self.max_ulp and self.max_ulp <= _MOST_ULP_SHOWN:
+            return f"by up to {self.max_ulp:,} ULP"
+        if not self.max_difference:
+            return ""
+        is_whole = self.max_difference.is_integer() and self.max_difference < 1 << 32
+        return f"by up to {self.max_difference:{',.0f' if is_whole else '.3g'}}"
 
 
 class Pixels(Struct, frozen=True):
@@ -160,6 +176,7 @@ class Picture(Struct, frozen=True, kw_only=True):
     places: bytes = b""  # with a step above 1: which one, row by row within its square, as a uint16 for each pixel
     marks: bytes = b""  # for each pixel, a bit for each channel that is part of the finding
     differing: int = 0  # pixels of all that it covers
+    discard_mark: float | None = None  # a pixel that has this value in each channel was discarded
     areas: "tuple[Picture, ...]" = ()
 
 
@@ -207,6 +224,7 @@ class Result(Struct, frozen=True, kw_only=True):
     cost: Cost | None = None
     known: str = ""  # the reason from the list of known failures, where this one is listed
     flaky: bool = False
+    driver_failed: bool = False  # a driver died, hung or was lost during the work, perhaps on an instrumented copy
     out_of_time: bool = False  # the time limit cut the work short, as the first doubt says
     action: str = ""  # what `bless` did to the golden
     command: str = ""  # a shell line that repeats this check

@@ -137,3 +137,15 @@ def test_a_click_pins_a_pixel_and_a_drag_does_not(report):
     pane.click(position=point(page, 3, 5))
     pane.hover(position=point(page, 30, 9))
     assert rows(page, ".readout")[0][0] == "pixel (30, 9)"
+
+
+def test_a_discarded_pixel_is_shown_as_that(report):
+    original = np.full((32, 48, 4), 0.5, "f4")
+    rewrite = original.copy()
+    rewrite[3, 5] = -1234
+    found = Difference(
+        Output("color", texel_field("color", "R32G32B32A32_SFLOAT", (32, 48))), original != rewrite, original, rewrite
+    )
+    page = report([finding(*make_pictures([found]))])
+    assert rows(page, ".readout")[2] == ["rewrite", *["discarded"] * 4]
+    assert page.inner_text(".legend").endswith("discarded") and "1234" not in page.inner_text(".picture")

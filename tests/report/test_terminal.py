@@ -66,7 +66,7 @@ def test_a_finding_shows_its_whole_witness(printed):
         "element    color pixel (3, 5).g",
         "original   0.15625",
         "rewrite    0.75",
-        "2 of 6,144 elements, by up to 18,874,368 ULP",
+        "2 of 6,144 elements\n",
         "source     glow.frag:12:9",
         "params.gain = -0.0",
         "needs      denormal",

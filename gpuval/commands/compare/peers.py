@@ -217,8 +217,8 @@ class _Comparison:
 
         fellows = _list_names([member for member in group if member is not peer])
         reason = f"disagrees with {_list_names(opponents)}"
-        if totals.max_ulp:
-            reason += f", by up to {totals.max_ulp:,} ULP"
+        if size := totals.describe_size():
+            reason += f", {size}"
         if fellows:
             reason += f"; agrees with {fellows}"
         if self._vote.is_out_of_bounds(odd, opponents):
@@ -251,6 +251,8 @@ class _Comparison:
             differing=totals.differing,
             compared=totals.compared,
             max_ulp=totals.max_ulp,
+            max_difference=totals.max_difference,
+            discarded=totals.discarded,
             outputs=totals.outputs,
             difference=totals.difference,
             own_bounds=totals.own_bounds,

@@ -23,7 +23,8 @@ _MAX_OUTPUT_ARRAY = 64
 _DEPTH_LOCATION, _STENCIL_LOCATION = -1, -2  # for their places among the outputs
 _WITH_STENCIL = "D32_SFLOAT_S8_UINT"
 # No shader is likely to write this, so a discarded pixel shows. Goldens hold these values: do not change them.
-_BACKGROUND = {"f": -1234.0, "i": -123, "u": 123}  # by numpy's kind: float, signed, unsigned
+FLOAT_BACKGROUND = -1234.0
+_BACKGROUND = {"f": FLOAT_BACKGROUND, "i": -123, "u": 123}  # by numpy's kind: float, signed, unsigned
 _DEPTH_BACKGROUND = {DEPTH: 0.8125, SHORT_DEPTH: 53247}  # the same depth, as a float and in 16 bits
 
 
@@ -128,5 +129,15 @@ def background(block: ResourceBlock) -> bytes:
         return block.default * block.size
     channel_type, _ = texel(block.format)
     dtype = np.dtype(channel_type)
-    value = _DEPTH_BACKGROUND.get(block.format, _BACKGROUND[dtype.kind])
-    return np.full(block.size // dtype.itemsize, value, dtype).tobytes()
+    return np.full(block.size // dtype.itemsize, _choose_background(block), dtype).tobytes()
+
+
+def _choose_background(block: ResourceBlock) -> float:
+    channel_type, _ = texel(block.format)
+    return _DEPTH_BACKGROUND.get(block.format, _BACKGROUND[np.dtype(channel_type).kind])
+
+
+def find_mark_of_discard(block: ResourceBlock, flow: Flow) -> float | None:
+    """Return what each channel of a discarded pixel holds. Return None if the shader discards none from this block."""
+    can_discard = not flow.opcodes.isdisjoint(ENDS_INVOCATION)
+    return _choose_background(block) if can_discard and block.role == "target" and not block.default else None

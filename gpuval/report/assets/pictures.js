@@ -4,6 +4,7 @@ const PANE = 512; // canvas pixels across
 const MAX_ZOOM = 96;
 const DRAG = 4; // screen pixels, up to which a press is a click
 const NOT_FINITE = [255, 0, 255];
+const DISCARDED = [150, 95, 40];
 const NOT_COUNTED = [84, 90, 100];
 const HEAT = [[70, 110, 255], [0, 200, 190], [255, 220, 40], [255, 60, 30]];
 
@@ -19,7 +20,9 @@ function difference(first, second, marks) {
       if ((mark >> channel) & 1) size = Math.max(size, gap);
     }
     if (size < 0) return unequal && others.push(pixel);
-    spots.push({ pixel, size });
+    const discarded = [first, second].some((image) => image.isDiscarded(pixel * first.channels));
+    if (discarded) size = Infinity;
+    spots.push({ pixel, size, discarded });
     if (!worst || size > worst.size) worst = spots.at(-1);
     if (size > 0 && size < Infinity) [least, most] = [Math.min(least, size), Math.max(most, size)];
   });
@@ -29,7 +32,8 @@ function difference(first, second, marks) {
 }
 
 // On a log scale, as one picture may hold both rounding and plain faults.
-function heatColor(size, { coolest, hottest }) {
+function heatColor({ size, discarded }, { coolest, hottest }) {
+  if (discarded) return DISCARDED;
   if (size === Infinity) return NOT_FINITE;
   const share = size === 0 ? 0 : Math.log(size / coolest) / Math.log(hottest / coolest);
   const place = share * (HEAT.length - 1);
@@ -46,12 +50,14 @@ function bitmap({ width, height }, fill) {
 }
 
 // `picks` are the channels to show as red, green and blue. One that the image lacks is black.
-function shade(picture, { values, channels }, picks, [black, white]) {
+function shade(picture, image, picks, [black, white]) {
+  const { values, channels } = image;
   const level = (pixel, pick) => (pick < channels ? (255 * (Number(values[pixel * channels + pick]) - black)) / (white - black) : 0);
   return bitmap(picture, (put) => {
     for (let pixel = 0; pixel < picture.width * picture.height; pixel++) {
       const color = picks.map((pick) => level(pixel, pick));
-      put(pixel, color.every(Number.isFinite) ? color : NOT_FINITE);
+      if (image.isDiscarded(pixel * channels)) put(pixel, DISCARDED);
+      else put(pixel, color.every(Number.isFinite) ? color : NOT_FINITE);
     }
   });
 }
@@ -165,7 +171,7 @@ class Viewer {
     const heat = (this.heat = difference(...this.pair, this.picture.marks));
     this.panes.at(-1).source = bitmap(this, (put) => {
       for (const pixel of heat.others) put(pixel, NOT_COUNTED);
-      for (const spot of heat.spots) put(spot.pixel, heatColor(spot.size, heat));
+      for (const spot of heat.spots) put(spot.pixel, heatColor(spot, heat));
     });
     const key = (className, text) => el("span", {}, el("i", { className }), text);
     const short = (size) => String(Number(size.toPrecision(3)));
@@ -173,7 +179,8 @@ class Viewer {
       el("b", {}, this.count),
       !heat.spots.length && el("span", {}, "none of them between these two"),
       heat.hottest > 0 && el("span", {}, short(heat.coolest), key("ramp", short(heat.hottest))),
-      heat.worst?.size === Infinity && key("not-finite", "NaN or infinity"),
+      heat.spots.some((spot) => spot.size === Infinity && !spot.discarded) && key("not-finite", "NaN or infinity"),
+      this.images.some((image) => image.values.some((_, index) => image.isDiscarded(index))) && key("discarded", "discarded"),
       heat.others.length > 0 && key("not-counted", "unequal, but not counted"),
     ].filter(Boolean));
   }
@@ -246,7 +253,7 @@ class Viewer {
     // In a large picture a lone pixel would fall between the screen's.
     if (pane === this.panes.at(-1) && scale < 4 && this.heat.spots.length <= 5000) {
       for (const spot of this.heat.spots) {
-        pen.fillStyle = `rgb(${heatColor(spot.size, this.heat)})`;
+        pen.fillStyle = `rgb(${heatColor(spot, this.heat)})`;
         pen.fillRect(...this.centre(spot.pixel).map((at) => at - 2), 4, 4);
       }
     }

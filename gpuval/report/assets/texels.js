@@ -20,7 +20,7 @@ function roundToHalf(value) {
 const ROUNDING = { f2: roundToHalf, f4: Math.fround, f8: Number };
 
 class Texels {
-  static async load({ width, height, dtype, channels }, { side, label, blob }) {
+  static async load({ width, height, dtype, channels, discardMark }, { side, label, blob }) {
     const planes = await unpack(blob);
     const bytes = new Uint8Array(planes.length);
     const [count, size] = [width * height, planes.length / (width * height)];
@@ -29,7 +29,7 @@ class Texels {
     }
     const bits = new ARRAYS[`u${dtype[1]}`](bytes.buffer);
     const values = dtype === "f2" ? Float32Array.from(bits, fromHalf) : new ARRAYS[dtype](bytes.buffer);
-    return Object.assign(new Texels(), { side, label, dtype, channels, bits, values });
+    return Object.assign(new Texels(), { side, label, dtype, channels, bits, values, discardMark });
   }
 
   get isFloat() {
@@ -41,9 +41,17 @@ class Texels {
     return this.isFloat ? 1 : 2 ** (8 * this.dtype[1] - (this.dtype[0] === "i")) - 1;
   }
 
+  // Whether the pixel of this element still holds what the target was filled with.
+  isDiscarded(index) {
+    if (this.discardMark == null) return false;
+    const first = index - (index % this.channels);
+    return this.values.subarray(first, first + this.channels).every((value) => Number(value) === this.discardMark);
+  }
+
   // The shortest text that reads back as this element, spelt as on the terminal.
   text(index) {
     const value = this.values[index];
+    if (this.isDiscarded(index)) return "discarded";
     if (!this.isFloat) return String(value);
     if (Number.isNaN(value)) return `nan(0x${this.bits[index].toString(16)})`;
     if (!Number.isFinite(value)) return value > 0 ? "inf" : "-inf";
@@ -64,7 +72,7 @@ class Texels {
 
   // The 2nd and 98th percentile of some channels: made-up inputs give a few huge values that would blacken the rest.
   percentiles(picks) {
-    const shown = (value, index) => Number.isFinite(value) && picks.includes(index % this.channels);
+    const shown = (value, index) => Number.isFinite(value) && picks.includes(index % this.channels) && !this.isDiscarded(index);
     const sorted = Float64Array.from(this.values, Number).filter(shown).sort();
     return sorted.length ? [0.02, 0.98].map((share) => sorted[Math.floor(share * (sorted.length - 1))]) : [];
   }
