@@ -20,6 +20,7 @@ class Elements(Struct, frozen=True, eq=False):
     rows: tuple[Row, ...] = ()  # the same
     undefined_at: str | None = None  # the line at which the rewrite's behaviour is undefined, if that is the finding
     location: str = ""  # the line at fault, where the evidence itself tells it
+    rules: tuple[str, ...] = ()  # for undefined behaviour: the places in `spirv/rules/` of the rules that it may break
 
     @property
     def unexplained(self) -> bool:

@@ -61,7 +61,8 @@ def _compare_screenings(
     if fault := _find_new_fault(before, after):
         if allowance.flips_cause_faults:  # the original does the same once its compares flip, as the contract lets them
             return None
-        return Elements(ElementClass.BROKEN, f"{_HEADLINE}: {fault.text}", undefined_at=fault.location)
+        reason = f"{_HEADLINE}: {fault.text}"
+        return Elements(ElementClass.BROKEN, reason, undefined_at=fault.location, rules=fault.rules)
     if before.fault:  # the original's values are not fixed, and the rest is about values
         return None
     found = _find_newly_undefined(seen, after, allowance)
@@ -72,10 +73,11 @@ def _compare_screenings(
         reason, location = f"{_HEADLINE} in {found[0].output.field.name}", ""
         if cause := find_cause(seen, after, found[0]):
             reason, location = f"{reason}: {cause.text}", cause.location
-        return Elements(ElementClass.BROKEN, reason, found, undefined_at=location)
+        return Elements(ElementClass.BROKEN, reason, found, undefined_at=location, rules=cause.rules if cause else ())
     if not after.fault and (found := _find_new_nan(seen, before.trace, after.trace, allowance)):
         reason = f"only the rewrite stores NaN in {found[0].output.field.name}, which drivers make 0 or 1"
-        return Elements(ElementClass.BROKEN, reason, found, undefined_at="")  # undefined, at no known line
+        # It is undefined at no known line.
+        return Elements(ElementClass.BROKEN, reason, found, undefined_at="", rules=("fundamentals-general",))
     cause = None if after.fault else _find_new_indeterminate(seen, before.trace, after.trace, allowance)
     if cause and not pair.dry_run(accepts_rounding=True):  # one that computes alike gets there by other instructions
         reason = f"only in the rewrite does an output depend on a result that may be NaN: {cause.text}"

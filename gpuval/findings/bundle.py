@@ -1,6 +1,6 @@
 """Writes and reads a bundle: a finding saved whole, as a zip file that `gpuval replay` runs. It holds data only.
 
-The zip has the two modules, perhaps an Amber script, and a *manifest*: the rest of the Bundle, as JSON. A bundle may
+The zip has the two modules, a report, a reproducer, and a *manifest*: the rest of the Bundle, as JSON. A bundle may
 come from anyone, so `load` checks each size, offset and type in it. `findings/bundling.py` makes a Bundle.
 """
 
@@ -61,7 +61,9 @@ class Bundle(Struct, frozen=True, kw_only=True):
     expected: dict[str, bytes] = {}  # what the rewrite gave on the reference device, if one decided
     undefined_rewrite: bool = False  # the finding is undefined behaviour, which values need not show
     reproducer: str = ""  # an Amber script
-    no_reproducer: str = ""  # why there is none
+    no_reproducer: str = ""  # why there is no Amber script
+    c_reproducer: str = ""  # a C program, where there is no Amber script
+    report: str = ""  # a few lines to paste into a bug report
 
     @property
     def rewrite_job(self) -> Job:
@@ -75,14 +77,15 @@ class _BundleHeader(Struct):
 
 
 def pack(bundle: Bundle) -> bytes:
-    """Return the bundle as a zip file. The two modules and the script are files of their own, for other tools."""
+    """Return the bundle as a zip file. The two modules and the texts are files of their own, for other tools."""
     others = {name: binary for name, binary in bundle.job.modules.items() if name != bundle.module}
     utf8_name = bundle.name.encode(errors="replace").decode()  # a file's name can hold bytes that JSON cannot
-    manifest = replace(bundle, name=utf8_name, job=replace(bundle.job, modules=others), rewrite=b"", reproducer="")
+    manifest = replace(bundle, name=utf8_name, job=replace(bundle.job, modules=others), rewrite=b"")
+    manifest = replace(manifest, reproducer="", c_reproducer="", report="")
     files = {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))}
     files |= {_ORIGINAL: bundle.job.modules[bundle.module], _REWRITE: bundle.rewrite}
-    if bundle.reproducer:
-        files["reproducer.amber"] = bundle.reproducer.encode()
+    texts = {"report.txt": bundle.report, "reproducer.amber": bundle.reproducer, "reproducer.c": bundle.c_reproducer}
+    files |= {name: text.encode() for name, text in texts.items() if text}
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in files.items():

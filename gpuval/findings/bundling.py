@@ -12,16 +12,23 @@ from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import unequal_bits
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import Difference, differences, not_empty, worst_first
+from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
+from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.windows import find_window, take_sample
+from gpuval.findings.attachments import add_attachments
+from gpuval.findings.bug_report import Circumstances
 from gpuval.findings.bundle import Bundle
-from gpuval.findings.reproducer import write_reproducer
 from gpuval.instrument.influence import ByteMasks
 from gpuval.results.result import Witness
 
 
-def make_bundle(seen: Observation, found: Sequence[Difference], witness: Witness, undefined: bool) -> Bundle | None:
+def make_bundle(
+    seen: Observation, found: Sequence[Difference], witness: Witness, undefined: bool, elements: Elements | None = None
+) -> Bundle | None:
     """Bundle a finding. `undefined` says that it is undefined behaviour in the rewrite, which values need not show.
+
+    `elements` tells its report why the values are wrong.
 
     A bundle holds one rewritten module: the first that shows the finding by itself. Return None if none does.
     """
@@ -52,9 +59,8 @@ def make_bundle(seen: Observation, found: Sequence[Difference], witness: Witness
             expected=_make_expected_data(seen, found),
             undefined_rewrite=undefined,
         )
-        if undefined and not differences(seen.outputs, seen.original, seen.rewrite, ignored):
-            return replace(bundle, no_reproducer="the values agree on this device, so no EXPECT can show it")
-        return _add_reproducer(bundle, found)
+        about = describe_circumstances(seen.runner, elements)._replace(is_undefined=undefined)
+        return add_attachments(bundle, about, seen.runner.pool.settings.timeout, found, seen.bounds)
     return None
 
 
@@ -108,9 +114,9 @@ def _make_expected_data(seen: Observation, found: Sequence[Difference]) -> dict[
     return {label: bytes(data) for label, data in expected.items()}
 
 
-def _add_reproducer(bundle: Bundle, found: Sequence[Difference]) -> Bundle:
-    title = f"gpuval's finding for {bundle.name} on {bundle.device}"
-    try:
-        return replace(bundle, reproducer=write_reproducer(title, bundle.job, bundle.rewrite_job, found))
-    except GpuvalError as error:
-        return replace(bundle, no_reproducer=str(error))
+def describe_circumstances(runner: ScenarioRunner, elements: Elements | None) -> Circumstances:
+    """Return what a bug report says of the device, and of the class of the wrong elements if that is known."""
+    about = Circumstances(runner.device, runner.pool.settings.robust)
+    if not elements:
+        return about
+    return about._replace(reason=elements.reason, blames_device=bool(elements.workaround), rules=elements.rules)

@@ -59,7 +59,7 @@ def _explain_without_device(sighting: Sighting) -> Account:
     bundle = None
     if elements.kind in ACCUSING and not seen.scenario.replayed:
         with suppress(TimeUpError):  # of several rewritten modules, only a run can tell which to bundle
-            bundle = make_bundle(seen, found, witness, undefined=elements.undefined_at is not None)
+            bundle = make_bundle(seen, found, witness, elements.undefined_at is not None, elements)
     pictures = make_pictures(found) if seen.runner.pool.settings.details else ()
     return Account(witness, elements.rows or make_rows(found), pictures, pack(bundle) if bundle else b"")
 
@@ -92,7 +92,7 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     # A finding with a `workaround` comes from a reference device, and is the device's fault and no one pass's.
     if elements.kind is ElementClass.BROKEN and not elements.workaround:
         witness = replace(witness, first_pass=find_first_wrong_pass(shrunk))
-    bundle = make_bundle(shrunk.seen, shrunk.differing, witness, undefined=elements.undefined_at is not None)
+    bundle = make_bundle(shrunk.seen, shrunk.differing, witness, elements.undefined_at is not None, elements)
     if bundle and not builder:  # a script, which may have several rewritten shaders
         notes = [f"the rewrite of {bundle.module} alone shows it"]
     return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))

@@ -1,6 +1,6 @@
 """Writes a finding as an Amber script, which is what a driver's vendor takes as a bug report.
 
-`findings/bundling.py` puts the script into the bundle. This file chooses what it runs and expects, and
+`findings/attachments.py` puts the script into the bundle. This file chooses what it runs and expects, and
 `cases/amber/writer.py` writes the text.
 """
 
@@ -34,7 +34,7 @@ def write_reproducer(title: str, original: Job, rewrite: Job, found: Sequence[Di
     heading = (
         f"{title_on_one_line}\n"
         f"The EXPECTs hold the bits that {source_of_values} gave.\n"
-        f"Run: amber -v {_choose_vulkan_version([original, rewrite])} reproducer.amber"
+        f"Run: amber -v {choose_vulkan_version([original, rewrite])} reproducer.amber"
     )
     # A wrong number convinces a vendor sooner than a NaN or an infinity, so those come first.
     groups = [(each, each.where & each.between_numbers) for each in found]
@@ -43,7 +43,7 @@ def write_reproducer(title: str, original: Job, rewrite: Job, found: Sequence[Di
     return write_script(heading, versions, list(islice(expects, _MAX_EXPECTS)))
 
 
-def _choose_vulkan_version(jobs: Sequence[Job]) -> str:
+def choose_vulkan_version(jobs: Sequence[Job]) -> str:
     """Return the lowest version of Vulkan that takes all the modules."""
     spirv_minor = max(binary[_MINOR_VERSION_BYTE] for job in jobs for binary in job.modules.values())
     for vulkan, newest_minor in _NEWEST_SPIRV_MINOR.items():

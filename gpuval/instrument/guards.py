@@ -265,7 +265,8 @@ class Guards(Instrument):
         )
         text = f"{MISALIGNED} to {lines.alignment} bytes at {flow.where(at)}"
         values = (first.chain.args[-1], access.stride)
-        self.trip(at, (start | step).differs(0), Fault("index", text, values, flow.ctx.location(at)))
+        rule = "VUID-RuntimeSpirv-OpCooperativeMatrixLoadKHR-08986"
+        self.trip(at, (start | step).differs(0), Fault("index", text, values, flow.ctx.location(at), own_rule=rule))
 
     def counts_far_end(self, chain: Instruction) -> bool:
         """Tell whether it is a fault for this access chain to go past the end of its runtime array."""

@@ -47,6 +47,13 @@ class Condition(NamedTuple):
     is_indeterminate: bool = False
 
 
+def _list_places(ctx: Context, at: Instruction) -> tuple[str, ...]:
+    """Return where the table of rules says that the result of this instruction can be undefined."""
+    if at.name.startswith(("OpDPd", "OpFwidth", "OpImageQueryLod")) or "Implicit" in at.name:
+        return ("shaders-derivative-operations",)
+    return (at.name, "images-reads") if at.name in ("OpImageRead", "OpImageFetch") else (ctx.mnemonic(at),)
+
+
 class Cause(Struct, frozen=True):
     """One place in a module that can make an undefined value."""
 
@@ -54,6 +61,7 @@ class Cause(Struct, frozen=True):
     location: str
     at: Instruction | None = None  # the instruction whose result is undefined; None for a value that was never set
     is_indeterminate: bool = False  # as in its Condition
+    rules: tuple[str, ...] = ()  # the places in `spirv/rules/` of the rules that it may break
 
     @property
     def operands(self) -> list[int]:
@@ -120,7 +128,8 @@ class UndefinedValues:
     def add_cause(self, what: str, at: Instruction, is_result: bool = False, is_indeterminate: bool = False) -> int:
         """Add to `causes`, and return the new one's index. `is_result` says that the instruction's own result is it."""
         text, location = f"{what} at {self.flow.where(at)}", self.flow.ctx.location(at)
-        self.causes.append(Cause(text, location, at if is_result else None, is_indeterminate))
+        rules = _list_places(self.flow.ctx, at) if is_result else ("OpUndef",)
+        self.causes.append(Cause(text, location, at if is_result else None, is_indeterminate, rules))
         return len(self.causes) - 1
 
     def note_cause(self, cause: int, holds: Value) -> None:

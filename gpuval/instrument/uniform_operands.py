@@ -71,7 +71,8 @@ class UniformOperands(Instrument):
             id for id in (*indices, access.stride) if not (flow.ctx.constants.get(id) or flow.graph.is_uniform(id))
         ]
         if tests := [self._differs_in_subgroup(self.emit.to_uint(self.copy.walker.current(id))) for id in varying]:
-            fault = Fault("index", f"{_UNEVEN_MATRIX} at {flow.where(at)}", location=flow.ctx.location(at))
+            text = f"{_UNEVEN_MATRIX} at {flow.where(at)}"
+            fault = Fault("index", text, location=flow.ctx.location(at), own_rule="OpCooperativeMatrixLoadKHR")
             self._tolerated.note(reduce(or_, tests), fault)
 
     def _check_operand(self, visit: Visit) -> None:

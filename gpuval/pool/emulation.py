@@ -25,10 +25,10 @@ class EmulatingWorker(Worker):
 
     def run_all(self, jobs: Iterable[Job]) -> list[Outputs]:
         """Run the Jobs with their modules rewritten. `Worker.run` comes through here too."""
-        return super().run_all(_emulate_job(job) for job in jobs)
+        return super().run_all(emulate_job(job) for job in jobs)
 
 
-def _emulate_job(job: Job) -> Job:
+def emulate_job(job: Job) -> Job:
     """Return the same Job with each of its modules rewritten."""
     return replace(job, modules={name: _emulate_module(binary) for name, binary in job.modules.items()})
 

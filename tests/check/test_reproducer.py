@@ -81,7 +81,7 @@ def test_with_a_reference_the_rewrite_alone_is_held_to_its_values(lavapipe, swif
         assert script_plan(Input(path, path.name, False), Settings()).carry_out(there)[0].verdict == "same"
 
 
-def test_a_bundle_says_why_it_has_no_reproducer(pool):
+def test_a_bundle_says_why_it_has_no_amber_script(pool):
     pair = fragment("color = texture(sky, uv.xyx) + <<0.0|1.0>>;", "layout(binding = 0) uniform samplerCube sky;")
     result = diff(pair, pool)
     assert "reproducer.amber" not in zipfile.ZipFile(io.BytesIO(result.bundle)).namelist()

@@ -7,7 +7,6 @@ driver need not notice that one is missing. The numbers are those of the Vulkan 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.entry_code import CHAINS, IMAGE, WORKGROUP, EntryCode, Operation
 from gpuval.runtime.limits import INDEXING_FEATURE_WORDS
 from gpuval.runtime.vulkan.physical import Physical
@@ -115,18 +114,11 @@ def list_waivable_features(code: EntryCode) -> Iterator[str]:
 def check_constant_offsets(code: EntryCode, physical: Physical) -> None:
     """Refuse a constant texel offset that is beyond the device's limits: 06376, 06377, 06435 and 06436."""
     for operation in code.operations:
+        limit = "TexelGatherOffset" if "Gather" in operation.opcode else "TexelOffset"
         for bit, (constant, *_) in _find_image_operands(operation).items():
             if bit in (_CONST_OFFSET, _OFFSET, _CONST_OFFSETS):
-                _check_offsets(operation.opcode, code.list_integers(constant), physical)
-
-
-def _check_offsets(opcode: str, offsets: list[int], physical: Physical) -> None:
-    limit = "TexelGatherOffset" if "Gather" in opcode else "TexelOffset"
-    least, most = getattr(physical.limits, f"min{limit}"), getattr(physical.limits, f"max{limit}")
-    for offset in offsets:
-        if not least <= offset <= most:
-            limits = f"min{limit} and max{limit} of {least} and {most}"
-            raise UnsupportedError(f"{opcode}: the offset {offset} is outside the device's {limits}")
+                for offset in code.list_integers(constant):
+                    physical.check_texel_offset(limit, offset, operation.opcode)
 
 
 def _find_image_operands(operation: Operation) -> dict[int, list[int]]:

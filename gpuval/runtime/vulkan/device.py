@@ -1,8 +1,10 @@
 """A logical device with its queue, and the ownership of what is made on it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gpuval.runtime.vulkan.marshal import Fields, Out
+from gpuval.runtime.vulkan.memory import BoundMemory, Unbound, bind_memory
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.port import CallError, CallResult
 
@@ -21,7 +23,7 @@ _FUNCTIONS = (
     "ResetFences UpdateDescriptorSets WaitForFences"
 )
 # A module may rely on these without saying so. From the version given, they are part of Vulkan itself.
-_ALWAYS = {
+IMPLIED_EXTENSIONS = {
     "VK_KHR_shader_subgroup_extended_types": 2,
     "VK_EXT_scalar_block_layout": 2,
     "VK_KHR_uniform_buffer_standard_layout": 2,
@@ -37,7 +39,7 @@ class LogicalDevice:
     def __init__(self, physical: Physical, extensions: set[str]) -> None:
         self.physical = physical
         self.api = api = physical.api
-        self.extensions = extensions | {name for name, minor in _ALWAYS.items() if physical.minor < minor}
+        self.extensions = extensions | {name for name, minor in IMPLIED_EXTENSIONS.items() if physical.minor < minor}
         self.family, self.draws = physical.queue_family()
         queue = {"queueFamilyIndex": self.family, "queueCount": 1, "pQueuePriorities": [1.0]}
         info = {"queueCreateInfoCount": 1, "pQueueCreateInfos": queue, **physical.device_info(self.extensions)}
@@ -45,6 +47,10 @@ class LogicalDevice:
         names = [verb + kind for kind in _KINDS.split() for verb in ("Create", "Destroy")] + _FUNCTIONS.split()
         api.load("GetDeviceProcAddr", self.handle, names)
         self.queue = api.get("GetDeviceQueue", self.handle, self.family, 0).value
+
+    def bind_memory(self, owner: "Owner", objects: Sequence[Unbound], has_addresses: bool) -> BoundMemory:
+        """Give memory to buffers and images, in the way that this device asks for."""
+        return bind_memory(owner, objects, has_addresses)
 
     def close(self) -> None:
         self.api.call("DestroyDevice", self.handle, 0)

@@ -21,7 +21,8 @@ _COMPILING_CALLS = ("vkCreateShaderModule", "vkCreateComputePipelines", "vkCreat
 class Executor:
     """The Vulkan back end. It runs Jobs on one physical device, and keeps their objects for reuse."""
 
-    def __init__(self, physical: Physical) -> None:
+    def __init__(self, physical: Physical, device_class: type[LogicalDevice] = LogicalDevice) -> None:
+        self._device_class = device_class
         self._physical = physical
         self._plans: dict[int, tuple[JobShape, PreparedJob]] = {}  # by slot, the least recently used first
         self._open(set())
@@ -49,7 +50,7 @@ class Executor:
         self._device.close()
 
     def _open(self, extensions: set[str]) -> None:
-        self._device = LogicalDevice(self._physical, extensions)
+        self._device = self._device_class(self._physical, extensions)
         self._pipelines = Pipelines(self._device)
 
     def _drop(self, slot: int) -> None:

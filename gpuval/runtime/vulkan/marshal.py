@@ -92,10 +92,15 @@ class Frame:
         return len(self.data) - len(data)
 
 
+def name_structure_type(type_name: str) -> str:
+    """Return the name of the constant that is a struct's sType."""
+    words = re.findall(r"[A-Z][a-z]+|[A-Z]+(?![a-z])|\d+", type_name.removeprefix("struct ").removeprefix("Vk"))
+    return "STRUCTURE_TYPE_" + "_".join(words).upper()
+
+
 @cache
 def structure_type(type_name: str) -> int:
-    words = re.findall(r"[A-Z][a-z]+|[A-Z]+(?![a-z])|\d+", type_name.removeprefix("struct ").removeprefix("Vk"))
-    return constant("STRUCTURE_TYPE_" + "_".join(words).upper())
+    return constant(name_structure_type(type_name))
 
 
 @cache

@@ -50,7 +50,9 @@ class _Multiplication(NamedTuple):
 def list_matrix_needs(code: EntryCode, shader: Shader, stage: str, physical: Physical) -> Iterator[Need]:
     """Refuse a matrix or a product that the device lacks. For a multiple of one that it has, yield that feature."""
     matrices = _find_declared(code, shader)
-    if not matrices or "SPV_NV_cooperative_matrix2" in code.declared.extensions:  # that has lists of its own
+    if not (matrices and physical.lists_matrices):
+        return
+    if "SPV_NV_cooperative_matrix2" in code.declared.extensions:  # that has lists of its own
         return
     properties = property_struct(physical.api, physical.handle, "VkPhysicalDeviceCooperativeMatrixPropertiesKHR")
     is_whole_module = len(code.declared.all("OpEntryPoint")) == 1  # else the matrices may be another stage's

@@ -6,11 +6,16 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Read, Sampler, Shader, Step, Target
+from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Job, Read, Sampler, Shader, Step, Target
 from gpuval.runtime.registry import format_of, mip_offsets
 from gpuval.runtime.wire import JobShape
 
 _OURS = "\0"  # starts the names that are added to a Job
+
+
+def has_multisampled_image(job: Job) -> bool:
+    """Tell whether `with_sample_copies` may add draws to a Job."""
+    return any(isinstance(each, Image) and each.samples > 1 for each in job.resources.values())
 
 
 def with_sample_copies(shape: JobShape) -> JobShape:

@@ -8,7 +8,6 @@ from gpuval.runtime.declarations import COMPUTE, FRAGMENT, VERTEX, Declarations,
 from gpuval.runtime.entry_code import read_entry_code
 from gpuval.runtime.job import FORMAT_QUESTIONS, Binding, Buffer, Descriptor, Dispatch, Draw, Image, Sampler, Shader
 from gpuval.runtime.registry import REGISTRY, format_of
-from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.code_needs import check_constant_offsets, list_needs, list_waivable_features
 from gpuval.runtime.vulkan.float_needs import Modes, check_independence, list_fast_math_needs
 from gpuval.runtime.vulkan.format_needs import check_bound_formats
@@ -125,9 +124,8 @@ class _Needs:
             self.any_of(f"capability {name}", *ways)
             if name == "InterpolationFunction" and self.physical.is_subset:
                 self.any_of(f"capability {name}", "shaderSampleRateInterpolationFunctions")
-            stage = constant(f"SHADER_STAGE_{_STAGES[model]}_BIT")
-            if name.startswith("GroupNonUniform") and not self.physical.subgroup_stages & stage:
-                raise UnsupportedError(f"the device lacks subgroup operations in {_STAGES[model].lower()} shaders")
+            if name.startswith("GroupNonUniform"):
+                self.physical.check_subgroup_stage(_STAGES[model])
         for name in module.extensions:
             self.any_of(name, *REGISTRY.spirv_extensions.get(name, ()))
         for mode, operands in modes:
@@ -149,8 +147,8 @@ class _Needs:
         needs = list_needs(code, stage).union(list_fast_math_needs(code, modes))
         for need in (*sorted(needs), *list_matrix_needs(code, shader, stage, self.physical)):
             self.any_of(need.purpose, need.feature)
-        for feature in self.physical.offers.keys() & list_waivable_features(code):
-            self.any_of("a waived rule", feature)
+        for feature in sorted(set(list_waivable_features(code))):
+            self.extensions |= self.physical.want(feature)
         check_constant_offsets(code, self.physical)
         check_bound_formats(code, self.physical, self.shape.job, bindings)
 
@@ -178,15 +176,10 @@ class _Needs:
 
     def _buffer_ranges(self, binding: Binding) -> None:
         kind = "Texel" if "texel" in binding.kind else binding.kind.split("_")[0].title()
-        alignment = getattr(self.physical.limits, f"min{kind}BufferOffsetAlignment")
         for descriptor in binding.descriptors:
             what, size = f"buffer {descriptor.resource!r}", bound_size(self.shape, descriptor)
             if kind == "Texel":
                 self.within("maxTexelBufferElements", size // format_of(descriptor.format or "").size, what)
             else:
                 self.within(f"max{kind}BufferRange", size, what)
-            if descriptor.offset % alignment:
-                raise UnsupportedError(
-                    f"{what}: offset {descriptor.offset} misses the device's min{kind}BufferOffsetAlignment of "
-                    f"{alignment}"
-                )
+            self.physical.check_alignment(f"min{kind}BufferOffsetAlignment", descriptor.offset, what)

@@ -14,12 +14,12 @@ from gpuval.runtime.vulkan.marshal import Chain, Fields, Out
 NEWEST_MINOR = 3  # what 1.4 adds for shaders is reached through its extensions
 _HEADER = 16  # sType and pNext
 # These cost speed or memory, and do nothing for a shader. UpdateAfterBind may also rule out robust buffer access.
-_NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice", "UpdateAfterBind")
-_WITHOUT_FORMAT_BITS = {"READ": 1 << 31, "WRITE": 1 << 32}  # of VkFormatFeatureFlagBits2, which the binding lacks
-_PORTABILITY = "VK_KHR_portability_subset"  # a device that has it must have it enabled
-_PORTABILITY_FEATURES = FeatureStruct(
+NEVER_ENABLED = ("sparse", "protectedMemory", "CaptureReplay", "MultiDevice", "UpdateAfterBind")
+WITHOUT_FORMAT_BITS = {"READ": 1 << 31, "WRITE": 1 << 32}  # of VkFormatFeatureFlagBits2, which the binding lacks
+PORTABILITY = "VK_KHR_portability_subset"  # a device that has it must have it enabled
+PORTABILITY_FEATURES = FeatureStruct(
     type=1000163000,
-    providers=(_PORTABILITY,),
+    providers=(PORTABILITY,),
     features=(
         *("constantAlphaColorBlendFactors", "events", "imageViewFormatReinterpretation", "imageViewFormatSwizzle"),
         *("imageView2DOn3DImage", "multisampleArrayImage", "mutableComparisonSamplers", "pointPolygons"),
@@ -63,6 +63,7 @@ class Physical:
     """A VkPhysicalDevice, with the versions, extensions, features, limits and formats that it supports."""
 
     lacker = "the device"  # whom a message blames
+    lists_matrices = True  # it can be asked which cooperative matrices it has
 
     def __init__(self, api: Api, handle: int, instance_minor: int, robust: bool = True) -> None:
         self.api = api
@@ -77,7 +78,7 @@ class Physical:
             raise UnsupportedError("the device has Vulkan 1.0, and gpuval needs 1.1")
         self._versions = {f"VK_VERSION_1_{minor}" for minor in range(self.minor + 1)}
         self._extensions = set(filter(self._may_use, extensions_of(api, handle)))
-        self.is_subset = _PORTABILITY in self._extensions
+        self.is_subset = PORTABILITY in self._extensions
         # Each version, extension, feature and property that the device has, with the extension that brings it.
         self.offers: dict[str, str | None] = dict.fromkeys(self._versions) | {name: name for name in self._extensions}
         self._features: dict[FeatureStruct, list[int]] = {}
@@ -96,15 +97,41 @@ class Physical:
             raise UnsupportedError(f"{self.lacker} lacks {names}, which {purpose} needs")
         return {extension for extension in offered if extension} if all(offered) else set()
 
+    def want(self, feature: str) -> set[str]:
+        """Return the extensions to enable for a feature that the Job can do without."""
+        return self.need([feature], feature) if feature in self.offers else set()
+
     def within(self, limit: str, amount: int, what: str, axis: int | None = None) -> None:
         most = getattr(self.limits, limit) if axis is None else getattr(self.limits, limit)[axis]
         if amount > most:
             raise LimitError(f"{what}: {amount:,} is over the device's {limit} of {most:,}")
 
+    def check_alignment(self, limit: str, offset: int, what: str) -> None:
+        """Refuse an offset in a buffer that is no multiple of this limit."""
+        alignment = getattr(self.limits, limit)
+        if offset % alignment:
+            raise UnsupportedError(f"{what}: offset {offset} misses the device's {limit} of {alignment}")
+
+    def check_texel_offset(self, limit: str, offset: int, opcode: str) -> None:
+        """Refuse an offset outside the limits, which are those of "TexelOffset" or "TexelGatherOffset"."""
+        least, most = getattr(self.limits, f"min{limit}"), getattr(self.limits, f"max{limit}")
+        if not least <= offset <= most:
+            limits = f"min{limit} and max{limit} of {least} and {most}"
+            raise UnsupportedError(f"{opcode}: the offset {offset} is outside the device's {limits}")
+
+    def check_subgroup_stage(self, stage: str) -> None:
+        """Refuse subgroup operations in a stage, such as "VERTEX", that lacks them."""
+        if not self.subgroup_stages & constant(f"SHADER_STAGE_{stage}_BIT"):
+            raise UnsupportedError(f"the device lacks subgroup operations in {stage.lower()} shaders")
+
+    def can_fill_subgroups(self, width: int) -> bool:
+        """Tell whether a kernel whose workgroups are this wide can ask for full subgroups."""
+        return self.minor >= 3 and "computeFullSubgroups" in self.offers and width % self.subgroup_size == 0
+
     def device_info(self, wanted: set[str]) -> Fields:
         """The part of a VkDeviceCreateInfo that enables these extensions, and all the features that come with them."""
         extensions: set[str] = set()
-        wanted = wanted | {_PORTABILITY}
+        wanted = wanted | {PORTABILITY}
         while fresh := (wanted & self._extensions) - extensions:
             extensions |= fresh
             wanted = {needed for name in fresh for needed in REGISTRY.dependencies.get(name, ())}
@@ -164,9 +191,7 @@ class Physical:
             self.api.call("GetPhysicalDeviceFormatProperties2", self.handle, f"FORMAT_{format}", {"pNext": out})
             self._wide_format_features[format] = out.view("VkFormatProperties3")
         answer = self._wide_format_features[format][0]
-        return bool(
-            (answer.optimalTilingFeatures if is_image else answer.bufferFeatures) & _WITHOUT_FORMAT_BITS[access]
-        )
+        return bool((answer.optimalTilingFeatures if is_image else answer.bufferFeatures) & WITHOUT_FORMAT_BITS[access])
 
     def image_limits(self, info: Fields) -> ImageLimits | None:
         """None if there can be no such image."""
@@ -189,7 +214,7 @@ class Physical:
 
     def _may_use(self, name: str) -> bool:
         """Of a feature or an extension that the device has."""
-        return not any(word in name for word in _NEVER_ENABLED) and (self._robust or "robustBufferAccess" not in name)
+        return not any(word in name for word in NEVER_ENABLED) and (self._robust or "robustBufferAccess" not in name)
 
     def _query(self, what: str) -> Any:
         type_name = f"VkPhysicalDevice{what}"
@@ -199,7 +224,7 @@ class Physical:
         core = self.api.query("GetPhysicalDeviceFeatures", "VkPhysicalDeviceFeatures", self.handle)
         asked = []
         covered: set[str] = set()
-        for table in (*REGISTRY.feature_structs, _PORTABILITY_FEATURES):
+        for table in (*REGISTRY.feature_structs, PORTABILITY_FEATURES):
             providers = [self.offers[name] for name in table.providers if name in self.offers]
             # A struct may not be enabled beside the one that gathers its version's features.
             if providers and not covered.issuperset(table.features):

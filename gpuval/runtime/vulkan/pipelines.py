@@ -192,8 +192,7 @@ def _needs_full_subgroups(physical: Physical, stage: _Stage) -> bool:
     if module.minor >= 6 or not module.all("OpTypeCooperativeMatrixKHR"):
         return False
     width, *_ = module.workgroup_size(Shader("", stage.entry, stage.spec))
-    is_enabled = physical.minor >= 3 and "computeFullSubgroups" in physical.offers
-    return is_enabled and width % physical.subgroup_size == 0
+    return physical.can_fill_subgroups(width)
 
 
 def _stage_info(stage: _Stage, module: int) -> Fields:

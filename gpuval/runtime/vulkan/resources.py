@@ -1,24 +1,16 @@
 """The buffers, images and samplers of one shape of Job. Each kind of call is made for all at once, to save waits."""
 
-import struct
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from gpuval.runtime.job import Buffer, Draw, Image, Job, Sampler, Timestamp
 from gpuval.runtime.registry import format_of
-from gpuval.runtime.vulkan.binding import constant
 from gpuval.runtime.vulkan.device import Owner
-from gpuval.runtime.vulkan.marshal import Fields, Next, Out
+from gpuval.runtime.vulkan.marshal import Fields
+from gpuval.runtime.vulkan.memory import Unbound
 from gpuval.runtime.vulkan.port import CallResult
 from gpuval.runtime.vulkan.usage import TRANSFER, Usage
 from gpuval.runtime.wire import JobShape
-
-WHOLE_SIZE = (1 << 64) - 1
-# By whether memory is mapped: the properties that are required of it, and those that are preferred.
-_MEMORY = {
-    True: (constant("MEMORY_PROPERTY_HOST_VISIBLE_BIT"), constant("MEMORY_PROPERTY_HOST_CACHED_BIT")),
-    False: (0, constant("MEMORY_PROPERTY_DEVICE_LOCAL_BIT")),
-}
 
 
 def is_timed(job: Job) -> bool:
@@ -30,22 +22,6 @@ class Staging(NamedTuple):
     """The key of the mapped buffer through which a device-local buffer gets its initial bytes."""
 
     of_buffer: str
-
-
-class _Allocation(NamedTuple):
-    """What the objects that share one memory allocation have in common."""
-
-    kind: str  # "Buffer" or "Image"; they never share one, so bufferImageGranularity does not matter
-    is_mapped: bool
-    memory_type: int
-
-
-class _Placed(NamedTuple):
-    """A buffer or image, and its offset in a memory allocation."""
-
-    key: Hashable
-    handle: int
-    offset: int
 
 
 class Resources:
@@ -84,26 +60,9 @@ class Resources:
 
     def allocate(self) -> None:
         handle, physical = self._device.handle, self._device.physical
-        asked = [
-            (kind, key, made.value, self._requirements(kind, made.value))
-            for kind, objects in (("Buffer", self.buffers), ("Image", self.images))
-            for key, made in objects.items()
-        ]
-        heaps: dict[_Allocation, list[_Placed]] = {}
-        ends: dict[_Allocation, int] = {}
-        chosen: dict[tuple[bool, int], int] = {}
-        for kind, key, made, out in asked:
-            size, alignment, allowed = struct.unpack_from("<QQI", out.answer.data)
-            is_mapped = kind == "Buffer" and key not in self.staged
-            if (is_mapped, allowed) not in chosen:
-                chosen[is_mapped, allowed] = physical.memory_type(allowed, *_MEMORY[is_mapped])
-            heap = _Allocation(kind, is_mapped, chosen[is_mapped, allowed])
-            offset = -(-ends.get(heap, 0) // alignment) * alignment
-            heaps.setdefault(heap, []).append(_Placed(key, made, offset))
-            ends[heap] = offset + size
-        memories = {heap: self._allocate(heap, size) for heap, size in ends.items()}
-        for heap, memory in memories.items():
-            self._bind(heap, memory.value, heaps[heap])
+        objects = [Unbound("Buffer", key, made.value, key not in self.staged) for key, made in self.buffers.items()]
+        objects += [Unbound("Image", name, made.value, False) for name, made in self.images.items()]
+        self._mapped, self.incoherent = self._device.bind_memory(self._owner, objects, bool(self._addressed))
         function = "GetBufferDeviceAddress" if physical.minor >= 2 else "GetBufferDeviceAddressKHR"
         for name in self._addressed:
             self.addresses[name] = self._api.call(function, handle, {"buffer": self.buffers[name].value})
@@ -153,24 +112,6 @@ class Resources:
         if key not in self._views:
             self._views[key] = self._owner.create(kind, info)
         return self._views[key]
-
-    def _requirements(self, kind: str, handle: int) -> Out:
-        return self._api.query(f"Get{kind}MemoryRequirements", "VkMemoryRequirements", self._device.handle, handle)
-
-    def _allocate(self, heap: _Allocation, size: int) -> CallResult:
-        info: Fields = {"allocationSize": size, "memoryTypeIndex": heap.memory_type}
-        if heap.kind == "Buffer" and self._addressed:
-            info["pNext"] = Next("VkMemoryAllocateFlagsInfo", {"flags": "MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT"})
-        return self._owner.adopt("FreeMemory", "AllocateMemory", info, 0)
-
-    def _bind(self, heap: _Allocation, memory: int, placed: list[_Placed]) -> None:
-        for _, handle, offset in placed:
-            self._api.call(f"Bind{heap.kind}Memory", self._device.handle, handle, memory, offset)
-        if heap.is_mapped:
-            mapping = self._api.get("MapMemory", self._device.handle, memory, 0, WHOLE_SIZE, 0)
-            self._mapped |= {key: (mapping, offset) for key, _, offset in placed}
-            if not self._device.physical.is_coherent(heap.memory_type):
-                self.incoherent.append({"memory": memory, "size": WHOLE_SIZE})
 
 
 def aspects(image: Image, with_stencil: bool = False) -> str:
