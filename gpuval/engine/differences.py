@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import view
+from gpuval.harness.resources.formats import count_depth_levels
 from gpuval.harness.stages.targets import FLOAT_BACKGROUND, find_mark_of_discard
 from gpuval.instrument.rounding.bounds import Leeway, TypedOutput
 from gpuval.instrument.rounding.own_bounds import OwnBound, describe_own_bounds
@@ -42,6 +43,7 @@ class Output(Struct, frozen=True):
     field: Field
     tolerance: Tolerance = Tolerance()
     discard_mark: float | None = None  # what each channel of a discarded pixel holds, where that is known
+    depth_levels: int = 0  # of a depth image: the stored value that stands for a depth of 1
 
     @property
     def key(self) -> TypedOutput:
@@ -97,6 +99,7 @@ def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, 
             field,
             own_or_usual(by_name.get(field.name) or by_name.get(block.name), tolerance),
             find_mark_of_discard(block, builder.flow),
+            count_depth_levels(block.format),
         )
         for block in builder.outputs
         for field in block.fields
@@ -197,7 +200,7 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
             sample = np.append(sample, self.worst_index)
         with np.errstate(all="ignore"):
             gaps = np.ptp([side.flat[sample].astype(np.float64) for side in self.sides], axis=0)
-        return float(gaps[np.isfinite(gaps)].max(initial=0.0)) or None
+        return float(gaps[np.isfinite(gaps)].max(initial=0.0)) / (self.output.depth_levels or 1) or None
 
     @property
     def worst_gap(self) -> float:

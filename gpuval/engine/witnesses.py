@@ -68,7 +68,12 @@ def _list_rows(found: Difference) -> Iterator[Row]:
 def _show_at(found: Difference, side: Array, position: tuple[int, ...]) -> str:
     """Write one side's value of an element as text."""
     is_discarded = found.output.find_discarded(side[position[:-1]]).any()
-    return DISCARDED if is_discarded else show(side[position])
+    if is_discarded:
+        return DISCARDED
+    value, levels = side[position], found.output.depth_levels
+    if levels > 1:  # with enough digits to tell one level from the next
+        return f"{int(value) / levels:.{len(str(levels))}f} (level {value})"
+    return show(value)
 
 
 def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:
@@ -123,7 +128,7 @@ def make_pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
             name += f", layer {', '.join(map(str, layer))}"
         sides = [side[tuple(layer)] for side in each.sides]
         picture = picture_of(name, sides, each.where[tuple(layer)], (x, y))
-        mark = each.output.value_if_discarded
-        areas = tuple(replace(area, discard_mark=mark) for area in picture.areas)
-        pictures.append(replace(picture, discard_mark=mark, areas=areas))
+        meaning = {"discard_mark": each.output.value_if_discarded, "depth_levels": each.output.depth_levels}
+        areas = tuple(replace(area, **meaning) for area in picture.areas)
+        pictures.append(replace(picture, **meaning, areas=areas))
     return tuple(pictures)

@@ -170,6 +170,7 @@ def _picture(picture: Picture, sides: dict[str, str], blobs: Blobs) -> dict[str,
         "step": picture.step,
         "differing": picture.differing,
         "discardMark": picture.discard_mark,
+        "depthLevels": picture.depth_levels,
         "marks": blobs.add(picture.marks),
         "places": blobs.add(picture.places),
         "images": [

@@ -177,6 +177,7 @@ class Picture(Struct, frozen=True, kw_only=True):
     marks: bytes = b""  # for each pixel, a bit for each channel that is part of the finding
     differing: int = 0  # pixels of all that it covers
     discard_mark: float | None = None  # a pixel that has this value in each channel was discarded
+    depth_levels: int = 0  # of a depth image: the stored value that stands for a depth of 1
     areas: "tuple[Picture, ...]" = ()
 
 

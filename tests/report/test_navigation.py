@@ -1,5 +1,6 @@
 """Order, filters, keys and links."""
 
+import pytest
 from msgspec.structs import replace
 
 from gpuval.results.result import DifferenceClass, Witness
@@ -93,7 +94,7 @@ def test_filters_survive_a_reload(report):
     shown(page, "a & b=c")
     assert names(page) == ["a & b=c"]
     assert [page.input_value(each) for each in ("#search", "#device", "#sort")] == ["a & ", PIPE, "name"]
-    assert page.locator("[aria-pressed=true]").all_inner_texts() == ["beyond rounding 2", "differs 2"]
+    assert page.locator("[aria-pressed=true]").all_inner_texts() == ["beyond rounding 1", "differs 1"]
     assert page.is_checked("#disagree")
 
 
@@ -122,3 +123,75 @@ def test_two_results_of_one_name_and_device_have_a_link_each(report):
     page.click("#matrix >> text=same")
     page.reload()
     assert page.inner_text(".reason") == "the second"
+
+
+def wait_for_scroll(page, condition):
+    """A browser may scroll smoothly. `condition` is about `top`, which is how far the details are scrolled."""
+    for _ in range(400):
+        if page.evaluate(f"((top) => {condition})(document.getElementById('detail').scrollTop)"):
+            return
+        page.wait_for_timeout(50)
+    pytest.fail(f"the details did not scroll to {condition}")
+
+
+def test_the_details_scroll_after_moving_by_keyboard(report):
+    page = report([differs(name, disassembly_diff="+a\n" * 300) for name in ("one", "two", "three")])
+    page.keyboard.press("ArrowDown")
+    shown(page, "two")
+    for key, condition in [("PageDown", "top > 500"), ("Home", "top == 0"), ("Space", "top > 500"), ("PageUp", "!top")]:
+        page.keyboard.press(key)
+        wait_for_scroll(page, condition)
+    page.keyboard.press("Enter")
+    page.keyboard.press("ArrowDown")
+    wait_for_scroll(page, "top > 0")
+    assert page.inner_text("#matrix tr:has([aria-current=true]) th") == "two"
+    page.keyboard.press("Escape")
+    page.keyboard.press("ArrowDown")
+    shown(page, "three")
+
+
+def test_on_a_phone_back_returns_to_the_list_as_it_was_left(report):
+    from playwright.sync_api import expect
+
+    page = report([result("same", f"{number}.comp") for number in range(300)], "#search=comp")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.click("text=Show more")
+    steps = page.evaluate("history.length")
+    for name, go_back in [("250.comp", page.go_back), ("251.comp", page.locator("#back").click)]:
+        page.get_by_text(name).first.click()
+        shown(page, name)
+        expect(page.locator("#search")).not_to_be_in_viewport()
+        go_back()
+        expect(page.locator("#search")).to_be_in_viewport()
+        expect(page.locator("#matrix").get_by_text(name)).to_be_in_viewport()
+        assert page.url.endswith("index.html#search=comp")
+    page.go_forward()
+    expect(page.locator("#detail h2")).to_be_in_viewport()
+    assert page.evaluate("history.length") == steps + 1
+
+
+def test_search_takes_words_in_any_order_and_finds_what_the_rows_show(report):
+    results = [
+        result("crash", "post/bloom.frag"),
+        result("same", "bloom blur.comp", SWIFT),
+        classed("cafe\N{COMBINING ACUTE ACCENT}.frag", DifferenceClass.ROUNDING),
+    ]
+    page = report(results)
+    bloom, blur, cafe = (each.name for each in results)
+    searches = {"bloom ": [bloom, blur], " FRAG  bloom": [bloom], "crash": [bloom], "swiftshader": [blur]}
+    for text, found in (searches | {"rounding": [cafe], "caf\xe9": [cafe], "bloom rounding": []}).items():
+        page.fill("#search", text)
+        assert names(page) == found
+
+
+def test_a_filter_counts_what_the_other_filters_let_through(report):
+    page = report([differs("a"), differs("b"), result("crash", "a", SWIFT), result("unexercised", "c")])
+    counts = page.locator(".chips button").all_inner_texts
+    assert counts() == ["beyond rounding 3", "doubts 1", "differs 2", "crash 1", "unexercised 1"]
+    page.click("text=differs 2")
+    assert counts() == ["beyond rounding 2", "doubts 0", "differs 2", "crash 1", "unexercised 1"]
+    page.select_option("#device", SWIFT)
+    assert counts() == ["beyond rounding 0", "doubts 0", "differs 0", "crash 1", "unexercised 0"]
+    page.click("text=Clear filters")
+    page.check("#disagree")
+    assert counts() == ["beyond rounding 2", "doubts 0", "differs 1", "crash 1", "unexercised 0"]

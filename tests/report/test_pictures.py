@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from gpuval.compare.arrays import show
 from gpuval.engine.differences import Difference, Output
 from gpuval.engine.picturing import MOST_AREAS, picture_of
-from gpuval.engine.witnesses import make_pictures
-from gpuval.harness.resources.formats import texel_field
+from gpuval.engine.witnesses import make_pictures, make_witness
+from gpuval.harness.resources.formats import count_depth_levels, texel_field
 from gpuval.results.result import Witness
 from tests.report.reading import COLOR, rows
 from tests.report.samples import differs, pictured
@@ -149,3 +149,55 @@ def test_a_discarded_pixel_is_shown_as_that(report):
     page = report([finding(*make_pictures([found]))])
     assert rows(page, ".readout")[2] == ["rewrite", *["discarded"] * 4]
     assert page.inner_text(".legend").endswith("discarded") and "1234" not in page.inner_text(".picture")
+
+
+@pytest.mark.parametrize(("dtype", "value", "channel"), [("u4", 1, 0), ("i4", -3, 1), ("u1", 2, 3), ("f4", 1e-4, 2)])
+def test_a_sparse_image_is_not_solid_black(report, dtype, value, channel):
+    original = np.zeros((32, 48, 4), dtype)
+    rewrite = original.copy()
+    rewrite[16, 24, channel] = value
+    rewrite[0, 0, channel] = value * (100 if value > 0 else 1)
+    page = report([finding(pictured(original, rewrite))])
+    pane = page.locator("canvas").nth(1)
+    lone, background = (pane.evaluate(COLOR, place) for place in ([24.5 / 48, 16.5 / 32], [0.9, 0.9]))
+    assert max(abs(a - b) for a, b in zip(lone, background, strict=True)) == 255
+
+
+@pytest.mark.parametrize(
+    ("format", "near", "far", "texts", "heat"),
+    [
+        ("D16_UNORM", 64880, 65535, ["0.99001 (level 64880)", "1.00000 (level 65535)"], "0.00999"),
+        ("D32_SFLOAT", 0.99, 1, ["0.99", "1.0"], "0.01"),
+    ],
+)
+def test_depth_is_shown_from_0_to_1_and_near_depths_look_apart(report, format, near, far, texts, heat):
+    output = Output("z", texel_field("z", format, (8, 8)), depth_levels=count_depth_levels(format))
+    original = np.full((8, 8, 1), near, output.field.dtype)
+    rewrite = original.copy()
+    rewrite[:, 4:] = far
+    found = [Difference(output, original != rewrite, original, rewrite)]
+    witness = make_witness(found, [output])
+    page = report([differs(pictures=make_pictures(found), witness=witness)])
+    assert rows(page, ".readout") == [["pixel (4, 0)", "depth"], ["original", texts[0]], ["rewrite", texts[1]]]
+    assert [witness.original, witness.rewrite] == texts
+    assert page.inner_text(".legend").endswith(heat)
+    pane = page.locator("canvas").nth(1)
+    assert [pane.evaluate(COLOR, [x, 0.5])[0] for x in (0.2, 0.8)] == [0, 255]
+
+
+def test_a_phone_s_16_bit_depth_reaches_the_page_as_depth(cli, tmp_path, visit):
+    for name, depth in (("a", 0.25), ("b", 0.5)):
+        (tmp_path / f"{name}.frag").write_text(f"#version 450\nvoid main() {{ gl_FragDepth = {depth}; }}\n")
+    cli("diff", "a.frag", "b.frag", "-d", "emulated-phone", "--html", "page")
+    page = visit(tmp_path / "page" / "index.html")
+    assert page.locator(".readout mark").first.inner_text() == "0.25000 (level 16384)"
+
+
+def test_the_pictures_are_on_the_first_screen_of_a_laptop(report):
+    square = np.zeros((64, 64, 4), "f4")
+    inputs = {f"params.value{number}": "1.0" for number in range(30)}
+    wordy = {"witness": replace(differs().witness, inputs=inputs), "notes": ("a note " * 40,) * 5}
+    page = report([differs(pictures=(pictured(square, square + 1),), reason="the outputs differ " * 20, **wordy)])
+    page.set_viewport_size({"width": 1280, "height": 800})
+    box = page.locator(".readout").bounding_box()
+    assert page.locator("canvas").first.bounding_box()["y"] < box["y"] < 800 - box["height"]

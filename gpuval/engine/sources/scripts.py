@@ -11,6 +11,7 @@ from gpuval.engine.oracles.script import ScriptExpectations
 from gpuval.engine.scenario import EntryKey, Scenario
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource, Pairs
 from gpuval.engine.step_launch import ShadedStep, shaders_of
+from gpuval.harness.resources.formats import count_depth_levels
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.guarantees import not_captured, outputs_reached
 from gpuval.pairs.modules import ModulePair
@@ -55,7 +56,11 @@ class ScriptInput(InputSource):
         program, job, tolerance = self.program, self.program.job, subject.pool.settings.tolerance
         if subject.pool.reference:
             yield Note("a script is judged by its expectations, and not by the reference")
-        outputs = [Output(each.label, field, tolerance) for each in program.snapshots for field in each.fields()]
+        outputs = [
+            Output(each.label, field, tolerance, depth_levels=count_depth_levels(each.type.format))
+            for each in program.snapshots
+            for field in each.fields()
+        ]
         workload = FixedWorkload(subject.name, job, subject.modules, outputs, program.given, screened=True)
         oracles = [ScriptExpectations(subject.name, program.expectations)] if program.expectations else []
         yield GivenTrial(Scenario(workload, given=True), oracles)

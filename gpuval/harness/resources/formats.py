@@ -63,6 +63,14 @@ def texel(format: str) -> tuple[str, int]:
     return f"<{_LETTERS[numeric]}{int(bits) // 8}", 1 + sum(map(str.isalpha, more_channels))
 
 
+def count_depth_levels(format: str) -> int:
+    """Return the stored value that stands for a depth of 1 in this format, or 0 if it holds no depth."""
+    depth = re.search(r"(?:^|_)D(\d+)_(UNORM|SFLOAT)", format)
+    if not depth:
+        return 0
+    return (1 << int(depth[1])) - 1 if depth[2] == "UNORM" else 1
+
+
 def texel_field(name: str, format: str, grid: tuple[int, ...]) -> Field:
     """Return the field of a tightly packed image. `grid` is its shape without the channels, with the width last."""
     dtype, channels = texel(format)

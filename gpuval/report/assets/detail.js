@@ -126,9 +126,12 @@ async function detailView(result) {
   const { witness } = result;
   const input = witness?.shrunk ? "on the input that first showed it, not the smallest" : witness && "on the same input";
   const disassembly = result.diff && section("disassembly", "Disassembly", "", await diffView(result.diff));
+  // The worst picture comes first, so that it is on the first screen.
+  const [worstPicture, ...otherPictures] = await Promise.all((result.pictures ?? []).map((picture) => pictureView(picture, input)));
   return el("article", {},
     el("h2", {}, badge(result), el("span", {}, result.name), el("small", {}, result.device)),
     result.reason && el("p", { className: "reason" }, result.reason),
+    worstPicture,
     factList([...(result.cost ? [["cost", result.cost]] : []), ...(result.facts ?? [])]),
     nextSteps(result),
     result.cures && section("cures", "Cures", result.cures.length > 1 && "the best first", result.cures.map(cureView)),
@@ -136,7 +139,7 @@ async function detailView(result) {
     witness && witnessView(witness),
     result.leftOut && el("p", { className: "tone doubt" },
       "Pictures, disassembly and the bundle are left out, as is the marked source, to keep this page small. Check this shader alone with --html to get them."),
-    await Promise.all((result.pictures ?? []).map((picture) => pictureView(picture, input))),
+    otherPictures,
     witness && sourceView(result, witness.location),
     witness?.departure && departureView(result),
     result.rows && section("elements", "Elements that differ", input,

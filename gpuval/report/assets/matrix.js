@@ -1,6 +1,8 @@
 // The shader by device matrix, its filters, and the address that holds both. Results come most urgent first.
 
 const PAGE = 200;
+const NARROW = matchMedia("(max-width: 900px)"); // as in the style sheet: the details are under the list
+const LINE = 40; // pixels
 const { devices, results } = JSON.parse(byId("data").textContent);
 const chips = { concern: new Set(), verdict: new Set() };
 const buttons = new Map();
@@ -36,14 +38,37 @@ function disagree(row) {
   return row.some((a) => a.witness?.betweenDevices || apart(a) || row.some((b) => clash(a, b)));
 }
 
-function filter() {
-  const [text, device] = [byId("search").value.toLowerCase(), byId("device").value];
+const folded = (text) => text.normalize("NFC").toLowerCase();
+const searchedText = new Map(results.map((result) =>
+  [result, folded([result.name, result.device, result.verdict, result.tag, result.reason].join("\n"))]));
+
+// The rows that the filters let through, each with those of its results that they do. `skipped` is a field of `chips`.
+function applyFilters(skipped) {
+  const [words, device] = [folded(byId("search").value).split(/\s+/), byId("device").value];
   const wanted = (result) =>
-    Object.entries(chips).every(([field, values]) => !values.size || values.has(result[field])) &&
+    Object.entries(chips).every(([field, values]) => field === skipped || !values.size || values.has(result[field])) &&
     (!device || result.device === device) &&
-    `${result.name}\n${result.reason ?? ""}`.toLowerCase().includes(text);
-  matching = rows.filter((row) => !byId("disagree").checked || disagree(row))
+    words.every((word) => searchedText.get(result).includes(word));
+  return rows.filter((row) => !byId("disagree").checked || disagree(row))
     .map((row) => ({ row, shown: row.filter(wanted) })).filter(({ shown }) => shown.length);
+}
+
+// A chip counts what it would show together with the other filters. Those of its own group add to each other.
+function drawChips() {
+  for (const field in chips) {
+    const passing = applyFilters(field).flatMap(({ shown }) => shown);
+    for (const chip of document.querySelectorAll(`.chips [name=${field}]`)) {
+      const count = passing.filter((result) => result[field] === chip.value).length;
+      chip.textContent = `${chip.value} ${number(count)}`;
+      chip.ariaPressed = chips[field].has(chip.value);
+      chip.classList.toggle("faded", count === 0 && !chips[field].has(chip.value));
+    }
+  }
+}
+
+function filter() {
+  matching = applyFilters();
+  drawChips();
   const places = new Map(results.map((result, place) => [result, place]));
   const names = new Intl.Collator("en", { numeric: true });
   matching.sort(byId("sort").value
@@ -59,7 +84,7 @@ function cell(result, shown) {
   if (!result) return el("td");
   const className = `badge ${result.tone}${shown.includes(result) ? "" : " faded"}`;
   buttons.set(result, el("button", { className, title: result.reason ?? "", ariaCurrent: result === chosen }, result.verdict));
-  buttons.get(result).onclick = () => visit(result, true);
+  buttons.get(result).onclick = () => openDetails(result);
   return el("td", {}, buttons.get(result), result.tag && el("small", {}, result.tag));
 }
 
@@ -68,13 +93,12 @@ function drawMatrix() {
   buttons.clear();
   const head = el("tr", {}, el("th", {}, "shader"), heads.map((name) => el("th", {}, name)));
   const body = matching.slice(0, limit).map(({ row, shown }) => el("tr", {},
-    el("th", { onclick: () => visit(shown[0], true) }, row[0].name),
+    el("th", { onclick: () => openDetails(shown[0]) }, row[0].name),
     heads.map((name) => cell(row.find((result) => (result.device || heads[0]) === name), shown))));
   byId("matrix").replaceChildren(el("thead", {}, head), el("tbody", {}, body));
   byId("count").textContent = `${number(body.length)} of ${number(matching.length)} shaders`;
   byId("more").hidden = matching.length <= limit;
   byId("clear").hidden = ![...filterParameters().keys()].some((name) => name !== "sort");
-  for (const chip of document.querySelectorAll(".chips button")) chip.ariaPressed = chips[chip.name].has(chip.value);
 }
 
 function filterParameters() {
@@ -104,7 +128,7 @@ function clearFilters() {
 }
 
 function writeAddress() {
-  history.replaceState(null, "", `#${new URLSearchParams([...(asked ?? []), ...filterParameters()])}`);
+  history.replaceState(history.state, "", `#${new URLSearchParams([...(asked ?? []), ...filterParameters()])}`);
 }
 
 const notice = (text) => el("p", { className: "notice tone doubt", role: "alert" }, text);
@@ -120,7 +144,7 @@ async function choose(result, text) {
   buttons.get(result)?.setAttribute("aria-current", true);
   const view = result && (await detailView(result));
   if (chosen !== result) return; // another was chosen while this one unpacked
-  byId("detail").replaceChildren(...[text && notice(text), view].filter(Boolean));
+  byId("detail").replaceChildren(...[text && notice(text), view, view && backButton()].filter(Boolean));
   byId("detail").scrollTop = 0;
 }
 
@@ -132,6 +156,26 @@ async function visit(result, reveal) {
   buttons.get(result)?.scrollIntoView({ block: "nearest", inline: "nearest" });
   await drawn;
   if (reveal && chosen === result) byId("detail").scrollIntoView();
+}
+
+// On a narrow screen the details replace the list, so they get a step in the history, and Back returns to the list.
+function openDetails(result) {
+  if (NARROW.matches && history.state !== "details") {
+    asked = null;
+    history.replaceState("list", "");
+    writeAddress();
+    history.pushState("details", "");
+  }
+  visit(result, true);
+}
+
+function showList() {
+  buttons.get(chosen)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  scrollTo(0, 0);
+}
+
+function backButton() {
+  return el("button", { id: "back", onclick: () => (history.state === "details" ? history.back() : showList()) }, "↑ All results");
 }
 
 function chooseFirst() {
@@ -149,6 +193,12 @@ function refilter() {
 }
 
 function readAddress() {
+  if (history.state === "list" && chosen && !location.hash.includes("shader=")) {
+    // The reader came back from the details. The list keeps its filters and its place.
+    asked = null;
+    writeAddress();
+    return showList();
+  }
   const parameters = new URLSearchParams(location.hash.slice(1));
   const [name, device, twin] = ["shader", "device", "twin"].map((key) => parameters.get(key));
   const alike = results.filter((result) => result.name === name && (device === null || result.device === device));
@@ -172,16 +222,49 @@ function neighbour(down, across) {
   return inOrder[inOrder.indexOf(chosen) + across];
 }
 
-document.onkeydown = (event) => {
-  const arrows = { ArrowDown: [1, 0], ArrowUp: [-1, 0] };
-  const typing = event.target === byId("search");
-  const step = { ...arrows, ...(!typing && { j: [1, 0], k: [-1, 0], ArrowRight: [0, 1], ArrowLeft: [0, -1] }) }[event.key];
-  if (!step || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey || event.target.tagName === "SELECT") return;
-  const next = neighbour(...step);
-  if (!next) return;
-  event.preventDefault();
+// From outside the details, the keys that turn pages scroll them. Returns whether this was such a key.
+function scrollDetails(event, typing) {
+  const detail = byId("detail");
+  const page = detail.clientHeight - LINE;
+  const distances = { PageDown: page, PageUp: -page };
+  if (!typing) Object.assign(distances, { End: detail.scrollHeight, Home: -detail.scrollHeight });
+  // Space presses a button, unless that would only choose the chosen result again.
+  if ([document.body, buttons.get(chosen)].includes(event.target)) distances[" "] = event.shiftKey ? -page : page;
+  if (NARROW.matches || !(event.key in distances)) return false;
+  detail.scrollBy(0, distances[event.key]);
+  return true;
+}
+
+// Enter goes into the details, and Escape back to the list. Returns whether this was such a key.
+function moveFocus(event, inDetails) {
+  if (event.key === "Escape" && inDetails) buttons.get(chosen)?.focus();
+  else if (event.key === "Enter" && [document.body, byId("search"), buttons.get(chosen)].includes(event.target)) {
+    if (chosen && NARROW.matches) openDetails(chosen);
+    byId("detail").focus({ preventScroll: true });
+  } else return false;
+  return true;
+}
+
+// Returns whether the key chose another result. In the details the arrows are left to scroll.
+function moveInMatrix(event, typing, inDetails) {
+  const steps = {
+    ...(!inDetails && { ArrowDown: [1, 0], ArrowUp: [-1, 0] }),
+    ...(!inDetails && !typing && { ArrowRight: [0, 1], ArrowLeft: [0, -1] }),
+    ...(!typing && { j: [1, 0], k: [-1, 0] }),
+  };
+  const next = !event.shiftKey && event.key in steps && neighbour(...steps[event.key]);
+  if (!next) return false;
   visit(next, false);
   if (!typing) buttons.get(next)?.focus({ preventScroll: true });
+  return true;
+}
+
+document.onkeydown = (event) => {
+  if (event.altKey || event.ctrlKey || event.metaKey || event.target.tagName === "SELECT") return;
+  const [typing, inDetails] = [event.target === byId("search"), byId("detail").contains(event.target)];
+  if (moveFocus(event, inDetails) || moveInMatrix(event, typing, inDetails) || (!inDetails && scrollDetails(event, typing))) {
+    event.preventDefault();
+  }
 };
 
 function chipsFor(field, className) {
@@ -195,7 +278,7 @@ function chipsFor(field, className) {
       if (!chips[field].delete(value)) chips[field].add(value);
       refilter();
     },
-  }, `${value} ${number(members.length)}`));
+  }));
 }
 
 byId("more").onclick = () => {
@@ -207,7 +290,10 @@ byId("clear").onclick = () => {
   refilter();
 };
 byId("search").oninput = byId("disagree").onchange = byId("device").onchange = byId("sort").onchange = refilter;
-window.onhashchange = readAddress;
+window.onpopstate = readAddress; // it also fires when the address is edited
+history.scrollRestoration = "manual";
+new IntersectionObserver((entries) => byId("detail").classList.toggle("alone", !entries.at(-1).isIntersecting))
+  .observe(byId("search"));
 byId("device").append(...devices.map((name) => el("option", { value: name }, name)));
 byId("device").hidden = devices.length < 2;
 byId("disagree").parentNode.hidden = devices.length < 2 && !rows.some(disagree);

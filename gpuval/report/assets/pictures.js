@@ -3,10 +3,13 @@
 const PANE = 512; // canvas pixels across
 const MAX_ZOOM = 96;
 const DRAG = 4; // screen pixels, up to which a press is a click
+const NEAR_RANGE = 4; // a sparse image's range grows up to this many times, so that its greatest values look apart
 const NOT_FINITE = [255, 0, 255];
 const DISCARDED = [150, 95, 40];
 const NOT_COUNTED = [84, 90, 100];
 const HEAT = [[70, 110, 255], [0, 200, 190], [255, 220, 40], [255, 60, 30]];
+
+const short = (value, digits) => String(Number(value.toPrecision(digits)));
 
 // The pixels in which two images are unequal. Those of the finding are "spots"; the others were let pass.
 function difference(first, second, marks) {
@@ -62,10 +65,18 @@ function shade(picture, image, picks, [black, white]) {
   });
 }
 
+// From the 2nd to the 98th percentile, since made-up inputs give a few huge values that would blacken the rest.
+// In a sparse image those two are equal. Each distinct value then counts once, and the two least are always apart.
 function fittedRange(images, picks) {
-  const ends = images.flatMap((image) => image.percentiles(picks));
-  const [black, white] = [Math.min(...ends), Math.max(...ends)];
-  return white > black ? [black, white] : [0, images[0].white];
+  const sorted = images.map((image) => image.sortedValues(picks)).filter((values) => values.length);
+  const percentile = (values, share) => values[Math.floor(share * (values.length - 1))];
+  const black = Math.min(...sorted.map((values) => percentile(values, 0.02)));
+  const white = Math.max(...sorted.map((values) => percentile(values, 0.98)));
+  if (white > black) return [black, white];
+  const distinct = Float64Array.from(new Set(sorted.flatMap((values) => [...new Set(values)]))).sort();
+  if (distinct.length < 2) return [0, images[0].white];
+  const [low, high] = [percentile(distinct, 0.02), Math.max(percentile(distinct, 0.98), distinct[1])];
+  return [low, distinct.findLast((value) => value - low <= NEAR_RANGE * (high - low))];
 }
 
 class Viewer {
@@ -82,29 +93,34 @@ class Viewer {
     this.panes = [...this.images.map((image) => image.label), "difference"].map((label) => this.pane(label));
     this.legend = el("p", { className: "legend" });
     this.readout = el("div", { className: "readout" });
-    this.letters = [..."rgba".slice(0, picture.channels)];
+    this.letters = picture.depthLevels ? ["depth"] : [..."rgba".slice(0, picture.channels)];
     const alone = this.letters.map((letter, pick) => [letter.toUpperCase(), [pick, pick, pick]]);
     const colours = picture.channels > 1 ? [["RGB".slice(0, picture.channels), [0, 1, 2]], ...alone] : alone;
-    this.picks = colours[0][1];
+    // A finding that is only in alpha would not show in the colours.
+    const channel = picture.channels === 4 && picture.marks.every((mark) => !(mark & 0b111)) ? colours.length - 1 : 0;
+    this.picks = colours[channel][1];
     const [black, white] = fittedRange(this.images, this.picks).map((end) => end / original.white);
-    this.fitted = white > 2 || black < -1 || white < 0.1;
+    // Depths crowd together, most often just under 1.
+    this.fitted = white > 2 || black < -1 || white < 0.1 || Boolean(picture.depthLevels);
+    this.scaleNote = el("small", { className: "scale" });
 
     const pairs = choice("Difference between", this.pairs.map(([a, b]) => `${a.label} against ${b.label}`), (pair) => {
       this.compare(pair);
       this.draw();
     });
-    const plain = `0 to ${original.white > 65535 ? "the largest" : original.white}`;
+    const plain = `0 to ${picture.depthLevels ? 1 : original.white > 65535 ? "the largest" : original.white}`;
     const range = choice("Range", [plain, "fitted range"], (fitted) => this.restyle({ fitted }));
     range.selectedIndex = Number(this.fitted);
+    const channels = choice("Channel", colours.map(([name]) => name), (at) => this.restyle({ picks: colours[at][1] }));
+    channels.selectedIndex = channel;
     const tools = el("div", { className: "tools" }, title,
       el("button", { onclick: () => this.zoom(2), ariaLabel: "Zoom in" }, "+"),
       el("button", { onclick: () => this.zoom(0.5), ariaLabel: "Zoom out" }, "−"),
       el("button", { onclick: () => this.fit() }, "Fit"),
       el("button", { onclick: () => this.visitWorst() }, "Largest difference"),
-      colours.length > 1 && choice("Channel", colours.map(([name]) => name), (at) => this.restyle({ picks: colours[at][1] })),
-      range, this.pairs.length > 1 && pairs);
+      colours.length > 1 && channels, range, this.pairs.length > 1 && pairs);
     const panes = el("div", { className: "panes" }, this.panes.map((pane) => pane.figure));
-    this.node = el("div", { className: "viewer" }, tools, panes, this.legend, this.readout);
+    this.node = el("div", { className: "viewer" }, tools, panes, this.scaleNote, this.legend, this.readout);
 
     // It opens on the pair that shows the most of the finding: both modules may miss a golden alike.
     const counts = this.pairs.map((pair) => difference(...pair, picture.marks).spots.length);
@@ -174,11 +190,11 @@ class Viewer {
       for (const spot of heat.spots) put(spot.pixel, heatColor(spot, heat));
     });
     const key = (className, text) => el("span", {}, el("i", { className }), text);
-    const short = (size) => String(Number(size.toPrecision(3)));
+    const sizeText = (size) => short(size * this.images[0].unit, 3);
     this.legend.replaceChildren(...[
       el("b", {}, this.count),
       !heat.spots.length && el("span", {}, "none of them between these two"),
-      heat.hottest > 0 && el("span", {}, short(heat.coolest), key("ramp", short(heat.hottest))),
+      heat.hottest > 0 && el("span", {}, sizeText(heat.coolest), key("ramp", sizeText(heat.hottest))),
       heat.spots.some((spot) => spot.size === Infinity && !spot.discarded) && key("not-finite", "NaN or infinity"),
       this.images.some((image) => image.values.some((_, index) => image.isDiscarded(index))) && key("discarded", "discarded"),
       heat.others.length > 0 && key("not-counted", "unequal, but not counted"),
@@ -188,6 +204,8 @@ class Viewer {
   restyle(change) {
     Object.assign(this, change);
     const range = this.fitted ? fittedRange(this.images, this.picks) : [0, this.images[0].white];
+    const [black, white] = range.map((end) => short(end * this.images[0].unit, 6));
+    this.scaleNote.textContent = this.fitted ? `Black is ${black}, and white is ${white}.` : "";
     this.images.forEach((image, index) => (this.panes[index].source = shade(this, image, this.picks, range)));
     this.draw();
   }

@@ -20,7 +20,7 @@ function roundToHalf(value) {
 const ROUNDING = { f2: roundToHalf, f4: Math.fround, f8: Number };
 
 class Texels {
-  static async load({ width, height, dtype, channels, discardMark }, { side, label, blob }) {
+  static async load({ width, height, dtype, channels, discardMark, depthLevels }, { side, label, blob }) {
     const planes = await unpack(blob);
     const bytes = new Uint8Array(planes.length);
     const [count, size] = [width * height, planes.length / (width * height)];
@@ -29,7 +29,7 @@ class Texels {
     }
     const bits = new ARRAYS[`u${dtype[1]}`](bytes.buffer);
     const values = dtype === "f2" ? Float32Array.from(bits, fromHalf) : new ARRAYS[dtype](bytes.buffer);
-    return Object.assign(new Texels(), { side, label, dtype, channels, bits, values, discardMark });
+    return Object.assign(new Texels(), { side, label, dtype, channels, bits, values, discardMark, depthLevels });
   }
 
   get isFloat() {
@@ -38,7 +38,13 @@ class Texels {
 
   // The value that is shown as white, unless the range is fitted.
   get white() {
+    if (this.depthLevels) return this.depthLevels;
     return this.isFloat ? 1 : 2 ** (8 * this.dtype[1] - (this.dtype[0] === "i")) - 1;
+  }
+
+  // What a value of 1 stands for. A depth that is stored as an integer is shown from 0 to 1.
+  get unit() {
+    return 1 / (this.depthLevels || 1);
   }
 
   // Whether the pixel of this element still holds what the target was filled with.
@@ -52,6 +58,7 @@ class Texels {
   text(index) {
     const value = this.values[index];
     if (this.isDiscarded(index)) return "discarded";
+    if (this.depthLevels > 1) return `${(value / this.depthLevels).toFixed(String(this.depthLevels).length)} (level ${value})`;
     if (!this.isFloat) return String(value);
     if (Number.isNaN(value)) return `nan(0x${this.bits[index].toString(16)})`;
     if (!Number.isFinite(value)) return value > 0 ? "inf" : "-inf";
@@ -70,10 +77,9 @@ class Texels {
     return Number.isNaN(gap) ? Infinity : gap;
   }
 
-  // The 2nd and 98th percentile of some channels: made-up inputs give a few huge values that would blacken the rest.
-  percentiles(picks) {
+  // The numbers in some channels, in order.
+  sortedValues(picks) {
     const shown = (value, index) => Number.isFinite(value) && picks.includes(index % this.channels) && !this.isDiscarded(index);
-    const sorted = Float64Array.from(this.values, Number).filter(shown).sort();
-    return sorted.length ? [0.02, 0.98].map((share) => sorted[Math.floor(share * (sorted.length - 1))]) : [];
+    return Float64Array.from(this.values, Number).filter(shown).sort();
   }
 }
