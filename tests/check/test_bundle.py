@@ -36,7 +36,10 @@ def test_a_version_1_bundle_replays_on_each_driver(each_pool):
     (result,) = replay(SAMPLE, each_pool)
     assert (result.name, result.verdict) == ("one-lane.comp", "differs")
     assert [each.differing for each in result.witness.outputs.values()] == [128]
-    assert replace(result.witness, difference=None, departure=None, outputs={}) == load(SAMPLE).witness
+    assert (
+        replace(result.witness, difference=None, departure=None, outputs={}, max_difference=None)
+        == load(SAMPLE).witness
+    )
 
 
 def test_a_finding_replays_from_the_command_line(cli, pool, tmp_path):
