@@ -41,7 +41,7 @@ __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "ch
 
 Shader = str | os.PathLike[str] | bytes  # a shader's or a case's file, or SPIR-V
 Named = Mapping[str, ArrayLike | Random | Path | Mapping[str, Any]]
-_KEEP_THE_GOLDEN = {"passes", "rewrite", "tolerance", "golden", "includes", "waive"}
+_KEEP_THE_GOLDEN = {"passes", "rewrite", "tolerance", "golden", "includes", "waive", "stage"}
 
 
 class RunOptions(TypedDict, total=False):
@@ -49,6 +49,7 @@ class RunOptions(TypedDict, total=False):
 
     passes: str | Sequence[str]
     entry: str
+    stage: str
     defines: Mapping[str, str | int | float | bool] | Sequence[str]
     includes: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     waive: str | Sequence[str]
@@ -223,7 +224,7 @@ def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> C
     source = _source(shader)
     case = read_case(source) if isinstance(source, Path) and source.suffix.lower() == CASE_SUFFIX else Case(source)
     given = {key: value for key, value in options.items() if value is not None}
-    building = {key: given.pop(key) for key in given.keys() & {"defines", "includes", "waive"}}
+    building = {key: given.pop(key) for key in given.keys() & {"defines", "includes", "stage", "waive"}}
     folders: Any = building.get("includes", ())
     building["includes"] = list(map(str, [folders] if isinstance(folders, str | os.PathLike) else folders))
     given["build"] = case.build.under(build_options(building, Path()))

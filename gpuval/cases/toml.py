@@ -15,13 +15,13 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import read_text
 from gpuval.cases.case import MAX_NESTING, Case, check_keys, check_tolerance, counts_of, named_values
 from gpuval.compare.arrays import Tolerance
-from gpuval.spirv.tools.options import BuildOptions, parse_defines
+from gpuval.spirv.tools.options import BuildOptions, parse_defines, parse_stage
 
 CASE_VERSION = 1
 MAX_CASE_BYTES = 16 << 20
 T = TypeVar("T")
 
-BUILD_KEYS = ("defines", "includes", "target_env", "waive")
+BUILD_KEYS = ("defines", "includes", "stage", "target_env", "waive")
 _Counts = int | str | tuple[int | str, ...]
 _TYPES: dict[str, Any] = {
     "version": int,
@@ -107,7 +107,7 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
 
 def refuse_programs(passes: tuple[str, ...], what: str) -> None:
     for spec in passes:
-        if spec.startswith("exec:") or ".py" in spec.lower():
+        if "exec:" in spec or ".py" in spec.lower():
             raise InputError(f"{what} cannot run a program or a Python file; give {spec!r} with -p")
 
 
@@ -130,6 +130,7 @@ def build_options(table: Mapping[str, Any], folder: Path) -> BuildOptions:
         defines=defines_in(table.get("defines", {})),
         includes=tuple(folder / each for each in paths_in(table, "includes")),
         waived=texts_in(table, "waive"),
+        stage=parse_stage(typed("stage", table.get("stage", ""), str)),
     )
 
 

@@ -11,7 +11,7 @@ from gpuval.cli.source_flags import SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
 from gpuval.loaders.search import SHADERS
 from gpuval.passes.base import Pass, PassError
-from gpuval.passes.pipeline import apply_passes, parse_passes, site_choices
+from gpuval.passes.pipeline import apply_passes, parse_passes, site_choices, split_chain
 from gpuval.passes.sites.site import Rewrite
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.opengl import OpenGlAdapter, is_for_opengl
@@ -38,15 +38,17 @@ def command(
     options: SourceFlags,
 ) -> None:
     """Show a shader's interface and loops, and the sites and cost of passes."""
-    pipeline = parse_passes(passes or ())
+    set_up, pipeline = map(parse_passes, split_chain(passes or ()))
     if shader.is_dir():
         raise InputError(f"{shader}: a folder; inspect takes one shader")
     for source in options.find([str(shader)], SHADERS).inputs:
-        _inspect(source, options.build.under(source.build), pipeline)
+        _inspect(source, options.build.under(source.build), set_up, pipeline)
 
 
-def _inspect(source: Input, build: BuildOptions, pipeline: Sequence[Pass]) -> None:
+def _inspect(source: Input, build: BuildOptions, set_up: Sequence[Pass], pipeline: Sequence[Pass]) -> None:
     shader, binary = source.name, load_shader(source.path, build)
+    if set_up:
+        binary = apply_passes(binary, set_up, shader, checked=False).binary
     ctx = Context(read_module(binary, shader))
     if fault := fault_in_original(binary, build.waived):
         raise InputError(f"{shader}: not valid for Vulkan: {fault}")

@@ -31,7 +31,7 @@ _BOUNDS = ("ulp", "atol", "rtol", "nan_bits")
 _DECIDING = (
     *("reference", "goldens", "no_goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol"),
     *("tolerance", "nan_bits", "timeout", "time", "validate", "define", "include", "entry", "waive", "range"),
-    *("no_robust_access", "project", "no_project"),
+    *("stage", "no_robust_access", "project", "no_project"),
 )
 FarmAddress = Annotated[str | None, option("--farm", value="ADDRESS", help="Use the devices of this farm.")]
 Tls = Annotated[

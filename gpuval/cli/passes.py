@@ -9,7 +9,7 @@ from typer import Argument, Exit
 from gpuval.base.errors import InputError
 from gpuval.passes.base import Pass, show
 from gpuval.passes.external import ExecPass
-from gpuval.passes.pipeline import NO_PASS
+from gpuval.passes.pipeline import NO_PASS, SET_UP
 from gpuval.passes.registry import BUILT_IN, built_in, installed, load_user_pass
 from gpuval.passes.selective import SelectivePass
 
@@ -23,6 +23,7 @@ def command(
         _describe(name + _options(kind), kind)
     _describe("exec:COMMAND", ExecPass)
     print(f"{NO_PASS}\n    Rewrite nothing, and check only goldens and expectations.")
+    print(f"{SET_UP}PASS\n    Apply a pass to both modules first, so that only the passes after it are checked.")
     failed = False
     for source in [*installed(), *(files or ())]:
         try:

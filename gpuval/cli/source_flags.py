@@ -15,7 +15,7 @@ from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, find_project_file, p
 from gpuval.loaders.file_kinds import FileKind
 from gpuval.loaders.search import Found, find_inputs
 from gpuval.loaders.trees import TreePair
-from gpuval.spirv.tools.options import PLAIN, SOURCE_ENVS, BuildOptions, parse_defines
+from gpuval.spirv.tools.options import PLAIN, SOURCE_ENVS, BuildOptions, parse_defines, parse_stage
 from gpuval.spirv.tools.programs import DEFAULT_ENV
 from gpuval.spirv.tools.sources import file_named
 
@@ -42,6 +42,7 @@ class SourceFlags:
     define: Annotated[list[str] | None, option("-D", "--define", value="NAME=VALUE", help="Define a macro.")] = None
     include: Annotated[list[Path] | None, option("-I", "--include", value="DIR", help="Where #include looks.")] = None
     entry: Annotated[str | None, option(value="NAME", help="The entry point to build or to check.")] = None
+    stage: Annotated[str | None, option("--stage", value="STAGE", help="That of a source which states none.")] = None
     target_env: Annotated[str, option(value="ENV", help="What source files are built for.")] = DEFAULT_ENV
     waive: Annotated[list[str] | None, option(value="VUID", help="Let the original break this rule.")] = None
     project: Annotated[Path | None, option(value="FILE", help="In place of the nearest gpuval.toml.")] = None
@@ -83,7 +84,8 @@ class SourceFlags:
             raise InputError(f"unknown --target-env {self.target_env!r}; choose from {', '.join(SOURCE_ENVS)}")
         env = self.target_env if "target_env" in self.typed or not self.loaded else ""
         includes, waived = tuple(self.include or ()), tuple(self.waive or ())
-        own = BuildOptions(env, parse_defines(self.define or ()), includes, self.entry or "", waived)
+        defines, stage = parse_defines(self.define or ()), parse_stage(self.stage or "")
+        own = BuildOptions(env, defines, includes, self.entry or "", waived, stage=stage)
         build = (self.loaded.build if self.loaded else PLAIN).under(own)
         if absent := [folder for folder in build.includes if not os.path.isdir(folder)]:
             raise InputError(f"{absent[0]}: no such folder to include from")

@@ -2,7 +2,7 @@
 
 A file that the user names is always an input. A file in a folder is one only if its kind (see file_kinds.py) suits the
 command. Otherwise it is *passed over*: listed in `Found.not_checked` with a reason, so that no shader goes unmentioned.
-One file gives several inputs if the project lists variants for it, or if it has several entry points or arrays.
+One file gives several inputs if the project lists variants for it, or if it has several entry points, stages or arrays.
 
 `diff` searches two *trees* (see trees.py), and a file's *twin* is the file in its place in the other tree. What the
 project says of a file, such as its variants or its exclusion, holds for its twin too.
@@ -218,13 +218,14 @@ class _FileSearch:
         return path.name in self._included[top]
 
     def _make_inputs(self, path: Path, name: str, from_folder: bool, tentative: bool = False) -> Iterator[Input]:
-        """Yield an input for each variant of a file, and for each of its entry points or arrays."""
+        """Yield an input for each variant of a file, and for each of its entry points, stages or arrays."""
         variants = self._get_variants(path)
         if not variants and (namesake := self._find_namesake(path)):
             advice = "neither tree stands in its place; give --project a project file that lies in one of them"
             self._pass_over(namesake, "with variants that were not used", f"it has variants, but {advice}")
         for variant_label, variant in (variants or {"": PLAIN}).items():
-            parts = parts_of(path, self._build_of(path, variant), lenient=from_folder and not variant.entry)
+            lenient = from_folder and not (variant.entry or variant.stage)
+            parts = parts_of(path, self._build_of(path, variant), lenient)
             for part_label, part in parts.items():
                 label = ",".join(filter(None, (variant_label, part_label)))
                 shown = f"{name}{VARIANT_MARK}{label}" if label else name

@@ -11,7 +11,7 @@ from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.pairs.adapting import Adaptation
 from gpuval.pairs.pass_failures import pass_failure
 from gpuval.passes.base import PassError
-from gpuval.passes.pipeline import apply_passes, parse_passes
+from gpuval.passes.pipeline import apply_passes, parse_passes, split_chain
 from gpuval.passes.sites.align import compare_modules
 from gpuval.passes.sites.site import Rewrite
 from gpuval.results.failures import OtherStageError, VerdictError
@@ -103,6 +103,11 @@ class _CheckedOriginal:
 
 def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str] = ()) -> ModulePair:
     """Apply the passes to a module, and return it with its rewrite. Raise a VerdictError if a pass makes it invalid."""
+    set_up, passes = split_chain(passes)
+    if set_up:
+        pair = rewritten(name, _apply_set_up(name, binary, set_up, waived), passes, waived)
+        note = f"both modules went through {' and '.join(set_up)} first, which was not checked"
+        return replace(pair, notes=(*pair.notes, note))
 
     def apply() -> Rewrite:
         try:
@@ -118,6 +123,22 @@ def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[
         raise VerdictError(Verdict.INVALID, f"{culprit.spec} makes the module invalid: {complaint}")
     rewrite = replace(rewrite, binary=little_endian(rewrite.binary))
     return original.pair_with(name, rewrite.binary, original.adaptation.of_rewrite(rewrite))
+
+
+def _apply_set_up(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str]) -> bytes:
+    """Return the module that stands as the original. A set-up pass that fails is an error, as it is not under test."""
+    given = _CheckedOriginal(binary, name, lambda: binary, waived) if _is_runnable(binary, name) else None
+    try:
+        made = apply_passes(little_endian(binary), parse_passes(passes), name, checked=False).binary
+    except PassError as error:
+        raise InputError(f"{error} (a set-up pass)") from None
+    if given and (complaint := given.find_fault(made)):
+        raise InputError(f"{name}: the set-up passes make the module invalid: {complaint}")
+    return made
+
+
+def _is_runnable(binary: bytes, name: str) -> bool:
+    return any(entry.runnable for entry in entry_points(Context(read_module(binary, name))))
 
 
 def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waived: Sequence[str] = ()) -> ModulePair:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec import Struct
 
-from gpuval.base.errors import GpuvalError
+from gpuval.base.errors import GpuvalError, InputError
 from gpuval.passes.base import Change, Pass, PassError
 from gpuval.passes.contract import EXACT, Contract
 from gpuval.passes.external import ExecPass, UserPass, users_code
@@ -23,10 +24,22 @@ from gpuval.spirv.ir.binary import read_module, word_offsets, write_module
 
 EXEC_SECONDS = 120.0
 NO_PASS = "none"  # stands where passes would otherwise be the default ones
+SET_UP = "setup:"  # before a pass that makes the original, and so is not checked
 
 
 def parse_passes(specs: Sequence[str]) -> tuple[Pass, ...]:
-    return tuple(parse_pass(spec) for spec in specs if spec != NO_PASS)
+    """Return all passes of a chain in order, the set-up passes too."""
+    set_up, checked = split_chain(specs)
+    return tuple(parse_pass(spec) for spec in (*set_up, *checked) if spec != NO_PASS)
+
+
+def split_chain(specs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return a chain's set-up passes without their prefix, and then the passes that are to be checked."""
+    set_up = list(takewhile(lambda spec: spec.startswith(SET_UP), specs))
+    checked = list(specs[len(set_up) :])
+    if late := [spec for spec in checked if spec.startswith(SET_UP)]:
+        raise InputError(f"pass {late[0]!r}: a set-up pass must come before those that are checked")
+    return [spec.removeprefix(SET_UP) for spec in set_up], checked
 
 
 def apply_passes(

@@ -12,7 +12,7 @@ from tests.sources.samples import ADD_THREE, FILES, GLSL, HLSL, INCLUDING, TRIPL
 
 def test_what_is_no_input_is_counted_with_its_reason(write):
     binary = load_shader(FILES / "version.spvasm")
-    files = {"a.slang": "", "b.fs": GLSL, "c.bin": binary, "d.comp": GLSL, "d.comp.spv": binary, ".old/e.comp": GLSL}
+    files = {"a.metal": "", "b.ps": GLSL, "c.bin": binary, "d.comp": GLSL, "d.comp.spv": binary, ".old/e.comp": GLSL}
     files |= {"f.glsl": "float f() { return 1.0; }", "notes.md": f"Use\n```\n{GLSL}```", "g.fs": "let x = 1"}
     files |= {"other.toml": "[inputs]\ncpu = true", "known-failures.toml": '[[failure]]\nshader = "a.comp"'}
     for name, content in files.items():
@@ -23,7 +23,7 @@ def test_what_is_no_input_is_counted_with_its_reason(write):
     found = find_inputs(["in"])
     assert [source.name for source in found.inputs] == ["d.comp.spv"]
     assert {each.name: each.reason for each in found.not_checked} == {
-        **dict.fromkeys(("a.slang", "b.fs", "c.bin"), "with an unknown ending"),
+        **dict.fromkeys(("a.metal", "b.ps", "c.bin"), "with an unknown ending"),
         "d.comp": "with a build beside it, which is checked instead",
         ".old/e.comp": "in a hidden folder",
         "f.glsl": "with no entry point",

@@ -30,9 +30,9 @@ def pairs_in(original: str, rewrite: str, search: Search) -> tuple[list[Task], F
     return _pair_files(found.inputs, rewrite, search), found
 
 
-def _get_part(source: Input) -> tuple[str, str]:
-    """Return which of a file's several modules an input is: an HLSL entry point, or an array in a header."""
-    return source.build.entry, source.build.array
+def _get_part(source: Input) -> tuple[str, str, str]:
+    """Return which of a file's several modules an input is: an entry point, a stage, or an array in a header."""
+    return source.build.entry, source.build.stage, source.build.array
 
 
 def _pair_folders(original: str, rewrite: str, search: Search) -> tuple[list[Task], Found]:

@@ -21,7 +21,7 @@ from gpuval.pairs.entry_points import pairs_of
 from gpuval.passes.builtin.bake_spec_constants import BakeSpecConstants
 from gpuval.passes.builtin.eliminate_float_equals_zero import EliminateFloatEqualsZero
 from gpuval.passes.external import UserPass
-from gpuval.passes.pipeline import NO_PASS, site_choices
+from gpuval.passes.pipeline import NO_PASS, SET_UP, site_choices
 from gpuval.passes.registry import BUILT_IN, installed, parse_pass
 from gpuval.passes.selective import SelectivePass
 from gpuval.passes.sites.site import Rewrite, Site, SiteChoice
@@ -132,7 +132,7 @@ class Candidates:
         """Return the passes to try: those of -p, or else all that are installed and the project's."""
         settings = self.settings
         given = settings.passes or (*BUILT_IN, *_EXACT_FORMS, *installed(), *settings.project_passes)
-        specs = tuple(dict.fromkeys(spec for spec in given if spec != NO_PASS))
+        specs = tuple(dict.fromkeys(spec.removeprefix(SET_UP) for spec in given if spec != NO_PASS))
         if BakeSpecConstants.name not in specs or not (constants := _find_given_constants(self.original.plan)):
             return specs
         return tuple(_with_baked_values(spec, constants) if spec == BakeSpecConstants.name else spec for spec in specs)

@@ -37,7 +37,8 @@ def _write_for_case(source: Input, build: BuildOptions, cure: Candidate, more_fl
     """Write a line for each of the case's shaders that changed. Two cases may cure one shader in different ways."""
     case = case_of(source)
     build = build.under(replace(case.build, entry=case.entry or case.build.entry))
-    shaders = {SHADER: (case.shader, build, "cured"), VERTEX: (case.vertex, replace(build, entry=""), "vertex.cured")}
+    vertex_build = replace(build, entry="", stage=build.stage and "vert")
+    shaders = {SHADER: (case.shader, build, "cured"), VERTEX: (case.vertex, vertex_build, "vertex.cured")}
     lines = []
     for module, (file, options, ending) in shaders.items():
         if module in cure.binaries and isinstance(file, Path):
@@ -70,4 +71,6 @@ def _list_flags(build: BuildOptions) -> list[str]:
         flags += ["-I", str(folder)]
     if build.entry:
         flags += ["--entry", build.entry]
+    if build.stage:
+        flags += ["--stage", build.stage]
     return flags

@@ -1,15 +1,18 @@
 """The source text that a compiler embeds in a module."""
 
+import os
 import re
 import struct
+from collections.abc import Mapping
 
 from gpuval.spirv.enums import DebugOp, Op
 from gpuval.spirv.ir.debug import DEBUG_SETS, EXTENDED_OPS
-from gpuval.spirv.ir.module import Module
+from gpuval.spirv.ir.module import Instruction, Module, encode_string
 
 # Before SPIR-V 1.1, glslang notes its options in comments above the text.
 _OPTION = re.compile(rb"^// OpModuleProcessed (.*)\n", re.MULTILINE)
 _OPTIONS = re.compile(rb"\A(// OpModuleProcessed .*\n)+#line 1\n")
+_CHUNK_BYTES = 200_000  # of a text, in one instruction
 
 
 def embedded_sources(module: Module) -> list[bytes]:
@@ -32,6 +35,42 @@ def compiler_options(module: Module) -> set[str]:
 
 def built_for_opengl(module: Module) -> bool:
     return "client opengl100" in compiler_options(module)
+
+
+def embed_sources(module: Module, files: Mapping[str, tuple[str, bytes]]) -> None:
+    """Replace a module's embedded texts with these files, and keep the options that the compiler noted above them.
+
+    `files` holds each name and text under the name that the module has for it so far.
+    """
+    options = _OPTIONS.match(b"".join(_texts(module)[1][:1]))
+    head = options[0] if options else b""
+    language = next((inst.args[:2] for inst in module.sources if inst.opcode == Op.Source), [0, 0])
+    module.sources[:] = [inst for inst in module.sources if inst.opcode not in (Op.Source, Op.SourceContinued)]
+    ids: dict[str, int] = {}
+    for inst in module.sources:
+        if inst.opcode == Op.String and inst.string(0) in files:
+            name, _ = files[inst.string(0)]
+            inst.args, ids[name] = _encode_name(name), inst.id
+    for name, text in dict(files.values()).items():
+        if name not in ids:
+            ids[name], module.bound = module.bound, module.bound + 1
+            module.sources.append(Instruction(Op.String, 0, ids[name], _encode_name(name)))
+        first, *rest = _encode_text(head + text)
+        module.sources.append(Instruction(Op.Source, 0, 0, [*language, ids[name], *first]))
+        module.sources += (Instruction(Op.SourceContinued, 0, 0, words) for words in rest)
+        head = b""
+
+
+def _encode_name(name: str) -> list[int]:
+    return encode_string(os.fsencode(name).decode(errors="replace"))
+
+
+def _encode_text(text: bytes) -> list[list[int]]:
+    """Return the words of a text, in parts that each fit an instruction. It may be in any 8-bit encoding."""
+    text = text.replace(b"\0", b" ")
+    chunks = [text[start : start + _CHUNK_BYTES] for start in range(0, len(text) or 1, _CHUNK_BYTES)]
+    padded = (chunk + bytes(4 - len(chunk) % 4) for chunk in chunks)
+    return [list(struct.unpack(f"<{len(chunk) // 4}I", chunk)) for chunk in padded]
 
 
 def _texts(module: Module) -> tuple[list[int], list[bytes]]:

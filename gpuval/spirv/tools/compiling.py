@@ -1,4 +1,4 @@
-"""Builds a GLSL or HLSL file the way that its text asks for: for Vulkan or OpenGL, and as which stage."""
+"""Builds a source file the way that its text asks for: for Vulkan or OpenGL, and as which stage."""
 
 import codecs
 import dataclasses
@@ -14,17 +14,30 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.source_text import embedded_sources
 from gpuval.spirv.tools import hlsl
 from gpuval.spirv.tools.glsl import GlslSource, build
-from gpuval.spirv.tools.languages import NEWER_STAGES, glsl_version, is_hlsl, stated_stage, text_of, without_comments
+from gpuval.spirv.tools.hosted import build_as_host, hosted_source, is_hosted
+from gpuval.spirv.tools.languages import (
+    NEWER_STAGES,
+    NO_VERSION,
+    PACK_SUFFIXES,
+    glsl_version,
+    is_hlsl,
+    stated_stage,
+    text_of,
+    without_comments,
+)
+from gpuval.spirv.tools.old_glsl import names_old_feature
 from gpuval.spirv.tools.options import OPENGL, BuildOptions
+from gpuval.spirv.tools.other_languages import compile_other_language, is_other_language
 from gpuval.spirv.tools.programs import DEFAULT_ENV
 
 # What glslc says of OpenGL's ways when it builds for Vulkan, and what only a shader for Vulkan has.
 _NOT_FOR_VULKAN = re.compile(r"Vulkan|SPIR-V requires location|ES shaders for|layout\(binding|'gl_(Vertex|Instance)ID'")
 _ONLY_VULKAN = re.compile(r"\bset\s*=\s*\w+\s*[,)]|\bpush_constant\b|\bgl_(Vertex|Instance)Index\b|\bsubpassInput")
+_LAST_OLD_VERSION = 150
 
 
-def source_of(path: Path, text: str, options: BuildOptions) -> GlslSource:
-    """What is tried first."""
+def source_of(path: Path, text: str, options: BuildOptions, is_old: bool = False) -> GlslSource:
+    """Return what glslc is given first for GLSL or HLSL. With `is_old`, GLSL may use what newer versions dropped."""
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 or another 8-bit text; if it is UTF-16, save it as UTF-8")
     if absent := [folder for folder in options.includes if not os.path.isdir(folder)]:
@@ -36,28 +49,41 @@ def source_of(path: Path, text: str, options: BuildOptions) -> GlslSource:
         entry, stage = hlsl.chosen_entry(path, seen, options.entry, options.stage)
         flags += [*hlsl.FLAGS, f"-fentry-point={entry}"]
         return GlslSource(text, stage, DEFAULT_ENV if env == OPENGL else env, path.parent, tuple(flags))
-    if not (stage := stated_stage(path, code)):
-        raise InputError(f"{path}: nothing tells its stage; name it NAME.STAGE.glsl, or add #pragma shader_stage(...)")
-    env = "vulkan1.2" if stage in NEWER_STAGES and env == DEFAULT_ENV else env
-    source = GlslSource(text, stage, env, path.parent, tuple(flags))
-    return _for_opengl(source) if env == OPENGL else source
+    if is_old or is_hosted(path, code):
+        source = hosted_source(path, text, options, is_old)
+    else:
+        source = GlslSource(text, stated_stage(path, code) or options.stage, env, path.parent, tuple(flags))
+    if not source.stage:
+        advice = "give --stage, name it NAME.STAGE.glsl, or add #pragma shader_stage(...)"
+        raise InputError(f"{path}: nothing tells its stage; {advice}")
+    if source.stage in NEWER_STAGES and source.env == DEFAULT_ENV:
+        return replace(source, env="vulkan1.2")
+    return _for_opengl(source) if source.env == OPENGL else source
 
 
-def compile_file(path: Path, text: str, options: BuildOptions) -> bytes:
-    source, code = source_of(path, text, options), without_comments(text)
+def compile_file(path: Path, text: str, options: BuildOptions, is_old: bool = False) -> bytes:
+    """Build a source of any language. GLSL that fails is tried for OpenGL, or as old GLSL, if its error says so."""
+    if is_other_language(path, text, options):
+        return compile_other_language(path, text, options)
+    source, code = source_of(path, text, options, is_old), without_comments(text)
     try:
-        binary = build(source, str(path))
+        binary = build_as_host(source, path)
     except InputError as error:
         said = str(error).removeprefix(str(path))
-        if "#version" in said and (too_old := _version_fault(code)):
-            raise InputError(f"{path}: {too_old}") from None
-        may_be_opengl = not (source.env == OPENGL or is_hlsl(path, code) or _ONLY_VULKAN.search(code))
-        if not (may_be_opengl and _NOT_FOR_VULKAN.search(said.partition("error")[2])):
-            told = f"{path}{said.replace(f': {Path.cwd()}{os.sep}', ': ', 1)}"  # an include has its whole path
-            if source.env == OPENGL:
-                told += " (built for OpenGL)"
-            raise InputError(f"{told}{_advice(said, options)}") from None
-        return compile_file(path, text, dataclasses.replace(options, env=OPENGL))
+        complaint, seen = said.partition("error")[2], without_comments(source.text)
+        if "#version" in said and not glsl_version(seen):  # glslang takes it for GLSL 1.10, and complains of that
+            raise InputError(f"{path}: {NO_VERSION}") from None
+        if not (is_hlsl(path, code) or _ONLY_VULKAN.search(seen)):
+            if not is_old and names_old_feature(complaint) and _may_be_old(path, seen):
+                return compile_file(path, text, options, is_old=True)
+            if source.env != OPENGL and _NOT_FOR_VULKAN.search(complaint):
+                return compile_file(path, text, dataclasses.replace(options, env=OPENGL))
+        told = f"{path}{said.replace(f': {Path.cwd()}{os.sep}', ': ', 1)}"  # an include has its whole path
+        if source.env == OPENGL:
+            told += " (built for OpenGL)"
+        if is_hlsl(path, code) and not _advice(said, options):
+            told += "; if it is for dxc, build it with that and check the SPIR-V"
+        raise InputError(f"{told}{_advice(said, options)}") from None
     if is_hlsl(path, code):
         with_includes = text_of(b"\n".join(embedded_sources(read_module(binary))))
         if hlsl.registers_clash(without_comments(with_includes)):
@@ -75,11 +101,9 @@ def _for_opengl(source: GlslSource) -> GlslSource:
     return replace(source, env=OPENGL, flags=(*source.flags, *flags))
 
 
-def _version_fault(code: str) -> str:
-    """glslang takes a file with no version for GLSL 1.10, and so complains of a version that it does not have."""
-    if not (version := glsl_version(code)):
-        return "has no #version line; if it is only for including, check the shaders that include it"
-    return f"#version {version} is too old for SPIR-V; gpuval builds from 130 and 300 es on" if version < 130 else ""
+def _may_be_old(path: Path, code: str) -> bool:
+    """Tell whether drivers would let a source use old names: up to GLSL 1.50, and in a shader pack."""
+    return path.suffix.lower() in PACK_SUFFIXES or (glsl_version(code) or 0) <= _LAST_OLD_VERSION
 
 
 def _advice(said: str, options: BuildOptions) -> str:

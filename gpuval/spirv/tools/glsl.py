@@ -14,7 +14,10 @@ from gpuval.base.cache import cache_dir, read_entry, trim_cache, write_entry
 from gpuval.base.errors import InputError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
-from gpuval.spirv.ir.module import encode_string
+from gpuval.spirv.ir.module import Module, encode_string
+from gpuval.spirv.ir.source_text import embed_sources
+from gpuval.spirv.tools.joining import FILE_LABEL, SourceFile
+from gpuval.spirv.tools.old_glsl import OWN_PREFIX
 from gpuval.spirv.tools.programs import DEFAULT_ENV, complaint, find_tool, glslc_target, run_tool
 
 _BATCH = 100
@@ -28,10 +31,11 @@ class GlslSource(Struct, frozen=True):
     env: str = DEFAULT_ENV
     folder: Path | None = None  # where #include looks first
     flags: tuple[str, ...] = ()
+    files: tuple[SourceFile, ...] = ()  # from which the text was joined, if it was; it then includes no more
 
     @property
     def cacheable(self) -> bool:
-        return "include" not in self.text
+        return bool(self.files) or "include" not in self.text
 
     @property
     def key(self) -> str:
@@ -43,6 +47,8 @@ class GlslSource(Struct, frozen=True):
 def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
     """Compile a source, with line information that places its text at `first_line` of the file `name`."""
     module, key = read_module(compiled(source, name, first_line), name), source.key
+    if source.files:
+        _restore_users_text(module, source, Path(name).name)
     files = {i.id: i for i in module.sources if i.opcode == Op.String and i.string(0) == key}
     for file in files.values():
         file.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
@@ -52,6 +58,27 @@ def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
     return write_module(module)
 
 
+def _restore_users_text(module: Module, source: GlslSource, name: str) -> None:
+    """Put the user's own files in place of the joined text, and give old built-in variables their names back."""
+    files = {
+        f"{FILE_LABEL}{index}": (file.name if index else name, file.text.encode(errors="surrogateescape"))
+        for index, file in enumerate(source.files)
+    }
+    embed_sources(module, files | {source.key: files[f"{FILE_LABEL}0"]})
+    for inst in module.names:
+        if inst.opcode == Op.Name and inst.string(1).startswith(OWN_PREFIX):
+            inst.args[1:] = encode_string(inst.string(1).removeprefix(OWN_PREFIX))
+
+
+def _name_users_files(error: str, source: GlslSource) -> str:
+    """Return an error in a joined text with the user's names for its files and variables."""
+
+    def name_place(place: re.Match[str]) -> str:
+        return f"{source.files[int(place[1])].name}:" if int(place[1]) else "line "
+
+    return re.sub(rf"^{FILE_LABEL}(\d+):", name_place, error).replace(OWN_PREFIX, "") if source.files else error
+
+
 def compiled(source: GlslSource, name: str, first_line: int = 1) -> bytes:
     """Compile a source to bytes that depend on its text alone. `name` and `first_line` only place an error."""
     if (binary := _cached(source)) is not None:
@@ -59,6 +86,7 @@ def compiled(source: GlslSource, name: str, first_line: int = 1) -> bytes:
     built, error = _compile([source])
     if source not in built:
         error = re.sub(rf"{source.key}:(\d+)", lambda at: f"line {int(at[1]) + first_line - 1}", error)
+        error = _name_users_files(error, source)
         raise InputError(f"{name}: {error.replace(f'{source.key}: ', '')}")
     return built[source]
 

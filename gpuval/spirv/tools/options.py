@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuval.base.errors import InputError
+from gpuval.spirv.tools.languages import LONG_STAGE_NAMES, STAGE_NAMES
 from gpuval.spirv.tools.programs import DEFAULT_ENV, TARGET_ENVS
 
 OPENGL = "opengl"
@@ -25,7 +26,7 @@ class BuildOptions:
     entry: str = ""
     waived: tuple[str, ...] = ()  # ids of the validator's rules
     array: str = ""  # which module of a file that holds several
-    stage: str = ""  # of the entry point of an HLSL file; it chooses one where none is named
+    stage: str = ""  # as in "frag": that of a source which states none, or the one to build of a source with several
 
     def __post_init__(self) -> None:
         if self.env not in ("", *SOURCE_ENVS):
@@ -67,6 +68,13 @@ class BuildOptions:
 
 
 PLAIN = BuildOptions()
+
+
+def parse_stage(name: str) -> str:
+    """Return the short name of a stage that the user named in either way, as "frag" or "fragment". Keep "" empty."""
+    if name and name.lower() not in STAGE_NAMES:
+        raise InputError(f"unknown stage {name[:40]!r}; choose from {', '.join(LONG_STAGE_NAMES.values())}")
+    return STAGE_NAMES.get(name.lower(), "")
 
 
 def parse_defines(given: Iterable[str]) -> dict[str, str]:

@@ -13,9 +13,13 @@ from gpuval.base.files import read_bytes
 from gpuval.spirv.ir.binary import MAGIC, MAX_MODULE_BYTES
 from gpuval.spirv.tools.compiling import compile_file, source_of
 from gpuval.spirv.tools.glsl import prebuild
+from gpuval.spirv.tools.hosted import is_hosted
+from gpuval.spirv.tools.joining import has_stage_pragma
 from gpuval.spirv.tools.languages import SOURCE_SUFFIXES, stated_stage, text_of, without_comments
 from gpuval.spirv.tools.options import OPENGL, PLAIN, BuildOptions
+from gpuval.spirv.tools.other_languages import is_other_language, program_needed
 from gpuval.spirv.tools.programs import assemble
+from gpuval.spirv.tools.shadertoy import is_shadertoy
 from gpuval.spirv.tools.validation import validate
 from gpuval.spirv.tools.words import binary_of, decode_header, written_modules
 
@@ -73,9 +77,15 @@ def load_shader(path: Path, options: BuildOptions = PLAIN) -> bytes:
         return binary_of(chosen[0], str(path))
     if suffix == ".spv":
         return data  # the reader tells best what is wrong with it
-    if stated_stage(path, without_comments(text)):
+    code = without_comments(text)
+    if stated_stage(path, code) or has_stage_pragma(code) or is_shadertoy(code):
         return compile_file(path, text, options)
-    raise InputError(f"{path}: not SPIR-V, and its ending is none of those of GLSL or HLSL, such as .frag or .hlsl")
+    if needed := program_needed(path):
+        raise InputError(f"{path}: gpuval cannot build it: {needed}")
+    if options.stage:
+        return compile_file(path, text, options)
+    endings = "its ending is none of those of GLSL or HLSL, such as .frag or .hlsl"
+    raise InputError(f"{path}: not SPIR-V, and {endings}; if it is source, give --stage")
 
 
 def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
@@ -84,7 +94,10 @@ def preload(shaders: Iterable[tuple[Path, BuildOptions]]) -> None:
     for path, options in shaders:
         if path.suffix.lower() in SOURCE_SUFFIXES:
             with suppress(InputError):  # reported when the file's turn comes
-                sources.append(source_of(path, text_of(read_bytes(path, MAX_MODULE_BYTES)), options))
+                text = text_of(read_bytes(path, MAX_MODULE_BYTES))
+                # A joined source is large, and takes longer to join twice than glslc takes to start.
+                if not (is_hosted(path, without_comments(text)) or is_other_language(path, text, options)):
+                    sources.append(source_of(path, text, options))
     prebuild(sources)
 
 
