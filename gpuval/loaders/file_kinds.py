@@ -18,6 +18,7 @@ The first two say no for a file that is unreadable or holds a NUL, as UTF-16 doe
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
@@ -80,6 +81,18 @@ def has_shader_ending(name: str) -> bool:
     """Tell whether a file's name alone says that it is a shader or a script."""
     name = name.lower()
     return name.endswith((*CLASSIC_SUFFIXES, *SOURCE_SUFFIXES, SCRIPT_SUFFIX)) and not name.endswith(SHARED_SUFFIXES)
+
+
+def has_build_among(name: str, present: Collection[str]) -> bool:
+    """Tell whether a file's build is among the names of its folder, which are in lower case.
+
+    That of `a.frag` is `a.frag.spv`. Slang and WGSL are often built to `a.spv`, or to `a.vert.spv` and `a.frag.spv`.
+    """
+    stem, suffix = os.path.splitext(name.lower())
+    if f"{stem}{suffix}.spv" in present:
+        return True
+    built = [stem, *(f"{stem}.{stage}" for stage in LONG_STAGE_NAMES)] if suffix in (SLANG_SUFFIX, WGSL_SUFFIX) else []
+    return any(f"{each}.spv" in present and each not in present for each in built)
 
 
 def kind_of(path: Path) -> FileKind | None:

@@ -21,6 +21,7 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, project_file_in
 from gpuval.loaders.file_kinds import (
     FileKind,
+    has_build_among,
     has_shader_ending,
     is_incomplete_source,
     kind_of,
@@ -145,13 +146,13 @@ class _FileSearch:
         """Add each file under a folder, in path order. `name_of` gives the name by which a report shows a path."""
         self.found.folders.append(top)
         unreadable: list[OSError] = []
-        has_build: dict[Path, bool] = {}  # for each file, whether FILE.spv lies beside it
+        has_build: dict[Path, bool] = {}  # for each file, whether a build of it lies beside it
         for parent, folders, names in os.walk(top, onerror=unreadable.append):
             folders[:] = [name for name in sorted(folders) if self._should_enter(Path(parent, name), top, name_of)]
             present = {name.lower() for name in names}
             for name in names:
                 if not name.startswith("._"):  # macOS keeps a file's attributes under such a name
-                    has_build[Path(parent, name)] = f"{name.lower()}.spv" in present
+                    has_build[Path(parent, name)] = has_build_among(name, present)
         for path in sorted(has_build):
             self._add_file(path, name_of(path), top, has_build=has_build[path])
         for error in unreadable:  # such a folder becomes an input, so that reading it reports the error

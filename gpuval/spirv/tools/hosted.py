@@ -35,6 +35,7 @@ from gpuval.spirv.tools.unused_functions import without_unused_functions
 
 # Drivers take these without being asked, and shader packs rely on it.
 _USUAL_EXTENSIONS = ("GL_ARB_shading_language_420pack",)
+_VERSIONS_BEFORE_PROFILES = ("130", "140")
 _UNKNOWN_NAME = re.compile("undeclared identifier|no matching overloaded function")
 _OLDEST_DESKTOP, _OLDEST_ES = 330, 310  # that glslang builds to SPIR-V
 
@@ -58,13 +59,14 @@ def hosted_source(path: Path, text: str, options: BuildOptions, is_old: bool = F
     version = joined.version or (shadertoy.VERSION if is_toy else "")
     if not version:
         raise InputError(f"{path}: {NO_VERSION}")
-    is_old = is_old or old_glsl.is_old_version(version)
-    extensions = shadertoy.EXTENSIONS if is_toy else _USUAL_EXTENSIONS if is_old else ()
+    is_pack = path.suffix.lower() in PACK_SUFFIXES
+    is_old = is_old or old_glsl.is_old_version(version) or (is_pack and version in _VERSIONS_BEFORE_PROFILES)
+    extensions = shadertoy.EXTENSIONS if is_toy else _USUAL_EXTENSIONS if is_old or is_pack else ()
     head, body = _write_head(version, extensions), shadertoy.wrap(joined) if is_toy else joined.body
     flags = tuple(f"-D{macro}" for macro in options.macros)
     if is_old:
         body = old_glsl.with_macros(body, stage)
-    if is_old or path.suffix.lower() in PACK_SUFFIXES:
+    if is_old or is_pack:
         body = allow_redefinition(body)
     if is_old and old_glsl.OWN_PREFIX in body:
         head += "".join(old_glsl.declare_variables(_preprocess(head + body, stage, flags), stage))

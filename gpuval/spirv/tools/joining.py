@@ -169,7 +169,9 @@ class _Joiner:
         if found in self._open:
             # That is harmless behind an include guard, and otherwise has no end.
             guard = _GUARD.match(without_comments(self.files[self._indices[found]].text))
-            self._write(f"{guard[1] if guard else '#if 1'}\n#error this file includes itself\n#endif")
+            self._write(
+                f"{guard[1] if guard else '#if 1'}\n#line __LINE__ - 1\n#error this file includes itself\n#endif"
+            )
         elif found:
             self.add_file(found)
         elif piece.directive == "include":

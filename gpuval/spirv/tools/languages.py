@@ -23,7 +23,8 @@ _PRAGMA_STAGES |= {"tesscontrol": "tesc", "tesseval": "tese", "task": "task", "r
 _PRAGMA_STAGES |= {"intersect": "rint", "anyhit": "rahit", "closest": "rchit", "callable": "rcall"}
 LONG_STAGE_NAMES = {stage: name for name, stage in _PRAGMA_STAGES.items()}
 STAGE_NAMES = _PRAGMA_STAGES | {stage: stage for stage in LONG_STAGE_NAMES}  # each stage by its long and short name
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+# Quoted text is matched too, as it may hold the marks of a comment.
+_COMMENT = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"', re.DOTALL)
 _VERSION = re.compile(r"^[ \t]*#[ \t]*version[ \t]+((\d{3}).*)", re.MULTILINE)
 _INCLUDE = re.compile(r"""^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)""", re.MULTILINE)
 _ONLY_HLSL = re.compile(r":\s*(SV_\w+|register\s*\()|\[\s*numthreads\b", re.IGNORECASE)
@@ -35,7 +36,7 @@ def text_of(data: bytes) -> str:
 
 
 def without_comments(text: str) -> str:
-    return _COMMENT.sub(" ", text)
+    return _COMMENT.sub(lambda found: found[0] if found[0].startswith('"') else " ", text)
 
 
 def glsl_version(code: str) -> int | None:
