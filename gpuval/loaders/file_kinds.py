@@ -191,9 +191,11 @@ def lacks_entry_point(path: Path, build: BuildOptions) -> bool:
 
 def is_incomplete_source(path: Path) -> bool:
     """Tell whether a source that may be GLSL lacks what a whole shader has: `#version`, or an entry point."""
-    if path.suffix.lower() not in SOURCE_SUFFIXES or path.suffix.lower() in (".hlsl", SLANG_SUFFIX, WGSL_SUFFIX):
+    if path.suffix.lower() not in SOURCE_SUFFIXES or path.suffix.lower() in (".hlsl", WGSL_SUFFIX):
         return False
     code = _code(path)
+    if path.suffix.lower() == SLANG_SUFFIX:
+        return has_stage_pragma(code) and not glsl_version(code)
     if is_shadertoy(code):
         return False
     may_have_main = has_main(code) or included_names(code)

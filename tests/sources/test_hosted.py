@@ -187,6 +187,14 @@ def test_each_stage_of_a_filter_is_checked_with_its_own_lines(write, gpuval):
     assert DeclaredRanges(Context(read_module(binary))).by_name["DEPTH"].high == 1
 
 
+def test_a_filter_that_another_completes_is_only_counted(write):
+    version, body = FILTER.split("\n", 1)
+    write("in/base.slang", body), write("in/a.slang", f'{version}\n#include "base.slang"')
+    found = find_inputs(["in"])
+    assert [each.name for each in found.inputs] == ["a.slang@vertex", "a.slang@fragment"]
+    assert [(each.name, each.reason) for each in found.not_checked] == [("base.slang", "with no entry point")]
+
+
 def test_a_stage_chooses_in_a_named_file_and_drops_nothing_from_a_folder(write):
     path, fragment = write("in/a.glsl", FILTER), BuildOptions(stage="frag")
     assert [each.label for each in find_inputs([str(path)], build=fragment).inputs] == ["fragment"]

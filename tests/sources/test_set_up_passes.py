@@ -46,6 +46,12 @@ def test_set_up_passes_come_first(gpuval):
     assert "must come before" in gpuval("check", "a.comp", "-p", "strip-debug", "-p", "setup:unify-const").said
 
 
+def test_the_golden_still_holds_what_the_set_up_makes(gpuval):
+    assert gpuval("bless", "a.comp").code == 0
+    result = gpuval("check", "a.comp", "-p", "setup:wrong.py", "-p", "canonicalize-ids").results["a.comp"]
+    assert result["verdict"] == "differs" and any("blessed without the set-up" in note for note in result["notes"])
+
+
 def test_opt_applies_the_whole_chain(gpuval):
     assert gpuval("opt", "a.comp", "-p", "setup:wrong.py", "-o", "a.spv").verdicts == {"a.comp": "rewritten"}
 

@@ -18,6 +18,7 @@ from gpuval.goldens.renames import find_former_golden
 from gpuval.goldens.still_sound import no_longer_runs
 from gpuval.harness.module_names import SHADER
 from gpuval.loaders.originals import source_hash
+from gpuval.passes.pipeline import split_chain
 from gpuval.pool.settings import Settings
 
 
@@ -65,6 +66,8 @@ def _add_golden(plan: CheckPlan, manifest: Path, shader: str, settings: Settings
     edit = find_edit(golden, plan.modules[SHADER])
     if edited:
         notes.append("the shader has changed since it was blessed")
+    elif edit and split_chain(settings.passes or settings.project_passes)[0]:
+        notes.append("the golden was blessed without the set-up passes; --no-goldens leaves it out")
     elif edit:
         notes.append("an included file or the compiler has changed the shader's code since it was blessed")
     source = GoldenInputs(golden, manifest, edited, code_edited=edit is not None if golden.blessed else None)
