@@ -14,7 +14,7 @@ from gpuval.findings.reproducer import choose_vulkan_version, write_reproducer
 from gpuval.pairs.unrolling import as_run_on
 from gpuval.pool.emulation import emulate_job
 from gpuval.runtime.devices import Device
-from gpuval.runtime.job import Job
+from gpuval.runtime.job import Image, Job
 
 _LEAST_SECONDS = 60  # for a run that is not known to hang, since a vendor's debug driver may be slow
 
@@ -30,7 +30,8 @@ def add_attachments(
 
     `timeout` is the time that a Job had, in seconds. `found` has the wrong values, and is empty for a crash or a hang.
     """
-    report = write_bug_report(bundle.name, bundle.witness, about)
+    has_cube = any(isinstance(each, Image) and "cube" in each.view for each in bundle.job.resources.values())
+    report = write_bug_report(bundle.name, bundle.witness, about._replace(has_cube=has_cube))
     bundle = _add_amber_script(bundle, about, found)
     if bundle.reproducer:
         command = f"amber -v {choose_vulkan_version([bundle.job, bundle.rewrite_job])} reproducer.amber"

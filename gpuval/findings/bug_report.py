@@ -24,6 +24,7 @@ class Circumstances(NamedTuple):
     is_undefined: bool = False  # the rewrite's behaviour is undefined
     rules: tuple[str, ...] = ()  # where the specifications say so, as in `Rule.places`
     failed_version: str = ""  # "original" or "rewrite", if the driver crashed or hung on it
+    has_cube: bool = False  # among its images, so that the rules for cubes may apply
 
 
 def write_bug_report(name: str, witness: Witness, about: Circumstances) -> str:
@@ -93,8 +94,7 @@ def _explain_rule(witness: Witness, about: Circumstances) -> Iterator[str]:
         yield "The rewritten shader is at fault, and not the driver: its behaviour is undefined."
         yield from _cite([rule for place in about.rules for rule in find_rules_of_undefined(place)])
     elif witness.difference is DifferenceClass.ROUNDING:
-        yield "None is broken. Vulkan allows this much rounding."
-        yield from _cite([find_rule_saying(_REORDERING)])
+        yield "None is broken. Vulkan's rules of precision allow this difference."
     elif witness.difference is DifferenceClass.LIBERTY:
         yield "None is broken. Vulkan gives a device this freedom with special values."
         yield from _cite([find_rule_saying(words) for words in _SPECIAL_VALUES])
@@ -110,12 +110,13 @@ def _explain_wrong_value(witness: Witness, about: Circumstances) -> Iterator[str
     else:
         yield "The difference is more than Vulkan's rules of precision allow."
     departure = witness.departure
-    is_between_devices = about.blames_device or witness.between_devices
+    departs_between_devices = bool(departure and departure.sides != ("original", "rewrite"))
+    is_between_devices = about.blames_device or witness.between_devices or departs_between_devices
     if not (is_between_devices or witness.expected):
         yield "Either the rewrite changes what the shader computes, or the driver compiles one of the two wrongly."
     instruction = re.match(r"\w*", departure.instruction if departure else "")
-    if instruction and (rules := find_precision_rules(instruction[0])):
-        yield from _cite(rules)
+    if instruction and (rules := find_precision_rules(instruction[0], about.has_cube)):
+        yield from _cite(rules, f"For {instruction[0]}: ")
     elif instruction and instruction[0] and is_between_devices:
         yield f"{instruction[0]} must give the result that SPIR-V defines for it."
     elif witness.difference:

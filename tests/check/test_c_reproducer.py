@@ -12,11 +12,12 @@ from gpuval.findings.bundle import Bundle
 from gpuval.instrument.faults import Fault
 from gpuval.results.result import DeparturePoint, DifferenceClass, Witness
 from gpuval.spirv.enums import Glsl, Op
-from gpuval.spirv.rules.lookup import BOUNDED_INSTRUCTIONS, find_rule_saying, find_rules_of_undefined
+from gpuval.spirv.rules.lookup import BOUNDED_INSTRUCTIONS, BOUNDED_ON_CUBES, find_rule_saying, find_rules_of_undefined
 from tests.c_programs import build, run
 from tests.check.pairs import compile_all, compute, diff, fragment, pool_for, vertex
 from tests.check.test_reproducer import member
 from tests.runtime.jobs import endless, glsl
+from tests.support import DATA
 
 CUBE = "layout(binding = 3) uniform samplerCube sky;"
 PAIRS = {
@@ -144,10 +145,20 @@ def test_a_driver_is_accused_only_of_a_rule_that_it_breaks(fields, said, lavapip
 
 def test_each_rule_that_a_report_can_cite_is_in_the_table():
     opcodes = [f"Op{name}" for name in vars(Op)]
-    for words, names in BOUNDED_INSTRUCTIONS.items():
+    for words, names in (BOUNDED_INSTRUCTIONS | BOUNDED_ON_CUBES).items():
         assert find_rule_saying(words)
         assert all(hasattr(Glsl, name) or any(each.startswith(name) for each in opcodes) for name in names.split())
     faults = [Fault(kind, "") for kind in ("index", "race", "order", "unset", "barrier", "offset", "unreachable")]
     for fault in (*faults, Fault("index", "", needs_uniform_values=True)):
         assert fault.rules
         assert all(map(find_rules_of_undefined, fault.rules))
+
+
+def test_a_shader_that_misses_an_expectation_is_held_to_it(cli, lavapipe, swiftshader, tmp_path):
+    """The case has no rewrite, and SwiftShader's texel at a cube's corner is wrong."""
+    cli("check", DATA / "driver-bugs" / "cube-corner.toml", "-p", "none", "-d", swiftshader.index)
+    (bundle,) = (tmp_path / "gpuval-findings").glob("*.zip")
+    with zipfile.ZipFile(bundle) as archive:
+        program = build(archive.read("reproducer.c").decode(), tmp_path)
+        assert b"from the expectation" in archive.read("report.txt")
+    assert [run(program, each).returncode for each in (swiftshader, lavapipe)] == [1, 0]

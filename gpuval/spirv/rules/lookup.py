@@ -29,6 +29,7 @@ BOUNDED_INSTRUCTIONS = {
     "A queried level": "OpImageQueryLod",
     "A normalised texel is read": "OpImageFetch OpImageRead",
 }
+BOUNDED_ON_CUBES = {"as near to two faces": _SAMPLING, "beyond a cube's corner": _SAMPLING}
 
 
 def find_rule_saying(words: str) -> Rule:
@@ -37,11 +38,12 @@ def find_rule_saying(words: str) -> Rule:
     return rule
 
 
-def find_precision_rules(instruction: str) -> list[Rule]:
+def find_precision_rules(instruction: str, has_cube: bool = False) -> list[Rule]:
     """Return the rules that say how far the result of an instruction may be from the true one."""
+    table = BOUNDED_INSTRUCTIONS | (BOUNDED_ON_CUBES if has_cube else {})
     return [
         find_rule_saying(words)
-        for words, names in BOUNDED_INSTRUCTIONS.items()
+        for words, names in table.items()
         if any(instruction.startswith(name) if name.startswith("Op") else instruction == name for name in names.split())
     ]
 
