@@ -1,36 +1,47 @@
-"""Picks the source line, and the pass, that is most likely at fault for a wrong element.
+"""Names the source line, and the pass, that is at fault for a wrong element.
 
-`findings/explain.py` calls this for the witness. The *suspects* are the sites that ran. A copy of the original sets the
-values of one suspect after another to fixed numbers. If that moves the wrong element, the site can reach it. The first
-suspect that can is blamed.
+`findings/explain.py` calls this for the witness. A line is *confirmed* in one of two ways: it is the only changed line
+that ran, or one of its instructions, made to compute as in the rewrite, gives the wrong value (see `culprits.py`). Any
+other line is a guess. It comes from a graft that proved less, from reversing each compare of the original, or from
+setting the values of one site after another to fixed numbers until one moves the wrong element.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import bits
-from gpuval.engine.differences import Data, Difference, worst_first
+from gpuval.compare.arrays import bits, mismatches
+from gpuval.engine.differences import FAR_OFF, Data, Difference, worst_first
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Use
 from gpuval.engine.sighting import Sighting
-from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS
+from gpuval.findings.culprits import Culprit, Proof, align, are_alike, compare_with_wrong_value
+from gpuval.findings.source_edits import SourceEdits, line_of
+from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS, Screening
 from gpuval.instrument.entry import validated
 from gpuval.instrument.influence import Influence
-from gpuval.instrument.mutants import Mutant, MutantCopy, set_to
+from gpuval.instrument.mutants import Mutant, MutantCopy, Mutation, set_to
 from gpuval.instrument.mutation_points import can_mutate
 from gpuval.instrument.probes import INSIDE, NAN, ZERO
 from gpuval.instrument.trace import Trace
+from gpuval.pairs.entry_points import EntryPointPair, LiveSite
 from gpuval.pairs.modules import little_endian
 from gpuval.passes.sites.site import Site
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.pointers import ALL_CHAINS
+from gpuval.spirv.analysis.relations import COMPARES
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.tools.validation import validate
 from gpuval.verdict.element_class import ElementClass
 
 MAX_SUSPECTS = 64  # each costs a few runs
+FEW_LINES = 3  # among more changed lines, the first is not worth a guess
+_MAX_COMPARES = 256  # each costs one
 
 
 class _Reach(Enum):
@@ -50,7 +61,135 @@ class _Rank(NamedTuple):
     invocations: int  # that ran it
 
 
-def find_blamed_line(seen: Observation, kind: ElementClass, found: Sequence[Difference]) -> str:
+class Blame(NamedTuple):
+    """A source line, or "" for none, and how sure it is."""
+
+    location: str = ""
+    is_guess: bool = False
+
+
+def list_changed_lines(uses: Sequence[Use], screenings: Sequence[Screening]) -> list[str]:
+    """Return the location of all the changed code that ran, each line once. A change with no known line gives ""."""
+    locations = []
+    for use, screening in zip(uses, screenings, strict=False):
+        ran = screening.trace.origins() if screening.trace else None
+        for live in use.pair.sites:
+            if ran is None or not live.original or not ran.isdisjoint(live.original):
+                locations += _locate_site(use.pair, live)
+    return list({line_of(location): location for location in reversed(locations)}.values())[::-1]
+
+
+def _locate_site(pair: EntryPointPair, site: LiveSite) -> list[str]:
+    """Return the locations of a site in the original. New code has those of the rewrite."""
+    old, new = _locate_code(pair.original.flow, site.original), _locate_code(pair.rewrite.flow, site.rewrite)
+    if not old:
+        return new or [""]
+    has_new_lines = len(set(map(line_of, new))) > len(set(map(line_of, old)))
+    return [*old, ""] if has_new_lines else old
+
+
+def _locate_code(flow: Flow, origins: Sequence[int]) -> list[str]:
+    """Return the locations of some instructions. Loads count only alone, as one is easily taken for its neighbour."""
+    code = [flow.live_code[origin] for origin in origins if origin in flow.live_code]
+    code = [each for each in code if each.opcode != Op.Label]
+    computing = [each for each in code if each.opcode not in (Op.Load, *ALL_CHAINS)]
+    return [flow.ctx.location(each) for each in computing or code]
+
+
+def blame_by_elimination(uses: Sequence[Use], screenings: Sequence[Screening]) -> Blame | None:
+    """Return the one edited line behind all the changed code that ran, or None if there is no such line."""
+    lines = list_changed_lines(uses, screenings)
+    if len(lines) == 1 and lines[0]:
+        return _move_to_edit(uses, Blame(lines[0]))
+    changed = [use.pair for use in uses if use.pair.runs_changed_code]
+    if len(changed) != 1 or not (edits := _read_edits(changed[0])).only_edit:
+        return None
+    # The sources differ in one line. That is the cause unless a compiler or a pass changed other lines too.
+    old, new = align(changed[0].original.flow, changed[0].rewrite.flow).list_unlike_lines()
+    if old:
+        is_behind_all = len(new) <= len(old) and all(edits.find_edits_behind([line]) for line in old)
+    else:
+        is_behind_all = set(map(line_of, new)) == {edits.only_edit}
+    return Blame(edits.only_edit) if is_behind_all else None
+
+
+def _read_edits(pair: EntryPointPair) -> SourceEdits:
+    return SourceEdits(pair.original.flow.ctx.module, pair.rewrite.flow.ctx.module)
+
+
+def _move_to_edit(uses: Sequence[Use], blame: Blame) -> Blame:
+    """Move the blame from a line whose text is unchanged to the edit behind it, such as that of a macro."""
+    for use in uses:
+        edits = _read_edits(use.pair)
+        behind = edits.find_edits_behind([blame.location])
+        if line_of(blame.location) in behind:
+            return blame
+        if behind:
+            return Blame(behind[0], is_guess=blame.is_guess or len(behind) > 1)
+        if edits.only_edit and blame.is_guess:
+            return Blame(edits.only_edit, is_guess=True)
+    return blame
+
+
+def blame_among_many(sighting: Sighting, culprit: Culprit | None) -> Blame:
+    """Return the line to name where several changed lines ran. `culprit` is what the search with grafts found."""
+    if culprit and culprit.proof is Proof.CONFIRMED:
+        blame = Blame(culprit.location)
+    else:
+        blame = Blame(next(filter(None, _list_guesses(sighting, culprit)), ""), is_guess=True)
+    blame = _move_to_edit(sighting.seen.scenario.workload.uses, blame)
+    return blame if blame.location else Blame()
+
+
+def _list_guesses(sighting: Sighting, culprit: Culprit | None) -> Iterator[str]:
+    """Yield the line that each way of guessing gives, or "", with the better ways first."""
+    seen, elements, found = sighting.seen, sighting.elements, sighting.differing
+    alike = are_alike(seen.scenario.workload)
+    if culprit and culprit.proof is Proof.GIVES_WRONG_VALUE and culprit.pair.starts_here:
+        yield culprit.location
+    if not alike:
+        yield _find_one_of_few_unlike_lines(seen.scenario.workload.uses)
+    if found and elements.unexplained and not alike:
+        yield _find_reversed_compare(seen, worst_first(found)[0])
+    if culprit and (alike or culprit.proof is Proof.GIVES_WRONG_VALUE):
+        yield culprit.location
+    yield elements.undefined_at or ""
+    if found and alike:
+        yield _find_line_that_reaches(seen, elements.kind, found)
+
+
+def _find_one_of_few_unlike_lines(uses: Sequence[Use]) -> str:
+    """Return the first line that compiled otherwise, if few did. A new branch leaves two modules hard to align."""
+    for use in uses:
+        old, new = align(use.pair.original.flow, use.pair.rewrite.flow).list_unlike_lines()
+        if (old or new) and "" not in (*old, *new) and max(len(old), len(new)) <= FEW_LINES:
+            return (old if len(old) >= len(new) else new)[0]
+    return ""
+
+
+def _find_reversed_compare(seen: Observation, wrong: Difference) -> str:
+    """Return the line of the compare that, reversed in the original, makes an output the most like the rewrite's.
+
+    An optimiser may negate a compare or fold it away, and it then has no counterpart.
+    """
+    misses: list[tuple[int, str]] = []
+    for use, screening in zip(seen.scenario.workload.uses, seen.screenings, strict=False):
+        flow, ran = use.pair.original.flow, screening.trace.origins() if screening.trace else set()
+        compares = [each for each in flow.code if each.opcode in COMPARES and each.origin in ran][:_MAX_COMPARES]
+        if not compares:
+            continue
+        with suppress(GpuvalError):
+            influence = mutate_original(seen, use, compares)
+            plain = wrong.output.of({**seen.original, **influence.plain})
+            mutants = [Mutant(Mutation(integer_offset=1), [each.origin or 0]) for each in compares]
+            for compare, data in zip(compares, influence.outputs_with(mutants), strict=True):
+                values = wrong.output.of({**seen.original, **data})
+                if compare_with_wrong_value(wrong, plain, values) is Proof.GIVES_WRONG_VALUE:
+                    misses.append((int(mismatches(wrong.rewrite, values, FAR_OFF).sum()), flow.ctx.location(compare)))
+    return min(misses, key=itemgetter(0), default=(0, ""))[1]
+
+
+def _find_line_that_reaches(seen: Observation, kind: ElementClass, found: Sequence[Difference]) -> str:
     """Return the line of the likeliest site that ran and can reach the worst element, or "" if there is none."""
     worst = worst_first(found)[0]
     untested = ""  # the first line for which running could not tell
@@ -58,9 +197,6 @@ def find_blamed_line(seen: Observation, kind: ElementClass, found: Sequence[Diff
         suspects = _rank_sites(use, screening.trace, kind)[:MAX_SUSPECTS] if screening.trace else []
         if not suspects:
             continue
-        suspect_lines = {site.location for site in suspects}
-        if len(suspect_lines) == 1 and len(seen.screenings) == 1:  # one line in the only shader, so nothing need run
-            return suspects[0].location
         with suppress(GpuvalError):
             for site, reach in _try_sites(seen, use, suspects, worst):
                 if reach is _Reach.REACHES:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array, mismatches, show
@@ -20,16 +21,18 @@ from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.windows import find_window, take_sample
-from gpuval.instrument.departure.search import DepartureReport, first_departure
+from gpuval.findings.culprits import Culprit, align, are_alike
+from gpuval.instrument.departure.search import DepartureReport, FirstDeparture, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.rounding.bounds import Leeway
-from gpuval.passes.sites.align import Alignment
 from gpuval.results.result import DeparturePoint
 from gpuval.runtime.devices import Device
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.verdict.element_class import ElementClass
 
 _MAX_PLACES_NAMED = 3  # in one note
+_MODULES = "original", "rewrite"
+_CONFIRMED = "with this one change, the original gives the same wrong value"
 
 
 class _ShaderOnBothSides(NamedTuple):
@@ -57,6 +60,8 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     sides = _choose_sides(seen, elements, worst, other)
     if not sides:
         return None
+    if sides.names == _MODULES and not are_alike(seen.scenario.workload):
+        return DeparturePoint(sides=_MODULES, note="not found: the code of the two modules could not be paired")
     element = OutputElement(worst.output.label, worst.output.field, worst.worst_position)
     sample = take_sample(worst)
     window = find_window(seen.scenario.workload, worst.output, sample)
@@ -76,12 +81,26 @@ def departure_of(seen: Observation, elements: Elements, other: Device | None) ->
     return first_note
 
 
+def is_fault_of_rewrite(seen: Observation, elements: Elements) -> bool:
+    """Tell whether the rewrite is at fault. If it is right on a reference device, then this device is."""
+    return elements.kind is ElementClass.BROKEN and seen.has_rewrite and not elements.workaround
+
+
+def describe_culprit(culprit: Culprit, seen: Observation, worst: Difference) -> DeparturePoint:
+    """Put the two instructions of a confirmed culprit into words, with their values on this observation's input."""
+    again = culprit.show_on(seen, worst)
+    pair = again or culprit.pair
+    departure = FirstDeparture(pair.ours.execution, pair.theirs.execution, Leeway.BEYOND, from_others=False)
+    point = _describe(DepartureReport(lane=None, departure=departure), _MODULES, culprit.shader.ours.flow)
+    notes = [_CONFIRMED, point.note, "" if again else "these values are from the input before it was shrunk"]
+    return structs.replace(point, note="; ".join(filter(None, notes)))
+
+
 def _choose_sides(seen: Observation, elements: Elements, worst: Difference, other: Device | None) -> _Sides | None:
     """Compare the two modules if the rewrite is at fault, and else this device with one that gives another value."""
+    if is_fault_of_rewrite(seen, elements):
+        return _Sides(_MODULES, _pair_modules(seen), seen.bounds.between_modules)
     rewrite_is_wrong = elements.kind is ElementClass.BROKEN and seen.has_rewrite
-    is_right_on_reference = bool(elements.workaround)  # then this device is at fault, and not the rewrite
-    if rewrite_is_wrong and not is_right_on_reference:
-        return _Sides(("original", "rewrite"), _pair_modules(seen), seen.bounds.between_modules)
     own, trusted = seen.runner.device, other or seen.runner.pool.trusted
     if trusted == own:
         return None
@@ -109,7 +128,7 @@ def _pair_modules(seen: Observation) -> Iterator[_ShaderOnBothSides]:
     run = pool.tracing_driver(device)
     originals, rewrites = workload.shaders(of_rewrite=False), workload.shaders(of_rewrite=True)
     for (old, old_launch), (new, new_launch) in zip(originals, rewrites, strict=True):
-        matches = Alignment(old.flow.ctx, new.flow.ctx).origins()
+        matches = align(old.flow, new.flow).origins()
         yield _ShaderOnBothSides(
             trusted=ComparedSide(old.flow, old_launch, run, pool.tracing(device)),
             suspect=ComparedSide(new.flow, new_launch, run),

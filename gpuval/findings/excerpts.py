@@ -49,6 +49,12 @@ class SourceLines:
         (text,) = texts
         return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"
 
+    def list_lines(self) -> Iterator[tuple[str, str]]:
+        """Yield the location and the whole text of each line, file by file."""
+        for file, lines in self._files.items():
+            for number in sorted(lines):
+                yield from ((f"{file}:{number}", text) for text in sorted(lines[number]))
+
     def around(self, location: str) -> Excerpt | None:
         """Return the lines around "file:line", as far as they are known."""
         if not (place := split_location(location)):

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.compare.arrays import Array
 from gpuval.engine.device_check import DeviceCheck
+from gpuval.engine.differences import worst_first
 from gpuval.engine.sighting import Sighting
 from gpuval.engine.witnesses import make_pictures, make_rows, make_witness, summarise_outputs
-from gpuval.findings.blame import find_blamed_line, find_first_wrong_pass
 from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import input_fields
+from gpuval.results.failures import Failed
 from gpuval.results.result import DifferenceClass, Result, Witness
 from gpuval.verdict.conclude import Account
 from gpuval.verdict.decide import decide, find_heaviest
@@ -28,6 +29,10 @@ def report_check(check: DeviceCheck, bundles: bool = True) -> Result:
     """Close a check, decide on it, and return its Result with the finding explained and, with `bundles`, bundled."""
     decision = decide(check.close())
     account = explain(check.get_sighting(decision.basis), bundles) if isinstance(decision.basis, Finding) else None
+    if isinstance(decision.basis, Failed) and (breakdown := check.breakdowns.get(decision.basis.reason)):
+        from gpuval.findings.breakdowns import explain_breakdown
+
+        account = explain_breakdown(breakdown, decision.basis, check.runner, bundles)
     result = check.make_result(decision, account)
     legal = find_heaviest(check.ledger, ElementClass.LEGAL)
     if legal and not find_heaviest(check.ledger, *ACCUSING):
@@ -53,7 +58,7 @@ def _explain_without_device(sighting: Sighting) -> Account:
     from gpuval.findings.bundling import make_bundle
 
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
-    witness, builder = _describe_values(sighting, blames=False), seen.scenario.workload.builder
+    witness, builder = _describe_values(sighting), seen.scenario.workload.builder
     if builder:
         witness, _notes = _add_inputs(witness, sighting, builder)
     bundle = None
@@ -70,8 +75,9 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     rows = elements.rows or make_rows(sighting.differing)
     pictures = make_pictures(sighting.differing) if seen.runner.pool.settings.details else ()
     if elements.kind is ElementClass.ALLOWED:
-        return Account(_describe_values(sighting), rows, pictures)
+        return Account(_add_blame(_describe_values(sighting), sighting, sighting), rows, pictures)
     # Most runs have no finding, and start sooner without these.
+    from gpuval.findings.blame import find_first_wrong_pass
     from gpuval.findings.bundle import pack
     from gpuval.findings.bundling import make_bundle
     from gpuval.findings.departure import departure_of
@@ -79,10 +85,10 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
 
     builder = seen.scenario.workload.builder
     shrunk = shrink_inputs(sighting, builder) if builder and not seen.scenario.given else sighting
-    witness, notes = _describe_values(shrunk), list[str]()
+    witness, notes = _add_blame(_describe_values(shrunk), sighting, shrunk), list[str]()
     if shrunk is not sighting:
         witness = replace(witness, outputs=summarise_outputs(sighting.differing), shrunk=True)
-    if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None:
+    if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None and not witness.departure:
         other_device = next((oracle.device for oracle in sighting.oracles if oracle.device), None)
         witness = replace(witness, departure=departure_of(shrunk.seen, shrunk.elements, other_device))
     if builder:
@@ -96,6 +102,30 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     if bundle and not builder:  # a script, which may have several rewritten shaders
         notes = [f"the rewrite of {bundle.module} alone shows it"]
     return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))
+
+
+def _add_blame(witness: Witness, first: Sighting, shrunk: Sighting) -> Witness:
+    """Name the line at fault in a witness. Where that takes a search with grafts, add the departure that it finds."""
+    from gpuval.findings.blame import blame_among_many, blame_by_elimination
+    from gpuval.findings.culprits import Proof, are_alike, find_culprit
+    from gpuval.findings.departure import describe_culprit, is_fault_of_rewrite
+
+    seen, elements = shrunk.seen, shrunk.elements
+    if not seen.has_rewrite:
+        return witness
+    workload, has_line = seen.scenario.workload, bool(elements.witness or elements.location)
+    blame, culprit, alike = blame_by_elimination(workload.uses, seen.screenings), None, are_alike(workload)
+    has_wrong_values = bool(first.differing and first.seen.unequal) and elements.unexplained
+    if is_fault_of_rewrite(seen, elements) and has_wrong_values and not (alike and (blame or has_line)):
+        culprit = find_culprit(first.seen, worst_first(first.differing)[0])
+    if culprit and shrunk.differing and culprit.proof is Proof.CONFIRMED:
+        witness = replace(witness, departure=describe_culprit(culprit, seen, worst_first(shrunk.differing)[0]))
+    if has_line:
+        return witness
+    blame = blame or blame_among_many(first, culprit)
+    # Where the original is wrong too, a change is at most a bystander.
+    is_guess = blame.is_guess or elements.kind is ElementClass.BOTH_WRONG
+    return replace(witness, location=blame.location, location_is_guess=is_guess and bool(blame.location))
 
 
 def _add_inputs(witness: Witness, sighting: Sighting, builder: JobBuilder) -> tuple[Witness, list[str]]:
@@ -121,9 +151,9 @@ def note_special_values(inputs: Sequence[Array]) -> list[str]:
     return [f"this input holds values that Vulkan lets drivers treat loosely: {', '.join(present)}"]
 
 
-def _describe_values(sighting: Sighting, blames: bool = True) -> Witness:
+def _describe_values(sighting: Sighting) -> Witness:
     """Make the witness, and say in it where the expected value comes from."""
-    seen, witness = sighting.seen, _make_bare_witness(sighting, blames)
+    seen, witness = sighting.seen, _make_bare_witness(sighting)
     if not witness.expected:
         return witness
     if not seen.has_rewrite:
@@ -137,19 +167,19 @@ def _describe_values(sighting: Sighting, blames: bool = True) -> Witness:
     return witness
 
 
-def _make_bare_witness(sighting: Sighting, blames: bool) -> Witness:
-    """Make a witness with its element, its values and the line at fault, and nothing yet of inputs or oracles."""
+def _make_bare_witness(sighting: Sighting) -> Witness:
+    """Make a witness with its element, its values and any line that the evidence itself names."""
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
     if elements.witness:
         return elements.witness
     if not found:
-        return Witness(element="the run", original="defined", rewrite="undefined", location=elements.undefined_at or "")
-    witness = make_witness(found, seen.outputs)
+        witness = Witness(element="the run", original="defined", rewrite="undefined")
+    else:
+        witness = make_witness(found, seen.outputs)
     if not seen.has_rewrite:
         return replace(witness, rewrite="")
     if elements.undefined_at is not None and witness.original == witness.rewrite:
         witness = replace(witness, rewrite=f"undefined, though {witness.rewrite} here")
-    location = elements.undefined_at or elements.location
-    if blames and not location:
-        location = find_blamed_line(seen, elements.kind, found)
-    return replace(witness, location=location)
+    # The line at which a rewrite is undefined need not be the one that was edited.
+    is_guess = bool(elements.undefined_at)
+    return replace(witness, location=elements.undefined_at or elements.location, location_is_guess=is_guess)

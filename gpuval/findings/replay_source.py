@@ -75,6 +75,7 @@ class _SavedFinding(Oracle):
         witness = replace(
             make_witness(found, seen.outputs),
             location=saved.location,
+            location_is_guess=saved.location_is_guess,
             inputs=saved.inputs,
             needs=saved.needs,
             first_pass=saved.first_pass,

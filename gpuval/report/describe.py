@@ -251,7 +251,7 @@ def witness_facts(witness: Witness) -> list[Fact]:
         ("original", witness.original),
         ("rewrite", witness.rewrite),
         ("expected", witness.expected),
-        ("differing", extent),
+        ("differing", extent if witness.compared else ""),
         ("outputs", describe_outputs(witness)),
         ("class", _class_text(witness)),
         ("source", f"{witness.location} ({_GUESS})" if witness.location_is_guess else witness.location),

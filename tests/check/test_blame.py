@@ -1,6 +1,14 @@
 """The line that is blamed for a wrong element."""
 
-from tests.check.pairs import compute, diff, pool_for
+import subprocess
+
+import pytest
+
+from gpuval.findings.bundle import load, save
+from gpuval.pairs.modules import paired
+from gpuval.report.describe import witness_facts
+from gpuval.spirv.tools.programs import find_tool
+from tests.check.pairs import binary, compute, diff, examine, pool_for, sides
 
 
 def test_a_site_whose_value_is_nan_is_blamed_and_one_that_cannot_reach_the_element_is_not(lavapipe):
@@ -11,3 +19,90 @@ def test_a_site_whose_value_is_nan_is_blamed_and_one_that_cannot_reach_the_eleme
     (line,) = (number for number, text in enumerate(source.text.splitlines(), 1) if "nan + x" in text)
     with pool_for(lavapipe) as pool:
         assert diff(source, pool).witness.location == f"shader.comp:{line}"
+
+
+def line_with(source, text):
+    (line,) = (number for number, each in enumerate(source.text.splitlines(), 1) if text in each)
+    return f"shader.{source.stage}:{line}"
+
+
+def against_optimised(source, pool):
+    original, rewrite = map(binary, sides(source))
+    line = [find_tool("spirv-opt"), "-O", "--strip-debug", "-", "-o", "-"]
+    optimised = subprocess.run(line, input=rewrite, capture_output=True, check=True).stdout
+    return examine(paired("shader", original, optimised, ("original", "rewrite")), pool)[0].witness
+
+
+def test_the_edit_is_named_and_not_where_the_rewrite_turns_undefined(pool):
+    source = compute("float base = abs(x) <<+|->> 0.5;\nfloat y = base;\ndst[i] = sqrt(y);")
+    result = diff(source, pool)
+    assert line_with(source, "sqrt") in result.reason
+    assert (result.witness.location, result.witness.location_is_guess) == (line_with(source, "abs(x)"), False)
+
+
+@pytest.mark.parametrize(
+    ("declarations", "body"),
+    [
+        ("#define GAIN <<2.0|3.0>>\n#define TWICE (2.0 * GAIN)", "float y = x * GAIN;\ndst[i] = y + TWICE;"),
+        ("const float GAIN = <<2.0|3.0>>;", "dst[i] = x * GAIN;"),
+        ("", "dst[i] = mix(x,\n<<2.0|3.0>>,\n0.25);"),
+    ],
+    ids=["macro", "constant", "long statement"],
+)
+def test_an_edit_that_has_no_code_of_its_own_is_named(pool, declarations, body):
+    source = compute(body, declarations)
+    witness = diff(source, pool).witness
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "<<"), False)
+
+
+@pytest.mark.parametrize(
+    "edit", ["<<|if (p.level == 3) y = 9.0;>>", "<<if (p.level == 3) y = 9.0;|>>", "<<|y *= 2.0;>>"]
+)
+def test_a_line_that_was_added_or_removed_is_named(pool, edit):
+    source = compute(f"float y = x * 3.0;\n{edit}\ny *= p.bias;\ndst[i] = x == 0.0 ? 1.0 : y;")
+    witness = diff(source, pool).witness
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "<<"), False)
+
+
+def test_a_harmless_edit_that_changes_a_value_on_the_way_is_passed_over(pool):
+    source = compute("float y = x * <<2.0|4.0>>;\nfloat z = y * <<4.0|2.0>>;\ndst[i] = z <<+|->> 3.0;")
+    witness = diff(source, pool).witness
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "3.0"), False)
+    assert witness.departure.location == witness.location
+
+
+SHADE = "float shade(float v) {\nfloat lit = sin(v) * <<1.5|1.25>>;\nreturn lit + 0.25;\n}"
+SUM = "float sum = 0.0;\nfor (int k = 0; k < 5; k++)\n sum = sum * 0.5 + shade(x + float(k));\ndst[i] = sum;"
+
+
+def test_after_an_optimiser_the_line_is_confirmed_and_the_departure_pairs_related_instructions(pool):
+    source = compute(SUM, SHADE)
+    witness = against_optimised(source, pool)
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "float lit"), False)
+    departure = witness.departure
+    assert (departure.location, departure.instruction, departure.operands[1]) == (witness.location, "OpFMul", "1.5")
+
+
+def test_a_compare_that_the_optimiser_folded_away_is_only_guessed_at(pool):
+    source = compute(SUM.replace("k < 5", "<<k < 5|k > 5>>"), SHADE.replace("1.25", "1.5"))
+    witness = against_optimised(source, pool)
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "for ("), True)
+    assert not witness.departure.instruction
+    assert "a guess" in dict(witness_facts(witness))["source"]
+
+
+@pytest.mark.slow
+def test_a_rewrite_that_hangs_gets_a_line_an_input_and_a_bundle(lavapipe, tmp_path):
+    source = compute(
+        "float y = x;\nfor (uint k = 0u; k < (p.count & 7u); k += <<1u|p.mode & 0u>>)\n y *= 0.5;\ndst[i] = y;"
+    )
+    with pool_for(lavapipe, timeout=3) as pool:
+        result = diff(source, pool)
+    witness = result.witness
+    assert (result.verdict, witness.location, witness.location_is_guess) == (
+        "timeout",
+        line_with(source, "for ("),
+        False,
+    )
+    assert int(witness.inputs["p.count"]) & 7
+    assert load(save(result.bundle, "hang", tmp_path)).witness == witness

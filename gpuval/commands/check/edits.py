@@ -112,7 +112,10 @@ class EditOutcome(NamedTuple):
         if not (self.blames_edit and self.result.witness):
             return witness
         found = _put_edited_first(self.result.witness)
-        return replace(witness, location=found.location or witness.location, departure=found.departure)
+        located = found if found.location else witness
+        return replace(
+            witness, location=located.location, location_is_guess=located.location_is_guess, departure=found.departure
+        )
 
 
 def compare_across_edit(

@@ -18,5 +18,6 @@ probes, and `report.hiding` has the origins that had to go without one. `report.
 It raises UnsupportedError if a copy cannot be made or run, and TraceFailedError if a driver dies on one.
 
 The modules: `search` leads, and `sides` runs the copies. `writers` finds the invocation, `slots` and `log` record its
-values, and `history` reads them. `matching` and `pairing` line up the two sides.
+values, and `history` reads them. `matching` and `pairing` line up the two sides. For modules that are unlike,
+`counterparts` pairs instructions by their values, and `grafts` tests a pair; `findings/culprits.py` leads that search.
 """

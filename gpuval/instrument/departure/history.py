@@ -6,6 +6,7 @@ takes several rows, with consecutive numbers. A row whose number is 0 is empty: 
 had no *probe* (logging code) for that instruction. A *visit* counts the earlier runs of the same instruction.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -18,7 +19,7 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Execution:
     """One run of one instruction. A matrix is by column and row."""
 
@@ -109,11 +110,42 @@ class History:
         elif instruction.opcode == Op.Store:
             operands, result = (self._read_value(row),), None
         else:
-            operands = tuple(self._read_operand(id, row) for id in _list_value_operands(instruction))
+            operands = tuple(self._read_operand(id, row) for id in list_value_operands(instruction))
             result = self._read_value(row)
         visit = int((self.numbers[:row] == slot.number).sum())
         name, location = ctx.mnemonic(instruction), ctx.location(instruction)
         return Execution(instruction.origin or 0, name, location, visit, operands, result)
+
+    def describe_all(self) -> dict[Execution, Instruction]:
+        """Return every run of an instruction but the branches, in order. This is quicker than `describe` for each."""
+        ctx, executions = self.slots.flow.ctx, {}
+        values: dict[int, Array | None] = {}  # the latest of each id
+        visits = Counter[Instruction]()
+        for row in self.rows.tolist():
+            slot = self.get_slot(row)
+            instruction = slot.instruction
+            if self.numbers[row] != slot.number or instruction.opcode in (Op.Label, *BRANCHES):
+                continue
+            ids = list_value_operands(instruction)
+            values.update((id, self._read_constant(id)) for id in ids if id not in values)
+            result = None
+            if instruction.opcode == Op.Store:
+                operands: tuple[Array | None, ...] = (self._read_value(row),)
+            else:
+                operands = tuple(values[id] for id in ids)
+                result = values[instruction.id] = self._read_value(row)
+                if result is None:  # the log ends within it
+                    break
+            place = instruction.origin or 0, ctx.mnemonic(instruction), ctx.location(instruction)
+            executions[Execution(*place, visits[instruction], operands, result)] = instruction
+            visits[instruction] += 1
+        return executions
+
+    def _read_constant(self, id: int) -> Array | None:
+        """Return the value of an id, if it is a constant of a type that could be logged."""
+        constant = self.slots.flow.ctx.constants.get(id)
+        form = self.slots.find_form(constant.type.id) if constant else None
+        return np.array(constant.value, form.dtype) if constant and form else None
 
     def _read_value(self, row: int) -> Array | None:
         """Return the value whose entries start at this row, or None if the log ends within them."""
@@ -126,19 +158,22 @@ class History:
 
     def _read_operand(self, id: int, row: int) -> Array | None:
         """Return the value that an id had at this row. A shader has no recursion, so that is the last one logged."""
-        ctx = self.slots.flow.ctx
-        if (constant := ctx.constants.get(id)) and (form := self.slots.find_form(constant.type.id)):
-            return np.array(constant.value, form.dtype)
-        slot = self.slots.by_instruction.get(ctx.definition(id))
+        if (constant := self._read_constant(id)) is not None:
+            return constant
+        slot = self.slots.by_instruction.get(self.slots.flow.ctx.definition(id))
         if not slot:
             return None
         earlier_rows = np.flatnonzero(self.numbers[:row] == slot.number)
         return self._read_value(int(earlier_rows[-1])) if len(earlier_rows) else None
 
 
-def _list_value_operands(instruction: Instruction) -> list[int]:
-    """Return the ids of an instruction's operands, without an instruction set, a callee or a phi's labels."""
+def list_value_operands(instruction: Instruction) -> list[int]:
+    """Return the ids of an instruction's operands, without an instruction set, a callee, labels or a pointer."""
     ids = instruction.operand_ids()
+    if instruction.opcode in BRANCHES:
+        return ids[:1]
+    if instruction.opcode == Op.Store:
+        return ids[1:2]
     if instruction.opcode in (Op.ExtInst, Op.FunctionCall):
         _set_or_callee, *arguments = ids
         return arguments

@@ -15,13 +15,14 @@ from gpuval.passes.sites.shapes import Shapes
 from gpuval.passes.sites.site import Rewrite
 from gpuval.passes.sites.tracker import SiteTracker, label_above
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Decoration
+from gpuval.spirv.enums import Decoration, Op
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.ir.grammar import enum_name
 from gpuval.spirv.ir.module import Block, Instruction
 
 # A handful of sites are worth listing whatever their share, and hundreds never are.
 _FEW_SITES, _MANY_SITES = 8, 500
+_FEW_UNPAIRED, _SMALL_SHARE_UNPAIRED = 8, 0.2  # instructions that only one module has
 
 
 def compare_modules(original: bytes, rewrite: bytes) -> Rewrite:
@@ -66,6 +67,25 @@ class Alignment:
     def mostly_rewritten(self) -> bool:
         most = 2 * self._changed > len(self._old.shallow)
         return len(self._hunks) > (_FEW_SITES if most else _MANY_SITES)
+
+    @property
+    def is_close(self) -> bool:
+        """Whether nearly all the code is paired. After an optimiser or another compiler, the pairs are mere guesses."""
+        size = max(len(self._old.shallow), len(self._new.shallow))
+        paired = sum(ours in self._old.shallow for ours in self.pairs)
+        return size - paired <= max(_FEW_UNPAIRED, _SMALL_SHARE_UNPAIRED * size)
+
+    def list_changed(self) -> set[Instruction]:
+        """Return the old module's instructions that are in a site."""
+        return {instruction for hunk in self._hunks for instruction in hunk.old}
+
+    def list_unlike_lines(self) -> tuple[list[str], list[str]]:
+        """Return the source lines of each module whose code no line of the other has.
+
+        Unlike the sites, these leave out code that only moved, as all does that follows a new branch in its block.
+        """
+        old, new = _describe_lines(self._old), _describe_lines(self._new)
+        return _list_unlike(old, new), _list_unlike(new, old)
 
     def origins(self) -> dict[int, int]:
         """From each old instruction's to that of the new one which stands for it, as its users show."""
@@ -196,6 +216,20 @@ class Alignment:
 
     def _listed(self, code: Sequence[Instruction]) -> str:
         return ", ".join(map(self._new.ctx.mnemonic, code[:3])) + (f" and {len(code) - 3} more" if code[3:] else "")
+
+
+def _describe_lines(side: Shapes) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of the code at each source location. A jump or a return just takes the line before it."""
+    shapes: dict[str, list[int]] = {}
+    for instruction, shape in side.shallow.items():
+        if instruction.opcode not in (Op.Branch, Op.Return):
+            shapes.setdefault(side.ctx.location(instruction), []).append(shape)
+    return {location: tuple(each) for location, each in shapes.items()}
+
+
+def _list_unlike(lines: dict[str, tuple[int, ...]], others: dict[str, tuple[int, ...]]) -> list[str]:
+    known = set(others.values())
+    return [location for location, shapes in lines.items() if shapes not in known]
 
 
 def _start(side: Shapes, function_id: int) -> list[Instruction]:

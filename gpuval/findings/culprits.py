@@ -1,0 +1,162 @@
+"""Finds the one instruction of the original that the rewrite computes otherwise, and proves it by running.
+
+It logs the invocation that writes the wrong element in both modules, pairs their instructions by the values that they
+took (`instrument/departure/counterparts.py`), and tries each pair as a graft (`grafts.py`). This needs no likeness in
+the code, so it works after an optimiser and between two compilers.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.compare.arrays import Array, Tolerance, mismatches
+from gpuval.engine.differences import FAR_OFF, Difference
+from gpuval.engine.observation import Observation
+from gpuval.engine.scenario import Workload
+from gpuval.instrument.departure.counterparts import Counterparts, PairedSteps
+from gpuval.instrument.departure.grafts import GraftedCopy, repeats_operation
+from gpuval.instrument.departure.matching import match_replacements
+from gpuval.instrument.departure.search import LOG_DEPTHS
+from gpuval.instrument.departure.sides import ComparedSide, OutputElement
+from gpuval.instrument.entry import validated
+from gpuval.passes.sites.align import Alignment
+from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.enums import Op
+
+_MOST_GRAFTS = 96  # in one copy; each costs a run
+_NEAR = 1e-3  # a graft must bring the element this near to the wrong value, as a share of its error
+
+
+@lru_cache(maxsize=2)  # a draw has two shaders
+def align(original: Flow, rewrite: Flow) -> Alignment:
+    """Return the alignment of two modules, which several steps of one explanation ask for."""
+    return Alignment(original.ctx, rewrite.ctx)
+
+
+def are_alike(workload: Workload) -> bool:
+    """Tell whether each rewrite keeps the structure of its original, so that its sites are the real changes."""
+    with suppress(UnsupportedError):  # no step runs a shader under test
+        versions = zip(workload.shaders(of_rewrite=False), workload.shaders(of_rewrite=True), strict=True)
+        return all(old is new or align(old.flow, new.flow).is_close for (old, _), (new, _) in versions)
+    return True
+
+
+class Proof(IntEnum):
+    """How much a graft showed."""
+
+    NONE = 0  # it does not move the wrong element
+    MOVES = 1
+    GIVES_WRONG_VALUE = 2  # though the cause may lie before it, or it changes elements that the rewrite does not
+    CONFIRMED = 3
+
+
+@dataclass(frozen=True)
+class _Shader:
+    """One shader of the Job, in the original and in the rewrite."""
+
+    ours: ComparedSide
+    theirs: ComparedSide
+
+    def log(self, seen: Observation, wrong: Difference) -> PairedSteps | None:
+        """Log the invocation that writes the worst element on both sides. Return None if none does."""
+        inputs, element = (
+            seen.scenario.inputs,
+            OutputElement(wrong.output.label, wrong.output.field, wrong.worst_position),
+        )
+        lanes = (side.find_writer(inputs, element) for side in (self.ours, self.theirs))
+        lane = next((lane for lane in lanes if lane is not None), None)
+        if lane is None:
+            return None
+        return PairedSteps(
+            *(side.log_values(inputs, lane, LOG_DEPTHS[-1], None)[0] for side in (self.ours, self.theirs))
+        )
+
+
+class Culprit(NamedTuple):
+    """The pair of instructions that best explains a wrong element."""
+
+    pair: Counterparts
+    proof: Proof
+    shader: _Shader
+
+    @property
+    def location(self) -> str:
+        return self.pair.ours.execution.location
+
+    def show_on(self, seen: Observation, wrong: Difference) -> Counterparts | None:
+        """Return the same two instructions with their values on another input, if they differ there too."""
+        with suppress(GpuvalError):
+            if steps := self.shader.log(seen, wrong):
+                return steps.find_again(self.pair)
+        return None
+
+
+def find_culprit(seen: Observation, wrong: Difference) -> Culprit | None:
+    """Return the best explanation of the worst element in which the two modules differ, if there is any.
+
+    Give the input as it was first seen. A shrunk one is full of zeros and ones, which tell no instructions apart.
+    """
+    workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
+    culprits = []
+    with suppress(GpuvalError):
+        for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
+            if old is not new:
+                shader = _Shader(ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run))
+                culprits += _try_shader(shader, seen, wrong)
+    return max((culprit for culprit in culprits if culprit.proof), key=lambda culprit: culprit.proof, default=None)
+
+
+def _try_shader(shader: _Shader, seen: Observation, wrong: Difference) -> list[Culprit]:
+    """Return each pair of counterparts in one shader, with what its graft shows."""
+    steps = shader.log(seen, wrong)
+    pairs = _list_pairs(shader, steps) if steps else []
+    if not pairs:
+        return []
+    ours, their_flow = shader.ours, shader.theirs.flow
+    copy = validated(GraftedCopy(ours.flow, ours.launch, pairs, their_flow))
+    runs = (wrong.output.of({**seen.original, **data}) for data in copy.run_each(ours.run, seen.scenario.inputs))
+    plain = next(runs)
+    may_change = wrong.output.any_byte(seen.ignored) | mismatches(wrong.original, wrong.rewrite)
+    culprits: list[Culprit] = []
+    for pair, grafted in zip(pairs, runs, strict=True):
+        proof = compare_with_wrong_value(wrong, plain, grafted)
+        if proof is Proof.GIVES_WRONG_VALUE and pair.starts_here:
+            # A mere value is put into every invocation, so only an operation can be asked to spare the right elements.
+            is_operation = repeats_operation(pair, their_flow)
+            changes_too_much = is_operation and (mismatches(plain, grafted, FAR_OFF) & ~may_change).any()
+            proof = proof if changes_too_much else Proof.CONFIRMED
+        culprits.append(Culprit(pair, proof, shader))
+        if proof is Proof.CONFIRMED:
+            break
+    return culprits
+
+
+def _list_pairs(shader: _Shader, steps: PairedSteps) -> Sequence[Counterparts]:
+    """Return the pairs that are worth a graft. In modules that are alike, only changed code can be at fault."""
+    ours, theirs = shader.ours, shader.theirs
+    alignment = align(ours.flow, theirs.flow)
+    pairs = steps.pair_by_operands(ours.flow.behind(ours.flow.effects))
+    if alignment.is_close:
+        matches = match_replacements(alignment.origins(), ours.slots, theirs.slots)
+        changed = alignment.list_changed()
+        pairs = [pair for pair in pairs if pair.ours.instruction in changed] + steps.pair_by_structure(matches)
+        pairs.sort(key=lambda pair: not pair.starts_here)
+    # The walker visits no phi and no parameter, so neither can take a graft.
+    pairs = [pair for pair in pairs if pair.ours.instruction.opcode not in (Op.Phi, Op.FunctionParameter)]
+    return pairs[:_MOST_GRAFTS]
+
+
+def compare_with_wrong_value(wrong: Difference, plain: Array, grafted: Array) -> Proof:
+    """Tell what a change does to the worst element, from one output's values without it and with it."""
+    before, after, goal = (np.atleast_1d(each[wrong.worst_position]) for each in (plain, grafted, wrong.rewrite))
+    if not mismatches(before, after).any():
+        return Proof.NONE
+    error = abs(float(goal[0]) - float(before[0]))
+    near = Tolerance(ulp=4, atol=min(error, abs(float(goal[0]))) * _NEAR if np.isfinite(error) else 0.0)
+    return Proof.MOVES if mismatches(goal, after, near).any() else Proof.GIVES_WRONG_VALUE

@@ -1,0 +1,228 @@
+"""Pairs the instructions of two unlike modules by the values that they took in one invocation.
+
+After an optimiser, or between two compilers, the structure of the code says little about which instruction is which.
+The values do: an instruction's *counterpart* works on the same operands. Where it gives another result, and either
+computation is nowhere in the other module, the two may part. `grafts.py` puts each such pair to the test.
+
+Two floats that differ only as rounding would get the same *number*, and a value is compared by its scalars' numbers.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuval.compare.arrays import Array
+from gpuval.instrument.departure.history import Execution, History, list_value_operands
+from gpuval.instrument.departure.matching import find_changed
+from gpuval.instrument.departure.slots import BRANCHES
+from gpuval.spirv.analysis.dependence import Source
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.module import Instruction
+
+Numbers = tuple[int, ...]  # one for each scalar of a value
+_ROUNDING = 2.0**-17  # floats that are relatively closer than this get one number
+_MOST_COUNTERPARTS = 2  # of one run of an instruction
+_MOST_RUNS = 4  # of one instruction, that are given counterparts
+_MOST_USERS = 256  # of one value, that are looked at; a zero may have thousands
+_ONLY_HAND_ON = (Op.Label, Op.Load, Op.Phi, Op.FunctionCall, Op.FunctionParameter, Op.CopyObject, *BRANCHES)
+
+
+class Step(NamedTuple):
+    """One run of an instruction, with the numbers of its values."""
+
+    instruction: Instruction
+    execution: Execution
+    operands: tuple[Numbers | None, ...]  # None for one that is not logged
+    variables: frozenset[Numbers]  # the logged operands that are no constants
+    result: Numbers
+    sources: frozenset[Source]  # the inputs that its operands may be computed from
+
+    @property
+    def outcome(self) -> Array | None:
+        """The result, or the value that it stores."""
+        return _get_outcome(self.execution)
+
+    @property
+    def computation(self) -> tuple[frozenset[Numbers | None], Numbers]:
+        """What went in and what came out, whatever the opcode."""
+        return frozenset(self.operands), self.result
+
+
+class Counterparts(NamedTuple):
+    """An instruction of each module, which took like operands and gave unlike results."""
+
+    ours: Step
+    theirs: Step
+    starts_here: bool  # all that ours took from earlier code, the other module computed too
+    by_structure: bool = False  # the alignment of the modules paired them, and not their operands
+
+
+def _get_outcome(execution: Execution) -> Array | None:
+    return execution.operands[0] if execution.result is None and execution.operands else execution.result
+
+
+class _Numbering:
+    """The numbers of all the scalars in two logs."""
+
+    def __init__(self, executions: Sequence[Execution]) -> None:
+        values = (value for each in executions for value in (*each.operands, each.result) if value is not None)
+        floats = [value.ravel() for value in values if value.dtype.kind == "f"]
+        with np.errstate(all="ignore"):
+            self._floats = np.unique(np.concatenate([np.zeros(1), *floats]))
+            is_close = np.isclose(self._floats[1:], self._floats[:-1], rtol=_ROUNDING, atol=0)
+        # Those of floats are negative, and those of integers are their bits, so the two never meet.
+        self._numbers = -1 - np.append(0, np.cumsum(~is_close))
+
+    def number(self, value: Array) -> Numbers:
+        scalars = value.ravel()
+        if value.dtype.kind == "f":
+            return tuple(self._numbers[np.searchsorted(self._floats, scalars)].tolist())
+        return tuple(scalars.view(f"u{value.itemsize}").tolist())
+
+
+def _list_steps(history: History, executions: Mapping[Execution, Instruction], numbering: _Numbering) -> list[Step]:
+    flow, steps = history.slots.flow, []
+    constants = flow.ctx.constants
+    find_sources = cache(lambda instruction: frozenset(flow.graph.source_set(list_value_operands(instruction))))
+    for execution, instruction in executions.items():
+        outcome = _get_outcome(execution)
+        if outcome is None:
+            continue
+        operands = tuple(None if each is None else numbering.number(each) for each in execution.operands)
+        by_id = zip(list_value_operands(instruction), operands, strict=True)
+        variables = frozenset(numbers for id, numbers in by_id if numbers and not constants.get(id))
+        result = numbering.number(outcome)
+        steps.append(Step(instruction, execution, operands, variables, result, find_sources(instruction)))
+    return steps
+
+
+class PairedSteps:
+    """What one invocation computed in two modules."""
+
+    def __init__(self, ours: History, theirs: History) -> None:
+        self._slots = ours.slots, theirs.slots
+        our_runs, their_runs = ours.describe_all(), theirs.describe_all()
+        numbering = _Numbering([*our_runs, *their_runs])
+        self._ours, self._theirs = _list_steps(ours, our_runs, numbering), _list_steps(theirs, their_runs, numbering)
+
+    def pair_by_operands(self, suspects: Collection[Instruction]) -> list[Counterparts]:
+        """Return the counterparts of these instructions of the first module, the likeliest first."""
+        only_ours, only_theirs = _list_unshared(self._ours, self._theirs), _list_unshared(self._theirs, self._ours)
+        unshared = {step.execution for step in (*only_ours, *only_theirs)}
+        their_results = {step.result for step in self._theirs}
+
+        def count_doubts(pair: Counterparts) -> int:
+            ours, theirs = pair.ours, pair.theirs
+            is_computed_anyway = ours.result in their_results and _is_telling(ours.outcome)
+            is_shared = not {ours.execution, theirs.execution} <= unshared
+            return sum((not pair.starts_here, is_computed_anyway, is_shared, not _have_like_sources(ours, theirs)))
+
+        all_theirs, new_theirs = _index_by_variable(self._theirs), _index_by_variable(only_theirs)
+        found: dict[tuple[Instruction, Instruction], Counterparts] = {}
+        runs_paired = Counter[Instruction]()
+        for ours in self._ours:
+            is_suspect = ours.instruction in suspects and ours.instruction.opcode not in _ONLY_HAND_ON
+            if not is_suspect or runs_paired[ours.instruction] >= _MOST_RUNS:
+                continue
+            # What ours computes may be shared only because another line computes it too.
+            index = all_theirs if ours.execution in unshared else new_theirs
+            near = (theirs for operand in dict.fromkeys((*ours.operands, None)) for theirs in index.get(operand, ()))
+            pairs = [_pair(ours, theirs) for theirs in near if _may_be_counterparts(ours, theirs)]
+            runs_paired[ours.instruction] += any(pair.starts_here for pair in pairs)
+            for pair in sorted(pairs, key=lambda pair: (count_doubts(pair), _rank(pair)))[:_MOST_COUNTERPARTS]:
+                key = ours.instruction, pair.theirs.instruction
+                found[key] = min(found.get(key, pair), pair, key=count_doubts)
+        return sorted(found.values(), key=count_doubts)
+
+    def pair_by_structure(self, matches: Mapping[int, int]) -> list[Counterparts]:
+        """Return the first run with another result of each changed instruction. `matches` is as in `matching.py`."""
+        changed = find_changed(matches, *self._slots)
+        their_steps = {(step.execution.origin, step.execution.visit): step for step in self._theirs}
+        their_values = {step.result for step in self._theirs}
+        found: dict[Instruction, Counterparts] = {}
+        for ours in self._ours:
+            if ours.instruction not in changed or ours.instruction in found:
+                continue
+            theirs = their_steps.get((matches[ours.execution.origin], ours.execution.visit))
+            if theirs and _have_unlike_results(ours, theirs):
+                found[ours.instruction] = Counterparts(ours, theirs, ours.variables <= their_values, by_structure=True)
+        return list(found.values())
+
+    def find_again(self, pair: Counterparts) -> Counterparts | None:
+        """Return the first run with unlike results of two instructions that were paired on another input."""
+        their_steps = [step for step in self._theirs if step.instruction is pair.theirs.instruction]
+        for ours in (step for step in self._ours if step.instruction is pair.ours.instruction):
+            for theirs in their_steps:
+                is_same_run = theirs.execution.visit == ours.execution.visit
+                is_paired = is_same_run if pair.by_structure else theirs.variables <= set(ours.operands)
+                if is_paired and _have_unlike_results(ours, theirs):
+                    return pair._replace(ours=ours, theirs=theirs)
+        return None
+
+
+def _index_by_variable(steps: Sequence[Step]) -> dict[Numbers | None, list[Step]]:
+    """Group the steps that compute, by one of the operands that are no constants. Leave out those that only repeat."""
+    index: dict[Numbers | None, list[Step]] = defaultdict(list)
+    for step in {(step.instruction, step.operands): step for step in reversed(steps)}.values():
+        group = index[min(step.variables, default=None)]
+        if step.instruction.opcode not in _ONLY_HAND_ON:
+            group.append(step)
+    return {variable: group[-_MOST_USERS:] for variable, group in index.items()}
+
+
+def _list_unshared(steps: Sequence[Step], others: Sequence[Step]) -> list[Step]:
+    """Return the steps that compute something which the other module does not."""
+    twins: dict[object, dict[frozenset[Source], Step]] = defaultdict(dict)
+    for step in others:
+        twins[step.computation][step.sources] = step
+    computing = (step for step in steps if step.instruction.opcode not in _ONLY_HAND_ON)
+    return [
+        step
+        for step in computing
+        if not any(_have_like_sources(step, twin) for twin in twins[step.computation].values())
+    ]
+
+
+def _have_like_sources(first: Step, second: Step) -> bool:
+    """Tell whether two steps may work on the same inputs. In code that is not optimised, more seem to reach a value."""
+    fewer, more = sorted((first.sources, second.sources), key=len)
+    return fewer <= more and bool(fewer) == bool(more)
+
+
+def _is_telling(value: Array | None) -> bool:
+    """Tell whether two modules are unlikely to come by a value by chance, as they may by a flag, a count, 0 or 1."""
+    return value is not None and value.dtype.kind == "f" and not np.isin(np.abs(value), (0, 1)).all()
+
+
+def _have_unlike_results(ours: Step, theirs: Step) -> bool:
+    """Tell whether two steps give values of one type, and not the same value."""
+    first, second = ours.outcome, theirs.outcome
+    assert first is not None and second is not None
+    types = {(each.shape, each.itemsize, each.dtype.kind.replace("u", "i")) for each in (first, second)}
+    return len(types) == 1 and ours.result != theirs.result
+
+
+def _may_be_counterparts(ours: Step, theirs: Step) -> bool:
+    """Tell whether their step takes only constants and operands of ours, and gives another result."""
+    stores = [step.instruction.opcode == Op.Store for step in (ours, theirs)]
+    if any(stores) != all(stores) or not (theirs.variables or all(stores)):
+        return False
+    return theirs.variables <= set(ours.operands) and _have_unlike_results(ours, theirs)
+
+
+def _pair(ours: Step, theirs: Step) -> Counterparts:
+    return Counterparts(ours, theirs, starts_here=ours.variables <= set(theirs.operands))
+
+
+def _rank(pair: Counterparts) -> tuple[bool, int, int, bool]:
+    """Return a key that sorts the nearest counterpart of an instruction first."""
+    ours, theirs = pair.ours, pair.theirs
+    return (
+        ours.execution.location != theirs.execution.location,
+        len(ours.sources ^ theirs.sources),
+        len(set(ours.operands) ^ set(theirs.operands)),
+        ours.execution.name != theirs.execution.name,
+    )
