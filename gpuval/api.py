@@ -17,7 +17,7 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.processes.forks import reset_in_forks
 from gpuval.cases.case import Case, Counts, Random, Source, check_keys, counts_of, named_values
 from gpuval.cases.recognise import CASE_SUFFIX
-from gpuval.cases.toml import build_options, read_case, typed
+from gpuval.cases.toml import build_options, read_case, remap_in, typed
 from gpuval.commands.check.cases import case_plan
 from gpuval.commands.plan import prepare_in_time
 from gpuval.compare.arrays import Array, Tolerance
@@ -41,7 +41,7 @@ __all__ = ["Gpu", "GpuvalError", "Random", "Result", "Tolerance", "Verdict", "ch
 
 Shader = str | os.PathLike[str] | bytes  # a shader's or a case's file, or SPIR-V
 Named = Mapping[str, ArrayLike | Random | Path | Mapping[str, Any]]
-_KEEP_THE_GOLDEN = {"passes", "rewrite", "tolerance", "golden", "includes", "waive", "stage"}
+_KEEP_THE_GOLDEN = {"passes", "rewrite", "remap", "tolerance", "golden", "includes", "waive", "stage"}
 
 
 class RunOptions(TypedDict, total=False):
@@ -67,6 +67,9 @@ class CheckOptions(RunOptions, total=False):
     """The keyword arguments of `check`, named as the keys of a case."""
 
     rewrite: Shader
+    vertex_rewrite: Shader
+    linked: bool
+    remap: bool | Mapping[str, str | float | Sequence[float]]
     expect: Named
     tolerance: Tolerance | Mapping[str, Tolerance]
     golden: bool
@@ -228,10 +231,17 @@ def _case(shader: Shader, inputs: Named | None, options: Mapping[str, Any]) -> C
     folders: Any = building.get("includes", ())
     building["includes"] = list(map(str, [folders] if isinstance(folders, str | os.PathLike) else folders))
     given["build"] = case.build.under(build_options(building, Path()))
-    if given.keys() & {"passes", "rewrite"}:
+    if given.keys() & {"passes", "rewrite", "vertex_rewrite"}:
         passes = given.get("passes", ())
-        given = {"rewrite": None, **given, "passes": (passes,) if isinstance(passes, str) else tuple(passes)}
-    given |= {key: _source(given[key]) for key in ("vertex", "rewrite") if given.get(key)}
+        given = {
+            "rewrite": None,
+            "vertex_rewrite": None,
+            **given,
+            "passes": (passes,) if isinstance(passes, str) else tuple(passes),
+        }
+    given |= {key: _source(given[key]) for key in ("vertex", "rewrite", "vertex_rewrite") if given.get(key)}
+    if "remap" in given:
+        given["remap"] = remap_in(given["remap"])
     given |= {key: _counts(key, given[key]) for key in ("dispatch", "framebuffer") if key in given}
     if isinstance(given.get("tolerance"), Mapping):
         given["tolerances"] = {**case.tolerances, **given.pop("tolerance")}

@@ -13,6 +13,7 @@ from gpuval.base.errors import InputError
 from gpuval.cases.datafiles import NUMBER_KINDS, SUFFIXES, read_array
 from gpuval.cases.formulas import Formula
 from gpuval.compare.arrays import Array, Tolerance
+from gpuval.spirv.reflect.places import Remap
 from gpuval.spirv.tools.options import PLAIN, BuildOptions
 
 Source = Path | bytes  # a shader's file, or SPIR-V
@@ -63,6 +64,9 @@ class Case:
     dispatch: Counts | None = None
     framebuffer: Counts | None = None
     vertex: Source | None = None
+    vertex_rewrite: Source | None = None  # made by another tool, as `rewrite` is
+    linked: bool = False  # judge the two stages only by their picture, even if their varyings are declared as before
+    remap: Remap | None = None  # if the application changes with the rewrite
     vertices: int | None = None
     instances: int | None = None
     filter: str | None = None
@@ -83,8 +87,10 @@ class Case:
             _check_counts(f"sizes.{name}", size, (1, 2, 3))
         if self.filter not in (None, "nearest", "linear"):
             raise InputError(f"filter must be 'nearest' or 'linear', not {self.filter!r}")
-        if self.passes and self.rewrite:
+        if self.passes and (self.rewrite or self.vertex_rewrite):
             raise InputError("give passes or a rewrite, not both")
+        if (self.vertex_rewrite or self.linked) and not self.vertex:
+            raise InputError("vertex_rewrite and linked need the original's vertex shader, as `vertex`")
         for tolerance in filter(None, (self.tolerance, *self.tolerances.values())):
             check_tolerance(tolerance)
 

@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from gpuval.base.errors import InputError
 from gpuval.cases.case import check_keys
+from gpuval.cases.programs import StagePair
 from gpuval.cases.recognise import PYPROJECT
 from gpuval.cases.toml import (
     BUILD_KEYS,
@@ -22,12 +23,14 @@ from gpuval.cases.toml import (
     paths_in,
     read_toml,
     refuse_programs,
+    remap_in,
     texts_in,
     tolerances_in,
     typed,
 )
 from gpuval.cases.variants import MAX_VARIANTS, check_variant_keys, variants_of
 from gpuval.compare.arrays import Tolerance
+from gpuval.spirv.reflect.places import Remap
 from gpuval.spirv.tools.options import BuildOptions
 
 PROJECT_VERSION = 1
@@ -42,7 +45,10 @@ _FLAGS: dict[str, Any] = {
     "finite": bool,
     "strict": bool,
 }
-_KEYS = ("version", "inputs", "exclude", "entry", "variants", "passes", "tolerance", "ranges", "devices")
+_KEYS = (
+    *("version", "inputs", "exclude", "entry", "variants", "passes", "tolerance", "ranges", "devices"),
+    *("remap", "programs"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,8 @@ class Project:
     passes: tuple[str, ...]
     tolerances: Mapping[str, Tolerance]  # by output, and under "" for all
     ranges: Mapping[str, tuple[float, float]]
+    remap: Remap | None
+    programs: tuple[StagePair, ...]
     flags: Mapping[str, Any]  # by their names on the command line
 
     @property
@@ -131,8 +139,26 @@ def _project(table: dict[str, Any], file: Path) -> Project:
         passes=passes,
         tolerances=tolerances_in({"vulkan": True} if tolerance == "vulkan" else typed("tolerance", tolerance, dict)),
         ranges={name: _range(name, ends) for name, ends in leaves(typed("ranges", table.get("ranges", {}), dict))},
+        remap=remap_in(table.get("remap", False)),
+        programs=_programs(typed("programs", table.get("programs", []), list[dict[str, Any]]), file.parent),
         flags=flags,
     )
+
+
+def _programs(tables: list[dict[str, Any]], folder: Path) -> tuple[StagePair, ...]:
+    programs: dict[str, StagePair] = {}
+    for table in tables:
+        check_keys(table, ("vertex", "fragment", "linked"), "programs.")
+        program = typed("programs", table, StagePair)
+        vertex, fragment = (os.path.normpath(paths_in(table, stage)[0]) for stage in ("vertex", "fragment"))
+        if absent := next((name for name in (vertex, fragment) if not os.path.isfile(folder / name)), None):
+            raise InputError(f"programs: there is no file {absent!r}")
+        if any(os.path.isabs(name) or name.startswith(os.pardir + os.sep) for name in (vertex, fragment)):
+            raise InputError(f"programs: {vertex!r} and {fragment!r} must lie in the project's folder")
+        if fragment in programs:
+            raise InputError(f"programs: {fragment!r} is in two programs; write a case for the second")
+        programs[fragment] = StagePair(vertex, fragment, program.linked)
+    return tuple(programs.values())
 
 
 def _range(name: str, ends: Any) -> tuple[float, float]:

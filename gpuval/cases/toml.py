@@ -15,6 +15,7 @@ from gpuval.base.errors import InputError
 from gpuval.base.files import read_text
 from gpuval.cases.case import MAX_NESTING, Case, check_keys, check_tolerance, counts_of, named_values
 from gpuval.compare.arrays import Tolerance
+from gpuval.spirv.reflect.places import Remap
 from gpuval.spirv.tools.options import BuildOptions, parse_defines, parse_stage
 
 CASE_VERSION = 1
@@ -32,6 +33,9 @@ _TYPES: dict[str, Any] = {
     "dispatch": _Counts,
     "framebuffer": _Counts,
     "vertex": str,
+    "vertex_rewrite": str,
+    "linked": bool,
+    "remap": bool | dict,
     "vertices": int,
     "instances": int,
     "filter": str,
@@ -86,7 +90,7 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
     given = {key: typed(key, value, _TYPES[key]) for key, value in document.items() if key in _TYPES}
     for key in given.keys() & {"passes", "dispatch", "framebuffer"}:
         given[key] = _tuple(given[key]) if key == "passes" else counts_of(key, given[key])
-    for key in given.keys() & {"shader", "rewrite", "vertex"}:
+    for key in given.keys() & {"shader", "rewrite", "vertex", "vertex_rewrite"}:
         if "\0" in given[key]:
             raise InputError(f"{key}: not a file's name")
         given[key] = folder / given[key]
@@ -100,9 +104,24 @@ def _case(document: dict[str, Any], folder: Path) -> Case:
         for name, size in leaves(given.get("sizes", {}))
     }
     given["formats"] = {name: typed(f"formats.{name}", text, str) for name, text in leaves(given.get("formats", {}))}
+    given["remap"] = remap_in(given.get("remap", False))
     tolerances = tolerances_in(given.get("tolerance", {}))
     given["tolerance"] = tolerances.pop("", None)
     return Case(**given, build=build_options(document, folder), tolerances=tolerances)
+
+
+def remap_in(given: Any) -> Remap | None:
+    """Read `true`, `false`, or a table that gives each name of the rewrite a name of the original, or numbers."""
+    if not isinstance(given := typed("remap", given, bool | dict), dict):
+        return {} if given else None
+    targets = {
+        name: typed(f"remap.{name}", each, str | bool | int | float | tuple[int | float, ...])
+        for name, each in leaves(given)
+    }
+    return {
+        name: each if isinstance(each, str) else _tuple(int(each) if isinstance(each, bool) else each)
+        for name, each in targets.items()
+    }
 
 
 def refuse_programs(passes: tuple[str, ...], what: str) -> None:

@@ -22,6 +22,7 @@ from gpuval.report.files import check_report_paths
 from gpuval.report.progress import progress
 from gpuval.runtime.devices import Device, select_devices
 from gpuval.runtime.worker import BACKENDS
+from gpuval.spirv.reflect.places import join_remaps
 
 if TYPE_CHECKING:
     from gpuval.farm.client import Farm
@@ -31,7 +32,7 @@ _BOUNDS = ("ulp", "atol", "rtol", "nan_bits")
 _DECIDING = (
     *("reference", "goldens", "no_goldens", "backend", "target_env", "seed", "budget", "finite", "ulp", "atol", "rtol"),
     *("tolerance", "nan_bits", "timeout", "time", "validate", "define", "include", "entry", "waive", "range"),
-    *("stage", "no_robust_access", "project", "no_project"),
+    *("stage", "no_robust_access", "remap", "project", "no_project"),
 )
 FarmAddress = Annotated[str | None, option("--farm", value="ADDRESS", help="Use the devices of this farm.")]
 Tls = Annotated[
@@ -69,6 +70,9 @@ class RunFlags(SourceFlags):
     )
     finite: Annotated[bool, Option("--finite", help="Generate no NaN, infinity or denormal.")] = False
     range: Annotated[list[str] | None, option(value="NAME=LOW:HIGH", help="Keep an input within this range.")] = None
+    remap: Annotated[
+        bool, Option("--remap", help="The application changes too: match resources by name, and then by place.")
+    ] = False
     tolerance: Annotated[
         str | None,
         option(
@@ -118,6 +122,8 @@ class RunFlags(SourceFlags):
             between_devices=BetweenDevices.USER_TOLERANCE if self._names_a_tolerance else BetweenDevices.VULKAN,
             tolerances=tolerances,
             ranges={**(project.ranges if project else {}), **self.typed_ranges},
+            remap=join_remaps({} if self.remap else None, project.remap if project else None),
+            programs=project.programs if project else (),
             timeout=self.timeout,
             time=self.time,
             backend=self.backend,

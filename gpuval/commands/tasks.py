@@ -76,8 +76,14 @@ class Task:
         return self._make_shader_plan(settings)
 
     def _make_shader_plan(self, settings: Settings) -> CheckPlan:
+        passes = settings.passes or settings.project_passes or settings.default_passes
+        if settings.programs:
+            from gpuval.commands.check.programs import program_plan
+
+            if linked := program_plan(self.source, self.rewrite, passes, settings):
+                return linked
+
         def make_plan() -> CheckPlan:
-            passes = settings.passes or settings.project_passes or settings.default_passes
             return plan_for(load_bare_shader(self.source, self.rewrite, passes, settings))
 
         if not (settings.goldens_required or os.path.lexists(settings.goldens_folder)):

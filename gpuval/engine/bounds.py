@@ -175,7 +175,8 @@ class MeasuredBounds(Bounds):
     @property
     def between_modules(self) -> Bounds:
         tighter = copy.copy(self)  # it shares the lists of failures and of accepted elements
-        tighter._tighter = True
+        # Two versions of a program hand the rasteriser other values, so it may round them otherwise too.
+        tighter._tighter = not any(modules.is_linked for modules in self._scenario.workload.modules.values())
         return tighter
 
     @property

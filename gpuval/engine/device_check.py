@@ -29,6 +29,7 @@ from gpuval.harness.options import PipelineState
 from gpuval.instrument.definedness import Screening, TraceFailedError
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.guarantees import weakened_guarantees
+from gpuval.pairs.interface.changes import describe_changes, interface_error
 from gpuval.pairs.subgroup_sizes import beyond_subgroup_size
 from gpuval.pairs.unrolling import MAX_UNROLLED_TRIPS
 from gpuval.results.failures import Failed, VerdictError
@@ -256,6 +257,9 @@ class DeviceCheck:
             ledger.add(Note(f"inputs were screened on {runner.pool.steering.name}, as {runner.screened_elsewhere}"))
         if ledger.find_guards() or self.observed.has_repairs:
             ledger.add(Note("some new code acts only where the original is undefined, so nothing was compared there"))
+        for _, pair in self._changed:
+            if pair.layouts.certain and not find_heaviest(ledger, *ACCUSING):
+                ledger.add(Failed.of(interface_error(pair.layouts.certain, pair.modules.is_remapped)))
         self._add_what_is_untested()
         ledger.add(*map(Note, self._bookkeeper.output_notes.describe_undefined()))
         return ledger
@@ -301,13 +305,20 @@ class DeviceCheck:
             never_ran=self.coverage.list_missed_lines(),
         )
         if is_finding:
-            return result
+            return self._name_likely_cause(result, decision)
         return replace(
             result,
             observed=self.observed.count(),
             unobserved=merge_places(each.place for each in self.ledger.all(Unobserved)),
             source_marks=self._source_marks.by_line() if self._source_marks else {},
         )
+
+    def _name_likely_cause(self, result: Result, decision: Decision) -> Result:
+        """Add the changes of layout to the reason for a wrong value."""
+        suspects = [change for _, pair in self._changed for change in pair.layouts.suspects]
+        if not (suspects and isinstance(decision.basis, Finding)):
+            return result
+        return replace(result, reason=f"{result.reason}; the likely cause is that {describe_changes(suspects)}")
 
 
 def _is_wholly_defined(screening: Screening) -> bool:

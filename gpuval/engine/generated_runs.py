@@ -14,6 +14,7 @@ from gpuval.engine.oracles.reference import ReferenceDevice
 from gpuval.engine.scenario import Scenario
 from gpuval.engine.sources.base import InputSource
 from gpuval.engine.sources.generated import GeneratedInputs
+from gpuval.harness.module_names import VERTEX
 from gpuval.instrument.definedness import Screening
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.results.failures import Failed
@@ -43,7 +44,8 @@ def examine_generated(
     if not checks:
         return
     pool = checks[0].runner.pool
-    source = GeneratedInputs(module, pair, pool, steering, checks[0].observed, given)
+    vertex = checks[0].pairs[VERTEX][0] if pair.modules.pins.linked_vertex else None
+    source = GeneratedInputs(module, pair, pool, steering, checks[0].observed, given, vertex)
     runs = _GeneratedRuns(source, checks, on_reference)
     failure = None
     try:
@@ -112,7 +114,7 @@ class _GeneratedRuns:
             return True  # the pass is wrong on the reference, which is the result for every device
         pair = self._source.pair
         has_sweep = bool(pair.modules.more_pins)
-        if pair.sites or has_sweep:
+        if pair.sites or has_sweep or pair.modules.is_linked:
             return False  # each site must be steered to, and each point of a sweep must have its turn
         return runs >= _ENOUGH_RUNS and all(map(self._has_filled_dispatch, open_checks))
 

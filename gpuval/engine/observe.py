@@ -118,10 +118,10 @@ class ScenarioRunner:
         return {**workload.untouched(scenario.inputs), **data}
 
     def screen(self, scenario: Scenario, thorough: bool = False, known: Screening | None = None) -> list[Screening]:
-        """Screen the original, once for each use. `known` is a screening that this device has made already."""
-        if known:
-            return [self._apply_device_limits(known)]
-        return [self._apply_device_limits(self._screen_use(scenario, use, thorough)) for use in scenario.workload.uses]
+        """Screen the original, once for each use. `known` is that of the first, if this device has made it already."""
+        screenings = [known] if known else []
+        screenings += (self._screen_use(scenario, use, thorough) for use in scenario.workload.uses[len(screenings) :])
+        return list(map(self._apply_device_limits, screenings))
 
     def screen_rewrite(self, scenario: Scenario, use: Use, of_original: Screening, thorough: bool) -> Screening:
         """Screen the rewrite for one use.

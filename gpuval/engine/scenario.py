@@ -158,7 +158,9 @@ class GeneratedWorkload(Workload):
 
     def launch(self, use: Use, binaries: Binaries) -> Launch:
         if use.module == self._module:
-            return self.builder  # a JobBuilder is the Launch of the shader that it builds around
+            # A JobBuilder is the Launch of the shader that it builds around.
+            for_original, for_rewrite = self.builder.launches
+            return for_original if binaries[self._module] == self.pair.modules.original else for_rewrite
         return self._launch_vertex(use.pair.original.flow, binaries)
 
     def shaders(self, of_rewrite: bool) -> list[PlacedShader]:
@@ -167,7 +169,7 @@ class GeneratedWorkload(Workload):
         if self._vertex:
             vertex_shaders = [self._vertex.rewrite if of_rewrite else self._vertex.original]
         binaries = self.rewrites if of_rewrite else self.originals
-        placed: list[PlacedShader] = [(main_shader, self.builder)]
+        placed: list[PlacedShader] = [(main_shader, self.builder.launches[of_rewrite])]
         for shader in vertex_shaders:
             placed.append((shader, self._launch_vertex(shader.flow, binaries)))
         return placed

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
 from gpuval.engine.differences import Output
-from gpuval.harness.module_names import SHADER
+from gpuval.harness.module_names import SHADER, VERTEX
 from gpuval.results.result import Witness
 from gpuval.results.run_record import RunRecord
 from gpuval.runtime.job import Image, Job, Read
@@ -56,6 +56,7 @@ class Bundle(Struct, frozen=True, kw_only=True):
     job: Job  # with the original
     module: str = SHADER  # the Job's name for the original
     rewrite: bytes
+    vertex_rewrite: bytes = b""  # the vertex shader that the rewrite is drawn with, if the two changed together
     outputs: tuple[Output, ...]
     ignored: dict[str, bytes] = {}  # by output: 1 for each byte that is undefined, or that the pass may change
     expected: dict[str, bytes] = {}  # what the rewrite gave on the reference device, if one decided
@@ -67,7 +68,8 @@ class Bundle(Struct, frozen=True, kw_only=True):
 
     @property
     def rewrite_job(self) -> Job:
-        return replace(self.job, modules=self.job.modules | {self.module: self.rewrite})
+        partner = {VERTEX: self.vertex_rewrite} if self.vertex_rewrite else {}
+        return replace(self.job, modules=self.job.modules | {self.module: self.rewrite} | partner)
 
 
 class _BundleHeader(Struct):
@@ -133,6 +135,10 @@ def parse(packed: bytes, path: Path, waived: Sequence[str] = ()) -> Bundle:
         raise InputError(f"{path}: {len(job.modules):,} modules is over the limit of {MAX_MODULES}")
     for name, binary in (*job.modules.items(), ("rewrite", rewrite)):
         _check_module(binary, f"{path}: {name!r}", waived)
+    if bundle.vertex_rewrite:
+        if VERTEX not in job.modules or bundle.module == VERTEX:
+            raise InputError(f"{path}: it has the rewrite of a vertex shader that its Job does not draw with")
+        _check_module(bundle.vertex_rewrite, f"{path}: the vertex shader's rewrite", waived)
     bundle = replace(bundle, job=job, rewrite=rewrite)
     try:
         shape_of(job)  # called for its checks: it raises if the Job is malformed

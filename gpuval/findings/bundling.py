@@ -30,7 +30,8 @@ def make_bundle(
 
     `elements` tells its report why the values are wrong.
 
-    A bundle holds one rewritten module: the first that shows the finding by itself. Return None if none does.
+    A bundle holds one rewritten module: the first that shows the finding by itself, or both stages of a program.
+    Return None if none does.
     """
     if not seen.scenario.workload.modules or not (found or undefined):
         return None
@@ -42,7 +43,8 @@ def make_bundle(
     ignored = _mark_what_replay_ignores(whole, found)
     for module, rewrite in workload.rewrites.items():
         only_this_rewritten = {**workload.originals, module: rewrite}
-        if len(workload.modules) > 1:
+        partner = workload.modules[module].pins.linked_vertex  # which cannot be left as it was
+        if len(workload.modules) > 1 and not partner:
             data = seen.runner.run(seen.scenario, only_this_rewritten, "rewrite")
             if not differences(seen.outputs, seen.original, data, ignored):
                 continue
@@ -54,6 +56,7 @@ def make_bundle(
             job=workload.job(workload.originals, inputs),
             module=name_in_job,
             rewrite=workload.job(only_this_rewritten, inputs).modules[name_in_job],
+            vertex_rewrite=partner or b"",
             outputs=tuple(seen.outputs),
             ignored={label: marks.tobytes() for label, marks in ignored.items() if marks.any()},
             expected=_make_expected_data(seen, found),

@@ -37,7 +37,7 @@ def make_scenarios(
         drawn_with = vertex if builder.pins.vertex else None
         entry = None
         if traced or drawn_with:
-            entry = InstrumentedEntry(pair.original, pair.rewrite, (builder, builder), steering=follows_selects)
+            entry = InstrumentedEntry(pair.original, pair.rewrite, builder.launches, steering=follows_selects)
         workloads[builder] = GeneratedWorkload(pair, builder, entry, tolerance, vertex=drawn_with)
     return [Scenario(workloads[each.builder], each.inputs, given) for each in staged]
 

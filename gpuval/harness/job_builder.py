@@ -25,6 +25,7 @@ from gpuval.harness.options import USUAL_OPTIONS, DispatchOptions
 from gpuval.harness.resources.bindings import FREE_SIZES, Bindings, Defaults
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, input_fields
 from gpuval.harness.resources.image_sizes import image_sizes
+from gpuval.harness.resources.padding import fill_padding
 from gpuval.harness.resources.pins import NO_PINS, Pins, resolve, unknown_name
 from gpuval.harness.resources.texels import all_texels
 from gpuval.harness.stages.base import StageAdapter
@@ -145,6 +146,7 @@ class JobBuilder(Launch):
         self.free = self._find_free()
         self._last_texels: dict[ResourceBlock, tuple[bytes, bytes]] = {}
         self._last_filled: tuple[Inputs, _Filled] | None = None
+        self._for_rewrite: JobBuilder | None = None
         self._features = tuple(sorted(set(self._needed_features())))
 
     def _has_unfilterable_texture(self) -> bool:
@@ -281,6 +283,16 @@ class JobBuilder(Launch):
         steps = list(self._once_for_each_turn(stage.steps) if self.serial else stage.steps)
         return Job(stage.modules, {**resources, **stage.resources}, (*steps, *reads), features)
 
+    @property
+    def launches(self) -> "tuple[JobBuilder, JobBuilder]":
+        """The builders for the original and for the rewrite. They are one, unless the vertex shader changes too."""
+        if not (self.pins.linked_vertex and isinstance(self.stage, FragmentStage)):
+            return self, self
+        if not self._for_rewrite:
+            self._for_rewrite = copy(self)
+            self._for_rewrite.stage = self.stage.drawn_with(self.pins.linked_vertex)
+        return self, self._for_rewrite
+
     def drawing_only(self, rows: Array, columns: Array) -> "JobBuilder | None":
         """Return a builder whose Jobs need draw only these pixels, or None if other invocations may affect them."""
         stage = self.stage.drawing_only(rows, columns)
@@ -295,10 +307,13 @@ class JobBuilder(Launch):
         if self._last_filled and self._last_filled[0] is inputs:
             return self._last_filled[1]
         resources, spec = dict(self.resources.templates), list(self._sizing_values)
+        padded = dict(self.pins.padded)
         for block in self.blocks:
             data, template = inputs[block.name], resources.get(block.name)
             if isinstance(template, Image):
                 data = self._texels_for(block, data, template)
+            elif block.place in padded:
+                data = fill_padding(block, data, padded[block.place])
             if isinstance(template, Buffer | Image):
                 resources[block.name] = replace(template, data=data)
             elif block.role == "spec" and data != block.default:

@@ -21,10 +21,17 @@ from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins, fit, names, unknown_name
 from gpuval.loaders.case_pins import pin_point
-from gpuval.loaders.case_vertex import bind_vertex_shader, count_given_vertices, load_vertex_shader
+from gpuval.loaders.case_programs import prepare_program
+from gpuval.loaders.case_remap import find_host_changes
+from gpuval.loaders.case_vertex import (
+    bind_vertex_shader,
+    count_given_vertices,
+    load_vertex_shader,
+)
 from gpuval.loaders.members import find_member, list_inputs, list_outputs, list_range_names
 from gpuval.loaders.shaders import load_pair
 from gpuval.loaders.sweeps import list_points
+from gpuval.pairs.linking import link_stages
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pool.settings import Settings
@@ -55,11 +62,18 @@ def bind(case: Case, name: str, settings: Settings, pad: bool = True) -> BoundCa
     with _naming_errors(name):
         build = settings.build.under(dataclasses.replace(case.build, entry=case.entry or case.build.entry))
         parse_passes(case.passes)
-        modules = load_pair(name, case.shader, case.rewrite, case.passes, build, (name, "the rewrite"))
+        case, host = find_host_changes(case, name, build, settings.remap)
+        vertex = load_vertex_shader(case, name, build, host.remap)
+        host = host._replace(is_linked=bool(vertex and vertex.changed))
+        modules = load_pair(name, case.shader, case.rewrite, case.passes, build, (name, "the rewrite"), host=host)
         entries = {entry.name for entry in runnable_entries(Context(read_module(modules.original)))}
         if not case.entry and build.entry in entries:
             case = dataclasses.replace(case, entry=build.entry)
-        return _bind_values(case, modules, load_vertex_shader(case, name, build), settings, pad)
+        bound = _bind_values(case, modules, vertex, settings, pad)
+        if not (vertex and bound.modules.is_linked):
+            return bound
+        case, vertex = prepare_program(case, bound.modules, vertex, settings.tolerance)
+        return _bind_values(case, modules, vertex, settings, pad)
 
 
 def with_shared_settings(modules: ModulePair, settings: Settings) -> ModulePair:
@@ -115,7 +129,7 @@ def _bind_values(
     first, *more = all_pins
     modules = replace(modules, pins=first, more_pins=tuple(more), tolerances=_bind_tolerances(case, builders[0]))
     if entry.stage != "vertex":
-        modules = replace(modules, vertex=bind_vertex_shader(modules, vertex))
+        modules = link_stages(replace(modules, vertex=bind_vertex_shader(modules, vertex)), case.linked)
     return BoundCase(modules, expected)
 
 

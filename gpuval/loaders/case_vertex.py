@@ -12,22 +12,27 @@ from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins, names
 from gpuval.harness.stages.fragment import USUAL_VERTICES
 from gpuval.loaders.members import list_inputs, list_outputs
-from gpuval.loaders.shaders import binary_from
-from gpuval.pairs.modules import ModulePair, rewritten
+from gpuval.loaders.shaders import binary_from, load_pair
+from gpuval.pairs.modules import ModulePair
+from gpuval.pairs.remap.fitting import HostChanges
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.places import Remap
 from gpuval.spirv.tools.options import BuildOptions
 
 _Setting = TypeVar("_Setting")
 
 
-def load_vertex_shader(case: Case, name: str, build: BuildOptions) -> ModulePair | None:
-    """Load the vertex shader that a case names, and apply the case's passes to it."""
+def load_vertex_shader(case: Case, name: str, build: BuildOptions, remap: Remap | None) -> ModulePair | None:
+    """Load the vertex shader that a case names, with its rewrite. Its varyings are left as the rewrite has them."""
     if not case.vertex:
         return None
-    binary = binary_from(case.vertex, dataclasses.replace(build, entry="", stage="vert"))
-    read_module(binary, "the vertex shader")  # so that a damaged file is named as that
-    return replace(rewritten("the vertex shader", binary, case.passes, build.waived), name=name)
+    build, called = dataclasses.replace(build, entry="", stage="vert"), ("the vertex shader", "its rewrite")
+    read_module(binary_from(case.vertex, build), called[0])  # so that a damaged file is named as that
+    host = HostChanges(remap, is_linked=True)
+    return replace(
+        load_pair(called[0], case.vertex, case.vertex_rewrite, case.passes, build, called, host=host), name=name
+    )
 
 
 def count_given_vertices(case: Case, blank: JobBuilder) -> int | None:
@@ -52,7 +57,11 @@ def bind_vertex_shader(modules: ModulePair, given: ModulePair | None) -> ModuleP
     alone = Pins(stage="vertex")
     if not given:
         has_one = runnable_entries(Context(read_module(modules.original)), alone)
-        return ModulePair(modules.name, modules.original, modules.rewrite, alone) if has_one else None
+        return (
+            ModulePair(modules.name, modules.original, modules.rewrite, alone, is_remapped=modules.is_remapped)
+            if has_one
+            else None
+        )
     ctx = Context(read_module(given.original))
     entry = runnable_entries(ctx, alone)[0]
     alone = replace(alone, entry=entry.name, vertices=modules.pins.vertices or USUAL_VERTICES)
@@ -75,6 +84,4 @@ def bind_vertex_shader(modules: ModulePair, given: ModulePair | None) -> ModuleP
 
     first, *more = map(narrow, modules.all_pins)
     pair = modules if given.original == modules.original else given
-    return ModulePair(
-        modules.name, pair.original, pair.rewrite, first, more_pins=tuple(more), notes=pair.notes, doubts=pair.doubts
-    )
+    return replace(pair, name=modules.name, pins=first, more_pins=tuple(more), tolerances={})

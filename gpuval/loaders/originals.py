@@ -40,7 +40,7 @@ def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = (
         modules = load_bare_shader(source, None, passes, settings)
         return Original(modules, source_hash(Case(source.path, build=source.build), settings))
     case = case_of(source)
-    modules = bind(replace(case, passes=passes, rewrite=None), source.name, settings).modules
+    modules = bind(replace(case, passes=passes, rewrite=None, vertex_rewrite=None), source.name, settings).modules
     return Original(modules, source_hash(case, settings), case.golden)
 
 

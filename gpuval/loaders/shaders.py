@@ -10,6 +10,7 @@ from gpuval.harness.resources.pins import Pins
 from gpuval.loaders.stale_builds import find_stale_build
 from gpuval.loaders.trees import ORIGINAL_SIDE, REWRITE_SIDE, TreePair
 from gpuval.pairs.modules import ModulePair, paired, rewritten
+from gpuval.pairs.remap.fitting import NO_HOST_CHANGES, HostChanges
 from gpuval.pool.settings import Settings
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.spirv.edit.context import Context
@@ -33,6 +34,7 @@ def load_pair(
     build: BuildOptions,
     called: tuple[str, str],
     whole_trees: bool = False,
+    host: HostChanges = NO_HOST_CHANGES,
 ) -> ModulePair:
     """Load a shader, and either load its rewrite or make one with the passes.
 
@@ -42,13 +44,13 @@ def load_pair(
     trees = TreePair.of(shader, rewrite) if isinstance(shader, Path) and isinstance(rewrite, Path) else None
     original = binary_from(shader, trees.build_for(ORIGINAL_SIDE, build) if trees else build)
     if not rewrite:
-        return rewritten(name, original, passes, build.waived)
+        return rewritten(name, original, passes, build.waived, host)
     original_name, _ = called
     rewrite_is_source = isinstance(rewrite, Path) and rewrite.suffix.lower() in SOURCE_SUFFIXES
     if rewrite_is_source and is_for_opengl(Context(read_module(original, original_name))):
         build = dataclasses.replace(build, env=OPENGL)
     given = binary_from(rewrite, trees.build_for(REWRITE_SIDE, build) if trees else build)
-    modules = paired(name, original, given, called, build.waived)
+    modules = paired(name, original, given, called, build.waived, host)
     uncompared = list(trees.describe_uncompared_includes(original, given, build)) if trees and rewrite_is_source else []
     if whole_trees:
         return replace(modules, doubts=(*modules.doubts, *(Doubt(DoubtKind.UNREACHED, text) for text in uncompared)))
@@ -59,7 +61,9 @@ def load_bare_shader(source: Input, rewrite: Path | None, passes: Sequence[str],
     """Load a shader that has no case, with the run's entry point, ranges and tolerances."""
     build = settings.build.under(source.build)
     called = str(source.path), str(rewrite)
-    modules = load_pair(source.name, source.path, rewrite, passes, build, called, source.from_folder)
+    modules = load_pair(
+        source.name, source.path, rewrite, passes, build, called, source.from_folder, HostChanges(settings.remap)
+    )
     if build.entry:
         # In a folder, a shader that lacks the run's entry point is checked at its own.
         modules = _choose_entry(modules, build.entry, optional=source.from_folder and not source.build.entry)

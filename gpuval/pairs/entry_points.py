@@ -13,11 +13,11 @@ from gpuval.harness.versions import Versions
 from gpuval.instrument.entry import EntryVersion
 from gpuval.instrument.wrapper import take_turns
 from gpuval.pairs.baked import at_baked_values
-from gpuval.pairs.interfaces import InterfaceChange, interface_change
+from gpuval.pairs.interface.changes import InterfaceChange, interface_error
+from gpuval.pairs.interface.comparing import require_fit
+from gpuval.pairs.interface.layouts import LayoutChanges
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.site import Site
-from gpuval.results.failures import VerdictError
-from gpuval.results.result import Verdict, Witness
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.ranges.proofs import proofs_of
 from gpuval.spirv.analysis.relations import COMPARES
@@ -48,6 +48,7 @@ class EntryPointPair(Struct, frozen=True, eq=False):
     original: EntryVersion
     rewrite: EntryVersion
     sites: list[LiveSite]
+    layouts: LayoutChanges  # inside the buffers that both bind
     _serial: dict[tuple[JobBuilder, bytes], bytes] = {}  # a cache for `runnable`
     _dry_runs: dict[bool, "tuple[Vouched, Vouched] | None"] = {}  # a cache for `dry_run`
 
@@ -80,7 +81,8 @@ class EntryPointPair(Struct, frozen=True, eq=False):
         """Return the same pair with other values fixed."""
         versions = Versions(self.original, self.rewrite, self.modules.pins).under(pins)
         assert versions.rewrite
-        return EntryPointPair(replace(self.modules, pins=pins), versions.original, versions.rewrite, self.sites)
+        modules = replace(self.modules, pins=pins)
+        return EntryPointPair(modules, versions.original, versions.rewrite, self.sites, self.layouts)
 
     def flow_in(self, binary: bytes) -> Flow:
         """Return this entry point as it is in another version of the module."""
@@ -97,7 +99,7 @@ class EntryPointPair(Struct, frozen=True, eq=False):
 
 
 def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
-    """Return the pairs of entry points that are to be run. Raise a VerdictError if the interface was changed."""
+    """Return the pairs of entry points that are to be run. Raise a VerdictError if the rewrite does not fit."""
     old = Context(read_module(modules.original))
     new = Context(read_module(modules.rewrite.binary)) if modules.changed else old
     for entry in entry_points(old):
@@ -111,14 +113,21 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
     for entry in sorted(runnable_entries(old, pins), key=lambda entry: entry.stage == "vertex"):
         before = flow_of(old, entry, pins)
         after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
-        if change := interface_change(before, after, rewrite.baked):
-            raise _interface_error(change)
+        layouts = require_fit(before, after, modules)
         sites = live_sites(rewrite.sites, (old, entry), (new, after.interface.entry))
         sites = [site for site in sites if not _is_switched_off(rewrite.sites[site.number], site, baking_passes)]
         original = _version(before, [site.original for site in sites], epsilons, rewrite.mostly_rewritten)
         rewritten = _version(after, [site.rewrite for site in sites], {}, rewrite.mostly_rewritten and modules.changed)
-        pairs.append(EntryPointPair(modules, original, rewritten, sites))
+        pairs.append(EntryPointPair(_with_room(modules, layouts), original, rewritten, sites, layouts))
     return pairs
+
+
+def _with_room(modules: ModulePair, layouts: LayoutChanges) -> ModulePair:
+    """Return the modules with pins that make each buffer as large as the rewrite declares it."""
+    if not layouts.sizes:
+        return modules
+    first, *more = (replace(pins, padded=tuple(layouts.sizes.items())) for pins in modules.all_pins)
+    return replace(modules, pins=first, more_pins=tuple(more))
 
 
 def live_sites(sites: Sequence[Site], *versions: tuple[Context, EntryPoint | None]) -> list[LiveSite]:
@@ -156,16 +165,12 @@ def _is_switched_off(site: Site, live: LiveSite, baking_passes: Collection[str])
     return site.pass_name in baking_passes and bool(site.rewrite) and not live.rewrite
 
 
-def _interface_error(change: InterfaceChange) -> VerdictError:
-    witness = Witness(element=change.what, original=change.before, rewrite=change.after)
-    return VerdictError(Verdict.DIFFERS, f"the rewrite changes the interface: {change}", witness)
-
-
 def same_entry(ctx: Context, entry: EntryPoint) -> EntryPoint:
     """Return this module's entry point of the same name and stage. Raise a VerdictError if it has none."""
     twin = next((each for each in entry_points(ctx) if (each.name, each.model) == (entry.name, entry.model)), None)
     if not twin:
-        raise _interface_error(InterfaceChange(f"the {entry.stage} entry point {entry.name}", "present", "missing"))
+        what = f"the {entry.stage} entry point {entry.name}"
+        raise interface_error([InterfaceChange(what, "present", "missing", can_remap=False)])
     return twin
 
 

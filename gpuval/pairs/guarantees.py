@@ -18,7 +18,7 @@ from gpuval.instrument.subgroups import find_subgroup_barriers
 from gpuval.pairs.copied_code import find_losses_on_copies
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.fences import lost_orderings
-from gpuval.pairs.interfaces import dropped_constants
+from gpuval.pairs.interface.comparing import dropped_constants
 from gpuval.pairs.states import STATE_OF_BUILTIN
 from gpuval.pairs.traits import (
     IMPLIED,
@@ -99,7 +99,7 @@ def weakened_guarantees(pair: EntryPointPair, entry: str, relaxes: bool = False)
     tested_here = ["RelaxedPrecision"] if relaxes else []
     dropped = dropped_constants(old, new, pair.modules.rewrite.baked, surely=False)
     never_shown = [
-        *_check_variables(old, new, tested_here),
+        *_check_variables(old, new, tested_here, pair.modules.is_linked),
         *_check_vertex_outputs(old, new, tested_here),
         *_check_code(pair, tested_here),
         *_check_descriptors(old, new),
@@ -225,12 +225,13 @@ def _vertex_output_traits(flow: Flow) -> dict[Place, tuple[str, set[Trait]]]:
     return found
 
 
-def _check_variables(old: Flow, new: Flow, tested_here: Collection[str]) -> Iterator[str]:
+def _check_variables(old: Flow, new: Flow, tested_here: Collection[str], is_linked: bool) -> Iterator[str]:
     """Compare the decorations of the interface variables that both modules have, member by member."""
     in_rewrite = interface_variables(new)
     for place, variable in interface_variables(old).items():
         is_vertex_output = old.interface.entry.stage == "vertex" and _is_output(old, variable)  # compared elsewhere
-        if is_vertex_output or place not in in_rewrite:
+        is_linked_varying = is_linked and old.interface.entry.stage == "fragment" and place[0] == "input"
+        if is_vertex_output or is_linked_varying or place not in in_rewrite:
             continue
         before, after = member_traits(old, variable), member_traits(new, in_rewrite[place])
         shared_members = before.keys() & after.keys()

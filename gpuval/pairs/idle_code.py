@@ -8,6 +8,7 @@ rests on is excused only if the two modules prove the same things about the code
 from collections.abc import Collection, Mapping
 
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.pairs.interface.slots import list_slots, may_lead_to
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.ranges.proofs import STRUCTURE_OPS
 from gpuval.spirv.enums import Op
@@ -22,8 +23,27 @@ def find_used_components(pair: EntryPointPair) -> tuple[ComponentMasks, Componen
     old, new = pair.original.flow, pair.rewrite.flow
     # Where a module was rewritten throughout, all code on either side of a proved branch is tested anyway.
     if not pair.runs_changed_code or pair.modules.rewrite.mostly_rewritten or _prove_the_same(pair):
-        return old.components_used, new.components_used
-    return old.proofs.used_with_premises, new.proofs.used_with_premises
+        in_old, in_new = old.components_used, new.components_used
+    else:
+        in_old, in_new = old.proofs.used_with_premises, new.proofs.used_with_premises
+    if not pair.modules.locations_read:
+        return in_old, in_new
+    read_by_old, read_by_new = pair.modules.locations_read
+    return _without_unread_varyings(old, in_old, read_by_old), _without_unread_varyings(new, in_new, read_by_new)
+
+
+def _without_unread_varyings(vertex: Flow, used: ComponentMasks, read: Collection[int]) -> ComponentMasks:
+    """Excuse the code of a vertex shader that only feeds varyings which its fragment shader does not read."""
+    slots = list_slots(vertex.layout, vertex.interface.outputs)
+    unread = []
+    for write in vertex.graph.possible_writes:
+        root, indices = vertex.origin(write.target)
+        constants = [vertex.ctx.constants.get(index) for index in indices]
+        reached = [slot for slot in slots if slot.variable == root.id and may_lead_to(constants, slot.indices)]
+        if reached and all(slot.position[0] not in read for slot in reached):
+            unread.append(write.instruction)
+    excused = vertex.behind(unread) - vertex.behind(effect for effect in vertex.effects if effect not in unread)
+    return {instruction: mask for instruction, mask in used.items() if instruction not in excused}
 
 
 def _prove_the_same(pair: EntryPointPair) -> bool:

@@ -10,6 +10,7 @@ from gpuval.compare.arrays import Tolerance
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.pairs.adapting import Adaptation
 from gpuval.pairs.pass_failures import pass_failure
+from gpuval.pairs.remap.fitting import NO_HOST_CHANGES, HostChanges, fit_rewrite
 from gpuval.passes.base import PassError
 from gpuval.passes.pipeline import apply_passes, parse_passes, split_chain
 from gpuval.passes.sites.align import compare_modules
@@ -35,6 +36,10 @@ class ModulePair(Struct, frozen=True):
     vertex: "ModulePair | None" = None  # a case's vertex shader, which is judged beside its fragment shader
     notes: tuple[str, ...] = ()  # on how the two were made
     doubts: tuple[Doubt, ...] = ()
+    is_remapped: bool = False  # the rewrite's resources were matched to the original's by their names
+    is_linked: bool = False  # it is one of two stages that are judged only together, by their picture
+    # For the vertex shader of those: the locations that the fragment shader reads, in the original and in the rewrite.
+    locations_read: tuple[frozenset[int], ...] = ()
 
     @property
     def all_pins(self) -> tuple[Pins, ...]:
@@ -74,6 +79,7 @@ class _CheckedOriginal:
         if complaint := self.adaptation.why_unadaptable(self.given):
             raise InputError(f"{name}: invalid before any pass: {complaint}")
         self.binary = self.adaptation.of(self.given).binary
+        self._ctx = ctx if self.binary == self.given else Context(read_module(self.binary))
         if complaint := unwaived(self.binary, waived):
             if self.adaptation.from_opengl:
                 raise UnsupportedError(f"Vulkan does not take this shader for OpenGL: {complaint}")
@@ -87,9 +93,10 @@ class _CheckedOriginal:
         like = read_module(self.binary) if self._waivers else None
         return self.adaptation.why_unadaptable(rewrite) or validate(self.adaptation.of(rewrite).binary, like)
 
-    def pair_with(self, name: str, given: bytes, rewrite: Rewrite) -> ModulePair:
+    def pair_with(self, name: str, given: bytes, rewrite: Rewrite, host: HostChanges) -> ModulePair:
         """Return the pair, with notes and doubts on how it was made. `given` is the rewrite before it was adapted."""
         notes, doubts = list(self.adaptation.notes(given)), []
+        fitted = fit_rewrite(self.binary, self._ctx, rewrite, host)
         if self._waivers and (rules := [each.rule for each in breaches(self.binary).found if each.rule]):
             verb = "are" if len(rules) > 1 else "is"
             notes.append(f"it breaks {' and '.join(rules)}, which {verb} waived")
@@ -97,15 +104,23 @@ class _CheckedOriginal:
                 doubts.append("spirv-val cannot see past a waived rule, so the rewrite may break others of Vulkan's")
         if self._has_graph and given != self.given:
             doubts.append("the module has a graph, which gpuval does not run")
-        unobservable = tuple(Doubt(DoubtKind.UNOBSERVABLE, text) for text in doubts)
-        return ModulePair(name, self.binary, rewrite, notes=tuple(notes), doubts=unobservable)
+        return ModulePair(
+            name,
+            self.binary,
+            fitted.rewrite,
+            notes=(*notes, *fitted.notes),
+            doubts=(*(Doubt(DoubtKind.UNOBSERVABLE, text) for text in doubts), *fitted.doubts),
+            is_remapped=fitted.is_remapped,
+        )
 
 
-def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str] = ()) -> ModulePair:
+def rewritten(
+    name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str] = (), host: HostChanges = NO_HOST_CHANGES
+) -> ModulePair:
     """Apply the passes to a module, and return it with its rewrite. Raise a VerdictError if a pass makes it invalid."""
     set_up, passes = split_chain(passes)
     if set_up:
-        pair = rewritten(name, _apply_set_up(name, binary, set_up, waived), passes, waived)
+        pair = rewritten(name, _apply_set_up(name, binary, set_up, waived), passes, waived, host)
         note = f"both modules went through {' and '.join(set_up)} first, which was not checked"
         return replace(pair, notes=(*pair.notes, note))
 
@@ -122,7 +137,7 @@ def rewritten(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[
         complaint = original.find_fault(culprit.binary)
         raise VerdictError(Verdict.INVALID, f"{culprit.spec} makes the module invalid: {complaint}")
     rewrite = replace(rewrite, binary=little_endian(rewrite.binary))
-    return original.pair_with(name, rewrite.binary, original.adaptation.of_rewrite(rewrite))
+    return original.pair_with(name, rewrite.binary, original.adaptation.of_rewrite(rewrite), host)
 
 
 def _apply_set_up(name: str, binary: bytes, passes: Sequence[str], waived: Sequence[str]) -> bytes:
@@ -141,7 +156,14 @@ def _is_runnable(binary: bytes, name: str) -> bool:
     return any(entry.runnable for entry in entry_points(Context(read_module(binary, name))))
 
 
-def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waived: Sequence[str] = ()) -> ModulePair:
+def paired(
+    name: str,
+    binary: bytes,
+    given: bytes,
+    paths: tuple[str, str],
+    waived: Sequence[str] = (),
+    host: HostChanges = NO_HOST_CHANGES,
+) -> ModulePair:
     """Pair a module with the rewrite that was `given` for it, and find the sites. `paths` name the two in messages."""
     original_path, rewrite_path = paths
 
@@ -155,7 +177,8 @@ def paired(name: str, binary: bytes, given: bytes, paths: tuple[str, str], waive
         raise VerdictError(Verdict.INVALID, f"{reason}; {advice}")
     if complaint := original.find_fault(rewrite):
         raise VerdictError(Verdict.INVALID, f"{rewrite_path} is invalid: {complaint}")
-    return original.pair_with(name, rewrite, compare_modules(original.binary, original.adaptation.of(rewrite).binary))
+    pair = original.pair_with(name, rewrite, Rewrite(original.adaptation.of(rewrite).binary), host)
+    return replace(pair, rewrite=compare_modules(pair.original, pair.rewrite.binary))
 
 
 def little_endian(binary: bytes) -> bytes:

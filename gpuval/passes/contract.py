@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gpuval.spirv.reflect.places import Remap
+
 
 @dataclass(frozen=True)
 class Contract:
@@ -12,6 +14,8 @@ class Contract:
     rounding: bool = False  # a result may become any other that Vulkan allows for the pass's input
     # Specialisation constants that the pass removes, with the bits of each by SpecId. It holds only at these values.
     baked: Mapping[int, int] = field(default_factory=dict, hash=False)
+    # The application changes with the pass, as under `--remap`. An empty table matches by name, and then by place.
+    remap: Remap | None = field(default=None, hash=False)
 
 
 EXACT = Contract()

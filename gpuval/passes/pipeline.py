@@ -149,7 +149,7 @@ def _blaming_the_module() -> Iterator[None]:
 
 def _epsilon(change: Change, of_pass: Contract) -> float:
     own = change.contract or of_pass
-    if change.contract and ((own.rounding and not of_pass.rounding) or own.baked):
+    if change.contract and ((own.rounding and not of_pass.rounding) or own.baked or own.remap is not None):
         raise PassError("a site's own contract can only be EXACT or near_zero; state any other for the whole pass")
     return change.epsilon or float(own.epsilon)
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from gpuval.base.errors import InputError
+from gpuval.cases.programs import StagePair
 from gpuval.compare.arrays import EXACT, Tolerance, own_or_usual
 from gpuval.harness.inputs.search import Search
+from gpuval.spirv.reflect.places import Remap
 from gpuval.spirv.tools.options import PLAIN, BuildOptions
 
 # Where the user names no pass, the rewrite is exact, so that nobody is red for an epsilon that they did not choose.
@@ -40,6 +42,8 @@ class Settings(Struct, frozen=True):
     # By the name of an output, in any shader that has one so named. The empty name stands for all other outputs.
     tolerances: Mapping[str, Tolerance] = {}
     ranges: Mapping[str, tuple[float, float]] = {}  # the least and greatest value, by the name of an input
+    remap: Remap | None = None  # if the application changes with the rewrite: what the names alone do not say
+    programs: tuple[StagePair, ...] = ()  # the project's pairs of stages
     timeout: float = 10.0  # for one run on a device
     time: float | None = None  # for all the work on one shader; None gives DEFAULT_TIME for each device under test
     backend: str = "vulkan"

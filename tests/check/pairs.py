@@ -6,6 +6,7 @@ from gpuval.commands.check.bundles import bundle_plan
 from gpuval.commands.check.plan import plan_for
 from gpuval.harness.inputs.search import Search
 from gpuval.pairs.modules import paired
+from gpuval.pairs.remap.fitting import HostChanges
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.glsl import GlslSource, build, prebuild
@@ -96,5 +97,6 @@ def replay(path, pool):
     return bundle_plan(path).carry_out(pool)
 
 
-def diff(source, pool):
-    return examine(paired("shader", *map(binary, sides(source)), ("original", "rewrite")), pool)[0]
+def diff(source, pool, remap=None):
+    modules = paired("shader", *map(binary, sides(source)), ("original", "rewrite"), host=HostChanges(remap))
+    return examine(modules, pool)[0]

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpuval.commands.check.plan import CheckPlan
 from gpuval.findings.bundle import load
 from gpuval.findings.replay_source import BundleInput
+from gpuval.harness.module_names import VERTEX
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.align import compare_modules
 from gpuval.passes.sites.site import Rewrite
@@ -18,4 +21,7 @@ def bundle_plan(path: Path, waived: Sequence[str] = ()) -> CheckPlan:
     # A rewrite is screened only if it has sites, so they are worked out only where the finding is undefined behaviour.
     rewrite = compare_modules(original, bundle.rewrite) if bundle.undefined_rewrite else Rewrite(bundle.rewrite)
     modules = {bundle.module: ModulePair(bundle.name, original, rewrite)}
+    if bundle.vertex_rewrite:
+        modules[VERTEX] = ModulePair(bundle.name, bundle.job.modules[VERTEX], Rewrite(bundle.vertex_rewrite))
+        modules = {name: replace(pair, is_linked=True) for name, pair in modules.items()}
     return CheckPlan(name=bundle.name, modules=modules, sources=(BundleInput(bundle, path),), generates=False)

@@ -14,8 +14,8 @@ from gpuval.pool.settings import Settings
 def case_plan(case: Case, name: str, path: Path | None, settings: Settings) -> CheckPlan:
     """Return the Plan for a case. `path` is the file that its golden is named after, or None to use no golden."""
     if settings.passes:
-        case = replace(case, passes=settings.passes, rewrite=None)
-    elif not (case.passes or case.rewrite):
+        case = replace(case, passes=settings.passes, rewrite=None, vertex_rewrite=None)
+    elif not (case.passes or case.rewrite or case.vertex_rewrite):
         case = replace(case, passes=settings.project_passes)
 
     def make_plan() -> CheckPlan:

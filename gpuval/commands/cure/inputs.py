@@ -15,6 +15,7 @@ from gpuval.harness.module_names import VERTEX
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.influence import ByteMasks
 from gpuval.pairs.entry_points import EntryPointPair
+from gpuval.pairs.interface.layouts import LayoutChanges
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.site import Rewrite
 from gpuval.runtime.job import Job
@@ -84,4 +85,6 @@ def _pair_with_itself(pair: EntryPointPair, binary: bytes | None) -> EntryPointP
     """Return a pair whose two sides are both this module, or both the original if it is None."""
     version = EntryVersion(pair.flow_in(binary)) if binary else pair.original
     binary = binary or pair.modules.original
-    return EntryPointPair(replace(pair.modules, original=binary, rewrite=Rewrite(binary)), version, version, [])
+    return EntryPointPair(
+        replace(pair.modules, original=binary, rewrite=Rewrite(binary)), version, version, [], LayoutChanges()
+    )

@@ -67,7 +67,7 @@ class FoundInputs(Struct, frozen=True):
                 original, rewrite = versions.original, versions.rewrite
                 also_written = rewrite.flow.may_write if rewrite else ()
                 builder = JobBuilder(original.flow, launch.pins, launch.options, also_written)
-                entry = InstrumentedEntry(original, rewrite, (builder, builder), launch.steering)
+                entry = InstrumentedEntry(original, rewrite, builder.launches, launch.steering)
             yield builder, entry, {name: self.parts[number] for name, number in each.data.items()}, dict(each.mutants)
 
 

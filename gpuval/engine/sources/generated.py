@@ -47,8 +47,13 @@ class GeneratedInputs:
         steering: Device,
         observed: ObservedSites,
         given: Sequence[InputSource],
+        vertex: EntryPointPair | None = None,
     ) -> None:
-        """The search aims at the values that `observed` still lacks, after the inputs of the `given` sources."""
+        """The search aims at the values that `observed` still lacks, after the inputs of the `given` sources.
+
+        `vertex` is the other stage of a program, which is tested in the same draws.
+        """
+        self._vertex = vertex
         self.pair, self.steering = pair, steering
         self._module, self._pool = module, pool
         self._entry = entry_name(module, pair.entry)
@@ -99,7 +104,8 @@ class GeneratedInputs:
                 original=entry.original,
                 rewrite=entry.rewrite or self.pair.rewrite,
             )
-            self._workload = GeneratedWorkload(pair, builder, entry, self._pool.settings.tolerance, self._module)
+            tolerance = self._pool.settings.tolerance
+            self._workload = GeneratedWorkload(pair, builder, entry, tolerance, self._module, self._vertex)
         return Scenario(self._workload, inputs)
 
     def keep_whole_search(self, coverage: Coverage) -> None:

@@ -106,8 +106,7 @@ class Round:
             options,
             rewrite.flow.may_write if rewrite else (),
         )
-        launch_of_each_module = (self.builder, self.builder)  # both run with the same resources
-        self.entry = InstrumentedEntry(original, rewrite, launch_of_each_module, steering=progress.steers)
+        self.entry = InstrumentedEntry(original, rewrite, self.builder.launches, steering=progress.steers)
         self.definedness = DefinednessCheck(self.entry.tracer, progress.run)
 
         seed = search.seed

@@ -11,6 +11,7 @@ from gpuval.base.errors import InputError
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField, ResourceBlock, input_fields, views
 from gpuval.harness.resources.formats import USUAL_FORMATS, Fit, texel
+from gpuval.spirv.reflect.places import Place
 
 
 class Pins(Struct, frozen=True, eq=False):
@@ -25,9 +26,12 @@ class Pins(Struct, frozen=True, eq=False):
     ranges: Mapping[str, tuple[float, float]] = {}  # for those of the values that were drawn, by the member's name
     sizes: Mapping[str, tuple[int, ...]] = {}  # (length,), or (width, height[, depth])
     least_sizes: Mapping[str, tuple[int, int]] = {}  # not the user's: the width and height that a repair found needed
+    padded: tuple[tuple[Place, int], ...] = ()  # nor this: the buffers that the rewrite lays out anew, with its sizes
     formats: Mapping[str, str] = {}
     filter: str | None = None  # "nearest" or "linear"
     vertex: bytes | None = None  # a vertex shader to use instead of the generated one
+    linked_vertex: bytes | None = None  # the one that the rewrite must be drawn with, where they changed together
+    position_only: bool = False  # compare no other output of a vertex shader, as its fragment shader judges those
     vertices: int | None = None
     instances: int | None = None
     spec: Mapping[int, int] = {}  # by id: the constants that size arrays or the workgroup

@@ -35,8 +35,10 @@ class VertexAttributes:
         """Add a block to the resources for each input. `first` is the draw's first vertex.
 
         `steered` is false where this shader only feeds the fragment shader under test. The blocks then get places of
-        their own, so that steering does not take them for that shader's inputs at the same locations.
+        their own, so that steering does not take them for that shader's inputs at the same locations. Such a shader
+        runs as it is, and any other reads its 64-bit attributes as words.
         """
+        self._wide_as_words = steered
         self._flow, self._vertices, self._first = flow, vertices, first
         self._by_location: dict[int, list[_FedScalar]] = defaultdict(list)
         for variable in flow.interface.inputs:
@@ -55,13 +57,15 @@ class VertexAttributes:
             resources.remember(ResourceBlock(name, "attribute", place, fields, vertices * stride), None)
         for variable in flow.interface.idle_inputs:
             self._add_scalars(variable, block_name="")
+        self.has_64_bits = any(fed.scalar.words == 2 for row in self._by_location.values() for fed in row)
         self.attributes = tuple(map(self._attribute_at, self._by_location))
 
     def _add_scalars(self, variable: StageVariable, block_name: str) -> int:
         """Note the location of each of a variable's scalars, and return the bytes that they take for one vertex."""
         offset = 0
         for scalar in scalars_at(self._flow.layout, variable.type, variable.location, variable.component):
-            if scalar.is_tail:  # a dvec3 or dvec4 takes two locations, but is one attribute, at the first
+            # A dvec3 or dvec4 takes two locations, but is one attribute, at the first.
+            if scalar.is_tail and not self._wide_as_words:
                 scalar = scalar._replace(location=scalar.location - 1, component=scalar.component + 4)
             self._by_location[scalar.location].append(_FedScalar(scalar, block_name, offset))
             offset += 4 * scalar.words
@@ -71,6 +75,8 @@ class VertexAttributes:
         """Return the attribute for a location. It has four channels, as every device takes, unless they are 64-bit."""
         last = max((fed.scalar for fed in self._by_location[location]), key=lambda scalar: scalar.component)
         is_64_bit = last.words == 2
+        if is_64_bit and self._wide_as_words:
+            return Attribute(location, f"gpuval.location{location}", "R32G32B32A32_UINT", 16)
         channels = last.component // 2 + 1 if is_64_bit else 4  # a component number counts words
         format = "".join(f"{channel}{last.type.width}" for channel in "RGBA"[:channels]) + f"_{numeric_kind(last.type)}"
         return Attribute(location, f"gpuval.location{location}", format, channels * last.type.width // 8)

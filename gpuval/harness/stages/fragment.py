@@ -130,6 +130,12 @@ class FragmentStage(StageAdapter):
         stage._records = self._records.covering(rows, columns)
         return stage
 
+    def drawn_with(self, vertex: bytes) -> "FragmentStage":
+        """Return the same draw with another version of the user's vertex shader."""
+        stage = copy(self)
+        stage._module = vertex
+        return stage
+
     def read(self, output: ResourceBlock) -> Read:
         """Return the step that reads an output back. The stencil is read from the depth image."""
         if self.variation.stencil and output.name == STENCIL_TARGET:

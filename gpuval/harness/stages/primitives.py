@@ -14,8 +14,8 @@ from gpuval.harness.resources.bindings import Bindings
 from gpuval.harness.resources.blocks import ResourceBlock
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.buffers import ArrayBuffer
-from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.emitter import Emitter
+from gpuval.spirv.edit.importing import TypeImporter
 from gpuval.spirv.edit.new_shader import NewShader
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionModel, Glsl, Op, StorageClass
@@ -26,6 +26,7 @@ from gpuval.spirv.reflect.layout import Field, Layout
 
 POSITION_WORDS = 4
 _CORNERS = 3  # of a triangle
+_MATCHED_BY = (Decoration.Location, Decoration.Component, Decoration.Block)  # an output is, to an input
 # What the types of the inputs may need. The vertex stage declares those that the fragment shader does.
 _CAPABILITIES = (
     Capability.Float16,
@@ -72,6 +73,7 @@ def vertex_module(layout: Layout, interface: Interface, record_words: int, bindi
     if source.has_capability(Capability.StorageInputOutput16):
         emit.ctx.add_extension("SPV_KHR_16bit_storage")
     records = ArrayBuffer(emit, binding, writable=False)
+    importer = TypeImporter(layout, emit.ctx, _MATCHED_BY)
 
     def write_builtin(which: int, value: Value) -> None:
         emit.store(emit.stage_variable(StorageClass.Output, value.type, Decoration.BuiltIn, which), value)
@@ -88,32 +90,10 @@ def vertex_module(layout: Layout, interface: Interface, record_words: int, bindi
             emit.ctx.add_extension("SPV_EXT_shader_viewport_index_layer")
             write_builtin(BuiltIn.Layer, vertex // _CORNERS % layers)
         for wanted in (*interface.inputs, *interface.idle_inputs):
-            output = emit.stage_variable(StorageClass.Output, _clone_type(layout, emit, wanted.type))
-            _copy_decorations(source, wanted.variable, emit.ctx, output.id)
+            output = emit.stage_variable(StorageClass.Output, emit.type_by_id(importer.copy_type(wanted.type)))
+            importer.copy_decorations(wanted.variable, output.id)
             _fill(emit, output, words if wanted in interface.inputs else repeat(emit.word(0)))
     return write_module(emit.ctx.module)
-
-
-def _copy_decorations(source: Context, source_id: int, ctx: Context, id: int, member: int | None = None) -> None:
-    """Copy the decorations by which an output is matched to an input."""
-    for kind in (Decoration.Location, Decoration.Component, Decoration.Block):
-        if (operands := source.decoration(source_id, kind, member)) is not None:
-            ctx.decorate(id, kind, *operands, member=member)
-
-
-def _clone_type(layout: Layout, emit: Emitter, type_id: int) -> Type:
-    """Declare a type of the fragment shader in the new module."""
-    source = layout.ctx.types[type_id]
-    if source.opcode == Op.TypeStruct:
-        members = [_clone_type(layout, emit, member).id for member in source.members]
-        clone = emit.ctx.declare(Op.TypeStruct, 0, *members)
-        for member in (None, *range(len(members))):  # None is the struct itself
-            _copy_decorations(layout.ctx, type_id, emit.ctx, clone, member)
-        return emit.type_by_id(clone)
-    if not source.element:
-        return emit.type(source.opcode, *source.args)
-    length = source.count or emit.word(layout.length(type_id)).id  # a literal, or for an array a constant
-    return emit.type(source.opcode, _clone_type(layout, emit, source.element), length)
 
 
 def _fill(emit: Emitter, pointer: Value, words: Iterator[Value]) -> None:

@@ -19,6 +19,7 @@ from gpuval.harness.stages.attributes import VertexAttributes
 from gpuval.harness.stages.base import StageAdapter, StageSteps, uses_builtin
 from gpuval.harness.stages.capture import Capture, capturing, collector, has_invariant
 from gpuval.harness.stages.extent import INSTANCES, VERTICES, VIEWS, WIDE_INSTANCES, WIDE_VERTICES
+from gpuval.harness.stages.wide_attributes import reading_words
 from gpuval.instrument.launch import Header, Inputs
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Draw, Shader
 from gpuval.spirv.analysis.flow import Flow
@@ -66,6 +67,8 @@ class VertexStage(StageAdapter):
         self._push = resources.push
         self._attributes = VertexAttributes(resources, flow, self.grid[0], variation.first_vertex)
         outputs = vertex_outputs(flow.layout, flow.interface.entry)
+        if self.pins.position_only:
+            outputs = [output for output in outputs if output.builtin in (BuiltIn.Position, BuiltIn.PointSize)]
         scalars = tuple((place, scalar.words) for output in outputs for place, scalar in output.scalars.items())
         spec = tuple(sorted(flow.layout.spec.items()))
         self._capture = Capture(
@@ -131,6 +134,8 @@ class VertexStage(StageAdapter):
             )
             for page in pages
         ]
+        if self._attributes.has_64_bits:
+            module = reading_words(module, capture.entry)
         modules = {
             shader.module: capturing(module, capture),
             _COLLECTOR: collector(capture.vectors, capture.records_binding),

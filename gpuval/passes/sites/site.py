@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gpuval.passes.contract import EXACT, Contract
+from gpuval.spirv.reflect.places import Remap, join_remaps
 
 
 class Site(Struct, frozen=True):
@@ -55,3 +56,8 @@ class Rewrite(Struct, frozen=True):
     def baked(self) -> dict[int, int]:
         """The specialisation constants that the passes removed on purpose: the bits of each, by SpecId."""
         return {id: bits for stage in self.stages for id, bits in stage.contract.baked.items()}
+
+    @property
+    def remap(self) -> Remap | None:
+        """The mappings that the passes declare, as one. It is None if none declares any."""
+        return join_remaps(*(stage.contract.remap for stage in self.stages))

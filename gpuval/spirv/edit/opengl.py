@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.loose_uniforms import Slots, gather, leaf_kinds, list_in_entry_points, name_id, uses_in_code
+from gpuval.spirv.edit.stage_variables import undecorate
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass
 from gpuval.spirv.ir.constants import Constant
@@ -74,7 +75,7 @@ class OpenGlAdapter:
         return lost
 
     def _bind(self, ctx: Context, variable: int, key: Hashable) -> None:
-        _undecorate(ctx, variable, Decoration.DescriptorSet, *_PLACES)
+        undecorate(ctx, variable, (Decoration.DescriptorSet, *_PLACES))
         ctx.decorate(variable, Decoration.DescriptorSet, 0)
         ctx.decorate(variable, Decoration.Binding, self._bindings.setdefault(key, self._first + len(self._bindings)))
 
@@ -82,7 +83,7 @@ class OpenGlAdapter:
         """Two sources that leave places to the linker meet by their names, whatever numbers the compiler chose."""
         for name, id in _placed_by_linker(ctx).items():
             if name in self._by_name or ctx.type_of(id).storage in _RESOURCES:
-                _undecorate(ctx, id, *_PLACES)
+                undecorate(ctx, id, _PLACES)
                 for kind, place in zip(_PLACES, self._by_name.get(name, ()), strict=False):
                     if place:
                         ctx.decorate(id, kind, *place)
@@ -141,10 +142,6 @@ def _linked_name(ctx: Context, variable: int) -> str:
     """A block goes by its type's name."""
     pointer = ctx.type_of(variable)
     return (pointer.storage != StorageClass.UniformConstant and ctx.name(pointer.element)) or ctx.name(variable)
-
-
-def _undecorate(ctx: Context, id: int, *kinds: int) -> None:
-    ctx.kill(*(inst for inst, at in ctx.decorations.of(id) if inst.args[at] in kinds and inst.opcode == Op.Decorate))
 
 
 def _bits(constant: Constant | None) -> str:

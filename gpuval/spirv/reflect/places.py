@@ -1,10 +1,20 @@
 """Where a variable meets the pipeline. Unlike an id, that is the same in the original and in the rewrite."""
 
+from collections.abc import Mapping
+
 from gpuval.spirv.reflect.interface import Interface, Resource
 
 Place = tuple[str, int, int]
 PUSH: Place = ("push", 0, 0)
 POINTED: Place = ("pointed", 0, 0)  # all that is reached through buffer device addresses
+# What stands for each name of a rewrite whose application changes with it: a name of the original, or a fixed value.
+Remap = Mapping[str, str | tuple[int | float, ...]]
+
+
+def join_remaps(*remaps: Remap | None) -> Remap | None:
+    """Return one mapping in which the later ones win, or None if all are None."""
+    given = [remap for remap in remaps if remap is not None]
+    return {name: target for remap in given for name, target in remap.items()} if given else None
 
 
 def resource_place(resource: Resource) -> Place:

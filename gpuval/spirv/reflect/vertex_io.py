@@ -79,13 +79,14 @@ def vertex_outputs(layout: Layout, entry: EntryPoint) -> list[VertexOutput]:
         if variable.opcode != Op.Variable or variable.args[0] != StorageClass.Output:
             continue
         if variable.id in used or (variable.args[1:] and variable.id in listed):
-            parts = list(_parts(layout, variable))
+            parts = list(split_stage_variable(layout, variable))
             written = [None] if parts and parts[0].member is None else used_members(ctx, variable, code)
             found += [each for each in parts if each.member in written]
     return sorted(found, key=lambda output: list(output.scalars)[:1])
 
 
-def _parts(layout: Layout, variable: Instruction) -> Iterator[VertexOutput]:
+def split_stage_variable(layout: Layout, variable: Instruction) -> Iterator[VertexOutput]:
+    """Yield each member of a block, or else the whole variable. It serves an input or output of any stage."""
     ctx, type_ = layout.ctx, layout.ctx.types[layout.ctx.types[variable.type].element]
     own, location = ctx.name(variable.id), _number(ctx, variable.id, None, Decoration.Location) or 0
     members: list[tuple[int | None, int]] = list(enumerate(type_.members)) or [(None, type_.id)]

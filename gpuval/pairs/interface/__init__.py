@@ -1,0 +1,1 @@
+"""Compares what an application sees of an original and of its rewrite: descriptors, bytes and locations."""

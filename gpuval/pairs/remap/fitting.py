@@ -1,0 +1,81 @@
+"""Fits a rewrite to the original's interface, and keeps its sites and the outputs of its passes in step."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.harness.resources.pins import unknown_name
+from gpuval.pairs.adapting import Adapted, move_rewrite, write_adapted
+from gpuval.passes.sites.site import Rewrite
+from gpuval.results.result import Doubt, DoubtKind
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import ExecutionModel
+from gpuval.spirv.ir.binary import read_module
+from gpuval.spirv.reflect.places import Remap, join_remaps
+from gpuval.spirv.tools.validation import validate, validate_core
+
+_BRIDGED = "the rewrite ran on the original's resources and variables, through conversions that gpuval added to it"
+
+
+class HostChanges(NamedTuple):
+    """What changes along with a rewrite, so that it need not take the original's interface as it is."""
+
+    remap: Remap | None = None  # the application, which this says more of
+    is_linked: bool = False  # the other stage of a draw, and so the varyings between the two
+    required: frozenset[str] = frozenset()  # the names in `remap` that the rewrite must have
+
+
+NO_HOST_CHANGES = HostChanges()
+
+
+class Fitted(NamedTuple):
+    """A rewrite that takes the original's interface, with the account of how."""
+
+    rewrite: Rewrite
+    is_remapped: bool
+    notes: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+
+def fit_rewrite(original: bytes, old: Context, rewrite: Rewrite, host: HostChanges) -> Fitted:
+    """Return the rewrite with a bridge, if it needs one. Both modules must be valid, and `old` is the original's."""
+    host = host._replace(remap=join_remaps(rewrite.remap, host.remap))
+    is_remapped = host.remap is not None
+    has_inputs = any(entry.args[0] != ExecutionModel.GLCompute for entry in old.entry_points())
+    if rewrite.binary == original or not (is_remapped or has_inputs):
+        return Fitted(rewrite, is_remapped)
+    last, notes, doubts = _bridge(original, old, rewrite.binary, host)
+    if last.moved is None:
+        return Fitted(rewrite, is_remapped, notes)
+
+    def bridge_earlier(binary: bytes) -> Adapted:
+        """Bridge a module from between two passes. One that cannot be stays as it is."""
+        if binary == rewrite.binary:
+            return last
+        with suppress(GpuvalError):
+            if binary not in (b"", original) and not validate_core(binary):
+                return _bridge(original, old, binary, host)[0]
+        return Adapted(binary)
+
+    return Fitted(move_rewrite(rewrite, Adapted(original), last, bridge_earlier), is_remapped, notes, doubts)
+
+
+def _bridge(
+    original: bytes, old: Context, binary: bytes, host: HostChanges
+) -> tuple[Adapted, tuple[str, ...], tuple[Doubt, ...]]:
+    """Return a module with its bridge, and the notes and doubts on that."""
+    from gpuval.pairs.remap.bridging import build_bridge  # a kernel starts sooner without
+
+    module = read_module(binary)
+    origins = [instruction.origin or 0 for instruction in module.instructions()]
+    bench = build_bridge(old, Context(module), host.remap, host.is_linked)
+    if stray := sorted(host.required - bench.names):
+        raise unknown_name(stray[0], "input or resource", sorted(bench.names))
+    notes = tuple(f"matched {match}" for match in dict.fromkeys(bench.matches))
+    if not bench.is_edited:
+        return Adapted(binary), notes, ()
+    adapted = write_adapted(module, origins, original)
+    if complaint := validate(adapted.binary, like=old.module):
+        raise UnsupportedError(f"gpuval cannot give the rewrite the original's interface ({complaint})")
+    doubts = tuple(Doubt(DoubtKind.UNOBSERVABLE, text) for text in dict.fromkeys(bench.doubts))
+    return adapted, (*notes, _BRIDGED), doubts
