@@ -183,6 +183,7 @@ def _assignments(inputs: dict[str, str]) -> list[str]:
 def _hazard_text(hazard: Hazard) -> str:
     kind = f"{hazard.kind}, with extreme values" if hazard.extreme else hazard.kind
     lines = [": ".join(filter(None, (hazard.location, kind, hazard.text)))]
+    lines += (f"also {place}" for place in hazard.also)
     if hazard.outputs:
         lines.append(f"reaches {', '.join(hazard.outputs)}")
     if hazard.inputs:

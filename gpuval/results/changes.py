@@ -197,7 +197,7 @@ def _growth(old: Result, new: Result) -> str:
     """How a finding of one verdict has grown. Empty if it has not."""
     if more := sorted({each.kind for each in new.hazards if not each.extreme} - {each.kind for each in old.hazards}):
         return f"a new kind of hazard: {', '.join(more)}"
-    had, has = (Counter(each.kind for each in side.hazards if not each.extreme) for side in (old, new))
+    had, has = _count_hazards(old), _count_hazards(new)
     if more := sorted(has - had):
         return f"more hazards: {', '.join(more)}"
     if not (new.witness and (was := old.witness)):
@@ -211,6 +211,11 @@ def _growth(old: Result, new: Result) -> str:
     # A report of the first release does not tell its outputs.
     grown = (_output_growth(name, was.outputs.get(name), each) for name, each in now.outputs.items() if was.outputs)
     return next(filter(None, grown), "")
+
+
+def _count_hazards(result: Result) -> Counter[str]:
+    """Count the places of the hazards that are not extreme, by kind."""
+    return Counter(each.kind for each in result.hazards if not each.extreme for _ in (each.location, *each.also))
 
 
 def _output_growth(name: str, was: WrongOutput | None, now: WrongOutput) -> str:

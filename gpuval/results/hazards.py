@@ -24,6 +24,7 @@ class Hazard(Struct, frozen=True, kw_only=True):
     outputs: tuple[str, ...] = ()  # that it reaches
     inputs: dict[str, str] = {}  # values that show it, by their names in the shader
     fix: str = ""
+    also: tuple[str, ...] = ()  # the other places that the same cause spoils, each as "file:line: text"
     extreme: bool = False  # it needs values that an application is unlikely to give, and so fails nothing
     guessed: str = ""  # an input whose range gpuval guessed, and on which it rests; `fix` says so in words
     settled_by: str = ""  # a value for --range, as NAME=LOW:HIGH, with which it did not show

@@ -39,6 +39,10 @@ def likely(result):
     return [hazard for hazard in result.hazards if not hazard.extreme]
 
 
+def places_of(hazard):
+    return [hazard.location, *(each.partition(": ")[0] for each in hazard.also)]
+
+
 def marked(path):
     lines = enumerate(path.read_text().splitlines(), 1)
     return {(f"{path.name}:{at}", kind[1]) for at, line in lines if (kind := re.search(r"// (\w+)$", line))}
@@ -48,7 +52,7 @@ def marked(path):
 def test_the_hazard_is_found_and_is_gone_once_mended(audit, path):
     result = audit(path)
     assert result.verdict is Verdict.FRAGILE
-    assert {(hazard.location, hazard.kind) for hazard in likely(result)} == marked(path)
+    assert {(place, hazard.kind) for hazard in likely(result) for place in places_of(hazard)} == marked(path)
     assert all(hazard.outputs and hazard.fix for hazard in likely(result))
     mended = audit(path, mended=True)
     assert (mended.verdict, likely(mended), mended.doubts) == (Verdict.PORTABLE, [], ())

@@ -10,16 +10,19 @@ A risk whose `bit` is None is a value that may be unset. One whose `number` is 0
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.commands.audit.advice import advise_on
+from gpuval.commands.audit.grouping import identify_divergence, identify_values
 from gpuval.commands.audit.guessed_ranges import add_guesses, list_guessed
+from gpuval.commands.audit.nans import NanTracer
 from gpuval.commands.audit.showing import describe_inputs, list_conditions, name_outputs_after
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.compare.arrays import Mask
@@ -68,6 +71,8 @@ class RiskEvidence:
     """The inputs on which each risk of one entry point reached an output."""
 
     trials: list[AuditTrial] = field(default_factory=list)
+    causes: dict[HazardKey, Hashable] = field(default_factory=dict)  # `hazards` fills it; see grouping.py
+    _nans: NanTracer = field(default_factory=NanTracer)
     _seen: dict[HazardKey, list[Occurrence]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, trial: AuditTrial) -> None:
@@ -95,16 +100,27 @@ class RiskEvidence:
         for key, occurrences in self._seen.items():
             likeliest = min(occurrences, key=lambda each: each.trial.likelihood.value)
             hazard = _make_hazard(likeliest, extreme=not self._is_likely(occurrences))
-            if not hazard.extreme:
-                with suppress(TimeUpError), using_reserve("explaining a hazard"):
-                    hazard = self._add_guesses(hazard, likeliest)
+            self.causes[key] = _identify_cause(likeliest.trial.flow, likeliest.risk)
+            with suppress(TimeUpError), using_reserve("explaining a hazard"):
+                hazard = self._explain(key, hazard, likeliest)
             yield key, hazard
 
-    def _add_guesses(self, hazard: Hazard, shown: Occurrence) -> Hazard:
-        """Return the hazard with the guessed range that it rests on. Where only the path matters, there is none."""
-        risk = shown.risk
+    def _explain(self, key: HazardKey, hazard: Hazard, shown: Occurrence) -> Hazard:
+        """Move a hazard that only meets a NaN to where that is made, and add the guessed range that it rests on."""
+        trial, risk = shown.trial, shown.risk
         if risk.bit is None or _is_about_derivative(risk):
-            return hazard
+            return hazard  # only the path matters
+        deciding = _list_deciding_operands(trial.flow, risk)
+        lane = _choose_lane_to_show(trial, trial.trace.bits[:, risk.bit])
+        if origin := self._nans.find_origin(trial, risk.at, lane):
+            self.causes[key], deciding = origin.at, [origin.at.id]
+            location, inputs = trial.flow.where(origin.at), describe_inputs(trial, deciding, lane)
+            hazard = replace(hazard, location=location, text=origin.text, inputs=inputs, fix=origin.fix)
+        return hazard if hazard.extreme else self._add_guesses(hazard, shown, deciding)
+
+    def _add_guesses(self, hazard: Hazard, shown: Occurrence, deciding: list[int]) -> Hazard:
+        """Return the hazard with the guessed range that it rests on. `deciding` are the ids of the values behind it."""
+        risk = shown.risk
 
         def is_clear(trial: AuditTrial, inputs: Inputs) -> bool:
             trace, data = trial.setup.runner.run(inputs, Controls())
@@ -112,7 +128,7 @@ class RiskEvidence:
             return not trace.tripped and bool(changed.lanes_at(risk.at).any()) and not changed.meets(risk)
 
         others = (each for each in self._list_likely_trials_at(risk) if each is not shown.trial)
-        return add_guesses(hazard, [shown.trial, *others], _list_deciding_operands(shown.trial.flow, risk), is_clear)
+        return add_guesses(hazard, [shown.trial, *others], deciding, is_clear)
 
     def _list_likely_trials_at(self, risk: Risk) -> list[AuditTrial]:
         """Return the trials that are not extreme, and that ran a risk's instruction."""
@@ -133,6 +149,16 @@ class RiskEvidence:
 def _is_about_derivative(risk: Risk) -> bool:
     """Tell whether a risk is that of a derivative. A look-up that takes one may also be undefined by its index."""
     return takes_derivative(risk.at) and not risk.indices
+
+
+def _identify_cause(flow: Flow, risk: Risk) -> Hashable:
+    """Return a key that is equal for risks with one cause, or None. An unset variable has only one risk anyway."""
+    if _is_about_derivative(risk):
+        return identify_divergence(flow, risk.at)
+    if risk.bit is None:
+        return None
+    deciding = _list_deciding_operands(flow, risk)
+    return identify_values(flow, deciding[:1] if flow.ctx.mnemonic(risk.at) == "Pow" else deciding)
 
 
 def _is_met(trial: AuditTrial, risk: Risk, tries_unset: bool) -> bool:

@@ -11,9 +11,10 @@ from gpuval.base.activity import doing
 from gpuval.base.deadline import TimeUpError, was_cut_short
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.commands.audit.evidence import HazardKey, RiskEvidence
+from gpuval.commands.audit.grouping import group_hazards
 from gpuval.commands.audit.inputs import TrialMaker, blocks_to_run
 from gpuval.commands.audit.precision import PrecisionAudit, has_mediump
-from gpuval.commands.audit.races import race_hazards
+from gpuval.commands.audit.races import identify_race, race_hazards
 from gpuval.commands.audit.size_dependence import in_words
 from gpuval.commands.audit.subgroups import SubgroupAudit
 from gpuval.commands.audit.trial import AuditTrial, Likelihood
@@ -115,11 +116,20 @@ class _EntryAudit:
                 found = self._add_subgroup_hazards(found)
             if was_cut_short():  # the device's own size may be one that the shader is not meant for
                 found = {(at, what): each for (at, what), each in found.items() if not is_subgroup_operation(at)}
-        hazards = [*found.values(), *_find_unwritten_outputs(flow)]
+        hazards = [*self._group_by_cause(found), *_find_unwritten_outputs(flow)]
         if has_likely_input and has_mediump(flow):
             with self._looking_for("lost precision"):
                 hazards += self._find_lost_precision()
         return hazards
+
+    def _group_by_cause(self, found: Mapping[HazardKey, Hazard]) -> list[Hazard]:
+        """Return one hazard for each cause, at the first of its places."""
+        with_causes = []
+        for (at, what), hazard in sorted(found.items(), key=lambda each: _place_in_report(each[1])):
+            is_race = hazard.kind is HazardKind.RACE
+            cause = identify_race(self._flow, at, hazard) if is_race else self._evidence.causes.get((at, what))
+            with_causes.append((hazard, cause))
+        return group_hazards(with_causes)
 
     @contextmanager
     def _looking_for(self, what: str) -> Iterator[None]:
@@ -217,7 +227,7 @@ def _merge_hazards(hazards: Sequence[Hazard]) -> list[Hazard]:
         # The buffers behind an array of addresses differ only in their primes, and the first stands for all.
         names = dict.fromkeys((*first.outputs, *hazard.outputs))
         outputs = (name for name in names if "'" not in name or name.replace("'", "") not in names)
-        merged[key] = replace(first, outputs=tuple(outputs))
+        merged[key] = replace(first, outputs=tuple(outputs), also=tuple(dict.fromkeys((*first.also, *hazard.also))))
     return sorted(merged.values(), key=_place_in_report)
 
 

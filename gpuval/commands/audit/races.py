@@ -1,12 +1,13 @@
 """Makes hazards of races and uneven barriers, but not of those that only the generated integers bring about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from math import prod
 
 import numpy as np
 
 from gpuval.commands.audit.evidence import HazardKey
+from gpuval.commands.audit.grouping import identify_stretch
 from gpuval.commands.audit.showing import (
     describe_inputs,
     find_access,
@@ -25,6 +26,8 @@ from gpuval.spirv.enums import StorageClass
 from gpuval.spirv.ir.module import Instruction
 
 _ENOUGH_WRITERS = 3
+_ADD_BARRIER = "put a barrier between the two, or use an atomic"
+_ADD_MEMORY_BARRIER = "put a barrier that orders buffer and image memory between the two, or use an atomic"
 
 
 def find_races(trial: AuditTrial, team: int) -> Iterator[Race]:
@@ -51,6 +54,12 @@ def race_hazards(trials: Sequence[AuditTrial], size: int = 0) -> dict[HazardKey,
             barrier = _choose_uneven_barrier(trial, fault.location)
             return found | {(barrier, "barrier"): _make_barrier_hazard(trial, barrier)}
     return found
+
+
+def identify_race(flow: Flow, write: Instruction, hazard: Hazard) -> Hashable:
+    """Return a key that is equal for races with one cause."""
+    needs_barrier = hazard.fix in (_ADD_BARRIER, _ADD_MEMORY_BARRIER)
+    return (hazard.fix, identify_stretch(flow, write)) if needs_barrier else hazard.text
 
 
 def _count_lanes_in_step(trial: AuditTrial, emulated_size: int) -> int:
@@ -105,8 +114,8 @@ def _advise_on_race(flow: Flow, race: Race) -> str:
     if race.both_store and race.write is race.other:
         return "let one invocation store it, or use an atomic"
     if find_storage(flow, race.write) == StorageClass.Workgroup:
-        return "put a barrier between the two, or use an atomic"
-    return "put a barrier that orders buffer and image memory between the two, or use an atomic"
+        return _ADD_BARRIER
+    return _ADD_MEMORY_BARRIER
 
 
 def _find_lane(trial: AuditTrial, place_by_group: int) -> int:

@@ -31,10 +31,10 @@ class RiskRunner:
     """One copy, on one launch and one device."""
 
     def __init__(self, tracer: RiskTracer, run: Run) -> None:
-        self.tracer, self._run = tracer, run
+        self.tracer, self.run_jobs = tracer, run
 
     def _run_job(self, inputs: Inputs, control: bytes) -> JobData:
-        return data_from(self._run, [self.tracer.launch.job(self.tracer.binary, inputs, control)])[0]
+        return data_from(self.run_jobs, [self.tracer.launch.job(self.tracer.binary, inputs, control)])[0]
 
     def run(self, inputs: Inputs, controls: Controls) -> tuple[Trace, JobData]:
         """Run the copy, and return its trace and the shader's outputs."""

@@ -65,9 +65,9 @@ function departureView(result) {
     location !== result.witness.location && excerpts(result, location));
 }
 
-function hazardView(result, { kind, location, text, outputs, inputs, fix, extreme }) {
+function hazardView(result, { kind, location, text, also, outputs, inputs, fix, extreme }) {
   const values = Object.entries(inputs).map(([name, value]) => `${name} = ${value}`).join("\n");
-  const facts = [["reaches", outputs.join(", ")], ["with", values], ["fix", fix]];
+  const facts = [["also", also.join("\n")], ["reaches", outputs.join(", ")], ["with", values], ["fix", fix]];
   return el("div", { className: "hazard card" },
     el("p", {}, el("span", { className: `badge ${extreme ? "quiet" : "failed"}` }, kind), " ", el("code", {}, location), " ", text),
     factList(facts.filter(([, text]) => text)), excerpts(result, location));
