@@ -56,6 +56,7 @@ from gpuval.verdict.ledger import (
 Listener = Callable[[Observation, Compared], None]
 
 _MAX_EXCUSED_CRASHES = 2  # on inputs that leave the original partly undefined, before one is taken for the verdict
+_MOST_CAUSES = 3  # changes of layout in a reason, as one new stride changes every member of an array
 _COMPUTED_ALIKE = (
     "a dry run on the host shows that both modules compute alike in lines that never ran or were not observed; "
     "the driver was not tested there"
@@ -318,7 +319,9 @@ class DeviceCheck:
         suspects = [change for _, pair in self._changed for change in pair.layouts.suspects]
         if not (suspects and isinstance(decision.basis, Finding)):
             return result
-        return replace(result, reason=f"{result.reason}; the likely cause is that {describe_changes(suspects)}")
+        return replace(
+            result, reason=f"{result.reason}; the likely cause is that {describe_changes(suspects, _MOST_CAUSES)}"
+        )
 
 
 def _is_wholly_defined(screening: Screening) -> bool:

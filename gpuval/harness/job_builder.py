@@ -116,8 +116,7 @@ class JobBuilder(Launch):
     ) -> None:
         """`also_written` is what a rewrite may write."""
         self.flow, self.pins, self.options, self.serial = flow, pins, options, options.serial
-        if lacking := next(_unsupported_resources(flow), None):
-            raise UnsupportedError(f"gpuval cannot make {lacking}")
+        require_known_resources(flow)
         self.stage = stage = _stage_adapter(flow, pins, options)
         self.groups, self.size, self.grid, self.header = stage.groups, stage.size, stage.grid, stage.header
         self.lanes, self.multiview = prod(self.grid), options.variation.views > 0
@@ -377,6 +376,11 @@ class JobBuilder(Launch):
         """Whether some storage buffer has an array of the default length, which `stretch` would make longer."""
         fields = (field for block in self.blocks if block.role == "storage" for field in block.fields)
         return any(self.resources.defaults.length in field.shape for field in fields)
+
+
+def require_known_resources(flow: Flow) -> None:
+    if lacking := next(_unsupported_resources(flow), None):
+        raise UnsupportedError(f"gpuval cannot make {lacking}")
 
 
 def _unsupported_resources(flow: Flow) -> Iterator[str]:

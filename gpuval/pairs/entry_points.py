@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.activity import doing
-from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
+from gpuval.harness.job_builder import JobBuilder, flow_of, require_known_resources, runnable_entries
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.versions import Versions
 from gpuval.instrument.entry import EntryVersion
@@ -114,6 +114,8 @@ def pairs_of(modules: ModulePair) -> list[EntryPointPair]:
         before = flow_of(old, entry, pins)
         after = flow_of(new, same_entry(new, entry), Pins(spec=before.layout.spec))
         layouts = require_fit(before, after, modules)
+        if not after.opcodes <= before.opcodes:  # a JobBuilder checks only the original
+            require_known_resources(after)
         sites = live_sites(rewrite.sites, (old, entry), (new, after.interface.entry))
         sites = [site for site in sites if not _is_switched_off(rewrite.sites[site.number], site, baking_passes)]
         original = _version(before, [site.original for site in sites], epsilons, rewrite.mostly_rewritten)

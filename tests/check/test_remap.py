@@ -44,6 +44,9 @@ UNCHANGED_APPLICATION = {
     "turned matrix": compute(
         f"dst[i] = <<m[1].z|m[2].y>>{plus()};", block("<<|layout(row_major)>> <<mat2x3|mat3x2>> m;")
     ),
+    "matrix as an array": compute(
+        f"dst[i] = <<m|m.data>>[1].z{plus()};", "struct M { vec4 data[4]; };" + block("<<mat4|M>> m;")
+    ),
     "array of words": compute(
         f"<<q[i].b|w[2u * i + 1u{FAULT} - 1u{FAULT}]>> = x;",
         "struct S { float a; float b; };" + block("<<S q[];|float w[];>>", "std430, binding = 3", "buffer"),
@@ -74,6 +77,10 @@ UNCHANGED_APPLICATION = {
     "varyings flattened": fragment(
         f"color = vec4(<<v.a, v.b|a, b>>{plus('a.x')}, 1.0);",
         "layout(location = 1) in <<V { vec2 a; float b; } v;|vec2 a; layout(location = 2) in float b;>>",
+    ),
+    "input loaded in vain": fragment(
+        f"<<|vec2 copy = spare;>> color = vec4(uv, <<n|int(n)>>, 1){plus()};",
+        "layout(location = 1) in vec2 spare; layout(location = 2) flat in <<int|uint>> n;",
     ),
     "targets split": fragment(
         f"color = vec4(1); <<more[0]|m0>> = uv; <<more[1]|m1>> = uv.yx{plus()};",
@@ -235,6 +242,11 @@ def test_the_user_matches_what_was_renamed(pool):
 def test_a_guarantee_that_the_bridge_would_hide_is_a_doubt(pool):
     source = compute("v[i] = x;", block("<<|vec4 pad;>> float v[];", "std430, binding = 3", "<<coherent|>> buffer"))
     assert "Coherent was dropped" in judge(source, pool, remap={}).reason
+
+
+def test_a_rewrite_that_needs_a_sparse_image_is_unsupported(pool):
+    body = "<<color = texture(t, uv);|sparseTextureARB(t, uv, color);>>"
+    assert "sparse images" in diff(fragment(body, sampler("sampler2D"), "ARB_sparse_texture2"), pool).reason
 
 
 def test_a_height_that_varies_is_a_doubt(pool):

@@ -30,8 +30,11 @@ def keep_real(aspects: Iterable[InterfaceChange]) -> Iterator[InterfaceChange]:
     return (aspect for aspect in dict.fromkeys(aspects) if aspect.before != aspect.after)
 
 
-def describe_changes(changes: Sequence[InterfaceChange]) -> str:
-    return f"the rewrite changes the interface: {'; '.join(map(str, changes))}"
+def describe_changes(changes: Sequence[InterfaceChange], most: int | None = None) -> str:
+    phrases = list(map(str, changes[:most]))
+    if len(phrases) < len(changes):
+        phrases.append(f"and {len(changes) - len(phrases):,} more")
+    return f"the rewrite changes the interface: {'; '.join(phrases)}"
 
 
 def interface_error(changes: Sequence[InterfaceChange], is_remapped: bool = False) -> VerdictError:

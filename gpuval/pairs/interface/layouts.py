@@ -79,6 +79,6 @@ def _find_change(before: Sequence[BufferMember], member: BufferMember) -> Interf
     old = next(iter(namesakes or in_its_place), None)
     if not old:
         return InterfaceChange(f"{member.path} at {where}", "absent", member.layout)
-    if old.order != member.order and old.field.shape == field.shape and old.field.offset == field.offset:
+    if {old.order, member.order} == {"row major", "column major"} and old.field.offset == field.offset:
         return InterfaceChange(f"{old.path} at {where}", old.order, member.order)
     return InterfaceChange(f"{old.path} at {where}", old.layout, member.layout)

@@ -48,9 +48,14 @@ class BufferMember(NamedTuple):
     @property
     def layout(self) -> str:
         """Its type without the sign, and where it lies."""
-        field = self.field
-        text = f"{without_sign(scalar_name(field))}{list(field.shape) or ''} at byte {field.offset}"
-        return f"{text}, strides {list(field.strides)}" if len(field.shape) > 1 or field.array_axes else text
+        field, arrays = self.field, self.field.array_axes
+        text = f"{without_sign(scalar_name(field))}{list(self.element_shape) or ''} at byte {field.offset}"
+        if self.order:
+            text += f", {self.order} with a stride of {max(field.strides[-2:])}"
+        for axis in reversed(range(arrays)):
+            count = "" if self.is_open_ended and not axis else f" {field.shape[axis]} times"
+            text += f",{count} every {field.strides[axis]} bytes"
+        return text
 
     def overlaps(self, other: "BufferMember") -> bool:
         """Tell whether the spans from the first byte to the last meet. A runtime array has no last byte."""
@@ -122,11 +127,9 @@ def _find_sides(member: BufferMember) -> set[int]:
 
 
 def has_same_bytes(before: BufferMember, after: BufferMember) -> bool:
-    """Tell whether two members mean the same by the same bytes."""
-    if before.layout == after.layout:
-        return True
-    if not is_turned(before, after):
-        return False
+    """Tell whether two members mean the same by the same bytes. A matrix may be an array of vectors, as Slang has it."""
     old, new = before.field, after.field
-    same_arrays = (old.shape[:-2], old.strides[:-2]) == (new.shape[:-2], new.strides[:-2])
-    return same_arrays and (old.offset, old.dtype, old.strides[-2:]) == (new.offset, new.dtype, new.strides[:-3:-1])
+    if (old.offset, without_sign(scalar_name(old))) != (new.offset, without_sign(scalar_name(new))):
+        return False
+    old_axes, new_axes = (list(zip(field.shape, field.strides, strict=True)) for field in (old, new))
+    return old_axes == new_axes or (old_axes == [*new_axes[:-2], *reversed(new_axes[-2:])] and is_turned(before, after))

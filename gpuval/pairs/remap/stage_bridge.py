@@ -50,6 +50,8 @@ class _StageBridge:
         self._old_slots = list_slots(bench.old_layout, old_variables)
         self._new_slots = list_slots(bench.new_layout, new_variables)
         self._idle = new.idle_inputs if self._is_input else ()
+        unread = list_slots(bench.old_layout, old.idle_inputs if self._is_input else ())
+        self._unread_positions = {slot.position for slot in unread}
         self._copies: dict[int, int] = {}  # the variable in the rewrite for each of the original's
 
     def build(self) -> None:
@@ -83,6 +85,8 @@ class _StageBridge:
 
     def _needs_no_new_application(self, match: SlotMatch) -> bool:
         """Tell whether the rewrite reads what is there. An attribute's missing channels have defaults."""
+        if self._is_unread_by_original(match):
+            return True
         is_covered = len(match.old) == len(match.new) or (self._is_attribute and bool(match.old))
         return is_covered and all(
             (old.type.opcode, old.type.width, old.qualifiers) == (new.type.opcode, new.type.width, new.qualifiers)
@@ -96,7 +100,7 @@ class _StageBridge:
         if self._is_vertex_output or match.numbers or not self._is_touched(match):
             return None
         if not match.old:
-            return InterfaceChange(what, "absent", "used")
+            return None if self._is_unread_by_original(match) else InterfaceChange(what, "absent", "used")
         before, after = (slot.qualifiers or "smooth" for slot in (match.old[0], new))
         return InterfaceChange(what, before, after, can_remap=False) if before != after else None
 
@@ -109,7 +113,11 @@ class _StageBridge:
 
     def _is_in_place(self, match: SlotMatch) -> bool:
         old, new = ([(slot.position, slot.scalar) for slot in slots] for slots in (match.old, match.new))
-        return old == new
+        return old == new or self._is_unread_by_original(match)
+
+    def _is_unread_by_original(self, match: SlotMatch) -> bool:
+        """Tell whether the original only declares an input here. A compiler may load that, and then not use it."""
+        return not (match.old or match.numbers) and match.new[0].position in self._unread_positions
 
     def _find_twin(self, id: int, matches: Sequence[SlotMatch]) -> StageVariable | None:
         """Return the original's variable of the same type that wholly stands for one of the rewrite's."""
