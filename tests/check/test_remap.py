@@ -47,6 +47,10 @@ UNCHANGED_APPLICATION = {
     "matrix as an array": compute(
         f"dst[i] = <<m|m.data>>[1].z{plus()};", "struct M { vec4 data[4]; };" + block("<<mat4|M>> m;")
     ),
+    "struct as an array's first": compute(
+        f"atomicAdd(<<n|s[0].n>>, i{plus('1u')});",
+        "struct S { uint m; uint n; };" + block("<<uint m; uint n;|S s[];>>", "std430, binding = 3", "buffer"),
+    ),
     "array of words": compute(
         f"<<q[i].b|w[2u * i + 1u{FAULT} - 1u{FAULT}]>> = x;",
         "struct S { float a; float b; };" + block("<<S q[];|float w[];>>", "std430, binding = 3", "buffer"),
@@ -247,6 +251,13 @@ def test_a_guarantee_that_the_bridge_would_hide_is_a_doubt(pool):
 def test_a_rewrite_that_needs_a_sparse_image_is_unsupported(pool):
     body = "<<color = texture(t, uv);|sparseTextureARB(t, uv, color);>>"
     assert "sparse images" in diff(fragment(body, sampler("sampler2D"), "ARB_sparse_texture2"), pool).reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", UNCHANGED_APPLICATION)
+def test_a_mapping_spoils_nothing_that_needs_none(name, pool):
+    result = judge(UNCHANGED_APPLICATION[name], pool, remap={})
+    assert (result.verdict, result.doubts) == ("same", ()), result.reason
 
 
 def test_a_height_that_varies_is_a_doubt(pool):

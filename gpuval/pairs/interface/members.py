@@ -127,7 +127,7 @@ def _find_sides(member: BufferMember) -> set[int]:
 
 
 def has_same_bytes(before: BufferMember, after: BufferMember) -> bool:
-    """Tell whether two members mean the same by the same bytes. A matrix may be an array of vectors, as Slang has it."""
+    """Tell whether two members mean the same by the same bytes. Slang has an array of vectors for a matrix."""
     old, new = before.field, after.field
     if (old.offset, without_sign(scalar_name(old))) != (new.offset, without_sign(scalar_name(new))):
         return False

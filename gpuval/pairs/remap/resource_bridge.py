@@ -82,14 +82,10 @@ class ResourceBridge:
 
     def _plan_buffer(self, resource: Resource, partner: Resource | None, matches: list[MemberMatch]) -> None:
         bench, used = self._bench, [match for match in matches if match.new.is_used]
-        if partner and (partner.kind, partner.count) == (resource.kind, resource.count):
-            # With no member matched at all, it is another view of the same bytes, such as an array of words.
-            is_another_view = not any(match.old or match.numbers for match in matches)
-            if is_another_view or all(
-                _is_in_place(match, partner) for match in used if match.old or match.new.is_named
-            ):
-                self._rebind(resource, partner)
-                return
+        is_alike = partner and (partner.kind, partner.count) == (resource.kind, resource.count)
+        if partner and is_alike and _keeps_its_bytes(matches, list_members(self._old[partner], partner)):
+            self._rebind(resource, partner)
+            return
         self._redirected[resource] = matches
         if partner:
             self._note_match(resource, partner, is_converted=partner.kind != resource.kind)
@@ -151,6 +147,28 @@ class ResourceBridge:
                 ctx.update(user, Op.CopyObject, *values)
             ctx.kill(load)
         ctx.kill(ctx.definition(resource.variable))
+
+
+def _keeps_its_bytes(matches: Sequence[MemberMatch], old: Sequence[BufferMember]) -> bool:
+    """Tell whether the rewrite's buffer is the original's as it lies, perhaps seen through other types.
+
+    HLSL, for one, can declare a writable struct only as the first element of an array.
+    """
+    taken = {match.old.field for match in matches if match.old}
+    for new, matched, numbers in (match for match in matches if match.new.is_used):
+        if numbers or (matched and matched.resource != old[0].resource):
+            return False
+        if matched:
+            is_another_view = matched.field.offset == new.field.offset and not _has_arrays_alike(matched, new)
+            if not (has_same_bytes(matched, new) or is_another_view):
+                return False
+        elif new.is_named and not any(new.overlaps(each) for each in old if each.field not in taken):
+            return False
+    return True
+
+
+def _has_arrays_alike(old: BufferMember, new: BufferMember) -> bool:
+    return old.field.array_axes == new.field.array_axes
 
 
 def _is_in_place(match: MemberMatch, buffer: Resource) -> bool:
