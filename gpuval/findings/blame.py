@@ -2,8 +2,8 @@
 
 `findings/explain.py` calls this for the witness. A line is *confirmed* in one of two ways: it is the only changed line
 that ran, or one of its instructions, made to compute as in the rewrite, gives the wrong value (see `culprits.py`). Any
-other line is a guess. It comes from a graft that proved less, from reversing each compare of the original, or from
-setting the values of one site after another to fixed numbers until one moves the wrong element.
+other line is a guess. It comes from a graft that proved less, from reversing each compare of the original, from the
+first value that the rewrite lacks, or from setting one site after another to fixed numbers until the element moves.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from gpuval.engine.differences import FAR_OFF, Data, Difference, worst_first
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Use
 from gpuval.engine.sighting import Sighting
-from gpuval.findings.culprits import Culprit, Proof, align, are_alike, compare_with_wrong_value
+from gpuval.findings.culprits import Leads, Proof, align, are_alike, compare_with_wrong_value
 from gpuval.findings.source_edits import SourceEdits, line_of
 from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS, Screening
 from gpuval.instrument.entry import validated
@@ -131,26 +131,29 @@ def _move_to_edit(uses: Sequence[Use], blame: Blame) -> Blame:
     return blame
 
 
-def blame_among_many(sighting: Sighting, culprit: Culprit | None) -> Blame:
-    """Return the line to name where several changed lines ran. `culprit` is what the search with grafts found."""
+def blame_among_many(sighting: Sighting, leads: Leads) -> Blame:
+    """Return the line to name where several changed lines ran. `leads` are what the search with grafts found."""
+    culprit = leads.culprit
     if culprit and culprit.proof is Proof.CONFIRMED:
         blame = Blame(culprit.location)
     else:
-        blame = Blame(next(filter(None, _list_guesses(sighting, culprit)), ""), is_guess=True)
+        blame = Blame(next(filter(None, _list_guesses(sighting, leads)), ""), is_guess=True)
     blame = _move_to_edit(sighting.seen.scenario.workload.uses, blame)
     return blame if blame.location else Blame()
 
 
-def _list_guesses(sighting: Sighting, culprit: Culprit | None) -> Iterator[str]:
+def _list_guesses(sighting: Sighting, leads: Leads) -> Iterator[str]:
     """Yield the line that each way of guessing gives, or "", with the better ways first."""
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
-    alike = are_alike(seen.scenario.workload)
+    culprit, alike = leads.culprit, are_alike(seen.scenario.workload)
     if culprit and culprit.proof is Proof.GIVES_WRONG_VALUE and culprit.pair.starts_here:
         yield culprit.location
     if not alike:
         yield _find_one_of_few_unlike_lines(seen.scenario.workload.uses)
     if found and elements.unexplained and not alike:
         yield _find_reversed_compare(seen, worst_first(found)[0])
+    if not alike:
+        yield leads.first_missing
     if culprit and (alike or culprit.proof is Proof.GIVES_WRONG_VALUE):
         yield culprit.location
     yield elements.undefined_at or ""

@@ -39,6 +39,7 @@ def write_bug_report(name: str, witness: Witness, about: Circumstances) -> str:
         *_list_values(witness),
         ("Source", witness.location + " (a guess)" * witness.location_is_guess),
         *_list_departure(witness),
+        ("Known bug", witness.known_bug),
         *(("" if index else "Rule", line) for index, line in enumerate(_explain_rule(witness, about))),
     ]
     return "\n".join(format_fact(label, text) for label, text in facts if text)

@@ -19,8 +19,9 @@ from gpuval.compare.arrays import Array, Tolerance, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Workload
-from gpuval.instrument.departure.counterparts import Counterparts, PairedSteps
+from gpuval.instrument.departure.counterparts import ROUNDINGS, Counterparts, PairedSteps
 from gpuval.instrument.departure.grafts import GraftedCopy, repeats_operation
+from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.matching import match_replacements
 from gpuval.instrument.departure.search import LOG_DEPTHS
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
@@ -56,6 +57,17 @@ class Proof(IntEnum):
     CONFIRMED = 3
 
 
+class _Logged(NamedTuple):
+    """The logs of one invocation in both modules."""
+
+    ours: History
+    theirs: History
+    element: Array  # its value in the run that made our log
+
+    def pair(self, rounding: float = ROUNDINGS[0]) -> PairedSteps:
+        return PairedSteps(self.ours, self.theirs, rounding)
+
+
 @dataclass(frozen=True)
 class _Shader:
     """One shader of the Job, in the original and in the rewrite."""
@@ -63,7 +75,7 @@ class _Shader:
     ours: ComparedSide
     theirs: ComparedSide
 
-    def log(self, seen: Observation, wrong: Difference) -> PairedSteps | None:
+    def log(self, seen: Observation, wrong: Difference) -> _Logged | None:
         """Log the invocation that writes the worst element on both sides. Return None if none does."""
         inputs, element = (
             seen.scenario.inputs,
@@ -73,9 +85,10 @@ class _Shader:
         lane = next((lane for lane in lanes if lane is not None), None)
         if lane is None:
             return None
-        return PairedSteps(
-            *(side.log_values(inputs, lane, LOG_DEPTHS[-1], None)[0] for side in (self.ours, self.theirs))
+        (ours, our_data), (theirs, _) = (
+            side.log_values(inputs, lane, LOG_DEPTHS[-1], None) for side in (self.ours, self.theirs)
         )
+        return _Logged(ours, theirs, np.asarray(element.read_field({**seen.original, **our_data})[element.at]))
 
 
 class Culprit(NamedTuple):
@@ -92,30 +105,46 @@ class Culprit(NamedTuple):
     def show_on(self, seen: Observation, wrong: Difference) -> Counterparts | None:
         """Return the same two instructions with their values on another input, if they differ there too."""
         with suppress(GpuvalError):
-            if steps := self.shader.log(seen, wrong):
-                return steps.find_again(self.pair)
+            if logged := self.shader.log(seen, wrong):
+                return next(filter(None, (logged.pair(each).find_again(self.pair) for each in ROUNDINGS)), None)
         return None
 
 
-def find_culprit(seen: Observation, wrong: Difference) -> Culprit | None:
-    """Return the best explanation of the worst element in which the two modules differ, if there is any.
+class Leads(NamedTuple):
+    """What the search found."""
+
+    culprit: Culprit | None = None
+    first_missing: str = ""  # the location of the earliest value behind the element that the rewrite never has
+
+
+def find_leads(seen: Observation, wrong: Difference) -> Leads:
+    """Return the best explanation of the worst element in which the two modules differ.
 
     Give the input as it was first seen. A shrunk one is full of zeros and ones, which tell no instructions apart.
     """
     workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
-    culprits = []
+    culprits: list[Culprit] = []
+    first_missing = ""
     with suppress(GpuvalError):
         for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
-            if old is not new:
-                shader = _Shader(ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run))
-                culprits += _try_shader(shader, seen, wrong)
-    return max((culprit for culprit in culprits if culprit.proof), key=lambda culprit: culprit.proof, default=None)
+            shader = _Shader(ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run))
+            logged = shader.log(seen, wrong) if old is not new else None
+            if not logged:
+                continue
+            for rounding in ROUNDINGS:
+                steps = logged.pair(rounding)
+                culprits += _try_pairs(shader, _list_pairs(shader, steps), seen, wrong)
+                if culprits and culprits[-1].proof is Proof.CONFIRMED:
+                    return Leads(culprits[-1])
+                if missing := steps.find_first_missing(logged.element):
+                    first_missing = first_missing or missing.execution.location
+    return Leads(
+        max((each for each in culprits if each.proof), key=lambda each: each.proof, default=None), first_missing
+    )
 
 
-def _try_shader(shader: _Shader, seen: Observation, wrong: Difference) -> list[Culprit]:
-    """Return each pair of counterparts in one shader, with what its graft shows."""
-    steps = shader.log(seen, wrong)
-    pairs = _list_pairs(shader, steps) if steps else []
+def _try_pairs(shader: _Shader, pairs: Sequence[Counterparts], seen: Observation, wrong: Difference) -> list[Culprit]:
+    """Return each pair with what its graft shows, up to the first that is confirmed."""
     if not pairs:
         return []
     ours, their_flow = shader.ours, shader.theirs.flow

@@ -1,7 +1,7 @@
 """Finds the first instruction at which the two sides of a finding give different results.
 
 The two *sides* are two modules on one device, or one module on two devices. One is trusted, and the other is suspect.
-`findings/explain.py` calls `departure_of`. This file chooses the sides and puts the answer into words. The search is in
+`findings/explain.py` calls `add_departure`. This file chooses the sides and words the answer. The search is in
 `instrument/departure/`: it puts a *probe* after each instruction, which logs its values in one invocation.
 """
 
@@ -16,21 +16,24 @@ from msgspec import structs
 from gpuval.base.errors import GpuvalError
 from gpuval.compare.arrays import Array, mismatches, show
 from gpuval.engine.bounds import Bounds
-from gpuval.engine.differences import Difference, worst_first
+from gpuval.engine.differences import PLAIN_TO_SEE, Difference, worst_first
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.windows import find_window, take_sample
 from gpuval.findings.culprits import Culprit, align, are_alike
+from gpuval.findings.known_bugs import has_known_bugs, name_bug_at, name_bug_by_workaround
 from gpuval.instrument.departure.search import DepartureReport, FirstDeparture, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.rounding.bounds import Leeway
-from gpuval.results.result import DeparturePoint
+from gpuval.results.result import DeparturePoint, DifferenceClass, Witness
 from gpuval.runtime.devices import Device
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.verdict.element_class import ElementClass
 
 _MAX_PLACES_NAMED = 3  # in one note
+_COMPUTING = ("Arithmetic", "Bit", "Conversion", "Relational_and_Logical", "Derivative", "Image", "Extension")
 _MODULES = "original", "rewrite"
 _CONFIRMED = "with this one change, the original gives the same wrong value"
 
@@ -51,34 +54,75 @@ class _Sides(NamedTuple):
     bounds: Bounds  # how far the two may differ
 
 
+class _Outcome(NamedTuple):
+    """What the search found. The two texts are only for a departure between devices."""
+
+    point: DeparturePoint | None = None
+    known_bug: str = ""
+    wrong_operation: str = ""
+
+
 def departure_of(seen: Observation, elements: Elements, other: Device | None) -> DeparturePoint | None:
     """Find where the worst element first goes wrong. `other` is the device that gave the expected values, if one did.
 
     Return None if there are no two sides to run, as where every device misses a stored value.
     """
+    return _search(seen, elements, other).point
+
+
+def add_departure(witness: Witness, seen: Observation, elements: Elements, other: Device | None) -> Witness:
+    """Add to a witness where it first goes wrong, if that is beyond Vulkan's bounds, and any fault of the driver."""
+    is_beyond = witness.difference is DifferenceClass.BEYOND
+    if not elements.found or elements.undefined_at is not None:
+        return witness
+    # A bound may be wide enough to allow what a known bug does.
+    may_be_known = has_known_bugs(seen.runner.device) and worst_first(elements.found)[0].worst_gap >= PLAIN_TO_SEE
+    found = _Outcome()
+    if not witness.departure and (is_beyond or (may_be_known and not is_fault_of_rewrite(seen, elements))):
+        found = _search(seen, elements, other, bounded=is_beyond)
+    known_bug = found.known_bug or name_bug_by_workaround(seen, worst_first(elements.found)[0])
+    departure = witness.departure or (found.point if is_beyond or found.known_bug else None)
+    cause = known_bug or (found.wrong_operation if is_beyond else "")
+    return structs.replace(witness, departure=departure, known_bug=known_bug, cause=cause)
+
+
+def _search(seen: Observation, elements: Elements, other: Device | None, bounded: bool = True) -> _Outcome:
+    """Search for the departure. Without `bounded`, a difference in the element counts even if Vulkan allows it."""
     worst = worst_first(elements.found)[0]
-    sides = _choose_sides(seen, elements, worst, other)
+    sides = _choose_sides(seen, elements, worst, other, bounded)
     if not sides:
-        return None
+        return _Outcome()
     if sides.names == _MODULES and not are_alike(seen.scenario.workload):
-        return DeparturePoint(sides=_MODULES, note="not found: the code of the two modules could not be paired")
+        return _Outcome(
+            DeparturePoint(sides=_MODULES, note="not found: the code of the two modules could not be paired")
+        )
     element = OutputElement(worst.output.label, worst.output.field, worst.worst_position)
     sample = take_sample(worst)
     window = find_window(seen.scenario.workload, worst.output, sample)
     first_note = None  # if no shader has a departure, report why the first has none
     try:
         for trusted, suspect, matches in sides.shaders:
-            bounds = sides.bounds.of_elements(worst.output, sample)
+            bounds = sides.bounds.of_elements(worst.output, sample) if bounded else None
             if window:
                 trusted, suspect = (replace(side, launch=window.launch) for side in (trusted, suspect))
             report = first_departure(trusted, suspect, seen.scenario.inputs, element, matches, bounds)
             point = _describe(report, sides.names, trusted.flow)
-            if point.instruction:
-                return point
+            if report.departure and matches is None:
+                known_bug = name_bug_at(report.departure, trusted.flow, seen.runner.device)
+                return _Outcome(point, known_bug, _name_wrong_operation(report.departure, trusted.flow))
+            if report.departure:
+                return _Outcome(point)
             first_note = first_note or point
     except GpuvalError as error:
-        return DeparturePoint(sides=sides.names, note=f"values could not be logged: {error}")
-    return first_note
+        return _Outcome(DeparturePoint(sides=sides.names, note=f"values could not be logged: {error}"))
+    return _Outcome(first_note)
+
+
+def _name_wrong_operation(departure: FirstDeparture, flow: Flow) -> str:
+    """Say which operation a device gets wrong, if it is one that computes, and had the right operands."""
+    opcode = next(each.opcode for each in flow.code if each.origin == departure.first.origin)
+    is_wrong = departure.leeway == Leeway.BEYOND and departure.operands_equal
+    return f"{departure.first.name} gives a wrong result" if is_wrong and OP_CLASSES[opcode] in _COMPUTING else ""
 
 
 def is_fault_of_rewrite(seen: Observation, elements: Elements) -> bool:
@@ -96,7 +140,9 @@ def describe_culprit(culprit: Culprit, seen: Observation, worst: Difference) -> 
     return structs.replace(point, note="; ".join(filter(None, notes)))
 
 
-def _choose_sides(seen: Observation, elements: Elements, worst: Difference, other: Device | None) -> _Sides | None:
+def _choose_sides(
+    seen: Observation, elements: Elements, worst: Difference, other: Device | None, bounded: bool
+) -> _Sides | None:
     """Compare the two modules if the rewrite is at fault, and else this device with one that gives another value."""
     if is_fault_of_rewrite(seen, elements):
         return _Sides(_MODULES, _pair_modules(seen), seen.bounds.between_modules)
@@ -105,18 +151,18 @@ def _choose_sides(seen: Observation, elements: Elements, worst: Difference, othe
     if trusted == own:
         return None
     # Stored values name no device to run, so the trusted one must be asked whether it disagrees at all.
-    if other or _gives_other_value(seen, trusted, worst, of_rewrite=rewrite_is_wrong):
+    if other or _gives_other_value(seen, trusted, worst, rewrite_is_wrong, bounded):
         return _Sides((trusted.name, own.name), _pair_devices(seen, trusted, of_rewrite=rewrite_is_wrong), seen.bounds)
     return None
 
 
-def _gives_other_value(seen: Observation, other: Device, found: Difference, of_rewrite: bool) -> bool:
-    """Tell whether another device gives the worst element a value that is beyond rounding from this device's."""
+def _gives_other_value(seen: Observation, other: Device, found: Difference, of_rewrite: bool, bounded: bool) -> bool:
+    """Tell whether another device gives the worst element another value: with `bounded`, one beyond rounding."""
     workload = seen.scenario.workload
     binaries, ours = (workload.rewrites, found.rewrite) if of_rewrite else (workload.originals, found.original)
     with suppress(GpuvalError):
         theirs = found.output.of(ScenarioRunner(seen.runner.pool, other).run(seen.scenario, binaries, "reference"))
-        bounds = seen.bounds.of_elements(found.output, take_sample(found))
+        bounds = seen.bounds.of_elements(found.output, take_sample(found)) if bounded else None
         apart = bounds.between(theirs, ours).beyond if bounds else mismatches(theirs, ours)
         return bool(apart[found.worst_position])
     return True  # logging will say what fails

@@ -18,7 +18,7 @@ from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import input_fields
 from gpuval.results.failures import Failed
-from gpuval.results.result import DifferenceClass, Result, Witness
+from gpuval.results.result import Result, Witness
 from gpuval.verdict.conclude import Account
 from gpuval.verdict.decide import decide, find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
@@ -53,12 +53,16 @@ def explain(sighting: Sighting, bundles: bool = True) -> Account:
 
 
 def _explain_without_device(sighting: Sighting) -> Account:
-    """Return the account of a finding that is neither shrunk nor blamed on a line."""
+    """Return the account of a finding that is not shrunk, and has a line only if no run is needed to find that."""
+    from gpuval.findings.blame import blame_by_elimination
     from gpuval.findings.bundle import pack
     from gpuval.findings.bundling import make_bundle
 
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
     witness, builder = _describe_values(sighting), seen.scenario.workload.builder
+    if elements.kind is ElementClass.BROKEN and not (elements.witness or elements.location):
+        blame = blame_by_elimination(seen.scenario.workload.uses, seen.screenings)
+        witness = replace(witness, location=blame.location, location_is_guess=blame.is_guess) if blame else witness
     if builder:
         witness, _notes = _add_inputs(witness, sighting, builder)
     bundle = None
@@ -80,7 +84,7 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     from gpuval.findings.blame import find_first_wrong_pass
     from gpuval.findings.bundle import pack
     from gpuval.findings.bundling import make_bundle
-    from gpuval.findings.departure import departure_of
+    from gpuval.findings.departure import add_departure
     from gpuval.findings.shrinking import shrink_inputs
 
     builder = seen.scenario.workload.builder
@@ -88,9 +92,8 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     witness, notes = _add_blame(_describe_values(shrunk), sighting, shrunk), list[str]()
     if shrunk is not sighting:
         witness = replace(witness, outputs=summarise_outputs(sighting.differing), shrunk=True)
-    if witness.difference is DifferenceClass.BEYOND and elements.undefined_at is None and not witness.departure:
-        other_device = next((oracle.device for oracle in sighting.oracles if oracle.device), None)
-        witness = replace(witness, departure=departure_of(shrunk.seen, shrunk.elements, other_device))
+    other_device = next((oracle.device for oracle in sighting.oracles if oracle.device), None)
+    witness = add_departure(witness, shrunk.seen, shrunk.elements, other_device)
     if builder:
         witness, notes = _add_inputs(witness, shrunk, builder)
     if elements.kind is ElementClass.CURED or seen.scenario.replayed or not bundles:
@@ -107,22 +110,26 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
 def _add_blame(witness: Witness, first: Sighting, shrunk: Sighting) -> Witness:
     """Name the line at fault in a witness. Where that takes a search with grafts, add the departure that it finds."""
     from gpuval.findings.blame import blame_among_many, blame_by_elimination
-    from gpuval.findings.culprits import Proof, are_alike, find_culprit
+    from gpuval.findings.culprits import Leads, Proof, are_alike, find_leads
     from gpuval.findings.departure import describe_culprit, is_fault_of_rewrite
 
     seen, elements = shrunk.seen, shrunk.elements
     if not seen.has_rewrite:
         return witness
     workload, has_line = seen.scenario.workload, bool(elements.witness or elements.location)
-    blame, culprit, alike = blame_by_elimination(workload.uses, seen.screenings), None, are_alike(workload)
-    has_wrong_values = bool(first.differing and first.seen.unequal) and elements.unexplained
-    if is_fault_of_rewrite(seen, elements) and has_wrong_values and not (alike and (blame or has_line)):
-        culprit = find_culprit(first.seen, worst_first(first.differing)[0])
-    if culprit and shrunk.differing and culprit.proof is Proof.CONFIRMED:
-        witness = replace(witness, departure=describe_culprit(culprit, seen, worst_first(shrunk.differing)[0]))
+    blame, leads, alike = blame_by_elimination(workload.uses, seen.screenings), Leads(), are_alike(workload)
+    # Where the rewrite is undefined, any value that differs can lead to the edit.
+    wrong = first.differing if elements.undefined_at is None else first.seen.unequal
+    is_worth_a_search = bool(wrong and first.seen.unequal) and (
+        elements.unexplained or elements.undefined_at is not None
+    )
+    if is_fault_of_rewrite(seen, elements) and is_worth_a_search and not (alike and (blame or has_line)):
+        leads = find_leads(first.seen, worst_first(wrong)[0])
+    if leads.culprit and leads.culprit.proof is Proof.CONFIRMED and shrunk.differing:
+        witness = replace(witness, departure=describe_culprit(leads.culprit, seen, worst_first(shrunk.differing)[0]))
     if has_line:
         return witness
-    blame = blame or blame_among_many(first, culprit)
+    blame = blame or blame_among_many(first, leads)
     # Where the original is wrong too, a change is at most a bystander.
     is_guess = blame.is_guess or elements.kind is ElementClass.BOTH_WRONG
     return replace(witness, location=blame.location, location_is_guess=is_guess and bool(blame.location))

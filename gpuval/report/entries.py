@@ -97,6 +97,8 @@ def entry_of(result: Result, strict: bool, blobs: Blobs) -> dict[str, Any]:
 
 def _choose_tag(result: Result) -> str | None:
     """Return a word to show beside the verdict, for what the verdict does not say by itself."""
+    if result.witness and result.witness.known_bug:
+        return "known bug"
     if is_allowed(result):
         return class_of(result)
     hides_doubts = result.verdict in (Verdict.FIXED, Verdict.SAME, Verdict.PORTABLE) or result.action

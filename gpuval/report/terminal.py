@@ -45,11 +45,11 @@ def print_results(
     listed = verbose or len(results) <= FEW
     lines: list[Line] = []
     counted = []
-    for result, *twins in _alike(by_urgency(results, strict), verbose):
+    for (result, *twins), *others in _group_by_cause(_alike(by_urgency(results, strict), verbose), strict, verbose):
         rank, cured = standing(result, strict), result.verdict is Verdict.FIXED or result.remedies or result.cures
         hazardous = any(not hazard.extreme for hazard in result.hazards) and not result.known
         if verbose or cured or hazardous or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
-            lines += _in_full(result, twins, rank, several, verbose)
+            lines += _in_full(result, twins, [first for first, *_ in others], rank, several, verbose)
         elif streamed:
             continue
         elif listed or rank < Standing.PASSED or result.known or result.flaky or result.cost or result.legal_difference:
@@ -92,6 +92,24 @@ def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
     return groups.values()
 
 
+def _group_by_cause(groups: Iterable[list[Result]], strict: bool, verbose: bool) -> Iterable[list[list[Result]]]:
+    """Gather the failing shaders that meet one fault on the same devices, so that it is told once with its places."""
+    by_cause: dict[object, list[list[Result]]] = {}
+    for place, group in enumerate(groups):
+        first = group[0]
+        cause = first.witness.cause if first.witness and first.fails(strict) and not verbose else ""
+        by_cause.setdefault((cause, *(each.device for each in group)) if cause else place, []).append(group)
+    return by_cause.values()
+
+
+def _describe_place(result: Result) -> str:
+    """Say in one line where one more shader meets a fault."""
+    witness = result.witness
+    assert witness
+    location = witness.departure.location if witness.departure else ""
+    return ", ".join(filter(None, (result.name, location and f"at {location}", witness.bundle)))
+
+
 def _heading(result: Result, rank: Standing, with_device: bool) -> list[Span]:
     device = [(f"  on {result.device}", "cyan")] if with_device and result.device else []
     return [(result.verdict.ljust(_INDENT), STYLES[rank]), (result.name, "bold"), *device]
@@ -103,12 +121,18 @@ def _labelled(label: str, text: str) -> Iterator[Line]:
         label = ""
 
 
-def _in_full(result: Result, twins: list[Result], rank: Standing, with_device: bool, verbose: bool) -> Iterator[Line]:
+def _in_full(
+    result: Result, twins: list[Result], others: list[Result], rank: Standing, with_device: bool, verbose: bool
+) -> Iterator[Line]:
     yield _heading(result, rank, with_device)
     if result.reason:
         yield from _labelled("reason", result.reason)
     for label, text in facts(result, None if verbose else SITES_SHOWN, extreme=verbose):
         yield from _labelled(label, text)
+    if others and result.witness:
+        if not result.witness.known_bug:
+            yield from _labelled("cause", result.witness.cause)
+        yield from _labelled("also in", "\n".join(map(_describe_place, others)))
     if twins:
         yield from _labelled("also on", "\n".join(twin.device for twin in twins))
     yield []

@@ -8,6 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gpuval.results.commands import input_of, judging_options
+from gpuval.results.hazards import HazardKind
 from gpuval.results.result import FINDINGS, DifferenceClass, Result, Verdict, WrongOutput
 from gpuval.results.run_record import DeviceDetails
 from gpuval.results.saved_report import SavedReport
@@ -213,7 +214,7 @@ def _growth(old: Result, new: Result) -> str:
     return next(filter(None, grown), "")
 
 
-def _count_hazards(result: Result) -> Counter[str]:
+def _count_hazards(result: Result) -> Counter[HazardKind]:
     """Count the places of the hazards that are not extreme, by kind."""
     return Counter(each.kind for each in result.hazards if not each.extreme for _ in (each.location, *each.also))
 

@@ -23,7 +23,8 @@ from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
 Numbers = tuple[int, ...]  # one for each scalar of a value
-_ROUNDING = 2.0**-17  # floats that are relatively closer than this get one number
+# Floats that are relatively closer than this get one number. The second is for an optimiser's rounding that has grown.
+ROUNDINGS = 2.0**-17, 2.0**-12
 _MOST_COUNTERPARTS = 2  # of one run of an instruction
 _MOST_RUNS = 4  # of one instruction, that are given counterparts
 _MOST_USERS = 256  # of one value, that are looked at; a zero may have thousands
@@ -67,14 +68,18 @@ def _get_outcome(execution: Execution) -> Array | None:
 class _Numbering:
     """The numbers of all the scalars in two logs."""
 
-    def __init__(self, executions: Sequence[Execution]) -> None:
+    def __init__(self, executions: Sequence[Execution], rounding: float) -> None:
         values = (value for each in executions for value in (*each.operands, each.result) if value is not None)
         floats = [value.ravel() for value in values if value.dtype.kind == "f"]
         with np.errstate(all="ignore"):
             self._floats = np.unique(np.concatenate([np.zeros(1), *floats]))
-            is_close = np.isclose(self._floats[1:], self._floats[:-1], rtol=_ROUNDING, atol=0)
+            is_close = np.isclose(self._floats[1:], self._floats[:-1], rtol=rounding, atol=0)
         # Those of floats are negative, and those of integers are their bits, so the two never meet.
         self._numbers = -1 - np.append(0, np.cumsum(~is_close))
+
+    def knows(self, value: Array) -> bool:
+        """Tell whether a float is in the logs."""
+        return bool(np.isin(value, self._floats).all())
 
     def number(self, value: Array) -> Numbers:
         scalars = value.ravel()
@@ -102,10 +107,11 @@ def _list_steps(history: History, executions: Mapping[Execution, Instruction], n
 class PairedSteps:
     """What one invocation computed in two modules."""
 
-    def __init__(self, ours: History, theirs: History) -> None:
+    def __init__(self, ours: History, theirs: History, rounding: float) -> None:
+        """`rounding` is one of ROUNDINGS."""
         self._slots = ours.slots, theirs.slots
         our_runs, their_runs = ours.describe_all(), theirs.describe_all()
-        numbering = _Numbering([*our_runs, *their_runs])
+        numbering = self._numbering = _Numbering([*our_runs, *their_runs], rounding)
         self._ours, self._theirs = _list_steps(ours, our_runs, numbering), _list_steps(theirs, their_runs, numbering)
 
     def pair_by_operands(self, suspects: Collection[Instruction]) -> list[Counterparts]:
@@ -150,6 +156,19 @@ class PairedSteps:
             if theirs and _have_unlike_results(ours, theirs):
                 found[ours.instruction] = Counterparts(ours, theirs, ours.variables <= their_values, by_structure=True)
         return list(found.values())
+
+    def find_first_missing(self, value: Array) -> Step | None:
+        """Follow a float of the first module back, through values that the second never has, to the earliest."""
+        if value.dtype.kind != "f" or not self._numbering.knows(value):
+            return None
+        theirs = {number for step in self._theirs for number in step.result}
+        wanted, earliest = set(self._numbering.number(value)), None
+        for step in reversed(self._ours):
+            taken = {number for operand in step.variables for number in operand}
+            made = wanted.intersection(step.result) - taken
+            if made and step.instruction.opcode not in _ONLY_HAND_ON:
+                wanted, earliest = (wanted - made) | (taken - theirs), step
+        return earliest
 
     def find_again(self, pair: Counterparts) -> Counterparts | None:
         """Return the first run with unlike results of two instructions that were paired on another input."""
