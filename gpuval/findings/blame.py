@@ -121,13 +121,15 @@ def _move_to_edit(uses: Sequence[Use], blame: Blame) -> Blame:
     """Move the blame from a line whose text is unchanged to the edit behind it, such as that of a macro."""
     for use in uses:
         edits = _read_edits(use.pair)
+        if not blame.location and edits.only_edit:
+            return Blame(edits.only_edit, is_guess=True)
         behind = edits.find_edits_behind([blame.location])
-        if line_of(blame.location) in behind:
+        if line_of(blame.location) in (*behind, edits.only_edit):
             return blame
         if behind:
             return Blame(behind[0], is_guess=blame.is_guess or len(behind) > 1)
-        if edits.only_edit and blame.is_guess:
-            return Blame(edits.only_edit, is_guess=True)
+        if edits.has_edits:  # they may act from afar, as through an #if, or a compiler may be at fault
+            return Blame(edits.only_edit or blame.location, is_guess=True)
     return blame
 
 

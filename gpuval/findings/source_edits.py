@@ -43,7 +43,8 @@ class SourceEdits:
         kept = set(new_middle)
         self._edited = [at for at in range(start, len(old) - end) if old[at] not in kept] if new else []
         old_part, new_part = self._lines[start : len(old) - end], new_lines[start : len(new) - end]
-        is_one_edit = old and new and max(len(old_part), len(new_part)) == 1
+        self.has_edits = bool(old and new) and old != new
+        is_one_edit = self.has_edits and max(len(old_part), len(new_part)) == 1
         # The location of the one line in which the sources differ, if there is one. A new line is the rewrite's.
         self.only_edit = (old_part or new_part)[0].location if is_one_edit else ""
 

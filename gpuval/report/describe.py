@@ -268,10 +268,11 @@ def witness_facts(witness: Witness) -> list[Fact]:
 def facts(result: Result, site_limit: int | None = None, extreme: bool = False) -> list[Fact]:
     """Return all that there is to say after the reason.
 
-    Sites that never ran come first, and a limit of 0 leaves sites out. Hazards that need extreme values are only
-    counted, unless `extreme`.
+    Sites on the line at fault come first, and then those that never ran. A limit of 0 leaves sites out. Hazards that
+    need extreme values are only counted, unless `extreme`.
     """
-    ordered = sorted(result.sites, key=lambda site: site.executed)
+    blamed = result.witness.location if result.witness else ""
+    ordered = sorted(result.sites, key=lambda site: (not blamed or site.location != blamed, site.executed))
     sites = [site_line(site, is_cut_short(result)) for site in ordered[:site_limit]]
     if sites and (more := len(result.sites) - len(sites)):
         sites.append(f"and {more:,} more")

@@ -201,6 +201,8 @@ def _growth(old: Result, new: Result) -> str:
     had, has = _count_hazards(old), _count_hazards(new)
     if more := sorted(has - had):
         return f"more hazards: {', '.join(more)}"
+    if new.verdict in (Verdict.CRASH, Verdict.TIMEOUT):  # it has no values, and an older report gives it no witness
+        return ""
     if not (new.witness and (was := old.witness)):
         return new.reason if new.witness or old.witness else ""
     now = new.witness

@@ -64,6 +64,17 @@ def test_a_line_that_was_added_or_removed_is_named(pool, edit):
     assert (witness.location, witness.location_is_guess) == (line_with(source, "<<"), False)
 
 
+def test_a_site_that_only_adds_code_has_the_line_of_that_code(pool):
+    source = compute("float y = x * 3.0;\n<<|y *= 2.0;>>\ndst[i] = y;")
+    assert [site.location for site in diff(source, pool).sites] == [line_with(source, "<<")]
+
+
+def test_an_edit_that_acts_from_afar_is_a_guess(pool):
+    source = compute("#if FAST\ndst[i] = x * 2.0;\n#else\ndst[i] = x * 3.0;\n#endif", "#define FAST <<0|1>>")
+    witness = diff(source, pool).witness
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "#define"), True)
+
+
 def test_a_harmless_edit_that_changes_a_value_on_the_way_is_passed_over(pool):
     source = compute("float y = x * <<2.0|4.0>>;\nfloat z = y * <<4.0|2.0>>;\ndst[i] = z <<+|->> 3.0;")
     witness = diff(source, pool).witness

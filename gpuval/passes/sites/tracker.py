@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpuval.passes.base import Change
 from gpuval.passes.sites.site import Site
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, word_offsets
 from gpuval.spirv.ir.module import Instruction, Module
 
@@ -93,12 +94,16 @@ class SiteTracker:
         roots = [f for f in ctx.module.functions if f.id in {entry.args[1] for entry in ctx.entry_points()}]
         starts = tuple(b.label.origin or 0 for function in roots or ctx.module.functions for b in function.blocks[:1])
         sites, located = [], cache(ctx.location)  # a label's location takes a scan of its block
+        final_ctx = cache(lambda: Context(final))
         for mark in self._marks:
             original, note = mark.original or starts, mark.change.note
             first = at[original[0]] if original else None
             description = ": ".join(filter(None, [ctx.describe(first) if first else "", note]))
             rewrite = tuple(dict.fromkeys(offsets[inst] for inst in mark.rewrite if inst in offsets))
             location = located(first) if first else ""
+            if first and first.opcode == Op.Label:  # the site only adds code, which is seldom at the top of the block
+                added = (inst for inst in mark.rewrite if inst in offsets and inst.opcode != Op.Label)
+                location = next(filter(None, map(final_ctx().location, added)), location)
             sites.append(
                 Site(mark.pass_name, description, location, original, rewrite, mark.change.epsilon, mark.is_branch)
             )
