@@ -25,7 +25,7 @@ class Usage(NamedTuple):
     output: str
 
 
-def _cpu_so_far():
+def cpu_so_far():
     """Return the CPU seconds of all processes below this one, living or ended."""
     total = sum(os.times()[2:4])
     for process in psutil.Process().children(recursive=True):
@@ -49,7 +49,7 @@ def _look():
 def measure(line, folder):
     """Run a command line in a folder, and return its Usage."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that a worker which outlives its parent counts
-    cpu_before, (peak, drivers_before) = _cpu_so_far(), _look()
+    cpu_before, (peak, drivers_before) = cpu_so_far(), _look()
     drivers, started = dict(drivers_before), time.monotonic()
     with open(folder / "output.txt", "w+") as output:
         child = subprocess.Popen(list(map(str, line)), cwd=folder, stdout=output, stderr=output)
@@ -59,4 +59,4 @@ def measure(line, folder):
             time.sleep(min(max((time.monotonic() - started) / _LOOKS, _LEAST_INTERVAL), _MOST_INTERVAL))
         output.seek(0)
         in_drivers = sum(drivers.values()) - sum(drivers_before.values())
-        return Usage(_cpu_so_far() - cpu_before, in_drivers, peak, child.returncode, output.read())
+        return Usage(cpu_so_far() - cpu_before, in_drivers, peak, child.returncode, output.read())

@@ -97,6 +97,7 @@ class Gpu:
         goldens: str | os.PathLike[str] | None = None,
         root: str | os.PathLike[str] = ".",
         cost: bool = False,
+        reduce: bool = False,
     ) -> None:
         patterns = [] if device is None else [str(device)]
         self.device = device if isinstance(device, Device) else select_devices(patterns)[0]
@@ -111,6 +112,7 @@ class Gpu:
             goldens_required=goldens is not None,
             root=Path(root),
             cost=cost,
+            reduce=reduce,
         )
         self._open()
 
@@ -176,7 +178,7 @@ class Gpu:
             with limited_to(self._pool.seconds_per_shader):
                 plan = prepare_in_time(partial(case_plan, case, name, path, self._settings), name)
                 with self._lock:
-                    (result,) = plan.carry_out(self._pool)
+                    (result,) = plan.carry_out_and_reduce(self._pool)
         except VerdictError as error:
             result = failure(name, self.device, error)
         if result.verdict is Verdict.ERROR:
@@ -202,10 +204,11 @@ def check(
     *,
     device: Device | str | int | None = None,
     time: float | None = None,
+    reduce: bool = False,
     **options: Unpack[CheckOptions],
 ) -> Result:
     """Do `Gpu.check` on a device that is opened for this call."""
-    with Gpu(device, time=time) as gpu:
+    with Gpu(device, time=time, reduce=reduce) as gpu:
         return gpu.check(shader, inputs, **options)
 
 

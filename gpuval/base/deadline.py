@@ -11,6 +11,7 @@ anything must first ask `was_cut_short`.
 The last part of the time is a *reserve*, which only confirming and explaining a finding may use.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -100,6 +101,12 @@ def check_deadline() -> None:
     """Raise TimeUpError if the shader in hand has had its time."""
     if deadline := _deadline.get():
         deadline.check()
+
+
+def count_seconds_left() -> float:
+    """Return how much time the shader in hand has left, with the reserve."""
+    deadline = _deadline.get()
+    return deadline.seconds - deadline.spent if deadline else math.inf
 
 
 def charge_wait(seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpuval.cli.cost_flag import CostFlag
+from gpuval.cli.extra_flags import CostFlag, ReduceFlag
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import AnyInputs, Passes, with_options
@@ -16,10 +16,11 @@ def command(
     inputs: AnyInputs = None,
     passes: Passes = None,
     cost: CostFlag = False,
+    reduce: ReduceFlag = False,
     *,
     options: RunFlags,
 ) -> None:
     """Rewrite shaders, run both versions, and compare."""
     parse_passes(options.passes_or_projects(passes))  # a misspelt pass is one error, not one for each shader
-    settings, found = replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
+    settings, found = replace(options.settings(passes), cost=cost, reduce=reduce), options.find(inputs, EVERYTHING)
     run("check", list(map(Task, found.inputs)), found, settings, options)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
+from gpuval.cli.extra_flags import ReduceFlag
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import Finished, choosing_flags, keeping_results, report, run_together
@@ -36,13 +37,14 @@ def command(
     ] = None,
     passes: Passes = None,
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the results, to compare them elsewhere.")] = None,
+    reduce: ReduceFlag = False,
     *,
     options: RunFlags,
 ) -> None:
     """Run the same inputs on several devices, and name the odd one out."""
     passes = options.passes_or_projects(passes)
     parse_passes(passes)
-    settings = options.settings([spec for spec in passes if spec != NO_PASS])
+    settings = replace(options.settings([spec for spec in passes if spec != NO_PASS]), reduce=reduce)
     found = options.find(inputs, SHADERS_AND_CASES)
     options.check_ranges(found, settings)
     options.check_reports(source.path for source in found.inputs)

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from gpuval.cli.cost_flag import CostFlag
+from gpuval.cli.extra_flags import CostFlag, ReduceFlag
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
 from gpuval.cli.running import choosing_flags, report, run_together
@@ -25,12 +25,13 @@ def command(
         list[str] | None, Option("-p", "--pass", metavar="PASS", help="Try this pass, and not all that are installed.")
     ] = None,
     cost: CostFlag = False,
+    reduce: ReduceFlag = False,
     *,
     options: RunFlags,
 ) -> None:
     """Find the passes that make a wrong device right."""
     parse_passes(options.passes_or_projects(passes))
-    settings, found = replace(options.settings(passes), cost=cost), options.find(inputs, EVERYTHING)
+    settings, found = replace(options.settings(passes), cost=cost, reduce=reduce), options.find(inputs, EVERYTHING)
     options.check_reports(source.path for source in found.inputs)
     options.check_ranges(found, settings)
     project: tuple[str, ...] = ("--no-project",) if options.no_project else ()

@@ -137,7 +137,7 @@ def _gather(
             for index, results in coming:
                 if why := not_checked(tasks[index], results, settings, options.strict):
                     left_out[index] = why
-                saved = [_with_bundle_saved(result, options, details) for result in results]
+                saved = [with_bundle_saved(result, options, details) for result in results]
                 by_task[index] = [] if why else finish(tasks[index], saved)
                 advance(list_headlines(by_task[index], options.strict) if is_listed else ())
     except (KeyboardInterrupt, DeviceError) as stop:
@@ -182,7 +182,8 @@ def _with_command(result: Result, line: list[str], options: RunFlags) -> Result:
     return replace(result, command=shlex.join(["gpuval", *line, *options.repeating()]))
 
 
-def _with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]]) -> Result:
+def with_bundle_saved(result: Result, options: RunFlags, details: Callable[[], list[DeviceDetails]]) -> Result:
+    """Write a Result's bundle into the folder of findings, and put its path into the witness."""
     if not (result.bundle and result.witness):
         return result
     from gpuval.findings.bundle import save

@@ -18,7 +18,7 @@ from gpuval.base.errors import GpuvalError, InputError
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
 from gpuval.results.failures import Failed, failure
-from gpuval.results.result import Result
+from gpuval.results.result import FINDINGS, Result
 from gpuval.runtime.devices import Device
 from gpuval.verdict.unfinished import make_unfinished, mark_if_cut_short
 
@@ -65,6 +65,20 @@ class Plan(ABC):
             if self.known:
                 results = [self._apply_known_failures(result, pool) for result in results]
             return mark_if_cut_short(results, deadline)  # a known failure may have been checked again
+
+    def carry_out_and_reduce(self, pool: DevicePool) -> list[Result]:
+        """Carry the Plan out, and then reduce its findings if the user asked. That comes last, so it changes none."""
+        with limited_to(pool.seconds_per_shader):
+            results = self.carry_out(pool)
+            if not pool.settings.reduce:
+                return results
+            return [self.reduce(each, pool) if each.bundle or each.verdict in FINDINGS else each for each in results]
+
+    def reduce(self, result: Result, pool: DevicePool) -> Result:
+        """Return a Result that has a finding, with the bundle of the smallest shader that shows it."""
+        from gpuval.findings.reducing.results import reduce_result
+
+        return reduce_result(result, self.quoted, pool)
 
     def _make_results_in_full(self, pool: DevicePool) -> list[Result]:
         try:

@@ -136,7 +136,8 @@ def perform(task: Task, pool: DevicePool) -> list[Result]:
     failures_before = pool.failures
     try:
         with limited_to(pool.seconds_per_shader):
-            results = prepare_in_time(partial(task.prepare, pool.settings), task.source.name).carry_out(pool)
+            plan = prepare_in_time(partial(task.prepare, pool.settings), task.source.name)
+            results = plan.carry_out_and_reduce(pool)
     except GpuvalError as error:
         if isinstance(error, OtherStageError) and task.source.from_folder:
             return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from distributed import get_worker
+from msgspec.structs import replace
 
 from gpuval.base.activity import Activity, Watcher, watched_by
 from gpuval.farm.roster import FarmDevice
@@ -65,7 +66,7 @@ class CheckRequest(FarmRequest[list[Result]]):
     sharers: int
 
     def serve(self, server: RequestServer) -> list[Result]:
-        with server.pool(self.device, self.settings, self.reference) as pool:
+        with server.pool(self.device, replace(self.settings, on_farm_worker=True), self.reference) as pool:
             return carry_out(self.work, pool, self.sharers)
 
 

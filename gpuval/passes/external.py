@@ -44,14 +44,17 @@ class ExecPass(Pass):
     def spec(self) -> str:
         return f"exec:{self.command}"
 
+    def make_command_line(self, source: Path, target: Path) -> list[str]:
+        """Return the program and its arguments, with these files for {in} and {out}."""
+        program, *words = shlex.split(self.command)
+        return [_program(program), *(word.replace("{in}", str(source)).replace("{out}", str(target)) for word in words)]
+
     def run(self, binary: bytes, timeout: float) -> bytes:
         """Run the program on a module, and return the module that it writes."""
-        program, *words = shlex.split(self.command)
         with tempfile.TemporaryDirectory(prefix="gpuval-") as folder:
             source, target = Path(folder, "in.spv"), Path(folder, "out.spv")
             source.write_bytes(binary)
-            words = [word.replace("{in}", str(source)).replace("{out}", str(target)) for word in words]
-            _run_until_written([_program(program), *words], target, timeout)
+            _run_until_written(self.make_command_line(source, target), target, timeout)
             return read_bytes(target, MAX_MODULE_BYTES)
 
 

@@ -55,6 +55,8 @@ class Settings(Struct, frozen=True):
     root: Path = Path()  # the project's: goldens are named by paths from here
     details: bool = False  # pictures and the disassembly diff, which only the HTML page shows
     cost: bool = False  # time both modules on the device
+    reduce: bool = False  # cut the shader of each finding down, for its bundle
+    on_farm_worker: bool = False  # the work has come from another host, whose programs and passes must not run here
     cache: bool = True  # searches are looked up in gpuval's cache, and kept there
 
     def __post_init__(self) -> None:

@@ -33,6 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpuval-goldens", metavar="DIR", help="where the goldens are; every case must then have one")
     group.addoption("--gpuval-strict", action="store_true", help="fail on a verdict that leaves doubt")
     group.addoption("--gpuval-no-goldens", action="store_true", help="hold no shader to its golden")
+    group.addoption("--gpuval-reduce", action="store_true", help="cut the shader of each finding down, for its bundle")
     group.addoption("--gpuval-time", type=float, metavar="SECONDS", help="the time limit for one shader")
 
 
@@ -96,5 +97,7 @@ def gpu(gpuval_device: "Device", pytestconfig: pytest.Config) -> Iterator["Gpu"]
     from gpuval.pytest_plugin.items import run_of
 
     settings = run_of(pytestconfig).settings
-    with Gpu(gpuval_device, time=settings.time, goldens=settings.goldens, root=settings.root) as opened:
+    with Gpu(
+        gpuval_device, time=settings.time, goldens=settings.goldens, root=settings.root, reduce=settings.reduce
+    ) as opened:
         yield opened

@@ -50,6 +50,7 @@ class ProjectInputs:
             self.flags = self.flags.under(read_project(file.absolute()))
             self.found = self.flags.find((), EVERYTHING)
         self.settings = self.flags.settings() if file else replace(self.flags.settings(), root=config.rootpath)
+        self.settings = replace(self.settings, reduce=config.getoption("gpuval_reduce"))
         parse_passes(self.settings.project_passes)
         self.flags.check_ranges(self.found, self.settings)
         self.inputs: dict[str, list[Input]] = {}  # by file

@@ -261,6 +261,7 @@ def witness_facts(witness: Witness) -> list[Fact]:
         ("inputs", "\n".join(_assignments(witness.inputs))),
         ("needs", needs),
         ("first pass", witness.first_pass),
+        ("reduced", str(witness.reduced or "")),
         ("bundle", witness.bundle),
     ]
 

@@ -108,6 +108,18 @@ class WrongOutput(Struct, frozen=True, kw_only=True):
     example: str = ""  # its largest change, such as "color(3, 5).g is 1.0, not 0.0"
 
 
+class Reduction(Struct, frozen=True):
+    """How far `--reduce` cut a shader down, in instructions inside the functions of the larger module."""
+
+    before: int
+    after: int
+    cut_short: bool = False  # the time ran out, so more might have gone
+
+    def __str__(self) -> str:
+        cut_short = ", when the time ran out" if self.cut_short else ""
+        return f"from {self.before:,} instructions to {self.after:,}{cut_short}"
+
+
 class Witness(Struct, frozen=True, kw_only=True):
     """One output element that differs. Values are text, since JSON has no NaN."""
 
@@ -136,6 +148,7 @@ class Witness(Struct, frozen=True, kw_only=True):
     between_devices: bool = False  # another device gave `expected`
     known_bug: str = ""  # the driver's bug that the values show, if it is one that gpuval knows
     cause: str = ""  # the same text for all findings that meet one fault of a driver
+    reduced: Reduction | None = None  # the bundle has smaller modules, with a witness of their own
     bundle: str = ""
 
     def describe_size(self) -> str:

@@ -180,6 +180,7 @@ class Treatment:
         decision = decide_cure(check.ledger, proof)
         return replace(
             make_result(self._name, suspect.device.name, decision, notes, _get_account(before)),
+            bundle=before.bundle if suspect.pool.settings.reduce else b"",  # the device's fault is worth a bug report
             disassembly_diff=best.plan.make_disassembly_diff() if suspect.pool.settings.details else "",
             runs=runs,
             cures=tuple(dict.fromkeys(remedy.passes[0] for remedy in remedies if len(remedy.passes) == 1)),

@@ -29,8 +29,11 @@ from gpuval.runtime.wire import Route
 MAX_PARTS_BYTES = 128 << 20  # of the inputs in one entry; a search that has more is not kept
 _OFF_VARIABLE, _SIZE_VARIABLE = "GPUVAL_NO_CACHE", "GPUVAL_CACHE_MB"
 _USUAL_MEGABYTES = 4096  # random textures do not compress, so a very large shader takes over 100
-# These settings have done their work once the modules are loaded, or only limit the time. All others are in every key.
-_NOT_IN_KEY = ("passes", "project_passes", "default_passes", "build", "goldens", "root", "timeout", "time")
+# These settings act only before or after a check, or only limit the time. All others are in every key.
+_NOT_IN_KEY = (
+    *("passes", "project_passes", "default_passes", "build", "goldens", "root", "timeout", "time"),
+    *("reduce", "on_farm_worker"),
+)
 _UNREADABLE = (msgspec.DecodeError, RecursionError, LookupError, TypeError, ValueError)
 
 Content = TypeVar("Content")

@@ -1,0 +1,182 @@
+"""Measures how small `--reduce` makes the shader of a planted fault, and how many CPU seconds that takes.
+
+Usage: python -m bench.reduce WORK [FOLDER] [--kind KIND] [--faults N] [--seed N] [--every N] [--rival SECONDS]
+
+FOLDER has unoptimised modules; without it, shaders are generated. Each is put through `spirv-opt -O`. The kinds are:
+
+    edit        `diff` of the optimised module against one with a fault of bench/faults.py
+    source      the same with the unoptimised module
+    compiler    `diff --tolerance vulkan` of the unoptimised module against the optimised one with a fault
+    pass        `check` of the optimised module with a pass that gets one pattern of three opcodes wrong
+
+Faults that gpuval does not find within 40 s are left out. The seconds are those of all processes, and of reducing
+alone. With --rival, spirv-reduce also gets each finding of the kind `pass`, with `gpuval replay` as its test, for at
+most so many seconds. WORK keeps the modules, the bundles and each row, so a run that was stopped goes on.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from bench.commands import make_shader
+from bench.faults import FUNCTIONS, OPERATORS, plant
+from bench.meter import cpu_so_far, measure
+from gpuval.commands.check.plan import plan_for
+from gpuval.compare.arrays import EXACT, Tolerance
+from gpuval.findings.bundle import load, pack
+from gpuval.findings.reducing.draft import count_instructions, open_module
+from gpuval.findings.reducing.tidying import optimise
+from gpuval.pairs.modules import paired, rewritten
+from gpuval.pool.devices import DevicePool
+from gpuval.pool.settings import Settings
+from gpuval.runtime.devices import select_devices
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.binary import write_module
+from gpuval.spirv.tools.programs import find_tool
+
+KINDS = ("edit", "source", "compiler", "pass")
+GOAL_INSTRUCTIONS, GOAL_SECONDS = 40, 60
+FINDING_SECONDS = 40
+WRONG_PASS = """
+from bench.reduce import miscompile
+from gpuval.passes import Pass
+
+class Wrong(Pass):
+    def apply(self, ctx):
+        miscompile(ctx, {pattern!r})
+"""
+
+
+def list_patterns(ctx):
+    """Yield each instruction that can get a wrong opcode, with its own name and those of its first two operands."""
+    for function in ctx.module.functions:
+        for each in function.instructions():
+            is_function = each.opcode == Op.ExtInst and ctx.extended(each)[0] == "GLSL.std.450"
+            if each.opcode in OPERATORS or (is_function and each.args[1] in FUNCTIONS):
+                operands = each.operand_ids()[is_function:][:2]
+                yield each, tuple(ctx.mnemonic(part) for part in (each, *map(ctx.definition, operands)))
+
+
+def miscompile(ctx, pattern):
+    """Give the wrong opcode to every instruction that fits a pattern, as a faulty folding rule would."""
+    for each in [each for each, own in list_patterns(ctx) if own == pattern]:
+        if each.opcode == Op.ExtInst:
+            ctx.update(each, each.opcode, each.args[0], FUNCTIONS[each.args[1]], *each.args[2:])
+        else:
+            ctx.update(each, OPERATORS[each.opcode], *each.args)
+
+
+def make_pair(kind, module, dice, folder):
+    """Plant one fault, and return the two modules with a description of it."""
+    optimised = optimise(module, ["-O"])
+    if kind == "pass":
+        pattern = dice.choice(sorted({own for _, own in list_patterns(open_module(optimised))}))
+        (folder / "pattern.json").write_text(json.dumps(pattern))
+        (folder / "wrong.py").write_text(WRONG_PASS.format(pattern=pattern))
+        return rewritten(folder.name, optimised, [str(folder / "wrong.py")]), " ".join(pattern)
+    planted = None
+    while not planted:
+        planted = plant(module if kind == "source" else optimised, dice)
+    faulty, fault, _ = planted
+    return paired(folder.name, optimised if kind == "edit" else module, faulty, ("original", "rewrite")), fault
+
+
+def reduce_one(kind, module, dice, folder):
+    """Find one planted fault and reduce it. Return its row."""
+    pair, fault = make_pair(kind, module, dice, folder)
+    tolerance = Tolerance(vulkan=True) if kind == "compiler" else EXACT
+    plan, settings = plan_for(pair), Settings(time=FINDING_SECONDS, tolerance=tolerance, cache=False)
+    with DevicePool(select_devices([])[:1], settings) as pool:
+        (result,) = plan.carry_out(pool)
+        row = {"fault": fault, "verdict": result.verdict, "before": count_instructions(pair.original)}
+        if not result.bundle:
+            return row
+        (folder / "large.zip").write_bytes(result.bundle)
+        started = cpu_so_far() + time.process_time()
+        result = plan.reduce(result, pool)
+        seconds = cpu_so_far() + time.process_time() - started
+    (folder / "small.zip").write_bytes(result.bundle)
+    reduced = result.witness.reduced
+    replay = subprocess.run([sys.executable, "-m", "gpuval", "replay", folder / "small.zip"], capture_output=True)
+    row |= {"after": reduced.after if reduced else row["before"], "seconds": seconds}
+    return row | {"replays": replay.stdout.startswith(b"differs"), "note": "" if reduced else result.notes[-1]}
+
+
+def test_for_rival(folder, candidate):
+    """Exit with 0 if the pass goes wrong on a module, by `gpuval replay` of the large bundle with that module in it."""
+    original, bundle = candidate.read_bytes(), load(folder / "large.zip")
+    ctx = open_module(original)
+    miscompile(ctx, tuple(json.loads((folder / "pattern.json").read_text())))
+    job = replace(bundle.job, modules=bundle.job.modules | {bundle.module: original})
+    (folder / "rival.zip").write_bytes(pack(replace(bundle, job=job, rewrite=write_module(ctx.module))))
+    done = subprocess.run([sys.executable, "-m", "gpuval", "replay", folder / "rival.zip"], capture_output=True)
+    if done.returncode != 1 or not done.stdout.startswith(b"differs"):
+        sys.exit(1)
+    (folder / "rival.spv").write_bytes(original)
+
+
+def run_rival(folder, seconds):
+    """Let spirv-reduce work on a finding. Return its CPU seconds and the size that it reached."""
+    bundle = load(folder / "large.zip")
+    for name in ("large.spv", "rival.spv"):
+        (folder / name).write_bytes(bundle.job.modules[bundle.module])
+    test = [sys.executable, "-m", "bench.reduce", folder, "--test"]
+    line = [find_tool("spirv-reduce"), "--step-limit=100000", "large.spv", "-o", "out.spv", "--", *test]
+    usage = measure(["timeout", seconds, *line], folder)
+    return {"rival_seconds": usage.seconds, "rival_after": count_instructions((folder / "rival.spv").read_bytes())}
+
+
+def report(rows):
+    found = [row for row in rows if "after" in row]
+    met = [row for row in found if row["after"] <= GOAL_INSTRUCTIONS and row["seconds"] <= GOAL_SECONDS]
+    print(f"\n{len(rows)} faults, {len(found)} found; {sum(row['replays'] for row in found)} small bundles replay")
+    print(f"{len(met)} have at most {GOAL_INSTRUCTIONS} instructions within {GOAL_SECONDS} s")
+    for name in ("before", "after", "seconds", "rival_after", "rival_seconds"):
+        if values := [row[name] for row in found if name in row]:
+            print(f"{name}: least {min(values):.1f}, median {statistics.median(values):.1f}, most {max(values):.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--kind", choices=KINDS, default=KINDS[0])
+    parser.add_argument("--faults", type=int, default=1, help="for each module")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth module")
+    parser.add_argument("--rival", type=float, metavar="SECONDS")
+    parser.add_argument("--test", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.test:
+        return test_for_rival(options.work, options.test)
+    os.environ |= {"MESA_SHADER_CACHE_DISABLE": "true", "PYTHONPATH": str(Path(__file__).parent.parent)}
+    if options.folder:
+        modules = {path.name: path.read_bytes() for path in sorted(options.folder.glob("*.spv"))}
+    else:
+        modules = {f"generated-{statements}": make_shader(statements) for statements in (40, 80, 160)}
+    rows = []
+    for name, module in list(modules.items())[:: options.every]:
+        for number in range(options.faults):
+            folder = options.work.resolve() / f"{options.kind}-{options.seed}-{name}-{number}"
+            folder.mkdir(parents=True, exist_ok=True)
+            kept, dice = folder / "row.json", random.Random(folder.name)
+            row = json.loads(kept.read_text()) if kept.exists() else reduce_one(options.kind, module, dice, folder)
+            if options.rival and options.kind == "pass" and "after" in row and "rival_after" not in row:
+                row |= run_rival(folder, options.rival)
+            kept.write_text(json.dumps(row))
+            rows.append(row)
+            shown = (f"{key}={round(value, 1) if isinstance(value, float) else value}" for key, value in row.items())
+            print(folder.name, *shown, flush=True)
+    return report(rows)
+
+
+if __name__ == "__main__":
+    main()
