@@ -32,6 +32,11 @@ def prepare_program(case: Case, bound: ModulePair, vertex: ModulePair, usual: To
     return dataclasses.replace(case, vertices=_VERTICES), keep_whole_triangles(vertex)
 
 
+def has_own_triangles(case: Case, bound: ModulePair) -> bool:
+    """Tell whether a program is drawn with other triangles than its case is when no rewrite links its stages."""
+    return bound.is_linked and bound.pins.vertices != case.vertices
+
+
 def _leaves_triangles_open(case: Case, bound: ModulePair) -> bool:
     """Tell whether generated attributes place the triangles, so that any number of them can be drawn."""
     ctx = Context(read_module(bound.original))

@@ -12,6 +12,7 @@ from gpuval.pairs.interface.stage_variables import compare_link, list_written_va
 from gpuval.pairs.modules import ModulePair
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.loose_uniforms import uses_in_code
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.ir.binary import read_module, write_module
 
@@ -70,7 +71,13 @@ def _list_read(fragment: Flow) -> list[Slot]:
 
 
 def _find_locations_read(fragment: Flow) -> frozenset[int]:
-    return frozenset(slot.position[0] for slot in _list_read(fragment))
+    """Return the locations that can change the picture. A pass may copy an input that nothing then uses."""
+    needed = fragment.behind(fragment.effects)
+    return frozenset(
+        slot.position[0]
+        for slot in _list_read(fragment)
+        if not needed.isdisjoint(uses_in_code(fragment.ctx, slot.variable))
+    )
 
 
 def _list_unfed(vertex: Flow, fragment: Flow) -> Iterator[InterfaceChange]:

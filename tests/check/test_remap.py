@@ -131,6 +131,14 @@ REMAPPED = {
         f"shade.xy = vec2(<<d|packDouble2x32(d.xy), packDouble2x32(d.zw{FAULT}.yx{FAULT})>>);",
         "layout(location = 1) in <<dvec2|uvec4>> d;",
     ),
+    "doubles split and moved": vertex(
+        f"shade = vec4(<<d|d, rest>>){plus()}; shade.x += a;",
+        "layout(location = <<3|5>>) in float a;"
+        "layout(location = 1) in <<dvec4 d;|dvec2 d; layout(location = 2) in dvec2 rest;>>",
+    ),
+    "attribute of two locations narrowed": vertex(
+        f"shade = vec4(d){plus()};", "layout(location = 1) in <<dvec4|vec4>> d;"
+    ),
     "doubles narrowed": compute(f"dst[i] = float(d.y){plus()};", block("<<dvec2|vec2>> d;")),
     "1d as 2d": fragment(
         f"color = look(t) + float(textureSize(t, 0)<<|.x>>){plus()};",

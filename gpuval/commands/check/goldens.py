@@ -17,6 +17,7 @@ from gpuval.goldens.places import find_manifest, has_golden
 from gpuval.goldens.renames import find_former_golden
 from gpuval.goldens.still_sound import no_longer_runs
 from gpuval.harness.module_names import SHADER
+from gpuval.loaders.case_programs import has_own_triangles
 from gpuval.loaders.originals import source_hash
 from gpuval.passes.pipeline import split_chain
 from gpuval.pool.settings import Settings
@@ -37,12 +38,23 @@ def holding_to_golden(
         plan = make_plan()
     except UnsupportedError as error:
         raise (no_longer_runs(error) if _was_sound_before_an_edit(manifest, case, settings) else error) from None
+    if has_own_triangles(case, plan.modules[SHADER]) and os.path.lexists(manifest):
+        return _leave_golden_out(plan, manifest, required)
     try:
         return _add_golden(plan, manifest, source_hash(case, settings), settings, required)
     except InputError as error:
         # `bless` refuses to replace a golden that it cannot read, unless only the module is lost.
         missing = MissingGolden(str(error), blessable=isinstance(error, _NotBlessedError | store.DamagedModuleError))
         return replace(plan, sources=(*plan.sources, missing))
+
+
+def _leave_golden_out(plan: CheckPlan, manifest: Path, required: bool) -> CheckPlan:
+    """Return the Plan of a program whose draw is not the one that was blessed."""
+    problem = f"{manifest}: was not used, as two stages that change together are drawn with other triangles"
+    problem += "; to use it, give the case `vertices` or attributes, and run `gpuval bless`"
+    if required:
+        return replace(plan, sources=(*plan.sources, MissingGolden(problem, blessable=False)))
+    return replace(plan, partial=True, notes=(*plan.notes, problem))
 
 
 class _NotBlessedError(InputError):

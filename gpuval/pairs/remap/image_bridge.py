@@ -35,13 +35,23 @@ def can_bridge_image(old: ImageType, new: ImageType) -> bool:
     return fits_dim and (old.arrayed, old.multisampled) == (new.arrayed, new.multisampled) and _is_wider(old, new)
 
 
+def count_channels(image: ImageType) -> int:
+    return _describe_texel(image)[1]
+
+
+def _describe_texel(image: ImageType) -> tuple[str, int]:
+    """Return a dtype that holds each channel, and their number."""
+    declared = declared_format(image.format)
+    return _PACKED_CHANNELS.get(image.format) or (texel(declared) if declared else ("<f4", 4))
+
+
 def _is_wider(old: ImageType, new: ImageType) -> bool:
     before, after = declared_format(old.format), declared_format(new.format)
     if not after or before == after:
         return True
     if new.format in _PACKED_CHANNELS:
         return False
-    old_type, old_channels = _PACKED_CHANNELS.get(old.format) or (texel(before) if before else ("<f4", 4))
+    old_type, old_channels = _describe_texel(old)
     new_type, new_channels = texel(after)
     old_bytes, new_bytes = int(old_type[2:]), int(new_type[2:])
     # A float holds the steps of a normalised number that has fewer bits.

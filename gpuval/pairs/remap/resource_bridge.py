@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuval.harness.resources.formats import declared_format
 from gpuval.pairs.interface.changes import InterfaceChange, type_name
 from gpuval.pairs.interface.descriptors import COMBINED, TEXTURE, describe_kind, describe_place
 from gpuval.pairs.interface.members import BUFFER_KINDS, BufferMember, has_same_bytes, is_turned, list_members
+from gpuval.pairs.remap.added_channels import doubt_added_channels
 from gpuval.pairs.remap.buffer_bridge import BufferBridge
-from gpuval.pairs.remap.image_bridge import ImageBridge, can_bridge_image
+from gpuval.pairs.remap.image_bridge import ImageBridge, can_bridge_image, count_channels
 from gpuval.pairs.remap.member_matching import MemberMatch, match_members
 from gpuval.pairs.remap.resource_matching import find_sampled_with, list_resources, match_resources
 from gpuval.pairs.remap.workbench import NoBridgeError, Workbench
@@ -72,6 +74,9 @@ class ResourceBridge:
             )
             if same_numbers and can_bridge_image(old, new):
                 self._images[resource.variable] = old
+                if declared_format(new.format):
+                    added = range(count_channels(old), count_channels(new))
+                    bench.doubts += doubt_added_channels(self._new[resource], resource, added)
         if (partner.kind, resource.kind) == (TEXTURE, COMBINED):
             samplers = find_sampled_with(self._old[partner], partner)
             if len(samplers) > 1:

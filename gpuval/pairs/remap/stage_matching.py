@@ -51,9 +51,16 @@ def _match_by_name(
     found = found or [each for each in old_groups if each[0].name.rpartition(".")[2] == name.rpartition(".")[2]]
     if len(found) != 1 or name == _list_names(group)[1]:
         return None
-    # A name that stays where it was may have been split, with the rest of it in variables of other names.
-    is_in_place = found[0][0].position == group[0].position and _count_locations(found[0]) != _count_locations(group)
-    return None if is_in_place and found[0][0].type.width == group[0].type.width == 32 else SlotMatch(group, found[0])
+    return None if _is_regrouped(found[0], group) else SlotMatch(group, found[0])
+
+
+def _is_regrouped(old: Sequence[Slot], new: Sequence[Slot]) -> bool:
+    """Tell whether a name stayed where it was but was split or joined, so that its locations must be matched."""
+    if old[0].position != new[0].position or _count_locations(old) == _count_locations(new):
+        return False
+    before, after = old[0].type, new[0].type
+    is_resized = before.opcode == after.opcode and before.width != after.width and len(old) == len(new)
+    return not is_resized
 
 
 def _count_locations(group: Sequence[Slot]) -> int:
