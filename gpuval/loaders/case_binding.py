@@ -31,8 +31,10 @@ from gpuval.loaders.case_vertex import (
 from gpuval.loaders.members import find_member, list_inputs, list_outputs, list_range_names
 from gpuval.loaders.shaders import load_pair
 from gpuval.loaders.sweeps import list_points
+from gpuval.pairs.interface.changes import interface_error
 from gpuval.pairs.linking import link_stages
 from gpuval.pairs.modules import ModulePair
+from gpuval.pairs.remap.claims import find_clashes
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pool.settings import Settings
 from gpuval.spirv.edit.context import Context
@@ -66,6 +68,8 @@ def bind(case: Case, name: str, settings: Settings, pad: bool = True) -> BoundCa
         vertex = load_vertex_shader(case, name, build, host.remap)
         host = host._replace(is_linked=bool(vertex and vertex.changed))
         modules = load_pair(name, case.shader, case.rewrite, case.passes, build, (name, "the rewrite"), host=host)
+        if vertex and (clashes := list(find_clashes((*vertex.claims, *modules.claims)))):
+            raise interface_error(clashes)
         entries = {entry.name for entry in runnable_entries(Context(read_module(modules.original)))}
         if not case.entry and build.entry in entries:
             case = dataclasses.replace(case, entry=build.entry)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuval.harness.job_builder import flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins
-from gpuval.pairs.interface.changes import InterfaceChange, interface_error, keep_real, without_sign
+from gpuval.pairs.interface.changes import InterfaceChange, interface_error, keep_real, name_type
 from gpuval.pairs.interface.slots import Slot, is_touched, list_slots
 from gpuval.pairs.interface.stage_variables import compare_link, list_written_varyings
 from gpuval.pairs.modules import ModulePair
@@ -85,7 +85,7 @@ def _list_unfed(vertex: Flow, fragment: Flow) -> Iterator[InterfaceChange]:
     written = list_written_varyings(vertex)
     for slot in _list_read(fragment):
         found = written.get(slot.position)
-        if found != without_sign(slot.scalar):
+        if found != name_type(slot.dtype, keep_sign=False):
             what = f"the input {slot.name} at location {slot.position[0]}"
             after = f"read as {slot.scalar}, and written as {found}" if found else "read, but not written"
             yield InterfaceChange(what, "fed by the vertex shader", after, can_remap=False)

@@ -10,6 +10,7 @@ from gpuval.compare.arrays import Tolerance
 from gpuval.harness.resources.pins import NO_PINS, Pins
 from gpuval.pairs.adapting import Adaptation
 from gpuval.pairs.pass_failures import pass_failure
+from gpuval.pairs.remap.claims import Claim
 from gpuval.pairs.remap.fitting import NO_HOST_CHANGES, HostChanges, fit_rewrite
 from gpuval.passes.base import PassError
 from gpuval.passes.pipeline import apply_passes, parse_passes, split_chain
@@ -37,6 +38,7 @@ class ModulePair(Struct, frozen=True):
     notes: tuple[str, ...] = ()  # on how the two were made
     doubts: tuple[Doubt, ...] = ()
     is_remapped: bool = False  # the rewrite's resources were matched to the original's by their names
+    claims: tuple[Claim, ...] = ()  # what it then expects where, which the other stage of a draw must agree with
     is_linked: bool = False  # it is one of two stages that are judged only together, by their picture
     # For the vertex shader of those: the locations that the fragment shader reads, in the original and in the rewrite.
     locations_read: tuple[frozenset[int], ...] = ()
@@ -111,6 +113,7 @@ class _CheckedOriginal:
             notes=(*notes, *fitted.notes),
             doubts=(*(Doubt(DoubtKind.UNOBSERVABLE, text) for text in doubts), *fitted.doubts),
             is_remapped=fitted.is_remapped,
+            claims=fitted.claims,
         )
 
 

@@ -93,6 +93,12 @@ def test_rewrites_that_do_not_fit_each_other_are_a_finding(tmp_path, cli):
     assert "the input p at location 0 was fed by the vertex shader and is now read, but not" in check(cli)["reason"]
 
 
+def test_stages_that_expect_two_things_in_the_same_bytes_are_a_finding(tmp_path, cli):
+    fragment = "layout(binding = 0) uniform U { <<mat4 mvp;|>> vec4 tint; };", "colour = tint;"
+    write(tmp_path, (("", ""), fragment))
+    assert "U.tint was apart from U.mvp and is now with it at byte 0" in check(cli, "--remap")["reason"]
+
+
 @pytest.mark.slow
 def test_stages_whose_varyings_look_as_before_are_one_program_only_if_the_case_says_so(tmp_path, cli):
     write(tmp_path, SWAPPED)

@@ -139,6 +139,10 @@ REMAPPED = {
     "attribute of two locations narrowed": vertex(
         f"shade = vec4(d){plus()};", "layout(location = 1) in <<dvec4|vec4>> d;"
     ),
+    "doubles in an array of words": compute(
+        f"dst[i] = float(<<d[i % 3u]|packDouble2x32(d[i % 3u])>>){plus()};", block("<<dvec3 d|uvec2 d[3]>>;")
+    ),
+    "array as a vector": compute(f"dst[i] = q[i % 4u]{plus()};", block("<<float q[4]|vec4 q>>;")),
     "doubles narrowed": compute(f"dst[i] = float(d.y){plus()};", block("<<dvec2|vec2>> d;")),
     "1d as 2d": fragment(
         f"color = look(t) + float(textureSize(t, 0)<<|.x>>){plus()};",
@@ -171,6 +175,13 @@ STILL_WRONG = {
     "interpolation": fragment("color = vec4(q);", "layout(location = <<1|2>>) <<|flat>> in float q;"),
     "output lost": fragment("color = vec4(1); <<q = 0.0;|>>", "layout(location = 1) out float q;"),
     "shorter array": compute("dst[i] = q[i % 4u];", block("<<|vec4 pad;>> float q[<<4|3>>];")),
+    "two buffers on one binding": compute(
+        "dst[i] = a - b;", block("float a;") + block("float b;", "set = <<1|0>>, binding = 3", name="R")
+    ),
+    "two images on one binding": fragment(
+        "color = texture(t, uv) - texture(u, uv);",
+        sampler("sampler2D") + sampler("sampler2D", "u", "binding = <<2|1>>"),
+    ),
     "workgroup size": compute("dst[i] = x;", "<<|layout(local_size_y = 2) in;>>"),
 }
 NEW_UNIFORM = compute("dst[i] = q <<|* scale>>;", block("<<|float scale;>> float q;"))
@@ -225,7 +236,7 @@ def test_a_member_that_moved_is_a_finding_though_no_input_shows_it(pool):
     )
     result = judge(source, pool)
     assert result.verdict == "differs"
-    assert "Q.q at set 0 binding 3 was f4 at byte 0 and is now f4 at byte 16" in result.reason
+    assert "Q.q at set 0 binding 3 was float at byte 0 and is now float at byte 16" in result.reason
 
 
 def test_every_change_is_listed(pool):
@@ -266,6 +277,27 @@ def test_a_rewrite_that_needs_a_sparse_image_is_unsupported(pool):
 def test_a_mapping_spoils_nothing_that_needs_none(name, pool):
     result = judge(UNCHANGED_APPLICATION[name], pool, remap={})
     assert (result.verdict, result.doubts) == ("same", ()), result.reason
+
+
+def test_reading_back_from_a_finer_format_is_a_doubt(pool):
+    body = "imageStore(t, ivec2(i, 0), vec4(x)); dst[i] = imageLoad(t, ivec2(i, 0)).x;"
+    source = compute(body, sampler("image2D", layout="binding = 3, <<rgba8|rgba32f>>"))
+    assert "would round or clamp" in judge(source, pool, remap={}).reason
+
+
+def test_saying_what_a_sampler_stands_for_leaves_its_texture_matched(pool):
+    assert judge(REMAPPED["sampler split off"], pool, remap={"s": "t"}).verdict == "same"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("index", "verdict"), [("gl_InstanceIndex - gl_BaseInstance", "same"), ("gl_InstanceIndex", "differs")]
+)
+def test_a_port_to_vulkan_must_leave_the_first_instance_out(index, verdict, tmp_path, cli):
+    for name, text in (("a.vert", "gl_InstanceID"), ("b.vert", index)):
+        (tmp_path / name).write_text(f"#version 460\nvoid main() {{ gl_Position = vec4({text}); }}\n")
+    (result,) = cli("diff", "a.vert", "b.vert", "--remap", report=True).results.values()
+    assert result["verdict"] == verdict, result["reason"]
 
 
 def test_a_height_that_varies_is_a_doubt(pool):

@@ -5,8 +5,15 @@ from typing import NamedTuple
 
 from gpuval.results.failures import VerdictError
 from gpuval.results.result import Verdict, Witness
-from gpuval.spirv.reflect.layout import Field, Layout
+from gpuval.spirv.reflect.layout import Layout
 
+# By NumPy's letter and the bits: the name of the scalar, and the prefix of its vectors and matrices.
+_USUAL_SCALARS = {
+    ("f", 32): ("float", ""),
+    ("f", 64): ("double", "d"),
+    ("i", 32): ("int", "i"),
+    ("u", 32): ("uint", "u"),
+}
 _HOW_TO_REMAP = "; if the application changes with it, give --remap"
 _HOW_TO_MATCH = "; the `remap` table of a case or of the project can say what stands for what"
 
@@ -47,16 +54,22 @@ def interface_error(changes: Sequence[InterfaceChange], is_remapped: bool = Fals
     )
 
 
-def scalar_name(field: Field) -> str:
-    """Return NumPy's name for a field's scalars without the byte order, such as "f4" for a float of four bytes."""
-    return field.dtype[1:]
+def name_type(dtype: str, shape: Sequence[int] = (), keep_sign: bool = True) -> str:
+    """Return GLSL's name for a scalar, vector or matrix of a dtype such as "<f4". Without its sign it is an int."""
+    letter, bits = dtype[1] if keep_sign else dtype[1].replace("u", "i"), 8 * int(dtype[2:])
+    scalar, prefix = _USUAL_SCALARS.get((letter, bits)) or (
+        f"{_USUAL_SCALARS[letter, 32][0]}{bits}_t",
+        f"{letter}{bits}",
+    )
+    if len(shape) == 2:
+        return f"{prefix}mat{shape[0]}x{shape[1]}"
+    return f"{prefix}vec{shape[0]}" if shape else scalar
 
 
-def type_name(layout: Layout, type_id: int) -> str:
-    """Return a short name such as "f4[3]", with the bytes of a scalar and the shape."""
-    return ", ".join(f"{scalar_name(field)}{list(field.shape) or ''}" for field in layout.fields(type_id, ""))
-
-
-def without_sign(name: str) -> str:
-    """Return a type's name with its unsigned integers as signed ones: "u4" becomes "i4"."""
-    return name.replace("u", "i")
+def type_name(layout: Layout, type_id: int, keep_sign: bool = True) -> str:
+    """Return a name such as "vec3[2]". That of a struct lists its members."""
+    names = []
+    for field in layout.fields(type_id, ""):
+        lengths = "".join(f"[{length}]" for length in field.shape[: field.array_axes])
+        names.append(name_type(field.dtype, field.shape[field.array_axes :], keep_sign) + lengths)
+    return ", ".join(names)

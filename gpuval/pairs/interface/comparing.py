@@ -7,7 +7,7 @@ to follow. Names may change, and an input may fall out of use: if the result nee
 
 from collections.abc import Collection, Iterator
 
-from gpuval.pairs.interface.changes import InterfaceChange, interface_error, keep_real, type_name, without_sign
+from gpuval.pairs.interface.changes import InterfaceChange, interface_error, keep_real, type_name
 from gpuval.pairs.interface.descriptors import compare_descriptors
 from gpuval.pairs.interface.layouts import LayoutChanges, compare_layouts
 from gpuval.pairs.interface.stage_variables import compare_link, compare_with_application
@@ -52,9 +52,9 @@ def _workgroup_constants(flow: Flow, baked: Collection[int]) -> str:
 
 def _compare_constants(old: Flow, new: Flow, baked: Collection[int]) -> Iterator[InterfaceChange]:
     # Constants that share an id may differ in sign.
-    old_types = {each.spec_id: without_sign(type_name(old.layout, each.type)) for each in old.interface.spec}
+    old_types = {each.spec_id: type_name(old.layout, each.type, keep_sign=False) for each in old.interface.spec}
     for constant in new.interface.spec:
-        before, after = old_types.get(constant.spec_id, "absent"), without_sign(type_name(new.layout, constant.type))
+        before, after = old_types.get(constant.spec_id, "absent"), type_name(new.layout, constant.type, keep_sign=False)
         yield InterfaceChange(f"specialisation constant {constant.spec_id}", before, after)
     for constant in dropped_constants(old, new, baked, surely=True):
         yield InterfaceChange(f"specialisation constant {constant.spec_id} ({constant.name})", "present", "absent")

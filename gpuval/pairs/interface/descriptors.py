@@ -14,15 +14,9 @@ from gpuval.spirv.ir.types import image_type_of
 from gpuval.spirv.memory import Footprint
 from gpuval.spirv.reflect.interface import Resource
 from gpuval.spirv.reflect.layout import Layout
-from gpuval.spirv.reflect.places import Place, resource_place
+from gpuval.spirv.reflect.places import Place, describe_place, resource_place
 
 COMBINED, TEXTURE, SAMPLER = "combined_image_sampler", "sampled_image", "sampler"
-
-
-def describe_place(resource: Resource) -> str:
-    return (
-        "the push constants" if resource.kind == "push_constant" else f"set {resource.set} binding {resource.binding}"
-    )
 
 
 def list_views(flow: Flow, place: Place) -> list[Resource]:

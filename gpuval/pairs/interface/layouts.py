@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from gpuval.pairs.interface.changes import InterfaceChange
-from gpuval.pairs.interface.descriptors import describe_place, list_views
+from gpuval.pairs.interface.descriptors import list_views
 from gpuval.pairs.interface.members import BUFFER_KINDS, BufferMember, has_same_bytes, list_members
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.interface import Resource
 from gpuval.spirv.reflect.layout import Field
-from gpuval.spirv.reflect.places import Place, resource_place
+from gpuval.spirv.reflect.places import Place, describe_place, resource_place
 
 
 class LayoutChanges(Struct):

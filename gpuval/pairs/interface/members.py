@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuval.pairs.interface.changes import scalar_name, without_sign
+from gpuval.pairs.interface.changes import name_type
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op
 from gpuval.spirv.reflect.interface import Resource
@@ -47,9 +47,9 @@ class BufferMember(NamedTuple):
 
     @property
     def layout(self) -> str:
-        """Its type without the sign, and where it lies."""
+        """Its type, and where it lies."""
         field, arrays = self.field, self.field.array_axes
-        text = f"{without_sign(scalar_name(field))}{list(self.element_shape) or ''} at byte {field.offset}"
+        text = f"{name_type(field.dtype, self.element_shape)} at byte {field.offset}"
         if self.order:
             text += f", {self.order} with a stride of {max(field.strides[-2:])}"
         for axis in reversed(range(arrays)):
@@ -129,7 +129,7 @@ def _find_sides(member: BufferMember) -> set[int]:
 def has_same_bytes(before: BufferMember, after: BufferMember) -> bool:
     """Tell whether two members mean the same by the same bytes. Slang has an array of vectors for a matrix."""
     old, new = before.field, after.field
-    if (old.offset, without_sign(scalar_name(old))) != (new.offset, without_sign(scalar_name(new))):
+    if old.offset != new.offset or name_type(old.dtype, keep_sign=False) != name_type(new.dtype, keep_sign=False):
         return False
     old_axes, new_axes = (list(zip(field.shape, field.strides, strict=True)) for field in (old, new))
     return old_axes == new_axes or (old_axes == [*new_axes[:-2], *reversed(new_axes[-2:])] and is_turned(before, after))

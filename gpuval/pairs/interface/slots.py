@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from gpuval.pairs.interface.changes import name_type
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.loose_uniforms import uses_in_code
 from gpuval.spirv.effects import CHAIN_OPS
@@ -34,9 +35,13 @@ class Slot(NamedTuple):
 
     @property
     def scalar(self) -> str:
-        """The name of its type, such as "f4"."""
+        """The name of its type, such as "float"."""
+        return name_type(self.dtype)
+
+    @property
+    def dtype(self) -> str:
         letter = "f" if self.type.opcode == Op.TypeFloat else "i" if self.type.signed else "u"
-        return f"{letter}{self.type.width // 8}"
+        return f"<{letter}{self.type.width // 8}"
 
 
 def list_slots(layout: Layout, variables: Iterable[StageVariable]) -> list[Slot]:
@@ -58,7 +63,7 @@ def _name_qualifiers(ctx: Context, variable: StageVariable, member: int | None) 
         if operands is None and member is not None:
             operands = ctx.decoration(variable.type, kind, member)
         if operands not in (None, (0,)):  # an Index of 0 is the same as none
-            yield enum_name(Decoration, kind)
+            yield "dual-source" if kind == Decoration.Index else enum_name(Decoration, kind)
 
 
 def group_by_name(slots: Iterable[Slot]) -> list[list[Slot]]:

@@ -5,7 +5,7 @@ Each function yields an InterfaceChange for every aspect, also where its two des
 
 from collections.abc import Iterator, Sequence
 
-from gpuval.pairs.interface.changes import InterfaceChange, type_name, without_sign
+from gpuval.pairs.interface.changes import InterfaceChange, type_name
 from gpuval.pairs.interface.slots import Position, Slot, is_touched, list_slots
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.analysis.local_variables import LocalVariables
@@ -141,7 +141,7 @@ def _vertex_output_scalars(flow: Flow, in_link: bool) -> dict[Place, tuple[str, 
             continue
         for place, scalar in output.scalars.items():
             kind, location, _ = place
-            name = without_sign(type_name(flow.layout, scalar.type.id))
+            name = type_name(flow.layout, scalar.type.id, keep_sign=False)
             if kind == "builtin":
                 scalars[place] = f"the output {output.name}", name
             elif is_touched(flow.ctx, output.variable, scalar.indices):

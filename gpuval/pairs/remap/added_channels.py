@@ -1,7 +1,7 @@
-"""Finds where a rewrite could read back what it stored in the channels that a wider format adds.
+"""Finds where a rewrite could read back what it stored in the channels or bits that a wider format adds.
 
-The bridge runs it on the original's format, which drops those channels and reads them as 0, 0 and 1.
-So no run can show it.
+The bridge runs it on the original's format, which rounds the values, and reads the channels that it lacks as 0, 0
+and 1. So no run can show it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,16 @@ def doubt_added_channels(flow: Flow, image: Resource, added: Sequence[int]) -> I
                 " and it also writes that channel, which these runs cannot test"
             )
             return
+
+
+def doubt_finer_channels(flow: Flow, image: Resource) -> Iterator[str]:
+    """Yield a doubt if the rewrite reads an image that it also writes, as it would get back unrounded values."""
+    reads, writes = (_list_accesses(flow, image, opcode) for opcode in (Op.ImageRead, Op.ImageWrite))
+    if reads and writes:
+        yield (
+            f"at {flow.where(reads[0])}, the rewrite may read back from {image.name} what the original's format"
+            " would round or clamp, which these runs cannot test"
+        )
 
 
 def _list_accesses(flow: Flow, image: Resource, opcode: int) -> list[Instruction]:

@@ -59,6 +59,15 @@ def _get_number(index: Value) -> int:
     return index.constant.bits
 
 
+def is_regrouped(old: BufferMember, new: BufferMember) -> bool:
+    """Tell whether one module has a short array where the other has a vector, as `uvec2[3]` for a `dvec3`."""
+    vector, array = sorted((old, new), key=lambda member: member.field.array_axes)
+    if array.field.array_axes != vector.field.array_axes + 1 or not array.field.path.endswith("[]"):
+        return False
+    is_runtime = array.is_open_ended and not vector.field.array_axes
+    return not (is_runtime or array.order) and vector.element_shape == (array.field.shape[vector.field.array_axes],)
+
+
 class BufferBridge:
     """Redirects the rewrite's accesses to copies of the original's buffers, which it declares as they are needed."""
 
@@ -161,7 +170,8 @@ class BufferBridge:
         if not old:
             return None
         new = self._matches[path.members].new
-        if (old.field.dtype, old.element_shape) != (new.field.dtype, new.element_shape) or is_turned(old, new):
+        is_alike = (old.field.dtype, old.element_shape) == (new.field.dtype, new.element_shape)
+        if not is_alike or is_turned(old, new) or is_regrouped(old, new):
             return None
         return self._point_to(emit, old, path, path.inner)
 
@@ -177,7 +187,10 @@ class BufferBridge:
             parts = [self._load(emit, part).id for part in self._list_parts(emit, path)]
             return emit.append(Op.CompositeConstruct, path.type, *parts)
         match = self._matches[path.members]
-        if old := self._find_old(path):
+        old = self._find_old(path)
+        if old and is_regrouped(old, match.new):
+            value = self._load_regrouped(emit, old, path)
+        elif old:
             value = convert_value(
                 emit, emit.load(self._point_to(emit, old, path)), path.type, is_turned(old, match.new)
             )
@@ -190,6 +203,16 @@ class BufferBridge:
                 value = emit.extract(value, _get_number(index))
             return value
         return emit.load(emit.access(emit.local(path.type, value), *path.inner))
+
+    def _load_regrouped(self, emit: Emitter, old: BufferMember, path: _Path) -> Value:
+        """Load an element of an array from a component of the original's vector, or a vector from its array."""
+        if old.field.array_axes < self._matches[path.members].new.field.array_axes:
+            *outer, component = path.elements
+            vector = self._point_to(emit, old, path._replace(elements=tuple(outer)))
+            return convert_value(emit, emit.load(emit.access(vector, component)), path.type)
+        elements = (path._replace(elements=(*path.elements, index)) for index in range(path.type.count))
+        values = [emit.load(self._point_to(emit, old, element)) for element in elements]
+        return emit.join([convert_value(emit, value, emit.scalar_of(path.type)) for value in values])
 
     def _make_constant(self, emit: Emitter, match: MemberMatch, type_: Type) -> Value:
         """Return the user's numbers for a new member. They hold for every element of the arrays around it."""
@@ -210,7 +233,7 @@ class BufferBridge:
             return  # only padding is left unmatched, and that only in a struct that is stored whole
         if old.resource.kind != "storage_buffer":
             raise NoBridgeError(f"it writes {new.path}, and the original's {old.resource.name} is read only")
-        if path.inner and (old.element_shape != new.element_shape or is_turned(old, new)):
+        if is_regrouped(old, new) or (path.inner and (old.element_shape != new.element_shape or is_turned(old, new))):
             raise NoBridgeError(f"it writes a part of {new.path}, whose shape changed")
         pointer = self._point_to(emit, old, path, path.inner)
         emit.store(pointer, convert_value(emit, value, emit.element_of(pointer.type), is_turned(old, new)))

@@ -39,6 +39,13 @@ def count_channels(image: ImageType) -> int:
     return _describe_texel(image)[1]
 
 
+def has_finer_channels(old: ImageType, new: ImageType) -> bool:
+    """Tell whether the rewrite's format keeps values that the original's rounds or clamps."""
+    return old.format != new.format and (
+        old.format in _PACKED_CHANNELS or _describe_texel(old)[0] != _describe_texel(new)[0]
+    )
+
+
 def _describe_texel(image: ImageType) -> tuple[str, int]:
     """Return a dtype that holds each channel, and their number."""
     declared = declared_format(image.format)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from gpuval.harness.resources.formats import declared_format
 from gpuval.pairs.interface.changes import InterfaceChange, type_name
-from gpuval.pairs.interface.descriptors import COMBINED, TEXTURE, describe_kind, describe_place
+from gpuval.pairs.interface.descriptors import COMBINED, SAMPLER, TEXTURE, describe_kind
 from gpuval.pairs.interface.members import BUFFER_KINDS, BufferMember, has_same_bytes, is_turned, list_members
-from gpuval.pairs.remap.added_channels import doubt_added_channels
-from gpuval.pairs.remap.buffer_bridge import BufferBridge
-from gpuval.pairs.remap.image_bridge import ImageBridge, can_bridge_image, count_channels
+from gpuval.pairs.remap.added_channels import doubt_added_channels, doubt_finer_channels
+from gpuval.pairs.remap.buffer_bridge import BufferBridge, is_regrouped
+from gpuval.pairs.remap.claims import claim_bytes, claim_descriptor, find_clashes
+from gpuval.pairs.remap.image_bridge import ImageBridge, can_bridge_image, count_channels, has_finer_channels
 from gpuval.pairs.remap.member_matching import MemberMatch, match_members
 from gpuval.pairs.remap.resource_matching import find_sampled_with, list_resources, match_resources
 from gpuval.pairs.remap.workbench import NoBridgeError, Workbench
@@ -21,7 +22,7 @@ from gpuval.spirv.edit.stage_variables import (
 from gpuval.spirv.enums import Decoration, Op, StorageClass
 from gpuval.spirv.ir.types import ImageType, image_type_of
 from gpuval.spirv.reflect.interface import Resource
-from gpuval.spirv.reflect.places import resource_place
+from gpuval.spirv.reflect.places import describe_place, resource_place
 
 _GUARANTEES = (Trait("Coherent"), Trait("Volatile"))
 
@@ -50,8 +51,14 @@ class ResourceBridge:
             elif partner:
                 self._plan_image(resource, partner)
             else:
-                what = f"{resource.name} at {describe_place(resource)}"
-                bench.leave_unmatched(what, f"a {describe_kind(bench.new_layout, resource)}")
+                bench.leave_unmatched(f"{resource.name} at {describe_place(resource)}", self._describe_new(resource))
+        bench.unmatched += find_clashes(bench.claims)
+
+    def _describe_new(self, resource: Resource) -> str:
+        textures = find_sampled_with(self._new[resource], resource) if resource.kind == SAMPLER else []
+        if len(textures) > 1:
+            return f"one sampler for {' and '.join(each.name for each in textures)}, which did not share one"
+        return f"a {describe_kind(self._bench.new_layout, resource)}"
 
     def _rebind(self, resource: Resource, partner: Resource) -> None:
         self._rebound[resource] = partner
@@ -67,6 +74,7 @@ class ResourceBridge:
 
     def _plan_image(self, resource: Resource, partner: Resource) -> None:
         bench = self._bench
+        bench.claims.append(claim_descriptor(resource, partner))
         old, new = image_type_of(bench.old.types, partner.type), image_type_of(bench.new.types, resource.type)
         if old and new and (old.dim, old.format) != (new.dim, new.format):
             same_numbers = type_name(bench.old_layout, old.sampled_type) == type_name(
@@ -77,6 +85,8 @@ class ResourceBridge:
                 if declared_format(new.format):
                     added = range(count_channels(old), count_channels(new))
                     bench.doubts += doubt_added_channels(self._new[resource], resource, added)
+                    if has_finer_channels(old, new):
+                        bench.doubts += doubt_finer_channels(self._new[resource], resource)
         if (partner.kind, resource.kind) == (TEXTURE, COMBINED):
             samplers = find_sampled_with(self._old[partner], partner)
             if len(samplers) > 1:
@@ -89,6 +99,7 @@ class ResourceBridge:
         bench, used = self._bench, [match for match in matches if match.new.is_used]
         is_alike = partner and (partner.kind, partner.count) == (resource.kind, resource.count)
         if partner and is_alike and _keeps_its_bytes(matches, list_members(self._old[partner], partner)):
+            bench.claims += (claim_bytes(match.new, partner) for match in used)
             self._rebind(resource, partner)
             return
         self._redirected[resource] = matches
@@ -103,7 +114,10 @@ class ResourceBridge:
                 bench.leave_unmatched(what, new.layout)
             elif match.numbers or (old and not _is_in_place(match, resource)):
                 bench.matches.append(_describe_match(match))
-            if old:
+            if match.numbers:
+                bench.claims.append(claim_bytes(new, None))
+            elif old:
+                bench.claims.append(claim_bytes(new, old.resource, old.field.offset - new.field.offset))
                 bench.doubts += _list_lost_guarantees(old, new)
 
     def build(self) -> None:
@@ -164,16 +178,12 @@ def _keeps_its_bytes(matches: Sequence[MemberMatch], old: Sequence[BufferMember]
         if numbers or (matched and matched.resource != old[0].resource):
             return False
         if matched:
-            is_another_view = matched.field.offset == new.field.offset and not _has_arrays_alike(matched, new)
+            is_another_view = matched.field.offset == new.field.offset and matched.is_open_ended != new.is_open_ended
             if not (has_same_bytes(matched, new) or is_another_view):
                 return False
         elif new.is_named and not any(new.overlaps(each) for each in old if each.field not in taken):
             return False
     return True
-
-
-def _has_arrays_alike(old: BufferMember, new: BufferMember) -> bool:
-    return old.field.array_axes == new.field.array_axes
 
 
 def _is_in_place(match: MemberMatch, buffer: Resource) -> bool:
@@ -194,6 +204,8 @@ def _list_lengths(member: BufferMember) -> list[float]:
 def _is_convertible(old: BufferMember, new: BufferMember) -> bool:
     """Tell whether one can stand for the other. In a longer array of the original, a wrong index would not show."""
     before, after = _list_lengths(old), _list_lengths(new)
+    if is_regrouped(old, new):
+        before, after = before[: len(after)], after[: len(before)]
     fits_arrays = len(before) == len(after) and all(a <= b for a, b in zip(before, after, strict=True))
     are_numbers = old.field.kind == new.field.kind == "number"
     return fits_arrays and are_numbers and bool(old.order) == bool(new.order)

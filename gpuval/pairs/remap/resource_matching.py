@@ -78,7 +78,9 @@ class _ResourceMatcher:
                     self._found[resource] = partner
 
     def _list_free(self) -> list[Resource]:
-        return [each for each in self._old if each not in self._found.values()]
+        """Return those that nothing stands for yet. A sampler takes only half of a combined descriptor."""
+        taken = {old for new, old in self._found.items() if new.kind != SAMPLER or old.kind == SAMPLER}
+        return [each for each in self._old if each not in taken]
 
     def _as_given(self, resource: Resource) -> Iterator[Resource]:
         given = self._bench.find_given(resource.name, _place_name(resource))

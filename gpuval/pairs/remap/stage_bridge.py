@@ -101,7 +101,7 @@ class _StageBridge:
             return None
         if not match.old:
             return None if self._is_unread_by_original(match) else InterfaceChange(what, "absent", "used")
-        before, after = (slot.qualifiers or "smooth" for slot in (match.old[0], new))
+        before, after = (slot.qualifiers or "plain" for slot in (match.old[0], new))
         return InterfaceChange(what, before, after, can_remap=False) if before != after else None
 
     @property
@@ -135,8 +135,8 @@ class _StageBridge:
 
     def _describe(self, match: SlotMatch) -> str:
         def describe(slots: Sequence[Slot]) -> str:
-            count = f"[{len(slots)}]" if len(slots) > 1 else ""
-            return f"{slots[0].name} ({slots[0].scalar}{count} at location {slots[0].position[0]})"
+            count = f"{len(slots)} x " if len(slots) > 1 else ""
+            return f"{slots[0].name} ({count}{slots[0].scalar} at location {slots[0].position[0]})"
 
         target = describe(match.old) if match.old else ", ".join(map(str, match.numbers)) or "nothing"
         return f"the {self._what} {describe(match.new)} to {target}"

@@ -2,6 +2,7 @@
 
 from gpuval.base.errors import InputError
 from gpuval.pairs.interface.changes import InterfaceChange
+from gpuval.pairs.remap.claims import Claim
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.stage_variables import list_beside, undecorate
 from gpuval.spirv.enums import Capability, Op
@@ -36,6 +37,7 @@ class Workbench:
         self.is_edited = False
         self.names: set[str] = set()  # of all in the rewrite that could be given a match
         self.matches: list[str] = []  # what was matched to what, where the two are not declared alike
+        self.claims: list[Claim] = []
         self.doubts: list[str] = []
         self.unmatched: list[InterfaceChange] = []
 

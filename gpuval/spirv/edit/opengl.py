@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from gpuval.base.errors import UnsupportedError
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.loose_uniforms import Slots, gather, leaf_kinds, list_in_entry_points, name_id, uses_in_code
-from gpuval.spirv.edit.stage_variables import undecorate
+from gpuval.spirv.edit.stage_variables import emitting_before, undecorate
 from gpuval.spirv.effects import CHAIN_OPS
 from gpuval.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Op, StorageClass
 from gpuval.spirv.ir.constants import Constant
@@ -45,6 +45,7 @@ class OpenGlAdapter:
         self._first = _FIRST_VERTEX_BINDING * all(entry.stage == "vertex" for entry in entry_points(original))
         self._bindings: dict[Hashable, int] = {}
         self._slots: Slots = {}
+        self._counts_from_zero = any(_built_in(each) == BuiltIn.InstanceId for each in original.module.annotations)
 
     def adapt(self, ctx: Context) -> dict[Hashable, tuple[str, str]]:
         """Gives what the adapted module no longer shows, each with its name and value."""
@@ -52,6 +53,8 @@ class OpenGlAdapter:
             raise UnsupportedError("gpuval cannot adapt OpenGL's atomic counters to Vulkan")
         if self._by_name and embedded_sources(ctx.module) != self._sources:
             self._take_places_by_name(ctx)
+        if self._counts_from_zero:
+            _add_first_instance(ctx)
         lost = _adapt_stage(ctx)
         loose: dict[Hashable, int] = {}
         for variable in _variables(ctx, *_RESOURCES):
@@ -148,6 +151,21 @@ def _bits(constant: Constant | None) -> str:
     if not constant or constant.type.width or constant.type.opcode == Op.TypeBool:
         return str(constant.value) if constant else "no constant"
     return f"[{', '.join(map(_bits, constant.components))}]"
+
+
+def _add_first_instance(ctx: Context) -> None:
+    """Make a rewrite's gl_InstanceIndex larger than the original's gl_InstanceID by the first instance, as it would be.
+
+    gl_InstanceID leaves the first instance out, but is adapted to Vulkan's index, which has it in.
+    """
+    variables = [each.args[0] for each in ctx.module.annotations if _built_in(each) == BuiltIn.InstanceIndex]
+    for load in [user for id in variables for user in uses_in_code(ctx, id) if user.opcode == Op.Load]:
+        ctx.add_capability(Capability.DrawParameters)
+        ctx.add_extension("SPV_KHR_shader_draw_parameters")
+        first = ctx.builtin_input(BuiltIn.BaseInstance, load.type)
+        with emitting_before(ctx, load) as emit:
+            terms = [emit.load(emit.value(variable)).id for variable in (load.args[0], first)]
+        ctx.update(load, Op.IAdd, *terms)
 
 
 def _adapt_stage(ctx: Context) -> dict[Hashable, tuple[str, str]]:

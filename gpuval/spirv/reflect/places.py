@@ -21,6 +21,12 @@ def resource_place(resource: Resource) -> Place:
     return PUSH if resource.kind == "push_constant" else ("binding", resource.set, resource.binding)
 
 
+def describe_place(resource: Resource) -> str:
+    if resource.kind == "push_constant":
+        return "the push constants"
+    return f"set {resource.set} binding {resource.binding}"
+
+
 def places(interface: Interface) -> dict[int, Place]:
     """By the id of each variable and specialisation constant."""
     found = {resource.variable: resource_place(resource) for resource in interface.resources}
