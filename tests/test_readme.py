@@ -1,4 +1,8 @@
-"""The README's commands and `make demo`, run as they are printed."""
+"""Runs the examples of the README and the guides, and `make demo`, as they are printed.
+
+A page's blocks run in order in one folder, as a reader would type them. A command must exit 0 unless its comment says
+`# exits N`. A `console` block also shows lines that its commands must print.
+"""
 
 import os
 import re
@@ -11,55 +15,65 @@ import pytest
 
 from tests.support import ROOT
 
-README = (ROOT / "README.md").read_text()
 BIN = Path(sys.executable).parent
-FENCED = re.findall(r"^```(\w*)\n(.*?)^```$", README, re.M | re.S)
-BLOCKS = [text for language, text in FENCED if language == "sh" and not text.startswith("make")]
-SHOWN = [text for language, text in FENCED if not language]
-RED = ("behind-a-mode", "# red")  # the lines with a planted fault
+README = ROOT / "README.md"
+GUIDES = sorted((ROOT / "docs").glob("guide-*.md"))
+COPIED = ("shaders", "goldens", "scripts", "tests/data/pairs", "tests/data/guides", "tests/data/faults/phones")
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
 def shell(tmp_path, swiftshader):
-    for name in ("shaders", "goldens", "scripts", "tests/data/pairs"):
+    for name in COPIED:
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Makefile", tmp_path)
     env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
     def run(line):
-        return subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+        stated = re.search(r"# exits (\d)", line)
+        assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
+        return done.stdout
 
-    assert run("git init -q && git add shaders").returncode == 0
+    run("git init -q && git add shaders")
     return run
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.split("\n")[0][:40].strip())
-def test_each_command_passes_or_fails_as_the_text_says(shell, block):
-    for line in block.splitlines():
-        done = shell(line)
-        assert done.returncode == any(mark in line for mark in RED), f"{line}\n{done.stdout}{done.stderr}"
+def without_digests(text):
+    return re.sub(r"-\w{8}\.zip", ".zip", text).splitlines()
 
 
-@pytest.mark.parametrize("shown", SHOWN, ids=lambda shown: shown.split()[0])
-def test_the_output_that_is_shown_is_what_a_run_gives(shell, shown):
-    first, *rest = shown.splitlines()
-    if first.startswith("$ "):
-        line, wanted = first.removeprefix("$ "), rest
-    else:  # it is that of the last command before it
-        line, wanted = re.findall(r"^gpuval .*", README.partition(shown)[0], re.M)[-1], [first, *rest]
-    printed = re.sub(r"-\w{8}\.zip", ".zip", shell(line).stdout).splitlines()
-    wanted = [re.sub(r"-\w{8}\.zip", ".zip", each) for each in wanted if each != "..."]
-    assert [each for each in wanted if each not in printed] == []
+def run_console(shell, block):
+    """Run the commands of a `console` block, and look for each line that it shows in what they print."""
+    printed = "".join(shell(line) for line in re.findall(r"^\$ (.*)", block, re.MULTILINE))
+    shown = [line for line in without_digests(block) if not line.startswith(("$ ", "..."))]
+    assert [line for line in shown if line not in without_digests(printed)] == [], printed
 
 
 @pytest.mark.slow
-def test_the_project_file_makes_a_bare_check_the_job(shell, tmp_path):
-    (tmp_path / "gpuval.toml").write_text(re.search(r"^```toml\n(.*?)^```", README, re.M | re.S)[1])
-    assert shell("gpuval check").returncode == 0
+@pytest.mark.parametrize("page", [README, *GUIDES], ids=lambda page: page.name)
+def test_a_reader_can_follow_the_page(shell, tmp_path, page):
+    text = page.read_text()
+    for match in FENCED.finditer(text):
+        language, block = match.groups()
+        if language == "console":
+            run_console(shell, block)
+        elif language == "toml":
+            name = re.findall(r"Save this as `(.+?)`", text[: match.start()])[-1]
+            (tmp_path / name).write_text(block)
+        elif language == "yaml":
+            shell(re.search(r"run: (gpuval check.*)", block)[1])
+        elif not block.startswith("make"):  # that installs gpuval, and test_the_demo runs the rest of it
+            assert language == "sh"
+            for line in block.splitlines():
+                shell(line)
+
+
+def test_the_output_that_the_readme_shows_is_what_a_run_gives(shell):
+    (block,) = (block for language, block in FENCED.findall(README.read_text()) if language == "console")
+    run_console(shell, block)
 
 
 def test_the_demo(shell):
-    done = shell(f"make --old-file install demo BIN={BIN}")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert {"same", "intended", "differs", "fixed"} <= set(re.findall(r"^\w+", done.stdout, re.M))
+    printed = shell(f"make --old-file install demo BIN={BIN}")
+    assert {"same", "intended", "differs", "fixed"} <= set(re.findall(r"^\w+", printed, re.MULTILINE))

@@ -185,7 +185,7 @@ def test_pytest_collects_the_same_set(project, write):
     assert "4 passed" in said and "scale.comp::TYPE=int on " in said and "1 excluded" in said
 
 
-def test_the_readme_shows_one_for_our_shaders(write):
+def test_the_guide_to_ci_shows_one_for_our_shaders(write):
     Path("shaders").symlink_to(ROOT / "shaders")
-    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "guide-ci.md").read_text(), re.DOTALL)
     assert "shaders/highlight.frag" in dict(found_by(write("gpuval.toml", text)))
