@@ -1,4 +1,4 @@
-"""Audits real shaders, and draws the sample of hazards that docs/audit.md reads against the source.
+"""Audits real shaders, and draws the sample of hazards that docs/figures.md reports on.
 
 Usage: python -m bench.audit CORPUS REPORT.json [HELD_OUT]
 

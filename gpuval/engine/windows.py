@@ -2,6 +2,10 @@
 
 A *window* is those pixels, wherever they lie, with a draw of only their primitives. The framebuffer keeps its size, so
 each of them has the position and the inputs that it has in the whole draw.
+
+A window is used in a render target of over 65,536 pixels. It has at most 4,096 of the wrong pixels, evenly spread and
+with the worst. The whole picture is drawn for a case's own vertex shader, and for a shader that writes resources, uses
+subgroups, or reads `gl_PrimitiveID` or `gl_Layer`.
 """
 
 from typing import NamedTuple

@@ -9,6 +9,13 @@ For each entry point it takes:
 The Explorer steers to every block, and screens each input by running an instrumented copy of the shader. That tells
 whether the input is defined, whether it stays in bounds, and which instructions it ran. An instruction is known by its
 *origin*.
+
+An input holds a NaN or an infinity only if no other reaches its code; `--finite` leaves out those and denormals too. A
+case's values are in every input. Inputs on which the shader races or goes out of bounds are passed over, and elements
+that it leaves undefined are masked.
+
+A draw has one more input for each variation that the shader can tell. No two drivers interpolate or pick mip levels
+alike, so under a tolerance of your own the one with slopes holds only the driver that recorded it.
 """
 
 from collections.abc import Iterator, Sequence

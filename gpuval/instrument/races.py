@@ -13,6 +13,11 @@ shader logs its accesses (accesses.py), and this file looks for two that nothing
 
 The work is done on arrays with an element for each touch. Touches are grouped by giving them keys, numbered from 0, so
 that an array with an element for each key, indexed as `by_key[keys]`, again has one for each touch.
+
+An acquire after a barrier is not asked for, as GLSL's idiom has none. Atomics that release and acquire order nothing
+here, so data that they hand over looks like a race. A cooperative matrix counts as all the elements that it covers, for
+races and for bounds. Subgroups are those of the device, so a rewrite that drops a workgroup's barrier and has a
+subgroup's is in doubt.
 """
 
 from collections.abc import Iterator

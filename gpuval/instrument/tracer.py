@@ -2,7 +2,7 @@
 
 DefinednessCheck runs it. For each run, `Tracer.control` packs some Controls into the control buffer, and `Tracer.read`
 unpacks what comes back into a Trace. That has a record for each lane, which is a row with a column for each counter,
-and the two access logs, in which the host looks for races. docs/instruments.md says how instruments work.
+and the two access logs, in which the host looks for races. protocol.py says how instruments work.
 """
 
 from collections.abc import Collection, Hashable, Mapping

@@ -1,4 +1,16 @@
-"""Puts a stand-in of the host's choosing in place of each undefined value. An output that follows it is undefined."""
+"""Puts a stand-in of the host's choosing in place of each undefined value. An output that follows it is undefined.
+
+Unset values also take stand-ins at random, each its own, and in a shader with no barrier other ones in each invocation.
+That is done for the original wherever the two modules differ, and for the rewrite on inputs on which the original meets
+no undefined value. Stand-ins are still samples. An output that changes at only a rare value, such as a computed key,
+can be missed: then a rewrite that leaves it unset is `same`, and one that gives it that value may be `differs`.
+
+A run whose outputs are nearly all undefined does not count as a test. A loosely undefined value excuses the original's
+outputs, and does not by itself accuse a rewrite. Some of them are NaN on one device and a number on the next: `pow` of
+zero to no positive power, `atan(0, 0)`, `mod` by zero, `0/0` and `normalize(0)`. If one reaches an output of the
+rewrite, from an invocation in which the original meets no undefined value, that is an `unjudged` doubt. So `d > 0.0 ?
+pow(d, p) : 0.0` cannot become `pow(max(d, 0.0), p)` where `p` may be 0.
+"""
 
 from collections.abc import Callable
 from functools import cached_property

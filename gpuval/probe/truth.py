@@ -2,6 +2,16 @@
 
 The rules are from "Precision and Operation of SPIR-V Instructions" in the Vulkan specification, for a shader with no
 float-controls execution mode and no NoContraction, and from "Relaxed Precision" in SPIR-V's.
+
+These are permitted:
+
+- A denormal may be flushed to zero, by one instruction and not by the next.
+- A shader may be taken to meet no NaN or infinity.
+- The sign of a zero may be ignored.
+- Operations may be reordered, fused or not, and rounded either way, so a residue of rounding may or may not be zero.
+- Relaxed precision may keep only 10 bits, and only magnitudes from 2^-14 to 2^14.
+
+Anything else is a bug: `-0 == 0` false, a normal number equal to zero, or an exact cancellation that is not zero.
 """
 
 import math

@@ -1,4 +1,13 @@
-"""What changed from one run to another. Whatever the second run did not test counts against it."""
+"""What changed from one run to another. Whatever the second run did not test counts against it.
+
+Results are paired by the file's path, or else by name; an absolute path pairs with a relative one that it ends with.
+Devices are paired by name, then by serial, then by model and driver, and last by their names without version numbers,
+each only where it leaves no choice.
+
+A result *fails worse* if it has another kind of finding or more hazards, if it is newly beyond what Vulkan allows, if
+another output or `EXPECT` is wrong, or if an output is further off, is newly NaN or infinite, or has over twice the
+wrong elements.
+"""
 
 import re
 from collections import Counter

@@ -1,9 +1,6 @@
 """The walker, the control block and the emitter, as the author of an instrument uses them."""
 
 import re
-import runpy
-import sys
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -20,7 +17,7 @@ from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from tests.check.pairs import binary, compute, fragment
 from tests.instrument.shaders import Example
-from tests.support import ROOT
+from tests.instrument.small_divisors import report
 
 
 def run(example, worker, kind, parameters=None, room=None):
@@ -33,15 +30,9 @@ def run(example, worker, kind, parameters=None, room=None):
     return instrument, copy.unpack_control(data[CONTROL]), values_of(data, *example.output)
 
 
-def test_the_manual_s_example_runs(lavapipe, tmp_path, monkeypatch, capsys):
-    instrument, script = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "instruments.md").read_text(), re.DOTALL)
-    module = ModuleType("gpuval.instrument.small_divisors")
-    exec(instrument, vars(module))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    (tmp_path / "try_it.py").write_text(script)
+def test_the_example_instrument_runs(lavapipe, tmp_path, capsys):
     shader = tmp_path / "shader.spv"
     shader.write_bytes(binary(compute("dst[i] = x / (i % 4u == 0u ? 0.25 : 2.0) + x / float(i + 1u);")))
-    report = runpy.run_path(str(tmp_path / "try_it.py"))["report"]
     report(shader, lavapipe)
     total, *places = capsys.readouterr().out.splitlines()
     small, invocations = map(int, re.findall(r"\d+", total))

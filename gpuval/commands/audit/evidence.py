@@ -3,9 +3,20 @@
 A risk is a place in the shader that can be undefined, and a trial is one input with what its run showed. The audit's
 plan adds each trial to a RiskEvidence. For each risk that the trial meets, that runs the input again with a stand-in
 for the risk's value: if an output changes, that is an Occurrence. `hazards` then makes a Hazard of each risk that
-occurred, and calls it extreme unless it occurred often enough. docs/audit.md has the table of how often that is.
+occurred, and calls it extreme unless it occurred often enough.
 
 A risk whose `bit` is None is a value that may be unset. One whose `number` is 0 has no value, as a store has none.
+
+A hazard must show on this many inputs, or it is extreme:
+
+- One, if it is an unset value or a derivative, or rests only on built-ins or on stated ranges.
+- All that give one uniform the same value, and at least two, if its only uniforms are declared parameters and sizes.
+- Nine in ten, if it rests only on uniforms, or on the order of two unrelated edges.
+- Otherwise a quarter of those that run it, or all of those in one mode.
+
+Also extreme are stores that collide only by the application's indices or by a second workgroup, and a divergent look-up
+in an image that is compared or named like a shadow map or a depth buffer, which is taken to have one level. The
+application sizes buffers and images, so their far end counts only where the shader asked for the size.
 """
 
 import re

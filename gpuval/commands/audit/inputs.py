@@ -1,4 +1,4 @@
-"""Makes the inputs of an audit, and runs each on the instrumented copy. docs/audit.md has the rules for users.
+"""Makes the inputs of an audit, and runs each on the instrumented copy.
 
 The audit's plan asks a TrialMaker for three kinds of trial, which is one input with what its run showed:
 

@@ -3,6 +3,16 @@
 Each of the audit's trials runs twice: with the module as it is, and with its RelaxedPrecision operations rounded to
 16 bits. A loss is an output that visibly differs between the two. A cure is a set of ids which, kept at full precision,
 leave no loss. The search for one goes by declarations, which are what the shader's author can mark highp: see highp.py.
+
+A loss is visible if one pixel, vertex or element in 32 moves by 1/64 (of the value, above 1), or by 1/256 in a
+position. An overflow always is. A shader that reads `gl_FragCoord` is also drawn 1,920 pixels wide, and one with a size
+among its uniforms also gets those of real screens. One with an input named for `roughness`, `smoothness`, `gloss` or
+`metallic` is also drawn three times with those at 1/16 and three times at 15/16, on 8,192 pixels, and a loss counts if
+all three show it.
+
+The fix names variables, members and parameters. Making one highp raises each operation that uses it, as in GLSL. None
+of the set can be dropped, up to 24 smaller sets were tried, and a run with it showed no loss on any input that showed
+one.
 """
 
 import dataclasses

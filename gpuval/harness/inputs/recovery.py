@@ -6,6 +6,9 @@ causes of the lost lanes one by one. The inputs that a cause's operands are comp
 causes still spoil them. So causes that overlap are cleared in turn, and a relation such as `near < far` is met by
 giving the two inputs ranges that do not overlap. What has no such cause, as a saturated output has none, is searched
 for among all the inputs behind the outputs. In the end every change that made no difference is undone.
+
+The ranges that it finds hold for three in four of all later inputs. The fourth ignores them, since a fault may show
+only outside. The search spends at most a third of `--budget`, and leaves alone what the user gave or steering set.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set

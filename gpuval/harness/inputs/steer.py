@@ -10,6 +10,10 @@ has the Solver turn the branches on the way. `schedule` calls the stages, whose 
 - The probes *watch* each compare that a pass changed: they record which of its edge cases came up.
 - `ran` is an array of the Corpus, with a flag for each coverage bit. It changes across a `yield`.
 - `runs` is how many runs of the shader the Solver may spend on one goal. A goal is tried again only with more.
+
+To change a compare's outcome, it first looks for an input that holds the operand's very value and substitutes the
+wanted one, as RedQueen does for fuzzers. For a computed operand it varies one input at a time, by secants and
+bisection. The budget counts runs, weighted by loop iterations and compiles, and not seconds, so that a seed repeats.
 """
 
 from bisect import bisect_right

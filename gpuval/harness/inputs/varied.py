@@ -2,6 +2,16 @@
 
 `explore` calls this with the *plain* round that did best. The *varied* one has resources of its own, so the plain
 round's inputs are carried over to it field by field, by name.
+
+A changed shader then runs again in the variations below, on new inputs and on those that steering found. A variation is
+used where either module could tell it from the plain draw, first alone and then with all the others.
+
+- Every shader gets sloping triangles of 4x4 pixels, in perspective, with helper lanes at their edges.
+- One that reads a texture gets images that are not square, mip levels that differ, and samplers that differ.
+- One that uses a sample's id, position or mask, `centroid`, `sample` or `interpolateAt` gets four samples.
+- One that reads `gl_ViewIndex` gets two views and six, and one that reads `gl_Layer` gets three layers.
+- One with early tests, a depth mode, or a discard and no colour gets a depth test that hides some primitives.
+- One that writes `gl_FragStencilRefARB` gets a stencil test.
 """
 
 from collections.abc import Collection, Iterator

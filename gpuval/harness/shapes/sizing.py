@@ -2,7 +2,16 @@
 
 Reflection calls such a constant *structural*. A choice, or `spec`, is a mapping from SpecId to value, and
 `flow.layout.spec` is the one in force. The explorer runs a kernel with `usual_sizes`, and a changed one also with
-`other_sizes`. docs/kernels.md has a table of the cases in which a module's own defaults will not do.
+`other_sizes`. The usual sizes depart from the module's defaults where a host is plainly meant to set them:
+
+- An id that has two defaults, as in `local_size_x_id = 0` beside a constant of 32, gets the larger.
+- A workgroup of 1, by ids that have no other default, gets 64 invocations.
+- A constant of 16, 32 or 64 that stands for the subgroup's size gets 8, as on the lavapipe that steers.
+- Where the defaults leave an array with no element, one constant is halved or doubled until none is empty.
+
+If the kernel is then undefined on every input, its own defaults run. A changed kernel also runs with each such constant
+doubled or halved, within the 128 invocations and 16 KiB of workgroup memory that every device has, or within what its
+defaults need. A case's values, a script's and `gpuval.run` are never changed.
 """
 
 from collections import defaultdict

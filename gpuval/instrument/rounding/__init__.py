@@ -34,4 +34,11 @@ The modules, from the shader's side to the host's:
     precision, float_modes, expressions, loop_sums                   what they ask about the original
     modes, images, jobs                                              the parameters of each run
     spread, bounds, explanations, outcomes, own_bounds               run the copy, and judge values by its results
+
+Compares, `floor`, discards and integers follow from the moved values. Where a decision can tip, each outcome has a
+tight bound of its own, and what lies between them is not allowed.
+
+The copy runs on the `--reference` device, or else on setup's lavapipe, so that a faulty device does not widen its own
+bounds. How a device samples and interpolates excuses nothing between two modules that both ran on it. So their
+difference must also meet the bound that a copy gives on that device, with its own sampler and rasteriser.
 """

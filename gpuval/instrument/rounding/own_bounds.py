@@ -3,6 +3,15 @@
 gpuval still holds such an operation to what sound devices do, or any fault behind it would pass. But a value that
 misses such a bound has not broken the specification. To find the elements that depend on one of these operations,
 `Spread.find_own_bounds` runs the rounding copy with that operation's results replaced, and sees what changes.
+
+These are the operations, each with what gpuval allows:
+
+- `sin`, `cos` and `tan` beyond ±π: the error that Vulkan allows inside, and 2 ULP of the angle's excess; any value
+  beyond 2^23.
+- `determinant`, `inverse`: the result for a matrix that is 2 ULP a column away, and that error again.
+- A product of cooperative matrices: a sum in any order, at the precision of the result's type.
+- A filtered depth compare: any value from 0 to 1 where its texels disagree, and else only theirs.
+- Doubles: sums and products in double precision, though Vulkan asks only for single.
 """
 
 from enum import IntFlag

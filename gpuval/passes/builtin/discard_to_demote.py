@@ -1,4 +1,10 @@
-"""The discard-to-demote pass."""
+"""The discard-to-demote pass.
+
+A helper invocation runs on, so the pass keeps it from any risky code that the discard may have guarded (see
+helper_risks.py). Where nothing is risky and the module takes derivatives, the helper goes on after the `if`, which
+keeps its neighbours' derivatives defined. Otherwise it returns from the function. Where the risky code is in a caller,
+the discard stays and is no site.
+"""
 
 from gpuval.passes.builtin.helper_risks import HelperRisks
 from gpuval.passes.rewriter.pattern import PatternPass, matches

@@ -1,4 +1,14 @@
-"""The eliminate-float-equals-zero pass."""
+"""The eliminate-float-equals-zero pass.
+
+- It covers ordered and unordered compares, and keeps them so: a NaN gives the same answer.
+- It covers 16, 32 and 64 bits, vectors that are zero in every component, and `OpConstantNull`. A specialisation
+  constant is never a zero.
+- A device may flush a denormal epsilon to zero, so one below the width's smallest normal number falls back to exact.
+  Where the compare or its operand has RelaxedPrecision, the limit is that of 16 bits, 2^-14.
+- Under `SignedZeroInfNanPreserve` a compare must respect NaN and `abs` need not, so `abs(x)` is written as `x < 0 ? -x
+  : x`.
+- The compare keeps its id, name, decorations and line. Compares of one value share an `abs`.
+"""
 
 import math
 from collections.abc import Iterator

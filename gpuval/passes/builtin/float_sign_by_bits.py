@@ -1,4 +1,7 @@
-"""The float-sign-by-bits pass."""
+"""The float-sign-by-bits pass.
+
+It leaves the widths that have `DenormFlushToZero`, since negate and abs must then flush their result.
+"""
 
 from gpuval.passes.builtin.modes import has_float_mode
 from gpuval.passes.contract import ROUNDING

@@ -1,4 +1,8 @@
-"""The full-precision pass."""
+"""The full-precision pass.
+
+With `names`, it covers a function's whole code, and what is loaded from a variable or computed to be stored in it. The
+module then needs its debug names.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""The select-to-branch pass."""
+"""The select-to-branch pass.
+
+It leaves a select in non-uniform control flow if the entry point has subgroup operations, unless it declares
+`MaximallyReconvergesKHR`. Invocations that part there need not meet again.
+"""
 
 from gpuval.passes.builtin.reconvergence import Reconvergence
 from gpuval.passes.rewriter.pattern import PatternPass, matches

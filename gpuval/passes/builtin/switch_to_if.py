@@ -1,4 +1,9 @@
-"""The switch-to-if pass."""
+"""The switch-to-if pass.
+
+It puts the chain in a loop of one trip, so that a `break` keeps its meaning. Where a case continues or leaves a loop
+around the switch, it leaves the chain first and an `if` takes it on. Only if a pointer or a handle is then used after
+the case that made it does a switch remain, with just a default. The pass also cures a bug of lavapipe 26.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""The unify-const pass."""
+"""The unify-const pass.
+
+Constants of the same type and value become one. So do composites, and identical expressions over specialisation
+constants. These stay apart:
+
+- a null and a zero, +0 and -0, and NaNs with different bits;
+- a constant that is decorated, or whose type is;
+- scalar specialisation constants, which can each be set;
+- a constant that a type other than an array names, since two such types could become one type declared twice;
+- replicated composites (`OpConstantCompositeReplicateEXT`), as in spirv-opt.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass

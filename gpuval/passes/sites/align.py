@@ -1,6 +1,10 @@
 """Finds the sites between two modules that any tool made, by structure and whatever their ids.
 
 Matching only guesses. Every guess is then checked operand by operand, and whatever fails the check is in a site.
+
+Ids, debug information, unused declarations and the order of functions and blocks do not count. A changed run of
+instructions is one site, and so is a block that only one module has. A changed constant, type or decoration is a site
+at each instruction that uses it. A changed execution mode, capability or stage variable is one at the entry block.
 """
 
 from collections import Counter
