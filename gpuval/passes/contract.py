@@ -1,6 +1,6 @@
 """What a pass may change in a shader's results and interface."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gpuval.spirv.reflect.places import Remap
@@ -16,6 +16,17 @@ class Contract:
     baked: Mapping[int, int] = field(default_factory=dict, hash=False)
     # The application changes with the pass, as under `--remap`. An empty table matches by name, and then by place.
     remap: Remap | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.remap:
+            object.__setattr__(self, "remap", {name: _as_target(given) for name, given in self.remap.items()})
+
+
+def _as_target(given: str | float | Iterable[float]) -> str | tuple[float, ...]:
+    """Return a name as it is, and one number or a list of them as a tuple."""
+    if isinstance(given, str):
+        return given
+    return tuple(given) if isinstance(given, Iterable) else (given,)
 
 
 EXACT = Contract()

@@ -67,8 +67,9 @@ def test_a_declared_mapping_meets_a_golden_and_is_a_finding_if_left_out(shader, 
 
 
 @slow
-def test_the_value_that_a_pass_declares_is_the_one_that_runs(cli, tmp_path):
-    edit(tmp_path / "gather_uniforms.py", "(1.0,)", "(2.0,)")
+@pytest.mark.parametrize("value", ["0.0", "[2.0]"])
+def test_the_value_that_a_pass_declares_is_the_one_that_runs(value, cli, tmp_path):
+    edit(tmp_path / "gather_uniforms.py", "(1.0,)", value)
     assert check(cli, "tinted.frag", "gather_uniforms.py")["reason"] == "the outputs differ"
 
 
