@@ -41,4 +41,4 @@ def require_finished_setup() -> None:
 def require_whole_setup() -> None:
     """For when a tool or the driver has failed to start."""
     if file := damaged_file(toolchain_dir()):
-        raise GpuvalError(f"{file} is missing or damaged; run `gpuval setup` to mend it")
+        raise GpuvalError(f"{file} is missing or damaged; run `gpuval setup` to repair it")

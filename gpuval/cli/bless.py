@@ -35,7 +35,9 @@ def command(
     inputs: Annotated[
         list[str] | None, Argument(metavar="[INPUT]...", help="Shaders, cases or folders; else those of gpuval.toml.")
     ] = None,
-    scope: Annotated[Literal["vendor", "device", "driver"], Option(help="Whom a new override serves.")] = "device",
+    scope: Annotated[
+        Literal["vendor", "device", "driver"], Option(help="Which devices share a new override of a golden.")
+    ] = "device",
     fresh: Annotated[bool, Option("--fresh", help="Choose new inputs, and drop the overrides.")] = False,
     prune: Annotated[
         bool, Option("--prune", help="Remove goldens of deleted files, and overrides that these devices do not use.")

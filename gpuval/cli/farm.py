@@ -40,7 +40,8 @@ def scheduler(
     address: Address = DEFAULT_ADDRESS,
     tls: Tls = None,
     patience: Annotated[
-        int, Option(metavar="SECONDS", min=0, help="How long work waits when no like device is left.")
+        int,
+        Option(metavar="SECONDS", min=0, help="How long work waits when no device of its model and driver is left."),
     ] = 60,
 ) -> None:
     """Hand out the work of clients to workers."""

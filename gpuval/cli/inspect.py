@@ -32,7 +32,8 @@ from gpuval.spirv.trips import TripCounts
 def command(
     shader: Annotated[Path, Argument(metavar="SHADER", help="A shader file of any form.")],
     passes: Annotated[
-        list[str] | None, Option("-p", "--pass", metavar="PASS", help="A pass whose sites and cost to show.")
+        list[str] | None,
+        Option("-p", "--pass", metavar="PASS", help="Show where this pass changes the shader, and its cost."),
     ] = None,
     *,
     options: SourceFlags,

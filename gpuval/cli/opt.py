@@ -63,7 +63,7 @@ def command(
     check: Annotated[bool, Option("--validate", help="Run spirv-val before and after the passes.")] = False,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The limit for an exec: pass.")] = EXEC_SECONDS,
     report: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the results as JSON.")] = None,
-    verbose: Annotated[bool, Option("-v", "--verbose", help="Name each file that was passed over.")] = False,
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Name each file that was skipped.")] = False,
     *,
     options: SourceFlags,
 ) -> None:

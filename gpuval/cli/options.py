@@ -62,10 +62,10 @@ class RunFlags(SourceFlags):
     ] = None
     reference: Annotated[str | None, option(value="DEVICE", help="The device whose results are taken as right.")] = None
     goldens: Annotated[Path | None, option(value="DIR", help="Where the goldens are.")] = None
-    no_goldens: Annotated[bool, Option("--no-goldens", help="Hold no shader to its golden.")] = False
+    no_goldens: Annotated[bool, Option("--no-goldens", help="Do not compare with goldens.")] = False
     backend: Annotated[str, option(value="|".join(BACKENDS), help="What runs the two modules.")] = BACKENDS[0]
     seed: Annotated[int, option(value="N", help="Chooses the generated inputs.")] = 0
-    budget: Annotated[int, option(value="N", min=0, help="Runs to spend on steering one shader's inputs.")] = (
+    budget: Annotated[int, option(value="N", min=0, help="Runs to spend searching for one shader's inputs.")] = (
         DEFAULT_BUDGET
     )
     finite: Annotated[bool, Option("--finite", help="Generate no NaN, infinity or denormal.")] = False
@@ -98,7 +98,7 @@ class RunFlags(SourceFlags):
     no_robust_access: Annotated[
         bool, Option("--no-robust-access", help="Run both modules without robust buffer access, as apps ship.")
     ] = False
-    strict: Annotated[bool, Option("--strict", help="Fail on a verdict that leaves doubt.")] = False
+    strict: Annotated[bool, Option("--strict", help="Also fail where something was not tested.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Show every result with its evidence.")] = False
     findings: Annotated[Path, option(value="DIR", help="Where the bundles of findings go.")] = Path("gpuval-findings")
     json: Annotated[Path | None, option(value="FILE", help="Write the results as JSON.")] = None

@@ -42,9 +42,9 @@ class SourceFlags:
     define: Annotated[list[str] | None, option("-D", "--define", value="NAME=VALUE", help="Define a macro.")] = None
     include: Annotated[list[Path] | None, option("-I", "--include", value="DIR", help="Where #include looks.")] = None
     entry: Annotated[str | None, option(value="NAME", help="The entry point to build or to check.")] = None
-    stage: Annotated[str | None, option("--stage", value="STAGE", help="That of a source which states none.")] = None
+    stage: Annotated[str | None, option("--stage", value="STAGE", help="The stage, if the source omits it.")] = None
     target_env: Annotated[str, option(value="ENV", help="What source files are built for.")] = DEFAULT_ENV
-    waive: Annotated[list[str] | None, option(value="VUID", help="Let the original break this rule.")] = None
+    waive: Annotated[list[str] | None, option(value="VUID", help="Let the original break this spirv-val rule.")] = None
     project: Annotated[Path | None, option(value="FILE", help="In place of the nearest gpuval.toml.")] = None
     no_project: Annotated[bool, Option("--no-project", help="Use no project file.")] = False
     # No flags:

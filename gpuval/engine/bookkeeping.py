@@ -57,7 +57,7 @@ class Bookkeeper:
         elif fault:
             yield Note(f"on the given input, {fault.text}")
         if why := explain_untraced_rewrite(seen):
-            yield Doubt(DoubtKind.UNTRACED, f"the rewrite could not be screened: {why}")
+            yield Doubt(DoubtKind.UNTRACED, f"the rewrite could not be checked for undefined behaviour: {why}")
         for screening in (*seen.screenings, *seen.rewrite_screenings):
             if screening and screening.trace:
                 self.subgroup_size = max(self.subgroup_size, screening.trace.subgroup_size)

@@ -255,7 +255,8 @@ class DeviceCheck:
         elif dropped_in_original:
             ledger.add(Note(_HINT_DROPPED))
         if runner.screened_elsewhere:
-            ledger.add(Note(f"inputs were screened on {runner.pool.steering.name}, as {runner.screened_elsewhere}"))
+            where, why = runner.pool.steering.name, runner.screened_elsewhere
+            ledger.add(Note(f"undefined behaviour was looked for on {where}, as {why}"))
         if ledger.find_guards() or self.observed.has_repairs:
             ledger.add(Note("some new code acts only where the original is undefined, so nothing was compared there"))
         for _, pair in self._changed:

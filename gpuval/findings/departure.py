@@ -220,7 +220,7 @@ def _list_caveats(report: DepartureReport, flow: Flow) -> Iterator[str]:
     if report.vanished:
         yield "the difference vanishes when every value is logged, as a fault in an optimiser would"
         if places := dict.fromkeys(_find_place(flow, origin) for origin in report.hiding[:_MAX_PLACES_NAMED]):
-            yield f"it shows only without a probe at {', '.join(places)}"
+            yield f"the difference vanishes when values are logged at {', '.join(places)}"
     departure = report.departure
     if not departure:
         if report.cut_short:

@@ -123,7 +123,7 @@ class _XzStream:
             return b"" if self._decoder.eof else self._decoder.decompress(given, size)
         except lzma.LZMAError:
             pointer = ", but a Git LFS pointer" if given.startswith(b"version https://git-lfs") else ""
-            raise ValueError(f"it is not a sound xz file{pointer}") from None
+            raise ValueError(f"it is not a valid xz file{pointer}") from None
 
 
 def read_whole(compressed: bytes, digest: str, max_bytes: int) -> bytes:

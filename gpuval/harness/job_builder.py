@@ -380,7 +380,7 @@ class JobBuilder(Launch):
 
 def require_known_resources(flow: Flow) -> None:
     if lacking := next(_unsupported_resources(flow), None):
-        raise UnsupportedError(f"gpuval cannot make {lacking}")
+        raise UnsupportedError(f"gpuval does not support {lacking}")
 
 
 def _unsupported_resources(flow: Flow) -> Iterator[str]:

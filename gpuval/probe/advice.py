@@ -107,7 +107,8 @@ def _describe_liberties(constructs: Sequence[Trial], compares: Sequence[Trial]) 
     avoidable = [trial for trial in constructs if trial.cure and not trial.faulty]
     for passes, (first, *_) in grouped(avoidable, lambda trial: trial.cure).items():
         liberty = next(tally.liberty for tally in first.tallies if tally.wrong)
-        yield f"it takes a liberty in {first.question.subject}: {liberty}. If that matters, -p {passes[0]} avoids it."
+        subject = first.question.subject
+        yield f"it is inexact in {subject}, as Vulkan allows: {liberty}. If that matters, -p {passes[0]} avoids it."
     tallies = (tally for trial in compares for tally in trial.tallies)
     if any(tally.wrong and tally.liberty is Liberty.NOT_FINITE for tally in tallies):
         yield "it compares NaN or infinity loosely, as Vulkan permits. No epsilon changes that."
@@ -143,4 +144,4 @@ def _advise_on_agreement(records: Sequence[ProbeRecord]) -> Iterator[str]:
             moved = f"{alike[0].normals_moved:,} normal numbers and {alike[0].denormals_moved:,} denormals"
             yield f"epsilon={epsilon_text(epsilon)} makes {what}. It moves {moved} to zero."
     if len(records) == 1:
-        yield "Other devices may use Vulkan's liberties differently: probe them together, with -d all."
+        yield "Other devices may differ where Vulkan lets them: probe them together, with -d all."

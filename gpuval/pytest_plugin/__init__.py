@@ -32,7 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpuval-bless", action="store_true", help="record each case's golden before checking it")
     group.addoption("--gpuval-goldens", metavar="DIR", help="where the goldens are; every case must then have one")
     group.addoption("--gpuval-strict", action="store_true", help="fail on a verdict that leaves doubt")
-    group.addoption("--gpuval-no-goldens", action="store_true", help="hold no shader to its golden")
+    group.addoption("--gpuval-no-goldens", action="store_true", help="do not compare with goldens")
     group.addoption("--gpuval-reduce", action="store_true", help="cut the shader of each finding down, for its bundle")
     group.addoption("--gpuval-time", type=float, metavar="SECONDS", help="the time limit for one shader")
 

@@ -28,7 +28,7 @@ _GUESS = "a guess: running did not confirm it"
 _PLACES_SHOWN = 12  # of the lines that never ran or were not observed; -v shows all
 _CLASS_TEXTS = {
     DifferenceClass.BEYOND: "beyond what Vulkan allows",
-    DifferenceClass.LIBERTY: f"a liberty with denormals, zeros, NaN or infinity, which {_FLAG} accepts",
+    DifferenceClass.LIBERTY: f"loose handling of denormals, zeros, NaN or infinity, which {_FLAG} accepts",
     DifferenceClass.ROUNDING: f"rounding, which {_FLAG} accepts",
 }
 

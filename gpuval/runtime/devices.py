@@ -87,7 +87,7 @@ def select_devices(patterns: Sequence[str]) -> list[Device]:
         raise _no_device(devices)
     chosen = _match_all(patterns, devices) if patterns else [_default_device(devices)]
     if all(device.is_broken_driver for device in chosen):
-        raise DeviceError(f"{chosen[0].problem}; mend or remove it, or choose another device with -d")
+        raise DeviceError(f"{chosen[0].problem}; repair or remove it, or choose another device with -d")
     for device in devices:
         if device.is_broken_driver and device not in chosen:
             _warn_once(device.problem)

@@ -80,7 +80,7 @@ class Extent(Struct, frozen=True):
     def describe_shortfall(self, runs: Sequence[Compared]) -> str:
         """Say how these compared runs fell short of what the kernel can fill. Return "" if they did not."""
         if self.tells_groups_apart and max(run.groups for run in runs) < 2:
-            return "no input ran several workgroups, though the kernel tells them apart"
+            return "only one workgroup ran on every input, though the kernel tells them apart; set `dispatch` in a case"
         if self.several_groups_write and max(run.writing_groups for run in runs) < 2:
             return "only one workgroup wrote output in every run, though several can; set `dispatch` in a case"
         most = max(run.writers for run in runs)

@@ -48,7 +48,7 @@ def on_phone(phone, layer):
 def test_a_shader_within_the_baseline_runs_behind_it(path, on_phone):
     result = check(load_shader(path), on_phone, EXACT_PASS)
     assert (result.verdict, result.doubts) == ("same", ()), result.reason
-    assert any("screened on" in note for note in result.notes) == (path.name == "four-buffers.comp")
+    assert any("looked for on" in note for note in result.notes) == (path.name == "four-buffers.comp")
 
 
 @pytest.mark.parametrize(

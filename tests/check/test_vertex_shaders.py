@@ -145,7 +145,7 @@ def test_a_device_that_cannot_store_from_the_vertex_stage(lavapipe):
     with pool_for(replace(lavapipe, name="phone", model="phone"), kind=WithoutStores) as pool:
         wrong, right = diff(WRONG["a rare mode"][0], pool), diff(RIGHT["a sum for a product"], pool)
     assert (wrong.verdict, right.verdict, right.doubts) == ("differs", "same", ())
-    assert any("screened on" in note for note in right.notes)
+    assert any("looked for on" in note for note in right.notes)
 
 
 def test_run_gives_each_output_for_each_vertex(lavapipe):

@@ -34,7 +34,7 @@ _REASONS = {
     ElementClass.BROKEN: "the rewrite is wrong here and right on {reference}",
     ElementClass.BOTH_WRONG: "both modules disagree with {reference}",
     ElementClass.CURED: "the original disagrees with {reference}, and the rewrite agrees",
-    ElementClass.UNJUDGED: "the rewrite mends a compare here, and the outputs still are not those of {reference}",
+    ElementClass.UNJUDGED: "the rewrite corrects a compare here, and the outputs still are not those of {reference}",
     ElementClass.DRIFT: "in both modules alike, some outputs drift further from the reference's than Vulkan allows",
 }
 _WORKAROUNDS = {ElementClass.BROKEN: BREAKS, ElementClass.BOTH_WRONG: DOES_NOT_FIX, ElementClass.CURED: FIXES}

@@ -65,7 +65,7 @@ class ScriptInput(InputSource):
         oracles = [ScriptExpectations(subject.name, program.expectations)] if program.expectations else []
         yield GivenTrial(Scenario(workload, given=True), oracles)
         if workload.has_unscreened_steps:
-            text = f"only the first {MAX_SCREENED_STEPS} different runs of the rewritten shaders were screened"
+            text = f"only the first {MAX_SCREENED_STEPS} runs of rewritten shaders were checked for undefined behaviour"
             yield Doubt(DoubtKind.UNTRACED, text)
         yield from _doubt_uncaptured_outputs(workload, job)
         if not (program.expectations or subject.modules):

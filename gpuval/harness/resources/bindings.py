@@ -214,7 +214,7 @@ class Bindings(Struct):
         assert image
         format = self._choose_format(layout, resource, image, name)
         if image.dim != Dim.Buffer and image.dim not in _VIEWS:
-            raise UnsupportedError(f"gpuval cannot make the image {name}, whose dimensionality is not Vulkan's")
+            raise UnsupportedError(f"gpuval does not support the image {name}, whose dimensionality is not Vulkan's")
         grid = self._pinned_grid(name, self._choose_grid(resource, image))
         texels = texel_field(name, format, grid)
         is_storage = resource.kind.startswith("storage")
@@ -339,7 +339,7 @@ def _descriptor_kind(resource: Resource, aliases: Sequence[Alias]) -> str:
         uses = " and ".join(sorted(kinds))
         raise UnsupportedError(f"set {resource.set} binding {resource.binding} is used as {uses}")
     if resource.kind in ("acceleration_structure", "unknown_resource"):
-        raise UnsupportedError(f"gpuval cannot make the {resource.kind.replace('_', ' ')} {resource.name}")
+        raise UnsupportedError(f"{resource.kind.replace('_', ' ')}s are not supported (binding `{resource.name}`)")
     return resource.kind
 
 

@@ -78,5 +78,5 @@ def blame(error: CallError) -> GpuvalError:
     if error.function in _COMPILING_CALLS:
         return CompileError(f"the driver will not compile it: {error}")
     if error.result.startswith("VK_ERROR_OUT_OF"):
-        return UnsupportedError(f"the device lacks the memory for this Job ({error})")
+        return UnsupportedError(f"the device lacks the memory for this run ({error})")
     return CrashError(f"the driver failed: {error}")

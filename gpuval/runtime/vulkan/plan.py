@@ -82,7 +82,7 @@ class PreparedJob:
         port.sync()
         if end_mark.data != END_MARK:
             raise DeviceLostError(
-                "the device was lost, as after a reset or its watchdog (the Job did not run to its end)"
+                "the device was lost, as after a reset or its watchdog (the commands did not run to their end)"
             )
         times = self._timestamps.read()
         return {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers} | times
