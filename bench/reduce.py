@@ -1,6 +1,6 @@
 """Measures how small `--reduce` makes the shader of a planted fault, and how many CPU seconds that takes.
 
-Usage: python -m bench.reduce WORK [FOLDER] [--kind KIND] [--faults N] [--seed N] [--every N] [--rival SECONDS]
+Usage: python -m bench.reduce WORK [FOLDER] [--kind KIND] [--faults N] [--seed N] [--every N] [--check] [--rival S]
 
 FOLDER has unoptimised modules; without it, shaders are generated. Each is put through `spirv-opt -O`. The kinds are:
 
@@ -9,9 +9,10 @@ FOLDER has unoptimised modules; without it, shaders are generated. Each is put t
     compiler    `diff --tolerance vulkan` of the unoptimised module against the optimised one with a fault
     pass        `check` of the optimised module with a pass that gets one pattern of three opcodes wrong
 
-Faults that gpuval does not find within 40 s are left out. The seconds are those of all processes, and of reducing
-alone. With --rival, spirv-reduce also gets each finding of the kind `pass`, with `gpuval replay` as its test, for at
-most so many seconds. WORK keeps the modules, the bundles and each row, so a run that was stopped goes on.
+Faults are planted until one plainly changes a defined output on one of a few generated inputs. With --check, a whole
+check looks for each fault, which takes far longer. The seconds are those of all processes, and of reducing alone. With
+--rival, spirv-reduce also gets each finding of the kind `pass`, with `gpuval replay` as its test, for at most so many
+seconds. WORK keeps the bundles and each row, so a run that was stopped goes on.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,14 +31,27 @@ from msgspec.structs import replace
 from bench.commands import make_shader
 from bench.faults import FUNCTIONS, OPERATORS, plant
 from bench.meter import cpu_so_far, measure
+from gpuval.base.errors import GpuvalError
+from gpuval.commands.check.bundles import bundle_plan
 from gpuval.commands.check.plan import plan_for
-from gpuval.compare.arrays import EXACT, Tolerance
+from gpuval.compare.arrays import EXACT, Tolerance, mismatches
+from gpuval.engine.differences import FAR_OFF, not_empty
+from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.scenario import GeneratedWorkload, Scenario
+from gpuval.engine.witnesses import make_witness
 from gpuval.findings.bundle import load, pack
+from gpuval.findings.bundling import make_bundle
 from gpuval.findings.reducing.draft import count_instructions, open_module
 from gpuval.findings.reducing.tidying import optimise
-from gpuval.pairs.modules import paired, rewritten
+from gpuval.harness.inputs.values import PLAIN_STYLE, InputGenerator
+from gpuval.harness.job_builder import JobBuilder
+from gpuval.instrument.entry import InstrumentedEntry
+from gpuval.pairs.entry_points import pairs_of
+from gpuval.pairs.modules import ModulePair, paired, rewritten
+from gpuval.passes.sites.site import Rewrite
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
+from gpuval.results.result import Result, Verdict
 from gpuval.runtime.devices import select_devices
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import write_module
@@ -44,7 +59,8 @@ from gpuval.spirv.tools.programs import find_tool
 
 KINDS = ("edit", "source", "compiler", "pass")
 GOAL_INSTRUCTIONS, GOAL_SECONDS = 40, 60
-FINDING_SECONDS = 40
+CHECK_SECONDS = 60
+INPUTS, PLANTINGS = 6, 6  # that are tried for one fault, without --check
 WRONG_PASS = """
 from bench.reduce import miscompile
 from gpuval.passes import Pass
@@ -74,9 +90,14 @@ def miscompile(ctx, pattern):
             ctx.update(each, OPERATORS[each.opcode], *each.args)
 
 
+@cache
+def optimise_fully(module):
+    return optimise(module, ["-O"])
+
+
 def make_pair(kind, module, dice, folder):
     """Plant one fault, and return the two modules with a description of it."""
-    optimised = optimise(module, ["-O"])
+    optimised = optimise_fully(module)
     if kind == "pass":
         pattern = dice.choice(sorted({own for _, own in list_patterns(open_module(optimised))}))
         (folder / "pattern.json").write_text(json.dumps(pattern))
@@ -89,25 +110,88 @@ def make_pair(kind, module, dice, folder):
     return paired(folder.name, optimised if kind == "edit" else module, faulty, ("original", "rewrite")), fault
 
 
-def reduce_one(kind, module, dice, folder):
+class QuickFinder:
+    """Finds faults in one module on a few generated inputs, which are screened once. That spares a check for each."""
+
+    def __init__(self, original, pool):
+        (entry, *_) = pairs_of(ModulePair("shader", original, Rewrite(original)))
+        self.runner, self.builder = ScenarioRunner(pool, pool.devices[0]), JobBuilder(entry.original.flow)
+        instrumented = InstrumentedEntry(entry.original, None, (self.builder, self.builder), steering=False)
+        self.entry, workload = entry, GeneratedWorkload(entry, self.builder, instrumented, EXACT)
+        values = InputGenerator(self.builder, seed=0, finite=True, epsilon=0)
+        scenarios = (Scenario(workload, values.make(PLAIN_STYLE)) for _ in range(INPUTS))
+        self.defined = [seen for each in scenarios if (seen := self.runner.observe_thoroughly(each)) and not seen.fault]
+
+    def find(self, pair):
+        """Return a Result with a bundle, if the rewrite gives a number that is far from the original's."""
+        workload = GeneratedWorkload(replace(self.entry, modules=pair), self.builder, None, EXACT)
+        for screened in self.defined:
+            seen = self.runner.observe(Scenario(workload, screened.scenario.inputs, ignored=screened.ignored), ())
+            far = (
+                each.within(each.between_numbers & mismatches(each.original, each.rewrite, FAR_OFF))
+                for each in seen.unequal
+            )
+            if found := not_empty(far):
+                witness = make_witness(found, seen.outputs)
+                bundle = pack(make_bundle(seen, found, witness, undefined=False))
+                device = self.runner.device.name
+                return Result(name=pair.name, device=device, verdict=Verdict.DIFFERS, witness=witness, bundle=bundle)
+        return None
+
+
+def find_fault(options, module, folder, pool, finders):
+    """Plant faults until one is found. Return its modules, its description and its Result, or None."""
+    dice = random.Random(folder.name)
+    for _ in range(1 if options.check else PLANTINGS):
+        pair, fault = make_pair(options.kind, module, dice, folder)
+        if options.check:
+            (result,) = plan_for(pair).carry_out(pool)
+        else:
+            if pair.original not in finders:
+                finders[pair.original] = QuickFinder(pair.original, pool)
+            if not finders[pair.original].defined:
+                return None
+            result = finders[pair.original].find(pair)
+        if result and result.bundle:
+            return pair, fault, result
+    return None
+
+
+def reduce_one(options, module, folder, pool, finders):
     """Find one planted fault and reduce it. Return its row."""
-    pair, fault = make_pair(kind, module, dice, folder)
-    tolerance = Tolerance(vulkan=True) if kind == "compiler" else EXACT
-    plan, settings = plan_for(pair), Settings(time=FINDING_SECONDS, tolerance=tolerance, cache=False)
-    with DevicePool(select_devices([])[:1], settings) as pool:
-        (result,) = plan.carry_out(pool)
-        row = {"fault": fault, "verdict": result.verdict, "before": count_instructions(pair.original)}
-        if not result.bundle:
-            return row
-        (folder / "large.zip").write_bytes(result.bundle)
-        started = cpu_so_far() + time.process_time()
-        result = plan.reduce(result, pool)
-        seconds = cpu_so_far() + time.process_time() - started
+    try:
+        pair, fault, result = find_fault(options, module, folder, pool, finders) or (None, None, None)
+    except GpuvalError as error:
+        return {"note": str(error)}
+    if not result:
+        return {"note": "no fault was found"}
+    (folder / "large.zip").write_bytes(result.bundle)
+    started = cpu_so_far() + time.process_time()
+    result = plan_for(pair).reduce(result, pool)
+    seconds = cpu_so_far() + time.process_time() - started
     (folder / "small.zip").write_bytes(result.bundle)
-    reduced = result.witness.reduced
-    replay = subprocess.run([sys.executable, "-m", "gpuval", "replay", folder / "small.zip"], capture_output=True)
-    row |= {"after": reduced.after if reduced else row["before"], "seconds": seconds}
-    return row | {"replays": replay.stdout.startswith(b"differs"), "note": "" if reduced else result.notes[-1]}
+    before, reduced = count_instructions(pair.original), result.witness.reduced
+    (replayed,) = bundle_plan(folder / "small.zip").carry_out(pool)
+    row = {"fault": fault, "before": before, "after": reduced.after if reduced else before, "seconds": seconds}
+    return row | {"replays": replayed.verdict == result.verdict, "note": "" if reduced else result.notes[-1]}
+
+
+def measure_module(options, name, module):
+    """Yield the row of each fault in one module."""
+    tolerance = Tolerance(vulkan=True) if options.kind == "compiler" else EXACT
+    finders = {}
+    with DevicePool(select_devices([])[:1], Settings(time=CHECK_SECONDS, tolerance=tolerance, cache=False)) as pool:
+        for number in range(options.faults):
+            folder = options.work.resolve() / f"{options.kind}-{options.seed}-{name}-{number}"
+            folder.mkdir(parents=True, exist_ok=True)
+            kept = folder / "row.json"
+            row = json.loads(kept.read_text()) if kept.exists() else reduce_one(options, module, folder, pool, finders)
+            if options.rival and options.kind == "pass" and "after" in row and "rival_after" not in row:
+                row |= run_rival(folder, options.rival)
+            kept.write_text(json.dumps(row))
+            shown = (f"{key}={round(value, 1) if isinstance(value, float) else value}" for key, value in row.items())
+            print(folder.name, *shown, flush=True)
+            yield row
 
 
 def test_for_rival(folder, candidate):
@@ -152,6 +236,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1, help="for each module")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
+    parser.add_argument("--check", action="store_true")
     parser.add_argument("--rival", type=float, metavar="SECONDS")
     parser.add_argument("--test", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -162,20 +247,8 @@ def main():
         modules = {path.name: path.read_bytes() for path in sorted(options.folder.glob("*.spv"))}
     else:
         modules = {f"generated-{statements}": make_shader(statements) for statements in (40, 80, 160)}
-    rows = []
-    for name, module in list(modules.items())[:: options.every]:
-        for number in range(options.faults):
-            folder = options.work.resolve() / f"{options.kind}-{options.seed}-{name}-{number}"
-            folder.mkdir(parents=True, exist_ok=True)
-            kept, dice = folder / "row.json", random.Random(folder.name)
-            row = json.loads(kept.read_text()) if kept.exists() else reduce_one(options.kind, module, dice, folder)
-            if options.rival and options.kind == "pass" and "after" in row and "rival_after" not in row:
-                row |= run_rival(folder, options.rival)
-            kept.write_text(json.dumps(row))
-            rows.append(row)
-            shown = (f"{key}={round(value, 1) if isinstance(value, float) else value}" for key, value in row.items())
-            print(folder.name, *shown, flush=True)
-    return report(rows)
+    chosen = list(modules.items())[:: options.every]
+    return report([row for name, module in chosen for row in measure_module(options, name, module)])
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ class UndefinedRewrite(Symptom):
         self._needs_confirming = False
 
     def _has_same_faults(self, screenings: Iterable[Screening | None]) -> bool:
-        kinds = {each.fault.kind for each in screenings if each and each.fault}
+        kinds: set[str] = {each.fault.kind for each in screenings if each and each.fault}
         if self._fault_kinds is None:
             self._fault_kinds = kinds
         return kinds == self._fault_kinds

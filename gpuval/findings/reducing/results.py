@@ -24,8 +24,10 @@ from gpuval.findings.reducing.symptom import Symptom
 from gpuval.findings.reducing.wrong_values import WrongValues
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.base import Pass
+from gpuval.passes.external import UserPass
 from gpuval.passes.pipeline import parse_passes
 from gpuval.passes.registry import BUILT_IN
+from gpuval.passes.selective import SelectivePass
 from gpuval.passes.sites.align import compare_modules
 from gpuval.pool.devices import DevicePool
 from gpuval.results.result import Reduction, Result, Verdict, Witness
@@ -93,16 +95,22 @@ def _find_passes(bundle: Bundle, modules: Sequence[ModulePair], pool: DevicePool
     """Return the passes that made the bundle's rewrite, if they can be applied here to a smaller module."""
     rewrites = [pair.rewrite for pair in modules]
     made = next((each for each in rewrites if each.binary == bundle.rewrite), rewrites[0] if rewrites else None)
-    specs = (
-        [stage.spec for stage in made.stages] if made and bundle.rewrite != bundle.job.modules[bundle.module] else []
-    )
+    if not made or bundle.rewrite == bundle.job.modules[bundle.module]:
+        return ()
+    specs = [stage.spec for stage in made.stages]
     # A farm's worker runs no code that a client names.
     if pool.settings.on_farm_worker and not all(spec.partition(":")[0] in BUILT_IN for spec in specs):
         return ()
     with suppress(GpuvalError):
         passes = parse_passes(specs)
-        return () if any(getattr(getattr(each, "inner", each), "sites", "") for each in passes) else passes
+        return () if any(map(_picks_sites, passes)) else passes
     return ()
+
+
+def _picks_sites(each: Pass) -> bool:
+    """Tell whether a pass is limited to some sites by their numbers, which every cut would change."""
+    inner = each.inner if isinstance(each, UserPass) else each
+    return isinstance(inner, SelectivePass) and bool(inner.sites)
 
 
 def _name_first_pass(attempts: Attempts) -> str:
@@ -114,9 +122,9 @@ def _name_first_pass(attempts: Attempts) -> str:
         pair = ModulePair(symptom.bundle.name, draft.original, compare_modules(draft.original, rewrite))
         return bool(symptom.glance(so_far, lambda: pair) and symptom.confirm(so_far, pair))
 
-    return (
-        find_first_wrong_step(draft.original, attempts.passes, shows) if any(map(is_optimiser, attempts.passes)) else ""
-    )
+    if not any(map(is_optimiser, attempts.passes)):
+        return ""
+    return find_first_wrong_step(draft.original, attempts.passes, shows)
 
 
 def _confirm_with_fewer_resources(attempts: Attempts, best: Confirmed) -> Confirmed | None:
