@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.cases.project import read_project
 from gpuval.cli.options import RunFlags
+from gpuval.cli.running import with_bundle_saved
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
@@ -149,7 +150,7 @@ class InputItem(pytest.Item):
         if why := not_checked(task, results, run.settings, run.flags.strict):
             pytest.skip(f"not checked: {why.detail or why.reason}")
         for result in results:
-            self._conclude(result)
+            self._conclude(with_bundle_saved(result, run.flags, run.pool.details) if run.settings.reduce else result)
 
     def _bless(self, run: SharedRun) -> None:
         """Record the golden, and fail the test if that cannot be done."""

@@ -51,6 +51,15 @@ def test_cases_fail_are_blessed_under_xdist_and_then_catch_an_edit(run, tmp_path
     assert "repeat: gpuval check shaders/cutout.toml" in output
 
 
+@pytest.mark.slow
+def test_a_case_that_fails_is_reduced_on_request(run, tmp_path):
+    for side in ("original", "rewrite"):
+        shutil.copy(ROOT / "tests" / "data" / "pairs" / side / "one-lane.comp", tmp_path / f"{side}.comp")
+    (tmp_path / "case.toml").write_text('shader = "original.comp"\nrewrite = "rewrite.comp"\n')
+    assert "reduced: from " in run("case.toml", "--gpuval-reduce")
+    assert len(list((tmp_path / "gpuval-findings").iterdir())) == 1
+
+
 def test_an_absent_device_is_an_error(run, tmp_path):
     (tmp_path / "test_mine.py").write_text(USES_GPU)
     output = run("--gpuval-device", "no such thing")

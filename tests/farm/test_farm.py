@@ -97,6 +97,12 @@ def test_a_finding_comes_home_with_its_bundle_and_replays_on_the_farm(site, tmp_
 
 
 @pytest.mark.slow
+def test_a_finding_is_reduced_at_the_host(site, tmp_path):
+    (found,) = report(site.ask("diff", *sorted(copies(tmp_path / "in", 2).iterdir()), "-d", "swift", "--reduce"), 1)
+    assert found["witness"]["reduced"]["after"] < found["witness"]["reduced"]["before"]
+
+
+@pytest.mark.slow
 def test_two_users_whose_references_are_each_other_s_devices(site, system_lavapipe):
     def line(device, reference):
         return "check", ROOT / "shaders" / "denormal-zero.comp", "-d", device, "--reference", reference
