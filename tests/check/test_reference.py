@@ -70,6 +70,13 @@ def test_real_drivers_disagree_and_the_epsilon_cures_it(name, lavapipe, swiftsha
     assert result.witness.needs == (("denormal",) if "denormal" in name else ())
 
 
+@pytest.mark.slow
+def test_a_cure_is_not_broken_where_an_interpolated_value_is_near_zero_or_overflows(lavapipe, swiftshader):
+    with pool_for(lavapipe, reference=swiftshader) as pool:
+        result = check(load_shader(ROOT / "tests/data/guides/layers.frag"), pool, "switch-to-if")
+    assert (result.verdict, result.workaround) == ("fixed", "fixes it"), result.reason
+
+
 def test_a_rewrite_that_changes_only_the_references_result_fixes_nothing_here(lavapipe, swiftshader):
     with pool_for(swiftshader, reference=lavapipe) as pool:
         result = check(load_shader(ROOT / "shaders" / "fma-residue.comp"), pool, EPSILON)

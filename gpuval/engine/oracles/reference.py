@@ -115,6 +115,10 @@ class _FourValues:
         made_equal = outside_contract & ~differing(output, rewrite_there, rewrite, ignored, EXACT)
         if output.tolerance.vulkan and (made_equal != outside_contract).any():
             made_equal = np.zeros_like(made_equal)  # among values that only round otherwise, some meet by chance
+        if made_right.any():
+            # Among the values that a cure changes, some were within a wide bound by chance, or still are only by that.
+            is_no_worse = ~after.wrong | (~after.illegal & _is_nearer(rewrite, original, rewrite_there))
+            made_right |= changed & ~changed_there & is_no_worse
         cured = (made_equal | made_right) & pass_is_sound
 
         # A tolerance that accepts all that Vulkan allows accuses no legal value, however far off.
@@ -146,6 +150,13 @@ class _FourValues:
             pass_is_sound = ~changed_there | self._allowance_there.of(output)
             only_rounds_there = ~changed_there | self._allowance_there.by_rounding(output)
         return _Excuses(outside_contract, pass_is_sound, only_rounds_there)
+
+
+def _is_nearer(values: Array, others: Array, right: Array) -> Mask:
+    """Tell where the first value is nearer to the right one than the second is, or the right one is not finite."""
+    with np.errstate(all="ignore"):
+        target = right.astype(np.float64)
+        return np.asarray(np.abs(values - target) < np.abs(others - target)) | ~np.isfinite(target)
 
 
 def _find_disagreement(bounds: Bounds, output: Output, right: Array, values: Array, ignored: Mask) -> _Disagreement:
