@@ -39,9 +39,13 @@ def record_on(
     pairs: Sequence[EntryPointPair],
     staged: Sequence[Staged],
     follows_selects: bool = False,
+    must_write: bool = True,
 ) -> Recorded:
-    """Run each input on one device, and record the outputs of those on which the shader is defined and steady."""
-    check, missed = DeviceCheck(name, {SHADER: pairs}, runner), MissedCode(pairs)
+    """Run each input on one device, and record the outputs of those on which the shader is defined and steady.
+
+    With `must_write`, nothing is recorded if the shader leaves every output as it was.
+    """
+    check, missed = DeviceCheck(name, {SHADER: pairs}, runner, must_write=must_write), MissedCode(pairs)
     scenarios = make_scenarios(
         staged, runner.pool.settings.tolerance, traced=True, given=False, follows_selects=follows_selects
     )

@@ -91,3 +91,11 @@ def test_shaders_that_meet_one_fault_are_one_finding_with_their_places(capsys):
     assert re.findall(r"^differs +(\w)", text, re.MULTILINE) == ["a", "b", "d", "f"]
     assert re.search(rf"cause +{sine}\n +also in +c, at c:7\n +e, at e:7\n", text)
     assert "FAILED: 6 differs" in text
+
+
+@pytest.mark.slow
+def test_a_device_that_writes_nothing_where_the_reference_writes_differs(cli, lavapipe, swiftshader):
+    flags = "-d", lavapipe.name, "--reference", swiftshader.name
+    done = cli("compare", BUGS / "nested-continue.toml", *flags)
+    assert done.returncode == 1
+    assert f"disagrees with {swiftshader.name}" in done.stdout

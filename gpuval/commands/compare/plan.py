@@ -36,7 +36,7 @@ from gpuval.goldens.saved_results import load_saved, make_saved_name, save_resul
 from gpuval.goldens.scenarios import find_named_outputs, make_scenarios
 from gpuval.goldens.staging import Staged, Stager
 from gpuval.loaders.originals import load_original
-from gpuval.pairs.entry_points import pairs_of
+from gpuval.pairs.entry_points import EntryPointPair, pairs_of
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
@@ -138,7 +138,7 @@ class ComparePlan(Plan):
             with doing("choosing inputs"):
                 samples = samples or choose_inputs(pairs, pool, wishes)
             staged = Stager(pairs).stage(samples)
-            made = [record_on(ScenarioRunner(pool, device), self.name, pairs, staged) for device in pool.devices]
+            made = self._record_on_each(pool, pairs, staged)
         except GpuvalError as error:
             made = [record_error(self.name, device, error) for device in pool.devices]
         against_original = plan_for(self.modules).carry_out(pool.with_reference(None))
@@ -151,6 +151,21 @@ class ComparePlan(Plan):
             tolerances=dict(self.modules.tolerances),
         )
         return recording, staged
+
+    def _record_on_each(
+        self, pool: DevicePool, pairs: Sequence[EntryPointPair], staged: list[Staged]
+    ) -> list[Recorded]:
+        """Record on each device. To write nothing where another device writes is an answer too, and a wrong one."""
+        runners = [ScenarioRunner(pool, device) for device in pool.devices]
+        made = [record_on(runner, self.name, pairs, staged) for runner in runners]
+        saved = (record for each in self.earlier if each.shader == self.shader for record in each.records)
+        if all(record.failure for record in (*saved, *(each.record for each in made))):
+            return made
+        for number, runner in enumerate(runners):
+            is_idle = any(doubt.kind is DoubtKind.UNWRITTEN for doubt in made[number].result.doubts)
+            if is_idle and runner.device != pool.trusted:  # whose bounds would accuse all the others
+                made[number] = record_on(runner, self.name, pairs, staged, must_write=False)
+        return made
 
 
 class _RunnableShader:
