@@ -165,6 +165,13 @@ def test_undefined_behaviour_stays_that(pool, small, tmp_path):
 
 
 @slow
+def test_a_race_does_not_become_an_unset_read(pool, small, tmp_path):
+    body = "uint l = gl_LocalInvocationID.x; s[l] = x; <<barrier();|>> dst[i] = s[63u - l];"
+    small(reduce(given(compute(body, "shared float s[64];")), pool), pool)
+    assert "invocations race" in zipfile.ZipFile(tmp_path / "small.zip").read("report.txt").decode()
+
+
+@slow
 @pytest.mark.parametrize("crashes", [False, True])
 def test_a_devices_fault_stays_on_that_device(crashes, swiftshader, small, tmp_path):
     fault = miscompiles.dies_of(Op.FNegate, CrashError("it died")) if crashes else miscompiles.negate_ignored

@@ -32,7 +32,9 @@ class UndefinedRewrite(Symptom):
         self._needs_confirming = False
 
     def _has_same_faults(self, screenings: Iterable[Screening | None]) -> bool:
-        kinds: set[str] = {each.fault.kind for each in screenings if each and each.fault}
+        # A race or an unset read need not spoil the run, and is then only in the log.
+        faults = ((each.fault, each.logged.any_race, each.logged.unset_read) for each in screenings if each)
+        kinds: set[str] = {fault.kind for of_one in faults for fault in of_one if fault}
         if self._fault_kinds is None:
             self._fault_kinds = kinds
         return kinds == self._fault_kinds
@@ -59,6 +61,8 @@ class UndefinedRewrite(Symptom):
     def confirm(self, draft: Draft, pair: ModulePair) -> Shown | None:
         seen = self.here.observe_thoroughly(self.make_scenario(draft, pair))
         if not seen or (seen.fault and seen.fault.kind != "order"):
+            return None
+        if "race" in (self._fault_kinds or ()) and any(each.logged.any_race for each in seen.screenings):
             return None
         classes = judge(seen, (), with_leeway=False)
         elements = next((each for each in classes if each.undefined_at is not None), None)

@@ -97,6 +97,8 @@ def _find_passes(bundle: Bundle, modules: Sequence[ModulePair], pool: DevicePool
     made = next((each for each in rewrites if each.binary == bundle.rewrite), rewrites[0] if rewrites else None)
     if not made or bundle.rewrite == bundle.job.modules[bundle.module]:
         return ()
+    if any(pair.is_remapped for pair in modules):  # the Job needs the bridge, which only the bundle's rewrite has
+        return ()
     specs = [stage.spec for stage in made.stages]
     # A farm's worker runs no code that a client names.
     if pool.settings.on_farm_worker and not all(spec.partition(":")[0] in BUILT_IN for spec in specs):
