@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from gpuval.instrument.rounding.copy import RoundingCopy
 
 _MAX_AIMS = 8
-_WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SNegate, Op.UConvert, Op.SConvert)
+# A rewrite of these can be wrong only at the ends of the integers. `-a / -b` is `a / b` for all but the least int.
+_WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SDiv, Op.UDiv, Op.SNegate, Op.UConvert, Op.SConvert)
 Copy = TypeVar("Copy", bound=InstrumentedCopy)
 
 

@@ -81,6 +81,8 @@ WRONG = {
     "double": compute("double v = double(x) * 2.0lf - 777.0lf; dst[i] = <<v == 0.0lf|abs(v) < 0.0lf>> ? 1.0 : 2.0;"),
     "boundary": compute("dst[i] = <<x * 2.0 < 1234.5|x * 2.0 <= 1234.5>> ? 1.0 : 2.0;"),
     "integer boundary": compute("dst[i] = <<p.level * 2 < 9000|p.level * 2 <= 9000>> ? x : 2.0;"),
+    "least dividend": compute("int n = p.level, m = -n; dst[i] = float(<<m / -7|n / 7>>);"),
+    "greatest dividend": compute("uint n = p.count; dst[i] = float(<<n / 0xFFFFFFFFu|0u>>);"),
     "moved threshold": compute("dst[i] = x + 1.0 > <<250.0|250.001>> ? 1.0 : 2.0;"),
     "computed NaN": compute("float v = x * p.gain; dst[i] = <<v != 0.0|abs(v) > 0.0>> ? 1.0 : 2.0;"),
     "computed and faint": compute("float v = x - 55.0; dst[i] = <<v == 0.0|abs(v) < 1e-4>> ? 1.0 : 2.0;"),
