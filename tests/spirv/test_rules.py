@@ -1,6 +1,5 @@
 """The table of Vulkan's rules cites its sources properly, and names only code that exists."""
 
-import ast
 import pkgutil
 import re
 import subprocess
@@ -71,12 +70,8 @@ def test_the_table_is_searched_from_the_command_line():
     assert (missing.returncode, missing.stdout) == (1, "")
 
 
-def test_no_run_pays_for_importing_the_table():
-    importers = {
-        path.parent
-        for path in (ROOT / "gpuval").rglob("*.py")
-        if "spirv.rules" in path.read_text()
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Import | ast.ImportFrom) and "spirv.rules" in ast.unparse(node)
-    }
-    assert importers == {ROOT / "gpuval" / "spirv" / "rules"}
+def test_only_a_finding_pays_for_importing_the_table(lavapipe, tmp_path):
+    line = [sys.executable, "-X", "importtime", "-m", "gpuval", "check", ROOT / "shaders/exact-zero.comp", "--no-cache"]
+    done = subprocess.run([*line, "-d", lavapipe.name], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "gpuval.engine.device_check" in done.stderr
+    assert "gpuval.spirv.rules" not in done.stderr

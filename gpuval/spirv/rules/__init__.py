@@ -5,7 +5,8 @@ vertex and fragment shaders. It leaves out the other stages, vendors' own instru
 acceleration structures, sparse images, descriptor heaps, tile images, tensors, and YCbCr or anisotropic samplers.
 
 `table.RULES` is the whole table, `rule.py` says what a row holds, and each other file has the rows of one subject. No
-check reads it. It is for people: `python -m gpuval.spirv.rules WORD...` prints the rows that hold those words.
+verdict rests on it. A bug report cites it, and `python -m gpuval.spirv.rules WORD...` prints the rows that
+hold those words.
 
 Whoever changes what is screened, bounded or checked changes its row too. The tests hold each row to code that exists.
 """
