@@ -12,13 +12,13 @@ FOLDER has GLSL sources without includes. Only faults that give `differs` count.
 import argparse
 import random
 import re
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 from bench.faults import plant
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.check.plan import plan_for
+from gpuval.findings.reducing.tidying import optimise
 from gpuval.findings.source_edits import line_of
 from gpuval.pairs.modules import paired
 from gpuval.pool.devices import DevicePool
@@ -28,7 +28,6 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools.glsl import GlslSource, build
-from gpuval.spirv.tools.programs import find_tool
 
 EDITS = {r"(?<![\w.])\d+\.\d+": lambda text: str(float(text) * 1.25 + 0.125), r" \+ ": lambda _: " - "}
 EDITS |= {r" - ": lambda _: " + ", r" < ": lambda _: " > ", r"\bmin\(": lambda _: "max(", r"\bmax\(": lambda _: "min("}
@@ -77,8 +76,7 @@ def among_harmless_changes(path, original, dice):
 def optimised(path, original, dice):
     if not (planted := change_instruction(original, dice)):
         return None
-    line = [find_tool("spirv-opt"), "-O", "--strip-debug", "-", "-o", "-"]
-    return subprocess.run(line, input=planted[0], capture_output=True, check=True).stdout, planted[1]
+    return optimise(planted[0], ["-O", "--strip-debug"]), planted[1]
 
 
 PARTS = {"edit": edit_text, "among": among_harmless_changes, "optimised": optimised}
@@ -121,7 +119,7 @@ def main():
             for part, count in counts.items():
                 try:
                     outcome, details = try_part(part, path, pool, options.seed)
-                except (GpuvalError, subprocess.CalledProcessError) as error:
+                except GpuvalError as error:
                     outcome, details = "not run", str(error).partition("\n")[0]
                 count[outcome] += 1
                 print(f"{path.name}: {part}: {outcome}: {details}", flush=True)

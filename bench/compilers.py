@@ -28,6 +28,14 @@ def copy_pairs(originals, rewrites, folders, work):
                     shutil.copyfile(path, target)
 
 
+def print_verdicts(results):
+    """Print each result of a JSON report that is not `same`, and then how many got each verdict."""
+    for result in results:
+        if result["verdict"] != "same":
+            print(f"{result['verdict']:12} {result['name']}: {result['reason']}")
+    print(", ".join(f"{count} {verdict}" for verdict, count in Counter(each["verdict"] for each in results).items()))
+
+
 def main():
     arguments = sys.argv[1:]
     split = arguments.index("--") if "--" in arguments else len(arguments)
@@ -47,12 +55,9 @@ def main():
         flags = ["--tolerance", "vulkan", "--json", str(report), *arguments[split + 1 :]]
         subprocess.run([sys.executable, "-m", "gpuval", "diff", "a", "b", *flags], cwd=work, stdout=subprocess.DEVNULL)
         results = json.loads(report.read_text())["results"]
-    for result in results:
-        if result["verdict"] != "same":
-            print(f"{result['verdict']:12} {result['name']}: {result['reason']}")
+    print_verdicts(results)
     ran = sum(bool(result["runs"] or (result["witness"] or {}).get("bundle")) for result in results)
     print(f"{ran} of {len(results)} pairs ran ({ran / len(results):.1%})")
-    print(", ".join(f"{count} {verdict}" for verdict, count in Counter(each["verdict"] for each in results).items()))
 
 
 if __name__ == "__main__":

@@ -11,10 +11,10 @@ import json
 import random
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 from bench import aimed
+from bench.compilers import print_verdicts
 from gpuval.spirv.tools.programs import find_tool
 
 STAGES = ("comp", "vert", "frag")
@@ -124,11 +124,7 @@ def main():
     flags = ["--tolerance", "vulkan", "--no-project", "-j", "1", "--json", "report.json"]
     with (work / "report.txt").open("w") as log:
         subprocess.run([sys.executable, "-m", "gpuval", "diff", "a", "b", *flags], cwd=work, stdout=log, stderr=log)
-    results = json.loads((work / "report.json").read_text())["results"]
-    for result in results:
-        if result["verdict"] != "same":
-            print(f"{result['verdict']:12} {result['name']}: {result['reason']}")
-    print(", ".join(f"{count} {verdict}" for verdict, count in Counter(each["verdict"] for each in results).items()))
+    print_verdicts(json.loads((work / "report.json").read_text())["results"])
 
 
 if __name__ == "__main__":

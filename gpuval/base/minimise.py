@@ -24,13 +24,16 @@ UNLIMITED = TryBudget()
 
 
 def minimise(
-    items: Sequence[Item], holds: Callable[[tuple[Item, ...]], bool], budget: TryBudget = UNLIMITED
+    items: Sequence[Item],
+    holds: Callable[[tuple[Item, ...]], bool],
+    budget: TryBudget = UNLIMITED,
+    may_be_empty: bool = True,
 ) -> tuple[Item, ...]:
     """Return a part of the items, in their order, of which `holds` is true. It is taken to be true of them all.
 
     It tries dropping everything, then halves, then quarters, and so on, always from the end. Unless the budget stops
     it, no single item can be dropped from the result. The result is the last part of which `holds` was true, and no
-    part is tried twice.
+    part is tried twice. Without `may_be_empty`, the empty part fails, and `holds` is not asked about it.
     """
     kept = tuple(range(len(items)))  # by position, since items need not be hashable
     failed: set[tuple[int, ...]] = set()
@@ -44,7 +47,7 @@ def minimise(
             if tries >= budget.tries:
                 return tuple(items[at] for at in kept)
             tries += 1
-            if holds(tuple(items[at] for at in rest)):
+            if (rest or may_be_empty) and holds(tuple(items[at] for at in rest)):
                 kept = rest
             else:
                 failed.add(rest)
@@ -53,3 +56,14 @@ def minimise(
             break
         size = ceil(size / 2)
     return tuple(items[at] for at in kept)
+
+
+def take_most(
+    items: Sequence[Item], can_take: Callable[[list[Item]], bool], budget: TryBudget = UNLIMITED
+) -> list[Item]:
+    """Find a large part of the items that `can_take` accepts, and return the few that had to be spared."""
+
+    def holds(spared: Sequence[int]) -> bool:
+        return can_take([items[at] for at in sorted(set(range(len(items))).difference(spared))])
+
+    return [items[at] for at in minimise(range(len(items)), holds, budget)]

@@ -15,9 +15,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuval.compare.arrays import Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual
+from gpuval.compare.arrays import EXACT, Array, Mask, Tolerance, max_ulp, mismatches, own_or_usual
 from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import view
+from gpuval.harness.resources.blocks import ResourceBlock, view
 from gpuval.harness.resources.formats import count_depth_levels
 from gpuval.harness.stages.targets import FLOAT_BACKGROUND, find_mark_of_discard
 from gpuval.instrument.rounding.bounds import Leeway, TypedOutput
@@ -91,16 +91,16 @@ class Output(Struct, frozen=True):
         return np.ndarray(field.shape, f"u{field.itemsize}", marks, field.offset, field.strides)
 
 
+def make_output(builder: JobBuilder, block: ResourceBlock, field: Field, tolerance: Tolerance = EXACT) -> Output:
+    """Return one field of a generated Job as an output, with what its values stand for."""
+    discard_mark = find_mark_of_discard(block, builder.flow)
+    return Output(block.name, field, tolerance, discard_mark, count_depth_levels(block.format))
+
+
 def outputs_of(builder: JobBuilder, tolerance: Tolerance, by_name: Mapping[str, Tolerance]) -> list[Output]:
     """Return the outputs of a generated Job. `by_name` gives a member or a whole buffer a tolerance of its own."""
     return [
-        Output(
-            block.name,
-            field,
-            own_or_usual(by_name.get(field.name) or by_name.get(block.name), tolerance),
-            find_mark_of_discard(block, builder.flow),
-            count_depth_levels(block.format),
-        )
+        make_output(builder, block, field, own_or_usual(by_name.get(field.name) or by_name.get(block.name), tolerance))
         for block in builder.outputs
         for field in block.fields
         if field.kind != "pointer"

@@ -10,6 +10,9 @@ from msgspec.structs import replace
 from gpuval.compare.arrays import Array, show
 from gpuval.engine.differences import Difference, Output, list_own_bounds, not_empty, worst_first
 from gpuval.engine.picturing import picture_of
+from gpuval.engine.scenario import Scenario
+from gpuval.harness.inputs.shrink import name_inputs
+from gpuval.harness.resources.blocks import input_fields
 from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.results.result import DifferenceClass, Picture, Row, Witness, WrongOutput
 
@@ -74,6 +77,14 @@ def _show_at(found: Difference, side: Array, position: tuple[int, ...]) -> str:
     if levels > 1:  # with enough digits to tell one level from the next
         return f"{int(value) / levels:.{len(str(levels))}f} (level {value})"
     return show(value)
+
+
+def describe_input(scenario: Scenario) -> dict[str, str]:
+    """Return a scenario's values by their names in the shader. Those that the user pinned show only in a given one."""
+    if not (builder := scenario.workload.builder):
+        return {}
+    fields = list(input_fields(builder.blocks)) if scenario.given else builder.free
+    return builder.choices() | name_inputs(scenario.inputs, fields)
 
 
 def summarise_outputs(found: Sequence[Difference]) -> dict[str, WrongOutput]:

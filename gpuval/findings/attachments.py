@@ -38,7 +38,7 @@ def add_attachments(
         return replace(bundle, report=f"{report}\n{format_fact('Reproduce', command)}\n")
     if about.device.route.as_phone:
         report += "\n" + format_fact("Note", "The shaders in reproducer.c are rewritten to round as a phone does.")
-    if about.is_undefined and not any(_shows_in_values(each) for each in found):
+    if _is_undefined_unseen(about, found):
         report += "\n" + format_fact("Note", "The values agree on this device, so reproducer.c passes on it.")
     # Amber can express most Jobs, and then Vulkan's types need not be loaded.
     from gpuval.findings.c_reproducer import RunConditions, write_c_reproducer
@@ -59,7 +59,7 @@ def _add_amber_script(bundle: Bundle, about: Circumstances, found: Sequence[Diff
     """Return the bundle with an Amber script, or with the reason why it has none."""
     if about.failed_version or not found:
         return replace(bundle, no_reproducer="no value is wrong, so no EXPECT can show it")
-    if about.is_undefined and not any(_shows_in_values(each) for each in found):
+    if _is_undefined_unseen(about, found):
         return replace(bundle, no_reproducer="the values agree on this device, so no EXPECT can show it")
     if about.device.route.as_phone:
         return replace(bundle, no_reproducer="it shows only with the arithmetic of the emulated phone")
@@ -72,8 +72,10 @@ def _add_amber_script(bundle: Bundle, about: Circumstances, found: Sequence[Diff
         return replace(bundle, no_reproducer=str(error))
 
 
-def _shows_in_values(found: Difference) -> bool:
-    return found.wanted[found.where].tobytes() != found.rewrite[found.where].tobytes()
+def _is_undefined_unseen(about: Circumstances, found: Sequence[Difference]) -> bool:
+    """Tell whether the rewrite is undefined, and still gave the right values on this device."""
+    agreeing = (each.wanted[each.where].tobytes() == each.rewrite[each.where].tobytes() for each in found)
+    return about.is_undefined and all(agreeing)
 
 
 def _choose_versions(bundle: Bundle, about: Circumstances, found: Sequence[Difference]) -> dict[str, Job]:

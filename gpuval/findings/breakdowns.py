@@ -9,13 +9,11 @@ from gpuval.base.deadline import TimeUpError, using_reserve
 from gpuval.base.errors import GpuvalError
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.sighting import Breakdown
+from gpuval.engine.witnesses import describe_input
 from gpuval.findings.attachments import add_attachments
 from gpuval.findings.blame import FEW_LINES, Blame, blame_by_elimination, list_changed_lines
 from gpuval.findings.bundle import Bundle, pack
 from gpuval.findings.bundling import describe_circumstances
-from gpuval.findings.source_edits import line_of
-from gpuval.harness.inputs.shrink import name_inputs
-from gpuval.harness.resources.blocks import input_fields
 from gpuval.instrument.faults import Fault
 from gpuval.results.failures import Failed
 from gpuval.results.result import Verdict, Witness
@@ -32,11 +30,6 @@ def explain_breakdown(breakdown: Breakdown, failed: Failed, runner: ScenarioRunn
         with suppress(GpuvalError, TimeUpError), using_reserve("explaining the finding"):
             fault = _find_endless_loop(breakdown, runner) if verdict is Verdict.TIMEOUT else None
         blame = _blame(breakdown, fault)
-    builder = scenario.workload.builder
-    inputs = {}
-    if builder:
-        fields = list(input_fields(builder.blocks)) if scenario.given else builder.free
-        inputs = builder.choices() | name_inputs(scenario.inputs, fields)
     witness = Witness(
         element="the run",
         original="ends" if of_rewrite else _WHAT_HAPPENS[verdict],
@@ -45,7 +38,7 @@ def explain_breakdown(breakdown: Breakdown, failed: Failed, runner: ScenarioRunn
         compared=0,
         location=blame.location,
         location_is_guess=blame.is_guess,
-        inputs=inputs,
+        inputs=describe_input(scenario),
     )
     bundle = _make_bundle(breakdown, witness, runner) if bundles and not scenario.replayed else None
     if bundle:
@@ -73,8 +66,7 @@ def _blame(breakdown: Breakdown, endless_loop: Fault | None) -> Blame:
     lines = list(filter(None, list_changed_lines(uses, breakdown.screenings)))
     if endless_loop and endless_loop.location:
         return Blame(endless_loop.location, is_guess=True)
-    is_few = len({line_of(line) for line in lines}) <= FEW_LINES
-    return Blame(lines[0], is_guess=True) if lines and is_few else Blame()
+    return Blame(lines[0], is_guess=True) if 0 < len(lines) <= FEW_LINES else Blame()
 
 
 def _make_bundle(breakdown: Breakdown, witness: Witness, runner: ScenarioRunner) -> Bundle | None:

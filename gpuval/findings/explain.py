@@ -13,8 +13,8 @@ from gpuval.compare.arrays import Array
 from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.differences import worst_first
 from gpuval.engine.sighting import Sighting
-from gpuval.engine.witnesses import make_pictures, make_rows, make_witness, summarise_outputs
-from gpuval.harness.inputs.shrink import ODD_FLOATS, name_inputs, odd_floats
+from gpuval.engine.witnesses import describe_input, make_pictures, make_rows, make_witness, summarise_outputs
+from gpuval.harness.inputs.shrink import ODD_FLOATS, odd_floats
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import input_fields
 from gpuval.results.failures import Failed
@@ -141,12 +141,11 @@ def _add_inputs(witness: Witness, sighting: Sighting, builder: JobBuilder) -> tu
     A NaN or the like that survived shrinking goes into the witness's `needs`. Among given inputs it only gets a note.
     """
     scenario = sighting.seen.scenario
+    named = describe_input(scenario)
     if not scenario.given:
-        named = builder.choices() | name_inputs(scenario.inputs, builder.free)
         return replace(witness, inputs=named, needs=odd_floats(scenario.inputs, builder.free)), []
-    fields = list(input_fields(builder.blocks))
-    named = builder.choices() | name_inputs(scenario.inputs, fields)
-    return replace(witness, inputs=named, needs=()), note_special_values([each.get(scenario.inputs) for each in fields])
+    values = [each.get(scenario.inputs) for each in input_fields(builder.blocks)]
+    return replace(witness, inputs=named, needs=()), note_special_values(values)
 
 
 def note_special_values(inputs: Sequence[Array]) -> list[str]:

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 from gpuval.compare.arrays import Tolerance
-from gpuval.engine.differences import Output
+from gpuval.engine.differences import Output, make_output
 from gpuval.engine.scenario import GeneratedWorkload, Scenario
 from gpuval.engine.sources.base import CheckedShader
 from gpuval.goldens.staging import Staged, members_of
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.module_names import VERTEX
-from gpuval.harness.resources.formats import count_depth_levels
-from gpuval.harness.stages.targets import find_mark_of_discard
 from gpuval.instrument.entry import InstrumentedEntry
 from gpuval.pairs.entry_points import EntryPointPair
 
@@ -49,14 +47,8 @@ def find_vertex_under_test(subject: CheckedShader) -> EntryPointPair | None:
 
 def find_named_outputs(staged: Staged) -> dict[str, Output]:
     """Return the outputs of an input's Job, by the names that records know them by. They have no tolerance."""
-    flow = staged.builder.flow
     return {
-        name: Output(
-            member.block.name,
-            member.field,
-            discard_mark=find_mark_of_discard(member.block, flow),
-            depth_levels=count_depth_levels(member.block.format),
-        )
+        name: make_output(staged.builder, member.block, member.field)
         for name, member in members_of(staged.builder).items()
         if member.block.output
     }

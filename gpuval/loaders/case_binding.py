@@ -130,8 +130,7 @@ def _bind_values(
         builders.append(builder)
         if point.expect:
             expected.append(_bind_expectations(point.expect, builder))
-    first, *more = all_pins
-    modules = replace(modules, pins=first, more_pins=tuple(more), tolerances=_bind_tolerances(case, builders[0]))
+    modules = replace(modules.with_pins(all_pins), tolerances=_bind_tolerances(case, builders[0]))
     if entry.stage != "vertex":
         modules = link_stages(replace(modules, vertex=bind_vertex_shader(modules, vertex)), case.linked)
     return BoundCase(modules, expected)

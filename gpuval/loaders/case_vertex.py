@@ -82,6 +82,5 @@ def bind_vertex_shader(modules: ModulePair, given: ModulePair | None) -> ModuleP
             point=pins.point,
         )
 
-    first, *more = map(narrow, modules.all_pins)
     pair = modules if given.original == modules.original else given
-    return replace(pair, name=modules.name, pins=first, more_pins=tuple(more), tolerances={})
+    return replace(pair.with_pins(map(narrow, modules.all_pins)), name=modules.name, tolerances={})

@@ -34,7 +34,7 @@ def at_baked_values(modules: ModulePair, old: Context, new: Context) -> ModulePa
                 values[name] = _typed_value(old, constants[0], baked[spec_id])
         return replace(pins, values=values)
 
-    return replace(modules, pins=with_baked(modules.pins), more_pins=tuple(map(with_baked, modules.more_pins)))
+    return modules.with_pins(map(with_baked, modules.all_pins))
 
 
 def _typed_value(ctx: Context, constant: SpecConstant, bits: int) -> Array:

@@ -128,8 +128,7 @@ def _with_room(modules: ModulePair, layouts: LayoutChanges) -> ModulePair:
     """Return the modules with pins that make each buffer as large as the rewrite declares it."""
     if not layouts.sizes:
         return modules
-    first, *more = (replace(pins, padded=tuple(layouts.sizes.items())) for pins in modules.all_pins)
-    return replace(modules, pins=first, more_pins=tuple(more))
+    return modules.with_pins(replace(pins, padded=tuple(layouts.sizes.items())) for pins in modules.all_pins)
 
 
 def live_sites(sites: Sequence[Site], *versions: tuple[Context, EntryPoint | None]) -> list[LiveSite]:

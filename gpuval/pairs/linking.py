@@ -39,15 +39,13 @@ def link_stages(fragment: ModulePair, always: bool) -> ModulePair:
         module = read_module(rewrite.binary)
         module.bound += 1
         rewrite = replace(rewrite, binary=write_module(module))
-    alone, *more_alone = (replace(pins, position_only=True) for pins in vertex.all_pins)
+    alone = vertex.with_pins(replace(pins, position_only=True) for pins in vertex.all_pins)
     locations_read = _find_locations_read(old_fragment), _find_locations_read(new_fragment)
-    first, *more = (replace(pins, linked_vertex=vertex.rewrite.binary) for pins in fragment.all_pins)
+    drawn = fragment.with_pins(replace(pins, linked_vertex=vertex.rewrite.binary) for pins in fragment.all_pins)
     return replace(
-        fragment,
+        drawn,
         rewrite=rewrite,
-        pins=first,
-        more_pins=tuple(more),
-        vertex=replace(vertex, pins=alone, more_pins=tuple(more_alone), is_linked=True, locations_read=locations_read),
+        vertex=replace(alone, is_linked=True, locations_read=locations_read),
         is_linked=True,
         notes=(*fragment.notes, "the two stages were judged as one program, by the picture that they draw"),
     )

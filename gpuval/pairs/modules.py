@@ -1,6 +1,6 @@
 """Reads, rewrites and validates an original and its rewrite on the host, so that they are ready for any device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -46,6 +46,11 @@ class ModulePair(Struct, frozen=True):
     @property
     def all_pins(self) -> tuple[Pins, ...]:
         return self.pins, *self.more_pins
+
+    def with_pins(self, all_pins: Iterable[Pins]) -> "ModulePair":
+        """Return the pair with these pins, one for each point of its sweep."""
+        first, *more = all_pins
+        return replace(self, pins=first, more_pins=tuple(more))
 
     @property
     def vertex_rewrite(self) -> bytes | None:

@@ -12,7 +12,7 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.emitter import Emitter
 from gpuval.spirv.edit.stage_variables import emitting_before
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.reflect.layout import Layout
@@ -35,9 +35,7 @@ def _add_test(binary: bytes, original: bytes) -> Adapted:
     module = read_module(binary)
     ctx, origins = Context(module), [instruction.origin or 0 for instruction in module.instructions()]
     entry = next(each for each in entry_points(ctx) if each.stage == "vertex")
-    returns = [
-        block.terminator for block in ctx.function(entry.function).blocks if block.terminator.opcode == Op.Return
-    ]
+    returns = ctx.function(entry.function).returns
     for output in vertex_outputs(Layout(ctx), entry):
         for anchor in returns if output.builtin == BuiltIn.Position else ():
             with emitting_before(ctx, anchor) as emit:

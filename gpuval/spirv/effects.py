@@ -8,10 +8,10 @@ from gpuval.spirv.memory import MemoryEffect, effect_of
 
 CHAIN_OPS = frozenset({Op.AccessChain, Op.InBoundsAccessChain})
 
-_PURE_CLASSES = ("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical")
+PURE_CLASSES = ("Arithmetic", "Bit", "Composite", "Conversion", "Relational_and_Logical")
 # Vendors' opcodes in these classes may involve other invocations.
 _PURE_OPS = CHAIN_OPS | {
-    op for op, group in OP_CLASSES.items() if group in _PURE_CLASSES and not OP_NAMES[op][-2:].isupper()
+    op for op, group in OP_CLASSES.items() if group in PURE_CLASSES and not OP_NAMES[op][-2:].isupper()
 }
 _ONLY_READ_OPS = {Op.Phi} | {op for op, group in OP_CLASSES.items() if group in ("Image", "Derivative")}
 _READ_ONLY = (StorageClass.Input, StorageClass.UniformConstant, StorageClass.PushConstant)

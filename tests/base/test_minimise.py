@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuval.base.minimise import TryBudget, minimise
+from gpuval.base.minimise import TryBudget, minimise, take_most
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -35,3 +35,19 @@ def test_a_search_that_runs_out_of_tries_gives_the_last_part_that_held(tries):
 def test_items_need_not_be_hashable_or_distinct():
     assert minimise([[1], [2], [1]], lambda part: part.count([1]) == 2) == ([1], [1])
     assert minimise([], lambda part: True) == ()
+
+
+def test_one_item_stays_where_the_part_may_not_be_empty():
+    assert minimise("abc", lambda part: True, may_be_empty=False) == ("a",)
+
+
+def test_all_is_taken_but_what_must_be_spared():
+    offered = []
+
+    def can_take(part):
+        offered.append(part)
+        return not {"b", "e"} & set(part)
+
+    assert take_most("abcdef", can_take) == ["b", "e"]
+    assert offered[0] == list("abcdef")
+    assert list("acdf") in offered

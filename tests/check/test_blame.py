@@ -1,13 +1,11 @@
 """The line that is blamed for a wrong element."""
 
-import subprocess
-
 import pytest
 
 from gpuval.findings.bundle import load, save
+from gpuval.findings.reducing.tidying import optimise
 from gpuval.pairs.modules import paired
 from gpuval.report.describe import witness_facts
-from gpuval.spirv.tools.programs import find_tool
 from tests.check.pairs import binary, compute, diff, examine, pool_for, sides
 
 
@@ -16,9 +14,8 @@ def test_a_site_whose_value_is_nan_is_blamed_and_one_that_cannot_reach_the_eleme
         if (i == 0u) dst[1] = <<x + x|x * 2.0>>;
         float shade = <<nan + x|fract(x)>>;
         if (i == 0u) dst[0] = isnan(shade) ? 2.0 : 3.0;""")
-    (line,) = (number for number, text in enumerate(source.text.splitlines(), 1) if "nan + x" in text)
     with pool_for(lavapipe) as pool:
-        assert diff(source, pool).witness.location == f"shader.comp:{line}"
+        assert diff(source, pool).witness.location == line_with(source, "nan + x")
 
 
 def line_with(source, text):
@@ -28,8 +25,7 @@ def line_with(source, text):
 
 def against_optimised(source, pool):
     original, rewrite = map(binary, sides(source))
-    line = [find_tool("spirv-opt"), "-O", "--strip-debug", "-", "-o", "-"]
-    optimised = subprocess.run(line, input=rewrite, capture_output=True, check=True).stdout
+    optimised = optimise(rewrite, ["-O", "--strip-debug"])
     return examine(paired("shader", original, optimised, ("original", "rewrite")), pool)[0].witness
 
 

@@ -31,7 +31,6 @@ from gpuval.results.hazards import Hazard, HazardKind
 from gpuval.results.result import Doubt, DoubtKind, Result
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import Context
-from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.interface import located_outputs
 from gpuval.verdict.conclude import make_result
@@ -203,9 +202,8 @@ def _has_source_lines(ctx: Context) -> bool:
 
 def _find_unwritten_outputs(flow: Flow) -> Iterator[Hazard]:
     """Yield a hazard, at the end of the entry point, for each output that is declared and never written."""
-    ctx, entry_function = flow.ctx, flow.functions[0]
+    ctx, returns = flow.ctx, flow.functions[0].returns
     written = {output.variable for output in flow.interface.outputs}
-    returns = [block.terminator for block in entry_function.blocks if block.terminator.opcode == Op.Return]
     for variable in located_outputs(ctx, flow.interface.entry):
         if returns and variable not in written:
             name = ctx.name(variable) or f"%{variable}"

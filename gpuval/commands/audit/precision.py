@@ -240,6 +240,6 @@ def _find_smallest_set(items: Sequence[T], suffices: Callable[[Sequence[T]], boo
 
     A set from which no item can be dropped need not be the smallest, so a few smaller ones are tried too.
     """
-    kept = minimise(items, lambda part: bool(part) and suffices(part))
+    kept = minimise(items, suffices, may_be_empty=False)
     smaller_sets = (subset for size in range(1, len(kept)) for subset in combinations(items, size))
     return next(filter(suffices, islice(smaller_sets, _MAX_SUBSETS)), kept)

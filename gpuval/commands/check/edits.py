@@ -59,8 +59,8 @@ def find_edit(golden: Recording, now: ModulePair) -> ShaderEdit | None:
     if not any(pair.changed for pair in pairs.values()):
         return None
     vertex = pairs.get("vertex")
-    pins, *more_pins = (replace(each, vertex=vertex.original if vertex else None) for each in now.all_pins)
-    modules = replace(pairs["shader"], pins=pins, more_pins=tuple(more_pins), tolerances=now.tolerances)
+    all_pins = (replace(each, vertex=vertex.original if vertex else None) for each in now.all_pins)
+    modules = replace(pairs["shader"].with_pins(all_pins), tolerances=now.tolerances)
     return ShaderEdit(now.name, replace(modules, vertex=bind_vertex_shader(modules, vertex) if now.vertex else None))
 
 

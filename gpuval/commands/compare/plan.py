@@ -214,16 +214,10 @@ def _put_rewrite_first(modules: ModulePair) -> ModulePair:
     """
     rewrite = modules.rewrite
     sites = tuple(replace(site, original=site.rewrite, rewrite=(), epsilon=0.0) for site in rewrite.sites)
-    pins, *more_pins = (replace(each, vertex=modules.vertex_rewrite, linked_vertex=None) for each in modules.all_pins)
+    all_pins = (replace(each, vertex=modules.vertex_rewrite, linked_vertex=None) for each in modules.all_pins)
     unchanged = replace(rewrite, sites=sites, stages=())
     return replace(
-        modules,
-        original=rewrite.binary,
-        rewrite=unchanged,
-        pins=pins,
-        more_pins=tuple(more_pins),
-        vertex=None,
-        is_linked=False,
+        modules.with_pins(all_pins), original=rewrite.binary, rewrite=unchanged, vertex=None, is_linked=False
     )
 
 

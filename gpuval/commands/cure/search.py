@@ -15,7 +15,7 @@ _BUDGET = TryBudget(pieces=8)
 
 def find_fewest(items: Sequence[Item], works: Callable[[tuple[Item, ...]], bool]) -> tuple[Item, ...]:
     """Return the fewest of some passes or sites that work as they all do together. A cure has at least one."""
-    return minimise(items, lambda part: bool(part) and works(part), _BUDGET)
+    return minimise(items, works, _BUDGET, may_be_empty=False)
 
 
 def chain_all(specs: Specs, start: Item, apply: Callable[[str, Item], Item]) -> Specs:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from gpuval.base.deadline import count_seconds_left
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.findings.reducing.draft import Draft, open_module
-from gpuval.findings.reducing.symptom import Shown, Symptom, WrongElement
+from gpuval.findings.reducing.symptom import Shown, Symptom
 from gpuval.findings.reducing.tidying import optimise
+from gpuval.instrument.departure.sides import OutputElement
 from gpuval.pairs.modules import ModulePair, little_endian, rewritten
 from gpuval.passes.base import Pass
 from gpuval.passes.external import ExecPass
@@ -50,7 +51,7 @@ class Attempts:
         self.sweeps: Sequence[str] = ()  # the passes of spirv-opt that tidy each draft
         self.is_careful = False  # whether each try is confirmed
         self.tries = 0
-        self.wrong_element: WrongElement | None = None  # of the draft in hand
+        self.wrong_element: OutputElement | None = None  # of the draft in hand
         self._failed: set[Draft] = set()
         self._like = read_module(symptom.start.original)  # a draft may break the waived rules that this breaks
         self._outputs_in_use = _list_outputs_in_use(symptom.start.original)

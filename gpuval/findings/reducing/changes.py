@@ -135,7 +135,7 @@ class _Undoing:
         return self._by_origin.get(next(filter(None, twins), 0))
 
     def _copy(self, old: Instruction) -> Instruction:
-        args = [self._translate(word) if at in old.id_positions else word for at, word in enumerate(old.args)]
+        args = old.translate_args(self._translate)
         copy = Instruction(old.opcode, self._translate(old.type), self._translate(old.id), args, old.id_positions)
         for decoration, _ in self._sides.old.decorations.of(old.id):
             if decoration.opcode in DECORATE_OPS:

@@ -32,6 +32,8 @@ from gpuval.passes.sites.align import compare_modules
 from gpuval.pool.devices import DevicePool
 from gpuval.results.result import Reduction, Result, Verdict, Witness
 
+_OUT_OF_TIME = "the time ran out; give more with --time"
+
 
 def reduce_result(
     result: Result, modules: Sequence[ModulePair], pool: DevicePool, bundle: Bundle | None = None
@@ -44,11 +46,15 @@ def reduce_result(
             bundle = bundle or parse(result.bundle, Path(result.name), pool.settings.build.waived)
             return _reduce(result, result.witness, bundle, modules, pool)
     except TimeUpError:
-        cause = "the time ran out; give more with --time"
+        cause = _OUT_OF_TIME
     except GpuvalError as error:
         cause = str(error)
     except Exception as error:  # not even a fault of gpuval's own may cost the finding
         cause = f"this is a bug in gpuval, please report it: {type(error).__name__}: {error}"
+    return _note_not_reduced(result, cause)
+
+
+def _note_not_reduced(result: Result, cause: str) -> Result:
     return replace(result, notes=(*result.notes, f"the shader was not reduced: {cause}"))
 
 
@@ -65,8 +71,8 @@ def _reduce(
         witness = replace(witness, first_pass=_name_first_pass(attempts) or witness.first_pass)
     result, before = replace(result, witness=witness), symptom.start.size
     if not attempts.best or attempts.best.draft.size > before:
-        cause = "no smaller one shows the finding" if has_ended else "the time ran out; give more with --time"
-        return replace(result, notes=(*result.notes, f"the shader was not reduced: {cause}"))
+        cause = "no smaller one shows the finding" if has_ended else _OUT_OF_TIME
+        return _note_not_reduced(result, cause)
     best = attempts.best
     with suppress(GpuvalError, TimeUpError):
         best = _confirm_with_fewer_resources(attempts, best) or best

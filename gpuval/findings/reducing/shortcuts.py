@@ -14,21 +14,21 @@ from gpuval.findings.reducing.values import declare_constant
 from gpuval.spirv.analysis.flow import ENDS_INVOCATION
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.emitter import Emitter
+from gpuval.spirv.edit.stage_variables import emitting_before
 from gpuval.spirv.edit.values import Value
 from gpuval.spirv.effects import base_pointer, is_removable
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.ir.indexes import DECORATE_OPS
 from gpuval.spirv.ir.module import Instruction
-from gpuval.spirv.ir.types import Type
+from gpuval.spirv.ir.types import SCALAR_TYPES, Type
 from gpuval.spirv.memory import operand_position
 
 _MAX_LIFTED = 64  # instructions
-_SCALARS = (Op.TypeBool, Op.TypeInt, Op.TypeFloat)
 
 
 def is_scalar_or_vector(ctx: Context, type_id: int) -> bool:
-    return bool(type_id) and ctx.types[type_id].opcode in (*_SCALARS, Op.TypeVector)
+    return bool(type_id) and ctx.types[type_id].opcode in (*SCALAR_TYPES, Op.TypeVector)
 
 
 def can_be_fed(ctx: Context, sink: Instruction) -> bool:
@@ -82,7 +82,7 @@ def lift(binary: bytes, origins: Sequence[int], values: Mapping[int, Array], sin
     def copy_instructions(emit: Emitter) -> Value:
         new_ids = dict(constants)
         for old in (by_origin[origin] for origin in origins):
-            args = [new_ids.get(word, word) if at in old.id_positions else word for at, word in enumerate(old.args)]
+            args = old.translate_args(lambda id: new_ids.get(id, id))
             copy = emit.append(old.opcode, ctx.types[old.type], *args, ids=old.id_positions)
             new_ids[old.id] = copy.id
             for decoration, _ in list(ctx.decorations.of(old.id)):
@@ -128,11 +128,10 @@ def _avoid_discards(ctx: Context) -> None:
 
 def _feed(ctx: Context, sink: Instruction, make_value: Callable[[Emitter], Value]) -> None:
     """Emit a value just before a sink, and have the sink store that."""
-    emit, block, place = Emitter(ctx), ctx.block_of(sink), operand_position(sink, "value")
-    assert block and place is not None
-    fitted = _fit(emit, make_value(emit), ctx.type_of(sink.args[place]))
-    for instruction in emit.builder.code:
-        ctx.insert(instruction, block, sink)
+    place = operand_position(sink, "value")
+    assert place is not None
+    with emitting_before(ctx, sink) as emit:
+        fitted = _fit(emit, make_value(emit), ctx.type_of(sink.args[place]))
     ctx.update(sink, sink.opcode, *sink.args[:place], fitted.id, *sink.args[place + 1 :])
 
 

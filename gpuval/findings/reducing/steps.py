@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 from gpuval.base.errors import GpuvalError
-from gpuval.base.minimise import UNLIMITED, TryBudget, minimise
+from gpuval.base.minimise import UNLIMITED, TryBudget, take_most
 from gpuval.compare.arrays import Array, mismatches
 from gpuval.findings.reducing.attempts import Attempts
 from gpuval.findings.reducing.changes import CodeChange, SideBySide
@@ -20,6 +20,7 @@ from gpuval.findings.reducing.values import LoggedValues, log_values
 from gpuval.findings.reducing.wrong_values import NEARLY_EQUAL, WrongValues
 from gpuval.spirv.enums import ExecutionModel, Op
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.ir.types import SCALAR_TYPES
 
 _UNDOING = TryBudget(tries=64, pieces=8)
 _MAX_FED_SINKS = 8
@@ -72,12 +73,7 @@ class DraftEditor:
 
     def cut_most(self, cuts: Sequence[Cut], budget: TryBudget = UNLIMITED) -> None:
         """Make as many of these cuts as the finding allows."""
-        cuts = self._keep_twins(cuts)
-
-        def holds(spared: Sequence[int]) -> bool:
-            return self._try_cuts([cuts[at] for at in sorted(set(range(len(cuts))).difference(spared))])
-
-        minimise(range(len(cuts)), holds, budget)
+        take_most(self._keep_twins(cuts), self._try_cuts, budget)
 
     def freeze_start(self) -> int:
         """Freeze all that the invocation computes before the finding begins. Return the id at which it does, or 0."""
@@ -105,12 +101,10 @@ class DraftEditor:
                 return True
             return not mismatches(values, symptom.read(draft, draft.rewrite), NEARLY_EQUAL)[wrong.at]
 
-        def holds(kept: Sequence[CodeChange]) -> bool:
-            needed = set(map(id, kept))
-            undone = [change for change in changes if id(change) not in needed]
+        def can_undo(undone: Sequence[CodeChange]) -> bool:
             return self.attempts.attempt(lambda: (self.draft.original, self.aligned.undo(undone)), is_as_wrong)
 
-        minimise(changes, holds, _UNDOING)
+        take_most(changes, can_undo, _UNDOING)
 
     def list_changed(self) -> list[Instruction]:
         """List the original's instructions that the rewrite changes, or none if it changes most of them."""
@@ -182,7 +176,7 @@ class DraftEditor:
         ctx, given = self.finder.ctx, self._given
 
         def can_freeze(value: Instruction) -> bool:
-            is_loggable = ctx.types.scalar(value.type).opcode in (Op.TypeBool, Op.TypeInt, Op.TypeFloat)
+            is_loggable = ctx.types.scalar(value.type).opcode in SCALAR_TYPES
             return is_loggable and value not in self._fed_by_changes
 
         ours = plan_lift(ctx, root, depth, can_freeze)

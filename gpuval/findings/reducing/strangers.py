@@ -13,7 +13,7 @@ from itertools import islice, product
 import numpy as np
 
 from gpuval.base.errors import GpuvalError
-from gpuval.base.minimise import TryBudget, minimise
+from gpuval.base.minimise import TryBudget, take_most
 from gpuval.compare.arrays import Array, mismatches
 from gpuval.findings.reducing.attempts import Attempts
 from gpuval.findings.reducing.cuts import Cut, CutFinder, index_by_origin, make_cuts
@@ -110,13 +110,12 @@ class _StrangerPair:
         sides = (self._old, self._new), (self._new, self._old)
         cuts = [(side, cut) for side, other in sides for cut in side.list_shared_freezes(other)]
 
-        def make(spared: Sequence[int]) -> tuple[bytes, bytes]:
-            chosen = [cuts[at] for at in sorted(set(range(len(cuts))).difference(spared))]
+        def make(chosen: Sequence[tuple[_Stranger, Cut]]) -> tuple[bytes, bytes]:
             old, new = ([cut for owner, cut in chosen if owner is side] for side in (self._old, self._new))
             return make_cuts(self._draft.original, old), make_cuts(self._draft.rewrite, new)
 
         keeps_values = partial(self._gives, in_original=self._right_value, in_rewrite=self._wrong_value)
-        minimise(range(len(cuts)), lambda spared: self._attempts.attempt(partial(make, spared), keeps_values), _BUDGET)
+        take_most(cuts, lambda chosen: self._attempts.attempt(partial(make, chosen), keeps_values), _BUDGET)
 
     def take_shortcut(self) -> None:
         size = self._draft.size

@@ -21,29 +21,23 @@ from gpuval.engine.witnesses import make_witness
 from gpuval.findings.bundle import Bundle
 from gpuval.findings.bundling import make_bundle
 from gpuval.findings.reducing.draft import Draft
+from gpuval.instrument.departure.sides import OutputElement
 from gpuval.pairs.modules import ModulePair
 from gpuval.passes.sites.site import Rewrite
 from gpuval.results.result import Witness
 from gpuval.runtime.job import Dispatch, Job
 
 
-class WrongElement(NamedTuple):
-    """One element of one output."""
-
-    output: Output
-    at: tuple[int, ...]
-
-
 class Shown(NamedTuple):
     """What a draft that has the symptom showed."""
 
-    element: WrongElement | None = None  # the worst one, if the finding is about any
+    element: OutputElement | None = None  # the worst one, if the finding is about any
     make_bundle: Callable[[Witness], Bundle] | None = None  # if it is confirmed; it takes the large shader's witness
 
     @classmethod
     def in_elements(cls, found: Sequence[Difference]) -> "Shown":
         worst = next(iter(worst_first(found)), None)
-        return cls(WrongElement(worst.output, worst.worst_position) if worst else None)
+        return cls(OutputElement(worst.output.label, worst.output.field, worst.worst_position) if worst else None)
 
     @classmethod
     def in_sighting(cls, sighting: Sighting) -> "Shown":

@@ -9,7 +9,6 @@ import numpy as np
 from gpuval.compare.arrays import Array, bits
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.scenario import Scenario
-from gpuval.findings.reducing.symptom import WrongElement
 from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.departure.slots import decode_words
@@ -49,7 +48,7 @@ class LoggedValues:
 def log_values(
     runner: ScenarioRunner,
     scenario: Scenario,
-    wrong: WrongElement | None,
+    wrong: OutputElement | None,
     ids: Collection[int],
     of_rewrite: bool = False,
 ) -> LoggedValues:
@@ -66,15 +65,10 @@ def log_values(
     return logged
 
 
-def _find_lane(side: ComparedSide, wrong: WrongElement) -> int | None:
+def _find_lane(side: ComparedSide, wrong: OutputElement) -> int | None:
     """Return the invocation that writes an element. For a pixel or a vertex of a plain draw, no run is needed."""
-    field = wrong.output.field
-    columns, rows, layers = side.launch.grid
-    places = field.shape[: field.grid]
-    is_plain_draw = not (side.flow.interface.entry.has_workgroups or side.flow.writes_resources)
-    if is_plain_draw and layers == 1 and places in ((rows, columns), (columns,)):
-        return int(np.ravel_multi_index(wrong.at[: field.grid], places))
-    return side.find_writer({}, OutputElement(wrong.output.label, field, wrong.at))
+    lane = side.find_own_lane(wrong)  # `find_writer` would run, since any step of a fixed Job may be repeated
+    return side.find_writer({}, wrong) if lane is None else lane
 
 
 def declare_constant(ctx: Context, type_id: int, value: Array | None) -> int:

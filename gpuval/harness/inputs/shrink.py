@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuval.base.minimise import TryBudget, minimise
+from gpuval.base.minimise import TryBudget, minimise, take_most
 from gpuval.compare.arrays import Array
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.launch import Inputs
@@ -56,27 +56,23 @@ class _Shrinker:
     def clear(self, input_fields: Sequence[InputField]) -> Sequence[InputField]:
         """Set as many of these inputs as possible to 0 or their default. Return those that are needed."""
 
-        def holds(kept: Sequence[int]) -> bool:
-            others = [input_fields[at] for at in sorted(set(range(len(input_fields))).difference(kept))]
-            return self.attempt(others, lambda input_field, _: input_field.default)
+        def can_clear(chosen: Sequence[InputField]) -> bool:
+            return self.attempt(chosen, lambda input_field, _: input_field.default)
 
-        needed = minimise(range(len(input_fields)), holds, TryBudget(tries=_MAX_TRIES))
-        return [input_fields[at] for at in needed]
+        return take_most(input_fields, can_clear, TryBudget(tries=_MAX_TRIES))
 
     def thin(self, input_field: InputField) -> None:
         """Set as many of an input's elements as possible to 0. An image has too many to list, so they go in runs."""
         needed = np.flatnonzero(_is_nonzero(input_field.get(self.inputs)))
         while len(needed) > 1:
             runs = np.array_split(needed, min(len(needed), _MAX_RUNS))
-            kept = minimise(runs, partial(self._keep_only, input_field), _THINNING)
+            kept = minimise(runs, partial(self._keep_only, input_field), _THINNING, may_be_empty=False)
             if len(runs) == len(needed) or len(kept) > _MAX_SHOWN:
                 return
             needed = np.concatenate(kept)
 
     def _keep_only(self, input_field: InputField, runs: Sequence[Array]) -> bool:
-        """Try setting all elements to 0 but those with these flat indices. Some are known to be needed."""
-        if not runs:
-            return False
+        """Try setting all elements to 0 but those with these flat indices."""
         kept = np.zeros(input_field.field.shape, np.bool_)
         kept.flat[np.concatenate(runs)] = True
         return self.attempt([input_field], lambda _, values: np.where(kept, values, values.dtype.type(0)))

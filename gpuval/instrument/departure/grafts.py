@@ -23,13 +23,13 @@ from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.edit.values import Value
+from gpuval.spirv.effects import PURE_CLASSES
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
 _CHOSEN = "graft"  # the parameter that holds 1 + the index of the graft that is on, or 0
-_PURE_CLASSES = ("Arithmetic", "Bit", "Relational_and_Logical", "Composite", "Conversion")
 _STORED_VALUE = 1  # its position among the operands of OpStore
 
 
@@ -37,7 +37,7 @@ def repeats_operation(pair: Counterparts, their_flow: Flow) -> bool:
     """Tell whether a pair's graft is the counterpart's operation, and not only the value that it gave."""
     instruction, ours, theirs = pair.theirs.instruction, pair.ours.execution, pair.theirs.execution
     extended = their_flow.ctx.extended(instruction)
-    is_pure = extended[0] == GLSL if extended else OP_CLASSES[instruction.opcode] in _PURE_CLASSES
+    is_pure = extended[0] == GLSL if extended else OP_CLASSES[instruction.opcode] in PURE_CLASSES
     if pair.by_structure or not is_pure or ours.result is None or None in pair.theirs.operands:
         return False
     # Each constant must have a type that our instruction names, and the sign of an integer may matter to an opcode.

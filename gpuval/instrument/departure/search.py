@@ -202,14 +202,13 @@ class _LaneSearch:
 
         def differs_without(unprobed: Collection[int]) -> bool:
             nonlocal logs
-            if not unprobed:  # that is the full log
-                return False
             more, still_differs = self._log_both_sides(set(origins).difference(unprobed))
             if still_differs:
                 logs = _Logs(logs.ours.overlay(more.ours), logs.theirs.overlay(more.theirs))
             return still_differs
 
-        hiding = minimise(origins, differs_without, TryBudget(tries=MAX_NARROWINGS))
+        # To leave out no probe would give the full log again.
+        hiding = minimise(origins, differs_without, TryBudget(tries=MAX_NARROWINGS), may_be_empty=False)
         return logs, tuple(sorted(hiding))
 
     def _find_departure(self, logs: _Logs, bits: PrecisionBits) -> FirstDeparture | None:

@@ -78,10 +78,8 @@ class ComparedSide:
 
     def find_writer(self, inputs: Inputs, element: OutputElement) -> int | None:
         """Return the first lane that changes the element, or None if none does."""
-        field = element.field
-        if self._has_element_for_each_lane(field):
-            # The field's first `grid` axes are the place of the pixel or vertex, and lanes count those row by row.
-            return int(np.ravel_multi_index(element.at[: field.grid], field.shape[: field.grid]))
+        if not self.launch.repeats and (lane := self.find_own_lane(element)) is not None:
+            return lane
 
         def read_element(writer_counts: Sequence[int]) -> Iterator[JobData]:
             for writers in writer_counts:
@@ -90,12 +88,16 @@ class ComparedSide:
 
         return find_first_writer(Influence(read_element, no_change=0))
 
-    def _has_element_for_each_lane(self, field: Field) -> bool:
-        """Tell whether the field is an output of a plain draw, where each lane writes only its pixel or vertex."""
-        if self.flow.interface.entry.has_workgroups or self.launch.repeats or self.flow.writes_resources:
-            return False
+    def find_own_lane(self, element: OutputElement) -> int | None:
+        """Return an element's lane in a plain draw, where each lane writes only its pixel or vertex, or else None."""
+        if self.flow.interface.entry.has_workgroups or self.flow.writes_resources:
+            return None
         columns, rows, layers = self.launch.grid
-        return layers == 1 and field.shape[: field.grid] in ((rows, columns), (columns,))
+        # The field's first `grid` axes are the place of the pixel or vertex, and lanes count those row by row.
+        places = element.field.shape[: element.field.grid]
+        if layers != 1 or places not in ((rows, columns), (columns,)):
+            return None
+        return int(np.ravel_multi_index(element.at[: len(places)], places))
 
     def log_values(
         self, inputs: Inputs, lane: int, depth: int, probes: Collection[int] | None

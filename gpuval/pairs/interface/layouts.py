@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gpuval.pairs.interface.changes import InterfaceChange
 from gpuval.pairs.interface.descriptors import list_views
-from gpuval.pairs.interface.members import BUFFER_KINDS, BufferMember, has_same_bytes, list_members
+from gpuval.pairs.interface.members import BUFFER_KINDS, RUNTIME_LENGTH, BufferMember, has_same_bytes, list_members
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.reflect.interface import Resource
 from gpuval.spirv.reflect.layout import Field
@@ -44,7 +44,7 @@ def compare_layouts(old: Flow, new: Flow) -> LayoutChanges:
 
 def _list_layouts(flow: Flow, views: Sequence[Resource]) -> set[Field]:
     """Return the name and layout of every member, in a form that is quick to make. Most rewrites change none."""
-    return {field for view in views for field in flow.layout.fields(view.type, "", runtime_length=2)}
+    return {field for view in views for field in flow.layout.fields(view.type, "", RUNTIME_LENGTH)}
 
 
 def _add_changes(found: LayoutChanges, before: Sequence[BufferMember], after: Sequence[BufferMember]) -> bool:

@@ -10,7 +10,7 @@ from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.reflect.places import resource_place
 
 BUFFER_KINDS = ("uniform_buffer", "storage_buffer", "push_constant")
-_RUNTIME_LENGTH = 2  # that a runtime array is taken to have, so that its stride is part of its layout
+RUNTIME_LENGTH = 2  # that a runtime array is taken to have, so that its stride is part of its layout
 _MATRIX_OPERAND: dict[int, int] = {Op.MatrixTimesVector: 0, Op.VectorTimesMatrix: 1}
 _TRANSPOSING_LANGUAGES = (5, 11)  # HLSL and Slang, as OpSource numbers them
 
@@ -74,7 +74,7 @@ class BufferMember(NamedTuple):
 def list_members(flow: Flow, resource: Resource) -> list[BufferMember]:
     paths = _find_used_paths(flow, resource)
     members = []
-    for field in flow.layout.fields(resource.type, "", _RUNTIME_LENGTH):
+    for field in flow.layout.fields(resource.type, "", RUNTIME_LENGTH):
         is_used = any(field.members[:length] in paths for length in range(len(field.members) + 1))
         members.append(BufferMember(flow, resource, field, is_used, is_named=field.members in paths))
     return members

@@ -21,7 +21,7 @@ from gpuval.spirv.edit.stage_variables import (
     make_private,
 )
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Decoration, Op, StorageClass
+from gpuval.spirv.enums import Decoration, StorageClass
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.reflect.interface import Interface, StageVariable
 
@@ -172,7 +172,7 @@ class _StageBridge:
         ctx, function = self._bench.new, self._entry.function
         if self._is_input:
             return [find_first_statement(ctx, function)]
-        return [block.terminator for block in ctx.function(function).blocks if block.terminator.opcode == Op.Return]
+        return ctx.function(function).returns
 
     def _point_to_old(self, emit: Emitter, slot: Slot) -> Value:
         return emit.access(emit.value(self._copies[slot.variable]), *slot.indices)

@@ -4,9 +4,9 @@ from gpuval.base.errors import InputError
 from gpuval.pairs.interface.changes import InterfaceChange
 from gpuval.pairs.remap.claims import Claim
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.edit.loose_uniforms import name_id
 from gpuval.spirv.edit.stage_variables import list_beside, undecorate
 from gpuval.spirv.enums import Capability, Op
-from gpuval.spirv.ir.module import encode_string
 from gpuval.spirv.reflect.layout import Layout
 from gpuval.spirv.reflect.places import Remap
 
@@ -60,8 +60,7 @@ class Workbench:
         ctx = self.new
         self.is_edited = True
         variable = ctx.declare(Op.Variable, ctx.types.get(Op.TypePointer, storage, type_id), storage)
-        ctx.module.names.append(ctx.make(Op.Name, 0, variable, *encode_string(name)))
-        ctx.keep_only(())
+        name_id(ctx, variable, name)
         list_beside(ctx, variable, beside)
         return variable
 

@@ -12,7 +12,7 @@ from gpuval.base.errors import InputError
 from gpuval.spirv.analysis.base import Analysis
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
-from gpuval.spirv.ir.types import Type, Types
+from gpuval.spirv.ir.types import SCALAR_TYPES, Type, Types
 
 if TYPE_CHECKING:
     from gpuval.spirv.edit.context import Context
@@ -26,7 +26,6 @@ KNOWN_OPS = frozenset(
 MAX_COMPONENTS = 1 << 24  # of a null or replicated composite that is spelled out
 
 _FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
-_SCALARS = (Op.TypeBool, Op.TypeInt, Op.TypeFloat)
 
 
 def is_ieee(type: Type) -> bool:
@@ -148,7 +147,7 @@ class Constants(Analysis):
     def from_value(self, type_id: int, value: Value) -> Constant:
         """Sequences make composites, and a scalar fills one. Integers wrap to the type's width."""
         type = self._ctx.types[type_id]
-        if type.opcode in _SCALARS and not isinstance(value, Sequence):
+        if type.opcode in SCALAR_TYPES and not isinstance(value, Sequence):
             if is_ieee(type):
                 return self.intern(type_id, float_bits(value, type.width))
             if type.opcode != Op.TypeFloat:
@@ -180,7 +179,7 @@ class Constants(Analysis):
             return Op.ConstantNull, []
         if type.opcode == Op.TypeBool:
             return Op.ConstantTrue if constant.bits else Op.ConstantFalse, []
-        if type.opcode in _SCALARS:
+        if type.opcode in SCALAR_TYPES:
             bits = constant.signed if type.signed else constant.bits
             return Op.Constant, [bits >> shift & 0xFFFFFFFF for shift in range(0, type.width, 32)]
         return Op.ConstantComposite, [self.declaration(part).id for part in constant.components or constant.parts]

@@ -1,7 +1,7 @@
 """A module as plain containers. Edit through a Context, which keeps its analyses current."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -54,6 +54,10 @@ class Instruction:
     def operand_ids(self) -> list[int]:
         """The ids among the operands, without the type."""
         return [self.args[position] for position in self.id_positions]
+
+    def translate_args(self, new_id: Callable[[int], int]) -> list[int]:
+        """Return `args` with each id among them put through a function."""
+        return [new_id(word) if at in self.id_positions else word for at, word in enumerate(self.args)]
 
     def string(self, start: int) -> str:
         words = self.args[start:]
@@ -121,6 +125,11 @@ class Function:
     @property
     def parameters(self) -> list[Instruction]:
         return [i for i in self.head if i.opcode == Op.FunctionParameter]
+
+    @property
+    def returns(self) -> list[Instruction]:
+        """The instructions by which it returns with no value, as an entry point does."""
+        return [block.terminator for block in self.blocks if block.terminator.opcode == Op.Return]
 
     def instructions(self) -> Iterator[Instruction]:
         yield from self.head

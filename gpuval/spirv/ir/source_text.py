@@ -50,18 +50,19 @@ def embed_sources(module: Module, files: Mapping[str, tuple[str, bytes]]) -> Non
     for inst in module.sources:
         if inst.opcode == Op.String and inst.string(0) in files:
             name, _ = files[inst.string(0)]
-            inst.args, ids[name] = _encode_name(name), inst.id
+            inst.args, ids[name] = encode_file_name(name), inst.id
     for name, text in dict(files.values()).items():
         if name not in ids:
             ids[name], module.bound = module.bound, module.bound + 1
-            module.sources.append(Instruction(Op.String, 0, ids[name], _encode_name(name)))
+            module.sources.append(Instruction(Op.String, 0, ids[name], encode_file_name(name)))
         first, *rest = _encode_text(head + text)
         module.sources.append(Instruction(Op.Source, 0, 0, [*language, ids[name], *first]))
         module.sources += (Instruction(Op.SourceContinued, 0, 0, words) for words in rest)
         head = b""
 
 
-def _encode_name(name: str) -> list[int]:
+def encode_file_name(name: str) -> list[int]:
+    """Return the words of a file's name, which may hold bytes that are no UTF-8."""
     return encode_string(os.fsencode(name).decode(errors="replace"))
 
 

@@ -18,8 +18,9 @@ TYPE_OPS = frozenset(op for op, name in OP_NAMES.items() if name.startswith("OpT
 
 _WRAPPERS = (Op.TypeRuntimeArray, Op.TypeImage, Op.TypeSampledImage, Op.TypeCooperativeMatrixKHR)
 
+SCALAR_TYPES = (Op.TypeBool, Op.TypeInt, Op.TypeFloat)
 # Of values that can be made, copied and stored, as pointers and images cannot.
-PLAIN_TYPES = (Op.TypeBool, Op.TypeInt, Op.TypeFloat, Op.TypeVector, Op.TypeMatrix, Op.TypeArray, Op.TypeStruct)
+PLAIN_TYPES = (*SCALAR_TYPES, Op.TypeVector, Op.TypeMatrix, Op.TypeArray, Op.TypeStruct)
 
 
 @dataclass(frozen=True, slots=True)

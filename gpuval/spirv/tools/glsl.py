@@ -15,7 +15,7 @@ from gpuval.base.errors import InputError
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.module import Module, encode_string
-from gpuval.spirv.ir.source_text import embed_sources
+from gpuval.spirv.ir.source_text import embed_sources, encode_file_name
 from gpuval.spirv.tools.joining import FILE_LABEL, SourceFile
 from gpuval.spirv.tools.old_glsl import OWN_PREFIX
 from gpuval.spirv.tools.programs import DEFAULT_ENV, complaint, find_tool, glslc_target, run_tool
@@ -51,7 +51,7 @@ def build(source: GlslSource, name: str, first_line: int = 1) -> bytes:
         _restore_users_text(module, source, Path(name).name)
     files = {i.id: i for i in module.sources if i.opcode == Op.String and i.string(0) == key}
     for file in files.values():
-        file.args = encode_string(os.fsencode(Path(name).name).decode(errors="replace"))
+        file.args = encode_file_name(Path(name).name)
     for line in module.instructions() if first_line > 1 else ():
         if line.opcode == Op.Line and line.args[0] in files:
             line.args[1] = min(line.args[1] + first_line - 1, 0xFFFF_FFFF)
