@@ -117,13 +117,14 @@ def _add_blame(witness: Witness, first: Sighting, shrunk: Sighting) -> Witness:
     if not seen.has_rewrite:
         return witness
     workload, has_line = seen.scenario.workload, bool(elements.witness or elements.location)
-    blame, leads, alike = blame_by_elimination(workload.uses, seen.screenings), Leads(), are_alike(workload)
+    blame = None if has_line else blame_by_elimination(workload.uses, seen.screenings)
+    leads = Leads()
     # Where the rewrite is undefined, any value that differs can lead to the edit.
     wrong = first.differing if elements.undefined_at is None else first.seen.unequal
     is_worth_a_search = bool(wrong and first.seen.unequal) and (
         elements.unexplained or elements.undefined_at is not None
     )
-    if is_fault_of_rewrite(seen, elements) and is_worth_a_search and not (alike and (blame or has_line)):
+    if is_fault_of_rewrite(seen, elements) and is_worth_a_search and not ((blame or has_line) and are_alike(workload)):
         leads = find_leads(first.seen, worst_first(wrong)[0])
     if leads.culprit and leads.culprit.proof is Proof.CONFIRMED and shrunk.differing:
         witness = replace(witness, departure=describe_culprit(leads.culprit, seen, worst_first(shrunk.differing)[0]))

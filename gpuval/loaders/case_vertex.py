@@ -12,7 +12,7 @@ from gpuval.harness.job_builder import JobBuilder, flow_of, runnable_entries
 from gpuval.harness.resources.pins import Pins, names
 from gpuval.harness.stages.fragment import USUAL_VERTICES
 from gpuval.loaders.members import list_inputs, list_outputs
-from gpuval.loaders.shaders import binary_from, load_pair
+from gpuval.loaders.shaders import load_pair
 from gpuval.pairs.modules import ModulePair
 from gpuval.pairs.remap.fitting import HostChanges
 from gpuval.spirv.edit.context import Context
@@ -28,7 +28,6 @@ def load_vertex_shader(case: Case, name: str, build: BuildOptions, remap: Remap 
     if not case.vertex:
         return None
     build, called = dataclasses.replace(build, entry="", stage="vert"), ("the vertex shader", "its rewrite")
-    read_module(binary_from(case.vertex, build), called[0])  # so that a damaged file is named as that
     host = HostChanges(remap, is_linked=True)
     return replace(
         load_pair(called[0], case.vertex, case.vertex_rewrite, case.passes, build, called, host=host), name=name

@@ -48,15 +48,16 @@ def load_pair(
         return rewritten(name, original, passes, build.waived, host)
     original_name, _ = called
     rewrite_is_source = isinstance(rewrite, Path) and rewrite.suffix.lower() in SOURCE_SUFFIXES
-    as_opengl = dataclasses.replace(build, env=OPENGL)
+    given = b""
     if rewrite_is_source and is_for_opengl(Context(read_module(original, original_name))):
+        as_opengl = dataclasses.replace(build, env=OPENGL)
         try:
-            binary_from(rewrite, trees.build_for(REWRITE_SIDE, as_opengl) if trees else as_opengl)
+            given = binary_from(rewrite, trees.build_for(REWRITE_SIDE, as_opengl) if trees else as_opengl)
             build = as_opengl
         except InputError:
             if host.remap is None:  # with a mapping, it may be a port to Vulkan
                 raise
-    given = binary_from(rewrite, trees.build_for(REWRITE_SIDE, build) if trees else build)
+    given = given or binary_from(rewrite, trees.build_for(REWRITE_SIDE, build) if trees else build)
     modules = paired(name, original, given, called, build.waived, host)
     uncompared = list(trees.describe_uncompared_includes(original, given, build)) if trees and rewrite_is_source else []
     if whole_trees:

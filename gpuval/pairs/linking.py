@@ -30,9 +30,8 @@ def link_stages(fragment: ModulePair, always: bool) -> ModulePair:
     aspects = (*compare_link(old_vertex, new_vertex), *compare_link(old_fragment, new_fragment))
     if not (always or any(keep_real(aspects))):
         return fragment
-    if broken := [
-        each for each in _list_unfed(new_vertex, new_fragment) if each not in _list_unfed(old_vertex, old_fragment)
-    ]:
+    unfed_before = set(_list_unfed(old_vertex, old_fragment))
+    if broken := [each for each in _list_unfed(new_vertex, new_fragment) if each not in unfed_before]:
         raise interface_error(list(dict.fromkeys(broken)))
     rewrite = fragment.rewrite
     if not fragment.changed:  # it must still count as a rewrite, since its draws are all that tests the other stage
