@@ -33,12 +33,16 @@ def test_a_log_gets_a_line_at_least_every_30_seconds(capsys):
 
 
 def test_a_paused_display_has_no_thread_that_would_rule_out_a_fork():
-    before = threading.active_count()
+    earlier = set(threading.enumerate())  # another test's threads may still be ending
+
+    def count_new_threads():
+        return len(set(threading.enumerate()) - earlier)
+
     with progress(1, "checking"):
         with get_watcher().paused():
-            assert threading.active_count() == before
-        assert threading.active_count() == before + 1
-    assert threading.active_count() == before
+            assert count_new_threads() == 0
+        assert count_new_threads() == 1
+    assert count_new_threads() == 0
 
 
 class Recorder(Watcher):
