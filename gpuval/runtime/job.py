@@ -45,6 +45,7 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     layers: int = 1  # six for each cube
     mips: int = 1
     samples: int = 1
+    stencil: bytes = b""  # of a depth-stencil format: a byte for each texel, in the order of `data`. Empty means zeros
 
 
 class Sampler(Struct, frozen=True, tag="sampler", omit_defaults=True):
@@ -59,6 +60,8 @@ class Sampler(Struct, frozen=True, tag="sampler", omit_defaults=True):
     min_lod: float = 0.0
     max_lod: float = 1000.0
     normalized: bool = True
+    lod_bias: float = 0.0
+    anisotropy: float = 0.0  # the most that it may use; 0 turns it off
 
 
 Resource = Buffer | Image | Sampler
@@ -73,6 +76,7 @@ class Descriptor(Struct, frozen=True, omit_defaults=True):
     offset: int = 0
     size: int | None = None  # None: to the buffer's end
     base_mip: int = 0
+    swizzle: str = "RGBA"  # for a sampled image: the channel that each component gets, or 0 or 1
 
 
 class Binding(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +97,13 @@ class Shader(Struct, frozen=True, omit_defaults=True):
     spec: tuple[tuple[int, bytes], ...] = ()  # (SpecId, value)
 
 
+class Indirect(Struct, frozen=True, omit_defaults=True):
+    """Where the device reads the counts of a dispatch or a draw. The step's own counts must be the same."""
+
+    buffer: str
+    offset: int = 0
+
+
 class Dispatch(Struct, frozen=True, tag="dispatch", omit_defaults=True):
     """A step that runs a compute shader over a grid of workgroups."""
 
@@ -100,6 +111,7 @@ class Dispatch(Struct, frozen=True, tag="dispatch", omit_defaults=True):
     bindings: tuple[Binding, ...]
     groups: tuple[int, int, int]
     push: str | None = None  # a Buffer whose initial bytes are the push constants
+    indirect: Indirect | None = None
 
 
 class Attribute(Struct, frozen=True, omit_defaults=True):
@@ -110,6 +122,31 @@ class Attribute(Struct, frozen=True, omit_defaults=True):
     format: str
     stride: int
     offset: int = 0
+    per_instance: bool = False
+
+
+class Indices(Struct, frozen=True, omit_defaults=True):
+    """An index buffer. With one, a Draw's `vertices` counts indices, and `first_vertex` is added to each."""
+
+    buffer: str
+    type: Literal["UINT8", "UINT16", "UINT32"]
+    first: int = 0  # the number of the first index to read
+    restart: bool = False  # the largest index starts a new strip or fan
+
+
+class Equation(Struct, frozen=True, omit_defaults=True):
+    """How colour or alpha is blended."""
+
+    source: str = "ONE"  # a VkBlendFactor, such as "SRC_ALPHA"
+    destination: str = "ZERO"
+    operation: str = "ADD"
+
+
+class Blend(Struct, frozen=True, omit_defaults=True):
+    """How a fragment's output is combined with what its target holds."""
+
+    color: Equation = Equation()
+    alpha: Equation = Equation()
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
@@ -118,10 +155,61 @@ class Target(Struct, frozen=True, omit_defaults=True):
     location: int
     image: str
     mip: int = 0
+    blend: Blend | None = None
+    write_mask: str = "RGBA"  # the channels that are written
+
+
+class Viewport(Struct, frozen=True):
+    """The viewport, as VkViewport has it. A negative height flips the picture."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    min_depth: float = 0.0
+    max_depth: float = 1.0
+
+
+class StencilFace(Struct, frozen=True, omit_defaults=True):
+    """The stencil test for the front or the back of primitives."""
+
+    compare: str = "ALWAYS"
+    on_pass: str = "KEEP"  # a VkStencilOp
+    on_fail: str = "KEEP"
+    on_depth_fail: str = "KEEP"
+    reference: int = 0
+    compare_mask: int = 0xFF
+    write_mask: int = 0xFF
+
+
+class DepthBias(Struct, frozen=True):
+    """What is added to the depth of a polygon's fragments."""
+
+    constant: float
+    slope: float
+    clamp: float = 0.0
+
+
+class Rasteriser(Struct, frozen=True, omit_defaults=True):
+    """How primitives become fragments."""
+
+    viewport: Viewport | None = None  # None covers the draw's `size`
+    scissor: tuple[int, int, int, int] | None = None  # x, y, width and height; None covers the draw's `size`
+    cull: Literal["NONE", "FRONT", "BACK", "FRONT_AND_BACK"] = "NONE"
+    front_is_clockwise: bool = False
+    depth_bias: DepthBias | None = None
+    depth_clamp: bool = False
+    depth_from_minus_one: bool = False  # clip space is OpenGL's; this needs VK_EXT_depth_clip_control
+    last_vertex_provokes: bool = False  # flat varyings are the last vertex's; this needs VK_EXT_provoking_vertex
+    line_width: float = 1.0
+
+
+Topology = Literal["triangle_list", "triangle_strip", "triangle_fan", "line_list", "line_strip", "point_list"]
+DepthTest = Literal["always", "less", "never", "equal", "less_or_equal", "greater", "not_equal", "greater_or_equal"]
 
 
 class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
-    """A step that draws over what the targets hold, with no culling or blending. Counter-clockwise is the front."""
+    """A step that draws over what the targets hold, as one vkCmdDraw or one of its indexed and indirect forms."""
 
     vertex: Shader
     fragment: Shader
@@ -129,18 +217,24 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
     targets: tuple[Target, ...]
     size: tuple[int, int]
     vertices: int
-    topology: Literal["triangle_list", "triangle_strip", "point_list"] = "triangle_list"
+    topology: Topology = "triangle_list"
     attributes: tuple[Attribute, ...] = ()
-    depth: str | None = None  # an Image, which is written where the test passes
+    depth: str | None = None  # an Image
     push: str | None = None
     layer: int = 0  # the first of every attachment
     layers: int = 1  # that gl_Layer chooses among, or with `multiview` that each take a view
     multiview: bool = False
-    depth_test: Literal["always", "less"] = "always"
+    depth_test: DepthTest = "always"
     stencil: bool = False  # a fragment that passes the depth test leaves its reference, 1 by default; any other inverts
     first_vertex: int = 0
     instances: int = 1
     first_instance: int = 0
+    indices: Indices | None = None
+    indirect: Indirect | None = None
+    rasteriser: Rasteriser = Rasteriser()
+    depth_write: bool = True  # where the test passes
+    stencil_faces: tuple[StencilFace, StencilFace] | None = None  # front and back; with these, `stencil` is ignored
+    blend_constants: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
 
 
 class Clear(Struct, frozen=True, tag="clear"):
@@ -170,7 +264,7 @@ class Read(Struct, frozen=True, tag="read"):
 
     resource: str
     label: str
-    stencil: bool = False  # a byte for each texel of an image's stencil, which starts as zeros
+    stencil: bool = False  # a byte for each texel of an image's stencil
 
 
 class Timestamp(Struct, frozen=True, tag="timestamp"):

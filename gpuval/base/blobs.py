@@ -1,0 +1,154 @@
+"""Stores *blobs*: runs of bytes that a JSON manifest names by their hash. Frames and bundles keep their data so.
+
+Each blob is stored once, as a zlib stream. One that differs little from another of its size, as a render target does
+from one draw to the next, is stored as its XOR with that *base*. The manifest's *index* gives each blob's size and
+base. A store may come from anyone, so sizes are checked before anything is unpacked, and hashes after.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from gpuval.base.errors import InputError
+
+MAX_BLOB_BYTES = 512 << 20
+MAX_CHAIN = 256  # the most bases behind one blob
+HASH_DIGITS = 32
+_LARGE_BLOB = 1 << 20  # bytes; the usual level of compression is slow from here on
+_KEPT_BYTES = 128 << 20  # of the blobs that were unpacked last
+_HASH_KEY, _HEX_KEY = "blob", "hex"
+_MOST_INLINE = 16  # bytes that are written into the manifest itself
+
+Hash = Annotated[str, Meta(pattern=f"^[0-9a-f]{{{HASH_DIGITS}}}\\Z")]
+Value = TypeVar("Value")
+
+
+class BlobEntry(Struct, frozen=True, omit_defaults=True):
+    """What the index says of one blob."""
+
+    size: Annotated[int, Meta(ge=0, le=MAX_BLOB_BYTES)]
+    base: Hash | None = None
+
+
+BlobIndex = dict[Hash, BlobEntry]
+
+
+def hash_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:HASH_DIGITS]
+
+
+def _xor(first: bytes, second: bytes) -> bytes:
+    return (np.frombuffer(first, np.uint8) ^ np.frombuffer(second, np.uint8)).tobytes()
+
+
+class BlobWriter:
+    """Adds blobs to a store. `write` gets the hash and the packed bytes of each new one."""
+
+    def __init__(self, write: Callable[[str, bytes], None]) -> None:
+        self.index: BlobIndex = {}
+        self._write = write
+        self._depths: dict[str, int] = {}  # how many bases lie behind each blob
+
+    def add(self, data: bytes, like: bytes = b"") -> str:
+        """Store some bytes, and return their hash. `like` is a blob of this store that they differ little from."""
+        name = hash_of(data)
+        if name in self.index:
+            return name
+        base = hash_of(like) if len(like) == len(data) else None
+        if base and self._depths.get(base, MAX_CHAIN) < MAX_CHAIN:
+            self._depths[name], data = self._depths[base] + 1, _xor(data, like)
+        else:
+            self._depths[name], base = 0, None
+        self.index[name] = BlobEntry(len(data), base)
+        self._write(name, zlib.compress(data, 3 if len(data) > _LARGE_BLOB else zlib.Z_DEFAULT_COMPRESSION))
+        return name
+
+    def take_bytes_from(self, value: object) -> Any:
+        """Return a value as plain JSON data, with all its bytes stored and named."""
+
+        def convert(part: Any) -> Any:
+            if isinstance(part, bytes):
+                return {_HASH_KEY: self.add(part)} if len(part) > _MOST_INLINE else {_HEX_KEY: part.hex()}
+            if isinstance(part, dict):
+                return {key: convert(each) for key, each in part.items()}
+            return [convert(each) for each in part] if isinstance(part, list | tuple) else part
+
+        return convert(msgspec.to_builtins(value, builtin_types=[bytes]))
+
+
+class BlobReader:
+    """Reads the blobs of a store. `read` returns the packed bytes for a hash, and `name` names the store in errors."""
+
+    def __init__(self, index: Mapping[str, BlobEntry], read: Callable[[str], bytes], name: str) -> None:
+        self._index, self._read, self._name = index, read, name
+        self._kept: dict[str, bytes] = {}  # the least recently used first
+
+    def get(self, name: str) -> bytes:
+        """Return a blob. Raise an InputError if it is missing or damaged."""
+        if name in self._kept:
+            self._kept[name] = self._kept.pop(name)
+            return self._kept[name]
+        chain = [name]  # the blob and its bases, back to one that is whole or at hand
+        while chain[-1] not in self._kept and (base := self._find(chain[-1]).base):
+            if len(chain) > MAX_CHAIN or self._find(base).size != self._find(name).size:
+                raise InputError(f"{self._name}: the blob {name} has a base that does not fit it")
+            chain.append(base)
+        oldest = chain.pop()
+        data = self._kept.get(oldest) or self._unpack(oldest)
+        for link in chain:
+            data = _xor(data, self._unpack(link))
+        if hash_of(data) != name:
+            raise InputError(f"{self._name}: the blob {name} is damaged")
+        while self._kept and sum(map(len, self._kept.values())) + len(data) > _KEPT_BYTES:
+            del self._kept[next(iter(self._kept))]
+        self._kept[name] = data
+        return data
+
+    def put_bytes_into(self, plain: Any, kind: type[Value], limit: int) -> Value:
+        """Undo `BlobWriter.take_bytes_from`. Raise an InputError if the value would hold over `limit` bytes."""
+        sizes: list[int] = []
+
+        def measure(name: str) -> bytes:
+            sizes.append(self._find(name).size)
+            return b""
+
+        try:
+            _resolve(plain, measure)
+            if sum(sizes) > limit:
+                raise InputError(f"{self._name}: unpacks to over the limit of {limit >> 20} MiB")
+            return msgspec.convert(_resolve(plain, self.get), kind, builtin_types=[bytes])
+        except (ValueError, RecursionError) as error:  # msgspec's errors are ValueErrors
+            raise InputError(f"{self._name}: {error}") from None
+
+    def _find(self, name: str) -> BlobEntry:
+        if name not in self._index:
+            raise InputError(f"{self._name}: the blob {name[:HASH_DIGITS]!r} is not in the index")
+        return self._index[name]
+
+    def _unpack(self, name: str) -> bytes:
+        size = self._find(name).size
+        try:
+            data = zlib.decompressobj().decompress(self._read(name), size + 1)  # the stream may hold more than is said
+        except zlib.error:
+            data = None
+        if data is None or len(data) != size:
+            raise InputError(f"{self._name}: the blob {name} is damaged")
+        return data
+
+
+def _resolve(part: Any, get: Callable[[str], bytes]) -> Any:
+    """Return plain JSON data with bytes in place of each name of a blob."""
+    if isinstance(part, list):
+        return [_resolve(each, get) for each in part]
+    if not isinstance(part, dict):
+        return part
+    if len(part) == 1 and isinstance(part.get(_HASH_KEY), str):
+        return get(part[_HASH_KEY])
+    if len(part) == 1 and isinstance(part.get(_HEX_KEY), str):
+        return bytes.fromhex(part[_HEX_KEY])
+    return {key: _resolve(each, get) for key, each in part.items()}
