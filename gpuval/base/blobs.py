@@ -22,6 +22,7 @@ HASH_DIGITS = 32
 _LARGE_BLOB = 1 << 20  # bytes; the usual level of compression is slow from here on
 _KEPT_BYTES = 128 << 20  # of the blobs that were unpacked last
 _HASH_KEY, _HEX_KEY = "blob", "hex"
+_PLAIN_KEY = "plain"  # wraps a dict of the caller's whose only key is one of these three
 _MOST_INLINE = 16  # bytes that are written into the manifest itself
 
 Hash = Annotated[str, Meta(pattern=f"^[0-9a-f]{{{HASH_DIGITS}}}\\Z")]
@@ -75,10 +76,12 @@ class BlobWriter:
             if isinstance(part, bytes):
                 return {_HASH_KEY: self.add(part)} if len(part) > _MOST_INLINE else {_HEX_KEY: part.hex()}
             if isinstance(part, dict):
-                return {key: convert(each) for key, each in part.items()}
+                plain = {key: convert(each) for key, each in part.items()}
+                is_ambiguous = len(plain) == 1 and next(iter(plain)) in (_HASH_KEY, _HEX_KEY, _PLAIN_KEY)
+                return {_PLAIN_KEY: plain} if is_ambiguous else plain
             return [convert(each) for each in part] if isinstance(part, list | tuple) else part
 
-        return convert(msgspec.to_builtins(value, builtin_types=[bytes]))
+        return convert(msgspec.to_builtins(value, builtin_types=[bytes], str_keys=True))
 
 
 class BlobReader:
@@ -121,7 +124,7 @@ class BlobReader:
             _resolve(plain, measure)
             if sum(sizes) > limit:
                 raise InputError(f"{self._name}: unpacks to over the limit of {limit >> 20} MiB")
-            return msgspec.convert(_resolve(plain, self.get), kind, builtin_types=[bytes])
+            return msgspec.convert(_resolve(plain, self.get), kind, builtin_types=[bytes], str_keys=True)
         except (ValueError, RecursionError) as error:  # msgspec's errors are ValueErrors
             raise InputError(f"{self._name}: {error}") from None
 
@@ -151,4 +154,6 @@ def _resolve(part: Any, get: Callable[[str], bytes]) -> Any:
         return get(part[_HASH_KEY])
     if len(part) == 1 and isinstance(part.get(_HEX_KEY), str):
         return bytes.fromhex(part[_HEX_KEY])
+    if len(part) == 1 and isinstance(part.get(_PLAIN_KEY), dict):
+        part = part[_PLAIN_KEY]
     return {key: _resolve(each, get) for key, each in part.items()}

@@ -1,7 +1,8 @@
 """Writes and reads a bundle: a finding saved whole, as a zip file that `gpuval replay` runs. It holds data only.
 
-The zip has the two modules, a report, a reproducer, and a *manifest*: the rest of the Bundle, as JSON. A bundle may
-come from anyone, so `load` checks each size, offset and type in it. `findings/bundling.py` makes a Bundle.
+The zip has the two modules, a report, a reproducer, and a *manifest*: the rest of the Bundle, as JSON. The manifest's
+bytes are blobs (see `base/blobs.py`); in version 1 they were base64. A bundle may come from anyone, so `load` checks
+each size, offset and type in it. `findings/bundling.py` makes a Bundle.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuval.base.blobs import BlobIndex, BlobReader, BlobWriter
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, write_atomic
 from gpuval.engine.differences import Output
@@ -29,7 +31,7 @@ from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.layout import Field
 from gpuval.spirv.tools.validation import unwaived
 
-BUNDLE_VERSION = 1
+BUNDLE_VERSION = 2
 MAX_BUNDLE_BYTES = 512 << 20  # unpacked
 MAX_MODULES = 256
 MAX_OUTPUTS = 65_536
@@ -41,6 +43,7 @@ _LARGE_MEMBER = 4 << 20  # bytes; the usual level of compression takes seconds f
 _MAX_STEM_LENGTH, _HASH_LENGTH = 60, 8  # the two parts of a bundle's file name, in characters
 _MAX_CAUSE_LENGTH = 200  # of a library's message that an error quotes
 _MANIFEST, _ORIGINAL, _REWRITE, _RUN = "bundle.json", "original.spv", "rewrite.spv", "run.json"
+_BLOBS = "blobs"  # their folder in the zip, and the key of their index in the manifest
 # What zipfile and msgspec raise for a file that is cut short, corrupt or of another kind.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OSError, OverflowError)
 _DTYPES = {"<f2", "<f4", "<f8", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4", "<u8"}  # as numpy spells them
@@ -49,7 +52,6 @@ _DTYPES = {"<f2", "<f4", "<f8", "<i1", "<i2", "<i4", "<i8", "<u1", "<u2", "<u4",
 class Bundle(Struct, frozen=True, kw_only=True):
     """A Job, the rewrite of one of its modules, and how to compare what they give."""
 
-    version: int = BUNDLE_VERSION
     name: str
     device: str  # where it was found
     witness: Witness
@@ -78,13 +80,22 @@ class _BundleHeader(Struct):
     version: int
 
 
+class _BlobList(Struct):
+    """The part of a manifest that lists its blobs."""
+
+    blobs: BlobIndex
+
+
 def pack(bundle: Bundle) -> bytes:
     """Return the bundle as a zip file. The two modules and the texts are files of their own, for other tools."""
     others = {name: binary for name, binary in bundle.job.modules.items() if name != bundle.module}
     utf8_name = bundle.name.encode(errors="replace").decode()  # a file's name can hold bytes that JSON cannot
     manifest = replace(bundle, name=utf8_name, job=replace(bundle.job, modules=others), rewrite=b"")
     manifest = replace(manifest, reproducer="", c_reproducer="", report="")
-    files = {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))}
+    blobs: dict[str, bytes] = {}
+    store = BlobWriter(blobs.__setitem__)
+    plain = {"version": BUNDLE_VERSION, **store.take_bytes_from(manifest), _BLOBS: store.index}
+    files = {_MANIFEST: msgspec.json.format(msgspec.json.encode(plain))}
     files |= {_ORIGINAL: bundle.job.modules[bundle.module], _REWRITE: bundle.rewrite}
     texts = {"report.txt": bundle.report, "reproducer.amber": bundle.reproducer, "reproducer.c": bundle.c_reproducer}
     files |= {name: text.encode() for name, text in texts.items() if text}
@@ -94,6 +105,8 @@ def pack(bundle: Bundle) -> bytes:
             # A bare ZipInfo has a fixed date, so the same finding always gives the same bytes.
             level = zlib.Z_BEST_SPEED if len(data) > _LARGE_MEMBER else None
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, level)
+        for name, data in blobs.items():
+            archive.writestr(zipfile.ZipInfo(f"{_BLOBS}/{name}"), data)  # the store has compressed it
     return packed.getvalue()
 
 
@@ -123,10 +136,9 @@ def load(path: Path, waived: Sequence[str] = ()) -> Bundle:
 def parse(packed: bytes, path: Path, waived: Sequence[str] = ()) -> Bundle:
     """Do what `load` does, for the bytes of a bundle. `path` names it in errors."""
     try:
-        manifest, original, rewrite = _unpack(packed, path)
-        if (version := msgspec.json.decode(manifest, type=_BundleHeader).version) != BUNDLE_VERSION:
-            raise InputError(f"{path}: bundle version {version} is not one that this gpuval knows; upgrade gpuval")
-        bundle = msgspec.json.decode(manifest, type=Bundle)
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            manifest, original, rewrite = _read_members(archive, (_MANIFEST, _ORIGINAL, _REWRITE), path)
+            bundle = _decode(manifest, archive, path, other_bytes=len(original) + len(rewrite))
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:_MAX_CAUSE_LENGTH]
         raise InputError(f"{path}: not a whole gpuval bundle: {cause}") from None
@@ -148,15 +160,34 @@ def parse(packed: bytes, path: Path, waived: Sequence[str] = ()) -> Bundle:
     return bundle
 
 
-def _unpack(packed: bytes, path: Path) -> list[bytes]:
-    """Return the manifest and the two modules. Read no more of each than its stated size, since a size can lie."""
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        members = [archive.getinfo(name) for name in (_MANIFEST, _ORIGINAL, _REWRITE)]
-        if sum(member.file_size for member in members) > MAX_BUNDLE_BYTES:
-            raise InputError(f"{path}: unpacks to over the limit of {MAX_BUNDLE_BYTES >> 20} MiB")
-        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
-            raise InputError(f"{path}: not a gpuval bundle: a member is neither stored nor deflated")
-        return [archive.open(member).read(member.file_size) for member in members]
+def _read_members(archive: zipfile.ZipFile, names: Sequence[str], path: Path) -> list[bytes]:
+    """Return some members of the zip. Read no more of each than its stated size, since a size can lie."""
+    members = [archive.getinfo(name) for name in names]
+    _check_size(sum(member.file_size for member in members), path)
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise InputError(f"{path}: not a gpuval bundle: a member is neither stored nor deflated")
+    return [archive.open(member).read(member.file_size) for member in members]
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > MAX_BUNDLE_BYTES:
+        raise InputError(f"{path}: unpacks to over the limit of {MAX_BUNDLE_BYTES >> 20} MiB")
+
+
+def _decode(manifest: bytes, archive: zipfile.ZipFile, path: Path, other_bytes: int) -> Bundle:
+    """Return what a manifest of any version says, with its bytes. `other_bytes` count towards the limit too."""
+    version = msgspec.json.decode(manifest, type=_BundleHeader).version
+    if version == 1:
+        return msgspec.json.decode(manifest, type=Bundle)
+    if version != BUNDLE_VERSION:
+        raise InputError(f"{path}: bundle version {version} is not one that this gpuval knows; upgrade gpuval")
+    index = msgspec.json.decode(manifest, type=_BlobList).blobs
+    _check_size(other_bytes + len(manifest) + sum(entry.size for entry in index.values()), path)
+    if any(entry.base for entry in index.values()):  # long chains would multiply the work of unpacking
+        raise InputError(f"{path}: not a gpuval bundle: a blob is stored as its difference from another")
+    packed = dict(zip(index, _read_members(archive, [f"{_BLOBS}/{name}" for name in index], path), strict=True))
+    store = BlobReader(index, packed.__getitem__, str(path))
+    return store.put_bytes_into(msgspec.json.decode(manifest), Bundle, MAX_BUNDLE_BYTES)
 
 
 def _check_module(binary: bytes, name: str, waived: Sequence[str]) -> None:

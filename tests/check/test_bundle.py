@@ -4,6 +4,7 @@ import os
 import random
 import struct
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,21 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.findings.bundle import load, pack, save
+from gpuval.runtime.job import Buffer
 from tests.check.pairs import compute, diff, replay
 
-SAMPLE = Path(__file__).with_name("bundle-1.zip")
-with zipfile.ZipFile(SAMPLE) as _sample:
-    FILES = {name: _sample.read(name) for name in _sample.namelist()}
+OLD_SAMPLE, SAMPLE = (Path(__file__).with_name(f"bundle-{version}.zip") for version in (1, 2))
 ROUNDS = int(os.environ.get("GPUVAL_FUZZ_ROUNDS", 150))
+
+
+def members(source):
+    with zipfile.ZipFile(source) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+FILES = members(SAMPLE)
+BLOB = next(name for name in FILES if name.startswith("blobs/"))
+HASH = BLOB.removeprefix("blobs/")
 
 
 def zipped(path, files, method=zipfile.ZIP_DEFLATED):
@@ -26,14 +36,19 @@ def zipped(path, files, method=zipfile.ZIP_DEFLATED):
     return path
 
 
-def edited(path, edit):
-    manifest = json.loads(FILES["bundle.json"])
+def edited(path, edit, files=FILES):
+    manifest = json.loads(files["bundle.json"])
     edit(manifest)
-    return zipped(path, FILES | {"bundle.json": json.dumps(manifest)})
+    return zipped(path, files | {"bundle.json": json.dumps(manifest)})
+
+
+def test_the_samples_of_both_versions_hold_the_same_finding():
+    assert [json.loads(members(each)["bundle.json"])["version"] for each in (OLD_SAMPLE, SAMPLE)] == [1, 2]
+    assert load(OLD_SAMPLE) == load(SAMPLE)
 
 
 def test_a_version_1_bundle_replays_on_each_driver(each_pool):
-    (result,) = replay(SAMPLE, each_pool)
+    (result,) = replay(OLD_SAMPLE, each_pool)
     assert (result.name, result.verdict) == ("one-lane.comp", "differs")
     assert [each.differing for each in result.witness.outputs.values()] == [128]
     assert (
@@ -60,6 +75,22 @@ def test_packing_keeps_everything_and_gives_the_same_bytes(tmp_path):
     assert load(save(pack(bundle), "b", tmp_path)) == bundle
 
 
+def test_equal_bytes_are_one_blob_and_none_are_in_the_manifest(tmp_path):
+    bundle, noise = load(SAMPLE), random.Random(1).randbytes(1 << 16)
+    resources = bundle.job.resources | {"first": Buffer(noise), "second": Buffer(noise)}
+    bundle = replace(bundle, job=replace(bundle.job, resources=resources))
+    files = members(io.BytesIO(pack(bundle)))
+    assert [zlib.decompress(files[name]) for name in files.keys() - FILES.keys()] == [noise]
+    assert len(files["bundle.json"]) < len(FILES["bundle.json"]) + 1000
+    assert load(save(pack(bundle), "b", tmp_path)) == bundle
+
+
+def test_an_input_may_be_named_as_the_store_names_bytes(tmp_path):
+    bundle = load(SAMPLE)
+    bundle = replace(bundle, witness=replace(bundle.witness, inputs={"hex": "10"}))
+    assert load(save(pack(bundle), "b", tmp_path)) == bundle
+
+
 @pytest.mark.parametrize("name", ["../../up", "/etc/x", "..", ".hidden", "a\nb\0" + "c" * 300])
 def test_a_name_cannot_lead_out_of_the_folder(name, tmp_path):
     assert [save(b"", name, tmp_path / "findings")] == [path for path in tmp_path.rglob("*") if path.is_file()]
@@ -76,11 +107,18 @@ def test_other_members_are_never_unpacked(cli, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "said"),
     [
-        (lambda m: m.update(version=2), "version 2 .* upgrade"),
-        (lambda m: m.pop("job"), "not a whole gpuval bundle"),
+        (lambda m: m.update(version=3), "version 3 .* upgrade"),
+        (lambda m: m.pop("job"), "missing required field `job`"),
+        (lambda m: m.pop("blobs"), "not a whole gpuval bundle"),
+        (lambda m: m["blobs"].pop(HASH), "not in the index"),
+        (lambda m: m["blobs"].update({"../x": {"size": 1}}), "not a whole gpuval bundle"),
+        (lambda m: m["blobs"][HASH].update(size=20), "is damaged"),
+        (lambda m: m["blobs"][HASH].update(size=512 << 20), "over the limit of 512 MiB"),
+        (lambda m: m["blobs"][HASH].update(base=HASH), "difference from another"),
+        (lambda m: m.update(expected={"other": "AA=="}), "Expected `bytes`"),
         (lambda m: m.update(outputs=[]), "outputs to compare"),
         (lambda m: m.update(module="other"), "no module named 'shader'"),
-        (lambda m: m.update(expected={"other": "AA=="}), "'other' does not fit"),
+        (lambda m: m.update(expected={"other": {"hex": "00"}}), "'other' does not fit"),
         (lambda m: m.update(outputs=m["outputs"] * 9), "does not fit"),
         (lambda m: m["outputs"][0]["field"].update(offset=-4), "does not fit"),
         (lambda m: m["outputs"][0]["field"].update(strides=[-4]), "does not fit"),
@@ -94,6 +132,25 @@ def test_other_members_are_never_unpacked(cli, tmp_path):
 def test_a_bad_manifest_is_refused_before_any_driver_sees_it(edit, said, tmp_path):
     with pytest.raises(InputError, match=rf"b\.zip: .*{said}"):
         load(edited(tmp_path / "b.zip", edit))
+
+
+def test_a_version_1_manifest_is_checked_too(tmp_path):
+    with pytest.raises(InputError, match="'other' does not fit"):
+        load(edited(tmp_path / "b.zip", lambda m: m.update(expected={"other": "AA=="}), members(OLD_SAMPLE)))
+
+
+def test_a_blob_counts_towards_the_limit_each_time_that_it_is_used(tmp_path):
+    def edit(manifest):
+        manifest["blobs"][HASH]["size"] = 100 << 20
+        manifest["expected"] = {str(number): {"blob": HASH} for number in range(6)}
+
+    with pytest.raises(InputError, match="over the limit of 512 MiB"):
+        load(edited(tmp_path / "b.zip", edit))
+
+
+def test_a_missing_blob_is_named(tmp_path):
+    with pytest.raises(InputError, match=f"not a whole gpuval bundle: .*{BLOB}"):
+        load(zipped(tmp_path / "b.zip", {name: data for name, data in FILES.items() if name != BLOB}))
 
 
 def test_an_invalid_module_is_refused(tmp_path):
