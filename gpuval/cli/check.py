@@ -7,7 +7,7 @@ from gpuval.cli.options import RunFlags
 from gpuval.cli.running import run
 from gpuval.cli.source_flags import AnyInputs, Passes, with_options
 from gpuval.commands.tasks import Task
-from gpuval.loaders.search import EVERYTHING
+from gpuval.loaders.search import choose_kinds_to_check
 from gpuval.passes.pipeline import parse_passes
 
 
@@ -21,6 +21,7 @@ def command(
     options: RunFlags,
 ) -> None:
     """Rewrite shaders, run both versions, and compare."""
-    parse_passes(options.passes_or_projects(passes))  # a misspelt pass is one error, not one for each shader
-    settings, found = replace(options.settings(passes), cost=cost, reduce=reduce), options.find(inputs, EVERYTHING)
+    has_passes = bool(parse_passes(options.passes_or_projects(passes)))  # so a misspelt pass is just one error
+    settings = replace(options.settings(passes), cost=cost, reduce=reduce)
+    found = options.find(inputs, choose_kinds_to_check(has_passes))
     run("check", list(map(Task, found.inputs)), found, settings, options)

@@ -137,6 +137,7 @@ def _gather(
             for index, results in coming:
                 if why := not_checked(tasks[index], results, settings, options.strict):
                     left_out[index] = why
+                results = [replace(result, step=tasks[index].source.step) for result in results]
                 saved = [with_bundle_saved(result, options, details) for result in results]
                 by_task[index] = [] if why else finish(tasks[index], saved)
                 advance(list_headlines(by_task[index], options.strict) if is_listed else ())

@@ -12,7 +12,7 @@ from typer import Argument, Context, Option
 
 from gpuval.base.errors import InputError
 from gpuval.cases.recognise import PROJECT_FILE, PYPROJECT, find_project_file, project_file_in
-from gpuval.loaders.file_kinds import FileKind
+from gpuval.loaders.file_kinds import FileKind, is_frame
 from gpuval.loaders.search import Found, find_inputs
 from gpuval.loaders.trees import TreePair
 from gpuval.spirv.tools.options import PLAIN, SOURCE_ENVS, BuildOptions, parse_defines, parse_stage
@@ -45,6 +45,7 @@ class SourceFlags:
     stage: Annotated[str | None, option("--stage", value="STAGE", help="The stage, if the source omits it.")] = None
     target_env: Annotated[str, option(value="ENV", help="What source files are built for.")] = DEFAULT_ENV
     waive: Annotated[list[str] | None, option(value="VUID", help="Let the original break this spirv-val rule.")] = None
+    steps: Annotated[str | None, option(value="RANGE", help="The events of a frame to take, as in 12,40-90.")] = None
     project: Annotated[Path | None, option(value="FILE", help="In place of the nearest gpuval.toml.")] = None
     no_project: Annotated[bool, Option("--no-project", help="Use no project file.")] = False
     # No flags:
@@ -99,7 +100,14 @@ class SourceFlags:
             raise InputError(f"give shaders or folders, or list them in a {PROJECT_FILE}")
         if self.loaded and inputs and [os.path.realpath(self.loaded.file)] == list(map(os.path.realpath, inputs)):
             inputs = ()
-        return find_inputs(inputs or (), kinds, self.loaded, self.build, self.trees)
+        if self.steps is None:
+            return find_inputs(inputs or (), kinds, self.loaded, self.build, self.trees)
+        from gpuval.loaders.frames import parse_steps
+
+        found = find_inputs(inputs or (), kinds, self.loaded, self.build, self.trees, parse_steps(self.steps))
+        if not any(is_frame(source.path) for source in found.inputs):
+            raise InputError("--steps picks the steps of a frame, and it picks none of these inputs")
+        return found
 
 
 def _project_named(typed: str) -> Path | None:

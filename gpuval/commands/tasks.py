@@ -17,7 +17,7 @@ from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.check.plan import CheckPlan, plan_for
 from gpuval.commands.plan import FailedPlan, Plan, prepare_in_time
 from gpuval.goldens.places import KNOWN_FAILURES, find_orphans, has_golden
-from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
+from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
 from gpuval.loaders.search import Found
 from gpuval.loaders.shaders import load_bare_shader
 from gpuval.pool.devices import DevicePool
@@ -63,6 +63,15 @@ class Task:
 
     def make_plan(self, settings: Settings) -> Plan:
         """Return the Plan for this kind of file. The imports wait, so that a bare shader loads only what it needs."""
+        if self.source.step:
+            from gpuval.commands.check.steps import step_plan
+
+            return step_plan(self.source, self.rewrite, settings)
+        if is_frame(self.source.path):
+            from gpuval.loaders.frames import load_frame_shader
+
+            passes = settings.passes or settings.project_passes
+            return plan_for(load_frame_shader(self.source, self.rewrite, passes, settings))
         suffix = "" if self.rewrite else self.source.path.suffix.lower()
         if suffix == SCRIPT_SUFFIX:
             from gpuval.commands.check.scripts import script_plan

@@ -153,7 +153,7 @@ class Coverage:
     def add(self, seen: Observation) -> frozenset[int]:
         """Take note of a comparison that concluded, and return the targets that ran in it."""
         reached = frozenset[int]()
-        for use, old, new in zip(seen.scenario.workload.uses, seen.screenings, seen.rewrite_screenings, strict=True):
+        for use, old, new in zip(seen.scenario.workload.uses, seen.screenings, seen.rewrite_screenings, strict=False):
             reached |= self._add_screening(use, ORIGINAL, old) | self._add_screening(use, REWRITE, new)
         return reached
 

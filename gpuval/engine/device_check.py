@@ -75,12 +75,14 @@ class DeviceCheck:
         *,
         has_oracle: bool = False,
         must_write: bool = True,
+        must_cover_code: bool = True,
         name_modules: bool = False,
     ) -> None:
         """Start a check of the entry points in `pairs`, which lists them by module.
 
         `has_oracle` says that something gives right values, so there is a question even with no rewrite. `must_write`
-        makes it a doubt if the shader writes nothing. `name_modules` puts the module's name in each site's description.
+        makes it a doubt if the shader writes nothing, and `must_cover_code` if changed code is left untested.
+        `name_modules` puts the module's name in each site's description.
         """
         self.name, self.pairs, self.runner = name, pairs, runner
         self.device = runner.device
@@ -106,6 +108,7 @@ class DeviceCheck:
         self.ledger = Ledger(
             asked=has_oracle or bool(self._changed),
             must_write=must_write,
+            must_cover_code=must_cover_code,
             entries=[entry for entry, _ in self._changed],
             must_run=self.coverage.must_run,
         )
@@ -271,7 +274,7 @@ class DeviceCheck:
         ledger = self.ledger
         missed = ledger.find_missed()
         # The emulated phone is there to show what RelaxedPrecision does, of which a dry run knows nothing.
-        may_excuse = not (self.device.route.as_phone or find_heaviest(ledger, *ACCUSING))
+        may_excuse = ledger.must_cover_code and not (self.device.route.as_phone or find_heaviest(ledger, *ACCUSING))
         if may_excuse and (missed or self.observed.has_unobserved or ledger.all(OpenGoals)):
             vouched = list(self.observed.dry_run())
             everywhere = len({key for key, _, _ in vouched}) == len(self._changed)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import UnsupportedError
 from gpuval.engine.differences import Data, Output
 from gpuval.engine.scenario import Binaries, PlacedShader, Use, Workload
+from gpuval.engine.sources.base import Pairs
 from gpuval.engine.step_launch import ShadedStep, StepLaunch, shaders_of
 from gpuval.harness.resources.pins import Pins
 from gpuval.instrument.entry import InstrumentedEntry
@@ -80,8 +81,19 @@ class FixedWorkload(Workload):
         data = dict(self._given)
         for step in self._job.steps:
             if isinstance(step, Read):
-                data[step.label] = getattr(self._job.resources[step.resource], "data", b"")
+                data[step.label] = getattr(
+                    self._job.resources[step.resource], "stencil" if step.stencil else "data", b""
+                )
         return data
+
+
+def find_pairs_run_by(job: Job, every: Pairs) -> Pairs:
+    """Return the entry points that a Job runs. Of a module that it never runs, return all."""
+    steps = (step for step in job.steps if isinstance(step, ShadedStep))
+    run = {(shader.module, shader.entry) for step in steps for shader in shaders_of(step).values()}
+    return {
+        module: [pair for pair in pairs if (module, pair.entry.name) in run] or pairs for module, pairs in every.items()
+    }
 
 
 def _does_work(step: ShadedStep) -> bool:

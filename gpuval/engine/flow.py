@@ -53,6 +53,7 @@ class CheckInputs(Struct, frozen=True):
             runner,
             has_oracle=has_reference or self.needs_generated or any(source.has_oracle for source in self.sources),
             must_write=all(source.needs_output(self.modules) for source in self.sources),
+            must_cover_code=all(source.must_cover_code for source in self.sources),
             name_modules=not self.needs_generated or len(pairs) > 1,
         )
         for pair in self.modules.values():

@@ -119,6 +119,8 @@ class ScenarioRunner:
 
     def screen(self, scenario: Scenario, thorough: bool = False, known: Screening | None = None) -> list[Screening]:
         """Screen the original, once for each use. `known` is that of the first, if this device has made it already."""
+        if scenario.is_screened_late and not thorough:
+            return []
         screenings = [known] if known else []
         screenings += (self._screen_use(scenario, use, thorough) for use in scenario.workload.uses[len(screenings) :])
         return list(map(self._apply_device_limits, screenings))

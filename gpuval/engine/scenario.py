@@ -219,5 +219,6 @@ class Scenario:
     inputs: Inputs = field(default_factory=dict)
     given: bool = False  # by the user or a golden, so it is run even where the original is undefined
     ignored: ByteMasks = field(default_factory=dict)  # output bytes that are known beforehand not to count
+    is_screened_late: bool = False  # only in a second look, as a whole picture is slow to screen and seldom differs
     replayed: bool = False  # it comes from a bundle, so a finding needs no new one
     measured: Measurements = field(default_factory=Measurements, init=False)

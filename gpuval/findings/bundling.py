@@ -21,17 +21,23 @@ from gpuval.findings.bug_report import Circumstances
 from gpuval.findings.bundle import Bundle
 from gpuval.instrument.influence import ByteMasks
 from gpuval.results.result import Witness
+from gpuval.runtime.devices import Device
 
 
 def make_bundle(
-    seen: Observation, found: Sequence[Difference], witness: Witness, undefined: bool, elements: Elements | None = None
+    seen: Observation,
+    found: Sequence[Difference],
+    witness: Witness,
+    undefined: bool,
+    elements: Elements | None = None,
+    device: Device | None = None,
 ) -> Bundle | None:
     """Bundle a finding. `undefined` says that it is undefined behaviour in the rewrite, which values need not show.
 
-    `elements` tells its report why the values are wrong.
+    `elements` tells its report why the values are wrong. `device` gave them, if that is not the one that ran.
 
     A bundle holds one rewritten module: the first that shows the finding by itself, or both stages of a program.
-    Return None if none does.
+    Return None if none does. With no rewrite, it holds the last stage.
     """
     if not seen.scenario.workload.modules or not (found or undefined):
         return None
@@ -41,17 +47,19 @@ def make_bundle(
             seen, found = _draw_few_pixels(seen, found) or (seen, found)
     workload, inputs = seen.scenario.workload, seen.scenario.inputs
     ignored = _mark_what_replay_ignores(whole, found)
-    for module, rewrite in workload.rewrites.items():
+    device = device or seen.runner.device
+    rewrites = list(workload.rewrites.items())
+    for module, rewrite in rewrites if seen.has_rewrite else rewrites[-1:]:
         only_this_rewritten = {**workload.originals, module: rewrite}
         partner = workload.modules[module].pins.linked_vertex  # which cannot be left as it was
-        if len(workload.modules) > 1 and not partner:
+        if len(workload.modules) > 1 and seen.has_rewrite and not partner:
             data = seen.runner.run(seen.scenario, only_this_rewritten, "rewrite")
             if not differences(seen.outputs, seen.original, data, ignored):
                 continue
         name_in_job = workload.name_in_job(module)
         bundle = Bundle(
             name=workload.name,
-            device=seen.runner.device.name,
+            device=device.name,
             witness=witness,
             job=workload.job(workload.originals, inputs),
             module=name_in_job,
@@ -62,7 +70,7 @@ def make_bundle(
             expected=_make_expected_data(seen, found),
             undefined_rewrite=undefined,
         )
-        about = describe_circumstances(seen.runner, elements)._replace(is_undefined=undefined)
+        about = describe_circumstances(seen.runner, elements)._replace(device=device, is_undefined=undefined)
         return add_attachments(bundle, about, seen.runner.pool.settings.timeout, found, seen.bounds)
     return None
 

@@ -102,7 +102,7 @@ def _explain_in_full(sighting: Sighting, bundles: bool) -> Account:
     if elements.kind is ElementClass.BROKEN and not elements.workaround:
         witness = replace(witness, first_pass=find_first_wrong_pass(shrunk))
     bundle = make_bundle(shrunk.seen, shrunk.differing, witness, elements.undefined_at is not None, elements)
-    if bundle and not builder:  # a script, which may have several rewritten shaders
+    if bundle and seen.has_rewrite and not builder:  # a script, which may have several rewritten shaders
         notes = [f"the rewrite of {bundle.module} alone shows it"]
     return Account(witness, rows, pictures, pack(bundle) if bundle else b"", tuple(notes))
 

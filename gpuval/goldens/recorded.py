@@ -19,13 +19,13 @@ from gpuval.engine.differences import Data, Difference, Output
 from gpuval.engine.elements import Elements
 from gpuval.engine.judge import judge
 from gpuval.engine.observation import Observation
-from gpuval.engine.oracles.stored import Expected, StoredValues
+from gpuval.engine.oracles.stored import Expected, StoredValues, classify_far_but_legal
 from gpuval.engine.scenario import Binaries, PlacedShader, Scenario, Use, Workload
 from gpuval.goldens.recording import StoredInput, StoredOutputs
 from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import Classed
-from gpuval.pool.settings import BetweenDevices, Settings
+from gpuval.pool.settings import Settings
 from gpuval.runtime.job import Job
 from gpuval.spirv.reflect.layout import Field
 from gpuval.verdict.element_class import ACCUSING, ElementClass
@@ -64,10 +64,7 @@ class Strictness(Struct, frozen=True):
 
         It is worth telling of only between devices, and only if the input has no NaN and no infinity.
         """
-        if not (self.other_device and sample.is_finite):
-            return None
-        counts_as_wrong = self.settings.between_devices is BetweenDevices.SMALL_ROUNDING
-        return ElementClass.BOTH_WRONG if counts_as_wrong else ElementClass.LEGAL
+        return classify_far_but_legal(self.settings) if self.other_device and sample.is_finite else None
 
 
 class _RecordedWorkload(Workload):

@@ -26,6 +26,7 @@ from pathlib import Path
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_head
 from gpuval.cases.recognise import CASE_SUFFIX, is_emptied, looks_like_case, may_be_case
+from gpuval.frames.format import BLOBS, MANIFEST
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 from gpuval.spirv.tools import hlsl, other_languages
 from gpuval.spirv.tools.joining import has_stage_pragma, join
@@ -69,12 +70,22 @@ class FileKind(Enum):
     SHADER = auto()
     CASE = auto()
     SCRIPT = auto()
+    FRAME_STEP = auto()  # these two are no files: a frame is a folder that gives both; see frames.py
+    FRAME_SHADER = auto()
     LIKELY_SHADER = auto()  # it need not build
     LIKELY_CASE = auto()
     EMPTY_TOML = auto()
     INCLUDE = auto()
     FOREIGN = auto()  # a shader with an ending that gpuval does not know
     UNSEARCHED = auto()  # a header or a log that is unreadable or too large, and so may hold SPIR-V unseen
+
+
+def is_frame(folder: Path) -> bool:
+    """Tell whether a folder is a frame. Other programs also write a frame.json, so that alone is not enough."""
+    manifest = folder / MANIFEST
+    return os.path.isfile(manifest) and (
+        os.path.isdir(folder / BLOBS) or b'"renderdoc"' in read_head(manifest, _HEAD_BYTES)
+    )
 
 
 def has_shader_ending(name: str) -> bool:

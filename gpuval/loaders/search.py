@@ -23,6 +23,7 @@ from gpuval.loaders.file_kinds import (
     FileKind,
     has_build_among,
     has_shader_ending,
+    is_frame,
     is_incomplete_source,
     kind_of,
     lacks_entry_point,
@@ -38,7 +39,8 @@ if TYPE_CHECKING:
 
 SHADERS = frozenset({FileKind.SHADER, FileKind.LIKELY_SHADER})
 SHADERS_AND_CASES = SHADERS | {FileKind.CASE, FileKind.LIKELY_CASE}
-EVERYTHING = SHADERS_AND_CASES | {FileKind.SCRIPT}
+EVERYTHING = SHADERS_AND_CASES | {FileKind.SCRIPT, FileKind.FRAME_STEP}
+_OF_A_FRAME = {FileKind.FRAME_STEP, FileKind.FRAME_SHADER}
 
 # Each reason ends a phrase such as "3 files ...".
 _WHY_NOT = {
@@ -63,19 +65,25 @@ class Found(Struct):
     is_whole_project: bool = False
 
 
+def choose_kinds_to_check(has_passes: bool) -> frozenset[FileKind]:
+    """Return what `check` takes. A frame's steps may run few of a pass's sites, so then its shaders are inputs too."""
+    return EVERYTHING | _OF_A_FRAME if has_passes else EVERYTHING
+
+
 def find_inputs(
     paths: Sequence[str],
     kinds: Collection[FileKind] = EVERYTHING,
     project: "Project | None" = None,
     build: BuildOptions | None = None,
     trees: TreePair | None = None,
+    events: Sequence[range] = (),
 ) -> Found:
     """Find the inputs among these files and folders, or the project's inputs if there are no paths.
 
     A path that is missing or unreadable is kept, to be reported when it is read. `build` holds the run's options, and
-    is the project's if left out. `trees` are the two trees of a `diff`.
+    is the project's if left out. `trees` are the two trees of a `diff`. `events` pick the steps of a frame.
     """
-    search = _FileSearch(kinds, project, build or (project.build if project else PLAIN), trees)
+    search = _FileSearch(kinds, project, build or (project.build if project else PLAIN), trees, events)
     for typed in paths:
         search.add_typed(typed)
     if project and not paths:
@@ -89,9 +97,14 @@ class _FileSearch:
     """One search, over any number of files and folders."""
 
     def __init__(
-        self, kinds: Collection[FileKind], project: "Project | None", build: BuildOptions, trees: TreePair | None
+        self,
+        kinds: Collection[FileKind],
+        project: "Project | None",
+        build: BuildOptions,
+        trees: TreePair | None,
+        events: Sequence[range],
     ) -> None:
-        self.found = Found()
+        self.found, self._events = Found(), events
         self._kinds, self._project, self._build, self._trees = kinds, project, build, trees
         self._included: dict[Path, set[str]] = {}  # by a folder, the names that its shaders include
 
@@ -99,12 +112,17 @@ class _FileSearch:
         """Add what one argument names: a folder, a file with all its variants, or one variant as `FILE@LABEL`."""
         path = Path(typed)
         file, _, label = typed.rpartition(VARIANT_MARK)
-        if os.path.isdir(path):
+        if is_frame(path):
+            self._add_frame(path, typed, from_folder=False)
+        elif os.path.isdir(path):
             self._add_folder(path, lambda each: each.relative_to(path).as_posix())
         elif file_named(typed) == path:
             self.found.inputs += self._make_inputs(path, typed, from_folder=False)
         else:
-            variants = list(self._make_inputs(Path(file), file, from_folder=False))
+            if is_frame(Path(file)):
+                variants = self._list_inputs_of_frame(Path(file), file, _OF_A_FRAME, from_folder=False)
+            else:
+                variants = list(self._make_inputs(Path(file), file, from_folder=False))
             if not (chosen := [each for each in variants if each.label == label]):
                 labels = ", ".join(each.label for each in variants[:_MAX_LABELS_SHOWN]) or "none"
                 raise InputError(f"{file}: has no variant {label!r}; it has {labels}")
@@ -129,7 +147,9 @@ class _FileSearch:
         is_named_outright = os.path.lexists(project.folder / pattern)
         for_other_commands = EVERYTHING - set(self._kinds)
         for path in project.paths(pattern):
-            if os.path.isdir(path):
+            if is_frame(path):
+                self._add_frame(path, project.name_of(path), from_folder=not is_named_outright)
+            elif os.path.isdir(path):
                 self._add_folder(path, project.name_of)
             elif is_named_outright and kind_of(path) not in for_other_commands:
                 self.found.inputs += self._make_inputs(path, project.name_of(path), from_folder=False)
@@ -149,6 +169,9 @@ class _FileSearch:
         has_build: dict[Path, bool] = {}  # for each file, whether a build of it lies beside it
         for parent, folders, names in os.walk(top, onerror=unreadable.append):
             folders[:] = [name for name in sorted(folders) if self._should_enter(Path(parent, name), top, name_of)]
+            for frame in [name for name in folders if is_frame(Path(parent, name))]:
+                folders.remove(frame)
+                self._add_frame(Path(parent, frame), name_of(Path(parent, frame)), from_folder=True)
             present = {name.lower() for name in names}
             for name in names:
                 if not name.startswith("._"):  # macOS keeps a file's attributes under such a name
@@ -158,6 +181,25 @@ class _FileSearch:
         for error in unreadable:  # such a folder becomes an input, so that reading it reports the error
             folder = Path(error.filename)
             self.found.inputs.append(Input(folder, name_of(folder), from_folder=True))
+
+    def _add_frame(self, folder: Path, name: str, from_folder: bool) -> None:
+        """Add the inputs that a frame gives. One that does not open becomes an input, to be reported in its turn."""
+        if _OF_A_FRAME.isdisjoint(self._kinds):
+            self._pass_over(name, _OTHER_COMMAND)
+            return
+        try:
+            self.found.inputs += self._list_inputs_of_frame(folder, name, self._kinds, from_folder)
+        except InputError:
+            if not from_folder:
+                raise
+            self.found.inputs.append(Input(folder, name, from_folder))
+
+    def _list_inputs_of_frame(
+        self, folder: Path, name: str, kinds: Collection[FileKind], from_folder: bool
+    ) -> list[Input]:
+        from gpuval.loaders.frames import list_inputs  # most runs have no frame, and start sooner without
+
+        return list(list_inputs(folder, name, kinds, self._events, from_folder))
 
     def _should_enter(self, folder: Path, top: Path, name_of: Callable[[Path], str]) -> bool:
         """Tell whether to search a folder. If not, count the shaders in it as passed over."""

@@ -17,7 +17,7 @@ from gpuval.cli.running import with_bundle_saved
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
-from gpuval.loaders.search import EVERYTHING, Found
+from gpuval.loaders.search import Found, choose_kinds_to_check
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pool.devices import DevicePool
 from gpuval.pytest_plugin import project_file_of
@@ -49,7 +49,7 @@ class ProjectInputs:
         if file:
             # By absolute paths, as a test may change the working directory.
             self.flags = self.flags.under(read_project(file.absolute()))
-            self.found = self.flags.find((), EVERYTHING)
+            self.found = self.flags.find((), choose_kinds_to_check(bool(self.flags.passes_or_projects(None))))
         self.settings = self.flags.settings() if file else replace(self.flags.settings(), root=config.rootpath)
         self.settings = replace(self.settings, reduce=config.getoption("gpuval_reduce"))
         parse_passes(self.settings.project_passes)

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from gpuval.base.frame_step import FrameStep
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard
 
@@ -220,6 +221,7 @@ class Result(Struct, frozen=True, kw_only=True):
     device: str
     verdict: Verdict
     reason: str = ""
+    step: FrameStep | None = None  # if it is about one draw or dispatch of a frame
     doubts: tuple[Doubt, ...] = ()
     sites: tuple[SiteEvidence, ...] = ()
     witness: Witness | None = None

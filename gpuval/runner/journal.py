@@ -20,6 +20,7 @@ from gpuval.base.cache import cache_dir
 from gpuval.base.digests import digest_of_value
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
+from gpuval.frames.format import StepData
 from gpuval.pool.devices import likeness
 from gpuval.pool.settings import Settings
 from gpuval.results.result import Result, Verdict
@@ -114,7 +115,8 @@ def _run_of(tasks: Sequence[Task], settings: Settings) -> object:
 
 def key_of(plan: Plan) -> str:
     """Return the digest under which a Plan's Results are filed."""
-    return digest_of_value(plan, ignoring=[RunRecord])  # a resumed run has another time and command
+    # A resumed run has another time and command, and a step of a frame has a digest of its data already.
+    return digest_of_value(plan, ignoring=[RunRecord, StepData])
 
 
 def read_records(path: Path, offset: int = 0) -> Iterator[tuple[int, JournalEntry]]:

@@ -15,6 +15,7 @@ from gpuval.verdict.element_class import ACCUSING, ElementClass
 from gpuval.verdict.guards import (
     COVERAGE_GUARDS,
     MISHAP_GUARDS,
+    OUTPUT_GUARDS,
     Guard,
     explain_lost_inputs,
     explain_no_run,
@@ -46,7 +47,8 @@ def decide(ledger: Ledger) -> Decision:
     """Decide whether the modules agree with each other and with their oracles."""
     if not ledger.asked:
         return _decide(ledger, MISHAP_GUARDS, Verdict.UNCHANGED)
-    return _decide(ledger, (*COVERAGE_GUARDS, *MISHAP_GUARDS), Verdict.SAME)
+    guards = COVERAGE_GUARDS if ledger.must_cover_code else OUTPUT_GUARDS
+    return _decide(ledger, (*guards, *MISHAP_GUARDS), Verdict.SAME)
 
 
 def decide_recording(ledger: Ledger) -> Decision:

@@ -228,10 +228,11 @@ MISHAP_GUARDS: tuple[Guard, ...] = (
     doubt_untraced_inputs,
     doubt_open_goals,
 )
+# These tell whether anything was compared.
+OUTPUT_GUARDS: tuple[Guard, ...] = (doubt_uncompared_entries, doubt_no_output)
 # These tell whether the comparisons were enough.
 COVERAGE_GUARDS: tuple[Guard, ...] = (
-    doubt_uncompared_entries,
-    doubt_no_output,
+    *OUTPUT_GUARDS,
     doubt_unfilled_dispatch,
     doubt_missed_sites,
     doubt_missed_blocks,

@@ -190,6 +190,7 @@ class Ledger(Struct):
 
     asked: bool = False  # whether there is a rewrite or an oracle, and so anything to compare
     must_write: bool = True  # whether a shader that writes nothing leaves a doubt
+    must_cover_code: bool = True  # false where the question is about one input alone, as for a step of a frame
     entries: Sequence[str] = ()  # the entry points that must run
     must_run: Sequence[MustRun] = ()
     facts: list[Fact] = []

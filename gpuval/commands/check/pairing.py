@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.base.not_checked import NotChecked
 from gpuval.commands.tasks import Task
+from gpuval.loaders.file_kinds import is_frame
 from gpuval.loaders.search import EXCLUDED, Found
 from gpuval.spirv.tools.sources import Input, file_named
 
@@ -28,6 +29,19 @@ def pairs_in(original: str, rewrite: str, search: Search) -> tuple[list[Task], F
         added = [source for source in search(rewrite).inputs if source.label and _get_part(source) not in ours]
         found.not_checked += (NotChecked(source.name, "that only the rewrite has") for source in added)
     return _pair_files(found.inputs, rewrite, search), found
+
+
+def pair_frame(found: Found, rewrites: Path) -> list[Task]:
+    """Return a Task for each input of a frame. A file among the rewrites that fits none of its modules is counted."""
+    from gpuval.frames.reading import open_frame
+    from gpuval.loaders.frames import find_rewrites
+
+    if is_frame(rewrites):
+        raise InputError(f"{rewrites}: two frames have other inputs; `gpuval check` sets each against its own capture")
+    used = find_rewrites(open_frame(found.inputs[0].path), rewrites).values()
+    others = sorted(set(rewrites.iterdir()) - set(used)) if rewrites.is_dir() else []
+    found.not_checked += (NotChecked(str(file), "named after no module of the frame") for file in others)
+    return [Task(source, rewrites) for source in found.inputs]
 
 
 def _get_part(source: Input) -> tuple[str, str, str]:

@@ -15,6 +15,7 @@ from gpuval.commands.plan import FailedPlan
 from gpuval.commands.tasks import Task
 from gpuval.engine.scenario import Binaries
 from gpuval.engine.sources.scripts import ScriptInput
+from gpuval.engine.sources.steps import StepInput
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.module_names import SHADER
 from gpuval.pairs.entry_points import pairs_of
@@ -103,6 +104,8 @@ def _find_given_constants(plan: CheckPlan) -> dict[int, int]:
     for source in plan.sources:
         if isinstance(source, ScriptInput):
             return find_constants(source.program.job)
+        if isinstance(source, StepInput):
+            return find_constants(source.data.job)
     modules = plan.modules[SHADER]
     if not modules.pins.values:
         return {}

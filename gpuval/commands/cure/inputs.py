@@ -66,7 +66,9 @@ def with_modules(workload: Workload, binaries: Binaries) -> Workload:
     """
     if not isinstance(workload, GeneratedWorkload):
         job = workload.job({**workload.originals, **binaries}, {})
-        return FixedWorkload(workload.name, job, {}, workload.outputs, workload.untouched({}), screened=False)
+        own = {name: job.modules[name] for name in workload.modules}
+        modules = {name: ModulePair(workload.name, binary, Rewrite(binary)) for name, binary in own.items()}
+        return FixedWorkload(workload.name, job, modules, workload.outputs, workload.untouched({}), screened=False)
     module, builder = next(iter(workload.modules)), workload.builder
     pair = _pair_with_itself(workload.pair, binaries.get(module))
     if workload.uses and module not in binaries:

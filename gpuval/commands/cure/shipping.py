@@ -8,8 +8,9 @@ from pathlib import Path
 
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.cure.candidates import Candidate
+from gpuval.frames.format import SHADERS
 from gpuval.harness.module_names import SHADER, VERTEX
-from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
+from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
 from gpuval.loaders.originals import case_of
 from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.programs import DEFAULT_ENV
@@ -26,11 +27,20 @@ def write_opt_command(source: Input, build: BuildOptions, cure: Candidate, proje
         return ""
     if build.env == DEFAULT_ENV and not project_flags:
         build = replace(build, env="")
+    if is_frame(source.path):
+        return _write_for_frame(source, cure, project_flags)
     if suffix == CASE_SUFFIX:
         return _write_for_case(source, build, cure, ["--no-project"] if project_flags else [])
     # A variant's options come with its name, from the project file or the file itself.
     flags = _list_flags(build if source.label else build.under(source.build))
     return _write_line(source.key, cure, [*flags, *project_flags], _name_output(source.key))
+
+
+def _write_for_frame(source: Input, cure: Candidate, project_flags: Sequence[str]) -> str:
+    """Write a line for each module of a frame that changed. Its output is named so that `gpuval diff` takes it."""
+    names = cure.binaries if source.step else [f"{source.label}.spv"]
+    files = [source.path / SHADERS / name for name in names]
+    return " && ".join(_write_line(file, cure, project_flags, Path(f"{file.stem}.cured.spv")) for file in files)
 
 
 def _write_for_case(source: Input, build: BuildOptions, cure: Candidate, more_flags: Sequence[str]) -> str:

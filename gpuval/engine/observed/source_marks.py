@@ -27,7 +27,7 @@ class SourceMarks:
 
     def add(self, seen: Observation, accepts_rounding: bool) -> None:
         """Take note of a comparison that concluded."""
-        for use, screening in zip(seen.scenario.workload.uses, seen.screenings, strict=True):
+        for use, screening in zip(seen.scenario.workload.uses, seen.screenings, strict=False):
             if use.entry_key in self._values and screening.trace:
                 self._ran[use.entry_key] |= screening.trace.origins()
                 self._values[use.entry_key].add(seen, use, accepts_rounding)

@@ -98,7 +98,7 @@ class AfterCure(Oracle):
 
 def _list_rewrite_traces(seen: Observation) -> Iterator[tuple[Use, Trace]]:
     """Yield each step of the Job that runs changed code, with what its instrumented copy recorded."""
-    for use, screening in zip(seen.scenario.workload.uses, seen.rewrite_screenings, strict=True):
+    for use, screening in zip(seen.scenario.workload.uses, seen.rewrite_screenings, strict=False):
         if screening and screening.trace:
             yield use, screening.trace
 

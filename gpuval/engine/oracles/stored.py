@@ -16,6 +16,7 @@ from gpuval.engine.differences import Output, differing, find_far_apart
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle, Sorter
+from gpuval.pool.settings import BetweenDevices, Settings
 from gpuval.verdict.element_class import ElementClass
 
 
@@ -25,6 +26,12 @@ class Expected(NamedTuple):
     output: Output  # with the tolerance that holds against these values
     values: Array
     ignored: Mask  # the elements that do not count
+
+
+def classify_far_but_legal(settings: Settings) -> ElementClass:
+    """Return the class for a large difference between two devices that Vulkan allows."""
+    counts_as_wrong = settings.between_devices is BetweenDevices.SMALL_ROUNDING
+    return ElementClass.BOTH_WRONG if counts_as_wrong else ElementClass.LEGAL
 
 
 @dataclasses.dataclass(eq=False)

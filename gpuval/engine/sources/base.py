@@ -42,6 +42,8 @@ class GivenTrial(Struct, frozen=True):
 class InputSource(ABC):
     """Plain data from which trials are made. A source runs nothing, and never writes to a check."""
 
+    must_cover_code = True  # whether changed code that its trials leave untested is a doubt
+
     @property
     def has_oracle(self) -> bool:
         """Tell whether the source says which values are right, so that there is a question even with no rewrite."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.cases.amber.reader import Program
 from gpuval.engine.differences import Output
-from gpuval.engine.fixed_jobs import MAX_SCREENED_STEPS, FixedWorkload
+from gpuval.engine.fixed_jobs import MAX_SCREENED_STEPS, FixedWorkload, find_pairs_run_by
 from gpuval.engine.oracles.script import ScriptExpectations
 from gpuval.engine.scenario import EntryKey, Scenario
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource, Pairs
@@ -44,13 +44,7 @@ class ScriptInput(InputSource):
         return bool(modules)
 
     def find_pairs(self, modules: Mapping[str, ModulePair]) -> Pairs:
-        """Return the entry points that the script runs. Of a module that it never runs, return all."""
-        steps = (step for step in self.program.job.steps if isinstance(step, ShadedStep))
-        run = {(shader.module, shader.entry) for step in steps for shader in shaders_of(step).values()}
-        return {
-            module: [pair for pair in pairs if (module, pair.entry.name) in run] or pairs
-            for module, pairs in super().find_pairs(modules).items()
-        }
+        return find_pairs_run_by(self.program.job, super().find_pairs(modules))
 
     def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:
         program, job, tolerance = self.program, self.program.job, subject.pool.settings.tolerance

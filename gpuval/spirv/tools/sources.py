@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_bytes
+from gpuval.base.frame_step import FrameStep
 from gpuval.spirv.ir.binary import MAGIC, MAX_MODULE_BYTES
 from gpuval.spirv.tools.compiling import compile_file, source_of
 from gpuval.spirv.tools.glsl import prebuild
@@ -36,6 +37,7 @@ class Input(Struct, frozen=True):
     build: BuildOptions = PLAIN  # the variant's, on top of the run's
     tentative: bool = False  # found in a folder, and of a kind that need not build there
     rewrite_label: str = ""  # for `diff`, where only the rewrite has variants
+    step: FrameStep | None = None  # if `path` is the folder of a frame, and the label one of its events
 
     @property
     def key(self) -> Path:
@@ -46,7 +48,7 @@ class Input(Struct, frozen=True):
 def file_named(typed: str) -> Path:
     """Return the file that a word of the command line names, without the label of a variant, if it has one."""
     file = typed.rpartition(VARIANT_MARK)[0]
-    return Path(typed if os.path.lexists(typed) or not os.path.isfile(file) else file)
+    return Path(typed if os.path.lexists(typed) or not os.path.exists(file) else file)
 
 
 def is_binary(data: bytes) -> bool:

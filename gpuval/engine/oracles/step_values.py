@@ -1,0 +1,84 @@
+"""Holds a step of a frame to what another device made of the same inputs: the capturing one, or the reference.
+
+An application's inputs are not screened beforehand, as generated ones are, so the shader may be undefined on them. Two
+devices may then differ, and neither is wrong. That is a doubt, since it may well be what makes the picture look wrong.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpuval.engine.contracts import Allowance
+from gpuval.engine.differences import Data, Difference, Output, differing, find_far_apart, not_empty
+from gpuval.engine.elements import Elements
+from gpuval.engine.observation import Observation
+from gpuval.engine.observe import ScenarioRunner
+from gpuval.engine.oracles.base import Oracle
+from gpuval.engine.oracles.stored import Expected, StoredValues
+from gpuval.verdict.element_class import ElementClass
+
+
+class StepValues(Oracle):
+    """Values for all the outputs of a step."""
+
+    def __init__(self, what: str, outputs: Sequence[Output], far_but_legal: ElementClass | None) -> None:
+        """`outputs` have the tolerances that hold against these values. See StoredValues for the other two."""
+        self.what, self.met = what, f"meets {what}"
+        self.accepts_rounding = any(output.tolerance.vulkan for output in outputs)
+        self._outputs, self._far_but_legal = outputs, far_but_legal
+
+    @abstractmethod
+    def find_values(self, seen: Observation) -> Data:
+        """Return the other device's outputs."""
+
+    def rule(self, seen: Observation, allowance: Allowance) -> Iterator[Elements]:
+        values = self.find_values(seen)
+        unequal = [
+            Expected(output, output.of(values), output.any_byte(seen.ignored))
+            for output in self._outputs
+            if not values[output.label] == seen.original[output.label] == seen.rewrite[output.label]
+        ]
+        if seen.fault and seen.fault.kind != "driver":
+            if found := not_empty(_find_unequal(seen, each) for each in unequal):
+                yield Elements(ElementClass.UNJUDGED, f"it differs from {self.what}, but {seen.fault.text}", found)
+            return
+        yield from StoredValues(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance)
+        if found := not_empty(_find_far_and_undefined(seen, each) for each in unequal if each.ignored.any()):
+            count, name = sum(each.count for each in found), found[0].output.field.name
+            reason = f"{count:,} values of {name} plainly differ from {self.what}, where the shader is undefined"
+            yield Elements(ElementClass.UNJUDGED, reason, found)
+
+
+def _find_unequal(seen: Observation, expected: Expected) -> Difference:
+    output, values, ignored = expected
+    original = output.of(seen.original)
+    return Difference(output, differing(output, values, original, ignored), original, output.of(seen.rewrite), values)
+
+
+def _find_far_and_undefined(seen: Observation, expected: Expected) -> Difference:
+    found = _find_unequal(seen, expected._replace(ignored=~expected.ignored))
+    is_nan = (found.original != found.original) | (expected.values != expected.values)
+    return replace(found, where=found.where & (is_nan | find_far_apart(found.output, found.original, expected.values)))
+
+
+class CapturedValues(StepValues):
+    """What the capturing device wrote. Unlike a golden, that may well be the wrong side; see `findings/captured.py`."""
+
+    def __init__(self, data: Data, outputs: Sequence[Output], far_but_legal: ElementClass | None) -> None:
+        super().__init__("the capture", outputs, far_but_legal)
+        self.data = data
+
+    def find_values(self, seen: Observation) -> Data:
+        return self.data
+
+
+class ReferenceValues(StepValues):
+    """What the reference device makes of the originals."""
+
+    def __init__(self, runner: ScenarioRunner, outputs: Sequence[Output], far_but_legal: ElementClass | None) -> None:
+        super().__init__(f"the values of {runner.device.name}", outputs, far_but_legal)
+        self.device, self._runner = runner.device, runner
+
+    def find_values(self, seen: Observation) -> Data:
+        return self._runner.run(seen.scenario, seen.scenario.workload.originals, "reference")
