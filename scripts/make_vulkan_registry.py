@@ -1,6 +1,6 @@
 """Writes gpuval/runtime/registry.json from Khronos's Vulkan registry and SPIR-V grammar.
 
-python scripts/make_vulkan_registry.py PREFIX    (a prefix that holds the vulkan-headers and spirv-headers packages)
+python scripts/make_vulkan_registry.py PREFIX    (a prefix that holds the libvulkan-headers and spirv-headers packages)
 """
 
 import json
@@ -16,11 +16,15 @@ CREDIT = (
     "Copyright The Khronos Group Inc."
 )
 AGGREGATES = [f"VkPhysicalDeviceVulkan1{minor}Features" for minor in (1, 2, 3)]
-# Features that bear on a shader, though no SPIR-V capability or extension leads to them.
+# Features that bear on a shader or a draw, though no SPIR-V capability or extension leads to them.
 OTHER_FEATURES = {
+    "depthClipControl",
+    "indexTypeUint8",
     "maintenance4",
     "maintenance8",
     "maintenance9",
+    "primitiveTopologyListRestart",
+    "provokingVertexLast",
     "robustImageAccess",
     "scalarBlockLayout",
     "shaderSubgroupExtendedTypes",
@@ -108,11 +112,13 @@ def formats(root: ET.Element) -> dict[str, dict[str, Any]]:
     rows = {}
     for entry in root.findall("formats/format"):
         first, *_ = components = entry.findall("component")
-        if entry.attrib["name"] not in core or entry.get("compressed") or first.get("name") == "S":
+        if entry.attrib["name"] not in core or first.get("name") == "S":
             continue
         depth = first.get("name") == "D"
         size = (2 if first.get("bits") == "16" else 4) if depth else int(entry.attrib["blockSize"])
         row = {"size": size, "numeric": first.get("numericFormat")}
+        if entry.get("compressed"):
+            row["block"] = [int(side) for side in entry.attrib["blockExtent"].split(",")[:2]]
         if depth:
             row |= {"depth": True, "stencil": len(components) > 1}
         rows[entry.attrib["name"].removeprefix("VK_FORMAT_")] = row

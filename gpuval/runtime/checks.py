@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from gpuval.base.errors import InputError, UnsupportedError
+from gpuval.runtime.draw_checks import COMPARES, are_floats, check_state, control_spans
+from gpuval.runtime.errors import require_in_job as _require
 from gpuval.runtime.job import (
     JOB_VERSION,
     Binding,
@@ -35,7 +37,6 @@ MAX_INVOCATIONS = 1 << 32  # workgroups of a dispatch, or vertices of a draw
 _UINT32 = 1 << 32
 _MAX_VIEWS = 32  # the bits of a view mask
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
-_COMPARES = (None, "NEVER", "LESS", "EQUAL", "LESS_OR_EQUAL", "GREATER", "NOT_EQUAL", "GREATER_OR_EQUAL", "ALWAYS")
 _BORDERS = [f"{a}_{b}" for a in ("FLOAT", "INT") for b in ("TRANSPARENT_BLACK", "OPAQUE_BLACK", "OPAQUE_WHITE")]
 Kind = TypeVar("Kind", Buffer, Image, Sampler)
 
@@ -75,11 +76,6 @@ def size_read(shape: JobShape, read: Read) -> int:
 def footprint(shape: JobShape) -> int:
     reads = (size_read(shape, step) for step in shape.job.steps if isinstance(step, Read))
     return sum(packed_size(shape, name) for name in shape.job.resources) + sum(reads)
-
-
-def _require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise InputError(f"bad Job: {complaint}")
 
 
 def _within(count: int, limit: int, what: str) -> None:
@@ -134,15 +130,27 @@ def _check_image(name: str, image: Image, given: int) -> None:
     size = mip_offsets(image)[-1]
     _within(size * image.samples, MAX_RESOURCE_BYTES, f"bytes in {what}")
     _require(given in (0, size, size * image.samples), f"{what} holds {size:,} bytes, but its data has {given:,}")
+    texel = format_of(image.format)
+    _require(image.samples == 1 or not texel.is_compressed, f"{what} is compressed, so it cannot be multisampled")
+    if image.stencil:
+        _require(texel.stencil, f"{what} is given a stencil, which {image.format} does not have")
+        texels, stencils = size // texel.size, len(image.stencil)
+        fits = stencils in (texels, texels * image.samples)
+        _require(fits, f"{what} has {texels:,} texels, but its stencil has {stencils:,} bytes")
+        if image.mips > 1 or image.samples > 1:
+            raise UnsupportedError(f"{what}: only a stencil of one level and one sample can be loaded")
 
 
 def _check_sampler(name: str, sampler: Sampler) -> None:
-    _require(sampler.compare in _COMPARES, f"sampler {name!r} has the unknown comparison {sampler.compare!r}")
+    _require(sampler.compare in (None, *COMPARES), f"sampler {name!r} has the unknown comparison {sampler.compare!r}")
     _require(sampler.border in _BORDERS, f"sampler {name!r} has the unknown border {sampler.border!r}")
     _require(-1e9 <= sampler.min_lod <= sampler.max_lod <= 1e9, f"sampler {name!r} has no range of levels")
     clamps = all(wrap in ("clamp_to_edge", "clamp_to_border") for wrap in sampler.wrap[:2])
     plain = clamps and sampler.min_filter == sampler.mag_filter and sampler.compare is None
     _require(sampler.normalized or plain, f"unnormalized sampler {name!r} must clamp, with one filter and no compare")
+    _require(are_floats(sampler.lod_bias), f"sampler {name!r} has a bias that is not finite")
+    possible = sampler.anisotropy == 0 or (sampler.normalized and 1 <= sampler.anisotropy <= 1e9)
+    _require(possible, f"sampler {name!r} cannot have an anisotropy of {sampler.anisotropy:g}")
 
 
 def _check_step(shape: JobShape, step: Step) -> None:
@@ -152,12 +160,16 @@ def _check_step(shape: JobShape, step: Step) -> None:
             _unsigned("a number of workgroups", *step.groups)
             _within(step.groups[0] * step.groups[1] * step.groups[2], MAX_INVOCATIONS, "workgroups")
             _require(all(b.kind != "input_attachment" for b in step.bindings), "a dispatch has an input attachment")
+            _check_control_spans(shape, step)
         case Draw():
             _check_shader_step(shape, step, step.vertex, step.fragment)
             _check_vertices(shape, step)
+            _check_control_spans(shape, step)
             _check_attachments(shape, step)
+            check_state(step)
         case Clear():
-            _find(shape, step.image, Image)
+            _require_uncompressed(_find(shape, step.image, Image).format, "cleared")
+            _require(0 <= step.stencil <= 0xFF, f"a stencil cannot be cleared to {step.stencil}")
         case Copy():
             for name in (step.source, step.target):
                 if getattr(_packed(shape, name), "samples", 1) > 1:
@@ -171,6 +183,17 @@ def _check_step(shape: JobShape, step: Step) -> None:
             _require(plain, f"image {step.resource!r} has no stencil of one level and one sample to read")
         case Read():
             _packed(shape, step.resource)
+
+
+def _require_uncompressed(format: str, use: str) -> None:
+    _require(not format_of(format).is_compressed, f"{format} is compressed, so it cannot be {use}")
+
+
+def _check_control_spans(shape: JobShape, step: Dispatch | Draw) -> None:
+    _require(not step.indirect or step.indirect.offset % 4 == 0, "indirect arguments must be at a multiple of 4 bytes")
+    for what, span in control_spans(step).items():
+        size = _buffer_size(shape, span.buffer)
+        _require(span.start >= 0 and span.end <= size, f"the {what} are outside buffer {span.buffer!r}")
 
 
 def _packed(shape: JobShape, name: str) -> object:
@@ -197,7 +220,10 @@ def _check_shader_step(shape: JobShape, step: Dispatch | Draw, *shaders: Shader)
 
 
 def _check_descriptor(shape: JobShape, binding: Binding, descriptor: Descriptor) -> None:
-    name = descriptor.resource
+    name, swizzle = descriptor.resource, descriptor.swizzle
+    _require(len(swizzle) == 4 and set(swizzle) <= set("RGBA01"), f"{name!r} has the unknown swizzle {swizzle!r}")
+    is_sampled = binding.kind in ("sampled_image", "combined_image_sampler")
+    _require(is_sampled or swizzle == "RGBA", f"{name!r} has a swizzle, which only a sampled image can have")
     if binding.kind == "sampler":
         _find(shape, name, Sampler)
     elif binding.kind.endswith("buffer"):
@@ -206,25 +232,38 @@ def _check_descriptor(shape: JobShape, binding: Binding, descriptor: Descriptor)
         _require(descriptor.offset >= 0 and 0 < size <= room, f"the range bound of buffer {name!r} is empty or outside")
         if "texel" in binding.kind:
             _require(descriptor.format, f"texel buffer {name!r} has no format")
+            _require_uncompressed(descriptor.format or "", "in a texel buffer")
             _require(size >= format_of(descriptor.format or "").size, f"texel buffer {name!r} holds no whole texel")
     else:
         image = _find(shape, name, Image)
         _require(0 <= descriptor.base_mip < image.mips, f"image {name!r} has no mip level {descriptor.base_mip}")
+        if not is_sampled:
+            _require_uncompressed(image.format, f"bound as {binding.kind}")
         if binding.kind == "combined_image_sampler":
-            _find(shape, descriptor.sampler, Sampler)
+            sampler = _find(shape, descriptor.sampler, Sampler)
+            if swizzle != "RGBA" and "OPAQUE_BLACK" in sampler.border and "clamp_to_border" in sampler.wrap:
+                raise UnsupportedError(f"Vulkan leaves the opaque black border of swizzled image {name!r} undefined")
 
 
 def _check_vertices(shape: JobShape, draw: Draw) -> None:
-    vertices = draw.first_vertex + draw.vertices
-    _unsigned("a number of vertices", draw.first_vertex, draw.vertices, vertices)
+    if draw.indices:
+        vertices = 0  # the indices decide, and `check_contents` reads those
+        _unsigned("a number of indices", draw.indices.first, draw.vertices)
+        _require(-_UINT32 <= 2 * draw.first_vertex < _UINT32, "what is added to each index must fit 32 bits")
+    else:
+        vertices = draw.first_vertex + draw.vertices
+        _unsigned("a number of vertices", draw.first_vertex, draw.vertices, vertices)
     _unsigned("a number of instances", draw.first_instance, draw.instances, draw.first_instance + draw.instances)
     _within(draw.vertices * draw.instances, MAX_INVOCATIONS, "vertices in all instances")
     _distinct((attribute.location for attribute in draw.attributes), "attributes have the location")
     for attribute in draw.attributes:
         _unsigned("an attribute's location, stride and offset", attribute.location, attribute.stride, attribute.offset)
-        end = attribute.offset + max(0, vertices - 1) * attribute.stride + format_of(attribute.format).size
+        _require_uncompressed(attribute.format, "an attribute")
+        count = draw.first_instance + draw.instances if attribute.per_instance else vertices
+        end = attribute.offset + max(0, count - 1) * attribute.stride + format_of(attribute.format).size
         enough = end <= _buffer_size(shape, attribute.buffer)
-        _require(enough, f"buffer {attribute.buffer!r} is too short for {vertices:,} vertices")
+        unit = "instances" if attribute.per_instance else "vertices"
+        _require(enough, f"buffer {attribute.buffer!r} is too short for {count:,} {unit}")
 
 
 def _check_attachments(shape: JobShape, draw: Draw) -> None:
@@ -233,7 +272,7 @@ def _check_attachments(shape: JobShape, draw: Draw) -> None:
         1 <= draw.layers <= (_MAX_VIEWS if draw.multiview else _UINT32 - 1), f"{draw.layers} layers cannot be drawn"
     )
     has_stencil = draw.depth and format_of(_find(shape, draw.depth, Image).format).stencil
-    _require(has_stencil or not draw.stencil, "a draw with a stencil test has no stencil")
+    _require(has_stencil or not (draw.stencil or draw.stencil_faces), "a draw with a stencil test has no stencil")
     _unsigned("a target's location", *(target.location for target in draw.targets))
     _distinct((target.location for target in draw.targets), "targets have the location")
     drawn = [(target.image, target.mip) for target in draw.targets] + ([(draw.depth, 0)] if draw.depth else [])
@@ -242,6 +281,7 @@ def _check_attachments(shape: JobShape, draw: Draw) -> None:
     for name, mip in drawn + [(d.resource, d.base_mip) for binding in inputs for d in binding.descriptors]:
         image = _find(shape, name, Image)
         _require(image.view != "3d", f"3d image {name!r} cannot be an attachment")
+        _require_uncompressed(image.format, "an attachment")
         _require(0 <= mip < image.mips, f"image {name!r} has no mip level {mip}")
         for layer in (draw.layer, draw.layer + draw.layers - 1):
             _require(0 <= layer < image.layers, f"image {name!r} has no layer {layer}")

@@ -1,6 +1,6 @@
 """What can go wrong on a device. A lacking feature is gpuval.base.errors.UnsupportedError."""
 
-from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
 
 
 class CrashError(GpuvalError):
@@ -37,3 +37,9 @@ class FilterUnsupportedError(UnsupportedError):
 
 class ValidationLayerError(GpuvalError):
     """An error that the Khronos validation layer reported on a Job."""
+
+
+def require_in_job(condition: object, complaint: str) -> None:
+    """Refuse a Job as malformed, unless the condition holds."""
+    if not condition:
+        raise InputError(f"bad Job: {complaint}")

@@ -39,7 +39,8 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     format: str  # "R32G32B32A32_SFLOAT", "D32_SFLOAT"
     size: tuple[int, int, int]
     # Packed texels: by mip level, layer, z, y, x. Empty means zeros. A multisampled image is packed by sample, layer,
-    # y, x, and may be given one sample to stand for all. Of a depth-stencil format, only depth is packed.
+    # y, x, and may be given one sample to stand for all. Of a depth-stencil format, only depth is packed, and 24
+    # bits of it fill the low bytes of a word. A compressed format is packed by whole blocks, and can only be sampled.
     data: bytes = b""
     view: ImageView = "2d"
     layers: int = 1  # six for each cube
@@ -226,7 +227,7 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
     multiview: bool = False
     depth_test: DepthTest = "always"
     stencil: bool = False  # a fragment that passes the depth test leaves its reference, 1 by default; any other inverts
-    first_vertex: int = 0
+    first_vertex: int = 0  # with indices it may be negative
     instances: int = 1
     first_instance: int = 0
     indices: Indices | None = None
@@ -237,11 +238,12 @@ class Draw(Struct, frozen=True, tag="draw", omit_defaults=True):
     blend_constants: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
 
 
-class Clear(Struct, frozen=True, tag="clear"):
+class Clear(Struct, frozen=True, tag="clear", omit_defaults=True):
     """A step that fills an image with one colour or depth."""
 
     image: str
     color: tuple[float, float, float, float]
+    stencil: int = 0  # of an image that has one
 
 
 class Copy(Struct, frozen=True, tag="copy"):

@@ -12,10 +12,15 @@ from gpuval.runtime.job import Image, Read
 class Format(Struct, frozen=True):
     """The properties of a Vulkan format: texel size, numeric type, and whether it has depth or stencil."""
 
-    size: int  # of a packed texel
+    size: int  # of a packed texel, or of a block
     numeric: str
     depth: bool = False
     stencil: bool = False
+    block: tuple[int, int] = (1, 1)  # the width and height of the texels that are compressed together
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.block != (1, 1)
 
 
 class FeatureStruct(Struct, frozen=True):
@@ -48,7 +53,7 @@ with open(os.path.join(os.path.dirname(__file__), "registry.json"), "rb") as _fi
 
 def format_of(name: str) -> Format:
     if name not in REGISTRY.formats:
-        raise UnsupportedError(f"format {name} is not one of Vulkan's uncompressed colour and depth formats")
+        raise UnsupportedError(f"format {name} is not one of the colour and depth formats of Vulkan 1.0")
     return REGISTRY.formats[name]
 
 
@@ -64,8 +69,9 @@ def read_size(image: Image, read: Read) -> int:
 
 def mip_offsets(image: Image) -> list[int]:
     """Where each level starts in the packed bytes, and lastly where they end."""
-    offsets = [0]
+    offsets, texel = [0], format_of(image.format)
     for mip in range(image.mips):
         width, height, depth = mip_extent(image, mip)
-        offsets.append(offsets[-1] + width * height * depth * image.layers * format_of(image.format).size)
+        blocks = -(-width // texel.block[0]) * -(-height // texel.block[1]) * depth * image.layers
+        offsets.append(offsets[-1] + blocks * texel.size)
     return offsets

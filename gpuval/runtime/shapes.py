@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.runtime.checks import check_shape
+from gpuval.runtime.draw_checks import check_contents
 from gpuval.runtime.job import Job, Resource, Sampler
 from gpuval.runtime.wire import JobShape
 
@@ -27,6 +28,7 @@ def shape_of(job: Job) -> bytes:
         check_shape(msgspec.msgpack.decode(encoded, type=JobShape))
     except msgspec.ValidationError as error:
         raise InputError(f"bad Job: {error}") from None
+    check_contents(job)
     return encoded
 
 

@@ -57,7 +57,10 @@ class Hello(Struct, frozen=True):
 
 
 class JobShape(Struct, frozen=True):
-    """A Job without the bytes of its resources. Jobs of one shape share all their Vulkan objects."""
+    """A Job without the bytes of its resources. Jobs of one shape share all their Vulkan objects.
+
+    A stencil's bytes and those of a Write are part of the shape.
+    """
 
     job: Job
     sizes: dict[str, int]  # of the resources that have bytes, in the order in which those are sent

@@ -15,6 +15,7 @@ from gpuval.base.processes.forks import reset_in_forks
 from gpuval.base.processes.time_limits import OutOfTimeError, StarvedError
 from gpuval.runtime.android import adb
 from gpuval.runtime.devices import Device
+from gpuval.runtime.draw_checks import check_contents
 from gpuval.runtime.errors import DeviceError, DeviceTimeoutError
 from gpuval.runtime.job import Job, Outputs
 from gpuval.runtime.kompute.place import require_library
@@ -206,6 +207,7 @@ class Worker:
     def _request(self, job: Job) -> Request:
         key = shape_key(job)
         if key in self._slots:
+            check_contents(job)
             self._slots.move_to_end(key)
             return Request(self._slots[key], _SAME_SHAPE)
         shape = msgspec.Raw(shape_of(job))

@@ -68,8 +68,8 @@ def test_a_bad_job_is_refused_with_its_cause(cause):
 
 
 def test_what_gpuval_cannot_do_is_unsupported():
-    with pytest.raises(UnsupportedError, match="format BC1_RGB_UNORM_BLOCK"):
-        shape_of(holding(Image("BC1_RGB_UNORM_BLOCK", (4, 4, 1))))
+    with pytest.raises(UnsupportedError, match="format G8_B8R8_2PLANE_420_UNORM"):
+        shape_of(holding(Image("G8_B8R8_2PLANE_420_UNORM", (4, 4, 1))))
 
 
 def test_only_the_bytes_of_resources_leave_the_shape_alone():

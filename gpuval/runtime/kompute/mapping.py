@@ -40,6 +40,8 @@ def spans_of(shape: JobShape, step: Dispatch) -> list[Span]:
 
 
 def _check_dispatch(shape: JobShape, step: Dispatch) -> None:
+    if step.indirect:
+        raise UnsupportedError("Kompute has no indirect dispatch")
     for binding in step.bindings:
         place = f"set {binding.set} binding {binding.binding}"
         if binding.kind != "storage_buffer":

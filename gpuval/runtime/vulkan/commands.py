@@ -6,12 +6,13 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gpuval.runtime.checks import packed_size, size_read
-from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Read, Step, Timestamp, Write
+from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Indirect, Read, Step, Timestamp, Write
 from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
 from gpuval.runtime.vulkan.api import Api, Call
 from gpuval.runtime.vulkan.descriptors import Descriptors
+from gpuval.runtime.vulkan.fixed_state import scissor_info, viewport_info
 from gpuval.runtime.vulkan.pipelines import GENERAL, Pipeline
-from gpuval.runtime.vulkan.resources import Resources, Staging, aspects, is_timed
+from gpuval.runtime.vulkan.resources import Resources, Staging, StencilOf, aspects, is_timed
 from gpuval.runtime.vulkan.timestamps import TimestampQueries
 from gpuval.runtime.wire import JobShape
 
@@ -57,6 +58,11 @@ def transfer_buffers(shape: JobShape) -> dict[Hashable, int]:
             names += [step.source, step.target]
         elif isinstance(step, Write):
             sizes[step] = len(step.data)
+    for name, image in shape.job.resources.items():
+        if isinstance(image, Image) and image.stencil:
+            sizes[StencilOf(name)] = len(image.stencil)
+        if isinstance(image, Image) and format_of(image.format).is_compressed:
+            names.append(name)  # it cannot be cleared, so even its zeros come from a buffer
     return sizes | {name: packed_size(shape, name) for name in names if isinstance(shape.job.resources[name], Image)}
 
 
@@ -130,17 +136,30 @@ class CommandRecorder:
         if barriers:
             self._add("CmdPipelineBarrier", _ALL_STAGES, _ALL_STAGES, 0, 0, 0, 0, 0, len(barriers), barriers)
         for name in self._resources.images:
-            given, stencil = name in self._shape.sizes, format_of(self._resources.image(name).format).stencil
-            if stencil or not given:
-                self._add(*self._clear(Clear(name, (0.0, 0.0, 0.0, 0.0))))
-            if given:
-                (self._add_after_all if stencil else self._add)("CmdCopyBufferToImage", *self._upload(name))
+            self._start_image(name)
+
+    def _start_image(self, name: str) -> None:
+        image, given = self._resources.image(name), name in self._shape.sizes
+        texel = format_of(image.format)
+        if texel.is_compressed and not given:
+            self._add("CmdFillBuffer", self._resources.buffers[name].value, 0, self._resources.sizes[name], 0)
+        elif texel.stencil or not given:
+            self._add(*self._clear(Clear(name, (0.0, 0.0, 0.0, 0.0))))
+        if given or texel.is_compressed:
+            (self._add if given and not texel.stencil else self._add_after_all)(
+                "CmdCopyBufferToImage", *self._upload(name)
+            )
+        if image.stencil:
+            self._add_after_all("CmdCopyBufferToImage", *self._upload(name, stencil=True))
 
     def _step(self, step: Step) -> None:
         match step:
             case Dispatch():
                 self._bind(step)
-                self._add_after_all("CmdDispatch", *step.groups)
+                if step.indirect:
+                    self._add_after_all("CmdDispatchIndirect", *self._arguments(step.indirect))
+                else:
+                    self._add_after_all("CmdDispatch", *step.groups)
             case Draw():
                 self._draw(step)
             case Clear():
@@ -165,27 +184,38 @@ class CommandRecorder:
         self._commands.append(Push(pipeline, step.push))
 
     def _draw(self, draw: Draw) -> None:
-        area = {"extent": draw.size}
         begin = {
             "renderPass": self._pipelines[draw].render_pass,
             "framebuffer": self._descriptors.framebuffers[draw].value,
-            "renderArea": area,
+            "renderArea": {"extent": draw.size},
         }
         self._add_after_all("CmdBeginRenderPass", begin, "SUBPASS_CONTENTS_INLINE")
         self._bind(draw)
-        self._add("CmdSetViewport", 0, 1, {"width": draw.size[0], "height": draw.size[1], "maxDepth": 1.0})
-        self._add("CmdSetScissor", 0, 1, area)
+        self._add("CmdSetViewport", 0, 1, [viewport_info(draw)])
+        self._add("CmdSetScissor", 0, 1, scissor_info(draw))
         if draw.attributes:
             buffers = [self._resources.buffers[attribute.buffer].value for attribute in draw.attributes]
             offsets = [attribute.offset for attribute in draw.attributes]
             self._add("CmdBindVertexBuffers", 0, len(buffers), buffers, offsets)
-        self._add("CmdDraw", draw.vertices, draw.instances, draw.first_vertex, draw.first_instance)
+        if indices := draw.indices:
+            index_type = f"INDEX_TYPE_{indices.type}{'_EXT' if indices.type == 'UINT8' else ''}"
+            self._add("CmdBindIndexBuffer", self._resources.buffers[indices.buffer].value, 0, index_type)
+        command = "CmdDrawIndexed" if indices else "CmdDraw"
+        if draw.indirect:
+            self._add(f"{command}Indirect", *self._arguments(draw.indirect), 1, 0)
+        else:
+            first_index = [indices.first] if indices else []
+            self._add(command, draw.vertices, draw.instances, *first_index, draw.first_vertex, draw.first_instance)
         self._add("CmdEndRenderPass")
+
+    def _arguments(self, indirect: Indirect) -> tuple[int, int]:
+        return self._resources.buffers[indirect.buffer].value, indirect.offset
 
     def _clear(self, step: Clear) -> tuple[Any, ...]:
         texel = format_of(self._resources.image(step.image).format)
         if texel.depth:
-            name, value = "CmdClearDepthStencilImage", struct.pack("<fI", min(1.0, max(0.0, step.color[0])), 0)
+            depth = min(1.0, max(0.0, step.color[0]))
+            name, value = "CmdClearDepthStencilImage", struct.pack("<fI", depth, step.stencil)
         else:
             name, value = "CmdClearColorImage", b"".join(_channel(texel.numeric, part) for part in step.color)
         return name, self._resources.images[step.image].value, GENERAL, value, 1, self._resources.whole(step.image)
@@ -209,8 +239,9 @@ class CommandRecorder:
         image, target = self._resources.images[name].value, self._resources.buffers[buffer].value
         self._add_after_all("CmdCopyImageToBuffer", image, GENERAL, target, *self._levels(name, stencil))
 
-    def _upload(self, name: str) -> tuple[Any, ...]:
-        return self._resources.buffers[name].value, self._resources.images[name].value, GENERAL, *self._levels(name)
+    def _upload(self, name: str, stencil: bool = False) -> tuple[Any, ...]:
+        source = self._resources.buffers[StencilOf(name) if stencil else name].value
+        return source, self._resources.images[name].value, GENERAL, *self._levels(name, stencil)
 
     def _levels(self, name: str, stencil: bool = False) -> tuple[int, list[Any]]:
         image = self._resources.image(name)

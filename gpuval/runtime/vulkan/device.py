@@ -20,7 +20,8 @@ _FUNCTIONS = (
     "CreateComputePipelines CreateGraphicsPipelines DestroyDevice DestroyPipeline EndCommandBuffer "
     "FlushMappedMemoryRanges FreeMemory GetBufferDeviceAddress GetBufferDeviceAddressKHR GetBufferMemoryRequirements "
     "GetDeviceQueue GetImageMemoryRequirements InvalidateMappedMemoryRanges MapMemory QueueSubmit ResetCommandPool "
-    "ResetFences UpdateDescriptorSets WaitForFences"
+    "ResetFences UpdateDescriptorSets WaitForFences "
+    "CmdBindIndexBuffer CmdDispatchIndirect CmdDrawIndexed CmdDrawIndexedIndirect CmdDrawIndirect"
 )
 # A module may rely on these without saying so. From the version given, they are part of Vulkan itself.
 IMPLIED_EXTENSIONS = {

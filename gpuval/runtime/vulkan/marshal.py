@@ -62,7 +62,7 @@ class Frame:
 
     def argument(self, ctype: Any, value: Any) -> int:
         if isinstance(value, int):
-            return value
+            return value if value >= 0 else value + (1 << 64)  # a register holds a signed argument sign-extended
         return self.pointer(ctype.item, value) if ctype.kind == "pointer" else constant(value)
 
     def pointer(self, item: Any, value: Any) -> int:

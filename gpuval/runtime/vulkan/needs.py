@@ -14,6 +14,12 @@ from gpuval.runtime.vulkan.format_needs import check_bound_formats
 from gpuval.runtime.vulkan.matrix_needs import list_matrix_needs
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.vulkan.pipelines import stages_of
+from gpuval.runtime.vulkan.state_needs import (
+    check_draw_limits,
+    check_sampler_limits,
+    list_draw_features,
+    list_sampler_features,
+)
 from gpuval.runtime.wire import JobShape
 
 _SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
@@ -75,6 +81,10 @@ class _Needs:
             self.any_of(f"sampler {name!r}", "mutableComparisonSamplers")
         if self.physical.is_subset and isinstance(resource, Image) and min(resource.samples, resource.layers) > 1:
             self.any_of(f"image {name!r}", "multisampleArrayImage")
+        if isinstance(resource, Sampler):
+            for feature in list_sampler_features(resource, self.physical.is_subset):
+                self.any_of(f"sampler {name!r}", feature)
+            check_sampler_limits(name, resource, self.physical)
         if isinstance(resource, Buffer) and resource.addresses:
             self.any_of(f"buffer {name!r}", "bufferDeviceAddress")
         elif isinstance(resource, Image) and resource.view == "cube_array":
@@ -109,6 +119,10 @@ class _Needs:
         for attribute in step.attributes:
             self.within("maxVertexInputAttributes", attribute.location + 1, "vertex attributes")
             self.within("maxVertexInputBindingStride", attribute.stride, "a vertex's stride")
+        self.within("maxVertexInputBindings", len(step.attributes), "vertex attributes")
+        for feature, reason in list_draw_features(step, self.physical.is_subset):
+            self.any_of(reason, feature)
+        check_draw_limits(step, self.physical)
         self._bindings(step, len(step.targets))
 
     def _shader(self, shader: Shader, model: int, bindings: tuple[Binding, ...]) -> Declarations:
@@ -160,6 +174,8 @@ class _Needs:
             self.within("maxBoundDescriptorSets", binding.set + 1, "descriptor sets")
             for stage in stages_of(self.shape.job, step, binding):
                 by_stage[stage][binding.kind] += len(binding.descriptors)
+            if self.physical.is_subset and any(each.swizzle != "RGBA" for each in binding.descriptors):
+                self.any_of("a swizzled image", "imageViewFormatSwizzle")
             if binding.kind.endswith("buffer"):
                 self._buffer_ranges(binding)
             elif binding.kind == "input_attachment":

@@ -106,6 +106,14 @@ class Physical:
         if amount > most:
             raise LimitError(f"{what}: {amount:,} is over the device's {limit} of {most:,}")
 
+    def check_float(self, limit: str, value: float, what: str) -> None:
+        """Refuse a value above a limit that is a float, or outside one that is a range."""
+        allowed = getattr(self.limits, limit)
+        least, most = allowed if limit.endswith("Range") else (value, allowed)
+        if not least <= value <= most:
+            spelt = f"{least:g} to {most:g}" if limit.endswith("Range") else f"{most:g}"
+            raise LimitError(f"{what}: {value:g} is beyond the device's {limit} of {spelt}")
+
     def check_alignment(self, limit: str, offset: int, what: str) -> None:
         """Refuse an offset in a buffer that is no multiple of this limit."""
         alignment = getattr(self.limits, limit)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpuval.runtime.declarations import declarations_of
 from gpuval.runtime.job import Binding, Dispatch, Draw, Image, Job, Shader
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
+from gpuval.runtime.vulkan.fixed_state import FixedState, fixed_state_of, pipeline_info
 from gpuval.runtime.vulkan.marshal import Fields, Next
 from gpuval.runtime.vulkan.physical import Physical
 from gpuval.runtime.wire import JobShape
@@ -14,13 +15,6 @@ from gpuval.runtime.wire import JobShape
 KEPT_PIPELINES = 64
 GENERAL = "IMAGE_LAYOUT_GENERAL"  # the one layout that serves every use
 _UNUSED = 0xFFFF_FFFF
-_STENCIL = {
-    "passOp": "STENCIL_OP_REPLACE",
-    "depthFailOp": "STENCIL_OP_INVERT",
-    "compareOp": "COMPARE_OP_ALWAYS",
-    "writeMask": 0xFF,
-    "reference": 1,
-}
 _LEAST_PUSH_BYTES = 128  # every device has these, and a module that reads past what it was given then reads zeros
 
 
@@ -34,17 +28,14 @@ class _Stage(NamedTuple):
 
 
 class _Raster(NamedTuple):
-    """The fixed-function state of a graphics pipeline: attachments, topology and vertex input."""
+    """The attachments of a graphics pipeline, and its fixed-function state."""
 
     attachments: tuple[tuple[str, int], ...]  # format and samples
     colours: tuple[int, ...]  # these three are indices into the attachments
     inputs: tuple[int, ...]
     depth: int
-    topology: str
-    attributes: tuple[tuple[int, str, int], ...]  # location, format and stride
     view_mask: int
-    depth_test: str
-    stencil: bool
+    state: FixedState
 
 
 class Recipe(NamedTuple):
@@ -108,11 +99,8 @@ def _raster(job: Job, draw: Draw) -> _Raster:
         colours=references({target.location: (target.image, target.mip) for target in draw.targets}),
         inputs=references(inputs),
         depth=attachments.index((draw.depth, 0)) if draw.depth else _UNUSED,
-        topology=draw.topology,
-        attributes=tuple((attribute.location, attribute.format, attribute.stride) for attribute in draw.attributes),
         view_mask=(1 << draw.layers) - 1 if draw.multiview else 0,
-        depth_test=draw.depth_test,
-        stencil=draw.stencil,
+        state=fixed_state_of(draw),
     )
 
 
@@ -233,32 +221,4 @@ def _render_pass(raster: _Raster) -> Fields:
 def _fixed_state(raster: _Raster) -> Fields:
     drawn = [raster.attachments[index][1] for index in (*raster.colours, raster.depth) if index != _UNUSED]
     samples = (drawn or [samples for _, samples in raster.attachments] or [1])[0]
-    attributes = list(enumerate(raster.attributes))
-    return {
-        "pVertexInputState": {
-            "vertexBindingDescriptionCount": len(attributes),
-            "pVertexBindingDescriptions": [{"binding": n, "stride": stride} for n, (_, _, stride) in attributes],
-            "vertexAttributeDescriptionCount": len(attributes),
-            "pVertexAttributeDescriptions": [(place, n, f"FORMAT_{name}", 0) for n, (place, name, _) in attributes],
-        },
-        "pInputAssemblyState": {"topology": f"PRIMITIVE_TOPOLOGY_{raster.topology.upper()}"},
-        "pViewportState": {"viewportCount": 1, "scissorCount": 1},
-        "pRasterizationState": {"frontFace": "FRONT_FACE_COUNTER_CLOCKWISE", "lineWidth": 1.0},
-        "pMultisampleState": {"rasterizationSamples": samples},
-        "pDepthStencilState": {
-            "depthTestEnable": raster.depth != _UNUSED,
-            "depthWriteEnable": raster.depth != _UNUSED,
-            "depthCompareOp": f"COMPARE_OP_{raster.depth_test.upper()}",
-            "stencilTestEnable": raster.stencil,
-            "front": _STENCIL,
-            "back": _STENCIL,
-        },
-        "pColorBlendState": {
-            "attachmentCount": len(raster.colours),
-            "pAttachments": [{"colorWriteMask": 0b1111}] * len(raster.colours),
-        },
-        "pDynamicState": {
-            "dynamicStateCount": 2,
-            "pDynamicStates": ["DYNAMIC_STATE_VIEWPORT", "DYNAMIC_STATE_SCISSOR"],
-        },
-    }
+    return pipeline_info(raster.state, samples)

@@ -8,7 +8,7 @@ from gpuval.runtime.vulkan.commands import END_BUFFER, END_MARK, CommandRecorder
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.device import LogicalDevice, Owner
 from gpuval.runtime.vulkan.pipelines import Pipeline
-from gpuval.runtime.vulkan.resources import Resources
+from gpuval.runtime.vulkan.resources import Resources, StencilOf
 from gpuval.runtime.vulkan.timestamps import TimestampQueries
 from gpuval.runtime.vulkan.usage import Usage
 from gpuval.runtime.wire import JobShape
@@ -58,9 +58,16 @@ class PreparedJob:
             for name, buffer in shape.job.resources.items()
             if isinstance(buffer, Buffer) and buffer.addresses
         }
-        for step in resources.buffers:
-            if isinstance(step, Write):
-                api.port.write(resources.host_address(step), step.data)
+        for key in resources.buffers:
+            if isinstance(key, Write):
+                api.port.write(resources.host_address(key), key.data)
+            elif isinstance(key, StencilOf):
+                api.port.write(resources.host_address(key), resources.image(key.image).stencil)
+        self._padded_depths = {
+            read.label
+            for read, _, _ in self._outputs
+            if read.resource in resources.images and "D24" in resources.image(read.resource).format and not read.stencil
+        }
 
     def run(self, blobs: list[bytes]) -> dict[str, bytes]:
         """Run the Job with these bytes in its resources, and return its outputs.
@@ -85,7 +92,8 @@ class PreparedJob:
                 "the device was lost, as after a reset or its watchdog (the commands did not run to their end)"
             )
         times = self._timestamps.read()
-        return {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers} | times
+        outputs = {read.label: _patched(answer.data, hidden.get(read.resource)) for read, answer in answers}
+        return outputs | {label: _without_padding(outputs[label]) for label in self._padded_depths} | times
 
     def _write(self, blobs: list[bytes]) -> tuple[dict[str, bytes], dict[str, list[tuple[int, bytes]]]]:
         """Returns the push constants, and the bytes that device addresses have taken the place of."""
@@ -122,6 +130,13 @@ class PreparedJob:
             calls.insert(0, prepare("FlushMappedMemoryRanges", device.handle, len(ranges), ranges))
             calls.append(prepare("InvalidateMappedMemoryRanges", device.handle, len(ranges), ranges))
         return calls
+
+
+def _without_padding(depths: bytes) -> bytes:
+    """Clear the high byte of each 24-bit depth, which Vulkan leaves undefined."""
+    cleared = bytearray(depths)
+    cleared[3::4] = bytes(len(depths) // 4)
+    return bytes(cleared)
 
 
 def _patched(data: bytes, patches: list[tuple[int, bytes]] | None) -> bytes:

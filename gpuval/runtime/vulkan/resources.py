@@ -12,6 +12,8 @@ from gpuval.runtime.vulkan.port import CallResult
 from gpuval.runtime.vulkan.usage import TRANSFER, Usage
 from gpuval.runtime.wire import JobShape
 
+_CONSTANT_CHANNELS = {"0": "ZERO", "1": "ONE"}
+
 
 def is_timed(job: Job) -> bool:
     """Tell whether a Job measures its own time. Its buffers must then be where an application would put them."""
@@ -22,6 +24,13 @@ class Staging(NamedTuple):
     """The key of the mapped buffer through which a device-local buffer gets its initial bytes."""
 
     of_buffer: str
+
+
+class StencilOf(NamedTuple):
+    """The key of the mapped buffer that holds the initial stencil of an image."""
+
+    image: str
+    aspect: str = "stencil"  # a key with one member would equal a Staging
 
 
 class Resources:
@@ -41,11 +50,11 @@ class Resources:
         extra = extra | {Staging(name): size for name, size in self.staged.items()}
         self.sizes = extra | own
         self.buffers = {
-            key: owner.create(
-                "Buffer", {"size": max(size, 4), "usage": TRANSFER if key in extra else usage.flags[str(key)]}
-            )
-            for key, size in self.sizes.items()
+            key: owner.create("Buffer", {"size": max(size, 4), "usage": TRANSFER}) for key, size in extra.items()
         }
+        for name, size in own.items():
+            info = {"size": max(size, 4) + usage.padding[name], "usage": usage.flags[name]}
+            self.buffers[name] = owner.create("Buffer", info)
         self.images = {name: owner.create("Image", info) for name, info in usage.images.items()}
         self.samplers = {
             name: owner.create("Sampler", _sampler_info(sampler))
@@ -81,10 +90,10 @@ class Resources:
         image = self.image(name)
         return {"aspectMask": aspects(image, with_stencil=True), "levelCount": image.mips, "layerCount": image.layers}
 
-    def shader_view(self, name: str, base_mip: int, storage: bool) -> CallResult:
+    def shader_view(self, name: str, base_mip: int, storage: bool, swizzle: str) -> CallResult:
         image = self.image(name)
         levels = (base_mip, 1 if storage else image.mips - base_mip)
-        return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers))
+        return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers), swizzle)
 
     def attachment_view(self, name: str, mip: int, draw: Draw, with_stencil: bool) -> CallResult:
         image = self.image(name)
@@ -98,13 +107,17 @@ class Resources:
         info = {"buffer": self.buffers[name].value, "format": f"FORMAT_{format_name}", "offset": offset, "range": size}
         return self._view("BufferView", info)
 
-    def _image_view(self, name: str, view: str, part: tuple[str, int, int, int, int]) -> CallResult:
-        info = {
+    def _image_view(
+        self, name: str, view: str, part: tuple[str, int, int, int, int], swizzle: str = "RGBA"
+    ) -> CallResult:
+        info: Fields = {
             "image": self.images[name].value,
             "viewType": f"IMAGE_VIEW_TYPE_{view.upper()}",
             "format": f"FORMAT_{self.image(name).format}",
             "subresourceRange": part,
         }
+        if swizzle != "RGBA":
+            info["components"] = tuple(f"COMPONENT_SWIZZLE_{_CONSTANT_CHANNELS.get(each, each)}" for each in swizzle)
         return self._view("ImageView", info)
 
     def _view(self, kind: str, info: Fields) -> CallResult:
@@ -133,6 +146,10 @@ def _sampler_info(sampler: Sampler) -> Fields:
     if sampler.normalized:
         mode = f"SAMPLER_MIPMAP_MODE_{sampler.mip_filter.upper()}"
         info |= {"mipmapMode": mode, "minLod": sampler.min_lod, "maxLod": sampler.max_lod}
+    if sampler.lod_bias:
+        info["mipLodBias"] = sampler.lod_bias
+    if sampler.anisotropy:
+        info |= {"anisotropyEnable": True, "maxAnisotropy": sampler.anisotropy}
     if sampler.compare:
         info |= {"compareEnable": True, "compareOp": f"COMPARE_OP_{sampler.compare}"}
     return info

@@ -19,12 +19,15 @@ _USES = {
     "storage_texel_buffer": ("BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT", "STORAGE_TEXEL_BUFFER"),
     "uniform_texel_buffer": ("BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT", "UNIFORM_TEXEL_BUFFER"),
     "vertex_buffer": ("BUFFER_USAGE_VERTEX_BUFFER_BIT", "VERTEX_BUFFER"),
+    "index_buffer": ("BUFFER_USAGE_INDEX_BUFFER_BIT", ""),
+    "indirect_buffer": ("BUFFER_USAGE_INDIRECT_BUFFER_BIT", ""),
     "storage_image": ("IMAGE_USAGE_STORAGE_BIT", "STORAGE_IMAGE"),
     "sampled_image": ("IMAGE_USAGE_SAMPLED_BIT", "SAMPLED_IMAGE"),
     "combined_image_sampler": ("IMAGE_USAGE_SAMPLED_BIT", "SAMPLED_IMAGE"),
     "linearly_filtered_image": ("IMAGE_USAGE_SAMPLED_BIT", "SAMPLED_IMAGE_FILTER_LINEAR"),
     "input_attachment": ("IMAGE_USAGE_INPUT_ATTACHMENT_BIT", ""),
     "colour_target": ("IMAGE_USAGE_COLOR_ATTACHMENT_BIT", "COLOR_ATTACHMENT"),
+    "blended_target": ("IMAGE_USAGE_COLOR_ATTACHMENT_BIT", "COLOR_ATTACHMENT_BLEND"),
     "depth_target": ("IMAGE_USAGE_DEPTH_STENCIL_ATTACHMENT_BIT", "DEPTH_STENCIL_ATTACHMENT"),
 }
 TRANSFER = "BUFFER_USAGE_TRANSFER_SRC_BIT|BUFFER_USAGE_TRANSFER_DST_BIT"  # an image's flags have the same values
@@ -40,6 +43,11 @@ class Usage:
         for name, use, _ in self._uses:
             self.flags[name] |= constant(_USES[use][0])
         self.addressed = [name for name, use, _ in self._uses if use == "address"]
+        # With robust access, a vertex whose stride does not fit whole in its buffer may be read as zeros.
+        self.padding: dict[str, int] = defaultdict(int)
+        for draw in (step for step in dict.fromkeys(job.steps) if isinstance(step, Draw)):
+            for attribute in draw.attributes:
+                self.padding[attribute.buffer] = max(self.padding[attribute.buffer], attribute.stride)
         self.images = {
             name: _image_info(image, self.flags[name])
             for name, image in job.resources.items()
@@ -78,8 +86,13 @@ def _uses(job: Job) -> Iterator[tuple[str, str, str | None]]:
         if isinstance(step, Draw):
             yield from ((target.image, "colour_target", None) for target in step.targets)
             yield from ((attribute.buffer, "vertex_buffer", attribute.format) for attribute in step.attributes)
+            yield from ((target.image, "blended_target", None) for target in step.targets if target.blend)
             if step.depth:
                 yield step.depth, "depth_target", None
+            if step.indices:
+                yield step.indices.buffer, "index_buffer", None
+        if isinstance(step, Dispatch | Draw) and step.indirect:
+            yield step.indirect.buffer, "indirect_buffer", None
         bindings = step.bindings if isinstance(step, Dispatch | Draw) else ()
         separate = (each.resource for binding in bindings if binding.kind == "sampler" for each in binding.descriptors)
         any_filters = any(_filters(job.resources[name]) for name in separate)

@@ -129,6 +129,12 @@ class AnyDevice(Physical):
         if amount > limits.get(name, 0):
             limits[name] = amount
 
+    def check_float(self, limit: str, value: float, what: str) -> None:
+        member, number = f"properties.limits.{limit}", repr(float(value))
+        in_range = f"{member}[0] <= {number} && {number} <= {member}[1]"
+        condition = in_range if limit.endswith("Range") else f"{number} <= {member}"
+        self._requirements.add(condition, f"a {limit} that allows {value:g}")
+
     def check_alignment(self, limit: str, offset: int, what: str) -> None:
         if offset:
             self._requirements.add(f"{offset} % properties.limits.{limit} == 0", f"a {limit} that divides {offset}")
