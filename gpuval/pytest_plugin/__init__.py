@@ -45,12 +45,17 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """Collect a project's inputs. Collect any case that is named, or that is found where there is no project file."""
+    """Collect a project's inputs. Collect any case or frame that is named, or is found with no project file."""
     if has_project := bool(project_file_of(parent.config)):
         from gpuval.pytest_plugin.items import InputFile, project_of
 
         if sources := project_of(parent.config).inputs.get(os.path.abspath(file_path)):
             return InputFile.from_parent(parent, path=file_path, sources=sources)
+    if file_path.name == "frame.json":
+        from gpuval.pytest_plugin.items import collect_frame
+
+        is_named = any(map(parent.session.isinitpath, (file_path, file_path.parent)))
+        return collect_frame(file_path, parent) if is_named or not has_project else None
     if file_path.suffix.lower() != ".toml" or (has_project and not parent.session.isinitpath(file_path)):
         return None
     try:

@@ -16,8 +16,9 @@ from gpuval.cli.options import RunFlags
 from gpuval.cli.running import with_bundle_saved
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
-from gpuval.loaders.file_kinds import SCRIPT_SUFFIX
-from gpuval.loaders.search import Found, choose_kinds_to_check
+from gpuval.frames.format import MANIFEST
+from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
+from gpuval.loaders.search import Found, choose_kinds_to_check, find_inputs
 from gpuval.passes.pipeline import parse_passes
 from gpuval.pool.devices import DevicePool
 from gpuval.pytest_plugin import project_file_of
@@ -27,7 +28,7 @@ from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.text import printable
 from gpuval.results.result import Result, Verdict, compared_nothing
 from gpuval.runtime.devices import Device
-from gpuval.spirv.tools.sources import Input
+from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 
 class ProjectInputs:
@@ -56,7 +57,8 @@ class ProjectInputs:
         self.flags.check_ranges(self.found, self.settings)
         self.inputs: dict[str, list[Input]] = {}  # by file
         for source in self.found.inputs:
-            self.inputs.setdefault(os.path.abspath(source.path), []).append(source)
+            file = source.path / MANIFEST if is_frame(source.path) else source.path
+            self.inputs.setdefault(os.path.abspath(file), []).append(source)
 
 
 class SharedRun:
@@ -92,6 +94,20 @@ def run_of(config: pytest.Config) -> SharedRun:
     return config.stash[_RUN]
 
 
+def collect_frame(manifest: Path, parent: pytest.Collector) -> "InputFile | None":
+    """Collect the steps of a frame that the project does not list. Return None if the file is another program's."""
+    if not is_frame(manifest.parent):
+        return None
+    project = project_of(parent.config)
+    try:
+        found = find_inputs([str(manifest.parent)], choose_kinds_to_check(bool(project.settings.project_passes)))
+    except GpuvalError as error:
+        raise pytest.Collector.CollectError(f"gpuval: {error}") from None
+    folder = os.path.relpath(manifest.parent, project.settings.root)
+    sources = [replace(source, name=f"{folder}{VARIANT_MARK}{source.label}") for source in found.inputs]
+    return InputFile.from_parent(parent, path=manifest, sources=sources)
+
+
 def uncollected_items(session: pytest.Session, items: Sequence[pytest.Item]) -> list[pytest.Item]:
     collected = {str(item.path) for item in items}
     ignored = [os.path.abspath(each) for each in session.config.getoption("ignore") or ()]
@@ -112,7 +128,7 @@ def passed_over_lines(config: pytest.Config) -> list[str]:
 
 
 class InputFile(pytest.File):
-    """A shader, a case or a script, as pytest collects it."""
+    """A shader, a case, a script or a frame, as pytest collects it."""
 
     def __init__(self, *, sources: Sequence[Input] = (), **more: Any) -> None:
         super().__init__(**more)
