@@ -16,6 +16,7 @@ from gpuval.engine.judge import find_worst_accusation, judge, weigh
 from gpuval.engine.observation import Observation
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.sighting import Sighting
+from gpuval.instrument.rounding.bounds import Leeway
 from gpuval.results.result import Doubt, DoubtKind
 from gpuval.verdict.decide import find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
@@ -64,6 +65,10 @@ class Confirmer:
         if news := self._find_news(first_look, classes):
             with doing("confirming a difference"):
                 return self._take_second_look(first_look, news, oracles)
+        if _may_be_undefined(first_look, classes) and (
+            screened := first_look.runner.observe_thoroughly(first_look.scenario)
+        ):
+            return self._judge_and_confirm(screened, oracles)
         if first_look.unsteady:
             self.add_doubt(_UNSTEADY)
             return None
@@ -128,6 +133,14 @@ class Confirmer:
     def add_doubt(self, text: str) -> None:
         """Record that something was seen, and could be neither confirmed nor ruled out."""
         self._ledger.add(Doubt(DoubtKind.UNCONFIRMED, text))
+
+
+def _may_be_undefined(seen: Observation, classes: Sequence[Elements]) -> bool:
+    """Tell whether a look with no screening let a plain difference pass, which an undefined value may have made."""
+    if seen.thorough or not seen.scenario.is_screened_late:
+        return False
+    has_special_values = any((each.leeway == Leeway.LIBERTY).any() for each in seen.bounds.accepted.values())
+    return has_special_values or any(elements.kind is ElementClass.LEGAL for elements in classes)
 
 
 def _weigh_finding(elements: Elements, seen: Observation) -> tuple[float, ...]:

@@ -15,7 +15,9 @@ from gpuval.farm.suite import run_on_farm
 from gpuval.pool.settings import Settings
 from gpuval.runtime.errors import DeviceTimeoutError
 from tests.check.planted import bug, on_host, once, planted, wait_for
+from tests.cure.miscompiles import vector_max
 from tests.farm.farms import Site, assert_needs_a_certificate, report, timeless
+from tests.frames.scenes import Quad, capture
 from tests.processes import copies, ended, eventually, journalled
 from tests.runtime.jobs import OUT, compute, doubling, result
 from tests.support import ROOT
@@ -84,6 +86,17 @@ def test_results_equal_local_ones(site):
     assert len(results) == 9
     assert timeless(results) == timeless(locally(site, *line))
     assert f"--farm {site.address}" in results[0]["command"]
+
+
+@pytest.mark.slow
+def test_the_steps_of_a_frame_equal_local_ones(site, lavapipe, tmp_path):
+    steps = [Quad("color = vec4(uv, 0, 1);"), Quad("color = max(vec4(uv, uv), p.tint * 0.5);")]
+    line = ("check", capture(tmp_path / "frame", lavapipe, steps, vector_max), "-d", "swift")
+    results = report(site.ask(*line), 1)
+    local = locally(site, *line, code=1)
+    assert [result["verdict"] for result in results] == ["same", "differs"]
+    assert results[1]["witness"].pop("bundle") and local[1]["witness"].pop("bundle")  # each is named after its bytes
+    assert timeless(results) == timeless(local)
 
 
 @pytest.mark.slow
