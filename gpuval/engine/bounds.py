@@ -304,7 +304,8 @@ class MeasuredBounds(Bounds):
                 (first_copy, launch), *others = copies
                 run: InstrumentedRuns = self._pool.tracing(device)
                 self._scenario.measured.runs.append(run)
-                launch, read = (self._window.launch, self._window.reading(run)) if self._window else (launch, run)
+                window = self._window
+                launch, read = (window.launch(launch), window.reading(run)) if window else (launch, run)
                 inputs = self._scenario.inputs
                 return Spread(first_copy, read, inputs, outputs, launch, setup.bits, others, self._glance)
             except GpuvalError as error:

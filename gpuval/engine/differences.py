@@ -229,7 +229,8 @@ class Difference(Struct, frozen=True, eq=False, dict=True):
 
 def _measure_gaps(output: Output, sides: Sequence[Array]) -> Array:
     """Return the gap between the least and the greatest side, for each element. It is NaN beside a NaN or infinity."""
-    one = _UNORM8_ONE if output.field.kind == "texel" and sides[0].dtype == "u1" else 1
+    is_in_picture = output.field.kind == "texel" or output.field.grid > 1  # as the alpha of a BGRA target is
+    one = _UNORM8_ONE if is_in_picture and sides[0].dtype == "u1" else 1
     with np.errstate(all="ignore"):
         low = np.minimum.reduce(sides).astype(np.float64)
         high = np.maximum.reduce(sides).astype(np.float64)

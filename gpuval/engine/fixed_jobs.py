@@ -7,6 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
+from gpuval.compare.arrays import Array
+from gpuval.engine.areas import Areas, can_cut
 from gpuval.engine.differences import Data, Output
 from gpuval.engine.scenario import Binaries, PlacedShader, Use, Workload
 from gpuval.engine.sources.base import Pairs
@@ -70,6 +72,17 @@ class FixedWorkload(Workload):
         if of_rewrite:
             return [(use.pair.rewrite, self.launch(use, self.rewrites)) for use in self._steps_by_use]
         return [(use.pair.original, self.launch(use, self.originals)) for use in self._steps_by_use]
+
+    @cached_property
+    def _can_cut(self) -> bool:
+        """Whether the Job is one draw in which no pixel can affect another."""
+        flows = [use.pair.original.flow for use in self._steps_by_use]
+        flows += [use.pair.rewrite.flow for use in self._steps_by_use]
+        are_independent = not any(flow.writes_resources or flow.shares_values for flow in flows)
+        return can_cut(self._job) and are_independent and len(self._steps_by_use) == 2  # both stages are known
+
+    def cut_to(self, rows: Array, columns: Array) -> Areas | None:
+        return Areas(self._job, rows, columns) if self._can_cut else None
 
     def job(self, binaries: Binaries, inputs: Inputs) -> Job:
         return replace(self._job, modules={**self._job.modules, **binaries})

@@ -15,7 +15,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import Tolerance
+from gpuval.compare.arrays import Array, Tolerance
+from gpuval.engine.areas import Areas
 from gpuval.engine.differences import Data, Output, outputs_of
 from gpuval.engine.step_launch import VertexInDraw
 from gpuval.harness.job_builder import JobBuilder
@@ -91,6 +92,10 @@ class Workload(ABC):
     def name_in_job(self, module: str) -> str:
         """Return the key of a module under test in the Job's `modules`."""
         return module
+
+    def cut_to(self, rows: Array, columns: Array) -> Areas | None:
+        """Return the areas that hold these pixels, if the Job is a real draw that can be cut down to such."""
+        return None
 
     def built_by(self, builder: JobBuilder) -> Self:
         """Return the workload with a builder that `JobBuilder.drawing_only` gave. It is for plain runs alone."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import format_type
 from gpuval.cases.amber.expectations import Snapshot
 from gpuval.engine.differences import Output
@@ -33,6 +34,8 @@ def list_step_outputs(job: Job) -> list[Output]:
         assert isinstance(read, Read)
         resource = job.resources[read.resource]
         if isinstance(resource, Image):
+            if resource.areas:
+                raise InputError(f"the step reads only a part of {read.resource!r}")
             levels = 0 if read.stencil else count_depth_levels(resource.format)
             outputs += [Output(read.label, each, depth_levels=levels) for each in _list_image_fields(read, resource)]
         elif isinstance(resource, Buffer):

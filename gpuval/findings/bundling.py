@@ -82,9 +82,9 @@ def _draw_few_pixels(seen: Observation, found: Sequence[Difference]) -> tuple[Ob
     """
     worst = worst_first(found)[0]
     window = find_window(seen.scenario.workload, worst.output, take_sample(worst))
-    if not window:
+    if not (window and window.builder):
         return None
-    workload = seen.scenario.workload.built_by(window.launch)
+    workload = seen.scenario.workload.built_by(window.builder)
     scenario = dataclasses.replace(seen.scenario, workload=workload)
     original = seen.runner.run(scenario, workload.originals, "original")
     rewrite = seen.runner.run(scenario, workload.rewrites, "rewrite") if seen.has_rewrite else original

@@ -20,7 +20,7 @@ from gpuval.engine.differences import PLAIN_TO_SEE, Difference, worst_first
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
-from gpuval.engine.windows import find_window, take_sample
+from gpuval.engine.windows import Window, find_window, take_sample
 from gpuval.findings.culprits import Culprit, align, are_alike
 from gpuval.findings.known_bugs import has_known_bugs, name_bug_at, name_bug_by_workaround
 from gpuval.instrument.departure.search import DepartureReport, FirstDeparture, first_departure
@@ -104,7 +104,7 @@ def _search(seen: Observation, elements: Elements, other: Device | None, bounded
         for trusted, suspect, matches in sides.shaders:
             bounds = sides.bounds.of_elements(worst.output, sample) if bounded else None
             if window:
-                trusted, suspect = (replace(side, launch=window.launch) for side in (trusted, suspect))
+                trusted, suspect = _within(window, trusted), _within(window, suspect)
             report = first_departure(trusted, suspect, seen.scenario.inputs, element, matches, bounds)
             point = _describe(report, sides.names, trusted.flow)
             if report.departure and matches is None:
@@ -116,6 +116,12 @@ def _search(seen: Observation, elements: Elements, other: Device | None, bounded
     except GpuvalError as error:
         return _Outcome(DeparturePoint(sides=sides.names, note=f"values could not be logged: {error}"))
     return _Outcome(first_note)
+
+
+def _within(window: Window, side: ComparedSide) -> ComparedSide:
+    """Return a side that draws only a window's pixels."""
+    run_rounding = window.drawing(side.run_rounding) if side.run_rounding else None
+    return replace(side, launch=window.launch(side.launch), run=window.drawing(side.run), run_rounding=run_rounding)
 
 
 def _name_wrong_operation(departure: FirstDeparture, flow: Flow) -> str:

@@ -75,7 +75,14 @@ def size_read(shape: JobShape, read: Read) -> int:
 
 def footprint(shape: JobShape) -> int:
     reads = (size_read(shape, step) for step in shape.job.steps if isinstance(step, Read))
-    return sum(packed_size(shape, name) for name in shape.job.resources) + sum(reads)
+    cut = (each for each in shape.job.resources.values() if isinstance(each, Image) and each.areas)
+    held = sum(packed_size(shape, name) for name in shape.job.resources) + sum(map(_count_unpacked_bytes, cut))
+    return held + sum(reads)
+
+
+def _count_unpacked_bytes(image: Image) -> int:
+    """Return the size of an image with areas as the device holds it."""
+    return image.size[0] * image.size[1] * format_of(image.format).size
 
 
 def _within(count: int, limit: int, what: str) -> None:
@@ -127,6 +134,8 @@ def _check_image(name: str, image: Image, given: int) -> None:
     _require(image.samples in (1, 2, 4, 8, 16, 32, 64), f"{what} cannot have {image.samples} samples")
     plain = image.view.startswith("2d") and image.mips == 1
     _require(image.samples == 1 or plain, f"{what} is multisampled, so it must be 2d with one mip level")
+    if image.areas:
+        _check_areas(what, image)
     size = mip_offsets(image)[-1]
     _within(size * image.samples, MAX_RESOURCE_BYTES, f"bytes in {what}")
     _require(given in (0, size, size * image.samples), f"{what} holds {size:,} bytes, but its data has {given:,}")
@@ -139,6 +148,15 @@ def _check_image(name: str, image: Image, given: int) -> None:
         _require(fits, f"{what} has {texels:,} texels, but its stencil has {stencils:,} bytes")
         if image.mips > 1 or image.samples > 1:
             raise UnsupportedError(f"{what}: only a stencil of one level and one sample can be loaded")
+
+
+def _check_areas(what: str, image: Image) -> None:
+    is_plain = image.mips == image.layers == image.samples == image.size[2] == 1
+    _require(is_plain and not format_of(image.format).is_compressed, f"{what} is not plain, so it cannot have areas")
+    _within(_count_unpacked_bytes(image), MAX_RESOURCE_BYTES, f"bytes in {what}")
+    for x, y, width, height in image.areas:
+        fits = 0 <= x < x + width <= image.size[0] and 0 <= y < y + height <= image.size[1]
+        _require(fits, f"{what} has an area that is empty or outside it")
 
 
 def _check_sampler(name: str, sampler: Sampler) -> None:

@@ -22,6 +22,7 @@ DescriptorKind = Literal[
     "input_attachment",
 ]
 Wrap = Literal["repeat", "mirrored_repeat", "clamp_to_edge", "clamp_to_border", "mirror_clamp_to_edge"]
+Area = tuple[int, int, int, int]  # x, y, width and height
 
 
 class Buffer(Struct, frozen=True, tag="buffer", omit_defaults=True):
@@ -47,6 +48,9 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     mips: int = 1
     samples: int = 1
     stencil: bytes = b""  # of a depth-stencil format: a byte for each texel, in the order of `data`. Empty means zeros
+    # With these, `data`, `stencil` and each Read have only these rectangles, each padded to a multiple of four texels.
+    # All other texels are undefined. It is for a plain 2d image.
+    areas: tuple[Area, ...] = ()
 
 
 class Sampler(Struct, frozen=True, tag="sampler", omit_defaults=True):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.runtime.job import Image, Read
+from gpuval.runtime.job import Area, Image, Read
 
 
 class Format(Struct, frozen=True):
@@ -67,9 +67,19 @@ def read_size(image: Image, read: Read) -> int:
     return whole // format_of(image.format).size if read.stencil else whole
 
 
+def area_offsets(areas: tuple[Area, ...]) -> list[int]:
+    """Return where each area starts, in texels, and lastly where they end. A stencil must start at a whole word."""
+    offsets = [0]
+    for _, _, width, height in areas:
+        offsets.append(offsets[-1] + (width * height + 3) // 4 * 4)
+    return offsets
+
+
 def mip_offsets(image: Image) -> list[int]:
     """Where each level starts in the packed bytes, and lastly where they end."""
     offsets, texel = [0], format_of(image.format)
+    if image.areas:
+        return [0, area_offsets(image.areas)[-1] * texel.size]
     for mip in range(image.mips):
         width, height, depth = mip_extent(image, mip)
         blocks = -(-width // texel.block[0]) * -(-height // texel.block[1]) * depth * image.layers

@@ -14,7 +14,7 @@ from gpuval.runtime.limits import ShaderLimits
 Header = TypeVar("Header")
 OWN_FAULT = 70  # the exit status of a worker process whose own code has failed, and not its driver
 _JOIN_BELOW = 1 << 18
-_MOST_BYTES_KEPT = 4 << 20  # a larger Job's bytes are freed as soon as it is done
+_MOST_BYTES_KEPT = 32 << 20  # a larger Job's bytes are freed as soon as it is done
 
 
 class Route(Struct, frozen=True, omit_defaults=True):

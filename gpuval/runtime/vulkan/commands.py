@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuval.runtime.checks import packed_size, size_read
 from gpuval.runtime.job import Clear, Copy, Dispatch, Draw, Image, Indirect, Read, Step, Timestamp, Write
-from gpuval.runtime.registry import format_of, mip_extent, mip_offsets
+from gpuval.runtime.registry import area_offsets, format_of, mip_extent, mip_offsets
 from gpuval.runtime.vulkan.api import Api, Call
 from gpuval.runtime.vulkan.descriptors import Descriptors
 from gpuval.runtime.vulkan.fixed_state import scissor_info, viewport_info
@@ -245,10 +245,22 @@ class CommandRecorder:
 
     def _levels(self, name: str, stencil: bool = False) -> tuple[int, list[Any]]:
         image = self._resources.image(name)
+        aspect = "IMAGE_ASPECT_STENCIL_BIT" if stencil else aspects(image)
+        if image.areas:
+            texel_bytes = 1 if stencil else format_of(image.format).size
+            return len(image.areas), [
+                {
+                    "bufferOffset": offset * texel_bytes,
+                    "imageSubresource": (aspect, 0, 0, 1),
+                    "imageOffset": (x, y, 0),
+                    "imageExtent": (width, height, 1),
+                }
+                for (x, y, width, height), offset in zip(image.areas, area_offsets(image.areas), strict=False)
+            ]
         return image.mips, [
             {
                 "bufferOffset": offset,
-                "imageSubresource": ("IMAGE_ASPECT_STENCIL_BIT" if stencil else aspects(image), mip, 0, image.layers),
+                "imageSubresource": (aspect, mip, 0, image.layers),
                 "imageExtent": mip_extent(image, mip),
             }
             for mip, offset in enumerate(mip_offsets(image)[:-1])

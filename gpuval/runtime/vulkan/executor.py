@@ -2,7 +2,7 @@
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.runtime.errors import CompileError, CrashError, DeviceLostError
-from gpuval.runtime.job import Dispatch, Draw
+from gpuval.runtime.job import Dispatch, Draw, Image
 from gpuval.runtime.vulkan.device import LogicalDevice
 from gpuval.runtime.vulkan.multisample import with_sample_copies
 from gpuval.runtime.vulkan.needs import extensions_for
@@ -15,6 +15,7 @@ from gpuval.runtime.wire import JobShape
 
 _MOST_BYTES_OF_A_PLAN = 16 << 20  # a larger Job gives its memory back as soon as it is done
 _MOST_BYTES_OF_ALL_PLANS = 64 << 20
+_MOST_BYTES_WITH_AREAS = 256 << 20  # such a Job is run many times in a row, so it is kept until another comes
 _COMPILING_CALLS = ("vkCreateShaderModule", "vkCreateComputePipelines", "vkCreateGraphicsPipelines")
 
 
@@ -33,13 +34,14 @@ class Executor:
             self._plans[slot] = self._plans.pop(slot)
             return plan.run(blobs)
         self._drop(slot)
+        self._keep_within(_MOST_BYTES_OF_ALL_PLANS)
         plan = self._plan(with_sample_copies(shape))
         self._plans[slot] = shape, plan
         outputs = plan.run(blobs)
-        if plan.footprint > _MOST_BYTES_OF_A_PLAN:
+        has_areas = any(isinstance(each, Image) and each.areas for each in shape.job.resources.values())
+        if plan.footprint > (_MOST_BYTES_WITH_AREAS if has_areas else _MOST_BYTES_OF_A_PLAN):
             self._drop(slot)
-        while sum(kept.footprint for _, kept in self._plans.values()) > _MOST_BYTES_OF_ALL_PLANS:
-            self._drop(next(iter(self._plans)))
+        self._keep_within(max(_MOST_BYTES_OF_ALL_PLANS, plan.footprint if slot in self._plans else 0))
         self._pipelines.trim(used for _, kept in self._plans.values() for used in kept.pipelines.values())
         return outputs
 
@@ -52,6 +54,10 @@ class Executor:
     def _open(self, extensions: set[str]) -> None:
         self._device = self._device_class(self._physical, extensions)
         self._pipelines = Pipelines(self._device)
+
+    def _keep_within(self, most_bytes: int) -> None:
+        while sum(kept.footprint for _, kept in self._plans.values()) > most_bytes:
+            self._drop(next(iter(self._plans)))
 
     def _drop(self, slot: int) -> None:
         if slot in self._plans:
