@@ -128,6 +128,21 @@ class BlobReader:
         except (ValueError, RecursionError) as error:  # msgspec's errors are ValueErrors
             raise InputError(f"{self._name}: {error}") from None
 
+    def outline(self, plain: Any, kind: type[Value]) -> Value:
+        """Do as `put_bytes_into` does, but read no blob: its hash stands for its bytes, until `fill_in` is asked."""
+        try:
+            return msgspec.convert(_resolve(plain, self._name_blob), kind, builtin_types=[bytes], str_keys=True)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self._name}: {error}") from None
+
+    def _name_blob(self, name: str) -> bytes:
+        self._find(name)
+        return name.encode()
+
+    def fill_in(self, outlined: bytes) -> bytes:
+        """Return what some bytes of an outline stand for. A few bytes stand for themselves."""
+        return self.get(outlined.decode("latin-1")) if len(outlined) > _MOST_INLINE else outlined
+
     def _find(self, name: str) -> BlobEntry:
         if name not in self._index:
             raise InputError(f"{self._name}: the blob {name[:HASH_DIGITS]!r} is not in the index")

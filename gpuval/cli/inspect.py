@@ -9,6 +9,7 @@ from typer import Argument, Option
 from gpuval.base.errors import InputError
 from gpuval.cli.source_flags import SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
+from gpuval.loaders.frame_files import spell_out_frame
 from gpuval.loaders.search import SHADERS
 from gpuval.passes.base import Pass, PassError
 from gpuval.passes.pipeline import apply_passes, parse_passes, site_choices, split_chain
@@ -40,6 +41,7 @@ def command(
 ) -> None:
     """Show a shader's interface and loops, and the sites and cost of passes."""
     set_up, pipeline = map(parse_passes, split_chain(passes or ()))
+    shader = Path(spell_out_frame(str(shader)))
     if shader.is_dir():
         raise InputError(f"{shader}: a folder; inspect takes one shader")
     for source in options.find([str(shader)], SHADERS).inputs:

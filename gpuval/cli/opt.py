@@ -19,6 +19,7 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.cli.source_flags import Passes, SourceFlags, with_options
 from gpuval.cli.validity import fault_in_original, fault_in_rewrite
 from gpuval.loaders.file_kinds import has_shader_ending, kind_of
+from gpuval.loaders.frame_files import spell_out_frame
 from gpuval.loaders.search import SHADERS, Found
 from gpuval.passes.base import Pass, PassError
 from gpuval.passes.pipeline import EXEC_SECONDS, apply_passes, parse_passes
@@ -71,7 +72,7 @@ def command(
     if not 0 < timeout < 1e6:
         raise InputError("--timeout must be above 0 and below 1e6")
     recipe = _Recipe(parse_passes(options.passes_or_projects(passes)), options.build, timeout, check)
-    found = options.find(inputs, SHADERS)
+    found = options.find(list(map(spell_out_frame, inputs or ())), SHADERS)
     if not (sources := _without_outputs(found, out_dir)):
         print_lines(not_checked_lines(found.not_checked, verbose, "written"))
         raise InputError(f"no shader found in {', '.join(inputs or ['the project'])}")

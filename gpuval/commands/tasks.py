@@ -68,10 +68,7 @@ class Task:
 
             return step_plan(self.source, self.rewrite, settings)
         if is_frame(self.source.path):
-            from gpuval.loaders.frames import load_frame_shader
-
-            passes = settings.passes or settings.project_passes
-            return plan_for(load_frame_shader(self.source, self.rewrite, passes, settings))
+            return self._make_frame_shader_plan(settings)
         suffix = "" if self.rewrite else self.source.path.suffix.lower()
         if suffix == SCRIPT_SUFFIX:
             from gpuval.commands.check.scripts import script_plan
@@ -83,6 +80,20 @@ class Task:
 
             return case_plan(case_of(self.source), self.source.name, self.source.key, settings)
         return self._make_shader_plan(settings)
+
+    def _make_frame_shader_plan(self, settings: Settings) -> CheckPlan:
+        """Return the Plan for one shader of a frame. A frame's goldens are of its steps, so it need not have one."""
+        from gpuval.loaders.frames import find_module_file, load_frame_shader
+
+        passes = settings.passes or settings.project_passes
+        plan = plan_for(load_frame_shader(self.source, self.rewrite, passes, settings))
+        if not has_golden(self.source.key, settings):
+            return plan
+        from gpuval.cases.case import Case
+        from gpuval.commands.check.goldens import holding_to_golden
+
+        case = Case(find_module_file(self.source))
+        return holding_to_golden(lambda: plan, case, self.source.key, settings, required=False)
 
     def _make_shader_plan(self, settings: Settings) -> CheckPlan:
         passes = settings.passes or settings.project_passes or settings.default_passes

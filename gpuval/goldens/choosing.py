@@ -185,8 +185,8 @@ class _Chooser:
         # The first point of a sweep has the whole budget, and the others share as much again.
         sharing = len(self._pair.modules.more_pins) if pins.point else 1
         search = replace(search, to_store=True, budget=search.budget // sharing)
-        run = self._pool.tracing(self._device)
-        return Explorer(self._pair.original, None, run, search, [pins], lambda of_rewrite: self._cover.unobserved)
+        run, seeds = self._pool.tracing(self._device), self._pair.modules.seeds
+        return Explorer(self._pair.original, None, run, search, [pins], lambda _: self._cover.unobserved, seeds)
 
     def _choose_at_point(self, pins: Pins, plain: int) -> list[OfferedInput]:
         """Return the inputs of steps 1 and 2 for one point of a sweep, and offer all later ones to the cover."""

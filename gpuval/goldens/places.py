@@ -1,5 +1,6 @@
 """Says where the golden of a shader or a case lies. Its *key* is the file's path from the project's root."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,7 +74,9 @@ def find_orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ())
             return True
         if VARIANT_MARK not in path.name:
             return False
-        file, _, _label = os.path.abspath(path).rpartition(VARIANT_MARK)
+        file, _, label = os.path.abspath(path).rpartition(VARIANT_MARK)
+        if os.path.isdir(file) and any(Path(file).glob(f"*/{glob.escape(label)}.spv")):
+            return True  # a shader of a frame, which is an input only where it is asked for
         return os.path.abspath(path) in variants if file in files_with_variants else os.path.isfile(file)
 
     orphans = []

@@ -1,7 +1,8 @@
 """Finds the inputs that a frame gives, and loads their modules.
 
 A frame gives an input for each of its steps, such as `frame@57`, and one for each of its shaders, such as
-`frame@3fa2c1d09b7e.frag`. A step has the inputs that were captured. A shader gets generated ones.
+`frame@3fa2c1d09b7e.frag`. A step has the inputs that were captured. A shader gets generated ones, which
+start from those of its steps.
 """
 
 import os
@@ -73,11 +74,24 @@ def _describe_step(frame: StoredFrame, name: str, step: StoredStep) -> FrameStep
 
 
 def load_frame_shader(source: Input, rewrites: Path | None, passes: Sequence[str], settings: Settings) -> ModulePair:
-    """Load an input that is one shader of a frame."""
+    """Load an input that is one shader of a frame, with its seeds and with the run's ranges and tolerances."""
+    from gpuval.loaders.frame_seeds import read_seeds  # a frame's steps do without
+
     frame = open_frame(source.path)
     if not source.label:  # the search could not list the frame's inputs; this raises the error again
         list(list_inputs(source.path, source.name, ()))
-    return replace(load_modules(frame, source.label + _MODULE_SUFFIX, rewrites, passes, settings), name=source.name)
+    shader = source.label + _MODULE_SUFFIX
+    modules = replace(load_modules(frame, shader, rewrites, passes, settings), name=source.name)
+    if settings.ranges or settings.tolerances:
+        from gpuval.loaders.case_binding import with_shared_settings
+
+        modules = with_shared_settings(modules, settings)
+    return replace(modules, seeds=read_seeds(frame, shader))
+
+
+def find_module_file(source: Input) -> Path:
+    """Return the file of an input that is one shader of a frame."""
+    return source.path / SHADERS / (source.label + _MODULE_SUFFIX)
 
 
 def find_rewrites(frame: StoredFrame, rewrites: Path) -> dict[str, Path]:

@@ -11,6 +11,7 @@ from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.cases.toml import read_case
 from gpuval.goldens.recording import digest_of
 from gpuval.loaders.case_binding import bind
+from gpuval.loaders.file_kinds import is_frame
 from gpuval.loaders.shaders import load_bare_shader
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.settings import Settings
@@ -34,6 +35,8 @@ def case_of(source: Input) -> Case:
 
 def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = ()) -> Original:
     """Load a shader or a case. Only the `passes` given here are applied to it."""
+    if is_frame(source.path):
+        return _load_from_frame(source, settings, passes)
     if source.path.suffix.lower() == ".amber":
         raise InputError(f"{source.path}: an Amber script carries its own expectations; use `gpuval check`")
     if source.path.suffix.lower() != CASE_SUFFIX:
@@ -42,6 +45,15 @@ def load_original(source: Input, settings: Settings, passes: tuple[str, ...] = (
     case = case_of(source)
     modules = bind(replace(case, passes=passes, rewrite=None, vertex_rewrite=None), source.name, settings).modules
     return Original(modules, source_hash(case, settings), case.golden)
+
+
+def _load_from_frame(source: Input, settings: Settings, passes: tuple[str, ...]) -> Original:
+    from gpuval.loaders.frames import find_module_file, load_frame_shader  # most runs start sooner without
+
+    if source.step:
+        raise InputError(f"{source.name}: a step of a frame, where one of its shaders is wanted")
+    modules = load_frame_shader(source, None, passes, settings)
+    return Original(modules, source_hash(Case(find_module_file(source)), settings))
 
 
 def source_hash(case: Case, settings: Settings) -> str:

@@ -40,12 +40,14 @@ def require_ranges_to_match(ranges: Collection[str], sources: Sequence[Input], s
     if unmatched and sources:
         nearest = difflib.get_close_matches(min(unmatched), known, n=1, cutoff=0)
         advice = f"; the nearest is {nearest[0]!r}" if nearest else ""
+        if all(source.step for source in sources):
+            advice = "; the steps of a frame run on their captured inputs"
         raise InputError(f"the range for {min(unmatched)!r} matches no input of any shader in this run{advice}")
 
 
 def _load_inputs(source: Input, settings: Settings) -> Iterator[InputField]:
-    """Yield every input that can take a range, in a shader or a case."""
-    if source.path.suffix.lower() == SCRIPT_SUFFIX:
+    """Yield every input that can take a range, in a shader or a case. A script or a frame's step has none."""
+    if source.step or source.path.suffix.lower() == SCRIPT_SUFFIX:
         return
     modules = load_original(source, replace(settings, ranges={})).modules
     ctx = Context(read_module(modules.original))

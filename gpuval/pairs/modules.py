@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.compare.arrays import Tolerance
 from gpuval.harness.resources.pins import NO_PINS, Pins
+from gpuval.harness.resources.seeds import Seed
 from gpuval.pairs.adapting import Adaptation
 from gpuval.pairs.pass_failures import pass_failure
 from gpuval.pairs.remap.claims import Claim
@@ -42,6 +43,7 @@ class ModulePair(Struct, frozen=True):
     is_linked: bool = False  # it is one of two stages that are judged only together, by their picture
     # For the vertex shader of those: the locations that the fragment shader reads, in the original and in the rewrite.
     locations_read: tuple[frozenset[int], ...] = ()
+    seeds: tuple[Seed, ...] = ()  # for the shader of a frame: what some of its steps gave it
 
     @property
     def all_pins(self) -> tuple[Pins, ...]:

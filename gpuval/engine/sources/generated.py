@@ -61,7 +61,8 @@ class GeneratedInputs:
         # `fit` keeps the images to formats that every device of the run has.
         points = [replace(pins, fit=pool.fit) for pins in pair.modules.all_pins]
         run, unobserved = pool.tracing(steering), partial(observed.find_unobserved, self._key)
-        self._explorer = Explorer(pair.original, pair.rewrite, run, pool.settings.search, points, unobserved)
+        search, seeds = pool.settings.search, pair.modules.seeds
+        self._explorer = Explorer(pair.original, pair.rewrite, run, search, points, unobserved, seeds)
         self._workload: GeneratedWorkload | None = None  # only the latest is kept, as its buffers may be large
         devices = describe_device(steering), describe_device(pool.reference)
         question = replace(pair.modules, name=""), self._key, pool.fit, devices, tuple(given)

@@ -7,6 +7,8 @@ A *trial* is one screened input to compare the modules on. The rounds come in th
    shader is defined in it. A kernel with no extents has this round before its shapes.
 3. A changed kernel runs with other sizes of its workgroup and arrays, and perhaps in one very large dispatch.
 4. The round that did best is repeated with each pipeline state that a changed shader can tell from the plain one.
+
+The seeds of a frame's shader come first: in rounds of their own, or else in the plain one. See `seeded`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +19,9 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.harness.inputs.rounds import FindUnobserved, Progress, Round, ScreenedInput
-from gpuval.harness.inputs.schedule import full_trials
+from gpuval.harness.inputs.schedule import full_trials, seeded_trials
 from gpuval.harness.inputs.search import Search
+from gpuval.harness.inputs.seeded import list_launches, list_seeds_of, needs_own_launch
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import THOROUGH_RUNS, Steering
 from gpuval.harness.inputs.values import (
@@ -33,6 +36,7 @@ from gpuval.harness.inputs.values import (
 from gpuval.harness.inputs.varied import round_with, varied_trials
 from gpuval.harness.options import DispatchOptions, PipelineState, Variation
 from gpuval.harness.resources.pins import NO_PINS, Pins
+from gpuval.harness.resources.seeds import Seed
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import other_sizes, usual_sizes
 from gpuval.harness.stages.extent import branches_on_position
@@ -53,6 +57,7 @@ _OTHER_SHAPES_FOR_EACH_SIZE = 3
 _MAX_OTHER_SIZES = 8
 _MAX_VARIED_POINTS = 8  # of a sweep
 _COMPILED_INSTRUCTIONS = 12_000  # to spend on other sizes of a kernel
+_SHARE_FOR_A_SEED = 1 / 16  # of the usual budget, and on top of it
 _BRIEF_STYLES = (WITH_ZEROS, WITH_NAN_AND_LIMITS, WITH_TINY_VALUES, *MORE_STYLES[:2])  # for a round with no steering
 
 
@@ -70,8 +75,9 @@ class Explorer:
         search: Search,
         pins: Sequence[Pins] = (NO_PINS,),
         unobserved: FindUnobserved = lambda of_rewrite: frozenset(),
+        seeds: Sequence[Seed] = (),
     ) -> None:
-        """`pins` has a set for each point of a case's sweep.
+        """`pins` has a set for each point of a case's sweep. `seeds` are values to start from.
 
         `unobserved` is asked again after each input, so the caller must have examined one before it takes the next.
         """
@@ -83,6 +89,11 @@ class Explorer:
         steers = has_sites and search.budget > 0
         budget = Budget(search.budget * max(original.flow.size / _SMALL_SHADER, 1))
         self.progress = Progress(run, search, steers, budget, unobserved)
+        self._seeds: Sequence[Seed] = ()  # those that get rounds of their own
+        if seeds and not needs_own_launch(original.flow):
+            self.progress.seeds = list_seeds_of(original.flow, seeds)
+        elif not search.to_store:  # their buffers are too large for a golden
+            self._seeds = list_seeds_of(original.flow, seeds)
         self.first: ScreenedInput | None = None  # the plainest input, if the original was undefined on that
         self.needs_one_group = False  # whether the kernel's arrays of fixed length end with the first workgroup
         self.wanted: dict[PipelineState, str] = {}  # each state that a variation needed: why it could not run, or ""
@@ -98,6 +109,7 @@ class Explorer:
         versions = self._given  # handed from point to point, which keeps a kernel's instrumented copies
         for point, pins in enumerate(self._pins):
             self._best_round = None
+            yield from self._seeded_trials(pins)
             if self._is_kernel:
                 with_own_defaults = self._given.under(pins).original.flow
                 kept_before = self.progress.kept
@@ -164,6 +176,15 @@ class Explorer:
                 yield from self._run_round(varied, varied_trials(plain, varied))
             except UnsupportedError as error:
                 self.wanted |= dict.fromkeys(variation.states, str(error))
+
+    def _seeded_trials(self, pins: Pins) -> Iterator[ScreenedInput]:
+        """Yield inputs from each seed that needs a launch of its own, and steer from those to the other sites."""
+        versions, budget = self._given, self.progress.budget
+        for launch in list_launches(versions.original.flow, pins, self._seeds):
+            with suppress(UnsupportedError), budget.adding(self.progress.search.budget * _SHARE_FOR_A_SEED):
+                versions = versions.under(launch.pins)
+                round_ = Round(self.progress, versions, launch.options, launch)
+                yield from self._run_round(round_, seeded_trials(round_))
 
     # Kernels
 

@@ -23,6 +23,7 @@ from gpuval.harness.inputs.repair import Repairer
 from gpuval.harness.inputs.safe_ranges import SafeRanges
 from gpuval.harness.inputs.scout import Scout
 from gpuval.harness.inputs.search import Search
+from gpuval.harness.inputs.seeded import SeededLaunch
 from gpuval.harness.inputs.solve import Budget, State
 from gpuval.harness.inputs.steer import Steering
 from gpuval.harness.inputs.values import (
@@ -34,6 +35,7 @@ from gpuval.harness.inputs.values import (
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.options import DispatchOptions
 from gpuval.harness.resources.blocks import InputField
+from gpuval.harness.resources.seeds import Seed
 from gpuval.harness.shapes.kernel import ShapedInputs
 from gpuval.harness.versions import Versions
 from gpuval.instrument.definedness import DefinednessCheck, Run, Screening
@@ -66,6 +68,7 @@ class Progress(Struct):
     steers: bool  # whether there are sites to steer to, and a budget for it
     budget: Budget
     unobserved: FindUnobserved
+    seeds: Sequence[Seed] = ()  # that each full round starts from
     open_goals: list[str] | None = None  # what the budget left untried; None until some round has been steered
     dropped: Counter[Fault] = field(default_factory=Counter)  # how many inputs each fault ruled out
     safe_ranges: SafeRanges = field(default_factory=SafeRanges)  # what repairs have learnt
@@ -95,9 +98,13 @@ class Round:
     """The inputs tried under one set of DispatchOptions. Making it screens the `first` input, the plainest one."""
 
     def __init__(
-        self, progress: Progress, versions: Versions, options: DispatchOptions, shaped: ShapedInputs | None = None
+        self,
+        progress: Progress,
+        versions: Versions,
+        options: DispatchOptions,
+        shaped: ShapedInputs | SeededLaunch | None = None,
     ) -> None:
-        """With `shaped`, every generated input keeps the integers of that shape."""
+        """With `shaped`, every generated input keeps the integers of that shape or seed."""
         self.progress, self.versions, self.shaped = progress, versions, shaped
         original, rewrite, search = versions.original, versions.rewrite, progress.search
         self.builder = JobBuilder(

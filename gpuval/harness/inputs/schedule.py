@@ -14,6 +14,7 @@ from functools import partial
 from gpuval.harness.inputs.fuzz import Fuzzer
 from gpuval.harness.inputs.pairing import to_pairs
 from gpuval.harness.inputs.rounds import Round, ScreenedInput
+from gpuval.harness.inputs.seeded import SEEDED_STYLES, make_seeded_states
 from gpuval.harness.inputs.solve import State
 from gpuval.harness.inputs.steer import QUICK_RUNS, THOROUGH_RUNS, USUAL_RUNS, Steering
 from gpuval.harness.inputs.unmask import Unmasker
@@ -36,6 +37,7 @@ _WRAPPING_INPUTS = 2  # each has the wrapping numbers in other places
 
 def full_trials(round_: Round) -> Iterator[ScreenedInput]:
     """Yield all the inputs of a round on which the two modules can be compared."""
+    yield from round_.try_states(make_seeded_states(round_.progress.seeds, round_.values))
     yield from round_.try_first()
     if round_.builder.large:
         yield from _trials_with_large_buffers(round_)
@@ -56,6 +58,13 @@ def full_trials(round_: Round) -> Iterator[ScreenedInput]:
         yield from _steered_trials(round_, late_specialised)
     else:
         yield from round_.try_styles(MORE_STYLES)
+
+
+def seeded_trials(round_: Round) -> Iterator[ScreenedInput]:
+    """Yield the inputs of a round that has one seed: that in a few styles, and then changed to reach other sites."""
+    yield from round_.unsteered(SEEDED_STYLES)
+    if round_.progress.steers and round_.defined:
+        yield from _try_candidates(round_, round_.original_steering.to_sites(USUAL_RUNS))
 
 
 def _trials_with_large_buffers(round_: Round) -> Iterator[ScreenedInput]:

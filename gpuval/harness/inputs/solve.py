@@ -72,6 +72,15 @@ class Budget(Struct):
         finally:
             self.left += held
 
+    @contextmanager
+    def adding(self, runs: float) -> Iterator[None]:
+        """Allow just these runs within the `with` block, and take none of them from what is left for later."""
+        left, self.left = self.left, runs
+        try:
+            yield
+        finally:
+            self.left = left
+
     def at_most(self, runs: float) -> AbstractContextManager[None]:
         """Hold back all but these runs."""
         return self.holding_back(self.left - runs)

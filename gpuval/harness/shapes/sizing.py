@@ -76,7 +76,7 @@ def _with_valid_arrays(flow: Flow, spec: dict[int, int], current: dict[int, int]
         changes: list[dict[int, int]] = [{}]  # no change comes first, so it wins unless another does better
         for spec_id, value in current.items():
             changes += [{spec_id: other} for other in (value // 2, _doubled(value)) if other]
-        best = min(changes, key=lambda change: _count_bad_arrays(Layout(flow.ctx, spec | change)))
+        best = min(changes, key=lambda change: count_bad_arrays(Layout(flow.ctx, spec | change)))
         if not best:
             break
         spec, current = spec | best, current | best
@@ -134,7 +134,7 @@ def _limits_of_lane_numbers(flow: Flow) -> Iterator[int]:
         yield from flow.interface.local_size_ids
 
 
-def _count_bad_arrays(layout: Layout) -> int:
+def count_bad_arrays(layout: Layout) -> int:
     """Count the array types that are empty, absurdly long, or of a length that cannot be worked out."""
     bad = 0
     for declaration in layout.ctx.module.declarations:
@@ -184,7 +184,7 @@ def _is_portable(usual: Flow, pins: Pins) -> bool:
             prod(flow.interface.local_size) <= max(_MAX_INVOCATIONS, prod(usual.interface.local_size))
             and depth <= _MAX_DEPTH
             and _shared_bytes(flow) <= max(_MAX_SHARED_BYTES, _shared_bytes(usual))
-            and not _count_bad_arrays(flow.layout)
+            and not count_bad_arrays(flow.layout)
         )
     except UnsupportedError:
         return False
