@@ -33,6 +33,7 @@ _LIMITS = {
     "maxPerStageDescriptorInputAttachments": 4,
     "maxPerStageResources": 44,
     "maxVertexInputAttributes": 16,
+    "maxVertexInputBindings": 16,
     "maxVertexInputBindingStride": 2048,
     "maxVertexOutputComponents": 64,
     "maxFragmentInputComponents": 64,
@@ -45,6 +46,9 @@ _LIMITS = {
     "maxFramebufferWidth": 4096,
     "maxFramebufferHeight": 4096,
     "maxFramebufferLayers": 256,
+    "maxViewportDimensions": [4096, 4096],
+    "viewportBoundsRange": [-8192, 8191],
+    "maxSamplerLodBias": ANDROID_BASELINE.max_sampler_lod_bias,
     "minTexelOffset": ANDROID_BASELINE.texel_offsets[0],
     "maxTexelOffset": ANDROID_BASELINE.texel_offsets[1],
     "minTexelGatherOffset": ANDROID_BASELINE.gather_offsets[0],
@@ -57,13 +61,15 @@ _BYTES, _HALVES, _WORDS = "R8(G8|G8B8A8)?", "R16(G16|G16B16A16)?", "R32(G32|G32B
 _INTEGERS = f"({_BYTES}|{_HALVES}|{_WORDS})_[US]INT|A2B10G10R10_UINT_PACK32"
 _COLOURS = f"{_BYTES}_UNORM|{_HALVES}_SFLOAT|(R8G8B8A8|B8G8R8A8)_(UNORM|SRGB)|A2B10G10R10_UNORM_PACK32"
 _FILTERED = f"{_COLOURS}|{_BYTES}_SNORM|B10G11R11_UFLOAT_PACK32"
+_PACKED_COLOURS = "(R5G6B5|A1R5G5B5)_UNORM_PACK16|A8B8G8R8_(UNORM|SRGB)_PACK32"  # these two are for images alone
+_TEXTURES = f"{_PACKED_COLOURS}|B4G4R4A4_UNORM_PACK16|A8B8G8R8_SNORM_PACK32|E5B9G9R9_UFLOAT_PACK32|(ETC2|EAC|ASTC)_.*"
 _STORED = f"R8G8B8A8_([US]NORM|[US]INT)|(R16G16B16A16|{_WORDS})_([US]INT|SFLOAT)"
 # The formats that have each feature.
 _FORMATS = {
-    "SAMPLED_IMAGE": f"{_FILTERED}|{_INTEGERS}|{_WORDS}_SFLOAT|D16_UNORM|D32_SFLOAT",
-    "SAMPLED_IMAGE_FILTER_LINEAR": _FILTERED,
-    "COLOR_ATTACHMENT": f"{_COLOURS}|{_INTEGERS}|{_WORDS}_SFLOAT",
-    "COLOR_ATTACHMENT_BLEND": _COLOURS,
+    "SAMPLED_IMAGE": f"{_FILTERED}|{_TEXTURES}|{_INTEGERS}|{_WORDS}_SFLOAT|D16_UNORM|D32_SFLOAT",
+    "SAMPLED_IMAGE_FILTER_LINEAR": f"{_FILTERED}|{_TEXTURES}",
+    "COLOR_ATTACHMENT": f"{_COLOURS}|{_PACKED_COLOURS}|{_INTEGERS}|{_WORDS}_SFLOAT",
+    "COLOR_ATTACHMENT_BLEND": f"{_COLOURS}|{_PACKED_COLOURS}",
     "DEPTH_STENCIL_ATTACHMENT": "D16_UNORM",
     "STORAGE_IMAGE": _STORED,
     "STORAGE_TEXEL_BUFFER": _STORED,

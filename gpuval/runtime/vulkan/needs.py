@@ -50,7 +50,9 @@ def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
             # Enabling an extension costs a new device, and changes nothing once it is part of Vulkan.
             promoted = name in physical.offers and REGISTRY.promotions.get(name) in physical.offers
             needs.any_of("the Job", REGISTRY.promotions[name] if promoted else name)
-        elif name not in FORMAT_QUESTIONS or not physical.format_has(format, feature):
+            continue
+        is_question = name in FORMAT_QUESTIONS or (feature == "SAMPLED_IMAGE" and format in REGISTRY.formats)
+        if not is_question or not physical.format_has(format, feature):
             raise UnsupportedError(f"the device lacks {feature} for format {format}")
     for name, resource in shape.job.resources.items():
         needs.resource(name, resource)
