@@ -8,6 +8,7 @@ class FrameStep(Struct, frozen=True, kw_only=True):
 
     frame: str  # its folder, by the name that reports give it
     event: int
+    index: int | None = None  # its place among the frame's steps, from 0
     call: str
     markers: tuple[str, ...] = ()
     shaders: tuple[str, ...] = ()  # the files in the frame's `shaders` folder, in the order of their stages

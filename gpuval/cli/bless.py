@@ -22,6 +22,7 @@ from gpuval.pool.settings import Settings
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
 from gpuval.report.not_checked import not_checked_lines
+from gpuval.report.steps import FirstOfEachKind
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, exit_code, format_share
 from gpuval.verdict.conclude import make_result
@@ -54,10 +55,11 @@ def command(
     options.check_ranges(found, settings)
     options.warn_of_ignored("bless", "reference", "findings", "no_goldens")
     tasks = [BlessTask(source, policy=Policy(scope, fresh, prune, merge)) for source in found.inputs]
+    news = FirstOfEachKind(options.verbose)
 
     def finish(_: Task, results: list[Result]) -> list[Result]:
         results = list(map(_as_blessed, results))
-        for result in results:
+        for result in news.pick(results):
             if result.action != "kept" or options.verbose:
                 print_lines(_describe(result))
         return results

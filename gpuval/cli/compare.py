@@ -23,6 +23,7 @@ from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.pool.devices import DeviceRoles
 from gpuval.report.console import print_lines
 from gpuval.report.progress import progress
+from gpuval.report.steps import FirstOfEachKind
 from gpuval.report.terminal import print_as_they_come
 from gpuval.report.text import plural
 from gpuval.results.result import Result
@@ -64,6 +65,7 @@ def command(
         )
         for source in found.inputs
     ]
+    news = FirstOfEachKind(options.verbose)
 
     def finish(task: Task, results: list[Result]) -> list[Result]:
         command = "" if isinstance(task, CompareTask) and task.saved else _repeat(task.source, passes, options)
@@ -71,7 +73,7 @@ def command(
         results = [
             with_next_steps(replace(result, command=command), task, choosing, options, peers=True) for result in results
         ]
-        print_as_they_come(results, options.strict)
+        print_as_they_come(news.pick(results), options.strict)
         return results
 
     finished = Finished([])
@@ -87,7 +89,7 @@ def command(
         for name, manifests in saved.items():
             recordings, damaged = load_saved(name, manifests)
             results = judge_peers(recordings, settings, options.reference) if recordings else []
-            print_as_they_come(results, options.strict)
+            print_as_they_come(news.pick(results), options.strict)
             finished.results += [*results, *damaged]
             advance()
     if save and tasks:

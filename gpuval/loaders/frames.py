@@ -7,6 +7,7 @@ start from those of its steps.
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -66,6 +67,7 @@ def _describe_step(frame: StoredFrame, name: str, step: StoredStep) -> FrameStep
     return FrameStep(
         frame=name,
         event=step.event,
+        index=bisect_left(frame.manifest.steps, step.event, key=lambda each: each.event),
         call=step.call,
         markers=step.markers,
         shaders=step.shaders,

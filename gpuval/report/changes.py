@@ -1,11 +1,13 @@
 """Two runs side by side, on the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from gpuval.report.console import Line, columns
+from gpuval.report.steps import name_steps
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.changes import ChangeKind, Changes, DeviceChange, ResultChange
+from gpuval.results.result import FINDINGS
 from gpuval.results.run_record import RunRecord
 
 _COUNTED = (ChangeKind.NEW, ChangeKind.STILL_FAILING, ChangeKind.AS_BEFORE)  # and listed only if verbose
@@ -26,7 +28,8 @@ def changes_lines(changes: Changes, runs: Mapping[str, RunRecord | None], strict
     counts = Counter(each.kind for each in changes.results)
     tally = ", ".join(f"{count:,} {kind}" for kind, count in counts.items()) or "neither run has a result"
     code = changes.exit_code(strict)
-    results = columns([list(_result(each, strict)) for each in shown])
+    groups = [[each] for each in shown] if verbose else _group_steps(shown)
+    results = columns([list(_result(group, strict)) for group in groups])
     if shown:
         results.append([])
     return [*head, [], *results, [(f"{_OUTCOMES[code]}: {tally}", _style(bool(code)))]]
@@ -55,10 +58,24 @@ def _device(device: DeviceChange, changes: Changes) -> Line:
     return [("driver changed", "bold"), (f"{name}: {device.driver_before} -> {device.driver_after}", "")]
 
 
-def _result(change: ResultChange, strict: bool) -> Iterator[tuple[str, str]]:
+def _group_steps(changes: Iterable[ResultChange]) -> list[list[ResultChange]]:
+    """Gather the steps of a frame that changed alike. Those that fail must also have the same shaders."""
+    groups: dict[Hashable, list[ResultChange]] = {}
+    for place, each in enumerate(changes):
+        key: Hashable = place
+        if each.step:
+            shaders = each.step.shaders if FINDINGS & {each.before, each.after} else ()
+            key = each.step.frame, shaders, each.device, each.kind, each.before, each.after, each.known
+        groups.setdefault(key, []).append(each)
+    return list(groups.values())
+
+
+def _result(group: list[ResultChange], strict: bool) -> Iterator[tuple[str, str]]:
+    change, others = group[0], [each.step for each in group[1:] if each.step]
     style = "bold red" if change.fails(strict) else "green" if change.kind is ChangeKind.CURED else "yellow"
     yield change.kind, style
     yield change.name, "bold"
     yield f"on {change.device}" if change.device else "", "cyan"
     told = [f"{change.before or '-'} -> {change.after or '-'}", printable_lines(change.reason)[0]]
-    yield "; ".join(filter(None, [*told, change.known and f"known: {change.known}"])), ""
+    told += [change.known and f"known: {change.known}", f"also {name_steps(others)}" if others else ""]
+    yield "; ".join(filter(None, told)), ""

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
+from gpuval.base.frame_step import FrameStep
+from gpuval.report.steps import name_shaders
 from gpuval.report.text import pasteable, plural
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.failures import THE_RUN
@@ -11,6 +13,7 @@ from gpuval.results.hazards import Hazard
 from gpuval.results.places import list_places
 from gpuval.results.result import (
     FINDINGS,
+    THE_CAPTURE,
     DeparturePoint,
     DifferenceClass,
     Result,
@@ -55,9 +58,14 @@ def standing(result: Result, strict: bool) -> Standing:
 
 
 def by_urgency(results: Iterable[Result], strict: bool) -> list[Result]:
-    return sorted(
-        results, key=lambda result: (standing(result, strict), is_allowed(result), _VERDICT_ORDER[result.verdict])
-    )
+    """Sort results, the worst first. The wrong steps of a frame lead, in the order of their events."""
+
+    def urgency(result: Result) -> tuple[Standing, bool, int, str, int]:
+        step = result.step
+        order = -1 if step and result.verdict in FINDINGS else _VERDICT_ORDER[result.verdict]
+        return standing(result, strict), is_allowed(result), order, *((step.frame, step.event) if step else ("", 0))
+
+    return sorted(results, key=urgency)
 
 
 def class_of(result: Result) -> DifferenceClass | None:
@@ -102,6 +110,14 @@ def tally(results: Iterable[Result]) -> str:
     return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
 
 
+def count_inputs(results: Iterable[Result], more: str = "") -> str:
+    """Count what these results are about, as in "300 steps and 12 shaders". `more` goes before each noun."""
+    is_step = {result.name: bool(result.step) for result in results}
+    steps = sum(is_step.values())
+    counts = [(count, noun) for count, noun in ((steps, "step"), (len(is_step) - steps, "shader")) if count]
+    return " and ".join(plural(count, more + noun) for count, noun in counts or [(0, "shader")])
+
+
 def conclusion(results: Sequence[Result], strict: bool) -> str:
     """Return the closing line, which agrees with the exit code."""
     if not results:
@@ -116,10 +132,10 @@ def conclusion(results: Sequence[Result], strict: bool) -> str:
     if nothing_ran and not any(result.verdict is Verdict.ERROR for result in results):
         word = "NOTHING CHECKED" if word != "FAILED" else word
     known = sum(standing(result, strict) is Standing.KNOWN for result in results)
-    shaders = plural(len({result.name for result in results if result.device or result.name != THE_RUN}), "shader")
+    inputs = count_inputs(result for result in results if result.device or result.name != THE_RUN)
     devices = device_names(results)
     where = "" if not devices else f" on {devices[0] if len(devices) == 1 else plural(len(devices), 'device')}"
-    line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {shaders}{where}"
+    line = f"{word}: {tally(results)}{f' ({known:,} known)' if known else ''}; {inputs}{where}"
     if out_of_time := len({result.name for result in results if result.out_of_time}):
         line += f"; {out_of_time:,} ran out of time"
     return f"{line}; {ending}" if nothing_ran else line
@@ -266,6 +282,34 @@ def witness_facts(witness: Witness) -> list[Fact]:
     ]
 
 
+def label_sides(witness: Witness) -> dict[str, str]:
+    """Return the labels for a witness's values where one of them is a frame's, by the field that each replaces."""
+    if witness.original_from.startswith(THE_CAPTURE):
+        return {"original": "captured", "expected": "here"}
+    if witness.expected_from.startswith(THE_CAPTURE):
+        return {"original": "original" if witness.rewrite else "here", "expected": "captured"}
+    return {}
+
+
+def _labelled_witness_facts(result: Result, witness: Witness) -> list[Fact]:
+    """Return a witness's facts. Where it sets a capture against a device, say which device gave each value."""
+    labels = label_sides(witness)
+    devices = {"captured": result.step.captured_on if result.step else "", "here": result.device}
+    found = []
+    for field, text in witness_facts(witness):
+        label = labels.get(field, field)
+        found.append((label, f"{text}, on {devices[label]}" if text and devices.get(label) else text))
+    return found
+
+
+def step_facts(step: FrameStep | None) -> list[Fact]:
+    """Say where a step is in its frame, in the terms of RenderDoc's event browser."""
+    if not step:
+        return []
+    found = [("event", f"{step.event}: {step.call}"), ("markers", " > ".join(step.markers))]
+    return [*found, ("shaders", name_shaders(step))]
+
+
 def facts(result: Result, site_limit: int | None = None, extreme: bool = False) -> list[Fact]:
     """Return all that there is to say after the reason.
 
@@ -278,11 +322,12 @@ def facts(result: Result, site_limit: int | None = None, extreme: bool = False) 
     if sites and (more := len(result.sites) - len(sites)):
         sites.append(f"and {more:,} more")
     found = [
+        *step_facts(result.step),
         *_standing_facts(result),
         *(("cure", _remedy_text(remedy)) for remedy in remedies_of(result)),
         ("cost", cost_text(result.cost)),
         *_hazard_facts(result.hazards, extreme),
-        *(witness_facts(result.witness) if result.witness else []),
+        *(_labelled_witness_facts(result, result.witness) if result.witness else []),
         ("tested", evidence(result)),
         *_missed_facts(result, None if site_limit is None else _PLACES_SHOWN),
         ("sites", "\n".join(sites)),

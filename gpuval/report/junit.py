@@ -1,4 +1,4 @@
-"""Results for CI servers: a suite for each device, a case for each shader."""
+"""Results for CI servers: a suite for each device, a case for each shader, and a class for the steps of each."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from gpuval.base.files import write_output
 from gpuval.report.describe import Standing, facts, standing
+from gpuval.report.steps import name_shaders
 from gpuval.report.text import printable, printable_lines
 from gpuval.results.result import Result
 from gpuval.results.run_record import RunRecord
@@ -25,7 +26,11 @@ def write_junit(path: Path, results: Sequence[Result], *, strict: bool = False, 
         suite = SubElement(root, "testsuite", _totals(members, strict), name=device)
         if run:
             _describe(suite, run.only(name))
-        suite.extend([_case(result, device, strict) for result in members])
+        by_class: dict[str, list[Element]] = {}
+        for result in members:
+            class_name = _name_class(result, device)
+            by_class.setdefault(class_name, []).append(_case(result, class_name, strict))
+        suite.extend([case for cases in by_class.values() for case in cases])
     indent(root)
     write_output(path, tostring(root, encoding="utf-8", xml_declaration=True) + b"\n")
 
@@ -54,10 +59,16 @@ def _totals(results: Sequence[Result], strict: bool) -> dict[str, str]:
     }
 
 
-def _case(result: Result, device: str, strict: bool) -> Element:
+def _name_class(result: Result, device: str) -> str:
+    parts = ["gpuval", device]
+    if result.step:
+        parts += [printable(result.step.frame), printable(name_shaders(result.step)) or "no shader"]
     # Jenkins takes the dots in a class name for packages, and device names hold version numbers.
-    group = f"gpuval.{device.replace('.', '_')}"
-    case = Element("testcase", classname=group, name=printable(result.name), time=f"{result.seconds:.3f}")
+    return ".".join(part.replace(".", "_") for part in parts)
+
+
+def _case(result: Result, class_name: str, strict: bool) -> Element:
+    case = Element("testcase", classname=class_name, name=printable(result.name), time=f"{result.seconds:.3f}")
     headline = f"{result.verdict}: {result.reason}" if result.reason else str(result.verdict)
     lines = printable_lines("\n".join([headline, *(f"{label}: {text}" for label, text in facts(result, SITES_SHOWN))]))
     rank = standing(result, strict)

@@ -1,6 +1,6 @@
 """Prints the summary on standard output: what failed, then doubts, then what passed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.console import Line, Span, columns, print_lines
@@ -9,6 +9,7 @@ from gpuval.report.describe import (
     by_urgency,
     classes_line,
     conclusion,
+    count_inputs,
     device_names,
     evidence,
     facts,
@@ -16,6 +17,15 @@ from gpuval.report.describe import (
     tally,
 )
 from gpuval.report.not_checked import not_checked_lines
+from gpuval.report.steps import (
+    FirstOfEachKind,
+    is_grouped_by_cause,
+    is_told_in_full,
+    kind_of,
+    list_events,
+    name_shaders,
+    name_steps,
+)
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, Verdict, exit_code
 
@@ -42,13 +52,28 @@ def print_results(
 ) -> None:
     """Print the results and the closing line. With `streamed`, each result has had its one line already."""
     several = len(device_names(results)) > 1
-    listed = verbose or len(results) <= FEW
+    groups = list(_group_by_cause(_alike(by_urgency(results, strict), verbose), strict, verbose))
+    # The steps that are told together count as one result.
+    listed = verbose or sum(1 if group[0][0].step else sum(map(len, group)) for group in groups) <= FEW
     lines: list[Line] = []
     counted = []
-    for (result, *twins), *others in _group_by_cause(_alike(by_urgency(results, strict), verbose), strict, verbose):
+    for group in groups:
+        (result, *twins), *others = group
         rank, cured = standing(result, strict), result.verdict is Verdict.FIXED or result.remedies or result.cures
         hazardous = any(not hazard.extreme for hazard in result.hazards) and not result.known
-        if verbose or cured or hazardous or rank <= Standing.ERROR or (listed and rank < Standing.PASSED):
+        if result.step and not verbose and not is_told_in_full(result):
+            if listed or rank < Standing.PASSED or result.known:
+                lines.append(_steps_in_one_line(group, rank, len(device_names(results))))
+            else:
+                counted += [each for alike in group for each in alike]
+        elif (
+            result.step
+            or verbose
+            or cured
+            or hazardous
+            or rank <= Standing.ERROR
+            or (listed and rank < Standing.PASSED)
+        ):
             lines += _in_full(result, twins, [first for first, *_ in others], rank, several, verbose)
         elif streamed:
             continue
@@ -73,10 +98,10 @@ def print_as_they_come(results: Sequence[Result], strict: bool) -> None:
     print_lines(line for result in results for line in _in_brief(result, standing(result, strict), with_device=True))
 
 
-def list_headlines(results: Sequence[Result], strict: bool) -> list[Line]:
+def list_headlines(results: Sequence[Result], strict: bool, news: FirstOfEachKind) -> list[Line]:
     """Return one line for each Result of a shader, to show while the run goes on."""
     lines: list[Line] = []
-    for result in results:
+    for result in news.pick(results):
         reason = printable_lines(result.reason)[0]
         heading = _heading(result, standing(result, strict), with_device=len(results) > 1)
         lines.append([*heading, (f"  {reason}", "dim")] if reason else heading)
@@ -87,18 +112,33 @@ def _alike(results: Sequence[Result], verbose: bool) -> Iterable[list[Result]]:
     """Group the results that say the same on several devices, so that a shared finding is told once."""
     groups: dict[object, list[Result]] = {}
     for place, result in enumerate(results):
-        told = [fact for fact in facts(result, SITES_SHOWN) if fact[0] not in ("bundle", "repeat", "to cure")]
-        groups.setdefault(place if verbose else (result.name, result.verdict, result.reason, *told), []).append(result)
+        groups.setdefault(place if verbose else (result.name, _what_is_told(result)), []).append(result)
     return groups.values()
 
 
+def _what_is_told(result: Result) -> Hashable:
+    """Return what the summary says of a result, less what can only be said of its own device."""
+    if result.step and not is_told_in_full(result):
+        return kind_of(result)
+    told = [fact for fact in facts(result, SITES_SHOWN) if fact[0] not in ("bundle", "repeat", "to cure")]
+    # The value that is labelled "here" comes with its device's name.
+    own = [(label, text.removesuffix(result.device) if label == "here" else text) for label, text in told]
+    return result.verdict, result.reason, *own
+
+
 def _group_by_cause(groups: Iterable[list[Result]], strict: bool, verbose: bool) -> Iterable[list[list[Result]]]:
-    """Gather the failing shaders that meet one fault on the same devices, so that it is told once with its places."""
+    """Gather the failing shaders that meet one fault on the same devices, so that it is told once with its places.
+
+    The steps of a frame are gathered by their kind, whether they fail or not.
+    """
     by_cause: dict[object, list[list[Result]]] = {}
     for place, group in enumerate(groups):
         first = group[0]
-        cause = first.witness.cause if first.witness and first.fails(strict) and not verbose else ""
-        by_cause.setdefault((cause, *(each.device for each in group)) if cause else place, []).append(group)
+        cause: Hashable = first.witness.cause if first.witness and first.fails(strict) else ""
+        if first.step:
+            cause = kind_of(first)
+        key = (cause, *(each.device for each in group)) if cause and not verbose else place
+        by_cause.setdefault(key, []).append(group)
     return by_cause.values()
 
 
@@ -129,13 +169,36 @@ def _in_full(
         yield from _labelled("reason", result.reason)
     for label, text in facts(result, None if verbose else SITES_SHOWN, extreme=verbose):
         yield from _labelled(label, text)
-    if others and result.witness:
+    if steps := [each.step for each in others if each.step]:
+        count = f"{plural(len(steps), 'more step')} of these shaders, at {'events' if steps[1:] else 'event'}"
+        yield from _labelled("also at", f"{count} {list_events(steps, in_one_line=False)}")
+    elif others and result.witness:
         if not result.witness.known_bug:
             yield from _labelled("cause", result.witness.cause)
         yield from _labelled("also in", "\n".join(map(_describe_place, others)))
     if twins:
         yield from _labelled("also on", "\n".join(twin.device for twin in twins))
     yield []
+
+
+def _steps_in_one_line(group: list[list[Result]], rank: Standing, device_count: int) -> Line:
+    """Tell of steps of one kind. `group` has the results of each step, on the same devices."""
+    first, devices = group[0][0], device_names(group[0])
+    assert first.step
+    steps = [result.step for result, *_ in group if result.step]
+    name = first.step.frame if steps[1:] else first.name
+    where = f"  on {' and '.join(devices)}" if 0 < len(devices) < device_count else ""
+    reason = printable_lines(first.reason)[0]
+    if any(result.reason != first.reason for result, *_ in group):
+        reason = f"in the first, {reason}"
+    told = [
+        "" if is_grouped_by_cause(first) else name_shaders(first.step),
+        reason,
+        first.known and f"known: {first.known}",
+        name_steps(steps) if steps[1:] else "",
+    ]
+    summary = f"  {'; '.join(filter(None, told))}".rstrip()
+    return [(first.verdict.ljust(_INDENT), STYLES[rank]), (name, "bold"), (where, "cyan"), (summary, "dim")]
 
 
 def _in_brief(result: Result, rank: Standing, with_device: bool) -> Iterator[Line]:
@@ -161,14 +224,34 @@ def _matrix(results: Sequence[Result], strict: bool, verbose: bool) -> Iterator[
     def cell(result: Result | None) -> Span:
         return (result.verdict, STYLES[standing(result, strict)]) if result else ("-", "dim")
 
-    shown = {name: row for name, row in shaders.items() if verbose or len(shaders) <= FEW or not dull(row)}
+    groups = [[row] for row in shaders.values()] if verbose else _group_rows(shaders.values())
+    shown, hidden = [], list[Result]()
+    for rows in groups:
+        if verbose or len(groups) <= FEW or not dull(rows[0]):
+            name = next(iter(rows[0].values())).name + (f" and {len(rows) - 1:,} more" if rows[1:] else "")
+            shown.append([(name, ""), *map(cell, map(rows[0].get, devices))])
+        else:
+            hidden += [result for row in rows for result in row.values()]
     # Letters, since a number would be taken for the index that -d accepts.
     keys = [f"{chr(ord('A') + place % 26)}{place // 26 or ''}" for place in range(len(devices))]
     yield from columns([[(key, "bold"), (device, "cyan")] for key, device in zip(keys, devices, strict=True)])
     if shown:
         header = [("", ""), *((key, "bold") for key in keys)]
-        yield from columns([header, *([(name, ""), *map(cell, map(row.get, devices))] for name, row in shown.items())])
-    if hidden := len(shaders) - len(shown):
-        seen = {result.verdict for name, row in shaders.items() if name not in shown for result in row.values()}
+        yield from columns([header, *shown])
+    if hidden:
+        seen = {result.verdict for result in hidden}
         verdicts = " or ".join(verdict for verdict in Verdict if verdict in seen)
-        yield [(f"{plural(hidden, 'more shader' if shown else 'shader')}: {verdicts} on every device", "dim")]
+        yield [(f"{count_inputs(hidden, 'more ' if shown else '')}: {verdicts} on every device", "dim")]
+
+
+def _group_rows(rows: Iterable[dict[str, Result]]) -> list[list[dict[str, Result]]]:
+    """Gather the matrix's rows for the steps that have the same verdicts and, if one is a finding, the same shaders."""
+    groups: dict[Hashable, list[dict[str, Result]]] = {}
+    for row in rows:
+        first = next(iter(row.values()))
+        key: Hashable = first.name
+        if first.step:
+            cells = frozenset((each.device, each.verdict, each.known, each.in_doubt) for each in row.values())
+            key = first.step.frame, cells, any(map(is_told_in_full, row.values())) and first.step.shaders
+        groups.setdefault(key, []).append(row)
+    return list(groups.values())

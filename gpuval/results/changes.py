@@ -16,6 +16,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gpuval.base.frame_step import FrameStep
 from gpuval.results.commands import input_of, judging_options
 from gpuval.results.hazards import HazardKind
 from gpuval.results.result import FINDINGS, DifferenceClass, Result, Verdict, WrongOutput
@@ -51,6 +52,7 @@ class ResultChange(Struct, frozen=True, kw_only=True):
     after: Verdict | None
     reason: str = ""
     known: str = ""
+    step: FrameStep | None = None
 
     def fails(self, strict: bool) -> bool:
         red = ChangeKind.NEWLY_FAILING, ChangeKind.WORSE, ChangeKind.UNTESTED, ChangeKind.GONE
@@ -102,6 +104,7 @@ def changes_between(old: SavedReport, new: SavedReport) -> Changes:
                     after=two.verdict if two else None,
                     reason=reason,
                     known=two.known if two and (_fails(two) or two.in_doubt) else "",
+                    step=(two or earlier[name]).step,
                 )
             )
     results.sort(key=lambda each: list(ChangeKind).index(each.kind))
@@ -145,7 +148,12 @@ def _by_device(report: SavedReport) -> dict[str | None, dict[str, Result]]:
     found: dict[str | None, dict[str, Result]] = {}
     for result in sorted(report.results, key=lambda each: (not each.fails(), list(Verdict).index(each.verdict))):
         found.setdefault(result.device, {}).setdefault(result.name, result)
-    return {device: dict(sorted(results.items())) for device, results in found.items()}
+    return {device: {each.name: each for each in sorted(own.values(), key=_place)} for device, own in found.items()}
+
+
+def _place(result: Result) -> tuple[str, int]:
+    """Return the key that sorts results by name, and the steps of a frame by their events."""
+    return (result.step.frame, result.step.event) if result.step else (result.name, 0)
 
 
 def _paired(old: SavedReport, new: SavedReport) -> Iterator[tuple[str | None, str | None]]:

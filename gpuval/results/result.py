@@ -11,6 +11,7 @@ from gpuval.base.frame_step import FrameStep
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard
 
+THE_CAPTURE = "the capture"  # how a witness's `original_from` or `expected_from` starts, for the values in a frame
 _MOST_ULP_SHOWN = 10_000  # a larger distance says more as a plain difference
 
 

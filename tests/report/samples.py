@@ -3,11 +3,12 @@
 import numpy as np
 from msgspec.structs import replace
 
+from gpuval.base.frame_step import FrameStep
 from gpuval.compare.arrays import bits
 from gpuval.engine.picturing import picture_of
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard, HazardKind
-from gpuval.results.result import Doubt, DoubtKind, Excerpt, Result, Row, SiteEvidence, Verdict, Witness
+from gpuval.results.result import THE_CAPTURE, Doubt, DoubtKind, Excerpt, Result, Row, SiteEvidence, Verdict, Witness
 from gpuval.results.run_record import DeviceDetails, RunRecord
 
 PIPE, SWIFT = "llvmpipe (LLVM 23.1.1, 256 bits)", "SwiftShader Device (Subzero)"
@@ -137,3 +138,40 @@ def hostile():
         remedies=(Remedy(passes=(HOSTILE,), sites=(HOSTILE,), command=HOSTILE),),
         disassembly_diff=HOSTILE,
     )
+
+
+SKY, WALL = ("aa.vert.spv", "sky.frag.spv"), ("aa.vert.spv", "wall.frag.spv")
+
+
+def in_frame(result, index, shaders=WALL):
+    """The result as that of a frame's step. The events are 10, 20 and so on."""
+    event = 10 * (index + 1)
+    step = FrameStep(
+        frame="frame",
+        event=event,
+        index=index,
+        call="vkCmdDraw(4, 1)",
+        markers=("scene", "opaque"),
+        shaders=shaders,
+        captured_on="a phone",
+    )
+    return replace(result, name=f"frame@{event}", step=step)
+
+
+def frame_of_300(device=PIPE):
+    """The sky is right. The walls are wrong from event 1010 on, and the last step crashes."""
+    witness = Witness(
+        element="color0(3, 5).g",
+        original="22",
+        expected="70",
+        original_from=f"{THE_CAPTURE}, made on a phone",
+        expected_from=device,
+        between_devices=True,
+    )
+    wrong = result("differs", reason="the capture differs", witness=witness)
+    same = result("same", reason="meets the capture", runs=1)
+    idle = result("unexercised", reason="the shader wrote nothing", runs=1)
+    dropped = result("unsupported", reason="the frame does not carry a geometry shader")
+    steps = [(same, SKY)] * 60 + [(same, WALL)] * 40 + [(wrong, WALL)] * 50 + [(idle, SKY), (wrong, WALL)] * 50
+    steps += [(dropped, SKY), (dropped, WALL)] * 24 + [(idle, WALL), (result("crash", reason="it died"), SKY)]
+    return [in_frame(replace(each, device=device), index, shaders) for index, (each, shaders) in enumerate(steps)]

@@ -1,0 +1,94 @@
+"""Gathers the steps of a frame that say the same. A frame has hundreds, and one fault shows in many of them."""
+
+import re
+import textwrap
+from collections.abc import Hashable, Iterable, Sequence
+
+from gpuval.base.frame_step import FrameStep
+from gpuval.report.text import plural
+from gpuval.results.result import FINDINGS, Result, Verdict
+
+_NUMBER = re.compile(r"\b\d[\d,.]*\b")
+_MOST_RANGES = 16  # in a list of events that has to fit one line
+_WIDTH = 100
+
+
+def is_told_in_full(result: Result) -> bool:
+    """Tell whether a step has more to say than its reason does."""
+    if result.known:
+        return False
+    has_hazard = any(not hazard.extreme for hazard in result.hazards)
+    evidence = result.witness, result.legal_difference, result.remedies, result.cures, result.cost, result.flaky
+    return result.verdict in FINDINGS or result.verdict is Verdict.FIXED or has_hazard or any(evidence)
+
+
+def is_grouped_by_cause(result: Result) -> bool:
+    """Tell whether a step tested too little for its shaders to matter, as when it was not carried or drew nothing."""
+    if is_told_in_full(result) or result.known:
+        return False
+    return result.in_doubt or result.is_error or result.verdict is Verdict.UNCHANGED
+
+
+def describe_cause(result: Result) -> str:
+    """Return a result's reason, with the doubts that this does not tell of."""
+    doubts = (doubt.text for doubt in result.doubts if doubt.text not in result.reason)
+    return "; ".join(filter(None, (result.reason, *doubts)))
+
+
+def kind_of(result: Result) -> Hashable:
+    """Return what the steps that are told together have in common, apart from their device."""
+    assert result.step
+    shared = result.step.frame, result.verdict, result.action, result.known
+    if is_grouped_by_cause(result):
+        return *shared, _NUMBER.sub("", describe_cause(result))  # a reason may count pixels
+    witness = result.witness or result.legal_difference
+    fault = witness and (witness.difference, witness.original_from, witness.expected_from)
+    return *shared, result.step.shaders, is_told_in_full(result), fault, result.cures, result.workaround
+
+
+class FirstOfEachKind:
+    """Picks what is worth a line while a run goes on: all but the steps that say what an earlier one has said."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._seen: set[Hashable] = set()
+
+    def pick(self, results: Iterable[Result]) -> list[Result]:
+        picked = []
+        for result in results:
+            if result.step and not self._verbose:
+                kind = kind_of(result), result.device
+                if kind in self._seen:
+                    continue
+                self._seen.add(kind)
+            picked.append(result)
+        return picked
+
+
+def name_shaders(step: FrameStep) -> str:
+    """Name a step's shaders as a command line does, such as "38e5ad32f9f0.vert + 113bd0f73626.frag"."""
+    return " + ".join(shader.removesuffix(".spv") for shader in step.shaders)
+
+
+def list_events(steps: Sequence[FrameStep], in_one_line: bool = True) -> str:
+    """List events as `--steps` takes them. Three or more steps that follow each other in the frame become a range."""
+    runs: list[list[FrameStep]] = []
+    for step in sorted(steps, key=lambda step: step.event):
+        last = runs[-1][-1].index if runs else None
+        if last is not None and step.index == last + 1:
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+    ranges = [part for run in runs for part in ([run] if len(run) > 2 else [[step] for step in run])]
+    texts = [f"{each[0].event}-{each[-1].event}" if len(each) > 1 else str(each[0].event) for each in ranges]
+    if not in_one_line:
+        return textwrap.fill(", ".join(texts), _WIDTH, break_on_hyphens=False)
+    left_out = sum(map(len, ranges[_MOST_RANGES:]))
+    return ", ".join(texts[:_MOST_RANGES]) + (f" and {left_out:,} more" if left_out else "")
+
+
+def name_steps(steps: Sequence[FrameStep]) -> str:
+    """Say how many steps these are, and which."""
+    if len(steps) == 1:
+        return f"event {steps[0].event}"
+    return f"{plural(len(steps), 'step')}, at events {list_events(steps)}"
