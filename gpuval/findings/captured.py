@@ -20,7 +20,7 @@ from gpuval.engine.witnesses import make_pictures, make_rows, make_witness
 from gpuval.findings.explain import report_check
 from gpuval.frames.format import CapturingDevice
 from gpuval.pool.devices import likeness
-from gpuval.results.result import Result, Witness
+from gpuval.results.result import THE_CAPTURE, Result, Witness
 from gpuval.runtime.devices import Device
 from gpuval.verdict.conclude import Account
 from gpuval.verdict.decide import decide, find_heaviest
@@ -63,7 +63,7 @@ def _explain_capture(sighting: Sighting, captured: Data, captured_on: CapturingD
     witness: Witness = replace(
         make_witness(found, seen.outputs),
         rewrite="",
-        original_from=f"the capture, made on {captured_on.name}",
+        original_from=f"{THE_CAPTURE}, made on {captured_on.name}",
         expected_from=seen.runner.device.name,
         between_devices=True,
     )

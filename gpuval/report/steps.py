@@ -1,7 +1,6 @@
 """Gathers the steps of a frame that say the same. A frame has hundreds, and one fault shows in many of them."""
 
 import re
-import textwrap
 from collections.abc import Hashable, Iterable, Sequence
 
 from gpuval.base.frame_step import FrameStep
@@ -10,7 +9,6 @@ from gpuval.results.result import FINDINGS, Result, Verdict
 
 _NUMBER = re.compile(r"\b\d[\d,.]*\b")
 _MOST_RANGES = 16  # in a list of events that has to fit one line
-_WIDTH = 100
 
 
 def is_told_in_full(result: Result) -> bool:
@@ -70,7 +68,7 @@ def name_shaders(step: FrameStep) -> str:
     return " + ".join(shader.removesuffix(".spv") for shader in step.shaders)
 
 
-def list_events(steps: Sequence[FrameStep], in_one_line: bool = True) -> str:
+def list_events(steps: Sequence[FrameStep], most: int = _MOST_RANGES) -> str:
     """List events as `--steps` takes them. Three or more steps that follow each other in the frame become a range."""
     runs: list[list[FrameStep]] = []
     for step in sorted(steps, key=lambda step: step.event):
@@ -81,10 +79,8 @@ def list_events(steps: Sequence[FrameStep], in_one_line: bool = True) -> str:
             runs.append([step])
     ranges = [part for run in runs for part in ([run] if len(run) > 2 else [[step] for step in run])]
     texts = [f"{each[0].event}-{each[-1].event}" if len(each) > 1 else str(each[0].event) for each in ranges]
-    if not in_one_line:
-        return textwrap.fill(", ".join(texts), _WIDTH, break_on_hyphens=False)
-    left_out = sum(map(len, ranges[_MOST_RANGES:]))
-    return ", ".join(texts[:_MOST_RANGES]) + (f" and {left_out:,} more" if left_out else "")
+    left_out = sum(map(len, ranges[most:]))
+    return ", ".join(texts[:most]) + (f" and {left_out:,} more" if left_out else "")
 
 
 def name_steps(steps: Sequence[FrameStep]) -> str:

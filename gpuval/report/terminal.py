@@ -1,5 +1,6 @@
 """Prints the summary on standard output: what failed, then doubts, then what passed."""
 
+import textwrap
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from gpuval.base.not_checked import NotChecked
@@ -19,6 +20,7 @@ from gpuval.report.describe import (
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.steps import (
     FirstOfEachKind,
+    describe_cause,
     is_grouped_by_cause,
     is_told_in_full,
     kind_of,
@@ -39,6 +41,7 @@ STYLES = {
     Standing.PASSED: "green",
 }
 _IN_BRIEF = ("known", "flaky", "workaround", "legal", "cost", "extreme", "doubt", "never ran", "accept", "to cure")
+_WIDTH = 100  # to which a long list of events is wrapped
 _INDENT = 13  # the longest verdict and two spaces
 
 
@@ -61,19 +64,13 @@ def print_results(
         (result, *twins), *others = group
         rank, cured = standing(result, strict), result.verdict is Verdict.FIXED or result.remedies or result.cures
         hazardous = any(not hazard.extreme for hazard in result.hazards) and not result.known
-        if result.step and not verbose and not is_told_in_full(result):
+        is_urgent = rank <= Standing.ERROR or (listed and rank < Standing.PASSED)
+        if result.step and not (verbose or is_told_in_full(result) or rank is Standing.ERROR):
             if listed or rank < Standing.PASSED or result.known:
                 lines.append(_steps_in_one_line(group, rank, len(device_names(results))))
             else:
                 counted += [each for alike in group for each in alike]
-        elif (
-            result.step
-            or verbose
-            or cured
-            or hazardous
-            or rank <= Standing.ERROR
-            or (listed and rank < Standing.PASSED)
-        ):
+        elif result.step or verbose or cured or hazardous or is_urgent:
             lines += _in_full(result, twins, [first for first, *_ in others], rank, several, verbose)
         elif streamed:
             continue
@@ -170,8 +167,9 @@ def _in_full(
     for label, text in facts(result, None if verbose else SITES_SHOWN, extreme=verbose):
         yield from _labelled(label, text)
     if steps := [each.step for each in others if each.step]:
-        count = f"{plural(len(steps), 'more step')} of these shaders, at {'events' if steps[1:] else 'event'}"
-        yield from _labelled("also at", f"{count} {list_events(steps, in_one_line=False)}")
+        count = plural(len(steps), "more step") + ("" if is_grouped_by_cause(result) else " of these shaders")
+        events = f"{'events' if steps[1:] else 'event'} {list_events(steps, most=len(steps))}"
+        yield from _labelled("also in", textwrap.fill(f"{count}, at {events}", _WIDTH, break_on_hyphens=False))
     elif others and result.witness:
         if not result.witness.known_bug:
             yield from _labelled("cause", result.witness.cause)
@@ -188,14 +186,15 @@ def _steps_in_one_line(group: list[list[Result]], rank: Standing, device_count: 
     steps = [result.step for result, *_ in group if result.step]
     name = first.step.frame if steps[1:] else first.name
     where = f"  on {' and '.join(devices)}" if 0 < len(devices) < device_count else ""
-    reason = printable_lines(first.reason)[0]
-    if any(result.reason != first.reason for result, *_ in group):
+    reason = printable_lines(describe_cause(first))[0]
+    if reason and any(describe_cause(result) != describe_cause(first) for result, *_ in group):
         reason = f"in the first, {reason}"
     told = [
         "" if is_grouped_by_cause(first) else name_shaders(first.step),
         reason,
+        first.workaround,
         first.known and f"known: {first.known}",
-        name_steps(steps) if steps[1:] else "",
+        name_steps(steps) if steps[1:] else evidence(first) if rank is Standing.PASSED else "",
     ]
     summary = f"  {'; '.join(filter(None, told))}".rstrip()
     return [(first.verdict.ljust(_INDENT), STYLES[rank]), (name, "bold"), (where, "cyan"), (summary, "dim")]

@@ -16,6 +16,7 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.stored import Expected, StoredValues
+from gpuval.results.result import THE_CAPTURE
 from gpuval.verdict.element_class import ElementClass
 
 
@@ -66,7 +67,7 @@ class CapturedValues(StepValues):
     """What the capturing device wrote. Unlike a golden, that may well be the wrong side; see `findings/captured.py`."""
 
     def __init__(self, data: Data, outputs: Sequence[Output], far_but_legal: ElementClass | None) -> None:
-        super().__init__("the capture", outputs, far_but_legal)
+        super().__init__(THE_CAPTURE, outputs, far_but_legal)
         self.data = data
 
     def find_values(self, seen: Observation) -> Data:
