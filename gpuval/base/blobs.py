@@ -7,7 +7,7 @@ base. A store may come from anyone, so sizes are checked before anything is unpa
 
 import hashlib
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -35,6 +35,11 @@ class BlobEntry(Struct, frozen=True, omit_defaults=True):
     size: Annotated[int, Meta(ge=0, le=MAX_BLOB_BYTES)]
     base: Hash | None = None
 
+    @property
+    def most_packed(self) -> int:
+        """The most bytes that its file can have. zlib makes noise a little larger."""
+        return self.size + self.size // 512 + 1024
+
 
 BlobIndex = dict[Hash, BlobEntry]
 
@@ -50,15 +55,16 @@ def _xor(first: bytes, second: bytes) -> bytes:
 class BlobWriter:
     """Adds blobs to a store. `write` gets the hash and the packed bytes of each new one."""
 
-    def __init__(self, write: Callable[[str, bytes], None]) -> None:
+    def __init__(self, write: Callable[[str, bytes], None], held_elsewhere: Iterable[bytes] = ()) -> None:
+        """What is `held_elsewhere` can be named and be a base, but is not stored. The reader must be given it too."""
         self.index: BlobIndex = {}
         self._write = write
-        self._depths: dict[str, int] = {}  # how many bases lie behind each blob
+        self._depths = {hash_of(data): 0 for data in held_elsewhere}  # how many bases lie behind each blob
 
     def add(self, data: bytes, like: bytes = b"") -> str:
         """Store some bytes, and return their hash. `like` is a blob of this store that they differ little from."""
         name = hash_of(data)
-        if name in self.index:
+        if name in self._depths:
             return name
         base = hash_of(like) if len(like) == len(data) else None
         if base and self._depths.get(base, MAX_CHAIN) < MAX_CHAIN:
@@ -87,12 +93,21 @@ class BlobWriter:
 class BlobReader:
     """Reads the blobs of a store. `read` returns the packed bytes for a hash, and `name` names the store in errors."""
 
-    def __init__(self, index: Mapping[str, BlobEntry], read: Callable[[str], bytes], name: str) -> None:
+    def __init__(
+        self,
+        index: Mapping[str, BlobEntry],
+        read: Callable[[str], bytes],
+        name: str,
+        held_elsewhere: Iterable[bytes] = (),
+    ) -> None:
         self._index, self._read, self._name = index, read, name
+        self._elsewhere = {hash_of(data): data for data in held_elsewhere}
         self._kept: dict[str, bytes] = {}  # the least recently used first
 
     def get(self, name: str) -> bytes:
         """Return a blob. Raise an InputError if it is missing or damaged."""
+        if name in self._elsewhere:
+            return self._elsewhere[name]
         if name in self._kept:
             self._kept[name] = self._kept.pop(name)
             return self._kept[name]
@@ -102,7 +117,7 @@ class BlobReader:
                 raise InputError(f"{self._name}: the blob {name} has a base that does not fit it")
             chain.append(base)
         oldest = chain.pop()
-        data = self._kept.get(oldest) or self._unpack(oldest)
+        data = self._kept.get(oldest) or self._elsewhere.get(oldest) or self._unpack(oldest)
         for link in chain:
             data = _xor(data, self._unpack(link))
         if hash_of(data) != name:
@@ -143,7 +158,12 @@ class BlobReader:
         """Return what some bytes of an outline stand for. A few bytes stand for themselves."""
         return self.get(outlined.decode("latin-1")) if len(outlined) > _MOST_INLINE else outlined
 
+    def size_of(self, name: str) -> int:
+        return self._find(name).size
+
     def _find(self, name: str) -> BlobEntry:
+        if name in self._elsewhere:
+            return BlobEntry(len(self._elsewhere[name]))
         if name not in self._index:
             raise InputError(f"{self._name}: the blob {name[:HASH_DIGITS]!r} is not in the index")
         return self._index[name]

@@ -14,10 +14,9 @@ from gpuval.cli.running import keeping_results, run_together, write_reports
 from gpuval.cli.source_flags import with_options
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.bless.policy import Policy
-from gpuval.commands.tasks import Task, orphaned_goldens
+from gpuval.commands.tasks import Task, list_orphans, orphaned_goldens
 from gpuval.goldens import store
-from gpuval.goldens.places import find_orphans
-from gpuval.loaders.search import SHADERS_AND_CASES, Found
+from gpuval.loaders.search import SHADERS_CASES_AND_STEPS, Found
 from gpuval.pool.settings import Settings
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
@@ -34,7 +33,7 @@ _FACTS_SHOWN = ("outputs", "source", "doubt", "never ran", "unobserved", "note")
 @with_options
 def command(
     inputs: Annotated[
-        list[str] | None, Argument(metavar="[INPUT]...", help="Shaders, cases or folders; else those of gpuval.toml.")
+        list[str] | None, Argument(metavar="[INPUT]...", help="Shaders, cases, frames or folders; else the project's.")
     ] = None,
     scope: Annotated[
         Literal["vendor", "device", "driver"], Option(help="Which devices share a new override of a golden.")
@@ -50,7 +49,7 @@ def command(
     options: RunFlags,
 ) -> None:
     """Record goldens from the original shaders."""
-    settings, found = options.settings(), options.find(inputs, SHADERS_AND_CASES)
+    settings, found = options.settings(), options.find(inputs, SHADERS_CASES_AND_STEPS)
     options.check_reports(source.path for source in found.inputs)
     options.check_ranges(found, settings)
     options.warn_of_ignored("bless", "reference", "findings", "no_goldens")
@@ -78,7 +77,8 @@ def command(
     with keeping_results(finished, options):
         written = write_reports(finished, options)
     finished.close(written)
-    raise typer.Exit(exit_code(results, options.strict) or (0 if written else 2))
+    has_recorded = any(result.action != "skipped" or result.known for result in results)
+    raise typer.Exit(exit_code(results, options.strict) or (0 if written and has_recorded else 2))
 
 
 def _as_blessed(result: Result) -> Result:
@@ -121,8 +121,7 @@ def _describe(result: Result) -> Iterator[Line]:
 def _prune(found: Found, settings: Settings) -> Iterator[Result]:
     """Remove the goldens whose files are gone from the folders of this run, and yield a result for each."""
     with store.locked(settings.goldens_folder):
-        for folder in found.folders:
-            for manifest in find_orphans(folder, settings, found.inputs):
-                store.remove(settings.goldens_folder, manifest)
-                result = make_result(str(manifest.parent), "", NOTHING_RAN)
-                yield structs.replace(result, action="removed", reason="its file is gone")
+        for manifest in list_orphans(found, settings):
+            store.remove(settings.goldens_folder, manifest)
+            result = make_result(str(manifest.parent), "", NOTHING_RAN)
+            yield structs.replace(result, action="removed", reason="its file is gone")

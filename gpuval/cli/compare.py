@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from gpuval.base.errors import InputError
+from gpuval.base.not_checked import NotChecked
 from gpuval.cli.extra_flags import ReduceFlag
 from gpuval.cli.next_steps import with_next_steps
 from gpuval.cli.options import RunFlags
@@ -16,9 +17,10 @@ from gpuval.cli.running import Finished, choosing_flags, keeping_results, report
 from gpuval.cli.source_flags import Passes, with_options
 from gpuval.commands.compare.peers import judge_peers
 from gpuval.commands.compare.plan import CompareTask
+from gpuval.commands.compare.voting import CAPTURE
 from gpuval.commands.tasks import Task
 from gpuval.goldens.saved_results import find_saved, list_saved_devices, load_saved, make_saved_name
-from gpuval.loaders.search import SHADERS_AND_CASES
+from gpuval.loaders.search import SHADERS_CASES_AND_STEPS, Found
 from gpuval.passes.pipeline import NO_PASS, parse_passes
 from gpuval.pool.devices import DeviceRoles
 from gpuval.report.console import print_lines
@@ -34,7 +36,7 @@ from gpuval.spirv.tools.sources import Input
 def command(
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="[INPUT]...", help="Shaders, cases, folders of them, or folders of saved results."),
+        Argument(metavar="[INPUT]...", help="Shaders, cases, frames, folders of them, or saved results."),
     ] = None,
     passes: Passes = None,
     save: Annotated[Path | None, Option(metavar="DIR", help="Keep the results, to compare them elsewhere.")] = None,
@@ -46,19 +48,23 @@ def command(
     passes = options.passes_or_projects(passes)
     parse_passes(passes)
     settings = replace(options.settings([spec for spec in passes if spec != NO_PASS]), reduce=reduce)
-    found = options.find(inputs, SHADERS_AND_CASES)
+    found = options.find(inputs, SHADERS_CASES_AND_STEPS)
+    if save:
+        _leave_out_steps(found)
+    has_steps = any(source.step for source in found.inputs)
     options.check_ranges(found, settings)
     options.check_reports(source.path for source in found.inputs)
     options.warn_of_ignored("compare", "goldens", "no_goldens")
     saved, problems = find_saved(inputs or ())
     elsewhere = list(list_saved_devices(path for manifests in saved.values() for path in manifests))
     if not (found.inputs or saved or problems):
-        raise InputError("found no shader, case or saved result to compare")
-    # A reference among the saved results need not be here.
+        raise InputError("found no shader, case, frame or saved result to compare")
+    # A reference among the saved results need not be here, and the device that captured a frame is not.
+    is_elsewhere = saved or (has_steps and options.reference == CAPTURE)
     choice = dataclasses.replace(
-        options, device=options.device or ["all"], reference=None if saved else options.reference
+        options, device=options.device or ["all"], reference=None if is_elsewhere else options.reference
     )
-    may_be_alone = bool(save or saved)
+    may_be_alone = bool(save or saved or has_steps)
     tasks = [
         CompareTask(
             source, saved=tuple(saved.pop(make_saved_name(source), ())), save_to=save, reference=options.reference
@@ -98,6 +104,17 @@ def command(
     finished.devices += elsewhere
     finished.not_checked += found.not_checked
     report(finished, options, streamed=True)
+
+
+def _leave_out_steps(found: Found) -> None:
+    """Refuse to save the results of a frame that the user named. Count one that a folder holds as not checked."""
+    why = "--save does not take a frame, as its results are large; run `gpuval compare` on it where each device is"
+    frames = {source.step.frame: source.from_folder for source in found.inputs if source.step}
+    for frame, from_folder in frames.items():
+        if not from_folder:
+            raise InputError(f"{frame}: {why}")
+        found.not_checked.append(NotChecked(frame, "of a kind that --save does not take", why))
+    found.inputs = [source for source in found.inputs if not source.step]
 
 
 def _repeat(source: Input, passes: list[str], options: RunFlags) -> str:

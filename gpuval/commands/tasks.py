@@ -16,7 +16,7 @@ from gpuval.base.not_checked import NotChecked
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.check.plan import CheckPlan, plan_for
 from gpuval.commands.plan import FailedPlan, Plan, prepare_in_time
-from gpuval.goldens.places import KNOWN_FAILURES, find_orphans, has_golden
+from gpuval.goldens.places import KNOWN_FAILURES, find_orphans, find_orphans_of_frame, has_golden
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
 from gpuval.loaders.search import Found
 from gpuval.loaders.shaders import load_bare_shader
@@ -64,9 +64,7 @@ class Task:
     def make_plan(self, settings: Settings) -> Plan:
         """Return the Plan for this kind of file. The imports wait, so that a bare shader loads only what it needs."""
         if self.source.step:
-            from gpuval.commands.check.steps import step_plan
-
-            return step_plan(self.source, self.rewrite, settings)
+            return self._make_step_plan(settings)
         if is_frame(self.source.path):
             return self._make_frame_shader_plan(settings)
         suffix = "" if self.rewrite else self.source.path.suffix.lower()
@@ -94,6 +92,16 @@ class Task:
 
         case = Case(find_module_file(self.source))
         return holding_to_golden(lambda: plan, case, self.source.key, settings, required=False)
+
+    def _make_step_plan(self, settings: Settings) -> CheckPlan:
+        from gpuval.commands.check.steps import step_plan
+
+        plan = step_plan(self.source, self.rewrite, settings)
+        if not (settings.goldens_required or os.path.lexists(settings.goldens_folder)):
+            return plan
+        from gpuval.commands.check.step_goldens import holding_step_to_golden
+
+        return holding_step_to_golden(plan, self.source, settings)
 
     def _make_shader_plan(self, settings: Settings) -> CheckPlan:
         passes = settings.passes or settings.project_passes or settings.default_passes
@@ -144,10 +152,16 @@ def not_checked(task: Task, results: Sequence[Result], settings: Settings, stric
     return NotChecked(source.name, why, results[0].reason)
 
 
+def list_orphans(found: Found, settings: Settings) -> list[Path]:
+    """Return the manifests of the goldens whose files are gone from the folders of a run, or steps from its frames."""
+    gone = [each for folder in found.folders for each in find_orphans(folder, settings, found.inputs)]
+    for frame in dict.fromkeys(source.path for source in found.inputs if source.step):
+        gone += find_orphans_of_frame(frame, settings)
+    return list(dict.fromkeys(gone))
+
+
 def orphaned_goldens(found: Found, settings: Settings) -> list[NotChecked]:
-    """List the goldens whose files are gone from the folders of a run."""
-    gone = dict.fromkeys(each for folder in found.folders for each in find_orphans(folder, settings, found.inputs))
-    return [NotChecked(str(manifest.parent), "with a golden, but gone") for manifest in gone]
+    return [NotChecked(str(manifest.parent), "with a golden, but gone") for manifest in list_orphans(found, settings)]
 
 
 def perform(task: Task, pool: DevicePool) -> list[Result]:

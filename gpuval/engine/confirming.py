@@ -22,10 +22,10 @@ from gpuval.verdict.decide import find_heaviest
 from gpuval.verdict.element_class import ACCUSING, ElementClass
 from gpuval.verdict.ledger import Finding, Ledger
 
-_REPEATS = 3  # further runs of the original in a second look
+REPEATS = 3  # further runs of the original in a second look
 # Once the verdict is `differs` for certain, this many more generated inputs may be tried as a clearer witness.
 _MAX_LATER_WITNESSES = 2
-_UNSTEADY = "the original gives other outputs from one run to the next"
+UNSTEADY = "the original gives other outputs from one run to the next"
 
 
 class Judged(NamedTuple):
@@ -65,12 +65,12 @@ class Confirmer:
         if news := self._find_news(first_look, classes):
             with doing("confirming a difference"):
                 return self._take_second_look(first_look, news, oracles)
-        if _may_be_undefined(first_look, classes) and (
+        if may_be_undefined(first_look, classes) and (
             screened := first_look.runner.observe_thoroughly(first_look.scenario)
         ):
             return self._judge_and_confirm(screened, oracles)
         if first_look.unsteady:
-            self.add_doubt(_UNSTEADY)
+            self.add_doubt(UNSTEADY)
             return None
         judged = Judged(first_look, classes)
         self._keep_first_examples(judged, oracles, {ElementClass.ALLOWED, ElementClass.LEGAL})
@@ -101,7 +101,7 @@ class Confirmer:
 
     def _take_second_look(self, first_look: Observation, news: Elements, oracles: Sequence[Oracle]) -> Judged | None:
         """Observe the scenario again, and keep the findings that show. Return None if that leaves a doubt."""
-        again = first_look.runner.observe_thoroughly(first_look.scenario, _REPEATS)
+        again = first_look.runner.observe_thoroughly(first_look.scenario, REPEATS)
         if not again:
             self.add_doubt("a difference could not be confirmed: the original may be undefined on its input")
             return None
@@ -135,7 +135,7 @@ class Confirmer:
         self._ledger.add(Doubt(DoubtKind.UNCONFIRMED, text))
 
 
-def _may_be_undefined(seen: Observation, classes: Sequence[Elements]) -> bool:
+def may_be_undefined(seen: Observation, classes: Sequence[Elements]) -> bool:
     """Tell whether a look with no screening let a plain difference pass, which an undefined value may have made."""
     if seen.thorough or not seen.scenario.is_screened_late:
         return False
@@ -178,7 +178,7 @@ def _explain_vanished(first: Observation, again: Observation, news: Elements) ->
     values_should_repeat = first.scenario.given or not first.fault
     if values_should_repeat:
         if again.unsteady or differences(first.outputs, first.original, again.original, again.ignored):
-            return _UNSTEADY
+            return UNSTEADY
         if differences(first.outputs, first.rewrite, again.rewrite, again.ignored):
             return "the rewrite differed once, and then did not"
     was_not_about_values = news.undefined_at is not None and not news.found  # such as a race

@@ -34,7 +34,7 @@ def report_step(check: DeviceCheck, captured_on: CapturingDevice) -> Result:
     capture = next((each for each in sighting.oracles if isinstance(each, CapturedValues)), None) if sighting else None
     if not (sighting and capture and sighting.differing) or _trusted_sides_with_capture(sighting):
         return report_check(check)
-    result = check.make_result(decide(check.close()), _explain_capture(sighting, capture.data, captured_on))
+    result = check.make_result(decide(check.close()), explain_capture(sighting, capture.data, captured_on))
     return replace(result, reason=f"the capture, made on {captured_on.name}, differs from what this device draws")
 
 
@@ -53,7 +53,7 @@ def _trusted_sides_with_capture(sighting: Sighting) -> bool:
     return False
 
 
-def _explain_capture(sighting: Sighting, captured: Data, captured_on: CapturingDevice) -> Account:
+def explain_capture(sighting: Sighting, captured: Data, captured_on: CapturingDevice) -> Account:
     """Return the account in which the capture has the wrong values, and this device the right ones."""
     from gpuval.findings.bundle import pack
     from gpuval.findings.bundling import make_bundle

@@ -1,15 +1,18 @@
-"""Says where the golden of a shader or a case lies. Its *key* is the file's path from the project's root."""
+"""Says where the golden of an input lies. Its *key* is the file's path from the project's root."""
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuval.base.errors import InputError
 from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
 MANIFEST = "golden.json"
 KNOWN_FAILURES = "known-failures.toml"
+_FRAME_LABEL = re.compile(r"[0-9]+|[0-9a-f]{12}\.[a-z]{4}")  # an event, or a shader
 _ELSEWHERE = "_absolute"  # the folder for the goldens of files outside the project
 
 
@@ -75,8 +78,8 @@ def find_orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ())
         if VARIANT_MARK not in path.name:
             return False
         file, _, label = os.path.abspath(path).rpartition(VARIANT_MARK)
-        if os.path.isdir(file) and any(Path(file).glob(f"*/{glob.escape(label)}.spv")):
-            return True  # a shader of a frame, which is an input only where it is asked for
+        if os.path.isdir(file):
+            return _frame_has(Path(file), label)
         return os.path.abspath(path) in variants if file in files_with_variants else os.path.isfile(file)
 
     orphans = []
@@ -86,3 +89,25 @@ def find_orphans(folder: Path, settings: Settings, inputs: Sequence[Input] = ())
         if not (name.is_relative_to(_ELSEWHERE) or is_there(folder / name) or is_there(holder / key / name)):
             orphans.append(manifest)
     return orphans
+
+
+def find_orphans_of_frame(frame: Path, settings: Settings) -> list[Path]:
+    """Return the manifests of the steps and shaders that a frame no longer has, since it was imported anew."""
+    prefix = settings.goldens_folder / list_keys(Path(f"{frame}{VARIANT_MARK}"), settings)[0]
+    folders = sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}*"))
+    labels = {folder / MANIFEST: folder.name.removeprefix(prefix.name) for folder in folders}
+    # Another input's name may start like these, as that of a shader called frame@2x.frag does.
+    own = (manifest for manifest, label in labels.items() if _FRAME_LABEL.fullmatch(label))
+    return [manifest for manifest in own if os.path.lexists(manifest) and not _frame_has(frame, labels[manifest])]
+
+
+def _frame_has(folder: Path, label: str) -> bool:
+    """Tell whether a folder is a frame with this event or shader. One that does not open may have any."""
+    from gpuval.frames.format import MANIFEST as FRAME_MANIFEST  # most runs have no frame, and start sooner without
+    from gpuval.frames.reading import open_frame
+
+    try:
+        frame = open_frame(folder)
+    except InputError:
+        return os.path.lexists(folder / FRAME_MANIFEST)
+    return int(label) in frame.steps if label.isdecimal() else f"{label}.spv" in frame.shaders

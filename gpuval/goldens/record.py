@@ -21,7 +21,7 @@ from gpuval.runtime.devices import Device
 from gpuval.verdict.decide import decide_recording
 from gpuval.verdict.ledger import Rejected
 
-_HARMLESS_DOUBTS = (DoubtKind.UNREACHED, DoubtKind.UNTRACED)  # with any other, the outputs are not worth keeping
+HARMLESS_DOUBTS = (DoubtKind.UNREACHED, DoubtKind.UNTRACED)  # with any other, the outputs are not worth keeping
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def record_on(
             # The instrumented copy may have died of what the original dies of. If so, this raises.
             runner.run(scenarios[0], scenarios[0].workload.originals, "original")
     result = check.make_result(decide_recording(check.close()))
-    if check.ledger.all(Failed) or not any(answers) or any(each.kind not in _HARMLESS_DOUBTS for each in result.doubts):
+    if check.ledger.all(Failed) or not any(answers) or any(each.kind not in HARMLESS_DOUBTS for each in result.doubts):
         return record_failure(runner.device, result)
     record = DeviceRecord(
         scope="driver",

@@ -1,4 +1,4 @@
-"""Finds the golden that a shader or a case had before it was renamed or moved."""
+"""Finds the golden that a shader, a case or a frame had before it was renamed or moved."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,7 @@ from gpuval.pairs.modules import ModulePair
 from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import VARIANT_MARK
 
-Orphans = dict[Path, store.ManifestSummary]
+Orphans = dict[Path, store.ManifestSummary | None]  # None for a step's golden, or one that is damaged
 _latest_search: tuple[Settings, Orphans] | None = None  # so that a run walks the goldens once, and not for each shader
 
 
@@ -25,9 +25,8 @@ def find_former_golden(manifest: Path, modules: ModulePair, shader: str, setting
 
     `manifest` is where the shader's golden would be, and `shader` is the hash of its source.
     """
-    orphans = {
-        path: each for path, each in _get_orphans(settings).items() if _is_of_case(path) == _is_of_case(manifest)
-    }
+    every = _get_orphans(settings).items()
+    orphans = {path: each for path, each in every if each and _is_of_case(path) == _is_of_case(manifest)}
     get_pairs = cache(lambda: pairs_of(modules))
     get_code = cache(lambda: digest_code(get_pairs()))
 
@@ -44,6 +43,18 @@ def find_former_golden(manifest: Path, modules: ModulePair, shader: str, setting
     return None
 
 
+def find_former_step_golden(manifest: Path, step: str, settings: Settings) -> Path | None:
+    """Return a golden whose own frame is gone, and that is for the step with this digest and event."""
+    from gpuval.goldens import step_store  # a run with no frame starts sooner without
+
+    _, mark, event = manifest.parent.name.rpartition(VARIANT_MARK)
+    for path in _get_orphans(settings):
+        with suppress(GpuvalError):
+            if path.parent.name.endswith(mark + event) and step_store.load(path).is_for(step):
+                return path
+    return None
+
+
 def _is_of_case(manifest: Path) -> bool:
     file_name, _, _ = manifest.parent.name.partition(VARIANT_MARK)
     return file_name.lower().endswith(CASE_SUFFIX)
@@ -53,9 +64,10 @@ def _get_orphans(settings: Settings) -> Orphans:
     global _latest_search
     if _latest_search and _latest_search[0] is settings:
         return _latest_search[1]
-    orphans = {}
+    orphans: Orphans = {}
     if os.path.isdir(settings.goldens_folder):
         for path in find_orphans(settings.root, settings):
+            orphans[path] = None
             with suppress(GpuvalError):
                 orphans[path] = store.read_summary(path)
     _latest_search = settings, orphans

@@ -7,7 +7,7 @@ write that is cut short leaves the old golden whole.
 import lzma
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -31,8 +31,9 @@ from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 MAX_MANIFEST_BYTES = 16 << 20
 _ARCHIVE = r"values\.[0-9a-f]{16}\.xz"
 _MODULE = r"module\.[0-9a-f]{16}\.xz"
+_STEP_BLOB = r"values\.[0-9a-f]{16}\.z"  # see step_store.py
 # Any other file in a golden's folder is left alone.
-_OWN_FILE = re.compile(rf"{_ARCHIVE}|{_MODULE}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
+_OWN_FILE = re.compile(rf"{_ARCHIVE}|{_MODULE}|{_STEP_BLOB}|{ARRAY_FILE}|\.[0-9a-f]+\.tmp")
 _LOCK = ".lock"
 _Content = TypeVar("_Content")
 
@@ -77,11 +78,11 @@ class _ModuleNames(Struct):
 
 
 @contextmanager
-def _decoding(manifest: Path, text: str) -> Iterator[int]:
+def decoding(manifest: Path, text: str, newest: int = RECORDING_VERSION) -> Iterator[int]:
     """Give the version of a manifest, and turn any damage that is met while decoding it into an InputError."""
     try:
         version = msgspec.json.decode(text, type=_ManifestHeader).version
-        if version > RECORDING_VERSION:
+        if version > newest:
             raise NewerVersionError(f"{manifest}: version {version} is not one that this gpuval knows; upgrade gpuval")
         yield version
     except (ValueError, RecursionError) as error:
@@ -93,7 +94,7 @@ def _decoding(manifest: Path, text: str) -> Iterator[int]:
 
 def read_summary(manifest: Path) -> ManifestSummary:
     text = read_text(manifest, MAX_MANIFEST_BYTES)
-    with _decoding(manifest, text):
+    with decoding(manifest, text):
         return msgspec.json.decode(text, type=ManifestSummary)
 
 
@@ -105,18 +106,24 @@ def load(manifest: Path, require_modules: bool = True) -> Recording:
     return _decode(manifest, read_text(manifest, MAX_MANIFEST_BYTES), require_modules)
 
 
-def load_both_sides(manifest: Path) -> tuple[Recording, Recording]:
-    """Read the two goldens that a manifest with a merge conflict stands for."""
+def read_both_sides(manifest: Path) -> tuple[str, str]:
+    """Return the text of a manifest with a merge conflict, as each of the two branches has it."""
     ours, theirs = split_conflict(read_text(manifest, MAX_MANIFEST_BYTES))
     if has_conflict(ours + theirs):
         raise InputError(f"{manifest}: its merge conflict was partly edited; restore it with `git checkout --merge`")
+    return ours, theirs
+
+
+def load_both_sides(manifest: Path) -> tuple[Recording, Recording]:
+    """Read the two goldens that a manifest with a merge conflict stands for."""
+    ours, theirs = read_both_sides(manifest)
     # git removes a module that one branch replaced, though the other still names it.
     first, second = (_decode(manifest, text, require_modules=False, of_conflict=True) for text in (ours, theirs))
     return first, second
 
 
 def _decode(manifest: Path, text: str, require_modules: bool, of_conflict: bool = False) -> Recording:
-    with _decoding(manifest, text) as version:
+    with decoding(manifest, text) as version:
         if version == 1:
             recording = read_version_1(text, manifest.parent)
         else:
@@ -202,7 +209,6 @@ def _check_answer(sample: StoredInput, answer: StoredOutputs) -> None:
 
 def save(root: Path, manifest: Path, recording: Recording) -> None:
     """Write a Recording in today's format, and remove the files that it no longer uses. `root` must be locked."""
-    folder = _require_inside(root, manifest.parent)
     answers = tuple((record.made_on, record.answers) for record in recording.records)
     try:
         archive = Archive(Contents(recording.samples, answers, recording.missed))
@@ -210,18 +216,26 @@ def save(root: Path, manifest: Path, recording: Recording) -> None:
         raise InputError(f"{manifest}: cannot be stored: {error}") from None
     values = f"values.{archive.digest}.xz"
     modules = {role: f"module.{digest_content(binary)}.xz" for role, binary in recording.blessed.items()}
-    names = [values, *modules.values()]
-    new_files = [folder / name for name in names if not os.path.lexists(folder / name)]
+    writers = {values: partial(_write_unless_sound, read=_read_contents, compress=archive.compress)}
+    for role, name in modules.items():
+        compress = partial(lzma.compress, recording.blessed[role])
+        writers[name] = partial(_write_unless_sound, read=_read_module, compress=compress)
+    write_files(root, manifest, _encode_manifest(recording, values, modules), writers)
+
+
+def write_files(root: Path, manifest: Path, text: bytes, writers: Mapping[str, Callable[[Path], None]]) -> None:
+    """Write the files of these names, and then the manifest's text. Remove the files that it no longer uses."""
+    folder = _require_inside(root, manifest.parent)
+    new_files = [folder / name for name in writers if not os.path.lexists(folder / name)]
     try:
-        _write_unless_sound(folder / values, _read_contents, archive.compress)
-        for role, name in modules.items():
-            _write_unless_sound(folder / name, _read_module, partial(lzma.compress, recording.blessed[role]))
-        write_atomic(manifest, _encode_manifest(recording, values, modules))
+        for name, write in writers.items():
+            write(folder / name)
+        write_atomic(manifest, text)
     except InputError:
         for path in new_files:
             _unlink(path)
         raise
-    _remove_own_files(folder, keep=names)
+    _remove_own_files(folder, keep=writers)
 
 
 def _encode_manifest(recording: Recording, values: str, modules: dict[ModuleRole, str]) -> bytes:

@@ -8,7 +8,7 @@ disagree with the base. To *place* a device's new record (see placing.py) is to 
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from gpuval.base.errors import InputError
 from gpuval.commands.bless.changes import GoldenChange, describe_input_count
 from gpuval.commands.bless.comparing import RecordMiss
 from gpuval.commands.bless.edit_review import review_edit
-from gpuval.commands.bless.old_golden import find_reason_for_new_inputs, read_manifest_bytes, read_old_golden
+from gpuval.commands.bless.old_golden import OldGolden, find_reason_for_new_inputs, read_manifest_bytes, read_old_golden
 from gpuval.commands.bless.placing import RecordPlacer
 from gpuval.commands.bless.policy import Policy
 from gpuval.commands.bless.runs import DeviceRuns, GoldenRunner, extend_records
@@ -129,7 +129,8 @@ class Blessing:
         old_base = old_records[0]
         miss = runs.judge.find_miss(old_base, runs.new_records[first])
         change = GoldenChange("changed", first.name, "the shader was edited", miss)
-        return self._start_with(first, runs, [change, *_list_dropped(old_records, runs, "it was for the old shader")])
+        dropped = list_dropped(old_records, runs.new_records.values(), "it was for the old shader")
+        return self._start_with(first, runs, [change, *dropped])
 
     def _record_anew(self, reason: str) -> _Update:
         """Run new inputs, and drop any old records. `reason` says why the old inputs do not serve."""
@@ -145,9 +146,8 @@ class Blessing:
             first = tried_on
             change = GoldenChange("changed", first.name, f"new inputs {reason}, and other outputs on the old", miss)
         update = self._start_with(first, runs, [change])
-        return update._replace(
-            changes=[*update.changes, *_list_dropped(old.records, runs, "it was for the old golden")]
-        )
+        dropped = list_dropped(old.records, runs.new_records.values(), "it was for the old golden")
+        return update._replace(changes=[*update.changes, *dropped])
 
     def _find_miss_on_old_inputs(self, old: Recording, device: Device) -> RecordMiss | None:
         """Run the old inputs once more before they are given up, to show whether the outputs have changed."""
@@ -236,19 +236,29 @@ class Blessing:
             if run.record.failure:
                 only_lacks_a_feature = runs.new_records and run.result.verdict is Verdict.UNSUPPORTED
                 results.append(replace(run.result, action="skipped" if only_lacks_a_feature else "failed"))
-        changes = list(update.changes)
-        if self._old.was_merged and changes:
-            devices = ", ".join(record.made_on.device for record in update.records)
-            merge = GoldenChange("recorded", "", f"merged the two branches, with the records of {devices}")
-            dropped = _list_dropped(self._old.outdated, runs, "it was for the shader before the other branch's edit")
-            changes = [merge, *dropped, *changes]
-        result_by_device = {device.name: runs.by_device[device].result for device in runs.new_records}
-        for change in changes:
-            result = result_by_device.get(change.device)
-            if not result:
-                result = make_result(self._original.modules.name, change.device, NOTHING_RAN)
-            results.append(change.report(result, with_pictures=self._pool.settings.details))
-        return results
+        ran = {device.name: runs.by_device[device].result for device in runs.new_records}
+        changes = [*describe_merge(self._old, update.records, runs.new_records.values()), *update.changes]
+        return results + report_changes(self._original.modules.name, changes, ran, self._pool.settings.details)
+
+
+def describe_merge(
+    old: OldGolden, records: Sequence[DeviceRecord], new: Iterable[DeviceRecord]
+) -> Iterator[GoldenChange]:
+    """Yield what a merge of two branches changed, if there was one. `records` are those that the golden has now."""
+    if old.was_merged and records:
+        devices = ", ".join(record.made_on.device for record in records)
+        yield GoldenChange("recorded", "", f"merged the two branches, with the records of {devices}")
+        yield from list_dropped(old.outdated, new, "it was for the shader before the other branch's edit")
+
+
+def report_changes(
+    name: str, changes: Iterable[GoldenChange], ran: Mapping[str, Result], with_pictures: bool
+) -> list[Result]:
+    """Return a Result for each change. `ran` has those of the devices that gave values, by name."""
+    return [
+        change.report(ran.get(change.device) or make_result(name, change.device, NOTHING_RAN), with_pictures)
+        for change in changes
+    ]
 
 
 def _choose_first_device(runs: DeviceRuns, old: Recording) -> Device:
@@ -274,9 +284,9 @@ def _tell_of_added_inputs(update: _Update, count: int) -> _Update:
     return update._replace(changes=changes)
 
 
-def _list_dropped(dropped: Sequence[DeviceRecord], runs: DeviceRuns, why: str) -> Iterator[GoldenChange]:
+def list_dropped(dropped: Sequence[DeviceRecord], new: Iterable[DeviceRecord], why: str) -> Iterator[GoldenChange]:
     """Yield a change for each dropped record whose device has not made a new one."""
-    present = {record.made_on for record in runs.new_records.values()}
+    present = {record.made_on for record in new}
     for record in dropped:
         if record.made_on not in present and not record.failure:
             what = "record" if record.scope == "all" else "override"

@@ -13,7 +13,7 @@ from gpuval.goldens.staging import Staged
 from gpuval.pool.devices import DevicePool
 from gpuval.verdict.element_class import ElementClass
 
-_StoredAndNew = tuple[StoredOutputs | None, StoredOutputs | None]  # two answers to one input
+StoredAndNew = tuple[StoredOutputs | None, StoredOutputs | None]  # two answers to one input
 
 
 class RecordMiss(NamedTuple):
@@ -77,7 +77,7 @@ class RecordJudge:
                     yield number, judged
 
     def _judge(
-        self, number: int, answers: _StoredAndNew, strictness: Strictness, shared_only: bool, with_leeway: bool
+        self, number: int, answers: StoredAndNew, strictness: Strictness, shared_only: bool, with_leeway: bool
     ) -> JudgedRecord:
         expected, actual = answers
         assert expected and actual

@@ -1,8 +1,9 @@
 """Reads the golden that `bless` is about to replace, and tells whether its stored inputs can still be used."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,16 @@ class OldGolden(NamedTuple):
     outdated: Sequence[DeviceRecord] = ()  # the records that the merge left out
 
 
+class GoldenReader(NamedTuple):
+    """How one format of golden is read from its manifest."""
+
+    load: Callable[[Path], Recording]
+    load_both_sides: Callable[[Path], Iterable[Recording]]  # of a merge conflict
+
+
+_OF_SHADERS = GoldenReader(partial(store.load, require_modules=False), store.load_both_sides)
+
+
 def read_manifest_bytes(manifest: Path) -> bytes | None:
     """Return the bytes of a golden's manifest, or None if it cannot be read."""
     with suppress(InputError):
@@ -39,20 +50,22 @@ def read_manifest_bytes(manifest: Path) -> bytes | None:
     return None
 
 
-def read_old_golden(manifest: Path, shader_hash: str, pool: DevicePool, policy: Policy) -> OldGolden:
+def read_old_golden(
+    manifest: Path, shader_hash: str, pool: DevicePool, policy: Policy, reader: GoldenReader = _OF_SHADERS
+) -> OldGolden:
     """Read a golden. One that is unreadable may hold other devices' records, so that is an error unless a flag says."""
     with store.locked(pool.settings.goldens_folder):
         manifest_bytes = read_manifest_bytes(manifest)
         if not os.path.lexists(manifest):
             return OldGolden(manifest_bytes)
         try:
-            return OldGolden(manifest_bytes, store.load(manifest, require_modules=False))
+            return OldGolden(manifest_bytes, reader.load(manifest))
         except store.NewerVersionError:
             raise
         except InputError as error:
             has_conflict = isinstance(error, store.MergeConflictError)
             if has_conflict and policy.merge:
-                merged = _merge_branches(manifest, shader_hash, pool.devices)
+                merged = _merge_branches(manifest, reader, shader_hash, pool.devices)
                 return OldGolden(manifest_bytes, merged.golden, was_merged=True, outdated=merged.outdated)
             if policy.fresh:
                 return OldGolden(manifest_bytes, damage=str(error))
@@ -62,9 +75,10 @@ def read_old_golden(manifest: Path, shader_hash: str, pool: DevicePool, policy: 
             raise InputError(f"{error}; it may hold the records of other devices, so {advice}") from None
 
 
-def _merge_branches(manifest: Path, shader_hash: str, devices: Sequence[Device]) -> Merged:
+def _merge_branches(manifest: Path, reader: GoldenReader, shader_hash: str, devices: Sequence[Device]) -> Merged:
     """Join the two sides of a conflict. Where they disagree about a device, that device must be here to run again."""
-    merged = merge_goldens(*store.load_both_sides(manifest), shader_hash)
+    ours, theirs = reader.load_both_sides(manifest)
+    merged = merge_goldens(ours, theirs, shader_hash)
     present = set(map(DeviceScope.of, devices))
     for record in merged.contested:
         if record.made_on not in present:

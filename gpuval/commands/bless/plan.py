@@ -23,11 +23,15 @@ from gpuval.results.written import digest_files
 
 @dataclass(frozen=True, kw_only=True)
 class BlessTask(Task):
-    """A shader or a case whose golden is to be recorded."""
+    """A shader, a case or a step of a frame, whose golden is to be recorded."""
 
     policy: Policy = field(default_factory=Policy)
 
     def make_plan(self, settings: Settings) -> Plan:
+        if self.source.step:
+            from gpuval.commands.bless.steps import bless_step_plan
+
+            return bless_step_plan(self.source, self.policy, settings)
         original, manifest = load_original(self.source, settings), find_manifest(self.source.key, settings)
         former = None
         if original.golden is not False and not os.path.lexists(manifest):
@@ -61,7 +65,7 @@ class BlessPlan(Plan):
         moved = self.former is not None and store.move(pool.settings.goldens_folder, self.former, self.manifest)
         results = self._bless(pool)
         if self.former and moved and results:
-            results[0] = _tell_of_move(results[0], self.former.parent)
+            results[0] = tell_of_move(results[0], self.former.parent)
         written = digest_files(store.list_files(self.manifest))
         return [replace(result, written=written) for result in results]
 
@@ -72,7 +76,7 @@ class BlessPlan(Plan):
                 return Blessing(self.original, self.manifest, pool, self.policy).carry_out()
 
 
-def _tell_of_move(result: Result, folder: Path) -> Result:
+def tell_of_move(result: Result, folder: Path) -> Result:
     if result.action == "kept":
         return replace(result, action="recorded", reason=f"moved from {folder}")
     return replace(result, notes=(*result.notes, f"its golden was moved from {folder}"))

@@ -25,7 +25,7 @@ from gpuval.goldens.recording import DeviceRecord, Recording, StoredInput
 from gpuval.instrument.rounding.bounds import Classed
 from gpuval.pool.settings import Settings
 from gpuval.results.failures import Failed
-from gpuval.results.result import Result, Verdict, Witness
+from gpuval.results.result import DoubtKind, Result, Verdict, Witness
 from gpuval.verdict.conclude import Account, conclude
 from gpuval.verdict.decide import decide
 from gpuval.verdict.element_class import ElementClass
@@ -66,8 +66,20 @@ def judge_peers(
     strictness = Strictness(settings, first.tolerances, other_device=True)
     results = []
     for peers in by_version.values():
-        results += _Comparison(peers, strictness, reference, shader).make_results(first.name)
+        vote = Vote([peer for peer in peers if not peer.record.failure], strictness, reference)
+        results += Comparison(peers, vote, shader).make_results(first.name)
     return results
+
+
+def add_rewrite_evidence(record: DeviceRecord, against_original: Result) -> DeviceRecord:
+    """Add to a record how the rewrite fared against its original, since devices can agree on a wrong rewrite."""
+    witness = against_original.witness if against_original.verdict is Verdict.DIFFERS else None
+    record = replace(record, departure=(against_original.reason, witness) if witness else None)
+    if record.failure:
+        return record
+    notes = [f"the rewrite differs from the original here, in {witness.element}"] if witness else []
+    unobservable = [doubt for doubt in against_original.doubts if doubt.kind is DoubtKind.UNOBSERVABLE]
+    return replace(record, doubts=(*record.doubts, *unobservable), notes=(*record.notes, *notes))
 
 
 def _make_labels(records: Sequence[DeviceRecord], given: Sequence[str]) -> list[str]:
@@ -83,18 +95,17 @@ def _make_labels(records: Sequence[DeviceRecord], given: Sequence[str]) -> list[
     return labels
 
 
-class _Comparison:
+class Comparison:
     """The comparison of all devices on one version of a shader."""
 
-    def __init__(
-        self, peers: Group, strictness: Strictness, reference: str | None, shader: ShaderAtHand | None
-    ) -> None:
-        self._peers, self._strictness, self._reference, self._shader = peers, strictness, reference, shader
+    def __init__(self, peers: Group, vote: Vote, shader: ShaderAtHand | None) -> None:
+        """`vote` is among those of the peers that gave values."""
+        self._peers, self._vote, self._shader = peers, vote, shader
+        self._strictness, self._reference = vote.strictness, vote.reference
         self._ran = [peer for peer in peers if not peer.record.failure]
         self._ledgers = {peer: Ledger(asked=True, facts=list(_list_recorded_facts(peer.record))) for peer in peers}
         self._accounts: dict[Finding, Account] = {}  # what the report shows of each finding
         self._legal_differences: dict[Peer, Witness] = {}
-        self._vote = Vote(self._ran, strictness, reference)
 
     def make_results(self, name: str) -> list[Result]:
         try:
@@ -156,8 +167,11 @@ class _Comparison:
     def _record_agreement(self, peer: Peer, group: Group) -> None:
         """Record whom a device of the right group agrees with, and which of its differences Vulkan allows."""
         ledger = self._ledgers[peer]
-        for judgements in self._vote.judge_by_input(peer, group):
-            ledger.add(*_list_accepted(judgements))
+        by_input = self._vote.judge_by_input(peer, group)
+        has_accepted = any(judged.seen.bounds.accepted for judgements in by_input for judged in judgements)
+        for judgements in by_input:
+            if has_accepted:  # counting takes long in a whole picture
+                ledger.add(*_list_accepted(judgements))
             for judged in judgements:
                 ledger.add(*list_open_questions(judged.classes))
         fellows = _list_names([other for other in group if other is not peer])

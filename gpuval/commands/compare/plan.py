@@ -16,7 +16,7 @@ from gpuval.base.activity import doing
 from gpuval.base.deadline import TimeUpError, require_not_cut_short, using_reserve, was_cut_short
 from gpuval.base.errors import GpuvalError
 from gpuval.commands.check.plan import plan_for
-from gpuval.commands.compare.peers import judge_peers
+from gpuval.commands.compare.peers import add_rewrite_evidence, judge_peers
 from gpuval.commands.plan import Plan
 from gpuval.commands.tasks import Task
 from gpuval.engine.differences import Difference
@@ -41,7 +41,7 @@ from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
 from gpuval.results.failures import Failed
-from gpuval.results.result import DoubtKind, Result, Verdict
+from gpuval.results.result import DoubtKind, Result
 from gpuval.results.run_record import RunRecord, this_run
 from gpuval.results.written import digest_files
 from gpuval.verdict.conclude import Account, make_result
@@ -52,14 +52,18 @@ PLAIN_INPUTS = 12  # for each entry point, taken as the generator gives them; mo
 
 @dataclass(frozen=True, kw_only=True)
 class CompareTask(Task):
-    """A shader or a case to run on every device."""
+    """A shader, a case or a step of a frame, to run on every device."""
 
     saved: tuple[Path, ...] = ()  # the manifests of its results on other machines
     save_to: Path | None = None
-    reference: str | None = None  # among the saved results
+    reference: str | None = None  # among the saved results, or the capture of a frame
     run: RunRecord = field(default_factory=this_run)
 
     def prepare(self, settings: Settings) -> Plan:
+        if self.source.step:
+            from gpuval.commands.compare.steps import compare_step_plan
+
+            return compare_step_plan(self.source, self.reference, settings)
         original, name = load_original(self.source, settings, settings.passes), make_saved_name(self.source)
         earlier, problems = load_saved(name, self.saved)
         return ComparePlan(
@@ -222,13 +226,8 @@ def _put_rewrite_first(modules: ModulePair) -> ModulePair:
 
 
 def _add_evidence(made: Recorded, against_original: Result) -> DeviceRecord:
-    """Add to a record how the rewrite fared against its original, since devices can agree on a wrong rewrite."""
-    witness = against_original.witness if against_original.verdict is Verdict.DIFFERS else None
-    record = replace(made.record, departure=(against_original.reason, witness) if witness else None)
-    if record.failure:
-        return record
-    notes = list(made.result.notes)
-    if witness:
-        notes.append(f"the rewrite differs from the original here, in {witness.element}")
-    unobservable = [doubt for doubt in against_original.doubts if doubt.kind is DoubtKind.UNOBSERVABLE]
-    return replace(record, doubts=(*made.result.doubts, *unobservable), notes=tuple(notes))
+    """Return a record with what its own runs showed, and how the rewrite fared against its original."""
+    record = made.record
+    if not record.failure:
+        record = replace(record, doubts=made.result.doubts, notes=made.result.notes)
+    return add_rewrite_evidence(record, against_original)

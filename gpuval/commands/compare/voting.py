@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from msgspec.structs import astuple
 
 from gpuval.base.errors import InputError
+from gpuval.compare.arrays import Mask
 from gpuval.engine.bounds import Bounds
+from gpuval.engine.differences import Difference
 from gpuval.goldens.grades import GradedBounds, find_out_of_bounds
 from gpuval.goldens.recorded import JudgedRecord, Strictness, judge_record
 from gpuval.goldens.recording import DeviceRecord, StoredInput, StoredOutputs
 
+CAPTURE = "capture"  # in the label of the device that captured a frame; `--reference` takes it too
 _UNGRADED = "an older gpuval saved this result without what Vulkan allows; give the shaders too"
 
 
@@ -35,7 +38,7 @@ class Vote:
 
     def __init__(self, voters: Group, strictness: Strictness, reference: str | None) -> None:
         """`reference` is a part of the name of the device that the user trusts, if there is one."""
-        self._voters, self._strictness, self._reference = voters, strictness, reference
+        self._voters, self.strictness, self.reference = voters, strictness, reference
         self._judged: dict[tuple[Peer, Peer], list[JudgedRecord]] = {}
 
     def form_groups(self) -> list[Group]:
@@ -52,11 +55,11 @@ class Vote:
 
     def choose_right_group(self, groups: list[Group]) -> Group | None:
         """Return the reference's group, or else the largest of those within Vulkan's bounds. A tie gives None."""
-        if self._reference:
+        if self.reference:
             for group in groups:
                 if any(map(self.is_reference, group)):
                     return group
-            raise InputError(f"the reference {self._reference!r} has no result for it")
+            raise InputError(f"the reference {self.reference!r} has no result for it")
         if len(groups) == 1:
             return groups[0]
         legal = [group for group in groups if not any(self.is_out_of_bounds(peer, self._voters) for peer in group)]
@@ -68,10 +71,10 @@ class Vote:
 
     def is_reference(self, peer: Peer) -> bool:
         """Tell whether the reference's name is a part of a peer's label, vendor, device or driver."""
-        if not self._reference:
+        if not self.reference:
             return False
         names = (peer.label, *astuple(peer.record.made_on))
-        return any(self._reference.casefold() in name.casefold() for name in names)
+        return any(self.reference.casefold() in name.casefold() for name in names)
 
     def is_out_of_bounds(self, peer: Peer, others: Group) -> bool:
         """Tell whether a device's own value is beyond what Vulkan allows, somewhere that it disagrees with another."""
@@ -79,11 +82,18 @@ class Vote:
             if other is peer:
                 continue
             for judged in self.judge(peer, other):
-                _, answer = peer.answers[judged.sample.hash]
                 for miss in judged.misses:
-                    if miss.output.tolerance.vulkan and (find_out_of_bounds(answer, miss.output) & miss.where).any():
+                    if (
+                        miss.output.tolerance.vulkan
+                        and (self._find_out_of_bounds(peer, judged, miss) & miss.where).any()
+                    ):
                         return True
         return False
+
+    def _find_out_of_bounds(self, peer: Peer, judged: JudgedRecord, miss: Difference) -> Mask:
+        """Return the elements in which a device's own value is beyond Vulkan. Only those of the miss count."""
+        _, answer = peer.answers[judged.sample.hash]
+        return find_out_of_bounds(answer, miss.output)
 
     def misses(self, actual: Peer, expected: Peer) -> bool:
         return any(judged.misses for judged in self.judge(actual, expected))
@@ -116,7 +126,7 @@ class Vote:
         _, got = actual.answers[input_hash]
         both_are_graded = actual.record.bounded_on and expected.record.bounded_on
         if both_are_graded:
-            return judge_record(sample, got, wanted, self._strictness, GradedBounds(wanted, got))
+            return judge_record(sample, got, wanted, self.strictness, GradedBounds(wanted, got))
         unknown_bounds = Bounds()
         unknown_bounds.failures.append(_UNGRADED)
-        return judge_record(sample, got, wanted, self._strictness, unknown_bounds)
+        return judge_record(sample, got, wanted, self.strictness, unknown_bounds)

@@ -37,10 +37,12 @@ class StepInput(InputSource):
     def find_pairs(self, modules: Mapping[str, ModulePair]) -> Pairs:
         return find_pairs_run_by(self.data.job, super().find_pairs(modules))
 
-    def make_scenario(self, name: str, modules: Mapping[str, ModulePair], settings: Settings) -> Scenario:
+    def make_scenario(
+        self, name: str, modules: Mapping[str, ModulePair], settings: Settings, other_device: bool = False
+    ) -> Scenario:
         """Return the step with these modules. With no rewrite, it is screened only if some value differs."""
         job, has_rewrite = self.data.job, any(pair.changed for pair in modules.values())
-        outputs = with_tolerances(list_step_outputs(job), settings, other_device=False)
+        outputs = with_tolerances(list_step_outputs(job), settings, other_device)
         workload = FixedWorkload(name, job, modules, outputs, {}, screened=True)
         return Scenario(workload, given=True, is_screened_late=not has_rewrite)
 
