@@ -134,7 +134,7 @@ def _decode(manifest: Path, text: str) -> StepGolden:
 
 def pack(manifest: Path, step: str, captured: Data, records: list[DeviceRecord]) -> StepGolden:
     """Undo `StepGolden.unpack`."""
-    packed, files = [], {}
+    packed, files = [], dict[str, bytes]()
     for record in records:
         blobs: dict[str, bytes] = {}
         writer = BlobWriter(blobs.__setitem__, held_elsewhere=captured.values())

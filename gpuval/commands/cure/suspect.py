@@ -31,6 +31,7 @@ from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.scenario import Binaries, Scenario, Workload
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, Pairs
+from gpuval.engine.sources.steps import StepInput
 from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.tracer import Tracer
@@ -121,12 +122,14 @@ class SuspectDevice:
         subject = CheckedShader(self._given.name, self._given.modules, self._pairs, self.pool, self.device)
         inputs = []
         for source in self._given.sources:
+            # A step of a frame is always set against the sound device.
+            has_reference = self.has_reference or (isinstance(source, StepInput) and self.sound.device != self.device)
             with suppress(GpuvalError):  # check_stored_values reports it
                 for item in source.make_trials(subject):
                     if not isinstance(item, GivenTrial):
                         continue
                     # What this very device recorded may hold its fault, so a reference overrules that.
-                    is_overruled = item.is_own_record and self.has_reference
+                    is_overruled = item.is_own_record and has_reference
                     if not is_overruled:
                         inputs.append(KeptInput(item.scenario, item.oracles))
         return inputs
