@@ -57,6 +57,7 @@ class Launch(ABC):
     large: bool = False  # so large that only one run's outputs should be held at a time
     serial: bool = False  # invocations take turns
     repeats: bool = False  # a lane may run more than once, so its records must add up
+    has_real_sizes: bool = False  # an application chose the sizes of its buffers and images
     descriptors: int = RUNTIME_DESCRIPTORS
     samples: int = SAMPLES
 

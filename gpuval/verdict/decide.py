@@ -107,6 +107,7 @@ class AuditFacts(Struct):
     idle_entries: list[str] = []  # the entry points that have no such run
     blocks: int = 0
     missed_blocks: list[str] = []  # the place of each block that no such run reached
+    must_cover_code: bool = True  # whether those are a doubt; the step of a frame is asked only about its own inputs
 
 
 def decide_audit(facts: AuditFacts) -> Decision:
@@ -132,7 +133,7 @@ def _find_audit_doubts(facts: AuditFacts) -> Iterator[Doubt]:
     yield from facts.doubts
     if not idle:
         yield from explain_lost_inputs(facts.rejected)
-    if facts.runs and facts.missed_blocks:
+    if facts.runs and facts.missed_blocks and facts.must_cover_code:
         ran = facts.blocks - len(facts.missed_blocks)
         yield Doubt(DoubtKind.UNREACHED, f"{ran} of {facts.blocks} blocks ran, but not {facts.missed_blocks[0]}")
 

@@ -26,7 +26,10 @@ from gpuval.runtime.job import (
 from gpuval.spirv.tools.glsl import GlslSource, build
 from tests.frames.scenes import VERTEX
 
-FRAGMENT_HEAD = "#version 450\nlayout(location = 0) in vec2 uv;\nlayout(location = 0) out vec4 color;\n"
+FRAGMENT_HEAD = """#version 450
+layout(location = 0) in vec2 uv;
+layout(location = 0) out vec4 color;
+"""
 
 
 def module(text, stage):

@@ -9,7 +9,7 @@ A risk whose `bit` is None is a value that may be unset. One whose `number` is 0
 
 A hazard must show on this many inputs, or it is extreme:
 
-- One, if it is an unset value or a derivative, or rests only on built-ins or on stated ranges.
+- One, if it is an unset value or a derivative, or rests only on built-ins, stated ranges or a frame's values.
 - All that give one uniform the same value, and at least two, if its only uniforms are declared parameters and sizes.
 - Nine in ten, if it rests only on uniforms, or on the order of two unrelated edges.
 - Otherwise a quarter of those that run it, or all of those in one mode.
@@ -19,12 +19,12 @@ in an image that is compared or named like a shadow map or a depth buffer, which
 application sizes buffers and images, so their far end counts only where the shader asked for the size.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
+from math import prod
 
 import numpy as np
 from msgspec.structs import replace
@@ -39,9 +39,9 @@ from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.compare.arrays import Mask
 from gpuval.engine.differences import Output
 from gpuval.engine.observation import union_of
-from gpuval.harness.inputs.plausible import words_of
 from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.launch import Inputs
+from gpuval.instrument.records import OWN_ROWS
 from gpuval.instrument.risks.checks import ALL_UNSET, Risk
 from gpuval.instrument.tracer import Controls
 from gpuval.results.hazards import Hazard, HazardKind
@@ -65,7 +65,6 @@ _DECIDED_BY_SECOND_OPERAND = (
     *(Op.UDiv, Op.SDiv, Op.UMod, Op.ImageFetch, Op.ImageRead),
     *(Op.ShiftLeftLogical, Op.ShiftRightLogical, Op.ShiftRightArithmetic),
 )
-_ONE_LEVEL = re.compile("shadows?|depth|ssao|position|lut")  # names of images that have no mip levels
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,7 @@ class Occurrence:
 class RiskEvidence:
     """The inputs on which each risk of one entry point reached an output."""
 
+    tries_each_unset: bool = True  # on the first input, even if all of them together reach no output
     trials: list[AuditTrial] = field(default_factory=list)
     causes: dict[HazardKey, Hashable] = field(default_factory=dict)  # `hazards` fills it; see grouping.py
     _nans: NanTracer = field(default_factory=NanTracer)
@@ -100,11 +100,11 @@ class RiskEvidence:
     def _is_worth_trying_unset(self, trial: AuditTrial) -> bool:
         """Tell whether to try each unset value by itself, which is only if all of them together reach an output.
 
-        Two of them may cancel, so on the first input each is tried in any case.
+        Two of them may cancel, so each is tried once in any case.
         """
         if all(risk.bit is not None for risk in trial.risks):
             return False
-        return len(self.trials) == 1 or bool(_mark_outputs_reached(trial, ALL_UNSET))
+        return (self.tries_each_unset and len(self.trials) == 1) or bool(_mark_outputs_reached(trial, ALL_UNSET))
 
     def hazards(self) -> Iterator[tuple[HazardKey, Hazard]]:
         """Yield a hazard for each risk that reached an output, shown on the likeliest input on which it did."""
@@ -122,8 +122,8 @@ class RiskEvidence:
         if risk.bit is None or _is_about_derivative(risk):
             return hazard  # only the path matters
         deciding = _list_deciding_operands(trial.flow, risk)
-        lane = _choose_lane_to_show(trial, trial.trace.bits[:, risk.bit])
-        if origin := self._nans.find_origin(trial, risk.at, lane):
+        lane = _choose_lane_to_show(trial, risk)
+        if lane is not None and (origin := self._nans.find_origin(trial, risk.at, lane)):
             self.causes[key], deciding = origin.at, [origin.at.id]
             location, inputs = trial.flow.where(origin.at), describe_inputs(trial, deciding, lane)
             hazard = replace(hazard, location=location, text=origin.text, inputs=inputs, fix=origin.fix)
@@ -148,10 +148,13 @@ class RiskEvidence:
 
     def _is_likely(self, occurrences: list[Occurrence]) -> bool:
         """Tell whether an application would meet a risk, as opposed to only an extreme input."""
-        risk, flow = occurrences[0].risk, occurrences[0].trial.flow
+        risk, setup = occurrences[0].risk, occurrences[0].trial.setup
         shown = {each.trial: each for each in occurrences if each.trial.likelihood is not Likelihood.EXTREME}
-        if not shown or (_is_about_derivative(risk) and _samples_one_level(flow, risk.at)):
+        is_lookup = _is_about_derivative(risk) and "Sample" in risk.at.name
+        if not shown or (is_lookup and setup.ignores_derivatives(risk.at)):
             return False
+        if setup.is_captured:
+            return True
         if risk.bit is None or _is_about_derivative(risk):
             return True  # only the path matters, and a path that the author wrote is meant to be taken
         return _shows_often_enough(shown, self._list_likely_trials_at(risk))
@@ -188,7 +191,6 @@ def _name_outputs_of(trial: AuditTrial, risk: Risk) -> tuple[str, ...]:
 
 def _make_hazard(occurrence: Occurrence, extreme: bool) -> Hazard:
     trial, risk, flow = occurrence.trial, occurrence.risk, occurrence.trial.flow
-    lanes = trial.lanes_at(risk.at) if risk.bit is None else trial.trace.bits[:, risk.bit]
     derivative = _is_about_derivative(risk)
     if derivative or risk.bit is None:  # the path decides, and its last branch most of all
         deciding = list_conditions(sorted(flow.behind([risk.at]), key=lambda each: each.origin or 0, reverse=True))
@@ -199,7 +201,7 @@ def _make_hazard(occurrence: Occurrence, extreme: bool) -> Hazard:
         location=flow.where(risk.at),
         text=risk.what,
         outputs=occurrence.outputs,
-        inputs=describe_inputs(trial, deciding, _choose_lane_to_show(trial, lanes)),
+        inputs=describe_inputs(trial, deciding, _choose_lane_to_show(trial, risk)),
         fix=advise_on(flow, risk),
         extreme=extreme,
     )
@@ -215,7 +217,7 @@ def _shows_often_enough(shown: Mapping[AuditTrial, Occurrence], ran: list[AuditT
     flow = trial.flow
     deciding = _list_deciding_operands(flow, risk)
     guessed = list_guessed(trial, deciding)
-    if not guessed and (trial.setup.builder.pinned or flow.sources(deciding)):
+    if not guessed and (trial.generated.builder.pinned or flow.sources(deciding)):
         return True  # the values are built-ins, or the user or the source said that they occur
     if _always_shows_at_one_setting(trial, deciding, shown, ran):
         return True
@@ -241,8 +243,8 @@ def _always_shows_at_one_setting(
 
     A setting is a declared parameter or a screen's size, whose values are sure to occur. No other uniform may matter.
     """
-    uniforms = [each for each in trial.setup.values.feeding(trial.flow, deciding) if each.role == "uniform"]
-    if not all(each.declared or each in trial.setup.plausible.sizes for each in uniforms):
+    uniforms = [each for each in trial.generated.values.feeding(trial.flow, deciding) if each.role == "uniform"]
+    if not all(each.declared or each in trial.generated.plausible.sizes for each in uniforms):
         return False
     for setting in uniforms:
         by_value = defaultdict[bytes, list[AuditTrial]](list)
@@ -276,7 +278,7 @@ def _find_mode_blocks(trial: AuditTrial) -> Iterator[Instruction]:
     flow = trial.flow
     switches = {
         (each.block.place, each.field.members)
-        for each in trial.setup.values.free
+        for each in trial.generated.values.free
         if each.block.role in ("uniform", "spec") and not each.is_float
     }
     if not switches:
@@ -299,16 +301,6 @@ def _list_deciding_operands(flow: Flow, risk: Risk) -> list[int]:
     return list(risk.indices) or operands
 
 
-def _samples_one_level(flow: Flow, instruction: Instruction) -> bool:
-    """Tell whether it samples a shadow map or a depth buffer, which has no levels for a derivative to pick from."""
-    if "Sample" not in instruction.name:
-        return False
-    sampled = flow.places_of(instruction.operand_ids()[0])
-    images = (each for each in flow.interface.resources if flow.places[each.variable] in sampled)
-    named_so = any(_ONE_LEVEL.fullmatch(word) for image in images for word in words_of(image.name))
-    return "Dref" in instruction.name or named_so
-
-
 def _is_unset_by_race(trial: AuditTrial, risk: Risk) -> bool:
     """Tell whether workgroup memory seems unset because of a race or a skipped barrier, which is reported instead."""
     read = read_by(trial.flow.ctx, risk.at)
@@ -318,14 +310,20 @@ def _is_unset_by_race(trial: AuditTrial, risk: Risk) -> bool:
     return bool(trial.trace.uneven_barrier or any(races))
 
 
-def _choose_lane_to_show(trial: AuditTrial, lanes: Mask) -> int:
-    """Return one of these lanes, and if it can be told, one whose own output is undefined."""
-    for output, undefined in trial.undefined.items():
-        has_element_per_lane = output.field.grid and undefined.size % len(lanes) == 0
-        candidates = lanes & undefined.reshape(len(lanes), -1).any(axis=1) if has_element_per_lane else lanes
-        if candidates.any():
-            return int(np.argmax(candidates))
-    return int(np.argmax(lanes))
+def _choose_lane_to_show(trial: AuditTrial, risk: Risk) -> int | None:
+    """Return a lane that met a risk, and if it can be told, one whose own output that reached.
+
+    The far lanes of a large launch share their records. So if only those met it, it may not be known which: None.
+    """
+    rows = trial.lanes_at(risk.at) if risk.bit is None else trial.trace.bits[:, risk.bit]
+    lanes = trial.trace.tracer.by_lane(rows)
+    for output, reached in trial.reached_by.get(risk.number, trial.undefined).items():
+        if output.field.grid and prod(output.field.shape[: output.field.grid]) == len(lanes):
+            candidates = lanes & reached.reshape(len(lanes), -1).any(axis=1)
+            if candidates.any():
+                return int(np.argmax(candidates))
+    first = int(np.argmax(lanes))
+    return first if first < OWN_ROWS or len(rows) == len(lanes) else None
 
 
 def _mark_outputs_reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
@@ -343,6 +341,7 @@ def _mark_outputs_reached(trial: AuditTrial, number: int) -> tuple[str, ...]:
         for output, changed in _find_steady_changes(trial, controls).items():
             if changed.any():
                 trial.undefined[output] = changed | trial.undefined.get(output, False)
+                trial.reached_by.setdefault(number, {})[output] = changed
                 names.append(_name_components(output, changed))
         if names:
             return tuple(dict.fromkeys(names))
@@ -354,7 +353,8 @@ def _find_steady_changes(trial: AuditTrial, controls: Controls) -> dict[Output, 
     moved = trial.influence().moved_by(controls)
     if not moved:
         return {}
-    unsteady = union_of(*(trial.influence(each).moved_by(each) for each in (controls, Controls())))
+    repeated = () if trial.setup.is_repeatable else (controls, Controls())
+    unsteady = union_of(*(trial.influence(each).moved_by(each) for each in repeated))
     return {output: output.any_byte(moved) & ~output.any_byte(unsteady) for output in trial.setup.outputs}
 
 

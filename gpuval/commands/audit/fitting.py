@@ -20,7 +20,7 @@ _POSITION_BUILTINS = (BuiltIn.GlobalInvocationId, BuiltIn.WorkgroupId, BuiltIn.V
 
 def find_measured_buffers(trial: AuditTrial, conditions: Iterable[int]) -> list[str]:
     """Name the buffers whose length these conditions test, unless the user gave their length or their values."""
-    flow, builder = trial.flow, trial.setup.builder
+    flow, builder = trial.flow, trial.generated.builder
     if Op.ArrayLength not in flow.opcodes:
         return []
     tested = flow.behind(map(flow.ctx.definition, conditions), by_control=False)
@@ -46,7 +46,7 @@ def end_buffers_early(trial: AuditTrial, pins: Pins, turn: int) -> Pins | None:
         return None
     if turn:
         names.reverse()
-    width = trial.setup.builder.grid[0]
+    width = trial.generated.builder.grid[0]
     # Each ends a few elements short of the dispatch, and no two at the same place.
     sizes = {name: (max(width - 3 - 2 * index, 1),) for index, name in enumerate(names)}
     return replace(pins, sizes={**sizes, **pins.sizes})
@@ -70,13 +70,13 @@ def bring_in_bounds(trial: AuditTrial, held: frozenset[InputField] = frozenset()
 
     The inputs in `held` stay as they are.
     """
-    feeding = trial.setup.values.feeding(trial.flow, _list_values_behind_faults(trial))
+    feeding = trial.generated.values.feeding(trial.flow, _list_values_behind_faults(trial))
     adjustable = [each for each in feeding if each not in held and _is_adjustable(each)]
     if not adjustable:
         return trial
     best = trial
     for earlier_tries in range(TRIES_FOR_ONE_FAULT):
-        inputs = make_smaller(trial.setup.values, adjustable, trial.inputs, earlier_tries)
+        inputs = make_smaller(trial.generated.values, adjustable, trial.inputs, earlier_tries)
         smaller = run_trial(trial.setup, inputs, trial.likelihood)
         # A count of 0 hides a fault by not running it.
         still_runs = all(smaller.lanes_at(risk.at).any() for risk in _list_overruns(trial)) or smaller.trace.tripped

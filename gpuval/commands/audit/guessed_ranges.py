@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.commands.audit.trial import AuditTrial
+from gpuval.commands.audit.trial import AuditTrial, Likelihood
 from gpuval.harness.inputs.values import Dice
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.launch import Inputs
@@ -28,8 +28,14 @@ IsClear = Callable[[AuditTrial, Inputs], bool]  # tells whether a trial with oth
 
 
 def list_guessed(trial: AuditTrial, ids: Iterable[int]) -> list[InputField]:
-    """Return the inputs behind these values whose range neither the user nor the source states, the nearest first."""
-    return [each for each in trial.setup.values.feeding(trial.flow, ids) if not each.declared]
+    """Return the inputs behind these values that rest on a guess, the nearest first.
+
+    One does not if the user or the source states its range, or if it has the values of a frame.
+    """
+    generated = [each for each in trial.setup.list_generated(ids) if not each.declared]
+    if generated and trial.likelihood is Likelihood.PLAUSIBLE:
+        return [each for each in generated if each not in trial.generated.seeded]
+    return generated
 
 
 def add_guesses(hazard: Hazard, trials: Sequence[AuditTrial], ids: Iterable[int], is_clear: IsClear) -> Hazard:
@@ -38,7 +44,7 @@ def add_guesses(hazard: Hazard, trials: Sequence[AuditTrial], ids: Iterable[int]
     `trials` are those that ran its code, and the first shows it. `ids` are the values that decide it.
     """
     first = trials[0]
-    guessed = [each for each in list_guessed(first, ids) if first.setup.values.takes_ranges(each)]
+    guessed = [each for each in list_guessed(first, ids) if first.generated.values.takes_ranges(each)]
     # An author knows the range of a setting better than that of data.
     guessed.sort(key=lambda each: each.role != "uniform" or len(each.element_shape) == 2)
     like_first = [each for each in trials if each.setup is first.setup][:_MAX_TRIALS]
@@ -73,7 +79,7 @@ def _find_clear_range(
     def is_clear_with(values: object) -> bool:
         return all(is_clear(trial, input_field.set(trial.inputs, values)) for trial in trials)
 
-    generator = trials[0].setup.values
+    generator = trials[0].generated.values
     ladder = [step for step in _LADDER if generator.allowed(input_field, step)]
     if not input_field.is_float:
         ladder = [step for step in ladder if step % 1 == 0]

@@ -9,6 +9,8 @@ The audit's plan asks a TrialMaker for three kinds of trial, which is one input 
 A setup is one dispatch or draw, on which many inputs can run. A shape is a kernel's extents and strides, chosen to fit
 each other. A finish is a setting of a material, such as roughness. Each new setup and input takes the next seed, so
 the order of the calls decides the values.
+
+The shader of a frame has seeds, and its plausible inputs take all that they can from those in place of a guess.
 """
 
 import copy
@@ -28,15 +30,18 @@ from gpuval.commands.audit.fitting import (
     find_lanes_past_the_end,
     find_measured_buffers,
 )
-from gpuval.commands.audit.trial import AuditTrial, Likelihood, TrialSetup, run_trial
+from gpuval.commands.audit.setups import GeneratedSetup
+from gpuval.commands.audit.trial import AuditTrial, Likelihood, run_trial
 from gpuval.harness.inputs.explore import Explorer
 from gpuval.harness.inputs.search import Search
+from gpuval.harness.inputs.seeded import SeededLaunch, list_launches, list_seeds_of, needs_own_launch, put_seed
 from gpuval.harness.inputs.values import PLAIN_STYLE, Dice, InputGenerator, Style
 from gpuval.harness.job_builder import JobBuilder, flow_of
 from gpuval.harness.options import DispatchOptions, Variation
 from gpuval.harness.resources.blocks import InputField
 from gpuval.harness.resources.pins import Pins
 from gpuval.harness.resources.screen_sizes import SCREENS
+from gpuval.harness.resources.seeds import Seed
 from gpuval.harness.shapes.kernel import Kernel, ShapedInputs
 from gpuval.harness.shapes.sizing import usual_sizes
 from gpuval.harness.stages.compute import ComputeStage
@@ -91,20 +96,30 @@ class _Found(NamedTuple):
 class TrialMaker:
     """The source of all inputs for one entry point. It runs them on the device that steers."""
 
-    def __init__(self, flow: Flow, all_pins: Sequence[Pins], run: Run, search: Search) -> None:
+    def __init__(
+        self, flow: Flow, all_pins: Sequence[Pins], run: Run, search: Search, seeds: Sequence[Seed] = ()
+    ) -> None:
         """`all_pins` has what the user gave, once for each point of a sweep."""
         self.flow, self.run, self._all_pins, self._search = flow, run, all_pins, search
         # Four caches. `_run_first` may also replace `_all_pins` and `_options`; nothing else changes them.
         self._tracers: dict[Hashable, RiskTracer] = {}
-        self._setups: dict[Hashable, TrialSetup] = {}
+        self._setups: dict[Hashable, GeneratedSetup] = {}
         self._shapes: dict[Hashable, ShapedInputs | None] = {}
         self._specialised: dict[Pins, tuple[Flow, Pins]] = {}
-        self._seeds = count(search.seed * _SEEDS_PER_SEARCH)
+        self._numbers = count(search.seed * _SEEDS_PER_SEARCH)
         self._is_kernel = flow.interface.entry.has_workgroups
         self._is_fragment = flow.interface.entry.stage == "fragment"
         # If a kernel never asks which workgroup it is in, a second one would only race with the first.
         one_group = self._is_kernel and not tells_groups_apart(flow) and not all_pins[0].groups
         self._options = DispatchOptions(stretch=_STRETCH, groups=(1, 1, 1) if one_group else None)
+        self._seeds = list_seeds_of(flow, seeds)
+        self._other_launches: list[SeededLaunch] = []
+        if self._seeds and needs_own_launch(flow):  # the first seed's launch then becomes the usual one
+            launches = list(list_launches(flow, all_pins[0], self._seeds))
+            self._seeds, self._other_launches = [each.seed for each in launches[:1]], launches[1:]
+            for first in launches[:1]:
+                self._all_pins = [replace(pins, spec=first.pins.spec) for pins in all_pins]
+                self._options = first.options
 
     # Dispatches and draws
 
@@ -125,17 +140,18 @@ class TrialMaker:
 
     def _set_up(
         self, pins: Pins, options: DispatchOptions | None = None, shape: ShapedInputs | None = None
-    ) -> TrialSetup:
+    ) -> GeneratedSetup:
         """Return a dispatch or draw, by default with the options that the first trial settled."""
         options = options or self._options
         key = pins, options, shape
         if key not in self._setups:
             builder = JobBuilder(*self._specialise(pins), options)
-            values = InputGenerator(builder, next(self._seeds), finite=True, epsilon=0)
-            self._setups[key] = TrialSetup(RiskRunner(self._make_tracer(RiskTracer, builder), self.run), values, shape)
+            values = InputGenerator(builder, next(self._numbers), finite=True, epsilon=0)
+            runner = RiskRunner(self._make_tracer(RiskTracer, builder), self.run)
+            self._setups[key] = GeneratedSetup(runner, values, shape, self._seeds)
         return self._setups[key]
 
-    def _set_up_slopes(self, trial: AuditTrial, pins: Pins) -> TrialSetup | None:
+    def _set_up_slopes(self, trial: AuditTrial, pins: Pins) -> GeneratedSetup | None:
         """Return a draw whose inputs change across each triangle, if flow may diverge ahead of a derivative."""
         is_generated = not pins.vertex and BuiltIn.PointCoord not in self.flow.interface.builtins
         if not (is_generated and any(takes_derivative(risk.at) for risk in trial.risks)):
@@ -146,7 +162,7 @@ class TrialMaker:
 
     def _find_shape(self, pins: Pins) -> ShapedInputs | None:
         """Return extents and strides that fit each other and the dispatch, for a kernel that has such inputs."""
-        if not self._is_kernel:
+        if not self._is_kernel or self._seeds:
             return None
         flow, sized = self._specialise(pins)
         given = self._set_up(pins).builder.pinned
@@ -157,7 +173,7 @@ class TrialMaker:
             self._shapes[key] = kernel.best() if kernel.has_extents or Op.ArrayLength in flow.opcodes else None
         return self._shapes[key]
 
-    def _set_up_shape(self, pins: Pins, shape: ShapedInputs) -> TrialSetup:
+    def _set_up_shape(self, pins: Pins, shape: ShapedInputs) -> GeneratedSetup:
         """Return the dispatch of a shape. Its `reach` has the bytes that the kernel needs of each buffer."""
         # The shape was fitted to the steering device, and smaller subgroups may need longer arrays.
         factor = 2 if uses_subgroups(self.flow) else 1
@@ -166,10 +182,11 @@ class TrialMaker:
 
     # Plausible inputs
 
-    def _make_plausible(self, setup: TrialSetup, number: int) -> Inputs:
-        return setup.plausible.over(setup.make(PLAIN_STYLE), Dice(next(self._seeds)), number)
+    def _make_plausible(self, setup: GeneratedSetup, number: int) -> Inputs:
+        inputs = setup.plausible.over(setup.make(PLAIN_STYLE), Dice(next(self._numbers)), number)
+        return put_seed(setup.seeds[number % len(setup.seeds)], setup.values, inputs) if setup.seeds else inputs
 
-    def _run_plausible(self, setup: TrialSetup, number: int, high_finish: bool | None = None) -> AuditTrial:
+    def _run_plausible(self, setup: GeneratedSetup, number: int, high_finish: bool | None = None) -> AuditTrial:
         """Run one more plausible input.
 
         Successive values of `number` give each of the shader's modes a turn. `high_finish` puts a material's settings
@@ -178,7 +195,7 @@ class TrialMaker:
         inputs = self._make_plausible(setup, number)
         if high_finish is not None:
             inputs = setup.plausible.with_finishes(inputs, high_finish)
-        return bring_in_bounds(run_trial(setup, inputs, Likelihood.PLAUSIBLE))
+        return bring_in_bounds(run_trial(setup, inputs, Likelihood.PLAUSIBLE), setup.seeded)
 
     def plausible(self) -> Iterator[AuditTrial]:
         """Yield inputs that an application might give. It must be called before any other method.
@@ -189,7 +206,7 @@ class TrialMaker:
         """
         first = self._run_first()
         yield first
-        costly = first.setup.builder.large or first.trace.iterations > _COSTLY_RUN
+        costly = first.generated.builder.large or first.trace.iterations > _COSTLY_RUN
         rounds = max(_FEW_INPUTS if costly else PLAUSIBLE_INPUTS, len(self._all_pins))
         for number in range(rounds):
             pins = self._all_pins[number % len(self._all_pins)]
@@ -198,11 +215,16 @@ class TrialMaker:
             tries_slopes = number < rounds // 2 or number % 2 == 1
             if tries_slopes and (sloping := self._set_up_slopes(first, pins)):
                 yield self._run_plausible(sloping, number)
-            if number < _SHORT_BUFFER_TURNS and (short_buffers := end_buffers_early(first, pins, turn=number)):
+            tries_short_buffers = number < _SHORT_BUFFER_TURNS and not self._seeds
+            if tries_short_buffers and (short_buffers := end_buffers_early(first, pins, turn=number)):
                 yield self._run_plausible(self._set_up(short_buffers), number)
             if number < _FEW_INPUTS and (shape := self._find_shape(pins)):
                 with suppress(UnsupportedError):
                     yield self._run_plausible(self._set_up_shape(pins, shape), number)
+        for launch in self._other_launches:
+            with suppress(UnsupportedError):
+                setup = dataclasses.replace(self._set_up(launch.pins, launch.options), seeds=[launch.seed])
+                yield self._run_plausible(setup, number=0)
 
     def _run_first(self) -> AuditTrial:
         """Run the first input, and settle by it the sizes that all later ones use. Each change takes a new run."""
@@ -221,7 +243,7 @@ class TrialMaker:
             return run()
         pins, beyond = self._all_pins[0], find_lanes_past_the_end(first)
         if beyond.any() and not (pins.groups or pins.vertices):  # stop short of the end of a fixed array
-            self._options, *_ = first.setup.builder.stage.smaller(first.trace.tracer.by_lane(beyond))
+            self._options, *_ = first.generated.builder.stage.smaller(first.trace.tracer.by_lane(beyond))
             return run()
         return first
 
@@ -286,7 +308,7 @@ class TrialMaker:
         """Yield the inputs that steering finds for missed blocks, starting from the earlier inputs."""
         explorer = Explorer(EntryVersion(self.flow), None, self.run, self._search)
         without_slopes = dict.fromkeys(
-            each.setup for each in earlier if not each.setup.builder.options.variation.slopes
+            each.generated for each in earlier if not each.generated.builder.options.variation.slopes
         )
         shaped_first = sorted(without_slopes, key=lambda each: not each.shape)
         for setup in shaped_first[:_MAX_STEERED_SETUPS]:
@@ -303,7 +325,7 @@ class TrialMaker:
         modes = [each for each in held if each.block.role in ("uniform", "spec")]
         if not modes:
             return
-        setup = self._set_up_slopes(trial, trial.setup.builder.pins) or trial.setup
+        setup = self._set_up_slopes(trial, trial.generated.builder.pins) or trial.generated
         for _ in range(_INPUTS_PER_MODE):
             inputs = self._make_plausible(setup, number=PLAUSIBLE_INPUTS)
             for mode in modes:
@@ -321,11 +343,8 @@ class TrialMaker:
             yield run_trial(setup, setup.make(style), Likelihood.EXTREME)
 
     def again(self, trial: AuditTrial, size: int = 0, run: Run | None = None) -> AuditTrial:
-        """Run a trial's input again: with subgroups of `size` emulated, or else through `run` on another device.
-
-        If the order of invocations decides a kernel's outputs, only one workgroup runs, so that they are repeatable.
-        """
-        builder = trial.setup.builder
+        """Run a trial's input again, as a Repeater does."""
+        builder = trial.generated.builder
         if self._is_kernel and trial.by_order:
             builder = _keep_one_workgroup(builder)
         tracer = self._make_tracer(SubgroupTracer if size else RiskTracer, builder)
@@ -333,9 +352,10 @@ class TrialMaker:
             runner: RiskRunner = SubgroupRunner(tracer, self.run, size)
         else:
             runner = RiskRunner(tracer, run or self.run)
-        values = copy.copy(trial.setup.values)
+        values = copy.copy(trial.generated.values)
         values.builder = builder
-        return run_trial(dataclasses.replace(trial.setup, runner=runner, values=values), trial.inputs, trial.likelihood)
+        setup = dataclasses.replace(trial.generated, runner=runner, values=values)
+        return run_trial(setup, trial.inputs, trial.likelihood)
 
 
 def _keep_one_workgroup(builder: JobBuilder) -> JobBuilder:

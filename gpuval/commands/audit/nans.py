@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.base.errors import GpuvalError
-from gpuval.commands.audit.trial import AuditTrial, TrialSetup
+from gpuval.commands.audit.setups import TrialSetup
+from gpuval.commands.audit.trial import AuditTrial
 from gpuval.compare.arrays import Array
 from gpuval.instrument.departure.history import Execution, list_value_operands
 from gpuval.instrument.departure.search import LOG_DEPTHS
@@ -53,7 +54,7 @@ class NanTracer:
         flow, setup = trial.flow, trial.setup
         if flow.ctx.mnemonic(meets) not in _MEET_NAN:
             return None
-        side = self._sides.setdefault(setup, ComparedSide(flow, setup.builder, setup.runner.run_jobs))
+        side = self._sides.setdefault(setup, ComparedSide(flow, setup.launch, setup.runner.run_jobs))
         with suppress(GpuvalError):
             history, _outputs = side.log_values(trial.inputs, lane, LOG_DEPTHS[-1], probes=None)
             executions = history.describe_all()

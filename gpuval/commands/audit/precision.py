@@ -67,12 +67,20 @@ def has_mediump(flow: Flow) -> bool:
     return any(is_relaxed(flow.ctx, id, member) for id, members in decorated.items() for member in members)
 
 
+class HalfPrecisionCopies:
+    """The copies of one module that compute in 16 bits. The steps of a frame share them, and the last cure too."""
+
+    def __init__(self, binary: bytes) -> None:
+        self.binary = binary
+        self.but_for = cache(lambda highp: in_half_precision(binary, highp))  # the ids in `highp` keep full precision
+        self.last_cure: Sequence[Declaration] = ()
+
+
 class PrecisionAudit:
     """The comparison of a module as it is with the same module computing RelaxedPrecision in 16 bits."""
 
-    def __init__(self, binary: bytes, flow: Flow, run: Run) -> None:
-        self._binary, self._flow, self._run = binary, flow, run
-        self._in_half_precision = cache(lambda highp: in_half_precision(binary, highp))  # but for the ids in `highp`
+    def __init__(self, copies: HalfPrecisionCopies, flow: Flow, run: Run) -> None:
+        self._copies, self._flow, self._run = copies, flow, run
         self._full_outputs: dict[AuditTrial, Data] = {}
 
     def hazards(self, trials: Sequence[AuditTrial], sure: Sequence[Sequence[AuditTrial]]) -> Iterator[Hazard]:
@@ -113,25 +121,25 @@ class PrecisionAudit:
         return found
 
     def _run_module(self, trial: AuditTrial, binary: bytes) -> Data:
-        return data_from(self._run, [trial.setup.builder.job(binary, trial.inputs)])[0]
+        return data_from(self._run, [trial.setup.make_job(binary, trial.inputs)])[0]
 
     def _find_losses(self, trial: AuditTrial, highp: frozenset[int] = _NOTHING) -> list[Loss]:
         """Run an input in 16 bits, but for the ids in `highp`. Return a loss for each output that visibly changes."""
         if trial not in self._full_outputs:
-            self._full_outputs[trial] = self._run_module(trial, self._binary)
-        full_data, half_data = self._full_outputs[trial], self._run_module(trial, self._in_half_precision(highp))
-        losses = []
+            self._full_outputs[trial] = self._run_module(trial, self._copies.binary)
+        full_data, half_data = self._full_outputs[trial], self._run_module(trial, self._copies.but_for(highp))
+        losses, before = [], trial.setup.untouched(trial.inputs)
         for output in trial.setup.outputs:
-            full, half = output.of(full_data).astype(np.float64), output.of(half_data).astype(np.float64)
+            full, half = (trial.setup.read_numbers(output, data) for data in (full_data, half_data))
             is_undefined = trial.undefined.get(output, False)  # such elements are another hazard's
             gaps = np.where(is_undefined, 0, _measure_gaps(output, full, half))
             visible = _merge_components(output, gaps > 1)
-            written = _merge_components(output, output.of(full_data) != output.of(trial.inputs)) | visible
+            written = _merge_components(output, output.of(full_data) != output.of(before)) | visible
             overflows = np.isinf(gaps).any()
             is_widespread = visible.sum() >= _WIDESPREAD * written.sum()
             if visible.any() and (overflows or is_widespread):
                 worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
-                losses.append(Loss(output, worst, full[worst], half[worst]))
+                losses.append(Loss(output, worst, float(full[worst]), float(half[worst])))
         return losses
 
     def _make_hazard_with_cure(self, shown: Sequence[AuditTrial]) -> Hazard:
@@ -142,12 +150,14 @@ class PrecisionAudit:
             highp = raise_to_highp(flow, declarations)
             return not any(self._find_losses(each, highp) for each in shown)
 
-        declarations = list_declarations(flow)
-        if not cures(declarations):
-            declarations += list_lines(flow)  # some operations use no named variable, so offer whole lines too
+        fewest = self._copies.last_cure
+        if not (fewest and cures(fewest)):
+            declarations = list_declarations(flow)
             if not cures(declarations):
-                return self._make_hazard(shown, self._find_first_to_lose(shown[0]), "compute it at full precision")
-        fewest = _find_smallest_set(declarations, cures)
+                declarations += list_lines(flow)  # some operations use no named variable, so offer whole lines too
+                if not cures(declarations):
+                    return self._make_hazard(shown, self._find_first_to_lose(shown[0]), "compute it at full precision")
+            self._copies.last_cure = fewest = _find_smallest_set(declarations, cures)
         fix = f"make {', '.join(dict.fromkeys(each.name for each in fewest))} highp; a run with that shows no loss"
         at = self._find_first_to_lose(shown[0], raise_to_highp(flow, fewest))
 
@@ -197,18 +207,21 @@ class PrecisionAudit:
 
 def _keep_if_common(with_loss: list[AuditTrial], plausible_count: int) -> list[AuditTrial]:
     """Return the plausible inputs with a loss if they are a fair share of all, or if their values were stated."""
-    builders = (trial.setup.builder for trial in with_loss)
+    builders = (trial.generated.builder for trial in with_loss if not trial.setup.is_captured)
     stated = any(builder.pinned or any(each.declared for each in builder.free) for builder in builders)
     return with_loss if stated or len(with_loss) >= FAIR_SHARE * plausible_count else []
 
 
-def _find_lane_of(trial: AuditTrial, output: Output, element: tuple[int, ...]) -> int:
-    """Return the lane that wrote an element, if the output has one for each pixel or vertex, and else 0."""
+def _find_lane_of(trial: AuditTrial, output: Output, element: tuple[int, ...]) -> int | None:
+    """Return the lane that wrote an element, if the output has one for each pixel or vertex.
+
+    Otherwise the first stands for all generated lanes, which are much alike. In a frame, none does.
+    """
     axes = output.field.grid  # how many of the output's leading axes are a place, in the order z, y, x
-    grid = trial.setup.builder.grid[:axes][::-1]  # the launch has them as x, y, z
+    grid = trial.setup.launch.grid[:axes][::-1]  # the launch has them as x, y, z
     if axes and output.field.shape[:axes] == grid:
         return int(np.ravel_multi_index(element[:axes], grid))
-    return 0
+    return None if trial.setup.is_captured else 0
 
 
 def _merge_components(output: Output, elements: Mask) -> Mask:
@@ -218,7 +231,9 @@ def _merge_components(output: Output, elements: Mask) -> Mask:
 
 def _measure_gaps(output: Output, full: Array, half: Array) -> Array:
     """Return each element's difference, scaled so that it is visible above 1. An overflow gives infinity."""
-    field, dtype = output.field, np.dtype(output.field.dtype)
+    field, dtype = output.field, full.dtype
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        full, half = full.astype(np.float64), half.astype(np.float64)
     if dtype.kind != "f":
         is_8_bit_colour = field.kind == "texel" and dtype.itemsize == 1
         allowed = _LARGEST_BYTE * _VISIBLE if is_8_bit_colour else 0.5  # any change to another integer is visible

@@ -77,11 +77,11 @@ def _is_absent_in_a_fitting_shape(trial: AuditTrial, race: Race, races_by_trial:
     """Tell whether extents and strides that fit each other let the write run without a race."""
     flow = trial.flow
     addresses = [*_list_address_values(flow, race.write), *_list_address_values(flow, race.other)]
-    feeding = trial.setup.values.feeding(flow, addresses)
+    feeding = trial.setup.list_generated(addresses)
     if not any(each.block.role == "uniform" and not each.is_float for each in feeding):
         return False
     for shaped, races in races_by_trial.items():
-        is_free_of_it = shaped.setup.shape and all(other.write is not race.write for other in races)
+        is_free_of_it = shaped.setup.is_shaped and all(other.write is not race.write for other in races)
         if is_free_of_it and shaped.lanes_at(race.write).sum() >= _ENOUGH_WRITERS:
             return True
     return False
@@ -93,8 +93,9 @@ def _make_race_hazard(trial: AuditTrial, race: Race) -> Hazard:
     who = "workgroup" if between_groups else "invocation"
     does = "writes" if find_access(flow, race.other).writes else "reads"
     # Stores collide by the application's choice where it gives the indices, or where one workgroup would do.
-    indexed_by_data = any(each.field.array_axes for each in trial.setup.values.feeding(flow, address))
+    indexed_by_data = any(each.field.array_axes for each in trial.setup.list_generated(address))
     has_fixed_address = not any(flow.ctx.block_of(flow.ctx.definition(id)) for id in address)
+    is_chosen_by_application = indexed_by_data or (between_groups and has_fixed_address)
     writer, other = (_find_lane(trial, place) for place in race.lanes)
     (other_position,) = describe_inputs(trial, (), other).values()
     return Hazard(
@@ -104,7 +105,7 @@ def _make_race_hazard(trial: AuditTrial, race: Race) -> Hazard:
         outputs=name_outputs_after(trial, race.write),
         inputs=describe_inputs(trial, address, writer) | {"other invocation": other_position},
         fix=_advise_on_race(flow, race),
-        extreme=race.both_store and (indexed_by_data or (between_groups and has_fixed_address)),
+        extreme=race.both_store and is_chosen_by_application and not trial.setup.is_captured,
     )
 
 
@@ -120,11 +121,11 @@ def _advise_on_race(flow: Flow, race: Race) -> str:
 
 def _find_lane(trial: AuditTrial, place_by_group: int) -> int:
     """Return an invocation's lane, from its number when they are counted workgroup by workgroup."""
-    builder = trial.setup.builder
+    launch = trial.setup.launch
     if not trial.flow.interface.entry.has_workgroups:
         return place_by_group
     group, place = divmod(place_by_group, prod(trial.flow.interface.local_size))
-    return int(np.flatnonzero(workgroups_of(np.arange(builder.lanes), trial.flow, builder) == group)[place])
+    return int(np.flatnonzero(workgroups_of(np.arange(launch.lanes), trial.flow, launch) == group)[place])
 
 
 def _choose_uneven_barrier(trial: AuditTrial, location: str) -> Instruction:

@@ -5,15 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from gpuval.commands.audit.trial import AuditTrial
-from gpuval.compare.arrays import Array
 from gpuval.engine.differences import Output
-from gpuval.harness.resources.blocks import InputField
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import MemoryAccess, accesses_of
-
-_MAX_SHOWN = 6  # inputs
 
 
 def find_access(flow: Flow, instruction: Instruction) -> MemoryAccess:
@@ -48,13 +44,13 @@ def name_outputs_after(trial: AuditTrial, instruction: Instruction) -> tuple[str
 def may_write(trial: AuditTrial, write: Instruction, output: Output) -> bool:
     """Tell whether an instruction may write to this output."""
     flow = trial.flow
-    block = next(each for each in trial.setup.builder.outputs if each.name == output.label)
-    if block.role == "target":
+    places, by_any_member = trial.setup.find_places(output)
+    if not places:
         return find_storage(flow, write) == StorageClass.Output
     target = find_access(flow, write).target
     root, indices = flow.origin(target)
-    members = flow.members(root, indices) if root.opcode == Op.Variable and not block.views else ()
-    return block.place in flow.places_of(target) and output.field.members[: len(members)] == members
+    members = flow.members(root, indices) if root.opcode == Op.Variable and not by_any_member else ()
+    return bool(places & flow.places_of(target)) and output.field.members[: len(members)] == members
 
 
 def name_memory(flow: Flow, instruction: Instruction) -> str:
@@ -68,43 +64,20 @@ def name_memory(flow: Flow, instruction: Instruction) -> str:
     return ".".join(filter(None, (ctx.name(root.id), member))) or f"%{root.id}"
 
 
-def describe_inputs(trial: AuditTrial, ids: Iterable[int], lane: int) -> dict[str, str]:
-    """Return, by name, the inputs that these values come from in one invocation, and then that invocation's place."""
-    builder = trial.setup.builder
-    fields = [*builder.free, *(field for field, _ in builder.pinned)]
-    feeding = [
-        each
-        for place, members in trial.flow.sources(ids)
-        for each in fields
-        if each.block.place == place and each.field.members[: len(members)] == members
-    ]
-    z, y, x = map(int, np.unravel_index(lane, builder.grid[::-1]))
-    described = {
-        each.field.name: _describe_input(trial, each, x, y) for each in list(dict.fromkeys(feeding))[:_MAX_SHOWN]
-    }
-    stage = trial.flow.interface.entry.stage
+def describe_inputs(trial: AuditTrial, ids: Iterable[int], lane: int | None) -> dict[str, str]:
+    """Return, by name, the inputs that these values come from in one invocation, and then that invocation's place.
+
+    With no `lane`, the invocation is not known, and only what is the same for all is told.
+    """
+    launch, sources = trial.setup.launch, trial.flow.sources(ids)
+    z, y, x = map(int, np.unravel_index(lane or 0, launch.grid[::-1]))
+    if lane is None:
+        return trial.setup.describe_values(trial.inputs, [each for each in sources if each[0][0] != "input"], x, y)
+    described, stage = trial.setup.describe_values(trial.inputs, sources, x, y), trial.flow.interface.entry.stage
+    if trial.setup.is_captured:
+        x += launch.header.first_column
     if stage == "fragment":
         return described | {"pixel": f"({x}, {y})"}
     if stage == "vertex":
         return described | {"vertex": str(x)}
     return described | {"invocation": f"({x}, {y}, {z})"}
-
-
-def _describe_input(trial: AuditTrial, input: InputField, x: int, y: int) -> str:
-    """Return an input's value at one pixel or vertex, or all of it if it is the same for each."""
-    values, zoom = input.get(trial.inputs), trial.setup.builder.options.variation.zoom
-    if input.block.role == "varying" and zoom:  # it is interpolated across a triangle of several pixels
-        return f"about {_format_values(values[y // zoom, x // zoom])}"
-    if input.block.role == "varying":
-        return _format_values(values[y, x])
-    if input.block.role == "attribute" and trial.flow.interface.entry.stage == "vertex":
-        return _format_values(values[x])
-    return _format_values(values)
-
-
-def _format_values(values: Array) -> str:
-    if values.size > 16 or values.ndim > 2:
-        return f"values from {values.min():.4g} to {values.max():.4g}"
-    if values.ndim:
-        return f"({', '.join(map(_format_values, values))})"
-    return f"{values:.4g}" if values.dtype.kind == "f" else str(values)

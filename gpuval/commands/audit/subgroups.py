@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from gpuval.commands.audit.evidence import HazardKey, RiskEvidence
-from gpuval.commands.audit.inputs import TrialMaker
 from gpuval.commands.audit.races import find_races, race_hazards
 from gpuval.commands.audit.showing import describe_inputs
 from gpuval.commands.audit.size_dependence import SizeDependence, in_words, outputs_differ
-from gpuval.commands.audit.trial import AuditTrial, Likelihood
+from gpuval.commands.audit.trial import AuditTrial, Likelihood, Repeater
 from gpuval.engine.differences import Output
 from gpuval.harness.inputs.plausible import words_of
 from gpuval.instrument.definedness import Run
@@ -29,7 +28,7 @@ _FIX = "make no assumption about gl_SubgroupSize, or require a size when the pip
 class SubgroupAudit:
     """The runs of one entry point with each size of subgroup emulated."""
 
-    def __init__(self, maker: TrialMaker, trials: Sequence[AuditTrial]) -> None:
+    def __init__(self, maker: Repeater, trials: Sequence[AuditTrial]) -> None:
         self._maker, self._flow = maker, trials[0].flow
         self.doubts: list[Doubt] = []
         self.notes: list[str] = []
@@ -138,7 +137,7 @@ def _names_subgroup_size(name: str) -> bool:
 def _choose_trials(trials: Sequence[AuditTrial]) -> list[AuditTrial]:
     """Return a few plausible inputs, and those that ran other code."""
     usable = [each for each in trials if each.likelihood is not Likelihood.EXTREME]
-    usable.sort(key=lambda each: (each.likelihood.value, not each.setup.shape))
+    usable.sort(key=lambda each: (each.likelihood.value, not each.setup.is_shaped))
     chosen = usable[:_PLAUSIBLE_INPUTS]
     for trial in usable[_PLAUSIBLE_INPUTS:]:
         if trial.trace.origins().difference(*(each.trace.origins() for each in chosen)):

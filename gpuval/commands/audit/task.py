@@ -11,7 +11,11 @@ from gpuval.pool.settings import Settings
 
 @dataclass(frozen=True)
 class AuditTask(Task):
-    """A shader, or a case with its inputs and without its rewrite."""
+    """A shader, or a case with its inputs and without its rewrite, or a step of a frame."""
 
     def prepare(self, settings: Settings) -> Plan:
+        if self.source.step:
+            from gpuval.commands.audit.steps import make_step_audit_plan
+
+            return make_step_audit_plan(self.source, settings)
         return AuditPlan(name=self.source.name, modules=load_original(self.source, settings).modules)

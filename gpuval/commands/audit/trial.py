@@ -4,21 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from gpuval.compare.arrays import EXACT, Mask
-from gpuval.engine.differences import Data, Output, outputs_of
-from gpuval.harness.inputs.plausible import PlausibleInputs
-from gpuval.harness.inputs.values import InputGenerator, Style
-from gpuval.harness.job_builder import JobBuilder
-from gpuval.harness.resources.blocks import InputField
-from gpuval.harness.shapes.kernel import ShapedInputs
-from gpuval.harness.shapes.roles import Roles
+from gpuval.commands.audit.setups import GeneratedSetup, TrialSetup
+from gpuval.compare.arrays import Mask
+from gpuval.engine.differences import Data, Output
+from gpuval.instrument.definedness import Run
 from gpuval.instrument.influence import Influence, JobData
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.risks.checks import Risk
-from gpuval.instrument.risks.runs import RiskRunner
 from gpuval.instrument.trace import Trace
 from gpuval.instrument.tracer import Controls
 from gpuval.spirv.analysis.flow import Flow
@@ -34,38 +30,6 @@ class Likelihood(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class TrialSetup:
-    """One dispatch or draw, with the makers of its inputs."""
-
-    runner: RiskRunner
-    values: InputGenerator
-    shape: ShapedInputs | None = None
-
-    @property
-    def builder(self) -> JobBuilder:
-        return self.values.builder
-
-    @cached_property
-    def outputs(self) -> list[Output]:
-        return outputs_of(self.builder, EXACT, {})
-
-    @cached_property
-    def held(self) -> frozenset[InputField]:
-        """The inputs that the kernel's shape has set, which nothing else may change."""
-        if not self.shape:
-            return frozenset()
-        return self.shape.held(self.values) | {*Roles(self.builder.flow, self.builder.free).index_data}
-
-    @cached_property
-    def plausible(self) -> PlausibleInputs:
-        return PlausibleInputs(self.values, self.held)
-
-    def make(self, style: Style) -> Inputs:
-        """Generate inputs in a style, which fit the kernel's shape if there is one."""
-        return self.shape.make(self.values, style) if self.shape else self.values.make(style)
-
-
-@dataclass(frozen=True, eq=False)
 class AuditTrial:
     """One input, and what the instrumented copy made of it."""
 
@@ -75,10 +39,17 @@ class AuditTrial:
     data: Data
     likelihood: Likelihood
     undefined: dict[Output, Mask] = field(default_factory=dict)  # filled in as risks are found to reach outputs
+    reached_by: dict[int, dict[Output, Mask]] = field(default_factory=dict)  # the same, by the number of each risk
 
     @property
     def flow(self) -> Flow:
-        return self.setup.builder.flow
+        return self.setup.flow
+
+    @property
+    def generated(self) -> GeneratedSetup:
+        """Its setup, for the code that makes or changes inputs, which no step of a frame gets to."""
+        assert isinstance(self.setup, GeneratedSetup)
+        return self.setup
 
     @property
     def risks(self) -> list[Risk]:
@@ -108,6 +79,16 @@ class AuditTrial:
         """Whether the order of invocations decides where or what it writes."""
         faults = self.trace.faults_in_logs()
         return bool(faults.order or faults.race)
+
+
+class Repeater(Protocol):
+    """What runs the input of a trial again."""
+
+    def again(self, trial: AuditTrial, size: int = 0, run: Run | None = None) -> AuditTrial:
+        """Run it with subgroups of `size` emulated, or else through `run` on another device.
+
+        If the order of invocations decides a kernel's outputs, only one workgroup runs, so that they are repeatable.
+        """
 
 
 def run_trial(setup: TrialSetup, inputs: Inputs, likelihood: Likelihood) -> AuditTrial:

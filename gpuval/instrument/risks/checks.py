@@ -5,7 +5,8 @@ Risk. It has a bit of coverage, which an invocation sets where the result is und
 one risk by that number, and only its result then takes the host's stand-in, which shows the outputs that it reaches.
 
 The application chooses how large buffers and images are. So an access past the far end is a risk only if it is
-measured: if it depends on the shader's own query of that size. One below index 0 always is.
+measured: if it depends on the shader's own query of that size. One below index 0 always is. In the step of a
+frame the sizes are the application's, and every access counts as measured.
 """
 
 from collections import defaultdict
@@ -157,7 +158,7 @@ class RiskGuards(Guards):
     def __init__(self, copy: InstrumentedCopy, values: RiskValues) -> None:
         super().__init__(copy)
         self._values = values
-        self.measured = _find_measured_accesses(self.flow)
+        self.measured = set(self.flow.code) if copy.launch.has_real_sizes else _find_measured_accesses(self.flow)
 
     def trip(self, at: Instruction, condition: Value, fault: Fault) -> None:
         if fault.text.startswith(MISALIGNED):
