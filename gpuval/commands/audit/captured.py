@@ -81,6 +81,8 @@ def _share(binary: bytes, stage: str, entry: str, spec: tuple[tuple[int, int], .
 
 
 class _CapturedLaunch(StepLaunch):
+    """A step in which a read past the end of a buffer or an image is a hazard."""
+
     has_real_sizes = True
 
 
