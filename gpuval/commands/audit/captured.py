@@ -190,7 +190,7 @@ def _keeps_to_first_level(sampler: Sampler) -> bool:
     return sampler.max_lod <= (0.5 if sampler.mip_filter == "nearest" else 0)
 
 
-class StepRunner:
+class StepRepeater:
     """The runs of one shader in one step."""
 
     def __init__(self, shader: SharedShader, job: Job, outputs: Sequence[Output], run: Run) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpuval.commands.audit.captured import SharedShader, StepRunner, find_shared_shader
+from gpuval.commands.audit.captured import SharedShader, StepRepeater, find_shared_shader
 from gpuval.commands.audit.entry import EntryAudit, find_unwritten_outputs, has_source_lines, report_audit
 from gpuval.commands.audit.evidence import RiskEvidence
 from gpuval.commands.audit.precision import PrecisionAudit, has_mediump
@@ -93,7 +93,7 @@ class _StepAudit(EntryAudit):
         self._shader = self._find_shader(stage)
         self._module = shaders_of(self._step)[stage].module
         self._as_input = f"{name.rpartition(VARIANT_MARK)[0]}{VARIANT_MARK}{self._module.removesuffix('.spv')}"
-        self._runner = StepRunner(self._shader, job, outputs, pool.tracing(pool.steering))
+        self._runner = StepRepeater(self._shader, job, outputs, pool.tracing(pool.steering))
         evidence = RiskEvidence(tries_each_unset=not self._shader.was_audited)
         super().__init__(self._shader.flow, self._runner, evidence, pool, facts, notes)
         self.wrote = False  # whether the step changed any output
