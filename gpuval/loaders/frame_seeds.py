@@ -6,12 +6,14 @@ it as can be. That choice needs only the hashes of their resources, and the blob
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from math import ceil
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.base.errors import GpuvalError, InputError
+from gpuval.base.errors import GpuvalError, InputError, UnsupportedError
+from gpuval.compare.arrays import Array
 from gpuval.engine.step_launch import ShadedStep, shaders_of
 from gpuval.frames.format import StepData
 from gpuval.frames.reading import StoredFrame
@@ -28,7 +30,7 @@ from gpuval.spirv.reflect.places import PUSH, Place, resource_place
 MAX_SEEDS = 4  # of one shader
 _MAX_CANDIDATES = 256  # steps, spread over the frame
 _MAX_BUFFER_BYTES = 2 << 20  # of all the buffers of one seed
-_MAX_GRID = (6, 32, 32)  # the layers, height and width of a seed's image
+_MAX_LAYERS, _MAX_SIDE = 6, 32  # of a seed's image
 _KEPT_SHADERS = 4  # `cure` asks for the same seeds with each pass
 
 
@@ -146,26 +148,46 @@ def _cut_to_range(data: bytes, descriptor: Descriptor) -> bytes:
 
 def _shrink_texel_buffer(data: bytes, format: str) -> SeedImage | None:
     size = format_of(format).size
-    count = min(len(data) // size, _MAX_GRID[1] * _MAX_GRID[2])
+    count = min(len(data) // size, _MAX_SIDE**2)
     colours = decode_texels(np.frombuffer(data, np.uint8, count * size).reshape(1, 1, count, size), format)
     return None if colours is None or not count else SeedImage.of(colours)
 
 
 def _shrink_image(image: Image, descriptor: Descriptor) -> SeedImage | None:
-    """Return evenly spaced texels of the first level that a descriptor shows. Return None for a rare format."""
-    is_sound = min(*image.size, image.layers) > 0 and 0 <= descriptor.base_mip < image.mips <= 32
+    """Return evenly spaced texels, or compressed blocks, of the first level that a descriptor shows.
+
+    Return None for a format that the host cannot decode, such as BC. The shader then gets a generated image.
+    """
+    is_sound = min(*image.size, image.layers) > 0 and 0 <= descriptor.base_mip < image.mips <= 32 and not image.areas
     if not is_sound or len(descriptor.swizzle) != 4 or not set(descriptor.swizzle) <= set("RGBA01"):
         raise InputError(f"the image {descriptor.resource!r} or its view is malformed")
-    size, (width, height, _) = format_of(image.format).size, mip_extent(image, descriptor.base_mip)
-    start, end = mip_offsets(image)[descriptor.base_mip :][:2]
+    format, (width, height, _) = format_of(image.format), mip_extent(image, descriptor.base_mip)
+    (block_width, block_height), (start, end) = format.block, mip_offsets(image)[descriptor.base_mip :][:2]
     if not image.data:  # that stands for zeros
-        texels = np.zeros((1, 1, 1, size), np.uint8)
+        blocks = np.zeros((1, 1, 1, format.size), np.uint8)
     elif len(image.data) < end:
         raise InputError(f"the image {descriptor.resource!r} has too few texels")
     else:
-        texels = np.frombuffer(image.data, np.uint8, end - start, start).reshape(-1, height, width, size)
-    for axis, most in enumerate(_MAX_GRID):
-        side = min(texels.shape[axis], most)
-        texels = texels.take((2 * np.arange(side) + 1) * texels.shape[axis] // (2 * side), axis)
-    colours = decode_texels(texels, image.format)
+        shape = -1, ceil(height / block_height), ceil(width / block_width), format.size
+        blocks = np.frombuffer(image.data, np.uint8, end - start, start).reshape(shape)
+    for axis, most in enumerate((_MAX_LAYERS, _MAX_SIDE // block_height, _MAX_SIDE // block_width)):
+        side = min(blocks.shape[axis], most)
+        blocks = blocks.take((2 * np.arange(side) + 1) * blocks.shape[axis] // (2 * side), axis)
+    colours = _decode_blocks(blocks, image.format) if format.is_compressed else decode_texels(blocks, image.format)
     return None if colours is None else SeedImage.of(apply_swizzle(colours, descriptor.swizzle))
+
+
+def _decode_blocks(blocks: Array, format: str) -> Array | None:
+    """Return the colours of compressed blocks, which are given by layer, row and column."""
+    from gpuval.frames.decoding import decode_image  # few frames need it
+
+    def refuse(job: Job) -> NoReturn:
+        raise UnsupportedError("a Plan is made without a device")
+
+    (layers, rows, columns, _), (block_width, block_height) = blocks.shape, format_of(format).block
+    width, height = columns * block_width, rows * block_height
+    try:
+        plain = decode_image(Image(format, (width, height, 1), blocks.tobytes(), "2d_array", layers), refuse)
+    except UnsupportedError:
+        return None
+    return decode_texels(np.frombuffer(plain.data, np.uint8).reshape(layers, height, width, -1), plain.format)

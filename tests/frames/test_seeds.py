@@ -125,6 +125,16 @@ def test_large_resources_are_scaled_or_cut(tmp_path):
     assert [len(data) for (data,) in seed.buffers.values()] == [8, 1 << 20, 400]
 
 
+def test_a_compressed_texture_is_a_seed_if_the_host_can_decode_it(tmp_path):
+    red = bytes([0xFF, 0, 0, 0, 0, 0, 0, 0]) * 256  # each texel is 2 above its block's colour
+    etc2, bc1 = (
+        seeds_of(store(tmp_path / format, draw(TEXTURED, Image(format, (62, 64, 1), red))))[0].images
+        for format in ("ETC2_R8G8B8_UNORM_BLOCK", "BC1_RGB_UNORM_BLOCK")
+    )
+    ((image,),) = etc2.values()
+    assert (image.grid, image.texels[0, 9, 9].tolist(), bc1) == ((1, 32, 32), [1, 2 / 255, 2 / 255, 1], {})
+
+
 @pytest.mark.parametrize(
     ("image", "descriptor", "problem"),
     [
