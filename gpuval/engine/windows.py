@@ -118,6 +118,9 @@ class BoundsInWindow(NamedTuple):
     def between(self, first: Array, second: Array) -> Classed:
         return self.window.put_back(self.bounds.between(self.window.pick(first), self.window.pick(second)))
 
+    def of(self, values: Array) -> Classed:
+        return self.window.put_back(self.bounds.of(self.window.pick(values)))
+
 
 def _is_flat_picture(output: Output) -> bool:
     """Tell whether an output has rows of pixels. The alpha of a BGRA target is one, with no axis of channels."""

@@ -147,6 +147,16 @@ def test_bless_and_compare_equal_the_local_ones(site):
 
 
 @pytest.mark.slow
+def test_a_frame_is_compared_and_blessed_on_the_farm(site, lavapipe):
+    capture(site.folder / "frame", lavapipe, [Quad("color = max(vec4(uv, uv), p.tint * 0.5);")], vector_max)
+    results = report(site.ask("compare", "frame", "-d", 0, "-d", "swift"), 1)
+    assert [result["device"] for result in results if result["verdict"] != "same"] == ["a faulty phone (capture)"]
+    line = ("frame", "-d", "swift", "--goldens", "of-frame")
+    assert [result["action"] for result in report(site.ask("bless", *line))] == ["recorded"]
+    assert [result["reason"] for result in report(site.ask("check", *line))] == ["meets the golden"]
+
+
+@pytest.mark.slow
 def test_a_pass_runs_on_the_client_alone(site, tmp_path):
     (tmp_path / "pass.sh").write_text(f'echo "${{TEST_HOST:-client}}" >> {tmp_path}/ran; cp "$1" "$2"')
     passes = ("-p", f"exec:sh {tmp_path}/pass.sh {{in}} {{out}}", "-p", "strip-debug")

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from itertools import cycle
 
 import pytest
 from msgspec.structs import replace
@@ -53,6 +54,16 @@ def compare(warm_pool):
     return run
 
 
+def unsteady_pool(device):
+    """Return a pool whose device gets `max` wrong in every other run of the user's own modules."""
+    pool = miscompiling_pool(device, vector_max, reference=False)
+    run_modules, is_wrong = type(pool).run_modules, cycle([True, False])
+    type(pool).run_modules = lambda self, on, *more: run_modules(
+        self, on if on == device or next(is_wrong) else device, *more
+    )
+    return pool
+
+
 def verdicts(results):
     return [result.verdict for result in results]
 
@@ -98,7 +109,7 @@ def test_the_bounds_overrule_a_majority_but_not_a_reference(compare, faulty, lav
 
 
 @pytest.mark.slow
-def test_a_reference_is_not_taken_for_the_capture_of_its_namesake(compare, faulty, lavapipe, wrong, tmp_path):
+def test_a_reference_is_not_taken_for_the_capture_of_its_namesake(compare, lavapipe, wrong, tmp_path):
     frame = capture(tmp_path / "frame", lavapipe, [LIT], vector_max)
     manifest = json.loads((frame / "frame.json").read_text())
     (frame / "frame.json").write_text(json.dumps({**manifest, "device": {"name": lavapipe.name}}))
@@ -138,8 +149,25 @@ def test_what_is_undefined_accuses_no_peer(compare, lavapipe, tmp_path):
     undefined = capture(tmp_path / "undefined", lavapipe, [quad], undefined_power_is_zero)
     racy = capture(tmp_path / "racy", lavapipe, [Kernel("dst[0].x = src[i].x * 3.0;")], adds_for_multiply)
     assert verdicts(compare(str(undefined), lavapipe)) == ["unstable"] * 2
-    assert verdicts(compare(str(racy), lavapipe))[0] == "unstable"
-    assert "differs" not in verdicts(compare(str(racy), lavapipe))
+    here, captured = verdicts(compare(str(racy), lavapipe))
+    assert here == "unstable" and captured in ("unstable", "unsupported")  # the latter if the race shows in a repeat
+
+
+@pytest.mark.slow
+def test_the_trusted_device_is_blamed_where_it_misses_its_own_bounds(sound, lavapipe):
+    with miscompiling_pool(lavapipe, vector_max, reference=False, alone=True) as pool:
+        (wrong,) = pool.devices
+        sound_runs = pool.tracing(lavapipe)
+        pool.tracing = lambda _: sound_runs  # its fault does not show in a copy
+        assert pool.trusted == wrong
+        assert verdicts(perform(CompareTask(*find_inputs([f"{sound}@20"]).inputs), pool)) == ["differs", "same"]
+
+
+@pytest.mark.slow
+def test_a_device_that_is_unsteady_has_no_vote(sound, lavapipe):
+    with unsteady_pool(lavapipe) as pool:
+        results = perform(CompareTask(*find_inputs([f"{sound}@20"]).inputs), pool.only([*pool.devices, lavapipe]))
+    assert verdicts(results) == ["unstable", "same", "same"]
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from gpuval.pool.settings import Settings
 from gpuval.spirv.enums import Op
 from tests.cure.miscompiles import CURED_BY, miscompiling_pool, vector_max
 from tests.frames.scenes import FRAGMENT, Kernel, Quad, capture
+from tests.frames.test_compare import unsteady_pool
 from tests.frames.test_steps import BACKDROP, DROPPED, FAINT, LIT, OFF_SCREEN
 from tests.support import DATA
 
@@ -225,6 +226,17 @@ def test_no_values_are_kept_for_what_is_undefined(project, lavapipe):
     assert verdicts(project.check("odd", goldens_required=True)) == ["unstable", "unstable", "same"]
     files = stored_files()
     assert actions(project.bless("odd")) == ["skipped", "skipped", "kept"] and stored_files() == files
+
+
+@pytest.mark.slow
+def test_no_values_are_kept_from_a_device_that_is_unsteady(project, lavapipe):
+    with unsteady_pool(lavapipe) as pool:
+        unsteady = FrameProject(pool, pool.devices[0])
+        (result,) = unsteady.bless("frame@20")
+        assert (result.action, result.verdict) == ("skipped", "unstable") and 'outputs":' not in OF_LIT.read_text()
+        assert actions(project.bless("frame@20")) == ["recorded"]
+        files = stored_files()
+        assert actions(unsteady.bless("frame@20")) == ["failed"] and stored_files() == files
 
 
 def cut_blob(manifest):

@@ -24,6 +24,7 @@ from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.step_values import CapturedValues, ReferenceValues
 from gpuval.engine.oracles.stored import classify_far_but_legal
 from gpuval.engine.sighting import Sighting
+from gpuval.engine.windows import take_sample
 from gpuval.findings.captured import explain_capture
 from gpuval.findings.explain import explain
 from gpuval.findings.legal import find_deciding_line
@@ -69,11 +70,13 @@ class StepVote(Vote):
         trusted = miss.output.of(self._trusted)
         strays = unequal_bits(miss.original, trusted)
         with suppress(GpuvalError):
-            if bounds := judged.seen.bounds.of_output(miss.output):
-                trusted_is_wrong = bounds.of(trusted).beyond & miss.where
+            sample = take_sample(miss)  # judging has measured the bounds of these pixels already
+            if bounds := judged.seen.bounds.of_elements(miss.output, sample):
+                trusted_is_wrong = bounds.of(trusted).beyond & sample
                 if trusted_is_wrong.any():
                     own_is_wrong, other_is_wrong = (bounds.of(each).beyond for each in (miss.original, miss.wanted))
-                    return np.where(trusted_is_wrong & ~(own_is_wrong & other_is_wrong), own_is_wrong, strays)
+                    only_one_is_wrong = trusted_is_wrong & ~(own_is_wrong & other_is_wrong)
+                    return np.where(only_one_is_wrong, own_is_wrong, strays & sample)
         return strays
 
     @cached_property

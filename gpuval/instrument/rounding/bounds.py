@@ -67,6 +67,9 @@ class Classifier(Protocol):
     def between(self, first: Array, second: Array) -> Classed:
         """Say what explains the difference in each element of two arrays."""
 
+    def of(self, values: Array) -> Classed:
+        """Say what explains the value of each element of one array."""
+
 
 class _Runs(Struct):
     """The values that some runs gave for one output, each flattened."""
