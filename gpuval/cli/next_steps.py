@@ -26,6 +26,8 @@ def with_next_steps(result: Result, task: Task, choosing: Choosing, options: Run
     if result.legal_difference and not result.remedies:
         other = result.legal_difference.expected_from
         reference = choosing.get(other, [other])[-1] if peers else options.reference
+        if peers and task.source.step and other not in choosing:  # it is the capture, on which nothing can run
+            reference = None
         flags = [*(["--reference", reference] if reference else []), *_without_reference(options).repeating()]
         result = replace(result, cure=shlex.join(["gpuval", "cure", str(task.source.key), *own_device, *flags]))
     if result.witness and result.witness.bundle:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuval.engine.sources.base import CheckedShader, GivenTrial
 from gpuval.engine.sources.steps import StepInput
+from gpuval.goldens.golden_source import MissingGolden
 from gpuval.goldens.recording import DeviceRecord, DeviceScope, find_serving_record
 from gpuval.goldens.step_records import RecordedValues
 from gpuval.goldens.step_store import StepGolden
@@ -13,7 +14,22 @@ from gpuval.verdict.element_class import ElementClass
 from gpuval.verdict.ledger import Fact, Finding
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnblessedStep(StepInput):
+    """A step whose golden is needed and cannot be used. A rewrite is still tested, but the capture is no stand-in."""
+
+    missing: MissingGolden
+
+    def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:
+        if any(pair.changed for pair in subject.modules.values()):
+            yield from super().make_trials(subject)
+        yield from self.missing.make_trials(subject)
+
+    def wants_blessing(self, subject: CheckedShader, facts: Sequence[Fact]) -> bool:
+        return self.missing.blessable
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BlessedStep(StepInput):
     """A step with its golden. Both modules are held to the record that serves the device."""
 

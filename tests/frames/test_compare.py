@@ -54,6 +54,16 @@ def compare(warm_pool):
     return run
 
 
+def divides_by_inverse(ctx, inst):
+    """a / b becomes a * (1 / b), as Vulkan allows."""
+    if inst.opcode == Op.FDiv:
+        one = ctx.make(Op.FDiv, inst.type, inst.args[1], inst.args[1])
+        inverse = ctx.make(Op.FDiv, inst.type, one.id, inst.args[1])
+        for each in (one, inverse):
+            ctx.insert(each, ctx.block_of(inst), inst)
+        ctx.update(inst, Op.FMul, inst.args[0], inverse.id)
+
+
 def unsteady_pool(device):
     """Return a pool whose device gets `max` wrong in every other run of the user's own modules."""
     pool = miscompiling_pool(device, vector_max, reference=False)
@@ -180,6 +190,15 @@ def test_the_command_compares_real_drivers_with_the_capture(cli, faulty, lavapip
     assert cli("replay", *(tmp_path / "gpuval-findings").iterdir(), "-d", lavapipe.index).returncode == 0
     trusting = cli("compare", f"{faulty}@20", "-d", lavapipe.index, "--reference", "capture")
     assert trusting.returncode == 1 and f"disagrees with {PHONE}" in trusting.stdout
+
+
+@pytest.mark.slow
+def test_the_cure_for_a_legal_difference_never_names_the_capture_as_a_device(cli, lavapipe, tmp_path):
+    kernel = Kernel("float y = src[i].y + 3.0;\ndst[i] = vec2(src[i].x / y * y > src[i].x, 0.5);")
+    capture(tmp_path / "frame", lavapipe, [kernel], divides_by_inverse)
+    done = cli("compare", "frame", "-d", lavapipe.index, "--reference", "capture")
+    assert done.returncode == 0 and "Vulkan allows both" in done.stdout
+    assert f"gpuval cure frame@10 -d '{lavapipe.name}'\n" in done.stdout
 
 
 @pytest.mark.slow

@@ -19,10 +19,9 @@ from gpuval.loaders.search import find_inputs
 from gpuval.passes.pipeline import NO_PASS
 from gpuval.pool.devices import DeviceRoles
 from gpuval.pool.settings import Settings
-from gpuval.spirv.enums import Op
 from tests.cure.miscompiles import CURED_BY, miscompiling_pool, vector_max
 from tests.frames.scenes import FRAGMENT, Kernel, Quad, capture
-from tests.frames.test_compare import unsteady_pool
+from tests.frames.test_compare import divides_by_inverse, unsteady_pool
 from tests.frames.test_steps import BACKDROP, DROPPED, FAINT, LIT, OFF_SCREEN
 from tests.support import DATA
 
@@ -118,18 +117,10 @@ def test_the_stored_sample_of_version_1_opens(project, lavapipe, wrong):
 def test_a_golden_can_be_required_or_left_out(project):
     (missing,) = project.check("frame@20", goldens_required=True)
     assert missing.verdict == "error" and "no such golden" in missing.reason and missing.golden_stale
+    assert verdicts(project.check("frame@20", passes=(CURED_BY[vector_max],), goldens_required=True)) == ["error"]
+    assert verdicts(project.run(CureTask, "frame@20", (), goldens_required=True)) == ["error"]
     project.bless("frame@20")
     assert "the capture" in project.check("frame@20", goldens_ignored=True)[0].reason
-
-
-def divides_by_inverse(ctx, inst):
-    """a / b becomes a * (1 / b), as Vulkan allows."""
-    if inst.opcode == Op.FDiv:
-        one = ctx.make(Op.FDiv, inst.type, inst.args[1], inst.args[1])
-        inverse = ctx.make(Op.FDiv, inst.type, one.id, inst.args[1])
-        for each in (one, inverse):
-            ctx.insert(each, ctx.block_of(inst), inst)
-        ctx.update(inst, Op.FMul, inst.args[0], inverse.id)
 
 
 @pytest.mark.slow

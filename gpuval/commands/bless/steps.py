@@ -85,8 +85,10 @@ class BlessStepPlan(Plan):
         records, changes = self._place(old, new, runner, pool) if new else ([], [])
         require_not_cut_short()
         first = next(iter(runs.values()))
-        if not (new or old_records) and first.result.verdict in DOUBTS:
-            # Keep the reason, so that `check` gives that doubt, and no error for a missing golden.
+        is_on_file = old.recording and old.recording.shader == self.digest
+        if not (new or is_on_file) and first.result.verdict in DOUBTS:
+            # Keep the reason, so that `check` gives that doubt, and no error for a missing golden. An earlier reason
+            # stays, since a race may show in another way each time.
             records = [replace(first.record, scope="all")]
         if records:
             self._save(records, old, pool.settings.goldens_folder)

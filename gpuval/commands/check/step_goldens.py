@@ -3,15 +3,17 @@
 import os
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from gpuval.base.errors import InputError
 from gpuval.commands.check.steps import StepPlan
+from gpuval.engine.sources.steps import StepInput
 from gpuval.frames.reading import open_frame
 from gpuval.goldens import step_store
 from gpuval.goldens.golden_source import MissingGolden
 from gpuval.goldens.places import find_manifest, has_golden
 from gpuval.goldens.renames import find_former_step_golden
-from gpuval.goldens.step_source import BlessedStep
+from gpuval.goldens.step_source import BlessedStep, UnblessedStep
 from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import Input
 
@@ -26,7 +28,8 @@ def holding_step_to_golden(plan: StepPlan, source: Input, settings: Settings) ->
             note = f"its golden is still under its old name, {former.parent}; run `gpuval bless`"
             return _add_golden(replace(plan, notes=(note,)), former, digest)
         if settings.goldens_required:
-            return _without_golden(plan, MissingGolden(f"{manifest}: no such golden; run `gpuval bless`"))
+            missing = MissingGolden(f"{manifest}: no such golden; run `gpuval bless`")
+            return _with_step(plan, UnblessedStep, missing=missing)
         return plan
     return _add_golden(plan, manifest, digest)
 
@@ -41,16 +44,14 @@ def _add_golden(plan: StepPlan, manifest: Path, digest: str) -> StepPlan:
     try:
         golden = step_store.load(manifest)
     except InputError as error:
-        return _without_golden(plan, MissingGolden(str(error), blessable=False))
+        return _with_step(plan, UnblessedStep, missing=MissingGolden(str(error), blessable=False))
     if not golden.is_for(digest):
         problem = f"{manifest}: no longer fits: the frame was imported anew; run `gpuval bless`, or give --no-goldens"
-        return _without_golden(plan, MissingGolden(problem))
-    as_read = {field.name: getattr(plan.step, field.name) for field in fields(plan.step)}
-    step = BlessedStep(**as_read, golden=golden, blessed_as=digest)
+        return _with_step(plan, UnblessedStep, missing=MissingGolden(problem))
+    return _with_step(plan, BlessedStep, golden=golden, blessed_as=digest)
+
+
+def _with_step(plan: StepPlan, kind: type[StepInput], **added: Any) -> StepPlan:
+    """Return the Plan with its step made into a subclass. It then runs even where no pass changes the step."""
+    step = kind(**{field.name: getattr(plan.step, field.name) for field in fields(plan.step)}, **added)
     return replace(plan, step=step, sources=(step,), is_about_rewrite=False)
-
-
-def _without_golden(plan: StepPlan, missing: MissingGolden) -> StepPlan:
-    """Return a Plan that gives an error. It still tests a rewrite, but does not fall back on the capture."""
-    has_rewrite = any(pair.changed for pair in plan.modules.values())
-    return replace(plan, sources=(*plan.sources, missing) if has_rewrite else (missing,), is_about_rewrite=False)
