@@ -56,12 +56,12 @@ def make_bundle(
             data = seen.runner.run(seen.scenario, only_this_rewritten, "rewrite")
             if not differences(seen.outputs, seen.original, data, ignored):
                 continue
-        name_in_job = workload.name_in_job(module)
+        name_in_job, job = workload.name_in_job(module), workload.job(workload.originals, inputs)
         bundle = Bundle(
             name=workload.name,
             device=device.name,
             witness=witness,
-            job=workload.job(workload.originals, inputs),
+            job=seen.runner.pool.fit_job(device, job) if device == seen.runner.device else job,
             module=name_in_job,
             rewrite=workload.job(only_this_rewritten, inputs).modules[name_in_job],
             vertex_rewrite=partner or b"",

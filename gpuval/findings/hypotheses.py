@@ -13,9 +13,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuval.compare.arrays import Array, Mask, mismatches
-from gpuval.engine.differences import Difference, find_far_apart
+from gpuval.engine.differences import Difference, Output, find_far_apart
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Use
+from gpuval.engine.windows import find_window
 from gpuval.findings.source_edits import line_of
 from gpuval.instrument.entry import validated
 from gpuval.instrument.influence import Influence, JobData
@@ -66,7 +67,7 @@ def find_fault_behind(witness: Witness, seen: Observation, wrong: Difference) ->
     `seen` has this device's right values. `wrong` has the other device's as its `original`, and those as `expected`.
     """
     hypotheses: list[_Hypothesis] = []
-    # The last stage is the likeliest, and a vertex shader is slow to try, as it cannot be cut down to a few pixels.
+    # The last stage goes first, since much that it does could also be blamed on its inputs.
     for use, screening in reversed(list(zip(seen.scenario.workload.uses, seen.screenings, strict=True))):
         if screening.trace and not any(each.explains_all for each in hypotheses):
             hypotheses += _list_hypotheses(seen, use, screening.trace, wrong)
@@ -111,26 +112,34 @@ def _list_hypotheses(seen: Observation, use: Use, trace: Trace, wrong: Differenc
     forms = [form for each in code for form in list_wrong_forms(flow.ctx, each)][-_MOST_FORMS:]
     workload = seen.scenario.workload
     launch = workload.launch(use, workload.originals)
+    run, inputs = seen.runner.run_instrumented, seen.scenario.inputs
+    worst = np.zeros_like(wrong.where)
+    worst[wrong.worst_position] = True
+    window = find_window(workload, wrong.output, worst)
     for first in range(0, len(forms), _FORMS_IN_A_COPY):
         batch = forms[first : first + _FORMS_IN_A_COPY]
         copy = validated(WrongFormsCopy(flow, launch, batch))
-        whole = copy.influence(seen.runner.run_instrumented, seen.scenario.inputs, launch)
-        for chosen in _find_forms_giving_worst(whole, batch, wrong):
+        whole = around_worst = copy.influence(run, inputs, launch)
+        output, position = wrong.output, wrong.worst_position
+        if window:
+            around_worst = copy.influence(window.reading(run), inputs, window.launch(launch))
+            output, position = window.output, (0, 0, *position[2:])
+        wanted = np.atleast_1d(wrong.original[wrong.worst_position])
+        for chosen in _find_forms_giving(wanted, around_worst, batch, output, position):
             (data,) = whole.outputs_with([chosen])
             assert chosen.number is not None
             yield _Hypothesis(flow, batch[chosen.number], chosen.components, *_measure_fit(wrong, whole.plain, data))
 
 
-def _find_forms_giving_worst(
-    influence: Influence[ChosenForm], forms: Sequence[WrongForm], wrong: Difference
+def _find_forms_giving(
+    wanted: Array, influence: Influence[ChosenForm], forms: Sequence[WrongForm], output: Output, position: tuple[int, ...]
 ) -> Iterator[ChosenForm]:
-    """Yield the forms that give the worst element its wrong value, in all components and in each alone."""
-    position = wrong.worst_position
+    """Yield the forms that give one element the wanted value, in all components and in each alone."""
 
     def get_worst(data: JobData) -> Array:
-        return np.atleast_1d(wrong.output.of(data)[position])
+        return np.atleast_1d(output.of(data)[position])
 
-    right, wanted = get_worst(influence.plain), np.atleast_1d(wrong.original[position])
+    right = get_worst(influence.plain)
     whole = [ChosenForm(number) for number in range(len(forms))]
     in_part = []
     for chosen, form, data in zip(whole, forms, influence.outputs_with(whole), strict=True):

@@ -63,7 +63,8 @@ class StoredFrame:
     def read_step(self, step: StoredStep) -> StepData:
         """Return the Job of a step that misses nothing, with its modules, and what the capturing device wrote."""
         data = self.blobs.put_bytes_into(step.data, StepData, MAX_STEP_BYTES)
-        data = replace(data, job=replace(data.job, modules={name: self.read_shader(name) for name in step.shaders}))
+        modules = {name: self.read_shader(name) for name in step.shaders}
+        data = replace(data, job=replace(data.job, modules=modules, is_captured=True))
         try:
             _check_step(data)
         except GpuvalError as error:

@@ -78,7 +78,7 @@ class DevicePool:
         self._roles = DeviceRoles(tuple(devices), reference)
         self._settings = settings
         self._workers: dict[tuple[Device, str, bool], Worker] = {}  # by device, back end and robust access
-        self._fits: dict[Device, Fit] = {}  # which of the usual formats each device lacks
+        self._lacking: dict[tuple[Device, str], bool] = {}  # whether each device lacks a feature
         self._recorder: TapeRecorder | None = None
         self._stack = ExitStack()
 
@@ -166,11 +166,18 @@ class DevicePool:
         """Return which of the usual formats some device of the run lacks, so that inputs can avoid them."""
         everyone = (*self.devices, *self._roles.given_inputs_later, self.reference)
         devices = [device for device in everyone if device and not device.pinned]
-        for device in devices:
-            if device not in self._fits:
-                self._fits[device] = Fit(*(self._lacks(device, feature) for feature in FORMAT_QUESTIONS))
-        answers_by_feature = zip(*(self._fits[device] for device in devices), strict=True)
-        return Fit(*(any(answers) for answers in answers_by_feature))
+        return Fit(*(any(self._lacks(device, feature) for device in devices) for feature in FORMAT_QUESTIONS))
+
+    def fit_job(self, device: Device, job: Job) -> Job:
+        """Return a Job as this device is to run it. Only a captured one is changed; see `frames/fitting.py`."""
+        if not job.is_captured:
+            return job
+        from gpuval.frames.fitting import fit_job
+
+        def run_decoder(decoding: Job) -> Outputs:
+            return self.worker(self.steering, "vulkan").run(decoding)
+
+        return fit_job(job, partial(self._lacks, device), run_decoder)
 
     def has_capability(self, device: Device, capability: int) -> bool:
         """Ask whether a device has any of the features that enable a SPIR-V capability."""
@@ -181,11 +188,13 @@ class DevicePool:
 
     def _lacks(self, device: Device, feature: str) -> bool:
         """Ask whether a device lacks a feature. One that cannot answer will report its failure when it is checked."""
-        try:
-            self.worker(device, "vulkan").run(Job(modules={}, resources={}, steps=(), features=(feature,)))
-        except GpuvalError as error:
-            return isinstance(error, UnsupportedError)
-        return False
+        if (device, feature) not in self._lacking:
+            self._lacking[device, feature] = False
+            try:
+                self.worker(device, "vulkan").run(Job(modules={}, resources={}, steps=(), features=(feature,)))
+            except GpuvalError as error:
+                self._lacking[device, feature] = isinstance(error, UnsupportedError)
+        return self._lacking[device, feature]
 
     def worker(self, device: Device, backend: str | None = None) -> Worker:
         """Return the device's worker, and start it if need be.
@@ -212,7 +221,7 @@ class DevicePool:
     def run_modules(self, device: Device, job: Job, which: str) -> dict[str, bytes]:
         """Run a Job with the user's own modules, and return what it read back. `which` names them in errors."""
         try:
-            data = run_twice(self.worker(device), job, which)
+            data = run_twice(self.worker(device), self.fit_job(device, job), which)
         except UnsupportedError as error:
             if self._recorder:
                 self._recorder.add(device, job, error)
@@ -223,11 +232,11 @@ class DevicePool:
 
     def tracing(self, device: Device) -> "InstrumentedRuns":
         """Return a function that runs instrumented copies on this device, to learn about the shader."""
-        return InstrumentedRuns(partial(self._choose_worker, device), self.settings.timeout)
+        return InstrumentedRuns(partial(self._choose_worker, device), partial(self.fit_job, device), self.settings.timeout)
 
     def tracing_driver(self, device: Device) -> "InstrumentedRuns":
         """Like `tracing`, but to learn about the driver, which so must compile the copies as it does any module."""
-        return InstrumentedRuns(lambda _: self.worker(device, "vulkan"), self.settings.timeout)
+        return InstrumentedRuns(lambda _: self.worker(device, "vulkan"), partial(self.fit_job, device), self.settings.timeout)
 
     def _choose_worker(self, device: Device, jobs: Sequence[Job]) -> Worker:
         """Return the worker for some instrumented copies. Setup's lavapipe has a second one, for quick compiles."""
@@ -262,8 +271,8 @@ def _is_mostly_compiling(job: Job) -> bool:
 class InstrumentedRuns:
     """A function that runs Jobs with instrumented copies. A crash or a hang there is no finding against the shader."""
 
-    def __init__(self, choose_worker: Callable[[Sequence[Job]], Worker], timeout: float) -> None:
-        self._choose_worker = choose_worker
+    def __init__(self, choose_worker: Callable[[Sequence[Job]], Worker], fit: Callable[[Job], Job], timeout: float) -> None:
+        self._choose_worker, self._fit = choose_worker, fit
         self._timeout = timeout
         self.timed_out = False  # whether any of its runs did
 
@@ -273,7 +282,7 @@ class InstrumentedRuns:
         worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
         try:
             with worker.counting_failures():
-                return worker.run_all(jobs)
+                return worker.run_all(list(map(self._fit, jobs)))
         except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
             self.timed_out |= isinstance(error, DeviceTimeoutError)
             return str(error)

@@ -300,6 +300,7 @@ class Job(Struct, frozen=True):
     features: tuple[str, ...] = ()
     extensions: tuple[str, ...] = ()
     version: int = JOB_VERSION
+    is_captured: bool = False  # from a frame, so a device that lacks some state may run it in an equivalent form
 
 
 class Outputs(Struct, frozen=True):
