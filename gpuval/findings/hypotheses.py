@@ -132,7 +132,11 @@ def _list_hypotheses(seen: Observation, use: Use, trace: Trace, wrong: Differenc
 
 
 def _find_forms_giving(
-    wanted: Array, influence: Influence[ChosenForm], forms: Sequence[WrongForm], output: Output, position: tuple[int, ...]
+    wanted: Array,
+    influence: Influence[ChosenForm],
+    forms: Sequence[WrongForm],
+    output: Output,
+    position: tuple[int, ...],
 ) -> Iterator[ChosenForm]:
     """Yield the forms that give one element the wanted value, in all components and in each alone."""
 

@@ -232,11 +232,15 @@ class DevicePool:
 
     def tracing(self, device: Device) -> "InstrumentedRuns":
         """Return a function that runs instrumented copies on this device, to learn about the shader."""
-        return InstrumentedRuns(partial(self._choose_worker, device), partial(self.fit_job, device), self.settings.timeout)
+        return InstrumentedRuns(
+            partial(self._choose_worker, device), partial(self.fit_job, device), self.settings.timeout
+        )
 
     def tracing_driver(self, device: Device) -> "InstrumentedRuns":
         """Like `tracing`, but to learn about the driver, which so must compile the copies as it does any module."""
-        return InstrumentedRuns(lambda _: self.worker(device, "vulkan"), partial(self.fit_job, device), self.settings.timeout)
+        return InstrumentedRuns(
+            lambda _: self.worker(device, "vulkan"), partial(self.fit_job, device), self.settings.timeout
+        )
 
     def _choose_worker(self, device: Device, jobs: Sequence[Job]) -> Worker:
         """Return the worker for some instrumented copies. Setup's lavapipe has a second one, for quick compiles."""
@@ -271,7 +275,9 @@ def _is_mostly_compiling(job: Job) -> bool:
 class InstrumentedRuns:
     """A function that runs Jobs with instrumented copies. A crash or a hang there is no finding against the shader."""
 
-    def __init__(self, choose_worker: Callable[[Sequence[Job]], Worker], fit: Callable[[Job], Job], timeout: float) -> None:
+    def __init__(
+        self, choose_worker: Callable[[Sequence[Job]], Worker], fit: Callable[[Job], Job], timeout: float
+    ) -> None:
         self._choose_worker, self._fit = choose_worker, fit
         self._timeout = timeout
         self.timed_out = False  # whether any of its runs did

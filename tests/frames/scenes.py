@@ -10,7 +10,20 @@ from msgspec.structs import replace
 from gpuval.base.blobs import BlobWriter
 from gpuval.base.files import write_atomic
 from gpuval.frames.format import FRAME_VERSION, CapturingDevice, Manifest, StepData, StoredStep
-from gpuval.runtime.job import Attribute, Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader, Target
+from gpuval.runtime.job import (
+    Attribute,
+    Binding,
+    Buffer,
+    Descriptor,
+    Dispatch,
+    Draw,
+    Image,
+    Job,
+    Rasteriser,
+    Read,
+    Shader,
+    Target,
+)
 from gpuval.runtime.worker import Worker
 from gpuval.spirv.tools.glsl import GlslSource, build
 from tests.probe.faulty import Miscompiling
@@ -53,6 +66,7 @@ class Quad(NamedTuple):
     tint: tuple = (0.8, 0.4, 0.6, 1.0)
     gain: float = 0.5
     missing: tuple = ()
+    rasteriser: Rasteriser = Rasteriser()
 
 
 class Kernel(NamedTuple):
@@ -82,6 +96,7 @@ def _draw(quad, picture, format):
         size=(SIDE, SIDE),
         vertices=4,
         topology="triangle_strip",
+        rasteriser=quad.rasteriser,
         attributes=(Attribute(0, "corners", "R32G32_SFLOAT", 8),),
     )
     return Job(modules, resources, (draw, Read("color0", "color0")))

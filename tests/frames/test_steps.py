@@ -14,6 +14,8 @@ from gpuval.commands.tasks import Task, perform
 from gpuval.loaders.frames import parse_steps
 from gpuval.loaders.search import find_inputs
 from gpuval.passes.pipeline import NO_PASS
+from gpuval.runtime.devices import select_devices
+from gpuval.runtime.job import Rasteriser
 from gpuval.spirv.enums import Glsl, Op
 from tests.check.pairs import pool_for
 from tests.cure import miscompiles
@@ -74,6 +76,13 @@ def test_a_device_that_is_wrong_itself_is_blamed_and_not_the_capture(sound, lava
     result = run_steps(f"{sound}@20", miscompiling_pool(lavapipe, vector_max, reference=False))["20"]
     assert (result.verdict, result.reason) == ("differs", "the shader misses the capture")
     assert result.witness.expected == "70" and result.witness.departure.location == f"scene.frag:{FIRST_LINE + 1}"
+
+
+def test_a_phone_runs_a_step_whose_state_it_lacks_only_if_that_has_no_effect(lavapipe, tmp_path):
+    states = Rasteriser(last_vertex_provokes=True), Rasteriser(depth_from_minus_one=True)
+    quads = [BACKDROP._replace(rasteriser=state, gain=0.3 * number) for number, state in enumerate(states)]
+    results = run_steps(capture(tmp_path, lavapipe, quads), pool_for(*select_devices(["emulated-phone"])))
+    assert verdicts(results) == ["same", "unsupported"] and "depthClipControl" in results["20"].reason
 
 
 def undefined_power_is_zero(ctx, inst):
