@@ -46,6 +46,7 @@ class Finished(Struct):
     not_checked: list[NotChecked] = []
     resumable: Resumable | None = None
     devices: list[DeviceDetails] = []
+    frames: dict[str, Path] = {}  # the folder of each frame whose steps were run, by its name
 
     @property
     def record(self) -> RunRecord:
@@ -130,7 +131,8 @@ def _gather(
     def collect() -> Finished:
         results = [result for index in sorted(by_task) for result in by_task[index]]
         passed_over = [left_out[index] for index in sorted(left_out)]
-        return Finished(results, passed_over, resumable, resumable.remember(details()))
+        frames = {task.source.step.frame: task.source.path for task in tasks if task.source.step}
+        return Finished(results, passed_over, resumable, resumable.remember(details()), frames)
 
     is_listed = len(tasks) > 1 and not streamed  # the summary follows a lone result at once
     news = FirstOfEachKind(options.verbose)
@@ -229,9 +231,16 @@ def write_reports(finished: Finished, options: RunFlags) -> bool:
 
         has_no_results = [(result.name, result.device) for result in results] == [(THE_RUN, "")]
         with progress(1, "writing the page"):
+            shown, frames = results, {}
+            if finished.frames:
+                from gpuval.cli.frame_pictures import find_finished, with_captured_views
+
+                shown = with_captured_views(results, finished.frames)
+                frames = {name: last for name, folder in finished.frames.items() if (last := find_finished(folder))}
             write_html(
                 path,
-                results,
+                shown,
+                frames=frames,
                 strict=options.strict,
                 run=finished.record,
                 not_checked=finished.not_checked,

@@ -90,6 +90,7 @@ class DeviceCheck:
         self.observed = ObservedSites(pairs)
         self._source_marks = SourceMarks(pairs) if runner.pool.settings.details else None
         self.listeners: list[Listener] = []
+        self.first_seen: Observation | None = None  # kept only for the page, which shows what a frame's step drew
         self.refused_states: dict[PipelineState, str] = {}  # that the device cannot run, each with the cause
         self._bookkeeper = Bookkeeper(self.coverage)
         self._after_cure = AfterCure()
@@ -174,6 +175,8 @@ class DeviceCheck:
         first_look = self._observe(scenario, screenings, thorough)
         if not first_look:
             return None
+        if scenario.given and self.runner.pool.settings.details:
+            self.first_seen = self.first_seen or first_look
         if not scenario.given:
             oracles = [*oracles, self._after_cure]
         try:

@@ -44,6 +44,7 @@ class Output(Struct, frozen=True):
     tolerance: Tolerance = Tolerance()
     discard_mark: float | None = None  # what each channel of a discarded pixel holds, where that is known
     depth_levels: int = 0  # of a depth image: the stored value that stands for a depth of 1
+    format: str = ""  # of an image in a frame, whose pictures show the channels of a packed word
 
     @property
     def key(self) -> TypedOutput:

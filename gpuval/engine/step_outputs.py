@@ -37,7 +37,9 @@ def list_step_outputs(job: Job) -> list[Output]:
             if resource.areas:
                 raise InputError(f"the step reads only a part of {read.resource!r}")
             levels = 0 if read.stencil else count_depth_levels(resource.format)
-            outputs += [Output(read.label, each, depth_levels=levels) for each in _list_image_fields(read, resource)]
+            format = _STENCIL_FORMAT if read.stencil else resource.format
+            fields = _list_image_fields(read, resource)
+            outputs += [Output(read.label, each, depth_levels=levels, format=format) for each in fields]
         elif isinstance(resource, Buffer):
             outputs += [Output(read.label, each) for each in _list_buffer_fields(read, len(resource.data), step, flows)]
     return outputs

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from msgspec.structs import replace
 
-from gpuval.compare.arrays import Array, show
+from gpuval.compare.arrays import Array, show, unequal_bits
 from gpuval.engine.differences import Difference, Output, list_own_bounds, not_empty, worst_first
 from gpuval.engine.picturing import picture_of
 from gpuval.engine.scenario import Scenario
@@ -130,16 +130,22 @@ def make_pictures(found: Sequence[Difference]) -> tuple[Picture, ...]:
     """Make a picture of each image that differs. Of a layered image, it shows the layer with the worst element."""
     pictures = []
     for each in worst_first(found):
-        field = each.output.field
-        if field.kind != "texel" or field.grid <= 1:
+        output, field = each.output, each.output.field
+        is_alpha = bool(output.format) and field.kind != "texel"  # of BGRA, which has no axis of channels
+        if not (field.kind == "texel" or is_alpha) or field.grid <= 1:
             continue
-        *layer, y, x, _channel = each.worst_position
+        *layer, y, x = each.worst_position[: None if is_alpha else -1]
         name = field.name
-        if prod(each.where.shape[:-3]) > 1:
+        if prod(each.where.shape[: len(layer)]) > 1:
             name += f", layer {', '.join(map(str, layer))}"
-        sides = [side[tuple(layer)] for side in each.sides]
-        picture = picture_of(name, sides, each.where[tuple(layer)], (x, y))
-        meaning = {"discard_mark": each.output.value_if_discarded, "depth_levels": each.output.depth_levels}
+        where, *sides = (np.atleast_3d(array[tuple(layer)]) for array in (each.where, *each.sides))
+        if "_PACK" in output.format:
+            from gpuval.engine.texel_channels import split_texels  # only a frame needs it, and others start sooner
+
+            sides = [split_texels(side, output.format) for side in sides]
+            where = where & np.logical_or.reduce([unequal_bits(sides[0], side) for side in sides[1:]])
+        picture = picture_of(name, sides, where, (x, y))
+        meaning = {"discard_mark": output.value_if_discarded, "depth_levels": output.depth_levels, "is_alpha": is_alpha}
         areas = tuple(replace(area, **meaning) for area in picture.areas)
         pictures.append(replace(picture, **meaning, areas=areas))
     return tuple(pictures)

@@ -19,6 +19,10 @@ class Blobs:
     def full(self) -> bool:
         return self._room <= 0
 
+    @property
+    def size(self) -> int:
+        return PAGE_BYTES - self._room
+
     def add(self, data: bytes) -> int:
         place = self._places.setdefault(sha256(data).digest(), len(self._packed))
         if place == len(self._packed):

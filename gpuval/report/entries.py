@@ -13,6 +13,7 @@ from gpuval.report.describe import (
     cost_text,
     is_allowed,
     is_cut_short,
+    label_sides,
     remarks,
     remedies_of,
     standing,
@@ -123,7 +124,7 @@ def _sides(witness: Witness | None) -> dict[str, str]:
         "rewrite": "rewrite" if witness.rewrite else "",
         "expected": expected if witness.expected else "",
     }
-    return {side: printable(name) for side, name in names.items() if name}
+    return {side: printable(label_sides(witness).get(side, name)) for side, name in names.items() if name}
 
 
 def _witness(witness: Witness, sides: dict[str, str]) -> dict[str, Any]:
@@ -172,6 +173,7 @@ def _picture(picture: Picture, sides: dict[str, str], blobs: Blobs) -> dict[str,
         "step": picture.step,
         "differing": picture.differing,
         "discardMark": picture.discard_mark,
+        "isAlpha": picture.is_alpha,
         "depthLevels": picture.depth_levels,
         "marks": blobs.add(picture.marks),
         "places": blobs.add(picture.places),

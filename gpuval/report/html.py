@@ -1,23 +1,27 @@
 """Writes one page that shows every result. It holds them as data, and its script draws only what is looked at."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.blobs import Blobs
 from gpuval.report.describe import by_urgency, conclusion, device_names
 from gpuval.report.entries import Concern, concern_of, entry_of, word_of
+from gpuval.report.frame_entries import STEP_DETAIL_BYTES, pack_frames, pack_step, put_first_of_each_kind_first
 from gpuval.report.json import plain
 from gpuval.report.page import asset, markup, run_details, write_page
 from gpuval.report.text import plural, printable, printable_lines
 from gpuval.results.result import Result, exit_code
 from gpuval.results.run_record import RunRecord
+from gpuval.results.step_views import FinishedFrame
 
-_SCRIPTS = ("dom.js", "texels.js", "pictures.js", "source.js", "detail.js", "matrix.js")
+_SCRIPTS = ("dom.js", "texels.js", "pictures.js", "source.js", "frames.js", "detail.js", "matrix.js")
 _MOST_NAMED = 1000  # of the files that were passed over
 
 
@@ -29,13 +33,15 @@ def write_html(
     run: RunRecord | None = None,
     not_checked: Sequence[NotChecked] = (),
     stopped: bool = False,
+    frames: Mapping[str, FinishedFrame] = {},
 ) -> Path:
     """Write folder/index.html, and return its path. The first results get their blobs first."""
     blobs, ranks = Blobs(), list(Concern)
     ordered = sorted(by_urgency(results, strict), key=lambda result: ranks.index(concern_of(result)))
     data = {
         "devices": list(map(printable, device_names(results))),
-        "results": [entry_of(result, strict, blobs) for result in ordered],
+        "frames": pack_frames(frames, blobs),
+        "results": _make_entries(ordered, strict, blobs),
     }
     summary, tone = ("ERROR: the run stopped", "failed") if stopped else _headline(ordered, strict)
     body = Template(asset("results.html")).substitute(
@@ -47,6 +53,22 @@ def write_html(
         blobs=blobs.markup(),
     )
     return write_page(folder, f"gpuval: {summary}", body, _SCRIPTS)
+
+
+def _make_entries(results: Sequence[Result], strict: bool, blobs: Blobs) -> list[dict[str, Any]]:
+    """Return the data for each result. Hundreds of steps may show one fault, so only some keep all that is bulky."""
+    entries: dict[int, dict[str, Any]] = {}
+    room_for_steps = STEP_DETAIL_BYTES
+    for place in put_first_of_each_kind_first(results):
+        result, size_before = results[place], blobs.size
+        if result.step and room_for_steps <= 0 and (result.pictures or result.bundle):
+            entries[place] = entry_of(replace(result, pictures=(), bundle=b""), strict, blobs) | {"leftOut": True}
+        else:
+            entries[place] = entry_of(result, strict, blobs)
+        if result.step:
+            room_for_steps -= blobs.size - size_before
+            entries[place]["step"] = pack_step(result, blobs)
+    return [entries[place] for place in range(len(results))]
 
 
 def _headline(results: Sequence[Result], strict: bool) -> tuple[str, str]:

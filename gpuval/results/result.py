@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuval.base.frame_step import FrameStep
 from gpuval.results.cures import Cost, Remedy
 from gpuval.results.hazards import Hazard
+from gpuval.results.step_views import StepView
 
 THE_CAPTURE = "the capture"  # how a witness's `original_from` or `expected_from` starts, for the values in a frame
 _MOST_ULP_SHOWN = 10_000  # a larger distance says more as a plain difference
@@ -193,6 +194,7 @@ class Picture(Struct, frozen=True, kw_only=True):
     differing: int = 0  # pixels of all that it covers
     discard_mark: float | None = None  # a pixel that has this value in each channel was discarded
     depth_levels: int = 0  # of a depth image: the stored value that stands for a depth of 1
+    is_alpha: bool = False  # its one channel is the alpha of a texel whose colours are another output
     areas: "tuple[Picture, ...]" = ()
 
 
@@ -258,6 +260,7 @@ class Result(Struct, frozen=True, kw_only=True):
     source_texts: dict[str, bytes] = {}  # of those files, as `SourceLines.pack` makes them
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
+    views: tuple[StepView, ...] | None = None  # of a frame's step, if the check made them
     disassembly_diff: str = ""
     bundle: bytes = b""  # packed; whoever started the run saves it, and puts its path in the witness
 
@@ -283,6 +286,7 @@ NOT_IN_JSON = (
     "source_texts",
     "rows",
     "pictures",
+    "views",
     "disassembly_diff",
     "bundle",
 )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpuval.base.digests import digest_of_value
 from gpuval.base.errors import UnsupportedError
 from gpuval.commands.check.plan import CheckPlan
@@ -35,7 +37,13 @@ class StepPlan(CheckPlan):
         return [each.result for each in self._check_in_full(pool)]  # no search is made, so the cache has none to spare
 
     def report_checks(self, checks: Sequence[DeviceCheck], pool: DevicePool) -> list[Result]:
-        return [report_step(check, self.step.captured_on) for check in checks]
+        results = [report_step(check, self.step.captured_on) for check in checks]
+        if not pool.settings.details:
+            return results
+        from gpuval.engine.step_views import view_step  # only a page needs Pillow
+
+        views = [view_step(self.step.data, check.first_seen) for check in checks]
+        return [replace(result, views=own) for result, own in zip(results, views, strict=True)]
 
 
 def step_plan(source: Input, rewrites: Path | None, settings: Settings) -> StepPlan:

@@ -123,26 +123,32 @@ async function diffView({ blob }) {
 }
 
 async function detailView(result) {
-  const { witness } = result;
-  const input = witness?.shrunk ? "on the input that first showed it, not the smallest" : witness && "on the same input";
+  const { witness, step } = result;
+  const input = witness?.shrunk ? "on the input that first showed it, not the smallest" : witness && (step ? "with exact values" : "on the same input");
   const disassembly = result.diff && section("disassembly", "Disassembly", "", await diffView(result.diff));
   // The worst picture comes first, so that it is on the first screen.
   const [worstPicture, ...otherPictures] = await Promise.all((result.pictures ?? []).map((picture) => pictureView(picture, input)));
+  const [firstView, ...otherViews] = await Promise.all((step?.views ?? []).map((view) => stepView(view, result)));
+  const leftOut = step
+    ? "The exact pictures and the bundle are left out, to keep this page small. Check this step alone with --html to get them."
+    : "Pictures, disassembly and the bundle are left out, as is the marked source, to keep this page small. Check this shader alone with --html to get them.";
   return el("article", {},
     el("h2", {}, badge(result), el("span", {}, result.name), el("small", {}, result.device)),
     result.reason && el("p", { className: "reason" }, result.reason),
+    step && factList(step.facts),
+    firstView,
     worstPicture,
+    otherViews,
     factList([...(result.cost ? [["cost", result.cost]] : []), ...(result.facts ?? [])]),
     nextSteps(result),
     result.cures && section("cures", "Cures", result.cures.length > 1 && "the best first", result.cures.map(cureView)),
     result.hazards && hazardsView(result),
     witness && witnessView(witness),
-    result.leftOut && el("p", { className: "tone doubt" },
-      "Pictures, disassembly and the bundle are left out, as is the marked source, to keep this page small. Check this shader alone with --html to get them."),
+    result.leftOut && el("p", { className: "tone doubt" }, leftOut),
     otherPictures,
     witness && sourceView(result, witness.location),
     witness?.departure && departureView(result),
-    result.rows && section("elements", "Elements that differ", input,
+    result.rows && section("elements", "Elements that differ", !step && input,
       foldedTable("grid values stacks", result.rows[0], result.rows.slice(1), "rows")),
     result.sites && sitesView(result),
     result.markedFiles && await markedSourceView(result.markedFiles),

@@ -1,14 +1,16 @@
 // The shader by device matrix, its filters, and the address that holds both. Results come most urgent first.
 
-const PAGE = 200;
 const NARROW = matchMedia("(max-width: 900px)"); // as in the style sheet: the details are under the list
 const LINE = 40; // pixels
-const { devices, results } = JSON.parse(byId("data").textContent);
+const { devices, frames, results } = JSON.parse(byId("data").textContent);
+const hasSteps = results.some((result) => result.step);
+const PAGE = hasSteps ? 1000 : 200; // rows
 const chips = { concern: new Set(), verdict: new Set() };
 const buttons = new Map();
 let limit = PAGE;
 let chosen = null;
 let asked = null; // the parameters that name the result which the reader chose, until a filter hides it
+let mostUrgent = null; // of the results that the filters let through
 let matching = []; // each row that the filters let through, with those of its results that they do
 
 // A name that comes twice on one device gets two rows, so that no result is hidden.
@@ -40,7 +42,7 @@ function disagree(row) {
 
 const folded = (text) => text.normalize("NFC").toLowerCase();
 const searchedText = new Map(results.map((result) =>
-  [result, folded([result.name, result.device, result.verdict, result.tag, result.reason].join("\n"))]));
+  [result, folded([result.name, result.device, result.verdict, result.tag, result.reason, result.step?.facts.map(([, text]) => text)].join("\n"))]));
 
 // The rows that the filters let through, each with those of its results that they do. `skipped` is a field of `chips`.
 function applyFilters(skipped) {
@@ -71,11 +73,21 @@ function filter() {
   drawChips();
   const places = new Map(results.map((result, place) => [result, place]));
   const names = new Intl.Collator("en", { numeric: true });
-  matching.sort(byId("sort").value
-    ? (a, b) => names.compare(a.row[0].name, b.row[0].name)
-    : (a, b) => places.get(a.shown[0]) - places.get(b.shown[0]));
+  const byUrgency = (a, b) => places.get(a.shown[0]) - places.get(b.shown[0]);
+  // Steps come before all else, which keeps its order.
+  const byEvent = ({ row: [{ step: a }] }, { row: [{ step: b }] }) => (a && b ? names.compare(a.frame, b.frame) || a.event - b.event : !a - !b);
+  const order = byId("sort").value || (hasSteps ? "event" : "urgency");
+  mostUrgent = matching.sort(byUrgency)[0]?.shown[0];
+  // The shaders with the most urgent step come first.
+  const groups = [...new Set(matching.map(({ row }) => groupOf(row)))];
+  const groupPlaces = new Map(groups.map((group, place) => [group, place]));
+  if (order === "name") matching.sort((a, b) => names.compare(a.row[0].name, b.row[0].name));
+  if (order === "event" || order === "shader") matching.sort(byEvent);
+  if (order === "shader") matching.sort((a, b) => groupPlaces.get(groupOf(a.row)) - groupPlaces.get(groupOf(b.row)));
   limit = PAGE;
 }
+
+const groupOf = ([{ step }]) => (step ? step.shaders || "no shader" : "generated and other inputs");
 
 const rowOf = (result) => matching.findIndex(({ shown }) => shown.includes(result));
 const columns = () => (byId("device").value ? [byId("device").value] : devices.length ? devices : [""]);
@@ -88,15 +100,32 @@ function cell(result, shown) {
   return el("td", {}, buttons.get(result), result.tag && el("small", {}, result.tag));
 }
 
+function stepNote({ step }) {
+  return step && el("small", { title: step.markers }, [step.call, step.markers].filter(Boolean).join(" in "));
+}
+
+// Puts the rows that are drawn for `matching` under a heading for each pair of shaders.
+function groupByShader(drawnRows, colSpan) {
+  const groups = new Map();
+  drawnRows.forEach((drawn, at) => {
+    const group = groupOf(matching[at].row);
+    (groups.get(group) ?? groups.set(group, []).get(group)).push(drawn);
+  });
+  return [...groups].map(([group, members]) =>
+    el("tbody", {}, el("tr", { className: "group" }, el("td", { colSpan }, group, el("small", {}, number(members.length)))), members));
+}
+
 function drawMatrix() {
   const heads = columns();
   buttons.clear();
-  const head = el("tr", {}, el("th", {}, "shader"), heads.map((name) => el("th", {}, name)));
+  const head = el("tr", {}, el("th", {}, hasSteps ? "step" : "shader"), heads.map((name) => el("th", {}, name)));
   const body = matching.slice(0, limit).map(({ row, shown }) => el("tr", {},
-    el("th", { onclick: () => openDetails(shown[0]) }, row[0].name),
+    el("th", { onclick: () => openDetails(shown[0]) }, row[0].name, stepNote(row[0])),
     heads.map((name) => cell(row.find((result) => (result.device || heads[0]) === name), shown))));
-  byId("matrix").replaceChildren(el("thead", {}, head), el("tbody", {}, body));
-  byId("count").textContent = `${number(body.length)} of ${number(matching.length)} shaders`;
+  const bodies = byId("sort").value === "shader" ? groupByShader(body, heads.length + 1) : [el("tbody", {}, body)];
+  byId("matrix").replaceChildren(el("thead", {}, head), ...bodies);
+  const noun = !hasSteps ? "shaders" : matching.every(({ row }) => row[0].step) ? "steps" : "steps and shaders";
+  byId("count").textContent = `${number(body.length)} of ${number(matching.length)} ${noun}`;
   byId("more").hidden = matching.length <= limit;
   byId("clear").hidden = ![...filterParameters().keys()].some((name) => name !== "sort");
 }
@@ -115,7 +144,7 @@ function setFilters(parameters) {
   const several = devices.length > 1;
   byId("search").value = parameters.get("search") ?? "";
   byId("device").value = several && devices.includes(parameters.get("on")) ? parameters.get("on") : "";
-  byId("sort").value = parameters.get("sort") === "name" ? "name" : "";
+  byId("sort").value = [...byId("sort").options].some(({ value }) => value === parameters.get("sort")) ? parameters.get("sort") : "";
   byId("disagree").checked = !byId("disagree").parentNode.hidden && parameters.has("disagree");
   for (const field in chips) {
     chips[field] = new Set(parameters.getAll(field).filter((value) => results.some((result) => result[field] === value)));
@@ -143,7 +172,11 @@ async function choose(result, text) {
   }
   buttons.get(result)?.setAttribute("aria-current", true);
   const view = result && (await detailView(result));
+  const frame = frames.find(({ name }) => name === result?.step?.frame);
+  const finished = frame && (await frameView(frame, result.step));
   if (chosen !== result) return; // another was chosen while this one unpacked
+  if (result?.step) Object.assign(byId("frame"), { hidden: !frame }).replaceChildren(finished ?? "");
+  else byId("frame").querySelector(".outline")?.remove();
   byId("detail").replaceChildren(...[text && notice(text), view, view && backButton()].filter(Boolean));
   byId("detail").scrollTop = 0;
 }
@@ -178,8 +211,19 @@ function backButton() {
   return el("button", { id: "back", onclick: () => (history.state === "details" ? history.back() : showList()) }, "↑ All results");
 }
 
-function chooseFirst() {
-  choose(matching[0]?.shown[0], results.length > 0 && !matching.length && "No result matches these filters.");
+// A frame opens on its first wrong step. With none, it opens on the first that has a difference to show, if any has.
+async function chooseFirst() {
+  const listed = matching.flatMap(({ shown }) => shown);
+  const wrong = ["failed", "error"].includes(mostUrgent?.tone) ? mostUrgent : listed.find((result) => result.witness || result.tag);
+  const first = (hasSteps && wrong) || listed[0];
+  await choose(first, results.length > 0 && !matching.length && "No result matches these filters.");
+  if (hasSteps && chosen === first) revealInList(first);
+}
+
+// Scrolls only the list, and not the page as well.
+function revealInList(result) {
+  const [list, box] = [byId("rows"), buttons.get(result)?.getBoundingClientRect()];
+  if (box) list.scrollTop += box.top - list.getBoundingClientRect().top - list.clientHeight / 2;
 }
 
 function refilter() {
@@ -289,12 +333,22 @@ byId("clear").onclick = () => {
   clearFilters();
   refilter();
 };
-byId("search").oninput = byId("disagree").onchange = byId("device").onchange = byId("sort").onchange = refilter;
+byId("search").oninput = byId("disagree").onchange = byId("device").onchange = refilter;
+byId("sort").onchange = () => {
+  refilter();
+  if (hasSteps) revealInList(chosen);
+};
 window.onpopstate = readAddress; // it also fires when the address is edited
 history.scrollRestoration = "manual";
 new IntersectionObserver((entries) => byId("detail").classList.toggle("alone", !entries.at(-1).isIntersecting))
   .observe(byId("search"));
 byId("device").append(...devices.map((name) => el("option", { value: name }, name)));
+if (hasSteps) {
+  const orders = { "": "In the frame's order", shader: "Grouped by shader", urgency: "Most urgent first" };
+  byId("sort").replaceChildren(...Object.entries(orders).map(([value, text]) => el("option", { value }, text)));
+  byId("search").placeholder = "Event, marker or shader";
+  byId("list").classList.add("of-steps");
+}
 byId("device").hidden = devices.length < 2;
 byId("disagree").parentNode.hidden = devices.length < 2 && !rows.some(disagree);
 byId("concerns").append(...chipsFor("concern", () => ""));

@@ -93,7 +93,7 @@ class Viewer {
     this.panes = [...this.images.map((image) => image.label), "difference"].map((label) => this.pane(label));
     this.legend = el("p", { className: "legend" });
     this.readout = el("div", { className: "readout" });
-    this.letters = picture.depthLevels ? ["depth"] : [..."rgba".slice(0, picture.channels)];
+    this.letters = picture.depthLevels ? ["depth"] : picture.isAlpha ? ["a"] : [..."rgba".slice(0, picture.channels)];
     const alone = this.letters.map((letter, pick) => [letter.toUpperCase(), [pick, pick, pick]]);
     const colours = picture.channels > 1 ? [["RGB".slice(0, picture.channels), [0, 1, 2]], ...alone] : alone;
     // A finding that is only in alpha would not show in the colours.
