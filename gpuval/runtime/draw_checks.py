@@ -10,17 +10,24 @@ from typing import NamedTuple
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.runtime.errors import require_in_job as _require
-from gpuval.runtime.job import Buffer, Copy, Dispatch, Draw, Job, Rasteriser, StencilFace, Step, Target, Write
+from gpuval.runtime.job import (
+    BLEND_FACTORS,
+    BLEND_OPERATIONS,
+    STENCIL_OPERATIONS,
+    Buffer,
+    Copy,
+    Dispatch,
+    Draw,
+    Job,
+    Rasteriser,
+    StencilFace,
+    Step,
+    Target,
+    Write,
+)
 from gpuval.runtime.registry import format_of
 
 COMPARES = ("NEVER", "LESS", "EQUAL", "LESS_OR_EQUAL", "GREATER", "NOT_EQUAL", "GREATER_OR_EQUAL", "ALWAYS")
-STENCIL_OPERATIONS = (
-    *("KEEP", "ZERO", "REPLACE", "INVERT"),
-    *("INCREMENT_AND_CLAMP", "DECREMENT_AND_CLAMP", "INCREMENT_AND_WRAP", "DECREMENT_AND_WRAP"),
-)
-BLEND_OPERATIONS = ("ADD", "SUBTRACT", "REVERSE_SUBTRACT", "MIN", "MAX")
-_WEIGHTS = [f"{side}_{part}" for side in ("SRC", "DST", "CONSTANT", "SRC1") for part in ("COLOR", "ALPHA")]
-BLEND_FACTORS = ("ZERO", "ONE", "SRC_ALPHA_SATURATE", *_WEIGHTS, *(f"ONE_MINUS_{weight}" for weight in _WEIGHTS))
 INDEX_BYTES = {"UINT8": 1, "UINT16": 2, "UINT32": 4}
 MAX_INDEX = (1 << 24) - 1  # every device draws these
 

@@ -23,6 +23,14 @@ DescriptorKind = Literal[
 ]
 Wrap = Literal["repeat", "mirrored_repeat", "clamp_to_edge", "clamp_to_border", "mirror_clamp_to_edge"]
 Area = tuple[int, int, int, int]  # x, y, width and height
+IndexType = Literal["UINT8", "UINT16", "UINT32"]
+STENCIL_OPERATIONS = (
+    *("KEEP", "ZERO", "REPLACE", "INVERT"),
+    *("INCREMENT_AND_CLAMP", "DECREMENT_AND_CLAMP", "INCREMENT_AND_WRAP", "DECREMENT_AND_WRAP"),
+)
+BLEND_OPERATIONS = ("ADD", "SUBTRACT", "REVERSE_SUBTRACT", "MIN", "MAX")
+_WEIGHTS = [f"{side}_{part}" for side in ("SRC", "DST", "CONSTANT", "SRC1") for part in ("COLOR", "ALPHA")]
+BLEND_FACTORS = ("ZERO", "ONE", "SRC_ALPHA_SATURATE", *_WEIGHTS, *(f"ONE_MINUS_{weight}" for weight in _WEIGHTS))
 
 
 class Buffer(Struct, frozen=True, tag="buffer", omit_defaults=True):
@@ -134,7 +142,7 @@ class Indices(Struct, frozen=True, omit_defaults=True):
     """An index buffer. With one, a Draw's `vertices` counts indices, and `first_vertex` is added to each."""
 
     buffer: str
-    type: Literal["UINT8", "UINT16", "UINT32"]
+    type: IndexType
     first: int = 0  # the number of the first index to read
     restart: bool = False  # the largest index starts a new strip or fan
 
@@ -152,6 +160,10 @@ class Blend(Struct, frozen=True, omit_defaults=True):
 
     color: Equation = Equation()
     alpha: Equation = Equation()
+
+    @property
+    def has_second_source(self) -> bool:
+        return any("SRC1" in each.source + each.destination for each in (self.color, self.alpha))
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

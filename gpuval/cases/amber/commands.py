@@ -57,6 +57,11 @@ def _clear_depth(script: Script, words: Words) -> Action:
     return lambda timeline: timeline.depths.update({pipeline: (depth, 0.0, 0.0, 0.0)})
 
 
+def _clear_stencil(script: Script, words: Words) -> Action:
+    pipeline, stencil = _graphics(script, words), words.integer(0, 255)
+    return lambda timeline: timeline.stencils.update({pipeline: stencil})
+
+
 def _clear(script: Script, words: Words) -> Action:
     pipeline = _graphics(script, words)
 
@@ -64,7 +69,8 @@ def _clear(script: Script, words: Words) -> Action:
         for target in pipeline.targets.values():
             timeline.clear(target.image, target.mip, timeline.colours.get(pipeline, (0.0, 0.0, 0.0, 0.0)))
         if pipeline.depth:
-            timeline.clear(pipeline.depth, 0, timeline.depths.get(pipeline, (1.0, 0.0, 0.0, 0.0)))
+            depth = timeline.depths.get(pipeline, (1.0, 0.0, 0.0, 0.0))
+            timeline.clear(pipeline.depth, 0, depth, timeline.stencils.get(pipeline, 0))
 
     return clear
 
@@ -168,7 +174,7 @@ COMMANDS: dict[str, Callable[[Script, Words], Action]] = {
     "CLEAR": _clear,
     "CLEAR_COLOR": _clear_colour,
     "CLEAR_DEPTH": _clear_depth,
+    "CLEAR_STENCIL": _clear_stencil,
     "COPY": _copy,
     "EXPECT": _expect,
 }
-UNSUPPORTED_COMMANDS = ("CLEAR_STENCIL",)

@@ -1,29 +1,24 @@
-"""The three ways to draw. Each gives vertices to a Job's one plain kind of draw."""
+"""The three ways to draw. Each gives the vertices, and the pipeline gives the state."""
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
-from gpuval.cases.amber.datatypes import Array, format_type
+from gpuval.cases.amber.datatypes import format_type
 from gpuval.cases.amber.script import ScriptPipeline
 from gpuval.cases.amber.timeline import Timeline, shader_of
 from gpuval.cases.amber.words import Words, outside, quoted
-from gpuval.runtime.job import Attribute, Draw
+from gpuval.runtime.job import Attribute, Draw, IndexType, Indices, Topology
 
 MAX_VERTICES = 1 << 22  # that the host makes for one draw
-Topology = Literal["triangle_list", "triangle_strip", "point_list"]
-TOPOLOGIES: dict[str, Topology] = {
-    "TRIANGLE_LIST": "triangle_list",
-    "TRIANGLE_STRIP": "triangle_strip",
-    "POINT_LIST": "point_list",
-    "TRIANGLE_FAN": "triangle_list",
-}
+TOPOLOGIES: dict[str, Topology] = {name.upper(): name for name in get_args(Topology)}
+_INDEX_TYPES: dict[int, IndexType] = {1: "UINT8", 2: "UINT16", 4: "UINT32"}
 _UNSUPPORTED_TOPOLOGIES = (
-    *("LINE_LIST", "LINE_STRIP", "PATCH_LIST"),
+    "PATCH_LIST",
     *(f"{shape}_{order}_WITH_ADJACENCY" for shape in ("LINE", "TRIANGLE") for order in ("LIST", "STRIP")),
     # Amber also takes OpenGL's names.
     *("GL_POINTS", "GL_LINES", "GL_LINE_STRIP", "GL_TRIANGLES", "GL_TRIANGLE_STRIP", "GL_TRIANGLE_FAN", "GL_PATCHES"),
@@ -41,6 +36,7 @@ class Vertices(NamedTuple):
     attributes: tuple[Attribute, ...]
     first: int = 0
     instances: tuple[int, int] = (0, 1)  # the first, and how many
+    indices: Indices | None = None
 
 
 Geometry = Callable[[Timeline], Vertices]
@@ -49,16 +45,35 @@ Geometry = Callable[[Timeline], Vertices]
 def draw(pipeline: ScriptPipeline, geometry: Geometry, timeline: Timeline) -> None:
     if "fragment" not in pipeline.shaders:
         raise outside("a draw with no fragment shader")
-    topology, count, attributes, first, (first_instance, instances) = geometry(timeline)
+    topology, count, attributes, first, (first_instance, instances), indices = geometry(timeline)
     if not count:
         return
     vertex, fragment = (shader_of(pipeline.shaders[stage]) for stage in ("vertex", "fragment"))
     push, bindings = timeline.push(pipeline), timeline.bindings(pipeline)
-    targets = tuple(replace(each, image=timeline.use(each.image, True, True)) for each in pipeline.targets.values())
-    depth = timeline.use(pipeline.depth, True, True) if pipeline.depth and pipeline.writes_depth else None
-    step = Draw(vertex, fragment, bindings, targets, pipeline.size, count, topology, attributes, depth, push)
-    numbered = replace(step, first_vertex=first, instances=instances, first_instance=first_instance)
-    timeline.steps.append(replace(numbered, depth_test=pipeline.depth_test))
+    targets = tuple(
+        replace(each, image=timeline.use(each.image, True, True), blend=pipeline.blend)
+        for each in pipeline.targets.values()
+    )
+    step = Draw(vertex, fragment, bindings, targets, pipeline.size, count, topology, attributes, push=push)
+    step = replace(step, first_vertex=first, instances=instances, first_instance=first_instance, indices=indices)
+    timeline.steps.append(_with_tests(replace(step, rasteriser=pipeline.rasteriser), pipeline, timeline))
+
+
+def _with_tests(step: Draw, pipeline: ScriptPipeline, timeline: Timeline) -> Draw:
+    """Add the depth and stencil tests. As in Vulkan, one that has no buffer always passes."""
+    if not pipeline.depth:
+        return step
+    writes = pipeline.tests_depth and pipeline.writes_depth
+    test = pipeline.depth_test if pipeline.tests_depth else "always"
+    faces = (
+        pipeline.stencil_faces
+        if pipeline.tests_stencil and timeline.script.stores[pipeline.depth].has_stencil
+        else None
+    )
+    if test == "always" and not writes and not faces and not pipeline.rasteriser.depth_bias:
+        return step
+    image = timeline.use(pipeline.depth, True, True)
+    return replace(step, depth=image, depth_test=test, depth_write=writes, stencil_faces=faces)
 
 
 def _rectangles(words: Words, pipeline: ScriptPipeline, grid: bool) -> Geometry:
@@ -94,26 +109,27 @@ def _array(words: Words, pipeline: ScriptPipeline) -> Geometry:
     attributes = list(pipeline.attributes.values())
 
     @cache
-    def gathered(timeline: Timeline, count: int) -> Vertices:
-        _check_count(3 * count)
-        order = _indices(timeline, indices)[start : start + count] if indices else np.arange(start, start + count)
-        if topology == "TRIANGLE_FAN":
-            order = np.stack(np.broadcast_arrays(order[1:-1], order[2:], order[:1]), axis=1).ravel()
-        timeline.renumbered[pipeline.shaders["vertex"].module] = timeline.place
-        return Vertices(TOPOLOGIES[topology], len(order), tuple(_gather(timeline, each, order) for each in attributes))
+    def checked_indices(timeline: Timeline, name: str, count: int) -> IndexType:
+        store = timeline.script.stores[name]
+        column, *more = store.type.columns(store.initial(), store.count)
+        if more or column.dtype.kind == "f" or column.itemsize != store.type.size or column.itemsize > 4:
+            raise InputError(f"{quoted(name)} does not hold indices of 8, 16 or 32 bits")
+        last = int(column.view(f"u{column.itemsize}")[start : start + count].max(initial=0))
+        for attribute in attributes:
+            if not attribute.per_instance:
+                _check_vertex(timeline, attribute, last)
+        return _INDEX_TYPES[column.itemsize]
 
     def vertices(timeline: Timeline) -> Vertices:
         available = timeline.script.stores[indices or attributes[0].buffer].count - start
         if not 0 <= (count := given.get("COUNT", available)) <= available:
             raise InputError("START_IDX and COUNT reach past the buffer's end")
-        if indices or topology == "TRIANGLE_FAN":
-            if not count:
-                return Vertices(TOPOLOGIES[topology], 0, ())
-            for name in (*(each.buffer for each in attributes), *filter(None, [indices])):
-                timeline.as_declared(name, "the vertices of a fan or an indexed draw")
-            return gathered(timeline, count)._replace(instances=instances)
         bound = tuple(replace(each, buffer=timeline.use(each.buffer, False)) for each in attributes)
-        return Vertices(TOPOLOGIES[topology], count, bound, start, instances)
+        if not indices:
+            return Vertices(TOPOLOGIES[topology], count, bound, start, instances)
+        buffer = timeline.use(timeline.as_declared(indices, "indices").name, False)
+        order = Indices(buffer, checked_indices(timeline, indices, count), start)
+        return Vertices(TOPOLOGIES[topology], count, bound, 0, instances, order)
 
     return vertices
 
@@ -123,21 +139,13 @@ def _check_count(vertices: int) -> None:
         raise InputError(f"the draw is over the limit of {MAX_VERTICES:,} vertices")
 
 
-def _indices(timeline: Timeline, name: str) -> Array:
-    store = timeline.script.stores[name]
-    column, *more = store.type.columns(store.initial(), store.count)
-    if more or column.dtype.kind == "f" or column.itemsize > 4:
-        raise InputError(f"{quoted(name)} does not hold indices of 8, 16 or 32 bits")
-    return column.view(f"u{column.itemsize}").astype(np.int64)
-
-
-def _gather(timeline: Timeline, attribute: Attribute, order: Array) -> Attribute:
-    data, size = timeline.script.stores[attribute.buffer].initial(), format_type(attribute.format).size
-    last = int(order.max(initial=0))
-    if attribute.offset + attribute.stride * last + size > len(data):
-        raise InputError(f"{quoted(attribute.buffer)} has no vertex {last:,}")
-    records = np.ndarray((last + 1, size), np.uint8, data, attribute.offset, (attribute.stride, 1))
-    return replace(attribute, buffer=timeline.constant(records[order].tobytes()), stride=size, offset=0)
+def _check_vertex(timeline: Timeline, attribute: Attribute, vertex: int) -> None:
+    store = timeline.script.stores[attribute.buffer]
+    if (
+        attribute.offset + attribute.stride * vertex + format_type(attribute.format).size
+        > store.count * store.type.size
+    ):
+        raise InputError(f"{quoted(attribute.buffer)} has no vertex {vertex:,}")
 
 
 GEOMETRIES: dict[str, Callable[[Words, ScriptPipeline], Geometry]] = {

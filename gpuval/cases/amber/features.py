@@ -3,7 +3,7 @@
 Amber turns on only what a script asks for.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.cases.amber.words import misspelt
@@ -40,7 +40,7 @@ _NAMES = {
     *REGISTRY.core_features,
     *(name for struct in REGISTRY.feature_structs for name in struct.features),
     *(f"shader{control}Float{width}" for control in _FLOAT_CONTROLS.split() for width in (16, 32, 64)),
-    *("accelerationStructure", "depthClampZeroOne", "indexTypeUint8"),  # Amber has these, and the registry does not
+    *("accelerationStructure", "depthClampZeroOne"),  # Amber has these, and the registry does not
 }
 _SUBGROUP_NAMES = [
     f"SubgroupSupported{group}.{name}"
@@ -67,6 +67,8 @@ def requirements(jobs: Iterable[Job]) -> list[str]:
         shaded = [step for step in job.steps if isinstance(step, Dispatch | Draw)]
         if any(isinstance(s, Draw) and binding.kind.startswith("storage") for s in shaded for binding in s.bindings):
             lines += _any_of("fragmentStoresAndAtomics")
+        for draw in (step for step in shaded if isinstance(step, Draw)):
+            lines += [line for need in _list_state_needs(draw) for line in _any_of(need)]
         for name in job.features + job.extensions:
             lines += _any_of(name)
         for module in map(read_module, job.modules.values()):
@@ -75,6 +77,19 @@ def requirements(jobs: Iterable[Job]) -> list[str]:
             for extension in module.extensions:
                 lines += _any_of(*REGISTRY.spirv_extensions.get(extension.string(0), ()))
     return sorted(set(lines))
+
+
+def _list_state_needs(draw: Draw) -> Iterator[str]:
+    """Yield the features and extensions for that part of a draw's state which a script can have."""
+    state = draw.rasteriser
+    if state.depth_clamp:
+        yield "depthClamp"
+    if state.depth_bias and state.depth_bias.clamp:
+        yield "depthBiasClamp"
+    if state.viewport and state.viewport.height <= 0:
+        yield "VK_KHR_maintenance1"
+    if any(target.blend and target.blend.has_second_source for target in draw.targets):
+        yield "dualSrcBlend"
 
 
 def _any_of(*ways: str) -> list[str]:

@@ -6,8 +6,8 @@ from copy import deepcopy
 from functools import partial
 
 from gpuval.base.errors import InputError
+from gpuval.cases.amber import state
 from gpuval.cases.amber.datatypes import convert, format_type, named_type
-from gpuval.cases.amber.resources import COMPARE_OPS
 from gpuval.cases.amber.script import Attached, Script, ScriptPipeline, Store
 from gpuval.cases.amber.words import Words, misspelt, outside, quoted
 from gpuval.runtime.job import Attribute, Binding, Descriptor, DescriptorKind, Target
@@ -29,7 +29,6 @@ BUFFER_KINDS: dict[str, DescriptorKind] = {
     "sampled_image": "sampled_image",
     "combined_image_sampler": "combined_image_sampler",
 }
-_UNSUPPORTED_DEPTH = ("BOUNDS", "BIAS")
 _DEFAULT_TARGET = "framebuffer"
 # Passes alone: spirv-opt also has flags that name files.
 _OPTIMISATION = re.compile(r"-Os?|--[a-z][a-z0-9-]*(=[0-9]+)?")
@@ -167,13 +166,14 @@ def _bind_descriptors(script: Script, words: Words, pipeline: ScriptPipeline, na
 
 def _vertex_data(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
     store, location = words.known(script.stores, "buffer"), words.after("LOCATION", words.integer)
-    rate = partial(words.keyword, "vertex", unsupported=("instance",))
+    rate = partial(words.choice, ("vertex", "instance"))
     given = words.options({"RATE": rate, "FORMAT": words.take, "OFFSET": words.integer, "STRIDE": words.positive})
     type_ = format_type(given["FORMAT"]) if "FORMAT" in given else store.type
     if not type_.format:
         raise InputError(f"{quoted(store.name)} has no format that a vertex can take")
     stride, offset = given.get("STRIDE", type_.size), given.get("OFFSET", 0)
-    pipeline.attributes[location] = Attribute(location, store.name, type_.format, stride, offset)
+    per_instance = given.get("RATE") == "instance"
+    pipeline.attributes[location] = Attribute(location, store.name, type_.format, stride, offset, per_instance)
 
 
 def _index_data(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
@@ -184,21 +184,6 @@ def _framebuffer_size(script: Script, words: Words, pipeline: ScriptPipeline) ->
     pipeline.size = words.positive(), words.positive()
 
 
-def _depth(script: Script, words: Words, pipeline: ScriptPipeline) -> None:
-    choices = {"TEST": ("on", "off"), "WRITE": ("on", "off"), "COMPARE_OP": COMPARE_OPS, "CLAMP": ("off",)}
-    given = {"TEST": "off", "WRITE": "off", "COMPARE_OP": "always"}
-    for setting in words.statements(block=True):
-        if setting in _UNSUPPORTED_DEPTH:
-            raise outside("this setting of DEPTH")
-        if setting not in choices:
-            raise misspelt(setting, "setting of DEPTH", (*choices, *_UNSUPPORTED_DEPTH, "END"))
-        given[setting] = words.choice(choices[setting], ("on",) if setting == "CLAMP" else ())
-    pipeline.writes_depth = given["TEST"] == given["WRITE"] == "on"
-    pipeline.depth_test = "less" if given["COMPARE_OP"] == "less" and pipeline.writes_depth else "always"
-    if given["TEST"] == "on" and given["COMPARE_OP"] != pipeline.depth_test:
-        raise outside("a depth test other than always, or less with WRITE on")
-
-
 _CONTENT: dict[str, Callable[[Script, Words, ScriptPipeline], None]] = {
     "ATTACH": _attach,
     "SHADER_OPTIMIZATION": _optimise,
@@ -206,13 +191,16 @@ _CONTENT: dict[str, Callable[[Script, Words, ScriptPipeline], None]] = {
     "VERTEX_DATA": _vertex_data,
     "INDEX_DATA": _index_data,
     "FRAMEBUFFER_SIZE": _framebuffer_size,
-    "DEPTH": _depth,
+    "DEPTH": state.depth,
+    "STENCIL": state.stencil,
+    "BLEND": state.blend,
+    "VIEWPORT": state.viewport,
     "POLYGON_MODE": lambda script, words, pipeline: words.keyword("fill", unsupported=("line", "point")),
 }
 # All that AmberScript has. Those that _CONTENT lacks are unsupported.
 PIPELINE_COMMANDS = (
     *_CONTENT,
-    *("BLEND", "STENCIL", "VIEWPORT", "SUBGROUP", "PATCH_CONTROL_POINTS", "SET", "COMPILE_OPTIONS"),
+    *("SUBGROUP", "PATCH_CONTROL_POINTS", "SET", "COMPILE_OPTIONS"),
     *("SHADER_GROUP", "SHADER_BINDING_TABLE", "FLAGS", "USE_LIBRARY"),
     *("MAX_RAY_PAYLOAD_SIZE", "MAX_RAY_HIT_ATTRIBUTE_SIZE", "MAX_RAY_RECURSION_DEPTH"),
 )

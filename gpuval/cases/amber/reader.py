@@ -9,14 +9,12 @@ from msgspec import Struct
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_text
 from gpuval.cases.amber import features, pipelines, resources, shaders
-from gpuval.cases.amber.commands import COMMANDS, UNSUPPORTED_COMMANDS, Action
+from gpuval.cases.amber.commands import COMMANDS, Action
 from gpuval.cases.amber.expectations import Equal, Expectation, Near, Snapshot, Vacuous
 from gpuval.cases.amber.script import MAX_SCRIPT_BYTES, Script
 from gpuval.cases.amber.timeline import Timeline
 from gpuval.cases.amber.words import Place, Words, blaming, misspelt, outside, quoted
 from gpuval.runtime.job import Job
-from gpuval.spirv.enums import BuiltIn, Decoration, Op
-from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools.glsl import GlslSource, prebuild
 
 MAX_COMMANDS = 100_000  # with each REPEAT written out
@@ -77,14 +75,14 @@ def _command(script: Script, words: Words, command: str, repeated: bool) -> tupl
         return words.place, COMMANDS[command](script, words)
     if repeated and command in _NOT_REPEATABLE:
         raise InputError(f"{quoted(command)} cannot be inside a REPEAT")
-    if command in (*UNSUPPORTED_COMMANDS, *_UNSUPPORTED_DECLARATIONS):
+    if command in _UNSUPPORTED_DECLARATIONS:
         raise outside("this command")
     if command in pipelines.PIPELINE_COMMANDS:
         raise InputError(f"{quoted(command)} belongs inside a PIPELINE")
     if command == "END":
         raise InputError("there is no block to end")
     others = ("END",) if repeated else _NOT_REPEATABLE
-    raise misspelt(command, "command", (*COMMANDS, *UNSUPPORTED_COMMANDS, *others))
+    raise misspelt(command, "command", (*COMMANDS, *others))
 
 
 def _open(path: Path) -> Words:
@@ -133,9 +131,6 @@ def read_script(path: Path, env: str, for_passes: bool = False) -> Program:
         source = script.shaders[each.shader]
         with blaming(path, lambda: source.place):  # noqa: B023
             modules[name] = shaders.build_module(source, each.optimisations, env, for_passes)
-    for name, place in timeline.renumbered.items():
-        with blaming(path, lambda: place):  # noqa: B023
-            _refuse_vertex_index(modules[name])
     return Program(
         Job(modules, timeline.resources, tuple(timeline.steps), tuple(script.features), tuple(script.extensions)),
         tuple(expectations),
@@ -144,12 +139,6 @@ def read_script(path: Path, env: str, for_passes: bool = False) -> Program:
         tuple(dict.fromkeys(each.module for _, each in attached if not shaders.is_passthrough(used[each.shader]))),
         tuple(script.notes),
     )
-
-
-def _refuse_vertex_index(binary: bytes) -> None:
-    numbering = [[Decoration.BuiltIn, which] for which in (BuiltIn.VertexIndex, BuiltIn.BaseVertex)]
-    if any(i.opcode == Op.Decorate and i.args[1:] in numbering for i in read_module(binary).instructions()):
-        raise outside("gl_VertexIndex in a fan or an indexed draw")
 
 
 def glsl_in(path: Path, env: str) -> Iterator[GlslSource]:

@@ -2,14 +2,14 @@
 
 from math import prod
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpuval.base.errors import InputError
 from gpuval.cases.amber.datatypes import DataType
 from gpuval.cases.amber.words import Place
-from gpuval.runtime.job import Attribute, Binding, ImageView, Sampler, Target
+from gpuval.runtime.job import Attribute, Binding, Blend, DepthTest, ImageView, Rasteriser, Sampler, StencilFace, Target
 
 MAX_SCRIPT_BYTES = 64 << 20
 MAX_BUFFER_BYTES = 1 << 30  # of all a script's buffers together
@@ -56,6 +56,10 @@ class Store(Struct, eq=False):
     def count(self) -> int:
         return prod(self.size)
 
+    @property
+    def has_stencil(self) -> bool:
+        return self.type.format.endswith("S8_UINT")
+
     def initial(self) -> bytes:
         size = self.count * self.type.size
         return (self.data or b"")[:size].ljust(size, b"\0")
@@ -73,8 +77,13 @@ class ScriptPipeline(Struct, eq=False):
     push: str | None = None
     indices: str | None = None
     depth: str | None = None
+    tests_depth: bool = False
     writes_depth: bool = False
-    depth_test: Literal["always", "less"] = "always"
+    depth_test: DepthTest = "always"
+    tests_stencil: bool = False
+    stencil_faces: tuple[StencilFace, StencilFace] = (StencilFace(), StencilFace())
+    blend: Blend | None = None
+    rasteriser: Rasteriser = Rasteriser()
 
 
 class Script(Struct):

@@ -6,6 +6,7 @@ from math import prod
 from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
+from gpuval.cases.amber.datatypes import format_type
 from gpuval.cases.amber.expectations import Expectation, Snapshot
 from gpuval.cases.amber.script import Attached, Script, ScriptPipeline, Store
 from gpuval.cases.amber.words import Place, outside, quoted
@@ -28,10 +29,10 @@ class Timeline:
         self.expectations: list[Expectation] = []
         self.snapshots: dict[str, Snapshot] = {}  # what the Job reads back, by label
         self.given: dict[str, bytes] = {}  # by label: what no step has touched, and so needs no reading
-        self.renumbered: dict[str, Place] = {}  # vertex modules whose vertices the host has put in order
         self.blank = {store for store in script.stores.values() if store.data is None}  # so far
         self.colours: dict[ScriptPipeline, Colour] = {}
         self.depths: dict[ScriptPipeline, Colour] = {}
+        self.stencils: dict[ScriptPipeline, int] = {}
         self._holder: dict[Store, str] = {}  # the resource that was last written
         self._writes: Counter[Store] = Counter()
 
@@ -86,14 +87,16 @@ class Timeline:
         self.resources[f"{name} sampler"] = self.script.samplers[name]
         return f"{name} sampler"
 
-    def clear(self, name: str, mip: int, colour: Colour) -> None:
+    def clear(self, name: str, mip: int, colour: Colour, stencil: int = 0) -> None:
         """A Job clears whole images and copies from the start, so one level is cleared by way of shorter images."""
         resource = self.use(name, True, True)
         image = self.resources[resource]
         assert isinstance(image, Image)
         if image.mips == 1:
-            self.steps.append(Clear(resource, colour))
+            self.steps.append(Clear(resource, colour, stencil))
             return
+        if self.script.stores[name].has_stencil:
+            raise outside("clearing a stencil with several mip levels")
         kept, cleared = (f"{resource} of {levels} levels" for levels in (mip, mip + 1))
         self.resources[cleared] = replace(image, data=b"", mips=mip + 1)
         self.steps.append(Clear(cleared, colour))
@@ -115,6 +118,9 @@ class Timeline:
 
     def snapshot(self, store: Store) -> Snapshot:
         _check_readable(store)
+        return self._snapshot(store)
+
+    def _snapshot(self, store: Store) -> Snapshot:
         label = f"{store.name} {self._writes[store]}"
         snapshot = Snapshot(label, store.name, store.type, store.size)
         if store not in self._holder:
@@ -126,21 +132,23 @@ class Timeline:
         return snapshot
 
     def read_all(self) -> None:
-        for store in self._holder:
-            if _readable(store):
-                self.snapshot(store)
+        """Read all that a command has written, as far as a Job can. A script itself cannot look at a stencil."""
+        for store, holder in self._holder.items():
+            if store.samples > 1:
+                continue
+            self._snapshot(store)
+            if store.has_stencil and store.mips == 1 and isinstance(self.resources[holder], Image):
+                label = f"{store.name} stencil"
+                self.snapshots[label] = Snapshot(label, f"{store.name}.stencil", format_type("R8_UINT"), store.size)
+                self.steps.append(Read(holder, label, stencil=True))
 
 
 def shader_of(attached: Attached) -> Shader:
     return Shader(attached.module, attached.entry, attached.spec)
 
 
-def _readable(store: Store) -> bool:
-    return store.samples == 1 and not store.type.format.endswith("S8_UINT")
-
-
 def _check_readable(store: Store) -> None:
-    if not _readable(store):
+    if store.samples > 1 or store.has_stencil:
         raise outside("reading a stencil or a multisampled image")
 
 

@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.cases.amber.datatypes import format_type
+from gpuval.cases.amber.datatypes import Array, format_type
 from gpuval.cases.amber.features import requirements
+from gpuval.cases.amber.state_writer import require as _require
+from gpuval.cases.amber.state_writer import require_written, write_state
 from gpuval.runtime.job import (
     Binding,
     Buffer,
@@ -29,6 +31,7 @@ from gpuval.runtime.job import (
     Step,
     Write,
 )
+from gpuval.runtime.registry import format_of
 from gpuval.spirv.tools.programs import disassemble
 
 MAX_WRITTEN_BYTES = 8 << 20  # of resources
@@ -60,6 +63,7 @@ def write_script(heading: str, versions: Mapping[str, Job], checks: Sequence[Exp
     first = next(iter(versions.values()))
     if sum(len(getattr(resource, "data", b"")) for resource in first.resources.values()) > MAX_WRITTEN_BYTES:
         raise UnsupportedError(f"the inputs are over the limit of {MAX_WRITTEN_BYTES >> 20} MiB")
+    require_written(first)
     writer = _Writer(checks)
     lines = ["#!amber", *(_comment(line) for line in heading.splitlines()), "", *requirements(versions.values())]
     for version, job in versions.items():
@@ -76,11 +80,6 @@ def _plain(text: str) -> str:
     return text.replace("END", "E_ND")
 
 
-def _require(condition: object, lack: str) -> None:
-    if not condition:
-        raise UnsupportedError(f"Amber has no {lack}")
-
-
 def _bindings(job: Job) -> list[Binding]:
     return [binding for step in job.steps if isinstance(step, Dispatch | Draw) for binding in step.bindings]
 
@@ -91,6 +90,7 @@ def _shape(job: Job, name: str) -> _Shape:
     if isinstance(resource, Image):
         _require(resource.view in ("1d", "2d", "3d"), "cube or array image")
         _require(resource.samples == 1 and "S8" not in resource.format, "way to fill samples or a stencil")
+        _require(not format_of(resource.format).is_compressed, "compressed image")
         sides = zip(("WIDTH", "HEIGHT", "DEPTH")[: int(resource.view[0])], resource.size, strict=False)
         format, extent = resource.format, f"DIM_{resource.view.upper()} " + " ".join(f"{a} {b}" for a, b in sides)
     else:
@@ -193,7 +193,9 @@ class _Writer:
             case Dispatch():
                 line = f"RUN {self._pipeline(step)} {' '.join(map(str, step.groups))}"
             case Draw():
-                shape = f"AS {step.topology.upper()} START_IDX {step.first_vertex} COUNT {step.vertices}"
+                _require(step.vertices and step.instances, "draw of nothing")
+                shape = f"AS {step.topology.upper()}{' INDEXED' if step.indices else ''}"
+                shape += f" START_IDX {step.first_vertex} COUNT {step.vertices}"
                 if (step.first_instance, step.instances) != (0, 1):
                     shape += f" START_INSTANCE {step.first_instance} INSTANCE_COUNT {step.instances}"
                 line = f"RUN {self._pipeline(step)} DRAW_ARRAY {shape}"
@@ -275,6 +277,8 @@ class _Writer:
         _require(not draw.layer and draw.layers == 1, "layers or views")
         yield from (self._attach(draw.vertex, "vertex"), self._attach(draw.fragment, "fragment"))
         yield f"FRAMEBUFFER_SIZE {draw.size[0]} {draw.size[1]}"
+        for image in filter(None, (*(target.image for target in draw.targets), draw.depth)):
+            _require(getattr(self._job.resources[image], "size", ())[:2] == draw.size, "target larger than its draw")
         # Amber wants a target at each location from 0, and a vertex buffer even where no shader reads one.
         targets = {target.location: target for target in draw.targets}
         for location in range(max(targets, default=0) + 1):
@@ -288,14 +292,37 @@ class _Writer:
             yield f"BIND BUFFER {name} AS color LOCATION {location}"
         if draw.depth:
             yield f"BIND BUFFER {self._resource(draw.depth)} AS depth_stencil"
-            yield from ("DEPTH", "  TEST on", "  WRITE on", f"  COMPARE_OP {draw.depth_test}", "END")
+        yield from write_state(draw)
+        yield from self._vertices(draw)
+
+    def _vertices(self, draw: Draw) -> Iterator[str]:
+        count = draw.first_vertex + draw.vertices
+        if draw.indices:
+            indices = self._read_indices(draw)
+            count = int(indices.max()) + 1
+            name = self._own((draw, "indices"), "indices")[0]
+            self._lines += _declare(name, _Shape("uint32", "<u4", 4, f"SIZE {len(indices)}"), indices.tobytes())
+            yield f"INDEX_DATA {name}"
         for each in draw.attributes:
+            _require(each.stride, "stride of 0")
             layout = f"FORMAT {each.format} OFFSET {each.offset} STRIDE {each.stride}"
-            yield f"VERTEX_DATA {self._resource(each.buffer)} LOCATION {each.location} {layout}"
+            rate = " RATE instance" if each.per_instance else ""
+            yield f"VERTEX_DATA {self._resource(each.buffer)} LOCATION {each.location}{rate} {layout}"
         if not draw.attributes:
             name = self._own((draw, "vertices"), "unused")[0]
-            self._lines.append(f"BUFFER {name} DATA_TYPE float SIZE {draw.first_vertex + draw.vertices} FILL 0.0")
+            self._lines.append(f"BUFFER {name} DATA_TYPE float SIZE {count} FILL 0.0")
             yield f"VERTEX_DATA {name} LOCATION 0"
+        elif not draw.indices:
+            first = draw.attributes[0].buffer
+            elements = len(getattr(self._job.resources[first], "data", b"")) // _shape(self._job, first).unit
+            _require(count <= elements, "draw of more vertices than its first buffer has elements")
+
+    def _read_indices(self, draw: Draw) -> Array:
+        """Return only the indices that a draw reads. Amber's manual and its code disagree on their START_IDX."""
+        assert draw.indices
+        _require(not draw.first_vertex, "way to add to each index")
+        size, data = int(draw.indices.type[4:]) // 8, getattr(self._job.resources[draw.indices.buffer], "data", b"")
+        return np.frombuffer(data, f"<u{size}", draw.vertices, draw.indices.first * size).astype("<u4")
 
     def _bind(self, binding: Binding) -> str:
         _require(binding.kind != "input_attachment", "input attachment")

@@ -92,7 +92,7 @@ def _doubt_uncaptured_outputs(workload: FixedWorkload, job: Job) -> Iterator[Dou
 def _list_visible_fragment_outputs(draw: Draw) -> Iterator[StageOutput]:
     for target in draw.targets:
         yield "output", target.location
-    if draw.depth:
+    if draw.depth and (draw.depth_write or draw.depth_test not in ("always", "never")):
         yield "builtin", BuiltIn.FragDepth
 
 

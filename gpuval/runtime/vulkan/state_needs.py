@@ -67,5 +67,4 @@ def check_sampler_limits(name: str, sampler: Sampler, physical: Physical) -> Non
 
 
 def _has_second_source(draw: Draw) -> bool:
-    equations = [each for target in draw.targets if target.blend for each in (target.blend.color, target.blend.alpha)]
-    return any("SRC1" in each.source + each.destination for each in equations)
+    return any(target.blend and target.blend.has_second_source for target in draw.targets)

@@ -108,10 +108,9 @@ def test_data_comes_from_files_beside_the_script(read, tmp_path):
         ("\nACCELERATION_STRUCTURE TOP_LEVEL t\nEND", "line 3: ACCELERATION_STRUCTURE"),
         ("SHADER compute s OPENCL-C\nEND", "line 2: SHADER: 'OPENCL-C'"),
         ("SHADER geometry s GLSL\nEND", "line 2: SHADER: 'geometry'"),
-        (f"{GRAPHICS}BLEND\nEND\nEND", "line 5: BLEND"),
-        (f"{GRAPHICS}DEPTH\nTEST on\nCOMPARE_OP less\nEND\nEND", "line 5: DEPTH: a depth test"),
+        (f"{GRAPHICS}BLEND\nCOLOR_OP multiply\nEND\nEND", "line 6: COLOR_OP: 'multiply'"),
+        (f"{GRAPHICS}DEPTH\nBOUNDS min 0.5 max 1.0\nEND\nEND", "line 6: BOUNDS"),
         (f"{GRAPHICS}SHADER_OPTIMIZATION v\n-o file\nEND\nEND", "line 5: SHADER_OPTIMIZATION: the flag '-o'"),
-        (f"{GRAPHICS}END\nREPEAT 2\nCLEAR_STENCIL p 1\nEND", "line 7: CLEAR_STENCIL"),
     ],
 )
 def test_what_is_outside_the_subset_is_named_with_its_line(read, text, said):

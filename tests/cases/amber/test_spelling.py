@@ -78,7 +78,6 @@ def test_a_word_out_of_place_is_an_error(tmp_path, text, said):
 @pytest.mark.parametrize(
     "text",
     [
-        "CLEAR_STENCIL p 1",
         "INSTANCE_EXTENSION VK_KHR_surface",
         "SHADER closest_hit s GLSL\nEND",
         "SHADER compute s SPIRV-ASM TARGET_ENV opencl2.0\nEND",
@@ -88,9 +87,6 @@ def test_a_word_out_of_place_is_an_error(tmp_path, text, said):
         f"{PIPELINE}SET KERNEL ARG_NUMBER 0 AS int32 1\nEND",
         f"{PIPELINE}ATTACH v TYPE geometry ENTRY_POINT main\nEND",
         f"{PIPELINE}POLYGON_MODE point\nEND",
-        f"{PIPELINE}DEPTH\nCLAMP on\nEND\nEND",
-        f"{PIPELINE}DEPTH\nBIAS constant 0.0 clamp 0.0 slope 0.0\nEND\nEND",
-        f"{PIPELINE}VERTEX_DATA b LOCATION 0 RATE instance\nEND",
         f"{PIPELINE}BIND BUFFER b AS resolve\nEND",
         f"{PIPELINE}BIND BUFFER b KERNEL ARG_NUMBER 0\nEND",
         f"{PIPELINE}BIND SAMPLER s KERNEL ARG_NAME s\nEND",
