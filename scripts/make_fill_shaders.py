@@ -18,6 +18,16 @@ layout(binding = 0) uniform {prefix}sampler{kind} image;
 {output}
 void main() {{ {target} = texelFetch(image, {place}){part}; {mask} }}
 """
+STENCIL = """#version 450
+layout(location = 0) flat in ivec2 source;
+layout(binding = 0) uniform usampler2DArray image;
+layout(constant_id = 0) const uint BIT = 0;
+layout(constant_id = 1) const bool ALL_SAMPLES = false;
+void main() {
+    if ((texelFetch(image, ivec3(gl_FragCoord.xy, source.x), 0).r & BIT) == 0) discard;
+    gl_SampleMask[0] = ALL_SAMPLES ? -1 : 1 << source.y;
+}
+"""
 WAYS = {
     "fill": (
         "2DArray",
@@ -30,7 +40,7 @@ WAYS = {
 
 
 def sources() -> dict[str, tuple[str, str]]:
-    found = {"cover": (COVER, "vert")}
+    found = {"cover": (COVER, "vert"), "fill-stencil": (STENCIL, "frag")}
     for way, (kind, place, mask) in WAYS.items():
         shared = {"kind": kind, "place": place, "mask": mask}
         for name, prefix in (("float", ""), ("int", "i"), ("uint", "u")):

@@ -146,8 +146,8 @@ def _check_image(name: str, image: Image, given: int) -> None:
         texels, stencils = size // texel.size, len(image.stencil)
         fits = stencils in (texels, texels * image.samples)
         _require(fits, f"{what} has {texels:,} texels, but its stencil has {stencils:,} bytes")
-        if image.mips > 1 or image.samples > 1:
-            raise UnsupportedError(f"{what}: only a stencil of one level and one sample can be loaded")
+        if image.mips > 1:
+            raise UnsupportedError(f"{what}: only a stencil of one level can be loaded")
 
 
 def _check_areas(what: str, image: Image) -> None:
@@ -197,8 +197,8 @@ def _check_step(shape: JobShape, step: Step) -> None:
             _require(fits, f"{len(step.data):,} bytes at {step.offset:,} do not fit in buffer {step.buffer!r}")
         case Read() if step.stencil:
             image = _find(shape, step.resource, Image)
-            plain = format_of(image.format).stencil and image.samples == image.mips == 1
-            _require(plain, f"image {step.resource!r} has no stencil of one level and one sample to read")
+            plain = format_of(image.format).stencil and image.mips == 1
+            _require(plain, f"image {step.resource!r} has no stencil of one level to read")
         case Read():
             _packed(shape, step.resource)
 
@@ -255,6 +255,8 @@ def _check_descriptor(shape: JobShape, binding: Binding, descriptor: Descriptor)
     else:
         image = _find(shape, name, Image)
         _require(0 <= descriptor.base_mip < image.mips, f"image {name!r} has no mip level {descriptor.base_mip}")
+        has_stencil = is_sampled and format_of(image.format).stencil
+        _require(has_stencil or not descriptor.stencil, f"image {name!r} has no stencil that a shader could sample")
         if not is_sampled:
             _require_uncompressed(image.format, f"bound as {binding.kind}")
         if binding.kind == "combined_image_sampler":

@@ -90,6 +90,7 @@ class Descriptor(Struct, frozen=True, omit_defaults=True):
     size: int | None = None  # None: to the buffer's end
     base_mip: int = 0
     swizzle: str = "RGBA"  # for a sampled image: the channel that each component gets, or 0 or 1
+    stencil: bool = False  # for a sampled image: the shader gets its stencil, as an unsigned integer, and not its depth
 
 
 class Binding(Struct, frozen=True, omit_defaults=True):

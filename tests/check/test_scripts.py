@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
+from gpuval.cases.amber.reader import read_script
 from gpuval.commands.check.scripts import preload_scripts, script_plan
 from gpuval.findings.bundle import load, save
 from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
+from gpuval.runtime.worker import Worker
 from gpuval.spirv.tools import glsl
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import replay
@@ -233,3 +235,12 @@ def test_the_shaders_of_many_scripts_take_one_call_of_the_compiler(tmp_path, mon
     for path in paths[1:]:
         script_plan(Input(path, path.name, False), Settings())
     assert len(calls) == 1
+
+
+def test_a_stencil_that_a_script_wrote_is_read_for_a_pass(lavapipe):
+    program = read_script(DATA / "amber" / "state.amber", "vulkan1.1", for_passes=True)
+    with Worker(lavapipe) as worker:
+        data = worker.run(program.job).data
+    by_name = {snapshot.name: data[snapshot.label] for snapshot in program.snapshots}
+    assert by_name["tests.stencil"] == bytes([8] * 4 + [7] * 12)  # each pixel of the first row failed one stencil test
+    assert by_name["tests"] == b"\0\0\0\x3f" * 16

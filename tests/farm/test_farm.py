@@ -81,9 +81,10 @@ def test_the_client_is_told_what_a_host_is_doing(farm, tmp_path):
 def test_results_equal_local_ones(site):
     script = site.folder / "fill.amber"
     script.write_text("#!amber\nBUFFER b DATA_TYPE uint32 SIZE 1 FILL 7\nEXPECT b IDX 0 EQ 7\n")
-    line = ("check", ROOT / "shaders" / "fma-residue.comp", ROOT / "shaders" / "highlight.frag", script, *ALL)
+    scripts = script, ROOT / "tests" / "data" / "amber" / "state.amber"
+    line = ("check", ROOT / "shaders" / "fma-residue.comp", ROOT / "shaders" / "highlight.frag", *scripts, *ALL)
     results = report(site.ask(*line))
-    assert len(results) == 9
+    assert len(results) == 12
     assert timeless(results) == timeless(locally(site, *line))
     assert f"--farm {site.address}" in results[0]["command"]
 

@@ -40,6 +40,11 @@ class Case(NamedTuple):
     optional: str = ""  # what a device may lack
     tolerance: float = 0
 
+    def check(self, data):
+        for label, expected in self.expected.items():
+            actual = np.frombuffer(data[label], expected.dtype).astype(float)
+            np.testing.assert_allclose(actual, expected.ravel(), rtol=0, atol=self.tolerance, err_msg=label)
+
 
 def case(function):
     CASES[function.__name__] = function
@@ -244,11 +249,22 @@ def depth_of_24_bits_beside_a_stencil():
     return Case(then(job, Read("d", "s", stencil=True)), expected, "D24_UNORM_S8_UINT")
 
 
+@cases(stencil_of_each_sample=(bytes([1, 2, 0x80, 4, 0, 6, 7, 0xFF]),), stencil_for_all_samples=(bytes([5, 0xF0]),))
+def _(stencil):
+    """The draw adds one to each sample of the second pixel."""
+    face = StencilFace(on_pass="INCREMENT_AND_WRAP")
+    depth = {"d": Image("D32_SFLOAT_S8_UINT", (2, 1, 1), f32(0.5, 1), samples=4, stencil=stencil)}
+    state = {"stencil_faces": (face, face), "depth_write": False, "rasteriser": Rasteriser(scissor=(1, 0, 1, 1))}
+    job = draw("void main() {}", depth, "d", depth="d", size=(2, 1), **state)
+    after = np.resize(np.frombuffer(stencil, "u1"), (4, 2)) + np.array([0, 1], "u1")
+    return Case(then(job, Read("d", "s", stencil=True)), {"d": floats(*[0.5, 1] * 4), "s": after})
+
+
 @case
 def stencil_is_cleared():
     steps = Clear("d", (0.5, 0, 0, 0), stencil=200), Read("d", "d"), Read("d", "s", stencil=True)
-    job = Job({}, {"d": Image("D32_SFLOAT_S8_UINT", (1, 1, 1), stencil=b"\1")}, steps)
-    return Case(job, {"d": floats(0.5), "s": np.array([200], "u1")})
+    job = draw("void main() {}", {"d": Image("D32_SFLOAT_S8_UINT", (2, 2, 1), stencil=b"1234")}, "", depth="d")
+    return Case(then(job, *steps), {"d": floats(*[0.5] * 4), "s": np.full(4, 200, "u1")})
 
 
 OVER = Equation("SRC_ALPHA", "ONE_MINUS_SRC_ALPHA")

@@ -11,6 +11,7 @@ from gpuval.runtime.vulkan.as_c.program import CProgram
 from tests.c_programs import build, run
 from tests.runtime.conftest import compile_loader
 from tests.runtime.jobs import OUT, RGBA32F, bind, compute, doubling, draw, f32, u32
+from tests.runtime.stateful_jobs import CASES
 
 HOSTILE = 'é */ #error "x" /* ??/\n\\'
 COLOUR = "layout(location = 0) out vec4 color;\n"
@@ -113,6 +114,22 @@ def test_the_program_gives_what_the_executor_gives(make_job, worker, device, tmp
     assert done.returncode == (0 if expected else 2), done.stdout
     if expected:
         assert {label: (tmp_path / str(index)).read_bytes() for index, label in enumerate(labels)} == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_program_carries_the_state_of_a_draw(name, lavapipe, tmp_path):
+    case = CASES[name]()
+    labels, built = build_job(case.job, {label: values.nbytes for label, values in case.expected.items()}, tmp_path)
+    done = run(built, lavapipe, validate=True)
+    assert done.returncode == 0, done.stdout
+    case.check({label: (tmp_path / str(index)).read_bytes() for index, label in enumerate(labels)})
+
+
+@pytest.mark.slow
+def test_the_program_names_the_state_that_a_device_lacks(swiftshader, tmp_path):
+    done = run(build_job(CASES["wide_line"]().job, {}, tmp_path)[1], swiftshader)
+    assert done.returncode == 2 and "wideLines" in done.stdout
 
 
 def test_it_runs_on_a_phone_with_other_memory_and_vulkan_1_1(lavapipe, tmp_path):

@@ -14,6 +14,7 @@ from gpuval.runtime.worker import Worker
 from tests.runtime import test_compute
 from tests.runtime.conftest import compile_stand_in, has_layer
 from tests.runtime.jobs import OUT, bind, compute, doubling, draw, f32, result, u32
+from tests.runtime.stateful_jobs import CASES
 from tests.support import INPUTS, ROOT, missing
 
 
@@ -45,6 +46,11 @@ def kompute(device, lavapipe, built):
 )
 def test_kompute_gives_the_same_answers(kompute, test):
     test(kompute)
+
+
+def test_an_indirect_dispatch_is_refused(kompute):
+    with pytest.raises(UnsupportedError, match="Kompute has no indirect dispatch"):
+        kompute.run(CASES["indirect_dispatch"]().job)
 
 
 def test_sparse_bindings_other_sets_and_ranges(kompute):

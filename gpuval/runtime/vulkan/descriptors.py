@@ -78,7 +78,7 @@ def _view(resources: Resources, step: Dispatch | Draw, binding: Binding, descrip
     if binding.kind == "input_attachment" and isinstance(step, Draw):
         return resources.attachment_view(name, descriptor.base_mip, step, False)
     if "image" in binding.kind:
-        return resources.shader_view(name, descriptor.base_mip, binding.kind == "storage_image", descriptor.swizzle)
+        return resources.shader_view(descriptor, binding.kind == "storage_image")
     return None
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Job, Read, Sampler, Shader, Step, Target
+from gpuval.runtime.job import Binding, Descriptor, Draw, Image, Job, Read, Sampler, Shader, StencilFace, Step, Target
 from gpuval.runtime.registry import format_of, mip_offsets
 from gpuval.runtime.wire import JobShape
 
@@ -28,10 +28,18 @@ def with_sample_copies(shape: JobShape) -> JobShape:
         given = shape.sizes[name] // mip_offsets(images[name])[-1]
         resources[_OURS + name] = _plain(images[name], given)
         steps += _fills(name, images[name], given)
+    for name, image in images.items():
+        if image.stencil:
+            given = len(image.stencil) * format_of(image.format).size // mip_offsets(image)[-1]
+            resources[plain := f"{_OURS}stencil {name}"] = replace(_plain(image, given), stencil=image.stencil)
+            resources[name] = replace(image, stencil=b"")
+            steps += _stencil_fills(name, image, plain, given)
     for step in job.steps:
-        if isinstance(step, Read) and (image := images.get(step.resource)):
-            resources[plain := f"{_OURS}{_OURS}{step.resource}"] = _plain(image, image.samples)
-            steps += [*_spills(step.resource, image, plain), replace(step, resource=plain)]
+        if isinstance(step, Read) and step.resource in images:
+            image = images[step.resource]
+            read_as = replace(image, format="R8_UINT") if step.stencil else image
+            resources[plain := f"{_OURS}{read_as.format} {step.resource}"] = _plain(read_as, image.samples)
+            steps += [*_spills(step, read_as, plain), Read(plain, step.label)]
         else:
             steps.append(step)
     used = {each.module for step in steps if isinstance(step, Draw) for each in (step.vertex, step.fragment)}
@@ -41,7 +49,7 @@ def with_sample_copies(shape: JobShape) -> JobShape:
 
 
 def _plain(image: Image, samples: int) -> Image:
-    return replace(image, samples=1, view="2d_array", layers=image.layers * samples)
+    return replace(image, samples=1, view="2d_array", layers=image.layers * samples, stencil=b"")
 
 
 def _fills(name: str, image: Image, given: int) -> Iterator[Draw]:
@@ -50,10 +58,29 @@ def _fills(name: str, image: Image, given: int) -> Iterator[Draw]:
         yield _draw("fill", image, (_OURS + name, sample * image.layers + layer), (name, layer), sample)
 
 
-def _spills(name: str, image: Image, plain: str) -> Iterator[Draw]:
+def _stencil_fills(name: str, image: Image, plain: str, given: int) -> Iterator[Draw]:
+    """A shader cannot write a stencil. So each draw sets one bit, and discards the fragments that do not have it."""
+    values = set(image.stencil)
+    bits = [1 << place for place in range(8) if any(value >> place & 1 for value in values)]
+    for bit, sample, layer in product(bits, range(given), range(image.layers)):
+        draw = _draw("fill", image, (plain, sample * image.layers + layer), (name, layer), sample)
+        constants = ((0, bit.to_bytes(4, "little")), (1, (given == 1).to_bytes(4, "little")))
+        face = StencilFace(on_pass="REPLACE", reference=bit, write_mask=bit)
+        draw = replace(draw, fragment=Shader(f"{_OURS}fill-stencil", spec=constants))
+        yield replace(_from_stencil(draw), depth_write=False, stencil_faces=(face, face))
+
+
+def _spills(read: Read, image: Image, plain: str) -> Iterator[Draw]:
     way = "spill-array" if image.view == "2d_array" else "spill"
     for sample, layer in product(range(image.samples), range(image.layers)):
-        yield _draw(way, image, (name, layer), (plain, sample * image.layers + layer), sample)
+        draw = _draw(way, image, (read.resource, layer), (plain, sample * image.layers + layer), sample)
+        yield _from_stencil(draw) if read.stencil else draw
+
+
+def _from_stencil(draw: Draw) -> Draw:
+    """Return one of these draws, with the stencil of its source in the place of the depth."""
+    (binding,) = draw.bindings
+    return replace(draw, bindings=(replace(binding, descriptors=(replace(binding.descriptors[0], stencil=True),)),))
 
 
 def _draw(way: str, image: Image, source: tuple[str, int], target: tuple[str, int], sample: int) -> Draw:

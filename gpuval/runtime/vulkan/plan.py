@@ -2,7 +2,7 @@
 
 from gpuval.runtime.checks import footprint
 from gpuval.runtime.errors import DeviceLostError
-from gpuval.runtime.job import Buffer, Dispatch, Draw, Write
+from gpuval.runtime.job import Buffer, Dispatch, Draw, Job, Read, Write
 from gpuval.runtime.vulkan.api import Call
 from gpuval.runtime.vulkan.commands import END_BUFFER, END_MARK, CommandRecorder, Push, read_places, transfer_buffers
 from gpuval.runtime.vulkan.descriptors import Descriptors
@@ -63,11 +63,7 @@ class PreparedJob:
                 api.port.write(resources.host_address(key), key.data)
             elif isinstance(key, StencilOf):
                 api.port.write(resources.host_address(key), resources.image(key.image).stencil)
-        self._padded_depths = {
-            read.label
-            for read, _, _ in self._outputs
-            if read.resource in resources.images and "D24" in resources.image(read.resource).format and not read.stencil
-        }
+        self._padded_depths = list_padded_depths(shape.job)
 
     def run(self, blobs: list[bytes]) -> dict[str, bytes]:
         """Run the Job with these bytes in its resources, and return its outputs.
@@ -130,6 +126,12 @@ class PreparedJob:
             calls.insert(0, prepare("FlushMappedMemoryRanges", device.handle, len(ranges), ranges))
             calls.append(prepare("InvalidateMappedMemoryRanges", device.handle, len(ranges), ranges))
         return calls
+
+
+def list_padded_depths(job: Job) -> list[str]:
+    """Return the label of each Read of depths that have 24 bits in 32."""
+    reads = (step for step in job.steps if isinstance(step, Read) and not step.stencil)
+    return [read.label for read in reads if "D24" in getattr(job.resources[read.resource], "format", "")]
 
 
 def _without_padding(depths: bytes) -> bytes:

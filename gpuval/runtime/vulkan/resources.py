@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuval.runtime.job import Buffer, Draw, Image, Job, Sampler, Timestamp
+from gpuval.runtime.job import Buffer, Descriptor, Draw, Image, Job, Sampler, Timestamp
 from gpuval.runtime.registry import format_of
 from gpuval.runtime.vulkan.device import Owner
 from gpuval.runtime.vulkan.marshal import Fields
@@ -90,10 +90,12 @@ class Resources:
         image = self.image(name)
         return {"aspectMask": aspects(image, with_stencil=True), "levelCount": image.mips, "layerCount": image.layers}
 
-    def shader_view(self, name: str, base_mip: int, storage: bool, swizzle: str) -> CallResult:
+    def shader_view(self, descriptor: Descriptor, storage: bool) -> CallResult:
+        name, base_mip = descriptor.resource, descriptor.base_mip
         image = self.image(name)
+        aspect = "IMAGE_ASPECT_STENCIL_BIT" if descriptor.stencil else aspects(image)
         levels = (base_mip, 1 if storage else image.mips - base_mip)
-        return self._image_view(name, image.view, (aspects(image), *levels, 0, image.layers), swizzle)
+        return self._image_view(name, image.view, (aspect, *levels, 0, image.layers), descriptor.swizzle)
 
     def attachment_view(self, name: str, mip: int, draw: Draw, with_stencil: bool) -> CallResult:
         image = self.image(name)

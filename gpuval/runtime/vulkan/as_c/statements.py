@@ -46,6 +46,8 @@ class Statements:
                     index, label = next(labels)
                     copy = f"copy_bytes({self._names[event.mapping]}, {event.size})"
                     self._lines += [write_comment(label), f"outputs[{index}] = {copy};"]
+                    if label in self._transcript.padded_depths:
+                        self._lines.append(f"for (size_t at = 3; at < {event.size}; at += 4) outputs[{index}][at] = 0;")
         return self._lines
 
     def _call(self, call: Called) -> None:

@@ -23,6 +23,7 @@ from gpuval.runtime.vulkan.executor import Executor
 from gpuval.runtime.vulkan.marshal import Out
 from gpuval.runtime.vulkan.memory import WHOLE_SIZE, BoundMemory, Unbound
 from gpuval.runtime.vulkan.physical import Physical
+from gpuval.runtime.vulkan.plan import list_padded_depths
 from gpuval.runtime.vulkan.port import CallResult
 from gpuval.runtime.wire import JobShape
 
@@ -71,6 +72,7 @@ class Transcript(NamedTuple):
     events: list[Event]
     names: dict[int, str]  # a C expression for each placeholder
     labels: list[str]  # of the outputs, in the order in which they were read
+    padded_depths: list[str]  # the labels of those whose every fourth byte is cleared
 
 
 def transcribe(job: Job, requirements: Requirements) -> Transcript:
@@ -80,7 +82,7 @@ def transcribe(job: Job, requirements: Requirements) -> Transcript:
     executor = Executor(AnyDevice(_NotingApi(port), requirements), _OpenDevice)
     outputs = executor.run(0, msgspec.msgpack.decode(shape_of(job), type=JobShape), list(payload(job).values()))
     executor.close()
-    return Transcript(port.events, port.names, list(outputs))
+    return Transcript(port.events, port.names, list(outputs), list_padded_depths(job))
 
 
 class _NotingPort:
