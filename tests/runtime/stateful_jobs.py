@@ -251,11 +251,11 @@ def depth_of_24_bits_beside_a_stencil():
 
 @cases(stencil_of_each_sample=(bytes([1, 2, 0x80, 4, 0, 6, 7, 0xFF]),), stencil_for_all_samples=(bytes([5, 0xF0]),))
 def _(stencil):
-    """The draw adds one to each sample of the second pixel."""
+    """The draw adds one to each sample of the second pixel. It has no scissor, which lavapipe 22 lets samples past."""
     face = StencilFace(on_pass="INCREMENT_AND_WRAP")
     depth = {"d": Image("D32_SFLOAT_S8_UINT", (2, 1, 1), f32(0.5, 1), samples=4, stencil=stencil)}
-    state = {"stencil_faces": (face, face), "depth_write": False, "rasteriser": Rasteriser(scissor=(1, 0, 1, 1))}
-    job = draw("void main() {}", depth, "d", depth="d", size=(2, 1), **state)
+    state = {"stencil_faces": (face, face), "depth_write": False}
+    job = draw("void main() { if (gl_FragCoord.x < 1) discard; }", depth, "d", depth="d", size=(2, 1), **state)
     after = np.resize(np.frombuffer(stencil, "u1"), (4, 2)) + np.array([0, 1], "u1")
     return Case(then(job, Read("d", "s", stencil=True)), {"d": floats(*[0.5, 1] * 4), "s": after})
 
