@@ -5,6 +5,7 @@ and the viewport stay as they are, so each pixel in an area gets the very value 
 """
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,12 @@ class Areas:
     def texels(self) -> int:
         """The number of texels that a cut Job reads back of each image."""
         return self._offsets[-1]
+
+    def keep(self, kept: Mask | slice) -> "Areas":
+        """Return the same rectangles for only some of the pixels."""
+        fewer = copy(self)
+        fewer.places = self.places[kept]
+        return fewer
 
     def _to_area(self, box: "_Box") -> Area:
         left, top = box.left * _TILE, box.top * _TILE

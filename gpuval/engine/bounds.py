@@ -18,8 +18,12 @@ from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.engine.differences import FAR_OFF, Difference, Output, differing, not_empty
 from gpuval.engine.scenario import Scenario
 from gpuval.engine.windows import BoundsInWindow, Window, find_window, take_sample
+from gpuval.instrument.definedness import Run
 from gpuval.instrument.rounding.bounds import Classed, Classifier, Leeway, OutputBounds, TypedOutput, Undecided
+from gpuval.instrument.rounding.modes import DRAW_ROUNDS, GLANCE, LAST_ROUND, ROUNDS
+from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
+from gpuval.instrument.rounding.texels import describe_texels
 from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
 from gpuval.runtime.devices import Device
 from gpuval.spirv.analysis.flow import Flow
@@ -29,6 +33,7 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.spread import Spread
 
+_FEW_DRAW_ROUNDS = 5  # for bounds that accuse nothing
 _QUAD_OPCODES = {Op.GroupNonUniformQuadBroadcast, Op.GroupNonUniformQuadSwap}
 _SUBGROUP_BUILT_INS = {
     *(BuiltIn.SubgroupSize, BuiltIn.NumSubgroups, BuiltIn.SubgroupId, BuiltIn.SubgroupLocalInvocationId),
@@ -38,6 +43,7 @@ _SUBGROUP_BUILT_INS = {
 _WHY_UNDECIDED = {
     Undecided.RARE_OUTCOME: "rounding tips so many decisions that runs kept finding new outcomes",
     Undecided.SUBGROUP_SIZE: "the devices' subgroups differ in size; `gpuval audit` tells whether that matters",
+    Undecided.ANISOTROPY: "they come from anisotropic filtering, which each device may do in its own way",
 }
 
 
@@ -57,6 +63,11 @@ class Bounds:
     @property
     def at_a_glance(self) -> "Bounds":
         """Return bounds from a few runs. They are too narrow to accuse a value, and only guide a search."""
+        return self
+
+    @property
+    def of_fixed_function(self) -> "Bounds":
+        """Return the bounds of a real draw whose shaders compute exactly. They only tell where a difference is from."""
         return self
 
     @property
@@ -170,6 +181,7 @@ class MeasuredBounds(Bounds):
         self._of_rewrite = of_rewrite and workload.rewrites != workload.originals
         self._tighter = False  # set in the copy that `between_modules` makes
         self._glance = False  # set in the copy that `at_a_glance` makes
+        self._only_fixed_function = False  # set in the copy that `of_fixed_function` makes
         self._window: Window | None = None  # set in the copy that `_within` makes
 
     @property
@@ -186,6 +198,12 @@ class MeasuredBounds(Bounds):
         return rough
 
     @property
+    def of_fixed_function(self) -> Bounds:
+        narrower = copy.copy(self)
+        narrower._only_fixed_function = True
+        return narrower
+
+    @property
     def timed_out(self) -> bool:
         return any(run.timed_out for run in self._scenario.measured.runs)
 
@@ -196,14 +214,18 @@ class MeasuredBounds(Bounds):
         return part
 
     def classify(self, output: Output, first: Array, second: Array, where: Mask) -> Classed | None:
-        if window := find_window(self._scenario.workload, output, where):
+        is_drawn = self._is_picture_of_real_draw(output)
+        if not (is_drawn or self._window) and (window := find_window(self._scenario.workload, output, where)):
             part = self._within(window).classify(window.output, *map(window.pick, (first, second, where)))
             return window.put_back(part) if part else None
-        second = np.where(where, second, first)
+        second = second if is_drawn else np.where(where, second, first)
         worst = None
         for setup in self._list_setups():
             try:
-                classed = self._classify_by(self._get_spread(output, setup), output, first, second)
+                if is_drawn:
+                    classed = self._classify_draw(setup, output, first, second, where)
+                else:
+                    classed = self._classify_by(self._get_spread(output, setup), output, first, second)
             except GpuvalError as error:
                 # A spread that failed while it was being widened is too narrow to accuse anything later.
                 self._scenario.measured.spreads[self._find_key(output, setup)] = error
@@ -212,8 +234,33 @@ class MeasuredBounds(Bounds):
             worst = _take_worse(worst, classed) if worst else classed
         assert worst
         # Two NaNs with other bits are equal to the bounds, and unequal to a caller that compares NaN's bits.
-        leeway = np.where(where & (worst.leeway == Leeway.EQUAL), np.uint8(Leeway.LIBERTY), worst.leeway)
+        leeway = (worst.leeway + (worst.leeway == 0) * np.uint8(Leeway.LIBERTY)) * where
         return worst._replace(leeway=leeway, wide=worst.wide & where)
+
+    def _is_picture_of_real_draw(self, output: Output) -> bool:
+        workload = self._scenario.workload
+        is_read = workload.is_lone_draw and any(each.key == output.key for each in workload.outputs_read)
+        return is_read and output.field.grid >= 2
+
+    def _classify_draw(self, setup: _Setup, output: Output, first: Array, second: Array, where: Mask) -> Classed:
+        """Class the differences in a picture of a real draw. The scenario keeps the answer, as it is asked again."""
+        from gpuval.engine.draw_bounds import DrawMeasure, classify_draw
+
+        workload, known = self._scenario.workload, self._scenario.measured.classed
+        key = *self._find_key(output, setup), output.key, self._tighter, *map(_identify, (first, second))
+        if key in known and not (where & ~known[key][0]).any():
+            return known[key][1]
+        writes_depth = any(BuiltIn.FragDepth in flow.interface.builtins for flow in self._list_flows())
+        job = workload.job(workload.originals, {})
+        measure = DrawMeasure(
+            workload,
+            describe_texels(job, output.label, writes_depth, setup.bits.own_sampler),
+            start=lambda window: self._within(window)._start([window.output.key], setup, (*DRAW_ROUNDS, LAST_ROUND)),
+            conclude=self._conclude,
+            most_rounds=_FEW_DRAW_ROUNDS if self._glance or self._only_fixed_function else len(DRAW_ROUNDS) + 1,
+        )
+        known[key] = where, classify_draw(measure, output, first, second, where)
+        return known[key][1]
 
     def _classify_by(self, spread: "Spread", output: Output, first: Array, second: Array) -> Classed:
         """Class the differences by one Spread, with all the runs that it has before any is called BEYOND."""
@@ -221,15 +268,28 @@ class MeasuredBounds(Bounds):
         classed = bounds.between(first, second)
         while classed.beyond.any() and spread.widen():
             classed = bounds.between(first, second)
+        return self._conclude(spread, output, first, second) if classed.beyond.any() else classed
+
+    def _conclude(self, spread: "Spread", output: Output, first: Array, second: Array) -> Classed:
+        """Class the differences once no more runs are made. Some that miss their bounds prove nothing."""
+        bounds = spread[output.key]
+        classed = bounds.between(first, second)
+        if self._only_fixed_function:
+            return classed
         if classed.beyond.any() and self._subgroups_may_differ():
             # Where both values miss the bounds, neither device has the subgroups of the one that measured them.
             one_is_inside = ~(bounds.of(first).beyond & bounds.of(second).beyond)
             classed = _leave_undecided(classed, classed.beyond & one_is_inside, Undecided.SUBGROUP_SIZE)
         elif classed.beyond.any() and bounds.may_be_chance():
             classed = _leave_undecided(classed, classed.beyond, Undecided.RARE_OUTCOME)
-        if classed.beyond.any():
-            return classed._replace(own_bounds=spread.find_own_bounds(output.key) * classed.beyond)
-        return classed
+        if not classed.beyond.any():
+            return classed
+        own_bounds = spread.find_own_bounds(output.key) * classed.beyond
+        if (is_anisotropic := own_bounds & np.uint8(OwnBound.ANISOTROPY) > 0).any():
+            # What an element depends on is known only where the unmoved run draws it.
+            is_anisotropic |= classed.beyond & bounds.find_sometimes_drawn(first.shape)
+            classed = _leave_undecided(classed, is_anisotropic, Undecided.ANISOTROPY)
+        return classed._replace(own_bounds=own_bounds * classed.beyond)
 
     def of_output(self, output: Output) -> OutputBounds | None:
         tightest = self._list_setups()[-1]
@@ -270,7 +330,7 @@ class MeasuredBounds(Bounds):
         builder = self._scenario.workload.builder
         if builder and not builder.pins.vertex:  # generated vertices lie on the grid, so no device snaps them
             return replace(bits, pixel=USUAL_BITS.pixel)
-        return bits
+        return replace(bits, pixel=min(bits.pixel, self._scenario.workload.subpixel_bits or bits.pixel))
 
     def _list_outputs_measured_with(self, output: Output) -> list[TypedOutput]:
         """Return all that the Job reads back. An output that is another view of those bytes is measured alone."""
@@ -281,7 +341,8 @@ class MeasuredBounds(Bounds):
         """Return the key under which the scenario keeps the Spread that has this output."""
         outputs = self._list_outputs_measured_with(output)
         pixels = self._window.key if self._window else None
-        return self._of_rewrite, self._glance, pixels, likeness(setup.devices[0]), setup.bits, *outputs
+        kind = self._of_rewrite, self._glance, self._only_fixed_function
+        return *kind, pixels, likeness(setup.devices[0]), setup.bits, *outputs
 
     def _get_spread(self, output: Output, setup: _Setup) -> "Spread":
         """Return the measurements, which the scenario keeps so that all devices and a second look share them."""
@@ -294,7 +355,14 @@ class MeasuredBounds(Bounds):
         return spread
 
     def _measure(self, outputs: list[TypedOutput], setup: _Setup) -> "Spread | GpuvalError":
-        """Start a Spread on the first of the setup's devices that can run it. Return the error if none can."""
+        """Start a Spread, or return the error if no device can run it."""
+        try:
+            return self._start(outputs, setup, [GLANCE] if self._glance else (*ROUNDS, LAST_ROUND))[0]
+        except GpuvalError as error:
+            return error
+
+    def _start(self, outputs: list[TypedOutput], setup: _Setup, rounds: Sequence[range]) -> tuple["Spread", Run]:
+        """Start a Spread on the first of the setup's devices that can run it. Return it with what runs Jobs there."""
         from gpuval.instrument.rounding.spread import Spread  # a run with no difference starts sooner without
 
         for device in setup.devices:
@@ -306,11 +374,16 @@ class MeasuredBounds(Bounds):
                 self._scenario.measured.runs.append(run)
                 window = self._window
                 launch, read = (window.launch(launch), window.reading(run)) if window else (launch, run)
-                inputs = self._scenario.inputs
-                return Spread(first_copy, read, inputs, outputs, launch, setup.bits, others, self._glance)
+                inputs, only_fixed = self._scenario.inputs, self._only_fixed_function
+                return Spread(first_copy, read, inputs, outputs, launch, setup.bits, others, rounds, only_fixed), run
             except GpuvalError as error:
                 failure = error
-        return failure
+        raise failure
+
+
+def _identify(values: Array) -> object:
+    """Return a key for an output's values. They are mostly a view of bytes, which remember their hash."""
+    return values.base if isinstance(values.base, bytes) else values.tobytes()
 
 
 def _can_tell_subgroup_size(flow: Flow) -> bool:
@@ -322,7 +395,8 @@ def _can_tell_subgroup_size(flow: Flow) -> bool:
 def _leave_undecided(classed: Classed, elements: Mask, reason: Undecided) -> Classed:
     """Take back the accusation of these elements. Whoever accepts them must raise a doubt."""
     leeway = np.where(elements, np.uint8(Leeway.ROUNDING), classed.leeway)
-    return classed._replace(leeway=leeway, wide=classed.wide | elements, undecided=elements * np.uint8(reason))
+    undecided = np.where(elements, np.uint8(reason), np.uint8(0) if classed.undecided is None else classed.undecided)
+    return classed._replace(leeway=leeway, wide=classed.wide | elements, undecided=undecided)
 
 
 def _take_worse(looser: Classed, tighter: Classed) -> Classed:

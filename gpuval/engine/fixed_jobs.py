@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
-from gpuval.engine.areas import Areas, can_cut
+from gpuval.engine.areas import Areas, can_cut, find_lone_draw
 from gpuval.engine.differences import Data, Output
 from gpuval.engine.scenario import Binaries, PlacedShader, Use, Workload
 from gpuval.engine.sources.base import Pairs
@@ -38,6 +38,7 @@ class FixedWorkload(Workload):
         """`given` holds the outputs that no step touches. With `screened`, each step that is under test is a Use."""
         self.name, self.modules, self.outputs = name, modules, outputs
         self._job, self._given = job, given
+        self.is_lone_draw = find_lone_draw(job) is not None
         distinct_steps = dict.fromkeys(step for step in job.steps if isinstance(step, ShadedStep) and _does_work(step))
         under_test = [
             (step, stage, shader)

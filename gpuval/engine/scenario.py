@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import Array, Tolerance
+from gpuval.compare.arrays import Array, Mask, Tolerance
 from gpuval.engine.areas import Areas
 from gpuval.engine.differences import Data, Output, outputs_of
 from gpuval.engine.step_launch import VertexInDraw
@@ -25,6 +25,7 @@ from gpuval.harness.options import PipelineState
 from gpuval.instrument.entry import EntryVersion, InstrumentedEntry
 from gpuval.instrument.influence import ByteMasks
 from gpuval.instrument.launch import Inputs, Launch
+from gpuval.instrument.rounding.bounds import Classed
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.devices import InstrumentedRuns
@@ -70,6 +71,8 @@ class Workload(ABC):
     uses: Sequence[Use]  # the steps to screen; in a generated workload, the shader under test is first
     outputs: Sequence[Output]
     builder: JobBuilder | None = None  # if the harness made the Job; its inputs then have names, and can be shrunk
+    is_lone_draw = False  # the Job is one draw that the harness did not build, as a frame's step is
+    subpixel_bits = 0  # of a device that is not in the run, and whose values are judged all the same; 0 for none
 
     @property
     def originals(self) -> Binaries:
@@ -212,6 +215,7 @@ class Measurements(Struct):
     """
 
     spreads: "dict[Hashable, Spread | GpuvalError]" = {}  # or why measuring failed; by what was measured
+    classed: dict[Hashable, tuple[Mask, Classed]] = {}  # for a real draw: the elements asked about, and the answer
     runs: list[InstrumentedRuns] = []  # that measured them
     mutants: MutantAnswers = {}
 

@@ -9,16 +9,21 @@ from collections.abc import Callable
 from itertools import count
 from math import ceil, prod
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpuval.harness.job_builder import LARGE_BYTES
 from gpuval.instrument.launch import CONTROL, FIRST_CONTROL, STORE_FEATURES, Header, Inputs, Launch, RuntimeArray
+from gpuval.runtime.draw_checks import INDEX_BYTES
 from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Image, Job, Read, Shader
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.enums import BuiltIn, Op
 from gpuval.spirv.reflect.places import Place
 
 _TRACE = "gpuval trace"  # names the copy's module and its control buffer; no script or bundle has this name
 _UNKNOWN_LENGTH = 1 << 24  # of an array behind a buffer address: so long that no index is taken for wrong
+_DECIDING_BUILT_INS = {BuiltIn.FragDepth, BuiltIn.FragStencilRefEXT, BuiltIn.SampleMask}
+_DISCARDS = {Op.Kill, Op.TerminateInvocation, Op.DemoteToHelperInvocation}
 ShadedStep = Dispatch | Draw
 
 
@@ -29,14 +34,38 @@ def shaders_of(step: ShadedStep) -> dict[str, Shader]:
     return {"vertex": step.vertex, "fragment": step.fragment}
 
 
-def _lay_out_draw(draw: Draw, stage: str) -> tuple[tuple[int, int, int], Header]:
+def _find_vertices(job: Job, draw: Draw) -> range:
+    """Return a range that has every gl_VertexIndex of a draw."""
+    if not draw.indices:
+        return range(draw.first_vertex, draw.first_vertex + draw.vertices)
+    size, buffer = INDEX_BYTES[draw.indices.type], job.resources[draw.indices.buffer]
+    assert isinstance(buffer, Buffer)
+    indices = np.frombuffer(buffer.data, f"<u{size}", len(buffer.data) // size)[draw.indices.first :][: draw.vertices]
+    if draw.indices.restart:
+        indices = indices[indices != np.iinfo(indices.dtype).max]
+    if not len(indices):
+        return range(1)
+    return range(draw.first_vertex + int(indices.min()), draw.first_vertex + int(indices.max()) + 1)
+
+
+def _may_test_early(draw: Draw, flow: Flow) -> bool:
+    """Tell whether a fragment shader draws the same if the depth and stencil tests come before it."""
+    if not draw.depth or flow.writes_resources or not _DECIDING_BUILT_INS.isdisjoint(flow.interface.builtins):
+        return False
+    may_write = draw.depth_write or draw.stencil or draw.stencil_faces
+    return not may_write or _DISCARDS.isdisjoint(flow.opcodes)
+
+
+def _lay_out_draw(job: Job, draw: Draw, stage: str) -> tuple[tuple[int, int, int], Header]:
     """Return the grid of a draw's invocations, and the header by which each finds its place in that grid.
 
-    The grid is of vertices by instances, or of pixels, with a layer for each view. A pixel's samples share its place.
+    The grid is of vertices by instances, or of pixels, with a layer for each view. A pixel's samples share its place,
+    and so do all its fragments, and all runs of a vertex. So they never race with each other.
     """
     if stage == "vertex":
-        width, height = draw.vertices, draw.instances
-        first_column, first_row = draw.first_vertex, draw.first_instance
+        vertices = _find_vertices(job, draw)
+        width, height = len(vertices), draw.instances
+        first_column, first_row = vertices.start, draw.first_instance
     else:
         width, height = draw.size
         first_column, first_row = 0, 0
@@ -63,7 +92,8 @@ class StepLaunch(Launch):
             self.grid = x, y, z
         else:
             self.groups, self.multiview = (1, 1, 1), step.multiview
-            self.grid, self.header = _lay_out_draw(step, self._stage)
+            self.grid, self.header = _lay_out_draw(job, step, self._stage)
+            self.tests_early = self._stage == "fragment" and _may_test_early(step, flow)
         self.lanes = prod(self.grid)
         self._buffer_sizes: dict[Place, int] = {
             ("binding", binding.set, binding.binding): self._measure_largest_buffer(binding)

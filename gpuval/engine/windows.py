@@ -57,6 +57,11 @@ class Window(NamedTuple):
         strides = (texel, texel, field.itemsize)[: len(shape)]
         return replace(self.whole, field=replace(field, offset=0, shape=shape, strides=strides))
 
+    def keep(self, kept: Mask | slice) -> "Window":
+        """Return a window of only some of these pixels, which is drawn in the same way."""
+        areas = self.areas.keep(kept) if self.areas else None
+        return self._replace(rows=self.rows[kept], columns=self.columns[kept], areas=areas)
+
     def limit(self, found: Difference) -> Difference:
         """Return the elements that lie in the window's pixels. They may be those of another target of the draw."""
         inside = np.zeros_like(found.where)
@@ -132,7 +137,7 @@ def _is_large_picture(output: Output) -> bool:
     return _is_flat_picture(output) and output.field.shape[0] * output.field.shape[1] > _LARGE_PICTURE
 
 
-def _list_pixels(elements: Mask) -> Array:
+def list_pixels(elements: Mask) -> Array:
     """Return the pixels, counted row by row, that have any of these elements."""
     pixels = np.flatnonzero(elements) // prod(elements.shape[2:])
     return np.asarray(pixels[np.diff(pixels, prepend=-1) > 0])
@@ -143,7 +148,7 @@ def find_window(workload: Workload, output: Output, elements: Mask) -> Window | 
     builder = workload.builder
     if not (_is_large_picture(output) if builder else _is_flat_picture(output)):
         return None
-    rows, columns = np.divmod(_list_pixels(elements), output.field.shape[1])
+    rows, columns = np.divmod(list_pixels(elements), output.field.shape[1])
     if not len(rows):
         return None
     if not builder:
@@ -158,7 +163,7 @@ def take_sample(found: Difference) -> Mask:
     """Return as many of the elements as a window holds, with the worst. If it holds all, that is `found.where`."""
     if not _is_large_picture(found.output):
         return found.where
-    pixels = _list_pixels(found.where)
+    pixels = list_pixels(found.where)
     if len(pixels) <= _MOST_PIXELS:
         return found.where
     chosen = np.zeros(found.where.shape[:2], np.bool_)

@@ -58,6 +58,8 @@ class Launch(ABC):
     serial: bool = False  # invocations take turns
     repeats: bool = False  # a lane may run more than once, so its records must add up
     has_real_sizes: bool = False  # an application chose the sizes of its buffers and images
+    # A copy's stores would put the depth test after it, and it would then record hidden fragments. This prevents that.
+    tests_early: bool = False
     descriptors: int = RUNTIME_DESCRIPTORS
     samples: int = SAMPLES
 

@@ -197,6 +197,7 @@ class Tracer(InstrumentedCopy):
             launch.control_binding,
             launch.descriptors,
             launch.samples,
+            launch.tests_early,
         )
 
     def on(self, launch: Launch) -> Self:

@@ -11,7 +11,7 @@ from gpuval.spirv.edit.buffers import UniformWords
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.edit.emitter import Callee, Emitter
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import Op
+from gpuval.spirv.enums import ExecutionMode, Op
 from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.ir.module import Instruction, Module, encode_string
 from gpuval.spirv.reflect.interface import EntryPoint
@@ -51,6 +51,9 @@ class Wrapper:
             raise UnsupportedError("invocations must run one at a time here, which a barrier does not let them")
         self.emit = Emitter(Context(copy_with_one_entry(flow.ctx, self._entry)))
         self.numbering = choose_numbering(self.emit, flow, launch.multiview)
+        modes = self.emit.ctx.module.modes
+        if launch.tests_early and all(mode.args[1] != ExecutionMode.EarlyFragmentTests for mode in modes):
+            modes.append(Instruction(Op.ExecutionMode, 0, 0, [self._entry.function, ExecutionMode.EarlyFragmentTests]))
         self.shader = Callee(self._entry.function, self.emit.void)
         self._main = self.emit.declare_function()
 

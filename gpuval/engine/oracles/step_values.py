@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gpuval.compare.arrays import Array, Mask
 from gpuval.engine.contracts import Allowance
 from gpuval.engine.differences import Data, Difference, Output, differing, find_far_apart, not_empty
 from gpuval.engine.elements import Elements
+from gpuval.engine.far_pixels import find_far_by_shader
 from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
@@ -44,11 +46,23 @@ class StepValues(Oracle):
             if found := not_empty(_find_unequal(seen, each) for each in unequal):
                 yield Elements(ElementClass.UNJUDGED, f"it differs from {self.what}, but {seen.fault.text}", found)
             return
-        yield from StoredValues(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance)
+        stored = _DrawnValues if seen.scenario.workload.is_lone_draw else StoredValues
+        yield from stored(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance)
         if found := not_empty(_find_far_and_undefined(seen, each) for each in unequal if each.ignored.any()):
             count, name = sum(each.count for each in found), found[0].output.field.name
             reason = f"{count:,} values of {name} plainly differ from {self.what}, where the shader is undefined"
             yield Elements(ElementClass.UNJUDGED, reason, found)
+
+
+class _DrawnValues(StoredValues):
+    """The pictures of a real draw. Any two devices are plainly apart in some pixels, and no shader is the cause."""
+
+    def _find_far_but_legal(self, seen: Observation, allowance: Allowance, expected: Expected, actual: Array) -> Mask:
+        output, values, ignored = expected
+        if output.field.grid < 2 or not (self.far_but_legal and output.tolerance.vulkan):
+            return super()._find_far_but_legal(seen, allowance, expected, actual)
+        unequal = differing(output, values, actual, ignored)
+        return find_far_by_shader(seen.scenario.workload, allowance.bounds, output, values, actual, unequal)
 
 
 def _find_unequal(seen: Observation, expected: Expected) -> Difference:

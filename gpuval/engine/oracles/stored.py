@@ -70,7 +70,7 @@ class StoredValues(Oracle):
         original, rewrite = output.of(seen.original), output.of(seen.rewrite)
         find_misses = allowance.bounds.find_misses
         restored = _find_restored(seen, expected) if self.can_cure else np.zeros_like(ignored)
-        far = self._find_far_but_legal(expected, original)
+        far = self._find_far_but_legal(seen, allowance, expected, original)
         far_is_wrong = self.far_but_legal is ElementClass.BOTH_WRONG
 
         # `find_misses` counts what it accepts, and too many of those leave a doubt. So keep from it the elements that
@@ -80,7 +80,7 @@ class StoredValues(Oracle):
         rewrite_misses = find_misses(output, values, rewrite, ignored) if seen.has_rewrite else original_misses
         if far_is_wrong:
             original_misses = original_misses | far
-            rewrite_misses = rewrite_misses | self._find_far_but_legal(expected, rewrite)
+            rewrite_misses = rewrite_misses | self._find_far_but_legal(seen, allowance, expected, rewrite)
 
         # A pass's contract can excuse only a miss that the original does not have.
         unexcused = rewrite_misses
@@ -102,7 +102,7 @@ class StoredValues(Oracle):
             ElementClass.LEGAL: far & ~original_misses & ~cured,
         }
 
-    def _find_far_but_legal(self, expected: Expected, actual: Array) -> Mask:
+    def _find_far_but_legal(self, seen: Observation, allowance: Allowance, expected: Expected, actual: Array) -> Mask:
         """Return the elements that only Vulkan's bounds can excuse, and that are far from the stored values."""
         output, values, ignored = expected
         if not (self.far_but_legal and output.tolerance.vulkan):

@@ -19,6 +19,7 @@ from gpuval.engine.scenario import Scenario
 from gpuval.engine.sources.base import CheckedShader, GivenTrial, InputSource, Pairs
 from gpuval.engine.step_outputs import list_step_outputs
 from gpuval.frames.format import CapturingDevice, StepData
+from gpuval.instrument.rounding.precision import FEWEST_SUBPIXEL_BITS
 from gpuval.pairs.modules import ModulePair
 from gpuval.pool.settings import Settings
 from gpuval.verdict.ledger import Fact
@@ -44,6 +45,8 @@ class StepInput(InputSource):
         job, has_rewrite = self.data.job, any(pair.changed for pair in modules.values())
         outputs = with_tolerances(list_step_outputs(job), settings, other_device)
         workload = FixedWorkload(name, job, modules, outputs, {}, screened=True)
+        if not has_rewrite:
+            workload.subpixel_bits = self.captured_on.subpixel_bits or FEWEST_SUBPIXEL_BITS
         return Scenario(workload, given=True, is_screened_late=not has_rewrite)
 
     def make_trials(self, subject: CheckedShader) -> Iterator[GivenTrial | Fact]:

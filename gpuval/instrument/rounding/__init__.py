@@ -27,13 +27,15 @@ out. `validated` raises UnsupportedError, and `Spread` and `widen` raise TraceFa
 The modules, from the shader's side to the host's:
 
     copy                                                             assembles the instruments
-    operations, cooperative, interpolation, sampling, outputs        the instruments
+    operations, cooperative, interpolation, sampling                 the instruments
+    outputs, positions                                               those for what goes to fixed function
     formulas, functions, sums, distribution, neighbours              the arithmetic that they emit
     lookup, level_of_detail                                          the samples that they emit
     mover, floats                                                    the pieces of both
     precision, float_modes, expressions, loop_sums                   what they ask about the original
-    modes, images, jobs                                              the parameters of each run
+    modes, images, jobs, draw_state                                  the parameters of each run
     spread, bounds, explanations, outcomes, own_bounds               run the copy, and judge values by its results
+    texels                                                           the error that a stored value gains on top
 
 Compares, `floor`, discards and integers follow from the moved values. Where a decision can tip, each outcome has a
 tight bound of its own, and what lies between them is not allowed.

@@ -16,7 +16,8 @@ from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.instrument.rounding.explanations import WIDE, Evidence, explain, to_doubles
 from gpuval.instrument.rounding.outcomes import Outcomes
 from gpuval.instrument.rounding.poles import may_be_poles
-from gpuval.instrument.rounding.precision import FIXED_FUNCTION_ERROR, FloatRules, channel_bits, is_normalised
+from gpuval.instrument.rounding.precision import FloatRules, channel_bits, is_normalised
+from gpuval.instrument.rounding.texels import Texels
 from gpuval.spirv.reflect.layout import Field
 
 TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and its place in those bytes
@@ -24,7 +25,7 @@ TypedOutput = tuple[str, Field]  # the label that a Job reads it back under, and
 # An element's scale is its own magnitude, or that of its output's typical element if that is more. The typical
 # magnitude is held within these limits, so that neither tiny nor huge neighbours decide what is wide.
 _FLOAT_SCALE_LIMITS, _INTEGER_SCALE_LIMITS = (2.0**-10, 1.0), (1.0, 16.0)
-_PAST_LARGEST_HALF = 2.0**16
+_NO_IMAGE = Texels()
 _MAX_KEPT = 1 << 23  # values of one output; beyond this, only the least and greatest of each element are kept
 _CHUNK = 1 << 16  # elements that are judged at once
 _LEAST_RUNS_TO_SPLIT = 64  # for `_count_late_outcomes`
@@ -46,6 +47,7 @@ class Undecided(IntEnum):
 
     RARE_OUTCOME = 1
     SUBGROUP_SIZE = 2
+    ANISOTROPY = 3
 
 
 class Classed(NamedTuple):
@@ -90,13 +92,11 @@ class _Runs(Struct):
 class OutputBounds:
     """The values that Vulkan allows for each element of one output. They widen as trials are added."""
 
-    def __init__(self, unmoved: Array, rules: FloatRules | None, format: str = "", rasterised: bool = False) -> None:
-        """Start from the run that moves nothing.
-
-        `rules` is None for integers, `format` is that of an image, and `rasterised` is for a depth that the shader does
-        not write.
-        """
-        self._rules, self._format, self._rasterised = rules, format, rasterised
+    def __init__(self, unmoved: Array, rules: FloatRules | None, texels: Texels = _NO_IMAGE) -> None:
+        """Start from the run that moves nothing. `rules` is None for integers."""
+        self._rules, self._format, self._texels, self._flatten = rules, texels.format, texels, texels.flatten
+        self._untouched: Array | None = None
+        self._layers: Array | None = None
         flat = self._flatten(unmoved)
         self._rounded_runs, self._denormal_runs = _Runs([flat]), _Runs([flat])
         self._size = flat.size
@@ -120,19 +120,6 @@ class OutputBounds:
         lowest, highest = _FLOAT_SCALE_LIMITS if self._rules else _INTEGER_SCALE_LIMITS
         return float(np.clip(typical, lowest, highest))
 
-    def _flatten(self, values: Array) -> Array:
-        """Return the values in one dimension. A packed texel becomes one element for each channel.
-
-        In a texel of halves, infinity becomes the number after the largest, as rounding may give either of the two.
-        """
-        if self._format.endswith("16_SFLOAT") and values.dtype == np.float16:
-            return np.clip(values.astype(np.float32), -_PAST_LARGEST_HALF, _PAST_LARGEST_HALF).ravel()
-        if not self._format.endswith("PACK32"):
-            return values.flatten()
-        widths = np.array(list(channel_bits(self._format).values())[::-1], np.uint32)  # from the lowest bits up
-        shifts, masks = widths.cumsum(dtype=np.uint32) - widths, (1 << widths) - 1
-        return np.asarray((values.reshape(-1, 1) >> shifts) & masks).ravel()
-
     def add_trial(self, rounded: Array, denormal: Array | None, non_finite: Array | None) -> None:
         """Add the values that the runs of one trial gave. Each run takes one more liberty than the one before it."""
         previous = self._flatten(rounded)
@@ -145,6 +132,61 @@ class OutputBounds:
             previous = denormal
         if non_finite is not None:  # its values are arbitrary, so it only matters which elements it changed
             self._changed_by_non_finite |= mismatches(previous, self._flatten(non_finite))
+
+    def set_untouched(self, values: Array) -> None:
+        """Say what the target of a real draw held before it. A run in which a pixel is not drawn gives that."""
+        self._untouched = self._flatten(values)
+
+    def set_layers(self, layers: Array) -> None:
+        """Say how many fragments were blended into each element. At an edge, any run may have one more."""
+        self._layers, self._limits = np.repeat(layers.ravel() + 1.0, self._channels), None
+
+    def find_sometimes_drawn(self, shape: tuple[int, ...]) -> Mask:
+        """Return the elements of a real draw that the unmoved run left untouched, and some other run did not."""
+        if self._untouched is None:
+            return np.zeros(shape, np.bool_)
+        is_drawn = np.stack(self._rounded_runs.values) != self._untouched
+        return np.asarray((~is_drawn[0] & is_drawn.any(axis=0)).reshape(*shape, self._channels).any(axis=-1))
+
+    def keep(self, rows: Mask) -> None:
+        """Forget all elements but those at some places along the output's first axis, such as a window's pixels."""
+        kept = np.flatnonzero(np.repeat(rows, self._size // len(rows)))
+        for runs in self._rounded_runs, self._denormal_runs:
+            runs.values = [run[kept] for run in runs.values]
+        self._changed_by_denormals = self._changed_by_denormals[kept]
+        self._changed_by_non_finite = self._changed_by_non_finite[kept]
+        self._found_beyond, self._size, self._limits = self._found_beyond[kept], len(kept), None
+        self._untouched = None if self._untouched is None else self._untouched[kept]
+        self._layers = None if self._layers is None else self._layers[kept]
+
+    def find_plainly_rounded(self, first: Array, second: Array) -> Mask:
+        """Return elements in which two values are equal or only rounding apart. It is quick, but misses some.
+
+        Each value must be next to that of some run, or among runs that lie close together.
+        """
+        runs = self._rounded_runs.values
+        flat_first, flat_second = self._flatten(first), self._flatten(second)
+        is_rounded = ~mismatches(flat_first, flat_second)
+        if self._size and (self._rules or runs[0].itemsize <= 4):  # a double cannot hold a longer integer
+            for start in range(0, self._size, _CHUNK):
+                part = slice(start, start + _CHUNK)
+                is_rounded[part] |= self._are_plainly_rounded(flat_first[part], flat_second[part], part)
+        return np.asarray(is_rounded.reshape(*first.shape, self._channels).all(axis=-1))
+
+    def _are_plainly_rounded(self, first: Array, second: Array, part: slice) -> Mask:
+        number_type = np.float32 if first.itemsize <= 2 else np.float64
+        runs: Array = np.array([run[part] for run in self._rounded_runs.values], number_type)
+        with np.errstate(all="ignore"):
+            slack = self._find_slack(self._rounded_runs.values[0][part], part)
+            least, most = runs.min(axis=0), runs.max(axis=0)
+            are_close = most - least <= np.fmax(np.abs(runs[0]), self._typical_scale) * WIDE
+            is_rounded = np.isfinite(most - least)
+            for values in first.astype(number_type), second.astype(number_type):
+                is_among = are_close & (least - slack <= values) & (values <= most + slack)
+                is_rounded &= is_among | (np.abs(runs - values) <= slack).any(axis=0)
+            if self._rules:  # two zeros or denormals take a liberty
+                is_rounded &= np.fmax(np.abs(first), np.abs(second)) >= self._rules.smallest_normal
+        return np.asarray(is_rounded)
 
     def may_yet_excuse(self) -> bool:
         """Tell whether more runs may explain the elements that have been found BEYOND."""
@@ -230,7 +272,11 @@ class OutputBounds:
         evidence = self._gather_evidence(indices)
         by_rounding, by_liberty, width = explain(first, second, evidence)
         leeway = np.select([by_rounding, by_liberty], [Leeway.ROUNDING, Leeway.LIBERTY], default=Leeway.BEYOND)
-        return leeway, width > evidence.scale * WIDE
+        is_wide = width > evidence.scale * WIDE
+        if self._untouched is not None:  # most of a real picture's minified texels have such a bound, and yet agree
+            distance = np.abs(first.astype(np.float64) - second)
+            is_wide &= ~(distance <= evidence.scale * WIDE)
+        return leeway, is_wide
 
     def _gather_evidence(self, indices: Array) -> Evidence:
         """Return what the runs showed of the elements at these flattened indices."""
@@ -243,15 +289,13 @@ class OutputBounds:
             may_group=self._rounded_runs.complete,
             changed_by_denormals=self._changed_by_denormals[indices],
             changed_by_non_finite=self._changed_by_non_finite[indices],
-            slack=self._find_slack(unmoved),
+            slack=self._find_slack(unmoved, indices),
             scale=np.fmax(magnitude, self._typical_scale),
             typical_scale=self._typical_scale,
             rules=self._rules,
+            untouched=None if self._untouched is None else self._untouched[indices],
         )
 
-    def _find_slack(self, unmoved: Array) -> Array | float:
-        """Return the error that a value may gain outside the shader: in sRGB encoding, or in the rasteriser."""
-        if not self._rules:
-            is_srgb_or_depth = "SRGB" in self._format or self._format.startswith("D")
-            return 1.0 if is_srgb_or_depth else 0.0  # one step of the format
-        return np.abs(unmoved.astype(np.float64)) * FIXED_FUNCTION_ERROR if self._rasterised else 0.0
+    def _find_slack(self, unmoved: Array, indices: Array | slice = slice(None)) -> Array | float:
+        """Return the error that the elements at these flattened indices may gain outside the shader."""
+        return self._texels.find_slack(unmoved, 1 if self._layers is None else self._layers[indices])

@@ -14,7 +14,8 @@ from gpuval.instrument.rounding.cooperative import CooperativeMatrices
 from gpuval.instrument.rounding.interpolation import Interpolation
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.operations import FloatOperations
-from gpuval.instrument.rounding.outputs import PositionSnapping, TexelWrites
+from gpuval.instrument.rounding.outputs import TexelWrites
+from gpuval.instrument.rounding.positions import PositionSnapping
 from gpuval.instrument.rounding.precision import FloatControls
 from gpuval.instrument.rounding.sampling import ImageReads
 from gpuval.spirv.analysis.flow import Flow
@@ -35,25 +36,26 @@ class RoundingCopy(InstrumentedCopy):
         super().__init__(flow, launch)
         self.float_controls = controls = FloatControls(flow)
         mover, stage = Mover(self.control_block), flow.interface.entry.stage
+        fixed = mover.for_fixed_function()
         instruments: list[Instrument] = [Guards(self)]  # a moved value may make a loop endless or an index too large
-        interpolation = Interpolation(self, mover) if stage == "fragment" else None
+        interpolation = Interpolation(self, fixed) if stage == "fragment" else None
         if interpolation:
             instruments.append(interpolation)
         instruments += [
-            ImageReads(self, mover, controls, interpolation),
-            TexelWrites(self, mover, controls),
+            ImageReads(self, fixed, controls, interpolation),
+            TexelWrites(self, fixed, controls),
             FloatOperations(self, mover, controls, moves_inner_sums=make_observer is not None),
             CooperativeMatrices(self, mover, controls),
             _ImitatedFeatures(self),
         ]
         if stage == "vertex":
-            instruments.append(PositionSnapping(self, mover))
+            instruments.append(PositionSnapping(self, fixed))
         if make_observer:
             instruments.append(make_observer(self))
         else:  # so that a fragment or vertex shader needs no feature for stores
             self.emit.ctx.decorate(self.control_block.buffer.variable.id, Decoration.NonWritable)
         self.build(instruments)
-        self.own_bounds = mover.own_bounds  # those of its operations that Vulkan does not bound
+        self.own_bounds = mover.own_bounds | fixed.own_bounds  # those of its operations that Vulkan does not bound
         self._one_device_id = mover.is_one_device.id
         self._binaries = {(launch.control_binding, False): self.binary}
 

@@ -38,6 +38,7 @@ class Evidence(NamedTuple):
     scale: Array  # the magnitude against which a spread counts as large
     typical_scale: float  # that of the whole output, which no element's is less than
     rules: FloatRules | None  # None for integers
+    untouched: Array | None = None  # what the target of a real draw held before it
 
 
 class Explanations(NamedTuple):
@@ -65,6 +66,10 @@ def explain(first_values: Array, second_values: Array, evidence: Evidence) -> Ex
     rounded = Outcomes.from_runs(to_doubles(evidence.rounded_runs, unmoved), are_integers, evidence.may_group)
     with_denormals = Outcomes.from_runs(to_doubles(evidence.all_runs, unmoved), are_integers, evidence.may_group)
     differ, distance = first.number != second.number, np.abs(first.number - second.number)
+    coverage_tips = np.zeros_like(differ)
+    if evidence.untouched is not None and evidence.may_group:
+        runs, untouched = to_doubles(evidence.rounded_runs, unmoved), to_doubles(evidence.untouched, unmoved)
+        rounded, coverage_tips = rounded.set_apart(runs, untouched)
 
     # Rounding explains two values that are both in its intervals. Both may also be off the copy's values, as on a
     # device with a fault of its own, and yet only rounding apart.
@@ -111,7 +116,9 @@ def explain(first_values: Array, second_values: Array, evidence: Evidence) -> Ex
             at_pole[at_pole] = find_poles(evidence.rounded_runs[:, at_pole], evidence.typical_scale)
         by_rounding = by_rounding | at_pole  # their spread is infinite already
     # Where a decision tipped, each outcome is tight, but the wrong decision would pass too. So the distance counts.
-    return Explanations(by_rounding, by_liberty | unbounded, width=np.fmax(spread, distance))
+    # Whether a fragment is drawn at all is the rasteriser's decision, and no shader's.
+    width = np.where(coverage_tips & by_rounding, spread, np.fmax(spread, distance))
+    return Explanations(by_rounding, by_liberty | unbounded, width)
 
 
 def _is_unflushed(value: _Value, runs: Array, rules: FloatRules) -> Mask:

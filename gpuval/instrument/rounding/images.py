@@ -7,9 +7,11 @@ A *place* is where a resource is attached: `("binding", set, binding)` or `("out
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from math import ceil, log2
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from gpuval.instrument.rounding.precision import (
     FIXED_FUNCTION_ERROR,
@@ -18,7 +20,7 @@ from gpuval.instrument.rounding.precision import (
     channel_bits,
     is_normalised,
 )
-from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler
+from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler, Viewport
 from gpuval.spirv.reflect.places import Place
 
 CHANNELS = "RGBA"
@@ -27,6 +29,10 @@ _FRACTION_BITS = {10: 5, 11: 6, 16: 10}  # of the small float formats, by their 
 _SINGLE = FORMATS[32]
 _CLIP_SPACE_WIDTH = 2  # from -1 to 1
 _HALF_A_PIXEL = 0.5  # the furthest that a sample lies from its pixel's centre
+_DEPTH_BITS_OF_A_FLOAT = 24
+_STEEPEST_SRGB = 2.3  # the slope of its decoding, at white
+# These blend two colours of a block, and devices do that roughly. Vulkan gives no figure, so this one is gpuval's.
+_ROUGH_FORMATS, _ROUGH_DECODING_ERROR = ("BC1", "BC2", "BC3", "BC4", "BC5"), 0.03
 
 
 class ImageFact(Enum):
@@ -39,6 +45,11 @@ class ImageFact(Enum):
     HEIGHT = auto()
     DEPTH = auto()
     LAST_LEVEL = auto()
+    LARGER_BY_LEVELS = auto()  # how much larger than that size the largest of the images is
+    SAMPLER_BIAS = auto()  # the largest that a sampler adds to a level of detail
+    LEAST_LEVEL = auto()  # that a sampler clamps it to
+    ANISOTROPY_LEVELS = auto()  # how much lower anisotropy may make it
+    IS_ANISOTROPIC = auto()
     IS_FILTERED = auto()  # a sampler blends texels
     IS_NORMALISED = auto()  # a format holds neither NaN nor infinity
     HAS_TINY_TEXELS = auto()  # a texel is so small that a filter's weight can make it underflow
@@ -49,8 +60,15 @@ class ImageFact(Enum):
     LOD_STEP = auto()  # that of a level of detail
     SUBPIXEL_STEP = auto()  # that of a vertex, as a fraction of a pixel
     POSITION_FREEDOM = auto()  # how far from a pixel's centre an input may be interpolated, as a fraction of a pixel
-    CLIP_STEP_X = auto()  # SUBPIXEL_STEP in clip space, or 0 if nothing is drawn
+    CLIP_STEP_X = auto()  # SUBPIXEL_STEP in clip space, or 0 if nothing is drawn. It is negative if flipped
     CLIP_STEP_Y = auto()
+    GRID_PHASE_X = auto()  # where the viewport's centre lies between two points of the subpixel grid
+    GRID_PHASE_Y = auto()
+    STEPS_ASTRAY = auto()  # how many such steps from its exact place a primitive may be drawn
+    DEPTH_RELATIVE_ERROR = auto()  # as a share of z in clip space
+    DEPTH_ABSOLUTE_ERROR = auto()  # as a share of w
+    NEAR_PLANE = auto()  # as a share of w
+    DRAWS_POINTS = auto()
     LOWEST_BIAS_LIMIT = auto()  # the range of maxSamplerLodBias among devices
     HIGHEST_BIAS_LIMIT = auto()
 
@@ -126,15 +144,26 @@ def _describe_images(images: list[Image], samplers: list[Sampler]) -> ImageFacts
     counts_in_texels = any(not sampler.normalized for sampler in samplers)
     sizes = [(1, 1, 1)] if counts_in_texels or not images else [image.size for image in images]
     width, height, depth = (min(along_axis) for along_axis in zip(*sizes, strict=True))
-    is_filtered = any("linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers)
+    ratio = max(max(along_axis) / min(along_axis) for along_axis in zip(*sizes, strict=True))
+    anisotropy = max((each.anisotropy for each in samplers), default=0.0)
+    is_filtered = anisotropy or any(
+        "linear" in (each.mag_filter, each.min_filter, each.mip_filter) for each in samplers
+    )
+    last_level = max((image.mips for image in images), default=1) - 1
+    highest_level = max((ceil(each.max_lod) for each in samplers), default=last_level)
     magnitudes = [np.abs(np.frombuffer(each.data, "<f4")) for each in images if each.format.endswith("32_SFLOAT")]
     tiny = _SINGLE.smallest_normal / _SINGLE.ulp  # below this, a value's ULP is a denormal
     return {
         ImageFact.WIDTH: width,
         ImageFact.HEIGHT: height,
         ImageFact.DEPTH: depth,
-        ImageFact.LAST_LEVEL: max((image.mips for image in images), default=1) - 1,
-        ImageFact.IS_FILTERED: float(is_filtered),
+        ImageFact.LAST_LEVEL: max(0, min(last_level, highest_level)),
+        ImageFact.LARGER_BY_LEVELS: log2(ratio),
+        ImageFact.SAMPLER_BIAS: max((each.lod_bias for each in samplers), default=0.0),
+        ImageFact.LEAST_LEVEL: max([0.0, *(each.min_lod for each in samplers)]),
+        ImageFact.ANISOTROPY_LEVELS: log2(max(anisotropy, 1.0)),
+        ImageFact.IS_ANISOTROPIC: float(anisotropy > 0),
+        ImageFact.IS_FILTERED: float(bool(is_filtered)),
         ImageFact.HAS_TINY_TEXELS: float(any(((each > 0) & (each < tiny)).any() for each in magnitudes)),
         ImageFact.HAS_NON_FINITE_TEXELS: float(not all(np.isfinite(each).all() for each in magnitudes)),
     }
@@ -161,30 +190,77 @@ def _describe_rasteriser(job: Job, steps: Sequence[Dispatch | Draw], bits: Preci
         ImageFact.POSITION_FREEDOM: _HALF_A_PIXEL if multisampled else 0.0,
     }
     if draws:
-        pixels_across, pixels_down = min(draw.size for draw in draws)
-        facts[ImageFact.CLIP_STEP_X] = _CLIP_SPACE_WIDTH * subpixel_step / pixels_across
-        facts[ImageFact.CLIP_STEP_Y] = _CLIP_SPACE_WIDTH * subpixel_step / pixels_down
+        draw = min(draws, key=lambda each: each.size)
+        facts |= _describe_grid(draw, subpixel_step)
+        if not bits.own_sampler:
+            facts |= _describe_primitives(draw, subpixel_step) | _describe_depth(job, draw)
     return facts
+
+
+def _describe_grid(draw: Draw, subpixel_step: float) -> ImageFacts:
+    """Return the facts about where a draw's subpixel grid lies in clip space."""
+    view = draw.rasteriser.viewport or Viewport(0, 0, *draw.size)
+    return {
+        ImageFact.CLIP_STEP_X: _CLIP_SPACE_WIDTH * subpixel_step / view.width,
+        ImageFact.CLIP_STEP_Y: _CLIP_SPACE_WIDTH * subpixel_step / (view.height or 1),
+        ImageFact.GRID_PHASE_X: (view.x + view.width / 2) / subpixel_step % 1,
+        ImageFact.GRID_PHASE_Y: (view.y + view.height / 2) / subpixel_step % 1,
+    }
+
+
+def _describe_primitives(draw: Draw, subpixel_step: float) -> ImageFacts:
+    """Return the facts about a draw's kind of primitive. A device may draw a line up to a whole pixel off."""
+    return {
+        ImageFact.STEPS_ASTRAY: 1 / subpixel_step if draw.topology.startswith("line") else 1.0,
+        ImageFact.DRAWS_POINTS: float(draw.topology == "point_list"),
+    }
+
+
+def _describe_depth(job: Job, draw: Draw) -> ImageFacts:
+    """Return how far a fragment's depth may be off, in clip space.
+
+    It is interpolated to 1 part in 10^5, and rounded to its format. The unit of a bias is up to two steps of that.
+    """
+    image, state = job.resources.get(draw.depth or ""), draw.rasteriser
+    view = state.viewport or Viewport(0, 0, *draw.size)
+    if not isinstance(image, Image) or view.min_depth == view.max_depth:
+        return {}
+    step = 2.0 ** -min(channel_bits(image.format)["D"], _DEPTH_BITS_OF_A_FLOAT)
+    error = step * is_normalised(image.format) + 2 * step * abs(state.depth_bias.constant if state.depth_bias else 0)
+    near = -1.0 if state.depth_from_minus_one else 0.0
+    depth_per_unit = (view.max_depth - view.min_depth) / (1 - near)
+    error += abs(view.min_depth - near * depth_per_unit) * FIXED_FUNCTION_ERROR  # of the depth that z = 0 gives
+    return {
+        ImageFact.DEPTH_RELATIVE_ERROR: FIXED_FUNCTION_ERROR,
+        ImageFact.DEPTH_ABSOLUTE_ERROR: error / abs(depth_per_unit),
+        ImageFact.NEAR_PLANE: near,
+    }
 
 
 def _find_bound_resources(
     job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place]
 ) -> tuple[list[Image], list[Sampler], list[str]]:
     """Return the images and samplers at these places, and the formats of those images and of any texel buffers."""
-    names: list[str] = []
+    names: list[tuple[str, int]] = []  # each with the first level that is seen of it
     formats: list[str] = []
     for step in steps:
         bindings = [each for each in step.bindings if ("binding", each.set, each.binding) in places]
         for descriptor in (descriptor for binding in bindings for descriptor in binding.descriptors):
-            names += [name for name in (descriptor.resource, descriptor.sampler) if name]
+            names += [(name, descriptor.base_mip) for name in (descriptor.resource, descriptor.sampler) if name]
             if descriptor.format:
                 formats.append(descriptor.format)
         if isinstance(step, Draw):
-            names += [target.image for target in step.targets if ("output", target.location, 0) in places]
-    resources = [job.resources[name] for name in names]
-    images = [each for each in resources if isinstance(each, Image)]
-    samplers = [each for each in resources if isinstance(each, Sampler)]
+            names += [(target.image, 0) for target in step.targets if ("output", target.location, 0) in places]
+    resources = [(job.resources[name], base_mip) for name, base_mip in names]
+    images = [_from_level(each, base_mip) for each, base_mip in resources if isinstance(each, Image)]
+    samplers = [each for each, _ in resources if isinstance(each, Sampler)]
     return images, samplers, formats + [image.format for image in images]
+
+
+def _from_level(image: Image, level: int) -> Image:
+    """Return an image with the size and the levels that a view of it has, which starts at this level."""
+    width, height, depth = (max(1, side >> level) for side in image.size)
+    return replace(image, size=(width, height, depth), mips=image.mips - level)
 
 
 def _find_format_errors(format: str) -> ImageFacts:
@@ -194,9 +270,12 @@ def _find_format_errors(format: str) -> ImageFacts:
     narrowest = min(colour_widths or widths.values())
     if is_normalised(format):
         step = 1 / _find_largest_integer(format, narrowest)
+        decoding = step * format.endswith("_BLOCK") + _ROUGH_DECODING_ERROR * format.startswith(_ROUGH_FORMATS)
+        if "SRGB" in format:
+            decoding = decoding * _STEEPEST_SRGB + step / 2
         return {
             ImageFact.READ_RELATIVE_ERROR: FIXED_FUNCTION_ERROR,  # a read divides by the largest integer
-            ImageFact.READ_ABSOLUTE_ERROR: step / 2 if "SRGB" in format else 0.0,
+            ImageFact.READ_ABSOLUTE_ERROR: decoding,
             ImageFact.FILTER_ABSOLUTE_ERROR: step,
         }
     if "FLOAT" in format and narrowest in _FRACTION_BITS:

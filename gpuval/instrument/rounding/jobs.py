@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from gpuval.instrument.control import InvocationLog, LogRoom
 from gpuval.instrument.launch import CONTROL, Inputs, Launch
 from gpuval.instrument.rounding.copy import RoundingCopy
+from gpuval.instrument.rounding.draw_state import vary_draws, without_anisotropy
 from gpuval.instrument.rounding.images import find_image_facts
 from gpuval.instrument.rounding.modes import Moves, Setting
 from gpuval.instrument.rounding.mover import ImageParameter
 from gpuval.instrument.rounding.precision import PrecisionBits
-from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read
+from gpuval.runtime.job import Binding, Buffer, Descriptor, Dispatch, Draw, Job, Read, Sampler
 
 CopyInStep = tuple[RoundingCopy, Launch]
 
@@ -60,11 +61,17 @@ class MovedJob:
             name = f"gpuval moves {number}"
             self.job = _add_copy(self.job, placed, name)
             self._copies[name] = placed
+        self._varies_state = not bits.own_sampler
+        samplers = (each for each in self.job.resources.values() if isinstance(each, Sampler))
+        self.has_anisotropy = self._varies_state and any(each.anisotropy for each in samplers)
+        if self.has_anisotropy:
+            self.job = without_anisotropy(self.job)
 
     def make_run(self, moves: Moves, rooms: Mapping[InvocationLog, LogRoom] | None = None) -> Job:
         """Return the Job for one run. If it has only one copy, `rooms` may give that copy's logs their space."""
         controls = {name: Buffer(placed.pack_control(moves, rooms)) for name, placed in self._copies.items()}
-        return replace(self.job, resources=self.job.resources | controls)
+        job = vary_draws(self.job, moves) if self._varies_state else self.job
+        return replace(job, resources=job.resources | controls)
 
 
 def _list_shader_steps(job: Job) -> list[tuple[int, Dispatch | Draw]]:

@@ -70,6 +70,7 @@ class LevelOfDetail:
     ) -> None:
         self._mover, self._emit = mover, mover.emit
         self._places, self._point, self._differentiate = places, point, differentiate
+        self._slopes: list[Value] = []  # of the coordinate along each axis of the screen, once `choose` has found them
 
     def choose(self, operands: Mapping[int, list[Value]]) -> Value:
         """Emit the level. `operands` has the values of those LEVEL_OPERANDS that the instruction has, by mask bit."""
@@ -79,6 +80,8 @@ class LevelOfDetail:
             error = self._bound_explicit_level(level, step=error)
         else:
             level = self._emit.glsl(Glsl.Log2, self._choose_scale_factor(operands.get(ImageOperands.Grad)))
+            level += self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.LARGER_BY_LEVELS, self._places)
+            level -= self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.ANISOTROPY_LEVELS, self._places)
             if self._point.major_axis and ImageOperands.Grad not in operands:
                 any_level = self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.LAST_LEVEL, self._places)
                 level = self._emit.select(lacks_direction_in_quad(self._point.major_axis), any_level, level)
@@ -91,12 +94,24 @@ class LevelOfDetail:
             level = level.at_least(lowest_level)
         return level
 
+    def move_in_footprint(self, coordinate: Value) -> Value:
+        """For an anisotropic sampler, move a coordinate to anywhere in its pixel. Call `choose` first.
+
+        Such a filter blends samples from there at a lower level, so its result lies among those that runs take.
+        """
+        mover, moved = self._mover, coordinate
+        for slope in self._slopes:
+            moved += slope * (mover.draw_fraction() * 0.5)
+        is_anisotropic = mover.load_image_fact(ImageFact.IS_ANISOTROPIC, self._places) > 0.0
+        return self._emit.select(is_anisotropic, moved, coordinate)
+
     def _bound_explicit_level(self, level: Value, step: Value) -> Value:
         """Emit the error of a level that the shader gives, which a device rounds to a multiple of `step`.
 
         A level that is such a multiple has no error, but one halfway between two mip levels may select either.
         """
         emit = self._emit
+        level += self._mover.load_image_fact(ImageFact.SAMPLER_BIAS, self._places)
         is_exact = emit.glsl(Glsl.Fract, level / step).equals(0.0)
         is_tie = emit.glsl(Glsl.Fract, level).equals(0.5)
         return emit.select(is_exact, emit.select(is_tie, step * _TIE_NUDGE, 0.0), step)
@@ -118,6 +133,7 @@ class LevelOfDetail:
         lower_bounds, upper_bounds = [], []
         for axis in (X_AXIS, Y_AXIS):
             slope = self._find_slope(axis, gradients[axis] if gradients else None)
+            self._slopes.append(slope)
             texels_per_unit = point.image_size / point.span
             texels = abs(slope) * texels_per_unit
             error = abs(point.coordinate) * texels_per_unit * (_DERIVATIVE_ULPS * FORMATS[32].ulp)

@@ -81,7 +81,8 @@ class ImageLookup:
                 self._depth_reference = mover.move(quotient, quotient * (DIVISION_ULPS * _SINGLE.ulp))
         self._image_operands = self._read_image_operands()
         self._point = self._locate(coordinate, dim)
-        self._level = self._choose_level(differentiate)
+        self._level_of_detail = LevelOfDetail(mover, places, self._point, differentiate)
+        self._level = self._choose_level()
         self._level_size = self._find_level_size()
 
     def _load_fact(self, fact: ImageFact) -> Value:
@@ -120,7 +121,7 @@ class ImageLookup:
             return SamplePoint(coordinate, emit.join(sizes), span=emit.constant(emit.float32, 1.0), major_axis=None)
         return locate_on_cube(coordinate, face_width=sizes[0])
 
-    def _choose_level(self, differentiate: Differentiate) -> Value:
+    def _choose_level(self) -> Value:
         """Emit a level of detail that a device may choose. A gather always reads level 0."""
         if self._visit.opcode in GATHERS:
             return self._emit.constant(self._emit.float32, 0.0)
@@ -129,12 +130,13 @@ class ImageLookup:
             for bit, values in self._image_operands.items()
             if bit & LEVEL_OPERANDS
         }
-        return LevelOfDetail(self._mover, self._places, self._point, differentiate).choose(operands)
+        return self._level_of_detail.choose(operands)
 
     def _find_level_size(self) -> Value:
         """Emit the size in texels of the coarser of the two mip levels that the lookup may blend."""
         emit = self._emit
-        rounded_up = emit.glsl(Glsl.Ceil, self._level)
+        biased = self._level + self._load_fact(ImageFact.SAMPLER_BIAS)
+        rounded_up = emit.glsl(Glsl.Ceil, biased.at_least(self._load_fact(ImageFact.LEAST_LEVEL)))
         coarser_level = emit.glsl(Glsl.NClamp, rounded_up, 0.0, self._load_fact(ImageFact.LAST_LEVEL))
         return (self._point.image_size * emit.glsl(Glsl.Exp2, -coarser_level)).at_least(1.0)
 
@@ -174,7 +176,7 @@ class ImageLookup:
         a second sample finds how much the texels around differ, and the bound is the sum of four errors.
         """
         emit, mover = self._emit, self._mover
-        coordinate = self._move_coordinate()
+        coordinate = self._level_of_detail.move_in_footprint(self._move_coordinate())
         value = to_float32(self._look_up(coordinate, self._level))
         neighbour = self._sample_neighbour(coordinate)
         weight_error = self._bound_weights()
@@ -194,6 +196,7 @@ class ImageLookup:
 
         is_filtered = self._load_fact(ImageFact.IS_FILTERED) > 0.0
         moved = mover.move(value, emit.select(is_filtered, bound, 0.0))
+        moved = mover.mark_own_bound(moved, OwnBound.ANISOTROPY, self._load_fact(ImageFact.IS_ANISOTROPIC) > 0.0)
         return self._reweigh_compares(value, moved, is_filtered) if self._depth_reference else moved
 
     def _reweigh_compares(self, value: Value, moved: Value, is_filtered: Value) -> Value:

@@ -20,6 +20,9 @@ from gpuval.instrument.rounding.own_bounds import OwnBound
 ROUNDS = (range(1), range(1, 6))  # the numbers of the batches in each
 LAST_ROUND = range(6, 24)  # for outputs in which new outcomes keep coming up
 GLANCE = range(-1, 0)  # a round of its own, of three trials: too few to accuse, but enough to guide a search
+# A real draw has many pixels, and most of them need few runs. So its rounds are small, and start with these batches.
+_OPPOSITES, _CORNERS, _ON_GRID = -2, -3, -4
+DRAW_ROUNDS = tuple(range(number, number + 1) for number in (_OPPOSITES, _CORNERS, _ON_GRID, *range(6)))
 RunResult = TypeVar("RunResult")
 
 _EXTREME_GAIN = 2.0**20  # nearly every move is then as large as it may be
@@ -48,6 +51,17 @@ class Moves(NamedTuple):
     relaxed_increment: int = 0  # is added to the bits of a RelaxedPrecision value
     relaxed_mask: int = 0xFFFFFFFF  # the bits of it that are then kept
     replaced_own_bound: int = 0  # an OwnBound, the results of whose operations give way to the stand-in
+    moves_arithmetic: bool = True  # otherwise only what samplers, rasterisers and formats do is moved
+    # If not 0, each vertex moves by this share of its bound along that axis, and not at random.
+    shift_x: float = 0.0
+    shift_y: float = 0.0
+    shift_z: float = 0.0
+    snaps: float = 0.0  # 1 to put each vertex on the subpixel grid instead
+    snap_offset: float = 0.5  # of a step, added before rounding down
+
+    @property
+    def arithmetic_gain(self) -> float:
+        return self.gain if self.moves_arithmetic else 0.0
 
 
 class Setting(Enum):
@@ -65,6 +79,12 @@ class Setting(Enum):
     RELAXED_INCREMENT = "relaxed_increment"
     RELAXED_MASK = "relaxed_mask"
     REPLACED_OWN_BOUND = "replaced_own_bound"
+    ARITHMETIC_GAIN = "arithmetic_gain"
+    SHIFT_X = "shift_x"
+    SHIFT_Y = "shift_y"
+    SHIFT_Z = "shift_z"
+    SNAPS = "snaps"
+    SNAP_OFFSET = "snap_offset"
 
     @property
     def is_integer(self) -> bool:
@@ -106,6 +126,9 @@ def plan_batch(number: int) -> Iterator[MovedTrial]:
     if number in GLANCE:
         yield from _plan_glance()
         return
+    if number in (_OPPOSITES, _CORNERS, _ON_GRID):
+        yield from map(MovedTrial, _plan_rasteriser_moves(number))
+        return
     random = Random(number)
     if number in _FLUSHING_BATCHES:
         # This trial moves nothing, since a move may lift a tiny result out of the denormals before it is flushed.
@@ -138,6 +161,33 @@ def _plan_glance() -> Iterator[MovedTrial]:
         yield MovedTrial(rounded, denormal, denormal._replace(replace_non_finite=1.0, stand_in=stand_in))
 
 
+def _plan_rasteriser_moves(number: int) -> Iterator[Moves]:
+    """Yield the runs of one of the first batches of a real draw.
+
+    They shift the whole draw to each corner of its bound, which tips all that lies near one edge or one depth, or they
+    snap it to the grid as a device does. All else is moved too.
+    """
+    random = Random(f"draw {number}")
+
+    def plan_pair(gain: float = _EXTREME_GAIN, **settings: float) -> Iterator[Moves]:
+        seed = int(random.random() * 2**32)
+        for sign in (1.0, -1.0):
+            signed = {name: sign * value if name.startswith("shift") else value for name, value in settings.items()}
+            yield Moves(seed, _BY_INSTRUCTION, sign * gain)._replace(**signed)  # type: ignore[arg-type]
+
+    if number == _OPPOSITES:
+        yield from plan_pair(shift_x=1.0, shift_y=1.0, shift_z=-1.0)
+        yield Moves(snaps=1.0)
+    elif number == _CORNERS:
+        for x, y in ((1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0)):
+            yield from plan_pair(shift_x=x, shift_y=y, shift_z=-1.0)
+        yield from plan_pair(snaps=1.0, shift_z=-1.0)
+    else:
+        for offset in (0.5, 0.5, 0.5, 0.0):
+            yield from plan_pair(snaps=1.0, snap_offset=offset, shift_z=-1.0)
+        yield from plan_pair(gain=1.0, snaps=1.0)
+
+
 def _plan_half_precision_trials() -> Iterator[MovedTrial]:
     """Yield trials that truncate relaxed values to halves, or round them to the nearest, and let them overflow.
 
@@ -155,12 +205,19 @@ def plan_own_bound_runs(bound: OwnBound) -> list[Moves]:
     return [Moves(replaced_own_bound=bound, stand_in=stand_in) for stand_in in stand_ins]
 
 
+def _leave_arithmetic_alone(trial: MovedTrial) -> MovedTrial:
+    rounded = trial.rounded._replace(moves_arithmetic=False, relaxed_increment=0, relaxed_mask=Moves().relaxed_mask)
+    return MovedTrial(rounded)
+
+
 def run_batches(
-    batches: Iterable[int], run: Callable[[Sequence[Moves]], Iterator[RunResult]]
+    batches: Iterable[int], run: Callable[[Sequence[Moves]], Iterator[RunResult]], only_fixed_function: bool = False
 ) -> Iterator[tuple[RunResult, RunResult | None, RunResult | None]]:
     """Run each batch in one call of `run`, and yield the results of each trial in the order of MovedTrial's fields."""
     for number in batches:
         trials = list(plan_batch(number))
+        if only_fixed_function:
+            trials = list(map(_leave_arithmetic_alone, trials))
         results = run([moves for trial in trials for moves in trial if moves])
         for trial in trials:
             rounded = next(results)

@@ -8,6 +8,7 @@ a buffer that the host fills for each run. A `Setting` says which moves and libe
 and an `ImageFact` describes the images that it binds.
 """
 
+from copy import copy
 from math import inf
 from random import Random
 from typing import NamedTuple
@@ -50,10 +51,18 @@ class Mover:
         self.emit, self._control = control.emit, control
         self.emit.precise = True  # the tests of whether a result is exact rest on how each step rounds
         self._random = Random(0)  # gives each move in the code a hash multiplier of its own
+        self._gain = Setting.ARITHMETIC_GAIN
+        self._of_arithmetic = self  # also in the copy that `for_fixed_function` makes
         self.own_bounds = OwnBound(0)  # those that the code has been marked with
         # Whether the values to judge were sampled and interpolated by the device that runs the copy. It is a constant,
         # which `RoundingCopy.specialise` sets, so that a driver need not compile the lookups that are then not used.
         self.is_one_device = self.emit.value(self.emit.ctx.declare(Op.SpecConstantFalse, self.emit.boolean.id))
+
+    def for_fixed_function(self) -> "Mover":
+        """Return the Mover for what samplers and rasterisers do. It moves also in runs that leave arithmetic alone."""
+        other = copy(self)
+        other._gain = Setting.GAIN
+        return other
 
     def load_setting(self, setting: Setting) -> Value:
         """Emit a load of one of this run's settings."""
@@ -78,7 +87,7 @@ class Mover:
         multipliers = [self._choose_multiplier(same_everywhere) for _ in range(seed.type.count or 1)]
         hashed = seed * emit.constant(seed.type, multipliers if seed.type.count else multipliers[0])
         # Read as a signed integer and divided by 2 ** 31, the hash lies between -1 and 1.
-        fraction = emit.convert(Op.ConvertSToF, hashed, emit.float32) * (self.load_setting(Setting.GAIN) * 2.0**-31)
+        fraction = emit.convert(Op.ConvertSToF, hashed, emit.float32) * (self.load_setting(self._gain) * 2.0**-31)
         fraction = emit.glsl(Glsl.FClamp, fraction, -1.0, 1.0)
         return to_float(fraction, value.scalar) if value else fraction
 
@@ -167,7 +176,7 @@ class Mover:
         bits = float32_bits(value) + self.load_setting(Setting.RELAXED_INCREMENT)
         value = self.emit.bitcast(bits & self.load_setting(Setting.RELAXED_MASK), value.scalar)
         bound = self.emit.select(is_finer_than_half(value), power_of_two_below(value) * rules.ulp, 0.0)
-        return self.move(value, bound)
+        return self._of_arithmetic.move(value, bound)
 
     def mark_own_bound(self, result: Value, bound: OwnBound, where: Value | None = None) -> Value:
         """Give the stand-in for a result that Vulkan does not bound, in the runs that ask what depends on such."""

@@ -45,6 +45,20 @@ class Outcomes(Struct, frozen=True):
             upper_group_start[searched[is_split]] = gap_end[is_split]
         return cls(np.stack([least, upper_group_start]), np.stack([lower_group_end, most]), are_integers)
 
+    def set_apart(self, values: Array, untouched: Array) -> tuple["Outcomes", Mask]:
+        """Make a group of its own of the value that a pixel had before a draw, if only some runs drew over it.
+
+        Return the new outcomes, and the elements in which that was done.
+        """
+        is_drawn = values != untouched
+        times_drawn = is_drawn.sum(axis=0)
+        least, most = _find_finite_range(values * is_drawn / is_drawn)  # see `_find_middle_gap`
+        gap = np.fmax(least - untouched, untouched - most)
+        tips = (times_drawn > 1) & (times_drawn < len(values)) & (gap > most - least + 2 * self.are_integers)
+        low = np.where(tips, np.sort([least, untouched], axis=0), self.low)
+        high = np.where(tips, np.sort([most, untouched], axis=0), self.high)
+        return Outcomes(low, high, self.are_integers), tips
+
     @property
     def hull(self) -> "Outcomes":
         """The outcomes as one interval, from the start of the lower group to the end of the upper one."""

@@ -1,8 +1,8 @@
-"""The instruments that move what a shader hands to fixed-function hardware: texels, colours and positions.
+"""The instrument that rounds the texels and colours that a shader writes to the format of their image.
 
 The rounding copy is a shader that is run many times to see which values each output can take. To *move* a value is to
 add a random error to it, of at most a *bound*. An `ImageFact` is a parameter that describes the image at some `places`
-(bindings or output locations), or the draw. Runs with `Setting.REPLACE_NON_FINITE` turn NaN and infinity into an
+(bindings or output locations). Runs with `Setting.REPLACE_NON_FINITE` turn NaN and infinity into an
 arbitrary number, their `Setting.STAND_IN`.
 """
 
@@ -20,10 +20,9 @@ from gpuval.instrument.stored_nan import NAN_MARK
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.edit.values import Value
-from gpuval.spirv.enums import BuiltIn, Op
+from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.types import Type
 from gpuval.spirv.reflect.places import Place
-from gpuval.spirv.reflect.vertex_io import vertex_outputs
 
 _HIGHEST_DOUBLING = 2.0**15  # the last power of two that a half, or a float of 10 or 11 bits, can hold
 
@@ -96,29 +95,3 @@ class TexelWrites(Instrument):
         last_step = constant_like(value, _HIGHEST_DOUBLING) / per_doubling.at_least(1.0)
         largest = emit.select(is_small_float, 2 * _HIGHEST_DOUBLING - last_step, inf)
         return round_overflow(mover, value, rounded, largest, direction)
-
-
-class PositionSnapping(Instrument):
-    """The instrument that moves a vertex's position by as much as snapping it to the subpixel grid may."""
-
-    def __init__(self, copy: InstrumentedCopy, mover: Mover) -> None:
-        super().__init__(copy)
-        self._mover = mover
-
-    def end_invocation(self) -> None:
-        emit = self.emit
-        for output in vertex_outputs(self.flow.layout, self.flow.interface.entry):
-            if output.builtin == BuiltIn.Position:
-                pointer = emit.value(output.variable)
-                if output.member is not None:
-                    pointer = emit.access(pointer, output.member)
-                x, y, z, w = emit.components(emit.load(pointer))
-                emit.store(
-                    pointer,
-                    emit.join([self._snap(x, w, ImageFact.CLIP_STEP_X), self._snap(y, w, ImageFact.CLIP_STEP_Y), z, w]),
-                )
-
-    def _snap(self, coordinate: Value, w: Value, step_fact: ImageFact) -> Value:
-        """Move one clip coordinate. The step is zero in a draw with no target, where the position is read back."""
-        step = self._mover.load_image_fact(step_fact)
-        return self._mover.move(coordinate, self.emit.select(step > 0.0, abs(w) * step, 0.0))

@@ -47,6 +47,7 @@ class PrecisionBits(Struct, frozen=True):
 
 
 USUAL_BITS = PrecisionBits()
+FEWEST_SUBPIXEL_BITS = 4  # that Vulkan allows a device
 # For two modules on the device that runs the copy. Its rasteriser and its samplers treat both alike,
 # and 64 bits for a pixel make the error of snapping vanish.
 ONE_DEVICE = PrecisionBits(pixel=64, own_sampler=True)
@@ -94,7 +95,9 @@ RELAXED = replace(FORMATS[16], largest=2.0**14, relaxed=True)  # RelaxedPrecisio
 
 def channel_bits(format: str) -> dict[str, int]:
     """Return the width of each channel of a Vulkan format by its letter, in the order of the format's name."""
-    channels = re.findall(r"([RGBADE])(\d+)", format.partition("_")[0])
+    if format.endswith("_BLOCK"):  # what it is decoded to
+        return dict.fromkeys("RGBA", 16 if "FLOAT" in format else 8)
+    channels = re.findall(r"([RGBADE])(\d+)", format.removeprefix("X8_").partition("_")[0])
     return {letter: int(bits) for letter, bits in channels} or {"R": 32}
 
 

@@ -11,17 +11,17 @@ from operator import or_
 
 import numpy as np
 
-from gpuval.compare.arrays import Array, mismatches
+from gpuval.compare.arrays import Array, Mask, mismatches
 from gpuval.instrument.definedness import Run, data_from
 from gpuval.instrument.influence import JobData
 from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import GLANCE, LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
+from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
 from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, find_loosest_rules
-from gpuval.runtime.job import Draw, Image, Read
+from gpuval.instrument.rounding.texels import describe_texels
 from gpuval.spirv.enums import BuiltIn
 from gpuval.spirv.reflect.layout import Field
 
@@ -41,45 +41,47 @@ class Spread:
         launch: Launch | None = None,
         bits: PrecisionBits = USUAL_BITS,
         others: Sequence[CopyInStep] = (),
-        glance: bool = False,
+        rounds: Sequence[range] = (*ROUNDS, LAST_ROUND),
+        only_fixed_function: bool = False,
     ) -> None:
         """Make the first round of runs. `others` are the copies for the Job's other shaders, each with its launch.
 
-        With `glance`, a few runs take the place of all the rounds.
+        With `only_fixed_function`, the shaders' own arithmetic is not moved, and no liberty is taken.
         """
         launch = launch or copy.launch
         copies = [copy, *(each for each, _ in others)]
         self._moved, self._run = MovedJob([(copy, launch), *others], inputs, bits), run
-        self._large, self._rounds = launch.large, [GLANCE] if glance else [*ROUNDS, LAST_ROUND]
-        job = self._moved.job
-        reads = {step.label: step for step in job.steps if isinstance(step, Read)}
+        self._large, self._rounds = launch.large, list(rounds)
+        self._only_fixed_function = only_fixed_function
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
-        # The depth images whose values come from the rasteriser, and not from a shader.
-        rasterised = {step.depth for step in job.steps if isinstance(step, Draw) and not writes_depth}
         (unmoved,) = self._run_all([Moves()])
         self._own_bounds = OwnBound(reduce(or_, (each.own_bounds for each in copies)))
+        if not self._moved.has_anisotropy:
+            self._own_bounds &= ~OwnBound.ANISOTROPY
         self._own_bounds_by_output: dict[TypedOutput, Array] = {}
         self._bounds: dict[TypedOutput, OutputBounds] = {}
         for label, field in outputs:
-            values, read = values_of(unmoved, label, field), reads[label]
-            source = job.resources[read.resource]
-            self._bounds[label, field] = OutputBounds(
-                values,
-                find_loosest_rules([each.float_controls for each in copies], values),
-                format=source.format if isinstance(source, Image) and not read.stencil else "",
-                rasterised=read.resource in rasterised,
-            )
+            values = values_of(unmoved, label, field)
+            rules = find_loosest_rules([each.float_controls for each in copies], values)
+            texels = describe_texels(self._moved.job, label, writes_depth, bits.own_sampler)
+            self._bounds[label, field] = OutputBounds(values, rules, texels)
         self.widen()
 
     def __getitem__(self, output: TypedOutput) -> OutputBounds:
         return self._bounds[output]
+
+    def narrow(self, rows: Mask, output: TypedOutput, run: Run) -> None:
+        """Go on with only some rows of its one output, which are now `output`. `run` reads back only those."""
+        (bounds,) = self._bounds.values()
+        bounds.keep(rows)
+        self._bounds, self._run, self._own_bounds_by_output = {output: bounds}, run, {}
 
     def widen(self) -> bool:
         """Make the next, larger round of runs, or return False if there is none. Try it before calling a fault."""
         if not self._rounds or (self._rounds[0] is LAST_ROUND and not self._is_last_round_worthwhile()):
             return False
         batches = self._rounds.pop(0)
-        for rounded, denormal, non_finite in run_batches(batches, self._run_all):
+        for rounded, denormal, non_finite in run_batches(batches, self._run_all, self._only_fixed_function):
             for output, bounds in self._bounds.items():
                 bounds.add_trial(
                     values_of(rounded, *output),

@@ -11,14 +11,18 @@ class Text(Enum):
 
     ENVIRONMENT = f"{_VULKAN}, appendices/spirvenv.adoc"
     MEMORY_MODEL = f"{_VULKAN}, appendices/memorymodel.adoc"
+    COMPRESSION = f"{_VULKAN}, appendices/compressedtex.adoc"
     DEVICES = f"{_VULKAN}, chapters/devsandqueues.adoc"
     DRAW_VALIDITY = f"{_VULKAN}, chapters/commonvalidity/draw_dispatch_common.adoc"  # it holds for dispatches too
     FRAGMENT_OPERATIONS = f"{_VULKAN}, chapters/fragops.adoc"
+    FRAMEBUFFER = f"{_VULKAN}, chapters/framebuffer.adoc"
     FUNDAMENTALS = f"{_VULKAN}, chapters/fundamentals.adoc"
     IMAGES = f"{_VULKAN}, chapters/images.adoc"
     INTERFACES = f"{_VULKAN}, chapters/interfaces.adoc"
+    RASTERISATION = f"{_VULKAN}, chapters/primsrast.adoc"
     SHADERS = f"{_VULKAN}, chapters/shaders.adoc"
     TEXTURES = f"{_VULKAN}, chapters/textures.adoc"
+    VERTEX_PROCESSING = f"{_VULKAN}, chapters/vertexpostproc.adoc"
     SPIRV = "SPIR-V 1.6, revision 6"
     GLSL = "GLSL.std.450 1.00, revision 16"
 

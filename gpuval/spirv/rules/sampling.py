@@ -141,6 +141,25 @@ SAMPLING_RULES = (
         risk="A blend may also be off by one step of the image's format, as GPUs filter at that precision.",
     ),
     Rule(
+        "Anisotropic filtering may be done in any way.",
+        Text.TEXTURES,
+        ("textures-texel-anisotropic-filtering",),
+        RuleStatus.OWN_BOUND,
+        code=(
+            "gpuval.instrument.rounding.level_of_detail.LevelOfDetail.move_in_footprint",
+            "gpuval.instrument.rounding.own_bounds.OwnBound.ANISOTROPY",
+        ),
+        risk="A blend of samples within the pixel passes. Any other value is a doubt, and so is a real fault there.",
+    ),
+    Rule(
+        "A compressed texel is decoded as the Khronos Data Format Specification says, and devices do so roughly.",
+        Text.COMPRESSION,
+        ("appendix-compressedtex-bc",),
+        RuleStatus.BOUNDED,
+        code=("gpuval.instrument.rounding.images._find_format_errors",),
+        risk="The figures are gpuval's: one step of 8 bits, and 0.03 more for BC1 to BC5.",
+    ),
+    Rule(
         "A filtered depth compare may be computed in any way that gives a value from 0 to 1.",
         Text.TEXTURES,
         ("textures-depth-compare-operation",),

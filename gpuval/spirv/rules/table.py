@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuval.spirv.rules.drawing import DRAWING_RULES
 from gpuval.spirv.rules.features import FEATURE_RULES
 from gpuval.spirv.rules.invocations import INVOCATION_RULES
 from gpuval.spirv.rules.memory import MEMORY_RULES
@@ -10,7 +11,15 @@ from gpuval.spirv.rules.precision import PRECISION_RULES
 from gpuval.spirv.rules.rule import Rule
 from gpuval.spirv.rules.sampling import SAMPLING_RULES
 
-RULES = (*OPERATION_RULES, *MEMORY_RULES, *INVOCATION_RULES, *PRECISION_RULES, *SAMPLING_RULES, *FEATURE_RULES)
+RULES = (
+    *OPERATION_RULES,
+    *MEMORY_RULES,
+    *INVOCATION_RULES,
+    *PRECISION_RULES,
+    *SAMPLING_RULES,
+    *DRAWING_RULES,
+    *FEATURE_RULES,
+)
 
 
 def describe_rule(rule: Rule) -> str:
