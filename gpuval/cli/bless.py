@@ -21,7 +21,7 @@ from gpuval.pool.settings import Settings
 from gpuval.report.console import Line, print_lines
 from gpuval.report.describe import facts
 from gpuval.report.not_checked import not_checked_lines
-from gpuval.report.steps import FirstOfEachKind
+from gpuval.report.steps import FirstOfEachKind, name_steps
 from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import Result, exit_code, format_share
 from gpuval.verdict.conclude import make_result
@@ -65,6 +65,10 @@ def command(
 
     with dataclasses.replace(options, reference=None).pool(settings) as pool:
         finished = run_together(tasks, pool, options, "blessing", finish, streamed=True)
+    for first, others in news.list_repeats():
+        if first.action != "kept":
+            where = f"like {first.name} on {first.device}"
+            print_lines([[(first.action.ljust(13), ""), (f"{where}: {name_steps(others)}", "dim")]])
     results = finished.results
     pruned = list(_prune(found, settings)) if prune else []
     print_lines(line for result in pruned for line in _describe(result))

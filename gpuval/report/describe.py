@@ -294,7 +294,9 @@ def label_sides(witness: Witness) -> dict[str, str]:
 def _labelled_witness_facts(result: Result, witness: Witness) -> list[Fact]:
     """Return a witness's facts. Where it sets a capture against a device, say which device gave each value."""
     labels = label_sides(witness)
-    devices = {"captured": result.step.captured_on if result.step else "", "here": result.device}
+    # In `compare`, the result may be the capture's own, and then only the witness names the device at hand.
+    at_hand = witness.expected_from if labels.get("expected") == "here" else result.device
+    devices = {"captured": result.step.captured_on if result.step else "", "here": at_hand}
     found = []
     for field, text in witness_facts(witness):
         label = labels.get(field, field)

@@ -39,7 +39,7 @@ def pack_step(result: Result, blobs: Blobs) -> dict[str, Any] | None:
 
 
 def _pack_view(view: StepView, blobs: Blobs) -> dict[str, Any]:
-    fields = asdict(replace(view, name=printable(view.name)))
+    fields = asdict(replace(view, name=printable(view.name), drawn_on=printable(view.drawn_on)))
     images = {name: blobs.add(value) for name, value in fields.items() if value and isinstance(value, bytes)}
     return {name: value for name, value in fields.items() if not isinstance(value, bytes)} | {"images": images}
 

@@ -33,34 +33,48 @@ def describe_cause(result: Result) -> str:
     return "; ".join(filter(None, (result.reason, *doubts)))
 
 
+def _find_cause(result: Result, step: FrameStep) -> Hashable:
+    reason = _NUMBER.sub("", describe_cause(result))  # it may count pixels
+    return step.frame, result.verdict, result.action, result.known, reason
+
+
 def kind_of(result: Result) -> Hashable:
     """Return what the steps that are told together have in common, apart from their device."""
     assert result.step
-    shared = result.step.frame, result.verdict, result.action, result.known
     if is_grouped_by_cause(result):
-        return *shared, _NUMBER.sub("", describe_cause(result))  # a reason may count pixels
+        return _find_cause(result, result.step)
+    shared = result.step.frame, result.verdict, result.action, result.known
     witness = result.witness or result.legal_difference
     fault = witness and (witness.difference, witness.original_from, witness.expected_from)
     return *shared, result.step.shaders, is_told_in_full(result), fault, result.cures, result.workaround
 
 
 class FirstOfEachKind:
-    """Picks what is worth a line while a run goes on: all but the steps that say what an earlier one has said."""
+    """Picks what is worth a line while a run goes on: all but the steps that say what an earlier one has said.
+
+    A step that has only its reason to tell counts as news if that reason is new, whatever its shaders.
+    """
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
-        self._seen: set[Hashable] = set()
+        self._by_kind: dict[Hashable, list[Result]] = {}
 
     def pick(self, results: Iterable[Result]) -> list[Result]:
         picked = []
         for result in results:
             if result.step and not self._verbose:
-                kind = kind_of(result), result.device
-                if kind in self._seen:
+                kind = kind_of(result) if is_told_in_full(result) else _find_cause(result, result.step)
+                alike = self._by_kind.setdefault((kind, result.device), [])
+                alike.append(result)
+                if alike[1:]:
                     continue
-                self._seen.add(kind)
             picked.append(result)
         return picked
+
+    def list_repeats(self) -> list[tuple[Result, list[FrameStep]]]:
+        """Return each step that was picked and stands for others, with those others."""
+        groups = [(first, [each.step for each in rest if each.step]) for first, *rest in self._by_kind.values()]
+        return [group for group in groups if group[1]]
 
 
 def name_shaders(step: FrameStep) -> str:

@@ -187,7 +187,7 @@ def _steps_in_one_line(group: list[list[Result]], rank: Standing, device_count: 
     name = first.step.frame if steps[1:] else first.name
     where = f"  on {' and '.join(devices)}" if 0 < len(devices) < device_count else ""
     reason = printable_lines(describe_cause(first))[0]
-    if reason and any(describe_cause(result) != describe_cause(first) for result, *_ in group):
+    if reason and any(describe_cause(result) != describe_cause(first) for alike in group for result in alike):
         reason = f"in the first, {reason}"
     told = [
         "" if is_grouped_by_cause(first) else name_shaders(first.step),

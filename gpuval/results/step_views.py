@@ -11,6 +11,7 @@ class StepView(Struct, frozen=True, kw_only=True):
 
     name: str
     format: str
+    drawn_on: str = ""  # the device that gave `after`, if that is not the one that the Result is about
     size: tuple[int, int]  # the width and height of the image
     area: tuple[int, int, int, int] = (0, 0, 0, 0)  # the x, y, width and height of what the sides show
     scale: int = 1  # each pixel of a side stands for a square of this many across

@@ -35,8 +35,8 @@ def check(lavapipe, tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     capture(folder / "frame", lavapipe, SCENE, vector_max, format="B8G8R8A8_UNORM")
 
-    def check(*words):
-        line = [sys.executable, "-m", "gpuval", "check", "frame", "-d", lavapipe.name, "-j", "1", "--html", "page"]
+    def check(*words, command="check"):
+        line = [sys.executable, "-m", "gpuval", command, "frame", "-d", lavapipe.name, "-j", "1", "--html", "page"]
         done = subprocess.run([*line, *words], cwd=folder, capture_output=True, text=True)
         assert done.returncode < 2, done.stderr
         return folder / "page" / "index.html", done.stdout
@@ -82,6 +82,13 @@ def test_a_rewrite_has_its_own_side_and_a_step_that_did_not_run_shows_the_captur
     page.keyboard.press("ArrowUp")
     shown(page, "frame@10")
     assert page.locator(".sides figcaption").all_inner_texts() == ["before", "as captured", "changed"]
+
+
+@pytest.mark.slow
+def test_compare_shows_the_capture_beside_what_a_device_drew(check, visit, lavapipe):
+    page = visit(check("--steps", "20", command="compare")[0])
+    assert "plainly off the capture" in shown(page, "frame@20", "a faulty phone (capture)")
+    assert page.inner_text(".sides .after") == f"after, on {lavapipe.name}"
 
 
 @pytest.mark.slow

@@ -78,6 +78,11 @@ def test_a_device_that_misses_the_capture_has_its_own_value_first(summary):
     assert lines[5:7] == [f"  here       22, on {PIPE}", "  captured   70, on a phone"]
 
 
+def test_the_captures_own_result_names_the_device_that_gave_the_right_value(summary):
+    lines = summary([replace(frame_of_300()[100], device="a phone (capture)")])
+    assert lines[6:8] == ["  captured   22, on a phone", f"  here       70, on {PIPE}"]
+
+
 def test_folding_hides_no_doubt_no_error_and_no_legal_difference(summary):
     kinds = [
         result("same"),
@@ -116,7 +121,8 @@ def test_the_matrix_has_a_row_for_each_pattern_of_verdicts(summary):
 def test_only_the_first_step_of_each_kind_is_printed_as_it_comes():
     results, news = [*frame_of_300(), result("same"), result("same")], FirstOfEachKind(verbose=False)
     names = [each.name.removeprefix("frame@") for coming in results for each in news.pick([coming])]
-    assert names == ["10", "610", "1010", "1510", "2510", "3000", "same.comp", "same.comp"]
+    assert names == ["10", "1010", "1510", "2510", "3000", "same.comp", "same.comp"]
+    assert [(first.step.event, len(rest)) for first, rest in news.list_repeats()][:2] == [(10, 99), (1010, 99)]
     assert FirstOfEachKind(verbose=True).pick(results) == results
 
 

@@ -55,6 +55,10 @@ class CompareStepPlan(Plan):
     def _has_rewrite(self) -> bool:
         return any(pair.changed for pair in self.check.modules.values())
 
+    @property
+    def _capture_label(self) -> str:
+        return f"{self.check.step.captured_on.name} ({CAPTURE})"
+
     def make_results(self, pool: DevicePool) -> list[Result]:
         if not self._has_rewrite:
             return self._compare(pool, {})
@@ -71,7 +75,22 @@ class CompareStepPlan(Plan):
         if vote.needs_second_look():
             with doing("confirming a difference"):
                 peers, vote = self._make_vote(_look_again(outcomes, pool), pool, against_original)
-        return list(map(_for_one_input, Comparison(peers, vote, vote).make_results(self.name)))
+        results = list(map(_for_one_input, Comparison(peers, vote, vote).make_results(self.name)))
+        if against_original:
+            views = {device.name: result.views for device, result in against_original.items()}
+            return [replace(result, views=views.get(result.device)) for result in results]
+        return self._add_views(results, outcomes) if pool.settings.details else results
+
+    def _add_views(self, results: Sequence[Result], outcomes: Outcomes) -> list[Result]:
+        """Give each result its pictures for the page. The capture is shown beside what the first device drew."""
+        from gpuval.engine.step_views import view_step
+
+        looks = {device.name: seen for device, seen in outcomes.items() if isinstance(seen, Observation)}
+        by_look = {seen: view_step(self.check.step.data, seen) for seen in set(looks.values())}
+        views = {name: by_look[seen] for name, seen in looks.items()}
+        if first := next(iter(looks), None):
+            views[self._capture_label] = tuple(replace(view, drawn_on=first) for view in views[first])
+        return [replace(result, views=views.get(result.device)) for result in results]
 
     def _make_vote(
         self, outcomes: Outcomes, pool: DevicePool, against_original: Mapping[Device, Result]
@@ -99,7 +118,7 @@ class CompareStepPlan(Plan):
         if looks and not self._has_rewrite:
             first, captured = next(iter(looks.values())), step.data.captured
             alike = next((seen for seen in looks.values() if seen.original == captured), None)
-            label = f"{step.captured_on.name} ({CAPTURE})"
+            label = self._capture_label
             made_on = DeviceScope("", step.captured_on.name, step.captured_on.driver)
             seen = alike or observe_bytes(first.scenario, captured, first.runner)
             add_peer(label, DeviceRecord(scope="driver", made_on=made_on), seen)

@@ -52,7 +52,7 @@ async function stepView(view, result) {
   if (!view.changed) return section("step-view", name, about, el("div", { className: "sides" }, captioned("no pixel changed", whole)));
 
   const figures = [];
-  for (const [side, caption] of Object.entries(SIDES)) {
+  for (const [side, caption] of Object.entries({ ...SIDES, ...(view.drawn_on && { after: `after, on ${view.drawn_on}` }) })) {
     if (side in images) figures.push(captioned(caption, stack([width, height], await imageOf(images[side], { alt: caption })), side));
   }
   const layers = [await imageOf(images.after ?? images.captured), await imageOf(images.marks, { alt: "differences" })];
