@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpuval.instrument.flushing import with_denormals_flushed
 from gpuval.instrument.mediump import in_half_precision
 from gpuval.pool.lod_bias import with_bias_clamped
-from gpuval.runtime.job import Job, Outputs
+from gpuval.runtime.job import Job, Outputs, Sampler
 from gpuval.runtime.limits import ANDROID_BASELINE
 from gpuval.runtime.worker import Worker
 
@@ -30,11 +30,12 @@ class EmulatingWorker(Worker):
 
 def emulate_job(job: Job) -> Job:
     """Return the same Job with each of its modules rewritten."""
-    return replace(job, modules={name: _emulate_module(binary) for name, binary in job.modules.items()})
+    biases = frozenset(each.lod_bias for each in job.resources.values() if isinstance(each, Sampler))
+    return replace(job, modules={name: _emulate_module(binary, biases) for name, binary in job.modules.items()})
 
 
 @lru_cache(maxsize=_CACHED_MODULES)
-def _emulate_module(binary: bytes) -> bytes:
+def _emulate_module(binary: bytes, sampler_biases: frozenset[float]) -> bytes:
     """Return a module that computes RelaxedPrecision values in 16 bits, flushes denormals, and clamps biases."""
     narrowed = with_denormals_flushed(in_half_precision(binary))
-    return with_bias_clamped(narrowed, ANDROID_BASELINE.max_sampler_lod_bias)
+    return with_bias_clamped(narrowed, ANDROID_BASELINE.max_sampler_lod_bias, sampler_biases)

@@ -207,3 +207,5 @@ def test_the_emulated_phone_clamps_a_bias_to_its_own_limit(lavapipe):
     job = draw(fragment, resources, "c", bindings=bindings, targets=[Target(0, "c")])
     with Worker(lavapipe, timeout=60) as plain, EmulatingWorker(*select_devices(["emulated-phone"])) as phone:
         assert (plain.run(job).data["c"][0], phone.run(job).data["c"][0]) == (4, 2)
+        biased = replace(job, resources=resources | {"s": Sampler(lod_bias=-1)})  # the limit is on the sum
+        assert (plain.run(biased).data["c"][0], phone.run(biased).data["c"][0]) == (3, 2)
