@@ -51,7 +51,7 @@ def test_a_faulty_capture_opens_on_its_first_wrong_draw(check, visit):
     page = visit(path)
     assert "576 pixels changed" in shown(page, "frame@20")
     assert events(page) == [10, 20, 30, 40, 50, 60]
-    assert "after event 40, as captured on a faulty phone" in page.inner_text("#frame")
+    assert "As captured, after event 40" in page.inner_text("#frame")
     assert colour(page, "#frame img", 0.9, 0.9) == [204, 102, 153]
     # The corner of the lit square. There, the phone's `max` leaves green and blue too dark.
     sides = [colour(page, f".sides .{side} img", 0.21, 0.21) for side in ("before", "after", "captured", "marks")]
@@ -67,6 +67,12 @@ def test_a_faulty_capture_opens_on_its_first_wrong_draw(check, visit):
     assert (box["x"] - frame["x"]) / frame["width"] == pytest.approx(16 / 48, abs=0.01)
     page.keyboard.press("ArrowDown")
     assert "no pixel changed" in shown(page, "frame@40")
+
+    for event in (30, 20, 10, 30):  # all three drew there
+        page.mouse.click(frame["x"] + 0.6 * frame["width"], frame["y"] + 0.6 * frame["height"])
+        shown(page, f"frame@{event}")
+    page.mouse.click(frame["x"] + 0.2 * frame["width"], frame["y"] + 0.2 * frame["height"])  # in the margin of 20
+    shown(page, "frame@10")
 
     page.set_viewport_size({"width": 360, "height": 740})
     page.get_by_role("button", name="differs", exact=True).first.click()

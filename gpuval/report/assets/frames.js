@@ -65,10 +65,35 @@ async function stepView(view, result) {
     range && el("small", { className: "scale" }, `Black is ${short(range[0], 6)}, and white is ${short(range[1], 6)}.`));
 }
 
-// The finished frame, with the area that a step of it changed. A step that draws into an image of another size has none.
-async function frameView(frame, step) {
-  const view = step?.views.find((view) => view.changed && String(view.size) === String(frame.size));
+// The view of a step that fits over the finished frame. A step that draws into an image of another size has none.
+const viewOver = (frame, step) => step.views.find((view) => view.changed && String(view.size) === String(frame.size));
+
+// Whether a view's marks say that the step changed a pixel, or one of those that were scaled down with it.
+async function hasChanged({ area: [left, top, width, height], scale, images }, [x, y]) {
+  if (x < left || y < top || x >= left + width || y >= top + height) return false;
+  const pen = el("canvas", { width: 1, height: 1 }).getContext("2d");
+  pen.drawImage(await imageOf(images.marks), -Math.floor((x - left) / scale), -Math.floor((y - top) / scale));
+  return pen.getImageData(0, 0, 1, 1).data[1] > 0; // only the mark of an untouched pixel is black
+}
+
+// The last of these results whose step changed a pixel of the frame. With `before`, earlier events are tried first.
+async function findStepAt(frame, pixel, candidates, before = Infinity) {
+  const lastFirst = candidates.toSorted((a, b) => (a.step.event >= before) - (b.step.event >= before) || b.step.event - a.step.event);
+  for (const result of lastFirst) {
+    const view = viewOver(frame, result.step);
+    if (view && (await hasChanged(view, pixel))) return result;
+  }
+}
+
+// The finished frame, with the area that a step of it changed. `onpick` gets the pixel that the reader clicks.
+async function frameView(frame, step, onpick) {
+  const view = viewOver(frame, step);
   const picture = stack(frame.size, await (frame.loaded ??= imageOf(frame.image, { alt: "the finished frame" })));
   if (view) picture.append(outline(view.area, frame.size));
-  return captioned(`${frame.name} after event ${frame.event}, as captured on ${step.capturedOn}`, picture);
+  picture.onclick = ({ clientX, clientY }) => {
+    const { left, top, width, height } = picture.getBoundingClientRect();
+    onpick([(clientX - left) / width, (clientY - top) / height].map((share, axis) => Math.floor(share * frame.size[axis])));
+  };
+  picture.title = `${frame.name}, captured on ${step.capturedOn}. Click again for the step before.`;
+  return captioned(`As captured, after event ${frame.event}. Click to find a draw.`, picture);
 }

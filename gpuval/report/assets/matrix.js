@@ -11,6 +11,7 @@ let limit = PAGE;
 let chosen = null;
 let asked = null; // the parameters that name the result which the reader chose, until a filter hides it
 let mostUrgent = null; // of the results that the filters let through
+let picked = null; // the pixel of the frame that the reader last clicked, and the result which that chose
 let matching = []; // each row that the filters let through, with those of its results that they do
 
 // A name that comes twice on one device gets two rows, so that no result is hidden.
@@ -173,12 +174,26 @@ async function choose(result, text) {
   buttons.get(result)?.setAttribute("aria-current", true);
   const view = result && (await detailView(result));
   const frame = frames.find(({ name }) => name === result?.step?.frame);
-  const finished = frame && (await frameView(frame, result.step));
+  const finished = frame && (await frameView(frame, result.step, (pixel) => pickStep(frame, pixel, result)));
   if (chosen !== result) return; // another was chosen while this one unpacked
   if (result?.step) Object.assign(byId("frame"), { hidden: !frame }).replaceChildren(finished ?? "");
   else byId("frame").querySelector(".outline")?.remove();
   byId("detail").replaceChildren(...[text && notice(text), view, view && backButton()].filter(Boolean));
   byId("detail").scrollTop = 0;
+}
+
+// A click on the frame chooses the last step that drew there. Each further click on that pixel goes one step back.
+async function pickStep(frame, pixel, current) {
+  const candidates = results.filter(({ step, device }) => step?.frame === frame.name && device === current.device);
+  const isAgain = picked?.result === current && String(picked.pixel) === String(pixel);
+  const result = await findStepAt(frame, pixel, candidates, isAgain ? current.step.event : Infinity);
+  if (!result) return;
+  picked = { result, pixel };
+  if (rowOf(result) < 0) {
+    clearFilters();
+    drawMatrix();
+  }
+  visit(result, false);
 }
 
 // On a narrow screen the details are under the list, and `reveal` scrolls to them.
