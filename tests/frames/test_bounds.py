@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from gpuval.pool.devices import worker_class
+from gpuval.pool.settings import BetweenDevices
+from gpuval.runtime.devices import EMULATED_PHONE, select_devices
 from gpuval.runtime.job import (
     Blend,
     DepthBias,
@@ -167,3 +170,47 @@ def test_what_comes_from_an_anisotropic_sampler_is_never_accused(capturing, pool
     job = DRAWS["anisotropic"](capturing)
     result = check(job, FAULTS["fragment opcode"](capturing, job), pool)
     assert result.verdict == "unstable" and "anisotropic filtering" in result.reason
+
+
+OVERFLOWING = """mediump float far = uv.x * 600.0;
+mediump float squared = far * far;
+color = vec4(vec3(sqrt(squared) / 1500.0), 1.0);"""
+HALF_POSITIONS = VERTEX.replace("gl_Position = p.view", "mediump vec4 place = p.view").replace(
+    "gl_PointSize = 1.0;", "gl_Position = place;"
+)
+
+
+@pytest.fixture(scope="module")
+def phone():
+    (device,) = select_devices([EMULATED_PHONE])
+    with worker_class(device)(device, timeout=60) as worker:
+        yield worker
+
+
+def check_as_cure_does(job, captured, pool):
+    return check(job, captured, pool.view(settings=pool_for(between_devices=BetweenDevices.SMALL_ROUNDING).settings))
+
+
+@pytest.mark.slow
+def test_an_area_that_overflows_on_a_phone_is_legal_and_is_wrong_for_a_cure(phone, pool):
+    job = make_draw(OVERFLOWING, depth="D16_UNORM")
+    result = check(job, phone.run(job), pool)
+    assert (
+        result.verdict != "differs" and result.legal_difference.original == "255"
+    ) or result.legal_difference.expected == "255"
+    assert check_as_cure_does(job, phone.run(job), pool).verdict == "differs"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fine mesh", "second pass", "lines"])
+def test_pixels_that_tip_are_not_wrong_for_a_cure(name, capturing, pool):
+    job = DRAWS[name](capturing)
+    assert check_as_cure_does(job, capturing.run(job), pool).verdict == "same"
+
+
+@pytest.mark.slow
+def test_edges_that_half_precision_moves_are_not_reported(phone, pool):
+    job = make_draw(SMOOTH, depth="D16_UNORM", size=(640, 480), vertex=HALF_POSITIONS)
+    captured = phone.run(job)
+    result = check(job, captured, pool)
+    assert (result.verdict, result.legal_difference) == ("same", None) and "as Vulkan allows" in result.reason

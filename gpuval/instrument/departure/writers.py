@@ -11,9 +11,10 @@ from gpuval.instrument.guards import Guards
 from gpuval.instrument.influence import Influence
 from gpuval.instrument.launch import Launch
 from gpuval.instrument.protocol import Instrument
+from gpuval.instrument.rounding.positions import find_built_in_outputs
 from gpuval.instrument.walker import Visit
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Op
+from gpuval.spirv.enums import BuiltIn, Op
 
 WRITERS = "writers"  # the parameter that says how many lanes may write
 _LANE_COUNTS = (1 << 8, 1 << 16, 1 << 24)  # tried in turn, to bound the search
@@ -44,6 +45,11 @@ class MutedWrites(Instrument):
         if self.flow.interface.entry.stage == "fragment":  # else it would still write its depth and unset colours
             with self.emit.if_(self.copy.lane.load() >= self._writers.load()):
                 self.emit(Op.Kill)
+        elif self.flow.interface.entry.stage == "vertex" and self.copy.launch.repeats:
+            # A compiler may take an unwritten position for the written one. A primitive with this one has no area.
+            for pointer in find_built_in_outputs(self.copy, BuiltIn.Position):
+                with self.emit.if_(self.copy.lane.load() >= self._writers.load()):
+                    self.emit.store(pointer, self.emit.constant(self.emit.element_of(pointer.type), 0.0))
 
 
 def build_muted_copy(flow: Flow, launch: Launch) -> InstrumentedCopy:

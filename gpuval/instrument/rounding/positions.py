@@ -5,6 +5,8 @@ the coverage of pixels at edges, and the depth tests that are nearly ties. An `I
 the draw, and each is zero in a draw with no target, where the position is read back. A `Setting` describes the run.
 """
 
+from collections.abc import Iterator
+
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.protocol import Instrument
 from gpuval.instrument.rounding.images import ImageFact
@@ -19,6 +21,14 @@ _POINT_SIZE_ERROR = 0.5  # pointSizeGranularity is at most 1, and the nearest si
 _LEAST_LARGEST_POINT = 63.0  # the top of pointSizeRange may be one such step below 64
 
 
+def find_built_in_outputs(copy: InstrumentedCopy, built_in: int) -> Iterator[Value]:
+    """Emit a pointer to this built-in output of a vertex shader, if it has one."""
+    for output in vertex_outputs(copy.flow.layout, copy.flow.interface.entry):
+        if output.builtin == built_in:
+            pointer = copy.emit.value(output.variable)
+            yield pointer if output.member is None else copy.emit.access(pointer, output.member)
+
+
 class PositionSnapping(Instrument):
     """The instrument that moves what a vertex shader hands to the rasteriser."""
 
@@ -27,13 +37,9 @@ class PositionSnapping(Instrument):
         self._mover = mover
 
     def end_invocation(self) -> None:
-        emit, movers = self.emit, {BuiltIn.Position: self._move_position, BuiltIn.PointSize: self._move_point_size}
-        for output in vertex_outputs(self.flow.layout, self.flow.interface.entry):
-            if output.builtin in movers:
-                pointer = emit.value(output.variable)
-                if output.member is not None:
-                    pointer = emit.access(pointer, output.member)
-                emit.store(pointer, movers[output.builtin](emit.load(pointer)))
+        for built_in, move in (BuiltIn.Position, self._move_position), (BuiltIn.PointSize, self._move_point_size):
+            for pointer in find_built_in_outputs(self.copy, built_in):
+                self.emit.store(pointer, move(self.emit.load(pointer)))
 
     def _move_position(self, position: Value) -> Value:
         x, y, z, w = self.emit.components(position)

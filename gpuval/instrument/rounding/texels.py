@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.rounding.precision import FIXED_FUNCTION_ERROR, FORMATS, channel_bits
-from gpuval.runtime.job import Draw, Image, Job, Read
+from gpuval.runtime.job import Blend, Draw, Image, Job, Read
 
 _PAST_LARGEST_HALF = 2.0**16
 # Blending need be no more precise than its target, and a blend is a sum of two products.
@@ -62,5 +62,6 @@ def describe_texels(job: Job, label: str, writes_depth: bool, is_on_one_device: 
         return Texels()
     draws = [step for step in job.steps if isinstance(step, Draw)]
     is_rasterised = not writes_depth and any(draw.depth == read.resource for draw in draws)
-    blends = sum(bool(target.blend) for draw in draws for target in draw.targets if target.image == read.resource)
+    targets = (target for draw in draws for target in draw.targets if target.image == read.resource)
+    blends = sum(target.blend not in (None, Blend()) for target in targets)  # the default only passes the source on
     return Texels(image.format, is_rasterised, blends, is_on_one_device)
