@@ -29,7 +29,7 @@ from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.reflect.layout import Field
-from gpuval.spirv.tools.validation import unwaived
+from gpuval.spirv.tools.validation import HARMLESS_RULES, unwaived
 
 BUNDLE_VERSION = 2
 MAX_BUNDLE_BYTES = 512 << 20  # unpacked
@@ -194,7 +194,7 @@ def _check_module(binary: bytes, name: str, waived: Sequence[str]) -> None:
     """Raise an InputError unless a module is valid little-endian SPIR-V."""
     if read_module(binary, name).big_endian:
         raise InputError(f"{name}: invalid: big-endian")
-    if complaint := unwaived(binary, waived):
+    if complaint := unwaived(binary, (*waived, *HARMLESS_RULES)):
         raise InputError(f"{name}: invalid: {complaint}")
 
 

@@ -23,7 +23,9 @@ from gpuval.loaders.shaders import load_pair
 from gpuval.pairs.modules import ModulePair, rewritten
 from gpuval.pairs.remap.fitting import HostChanges
 from gpuval.pool.settings import Settings
+from gpuval.spirv.tools.options import BuildOptions
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
+from gpuval.spirv.tools.validation import HARMLESS_RULES
 
 _MODULE_SUFFIX = ".spv"
 _LAST_EVENT = 1 << 32
@@ -124,11 +126,12 @@ def load_modules(
     """Return a module of a frame with its rewrite: the one that `diff` was given, or else what the passes make."""
     binary, path = frame.read_shader(shader), str(frame.folder / SHADERS / shader)
     rewrite = find_rewrites(frame, rewrites).get(shader) if rewrites else None
+    build = settings.build.under(BuildOptions(waived=HARMLESS_RULES))
     if rewrite:
         called, host = (path, str(rewrite)), HostChanges(settings.remap)
-        return load_pair(shader, binary, rewrite, (), settings.build, called, host=host)
-    modules = _rewrite_once(path, binary, () if rewrites else tuple(passes), tuple(settings.build.waived))
-    return replace(modules, name=shader)
+        return load_pair(shader, binary, rewrite, (), build, called, host=host)
+    modules = _rewrite_once(path, binary, () if rewrites else tuple(passes), tuple(build.waived))
+    return replace(modules, name=shader, notes=modules.notes if modules.changed else ())
 
 
 _rewrite_once = lru_cache(maxsize=_KEPT_PAIRS)(rewritten)

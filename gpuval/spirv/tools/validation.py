@@ -27,6 +27,9 @@ from gpuval.spirv.ir.types import PLAIN_TYPES
 from gpuval.spirv.tools.programs import complaint, find_tool, for_tools, run_tool
 
 MAX_CUTS = 200
+# Compilers long left offsets and strides on the types of local variables, where they mean nothing. The rule against it
+# is younger than many applications, so the modules of a frame, and of any bundle, may break it.
+HARMLESS_RULES = ("VUID-StandaloneSpirv-None-10684",)
 _SLOT_DIGITS = 3  # of a digest, which name its file in the cache, so there are at most 4,096
 # Vulkan has a feature for each of these layouts, so none is a reason to refuse a module.
 _LAYOUTS = ("--scalar-block-layout", "--workgroup-scalar-block-layout", "--allow-localsizeid")
