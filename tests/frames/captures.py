@@ -1,0 +1,85 @@
+"""Makes RenderDoc captures of real programs, on the system's lavapipe."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.runtime.conftest import compile_c
+from tests.support import missing
+
+PROGRAMS = Path(__file__).parent / "programs"
+LAYER = Path("/usr/share/vulkan/implicit_layer.d/renderdoc_capture.json")
+ZINK = {"LIBGL_ALWAYS_SOFTWARE": "1", "MESA_LOADER_DRIVER_OVERRIDE": "zink", "GALLIUM_DRIVER": "zink"}
+# Starts an X server on a display that is free, and runs the rest of its arguments as a client.
+WITH_DISPLAY = """
+mkfifo display; Xvfb -displayfd 3 -nolisten tcp -nolisten unix -screen 0 1024x768x24 3>display & server=$!
+read number <display; DISPLAY=:$number "$@"; status=$?; kill $server; exit $status
+"""
+
+
+def find_program(name):
+    return shutil.which(name) or shutil.which(name, path="/usr/games") or missing(name)
+
+
+def capture(command, path, device, **variables):
+    """Run a program that captures one frame of itself, and return the capture's path."""
+    if not LAYER.exists():
+        missing("RenderDoc")
+    folder = path.with_suffix(".home")
+    # ncnn goes around the loader, and so around RenderDoc, if a variable names the driver. So a folder names it.
+    for kind, manifest in (("icd.d", device.route.icd), ("implicit_layer.d", LAYER)):
+        (folder / "vulkan" / kind).mkdir(parents=True)
+        shutil.copy(manifest, folder / "vulkan" / kind)
+    environment = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder),
+        "XDG_RUNTIME_DIR": str(folder),
+        "XDG_DATA_DIRS": str(folder),
+        "ENABLE_VULKAN_RENDERDOC_CAPTURE": "1",
+        "CAPTURE_PATH": str(folder / "made"),
+    }
+    # A captured program listens on every interface, so it gets a network of its own.
+    alone = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else []), "timeout", "-sKILL", os.environ.get("CAPT","300")]
+    done = subprocess.run([*alone, *command], cwd=folder, env=environment | variables, capture_output=True, text=True)
+    made = list(folder.glob("made*.rdc"))
+    assert len(made) == 1, f"status {done.returncode}: {done.stdout} {done.stderr}"
+    made[0].replace(path)
+    shutil.rmtree(folder)
+    return path
+
+
+def capture_window(command, frame, path, device, **variables):
+    """Capture the frame after the one of this number."""
+    find_program("Xvfb")
+    trigger = compile_c(PROGRAMS / "trigger.c", path.with_suffix(".so"), "-shared", "-fPIC")
+    line = ["sh", "-c", WITH_DISPLAY, "sh", "env", f"LD_PRELOAD={trigger}", find_program(command[0]), *command[1:]]
+    return capture(line, path, device, CAPTURE_FRAME=str(frame), **variables)
+
+
+def capture_python(package, program, path, device):
+    if not importlib.util.find_spec(package):
+        missing(package)
+    return capture([sys.executable, PROGRAMS / program], path, device, PYTHONPATH=os.pathsep.join(sys.path))
+
+
+def vkcube(path, device):
+    return capture_window(["vkcube"], 5, path, device)
+
+
+def neverball(path, device, level="easy"):
+    return capture_window(["neverball", "--level", f"map-easy/{level}.sol"], 12, path, device, **ZINK)
+
+
+def glmark2(path, device, scene="shadow"):
+    return capture_window(["glmark2", "--benchmark", f"{scene}:duration=1000"], 5, path, device, **ZINK)
+
+
+def pygfx(path, device):
+    return capture_python("pygfx", "pygfx_scene.py", path, device)
+
+
+def ncnn(path, device):
+    return capture_python("ncnn", "ncnn_network.py", path, device)
