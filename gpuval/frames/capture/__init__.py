@@ -1,0 +1,1 @@
+"""Imports a RenderDoc capture. `exporter.py` runs inside RenderDoc and writes an *export*; the rest makes it a frame."""
