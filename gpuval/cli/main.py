@@ -30,6 +30,7 @@ COMMANDS = (
     "compare",
     "changes",
     "probe",
+    "import",
     "replay",
     "farm",
 )

@@ -59,5 +59,6 @@ class Manifest(Struct, frozen=True, kw_only=True):
     capture: str  # the name of the capture's file
     renderdoc: str  # its version
     device: CapturingDevice
+    made_on: CapturingDevice | None = None  # the device that made the capture, unless that is known to be `device`
     steps: Annotated[tuple[StoredStep, ...], Meta(max_length=MAX_STEPS)]  # in the order of their events
     blobs: BlobIndex

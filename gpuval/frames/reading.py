@@ -66,13 +66,14 @@ class StoredFrame:
         modules = {name: self.read_shader(name) for name in step.shaders}
         data = replace(data, job=replace(data.job, modules=modules, is_captured=True))
         try:
-            _check_step(data)
+            check_step(data)
         except GpuvalError as error:
             raise InputError(f"{self.folder}: step {step.event}: {error}") from None
         return data
 
 
-def _check_step(data: StepData) -> None:
+def check_step(data: StepData) -> None:
+    """Raise a GpuvalError if a step is malformed. Its Job must have its modules."""
     job = data.job
     shape_of(job)  # called for its checks: it raises if the Job is malformed
     reads = [step for step in job.steps if isinstance(step, Read)]

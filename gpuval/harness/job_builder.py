@@ -55,7 +55,7 @@ from gpuval.spirv.ir.grammar import OP_NAMES
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import operand_position
 from gpuval.spirv.reflect.interface import EntryPoint, Resource, SpecConstant, entry_points, reflect
-from gpuval.spirv.reflect.layout import Field, Layout
+from gpuval.spirv.reflect.layout import Layout, list_layout_features
 from gpuval.spirv.reflect.places import POINTED, PUSH, Place, resource_place
 from gpuval.spirv.tools.declared_ranges import DeclaredRanges
 
@@ -248,12 +248,8 @@ class JobBuilder(Launch):
             if flow.writes_resources:
                 yield from STORE_FEATURES[flow.interface.entry.stage]
         for block in self.blocks:
-            if block.role in ("uniform", "storage") and any(map(_needs_scalar_layout, block.fields)):
-                yield "scalarBlockLayout"
-            elif block.role == "uniform" and block.place != PUSH:
-                array_strides = (stride for field in block.fields for stride in field.strides[: field.array_axes])
-                if any(stride % 16 for stride in array_strides):
-                    yield "uniformBufferStandardLayout"
+            if block.role in ("uniform", "storage"):
+                yield from list_layout_features(block.fields, block.role == "uniform" and block.place != PUSH)
 
     def length_of(self, array: RuntimeArray) -> int:
         """Return the number of elements in a runtime array: the least, where there is an array of buffers."""
@@ -435,18 +431,3 @@ def _picks_mip_level(instruction: Instruction) -> bool:
         return operand_position(instruction, "mask") is not None  # its image operands may hold a bias
     explicit = (Op.ImageSampleExplicitLod, Op.ImageSampleDrefExplicitLod, Op.ImageFetch, Op.ImageQueryLevels)
     return instruction.opcode in explicit
-
-
-def _needs_scalar_layout(field: Field) -> bool:
-    """Tell whether a vector or a matrix is packed more tightly than Vulkan's standard layouts allow."""
-    element_shape = field.shape[field.array_axes :]
-    if not element_shape:
-        return False
-    if len(element_shape) > 1:
-        has_unpadded_vec3 = max(field.strides[-2:]) == 3 * field.itemsize
-        return len(element_shape) == 2 and has_unpadded_vec3
-    (components,) = element_shape
-    size, start = components * field.itemsize, field.offset % 16
-    straddles_16_bytes = start + size > 16 if size <= 16 else start != 0
-    alignment = field.itemsize * (2 if components == 2 else 4)
-    return straddles_16_bytes or any(stride % alignment for stride in field.strides[:-1])

@@ -66,6 +66,14 @@ def find_devices() -> list[Device]:
     return [device for device in local if not device.is_broken_driver] + _adb_devices(len(local), ["all"])
 
 
+def find_local_devices() -> list[Device]:
+    """Return this machine's devices that work, with hardware first. Raise an error if there is none."""
+    devices = _local_devices()
+    if all(device.is_broken_driver for device in devices):
+        raise _no_device(devices)
+    return [device for device in devices if not device.is_broken_driver]
+
+
 def setup_lavapipe() -> Device | None:
     """Return the lavapipe that `gpuval setup` installed, if it is there and loads."""
     return next((device for device in _local_devices() if device.pinned), None)

@@ -42,7 +42,14 @@ def capture(command, path, device, **variables):
         "CAPTURE_PATH": str(folder / "made"),
     }
     # A captured program listens on every interface, so it gets a network of its own.
-    alone = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else []), "timeout", "-sKILL", os.environ.get("CAPT","300")]
+    alone = [
+        "unshare",
+        "--net",
+        *(["--map-root-user"] if os.getuid() else []),
+        "timeout",
+        "-sKILL",
+        "300",
+    ]
     done = subprocess.run([*alone, *command], cwd=folder, env=environment | variables, capture_output=True, text=True)
     made = list(folder.glob("made*.rdc"))
     assert len(made) == 1, f"status {done.returncode}: {done.stdout} {done.stderr}"

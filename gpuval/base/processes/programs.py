@@ -4,7 +4,7 @@ import math
 import os
 import selectors
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ def run_program(
     seconds: float = math.inf,
     data: bytes = b"",
     folder: str | Path | None = None,
+    environment: Mapping[str, str] | None = None,
     kept_bytes: int = sys.maxsize,
     watch: Callable[[], None] = lambda: None,
 ) -> ProgramOutput:
@@ -37,7 +38,8 @@ def run_program(
     Only the first `kept_bytes` of each output stream are kept. `watch` is called many times a second, and may raise
     to end the run. Raise OSError if the program cannot start, and OutOfTimeError or StarvedError after `seconds`.
     """
-    child = ChildProcess.start(command, stdin=PIPE if data else NO_STREAM, stdout=PIPE, stderr=PIPE, folder=folder)
+    stdin = PIPE if data else NO_STREAM
+    child = ChildProcess.start(command, stdin=stdin, stdout=PIPE, stderr=PIPE, environment=environment, folder=folder)
     try:
         limit = TimeLimit(child.pid, seconds)
         with selectors.PollSelector() as selector:

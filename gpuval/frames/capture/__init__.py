@@ -1,1 +1,1 @@
-"""Imports a RenderDoc capture. `exporter.py` runs inside RenderDoc and writes an *export*; the rest makes it a frame."""
+"""Imports a RenderDoc capture. `exporter.py` writes an *export* inside RenderDoc, and the rest makes that a frame."""

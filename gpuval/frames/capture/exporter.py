@@ -11,7 +11,7 @@ with `gpuval import bug.gpuval.zip -o frame`.
 """
 
 # RenderDoc may hold a Python as old as 3.6, with nothing but the standard library.
-# ruff: noqa: UP006, UP007, UP035, UP045
+# ruff: noqa: UP006, UP035, UP045
 
 import array
 import bisect
@@ -64,6 +64,9 @@ def to_plain(value: Any) -> Any:
         return value.hex()
     if isinstance(value, rd.ResourceId):
         return int(value)
+    if isinstance(value, rd.ResourceFormat):
+        parts = {name: to_plain(getattr(value, name)) for name in ("type", "compType", "compCount", "compByteWidth")}
+        return dict(parts, is_bgra=value.BGRAOrder())
     if hasattr(value, "__len__"):
         return [to_plain(each) for each in value]
     names = (name for name in dir(value) if not name.startswith("_") and name not in SKIPPED)
@@ -185,7 +188,7 @@ class NewDescriptors:
 DESCRIPTORS = NewDescriptors if hasattr(rd, "DescriptorAccess") else OldDescriptors  # type: Any
 
 
-class Contents:
+class ContentReader:
     """Reads resources into the export. Bytes are cut into numbered pieces, and each piece is stored once."""
 
     def __init__(self, controller: Any, archive: zipfile.ZipFile) -> None:
@@ -248,7 +251,7 @@ class Exporter:
     def __init__(self, controller: Any, archive: zipfile.ZipFile) -> None:
         self.controller, self.archive = controller, archive
         self.calls = controller.GetStructuredFile()
-        self.contents = Contents(controller, archive)
+        self.contents = ContentReader(controller, archive)
         self.resources = {int(each.resourceId): each for each in controller.GetResources()}
         self.objects: Dict[int, Record] = {}  # the name of each that a step uses, and the calls that made it
         self.defaults: Record = {}
@@ -369,18 +372,16 @@ class Exporter:
     def export_attachments(self, state: Any) -> Record:
         """Export the colour and depth attachments of the subpass, by their indices in the framebuffer."""
         subpass, attachments = state.currentPass.renderpass, state.currentPass.framebuffer.attachments
-        depth = state.depthStencil
-        indices = list(subpass.colorAttachments)
-        if depth.depthTestEnable or depth.stencilTestEnable:
-            indices.append(subpass.depthstencilAttachment)
+        is_depth_tested = state.depthStencil.depthTestEnable or state.depthStencil.stencilTestEnable
         records = {}
-        for index in indices:
+        for index in [*subpass.colorAttachments, subpass.depthstencilAttachment]:
             image, view = DESCRIPTORS.of_attachment(attachments[index]) if 0 <= index < len(attachments) else (0, 0)
             if int(image):
                 self.describe(int(image))
                 part = self.find_viewed_part(int(image), int(view))
                 records[str(index)] = record = {"resource": int(image), "view": int(view), "part": part}
-                self.outputs.append((record, part))
+                if is_depth_tested or index != subpass.depthstencilAttachment:
+                    self.outputs.append((record, part))
         return records
 
     def export_vertices(self, action: Any, state: Any, is_indexed: bool) -> Record:
@@ -429,7 +430,12 @@ class Exporter:
                 raise ExportError("inputs that differ from one replay of the capture to the next")
         for record, part in self.outputs:
             record["data"], record["after"] = before[part], after[part]
-        self.current = after
+        # Two parts of one resource can overlap, so only what the step cannot have written stays current.
+        written = {part[1] for part in after}
+        self.current = {
+            part: data for part, data in self.current.items() if part[1] not in written and part[0] == "image"
+        }
+        self.current.update(after)
 
 
 def list_flags(action: Any) -> List[str]:
@@ -471,6 +477,7 @@ def export(controller: Any, capture: str, path: str, replay: Record, report: Cal
             header["capture"] = os.path.basename(capture).encode(errors="replace").decode()
             header["made_on"] = describe_maker(exporter.calls)
             header["replay"] = dict(replay, vendor=to_plain(rd.GPUVendor(controller.GetAPIProperties().vendor)))
+            report(0, 0)
             header["events"] = exporter.export_steps(report)
             header["objects"], header["defaults"] = exporter.objects, exporter.defaults
             archive.writestr("export.json", json.dumps(header))
@@ -500,7 +507,7 @@ def tell_gpuval(**status: Any) -> None:
 
 def report_progress(done: int, total: int) -> None:
     tell_gpuval(done=done, total=total)
-    if done % 100 == 0:
+    if total and done % 100 == 0:
         print(f"Exporting step {done + 1} of {total}")
 
 
@@ -546,9 +553,12 @@ def export_file(capture: str, path: str) -> None:
     file, options = open_file(capture), rd.ReplayOptions()
     if os.environ.get("GPUVAL_IDENTIFY"):
         calls = file.GetStructuredData()
-        if len(calls.chunks):  # otherwise the replay below says what is wrong
-            tell_gpuval(made_on=describe_maker(calls))
-            return
+        if not len(calls.chunks):
+            raise ExportError(
+                f"RenderDoc {rd.GetVersionString()} cannot read it; it may be from a newer one, or damaged"
+            )
+        tell_gpuval(made_on=describe_maker(calls))
+        return
     gpus, wanted = list_gpus(file), os.environ.get("GPUVAL_GPU")
     if wanted:
         gpus = [gpu for gpu in gpus if gpu.name == wanted][:1]

@@ -196,3 +196,26 @@ def _span(field: Field, outer_axes: int) -> int:
     """Where one instance of the field ends, leaving out the arrays around its struct."""
     axes = zip(field.shape[outer_axes:], field.strides[outer_axes:], strict=True)
     return field.offset + sum((count - 1) * stride for count, stride in axes) + max(4, field.itemsize)
+
+
+def list_layout_features(fields: Sequence[Field], is_uniform_buffer: bool) -> list[str]:
+    """Return the Vulkan features that a block with these fields needs for its layout."""
+    if any(map(_needs_scalar_layout, fields)):
+        return ["scalarBlockLayout"]
+    is_packed = any(stride % 16 for field in fields for stride in field.strides[: field.array_axes])
+    return ["uniformBufferStandardLayout"] if is_uniform_buffer and is_packed else []
+
+
+def _needs_scalar_layout(field: Field) -> bool:
+    """Tell whether a vector or a matrix is packed more tightly than Vulkan's standard layouts allow."""
+    element_shape = field.shape[field.array_axes :]
+    if not element_shape:
+        return False
+    if len(element_shape) > 1:
+        has_unpadded_vec3 = max(field.strides[-2:]) == 3 * field.itemsize
+        return len(element_shape) == 2 and has_unpadded_vec3
+    (components,) = element_shape
+    size, start = components * field.itemsize, field.offset % 16
+    straddles_16_bytes = start + size > 16 if size <= 16 else start != 0
+    alignment = field.itemsize * (2 if components == 2 else 4)
+    return straddles_16_bytes or any(stride % alignment for stride in field.strides[:-1])
