@@ -1,8 +1,8 @@
 """Gives a captured Job a form that a device can run, where Vulkan says that the two forms compute the same.
 
 Only what the device lacks is changed, since a driver's bug may depend on the rest. Whatever has no exact replacement
-stays, such as a depth-stencil format, anisotropy or a clip space with depths from -1. The device then refuses the Job,
-and names what it lacks.
+stays, such as anisotropy or a clip space with depths from -1. The device then refuses the Job, and names what it lacks.
+A depth format changes the outputs too, and so is fitted by `depth_formats.py`.
 """
 
 from collections import OrderedDict

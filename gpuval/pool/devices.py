@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.frames.depth_formats import narrow_depth, widen_depth
 from gpuval.harness.resources.formats import Fit
 from gpuval.pool.settings import DEFAULT_TIME, Settings
 from gpuval.pool.tape import TapeRecorder
@@ -179,6 +180,10 @@ class DevicePool:
 
         return fit_job(job, partial(self._lacks, device), run_decoder)
 
+    def _prepare(self, device: Device, job: Job) -> Job:
+        """Return the Job to send to a device. Pass what that reads back through `narrow_depth`."""
+        return widen_depth(self.fit_job(device, job), partial(self._lacks, device)) if job.is_captured else job
+
     def has_capability(self, device: Device, capability: int) -> bool:
         """Ask whether a device has any of the features that enable a SPIR-V capability."""
         from gpuval.runtime.registry import REGISTRY
@@ -221,7 +226,8 @@ class DevicePool:
     def run_modules(self, device: Device, job: Job, which: str) -> dict[str, bytes]:
         """Run a Job with the user's own modules, and return what it read back. `which` names them in errors."""
         try:
-            data = run_twice(self.worker(device), self.fit_job(device, job), which)
+            as_run = self._prepare(device, job)
+            data = narrow_depth(job, as_run, run_twice(self.worker(device), as_run, which))
         except UnsupportedError as error:
             if self._recorder:
                 self._recorder.add(device, job, error)
@@ -233,13 +239,13 @@ class DevicePool:
     def tracing(self, device: Device) -> "InstrumentedRuns":
         """Return a function that runs instrumented copies on this device, to learn about the shader."""
         return InstrumentedRuns(
-            partial(self._choose_worker, device), partial(self.fit_job, device), self.settings.timeout
+            partial(self._choose_worker, device), partial(self._prepare, device), self.settings.timeout
         )
 
     def tracing_driver(self, device: Device) -> "InstrumentedRuns":
         """Like `tracing`, but to learn about the driver, which so must compile the copies as it does any module."""
         return InstrumentedRuns(
-            lambda _: self.worker(device, "vulkan"), partial(self.fit_job, device), self.settings.timeout
+            lambda _: self.worker(device, "vulkan"), partial(self._prepare, device), self.settings.timeout
         )
 
     def _choose_worker(self, device: Device, jobs: Sequence[Job]) -> Worker:
@@ -276,9 +282,9 @@ class InstrumentedRuns:
     """A function that runs Jobs with instrumented copies. A crash or a hang there is no finding against the shader."""
 
     def __init__(
-        self, choose_worker: Callable[[Sequence[Job]], Worker], fit: Callable[[Job], Job], timeout: float
+        self, choose_worker: Callable[[Sequence[Job]], Worker], prepare: Callable[[Job], Job], timeout: float
     ) -> None:
-        self._choose_worker, self._fit = choose_worker, fit
+        self._choose_worker, self._prepare = choose_worker, prepare
         self._timeout = timeout
         self.timed_out = False  # whether any of its runs did
 
@@ -288,9 +294,16 @@ class InstrumentedRuns:
         worker.timeout = _INSTRUMENTED_TIME_FACTOR * self._timeout
         try:
             with worker.counting_failures():
-                return worker.run_all(list(map(self._fit, jobs)))
+                return self._run_all(worker, jobs)
         except (CrashError, DeviceTimeoutError, DeviceLostError) as error:
             self.timed_out |= isinstance(error, DeviceTimeoutError)
             return str(error)
         finally:
             worker.timeout = self._timeout
+
+    def _run_all(self, worker: Worker, jobs: list[Job]) -> list[Outputs]:
+        as_run = list(map(self._prepare, jobs))
+        return [
+            outputs if used is job else replace(outputs, data=narrow_depth(job, used, outputs.data))
+            for job, used, outputs in zip(jobs, as_run, worker.run_all(as_run), strict=True)
+        ]

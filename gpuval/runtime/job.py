@@ -299,7 +299,7 @@ Step = Dispatch | Draw | Clear | Copy | Write | Read | Timestamp
 
 
 # Features of formats that many phones lack. A Job with no steps asks for one by naming it among its own.
-# It may also ask for the SAMPLED_IMAGE of any format.
+# It may also ask for the SAMPLED_IMAGE or the DEPTH_STENCIL_ATTACHMENT of any format.
 FORMAT_QUESTIONS = ("R32G32B32A32_SFLOAT SAMPLED_IMAGE_FILTER_LINEAR", "D32_SFLOAT DEPTH_STENCIL_ATTACHMENT")
 
 

@@ -22,6 +22,8 @@ from gpuval.runtime.vulkan.state_needs import (
 )
 from gpuval.runtime.wire import JobShape
 
+_ASKED_OF_ANY_FORMAT = ("SAMPLED_IMAGE", "DEPTH_STENCIL_ATTACHMENT")
+
 _SPIRV_VERSIONS = {4: ("VK_VERSION_1_2", "VK_KHR_spirv_1_4"), 5: ("VK_VERSION_1_2",), 6: ("VK_VERSION_1_3",)}
 _FLOAT_CONTROLS = ("DenormPreserve", "DenormFlushToZero", "SignedZeroInfNanPreserve", "RoundingModeRT")
 # SwiftShader optimises a module first, and crashes when that takes the ids past SPIR-V's limit.
@@ -51,7 +53,7 @@ def extensions_for(physical: Physical, shape: JobShape) -> set[str]:
             promoted = name in physical.offers and REGISTRY.promotions.get(name) in physical.offers
             needs.any_of("the Job", REGISTRY.promotions[name] if promoted else name)
             continue
-        is_question = name in FORMAT_QUESTIONS or (feature == "SAMPLED_IMAGE" and format in REGISTRY.formats)
+        is_question = name in FORMAT_QUESTIONS or (feature in _ASKED_OF_ANY_FORMAT and format in REGISTRY.formats)
         if not is_question or not physical.format_has(format, feature):
             raise UnsupportedError(f"the device lacks {feature} for format {format}")
     for name, resource in shape.job.resources.items():
