@@ -1,10 +1,11 @@
 """Makes a workload of a Job that the harness did not build, such as a script's or a bundle's."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
@@ -21,6 +22,8 @@ from gpuval.pairs.modules import ModulePair
 from gpuval.runtime.job import Dispatch, Job, Read, Shader
 
 MAX_SCREENED_STEPS = 32  # each costs a compile, and a few runs of the whole Job
+_MOST_BYTES_KEPT = 384 << 10  # of originals; their analyses and copies take some hundred times as much
+_kept_pairs: dict[Hashable, tuple[ModulePair, list[EntryPointPair]]] = {}  # the least recently used first
 
 
 class FixedWorkload(Workload):
@@ -117,14 +120,29 @@ def _does_work(step: ShadedStep) -> bool:
     return all((*step.size, step.vertices, step.instances))
 
 
+def list_kept_pairs(modules: ModulePair, pins: Pins | None = None, spec: Hashable = ()) -> list[EntryPointPair]:
+    """Like `pairs_of`, but give the same pairs again for the same modules, with the instrumented copies that they have.
+
+    A frame's shader serves many steps, and each copy of it takes some tenths of a second to build. With `pins`, those
+    replace the modules' own, and `spec` must stand for them.
+    """
+    key = modules.name, modules.original, modules.rewrite.binary, spec
+    kept = _kept_pairs.pop(key, None)
+    if not (kept and all(map(operator.is_, astuple(kept[0])[2:], astuple(modules)[2:]))):  # all but name and original
+        kept = modules, pairs_of(replace(modules, pins=pins) if pins else modules)
+    _kept_pairs[key] = kept
+    while len(_kept_pairs) > 1 and sum(len(each.original) for each, _ in _kept_pairs.values()) > _MOST_BYTES_KEPT:
+        del _kept_pairs[next(iter(_kept_pairs))]
+    return kept[1]
+
+
 def _find_specialised_pair(shader: Shader, stage: str, modules: ModulePair) -> EntryPointPair | None:
     """Return the entry point that a step runs, under its specialisation constants, as those may size arrays."""
 
-    def find_in(modules: ModulePair) -> EntryPointPair | None:
-        pairs = (pair for pair in pairs_of(modules) if pair.entry.name == shader.entry and pair.entry.stage == stage)
-        return next(pairs, None)
+    def find_in(pairs: list[EntryPointPair]) -> EntryPointPair | None:
+        return next((pair for pair in pairs if pair.entry.name == shader.entry and pair.entry.stage == stage), None)
 
-    pair, bytes_by_id = find_in(modules), dict(shader.spec)
+    pair, bytes_by_id = find_in(list_kept_pairs(modules)), dict(shader.spec)
     if not (pair and bytes_by_id):
         return pair
     values = {
@@ -132,4 +150,4 @@ def _find_specialised_pair(shader: Shader, stage: str, modules: ModulePair) -> E
         for constant in pair.original.flow.interface.spec
         if constant.spec_id in bytes_by_id
     }
-    return find_in(replace(modules, pins=Pins(values=values)))
+    return find_in(list_kept_pairs(modules, Pins(values=values), (shader.entry, stage, shader.spec)))

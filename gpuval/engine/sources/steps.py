@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpuval.engine.differences import Output
-from gpuval.engine.fixed_jobs import FixedWorkload, find_pairs_run_by
+from gpuval.engine.fixed_jobs import FixedWorkload, find_pairs_run_by, list_kept_pairs
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.step_values import CapturedValues, ReferenceValues
@@ -36,7 +36,7 @@ class StepInput(InputSource):
     must_cover_code = False
 
     def find_pairs(self, modules: Mapping[str, ModulePair]) -> Pairs:
-        return find_pairs_run_by(self.data.job, super().find_pairs(modules))
+        return find_pairs_run_by(self.data.job, {name: list_kept_pairs(pair) for name, pair in modules.items()})
 
     def make_scenario(
         self, name: str, modules: Mapping[str, ModulePair], settings: Settings, other_device: bool = False

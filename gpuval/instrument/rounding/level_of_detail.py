@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gpuval.instrument.rounding.images import ImageFact
 from gpuval.instrument.rounding.interpolation import X_AXIS, Y_AXIS
+from gpuval.instrument.rounding.modes import Setting
 from gpuval.instrument.rounding.mover import Mover
 from gpuval.instrument.rounding.precision import FORMATS
 from gpuval.spirv.edit.values import Value
@@ -81,7 +82,7 @@ class LevelOfDetail:
         else:
             level = self._emit.glsl(Glsl.Log2, self._choose_scale_factor(operands.get(ImageOperands.Grad)))
             level += self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.LARGER_BY_LEVELS, self._places)
-            level -= self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.ANISOTROPY_LEVELS, self._places)
+            level -= self._mover.draw_weight() * self._bound_anisotropy(level)
             if self._point.major_axis and ImageOperands.Grad not in operands:
                 any_level = self._mover.draw_weight() * self._mover.load_image_fact(ImageFact.LAST_LEVEL, self._places)
                 level = self._emit.select(lacks_direction_in_quad(self._point.major_axis), any_level, level)
@@ -93,6 +94,12 @@ class LevelOfDetail:
             (lowest_level,) = operands[ImageOperands.MinLod]
             level = level.at_least(lowest_level)
         return level
+
+    def _bound_anisotropy(self, level: Value) -> Value:
+        """Emit how many levels finer an anisotropic filter may sample. As a rare freedom, that is down to level 0."""
+        usual = self._mover.load_image_fact(ImageFact.ANISOTROPY_LEVELS, self._places)
+        is_free = (usual > 0.0) & self._mover.is_on(Setting.RARE_FREEDOMS)
+        return self._emit.select(is_free, usual.at_least(level), usual)
 
     def move_in_footprint(self, coordinate: Value) -> Value:
         """For an anisotropic sampler, move a coordinate to anywhere in its pixel. Call `choose` first.
