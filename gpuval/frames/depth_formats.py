@@ -48,4 +48,4 @@ def narrow_depth(job: Job, as_run: Job, data: dict[str, bytes]) -> dict[str, byt
 
 @lru_cache(maxsize=2)  # many runs start from the same depths
 def _to_floats(levels: bytes) -> bytes:
-    return ((np.frombuffer(levels, "<u4") & _LEVELS) / _LEVELS).astype("<f4").tobytes()
+    return np.asarray((np.frombuffer(levels, "<u4") & _LEVELS) / _LEVELS, "<f4").tobytes()
