@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
+
 from tests.runtime.conftest import compile_c
 from tests.support import missing
 
@@ -24,13 +26,13 @@ def find_program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/games") or missing(name)
 
 
-def capture(command, path, device, **variables):
-    """Run a program that captures one frame of itself, and return the capture's path."""
+def capture(command, path, driver, **variables):
+    """Run a program that captures one frame of itself on the driver of this manifest. Return the capture's path."""
     if not LAYER.exists():
         missing("RenderDoc")
     folder = path.with_suffix(".home")
     # ncnn goes around the loader, and so around RenderDoc, if a variable names the driver. So a folder names it.
-    for kind, manifest in (("icd.d", device.route.icd), ("implicit_layer.d", LAYER)):
+    for kind, manifest in (("icd.d", driver), ("implicit_layer.d", LAYER)):
         (folder / "vulkan" / kind).mkdir(parents=True)
         shutil.copy(manifest, folder / "vulkan" / kind)
     environment = {
@@ -63,13 +65,21 @@ def capture_window(command, frame, path, device, **variables):
     find_program("Xvfb")
     trigger = compile_c(PROGRAMS / "trigger.c", path.with_suffix(".so"), "-shared", "-fPIC")
     line = ["sh", "-c", WITH_DISPLAY, "sh", "env", f"LD_PRELOAD={trigger}", find_program(command[0]), *command[1:]]
-    return capture(line, path, device, CAPTURE_FRAME=str(frame), **variables)
+    return capture(line, path, device.route.icd, CAPTURE_FRAME=str(frame), **variables)
 
 
 def capture_python(package, program, path, device):
     if not importlib.util.find_spec(package):
         missing(package)
-    return capture([sys.executable, PROGRAMS / program], path, device, PYTHONPATH=os.pathsep.join(sys.path))
+    return capture([sys.executable, PROGRAMS / program], path, device.route.icd, PYTHONPATH=os.pathsep.join(sys.path))
+
+
+def capture_jobs(jobs, path, driver, **variables):
+    """Capture gpuval's own executor as it runs some named Jobs. Return the names of those that it could run."""
+    given, ran = path.with_suffix(".jobs"), path.with_suffix(".ran")
+    given.write_bytes(msgspec.msgpack.encode(jobs))
+    capture([sys.executable, PROGRAMS / "run_jobs.py", given, ran], path, driver, **variables)
+    return msgspec.json.decode(ran.read_bytes())
 
 
 def vkcube(path, device):
