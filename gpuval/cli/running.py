@@ -26,7 +26,7 @@ from gpuval.pool.settings import Settings
 from gpuval.report.files import write_each
 from gpuval.report.json import write_json
 from gpuval.report.progress import progress
-from gpuval.report.steps import FirstOfEachKind
+from gpuval.report.steps import FirstOfEachKind, RepeatTrimmer
 from gpuval.report.terminal import list_headlines, print_results
 from gpuval.report.text import plural
 from gpuval.results.failures import NOTHING_COMPARED, THE_RUN, make_stopped
@@ -135,7 +135,7 @@ def _gather(
         return Finished(results, passed_over, resumable, resumable.remember(details()), frames)
 
     is_listed = len(tasks) > 1 and not streamed  # the summary follows a lone result at once
-    news = FirstOfEachKind(options.verbose)
+    news, trimmer = FirstOfEachKind(options.verbose), RepeatTrimmer()
     try:
         with progress(len(tasks), label) as advance, closing(coming):
             for index, results in coming:
@@ -143,7 +143,7 @@ def _gather(
                     left_out[index] = why
                 results = [replace(result, step=tasks[index].source.step) for result in results]
                 saved = [with_bundle_saved(result, options, details) for result in results]
-                by_task[index] = [] if why else finish(tasks[index], saved)
+                by_task[index] = [] if why else finish(tasks[index], list(map(trimmer.trim_if_repeat, saved)))
                 advance(list_headlines(by_task[index], options.strict, news) if is_listed else ())
     except (KeyboardInterrupt, DeviceError) as stop:
         done = f"{len(by_task):,} of {plural(len(tasks), 'input')} done"

@@ -145,8 +145,10 @@ def _witness(witness: Witness, sides: dict[str, str]) -> dict[str, Any]:
 def _bulky(result: Result, sides: dict[str, str], blobs: Blobs) -> dict[str, Any]:
     bundle = result.witness.bundle if result.witness and 0 < len(result.bundle) <= MOST_BUNDLE_BYTES else ""
     if blobs.full:
-        return {"leftOut": bool(result.pictures or result.disassembly_diff or result.source_marks or bundle)}
+        bulk = result.pictures, result.disassembly_diff, result.source_marks, bundle, result.is_trimmed
+        return {"leftOut": any(bulk)}
     return {
+        "leftOut": result.is_trimmed,
         "bundle": bundle and {"name": printable(Path(bundle).name), "blob": blobs.add(result.bundle)},
         "pictures": [_picture(picture, sides, blobs) for picture in result.pictures],
         "markedFiles": pack_marked_files(result, blobs),

@@ -7,7 +7,6 @@ from string import Template
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from gpuval.base.not_checked import NotChecked
 from gpuval.report.blobs import Blobs
@@ -16,6 +15,7 @@ from gpuval.report.entries import Concern, concern_of, entry_of, word_of
 from gpuval.report.frame_entries import STEP_DETAIL_BYTES, pack_frames, pack_step, put_first_of_each_kind_first
 from gpuval.report.json import plain
 from gpuval.report.page import asset, markup, run_details, write_page
+from gpuval.report.steps import trim
 from gpuval.report.text import plural, printable, printable_lines
 from gpuval.results.result import Result, exit_code
 from gpuval.results.run_record import RunRecord
@@ -61,10 +61,7 @@ def _make_entries(results: Sequence[Result], strict: bool, blobs: Blobs) -> list
     room_for_steps = STEP_DETAIL_BYTES
     for place in put_first_of_each_kind_first(results):
         result, size_before = results[place], blobs.size
-        if result.step and room_for_steps <= 0 and (result.pictures or result.bundle):
-            entries[place] = entry_of(replace(result, pictures=(), bundle=b""), strict, blobs) | {"leftOut": True}
-        else:
-            entries[place] = entry_of(result, strict, blobs)
+        entries[place] = entry_of(trim(result) if result.step and room_for_steps <= 0 else result, strict, blobs)
         if result.step:
             room_for_steps -= blobs.size - size_before
             entries[place]["step"] = pack_step(result, blobs)

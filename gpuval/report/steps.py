@@ -3,11 +3,14 @@
 import re
 from collections.abc import Hashable, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from gpuval.base.frame_step import FrameStep
-from gpuval.report.text import plural
+from gpuval.report.text import plural, printable_lines
 from gpuval.results.result import FINDINGS, Result, Verdict
 
 _NUMBER = re.compile(r"\b\d[\d,.]*\b")
+_MOST_UNTRIMMED = 3  # steps of one kind
 _MOST_RANGES = 16  # in a list of events that has to fit one line
 
 
@@ -75,6 +78,39 @@ class FirstOfEachKind:
         """Return each step that was picked and stands for others, with those others."""
         groups = [(first, [each.step for each in rest if each.step]) for first, *rest in self._by_kind.values()]
         return [group for group in groups if group[1]]
+
+
+def trim(result: Result) -> Result:
+    """Return a step's result without its exact pictures and its bundle, which is saved by now."""
+    return replace(result, pictures=(), bundle=b"", is_trimmed=True) if result.pictures or result.bundle else result
+
+
+class RepeatTrimmer:
+    """Trims all but the earliest steps of each kind as they come. Each holds megabytes that no page has room for."""
+
+    def __init__(self) -> None:
+        self._events: dict[Hashable, list[int]] = {}
+
+    def trim_if_repeat(self, result: Result) -> Result:
+        if not result.step:
+            return result
+        kept = self._events.setdefault((kind_of(result), result.device), [])
+        if sum(event < result.step.event for event in kept) >= _MOST_UNTRIMMED:
+            return trim(result)
+        kept.append(result.step.event)
+        return result
+
+
+def describe_causes(results: Sequence[Result]) -> str:
+    """Give the reasons of several steps in one line. A part that they do not all share names its first event."""
+    parts = [printable_lines(describe_cause(result))[0].split("; ") for result in results]
+    shared = set.intersection(*map(set, parts))
+    told: dict[str, str] = {}
+    for result, own in zip(results, parts, strict=True):
+        assert result.step
+        for part in filter(None, own):
+            told.setdefault(_NUMBER.sub("", part), part if part in shared else f"at event {result.step.event}, {part}")
+    return "; ".join(told.values())
 
 
 def name_shaders(step: FrameStep) -> str:

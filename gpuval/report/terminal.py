@@ -20,7 +20,7 @@ from gpuval.report.describe import (
 from gpuval.report.not_checked import not_checked_lines
 from gpuval.report.steps import (
     FirstOfEachKind,
-    describe_cause,
+    describe_causes,
     is_grouped_by_cause,
     is_told_in_full,
     kind_of,
@@ -186,12 +186,9 @@ def _steps_in_one_line(group: list[list[Result]], rank: Standing, device_count: 
     steps = [result.step for result, *_ in group if result.step]
     name = first.step.frame if steps[1:] else first.name
     where = f"  on {' and '.join(devices)}" if 0 < len(devices) < device_count else ""
-    reason = printable_lines(describe_cause(first))[0]
-    if reason and any(describe_cause(result) != describe_cause(first) for alike in group for result in alike):
-        reason = f"in the first, {reason}"
     told = [
         "" if is_grouped_by_cause(first) else name_shaders(first.step),
-        reason,
+        describe_causes([result for result, *_ in group]),
         first.workaround,
         first.known and f"known: {first.known}",
         name_steps(steps) if steps[1:] else evidence(first) if rank is Standing.PASSED else "",

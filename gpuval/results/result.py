@@ -261,6 +261,7 @@ class Result(Struct, frozen=True, kw_only=True):
     rows: tuple[Row, ...] = ()
     pictures: tuple[Picture, ...] = ()
     views: tuple[StepView, ...] | None = None  # of a frame's step, if the check made them
+    is_trimmed: bool = False  # its pictures and its bundle were dropped, as earlier steps of the frame show the same
     disassembly_diff: str = ""
     bundle: bytes = b""  # packed; whoever started the run saves it, and puts its path in the witness
 
@@ -287,6 +288,7 @@ NOT_IN_JSON = (
     "rows",
     "pictures",
     "views",
+    "is_trimmed",
     "disassembly_diff",
     "bundle",
 )

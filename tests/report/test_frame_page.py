@@ -6,8 +6,11 @@ import sys
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image as Pillow
 
+from gpuval.engine.previews import encode_exactly
 from gpuval.report import html
+from gpuval.results.step_views import FinishedFrame
 from tests.cure.miscompiles import vector_max
 from tests.frames.scenes import capture
 from tests.frames.test_steps import SCENE
@@ -112,6 +115,15 @@ def test_300_steps_are_in_order_and_can_be_grouped_and_searched(report):
     page.reload()
     shown(page, "frame@3000")
     assert (page.input_value("#sort"), page.inner_text("#count")) == ("shader", "1 of 1 steps")
+
+
+@pytest.mark.slow
+def test_a_linked_step_is_in_view_under_the_frames_picture(report):
+    picture = encode_exactly(Pillow.new("RGB", (80, 60)))
+    frames = {"frame": FinishedFrame(event=3000, size=(80, 60), image=picture)}
+    page = report(frame_of_300(), "#shader=frame@2000", frames=frames)
+    frame, chosen = (page.locator(each).bounding_box() for each in ("#frame", "#matrix [aria-current=true]"))
+    assert frame["y"] + frame["height"] < chosen["y"] < page.viewport_size["height"] - chosen["height"]
 
 
 @pytest.mark.slow

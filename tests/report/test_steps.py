@@ -11,7 +11,7 @@ from gpuval.loaders.frames import parse_steps
 from gpuval.report.changes import changes_lines
 from gpuval.report.json import write_json
 from gpuval.report.junit import write_junit
-from gpuval.report.steps import FirstOfEachKind
+from gpuval.report.steps import FirstOfEachKind, RepeatTrimmer
 from gpuval.report.terminal import print_results
 from gpuval.results.changes import changes_between
 from gpuval.results.result import THE_CAPTURE, Doubt, DoubtKind, Verdict, Witness
@@ -96,7 +96,7 @@ def test_folding_hides_no_doubt_no_error_and_no_legal_difference(summary):
     text = "\n".join(summary([in_frame(each, index) for index, each in enumerate(kinds)]))
     assert "color0(1, 1).r is 0 here" in text
     assert "frame@30  Coherent was dropped" in text
-    assert "in the first, 12 values plainly differ; 2 steps, at events 40, 50" in text
+    assert "at event 40, 12 values plainly differ; 2 steps, at events 40, 50" in text
     assert text.count("import the capture again") == 1
     assert "also in    1 more step, at event 70" in text
 
@@ -124,6 +124,19 @@ def test_only_the_first_step_of_each_kind_is_printed_as_it_comes():
     assert names == ["10", "1010", "1510", "2510", "3000", "same.comp", "same.comp"]
     assert [(first.step.event, len(rest)) for first, rest in news.list_repeats()][:2] == [(10, 99), (1010, 99)]
     assert FirstOfEachKind(verbose=True).pick(results) == results
+
+
+def test_only_the_earliest_steps_of_a_kind_keep_their_pictures_in_whatever_order_they_come():
+    trimmer, wrong = RepeatTrimmer(), differs()
+    results = [in_frame(wrong, index) for index in (1, 2, 3, 4, 0)] + [in_frame(wrong, 5, SKY), wrong]
+    kept = list(map(trimmer.trim_if_repeat, results))
+    assert [(bool(each.pictures), each.is_trimmed) for each in kept] == [(at != 3, at == 3) for at in range(7)]
+
+
+def test_what_only_some_passing_steps_say_names_the_first_of_them(summary):
+    reasons = "meets the capture", "meets the capture; 6 by rounding", "meets the capture; 7 by rounding"
+    lines = summary([in_frame(result("same", reason=reason), index) for index, reason in enumerate(reasons)])
+    assert lines[0].endswith("wall.frag; meets the capture; at event 20, 6 by rounding; 3 steps, at events 10-30")
 
 
 def test_json_says_where_a_step_is(tmp_path):

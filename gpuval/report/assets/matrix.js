@@ -203,6 +203,8 @@ async function visit(result, reveal) {
   const drawn = choose(result);
   buttons.get(result)?.scrollIntoView({ block: "nearest", inline: "nearest" });
   await drawn;
+  // The frame's picture may have come meanwhile, which leaves the list less room.
+  if (result.step && chosen === result) buttons.get(result)?.scrollIntoView({ block: "nearest", inline: "nearest" });
   if (reveal && chosen === result) byId("detail").scrollIntoView();
 }
 
