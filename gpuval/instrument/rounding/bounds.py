@@ -114,7 +114,8 @@ class OutputBounds:
         """Return the magnitude against which the bound of a small element counts as wide."""
         if not self._rules and is_normalised(self._format):
             return float(2 ** max(channel_bits(self._format).values()))  # the integer that stands for 1
-        magnitudes = np.abs(values[:_CHUNK].astype(np.float64))
+        with np.errstate(invalid="ignore"):  # a shader that takes words for floats may write a signalling NaN
+            magnitudes = np.abs(values[:_CHUNK].astype(np.float64))
         usable = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
         typical = np.median(usable) if usable.size else 1.0
         lowest, highest = _FLOAT_SCALE_LIMITS if self._rules else _INTEGER_SCALE_LIMITS
