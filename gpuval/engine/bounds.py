@@ -21,7 +21,6 @@ from gpuval.engine.windows import BoundsInWindow, Window, find_window, take_samp
 from gpuval.instrument.definedness import Run
 from gpuval.instrument.rounding.bounds import Classed, Classifier, Leeway, OutputBounds, TypedOutput, Undecided
 from gpuval.instrument.rounding.modes import DRAW_ROUNDS, GLANCE, LAST_ROUND, ROUNDS
-from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import ONE_DEVICE, USUAL_BITS, PrecisionBits
 from gpuval.instrument.rounding.texels import describe_texels
 from gpuval.pool.devices import DevicePool, InstrumentedRuns, likeness
@@ -282,14 +281,12 @@ class MeasuredBounds(Bounds):
             classed = _leave_undecided(classed, classed.beyond & one_is_inside, Undecided.SUBGROUP_SIZE)
         elif classed.beyond.any() and bounds.may_be_chance():
             classed = _leave_undecided(classed, classed.beyond, Undecided.RARE_OUTCOME)
-        if not classed.beyond.any():
-            return classed
-        own_bounds = spread.find_own_bounds(output.key) * classed.beyond
-        if (is_anisotropic := own_bounds & np.uint8(OwnBound.ANISOTROPY) > 0).any():
-            # What an element depends on is known only where the unmoved run draws it.
-            is_anisotropic |= classed.beyond & bounds.find_sometimes_drawn(first.shape)
-            classed = _leave_undecided(classed, is_anisotropic, Undecided.ANISOTROPY)
-        return classed._replace(own_bounds=own_bounds * classed.beyond)
+        if classed.beyond.any() and (with_any_filter := spread.allow_any_anisotropy(output.key)):
+            may_be_filtered = classed.beyond & ~with_any_filter.between(first, second).beyond
+            classed = _leave_undecided(classed, may_be_filtered, Undecided.ANISOTROPY)
+        if classed.beyond.any():
+            return classed._replace(own_bounds=spread.find_own_bounds(output.key) * classed.beyond)
+        return classed
 
     def of_output(self, output: Output) -> OutputBounds | None:
         tightest = self._list_setups()[-1]

@@ -152,6 +152,7 @@ FAULTS = {
 PLANTED = [
     *(("blended", fault) for fault in FAULTS),
     *((name, "vertex opcode") for name in ("second pass", "equal depths", "lines", "points", "fine mesh", "halves")),
+    ("anisotropic", "fragment opcode"),
     *((name, "one pixel off") for name in ("five bits", "points", "many faint layers", "anisotropic")),
 ]
 
@@ -166,9 +167,10 @@ def test_a_planted_fault_differs(name, fault, capturing, pool):
 
 
 @pytest.mark.slow
-def test_what_comes_from_an_anisotropic_sampler_is_never_accused(capturing, pool):
+def test_what_any_anisotropic_filter_might_give_is_only_a_doubt(capturing, pool):
     job = DRAWS["anisotropic"](capturing)
-    result = check(job, FAULTS["fragment opcode"](capturing, job), pool)
+    blurred = replace(job, resources=job.resources | {"sampler": replace(TRILINEAR, min_lod=6.0)})
+    result = check(job, capturing.run(blurred), pool)
     assert result.verdict == "unstable" and "anisotropic filtering" in result.reason
 
 

@@ -33,7 +33,7 @@ The modules, from the shader's side to the host's:
     lookup, level_of_detail                                          the samples that they emit
     mover, floats                                                    the pieces of both
     precision, float_modes, expressions, loop_sums                   what they ask about the original
-    modes, images, jobs, draw_state                                  the parameters of each run
+    modes, images, texel_ranges, jobs, draw_state                    the parameters of each run
     spread, bounds, explanations, outcomes, own_bounds               run the copy, and judge values by its results
     texels                                                           the error that a stored value gains on top
 

@@ -6,6 +6,8 @@ replacing NaN and infinity. `Spread` adds trials with `add_trial`, and the engin
 Leeway of each element. `explanations.py` has the rules by which that is decided.
 """
 
+from collections.abc import Iterable
+from copy import copy
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -142,12 +144,14 @@ class OutputBounds:
         """Say how many fragments were blended into each element. At an edge, any run may have one more."""
         self._layers, self._limits = np.repeat(layers.ravel() + 1.0, self._channels), None
 
-    def find_sometimes_drawn(self, shape: tuple[int, ...]) -> Mask:
-        """Return the elements of a real draw that the unmoved run left untouched, and some other run did not."""
-        if self._untouched is None:
-            return np.zeros(shape, np.bool_)
-        is_drawn = np.stack(self._rounded_runs.values) != self._untouched
-        return np.asarray((~is_drawn[0] & is_drawn.any(axis=0)).reshape(*shape, self._channels).any(axis=-1))
+    def spanning(self, runs: Iterable[Array]) -> "OutputBounds":
+        """Return other bounds, which also hold the values of these runs, and all that lies between any two."""
+        wider = copy(self)
+        least, greatest = np.fmin.reduce(self._rounded_runs.values), np.fmax.reduce(self._rounded_runs.values)
+        for values in map(self._flatten, runs):
+            least, greatest = np.fmin(least, values), np.fmax(greatest, values)
+        wider._rounded_runs, wider._limits = _Runs([self._rounded_runs.values[0], least, greatest], False), None
+        return wider
 
     def keep(self, rows: Mask) -> None:
         """Forget all elements but those at some places along the output's first axis, such as a window's pixels."""

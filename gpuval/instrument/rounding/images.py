@@ -20,6 +20,7 @@ from gpuval.instrument.rounding.precision import (
     channel_bits,
     is_normalised,
 )
+from gpuval.instrument.rounding.texel_ranges import Range, find_texel_ranges
 from gpuval.runtime.job import Dispatch, Draw, Image, Job, Sampler, Viewport
 from gpuval.spirv.reflect.places import Place
 
@@ -87,10 +88,17 @@ class WriteSteps(Enum):
     PER_DOUBLING = auto()  # the steps from one power of two to the next, of a float of 16 bits or fewer
 
 
-class ChannelFact(NamedTuple):
-    """A fact about one channel of the images that an instruction may write."""
+class TexelRange(Enum):
+    """An end of the range of one channel in the images that an instruction may sample with anisotropy."""
 
-    steps: WriteSteps
+    LEAST = auto()
+    MOST = auto()
+
+
+class ChannelFact(NamedTuple):
+    """A fact about one channel of the images that an instruction may use."""
+
+    kind: WriteSteps | TexelRange
     channel: str  # one of CHANNELS
 
 
@@ -110,7 +118,27 @@ def find_image_facts(
     for format in formats or ["R32_SFLOAT"]:
         for fact, error in _find_format_errors(format).items():
             facts[fact] = max(facts[fact], error)
-    return dict([*facts.items(), *_describe_channels(formats).items()])
+    ranges = _describe_ranges(job, steps, places, samplers)
+    return dict([*facts.items(), *_describe_channels(formats).items(), *ranges.items()])
+
+
+def _describe_ranges(
+    job: Job, steps: Sequence[Dispatch | Draw], places: frozenset[Place], samplers: list[Sampler]
+) -> dict[ChannelFact, float]:
+    """Return the range of each channel in the images at these places. Only an anisotropic sampler has a use for it."""
+    ranges: list[list[Range]] = []
+    if any(sampler.anisotropy for sampler in samplers):
+        bindings = (each for step in steps for each in step.bindings if ("binding", each.set, each.binding) in places)
+        for descriptor in (descriptor for binding in bindings for descriptor in binding.descriptors):
+            if isinstance(image := job.resources[descriptor.resource], Image):
+                ranges.append(find_texel_ranges(image, descriptor.swizzle))
+        if any("clamp_to_border" in sampler.wrap for sampler in samplers):
+            ranges.append([(0.0, 1.0)] * len(CHANNELS))
+    facts = {}
+    for at, channel in enumerate(CHANNELS):
+        facts[ChannelFact(TexelRange.LEAST, channel)] = min((each[at][0] for each in ranges), default=0.0)
+        facts[ChannelFact(TexelRange.MOST, channel)] = max((each[at][1] for each in ranges), default=0.0)
+    return facts
 
 
 def _describe_channels(formats: list[str]) -> dict[ChannelFact, float]:

@@ -13,7 +13,7 @@ from functools import reduce
 from operator import mul, or_
 
 from gpuval.instrument.rounding.floats import to_float32
-from gpuval.instrument.rounding.images import ImageFact
+from gpuval.instrument.rounding.images import CHANNELS, ChannelFact, ImageFact, TexelRange
 from gpuval.instrument.rounding.level_of_detail import (
     LEVEL_OPERANDS,
     SHORTEST_DIRECTION,
@@ -196,8 +196,19 @@ class ImageLookup:
 
         is_filtered = self._load_fact(ImageFact.IS_FILTERED) > 0.0
         moved = mover.move(value, emit.select(is_filtered, bound, 0.0))
-        moved = mover.mark_own_bound(moved, OwnBound.ANISOTROPY, self._load_fact(ImageFact.IS_ANISOTROPIC) > 0.0)
-        return self._reweigh_compares(value, moved, is_filtered) if self._depth_reference else moved
+        if self._depth_reference:
+            return self._reweigh_compares(value, moved, is_filtered)
+        return self._free_if_anisotropic(moved)
+
+    def _free_if_anisotropic(self, texel: Value) -> Value:
+        """In the runs that ask what any anisotropic filter might give, emit a value from the range of the image."""
+        emit, mover = self._emit, self._mover
+        least, most = (
+            emit.join([mover.load_image_fact(ChannelFact(end, channel), self._places) for channel in CHANNELS])
+            for end in (TexelRange.LEAST, TexelRange.MOST)
+        )
+        is_free = mover.is_on(Setting.FREES_ANISOTROPY) & (self._load_fact(ImageFact.IS_ANISOTROPIC) > 0.0)
+        return emit.select(is_free, emit.glsl(Glsl.FMix, least, most, mover.draw_weight(texel)), texel)
 
     def _reweigh_compares(self, value: Value, moved: Value, is_filtered: Value) -> Value:
         """Give any value from 0 to 1 for a filtered depth compare whose texels disagree, as a rare freedom.

@@ -58,6 +58,7 @@ class Moves(NamedTuple):
     shift_z: float = 0.0
     snaps: float = 0.0  # 1 to put each vertex on the subpixel grid instead
     snap_offset: float = 0.5  # of a step, added before rounding down
+    frees_anisotropy: float = 0.0  # 1 to let an anisotropic sample be any value in the range of its image
 
     @property
     def arithmetic_gain(self) -> float:
@@ -85,6 +86,7 @@ class Setting(Enum):
     SHIFT_Z = "shift_z"
     SNAPS = "snaps"
     SNAP_OFFSET = "snap_offset"
+    FREES_ANISOTROPY = "frees_anisotropy"
 
     @property
     def is_integer(self) -> bool:
@@ -203,6 +205,12 @@ def plan_own_bound_runs(bound: OwnBound) -> list[Moves]:
     """Return runs that move nothing, but give arbitrary results to the operations that have this bound."""
     stand_ins = (_LARGE_POSITIVE, _LARGE_NEGATIVE, _FRACTION)
     return [Moves(replaced_own_bound=bound, stand_in=stand_in) for stand_in in stand_ins]
+
+
+def plan_anisotropy_runs() -> list[Moves]:
+    """Return runs that show what any anisotropic filter might give, also in pixels that are only sometimes drawn."""
+    trials = (trial for number in (_OPPOSITES, _CORNERS, _ON_GRID, 0) for trial in plan_batch(number))
+    return [trial.rounded._replace(frees_anisotropy=1.0) for trial in trials]
 
 
 def _leave_arithmetic_alone(trial: MovedTrial) -> MovedTrial:

@@ -12,7 +12,6 @@ These are the operations, each with what gpuval allows:
 - A product of cooperative matrices: a sum in any order, at the precision of the result's type.
 - A filtered depth compare: any value from 0 to 1 where its texels disagree, and else only theirs.
 - Doubles: sums and products in double precision, though Vulkan asks only for single.
-- Anisotropic filtering: any blend of samples within the pixel's footprint. To miss this one is only a doubt.
 """
 
 from enum import IntFlag
@@ -26,7 +25,6 @@ class OwnBound(IntFlag):
     COOPERATIVE_MATRIX = 4
     FILTERED_COMPARE = 8
     DOUBLE_PRECISION = 16
-    ANISOTROPY = 32
 
 
 _DESCRIPTIONS = {
@@ -35,7 +33,6 @@ _DESCRIPTIONS = {
     OwnBound.COOPERATIVE_MATRIX: "a product of cooperative matrices",
     OwnBound.FILTERED_COMPARE: "a filtered depth compare",
     OwnBound.DOUBLE_PRECISION: "doubles past single precision",
-    OwnBound.ANISOTROPY: "anisotropic filtering",
 }
 
 

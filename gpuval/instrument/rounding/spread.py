@@ -18,7 +18,14 @@ from gpuval.instrument.launch import Inputs, Launch
 from gpuval.instrument.rounding.bounds import OutputBounds, TypedOutput
 from gpuval.instrument.rounding.copy import RoundingCopy
 from gpuval.instrument.rounding.jobs import CopyInStep, MovedJob
-from gpuval.instrument.rounding.modes import LAST_ROUND, ROUNDS, Moves, plan_own_bound_runs, run_batches
+from gpuval.instrument.rounding.modes import (
+    LAST_ROUND,
+    ROUNDS,
+    Moves,
+    plan_anisotropy_runs,
+    plan_own_bound_runs,
+    run_batches,
+)
 from gpuval.instrument.rounding.own_bounds import OwnBound
 from gpuval.instrument.rounding.precision import USUAL_BITS, PrecisionBits, find_loosest_rules
 from gpuval.instrument.rounding.texels import describe_texels
@@ -56,8 +63,7 @@ class Spread:
         writes_depth = any(BuiltIn.FragDepth in each.flow.interface.builtins for each in copies)
         (unmoved,) = self._run_all([Moves()])
         self._own_bounds = OwnBound(reduce(or_, (each.own_bounds for each in copies)))
-        if not self._moved.has_anisotropy:
-            self._own_bounds &= ~OwnBound.ANISOTROPY
+        self._with_any_filter: dict[TypedOutput, OutputBounds] = {}
         self._own_bounds_by_output: dict[TypedOutput, Array] = {}
         self._bounds: dict[TypedOutput, OutputBounds] = {}
         for label, field in outputs:
@@ -75,6 +81,7 @@ class Spread:
         (bounds,) = self._bounds.values()
         bounds.keep(rows)
         self._bounds, self._run, self._own_bounds_by_output = {output: bounds}, run, {}
+        self._with_any_filter = {}
 
     def widen(self) -> bool:
         """Make the next, larger round of runs, or return False if there is none. Try it before calling a fault."""
@@ -101,6 +108,15 @@ class Spread:
                     flags[mismatches(values_of(unmoved, *output), values_of(data, *output))] |= np.uint8(bound)
             self._own_bounds_by_output[output] = flags
         return self._own_bounds_by_output[output]
+
+    def allow_any_anisotropy(self, output: TypedOutput) -> OutputBounds | None:
+        """Return wider bounds, which hold however a device filters. Return None if no sampler is anisotropic."""
+        if not self._moved.has_anisotropy:
+            return None
+        if output not in self._with_any_filter:
+            runs = (values_of(data, *output) for data in self._run_all(plan_anisotropy_runs()))
+            self._with_any_filter[output] = self._bounds[output].spanning(runs)
+        return self._with_any_filter[output]
 
     def _is_last_round_worthwhile(self) -> bool:
         """Tell whether the outputs are small enough for many more runs, and those may change a verdict."""

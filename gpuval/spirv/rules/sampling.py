@@ -144,12 +144,13 @@ SAMPLING_RULES = (
         "Anisotropic filtering may be done in any way.",
         Text.TEXTURES,
         ("textures-texel-anisotropic-filtering",),
-        RuleStatus.OWN_BOUND,
+        RuleStatus.BOUNDED,
         code=(
             "gpuval.instrument.rounding.level_of_detail.LevelOfDetail.move_in_footprint",
-            "gpuval.instrument.rounding.own_bounds.OwnBound.ANISOTROPY",
+            "gpuval.instrument.rounding.lookup.ImageLookup._free_if_anisotropic",
         ),
-        risk="A blend of samples within the pixel passes. Any other value is a doubt, and so is a real fault there.",
+        risk="A blend of samples within the pixel passes. What some other texel of the image would explain is a doubt, "
+        "even if it is a real fault.",
     ),
     Rule(
         "A compressed texel is decoded as the Khronos Data Format Specification says, and devices do so roughly.",
