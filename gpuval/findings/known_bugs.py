@@ -1,10 +1,11 @@
 """Recognises the bugs of drivers that docs/devices.md lists. That names a finding, and never changes its verdict.
 
 A bug is named only for the versions that are known to have it, and only on evidence: the values of the instruction at
-which the device first departs from another, or a run in which the bug's workaround gives the right value.
+which the device first departs from another, the pattern of a draw's wrong depths, or a run in which the bug's
+workaround gives the right value.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from gpuval.engine.observation import Observation
 from gpuval.instrument.departure.search import FirstDeparture
 from gpuval.passes.pipeline import apply_passes, parse_passes
 from gpuval.runtime.devices import Device
+from gpuval.runtime.job import Image, Read
+from gpuval.runtime.registry import format_of
 from gpuval.spirv.analysis.flow import Flow
 from gpuval.spirv.enums import Dim, ImageOperands, Op
 from gpuval.spirv.ir.module import Instruction
@@ -119,6 +122,9 @@ class KnownBug(NamedTuple):
 _LOST_CONTINUE = KnownBug(
     "nested-continue.toml", (_NEW_LAVAPIPE,), "loses a continue inside nested switches; switch-to-if cures it", None
 )
+_MIRRORED_DEPTHS = KnownBug(
+    "sample-depths.amber", (_SWIFTSHADER,), "mirrors the depths of a pixel's samples from left to right", None
+)
 KNOWN_BUGS = (
     KnownBug("cube-corner.toml", (_SWIFTSHADER,), "samples the wrong corner of a cube map", _samples_cube_corner),
     KnownBug("atan-of-minus-zero.amber", (_SWIFTSHADER,), "gives pi for atan(-0.0, x)", _gives_pi_for_minus_zero),
@@ -128,6 +134,7 @@ KNOWN_BUGS = (
     KnownBug("size-by-lane.toml", (_OLD_LAVAPIPE,), "gives all lanes one level's size", _gives_size_for_other_lane),
     KnownBug("large-bias.toml", (_OLD_LAVAPIPE, _NEW_LAVAPIPE), "does not clamp a large bias", _leaves_bias_unclamped),
     _LOST_CONTINUE,
+    _MIRRORED_DEPTHS,
 )
 
 
@@ -144,6 +151,26 @@ def name_bug_at(departure: FirstDeparture, flow: Flow, device: Device) -> str:
     symptom = _Symptom(flow, instruction, suspect.operands, trusted.result, suspect.result)
     found = (bug for bug in KNOWN_BUGS if bug.affects(device) and bug.shows_in and bug.shows_in(symptom))
     return next((bug.describe(device) for bug in found), "")
+
+
+def name_bug_in_depths(seen: Observation, found: Sequence[Difference]) -> str:
+    """Return the bug of the mirrored samples, if a draw's depths show it.
+
+    The second and the third of four samples lie at opposite sides of the pixel, so their errors then cancel.
+    """
+    device, workload = seen.runner.device, seen.scenario.workload
+    if not (_MIRRORED_DEPTHS.affects(device) and workload.is_lone_draw):
+        return ""
+    job = workload.job(workload.originals, {})
+    images = {step.label: job.resources[step.resource] for step in job.steps if isinstance(step, Read)}
+    for each in found:
+        image = images.get(each.output.label)
+        if isinstance(image, Image) and format_of(image.format).depth and (image.samples, image.layers) == (4, 1):
+            _, second, third, _ = each.rewrite.astype(np.float64) - each.wanted
+            cancels = (np.abs(second + third) < np.abs(second) / 2)[each.where[1]]
+            if 2 * cancels.sum() > len(cancels):
+                return _MIRRORED_DEPTHS.describe(device)
+    return ""
 
 
 def name_bug_by_workaround(seen: Observation, wrong: Difference) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from gpuval.commands.tasks import perform
 from gpuval.pool.devices import worker_class
 from gpuval.pool.settings import BetweenDevices
 from gpuval.runtime.devices import EMULATED_PHONE, select_devices
@@ -32,6 +33,7 @@ from tests.frames.real_draws import (
     with_state,
 )
 from tests.probe.faulty import Miscompiling
+from tests.support import DATA, check_tasks
 
 ADDING = Blend(Equation("SRC_ALPHA", "ONE"), Equation("ZERO", "ONE"))
 COUNTING = StencilFace(on_pass="INCREMENT_AND_WRAP", on_depth_fail="INVERT")
@@ -43,6 +45,11 @@ def second_pass(capturing, **state):
     """Return a draw over the depths that the same mesh left on the capturing device."""
     first = make_draw(depth=state.get("depth", "D32_SFLOAT"))
     return with_contents(make_draw(depth_write=False, **state), depth=capturing.run(first).data["depth"])
+
+
+def multisampled(job):
+    drawn = {name: replace(job.resources[name], samples=4) for name in ("color0", "depth") if name in job.resources}
+    return replace(job, resources=job.resources | drawn)
 
 
 def bc1_texture():
@@ -63,6 +70,7 @@ DRAWS = {
     "biased": lambda _: make_draw(depth="D16_UNORM", rasteriser=Rasteriser(depth_bias=DepthBias(40, 2))),
     "second pass": lambda capturing: second_pass(capturing),
     "equal depths": lambda capturing: second_pass(capturing, depth_test="equal", depth="D16_UNORM"),
+    "multisampled": lambda _: multisampled(make_draw(format="R8G8B8A8_UNORM", blend=OVER, depth=None)),
     "lines": lambda _: make_draw(SMOOTH, topology="line_list", cells=3),
     "points": lambda _: make_draw(SMOOTH, topology="point_list", vertex=POINTS),
     "biased sampler": lambda _: make_draw(sampler=replace(TRILINEAR, lod_bias=1.3, max_lod=3.0)),
@@ -110,6 +118,15 @@ def test_a_capture_of_the_old_lavapipe_is_met_on_swiftshader(name, system_lavapi
     job = DRAWS[name](old)
     result = check(job, old.run(job), pool)
     assert (result.verdict, result.doubts, result.legal_difference) == ("same", (), None), result.witness
+
+
+@pytest.mark.slow
+def test_swiftshader_mirrors_the_depths_of_samples(lavapipe, swiftshader, pool):
+    job = multisampled(make_draw(SMOOTH, format="R8G8B8A8_UNORM"))
+    result = check(job, pool.worker(lavapipe).run(job), pool.only([swiftshader]))
+    assert result.verdict == "differs" and "mirrors the depths" in result.witness.known_bug
+    (script,) = check_tasks([str(DATA / "driver-bugs" / "sample-depths.amber")])
+    assert [each.verdict for each in perform(script, pool.only([lavapipe, swiftshader]))] == ["same", "differs"]
 
 
 def adds_for_scaling(ctx, inst):
@@ -197,9 +214,7 @@ def check_as_cure_does(job, captured, pool):
 def test_an_area_that_overflows_on_a_phone_is_legal_and_is_wrong_for_a_cure(phone, pool):
     job = make_draw(OVERFLOWING, depth="D16_UNORM")
     result = check(job, phone.run(job), pool)
-    assert (
-        result.verdict != "differs" and result.legal_difference.original == "255"
-    ) or result.legal_difference.expected == "255"
+    assert result.verdict != "differs" and result.legal_difference.expected == "255"
     assert check_as_cure_does(job, phone.run(job), pool).verdict == "differs"
 
 
