@@ -88,7 +88,8 @@ class DeviceCheck:
         self.device = runner.device
         self.coverage = Coverage(pairs, name_modules)
         self.observed = ObservedSites(pairs)
-        self._source_marks = SourceMarks(pairs) if runner.pool.settings.details else None
+        # Marks take seconds on a whole picture. A frame's steps need not cover their code, and go without.
+        self._source_marks = SourceMarks(pairs) if runner.pool.settings.details and must_cover_code else None
         self.listeners: list[Listener] = []
         self.first_seen: Observation | None = None  # kept only for the page, which shows what a frame's step drew
         self.refused_states: dict[PipelineState, str] = {}  # that the device cannot run, each with the cause

@@ -1,6 +1,7 @@
 """Shows what a rewrite changed, as a diff of the two modules' disassembly."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuval.pairs.modules import ModulePair
@@ -10,13 +11,19 @@ from gpuval.spirv.tools.programs import disassemble
 _CONTEXT = 3  # unchanged lines around each change
 _MAX_LINES = 400
 _MAX_BYTES = 1 << 20
+_KEPT_DIFFS = 16  # the steps of a frame share their shaders
 
 
 def disassembly_diff(modules: ModulePair) -> str:
     """Return the start of the diff, or nothing for a module that is unchanged or very large."""
     if len(modules.original) > _MAX_BYTES or not modules.changed:
         return ""
-    old, new = disassemble(modules.original).splitlines(), disassemble(modules.rewrite.binary).splitlines()
+    return _diff_binaries(modules.original, modules.rewrite.binary)
+
+
+@lru_cache(maxsize=_KEPT_DIFFS)
+def _diff_binaries(original: bytes, rewrite: bytes) -> str:
+    old, new = disassemble(original).splitlines(), disassemble(rewrite).splitlines()
     lines = list(unified_diff(old, new))
     if len(lines) > _MAX_LINES:
         lines[_MAX_LINES:] = [f"... {len(lines) - _MAX_LINES:,} more lines"]

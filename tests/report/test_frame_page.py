@@ -88,6 +88,7 @@ def test_a_rewrite_has_its_own_side_and_a_step_that_did_not_run_shows_the_captur
     page = visit(check("-p", "eliminate-float-equals-zero", "--steps", "10,30")[0])
     assert "576 changed by the rewrite" in shown(page, "frame@30")
     assert (colour(page, ".sides .after img"), colour(page, ".sides .rewrite img")) == ([204, 102, 153], [255] * 3)
+    assert page.locator(".marked").count() == 0  # they would take seconds for each step
     page.keyboard.press("ArrowUp")
     shown(page, "frame@10")
     assert page.locator(".sides figcaption").all_inner_texts() == ["before", "as captured", "changed"]
