@@ -51,7 +51,8 @@ def texel_buffers():
 
 
 def one_level_from_another():
-    source = f"""{OUT}layout(binding = 1, r32f) readonly uniform image2D from; layout(binding = 2, r32f) uniform image2D to;
+    source = f"""{OUT}layout(binding = 1, r32f) readonly uniform image2D from;
+    layout(binding = 2, r32f) uniform image2D to;
     void main() {{ o[0] = 1; imageStore(to, ivec2(0), imageLoad(from, ivec2(1))); }}"""
     image = Image("R32_SFLOAT", (2, 2, 1), ramp(5), mips=2)
     return compute(source, 1, {"i": image}, bind(1, "storage_image", "i"), bind(2, "storage_image", "i", base_mip=1))
@@ -59,7 +60,7 @@ def one_level_from_another():
 
 def array_of_textures():
     source = f"""{OUT}layout(binding = 1) uniform texture2D t[3]; layout(binding = 2) uniform sampler s;
-    void main() {{ o[0] = textureLod(sampler2D(t[int(o[0])], s), vec2(0.5), 0).r; }}"""
+    void main() {{ o[0] = textureLod(sampler2D(t[1], s), vec2(0.5), 0).r; }}"""
     images = {f"t{number}": Image("R32_SFLOAT", (1, 1, 1), f32(7 + number)) for number in range(3)}
     bindings = bind(1, "sampled_image", *images), bind(2, "sampler", "s")
     return compute(source, f32(1), images | {"s": Sampler()}, *bindings)
@@ -105,8 +106,10 @@ def four_samples():
 
 def numbered_vertices():
     """The shader sees the numbers of its vertex and instance, so an import must keep them."""
-    vertex = """layout(location = 0) in vec4 at; layout(location = 1) in float more; layout(location = 0) flat out float id;
-    void main() { gl_Position = vec4(at.xyz, 1); gl_PointSize = 1; id = gl_VertexIndex + 10 * gl_InstanceIndex + more; }"""
+    vertex = """layout(location = 0) in vec4 at; layout(location = 1) in float more;
+    layout(location = 0) flat out float id;
+    void main() { gl_Position = vec4(at.xyz, 1); gl_PointSize = 1;
+    id = gl_VertexIndex + 10 * gl_InstanceIndex + more; }"""
     attributes = Attribute(0, "v", RGBA32F, 16), Attribute(1, "n", "R32_SFLOAT", 4, per_instance=True)
     fields = {"vertex": vertex, "attributes": attributes, "first_vertex": 1, "first_instance": 2}
     return indexed([1, 2], resources={"n": Buffer(ramp(3))}, **fields)

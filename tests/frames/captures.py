@@ -86,7 +86,7 @@ def vkcube(path, device):
     return capture_window(["vkcube"], 5, path, device)
 
 
-def neverball(path, device, level="easy"):
+def neverball(path, device, level="greed"):
     return capture_window(["neverball", "--level", f"map-easy/{level}.sol"], 12, path, device, **ZINK)
 
 

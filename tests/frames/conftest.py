@@ -38,7 +38,7 @@ def import_capture(capture, frame, **variables):
 
 @pytest.fixture(scope="session")
 def real_capture(made_once, system_lavapipe):
-    """Gives the capture of "vkcube", "pygfx", "ncnn", "neverball" or "glmark2", made on the system's lavapipe."""
+    """Gives the capture of "vkcube", "pygfx", "ncnn" or "neverball", made on the system's lavapipe."""
 
     def get(name):
         make = getattr(captures, name)

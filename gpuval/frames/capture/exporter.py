@@ -477,7 +477,6 @@ def export(controller: Any, capture: str, path: str, replay: Record, report: Cal
             header["capture"] = os.path.basename(capture).encode(errors="replace").decode()
             header["made_on"] = describe_maker(exporter.calls)
             header["replay"] = dict(replay, vendor=to_plain(rd.GPUVendor(controller.GetAPIProperties().vendor)))
-            report(0, 0)
             header["events"] = exporter.export_steps(report)
             header["objects"], header["defaults"] = exporter.objects, exporter.defaults
             archive.writestr("export.json", json.dumps(header))
@@ -507,7 +506,7 @@ def tell_gpuval(**status: Any) -> None:
 
 def report_progress(done: int, total: int) -> None:
     tell_gpuval(done=done, total=total)
-    if total and done % 100 == 0:
+    if done % 100 == 0:
         print(f"Exporting step {done + 1} of {total}")
 
 
@@ -536,13 +535,17 @@ def export_open_capture(window: Any) -> None:
     print_next_step(path)
 
 
+def refuse(status: Any, what_failed: str) -> ExportError:
+    if status.code in (rd.ResultCode.FileIncompatibleVersion, rd.ResultCode.APIIncompatibleVersion):
+        what_failed = "it needs the version of RenderDoc that made it, or a later one"
+    return ExportError(f"{what_failed} (RenderDoc {rd.GetVersionString()} says: {status.Message().rstrip('. ')})")
+
+
 def open_file(capture: str) -> Any:
     file = rd.OpenCaptureFile()
     status = file.OpenFile(capture, "", None)
-    if status.code == rd.ResultCode.FileIncompatibleVersion:
-        raise ExportError(f"it is too new or too old for RenderDoc {rd.GetVersionString()}: {status.Message()}")
     if not status.OK():
-        raise ExportError(f"RenderDoc {rd.GetVersionString()} cannot open it: {status.Message()}")
+        raise refuse(status, "it cannot be opened")
     if file.DriverName() != "Vulkan":
         raise ExportError(f"it is a capture of {file.DriverName()}, and only those of Vulkan can be imported")
     return file
@@ -553,10 +556,8 @@ def export_file(capture: str, path: str) -> None:
     file, options = open_file(capture), rd.ReplayOptions()
     if os.environ.get("GPUVAL_IDENTIFY"):
         calls = file.GetStructuredData()
-        if not len(calls.chunks):
-            raise ExportError(
-                f"RenderDoc {rd.GetVersionString()} cannot read it; it may be from a newer one, or damaged"
-            )
+        if not len(calls.chunks):  # only an attempt to replay it tells why
+            raise refuse(file.OpenCapture(options, None)[0], "it cannot be read")
         tell_gpuval(made_on=describe_maker(calls))
         return
     gpus, wanted = list_gpus(file), os.environ.get("GPUVAL_GPU")
@@ -567,13 +568,12 @@ def export_file(capture: str, path: str) -> None:
         options.forceGPUVendor, options.forceGPUDeviceID = gpus[0].vendor, gpus[0].deviceID
         options.forceGPUDriverName = gpus[0].driver
     status, controller = file.OpenCapture(options, None)
-    if status.code == rd.ResultCode.APIIncompatibleVersion:
-        raise ExportError(f"it is too new or too old for RenderDoc {rd.GetVersionString()}: {status.Message()}")
     if not status.OK():
         tell_gpuval(does_not_replay=True)
-        raise ExportError(f"it does not replay here: {status.Message()}")
+        raise refuse(status, f"it does not replay on {wanted or 'this machine'}")
     export(controller, capture, path, {"gpus": to_plain(gpus), "options": to_plain(options)}, report_progress)
     controller.Shutdown()
+    tell_gpuval(is_finished=True)
     print_next_step(path)
 
 

@@ -23,30 +23,33 @@ class ViewedPart(NamedTuple):
     layers: range
     format: str
     view: Any  # an ImageView
+    is_stencil: bool = False  # it covers the stencil, and not the depth
 
     def overlaps(self, other: "ViewedPart") -> bool:
         pairs = (self.levels, other.levels), (self.layers, other.layers)
-        return self.image == other.image and all(a.start < b.stop and b.start < a.stop for a, b in pairs)
+        is_same_aspect = (self.image, self.is_stencil) == (other.image, other.is_stencil)
+        return is_same_aspect and all(a.start < b.stop and b.start < a.stop for a, b in pairs)
 
 
 def describe_view(export: Export, bound: BoundResource, is_attachment: bool = False) -> ViewedPart:
+    """An input attachment is an attachment too. Those are described alike, whatever the types of their views."""
     info = export.get_creation(bound.view, "vkCreateImageView")
     if not info or bound.part[:1] != ("image",):
         raise UnsupportedError("a descriptor that holds no image")
     _refuse_unknown(info, _KNOWN_OF_VIEWS, "an image view")
     _, image, first_level, levels, first_layer, layers = bound.part
     view = info["viewType"].removeprefix("VK_IMAGE_VIEW_TYPE_").lower()
-    if (_get_description(export, image)["dimension"] == 3) != (view == "3d"):
+    if _get_description(export, image)["dimension"] == 3 and view != "3d":
         raise UnsupportedError("a 2D view of a 3D image")
-    if not is_attachment and info["subresourceRange"]["aspectMask"] == "VK_IMAGE_ASPECT_STENCIL_BIT":
-        raise UnsupportedError("a stencil that a shader reads")
+    if is_attachment and not view.startswith("1d"):
+        view = "2d" if layers == 1 else "2d_array"
+    is_stencil = info["subresourceRange"]["aspectMask"] == "VK_IMAGE_ASPECT_STENCIL_BIT"
     format = info["format"].removeprefix("VK_FORMAT_")
     own = export.get_creation(image, "vkCreateImage").get("format", format).removeprefix("VK_FORMAT_")
     if format_of(own).block != format_of(format).block:
         raise UnsupportedError("a compressed image that is viewed as plain texels")
-    return ViewedPart(
-        image, range(first_level, first_level + levels), range(first_layer, first_layer + layers), format, view
-    )
+    covered = range(first_level, first_level + levels), range(first_layer, first_layer + layers)
+    return ViewedPart(image, *covered, format, view, is_stencil)
 
 
 def _get_description(export: Export, image: int) -> Record:

@@ -17,7 +17,7 @@ from gpuval.base.processes.time_limits import OutOfTimeError
 from gpuval.frames.capture.export import MakingDevice
 from gpuval.runtime.devices import Device
 
-BY_HAND = "`gpuval import --script` prints a script that exports it inside the RenderDoc where it does open"
+BY_HAND = "`gpuval import --script` prints a script to run in RenderDoc on the device that made it"
 _PROBE_SECONDS = 60
 _KEPT_OUTPUT_BYTES = 1 << 20
 # Without this, qrenderdoc waits for the answer to a dialog on its first run.
@@ -32,6 +32,7 @@ class _Status(Struct):
     done: int = 0
     total: int = 0
     made_on: MakingDevice | None = None
+    is_finished: bool = False
     does_not_replay: bool = False
     error: str = ""
 
@@ -101,6 +102,7 @@ def _run_exporter(
     status_path.write_bytes(b"")
     environment = {name: value for name, value in os.environ.items() if name not in ("GPUVAL_IDENTIFY", "GPUVAL_GPU")}
     environment |= variables | {"GPUVAL_CAPTURE": os.path.abspath(capture), "GPUVAL_STATUS": str(status_path)}
+    environment["RENDERDOC_TEMP"] = str(scratch)  # for its log
     command = [program, str(script)]
     if _is_window(program):
         command.insert(1, "--python")
@@ -124,14 +126,16 @@ def _run_exporter(
     if statuses and statuses[-1].error:
         advice = f"; {BY_HAND}" if any(status.does_not_replay for status in statuses) else ""
         raise InputError(f"{capture}: {statuses[-1].error.rstrip('. ')}{advice}")
-    if done.returncode or not statuses:
+    if not (statuses and (statuses[-1].is_finished or statuses[-1].made_on)):
         end = (
             f"was killed by signal {-done.returncode}"
             if done.returncode < 0
             else f"ended with status {done.returncode}"
         )
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"{capture}: RenderDoc ({program}) {end} before it was done{last_words and ': '}{last_words}")
+        if statuses and statuses[-1].total:
+            end += f" at step {statuses[-1].done + 1:,} of {statuses[-1].total:,}"
+        raise InputError(f"{capture}: RenderDoc ({program}) {end}{last_words and ': '}{last_words}")
     return statuses
 
 

@@ -81,9 +81,7 @@ class StepResources:
         writes_stencil: bool = False,
     ) -> None:
         """Add a colour or depth attachment under exactly this name. Attachments are added before all else."""
-        part = describe_view(self._export, bound, is_attachment=True)
-        if part.view.startswith("cube"):
-            part = part._replace(view="2d_array")
+        part = describe_view(self._export, bound, is_attachment=True)._replace(is_stencil=False)
         image = read_image(self._export, part, bound.data)
         self.resources[name] = image if has_stencil_test else replace(image, stencil=b"")
         self._images[part] = name
@@ -94,6 +92,7 @@ class StepResources:
                 self._written.add(part)
                 self._add_read(Read(name, name), after.data)
             if writes_stencil:
+                self._written.add(part._replace(is_stencil=True))
                 self._add_read(Read(name, "stencil", stencil=True), after.stencil)
 
     def has_stencil(self, bound: BoundResource) -> bool:
@@ -140,23 +139,30 @@ class StepResources:
         """Add the image and the sampler of a descriptor."""
         if slot.kind == "sampler":
             return Descriptor(self._add_sampler(bound))
-        part = describe_view(self._export, bound)
-        if slot.kind == "input_attachment" and part.view == "2d_array" and len(part.layers) == 1:
-            part = part._replace(view="2d")
-        if part in self._attachments and slot.kind != "input_attachment":
-            if part in self._written:
-                raise UnsupportedError("a target that its own shaders also read")
-            name = self.add(self._name(slot, bound), replace(read_image(self._export, part, bound.data), stencil=b""))
+        is_input = slot.kind == "input_attachment"
+        part = describe_view(self._export, bound, is_input)
+        if is_input and part.is_stencil:
+            raise UnsupportedError("a stencil as an input attachment")
+        if part in self._written and (part.is_stencil or (part in self._attachments and not is_input)):
+            raise UnsupportedError("a target that its own shaders also read")
+        if part in self._attachments and not is_input:
+            name = self.add(self._name(slot, bound), self._read_viewed(part, bound))
         elif part in self._images:
             name = self._images[part]
+            # Of a depth attachment that is not tested, only this descriptor has the contents.
+            if isinstance(depth := self.resources[name], Image) and part in self._attachments and not depth.data:
+                self.resources[name] = self._read_viewed(part, bound)
         else:
-            image = replace(read_image(self._export, part, bound.data), stencil=b"")
-            name = self._images[part] = self.add(self._name(slot, bound), image)
+            name = self._images[part] = self.add(self._name(slot, bound), self._read_viewed(part, bound))
         if slot.is_written:
             self._written.add(part)
             self._add_read(Read(name, name), read_image(self._export, part, bound.after).data)
         sampler = self._add_sampler(bound) if slot.kind == "combined_image_sampler" else None
-        return Descriptor(name, sampler, swizzle=read_swizzle(self._export, bound))
+        return Descriptor(name, sampler, swizzle=read_swizzle(self._export, bound), stencil=part.is_stencil)
+
+    def _read_viewed(self, part: ViewedPart, bound: BoundResource) -> Image:
+        image = read_image(self._export, part, bound.data)
+        return replace(image, data=b"") if part.is_stencil else replace(image, stencil=b"")
 
     def _add_sampler(self, bound: BoundResource) -> str:
         sampler = read_sampler(self._export, bound.sampler)

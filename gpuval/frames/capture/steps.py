@@ -106,7 +106,9 @@ def _make_dispatch(step: ExportedStep, shader: Shader) -> Dispatch:
 
 
 def _sets_subgroup_size(step: ExportedStep, pipelines: list[Record]) -> bool:
-    return any(find_all(pipelines, "requiredSubgroupSize"))
+    stages = find_all(pipelines, "stage") + [each for group in find_all(pipelines, "pStages") for each in group]
+    has_flag = any("SUBGROUP" in stage["flags"] for stage in stages if isinstance(stage, dict))
+    return has_flag or any(find_all([pipelines, step.state], "requiredSubgroupSize"))
 
 
 def _add_push_constants(step: ExportedStep, uses: list[ShaderUse], resources: StepResources) -> str | None:

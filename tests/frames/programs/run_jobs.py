@@ -23,9 +23,9 @@ executor = Executor(Instance(LocalPort(Route().loader), False).physical(Route(),
 
 
 def run_all():
-    for slot, (name, job) in enumerate(jobs.items()):
+    for name, job in jobs.items():
         try:
-            executor.run(slot, msgspec.msgpack.decode(shape_of(job), type=JobShape), list(payload(job).values()))
+            executor.run(0, msgspec.msgpack.decode(shape_of(job), type=JobShape), list(payload(job).values()))
             yield name
         except UnsupportedError:
             continue
