@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from gpuval.base.errors import InputError
+from gpuval.base.recent import RecentValues
 
 MAX_BLOB_BYTES = 512 << 20
 MAX_CHAIN = 256  # the most bases behind one blob
@@ -60,27 +61,34 @@ class BlobWriter:
         self.index: BlobIndex = {}
         self._write = write
         self._depths = {hash_of(data): 0 for data in held_elsewhere}  # how many bases lie behind each blob
+        self._hashed = RecentValues[tuple[bytes, str]](_KEPT_BYTES, lambda hashed: len(hashed[0]))
+
+    def _hash(self, data: bytes) -> str:
+        """Hash a large blob once, though each step of a frame brings it. The cache keeps its id from reuse."""
+        if len(data) < _LARGE_BLOB:
+            return hash_of(data)
+        return self._hashed.get(id(data), lambda: (data, hash_of(data)))[1]
 
     def add(self, data: bytes, like: bytes = b"") -> str:
         """Store some bytes, and return their hash. `like` is a blob of this store that they differ little from."""
-        name = hash_of(data)
+        name = self._hash(data)
         if name in self._depths:
             return name
-        base = hash_of(like) if len(like) == len(data) else None
+        base = self._hash(like) if len(like) == len(data) else None
         if base and self._depths.get(base, MAX_CHAIN) < MAX_CHAIN:
             self._depths[name], data = self._depths[base] + 1, _xor(data, like)
         else:
             self._depths[name], base = 0, None
         self.index[name] = BlobEntry(len(data), base)
-        self._write(name, zlib.compress(data, 3 if len(data) > _LARGE_BLOB else zlib.Z_DEFAULT_COMPRESSION))
+        self._write(name, zlib.compress(data, 4 if len(data) > _LARGE_BLOB else zlib.Z_DEFAULT_COMPRESSION))
         return name
 
-    def take_bytes_from(self, value: object) -> Any:
+    def take_bytes_from(self, value: object, most_inline: int = _MOST_INLINE) -> Any:
         """Return a value as plain JSON data, with all its bytes stored and named."""
 
         def convert(part: Any) -> Any:
             if isinstance(part, bytes):
-                return {_HASH_KEY: self.add(part)} if len(part) > _MOST_INLINE else {_HEX_KEY: part.hex()}
+                return {_HASH_KEY: self.add(part)} if len(part) > most_inline else {_HEX_KEY: part.hex()}
             if isinstance(part, dict):
                 plain = {key: convert(each) for key, each in part.items()}
                 is_ambiguous = len(plain) == 1 and next(iter(plain)) in (_HASH_KEY, _HEX_KEY, _PLAIN_KEY)

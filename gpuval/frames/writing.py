@@ -19,6 +19,7 @@ from gpuval.frames.format import BLOBS, MANIFEST, SHADER_HASH_DIGITS, SHADERS, M
 from gpuval.runtime.job import Image, Read, Sampler
 
 _HEAD_BYTES = 4096
+_MOST_INLINE = 256  # bytes; each draw has its own small uniforms, and a file for each would take a block of the disk
 
 
 def name_shader(binary: bytes, stage: str) -> str:
@@ -50,7 +51,7 @@ class FrameWriter:
                 if before:
                     self.blobs.add(before)
                     self.blobs.add(data.captured[read.label], like=before)
-        return self.blobs.take_bytes_from(replace(data, job=replace(data.job, modules={})))
+        return self.blobs.take_bytes_from(replace(data, job=replace(data.job, modules={})), _MOST_INLINE)
 
     def finish(self, manifest: Manifest) -> None:
         text = msgspec.json.encode(manifest)

@@ -14,6 +14,8 @@ from tests.support import missing
 
 PROGRAMS = Path(__file__).parent / "programs"
 LAYER = Path("/usr/share/vulkan/implicit_layer.d/renderdoc_capture.json")
+# A captured program listens on every interface, so it gets a network of its own.
+ALONE = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else []), "timeout", "-sKILL", "300"]
 ZINK = {"LIBGL_ALWAYS_SOFTWARE": "1", "MESA_LOADER_DRIVER_OVERRIDE": "zink", "GALLIUM_DRIVER": "zink"}
 # Starts an X server on a display that is free, and runs the rest of its arguments as a client.
 WITH_DISPLAY = """
@@ -43,16 +45,7 @@ def capture(command, path, driver, **variables):
         "ENABLE_VULKAN_RENDERDOC_CAPTURE": "1",
         "CAPTURE_PATH": str(folder / "made"),
     }
-    # A captured program listens on every interface, so it gets a network of its own.
-    alone = [
-        "unshare",
-        "--net",
-        *(["--map-root-user"] if os.getuid() else []),
-        "timeout",
-        "-sKILL",
-        "300",
-    ]
-    done = subprocess.run([*alone, *command], cwd=folder, env=environment | variables, capture_output=True, text=True)
+    done = subprocess.run([*ALONE, *command], cwd=folder, env=environment | variables, capture_output=True, text=True)
     made = list(folder.glob("made*.rdc"))
     assert len(made) == 1, f"status {done.returncode}: {done.stdout} {done.stderr}"
     made[0].replace(path)

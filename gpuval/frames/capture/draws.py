@@ -5,7 +5,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpuval.base.errors import UnsupportedError
-from gpuval.frames.capture.export import Export, ExportedStep, Record, find_all
+from gpuval.frames.capture.export import Export, ExportedStep, Record
+from gpuval.frames.capture.pipelines import PipelineFacts
 from gpuval.frames.capture.resources import StepResources
 from gpuval.frames.capture.shaders import ShaderUse
 from gpuval.frames.capture.vertices import with_vertices
@@ -53,7 +54,7 @@ _BLEND_FACTORS |= {f"Inv{theirs}": f"ONE_MINUS_{ours}" for theirs, ours in _BLEN
 def make_draw(
     export: Export,
     step: ExportedStep,
-    pipelines: list[Record],
+    pipeline: PipelineFacts,
     shaders: dict[str, Shader],
     uses: dict[str, ShaderUse],
     resources: StepResources,
@@ -74,7 +75,7 @@ def make_draw(
     _check_samples(state["multisample"])
     draw = _with_extent(draw, state, attachments)
     constants = state["colorBlend"]["blendFactor"] if "CONSTANT" in repr(targets) else draw.blend_constants
-    draw = replace(draw, rasteriser=_make_rasteriser(draw, state, pipelines), blend_constants=tuple(constants))
+    draw = replace(draw, rasteriser=_make_rasteriser(draw, state, pipeline), blend_constants=tuple(constants))
     return with_vertices(draw, export, step, vertex, resources)
 
 
@@ -157,19 +158,16 @@ def _with_extent(draw: Draw, state: Record, attachments: list[Image]) -> Draw:
     return replace(draw, size=size, layers=len(views) or max(1, framebuffer["layers"]), multiview=bool(views))
 
 
-def _make_rasteriser(draw: Draw, state: Record, pipelines: list[Record]) -> Rasteriser:
+def _make_rasteriser(draw: Draw, state: Record, pipeline: PipelineFacts) -> Rasteriser:
     raster, views = state["rasterizer"], state["viewportScissor"]
     if raster["depthClipEnable"] == raster["depthClampEnable"]:
         raise UnsupportedError("depth clipping that is set apart from depth clamping")
     is_line = draw.topology.startswith("line")
     if is_line and raster["lineStippleFactor"]:
         raise UnsupportedError("stippled lines")
-    has_line_mode = any("DEFAULT" not in mode for mode in find_all(pipelines, "lineRasterizationMode"))
-    if is_line and (has_line_mode or raster["lineRasterMode"] not in ("Default", "Rectangular")):
+    if is_line and (pipeline.sets_line_mode or raster["lineRasterMode"] not in ("Default", "Rectangular")):
         raise UnsupportedError(f"{raster['lineRasterMode']} lines")
     bias = DepthBias(raster["depthBias"], raster["slopeScaledDepthBias"], raster["depthBiasClamp"])
-    # Old versions of RenderDoc leave the provoking vertex out of their state.
-    is_first = not any("LAST" in mode for mode in find_all(pipelines, "provokingVertexMode"))
     view = views["viewportScissors"][0]["vp"]
     return Rasteriser(
         Viewport(view["x"], view["y"], view["width"], view["height"], view["minDepth"], view["maxDepth"]),
@@ -179,7 +177,7 @@ def _make_rasteriser(draw: Draw, state: Record, pipelines: list[Record]) -> Rast
         depth_bias=bias if raster["depthBiasEnable"] and (bias.constant or bias.slope) else None,
         depth_clamp=raster["depthClampEnable"],
         depth_from_minus_one=views["depthNegativeOneToOne"],
-        last_vertex_provokes=not raster.get("provokingVertexFirst", is_first),
+        last_vertex_provokes=not raster.get("provokingVertexFirst", not pipeline.last_vertex_provokes),
         line_width=raster["lineWidth"] if is_line else 1.0,
     )
 

@@ -17,11 +17,14 @@ from msgspec import Meta, Struct
 from gpuval.base.blobs import MAX_BLOB_BYTES
 from gpuval.base.errors import InputError, UnsupportedError
 from gpuval.base.files import MAX_FILE_BYTES
+from gpuval.base.recent import RecentValues
 from gpuval.frames.format import MAX_STEPS
+from gpuval.runtime.job import Image
 
 EXPORT_VERSION = 1
 _PIECE_BYTES = 1 << 16
 _KEPT_PIECES = 1024
+_KEPT_IMAGE_BYTES = 256 << 20
 
 Record = dict[str, Any]  # one of RenderDoc's objects or Vulkan's structs, with their own names
 Pieces = tuple[int, ...]
@@ -124,6 +127,7 @@ class Export:
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
         self._archive, self.path = archive, path
         self._read_piece = lru_cache(maxsize=_KEPT_PIECES)(self._unpack_piece)
+        self.images = RecentValues[Image](_KEPT_IMAGE_BYTES, lambda image: len(image.data) + len(image.stencil))
         if self._decode("export.json", _ExportVersion).version != EXPORT_VERSION:
             raise InputError(f"{path}: another gpuval's script wrote it; export again with `gpuval import --script`")
         self.header = self._decode("export.json", ExportHeader)

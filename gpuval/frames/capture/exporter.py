@@ -47,6 +47,8 @@ HARMLESS_CALLS = re.compile(r"vkCmd(Bind|Set|Push|DebugMarker|\w+DebugUtilsLabel
 READING_USES = ("Barrier", "CopySrc", "ResolveSrc", "InputTarget", "_Resource")
 WRITABLE_TYPES = {"ReadWriteBuffer", "ReadWriteImage", "ReadWriteTBuffer", "ReadWriteTypedBuffer"}
 
+MEMBERS: Dict[type, List[str]] = {}  # of each of RenderDoc's types that has been seen
+
 
 class ExportError(Exception):
     """A reason why the capture cannot be exported, in words for the user."""
@@ -69,9 +71,10 @@ def to_plain(value: Any) -> Any:
         return dict(parts, is_bgra=value.BGRAOrder())
     if hasattr(value, "__len__"):
         return [to_plain(each) for each in value]
-    names = (name for name in dir(value) if not name.startswith("_") and name not in SKIPPED)
-    members = ((name, getattr(value, name)) for name in names)
-    return {name: to_plain(member) for name, member in members if not callable(member)}
+    if type(value) not in MEMBERS:
+        names = (name for name in dir(value) if not name.startswith("_") and name not in SKIPPED)
+        MEMBERS[type(value)] = [name for name in names if not callable(getattr(value, name))]
+    return {name: to_plain(getattr(value, name)) for name in MEMBERS[type(value)]}
 
 
 def call_to_plain(value: Any) -> Any:

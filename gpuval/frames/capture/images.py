@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuval.base.blobs import MAX_BLOB_BYTES
 from gpuval.base.errors import UnsupportedError
 from gpuval.frames.capture.export import BoundResource, Export, Pieces, Record, find_all, list_extensions
 from gpuval.runtime.job import Image, Sampler
@@ -70,6 +71,10 @@ def read_swizzle(export: Export, bound: BoundResource) -> str:
 
 def read_image(export: Export, part: ViewedPart, subresources: tuple[Pieces, ...]) -> Image:
     """Return an Image of only the levels and layers that a view covers. With no subresources it holds zeros."""
+    return export.images.get((part, subresources), lambda: _assemble_image(export, part, subresources))
+
+
+def _assemble_image(export: Export, part: ViewedPart, subresources: tuple[Pieces, ...]) -> Image:
     whole = _get_description(export, part.image)
     width, height, depth = (max(1, whole[side] >> part.levels.start) for side in ("width", "height", "depth"))
     layers, mips, samples = len(part.layers), len(part.levels), whole["msSamp"]
@@ -77,6 +82,8 @@ def read_image(export: Export, part: ViewedPart, subresources: tuple[Pieces, ...
     if not subresources:
         return shape
     offsets = mip_offsets(shape)
+    if offsets[-1] * samples > MAX_BLOB_BYTES:
+        raise UnsupportedError(f"an image of over {MAX_BLOB_BYTES >> 20} MiB")
     sizes = [(end - start) // layers for start, end in pairwise(offsets) for _ in part.layers] * samples
     texels, stencils = [], []
     for pieces, size in zip(subresources, sizes, strict=True):

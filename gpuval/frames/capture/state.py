@@ -6,10 +6,10 @@ value. A member that is new to gpuval must have the value that it has when nothi
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from gpuval.frames.capture.export import Export, ExportedStep, Record, find_all, list_extensions
+from gpuval.frames.capture.export import Export, ExportedStep
 
 # By the path of a member: its neutral values, and what to call any other.
 _NEUTRAL: dict[str, tuple[tuple[Any, ...], str]] = {
@@ -57,30 +57,8 @@ _HANDLED = """
 """.split()  # noqa: SIM905
 _OF_DISPATCHES = ("compute", "computeShader", "conditionalRendering")
 
-# The extensions of a pipeline's create info that are read here, that show in RenderDoc's state, or that have no effect.
-_KNOWN_OF_PIPELINES = """
-    PIPELINE_RENDERING  PIPELINE_LIBRARY  GRAPHICS_PIPELINE_LIBRARY  PIPELINE_CREATION_FEEDBACK  PIPELINE_CREATE_FLAGS_2
-    PIPELINE_ROBUSTNESS  SHADER_MODULE  DEBUG_UTILS_OBJECT_NAME_INFO_EXT  PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE
-    PIPELINE_VERTEX_INPUT_DIVISOR_STATE  PIPELINE_TESSELLATION_DOMAIN_ORIGIN_STATE  PIPELINE_VIEWPORT_DEPTH_CLIP_CONTROL
-    PIPELINE_RASTERIZATION_LINE_STATE  PIPELINE_RASTERIZATION_DEPTH_CLIP_STATE  PIPELINE_RASTERIZATION_STATE_STREAM
-    PIPELINE_RASTERIZATION_PROVOKING_VERTEX_STATE  PIPELINE_RASTERIZATION_CONSERVATIVE_STATE  PIPELINE_COLOR_WRITE
-    PIPELINE_SAMPLE_LOCATIONS_STATE  PIPELINE_DISCARD_RECTANGLE_STATE  PIPELINE_FRAGMENT_SHADING_RATE_STATE
-""".split()  # noqa: SIM905
 
-
-def list_pipeline_infos(export: Export, step: ExportedStep) -> list[Record]:
-    """Return the create infos of a step's pipeline and of its libraries. Shader objects have none."""
-    pending, infos = [step.state["compute" if "Dispatch" in step.flags else "graphics"]["pipelineResourceId"]], {}
-    while pending:
-        if (number := pending.pop()) not in infos:
-            infos[number] = export.get_creation(number, "vkCreateGraphicsPipelines") or export.get_creation(
-                number, "vkCreateComputePipelines"
-            )
-            pending += [library for libraries in find_all(infos[number], "pLibraries") for library in libraries]
-    return [info for info in infos.values() if info]
-
-
-def list_dropped_state(export: Export, step: ExportedStep, pipelines: list[Record]) -> Iterator[str]:
+def list_dropped_state(export: Export, step: ExportedStep) -> Iterator[str]:
     """Yield the words for each piece of state that has an effect, and that a Job has no place for."""
     if "DispatchRay" in step.flags:
         yield "ray tracing"
@@ -89,17 +67,19 @@ def list_dropped_state(export: Export, step: ExportedStep, pipelines: list[Recor
         state = {name: step.state[name] for name in _OF_DISPATCHES}
     else:
         state = {name: value for name, value in step.state.items() if not name.startswith("compute")}
-    defaults = dict(_list_members(export.header.defaults))
+    defaults = _list_defaults(export)
     for path, value in _list_members(state):
         if path in _NEUTRAL:
             neutral, words = _NEUTRAL[path]
             if value not in neutral:
                 yield words
-        elif not _is_handled(path) and value != defaults.get(path, value and None):
+        elif not _is_handled(path) and (value != defaults[path] if path in defaults else value):
             yield f"state that is new to gpuval ({path})"
-    for extension in list_extensions(pipelines):
-        if extension not in _KNOWN_OF_PIPELINES:
-            yield f"a pipeline with {extension}"
+
+
+@lru_cache(maxsize=1)
+def _list_defaults(export: Export) -> dict[str, Any]:
+    return dict(_list_members(export.header.defaults))
 
 
 def _list_members(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

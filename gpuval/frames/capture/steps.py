@@ -7,17 +7,18 @@ from msgspec.structs import replace
 from gpuval.base.blobs import MAX_BLOB_BYTES
 from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.frames.capture.draws import make_draw
-from gpuval.frames.capture.export import DamagedExportError, Export, ExportedStep, Record, find_all
+from gpuval.frames.capture.export import DamagedExportError, Export, ExportedStep
+from gpuval.frames.capture.pipelines import PipelineFacts, read_pipeline
 from gpuval.frames.capture.resources import StepResources
 from gpuval.frames.capture.shaders import ShaderUse, make_empty_fragment_shader, read_use
-from gpuval.frames.capture.state import list_dropped_state, list_pipeline_infos
+from gpuval.frames.capture.state import list_dropped_state
 from gpuval.frames.format import MAX_STEP_BYTES, StepData
 from gpuval.frames.reading import check_step
 from gpuval.frames.writing import name_shader
 from gpuval.runtime.draw_checks import check_contents, indirect_arguments
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Image, Indirect, Job, Sampler, Shader
 
-_STAGES = ("vert", "frag", "comp")
+_STAGES = {"vert": "vertexShader", "frag": "fragmentShader", "comp": "computeShader"}  # with RenderDoc's names
 
 
 class ConvertedStep(NamedTuple):
@@ -36,11 +37,14 @@ def convert_step(export: Export, step: ExportedStep) -> ConvertedStep:
     if list(binaries) == ["vert"]:
         binaries["frag"] = make_empty_fragment_shader()
     modules = {name_shader(binary, stage): binary for stage, binary in binaries.items()}
-    pipelines = list_pipeline_infos(export, step)
-    missing, data = list(list_dropped_state(export, step, pipelines)), None
+    pipeline = read_pipeline(
+        export, step.state["compute" if "Dispatch" in step.flags else "graphics"]["pipelineResourceId"]
+    )
+    missing, data = list(list_dropped_state(export, step)), None
+    missing += [f"a pipeline with {extension}" for extension in pipeline.unknown_extensions]
     try:
         if not missing:
-            data = _make_data(export, step, pipelines, binaries)
+            data = _make_data(export, step, pipeline, binaries)
     except DamagedExportError:
         raise
     except GpuvalError as error:
@@ -57,10 +61,10 @@ def _describe_call(step: ExportedStep) -> str:
     return f"{step.call[:-2]}({', '.join(map(str, counts))})" if step.call.endswith("()") else step.call
 
 
-def _make_data(export: Export, step: ExportedStep, pipelines: list[Record], binaries: dict[str, bytes]) -> StepData:
+def _make_data(export: Export, step: ExportedStep, pipeline: PipelineFacts, binaries: dict[str, bytes]) -> StepData:
     if not binaries or list(binaries) == ["frag"]:
         raise UnsupportedError("its shaders, which RenderDoc does not give")
-    uses = {stage: _read_use(step, stage, binary, pipelines) for stage, binary in binaries.items()}
+    uses = {stage: _read_use(step, stage, binary, pipeline) for stage, binary in binaries.items()}
     if any(use.has_addresses for use in uses.values()):
         raise UnsupportedError("buffer device addresses")
     shaders = {
@@ -72,8 +76,11 @@ def _make_data(export: Export, step: ExportedStep, pipelines: list[Record], bina
     if "comp" in shaders:
         command = _make_dispatch(step, shaders["comp"])
     else:
-        command = make_draw(export, step, pipelines, shaders, uses, resources)
-    if any(use.has_subgroups for use in uses.values()) and _sets_subgroup_size(step, pipelines):
+        command = make_draw(export, step, pipeline, shaders, uses, resources)
+    sets_size = pipeline.sets_subgroup_size or any(
+        step.state[_STAGES[stage]].get("requiredSubgroupSize") for stage in uses
+    )
+    if sets_size and any(use.has_subgroups for use in uses.values()):
         raise UnsupportedError("a subgroup size that the pipeline requires")
     command = replace(command, bindings=resources.bind(step.descriptors, uses.values()))
     command = replace(command, push=_add_push_constants(step, list(uses.values()), resources))
@@ -89,12 +96,12 @@ def _make_data(export: Export, step: ExportedStep, pipelines: list[Record], bina
     return data
 
 
-def _read_use(step: ExportedStep, stage: str, binary: bytes, pipelines: list[Record]) -> ShaderUse:
+def _read_use(step: ExportedStep, stage: str, binary: bytes, pipeline: PipelineFacts) -> ShaderUse:
     if stage not in step.shaders:
         return read_use(binary, stage, "main", ())
     # RenderDoc also gives the default of a constant that the pipeline does not set.
-    shader, set_ids = step.shaders[stage], find_all(pipelines, "constantID")
-    spec = [(id, bytes.fromhex(value)) for id, value in sorted(shader.spec.items()) if id in set_ids or not pipelines]
+    shader, set_ids = step.shaders[stage], pipeline.spec_ids
+    spec = [(id, bytes.fromhex(value)) for id, value in sorted(shader.spec.items()) if set_ids is None or id in set_ids]
     return read_use(binary, stage, shader.entry, tuple(spec))
 
 
@@ -103,12 +110,6 @@ def _make_dispatch(step: ExportedStep, shader: Shader) -> Dispatch:
         raise UnsupportedError("a base workgroup")
     x, y, z = step.action["dispatchDimension"]
     return Dispatch(shader, (), (x, y, z))
-
-
-def _sets_subgroup_size(step: ExportedStep, pipelines: list[Record]) -> bool:
-    stages = find_all(pipelines, "stage") + [each for group in find_all(pipelines, "pStages") for each in group]
-    has_flag = any("SUBGROUP" in stage["flags"] for stage in stages if isinstance(stage, dict))
-    return has_flag or any(find_all([pipelines, step.state], "requiredSubgroupSize"))
 
 
 def _add_push_constants(step: ExportedStep, uses: list[ShaderUse], resources: StepResources) -> str | None:
