@@ -18,6 +18,7 @@ from gpuval.engine.oracles.step_values import CapturedValues
 from gpuval.engine.sighting import Sighting
 from gpuval.engine.witnesses import make_pictures, make_rows, make_witness
 from gpuval.findings.explain import report_check
+from gpuval.findings.repeats import explain_briefly, is_repeat
 from gpuval.frames.format import CapturingDevice
 from gpuval.pool.devices import likeness
 from gpuval.results.result import THE_CAPTURE, Result, Witness
@@ -67,6 +68,8 @@ def explain_capture(sighting: Sighting, captured: Data, captured_on: CapturingDe
         expected_from=seen.runner.device.name,
         between_devices=True,
     )
+    if is_repeat(seen, THE_CAPTURE):
+        return explain_briefly(witness, seen, found)
     bundle = None
     with suppress(GpuvalError, TimeUpError), using_reserve("explaining the finding"):
         witness = find_fault_behind(witness, seen, worst_first(found)[0])

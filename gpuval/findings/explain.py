@@ -14,6 +14,7 @@ from gpuval.engine.device_check import DeviceCheck
 from gpuval.engine.differences import worst_first
 from gpuval.engine.sighting import Sighting
 from gpuval.engine.witnesses import describe_input, make_pictures, make_rows, make_witness, summarise_outputs
+from gpuval.findings.repeats import explain_briefly, is_repeat
 from gpuval.harness.inputs.shrink import ODD_FLOATS, odd_floats
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import input_fields
@@ -45,6 +46,8 @@ def report_check(check: DeviceCheck, bundles: bool = True) -> Result:
 
 def explain(sighting: Sighting, bundles: bool = True) -> Account:
     """Return what a report shows of a finding. If the time runs out, that is the finding as it was first seen."""
+    if sighting.differing and is_repeat(sighting.seen, sighting.elements.kind):
+        return explain_briefly(_describe_values(sighting), sighting.seen, sighting.differing)
     try:
         with using_reserve("explaining the finding"):
             return _explain_in_full(sighting, bundles)

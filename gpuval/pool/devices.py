@@ -4,6 +4,7 @@ A device is *pinned* if it is the lavapipe that `gpuval setup` installs.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -80,6 +81,7 @@ class DevicePool:
         self._settings = settings
         self._workers: dict[tuple[Device, str, bool], Worker] = {}  # by device, back end and robust access
         self._lacking: dict[tuple[Device, str], bool] = {}  # whether each device lacks a feature
+        self.explained_steps: dict[tuple[str, ...], set[str]] = defaultdict(set)  # see `findings/repeats.py`
         self._recorder: TapeRecorder | None = None
         self._stack = ExitStack()
 

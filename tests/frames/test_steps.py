@@ -72,6 +72,15 @@ def test_only_the_steps_that_the_capturing_device_got_wrong_differ(faulty, lavap
     assert results["60"].witness.element.startswith("Output.dst[") and results["60"].witness.expected == "0.5"
 
 
+def test_only_the_first_steps_of_a_wrong_shader_are_explained_in_full(lavapipe, tmp_path):
+    frame = capture(tmp_path, lavapipe, [LIT._replace(gain=gain) for gain in (0.5, 0.6, 0.7)], vector_max)
+    results = run_steps(frame, pool_for(lavapipe))
+    assert verdicts(results) == ["differs"] * 3
+    assert [bool(each.bundle and each.witness.location) for each in results.values()] == [True, True, False]
+    assert "check this one alone" in " ".join(results["30"].notes)
+    assert run_steps(f"{frame}@30", pool_for(lavapipe))["30"].bundle
+
+
 def test_a_device_that_is_wrong_itself_is_blamed_and_not_the_capture(sound, lavapipe):
     result = run_steps(f"{sound}@20", miscompiling_pool(lavapipe, vector_max, reference=False))["20"]
     assert (result.verdict, result.reason) == ("differs", "the shader misses the capture")
