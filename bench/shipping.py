@@ -26,7 +26,6 @@ from bench.faults import CAUGHT, faults
 from gpuval.spirv.edit.context import Context
 from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.tools.programs import find_tool
-from gpuval.spirv.tools.validation import validate
 
 PARTS = ("optimiser", "diff", "stored", "golden")
 WRONG_OPCODES = ("operator changed", "comparison reversed")
@@ -34,16 +33,13 @@ WRONG_OPCODES = ("operator changed", "comparison reversed")
 
 def plant_wrong_opcode(binary, dice):
     """Return a module with one wrong opcode, at a place drawn from all that can have one, and a description of it."""
-    while True:
-        ctx = Context(read_module(binary))
-        code = [instruction for function in ctx.module.functions for instruction in function.instructions()]
-        choices = [(each, change) for each in code for kind, change in faults(ctx, each) if kind in WRONG_OPCODES]
-        instruction, change = dice.choice(choices)
-        before = f"{ctx.location(instruction)} {ctx.describe(instruction)}"
-        ctx.update(instruction, *change())
-        faulty = write_module(ctx.module)
-        if not validate(faulty):
-            return faulty, f"{before} became {ctx.mnemonic(instruction)}"
+    ctx = Context(read_module(binary))
+    code = [instruction for function in ctx.module.functions for instruction in function.instructions()]
+    choices = [(each, change) for each in code for kind, change in faults(ctx, each) if kind in WRONG_OPCODES]
+    instruction, change = dice.choice(choices)
+    before = f"{ctx.location(instruction)} {ctx.describe(instruction)}"
+    ctx.update(instruction, *change())  # the new opcode takes the same types, so the module stays valid
+    return write_module(ctx.module), f"{before} became {ctx.mnemonic(instruction)}"
 
 
 def write(path, data):

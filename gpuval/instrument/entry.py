@@ -1,6 +1,6 @@
 """The instrumented copies of one entry point, in the original and in the rewrite."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
@@ -9,11 +9,12 @@ from gpuval.base.errors import UnsupportedError
 from gpuval.instrument.arithmetic import CHOOSING
 from gpuval.instrument.copies import InstrumentedCopy
 from gpuval.instrument.launch import Launch
-from gpuval.instrument.probes import REMAINDERS, sides_of
+from gpuval.instrument.probes import BINARY_WRAPPING, REMAINDERS, sides_of
 from gpuval.instrument.tracer import Tracer
 from gpuval.instrument.undefined_values import computes_with
 from gpuval.spirv.analysis.dependence import Source
 from gpuval.spirv.analysis.flow import Flow
+from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.edit.context import GLSL
 from gpuval.spirv.enums import Glsl, Op
 from gpuval.spirv.ir.grammar import OP_CLASSES
@@ -24,9 +25,9 @@ from gpuval.spirv.tools.validation import validate
 if TYPE_CHECKING:
     from gpuval.instrument.rounding.copy import RoundingCopy
 
-_MAX_AIMS = 8
 # A rewrite of these can be wrong only at the ends of the integers. `-a / -b` is `a / b` for all but the least int.
-_WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SDiv, Op.UDiv, Op.SNegate, Op.UConvert, Op.SConvert)
+_WRAPPING = (*BINARY_WRAPPING, *REMAINDERS, Op.SNegate, Op.UConvert, Op.SConvert, Op.ShiftLeftLogical)
+_AIMED_FUNCTIONS = {(GLSL, number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp, Glsl.SAbs)}
 Copy = TypeVar("Copy", bound=InstrumentedCopy)
 
 
@@ -39,6 +40,8 @@ class EntryVersion:
     anchors: Sequence[Sequence[int]] = ()
     # The rewritten compares, whose outcomes a Tracer records: the epsilon of each, by its origin.
     watched: Mapping[int, float] = field(default_factory=dict)
+    # Where blocks stand in for the sites as anchors: the origins of the instructions that changed.
+    rewritten: Set[int] = frozenset()
     _tracers: dict[Hashable, Tracer] = field(default_factory=dict, init=False, compare=False)
     _rounding: "dict[Hashable, RoundingCopy]" = field(default_factory=dict, init=False, compare=False)
 
@@ -69,17 +72,29 @@ class EntryVersion:
 
     @cached_property
     def _worth_aiming_at(self) -> list[Instruction]:
-        """The changed code whose operands steering should push to extremes: min, max, clamp, and what can wrap."""
-        ctx = self.flow.ctx
-        chooses = {(GLSL, number) for number in (*CHOOSING, Glsl.FMin, Glsl.FMax, Glsl.FClamp)}
-        wrapping = (*_WRAPPING, *REMAINDERS)
-        found = (each for each in self.changed if ctx.extended(each) in chooses or each.opcode in wrapping)
-        return [each for each in found if computes_with(ctx, self._find_operand_scalar(each))]
+        """The changed code whose operands steering should push to extremes.
+
+        That is all that can wrap, compares of integers, and min, max and clamp. Where blocks stand in for the sites,
+        only what computes with integers is taken, as steering already tries each outcome of the rest.
+        """
+        at_sites = set(self.changed)
+        changed = (each for each in self.flow.code if each in at_sites or each.origin in self.rewritten)
+        found = []
+        for instruction in filter(self._has_extremes, changed):
+            scalar = self._find_operand_scalar(instruction)
+            if computes_with(self.flow.ctx, scalar) and (instruction in at_sites or scalar.opcode == Op.TypeInt):
+                found.append(instruction)
+        return found
+
+    def _has_extremes(self, instruction: Instruction) -> bool:
+        if instruction.opcode in COMPARES:
+            return not COMPARES[instruction.opcode].floating
+        return instruction.opcode in _WRAPPING or self.flow.ctx.extended(instruction) in _AIMED_FUNCTIONS
 
     def tracer(self, launch: Launch, steering: bool) -> Tracer:
         """Return a Tracer for this launch, built only if none that serves it has been."""
         if (key := (steering, Tracer.built_in(launch))) not in self._tracers:
-            aimed_at = self._worth_aiming_at[:_MAX_AIMS] if steering else []
+            aimed_at = self._worth_aiming_at if steering else []
             self._tracers[key] = validated(Tracer(self.flow, launch, self.watched, steering, aimed_at=aimed_at))
         return self._tracers[key].on(launch)
 

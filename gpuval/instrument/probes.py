@@ -32,6 +32,7 @@ _MINIMA = {(GLSL, number) for number in (Glsl.FMin, Glsl.NMin, Glsl.SMin, Glsl.U
 _MAXIMA = {(GLSL, number) for number in (Glsl.FMax, Glsl.NMax, Glsl.SMax, Glsl.UMax)}
 _CLAMPS = {(GLSL, number) for number in (Glsl.FClamp, Glsl.NClamp, Glsl.SClamp, Glsl.UClamp)}
 REMAINDERS = (Op.FMod, Op.FRem, Op.UMod, Op.SMod, Op.SRem)  # below its divisor, each leaves a value as it is
+BINARY_WRAPPING = (Op.IAdd, Op.ISub, Op.IMul, Op.SDiv, Op.UDiv)
 STEP, SMOOTH_STEP = (GLSL, Glsl.Step), (GLSL, Glsl.SmoothStep)
 LIMITS = {*_MINIMA, *_MAXIMA, *_CLAMPS, STEP, SMOOTH_STEP}
 
@@ -81,7 +82,7 @@ class Probes(Instrument):
         as the parameter "focus".
         """
         super().__init__(copy)
-        self.coverage, self.watched, self.steering, self._aimed_at = coverage, watched, steering, aimed_at
+        self.coverage, self.watched, self.steering, self._aimed_at = coverage, watched, steering, set(aimed_at)
         self.opcodes = {*COMPARES, Op.Select, Op.Switch, Op.ExtInst, *(each.opcode for each in aimed_at)}
         self.outcome_bits: dict[Instruction, tuple[int, int]] = {}  # for all components false, and all true
         self.choice_bits: dict[Instruction, tuple[int, int]] = {}  # for a select's condition false, and true
@@ -268,7 +269,8 @@ def sides_of(instruction: Instruction) -> list[int]:
             _lower_edge, upper_edge, value = operands
             return [value, upper_edge]
         return [operands[0], operands[-1]]
-    return instruction.args[: 2 if instruction.opcode in COMPARES or instruction.opcode in REMAINDERS else 1]
+    has_two_sides = instruction.opcode in COMPARES or instruction.opcode in (*REMAINDERS, *BINARY_WRAPPING)
+    return instruction.args[: 2 if has_two_sides else 1]
 
 
 def read_constant_bits(flow: Flow, id: int) -> list[int] | None:

@@ -185,5 +185,5 @@ def _version(flow: Flow, anchors: Sequence[Sequence[int]], epsilons: dict[int, f
     watched = dict.fromkeys(compares[:_MAX_WATCHED_WITHOUT_CONTRACT], 0.0)
     watched |= {at: epsilons[at] for at in compares if at in epsilons}
     if by_block:
-        anchors = [(block.label.origin or 0,) for block in flow.live_blocks]
+        return EntryVersion(flow, [(block.label.origin or 0,) for block in flow.live_blocks], watched, anchored)
     return EntryVersion(flow, [site for site in anchors if site], watched)

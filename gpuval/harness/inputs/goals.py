@@ -10,10 +10,9 @@ import numpy as np
 from msgspec import Struct
 
 from gpuval.compare.arrays import Array
-from gpuval.instrument.probes import REMAINDERS
+from gpuval.instrument.probes import sides_of
 from gpuval.spirv.analysis.relations import COMPARES
 from gpuval.spirv.analysis.switches import switch_cases
-from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.module import Instruction
 
 LEFT, RIGHT = 0, 1  # the sides
@@ -27,9 +26,16 @@ class Goal(Struct, frozen=True):
 
     at: Instruction
     met: Callable[[Array, Array], Array]  # takes the left and the right side, and answers element by element
-    literal: int | None = None  # stands for the second side, which a switch lacks
+    literal: int | None = None  # a number to hold one side against, as a switch has no second side
+    steered_side: int = LEFT  # with a literal: the side that must meet it, while the literal stands for the other
     margin: float = 0.0  # a gap between the sides that is worth trying
     flipped: int = 0  # bits in which it is worth trying to have integer sides differ
+
+    @property
+    def operands(self) -> dict[int, int]:
+        """The id of each side that inputs should move."""
+        sides = dict(enumerate(sides_of(self.at)))
+        return sides if self.literal is None else {self.steered_side: sides[self.steered_side]}
 
     def aims(self, other: Array, side: int) -> list[Array]:
         """Return values for one side, LEFT or RIGHT, that meet the goal against the other side's, the best first."""
@@ -113,14 +119,18 @@ def case(switch: Instruction, label: int) -> Goal:
     return Goal(switch, met, literal=max(cases, default=0) if is_default else leading_there[0])
 
 
-def extremes(at: Instruction, width: int) -> list[Goal]:
-    """Return goals for each side of a `min`, `max`, `clamp` or `mod`, each case of a switch, or an overflow."""
-    if at.opcode == Op.ExtInst or at.opcode in REMAINDERS:
-        return [Goal(at, np.less), Goal(at, np.greater)]
-    if at.opcode == Op.Switch:
-        literals = list(switch_cases(at))[:_MAX_LABELS]
-    else:
-        sign_bit = 1 << (width - 1)
-        largest_signed, smallest_signed, largest_unsigned = sign_bit - 1, sign_bit, 2 * sign_bit - 1
-        literals = [largest_signed, smallest_signed, largest_unsigned]
-    return [Goal(at, np.equal, literal) for literal in literals]
+def each_case(switch: Instruction) -> list[Goal]:
+    """Return the goals that the selector is each of a switch's literals."""
+    return [Goal(switch, np.equal, literal) for literal in list(switch_cases(switch))[:_MAX_LABELS]]
+
+
+def each_order(at: Instruction) -> list[Goal]:
+    """Return the goals that each side of a `min`, `max`, `clamp` or `mod` is the smaller."""
+    return [Goal(at, np.less), Goal(at, np.greater)]
+
+
+def integer_ends(at: Instruction, side: int, width: int) -> list[Goal]:
+    """Return the goals that one side is each of the integers next to which arithmetic wraps around."""
+    sign_bit = 1 << (width - 1)
+    smallest_signed, largest_signed, largest_unsigned = sign_bit, sign_bit - 1, 2 * sign_bit - 1
+    return [Goal(at, np.equal, literal, side) for literal in (smallest_signed, largest_signed, largest_unsigned)]

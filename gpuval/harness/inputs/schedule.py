@@ -113,13 +113,15 @@ def _steered_trials(round_: Round, specialised: Sequence[Style]) -> Iterator[Scr
     with budget.at_most(budget.left / 2):
         yield from _try_harder(round_)
     yield from _try_each_goal_once(round_)  # those in code that has only now run
-    progress.note_open_goals(goal for steering in round_.steerings for goal in steering.untried.values())
 
     yield from _try_stage(round_, Steering.to_rare_sites, share=1 / 4)
     for steering in round_.steerings:
         find_unobserved = partial(progress.unobserved, steering is round_.rewrite_steering)
         with budget.at_most(budget.left / 2):
             yield from round_.try_states(Unmasker(steering, find_unobserved).to_unobserved(progress.search.effort))
+    # A large rewrite has very many of these goals, so they come last, where they can starve no other stage.
+    yield from _try_stage(round_, partial(Steering.to_extremes, runs=QUICK_RUNS))
+    progress.note_open_goals(goal for steering in round_.steerings for goal in steering.untried.values())
 
 
 def _test_few_sites(round_: Round, steering: Steering) -> Iterator[ScreenedInput]:
@@ -143,7 +145,7 @@ def _try_each_goal_once(round_: Round) -> Iterator[ScreenedInput]:
     yield from _try_stage(round_, partial(Steering.to_sites, runs=runs))
     yield from _try_stage(round_, partial(Steering.to_changed_selects, runs=runs))
     if not round_.has_many_sites:
-        yield from _try_stage(round_, Steering.to_extremes)
+        yield from _try_stage(round_, partial(Steering.to_extremes, runs=USUAL_RUNS), share=1 / 2)
     yield from _try_candidates(round_, round_.original_steering.to_other_code(runs))
     yield from _try_candidates(round_, round_.original_steering.to_outcomes(runs))
     if round_.rewrite_steering and not round_.has_many_sites:
@@ -165,7 +167,6 @@ def _try_harder(round_: Round) -> Iterator[ScreenedInput]:
     if round_.has_many_sites:  # goals that are too many there to be sure of a try, and that mostly repeat others
         yield from _try_stage(round_, partial(Steering.to_outcomes, runs=QUICK_RUNS, only_at_sites=True), share=1 / 2)
         yield from _try_stage(round_, partial(Steering.to_edge_cases, runs=QUICK_RUNS), share=1 / 4)
-        yield from _try_stage(round_, Steering.to_extremes, share=1 / 4)
     else:
         yield from _try_stage(round_, partial(Steering.to_edge_cases, runs=THOROUGH_RUNS * effort), share=1 / 2)
     yield from _try_candidates(round_, original.to_other_code(USUAL_RUNS * effort))

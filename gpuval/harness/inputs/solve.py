@@ -23,7 +23,6 @@ from gpuval.harness.job_builder import JobBuilder
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck
 from gpuval.instrument.launch import Inputs
-from gpuval.instrument.probes import sides_of
 from gpuval.instrument.trace import Trace
 
 _MAX_FIELDS = 12  # of those that feed a compare, the nearest
@@ -163,7 +162,8 @@ class Solver:
             kept = np.isin(lanes, self._among)
             lanes, left, right = lanes[kept], left[kept], right[kept]
         if self.goal.literal is not None:
-            right = np.full(left.shape, self.goal.literal, np.uint64).astype(left.dtype)
+            literal = np.full(left.shape, self.goal.literal, np.uint64).astype(left.dtype)
+            left, right = (left, literal) if self.goal.steered_side == LEFT else (literal, right)
         return Attempt(state, trace, lanes, (left, right), self.goal.met(left, right)) if len(lanes) else None
 
     def _meets_goal(self, attempt: Attempt) -> bool:
@@ -191,7 +191,7 @@ class Solver:
     def _substitute(self, base: Attempt) -> None:
         """Find input elements that equal a logged operand, and put there what would meet the goal in that row."""
         rows = self._candidate_rows(base)[::_SUBSTITUTED_ROW_STEP]
-        for side, operand in enumerate(sides_of(self.goal.at)):
+        for side, operand in self.goal.operands.items():
             logged = base.sides[side][rows, self._component]
             opposite = base.sides[1 - side][rows, self._component]
             order = np.argsort(logged)
@@ -228,7 +228,7 @@ class Solver:
             left, right = (side[rows, self._component].astype(np.float64) for side in base.sides)
             closest_first = np.argsort(np.abs(left - right), kind="stable")  # unlike argmin, this puts NaN last
         lane = int(base.lanes[rows[closest_first[0]]])
-        input_fields = self._inputs_behind(sides_of(self.goal.at), base)
+        input_fields = self._inputs_behind(list(self.goal.operands.values()), base)
         # Zero is the commonest operand to want, and most often comes from a zero.
         for input_field in input_fields[: int(self._runs * _SHARE_FOR_ZEROS)]:
             if input_field.role != "spec":

@@ -28,6 +28,7 @@ import numpy as np
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs import goals, guesses
 from gpuval.harness.inputs.corpus import INPUTS_FOR_A_SITE, Corpus
+from gpuval.harness.inputs.extremes import list_extremes
 from gpuval.harness.inputs.goals import Goal
 from gpuval.harness.inputs.mutate import graft
 from gpuval.harness.inputs.outcomes import Outcome, OutcomeKind, list_outcomes
@@ -182,18 +183,15 @@ class Steering:
             yield state
             yield from self._remix(bit, _REMIXES[:1], state)
 
-    def to_extremes(self) -> Iterator[State]:
+    def to_extremes(self, runs: float) -> Iterator[State]:
         """Yield inputs for each case of a changed switch, each side of `min` or `max`, wrap-around, and high bits."""
-        ctx = self.flow.ctx
-        switches = [i for i in self.flow.code if i.opcode == Op.Switch and i.origin in self._site_origins]
-        integer_compares = [i for i in self._probes.watches if not COMPARES[i.opcode].floating][:_FEW_COMPARES]
-        arithmetic = self._tracer.aimed_at  # changed min, max and clamp, and changed arithmetic that can wrap
-        for instruction in (*switches, *arithmetic, *integer_compares):
-            width = ctx.types.scalar(ctx.type_of(sides_of(instruction)[0]).id).width
-            make_goals = goals.integers_apart if instruction in integer_compares else goals.extremes
-            for number, goal in enumerate(make_goals(instruction, width)):
-                if state := self._aim_at(goal, (instruction, "extreme", number), USUAL_RUNS, "an extreme operand"):
-                    yield state
+        for key, goal in self._extremes.items():
+            if state := self._aim_at(goal, key, runs, "an extreme operand"):
+                yield state
+
+    @cached_property
+    def _extremes(self) -> dict[Hashable, Goal]:
+        return list_extremes(self._tracer.aimed_at, self.values, self.flow, self._site_origins)
 
     def to_changed_selects(self, runs: float) -> Iterator[State]:
         """Yield inputs on which each changed select takes the operand that it has not taken yet."""
