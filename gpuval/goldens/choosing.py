@@ -60,6 +60,7 @@ from gpuval.verdict.ledger import Ledger, Rejected
 _MORE_FOR_COVERAGE = 4  # there is always room for so many
 _MORE_FOR_SITES = 24  # for a shader that has sites
 _MORE_FOR_OBSERVING = 32
+_MOST_FOR_OBSERVING = 96  # if each observes a value that no other does
 _MAX_OUTPUT_BYTES = 1 << 20  # of those last together; generated inputs take next to no room
 
 _MAX_WATCHED_COMPARES = 12
@@ -167,16 +168,17 @@ class _Chooser:
         for each in self._with_special_values:
             if self._cover.reaches_new_code(each.screening):
                 self._cover.offer(each)
-        chosen += self._cover.pick(self._count_room(len(stored)))
+        limits = _MORE_FOR_OBSERVING, _MOST_FOR_OBSERVING
+        chosen += self._cover.pick(*(self._count_room(limit, len(stored)) for limit in limits))
         samples = tuple(make_sample(_get_builder(each), each.scenario.inputs) for each in chosen)
         return ChosenInputs(samples, self._cover.describe(is_pinned=any(pins.values for pins in points)))
 
-    def _count_room(self, stored: int) -> int:
-        """Return how many inputs step 3 may add, if so many are stored already."""
+    def _count_room(self, limit: int, stored: int) -> int:
+        """Return how many inputs step 3 may add, if so many are stored already. `limit` is for observing."""
         if not self._wishes.observing:
             return _MORE_FOR_SITES if self._pair.sites else _MORE_FOR_COVERAGE
         output_bytes = max(sum(block.size for block in builder.outputs) for builder in self._workloads)
-        most = min(_MORE_FOR_OBSERVING, _MAX_OUTPUT_BYTES // max(output_bytes, 1))
+        most = min(limit, _MAX_OUTPUT_BYTES // max(output_bytes, 1))
         # Edits may let a golden grow to about twice its first size, and from then on only slowly.
         return max(_MORE_FOR_COVERAGE, min(most, 2 * most - stored))
 

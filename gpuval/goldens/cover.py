@@ -5,7 +5,7 @@ further than the golden lets pass. The other is a *path*: a block that ran, an o
 compare whose sides were equal. What an input is the first to show is its *gain*.
 """
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from gpuval.engine.observed.values import ObservedValues
 from gpuval.engine.scenario import Scenario
 from gpuval.goldens.sight import Sight
 from gpuval.instrument.definedness import Screening
-from gpuval.instrument.mutation_points import PointChooser, Points
+from gpuval.instrument.mutants import PointComponent
+from gpuval.instrument.mutation_points import PointChooser
 from gpuval.spirv.analysis.flow import Flow
 
 
@@ -28,10 +29,15 @@ class OfferedInput(NamedTuple):
 
 
 class _Gain(NamedTuple):
-    """How much an input was the first to show. Gains compare field by field."""
+    """What an input was the first to show."""
 
-    blocks_and_values: int
-    other_paths: int
+    blocks: int
+    values: Set[PointComponent] = frozenset()
+    other_paths: int = 0
+
+    @property
+    def worth(self) -> tuple[int, int]:
+        return self.blocks + len(self.values), self.other_paths
 
 
 class InputCover:
@@ -39,15 +45,11 @@ class InputCover:
 
     def __init__(self, flow: Flow, runner: ScenarioRunner, observes: bool, aims: Iterable[int]) -> None:
         """`aims` are the origins of the blocks and sites that should run. Without `observes`, only those count."""
-        self._flow, self._runner, self._observes, self._aims = flow, runner, observes, frozenset(aims)
-        self._points: Points = PointChooser(flow).for_all_code() if observes else {}
+        self._flow, self._runner, self._observes = flow, runner, observes
+        self._values = ObservedValues(PointChooser(flow).for_all_code() if observes else {})
         self._observations: dict[Scenario, Observation] = {}
-        self._required: list[OfferedInput] = []
-        self._start_again()
-
-    def _start_again(self) -> None:
-        self._values = ObservedValues(self._points)
-        self._unreached: set[int | None] = set(self._aims)
+        self._unreached: set[int | None] = set(aims)
+        self._reached_by_offers: set[int | None] = set()  # of the aims, those that no required input was first at
         self._paths: set[Hashable] = set()
         self._gains: dict[OfferedInput, _Gain] = {}  # of the inputs that are kept and not required
 
@@ -63,11 +65,11 @@ class InputCover:
 
     def require(self, given: OfferedInput) -> None:
         """Take in an input that is stored whatever it shows."""
-        self._required.append(given)
         self._measure(given)
 
     def offer(self, offered: OfferedInput) -> None:
         """Keep an input if it has a gain."""
+        self._reached_by_offers |= self._unreached & _find_origins_run(offered.screening)
         gain = self._measure(offered)
         if any(gain):
             self._gains[offered] = gain
@@ -78,37 +80,51 @@ class InputCover:
         """Tell whether an input runs a block or a site that none so far has."""
         return not self._unreached.isdisjoint(_find_origins_run(screening))
 
-    def pick(self, most: int) -> list[OfferedInput]:
-        """Return at most so many of the inputs that were kept, in the order that they were offered."""
-        offered = list(self._gains)
-        if len(offered) > most:
-            # A later input often shows all that an earlier one did, since the search builds on its earlier ones.
-            self._measure_again(offered[::-1])
-        if len(self._gains) > most:
-            self._measure_again(sorted(self._gains, key=self._gains.__getitem__, reverse=True)[:most])
-        return [each for each in offered if each in self._gains]
+    def pick(self, usual: int, most: int) -> list[OfferedInput]:
+        """Return the best of the inputs that were kept, in the order that they were offered.
 
-    def _measure_again(self, offered: Sequence[OfferedInput]) -> None:
-        self._start_again()
-        for each in self._required:
-            self._measure(each)
-        for each in offered:
-            self.offer(each)
+        Beyond the `usual` number, it takes only those that observe a value which the others do not, up to `most`.
+        """
+        offered = list(self._gains)
+        needed = self._drop_repeated_blocks() if len(offered) > usual else offered
+        best = sorted(offered, key=lambda each: (each in needed, self._gains[each].worth), reverse=True)
+        picked = set(best[:usual])
+        given_up = {value for each in best[usual:] for value in self._gains[each].values}
+        self._values.forget(given_up)
+        # A later input often shows all that an earlier one did, since the search builds on its earlier ones.
+        for each in reversed(offered):
+            if each in picked and given_up & self._values.pending:
+                self._observe(each)
+        for each in best[usual:]:
+            if len(picked) < most and self._gains[each].values & self._values.pending and self._observe(each):
+                picked.add(each)
+        return [each for each in offered if each in picked]
+
+    def _drop_repeated_blocks(self) -> list[OfferedInput]:
+        """Return the kept inputs without those whose only gain is blocks that later ones run too."""
+        needed, missing = [], self._reached_by_offers.copy()
+        for offered, gain in reversed(self._gains.items()):
+            ran = _find_origins_run(offered.screening)
+            if gain.values or not missing.isdisjoint(ran):
+                needed.append(offered)
+                missing -= ran
+        return needed
 
     def _measure(self, offered: OfferedInput) -> _Gain:
         """Add what an input shows to what is known, and return its gain."""
         reached = self._unreached & _find_origins_run(offered.screening)
         self._unreached -= reached
         if not self._observes:
-            return _Gain(len(reached), other_paths=0)
+            return _Gain(len(reached))
         paths = _list_paths(offered.screening) - self._paths
         self._paths |= paths
-        return _Gain(len(reached) + self._count_newly_observed(offered), len(paths))
+        return _Gain(len(reached), self._observe(offered), len(paths))
 
-    def _count_newly_observed(self, offered: OfferedInput) -> int:
+    def _observe(self, offered: OfferedInput) -> set[PointComponent]:
+        """Return the values that an input observes, of those that are still wanted."""
         scenario, screening = offered
         if not self._values.pending:
-            return 0
+            return set()
         if scenario not in self._observations:
             self._observations[scenario] = self._runner.observe(scenario, [screening])
         # Other drivers may differ as Vulkan allows, so a fault must show beyond that. For large buffers, working that
@@ -117,7 +133,7 @@ class InputCover:
         is_large = bool(builder and builder.large)
         accepts_rounding = self._runner.pool.settings.tolerance_of(None, other_device=True).vulkan and not is_large
         (use,) = scenario.workload.uses
-        return len(self._values.add(self._observations[scenario], use, accepts_rounding))
+        return self._values.add(self._observations[scenario], use, accepts_rounding)
 
     def describe(self, is_pinned: bool) -> Sight:
         """Return how much of the shader the required inputs and the kept ones show.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuval.harness.inputs.explore import Explorer
+from gpuval.harness.inputs.recovery import rate_run
 from gpuval.harness.inputs.search import Search
 from gpuval.harness.inputs.usable import usable_share
 from gpuval.harness.inputs.values import MORE_STYLES, InputGenerator
@@ -83,6 +84,22 @@ def test_lost_outputs_come_back_and_stay(pool, body):
     shares = [usable_share(trial.builder, trial.screening) for trial in explore(fragment(body, UNIFORMS), pool)]
     assert shares[0] > 0.9
     assert sum(share > 0.5 for share in shares) >= len(shares) / 3
+
+
+DISCARDING = {
+    "two discards in a row": """if (texture(image, uv).x < 1.0) discard;
+        if (u.far < 12.0) discard;
+        color = uv.xyxy;""",
+    "a discard that parts the quads before a texture is read": """
+        if (u.near < 1.0 && int(gl_FragCoord.x) % 2 == 1) discard;
+        color = texture(image, uv);""",
+}
+
+
+@pytest.mark.parametrize("body", DISCARDING.values(), ids=DISCARDING)
+def test_the_search_gets_past_discards(pool, body):
+    first = explore(fragment(body, UNIFORMS), pool)[0]
+    assert rate_run(InputGenerator(first.builder, 0, False, 0), first.screening).usable.mean() > 0.9
 
 
 def test_some_inputs_stay_outside_what_was_learnt(pool):

@@ -42,6 +42,16 @@ def test_the_stored_inputs_alone_catch(project, body, old, new):
     assert project.check("a.frag", passes=NONE).verdict == "differs"
 
 
+@pytest.mark.slow
+def test_a_shader_with_many_modes_gets_an_input_for_each(project):
+    modes = "".join(f"case {100 + mode}: color = v * {mode + 2}.0; break;\n" for mode in range(50))
+    project.write("a.frag", FRAGMENT.format(f"color = v;\nswitch (u.level) {{\n{modes}}}"))
+    (result,) = project.review("a.frag")
+    observed, of = result.observed
+    assert observed == of
+    assert 50 <= len(store.load(MANIFEST).samples) < 60
+
+
 def test_blessing_an_edit_adds_inputs_that_observe_it(project):
     project.write("a.frag", FRAGMENT.format("color = v * float(u.level & 3);"))
     project.bless("a.frag")

@@ -30,6 +30,7 @@ from gpuval.spirv.ir.module import Instruction
 # The budget, in the unit of `Trace.cost`: one run of a small shader.
 _BASIC_BUDGET = 3000
 _BUDGET_FOR_EACH_COMPONENT = 4
+_BUDGET_FOR_EACH_FORGOTTEN = 16
 _LEAST_RUNS = 3 * COMPONENTS  # that an input may have beyond the budget, if it runs a point which none before it has
 _CORNER_SHARE = 1 / 32  # of the invocations
 _MOST_LANES_IN_TEAMS = 4096
@@ -54,6 +55,7 @@ class ObservedValues:
         self._budget = float(_BASIC_BUDGET + _BUDGET_FOR_EACH_COMPONENT * len(self.wanted))
         self._inputs = 0  # that had something to observe
         self._copies: dict[Hashable, MutantCopy] = {}
+        self._points_in: dict[Hashable, set[int]] = {}  # the origins that each copy can mutate
 
     def require(self, points: Points) -> None:
         """Ask for more points from now on."""
@@ -62,6 +64,13 @@ class ObservedValues:
             self.wanted |= new
             self.pending |= new
             self._copies.clear()
+
+    def forget(self, observed: Set[PointComponent]) -> None:
+        """Ask again for values that were observed, as the input which observed them is given up."""
+        self.pending |= observed
+        self._budget = max(self._budget, 0) + _BUDGET_FOR_EACH_FORGOTTEN * len(observed)
+        origins = {each.origin for each in observed}
+        self._copies = {key: copy for key, copy in self._copies.items() if origins <= self._points_in[key]}
 
     @property
     def unobserved(self) -> set[int]:
@@ -197,6 +206,7 @@ class ObservedValues:
             origins = sorted({each.origin for each in self.pending})
             by_origin = {each.origin: each for each in flow.code}
             points = dict.fromkeys([*(by_origin[origin] for origin in origins), *_list_mutable_writes(flow)])
+            self._points_in[key] = set(origins)
             self._copies[key] = validated(MutantCopy(flow, launch, list(points)))
         return self._copies[key].on(launch)
 

@@ -14,6 +14,7 @@ from gpuval.instrument.trace import Trace, has_bit, unpack_bits
 from gpuval.instrument.tracer import Tracer
 
 INPUTS_FOR_A_SITE = 3  # one input alone may hide a fault there, by its odd values
+_ENOUGH_LANES = 4  # with usable outputs, for an input to be as good a seed as any
 _SPARE_OFFERS = 3  # for a bit that the inputs which set it keep failing to make count
 _SPARE_SURE_OFFERS = 8  # the same, where it was set in an invocation that made no undefined value
 
@@ -26,6 +27,8 @@ class CorpusEntry(NamedTuple):
     ran: Array  # a flag for each bit
     ran_a_site: bool
     iterations: int  # of loops, in its busiest invocation
+    usable: Array | None  # by invocation: the share of its outputs that could show a fault, if that is known
+    telling: Array  # for each bit: how many invocations with usable outputs set it, up to a few
 
 
 class Corpus:
@@ -65,11 +68,14 @@ class Corpus:
         bit_at = self._tracer.bit_at
         return {bit_at[origin] for origin in origins if origin in bit_at}
 
-    def add(self, state: State, trace: Trace, counted: Array | None = None) -> None:
+    def add(self, state: State, trace: Trace, counted: Array | None = None, usable: Array | None = None) -> None:
         """Keep an input. `counted` has the bits that count, by invocation, if those are fewer than the trace's."""
         paths = list_distinct_rows(trace.packed_bits if counted is None else _pack(counted))
         with_site = self._find_bits_with_site(paths)
-        kept = CorpusEntry(state, paths, _join(paths), bool(with_site.any()), trace.longest)
+        ran = _join(paths)
+        lanes = ran * _ENOUGH_LANES if usable is None else usable**4 @ (trace.bits if counted is None else counted)
+        telling = np.minimum(lanes, _ENOUGH_LANES)
+        kept = CorpusEntry(state, paths, ran, bool(with_site.any()), trace.longest, usable, telling)
         self.kept.append(kept)
         new_bits = with_site & ~self.ran_with_site
         is_large = self._tracer.launch.large  # such inputs take too much memory to keep
@@ -131,9 +137,14 @@ class Corpus:
         return bool(self.ran[site].any()) or not self._ran_elsewhere.isdisjoint(site)
 
     def list_inputs_with(self, bit: int) -> list[State]:
-        """Return the kept inputs that set a bit, the earliest first: only those that also ran a site, if any did."""
+        """Return the kept inputs that set a bit, the earliest first: only those that also ran a site, if any did.
+
+        Those that lost their outputs there are left out if others did not, as what is made from them would too.
+        """
         kept = [each for each in self.kept if each.ran[bit]]
-        return [each.state for each in kept if each.ran_a_site] or [each.state for each in kept]
+        kept = [each for each in kept if each.ran_a_site] or kept
+        least = max((each.telling[bit] for each in kept), default=0) / _ENOUGH_LANES
+        return [each.state for each in kept if each.telling[bit] >= least]
 
     def choose_seeds(self, bit: int, count: int = 2) -> list[State]:
         """Return inputs to start from: the first that set this bit, the latest steered one, and then the next ones."""

@@ -3,7 +3,7 @@
 None is left out for their being many. A search that cannot afford them all leaves a doubt.
 """
 
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Collection, Hashable, Iterator, Set
 
 from gpuval.harness.inputs import goals
 from gpuval.harness.inputs.goals import Goal
@@ -20,7 +20,7 @@ _OBEYING_ALGEBRA = (Op.IAdd, Op.ISub, Op.IMul)
 
 
 def list_extremes(
-    aimed_at: Sequence[Instruction], values: InputGenerator, flow: Flow, site_origins: Set[int]
+    aimed_at: Collection[Instruction], values: InputGenerator, flow: Flow, site_origins: Set[int]
 ) -> dict[Hashable, Goal]:
     """Return the goals that some free input bears on, the most telling first, each by a key that names it."""
     switches = [each for each in flow.code if each.opcode == Op.Switch and each.origin in site_origins]

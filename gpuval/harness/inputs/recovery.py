@@ -11,6 +11,7 @@ The ranges that it finds hold for three in four of all later inputs. The fourth 
 only outside. The search spends at most a third of `--budget`, and leaves alone what the user gave or steering set.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from functools import cached_property, partial
 from itertools import chain
@@ -24,6 +25,7 @@ from gpuval.harness.inputs.safe_ranges import USUAL, ValueRange
 from gpuval.harness.inputs.usable import (
     Limits,
     OutputName,
+    find_discarded,
     find_limits,
     list_written_outputs,
     measure_losses,
@@ -32,8 +34,13 @@ from gpuval.harness.inputs.usable import (
 from gpuval.harness.inputs.values import InputGenerator
 from gpuval.harness.resources.blocks import InputField
 from gpuval.instrument.definedness import DefinednessCheck, Screening
+from gpuval.instrument.divergence import takes_derivative
 from gpuval.instrument.launch import Inputs
 from gpuval.instrument.trace import Trace, has_bit
+from gpuval.instrument.undefined_values import Cause
+from gpuval.spirv.analysis.flow import ENDS_INVOCATION
+from gpuval.spirv.enums import Op
+from gpuval.spirv.ir.module import Instruction
 
 # The ranges to try, the likeliest first. No float is made 0, as that would hide all that it multiplies.
 _RANGES = (
@@ -58,7 +65,9 @@ _TRIES_AFTER_FAILURES = (
     16,
     8,
 )  # for one loss, by the searches for it that have been in vain; then it is left alone
+_TURNS_FOR_A_LOSS = 3  # in one search, as long as each eases it
 _TRIES_TO_UNDO = 24
+_MOST_CHANGES_FOR_A_LESSON = 8  # if more could not be undone, most of them are only bystanders
 _MOST_BLAMED_FOR_A_LESSON = 2  # if more inputs had to become usual ones, none of them is plainly the culprit
 _SHARE_OF_GAIN_TO_KEEP = 0.8  # when changes are undone
 _ENOUGH_LANES = 8  # with so many usable lanes, a block gets half of the credit that it can
@@ -66,6 +75,8 @@ _CREDIT_FOR_RUNNING = 1 / 64  # what a lane whose outputs are all lost still cou
 _GAIN = 1.03  # the least factor between two scores that counts as a difference
 _LARGE_GAIN = 1.5
 _CLEAR_SHARE = 1 / 4  # of an output's rows, which must come back for a change to have clearly helped it
+
+_DISCARDED: OutputName = ("", "discarded")  # stands for the fragments themselves among the outputs
 
 Change = tuple[InputField, ValueRange]
 
@@ -76,6 +87,7 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
     screening: Screening
     trace: Trace
     usable: Array  # by lane
+    discarded: Mask  # by lane; such a one has no usable output, and no spoilt one either
     lost_shares: dict[OutputName, float]  # of the rows of each output that was written
     limits: Limits
 
@@ -94,6 +106,10 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
         """For each bit of coverage, how many lanes set it. A lane with lost outputs counts for next to nothing."""
         return np.asarray((self.usable**4 + _CREDIT_FOR_RUNNING) @ self.trace.bits)
 
+    def find_share_running(self, instruction: Instruction) -> float:
+        """Return the share of the lanes that ran an instruction."""
+        return float(has_bit(self.trace.packed_bits, self.trace.tracer.bit_at[instruction.origin]).mean())
+
     def count_lanes_spoilt(self, cause: int) -> int:
         """Return how many lanes got an undefined result from a cause."""
         return int(np.count_nonzero(self.causes.get(cause, False)))
@@ -107,7 +123,8 @@ class RatedRun(Struct, frozen=True, eq=False, dict=True):
         is_lost, harmful = self.usable < 1, []
         for cause, lanes in self.causes.items():
             is_common = lanes.mean() > 1 / 8 or lanes.sum() > self.count_lanes_past(cause)
-            if is_common and is_lost[lanes].mean() > 1 / 2:
+            writing = lanes & ~self.discarded
+            if is_common and 2 * is_lost[writing].sum() > writing.sum():
                 harmful.append(cause)
         return harmful
 
@@ -125,8 +142,11 @@ def rate_run(values: InputGenerator, screening: Screening, earlier_limits: Limit
     assert screening.trace
     outputs = list_written_outputs(values.builder, screening)
     limits = [*earlier_limits, *find_limits(outputs, values.float_constants)]
-    usable = rate_lanes(outputs, limits, len(screening.trace.records))
-    return RatedRun(screening, screening.trace, usable, measure_losses(outputs, limits), limits)
+    lanes = len(screening.trace.records)
+    discarded = find_discarded(values.builder, outputs, lanes)
+    usable = np.where(discarded, 0, rate_lanes(outputs, limits, lanes))
+    lost_shares = {_DISCARDED: float(discarded.mean())} | measure_losses(outputs, limits)
+    return RatedRun(screening, screening.trace, usable, discarded, lost_shares, limits)
 
 
 class _Loss(NamedTuple):
@@ -136,6 +156,7 @@ class _Loss(NamedTuple):
     suspects: list[InputField]  # the nearest first
     cause: int | None = None  # an index into the copy's causes
     output: OutputName = ("", "")  # where there is no such cause
+    discard: Instruction | None = None  # where fragments are lost
 
 
 class Recovery:
@@ -165,21 +186,27 @@ class Recovery:
     def search(self) -> Inputs | None:
         """Return inputs on which more of the outputs are usable, and learn the ranges that did it. Or return None."""
         failures, tried = self._learnt.failures, set[tuple[Hashable, int | None]]()
+        turns = Counter[tuple[Hashable, int | None]]()
         while self._can_afford and (loss := self._choose_loss(tried)):
-            tried.add((loss.key, loss.cause))  # the inlined copies of one line share a key, and each gets its try
-            if self._ease(loss) and self._is_gone(loss):
+            name = loss.key, loss.cause  # the inlined copies of one line share a key, and each gets its try
+            turns[name] += 1
+            was_eased = self._ease(loss)
+            if was_eased and self._is_gone(loss):
                 failures[loss.key] = 0
                 if loss.cause is not None:
                     self._cleared.append(loss.cause)
+            elif was_eased and turns[name] < _TURNS_FOR_A_LOSS:
+                continue  # what is left of it may have other suspects, as a second discard has
             else:
                 failures[loss.key] += 1
+            tried.add(name)
         if self._score(self._best) < self._score(self._start) * _GAIN:
             failures.update({key for key, _ in tried if not failures[key]})  # easing these brought no output back
             return None
         gain = self._score(self._best) - self._score(self._start)
         self._tries_left = _TRIES_TO_UNDO
         self._undo_if_idle(list(self._changes), least_score=self._score(self._start) + gain * _SHARE_OF_GAIN_TO_KEEP)
-        if self._has_gained_much():
+        if self._has_gained_much() and len(self._changes) <= _MOST_CHANGES_FOR_A_LESSON:
             self._learn()
         return self._best.screening.inputs
 
@@ -212,7 +239,7 @@ class Recovery:
 
     def _choose_loss(self, tried: Set[tuple[Hashable, int | None]]) -> _Loss | None:
         """Return the next loss of the best input so far to work on, if any is left."""
-        for loss in chain(self._list_undefined_results(), self._list_spoilt_outputs()):
+        for loss in chain(self._list_discarding(), self._list_undefined_results(), self._list_spoilt_outputs()):
             is_hopeless = self._learnt.failures[loss.key] >= len(_TRIES_AFTER_FAILURES)
             if loss.suspects and (loss.key, loss.cause) not in tried and not is_hopeless:
                 return loss
@@ -222,11 +249,44 @@ class Recovery:
         """Return a loss for each harmful cause, the likeliest root first."""
         causes = self._best.trace.tracer.undefined_values.causes
         losses = [
-            _Loss(causes[index].text, self._find_suspects(causes[index].operands), cause=index)
+            _Loss(causes[index].text, self._find_suspects(self._list_values_behind(causes[index])), cause=index)
             for index in self._best.list_harmful_causes()
         ]
         # One undefined value makes others further on. Those have its suspects and more, so they come after it.
         return sorted(losses, key=lambda loss: len(loss.suspects))
+
+    def _list_values_behind(self, cause: Cause) -> list[int]:
+        """Return the ids that decide a cause. A derivative is undefined by the way to it, and not by its operands."""
+        if cause.at and takes_derivative(cause.at):
+            return self._list_parting_conditions([cause.at, *self._discards]) or cause.operands
+        return cause.operands
+
+    @cached_property
+    def _discards(self) -> list[Instruction]:
+        return [each for each in self._values.builder.flow.code if each.opcode in ENDS_INVOCATION]
+
+    def _list_parting_conditions(self, goals: Sequence[Instruction]) -> list[int]:
+        """Return the conditions of the branches ahead of these instructions at which the lanes went different ways."""
+        flow, trace = self._values.builder.flow, self._best.trace
+        ahead, lanes, bit_at = flow.behind(goals), trace.bits.sum(axis=0), trace.tracer.bit_at
+        conditions = []
+        for block in flow.live_blocks:
+            branch = block.terminator
+            if branch in ahead and branch.opcode in (Op.BranchConditional, Op.Switch):
+                taking = [lanes[bit_at[flow.ctx.definition(label).origin]] for label in block.successors()]
+                if any(0 < count < lanes[bit_at[block.label.origin]] for count in taking):
+                    conditions.append(branch.args[0])
+        return conditions
+
+    def _list_discarding(self) -> Iterator[_Loss]:
+        """Yield a loss if most fragments are discarded. Its suspects are behind the discard that most lanes took."""
+        if _DISCARDED not in self._best.spoilt or not self._discards:
+            return
+        flow, discard = self._values.builder.flow, max(self._discards, key=self._best.find_share_running)
+        block = flow.ctx.block_of(discard)
+        conditions = [decider.terminator.args[0] for decider in flow.deciders_of(block)] if block else []
+        suspects = self._find_suspects(conditions) or self._find_suspects(self._list_conditions_that_ran())
+        yield _Loss(discard.origin, suspects, output=_DISCARDED, discard=discard)
 
     def _list_spoilt_outputs(self) -> Iterator[_Loss]:
         """Yield a loss for each output that is mostly lost, whatever the cause."""
@@ -236,7 +296,8 @@ class Recovery:
         stored = [operand for write in flow.output_writes for operand in write.operand_ids()]
         suspects = self._find_suspects([*self._list_conditions_that_ran(), *stored])
         for name in best.spoilt:
-            yield _Loss(name, suspects, output=name)
+            if name != _DISCARDED:
+                yield _Loss(name, suspects, output=name)
 
     def _list_conditions_that_ran(self) -> list[int]:
         flow, ran = self._values.builder.flow, self._best.trace.origins()
@@ -326,6 +387,8 @@ class Recovery:
         if loss.cause is not None:
             return True
         best = self._best
+        if loss.discard:  # a later discard may take the same lanes, and is the next loss
+            return run.find_share_running(loss.discard) < best.find_share_running(loss.discard) * 2 / 3
         regained = best.lost_shares.get(loss.output, 0) - run.lost_shares.get(loss.output, 1)
         # Getting past an early return brings nothing back at once, if the code after it has causes of its own.
         return regained > _CLEAR_SHARE or self._score(run) > self._score(best) * _LARGE_GAIN
@@ -333,6 +396,8 @@ class Recovery:
     def _is_gone(self, loss: _Loss) -> bool:
         """Tell whether the best input so far has so little of this loss that more tries would be wasted."""
         best = self._best
+        if loss.discard:
+            return best.find_share_running(loss.discard) <= _CLEAR_SHARE or _DISCARDED not in best.spoilt
         if loss.cause is None:
             return loss.output not in best.spoilt
         return best.count_lanes_spoilt(loss.cause) <= best.count_lanes_past(loss.cause) / 4

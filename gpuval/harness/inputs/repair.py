@@ -40,6 +40,7 @@ class Repairer:
         self._definedness, self._values = definedness, values
         self._wasted_iterations = 0
         self._values_for_recovery = values.with_own_dice()
+        self.sought: Set[int | None] = frozenset()  # the origins of the code that matters as much as all the rest
         self._seen: Mask | None = None  # for each bit of coverage, whether a lane with usable outputs has set it
 
     @property
@@ -90,11 +91,24 @@ class Repairer:
             return self._can_afford(budget)
 
         bit_worth = np.where(unseen, 1, _WORTH_OF_SEEN_CODE)
+        if sought := [bit for bit in self._list_sought_bits() if start.trace.ran[bit]]:
+            bit_worth[sought] += bit_worth[start.trace.ran].sum() / len(sought)
         inputs = Recovery(self._definedness, values, start, bit_worth, held, pay).search()
         if not inputs or (recovered := self._definedness.screen(inputs)).fault:
             return None
         self._note_seen(rate_run(values, recovered, start.limits))
         return recovered
+
+    def _list_sought_bits(self) -> list[int]:
+        bit_at = self._definedness.tracer.bit_at
+        return sorted({bit_at[origin] for origin in self.sought if origin in bit_at})
+
+    def allow_more_recovery(self) -> None:
+        """Let recovery have its part of the budget again, and try once more what it has given up."""
+        learnt = self._values.safe_ranges
+        learnt.spent = 0
+        for key, count in learnt.failures.items():
+            learnt.failures[key] = min(count, 1)
 
     def enlarge_images(self, first: Screening, budget: Budget) -> bool:
         """Learn larger sizes for the images that a round's first input mostly reads outside of.
@@ -117,6 +131,7 @@ class Repairer:
     def _note_seen(self, run: RatedRun) -> Mask:
         """Note the code that ran in lanes whose outputs are all usable, and return all such code so far."""
         seen = np.asarray(run.trace.bits[run.usable == 1].any(axis=0))
+        seen |= run.trace.ran & ~run.trace.bits[~run.discarded].any(axis=0)  # no output can follow a discard
         if self._seen is not None and len(self._seen) == len(seen):  # a lighter copy may have taken over
             seen |= self._seen
         self._seen = seen

@@ -19,6 +19,7 @@ from msgspec import Struct, field
 from gpuval.base.errors import UnsupportedError
 from gpuval.compare.arrays import Array
 from gpuval.harness.inputs.patterns import Patterns
+from gpuval.harness.inputs.recovery import rate_run
 from gpuval.harness.inputs.repair import Repairer
 from gpuval.harness.inputs.safe_ranges import SafeRanges
 from gpuval.harness.inputs.scout import Scout
@@ -124,6 +125,8 @@ class Round:
             self.builder, seed, search.finite, largest_epsilon, search.to_store, progress.safe_ranges
         )
         self._repairer = Repairer(self.definedness, self.values)
+        if not self.has_many_sites:
+            self._repairer.sought = {origin for site in original.anchors for origin in site}
         self.held_by_shape = shaped.held(self.values) if shaped else frozenset()
 
         ran_elsewhere = progress.original_ran if options.wide else progress.original_ran_in_shapes
@@ -243,7 +246,7 @@ class Round:
         ran_elsewhere = progress.rewrite_ran if self.builder.options.wide else progress.rewrite_ran_in_shapes
         self.rewrite_steering = Steering(check, self.values, progress.budget, rewrite.anchors, ran_elsewhere)
         for each in kept:
-            self._teach_rewrite(each.state)
+            self._teach_rewrite(each.state, each.usable)
 
     # One input
 
@@ -262,6 +265,10 @@ class Round:
         if recovered := self._repairer.recover_outputs(screening, held, self.progress.budget):
             yield from self._keep_or_drop(State(recovered.inputs, held), recovered)
         yield from self._keep_or_drop(State(screening.inputs, held), screening)
+
+    def allow_more_recovery(self) -> None:
+        """Let the search for usable outputs spend again, on the inputs that are tried from now on."""
+        self._repairer.allow_more_recovery()
 
     def enlarge_images(self) -> bool:
         """Tell whether the first input shows that the shader needs larger images, which the next Round then has."""
@@ -292,18 +299,19 @@ class Round:
         self.defined = True
         progress.kept += 1
         if progress.steers:
-            self._teach_steering(state, trace, screening.bits)
+            usable = rate_run(self.values, screening).usable if screening.outputs else None
+            self._teach_steering(state, trace, screening.bits, usable)
         yield ScreenedInput(self.builder, self.entry, screening)
 
-    def _teach_steering(self, state: State, trace: Trace, counted: Array) -> None:
+    def _teach_steering(self, state: State, trace: Trace, counted: Array, usable: Array | None) -> None:
         """Give steering a kept input to start from. `counted` has the coverage that no undefined value decided."""
         if self.shaped:
             self._note_reached_in_shape(state, trace)
-        self.original_steering.corpus.add(state, trace, counted)
+        self.original_steering.corpus.add(state, trace, counted, usable)
         self.patterns.add(trace)
-        self._teach_rewrite(state)
+        self._teach_rewrite(state, usable)
 
-    def _teach_rewrite(self, state: State) -> None:
+    def _teach_rewrite(self, state: State, usable: Array | None) -> None:
         steering = self.rewrite_steering
         if not steering or not (trace := steering.definedness.trace(state.inputs)):
             return
@@ -311,9 +319,9 @@ class Round:
         # Only a screening tells whether an undefined value led to a site.
         if trace.met_undefined and corpus.is_at_new_site(trace):
             screening = steering.definedness.screen(state.inputs)
-            corpus.add(state, trace, screening.bits if screening.trace else None)
+            corpus.add(state, trace, screening.bits if screening.trace else None, usable)
         else:
-            corpus.add(state, trace)
+            corpus.add(state, trace, usable=usable)
 
     def _note_reached_in_shape(self, state: State, trace: Trace) -> None:
         """Note what ran, so that no later round spends its budget on sites that only this shape reaches."""

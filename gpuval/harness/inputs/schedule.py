@@ -32,6 +32,7 @@ from gpuval.spirv.enums import Op
 
 _TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
 _REMIXES_AT_A_SITE = 5  # that no generated input reached
+_SHARE_FOR_OBSERVING = 2 / 3
 _WRAPPING_INPUTS = 2  # each has the wrapping numbers in other places
 
 
@@ -101,7 +102,7 @@ def _steered_trials(round_: Round, specialised: Sequence[Style]) -> Iterator[Scr
     with budget.at_most(budget.left / 4):
         yield from round_.try_if_new(fuzzer.try_words())
         yield from round_.try_if_new(fuzzer.try_loop_bounds())
-    yield from _try_each_goal_once(round_)
+    yield from _try_each_goal_once(round_, observing=True)
     if not round_.builder.options.variation.states:
         effort = progress.search.effort
         with budget.at_most(budget.left / 6):
@@ -115,13 +116,22 @@ def _steered_trials(round_: Round, specialised: Sequence[Style]) -> Iterator[Scr
     yield from _try_each_goal_once(round_)  # those in code that has only now run
 
     yield from _try_stage(round_, Steering.to_rare_sites, share=1 / 4)
-    for steering in round_.steerings:
-        find_unobserved = partial(progress.unobserved, steering is round_.rewrite_steering)
-        with budget.at_most(budget.left / 2):
-            yield from round_.try_states(Unmasker(steering, find_unobserved).to_unobserved(progress.search.effort))
+    yield from _try_to_observe(round_)
     # A large rewrite has very many of these goals, so they come last, where they can starve no other stage.
     yield from _try_stage(round_, partial(Steering.to_extremes, runs=QUICK_RUNS))
     progress.note_open_goals(goal for steering in round_.steerings for goal in steering.untried.values())
+
+
+def _try_to_observe(round_: Round) -> Iterator[ScreenedInput]:
+    """Yield inputs for the values that have run and changed no output yet. They get most of the budget that is left."""
+    progress, budget = round_.progress, round_.progress.budget
+    finders = {each: partial(progress.unobserved, each is round_.rewrite_steering) for each in round_.steerings}
+    wanting = [steering for steering, find_unobserved in finders.items() if find_unobserved()]
+    runs = budget.left * _SHARE_FOR_OBSERVING
+    for steering in wanting:
+        round_.allow_more_recovery()
+        with budget.at_most(runs / len(wanting)):
+            yield from round_.try_states(Unmasker(steering, finders[steering]).to_unobserved(progress.search.effort))
 
 
 def _test_few_sites(round_: Round, steering: Steering) -> Iterator[ScreenedInput]:
@@ -137,8 +147,11 @@ def _reaches_new_site(round_: Round) -> Generator[ScreenedInput, None, bool]:
     return round_.reached_new_site
 
 
-def _try_each_goal_once(round_: Round) -> Iterator[ScreenedInput]:
-    """Give a short try to each goal that has had none. Only these may use up the budget, and so leave goals open."""
+def _try_each_goal_once(round_: Round, observing: bool = False) -> Iterator[ScreenedInput]:
+    """Give a short try to each goal that has had none. Only these may use up the budget, and so leave goals open.
+
+    With `observing`, the values that have run get their turn before the outcomes that have not come up.
+    """
     runs = QUICK_RUNS if round_.has_many_sites else USUAL_RUNS
     for steering in round_.steerings:
         steering.untried.clear()
@@ -147,6 +160,8 @@ def _try_each_goal_once(round_: Round) -> Iterator[ScreenedInput]:
     if not round_.has_many_sites:
         yield from _try_stage(round_, partial(Steering.to_extremes, runs=USUAL_RUNS), share=1 / 2)
     yield from _try_candidates(round_, round_.original_steering.to_other_code(runs))
+    if observing:  # in a large shader, the outcomes are so many that they take all that is left
+        yield from _try_to_observe(round_)
     yield from _try_candidates(round_, round_.original_steering.to_outcomes(runs))
     if round_.rewrite_steering and not round_.has_many_sites:
         yield from _try_candidates(round_, round_.rewrite_steering.to_outcomes(runs, only_at_sites=True))

@@ -19,6 +19,7 @@ from gpuval.spirv.ir.module import Instruction
 _PRODUCTS = (Op.FMul, Op.IMul, Op.VectorTimesScalar, Op.MatrixTimesScalar, Op.Dot, Op.FDiv, Op.ExtInst)
 _MASKS_IN_A_TURN = 6  # to try to open
 _INPUTS_IN_A_TURN = 2  # that open a mask; as many again are remixes
+_FRUITLESS_TURNS = 8  # shared among the blocks, of which each gets at least one
 _COMPARING_COST = 10  # in runs: what the engine spends on an input, roughly
 
 
@@ -34,7 +35,8 @@ class Unmasker:
     def to_unobserved(self, effort: float) -> Iterator[State]:
         """Yield inputs for each block with unobserved values, in turns, for as long as those turns observe some."""
         fruitless_turns: dict[int, int] = defaultdict(int)
-        while blocks := [each for each in self._group_by_block() if fruitless_turns[each[0]] < effort]:
+        patience = effort * max(1, _FRUITLESS_TURNS // max(len(self._group_by_block()), 1))
+        while blocks := [each for each in self._group_by_block() if fruitless_turns[each[0]] < patience]:
             for bit, instructions in blocks:
                 if self._steering.budget.left <= 0:
                     return

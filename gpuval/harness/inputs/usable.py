@@ -111,6 +111,17 @@ def rate_lanes(outputs: Collection[WrittenOutput], limits: Limits, lanes: int) -
     return np.asarray(1 - np.divide(lost, written, out=np.zeros(lanes), where=written > 0))
 
 
+def find_discarded(builder: JobBuilder, outputs: Collection[WrittenOutput], lanes: int) -> Mask:
+    """Return the invocations of a draw that left every render target as it was. Any other launch has none."""
+    targets = [block for block in builder.outputs if block.role == "target"]
+    if not targets or len(targets) < len(builder.outputs):
+        return np.zeros(lanes, np.bool_)
+    discarded = np.ones(lanes, np.bool_)
+    for output in outputs:
+        discarded &= ~output.written.any(axis=1) if len(output.written) == lanes else False
+    return discarded
+
+
 def measure_losses(outputs: Collection[WrittenOutput], limits: Limits) -> dict[OutputName, float]:
     """Return, for each output, the share of its rows in which some component is lost."""
     return {
