@@ -32,7 +32,8 @@ from gpuval.spirv.enums import Op
 
 _TEXEL_READS = (Op.ImageFetch, Op.ImageRead)
 _REMIXES_AT_A_SITE = 5  # that no generated input reached
-_SHARE_FOR_OBSERVING = 2 / 3
+_SHARE_FOR_OBSERVING = 2 / 3  # of the budget that is left
+_SHARE_IN_LARGE_REWRITE = 1 / 3  # there each input is slow to judge, and a dry run may answer for the rest
 _WRAPPING_INPUTS = 2  # each has the wrapping numbers in other places
 
 
@@ -123,11 +124,12 @@ def _steered_trials(round_: Round, specialised: Sequence[Style]) -> Iterator[Scr
 
 
 def _try_to_observe(round_: Round) -> Iterator[ScreenedInput]:
-    """Yield inputs for the values that have run and changed no output yet. They get most of the budget that is left."""
+    """Yield inputs for the values that have run and changed no output yet."""
     progress, budget = round_.progress, round_.progress.budget
     finders = {each: partial(progress.unobserved, each is round_.rewrite_steering) for each in round_.steerings}
     wanting = [steering for steering, find_unobserved in finders.items() if find_unobserved()]
-    runs = budget.left * _SHARE_FOR_OBSERVING
+    is_large_rewrite = round_.has_many_sites and round_.versions.rewrite is not None
+    runs = budget.left * (_SHARE_IN_LARGE_REWRITE if is_large_rewrite else _SHARE_FOR_OBSERVING)
     for steering in wanting:
         round_.allow_more_recovery()
         with budget.at_most(runs / len(wanting)):
