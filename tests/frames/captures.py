@@ -28,6 +28,11 @@ def find_program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/games") or missing(name)
 
 
+def with_display(*command):
+    find_program("Xvfb")
+    return ["sh", "-c", WITH_DISPLAY, "sh", *command]
+
+
 def capture(command, path, driver, **variables):
     """Run a program that captures one frame of itself on the driver of this manifest. Return the capture's path."""
     if not LAYER.exists():
@@ -55,9 +60,8 @@ def capture(command, path, driver, **variables):
 
 def capture_window(command, frame, path, device, **variables):
     """Capture the frame after the one of this number."""
-    find_program("Xvfb")
     trigger = compile_c(PROGRAMS / "trigger.c", path.with_suffix(".so"), "-shared", "-fPIC")
-    line = ["sh", "-c", WITH_DISPLAY, "sh", "env", f"LD_PRELOAD={trigger}", find_program(command[0]), *command[1:]]
+    line = with_display("env", f"LD_PRELOAD={trigger}", find_program(command[0]), *command[1:])
     return capture(line, path, device.route.icd, CAPTURE_FRAME=str(frame), **variables)
 
 

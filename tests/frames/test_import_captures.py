@@ -106,8 +106,8 @@ def test_the_script_is_run_by_hand(tmp_path, real_capture, real_frame, system_la
     (tmp_path / "qrenderdoc/UI.config").write_text('{"rdocConfigData": 1, "Analytics_TotalOptOut": true}')
     line = [next(find_renderdocs(None)), "export.py", "bug.rdc"]
     if way == "shell":
-        line = [captures.find_program("qrenderdoc"), "--python", "user.py"]
-    variables = {"VK_ICD_FILENAMES": system_lavapipe.route.icd, "QT_QPA_PLATFORM": "offscreen"}
+        line = captures.with_display(captures.find_program("qrenderdoc"), "--python", "user.py")
+    variables = {"VK_ICD_FILENAMES": system_lavapipe.route.icd}
     variables |= dict.fromkeys(("HOME", "XDG_DATA_HOME", "RENDERDOC_TEMP"), str(tmp_path))
     subprocess.run([*captures.ALONE, *line], cwd=tmp_path, env=os.environ | variables, check=True)
     manifest = import_frame(tmp_path / "bug.gpuval.zip", tmp_path / "frame")
