@@ -17,20 +17,27 @@ from tests.support import ROOT
 
 BIN = Path(sys.executable).parent
 README = ROOT / "README.md"
-GUIDES = sorted((ROOT / "docs").glob("guide-*.md"))
+WITH_A_CAPTURE = ROOT / "docs" / "guide-wrong-picture.md"  # tests/frames/test_guide.py follows this one
+GUIDES = sorted(set((ROOT / "docs").glob("guide-*.md")) - {WITH_A_CAPTURE})
 COPIED = ("shaders", "goldens", "scripts", "tests/data/pairs", "tests/data/guides", "tests/data/faults/phones")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
-def shell(tmp_path, swiftshader):
+def environment():
+    return os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.fixture
+def shell(tmp_path, swiftshader, environment):
     for name in COPIED:
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Makefile", tmp_path)
-    env = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
     def run(line):
-        done = subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+        done = subprocess.run(
+            ["bash", "-c", line], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+        )
         stated = re.search(r"# exits (\d)", line)
         assert done.returncode == (int(stated[1]) if stated else 0), f"{line}\n{done.stdout}{done.stderr}"
         return done.stdout
@@ -53,6 +60,10 @@ def run_console(shell, block):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [README, *GUIDES], ids=lambda page: page.name)
 def test_a_reader_can_follow_the_page(shell, tmp_path, page):
+    follow(page, shell, tmp_path)
+
+
+def follow(page, shell, tmp_path):
     text = page.read_text()
     for match in FENCED.finditer(text):
         language, block = match.groups()
