@@ -24,6 +24,7 @@ _LARGE_BLOB = 1 << 20  # bytes; the usual level of compression is slow from here
 _KEPT_BYTES = 128 << 20  # of the blobs that were unpacked last
 _HASH_KEY, _HEX_KEY = "blob", "hex"
 _PLAIN_KEY = "plain"  # wraps a dict of the caller's whose only key is one of these three
+_BLOB_MARK, _INLINE_MARK = b"#", b"="  # in an outline: what follows is a hash, or the bytes themselves
 _MOST_INLINE = 16  # bytes that are written into the manifest itself
 
 Hash = Annotated[str, Meta(pattern=f"^[0-9a-f]{{{HASH_DIGITS}}}\\Z")]
@@ -154,17 +155,15 @@ class BlobReader:
     def outline(self, plain: Any, kind: type[Value]) -> Value:
         """Do as `put_bytes_into` does, but read no blob: its hash stands for its bytes, until `fill_in` is asked."""
         try:
-            return msgspec.convert(_resolve(plain, self._name_blob), kind, builtin_types=[bytes], str_keys=True)
+            outlined = _resolve(plain, lambda name: _BLOB_MARK + name.encode(), before_inline=_INLINE_MARK)
+            return msgspec.convert(outlined, kind, builtin_types=[bytes], str_keys=True)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self._name}: {error}") from None
 
-    def _name_blob(self, name: str) -> bytes:
-        self._find(name)
-        return name.encode()
-
     def fill_in(self, outlined: bytes) -> bytes:
-        """Return what some bytes of an outline stand for. A few bytes stand for themselves."""
-        return self.get(outlined.decode("latin-1")) if len(outlined) > _MOST_INLINE else outlined
+        """Return what some bytes of an outline stand for."""
+        mark, rest = outlined[:1], outlined[1:]
+        return self.get(rest.decode()) if mark == _BLOB_MARK else rest
 
     def size_of(self, name: str) -> int:
         return self._find(name).size
@@ -187,16 +186,16 @@ class BlobReader:
         return data
 
 
-def _resolve(part: Any, get: Callable[[str], bytes]) -> Any:
+def _resolve(part: Any, get: Callable[[str], bytes], before_inline: bytes = b"") -> Any:
     """Return plain JSON data with bytes in place of each name of a blob."""
     if isinstance(part, list):
-        return [_resolve(each, get) for each in part]
+        return [_resolve(each, get, before_inline) for each in part]
     if not isinstance(part, dict):
         return part
     if len(part) == 1 and isinstance(part.get(_HASH_KEY), str):
         return get(part[_HASH_KEY])
     if len(part) == 1 and isinstance(part.get(_HEX_KEY), str):
-        return bytes.fromhex(part[_HEX_KEY])
+        return before_inline + bytes.fromhex(part[_HEX_KEY])
     if len(part) == 1 and isinstance(part.get(_PLAIN_KEY), dict):
         part = part[_PLAIN_KEY]
-    return {key: _resolve(each, get) for key, each in part.items()}
+    return {key: _resolve(each, get, before_inline) for key, each in part.items()}

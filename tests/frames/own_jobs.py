@@ -83,7 +83,7 @@ def store(folder, *jobs):
         for name, binary in job.modules.items():
             write_atomic(folder / "shaders" / name, binary)
         captured = {read.label: job.resources[read.resource].data for read in job.steps[1:]}
-        data = blobs.take_bytes_from(StepData(replace(job, modules={}), captured))
+        data = blobs.take_bytes_from(StepData(replace(job, modules={}), captured), most_inline=256)
         stored.append(StoredStep(10 * number, "a call", (), tuple(job.modules), (), data))
     manifest = Manifest(
         version=FRAME_VERSION,

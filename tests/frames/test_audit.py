@@ -181,6 +181,13 @@ def test_a_shader_by_itself_takes_its_uniforms_from_the_frame(audit):
 
 
 @slow
+def test_a_race_counts_with_the_strides_of_the_frame_but_not_with_steered_ones(audit):
+    rows = "dst[i % 8 + i / 8 * count] = src[i] + i; if (count == 1) dst[100 + i] = 1u;"
+    (fitting,), (overlapping,) = (audit(kernel_job(rows, range(200), count), shader=True) for count in (8, 7))
+    assert verdicts([fitting, overlapping]) == [PORTABLE, FRAGILE]
+
+
+@slow
 def test_the_command_audits_the_steps_alone(cli, tmp_path):
     store(tmp_path / "frame", *(draw(POWER, gain(value)) for value in (1.5, 0.5, 2)))
     done = cli("audit", "frame", "--html", "page.html", report=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuval.commands.audit.evidence import HazardKey
 from gpuval.commands.audit.grouping import identify_stretch
+from gpuval.commands.audit.guessed_ranges import list_guessed
 from gpuval.commands.audit.showing import (
     describe_inputs,
     find_access,
@@ -77,8 +78,9 @@ def _is_absent_in_a_fitting_shape(trial: AuditTrial, race: Race, races_by_trial:
     """Tell whether extents and strides that fit each other let the write run without a race."""
     flow = trial.flow
     addresses = [*_list_address_values(flow, race.write), *_list_address_values(flow, race.other)]
-    feeding = trial.setup.list_generated(addresses)
-    if not any(each.block.role == "uniform" and not each.is_float for each in feeding):
+    feeding = list_guessed(trial, addresses) if trial.setup.is_seeded else trial.setup.list_generated(addresses)
+    roles = ("uniform", "spec") if trial.setup.is_seeded else ("uniform",)  # steering may have changed one of a seed's
+    if not any(each.block.role in roles and not each.is_float for each in feeding):
         return False
     for shaped, races in races_by_trial.items():
         is_free_of_it = shaped.setup.is_shaped and all(other.write is not race.write for other in races)

@@ -47,7 +47,12 @@ class TrialSetup(ABC):
 
     @property
     def is_shaped(self) -> bool:
-        """Whether a kernel's extents and strides were chosen to fit each other."""
+        """Whether a kernel's extents and strides fit each other, as a shape's or a seed's do."""
+        return False
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether its plausible inputs take their values from a frame."""
         return False
 
     @property
@@ -109,7 +114,11 @@ class GeneratedSetup(TrialSetup):
 
     @property
     def is_shaped(self) -> bool:
-        return self.shape is not None
+        return self.shape is not None or self.is_seeded
+
+    @property
+    def is_seeded(self) -> bool:
+        return bool(self.seeds)
 
     @cached_property
     def outputs(self) -> list[Output]:
