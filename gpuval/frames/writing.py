@@ -66,6 +66,8 @@ def writing_frame(folder: Path) -> Iterator[FrameWriter]:
     target = Path(os.path.realpath(folder))
     try:
         _require_replaceable(folder)
+        if Path.cwd().is_relative_to(target):
+            raise InputError(f"{folder}: a frame cannot take the place of the current folder; choose another with -o")
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".gpuval-import-", dir=target.parent))
         new, old = scratch / "new", scratch / "old"

@@ -94,6 +94,7 @@ DROPPED = [
     ("state.viewportScissor.discardRectangles", [{"width": 1}], "discard rectangles"),
     ("descriptors", [], "any descriptor for set 0 binding 0 (material)"),
     ("descriptors.0.part", [], "a descriptor that holds no buffer (material)"),
+    ("state", {}, "what RenderDoc 1.36 describes in an unexpected way (KeyError('graphics'))"),
     ("problem", "a buffer of over 512 MiB", "a buffer of over 512 MiB"),
 ]
 
@@ -151,7 +152,7 @@ def test_the_driver_that_made_a_capture_replays_it(lavapipe, system_lavapipe, sw
         ("export.json", "version", 2, "another gpuval's script wrote it"),
         ("export.json", "events", [], "no draw and no dispatch"),
         ("export.json", "events", [5], "it has no steps/5.json"),
-        (f"steps/{LIT}.json", "state", {}, f"event {LIT} of RenderDoc 1.36 is not as expected"),
+        (f"steps/{LIT}.json", "state", 5, "not a whole export"),
         (f"steps/{LIT}.json", "shaders.frag.module", [10**6], "it has no pieces/1000000"),
     ],
 )

@@ -37,10 +37,10 @@ def choose_device(devices: list[Device], maker: MakingDevice) -> Device:
 def infer_replayer(header: ExportHeader) -> CapturingDevice:
     """Return what can be known of the device on which a user ran the script. RenderDoc tells no driver's version."""
     replay, maker = header.replay, header.made_on
-    gpus = [gpu for gpu in replay.gpus if gpu["vendor"] == replay.vendor] or replay.gpus
-    if replay.options["forceGPUVendor"] != "Unknown":
-        gpus = [gpu for gpu in gpus if gpu["deviceID"] == replay.options["forceGPUDeviceID"]] or gpus
+    gpus = [gpu for gpu in replay.gpus if gpu.vendor == replay.vendor] or replay.gpus
+    if replay.options.vendor != "Unknown":
+        gpus = [gpu for gpu in gpus if gpu.device_id == replay.options.device_id] or gpus
     else:  # RenderDoc prefers the model that made the capture
-        gpus = [gpu for gpu in gpus if gpu["name"] == maker.name] or gpus
-    name = " or ".join(dict.fromkeys(gpu["name"] for gpu in gpus)) or f"an unknown device of {replay.vendor}"
+        gpus = [gpu for gpu in gpus if gpu.name == maker.name] or gpus
+    name = " or ".join(dict.fromkeys(gpu.name for gpu in gpus)) or f"an unknown device of {replay.vendor}"
     return CapturingDevice(name, subpixel_bits=maker.subpixel_bits if name == maker.name else 0)

@@ -68,6 +68,9 @@ def make_draw(
         raise UnsupportedError("the DrawIndex of a draw among several")
     if BuiltIn.ViewportIndex in vertex.interface.builtins:
         raise UnsupportedError("several viewports")
+    # RenderDoc calls a buffer active only if it has a counter too.
+    if vertex.has_transform_feedback and state["transformFeedback"]["buffers"]:
+        raise UnsupportedError("transform feedback")
     targets = tuple(_add_targets(step, uses["frag"], resources))
     draw = Draw(shaders["vert"], shaders["frag"], (), targets, (0, 0), 0, _TOPOLOGIES[topology])
     draw = _with_depth(draw, step, resources)

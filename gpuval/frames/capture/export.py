@@ -41,12 +41,27 @@ class MakingDevice(Struct, frozen=True):
     subpixel_bits: int
 
 
+class ListedGpu(Struct, frozen=True, rename={"device_id": "deviceID"}):
+    """A GPU that RenderDoc can replay on."""
+
+    name: str
+    vendor: str | int
+    device_id: int
+
+
+class ForcedGpu(Struct, frozen=True, rename={"vendor": "forceGPUVendor", "device_id": "forceGPUDeviceID"}):
+    """The GPU that RenderDoc's replay options ask for. Its vendor is "Unknown" if they ask for none."""
+
+    vendor: str | int
+    device_id: int
+
+
 class ReplayChoice(Struct, frozen=True):
     """What RenderDoc tells of the device that replayed a capture."""
 
-    gpus: list[Record]  # those that it chose among
-    options: Record
-    vendor: str
+    gpus: list[ListedGpu]  # those that it chose among
+    options: ForcedGpu
+    vendor: str | int
 
 
 class ExportedObject(Struct, frozen=True):

@@ -275,6 +275,8 @@ class Exporter:
                     step.update(self.export_step(action))
                 except ExportError as error:
                     step["problem"], self.current = str(error), {}
+                except (LookupError, AttributeError, TypeError) as error:  # one odd step must not cost the others
+                    step["problem"], self.current = f"what the exporter could not read ({error!r})", {}
                 status = self.controller.GetFatalErrorStatus()
                 if not status.OK():
                     raise ExportError(f"its replay failed at event {action.eventId}: {status.Message()}")
@@ -589,6 +591,7 @@ def main(window: Optional[Any]) -> None:
     if not capture:
         print("Open a capture first." if window else __doc__)
         return
+    tell_gpuval()
     if not window:  # qrenderdoc has done this
         rd.InitialiseReplay(rd.GlobalEnvironment(), [])
     status = 0

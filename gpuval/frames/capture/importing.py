@@ -82,21 +82,14 @@ def _convert(path: Path, writer: FrameWriter, replayer: Device | None, show: Sho
         steps: list[StoredStep] = []
         if not (events := sorted(set(header.events))):
             raise InputError(f"{header.capture}: the capture has no draw and no dispatch")
-        try:
-            for event in events:
-                progress(len(steps), len(events))
-                steps.append(_store_step(export, event, writer))
-            device = describe_device(replayer) if replayer else infer_replayer(header)
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
-            # RenderDoc's records are plain data, whose members differ from one version to the next.
-            raise export.damaged(
-                f"event {event} of RenderDoc {header.renderdoc} is not as expected: {error!r}"
-            ) from None
+        for event in events:
+            progress(len(steps), len(events))
+            steps.append(_store_step(export, event, writer))
     manifest = Manifest(
         version=FRAME_VERSION,
         capture=header.capture,
         renderdoc=header.renderdoc,
-        device=device,
+        device=describe_device(replayer) if replayer else infer_replayer(header),
         made_on=None if replayer and is_maker(replayer, header.made_on) else describe_maker(header.made_on),
         steps=tuple(steps),
         blobs=writer.blobs.index,

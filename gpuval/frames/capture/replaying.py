@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +19,7 @@ from gpuval.frames.capture.export import MakingDevice
 from gpuval.runtime.devices import Device
 
 BY_HAND = "`gpuval import --script` prints a script to run in RenderDoc on the device that made it"
-_PROBE_SECONDS = 60
+_START_SECONDS = 120
 _KEPT_OUTPUT_BYTES = 1 << 20
 # Without this, qrenderdoc waits for the answer to a dialog on its first run.
 _WINDOW_SETTINGS = '{"rdocConfigData": 1, "Analytics_TotalOptOut": true, "CheckUpdate_AllowChecks": false}'
@@ -63,7 +64,7 @@ def _has_module(python: str) -> bool:
     try:
         probe = [python, "-c", "from renderdoc import OpenCaptureFile; print('found')"]
         with tempfile.TemporaryDirectory() as empty:  # Python looks for modules in its working folder too
-            return run_program(probe, seconds=_PROBE_SECONDS, folder=empty).stdout.strip().endswith(b"found")
+            return run_program(probe, seconds=_START_SECONDS, folder=empty).stdout.strip().endswith(b"found")
     except (OSError, OutOfTimeError):
         return False
 
@@ -108,6 +109,7 @@ def _run_exporter(
         command.insert(1, "--python")
         environment |= _prepare_window(scratch)
     statuses: list[_Status] = []
+    deadline = time.monotonic() + _START_SECONDS
     with status_path.open("rb") as lines:
 
         def follow() -> None:
@@ -115,6 +117,8 @@ def _run_exporter(
                 statuses.append(status := msgspec.json.decode(line, type=_Status))
                 if status.total:
                     progress(status.done, status.total)
+            if not statuses and time.monotonic() > deadline:
+                raise InputError(f"{program}: it did not start the exporter; it may be waiting in a dialog")
             lines.seek(-len(line), os.SEEK_CUR)  # the rest of that line is yet to be written
 
         try:

@@ -31,6 +31,7 @@ class ShaderUse(NamedTuple):
     inputs: frozenset[int]  # locations
     outputs: frozenset[int]
     has_addresses: bool
+    has_transform_feedback: bool
     has_subgroups: bool
 
 
@@ -66,6 +67,7 @@ def read_use(binary: bytes, stage: str, entry_name: str, spec: tuple[tuple[int, 
         inputs=_list_locations(layout, interface.inputs + interface.idle_inputs),
         outputs=_list_locations(layout, interface.outputs),
         has_addresses=ctx.has_capability(Capability.PhysicalStorageBufferAddresses),
+        has_transform_feedback=ctx.has_capability(Capability.TransformFeedback),
         has_subgroups=not _SUBGROUP_BUILTINS.isdisjoint(interface.builtins)
         or any(instruction.name.startswith(_SUBGROUP_OPERATIONS) for instruction in code),
     )

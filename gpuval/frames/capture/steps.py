@@ -1,5 +1,6 @@
 """Makes the Job of one exported step, or says what a Job would miss of it."""
 
+import struct
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -33,23 +34,33 @@ class ConvertedStep(NamedTuple):
 def convert_step(export: Export, step: ExportedStep) -> ConvertedStep:
     if step.problem:
         return ConvertedStep(step.call, {}, (step.problem,), None)
-    binaries = {stage: export.read(step.shaders[stage].module) for stage in _STAGES if stage in step.shaders}
-    if list(binaries) == ["vert"]:
-        binaries["frag"] = make_empty_fragment_shader()
-    modules = {name_shader(binary, stage): binary for stage, binary in binaries.items()}
-    pipeline = read_pipeline(
-        export, step.state["compute" if "Dispatch" in step.flags else "graphics"]["pipelineResourceId"]
-    )
-    missing, data = list(list_dropped_state(export, step)), None
-    missing += [f"a pipeline with {extension}" for extension in pipeline.unknown_extensions]
+    call, data = step.call, None
+    binaries: dict[str, bytes] = {}
+    missing: list[str] = []
     try:
+        call, binaries = _describe_call(step), _read_modules(export, step)
+        bind_point = step.state["compute" if "Dispatch" in step.flags else "graphics"]
+        pipeline = read_pipeline(export, bind_point["pipelineResourceId"])
+        missing += list_dropped_state(export, step)
+        missing += [f"a pipeline with {extension}" for extension in pipeline.unknown_extensions]
         if not missing:
             data = _make_data(export, step, pipeline, binaries)
     except DamagedExportError:
         raise
     except GpuvalError as error:
         missing.append(str(error).removeprefix("bad Job: "))
-    return ConvertedStep(_describe_call(step), modules, tuple(dict.fromkeys(missing)), data)
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration, struct.error) as error:
+        # RenderDoc's records are plain data that differs between versions. One odd step must not cost the others.
+        missing.append(f"what RenderDoc {export.header.renderdoc} describes in an unexpected way ({error!r})")
+    modules = {name_shader(binary, stage): binary for stage, binary in binaries.items()}
+    return ConvertedStep(call, modules, tuple(dict.fromkeys(missing)), data)
+
+
+def _read_modules(export: Export, step: ExportedStep) -> dict[str, bytes]:
+    binaries = {stage: export.read(step.shaders[stage].module) for stage in _STAGES if stage in step.shaders}
+    if list(binaries) == ["vert"]:
+        binaries["frag"] = make_empty_fragment_shader()
+    return binaries
 
 
 def _describe_call(step: ExportedStep) -> str:
