@@ -1,5 +1,6 @@
 """A driver's known bug is named on evidence, still fails, and is told once for all the shaders that meet it."""
 
+import json
 import re
 
 import pytest
@@ -99,3 +100,11 @@ def test_a_device_that_writes_nothing_where_the_reference_writes_differs(cli, la
     done = cli("compare", BUGS / "nested-continue.toml", *flags)
     assert done.returncode == 1
     assert f"disagrees with {swiftshader.name}" in done.stdout
+
+
+@pytest.mark.slow
+def test_so_does_the_device_that_would_measure_the_bounds(cli, lavapipe, swiftshader, tmp_path):
+    cli("compare", BUGS / "nested-continue.toml", "-d", lavapipe.name, "-d", swiftshader.name, "--json", "r.json")
+    results = {each["device"]: each for each in json.loads((tmp_path / "r.json").read_text())["results"]}
+    assert (results[lavapipe.name]["verdict"], results[swiftshader.name]["verdict"]) == ("differs", "same")
+    assert f"it wrote nothing, so the bounds were measured on {swiftshader.name}" in results[lavapipe.name]["notes"]

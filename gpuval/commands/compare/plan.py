@@ -103,7 +103,7 @@ class ComparePlan(Plan):
         of_this_version = [each for each in self.earlier if each.shader == self.shader]
         of_other_versions = [each for each in self.earlier if each.shader != self.shader]
         saved_inputs = of_this_version[0].samples if of_this_version else ()
-        recording, staged = self._record(pool, saved_inputs)
+        recording, staged, pool = self._record(pool, saved_inputs)
         if staged:
             with using_reserve("working out what Vulkan allows"):
                 recording, *of_this_version = add_grades(
@@ -134,15 +134,15 @@ class ComparePlan(Plan):
         result = make_result(self.name, device, NOTHING_RAN)
         return replace(result, reason="saved, and not compared yet", runs=len(record.answers), action="saved")
 
-    def _record(self, pool: DevicePool, samples: tuple[StoredInput, ...]) -> tuple[Recording, list[Staged]]:
-        """Run these inputs on each device, or new ones if there are none."""
+    def _record(self, pool: DevicePool, samples: tuple[StoredInput, ...]) -> tuple[Recording, list[Staged], DevicePool]:
+        """Run these inputs on each device, or new ones if there are none. Return too the pool to grade them with."""
         pairs, staged = pairs_of(_put_rewrite_first(self.modules)), []
         try:
             wishes = InputWishes(PLAIN_INPUTS, sloped=self._find_strictness(pool).accepts_vulkan)
             with doing("choosing inputs"):
                 samples = samples or choose_inputs(pairs, pool, wishes)
             staged = Stager(pairs).stage(samples)
-            made = self._record_on_each(pool, pairs, staged)
+            made, pool = self._record_on_each(pool, pairs, staged)
         except GpuvalError as error:
             made = [record_error(self.name, device, error) for device in pool.devices]
         against_original = plan_for(self.modules).carry_out(pool.with_reference(None))
@@ -154,22 +154,38 @@ class ComparePlan(Plan):
             records=tuple(map(_add_evidence, made, against_original)),
             tolerances=dict(self.modules.tolerances),
         )
-        return recording, staged
+        return recording, staged, pool
 
     def _record_on_each(
         self, pool: DevicePool, pairs: Sequence[EntryPointPair], staged: list[Staged]
-    ) -> list[Recorded]:
-        """Record on each device. To write nothing where another device writes is an answer too, and a wrong one."""
-        runners = [ScenarioRunner(pool, device) for device in pool.devices]
-        made = [record_on(runner, self.name, pairs, staged) for runner in runners]
+    ) -> tuple[list[Recorded], DevicePool]:
+        """Record on each device. To write nothing where another device writes is an answer too.
+
+        If the device that would measure the bounds gives that answer, they would accuse all the others. So unless most
+        devices write nothing, the pool that is returned measures them on one that wrote.
+        """
+        made = [record_on(ScenarioRunner(pool, device), self.name, pairs, staged) for device in pool.devices]
         saved = (record for each in self.earlier if each.shader == self.shader for record in each.records)
         if all(record.failure for record in (*saved, *(each.record for each in made))):
-            return made
-        for number, runner in enumerate(runners):
-            is_idle = any(doubt.kind is DoubtKind.UNWRITTEN for doubt in made[number].result.doubts)
-            if is_idle and runner.device != pool.trusted:  # whose bounds would accuse all the others
-                made[number] = record_on(runner, self.name, pairs, staged, must_write=False)
-        return made
+            return made, pool
+        outcomes = dict(zip(pool.devices, made, strict=True))
+        idle = [device for device, each in outcomes.items() if _wrote_nothing(each)]
+        writers = [device for device, each in outcomes.items() if not each.record.failure]
+        notes: tuple[str, ...] = ()
+        if pool.trusted in idle and (pool.reference or not writers):
+            idle.remove(pool.trusted)  # no other device can measure the bounds, so its doubt stays
+        elif pool.trusted in idle and len(writers) >= len(idle):
+            pool = pool.view(replace(pool.roles, steering=writers[0]))
+            notes = (f"it wrote nothing, so the bounds were measured on {pool.trusted.name}",)
+        for device in idle:
+            again = record_on(ScenarioRunner(pool, device), self.name, pairs, staged, must_write=False)
+            result = replace(again.result, notes=(*again.result.notes, *notes))
+            outcomes[device] = Recorded(again.record, result, again.missed)
+        return [outcomes[device] for device in pool.devices], pool
+
+
+def _wrote_nothing(made: Recorded) -> bool:
+    return any(doubt.kind is DoubtKind.UNWRITTEN for doubt in made.result.doubts)
 
 
 class _RunnableShader:
