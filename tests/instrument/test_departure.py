@@ -46,6 +46,22 @@ def between_modules(source, worker, output="dst", **more):
     return first_departure(*compared, example.inputs, element, matches)
 
 
+@pytest.mark.parametrize("kind", ["Half2x16", pytest.param("Unorm2x16", marks=pytest.mark.slow)])
+def test_a_wrong_field_of_a_packed_word_is_blamed_on_the_pack(kind, honest, swiftshader_worker):
+    def scales_first_field(ctx, inst):
+        if inst.opcode == Op.ExtInst and ctx.mnemonic(inst) == f"Pack{kind}":
+            vector = ctx.type_of(inst.args[2]).id
+            scaled = ctx.make(Op.FMul, vector, inst.args[2], ctx.constants.id_of(vector, (0.5, 1.0)))
+            ctx.insert(scaled, ctx.block_of(inst), inst)
+            inst.args[2] = scaled.id
+
+    source = compute(f"uint word = pack{kind}(vec2(x));\ndst[i] = unpack{kind}(word).x;")
+    example = Example(source, "dst", {"src": np.linspace(0.41, 0.49, 64)}, groups=(1, 1, 1))
+    report, _ = between_drivers(example, honest, Miscompiling(swiftshader_worker, scales_first_field, only="shader"))
+    found = report.departure
+    assert (found.first.name, found.leeway, found.operands_equal) == (f"Pack{kind}", Leeway.BEYOND, True)
+
+
 def test_it_passes_over_rounding_to_the_wrong_instruction(honest, swiftshader_worker):
     source = compute("float wave = sin(x) * 10.0;\nfloat whole = floor(wave);\ndst[63 - i] = whole * 3.0;")
     example = Example(source, "dst", {"src": np.linspace(0.45, 0.5, 64)}, groups=(1, 1, 1))

@@ -12,12 +12,36 @@ import numpy as np
 
 from gpuval.compare.arrays import Array, mismatches
 from gpuval.instrument.departure.history import History
-from gpuval.instrument.departure.slots import BRANCHES, decode_words
+from gpuval.instrument.departure.slots import BRANCHES, LogSlot, decode_words
 from gpuval.instrument.rounding.bounds import Leeway, OutputBounds
 from gpuval.instrument.rounding.modes import ROUNDS, Moves, run_batches
 from gpuval.instrument.rounding.precision import FloatControls, find_loosest_rules
+from gpuval.spirv.edit.context import Context
 
 LogMovedRuns = Callable[[Sequence[Moves]], Iterator[History]]  # runs the first side's rounding copy
+# A packed word is judged field by field, since the rounding of a high field would excuse any value of a low one.
+_PACKED = "packed "  # before the dtype of the fields
+_FIELDS = {
+    "PackHalf2x16": "f2",
+    "PackUnorm2x16": "u2",
+    "PackSnorm2x16": "i2",
+    "PackUnorm4x8": "u1",
+    "PackSnorm4x8": "i1",
+}
+
+
+def _name_scalars(ctx: Context, slot: LogSlot) -> str:
+    """Return the dtype by which a slot's values are judged. Bools count as bytes."""
+    if fields := _FIELDS.get(ctx.mnemonic(slot.instruction)):
+        return _PACKED + fields
+    return slot.form.dtype.replace("?", "u1")
+
+
+def _split_words(words: Array, dtype: str) -> Array:
+    """Return the scalars in each of some entries, by a dtype that `_name_scalars` gave."""
+    if dtype.startswith(_PACKED):
+        return np.ascontiguousarray(words[:, :1]).view(dtype.removeprefix(_PACKED))
+    return decode_words(words, dtype)
 
 
 class PairedLogs:
@@ -80,13 +104,12 @@ class PairedLogs:
 
     def _decode(self, pairs: Array, dtype: str) -> tuple[Array, Array]:
         """Return the scalars of these pairs in each log."""
-        return decode_words(self._first_words[pairs], dtype), decode_words(self._second_words[pairs], dtype)
+        return _split_words(self._first_words[pairs], dtype), _split_words(self._second_words[pairs], dtype)
 
     def _group_unequal_by_dtype(self) -> dict[str, Array]:
-        """Return the pairs whose values differ, by the type of their scalars. Bools count as denormal integers."""
-        slots = self.first.slots.by_number
-        dtype_by_number = np.array([slot.form.dtype if slot else "" for slot in slots], "U2")
-        dtype_by_number[dtype_by_number == "?"] = "u1"  # NumPy's codes for a bool and a byte
+        """Return the pairs whose values differ, by the type of their scalars."""
+        ctx, slots = self.first.slots.flow.ctx, self.first.slots.by_number
+        dtype_by_number = np.array([_name_scalars(ctx, slot) if slot else "" for slot in slots])
         dtypes = dtype_by_number[self._numbers]
         unequal = {}
         for dtype in map(str, np.unique(dtypes)):
@@ -116,7 +139,7 @@ class PairedLogs:
                 rows = history.find_rows(self._keys)
                 # A run that took another path has nothing to add to the first side's value.
                 words = np.where(rows[:, None] >= 0, history.words[rows], self._first_words)
-                yield {dtype: decode_words(words[pairs], dtype) for dtype, pairs in unequal.items()}
+                yield {dtype: _split_words(words[pairs], dtype) for dtype, pairs in unequal.items()}
 
         controls = [FloatControls(self.first.slots.flow)]
         (unmoved,) = run([Moves()])
