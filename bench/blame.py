@@ -7,12 +7,14 @@ FOLDER has GLSL sources without includes. Only faults that give `differs` count.
     edit        a number or an operator is changed in the text, perhaps in a macro or a constant
     among       an instruction is changed, and so is the order of the operands in up to ten sums and products
     optimised   an instruction is changed, and the module then goes through `spirv-opt -O` and loses its source lines
+    built       as `optimised`, but the text is changed: as for `edit`, or by putting one variable for another
 """
 
 import argparse
 import random
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from bench.faults import plant
@@ -57,10 +59,14 @@ def change_instruction(original, dice):
     """Return the module with one faulty instruction, and the line of that."""
     if not (planted := plant(original, dice)):
         return None
-    old, new = (Context(read_module(each)) for each in (original, planted[0]))
+    return planted[0], find_changed_line(original, planted[0])
+
+
+def find_changed_line(original, faulty):
+    old, new = (Context(read_module(each)) for each in (original, faulty))
     pairs = zip(list_code(old), list_code(new), strict=True)
     changed = next(ours for ours, theirs in pairs if (ours.opcode, ours.args) != (theirs.opcode, theirs.args))
-    return planted[0], line_of(old.location(changed))
+    return line_of(old.location(changed))
 
 
 def among_harmless_changes(path, original, dice):
@@ -79,13 +85,34 @@ def optimised(path, original, dice):
     return optimise(planted[0], ["-O", "--strip-debug"]), planted[1]
 
 
-PARTS = {"edit": edit_text, "among": among_harmless_changes, "optimised": optimised}
+def put_other_variable(path, original, dice):
+    """Return the module after one use of a variable became that of another of its type, and the line of that."""
+    text = path.read_text(errors="replace")
+    types = {name: type for type, name in re.findall(r"\b(float|int|vec[234])\s+(\w+)\s*=", text)}
+    uses = [match for match in re.finditer(r"(?<=[-+*(,] )\w+|(?<=[-+*(,])\w+", text) if match[0] in types]
+    for match in dice.sample(uses, min(len(uses), 8)):
+        earlier = re.findall(rf"\b{types[match[0]]}\s+(\w+)\s*=[^;]*;", text[: match.start()])
+        other = dice.choice(earlier[-4:] or [match[0]])
+        with suppress(GpuvalError):  # it may be out of scope
+            edited = compiled(path, text[: match.start()] + other + text[match.end() :])
+            if paired(path.name, original, edited, ("original", "rewrite")).rewrite.sites:
+                return edited, f"{path.name}:{text.count(chr(10), 0, match.start()) + 1}"
+    return None
 
 
-def judge(witness, planted_line):
+def edited_and_optimised(path, original, dice):
+    if not (planted := dice.choice((edit_text, put_other_variable))(path, original, dice)):
+        return None
+    return optimise(planted[0], ["-O", "--strip-debug"]), planted[1]
+
+
+PARTS = {"edit": edit_text, "among": among_harmless_changes, "optimised": optimised, "built": edited_and_optimised}
+
+
+def judge(witness, planted_lines):
     if not witness.location:
         return "left out"
-    if line_of(witness.location) == planted_line:
+    if line_of(witness.location) in planted_lines:
         return "right guess" if witness.location_is_guess else "right"
     return "wrong guess" if witness.location_is_guess else "WRONG"
 
@@ -100,7 +127,7 @@ def try_part(part, path, pool, seed):
     witness = result.witness
     if result.verdict != "differs" or witness.difference in ("rounding", "liberty"):
         return "not shown", ""  # such as the optimiser's own rounding, behind a harmless fault
-    return judge(witness, line), f"planted at {line}, named {witness.location}"
+    return judge(witness, {line}), f"planted at {line}, named {witness.location}"
 
 
 def main():

@@ -2,23 +2,24 @@
 
 `findings/explain.py` calls this for the witness. A line is *confirmed* in one of two ways: it is the only changed line
 that ran, or one of its instructions, made to compute as in the rewrite, gives the wrong value (see `culprits.py`). Any
-other line is a guess. It comes from a graft that proved less, from reversing each compare of the original, from the
-first value that the rewrite lacks, or from setting one site after another to fixed numbers until the element moves.
+other line is a guess. It comes from a graft that proved less, from `likely_edits.py`, from reversing each compare of
+the original, from the first value that the rewrite lacks, or from setting one site after another to fixed numbers until
+the element moves.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from operator import itemgetter
 from typing import NamedTuple
 
 from gpuval.base.errors import GpuvalError
-from gpuval.compare.arrays import bits, mismatches
-from gpuval.engine.differences import FAR_OFF, Data, Difference, worst_first
+from gpuval.compare.arrays import bits
+from gpuval.engine.differences import Data, Difference, worst_first
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Use
 from gpuval.engine.sighting import Sighting
-from gpuval.findings.culprits import Leads, Proof, align, are_alike, compare_with_wrong_value
+from gpuval.findings.culprits import Leads, Proof, align, are_alike
+from gpuval.findings.likely_edits import choose_nearest_change, guess_in_common_form, guess_wrong_variable
 from gpuval.findings.source_edits import SourceEdits, line_of
 from gpuval.instrument.definedness import MORE_STAND_INS, STAND_INS, Screening
 from gpuval.instrument.entry import validated
@@ -117,10 +118,16 @@ def _read_edits(pair: EntryPointPair) -> SourceEdits:
     return SourceEdits(pair.original.flow.ctx.module, pair.rewrite.flow.ctx.module)
 
 
-def _move_to_edit(uses: Sequence[Use], blame: Blame) -> Blame:
-    """Move the blame from a line whose text is unchanged to the edit behind it, such as that of a macro."""
+def _move_to_edit(uses: Sequence[Use], blame: Blame, in_constant: bool = True) -> Blame:
+    """Move the blame from a line whose text is unchanged to the edit behind it, such as that of a macro.
+
+    Without `in_constant`, the change is known not to be that of a number.
+    """
     for use in uses:
         edits = _read_edits(use.pair)
+        may_be_edited = edits.lacks_new_source and not use.pair.modules.rewrite.stages
+        if may_be_edited and edits.may_come_from_definition(blame.location, in_constant):
+            return blame._replace(is_guess=True)
         if not blame.location and edits.only_edit:
             return Blame(edits.only_edit, is_guess=True)
         behind = edits.find_edits_behind([blame.location])
@@ -135,12 +142,12 @@ def _move_to_edit(uses: Sequence[Use], blame: Blame) -> Blame:
 
 def blame_among_many(sighting: Sighting, leads: Leads) -> Blame:
     """Return the line to name where several changed lines ran. `leads` are what the search with grafts found."""
-    culprit = leads.culprit
+    culprit, in_constant = leads.culprit, True
     if culprit and culprit.proof is Proof.CONFIRMED:
-        blame = Blame(culprit.location)
+        blame, in_constant = Blame(culprit.location), culprit.pair.takes_other_constants
     else:
         blame = Blame(next(filter(None, _list_guesses(sighting, leads)), ""), is_guess=True)
-    blame = _move_to_edit(sighting.seen.scenario.workload.uses, blame)
+    blame = _move_to_edit(sighting.seen.scenario.workload.uses, blame, in_constant)
     return blame if blame.location else Blame()
 
 
@@ -148,6 +155,9 @@ def _list_guesses(sighting: Sighting, leads: Leads) -> Iterator[str]:
     """Yield the line that each way of guessing gives, or "", with the better ways first."""
     seen, elements, found = sighting.seen, sighting.elements, sighting.differing
     culprit, alike = leads.culprit, are_alike(seen.scenario.workload)
+    if found and not alike:
+        yield guess_wrong_variable(leads, seen, worst_first(found)[0])
+        yield guess_in_common_form(leads, seen, worst_first(found)[0])
     if culprit and culprit.proof is Proof.GIVES_WRONG_VALUE and culprit.pair.starts_here:
         yield culprit.location
     if not alike:
@@ -177,7 +187,6 @@ def _find_reversed_compare(seen: Observation, wrong: Difference) -> str:
 
     An optimiser may negate a compare or fold it away, and it then has no counterpart.
     """
-    misses: list[tuple[int, str]] = []
     for use, screening in zip(seen.scenario.workload.uses, seen.screenings, strict=False):
         flow, ran = use.pair.original.flow, screening.trace.origins() if screening.trace else set()
         compares = [each for each in flow.code if each.opcode in COMPARES and each.origin in ran][:_MAX_COMPARES]
@@ -187,11 +196,12 @@ def _find_reversed_compare(seen: Observation, wrong: Difference) -> str:
             influence = mutate_original(seen, use, compares)
             plain = wrong.output.of({**seen.original, **influence.plain})
             mutants = [Mutant(Mutation(integer_offset=1), [each.origin or 0]) for each in compares]
-            for compare, data in zip(compares, influence.outputs_with(mutants), strict=True):
-                values = wrong.output.of({**seen.original, **data})
-                if compare_with_wrong_value(wrong, plain, values) is Proof.GIVES_WRONG_VALUE:
-                    misses.append((int(mismatches(wrong.rewrite, values, FAR_OFF).sum()), flow.ctx.location(compare)))
-    return min(misses, key=itemgetter(0), default=(0, ""))[1]
+            runs = (wrong.output.of({**seen.original, **data}) for data in influence.outputs_with(mutants))
+            if location := choose_nearest_change(
+                wrong, plain, zip(map(flow.ctx.location, compares), runs, strict=True)
+            ):
+                return location
+    return ""
 
 
 def _find_line_that_reaches(seen: Observation, kind: ElementClass, found: Sequence[Difference]) -> str:

@@ -5,11 +5,11 @@ took (`instrument/departure/counterparts.py`), and tries each pair as a graft (`
 the code, so it works after an optimiser and between two compilers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from gpuval.engine.differences import FAR_OFF, Difference
 from gpuval.engine.observation import Observation
 from gpuval.engine.scenario import Workload
 from gpuval.instrument.departure.counterparts import ROUNDINGS, Counterparts, PairedSteps
-from gpuval.instrument.departure.grafts import GraftedCopy, repeats_operation
+from gpuval.instrument.departure.grafts import GraftedCopy, Grafts, repeats_operation
 from gpuval.instrument.departure.history import History
 from gpuval.instrument.departure.matching import match_replacements
 from gpuval.instrument.departure.search import LOG_DEPTHS
@@ -69,7 +69,7 @@ class _Logged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Shader:
+class BothVersions:
     """One shader of the Job, in the original and in the rewrite."""
 
     ours: ComparedSide
@@ -96,7 +96,7 @@ class Culprit(NamedTuple):
 
     pair: Counterparts
     proof: Proof
-    shader: _Shader
+    shader: BothVersions
 
     @property
     def location(self) -> str:
@@ -115,6 +115,7 @@ class Leads(NamedTuple):
 
     culprit: Culprit | None = None
     first_missing: str = ""  # the location of the earliest value behind the element that the rewrite never has
+    logs: Sequence[tuple[BothVersions, PairedSteps]] = ()  # for further guesses, unless the culprit is confirmed
 
 
 def find_leads(seen: Observation, wrong: Difference) -> Leads:
@@ -122,40 +123,54 @@ def find_leads(seen: Observation, wrong: Difference) -> Leads:
 
     Give the input as it was first seen. A shrunk one is full of zeros and ones, which tell no instructions apart.
     """
+    return search_shaders(_list_changed_shaders(seen), seen, wrong)
+
+
+def _list_changed_shaders(seen: Observation) -> Iterator[BothVersions]:
     workload, run = seen.scenario.workload, seen.runner.pool.tracing(seen.runner.device)
+    for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
+        if old is not new:
+            yield BothVersions(ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run))
+
+
+def search_shaders(shaders: Iterable[BothVersions], seen: Observation, wrong: Difference) -> Leads:
+    """Do what `find_leads` does, in these versions of the Job's shaders."""
     culprits: list[Culprit] = []
-    first_missing = ""
+    first_missing, logs = "", dict[BothVersions, PairedSteps]()
     with suppress(GpuvalError):
-        for (old, old_launch), (new, new_launch) in zip(workload.shaders(False), workload.shaders(True), strict=True):
-            shader = _Shader(ComparedSide(old.flow, old_launch, run), ComparedSide(new.flow, new_launch, run))
-            logged = shader.log(seen, wrong) if old is not new else None
+        for shader in shaders:
+            logged = shader.log(seen, wrong)
             if not logged:
                 continue
             for rounding in ROUNDINGS:
                 steps = logged.pair(rounding)
-                culprits += _try_pairs(shader, _list_pairs(shader, steps), seen, wrong)
+                logs.setdefault(shader, steps)
+                culprits += try_pairs(shader, _list_pairs(shader, steps), seen, wrong)
                 if culprits and culprits[-1].proof is Proof.CONFIRMED:
                     return Leads(culprits[-1])
                 if missing := steps.find_first_missing(logged.element):
                     first_missing = first_missing or missing.execution.location
-    return Leads(
-        max((each for each in culprits if each.proof), key=lambda each: each.proof, default=None), first_missing
-    )
+    best = max((each for each in culprits if each.proof), key=lambda each: each.proof, default=None)
+    return Leads(best, first_missing, tuple(logs.items()))
 
 
-def _try_pairs(shader: _Shader, pairs: Sequence[Counterparts], seen: Observation, wrong: Difference) -> list[Culprit]:
+def try_pairs(
+    shader: BothVersions, pairs: Sequence[Counterparts], seen: Observation, wrong: Difference
+) -> list[Culprit]:
     """Return each pair with what its graft shows, up to the first that is confirmed."""
-    if not pairs:
+    if not (pairs := pairs[:_MOST_GRAFTS]):
         return []
     ours, their_flow = shader.ours, shader.theirs.flow
-    copy = validated(GraftedCopy(ours.flow, ours.launch, pairs, their_flow))
+    copy = validated(GraftedCopy(ours.flow, ours.launch, partial(Grafts, their_flow=their_flow), pairs))
     runs = (wrong.output.of({**seen.original, **data}) for data in copy.run_each(ours.run, seen.scenario.inputs))
     plain = next(runs)
     may_change = wrong.output.any_byte(seen.ignored) | mismatches(wrong.original, wrong.rewrite)
     culprits: list[Culprit] = []
     for pair, grafted in zip(pairs, runs, strict=True):
         proof = compare_with_wrong_value(wrong, plain, grafted)
-        if proof is Proof.GIVES_WRONG_VALUE and pair.starts_here:
+        # If we compute their value too, a later line that takes it in place of ours would leave the same code.
+        is_unsure = (pair.may_be_chance or pair.is_ours_too) and not align(ours.flow, their_flow).is_close
+        if proof is Proof.GIVES_WRONG_VALUE and pair.starts_here and not is_unsure:
             # A mere value is put into every invocation, so only an operation can be asked to spare the right elements.
             is_operation = repeats_operation(pair, their_flow)
             changes_too_much = is_operation and (mismatches(plain, grafted, FAR_OFF) & ~may_change).any()
@@ -166,7 +181,7 @@ def _try_pairs(shader: _Shader, pairs: Sequence[Counterparts], seen: Observation
     return culprits
 
 
-def _list_pairs(shader: _Shader, steps: PairedSteps) -> Sequence[Counterparts]:
+def _list_pairs(shader: BothVersions, steps: PairedSteps) -> Sequence[Counterparts]:
     """Return the pairs that are worth a graft. In modules that are alike, only changed code can be at fault."""
     ours, theirs = shader.ours, shader.theirs
     alignment = align(ours.flow, theirs.flow)
@@ -177,8 +192,7 @@ def _list_pairs(shader: _Shader, steps: PairedSteps) -> Sequence[Counterparts]:
         pairs = [pair for pair in pairs if pair.ours.instruction in changed] + steps.pair_by_structure(matches)
         pairs.sort(key=lambda pair: not pair.starts_here)
     # The walker visits no phi and no parameter, so neither can take a graft.
-    pairs = [pair for pair in pairs if pair.ours.instruction.opcode not in (Op.Phi, Op.FunctionParameter)]
-    return pairs[:_MOST_GRAFTS]
+    return [pair for pair in pairs if pair.ours.instruction.opcode not in (Op.Phi, Op.FunctionParameter)]
 
 
 def compare_with_wrong_value(wrong: Difference, plain: Array, grafted: Array) -> Proof:

@@ -15,6 +15,8 @@ from gpuval.spirv.ir.source_text import named_sources
 
 _COMMENT = re.compile(r"//.*|/\*.*?\*/")
 _DEFINITION = re.compile(r"#\s*define\s+(\w+)|\bconst\s+(?:\w+\s+)+(\w+)\s*(?:\[.*?\])?\s*=")
+_NUMBER = re.compile(r"(?<![\w.])\.?\d")
+_OPERATION = re.compile(r"[-+*/%<>&|^?]|\w\s*\(")
 _ENDS_STATEMENT = (";", "{", "}")
 
 
@@ -43,6 +45,7 @@ class SourceEdits:
         kept = set(new_middle)
         self._edited = [at for at in range(start, len(old) - end) if old[at] not in kept] if new else []
         old_part, new_part = self._lines[start : len(old) - end], new_lines[start : len(new) - end]
+        self.lacks_new_source = not new
         self.has_edits = bool(old and new) and old != new
         is_one_edit = self.has_edits and max(len(old_part), len(new_part)) == 1
         # The location of the one line in which the sources differ, if there is one. A new line is the rewrite's.
@@ -55,6 +58,20 @@ class SourceEdits:
         statements = {at for each in blamed for at in self._find_statement(each)}
         related = statements | self._find_definitions(statements)
         return [self._lines[at].location for at in self._edited if at in related]
+
+    def may_come_from_definition(self, location: str, in_constant: bool) -> bool:
+        """Tell whether changed code on a line may have been written elsewhere, in a macro or a constant that it uses.
+
+        `in_constant` says that the change may be that of a number, and not only that of an operation.
+        """
+        blamed = (at for at, line in enumerate(self._lines) if line.location == line_of(location))
+        statements = {at for each in blamed for at in self._find_statement(each)}
+        for at in self._find_definitions(statements) - statements:
+            text = self._lines[at].text
+            is_in_macro = self._lines[self._find_statement(at)[0]].text.startswith("#")
+            if (in_constant and _NUMBER.search(text)) or (is_in_macro and _OPERATION.search(text)):
+                return True
+        return False
 
     def _find_statement(self, at: int) -> range:
         """Return the lines of the statement that this line is a part of."""

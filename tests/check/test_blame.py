@@ -98,6 +98,61 @@ def test_a_compare_that_the_optimiser_folded_away_is_only_guessed_at(pool):
     assert "a guess" in dict(witness_facts(witness))["source"]
 
 
+PLAIN_SHADE = SHADE.replace("<<1.5|1.25>>", "1.5")
+
+
+@pytest.mark.slow
+def test_a_bystander_that_works_on_ones_is_not_confirmed(pool):
+    source = compute(
+        """float gate = step(-1.0, fract(x));
+        float hit = step(-2.0, fract(x));
+        for (int k = 0; <<k < 3|k > 3>>; k++)
+            hit = step(9.0, shade(fract(x) + float(k)));
+        float clear = gate - hit;
+        float both = clear * gate;
+        dst[i] = both * shade(fract(x));""",
+        PLAIN_SHADE,
+    )
+    witness = against_optimised(source, pool)
+    assert witness.location_is_guess or witness.location == line_with(source, "<<")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "float near = fract(x * 1.7);\nfloat far = fract(x * 3.1);\nfloat y = far * 0.3;\ny += exp(<<near|far>>);",
+        pytest.param(
+            "float y = 0.5;\nif (fract(x) > 0.3) {\ndst[i] = 1.0;\ny = <<0.75|0.875>>;\nfloat unused = 1.0;\n}",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "bool wide = true;\nfloat gain = wide <<? 1.3 : 2.7|? 2.7 : 1.3>>;\nfloat y = fract(x) * gain;",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["another variable", "a store that became a phi", "code that became a constant"],
+)
+def test_an_edit_that_left_no_counterpart_after_an_optimiser_is_guessed(pool, edit):
+    source = compute(f"{edit}\ndst[i] = shade(y) + shade(y * 0.7);", PLAIN_SHADE)
+    witness = against_optimised(source, pool)
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "<<"), True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("definition", "use", "is_guess"),
+    [
+        ("const float GAIN = <<2.5|3.5>>;", "x * GAIN", True),
+        ("#define BLEND(a) (a <<*|+>> 2.5)", "BLEND(x)", True),
+        ("const float GAIN = 2.5;", "x <<*|+>> GAIN", False),
+    ],
+)
+def test_a_line_is_only_a_guess_if_the_edit_may_be_in_a_definition_that_it_uses(pool, definition, use, is_guess):
+    source = compute(f"float y = {use};\ndst[i] = shade(y) + shade(y * 0.7);", f"{definition}\n{PLAIN_SHADE}")
+    witness = against_optimised(source, pool)
+    assert (witness.location, witness.location_is_guess) == (line_with(source, "float y"), is_guess)
+
+
 @pytest.mark.slow
 def test_a_rewrite_that_hangs_gets_a_line_an_input_and_a_bundle(lavapipe, tmp_path):
     source = compute(

@@ -20,4 +20,5 @@ It raises UnsupportedError if a copy cannot be made or run, and TraceFailedError
 The modules: `search` leads, and `sides` runs the copies. `writers` finds the invocation, `slots` and `log` record its
 values, and `history` reads them. `matching` and `pairing` line up the two sides. For modules that are unlike,
 `counterparts` pairs instructions by their values, and `grafts` tests a pair; `findings/culprits.py` leads that search.
+`other_variables` finds a load that reads the wrong variable.
 """

@@ -9,6 +9,7 @@ Two floats that differ only as rounding would get the same *number*, and a value
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ ROUNDINGS = 2.0**-17, 2.0**-12
 _MOST_COUNTERPARTS = 2  # of one run of an instruction
 _MOST_RUNS = 4  # of one instruction, that are given counterparts
 _MOST_USERS = 256  # of one value, that are looked at; a zero may have thousands
+_MOST_FIRST_STEPS = 32  # of the second module, that may have taken another operand
 _ONLY_HAND_ON = (Op.Label, Op.Load, Op.Phi, Op.FunctionCall, Op.FunctionParameter, Op.CopyObject, *BRANCHES)
 
 
@@ -59,6 +61,28 @@ class Counterparts(NamedTuple):
     theirs: Step
     starts_here: bool  # all that ours took from earlier code, the other module computed too
     by_structure: bool = False  # the alignment of the modules paired them, and not their operands
+    is_ours_too: bool = False  # other code of our module computes just what theirs does
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether ours took only zeros and ones, as many an unrelated instruction does too."""
+        return all(np.isin(each, (-1, 0, 1)).all() for each in self.ours.execution.operands if each is not None)
+
+    @property
+    def takes_other_constants(self) -> bool:
+        return set(self.ours.operands) != set(self.theirs.operands)
+
+    def list_changed_constants(self) -> list[tuple[Array | None, Array | None]]:
+        """List our operand and theirs where they differ, if the two do one thing to the same variables."""
+        ours, theirs = self.ours, self.theirs
+        if ours.execution.name != theirs.execution.name or ours.variables != theirs.variables:
+            return []
+        operands = zip(ours.execution.operands, theirs.execution.operands, ours.operands, theirs.operands, strict=False)
+        return [
+            (old, new)
+            for old, new, our_numbers, their_numbers in operands
+            if our_numbers not in (their_numbers, *ours.variables) and _have_one_type(old, new)
+        ]
 
 
 def _get_outcome(execution: Execution) -> Array | None:
@@ -112,11 +136,11 @@ class PairedSteps:
         self._slots = ours.slots, theirs.slots
         our_runs, their_runs = ours.describe_all(), theirs.describe_all()
         numbering = self._numbering = _Numbering([*our_runs, *their_runs], rounding)
-        self._ours, self._theirs = _list_steps(ours, our_runs, numbering), _list_steps(theirs, their_runs, numbering)
+        self.ours, self._theirs = _list_steps(ours, our_runs, numbering), _list_steps(theirs, their_runs, numbering)
 
     def pair_by_operands(self, suspects: Collection[Instruction]) -> list[Counterparts]:
         """Return the counterparts of these instructions of the first module, the likeliest first."""
-        only_ours, only_theirs = _list_unshared(self._ours, self._theirs), _list_unshared(self._theirs, self._ours)
+        only_ours, only_theirs = _list_unshared(self.ours, self._theirs), _list_unshared(self._theirs, self.ours)
         unshared = {step.execution for step in (*only_ours, *only_theirs)}
         their_results = {step.result for step in self._theirs}
 
@@ -129,14 +153,15 @@ class PairedSteps:
         all_theirs, new_theirs = _index_by_variable(self._theirs), _index_by_variable(only_theirs)
         found: dict[tuple[Instruction, Instruction], Counterparts] = {}
         runs_paired = Counter[Instruction]()
-        for ours in self._ours:
+        for ours in self.ours:
             is_suspect = ours.instruction in suspects and ours.instruction.opcode not in _ONLY_HAND_ON
             if not is_suspect or runs_paired[ours.instruction] >= _MOST_RUNS:
                 continue
             # What ours computes may be shared only because another line computes it too.
             index = all_theirs if ours.execution in unshared else new_theirs
             near = (theirs for operand in dict.fromkeys((*ours.operands, None)) for theirs in index.get(operand, ()))
-            pairs = [_pair(ours, theirs) for theirs in near if _may_be_counterparts(ours, theirs)]
+            fitting = (theirs for theirs in near if _may_be_counterparts(ours, theirs))
+            pairs = [_pair(ours, theirs, is_ours_too=theirs.execution not in unshared) for theirs in fitting]
             runs_paired[ours.instruction] += any(pair.starts_here for pair in pairs)
             for pair in sorted(pairs, key=lambda pair: (count_doubts(pair), _rank(pair)))[:_MOST_COUNTERPARTS]:
                 key = ours.instruction, pair.theirs.instruction
@@ -149,7 +174,7 @@ class PairedSteps:
         their_steps = {(step.execution.origin, step.execution.visit): step for step in self._theirs}
         their_values = {step.result for step in self._theirs}
         found: dict[Instruction, Counterparts] = {}
-        for ours in self._ours:
+        for ours in self.ours:
             if ours.instruction not in changed or ours.instruction in found:
                 continue
             theirs = their_steps.get((matches[ours.execution.origin], ours.execution.visit))
@@ -157,13 +182,51 @@ class PairedSteps:
                 found[ours.instruction] = Counterparts(ours, theirs, ours.variables <= their_values, by_structure=True)
         return list(found.values())
 
+    def pair_with_folded(self, optimised: Counterparts) -> list[Counterparts]:
+        """Pair our steps with a value that has no instruction of its own after an optimiser: a phi's, or a constant.
+
+        `optimised` is from the logs of the first module as it was optimised, and of the second.
+        """
+        ours, theirs = optimised.ours.execution, optimised.theirs.execution
+        is_phi = optimised.ours.instruction.opcode == Op.Phi
+        values = [(ours.result, theirs.result)] if is_phi else optimised.list_changed_constants()
+        found: dict[Instruction, Counterparts] = {}
+        for old, new in values:
+            stand_in = optimised.theirs._replace(execution=replace(theirs, result=new))
+            for step in self.ours:
+                opcode = step.instruction.opcode
+                may_be_folded = opcode == Op.Store if is_phi else opcode not in _ONLY_HAND_ON
+                if may_be_folded and _are_close(step.outcome, old):
+                    found.setdefault(step.instruction, Counterparts(step, stand_in, False, by_structure=True))
+        return list(found.values())
+
+    def list_exchanged_operands(self) -> list[tuple[Numbers, Numbers]]:
+        """List our operand and theirs, where two steps differ in just that one, and we have their value too."""
+        known = {number for step in self.ours for number in step.result}
+        by_name: dict[str, list[Step]] = defaultdict(list)
+        for step in _list_unshared(self.ours, self._theirs):
+            by_name[step.execution.name].append(step)
+        first_steps = {
+            step.instruction: step
+            for step in reversed(_list_unshared(self._theirs, self.ours))
+            if step.variables and all(known.issuperset(operand) for operand in step.variables)
+        }
+        found: dict[tuple[Numbers, Numbers], int] = {}
+        for theirs in list(reversed(first_steps.values()))[:_MOST_FIRST_STEPS]:
+            for ours in by_name[theirs.execution.name][:_MOST_USERS]:
+                our_operands, their_operands = Counter(ours.operands), Counter(theirs.operands)
+                only_ours, only_theirs = list(our_operands - their_operands), list(their_operands - our_operands)
+                if len(only_ours) == len(only_theirs) == 1 and only_ours[0] and only_theirs[0]:
+                    found.setdefault((only_ours[0], only_theirs[0]), len(ours.variables & theirs.variables))
+        return sorted(found, key=lambda pair: -found[pair])
+
     def find_first_missing(self, value: Array) -> Step | None:
         """Follow a float of the first module back, through values that the second never has, to the earliest."""
         if value.dtype.kind != "f" or not self._numbering.knows(value):
             return None
         theirs = {number for step in self._theirs for number in step.result}
         wanted, earliest = set(self._numbering.number(value)), None
-        for step in reversed(self._ours):
+        for step in reversed(self.ours):
             taken = {number for operand in step.variables for number in operand}
             made = wanted.intersection(step.result) - taken
             if made and step.instruction.opcode not in _ONLY_HAND_ON:
@@ -173,13 +236,23 @@ class PairedSteps:
     def find_again(self, pair: Counterparts) -> Counterparts | None:
         """Return the first run with unlike results of two instructions that were paired on another input."""
         their_steps = [step for step in self._theirs if step.instruction is pair.theirs.instruction]
-        for ours in (step for step in self._ours if step.instruction is pair.ours.instruction):
+        for ours in (step for step in self.ours if step.instruction is pair.ours.instruction):
             for theirs in their_steps:
                 is_same_run = theirs.execution.visit == ours.execution.visit
                 is_paired = is_same_run if pair.by_structure else theirs.variables <= set(ours.operands)
                 if is_paired and _have_unlike_results(ours, theirs):
                     return pair._replace(ours=ours, theirs=theirs)
         return None
+
+
+def _have_one_type(first: Array | None, second: Array | None) -> bool:
+    return first is not None and second is not None and (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
+def _are_close(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None or not _have_one_type(first, second):
+        return False
+    return bool(np.isclose(first, second, rtol=ROUNDINGS[0] if first.dtype.kind == "f" else 0, atol=0).all())
 
 
 def _index_by_variable(steps: Sequence[Step]) -> dict[Numbers | None, list[Step]]:
@@ -232,8 +305,8 @@ def _may_be_counterparts(ours: Step, theirs: Step) -> bool:
     return theirs.variables <= set(ours.operands) and _have_unlike_results(ours, theirs)
 
 
-def _pair(ours: Step, theirs: Step) -> Counterparts:
-    return Counterparts(ours, theirs, starts_here=ours.variables <= set(theirs.operands))
+def _pair(ours: Step, theirs: Step, is_ours_too: bool) -> Counterparts:
+    return Counterparts(ours, theirs, starts_here=ours.variables <= set(theirs.operands), is_ours_too=is_ours_too)
 
 
 def _rank(pair: Counterparts) -> tuple[bool, int, int, bool]:

@@ -8,7 +8,8 @@ Where that cannot be written down, the graft is only the value that the counterp
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from gpuval.compare.arrays import Array
 from gpuval.instrument.copies import InstrumentedCopy
@@ -29,8 +30,9 @@ from gpuval.spirv.ir.grammar import OP_CLASSES
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.ir.types import Type
 
-_CHOSEN = "graft"  # the parameter that holds 1 + the index of the graft that is on, or 0
+CHOSEN = "graft"  # the parameter that holds 1 + the index of the graft that is on, or 0
 _STORED_VALUE = 1  # its position among the operands of OpStore
+Graft = TypeVar("Graft")
 
 
 def repeats_operation(pair: Counterparts, their_flow: Flow) -> bool:
@@ -56,7 +58,7 @@ class Grafts(Instrument):
     def __init__(self, copy: InstrumentedCopy, pairs: Sequence[Counterparts], their_flow: Flow) -> None:
         super().__init__(copy)
         self._their_flow = their_flow
-        self._chosen = self.control.parameter(_CHOSEN)
+        self._chosen = self.control.parameter(CHOSEN)
         self._pairs: dict[Instruction, list[tuple[int, Counterparts]]] = defaultdict(list)
         for number, pair in enumerate(pairs, start=1):
             self._pairs[pair.ours.instruction].append((number, pair))
@@ -113,14 +115,20 @@ class Grafts(Instrument):
 
 
 class GraftedCopy(InstrumentedCopy):
-    """A copy of the first module with a graft for each of some pairs. It stays in bounds and always ends."""
+    """A copy of the first module with some grafts. It stays in bounds and always ends."""
 
-    def __init__(self, flow: Flow, launch: Launch, pairs: Sequence[Counterparts], their_flow: Flow) -> None:
+    def __init__(
+        self,
+        flow: Flow,
+        launch: Launch,
+        make_instrument: Callable[[InstrumentedCopy, Sequence[Graft]], Instrument],
+        grafts: Sequence[Graft],
+    ) -> None:
         super().__init__(flow, launch)
-        self._count = len(pairs)
-        self.build([Grafts(self, pairs, their_flow), Guards(self)])
+        self._count = len(grafts)
+        self.build([make_instrument(self, grafts), Guards(self)])
 
     def run_each(self, run: Run, inputs: Inputs) -> Iterator[JobData]:
         """Yield the outputs with no graft, and then with each in turn."""
         for number in range(self._count + 1):
-            yield from data_from(run, [self.launch.job(self.binary, inputs, self.pack_control({_CHOSEN: number}))])
+            yield from data_from(run, [self.launch.job(self.binary, inputs, self.pack_control({CHOSEN: number}))])
