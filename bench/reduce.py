@@ -1,6 +1,7 @@
 """Measures how small `--reduce` makes the shader of a planted fault, and how many CPU seconds that takes.
 
 Usage: python -m bench.reduce WORK [FOLDER] [--kind KIND] [--faults N] [--seed N] [--every N] [--check] [--rival S]
+                              [--stop N]
 
 FOLDER has unoptimised modules; without it, shaders are generated. Each is put through `spirv-opt -O`. The kinds are:
 
@@ -8,11 +9,13 @@ FOLDER has unoptimised modules; without it, shaders are generated. Each is put t
     source      the same with the unoptimised module
     compiler    `diff --tolerance vulkan` of the unoptimised module against the optimised one with a fault
     pass        `check` of the optimised module with a pass that gets one pattern of three opcodes wrong
+    all         each of those, in each module
 
-Faults are planted until one plainly changes a defined output on one of a few generated inputs. With --check, a whole
-check looks for each fault, which takes far longer. The seconds are those of all processes, and of reducing alone. With
---rival, spirv-reduce also gets each finding of the kind `pass`, with `gpuval replay` as its test, for at most so many
-seconds. WORK keeps the bundles and each row, so a run that was stopped goes on.
+Faults are planted until one plainly changes a defined output on one of a few generated inputs. With --check, the
+finding is then that of a whole check, and the line that it names is judged as in bench/blame.py. For that the modules
+need source lines, which the rewrite of a `compiler` loses. The seconds are those of all processes, and of reducing
+alone. With --rival, spirv-reduce also gets each finding of the kind `pass`, with `gpuval replay` as its test, for at
+most so many seconds. WORK keeps the bundles and each row, so a run that was stopped goes on.
 """
 
 import argparse
@@ -23,11 +26,14 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from bench.blame import OUTCOMES, find_changed_line, judge
 from bench.commands import make_shader
 from bench.faults import FUNCTIONS, OPERATORS, plant
 from bench.meter import cpu_so_far, measure
@@ -43,6 +49,7 @@ from gpuval.findings.bundle import load, pack
 from gpuval.findings.bundling import make_bundle
 from gpuval.findings.reducing.draft import count_instructions, open_module
 from gpuval.findings.reducing.tidying import optimise
+from gpuval.findings.source_edits import line_of
 from gpuval.harness.inputs.values import PLAIN_STYLE, InputGenerator
 from gpuval.harness.job_builder import JobBuilder
 from gpuval.instrument.entry import InstrumentedEntry
@@ -58,9 +65,10 @@ from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.tools.programs import find_tool
 
 KINDS = ("edit", "source", "compiler", "pass")
+SIDES = "original", "rewrite"
 GOAL_INSTRUCTIONS, GOAL_SECONDS = 40, 60
-CHECK_SECONDS = 60
-INPUTS, PLANTINGS = 6, 6  # that are tried for one fault, without --check
+CHECK_SECONDS = 300  # of wall time, which a busy machine needs; the goal is in CPU seconds
+INPUTS, PLANTINGS = 6, 6  # that are tried for one fault
 WRONG_PASS = """
 from bench.reduce import miscompile
 from gpuval.passes import Pass
@@ -96,18 +104,20 @@ def optimise_fully(module):
 
 
 def make_pair(kind, module, dice, folder):
-    """Plant one fault, and return the two modules with a description of it."""
+    """Plant one fault, and return the two modules, a description of it, and the lines that it is on."""
     optimised = optimise_fully(module)
     if kind == "pass":
         pattern = dice.choice(sorted({own for _, own in list_patterns(open_module(optimised))}))
         (folder / "pattern.json").write_text(json.dumps(pattern))
         (folder / "wrong.py").write_text(WRONG_PASS.format(pattern=pattern))
-        return rewritten(folder.name, optimised, [str(folder / "wrong.py")]), " ".join(pattern)
-    planted = None
+        ctx = open_module(optimised)
+        lines = {line_of(ctx.location(each)) for each, own in list_patterns(ctx) if own == pattern}
+        return rewritten(folder.name, optimised, [str(folder / "wrong.py")]), " ".join(pattern), lines
+    sound, planted = module if kind == "source" else optimised, None
     while not planted:
-        planted = plant(module if kind == "source" else optimised, dice)
+        planted = plant(sound, dice)
     faulty, fault, _ = planted
-    return paired(folder.name, optimised if kind == "edit" else module, faulty, ("original", "rewrite")), fault
+    return paired(folder.name, sound, faulty, SIDES), fault, {find_changed_line(sound, faulty)}
 
 
 class QuickFinder:
@@ -139,32 +149,42 @@ class QuickFinder:
         return None
 
 
-def find_fault(options, module, folder, pool, finders):
-    """Plant faults until one is found. Return its modules, its description and its Result, or None."""
+def find_fault(kind, check, module, folder, pool, finders):
+    """Plant faults until one shows. Return its modules, its Result and the start of its row, or None."""
     dice = random.Random(folder.name)
-    for _ in range(1 if options.check else PLANTINGS):
-        pair, fault = make_pair(options.kind, module, dice, folder)
-        if options.check:
-            (result,) = plan_for(pair).carry_out(pool)
-        else:
-            if pair.original not in finders:
-                finders[pair.original] = QuickFinder(pair.original, pool)
-            if not finders[pair.original].defined:
-                return None
-            result = finders[pair.original].find(pair)
-        if result and result.bundle:
-            return pair, fault, result
+    for _ in range(PLANTINGS):
+        pair, fault, lines = make_pair(kind, module, dice, folder)
+        has_no_line = check and not any(lines)  # the optimiser made the instruction, so no answer could be judged
+        if pair.original in finders and not finders[pair.original].defined:
+            break
+        if has_no_line or not find_quickly(pair, pool, finders):
+            continue
+        if kind == "compiler":  # only now, so that the optimiser's own rounding is not taken for the fault
+            pair = paired(folder.name, module, optimise(pair.rewrite.binary, ["--strip-debug"]), SIDES)
+        if not check:
+            return pair, find_quickly(pair, pool, finders), {"fault": fault}
+        (result,) = plan_for(pair).carry_out(pool)
+        row = {"fault": fault, "verdict": result.verdict, "planted": sorted(lines)}
+        if result.witness:
+            row |= {"line": judge(result.witness, lines), "named": result.witness.location}
+        return pair, result, row
     return None
 
 
-def reduce_one(options, module, folder, pool, finders):
+def find_quickly(pair, pool, finders):
+    if pair.original not in finders:
+        finders[pair.original] = QuickFinder(pair.original, pool)
+    return finders[pair.original].find(pair)
+
+
+def reduce_one(kind, check, module, folder, pool, finders):
     """Find one planted fault and reduce it. Return its row."""
     try:
-        pair, fault, result = find_fault(options, module, folder, pool, finders) or (None, None, None)
+        pair, result, row = find_fault(kind, check, module, folder, pool, finders) or (None, None, {})
     except GpuvalError as error:
         return {"note": str(error)}
-    if not result:
-        return {"note": "no fault was found"}
+    if not (result and result.bundle):
+        return row | {"note": "no fault was found"}
     (folder / "large.zip").write_bytes(result.bundle)
     started = cpu_so_far() + time.process_time()
     result = plan_for(pair).reduce(result, pool)
@@ -172,21 +192,28 @@ def reduce_one(options, module, folder, pool, finders):
     (folder / "small.zip").write_bytes(result.bundle)
     before, reduced = count_instructions(pair.original), result.witness.reduced
     (replayed,) = bundle_plan(folder / "small.zip").carry_out(pool)
-    row = {"fault": fault, "before": before, "after": reduced.after if reduced else before, "seconds": seconds}
+    row |= {"before": before, "after": reduced.after if reduced else before, "seconds": seconds}
     return row | {"replays": replayed.verdict == result.verdict, "note": "" if reduced else result.notes[-1]}
 
 
 def measure_module(options, name, module):
     """Yield the row of each fault in one module."""
-    tolerance = Tolerance(vulkan=True) if options.kind == "compiler" else EXACT
     finders = {}
-    with DevicePool(select_devices([])[:1], Settings(time=CHECK_SECONDS, tolerance=tolerance, cache=False)) as pool:
-        for number in range(options.faults):
-            folder = options.work.resolve() / f"{options.kind}-{options.seed}-{name}-{number}"
+    with DevicePool(select_devices([])[:1], Settings(time=CHECK_SECONDS, tolerance=EXACT, cache=False)) as exact:
+        rounding = exact.view(settings=replace(exact.settings, tolerance=Tolerance(vulkan=True)))
+        for kind, number in product(KINDS if options.kind == "all" else [options.kind], range(options.faults)):
+            folder = options.work.resolve() / f"{kind}-{options.seed}-{name}-{number}"
             folder.mkdir(parents=True, exist_ok=True)
             kept = folder / "row.json"
-            row = json.loads(kept.read_text()) if kept.exists() else reduce_one(options, module, folder, pool, finders)
-            if options.rival and options.kind == "pass" and "after" in row and "rival_after" not in row:
+            if kept.exists():
+                row = json.loads(kept.read_text())
+            elif any(not finder.defined for finder in finders.values()):
+                row = {"note": "no plain input is defined"}
+            else:
+                row = reduce_one(
+                    kind, options.check, module, folder, rounding if kind == "compiler" else exact, finders
+                )
+            if options.rival and kind == "pass" and "after" in row and "rival_after" not in row:
                 row |= run_rival(folder, options.rival)
             kept.write_text(json.dumps(row))
             shown = (f"{key}={round(value, 1) if isinstance(value, float) else value}" for key, value in row.items())
@@ -223,6 +250,8 @@ def report(rows):
     met = [row for row in found if row["after"] <= GOAL_INSTRUCTIONS and row["seconds"] <= GOAL_SECONDS]
     print(f"\n{len(rows)} faults, {len(found)} found; {sum(row['replays'] for row in found)} small bundles replay")
     print(f"{len(met)} have at most {GOAL_INSTRUCTIONS} instructions within {GOAL_SECONDS} s")
+    if lines := Counter(row["line"] for row in found if "line" in row):
+        print("the line:", ", ".join(f"{lines[each]} {each}" for each in OUTCOMES))
     for name in ("before", "after", "seconds", "rival_after", "rival_seconds"):
         if values := [row[name] for row in found if name in row]:
             print(f"{name}: least {min(values):.1f}, median {statistics.median(values):.1f}, most {max(values):.1f}")
@@ -232,10 +261,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--kind", choices=KINDS, default=KINDS[0])
+    parser.add_argument("--kind", choices=(*KINDS, "all"), default=KINDS[0])
     parser.add_argument("--faults", type=int, default=1, help="for each module")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--every", type=int, default=1, help="take every Nth module")
+    parser.add_argument("--stop", type=int, help="once so many faults have been found")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--rival", type=float, metavar="SECONDS")
     parser.add_argument("--test", type=Path, help=argparse.SUPPRESS)
@@ -247,8 +277,12 @@ def main():
         modules = {path.name: path.read_bytes() for path in sorted(options.folder.glob("*.spv"))}
     else:
         modules = {f"generated-{statements}": make_shader(statements) for statements in (40, 80, 160)}
-    chosen = list(modules.items())[:: options.every]
-    return report([row for name, module in chosen for row in measure_module(options, name, module)])
+    rows = []
+    for name, module in list(modules.items())[:: options.every]:
+        rows += measure_module(options, name, module)
+        if options.stop and sum("after" in row for row in rows) >= options.stop:
+            break
+    return report(rows)
 
 
 if __name__ == "__main__":

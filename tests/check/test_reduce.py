@@ -15,17 +15,21 @@ from gpuval.commands.cure.plan import CureTask
 from gpuval.compare.arrays import Tolerance
 from gpuval.findings.bundle import parse
 from gpuval.findings.reducing import attempts, search
+from gpuval.findings.reducing.cuts import count_sinks
 from gpuval.findings.reducing.draft import count_instructions, open_module
 from gpuval.findings.reducing.tidying import optimise
 from gpuval.pairs.modules import paired, rewritten
 from gpuval.runtime.errors import CrashError
+from gpuval.runtime.job import Dispatch
 from gpuval.spirv.enums import Op
+from gpuval.spirv.tools.programs import compile_glsl, run_tool
 from gpuval.spirv.tools.sources import Input
 from tests.check.pairs import binary, compute, fragment, pool_for, replay, sides, vertex
 from tests.cure import miscompiles
 from tests.support import ROOT
 
 slow = pytest.mark.slow
+BUGS = ROOT / "tests" / "data" / "compiler-bugs"
 BEFORE = (
     "float a = fract(S * 3.7) + 0.25; for (int k = 0; k < 3; k++) a = a * 0.5 + fract(a * 7.3); if (a > 0.7) a -= 0.3;"
 )
@@ -119,15 +123,47 @@ def test_changes_that_make_up_for_each_other_are_not_taken_for_the_fault(pool, s
 
 
 @slow
-def test_two_modules_with_little_in_common(lavapipe, small):
+@pytest.mark.parametrize(
+    ("left_out", "most"), [((), 10), (("take_common_form",), 10), (("take_common_form", "lift_culprit"), 40)]
+)
+def test_two_modules_with_little_in_common(left_out, most, lavapipe, small, monkeypatch):
+    for name in left_out:  # so that each of the three ways is tried
+        monkeypatch.setattr(search, name, lambda _: None)
     filler = "".join(
         f"if (uv.y > 0.{n}) a += fract(uv.y * {n}.3) / 4.0 + 1.0 + a * 0.125 + 2.0 - uv.y;" for n in range(9)
     )
     original, rewrite = map(binary, sides(around(f"{filler} a = a * <<0.37|0.73>>; {filler}")))
     with pool_for(lavapipe, tolerance=Tolerance(vulkan=True)) as pool:
-        modules = small(reduce(paired("shader", original, optimise(rewrite, ["-O"]), ("a", "b")), pool), pool)
+        modules = small(reduce(paired("shader", original, optimise(rewrite, ["-O"]), ("a", "b")), pool), pool, most)
     for module, factor in zip(modules, (0.37, 0.73), strict=True):
         assert pytest.approx(factor) in [each.value for each in open_module(module).constants.by_id.values()]
+
+
+def given_after(flags, text):
+    """Return a module, and as a given rewrite what setup's spirv-opt makes of it."""
+    if b"SPIRV-Tools 2026.4" not in run_tool("spirv-opt", "--version").stderr:
+        pytest.skip("needs the spirv-opt of `gpuval setup`")
+    original = compile_glsl(text, "comp")
+    if "-O" not in flags:
+        original = optimise(original, ["--ssa-rewrite", "--eliminate-dead-code-aggressive"])
+    return paired("shader", original, optimise(original, flags), ("a", "b"))
+
+
+@slow
+def test_a_given_rewrite_that_spirv_opt_got_wrong_has_its_first_pass_named(pool, small):
+    helper = "int mixed(int v) { int s = 0; for (int k = 0; k < 3; k++) s += (v ^ k) & 7; return s; }"
+    filler = " ".join(f"if (x > {n}) o[{n + 1}] = mixed(x + {n}) + mixed(o[{n + 1}]);" for n in range(6))
+    text = (BUGS / "unrolled-condition.comp").read_text()
+    result = reduce(given_after(["-O"], text.replace("void main() {", f"{helper} void main() {{ {filler}")), pool)
+    small(result, pool)
+    assert "at --loop-unroll" in result.witness.first_pass
+
+
+@slow
+def test_a_store_that_only_moved_stays_in_both_and_one_invocations_turn_is_enough(pool, small):
+    result = reduce(given_after(["--loop-fission=1"], (BUGS / "split-loop.comp").read_text()), pool)
+    assert [count_sinks(open_module(module)) for module in small(result, pool)] == [2, 2]
+    assert sum(isinstance(step, Dispatch) for step in parse(result.bundle, Path("small.zip")).job.steps) == 1
 
 
 def test_a_pass_is_applied_again(pool, small, tmp_path):

@@ -10,8 +10,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpuval.base.deadline import count_seconds_left
 from gpuval.base.errors import GpuvalError, UnsupportedError
+from gpuval.base.minimise import TryBudget, take_most
 from gpuval.findings.reducing.draft import Draft, open_module
 from gpuval.findings.reducing.symptom import Shown, Symptom
 from gpuval.findings.reducing.tidying import optimise
@@ -21,11 +24,13 @@ from gpuval.passes.base import Pass
 from gpuval.passes.external import ExecPass
 from gpuval.passes.pipeline import EXEC_SECONDS, apply_passes
 from gpuval.passes.sites.align import compare_modules
+from gpuval.runtime.job import Dispatch, Draw, Write
 from gpuval.spirv.enums import Op, StorageClass
 from gpuval.spirv.ir.binary import read_module
 from gpuval.spirv.tools.validation import validate
 
 MAX_TRIES = 3000
+_DROPPING_STEPS = TryBudget(tries=24)
 _SHARE_FOR_SEARCH = 0.6  # of the time that is left at the start; the rest is for confirming and bundling
 
 
@@ -84,9 +89,7 @@ class Attempts:
         The second is used only if the rewrite was given. `also` is a further condition. With `alone`, they are
         dispatched as one invocation. With `confirmed`, a glance is not enough.
         """
-        if self.tries >= MAX_TRIES or count_seconds_left() < self._seconds_kept:
-            raise OutOfTriesError
-        self.tries += 1
+        self._count_try()
         with suppress(GpuvalError):  # an invalid module, a failed pass or a crash is another finding
             draft = self.make_draft(*make(), alone or self.draft.alone)
             if draft == self.draft:
@@ -97,6 +100,31 @@ class Attempts:
                     return True
                 self._failed.add(draft)
         return False
+
+    def _count_try(self) -> None:
+        if self.tries >= MAX_TRIES or count_seconds_left() < self._seconds_kept:
+            raise OutOfTriesError
+        self.tries += 1
+
+    def drop_steps(self) -> None:
+        """Drop the Job's steps that the finding can do without, such as the turns of all invocations but one."""
+        symptom, whole = self.symptom, self.symptom.job
+        if sum(isinstance(step, Dispatch | Draw) for step in whole.steps) < 2:
+            return
+
+        def can_drop(numbers: Sequence[int]) -> bool:
+            self._count_try()
+            before, shows = symptom.job, False
+            symptom.job = replace(whole, steps=tuple(step for at, step in enumerate(whole.steps) if at not in numbers))
+            try:
+                with suppress(GpuvalError):
+                    shows = self._shows(self.draft, confirmed=True)
+            finally:
+                symptom.job = symptom.job if shows else before
+            return shows
+
+        droppable = [at for at, step in enumerate(whole.steps) if isinstance(step, Dispatch | Draw | Write)]
+        take_most(droppable, can_drop, _DROPPING_STEPS)
 
     def make_draft(self, original: bytes, rewrite: bytes, alone: bool) -> Draft:
         """Tidy an edited original, and give it its rewrite. Raise a GpuvalError unless both are valid."""

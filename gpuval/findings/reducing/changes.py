@@ -8,15 +8,17 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from gpuval.findings.reducing.cuts import index_by_origin
+from gpuval.findings.reducing.cuts import count_sinks, index_by_origin, is_sink
 from gpuval.findings.reducing.draft import open_module
 from gpuval.passes.sites.align import Alignment
 from gpuval.passes.sites.shapes import Shapes
 from gpuval.spirv.edit.context import Context
+from gpuval.spirv.effects import base_pointer
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import write_module
 from gpuval.spirv.ir.indexes import DECORATE_OPS
 from gpuval.spirv.ir.module import Instruction
+from gpuval.spirv.memory import write_by
 
 _MOST_KINDS = 8  # of change, between two modules that are still versions of one
 
@@ -59,6 +61,24 @@ class SideBySide:
         for old, new in self.changes:
             kinds[tuple(map(self.old.mnemonic, old)), tuple(map(self.new.mnemonic, new))].update(old, new)
         return list(kinds.values())
+
+    @cached_property
+    def copied_sinks(self) -> set[int]:
+        """The origins of the original's sinks of which the rewrite may have more copies, as after unrolling.
+
+        To cut one with its twin would leave the other copies, and the modules would differ for a new reason.
+        """
+        if count_sinks(self.new) <= count_sinks(self.old):
+            return set()
+        new = self.new
+        writes = {
+            each: base_pointer(new, write.target)
+            for each in index_by_origin(new).values()
+            if is_sink(new, each) and (write := write_by(new, each))
+        }
+        written_anew = {variable for sink, variable in writes.items() if sink in self.changed}
+        theirs = {sink.origin for sink, variable in writes.items() if variable in written_anew}
+        return {ours for ours, twin in self.twins.items() if twin in theirs}
 
     @property
     def is_close(self) -> bool:

@@ -156,6 +156,10 @@ def is_sink(ctx: Context, instruction: Instruction) -> bool:
     return bool(write) and ctx.type_of(write.target if write else 0).storage not in _UNSEEN_STORAGE
 
 
+def count_sinks(ctx: Context) -> int:
+    return sum(is_sink(ctx, each) for function in ctx.module.functions for each in function.instructions())
+
+
 def index_by_origin(ctx: Context) -> dict[int, Instruction]:
     return {each.origin or 0: each for function in ctx.module.functions for each in function.instructions()}
 

@@ -1,6 +1,6 @@
 """Orders the steps of a reduction: the few that cut much come first, and the many that cut little last.
 
-1. Strip the source text, and sweep away dead code.
+1. Optimise two unlike modules alike. Strip the source text, sweep away dead code, and drop steps of the Job.
 2. Keep only the stores that the wrong element needs, and of a given rewrite only the changes that it needs.
 3. Find where the finding begins, and send that value straight to the output.
 4. Freeze, bypass and drop what is left, again and again until nothing more can go.
@@ -14,7 +14,7 @@ from gpuval.base.minimise import UNLIMITED, TryBudget, minimise
 from gpuval.findings.reducing.attempts import Attempts, OutOfTriesError
 from gpuval.findings.reducing.draft import Draft
 from gpuval.findings.reducing.steps import DraftEditor, Step
-from gpuval.findings.reducing.strangers import reduce_strangers
+from gpuval.findings.reducing.strangers import lift_culprit, reduce_strangers, take_common_form
 from gpuval.findings.reducing.tidying import FLATTENINGS, SWEEPS, optimise, strip_source
 from gpuval.findings.reducing.wrong_values import WrongValues
 
@@ -35,7 +35,9 @@ class Reducer:
         """Reduce the draft, and confirm the result. Return False if the tries or the time ran out first."""
         has_ended = False
         with suppress(OutOfTriesError):
+            take_common_form(self._attempts)
             self._prepare()
+            self._attempts.drop_steps()
             self._search()
             while not self._attempts.settle():
                 self._search()
@@ -67,6 +69,8 @@ class Reducer:
     def _search(self) -> None:
         attempts = self._attempts
         if attempts.cuts_both:
+            if not self.editor.aligned.is_close:
+                self._take(lift_culprit)
             self._take(DraftEditor.undo_changes)
             if not self.editor.aligned.is_close:
                 self._take(self._flatten)

@@ -13,7 +13,7 @@ from gpuval.base.minimise import UNLIMITED, TryBudget, take_most
 from gpuval.compare.arrays import Array, mismatches
 from gpuval.findings.reducing.attempts import Attempts
 from gpuval.findings.reducing.changes import CodeChange, SideBySide
-from gpuval.findings.reducing.cuts import Cut, CutFinder, index_by_origin, make_cuts
+from gpuval.findings.reducing.cuts import Cut, CutFinder, count_sinks, index_by_origin, make_cuts
 from gpuval.findings.reducing.draft import Draft, open_module
 from gpuval.findings.reducing.shortcuts import can_be_fed, is_scalar_or_vector, lift, plan_lift, tap
 from gpuval.findings.reducing.values import LoggedValues, log_values
@@ -59,7 +59,10 @@ class DraftEditor:
     # Cuts
 
     def _keep_twins(self, cuts: Sequence[Cut]) -> list[Cut]:
-        return [cut for cut in cuts if not self._given or cut.origin in self._given.twins]
+        given = self._given
+        return [
+            cut for cut in cuts if not given or (cut.origin in given.twins and cut.origin not in given.copied_sinks)
+        ]
 
     def _keeps_changes(self, draft: Draft) -> bool:
         return not self._given or self._given.keeps_each_kind(draft.original, draft.rewrite)
@@ -96,7 +99,11 @@ class DraftEditor:
             return
         values = symptom.read(self.draft, self.draft.rewrite) if isinstance(symptom, WrongValues) else None
 
+        most_sinks = max(map(count_sinks, (self.aligned.old, self.aligned.new)))
+
         def is_as_wrong(draft: Draft) -> bool:
+            if count_sinks(open_module(draft.rewrite)) > most_sinks:  # a store that only moved would be there twice
+                return False
             if not (isinstance(symptom, WrongValues) and values is not None and wrong):
                 return True
             return not mismatches(values, symptom.read(draft, draft.rewrite), NEARLY_EQUAL)[wrong.at]

@@ -1,6 +1,7 @@
 """Reduces two given modules that have little in common, such as those of two compilers.
 
-No instruction of one can be trusted to stand for one of the other, so the two are matched by the values that they log.
+Two quick ways make them alike: to optimise both, or to keep only the two instructions at which they part. If both fail,
+no instruction of one can be trusted to stand for one of the other, so the two are matched by the values that they log.
 A value that both compute is *shared*, and is frozen in each. That leaves the code from the fault to the output. Then
 the earliest two values that are not shared, and that running shows to play the same part, go straight to the output.
 """
@@ -12,16 +13,21 @@ from itertools import islice, product
 
 import numpy as np
 
-from gpuval.base.errors import GpuvalError
+from gpuval.base.errors import GpuvalError, UnsupportedError
 from gpuval.base.minimise import TryBudget, take_most
 from gpuval.compare.arrays import Array, mismatches
+from gpuval.findings.common_form import find_common_form
+from gpuval.findings.culprits import Proof, find_leads
 from gpuval.findings.reducing.attempts import Attempts
 from gpuval.findings.reducing.cuts import Cut, CutFinder, index_by_origin, make_cuts
 from gpuval.findings.reducing.draft import Draft
-from gpuval.findings.reducing.shortcuts import can_be_fed, is_scalar_or_vector, tap
+from gpuval.findings.reducing.shortcuts import can_be_fed, is_scalar_or_vector, lift, plan_lift, tap
 from gpuval.findings.reducing.steps import DraftEditor
 from gpuval.findings.reducing.values import LoggedValues
 from gpuval.findings.reducing.wrong_values import NEARLY_EQUAL, WrongValues
+from gpuval.instrument.departure.counterparts import Step
+from gpuval.instrument.departure.history import list_value_operands
+from gpuval.passes.external import ExecPass
 from gpuval.spirv.ir.module import Instruction
 
 _BUDGET = TryBudget(tries=40, pieces=8)
@@ -63,11 +69,13 @@ class _Stranger:
         return self.finder.make_safe_freeze(value, to)
 
     def tap(self, value: Instruction) -> bytes:
-        finder = self.finder
-        sinks = (each for each in finder.find_downstream([value]) if each in finder.sinks)
-        return tap(
-            finder.binary, value.origin or 0, [each.origin or 0 for each in sinks if can_be_fed(finder.ctx, each)]
-        )
+        return tap(self.finder.binary, value.origin or 0, _list_sinks_after(self.finder, value))
+
+
+def _list_sinks_after(finder: CutFinder, value: Instruction) -> list[int]:
+    """Return the origins of the sinks that a value reaches, and that a shortcut can feed."""
+    sinks = (each for each in finder.find_downstream([value]) if each in finder.sinks)
+    return [each.origin or 0 for each in sinks if can_be_fed(finder.ctx, each)]
 
 
 def _round(value: Array) -> list[float]:
@@ -77,6 +85,59 @@ def _round(value: Array) -> list[float]:
 
 def _is_round(number: float) -> bool:
     return not np.isfinite(number) or (abs(number) <= _ROUND_NUMBER and float(number * _ROUND_NUMBER).is_integer())
+
+
+def take_common_form(attempts: Attempts) -> None:
+    """Go on with two unlike modules optimised, if they are then alike and the wrong element keeps both its values.
+
+    If the optimiser makes the very rewrite, then it is at fault, and is from now on applied to each draft as a pass.
+    """
+    symptom, start, wrong = attempts.symptom, attempts.draft, attempts.wrong_element
+    if not attempts.cuts_both or DraftEditor(attempts).aligned.is_close:
+        return
+    if not (form := find_common_form(start.original, start.rewrite)):
+        return
+    if not form.changes:
+        with suppress(ValueError):  # there is no such program
+            attempts.use_passes([ExecPass(f"spirv-opt {form.level} {{in}} -o {{out}}")])
+        return
+
+    def keeps_values(draft: Draft) -> bool:
+        if not (isinstance(symptom, WrongValues) and wrong):
+            return True
+        pairs = (start.original, draft.original), (start.rewrite, draft.rewrite)
+        gaps = (mismatches(symptom.read(start, old), symptom.read(draft, new), NEARLY_EQUAL) for old, new in pairs)
+        return not any(gap[wrong.at] for gap in gaps)
+
+    attempts.attempt(lambda: (form.original, form.rewrite), keeps_values)
+
+
+def lift_culprit(editor: DraftEditor) -> None:
+    """Send the results of the two instructions at which the modules part straight to the outputs."""
+    attempts, draft = editor.attempts, editor.draft
+    if not isinstance(attempts.symptom, WrongValues):
+        return
+    with suppress(GpuvalError):
+        seen = attempts.symptom.here.observe(attempts.symptom.make_scenario(draft), screenings=())
+        shown = attempts.symptom.find_wrong_elements(draft)
+        culprit = find_leads(seen, shown).culprit if seen and shown else None
+        if culprit and culprit.proof is Proof.CONFIRMED:
+            ours, theirs = culprit.pair.ours, culprit.pair.theirs
+            attempts.attempt(lambda: (_lift_step(draft.original, ours), _lift_step(draft.rewrite, theirs)))
+
+
+def _lift_step(binary: bytes, step: Step) -> bytes:
+    """Return a module whose outputs get the result of one instruction, on the operands that it had in this step."""
+    finder = CutFinder(binary)
+    root = index_by_origin(finder.ctx)[step.execution.origin]
+    operands = zip(list_value_operands(root), step.execution.operands, strict=True)
+    logged = {id: value for id, value in operands if value is not None}
+    plan = plan_lift(finder.ctx, root, 0, lambda each: each.id in logged)
+    if not (plan and is_scalar_or_vector(finder.ctx, root.type)):
+        raise UnsupportedError("the instruction cannot be moved")
+    lifted, frozen = plan
+    origins = [each.origin or 0 for each in lifted]
+    return lift(binary, origins, {id: logged[id] for id in frozen}, _list_sinks_after(finder, root))
 
 
 def reduce_strangers(attempts: Attempts, symptom: WrongValues) -> None:

@@ -67,6 +67,11 @@ class WrongValues(Symptom):
         return self.outputs[0].of(self.run(draft, binary, runner))
 
     def glance(self, draft: Draft, make_pair: Callable[[], ModulePair]) -> Shown | None:
+        found = self.find_wrong_elements(draft)
+        return Shown.in_elements([found]) if found else None
+
+    def find_wrong_elements(self, draft: Draft) -> Difference | None:
+        """Return the elements that seem as wrong in a draft as those of the finding, if any do."""
         is_rewrite_wrong, there = self._kind is ElementClass.BROKEN, self.there
         if is_rewrite_wrong and draft.original == draft.rewrite:
             return None
@@ -79,7 +84,7 @@ class WrongValues(Symptom):
                 where &= ~mismatches(original, rewrite, NEARLY_EQUAL)
             elif draft.rewrite != draft.original:  # both modules are wrong
                 where &= self._find_gaps(right, self.read(draft, draft.original))
-        return Shown.in_elements([Difference(self.outputs[0], where, right, wrong)]) if where.any() else None
+        return Difference(self.outputs[0], where, right, wrong) if where.any() else None
 
     def _find_gaps(self, right: Array, wrong: Array) -> Mask:
         where = differing(self.outputs[0], right, wrong, ~self._counts) & mismatches(right, wrong, self._least_gap)
