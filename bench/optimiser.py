@@ -1,9 +1,10 @@
 """Checks each pass of spirv-opt alone, and a round trip through spirv-cross and glslang.
 
-python -m bench.optimiser WORK [--corpus FOLDER --sample N --seed N] [--only PATTERN] [--cross PROGRAM]
+python -m bench.optimiser WORK [--corpus FOLDER --sample N --seed N] [--only PATTERN] [--cross PROGRAM] [--others]
 
 Without --corpus, it takes the shaders of bench/aimed.py. A pass that leaves a module as it was, or makes what an
-earlier pass made, is not checked. The pairs stay in WORK/a and WORK/b, for `gpuval diff --reduce`.
+earlier pass made, is not checked. The pairs stay in WORK/a and WORK/b, for `gpuval diff --reduce`. With --others, it
+checks the passes that clean up, legalise or harden a module, in place of those that optimise it.
 """
 
 import argparse
@@ -33,6 +34,13 @@ LATE = (
     "eliminate-dead-code-aggressive", "eliminate-dead-inserts", "eliminate-dead-members", "vector-dce", "code-sink",
     "reduce-load-size", "combine-access-chains", "merge-blocks", "cfg-cleanup", "fold-spec-const-op-composite",
     "unify-const", "eliminate-dead-const", "remove-duplicates",
+)  # fmt: skip
+OTHERS = (
+    "amd-ext-to-khr", "canonicalize-ids", "compact-ids", "convert-relaxed-to-half", "eliminate-dead-input-components",
+    "eliminate-insert-extract", "eliminate-local-multi-store", "flatten-decorations", "graphics-robust-access",
+    "legalize-hlsl", "remove-unused-interface-variables", "replace-desc-array-access-using-var-index",
+    "replace-invalid-opcode", "spread-volatile-semantics", "strip-debug", "strip-nonsemantic", "strip-reflect",
+    "trim-capabilities", "upgrade-memory-model", "workaround-1209",
 )  # fmt: skip
 PREPARE = (
     "freeze-spec-const", "merge-return", "inline-entry-points-exhaustive", "eliminate-dead-functions",
@@ -69,28 +77,29 @@ def build(path, work):
     return path.read_bytes()
 
 
-def rewrite(module, stage, early, cross, work):
+def rewrite(module, stage, early, late, cross, work):
     """Yield the name of each rewrite, its input, and its output, which is None if the tool failed."""
     plain, prepared = optimise(module, [], work), optimise(module, PREPARE, work)
     if not plain or not prepared:
         yield "prepare", module, None
         return
-    for original, passes in ((plain, early), (prepared, LATE)):
+    for original, passes in ((plain, early), (prepared, late)):
         for name in passes:
             yield name, original, optimise(original, [name], work)
     if cross:
         yield "spirv-cross", prepared, compile_glsl(pipe([cross, "-V", "--version", "460", "-"], prepared), stage, work)
 
 
-def write_pairs(shaders, cross, work):
+def write_pairs(shaders, cross, others, work):
     for name, path in shaders.items():
         module = build(path, work)
         if module is None:
             sys.exit(f"{path} does not build")
         stage = next((stage for stage in STAGES if f".{stage}" in path.suffixes), "comp")
         early = [] if name in aimed.EXPRESSIONS else EARLY  # they would do the same to each of these
+        early, late = (OTHERS, ()) if others else (early, LATE)
         seen = set()
-        for tool, original, changed in rewrite(module, stage, early, cross, work):
+        for tool, original, changed in rewrite(module, stage, early, late, cross, work):
             if changed is None:
                 print(f"{'refused':12} {tool}/{name}")
             elif changed != original and changed not in seen:
@@ -117,10 +126,11 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="*")
     parser.add_argument("--cross")
+    parser.add_argument("--others", action="store_true")
     given = parser.parse_args()
     work = given.work
     work.mkdir(parents=True)
-    write_pairs(choose_shaders(given), given.cross, work)
+    write_pairs(choose_shaders(given), given.cross, given.others, work)
     flags = ["--tolerance", "vulkan", "--no-project", "-j", "1", "--json", "report.json"]
     with (work / "report.txt").open("w") as log:
         subprocess.run([sys.executable, "-m", "gpuval", "diff", "a", "b", *flags], cwd=work, stdout=log, stderr=log)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuval.spirv.tools.programs import run_tool
+from gpuval.spirv.tools.programs import compile_glsl, run_tool
 from tests.support import DATA, ROOT
 
 BUGS = DATA / "compiler-bugs"
@@ -31,6 +31,15 @@ def test_the_bug_still_shows(name, cli, lavapipe):
     (result,) = cli("check", BUGS / name, *flags, report=True).results.values()
     assert result["verdict"] == ("invalid" if name in MADE_INVALID else "differs"), result["reason"]
     assert MADE_INVALID.get(name, "the outputs differ") in result["reason"]
+
+
+@pytest.mark.slow
+def test_loop_fusion_still_crashes():
+    if PINNED.encode() not in run_tool("spirv-opt", "--version").stderr:
+        pytest.skip("needs the spirv-opt of `gpuval setup`")
+    module = compile_glsl((BUGS / "only-break.comp").read_text(), "comp")
+    flags = "--ssa-rewrite", "--eliminate-dead-code-aggressive", "--loop-fusion=100"
+    assert run_tool("spirv-opt", *flags, "-", "-o", "-", data=module).returncode < 0
 
 
 def test_the_manual_lists_each_reproducer():
