@@ -132,9 +132,26 @@ class _PatientSocket(io.RawIOBase):
         unsent = memoryview(data).cast("B")
         while unsent:
             try:
-                unsent = unsent[self._connection.send(unsent) :]
+                unsent = unsent[self._send_at_once(unsent) or self._connection.send(unsent) :]
             except TimeoutError:
                 self.on_wait()
+
+    def _send_at_once(self, data: memoryview) -> int:
+        """Send what fits in the socket's buffer, and return how much that was.
+
+        A send with a timeout first waits until three quarters of the buffer are free. A Worker that sends Jobs ahead
+        would then wait for a process which is itself waiting to send a large reply.
+        """
+        timeout = self._connection.gettimeout()
+        if timeout is None:
+            return 0
+        self._connection.setblocking(False)
+        try:
+            return self._connection.send(data)
+        except BlockingIOError:
+            return 0
+        finally:
+            self._connection.settimeout(timeout)
 
 
 class Channel:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import InputError
 from gpuval.engine.windows import find_window
 from gpuval.pool.settings import Settings
-from gpuval.runtime.job import Rasteriser, StencilFace, Viewport
+from gpuval.runtime.job import Buffer, Image, Job, Rasteriser, Read, StencilFace, Viewport
 from tests.frames.real_draws import OVER, make_draw, plan_step
 
 SIZE = (403, 301)  # no multiple of a tile, nor of a word
@@ -69,3 +69,10 @@ def test_an_area_outside_its_image_is_refused(worker, area):
     cut = replace(job.resources["color0"], data=b"", areas=(area,))
     with pytest.raises(InputError, match="has an area that is empty or outside it"):
         worker.run(replace(job, resources=job.resources | {"color0": cut}))
+
+
+def test_small_jobs_with_large_replies_do_not_block_each_other(worker):
+    pictures = {"picture": Image("R8G8B8A8_UNORM", (512, 512, 1))}
+    reads = Read("picture", "picture"), Read("numbers", "numbers")
+    jobs = [Job({}, pictures | {"numbers": Buffer(bytes([number]) * 12_000)}, reads) for number in range(12)]
+    assert [each.data["numbers"][0] for each in worker.run_all(jobs)] == list(range(12))
