@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpuval.base.digests import digest_of_value
 from gpuval.base.errors import InputError
-from gpuval.commands.tasks import Task
+from gpuval.commands.tasks import Task, perform
 from gpuval.frames.texels import decode_texels
 from gpuval.loaders.frame_seeds import MAX_SEEDS
 from gpuval.loaders.search import find_inputs
@@ -18,7 +18,12 @@ from gpuval.pool.devices import DevicePool
 from gpuval.pool.settings import Settings
 from gpuval.results.result import Verdict
 from gpuval.runtime.job import Binding, Descriptor, Image
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import Decoration, Op
+from gpuval.spirv.ir.binary import read_module, write_module
 from tests.frames.own_jobs import FRAGMENT_HEAD, dispatch, draw, module, store
+from tests.frames.scenes import VERTEX
+from tests.support import check_tasks
 
 # As Zink declares uniforms. The checksum stands for any condition that real values meet and that no search can solve.
 CHECKED = """layout(std140, binding = 0) uniform Block { uvec4 words[2]; };
@@ -96,6 +101,18 @@ def test_a_kernel_runs_with_the_constants_and_the_sizes_of_its_steps(tmp_path, l
     typed, rewrite = store(tmp_path / "frame", job), kernel.replace("+ 0.25", change)
     seeded, bare = diff_with_and_without_seeds(typed, rewrite, "comp", tmp_path, lavapipe)
     assert (seeded, bare) == (verdict, Verdict.UNEXERCISED)
+
+
+@pytest.mark.slow
+def test_a_vertex_output_may_have_a_stride_as_zink_gives_it(tmp_path, lavapipe):
+    text = VERTEX.replace("void main() {", "layout(location = 1) out float more[2];\nvoid main() { more[1] = corner.x;")
+    ctx = Context(read_module(module(text, "vert")[1]))
+    for array in [each for each in ctx.module.declarations if each.opcode == Op.TypeArray]:
+        ctx.decorate(array.id, Decoration.ArrayStride, 4)
+    ctx.module.version = 1, 5  # earlier versions allow it on a private variable too
+    (path := tmp_path / "strided.spv").write_bytes(write_module(ctx.module))
+    with DevicePool([lavapipe], Settings(passes=("canonicalize-ids",))) as pool:
+        assert [each.verdict for each in perform(*check_tasks([str(path)]), pool)] == [Verdict.SAME]
 
 
 def test_a_few_steps_that_differ_are_chosen_and_are_part_of_the_plan(tmp_path):

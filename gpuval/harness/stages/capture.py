@@ -25,7 +25,7 @@ from gpuval.spirv.reflect.interface import entry_points
 from gpuval.spirv.reflect.layout import Layout
 from gpuval.spirv.reflect.places import Place
 from gpuval.spirv.reflect.vertex_io import vertex_outputs
-from gpuval.spirv.tools.validation import validate
+from gpuval.spirv.tools.validation import HARMLESS_RULES, unwaived, validate
 
 _PAGE_VECTORS = 12  # with the address, the position and the point's size, this is within every device's 64 components
 _UNWRITTEN = 123  # what an output holds until the shader writes it
@@ -99,7 +99,8 @@ def capturing(binary: bytes, capture: Capture) -> bytes:
         for variable in new_outputs:
             emit.ctx.decorate(variable.id, Decoration.Invariant)
     wrapped = write_with_entry_function(emit, entry, main)
-    if complaint := validate(wrapped, like=source.module):
+    # An output's type may have a stride, as Zink gives gl_ClipDistance. On a private variable that means nothing.
+    if (complaint := validate(wrapped, like=source.module)) and unwaived(wrapped, HARMLESS_RULES):
         raise UnsupportedError(f"gpuval cannot copy out this module's outputs ({complaint})")
     return wrapped
 
