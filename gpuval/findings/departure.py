@@ -22,7 +22,13 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.windows import Window, find_window, take_sample
 from gpuval.findings.culprits import Culprit, align, are_alike
-from gpuval.findings.known_bugs import has_known_bugs, name_bug_at, name_bug_by_workaround, name_bug_in_depths
+from gpuval.findings.known_bugs import (
+    has_known_bugs,
+    name_bug_at,
+    name_bug_by_workaround,
+    name_bug_in_depths,
+    name_undeclared_clip,
+)
 from gpuval.instrument.departure.search import DepartureReport, FirstDeparture, first_departure
 from gpuval.instrument.departure.sides import ComparedSide, OutputElement
 from gpuval.instrument.rounding.bounds import Leeway
@@ -82,6 +88,7 @@ def add_departure(witness: Witness, seen: Observation, elements: Elements, other
         found = _search(seen, elements, other, bounded=is_beyond)
     known_bug = found.known_bug or name_bug_by_workaround(seen, worst_first(elements.found)[0])
     known_bug = known_bug or name_bug_in_depths(seen, elements.found)
+    known_bug = known_bug or name_undeclared_clip(seen, worst_first(elements.found)[0])
     departure = witness.departure or (found.point if is_beyond or found.known_bug else None)
     cause = known_bug or (found.wrong_operation if is_beyond else "")
     return structs.replace(witness, departure=departure, known_bug=known_bug, cause=cause)

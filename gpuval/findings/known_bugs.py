@@ -21,7 +21,9 @@ from gpuval.runtime.devices import Device
 from gpuval.runtime.job import Image, Read
 from gpuval.runtime.registry import format_of
 from gpuval.spirv.analysis.flow import Flow
-from gpuval.spirv.enums import Dim, ImageOperands, Op
+from gpuval.spirv.edit.context import Context
+from gpuval.spirv.enums import BuiltIn, Capability, Decoration, Dim, ImageOperands, Op
+from gpuval.spirv.ir.binary import read_module, write_module
 from gpuval.spirv.ir.module import Instruction
 from gpuval.spirv.memory import find_image_operands
 
@@ -125,6 +127,12 @@ _LOST_CONTINUE = KnownBug(
 _MIRRORED_DEPTHS = KnownBug(
     "sample-depths.amber", (_SWIFTSHADER,), "mirrors the depths of a pixel's samples from left to right", None
 )
+_UNDECLARED_CLIP = KnownBug(
+    "undeclared-clip.amber",
+    (_SWIFTSHADER,),
+    "ignores gl_ClipDistance, as the module omits the capability that SPIR-V requires for it",
+    None,
+)
 KNOWN_BUGS = (
     KnownBug("cube-corner.toml", (_SWIFTSHADER,), "samples the wrong corner of a cube map", _samples_cube_corner),
     KnownBug("atan-of-minus-zero.amber", (_SWIFTSHADER,), "gives pi for atan(-0.0, x)", _gives_pi_for_minus_zero),
@@ -135,6 +143,7 @@ KNOWN_BUGS = (
     KnownBug("large-bias.toml", (_OLD_LAVAPIPE, _NEW_LAVAPIPE), "does not clamp a large bias", _leaves_bias_unclamped),
     _LOST_CONTINUE,
     _MIRRORED_DEPTHS,
+    _UNDECLARED_CLIP,
 )
 
 
@@ -171,6 +180,30 @@ def name_bug_in_depths(seen: Observation, found: Sequence[Difference]) -> str:
             if 2 * cancels.sum() > len(cancels):
                 return _MIRRORED_DEPTHS.describe(device)
     return ""
+
+
+def name_undeclared_clip(seen: Observation, wrong: Difference) -> str:
+    """Return the bug of the ignored gl_ClipDistance, if declaring its capability makes the worst element right."""
+    device, workload = seen.runner.device, seen.scenario.workload
+    if not _UNDECLARED_CLIP.affects(device) or workload.builder:
+        return ""
+    declared = {name: _declare_clip_distance(binary) for name, binary in workload.rewrites.items()}
+    with suppress(GpuvalError):
+        if declared != workload.rewrites:
+            values = wrong.output.of(seen.runner.run(seen.scenario, declared, "workaround"))
+            now, before, wanted = (float(each[wrong.worst_position]) for each in (values, wrong.rewrite, wrong.wanted))
+            if abs(now - wanted) < abs(before - wanted) / 2:
+                return _UNDECLARED_CLIP.describe(device)
+    return ""
+
+
+def _declare_clip_distance(binary: bytes) -> bytes:
+    ctx = Context(read_module(binary))
+    has_built_in = any(each.args[-2:] == [Decoration.BuiltIn, BuiltIn.ClipDistance] for each in ctx.module.annotations)
+    if not has_built_in or any(each.args[0] == Capability.ClipDistance for each in ctx.module.capabilities):
+        return binary
+    ctx.add_capability(Capability.ClipDistance)
+    return write_module(ctx.module, big_endian=False)
 
 
 def name_bug_by_workaround(seen: Observation, wrong: Difference) -> str:

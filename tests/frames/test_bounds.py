@@ -20,7 +20,8 @@ from gpuval.runtime.job import (
     Viewport,
 )
 from gpuval.runtime.worker import Worker
-from gpuval.spirv.enums import Op
+from gpuval.spirv.enums import Capability, Op
+from gpuval.spirv.ir.binary import read_module, write_module
 from tests.check.pairs import pool_for
 from tests.frames.real_draws import (
     OVER,
@@ -126,6 +127,19 @@ def test_swiftshader_mirrors_the_depths_of_samples(lavapipe, swiftshader, pool):
     result = check(job, pool.worker(lavapipe).run(job), pool.only([swiftshader]))
     assert result.verdict == "differs" and "mirrors the depths" in result.witness.known_bug
     (script,) = check_tasks([str(DATA / "driver-bugs" / "sample-depths.amber")])
+    assert [each.verdict for each in perform(script, pool.only([lavapipe, swiftshader]))] == ["same", "differs"]
+
+
+@pytest.mark.slow
+def test_swiftshader_ignores_a_clip_distance_that_lacks_its_capability(lavapipe, swiftshader, pool):
+    job = make_draw(vertex=VERTEX.replace("gl_PointSize = 1.0", "gl_ClipDistance[0] = corner.z"))
+    pool, module = pool.only([swiftshader]), read_module(job.modules["scene.vert"])
+    captured = pool.worker(lavapipe).run(job)
+    assert check(job, captured, pool).verdict == "same"
+    module.capabilities[:] = [each for each in module.capabilities if each.args[0] != Capability.ClipDistance]
+    result = check(replace(job, modules=job.modules | {"scene.vert": write_module(module)}), captured, pool)
+    assert result.verdict == "differs" and "omits the capability" in result.witness.known_bug
+    (script,) = check_tasks([str(DATA / "driver-bugs" / "undeclared-clip.amber")])
     assert [each.verdict for each in perform(script, pool.only([lavapipe, swiftshader]))] == ["same", "differs"]
 
 

@@ -48,6 +48,14 @@ DRAWING_RULES = (
         RuleStatus.NOT_CHECKED,
         risk="Such a device may be blamed for the edges in a multisampled target.",
     ),
+    Rule(
+        "A module that uses ClipDistance must declare the capability of that name.",
+        Text.SPIRV,
+        ("BuiltIn",),
+        RuleStatus.NOT_CHECKED,
+        code=("gpuval.findings.known_bugs.name_undeclared_clip",),
+        risk="spirv-val lets such a module pass, and a device that then clips nothing is blamed.",
+    ),
     # Depth
     Rule(
         "A depth is interpolated to about 1 part in 100,000 and then rounded, so a test that is nearly a tie may go "
