@@ -3,7 +3,7 @@
 `judge` and the oracles ask `Observation.bounds`. A *Spread* (`instrument/rounding/`) holds the values that an element
 took over many runs with rounding at random, and can *widen* by more runs. An element's *leeway* says what it takes to
 explain a difference: rounding, a special value such as a denormal (LIBERTY), or more than Vulkan allows (BEYOND). A
-bound is *wide* if nearly any value would meet it.
+bound is *wide* if nearly any value would meet it. The pictures of a real draw are classed by `draw_bounds.py`.
 """
 
 import copy
