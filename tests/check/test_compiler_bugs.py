@@ -16,8 +16,9 @@ WRONG_PASS = {
     "unrolled-condition.comp": "--loop-unroll",
     "split-loop.comp": "--loop-fission=1",
     "two-loops.comp": "--loop-unroll-partial=2",
+    "element-of-array.comp": "--convert-relaxed-to-half",
 }
-MADE_INVALID = {"two-loops.comp": "OpPhi's number of incoming blocks"}
+MADE_INVALID = {"two-loops.comp": "OpPhi's number of incoming blocks", "element-of-array.comp": "does not match"}
 
 
 @pytest.mark.slow
