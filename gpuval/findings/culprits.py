@@ -168,8 +168,8 @@ def try_pairs(
     culprits: list[Culprit] = []
     for pair, grafted in zip(pairs, runs, strict=True):
         proof = compare_with_wrong_value(wrong, plain, grafted)
-        # If we compute their value too, a later line that takes it in place of ours would leave the same code.
-        is_unsure = (pair.may_be_chance or pair.is_ours_too) and not align(ours.flow, their_flow).is_close
+        # An optimiser merges equal code, so a change on another line may leave the same pair.
+        is_unsure = (pair.may_be_chance or pair.has_rival) and not align(ours.flow, their_flow).is_close
         if proof is Proof.GIVES_WRONG_VALUE and pair.starts_here and not is_unsure:
             # A mere value is put into every invocation, so only an operation can be asked to spare the right elements.
             is_operation = repeats_operation(pair, their_flow)

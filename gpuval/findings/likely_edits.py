@@ -37,6 +37,8 @@ from gpuval.spirv.edit.context import Context
 from gpuval.spirv.enums import Op
 from gpuval.spirv.ir.binary import read_module, write_module
 
+_SHARE_OF_MISSES = 0.05  # of the wrong elements, that an edit may leave unexplained
+
 
 def choose_nearest_change(wrong: Difference, plain: Array, changed: Iterable[tuple[str, Array]]) -> str:
     """Return the location of the change that gives the wrong value, and an output that is the most like the rewrite's.
@@ -62,8 +64,15 @@ def guess_wrong_variable(leads: Leads, seen: Observation, wrong: Difference) -> 
             runs = (
                 wrong.output.of({**seen.original, **data}) for data in copy.run_each(ours.run, seen.scenario.inputs)
             )
-            locations = (ours.flow.ctx.location(swap.load) for swap in swaps)
-            if location := choose_nearest_change(wrong, next(runs), zip(locations, runs, strict=True)):
+            plain, is_defined = next(runs), ~wrong.output.any_byte(seen.ignored)
+            most_misses = _SHARE_OF_MISSES * (mismatches(wrong.rewrite, plain, FAR_OFF) & is_defined).sum()
+            # One element may get the wrong value by chance, but the true edit gives the whole output.
+            fitting = (
+                (ours.flow.ctx.location(swap.load), values)
+                for swap, values in zip(swaps, runs, strict=True)
+                if (mismatches(wrong.rewrite, values, FAR_OFF) & is_defined).sum() <= most_misses
+            )
+            if location := choose_nearest_change(wrong, plain, fitting):
                 return location
     return ""
 

@@ -102,6 +102,20 @@ PLAIN_SHADE = SHADE.replace("<<1.5|1.25>>", "1.5")
 
 
 @pytest.mark.slow
+def test_of_two_lines_that_an_optimiser_merges_neither_is_confirmed(pool):
+    source = compute(
+        """float v = fract(x);
+        float first = v <<-|+>> 2.5;
+        float second = v <<-|+>> 2.5;
+        dst[i] = shade(second) + shade(v * 0.7) + step(9.0, first);""",
+        PLAIN_SHADE,
+    )
+    witness = against_optimised(source, pool)
+    assert witness.location in (line_with(source, "float first"), line_with(source, "float second"))
+    assert witness.location_is_guess
+
+
+@pytest.mark.slow
 def test_a_bystander_that_works_on_ones_is_not_confirmed(pool):
     source = compute(
         """float gate = step(-1.0, fract(x));

@@ -61,7 +61,7 @@ class Counterparts(NamedTuple):
     theirs: Step
     starts_here: bool  # all that ours took from earlier code, the other module computed too
     by_structure: bool = False  # the alignment of the modules paired them, and not their operands
-    is_ours_too: bool = False  # other code of our module computes just what theirs does
+    has_rival: bool = False  # another line of our module computes just what either does, so the change may be there
 
     @property
     def may_be_chance(self) -> bool:
@@ -144,6 +144,15 @@ class PairedSteps:
         unshared = {step.execution for step in (*only_ours, *only_theirs)}
         their_results = {step.result for step in self._theirs}
 
+        lines: dict[object, set[str]] = defaultdict(set)
+        for step in self.ours:
+            lines[step.execution.name, step.computation, step.sources].add(step.execution.location)
+
+        def has_rival(ours: Step, theirs: Step) -> bool:
+            return (
+                theirs.execution not in unshared or len(lines[ours.execution.name, ours.computation, ours.sources]) > 1
+            )
+
         def count_doubts(pair: Counterparts) -> int:
             ours, theirs = pair.ours, pair.theirs
             is_computed_anyway = ours.result in their_results and _is_telling(ours.outcome)
@@ -161,7 +170,7 @@ class PairedSteps:
             index = all_theirs if ours.execution in unshared else new_theirs
             near = (theirs for operand in dict.fromkeys((*ours.operands, None)) for theirs in index.get(operand, ()))
             fitting = (theirs for theirs in near if _may_be_counterparts(ours, theirs))
-            pairs = [_pair(ours, theirs, is_ours_too=theirs.execution not in unshared) for theirs in fitting]
+            pairs = [_pair(ours, theirs, has_rival(ours, theirs)) for theirs in fitting]
             runs_paired[ours.instruction] += any(pair.starts_here for pair in pairs)
             for pair in sorted(pairs, key=lambda pair: (count_doubts(pair), _rank(pair)))[:_MOST_COUNTERPARTS]:
                 key = ours.instruction, pair.theirs.instruction
@@ -305,8 +314,8 @@ def _may_be_counterparts(ours: Step, theirs: Step) -> bool:
     return theirs.variables <= set(ours.operands) and _have_unlike_results(ours, theirs)
 
 
-def _pair(ours: Step, theirs: Step, is_ours_too: bool) -> Counterparts:
-    return Counterparts(ours, theirs, starts_here=ours.variables <= set(theirs.operands), is_ours_too=is_ours_too)
+def _pair(ours: Step, theirs: Step, has_rival: bool) -> Counterparts:
+    return Counterparts(ours, theirs, starts_here=ours.variables <= set(theirs.operands), has_rival=has_rival)
 
 
 def _rank(pair: Counterparts) -> tuple[bool, int, int, bool]:
