@@ -296,7 +296,9 @@ class DeviceCheck:
         """Make the Result of a check that is closed. `account` explains the finding that the decision rests on."""
         result = conclude(self.name, self.device.name, self.ledger, decision, account)
         notes = list(result.notes)
-        if not account:  # with no finding, it matters if the outputs were constant or all NaN
+        if (
+            self.ledger.must_cover_code and not account
+        ):  # with no finding, it matters if the outputs were constant or all NaN
             notes += self._bookkeeper.output_notes.describe_dull()
         blocks = self.coverage.count_blocks()
         stored = self.ledger.all(StoredCoverage)

@@ -115,7 +115,8 @@ def _explain_wrong_value(witness: Witness, about: Circumstances) -> Iterator[str
     is_between_devices = about.blames_device or witness.between_devices or departs_between_devices
     if not (is_between_devices or witness.expected):
         yield "Either the rewrite changes what the shader computes, or the driver compiles one of the two wrongly."
-    instruction = re.match(r"\w*", departure.instruction if departure else "")
+    is_guessed = witness.location_is_guess and not (departure and departure.results)
+    instruction = re.match(r"\w*", departure.instruction if departure and not is_guessed else "")
     if instruction and (rules := find_precision_rules(instruction[0], about.has_cube)):
         yield from _cite(rules, f"For {instruction[0]}: ")
     elif instruction and instruction[0] and is_between_devices:

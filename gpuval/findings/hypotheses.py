@@ -31,8 +31,12 @@ from gpuval.spirv.ir.grammar import enum_name
 _FORMS_IN_A_COPY = 1024
 _MOST_FORMS = 8192  # of one shader; each costs a run or a few
 _NEAR = 1 / 16  # a form gives a wrong value if it leaves no more than this share of the error
-_NEARLY_ALL, _MOST = 0.97, 0.5  # of the wrong values: what confirms a hypothesis, and what is worth a guess
+_NEARLY_ALL, _MOST = 0.97, 0.9  # of the wrong values: what confirms a hypothesis, and what is worth a guess
 _OTHER_LINES_NAMED = 3
+_NO_FORM = (
+    "no fault that was tried in one instruction gives these values; the cause may also be in blending or sampling"
+)
+_UNTOUCHED = "only one device wrote these values, so look at the positions, culling, and the depth and stencil tests"
 
 
 class _Hypothesis(NamedTuple):
@@ -66,25 +70,40 @@ def find_fault_behind(witness: Witness, seen: Observation, wrong: Difference) ->
 
     `seen` has this device's right values. `wrong` has the other device's as its `original`, and those as `expected`.
     """
+    sides = witness.expected_from, witness.original_from
     hypotheses: list[_Hypothesis] = []
     # The last stage goes first, since much that it does could also be blamed on its inputs.
     for use, screening in reversed(list(zip(seen.scenario.workload.uses, seen.screenings, strict=True))):
         if screening.trace and not any(each.explains_all for each in hypotheses):
             hypotheses += _list_hypotheses(seen, use, screening.trace, wrong)
     hypotheses = sorted((each for each in hypotheses if each.given >= _MOST), key=_Hypothesis.rank, reverse=True)
+    only_coverage = _is_only_coverage(seen, wrong)
+    if only_coverage:  # nearly any fault in a vertex shader would move a triangle away
+        hypotheses = [each for each in hypotheses if each.flow.interface.entry.stage != "vertex"]
     if not hypotheses:
-        return witness
+        return replace(witness, departure=DeparturePoint(sides=sides, note=_UNTOUCHED if only_coverage else _NO_FORM))
     best = hypotheses[0]
     lines = dict.fromkeys(line_of(each.location) for each in hypotheses if each.fit == best.fit)
     other_lines = [each for each in lines if each != line_of(best.location)]
     departure = DeparturePoint(
-        sides=(witness.expected_from, witness.original_from),
+        sides=sides,
         instruction=_name_instruction(best),
         location=best.location,
         note=_describe(best, other_lines),
     )
-    is_guess = bool(other_lines) or not best.explains_all
+    # A fault in culling or in a depth test can look just like one in the vertex shader.
+    may_be_state = only_coverage or best.flow.interface.entry.stage == "vertex"
+    is_guess = bool(other_lines) or may_be_state or not best.explains_all
     return replace(witness, location=best.location, location_is_guess=is_guess, departure=departure)
+
+
+def _is_only_coverage(seen: Observation, wrong: Difference) -> bool:
+    """Tell whether one side left the wrong elements as they were. Their values then say little of the cause."""
+    label, where = wrong.output.label, wrong.where
+    untouched = seen.scenario.workload.untouched(seen.scenario.inputs)[label].ljust(len(seen.original[label]), b"\0")
+    before = wrong.output.of({label: untouched})[where]
+    is_drawn_by_both = mismatches(before, wrong.original[where]) & mismatches(before, wrong.wanted[where])
+    return bool(is_drawn_by_both.mean() <= 1 - _NEARLY_ALL)
 
 
 def _name_instruction(hypothesis: _Hypothesis) -> str:

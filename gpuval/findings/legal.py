@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpuval.base.errors import GpuvalError
 from gpuval.engine.differences import Difference, worst_first
 from gpuval.engine.observation import Observation
+from gpuval.engine.scenario import Use
 from gpuval.engine.sighting import Sighting
 from gpuval.engine.witnesses import make_witness
 from gpuval.findings.blame import MAX_SUSPECTS, mutate_original
@@ -35,7 +36,8 @@ def find_deciding_line(seen: Observation, found: Difference) -> str:
     uses = seen.scenario.workload.uses
     if not uses:
         return ""
-    flow = uses[0].pair.original.flow
+    use = next((each for each in uses if each.pair.entry.stage != "vertex"), uses[0])  # the one that writes the outputs
+    flow = use.pair.original.flow
     writes = _find_writes(seen, flow, found)
     behind = flow.behind(writes)
     compares = [
@@ -43,14 +45,16 @@ def find_deciding_line(seen: Observation, found: Difference) -> str:
     ]
     compares = compares[:MAX_SUSPECTS]
     with suppress(GpuvalError):
-        if compares and (tipping := _find_tipping_compare(seen, found, compares)):
+        if compares and (tipping := _find_tipping_compare(seen, use, found, compares)):
             return flow.where(tipping)
     return flow.where(writes[-1]) if writes else ""
 
 
-def _find_tipping_compare(seen: Observation, found: Difference, compares: list[Instruction]) -> Instruction | None:
+def _find_tipping_compare(
+    seen: Observation, use: Use, found: Difference, compares: list[Instruction]
+) -> Instruction | None:
     """Return the first compare that turns the worst element from one of its two values to the other when forced."""
-    influence = mutate_original(seen, seen.scenario.workload.uses[0], compares)
+    influence = mutate_original(seen, use, compares)
 
     def is_near_expected(data: JobData) -> bool:
         value = float(found.output.of({**seen.original, **data})[found.worst_position])

@@ -67,6 +67,7 @@ class Quad(NamedTuple):
     gain: float = 0.5
     missing: tuple = ()
     rasteriser: Rasteriser = Rasteriser()
+    topology: str = "triangle_strip"
 
 
 class Kernel(NamedTuple):
@@ -95,7 +96,7 @@ def _draw(quad, picture, format):
         targets=(Target(0, "color0"),),
         size=(SIDE, SIDE),
         vertices=4,
-        topology="triangle_strip",
+        topology=quad.topology,
         rasteriser=quad.rasteriser,
         attributes=(Attribute(0, "corners", "R32G32_SFLOAT", 8),),
     )

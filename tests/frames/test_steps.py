@@ -94,6 +94,33 @@ def test_a_phone_runs_a_step_whose_state_it_lacks_only_if_that_has_no_effect(lav
     assert verdicts(results) == ["same", "unsupported"] and "depthClipControl" in results["20"].reason
 
 
+def moves_vertices_by(distance):
+    """Return a fault that moves all that the scenes' vertex shader draws down by this much of clip space."""
+
+    def fault(ctx, inst):
+        if inst.opcode == Op.CompositeConstruct and len(inst.args) == 4 and ctx.location(inst) == "scene.vert:6":
+            step = ctx.constants.id_of(ctx.type_of(inst.args[1]).id, distance)
+            ctx.insert(moved := ctx.make(Op.FAdd, ctx.type_of(step).id, inst.args[1], step), ctx.block_of(inst), inst)
+            ctx.update(inst, inst.opcode, inst.args[0], moved.id, *inst.args[2:])
+
+    return fault
+
+
+@pytest.mark.parametrize(("distance", "verdict"), [(0.001, "same"), (5.0, "unstable")])
+def test_a_line_may_tip_to_the_next_pixels_but_not_vanish(distance, verdict, lavapipe, tmp_path):
+    lines = Quad("color = p.tint;", area=(-0.8, -0.5004, 0.8, 0.4996), topology="line_list")
+    frame = capture(tmp_path, lavapipe, [lines], moves_vertices_by(distance))
+    result = run_steps(frame, pool_for(lavapipe))["10"]
+    assert result.verdict == verdict and "Vulkan allows" in result.reason
+
+
+def test_a_draw_that_one_device_left_out_is_blamed_on_no_line(lavapipe, tmp_path):
+    frame = capture(tmp_path, lavapipe, [BACKDROP], moves_vertices_by(5.0))
+    witness = run_steps(frame, pool_for(lavapipe))["10"].witness
+    assert witness.location_is_guess or "only one device wrote these values" in witness.departure.note
+    assert "scene.vert" not in witness.location
+
+
 def undefined_power_is_zero(ctx, inst):
     if miscompiles.is_glsl(ctx, inst, Glsl.Pow):
         ctx.update(inst, Op.FSub, inst.args[2], inst.args[2])

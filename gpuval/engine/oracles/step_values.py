@@ -18,8 +18,10 @@ from gpuval.engine.observation import Observation
 from gpuval.engine.observe import ScenarioRunner
 from gpuval.engine.oracles.base import Oracle
 from gpuval.engine.oracles.stored import Expected, StoredValues
+from gpuval.engine.unmatched_pixels import find_unmatched
 from gpuval.results.result import THE_CAPTURE
-from gpuval.verdict.element_class import ElementClass
+from gpuval.runtime.job import Draw
+from gpuval.verdict.element_class import ACCUSING, ElementClass
 
 
 class StepValues(Oracle):
@@ -47,7 +49,13 @@ class StepValues(Oracle):
                 yield Elements(ElementClass.UNJUDGED, f"it differs from {self.what}, but {seen.fault.text}", found)
             return
         stored = _DrawnValues if seen.scenario.workload.is_lone_draw else StoredValues
-        yield from stored(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance)
+        classes = list(stored(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance))
+        yield from classes
+        is_told = any(each.kind in (*ACCUSING, ElementClass.CURED, ElementClass.LEGAL) for each in classes)
+        if not is_told and (found := not_empty(_find_unmatched(seen, unequal))):
+            count, name = sum(each.count for each in found), found[0].output.field.name
+            reason = f"{count:,} values of {name} plainly differ from {self.what}, though Vulkan allows each by itself"
+            yield Elements(ElementClass.UNJUDGED, f"{reason}; see them with --tolerance exact", found)
         if found := not_empty(_find_far_and_undefined(seen, each) for each in unequal if each.ignored.any()):
             count, name = sum(each.count for each in found), found[0].output.field.name
             reason = f"{count:,} values of {name} plainly differ from {self.what}, where the shader is undefined"
@@ -69,6 +77,21 @@ def _find_unequal(seen: Observation, expected: Expected) -> Difference:
     output, values, ignored = expected
     original = output.of(seen.original)
     return Difference(output, differing(output, values, original, ignored), original, output.of(seen.rewrite), values)
+
+
+def _find_unmatched(seen: Observation, unequal: Sequence[Expected]) -> Iterator[Difference]:
+    """Yield the pixels of each colour target that are plainly another picture; see `engine/unmatched_pixels.py`."""
+    workload = seen.scenario.workload
+    draw = workload.job(workload.originals, {}).steps[0]
+    if not isinstance(draw, Draw):
+        return
+    untouched, colours = workload.untouched({}), {target.image for target in draw.targets}
+    for expected in unequal:
+        output, size = expected.output, len(seen.original[expected.output.label])
+        if output.label in colours and output.field.grid == 2 and output.tolerance.vulkan:
+            found, before = _find_unequal(seen, expected), untouched[output.label].ljust(size, b"\0")
+            sides = found.original, expected.values, output.of({output.label: before})
+            yield found.within(find_unmatched(output, *sides, found.where, draw.topology.startswith("line")))
 
 
 def _find_far_and_undefined(seen: Observation, expected: Expected) -> Difference:
