@@ -65,8 +65,11 @@ class Counterparts(NamedTuple):
 
     @property
     def may_be_chance(self) -> bool:
-        """Whether ours took only zeros and ones, as many an unrelated instruction does too."""
-        return all(np.isin(each, (-1, 0, 1)).all() for each in self.ours.execution.operands if each is not None)
+        """Whether ours took only zeros and ones from earlier code, as many an unrelated instruction does too."""
+        ours = self.ours
+        logged = [each for each in zip(ours.execution.operands, ours.operands, strict=True) if each[1] is not None]
+        taken = [value for value, numbers in logged if numbers in ours.variables or not ours.variables]
+        return all(np.isin(np.asarray(value), (-1, 0, 1)).all() for value in taken)
 
     @property
     def takes_other_constants(self) -> bool:
