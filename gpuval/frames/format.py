@@ -13,7 +13,6 @@ from gpuval.base.blobs import BlobIndex
 from gpuval.runtime.job import Job
 
 FRAME_VERSION = 1
-MANIFEST, BLOBS, SHADERS = "frame.json", "blobs", "shaders"
 MAX_STEPS = 100_000
 MAX_STEP_BYTES = 2 << 30  # of all that one step reads and wrote, unpacked
 SHADER_HASH_DIGITS = 12

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from gpuval.base.blobs import MAX_BLOB_BYTES, BlobReader
 from gpuval.base.errors import GpuvalError, InputError
 from gpuval.base.files import read_bytes, read_text
-from gpuval.frames.format import BLOBS, FRAME_VERSION, MANIFEST, MAX_STEP_BYTES, SHADERS, Manifest, StepData, StoredStep
+from gpuval.frames.format import FRAME_VERSION, MAX_STEP_BYTES, Manifest, StepData, StoredStep
+from gpuval.frames.names import BLOBS, MANIFEST, SHADERS
 from gpuval.runtime.job import Buffer, Dispatch, Draw, Image, Read
 from gpuval.runtime.registry import read_size
 from gpuval.runtime.shapes import shape_of

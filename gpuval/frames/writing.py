@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from gpuval.base.blobs import BlobWriter
 from gpuval.base.errors import InputError
 from gpuval.base.files import MAX_FILE_BYTES, read_head
-from gpuval.frames.format import BLOBS, MANIFEST, SHADER_HASH_DIGITS, SHADERS, Manifest, StepData
+from gpuval.frames.format import SHADER_HASH_DIGITS, Manifest, StepData
+from gpuval.frames.names import BLOBS, MANIFEST, SHADERS
 from gpuval.runtime.job import Image, Read, Sampler
 
 _HEAD_BYTES = 4096

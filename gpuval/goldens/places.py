@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuval.base.errors import InputError
+from gpuval.frames.names import MANIFEST as FRAME_MANIFEST
 from gpuval.pool.settings import Settings
 from gpuval.spirv.tools.sources import VARIANT_MARK, Input
 
@@ -103,8 +104,7 @@ def find_orphans_of_frame(frame: Path, settings: Settings) -> list[Path]:
 
 def _frame_has(folder: Path, label: str) -> bool:
     """Tell whether a folder is a frame with this event or shader. One that does not open may have any."""
-    from gpuval.frames.format import MANIFEST as FRAME_MANIFEST  # most runs have no frame, and start sooner without
-    from gpuval.frames.reading import open_frame
+    from gpuval.frames.reading import open_frame  # most runs have no frame, and start sooner without
 
     try:
         frame = open_frame(folder)

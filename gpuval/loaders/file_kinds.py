@@ -26,7 +26,7 @@ from pathlib import Path
 from gpuval.base.errors import InputError
 from gpuval.base.files import read_head
 from gpuval.cases.recognise import CASE_SUFFIX, is_emptied, looks_like_case, may_be_case
-from gpuval.frames.format import BLOBS, MANIFEST
+from gpuval.frames.names import BLOBS, MANIFEST
 from gpuval.spirv.ir.binary import MAX_MODULE_BYTES
 from gpuval.spirv.tools import hlsl, other_languages
 from gpuval.spirv.tools.joining import has_stage_pragma, join

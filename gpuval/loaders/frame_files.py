@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuval.base.errors import InputError
+from gpuval.frames.names import SHADERS
 from gpuval.loaders.file_kinds import is_frame
 from gpuval.spirv.tools.sources import VARIANT_MARK, file_named
 
@@ -12,8 +13,6 @@ def spell_out_frame(typed: str) -> str:
     folder = file_named(typed)
     if not is_frame(folder):
         return typed
-    from gpuval.frames.format import SHADERS  # most runs have no frame, and start sooner without
-
     if folder == Path(typed):
         return str(folder / SHADERS)
     label = typed.rpartition(VARIANT_MARK)[2]

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from gpuval.base.errors import InputError
 from gpuval.base.frame_step import FrameStep
-from gpuval.frames.format import SHADERS, StoredStep
+from gpuval.frames.format import StoredStep
+from gpuval.frames.names import SHADERS
 from gpuval.frames.reading import StoredFrame, open_frame
 from gpuval.loaders.file_kinds import FileKind
 from gpuval.loaders.shaders import load_pair

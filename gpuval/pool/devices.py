@@ -304,8 +304,10 @@ class InstrumentedRuns:
             worker.timeout = self._timeout
 
     def _run_all(self, worker: Worker, jobs: list[Job]) -> list[Outputs]:
+        if not any(job.is_captured for job in jobs):
+            return worker.run_all(jobs)
         as_run = list(map(self._prepare, jobs))
         return [
-            outputs if used is job else replace(outputs, data=narrow_depth(job, used, outputs.data))
+            replace(outputs, data=narrow_depth(job, used, outputs.data))
             for job, used, outputs in zip(jobs, as_run, worker.run_all(as_run), strict=True)
         ]

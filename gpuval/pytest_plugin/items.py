@@ -16,7 +16,7 @@ from gpuval.cli.options import RunFlags
 from gpuval.cli.running import with_bundle_saved
 from gpuval.commands.bless.plan import BlessTask
 from gpuval.commands.tasks import Task, not_checked, orphaned_goldens, perform
-from gpuval.frames.format import MANIFEST
+from gpuval.frames.names import MANIFEST
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
 from gpuval.loaders.search import Found, choose_kinds_to_check, find_inputs
 from gpuval.passes.pipeline import parse_passes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuval.cases.recognise import CASE_SUFFIX
 from gpuval.commands.cure.candidates import Candidate
-from gpuval.frames.format import SHADERS
+from gpuval.frames.names import SHADERS
 from gpuval.harness.module_names import SHADER, VERTEX
 from gpuval.loaders.file_kinds import SCRIPT_SUFFIX, is_frame
 from gpuval.loaders.originals import case_of
