@@ -26,7 +26,7 @@ from gpuval.instrument.faults import Fault
 from gpuval.instrument.guards import LOOP_BUDGET
 from gpuval.instrument.influence import ByteMasks, mark_changes
 from gpuval.instrument.trace import Trace
-from gpuval.instrument.undefined_values import LOOSE, STRICT, Cause
+from gpuval.instrument.undefined_values import LOOSE, STRICT, UNSET, Cause
 from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.spirv.enums import Capability
 from gpuval.verdict.element_class import ElementClass
@@ -69,6 +69,10 @@ def _compare_screenings(
     if found and before.trace.met_undefined & (STRICT | LOOSE):
         # Modules that compute alike have the same undefined outputs, even if the stand-ins found more of them in one.
         found = [] if pair.dry_run(accepts_rounding=True) else _keep_beyond_tolerance(seen, after, found)
+    elif found and after.trace.met_undefined == UNSET and pair.modules.rewrite.mostly_rewritten:
+        # An optimiser's idle OpUndef earns the rewrite stand-ins that the original never got. Those also replace what
+        # is undefined only in helper invocations, which leave no record, and which both modules have.
+        found = [] if pair.dry_run(accepts_rounding=True) else found
     if found:
         reason, location = f"{_HEADLINE} in {found[0].output.field.name}", ""
         if cause := find_cause(seen, after, found[0]):
