@@ -14,9 +14,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuval.compare.arrays import Mask
+from gpuval.compare.arrays import Mask, mismatches
 from gpuval.engine.contracts import Allowance
-from gpuval.engine.differences import Difference, not_empty
+from gpuval.engine.differences import FAR_OFF, Difference, not_empty
 from gpuval.engine.elements import Elements
 from gpuval.engine.observation import Observation
 from gpuval.engine.observed.compared import ComparedOutputs
@@ -31,6 +31,7 @@ from gpuval.pairs.entry_points import EntryPointPair
 from gpuval.spirv.enums import Capability
 from gpuval.verdict.element_class import ElementClass
 
+_UNDEFINED_PER_MISSED = 20  # the stand-ins may well miss one undefined element for this many that they find
 _HEADLINE = "only the rewrite is undefined"
 # A rewrite that hits the limit on loops is in doubt only if the original stayed below this many iterations. An
 # original that comes nearer to the limit leaves a rewrite no room for a few more.
@@ -69,6 +70,11 @@ def _compare_screenings(
     if found and before.trace.met_undefined & (STRICT | LOOSE):
         # Modules that compute alike have the same undefined outputs, even if the stand-ins found more of them in one.
         found = [] if pair.dry_run(accepts_rounding=True) else _keep_beyond_tolerance(seen, after, found)
+        if found and pair.modules.rewrite.mostly_rewritten and all(_may_be_chance(each, before) for each in found):
+            # Stand-ins are samples, and two modules with little in common get other ones at each place.
+            name = found[0].output.field.name
+            reason = f"both modules meet undefined values, which were seen to reach more of {name} in the rewrite"
+            return Elements(ElementClass.UNJUDGED, reason)
     elif found and after.trace.met_undefined == UNSET and pair.modules.rewrite.mostly_rewritten:
         # An optimiser's idle OpUndef earns the rewrite stand-ins that the original never got. Those also replace what
         # is undefined only in helper invocations, which leave no record, and which both modules have.
@@ -87,6 +93,12 @@ def _compare_screenings(
         reason = f"only in the rewrite does an output depend on a result that may be NaN: {cause.text}"
         return Elements(ElementClass.UNJUDGED, reason)
     return None
+
+
+def _may_be_chance(found: Difference, of_original: Screening) -> bool:
+    """Tell whether newly undefined elements are few beside the original's own, and have its values on this device."""
+    are_few = found.count * _UNDEFINED_PER_MISSED <= np.count_nonzero(found.output.any_byte(of_original.undefined))
+    return bool(are_few) and not (found.where & mismatches(found.original, found.rewrite, FAR_OFF)).any()
 
 
 def find_cause(seen: Observation, screening: Screening, undefined: Difference) -> Cause | None:

@@ -165,3 +165,16 @@ def test_stand_ins_that_miss_in_the_original_accuse_no_rewrite_that_computes_ali
     body = f"int size = textureSize(image, textureQueryLevels(image)).x; color = vec4(uv, 1, <<size + size|{factor}>>);"
     result = diff(fragment(body, IMAGE), pool_for(lavapipe, budget=100))
     assert ("only the rewrite is undefined" in result.reason) == is_accused, result.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("more", "verdict"), [("i == 3u", "unstable"), ("i % 8u == 3u", "differs")])
+def test_a_few_more_undefined_elements_after_an_optimiser_are_only_a_doubt(more, verdict, lavapipe):
+    body = """int size = textureSize(image, textureQueryLevels(image)).x; x = shade(x, p.gain) + shade(p.bias, x);
+    dst[i] = i % 2u == 0u MORE ? float(size == 0x7ead || size < 0) : 0.0; other[i] = x;"""
+    outputs = "layout(std430, binding = 4) buffer Other { float other[]; };"
+    texts = (compute(body.replace("MORE", each), HELPERS + IMAGE + outputs) for each in ("", f"|| {more}"))
+    original, rewrite = map(binary, texts)
+    modules = paired("shader", original, optimised(rewrite), ("original", "rewrite"))
+    result = examine(modules, pool_for(lavapipe, budget=0, finite=True, tolerance=Tolerance(vulkan=True)))[0]
+    assert result.verdict == verdict and "undefined" in result.reason, result.reason
