@@ -52,7 +52,7 @@ class StepValues(Oracle):
         classes = list(stored(self.what, unequal, far_but_legal=self._far_but_legal).rule(seen, allowance))
         yield from classes
         is_told = any(each.kind in (*ACCUSING, ElementClass.CURED, ElementClass.LEGAL) for each in classes)
-        if not is_told and (found := not_empty(_find_unmatched(seen, unequal))):
+        if not (is_told or allowance.bounds.left_open) and (found := not_empty(_find_unmatched(seen, unequal))):
             count, name = sum(each.count for each in found), found[0].output.field.name
             reason = f"{count:,} values of {name} plainly differ from {self.what}, though Vulkan allows each by itself"
             yield Elements(ElementClass.UNJUDGED, f"{reason}; see them with --tolerance exact", found)
@@ -91,7 +91,7 @@ def _find_unmatched(seen: Observation, unequal: Sequence[Expected]) -> Iterator[
         if output.label in colours and output.field.grid == 2 and output.tolerance.vulkan:
             found, before = _find_unequal(seen, expected), untouched[output.label].ljust(size, b"\0")
             sides = found.original, expected.values, output.of({output.label: before})
-            yield found.within(find_unmatched(output, *sides, found.where, draw.topology.startswith("line")))
+            yield found.within(find_unmatched(output, *sides, found.where, draw))
 
 
 def _find_far_and_undefined(seen: Observation, expected: Expected) -> Difference:

@@ -146,7 +146,8 @@ class Steering:
         for compare in self._probes.watches:
             for case, goal, most_runs in self._list_edge_cases(compare):
                 # An edge case that was met by chance came with other odd values, which may have hidden its effect.
-                is_worth_repeating = len(corpus.cases_seen) <= _FEW_COMPARES
+                # It was met all the same, so with no budget left it is no open goal.
+                is_worth_repeating = len(corpus.cases_seen) <= _FEW_COMPARES and self.budget.left > 0
                 if corpus.cases_seen[compare] & case and not is_worth_repeating:
                     continue
                 key = compare, "edge case", case
