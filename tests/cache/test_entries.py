@@ -106,6 +106,7 @@ def environment_for(folder):
     return os.environ | {"GPUVAL_CACHE": str(folder.parent)}
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_entries_of_a_case_with_a_golden(cli, tmp_path, folder):
     """A second `bless` or `check` that missed would add an entry. Each process has another seed for its hashes."""
     environment = environment_for(folder)

@@ -184,6 +184,7 @@ def test_nothing_is_kept_of_a_check_that_was_interrupted(pool, folder):
     assert kinds(folder) == []
 
 
+@pytest.mark.slow
 def test_whatever_could_change_the_search_changes_the_key(pool, lavapipe, searches, monkeypatch):
     modules, pool = is_zero(), with_settings(pool, search=Search(budget=0))
     updated = replace(lavapipe, driver_version="99.0")

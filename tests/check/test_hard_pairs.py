@@ -23,6 +23,7 @@ NAMED = {
 
 
 @pytest.mark.table
+@pytest.mark.slow
 def test_each_pair_gets_its_verdict_and_names_its_cause(cli, device):
     flags = "--finite", "--rtol", "1e-4", "--timeout", 60, "-d", device.index
     results = cli("diff", HARD / "original", HARD / "rewrite", *flags, report=True).results

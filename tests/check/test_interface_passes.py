@@ -37,6 +37,7 @@ def edit(path, old, new):
 
 
 @pytest.mark.parametrize(("shader", "rewrite", "faults"), KINDS)
+@pytest.mark.slow
 def test_a_pass_needs_no_flag_and_its_faults_are_caught(shader, rewrite, faults, cli):
     result = check(cli, shader, rewrite)
     assert result["verdict"] == "same", result["reason"]

@@ -106,6 +106,7 @@ def optimised_pair(source):
     return paired("shader", original, rewrite, ("original", "rewrite"))
 
 
+@pytest.mark.slow
 def test_invocations_that_each_mutate_a_value_of_their_own_find_what_whole_runs_find(pool, monkeypatch):
     modules, runs = optimised_pair(long_fragment_shader()), []
     search = mutant_search.MutantSearch.search

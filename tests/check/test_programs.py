@@ -78,6 +78,7 @@ def check(cli, *flags):
         pytest.param(CLIPPED, ("d < 0.0", "d < 0.25"), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_pair_is_same_and_a_fault_in_either_stage_shows(program, fault, tmp_path, cli):
     write(tmp_path, program)
     result = check(cli, "--tolerance", "vulkan")

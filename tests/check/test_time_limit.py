@@ -171,6 +171,7 @@ def test_an_audit_is_never_portable_and_keeps_its_hazards(limited, clock, body, 
     assert (results[0].verdict, results[-1].verdict) == ("unexercised", verdict)
 
 
+@pytest.mark.slow
 def test_a_cure_is_never_named_and_the_fault_is_kept(limited, swiftshader, clock):
     source = write(compute("dst[i] = -x;"))
     with miscompiling_pool(swiftshader, faults.negate_ignored, reference=True, budget=50, time=LIMIT) as pool:

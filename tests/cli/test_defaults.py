@@ -88,6 +88,7 @@ def test_a_cure_of_a_legal_difference_from_the_golden_leaves_no_doubt(run, tmp_p
     assert run("cure", "a.comp", "-p", "eliminate-float-equals-zero", "--strict") == (0, "fixed")
 
 
+@pytest.mark.slow
 def test_a_devices_own_golden_does_not_forbid_its_cure(run, tmp_path, swiftshader):
     shutil.copy(ROOT / "shaders" / "fma-residue.comp", tmp_path / "a.comp")
     cured = (tmp_path / "a.comp").read_text().replace("fma(x, y, -(x * y)) == 0.0", "abs(fma(x, y, -(x * y))) < 1e-4")
@@ -135,6 +136,7 @@ def test_a_range_applies_by_a_members_own_name_or_is_an_error(cli, run, kernel, 
     assert [cli("check", *inputs).returncode for inputs in ((), ("a.comp",))] == [2, 0]
 
 
+@pytest.mark.slow
 def test_another_driver_may_round_and_the_recording_one_may_not(run, kernel, lavapipe, swiftshader):
     other, both = ("-d", swiftshader.index), ("-d", lavapipe.index, "-d", swiftshader.index)
     kernel(SINE)
@@ -148,6 +150,7 @@ def test_another_driver_may_round_and_the_recording_one_may_not(run, kernel, lav
 
 
 @pytest.mark.parametrize("command", ["compare", "check"])
+@pytest.mark.slow
 def test_a_tipped_branch_is_shown_with_its_line_and_a_command_that_cures_it(
     cli, kernel, lavapipe, swiftshader, command
 ):
@@ -171,6 +174,7 @@ def test_a_projects_goldens_do_not_spoil_a_diff_against_an_older_tree(run, kerne
         assert run("diff", *trees, cwd=tmp_path / "new") == (0, "same")
 
 
+@pytest.mark.slow
 def test_two_branches_that_each_bless_a_device_keep_both(run, kernel, tmp_path, system_lavapipe, swiftshader):
     def git(*arguments):
         identity = "-c", "user.name=a", "-c", "user.email=a@example.invalid"
@@ -207,6 +211,7 @@ def test_resuming_writes_every_golden_that_it_reports(run, kernel, tmp_path):
     assert len(list(tmp_path.rglob("golden.json"))) == 2
 
 
+@pytest.mark.slow
 def test_two_shaders_of_one_name_ship_to_two_files(cli, tmp_path, lavapipe, swiftshader):
     for folder in "ab":
         (tmp_path / folder).mkdir()

@@ -188,6 +188,7 @@ def test_what_vulkan_allows_is_wrong_where_check_calls_it_fixed(cure):
         assert cure(source, relaxes_to_halves, finite=True, tolerance=Tolerance(vulkan=vulkan)).cures == cures
 
 
+@pytest.mark.slow
 def test_a_cure_for_an_overflow_leaves_no_visible_loss(cure):
     """Only `big` overflows, and `lost` merely loses its fraction, as Vulkan allows. Rounding `fine` does not show."""
     body = """mediump float t = fract(x);

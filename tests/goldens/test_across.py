@@ -20,6 +20,7 @@ def verdicts(results):
     return [result.verdict for result in results]
 
 
+@pytest.mark.slow
 def test_the_outlier_is_named_and_a_pass_cures_it(project, lavapipe, system_lavapipe, swiftshader):
     project.hold_exactly()
     devices = [lavapipe, system_lavapipe, swiftshader]

@@ -110,6 +110,7 @@ def test_a_new_binding_is_red_though_the_stored_values_are_met(blessed):
     assert blessed.check("a.comp", passes=NONE).verdict == "same"
 
 
+@pytest.mark.slow
 def test_the_bound_of_a_known_failure_hides_no_narrow_edit(blessed):
     Path("goldens/known-failures.toml").write_text('[[failure]]\nshader="*"\ndevice="all"\nreason="r"\nulp = 1')
     blessed.edit("a.comp", "    y[i] =", NARROW)

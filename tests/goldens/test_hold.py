@@ -63,6 +63,7 @@ def test_the_epsilon_is_intended_but_hides_no_edit(project):
     assert (result.verdict, result.witness.original, result.witness.expected) == ("differs", "1.0", "0.0")
 
 
+@pytest.mark.slow
 def test_a_miss_has_pictures_and_a_bundle_that_replays(project, tmp_path):
     project.bless("cutout.toml")
     project.edit("cutout.frag", "texel.rgb", "texel.bgr")

@@ -27,6 +27,7 @@ def check(project):
     return edited
 
 
+@pytest.mark.slow
 def test_one_ulp_is_excused_and_nothing_worse(check):
     for name in ("k.comp", "k.toml"):
         result = check(NEXT.format(1), "ulp = 1", name=name)

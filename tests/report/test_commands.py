@@ -35,6 +35,7 @@ def captions(page):
     return page.locator(".viewer").first.locator("figcaption").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_a_finding_shows_its_source_and_its_bundle_replays(cli, visit, tmp_path, lavapipe):
     pair = (PAIRS / side / "faint-specular.frag" for side in ("original", "rewrite"))
     assert cli("diff", *pair, "-d", lavapipe.name, *QUICK).returncode == 1

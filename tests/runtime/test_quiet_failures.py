@@ -57,6 +57,7 @@ def behind_slow_link(device, seconds_a_mebibyte):
     return replace(device, route=replace(device.route, relay=relay))
 
 
+@pytest.mark.slow
 def test_a_transfer_is_no_part_of_a_shaders_time(lavapipe, over_pipe):
     """Each direction takes twice the limit. A hang after a transfer is still a timeout."""
     large = compute(OUT + "void main() { o[0] *= 2; }", f32(*range(1, 1 << 19)))

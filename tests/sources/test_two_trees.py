@@ -49,6 +49,7 @@ def test_an_include_that_serves_both_trees_is_a_doubt_only_if_they_may_disagree(
     assert done.code == 1 and "old/lib/tone.glsl and new/lib/tone.glsl, which differ" in done.said
 
 
+@pytest.mark.slow
 def test_both_trees_have_the_variants(gpuval, write):
     write("gpuval.toml", VARIANTS)
     write("base/shaders/a.comp", with_fast(TRIPLE))
