@@ -69,15 +69,18 @@ class Observation(Struct, frozen=True, eq=False, dict=True, kw_only=True):
                 screenings.append(None)
         return screenings
 
+    def find_untouched(self) -> Data:
+        """Return what each output held before the Job ran, at its full size."""
+        untouched = self.scenario.workload.untouched(self.scenario.inputs)
+        return {each.label: untouched[each.label].ljust(len(self.original[each.label]), b"\0") for each in self.outputs}
+
     def find_written(self) -> Iterator[tuple[Output, Mask]]:
         """Yield each output that the original wrote to, with the defined elements that it changed."""
-        untouched = self.scenario.workload.untouched(self.scenario.inputs)
+        untouched = self.find_untouched()
         for output in self.outputs:
-            after = self.original[output.label]
-            before = untouched[output.label].ljust(len(after), b"\0")
-            if before == after:
+            if untouched[output.label] == self.original[output.label]:
                 continue
-            changed = unequal_bits(output.of(self.original), output.of({output.label: before}))
+            changed = unequal_bits(output.of(self.original), output.of(untouched))
             if output.label in self.ignored:
                 changed &= ~output.any_byte(self.ignored)
             if changed.any():

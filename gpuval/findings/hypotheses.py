@@ -99,9 +99,8 @@ def find_fault_behind(witness: Witness, seen: Observation, wrong: Difference) ->
 
 def _is_only_coverage(seen: Observation, wrong: Difference) -> bool:
     """Tell whether one side left the wrong elements as they were. Their values then say little of the cause."""
-    label, where = wrong.output.label, wrong.where
-    untouched = seen.scenario.workload.untouched(seen.scenario.inputs)[label].ljust(len(seen.original[label]), b"\0")
-    before = wrong.output.of({label: untouched})[where]
+    where = wrong.where
+    before = wrong.output.of(seen.find_untouched())[where]
     is_drawn_by_both = mismatches(before, wrong.original[where]) & mismatches(before, wrong.wanted[where])
     return bool(is_drawn_by_both.mean() <= 1 - _NEARLY_ALL)
 

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -20,30 +19,15 @@ from gpuval.passes.pipeline import NO_PASS
 from gpuval.pool.devices import DeviceRoles
 from gpuval.pool.settings import Settings
 from tests.cure.miscompiles import CURED_BY, miscompiling_pool, vector_max
+from tests.frames import test_compare
 from tests.frames.scenes import FRAGMENT, Kernel, Quad, capture
 from tests.frames.test_compare import divides_by_inverse, unsteady_pool
-from tests.frames.test_steps import BACKDROP, DROPPED, FAINT, LIT, OFF_SCREEN
+from tests.frames.test_steps import BACKDROP, LIT
 from tests.support import DATA
 
-SCENE = [BACKDROP, LIT, FAINT, OFF_SCREEN, DROPPED]
 OF_LIT = Path("goldens/frame@20/golden.json")
 
-
-@pytest.fixture(scope="module")
-def faulty(lavapipe, tmp_path_factory):
-    return capture(tmp_path_factory.mktemp("frames") / "frame", lavapipe, SCENE, vector_max)
-
-
-@pytest.fixture(scope="module")
-def warm_pool(lavapipe):
-    with ExitStack() as stack:
-        yield stack.enter_context(miscompiling_pool(lavapipe, vector_max, reference=False))
-
-
-@pytest.fixture
-def wrong(warm_pool):
-    """Another model, which gets `max` wrong as the capture does."""
-    return warm_pool.devices[0]
+faulty, warm_pool, wrong = test_compare.faulty, test_compare.warm_pool, test_compare.wrong
 
 
 class FrameProject:

@@ -85,12 +85,12 @@ def _find_unmatched(seen: Observation, unequal: Sequence[Expected]) -> Iterator[
     draw = workload.job(workload.originals, {}).steps[0]
     if not isinstance(draw, Draw):
         return
-    untouched, colours = workload.untouched({}), {target.image for target in draw.targets}
+    colours = {target.image for target in draw.targets}
     for expected in unequal:
-        output, size = expected.output, len(seen.original[expected.output.label])
+        output = expected.output
         if output.label in colours and output.field.grid == 2 and output.tolerance.vulkan:
-            found, before = _find_unequal(seen, expected), untouched[output.label].ljust(size, b"\0")
-            sides = found.original, expected.values, output.of({output.label: before})
+            found = _find_unequal(seen, expected)
+            sides = found.original, expected.values, output.of(seen.find_untouched())
             yield found.within(find_unmatched(output, *sides, found.where, draw))
 
 
